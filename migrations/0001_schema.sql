@@ -1,0 +1,242 @@
+-- One row. The id marks this installation's objects in a cluster.
+CREATE TABLE installation (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    id       text NOT NULL DEFAULT replace(gen_random_uuid()::text, '-', '')
+);
+INSERT INTO installation DEFAULT VALUES;
+
+CREATE TABLE users (
+    name          text PRIMARY KEY,
+    kind          text NOT NULL CHECK (kind IN ('person', 'bot')),
+    password_hash text CHECK (kind = 'person' OR password_hash IS NULL),
+    admin         boolean NOT NULL,
+    groups        text[] NOT NULL,
+    disabled      boolean NOT NULL DEFAULT false,
+    created_at    timestamptz NOT NULL DEFAULT now()
+);
+
+CREATE TABLE tokens (
+    id           uuid PRIMARY KEY,
+    user_name    text NOT NULL REFERENCES users ON DELETE CASCADE,
+    name         text NOT NULL,
+    kind         text NOT NULL CHECK (kind IN ('login', 'api')),
+    -- SHA-256 is enough, since a token is 256 random bits.
+    digest       bytea NOT NULL UNIQUE,
+    created_at   timestamptz NOT NULL DEFAULT now(),
+    expires_at   timestamptz,
+    last_used_at timestamptz
+);
+CREATE INDEX tokens_by_user ON tokens (user_name);
+
+-- Kept here so that the limit holds across replicas.
+CREATE TABLE login_attempts (
+    subject   text PRIMARY KEY,
+    attempts  integer NOT NULL,
+    resets_at timestamptz NOT NULL
+);
+
+CREATE TABLE audit (
+    id     bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    time   timestamptz NOT NULL DEFAULT now(),
+    actor  text NOT NULL,
+    action text NOT NULL,
+    target text NOT NULL,
+    detail jsonb NOT NULL
+);
+CREATE INDEX audit_by_target ON audit (target, id);
+
+CREATE TABLE clusters (
+    name       text PRIMARY KEY,
+    namespace  text NOT NULL,
+    info       jsonb NOT NULL DEFAULT '{}',
+    executor   uuid,
+    fence      bigint NOT NULL DEFAULT 0,
+    held_until timestamptz,
+    seen_at    timestamptz,
+    -- As part of a key, the fence cannot change while a report holds FOR KEY SHARE, yet renewals pass.
+    UNIQUE (name, fence)
+);
+
+CREATE TABLE queues (
+    name       text PRIMARY KEY,
+    definition jsonb NOT NULL
+);
+
+CREATE TABLE flavours (
+    name      text PRIMARY KEY,
+    resources jsonb NOT NULL
+);
+
+CREATE TABLE grants (
+    id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    queue      text NOT NULL REFERENCES queues ON DELETE CASCADE,
+    user_name  text REFERENCES users ON DELETE CASCADE,
+    group_name text,
+    role       text NOT NULL CHECK (role IN ('submit', 'view', 'manage')),
+    created_at timestamptz NOT NULL DEFAULT now(),
+    CHECK (num_nonnulls(user_name, group_name) = 1)
+);
+CREATE UNIQUE INDEX grants_once ON grants (coalesce(user_name, ''), coalesce(group_name, ''), queue, role);
+
+CREATE TABLE secrets (
+    user_name  text REFERENCES users ON DELETE CASCADE,
+    queue      text REFERENCES queues ON DELETE CASCADE,
+    name       text NOT NULL,
+    sealed     bytea NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    updated_at timestamptz NOT NULL DEFAULT now(),
+    CHECK (num_nonnulls(user_name, queue) = 1)
+);
+CREATE UNIQUE INDEX secrets_once ON secrets (coalesce(user_name, ''), coalesce(queue, ''), name);
+
+-- The row that changes as a job moves. What is large and rarely changes is in job_specs.
+CREATE TABLE jobs (
+    id           text COLLATE "C" PRIMARY KEY,
+    number       bigint NOT NULL UNIQUE,
+    name         text NOT NULL,
+    owner        text NOT NULL REFERENCES users,
+    queue        text NOT NULL,
+    -- A queue cannot be deleted under a job that has not ended, but history outlives it.
+    live_queue   text GENERATED ALWAYS AS (CASE WHEN finished_at IS NULL THEN queue END) STORED REFERENCES queues,
+    job_set      text,
+    state        text NOT NULL CHECK (state IN
+        ('queued', 'starting', 'running', 'stopping', 'suspended', 'succeeded', 'failed', 'cancelled')),
+    reason       jsonb NOT NULL,
+    -- Set once someone has asked to cancel: the reason that the job will end with.
+    cancellation jsonb,
+    priority     integer NOT NULL,
+    labels       jsonb NOT NULL,
+    requests     jsonb NOT NULL,
+    attempts     integer NOT NULL DEFAULT 0,
+    -- The sequence of the latest event. It advances under this row's lock, so a job's events commit in order.
+    events       integer NOT NULL DEFAULT 1,
+    created_at   timestamptz NOT NULL DEFAULT now(),
+    started_at   timestamptz,
+    finished_at  timestamptz,
+    CHECK ((state IN ('succeeded', 'failed', 'cancelled')) = (finished_at IS NOT NULL))
+) WITH (fillfactor = 85, autovacuum_vacuum_scale_factor = 0.01, autovacuum_analyze_scale_factor = 0.02);
+CREATE SEQUENCE job_numbers OWNED BY jobs.number;
+CREATE INDEX jobs_waiting ON jobs (queue, priority DESC, number) WHERE state = 'queued';
+CREATE INDEX jobs_by_queue ON jobs (queue, number);
+CREATE INDEX jobs_by_owner ON jobs (owner, number);
+CREATE INDEX jobs_by_state ON jobs (state, number) WHERE state <> 'queued';
+CREATE INDEX jobs_by_set ON jobs (job_set, number) WHERE job_set IS NOT NULL;
+CREATE INDEX jobs_by_label ON jobs USING gin (labels) WHERE labels <> '{}';
+
+CREATE FUNCTION refuse_leaving_final_state() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE EXCEPTION 'job % is % and cannot become %', OLD.id, OLD.state, NEW.state USING ERRCODE = 'check_violation';
+END $$;
+CREATE TRIGGER final_state_is_final BEFORE UPDATE OF state ON jobs FOR EACH ROW
+    WHEN (OLD.finished_at IS NOT NULL AND NEW.state <> OLD.state) EXECUTE FUNCTION refuse_leaving_final_state();
+
+CREATE TABLE job_specs (
+    job_id          text COLLATE "C" PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    spec            jsonb NOT NULL,
+    warnings        text[] NOT NULL,
+    rerun_of        text,
+    -- A digest of the caller and their Idempotency-Key, one of what they sent, and this job's place in it.
+    request_key     bytea,
+    request_digest  bytea,
+    request_index   integer NOT NULL
+);
+CREATE UNIQUE INDEX job_specs_by_request ON job_specs (request_key, request_index) WHERE request_key IS NOT NULL;
+
+CREATE TABLE runs (
+    job_id        text COLLATE "C" NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    attempt       integer NOT NULL,
+    cluster       text NOT NULL,
+    namespace     text NOT NULL,
+    state         text NOT NULL CHECK (state IN ('leased', 'submitted', 'running', 'stopping', 'ended')),
+    -- Grows when the executor has to hear of a change.
+    revision      integer NOT NULL DEFAULT 1,
+    objects       jsonb NOT NULL DEFAULT '[]',
+    released      boolean NOT NULL DEFAULT false,
+    outcome       jsonb,
+    logs_complete boolean,
+    created_at    timestamptz NOT NULL DEFAULT now(),
+    started_at    timestamptz,
+    finished_at   timestamptz,
+    PRIMARY KEY (job_id, attempt),
+    CHECK ((state IN ('stopping', 'ended')) = (outcome IS NOT NULL)),
+    CHECK ((state = 'ended') = (finished_at IS NOT NULL))
+) WITH (fillfactor = 80, autovacuum_vacuum_scale_factor = 0.01);
+CREATE UNIQUE INDEX runs_one_at_a_time ON runs (job_id) WHERE finished_at IS NULL;
+CREATE INDEX runs_live ON runs (cluster, created_at) WHERE finished_at IS NULL;
+
+CREATE TABLE tasks (
+    job_id  text COLLATE "C" NOT NULL,
+    attempt integer NOT NULL,
+    uid     text NOT NULL,
+    number  bigint GENERATED ALWAYS AS IDENTITY,
+    detail  jsonb NOT NULL,
+    PRIMARY KEY (job_id, attempt, uid),
+    FOREIGN KEY (job_id, attempt) REFERENCES runs ON DELETE CASCADE
+) WITH (fillfactor = 80, autovacuum_vacuum_scale_factor = 0.02);
+
+CREATE TABLE events (
+    job_id   text COLLATE "C" NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    sequence integer NOT NULL,
+    -- The order of writing, which is not the order of committing.
+    written  bigint GENERATED ALWAYS AS IDENTITY,
+    -- The place in the feed of all events. One writer at a time gives it after commit, so no reader skips one.
+    position bigint,
+    type     text NOT NULL,
+    state    text NOT NULL,
+    attempt  integer NOT NULL,
+    reason   jsonb NOT NULL,
+    time     timestamptz NOT NULL DEFAULT clock_timestamp(),
+    PRIMARY KEY (job_id, sequence)
+) WITH (autovacuum_vacuum_scale_factor = 0.02);
+CREATE INDEX events_unplaced ON events (written) WHERE position IS NULL;
+CREATE UNIQUE INDEX events_by_position ON events (position) WHERE position IS NOT NULL;
+
+CREATE TABLE event_feed (
+    only_row        boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    head            bigint NOT NULL DEFAULT 0,
+    -- Readers cannot resume from before this position.
+    expired_through bigint NOT NULL DEFAULT 0
+);
+INSERT INTO event_feed DEFAULT VALUES;
+
+-- A job's log is one sequence of entries, numbered from 0 across all runs and containers.
+CREATE TABLE job_logs (
+    job_id     text COLLATE "C" PRIMARY KEY REFERENCES jobs ON DELETE CASCADE,
+    -- The run being written, and how many of its batches are stored.
+    attempt    integer NOT NULL DEFAULT 0,
+    batches    bigint NOT NULL DEFAULT 0,
+    entries    bigint NOT NULL DEFAULT 0,
+    kept_bytes bigint NOT NULL DEFAULT 0,
+    -- The size cap has removed the entries from cut_from up to cut_to.
+    cut_from   bigint,
+    cut_to     bigint
+) WITH (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.01);
+
+CREATE TABLE log_streams (
+    job_id      text COLLATE "C" NOT NULL,
+    attempt     integer NOT NULL,
+    number      integer NOT NULL,
+    -- No entry of this stream has a lower number.
+    first_entry bigint NOT NULL,
+    has_gap     boolean NOT NULL,
+    detail      jsonb NOT NULL,
+    PRIMARY KEY (job_id, attempt, number),
+    FOREIGN KEY (job_id, attempt) REFERENCES runs ON DELETE CASCADE
+) WITH (fillfactor = 70, autovacuum_vacuum_scale_factor = 0.01);
+
+-- A partition per day (UTC), made ahead of time and dropped by retention.
+CREATE TABLE log_chunks (
+    job_id      text COLLATE "C" NOT NULL,
+    first_entry bigint NOT NULL,
+    end_entry   bigint NOT NULL,
+    day         date NOT NULL DEFAULT (now() AT TIME ZONE 'UTC')::date,
+    attempt     integer NOT NULL,
+    -- Nanoseconds since 1970.
+    earliest    bigint NOT NULL,
+    latest      bigint NOT NULL,
+    text_bytes  integer NOT NULL,
+    data        bytea NOT NULL,
+    PRIMARY KEY (job_id, end_entry, day)
+) PARTITION BY RANGE (day);
+-- The data is compressed already.
+ALTER TABLE log_chunks ALTER data SET STORAGE EXTERNAL;

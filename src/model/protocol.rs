@@ -1,0 +1,167 @@
+//! What executors and the server say to each other. Every call is safe to repeat.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Time;
+use super::job::Reason;
+use super::log::{Entry, Stream};
+use super::run::{ObjectRef, Outcome, RunId, Task};
+use super::secret::Hidden;
+use super::spec::JobSpec;
+
+/// Raised when a change would mislead an executor that has not been upgraded.
+pub const VERSION: u32 = 1;
+
+/// The server, as the executor of one cluster sees it.
+#[async_trait]
+pub trait ControlPlane: Send + Sync {
+    /// Takes or renews the right to act for the cluster. `None` means that another executor holds it.
+    async fn claim(&self, request: &Claim) -> Result<Option<Tenure>, ProtocolError>;
+
+    /// Gives that right up, so that a successor need not wait for it to expire.
+    async fn resign(&self, fence: Fence) -> Result<(), ProtocolError>;
+
+    /// Waits up to `request.wait` for runs that the executor lacks or that have changed.
+    async fn lease(&self, fence: Fence, request: &LeaseRequest) -> Result<LeaseResponse, ProtocolError>;
+
+    /// Answers each report in order.
+    async fn report(&self, fence: Fence, reports: &[Report]) -> Result<Vec<Ack>, ProtocolError>;
+
+    async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Result<Ack, ProtocolError>;
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ProtocolError {
+    #[error("another executor has taken over this cluster")]
+    Fenced,
+    #[error("the executor speaks version {0} of the protocol and the server version {VERSION}")]
+    Version(u32),
+    /// Trying again later may work.
+    #[error("the server could not answer: {0}")]
+    Unavailable(String),
+}
+
+/// Grows with each change of holder. The server refuses calls with an older one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fence(pub i64);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Claim {
+    pub version: u32,
+    pub executor: Uuid,
+    pub cluster: ClusterInfo,
+}
+
+/// What an executor knows of its cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClusterInfo {
+    /// Why the cluster cannot be reached, if it cannot.
+    pub trouble: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Tenure {
+    pub fence: Fence,
+    pub valid_for: Duration,
+    /// Marks this installation's objects, so that it never touches another's.
+    pub installation: String,
+    /// Where queues put their jobs, and so where objects may have been left behind.
+    pub namespaces: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LeaseRequest {
+    /// The runs that the executor is working on, each with the revision that it has.
+    pub held: Vec<(RunId, i32)>,
+    /// Other runs that it has found objects of.
+    pub found: Vec<RunId>,
+    pub max_leases: usize,
+    pub wait: Duration,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LeaseResponse {
+    /// Runs that the executor did not hold, or held at another revision.
+    pub leases: Vec<Lease>,
+    /// Of the runs found, those that have ended or never were. That cannot change, so even an executor that has
+    /// been replaced may remove their objects.
+    pub ended: Vec<RunId>,
+}
+
+/// All that an executor needs to start a run, or to take it over.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Lease {
+    pub run: RunId,
+    /// Grows when the job is changed or asked to stop.
+    pub revision: i32,
+    pub owner: String,
+    pub namespace: String,
+    pub spec: JobSpec,
+    /// The values for `spec.secrets`, by position, until the objects exist. `None` where there is none to give.
+    pub secret_values: Vec<Option<Hidden>>,
+    /// Empty until an executor has reported them.
+    pub objects: Vec<ObjectRef>,
+    /// Whether the objects have been let go.
+    pub released: bool,
+    pub started_at: Option<Time>,
+    /// Set once the run has to stop.
+    pub outcome: Option<Outcome>,
+    pub tasks: Vec<Task>,
+    pub streams: Vec<Stream>,
+    /// The number of the last log batch stored.
+    pub log_batches: i64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub run: RunId,
+    /// The run's workloads. Once some are recorded, a report that names others is ignored.
+    pub objects: Vec<ObjectRef>,
+    /// The tasks that changed.
+    pub tasks: Vec<Task>,
+    pub progress: Progress,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Progress {
+    /// The objects cannot be created yet.
+    Delayed(Reason),
+    /// The objects exist and are held back. The executor releases them only if this is accepted.
+    Created,
+    /// The objects are released, and the program has not started.
+    Waiting(Reason),
+    Running { since: Time, reason: Reason },
+    /// The outcome is settled, and pods are still to be stopped.
+    Stopping(Outcome),
+    /// No pod is running, and the logs are stored.
+    Ended { outcome: Outcome, logs_complete: bool },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Ack {
+    Accepted,
+    /// Recorded, but the run has to stop.
+    Stop(Box<Outcome>),
+    /// The run has ended or is unknown, and nothing was recorded.
+    Obsolete,
+}
+
+/// New log entries of one run, with the positions that they lead to.
+#[derive(Clone, Debug)]
+pub struct LogBatch {
+    pub run: RunId,
+    /// Counts the run's batches from 1, so that one sent twice is stored once.
+    pub number: i64,
+    pub streams: Vec<Stream>,
+    pub entries: Vec<Entry>,
+}

@@ -1,0 +1,143 @@
+//! Runs and their tasks.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::job::{Failure, Reason};
+use super::{Time, names, word_enum};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct RunId {
+    pub job: String,
+    /// From 1.
+    pub attempt: i32,
+}
+
+impl RunId {
+    /// The name of the run's main object, and the stem of all others. It leaves 38 characters for suffixes.
+    pub fn object_name(&self) -> String {
+        format!("{}{}-{}", names::OBJECT_PREFIX, self.job.strip_prefix('j').unwrap_or(&self.job), self.attempt)
+    }
+}
+
+impl fmt::Display for RunId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.job, self.attempt)
+    }
+}
+
+word_enum!(
+    /// `leased`: given to a cluster. `submitted`: its objects exist. `running`: its program has started.
+    RunState { Leased = "leased", Submitted = "submitted", Running = "running", Stopping = "stopping", Ended = "ended" }
+);
+
+word_enum!(
+    /// `failed` is the program's own doing, `interrupted` the infrastructure's, and `aborted` is a fault that another
+    /// run would not mend or might repeat work after.
+    Verdict {
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Interrupted = "interrupted",
+        Aborted = "aborted",
+        Cancelled = "cancelled",
+    }
+);
+
+/// How a run ended, or is about to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Outcome {
+    pub verdict: Verdict,
+    pub reason: Reason,
+    pub exit_code: Option<i32>,
+    pub failure: Option<Failure>,
+}
+
+impl Outcome {
+    pub fn new(verdict: Verdict, code: &str, message: impl AsRef<str>) -> Self {
+        Self { verdict, reason: Reason::new(code, message), exit_code: None, failure: None }
+    }
+}
+
+/// An object in a cluster. The UID tells it from a later one of the same name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ObjectRef {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+}
+
+/// One attempt at a job.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Run {
+    pub attempt: i32,
+    pub cluster: String,
+    pub namespace: String,
+    pub state: RunState,
+    pub outcome: Option<Outcome>,
+    /// The workloads created for it.
+    pub objects: Vec<ObjectRef>,
+    /// Once it has ended: whether every container's log was read to its end with no gap.
+    pub logs_complete: Option<bool>,
+    pub created_at: Time,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+}
+
+word_enum!(
+    /// `removed`: the pod went away before it was seen to end.
+    TaskState {
+        Pending = "pending",
+        Running = "running",
+        Succeeded = "succeeded",
+        Failed = "failed",
+        Removed = "removed",
+    }
+);
+
+/// One pod of a run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Task {
+    /// Short, such as `worker-2`.
+    pub name: String,
+    pub attempt: i32,
+    pub role: String,
+    pub index: Option<u32>,
+    pub pod: String,
+    pub uid: String,
+    pub node: Option<String>,
+    pub state: TaskState,
+    /// The pod's and its containers' states in a sentence.
+    pub message: String,
+    pub exit_code: Option<i32>,
+    pub containers: Vec<Container>,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+}
+
+word_enum!(ContainerState { Waiting = "waiting", Running = "running", Terminated = "terminated" });
+
+word_enum!(
+    /// The `main` container decides a task's outcome. An `init` container runs before it, a `sidecar` beside it.
+    ContainerKind { Init = "init", Main = "main", Sidecar = "sidecar" }
+);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub kind: ContainerKind,
+    pub state: ContainerState,
+    pub reason: Option<String>,
+    pub message: Option<String>,
+    pub exit_code: Option<i32>,
+    pub restarts: i32,
+    pub started_at: Option<Time>,
+    pub finished_at: Option<Time>,
+}

@@ -1,0 +1,41 @@
+//! Who changed what.
+
+use serde_json::Value;
+
+use super::{Connection, Result};
+use crate::model::access::{AuditEntry, AuditFilter};
+use crate::model::page::Window;
+
+pub async fn record(db: &mut Connection, actor: &str, action: &str, target: &str, detail: Value) -> Result<()> {
+    record_many(db, actor, action, &[target.to_owned()], detail).await
+}
+
+pub async fn record_many(db: &mut Connection, actor: &str, action: &str, targets: &[String], detail: Value) -> Result<()> {
+    sqlx::query!(
+        "INSERT INTO audit (actor, action, target, detail) SELECT $1, $2, unnest($3::text[]), $4",
+        actor,
+        action,
+        targets,
+        detail
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+pub async fn list(db: &mut Connection, filter: &AuditFilter, window: &Window<i64>) -> Result<Vec<AuditEntry>> {
+    sqlx::query_as!(
+        AuditEntry,
+        "SELECT id, time, actor, action, target, detail FROM audit
+         WHERE id < $1 AND ($2::text IS NULL OR actor = $2) AND ($3::text IS NULL OR action = $3)
+           AND ($4::text IS NULL OR target = $4)
+         ORDER BY id DESC LIMIT $5",
+        window.after.unwrap_or(i64::MAX),
+        filter.actor,
+        filter.action,
+        filter.target,
+        window.fetch()
+    )
+    .fetch_all(db)
+    .await
+}

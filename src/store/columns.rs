@@ -1,0 +1,53 @@
+//! How the model's types are held in columns.
+
+use sqlx::encode::IsNull;
+use sqlx::error::BoxDynError;
+use sqlx::postgres::{PgArgumentBuffer, PgHasArrayType, PgTypeInfo, PgValueRef};
+use sqlx::types::Json;
+use sqlx::{Decode, Encode, Postgres, Type};
+
+use crate::model::access::{Role, TokenKind, UserKind};
+use crate::model::job::{JobState, Reason};
+use crate::model::log::Stream;
+use crate::model::protocol::ClusterInfo;
+use crate::model::queue::Queue;
+use crate::model::resources::Resources;
+use crate::model::run::{Outcome, RunState, Task};
+use crate::model::spec::JobSpec;
+
+macro_rules! columns {
+    ($($name:ty),+ as $carrier:ty, |$own:ident| $encode:expr, |$carried:ident| $decode:expr) => {$(
+        impl Type<Postgres> for $name {
+            fn type_info() -> PgTypeInfo {
+                <$carrier as Type<Postgres>>::type_info()
+            }
+        }
+
+        impl PgHasArrayType for $name {
+            fn array_type_info() -> PgTypeInfo {
+                <$carrier as PgHasArrayType>::array_type_info()
+            }
+        }
+
+        impl Encode<'_, Postgres> for $name {
+            fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
+                let $own = self;
+                Encode::<Postgres>::encode($encode, buffer)
+            }
+        }
+
+        impl Decode<'_, Postgres> for $name {
+            fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
+                let $carried = <$carrier as Decode<Postgres>>::decode(value)?;
+                Ok($decode)
+            }
+        }
+    )+};
+}
+
+columns!(JobState, Role, RunState, TokenKind, UserKind as String, |word| word.as_str(), |text| text.parse()?);
+columns!(
+    ClusterInfo, JobSpec, Outcome, Queue, Reason, Resources, Stream, Task as Json<Self>,
+    |value| Json(value),
+    |json| json.0
+);

@@ -1,0 +1,132 @@
+//! Reading jobs, and finding them and their events by filter. Filters build their SQL, so that each gets its own plan.
+
+use sqlx::{Postgres, QueryBuilder, Row};
+
+use super::{Connection, Result};
+use crate::model::event::Event;
+use crate::model::job::{Job, JobFilter, JobState, Reason};
+use crate::model::page::Window;
+use crate::model::resources::Resources;
+use crate::model::run::Outcome;
+use crate::model::spec::JobSpec;
+
+/// The jobs that someone may see: their own, and all in some queues (`None` for every queue).
+pub struct Visible {
+    pub owner: String,
+    pub queues: Option<Vec<String>>,
+}
+
+/// In the order of `ids`. `brief` leaves out the parts of the spec that can be large.
+pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec<Job>> {
+    sqlx::query!(
+        r#"SELECT j.id, j.name, j.queue, j.owner, j.state AS "state: JobState", j.reason AS "reason: Reason",
+                  j.requests AS "requests: Resources", j.attempts, j.created_at, j.started_at, j.finished_at,
+                  CASE WHEN $2 THEN s.spec - 'files' ELSE s.spec END AS "spec!: JobSpec", s.warnings, s.rerun_of,
+                  r.outcome AS "outcome?: Outcome"
+           FROM unnest($1::text[]) WITH ORDINALITY AS wanted (id, place)
+           JOIN jobs j ON j.id = wanted.id
+           JOIN job_specs s ON s.job_id = j.id
+           LEFT JOIN runs r ON (r.job_id, r.attempt) = (j.id, j.attempts) AND j.finished_at IS NOT NULL
+           ORDER BY wanted.place"#,
+        ids,
+        brief
+    )
+    .map(|row| Job {
+        id: row.id,
+        name: row.name,
+        queue: row.queue,
+        owner: row.owner,
+        job_set: row.spec.job_set.clone(),
+        state: row.state,
+        reason: row.reason,
+        priority: row.spec.priority,
+        labels: row.spec.labels.clone(),
+        annotations: row.spec.annotations.clone(),
+        requests: row.requests,
+        attempts: row.attempts,
+        exit_code: row.outcome.as_ref().and_then(|outcome| outcome.exit_code),
+        failure: row.outcome.and_then(|outcome| outcome.failure).filter(|_| row.state == JobState::Failed),
+        rerun_of: row.rerun_of,
+        created_at: row.created_at,
+        started_at: row.started_at,
+        finished_at: row.finished_at,
+        spec: row.spec,
+        warnings: row.warnings,
+    })
+    .fetch_all(db)
+    .await
+}
+
+/// The numbers and ids of matching jobs, newest first.
+pub async fn find(db: &mut Connection, visible: &Visible, filter: &JobFilter, window: &Window<i64>) -> Result<Vec<(i64, String)>> {
+    let mut query = QueryBuilder::new("SELECT j.number, j.id FROM jobs j WHERE j.number < ");
+    query.push_bind(window.after.unwrap_or(i64::MAX));
+    push_conditions(&mut query, visible, filter, "j.state");
+    query.push(" ORDER BY j.number DESC LIMIT ").push_bind(window.fetch());
+    query.build_query_as().fetch_all(db).await
+}
+
+/// The matching events in a stretch of the feed, with their positions. `state` means the state after the event.
+pub async fn events(
+    db: &mut Connection,
+    visible: &Visible,
+    filter: &JobFilter,
+    after: i64,
+    through: i64,
+) -> Result<Vec<(i64, Event)>> {
+    let mut query = QueryBuilder::new("SELECT e.* FROM events e JOIN jobs j ON j.id = e.job_id WHERE e.position > ");
+    query.push_bind(after).push(" AND e.position <= ").push_bind(through);
+    push_conditions(&mut query, visible, filter, "e.state");
+    let rows = query.push(" ORDER BY e.position").build().fetch_all(db).await?;
+    let event = |row: &sqlx::postgres::PgRow| {
+        let event = Event {
+            job_id: row.try_get("job_id")?,
+            sequence: row.try_get("sequence")?,
+            kind: row.try_get("type")?,
+            state: row.try_get("state")?,
+            attempt: row.try_get("attempt")?,
+            reason: row.try_get("reason")?,
+            time: row.try_get("time")?,
+        };
+        Ok((row.try_get("position")?, event))
+    };
+    rows.iter().map(event).collect()
+}
+
+fn push_conditions(query: &mut QueryBuilder<Postgres>, visible: &Visible, filter: &JobFilter, state_column: &str) {
+    if let Some(queues) = &visible.queues {
+        query.push(" AND (j.owner = ").push_bind(&visible.owner).push(" OR j.queue = ANY(").push_bind(queues).push("))");
+    }
+    if !filter.state.is_empty() {
+        // The words are our own, and as literals they let the planner use the partial indexes.
+        let states: Vec<_> = JobState::ALL.iter().filter(|state| filter.state.contains(state)).map(|state| format!("'{state}'")).collect();
+        query.push(format!(" AND {state_column} IN ({})", states.join(", ")));
+    }
+    for (column, value) in [("queue", &filter.queue), ("owner", &filter.owner), ("job_set", &filter.job_set)] {
+        if let Some(value) = value {
+            query.push(format!(" AND j.{column} = ")).push_bind(value);
+        }
+    }
+    for label in &filter.label {
+        query.push(" AND j.labels <> '{}' AND j.labels ");
+        match label.split_once('=') {
+            Some((key, value)) => query.push("@> ").push_bind(serde_json::json!({key: value})),
+            None => query.push("? ").push_bind(label),
+        };
+    }
+    if let Some(part) = &filter.name {
+        query.push(" AND strpos(lower(j.name), lower(").push_bind(part).push(")) > 0");
+    }
+    for (condition, time) in [
+        ("created_at >=", filter.created_after),
+        ("created_at <", filter.created_before),
+        ("finished_at >=", filter.finished_after),
+        ("finished_at <", filter.finished_before),
+    ] {
+        if let Some(time) = time {
+            // RFC 3339 has years that PostgreSQL lacks.
+            let time = time.clamp(chrono::DateTime::UNIX_EPOCH, chrono::DateTime::from_timestamp_nanos(i64::MAX));
+            query.push(format!(" AND j.{condition} ")).push_bind(time);
+        }
+    }
+}

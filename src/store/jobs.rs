@@ -1,0 +1,253 @@
+//! Writing jobs. Every change of state goes through [`change`], which also writes its event.
+
+use serde_json::json;
+
+use super::{Connection, Result, Transaction};
+use crate::model::Time;
+use crate::model::job::{JobState, Reason};
+use crate::model::resources::Resources;
+use crate::model::spec::JobSpec;
+
+pub struct NewJob {
+    pub id: String,
+    pub spec: JobSpec,
+    pub requests: Resources,
+    pub warnings: Vec<String>,
+}
+
+/// What makes a submission safe to repeat.
+pub struct Request {
+    pub key: Vec<u8>,
+    pub digest: Vec<u8>,
+}
+
+/// Stores jobs in order with their first events. Fails as a duplicate if `request` has been stored before.
+pub async fn insert(
+    db: &mut Connection,
+    owner: &str,
+    jobs: &[NewJob],
+    reason: &Reason,
+    rerun_of: Option<&str>,
+    request: Option<&Request>,
+) -> Result<Time> {
+    let ids: Vec<_> = jobs.iter().map(|job| job.id.as_str()).collect();
+    let specs: Vec<_> = jobs.iter().map(|job| &job.spec).collect();
+    let requests: Vec<_> = jobs.iter().map(|job| &job.requests).collect();
+    let warnings: Vec<_> = jobs.iter().map(|job| json!(job.warnings)).collect();
+    sqlx::query_scalar!(
+        r#"WITH new AS (
+               SELECT *, nextval('job_numbers') AS number
+               FROM unnest($1::text[], $2::jsonb[], $3::jsonb[], $4::jsonb[])
+                    WITH ORDINALITY AS given (id, spec, requests, warnings, place)
+           ), jobs AS (
+               INSERT INTO jobs (id, number, name, owner, queue, job_set, state, reason, priority, labels, requests)
+               SELECT id, number, coalesce(spec ->> 'name', id), $5, spec ->> 'queue', spec ->> 'jobSet', 'queued', $6,
+                      (spec ->> 'priority')::int, coalesce(spec -> 'labels', '{}'), requests
+               FROM new
+           ), specs AS (
+               INSERT INTO job_specs (job_id, spec, warnings, rerun_of, request_key, request_digest, request_index)
+               SELECT id, spec, ARRAY(SELECT jsonb_array_elements_text(warnings)), $7, $8, $9, place FROM new
+           ), events AS (
+               INSERT INTO events (job_id, sequence, type, state, attempt, reason, time)
+               SELECT id, 1, 'submitted', 'queued', 0, $6, now() FROM new
+           )
+           SELECT now() AS "now!""#,
+        &ids as _,
+        &specs as _,
+        &requests as _,
+        &warnings,
+        owner,
+        reason as _,
+        rerun_of,
+        request.map(|request| request.key.as_slice()),
+        request.map(|request| request.digest.as_slice()),
+    )
+    .fetch_one(db)
+    .await
+}
+
+/// The jobs that a request made, in order, each with the digest of what was sent.
+pub async fn of_request(db: &mut Connection, key: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
+    sqlx::query!(r#"SELECT job_id, request_digest AS "digest!" FROM job_specs WHERE request_key = $1 ORDER BY request_index"#, key)
+        .map(|row| (row.job_id, row.digest))
+        .fetch_all(db)
+        .await
+}
+
+/// What decides who may touch a job and what may happen to it.
+pub struct Standing {
+    pub owner: String,
+    pub queue: String,
+    pub state: JobState,
+    pub reason: Reason,
+    pub cancellation: Option<Reason>,
+    pub attempts: i32,
+}
+
+pub async fn standing(db: &mut Connection, id: &str) -> Result<Option<Standing>> {
+    sqlx::query_as!(
+        Standing,
+        r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _", cancellation AS "cancellation: _", attempts
+           FROM jobs WHERE id = $1"#,
+        id
+    )
+    .fetch_optional(db)
+    .await
+}
+
+/// Whoever changes a job or its runs takes this lock first.
+pub async fn lock(tx: &mut Transaction, id: &str) -> Result<Option<Standing>> {
+    sqlx::query_as!(
+        Standing,
+        r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _", cancellation AS "cancellation: _", attempts
+           FROM jobs WHERE id = $1 FOR NO KEY UPDATE"#,
+        id
+    )
+    .fetch_optional(&mut **tx)
+    .await
+}
+
+pub async fn spec(db: &mut Connection, id: &str) -> Result<JobSpec> {
+    sqlx::query_scalar!(r#"SELECT spec AS "spec: JobSpec" FROM job_specs WHERE job_id = $1"#, id).fetch_one(db).await
+}
+
+pub struct Change<'a> {
+    pub from: JobState,
+    pub to: JobState,
+    /// The type of the event.
+    pub event: &'a str,
+    pub reason: &'a Reason,
+}
+
+/// Moves those of the jobs that are in the expected state, and returns their ids. Admission counts an attempt.
+pub async fn change(db: &mut Connection, ids: &[&str], change: Change<'_>) -> Result<Vec<String>> {
+    let admits = change.from == JobState::Queued && change.to == JobState::Starting;
+    sqlx::query_scalar!(
+        "WITH changed AS (
+             UPDATE jobs SET state = $3, reason = $4, events = events + 1, attempts = attempts + $6,
+                             finished_at = CASE WHEN $7 THEN clock_timestamp() END
+             WHERE id = ANY($1) AND state = $2 AND finished_at IS NULL RETURNING id, events, attempts
+         )
+         INSERT INTO events (job_id, sequence, type, state, attempt, reason)
+         SELECT id, events, $5, $3, attempts, $4 FROM changed RETURNING job_id",
+        ids as _,
+        change.from.as_str(),
+        change.to.as_str(),
+        change.reason as _,
+        change.event,
+        i32::from(admits),
+        change.to.is_final()
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// Updates the reason of the jobs in `state`. A new code gets an event; new wording under the same code does not.
+pub async fn explain(db: &mut Connection, ids: &[&str], state: JobState, reason: &Reason) -> Result<()> {
+    sqlx::query!(
+        "WITH stale AS (
+             SELECT id, reason -> 'code' <> $3::jsonb -> 'code' AS is_news FROM jobs
+             WHERE id = ANY($1) AND state = $2 AND reason <> $3 FOR NO KEY UPDATE
+         ), changed AS (
+             UPDATE jobs SET reason = $3, events = events + is_news::int FROM stale WHERE jobs.id = stale.id
+             RETURNING jobs.id, events, attempts, is_news
+         )
+         INSERT INTO events (job_id, sequence, type, state, attempt, reason)
+         SELECT id, events, CASE WHEN $2 = 'running' THEN 'running' ELSE 'waiting' END, $2, attempts, $3
+         FROM changed WHERE is_news",
+        ids as _,
+        state.as_str(),
+        reason as _
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+/// Replaces the spec and the columns that are copied from it, and writes an `updated` event.
+pub async fn update_spec(db: &mut Connection, id: &str, spec: &JobSpec, what: &Reason) -> Result<()> {
+    sqlx::query!(
+        "WITH changed AS (
+             UPDATE jobs SET queue = $2::jsonb ->> 'queue', priority = ($2 ->> 'priority')::int,
+                             labels = coalesce($2 -> 'labels', '{}'), events = events + 1
+             WHERE id = $1 RETURNING events, state, attempts
+         ), specs AS (
+             UPDATE job_specs SET spec = $2 WHERE job_id = $1
+         )
+         INSERT INTO events (job_id, sequence, type, state, attempt, reason)
+         SELECT $1, events, 'updated', state, attempts, $3 FROM changed",
+        id,
+        spec as _,
+        what as _
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+pub async fn note_cancellation(db: &mut Connection, id: &str, reason: &Reason) -> Result<()> {
+    sqlx::query!("UPDATE jobs SET cancellation = $2 WHERE id = $1", id, reason as _).execute(db).await?;
+    Ok(())
+}
+
+/// A cluster's clock may lag or count whole seconds, so the start is kept from preceding the submission.
+pub async fn note_first_start(db: &mut Connection, id: &str, time: Time) -> Result<()> {
+    sqlx::query!("UPDATE jobs SET started_at = least(greatest($2, created_at), now()) WHERE id = $1 AND started_at IS NULL", id, time)
+        .execute(db)
+        .await?;
+    Ok(())
+}
+
+pub async fn delete_if_ended(db: &mut Connection, id: &str) -> Result<bool> {
+    let deleted = sqlx::query!("DELETE FROM jobs WHERE id = $1 AND finished_at IS NOT NULL", id).execute(&mut *db).await?;
+    if deleted.rows_affected() == 0 {
+        return Ok(false);
+    }
+    sqlx::query!("DELETE FROM log_chunks WHERE job_id = $1", id).execute(db).await?;
+    Ok(true)
+}
+
+/// A waiting job, as much of it as the scheduler needs.
+pub struct Waiting {
+    pub id: String,
+    pub queue: String,
+    pub requests: Resources,
+}
+
+/// The first jobs of each queue, highest priority and then oldest first.
+pub async fn heads_of_queues(db: &mut Connection, per_queue: i64) -> Result<Vec<Waiting>> {
+    sqlx::query_as!(
+        Waiting,
+        r#"SELECT head.id, head.queue, head.requests AS "requests: _"
+           FROM queues q, LATERAL (SELECT id, queue, requests, priority, number FROM jobs
+                                   WHERE queue = q.name AND state = 'queued'
+                                   ORDER BY priority DESC, number LIMIT $1) head
+           ORDER BY head.priority DESC, head.number"#,
+        per_queue
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// Locks those of the jobs that still wait in `queue` and that nobody else is changing.
+pub async fn lock_waiting(tx: &mut Transaction, ids: &[&str], queue: &str) -> Result<Vec<String>> {
+    sqlx::query_scalar!(
+        "SELECT id FROM jobs WHERE id = ANY($1) AND state = 'queued' AND queue = $2 FOR NO KEY UPDATE SKIP LOCKED",
+        ids as _,
+        queue
+    )
+    .fetch_all(&mut **tx)
+    .await
+}
+
+/// How many jobs are in each state that is not final.
+pub async fn count_live(db: &mut Connection) -> Result<Vec<(JobState, i64)>> {
+    sqlx::query!(
+        r#"SELECT 'queued' AS "state!: JobState", count(*) AS "count!" FROM jobs WHERE state = 'queued'
+           UNION ALL
+           SELECT state, count(*) FROM jobs WHERE state IN ('starting', 'running', 'stopping', 'suspended') GROUP BY state"#
+    )
+    .map(|row| (row.state, row.count))
+    .fetch_all(db)
+    .await
+}

@@ -1,0 +1,184 @@
+//! A job's log: its running totals, and its entries in compressed chunks.
+
+use std::ops::Range;
+
+use super::{Connection, Error, Result, Transaction, log_codec};
+use crate::model::log::Entry;
+use crate::model::run::RunId;
+
+/// Large enough to compress well, and small enough that a tail reads little.
+const CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Debug, Default)]
+pub struct Totals {
+    pub attempt: i32,
+    pub batches: i64,
+    pub entries: i64,
+    kept_bytes: i64,
+    cut_from: Option<i64>,
+    cut_to: Option<i64>,
+}
+
+impl Totals {
+    pub fn batches_of(&self, attempt: i32) -> i64 {
+        if self.attempt == attempt { self.batches } else { 0 }
+    }
+
+    /// The entries that the size cap has removed.
+    pub fn cut(&self) -> Range<i64> {
+        self.cut_from.zip(self.cut_to).map_or(0..0, |(from, to)| from..to)
+    }
+}
+
+pub async fn totals(db: &mut Connection, job: &str) -> Result<Totals> {
+    let totals = sqlx::query_as!(Totals, "SELECT attempt, batches, entries, kept_bytes, cut_from, cut_to FROM job_logs WHERE job_id = $1", job);
+    Ok(totals.fetch_optional(db).await?.unwrap_or_default())
+}
+
+pub async fn lock_totals(tx: &mut Transaction, job: &str) -> Result<Totals> {
+    sqlx::query_as!(
+        Totals,
+        "INSERT INTO job_logs AS old (job_id) VALUES ($1) ON CONFLICT (job_id) DO UPDATE SET batches = old.batches
+         RETURNING attempt, batches, entries, kept_bytes, cut_from, cut_to",
+        job
+    )
+    .fetch_one(&mut **tx)
+    .await
+}
+
+/// A chunk that is ready to be stored.
+pub struct Packed {
+    entries: i64,
+    earliest: i64,
+    latest: i64,
+    text_bytes: i32,
+    data: Vec<u8>,
+}
+
+/// Compresses entries into chunks that are small beside the cap, so that cutting whole ones keeps to it.
+pub fn pack(mut entries: &[Entry], cap: u64) -> Result<Vec<Packed>> {
+    let target = CHUNK_BYTES.min(usize::try_from(cap / 8).unwrap_or(usize::MAX));
+    let mut chunks = Vec::new();
+    while !entries.is_empty() {
+        let mut text_bytes = 0;
+        let full = entries.iter().position(|entry| {
+            text_bytes += entry.bytes.len();
+            text_bytes >= target
+        });
+        let (chunk, rest) = entries.split_at(full.map_or(entries.len(), |last| last + 1));
+        let times = || chunk.iter().map(|entry| entry.time);
+        chunks.push(Packed {
+            entries: chunk.len() as i64,
+            earliest: times().min().unwrap_or_default(),
+            latest: times().max().unwrap_or_default(),
+            text_bytes: i32::try_from(text_bytes).unwrap_or(i32::MAX),
+            data: log_codec::encode(chunk).map_err(|error| Error::Encode(error.into()))?,
+        });
+        entries = rest;
+    }
+    Ok(chunks)
+}
+
+/// Adds a run's next batch. Past `cap`, the log's first half stays and its oldest later chunks go.
+pub async fn append(tx: &mut Transaction, run: &RunId, mut totals: Totals, chunks: &[Packed], cap: u64) -> Result<()> {
+    let cap = i64::try_from(cap).unwrap_or(i64::MAX);
+    let batches = totals.batches_of(run.attempt) + 1;
+    for chunk in chunks {
+        sqlx::query!(
+            "INSERT INTO log_chunks (job_id, first_entry, end_entry, attempt, earliest, latest, text_bytes, data)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+            run.job,
+            totals.entries,
+            totals.entries + chunk.entries,
+            run.attempt,
+            chunk.earliest,
+            chunk.latest,
+            chunk.text_bytes,
+            chunk.data
+        )
+        .execute(&mut **tx)
+        .await?;
+        totals.entries += chunk.entries;
+        totals.kept_bytes += i64::from(chunk.text_bytes);
+        if totals.cut_from.is_none() && totals.kept_bytes >= cap / 2 {
+            totals.cut_from = Some(totals.entries);
+        }
+    }
+    while totals.kept_bytes > cap {
+        let oldest = sqlx::query!(
+            "DELETE FROM log_chunks WHERE job_id = $1 AND end_entry = (
+                 SELECT min(end_entry) FROM log_chunks WHERE job_id = $1 AND end_entry > $2 AND end_entry < $3)
+             RETURNING end_entry, text_bytes",
+            run.job,
+            totals.cut_to.or(totals.cut_from),
+            totals.entries
+        );
+        let Some(removed) = oldest.fetch_optional(&mut **tx).await? else { break };
+        totals.kept_bytes -= i64::from(removed.text_bytes);
+        totals.cut_to = Some(removed.end_entry);
+    }
+    sqlx::query!(
+        "UPDATE job_logs SET attempt = $2, batches = $3, entries = $4, kept_bytes = $5, cut_from = $6, cut_to = $7
+         WHERE job_id = $1",
+        run.job,
+        run.attempt,
+        batches,
+        totals.entries,
+        totals.kept_bytes,
+        totals.cut_from,
+        totals.cut_to
+    )
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
+}
+
+pub struct Chunk {
+    pub first_entry: i64,
+    pub end_entry: i64,
+    pub attempt: i32,
+    /// Left out where the chunk lies outside the wanted times.
+    data: Option<Vec<u8>>,
+}
+
+impl Chunk {
+    /// The entries with their numbers.
+    pub fn entries(&self) -> Result<Vec<(i64, Entry)>> {
+        let entries = self.data.as_deref().map(log_codec::decode).transpose();
+        Ok((self.first_entry..).zip(entries.map_err(|error| Error::Decode(error.into()))?.unwrap_or_default()).collect())
+    }
+}
+
+/// The first chunks that hold any of `entries`, which end where a chunk ends.
+pub async fn first(db: &mut Connection, job: &str, entries: Range<i64>, times: &Range<i64>, limit: i64) -> Result<Vec<Chunk>> {
+    sqlx::query_as!(
+        Chunk,
+        "SELECT first_entry, end_entry, attempt, CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data
+         FROM log_chunks WHERE job_id = $1 AND end_entry > $2 AND end_entry <= $3 ORDER BY end_entry LIMIT $6",
+        job,
+        entries.start,
+        entries.end,
+        times.start,
+        times.end,
+        limit
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// Like [`first`], from the end backwards.
+pub async fn last(db: &mut Connection, job: &str, entries: Range<i64>, times: &Range<i64>, limit: i64) -> Result<Vec<Chunk>> {
+    sqlx::query_as!(
+        Chunk,
+        "SELECT first_entry, end_entry, attempt, CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data
+         FROM log_chunks WHERE job_id = $1 AND end_entry > $2 AND end_entry <= $3 ORDER BY end_entry DESC LIMIT $6",
+        job,
+        entries.start,
+        entries.end,
+        times.start,
+        times.end,
+        limit
+    )
+    .fetch_all(db)
+    .await
+}

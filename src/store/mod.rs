@@ -1,0 +1,115 @@
+//! All SQL, a file per table. Functions take a connection, so that the caller decides what commits together.
+
+pub mod audit;
+pub mod clusters;
+mod columns;
+pub mod events;
+pub mod flavours;
+pub mod grants;
+pub mod job_search;
+pub mod jobs;
+pub mod log_chunks;
+pub mod log_codec;
+pub mod log_partitions;
+pub mod log_streams;
+pub mod login_attempts;
+pub mod queues;
+pub mod runs;
+pub mod secrets;
+pub mod tasks;
+pub mod tokens;
+pub mod users;
+
+use std::time::Duration;
+
+use sqlx::pool::PoolConnection;
+use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
+use sqlx::{ConnectOptions, Connection as _, PgPool, Postgres};
+
+pub type Connection = sqlx::PgConnection;
+pub type Transaction = sqlx::Transaction<'static, Postgres>;
+pub type Error = sqlx::Error;
+pub type Result<T> = sqlx::Result<T>;
+
+/// A server that is paused in a transaction must not hold its locks for long.
+const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'";
+
+#[derive(Clone)]
+pub struct Pool(PgPool);
+
+impl Pool {
+    pub async fn acquire(&self) -> Result<PoolConnection<Postgres>> {
+        self.0.acquire().await
+    }
+
+    pub async fn begin(&self) -> Result<Transaction> {
+        self.0.begin_with(BEGIN).await
+    }
+}
+
+#[derive(Clone)]
+pub struct Store {
+    pub main: Pool,
+    /// Logs have connections of their own, so that a flood of them cannot hold up anything else.
+    pub logs: Pool,
+}
+
+impl Store {
+    /// Connects, and brings the schema up to date.
+    pub async fn open(url: &str, connections: u32, log_connections: u32) -> Result<Self> {
+        let options = url.parse::<PgConnectOptions>()?.application_name("regatta").disable_statement_logging();
+        // A pool would retry until it times out, and hide why the connection failed.
+        let mut connection = options.connect().await?;
+        sqlx::migrate!().run(&mut connection).await?;
+        connection.close().await?;
+        let pool = |size| {
+            let settings = PgPoolOptions::new().max_connections(size).acquire_timeout(Duration::from_secs(5));
+            Pool(settings.connect_lazy_with(options.clone()))
+        };
+        Ok(Self { main: pool(connections), logs: pool(log_connections) })
+    }
+
+    pub async fn close(&self) {
+        tokio::join!(self.main.0.close(), self.logs.0.close());
+    }
+}
+
+pub async fn installation_id(db: &mut Connection) -> Result<String> {
+    sqlx::query_scalar!("SELECT id FROM installation").fetch_one(db).await
+}
+
+/// Work that one server at a time may do.
+#[derive(Clone, Copy)]
+pub enum Lock {
+    Scheduler = 1,
+    LogPartitions = 2,
+    Administrators = 3,
+}
+
+/// Waits for a lock that lasts until the transaction ends.
+pub async fn lock(tx: &mut Transaction, lock: Lock) -> Result<()> {
+    const SPACE: i32 = i32::from_be_bytes(*b"rgta");
+    sqlx::query!("SELECT FROM pg_advisory_xact_lock($1, $2)", SPACE, lock as i32).execute(&mut **tx).await?;
+    Ok(())
+}
+
+/// Whether the database is away or overloaded, so that the same request may work later.
+pub fn is_transient(error: &Error) -> bool {
+    match error {
+        Error::Io(_) | Error::Tls(_) | Error::Protocol(_) | Error::PoolTimedOut | Error::PoolClosed => true,
+        // Connection, rollback, resources, operator intervention; read-only after a failover; our own timeout.
+        Error::Database(error) => error.code().is_some_and(|code| {
+            ["08", "40", "53", "57", "25006", "25P03"].iter().any(|class| code.starts_with(class))
+        }),
+        _ => false,
+    }
+}
+
+/// Whether a statement failed because a row that it refers to is gone, or one that it removes is referred to.
+pub fn is_broken_reference(error: &Error) -> bool {
+    error.as_database_error().is_some_and(|error| error.is_foreign_key_violation())
+}
+
+pub fn is_duplicate(error: &Error) -> bool {
+    error.as_database_error().is_some_and(|error| error.is_unique_violation())
+}

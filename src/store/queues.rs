@@ -1,0 +1,45 @@
+//! Queues.
+
+use super::{Connection, Result, Transaction};
+use crate::model::queue::Queue;
+
+/// By name; `None` for all.
+pub async fn named(db: &mut Connection, names: Option<&[String]>) -> Result<Vec<Queue>> {
+    sqlx::query_scalar!(
+        r#"SELECT definition AS "queue: Queue" FROM queues WHERE $1::text[] IS NULL OR name = ANY($1) ORDER BY name"#,
+        names
+    )
+    .fetch_all(db)
+    .await
+}
+
+pub async fn lock(tx: &mut Transaction, name: &str) -> Result<Option<Queue>> {
+    sqlx::query_scalar!(r#"SELECT definition AS "queue: Queue" FROM queues WHERE name = $1 FOR NO KEY UPDATE"#, name)
+        .fetch_optional(&mut **tx)
+        .await
+}
+
+pub async fn insert_if_new(db: &mut Connection, queue: &Queue) -> Result<bool> {
+    let insert = sqlx::query!("INSERT INTO queues VALUES ($1, $2) ON CONFLICT DO NOTHING", queue.name, queue as _);
+    Ok(insert.execute(db).await?.rows_affected() > 0)
+}
+
+pub async fn update(db: &mut Connection, queue: &Queue) -> Result<()> {
+    sqlx::query!("UPDATE queues SET definition = $2 WHERE name = $1", queue.name, queue as _).execute(db).await?;
+    Ok(())
+}
+
+pub async fn delete(db: &mut Connection, name: &str) -> Result<bool> {
+    Ok(sqlx::query!("DELETE FROM queues WHERE name = $1", name).execute(db).await?.rows_affected() > 0)
+}
+
+/// Every namespace that a cluster's jobs may use.
+pub async fn namespaces(db: &mut Connection, cluster: &str) -> Result<Vec<String>> {
+    sqlx::query_scalar!(
+        r#"SELECT DISTINCT coalesce(q.definition ->> 'namespace', c.namespace) AS "namespace!"
+           FROM queues q, clusters c WHERE c.name = $1"#,
+        cluster
+    )
+    .fetch_all(db)
+    .await
+}

@@ -1,0 +1,178 @@
+//! Attempts at jobs.
+
+use sqlx::types::Json;
+
+use super::{Connection, Result};
+use crate::model::Time;
+use crate::model::lifecycle::Setbacks;
+use crate::model::page::Window;
+use crate::model::resources::Resources;
+use crate::model::run::{ObjectRef, Outcome, Run, RunId, RunState};
+
+/// Makes a run for the current attempt of each job.
+pub async fn insert(db: &mut Connection, jobs: &[String], cluster: &str, namespace: &str) -> Result<()> {
+    sqlx::query!(
+        "INSERT INTO runs (job_id, attempt, cluster, namespace, state)
+         SELECT id, attempts, $2, $3, 'leased' FROM jobs WHERE id = ANY($1)",
+        jobs,
+        cluster,
+        namespace
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+pub async fn of_job(db: &mut Connection, job: &str, window: &Window<i32>) -> Result<Vec<Run>> {
+    sqlx::query!(
+        r#"SELECT attempt, cluster, namespace, state AS "state: RunState", outcome AS "outcome: Outcome",
+                  objects AS "objects: Json<Vec<ObjectRef>>", logs_complete, created_at, started_at, finished_at
+           FROM runs WHERE job_id = $1 AND attempt > $2 ORDER BY attempt LIMIT $3"#,
+        job,
+        window.after.unwrap_or(0),
+        window.fetch()
+    )
+    .map(|row| Run {
+        attempt: row.attempt,
+        cluster: row.cluster,
+        namespace: row.namespace,
+        state: row.state,
+        outcome: row.outcome,
+        objects: row.objects.0,
+        logs_complete: row.logs_complete,
+        created_at: row.created_at,
+        started_at: row.started_at,
+        finished_at: row.finished_at,
+    })
+    .fetch_all(db)
+    .await
+}
+
+pub struct LiveRun {
+    pub namespace: String,
+    pub state: RunState,
+    pub revision: i32,
+    pub objects: Json<Vec<ObjectRef>>,
+    pub released: bool,
+    pub outcome: Option<Outcome>,
+    pub started_at: Option<Time>,
+}
+
+/// The run, if it has not ended and is on this cluster.
+pub async fn live(db: &mut Connection, run: &RunId, cluster: &str) -> Result<Option<LiveRun>> {
+    sqlx::query_as!(
+        LiveRun,
+        r#"SELECT namespace, state AS "state: _", revision, objects AS "objects: _", released, outcome AS "outcome: _", started_at
+           FROM runs WHERE job_id = $1 AND attempt = $2 AND cluster = $3 AND finished_at IS NULL"#,
+        run.job,
+        run.attempt,
+        cluster
+    )
+    .fetch_optional(db)
+    .await
+}
+
+/// A cluster's runs that have not ended, with their revisions: first those to stop, then the oldest.
+pub async fn revisions(db: &mut Connection, cluster: &str) -> Result<Vec<(RunId, i32)>> {
+    sqlx::query!(
+        "SELECT job_id, attempt, revision FROM runs WHERE cluster = $1 AND finished_at IS NULL
+         ORDER BY state <> 'stopping', created_at",
+        cluster
+    )
+    .map(|row| (RunId { job: row.job_id, attempt: row.attempt }, row.revision))
+    .fetch_all(db)
+    .await
+}
+
+/// What a run that has not ended holds.
+pub struct Holding {
+    pub queue: String,
+    pub cluster: String,
+    pub requests: Resources,
+    pub runs: i64,
+}
+
+/// Use is always summed from live runs, so there is no counter to leak.
+pub async fn holdings(db: &mut Connection) -> Result<Vec<Holding>> {
+    sqlx::query_as!(
+        Holding,
+        r#"SELECT j.queue, r.cluster, j.requests AS "requests: _", count(*) AS "runs!"
+           FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL GROUP BY 1, 2, 3"#
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// Writes a live run back, unless nothing changed. The caller holds the job's lock.
+pub async fn update(db: &mut Connection, id: &RunId, run: &LiveRun) -> Result<()> {
+    sqlx::query!(
+        "UPDATE runs SET state = $3, objects = $4, released = $5, outcome = $6, started_at = $7
+         WHERE job_id = $1 AND attempt = $2 AND finished_at IS NULL
+           AND (state, objects, released, outcome, started_at) IS DISTINCT FROM ($3, $4, $5, $6, $7)",
+        id.job,
+        id.attempt,
+        run.state.as_str(),
+        &run.objects as _,
+        run.released,
+        run.outcome.as_ref() as _,
+        run.started_at
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+pub async fn end(db: &mut Connection, run: &RunId, outcome: &Outcome, logs_complete: bool) -> Result<()> {
+    sqlx::query!(
+        "UPDATE runs SET state = 'ended', outcome = $3, logs_complete = $4, finished_at = clock_timestamp()
+         WHERE job_id = $1 AND attempt = $2 AND finished_at IS NULL",
+        run.job,
+        run.attempt,
+        outcome as _,
+        logs_complete
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+/// Has the job's live run stopped, unless it is stopping already.
+pub async fn request_stop(db: &mut Connection, job: &str, outcome: &Outcome) -> Result<()> {
+    sqlx::query!(
+        "UPDATE runs SET state = 'stopping', outcome = $2, revision = revision + 1 WHERE job_id = $1 AND outcome IS NULL",
+        job,
+        outcome as _
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+/// Has the job's live run sent to its executor again.
+pub async fn revise(db: &mut Connection, job: &str) -> Result<()> {
+    sqlx::query!("UPDATE runs SET revision = revision + 1 WHERE job_id = $1 AND finished_at IS NULL", job).execute(db).await?;
+    Ok(())
+}
+
+pub async fn setbacks(db: &mut Connection, job: &str) -> Result<Setbacks> {
+    sqlx::query_as!(
+        Setbacks,
+        r#"SELECT count(*) FILTER (WHERE outcome ->> 'verdict' = 'failed') AS "failures!",
+                  count(*) FILTER (WHERE outcome ->> 'verdict' = 'interrupted') AS "interruptions!"
+           FROM runs WHERE job_id = $1"#,
+        job
+    )
+    .fetch_one(db)
+    .await
+}
+
+/// The outcome of a run that has ended.
+pub async fn final_outcome(db: &mut Connection, job: &str, attempt: i32) -> Result<Option<Outcome>> {
+    sqlx::query_scalar!(
+        r#"SELECT outcome AS "outcome!: Outcome" FROM runs WHERE job_id = $1 AND attempt = $2 AND finished_at IS NOT NULL"#,
+        job,
+        attempt
+    )
+    .fetch_optional(db)
+    .await
+}

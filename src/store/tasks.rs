@@ -1,0 +1,47 @@
+//! The last known state of each pod.
+
+use super::{Connection, Result};
+use crate::model::page::Window;
+use crate::model::run::{RunId, Task};
+
+pub async fn put_changed(db: &mut Connection, run: &RunId, tasks: &[Task]) -> Result<()> {
+    if tasks.is_empty() {
+        return Ok(());
+    }
+    sqlx::query!(
+        "INSERT INTO tasks AS old (job_id, attempt, uid, detail)
+         SELECT $1, $2, detail ->> 'uid', detail FROM unnest($3::jsonb[]) AS detail
+         ON CONFLICT (job_id, attempt, uid) DO UPDATE SET detail = excluded.detail WHERE old.detail <> excluded.detail",
+        run.job,
+        run.attempt,
+        tasks as _
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+pub async fn of_run(db: &mut Connection, run: &RunId) -> Result<Vec<Task>> {
+    sqlx::query_scalar!(
+        r#"SELECT detail AS "task: Task" FROM tasks WHERE job_id = $1 AND attempt = $2 ORDER BY number"#,
+        run.job,
+        run.attempt
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// In the order in which they were first seen, each with its key for paging.
+pub async fn of_job(db: &mut Connection, job: &str, attempt: Option<i32>, window: &Window<i64>) -> Result<Vec<(i64, Task)>> {
+    sqlx::query!(
+        r#"SELECT number, detail AS "task: Task" FROM tasks
+           WHERE job_id = $1 AND ($2::int IS NULL OR attempt = $2) AND number > $3 ORDER BY number LIMIT $4"#,
+        job,
+        attempt,
+        window.after.unwrap_or(0),
+        window.fetch()
+    )
+    .map(|row| (row.number, row.task))
+    .fetch_all(db)
+    .await
+}

@@ -1,0 +1,84 @@
+//! Tokens, of which only a digest is kept.
+
+use sqlx::types::Json;
+use uuid::Uuid;
+
+use super::{Connection, Result};
+use crate::model::Time;
+use crate::model::access::{Caller, Role, Token, TokenKind};
+use crate::model::page::Window;
+
+pub async fn insert(
+    db: &mut Connection,
+    user: &str,
+    name: &str,
+    kind: TokenKind,
+    digest: &[u8],
+    expires_at: Option<Time>,
+) -> Result<Token> {
+    sqlx::query_as!(
+        Token,
+        r#"INSERT INTO tokens (id, user_name, name, kind, digest, expires_at) VALUES (gen_random_uuid(), $1, $2, $3, $4, $5)
+           RETURNING id, name, user_name AS user, kind AS "kind: _", created_at, expires_at, last_used_at,
+                     NULL::text AS token"#,
+        user,
+        name,
+        kind.as_str(),
+        digest,
+        expires_at
+    )
+    .fetch_one(db)
+    .await
+}
+
+/// The holder of a valid token, with their roles. Notes the use at most once a minute.
+pub async fn caller(db: &mut Connection, digest: &[u8]) -> Result<Option<Caller>> {
+    let row = sqlx::query!(
+        r#"SELECT t.id, u.name, u.admin, coalesce(t.last_used_at < now() - interval '1 minute', true) AS "stale!",
+                  (SELECT coalesce(jsonb_agg(jsonb_build_array(queue, role) ORDER BY id), '[]') FROM grants
+                   WHERE NOT u.admin AND (user_name = u.name OR group_name = ANY(u.groups))
+                  ) AS "roles!: Json<Vec<(String, Role)>>"
+           FROM tokens t JOIN users u ON u.name = t.user_name
+           WHERE t.digest = $1 AND NOT u.disabled AND coalesce(t.expires_at > now(), true)"#,
+        digest
+    );
+    let Some(row) = row.fetch_optional(&mut *db).await? else { return Ok(None) };
+    if row.stale {
+        sqlx::query!("UPDATE tokens SET last_used_at = now() WHERE id = $1", row.id).execute(db).await?;
+    }
+    let mut caller = Caller { name: row.name, admin: row.admin, token: row.id, roles: Default::default() };
+    for (queue, role) in row.roles.0 {
+        caller.roles.entry(queue).or_default().push(role);
+    }
+    Ok(Some(caller))
+}
+
+pub async fn list(db: &mut Connection, user: &str, window: &Window<Uuid>) -> Result<Vec<Token>> {
+    sqlx::query_as!(
+        Token,
+        r#"SELECT id, name, user_name AS user, kind AS "kind: _", created_at, expires_at, last_used_at, NULL::text AS token
+           FROM tokens WHERE user_name = $1 AND id > $2 AND coalesce(expires_at > now(), true) ORDER BY id LIMIT $3"#,
+        user,
+        window.after.unwrap_or_default(),
+        window.fetch()
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// Deletes a token of `user` (`None` for anyone's), and says whose it was.
+pub async fn delete_if_owned(db: &mut Connection, id: Uuid, user: Option<&str>) -> Result<Option<String>> {
+    sqlx::query_scalar!("DELETE FROM tokens WHERE id = $1 AND ($2::text IS NULL OR user_name = $2) RETURNING user_name", id, user)
+        .fetch_optional(db)
+        .await
+}
+
+pub async fn delete_logins_except(db: &mut Connection, user: &str, keep: Uuid) -> Result<()> {
+    sqlx::query!("DELETE FROM tokens WHERE user_name = $1 AND kind = 'login' AND id <> $2", user, keep).execute(db).await?;
+    Ok(())
+}
+
+pub async fn delete_expired(db: &mut Connection) -> Result<()> {
+    sqlx::query!("DELETE FROM tokens WHERE expires_at < now()").execute(db).await?;
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! People and bots.
+
+use super::{Connection, Result};
+use crate::model::access::{NewUser, User, UserKind, UserPatch};
+use crate::model::page::Window;
+
+pub async fn insert_if_new(db: &mut Connection, user: &NewUser, password_hash: Option<&str>) -> Result<Option<User>> {
+    sqlx::query_as!(
+        User,
+        r#"INSERT INTO users (name, kind, password_hash, admin, groups) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING
+           RETURNING name, kind AS "kind: _", admin, groups, disabled, created_at"#,
+        user.name,
+        user.kind.unwrap_or(UserKind::Person).as_str(),
+        password_hash,
+        user.admin,
+        &user.groups
+    )
+    .fetch_optional(db)
+    .await
+}
+
+pub async fn get(db: &mut Connection, name: &str) -> Result<Option<User>> {
+    sqlx::query_as!(User, r#"SELECT name, kind AS "kind: _", admin, groups, disabled, created_at FROM users WHERE name = $1"#, name)
+        .fetch_optional(db)
+        .await
+}
+
+pub async fn list(db: &mut Connection, window: &Window<String>) -> Result<Vec<User>> {
+    sqlx::query_as!(
+        User,
+        r#"SELECT name, kind AS "kind: _", admin, groups, disabled, created_at FROM users WHERE name > $1 ORDER BY name LIMIT $2"#,
+        window.after.as_deref().unwrap_or_default(),
+        window.fetch()
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// `None` for an account that cannot log in.
+pub async fn password_hash(db: &mut Connection, name: &str) -> Result<Option<String>> {
+    let hash = sqlx::query_scalar!("SELECT password_hash FROM users WHERE name = $1 AND NOT disabled", name);
+    Ok(hash.fetch_optional(db).await?.flatten())
+}
+
+pub async fn update(db: &mut Connection, name: &str, patch: &UserPatch, password_hash: Option<&str>) -> Result<Option<User>> {
+    sqlx::query_as!(
+        User,
+        r#"UPDATE users SET password_hash = coalesce($2, password_hash), admin = coalesce($3, admin),
+                            groups = coalesce($4, groups), disabled = coalesce($5, disabled)
+           WHERE name = $1 RETURNING name, kind AS "kind: _", admin, groups, disabled, created_at"#,
+        name,
+        password_hash,
+        patch.admin,
+        patch.groups.as_deref(),
+        patch.disabled
+    )
+    .fetch_optional(db)
+    .await
+}
+
+pub async fn delete(db: &mut Connection, name: &str) -> Result<bool> {
+    Ok(sqlx::query!("DELETE FROM users WHERE name = $1", name).execute(db).await?.rows_affected() > 0)
+}
+
+/// Whether some administrator can log in.
+pub async fn any_administrator(db: &mut Connection) -> Result<bool> {
+    sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM users WHERE admin AND NOT disabled AND kind = 'person') AS "any!""#)
+        .fetch_one(db)
+        .await
+}
