@@ -1,0 +1,5 @@
+mod model;
+mod runtime;
+mod scheduler;
+mod service;
+mod store;

@@ -7,7 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::duration::Period;
 use super::secret::Hidden;
-use super::{Time, word_enum};
+use super::{DateTime, word_enum};
 
 pub const ROOT: &str = "root";
 
@@ -23,12 +23,14 @@ word_enum!(
 );
 
 /// Who is making a request, and what they may do.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Caller {
     pub name: String,
     pub admin: bool,
     /// The id of the token that the request came with.
     pub token: uuid::Uuid,
+    /// That token's digest, so that a long request can be checked again.
+    pub digest: Vec<u8>,
     /// By queue, whether granted to the user or to one of their groups.
     pub roles: BTreeMap<String, Vec<Role>>,
 }
@@ -59,7 +61,7 @@ pub struct Credentials {
 #[serde(rename_all = "camelCase")]
 pub struct Login {
     pub token: String,
-    pub expires_at: Option<Time>,
+    pub expires_at: Option<DateTime>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -71,7 +73,7 @@ pub struct User {
     pub groups: Vec<String>,
     /// A disabled account can neither log in nor use its tokens.
     pub disabled: bool,
-    pub created_at: Time,
+    pub created_at: DateTime,
 }
 
 #[derive(Debug, Deserialize, ToSchema)]
@@ -115,10 +117,10 @@ pub struct Token {
     pub name: String,
     pub user: String,
     pub kind: TokenKind,
-    pub created_at: Time,
-    pub expires_at: Option<Time>,
+    pub created_at: DateTime,
+    pub expires_at: Option<DateTime>,
     /// Accurate to a minute.
-    pub last_used_at: Option<Time>,
+    pub last_used_at: Option<DateTime>,
     /// The token itself, shown only when it is made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
@@ -144,7 +146,7 @@ pub struct Grant {
     pub user: Option<String>,
     pub group: Option<String>,
     pub role: Role,
-    pub created_at: Time,
+    pub created_at: DateTime,
 }
 
 /// Gives either a user or a group a role on a queue.
@@ -161,7 +163,7 @@ pub struct NewGrant {
 #[derive(Debug, Serialize, ToSchema)]
 pub struct AuditEntry {
     pub id: i64,
-    pub time: Time,
+    pub time: DateTime,
     pub actor: String,
     /// The kind of thing and the verb, such as `job.cancel`.
     pub action: String,

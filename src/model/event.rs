@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::Time;
+use super::DateTime;
 use super::job::{JobState, Reason};
 
 /// One step in a job's history.
@@ -22,5 +22,5 @@ pub struct Event {
     /// How many runs the job had had by then.
     pub attempt: i32,
     pub reason: Reason,
-    pub time: Time,
+    pub time: DateTime,
 }

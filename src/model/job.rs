@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::duration::Period;
 use super::resources::Resources;
 use super::spec::{JobSpec, Priority};
-use super::{StringMap, Time, is_default, text, word_enum};
+use super::{StringMap, DateTime, is_default, text, word_enum};
 
 pub const MAX_BATCH: usize = 10_000;
 
@@ -79,10 +79,10 @@ pub struct Job {
     pub exit_code: Option<i32>,
     pub failure: Option<Failure>,
     pub rerun_of: Option<String>,
-    pub created_at: Time,
+    pub created_at: DateTime,
     /// When its first run began to run.
-    pub started_at: Option<Time>,
-    pub finished_at: Option<Time>,
+    pub started_at: Option<DateTime>,
+    pub finished_at: Option<DateTime>,
     /// With defaults filled in. Lists leave out `files`.
     pub spec: JobSpec,
     /// What Regatta changed or doubts in the submission.
@@ -163,12 +163,8 @@ pub struct JobFilter {
     pub label: Vec<String>,
     /// Part of the name, in any case.
     pub name: Option<String>,
-    #[param(value_type = Option<String>, format = DateTime)]
-    pub created_after: Option<Time>,
-    #[param(value_type = Option<String>, format = DateTime)]
-    pub created_before: Option<Time>,
-    #[param(value_type = Option<String>, format = DateTime)]
-    pub finished_after: Option<Time>,
-    #[param(value_type = Option<String>, format = DateTime)]
-    pub finished_before: Option<Time>,
+    pub created_after: Option<DateTime>,
+    pub created_before: Option<DateTime>,
+    pub finished_after: Option<DateTime>,
+    pub finished_before: Option<DateTime>,
 }

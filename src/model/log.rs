@@ -6,7 +6,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::job::JobState;
 use super::run::ContainerKind;
-use super::{Time, is_default, word_enum};
+use super::{DateTime, is_default, word_enum};
 
 /// The output of one start of one container.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +19,8 @@ pub struct Stream {
     pub container: String,
     pub kind: ContainerKind,
     pub restart: i32,
+    /// The run has no other task, so its lines need no prefix.
+    pub alone: bool,
     /// Where reading goes on. It is stored in the same transaction as the text before it.
     pub position: Option<Position>,
     /// Nothing more will come.
@@ -71,7 +73,7 @@ pub struct LogRecord {
     pub task: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub container: Option<String>,
-    pub time: Time,
+    pub time: DateTime,
     /// The output with its newline, what is missing in a gap, or why the job ended.
     pub text: String,
     /// The exact bytes, where they are not valid UTF-8.
@@ -102,11 +104,9 @@ pub struct LogQuery {
     /// Start this many lines before the end.
     pub tail: Option<u32>,
     /// Lines from this time on.
-    #[param(value_type = Option<String>, format = DateTime)]
-    pub since: Option<Time>,
+    pub since: Option<DateTime>,
     /// Lines before this time.
-    #[param(value_type = Option<String>, format = DateTime)]
-    pub until: Option<Time>,
+    pub until: Option<DateTime>,
     /// Lines that hold this text.
     pub search: Option<String>,
     /// Stay until the job, or the chosen run, has ended.

@@ -17,9 +17,11 @@ pub mod resources;
 pub mod run;
 pub mod secret;
 pub mod spec;
+pub mod submission;
 pub mod text;
 
-pub type Time = chrono::DateTime<chrono::Utc>;
+/// utoipa knows a time by this name.
+pub type DateTime = chrono::DateTime<chrono::Utc>;
 
 /// Labels, annotations and environment variables.
 pub type StringMap = std::collections::BTreeMap<String, String>;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Time;
+use super::DateTime;
 use super::job::Reason;
 use super::log::{Entry, Stream};
 use super::run::{ObjectRef, Outcome, RunId, Task};
@@ -111,7 +111,7 @@ pub struct Lease {
     pub objects: Vec<ObjectRef>,
     /// Whether the objects have been let go.
     pub released: bool,
-    pub started_at: Option<Time>,
+    pub started_at: Option<DateTime>,
     /// Set once the run has to stop.
     pub outcome: Option<Outcome>,
     pub tasks: Vec<Task>,
@@ -139,7 +139,7 @@ pub enum Progress {
     Created,
     /// The objects are released, and the program has not started.
     Waiting(Reason),
-    Running { since: Time, reason: Reason },
+    Running { since: DateTime, reason: Reason },
     /// The outcome is settled, and pods are still to be stopped.
     Stopping(Outcome),
     /// No pod is running, and the logs are stored.

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::problem::Faults;
 use super::quantity::Quantity;
 use super::resources::{CPU, MEMORY, Resources};
-use super::{Time, names};
+use super::{DateTime, names};
 
 pub const DEFAULT_QUEUE: &str = "default";
 pub const DEFAULT_CLUSTER: &str = "default";
@@ -112,5 +112,5 @@ pub struct Cluster {
     pub healthy: bool,
     /// Why it is not healthy.
     pub trouble: Option<String>,
-    pub last_seen_at: Option<Time>,
+    pub last_seen_at: Option<DateTime>,
 }

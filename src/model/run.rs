@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::job::{Failure, Reason};
-use super::{Time, names, word_enum};
+use super::{DateTime, names, word_enum};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RunId {
@@ -84,9 +84,9 @@ pub struct Run {
     pub objects: Vec<ObjectRef>,
     /// Once it has ended: whether every container's log was read to its end with no gap.
     pub logs_complete: Option<bool>,
-    pub created_at: Time,
-    pub started_at: Option<Time>,
-    pub finished_at: Option<Time>,
+    pub created_at: DateTime,
+    pub started_at: Option<DateTime>,
+    pub finished_at: Option<DateTime>,
 }
 
 word_enum!(
@@ -117,8 +117,8 @@ pub struct Task {
     pub message: String,
     pub exit_code: Option<i32>,
     pub containers: Vec<Container>,
-    pub started_at: Option<Time>,
-    pub finished_at: Option<Time>,
+    pub started_at: Option<DateTime>,
+    pub finished_at: Option<DateTime>,
 }
 
 word_enum!(ContainerState { Waiting = "waiting", Running = "running", Terminated = "terminated" });
@@ -138,6 +138,13 @@ pub struct Container {
     pub message: Option<String>,
     pub exit_code: Option<i32>,
     pub restarts: i32,
-    pub started_at: Option<Time>,
-    pub finished_at: Option<Time>,
+    pub started_at: Option<DateTime>,
+    pub finished_at: Option<DateTime>,
+}
+
+impl Container {
+    /// How a sentence names it.
+    pub fn title(&self) -> String {
+        format!("{}container {}", if self.kind == ContainerKind::Init { "init " } else { "" }, self.name)
+    }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Time, is_default, word_enum};
+use super::{DateTime, is_default, word_enum};
 
 /// With the most secrets that a job can use, this keeps a run's Secret under the 1 MiB that Kubernetes allows.
 pub const MAX_SECRET_BYTES: usize = 64 << 10;
@@ -63,6 +63,6 @@ pub struct NewSecret {
 pub struct Secret {
     pub name: String,
     pub queue: Option<String>,
-    pub created_at: Time,
-    pub updated_at: Time,
+    pub created_at: DateTime,
+    pub updated_at: DateTime,
 }

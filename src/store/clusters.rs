@@ -5,7 +5,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::{Connection, Result, Transaction};
-use crate::model::Time;
+use crate::model::DateTime;
 use crate::model::protocol::{ClusterInfo, Fence};
 use crate::model::queue::Cluster;
 
@@ -14,7 +14,7 @@ pub struct ClusterRow {
     pub namespace: String,
     pub info: ClusterInfo,
     held: bool,
-    seen_at: Option<Time>,
+    seen_at: Option<DateTime>,
 }
 
 impl ClusterRow {

@@ -1,7 +1,7 @@
 //! Jobs' events, and the feed that puts them all in one order. The statements that change jobs write them.
 
 use super::{Connection, Result, Transaction};
-use crate::model::Time;
+use crate::model::DateTime;
 use crate::model::event::Event;
 use crate::model::page::Window;
 
@@ -52,7 +52,7 @@ pub async fn place(tx: &mut Transaction, limit: i64) -> Result<i64> {
 }
 
 /// Closes the feed's oldest stretch to readers, up to `limit` events at a time, and says whether it moved.
-pub async fn expire_feed(db: &mut Connection, before: Time, limit: i64) -> Result<bool> {
+pub async fn expire_feed(db: &mut Connection, before: DateTime, limit: i64) -> Result<bool> {
     let moved = sqlx::query!(
         "UPDATE event_feed SET expired_through = old.position
          FROM (SELECT max(position) AS position

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::{Connection, Result, Transaction};
-use crate::model::Time;
+use crate::model::DateTime;
 use crate::model::job::{JobState, Reason};
 use crate::model::resources::Resources;
 use crate::model::spec::JobSpec;
@@ -29,7 +29,7 @@ pub async fn insert(
     reason: &Reason,
     rerun_of: Option<&str>,
     request: Option<&Request>,
-) -> Result<Time> {
+) -> Result<DateTime> {
     let ids: Vec<_> = jobs.iter().map(|job| job.id.as_str()).collect();
     let specs: Vec<_> = jobs.iter().map(|job| &job.spec).collect();
     let requests: Vec<_> = jobs.iter().map(|job| &job.requests).collect();
@@ -191,7 +191,7 @@ pub async fn note_cancellation(db: &mut Connection, id: &str, reason: &Reason) -
 }
 
 /// A cluster's clock may lag or count whole seconds, so the start is kept from preceding the submission.
-pub async fn note_first_start(db: &mut Connection, id: &str, time: Time) -> Result<()> {
+pub async fn note_first_start(db: &mut Connection, id: &str, time: DateTime) -> Result<()> {
     sqlx::query!("UPDATE jobs SET started_at = least(greatest($2, created_at), now()) WHERE id = $1 AND started_at IS NULL", id, time)
         .execute(db)
         .await?;

@@ -137,6 +137,7 @@ pub struct Chunk {
     pub first_entry: i64,
     pub end_entry: i64,
     pub attempt: i32,
+    pub earliest: i64,
     /// Left out where the chunk lies outside the wanted times.
     data: Option<Vec<u8>>,
 }
@@ -153,7 +154,7 @@ impl Chunk {
 pub async fn first(db: &mut Connection, job: &str, entries: Range<i64>, times: &Range<i64>, limit: i64) -> Result<Vec<Chunk>> {
     sqlx::query_as!(
         Chunk,
-        "SELECT first_entry, end_entry, attempt, CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data
+        "SELECT first_entry, end_entry, attempt, earliest, CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data
          FROM log_chunks WHERE job_id = $1 AND end_entry > $2 AND end_entry <= $3 ORDER BY end_entry LIMIT $6",
         job,
         entries.start,
@@ -170,7 +171,7 @@ pub async fn first(db: &mut Connection, job: &str, entries: Range<i64>, times: &
 pub async fn last(db: &mut Connection, job: &str, entries: Range<i64>, times: &Range<i64>, limit: i64) -> Result<Vec<Chunk>> {
     sqlx::query_as!(
         Chunk,
-        "SELECT first_entry, end_entry, attempt, CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data
+        "SELECT first_entry, end_entry, attempt, earliest, CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data
          FROM log_chunks WHERE job_id = $1 AND end_entry > $2 AND end_entry <= $3 ORDER BY end_entry DESC LIMIT $6",
         job,
         entries.start,

@@ -3,7 +3,7 @@
 use sqlx::types::Json;
 
 use super::{Connection, Result};
-use crate::model::Time;
+use crate::model::DateTime;
 use crate::model::lifecycle::Setbacks;
 use crate::model::page::Window;
 use crate::model::resources::Resources;
@@ -55,7 +55,7 @@ pub struct LiveRun {
     pub objects: Json<Vec<ObjectRef>>,
     pub released: bool,
     pub outcome: Option<Outcome>,
-    pub started_at: Option<Time>,
+    pub started_at: Option<DateTime>,
 }
 
 /// The run, if it has not ended and is on this cluster.

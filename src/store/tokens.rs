@@ -4,7 +4,7 @@ use sqlx::types::Json;
 use uuid::Uuid;
 
 use super::{Connection, Result};
-use crate::model::Time;
+use crate::model::DateTime;
 use crate::model::access::{Caller, Role, Token, TokenKind};
 use crate::model::page::Window;
 
@@ -14,7 +14,7 @@ pub async fn insert(
     name: &str,
     kind: TokenKind,
     digest: &[u8],
-    expires_at: Option<Time>,
+    expires_at: Option<DateTime>,
 ) -> Result<Token> {
     sqlx::query_as!(
         Token,
@@ -46,7 +46,7 @@ pub async fn caller(db: &mut Connection, digest: &[u8]) -> Result<Option<Caller>
     if row.stale {
         sqlx::query!("UPDATE tokens SET last_used_at = now() WHERE id = $1", row.id).execute(db).await?;
     }
-    let mut caller = Caller { name: row.name, admin: row.admin, token: row.id, roles: Default::default() };
+    let mut caller = Caller { name: row.name, admin: row.admin, token: row.id, digest: digest.to_vec(), roles: Default::default() };
     for (queue, role) in row.roles.0 {
         caller.roles.entry(queue).or_default().push(role);
     }

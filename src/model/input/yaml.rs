@@ -54,7 +54,7 @@ impl Builder {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let tagged_text = tag.is_some_and(|tag| tag.to_string().ends_with("str"));
                 let bytes = value.len();
-                let plain = matches!(style, ScalarStyle::Plain) && !tagged_text;
+                let plain = matches!(style, ScalarStyle::Plain { .. }) && !tagged_text;
                 let node = if plain { Node::Plain(value.into_owned()) } else { Node::Text(value.into_owned()) };
                 self.count(1)?;
                 self.finish(Measured { node, values: 1, bytes, height: 0 }, anchor_id)

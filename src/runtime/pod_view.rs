@@ -1,0 +1,224 @@
+//! What a pod's status says, in a form small enough to keep for every pod.
+
+use std::collections::BTreeMap;
+
+use chrono::TimeDelta;
+use serde_json::Value;
+
+use super::Json;
+use super::metadata::{self, MAIN_CONTAINER_ANNOTATION, ROLE_LABEL, TASK_LABEL};
+use crate::model::DateTime;
+use crate::model::run::{Container, ContainerKind, ContainerState, RunId, Task, TaskState};
+use crate::model::text::clean;
+
+const INDEX_LABELS: [&str; 2] = ["batch.kubernetes.io/job-completion-index", "training.kubeflow.org/replica-index"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodView {
+    pub task: Task,
+    /// Its phase is final, so no container will run again.
+    pub ended: bool,
+    pub removed: bool,
+    pub deleting: bool,
+    /// Why the pod as a whole failed, as Kubernetes' reason and message.
+    pub failure: Option<(String, String)>,
+    pub disruption: Option<Disruption>,
+    /// The scheduler's words for why no node takes it.
+    pub unschedulable: Option<String>,
+    /// By container.
+    pub memory_limits: BTreeMap<String, String>,
+    /// Whether the kubelet starts a failed container again.
+    pub restarts_in_place: bool,
+    pub stamp: String,
+}
+
+/// Something outside the program has begun to end the pod.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Disruption {
+    pub time: DateTime,
+    /// Kubernetes' account of an eviction, preemption or node failure. None for a plain deletion.
+    pub cause: Option<String>,
+}
+
+impl PodView {
+    pub fn of(pod: &Value, run: &RunId) -> Self {
+        let (labels, status) = (pod.at("/metadata/labels"), &pod["status"]);
+        let name = clean(pod.at("/metadata/name").text());
+        let role = clean(labels[ROLE_LABEL].as_str().unwrap_or("main"));
+        let index = INDEX_LABELS.iter().find_map(|label| labels[label].text().parse().ok());
+        let task_name = match (labels[TASK_LABEL].as_str(), index) {
+            (Some(task), _) => clean(task),
+            (None, Some(index)) => format!("{role}-{index}"),
+            (None, None) => name.strip_prefix(&format!("{}-", run.object_name())).unwrap_or(&role).to_owned(),
+        };
+        let containers = containers(pod);
+        let main = containers.iter().find(|container| container.kind == ContainerKind::Main);
+        let conditions = status["conditions"].items();
+        let unscheduled = conditions.iter().find(|entry| entry["type"] == "PodScheduled" && entry["status"] == "False");
+        let specs = || pod.at("/spec/initContainers").items().iter().chain(pod.at("/spec/containers").items());
+        let limit = |spec: &Value| Some((clean(spec["name"].text()), clean(spec.at("/resources/limits/memory").as_str()?)));
+        let mut view = Self {
+            ended: matches!(status["phase"].text(), "Succeeded" | "Failed"),
+            removed: false,
+            deleting: !pod.at("/metadata/deletionTimestamp").is_null(),
+            failure: (status["phase"] == "Failed").then(|| (clean(status["reason"].text()), clean(status["message"].text()))),
+            disruption: disruption(pod).filter(|found| main.and_then(|main| main.finished_at).is_none_or(|end| end >= found.time)),
+            unschedulable: unscheduled.map(|entry| clean(entry["message"].as_str().unwrap_or(entry["reason"].text()))),
+            memory_limits: specs().filter_map(limit).collect(),
+            restarts_in_place: matches!(pod.at("/spec/restartPolicy").text(), "OnFailure" | "Always"),
+            stamp: metadata::stamp_of(pod),
+            task: Task {
+                name: task_name,
+                attempt: run.attempt,
+                role,
+                index,
+                pod: name,
+                uid: clean(pod.at("/metadata/uid").text()),
+                node: pod.at("/spec/nodeName").as_str().map(clean),
+                state: TaskState::Pending,
+                message: String::new(),
+                exit_code: main.and_then(|main| main.exit_code),
+                started_at: main.and_then(|main| main.started_at),
+                finished_at: main.and_then(|main| main.finished_at),
+                containers,
+            },
+        };
+        view.summarise();
+        view
+    }
+
+    /// A pod that is known only from an earlier report.
+    pub fn remembered(task: Task) -> Self {
+        let ended = matches!(task.state, TaskState::Succeeded | TaskState::Failed);
+        let (failure, disruption, unschedulable, memory_limits, stamp) = Default::default();
+        let mut view = Self { task, ended, removed: false, deleting: false, failure, disruption, unschedulable, memory_limits, restarts_in_place: false, stamp };
+        view.mark_removed();
+        view
+    }
+
+    /// Keeps what an earlier view knew better: times count whole seconds, and a deletion's time moves.
+    pub fn follow(&mut self, earlier: &Self) {
+        if earlier.deleting || earlier.main().is_some_and(|main| main.state == ContainerState::Terminated) {
+            let cause = self.disruption.take().and_then(|now| now.cause);
+            self.disruption = earlier.disruption.clone().map(|then| Disruption { cause: then.cause.or(cause), ..then });
+        }
+        // When the kubelet has lost a container, it makes up a status for it.
+        for (now, then) in self.task.containers.iter_mut().zip(&earlier.task.containers) {
+            if now.reason.as_deref() == Some("ContainerStatusUnknown") && then.state != ContainerState::Running {
+                now.clone_from(then);
+            }
+        }
+        self.task.exit_code = self.main().and_then(|main| main.exit_code);
+        self.task.started_at = self.task.started_at.or(earlier.task.started_at);
+        self.summarise();
+    }
+
+    pub fn mark_removed(&mut self) {
+        self.removed = true;
+        if !self.ended {
+            self.summarise();
+        }
+    }
+
+    pub fn main(&self) -> Option<&Container> {
+        self.task.containers.iter().find(|container| container.kind == ContainerKind::Main)
+    }
+
+    /// Whether some container may be running, now or later.
+    pub fn is_live(&self) -> bool {
+        !self.ended && !self.removed
+    }
+
+    /// The first init or main container that has failed for good. `OOMKilled` is a failure even with exit code 0.
+    pub fn failed_container(&self) -> Option<&Container> {
+        let failed = |container: &&Container| {
+            container.kind != ContainerKind::Sidecar
+                && container.state == ContainerState::Terminated
+                && (container.exit_code != Some(0) || container.reason.as_deref() == Some("OOMKilled"))
+        };
+        self.task.containers.iter().find(failed).filter(|_| self.ended || !self.restarts_in_place)
+    }
+
+    fn summarise(&mut self) {
+        let main_state = self.main().map(|main| main.state);
+        let main_succeeded = main_state == Some(ContainerState::Terminated) && self.task.exit_code == Some(0);
+        self.task.state = if self.failed_container().is_some() || (self.failure.is_some() && !main_succeeded) {
+            TaskState::Failed
+        } else if main_succeeded || self.ended {
+            TaskState::Succeeded
+        } else if self.removed {
+            TaskState::Removed
+        } else if self.task.started_at.is_some() {
+            TaskState::Running
+        } else {
+            TaskState::Pending
+        };
+        let mut parts: Vec<_> = self.task.containers.iter().filter_map(describe).collect();
+        parts.extend(self.unschedulable.iter().map(|why| format!("no node takes it: {why}")));
+        // Regatta stops pods through their deadline, and the job's own reason says why.
+        let failure = self.failure.iter().filter(|(reason, _)| !reason.is_empty() && reason != "DeadlineExceeded");
+        parts.extend(failure.map(|(reason, message)| format!("pod {reason}: {message}")));
+        if self.task.state == TaskState::Removed {
+            parts = vec!["the pod was removed before it ended".to_owned()];
+        }
+        self.task.message = if parts.is_empty() { "waiting for a node".to_owned() } else { clean(&parts.join("; ")) };
+    }
+}
+
+fn describe(container: &Container) -> Option<String> {
+    let state = match (container.state, container.exit_code) {
+        (ContainerState::Waiting, _) => format!("is waiting ({})", container.reason.as_ref()?),
+        (ContainerState::Running, _) => "is running".to_owned(),
+        (_, Some(0)) if container.kind == ContainerKind::Init => return None,
+        (_, code) => format!("exited with code {} ({})", code.unwrap_or(-1), container.reason.as_deref().unwrap_or("no reason given")),
+    };
+    let detail = container.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
+    Some(format!("{} {state}{detail}", container.title()))
+}
+
+fn disruption(pod: &Value) -> Option<Disruption> {
+    if let Some(condition) = pod.condition("DisruptionTarget") {
+        let cause = clean(&format!("{}: {}", condition["reason"].text(), condition["message"].text()));
+        return Some(Disruption { time: condition["lastTransitionTime"].time().unwrap_or_default(), cause: Some(cause) });
+    }
+    let grace = TimeDelta::try_seconds(pod.at("/metadata/deletionGracePeriodSeconds").as_i64().unwrap_or(0))?;
+    Some(Disruption { time: pod.at("/metadata/deletionTimestamp").time()?.checked_sub_signed(grace)?, cause: None })
+}
+
+/// Init containers first. The main one is found by name, since admission webhooks put others in front of it.
+fn containers(pod: &Value) -> Vec<Container> {
+    let (inits, others) = (pod.at("/spec/initContainers").items(), pod.at("/spec/containers").items());
+    let wanted = &pod["metadata"]["annotations"][MAIN_CONTAINER_ANNOTATION];
+    let main = others.iter().find(|spec| spec["name"] == *wanted).or(others.first()).map(|spec| &spec["name"]);
+    let inits = inits.iter().map(|spec| {
+        let kind = if spec["restartPolicy"] == "Always" { ContainerKind::Sidecar } else { ContainerKind::Init };
+        container(spec, kind, pod.at("/status/initContainerStatuses"))
+    });
+    let others = others.iter().map(|spec| {
+        let kind = if Some(&spec["name"]) == main { ContainerKind::Main } else { ContainerKind::Sidecar };
+        container(spec, kind, pod.at("/status/containerStatuses"))
+    });
+    inits.chain(others).collect()
+}
+
+fn container(spec: &Value, kind: ContainerKind, statuses: &Value) -> Container {
+    let status = statuses.items().iter().find(|status| status["name"] == spec["name"]).unwrap_or(&Value::Null);
+    let (state, detail) = [(ContainerState::Terminated, "terminated"), (ContainerState::Running, "running")]
+        .into_iter()
+        .map(|(state, field)| (state, &status["state"][field]))
+        .find(|(_, detail)| detail.is_object())
+        .unwrap_or((ContainerState::Waiting, &status["state"]["waiting"]));
+    let text = |field: &str| Some(clean(detail[field].text())).filter(|text| !text.is_empty());
+    let number = |value: &Value| value.as_i64().and_then(|number| i32::try_from(number).ok());
+    Container {
+        name: clean(spec["name"].text()),
+        kind,
+        state,
+        reason: text("reason"),
+        message: text("message"),
+        exit_code: number(&detail["exitCode"]),
+        restarts: number(&status["restartCount"]).unwrap_or(0),
+        started_at: detail["startedAt"].time().or_else(|| status.at("/lastState/terminated/startedAt").time()),
+        finished_at: detail["finishedAt"].time(),
+    }
+}

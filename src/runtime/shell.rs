@@ -1,0 +1,20 @@
+//! Running a command that is given as a string.
+
+/// Runs `$1` under `sh -e`. As a container's first process a shell would ignore SIGTERM and keep it from the program,
+/// so this one passes it to the whole process group and then lets every process finish.
+const WRAPPER: &str = r#"trap 'stop=1 woken=1; trap woken=1 TERM; kill -TERM 0' TERM
+stop= woken=1
+/bin/sh -ec "trap exit TERM; $1" sh & child=$!
+while [ -n "$woken" ]; do woken=; wait $child 2>/dev/null; status=$?; done
+[ -z "$stop" ] || [ $$ != 1 ] || while kill -0 -1 2>/dev/null; do sleep 1; done
+exit $status"#;
+
+/// The arguments that go before the script.
+pub fn prefix() -> [String; 4] {
+    ["/bin/sh".to_owned(), "-c".to_owned(), literal(WRAPPER), "regatta".to_owned()]
+}
+
+/// Keeps the kubelet from expanding `$(NAME)` and from halving `$$`.
+pub fn literal(text: &str) -> String {
+    text.replace('$', "$$")
+}

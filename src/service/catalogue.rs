@@ -1,0 +1,138 @@
+//! What administrators set up for jobs to use: queues, flavours and clusters.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{Error, Result, Service, require_admin};
+use crate::model::access::Caller;
+use crate::model::input::{Node, decode};
+use crate::model::page::{Page, Paging};
+use crate::model::queue::{Cluster, DEFAULT_QUEUE, Flavour, Queue};
+use crate::store::{audit, clusters, flavours, queues};
+
+impl Service {
+    pub async fn create_queue(&self, caller: &Caller, queue: Queue) -> Result<Queue> {
+        require_admin(caller)?;
+        let queue = queue.with_defaults();
+        queue.validate()?;
+        let mut tx = self.store.main.begin().await?;
+        if !queues::insert_if_new(&mut tx, &queue).await? {
+            return Err(Error::exists("queue", &queue.name));
+        }
+        audit::record(&mut tx, &caller.name, "queue.create", &queue.name, json!(queue)).await?;
+        tx.commit().await?;
+        Ok(queue)
+    }
+
+    /// The queues on which the caller has a role.
+    pub async fn list_queues(&self, caller: &Caller, paging: &Paging) -> Result<Page<Queue>> {
+        let mut all = queues::named(&mut *self.store.main.acquire().await?, None).await?;
+        all.retain(|queue| caller.has_any_role(&queue.name));
+        page_by_name(all, paging, |queue| &queue.name)
+    }
+
+    pub async fn queue(&self, caller: &Caller, name: &str) -> Result<Queue> {
+        let found = queues::named(&mut *self.store.main.acquire().await?, Some(&[name.to_owned()])).await?.pop();
+        found.filter(|_| caller.has_any_role(name)).ok_or_else(|| Error::not_found("queue", name))
+    }
+
+    pub async fn update_queue(&self, caller: &Caller, name: &str, patch: Node) -> Result<Queue> {
+        require_admin(caller)?;
+        let mut tx = self.store.main.begin().await?;
+        let old = queues::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("queue", name))?;
+        let queue = patched(&old, patch)?.with_defaults();
+        queue.validate()?;
+        queues::update(&mut tx, &queue).await?;
+        audit::record(&mut tx, &caller.name, "queue.update", name, json!(queue)).await?;
+        tx.commit().await?;
+        self.signals.jobs_changed();
+        Ok(queue)
+    }
+
+    pub async fn delete_queue(&self, caller: &Caller, name: &str) -> Result<()> {
+        require_admin(caller)?;
+        let in_use = |detail: &str| Error::Conflict { code: "in_use", detail: detail.to_owned() };
+        if name == DEFAULT_QUEUE {
+            return Err(in_use("Jobs that name no queue go to this one, so it cannot be deleted."));
+        }
+        let mut tx = self.store.main.begin().await?;
+        let has_jobs = || in_use("The queue has jobs that have not ended. Cancel or move them first.");
+        if !queues::delete(&mut tx, name).await.map_err(|error| Error::on_broken_reference(error, has_jobs))? {
+            return Err(Error::not_found("queue", name));
+        }
+        audit::record(&mut tx, &caller.name, "queue.delete", name, json!({})).await?;
+        Ok(tx.commit().await?)
+    }
+
+    pub async fn create_flavour(&self, caller: &Caller, flavour: Flavour) -> Result<Flavour> {
+        require_admin(caller)?;
+        flavour.validate()?;
+        let mut tx = self.store.main.begin().await?;
+        if !flavours::insert_if_new(&mut tx, &flavour).await? {
+            return Err(Error::exists("flavour", &flavour.name));
+        }
+        audit::record(&mut tx, &caller.name, "flavour.create", &flavour.name, json!(flavour)).await?;
+        tx.commit().await?;
+        Ok(flavour)
+    }
+
+    pub async fn list_flavours(&self, paging: &Paging) -> Result<Page<Flavour>> {
+        page_by_name(flavours::all(&mut *self.store.main.acquire().await?).await?, paging, |flavour| &flavour.name)
+    }
+
+    pub async fn flavour(&self, name: &str) -> Result<Flavour> {
+        let all = flavours::all(&mut *self.store.main.acquire().await?).await?;
+        all.into_iter().find(|flavour| flavour.name == name).ok_or_else(|| Error::not_found("flavour", name))
+    }
+
+    pub async fn update_flavour(&self, caller: &Caller, name: &str, patch: Node) -> Result<Flavour> {
+        require_admin(caller)?;
+        let flavour = patched(&self.flavour(name).await?, patch)?;
+        flavour.validate()?;
+        let mut tx = self.store.main.begin().await?;
+        if !flavours::update(&mut tx, &flavour).await? {
+            return Err(Error::not_found("flavour", name));
+        }
+        audit::record(&mut tx, &caller.name, "flavour.update", name, json!(flavour)).await?;
+        tx.commit().await?;
+        Ok(flavour)
+    }
+
+    pub async fn delete_flavour(&self, caller: &Caller, name: &str) -> Result<()> {
+        require_admin(caller)?;
+        let mut tx = self.store.main.begin().await?;
+        if !flavours::delete(&mut tx, name).await? {
+            return Err(Error::not_found("flavour", name));
+        }
+        audit::record(&mut tx, &caller.name, "flavour.delete", name, json!({})).await?;
+        Ok(tx.commit().await?)
+    }
+
+    pub async fn list_clusters(&self, caller: &Caller, paging: &Paging) -> Result<Page<Cluster>> {
+        if !caller.admin && caller.roles.is_empty() {
+            return Err(Error::Forbidden("This needs a role on some queue.".to_owned()));
+        }
+        let all = clusters::all(&mut *self.store.main.acquire().await?).await?;
+        page_by_name(all.into_iter().map(clusters::ClusterRow::into_view).collect(), paging, |cluster| &cluster.name)
+    }
+}
+
+/// Applies a merge patch to something whose name cannot change.
+pub(super) fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: Node) -> Result<T> {
+    let mut node = Node::from(&json!(old));
+    let name = node.get("name").and_then(Node::as_str).map(str::to_owned);
+    node.merge(patch);
+    if node.get("name").and_then(Node::as_str) != name.as_deref() {
+        return Err(Error::invalid("name", "cannot be changed"));
+    }
+    Ok(decode(&node)?)
+}
+
+/// Pages a list that is short enough to read whole.
+pub(super) fn page_by_name<T>(mut all: Vec<T>, paging: &Paging, name: fn(&T) -> &String) -> Result<Page<T>> {
+    let window = paging.window::<String>()?;
+    all.retain(|item| Some(name(item)) > window.after.as_ref());
+    all.sort_by(|a, b| name(a).cmp(name(b)));
+    Ok(window.page(all, |item| name(item).clone()))
+}

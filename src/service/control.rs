@@ -1,0 +1,167 @@
+//! The server's side of the executor protocol.
+
+use std::collections::{HashMap, HashSet};
+
+use async_trait::async_trait;
+use futures::{StreamExt, TryStreamExt};
+use tokio::time::Instant;
+
+use super::signals::POLL;
+use super::{Error, Result, Service, off_thread};
+use crate::model::log::EntryKind;
+use crate::model::protocol::{
+    Ack, Claim, ControlPlane, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report, Tenure, VERSION,
+};
+use crate::model::run::RunId;
+use crate::store::{self, Connection, Pool, Transaction, clusters, jobs, log_chunks, log_streams, queues, runs, tasks};
+
+/// How many reports of one batch are written at once.
+const PARALLEL_REPORTS: usize = 4;
+
+type Answer<T> = std::result::Result<T, ProtocolError>;
+
+/// The service, as the executor of one cluster may use it.
+#[derive(Clone)]
+pub struct ClusterControl {
+    pub(super) service: Service,
+    pub(super) cluster: String,
+}
+
+impl From<Error> for ProtocolError {
+    fn from(error: Error) -> Self {
+        Self::Unavailable(error.to_string())
+    }
+}
+
+fn unavailable(error: store::Error) -> ProtocolError {
+    Error::from(error).into()
+}
+
+impl Service {
+    /// Registers a cluster whose executor runs in this process.
+    pub async fn attach_cluster(&self, name: &str, namespace: &str) -> Result<ClusterControl> {
+        clusters::register(&mut *self.store.main.acquire().await?, name, namespace).await?;
+        Ok(ClusterControl { service: self.clone(), cluster: name.to_owned() })
+    }
+}
+
+impl ClusterControl {
+    /// A transaction during which no other executor can take the cluster over.
+    async fn begin(&self, pool: &Pool, fence: Fence) -> Answer<Transaction> {
+        let mut tx = pool.begin().await.map_err(unavailable)?;
+        let current = clusters::pin_fence(&mut tx, &self.cluster, fence).await.map_err(unavailable)?;
+        if current { Ok(tx) } else { Err(ProtocolError::Fenced) }
+    }
+
+    async fn renew(&self, request: &Claim) -> Result<Option<Tenure>> {
+        let (mut db, hold) = (self.service.store.main.acquire().await?, self.service.limits.executor_hold.0);
+        clusters::take_over_if_free(&mut db, &self.cluster, request.executor, hold).await?;
+        let Some(fence) = clusters::renew_if_held(&mut db, &self.cluster, request.executor, hold, &request.cluster).await? else {
+            return Ok(None);
+        };
+        self.service.signals.scheduler.notify_one();
+        let namespaces = queues::namespaces(&mut db, &self.cluster).await?;
+        Ok(Some(Tenure { fence, valid_for: hold, installation: self.service.installation.to_string(), namespaces }))
+    }
+
+    async fn news(&self, mut tx: Transaction, request: &LeaseRequest) -> Result<LeaseResponse> {
+        let live = runs::revisions(&mut tx, &self.cluster).await?;
+        let held: HashMap<_, _> = request.held.iter().map(|(run, revision)| (run, revision)).collect();
+        let mut response = LeaseResponse::default();
+        for (run, _) in live.iter().filter(|(run, revision)| held.get(run) != Some(&revision)).take(request.max_leases) {
+            response.leases.extend(self.lease_of(&mut tx, run).await?);
+        }
+        let live: HashSet<_> = live.iter().map(|(run, _)| run).collect();
+        response.ended = request.found.iter().filter(|run| !live.contains(run)).cloned().collect();
+        tx.commit().await?;
+        Ok(response)
+    }
+
+    async fn lease_of(&self, db: &mut Connection, id: &RunId) -> Result<Option<Lease>> {
+        // The revision is read before the spec, so a change in between is sent again rather than missed.
+        let Some(run) = runs::live(db, id, &self.cluster).await? else { return Ok(None) };
+        let Some(job) = jobs::standing(db, &id.job).await? else { return Ok(None) };
+        let spec = jobs::spec(db, &id.job).await?;
+        let mut lease = Lease {
+            run: id.clone(),
+            revision: run.revision,
+            owner: job.owner,
+            namespace: run.namespace,
+            spec,
+            secret_values: Vec::new(),
+            objects: run.objects.0,
+            released: run.released,
+            started_at: run.started_at,
+            outcome: run.outcome,
+            tasks: Vec::new(),
+            streams: Vec::new(),
+            log_batches: 0,
+        };
+        if lease.objects.is_empty() {
+            lease.secret_values = self.service.secret_values(db, &lease.owner, &lease.spec).await?;
+        } else {
+            lease.tasks = tasks::of_run(db, id).await?;
+            lease.log_batches = log_chunks::totals(db, &id.job).await?.batches_of(id.attempt);
+            lease.streams = log_streams::of_job(db, &id.job, Some(id.attempt)).await?.into_iter().map(|row| row.stream).collect();
+        }
+        Ok(Some(lease))
+    }
+
+    async fn append(&self, mut tx: Transaction, batch: &LogBatch, chunks: &[log_chunks::Packed]) -> Result<Ack> {
+        if runs::live(&mut tx, &batch.run, &self.cluster).await?.is_none() {
+            return Ok(Ack::Obsolete);
+        }
+        let totals = log_chunks::lock_totals(&mut tx, &batch.run.job).await?;
+        if batch.number > totals.batches_of(batch.run.attempt) {
+            let gaps: Vec<_> = batch.entries.iter().filter(|entry| entry.kind == EntryKind::Gap).map(|entry| entry.stream).collect();
+            log_streams::put(&mut tx, &batch.run, &batch.streams, totals.entries, &gaps).await?;
+            log_chunks::append(&mut tx, &batch.run, totals, chunks, self.service.limits.log_bytes_per_job.units()).await?;
+        }
+        tx.commit().await?;
+        self.service.signals.log_changed(&batch.run.job);
+        Ok(Ack::Accepted)
+    }
+
+    async fn report_one(&self, fence: Fence, report: &Report) -> Answer<Ack> {
+        let last_lines = self.last_lines(report).await?;
+        let tx = self.begin(&self.service.store.main, fence).await?;
+        Ok(self.record(tx, report, last_lines).await?)
+    }
+}
+
+#[async_trait]
+impl ControlPlane for ClusterControl {
+    async fn claim(&self, request: &Claim) -> Answer<Option<Tenure>> {
+        if request.version != VERSION {
+            return Err(ProtocolError::Version(request.version));
+        }
+        Ok(self.renew(request).await?)
+    }
+
+    async fn resign(&self, fence: Fence) -> Answer<()> {
+        let mut db = self.service.store.main.acquire().await.map_err(unavailable)?;
+        clusters::release_if_held(&mut db, &self.cluster, fence).await.map_err(unavailable)
+    }
+
+    async fn lease(&self, fence: Fence, request: &LeaseRequest) -> Answer<LeaseResponse> {
+        let (mut changes, deadline) = (self.service.signals.leases.subscribe(), Instant::now() + request.wait);
+        loop {
+            let response = self.news(self.begin(&self.service.store.main, fence).await?, request).await?;
+            if !response.leases.is_empty() || !response.ended.is_empty() || Instant::now() >= deadline {
+                return Ok(response);
+            }
+            let _ = tokio::time::timeout(POLL, changes.changed()).await;
+        }
+    }
+
+    async fn report(&self, fence: Fence, reports: &[Report]) -> Answer<Vec<Ack>> {
+        let answers: Vec<_> = reports.iter().map(|report| self.report_one(fence, report)).collect();
+        futures::stream::iter(answers).buffered(PARALLEL_REPORTS).try_collect().await
+    }
+
+    async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Answer<Ack> {
+        let (entries, cap) = (batch.entries.clone(), self.service.limits.log_bytes_per_job.units());
+        let chunks = off_thread(move || log_chunks::pack(&entries, cap)).await?.map_err(unavailable)?;
+        Ok(self.append(self.begin(&self.service.store.logs, fence).await?, batch, &chunks).await?)
+    }
+}

@@ -1,0 +1,63 @@
+//! Why an operation was refused or failed.
+
+use crate::model::access::Role;
+use crate::model::problem::{Faults, FieldError};
+use crate::model::text::quoted;
+use crate::store;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The request cannot be parsed.
+    #[error("{0}")]
+    Malformed(FieldError),
+    #[error("{0}")]
+    Invalid(#[from] Faults),
+    #[error("{0}")]
+    Unauthenticated(&'static str),
+    #[error("{0}")]
+    Forbidden(String),
+    #[error("{0}")]
+    NotFound(String),
+    #[error("{detail}")]
+    Conflict { code: &'static str, detail: String },
+    #[error("The cursor has expired. List the jobs again, and follow the events from now.")]
+    CursorExpired,
+    #[error("Too many login attempts. Try again in {seconds} seconds.")]
+    Throttled { seconds: i64 },
+    /// The same request may work later.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Internal(String),
+}
+
+impl Error {
+    pub(super) fn invalid(field: &str, message: impl Into<String>) -> Self {
+        Self::Invalid(Faults::of(field, message))
+    }
+
+    pub(super) fn not_found(what: &str, name: &str) -> Self {
+        Self::NotFound(format!("There is no {what} {} that you can see.", quoted(name)))
+    }
+
+    pub(super) fn exists(what: &str, name: &str) -> Self {
+        Self::Conflict { code: "already_exists", detail: format!("The {what} {} already exists.", quoted(name)) }
+    }
+
+    pub(super) fn needs_role(role: Role, queue: &str) -> Self {
+        Self::Forbidden(format!("This needs the role `{role}` on queue {}; ask one of its managers.", quoted(queue)))
+    }
+
+    /// For a statement that fails because of what refers to a row, or what a row refers to.
+    pub(super) fn on_broken_reference(error: store::Error, instead: impl FnOnce() -> Self) -> Self {
+        if store::is_broken_reference(&error) { instead() } else { error.into() }
+    }
+}
+
+impl From<store::Error> for Error {
+    fn from(error: store::Error) -> Self {
+        if store::is_transient(&error) { Self::Unavailable(error.to_string()) } else { Self::Internal(error.to_string()) }
+    }
+}

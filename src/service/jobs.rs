@@ -1,0 +1,137 @@
+//! Finding, changing, cancelling and deleting jobs.
+
+use serde_json::json;
+
+use super::submit::Terms;
+use super::{Error, Result, Service};
+use crate::model::access::{Caller, Role};
+use crate::model::job::{Job, JobFilter, JobPatch, JobState, Reason};
+use crate::model::page::{Page, Paging};
+use crate::model::run::{Outcome, Verdict};
+use crate::model::spec::JobSpec;
+use crate::store::job_search::Visible;
+use crate::store::jobs::{Change, Standing};
+use crate::store::{Connection, Transaction, audit, job_search, jobs, runs};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    Read,
+    Change,
+}
+
+/// A job that the caller may not see looks the same as one that does not exist.
+pub(super) fn authorise(caller: &Caller, id: &str, job: Option<Standing>, access: Access) -> Result<Standing> {
+    let job = job.filter(|job| job.owner == caller.name || caller.has(Role::View, &job.queue));
+    let job = job.ok_or_else(|| Error::not_found("job", id))?;
+    if access == Access::Change && job.owner != caller.name && !caller.has(Role::Manage, &job.queue) {
+        return Err(Error::needs_role(Role::Manage, &job.queue));
+    }
+    Ok(job)
+}
+
+pub(super) fn visible_to(caller: &Caller) -> Visible {
+    Visible { owner: caller.name.clone(), queues: caller.queues_with(Role::View) }
+}
+
+async fn view(db: &mut Connection, id: &str) -> Result<Job> {
+    job_search::get(db, &[id.to_owned()], false).await?.pop().ok_or_else(|| Error::not_found("job", id))
+}
+
+impl Service {
+    pub async fn job(&self, caller: &Caller, id: &str) -> Result<Job> {
+        let mut db = self.store.main.acquire().await?;
+        authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
+        view(&mut db, id).await
+    }
+
+    pub async fn list_jobs(&self, caller: &Caller, filter: &JobFilter, paging: &Paging) -> Result<Page<Job>> {
+        let window = paging.window()?;
+        let mut db = self.store.main.acquire().await?;
+        let found = job_search::find(&mut db, &visible_to(caller), filter, &window).await?;
+        let page = window.page(found, |(number, _)| *number).map(|(_, id)| id);
+        Ok(Page { items: job_search::get(&mut db, &page.items, true).await?, next_cursor: page.next_cursor })
+    }
+
+    pub async fn update_job(&self, caller: &Caller, id: &str, patch: JobPatch) -> Result<Job> {
+        let mut tx = self.store.main.begin().await?;
+        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        let old = jobs::spec(&mut tx, id).await?;
+        let mut spec = old.clone();
+        patch.apply_to(&mut spec);
+        spec.validate().into_result()?;
+        if job.state.is_final() && (spec.priority, spec.timeout) != (old.priority, old.timeout) {
+            return Err(wrong_state(&job, "Only its labels and annotations can still change."));
+        }
+        if spec.queue != old.queue {
+            check_move(&mut tx, caller, &job, &spec).await?;
+        }
+        if spec != old {
+            let changes = json!(patch);
+            let fields: Vec<_> = changes.as_object().into_iter().flat_map(|fields| fields.keys().cloned()).collect();
+            let what = Reason::new("updated", format!("{} changed its {}.", caller.name, fields.join(", ")));
+            jobs::update_spec(&mut tx, id, &spec, &what).await?;
+            runs::revise(&mut tx, id).await?;
+            audit::record(&mut tx, &caller.name, "job.update", id, changes).await?;
+        }
+        self.commit_change(tx, id).await
+    }
+
+    /// Stores the wish to cancel. A job with a run stays `stopping` until its pods are gone.
+    pub async fn cancel_job(&self, caller: &Caller, id: &str) -> Result<Job> {
+        let mut tx = self.store.main.begin().await?;
+        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        if !job.state.is_final() && job.cancellation.is_none() {
+            cancel(&mut tx, id, job.state, Reason::new("cancelled", format!("Cancelled by {}.", caller.name))).await?;
+            audit::record(&mut tx, &caller.name, "job.cancel", id, json!({})).await?;
+        }
+        self.commit_change(tx, id).await
+    }
+
+    pub async fn delete_job(&self, caller: &Caller, id: &str) -> Result<()> {
+        let mut tx = self.store.main.begin().await?;
+        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        if !jobs::delete_if_ended(&mut tx, id).await? {
+            return Err(wrong_state(&job, "Cancel it and let it end first."));
+        }
+        audit::record(&mut tx, &caller.name, "job.delete", id, json!({"owner": job.owner, "queue": job.queue})).await?;
+        Ok(tx.commit().await?)
+    }
+
+    async fn commit_change(&self, mut tx: Transaction, id: &str) -> Result<Job> {
+        let job = view(&mut tx, id).await?;
+        tx.commit().await?;
+        self.signals.jobs_changed();
+        self.signals.leases.send_replace(());
+        self.signals.log_changed(id);
+        Ok(job)
+    }
+}
+
+async fn cancel(tx: &mut Transaction, id: &str, from: JobState, reason: Reason) -> Result<()> {
+    jobs::note_cancellation(tx, id, &reason).await?;
+    if matches!(from, JobState::Queued | JobState::Suspended) {
+        jobs::change(tx, &[id], Change { from, to: JobState::Cancelled, event: "cancelled", reason: &reason }).await?;
+    } else {
+        runs::request_stop(tx, id, &Outcome::new(Verdict::Cancelled, &reason.code, &reason.message)).await?;
+        jobs::change(tx, &[id], Change { from, to: JobState::Stopping, event: "stopping", reason: &reason }).await?;
+    }
+    Ok(())
+}
+
+/// A moved job has to meet its new queue's terms, at the size that it already has.
+async fn check_move(db: &mut Connection, caller: &Caller, job: &Standing, spec: &JobSpec) -> Result<()> {
+    if !matches!(job.state, JobState::Queued | JobState::Suspended) {
+        return Err(wrong_state(job, "Its queue can change only while it waits."));
+    }
+    let mut spec = JobSpec { flavour: None, ..spec.clone() };
+    let terms = Terms::load(db, caller, &job.owner, std::slice::from_ref(&spec)).await?;
+    if terms.queue(spec.queue()).is_some() && !caller.has(Role::Submit, spec.queue()) {
+        return Err(Error::needs_role(Role::Submit, spec.queue()));
+    }
+    terms.settle(&mut spec)?;
+    Ok(())
+}
+
+fn wrong_state(job: &Standing, advice: &str) -> Error {
+    Error::Conflict { code: "wrong_state", detail: format!("The job is {}. {advice}", job.state) }
+}

@@ -1,0 +1,238 @@
+//! Reading a job's stored log.
+
+mod piece;
+mod selection;
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use piece::Piece;
+use selection::Selection;
+use tokio::sync::broadcast;
+use tokio::time::Instant;
+
+use super::jobs::{Access, authorise};
+use super::signals::POLL;
+use super::{Error, Result, Service};
+use crate::model::access::Caller;
+use crate::model::log::{Entry, EntryKind, LogQuery, LogRecord, PlainText, RecordType, Stream};
+use crate::model::run::RunId;
+use crate::model::text;
+use crate::store::jobs::Standing;
+use crate::store::log_chunks::Chunk;
+use crate::store::{Connection, jobs, log_chunks, log_streams, runs, tasks};
+
+/// Bounds the memory of one read to a few MiB.
+const CHUNKS_PER_READ: i64 = 16;
+const FAILURE_LINES: u32 = 20;
+const FAILURE_LINE_BYTES: usize = 500;
+
+/// Reads forwards, and holds no connection between reads.
+pub struct LogReader {
+    service: Service,
+    job: String,
+    selection: Selection,
+    /// The number of the next entry to look at.
+    next: i64,
+    streams: HashMap<(i32, i32), Arc<Stream>>,
+    follow: bool,
+    changes: broadcast::Receiver<String>,
+    done: bool,
+    end: Option<LogRecord>,
+}
+
+impl Service {
+    pub async fn read_logs(&self, caller: &Caller, id: &str, query: &LogQuery) -> Result<LogReader> {
+        let mut db = self.store.logs.acquire().await?;
+        let job = authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
+        let (selection, resume_at) = Selection::of(query, job.attempts)?;
+        if job.state.is_final() || !query.follow {
+            let run = RunId { job: id.to_owned(), attempt: job.attempts.min(*selection.runs.end()) };
+            selection.check_names(&tasks::of_run(&mut db, &run).await?)?;
+        }
+        drop(db);
+        let mut reader = self.reader(id, selection, query.follow);
+        match (resume_at, query.tail) {
+            (Some(next), _) => reader.next = next,
+            (None, Some(lines)) => reader.seek_tail(lines).await?,
+            (None, None) => {}
+        }
+        Ok(reader)
+    }
+
+    pub(super) async fn last_lines(&self, run: &RunId, task: &str, container: &str) -> Result<Vec<String>> {
+        let mut reader = self.reader(&run.job, Selection::container(run.attempt, task, container), false);
+        reader.seek_tail(FAILURE_LINES).await?;
+        let (mut plain, mut bytes) = (PlainText::default(), Vec::new());
+        while !reader.done {
+            reader.read().await?.iter().for_each(|piece| piece.write_plain(&mut plain, &mut bytes));
+            // One line can be a hundred megabytes.
+            bytes.drain(..bytes.len().saturating_sub(1 << 20));
+        }
+        let shown = |line: &str| {
+            let last_frame = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
+            text::shorten(last_frame, FAILURE_LINE_BYTES).replace('\0', "\u{fffd}")
+        };
+        Ok(String::from_utf8_lossy(&bytes).lines().map(shown).collect())
+    }
+
+    fn reader(&self, job: &str, selection: Selection, follow: bool) -> LogReader {
+        let (service, changes) = (self.clone(), self.signals.logs.subscribe());
+        LogReader { service, job: job.to_owned(), selection, next: 0, streams: HashMap::new(), follow, changes, done: false, end: None }
+    }
+}
+
+impl LogReader {
+    /// Whether all that was asked for has been read.
+    pub fn is_done(&self) -> bool {
+        self.done
+    }
+
+    /// Once done: the record that ends the log, if nothing more can ever come.
+    pub fn end(&self) -> Option<&LogRecord> {
+        self.end.as_ref()
+    }
+
+    pub fn cursor(&self) -> String {
+        piece::cursor(*self.selection.runs.start(), self.next)
+    }
+
+    /// The next pieces. There are none if the reader is done, or if `patience` ran out.
+    pub async fn next(&mut self, patience: Duration) -> Result<Vec<Piece>> {
+        let deadline = Instant::now() + patience;
+        while !self.done && Instant::now() < deadline {
+            let before = self.next;
+            let pieces = self.read().await?;
+            if !pieces.is_empty() {
+                return Ok(pieces);
+            }
+            if self.next == before && !self.done {
+                let news = async { while self.changes.recv().await.is_ok_and(|job| job != self.job) {} };
+                let _ = tokio::time::timeout(POLL, news).await;
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    async fn read(&mut self) -> Result<Vec<Piece>> {
+        let mut db = self.service.store.logs.acquire().await?;
+        // The ending is read first: a run's log is stored before the run ends.
+        let job = jobs::standing(&mut db, &self.job).await?.ok_or_else(|| Error::not_found("job", &self.job))?;
+        let end = self.ending(&mut db, job).await?;
+        let wanted = self.entries(&mut db).await?;
+        self.next = self.next.max(wanted.start);
+        let mut pieces = Vec::new();
+        if self.next < wanted.end {
+            let chunks = log_chunks::first(&mut db, &self.job, self.next..wanted.end, &self.selection.times, CHUNKS_PER_READ).await?;
+            let cut = log_chunks::totals(&mut db, &self.job).await?.cut();
+            drop(db);
+            for chunk in &chunks {
+                pieces.extend(self.skip_to(chunk.first_entry, &cut, Some(chunk)));
+                self.take(chunk, &mut pieces)?;
+            }
+            if chunks.is_empty() {
+                pieces.extend(self.skip_to(wanted.end, &cut, None));
+            }
+        }
+        if self.next >= wanted.end && (end.is_some() || !self.follow) {
+            self.done = true;
+            self.end = end.map(|end| LogRecord { cursor: self.cursor(), ..end });
+        }
+        Ok(pieces)
+    }
+
+    fn take(&mut self, chunk: &Chunk, pieces: &mut Vec<Piece>) -> Result<()> {
+        for (number, entry) in chunk.entries()?.into_iter().filter(|(number, _)| *number >= self.next) {
+            let Some(stream) = self.streams.get(&(chunk.attempt, entry.stream)) else { continue };
+            if let Some(entry) = self.selection.pick(chunk.attempt, stream, entry) {
+                let prefixed = !stream.alone && !self.selection.has_task();
+                pieces.push(Piece { next: number + 1, run: chunk.attempt, stream: Some(stream.clone()), prefixed, entry });
+            }
+        }
+        self.next = chunk.end_entry;
+        Ok(())
+    }
+
+    /// Moves past entries that are no longer stored, and says why they are not.
+    fn skip_to(&mut self, number: i64, cut: &Range<i64>, following: Option<&Chunk>) -> Option<Piece> {
+        let missing = number.checked_sub(self.next).filter(|missing| *missing > 0)?;
+        let why = if cut.contains(&self.next) { "the log passed its size limit" } else { "they are older than logs are kept" };
+        self.next = number;
+        let bytes = format!("{missing} lines were removed here, because {why}").into();
+        let time = following.map_or_else(|| chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default(), |chunk| chunk.earliest);
+        let run = following.map_or(*self.selection.runs.start(), |chunk| chunk.attempt);
+        Some(Piece { next: number, run, stream: None, prefixed: false, entry: Entry { stream: 0, kind: EntryKind::Gap, time, bytes } })
+    }
+
+    /// The entries of the chosen runs. Runs never overlap, so they are one stretch.
+    async fn entries(&mut self, db: &mut Connection) -> Result<Range<i64>> {
+        let total = log_chunks::totals(db, &self.job).await?.entries;
+        if total <= self.next {
+            return Ok(total..total);
+        }
+        let stored = log_streams::of_job(db, &self.job, None).await?;
+        let start_of = |attempt: i32| {
+            stored.iter().filter(|row| row.attempt >= attempt).map(|row| row.first_entry).fold(total, i64::min)
+        };
+        let entries = start_of(*self.selection.runs.start())..start_of(self.selection.runs.end().saturating_add(1));
+        self.streams = stored.into_iter().map(|row| ((row.attempt, row.stream.number), Arc::new(row.stream))).collect();
+        Ok(entries)
+    }
+
+    async fn ending(&self, db: &mut Connection, job: Standing) -> Result<Option<LogRecord>> {
+        let chosen_run = self.selection.only_run.filter(|run| *run < job.attempts || !job.state.is_final());
+        if chosen_run.is_none() && !job.state.is_final() {
+            return Ok(None);
+        }
+        let run = chosen_run.unwrap_or(job.attempts);
+        let outcome = runs::final_outcome(db, &self.job, run).await?;
+        let text = match (chosen_run, &outcome) {
+            (Some(_), None) => return Ok(None),
+            (Some(_), Some(outcome)) => outcome.reason.message.clone(),
+            (None, _) => job.reason.message,
+        };
+        Ok(Some(LogRecord {
+            cursor: String::new(),
+            kind: RecordType::End,
+            run,
+            task: None,
+            container: None,
+            time: chrono::Utc::now(),
+            text,
+            base64: None,
+            continuation: false,
+            prefix: None,
+            state: Some(job.state).filter(|_| chosen_run.is_none()),
+            exit_code: outcome.and_then(|outcome| outcome.exit_code),
+        }))
+    }
+
+    /// Moves to the start of the last `lines` lines that the selection takes.
+    async fn seek_tail(&mut self, mut lines: u32) -> Result<()> {
+        let mut rest = self.entries(&mut *self.service.store.logs.acquire().await?).await?;
+        let mut counter = self.selection.backward_counter();
+        self.next = rest.end;
+        while lines > 0 {
+            let mut db = self.service.store.logs.acquire().await?;
+            // Most tails end in the last chunk or two.
+            let chunks = log_chunks::last(&mut db, &self.job, rest.clone(), &self.selection.times, 4).await?;
+            drop(db);
+            if chunks.is_empty() {
+                self.next = rest.start;
+                break;
+            }
+            for chunk in &chunks {
+                rest.end = chunk.first_entry;
+                for (number, entry) in chunk.entries()?.iter().rev() {
+                    let stream = self.streams.get(&(chunk.attempt, entry.stream));
+                    if lines > 0 && stream.is_some_and(|stream| counter.begins_line(chunk.attempt, stream, entry)) {
+                        (self.next, lines) = (*number, lines - 1);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,37 @@
+//! Wake-ups within this process, sent after commit. Whoever waits for one also polls, for changes by other replicas.
+
+use std::time::Duration;
+
+use tokio::sync::{Notify, broadcast, watch};
+
+/// How long a change made by another replica can go unnoticed.
+pub const POLL: Duration = Duration::from_millis(500);
+
+pub struct Signals {
+    pub scheduler: Notify,
+    pub unplaced_events: Notify,
+    pub feed: watch::Sender<()>,
+    pub leases: watch::Sender<()>,
+    /// The ids of jobs whose log has grown or whose run has ended.
+    pub logs: broadcast::Sender<String>,
+}
+
+impl Default for Signals {
+    fn default() -> Self {
+        let (scheduler, unplaced_events, feed, leases) = Default::default();
+        Self { scheduler, unplaced_events, feed, leases, logs: broadcast::Sender::new(1024) }
+    }
+}
+
+impl Signals {
+    /// A job has come, gone or changed in a way that the scheduler may care about.
+    pub fn jobs_changed(&self) {
+        self.scheduler.notify_one();
+        self.unplaced_events.notify_one();
+    }
+
+    pub fn log_changed(&self, job: &str) {
+        // An error means only that nobody is following.
+        let _ = self.logs.send(job.to_owned());
+    }
+}

@@ -1,0 +1,99 @@
+//! Checks a job against what is set up, and fills in what it leaves out.
+
+use std::collections::BTreeSet;
+
+use crate::model::access::Caller;
+use crate::model::problem::Faults;
+use crate::model::queue::{Flavour, Queue};
+use crate::model::secret::SecretSource;
+use crate::model::spec::JobSpec;
+use crate::model::text::{quoted, unknown};
+use crate::runtime::{self, Plan};
+use crate::service::Result;
+use crate::store::{Connection, flavours, queues, secrets};
+
+/// All that is needed from the database, read once for a whole batch.
+pub struct Terms {
+    queues: Vec<Queue>,
+    /// The queues that an error may suggest.
+    visible_queues: Vec<String>,
+    flavours: Vec<Flavour>,
+    /// By name, each with its queue or, for the owner's own, none.
+    secrets: BTreeSet<(String, Option<String>)>,
+}
+
+impl Terms {
+    pub async fn load(db: &mut Connection, caller: &Caller, owner: &str, jobs: &[JobSpec]) -> Result<Self> {
+        let queues = queues::named(db, None).await?;
+        let visible_queues = queues.iter().map(|queue| queue.name.clone()).filter(|name| caller.has_any_role(name)).collect();
+        let mut terms = Self { queues, visible_queues, flavours: Vec::new(), secrets: BTreeSet::new() };
+        if jobs.iter().any(|job| job.flavour.is_some()) {
+            terms.flavours = flavours::all(db).await?;
+        }
+        let wanted: BTreeSet<_> = jobs.iter().flat_map(|job| &job.secrets).map(|secret| secret.name.as_str()).collect();
+        if !wanted.is_empty() {
+            terms.secrets = secrets::existing(db, owner, &Vec::from_iter(wanted)).await?.into_iter().collect();
+        }
+        Ok(terms)
+    }
+
+    pub fn queue(&self, name: &str) -> Option<&Queue> {
+        self.queues.iter().find(|queue| queue.name == name)
+    }
+
+    /// Afterwards the spec means the same whatever becomes of its flavour or the queue's defaults.
+    pub fn settle(&self, spec: &mut JobSpec) -> std::result::Result<Plan, Faults> {
+        let mut faults = spec.validate();
+        self.apply_flavour(spec, &mut faults);
+        let Some(queue) = self.queue(spec.queue()) else {
+            faults.add("queue", unknown("queue", spec.queue(), &self.visible_queues));
+            return Err(faults);
+        };
+        spec.queue = Some(queue.name.clone());
+        spec.resources.fill_from(&queue.defaults);
+        self.pin_secrets(spec, &mut faults);
+        match runtime::plan(spec, queue) {
+            Ok(plan) => {
+                if let Some(excess) = queue.excess(&plan.requests) {
+                    faults.add("resources", format!("the job {excess}"));
+                }
+                faults.into_result().map(|()| plan)
+            }
+            Err(found) => {
+                faults.nest("", found);
+                Err(faults)
+            }
+        }
+    }
+
+    fn apply_flavour(&self, spec: &mut JobSpec, faults: &mut Faults) {
+        let Some(name) = &spec.flavour else { return };
+        let Some(flavour) = self.flavours.iter().find(|flavour| flavour.name == *name) else {
+            let known: Vec<_> = self.flavours.iter().map(|flavour| &flavour.name).collect();
+            return faults.add("flavour", unknown("flavour", name, &known));
+        };
+        for (resource, amount) in flavour.resources.iter() {
+            if spec.resources.get(resource).is_some_and(|own| own != amount) {
+                let message = format!("flavour {} sets this to {amount}; give a flavour or resources", quoted(name));
+                faults.add(format!("resources.{resource}"), message);
+            }
+        }
+        spec.resources.fill_from(&flavour.resources);
+    }
+
+    fn pin_secrets(&self, spec: &mut JobSpec, faults: &mut Faults) {
+        let holders = [(SecretSource::User, None), (SecretSource::Queue, spec.queue.clone())];
+        for (index, secret) in spec.secrets.iter_mut().enumerate().filter(|(_, secret)| secret.is_stored()) {
+            let found = holders.iter().find(|(source, queue)| {
+                secret.source.is_none_or(|wanted| wanted == *source) && self.secrets.contains(&(secret.name.clone(), queue.clone()))
+            });
+            match found {
+                Some((source, _)) => secret.source = Some(*source),
+                None => faults.add(
+                    format!("secrets[{index}].name"),
+                    format!("no secret {} is stored; store it at /secrets, or add `source: cluster`", quoted(&secret.name)),
+                ),
+            }
+        }
+    }
+}
