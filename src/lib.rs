@@ -1,5 +1,57 @@
+//! Regatta, a job server for machine-learning and batch work on Kubernetes.
+//!
+//! The stable interfaces are the REST API, the command line and the settings. This library only holds the program.
+
+mod api;
+mod cli;
+mod client;
+mod executor;
+mod files;
 mod model;
 mod runtime;
 mod scheduler;
+mod server;
 mod service;
 mod store;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(name = "regatta", version, about)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Server(server::Command),
+    #[command(flatten)]
+    Client(cli::Command),
+}
+
+/// Runs the `regatta` command with this process's arguments.
+pub fn run() -> ExitCode {
+    // Left to choose, rustls panics at the first connection if a dependency ever brings in a second provider.
+    let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let command = Arguments::parse().command;
+    let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = match command {
+            Command::Server(command) => runtime.block_on(command.run()).map(|()| ExitCode::SUCCESS),
+            Command::Client(command) => runtime.block_on(command.run()),
+        };
+        runtime.shutdown_background();
+        outcome
+    });
+    outcome.unwrap_or_else(|error| {
+        // `regatta list | head` is not an error.
+        if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("regatta: {error:#}");
+        ExitCode::FAILURE
+    })
+}

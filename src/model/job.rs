@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::duration::Period;
 use super::resources::Resources;
 use super::spec::{JobSpec, Priority};
-use super::{StringMap, DateTime, is_default, text, word_enum};
+use super::{DateTime, StringMap, is_default, text, word_enum};
 
 pub const MAX_BATCH: usize = 10_000;
 

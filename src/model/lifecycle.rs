@@ -12,7 +12,12 @@ pub struct Setbacks {
 }
 
 /// The job's next state, which is `queued` or final. `cancellation` is the reason of a cancel request, if one came.
-pub fn after_run(outcome: &Outcome, retry: Retry, so_far: Setbacks, cancellation: Option<Reason>) -> (JobState, Reason) {
+pub fn after_run(
+    outcome: &Outcome,
+    retry: Retry,
+    so_far: Setbacks,
+    cancellation: Option<Reason>,
+) -> (JobState, Reason) {
     if let Some(reason) = cancellation {
         return (JobState::Cancelled, reason);
     }

@@ -22,7 +22,10 @@ fn rule(holds: bool, name: &str, wanted: &str) -> Result<(), String> {
 
 /// Whether `name` has 1 to `longest` characters, each a letter or digit that `edge` accepts or, inside, one of `inner`.
 fn shaped(name: &str, longest: usize, edge: fn(char) -> bool, inner: &str) -> bool {
-    name.len() <= longest && name.starts_with(edge) && name.ends_with(edge) && name.chars().all(|c| edge(c) || inner.contains(c))
+    name.len() <= longest
+        && name.starts_with(edge)
+        && name.ends_with(edge)
+        && name.chars().all(|c| edge(c) || inner.contains(c))
 }
 
 fn lower(c: char) -> bool {
@@ -75,7 +78,11 @@ pub fn user_key(key: &str) -> Result<(), String> {
 }
 
 pub fn label_value(value: &str) -> Result<(), String> {
-    if value.is_empty() { Ok(()) } else { word(value).map_err(|rule| format!("{rule}, or an annotation for free text")) }
+    if value.is_empty() {
+        Ok(())
+    } else {
+        word(value).map_err(|rule| format!("{rule}, or an annotation for free text"))
+    }
 }
 
 pub fn env_name(name: &str) -> Result<(), String> {

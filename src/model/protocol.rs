@@ -139,11 +139,17 @@ pub enum Progress {
     Created,
     /// The objects are released, and the program has not started.
     Waiting(Reason),
-    Running { since: DateTime, reason: Reason },
+    Running {
+        since: DateTime,
+        reason: Reason,
+    },
     /// The outcome is settled, and pods are still to be stopped.
     Stopping(Outcome),
     /// No pod is running, and the logs are stored.
-    Ended { outcome: Outcome, logs_complete: bool },
+    Ended {
+        outcome: Outcome,
+        logs_complete: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -106,7 +106,9 @@ fn scale(suffix: &str) -> Option<(usize, i32)> {
 fn unknown_suffix(text: &str, number: &str, suffix: &str) -> String {
     let initial = suffix.trim().chars().next().map(|c| c.to_ascii_uppercase());
     match BINARY.iter().find(|known| known.chars().next() == initial) {
-        Some(meant) => format!("{} has an unknown unit; did you mean {}?", quoted(text), quoted(&format!("{number}{meant}"))),
+        Some(meant) => {
+            format!("{} has an unknown unit; did you mean {}?", quoted(text), quoted(&format!("{number}{meant}")))
+        }
         None => format!("{} has an unknown unit; use m, k, M, G, T, Ki, Mi, Gi or Ti", quoted(text)),
     }
 }

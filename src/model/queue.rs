@@ -56,7 +56,9 @@ impl Queue {
     }
 
     pub fn with_defaults(mut self) -> Self {
-        self.defaults.fill_from(&[(CPU, Quantity::from_units(1)), (MEMORY, Quantity::from_units(1 << 30))].into_iter().collect());
+        self.defaults.fill_from(
+            &[(CPU, Quantity::from_units(1)), (MEMORY, Quantity::from_units(1 << 30))].into_iter().collect(),
+        );
         self
     }
 

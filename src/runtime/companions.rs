@@ -43,7 +43,10 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Vec<Value>, Fault
             None => "",
             Some(Some(Some(value))) => &value.0,
             Some(_) => {
-                let message = format!("the secret {} is gone, or was stored under another key; store it again", quoted(&secret.name));
+                let message = format!(
+                    "the secret {} is gone, or was stored under another key; store it again",
+                    quoted(&secret.name)
+                );
                 return Err(Faults::of(format!("secrets[{index}]"), message));
             }
         };
@@ -51,7 +54,8 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Vec<Value>, Fault
     }
     if !data.is_empty() {
         let metadata = json!({"name": secret_name(context.run)});
-        objects.push(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": true, "data": data}));
+        objects
+            .push(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "immutable": true, "data": data}));
     }
     Ok(objects)
 }

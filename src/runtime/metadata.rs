@@ -22,6 +22,10 @@ pub fn selector(installation: &str, cluster: &str) -> String {
     format!("{INSTALLATION_LABEL}={installation},{CLUSTER_LABEL}={cluster}")
 }
 
+pub fn run_selector(installation: &str, cluster: &str, run: &RunId) -> String {
+    format!("{},{JOB_LABEL}={},{ATTEMPT_LABEL}={}", selector(installation, cluster), run.job, run.attempt)
+}
+
 pub fn run_of(object: &Value) -> Option<RunId> {
     let labels = object.at("/metadata/labels");
     Some(RunId { job: labels[JOB_LABEL].as_str()?.to_owned(), attempt: labels[ATTEMPT_LABEL].text().parse().ok()? })
@@ -83,7 +87,9 @@ pub(super) fn mark_workload(object: &mut Value, spec: &JobSpec, context: &Contex
     let Some(runtime) = kinds::of(object) else { return };
     let mut marks = update(spec, "").unwrap_or_default();
     marks.merge(&ownership(context));
-    marks.merge(&json!({"metadata": {"annotations": {"regatta.dev/owner": context.owner, "regatta.dev/name": spec.name}}}));
+    marks.merge(
+        &json!({"metadata": {"annotations": {"regatta.dev/owner": context.owner, "regatta.dev/name": spec.name}}}),
+    );
     for set in runtime.pod_sets(object) {
         let template = object.make(&set.template);
         template.merge(&marks);

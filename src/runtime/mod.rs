@@ -17,7 +17,7 @@ mod tests;
 pub use contract::{Kind, Phase, PodSet, Runtime, Status};
 pub use json::Json;
 pub use pod_template::WORK_FOLDER;
-pub use pod_view::{Disruption, PodView};
+pub use pod_view::PodView;
 use serde_json::Value;
 
 use crate::model::problem::Faults;
@@ -99,14 +99,30 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Faults>
 /// Checks a job by rendering it, and charges it for the pods that come out.
 pub fn plan(spec: &JobSpec, queue: &Queue) -> Result<Plan, Faults> {
     let run = RunId { job: "j00000000000".to_owned(), attempt: 1 };
-    let context = Context { run: &run, owner: "", installation: "", cluster: "", namespace: "default", secret_values: None, target: Target::Kubernetes };
+    let context = Context {
+        run: &run,
+        owner: "",
+        installation: "",
+        cluster: "",
+        namespace: "default",
+        secret_values: None,
+        target: Target::Kubernetes,
+    };
     let rendered = render(spec, &context)?;
     let mut faults = Faults::default();
     let cluster_secrets = spec.secrets.iter().enumerate().filter(|(_, secret)| !secret.is_stored());
     let named = cluster_secrets.map(|(index, secret)| (format!("secrets[{index}].name"), &secret.name));
-    let for_pulling = spec.image_pull_secrets.iter().enumerate().map(|(index, name)| (format!("imagePullSecrets[{index}]"), name));
+    let for_pulling =
+        spec.image_pull_secrets.iter().enumerate().map(|(index, name)| (format!("imagePullSecrets[{index}]"), name));
     for (field, name) in named.chain(for_pulling).filter(|(_, name)| !queue.pod_policy.allows_secret(name)) {
-        faults.add(field, format!("queue {} does not allow the Secret {}; an administrator can add it to `podPolicy.secrets`", queue.name, quoted(name)));
+        faults.add(
+            field,
+            format!(
+                "queue {} does not allow the Secret {}; an administrator can add it to `podPolicy.secrets`",
+                queue.name,
+                quoted(name)
+            ),
+        );
     }
     let mut requests = Resources::default();
     for workload in &rendered.workloads {

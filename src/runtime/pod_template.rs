@@ -11,7 +11,8 @@ use crate::model::spec::{Command, DEFAULT_GRACE_PERIOD, JobSpec};
 pub const WORK_FOLDER: &str = "/regatta/work";
 
 pub fn render(spec: &JobSpec, context: &Context<'_>, container_name: &str) -> Result<Value, Faults> {
-    let image = spec.image.as_ref().ok_or_else(|| Faults::of("image", "is required; name one such as `python:3.12`"))?;
+    let image =
+        spec.image.as_ref().ok_or_else(|| Faults::of("image", "is required; name one such as `python:3.12`"))?;
     let grace = spec.grace_period.unwrap_or(DEFAULT_GRACE_PERIOD).0;
     let mut pod = json!({
         "restartPolicy": "Never",
@@ -19,7 +20,8 @@ pub fn render(spec: &JobSpec, context: &Context<'_>, container_name: &str) -> Re
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,
     });
-    let mut container = json!({"name": container_name, "image": image, "env": env(spec, context), "resources": resources(spec)});
+    let mut container =
+        json!({"name": container_name, "image": image, "env": env(spec, context), "resources": resources(spec)});
     if let Some(command) = &spec.command {
         container["command"] = json!(argv(command, spec));
     }
@@ -52,18 +54,27 @@ fn argv(command: &Command, spec: &JobSpec) -> Vec<String> {
 fn env(spec: &JobSpec, context: &Context<'_>) -> Vec<Value> {
     let attempt = context.run.attempt.to_string();
     let own = [("REGATTA_JOB_ID", context.run.job.as_str()), ("REGATTA_ATTEMPT", &attempt), ("PYTHONUNBUFFERED", "1")];
-    let is_set = |name: &str| spec.env.contains_key(name) || spec.secrets.iter().any(|secret| secret.env.as_deref() == Some(name));
-    let defaults = own.into_iter().filter(|(name, _)| !is_set(name)).map(|(name, value)| json!({"name": name, "value": value}));
+    let is_set = |name: &str| {
+        spec.env.contains_key(name) || spec.secrets.iter().any(|secret| secret.env.as_deref() == Some(name))
+    };
+    let defaults =
+        own.into_iter().filter(|(name, _)| !is_set(name)).map(|(name, value)| json!({"name": name, "value": value}));
     // Kubernetes expands only the variables that come earlier, so those that refer to others go last.
-    let (referring, plain): (Vec<_>, Vec<_>) = spec.env.iter().partition(|(_, value)| spec.expand_variables && value.contains("$("));
-    let given = plain.into_iter().chain(referring).map(|(name, value)| json!({"name": name, "value": users_text(value, spec)}));
+    let (referring, plain): (Vec<_>, Vec<_>) =
+        spec.env.iter().partition(|(_, value)| spec.expand_variables && value.contains("$("));
+    let given =
+        plain.into_iter().chain(referring).map(|(name, value)| json!({"name": name, "value": users_text(value, spec)}));
     defaults.chain(given).collect()
 }
 
 /// CPU alone can be borrowed without harm, so it alone has no limit.
 fn resources(spec: &JobSpec) -> Value {
     let requests = spec.resources.to_kubernetes();
-    let limits: Map<_, _> = requests.iter().filter(|(name, _)| **name != CPU).map(|(name, amount)| ((*name).to_owned(), json!(amount))).collect();
+    let limits: Map<_, _> = requests
+        .iter()
+        .filter(|(name, _)| **name != CPU)
+        .map(|(name, amount)| ((*name).to_owned(), json!(amount)))
+        .collect();
     json!({"requests": requests, "limits": limits})
 }
 
@@ -83,9 +94,12 @@ fn mount_files(spec: &JobSpec, context: &Context<'_>, pod: &mut Value, container
         let key = companions::file_key(index);
         let path = if path.starts_with('/') { path.clone() } else { format!("{folder}/{path}") };
         items.push(json!({"key": key, "path": key, "mode": if file.executable { 0o555 } else { 0o444 }}));
-        container["volumeMounts"].push(json!({"name": "regatta-files", "mountPath": path, "subPath": key, "readOnly": true}));
+        container["volumeMounts"]
+            .push(json!({"name": "regatta-files", "mountPath": path, "subPath": key, "readOnly": true}));
     }
-    pod["volumes"].push(json!({"name": "regatta-files", "configMap": {"name": companions::files_name(context.run), "items": items}}));
+    pod["volumes"].push(
+        json!({"name": "regatta-files", "configMap": {"name": companions::files_name(context.run), "items": items}}),
+    );
 }
 
 fn add_secrets(spec: &JobSpec, context: &Context<'_>, pod: &mut Value, container: &mut Value) {
@@ -99,8 +113,11 @@ fn add_secrets(spec: &JobSpec, context: &Context<'_>, pod: &mut Value, container
         }
         if let Some(path) = &secret.path {
             let volume = format!("regatta-secret-{index}");
-            pod["volumes"].push(json!({"name": volume, "secret": {"secretName": name, "items": [{"key": key, "path": "value"}]}}));
-            container["volumeMounts"].push(json!({"name": volume, "mountPath": path, "subPath": "value", "readOnly": true}));
+            pod["volumes"].push(
+                json!({"name": volume, "secret": {"secretName": name, "items": [{"key": key, "path": "value"}]}}),
+            );
+            container["volumeMounts"]
+                .push(json!({"name": volume, "mountPath": path, "subPath": "value", "readOnly": true}));
         }
     }
 }

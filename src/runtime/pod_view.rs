@@ -25,6 +25,8 @@ pub struct PodView {
     pub disruption: Option<Disruption>,
     /// The scheduler's words for why no node takes it.
     pub unschedulable: Option<String>,
+    /// Its volumes and network are in place.
+    pub has_sandbox: bool,
     /// By container.
     pub memory_limits: BTreeMap<String, String>,
     /// Whether the kubelet starts a failed container again.
@@ -56,14 +58,18 @@ impl PodView {
         let conditions = status["conditions"].items();
         let unscheduled = conditions.iter().find(|entry| entry["type"] == "PodScheduled" && entry["status"] == "False");
         let specs = || pod.at("/spec/initContainers").items().iter().chain(pod.at("/spec/containers").items());
-        let limit = |spec: &Value| Some((clean(spec["name"].text()), clean(spec.at("/resources/limits/memory").as_str()?)));
+        let limit =
+            |spec: &Value| Some((clean(spec["name"].text()), clean(spec.at("/resources/limits/memory").as_str()?)));
         let mut view = Self {
             ended: matches!(status["phase"].text(), "Succeeded" | "Failed"),
             removed: false,
             deleting: !pod.at("/metadata/deletionTimestamp").is_null(),
-            failure: (status["phase"] == "Failed").then(|| (clean(status["reason"].text()), clean(status["message"].text()))),
-            disruption: disruption(pod).filter(|found| main.and_then(|main| main.finished_at).is_none_or(|end| end >= found.time)),
+            failure: (status["phase"] == "Failed")
+                .then(|| (clean(status["reason"].text()), clean(status["message"].text()))),
+            disruption: disruption(pod)
+                .filter(|found| main.and_then(|main| main.finished_at).is_none_or(|end| end >= found.time)),
             unschedulable: unscheduled.map(|entry| clean(entry["message"].as_str().unwrap_or(entry["reason"].text()))),
+            has_sandbox: pod.condition("PodReadyToStartContainers").is_some(),
             memory_limits: specs().filter_map(limit).collect(),
             restarts_in_place: matches!(pod.at("/spec/restartPolicy").text(), "OnFailure" | "Always"),
             stamp: metadata::stamp_of(pod),
@@ -91,7 +97,19 @@ impl PodView {
     pub fn remembered(task: Task) -> Self {
         let ended = matches!(task.state, TaskState::Succeeded | TaskState::Failed);
         let (failure, disruption, unschedulable, memory_limits, stamp) = Default::default();
-        let mut view = Self { task, ended, removed: false, deleting: false, failure, disruption, unschedulable, memory_limits, restarts_in_place: false, stamp };
+        let mut view = Self {
+            task,
+            ended,
+            removed: false,
+            deleting: false,
+            failure,
+            disruption,
+            unschedulable,
+            has_sandbox: false,
+            memory_limits,
+            restarts_in_place: false,
+            stamp,
+        };
         view.mark_removed();
         view
     }
@@ -108,6 +126,7 @@ impl PodView {
                 now.clone_from(then);
             }
         }
+        self.removed = earlier.removed;
         self.task.exit_code = self.main().and_then(|main| main.exit_code);
         self.task.started_at = self.task.started_at.or(earlier.task.started_at);
         self.summarise();
@@ -170,7 +189,11 @@ fn describe(container: &Container) -> Option<String> {
         (ContainerState::Waiting, _) => format!("is waiting ({})", container.reason.as_ref()?),
         (ContainerState::Running, _) => "is running".to_owned(),
         (_, Some(0)) if container.kind == ContainerKind::Init => return None,
-        (_, code) => format!("exited with code {} ({})", code.unwrap_or(-1), container.reason.as_deref().unwrap_or("no reason given")),
+        (_, code) => format!(
+            "exited with code {} ({})",
+            code.unwrap_or(-1),
+            container.reason.as_deref().unwrap_or("no reason given")
+        ),
     };
     let detail = container.message.as_ref().map(|message| format!(": {message}")).unwrap_or_default();
     Some(format!("{} {state}{detail}", container.title()))
@@ -179,7 +202,10 @@ fn describe(container: &Container) -> Option<String> {
 fn disruption(pod: &Value) -> Option<Disruption> {
     if let Some(condition) = pod.condition("DisruptionTarget") {
         let cause = clean(&format!("{}: {}", condition["reason"].text(), condition["message"].text()));
-        return Some(Disruption { time: condition["lastTransitionTime"].time().unwrap_or_default(), cause: Some(cause) });
+        return Some(Disruption {
+            time: condition["lastTransitionTime"].time().unwrap_or_default(),
+            cause: Some(cause),
+        });
     }
     let grace = TimeDelta::try_seconds(pod.at("/metadata/deletionGracePeriodSeconds").as_i64().unwrap_or(0))?;
     Some(Disruption { time: pod.at("/metadata/deletionTimestamp").time()?.checked_sub_signed(grace)?, cause: None })

@@ -20,6 +20,7 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Faults>
         // Only the server retries, and only Regatta removes: a TTL could take the logs away unread.
         "spec": {"backoffLimit": 0, "template": template},
     });
-    let completion = Completion { pods: Some(1), leaders: Some(Leaders { role: ROLE.to_owned(), count: 1 }), gang: true };
+    let completion =
+        Completion { pods: Some(1), leaders: Some(Leaders { role: ROLE.to_owned(), count: 1 }), gang: true };
     Ok(Rendered { workloads: vec![job], companions: Vec::new(), completion })
 }

@@ -71,7 +71,9 @@ pub fn decide(snapshot: &Snapshot) -> Vec<Decision> {
 fn shortage(queue: &Queue, used: &Resources, requests: &Resources) -> Option<Reason> {
     queue.quota.iter().find_map(|(name, quota)| {
         let (wanted, free) = (requests.get(name)?, quota.minus(used.get(name).unwrap_or_default()));
-        let message = || format!("Waiting for quota: it needs {wanted} {name}, and queue {} has {free} of {quota} free.", queue.name);
+        let message = || {
+            format!("Waiting for quota: it needs {wanted} {name}, and queue {} has {free} of {quota} free.", queue.name)
+        };
         (wanted > free).then(|| Reason::new("quota", message()))
     })
 }
@@ -106,7 +108,10 @@ mod tests {
         Snapshot {
             clusters: vec![ClusterRoom { name: "c".into(), namespace: "n".into(), trouble: None, free_runs }],
             queues: [("q".to_owned(), queue)].into(),
-            waiting: sizes.iter().map(|size| WaitingJob { id: "j".into(), queue: "q".into(), requests: gpus(*size) }).collect(),
+            waiting: sizes
+                .iter()
+                .map(|size| WaitingJob { id: "j".into(), queue: "q".into(), requests: gpus(*size) })
+                .collect(),
         }
     }
 

@@ -39,7 +39,8 @@ async fn snapshot(tx: &mut Transaction, waiting: Vec<jobs::Waiting>, max_runs: u
         }
     }
     let clusters = clusters::all(tx).await?.into_iter().map(|cluster| {
-        let live: i64 = holdings.iter().filter(|holding| holding.cluster == cluster.name).map(|holding| holding.runs).sum();
+        let live: i64 =
+            holdings.iter().filter(|holding| holding.cluster == cluster.name).map(|holding| holding.runs).sum();
         let free_runs = u32::try_from(i64::from(max_runs) - live).unwrap_or(0);
         ClusterRoom { trouble: cluster.trouble(), name: cluster.name, namespace: cluster.namespace, free_runs }
     });
@@ -63,8 +64,10 @@ async fn record(tx: &mut Transaction, snapshot: &Snapshot, decisions: Vec<Decisi
                 // Since the snapshot, a job may have been cancelled or moved to another queue.
                 let ids = jobs::lock_waiting(tx, &ids, queue).await?;
                 let ids: Vec<_> = ids.iter().map(String::as_str).collect();
-                let reason = Reason::new("admitted", format!("Admitted to cluster {cluster}; its pods are being created."));
-                let change = jobs::Change { from: JobState::Queued, to: JobState::Starting, event: "admitted", reason: &reason };
+                let reason =
+                    Reason::new("admitted", format!("Admitted to cluster {cluster}; its pods are being created."));
+                let change =
+                    jobs::Change { from: JobState::Queued, to: JobState::Starting, event: "admitted", reason: &reason };
                 let ids = jobs::change(tx, &ids, change).await?;
                 runs::insert(tx, &ids, &cluster, &namespace).await?;
                 admitted += ids.len();

@@ -74,7 +74,8 @@ impl Service {
         }
         if patch.password.is_some() && !caller.admin {
             let current = patch.current_password.clone();
-            let current = current.ok_or_else(|| Error::invalid("currentPassword", "is required to change the password"))?;
+            let current =
+                current.ok_or_else(|| Error::invalid("currentPassword", "is required to change the password"))?;
             if !self.check_password(name, current, from).await? {
                 return Err(Error::invalid("currentPassword", "is wrong"));
             }
@@ -96,7 +97,10 @@ impl Service {
         require_admin(caller)?;
         let mut tx = self.store.main.begin().await?;
         store::lock(&mut tx, Lock::Administrators).await?;
-        let in_use = || Error::Conflict { code: "in_use", detail: "The user owns jobs. Delete them, or disable the account.".to_owned() };
+        let in_use = || Error::Conflict {
+            code: "in_use",
+            detail: "The user owns jobs. Delete them, or disable the account.".to_owned(),
+        };
         if !users::delete(&mut tx, name).await.map_err(|error| Error::on_broken_reference(error, in_use))? {
             return Err(Error::not_found("user", name));
         }
@@ -104,7 +108,12 @@ impl Service {
         commit_unless_locked_out(tx).await
     }
 
-    pub async fn audit_trail(&self, caller: &Caller, filter: &AuditFilter, paging: &Paging) -> Result<Page<AuditEntry>> {
+    pub async fn audit_trail(
+        &self,
+        caller: &Caller,
+        filter: &AuditFilter,
+        paging: &Paging,
+    ) -> Result<Page<AuditEntry>> {
         require_admin(caller)?;
         let window = paging.window()?;
         let found = audit::list(&mut *self.store.main.acquire().await?, filter, &window).await?;

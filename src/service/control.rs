@@ -10,7 +10,8 @@ use super::signals::POLL;
 use super::{Error, Result, Service, off_thread};
 use crate::model::log::EntryKind;
 use crate::model::protocol::{
-    Ack, Claim, ControlPlane, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report, Tenure, VERSION,
+    Ack, Claim, ControlPlane, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report, Tenure,
+    VERSION,
 };
 use crate::model::run::RunId;
 use crate::store::{self, Connection, Pool, Transaction, clusters, jobs, log_chunks, log_streams, queues, runs, tasks};
@@ -56,7 +57,9 @@ impl ClusterControl {
     async fn renew(&self, request: &Claim) -> Result<Option<Tenure>> {
         let (mut db, hold) = (self.service.store.main.acquire().await?, self.service.limits.executor_hold.0);
         clusters::take_over_if_free(&mut db, &self.cluster, request.executor, hold).await?;
-        let Some(fence) = clusters::renew_if_held(&mut db, &self.cluster, request.executor, hold, &request.cluster).await? else {
+        let Some(fence) =
+            clusters::renew_if_held(&mut db, &self.cluster, request.executor, hold, &request.cluster).await?
+        else {
             return Ok(None);
         };
         self.service.signals.scheduler.notify_one();
@@ -68,7 +71,8 @@ impl ClusterControl {
         let live = runs::revisions(&mut tx, &self.cluster).await?;
         let held: HashMap<_, _> = request.held.iter().map(|(run, revision)| (run, revision)).collect();
         let mut response = LeaseResponse::default();
-        for (run, _) in live.iter().filter(|(run, revision)| held.get(run) != Some(&revision)).take(request.max_leases) {
+        for (run, _) in live.iter().filter(|(run, revision)| held.get(run) != Some(&revision)).take(request.max_leases)
+        {
             response.leases.extend(self.lease_of(&mut tx, run).await?);
         }
         let live: HashSet<_> = live.iter().map(|(run, _)| run).collect();
@@ -102,7 +106,8 @@ impl ClusterControl {
         } else {
             lease.tasks = tasks::of_run(db, id).await?;
             lease.log_batches = log_chunks::totals(db, &id.job).await?.batches_of(id.attempt);
-            lease.streams = log_streams::of_job(db, &id.job, Some(id.attempt)).await?.into_iter().map(|row| row.stream).collect();
+            lease.streams =
+                log_streams::of_job(db, &id.job, Some(id.attempt)).await?.into_iter().map(|row| row.stream).collect();
         }
         Ok(Some(lease))
     }
@@ -113,9 +118,11 @@ impl ClusterControl {
         }
         let totals = log_chunks::lock_totals(&mut tx, &batch.run.job).await?;
         if batch.number > totals.batches_of(batch.run.attempt) {
-            let gaps: Vec<_> = batch.entries.iter().filter(|entry| entry.kind == EntryKind::Gap).map(|entry| entry.stream).collect();
+            let gaps: Vec<_> =
+                batch.entries.iter().filter(|entry| entry.kind == EntryKind::Gap).map(|entry| entry.stream).collect();
             log_streams::put(&mut tx, &batch.run, &batch.streams, totals.entries, &gaps).await?;
-            log_chunks::append(&mut tx, &batch.run, totals, chunks, self.service.limits.log_bytes_per_job.units()).await?;
+            log_chunks::append(&mut tx, &batch.run, totals, chunks, self.service.limits.log_bytes_per_job.units())
+                .await?;
         }
         tx.commit().await?;
         self.service.signals.log_changed(&batch.run.job);

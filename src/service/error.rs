@@ -58,6 +58,10 @@ impl Error {
 
 impl From<store::Error> for Error {
     fn from(error: store::Error) -> Self {
-        if store::is_transient(&error) { Self::Unavailable(error.to_string()) } else { Self::Internal(error.to_string()) }
+        if store::is_transient(&error) {
+            Self::Unavailable(error.to_string())
+        } else {
+            Self::Internal(error.to_string())
+        }
     }
 }

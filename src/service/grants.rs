@@ -23,7 +23,8 @@ impl Service {
             _ => return Err(Error::invalid("user", "name either a `user` or a `group`")),
         }
         let no_queue = || Error::invalid("queue", format!("there is no queue {}", quoted(&wanted.queue)));
-        let grant = grants::insert(&mut tx, &wanted).await.map_err(|error| Error::on_broken_reference(error, no_queue))?;
+        let grant =
+            grants::insert(&mut tx, &wanted).await.map_err(|error| Error::on_broken_reference(error, no_queue))?;
         audit::record(&mut tx, &caller.name, "grant.create", &grant.id.to_string(), json!(wanted)).await?;
         tx.commit().await?;
         Ok(grant)
@@ -32,7 +33,8 @@ impl Service {
     /// The caller's own grants, and all on the queues that they manage.
     pub async fn list_grants(&self, caller: &Caller, paging: &Paging) -> Result<Page<Grant>> {
         let (managed, window) = (caller.queues_with(Role::Manage), paging.window()?);
-        let found = grants::list(&mut *self.store.main.acquire().await?, managed.as_deref(), &caller.name, &window).await?;
+        let found =
+            grants::list(&mut *self.store.main.acquire().await?, managed.as_deref(), &caller.name, &window).await?;
         Ok(window.page(found, |grant| grant.id))
     }
 

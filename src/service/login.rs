@@ -70,7 +70,10 @@ impl Service {
         hash.map(|hash: PasswordHash| Some(hash.to_string())).map_err(|error| Error::Internal(error.to_string()))
     }
 
-    async fn with_argon2<T: Send + 'static>(&self, work: impl FnOnce(Argon2<'static>) -> T + Send + 'static) -> Result<T> {
+    async fn with_argon2<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Argon2<'static>) -> T + Send + 'static,
+    ) -> Result<T> {
         let Ok(Ok(permit)) = tokio::time::timeout(HASHING_WAIT, self.hashing.clone().acquire_owned()).await else {
             return Err(Error::Unavailable("too many passwords are being checked".to_owned()));
         };

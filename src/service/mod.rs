@@ -35,7 +35,7 @@ use crate::model::access::Caller;
 use crate::model::duration::Period;
 use crate::model::job::JobState;
 use crate::model::quantity::Quantity;
-use crate::model::queue::{DEFAULT_QUEUE, Queue};
+use crate::model::queue::{Cluster, DEFAULT_QUEUE, Queue};
 use crate::store::{self, Store};
 
 /// The `limits` section of the settings.
@@ -97,9 +97,19 @@ impl Service {
         Ok(())
     }
 
-    pub async fn count_live_jobs(&self) -> Result<Vec<(JobState, i64)>> {
-        Ok(store::jobs::count_live(&mut *self.store.main.acquire().await?).await?)
+    pub async fn census(&self) -> Result<Census> {
+        let mut db = self.store.main.acquire().await?;
+        let clusters =
+            store::clusters::all(&mut db).await?.into_iter().map(store::clusters::ClusterRow::into_view).collect();
+        Ok(Census { jobs: store::jobs::count_live(&mut db).await?, clusters })
     }
+}
+
+/// Figures for monitoring.
+pub struct Census {
+    /// Those that have not ended, by state.
+    pub jobs: Vec<(JobState, i64)>,
+    pub clusters: Vec<Cluster>,
 }
 
 fn require_admin(caller: &Caller) -> Result<()> {

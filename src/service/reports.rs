@@ -70,7 +70,13 @@ impl ClusterControl {
 }
 
 /// Moves a run that nobody has asked to stop. It never moves backwards.
-async fn advance(tx: &mut Transaction, id: &RunId, job: &Standing, run: &mut LiveRun, progress: &Progress) -> Result<()> {
+async fn advance(
+    tx: &mut Transaction,
+    id: &RunId,
+    job: &Standing,
+    run: &mut LiveRun,
+    progress: &Progress,
+) -> Result<()> {
     let ids = [id.job.as_str()];
     match progress {
         Progress::Delayed(reason) => jobs::explain(tx, &ids, JobState::Starting, reason).await?,

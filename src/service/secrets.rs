@@ -24,7 +24,8 @@ impl Service {
         let place = place(holder, &secret.name);
         let mut tx = self.store.main.begin().await?;
         let stored = secrets::put(&mut tx, holder, &secret.name, &self.key.seal(&place, &secret.value.0)).await;
-        let stored = stored.map_err(|error| Error::on_broken_reference(error, || Error::invalid("queue", "there is no such queue")))?;
+        let stored = stored
+            .map_err(|error| Error::on_broken_reference(error, || Error::invalid("queue", "there is no such queue")))?;
         audit::record(&mut tx, &caller.name, "secret.put", &place, json!({})).await?;
         tx.commit().await?;
         Ok(stored)
@@ -47,7 +48,12 @@ impl Service {
     }
 
     /// The values for a job's references, by position. One that is gone or will not open is `None`.
-    pub(super) async fn secret_values(&self, db: &mut Connection, owner: &str, spec: &JobSpec) -> Result<Vec<Option<Hidden>>> {
+    pub(super) async fn secret_values(
+        &self,
+        db: &mut Connection,
+        owner: &str,
+        spec: &JobSpec,
+    ) -> Result<Vec<Option<Hidden>>> {
         let mut values = Vec::new();
         for SecretRef { name, source, .. } in &spec.secrets {
             let holder = match source {

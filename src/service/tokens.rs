@@ -28,7 +28,8 @@ impl Service {
     /// A login for whoever started the server, who holds its database anyway.
     pub async fn token_for_operator(&self) -> Result<String> {
         let expires_at = Some(Utc::now() + self.limits.login_lifetime.as_delta());
-        let token = issue(&mut *self.store.main.acquire().await?, ROOT, "regatta dev", TokenKind::Login, expires_at).await?;
+        let token =
+            issue(&mut *self.store.main.acquire().await?, ROOT, "regatta dev", TokenKind::Login, expires_at).await?;
         Ok(token.token.unwrap_or_default())
     }
 
@@ -76,7 +77,13 @@ impl Service {
     }
 }
 
-pub(super) async fn issue(db: &mut Connection, user: &str, name: &str, kind: TokenKind, expires_at: Option<DateTime>) -> Result<Token> {
+pub(super) async fn issue(
+    db: &mut Connection,
+    user: &str,
+    name: &str,
+    kind: TokenKind,
+    expires_at: Option<DateTime>,
+) -> Result<Token> {
     let secret = format!("{PREFIX}{}", hex::encode(random_bytes::<32>()));
     let token = tokens::insert(db, user, name, kind, &sha256(secret.as_bytes()), expires_at).await?;
     Ok(Token { token: Some(secret), ..token })

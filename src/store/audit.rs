@@ -10,7 +10,13 @@ pub async fn record(db: &mut Connection, actor: &str, action: &str, target: &str
     record_many(db, actor, action, &[target.to_owned()], detail).await
 }
 
-pub async fn record_many(db: &mut Connection, actor: &str, action: &str, targets: &[String], detail: Value) -> Result<()> {
+pub async fn record_many(
+    db: &mut Connection,
+    actor: &str,
+    action: &str,
+    targets: &[String],
+    detail: Value,
+) -> Result<()> {
     sqlx::query!(
         "INSERT INTO audit (actor, action, target, detail) SELECT $1, $2, unnest($3::text[]), $4",
         actor,

@@ -25,7 +25,13 @@ impl ClusterRow {
 
     pub fn into_view(self) -> Cluster {
         let trouble = self.trouble();
-        Cluster { name: self.name, namespace: self.namespace, healthy: trouble.is_none(), trouble, last_seen_at: self.seen_at }
+        Cluster {
+            name: self.name,
+            namespace: self.namespace,
+            healthy: trouble.is_none(),
+            trouble,
+            last_seen_at: self.seen_at,
+        }
     }
 }
 

@@ -47,7 +47,14 @@ macro_rules! columns {
 
 columns!(JobState, Role, RunState, TokenKind, UserKind as String, |word| word.as_str(), |text| text.parse()?);
 columns!(
-    ClusterInfo, JobSpec, Outcome, Queue, Reason, Resources, Stream, Task as Json<Self>,
+    ClusterInfo,
+    JobSpec,
+    Outcome,
+    Queue,
+    Reason,
+    Resources,
+    Stream,
+    Task as Json<Self>,
     |value| Json(value),
     |json| json.0
 );

@@ -4,16 +4,23 @@ use super::{Connection, Result};
 use crate::model::queue::Flavour;
 
 pub async fn all(db: &mut Connection) -> Result<Vec<Flavour>> {
-    sqlx::query_as!(Flavour, r#"SELECT name, resources AS "resources: _" FROM flavours ORDER BY name"#).fetch_all(db).await
+    sqlx::query_as!(Flavour, r#"SELECT name, resources AS "resources: _" FROM flavours ORDER BY name"#)
+        .fetch_all(db)
+        .await
 }
 
 pub async fn insert_if_new(db: &mut Connection, flavour: &Flavour) -> Result<bool> {
-    let insert = sqlx::query!("INSERT INTO flavours VALUES ($1, $2) ON CONFLICT DO NOTHING", flavour.name, &flavour.resources as _);
+    let insert = sqlx::query!(
+        "INSERT INTO flavours VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        flavour.name,
+        &flavour.resources as _
+    );
     Ok(insert.execute(db).await?.rows_affected() > 0)
 }
 
 pub async fn update(db: &mut Connection, flavour: &Flavour) -> Result<bool> {
-    let update = sqlx::query!("UPDATE flavours SET resources = $2 WHERE name = $1", flavour.name, &flavour.resources as _);
+    let update =
+        sqlx::query!("UPDATE flavours SET resources = $2 WHERE name = $1", flavour.name, &flavour.resources as _);
     Ok(update.execute(db).await?.rows_affected() > 0)
 }
 

@@ -21,7 +21,12 @@ pub async fn insert(db: &mut Connection, grant: &NewGrant) -> Result<Grant> {
 }
 
 /// The grants on `queues` (`None` for all), and those that `user` holds anywhere.
-pub async fn list(db: &mut Connection, queues: Option<&[String]>, user: &str, window: &Window<i64>) -> Result<Vec<Grant>> {
+pub async fn list(
+    db: &mut Connection,
+    queues: Option<&[String]>,
+    user: &str,
+    window: &Window<i64>,
+) -> Result<Vec<Grant>> {
     sqlx::query_as!(
         Grant,
         r#"SELECT id, queue, user_name AS user, group_name AS group, role AS "role: _", created_at FROM grants

@@ -58,7 +58,12 @@ pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec
 }
 
 /// The numbers and ids of matching jobs, newest first.
-pub async fn find(db: &mut Connection, visible: &Visible, filter: &JobFilter, window: &Window<i64>) -> Result<Vec<(i64, String)>> {
+pub async fn find(
+    db: &mut Connection,
+    visible: &Visible,
+    filter: &JobFilter,
+    window: &Window<i64>,
+) -> Result<Vec<(i64, String)>> {
     let mut query = QueryBuilder::new("SELECT j.number, j.id FROM jobs j WHERE j.number < ");
     query.push_bind(window.after.unwrap_or(i64::MAX));
     push_conditions(&mut query, visible, filter, "j.state");
@@ -95,11 +100,20 @@ pub async fn events(
 
 fn push_conditions(query: &mut QueryBuilder<Postgres>, visible: &Visible, filter: &JobFilter, state_column: &str) {
     if let Some(queues) = &visible.queues {
-        query.push(" AND (j.owner = ").push_bind(&visible.owner).push(" OR j.queue = ANY(").push_bind(queues).push("))");
+        query
+            .push(" AND (j.owner = ")
+            .push_bind(&visible.owner)
+            .push(" OR j.queue = ANY(")
+            .push_bind(queues)
+            .push("))");
     }
     if !filter.state.is_empty() {
         // The words are our own, and as literals they let the planner use the partial indexes.
-        let states: Vec<_> = JobState::ALL.iter().filter(|state| filter.state.contains(state)).map(|state| format!("'{state}'")).collect();
+        let states: Vec<_> = JobState::ALL
+            .iter()
+            .filter(|state| filter.state.contains(state))
+            .map(|state| format!("'{state}'"))
+            .collect();
         query.push(format!(" AND {state_column} IN ({})", states.join(", ")));
     }
     for (column, value) in [("queue", &filter.queue), ("owner", &filter.owner), ("job_set", &filter.job_set)] {

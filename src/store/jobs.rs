@@ -68,10 +68,13 @@ pub async fn insert(
 
 /// The jobs that a request made, in order, each with the digest of what was sent.
 pub async fn of_request(db: &mut Connection, key: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
-    sqlx::query!(r#"SELECT job_id, request_digest AS "digest!" FROM job_specs WHERE request_key = $1 ORDER BY request_index"#, key)
-        .map(|row| (row.job_id, row.digest))
-        .fetch_all(db)
-        .await
+    sqlx::query!(
+        r#"SELECT job_id, request_digest AS "digest!" FROM job_specs WHERE request_key = $1 ORDER BY request_index"#,
+        key
+    )
+    .map(|row| (row.job_id, row.digest))
+    .fetch_all(db)
+    .await
 }
 
 /// What decides who may touch a job and what may happen to it.
@@ -192,14 +195,19 @@ pub async fn note_cancellation(db: &mut Connection, id: &str, reason: &Reason) -
 
 /// A cluster's clock may lag or count whole seconds, so the start is kept from preceding the submission.
 pub async fn note_first_start(db: &mut Connection, id: &str, time: DateTime) -> Result<()> {
-    sqlx::query!("UPDATE jobs SET started_at = least(greatest($2, created_at), now()) WHERE id = $1 AND started_at IS NULL", id, time)
-        .execute(db)
-        .await?;
+    sqlx::query!(
+        "UPDATE jobs SET started_at = least(greatest($2, created_at), now()) WHERE id = $1 AND started_at IS NULL",
+        id,
+        time
+    )
+    .execute(db)
+    .await?;
     Ok(())
 }
 
 pub async fn delete_if_ended(db: &mut Connection, id: &str) -> Result<bool> {
-    let deleted = sqlx::query!("DELETE FROM jobs WHERE id = $1 AND finished_at IS NOT NULL", id).execute(&mut *db).await?;
+    let deleted =
+        sqlx::query!("DELETE FROM jobs WHERE id = $1 AND finished_at IS NOT NULL", id).execute(&mut *db).await?;
     if deleted.rows_affected() == 0 {
         return Ok(false);
     }

@@ -31,7 +31,11 @@ impl Totals {
 }
 
 pub async fn totals(db: &mut Connection, job: &str) -> Result<Totals> {
-    let totals = sqlx::query_as!(Totals, "SELECT attempt, batches, entries, kept_bytes, cut_from, cut_to FROM job_logs WHERE job_id = $1", job);
+    let totals = sqlx::query_as!(
+        Totals,
+        "SELECT attempt, batches, entries, kept_bytes, cut_from, cut_to FROM job_logs WHERE job_id = $1",
+        job
+    );
     Ok(totals.fetch_optional(db).await?.unwrap_or_default())
 }
 
@@ -146,12 +150,20 @@ impl Chunk {
     /// The entries with their numbers.
     pub fn entries(&self) -> Result<Vec<(i64, Entry)>> {
         let entries = self.data.as_deref().map(log_codec::decode).transpose();
-        Ok((self.first_entry..).zip(entries.map_err(|error| Error::Decode(error.into()))?.unwrap_or_default()).collect())
+        Ok((self.first_entry..)
+            .zip(entries.map_err(|error| Error::Decode(error.into()))?.unwrap_or_default())
+            .collect())
     }
 }
 
 /// The first chunks that hold any of `entries`, which end where a chunk ends.
-pub async fn first(db: &mut Connection, job: &str, entries: Range<i64>, times: &Range<i64>, limit: i64) -> Result<Vec<Chunk>> {
+pub async fn first(
+    db: &mut Connection,
+    job: &str,
+    entries: Range<i64>,
+    times: &Range<i64>,
+    limit: i64,
+) -> Result<Vec<Chunk>> {
     sqlx::query_as!(
         Chunk,
         "SELECT first_entry, end_entry, attempt, earliest, CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data
@@ -168,7 +180,13 @@ pub async fn first(db: &mut Connection, job: &str, entries: Range<i64>, times: &
 }
 
 /// Like [`first`], from the end backwards.
-pub async fn last(db: &mut Connection, job: &str, entries: Range<i64>, times: &Range<i64>, limit: i64) -> Result<Vec<Chunk>> {
+pub async fn last(
+    db: &mut Connection,
+    job: &str,
+    entries: Range<i64>,
+    times: &Range<i64>,
+    limit: i64,
+) -> Result<Vec<Chunk>> {
     sqlx::query_as!(
         Chunk,
         "SELECT first_entry, end_entry, attempt, earliest, CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data

@@ -12,7 +12,13 @@ pub struct StoredStream {
 }
 
 /// `with_gaps` are the numbers of the streams that have just got a gap.
-pub async fn put(db: &mut Connection, run: &RunId, streams: &[Stream], first_entry: i64, with_gaps: &[i32]) -> Result<()> {
+pub async fn put(
+    db: &mut Connection,
+    run: &RunId,
+    streams: &[Stream],
+    first_entry: i64,
+    with_gaps: &[i32],
+) -> Result<()> {
     sqlx::query!(
         "INSERT INTO log_streams AS old (job_id, attempt, number, first_entry, has_gap, detail)
          SELECT $1, $2, (detail ->> 'number')::int, $4, (detail ->> 'number')::int = ANY($5), detail

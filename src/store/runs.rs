@@ -150,7 +150,9 @@ pub async fn request_stop(db: &mut Connection, job: &str, outcome: &Outcome) -> 
 
 /// Has the job's live run sent to its executor again.
 pub async fn revise(db: &mut Connection, job: &str) -> Result<()> {
-    sqlx::query!("UPDATE runs SET revision = revision + 1 WHERE job_id = $1 AND finished_at IS NULL", job).execute(db).await?;
+    sqlx::query!("UPDATE runs SET revision = revision + 1 WHERE job_id = $1 AND finished_at IS NULL", job)
+        .execute(db)
+        .await?;
     Ok(())
 }
 

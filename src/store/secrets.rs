@@ -77,8 +77,12 @@ pub async fn delete(db: &mut Connection, holder: Holder<'_>, name: &str) -> Resu
 
 /// Which of these names the user or any queue has, each with its queue.
 pub async fn existing(db: &mut Connection, user: &str, names: &[&str]) -> Result<Vec<(String, Option<String>)>> {
-    sqlx::query!("SELECT name, queue FROM secrets WHERE name = ANY($2) AND (user_name = $1 OR queue IS NOT NULL)", user, names as _)
-        .map(|row| (row.name, row.queue))
-        .fetch_all(db)
-        .await
+    sqlx::query!(
+        "SELECT name, queue FROM secrets WHERE name = ANY($2) AND (user_name = $1 OR queue IS NOT NULL)",
+        user,
+        names as _
+    )
+    .map(|row| (row.name, row.queue))
+    .fetch_all(db)
+    .await
 }

@@ -32,7 +32,12 @@ pub async fn of_run(db: &mut Connection, run: &RunId) -> Result<Vec<Task>> {
 }
 
 /// In the order in which they were first seen, each with its key for paging.
-pub async fn of_job(db: &mut Connection, job: &str, attempt: Option<i32>, window: &Window<i64>) -> Result<Vec<(i64, Task)>> {
+pub async fn of_job(
+    db: &mut Connection,
+    job: &str,
+    attempt: Option<i32>,
+    window: &Window<i64>,
+) -> Result<Vec<(i64, Task)>> {
     sqlx::query!(
         r#"SELECT number, detail AS "task: Task" FROM tasks
            WHERE job_id = $1 AND ($2::int IS NULL OR attempt = $2) AND number > $3 ORDER BY number LIMIT $4"#,

@@ -46,7 +46,8 @@ pub async fn caller(db: &mut Connection, digest: &[u8]) -> Result<Option<Caller>
     if row.stale {
         sqlx::query!("UPDATE tokens SET last_used_at = now() WHERE id = $1", row.id).execute(db).await?;
     }
-    let mut caller = Caller { name: row.name, admin: row.admin, token: row.id, digest: digest.to_vec(), roles: Default::default() };
+    let mut caller =
+        Caller { name: row.name, admin: row.admin, token: row.id, digest: digest.to_vec(), roles: Default::default() };
     for (queue, role) in row.roles.0 {
         caller.roles.entry(queue).or_default().push(role);
     }
@@ -68,13 +69,19 @@ pub async fn list(db: &mut Connection, user: &str, window: &Window<Uuid>) -> Res
 
 /// Deletes a token of `user` (`None` for anyone's), and says whose it was.
 pub async fn delete_if_owned(db: &mut Connection, id: Uuid, user: Option<&str>) -> Result<Option<String>> {
-    sqlx::query_scalar!("DELETE FROM tokens WHERE id = $1 AND ($2::text IS NULL OR user_name = $2) RETURNING user_name", id, user)
-        .fetch_optional(db)
-        .await
+    sqlx::query_scalar!(
+        "DELETE FROM tokens WHERE id = $1 AND ($2::text IS NULL OR user_name = $2) RETURNING user_name",
+        id,
+        user
+    )
+    .fetch_optional(db)
+    .await
 }
 
 pub async fn delete_logins_except(db: &mut Connection, user: &str, keep: Uuid) -> Result<()> {
-    sqlx::query!("DELETE FROM tokens WHERE user_name = $1 AND kind = 'login' AND id <> $2", user, keep).execute(db).await?;
+    sqlx::query!("DELETE FROM tokens WHERE user_name = $1 AND kind = 'login' AND id <> $2", user, keep)
+        .execute(db)
+        .await?;
     Ok(())
 }
 

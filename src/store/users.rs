@@ -20,9 +20,13 @@ pub async fn insert_if_new(db: &mut Connection, user: &NewUser, password_hash: O
 }
 
 pub async fn get(db: &mut Connection, name: &str) -> Result<Option<User>> {
-    sqlx::query_as!(User, r#"SELECT name, kind AS "kind: _", admin, groups, disabled, created_at FROM users WHERE name = $1"#, name)
-        .fetch_optional(db)
-        .await
+    sqlx::query_as!(
+        User,
+        r#"SELECT name, kind AS "kind: _", admin, groups, disabled, created_at FROM users WHERE name = $1"#,
+        name
+    )
+    .fetch_optional(db)
+    .await
 }
 
 pub async fn list(db: &mut Connection, window: &Window<String>) -> Result<Vec<User>> {
@@ -42,7 +46,12 @@ pub async fn password_hash(db: &mut Connection, name: &str) -> Result<Option<Str
     Ok(hash.fetch_optional(db).await?.flatten())
 }
 
-pub async fn update(db: &mut Connection, name: &str, patch: &UserPatch, password_hash: Option<&str>) -> Result<Option<User>> {
+pub async fn update(
+    db: &mut Connection,
+    name: &str,
+    patch: &UserPatch,
+    password_hash: Option<&str>,
+) -> Result<Option<User>> {
     sqlx::query_as!(
         User,
         r#"UPDATE users SET password_hash = coalesce($2, password_hash), admin = coalesce($3, admin),
@@ -64,7 +73,9 @@ pub async fn delete(db: &mut Connection, name: &str) -> Result<bool> {
 
 /// Whether some administrator can log in.
 pub async fn any_administrator(db: &mut Connection) -> Result<bool> {
-    sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM users WHERE admin AND NOT disabled AND kind = 'person') AS "any!""#)
-        .fetch_one(db)
-        .await
+    sqlx::query_scalar!(
+        r#"SELECT EXISTS (SELECT FROM users WHERE admin AND NOT disabled AND kind = 'person') AS "any!""#
+    )
+    .fetch_one(db)
+    .await
 }

@@ -41,9 +41,7 @@ pub fn parse(text: &str) -> Result<Vec<Node>, SyntaxError> {
             let (line, column) = (error.marker().line(), error.marker().col() + 1);
             syntax_error(format!("invalid JSON or YAML at line {line}, column {column}: {}", error.info()))
         })?;
-        builder
-            .take(event)
-            .map_err(|error| syntax_error(format!("line {}: {}", span.start.line(), error.message)))?;
+        builder.take(event).map_err(|error| syntax_error(format!("line {}: {}", span.start.line(), error.message)))?;
     }
     Ok(builder.documents)
 }

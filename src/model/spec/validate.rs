@@ -72,7 +72,11 @@ impl JobSpec {
             let field = format!("files.{path}");
             faults.check(&field, names::path(path));
             faults.check(&field, file.bytes().map(|bytes| total += bytes.len()));
-            if self.files.keys().any(|other| other.strip_prefix(path.as_str()).is_some_and(|rest| rest.starts_with('/'))) {
+            if self
+                .files
+                .keys()
+                .any(|other| other.strip_prefix(path.as_str()).is_some_and(|rest| rest.starts_with('/')))
+            {
                 faults.add(field, "is both a file and the folder of another file; rename one");
             }
         }

@@ -20,7 +20,12 @@ impl Runtime for Job {
 
     fn pod_sets(&self, object: &Value) -> Vec<PodSet> {
         let main_container = object.at("/spec/template/spec/containers/0/name").text().to_owned();
-        vec![PodSet { role: "main".to_owned(), count: parallelism(&object["spec"]), template: "/spec/template".to_owned(), main_container }]
+        vec![PodSet {
+            role: "main".to_owned(),
+            count: parallelism(&object["spec"]),
+            template: "/spec/template".to_owned(),
+            main_container,
+        }]
     }
 
     fn suspension(&self, suspended: bool) -> Value {

@@ -80,7 +80,17 @@ impl Service {
 
     fn reader(&self, job: &str, selection: Selection, follow: bool) -> LogReader {
         let (service, changes) = (self.clone(), self.signals.logs.subscribe());
-        LogReader { service, job: job.to_owned(), selection, next: 0, streams: HashMap::new(), follow, changes, done: false, end: None }
+        LogReader {
+            service,
+            job: job.to_owned(),
+            selection,
+            next: 0,
+            streams: HashMap::new(),
+            follow,
+            changes,
+            done: false,
+            end: None,
+        }
     }
 }
 
@@ -125,7 +135,9 @@ impl LogReader {
         self.next = self.next.max(wanted.start);
         let mut pieces = Vec::new();
         if self.next < wanted.end {
-            let chunks = log_chunks::first(&mut db, &self.job, self.next..wanted.end, &self.selection.times, CHUNKS_PER_READ).await?;
+            let chunks =
+                log_chunks::first(&mut db, &self.job, self.next..wanted.end, &self.selection.times, CHUNKS_PER_READ)
+                    .await?;
             let cut = log_chunks::totals(&mut db, &self.job).await?.cut();
             drop(db);
             for chunk in &chunks {
@@ -148,7 +160,13 @@ impl LogReader {
             let Some(stream) = self.streams.get(&(chunk.attempt, entry.stream)) else { continue };
             if let Some(entry) = self.selection.pick(chunk.attempt, stream, entry) {
                 let prefixed = !stream.alone && !self.selection.has_task();
-                pieces.push(Piece { next: number + 1, run: chunk.attempt, stream: Some(stream.clone()), prefixed, entry });
+                pieces.push(Piece {
+                    next: number + 1,
+                    run: chunk.attempt,
+                    stream: Some(stream.clone()),
+                    prefixed,
+                    entry,
+                });
             }
         }
         self.next = chunk.end_entry;
@@ -158,12 +176,23 @@ impl LogReader {
     /// Moves past entries that are no longer stored, and says why they are not.
     fn skip_to(&mut self, number: i64, cut: &Range<i64>, following: Option<&Chunk>) -> Option<Piece> {
         let missing = number.checked_sub(self.next).filter(|missing| *missing > 0)?;
-        let why = if cut.contains(&self.next) { "the log passed its size limit" } else { "they are older than logs are kept" };
+        let why = if cut.contains(&self.next) {
+            "the log passed its size limit"
+        } else {
+            "they are older than logs are kept"
+        };
         self.next = number;
         let bytes = format!("{missing} lines were removed here, because {why}").into();
-        let time = following.map_or_else(|| chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default(), |chunk| chunk.earliest);
+        let time = following
+            .map_or_else(|| chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default(), |chunk| chunk.earliest);
         let run = following.map_or(*self.selection.runs.start(), |chunk| chunk.attempt);
-        Some(Piece { next: number, run, stream: None, prefixed: false, entry: Entry { stream: 0, kind: EntryKind::Gap, time, bytes } })
+        Some(Piece {
+            next: number,
+            run,
+            stream: None,
+            prefixed: false,
+            entry: Entry { stream: 0, kind: EntryKind::Gap, time, bytes },
+        })
     }
 
     /// The entries of the chosen runs. Runs never overlap, so they are one stretch.

@@ -37,12 +37,16 @@ impl Selection {
             None => (resume.map_or(attempts, |(run, _)| run)..=i32::MAX, None),
             Some(("all", _)) => (0..=i32::MAX, None),
             Some((_, Ok(run))) if run >= 1 && run <= attempts.max(1) => (run..=run, Some(run)),
-            Some(_) => return Err(Faults::of("run", format!("must be `all` or a number from 1 to {}", attempts.max(1)))),
+            Some(_) => {
+                return Err(Faults::of("run", format!("must be `all` or a number from 1 to {}", attempts.max(1))));
+            }
         };
         if query.search.as_ref().is_some_and(|text| text.len() > LONGEST_SEARCH) {
             return Err(Faults::of("search", format!("is longer than {LONGEST_SEARCH} bytes")));
         }
-        let nanos = |time: DateTime| time.timestamp_nanos_opt().unwrap_or(if time.timestamp() < 0 { i64::MIN } else { i64::MAX });
+        let nanos = |time: DateTime| {
+            time.timestamp_nanos_opt().unwrap_or(if time.timestamp() < 0 { i64::MIN } else { i64::MAX })
+        };
         let selection = Self {
             runs,
             only_run,
@@ -57,7 +61,15 @@ impl Selection {
 
     pub fn container(run: i32, task: &str, container: &str) -> Self {
         let (task, container) = (Some(task.to_owned()), Some(container.to_owned()));
-        Self { runs: run..=run, only_run: Some(run), times: i64::MIN..i64::MAX, task, container, search: None, open_lines: HashMap::new() }
+        Self {
+            runs: run..=run,
+            only_run: Some(run),
+            times: i64::MIN..i64::MAX,
+            task,
+            container,
+            search: None,
+            open_lines: HashMap::new(),
+        }
     }
 
     pub fn has_task(&self) -> bool {
@@ -71,9 +83,13 @@ impl Selection {
         }
         let named = |task: &Task, name: &String| task.name == *name || task.pod == *name;
         if let Some(name) = self.task.as_ref().filter(|name| !tasks.iter().any(|task| named(task, name))) {
-            return Err(Faults::of("task", unknown("task", name, &Vec::from_iter(tasks.iter().map(|task| &task.name)))));
+            return Err(Faults::of(
+                "task",
+                unknown("task", name, &Vec::from_iter(tasks.iter().map(|task| &task.name))),
+            ));
         }
-        let containers: std::collections::BTreeSet<_> = tasks.iter().flat_map(|task| &task.containers).map(|container| &container.name).collect();
+        let containers: std::collections::BTreeSet<_> =
+            tasks.iter().flat_map(|task| &task.containers).map(|container| &container.name).collect();
         match self.container.as_ref().filter(|name| !containers.contains(name)) {
             Some(name) => Err(Faults::of("container", unknown("container", name, &Vec::from_iter(containers)))),
             None => Ok(()),

@@ -79,7 +79,13 @@ impl Service {
         .await?
     }
 
-    async fn accept(&self, caller: &Caller, submission: Submission, rerun_of: Option<&str>, request: Option<Request>) -> Result<Submitted> {
+    async fn accept(
+        &self,
+        caller: &Caller,
+        submission: Submission,
+        rerun_of: Option<&str>,
+        request: Option<Request>,
+    ) -> Result<Submitted> {
         if let Some(earlier) = self.replay(request.as_ref()).await? {
             return Ok(earlier);
         }
@@ -156,7 +162,12 @@ impl Service {
             let (mut new, mut faults) = (Vec::new(), Faults::default());
             for (index, mut spec) in std::mem::take(&mut submission.jobs).into_iter().enumerate() {
                 match terms.settle(&mut spec) {
-                    Ok(plan) => new.push(NewJob { id: names::new_job_id(), spec, requests: plan.requests, warnings: plan.warnings }),
+                    Ok(plan) => new.push(NewJob {
+                        id: names::new_job_id(),
+                        spec,
+                        requests: plan.requests,
+                        warnings: plan.warnings,
+                    }),
                     Err(found) => faults.nest(&submission.path_of(index), found),
                 }
                 if faults.is_full() {

@@ -25,7 +25,8 @@ pub struct Terms {
 impl Terms {
     pub async fn load(db: &mut Connection, caller: &Caller, owner: &str, jobs: &[JobSpec]) -> Result<Self> {
         let queues = queues::named(db, None).await?;
-        let visible_queues = queues.iter().map(|queue| queue.name.clone()).filter(|name| caller.has_any_role(name)).collect();
+        let visible_queues =
+            queues.iter().map(|queue| queue.name.clone()).filter(|name| caller.has_any_role(name)).collect();
         let mut terms = Self { queues, visible_queues, flavours: Vec::new(), secrets: BTreeSet::new() };
         if jobs.iter().any(|job| job.flavour.is_some()) {
             terms.flavours = flavours::all(db).await?;
@@ -85,13 +86,17 @@ impl Terms {
         let holders = [(SecretSource::User, None), (SecretSource::Queue, spec.queue.clone())];
         for (index, secret) in spec.secrets.iter_mut().enumerate().filter(|(_, secret)| secret.is_stored()) {
             let found = holders.iter().find(|(source, queue)| {
-                secret.source.is_none_or(|wanted| wanted == *source) && self.secrets.contains(&(secret.name.clone(), queue.clone()))
+                secret.source.is_none_or(|wanted| wanted == *source)
+                    && self.secrets.contains(&(secret.name.clone(), queue.clone()))
             });
             match found {
                 Some((source, _)) => secret.source = Some(*source),
                 None => faults.add(
                     format!("secrets[{index}].name"),
-                    format!("no secret {} is stored; store it at /secrets, or add `source: cluster`", quoted(&secret.name)),
+                    format!(
+                        "no secret {} is stored; store it at /secrets, or add `source: cluster`",
+                        quoted(&secret.name)
+                    ),
                 ),
             }
         }

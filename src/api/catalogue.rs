@@ -1,0 +1,126 @@
+//! The routes for queues, flavours and clusters.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::App;
+use super::extract::{Body, Document, Name};
+use super::problem::Answer;
+use super::query::Query;
+use crate::model::access::Caller;
+use crate::model::page::{Page, Paging};
+use crate::model::queue::{Cluster, Flavour, Queue};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(create_queue, list_queues))
+        .routes(routes!(get_queue, update_queue, delete_queue))
+        .routes(routes!(create_flavour, list_flavours))
+        .routes(routes!(get_flavour, update_flavour, delete_flavour))
+        .routes(routes!(list_clusters))
+}
+
+/// Create a queue
+#[utoipa::path(post, path = "/queues", tag = "queues", request_body = Queue, responses((status = 201, body = Queue)))]
+async fn create_queue(
+    State(app): State<App>,
+    caller: Caller,
+    Body(queue): Body<Queue>,
+) -> Answer<(StatusCode, Json<Queue>)> {
+    Ok((StatusCode::CREATED, Json(app.service.create_queue(&caller, queue).await?)))
+}
+
+/// List the queues on which the caller has a role
+#[utoipa::path(get, path = "/queues", tag = "queues", params(Paging), responses((status = 200, body = Page<Queue>)))]
+async fn list_queues(
+    State(app): State<App>,
+    caller: Caller,
+    Query(paging, _): Query<Paging>,
+) -> Answer<Json<Page<Queue>>> {
+    Ok(Json(app.service.list_queues(&caller, &paging).await?))
+}
+
+/// Get a queue
+#[utoipa::path(get, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = 200, body = Queue)))]
+async fn get_queue(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<Queue>> {
+    Ok(Json(app.service.queue(&caller, &name).await?))
+}
+
+/// Change a queue with a merge patch
+#[utoipa::path(patch, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)),
+    request_body(content = Object, example = json!({"quota": {"gpu": "16"}})), responses((status = 200, body = Queue)))]
+async fn update_queue(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+    Document(patch): Document,
+) -> Answer<Json<Queue>> {
+    Ok(Json(app.service.update_queue(&caller, &name, patch).await?))
+}
+
+/// Delete a queue whose jobs have all ended
+#[utoipa::path(delete, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = 204)))]
+async fn delete_queue(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
+    app.service.delete_queue(&caller, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Create a flavour
+#[utoipa::path(post, path = "/flavours", tag = "flavours", request_body = Flavour, responses((status = 201, body = Flavour)))]
+async fn create_flavour(
+    State(app): State<App>,
+    caller: Caller,
+    Body(flavour): Body<Flavour>,
+) -> Answer<(StatusCode, Json<Flavour>)> {
+    Ok((StatusCode::CREATED, Json(app.service.create_flavour(&caller, flavour).await?)))
+}
+
+/// List flavours
+#[utoipa::path(get, path = "/flavours", tag = "flavours", params(Paging), responses((status = 200, body = Page<Flavour>)))]
+async fn list_flavours(
+    State(app): State<App>,
+    _: Caller,
+    Query(paging, _): Query<Paging>,
+) -> Answer<Json<Page<Flavour>>> {
+    Ok(Json(app.service.list_flavours(&paging).await?))
+}
+
+/// Get a flavour
+#[utoipa::path(get, path = "/flavours/{name}", tag = "flavours", params(("name" = String, Path)), responses((status = 200, body = Flavour)))]
+async fn get_flavour(State(app): State<App>, _: Caller, Name(name): Name) -> Answer<Json<Flavour>> {
+    Ok(Json(app.service.flavour(&name).await?))
+}
+
+/// Change a flavour with a merge patch
+///
+/// Jobs that are already submitted keep their size.
+#[utoipa::path(patch, path = "/flavours/{name}", tag = "flavours", params(("name" = String, Path)),
+    request_body(content = Object, example = json!({"resources": {"memory": "32Gi"}})), responses((status = 200, body = Flavour)))]
+async fn update_flavour(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+    Document(patch): Document,
+) -> Answer<Json<Flavour>> {
+    Ok(Json(app.service.update_flavour(&caller, &name, patch).await?))
+}
+
+/// Delete a flavour
+#[utoipa::path(delete, path = "/flavours/{name}", tag = "flavours", params(("name" = String, Path)), responses((status = 204)))]
+async fn delete_flavour(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
+    app.service.delete_flavour(&caller, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// List clusters
+#[utoipa::path(get, path = "/clusters", tag = "clusters", params(Paging), responses((status = 200, body = Page<Cluster>)))]
+async fn list_clusters(
+    State(app): State<App>,
+    caller: Caller,
+    Query(paging, _): Query<Paging>,
+) -> Answer<Json<Page<Cluster>>> {
+    Ok(Json(app.service.list_clusters(&caller, &paging).await?))
+}

@@ -1,0 +1,133 @@
+//! The parts of a request, each refused with a problem when it is wrong.
+
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use axum::extract::{ConnectInfo, FromRequest, FromRequestParts, Path, Request};
+use axum::http::request::Parts;
+use axum::http::{StatusCode, header};
+use futures::StreamExt;
+use serde::de::DeserializeOwned;
+
+use super::App;
+use super::problem::{Answer, Refusal};
+use crate::model::access::Caller;
+use crate::model::input::{self, Node};
+use crate::service::Error;
+
+pub const BODY_LIMIT: usize = 2 << 20;
+pub const BATCH_LIMIT: usize = 32 << 20;
+/// For the one body that is read before anyone has been authenticated.
+pub const LOGIN_LIMIT: usize = 16 << 10;
+const BODY_SILENCE: Duration = Duration::from_secs(30);
+/// Larger bodies are parsed off the threads that serve requests.
+const SMALL_BODY: usize = 16 << 10;
+
+impl FromRequestParts<App> for Caller {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+        let given = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let (_, token) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(
+            Error::Unauthenticated("Send a token as `Authorization: Bearer TOKEN`. POST /api/v1/login gives one."),
+        )?;
+        Ok(app.service.authenticate(token.trim()).await?)
+    }
+}
+
+/// A route's one path parameter.
+pub struct Name(pub String);
+
+impl FromRequestParts<App> for Name {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+        let path = Path::from_request_parts(parts, app).await;
+        path.map(|Path(name)| Self(name))
+            .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, "malformed_request", error.body_text()))
+    }
+}
+
+pub struct ClientAddress(pub IpAddr);
+
+impl FromRequestParts<App> for ClientAddress {
+    type Rejection = Refusal;
+
+    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+        // Only the last entry is the proxy's own. The client may have written the others.
+        let forwarded =
+            parts.headers.get_all("x-forwarded-for").iter().next_back().filter(|_| app.options.trust_forwarded_for);
+        let forwarded = forwarded.and_then(|list| list.to_str().ok()?.rsplit(',').next()?.trim().parse().ok());
+        let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip());
+        Ok(Self(forwarded.or(peer).unwrap_or(Ipv4Addr::UNSPECIFIED.into())))
+    }
+}
+
+/// The documents of a JSON or YAML body. The content type is ignored, since curl's default names neither.
+pub struct Documents<const LIMIT: usize = BODY_LIMIT>(pub Vec<Node>);
+
+impl<const LIMIT: usize> FromRequest<App> for Documents<LIMIT> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &App) -> Answer<Self> {
+        parse(read(request, LIMIT).await?, input::parse).await.map(Self)
+    }
+}
+
+/// A body of one document, as it is.
+pub struct Document<const LIMIT: usize = BODY_LIMIT>(pub Node);
+
+impl<const LIMIT: usize> FromRequest<App> for Document<LIMIT> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, _: &App) -> Answer<Self> {
+        parse(read(request, LIMIT).await?, input::parse_one).await.map(Self)
+    }
+}
+
+pub struct Body<T, const LIMIT: usize = BODY_LIMIT>(pub T);
+
+impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<App> for Body<T, LIMIT> {
+    type Rejection = Refusal;
+
+    async fn from_request(request: Request, app: &App) -> Answer<Self> {
+        let Document::<LIMIT>(node) = Document::from_request(request, app).await?;
+        Ok(Self(input::decode(&node)?))
+    }
+}
+
+async fn read(request: Request, limit: usize) -> Answer<Vec<u8>> {
+    let too_large = || {
+        let detail = format!("The body is larger than this route's limit of {} KiB. Send less at once.", limit >> 10);
+        Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", detail)
+    };
+    let announced =
+        request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+    if announced.is_some_and(|length| length > limit) {
+        return Err(too_large());
+    }
+    let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
+    loop {
+        match tokio::time::timeout(BODY_SILENCE, chunks.next()).await {
+            Ok(None) => return Ok(bytes),
+            Ok(Some(Ok(chunk))) if bytes.len() + chunk.len() > limit => return Err(too_large()),
+            Ok(Some(Ok(chunk))) => bytes.extend_from_slice(&chunk),
+            Ok(Some(Err(_))) | Err(_) => {
+                return Err(Refusal::new(
+                    StatusCode::BAD_REQUEST,
+                    "malformed_request",
+                    "The body did not arrive whole. Send it again.",
+                ));
+            }
+        }
+    }
+}
+
+async fn parse<T: Send + 'static>(bytes: Vec<u8>, parser: fn(&[u8]) -> Result<T, input::SyntaxError>) -> Answer<T> {
+    let parsed = if bytes.len() <= SMALL_BODY { parser(&bytes) } else { off_thread(move || parser(&bytes)).await? };
+    Ok(parsed.map_err(Error::Malformed)?)
+}
+
+pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Refusal::internal(&error.to_string()))
+}

@@ -1,0 +1,114 @@
+//! The routes that read and change jobs.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::App;
+use super::extract::{Body, Name};
+use super::problem::Answer;
+use super::query::{NoMore, Query};
+use crate::model::access::Caller;
+use crate::model::event::Event;
+use crate::model::job::{Job, JobFilter, JobPatch};
+use crate::model::page::{Page, Paging};
+use crate::model::run::{Run, Task};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_jobs))
+        .routes(routes!(get_job, update_job, delete_job))
+        .routes(routes!(cancel_job))
+        .routes(routes!(list_runs))
+        .routes(routes!(list_tasks))
+        .routes(routes!(list_events))
+}
+
+/// List jobs, newest first
+#[utoipa::path(get, path = "/jobs", tag = "jobs", params(JobFilter, Paging), responses((status = 200, body = Page<Job>)))]
+async fn list_jobs(
+    State(app): State<App>,
+    caller: Caller,
+    Query(filter, paging): Query<JobFilter, Paging>,
+) -> Answer<Json<Page<Job>>> {
+    Ok(Json(app.service.list_jobs(&caller, &filter, &paging).await?))
+}
+
+/// Get a job
+#[utoipa::path(get, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+async fn get_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Job>> {
+    Ok(Json(app.service.job(&caller, &id).await?))
+}
+
+/// Change a job's priority, labels, annotations, timeout or queue
+#[utoipa::path(patch, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), request_body = JobPatch,
+    responses((status = 200, body = Job)))]
+async fn update_job(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+    _: Query<NoMore>,
+    Body(patch): Body<JobPatch>,
+) -> Answer<Json<Job>> {
+    Ok(Json(app.service.update_job(&caller, &id, patch).await?))
+}
+
+/// Delete a job that has ended, with its history and log
+#[utoipa::path(delete, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 204)))]
+async fn delete_job(State(app): State<App>, caller: Caller, Name(id): Name, _: Query<NoMore>) -> Answer<StatusCode> {
+    app.service.delete_job(&caller, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Cancel a job
+///
+/// It is `stopping` until its pods are gone. A job that has ended stays as it is.
+#[utoipa::path(post, path = "/jobs/{id}/cancel", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+async fn cancel_job(State(app): State<App>, caller: Caller, Name(id): Name, _: Query<NoMore>) -> Answer<Json<Job>> {
+    Ok(Json(app.service.cancel_job(&caller, &id).await?))
+}
+
+/// List a job's runs
+#[utoipa::path(get, path = "/jobs/{id}/runs", tag = "jobs", params(("id" = String, Path), Paging), responses((status = 200, body = Page<Run>)))]
+async fn list_runs(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+    Query(paging, _): Query<Paging>,
+) -> Answer<Json<Page<Run>>> {
+    Ok(Json(app.service.runs(&caller, &id, &paging).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct TaskFilter {
+    /// Only the tasks of this attempt.
+    run: Option<i32>,
+}
+
+/// List a job's tasks
+#[utoipa::path(get, path = "/jobs/{id}/tasks", tag = "jobs", params(("id" = String, Path), TaskFilter, Paging),
+    responses((status = 200, body = Page<Task>)))]
+async fn list_tasks(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+    Query(filter, paging): Query<TaskFilter, Paging>,
+) -> Answer<Json<Page<Task>>> {
+    Ok(Json(app.service.tasks(&caller, &id, filter.run, &paging).await?))
+}
+
+/// List a job's events, oldest first
+#[utoipa::path(get, path = "/jobs/{id}/events", tag = "jobs", params(("id" = String, Path), Paging), responses((status = 200, body = Page<Event>)))]
+async fn list_events(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+    Query(paging, _): Query<Paging>,
+) -> Answer<Json<Page<Event>>> {
+    Ok(Json(app.service.events(&caller, &id, &paging).await?))
+}

@@ -1,0 +1,130 @@
+//! The HTTP API. It translates, and has no rules of its own.
+
+mod accounts;
+mod catalogue;
+mod document;
+mod events;
+mod extract;
+mod grants;
+mod jobs;
+mod logs;
+mod metrics;
+mod operations;
+mod problem;
+mod query;
+mod secrets;
+mod streaming;
+mod submissions;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+pub use document::document;
+use problem::Refusal;
+use tokio_util::sync::CancellationToken;
+use tower_http::catch_panic::CatchPanicLayer;
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
+use tower_http::request_id::{MakeRequestUuid, PropagateRequestIdLayer, SetRequestIdLayer};
+use tower_http::trace::TraceLayer;
+use utoipa_axum::router::OpenApiRouter;
+
+use crate::service::Service;
+
+const PREFIX: &str = "/api/v1";
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+pub struct Options {
+    /// Origins whose pages may call the API. `*` allows all.
+    pub cors_origins: Vec<HeaderValue>,
+    /// Take the client's address from the proxy's `X-Forwarded-For`.
+    pub trust_forwarded_for: bool,
+    pub heartbeat: Duration,
+    /// Ends streams and fails the readiness check.
+    pub shutdown: CancellationToken,
+}
+
+#[derive(Clone)]
+struct App {
+    service: Service,
+    options: Arc<Options>,
+    metrics: Arc<metrics::Metrics>,
+}
+
+fn routes() -> OpenApiRouter<App> {
+    let parts = [
+        submissions::routes,
+        jobs::routes,
+        logs::routes,
+        events::routes,
+        catalogue::routes,
+        secrets::routes,
+        grants::routes,
+        accounts::routes,
+    ];
+    OpenApiRouter::new().nest(PREFIX, parts.iter().fold(OpenApiRouter::new(), |all, part| all.merge(part())))
+}
+
+pub fn router(service: Service, options: Options) -> Router {
+    let cors = cors(&options.cors_origins);
+    let app = App { service, options: Arc::new(options), metrics: Arc::default() };
+    let span = |request: &Request| {
+        let id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).unwrap_or_default();
+        tracing::info_span!("request", id, method = %request.method(), path = request.uri().path())
+    };
+    Router::from(routes())
+        .merge(operations::routes())
+        .fallback(async || {
+            Refusal::new(StatusCode::NOT_FOUND, "no_such_route", "There is no such route. See /openapi.json.")
+        })
+        .method_not_allowed_fallback(async |method: Method| {
+            Refusal::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "method_not_allowed",
+                format!("This route does not take {method}."),
+            )
+        })
+        .layer(middleware::from_fn(guard))
+        .layer(CatchPanicLayer::custom(|_| Refusal::internal("a request handler panicked").into_response()))
+        .layer(middleware::from_fn_with_state(app.clone(), metrics::measure))
+        .layer(cors)
+        .layer(TraceLayer::new_for_http().make_span_with(span).on_failure(()))
+        .layer(PropagateRequestIdLayer::new(REQUEST_ID))
+        .layer(SetRequestIdLayer::new(REQUEST_ID, MakeRequestUuid))
+        .with_state(app)
+}
+
+fn cors(origins: &[HeaderValue]) -> CorsLayer {
+    let allowed = if origins.iter().any(|origin| origin == "*") {
+        AllowOrigin::any()
+    } else {
+        AllowOrigin::list(origins.to_vec())
+    };
+    CorsLayer::new()
+        .allow_origin(allowed)
+        .allow_methods([Method::GET, Method::POST, Method::PATCH, Method::DELETE])
+        .allow_headers(AllowHeaders::mirror_request())
+        .expose_headers([
+            REQUEST_ID,
+            submissions::REPLAYED,
+            header::LOCATION,
+            header::RETRY_AFTER,
+            header::CONTENT_DISPOSITION,
+        ])
+        .max_age(Duration::from_secs(3600))
+}
+
+/// Keeps NUL out of every path and query, and keeps browsers from taking a log for a page.
+async fn guard(request: Request, next: Next) -> Response {
+    if request.uri().path_and_query().is_some_and(|target| target.as_str().contains("%00")) {
+        return Refusal::new(StatusCode::BAD_REQUEST, "malformed_request", "The URL holds a NUL character; remove it.")
+            .into_response();
+    }
+    let mut response = next.run(request).await;
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}

@@ -1,0 +1,123 @@
+//! The routes that make jobs.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::response::{AppendHeaders, IntoResponse, Response};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::extract::{BATCH_LIMIT, Document, Documents, Name, off_thread};
+use super::problem::{Answer, Refusal};
+use super::query::{NoMore, Query};
+use super::{App, PREFIX};
+use crate::model::access::Caller;
+use crate::model::job::{Batch, DryRun, Job, SubmittedBatch};
+use crate::model::problem::Faults;
+use crate::model::spec::JobSpec;
+use crate::model::submission::Submission;
+use crate::service::Submitted;
+
+pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(submit_job)).routes(routes!(submit_batch)).routes(routes!(rerun_job))
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", default)]
+#[into_params(parameter_in = Query)]
+struct SubmitOptions {
+    /// Store nothing, and answer 200 with the objects that would be created.
+    #[param(required = false)]
+    dry_run: bool,
+    /// Use this queue, whatever the body names.
+    queue: Option<String>,
+}
+
+impl SubmitOptions {
+    fn apply_to(&self, mut submission: Submission) -> Submission {
+        for job in &mut submission.jobs {
+            job.queue = self.queue.clone().or(job.queue.take());
+        }
+        submission
+    }
+}
+
+/// Submit a job
+#[utoipa::path(post, path = "/jobs", tag = "jobs", request_body = JobSpec,
+    params(SubmitOptions, ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
+    responses((status = 201, description = "The job.", body = Job), (status = 200, description = "A dry run.", body = DryRun)))]
+async fn submit_job(
+    State(app): State<App>,
+    caller: Caller,
+    Query(options, _): Query<SubmitOptions>,
+    headers: HeaderMap,
+    Documents(documents): Documents,
+) -> Answer<Response> {
+    let submission = options.apply_to(Submission::single(&documents)?);
+    if options.dry_run {
+        return Ok(Json(app.service.dry_run(&caller, submission).await?).into_response());
+    }
+    created(app.service.submit(&caller, submission, idempotency_key(&headers)?).await?)
+}
+
+/// Submit up to 10,000 jobs, all or none
+///
+/// The body may also be a list of jobs, or a YAML file with a job in each document.
+#[utoipa::path(post, path = "/jobs/batch", tag = "jobs", request_body = Batch,
+    params(SubmitOptions, ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
+    responses((status = 201, description = "The jobs.", body = SubmittedBatch), (status = 200, description = "A dry run.", body = DryRun)))]
+async fn submit_batch(
+    State(app): State<App>,
+    caller: Caller,
+    Query(options, _): Query<SubmitOptions>,
+    headers: HeaderMap,
+    Documents(documents): Documents<BATCH_LIMIT>,
+) -> Answer<Response> {
+    let submission = options.apply_to(off_thread(move || Submission::batch(&documents)).await??);
+    if options.dry_run {
+        return Ok(Json(app.service.dry_run(&caller, submission).await?).into_response());
+    }
+    let Submitted { jobs, replayed } = app.service.submit(&caller, submission, idempotency_key(&headers)?).await?;
+    Ok((
+        StatusCode::CREATED,
+        AppendHeaders(replayed.then_some((REPLAYED, "true"))),
+        Json(SubmittedBatch { items: jobs }),
+    )
+        .into_response())
+}
+
+/// Submit a job again as a new one
+///
+/// The body, which may be empty, is merged into the job's spec: maps merge, and null removes a field.
+#[utoipa::path(post, path = "/jobs/{id}/rerun", tag = "jobs",
+    request_body(content = Option<Object>, example = json!({"resources": {"memory": "32Gi"}})),
+    params(("id" = String, Path), ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
+    responses((status = 201, description = "The new job.", body = Job)))]
+async fn rerun_job(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+    _: Query<NoMore>,
+    headers: HeaderMap,
+    Document(overrides): Document,
+) -> Answer<Response> {
+    created(app.service.rerun(&caller, &id, overrides, idempotency_key(&headers)?).await?)
+}
+
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Faults> {
+    headers
+        .get("idempotency-key")
+        .map(|key| key.to_str().map_err(|_| Faults::of("Idempotency-Key", "must be ASCII")))
+        .transpose()
+}
+
+fn created(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
+    let job = jobs.into_iter().next().ok_or_else(|| Refusal::internal("a submission made no job"))?;
+    let location = [(header::LOCATION, format!("{PREFIX}/jobs/{}", job.id))];
+    Ok((StatusCode::CREATED, location, AppendHeaders(replayed.then_some((REPLAYED, "true"))), Json(job))
+        .into_response())
+}

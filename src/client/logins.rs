@@ -1,0 +1,43 @@
+//! The tokens that `regatta login` and `regatta dev` have saved.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use serde::{Deserialize, Serialize};
+
+use crate::files;
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SavedLogins {
+    /// The URL of the latest login.
+    pub current: Option<String>,
+    /// By URL.
+    pub tokens: BTreeMap<String, String>,
+}
+
+fn path() -> anyhow::Result<PathBuf> {
+    Ok(files::config_folder()?.join("logins.json"))
+}
+
+impl SavedLogins {
+    pub fn load() -> anyhow::Result<Self> {
+        let Ok(path) = path() else { return Ok(Self::default()) };
+        match std::fs::read(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
+            bytes => serde_json::from_slice(&bytes?)
+                .with_context(|| format!("{} is damaged; delete it and log in again", path.display())),
+        }
+    }
+
+    /// Makes `url` the server that commands talk to. `None` forgets its token.
+    pub fn remember(url: &str, token: Option<String>) -> anyhow::Result<()> {
+        let mut saved = Self::load()?;
+        saved.current = Some(url.to_owned());
+        saved.tokens.remove(url);
+        saved.tokens.extend(token.map(|token| (url.to_owned(), token)));
+        files::write_private(&path()?, &serde_json::to_string_pretty(&saved)?)
+    }
+}

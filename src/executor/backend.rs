@@ -1,0 +1,91 @@
+//! The part of the Kubernetes API that an executor uses.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use serde_json::Value;
+
+use super::cache::Cache;
+use crate::model::DateTime;
+use crate::model::protocol::ClusterInfo;
+use crate::model::run::ObjectRef;
+use crate::runtime::{Kind, Target};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("an object of this name exists already")]
+    AlreadyExists,
+    /// The request itself is wrong.
+    #[error("{0}")]
+    Invalid(String),
+    /// Permissions, quota or an admission rule stand in the way.
+    #[error("{0}")]
+    Forbidden(String),
+    /// The request may or may not have taken effect.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+pub struct LogRequest<'a> {
+    pub namespace: &'a str,
+    pub pod: &'a str,
+    pub container: &'a str,
+    pub follow: bool,
+    /// The instance before the container's latest restart.
+    pub previous: bool,
+    /// A whole second. Earlier lines may be left out.
+    pub since: Option<DateTime>,
+}
+
+/// A warning event.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Warning {
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Propagation {
+    /// The object stays until its pods are gone.
+    Foreground,
+    Background,
+}
+
+#[async_trait]
+pub trait Backend: Send + Sync {
+    fn target(&self) -> Target;
+
+    async fn probe(&self) -> ClusterInfo;
+
+    /// Keeps the cache up to date with a namespace's matching workloads and pods, until it is dropped.
+    async fn watch(&self, namespace: &str, selector: &str, cache: Arc<Cache>);
+
+    async fn create(&self, namespace: &str, kind: Kind, object: &Value) -> Result<Value>;
+
+    async fn get(&self, namespace: &str, kind: Kind, name: &str) -> Result<Option<Value>>;
+
+    async fn pods(&self, namespace: &str, selector: &str) -> Result<Vec<Value>>;
+
+    /// Applies a merge patch. Like `delete`, it does nothing once the object with that UID is gone.
+    async fn patch(&self, namespace: &str, object: &ObjectRef, patch: &Value) -> Result<()>;
+
+    async fn delete(&self, namespace: &str, object: &ObjectRef, propagation: Propagation) -> Result<()>;
+
+    /// About one object, oldest first.
+    async fn warnings(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>>;
+
+    /// A container's output, with an RFC 3339 time and a space before each line.
+    async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>>;
+
+    /// Whether a log's older part can be taken away while its container runs.
+    fn rotates_logs(&self) -> bool;
+
+    /// Ends whatever cannot outlive this process.
+    async fn shut_down(&self) {}
+}

@@ -1,0 +1,205 @@
+//! The last known state of each run's objects. A watch fills it; only a direct read proves that something is absent.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tokio::sync::Notify;
+
+use crate::model::run::{ObjectRef, RunId, Task};
+use crate::runtime::kinds::{self, POD};
+use crate::runtime::{Json, Kind, PodView, Status, metadata};
+
+#[derive(Clone, Debug)]
+pub struct WorkloadView {
+    pub object: ObjectRef,
+    pub status: Status,
+    pub deleting: bool,
+    pub removed: bool,
+    pub stamp: String,
+}
+
+/// A run's objects by UID, with those that have been removed.
+#[derive(Clone, Debug, Default)]
+pub struct Objects {
+    pub workloads: BTreeMap<String, WorkloadView>,
+    pub pods: BTreeMap<String, PodView>,
+}
+
+impl Objects {
+    /// Owners first.
+    pub fn present(&self) -> Vec<ObjectRef> {
+        let workloads =
+            self.workloads.values().filter(|workload| !workload.removed).map(|workload| workload.object.clone());
+        workloads.chain(self.pods.values().filter(|pod| !pod.removed).map(|pod| pod_ref(&pod.task))).collect()
+    }
+}
+
+pub fn reference(kind: Kind, name: &str, uid: &str) -> ObjectRef {
+    ObjectRef {
+        api_version: kind.api_version.to_owned(),
+        kind: kind.name.to_owned(),
+        name: name.to_owned(),
+        uid: uid.to_owned(),
+    }
+}
+
+pub fn pod_ref(task: &Task) -> ObjectRef {
+    reference(POD, &task.pod, &task.uid)
+}
+
+pub fn uid_of(object: &Value) -> &str {
+    object.at("/metadata/uid").text()
+}
+
+struct Entry {
+    namespace: String,
+    objects: Objects,
+    versions: HashMap<String, u64>,
+    /// Wakes the run's driver, if it has one.
+    driver: Option<Arc<Notify>>,
+    /// The watch may have missed something.
+    in_doubt: bool,
+    since: Instant,
+}
+
+impl Entry {
+    fn new(namespace: &str) -> Self {
+        let (objects, versions) = Default::default();
+        Self {
+            namespace: namespace.to_owned(),
+            objects,
+            versions,
+            driver: None,
+            in_doubt: false,
+            since: Instant::now(),
+        }
+    }
+
+    fn wake(&self) {
+        self.driver.iter().for_each(|driver| driver.notify_one());
+    }
+}
+
+#[derive(Default)]
+pub struct Cache(Mutex<HashMap<RunId, Entry>>);
+
+impl Cache {
+    fn entries(&self) -> MutexGuard<'_, HashMap<RunId, Entry>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Takes in an object, unless a newer version is known.
+    pub fn put(&self, kind: Kind, object: &Value) {
+        let Some(run) = metadata::run_of(object) else { return };
+        let (uid, version) = (uid_of(object), object.at("/metadata/resourceVersion").text().parse().ok());
+        let mut entries = self.entries();
+        let entry = entries.entry(run.clone()).or_insert_with(|| Entry::new(object.at("/metadata/namespace").text()));
+        if version.is_some_and(|version| entry.versions.get(uid).is_some_and(|known| *known >= version)) {
+            return;
+        }
+        entry.versions.extend(version.map(|version| (uid.to_owned(), version)));
+        if kind == POD {
+            let mut view = PodView::of(object, &run);
+            if let Some(earlier) = entry.objects.pods.get(uid) {
+                view.follow(earlier);
+            }
+            entry.objects.pods.insert(uid.to_owned(), view);
+        } else if let Some(runtime) = kinds::find(kind.api_version, kind.name) {
+            let view = WorkloadView {
+                object: reference(kind, object.at("/metadata/name").text(), uid),
+                status: runtime.status(object),
+                deleting: !object.at("/metadata/deletionTimestamp").is_null(),
+                removed: entry.objects.workloads.get(uid).is_some_and(|earlier| earlier.removed),
+                stamp: metadata::stamp_of(object),
+            };
+            entry.objects.workloads.insert(uid.to_owned(), view);
+        }
+        entry.wake();
+    }
+
+    /// Takes in the last state of an object that has been deleted.
+    pub fn put_removed(&self, kind: Kind, object: &Value) {
+        self.put(kind, object);
+        if let Some(run) = metadata::run_of(object) {
+            self.mark_removed(&run, uid_of(object));
+        }
+    }
+
+    pub fn mark_removed(&self, run: &RunId, uid: &str) {
+        let mut entries = self.entries();
+        let Some(entry) = entries.get_mut(run) else { return };
+        entry.objects.pods.get_mut(uid).into_iter().for_each(PodView::mark_removed);
+        entry.objects.workloads.get_mut(uid).into_iter().for_each(|workload| workload.removed = true);
+        entry.wake();
+        if entry.driver.is_none() && entry.objects.present().is_empty() {
+            entries.remove(run);
+        }
+    }
+
+    /// Has drivers read their objects directly: those with one that a full list lacks, or with no list, all.
+    pub fn doubt(&self, namespace: &str, kind: Kind, listed: Option<&HashSet<String>>) {
+        for entry in self.entries().values_mut().filter(|entry| entry.namespace == namespace) {
+            let is_unlisted =
+                |object: &ObjectRef| object.kind == kind.name && listed.is_none_or(|uids| !uids.contains(&object.uid));
+            if (listed.is_none() && kind == POD) || entry.objects.present().iter().any(is_unlisted) {
+                entry.in_doubt = true;
+                entry.wake();
+            }
+        }
+    }
+
+    /// The runs that have had objects but no driver for a while, with their namespaces and objects.
+    pub fn strays(&self, age: Duration) -> HashMap<RunId, (String, Vec<ObjectRef>)> {
+        let entries = self.entries();
+        let strays = entries.iter().filter(|(_, entry)| entry.driver.is_none() && entry.since.elapsed() >= age);
+        strays.map(|(run, entry)| (run.clone(), (entry.namespace.clone(), entry.objects.present()))).collect()
+    }
+
+    pub fn forget(&self, run: &RunId) {
+        self.entries().remove(run);
+    }
+
+    pub fn subscribe(self: &Arc<Self>, run: &RunId, namespace: &str) -> Subscription {
+        let changed = Arc::new(Notify::new());
+        self.entries().entry(run.clone()).or_insert_with(|| Entry::new(namespace)).driver = Some(changed.clone());
+        Subscription { cache: self.clone(), run: run.clone(), changed }
+    }
+}
+
+/// A driver's view of its own run.
+pub struct Subscription {
+    cache: Arc<Cache>,
+    run: RunId,
+    changed: Arc<Notify>,
+}
+
+impl Subscription {
+    pub async fn changed(&self) {
+        self.changed.notified().await;
+    }
+
+    pub fn objects(&self) -> Objects {
+        self.cache.entries().get(&self.run).map(|entry| entry.objects.clone()).unwrap_or_default()
+    }
+
+    pub fn take_doubt(&self) -> bool {
+        self.cache.entries().get_mut(&self.run).is_some_and(|entry| std::mem::take(&mut entry.in_doubt))
+    }
+
+    /// Adds the tasks of earlier reports whose pods a direct read has not found.
+    pub fn remember(&self, tasks: &[Task]) {
+        if let Some(entry) = self.cache.entries().get_mut(&self.run) {
+            for task in tasks {
+                entry.objects.pods.entry(task.uid.clone()).or_insert_with(|| PodView::remembered(task.clone()));
+            }
+        }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.cache.forget(&self.run);
+    }
+}

@@ -1,0 +1,163 @@
+//! Takes one run from its lease to its end: launch, observe, wind down. Any step can be picked up by a successor.
+
+mod launch;
+mod observe;
+mod wind_down;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+use super::backend;
+use super::cache::{Objects, Subscription, uid_of};
+use super::logs::Shipper;
+use super::retry::Backoff;
+use super::tenure::Shared;
+use crate::model::problem::Faults;
+use crate::model::protocol::{Ack, Lease, Progress, Report};
+use crate::model::run::{ObjectRef, Outcome, RunId, Task};
+use crate::runtime::kinds::{self, POD};
+use crate::runtime::{self, Completion, Rendered, metadata};
+
+/// Why a driver leaves the step that it is in.
+enum Halt {
+    /// The run has this outcome, and whatever is left of it must stop.
+    Stop(Box<Outcome>),
+    /// The server no longer knows the run as live. The sweep removes what is left.
+    Obsolete,
+}
+
+impl From<Outcome> for Halt {
+    fn from(outcome: Outcome) -> Self {
+        Self::Stop(Box::new(outcome))
+    }
+}
+
+struct Driver {
+    shared: Arc<Shared>,
+    lease: watch::Receiver<Lease>,
+    run: RunId,
+    namespace: String,
+    view: Subscription,
+    workloads: Vec<ObjectRef>,
+    completion: Completion,
+    shipper: Shipper,
+    /// What the server has, tasks by UID.
+    reported_tasks: HashMap<String, Task>,
+    reported_progress: Option<Progress>,
+}
+
+pub async fn drive(shared: Arc<Shared>, lease: watch::Receiver<Lease>) {
+    let first = lease.borrow().clone();
+    let mut driver = Driver {
+        view: shared.cache.subscribe(&first.run, &first.namespace),
+        shipper: Shipper::start(shared.clone(), &first),
+        run: first.run.clone(),
+        namespace: first.namespace.clone(),
+        workloads: first.objects.clone(),
+        completion: Completion::default(),
+        reported_tasks: first.tasks.iter().map(|task| (task.uid.clone(), task.clone())).collect(),
+        reported_progress: None,
+        shared,
+        lease,
+    };
+    let halt = match driver.launch(first).await {
+        Ok(()) => driver.observe().await,
+        Err(halt) => halt,
+    };
+    if let Halt::Stop(outcome) = halt {
+        driver.wind_down(*outcome).await;
+    }
+}
+
+impl Driver {
+    fn render(&self, lease: &Lease) -> Result<Rendered, Faults> {
+        let context = runtime::Context {
+            run: &self.run,
+            owner: &lease.owner,
+            installation: &self.shared.installation,
+            cluster: &self.shared.cluster,
+            namespace: &self.namespace,
+            secret_values: Some(lease.secret_values.as_slice()).filter(|_| lease.objects.is_empty()),
+            target: self.shared.backend.target(),
+        };
+        runtime::render(&lease.spec, &context)
+    }
+
+    /// Tells the server what is new, if anything is.
+    async fn report(&mut self, progress: Progress, objects: &Objects) -> Result<(), Halt> {
+        let tasks = objects.pods.values().map(|pod| &pod.task);
+        let mut tasks: Vec<_> =
+            tasks.filter(|task| self.reported_tasks.get(&task.uid) != Some(task)).cloned().collect();
+        if tasks.is_empty() && self.reported_progress.as_ref() == Some(&progress) {
+            return Ok(());
+        }
+        tasks.sort_by(|a, b| (&a.role, a.index).cmp(&(&b.role, b.index)));
+        self.reported_tasks.extend(tasks.iter().map(|task| (task.uid.clone(), task.clone())));
+        self.reported_progress = Some(progress.clone());
+        match self
+            .shared
+            .reporter
+            .send(Report { run: self.run.clone(), objects: self.workloads.clone(), tasks, progress })
+            .await
+        {
+            Ack::Accepted => Ok(()),
+            Ack::Stop(outcome) => Err(Halt::Stop(outcome)),
+            Ack::Obsolete => Err(Halt::Obsolete),
+        }
+    }
+
+    fn check_for_stop(&mut self) -> Result<(), Halt> {
+        self.lease.borrow_and_update().outcome.clone().map_or(Ok(()), |outcome| Err(outcome.into()))
+    }
+
+    /// Waits for news of the run from the cluster or the server.
+    async fn pause(&mut self, longest: Duration) {
+        tokio::select! {
+            () = self.view.changed() => {}
+            Ok(()) = self.lease.changed() => {}
+            () = tokio::time::sleep(longest) => {}
+        }
+    }
+
+    /// Reads the run's objects from the cluster itself, however long it takes to answer.
+    async fn look(&self) {
+        let mut backoff = Backoff::default();
+        while let Err(error) = self.try_look().await {
+            tracing::warn!(%error, "could not read the run's objects");
+            backoff.pause().await;
+        }
+    }
+
+    async fn try_look(&self) -> backend::Result<()> {
+        let Shared { backend, cache, installation, cluster, .. } = self.shared.as_ref();
+        // Only what was known before the read can be missed by it.
+        let mut unseen = self.view.objects().present();
+        let strays = unseen.iter().filter(|object| object.kind != POD.name && !self.workloads.contains(object));
+        for workload in self.workloads.iter().chain(strays).cloned().collect::<Vec<_>>() {
+            let Some(kind) = kinds::known(&workload.api_version, &workload.kind) else { continue };
+            if let Some(object) = backend.get(&self.namespace, kind, &workload.name).await? {
+                unseen.retain(|known| known.uid != uid_of(&object));
+                cache.put(kind, &object);
+            }
+        }
+        for pod in backend.pods(&self.namespace, &metadata::run_selector(installation, cluster, &self.run)).await? {
+            unseen.retain(|known| known.uid != uid_of(&pod));
+            cache.put(POD, &pod);
+        }
+        unseen.iter().for_each(|object| cache.mark_removed(&self.run, &object.uid));
+        Ok(())
+    }
+
+    /// The run's objects as now known, with the logs of all their containers being shipped.
+    async fn refresh(&mut self) -> Objects {
+        if self.view.take_doubt() {
+            self.look().await;
+        }
+        let objects = self.view.objects();
+        self.shipper.follow(objects.pods.values(), self.completion.pods == Some(1));
+        objects
+    }
+}

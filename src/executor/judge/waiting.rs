@@ -1,0 +1,102 @@
+//! Why a run has not started, and how long that may go on.
+
+use super::failure::blame;
+use crate::executor::backend::Warning;
+use crate::model::job::{Failure, Reason};
+use crate::model::run::{ContainerKind, ContainerState, TaskState};
+use crate::runtime::PodView;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Patience {
+    /// It can never work.
+    None,
+    /// Someone may yet push the image or make the Secret.
+    Start,
+    /// Volumes can be slow to attach.
+    Mount,
+    /// It is not an error: a slow pull, a full cluster, a node being added.
+    Endless,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wait {
+    pub reason: Reason,
+    pub patience: Patience,
+    pub culprit: Option<Failure>,
+}
+
+fn wait(patience: Patience, code: &str, message: impl AsRef<str>) -> Wait {
+    Wait { reason: Reason::new(code, message), patience, culprit: None }
+}
+
+/// The most pressing of the reasons why pods are pending or missing.
+pub fn explain(pods: &[&PodView], suspended: bool, warnings: &[Warning]) -> Wait {
+    let pending = pods.iter().filter(|pod| pod.task.state == TaskState::Pending);
+    let of_pods = pending.map(|pod| of_pod(pod, pods.len() > 1, warnings)).min_by_key(|wait| wait.patience);
+    of_pods.unwrap_or_else(|| match warnings.last() {
+        _ if suspended => wait(Patience::Endless, "creating", "Its pods are being created."),
+        Some(Warning { message, .. }) if message.contains("exceeded quota") => {
+            wait(Patience::Endless, "namespace_quota", format!("Waiting for the namespace's quota: {message}"))
+        }
+        Some(Warning { message, .. })
+            if message.contains("forbidden") || message.contains("denied") || message.contains("invalid") =>
+        {
+            wait(Patience::Start, "pod_refused", format!("The cluster refuses its pods: {message}"))
+        }
+        Some(Warning { message, .. }) => {
+            wait(Patience::Endless, "creating", format!("Its pods are being created: {message}"))
+        }
+        None => wait(Patience::Endless, "creating", "Its pods are being created."),
+    })
+}
+
+fn of_pod(pod: &PodView, among_others: bool, warnings: &[Warning]) -> Wait {
+    let subject = if among_others { format!("Task {}", pod.task.name) } else { "Its pod".to_owned() };
+    let warning = |reasons: &[&str]| warnings.iter().rfind(|warning| reasons.contains(&warning.reason.as_str()));
+    // Init containers come first, and until they are done the others say only `PodInitializing`.
+    for container in pod.task.containers.iter().filter(|container| container.state == ContainerState::Waiting) {
+        let reason = container.reason.as_deref().unwrap_or_default();
+        let (patience, code, what) = match reason {
+            "InvalidImageName" | "ErrImageNeverPull" => (Patience::None, "image_pull", "cannot get the image of"),
+            "ErrImagePull"
+            | "ImagePullBackOff"
+            | "ImageInspectError"
+            | "RegistryUnavailable"
+            | "SignatureValidationFailed" => (Patience::Start, "image_pull", "cannot pull the image of"),
+            "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
+                (Patience::Start, "container_config", "cannot set up")
+            }
+            _ => continue,
+        };
+        let detail = container.message.as_deref().unwrap_or_default();
+        let hint = warning(&["FailedToRetrieveImagePullSecret"])
+            .map(|found| format!(" {}", found.message))
+            .unwrap_or_default();
+        let message = format!("{subject} {what} {} ({reason}): {detail}{hint}", container.title());
+        return Wait { culprit: Some(blame(pod, container)), ..wait(patience, code, message) };
+    }
+    let initialising = pod
+        .task
+        .containers
+        .iter()
+        .find(|container| container.kind == ContainerKind::Init && container.state == ContainerState::Running);
+    let is_set_up =
+        pod.task.containers.iter().any(|container| container.state != ContainerState::Waiting) || pod.has_sandbox;
+    if let Some(container) = initialising {
+        wait(Patience::Endless, "initialising", format!("{subject} is running {}.", container.title()))
+    } else if let Some(why) = &pod.unschedulable {
+        wait(Patience::Endless, "unschedulable", format!("{subject} is waiting for a node: {why}"))
+    } else if let Some(found) = warning(&["FailedMount", "FailedAttachVolume"]).filter(|_| !is_set_up) {
+        wait(Patience::Mount, "volume", format!("{subject} cannot mount a volume: {}", found.message))
+    } else if let Some(found) = warning(&["FailedCreatePodSandBox"]).filter(|_| !is_set_up) {
+        wait(Patience::Mount, "sandbox", format!("{subject} cannot be set up by its node: {}", found.message))
+    } else if let Some(node) = &pod.task.node {
+        wait(
+            Patience::Endless,
+            "creating",
+            format!("{subject} is starting on node {node}, which may have to pull the image."),
+        )
+    } else {
+        wait(Patience::Endless, "creating", format!("{subject} is being placed on a node."))
+    }
+}

@@ -1,0 +1,144 @@
+//! Ships a run's logs: a follower for each start of each container, and one writer.
+
+mod follower;
+mod parser;
+mod writer;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use follower::{Follower, Source};
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::tenure::Shared;
+use crate::model::log::Stream;
+use crate::model::protocol::Lease;
+use crate::model::run::{Container, ContainerKind, ContainerState, RunId};
+use crate::runtime::PodView;
+
+/// A pod's UID, a container's name, and how often it had restarted.
+type Key = (String, String, i32);
+
+struct Followed {
+    source: watch::Sender<Source>,
+    kind: ContainerKind,
+    /// Set once the stream is closed and stored.
+    done: CancellationToken,
+}
+
+pub struct Shipper {
+    shared: Arc<Shared>,
+    run: RunId,
+    namespace: String,
+    /// What a predecessor had stored, until a follower takes it up.
+    inherited: HashMap<Key, Stream>,
+    followed: HashMap<Key, Followed>,
+    next_number: i32,
+    updates: mpsc::Sender<writer::Update>,
+    tasks: JoinSet<()>,
+}
+
+impl Shipper {
+    pub fn start(shared: Arc<Shared>, lease: &Lease) -> Self {
+        let (updates, inbox) = mpsc::channel(16);
+        let mut tasks = JoinSet::new();
+        tasks.spawn(writer::write(shared.clone(), lease.run.clone(), lease.log_batches, inbox).in_current_span());
+        let key = |stream: &Stream| (stream.pod_uid.clone(), stream.container.clone(), stream.restart);
+        Self {
+            shared,
+            run: lease.run.clone(),
+            namespace: lease.namespace.clone(),
+            inherited: lease.streams.iter().map(|stream| (key(stream), stream.clone())).collect(),
+            followed: HashMap::new(),
+            next_number: lease.streams.iter().map(|stream| stream.number + 1).max().unwrap_or(0),
+            updates,
+            tasks,
+        }
+    }
+
+    /// Starts following containers that have started, and tells the followers of those that have ended.
+    pub fn follow<'a>(&mut self, pods: impl Iterator<Item = &'a PodView>, alone: bool) {
+        for pod in pods {
+            for container in &pod.task.containers {
+                for restart in 0..=container.restarts {
+                    let Some(source) = Source::of(pod, container, restart) else { continue };
+                    let key = (pod.task.uid.clone(), container.name.clone(), restart);
+                    match self.followed.get(&key) {
+                        Some(followed) => {
+                            drop(followed.source.send_if_modified(|old| std::mem::replace(old, source) != source))
+                        }
+                        None => self.begin(key, pod, container, source, alone),
+                    }
+                }
+            }
+        }
+    }
+
+    fn begin(&mut self, key: Key, pod: &PodView, container: &Container, source: Source, alone: bool) {
+        let stream = self.inherited.remove(&key).unwrap_or_else(|| {
+            self.next_number += 1;
+            Stream {
+                number: self.next_number - 1,
+                task: pod.task.name.clone(),
+                pod: pod.task.pod.clone(),
+                pod_uid: key.0.clone(),
+                container: key.1.clone(),
+                kind: container.kind,
+                restart: key.2,
+                alone,
+                position: None,
+                closed: false,
+            }
+        });
+        let comes_before =
+            |(uid, name, _): &Key, kind| *uid == key.0 && (kind == ContainerKind::Init || *name == key.1);
+        let earlier = self.followed.iter().filter(|(other, followed)| comes_before(other, followed.kind));
+        let earlier = earlier.map(|(_, followed)| followed.done.clone()).collect();
+        let followed =
+            Followed { source: watch::Sender::new(source), kind: container.kind, done: CancellationToken::new() };
+        let follower = Follower {
+            shared: self.shared.clone(),
+            run: self.run.clone(),
+            namespace: self.namespace.clone(),
+            stream,
+            source: followed.source.subscribe(),
+            started_at: container.started_at.filter(|_| key.2 == container.restarts),
+            may_restart: pod.restarts_in_place || container.kind == ContainerKind::Sidecar,
+            updates: self.updates.clone(),
+        };
+        self.tasks.spawn(follower.run(earlier, followed.done.clone()).in_current_span());
+        self.followed.insert(key, followed);
+    }
+
+    /// Waits until the logs of the containers that have ended are stored, or given up on and marked.
+    pub async fn drain(&self) {
+        for followed in self.followed.values() {
+            if *followed.source.borrow() != Source::Running {
+                followed.done.cancelled().await;
+            }
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.followed.values().all(|followed| followed.done.is_cancelled())
+    }
+}
+
+impl Source {
+    /// Where the output of one start of a container can be read, if that start has happened.
+    fn of(pod: &PodView, container: &Container, restart: i32) -> Option<Self> {
+        let is_waiting = container.state == ContainerState::Waiting;
+        match container.restarts - restart {
+            // A container that is waiting to be restarted still shows its last start's output.
+            0 if container.started_at.is_none() => None,
+            _ if pod.removed => Some(Self::Lost),
+            0 if container.state == ContainerState::Running && !pod.ended => Some(Self::Running),
+            0 => Some(Self::Ended),
+            1 if !is_waiting => Some(Self::Replaced),
+            _ => Some(Self::Lost),
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! The commands that run a server: they read the settings and put the parts together.
+
+mod dev;
+mod listener;
+mod settings;
+
+use std::io::{IsTerminal, Write};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use clap::Subcommand;
+use listener::Listener;
+use settings::{BackendChoice, LogFormat, Settings};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use crate::executor::{Backend, Executor, Kubernetes, Local};
+use crate::model::access::ROOT;
+use crate::model::queue::DEFAULT_CLUSTER;
+use crate::service::{SecretKey, Service};
+use crate::store::Store;
+use crate::{api, files};
+
+/// What requests in flight get to finish in.
+const SHUTDOWN_GRACE: Duration = Duration::from_secs(15);
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a server for yourself, with its own database, that runs jobs as local processes
+    Dev(dev::Arguments),
+    /// Run the server
+    Serve {
+        /// A file of settings
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+    },
+    /// Print the OpenAPI document
+    Openapi,
+}
+
+impl Command {
+    pub async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Dev(arguments) => dev::run(arguments).await,
+            Self::Serve { config } => {
+                let settings = Settings::load(config.as_deref())?;
+                init_logging(settings.log_format, "info");
+                let shutdown = on_termination()?;
+                let listener = Listener::bind(&settings).await?;
+                let server = Server::start(settings, listener, &files::data_folder().unwrap_or_default()).await?;
+                server.run(shutdown).await
+            }
+            Self::Openapi => Ok(std::io::stdout().write_all(api::document().as_bytes())?),
+        }
+    }
+}
+
+struct Server {
+    settings: Settings,
+    listener: Listener,
+    store: Store,
+    service: Service,
+    executor: Option<Executor>,
+}
+
+impl Server {
+    async fn start(settings: Settings, listener: Listener, data_folder: &Path) -> anyhow::Result<Self> {
+        let url = settings
+            .database_url
+            .as_ref()
+            .context("no database is set; set REGATTA_DATABASE_URL, or try `regatta dev`")?;
+        let cluster = connect_cluster(&settings, data_folder).await?;
+        let store = Store::open(&url.0, settings.database_connections, settings.log_connections).await;
+        let store = store.map_err(|error| anyhow!("cannot open the database: {error}"))?;
+        let service =
+            Service::open(store.clone(), settings.limits.clone(), secret_key(&settings, data_folder)?).await?;
+        if let Some(password) = service.ensure_root(settings.root_password.clone()).await? {
+            eprintln!("The administrator `{ROOT}` has the password {password} (shown only this once).");
+        }
+        let mut executor = None;
+        if let Some((backend, namespace)) = cluster {
+            let namespace = settings.cluster.namespace.as_ref().unwrap_or(&namespace);
+            let control = Arc::new(service.attach_cluster(DEFAULT_CLUSTER, namespace).await?);
+            executor = Some(Executor {
+                cluster: DEFAULT_CLUSTER.to_owned(),
+                control,
+                backend,
+                options: settings.executor.clone(),
+            });
+        }
+        Ok(Self { settings, listener, store, service, executor })
+    }
+
+    async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
+        let Self { settings, listener, store, service, executor } = self;
+        let options = api::Options {
+            cors_origins: settings.cors_origins.iter().filter_map(|origin| origin.parse().ok()).collect(),
+            trust_forwarded_for: settings.trust_forwarded_for,
+            heartbeat: settings.heartbeat.0,
+            shutdown: shutdown.clone(),
+        };
+        let app = api::router(service.clone(), options).into_make_service_with_connect_info::<SocketAddr>();
+        eprintln!("Regatta is ready at {}", listener.url());
+        let serving =
+            axum::serve(listener.into_connections(), app).with_graceful_shutdown(shutdown.clone().cancelled_owned());
+        // A part that crashes takes the server down, rather than leaving it up and doing half of its work.
+        let serving = tokio::spawn(serving.into_future());
+        let looping =
+            tokio::spawn(shutdown.clone().run_until_cancelled_owned(async move { service.run_loops().await }));
+        let executing =
+            tokio::spawn(futures::future::OptionFuture::from(executor.map(|executor| executor.run(shutdown.clone()))));
+        let all = async {
+            tokio::try_join!(serving, looping, executing)?.0?;
+            store.close().await;
+            anyhow::Ok(())
+        };
+        tokio::select! {
+            ended = all => ended,
+            () = async { shutdown.cancelled().await; tokio::time::sleep(SHUTDOWN_GRACE).await } => {
+                tracing::warn!("stopping with work still in flight");
+                Ok(())
+            }
+        }
+    }
+}
+
+/// The back end of cluster `default`, with its namespace for jobs.
+async fn connect_cluster(
+    settings: &Settings,
+    data_folder: &Path,
+) -> anyhow::Result<Option<(Arc<dyn Backend>, String)>> {
+    let kubeconfigs = match (settings.cluster.backend, &settings.cluster.kubeconfig) {
+        (BackendChoice::None, _) => return Ok(None),
+        (BackendChoice::Local, _) => {
+            return Ok(Some((Arc::new(Local::new(data_folder.join("pods"))), "default".to_owned())));
+        }
+        (BackendChoice::Kubernetes, Some(file)) => vec![file.clone()],
+        (BackendChoice::Kubernetes, None) => {
+            let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
+            std::env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect()
+        }
+    };
+    if kubeconfigs.is_empty() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
+        tracing::warn!("KUBECONFIG is not set and this is not a pod, so this server runs no jobs itself");
+        return Ok(None);
+    }
+    let (backend, namespace) =
+        Kubernetes::connect(&kubeconfigs, &settings.executor).await.context("cannot load the cluster's credentials")?;
+    Ok(Some((Arc::new(backend), namespace)))
+}
+
+fn secret_key(settings: &Settings, data_folder: &Path) -> anyhow::Result<SecretKey> {
+    let text = match &settings.secret_key {
+        Some(key) => key.0.clone(),
+        None => {
+            let file = data_folder.join("secret.key");
+            tracing::info!(
+                "secrets are encrypted with {}; back it up, and give every replica the same key",
+                file.display()
+            );
+            files::read_or_create(&file, SecretKey::generate)
+                .context("set REGATTA_SECRET_KEY, since no key file can be kept")?
+        }
+    };
+    SecretKey::from_text(&text).map_err(|message| anyhow!("secretKey: {message}"))
+}
+
+fn init_logging(format: LogFormat, level: &str) {
+    // Informers report their own failures, so kube's would come twice.
+    let filter = EnvFilter::try_from_env("REGATTA_LOG")
+        .unwrap_or_else(|_| EnvFilter::new(format!("{level},kube=off,sqlx=warn")));
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal());
+    match format {
+        LogFormat::Text => logger.init(),
+        LogFormat::Json => logger.json().with_ansi(false).init(),
+    }
+}
+
+fn on_termination() -> anyhow::Result<CancellationToken> {
+    let shutdown = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
+        tokio::spawn(async move {
+            signals.recv().await;
+            shutdown.cancel();
+        });
+    }
+    Ok(shutdown)
+}
