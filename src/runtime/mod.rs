@@ -11,9 +11,6 @@ mod request;
 mod shell;
 mod standalone;
 
-#[cfg(test)]
-mod tests;
-
 pub use contract::{Kind, Phase, PodSet, Runtime, Status};
 pub use json::Json;
 pub use pod_template::WORK_FOLDER;

@@ -1,1 +1,218 @@
+//! The executor protocol against real PostgreSQL, with reports in orders that a cluster gives only by accident.
 
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+use sqlx::{AssertSqlSafe, Connection, PgConnection};
+
+use super::*;
+use crate::model::job::{Job, Reason};
+use crate::model::log::{Entry, EntryKind, Stream};
+use crate::model::page::Paging;
+use crate::model::protocol::*;
+use crate::model::run::{ContainerKind, ObjectRef, Outcome, RunId, Verdict};
+use crate::model::submission::Submission;
+
+struct Rig {
+    service: Service,
+    root: Caller,
+    control: ClusterControl,
+    fence: Fence,
+    database: String,
+    url: String,
+}
+
+async fn administer(statement: String) {
+    let url = std::env::var("REGATTA_TEST_DATABASE_URL").expect("run the tests with scripts/test");
+    sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut PgConnection::connect(&url).await.unwrap()).await.unwrap();
+}
+
+async fn claim(control: &ClusterControl) -> Option<Fence> {
+    let claim = Claim { version: VERSION, executor: uuid::Uuid::new_v4(), cluster: ClusterInfo::default() };
+    control.claim(&claim).await.unwrap().map(|tenure| tenure.fence)
+}
+
+impl Rig {
+    async fn new() -> Self {
+        let database = format!("regatta_test_{}", uuid::Uuid::new_v4().simple());
+        administer(format!("CREATE DATABASE {database}")).await;
+        let mut url: reqwest::Url = std::env::var("REGATTA_TEST_DATABASE_URL").unwrap().parse().unwrap();
+        url.set_path(&database);
+        let limits = Limits { executor_hold: Period::days(1), ..Limits::default() };
+        let store = Store::open(url.as_str(), 4, 2).await.unwrap();
+        let service =
+            Service::open(store, limits, SecretKey::from_text(&SecretKey::generate()).unwrap()).await.unwrap();
+        service.ensure_root(None).await.unwrap();
+        let root = service.authenticate(&service.token_for_operator().await.unwrap()).await.unwrap();
+        let control = service.attach_cluster("default", "jobs").await.unwrap();
+        Self { fence: claim(&control).await.unwrap(), service, root, control, database, url: url.into() }
+    }
+
+    async fn admit(&self) -> RunId {
+        let spec = serde_json::from_value(json!({"image": "x", "retry": {"limit": 1}})).unwrap();
+        let job = self.service.submit(&self.root, Submission::of(spec), None).await.unwrap().jobs.remove(0).id;
+        self.service.schedule_once().await.unwrap();
+        RunId { job, attempt: 1 }
+    }
+
+    async fn report(&self, run: &RunId, uid: &str, progress: Progress) -> Ack {
+        let objects = vec![ObjectRef {
+            api_version: "batch/v1".into(),
+            kind: "Job".into(),
+            name: run.object_name(),
+            uid: uid.into(),
+        }];
+        self.control
+            .report(self.fence, &[Report { run: run.clone(), objects, tasks: Vec::new(), progress }])
+            .await
+            .unwrap()
+            .remove(0)
+    }
+
+    async fn job(&self, run: &RunId) -> Job {
+        self.service.job(&self.root, &run.job).await.unwrap()
+    }
+
+    async fn events(&self, run: &RunId) -> Vec<String> {
+        let events = self.service.events(&self.root, &run.job, &Paging::default()).await.unwrap();
+        events.items.into_iter().map(|event| event.kind).collect()
+    }
+
+    async fn connect(&self) -> PgConnection {
+        PgConnection::connect(&self.url).await.unwrap()
+    }
+
+    async fn close(self) {
+        administer(format!("DROP DATABASE {} WITH (FORCE)", self.database)).await;
+    }
+}
+
+fn running() -> Progress {
+    Progress::Running { since: chrono::Utc::now(), reason: Reason::new("running", "Running.") }
+}
+
+fn ended(verdict: Verdict) -> Progress {
+    Progress::Ended { outcome: Outcome::new(verdict, "x", "x"), logs_complete: true }
+}
+
+fn log_batch(run: &RunId, number: i64, text: Vec<u8>) -> LogBatch {
+    let name = || "main".to_owned();
+    let kind = ContainerKind::Main;
+    let stream = Stream {
+        number: 0,
+        task: name(),
+        pod: name(),
+        pod_uid: name(),
+        container: name(),
+        kind,
+        restart: 0,
+        alone: true,
+        position: None,
+        closed: false,
+    };
+    LogBatch {
+        run: run.clone(),
+        number,
+        streams: vec![stream],
+        entries: vec![Entry { stream: 0, kind: EntryKind::Line, time: 1, bytes: text.into() }],
+    }
+}
+
+#[tokio::test]
+async fn late_news_changes_nothing() {
+    let rig = Rig::new().await;
+    let first = rig.admit().await;
+    assert_eq!(rig.report(&first, "a", running()).await, Ack::Accepted);
+    rig.report(&first, "a", Progress::Waiting(Reason::new("creating", "x"))).await;
+    assert_eq!(rig.report(&first, "another", ended(Verdict::Succeeded)).await, Ack::Obsolete);
+    assert_eq!(rig.job(&first).await.state, JobState::Running);
+
+    rig.report(&first, "a", ended(Verdict::Failed)).await;
+    rig.service.schedule_once().await.unwrap();
+    let second = RunId { attempt: 2, ..first.clone() };
+    assert_eq!(rig.report(&first, "a", ended(Verdict::Failed)).await, Ack::Obsolete);
+    rig.report(&second, "b", ended(Verdict::Succeeded)).await;
+    for late in [running(), ended(Verdict::Aborted)] {
+        assert_eq!(rig.report(&second, "b", late).await, Ack::Obsolete);
+    }
+    assert_eq!(rig.events(&first).await, ["submitted", "admitted", "running", "requeued", "admitted", "succeeded"]);
+    rig.close().await;
+}
+
+#[tokio::test]
+async fn a_run_cancelled_during_its_creation_is_not_released() {
+    let rig = Rig::new().await;
+    let run = rig.admit().await;
+    rig.service.cancel_job(&rig.root, &run.job).await.unwrap();
+    assert!(matches!(rig.report(&run, "a", Progress::Created).await, Ack::Stop(_)));
+    rig.report(&run, "a", ended(Verdict::Succeeded)).await;
+    assert_eq!(rig.job(&run).await.state, JobState::Cancelled);
+    rig.close().await;
+}
+
+#[tokio::test]
+async fn a_replaced_executor_can_write_nothing_and_a_repeated_batch_is_stored_once() {
+    let rig = Rig::new().await;
+    let run = rig.admit().await;
+    rig.report(&run, "a", running()).await;
+    for number in [1, 1, 2] {
+        rig.control.append_logs(rig.fence, &log_batch(&run, number, b"line\n".to_vec())).await.unwrap();
+    }
+    assert_eq!(rig.service.last_lines(&run, "main", "main").await.unwrap(), ["line", "line"]);
+
+    assert_eq!(claim(&rig.control).await, None);
+    sqlx::raw_sql("UPDATE clusters SET held_until = now()").execute(&mut rig.connect().await).await.unwrap();
+    let successor = claim(&rig.control).await.unwrap();
+    let report = Report { run: run.clone(), objects: Vec::new(), tasks: Vec::new(), progress: ended(Verdict::Failed) };
+    assert!(matches!(rig.control.report(rig.fence, &[report]).await, Err(ProtocolError::Fenced)));
+    assert!(matches!(
+        rig.control.append_logs(rig.fence, &log_batch(&run, 3, vec![1])).await,
+        Err(ProtocolError::Fenced)
+    ));
+    let leases =
+        rig.control.lease(successor, &LeaseRequest { max_leases: 9, ..Default::default() }).await.unwrap().leases;
+    assert_eq!((leases[0].log_batches, leases[0].streams.len(), leases[0].released), (2, 1, true));
+    rig.close().await;
+}
+
+#[tokio::test]
+async fn a_report_with_no_news_writes_no_row() {
+    let rig = Rig::new().await;
+    let (run, mut connection) = (rig.admit().await, rig.connect().await);
+    let mut versions = Vec::new();
+    for _ in 0..2 {
+        rig.report(&run, "a", running()).await;
+        let query = sqlx::query_scalar::<_, String>("SELECT concat(jobs.ctid, runs.ctid) FROM jobs, runs");
+        versions.push(query.fetch_one(&mut connection).await.unwrap());
+    }
+    assert_eq!(versions[0], versions[1]);
+    rig.close().await;
+}
+
+#[tokio::test]
+async fn admission_stays_quick_behind_an_old_snapshot_and_a_flood_of_logs() {
+    let rig = Rig::new().await;
+    let (flooding, mut snapshot) = (rig.admit().await, rig.connect().await);
+    sqlx::raw_sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM jobs")
+        .execute(&mut snapshot)
+        .await
+        .unwrap();
+    // None of the row versions that these jobs leave behind can be vacuumed.
+    let passing_through = "
+        INSERT INTO jobs (id, number, name, owner, queue, state, reason, priority, labels, requests)
+        SELECT n, nextval('job_numbers'), '', 'root', 'default', 'queued', '{}', 0, '{}', '{}' FROM generate_series(1, 100000) n;
+        UPDATE jobs SET state = 'succeeded', finished_at = now() WHERE state = 'queued'";
+    sqlx::raw_sql(passing_through).execute(&mut rig.connect().await).await.unwrap();
+    rig.control.append_logs(rig.fence, &log_batch(&flooding, 1, vec![b'x'; 1 << 20])).await.unwrap();
+    let _all_log_connections =
+        (rig.service.store.logs.acquire().await.unwrap(), rig.service.store.logs.acquire().await.unwrap());
+
+    let mut quickest = Duration::MAX;
+    for _ in 0..5 {
+        let began = Instant::now();
+        assert_eq!(rig.job(&rig.admit().await).await.state, JobState::Starting);
+        quickest = quickest.min(began.elapsed());
+    }
+    assert!(quickest < Duration::from_secs(1), "{quickest:?}");
+    rig.close().await;
+}

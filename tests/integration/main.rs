@@ -1,1 +1,7 @@
+//! Tests of the real binary against real PostgreSQL and, under `cluster`, a real Kubernetes. `scripts/test` runs them.
 
+mod api;
+mod cli;
+mod cluster;
+mod dev;
+mod support;

@@ -3,9 +3,6 @@
 mod failure;
 mod waiting;
 
-#[cfg(test)]
-mod tests;
-
 pub use waiting::{Patience, Wait};
 
 use super::backend::Warning;

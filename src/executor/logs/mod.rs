@@ -68,7 +68,7 @@ impl Shipper {
                     let key = (pod.task.uid.clone(), container.name.clone(), restart);
                     match self.followed.get(&key) {
                         Some(followed) => {
-                            drop(followed.source.send_if_modified(|old| std::mem::replace(old, source) != source))
+                            followed.source.send_if_modified(|old| std::mem::replace(old, source) != source);
                         }
                         None => self.begin(key, pod, container, source, alone),
                     }

@@ -1,0 +1,139 @@
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::support::process::{Process, regatta};
+use crate::support::server::{PASSWORD, Server};
+use crate::support::{assert_holds, column, job, with};
+
+#[tokio::test]
+async fn run_sends_files_prints_the_output_and_exits_with_the_jobs_code() {
+    let server = Server::local().await;
+    fs::create_dir(server.home().join("lib")).unwrap();
+    fs::write(server.home().join("lib/data"), "from a folder\n").unwrap();
+    fs::write(server.home().join("lib/.env"), "hidden").unwrap();
+    fs::write(server.home().join("train.sh"), "#!/bin/sh\ncat lib/*; ls -A lib; echo \"$1 $LR\"; exit 42").unwrap();
+    fs::set_permissions(server.home().join("train.sh"), fs::Permissions::from_mode(0o755)).unwrap();
+    let finished = server
+        .cli(&[
+            "run",
+            "--image",
+            "x",
+            "--file",
+            "./train.sh",
+            "--file",
+            "lib",
+            "-e",
+            "LR=3e-4",
+            "--",
+            "./train.sh",
+            "--a b",
+        ])
+        .await;
+    assert_eq!((finished.stdout.as_str(), finished.code), ("from a folder\ndata\n--a b 3e-4\n", Some(42)));
+    assert_holds(&finished.stderr, "exited with code 42");
+
+    let refused = server.cli(&["run", "--image", "x", "--memory", "6GiB", "true"]).await;
+    assert_eq!(refused.code, Some(1));
+    assert_holds(&refused.stderr, "resources.memory");
+}
+
+#[tokio::test]
+async fn ctrl_c_cancels_the_job_and_shows_its_last_words() {
+    let server = Server::local().await;
+    let mut run = Process::spawn(&mut server.command(&[
+        "run",
+        "--image",
+        "x",
+        "trap 'echo saved; exit 0' TERM; echo up; sleep 600 & wait",
+    ]));
+    run.printed("up").await;
+    run.signal(Signal::SIGINT);
+    let finished = run.finish().await;
+    assert_eq!((finished.stdout.as_str(), finished.code), ("up\nsaved\n", Some(130)));
+}
+
+#[tokio::test]
+async fn jobs_are_managed_from_a_file_to_their_deletion() {
+    let server = Server::local().await;
+    fs::write(
+        server.home().join("jobs.yaml"),
+        "image: x\ncommand: exit 5\nname: one\n---\nimage: x\ncommand: sleep 600\nname: two\n",
+    )
+    .unwrap();
+    let submitted = server.cli(&["submit", "jobs.yaml"]).await.stdout;
+    let [one, two] = submitted.lines().collect::<Vec<_>>()[..] else { panic!("{submitted}") };
+    assert_eq!(server.cli(&["wait", one]).await.code, Some(5));
+    assert_eq!(server.cli(&["wait", two, "--timeout", "1s"]).await.code, Some(124));
+    assert_holds(&server.cli(&["get", one]).await.stdout, "exited with code 5");
+    let table = server.cli(&["list", "--state", "failed"]).await.stdout;
+    assert!(table.starts_with("ID ") && table.contains(one) && !table.contains(two), "{table}");
+
+    let as_json = async |arguments: &[&str]| {
+        serde_json::from_str::<Value>(&server.cli(&[arguments, &["-o", "json"]].concat()).await.stdout).unwrap()
+    };
+    assert_eq!(column(&as_json(&["list"]).await, "/name"), json!(["two", "one"]));
+    assert_eq!(as_json(&["update", two, "--priority", "-5", "-l", "a=b"]).await["priority"], -5);
+    assert_eq!(as_json(&["rerun", one, "--memory", "2Gi"]).await["requests"]["memory"], "2Gi");
+    assert_eq!(server.cli(&["rerun", "--follow", one, "--", "echo", "mended"]).await.stdout, "mended\n");
+
+    let partly = server.cli(&["delete", two, one]).await;
+    assert_eq!((partly.code, partly.stdout), (Some(1), format!("deleted {one}\n")));
+    assert_eq!(server.cli(&["cancel", two]).await.code, Some(0));
+    assert_eq!(server.cli(&["logs", "-f", two]).await.code, Some(130));
+}
+
+#[tokio::test]
+async fn output_keeps_users_text_as_text() {
+    let server = Server::local().await;
+    let env = json!({"A": "no", "B": "on", "C": "3.10", "D": "0755", "E": "2e-5", "F": "true"});
+    let id = server.submit(with(job(r"printf '\033[2Jgone\n'; exit 1"), json!({"env": env}))).await;
+    server.reaches(&id, "failed").await;
+    let yaml = server.cli(&["get", &id, "-o", "yaml"]).await.stdout;
+    for (name, value) in env.as_object().unwrap() {
+        assert_holds(&yaml, &format!("{name}: {value}\n"));
+    }
+    let described = server.cli(&["get", &id]).await.stdout;
+    assert!(described.contains("[2Jgone") && !described.contains('\u{1b}'));
+}
+
+#[tokio::test]
+async fn following_outlasts_a_restart_of_the_server() {
+    let worker = Server::local().await;
+    let gate = worker.home().join("gate");
+    let id = worker
+        .submit(job(format!("echo before; until [ -e {} ]; do sleep 0.1; done; echo after; exit 9", gate.display())))
+        .await;
+    worker.logged(&id, "before").await;
+    let mut front = worker.replica().await;
+    let mut follower = Process::spawn(&mut front.command(&["logs", "-f", &id]));
+    follower.printed("before").await;
+
+    let address = front.url["http://".len()..].to_owned();
+    front.stop(Signal::SIGKILL).await;
+    fs::write(gate, "").unwrap();
+    worker.reaches(&id, "failed").await;
+    front.resume(json!({"listen": address})).await;
+    let finished = follower.finish().await;
+    assert_eq!((finished.stdout.as_str(), finished.code), ("before\nafter\n", Some(9)));
+}
+
+#[tokio::test]
+async fn a_login_is_saved_privately_and_sent_to_its_own_server_only() {
+    let (server, other) = (Server::idle().await, Server::idle().await);
+    let cli = || regatta(server.home());
+    fs::write(server.home().join("password"), format!("{PASSWORD}\n")).unwrap();
+    let password = File::open(server.home().join("password")).unwrap();
+    assert_eq!(Process::run(cli().args(["login", &server.url, "-u", "root"]).stdin(password)).await.code, Some(0));
+    assert_eq!(
+        fs::metadata(server.home().join(".config/regatta/logins.json")).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+    assert_eq!(Process::run(cli().arg("list")).await.code, Some(0));
+    assert_holds(&Process::run(cli().arg("list").env("REGATTA_URL", &other.url)).await.stderr, "Send a token");
+
+    assert_eq!(Process::run(cli().arg("logout")).await.code, Some(0));
+    assert_holds(&Process::run(cli().arg("list")).await.stderr, "regatta login");
+}

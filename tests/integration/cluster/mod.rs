@@ -1,0 +1,34 @@
+mod cancelling;
+mod creating;
+mod logs;
+mod pods;
+mod status;
+mod watching;
+
+use serde_json::{Value, json};
+
+use crate::support::cluster::{Namespace, call};
+use crate::support::text;
+
+/// What the proxy sees when a Job is created, and when a log is followed.
+const CREATE: &[&str] = &["POST /apis/batch/v1"];
+const FOLLOW: &[&str] = &["/log?", "follow=true"];
+
+/// A command that waits for [`let_go`], in a pod that [`mount_labels`] has changed.
+const UNTIL_LET_GO: &str = "until grep -q ^go= /labels/all; do sleep 0.2; done";
+
+fn mount_labels(job: &mut Value) {
+    let pod = &mut job["spec"]["template"]["spec"];
+    pod["volumes"] = json!([{"name": "labels", "downwardAPI": {"items": [{"path": "all", "fieldRef": {"fieldPath": "metadata.labels"}}]}}]);
+    pod["containers"][0]["volumeMounts"] = json!([{"name": "labels", "mountPath": "/labels"}]);
+}
+
+/// The kubelet rewrites the file when it next syncs the pod, so this keeps giving it cause to.
+async fn let_go(namespace: &Namespace, id: &str) {
+    let path = format!("pods/{}", text(&namespace.first("pods", id, |_| true).await["metadata"]["name"]));
+    for turn in 0..3 {
+        let patch = json!({"metadata": {"labels": {"go": turn.to_string()}}});
+        let _ = call(&namespace.client, http::Method::PATCH, &namespace.path(&path), patch).await;
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    }
+}

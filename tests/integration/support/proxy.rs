@@ -1,0 +1,181 @@
+//! A proxy before the real API server that makes chosen requests go wrong.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use futures::StreamExt;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{check, eventually};
+
+#[derive(Clone)]
+pub enum Fault {
+    /// Answers with this status and reason, and passes nothing on.
+    Refuse(u16, &'static str),
+    /// Passes the request on, and answers 504.
+    LoseReply,
+    /// Passes the request on once the token is cancelled, even if its sender has gone.
+    Delay(CancellationToken),
+    /// Passes the request on at once, and the reply when the token is cancelled.
+    DelayReply(CancellationToken),
+    /// Changes the body, as an admission webhook would.
+    Rewrite(fn(&mut Value)),
+    /// Ends the reply cleanly after this long, with this text added.
+    EndAfter(Duration, &'static str),
+    /// Breaks the reply off after this many bytes.
+    CutAfter(usize),
+    /// Passes on no more of the reply after this long, and keeps it open.
+    SilenceAfter(Duration),
+}
+
+struct Rule {
+    /// All must occur in `METHOD URI`.
+    parts: Vec<String>,
+    fault: Fault,
+    times: usize,
+}
+
+#[derive(Default)]
+struct Shared {
+    rules: Vec<Rule>,
+    seen: Vec<String>,
+    streams: CancellationToken,
+}
+
+pub struct Proxy {
+    shared: Arc<Mutex<Shared>>,
+    kubeconfig: NamedTempFile,
+    _serving: AbortOnDropHandle<()>,
+}
+
+fn matches(request: &str, parts: &[impl AsRef<str>]) -> bool {
+    parts.iter().all(|part| request.contains(part.as_ref()))
+}
+
+impl Proxy {
+    pub async fn start(client: kube::Client) -> Self {
+        let (listener, shared) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::default());
+        let kubeconfig = NamedTempFile::new().unwrap();
+        let content = json!({
+            "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
+            "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
+            "current-context": "proxy",
+        });
+        std::fs::write(&kubeconfig, content.to_string()).unwrap();
+        let app = axum::Router::new().fallback(handle).with_state((client, Arc::clone(&shared)));
+        let serving = AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, app).await.unwrap() }));
+        Self { shared, kubeconfig, _serving: serving }
+    }
+
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.kubeconfig.path().to_owned()
+    }
+
+    pub fn inject(&self, parts: &[&str], times: usize, fault: Fault) {
+        self.shared.lock().unwrap().rules.push(Rule {
+            parts: parts.iter().map(ToString::to_string).collect(),
+            fault,
+            times,
+        });
+    }
+
+    pub fn always(&self, parts: &[&str], fault: Fault) {
+        self.inject(parts, usize::MAX, fault);
+    }
+
+    pub fn heal(&self) {
+        self.shared.lock().unwrap().rules.clear();
+    }
+
+    /// Ends every open watch and log stream.
+    pub fn cut_streams(&self) {
+        std::mem::take(&mut self.shared.lock().unwrap().streams).cancel();
+    }
+
+    pub fn count(&self, parts: &[&str]) -> usize {
+        self.shared.lock().unwrap().seen.iter().filter(|request| matches(request, parts)).count()
+    }
+
+    pub async fn sees(&self, parts: &[&str], times: usize) {
+        eventually(async || check(self.count(parts) >= times, format!("fewer than {times} requests like {parts:?}")))
+            .await;
+    }
+}
+
+fn refusal(code: u16, reason: &str) -> Response {
+    let status = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": reason});
+    (StatusCode::from_u16(code).unwrap(), axum::Json(status)).into_response()
+}
+
+async fn handle(State((client, shared)): State<(kube::Client, Arc<Mutex<Shared>>)>, request: Request) -> Response {
+    let line = format!("{} {}", request.method(), request.uri());
+    let (mut parts, body) = request.into_parts();
+    let Ok(mut body) = axum::body::to_bytes(body, usize::MAX).await else { return refusal(400, "BadRequest") };
+    let (fault, cut) = {
+        let mut shared = shared.lock().unwrap();
+        let rule = shared.rules.iter_mut().find(|rule| rule.times > 0 && matches(&line, &rule.parts));
+        let fault = rule.map(|rule| {
+            rule.times -= 1;
+            rule.fault.clone()
+        });
+        shared.seen.push(line);
+        (fault, shared.streams.clone())
+    };
+    parts.headers =
+        parts.headers.remove("content-type").map(|kind| (axum::http::header::CONTENT_TYPE, kind)).into_iter().collect();
+    match &fault {
+        Some(Fault::Refuse(code, reason)) => return refusal(*code, reason),
+        Some(Fault::Rewrite(change)) => {
+            let mut object = serde_json::from_slice(&body).unwrap();
+            change(&mut object);
+            body = object.to_string().into();
+        }
+        _ => {}
+    }
+    let gate = if let Some(Fault::Delay(gate)) = &fault { Some(gate.clone()) } else { None };
+    let forwarding = tokio::spawn(async move {
+        futures::future::OptionFuture::from(gate.map(CancellationToken::cancelled_owned)).await;
+        client.send(Request::from_parts(parts, body.into())).await
+    });
+    let Ok(Ok(response)) = forwarding.await else { return refusal(502, "BadGateway") };
+    match &fault {
+        Some(Fault::LoseReply) => return refusal(504, "Timeout"),
+        Some(Fault::DelayReply(gate)) => gate.cancelled().await,
+        _ => {}
+    }
+    let status = response.status();
+    let chunks = Body::new(response.into_body()).into_data_stream().take_until(cut.clone().cancelled_owned());
+    let chunks = match fault {
+        Some(Fault::EndAfter(time, last)) => {
+            chunks.take_until(tokio::time::sleep(time)).chain(futures::stream::iter([Ok(Bytes::from(last))])).boxed()
+        }
+        Some(Fault::SilenceAfter(time)) => chunks
+            .take_until(tokio::time::sleep(time))
+            .chain(futures::stream::pending().take_until(cut.cancelled_owned()))
+            .boxed(),
+        Some(Fault::CutAfter(mut left)) => async_stream::stream! {
+            for await chunk in chunks {
+                let mut chunk: Bytes = chunk?;
+                chunk.truncate(left);
+                left -= chunk.len();
+                yield Ok(chunk);
+                if left == 0 {
+                    tokio::task::yield_now().await;
+                    yield Err(axum::Error::new("cut"));
+                }
+            }
+        }
+        .boxed(),
+        _ => chunks.boxed(),
+    };
+    (status, Body::from_stream(chunks)).into_response()
+}

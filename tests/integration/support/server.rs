@@ -1,0 +1,107 @@
+//! `regatta serve` on a database of its own.
+
+use std::ops::Deref;
+use std::path::Path;
+use std::process::Command;
+use std::sync::Arc;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::api::Api;
+use super::database::Database;
+use super::process::{Finished, Process, regatta};
+use super::with;
+
+pub const PASSWORD: &str = "correct horse";
+
+/// It derefs to the API as `root` sees it.
+pub struct Server {
+    pub process: Process,
+    root: Api,
+    settings: Value,
+    home: Arc<TempDir>,
+    pub database: Arc<Database>,
+}
+
+impl Server {
+    /// Runs jobs as local processes.
+    pub async fn local() -> Self {
+        Self::with(json!({})).await
+    }
+
+    /// Jobs stay queued.
+    pub async fn idle() -> Self {
+        Self::with(json!({"cluster": {"backend": "none"}})).await
+    }
+
+    pub async fn with(settings: Value) -> Self {
+        let database = Database::create().await;
+        let defaults = json!({
+            "listen": "127.0.0.1:0",
+            "databaseUrl": database.url,
+            "rootPassword": PASSWORD,
+            "heartbeat": "1s",
+            "cluster": {"backend": "local"},
+            "limits": {"executorHold": "3s"},
+        });
+        Self::start(with(defaults, settings), Arc::new(TempDir::new().unwrap()), Arc::new(database)).await
+    }
+
+    async fn start(settings: Value, home: Arc<TempDir>, database: Arc<Database>) -> Self {
+        let mut process = Process::spawn(&mut serve(home.path(), &settings));
+        let root = Api::log_in(&process.url().await, "root", PASSWORD).await;
+        Self { process, root, settings, home, database }
+    }
+
+    pub async fn replica(&self) -> Self {
+        Self::start(self.settings.clone(), self.home.clone(), self.database.clone()).await
+    }
+
+    pub async fn stop(&mut self, signal: Signal) -> Finished {
+        self.process.signal(signal);
+        self.process.finish().await
+    }
+
+    /// Starts a stopped server again, on a new port.
+    pub async fn resume(&mut self, changes: Value) {
+        *self = Self::start(with(self.settings.clone(), changes), self.home.clone(), self.database.clone()).await;
+    }
+
+    pub async fn restart(&mut self, signal: Signal) {
+        self.stop(signal).await;
+        self.resume(json!({})).await;
+    }
+
+    pub fn home(&self) -> &Path {
+        self.home.path()
+    }
+
+    /// The command line, logged in as `root`.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = regatta(self.home());
+        command.args(arguments).env("REGATTA_URL", &self.url).env("REGATTA_TOKEN", &self.token);
+        command
+    }
+
+    pub async fn cli(&self, arguments: &[&str]) -> Finished {
+        Process::run(&mut self.command(arguments)).await
+    }
+}
+
+pub fn serve(home: &Path, settings: &Value) -> Command {
+    let file = home.join(super::unique("settings-"));
+    std::fs::write(&file, settings.to_string()).unwrap();
+    let mut command = regatta(home);
+    command.arg("serve").arg("--config").arg(file);
+    command
+}
+
+impl Deref for Server {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        &self.root
+    }
+}
