@@ -23,6 +23,8 @@ pub struct Stream {
     pub alone: bool,
     /// Where reading goes on. It is stored in the same transaction as the text before it.
     pub position: Option<Position>,
+    /// How much of the node's current log file has been read, which tells when a rotation is due.
+    pub file_bytes: u64,
     /// Nothing more will come.
     pub closed: bool,
 }
@@ -40,6 +42,13 @@ pub struct Position {
     pub offset: u64,
     /// The lowest timestamp since that line, which a new request must not filter out.
     pub earliest: i64,
+}
+
+impl Position {
+    /// The kubelet filters by whole seconds, and stdout and stderr can be out of order by a little.
+    pub fn resume_time(self) -> DateTime {
+        DateTime::from_timestamp(self.earliest.div_euclid(1_000_000_000) - 2, 0).unwrap_or_default()
+    }
 }
 
 word_enum!(

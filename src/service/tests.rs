@@ -107,7 +107,7 @@ fn log_batch(run: &RunId, number: i64, text: Vec<u8>) -> LogBatch {
         kind,
         restart: 0,
         alone: true,
-        position: None,
+        position: None, file_bytes: 0,
         closed: false,
     };
     LogBatch {

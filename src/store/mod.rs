@@ -97,10 +97,10 @@ pub async fn lock(tx: &mut Transaction, lock: Lock) -> Result<()> {
 pub fn is_transient(error: &Error) -> bool {
     match error {
         Error::Io(_) | Error::Tls(_) | Error::Protocol(_) | Error::PoolTimedOut | Error::PoolClosed => true,
-        // Connection, rollback, resources, operator intervention; read-only after a failover; our own timeout.
+        // Connection, rollback, resources, closed or locked, intervention; read-only after a failover; our timeout.
         Error::Database(error) => error
             .code()
-            .is_some_and(|code| ["08", "40", "53", "57", "25006", "25P03"].iter().any(|class| code.starts_with(class))),
+            .is_some_and(|code| ["08", "40", "53", "55", "57", "25006", "25P03"].iter().any(|class| code.starts_with(class))),
         _ => false,
     }
 }

@@ -12,23 +12,25 @@ use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::parser::{Parser, ROTATED};
+use super::rotation::Rotations;
 use super::writer::Update;
 use crate::executor::backend::{self, Error, LogRequest};
 use crate::executor::cache::uid_of;
 use crate::executor::retry::Backoff;
 use crate::executor::tenure::Shared;
 use crate::model::DateTime;
-use crate::model::log::{Entry, EntryKind, Stream};
+use crate::model::log::{Entry, EntryKind, Position, Stream};
 use crate::model::run::RunId;
 use crate::runtime::PodView;
 use crate::runtime::kinds::POD;
 
-const SECOND: i64 = 1_000_000_000;
 /// How long a line without its newline is held, and how long an ended container's open response may stay quiet.
 const SHORT_SILENCE: Duration = Duration::from_millis(300);
 const POLL: Duration = Duration::from_secs(1);
 /// How long the output of earlier containers may hold this one's back.
 const TURN: Duration = Duration::from_secs(10);
+/// While a rotation is due, output is gathered up to this size, so that the node is not asked about every line.
+const GATHERED_BYTES: usize = 2 << 20;
 
 /// Where a container's output can be read now.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,21 +48,17 @@ pub struct Follower {
     pub namespace: String,
     pub stream: Stream,
     pub source: watch::Receiver<Source>,
+    /// Until the first request is made.
     pub started_at: Option<DateTime>,
     pub may_restart: bool,
     pub updates: mpsc::Sender<Update>,
+    pub rotations: Rotations,
+    /// When output was last passed on.
+    pub progressed: Instant,
 }
 
-/// What a follower notes to recognise losses that the kubelet does not mention.
-struct Timing {
-    first_opened: Option<i64>,
-    /// The latest line's timestamp, and how long after that it arrived.
-    latest: Option<(i64, i64)>,
-    progressed: Instant,
-}
-
-fn now() -> i64 {
-    Utc::now().timestamp_nanos_opt().unwrap_or_default()
+fn nanoseconds(time: DateTime) -> i64 {
+    time.timestamp_nanos_opt().unwrap_or_default()
 }
 
 impl Follower {
@@ -73,54 +71,43 @@ impl Follower {
         let loss = self.read_to_end().await;
         self.stream.closed = true;
         let (stored, is_stored) = oneshot::channel();
-        self.send(loss.map(|what| self.gap(now(), &what)).into_iter().collect(), Some(stored)).await;
+        self.send(loss.map(|what| self.gap(nanoseconds(Utc::now()), &what)).into_iter().collect(), Some(stored)).await;
         let _ = is_stored.await;
     }
 
     /// Says what is missing from the end, if anything may be.
     async fn read_to_end(&mut self) -> Option<String> {
-        let mut timing = Timing { first_opened: None, latest: None, progressed: Instant::now() };
-        let (mut backoff, mut polling) = (Backoff::default(), false);
+        let (mut backoff, mut polling, mut ended) = (Backoff::default(), false, None);
         loop {
             let source = *self.source.borrow_and_update();
             if source == Source::Lost {
-                let what = if self.stream.position.is_some() {
-                    "the end of this container's output"
-                } else {
-                    "this container's output"
-                };
+                let what = if self.stream.position.is_some() { "the end of this container's output" } else { "this container's output" };
                 return Some(format!("{what} may be missing, because the container was removed before it was read"));
             }
             let mut parser = Parser::new(self.stream.number, self.stream.position);
-            let read = self.read(source, source == Source::Running && !polling, &mut parser, &mut timing).await;
-            if source == Source::Running {
-                timing.progressed = Instant::now();
-            }
+            let read = self.read(source, source == Source::Running && !polling, &mut parser).await;
+            let is_whole = read.is_ok() && !parser.saw_noise();
+            parser.flush(is_whole && source != Source::Running);
+            self.deliver(&mut parser).await;
             let trouble = match read {
-                Ok(()) if parser.saw_noise() => {
+                Err(error) => error.to_string(),
+                Ok(()) if !is_whole => {
                     // A node that has run out of inotify instances can still be read without following.
                     polling = true;
                     "the node sent an error in place of the log".to_owned()
                 }
-                Ok(()) if source == Source::Running => {
+                Ok(()) if source != Source::Running => return parser.lacks_overlap().then(|| ROTATED.to_owned()),
+                Ok(()) => {
                     backoff = Backoff::default();
                     if *self.source.borrow() == source {
                         let _ = timeout(if polling { POLL } else { SHORT_SILENCE }, self.source.changed()).await;
                     }
                     continue;
                 }
-                Ok(()) => {
-                    parser.flush(true);
-                    self.deliver(&mut parser, &mut timing).await;
-                    return parser.lacks_overlap().then(|| ROTATED.to_owned());
-                }
-                Err(error) => error.to_string(),
             };
             tracing::debug!(trouble, container = self.stream.container, "reading a log failed");
-            if timing.progressed.elapsed() >= self.shared.options.log_drain.0 {
-                return Some(format!(
-                    "the end of this container's output may be missing, because it could not be read: {trouble}"
-                ));
+            if source != Source::Running && self.progressed.max(*ended.get_or_insert_with(Instant::now)).elapsed() >= self.shared.options.log_drain.0 {
+                return Some(format!("the end of this container's output may be missing, because it could not be read: {trouble}"));
             }
             tokio::select! {
                 () = backoff.pause() => {}
@@ -130,48 +117,38 @@ impl Follower {
     }
 
     /// Reads one response. One that is followed is given up when it falls silent, since a silent one may be dead.
-    async fn read(
-        &mut self,
-        source: Source,
-        follow: bool,
-        parser: &mut Parser,
-        timing: &mut Timing,
-    ) -> backend::Result<()> {
-        // The kubelet filters by whole seconds, and stdout and stderr can be out of order by a little.
-        let since = self
-            .stream
-            .position
-            .and_then(|position| DateTime::from_timestamp(position.earliest.div_euclid(SECOND) - 2, 0));
-        let mut body = self.open(source, follow, since).await?;
-        timing.first_opened.get_or_insert_with(now);
+    async fn read(&mut self, source: Source, follow: bool, parser: &mut Parser) -> backend::Result<()> {
+        let mut body = self.open(source, follow, self.stream.position.map(Position::resume_time)).await?;
+        if let Some(started) = self.started_at.take().filter(|_| self.stream.position.is_none()) {
+            self.rotations.note_first_request(nanoseconds(started), nanoseconds(Utc::now()));
+        }
         self.confirm_instance(source).await?;
-        let mut heard = Instant::now();
+        let (silence, mut heard, mut gathered) = (self.shared.options.log_silence.0, Instant::now(), 0);
         loop {
             let has_ended = *self.source.borrow_and_update() != Source::Running;
-            let is_brief = parser.has_partial_line() || (follow && has_ended);
-            let silence = self.shared.options.log_silence.0;
+            let is_brief = parser.holds_output() || (follow && has_ended);
             let chunk = tokio::select! {
                 chunk = timeout(if is_brief { SHORT_SILENCE } else { silence }, body.next()) => chunk,
                 Ok(()) = self.source.changed(), if follow && !has_ended => continue,
             };
             let is_quiet = chunk.is_err();
-            match chunk {
-                Ok(None) => return Ok(()),
-                Ok(Some(bytes)) => parser.feed(&bytes?),
-                Err(_) => {}
+            if let Ok(chunk) = chunk {
+                let Some(bytes) = chunk.transpose()? else { return Ok(()) };
+                gathered += bytes.len();
+                parser.feed(&bytes);
             }
-            if is_quiet {
-                parser.flush(false);
-            }
-            self.deliver(parser, timing).await;
             // A progress bar never pauses and never ends its line.
-            if heard.elapsed() < SHORT_SILENCE && timing.progressed.elapsed() >= POLL {
+            let is_overdue = is_quiet || self.progressed.elapsed() >= POLL;
+            if is_quiet || (is_overdue && heard.elapsed() < SHORT_SILENCE) {
                 parser.flush(false);
-                self.deliver(parser, timing).await;
+            }
+            if is_overdue || !self.rotations.is_due() || gathered >= GATHERED_BYTES {
+                gathered = 0;
+                self.deliver(parser).await;
             }
             if !is_quiet {
                 heard = Instant::now();
-            } else if follow && (heard.elapsed() >= silence || (has_ended && timing.is_current())) {
+            } else if follow && (heard.elapsed() >= silence || (has_ended && self.rotations.is_current())) {
                 return Ok(());
             } else if heard.elapsed() >= silence {
                 return Err(Error::Unavailable("the node stopped sending".to_owned()));
@@ -179,21 +156,9 @@ impl Follower {
         }
     }
 
-    async fn open(
-        &self,
-        source: Source,
-        follow: bool,
-        since: Option<DateTime>,
-    ) -> backend::Result<BoxStream<'static, backend::Result<Bytes>>> {
+    async fn open(&self, source: Source, follow: bool, since: Option<DateTime>) -> backend::Result<BoxStream<'static, backend::Result<Bytes>>> {
         let Stream { pod, container, .. } = &self.stream;
-        let request = LogRequest {
-            namespace: &self.namespace,
-            pod,
-            container,
-            follow,
-            previous: source == Source::Replaced,
-            since,
-        };
+        let request = LogRequest { namespace: &self.namespace, pod, container, follow, previous: source == Source::Replaced, since };
         self.shared.backend.log(&request).await
     }
 
@@ -214,54 +179,46 @@ impl Follower {
         }
     }
 
-    async fn deliver(&mut self, parser: &mut Parser, timing: &mut Timing) {
-        let mut entries = Vec::new();
-        for entry in parser.take() {
-            let is_marked = entries.last().is_some_and(|last: &Entry| last.kind == EntryKind::Gap);
-            if entry.kind == EntryKind::Line {
-                if !is_marked && self.follows_rotation(entry.time, timing).await {
-                    entries.push(self.gap(entry.time, ROTATED));
-                }
-                timing.latest = Some((entry.time, now() - entry.time));
-            }
-            entries.push(entry);
+    async fn deliver(&mut self, parser: &mut Parser) {
+        let mut entries = parser.take();
+        if entries.is_empty() {
+            return;
         }
-        if !entries.is_empty() {
-            self.stream.position = parser.position();
-            self.send(entries, None).await;
-            timing.progressed = Instant::now();
+        if self.shared.backend.rotates_logs() {
+            entries = self.mark_rotations(entries).await;
         }
+        (self.stream.position, self.stream.file_bytes) = (parser.position(), self.rotations.file_bytes);
+        self.send(entries, None).await;
+        self.progressed = Instant::now();
     }
 
-    /// A response serves only the newest file, and a reader that lags by a whole file is moved on without a word.
-    async fn follows_rotation(&self, time: i64, timing: &Timing) -> bool {
-        if !self.shared.backend.rotates_logs() {
-            return false;
+    async fn mark_rotations(&mut self, entries: Vec<Entry>) -> Vec<Entry> {
+        let now = nanoseconds(Utc::now());
+        if self.rotations.wants_probe(&entries, now)
+            && let Ok(Some(first_line)) = timeout(TURN, self.start_of_current_file()).await
+        {
+            self.rotations.note_current_file(first_line);
         }
-        match (timing.latest, self.started_at.and_then(|start| start.timestamp_nanos_opt()), timing.first_opened) {
-            (Some((latest, lag)), ..) => {
-                time - latest >= 2 * SECOND && lag >= 2 * SECOND && self.file_starts_from(time).await
+        let mut marked: Vec<Entry> = Vec::with_capacity(entries.len());
+        for entry in entries {
+            if self.rotations.pass(&entry, now) && marked.last().is_none_or(|last| last.kind != EntryKind::Gap) {
+                marked.push(self.gap(entry.time, ROTATED));
             }
-            (None, Some(start), Some(opened)) => {
-                self.stream.position.is_none()
-                    && opened - start > 5 * SECOND
-                    && (start + 2 * SECOND..opened).contains(&time)
-            }
-            _ => false,
+            marked.push(entry);
         }
+        marked
     }
 
-    async fn file_starts_from(&self, time: i64) -> bool {
+    async fn start_of_current_file(&self) -> Option<i64> {
         let source = *self.source.borrow();
-        let Ok(mut body) = self.open(source, false, None).await else { return false };
-        let mut parser = Parser::new(0, None);
-        while let Ok(Some(Ok(bytes))) = timeout(TURN, body.next()).await {
-            parser.feed(&bytes);
+        let (mut body, mut parser) = (self.open(source, false, None).await.ok()?, Parser::new(0, None));
+        loop {
+            parser.feed(&body.next().await?.ok()?);
+            parser.flush(true);
             if let Some(first) = parser.take().first() {
-                return first.time >= time;
+                return Some(first.time);
             }
         }
-        false
     }
 
     fn gap(&self, time: i64, what: &str) -> Entry {
@@ -271,12 +228,5 @@ impl Follower {
     async fn send(&self, entries: Vec<Entry>, stored: Option<oneshot::Sender<()>>) {
         // The writer outlives its followers.
         let _ = self.updates.send(Update { stream: self.stream.clone(), entries, stored }).await;
-    }
-}
-
-impl Timing {
-    /// Whether the reader keeps up. One that lags may be in a rotated file, which only its open response can reach.
-    fn is_current(&self) -> bool {
-        self.latest.is_none_or(|(_, lag)| lag < SECOND)
     }
 }

@@ -2,6 +2,7 @@
 
 mod follower;
 mod parser;
+mod rotation;
 mod writer;
 
 use std::collections::HashMap;
@@ -89,7 +90,7 @@ impl Shipper {
                 kind: container.kind,
                 restart: key.2,
                 alone,
-                position: None,
+                position: None, file_bytes: 0,
                 closed: false,
             }
         });
@@ -100,6 +101,7 @@ impl Shipper {
         let followed =
             Followed { source: watch::Sender::new(source), kind: container.kind, done: CancellationToken::new() };
         let follower = Follower {
+ rotations: rotation::Rotations::new(stream.file_bytes), progressed: tokio::time::Instant::now(),
             shared: self.shared.clone(),
             run: self.run.clone(),
             namespace: self.namespace.clone(),

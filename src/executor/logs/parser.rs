@@ -69,8 +69,8 @@ impl Parser {
         std::mem::take(&mut self.entries)
     }
 
-    pub fn has_partial_line(&self) -> bool {
-        !self.pending.is_empty()
+    pub fn holds_output(&self) -> bool {
+        !self.pending.is_empty() || !self.entries.is_empty()
     }
 
     /// Whether the response has yet to show the line that the last one ended with.
@@ -222,14 +222,18 @@ mod tests {
             unfinished_end in any::<bool>(),
             cuts in prop::collection::vec((0..1500usize, 1..60usize, any::<bool>()), 0..8),
         ) {
-            let mut time = 1000 * SECOND;
-            let mut lines: Vec<_> = steps.iter().map(|(step, text)| { time += step * SECOND / 3; (time, text.as_bytes().to_vec()) }).collect();
+            let mut highest = 1000 * SECOND;
+            let mut lines: Vec<_> = steps.iter().map(|(step, text)| {
+                let time = highest + step * SECOND / 3;
+                highest = highest.max(time);
+                (time, text.as_bytes().to_vec())
+            }).collect();
             if unfinished_end {
-                lines.push((time, b"end".to_vec()));
+                lines.push((highest, b"end".to_vec()));
             }
             let (mut position, mut entries) = (None::<Position>, Vec::new());
             for (length, chunk, flush) in cuts.into_iter().chain([(usize::MAX, 7, true)]) {
-                let body = response(&lines, position.map_or(0, |position| position.earliest / SECOND * SECOND));
+                let body = response(&lines, position.map_or(0, |position| position.resume_time().timestamp() * SECOND));
                 let mut parser = Parser::new(0, position);
                 body[..length.min(body.len())].chunks(chunk).for_each(|chunk| parser.feed(chunk));
                 if flush {

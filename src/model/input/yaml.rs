@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle};
 
 use super::{MAX_DEPTH, MAX_VALUES, Node, SyntaxError, syntax_error, too_deep, too_many_values};
 
@@ -37,10 +37,20 @@ struct Builder {
 pub fn parse(text: &str) -> Result<Vec<Node>, SyntaxError> {
     let mut builder = Builder::default();
     for next in Parser::new_from_str(text) {
-        let (event, span) = next.map_err(|error| {
+        let (mut event, span) = next.map_err(|error| {
+            if *error.kind() == ErrorKind::RecursionLimitExceeded {
+ return too_deep();
+}
             let (line, column) = (error.marker().line(), error.marker().col() + 1);
             syntax_error(format!("invalid JSON or YAML at line {line}, column {column}: {}", error.info()))
         })?;
+        // The parser spells a missing value as `~`, which in `env` would be text.
+        if let Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } = &mut event
+            && value == "~"
+            && span.slice(text) != Some("~")
+        {
+            *value = "".into();
+        }
         builder.take(event).map_err(|error| syntax_error(format!("line {}: {}", span.start.line(), error.message)))?;
     }
     Ok(builder.documents)

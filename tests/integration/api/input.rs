@@ -71,7 +71,7 @@ async fn quantities_are_compared_by_value() {
     let server = Server::idle().await;
     server.post("/queues", json!({"name": "small", "quota": {"memory": "512Mi"}})).await.expect(201);
     let sized = |memory: Value| with(job("true"), json!({"queue": "small", "resources": {"memory": memory}}));
-    for (given, stored) in [(json!("0.5Gi"), "512Mi"), (json!("1e3"), "1k"), (json!(536_870_912), "512Mi")] {
+    for (given, stored) in [(json!("0.5Gi"), "512Mi"), (json!("1e3"), "1000"), (json!(536_870_912), "512Mi")] {
         assert_eq!(server.post("/jobs", sized(given)).await.expect(201)["requests"]["memory"], stored);
     }
     assert_holds(text(&server.post("/jobs", sized(json!("1G"))).await.expect(422)["detail"]), "needs 1G memory");

@@ -54,7 +54,7 @@ async fn the_process_gets_the_submitted_bytes_unless_expansion_is_asked_for() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
     let env = json!({"env": {"FOO": "foo", "A": "pa$$word $(FOO)"}});
-    let argv = with(job(["sh", "-c", "echo \"$0\"; printenv A", "$$ $(FOO) $"]), env.clone());
+    let argv = with(job(["sh", "-c", "echo \"$0\"; echo \"$A\"", "$$ $(FOO) $"]), env.clone());
     let cases = [
         (argv.clone(), "$$ $(FOO) $\npa$$word $(FOO)\n"),
         (with(job("echo '$$ $(FOO)' \"$A\" $#"), env), "$$ $(FOO) pa$$word $(FOO) 0\n"),
