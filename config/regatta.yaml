@@ -18,7 +18,7 @@ trustForwardedFor: false
 # How often a quiet stream sends something, and checks that its token still holds. Keep it under a proxy's idle limit.
 heartbeat: 15s
 
-# PostgreSQL 13 or later. Add ?sslmode=verify-full&sslrootcert=FILE for TLS. REGATTA_DATABASE_URL, or DATABASE_URL
+# PostgreSQL 14 or later. Add ?sslmode=verify-full&sslrootcert=FILE for TLS. REGATTA_DATABASE_URL, or DATABASE_URL
 # databaseUrl: postgres://regatta:PASSWORD@localhost/regatta
 
 # The most connections that one server opens. Logs have their own, so that a flood of them holds up nothing else.
@@ -43,6 +43,16 @@ cluster:
   # kubeconfig: /etc/regatta/kubeconfig
   # Where queues without a namespace run their jobs. The default is the context's, or `regatta-jobs` in a pod.
   # namespace: batch
+  # For jobs that can run with or without an operator and do not say: `auto` (the default), `always` or `never`.
+  # operators: auto
+  # PriorityClasses, each with the lowest job priority that gets it. None is needed.
+  priorityClasses: {}
+  # Publishes the ports that jobs mark with `ingress: true` as NAME-JOB.DOMAIN. Regatta adds no authentication.
+  # ingress:
+  #   domain: jobs.example.com
+  #   className: nginx
+  #   tlsSecret: jobs-wildcard
+  #   annotations: {}
 
 limits:
   # The most log text kept for one job. Past it, the first half and the latest half are kept.

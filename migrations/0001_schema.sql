@@ -67,6 +67,11 @@ CREATE TABLE flavours (
     resources jsonb NOT NULL
 );
 
+CREATE TABLE volumes (
+    name       text PRIMARY KEY,
+    definition jsonb NOT NULL
+);
+
 CREATE TABLE grants (
     id         bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     queue      text NOT NULL REFERENCES queues ON DELETE CASCADE,
@@ -107,6 +112,8 @@ CREATE TABLE jobs (
     priority     integer NOT NULL,
     labels       jsonb NOT NULL,
     requests     jsonb NOT NULL,
+    -- What the scheduler needs to know of its kinds and pods.
+    demand       jsonb NOT NULL,
     attempts     integer NOT NULL DEFAULT 0,
     -- The sequence of the latest event. It advances under this row's lock, so a job's events commit in order.
     events       integer NOT NULL DEFAULT 1,
@@ -151,6 +158,7 @@ CREATE TABLE runs (
     -- Grows when the executor has to hear of a change.
     revision      integer NOT NULL DEFAULT 1,
     objects       jsonb NOT NULL DEFAULT '[]',
+    endpoints     jsonb NOT NULL DEFAULT '[]',
     released      boolean NOT NULL DEFAULT false,
     outcome       jsonb,
     logs_complete boolean,

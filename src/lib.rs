@@ -47,9 +47,9 @@ pub fn run() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
-        // `regatta list | head` is not an error.
+        // What a shell reports for a program whose reader has left, as in `regatta list | head`.
         if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
-            return ExitCode::SUCCESS;
+            return ExitCode::from(141);
         }
         eprintln!("regatta: {error:#}");
         ExitCode::FAILURE

@@ -1,4 +1,4 @@
-//! The routes for queues, flavours and clusters.
+//! The routes for queues, flavours, volumes and clusters.
 
 use axum::Json;
 use axum::extract::State;
@@ -11,8 +11,10 @@ use super::extract::{Body, Document, Name};
 use super::problem::Answer;
 use super::query::Query;
 use crate::model::access::Caller;
+use crate::model::cluster::Cluster;
 use crate::model::page::{Page, Paging};
-use crate::model::queue::{Cluster, Flavour, Queue};
+use crate::model::queue::{Flavour, Queue};
+use crate::model::volume::Volume;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
@@ -20,6 +22,8 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(get_queue, update_queue, delete_queue))
         .routes(routes!(create_flavour, list_flavours))
         .routes(routes!(get_flavour, update_flavour, delete_flavour))
+        .routes(routes!(create_volume, list_volumes))
+        .routes(routes!(get_volume, update_volume, delete_volume))
         .routes(routes!(list_clusters))
 }
 
@@ -115,7 +119,54 @@ async fn delete_flavour(State(app): State<App>, caller: Caller, Name(name): Name
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// List clusters
+/// Register a volume
+#[utoipa::path(post, path = "/volumes", tag = "volumes", request_body = Volume, responses((status = 201, body = Volume)))]
+async fn create_volume(
+    State(app): State<App>,
+    caller: Caller,
+    Body(volume): Body<Volume>,
+) -> Answer<(StatusCode, Json<Volume>)> {
+    Ok((StatusCode::CREATED, Json(app.service.create_volume(&caller, volume).await?)))
+}
+
+/// List the volumes that the caller can use
+#[utoipa::path(get, path = "/volumes", tag = "volumes", params(Paging), responses((status = 200, body = Page<Volume>)))]
+async fn list_volumes(
+    State(app): State<App>,
+    caller: Caller,
+    Query(paging, _): Query<Paging>,
+) -> Answer<Json<Page<Volume>>> {
+    Ok(Json(app.service.list_volumes(&caller, &paging).await?))
+}
+
+/// Get a volume
+#[utoipa::path(get, path = "/volumes/{name}", tag = "volumes", params(("name" = String, Path)), responses((status = 200, body = Volume)))]
+async fn get_volume(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<Volume>> {
+    Ok(Json(app.service.volume(&caller, &name).await?))
+}
+
+/// Change a volume with a merge patch
+///
+/// Runs that have started keep what they have mounted.
+#[utoipa::path(patch, path = "/volumes/{name}", tag = "volumes", params(("name" = String, Path)),
+    request_body(content = Object, example = json!({"readOnly": true})), responses((status = 200, body = Volume)))]
+async fn update_volume(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+    Document(patch): Document,
+) -> Answer<Json<Volume>> {
+    Ok(Json(app.service.update_volume(&caller, &name, patch).await?))
+}
+
+/// Delete a volume
+#[utoipa::path(delete, path = "/volumes/{name}", tag = "volumes", params(("name" = String, Path)), responses((status = 204)))]
+async fn delete_volume(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
+    app.service.delete_volume(&caller, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// List clusters, with the kinds that each can run
 #[utoipa::path(get, path = "/clusters", tag = "clusters", params(Paging), responses((status = 200, body = Page<Cluster>)))]
 async fn list_clusters(
     State(app): State<App>,

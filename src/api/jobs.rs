@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 use super::App;
 use super::extract::{Body, Name};
 use super::problem::Answer;
-use super::query::{NoMore, Query};
+use super::query::Query;
 use crate::model::access::Caller;
 use crate::model::event::Event;
 use crate::model::job::{Job, JobFilter, JobPatch};
@@ -51,7 +51,6 @@ async fn update_job(
     State(app): State<App>,
     caller: Caller,
     Name(id): Name,
-    _: Query<NoMore>,
     Body(patch): Body<JobPatch>,
 ) -> Answer<Json<Job>> {
     Ok(Json(app.service.update_job(&caller, &id, patch).await?))
@@ -59,7 +58,7 @@ async fn update_job(
 
 /// Delete a job that has ended, with its history and log
 #[utoipa::path(delete, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 204)))]
-async fn delete_job(State(app): State<App>, caller: Caller, Name(id): Name, _: Query<NoMore>) -> Answer<StatusCode> {
+async fn delete_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<StatusCode> {
     app.service.delete_job(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -68,7 +67,7 @@ async fn delete_job(State(app): State<App>, caller: Caller, Name(id): Name, _: Q
 ///
 /// It is `stopping` until its pods are gone. A job that has ended stays as it is.
 #[utoipa::path(post, path = "/jobs/{id}/cancel", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn cancel_job(State(app): State<App>, caller: Caller, Name(id): Name, _: Query<NoMore>) -> Answer<Json<Job>> {
+async fn cancel_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Job>> {
     Ok(Json(app.service.cancel_job(&caller, &id).await?))
 }
 

@@ -77,6 +77,7 @@ pub fn router(service: Service, options: Options) -> Router {
         tracing::info_span!("request", id, method = %request.method(), path = request.uri().path())
     };
     Router::from(routes())
+        .route_layer(middleware::from_fn(query::refuse_if_unexpected))
         .merge(operations::routes())
         .fallback(async || {
             Refusal::new(StatusCode::NOT_FOUND, "no_such_route", "There is no such route. See /openapi.json.")

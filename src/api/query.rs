@@ -1,15 +1,22 @@
 //! Query strings, read like bodies: unknown names are refused, and faults are reported by name.
 
-use axum::extract::FromRequestParts;
+use std::sync::LazyLock;
+
+use axum::extract::{FromRequestParts, MatchedPath, Request};
 use axum::http::request::Parts;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 use utoipa::IntoParams;
 use utoipa::openapi::path::ParameterIn;
 
 use super::App;
 use super::problem::{Answer, Refusal};
+use crate::model::DateTime;
 use crate::model::input::{Node, decode};
+use crate::model::names;
 use crate::model::problem::Faults;
 use crate::model::text::{printable, unknown};
 
@@ -48,6 +55,12 @@ fn names_of<T: IntoParams>() -> Vec<String> {
 fn add(entries: &mut Vec<(String, Node)>, name: &str, value: &str) -> Result<(), String> {
     let items = || value.split(',').filter(|item| !item.is_empty()).map(|item| Node::Text(item.to_owned()));
     let is_time = matches!(name, "since" | "until") || name.ends_with("After") || name.ends_with("Before");
+    if name == "label" {
+        value
+            .split(',')
+            .filter(|term| !term.is_empty())
+            .try_for_each(|term| names::qualified(term.split('=').next().unwrap_or_default()))?;
+    }
     let node = match entries.iter_mut().find(|(known, _)| known == name) {
         Some((_, Node::List(earlier))) => {
             earlier.extend(items());
@@ -59,8 +72,29 @@ fn add(entries: &mut Vec<(String, Node)>, name: &str, value: &str) -> Result<(),
         None if value.is_empty() => Node::Null,
         // The `+` of a time zone that was not escaped arrives as a space.
         None if is_time && value.contains('T') => Node::Text(value.replace(' ', "+")),
+        None if is_time && value.parse::<chrono::NaiveDate>().is_ok() => Node::Text(format!("{value}T00:00:00Z")),
+        None if is_time && value.parse::<DateTime>().is_err() => {
+            return Err("is not a time; write it like 2026-01-31T12:00:00Z".to_owned());
+        }
         None => Node::Text(value.to_owned()),
     };
     entries.push((name.to_owned(), node));
     Ok(())
+}
+
+/// Refuses a query on a route that takes none: `?dryRun=true` must not pass unnoticed where it has no effect.
+pub async fn refuse_if_unexpected(route: MatchedPath, request: Request, next: Next) -> Response {
+    static DOCUMENT: LazyLock<Value> = LazyLock::new(|| serde_json::from_str(&super::document()).unwrap_or_default());
+    if let Some((name, _)) = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).next() {
+        let operation = &DOCUMENT["paths"][route.as_str()][request.method().as_str().to_lowercase()];
+        if operation.is_object()
+            && !operation["parameters"]
+                .as_array()
+                .is_some_and(|all| all.iter().any(|parameter| parameter["in"] == "query"))
+        {
+            return Refusal::from(Faults::of(printable(&name), "this route takes no parameters; remove it"))
+                .into_response();
+        }
+    }
+    next.run(request).await
 }

@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 use super::App;
 use super::extract::{Body, Name};
 use super::problem::Answer;
-use super::query::{NoMore, Query};
+use super::query::Query;
 use crate::model::access::Caller;
 use crate::model::page::{Page, Paging};
 use crate::model::secret::{NewSecret, Secret};
@@ -32,7 +32,6 @@ struct Holder {
 async fn put_secret(
     State(app): State<App>,
     caller: Caller,
-    _: Query<NoMore>,
     Body(secret): Body<NewSecret>,
 ) -> Answer<(StatusCode, Json<Secret>)> {
     Ok((StatusCode::CREATED, Json(app.service.put_secret(&caller, secret).await?)))

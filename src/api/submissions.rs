@@ -11,7 +11,7 @@ use utoipa_axum::routes;
 
 use super::extract::{BATCH_LIMIT, Document, Documents, Name, off_thread};
 use super::problem::{Answer, Refusal};
-use super::query::{NoMore, Query};
+use super::query::Query;
 use super::{App, PREFIX};
 use crate::model::access::Caller;
 use crate::model::job::{Batch, DryRun, Job, SubmittedBatch};
@@ -101,7 +101,6 @@ async fn rerun_job(
     State(app): State<App>,
     caller: Caller,
     Name(id): Name,
-    _: Query<NoMore>,
     headers: HeaderMap,
     Document(overrides): Document,
 ) -> Answer<Response> {

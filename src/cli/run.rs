@@ -19,6 +19,18 @@ struct Fields {
     queue: Option<String>,
     #[arg(long)]
     job_set: Option<String>,
+    /// Such as pytorch, tensorflow or jax
+    #[arg(long)]
+    framework: Option<String>,
+    /// How many pods
+    #[arg(long)]
+    replicas: Option<u32>,
+    /// Mount a registered volume
+    #[arg(short, long = "volume", value_name = "NAME=PATH", value_parser = pair)]
+    volumes: Vec<(String, String)>,
+    /// Give a port of the first pod a Service
+    #[arg(short, long = "port")]
+    ports: Vec<u16>,
     /// Send a file or folder with the job, into its working directory
     #[arg(long = "file", value_name = "PATH[:DESTINATION]")]
     files: Vec<String>,
@@ -69,6 +81,10 @@ impl Fields {
             "name": self.name,
             "queue": self.queue,
             "jobSet": self.job_set,
+            "framework": self.framework,
+            "replicas": self.replicas,
+            "volumes": Vec::from_iter(self.volumes.iter().map(|(name, path)| json!({"name": name, "path": path}))),
+            "ports": Vec::from_iter(self.ports.iter().map(|port| json!({"port": port}))),
             "command": command,
             "files": attachments::read(&self.files)?,
             "env": map(&self.env),

@@ -105,6 +105,11 @@ fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> anyhow::Result<S
         Command::Argv(words) => shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(),
     });
     let labels: Vec<_> = job.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let ports: Vec<_> = job
+        .endpoints
+        .iter()
+        .map(|port| format!("{} at {}", port.name, port.url.as_ref().unwrap_or(&port.address)))
+        .collect();
     let facts = [
         ("Id", Some(job.id.clone())),
         ("Name", Some(job.name.clone())),
@@ -116,6 +121,15 @@ fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> anyhow::Result<S
         ("Job set", job.job_set.clone()),
         ("Priority", Some(job.priority.0.to_string())),
         ("Labels", Some(labels.join(", ")).filter(|labels| !labels.is_empty())),
+        (
+            "Framework",
+            job.spec.framework.clone().or(job
+                .spec
+                .manifest
+                .as_ref()
+                .and_then(|manifest| manifest["kind"].as_str().map(str::to_owned))),
+        ),
+        ("Ports", Some(ports.join(", ")).filter(|ports| !ports.is_empty())),
         ("Image", job.spec.image.clone()),
         ("Command", command.map(|command| shorten(&command, 200))),
         ("Requests", Some(job.requests.to_string())),

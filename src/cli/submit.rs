@@ -13,7 +13,7 @@ use crate::client::Client;
 
 #[derive(clap::Args)]
 pub struct Submit {
-    /// A job, a list of jobs, or a job in each YAML document. `-` reads stdin
+    /// A job, a Kubernetes manifest, or several of either. `-` reads stdin
     file: PathBuf,
     /// Use this queue, whatever the file names
     #[arg(short, long)]

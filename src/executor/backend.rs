@@ -9,9 +9,9 @@ use serde_json::Value;
 
 use super::cache::Cache;
 use crate::model::DateTime;
-use crate::model::protocol::ClusterInfo;
+use crate::model::cluster::ClusterInfo;
 use crate::model::run::ObjectRef;
-use crate::runtime::{Kind, Target};
+use crate::runtime::Kind;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -59,8 +59,6 @@ pub enum Propagation {
 
 #[async_trait]
 pub trait Backend: Send + Sync {
-    fn target(&self) -> Target;
-
     async fn probe(&self) -> ClusterInfo;
 
     /// Keeps the cache up to date with a namespace's matching workloads and pods, until it is dropped.
@@ -70,7 +68,7 @@ pub trait Backend: Send + Sync {
 
     async fn get(&self, namespace: &str, kind: Kind, name: &str) -> Result<Option<Value>>;
 
-    async fn pods(&self, namespace: &str, selector: &str) -> Result<Vec<Value>>;
+    async fn list(&self, namespace: &str, kind: Kind, selector: &str) -> Result<Vec<Value>>;
 
     /// Applies a merge patch. Like `delete`, it does nothing once the object with that UID is gone.
     async fn patch(&self, namespace: &str, object: &ObjectRef, patch: &Value) -> Result<()>;

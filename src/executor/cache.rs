@@ -11,10 +11,15 @@ use crate::model::run::{ObjectRef, RunId, Task};
 use crate::runtime::kinds::{self, POD};
 use crate::runtime::{Json, Kind, PodView, Status, metadata};
 
+/// How the UIDs of the local back end begin. Its objects end with the process that holds them.
+pub const LOCAL_UID: &str = "local-";
+
 #[derive(Clone, Debug)]
 pub struct WorkloadView {
     pub object: ObjectRef,
     pub status: Status,
+    /// Whether its controller has written any status at all.
+    pub is_noticed: bool,
     pub deleting: bool,
     pub removed: bool,
     pub stamp: String,
@@ -110,6 +115,7 @@ impl Cache {
             let view = WorkloadView {
                 object: reference(kind, object.at("/metadata/name").text(), uid),
                 status: runtime.status(object),
+                is_noticed: object["status"].as_object().is_some_and(|status| !status.is_empty()),
                 deleting: !object.at("/metadata/deletionTimestamp").is_null(),
                 removed: entry.objects.workloads.get(uid).is_some_and(|earlier| earlier.removed),
                 stamp: metadata::stamp_of(object),

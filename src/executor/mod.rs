@@ -23,8 +23,9 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use crate::model::cluster::{ClusterInfo, Preferences};
 use crate::model::duration::Period;
-use crate::model::protocol::{Claim, ClusterInfo, ControlPlane, Tenure, VERSION};
+use crate::model::protocol::{Claim, ControlPlane, Tenure, VERSION};
 
 const PROBE_PERIOD: Duration = Duration::from_secs(5);
 const CLAIM_PERIOD: Duration = Duration::from_secs(1);
@@ -59,6 +60,7 @@ pub struct Executor {
     pub control: Arc<dyn ControlPlane>,
     pub backend: Arc<dyn Backend>,
     pub options: Options,
+    pub preferences: Preferences,
 }
 
 impl Executor {
@@ -71,7 +73,11 @@ impl Executor {
         let tenure = watch::Sender::new(None);
         shutdown
             .run_until_cancelled(async {
-                tokio::join!(self.probe(&info), self.claim(info.subscribe(), &tenure), self.serve(tenure.subscribe()))
+                tokio::join!(
+                    self.probe(&info),
+                    self.claim(info.subscribe(), &tenure),
+                    self.serve(tenure.subscribe(), info.subscribe())
+                )
             })
             .await;
         self.backend.shut_down().await;
@@ -85,7 +91,7 @@ impl Executor {
 
     async fn probe(&self, info: &watch::Sender<ClusterInfo>) {
         loop {
-            let now = self.backend.probe().await;
+            let now = ClusterInfo { preferences: self.preferences.clone(), ..self.backend.probe().await };
             let period = if now.trouble.is_some() { CLAIM_PERIOD } else { PROBE_PERIOD };
             if *info.borrow() != now {
                 if let Some(trouble) = &now.trouble {
@@ -114,12 +120,12 @@ impl Executor {
         }
     }
 
-    async fn serve(&self, mut tenure: watch::Receiver<Option<Tenure>>) {
+    async fn serve(&self, mut tenure: watch::Receiver<Option<Tenure>>, info: watch::Receiver<ClusterInfo>) {
         loop {
             let Ok(Some(held)) = tenure.wait_for(Option::is_some).await.map(|held| held.clone()) else { return };
             tracing::info!(cluster = self.cluster, fence = held.fence.0, "this executor now serves the cluster");
             tokio::select! {
-                () = tenure::serve(self, &held, tenure.clone()) => {}
+                () = tenure::serve(self, &held, tenure.clone(), info.clone()) => {}
                 _ = tenure.wait_for(|now| now.as_ref().is_none_or(|now| now.fence != held.fence)) => {}
             }
             tracing::warn!(cluster = self.cluster, "another executor has taken over the cluster");

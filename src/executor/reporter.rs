@@ -2,7 +2,7 @@
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::retry::until_answered;
+use super::retry::{Backoff, until_answered};
 use crate::model::protocol::{Ack, ControlPlane, Fence, Report};
 
 const BATCH: usize = 100;
@@ -23,6 +23,16 @@ pub fn channel() -> (Reporter, Outbox) {
 impl Reporter {
     /// Waits until the server has recorded the report, however long that takes.
     pub async fn send(&self, report: Report) -> Ack {
+        let mut backoff = Backoff::default();
+        loop {
+            match self.send_once(report.clone()).await {
+                Ack::TryAgain => backoff.pause().await,
+                ack => return ack,
+            }
+        }
+    }
+
+    async fn send_once(&self, report: Report) -> Ack {
         let (reply, answer) = oneshot::channel();
         let _ = self.0.send((report, reply));
         match answer.await {

@@ -13,6 +13,7 @@ use super::cache::Cache;
 use super::reporter::{self, Reporter};
 use super::retry::until_answered;
 use super::{Executor, Options, driver};
+use crate::model::cluster::ClusterInfo;
 use crate::model::protocol::{ControlPlane, Fence, Lease, LeaseRequest, Tenure};
 use crate::model::run::{ObjectRef, RunId};
 use crate::runtime::metadata;
@@ -29,6 +30,7 @@ pub struct Shared {
     pub cache: Arc<Cache>,
     pub reporter: Reporter,
     pub options: Options,
+    pub info: watch::Receiver<ClusterInfo>,
     pub fence: Fence,
     pub installation: String,
     pub cluster: String,
@@ -44,13 +46,19 @@ struct Work {
 }
 
 /// Runs until it is dropped.
-pub async fn serve(executor: &Executor, tenure: &Tenure, renewals: watch::Receiver<Option<Tenure>>) {
+pub async fn serve(
+    executor: &Executor,
+    tenure: &Tenure,
+    renewals: watch::Receiver<Option<Tenure>>,
+    info: watch::Receiver<ClusterInfo>,
+) {
     let (reporter, outbox) = reporter::channel();
     let shared = Arc::new(Shared {
         control: executor.control.clone(),
         backend: executor.backend.clone(),
         cache: Arc::default(),
         reporter,
+        info,
         options: executor.options.clone(),
         fence: tenure.fence,
         installation: tenure.installation.clone(),

@@ -7,6 +7,7 @@ use utoipa::{IntoParams, ToSchema};
 
 use super::duration::Period;
 use super::resources::Resources;
+use super::run::Endpoint;
 use super::spec::{JobSpec, Priority};
 use super::{DateTime, StringMap, is_default, text, word_enum};
 
@@ -78,12 +79,14 @@ pub struct Job {
     pub attempts: i32,
     pub exit_code: Option<i32>,
     pub failure: Option<Failure>,
+    /// Its ports, while it has a run.
+    pub endpoints: Vec<Endpoint>,
     pub rerun_of: Option<String>,
     pub created_at: DateTime,
     /// When its first run began to run.
     pub started_at: Option<DateTime>,
     pub finished_at: Option<DateTime>,
-    /// With defaults filled in. Lists leave out `files`.
+    /// With defaults filled in. Lists leave out `files`, `manifest` and `configMaps`.
     pub spec: JobSpec,
     /// What Regatta changed or doubts in the submission.
     pub warnings: Vec<String>,

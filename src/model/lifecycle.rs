@@ -25,6 +25,7 @@ pub fn after_run(
     let (spent, allowed, budget) = match outcome.verdict {
         Verdict::Succeeded => return (JobState::Succeeded, cause),
         Verdict::Cancelled => return (JobState::Cancelled, cause),
+        Verdict::Preempted => return (JobState::Queued, cause),
         Verdict::Aborted => return (JobState::Failed, cause),
         Verdict::Failed => (so_far.failures, retry.limit, "retry.limit"),
         Verdict::Interrupted => (so_far.interruptions, retry.infrastructure, "retry.infrastructure"),

@@ -1,6 +1,8 @@
 //! Types, validation, state machines and the executor protocol. No I/O.
 
 pub mod access;
+pub mod cluster;
+pub mod demand;
 pub mod duration;
 pub mod event;
 pub mod input;
@@ -9,6 +11,7 @@ pub mod lifecycle;
 pub mod log;
 pub mod names;
 pub mod page;
+pub mod policy;
 pub mod problem;
 pub mod protocol;
 pub mod quantity;
@@ -19,6 +22,7 @@ pub mod secret;
 pub mod spec;
 pub mod submission;
 pub mod text;
+pub mod volume;
 
 /// utoipa knows a time by this name.
 pub type DateTime = chrono::DateTime<chrono::Utc>;

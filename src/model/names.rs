@@ -41,6 +41,11 @@ pub fn dns_label(name: &str) -> Result<(), String> {
     rule(shaped(name, 63, lower, "-"), name, "up to 63 lower-case letters, digits and inner `-`")
 }
 
+pub fn port_name(name: &str) -> Result<(), String> {
+    let holds = shaped(name, 15, lower, "-") && name.contains(char::is_alphabetic) && !name.contains("--");
+    rule(holds, name, "up to 15 lower-case letters, digits and inner `-`")
+}
+
 /// Objects in a cluster, such as Secrets.
 pub fn dns_subdomain(name: &str) -> Result<(), String> {
     let holds = name.len() <= 253 && name.split('.').all(|part| shaped(part, 253, lower, "-"));

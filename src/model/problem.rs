@@ -67,6 +67,22 @@ impl Faults {
         }
     }
 
+    /// For a part that was the whole document: its fields lose the `prefix` that the user never wrote.
+    pub fn unnest(mut self, prefix: &str) -> Self {
+        for fault in &mut self.0 {
+            if let Some(rest) = fault.field.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('.'))
+            {
+                fault.field = rest.trim_start_matches('.').to_owned();
+            }
+        }
+        self
+    }
+
+    /// Adds the faults of a result, and gives its value if it has one.
+    pub fn take<T>(&mut self, prefix: &str, result: Result<T, Faults>) -> Option<T> {
+        result.map_err(|found| self.nest(prefix, found)).ok()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

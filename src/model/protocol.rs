@@ -6,12 +6,16 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::DateTime;
+use super::cluster::ClusterInfo;
+use super::demand::Toleration;
 use super::job::Reason;
 use super::log::{Entry, Stream};
-use super::run::{ObjectRef, Outcome, RunId, Task};
+use super::resources::Resources;
+use super::run::{Endpoint, ObjectRef, Outcome, RunId, Task};
 use super::secret::Hidden;
 use super::spec::JobSpec;
+use super::volume::Volume;
+use super::{DateTime, StringMap};
 
 /// Raised when a change would mislead an executor that has not been upgraded.
 pub const VERSION: u32 = 1;
@@ -56,14 +60,6 @@ pub struct Claim {
     pub cluster: ClusterInfo,
 }
 
-/// What an executor knows of its cluster.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct ClusterInfo {
-    /// Why the cluster cannot be reached, if it cannot.
-    pub trouble: Option<String>,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tenure {
@@ -105,6 +101,9 @@ pub struct Lease {
     pub owner: String,
     pub namespace: String,
     pub spec: JobSpec,
+    pub surroundings: Surroundings,
+    /// What the run is charged.
+    pub requests: Resources,
     /// The values for `spec.secrets`, by position, until the objects exist. `None` where there is none to give.
     pub secret_values: Vec<Option<Hidden>>,
     /// Empty until an executor has reported them.
@@ -120,11 +119,26 @@ pub struct Lease {
     pub log_batches: i64,
 }
 
+/// What administrators have set up that shapes a run's objects.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Surroundings {
+    /// Those that the job may mount.
+    pub volumes: Vec<Volume>,
+    pub kueue: Option<String>,
+    pub volcano: Option<String>,
+    /// Of the pool that the run is in.
+    pub node_selector: StringMap,
+    pub tolerations: Vec<Toleration>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub run: RunId,
     /// The run's workloads. Once some are recorded, a report that names others is ignored.
     pub objects: Vec<ObjectRef>,
+    /// Recorded with the workloads.
+    pub endpoints: Vec<Endpoint>,
     /// The tasks that changed.
     pub tasks: Vec<Task>,
     pub progress: Progress,
@@ -160,6 +174,8 @@ pub enum Ack {
     Stop(Box<Outcome>),
     /// The run has ended or is unknown, and nothing was recorded.
     Obsolete,
+    /// This report could not be recorded, though others of its batch may have been.
+    TryAgain,
 }
 
 /// New log entries of one run, with the positions that they lead to.

@@ -3,10 +3,11 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::names;
+use super::policy::PodPolicy;
 use super::problem::Faults;
 use super::quantity::Quantity;
 use super::resources::{CPU, MEMORY, Resources};
-use super::{DateTime, names};
 
 pub const DEFAULT_QUEUE: &str = "default";
 pub const DEFAULT_CLUSTER: &str = "default";
@@ -27,32 +28,17 @@ pub struct Queue {
     pub defaults: Resources,
     #[serde(default)]
     pub pod_policy: PodPolicy,
-}
-
-/// What a queue's pods may reach in the cluster.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", default)]
-pub struct PodPolicy {
-    /// The Secrets of the namespace that jobs may use, pull secrets included. A `*` at the end matches any rest.
-    pub secrets: Vec<String>,
-}
-
-impl PodPolicy {
-    pub fn allows_secret(&self, name: &str) -> bool {
-        allows(&self.secrets, name)
-    }
-}
-
-/// Regatta's own objects belong to other people's runs, so no pattern matches them.
-fn allows(patterns: &[String], name: &str) -> bool {
-    let matches = |pattern: &String| pattern.strip_suffix('*').map_or(pattern == name, |stem| name.starts_with(stem));
-    !name.starts_with(names::OBJECT_PREFIX) && patterns.iter().any(matches)
+    /// Leaves admission to Kueue, through the LocalQueue of this name. The queue then has no quota of its own.
+    pub kueue: Option<String>,
+    /// Leaves the placing of gangs to Volcano, through its Queue of this name.
+    pub volcano: Option<String>,
 }
 
 impl Queue {
     pub fn named(name: &str) -> Self {
         let (quota, defaults, pod_policy) = Default::default();
-        Self { name: name.to_owned(), namespace: None, quota, defaults, pod_policy }.with_defaults()
+        Self { name: name.to_owned(), namespace: None, quota, defaults, pod_policy, kueue: None, volcano: None }
+            .with_defaults()
     }
 
     pub fn with_defaults(mut self) -> Self {
@@ -75,6 +61,12 @@ impl Queue {
         faults.check("name", names::dns_label(&self.name));
         if let Some(namespace) = &self.namespace {
             faults.check("namespace", names::dns_label(namespace));
+        }
+        for (field, name) in [("kueue", &self.kueue), ("volcano", &self.volcano)] {
+            faults.check(field, name.as_deref().map_or(Ok(()), names::dns_label));
+        }
+        if self.kueue.is_some() && (self.volcano.is_some() || !self.quota.is_empty()) {
+            faults.add("kueue", "only one system can admit a job; remove `quota` and `volcano`, or `kueue`");
         }
         for (name, _) in self.defaults.iter().filter(|(_, amount)| *amount == Quantity::ZERO) {
             faults.add(format!("defaults.{name}"), "must be more than zero");
@@ -101,18 +93,4 @@ impl Flavour {
         super::spec::check_resources(&self.resources, &mut faults);
         faults.into_result()
     }
-}
-
-/// A place where jobs run.
-#[derive(Clone, Debug, Serialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Cluster {
-    pub name: String,
-    /// Where the jobs of queues without a namespace of their own run.
-    pub namespace: String,
-    /// Whether an executor is connected and can reach the cluster.
-    pub healthy: bool,
-    /// Why it is not healthy.
-    pub trouble: Option<String>,
-    pub last_seen_at: Option<DateTime>,
 }

@@ -138,6 +138,7 @@ impl<'de> DeserializeSeed<'de> for AmountOf<'_> {
     type Value = Quantity;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Quantity, D::Error> {
+        parse_amount(self.0, "1").map_err(de::Error::custom)?;
         parse_amount(self.0, &String::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }

@@ -35,12 +35,13 @@ word_enum!(
 
 word_enum!(
     /// `failed` is the program's own doing, `interrupted` the infrastructure's, and `aborted` is a fault that another
-    /// run would not mend or might repeat work after.
+    /// run would not mend or might repeat work after. A `preempted` run has made way for another, and costs no retry.
     Verdict {
         Succeeded = "succeeded",
         Failed = "failed",
         Interrupted = "interrupted",
         Aborted = "aborted",
+        Preempted = "preempted",
         Cancelled = "cancelled",
     }
 );
@@ -69,6 +70,16 @@ pub struct ObjectRef {
     pub kind: String,
     pub name: String,
     pub uid: String,
+}
+
+/// Where one of a job's ports can be reached.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Endpoint {
+    pub name: String,
+    /// Host and port, from inside the cluster.
+    pub address: String,
+    /// From outside, if it has an Ingress.
+    pub url: Option<String>,
 }
 
 /// One attempt at a job.

@@ -1,7 +1,10 @@
 //! Turns the documents of a request into jobs.
 
+use serde_json::Value;
+
 use super::input::{Node, decode};
 use super::job::{Batch, MAX_BATCH};
+use super::names;
 use super::problem::Faults;
 use super::spec::JobSpec;
 
@@ -9,13 +12,19 @@ use super::spec::JobSpec;
 #[derive(Debug)]
 pub struct Submission {
     pub jobs: Vec<JobSpec>,
-    /// Whether errors say which job they are about.
-    numbered: bool,
+    origins: Vec<Origin>,
+}
+
+/// How errors point at a job as the user wrote it.
+#[derive(Debug, Default)]
+struct Origin {
+    path: String,
+    is_bare_manifest: bool,
 }
 
 impl Submission {
     pub fn of(job: JobSpec) -> Self {
-        Self { jobs: vec![job], numbered: false }
+        Self { jobs: vec![job], origins: vec![Origin::default()] }
     }
 
     /// Reads exactly one job.
@@ -27,48 +36,105 @@ impl Submission {
         }
     }
 
-    /// Reads `{jobs: [...]}`, a bare list of jobs, or a job per document.
+    /// Reads `{jobs: [...]}`, a list of jobs, or a job per document. A job may be a Kubernetes manifest, and any
+    /// ConfigMaps among them go with the manifests.
     pub fn batch(documents: &[Node]) -> Result<Self, Faults> {
-        let items = match documents {
-            [Node::List(items)] => items.as_slice(),
-            [document] => match document.get("jobs") {
-                Some(Node::List(items)) => {
-                    refuse_fields_beside_jobs(document)?;
-                    items.as_slice()
-                }
-                Some(_) => return Err(Faults::of("jobs", "must be a list of jobs")),
-                None => return decode(document).map(Self::of),
-            },
-            documents => documents,
-        };
-        if items.is_empty() {
-            return Err(Faults::of("", "the body holds no job; send at least `image` and `command`"));
-        }
+        let (items, is_list) = items_of(documents)?;
         if items.len() > MAX_BATCH {
             return Err(Faults::of("jobs", format!("a batch holds at most {MAX_BATCH} jobs; send it in parts")));
         }
-        let mut submission = Self { jobs: Vec::with_capacity(items.len()), numbered: true };
-        let mut faults = Faults::default();
+        let is_numbered =
+            is_list || items.iter().filter(|item| !matches!(kind_of(item), Some("ConfigMap" | "Secret"))).count() > 1;
+        let (mut submission, mut config_maps, mut faults) =
+            (Self { jobs: Vec::new(), origins: Vec::new() }, Vec::new(), Faults::default());
         for (index, item) in items.iter().enumerate() {
-            match decode(item) {
-                Ok(job) => submission.jobs.push(job),
-                Err(found) => faults.nest(&submission.path_of(index), found),
-            }
-            if faults.is_full() {
+            let path = if is_numbered { format!("jobs[{index}]") } else { String::new() };
+            let job = match kind_of(item) {
+                Some("ConfigMap") => {
+                    config_maps.extend(faults.take(&path, decode::<Value>(item)));
+                    continue;
+                }
+                Some("Secret") => Err(Faults::of(
+                    "kind",
+                    "a Secret is not stored with a job; put its values in /secrets, and name them in `secrets`",
+                )),
+                Some(_) => decode(item).map(|manifest| JobSpec { manifest: Some(manifest), ..JobSpec::default() }),
+                None => decode(item),
+            };
+            if let Some(job) = faults.take(&path, job) {
+                submission.jobs.push(with_manifests_metadata(job));
+                submission.origins.push(Origin { path, is_bare_manifest: kind_of(item).is_some() });
+            } else if faults.is_full() {
                 break;
             }
         }
-        faults.into_result().map(|()| submission)
+        faults.into_result()?;
+        if submission.jobs.is_empty() {
+            return Err(Faults::of(
+                "",
+                "the body holds no job; send at least `image` and `command`, and with curl use --data-binary",
+            ));
+        }
+        submission.share_out(&config_maps).map(|()| submission)
     }
 
-    /// What goes before the field names in errors about one of the jobs.
-    pub fn path_of(&self, index: usize) -> String {
-        if self.numbered { format!("jobs[{index}]") } else { String::new() }
+    fn share_out(&mut self, config_maps: &[Value]) -> Result<(), Faults> {
+        if config_maps.is_empty() {
+            return Ok(());
+        }
+        if self.jobs.iter().all(|job| job.manifest.is_none()) {
+            return Err(Faults::of("kind", "a ConfigMap goes only with a manifest; send files in `files`"));
+        }
+        let size = config_maps.iter().map(|map| map.to_string().len()).sum::<usize>();
+        if size.saturating_mul(self.jobs.len()) > 64 << 20 {
+            return Err(Faults::of(
+                "",
+                "a copy of the ConfigMaps for each job comes to more than 64 MiB; send fewer jobs at once",
+            ));
+        }
+        self.jobs
+            .iter_mut()
+            .filter(|job| job.manifest.is_some())
+            .for_each(|job| job.config_maps.extend_from_slice(config_maps));
+        Ok(())
+    }
+
+    /// Turns the faults of one job into faults of the request.
+    pub fn locate(&self, index: usize, faults: Faults) -> Faults {
+        let (origin, mut located) = (&self.origins[index], Faults::default());
+        located.nest(&origin.path, if origin.is_bare_manifest { faults.unnest("manifest") } else { faults });
+        located
     }
 }
 
-fn refuse_fields_beside_jobs(document: &Node) -> Result<(), Faults> {
-    let Node::Map(entries) = document else { return Ok(()) };
-    let emptied = entries.iter().map(|(key, _)| (key.clone(), Node::List(Vec::new())));
-    decode::<Batch>(&Node::Map(emptied.collect())).map(drop)
+fn kind_of(document: &Node) -> Option<&str> {
+    document.get("apiVersion").and(document.get("kind")).and_then(Node::as_str)
+}
+
+/// Also says whether they were written as a list.
+fn items_of(documents: &[Node]) -> Result<(&[Node], bool), Faults> {
+    let [document] = documents else { return Ok((documents, false)) };
+    match (document, document.get("jobs"), document.get("items").filter(|_| kind_of(document) == Some("List"))) {
+        (Node::List(items), ..) | (.., Some(Node::List(items))) => Ok((items, true)),
+        (Node::Map(entries), Some(Node::List(items)), _) => {
+            let emptied = entries.iter().map(|(key, _)| (key.clone(), Node::List(Vec::new())));
+            decode::<Batch>(&Node::Map(emptied.collect())).map(|_| (items.as_slice(), true))
+        }
+        (_, Some(_), _) => Err(Faults::of("jobs", "must be a list of jobs")),
+        _ => Ok((documents, false)),
+    }
+}
+
+/// A manifest's name and labels are the job's too, so that it can be found by them.
+fn with_manifests_metadata(mut job: JobSpec) -> JobSpec {
+    let Some(metadata) = job.manifest.as_ref().map(|manifest| &manifest["metadata"]) else { return job };
+    let name = metadata["name"].as_str().or(metadata["generateName"].as_str().map(|stem| stem.trim_end_matches('-')));
+    job.name = job.name.take().or(name.filter(|name| names::free_text(name, 256).is_ok()).map(str::to_owned));
+    for (key, value) in metadata["labels"].as_object().into_iter().flatten() {
+        if let Some(value) = value.as_str().filter(|value| names::user_key(key).and(names::label_value(value)).is_ok())
+        {
+            job.labels.entry(key.clone()).or_insert_with(|| value.to_owned());
+        }
+    }
+    job
 }

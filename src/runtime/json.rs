@@ -14,6 +14,10 @@ pub trait Json {
     /// The value at a JSON pointer, made along with its parents where missing.
     fn make(&mut self, pointer: &str) -> &mut Value;
     fn push(&mut self, item: Value);
+    /// Takes out the field at a JSON pointer.
+    fn remove(&mut self, pointer: &str) -> Option<Value>;
+    /// Sets the field at a JSON pointer unless it has a value.
+    fn set_default(&mut self, pointer: &str, value: impl Into<Value>);
     /// The entry of `status.conditions` of this type, if it is true.
     fn condition(&self, kind: &str) -> Option<&Value>;
     /// Applies a JSON merge patch.
@@ -58,6 +62,17 @@ impl Json for Value {
         match self {
             Value::Array(items) => items.push(item),
             other => *other = Value::Array(vec![item]),
+        }
+    }
+
+    fn remove(&mut self, pointer: &str) -> Option<Value> {
+        let (parent, key) = pointer.rsplit_once('/')?;
+        self.pointer_mut(parent)?.as_object_mut()?.remove(&key.replace("~1", "/")).filter(|value| !value.is_null())
+    }
+
+    fn set_default(&mut self, pointer: &str, value: impl Into<Value>) {
+        if self.at(pointer).is_null() {
+            *self.make(pointer) = value.into();
         }
     }
 

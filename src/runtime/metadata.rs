@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Context, Json, kinds};
+use super::{Context, Json, PodSet};
 use crate::model::run::RunId;
 use crate::model::spec::JobSpec;
 
@@ -13,6 +13,8 @@ pub const CLUSTER_LABEL: &str = "regatta.dev/cluster";
 pub const ROLE_LABEL: &str = "regatta.dev/role";
 /// Names the task of a pod that has no index.
 pub const TASK_LABEL: &str = "regatta.dev/task";
+/// Added to the index that Kubernetes gives a pod, where one role is split over several Jobs.
+pub const FIRST_INDEX_LABEL: &str = "regatta.dev/first-index";
 pub const MAIN_CONTAINER_ANNOTATION: &str = "regatta.dev/main-container";
 /// Lists the job's own labels and annotations as last applied, so that a later change can remove some.
 const STAMP_ANNOTATION: &str = "regatta.dev/applied";
@@ -82,21 +84,25 @@ pub(super) fn mark_companion(object: &mut Value, context: &Context<'_>) {
     object["metadata"]["namespace"] = context.namespace.into();
 }
 
-/// Marks a workload and its pod templates, and holds it back.
-pub(super) fn mark_workload(object: &mut Value, spec: &JobSpec, context: &Context<'_>) {
-    let Some(runtime) = kinds::of(object) else { return };
+/// Marks a workload and its pod templates.
+pub(super) fn mark_workload(object: &mut Value, sets: &[PodSet], spec: &JobSpec, context: &Context<'_>) {
     let mut marks = update(spec, "").unwrap_or_default();
     marks.merge(&ownership(context));
     marks.merge(
         &json!({"metadata": {"annotations": {"regatta.dev/owner": context.owner, "regatta.dev/name": spec.name}}}),
     );
-    for set in runtime.pod_sets(object) {
+    for set in sets {
         let template = object.make(&set.template);
         template.merge(&marks);
-        template["metadata"]["labels"][ROLE_LABEL] = set.role.into();
-        template["metadata"]["annotations"][MAIN_CONTAINER_ANNOTATION] = set.main_container.into();
+        template.merge(&json!({"metadata": {"labels": {ROLE_LABEL: set.role}, "annotations": {MAIN_CONTAINER_ANNOTATION: set.main_container}}}));
     }
     object.merge(&marks);
-    object.merge(&runtime.suspension(true));
     object["metadata"]["namespace"] = context.namespace.into();
+}
+
+/// The merge patch that makes a pod one of a run's, when its workload has spawned it without our labels.
+pub fn adoption(workload: &Value) -> Value {
+    let labels = [JOB_LABEL, ATTEMPT_LABEL, INSTALLATION_LABEL, CLUSTER_LABEL]
+        .map(|label| (label.to_owned(), workload["metadata"]["labels"][label].clone()));
+    json!({"metadata": {"labels": Map::from_iter(labels)}})
 }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::model::cluster::ClusterInfo;
+use crate::model::demand::Demand;
 use crate::model::job::Reason;
 use crate::model::queue::Queue;
 use crate::model::resources::Resources;
@@ -20,6 +22,7 @@ pub struct ClusterRoom {
     pub namespace: String,
     pub trouble: Option<String>,
     pub free_runs: u32,
+    pub info: ClusterInfo,
 }
 
 #[derive(Clone, Debug)]
@@ -33,6 +36,7 @@ pub struct WaitingJob {
     pub id: String,
     pub queue: String,
     pub requests: Resources,
+    pub demand: Demand,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +55,14 @@ pub fn decide(snapshot: &Snapshot) -> Vec<Decision> {
         // A job larger than a quota that has since been lowered must not block the queue.
         if let Some(excess) = queue.excess(&job.requests) {
             return Err(Reason::new("over_quota", format!("It {excess}.")));
+        }
+        if clusters.iter().any(|cluster| cluster.trouble.is_none())
+            && !clusters.iter().any(|cluster| job.demand.is_served_by(&cluster.info))
+        {
+            return Err(Reason::new(
+                "no_operator",
+                job.demand.explain_missing(clusters.iter().map(|cluster| &cluster.info)),
+            ));
         }
         if blocked.contains(&job.queue) {
             return Err(behind());
@@ -106,11 +118,22 @@ mod tests {
     fn snapshot(quota: u64, used: u64, free_runs: u32, sizes: &[u64]) -> Snapshot {
         let queue = QueueUse { queue: Queue { quota: gpus(quota), ..Queue::named("q") }, used: gpus(used) };
         Snapshot {
-            clusters: vec![ClusterRoom { name: "c".into(), namespace: "n".into(), trouble: None, free_runs }],
+            clusters: vec![ClusterRoom {
+                name: "c".into(),
+                namespace: "n".into(),
+                trouble: None,
+                free_runs,
+                info: Default::default(),
+            }],
             queues: [("q".to_owned(), queue)].into(),
             waiting: sizes
                 .iter()
-                .map(|size| WaitingJob { id: "j".into(), queue: "q".into(), requests: gpus(*size) })
+                .map(|size| WaitingJob {
+                    id: "j".into(),
+                    queue: "q".into(),
+                    requests: gpus(*size),
+                    demand: Default::default(),
+                })
                 .collect(),
         }
     }

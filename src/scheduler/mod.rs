@@ -42,9 +42,20 @@ async fn snapshot(tx: &mut Transaction, waiting: Vec<jobs::Waiting>, max_runs: u
         let live: i64 =
             holdings.iter().filter(|holding| holding.cluster == cluster.name).map(|holding| holding.runs).sum();
         let free_runs = u32::try_from(i64::from(max_runs) - live).unwrap_or(0);
-        ClusterRoom { trouble: cluster.trouble(), name: cluster.name, namespace: cluster.namespace, free_runs }
+        ClusterRoom {
+            trouble: cluster.trouble(),
+            name: cluster.name,
+            namespace: cluster.namespace,
+            free_runs,
+            info: cluster.info,
+        }
     });
-    let waiting = waiting.into_iter().map(|job| WaitingJob { id: job.id, queue: job.queue, requests: job.requests });
+    let waiting = waiting.into_iter().map(|job| WaitingJob {
+        id: job.id,
+        queue: job.queue,
+        requests: job.requests,
+        demand: job.demand,
+    });
     Ok(Snapshot { clusters: clusters.collect(), queues, waiting: waiting.collect() })
 }
 

@@ -78,6 +78,9 @@ impl Server {
         let store = store.map_err(|error| anyhow!("cannot open the database: {error}"))?;
         let service =
             Service::open(store.clone(), settings.limits.clone(), secret_key(&settings, data_folder)?).await?;
+        if settings.root_password.as_ref().is_some_and(|password| password.0.len() < 8) {
+            tracing::warn!("the password that is set for `{ROOT}` is shorter than any other account's may be");
+        }
         if let Some(password) = service.ensure_root(settings.root_password.clone()).await? {
             eprintln!("The administrator `{ROOT}` has the password {password} (shown only this once).");
         }
@@ -90,6 +93,7 @@ impl Server {
                 control,
                 backend,
                 options: settings.executor.clone(),
+                preferences: settings.cluster.preferences(),
             });
         }
         Ok(Self { settings, listener, store, service, executor })

@@ -1,15 +1,18 @@
 //! Settings: a file, then the environment. `config/regatta.yaml` explains each.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use serde::Deserialize;
 
 use crate::executor;
+use crate::model::cluster::{Ingress, Preferences};
 use crate::model::duration::Period;
 use crate::model::input::{self, Node};
 use crate::model::problem::Faults;
 use crate::model::secret::Hidden;
+use crate::model::spec::OperatorUse;
 use crate::model::{names, word_enum};
 use crate::service::Limits;
 
@@ -85,6 +88,19 @@ pub struct ClusterSettings {
     pub backend: BackendChoice,
     pub kubeconfig: Option<PathBuf>,
     pub namespace: Option<String>,
+    pub operators: Option<OperatorUse>,
+    pub priority_classes: BTreeMap<String, i32>,
+    pub ingress: Option<Ingress>,
+}
+
+impl ClusterSettings {
+    pub fn preferences(&self) -> Preferences {
+        Preferences {
+            operators: self.operators,
+            priority_classes: self.priority_classes.clone(),
+            ingress: self.ingress.clone(),
+        }
+    }
 }
 
 impl Settings {
@@ -145,6 +161,9 @@ impl Settings {
         }
         if let Some(namespace) = &self.cluster.namespace {
             faults.check("cluster.namespace", names::dns_label(namespace));
+        }
+        if let Some(ingress) = &self.cluster.ingress {
+            faults.check("cluster.ingress.domain", names::dns_subdomain(&ingress.domain));
         }
         faults.into_result().map(|()| self)
     }

@@ -1,4 +1,4 @@
-//! What administrators set up for jobs to use: queues, flavours and clusters.
+//! What administrators set up for jobs to use: queues and flavours.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -8,8 +8,8 @@ use super::{Error, Result, Service, require_admin};
 use crate::model::access::Caller;
 use crate::model::input::{Node, decode};
 use crate::model::page::{Page, Paging};
-use crate::model::queue::{Cluster, DEFAULT_QUEUE, Flavour, Queue};
-use crate::store::{audit, clusters, flavours, queues};
+use crate::model::queue::{DEFAULT_QUEUE, Flavour, Queue};
+use crate::store::{audit, flavours, queues};
 
 impl Service {
     pub async fn create_queue(&self, caller: &Caller, queue: Queue) -> Result<Queue> {
@@ -107,14 +107,6 @@ impl Service {
         }
         audit::record(&mut tx, &caller.name, "flavour.delete", name, json!({})).await?;
         Ok(tx.commit().await?)
-    }
-
-    pub async fn list_clusters(&self, caller: &Caller, paging: &Paging) -> Result<Page<Cluster>> {
-        if !caller.admin && caller.roles.is_empty() {
-            return Err(Error::Forbidden("This needs a role on some queue.".to_owned()));
-        }
-        let all = clusters::all(&mut *self.store.main.acquire().await?).await?;
-        page_by_name(all.into_iter().map(clusters::ClusterRow::into_view).collect(), paging, |cluster| &cluster.name)
     }
 }
 

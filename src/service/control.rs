@@ -10,11 +10,14 @@ use super::signals::POLL;
 use super::{Error, Result, Service, off_thread};
 use crate::model::log::EntryKind;
 use crate::model::protocol::{
-    Ack, Claim, ControlPlane, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report, Tenure,
-    VERSION,
+    Ack, Claim, ControlPlane, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report, Surroundings,
+    Tenure, VERSION,
 };
 use crate::model::run::RunId;
-use crate::store::{self, Connection, Pool, Transaction, clusters, jobs, log_chunks, log_streams, queues, runs, tasks};
+use crate::model::spec::JobSpec;
+use crate::store::{
+    self, Connection, Pool, Transaction, clusters, jobs, log_chunks, log_streams, queues, runs, tasks, volumes,
+};
 
 /// How many reports of one batch are written at once.
 const PARALLEL_REPORTS: usize = 4;
@@ -91,6 +94,8 @@ impl ClusterControl {
             revision: run.revision,
             owner: job.owner,
             namespace: run.namespace,
+            requests: jobs::requests(db, &id.job).await?,
+            surroundings: surroundings(db, &spec).await?,
             spec,
             secret_values: Vec::new(),
             objects: run.objects.0,
@@ -130,10 +135,23 @@ impl ClusterControl {
     }
 
     async fn report_one(&self, fence: Fence, report: &Report) -> Answer<Ack> {
-        let last_lines = self.last_lines(report).await?;
+        // A log that cannot be decoded must not keep its run from ending.
+        let last_lines = self
+            .last_lines(report)
+            .await
+            .or_else(|error| if let Error::Internal(_) = error { Ok(Vec::new()) } else { Err(error) })?;
         let tx = self.begin(&self.service.store.main, fence).await?;
-        Ok(self.record(tx, report, last_lines).await?)
+        Ok(self.record(tx, report, last_lines).await.unwrap_or_else(|error| {
+            tracing::warn!(%error, run = %report.run, "could not record a report");
+            Ack::TryAgain
+        }))
     }
+}
+
+async fn surroundings(db: &mut Connection, spec: &JobSpec) -> Result<Surroundings> {
+    let queue = queues::named(db, Some(&[spec.queue().to_owned()])).await?.pop();
+    let volumes = if spec.volumes.is_empty() { Vec::new() } else { volumes::all(db).await? };
+    Ok(queue.map(|queue| super::submit::surroundings(spec, &queue, &volumes)).unwrap_or_default())
 }
 
 #[async_trait]

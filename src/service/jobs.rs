@@ -9,6 +9,7 @@ use crate::model::job::{Job, JobFilter, JobPatch, JobState, Reason};
 use crate::model::page::{Page, Paging};
 use crate::model::run::{Outcome, Verdict};
 use crate::model::spec::JobSpec;
+use crate::runtime;
 use crate::store::job_search::Visible;
 use crate::store::jobs::{Change, Standing};
 use crate::store::{Connection, Transaction, audit, job_search, jobs, runs};
@@ -59,6 +60,7 @@ impl Service {
         let mut spec = old.clone();
         patch.apply_to(&mut spec);
         spec.validate().into_result()?;
+        runtime::check_update(&old, &spec, matches!(job.state, JobState::Queued | JobState::Suspended))?;
         if job.state.is_final() && (spec.priority, spec.timeout) != (old.priority, old.timeout) {
             return Err(wrong_state(&job, "Only its labels and annotations can still change."));
         }
@@ -124,6 +126,7 @@ async fn check_move(db: &mut Connection, caller: &Caller, job: &Standing, spec: 
         return Err(wrong_state(job, "Its queue can change only while it waits."));
     }
     let mut spec = JobSpec { flavour: None, ..spec.clone() };
+    spec.roles.values_mut().for_each(|role| role.flavour = None);
     let terms = Terms::load(db, caller, &job.owner, std::slice::from_ref(&spec)).await?;
     if terms.queue(spec.queue()).is_some() && !caller.has(Role::Submit, spec.queue()) {
         return Err(Error::needs_role(Role::Submit, spec.queue()));

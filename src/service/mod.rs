@@ -2,6 +2,7 @@
 
 mod accounts;
 mod catalogue;
+mod clusters;
 mod control;
 mod error;
 mod feed;
@@ -17,6 +18,7 @@ mod secrets;
 mod signals;
 mod submit;
 mod tokens;
+mod volumes;
 
 #[cfg(test)]
 mod tests;
@@ -32,10 +34,11 @@ pub use submit::Submitted;
 use tokio::sync::Semaphore;
 
 use crate::model::access::Caller;
+use crate::model::cluster::Cluster;
 use crate::model::duration::Period;
 use crate::model::job::JobState;
 use crate::model::quantity::Quantity;
-use crate::model::queue::{Cluster, DEFAULT_QUEUE, Queue};
+use crate::model::queue::{DEFAULT_QUEUE, Queue};
 use crate::store::{self, Store};
 
 /// The `limits` section of the settings.
@@ -99,8 +102,7 @@ impl Service {
 
     pub async fn census(&self) -> Result<Census> {
         let mut db = self.store.main.acquire().await?;
-        let clusters =
-            store::clusters::all(&mut db).await?.into_iter().map(store::clusters::ClusterRow::into_view).collect();
+        let clusters = store::clusters::all(&mut db).await?.into_iter().map(clusters::view).collect();
         Ok(Census { jobs: store::jobs::count_live(&mut db).await?, clusters })
     }
 }

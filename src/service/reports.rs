@@ -26,6 +26,9 @@ impl ClusterControl {
         let Some(mut run) = runs::live(&mut tx, id, &self.cluster).await? else { return Ok(Ack::Obsolete) };
         if run.objects.is_empty() {
             run.objects.0.clone_from(&report.objects);
+            if !report.endpoints.is_empty() {
+                runs::set_endpoints(&mut tx, id, &report.endpoints).await?;
+            }
         } else if run.objects.0 != report.objects {
             return Ok(Ack::Obsolete);
         }

@@ -6,6 +6,7 @@ use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 use super::*;
+use crate::model::cluster::ClusterInfo;
 use crate::model::job::{Job, Reason};
 use crate::model::log::{Entry, EntryKind, Stream};
 use crate::model::page::Paging;
@@ -63,7 +64,10 @@ impl Rig {
             uid: uid.into(),
         }];
         self.control
-            .report(self.fence, &[Report { run: run.clone(), objects, tasks: Vec::new(), progress }])
+            .report(
+                self.fence,
+                &[Report { run: run.clone(), objects, endpoints: Vec::new(), tasks: Vec::new(), progress }],
+            )
             .await
             .unwrap()
             .remove(0)
@@ -107,7 +111,8 @@ fn log_batch(run: &RunId, number: i64, text: Vec<u8>) -> LogBatch {
         kind,
         restart: 0,
         alone: true,
-        position: None, file_bytes: 0,
+        position: None,
+        file_bytes: 0,
         closed: false,
     };
     LogBatch {
@@ -163,7 +168,13 @@ async fn a_replaced_executor_can_write_nothing_and_a_repeated_batch_is_stored_on
     assert_eq!(claim(&rig.control).await, None);
     sqlx::raw_sql("UPDATE clusters SET held_until = now()").execute(&mut rig.connect().await).await.unwrap();
     let successor = claim(&rig.control).await.unwrap();
-    let report = Report { run: run.clone(), objects: Vec::new(), tasks: Vec::new(), progress: ended(Verdict::Failed) };
+    let report = Report {
+        run: run.clone(),
+        objects: Vec::new(),
+        endpoints: Vec::new(),
+        tasks: Vec::new(),
+        progress: ended(Verdict::Failed),
+    };
     assert!(matches!(rig.control.report(rig.fence, &[report]).await, Err(ProtocolError::Fenced)));
     assert!(matches!(
         rig.control.append_logs(rig.fence, &log_batch(&run, 3, vec![1])).await,
@@ -199,8 +210,9 @@ async fn admission_stays_quick_behind_an_old_snapshot_and_a_flood_of_logs() {
         .unwrap();
     // None of the row versions that these jobs leave behind can be vacuumed.
     let passing_through = "
-        INSERT INTO jobs (id, number, name, owner, queue, state, reason, priority, labels, requests)
-        SELECT n, nextval('job_numbers'), '', 'root', 'default', 'queued', '{}', 0, '{}', '{}' FROM generate_series(1, 100000) n;
+        INSERT INTO jobs (id, number, name, owner, queue, state, reason, priority, labels, requests, demand)
+        SELECT n, nextval('job_numbers'), '', 'root', 'default', 'queued', '{}', 0, '{}', '{}', '{}'
+        FROM generate_series(1, 100000) n;
         UPDATE jobs SET state = 'succeeded', finished_at = now() WHERE state = 'queued'";
     sqlx::raw_sql(passing_through).execute(&mut rig.connect().await).await.unwrap();
     rig.control.append_logs(rig.fence, &log_batch(&flooding, 1, vec![b'x'; 1 << 20])).await.unwrap();

@@ -6,32 +6,21 @@ use uuid::Uuid;
 
 use super::{Connection, Result, Transaction};
 use crate::model::DateTime;
-use crate::model::protocol::{ClusterInfo, Fence};
-use crate::model::queue::Cluster;
+use crate::model::cluster::ClusterInfo;
+use crate::model::protocol::Fence;
 
 pub struct ClusterRow {
     pub name: String,
     pub namespace: String,
     pub info: ClusterInfo,
     held: bool,
-    seen_at: Option<DateTime>,
+    pub seen_at: Option<DateTime>,
 }
 
 impl ClusterRow {
     /// Why nothing can be started there now.
     pub fn trouble(&self) -> Option<String> {
         if self.held { self.info.trouble.clone() } else { Some("no executor is connected".to_owned()) }
-    }
-
-    pub fn into_view(self) -> Cluster {
-        let trouble = self.trouble();
-        Cluster {
-            name: self.name,
-            namespace: self.namespace,
-            healthy: trouble.is_none(),
-            trouble,
-            last_seen_at: self.seen_at,
-        }
     }
 }
 

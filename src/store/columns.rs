@@ -7,13 +7,15 @@ use sqlx::types::Json;
 use sqlx::{Decode, Encode, Postgres, Type};
 
 use crate::model::access::{Role, TokenKind, UserKind};
+use crate::model::cluster::ClusterInfo;
+use crate::model::demand::Demand;
 use crate::model::job::{JobState, Reason};
 use crate::model::log::Stream;
-use crate::model::protocol::ClusterInfo;
 use crate::model::queue::Queue;
 use crate::model::resources::Resources;
 use crate::model::run::{Outcome, RunState, Task};
 use crate::model::spec::JobSpec;
+use crate::model::volume::Volume;
 
 macro_rules! columns {
     ($($name:ty),+ as $carrier:ty, |$own:ident| $encode:expr, |$carried:ident| $decode:expr) => {$(
@@ -48,13 +50,15 @@ macro_rules! columns {
 columns!(JobState, Role, RunState, TokenKind, UserKind as String, |word| word.as_str(), |text| text.parse()?);
 columns!(
     ClusterInfo,
+    Demand,
     JobSpec,
     Outcome,
     Queue,
     Reason,
     Resources,
     Stream,
-    Task as Json<Self>,
+    Task,
+    Volume as Json<Self>,
     |value| Json(value),
     |json| json.0
 );

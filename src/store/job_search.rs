@@ -1,5 +1,6 @@
 //! Reading jobs, and finding them and their events by filter. Filters build their SQL, so that each gets its own plan.
 
+use sqlx::types::Json;
 use sqlx::{Postgres, QueryBuilder, Row};
 
 use super::{Connection, Result};
@@ -7,7 +8,7 @@ use crate::model::event::Event;
 use crate::model::job::{Job, JobFilter, JobState, Reason};
 use crate::model::page::Window;
 use crate::model::resources::Resources;
-use crate::model::run::Outcome;
+use crate::model::run::{Endpoint, Outcome};
 use crate::model::spec::JobSpec;
 
 /// The jobs that someone may see: their own, and all in some queues (`None` for every queue).
@@ -21,12 +22,14 @@ pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec
     sqlx::query!(
         r#"SELECT j.id, j.name, j.queue, j.owner, j.state AS "state: JobState", j.reason AS "reason: Reason",
                   j.requests AS "requests: Resources", j.attempts, j.created_at, j.started_at, j.finished_at,
-                  CASE WHEN $2 THEN s.spec - 'files' ELSE s.spec END AS "spec!: JobSpec", s.warnings, s.rerun_of,
-                  r.outcome AS "outcome?: Outcome"
+                  CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[] ELSE s.spec END AS "spec!: JobSpec",
+                  s.warnings, s.rerun_of,
+                  CASE WHEN j.finished_at IS NOT NULL THEN r.outcome END AS "outcome?: Outcome",
+                  CASE WHEN r.finished_at IS NULL THEN r.endpoints END AS "endpoints?: Json<Vec<Endpoint>>"
            FROM unnest($1::text[]) WITH ORDINALITY AS wanted (id, place)
            JOIN jobs j ON j.id = wanted.id
            JOIN job_specs s ON s.job_id = j.id
-           LEFT JOIN runs r ON (r.job_id, r.attempt) = (j.id, j.attempts) AND j.finished_at IS NOT NULL
+           LEFT JOIN runs r ON (r.job_id, r.attempt) = (j.id, j.attempts)
            ORDER BY wanted.place"#,
         ids,
         brief
@@ -46,6 +49,7 @@ pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec
         attempts: row.attempts,
         exit_code: row.outcome.as_ref().and_then(|outcome| outcome.exit_code),
         failure: row.outcome.and_then(|outcome| outcome.failure).filter(|_| row.state == JobState::Failed),
+        endpoints: row.endpoints.map(|endpoints| endpoints.0).unwrap_or_default(),
         rerun_of: row.rerun_of,
         created_at: row.created_at,
         started_at: row.started_at,

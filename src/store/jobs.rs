@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{Connection, Result, Transaction};
 use crate::model::DateTime;
+use crate::model::demand::Demand;
 use crate::model::job::{JobState, Reason};
 use crate::model::resources::Resources;
 use crate::model::spec::JobSpec;
@@ -12,6 +13,7 @@ pub struct NewJob {
     pub id: String,
     pub spec: JobSpec,
     pub requests: Resources,
+    pub demand: Demand,
     pub warnings: Vec<String>,
 }
 
@@ -33,16 +35,18 @@ pub async fn insert(
     let ids: Vec<_> = jobs.iter().map(|job| job.id.as_str()).collect();
     let specs: Vec<_> = jobs.iter().map(|job| &job.spec).collect();
     let requests: Vec<_> = jobs.iter().map(|job| &job.requests).collect();
+    let demands: Vec<_> = jobs.iter().map(|job| &job.demand).collect();
     let warnings: Vec<_> = jobs.iter().map(|job| json!(job.warnings)).collect();
     sqlx::query_scalar!(
         r#"WITH new AS (
                SELECT *, nextval('job_numbers') AS number
-               FROM unnest($1::text[], $2::jsonb[], $3::jsonb[], $4::jsonb[])
-                    WITH ORDINALITY AS given (id, spec, requests, warnings, place)
+               FROM unnest($1::text[], $2::jsonb[], $3::jsonb[], $4::jsonb[], $10::jsonb[])
+                    WITH ORDINALITY AS given (id, spec, requests, warnings, demand, place)
            ), jobs AS (
-               INSERT INTO jobs (id, number, name, owner, queue, job_set, state, reason, priority, labels, requests)
+               INSERT INTO jobs (id, number, name, owner, queue, job_set, state, reason, priority, labels, requests,
+                                 demand)
                SELECT id, number, coalesce(spec ->> 'name', id), $5, spec ->> 'queue', spec ->> 'jobSet', 'queued', $6,
-                      (spec ->> 'priority')::int, coalesce(spec -> 'labels', '{}'), requests
+                      (spec ->> 'priority')::int, coalesce(spec -> 'labels', '{}'), requests, demand
                FROM new
            ), specs AS (
                INSERT INTO job_specs (job_id, spec, warnings, rerun_of, request_key, request_digest, request_index)
@@ -61,6 +65,7 @@ pub async fn insert(
         rerun_of,
         request.map(|request| request.key.as_slice()),
         request.map(|request| request.digest.as_slice()),
+        &demands as _,
     )
     .fetch_one(db)
     .await
@@ -112,6 +117,10 @@ pub async fn lock(tx: &mut Transaction, id: &str) -> Result<Option<Standing>> {
 
 pub async fn spec(db: &mut Connection, id: &str) -> Result<JobSpec> {
     sqlx::query_scalar!(r#"SELECT spec AS "spec: JobSpec" FROM job_specs WHERE job_id = $1"#, id).fetch_one(db).await
+}
+
+pub async fn requests(db: &mut Connection, id: &str) -> Result<Resources> {
+    sqlx::query_scalar!(r#"SELECT requests AS "requests: Resources" FROM jobs WHERE id = $1"#, id).fetch_one(db).await
 }
 
 pub struct Change<'a> {
@@ -220,14 +229,15 @@ pub struct Waiting {
     pub id: String,
     pub queue: String,
     pub requests: Resources,
+    pub demand: Demand,
 }
 
 /// The first jobs of each queue, highest priority and then oldest first.
 pub async fn heads_of_queues(db: &mut Connection, per_queue: i64) -> Result<Vec<Waiting>> {
     sqlx::query_as!(
         Waiting,
-        r#"SELECT head.id, head.queue, head.requests AS "requests: _"
-           FROM queues q, LATERAL (SELECT id, queue, requests, priority, number FROM jobs
+        r#"SELECT head.id, head.queue, head.requests AS "requests: _", head.demand AS "demand: _"
+           FROM queues q, LATERAL (SELECT id, queue, requests, demand, priority, number FROM jobs
                                    WHERE queue = q.name AND state = 'queued'
                                    ORDER BY priority DESC, number LIMIT $1) head
            ORDER BY head.priority DESC, head.number"#,

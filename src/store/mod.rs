@@ -19,6 +19,7 @@ pub mod secrets;
 pub mod tasks;
 pub mod tokens;
 pub mod users;
+pub mod volumes;
 
 use std::time::Duration;
 
@@ -98,9 +99,9 @@ pub fn is_transient(error: &Error) -> bool {
     match error {
         Error::Io(_) | Error::Tls(_) | Error::Protocol(_) | Error::PoolTimedOut | Error::PoolClosed => true,
         // Connection, rollback, resources, closed or locked, intervention; read-only after a failover; our timeout.
-        Error::Database(error) => error
-            .code()
-            .is_some_and(|code| ["08", "40", "53", "55", "57", "25006", "25P03"].iter().any(|class| code.starts_with(class))),
+        Error::Database(error) => error.code().is_some_and(|code| {
+            ["08", "40", "53", "55", "57", "25006", "25P03"].iter().any(|class| code.starts_with(class))
+        }),
         _ => false,
     }
 }

@@ -7,7 +7,7 @@ use crate::model::DateTime;
 use crate::model::lifecycle::Setbacks;
 use crate::model::page::Window;
 use crate::model::resources::Resources;
-use crate::model::run::{ObjectRef, Outcome, Run, RunId, RunState};
+use crate::model::run::{Endpoint, ObjectRef, Outcome, Run, RunId, RunState};
 
 /// Makes a run for the current attempt of each job.
 pub async fn insert(db: &mut Connection, jobs: &[String], cluster: &str, namespace: &str) -> Result<()> {
@@ -116,6 +116,18 @@ pub async fn update(db: &mut Connection, id: &RunId, run: &LiveRun) -> Result<()
         run.released,
         run.outcome.as_ref() as _,
         run.started_at
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+pub async fn set_endpoints(db: &mut Connection, run: &RunId, endpoints: &[Endpoint]) -> Result<()> {
+    sqlx::query!(
+        "UPDATE runs SET endpoints = $3 WHERE job_id = $1 AND attempt = $2",
+        run.job,
+        run.attempt,
+        Json(endpoints) as _
     )
     .execute(db)
     .await?;

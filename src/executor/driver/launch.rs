@@ -14,7 +14,7 @@ use crate::executor::retry::Backoff;
 use crate::model::job::Reason;
 use crate::model::protocol::{Lease, Progress};
 use crate::model::run::{ObjectRef, Outcome, Verdict};
-use crate::runtime::{Json, Kind, Rendered, kinds, metadata};
+use crate::runtime::{Json, Kind, Rendered, handover, kinds, metadata};
 
 /// Paces the tries at one step, and gives up on what keeps being refused.
 #[derive(Default)]
@@ -25,6 +25,16 @@ struct Tries {
 
 impl Driver {
     pub(super) async fn launch(&mut self, lease: Lease) -> Result<(), Halt> {
+        // What a job becomes depends on which operators there are, so the cluster must have answered.
+        let mut info = self.shared.info.clone();
+        while self.workloads.is_empty() && info.borrow_and_update().trouble.is_some() {
+            self.check_for_stop()?;
+            tokio::select! {
+                Ok(()) = info.changed() => {}
+                Ok(()) = self.lease.changed() => {}
+                else => return Err(Halt::Obsolete),
+            }
+        }
         let rendered = self.render(&lease);
         if let Ok(rendered) = &rendered {
             self.completion = rendered.completion.clone();
@@ -41,6 +51,7 @@ impl Driver {
                     Err(error) => self.after_failure(error, &mut tries).await?,
                 }
             };
+            self.endpoints = rendered.endpoints;
             self.report(Progress::Created, &Objects::default()).await?;
         } else {
             self.look().await;
@@ -49,7 +60,7 @@ impl Driver {
         self.check_for_stop()?;
         let mut tries = Tries::default();
         while !lease.released
-            && let Err(error) = self.release_all().await
+            && let Err(error) = self.release_all(&lease).await
         {
             self.after_failure(error, &mut tries).await?;
         }
@@ -87,10 +98,11 @@ impl Driver {
         }
     }
 
-    async fn release_all(&self) -> backend::Result<()> {
+    async fn release_all(&self, lease: &Lease) -> backend::Result<()> {
         for workload in &self.workloads {
-            if let Some(runtime) = kinds::find(&workload.api_version, &workload.kind) {
-                self.shared.backend.patch(&self.namespace, workload, &runtime.suspension(false)).await?;
+            let runtime = kinds::find(&workload.api_version, &workload.kind);
+            if let Some(patch) = runtime.and_then(|runtime| handover::release(runtime, &lease.surroundings)) {
+                self.shared.backend.patch(&self.namespace, workload, &patch).await?;
             }
         }
         Ok(())

@@ -1,10 +1,11 @@
 //! Takes one run from its lease to its end: launch, observe, wind down. Any step can be picked up by a successor.
 
+mod adopt;
 mod launch;
 mod observe;
 mod wind_down;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,9 +16,10 @@ use super::cache::{Objects, Subscription, uid_of};
 use super::logs::Shipper;
 use super::retry::Backoff;
 use super::tenure::Shared;
+use crate::model::cluster::ClusterInfo;
 use crate::model::problem::Faults;
 use crate::model::protocol::{Ack, Lease, Progress, Report};
-use crate::model::run::{ObjectRef, Outcome, RunId, Task};
+use crate::model::run::{Endpoint, ObjectRef, Outcome, RunId, Task};
 use crate::runtime::kinds::{self, POD};
 use crate::runtime::{self, Completion, Rendered, metadata};
 
@@ -42,7 +44,10 @@ struct Driver {
     namespace: String,
     view: Subscription,
     workloads: Vec<ObjectRef>,
+    endpoints: Vec<Endpoint>,
     completion: Completion,
+    /// Pods that are known not to be this run's.
+    strangers: HashSet<String>,
     shipper: Shipper,
     /// What the server has, tasks by UID.
     reported_tasks: HashMap<String, Task>,
@@ -57,7 +62,9 @@ pub async fn drive(shared: Arc<Shared>, lease: watch::Receiver<Lease>) {
         run: first.run.clone(),
         namespace: first.namespace.clone(),
         workloads: first.objects.clone(),
+        endpoints: Vec::new(),
         completion: Completion::default(),
+        strangers: HashSet::new(),
         reported_tasks: first.tasks.iter().map(|task| (task.uid.clone(), task.clone())).collect(),
         reported_progress: None,
         shared,
@@ -73,15 +80,23 @@ pub async fn drive(shared: Arc<Shared>, lease: watch::Receiver<Lease>) {
 }
 
 impl Driver {
+    /// A run that has objects is rendered again as the kind that they are, whatever the cluster serves by now.
     fn render(&self, lease: &Lease) -> Result<Rendered, Faults> {
+        let info = match lease.objects.first() {
+            None => self.shared.info.borrow().clone(),
+            Some(object) => {
+                ClusterInfo { kinds: vec![format!("{}/{}", object.api_version, object.kind)], ..ClusterInfo::default() }
+            }
+        };
         let context = runtime::Context {
             run: &self.run,
             owner: &lease.owner,
             installation: &self.shared.installation,
             cluster: &self.shared.cluster,
+            info: &info,
             namespace: &self.namespace,
+            surroundings: &lease.surroundings,
             secret_values: Some(lease.secret_values.as_slice()).filter(|_| lease.objects.is_empty()),
-            target: self.shared.backend.target(),
         };
         runtime::render(&lease.spec, &context)
     }
@@ -100,12 +115,18 @@ impl Driver {
         match self
             .shared
             .reporter
-            .send(Report { run: self.run.clone(), objects: self.workloads.clone(), tasks, progress })
+            .send(Report {
+                run: self.run.clone(),
+                objects: self.workloads.clone(),
+                endpoints: std::mem::take(&mut self.endpoints),
+                tasks,
+                progress,
+            })
             .await
         {
             Ack::Accepted => Ok(()),
             Ack::Stop(outcome) => Err(Halt::Stop(outcome)),
-            Ack::Obsolete => Err(Halt::Obsolete),
+            Ack::Obsolete | Ack::TryAgain => Err(Halt::Obsolete),
         }
     }
 
@@ -143,7 +164,8 @@ impl Driver {
                 cache.put(kind, &object);
             }
         }
-        for pod in backend.pods(&self.namespace, &metadata::run_selector(installation, cluster, &self.run)).await? {
+        for pod in backend.list(&self.namespace, POD, &metadata::run_selector(installation, cluster, &self.run)).await?
+        {
             unseen.retain(|known| known.uid != uid_of(&pod));
             cache.put(POD, &pod);
         }

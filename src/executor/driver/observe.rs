@@ -13,9 +13,11 @@ use crate::model::DateTime;
 use crate::model::duration::Period;
 use crate::model::protocol::Progress;
 use crate::model::run::{Outcome, TaskState, Verdict};
-use crate::runtime::metadata;
+use crate::runtime::{Json, Kind, metadata};
 
 const WAITING_TICK: Duration = Duration::from_secs(1);
+const ADOPTION_TICK: Duration = Duration::from_secs(3);
+const SETTLING: Duration = Duration::from_secs(2);
 const RUNNING_TICK: Duration = Duration::from_secs(30);
 /// Most pods start before their events are first read. After that the reads thin out up to this.
 const FIRST_WARNINGS: Duration = Duration::from_secs(2);
@@ -27,6 +29,7 @@ struct Watchfulness {
     started_at: Option<DateTime>,
     warnings: Vec<Warning>,
     next_warnings: Instant,
+    next_adoption: Instant,
     /// When each kind of fault was first and last seen.
     faults: HashMap<String, (Instant, Instant)>,
 }
@@ -39,6 +42,7 @@ impl Driver {
             started_at,
             warnings: Vec::new(),
             next_warnings: began + FIRST_WARNINGS,
+            next_adoption: began,
             faults: HashMap::new(),
         };
         loop {
@@ -52,23 +56,37 @@ impl Driver {
     /// Says how long the next look may wait if nothing happens.
     async fn observe_once(&mut self, state: &mut Watchfulness) -> Result<Duration, Halt> {
         self.check_for_stop()?;
+        if self.completion.spawned.is_some() && Instant::now() >= state.next_adoption {
+            self.adopt_spawned().await;
+            state.next_adoption = Instant::now() + ADOPTION_TICK;
+        }
         let mut objects = self.refresh().await;
         let mut assessment = self.assess(&objects, &state.warnings);
-        if matches!(assessment, Assessment::ApparentlyOver(_)) {
+        let is_contested = objects.pods.len() > 1
+            && matches!(&assessment, Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome) if outcome.failure.is_some());
+        if is_contested {
+            // One rank's failure brings down others, and their statuses may arrive before its own.
+            tokio::time::sleep(SETTLING).await;
+        }
+        if is_contested || matches!(assessment, Assessment::ApparentlyOver(_)) {
+            self.adopt_spawned().await;
             self.look().await;
+            self.refresh().await;
+            let _ = tokio::time::timeout(SETTLING, self.shipper.drain()).await;
             objects = self.refresh().await;
             assessment = self.assess(&objects, &state.warnings);
         }
         let (progress, wait) = match assessment {
             Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome) => return Err(outcome.into()),
             Assessment::Waiting(wait) => (Progress::Waiting(wait.reason.clone()), Some(wait)),
-            Assessment::Running { since, reason, straggler } => {
-                (Progress::Running { since: *state.started_at.get_or_insert(since), reason }, straggler)
-            }
+            Assessment::Running { since, reason, straggler } => (
+                Progress::Running { since: *state.started_at.get_or_insert(since.unwrap_or_else(Utc::now)), reason },
+                straggler,
+            ),
         };
         self.report(progress, &objects).await?;
         self.update_metadata(&objects).await;
-        let mut longest = RUNNING_TICK;
+        let mut longest = if self.completion.spawned.is_some() { ADOPTION_TICK } else { RUNNING_TICK };
         if let Some(wait) = wait {
             self.check_patience(wait, state)?;
             self.read_warnings(&objects, state).await;
@@ -85,8 +103,16 @@ impl Driver {
     }
 
     fn assess(&self, objects: &Objects, warnings: &[Warning]) -> Assessment {
-        let target = self.shared.backend.target();
-        judge::assess(&Evidence { objects, expected: &self.workloads, completion: &self.completion, warnings, target })
+        let lease = self.lease.borrow();
+        judge::assess(&Evidence {
+            objects,
+            expected: &self.workloads,
+            completion: &self.completion,
+            warnings,
+            charge: &lease.requests,
+            kueue: lease.surroundings.kueue.as_deref(),
+            last_output: &self.shipper.last_output(),
+        })
     }
 
     fn check_patience(&self, wait: Wait, state: &mut Watchfulness) -> Result<(), Halt> {
@@ -127,8 +153,31 @@ impl Driver {
                 Err(error) => tracing::debug!(%error, "could not read events"),
             }
         }
+        warnings.extend(self.kueues_reason().await);
         state.warnings = warnings;
         state.next_warnings = Instant::now() + (state.began.elapsed() / 4).clamp(FIRST_WARNINGS, RAREST_WARNINGS);
+    }
+
+    /// Kueue says why it holds a job back in the Workload that it makes for it.
+    async fn kueues_reason(&self) -> Option<Warning> {
+        self.lease.borrow().surroundings.kueue.as_ref()?;
+        let selector = format!("kueue.x-k8s.io/job-uid={}", self.workloads.first()?.uid);
+        for api_version in ["kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1"] {
+            let kind = Kind { api_version, name: "Workload", plural: "workloads" };
+            if let Ok(found) = self.shared.backend.list(&self.namespace, kind, &selector).await {
+                let reserved = found
+                    .first()?
+                    .at("/status/conditions")
+                    .items()
+                    .iter()
+                    .find(|entry| entry["type"] == "QuotaReserved")?;
+                return Some(Warning {
+                    reason: "QuotaReserved".to_owned(),
+                    message: reserved["message"].text().to_owned(),
+                });
+            }
+        }
+        None
     }
 
     /// Carries changed labels and annotations to the live objects. A failure is tried again at the next look.

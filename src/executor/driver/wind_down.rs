@@ -9,14 +9,16 @@ use super::{Driver, Halt};
 use crate::executor::backend::Propagation;
 use crate::executor::cache::{Objects, pod_ref};
 use crate::model::protocol::Progress;
-use crate::model::run::{ContainerState, ObjectRef, Outcome};
-use crate::model::spec::DEFAULT_GRACE_PERIOD;
+use crate::model::run::{ContainerState, ObjectRef, Outcome, Verdict};
 use crate::runtime::kinds::POD;
 use crate::runtime::{Phase, PodView};
 
 const TICK: Duration = Duration::from_secs(1);
 /// What a kubelet gets beyond the grace period before its pods are deleted under it.
 const SLACK: Duration = Duration::from_secs(15);
+
+/// What the other ranks get to finish in once the leader has, before they are stopped.
+const PEERS: Duration = Duration::from_secs(10);
 
 fn is_running(pod: &PodView) -> bool {
     pod.is_live() && pod.task.containers.iter().any(|container| container.state == ContainerState::Running)
@@ -29,6 +31,12 @@ impl Driver {
     }
 
     async fn try_wind_down(&mut self, mut outcome: Outcome) -> Result<(), Halt> {
+        if outcome.verdict == Verdict::Succeeded && self.completion.peers_finish {
+            let deadline = Instant::now() + PEERS;
+            while self.refresh().await.pods.values().any(is_running) && Instant::now() < deadline {
+                self.pause(TICK).await;
+            }
+        }
         let ended_by_itself = self.lease.borrow().outcome.is_none() && self.is_settled(&self.view.objects());
         if !ended_by_itself {
             self.stop_pods(&outcome).await?;
@@ -51,10 +59,9 @@ impl Driver {
     /// Whether all pods have ended and no more can come, so that there is nothing to stop.
     fn is_settled(&self, objects: &Objects) -> bool {
         let finished = |workload: &ObjectRef| {
-            objects
-                .workloads
-                .get(&workload.uid)
-                .is_some_and(|view| matches!(view.status.phase, Phase::Succeeded | Phase::Failed(_)))
+            objects.workloads.get(&workload.uid).is_some_and(|view| {
+                !view.status.active && matches!(view.status.phase, Phase::Succeeded | Phase::Failed(_))
+            })
         };
         // A pod's phase follows the end of its last container by a moment.
         let exited = |pod: &PodView| {
@@ -71,8 +78,8 @@ impl Driver {
     /// A deadline in the past has the kubelet end a pod with SIGTERM and its grace period. Unlike deleting the pod, it
     /// leaves the logs to be read.
     async fn stop_pods(&mut self, outcome: &Outcome) -> Result<(), Halt> {
-        let grace = self.lease.borrow().spec.grace_period.unwrap_or(DEFAULT_GRACE_PERIOD);
-        let (deadline, mut told) = (Instant::now() + grace.0 + SLACK, HashSet::new());
+        let grace = self.view.objects().pods.values().map(|pod| pod.grace_seconds.min(86_400)).max().unwrap_or(0);
+        let (deadline, mut told) = (Instant::now() + Duration::from_secs(grace) + SLACK, HashSet::new());
         loop {
             let objects = self.report_stopping(outcome).await?;
             for pod in objects.pods.values().filter(|pod| pod.is_live() && !pod.deleting) {

@@ -1,17 +1,21 @@
 //! Why a pod failed, and whose fault it was.
 
+use std::collections::HashMap;
+
 use crate::model::DateTime;
 use crate::model::job::Failure;
 use crate::model::run::{Container, Outcome, TaskState, Verdict};
 use crate::runtime::PodView;
 
-/// The failure that came first. Within one second, an eviction is likelier to be the cause, and a deletion the effect.
-pub fn first(pods: &[&PodView]) -> Option<Outcome> {
-    let failures = pods.iter().filter_map(|pod| Some((order(pod), of(pod, pods.len() > 1)?)));
+/// The failure that came first. Statuses count whole seconds: within one, an eviction is likelier to be the cause and
+/// a deletion the effect, and of two programs the one that fell silent sooner.
+pub fn first(pods: &[&PodView], among_others: bool, last_output: &HashMap<String, i64>) -> Option<Outcome> {
+    let order = |pod: &PodView| (time_of(pod), last_output.get(&pod.task.uid).copied().unwrap_or(0));
+    let failures = pods.iter().filter_map(|pod| Some((order(pod), of(pod, among_others)?)));
     failures.min_by_key(|(order, _)| *order).map(|(_, outcome)| outcome)
 }
 
-fn order(pod: &PodView) -> (DateTime, u8) {
+pub fn time_of(pod: &PodView) -> (DateTime, u8) {
     match (&pod.disruption, pod.failed_container().and_then(|container| container.finished_at)) {
         (Some(disruption), _) => (disruption.time, if disruption.cause.is_some() { 0 } else { 2 }),
         (None, time) => (time.unwrap_or(DateTime::MAX_UTC), 1),

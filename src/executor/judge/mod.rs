@@ -3,14 +3,17 @@
 mod failure;
 mod waiting;
 
+use std::collections::HashMap;
+
 pub use waiting::{Patience, Wait};
 
 use super::backend::Warning;
-use super::cache::Objects;
+use super::cache::{LOCAL_UID, Objects};
 use crate::model::DateTime;
 use crate::model::job::Reason;
+use crate::model::resources::{CPU, MEMORY, Resources};
 use crate::model::run::{ObjectRef, Outcome, TaskState, Verdict};
-use crate::runtime::{Completion, Phase, PodView, Target};
+use crate::runtime::{Completion, Phase, PodView};
 
 pub struct Evidence<'a> {
     pub objects: &'a Objects,
@@ -19,7 +22,12 @@ pub struct Evidence<'a> {
     pub completion: &'a Completion,
     /// Recent ones about whatever has not started.
     pub warnings: &'a [Warning],
-    pub target: Target,
+    /// What the job is charged.
+    pub charge: &'a Resources,
+    /// The LocalQueue, if Kueue admits the job.
+    pub kueue: Option<&'a str>,
+    /// When each pod last printed.
+    pub last_output: &'a HashMap<String, i64>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -27,7 +35,7 @@ pub enum Assessment {
     Waiting(Wait),
     /// With what holds up those of its pods that have not started, if anything does.
     Running {
-        since: DateTime,
+        since: Option<DateTime>,
         reason: Reason,
         straggler: Option<Wait>,
     },
@@ -37,57 +45,106 @@ pub enum Assessment {
 }
 
 pub fn assess(evidence: &Evidence<'_>) -> Assessment {
-    let Evidence { objects, completion, .. } = evidence;
-    let pods: Vec<_> = objects.pods.values().collect();
-    if leaders_succeeded(completion, &pods) {
-        return Assessment::Over(success());
+    let pods: Vec<_> = evidence.objects.pods.values().collect();
+    if let Some(ending) = ending(evidence, &pods) {
+        return ending;
     }
-    let failure = failure::first(&pods);
-    let workloads: Vec<_> = evidence.expected.iter().map(|expected| objects.workloads.get(&expected.uid)).collect();
-    let phases = || workloads.iter().flatten().map(|workload| &workload.status.phase);
-    let fatal = failure.clone().filter(|_| completion.gang);
-
-    if let Some(outcome) = fatal.clone().filter(|outcome| outcome.verdict == Verdict::Failed) {
-        return Assessment::Over(outcome);
-    }
-    if phases().filter(|phase| **phase == Phase::Succeeded).count() == workloads.len() {
-        // A program that exits 0 when it is evicted has not finished, whatever its controller thinks.
-        return Assessment::ApparentlyOver(
-            fatal.filter(|_| pods.iter().any(|pod| pod.disruption.is_some())).unwrap_or_else(success),
-        );
-    }
-    if let Some(gone) =
-        workloads.iter().position(|found| found.is_none_or(|workload| workload.removed || workload.deleting))
-    {
-        return Assessment::ApparentlyOver(deleted(&evidence.expected[gone], evidence.target));
-    }
-    if let Some(outcome) = fatal {
-        return Assessment::ApparentlyOver(outcome);
-    }
-    if let Some(Phase::Failed(why)) = phases().find(|phase| matches!(phase, Phase::Failed(_))) {
-        let unexplained =
-            || Outcome::new(Verdict::Failed, "failed", format!("Its controller reports that it failed: {why}"));
-        return Assessment::ApparentlyOver(failure.unwrap_or_else(unexplained));
-    }
-
     let started: Vec<_> = pods.iter().filter_map(|pod| pod.task.started_at).collect();
-    let all_started = started.len() >= completion.pods.unwrap_or(1) as usize;
-    let wait = || waiting::explain(&pods, phases().any(|phase| *phase == Phase::Suspended), evidence.warnings);
-    match started.iter().min() {
-        Some(since) if all_started => {
-            let straggler = pods.iter().any(|pod| pod.task.state == TaskState::Pending).then(wait);
-            Assessment::Running { since: *since, reason: running(&pods), straggler }
+    // An operator may call its job ready as soon as the leader runs, so pods count wherever there are some to count.
+    let has_started = match evidence.completion.pods {
+        Some(all) if !pods.is_empty() => started.len() >= all as usize,
+        _ => {
+            !started.is_empty()
+                || evidence
+                    .objects
+                    .workloads
+                    .values()
+                    .any(|view| view.status.pods_ready && pods.is_empty() && view.object.kind != "Job")
         }
-        _ => Assessment::Waiting(wait()),
+    };
+    if !has_started {
+        return Assessment::Waiting(waiting::explain(&pods, evidence));
     }
+    let straggler =
+        pods.iter().any(|pod| pod.task.state == TaskState::Pending).then(|| waiting::explain(&pods, evidence));
+    Assessment::Running { since: started.into_iter().min(), reason: running(&pods), straggler }
 }
 
+fn ending(evidence: &Evidence<'_>, pods: &[&PodView]) -> Option<Assessment> {
+    let Evidence { objects, completion, .. } = evidence;
+    if leaders_succeeded(completion, pods) {
+        return Some(Assessment::Over(success()));
+    }
+    // Outside a gang, pods come and go as their operator sees fit.
+    let suspects: Vec<_> =
+        pods.iter().copied().filter(|pod| completion.gang || (!pod.removed && !pod.deleting)).collect();
+    let failure = failure::first(&suspects, pods.len() > 1, evidence.last_output);
+    let fatal = failure.clone().filter(|_| completion.gang);
+    if let Some(outcome) = fatal.clone().filter(|outcome| outcome.verdict == Verdict::Failed) {
+        return Some(Assessment::Over(outcome));
+    }
+    let workloads: Vec<_> = evidence.expected.iter().map(|expected| objects.workloads.get(&expected.uid)).collect();
+    let phases = || workloads.iter().flatten().map(|workload| &workload.status.phase);
+    let outcome = if phases().filter(|phase| **phase == Phase::Succeeded).count() == workloads.len() {
+        // A program that exits 0 when it is evicted has not finished, whatever its controller thinks.
+        let was_cut_short = |pod: &&PodView| {
+            pod.disruption.as_ref().is_some_and(|found| found.cause.is_some() || completion.leaders.is_some())
+        };
+        fatal.filter(|_| pods.iter().any(was_cut_short)).unwrap_or_else(success)
+    } else if let Some(gone) = workloads.iter().position(|found| found.is_none_or(|view| view.removed || view.deleting))
+    {
+        deleted(&evidence.expected[gone])
+    } else if phases().any(|phase| *phase == Phase::Suspended) && pods.iter().any(|pod| pod.removed || pod.deleting) {
+        let by = if evidence.kueue.is_some() { "Kueue" } else { "something other than Regatta" };
+        Outcome::new(Verdict::Preempted, "preempted", format!("It was suspended by {by}."))
+    } else if let Some(outcome) = fatal {
+        outcome
+    } else if let Some(Phase::Failed(why)) = phases().find(|phase| matches!(phase, Phase::Failed(_))) {
+        failure.unwrap_or_else(|| {
+            Outcome::new(Verdict::Failed, "failed", format!("Its controller reports that it failed ({why})."))
+        })
+    } else {
+        overdraft(evidence, pods)?
+    };
+    Some(Assessment::ApparentlyOver(outcome))
+}
+
+/// In a gang, a rank that failed before the leaders finished has spoilt their result.
 fn leaders_succeeded(completion: &Completion, pods: &[&PodView]) -> bool {
-    completion.leaders.as_ref().is_some_and(|leaders| {
-        let leads = |pod: &PodView| pod.task.role == leaders.role && pod.task.index.unwrap_or(0) < leaders.count;
-        let succeeded =
-            pods.iter().filter(|pod| leads(pod) && pod.task.state == TaskState::Succeeded && pod.disruption.is_none());
-        succeeded.count() >= leaders.count as usize
+    let Some(leaders) = &completion.leaders else { return false };
+    let leads = |pod: &PodView| pod.task.role == leaders.role && pod.task.index.unwrap_or(0) < leaders.below;
+    let done: Vec<_> = pods
+        .iter()
+        .filter(|pod| leads(pod) && pod.task.state == TaskState::Succeeded && pod.disruption.is_none())
+        .collect();
+    let finished_at = done.iter().filter_map(|pod| pod.task.finished_at).max();
+    let failed_sooner =
+        |pod: &&PodView| pod.task.state == TaskState::Failed && Some(failure::time_of(pod).0) < finished_at;
+    done.len() >= leaders.count as usize && !(completion.gang && pods.iter().any(failed_sooner))
+}
+
+/// Pods that are decided on at run time could ask for anything. CPU and memory get a margin for injected containers.
+fn overdraft(evidence: &Evidence<'_>, pods: &[&PodView]) -> Option<Outcome> {
+    evidence.completion.spawned.as_ref()?;
+    let mut held = Resources::default();
+    pods.iter()
+        .filter(|pod| {
+            pod.is_live() && !pod.deleting && matches!(pod.task.state, TaskState::Pending | TaskState::Running)
+        })
+        .for_each(|pod| held.add(&pod.requests));
+    held.iter().find_map(|(name, amount)| {
+        let charged = evidence.charge.get(name).unwrap_or_default();
+        let is_over = if [CPU, MEMORY].contains(&name) {
+            amount.times(4) > charged.times(5)
+        } else {
+            amount > charged && name != "ephemeral-storage"
+        };
+        let message = || {
+            format!(
+                "Its pods ask for {amount} {name}, and it was admitted for {charged}. State its full size in the job."
+            )
+        };
+        is_over.then(|| Outcome::new(Verdict::Aborted, "over_charge", message()))
     })
 }
 
@@ -96,21 +153,17 @@ fn success() -> Outcome {
 }
 
 /// Someone meant to end it, and its program may have done any part of its work, so it is not run again.
-fn deleted(workload: &ObjectRef, target: Target) -> Outcome {
-    match target {
-        Target::Local => {
-            Outcome::new(Verdict::Interrupted, "server_stopped", "Its processes ended when the server stopped.")
-        }
-        _ => {
-            let message =
-                format!("Its {} {} was deleted from the cluster, and not by Regatta.", workload.kind, workload.name);
-            Outcome::new(Verdict::Aborted, "deleted", message)
-        }
+fn deleted(workload: &ObjectRef) -> Outcome {
+    if workload.uid.starts_with(LOCAL_UID) {
+        return Outcome::new(Verdict::Interrupted, "server_stopped", "Its processes ended when the server stopped.");
     }
+    let message = format!("Its {} {} was deleted from the cluster, and not by Regatta.", workload.kind, workload.name);
+    Outcome::new(Verdict::Aborted, "deleted", message)
 }
 
 fn running(pods: &[&PodView]) -> Reason {
     match pods {
+        [] => Reason::new("running", "Running."),
         [pod] => Reason::new("running", format!("Running on node {}.", pod.task.node.as_deref().unwrap_or("unknown"))),
         _ => {
             let running = pods.iter().filter(|pod| pod.task.state == TaskState::Running).count();

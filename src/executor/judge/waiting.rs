@@ -1,10 +1,12 @@
 //! Why a run has not started, and how long that may go on.
 
+use super::Evidence;
 use super::failure::blame;
 use crate::executor::backend::Warning;
+use crate::executor::cache::{LOCAL_UID, WorkloadView};
 use crate::model::job::{Failure, Reason};
 use crate::model::run::{ContainerKind, ContainerState, TaskState};
-use crate::runtime::PodView;
+use crate::runtime::{Phase, PodView, kinds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Patience {
@@ -30,11 +32,26 @@ fn wait(patience: Patience, code: &str, message: impl AsRef<str>) -> Wait {
 }
 
 /// The most pressing of the reasons why pods are pending or missing.
-pub fn explain(pods: &[&PodView], suspended: bool, warnings: &[Warning]) -> Wait {
+pub fn explain(pods: &[&PodView], evidence: &Evidence<'_>) -> Wait {
+    let (warnings, workloads) = (evidence.warnings, || evidence.objects.workloads.values());
+    if let Some(queue) = evidence.kueue.filter(|_| {
+        pods.is_empty() && workloads().any(|view| !view.is_noticed || view.status.phase == Phase::Suspended)
+    }) {
+        let why = warnings.last().map(|warning| format!(": {}", warning.message)).unwrap_or(".".to_owned());
+        return wait(
+            Patience::Endless,
+            "kueue",
+            format!("Waiting for Kueue to admit it from the LocalQueue {queue}{why}"),
+        );
+    }
+    let operator = |view: &WorkloadView| kinds::find(&view.object.api_version, &view.object.kind)?.operator();
+    if let Some(operator) = workloads().filter(|view| !view.is_noticed && pods.is_empty()).find_map(operator) {
+        let why = warnings.last().map_or("Check that it is running.", |warning| &warning.message);
+        return wait(Patience::Start, "operator_silent", format!("Waiting for {operator} to take it up. {why}"));
+    }
     let pending = pods.iter().filter(|pod| pod.task.state == TaskState::Pending);
     let of_pods = pending.map(|pod| of_pod(pod, pods.len() > 1, warnings)).min_by_key(|wait| wait.patience);
     of_pods.unwrap_or_else(|| match warnings.last() {
-        _ if suspended => wait(Patience::Endless, "creating", "Its pods are being created."),
         Some(Warning { message, .. }) if message.contains("exceeded quota") => {
             wait(Patience::Endless, "namespace_quota", format!("Waiting for the namespace's quota: {message}"))
         }
@@ -90,13 +107,13 @@ fn of_pod(pod: &PodView, among_others: bool, warnings: &[Warning]) -> Wait {
         wait(Patience::Mount, "volume", format!("{subject} cannot mount a volume: {}", found.message))
     } else if let Some(found) = warning(&["FailedCreatePodSandBox"]).filter(|_| !is_set_up) {
         wait(Patience::Mount, "sandbox", format!("{subject} cannot be set up by its node: {}", found.message))
-    } else if let Some(node) = &pod.task.node {
+    } else if let Some(node) = pod.task.node.as_ref().filter(|_| !pod.task.uid.starts_with(LOCAL_UID)) {
         wait(
             Patience::Endless,
             "creating",
             format!("{subject} is starting on node {node}, which may have to pull the image."),
         )
     } else {
-        wait(Patience::Endless, "creating", format!("{subject} is being placed on a node."))
+        wait(Patience::Endless, "creating", format!("{subject} is being started."))
     }
 }

@@ -28,8 +28,10 @@ impl Kubernetes {
         let api = Api::<DynamicObject>::namespaced_with(self.client.clone(), namespace, &resource);
         let mut pause = FIRST_PAUSE;
         loop {
+            self.catalogue.until_served(kind).await;
             let began = Instant::now();
             let Err(error) = self.list_and_watch(api.clone(), namespace, kind, selector, cache).await else { continue };
+            self.catalogue.note_watch(namespace, kind, Some(&error).filter(|error| error.contains("orbidden")));
             tracing::warn!(error, namespace, kind = kind.name, "a watch failed and will be started again");
             cache.doubt(namespace, kind, None);
             pause = if began.elapsed() > LONGEST_PAUSE * 4 { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
@@ -62,6 +64,7 @@ impl Kubernetes {
                     cache.put(kind, &json!(object));
                 }
                 Event::InitDone => {
+                    self.catalogue.note_watch(namespace, kind, None);
                     cache.doubt(namespace, kind, Some(&std::mem::take(&mut listed)));
                     resync_at = Some(Instant::now() + self.options.resync.0);
                 }

@@ -1,6 +1,7 @@
 //! The back end for a real cluster.
 
 mod calls;
+mod discovery;
 mod informer;
 
 use std::path::Path;
@@ -18,11 +19,11 @@ use tokio::sync::Semaphore;
 use super::Options;
 use super::backend::{Backend, Error, LogRequest, Propagation, Result, Warning};
 use super::cache::{Cache, uid_of};
-use crate::model::protocol::ClusterInfo;
+use crate::model::cluster::ClusterInfo;
 use crate::model::run::ObjectRef;
 use crate::model::text::clean;
 use crate::runtime::kinds::{self, POD};
-use crate::runtime::{Json, Kind, Target};
+use crate::runtime::{Json, Kind};
 
 const PARALLEL_CALLS: usize = 32;
 /// Jobs never share the namespace of a server that runs in the cluster.
@@ -33,6 +34,7 @@ pub struct Kubernetes {
     client: kube::Client,
     calls: Semaphore,
     options: Options,
+    catalogue: discovery::Catalogue,
 }
 
 impl Kubernetes {
@@ -51,7 +53,12 @@ impl Kubernetes {
         (config.default_retry, config.read_timeout) = (false, None);
         let namespace = config.default_namespace.clone();
         Ok((
-            Self { client: config.try_into()?, calls: Semaphore::new(PARALLEL_CALLS), options: options.clone() },
+            Self {
+                client: config.try_into()?,
+                calls: Semaphore::new(PARALLEL_CALLS),
+                options: options.clone(),
+                catalogue: Default::default(),
+            },
             namespace,
         ))
     }
@@ -74,7 +81,7 @@ impl Kubernetes {
         }
     }
 
-    async fn list(&self, namespace: &str, kind: Kind, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+    async fn query(&self, namespace: &str, kind: Kind, query: &[(&str, &str)]) -> Result<Vec<Value>> {
         match self.call(Method::GET, &calls::path(namespace, kind, "", query), None).await?["items"].take() {
             Value::Array(items) => Ok(items),
             _ => Ok(Vec::new()),
@@ -84,13 +91,8 @@ impl Kubernetes {
 
 #[async_trait]
 impl Backend for Kubernetes {
-    fn target(&self) -> Target {
-        Target::Kubernetes
-    }
-
     async fn probe(&self) -> ClusterInfo {
-        let answer = self.call(Method::GET, "/apis/batch/v1", None).await;
-        ClusterInfo { trouble: answer.err().map(|error| clean(&error.to_string())) }
+        self.discover().await
     }
 
     async fn watch(&self, namespace: &str, selector: &str, cache: Arc<Cache>) {
@@ -110,8 +112,8 @@ impl Backend for Kubernetes {
         }
     }
 
-    async fn pods(&self, namespace: &str, selector: &str) -> Result<Vec<Value>> {
-        self.list(namespace, POD, &[("labelSelector", selector)]).await
+    async fn list(&self, namespace: &str, kind: Kind, selector: &str) -> Result<Vec<Value>> {
+        self.query(namespace, kind, &[("labelSelector", selector)]).await
     }
 
     async fn patch(&self, namespace: &str, object: &ObjectRef, patch: &Value) -> Result<()> {
@@ -137,7 +139,7 @@ impl Backend for Kubernetes {
 
     async fn warnings(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>> {
         let mut events = self
-            .list(namespace, EVENT, &[("fieldSelector", &format!("involvedObject.uid={uid},type=Warning"))])
+            .query(namespace, EVENT, &[("fieldSelector", &format!("involvedObject.uid={uid},type=Warning"))])
             .await?;
         events.sort_by_key(|event| event["lastTimestamp"].time().or(event["eventTime"].time()));
         Ok(events

@@ -22,10 +22,11 @@ use tokio_util::task::TaskTracker;
 
 use super::backend::{Backend, Error, LogRequest, Propagation, Result, Warning};
 use super::cache::{Cache, uid_of};
-use crate::model::protocol::ClusterInfo;
+use crate::model::cluster::ClusterInfo;
 use crate::model::run::ObjectRef;
+use crate::model::spec::MAX_REPLICAS;
 use crate::runtime::kinds::{POD, job};
-use crate::runtime::{Json, Kind, Target};
+use crate::runtime::{Json, Kind};
 
 /// What programs get to exit in when the server stops.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
@@ -42,10 +43,12 @@ impl Local {
         Self { registry: Arc::default(), folder, pods: TaskTracker::new() }
     }
 
-    /// Starts a released Job's pods, all at once and once only.
+    /// Starts a released Job's pods. None is ever started again.
     fn start_pods(&self, job: &Value) {
         let (name, spec) = (job.at("/metadata/name").text(), &job["spec"]);
-        for index in 0..job::parallelism(spec) {
+        let count = spec["completions"].count().unwrap_or_else(|| job::parallelism(spec));
+        let turns = Arc::new(tokio::sync::Semaphore::new(job::parallelism(spec) as usize));
+        for index in 0..count.min(MAX_REPLICAS) {
             let mut pod = spec["template"].clone();
             let metadata = json!({"name": format!("{name}-{index}"), "namespace": job["metadata"]["namespace"], "ownerReferences": [{"uid": uid_of(job)}]});
             pod.merge(&json!({"metadata": metadata, "spec": {"nodeName": "local"}, "status": {"phase": "Pending"}}));
@@ -54,7 +57,7 @@ impl Local {
                 pod.merge(&json!({"metadata": {"labels": index, "annotations": index}}));
             }
             if let Ok(pod) = self.registry.insert(POD, pod) {
-                self.pods.spawn(pod::run(self.registry.clone(), self.folder.join(uid_of(&pod)), pod));
+                self.pods.spawn(pod::run(self.registry.clone(), self.folder.join(uid_of(&pod)), pod, turns.clone()));
             }
         }
     }
@@ -62,12 +65,8 @@ impl Local {
 
 #[async_trait]
 impl Backend for Local {
-    fn target(&self) -> Target {
-        Target::Local
-    }
-
     async fn probe(&self) -> ClusterInfo {
-        ClusterInfo::default()
+        ClusterInfo { local: true, ..ClusterInfo::default() }
     }
 
     async fn watch(&self, _namespace: &str, _selector: &str, cache: Arc<Cache>) {
@@ -82,10 +81,10 @@ impl Backend for Local {
         Ok(self.registry.get(kind.name, name))
     }
 
-    async fn pods(&self, _namespace: &str, selector: &str) -> Result<Vec<Value>> {
+    async fn list(&self, _namespace: &str, wanted_kind: Kind, selector: &str) -> Result<Vec<Value>> {
         let wanted: Vec<_> = selector.split(',').filter_map(|term| term.split_once('=')).collect();
         Ok(self.registry.find(|kind, pod| {
-            kind == POD && wanted.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value)
+            kind == wanted_kind && wanted.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value)
         }))
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use chrono::Utc;
 use futures::future::join_all;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::registry::Registry;
@@ -20,12 +21,13 @@ struct Pod {
     object: Value,
 }
 
-pub async fn run(registry: Arc<Registry>, folder: PathBuf, object: Value) {
+pub async fn run(registry: Arc<Registry>, folder: PathBuf, object: Value, turns: Arc<Semaphore>) {
     let Some(orders) = registry.orders(uid_of(&object)) else { return };
     let pod = Pod { registry, folder, object };
     let sidecars_stop = orders.stop.child_token();
     let (sidecars, inits): (Vec<_>, Vec<_>) =
         pod.object.at("/spec/initContainers").items().iter().partition(|spec| spec["restartPolicy"] == "Always");
+    let turn = turns.acquire().await;
     let steps = async {
         let _then_stop_sidecars = sidecars_stop.clone().drop_guard();
         for spec in inits {
@@ -44,6 +46,8 @@ pub async fn run(registry: Arc<Registry>, folder: PathBuf, object: Value) {
     let (succeeded, _) = tokio::join!(steps, beside);
     let uid = uid_of(&pod.object);
     pod.registry.update(uid, |pod| pod["status"]["phase"] = if succeeded { "Succeeded" } else { "Failed" }.into());
+    drop(turn);
+    pod.registry.settle_job(pod.object.at("/metadata/ownerReferences/0/uid").text());
 
     orders.delete.cancelled().await;
     if let Err(error) = tokio::fs::remove_dir_all(&pod.folder).await {

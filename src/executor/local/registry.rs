@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use crate::executor::backend::{Error, Result};
-use crate::executor::cache::{Cache, uid_of};
+use crate::executor::cache::{Cache, LOCAL_UID, uid_of};
 use crate::runtime::kinds::{self, POD};
 use crate::runtime::{Json, Kind};
 
@@ -76,7 +76,7 @@ impl Registry {
         if state.named(kind.name, object.at("/metadata/name").text()).is_some() {
             return Err(Error::AlreadyExists);
         }
-        let (uid, delete) = (uuid::Uuid::new_v4().to_string(), CancellationToken::new());
+        let (uid, delete) = (format!("{LOCAL_UID}{}", uuid::Uuid::new_v4()), CancellationToken::new());
         object["metadata"]["uid"] = uid.as_str().into();
         state
             .by_uid
@@ -104,6 +104,17 @@ impl Registry {
         let before = object.clone();
         change(object);
         Some((before, state.publish(uid)?))
+    }
+
+    /// Ends a Job once all of its pods have ended.
+    pub fn settle_job(&self, uid: &str) {
+        let pods = self.find(|kind, object| kind == POD && object.at("/metadata/ownerReferences/0/uid") == uid);
+        let all_are = |phases: &[&str]| pods.iter().all(|pod| phases.contains(&pod.at("/status/phase").text()));
+        if all_are(&["Succeeded", "Failed"]) {
+            let condition =
+                json!({"type": if all_are(&["Succeeded"]) { "Complete" } else { "Failed" }, "status": "True"});
+            self.update(uid, |job| job["status"] = json!({"conditions": [condition]}));
+        }
     }
 
     pub fn orders(&self, uid: &str) -> Option<Orders> {

@@ -30,6 +30,9 @@ pub fn prepare(registry: &Registry, folder: &Path, pod: &Value, container: &Valu
     fs::create_dir_all(&working_dir)?;
 
     let mut env = BTreeMap::from([(ROOT_VARIABLE.to_owned(), root.display().to_string())]);
+    if let Some(index) = pod["metadata"]["annotations"]["batch.kubernetes.io/job-completion-index"].as_str() {
+        env.insert("JOB_COMPLETION_INDEX".to_owned(), index.to_owned());
+    }
     for variable in container["env"].items() {
         let value = match variable["valueFrom"].as_object() {
             Some(_) => referred_value(registry, pod, &variable["valueFrom"])?,
@@ -58,12 +61,25 @@ fn below(root: &Path, path: &str) -> anyhow::Result<PathBuf> {
 }
 
 fn write_mount(registry: &Registry, volume: &Value, mount: &Value, target: &Path) -> anyhow::Result<()> {
+    if let Some(folder) = volume.at("/hostPath/path").as_str() {
+        fs::create_dir_all(target.parent().unwrap_or(target))?;
+        let source = below(Path::new(folder), mount["subPath"].text())?;
+        return Ok(if target.is_symlink() { Ok(()) } else { std::os::unix::fs::symlink(source, target) }?);
+    }
+    ensure!(
+        volume["nfs"].is_null() && volume["persistentVolumeClaim"].is_null(),
+        "only host paths can be mounted here"
+    );
     let (kind, name, items) = match (&volume["configMap"], &volume["secret"]) {
         (Value::Null, Value::Null) => return Ok(fs::create_dir_all(target)?),
         (Value::Null, secret) => ("Secret", secret["secretName"].text(), &secret["items"]),
         (config_map, _) => ("ConfigMap", config_map["name"].text(), &config_map["items"]),
     };
-    for item in items.items() {
+    let stored = registry.get(kind, name).unwrap_or_default();
+    let keys =
+        ["data", "binaryData"].into_iter().filter_map(|field| stored[field].as_object()).flat_map(|data| data.keys());
+    let whole: Vec<_> = keys.map(|key| serde_json::json!({"key": key, "path": key})).collect();
+    for item in if items.is_array() { items.items() } else { &whole } {
         let path = match mount["subPath"].as_str() {
             Some(wanted) if item["path"] == wanted => target.to_owned(),
             Some(_) => continue,
@@ -81,6 +97,9 @@ fn write_mount(registry: &Registry, volume: &Value, mount: &Value, target: &Path
 fn stored_value(registry: &Registry, kind: &str, name: &str, key: &str) -> anyhow::Result<Vec<u8>> {
     let object =
         registry.get(kind, name).with_context(|| format!("there is no cluster here to hold the {kind} {name}"))?;
+    if let Some(text) = object["data"][key].as_str().filter(|_| kind == "ConfigMap") {
+        return Ok(text.into());
+    }
     Ok(STANDARD.decode(object[if kind == "Secret" { "data" } else { "binaryData" }][key].text())?)
 }
 

@@ -1,6 +1,7 @@
 //! Reads one start of one container to its end. The end of a response never means the end of the container.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -53,6 +54,7 @@ pub struct Follower {
     pub may_restart: bool,
     pub updates: mpsc::Sender<Update>,
     pub rotations: Rotations,
+    pub last_output: Arc<AtomicI64>,
     /// When output was last passed on.
     pub progressed: Instant,
 }
@@ -81,7 +83,11 @@ impl Follower {
         loop {
             let source = *self.source.borrow_and_update();
             if source == Source::Lost {
-                let what = if self.stream.position.is_some() { "the end of this container's output" } else { "this container's output" };
+                let what = if self.stream.position.is_some() {
+                    "the end of this container's output"
+                } else {
+                    "this container's output"
+                };
                 return Some(format!("{what} may be missing, because the container was removed before it was read"));
             }
             let mut parser = Parser::new(self.stream.number, self.stream.position);
@@ -106,8 +112,13 @@ impl Follower {
                 }
             };
             tracing::debug!(trouble, container = self.stream.container, "reading a log failed");
-            if source != Source::Running && self.progressed.max(*ended.get_or_insert_with(Instant::now)).elapsed() >= self.shared.options.log_drain.0 {
-                return Some(format!("the end of this container's output may be missing, because it could not be read: {trouble}"));
+            if source != Source::Running
+                && self.progressed.max(*ended.get_or_insert_with(Instant::now)).elapsed()
+                    >= self.shared.options.log_drain.0
+            {
+                return Some(format!(
+                    "the end of this container's output may be missing, because it could not be read: {trouble}"
+                ));
             }
             tokio::select! {
                 () = backoff.pause() => {}
@@ -156,9 +167,21 @@ impl Follower {
         }
     }
 
-    async fn open(&self, source: Source, follow: bool, since: Option<DateTime>) -> backend::Result<BoxStream<'static, backend::Result<Bytes>>> {
+    async fn open(
+        &self,
+        source: Source,
+        follow: bool,
+        since: Option<DateTime>,
+    ) -> backend::Result<BoxStream<'static, backend::Result<Bytes>>> {
         let Stream { pod, container, .. } = &self.stream;
-        let request = LogRequest { namespace: &self.namespace, pod, container, follow, previous: source == Source::Replaced, since };
+        let request = LogRequest {
+            namespace: &self.namespace,
+            pod,
+            container,
+            follow,
+            previous: source == Source::Replaced,
+            since,
+        };
         self.shared.backend.log(&request).await
     }
 
@@ -188,6 +211,7 @@ impl Follower {
             entries = self.mark_rotations(entries).await;
         }
         (self.stream.position, self.stream.file_bytes) = (parser.position(), self.rotations.file_bytes);
+        self.last_output.store(parser.position().map_or(0, |position| position.anchor), Ordering::Relaxed);
         self.send(entries, None).await;
         self.progressed = Instant::now();
     }

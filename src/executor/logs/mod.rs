@@ -7,6 +7,7 @@ mod writer;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use follower::{Follower, Source};
 use tokio::sync::{mpsc, watch};
@@ -26,6 +27,8 @@ type Key = (String, String, i32);
 struct Followed {
     source: watch::Sender<Source>,
     kind: ContainerKind,
+    /// The time of its latest line, in nanoseconds.
+    last_output: Arc<AtomicI64>,
     /// Set once the stream is closed and stored.
     done: CancellationToken,
 }
@@ -90,7 +93,8 @@ impl Shipper {
                 kind: container.kind,
                 restart: key.2,
                 alone,
-                position: None, file_bytes: 0,
+                position: None,
+                file_bytes: 0,
                 closed: false,
             }
         });
@@ -98,10 +102,16 @@ impl Shipper {
             |(uid, name, _): &Key, kind| *uid == key.0 && (kind == ContainerKind::Init || *name == key.1);
         let earlier = self.followed.iter().filter(|(other, followed)| comes_before(other, followed.kind));
         let earlier = earlier.map(|(_, followed)| followed.done.clone()).collect();
-        let followed =
-            Followed { source: watch::Sender::new(source), kind: container.kind, done: CancellationToken::new() };
+        let followed = Followed {
+            source: watch::Sender::new(source),
+            kind: container.kind,
+            last_output: Arc::new(stream.position.map_or(0, |position| position.anchor).into()),
+            done: CancellationToken::new(),
+        };
         let follower = Follower {
- rotations: rotation::Rotations::new(stream.file_bytes), progressed: tokio::time::Instant::now(),
+            last_output: followed.last_output.clone(),
+            rotations: rotation::Rotations::new(stream.file_bytes),
+            progressed: tokio::time::Instant::now(),
             shared: self.shared.clone(),
             run: self.run.clone(),
             namespace: self.namespace.clone(),
@@ -122,6 +132,12 @@ impl Shipper {
                 followed.done.cancelled().await;
             }
         }
+    }
+
+    /// When each pod's main container last printed, by the pod's UID.
+    pub fn last_output(&self) -> HashMap<String, i64> {
+        let mains = self.followed.iter().filter(|(_, followed)| followed.kind == ContainerKind::Main);
+        mains.map(|((uid, ..), followed)| (uid.clone(), followed.last_output.load(Ordering::Relaxed))).collect()
     }
 
     pub fn is_complete(&self) -> bool {

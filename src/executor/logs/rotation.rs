@@ -48,7 +48,9 @@ impl Rotations {
     /// Whether the node should be asked where its current file begins before these entries are judged.
     pub fn wants_probe(&self, entries: &[Entry], now: i64) -> bool {
         let times = || self.latest.map(|(time, _)| time).into_iter().chain(entries.iter().map(|entry| entry.time));
-        let jumps = times().zip(times().skip(1)).any(|(before, after)| after - before >= 2 * SECOND && now - after >= 2 * SECOND);
+        let jumps = times()
+            .zip(times().skip(1))
+            .any(|(before, after)| after - before >= 2 * SECOND && now - after >= 2 * SECOND);
         self.is_due() || jumps
     }
 

@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 
 use super::Node;
 use crate::model::problem::{Faults, join_path};
-use crate::model::text::{quoted, unknown};
+use crate::model::text::{list, quoted, unknown};
 
 /// serde stops at the first fault, so decoding starts again without the faulty value, at most this often.
 const MAX_PASSES: usize = 20;
@@ -89,8 +89,12 @@ impl de::Error for Error {
         Self::custom(format!("must be {expected}"))
     }
 
-    fn invalid_value(given: de::Unexpected<'_>, _: &dyn de::Expected) -> Self {
-        Self::custom(format!("{given} is out of range"))
+    fn invalid_value(given: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
+        Self::custom(match expected.to_string().as_str() {
+            "u16" => format!("{given} is out of range; use 0 to {}", u16::MAX),
+            "u32" => format!("{given} is out of range; use 0 to {}", u32::MAX),
+            _ => format!("{given} is out of range"),
+        })
     }
 }
 
@@ -122,7 +126,10 @@ impl<'a> Reader<'a> {
     }
 
     fn entries(self, fields: Option<&'static [&'static str]>) -> Result<Entries<'a>, Error> {
-        let Node::Map(entries) = self.node else { return Err(self.mismatch("a map of keys and values")) };
+        let Node::Map(entries) = self.node else {
+            let keys = fields.map_or("keys and values".to_owned(), |fields| list(fields.iter().copied().take(4)));
+            return Err(self.mismatch(&format!("a map of {keys}")));
+        };
         Ok(Entries { parent: self, rest: entries.iter(), fields, current: None })
     }
 }

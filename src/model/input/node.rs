@@ -41,18 +41,6 @@ impl Node {
         Some(entries.remove(index).1)
     }
 
-    /// The JSON that Kubernetes' own tools would make of it: an unquoted scalar has the type that it looks like.
-    pub fn to_json(&self) -> Value {
-        match self {
-            _ if self.is_null() => Value::Null,
-            Node::Null => Value::Null,
-            Node::Plain(text) => plain_to_json(text),
-            Node::Text(text) => Value::String(text.clone()),
-            Node::List(items) => items.iter().map(Node::to_json).collect(),
-            Node::Map(entries) => entries.iter().map(|(key, value)| (key.clone(), value.to_json())).collect(),
-        }
-    }
-
     /// Applies a JSON merge patch (RFC 7386): maps merge, null removes, anything else replaces.
     pub fn merge(&mut self, patch: Node) {
         let Node::Map(changes) = patch else {
@@ -71,18 +59,6 @@ impl Node {
             }
         }
         *self = Node::Map(merged.into_iter().collect());
-    }
-}
-
-/// A number that would print differently, such as `3.10` or `1e3`, stays text.
-fn plain_to_json(text: &str) -> Value {
-    match text {
-        "true" | "True" | "TRUE" => Value::Bool(true),
-        "false" | "False" | "FALSE" => Value::Bool(false),
-        _ => match text.parse::<serde_json::Number>() {
-            Ok(number) if number.to_string() == text => Value::Number(number),
-            _ => Value::String(text.to_owned()),
-        },
     }
 }
 

@@ -39,8 +39,8 @@ pub fn parse(text: &str) -> Result<Vec<Node>, SyntaxError> {
     for next in Parser::new_from_str(text) {
         let (mut event, span) = next.map_err(|error| {
             if *error.kind() == ErrorKind::RecursionLimitExceeded {
- return too_deep();
-}
+                return too_deep();
+            }
             let (line, column) = (error.marker().line(), error.marker().col() + 1);
             syntax_error(format!("invalid JSON or YAML at line {line}, column {column}: {}", error.info()))
         })?;

@@ -1,21 +1,23 @@
 //! What a user submits.
 
+mod parts;
 mod scalars;
 mod validate;
 
 use std::collections::BTreeMap;
 
+pub use parts::{Elastic, Helper, Mount, OperatorUse, Port, Role};
 pub use scalars::{Command, File, Priority};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
-pub use validate::check_resources;
+pub use validate::{MAX_REPLICAS, check_resources};
 
 use super::duration::Period;
+use super::quantity::Quantity;
 use super::resources::Resources;
 use super::secret::SecretRef;
 use super::{StringMap, is_default, word_enum};
-
-pub const DEFAULT_GRACE_PERIOD: Period = Period::seconds(30);
 
 /// A job as submitted. `image` and `command` alone are enough.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -31,9 +33,37 @@ pub struct JobSpec {
     /// A free-form name that groups one owner's jobs.
     #[serde(skip_serializing_if = "is_default")]
     pub job_set: Option<String>,
-    /// The default is `standalone`.
+    /// `standalone` (the default), `pytorch`, `tensorflow`, `paddle`, `xgboost`, `jax`, `mpi`, `ray`, `spark`, `trainjob`,
+    /// `jobset` or `argo`.
     #[serde(skip_serializing_if = "is_default")]
     pub framework: Option<String>,
+    /// Whether to use the framework's operator. The default is the cluster's choice.
+    #[serde(skip_serializing_if = "is_default")]
+    pub operator: Option<OperatorUse>,
+    /// How many pods, shared out among the framework's roles.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replicas: Option<u32>,
+    /// Pods by role, in place of `replicas`. A role inherits the job's fields.
+    #[serde(skip_serializing_if = "is_default")]
+    pub roles: BTreeMap<String, Role>,
+    /// For PyTorch, MPI and TrainJob. The default is one for each GPU, or one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub processes_per_pod: Option<u32>,
+    /// For PyTorch: lets workers leave and rejoin.
+    #[serde(skip_serializing_if = "is_default")]
+    pub elastic: Option<Elastic>,
+    /// Settings of one framework, such as Spark's `mainClass`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub options: StringMap,
+    /// A Kubernetes object to run, in place of `framework`, `image` and `command`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = Option<Object>)]
+    pub manifest: Option<Value>,
+    /// ConfigMaps that the manifest refers to. Each run gets copies.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = Vec<Object>)]
+    pub config_maps: Vec<Value>,
     #[serde(skip_serializing_if = "is_default")]
     pub image: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -55,6 +85,12 @@ pub struct JobSpec {
     /// Per pod. Missing CPU and memory come from the queue.
     #[serde(skip_serializing_if = "is_default")]
     pub resources: Resources,
+    /// Limits above the requests in `resources`, or one for CPU.
+    #[serde(skip_serializing_if = "is_default")]
+    pub limits: Resources,
+    /// The size of `/dev/shm`, which counts as memory. The default is the memory limit, and 0 leaves it at 64 MB.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_memory: Option<Quantity>,
     /// A named size, in place of `resources`.
     #[serde(skip_serializing_if = "is_default")]
     pub flavour: Option<String>,
@@ -63,6 +99,22 @@ pub struct JobSpec {
     /// Small files by path. A relative path is in the working directory.
     #[serde(skip_serializing_if = "is_default")]
     pub files: BTreeMap<String, File>,
+    /// Registered volumes to mount.
+    #[serde(skip_serializing_if = "is_default")]
+    pub volumes: Vec<Mount>,
+    /// Ports of the leading pod, which get a Service.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ports: Vec<Port>,
+    /// Run in order before the command.
+    #[serde(skip_serializing_if = "is_default")]
+    pub init_containers: Vec<Helper>,
+    /// Run beside the command, and end with it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sidecars: Vec<Helper>,
+    /// Merged over each pod's template. A container without a name is the main one.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = Option<Object>)]
+    pub pod_template: Option<Value>,
     pub priority: Priority,
     pub retry: Retry,
     /// The longest that one run may be running.

@@ -150,6 +150,10 @@ impl<'de> Deserialize<'de> for File {
 
             visit_scalars_as_text!(|text| Ok(File { text: Some(text), ..File::default() }));
 
+            fn visit_unit<E: de::Error>(self) -> Result<File, E> {
+                self.visit_str("")
+            }
+
             fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<File, A::Error> {
                 let mut file = File::default();
                 while let Some(key) = map.next_key::<String>()? {

@@ -17,6 +17,9 @@ const MAX_ARGUMENT_BYTES: usize = 120 << 10;
 const MAX_COMMAND_AND_ENV_BYTES: usize = 256 << 10;
 const MAX_LABELS: usize = 64;
 const MAX_ANNOTATION_BYTES: usize = 64 << 10;
+const LEAST_MEMORY: u64 = 4 << 20;
+pub const MAX_REPLICAS: u32 = 10_000;
+const MAX_PARTS: usize = 32;
 const MAX_SECRETS: usize = 15;
 
 impl JobSpec {
@@ -39,6 +42,9 @@ impl JobSpec {
         for (index, name) in self.image_pull_secrets.iter().enumerate() {
             faults.check(format!("imagePullSecrets[{index}]"), names::dns_subdomain(name));
         }
+        self.check_roles(&mut faults);
+        self.check_helpers(&mut faults);
+        self.check_ports_and_volumes(&mut faults);
         check_image(self.image.as_deref(), &mut faults);
         check_process(self.command.as_ref(), &self.env, &mut faults);
         check_resources(&self.resources, &mut faults);
@@ -46,6 +52,71 @@ impl JobSpec {
         self.check_files(&mut faults);
         self.check_secrets(&mut faults);
         faults
+    }
+
+    fn check_roles(&self, faults: &mut Faults) {
+        let counts = self.roles.iter().map(|(name, role)| (format!("roles.{name}.replicas"), role.replicas));
+        for (field, count) in counts
+            .chain([("replicas".to_owned(), self.replicas), ("processesPerPod".to_owned(), self.processes_per_pod)])
+        {
+            if count.is_some_and(|count| !(1..=MAX_REPLICAS).contains(&count)) {
+                faults.add(field, format!("must be from 1 to {MAX_REPLICAS}"));
+            }
+        }
+        if self.replicas.is_some() && !self.roles.is_empty() {
+            faults.add("replicas", "cannot be given beside `roles`; set it in each role");
+        }
+        for (name, role) in &self.roles {
+            faults.nest(
+                &format!("roles.{name}"),
+                check_container(role.image.as_deref(), role.command.as_ref(), &role.env, &role.resources),
+            );
+        }
+    }
+
+    fn check_helpers(&self, faults: &mut Faults) {
+        for (field, helpers) in [("initContainers", &self.init_containers), ("sidecars", &self.sidecars)] {
+            for (index, helper) in helpers.iter().enumerate() {
+                let mut own =
+                    check_container(helper.image.as_deref(), helper.command.as_ref(), &helper.env, &helper.resources);
+                own.check("name", names::dns_label(&helper.name));
+                faults.nest(&format!("{field}[{index}]"), own);
+            }
+        }
+    }
+
+    fn check_ports_and_volumes(&self, faults: &mut Faults) {
+        for (index, port) in self.ports.iter().enumerate().take(MAX_PARTS) {
+            faults.check(format!("ports[{index}].name"), names::port_name(&port.name()));
+            if port.port == 0
+                || self.ports[..index].iter().any(|other| other.port == port.port || other.name() == port.name())
+            {
+                faults.add(
+                    format!("ports[{index}].port"),
+                    "must be from 1 to 65535, with a number and a name of its own",
+                );
+            }
+        }
+        for (index, mount) in self.volumes.iter().enumerate() {
+            faults.check(format!("volumes[{index}].path"), names::absolute_path(&mount.path));
+            if let Some(path) = &mount.sub_path {
+                let relative =
+                    if path.starts_with('/') { Err("must not begin with `/`".to_owned()) } else { names::path(path) };
+                faults.check(format!("volumes[{index}].subPath"), relative);
+            }
+        }
+        for (field, count) in [
+            ("ports", self.ports.len()),
+            ("volumes", self.volumes.len()),
+            ("roles", self.roles.len()),
+            ("initContainers", self.init_containers.len()),
+            ("sidecars", self.sidecars.len()),
+            ("configMaps", self.config_maps.len()),
+        ] {
+            if count > MAX_PARTS {
+                faults.add(field, format!("a job can have {MAX_PARTS}; remove some"));
+            }
+        }
     }
 
     fn check_metadata(&self, faults: &mut Faults) {
@@ -124,6 +195,14 @@ impl JobSpec {
     }
 }
 
+fn check_container(image: Option<&str>, command: Option<&Command>, env: &StringMap, resources: &Resources) -> Faults {
+    let mut faults = Faults::default();
+    check_image(image, &mut faults);
+    check_process(command, env, &mut faults);
+    check_resources(resources, &mut faults);
+    faults
+}
+
 fn check_image(image: Option<&str>, faults: &mut Faults) {
     let is_reference = |image: &str| {
         (1..=512).contains(&image.len()) && image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@+[]".contains(c))
@@ -159,6 +238,12 @@ fn check_process(command: Option<&Command>, env: &StringMap, faults: &mut Faults
 }
 
 pub fn check_resources(resources: &Resources, faults: &mut Faults) {
+    if let Some(bytes) = resources.get(MEMORY).map(Quantity::units).filter(|bytes| (1..LEAST_MEMORY).contains(bytes)) {
+        faults.add(
+            "resources.memory",
+            format!("is {bytes} bytes, too little for any container; write it like 512Mi or 16Gi"),
+        );
+    }
     for name in [CPU, MEMORY] {
         if resources.get(name) == Some(Quantity::ZERO) {
             faults.add(format!("resources.{name}"), "must be more than zero; leave it out for the queue's default");

@@ -15,7 +15,7 @@ const VERSIONED: [(&str, &str); 5] = [
     ("/usr/local/opt", "postgresql"),
     ("/home/linuxbrew/.linuxbrew/opt", "postgresql"),
 ];
-const OLDEST: u32 = 13;
+const OLDEST: u32 = 14;
 
 /// The folder of the given major version, or else the newest.
 pub fn find(wanted: Option<u32>) -> anyhow::Result<PathBuf> {

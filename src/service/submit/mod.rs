@@ -3,11 +3,12 @@
 mod terms;
 
 use serde_json::json;
-pub(super) use terms::Terms;
+pub(super) use terms::{Terms, surroundings};
 
 use super::jobs::{Access, authorise};
 use super::{Error, Result, Service, off_thread, sha256};
 use crate::model::access::{Caller, Role};
+use crate::model::cluster::ClusterInfo;
 use crate::model::input::{Node, decode};
 use crate::model::job::{DryRun, Job, JobState, Reason};
 use crate::model::names;
@@ -15,7 +16,7 @@ use crate::model::problem::Faults;
 use crate::model::queue::DEFAULT_CLUSTER;
 use crate::model::run::RunId;
 use crate::model::submission::Submission;
-use crate::runtime::{self, Target};
+use crate::runtime;
 use crate::store::jobs::{NewJob, Request};
 use crate::store::{self, audit, clusters, job_search, jobs};
 
@@ -45,7 +46,7 @@ impl Service {
                 spec.remove(outdated);
             }
         }
-        let request = request(caller, key, || json!([id, overrides.to_json()]))?;
+        let request = request(caller, key, || json!([id, decode::<serde_json::Value>(&overrides).ok()]))?;
         spec.merge(overrides);
         self.accept(caller, Submission::of(decode(&spec)?), Some(id), request).await
     }
@@ -60,6 +61,13 @@ impl Service {
             let cluster = clusters.first();
             let mut dry_run = DryRun::default();
             for job in jobs {
+                // A job that the cluster cannot run yet is shown as it would be once its operator is installed.
+                let info = cluster.map(|cluster| cluster.info.clone()).unwrap_or_default();
+                let info = if job.demand.is_served_by(&info) {
+                    info
+                } else {
+                    ClusterInfo { kinds: job.demand.kinds.clone(), local: false, ..info }
+                };
                 let namespace = terms.queue(job.spec.queue()).and_then(|queue| queue.namespace.as_deref());
                 let context = runtime::Context {
                     run: &RunId { job: job.id, attempt: 1 },
@@ -68,7 +76,8 @@ impl Service {
                     cluster: cluster.map_or(DEFAULT_CLUSTER, |cluster| &cluster.name),
                     namespace: namespace.or(cluster.map(|cluster| cluster.namespace.as_str())).unwrap_or("default"),
                     secret_values: None,
-                    target: Target::Kubernetes,
+                    info: &info,
+                    surroundings: &terms.surroundings(&job.spec),
                 };
                 let rendered = runtime::render(&job.spec, &context)?;
                 dry_run.objects.extend(rendered.workloads.into_iter().chain(rendered.companions));
@@ -109,7 +118,8 @@ impl Service {
         tx.commit().await?;
         self.signals.jobs_changed();
 
-        let view = |NewJob { id, spec, requests, warnings }| Job {
+        let view = |NewJob { id, spec, requests, warnings, .. }| Job {
+            endpoints: Vec::new(),
             name: spec.name.clone().unwrap_or_else(|| id.clone()),
             id,
             queue: spec.queue().to_owned(),
@@ -166,9 +176,10 @@ impl Service {
                         id: names::new_job_id(),
                         spec,
                         requests: plan.requests,
+                        demand: plan.demand,
                         warnings: plan.warnings,
                     }),
-                    Err(found) => faults.nest(&submission.path_of(index), found),
+                    Err(found) => faults.nest("", submission.locate(index, found)),
                 }
                 if faults.is_full() {
                     break;

@@ -4,13 +4,16 @@ use std::collections::BTreeSet;
 
 use crate::model::access::Caller;
 use crate::model::problem::Faults;
+use crate::model::protocol::Surroundings;
 use crate::model::queue::{Flavour, Queue};
+use crate::model::resources::Resources;
 use crate::model::secret::SecretSource;
 use crate::model::spec::JobSpec;
 use crate::model::text::{quoted, unknown};
+use crate::model::volume::Volume;
 use crate::runtime::{self, Plan};
 use crate::service::Result;
-use crate::store::{Connection, flavours, queues, secrets};
+use crate::store::{Connection, flavours, queues, secrets, volumes};
 
 /// All that is needed from the database, read once for a whole batch.
 pub struct Terms {
@@ -18,6 +21,7 @@ pub struct Terms {
     /// The queues that an error may suggest.
     visible_queues: Vec<String>,
     flavours: Vec<Flavour>,
+    volumes: Vec<Volume>,
     /// By name, each with its queue or, for the owner's own, none.
     secrets: BTreeSet<(String, Option<String>)>,
 }
@@ -27,9 +31,15 @@ impl Terms {
         let queues = queues::named(db, None).await?;
         let visible_queues =
             queues.iter().map(|queue| queue.name.clone()).filter(|name| caller.has_any_role(name)).collect();
-        let mut terms = Self { queues, visible_queues, flavours: Vec::new(), secrets: BTreeSet::new() };
-        if jobs.iter().any(|job| job.flavour.is_some()) {
+        let mut terms =
+            Self { queues, visible_queues, flavours: Vec::new(), volumes: Vec::new(), secrets: BTreeSet::new() };
+        if jobs.iter().any(|job| job.flavour.is_some() || !job.roles.is_empty()) {
             terms.flavours = flavours::all(db).await?;
+        }
+        if jobs.iter().any(|job| {
+            !job.volumes.is_empty() || job.manifest.is_some() || job.pod_template.is_some() || !job.roles.is_empty()
+        }) {
+            terms.volumes = volumes::all(db).await?;
         }
         let wanted: BTreeSet<_> = jobs.iter().flat_map(|job| &job.secrets).map(|secret| secret.name.as_str()).collect();
         if !wanted.is_empty() {
@@ -45,7 +55,10 @@ impl Terms {
     /// Afterwards the spec means the same whatever becomes of its flavour or the queue's defaults.
     pub fn settle(&self, spec: &mut JobSpec) -> std::result::Result<Plan, Faults> {
         let mut faults = spec.validate();
-        self.apply_flavour(spec, &mut faults);
+        faults.nest("", self.apply_flavour(spec.flavour.as_deref(), &mut spec.resources));
+        for (name, role) in &mut spec.roles {
+            faults.nest(&format!("roles.{name}"), self.apply_flavour(role.flavour.as_deref(), &mut role.resources));
+        }
         let Some(queue) = self.queue(spec.queue()) else {
             faults.add("queue", unknown("queue", spec.queue(), &self.visible_queues));
             return Err(faults);
@@ -53,7 +66,10 @@ impl Terms {
         spec.queue = Some(queue.name.clone());
         spec.resources.fill_from(&queue.defaults);
         self.pin_secrets(spec, &mut faults);
-        match runtime::plan(spec, queue) {
+        if faults.is_full() {
+            return Err(faults);
+        }
+        match runtime::plan(spec, queue, &surroundings(spec, queue, &self.volumes), &self.volumes) {
             Ok(plan) => {
                 if let Some(excess) = queue.excess(&plan.requests) {
                     faults.add("resources", format!("the job {excess}"));
@@ -67,19 +83,25 @@ impl Terms {
         }
     }
 
-    fn apply_flavour(&self, spec: &mut JobSpec, faults: &mut Faults) {
-        let Some(name) = &spec.flavour else { return };
-        let Some(flavour) = self.flavours.iter().find(|flavour| flavour.name == *name) else {
+    pub fn surroundings(&self, spec: &JobSpec) -> Surroundings {
+        self.queue(spec.queue()).map(|queue| surroundings(spec, queue, &self.volumes)).unwrap_or_default()
+    }
+
+    fn apply_flavour(&self, name: Option<&str>, resources: &mut Resources) -> Faults {
+        let mut faults = Faults::default();
+        let Some(name) = name else { return faults };
+        let Some(flavour) = self.flavours.iter().find(|flavour| flavour.name == name) else {
             let known: Vec<_> = self.flavours.iter().map(|flavour| &flavour.name).collect();
-            return faults.add("flavour", unknown("flavour", name, &known));
+            return Faults::of("flavour", unknown("flavour", name, &known));
         };
         for (resource, amount) in flavour.resources.iter() {
-            if spec.resources.get(resource).is_some_and(|own| own != amount) {
+            if resources.get(resource).is_some_and(|own| own != amount) {
                 let message = format!("flavour {} sets this to {amount}; give a flavour or resources", quoted(name));
                 faults.add(format!("resources.{resource}"), message);
             }
         }
-        spec.resources.fill_from(&flavour.resources);
+        resources.fill_from(&flavour.resources);
+        faults
     }
 
     fn pin_secrets(&self, spec: &mut JobSpec, faults: &mut Faults) {
@@ -100,5 +122,16 @@ impl Terms {
                 ),
             }
         }
+    }
+}
+
+/// With the volumes that the queue may use.
+pub fn surroundings(spec: &JobSpec, queue: &Queue, volumes: &[Volume]) -> Surroundings {
+    let usable = volumes.iter().filter(|volume| !spec.volumes.is_empty() && volume.is_open_to(&queue.name));
+    Surroundings {
+        volumes: usable.cloned().collect(),
+        kueue: queue.kueue.clone(),
+        volcano: queue.volcano.clone(),
+        ..Default::default()
     }
 }

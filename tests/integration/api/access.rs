@@ -16,6 +16,7 @@ const OPEN_TO_ALL: &[&str] = &[
     "get_flavour",
     "list_grants",
     "list_tokens",
+    "list_volumes",
     "list_secrets",
     "put_secret",
 ];
@@ -36,10 +37,12 @@ async fn every_route_refuses_callers_without_rights() {
     let grant =
         server.post("/grants", json!({"queue": "default", "group": "private-thing", "role": "view"})).await.expect(201);
     let token = server.post("/tokens", json!({"name": "private-thing"})).await.expect(201);
+    server.post("/volumes", json!({"name": "data", "claim": "private-thing"})).await.expect(201);
     let existing = [
         ("jobs", id),
         ("queues", "default".to_owned()),
         ("flavours", "small".to_owned()),
+        ("volumes", "data".to_owned()),
         ("users", "root".to_owned()),
         ("secrets", "private-thing".to_owned()),
         ("grants", grant["id"].to_string()),
@@ -77,6 +80,9 @@ async fn every_route_refuses_callers_without_rights() {
             if method == Method::GET && name != "follow_events" && response.status() == 200 {
                 assert!(!response.text().await.unwrap().contains("private-thing"), "{name}");
             }
+            let stray =
+                server.request(method.clone(), &format!("{path}?nonsense=1")).json(&example(&document, operation));
+            assert_eq!(Reply::to(stray).await.faulty_fields(), json!(["nonsense"]), "{name}");
             walked += 1;
         }
     }

@@ -45,6 +45,11 @@ async fn a_refusal_names_the_field_and_the_fix() {
         (json!({"resources": {"cpu": "1e999"}}), "resources.cpu", "large"),
         (json!({"resources": {"cpu": -1}}), "resources.cpu", "negative"),
         (json!({"resources": {"gpus": 1}}), "resources.gpus", "did you mean `gpu`"),
+        (json!({"resources": {"memory": 16}}), "resources.memory", "16Gi"),
+        (json!({"resources": {"limits": {"cpu": 1}}}), "resources.limits", "unknown resource"),
+        (json!({"retry": {"limit": -1}}), "retry.limit", "0 to 65535"),
+        (json!({"retry": 2}), "retry", "limit"),
+        (json!({"workingDir": "/w", "files": {"a": "", "/w/a": ""}}), "files", "/w/a"),
         (json!({"timeout": "soon"}), "timeout", "90s"),
         (json!({"priority": "hihg"}), "priority", "did you mean `high`"),
         (json!({"priority": 1_u64 << 40}), "priority", "whole number"),
@@ -71,7 +76,7 @@ async fn quantities_are_compared_by_value() {
     let server = Server::idle().await;
     server.post("/queues", json!({"name": "small", "quota": {"memory": "512Mi"}})).await.expect(201);
     let sized = |memory: Value| with(job("true"), json!({"queue": "small", "resources": {"memory": memory}}));
-    for (given, stored) in [(json!("0.5Gi"), "512Mi"), (json!("1e3"), "1000"), (json!(536_870_912), "512Mi")] {
+    for (given, stored) in [(json!("0.5Gi"), "512Mi"), (json!("1e7"), "10M"), (json!(536_870_912), "512Mi")] {
         assert_eq!(server.post("/jobs", sized(given)).await.expect(201)["requests"]["memory"], stored);
     }
     assert_holds(text(&server.post("/jobs", sized(json!("1G"))).await.expect(422)["detail"]), "needs 1G memory");

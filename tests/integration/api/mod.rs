@@ -1,5 +1,6 @@
 mod access;
 mod events;
+mod frameworks;
 mod input;
 mod jobs;
 mod logs;

@@ -1,6 +1,11 @@
 mod cancelling;
 mod creating;
+mod distributed;
+mod handover;
+mod kubeflow;
 mod logs;
+mod operators;
+mod parts;
 mod pods;
 mod status;
 mod watching;

@@ -5,13 +5,16 @@ use std::collections::BTreeMap;
 use chrono::TimeDelta;
 use serde_json::Value;
 
-use super::Json;
-use super::metadata::{self, MAIN_CONTAINER_ANNOTATION, ROLE_LABEL, TASK_LABEL};
+use super::request;
 use crate::model::DateTime;
+use crate::model::resources::Resources;
 use crate::model::run::{Container, ContainerKind, ContainerState, RunId, Task, TaskState};
 use crate::model::text::clean;
+use crate::runtime::Json;
+use crate::runtime::metadata::{self, FIRST_INDEX_LABEL, MAIN_CONTAINER_ANNOTATION, ROLE_LABEL, TASK_LABEL};
 
-const INDEX_LABELS: [&str; 2] = ["batch.kubernetes.io/job-completion-index", "training.kubeflow.org/replica-index"];
+const INDEX_LABELS: [&str; 3] =
+    ["batch.kubernetes.io/job-completion-index", "training.kubeflow.org/replica-index", "spark-exec-id"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodView {
@@ -31,6 +34,8 @@ pub struct PodView {
     pub memory_limits: BTreeMap<String, String>,
     /// Whether the kubelet starts a failed container again.
     pub restarts_in_place: bool,
+    pub requests: Resources,
+    pub grace_seconds: u64,
     pub stamp: String,
 }
 
@@ -46,13 +51,27 @@ impl PodView {
     pub fn of(pod: &Value, run: &RunId) -> Self {
         let (labels, status) = (pod.at("/metadata/labels"), &pod["status"]);
         let name = clean(pod.at("/metadata/name").text());
-        let role = clean(labels[ROLE_LABEL].as_str().unwrap_or("main"));
-        let index = INDEX_LABELS.iter().find_map(|label| labels[label].text().parse().ok());
-        let task_name = match (labels[TASK_LABEL].as_str(), index) {
-            (Some(task), _) => clean(task),
-            (None, Some(index)) => format!("{role}-{index}"),
-            (None, None) => name.strip_prefix(&format!("{}-", run.object_name())).unwrap_or(&role).to_owned(),
-        };
+        let role =
+            [ROLE_LABEL, "jobset.sigs.k8s.io/replicatedjob-name"].iter().find_map(|label| labels[label].as_str());
+        let role = clean(role.unwrap_or("main"));
+        let number = |label: &str| labels[label].text().parse::<u32>().ok();
+        let index = INDEX_LABELS
+            .into_iter()
+            .find_map(number)
+            .map(|index| index.saturating_add(number(FIRST_INDEX_LABEL).unwrap_or(0)));
+        let task_name =
+            match (labels[TASK_LABEL].as_str(), index, number("jobset.sigs.k8s.io/job-index").filter(|job| *job > 0)) {
+                (Some(task), ..) => clean(task),
+                (None, Some(index), Some(job)) => format!("{role}-{job}-{index}"),
+                (None, Some(index), None) => format!("{role}-{index}"),
+                (None, None, _) => match name.strip_prefix(&run.object_name()) {
+                    Some(rest) if rest.contains(&role) || role == "step" && !rest.is_empty() => {
+                        rest.trim_start_matches('-').to_owned()
+                    }
+                    Some(rest) => format!("{role}{rest}"),
+                    None => name.clone(),
+                },
+            };
         let containers = containers(pod);
         let main = containers.iter().find(|container| container.kind == ContainerKind::Main);
         let conditions = status["conditions"].items();
@@ -72,6 +91,8 @@ impl PodView {
             has_sandbox: pod.condition("PodReadyToStartContainers").is_some(),
             memory_limits: specs().filter_map(limit).collect(),
             restarts_in_place: matches!(pod.at("/spec/restartPolicy").text(), "OnFailure" | "Always"),
+            requests: request::of_pod(&pod["spec"]),
+            grace_seconds: pod.at("/spec/terminationGracePeriodSeconds").as_u64().unwrap_or(30),
             stamp: metadata::stamp_of(pod),
             task: Task {
                 name: task_name,
@@ -108,6 +129,8 @@ impl PodView {
             has_sandbox: false,
             memory_limits,
             restarts_in_place: false,
+            requests: Resources::default(),
+            grace_seconds: 0,
             stamp,
         };
         view.mark_removed();
@@ -215,7 +238,8 @@ fn disruption(pod: &Value) -> Option<Disruption> {
 fn containers(pod: &Value) -> Vec<Container> {
     let (inits, others) = (pod.at("/spec/initContainers").items(), pod.at("/spec/containers").items());
     let wanted = &pod["metadata"]["annotations"][MAIN_CONTAINER_ANNOTATION];
-    let main = others.iter().find(|spec| spec["name"] == *wanted).or(others.first()).map(|spec| &spec["name"]);
+    let named = |name: &Value| others.iter().find(|spec| spec["name"] == *name);
+    let main = named(wanted).or(named(&"main".into())).or(others.first()).map(|spec| &spec["name"]);
     let inits = inits.iter().map(|spec| {
         let kind = if spec["restartPolicy"] == "Always" { ContainerKind::Sidecar } else { ContainerKind::Init };
         container(spec, kind, pod.at("/status/initContainerStatuses"))

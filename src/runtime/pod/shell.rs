@@ -2,9 +2,11 @@
 
 /// Runs `$1` under `sh -e`. As a container's first process a shell would ignore SIGTERM and keep it from the program,
 /// so this one passes it to the whole process group and then lets every process finish.
+/// A shell has its background jobs ignore SIGINT, which only GNU `env` can undo.
 const WRAPPER: &str = r#"trap 'stop=1 woken=1; trap woken=1 TERM; kill -TERM 0' TERM
-stop= woken=1
-/bin/sh -ec "trap exit TERM; $1" sh & child=$!
+stop= woken=1 reset='env --default-signal=INT,QUIT'
+$reset true 2>/dev/null || reset=
+$reset /bin/sh -ec "trap exit TERM; $1" sh & child=$!
 while [ -n "$woken" ]; do woken=; wait $child 2>/dev/null; status=$?; done
 [ -z "$stop" ] || [ $$ != 1 ] || while kill -0 -1 2>/dev/null; do sleep 1; done
 exit $status"#;

@@ -1,0 +1,85 @@
+//! Which of the operators' kinds a cluster serves. It is asked again and again, so a CRD can come or go at any time.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Mutex, PoisonError};
+
+use http::Method;
+use tokio::sync::watch;
+
+use super::Kubernetes;
+use crate::executor::backend::{Error, Result};
+use crate::model::cluster::ClusterInfo;
+use crate::model::text::clean;
+use crate::runtime::{Json, Kind, kinds};
+
+#[derive(Default)]
+pub struct Catalogue {
+    served: watch::Sender<HashSet<Kind>>,
+    /// By kind and namespace: why we may not watch it.
+    refusals: Mutex<BTreeMap<(String, String), String>>,
+}
+
+fn needs_operator(kind: Kind) -> bool {
+    kinds::find(kind.api_version, kind.name).is_some_and(|runtime| runtime.operator().is_some())
+}
+
+impl Catalogue {
+    pub async fn until_served(&self, kind: Kind) {
+        let _ = self.served.subscribe().wait_for(|served| !needs_operator(kind) || served.contains(&kind)).await;
+    }
+
+    pub fn note_watch(&self, namespace: &str, kind: Kind, refusal: Option<&String>) {
+        let (mut refusals, key) =
+            (self.refusals.lock().unwrap_or_else(PoisonError::into_inner), (kind.id(), namespace.to_owned()));
+        match refusal.filter(|_| needs_operator(kind)) {
+            Some(why) => refusals.insert(key, clean(why)),
+            None => refusals.remove(&key),
+        };
+    }
+}
+
+impl Kubernetes {
+    pub(super) async fn discover(&self) -> ClusterInfo {
+        let found = self.served_kinds().await.map(|served| self.catalogue.served.send_replace(served));
+        let served: Vec<_> = self.catalogue.served.borrow().iter().map(|kind| kind.id()).collect();
+        let refusals = self.catalogue.refusals.lock().unwrap_or_else(PoisonError::into_inner);
+        let broken_kinds: BTreeMap<_, _> = refusals
+            .iter()
+            .filter(|((id, _), _)| served.contains(id))
+            .map(|((id, _), why)| (id.clone(), why.clone()))
+            .collect();
+        let mut kinds: Vec<_> = served.into_iter().filter(|id| !broken_kinds.contains_key(id)).collect();
+        kinds.sort();
+        ClusterInfo {
+            trouble: found.err().map(|error| clean(&error.to_string())),
+            kinds,
+            broken_kinds,
+            ..ClusterInfo::default()
+        }
+    }
+
+    async fn served_kinds(&self) -> Result<HashSet<Kind>> {
+        let (groups, mut served) = (self.call(Method::GET, "/apis", None).await?, HashSet::new());
+        let wanted: Vec<_> =
+            kinds::ALL.iter().map(|runtime| runtime.kind()).filter(|kind| needs_operator(*kind)).collect();
+        let versions = groups["groups"]
+            .items()
+            .iter()
+            .flat_map(|group| group["versions"].items())
+            .map(|version| version["groupVersion"].text());
+        for version in
+            versions.filter(|version| wanted.iter().any(|kind| kind.api_version == *version)).collect::<Vec<_>>()
+        {
+            let resources = match self.call(Method::GET, &format!("/apis/{version}"), None).await {
+                Err(Error::NotFound(_)) => continue,
+                resources => resources?,
+            };
+            let is_listed = |kind: &&Kind| {
+                kind.api_version == version
+                    && resources["resources"].items().iter().any(|resource| resource["name"] == kind.plural)
+            };
+            served.extend(wanted.iter().filter(is_listed));
+        }
+        Ok(served)
+    }
+}

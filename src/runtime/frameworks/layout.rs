@@ -1,0 +1,188 @@
+//! A job's roles, each with its count and pod template.
+
+use serde_json::Value;
+
+use super::{Framework, RoleRule};
+use crate::model::names;
+use crate::model::problem::Faults;
+use crate::model::resources::{CPU, GPU, MEMORY, Resources};
+use crate::model::spec::{JobSpec, Role};
+use crate::model::text::unknown;
+use crate::runtime::pod::{self, template};
+use crate::runtime::{Context, Json};
+
+/// Leaves room in pod names for the job's id and two indexes.
+const LONGEST_ROLE: usize = 20;
+
+pub struct Layout<'a> {
+    pub spec: &'a JobSpec,
+    pub context: &'a Context<'a>,
+    /// Of the run's main object.
+    pub name: String,
+    /// In rank order, and none without pods.
+    pub roles: Vec<RoleLayout>,
+}
+
+pub struct RoleLayout {
+    pub name: String,
+    pub replicas: u32,
+    /// With what it inherits from the job.
+    pub settings: Role,
+    /// Whether its command is its own.
+    pub has_own_command: bool,
+    pub template: Value,
+}
+
+impl RoleLayout {
+    /// For kinds that need the main container to have a certain name.
+    pub fn template_with(&self, main_container: &str) -> Value {
+        let mut template = self.template.clone();
+        *template.make("/spec/containers/0/name") = main_container.into();
+        template
+    }
+
+    /// For a role whose operator supplies the command.
+    pub fn template_without_jobs_command(&self) -> Value {
+        let mut template = self.template.clone();
+        if !self.has_own_command {
+            template.remove("/spec/containers/0/command");
+        }
+        template
+    }
+}
+
+impl<'a> Layout<'a> {
+    pub fn of(framework: &Framework, spec: &'a JobSpec, context: &'a Context<'a>) -> Result<Self, Faults> {
+        let mut faults = check_extras(framework, spec);
+        let additions = faults.take("", pod::additions(spec, context)).unwrap_or_default();
+        let mut roles = Vec::new();
+        for (name, replicas) in counts(framework, spec, &mut faults) {
+            let own = spec.roles.get(&name).cloned().unwrap_or_default();
+            let settings = inherit(spec, &own, framework.roles.iter().any(|rule| rule.name == name && rule.directs));
+            let Some(mut template) = faults.take("", template::render(spec, &settings, &additions)) else { continue };
+            for (field, overlay) in [
+                ("podTemplate".to_owned(), &spec.pod_template),
+                (format!("roles.{name}.podTemplate"), &own.pod_template),
+            ] {
+                overlay.iter().for_each(|overlay| {
+                    faults.nest(&field, template::apply_overlay(&mut template, overlay, &settings.resources))
+                });
+            }
+            roles.push(RoleLayout { name, replicas, settings, has_own_command: own.command.is_some(), template });
+        }
+        faults.into_result().map(|()| Self { spec, context, name: context.run.object_name(), roles })
+    }
+
+    pub fn role(&self, name: &str) -> Option<&RoleLayout> {
+        self.roles.iter().find(|role| role.name == name)
+    }
+
+    pub fn pods(&self) -> u32 {
+        self.roles.iter().map(|role| role.replicas).sum()
+    }
+
+    pub fn option(&self, key: &str) -> Option<&str> {
+        self.spec.options.get(key).map(String::as_str)
+    }
+
+    /// One for each of a worker's GPUs, unless the job says otherwise.
+    pub fn processes_per_pod(&self) -> u32 {
+        let devices = self.roles.last().into_iter().flat_map(|role| role.settings.resources.iter());
+        let gpus =
+            devices.filter(|(name, _)| *name == GPU || name.ends_with("/gpu")).map(|(_, amount)| amount.units()).max();
+        self.spec.processes_per_pod.unwrap_or(gpus.unwrap_or(1).clamp(1, 1024) as u32)
+    }
+
+    /// A pod that may talk to Kubernetes needs a service account of its own. No other gets a token.
+    pub fn without_token(mut template: Value) -> Value {
+        if template.at("/spec/serviceAccountName").is_null() {
+            template.set_default("/spec/automountServiceAccountToken", false);
+        }
+        template
+    }
+}
+
+fn check_extras(framework: &Framework, spec: &JobSpec) -> Faults {
+    let mut faults = Faults::default();
+    let takes = |key: &str| {
+        framework.takes.iter().any(|taken| taken.strip_suffix('*').map_or(*taken == key, |stem| key.starts_with(stem)))
+    };
+    for (field, is_given) in
+        [("processesPerPod", spec.processes_per_pod.is_some()), ("elastic", spec.elastic.is_some())]
+    {
+        if is_given && !takes(field) {
+            faults.add(field, format!("means nothing to framework {}; remove it", framework.name));
+        }
+    }
+    let options: Vec<_> =
+        framework.takes.iter().filter(|taken| !matches!(**taken, "processesPerPod" | "elastic")).collect();
+    for key in spec.options.keys().filter(|key| !takes(key) || matches!(key.as_str(), "processesPerPod" | "elastic")) {
+        faults.add(format!("options.{key}"), unknown(&format!("option of {}", framework.name), key, &options));
+    }
+    if !spec.config_maps.is_empty() {
+        faults.add("configMaps", "go only with a manifest; send files in `files`");
+    }
+    faults
+}
+
+fn counts(framework: &Framework, spec: &JobSpec, faults: &mut Faults) -> Vec<(String, u32)> {
+    let replicas = spec.replicas.unwrap_or(1).max(1);
+    let mut counts: Vec<_> = match spec.elastic {
+        _ if !spec.roles.is_empty() => {
+            spec.roles.iter().map(|(name, role)| (name.clone(), role.replicas.unwrap_or(1))).collect()
+        }
+        Some(_) => vec![("worker".to_owned(), replicas)],
+        None => (framework.spread)(replicas).into_iter().map(|(name, count)| (name.to_owned(), count)).collect(),
+    };
+    let field =
+        |name: &str| if spec.roles.is_empty() { "replicas".to_owned() } else { format!("roles.{name}.replicas") };
+    let known: Vec<_> = framework.roles.iter().map(|rule| rule.name).collect();
+    for (name, _) in &counts {
+        if known.is_empty() && (name.len() > LONGEST_ROLE || names::dns_label(name).is_err()) {
+            faults.add(
+                format!("roles.{name}"),
+                format!("is not a valid name; use up to {LONGEST_ROLE} lower-case letters, digits and inner `-`"),
+            );
+        } else if !known.is_empty() && !known.contains(&name.as_str()) {
+            faults.add(format!("roles.{name}"), unknown(&format!("role of {}", framework.name), name, &known));
+        }
+    }
+    for RoleRule { name, least, most, .. } in framework.roles {
+        match counts.iter().find(|(given, _)| given == name) {
+            None if *least > 0 => {
+                faults.add(format!("roles.{name}"), format!("is required by framework {}", framework.name))
+            }
+            Some((_, count)) if count > most => {
+                faults.add(field(name), format!("must be {most}: framework {} has one {name}", framework.name))
+            }
+            _ => {}
+        }
+    }
+    if let Some(elastic) = spec.elastic {
+        match &counts[..] {
+            [(name, count)] if name == "worker" && (1..=*count).contains(&elastic.min_replicas) => {}
+            [(name, count)] if name == "worker" => {
+                faults.add("elastic.minReplicas", format!("must be from 1 to {count}, the number of workers"))
+            }
+            _ => faults.add("elastic", "needs the role `worker` and no other"),
+        }
+    }
+    if known.contains(&"chief") && ["chief", "master"].iter().all(|name| spec.roles.contains_key(*name)) {
+        faults.add("roles.master", "is the older name of `chief`; keep one");
+    }
+    counts.retain(|(_, count)| *count > 0);
+    counts.sort_by_key(|(name, _)| (known.iter().position(|known| known == name), name != "head"));
+    counts
+}
+
+fn inherit(spec: &JobSpec, own: &Role, directs: bool) -> Role {
+    let inherited = |all: &Resources| {
+        all.iter().filter(|(name, _)| !directs || [CPU, MEMORY].contains(name)).collect::<Resources>()
+    };
+    let mut role = own.clone();
+    role.image = role.image.or_else(|| spec.image.clone());
+    role.command = role.command.or_else(|| spec.command.clone());
+    role.resources.fill_from(&inherited(&spec.resources));
+    role.limits.fill_from(&inherited(&spec.limits));
+    role
+}

@@ -1,0 +1,39 @@
+//! Steers a workload's pods: to the nodes of its pool, and at its priority.
+
+use serde_json::{Value, json};
+
+use super::{Context, Json, PodSet, Runtime};
+use crate::model::problem::Faults;
+use crate::model::spec::JobSpec;
+
+pub fn apply(
+    runtime: &dyn Runtime,
+    object: &mut Value,
+    sets: &[PodSet],
+    spec: &JobSpec,
+    context: &Context<'_>,
+) -> Faults {
+    let mut faults = Faults::default();
+    let mapped_class =
+        context.info.preferences.priority_class(spec.priority.0).filter(|_| runtime.priority_class(object).is_none());
+    for set in sets {
+        let pod = object.make(&format!("{}/spec", set.template));
+        for (key, value) in &context.surroundings.node_selector {
+            match pod["nodeSelector"][key].as_str() {
+                Some(own) if own != value => {
+                    faults.add(format!("nodeSelector.{key}"), format!("is {own}, and the pool needs {value}"))
+                }
+                _ => pod["nodeSelector"][key] = value.as_str().into(),
+            }
+        }
+        for toleration in context.surroundings.tolerations.iter().map(|toleration| json!(toleration)) {
+            if !pod["tolerations"].items().contains(&toleration) {
+                pod["tolerations"].push(toleration);
+            }
+        }
+        if let Some(class) = mapped_class {
+            pod["priorityClassName"] = class.into();
+        }
+    }
+    faults
+}

@@ -1,0 +1,83 @@
+//! What accepting a job means: its faults, its charge, and what it needs of a cluster.
+
+use super::checks::policy::Inspector;
+use super::pod::request;
+use super::{Context, checks, frameworks, manifest, render};
+use crate::model::cluster::ClusterInfo;
+use crate::model::demand::Demand;
+use crate::model::problem::Faults;
+use crate::model::protocol::Surroundings;
+use crate::model::queue::Queue;
+use crate::model::resources::Resources;
+use crate::model::run::RunId;
+use crate::model::spec::{JobSpec, MAX_REPLICAS};
+use crate::model::volume::Volume;
+
+/// etcd stores 1.5 MiB, and the API server adds a record of who set each field.
+const MAX_OBJECT_BYTES: usize = 1 << 20;
+
+pub struct Plan {
+    /// Over all its pods.
+    pub requests: Resources,
+    pub demand: Demand,
+    pub warnings: Vec<String>,
+}
+
+pub fn demand(spec: &JobSpec) -> Result<Demand, Faults> {
+    spec.manifest.as_ref().map_or_else(|| frameworks::demand(spec), manifest::demand)
+}
+
+/// Checks a job by rendering it, and charges it for the pods that come out. `registered` is every volume there is.
+pub fn plan(spec: &JobSpec, queue: &Queue, surroundings: &Surroundings, registered: &[Volume]) -> Result<Plan, Faults> {
+    let mut faults = Inspector::new(queue, registered).inspect(spec);
+    faults.nest("", checks::kueue_labels(&spec.labels));
+    faults.nest("annotations", checks::topology(&serde_json::json!(spec.annotations)));
+    let Some(demand) = faults.take("", demand(spec)) else { return Err(faults) };
+    let (run, info) = (
+        RunId { job: "j00000000000".to_owned(), attempt: 1 },
+        ClusterInfo { kinds: demand.kinds.clone(), ..Default::default() },
+    );
+    let context = Context {
+        run: &run,
+        owner: "",
+        installation: "",
+        cluster: "",
+        info: &info,
+        namespace: "default",
+        surroundings,
+        secret_values: None,
+    };
+    let Some(rendered) = faults.take("", render(spec, &context)) else { return Err(faults) };
+
+    let (mut requests, mut pods) = (Resources::default(), 0_u64);
+    for (set, template) in &rendered.pod_sets {
+        requests.add(&set.requests.clone().unwrap_or_else(|| request::of_pod(&template["spec"])).times(set.count));
+        pods += u64::from(set.count);
+    }
+    let whole = if spec.manifest.is_some() { "manifest" } else { "" };
+    if !(1..=u64::from(MAX_REPLICAS)).contains(&pods) {
+        faults.add(whole, format!("the job has {pods} pods, and must have from 1 to {MAX_REPLICAS}"));
+    }
+    if requests.iter().any(|(_, amount)| !amount.is_in_range()) {
+        faults.add("resources", "the total over all pods is too large");
+    }
+    if rendered.workloads.iter().any(|object| object.to_string().len() > MAX_OBJECT_BYTES) {
+        faults
+            .add(whole, "the job makes a Kubernetes object of more than 1 MiB; move long text to `files` or the image");
+    }
+    faults.into_result().map(|()| Plan { requests, demand, warnings: rendered.warnings })
+}
+
+/// Kueue reads these labels when it admits a job, and refuses to have them changed afterwards.
+pub fn check_update(old: &JobSpec, new: &JobSpec, is_waiting: bool) -> Result<(), Faults> {
+    let mut faults = checks::kueue_labels(&new.labels);
+    for label in
+        checks::KUEUE_LABELS.into_iter().filter(|label| !is_waiting && old.labels.get(*label) != new.labels.get(*label))
+    {
+        faults.add(format!("labels.{label}"), "can change only while the job waits");
+    }
+    if new.annotations != old.annotations {
+        faults.nest("annotations", checks::topology(&serde_json::json!(new.annotations)));
+    }
+    faults.into_result()
+}

@@ -1,0 +1,34 @@
+//! Registered volumes.
+
+use super::{Connection, Result};
+use crate::model::volume::Volume;
+
+pub async fn all(db: &mut Connection) -> Result<Vec<Volume>> {
+    sqlx::query_scalar!(r#"SELECT definition AS "volume: Volume" FROM volumes ORDER BY name"#).fetch_all(db).await
+}
+
+pub async fn insert_if_new(db: &mut Connection, volume: &Volume) -> Result<bool> {
+    let insert = sqlx::query!("INSERT INTO volumes VALUES ($1, $2) ON CONFLICT DO NOTHING", volume.name, volume as _);
+    Ok(insert.execute(db).await?.rows_affected() > 0)
+}
+
+pub async fn update(db: &mut Connection, volume: &Volume) -> Result<bool> {
+    let update = sqlx::query!("UPDATE volumes SET definition = $2 WHERE name = $1", volume.name, volume as _);
+    Ok(update.execute(db).await?.rows_affected() > 0)
+}
+
+pub async fn delete(db: &mut Connection, name: &str) -> Result<bool> {
+    Ok(sqlx::query!("DELETE FROM volumes WHERE name = $1", name).execute(db).await?.rows_affected() > 0)
+}
+
+/// A few of the jobs that mount it and have not ended.
+pub async fn users(db: &mut Connection, name: &str) -> Result<Vec<String>> {
+    sqlx::query_scalar!(
+        "SELECT j.id FROM jobs j JOIN job_specs s ON s.job_id = j.id
+         WHERE j.finished_at IS NULL AND s.spec -> 'volumes' @> jsonb_build_array(jsonb_build_object('name', $1::text))
+         LIMIT 5",
+        name
+    )
+    .fetch_all(db)
+    .await
+}
