@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{STAND_IN, jobset};
 use crate::model::problem::Faults;
 use crate::runtime::frameworks::Layout;
-use crate::runtime::pod::overlay;
+use crate::runtime::pod::{literal, overlay};
 use crate::runtime::{Completion, Json, Kind, Overrides, PodSet, Runtime, Status, checks};
 
 pub const KIND: Kind = Kind { api_version: "trainer.kubeflow.org/v1alpha1", name: "TrainJob", plural: "trainjobs" };
@@ -106,6 +106,14 @@ impl Runtime for TrainJob {
 
     fn finish(&self, object: &mut Value, faults: &mut Faults) {
         let mut template = object.remove(&format!("/spec{STAND_IN}")).unwrap_or_default();
+        let command = template.at("/spec/containers/0/command").items().to_vec();
+        if !command.is_empty()
+            && let Some(folder) = template.remove("/spec/containers/0/workingDir")
+        {
+            // A TrainJob has no field for it.
+            let change_folder = [json!("/bin/sh"), json!("-c"), json!(literal(r#"cd "$0" && exec "$@""#)), folder];
+            *template.make("/spec/containers/0/command") = change_folder.into_iter().chain(command).collect();
+        }
         for (field, in_trainer) in TRAINER_FIELDS {
             object.merge(
                 &json!({"spec": {"trainer": {in_trainer: template.remove(&format!("/spec/containers/0/{field}"))}}}),

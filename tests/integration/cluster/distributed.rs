@@ -8,8 +8,8 @@ use crate::support::{IMAGE, assert_holds, check, column, eventually, items, job,
 
 /// Each pod serves its own name, and asks for that of every address in `$PEERS` until it has an answer.
 const MEETING: &str = r#"
-mkdir /www; echo "$SELF" > /www/index.html; httpd -h /www -p "$PORT"
-for peer in $PEERS; do until wget -q -T 2 -O - "http://$peer" 2>/dev/null; do sleep 0.5; done; done
+nc -ll -p "$PORT" -e echo "$SELF" &
+for peer in $PEERS; do until sleep 0.3 | nc -w 2 "${peer%:*}" "${peer#*:}" 2>/dev/null | grep .; do :; done; done
 "#;
 
 fn plain(framework: &str, command: &str, fields: Value) -> Value {
