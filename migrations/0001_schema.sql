@@ -49,6 +49,8 @@ CREATE TABLE clusters (
     name       text PRIMARY KEY,
     namespace  text NOT NULL,
     info       jsonb NOT NULL DEFAULT '{}',
+    -- Null where the executor cannot know them.
+    nodes      jsonb,
     executor   uuid,
     fence      bigint NOT NULL DEFAULT 0,
     held_until timestamptz,
@@ -58,6 +60,11 @@ CREATE TABLE clusters (
 );
 
 CREATE TABLE queues (
+    name       text PRIMARY KEY,
+    definition jsonb NOT NULL
+);
+
+CREATE TABLE pools (
     name       text PRIMARY KEY,
     definition jsonb NOT NULL
 );
@@ -109,9 +116,24 @@ CREATE TABLE jobs (
     reason       jsonb NOT NULL,
     -- Set once someone has asked to cancel: the reason that the job will end with.
     cancellation jsonb,
+    -- Set while someone wants it suspended: the reason that it has or will have.
+    suspension   jsonb,
     priority     integer NOT NULL,
+    preemptible  boolean NOT NULL DEFAULT true,
+    -- Its timeout and grace period together.
+    longest_seconds bigint,
+    -- How many things it waits for before it may stand in line: other jobs, and its turn in an array.
+    gates        integer NOT NULL DEFAULT 0,
+    not_before   timestamptz,
+    -- The first job of its array, if that has a limit, and whether the limit is one of its gates.
+    array_id     text COLLATE "C",
+    array_held   boolean NOT NULL DEFAULT false,
+    -- Its end is yet to be passed on to jobs that wait for it.
+    watched      boolean NOT NULL DEFAULT false,
     labels       jsonb NOT NULL,
     requests     jsonb NOT NULL,
+    -- The same as CPUs, GiB and GPUs, for adding up.
+    amounts      float8[] NOT NULL DEFAULT '{0,0,0}',
     -- What the scheduler needs to know of its kinds and pods.
     demand       jsonb NOT NULL,
     attempts     integer NOT NULL DEFAULT 0,
@@ -123,7 +145,10 @@ CREATE TABLE jobs (
     CHECK ((state IN ('succeeded', 'failed', 'cancelled')) = (finished_at IS NOT NULL))
 ) WITH (fillfactor = 85, autovacuum_vacuum_scale_factor = 0.01, autovacuum_analyze_scale_factor = 0.02);
 CREATE SEQUENCE job_numbers OWNED BY jobs.number;
-CREATE INDEX jobs_waiting ON jobs (queue, priority DESC, number) WHERE state = 'queued';
+CREATE INDEX jobs_waiting ON jobs (queue, priority DESC, number) WHERE state = 'queued' AND gates = 0;
+CREATE INDEX jobs_waiting_by_owner ON jobs (queue, owner, priority DESC, number) WHERE state = 'queued';
+CREATE INDEX jobs_to_pass_on ON jobs (id) WHERE watched AND finished_at IS NOT NULL;
+CREATE INDEX jobs_by_array ON jobs (array_id, number) WHERE array_id IS NOT NULL AND finished_at IS NULL;
 CREATE INDEX jobs_by_queue ON jobs (queue, number);
 CREATE INDEX jobs_by_owner ON jobs (owner, number);
 CREATE INDEX jobs_by_state ON jobs (state, number) WHERE state <> 'queued';
@@ -142,6 +167,7 @@ CREATE TABLE job_specs (
     spec            jsonb NOT NULL,
     warnings        text[] NOT NULL,
     rerun_of        text,
+    array_place     jsonb,
     -- A digest of the caller and their Idempotency-Key, one of what they sent, and this job's place in it.
     request_key     bytea,
     request_digest  bytea,
@@ -149,11 +175,22 @@ CREATE TABLE job_specs (
 );
 CREATE UNIQUE INDEX job_specs_by_request ON job_specs (request_key, request_index) WHERE request_key IS NOT NULL;
 
+-- A row goes when the awaited job's end has been passed on.
+CREATE TABLE dependencies (
+    job_id    text COLLATE "C" NOT NULL REFERENCES jobs ON DELETE CASCADE,
+    awaited   text COLLATE "C" NOT NULL REFERENCES jobs,
+    condition text NOT NULL CHECK (condition IN ('succeeded', 'ended')),
+    PRIMARY KEY (job_id, awaited)
+);
+CREATE INDEX dependencies_by_awaited ON dependencies (awaited);
+
 CREATE TABLE runs (
     job_id        text COLLATE "C" NOT NULL REFERENCES jobs ON DELETE CASCADE,
     attempt       integer NOT NULL,
     cluster       text NOT NULL,
     namespace     text NOT NULL,
+    pool          text NOT NULL,
+    domains       jsonb NOT NULL,
     state         text NOT NULL CHECK (state IN ('leased', 'submitted', 'running', 'stopping', 'ended')),
     -- Grows when the executor has to hear of a change.
     revision      integer NOT NULL DEFAULT 1,
@@ -171,6 +208,19 @@ CREATE TABLE runs (
 ) WITH (fillfactor = 80, autovacuum_vacuum_scale_factor = 0.01);
 CREATE UNIQUE INDEX runs_one_at_a_time ON runs (job_id) WHERE finished_at IS NULL;
 CREATE INDEX runs_live ON runs (cluster, created_at) WHERE finished_at IS NULL;
+
+-- A row for each run that has ended. It refers to nothing, so that it outlives jobs, queues and users.
+CREATE TABLE usage (
+    job_id      text COLLATE "C" NOT NULL,
+    attempt     integer NOT NULL,
+    queue       text NOT NULL,
+    owner       text NOT NULL,
+    labels      jsonb NOT NULL,
+    amounts     float8[] NOT NULL,
+    admitted_at timestamptz NOT NULL,
+    ended_at    timestamptz NOT NULL
+);
+CREATE INDEX usage_by_end ON usage (ended_at);
 
 CREATE TABLE tasks (
     job_id  text COLLATE "C" NOT NULL,

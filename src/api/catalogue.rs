@@ -1,4 +1,4 @@
-//! The routes for queues, flavours, volumes and clusters.
+//! The routes for queues, pools, flavours, volumes and clusters.
 
 use axum::Json;
 use axum::extract::State;
@@ -13,7 +13,7 @@ use super::query::Query;
 use crate::model::access::Caller;
 use crate::model::cluster::Cluster;
 use crate::model::page::{Page, Paging};
-use crate::model::queue::{Flavour, Queue};
+use crate::model::queue::{Flavour, Pool, Queue};
 use crate::model::volume::Volume;
 
 pub fn routes() -> OpenApiRouter<App> {
@@ -24,6 +24,8 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(get_flavour, update_flavour, delete_flavour))
         .routes(routes!(create_volume, list_volumes))
         .routes(routes!(get_volume, update_volume, delete_volume))
+        .routes(routes!(create_pool, list_pools))
+        .routes(routes!(get_pool, update_pool, delete_pool))
         .routes(routes!(list_clusters))
 }
 
@@ -163,6 +165,53 @@ async fn update_volume(
 #[utoipa::path(delete, path = "/volumes/{name}", tag = "volumes", params(("name" = String, Path)), responses((status = 204)))]
 async fn delete_volume(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
     app.service.delete_volume(&caller, &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Create a pool
+#[utoipa::path(post, path = "/pools", tag = "pools", request_body = Pool, responses((status = 201, body = Pool)))]
+async fn create_pool(
+    State(app): State<App>,
+    caller: Caller,
+    Body(pool): Body<Pool>,
+) -> Answer<(StatusCode, Json<Pool>)> {
+    Ok((StatusCode::CREATED, Json(app.service.create_pool(&caller, pool).await?)))
+}
+
+/// List pools
+#[utoipa::path(get, path = "/pools", tag = "pools", params(Paging), responses((status = 200, body = Page<Pool>)))]
+async fn list_pools(
+    State(app): State<App>,
+    caller: Caller,
+    Query(paging, _): Query<Paging>,
+) -> Answer<Json<Page<Pool>>> {
+    Ok(Json(app.service.list_pools(&caller, &paging).await?))
+}
+
+/// Get a pool
+#[utoipa::path(get, path = "/pools/{name}", tag = "pools", params(("name" = String, Path)), responses((status = 200, body = Pool)))]
+async fn get_pool(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<Pool>> {
+    Ok(Json(app.service.pool(&caller, &name).await?))
+}
+
+/// Change a pool with a merge patch
+///
+/// Runs that have started stay where they are.
+#[utoipa::path(patch, path = "/pools/{name}", tag = "pools", params(("name" = String, Path)),
+    request_body(content = Object, example = json!({"autoscaling": true})), responses((status = 200, body = Pool)))]
+async fn update_pool(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+    Document(patch): Document,
+) -> Answer<Json<Pool>> {
+    Ok(Json(app.service.update_pool(&caller, &name, patch).await?))
+}
+
+/// Delete a pool
+#[utoipa::path(delete, path = "/pools/{name}", tag = "pools", params(("name" = String, Path)), responses((status = 204)))]
+async fn delete_pool(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
+    app.service.delete_pool(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -14,6 +14,7 @@ use super::problem::Answer;
 use super::query::Query;
 use crate::model::access::Caller;
 use crate::model::event::Event;
+use crate::model::explanation::Explanation;
 use crate::model::job::{Job, JobFilter, JobPatch};
 use crate::model::page::{Page, Paging};
 use crate::model::run::{Run, Task};
@@ -23,6 +24,10 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(list_jobs))
         .routes(routes!(get_job, update_job, delete_job))
         .routes(routes!(cancel_job))
+        .routes(routes!(suspend_job))
+        .routes(routes!(resume_job))
+        .routes(routes!(preempt_job))
+        .routes(routes!(explain_job))
         .routes(routes!(list_runs))
         .routes(routes!(list_tasks))
         .routes(routes!(list_events))
@@ -69,6 +74,32 @@ async fn delete_job(State(app): State<App>, caller: Caller, Name(id): Name) -> A
 #[utoipa::path(post, path = "/jobs/{id}/cancel", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
 async fn cancel_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Job>> {
     Ok(Json(app.service.cancel_job(&caller, &id).await?))
+}
+
+/// Suspend a job
+///
+/// Its run, if it has one, is stopped, and its quota is freed once the pods are gone.
+#[utoipa::path(post, path = "/jobs/{id}/suspend", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+async fn suspend_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Job>> {
+    Ok(Json(app.service.suspend_job(&caller, &id).await?))
+}
+
+/// Send a suspended job back to its queue
+#[utoipa::path(post, path = "/jobs/{id}/resume", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+async fn resume_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Job>> {
+    Ok(Json(app.service.resume_job(&caller, &id).await?))
+}
+
+/// Stop a job's run and send it back to its queue, without spending a retry
+#[utoipa::path(post, path = "/jobs/{id}/preempt", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+async fn preempt_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Job>> {
+    Ok(Json(app.service.preempt_job(&caller, &id).await?))
+}
+
+/// Say why a job waits, or why it ended as it did
+#[utoipa::path(get, path = "/jobs/{id}/explain", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Explanation)))]
+async fn explain_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Explanation>> {
+    Ok(Json(app.service.explain(&caller, &id).await?))
 }
 
 /// List a job's runs

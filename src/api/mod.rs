@@ -6,6 +6,7 @@ mod document;
 mod events;
 mod extract;
 mod grants;
+mod job_sets;
 mod jobs;
 mod logs;
 mod metrics;
@@ -15,6 +16,7 @@ mod query;
 mod secrets;
 mod streaming;
 mod submissions;
+mod usage;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -59,6 +61,8 @@ fn routes() -> OpenApiRouter<App> {
     let parts = [
         submissions::routes,
         jobs::routes,
+        job_sets::routes,
+        usage::routes,
         logs::routes,
         events::routes,
         catalogue::routes,

@@ -81,13 +81,7 @@ async fn submit_batch(
     if options.dry_run {
         return Ok(Json(app.service.dry_run(&caller, submission).await?).into_response());
     }
-    let Submitted { jobs, replayed } = app.service.submit(&caller, submission, idempotency_key(&headers)?).await?;
-    Ok((
-        StatusCode::CREATED,
-        AppendHeaders(replayed.then_some((REPLAYED, "true"))),
-        Json(SubmittedBatch { items: jobs }),
-    )
-        .into_response())
+    Ok(created_batch(app.service.submit(&caller, submission, idempotency_key(&headers)?).await?))
 }
 
 /// Submit a job again as a new one
@@ -107,7 +101,7 @@ async fn rerun_job(
     created(app.service.rerun(&caller, &id, overrides, idempotency_key(&headers)?).await?)
 }
 
-fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Faults> {
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Faults> {
     headers
         .get("idempotency-key")
         .map(|key| key.to_str().map_err(|_| Faults::of("Idempotency-Key", "must be ASCII")))
@@ -119,4 +113,9 @@ fn created(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
     let location = [(header::LOCATION, format!("{PREFIX}/jobs/{}", job.id))];
     Ok((StatusCode::CREATED, location, AppendHeaders(replayed.then_some((REPLAYED, "true"))), Json(job))
         .into_response())
+}
+
+pub fn created_batch(Submitted { jobs, replayed }: Submitted) -> Response {
+    (StatusCode::CREATED, AppendHeaders(replayed.then_some((REPLAYED, "true"))), Json(SubmittedBatch { items: jobs }))
+        .into_response()
 }

@@ -1,11 +1,15 @@
 //! The commands that talk to a server. Results go to stdout, and everything else to stderr.
 
+mod apply;
 mod attachments;
 mod follow;
+mod job_sets;
 mod jobs;
 mod login;
 mod output;
+mod reports;
 mod run;
+mod setup;
 mod show;
 mod submit;
 
@@ -41,6 +45,48 @@ pub enum Command {
     Rerun(Box<run::Rerun>),
     /// Delete jobs that have ended, with their logs
     Delete(jobs::Ids),
+    /// Say why a job waits, or why it ended as it did
+    Why(reports::Why),
+    /// Take jobs off the cluster and out of their queues until they are resumed
+    Suspend(jobs::Ids),
+    /// Send suspended jobs back to their queues
+    Resume(jobs::Ids),
+    /// Stop running jobs and send them back to their queues
+    Preempt(jobs::Ids),
+    /// Count, watch, cancel, reprioritise or rerun a set of jobs
+    #[command(subcommand, alias = "jobsets")]
+    Jobset(job_sets::Action),
+    /// Report CPU-, memory- and GPU-hours
+    Usage(reports::Usage),
+    /// Make pools, flavours, queues, volumes, users and grants match a file
+    Apply(apply::Apply),
+    /// Manage queues
+    #[command(subcommand, alias = "queues")]
+    Queue(setup::Action),
+    /// Manage pools of nodes
+    #[command(subcommand, alias = "pools")]
+    Pool(setup::Action),
+    /// Manage named sizes
+    #[command(subcommand, alias = "flavours")]
+    Flavour(setup::Action),
+    /// Manage registered volumes
+    #[command(subcommand, alias = "volumes")]
+    Volume(setup::Action),
+    /// Manage accounts
+    #[command(subcommand, alias = "users")]
+    User(setup::Action),
+    /// Manage roles on queues
+    #[command(subcommand, alias = "grants")]
+    Grant(setup::Action),
+    /// Manage your API tokens
+    #[command(subcommand, alias = "tokens")]
+    Token(setup::Action),
+    /// Manage your stored secrets
+    #[command(subcommand, alias = "secrets")]
+    Secret(setup::Action),
+    /// Show clusters and the kinds that they run
+    #[command(subcommand, alias = "clusters")]
+    Cluster(setup::Action),
 }
 
 impl Command {
@@ -58,6 +104,22 @@ impl Command {
             Self::Update(command) => command.run(client).await,
             Self::Cancel(ids) => ids.act(client, "cancel").await,
             Self::Rerun(command) => command.run(client).await,
+            Self::Why(command) => command.run(client).await,
+            Self::Suspend(ids) => ids.act(client, "suspend").await,
+            Self::Resume(ids) => ids.act(client, "resume").await,
+            Self::Preempt(ids) => ids.act(client, "preempt").await,
+            Self::Jobset(action) => action.run(client).await,
+            Self::Usage(command) => command.run(client).await,
+            Self::Apply(command) => command.run(client).await,
+            Self::Queue(action) => action.run(client, &setup::QUEUES).await,
+            Self::Pool(action) => action.run(client, &setup::POOLS).await,
+            Self::Flavour(action) => action.run(client, &setup::FLAVOURS).await,
+            Self::Volume(action) => action.run(client, &setup::VOLUMES).await,
+            Self::User(action) => action.run(client, &setup::USERS).await,
+            Self::Grant(action) => action.run(client, &setup::GRANTS).await,
+            Self::Token(action) => action.run(client, &setup::TOKENS).await,
+            Self::Secret(action) => action.run(client, &setup::SECRETS).await,
+            Self::Cluster(action) => action.run(client, &setup::CLUSTERS).await,
             Self::Delete(ids) => ids.delete(client).await,
         }
     }

@@ -39,17 +39,15 @@ pub fn yaml(value: &Value) -> anyhow::Result<String> {
     Ok(serde_saphyr::to_string(value)?)
 }
 
-/// Users' text cannot steer the terminal from a cell.
 pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<Item = [String; N]>) -> String {
+    grid(header.map(|header| header.map(str::to_owned)).into_iter().chain(rows).map(Vec::from))
+}
+
+/// Users' text cannot steer the terminal from a cell.
+pub fn grid(rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
-    table.add_rows(
-        header
-            .map(|header| header.map(str::to_owned))
-            .into_iter()
-            .chain(rows)
-            .map(|row| row.map(|cell| printable(&cell))),
-    );
+    table.add_rows(rows.map(|row| Vec::from_iter(row.iter().map(|cell| printable(cell)))));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

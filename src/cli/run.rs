@@ -10,7 +10,7 @@ use crate::client::Client;
 
 /// The server checks the values, so that they mean the same as in a file.
 #[derive(clap::Args)]
-struct Fields {
+pub struct Fields {
     #[arg(long)]
     image: Option<String>,
     #[arg(long)]
@@ -25,6 +25,12 @@ struct Fields {
     /// How many pods
     #[arg(long)]
     replicas: Option<u32>,
+    /// Make this many jobs, each with its own REGATTA_ARRAY_INDEX
+    #[arg(long, value_name = "SIZE")]
+    array: Option<u32>,
+    /// Start only once this job has succeeded
+    #[arg(long, value_name = "ID")]
+    after: Vec<String>,
     /// Mount a registered volume
     #[arg(short, long = "volume", value_name = "NAME=PATH", value_parser = pair)]
     volumes: Vec<(String, String)>,
@@ -68,7 +74,7 @@ struct Fields {
 }
 
 impl Fields {
-    fn to_json(&self) -> anyhow::Result<Value> {
+    pub fn to_json(&self) -> anyhow::Result<Value> {
         let map = |pairs: &[(String, String)]| {
             Map::from_iter(pairs.iter().map(|(key, value)| (key.clone(), value.as_str().into())))
         };
@@ -83,6 +89,8 @@ impl Fields {
             "jobSet": self.job_set,
             "framework": self.framework,
             "replicas": self.replicas,
+            "array": self.array,
+            "dependsOn": self.after,
             "volumes": Vec::from_iter(self.volumes.iter().map(|(name, path)| json!({"name": name, "path": path}))),
             "ports": Vec::from_iter(self.ports.iter().map(|port| json!({"port": port}))),
             "command": command,
@@ -128,7 +136,7 @@ impl Run {
         let answer: Value = client.fetch(request).await?;
         if self.dry_run {
             submit::print_dry_run(&answer, &self.output)
-        } else if self.detach {
+        } else if self.detach || self.fields.array.is_some() {
             submit::print_submitted(&answer, &self.output)
         } else {
             follow::attend(client, &answer).await

@@ -69,6 +69,12 @@ pub fn note_warnings(answer: &Value) {
 pub fn print_submitted(answer: &Value, output: &Output) -> anyhow::Result<ExitCode> {
     let jobs = answer["items"].as_array().map_or(std::slice::from_ref(answer), Vec::as_slice);
     jobs.iter().take(10).for_each(note_warnings);
+    for array in jobs.iter().map(|job| &job["array"]).filter(|array| array.is_object()).take(10) {
+        note(format!(
+            "an array of {} jobs is in the job set {}; see `regatta jobset watch`",
+            array["size"], array["jobSet"]
+        ));
+    }
     output
         .print(answer, || Ok(jobs.iter().filter_map(|job| job["id"].as_str()).map(|id| format!("{id}\n")).collect()))?;
     Ok(ExitCode::SUCCESS)

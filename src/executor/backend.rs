@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::cache::Cache;
 use crate::model::DateTime;
 use crate::model::cluster::ClusterInfo;
+use crate::model::node::Node;
 use crate::model::run::ObjectRef;
 use crate::runtime::Kind;
 
@@ -60,6 +61,14 @@ pub enum Propagation {
 #[async_trait]
 pub trait Backend: Send + Sync {
     async fn probe(&self) -> ClusterInfo;
+
+    /// Keeps what [`Backend::nodes`] gives up to date, until it is dropped.
+    async fn watch_nodes(&self) {}
+
+    /// `None` where they are not known. The installation's own pods are listed, and all others' subtracted.
+    fn nodes(&self, _installation: &str) -> Option<Vec<Node>> {
+        None
+    }
 
     /// Keeps the cache up to date with a namespace's matching workloads and pods, until it is dropped.
     async fn watch(&self, namespace: &str, selector: &str, cache: Arc<Cache>);

@@ -74,6 +74,7 @@ impl Executor {
         shutdown
             .run_until_cancelled(async {
                 tokio::join!(
+                    self.backend.watch_nodes(),
                     self.probe(&info),
                     self.claim(info.subscribe(), &tenure),
                     self.serve(tenure.subscribe(), info.subscribe())
@@ -90,11 +91,12 @@ impl Executor {
     }
 
     async fn probe(&self, info: &watch::Sender<ClusterInfo>) {
+        let mut period = CLAIM_PERIOD / 16;
         loop {
             let now = ClusterInfo { preferences: self.preferences.clone(), ..self.backend.probe().await };
-            let period = if now.trouble.is_some() { CLAIM_PERIOD } else { PROBE_PERIOD };
+            period = if now.trouble.is_some() { (period * 2).min(CLAIM_PERIOD) } else { PROBE_PERIOD };
             if *info.borrow() != now {
-                if let Some(trouble) = &now.trouble {
+                if let Some(trouble) = now.trouble.as_ref().filter(|_| period >= CLAIM_PERIOD) {
                     tracing::warn!(cluster = self.cluster, trouble, "the cluster cannot be used");
                 }
                 info.send_replace(now);
@@ -107,11 +109,19 @@ impl Executor {
     async fn claim(&self, mut info: watch::Receiver<ClusterInfo>, tenure: &watch::Sender<Option<Tenure>>) {
         let executor = Uuid::new_v4();
         loop {
-            let claim = Claim { version: VERSION, executor, cluster: info.borrow_and_update().clone() };
+            // Our own pods can be told from others' only once the server has said who we are.
+            let installation = tenure.borrow().as_ref().map(|tenure| tenure.installation.clone());
+            let nodes = self.backend.nodes(installation.as_deref().unwrap_or_default());
+            let mut claim = Claim { version: VERSION, executor, cluster: info.borrow_and_update().clone(), nodes };
+            if installation.is_none() {
+                claim.cluster.trouble.get_or_insert_with(|| "its executor is taking over".to_owned());
+            }
             let mut period = CLAIM_PERIOD;
             match self.control.claim(&claim).await {
                 Ok(granted) => {
-                    period = granted.as_ref().map_or(period, |granted| granted.valid_for / 4);
+                    period = granted.as_ref().map_or(period, |granted| {
+                        if installation.is_some() { granted.valid_for / 4 } else { Duration::ZERO }
+                    });
                     tenure.send_replace(granted);
                 }
                 Err(error) => tracing::warn!(%error, cluster = self.cluster, "could not renew the hold on the cluster"),

@@ -4,8 +4,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::cluster::ClusterInfo;
-use super::is_default;
-use super::spec::OperatorUse;
+use super::node::Taint;
+use super::resources::Resources;
+use super::spec::{OperatorUse, Topology};
+use super::{StringMap, is_default, names};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -22,6 +24,55 @@ pub struct Demand {
     /// It has said `operator: auto`, which overrules a cluster that prefers otherwise.
     #[serde(skip_serializing_if = "is_default")]
     pub insists_on_auto: bool,
+    /// What must fit on nodes for it to start.
+    pub pod_sets: Vec<PodDemand>,
+    /// For all of its pods together.
+    #[serde(skip_serializing_if = "is_default")]
+    pub topology: Option<Topology>,
+}
+
+/// Pods that are alike.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PodDemand {
+    pub role: String,
+    pub count: u32,
+    /// Of each.
+    pub requests: Resources,
+    #[serde(skip_serializing_if = "is_default")]
+    pub node_selector: StringMap,
+    /// A node must meet all requirements of any one term.
+    #[serde(skip_serializing_if = "is_default")]
+    pub affinity: Vec<Vec<Requirement>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tolerations: Vec<Toleration>,
+    /// For these pods alone.
+    #[serde(skip_serializing_if = "is_default")]
+    pub topology: Option<Topology>,
+}
+
+/// As in a pod's node affinity.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Requirement {
+    pub key: String,
+    pub operator: String,
+    pub values: Vec<String>,
+}
+
+impl Requirement {
+    pub fn is_met_by(&self, value: Option<&String>) -> bool {
+        let numbers = || value?.parse::<i64>().ok().zip(self.values.first()?.parse::<i64>().ok());
+        match self.operator.as_str() {
+            "In" => value.is_some_and(|value| self.values.contains(value)),
+            "NotIn" => value.is_none_or(|value| !self.values.contains(value)),
+            "Exists" => value.is_some(),
+            "DoesNotExist" => value.is_none(),
+            "Gt" => numbers().is_some_and(|(own, bound)| own > bound),
+            "Lt" => numbers().is_some_and(|(own, bound)| own < bound),
+            _ => false,
+        }
+    }
 }
 
 /// How a job runs on one cluster.
@@ -74,4 +125,24 @@ pub struct Toleration {
     pub value: String,
     #[serde(skip_serializing_if = "is_default")]
     pub effect: String,
+}
+
+impl Toleration {
+    pub fn tolerates(&self, taint: &Taint) -> bool {
+        (self.key.is_empty() || self.key == taint.key)
+            && (self.operator == "Exists" || self.value == taint.value)
+            && (self.effect.is_empty() || self.effect == taint.effect)
+    }
+
+    pub fn validate(&self) -> Result<(), String> {
+        match (self.operator.as_str(), self.effect.as_str()) {
+            (_, effect) if !["", "NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect) => {
+                Err("`effect` must be NoSchedule, PreferNoSchedule or NoExecute".to_owned())
+            }
+            ("Exists", _) if self.value.is_empty() && self.key.is_empty() => Ok(()),
+            ("Exists", _) if self.value.is_empty() => names::qualified(&self.key),
+            ("" | "Equal", _) => names::qualified(&self.key).and_then(|()| names::label_value(&self.value)),
+            _ => Err("`operator` must be Equal, or Exists with no `value`".to_owned()),
+        }
+    }
 }

@@ -8,7 +8,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::duration::Period;
 use super::resources::Resources;
 use super::run::Endpoint;
-use super::spec::{JobSpec, Priority};
+use super::spec::{ArrayPlace, JobSpec, Priority};
 use super::{DateTime, StringMap, is_default, text, word_enum};
 
 pub const MAX_BATCH: usize = 10_000;
@@ -81,6 +81,7 @@ pub struct Job {
     pub failure: Option<Failure>,
     /// Its ports, while it has a run.
     pub endpoints: Vec<Endpoint>,
+    pub array: Option<ArrayPlace>,
     pub rerun_of: Option<String>,
     pub created_at: DateTime,
     /// When its first run began to run.

@@ -1,5 +1,6 @@
 //! What becomes of a job when one of its runs ends.
 
+use super::duration::Period;
 use super::job::{JobState, Reason};
 use super::run::{Outcome, Verdict};
 use super::spec::Retry;
@@ -9,6 +10,17 @@ use super::spec::Retry;
 pub struct Setbacks {
     pub failures: i64,
     pub interruptions: i64,
+    /// Gangs that were not ready in time.
+    pub withdrawals: i64,
+}
+
+/// The reason code of a gang that was not ready in time.
+pub const NOT_READY: &str = "not_ready";
+
+/// How long a gang waits after it has been withdrawn this many times.
+pub fn backoff(first: Period, withdrawals: i64) -> Period {
+    let doublings = withdrawals.clamp(1, 32) as u32 - 1;
+    Period(first.0.saturating_mul(1 << doublings).min(first.0.max(Period::seconds(3600).0)))
 }
 
 /// The job's next state, which is `queued` or final. `cancellation` is the reason of a cancel request, if one came.
@@ -68,6 +80,14 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_withdrawn_gang_waits_twice_as_long_each_time_up_to_an_hour() {
+        assert_eq!(
+            [1, 2, 3, 6, 7, 99].map(|count| backoff(Period::seconds(60), count).0.as_secs()),
+            [60, 120, 240, 1920, 3600, 3600]
+        );
     }
 
     #[test]

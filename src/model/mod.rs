@@ -5,23 +5,28 @@ pub mod cluster;
 pub mod demand;
 pub mod duration;
 pub mod event;
+pub mod explanation;
 pub mod input;
 pub mod job;
+pub mod job_set;
 pub mod lifecycle;
 pub mod log;
 pub mod names;
+pub mod node;
 pub mod page;
 pub mod policy;
 pub mod problem;
 pub mod protocol;
 pub mod quantity;
 pub mod queue;
+pub mod quota;
 pub mod resources;
 pub mod run;
 pub mod secret;
 pub mod spec;
 pub mod submission;
 pub mod text;
+pub mod usage;
 pub mod volume;
 
 /// utoipa knows a time by this name.

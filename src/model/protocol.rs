@@ -10,6 +10,7 @@ use super::cluster::ClusterInfo;
 use super::demand::Toleration;
 use super::job::Reason;
 use super::log::{Entry, Stream};
+use super::node::Node;
 use super::resources::Resources;
 use super::run::{Endpoint, ObjectRef, Outcome, RunId, Task};
 use super::secret::Hidden;
@@ -58,6 +59,8 @@ pub struct Claim {
     pub version: u32,
     pub executor: Uuid,
     pub cluster: ClusterInfo,
+    /// `None` where the executor cannot know them. Jobs are then admitted by quota alone.
+    pub nodes: Option<Vec<Node>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -130,6 +133,17 @@ pub struct Surroundings {
     /// Of the pool that the run is in.
     pub node_selector: StringMap,
     pub tolerations: Vec<Toleration>,
+    /// The zones or racks that admission has chosen.
+    pub domains: Vec<Domain>,
+}
+
+/// Keeps one role's pods, or all, under one value of a node label.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Domain {
+    pub role: Option<String>,
+    pub label: String,
+    /// `None` where the nodes are not known, so that the pods have to find one among themselves.
+    pub value: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -30,6 +30,16 @@ impl Quantity {
         u64::try_from(self.0.div_ceil(1000)).unwrap_or(u64::MAX)
     }
 
+    /// How many of `each` fit in this.
+    pub fn holds(self, each: Self) -> u32 {
+        self.0.checked_div(each.0).and_then(|count| count.try_into().ok()).unwrap_or(u32::MAX)
+    }
+
+    /// One division, so that equal fractions give equal results.
+    pub fn ratio(self, whole: Self) -> f64 {
+        self.0 as f64 / whole.0 as f64
+    }
+
     pub fn is_whole(self) -> bool {
         self.0.is_multiple_of(1000)
     }

@@ -45,6 +45,13 @@ impl Resources {
         self.combine(other, Quantity::plus);
     }
 
+    /// Stops at zero.
+    pub fn subtract(&mut self, other: &Resources) {
+        for (name, own) in &mut self.0 {
+            *own = own.minus(other.get(name).unwrap_or_default());
+        }
+    }
+
     pub fn raise_to(&mut self, other: &Resources) {
         self.combine(other, Quantity::max);
     }
@@ -79,6 +86,11 @@ impl fmt::Display for Resources {
 
 fn short_name(name: &str) -> &str {
     if name == NVIDIA_GPU { GPU } else { name }
+}
+
+/// For amounts that Kubernetes reports, which follow no rule for input: a node has `pods`, and memory in thousandths.
+pub fn as_reported<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Resources, D::Error> {
+    BTreeMap::deserialize(deserializer).map(Resources)
 }
 
 /// Reads a user's amount of one resource by that resource's rules.

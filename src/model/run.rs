@@ -89,6 +89,7 @@ pub struct Run {
     pub attempt: i32,
     pub cluster: String,
     pub namespace: String,
+    pub pool: String,
     pub state: RunState,
     pub outcome: Option<Outcome>,
     /// The workloads created for it.

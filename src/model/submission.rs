@@ -23,8 +23,8 @@ struct Origin {
 }
 
 impl Submission {
-    pub fn of(job: JobSpec) -> Self {
-        Self { jobs: vec![job], origins: vec![Origin::default()] }
+    pub fn of(jobs: Vec<JobSpec>) -> Self {
+        Self { origins: jobs.iter().map(|_| Origin::default()).collect(), jobs }
     }
 
     /// Reads exactly one job.

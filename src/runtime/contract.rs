@@ -154,6 +154,11 @@ pub trait Runtime: Sync {
 
     fn completion(&self, object: &Value) -> Completion;
 
+    /// Whether all of its pods need room at once, or one of each role is enough to begin.
+    fn starts_together(&self) -> bool {
+        true
+    }
+
     /// The label selector by which the operator itself finds the object's pods.
     fn pod_selector(&self, name: &str) -> String;
 

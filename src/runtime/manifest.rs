@@ -80,8 +80,11 @@ pub fn render(manifest: &Value, spec: &JobSpec, context: &Context<'_>) -> Result
     for set in runtime.pod_sets(&object) {
         let template = object.make(&set.template);
         overlay::merge(template, additions.as_ref().unwrap_or(&Value::Null), &set.main_container);
+        drop_repeated_variables(template);
         if set.requests.is_none() {
-            overrides.warnings.extend(request::fill_in(template, &set, &spec.resources));
+            // A workflow's stand-in asks for nothing, whatever its steps do.
+            let warning = request::fill_in(template, &set, &spec.resources);
+            overrides.warnings.extend(warning.filter(|_| runtime.kind() != kinds::workflow::KIND));
         }
     }
     let completion = runtime.completion(&object);
@@ -92,6 +95,17 @@ pub fn render(manifest: &Value, spec: &JobSpec, context: &Context<'_>) -> Result
         warnings: overrides.warnings,
         ..Default::default()
     })
+}
+
+/// A pod takes the last of two variables of one name, and a CRD's schema refuses them.
+fn drop_repeated_variables(template: &mut Value) {
+    for container in template.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten() {
+        let Some(env) = container.get_mut("env").and_then(Value::as_array_mut) else { continue };
+        let mut seen = std::collections::HashSet::new();
+        env.reverse();
+        env.retain(|variable| seen.insert(variable["name"].text().to_owned()));
+        env.reverse();
+    }
 }
 
 /// The manifest says these itself, and a second opinion would have to be ignored or fought with.

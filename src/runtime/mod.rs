@@ -23,7 +23,7 @@ mod tests;
 pub use contract::{Completion, Kind, Leaders, Overrides, Phase, PodSet, Runtime, Status};
 pub use json::Json;
 pub use plan::{Plan, check_update, plan};
-pub use pod::{PodView, WORK_FOLDER};
+pub use pod::{PodView, WORK_FOLDER, request};
 use serde_json::Value;
 
 use crate::model::cluster::ClusterInfo;
@@ -68,6 +68,7 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Faults>
     for object in &mut rendered.workloads {
         let runtime = kinds::of(object).ok_or_else(|| Faults::of("framework", "makes a kind that has no runtime"))?;
         let sets = runtime.pod_sets(object);
+        sets.iter().filter(|set| set.requests.is_none()).for_each(|set| request::pin(object.make(&set.template)));
         metadata::mark_workload(object, &sets, spec, context);
         faults.nest("", placement::apply(runtime, object, &sets, spec, context));
         rendered.pod_sets.extend(sets.into_iter().map(|set| (set.clone(), object.at(&set.template).clone())));

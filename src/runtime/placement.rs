@@ -1,7 +1,8 @@
-//! Steers a workload's pods: to the nodes of its pool, and at its priority.
+//! Steers a workload's pods: to the nodes of its pool and zone, and at its priority.
 
 use serde_json::{Value, json};
 
+use super::metadata::{ATTEMPT_LABEL, JOB_LABEL, ROLE_LABEL};
 use super::{Context, Json, PodSet, Runtime};
 use crate::model::problem::Faults;
 use crate::model::spec::JobSpec;
@@ -25,6 +26,21 @@ pub fn apply(
                 }
                 _ => pod["nodeSelector"][key] = value.as_str().into(),
             }
+        }
+        for domain in context
+            .surroundings
+            .domains
+            .iter()
+            .filter(|domain| domain.role.as_ref().is_none_or(|role| *role == set.role))
+        {
+            if let Some(value) = &domain.value {
+                pod["nodeSelector"][&domain.label] = value.as_str().into();
+                continue;
+            }
+            let mut peers = json!({JOB_LABEL: context.run.job, ATTEMPT_LABEL: context.run.attempt.to_string()});
+            peers.merge(&json!({ROLE_LABEL: domain.role}));
+            let term = json!({"topologyKey": domain.label, "labelSelector": {"matchLabels": peers}});
+            pod.make("/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution").push(term);
         }
         for toleration in context.surroundings.tolerations.iter().map(|toleration| json!(toleration)) {
             if !pod["tolerations"].items().contains(&toleration) {

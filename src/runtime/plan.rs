@@ -1,16 +1,19 @@
 //! What accepting a job means: its faults, its charge, and what it needs of a cluster.
 
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
 use super::checks::policy::Inspector;
 use super::pod::request;
-use super::{Context, checks, frameworks, manifest, render};
+use super::{Context, Json, PodSet, checks, frameworks, kinds, manifest, render};
 use crate::model::cluster::ClusterInfo;
-use crate::model::demand::Demand;
+use crate::model::demand::{Demand, PodDemand};
 use crate::model::problem::Faults;
 use crate::model::protocol::Surroundings;
 use crate::model::queue::Queue;
 use crate::model::resources::Resources;
 use crate::model::run::RunId;
-use crate::model::spec::{JobSpec, MAX_REPLICAS};
+use crate::model::spec::{JobSpec, MAX_REPLICAS, Topology};
 use crate::model::volume::Volume;
 
 /// etcd stores 1.5 MiB, and the API server adds a record of who set each field.
@@ -32,7 +35,7 @@ pub fn plan(spec: &JobSpec, queue: &Queue, surroundings: &Surroundings, register
     let mut faults = Inspector::new(queue, registered).inspect(spec);
     faults.nest("", checks::kueue_labels(&spec.labels));
     faults.nest("annotations", checks::topology(&serde_json::json!(spec.annotations)));
-    let Some(demand) = faults.take("", demand(spec)) else { return Err(faults) };
+    let Some(mut demand) = faults.take("", demand(spec)) else { return Err(faults) };
     let (run, info) = (
         RunId { job: "j00000000000".to_owned(), attempt: 1 },
         ClusterInfo { kinds: demand.kinds.clone(), ..Default::default() },
@@ -49,11 +52,24 @@ pub fn plan(spec: &JobSpec, queue: &Queue, surroundings: &Surroundings, register
     };
     let Some(rendered) = faults.take("", render(spec, &context)) else { return Err(faults) };
 
+    let starts_together = rendered.workloads.iter().filter_map(kinds::of).all(|runtime| runtime.starts_together());
     let (mut requests, mut pods) = (Resources::default(), 0_u64);
     for (set, template) in &rendered.pod_sets {
-        requests.add(&set.requests.clone().unwrap_or_else(|| request::of_pod(&template["spec"])).times(set.count));
+        let each = set.requests.clone().unwrap_or_else(|| request::of_pod(&template["spec"]));
+        requests.add(&each.times(set.count));
+        demand.pod_sets.push(pod_demand(set, template, each, starts_together));
         pods += u64::from(set.count);
     }
+    // One annotation on every role is taken for the whole gang, however its roles are later split into objects.
+    let shared = demand
+        .pod_sets
+        .first()
+        .and_then(|first| first.topology.clone())
+        .filter(|first| demand.pod_sets.iter().all(|set| set.topology.as_ref() == Some(first)));
+    if shared.is_some() {
+        demand.pod_sets.iter_mut().for_each(|set| set.topology = None);
+    }
+    demand.topology = spec.topology.clone().or(shared);
     let whole = if spec.manifest.is_some() { "manifest" } else { "" };
     if !(1..=u64::from(MAX_REPLICAS)).contains(&pods) {
         faults.add(whole, format!("the job has {pods} pods, and must have from 1 to {MAX_REPLICAS}"));
@@ -66,6 +82,32 @@ pub fn plan(spec: &JobSpec, queue: &Queue, surroundings: &Surroundings, register
             .add(whole, "the job makes a Kubernetes object of more than 1 MiB; move long text to `files` or the image");
     }
     faults.into_result().map(|()| Plan { requests, demand, warnings: rendered.warnings })
+}
+
+fn pod_demand(set: &PodSet, template: &Value, requests: Resources, starts_together: bool) -> PodDemand {
+    fn read<T: DeserializeOwned + Default>(value: &Value) -> T {
+        T::deserialize(value).unwrap_or_default()
+    }
+
+    let terms = template
+        .at("/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms")
+        .items()
+        .iter();
+    let [required, preferred] = [checks::REQUIRED_TOPOLOGY, checks::PREFERRED_TOPOLOGY]
+        .map(|key| read::<Option<String>>(&template.at("/metadata/annotations")[key]));
+    PodDemand {
+        role: set.role.clone(),
+        count: if starts_together { set.count } else { set.count.min(1) },
+        requests,
+        node_selector: read(template.at("/spec/nodeSelector")),
+        affinity: terms
+            .map(|term| {
+                ["matchExpressions", "matchFields"].into_iter().flat_map(|list| read::<Vec<_>>(&term[list])).collect()
+            })
+            .collect(),
+        tolerations: read(template.at("/spec/tolerations")),
+        topology: (required.is_some() || preferred.is_some()).then_some(Topology { required, preferred }),
+    }
 }
 
 /// Kueue reads these labels when it admits a job, and refuses to have them changed afterwards.

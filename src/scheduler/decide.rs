@@ -1,178 +1,287 @@
 //! The scheduler's decisions, as a pure function of a snapshot.
+//!
+//! Queues take turns, the one that has borrowed least first. A job starts if it fits the present and spoils no promise.
+//! A promise is a later world in which a blocked job has started: once its victims are gone, or once enough runs have
+//! ended by themselves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 
-use crate::model::cluster::ClusterInfo;
-use crate::model::demand::Demand;
+use super::obstacles;
+use super::preemption::Search;
+use super::snapshot::{Admission, Candidate, Decision, Decisions, Holder, PREEMPTING, Snapshot};
+use super::world::{Claim, Site, World};
+use crate::model::DateTime;
 use crate::model::job::Reason;
-use crate::model::queue::Queue;
-use crate::model::resources::Resources;
+use crate::model::lifecycle::NOT_READY;
+use crate::model::queue::{Order, Queue, QueueState};
 
-#[derive(Clone, Debug)]
-pub struct Snapshot {
-    pub clusters: Vec<ClusterRoom>,
-    pub queues: BTreeMap<String, QueueUse>,
-    /// Highest priority first, then oldest.
-    pub waiting: Vec<WaitingJob>,
+/// Room that is kept for a blocked job.
+struct Reservation<'a> {
+    job: &'a Candidate,
+    world: World<'a>,
+    /// When that world will have come, if timeouts tell.
+    by: Option<DateTime>,
+    borrows: bool,
 }
 
-#[derive(Clone, Debug)]
-pub struct ClusterRoom {
-    pub name: String,
-    pub namespace: String,
-    pub trouble: Option<String>,
-    pub free_runs: u32,
-    pub info: ClusterInfo,
+/// One queue's jobs that are yet to be decided.
+struct Line<'a> {
+    queue: &'a Queue,
+    jobs: VecDeque<(usize, &'a Candidate)>,
+    is_blocked: bool,
+    /// How many of the jobs have already had others stopped for them.
+    preempting: usize,
+    /// The last job that had to wait, since the next is often its like.
+    last_wait: Option<(&'a Candidate, Reason)>,
 }
 
-#[derive(Clone, Debug)]
-pub struct QueueUse {
-    pub queue: Queue,
-    pub used: Resources,
+struct Planner<'a> {
+    snapshot: &'a Snapshot,
+    empty: World<'a>,
+    now: World<'a>,
+    /// Once the runs that are stopping have gone, and the jobs that wait for just that have started.
+    soon: World<'a>,
+    /// Of `snapshot.running`.
+    claims: Vec<Claim<'a>>,
+    reservations: Vec<Reservation<'a>>,
+    evictions: BTreeMap<usize, Reason>,
 }
 
-#[derive(Clone, Debug)]
-pub struct WaitingJob {
-    pub id: String,
-    pub queue: String,
-    pub requests: Resources,
-    pub demand: Demand,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Decision {
-    Admit { cluster: String, namespace: String },
-    Wait(Reason),
-}
-
-/// One decision for each waiting job, in order. No job passes one ahead of it that is waiting for quota to be freed.
-pub fn decide(snapshot: &Snapshot) -> Vec<Decision> {
-    let (mut clusters, mut queues) = (snapshot.clusters.clone(), snapshot.queues.clone());
-    let mut blocked = BTreeSet::new();
-    let mut decide_one = |job: &WaitingJob| -> Result<Decision, Reason> {
-        let behind = || Reason::new("queued", format!("Waiting in queue {} behind jobs that come first.", job.queue));
-        let QueueUse { queue, used } = queues.get_mut(&job.queue).ok_or_else(behind)?;
-        // A job larger than a quota that has since been lowered must not block the queue.
-        if let Some(excess) = queue.excess(&job.requests) {
-            return Err(Reason::new("over_quota", format!("It {excess}.")));
-        }
-        if clusters.iter().any(|cluster| cluster.trouble.is_none())
-            && !clusters.iter().any(|cluster| job.demand.is_served_by(&cluster.info))
-        {
-            return Err(Reason::new(
-                "no_operator",
-                job.demand.explain_missing(clusters.iter().map(|cluster| &cluster.info)),
-            ));
-        }
-        if blocked.contains(&job.queue) {
-            return Err(behind());
-        }
-        if let Some(shortage) = shortage(queue, used, &job.requests) {
-            blocked.insert(job.queue.clone());
-            return Err(shortage);
-        }
-        let cluster = choose_cluster(&mut clusters)?;
-        cluster.free_runs -= 1;
-        used.add(&job.requests);
-        let namespace = queue.namespace.clone().unwrap_or_else(|| cluster.namespace.clone());
-        Ok(Decision::Admit { cluster: cluster.name.clone(), namespace })
+pub fn decide(snapshot: &Snapshot) -> Decisions {
+    let (now, claims) = World::current(snapshot);
+    let mut planner = Planner {
+        snapshot,
+        empty: World::empty(snapshot),
+        soon: now.clone(),
+        now,
+        claims,
+        reservations: Vec::new(),
+        evictions: BTreeMap::new(),
     };
-    snapshot.waiting.iter().map(|job| decide_one(job).unwrap_or_else(Decision::Wait)).collect()
+    for (index, holder) in snapshot.running.iter().enumerate() {
+        if holder.is_stopping {
+            planner.soon.release(&planner.claims[index]);
+        } else if let Some(reason) = withdrawal(snapshot, holder) {
+            planner.evict(index, reason);
+        }
+    }
+    let mut lines = lines(snapshot);
+    let mut waiting = vec![Decision::Wait(Reason::new("queued", "Waiting in its queue.")); snapshot.waiting.len()];
+    while let Some(line) = planner.next_turn(&mut lines) {
+        let Some((index, job)) = line.jobs.pop_front() else { break };
+        line.preempting -= usize::from(job.is_preempting);
+        waiting[index] = planner.consider(line, job).map_or_else(Decision::Wait, Decision::Admit);
+    }
+    Decisions { waiting, evictions: planner.evictions }
 }
 
-fn shortage(queue: &Queue, used: &Resources, requests: &Resources) -> Option<Reason> {
-    queue.quota.iter().find_map(|(name, quota)| {
-        let (wanted, free) = (requests.get(name)?, quota.minus(used.get(name).unwrap_or_default()));
-        let message = || {
-            format!("Waiting for quota: it needs {wanted} {name}, and queue {} has {free} of {quota} free.", queue.name)
-        };
-        (wanted > free).then(|| Reason::new("quota", message()))
+fn lines(snapshot: &Snapshot) -> Vec<Line<'_>> {
+    let line = |queue| Line { queue, jobs: VecDeque::new(), is_blocked: false, preempting: 0, last_wait: None };
+    let mut lines: BTreeMap<_, _> = snapshot.queues.iter().map(|(name, queue)| (name, line(queue))).collect();
+    for (index, job) in snapshot.waiting.iter().enumerate() {
+        if let Some(line) = lines.get_mut(&job.queue) {
+            line.jobs.push_back((index, job));
+            line.preempting += usize::from(job.is_preempting);
+        }
+    }
+    lines.into_values().collect()
+}
+
+/// Why a run has to go back to its queue, whoever else is waiting.
+fn withdrawal(snapshot: &Snapshot, holder: &Holder) -> Option<Reason> {
+    let queue = snapshot.queues.get(&holder.job.queue)?;
+    if queue.state == QueueState::Draining && holder.is_preemptible {
+        return Some(Reason::new("drained", format!("Queue {} is being drained.", queue.name)));
+    }
+    let is_gang = holder.job.demand.pod_sets.iter().map(|set| set.count).sum::<u32>() > 1;
+    // Nothing is known of a run while its cluster cannot be reached, and under Kueue the waiting is Kueue's.
+    let is_watched = queue.kueue.is_none()
+        && snapshot.clusters.iter().any(|cluster| cluster.name == holder.cluster && cluster.trouble.is_none());
+    let is_late = holder.started_at.is_none() && snapshot.now - holder.admitted_at >= queue.ready_timeout.as_delta();
+    (is_gang && is_watched && is_late).then(|| {
+        Reason::new(
+            NOT_READY,
+            format!("Not all of its pods started within {}, so it was withdrawn.", queue.ready_timeout),
+        )
     })
 }
 
-fn choose_cluster(clusters: &mut [ClusterRoom]) -> Result<&mut ClusterRoom, Reason> {
-    if let Some(index) = clusters.iter().position(|cluster| cluster.trouble.is_none() && cluster.free_runs > 0) {
-        return Ok(&mut clusters[index]);
+impl<'a> Planner<'a> {
+    /// What has been freed for a job goes to it first. Then come jobs within their queue's own quota, the smallest
+    /// share, and the order of `waiting`.
+    fn next_turn<'l>(&self, lines: &'l mut [Line<'a>]) -> Option<&'l mut Line<'a>> {
+        let rank = |line: &Line<'a>| {
+            let (index, job) = line.jobs.front()?;
+            if line.queue.cohort.is_none() {
+                return Some((line.preempting == 0, false, 0, *index));
+            }
+            let borrows = line
+                .queue
+                .allotments()
+                .iter()
+                .all(|allotment| self.soon.ledger.would_borrow(&job.queue, &allotment.pool, &job.requests));
+            // A share is never negative, so its bits sort as it does.
+            Some((line.preempting == 0, borrows, self.soon.ledger.share(&job.queue).to_bits(), *index))
+        };
+        lines
+            .iter_mut()
+            .filter_map(|line| Some((rank(line)?, line)))
+            .min_by_key(|(rank, _)| *rank)
+            .map(|(_, line)| line)
     }
-    let troubles = clusters.iter().map(|cluster| {
-        format!("cluster {}: {}", cluster.name, cluster.trouble.as_deref().unwrap_or("it holds as many runs as it may"))
-    });
-    let why = match troubles.collect::<Vec<_>>().join("; ") {
-        none if none.is_empty() => "none is set up; start the server with KUBECONFIG set".to_owned(),
-        troubles => troubles,
-    };
-    Err(Reason::new("no_cluster", format!("Waiting for a cluster ({why}).")))
+
+    fn consider(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
+        let is_like = |other: &Candidate| {
+            (&other.requests, &other.demand, &other.owner, other.longest)
+                == (&job.requests, &job.demand, &job.owner, job.longest)
+        };
+        if let Some((_, reason)) = line.last_wait.as_ref().filter(|(other, _)| is_like(other)) {
+            return Err(reason.clone());
+        }
+        let was_blocked = line.is_blocked;
+        let outcome = self.admit_or_explain(line, job);
+        if let Err(reason) = &outcome
+            && was_blocked == line.is_blocked
+            && !matches!(reason.code.as_str(), PREEMPTING | "next")
+        {
+            line.last_wait = Some((job, reason.clone()));
+        }
+        outcome
+    }
+
+    fn admit_or_explain(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
+        let queue = line.queue;
+        let mut sites = obstacles::sites(&self.empty, queue, job)?;
+        if let Some(reason) =
+            [&self.now, &self.soon].into_iter().find_map(|world| obstacles::user_quota(world, queue, job))
+        {
+            return Err(reason);
+        }
+        if queue.avoid_borrowing {
+            sites.sort_by_key(|site| self.now.ledger.would_borrow(&job.queue, site.pool, &job.requests));
+        }
+        if !(line.is_blocked && queue.order == Order::Strict)
+            && let Some(admission) = sites.iter().find_map(|site| self.try_admit(job, *site))
+        {
+            return Ok(admission);
+        }
+        let fits_now = sites.iter().any(|site| World::fit(&[&self.now], job, *site).is_some());
+        if line.is_blocked {
+            // These sentences hold no figures, so that they need not be rewritten for a whole queue at each change.
+            return Err(match sites.iter().any(|site| self.now.has_quota(job, *site)) {
+                true => Reason::new("queued", format!("Waiting in queue {} behind jobs that come first.", queue.name)),
+                false => Reason::new(
+                    "quota",
+                    format!("Waiting for quota of queue {}, behind jobs that come first.", queue.name),
+                ),
+            });
+        }
+        if !fits_now && let Some(reason) = self.make_room(queue, job, &sites) {
+            return Err(reason);
+        }
+        line.is_blocked = true;
+        self.reserve(queue, job, &sites);
+        Err(match fits_now {
+            true => Reason::new("reserved", "There is room for it, but that is being kept for a job that comes first."),
+            false => obstacles::blockage(&self.now, job, &sites),
+        })
+    }
+
+    fn try_admit(&mut self, job: &'a Candidate, site: Site<'a>) -> Option<Admission> {
+        let ends_by = job.longest.map(|longest| self.snapshot.now + longest.as_delta());
+        let borrows = self.now.ledger.would_borrow(&job.queue, site.pool, &job.requests);
+        let binds = |kept: &Reservation<'_>| {
+            let is_gone_in_time = ends_by.zip(kept.by).is_some_and(|(end, needed)| end <= needed);
+            // A borrower cannot keep a queue from that queue's own quota.
+            !is_gone_in_time && (borrows || !kept.borrows || kept.job.queue == job.queue)
+        };
+        let promised = self.reservations.iter().filter(|kept| binds(kept)).map(|kept| &kept.world);
+        let claim = World::fit(&Vec::from_iter([&self.now, &self.soon].into_iter().chain(promised)), job, site)?;
+        self.reservations.iter_mut().filter(|kept| binds(kept)).for_each(|kept| kept.world.take(&claim));
+        self.now.take(&claim);
+        self.soon.take(&claim);
+        let (cluster, queue) = (&self.snapshot.clusters[site.cluster], &self.snapshot.queues[&job.queue]);
+        let namespace = queue.namespace.clone().unwrap_or_else(|| cluster.namespace.clone());
+        Some(Admission {
+            cluster: cluster.name.clone(),
+            namespace,
+            pool: site.pool.to_owned(),
+            domains: claim.seating.domains,
+        })
+    }
+
+    /// Promises the job what stopping runs will free, and stops more if that is needed and allowed.
+    fn make_room(&mut self, queue: &'a Queue, job: &'a Candidate, sites: &[Site<'a>]) -> Option<Reason> {
+        let promised = self.reservations.iter().map(|kept| &kept.world).filter(|_| !job.is_preempting);
+        let worlds = Vec::from_iter([&self.soon].into_iter().chain(promised));
+        if let Some(claim) = sites.iter().find_map(|site| World::fit(&worlds, job, *site)) {
+            self.soon.take(&claim);
+            self.reservations.iter_mut().for_each(|kept| kept.world.take(&claim));
+            return Some(if job.is_preempting {
+                preempting()
+            } else {
+                Reason::new("next", "It starts when the jobs that are stopping have gone.")
+            });
+        }
+        let is_stoppable = |index: &usize| self.snapshot.running[*index].is_preemptible && !self.is_leaving(*index);
+        let stoppable: Vec<_> = self.claims.iter().enumerate().filter(|(index, _)| is_stoppable(index)).collect();
+        let searches = sites.iter().map(|&site| Search { world: &self.soon, stoppable: &stoppable, job, queue, site });
+        let (victims, claim) = searches.filter_map(|search| search.run()).find(|(victims, _)| !victims.is_empty())?;
+        for victim in victims {
+            let why = if self.claims[victim].job.queue == job.queue {
+                "which has a higher priority".to_owned()
+            } else {
+                format!("to give queue {} its share", job.queue)
+            };
+            self.evict(victim, Reason::new("preempted", format!("Preempted for job {}, {why}.", job.id)));
+        }
+        self.soon.take(&claim);
+        Some(preempting())
+    }
+
+    fn is_leaving(&self, index: usize) -> bool {
+        self.snapshot.running[index].is_stopping || self.evictions.contains_key(&index)
+    }
+
+    fn evict(&mut self, index: usize, reason: Reason) {
+        self.soon.release(&self.claims[index]);
+        self.evictions.insert(index, reason);
+    }
+
+    /// Where timeouts show when the job can start, that time is kept at once. Elsewhere others may pass it for a while.
+    fn reserve(&mut self, queue: &Queue, job: &'a Candidate, sites: &[Site<'a>]) {
+        let now = self.snapshot.now;
+        let staying = || (0..self.claims.len()).filter(|index| !self.is_leaving(*index));
+        let mut timed: Vec<_> =
+            staying().filter_map(|index| Some((Some(self.snapshot.running[index].ends_by(now)?), index))).collect();
+        timed.sort_unstable();
+        let is_overdue = queue.order == Order::Strict || now - job.submitted_at >= queue.reserve_after.as_delta();
+        let by_age =
+            || is_overdue.then(|| self.first_world_with_room(job, sites, staying().map(|index| (None, index))))?;
+        let reservation = self.first_world_with_room(job, sites, timed.into_iter()).or_else(by_age);
+        self.reservations.extend(reservation);
+    }
+
+    fn first_world_with_room(
+        &self,
+        job: &'a Candidate,
+        sites: &[Site<'a>],
+        mut endings: impl Iterator<Item = (Option<DateTime>, usize)>,
+    ) -> Option<Reservation<'a>> {
+        let (mut world, mut by) = (self.soon.clone(), None);
+        loop {
+            if let Some(claim) = sites.iter().find_map(|site| World::fit(&[&world], job, *site)) {
+                let borrows = world.ledger.would_borrow(&job.queue, claim.site.pool, &job.requests);
+                world.take(&claim);
+                return Some(Reservation { job, world, by, borrows });
+            }
+            let (time, index) = endings.next()?;
+            world.release(&self.claims[index]);
+            by = time;
+        }
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::prelude::*;
-
-    use super::*;
-    use crate::model::quantity::Quantity;
-
-    fn gpus(count: u64) -> Resources {
-        [("gpu", Quantity::from_units(count))].into_iter().collect()
-    }
-
-    fn snapshot(quota: u64, used: u64, free_runs: u32, sizes: &[u64]) -> Snapshot {
-        let queue = QueueUse { queue: Queue { quota: gpus(quota), ..Queue::named("q") }, used: gpus(used) };
-        Snapshot {
-            clusters: vec![ClusterRoom {
-                name: "c".into(),
-                namespace: "n".into(),
-                trouble: None,
-                free_runs,
-                info: Default::default(),
-            }],
-            queues: [("q".to_owned(), queue)].into(),
-            waiting: sizes
-                .iter()
-                .map(|size| WaitingJob {
-                    id: "j".into(),
-                    queue: "q".into(),
-                    requests: gpus(*size),
-                    demand: Default::default(),
-                })
-                .collect(),
-        }
-    }
-
-    fn codes(snapshot: &Snapshot) -> Vec<String> {
-        let code = |decision| match decision {
-            Decision::Admit { .. } => "admit".to_owned(),
-            Decision::Wait(reason) => reason.code,
-        };
-        decide(snapshot).into_iter().map(code).collect()
-    }
-
-    #[test]
-    fn a_job_short_of_quota_holds_its_place_but_one_that_can_never_fit_does_not() {
-        assert_eq!(codes(&snapshot(4, 1, 9, &[8, 2, 2, 1])), ["over_quota", "admit", "quota", "queued"]);
-    }
-
-    #[test]
-    fn jobs_wait_for_a_cluster_and_hear_why() {
-        let mut snapshot = snapshot(4, 0, 9, &[1]);
-        snapshot.clusters[0].trouble = Some("no executor is connected".into());
-        let expected = Reason::new("no_cluster", "Waiting for a cluster (cluster c: no executor is connected).");
-        assert_eq!(decide(&snapshot), [Decision::Wait(expected)]);
-    }
-
-    proptest! {
-        #![proptest_config(crate::model::seeded())]
-
-        #[test]
-        fn admissions_stay_within_quota_and_room(
-            quota in 0..12u64, used in 0..14u64, room in 0..6u32, sizes in prop::collection::vec(1..8u64, 0..10),
-        ) {
-            let codes = codes(&snapshot(quota, used, room, &sizes));
-            let admitted: Vec<_> = sizes.iter().zip(&codes).filter(|(_, code)| *code == "admit").map(|(size, _)| *size).collect();
-            prop_assert!(admitted.iter().sum::<u64>() <= quota.saturating_sub(used));
-            prop_assert!(admitted.len() <= room as usize);
-            if room > 0 && sizes.first().is_some_and(|size| used + size <= quota) {
-                prop_assert_eq!(&codes[0], "admit");
-            }
-        }
-    }
+fn preempting() -> Reason {
+    Reason::new(PREEMPTING, "Other jobs are being stopped to make room for it.")
 }

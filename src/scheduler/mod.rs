@@ -1,89 +1,170 @@
-//! Decides which waiting jobs start, and where.
+//! Decides which waiting jobs start and where, and which runs make way for them.
 
 mod decide;
+mod gates;
+mod obstacles;
+mod preemption;
+mod seating;
+mod snapshot;
+mod world;
 
-use std::collections::BTreeMap;
+#[cfg(test)]
+mod tests;
 
-pub use decide::{ClusterRoom, Decision, QueueUse, Snapshot, WaitingJob, decide};
+use decide::decide;
+pub use gates::pass_on_endings;
+use snapshot::{Candidate, ClusterRoom, Decision, Decisions, Holder, PREEMPTING, Snapshot};
 
+use crate::model::duration::Period;
+use crate::model::explanation::PoolStanding;
 use crate::model::job::{JobState, Reason};
-use crate::store::{self, Lock, Pool, Transaction, clusters, jobs, queues, runs};
+use crate::model::run::{Outcome, Verdict};
+use crate::store::admission::{self, JobRow};
+use crate::store::jobs::Change;
+use crate::store::{self, Connection, Lock, Pool, Transaction, clusters, jobs, pools, queues, runs};
 
-/// How far into each queue one pass looks. Jobs further back keep the reason they were submitted with.
-const LOOK_AHEAD: i64 = 200;
+/// How far into each queue one pass looks, or with a cap for each user, into each user's jobs.
+const LOOK_AHEAD: i64 = 500;
 
-/// One pass: reads a snapshot, decides and records. Returns how many jobs it admitted.
+/// One pass: reads a snapshot, decides and records. Says whether it started, stopped or ended any job.
 ///
 /// Checking and reserving happen in one transaction under one lock, so replicas cannot admit into the same room.
-pub async fn pass(pool: &Pool, max_runs_per_cluster: u32) -> store::Result<usize> {
+pub async fn pass(pool: &Pool, most_runs: u32) -> store::Result<bool> {
     let mut tx = pool.begin().await?;
     store::lock(&mut tx, Lock::Scheduler).await?;
-    let waiting = jobs::heads_of_queues(&mut tx, LOOK_AHEAD).await?;
-    if waiting.is_empty() {
-        return tx.commit().await.map(|()| 0);
+    let mut changed = pass_on_endings(&mut tx, None).await?;
+    let waiting = admission::heads_of_queues(&mut tx, LOOK_AHEAD).await?;
+    if !waiting.is_empty() || admission::any_to_withdraw(&mut tx).await? {
+        let snapshot = snapshot(&mut tx, waiting, most_runs).await?;
+        changed |= record(&mut tx, &snapshot, decide(&snapshot)).await?;
     }
-    let snapshot = snapshot(&mut tx, waiting, max_runs_per_cluster).await?;
-    let admitted = record(&mut tx, &snapshot, decide(&snapshot)).await?;
     tx.commit().await?;
-    Ok(admitted)
+    Ok(changed)
 }
 
-async fn snapshot(tx: &mut Transaction, waiting: Vec<jobs::Waiting>, max_runs: u32) -> store::Result<Snapshot> {
-    let holdings = runs::holdings(tx).await?;
-    let mut queues: BTreeMap<_, _> = (queues::named(tx, None).await?.into_iter())
-        .map(|queue| (queue.name.clone(), QueueUse { queue, used: Default::default() }))
-        .collect();
-    for holding in &holdings {
-        if let Some(queue) = queues.get_mut(&holding.queue) {
-            queue.used.add(&holding.requests.times(u32::try_from(holding.runs).unwrap_or(u32::MAX)));
+/// What the next pass would say of a job that could start, and how it stands in each pool. Nothing is changed.
+pub async fn explain(
+    db: &mut Connection,
+    id: &str,
+    most_runs: u32,
+) -> store::Result<Option<(Reason, Vec<PoolStanding>)>> {
+    let Some(job) = admission::eligible(db, id).await? else { return Ok(None) };
+    let mut waiting = admission::heads_of_queues(db, LOOK_AHEAD).await?;
+    let place = waiting.iter().position(|head| head.id == id).unwrap_or_else(|| {
+        waiting.push(job);
+        waiting.len() - 1
+    });
+    let snapshot = snapshot(db, waiting, most_runs).await?;
+    let reason = match decide(&snapshot).waiting.swap_remove(place) {
+        Decision::Admit(admission) => {
+            Reason::new("next", format!("It is about to be admitted to pool {}.", admission.pool))
         }
+        Decision::Wait(reason) => reason,
+    };
+    Ok(Some((reason, obstacles::standings(&snapshot, &snapshot.waiting[place]))))
+}
+
+fn candidate(row: JobRow) -> Candidate {
+    let JobRow { id, queue, owner, priority, created_at, requests, demand, longest_seconds, reason } = row;
+    let longest = longest_seconds.map(|seconds| Period::seconds(seconds.unsigned_abs()));
+    Candidate {
+        id,
+        queue,
+        owner,
+        priority,
+        submitted_at: created_at,
+        requests,
+        demand,
+        longest,
+        is_preempting: reason.code == PREEMPTING,
     }
-    let clusters = clusters::all(tx).await?.into_iter().map(|cluster| {
-        let live: i64 =
-            holdings.iter().filter(|holding| holding.cluster == cluster.name).map(|holding| holding.runs).sum();
-        let free_runs = u32::try_from(i64::from(max_runs) - live).unwrap_or(0);
-        ClusterRoom {
-            trouble: cluster.trouble(),
-            name: cluster.name,
-            namespace: cluster.namespace,
-            free_runs,
-            info: cluster.info,
-        }
-    });
-    let waiting = waiting.into_iter().map(|job| WaitingJob {
-        id: job.id,
-        queue: job.queue,
-        requests: job.requests,
-        demand: job.demand,
-    });
-    Ok(Snapshot { clusters: clusters.collect(), queues, waiting: waiting.collect() })
 }
 
-async fn record(tx: &mut Transaction, snapshot: &Snapshot, decisions: Vec<Decision>) -> store::Result<usize> {
+async fn snapshot(db: &mut Connection, waiting: Vec<JobRow>, most_runs: u32) -> store::Result<Snapshot> {
+    let running = admission::live_runs(db).await?.into_iter().map(|(job, run)| Holder {
+        job: candidate(job),
+        attempt: run.attempt,
+        cluster: run.cluster,
+        pool: run.pool,
+        domains: run.domains,
+        admitted_at: run.created_at,
+        started_at: run.started_at,
+        is_stopping: run.is_stopping,
+        is_preemptible: run.is_preemptible,
+    });
+    let mut nodes = clusters::nodes(db).await?;
+    let clusters = clusters::all(db).await?.into_iter().map(|cluster| ClusterRoom {
+        trouble: cluster.trouble(),
+        nodes: nodes.remove(&cluster.name),
+        name: cluster.name,
+        namespace: cluster.namespace,
+        most_runs,
+        info: cluster.info,
+    });
+    Ok(Snapshot {
+        now: store::now(db).await?,
+        clusters: clusters.collect(),
+        pools: pools::all(db).await?.into_iter().map(|pool| (pool.name.clone(), pool)).collect(),
+        queues: queues::named(db, None).await?.into_iter().map(|queue| (queue.name.clone(), queue)).collect(),
+        running: running.collect(),
+        waiting: waiting.into_iter().map(candidate).collect(),
+    })
+}
+
+async fn record(tx: &mut Transaction, snapshot: &Snapshot, decisions: Decisions) -> store::Result<bool> {
+    let mut changed = false;
+    for (index, reason) in decisions.evictions {
+        changed |= evict(tx, &snapshot.running[index], reason).await?;
+    }
     let mut groups: Vec<(&str, Decision, Vec<&str>)> = Vec::new();
-    for (job, decision) in snapshot.waiting.iter().zip(decisions) {
+    for (job, decision) in snapshot.waiting.iter().zip(decisions.waiting) {
         match groups.iter_mut().rfind(|(queue, same, _)| *queue == job.queue && *same == decision) {
             Some((.., ids)) => ids.push(&job.id),
             None => groups.push((&job.queue, decision, vec![&job.id])),
         }
     }
-    let mut admitted = 0;
     for (queue, decision, ids) in groups {
         match decision {
             Decision::Wait(reason) => jobs::explain(tx, &ids, JobState::Queued, &reason).await?,
-            Decision::Admit { cluster, namespace } => {
+            Decision::Admit(to) => {
                 // Since the snapshot, a job may have been cancelled or moved to another queue.
-                let ids = jobs::lock_waiting(tx, &ids, queue).await?;
-                let ids: Vec<_> = ids.iter().map(String::as_str).collect();
+                let ids = admission::lock_waiting(tx, &ids, queue).await?;
                 let reason =
-                    Reason::new("admitted", format!("Admitted to cluster {cluster}; its pods are being created."));
-                let change =
-                    jobs::Change { from: JobState::Queued, to: JobState::Starting, event: "admitted", reason: &reason };
-                let ids = jobs::change(tx, &ids, change).await?;
-                runs::insert(tx, &ids, &cluster, &namespace).await?;
-                admitted += ids.len();
+                    Reason::new("admitted", format!("Admitted to pool {} of cluster {}.", to.pool, to.cluster));
+                let ids = jobs::change(
+                    tx,
+                    &ids,
+                    Change { from: JobState::Queued, to: JobState::Starting, event: "admitted", reason: &reason },
+                )
+                .await?;
+                runs::insert(tx, &ids, &to.cluster, &to.namespace, &to.pool, &to.domains).await?;
+                changed |= !ids.is_empty();
             }
         }
     }
-    Ok(admitted)
+    Ok(changed)
+}
+
+async fn evict(tx: &mut Transaction, holder: &Holder, reason: Reason) -> store::Result<bool> {
+    let id = &holder.job.id;
+    // Since the snapshot, the run may have started or ended.
+    let expected = if holder.started_at.is_some() { JobState::Running } else { JobState::Starting };
+    let Some(job) = jobs::lock(tx, id).await?.filter(|job| job.attempts == holder.attempt && job.state == expected)
+    else {
+        return Ok(false);
+    };
+    let held_up = if reason.code == crate::model::lifecycle::NOT_READY {
+        format!(" {}", job.reason.message)
+    } else {
+        String::new()
+    };
+    let outcome = Outcome::new(Verdict::Preempted, &reason.code, reason.message + &held_up);
+    runs::request_stop(tx, &[id], &outcome).await?;
+    jobs::change(
+        tx,
+        &[id],
+        Change { from: job.state, to: JobState::Stopping, event: "stopping", reason: &outcome.reason },
+    )
+    .await?;
+    Ok(true)
 }

@@ -9,19 +9,21 @@ use crate::model::access::Caller;
 use crate::model::input::{Node, decode};
 use crate::model::page::{Page, Paging};
 use crate::model::queue::{DEFAULT_QUEUE, Flavour, Queue};
-use crate::store::{audit, flavours, queues};
+use crate::store::{self, Lock, audit, flavours, jobs, pools, queues};
 
 impl Service {
     pub async fn create_queue(&self, caller: &Caller, queue: Queue) -> Result<Queue> {
         require_admin(caller)?;
         let queue = queue.with_defaults();
-        queue.validate()?;
         let mut tx = self.store.main.begin().await?;
+        store::lock(&mut tx, Lock::Scheduler).await?;
+        queue.validate(&pools::all(&mut tx).await?)?;
         if !queues::insert_if_new(&mut tx, &queue).await? {
             return Err(Error::exists("queue", &queue.name));
         }
         audit::record(&mut tx, &caller.name, "queue.create", &queue.name, json!(queue)).await?;
         tx.commit().await?;
+        self.signals.jobs_changed();
         Ok(queue)
     }
 
@@ -40,9 +42,10 @@ impl Service {
     pub async fn update_queue(&self, caller: &Caller, name: &str, patch: Node) -> Result<Queue> {
         require_admin(caller)?;
         let mut tx = self.store.main.begin().await?;
+        store::lock(&mut tx, Lock::Scheduler).await?;
         let old = queues::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("queue", name))?;
         let queue = patched(&old, patch)?.with_defaults();
-        queue.validate()?;
+        queue.validate(&pools::all(&mut tx).await?)?;
         queues::update(&mut tx, &queue).await?;
         audit::record(&mut tx, &caller.name, "queue.update", name, json!(queue)).await?;
         tx.commit().await?;
@@ -57,7 +60,9 @@ impl Service {
             return Err(in_use("Jobs that name no queue go to this one, so it cannot be deleted."));
         }
         let mut tx = self.store.main.begin().await?;
-        let has_jobs = || in_use("The queue has jobs that have not ended. Cancel or move them first.");
+        let live = jobs::live_in_queue(&mut tx, name).await?.join(", ");
+        let has_jobs =
+            || in_use(&format!("The queue has jobs that have not ended ({live}). Cancel or move them first."));
         if !queues::delete(&mut tx, name).await.map_err(|error| Error::on_broken_reference(error, has_jobs))? {
             return Err(Error::not_found("queue", name));
         }

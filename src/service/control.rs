@@ -10,13 +10,13 @@ use super::signals::POLL;
 use super::{Error, Result, Service, off_thread};
 use crate::model::log::EntryKind;
 use crate::model::protocol::{
-    Ack, Claim, ControlPlane, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report, Surroundings,
-    Tenure, VERSION,
+    Ack, Claim, ControlPlane, Domain, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report,
+    Surroundings, Tenure, VERSION,
 };
 use crate::model::run::RunId;
 use crate::model::spec::JobSpec;
 use crate::store::{
-    self, Connection, Pool, Transaction, clusters, jobs, log_chunks, log_streams, queues, runs, tasks, volumes,
+    self, Connection, Pool, Transaction, clusters, jobs, log_chunks, log_streams, pools, queues, runs, tasks, volumes,
 };
 
 /// How many reports of one batch are written at once.
@@ -65,6 +65,7 @@ impl ClusterControl {
         else {
             return Ok(None);
         };
+        clusters::set_nodes(&mut db, &self.cluster, request.nodes.as_deref()).await?;
         self.service.signals.scheduler.notify_one();
         let namespaces = queues::namespaces(&mut db, &self.cluster).await?;
         Ok(Some(Tenure { fence, valid_for: hold, installation: self.service.installation.to_string(), namespaces }))
@@ -95,7 +96,7 @@ impl ClusterControl {
             owner: job.owner,
             namespace: run.namespace,
             requests: jobs::requests(db, &id.job).await?,
-            surroundings: surroundings(db, &spec).await?,
+            surroundings: surroundings(db, &spec, &run.pool, run.domains.0).await?,
             spec,
             secret_values: Vec::new(),
             objects: run.objects.0,
@@ -148,10 +149,12 @@ impl ClusterControl {
     }
 }
 
-async fn surroundings(db: &mut Connection, spec: &JobSpec) -> Result<Surroundings> {
+async fn surroundings(db: &mut Connection, spec: &JobSpec, pool: &str, domains: Vec<Domain>) -> Result<Surroundings> {
     let queue = queues::named(db, Some(&[spec.queue().to_owned()])).await?.pop();
     let volumes = if spec.volumes.is_empty() { Vec::new() } else { volumes::all(db).await? };
-    Ok(queue.map(|queue| super::submit::surroundings(spec, &queue, &volumes)).unwrap_or_default())
+    let of_queue = queue.map(|queue| super::submit::surroundings(spec, &queue, &volumes)).unwrap_or_default();
+    let pool = pools::all(db).await?.into_iter().find(|known| known.name == pool).unwrap_or_default();
+    Ok(Surroundings { node_selector: pool.node_selector, tolerations: pool.tolerations, domains, ..of_queue })
 }
 
 #[async_trait]

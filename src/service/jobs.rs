@@ -7,12 +7,14 @@ use super::{Error, Result, Service};
 use crate::model::access::{Caller, Role};
 use crate::model::job::{Job, JobFilter, JobPatch, JobState, Reason};
 use crate::model::page::{Page, Paging};
+use crate::model::problem::Faults;
+use crate::model::queue::Queue;
 use crate::model::run::{Outcome, Verdict};
-use crate::model::spec::JobSpec;
-use crate::runtime;
+use crate::model::spec::{JobSpec, Priority};
 use crate::store::job_search::Visible;
 use crate::store::jobs::{Change, Standing};
-use crate::store::{Connection, Transaction, audit, job_search, jobs, runs};
+use crate::store::{self, Connection, Lock, Transaction, audit, job_search, jobs, queues, runs};
+use crate::{runtime, scheduler};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
@@ -67,6 +69,12 @@ impl Service {
         if spec.queue != old.queue {
             check_move(&mut tx, caller, &job, &spec).await?;
         }
+        if spec.priority > old.priority {
+            queues::named(&mut tx, Some(&[spec.queue().to_owned()]))
+                .await?
+                .iter()
+                .try_for_each(|queue| check_priority(caller, queue, spec.priority))?;
+        }
         if spec != old {
             let changes = json!(patch);
             let fields: Vec<_> = changes.as_object().into_iter().flat_map(|fields| fields.keys().cloned()).collect();
@@ -83,7 +91,13 @@ impl Service {
         let mut tx = self.store.main.begin().await?;
         let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
         if !job.state.is_final() && job.cancellation.is_none() {
-            cancel(&mut tx, id, job.state, Reason::new("cancelled", format!("Cancelled by {}.", caller.name))).await?;
+            cancel(
+                &mut tx,
+                &[id.to_owned()],
+                job.state,
+                &Reason::new("cancelled", format!("Cancelled by {}.", caller.name)),
+            )
+            .await?;
             audit::record(&mut tx, &caller.name, "job.cancel", id, json!({})).await?;
         }
         self.commit_change(tx, id).await
@@ -91,7 +105,9 @@ impl Service {
 
     pub async fn delete_job(&self, caller: &Caller, id: &str) -> Result<()> {
         let mut tx = self.store.main.begin().await?;
+        store::lock(&mut tx, Lock::Scheduler).await?;
         let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        scheduler::pass_on_endings(&mut tx, Some(id)).await?;
         if !jobs::delete_if_ended(&mut tx, id).await? {
             return Err(wrong_state(&job, "Cancel it and let it end first."));
         }
@@ -99,7 +115,7 @@ impl Service {
         Ok(tx.commit().await?)
     }
 
-    async fn commit_change(&self, mut tx: Transaction, id: &str) -> Result<Job> {
+    pub(super) async fn commit_change(&self, mut tx: Transaction, id: &str) -> Result<Job> {
         let job = view(&mut tx, id).await?;
         tx.commit().await?;
         self.signals.jobs_changed();
@@ -109,15 +125,26 @@ impl Service {
     }
 }
 
-async fn cancel(tx: &mut Transaction, id: &str, from: JobState, reason: Reason) -> Result<()> {
-    jobs::note_cancellation(tx, id, &reason).await?;
+/// The jobs are locked, and all in the state `from`.
+pub(super) async fn cancel(tx: &mut Transaction, ids: &[String], from: JobState, reason: &Reason) -> Result<()> {
+    jobs::note_cancellation(tx, ids, reason).await?;
     if matches!(from, JobState::Queued | JobState::Suspended) {
-        jobs::change(tx, &[id], Change { from, to: JobState::Cancelled, event: "cancelled", reason: &reason }).await?;
+        jobs::change(tx, ids, Change { from, to: JobState::Cancelled, event: "cancelled", reason }).await?;
     } else {
-        runs::request_stop(tx, id, &Outcome::new(Verdict::Cancelled, &reason.code, &reason.message)).await?;
-        jobs::change(tx, &[id], Change { from, to: JobState::Stopping, event: "stopping", reason: &reason }).await?;
+        runs::request_stop(tx, ids, &Outcome::new(Verdict::Cancelled, &reason.code, &reason.message)).await?;
+        jobs::change(tx, ids, Change { from, to: JobState::Stopping, event: "stopping", reason }).await?;
     }
     Ok(())
+}
+
+pub(super) fn check_priority(caller: &Caller, queue: &Queue, priority: Priority) -> std::result::Result<(), Faults> {
+    match queue.max_priority.filter(|most| priority > *most && !caller.has(Role::Manage, &queue.name)) {
+        Some(most) => Err(Faults::of(
+            "priority",
+            format!("is {}, and queue {} allows {}; only its managers can go higher", priority.0, queue.name, most.0),
+        )),
+        None => Ok(()),
+    }
 }
 
 /// A moved job has to meet its new queue's terms, at the size that it already has.
@@ -131,10 +158,11 @@ async fn check_move(db: &mut Connection, caller: &Caller, job: &Standing, spec: 
     if terms.queue(spec.queue()).is_some() && !caller.has(Role::Submit, spec.queue()) {
         return Err(Error::needs_role(Role::Submit, spec.queue()));
     }
+    terms.queue(spec.queue()).map_or(Ok(()), super::submit::check_open)?;
     terms.settle(&mut spec)?;
     Ok(())
 }
 
-fn wrong_state(job: &Standing, advice: &str) -> Error {
+pub(super) fn wrong_state(job: &Standing, advice: &str) -> Error {
     Error::Conflict { code: "wrong_state", detail: format!("The job is {}. {advice}", job.state) }
 }

@@ -26,7 +26,7 @@ impl Service {
     }
 
     pub(super) async fn schedule_once(&self) -> Result<()> {
-        if scheduler::pass(&self.store.main, self.limits.runs_per_cluster).await? > 0 {
+        if scheduler::pass(&self.store.main, self.limits.runs_per_cluster).await? {
             self.signals.leases.send_replace(());
             self.signals.jobs_changed();
         }

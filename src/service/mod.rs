@@ -5,19 +5,24 @@ mod catalogue;
 mod clusters;
 mod control;
 mod error;
+mod explain;
 mod feed;
 mod grants;
 mod history;
+mod job_sets;
 mod jobs;
 mod login;
 mod logs;
 mod loops;
+mod pausing;
+mod pools;
 mod reports;
 mod sealing;
 mod secrets;
 mod signals;
 mod submit;
 mod tokens;
+mod usage;
 mod volumes;
 
 #[cfg(test)]
@@ -27,6 +32,7 @@ use std::sync::Arc;
 
 pub use control::ClusterControl;
 pub use error::{Error, Result};
+pub use job_sets::SetName;
 pub use logs::{LogReader, Piece};
 pub use sealing::SecretKey;
 use serde::Deserialize;
@@ -38,7 +44,7 @@ use crate::model::cluster::Cluster;
 use crate::model::duration::Period;
 use crate::model::job::JobState;
 use crate::model::quantity::Quantity;
-use crate::model::queue::{DEFAULT_QUEUE, Queue};
+use crate::model::queue::{DEFAULT_POOL, DEFAULT_QUEUE, Pool, Queue};
 use crate::store::{self, Store};
 
 /// The `limits` section of the settings.
@@ -83,11 +89,12 @@ pub struct Service {
 }
 
 impl Service {
-    /// Makes what a first start needs: the default queue and today's log partition.
+    /// Makes what a first start needs: the default queue and pool, and today's log partition.
     pub async fn open(store: Store, limits: Limits, key: SecretKey) -> Result<Self> {
         let mut tx = store.main.begin().await?;
         let installation = store::installation_id(&mut tx).await?.into();
         store::queues::insert_if_new(&mut tx, &Queue::named(DEFAULT_QUEUE)).await?;
+        store::pools::insert_if_new(&mut tx, &Pool { name: DEFAULT_POOL.to_owned(), ..Pool::default() }).await?;
         store::log_partitions::maintain(&mut tx, limits.log_retention.as_delta()).await?;
         tx.commit().await?;
         let (limits, key, hashing) = (Arc::new(limits), Arc::new(key), Arc::new(Semaphore::new(2)));

@@ -4,10 +4,10 @@ use super::{ClusterControl, Result};
 use crate::model::job::{JobState, Reason};
 use crate::model::lifecycle;
 use crate::model::protocol::{Ack, Progress, Report};
-use crate::model::run::{Outcome, RunId, RunState};
+use crate::model::run::{Outcome, RunId, RunState, Verdict};
 use crate::store::jobs::{Change, Standing};
 use crate::store::runs::LiveRun;
-use crate::store::{Transaction, jobs, log_streams, runs, tasks};
+use crate::store::{Transaction, jobs, log_streams, queues, runs, tasks, usage};
 
 impl ClusterControl {
     /// The end of the failed container's log, for a report that ends a run with a failure.
@@ -50,12 +50,15 @@ impl ClusterControl {
         }
         runs::update(&mut tx, id, &run).await?;
         let ended = if let Progress::Ended { outcome, logs_complete } = &report.progress {
-            let mut settled = stop.clone().unwrap_or_else(|| outcome.clone());
+            // A run that had finished its work when it was asked to make way need not do it again.
+            let has_finished = outcome.verdict == Verdict::Succeeded
+                && stop.as_ref().is_some_and(|stop| stop.verdict == Verdict::Preempted);
+            let mut settled = stop.clone().filter(|_| !has_finished).unwrap_or_else(|| outcome.clone());
             settled.exit_code = settled.exit_code.or(outcome.exit_code);
             if let Some(failure) = &mut settled.failure {
                 failure.last_lines = last_lines;
             }
-            end(&mut tx, id, job, &settled, *logs_complete).await?;
+            end(&mut tx, id, job, settled, *logs_complete).await?;
             true
         } else {
             false
@@ -109,12 +112,25 @@ async fn advance(
     Ok(())
 }
 
-async fn end(tx: &mut Transaction, id: &RunId, job: Standing, outcome: &Outcome, logs_read: bool) -> Result<()> {
-    let streams = log_streams::of_job(tx, &id.job, Some(id.attempt)).await?;
-    runs::end(tx, id, outcome, logs_read && streams.iter().all(|row| row.stream.closed && !row.has_gap)).await?;
-    let (retry, setbacks) = (jobs::spec(tx, &id.job).await?.retry, runs::setbacks(tx, &id.job).await?);
-    let (to, reason): (_, Reason) = lifecycle::after_run(outcome, retry, setbacks, job.cancellation);
-    let event = if to.is_final() { to.as_str() } else { "requeued" };
+async fn end(tx: &mut Transaction, id: &RunId, job: Standing, mut outcome: Outcome, logs_read: bool) -> Result<()> {
+    let (spec, streams) = (jobs::spec(tx, &id.job).await?, log_streams::of_job(tx, &id.job, Some(id.attempt)).await?);
+    if outcome.verdict == Verdict::Preempted && !spec.is_preemptible() {
+        // Kueue or a ready timeout has taken it all the same, and only its own budget may start it again.
+        outcome.verdict = Verdict::Interrupted;
+    }
+    runs::end(tx, id, &outcome, logs_read && streams.iter().all(|row| row.stream.closed && !row.has_gap)).await?;
+    usage::record(tx, id).await?;
+    let setbacks = runs::setbacks(tx, &id.job).await?;
+    let (mut to, mut reason) = lifecycle::after_run(&outcome, spec.retry, setbacks, job.cancellation);
+    if let Some(suspension) = job.suspension.filter(|_| to == JobState::Queued) {
+        (to, reason) = (JobState::Suspended, suspension);
+    } else if to == JobState::Queued && outcome.reason.code == lifecycle::NOT_READY {
+        let queue = queues::named(tx, Some(&[job.queue])).await?.pop().unwrap_or_default();
+        let wait = lifecycle::backoff(queue.requeue_backoff, setbacks.withdrawals);
+        jobs::put_off(tx, &id.job, wait.0).await?;
+        reason = Reason::new(lifecycle::NOT_READY, format!("It tries again after {wait}. {}", outcome.reason.message));
+    }
+    let event = if to == JobState::Queued { "requeued" } else { to.as_str() };
     jobs::change(tx, &[&id.job], Change { from: job.state, to, event, reason: &reason }).await?;
     Ok(())
 }

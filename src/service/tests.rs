@@ -29,7 +29,8 @@ async fn administer(statement: String) {
 }
 
 async fn claim(control: &ClusterControl) -> Option<Fence> {
-    let claim = Claim { version: VERSION, executor: uuid::Uuid::new_v4(), cluster: ClusterInfo::default() };
+    let claim =
+        Claim { version: VERSION, executor: uuid::Uuid::new_v4(), cluster: ClusterInfo::default(), nodes: None };
     control.claim(&claim).await.unwrap().map(|tenure| tenure.fence)
 }
 
@@ -51,7 +52,7 @@ impl Rig {
 
     async fn admit(&self) -> RunId {
         let spec = serde_json::from_value(json!({"image": "x", "retry": {"limit": 1}})).unwrap();
-        let job = self.service.submit(&self.root, Submission::of(spec), None).await.unwrap().jobs.remove(0).id;
+        let job = self.service.submit(&self.root, Submission::of(vec![spec]), None).await.unwrap().jobs.remove(0).id;
         self.service.schedule_once().await.unwrap();
         RunId { job, attempt: 1 }
     }

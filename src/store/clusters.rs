@@ -1,12 +1,15 @@
 //! Clusters, and which executor holds each.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
+use sqlx::types::Json;
 use uuid::Uuid;
 
 use super::{Connection, Result, Transaction};
 use crate::model::DateTime;
 use crate::model::cluster::ClusterInfo;
+use crate::model::node::Node;
 use crate::model::protocol::Fence;
 
 pub struct ClusterRow {
@@ -92,4 +95,24 @@ pub async fn release_if_held(db: &mut Connection, name: &str, fence: Fence) -> R
 pub async fn pin_fence(tx: &mut Transaction, name: &str, fence: Fence) -> Result<bool> {
     let row = sqlx::query!("SELECT name FROM clusters WHERE name = $1 AND fence = $2 FOR KEY SHARE", name, fence.0);
     Ok(row.fetch_optional(&mut **tx).await?.is_some())
+}
+
+/// Writes only what has changed, since a large cluster's nodes come to megabytes.
+pub async fn set_nodes(db: &mut Connection, name: &str, nodes: Option<&[Node]>) -> Result<()> {
+    sqlx::query!(
+        "UPDATE clusters SET nodes = $2 WHERE name = $1 AND nodes IS DISTINCT FROM $2",
+        name,
+        nodes.map(Json) as _
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+/// By cluster, where they are known.
+pub async fn nodes(db: &mut Connection) -> Result<HashMap<String, Vec<Node>>> {
+    let rows = sqlx::query!(r#"SELECT name, nodes AS "nodes!: Json<Vec<Node>>" FROM clusters WHERE nodes IS NOT NULL"#)
+        .fetch_all(db)
+        .await?;
+    Ok(rows.into_iter().map(|row| (row.name, row.nodes.0)).collect())
 }

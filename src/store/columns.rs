@@ -11,10 +11,10 @@ use crate::model::cluster::ClusterInfo;
 use crate::model::demand::Demand;
 use crate::model::job::{JobState, Reason};
 use crate::model::log::Stream;
-use crate::model::queue::Queue;
+use crate::model::queue::{Pool, Queue};
 use crate::model::resources::Resources;
 use crate::model::run::{Outcome, RunState, Task};
-use crate::model::spec::JobSpec;
+use crate::model::spec::{ArrayPlace, Condition, JobSpec};
 use crate::model::volume::Volume;
 
 macro_rules! columns {
@@ -47,8 +47,11 @@ macro_rules! columns {
     )+};
 }
 
-columns!(JobState, Role, RunState, TokenKind, UserKind as String, |word| word.as_str(), |text| text.parse()?);
+columns!(Condition, JobState, Role, RunState, TokenKind, UserKind as String, |word| word.as_str(), |text| text
+    .parse()?);
 columns!(
+    ArrayPlace,
+    Pool,
     ClusterInfo,
     Demand,
     JobSpec,

@@ -9,7 +9,7 @@ use crate::model::job::{Job, JobFilter, JobState, Reason};
 use crate::model::page::Window;
 use crate::model::resources::Resources;
 use crate::model::run::{Endpoint, Outcome};
-use crate::model::spec::JobSpec;
+use crate::model::spec::{ArrayPlace, JobSpec};
 
 /// The jobs that someone may see: their own, and all in some queues (`None` for every queue).
 pub struct Visible {
@@ -23,7 +23,7 @@ pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec
         r#"SELECT j.id, j.name, j.queue, j.owner, j.state AS "state: JobState", j.reason AS "reason: Reason",
                   j.requests AS "requests: Resources", j.attempts, j.created_at, j.started_at, j.finished_at,
                   CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[] ELSE s.spec END AS "spec!: JobSpec",
-                  s.warnings, s.rerun_of,
+                  s.warnings, s.rerun_of, s.array_place AS "array_place: ArrayPlace",
                   CASE WHEN j.finished_at IS NOT NULL THEN r.outcome END AS "outcome?: Outcome",
                   CASE WHEN r.finished_at IS NULL THEN r.endpoints END AS "endpoints?: Json<Vec<Endpoint>>"
            FROM unnest($1::text[]) WITH ORDINALITY AS wanted (id, place)
@@ -50,6 +50,7 @@ pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec
         exit_code: row.outcome.as_ref().and_then(|outcome| outcome.exit_code),
         failure: row.outcome.and_then(|outcome| outcome.failure).filter(|_| row.state == JobState::Failed),
         endpoints: row.endpoints.map(|endpoints| endpoints.0).unwrap_or_default(),
+        array: row.array_place,
         rerun_of: row.rerun_of,
         created_at: row.created_at,
         started_at: row.started_at,

@@ -7,7 +7,7 @@ use crate::model::DateTime;
 use crate::model::demand::Demand;
 use crate::model::job::{JobState, Reason};
 use crate::model::resources::Resources;
-use crate::model::spec::JobSpec;
+use crate::model::spec::{ArrayPlace, JobSpec};
 
 pub struct NewJob {
     pub id: String,
@@ -15,6 +15,22 @@ pub struct NewJob {
     pub requests: Resources,
     pub demand: Demand,
     pub warnings: Vec<String>,
+    pub reason: Reason,
+    pub array: Option<ArrayPlace>,
+    /// How many jobs it waits for.
+    pub dependencies: usize,
+    /// Whether it waits for its turn in an array.
+    pub is_held: bool,
+    pub rerun_of: Option<String>,
+}
+
+/// The longest that a run can hold its room once it has started.
+fn longest_seconds(spec: &JobSpec) -> Option<i64> {
+    Some(
+        spec.timeout?.as_delta().num_seconds()
+            + spec.grace_period.map_or(30, |grace| grace.as_delta().num_seconds())
+            + 1,
+    )
 }
 
 /// What makes a submission safe to repeat.
@@ -24,57 +40,60 @@ pub struct Request {
 }
 
 /// Stores jobs in order with their first events. Fails as a duplicate if `request` has been stored before.
-pub async fn insert(
-    db: &mut Connection,
-    owner: &str,
-    jobs: &[NewJob],
-    reason: &Reason,
-    rerun_of: Option<&str>,
-    request: Option<&Request>,
-) -> Result<DateTime> {
-    let ids: Vec<_> = jobs.iter().map(|job| job.id.as_str()).collect();
-    let specs: Vec<_> = jobs.iter().map(|job| &job.spec).collect();
-    let requests: Vec<_> = jobs.iter().map(|job| &job.requests).collect();
-    let demands: Vec<_> = jobs.iter().map(|job| &job.demand).collect();
-    let warnings: Vec<_> = jobs.iter().map(|job| json!(job.warnings)).collect();
+pub async fn insert(db: &mut Connection, owner: &str, jobs: &[NewJob], request: Option<&Request>) -> Result<DateTime> {
+    let row = |job: &NewJob| {
+        json!({
+            "id": job.id,
+            "spec": job.spec,
+            "requests": job.requests,
+            "amounts": super::usage::amounts(&job.requests),
+            "demand": job.demand,
+            "warnings": job.warnings,
+            "reason": job.reason,
+            "array_place": job.array,
+            "array_id": job.array.as_ref().filter(|place| place.parallelism.is_some()).map(|place| &place.id),
+            "array_held": job.is_held,
+            "gates": job.dependencies + usize::from(job.is_held),
+            "longest_seconds": longest_seconds(&job.spec),
+            "rerun_of": job.rerun_of,
+        })
+    };
     sqlx::query_scalar!(
         r#"WITH new AS (
                SELECT *, nextval('job_numbers') AS number
-               FROM unnest($1::text[], $2::jsonb[], $3::jsonb[], $4::jsonb[], $10::jsonb[])
-                    WITH ORDINALITY AS given (id, spec, requests, warnings, demand, place)
+               FROM ROWS FROM (jsonb_to_recordset($1) AS (
+                   id text, spec jsonb, requests jsonb, amounts float8[], demand jsonb, warnings text[], reason jsonb,
+                   array_place jsonb, array_id text, array_held boolean, gates int, longest_seconds bigint, rerun_of text
+               )) WITH ORDINALITY
            ), jobs AS (
-               INSERT INTO jobs (id, number, name, owner, queue, job_set, state, reason, priority, labels, requests,
-                                 demand)
-               SELECT id, number, coalesce(spec ->> 'name', id), $5, spec ->> 'queue', spec ->> 'jobSet', 'queued', $6,
-                      (spec ->> 'priority')::int, coalesce(spec -> 'labels', '{}'), requests, demand
+               INSERT INTO jobs (id, number, name, owner, queue, job_set, state, reason, priority, preemptible,
+                                 longest_seconds, gates, array_id, array_held, watched, labels, requests, amounts, demand)
+               SELECT id, number, coalesce(spec ->> 'name', id), $2, spec ->> 'queue', spec ->> 'jobSet', 'queued', reason,
+                      (spec ->> 'priority')::int, coalesce((spec ->> 'preemptible')::boolean, true), longest_seconds, gates,
+                      array_id, array_held, array_id IS NOT NULL, coalesce(spec -> 'labels', '{}'), requests, amounts, demand
                FROM new
            ), specs AS (
-               INSERT INTO job_specs (job_id, spec, warnings, rerun_of, request_key, request_digest, request_index)
-               SELECT id, spec, ARRAY(SELECT jsonb_array_elements_text(warnings)), $7, $8, $9, place FROM new
+               INSERT INTO job_specs (job_id, spec, warnings, rerun_of, array_place, request_key, request_digest, request_index)
+               SELECT id, spec, warnings, rerun_of, array_place, $3, $4, ordinality FROM new
            ), events AS (
                INSERT INTO events (job_id, sequence, type, state, attempt, reason, time)
-               SELECT id, 1, 'submitted', 'queued', 0, $6, now() FROM new
+               SELECT id, 1, 'submitted', 'queued', 0, reason, now() FROM new
            )
            SELECT now() AS "now!""#,
-        &ids as _,
-        &specs as _,
-        &requests as _,
-        &warnings,
+        jobs.iter().map(row).collect::<serde_json::Value>(),
         owner,
-        reason as _,
-        rerun_of,
         request.map(|request| request.key.as_slice()),
         request.map(|request| request.digest.as_slice()),
-        &demands as _,
     )
     .fetch_one(db)
     .await
 }
 
-/// The jobs that a request made, in order, each with the digest of what was sent.
+/// The jobs that a request made, in order and of an array the first, each with the digest of what was sent.
 pub async fn of_request(db: &mut Connection, key: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
     sqlx::query!(
-        r#"SELECT job_id, request_digest AS "digest!" FROM job_specs WHERE request_key = $1 ORDER BY request_index"#,
+        r#"SELECT job_id, request_digest AS "digest!" FROM job_specs
+           WHERE request_key = $1 AND coalesce(array_place -> 'index' = '0', true) ORDER BY request_index"#,
         key
     )
     .map(|row| (row.job_id, row.digest))
@@ -89,13 +108,15 @@ pub struct Standing {
     pub state: JobState,
     pub reason: Reason,
     pub cancellation: Option<Reason>,
+    pub suspension: Option<Reason>,
     pub attempts: i32,
 }
 
 pub async fn standing(db: &mut Connection, id: &str) -> Result<Option<Standing>> {
     sqlx::query_as!(
         Standing,
-        r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _", cancellation AS "cancellation: _", attempts
+        r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _", cancellation AS "cancellation: _",
+                  suspension AS "suspension: _", attempts
            FROM jobs WHERE id = $1"#,
         id
     )
@@ -107,7 +128,8 @@ pub async fn standing(db: &mut Connection, id: &str) -> Result<Option<Standing>>
 pub async fn lock(tx: &mut Transaction, id: &str) -> Result<Option<Standing>> {
     sqlx::query_as!(
         Standing,
-        r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _", cancellation AS "cancellation: _", attempts
+        r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _", cancellation AS "cancellation: _",
+                  suspension AS "suspension: _", attempts
            FROM jobs WHERE id = $1 FOR NO KEY UPDATE"#,
         id
     )
@@ -132,7 +154,8 @@ pub struct Change<'a> {
 }
 
 /// Moves those of the jobs that are in the expected state, and returns their ids. Admission counts an attempt.
-pub async fn change(db: &mut Connection, ids: &[&str], change: Change<'_>) -> Result<Vec<String>> {
+pub async fn change(db: &mut Connection, ids: &[impl AsRef<str>], change: Change<'_>) -> Result<Vec<String>> {
+    let ids: Vec<_> = ids.iter().map(AsRef::as_ref).collect();
     let admits = change.from == JobState::Queued && change.to == JobState::Starting;
     sqlx::query_scalar!(
         "WITH changed AS (
@@ -142,7 +165,7 @@ pub async fn change(db: &mut Connection, ids: &[&str], change: Change<'_>) -> Re
          )
          INSERT INTO events (job_id, sequence, type, state, attempt, reason)
          SELECT id, events, $5, $3, attempts, $4 FROM changed RETURNING job_id",
-        ids as _,
+        &ids as _,
         change.from.as_str(),
         change.to.as_str(),
         change.reason as _,
@@ -181,7 +204,7 @@ pub async fn update_spec(db: &mut Connection, id: &str, spec: &JobSpec, what: &R
     sqlx::query!(
         "WITH changed AS (
              UPDATE jobs SET queue = $2::jsonb ->> 'queue', priority = ($2 ->> 'priority')::int,
-                             labels = coalesce($2 -> 'labels', '{}'), events = events + 1
+                             labels = coalesce($2 -> 'labels', '{}'), longest_seconds = $4, events = events + 1
              WHERE id = $1 RETURNING events, state, attempts
          ), specs AS (
              UPDATE job_specs SET spec = $2 WHERE job_id = $1
@@ -190,16 +213,41 @@ pub async fn update_spec(db: &mut Connection, id: &str, spec: &JobSpec, what: &R
          SELECT $1, events, 'updated', state, attempts, $3 FROM changed",
         id,
         spec as _,
-        what as _
+        what as _,
+        longest_seconds(spec)
     )
     .execute(db)
     .await?;
     Ok(())
 }
 
-pub async fn note_cancellation(db: &mut Connection, id: &str, reason: &Reason) -> Result<()> {
-    sqlx::query!("UPDATE jobs SET cancellation = $2 WHERE id = $1", id, reason as _).execute(db).await?;
+pub async fn note_cancellation(db: &mut Connection, ids: &[String], reason: &Reason) -> Result<()> {
+    sqlx::query!("UPDATE jobs SET cancellation = $2 WHERE id = ANY($1)", ids, reason as _).execute(db).await?;
     Ok(())
+}
+
+pub async fn note_suspension(db: &mut Connection, id: &str, reason: Option<&Reason>) -> Result<()> {
+    sqlx::query!("UPDATE jobs SET suspension = $2 WHERE id = $1", id, reason as _).execute(db).await?;
+    Ok(())
+}
+
+/// Keeps the job out of its queue's line for a while.
+pub async fn put_off(db: &mut Connection, id: &str, wait: std::time::Duration) -> Result<()> {
+    sqlx::query!(
+        "UPDATE jobs SET not_before = now() + make_interval(secs => $2) WHERE id = $1",
+        id,
+        wait.as_secs_f64()
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+/// A few of a queue's jobs that have not ended.
+pub async fn live_in_queue(db: &mut Connection, queue: &str) -> Result<Vec<String>> {
+    sqlx::query_scalar!("SELECT id FROM jobs WHERE queue = $1 AND finished_at IS NULL LIMIT 5", queue)
+        .fetch_all(db)
+        .await
 }
 
 /// A cluster's clock may lag or count whole seconds, so the start is kept from preceding the submission.
@@ -222,40 +270,6 @@ pub async fn delete_if_ended(db: &mut Connection, id: &str) -> Result<bool> {
     }
     sqlx::query!("DELETE FROM log_chunks WHERE job_id = $1", id).execute(db).await?;
     Ok(true)
-}
-
-/// A waiting job, as much of it as the scheduler needs.
-pub struct Waiting {
-    pub id: String,
-    pub queue: String,
-    pub requests: Resources,
-    pub demand: Demand,
-}
-
-/// The first jobs of each queue, highest priority and then oldest first.
-pub async fn heads_of_queues(db: &mut Connection, per_queue: i64) -> Result<Vec<Waiting>> {
-    sqlx::query_as!(
-        Waiting,
-        r#"SELECT head.id, head.queue, head.requests AS "requests: _", head.demand AS "demand: _"
-           FROM queues q, LATERAL (SELECT id, queue, requests, demand, priority, number FROM jobs
-                                   WHERE queue = q.name AND state = 'queued'
-                                   ORDER BY priority DESC, number LIMIT $1) head
-           ORDER BY head.priority DESC, head.number"#,
-        per_queue
-    )
-    .fetch_all(db)
-    .await
-}
-
-/// Locks those of the jobs that still wait in `queue` and that nobody else is changing.
-pub async fn lock_waiting(tx: &mut Transaction, ids: &[&str], queue: &str) -> Result<Vec<String>> {
-    sqlx::query_scalar!(
-        "SELECT id FROM jobs WHERE id = ANY($1) AND state = 'queued' AND queue = $2 FOR NO KEY UPDATE SKIP LOCKED",
-        ids as _,
-        queue
-    )
-    .fetch_all(&mut **tx)
-    .await
 }
 
 /// How many jobs are in each state that is not final.

@@ -1,23 +1,28 @@
 //! All SQL, a file per table. Functions take a connection, so that the caller decides what commits together.
 
+pub mod admission;
 pub mod audit;
 pub mod clusters;
 mod columns;
 pub mod events;
 pub mod flavours;
+pub mod gates;
 pub mod grants;
 pub mod job_search;
+pub mod job_sets;
 pub mod jobs;
 pub mod log_chunks;
 pub mod log_codec;
 pub mod log_partitions;
 pub mod log_streams;
 pub mod login_attempts;
+pub mod pools;
 pub mod queues;
 pub mod runs;
 pub mod secrets;
 pub mod tasks;
 pub mod tokens;
+pub mod usage;
 pub mod users;
 pub mod volumes;
 
@@ -77,6 +82,11 @@ impl Store {
 
 pub async fn installation_id(db: &mut Connection) -> Result<String> {
     sqlx::query_scalar!("SELECT id FROM installation").fetch_one(db).await
+}
+
+/// The database's clock, which all replicas share.
+pub async fn now(db: &mut Connection) -> Result<crate::model::DateTime> {
+    sqlx::query_scalar!(r#"SELECT now() AS "now!""#).fetch_one(db).await
 }
 
 /// Work that one server at a time may do.

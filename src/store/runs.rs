@@ -6,17 +6,26 @@ use super::{Connection, Result};
 use crate::model::DateTime;
 use crate::model::lifecycle::Setbacks;
 use crate::model::page::Window;
-use crate::model::resources::Resources;
+use crate::model::protocol::Domain;
 use crate::model::run::{Endpoint, ObjectRef, Outcome, Run, RunId, RunState};
 
 /// Makes a run for the current attempt of each job.
-pub async fn insert(db: &mut Connection, jobs: &[String], cluster: &str, namespace: &str) -> Result<()> {
+pub async fn insert(
+    db: &mut Connection,
+    jobs: &[String],
+    cluster: &str,
+    namespace: &str,
+    pool: &str,
+    domains: &[Domain],
+) -> Result<()> {
     sqlx::query!(
-        "INSERT INTO runs (job_id, attempt, cluster, namespace, state)
-         SELECT id, attempts, $2, $3, 'leased' FROM jobs WHERE id = ANY($1)",
+        "INSERT INTO runs (job_id, attempt, cluster, namespace, pool, domains, state)
+         SELECT id, attempts, $2, $3, $4, $5, 'leased' FROM jobs WHERE id = ANY($1)",
         jobs,
         cluster,
-        namespace
+        namespace,
+        pool,
+        Json(domains) as _
     )
     .execute(db)
     .await?;
@@ -25,7 +34,7 @@ pub async fn insert(db: &mut Connection, jobs: &[String], cluster: &str, namespa
 
 pub async fn of_job(db: &mut Connection, job: &str, window: &Window<i32>) -> Result<Vec<Run>> {
     sqlx::query!(
-        r#"SELECT attempt, cluster, namespace, state AS "state: RunState", outcome AS "outcome: Outcome",
+        r#"SELECT attempt, cluster, namespace, pool, state AS "state: RunState", outcome AS "outcome: Outcome",
                   objects AS "objects: Json<Vec<ObjectRef>>", logs_complete, created_at, started_at, finished_at
            FROM runs WHERE job_id = $1 AND attempt > $2 ORDER BY attempt LIMIT $3"#,
         job,
@@ -36,6 +45,7 @@ pub async fn of_job(db: &mut Connection, job: &str, window: &Window<i32>) -> Res
         attempt: row.attempt,
         cluster: row.cluster,
         namespace: row.namespace,
+        pool: row.pool,
         state: row.state,
         outcome: row.outcome,
         objects: row.objects.0,
@@ -49,6 +59,8 @@ pub async fn of_job(db: &mut Connection, job: &str, window: &Window<i32>) -> Res
 }
 
 pub struct LiveRun {
+    pub pool: String,
+    pub domains: Json<Vec<Domain>>,
     pub namespace: String,
     pub state: RunState,
     pub revision: i32,
@@ -62,7 +74,8 @@ pub struct LiveRun {
 pub async fn live(db: &mut Connection, run: &RunId, cluster: &str) -> Result<Option<LiveRun>> {
     sqlx::query_as!(
         LiveRun,
-        r#"SELECT namespace, state AS "state: _", revision, objects AS "objects: _", released, outcome AS "outcome: _", started_at
+        r#"SELECT pool, domains AS "domains: _", namespace, state AS "state: _", revision,
+                  objects AS "objects: _", released, outcome AS "outcome: _", started_at
            FROM runs WHERE job_id = $1 AND attempt = $2 AND cluster = $3 AND finished_at IS NULL"#,
         run.job,
         run.attempt,
@@ -80,25 +93,6 @@ pub async fn revisions(db: &mut Connection, cluster: &str) -> Result<Vec<(RunId,
         cluster
     )
     .map(|row| (RunId { job: row.job_id, attempt: row.attempt }, row.revision))
-    .fetch_all(db)
-    .await
-}
-
-/// What a run that has not ended holds.
-pub struct Holding {
-    pub queue: String,
-    pub cluster: String,
-    pub requests: Resources,
-    pub runs: i64,
-}
-
-/// Use is always summed from live runs, so there is no counter to leak.
-pub async fn holdings(db: &mut Connection) -> Result<Vec<Holding>> {
-    sqlx::query_as!(
-        Holding,
-        r#"SELECT j.queue, r.cluster, j.requests AS "requests: _", count(*) AS "runs!"
-           FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL GROUP BY 1, 2, 3"#
-    )
     .fetch_all(db)
     .await
 }
@@ -148,11 +142,12 @@ pub async fn end(db: &mut Connection, run: &RunId, outcome: &Outcome, logs_compl
     Ok(())
 }
 
-/// Has the job's live run stopped, unless it is stopping already.
-pub async fn request_stop(db: &mut Connection, job: &str, outcome: &Outcome) -> Result<()> {
+/// Has the jobs' live runs stopped, unless they are stopping already.
+pub async fn request_stop(db: &mut Connection, jobs: &[impl AsRef<str>], outcome: &Outcome) -> Result<()> {
+    let jobs: Vec<_> = jobs.iter().map(AsRef::as_ref).collect();
     sqlx::query!(
-        "UPDATE runs SET state = 'stopping', outcome = $2, revision = revision + 1 WHERE job_id = $1 AND outcome IS NULL",
-        job,
+        "UPDATE runs SET state = 'stopping', outcome = $2, revision = revision + 1 WHERE job_id = ANY($1) AND outcome IS NULL",
+        &jobs as _,
         outcome as _
     )
     .execute(db)
@@ -172,7 +167,8 @@ pub async fn setbacks(db: &mut Connection, job: &str) -> Result<Setbacks> {
     sqlx::query_as!(
         Setbacks,
         r#"SELECT count(*) FILTER (WHERE outcome ->> 'verdict' = 'failed') AS "failures!",
-                  count(*) FILTER (WHERE outcome ->> 'verdict' = 'interrupted') AS "interruptions!"
+                  count(*) FILTER (WHERE outcome ->> 'verdict' = 'interrupted') AS "interruptions!",
+                  count(*) FILTER (WHERE outcome -> 'reason' ->> 'code' = 'not_ready') AS "withdrawals!"
            FROM runs WHERE job_id = $1"#,
         job
     )

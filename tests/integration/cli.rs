@@ -137,3 +137,47 @@ async fn a_login_is_saved_privately_and_sent_to_its_own_server_only() {
     assert_eq!(Process::run(cli().arg("logout")).await.code, Some(0));
     assert_holds(&Process::run(cli().arg("list")).await.stderr, "regatta login");
 }
+
+#[tokio::test]
+async fn a_set_up_is_kept_in_a_file_and_changed_from_the_command_line() {
+    let server = Server::idle().await;
+    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/setup/lab.yaml");
+    let first = server.cli(&["apply", "-f", file]).await;
+    assert!(first.code == Some(0) && first.stdout.lines().all(|line| line.ends_with(" created")), "{first:?}");
+    assert_eq!(server.cli(&["apply", "-f", file]).await.stdout, first.stdout.replace("created", "unchanged"));
+
+    assert_eq!(server.cli(&["queue", "update", "vision", "state=held", "userQuota.amd.com/gpu=2"]).await.code, Some(0));
+    assert_holds(&server.cli(&["queue", "get", "vision"]).await.stdout, "amd.com/gpu");
+    assert_holds(&server.cli(&["queues", "list"]).await.stdout, "held");
+    assert_holds(&server.cli(&["apply", "-f", file]).await.stdout, "queues/vision updated");
+    let queue = server.read("/queues/vision").await;
+    assert_eq!((&queue["state"], &queue["userQuota"]), (&json!("open"), &json!({"gpu": "8"})));
+
+    fs::write(
+        server.home().join("wrong.yaml"),
+        "flavours: [{name: new, resources: {cpu: 1}}]\nqueues: [{name: a, qouta: {}}]",
+    )
+    .unwrap();
+    assert_holds(&server.cli(&["apply", "-f", "wrong.yaml"]).await.stderr, "queues[0].qouta");
+    assert_eq!(server.cli(&["flavour", "get", "new"]).await.code, Some(1));
+    assert_holds(&server.cli(&["pool", "delete", "spot"]).await.stderr, "used by queue vision");
+    assert_eq!(server.cli(&["grant", "create", "queue=default", "user=nightly", "role=view"]).await.code, Some(0));
+    assert_eq!(server.cli(&["grant", "list"]).await.stdout.lines().count(), 4);
+}
+
+#[tokio::test]
+async fn a_sweep_is_explained_watched_rerun_and_accounted_for() {
+    let server = Server::local().await;
+    server.cli(&["queue", "update", "default", "state=held"]).await;
+    let id = server
+        .cli(&["run", "--image", "x", "--job-set", "my sweep", "--array", "3", "[ $REGATTA_ARRAY_INDEX != 1 ]"])
+        .await
+        .stdout;
+    assert_holds(&server.cli(&["why", id.trim()]).await.stdout, "Queue default is held");
+    server.cli(&["queue", "update", "default", "state=open"]).await;
+    let watched = server.cli(&["jobset", "watch", "my sweep"]).await;
+    assert!(watched.code == Some(1) && watched.stdout.contains("failed=1,succeeded=2"), "{watched:?}");
+    let again = server.cli(&["jobset", "rerun", "my sweep", "--", "true"]).await.stdout;
+    assert_eq!(server.cli(&["wait", again.trim()]).await.code, Some(0));
+    assert_holds(&server.cli(&["usage", "--by", "user", "--csv"]).await.stdout, "\r\n,root,,4,");
+}

@@ -36,6 +36,10 @@ impl Driver {
             while self.refresh().await.pods.values().any(is_running) && Instant::now() < deadline {
                 self.pause(TICK).await;
             }
+            if let Some(late) = self.view.objects().pods.values().find(|pod| pod.failed_container().is_some()) {
+                outcome.reason.message +=
+                    &format!(" Task {} failed, but not before the leader had finished.", late.task.name);
+            }
         }
         let ended_by_itself = self.lease.borrow().outcome.is_none() && self.is_settled(&self.view.objects());
         if !ended_by_itself {

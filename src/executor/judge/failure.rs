@@ -43,7 +43,13 @@ fn of(pod: &PodView, among_others: bool) -> Option<Outcome> {
             None => interrupted("pod_deleted", "was deleted, and not by Regatta."),
         },
         _ if pod.task.state == TaskState::Removed => interrupted("pod_deleted", "disappeared before it ended."),
-        _ if pod.task.state == TaskState::Succeeded => None,
+        _ if pod.task.state == TaskState::Succeeded => {
+            // Where a manifest's other containers have failed the pod, they are the cause.
+            let other = pod.task.containers.iter().find(|container| container.exit_code.is_some_and(|code| code != 0));
+            other
+                .filter(|_| pod.failure.is_some() && reason.is_empty())
+                .map(|container| of_container(pod, container, among_others))
+        }
         _ if reason == "DeadlineExceeded" => {
             Some(Outcome::new(Verdict::Failed, "timeout", format!("{subject} passed its own deadline.")))
         }

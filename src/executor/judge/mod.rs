@@ -157,7 +157,10 @@ fn deleted(workload: &ObjectRef) -> Outcome {
     if workload.uid.starts_with(LOCAL_UID) {
         return Outcome::new(Verdict::Interrupted, "server_stopped", "Its processes ended when the server stopped.");
     }
-    let message = format!("Its {} {} was deleted from the cluster, and not by Regatta.", workload.kind, workload.name);
+    let message = format!(
+        "Its {} {} was deleted, and not by Regatta, or the server now uses another cluster.",
+        workload.kind, workload.name
+    );
     Outcome::new(Verdict::Aborted, "deleted", message)
 }
 

@@ -3,6 +3,7 @@
 mod calls;
 mod discovery;
 mod informer;
+mod nodes;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use super::Options;
 use super::backend::{Backend, Error, LogRequest, Propagation, Result, Warning};
 use super::cache::{Cache, uid_of};
 use crate::model::cluster::ClusterInfo;
+use crate::model::node::Node;
 use crate::model::run::ObjectRef;
 use crate::model::text::clean;
 use crate::runtime::kinds::{self, POD};
@@ -35,6 +37,7 @@ pub struct Kubernetes {
     calls: Semaphore,
     options: Options,
     catalogue: discovery::Catalogue,
+    inventory: nodes::Inventory,
 }
 
 impl Kubernetes {
@@ -58,6 +61,7 @@ impl Kubernetes {
                 calls: Semaphore::new(PARALLEL_CALLS),
                 options: options.clone(),
                 catalogue: Default::default(),
+                inventory: Default::default(),
             },
             namespace,
         ))
@@ -92,7 +96,22 @@ impl Kubernetes {
 #[async_trait]
 impl Backend for Kubernetes {
     async fn probe(&self) -> ClusterInfo {
-        self.discover().await
+        let info = self.discover().await;
+        // Until the nodes have been listed or refused, a gang would be admitted blind.
+        ClusterInfo {
+            trouble: info
+                .trouble
+                .or_else(|| (!self.inventory.is_settled()).then(|| "its nodes are being listed".to_owned())),
+            ..info
+        }
+    }
+
+    async fn watch_nodes(&self) {
+        self.take_inventory().await;
+    }
+
+    fn nodes(&self, installation: &str) -> Option<Vec<Node>> {
+        self.inventory.nodes(installation)
     }
 
     async fn watch(&self, namespace: &str, selector: &str, cache: Arc<Cache>) {

@@ -1,12 +1,14 @@
 //! What a user submits.
 
+mod many;
 mod parts;
 mod scalars;
 mod validate;
 
 use std::collections::BTreeMap;
 
-pub use parts::{Elastic, Helper, Mount, OperatorUse, Port, Role};
+pub use many::{Array, ArrayPlace, Condition, Dependency};
+pub use parts::{Elastic, Helper, Mount, OperatorUse, Port, Role, Topology};
 pub use scalars::{Command, File, Priority};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -117,6 +119,16 @@ pub struct JobSpec {
     pub pod_template: Option<Value>,
     pub priority: Priority,
     pub retry: Retry,
+    /// `false` keeps it from being preempted, drained or suspended once it has a run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub preemptible: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub topology: Option<Topology>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub array: Option<Array>,
+    /// It starts only after these, and is cancelled if that can no longer happen.
+    #[serde(skip_serializing_if = "is_default")]
+    pub depends_on: Vec<Dependency>,
     /// The longest that one run may be running.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Period>,
@@ -132,6 +144,10 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
+    pub fn is_preemptible(&self) -> bool {
+        self.preemptible != Some(false)
+    }
+
     pub fn queue(&self) -> &str {
         self.queue.as_deref().unwrap_or(super::queue::DEFAULT_QUEUE)
     }

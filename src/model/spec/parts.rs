@@ -96,3 +96,21 @@ pub struct Helper {
     #[serde(default, skip_serializing_if = "is_default")]
     pub resources: Resources,
 }
+
+/// Keeps all of a job's pods on nodes with one value of a label, such as a zone or a rack.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub struct Topology {
+    /// A node label. The job waits until it fits under one value of it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub required: Option<String>,
+    /// The same, but the job is spread out rather than kept waiting.
+    #[serde(skip_serializing_if = "is_default")]
+    pub preferred: Option<String>,
+}
+
+impl Topology {
+    pub fn label(&self) -> &str {
+        self.required.as_deref().or(self.preferred.as_deref()).unwrap_or_default()
+    }
+}

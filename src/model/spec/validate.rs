@@ -42,6 +42,13 @@ impl JobSpec {
         for (index, name) in self.image_pull_secrets.iter().enumerate() {
             faults.check(format!("imagePullSecrets[{index}]"), names::dns_subdomain(name));
         }
+        match &self.topology {
+            Some(topology) if topology.required.is_some() == topology.preferred.is_some() => {
+                faults.add("topology", "needs either `required` or `preferred`")
+            }
+            Some(topology) => faults.check("topology", names::qualified(topology.label())),
+            None => {}
+        }
         self.check_roles(&mut faults);
         self.check_helpers(&mut faults);
         self.check_ports_and_volumes(&mut faults);

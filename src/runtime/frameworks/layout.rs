@@ -59,13 +59,21 @@ impl<'a> Layout<'a> {
         for (name, replicas) in counts(framework, spec, &mut faults) {
             let own = spec.roles.get(&name).cloned().unwrap_or_default();
             let settings = inherit(spec, &own, framework.roles.iter().any(|rule| rule.name == name && rule.directs));
-            let Some(mut template) = faults.take("", template::render(spec, &settings, &additions)) else { continue };
+            let Some(mut template) = faults.take(
+                &if own.limits.is_empty() { String::new() } else { format!("roles.{name}") },
+                template::render(spec, &settings, &additions),
+            ) else {
+                continue;
+            };
             for (field, overlay) in [
                 ("podTemplate".to_owned(), &spec.pod_template),
                 (format!("roles.{name}.podTemplate"), &own.pod_template),
             ] {
                 overlay.iter().for_each(|overlay| {
-                    faults.nest(&field, template::apply_overlay(&mut template, overlay, &settings.resources))
+                    faults.nest(
+                        &field,
+                        template::apply_overlay(&mut template, overlay, framework.name, &settings.resources),
+                    )
                 });
             }
             roles.push(RoleLayout { name, replicas, settings, has_own_command: own.command.is_some(), template });
@@ -169,6 +177,12 @@ fn counts(framework: &Framework, spec: &JobSpec, faults: &mut Faults) -> Vec<(St
     }
     if known.contains(&"chief") && ["chief", "master"].iter().all(|name| spec.roles.contains_key(*name)) {
         faults.add("roles.master", "is the older name of `chief`; keep one");
+    }
+    if known.contains(&"ps") && counts.iter().all(|(name, _)| matches!(name.as_str(), "ps" | "evaluator")) {
+        faults.add("roles", "needs a chief or a worker, whose end is the job's");
+    }
+    if framework.name == "ray" && spec.roles.contains_key("submitter") {
+        faults.add("roles.submitter", "is the name of the pod that KubeRay adds; choose another");
     }
     counts.retain(|(_, count)| *count > 0);
     counts.sort_by_key(|(name, _)| (known.iter().position(|known| known == name), name != "head"));

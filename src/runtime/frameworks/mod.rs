@@ -161,5 +161,13 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Faults>
     let kind = runtime.kind();
     let mut object = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": layout.name}, "spec": runtime.build(&layout)?});
     runtime.take_over(&mut object, &mut Overrides::default());
-    Ok(Rendered { completion: runtime.completion(&object), workloads: vec![object], ..Default::default() })
+    // Whatever containers an overlay has added, the job's own command decides.
+    let mut bare = object.clone();
+    for set in runtime.pod_sets(&object) {
+        bare.pointer_mut(&format!("{}/spec/containers", set.template))
+            .and_then(|list| list.as_array_mut())
+            .into_iter()
+            .for_each(|list| list.truncate(1));
+    }
+    Ok(Rendered { completion: runtime.completion(&bare), workloads: vec![object], ..Default::default() })
 }

@@ -93,6 +93,13 @@ fn requests(object: &Value, role: &str) -> Resources {
     if let Some(name) = own.at("/gpu/name").as_str() {
         main[name] = own.at("/gpu/quantity").clone();
     }
+    let of_gpu = |part: &str| &object["spec"]["sparkConf"][format!("spark.{role}.resource.gpu.{part}")];
+    if let Some(vendor) = of_gpu("vendor").as_str() {
+        let name = format!("{vendor}/gpu");
+        main[name] = json!(
+            [&main[&name], of_gpu("amount")].into_iter().filter_map(|amount| request::quantity(amount).ok()).max()
+        );
+    }
     let mut pod = own.at("/template/spec").clone();
     let others =
         pod["containers"].items().iter().filter(|container| container["name"] != format!("spark-kubernetes-{role}"));
@@ -138,7 +145,7 @@ fn role_spec(role: &RoleLayout, layout: &Layout<'_>) -> Result<Value, Faults> {
     let mut spec = json!({"cores": cpu.units().clamp(1, 10_000), "coreRequest": cpu, "memory": format!("{heap}m"), "memoryOverhead": format!("{overhead}m"), "template": template});
     let account = layout.option("serviceAccount").filter(|_| role.name == "driver");
     let instances = Some(role.replicas).filter(|_| role.name == "executor");
-    spec.merge(&json!({"image": role.settings.image, "coreLimit": role.settings.limits.get(CPU), "serviceAccount": account, "instances": instances}));
+    spec.merge(&json!({"image": role.settings.image, "coreLimit": role.settings.limits.get(CPU), "memoryLimit": role.settings.limits.get(MEMORY).map(|limit| format!("{}m", limit.units() / MIB)), "serviceAccount": account, "instances": instances}));
     Ok(spec)
 }
 
@@ -253,6 +260,10 @@ impl Runtime for SparkApplication {
 
     fn completion(&self, object: &Value) -> Completion {
         Completion { spawned: Some(self.pod_selector(object.at("/metadata/name").text())), ..Default::default() }
+    }
+
+    fn starts_together(&self) -> bool {
+        false
     }
 
     fn pod_selector(&self, name: &str) -> String {

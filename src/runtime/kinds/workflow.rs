@@ -78,7 +78,7 @@ impl Runtime for Workflow {
 
     fn shape(&self) -> String {
         let template = format!(
-            "{SHARED_SHAPE} name annotations:map metadata{{labels:map annotations:map}} inputs:any outputs:any archiveLocation:any daemon:bool failFast:bool
+            "{SHARED_SHAPE} name annotations:map metadata{{labels:map annotations:map}} inputs{{parameters:any artifacts:any}} outputs:any archiveLocation:any daemon:bool failFast:bool
              container{{+container}} script{{+container source}} containerSet{{containers![]{{+container dependencies[]}} retryStrategy:any volumeMounts[]:mount}}
              initContainers[]{{+container mirrorVolumeMounts:bool}} sidecars[]{{+container mirrorVolumeMounts:bool}}
              steps[][]{{{STEP_SHAPE}}} dag{{failFast:bool target tasks![]{{{STEP_SHAPE} dependencies[] depends}}}}
@@ -127,6 +127,9 @@ impl Runtime for Workflow {
         for template in templates(object) {
             references.extend(steps(object, &template).iter().map(|step| format!("{step}/template")));
             for container in containers(object, &template) {
+                if object.at(&container)["image"].is_null() && object.at("/spec/templateDefaults").is_null() {
+                    faults.add(format!("{}.image", crate::runtime::contract::field_of(&container)), "is required");
+                }
                 faults.nest(
                     &format!("{}.resources", crate::runtime::contract::field_of(&container)),
                     checks::resources(&object.at(&container)["resources"]),
@@ -196,6 +199,10 @@ impl Runtime for Workflow {
         let selector =
             if creates_objects { String::new() } else { self.pod_selector(object.at("/metadata/name").text()) };
         Completion { spawned: Some(selector), ..Default::default() }
+    }
+
+    fn starts_together(&self) -> bool {
+        false
     }
 
     fn pod_selector(&self, name: &str) -> String {

@@ -35,6 +35,20 @@ pub fn requested(resources: &Value) -> Resources {
     requests
 }
 
+/// Writes a request of zero where a container has none. A namespace's LimitRange would otherwise add its own default
+/// after the job has been charged.
+pub fn pin(template: &mut Value) {
+    for list in ["/spec/initContainers", "/spec/containers"] {
+        for container in template.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+            let asked = requested(&container["resources"]);
+            [CPU, MEMORY]
+                .into_iter()
+                .filter(|name| asked.get(name).is_none())
+                .for_each(|name| *container.make(&format!("/resources/requests/{name}")) = "0".into());
+        }
+    }
+}
+
 /// Gives a pod's main container what the pod does not ask for at all, so that nothing runs uncharged.
 pub fn fill_in(template: &mut Value, set: &PodSet, defaults: &Resources) -> Option<String> {
     let asked = of_pod(&template["spec"]);

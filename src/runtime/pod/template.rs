@@ -36,17 +36,20 @@ pub fn render(spec: &JobSpec, role: &Role, additions: &Value) -> Result<Value, F
     let own = json!({"env": variables(&role.env, spec), "resources": resources(&role.resources, &role.limits)?, "command": argv(role.command.as_ref(), spec)});
     overlay::merge(&mut template, &json!({"spec": {"containers": [own]}}), MAIN);
     add_helpers(&mut template, &shared, spec, role)?;
-    if !matches!(role.command, Some(Command::Shell(_))) && spec.sidecars.is_empty() {
+    if !matches!(role.command, Some(Command::Shell(_))) {
         // As the first process of its own namespace, a program with no handler for SIGTERM would ignore it.
         template["spec"]["shareProcessNamespace"] = true.into();
     }
     Ok(template)
 }
 
-/// Merges a user's `podTemplate`.
-pub fn apply_overlay(template: &mut Value, given: &Value, defaults: &Resources) -> Faults {
+/// Merges a user's `podTemplate`, in which the main container may also have the framework's name.
+pub fn apply_overlay(template: &mut Value, given: &Value, framework: &str, defaults: &Resources) -> Faults {
     let mut faults = Faults::default();
-    overlay::merge(template, &shape::conform(given, "metadata:metadata spec:podSpec", &mut faults), MAIN);
+    let mut conformed = shape::conform(given, "metadata:metadata spec:podSpec", &mut faults);
+    let containers = conformed.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten();
+    containers.filter(|container| container["name"] == framework).for_each(|container| container["name"] = MAIN.into());
+    overlay::merge(template, &conformed, MAIN);
     if template["spec"]["restartPolicy"] != "Never" {
         faults.add("spec.restartPolicy", "must be Never; the job's `retry` says how often it starts again");
     }
@@ -79,6 +82,9 @@ fn resources(requests: &Resources, given_limits: &Resources) -> Result<Value, Fa
                     format!("limits.{name}"),
                     if limit == request { Ok(()) } else { Err("must equal the request for a device".to_owned()) },
                 );
+            }
+            None if name.contains('/') || name == "gpu" => {
+                faults.add(format!("limits.{name}"), "is a device; ask for it in `resources`")
             }
             _ => {}
         }

@@ -228,12 +228,34 @@ fn a_manifest_is_charged_for_what_it_really_requests() {
     assert_eq!(charge(manifest("SparkApplication")), format!("cpu=40m, memory={spark}"));
     let elastic = changed(manifest("PyTorchJob"), json!({"spec": {"elasticPolicy": {"maxReplicas": 9}}}));
     assert_eq!(charge(elastic), "cpu=100m, memory=640Mi");
+    assert_eq!(
+        charge(changed(manifest("PyTorchJob"), json!({"spec": {"elasticPolicy": {"minReplicas": 9}}}))),
+        "cpu=100m, memory=640Mi"
+    );
+    let gpus = json!({"spark.executor.resource.gpu.amount": 2, "spark.executor.resource.gpu.vendor": "nvidia.com"});
+    assert!(charge(changed(manifest("SparkApplication"), json!({"spec": {"sparkConf": gpus}}))).contains("gpu=6"));
 
     let container = |name, resources| json!({"name": name, "image": "x", "resources": resources});
     let sidecar = changed(container("side", json!({"requests": {"cpu": "1"}})), json!({"restartPolicy": "Always"}));
     let inits = json!([sidecar, container("init", json!({"requests": {"cpu": "8"}}))]);
     let pod = json!({"initContainers": inits, "containers": [container("a", json!({"limits": {"cpu": 2, "nvidia.com/gpu": 1}}))]});
     assert_eq!(charge(json!({"apiVersion": "v1", "kind": "Pod", "spec": pod})), "cpu=9, gpu=1, memory=1Gi");
+}
+
+#[test]
+fn a_pod_is_charged_the_greater_of_its_start_and_its_steady_state_plus_overhead() {
+    let container = |name, list: &str, amounts| json!({"name": name, "image": "x", "resources": {list: amounts}});
+    let sidecar =
+        changed(container("side", "requests", json!({"cpu": 1, "memory": "1Gi"})), json!({"restartPolicy": "Always"}));
+    let pod = json!({
+        "initContainers": [container("a", "requests", json!({"cpu": 4, "memory": "1Gi"})), sidecar, container("b", "requests", json!({"cpu": "3500m", "memory": "2Gi"}))],
+        "containers": [container("c", "requests", json!({"cpu": 2, "memory": "4Gi"})), container("d", "limits", json!({"cpu": 1, "memory": "1Gi", "nvidia.com/gpu": 1}))],
+        "overhead": {"cpu": "250m", "memory": "128Mi"},
+    });
+    let three = json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"parallelism": 3, "template": {"spec": pod}}});
+    let plan = planned(&json!({"manifest": three}), &Queue::named("q")).unwrap();
+    assert_eq!(plan.demand.pod_sets[0].requests.to_string(), "cpu=4750m, gpu=1, memory=6272Mi");
+    assert_eq!(plan.requests.to_string(), "cpu=14250m, gpu=3, memory=18816Mi");
 }
 
 #[test]

@@ -100,3 +100,18 @@ fn an_mpi_launcher_holds_no_gpu_and_its_workers_run_no_command() {
     let spec = try_render(&job, &info, &Surroundings::default()).unwrap().workloads[0]["spec"].take();
     assert_eq!((find(&spec, "command").len(), &spec["slotsPerWorker"]), (1, &json!(4)));
 }
+
+#[test]
+fn an_overlays_own_container_is_beside_the_main_one_and_does_not_decide() {
+    let containers = json!([{"name": "pytorch", "env": [{"name": "A", "value": "1"}]}, {"name": "log", "image": "x"}]);
+    let info = ClusterInfo { kinds: vec!["kubeflow.org/v1/PyTorchJob".to_owned()], ..Default::default() };
+    let made = try_render(
+        &job(json!({"framework": "pytorch", "podTemplate": {"spec": {"containers": containers}}})),
+        &info,
+        &Surroundings::default(),
+    )
+    .unwrap();
+    let names: Vec<_> =
+        find(&made.workloads[0], "containers")[0].items().iter().map(|container| container["name"].text()).collect();
+    assert_eq!((names, made.completion.leaders), (vec!["pytorch", "log"], Some(Leaders::first("master", 1))));
+}

@@ -38,6 +38,8 @@ fn wrong_roles_counts_and_containers_are_reported_together() {
         (json!({"framework": "pytorch", "replicas": 2, "elastic": {"minReplicas": 3}}), &["elastic.minReplicas"]),
         (json!({"framework": "ray", "operator": "never"}), &["operator"]),
         (json!({"framework": "trainjob", "sidecars": [{"name": "a"}]}), &["framework"]),
+        (json!({"framework": "tensorflow", "roles": {"ps": {}}}), &["roles"]),
+        (json!({"roles": {"main": {"limits": {"gpu": 2}}}}), &["roles.main.limits.gpu"]),
         (json!({"framework": "torch"}), &["framework"]),
         (json!({"manifest": manifest("Job")}), &["command", "image"]),
     ] {

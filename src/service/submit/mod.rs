@@ -1,8 +1,10 @@
 //! Accepting jobs.
 
+mod expand;
 mod terms;
 
-use serde_json::json;
+use expand::{Expanded, Known};
+use serde_json::{Value, json};
 pub(super) use terms::{Terms, surroundings};
 
 use super::jobs::{Access, authorise};
@@ -10,15 +12,14 @@ use super::{Error, Result, Service, off_thread, sha256};
 use crate::model::access::{Caller, Role};
 use crate::model::cluster::ClusterInfo;
 use crate::model::input::{Node, decode};
-use crate::model::job::{DryRun, Job, JobState, Reason};
-use crate::model::names;
-use crate::model::problem::Faults;
-use crate::model::queue::DEFAULT_CLUSTER;
+use crate::model::job::{DryRun, Job, JobState};
+use crate::model::queue::{DEFAULT_CLUSTER, Queue, QueueState};
 use crate::model::run::RunId;
+use crate::model::spec::JobSpec;
 use crate::model::submission::Submission;
 use crate::runtime;
 use crate::store::jobs::{NewJob, Request};
-use crate::store::{self, audit, clusters, job_search, jobs};
+use crate::store::{self, audit, clusters, gates, job_search, jobs};
 
 const LONGEST_KEY: usize = 255;
 
@@ -31,36 +32,58 @@ pub struct Submitted {
 impl Service {
     pub async fn submit(&self, caller: &Caller, submission: Submission, key: Option<&str>) -> Result<Submitted> {
         let request = request(caller, key, || json!(submission.jobs))?;
-        self.accept(caller, submission, None, request).await
+        self.accept(caller, submission, Vec::new(), request).await
     }
 
     /// Submits a job again as the caller's, with `overrides` merged into its spec.
     pub async fn rerun(&self, caller: &Caller, id: &str, overrides: Node, key: Option<&str>) -> Result<Submitted> {
-        let mut db = self.store.main.acquire().await?;
-        authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
-        let mut spec = Node::from(&json!(jobs::spec(&mut db, id).await?));
-        drop(db);
-        // The stored spec has both, and a new value for one would contradict the other.
-        for (given, outdated) in [("flavour", "resources"), ("resources", "flavour")] {
-            if overrides.get(given).is_some_and(|value| !value.is_null()) {
-                spec.remove(outdated);
+        authorise(caller, id, jobs::standing(&mut *self.store.main.acquire().await?, id).await?, Access::Read)?;
+        self.rerun_all(caller, vec![id.to_owned()], overrides, key.map(|key| (key, json!(id)))).await
+    }
+
+    /// `key` comes with what the request named.
+    pub(super) async fn rerun_all(
+        &self,
+        caller: &Caller,
+        ids: Vec<String>,
+        overrides: Node,
+        key: Option<(&str, Value)>,
+    ) -> Result<Submitted> {
+        let (key, named) = key.unzip();
+        let request = request(caller, key, || json!([named, decode::<Value>(&overrides).ok()]))?;
+        let old = job_search::get(&mut *self.store.main.acquire().await?, &ids, false).await?;
+        let (ids, specs): (Vec<_>, Vec<_>) = old.into_iter().map(|job| (job.id, job.spec)).unzip();
+        let changed = |spec: JobSpec| {
+            // What it waited for has happened once, or never will.
+            let mut spec = Node::from(&json!(JobSpec { depends_on: Vec::new(), ..spec }));
+            // The stored spec has both, and a new value for one would contradict the other.
+            for (given, outdated) in [("flavour", "resources"), ("resources", "flavour")] {
+                if overrides.get(given).is_some_and(|value| !value.is_null()) {
+                    spec.remove(outdated);
+                }
             }
-        }
-        let request = request(caller, key, || json!([id, decode::<serde_json::Value>(&overrides).ok()]))?;
-        spec.merge(overrides);
-        self.accept(caller, Submission::of(decode(&spec)?), Some(id), request).await
+            spec.merge(overrides.clone());
+            decode(&spec)
+        };
+        self.accept(
+            caller,
+            Submission::of(specs.into_iter().map(changed).collect::<std::result::Result<_, _>>()?),
+            ids,
+            request,
+        )
+        .await
     }
 
     /// Checks jobs and renders their first runs, and stores nothing.
     pub async fn dry_run(&self, caller: &Caller, submission: Submission) -> Result<DryRun> {
-        let (terms, jobs) = self.prepare(caller, submission).await?;
+        let (terms, Expanded { jobs, .. }) = self.prepare(caller, submission).await?;
         let clusters = clusters::all(&mut *self.store.main.acquire().await?).await?;
         let installation = self.installation.clone();
         let owner = caller.name.clone();
         off_thread(move || {
             let cluster = clusters.first();
             let mut dry_run = DryRun::default();
-            for job in jobs {
+            for job in jobs.into_iter().filter(is_shown) {
                 // A job that the cluster cannot run yet is shown as it would be once its operator is installed.
                 let info = cluster.map(|cluster| cluster.info.clone()).unwrap_or_default();
                 let info = if job.demand.is_served_by(&info) {
@@ -92,16 +115,16 @@ impl Service {
         &self,
         caller: &Caller,
         submission: Submission,
-        rerun_of: Option<&str>,
+        rerun_of: Vec<String>,
         request: Option<Request>,
     ) -> Result<Submitted> {
         if let Some(earlier) = self.replay(request.as_ref()).await? {
             return Ok(earlier);
         }
-        let (_, new) = self.prepare(caller, submission).await?;
-        let reason = Reason::new("queued", "Waiting in its queue.");
+        let (_, Expanded { jobs: mut new, edges, .. }) = self.prepare(caller, submission).await?;
+        new.iter_mut().filter(|job| is_shown(job)).zip(rerun_of).for_each(|(job, old)| job.rerun_of = Some(old));
         let mut tx = self.store.main.begin().await?;
-        let created_at = match jobs::insert(&mut tx, &caller.name, &new, &reason, rerun_of, request.as_ref()).await {
+        let created_at = match jobs::insert(&mut tx, &caller.name, &new, request.as_ref()).await {
             Ok(time) => time,
             Err(error) if store::is_duplicate(&error) => {
                 // The same request arrived twice at once, and the other has just committed.
@@ -113,12 +136,16 @@ impl Service {
             }
         };
         let ids: Vec<_> = new.iter().map(|job| job.id.clone()).collect();
-        let detail = rerun_of.map_or_else(|| json!({}), |id| json!({"rerunOf": id}));
-        audit::record_many(&mut tx, &caller.name, "job.submit", &ids, detail).await?;
+        if !edges.is_empty() {
+            let deleted = || Error::invalid("dependsOn", "names a job that has just been deleted");
+            gates::insert_edges(&mut tx, &edges).await.map_err(|error| Error::on_broken_reference(error, deleted))?;
+        }
+        audit::record_many(&mut tx, &caller.name, "job.submit", &ids, json!({})).await?;
         tx.commit().await?;
         self.signals.jobs_changed();
 
-        let view = |NewJob { id, spec, requests, warnings, .. }| Job {
+        let view = |NewJob { id, spec, requests, warnings, reason, array, rerun_of, .. }| Job {
+            array,
             endpoints: Vec::new(),
             name: spec.name.clone().unwrap_or_else(|| id.clone()),
             id,
@@ -126,7 +153,7 @@ impl Service {
             owner: caller.name.clone(),
             job_set: spec.job_set.clone(),
             state: JobState::Queued,
-            reason: reason.clone(),
+            reason,
             priority: spec.priority,
             labels: spec.labels.clone(),
             annotations: spec.annotations.clone(),
@@ -134,14 +161,14 @@ impl Service {
             attempts: 0,
             exit_code: None,
             failure: None,
-            rerun_of: rerun_of.map(str::to_owned),
+            rerun_of,
             created_at,
             started_at: None,
             finished_at: None,
             spec,
             warnings,
         };
-        Ok(Submitted { jobs: new.into_iter().map(view).collect(), replayed: false })
+        Ok(Submitted { jobs: new.into_iter().filter(is_shown).map(view).collect(), replayed: false })
     }
 
     async fn replay(&self, request: Option<&Request>) -> Result<Option<Submitted>> {
@@ -161,39 +188,36 @@ impl Service {
         }
     }
 
-    async fn prepare(&self, caller: &Caller, mut submission: Submission) -> Result<(Terms, Vec<NewJob>)> {
-        let terms = Terms::load(&mut *self.store.main.acquire().await?, caller, &caller.name, &submission.jobs).await?;
+    async fn prepare(&self, caller: &Caller, submission: Submission) -> Result<(Terms, Expanded)> {
+        let mut db = self.store.main.acquire().await?;
+        let terms = Terms::load(&mut db, caller, &caller.name, &submission.jobs).await?;
         for queue in submission.jobs.iter().filter_map(|job| terms.queue(job.queue())) {
             if !caller.has(Role::Submit, &queue.name) {
                 return Err(Error::needs_role(Role::Submit, &queue.name));
             }
+            check_open(queue)?;
         }
-        off_thread(move || {
-            let (mut new, mut faults) = (Vec::new(), Faults::default());
-            for (index, mut spec) in std::mem::take(&mut submission.jobs).into_iter().enumerate() {
-                match terms.settle(&mut spec) {
-                    Ok(plan) => new.push(NewJob {
-                        id: names::new_job_id(),
-                        spec,
-                        requests: plan.requests,
-                        demand: plan.demand,
-                        warnings: plan.warnings,
-                    }),
-                    Err(found) => faults.nest("", submission.locate(index, found)),
-                }
-                if faults.is_full() {
-                    break;
-                }
-            }
-            faults.into_result()?;
-            Ok((terms, new))
-        })
-        .await?
+        let known = Known::load(&mut db, caller, &submission.jobs).await?;
+        drop(db);
+        Ok(off_thread(move || expand::expand(submission, &terms, known).map(|expanded| (terms, expanded))).await??)
     }
 }
 
+/// An array is answered with its first job.
+fn is_shown(job: &NewJob) -> bool {
+    job.array.as_ref().is_none_or(|place| place.index == 0)
+}
+
+pub(super) fn check_open(queue: &Queue) -> Result<()> {
+    let closed = || Error::Conflict {
+        code: "queue_closed",
+        detail: format!("Queue {} is closed and takes no new jobs. Choose another.", queue.name),
+    };
+    if queue.state == QueueState::Closed { Err(closed()) } else { Ok(()) }
+}
+
 /// The digest is of the parsed request, so that a repeat need not be the same byte for byte.
-fn request(caller: &Caller, key: Option<&str>, content: impl FnOnce() -> serde_json::Value) -> Result<Option<Request>> {
+fn request(caller: &Caller, key: Option<&str>, content: impl FnOnce() -> Value) -> Result<Option<Request>> {
     let Some(key) = key else { return Ok(None) };
     if key.is_empty() || key.len() > LONGEST_KEY {
         return Err(Error::invalid("Idempotency-Key", format!("must have 1 to {LONGEST_KEY} characters")));

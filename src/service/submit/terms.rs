@@ -6,6 +6,7 @@ use crate::model::access::Caller;
 use crate::model::problem::Faults;
 use crate::model::protocol::Surroundings;
 use crate::model::queue::{Flavour, Queue};
+use crate::model::quota::Ledger;
 use crate::model::resources::Resources;
 use crate::model::secret::SecretSource;
 use crate::model::spec::JobSpec;
@@ -13,11 +14,15 @@ use crate::model::text::{quoted, unknown};
 use crate::model::volume::Volume;
 use crate::runtime::{self, Plan};
 use crate::service::Result;
+use crate::service::jobs::check_priority;
 use crate::store::{Connection, flavours, queues, secrets, volumes};
 
 /// All that is needed from the database, read once for a whole batch.
 pub struct Terms {
+    caller: Caller,
     queues: Vec<Queue>,
+    /// With nothing in use, so that it tells what could ever be had.
+    ledger: Ledger,
     /// The queues that an error may suggest.
     visible_queues: Vec<String>,
     flavours: Vec<Flavour>,
@@ -31,8 +36,15 @@ impl Terms {
         let queues = queues::named(db, None).await?;
         let visible_queues =
             queues.iter().map(|queue| queue.name.clone()).filter(|name| caller.has_any_role(name)).collect();
-        let mut terms =
-            Self { queues, visible_queues, flavours: Vec::new(), volumes: Vec::new(), secrets: BTreeSet::new() };
+        let mut terms = Self {
+            caller: caller.clone(),
+            ledger: Ledger::new(&queues),
+            queues,
+            visible_queues,
+            flavours: Vec::new(),
+            volumes: Vec::new(),
+            secrets: BTreeSet::new(),
+        };
         if jobs.iter().any(|job| job.flavour.is_some() || !job.roles.is_empty()) {
             terms.flavours = flavours::all(db).await?;
         }
@@ -65,13 +77,14 @@ impl Terms {
         };
         spec.queue = Some(queue.name.clone());
         spec.resources.fill_from(&queue.defaults);
+        faults.take("", check_priority(&self.caller, queue, spec.priority));
         self.pin_secrets(spec, &mut faults);
         if faults.is_full() {
             return Err(faults);
         }
         match runtime::plan(spec, queue, &surroundings(spec, queue, &self.volumes), &self.volumes) {
             Ok(plan) => {
-                if let Some(excess) = queue.excess(&plan.requests) {
+                if let Some(excess) = self.ledger.excess(queue, &plan.requests) {
                     faults.add("resources", format!("the job {excess}"));
                 }
                 faults.into_result().map(|()| plan)

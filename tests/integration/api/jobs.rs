@@ -138,13 +138,19 @@ async fn a_timeout_can_be_set_on_a_running_job() {
 #[tokio::test]
 async fn jobs_wait_for_quota_and_start_by_priority() {
     let server = Server::local().await;
-    server.patch("/queues/default", json!({"quota": {"cpu": 1}})).await.expect(200);
+    server
+        .patch("/queues/default", json!({"quota": {"cpu": 1}, "preemption": {"withinQueue": false}}))
+        .await
+        .expect(200);
     let holder = server.submit(job("sleep 600")).await;
     server.reaches(&holder, "running").await;
     let order = server.home().join("order");
     let writer = |name: &str| job(format!("echo {name} >> {}", order.display()));
     let (early, late) = (server.submit(writer("early")).await, server.submit(writer("late")).await);
-    assert_holds(text(&server.until(&early, "/reason/code", "quota").await["reason"]["message"]), "has 0 of 1 free");
+    assert_holds(
+        text(&server.until(&early, "/reason/code", "quota").await["reason"]["message"]),
+        "it needs 1 cpu and 0 is available",
+    );
     server.patch(&format!("/jobs/{late}"), json!({"priority": "high"})).await.expect(200);
     server.act(&holder, "cancel").await;
     server.reaches(&early, "succeeded").await;

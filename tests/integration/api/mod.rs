@@ -4,6 +4,8 @@ mod frameworks;
 mod input;
 mod jobs;
 mod logs;
+mod many;
 mod operations;
+mod queues;
 mod secrets;
 mod submitting;

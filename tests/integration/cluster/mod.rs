@@ -7,6 +7,7 @@ mod logs;
 mod operators;
 mod parts;
 mod pods;
+mod queueing;
 mod status;
 mod watching;
 

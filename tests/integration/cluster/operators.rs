@@ -87,6 +87,7 @@ async fn every_kind_is_accepted_and_ends_as_its_status_says() {
     }
     let (server, proxy) = namespace.server_behind_proxy(json!({"cluster": {"operators": "always"}})).await;
     proxy.always(&["GET /apis/kubeflow.org"], Fault::Refuse(404, "NotFound"));
+    server.patch("/pools/default", json!({"autoscaling": true})).await.expect(200);
     availability(&server, PADDLE, false).await;
     server.post("/secrets", json!({"name": "token", "value": "x"})).await.expect(201);
     let checks = cases.map(async |(crd, framework, success, failure)| {
@@ -122,6 +123,7 @@ async fn a_crd_is_noticed_when_it_comes_changes_or_is_closed_to_us() {
     MPI_V1.uninstall(&namespace).await;
     let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
     server.post("/secrets", json!({"name": "token", "value": "x"})).await.expect(201);
+    server.patch("/pools/default", json!({"autoscaling": true})).await.expect(200);
     for crd in [MPI_V1, MPI_V2] {
         assert_holds(text(&availability(&server, crd, false).await["reason"]), "is not installed");
         let waiting = server.submit(manifest(crd)).await;

@@ -119,9 +119,11 @@ async fn job_and_pod_manifests_keep_their_meaning() {
         server.run(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "a"}, "spec": spec})).await;
     assert_eq!(server.log(&id, "").await, "[main-0] item 0\n[main-1] item 1\n[main-2] item 2\n");
 
+    let pod = |containers| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "b"}, "spec": {"containers": containers}});
+    let id = server.submit(pod([container("good", "true"), container("bad", "sleep 1; exit 3")])).await;
+    assert_eq!(server.reaches(&id, "failed").await["failure"]["container"], "bad");
+
     let containers = [container("quick", "true"), container("slow", "sleep 3; echo finished")];
-    let id = server
-        .run(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "b"}, "spec": {"containers": containers}}))
-        .await;
+    let id = server.run(pod(containers)).await;
     assert_eq!(server.log(&id, "").await, "finished\n");
 }

@@ -65,6 +65,7 @@ async fn a_secret_that_arrives_in_time_and_a_full_cluster_are_not_errors() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
     server.patch("/queues/default", json!({"podPolicy": {"secrets": ["*"]}})).await.expect(200);
+    server.patch("/pools/default", json!({"autoscaling": true})).await.expect(200);
     let huge = server.submit(with(job("true"), json!({"resources": {"cpu": 100_000}, "timeout": "1s"}))).await;
     assert_holds(message(&server.until(&huge, "/reason/code", "unschedulable").await), "Insufficient cpu");
 

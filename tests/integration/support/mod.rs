@@ -1,6 +1,7 @@
 pub mod api;
 pub mod cluster;
 pub mod database;
+pub mod nodes;
 pub mod operators;
 pub mod process;
 pub mod proxy;

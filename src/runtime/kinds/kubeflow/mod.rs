@@ -149,6 +149,21 @@ impl Runtime for Kubeflow {
         for bound in ["minReplicas", "maxReplicas"] {
             checks::count(object, &format!("/spec/elasticPolicy/{bound}"), 1, faults);
         }
+        let bound = |name: &str| object.at("/spec/elasticPolicy")[name].count();
+        if bound("minReplicas").zip(bound("maxReplicas")).is_some_and(|(least, most)| least > most) {
+            faults.add("spec.elasticPolicy.minReplicas", "is above maxReplicas");
+        }
+        if !object.at("/spec/nprocPerNode").text().parse::<u16>().is_ok_and(|count| count > 0) {
+            checks::one_of(object, "/spec/nprocPerNode", &["auto", "cpu", "gpu", "a whole number"], faults);
+        }
+        if [PYTORCH_JOB.kind, MPI_JOB_V2.kind].contains(&self.kind)
+            && sets.iter().any(|set| set.role == "worker" && set.count == 0)
+        {
+            faults.add(
+                format!("spec.{}.Worker.replicas", self.replica_specs),
+                "must be at least 1; leave the role out for none",
+            );
+        }
         checks::one_of(object, "/spec/mpiImplementation", &["OpenMPI", "Intel", "MPICH"], faults);
     }
 
@@ -190,7 +205,10 @@ impl Runtime for Kubeflow {
             let default = u32::from(name != "Worker" || self.replica_specs != "mpiReplicaSpecs");
             let mut count = role.get("replicas").and_then(Json::count).unwrap_or(default);
             if name == "Worker" {
-                count = count.max(object.at("/spec/elasticPolicy/maxReplicas").count().unwrap_or(0));
+                count = ["minReplicas", "maxReplicas"]
+                    .iter()
+                    .filter_map(|bound| object.at("/spec/elasticPolicy")[bound].count())
+                    .fold(count, u32::max);
             }
             let set = PodSet::at(object, &name.to_lowercase(), count, format!("{}/template", self.role_pointer(name)));
             Some(PodSet { main_container: self.container.map_or(set.main_container.clone(), str::to_owned), ..set })

@@ -1,0 +1,45 @@
+//! The route for usage reports.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderMap, header};
+use axum::response::{IntoResponse, Response};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::App;
+use super::problem::Answer;
+use super::query::Query;
+use crate::model::access::Caller;
+use crate::model::problem::Faults;
+use crate::model::text::unknown;
+use crate::model::usage::{Usage, UsageQuery};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(get_usage))
+}
+
+/// Report CPU-, memory- and GPU-hours
+#[utoipa::path(get, path = "/usage", tag = "usage", params(UsageQuery),
+    responses((status = 200, content((Usage = "application/json"), (String = "text/csv")))))]
+async fn get_usage(
+    State(app): State<App>,
+    caller: Caller,
+    Query(query, _): Query<UsageQuery>,
+    headers: HeaderMap,
+) -> Answer<Response> {
+    let as_csv = match query.format.as_deref() {
+        None => headers
+            .get(header::ACCEPT)
+            .and_then(|accept| accept.to_str().ok())
+            .is_some_and(|accept| accept.contains("text/csv")),
+        Some(format @ ("csv" | "json")) => format == "csv",
+        Some(other) => return Err(Faults::of("format", unknown("format", other, &["json", "csv"])).into()),
+    };
+    let usage = app.service.usage(&caller, &query).await?;
+    Ok(if as_csv {
+        ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], usage.to_csv()).into_response()
+    } else {
+        Json(usage).into_response()
+    })
+}

@@ -1,0 +1,168 @@
+//! The arithmetic of quota: what a queue may still use, given what its cohort lends and borrows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::quantity::Quantity;
+use super::queue::{Allotment, Queue};
+use super::resources::Resources;
+
+/// One queue's share of one pool.
+#[derive(Debug)]
+struct Account {
+    queue: String,
+    cohort: Option<String>,
+    weight: u32,
+    allotment: Allotment,
+}
+
+impl Account {
+    /// The part of the quota that is never lent.
+    fn kept(&self, resource: &str, quota: Quantity) -> Quantity {
+        quota.minus(self.allotment.lending_limit.get(resource).unwrap_or(quota))
+    }
+}
+
+/// Every queue's quota and use. Cheap to clone, so that admissions can be tried on paper.
+#[derive(Clone, Debug)]
+pub struct Ledger {
+    accounts: Arc<[Account]>,
+    used: Vec<Resources>,
+}
+
+/// A resource of which a job needs more than it can get.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Shortage {
+    pub resource: String,
+    pub needed: Quantity,
+    pub available: Quantity,
+}
+
+impl Ledger {
+    /// With nothing in use.
+    pub fn new<'a>(queues: impl IntoIterator<Item = &'a Queue>) -> Self {
+        let accounts_of = |queue: &'a Queue| {
+            queue.allotments().into_iter().map(|allotment| Account {
+                queue: queue.name.clone(),
+                cohort: queue.cohort.clone(),
+                weight: queue.weight,
+                allotment,
+            })
+        };
+        let accounts: Arc<[_]> = queues.into_iter().flat_map(accounts_of).collect();
+        Self { used: vec![Resources::default(); accounts.len()], accounts }
+    }
+
+    fn find(&self, queue: &str, pool: &str) -> Option<usize> {
+        self.accounts.iter().position(|account| account.queue == queue && account.allotment.pool == pool)
+    }
+
+    fn amount_used(&self, index: usize, resource: &str) -> Quantity {
+        self.used[index].get(resource).unwrap_or_default()
+    }
+
+    /// The accounts that share a pool's resource with this one, itself included, each with its quota.
+    fn partners<'a>(&'a self, own: usize, resource: &'a str) -> impl Iterator<Item = (usize, Quantity)> + 'a {
+        let Account { cohort, allotment, .. } = &self.accounts[own];
+        let shares = move |index: usize, other: &Account| {
+            index == own || (cohort.is_some() && other.cohort == *cohort && other.allotment.pool == allotment.pool)
+        };
+        let partners = self.accounts.iter().enumerate().filter(move |(index, other)| shares(*index, other));
+        partners.filter_map(move |(index, other)| Some((index, other.allotment.quota.get(resource)?)))
+    }
+
+    fn lendable(&self, own: usize, resource: &str) -> Quantity {
+        self.partners(own, resource).fold(Quantity::ZERO, |all, (index, quota)| {
+            all.plus(quota.minus(self.accounts[index].kept(resource, quota)))
+        })
+    }
+
+    pub fn charge(&mut self, queue: &str, pool: &str, requests: &Resources) {
+        self.find(queue, pool).into_iter().for_each(|index| self.used[index].add(requests));
+    }
+
+    pub fn refund(&mut self, queue: &str, pool: &str, requests: &Resources) {
+        self.find(queue, pool).into_iter().for_each(|index| self.used[index].subtract(requests));
+    }
+
+    /// `None` for a resource that is unlimited.
+    pub fn available(&self, queue: &str, pool: &str, resource: &str) -> Option<Quantity> {
+        let own = self.find(queue, pool)?;
+        let (account, used) = (&self.accounts[own], self.amount_used(own, resource));
+        let quota = account.allotment.quota.get(resource)?;
+        let drawn_by =
+            |(index, quota)| self.amount_used(index, resource).minus(self.accounts[index].kept(resource, quota));
+        let drawn = self.partners(own, resource).map(drawn_by).fold(Quantity::ZERO, Quantity::plus);
+        let available = account.kept(resource, quota).minus(used).plus(self.lendable(own, resource).minus(drawn));
+        Some(
+            account
+                .allotment
+                .borrowing_limit
+                .get(resource)
+                .map_or(available, |limit| available.min(quota.plus(limit).minus(used))),
+        )
+    }
+
+    pub fn shortages(&self, queue: &str, pool: &str, requests: &Resources) -> Vec<Shortage> {
+        let short = |(resource, needed): (&str, Quantity)| {
+            let available = self.available(queue, pool, resource).filter(|available| *available < needed)?;
+            Some(Shortage { resource: resource.to_owned(), needed, available })
+        };
+        requests.iter().filter_map(short).collect()
+    }
+
+    /// The resources of which the queue would hold more than its own quota, with `extra` added.
+    pub fn borrowed(&self, queue: &str, pool: &str, extra: &Resources) -> Resources {
+        let Some(index) = self.find(queue, pool) else { return Resources::default() };
+        let above = |(name, quota)| {
+            (name, self.amount_used(index, name).plus(extra.get(name).unwrap_or_default()).minus(quota))
+        };
+        self.accounts[index].allotment.quota.iter().map(above).filter(|(_, amount)| *amount > Quantity::ZERO).collect()
+    }
+
+    /// Whether these requests would take the queue above its own quota in something that they ask for.
+    pub fn would_borrow(&self, queue: &str, pool: &str, requests: &Resources) -> bool {
+        self.borrowed(queue, pool, requests)
+            .iter()
+            .any(|(name, _)| requests.get(name).is_some_and(|amount| amount > Quantity::ZERO))
+    }
+
+    /// The largest part that the queue has borrowed of any resource that its cohort lends, divided by its weight.
+    pub fn share(&self, queue: &str) -> f64 {
+        let (mut totals, mut weight) = (BTreeMap::<&str, (Quantity, Quantity)>::new(), 1);
+        for (index, account) in self.accounts.iter().enumerate().filter(|(_, account)| account.queue == queue) {
+            weight = account.weight;
+            for (name, quota) in account.allotment.quota.iter() {
+                let (borrowed, lendable) = totals.entry(name).or_default();
+                (*borrowed, *lendable) = (
+                    borrowed.plus(self.amount_used(index, name).minus(quota)),
+                    lendable.plus(self.lendable(index, name)),
+                );
+            }
+        }
+        let borrowing = totals.values().filter(|(borrowed, _)| *borrowed > Quantity::ZERO);
+        borrowing.map(|(borrowed, lendable)| borrowed.ratio(lendable.times(weight))).fold(0.0, f64::max)
+    }
+
+    /// Why a job of this size could never be admitted, as the rest of a sentence about it. Nothing must be in use.
+    pub fn excess(&self, queue: &Queue, requests: &Resources) -> Option<String> {
+        if let Some((name, most)) =
+            queue.user_quota.iter().find(|(name, most)| requests.get(name).is_some_and(|wanted| wanted > *most))
+        {
+            return Some(format!(
+                "needs {} {name}, and queue {} lets one user hold {most}; ask for less",
+                requests.get(name)?,
+                queue.name
+            ));
+        }
+        let by_pool = queue.allotments().into_iter().map(|Allotment { pool, .. }| {
+            let Shortage { resource, needed, available } =
+                self.shortages(&queue.name, &pool, requests).into_iter().next()?;
+            Some(format!(
+                "{needed} {resource}, and the most that queue {} can get in pool {pool} is {available}",
+                queue.name
+            ))
+        });
+        Some(format!("needs {}; ask for less or choose another queue", by_pool.collect::<Option<Vec<_>>>()?.join("; ")))
+    }
+}

@@ -1,0 +1,97 @@
+//! What the scheduler decides from, and what it decides.
+
+use std::collections::BTreeMap;
+
+use crate::model::DateTime;
+use crate::model::cluster::ClusterInfo;
+use crate::model::demand::Demand;
+use crate::model::duration::Period;
+use crate::model::job::Reason;
+use crate::model::node::Node;
+use crate::model::protocol::Domain;
+use crate::model::queue::{Pool, Queue};
+use crate::model::resources::Resources;
+
+#[derive(Clone, Debug, Default)]
+pub struct Snapshot {
+    pub now: DateTime,
+    pub clusters: Vec<ClusterRoom>,
+    pub pools: BTreeMap<String, Pool>,
+    pub queues: BTreeMap<String, Queue>,
+    /// In the order of admission.
+    pub running: Vec<Holder>,
+    /// Highest priority first, then oldest.
+    pub waiting: Vec<Candidate>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ClusterRoom {
+    pub name: String,
+    pub namespace: String,
+    pub trouble: Option<String>,
+    pub most_runs: u32,
+    pub info: ClusterInfo,
+    pub nodes: Option<Vec<Node>>,
+}
+
+/// A job, whether it waits or runs.
+#[derive(Clone, Debug, Default)]
+pub struct Candidate {
+    pub id: String,
+    pub queue: String,
+    pub owner: String,
+    pub priority: i32,
+    pub submitted_at: DateTime,
+    pub requests: Resources,
+    pub demand: Demand,
+    /// Its timeout and grace period together.
+    pub longest: Option<Period>,
+    /// An earlier pass has stopped others for it.
+    pub is_preempting: bool,
+}
+
+/// A run that has not ended.
+#[derive(Clone, Debug, Default)]
+pub struct Holder {
+    pub job: Candidate,
+    pub attempt: i32,
+    pub cluster: String,
+    pub pool: String,
+    pub domains: Vec<Domain>,
+    pub admitted_at: DateTime,
+    pub started_at: Option<DateTime>,
+    pub is_stopping: bool,
+    pub is_preemptible: bool,
+}
+
+impl Holder {
+    /// When its timeout will have ended it, if that is known.
+    pub fn ends_by(&self, now: DateTime) -> Option<DateTime> {
+        Some(self.started_at.unwrap_or(now) + self.job.longest?.as_delta())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Admission {
+    pub cluster: String,
+    pub namespace: String,
+    pub pool: String,
+    pub domains: Vec<Domain>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    Admit(Admission),
+    Wait(Reason),
+}
+
+#[derive(Debug, Default)]
+pub struct Decisions {
+    /// One for each waiting job, in the same order.
+    pub waiting: Vec<Decision>,
+    /// The runs to send back to their queues, by their place in `running`.
+    pub evictions: BTreeMap<usize, Reason>,
+}
+
+/// The reason code of a job for which others are being stopped.
+pub const PREEMPTING: &str = "preempting";

@@ -1,0 +1,48 @@
+//! Why a job waits, or why it ended as it did.
+
+use super::jobs::{Access, authorise};
+use super::{Result, Service};
+use crate::model::access::Caller;
+use crate::model::explanation::Explanation;
+use crate::model::job::{JobState, Reason};
+use crate::model::run::{RunId, TaskState};
+use crate::scheduler;
+use crate::store::{admission, gates, jobs, tasks};
+
+const TASKS_SHOWN: usize = 20;
+
+impl Service {
+    pub async fn explain(&self, caller: &Caller, id: &str) -> Result<Explanation> {
+        let mut db = self.store.main.acquire().await?;
+        let job = authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
+        let (dependencies, position, pools, tasks) = Default::default();
+        let mut explanation =
+            Explanation { state: job.state, reason: job.reason, dependencies, position, pools, tasks };
+        if !matches!(job.state, JobState::Queued | JobState::Suspended) {
+            let tasks = tasks::of_run(&mut db, &RunId { job: id.to_owned(), attempt: job.attempts }).await?;
+            let troubled = tasks
+                .iter()
+                .filter(|task| matches!(task.state, TaskState::Pending | TaskState::Failed))
+                .take(TASKS_SHOWN);
+            explanation.tasks = troubled.map(|task| format!("{}: {}", task.name, task.message)).collect();
+            return Ok(explanation);
+        }
+        explanation.dependencies = gates::awaited_by(&mut db, id).await?;
+        if let Some(first) = explanation.dependencies.first().filter(|_| job.state == JobState::Queued) {
+            explanation.reason = Reason::new(
+                "dependency",
+                format!("Waiting until job {}, which is {}, has {}.", first.job, first.state, first.when),
+            );
+        }
+        if let Some((reason, mut pools)) = scheduler::explain(&mut db, id, self.limits.runs_per_cluster).await? {
+            let holdings =
+                pools.iter_mut().flat_map(|pool| &mut pool.shortages).flat_map(|shortage| &mut shortage.holders);
+            holdings
+                .filter(|holding| !caller.has_any_role(&holding.queue))
+                .for_each(|holding| (holding.owner, holding.job) = (None, None));
+            (explanation.reason, explanation.pools) = (reason, pools);
+            explanation.position = Some(admission::position(&mut db, id).await?);
+        }
+        Ok(explanation)
+    }
+}

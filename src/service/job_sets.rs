@@ -1,0 +1,128 @@
+//! Counting, cancelling, reprioritising and rerunning the jobs of a set.
+
+use serde_json::json;
+
+use super::jobs::{cancel, check_priority};
+use super::{Error, Result, Service, Submitted};
+use crate::model::access::{Caller, Role};
+use crate::model::input::Node;
+use crate::model::job::{JobState, MAX_BATCH, Reason};
+use crate::model::job_set::{JobSet, JobSetPatch};
+use crate::model::page::{Page, Paging};
+use crate::store::job_sets::Member;
+use crate::store::{Connection, Transaction, audit, job_sets, queues};
+
+/// A set is named by its owner and its name. The owner is the caller unless given.
+#[derive(Clone, Copy)]
+pub struct SetName<'a> {
+    pub owner: Option<&'a str>,
+    pub name: &'a str,
+}
+
+async fn visible_sets(
+    db: &mut Connection,
+    caller: &Caller,
+    owner: Option<&str>,
+    first: &str,
+    most: i64,
+) -> Result<Vec<JobSet>> {
+    let owner = owner.unwrap_or(&caller.name);
+    let queues = caller.queues_with(Role::View).filter(|_| owner != caller.name);
+    Ok(job_sets::list(db, owner, queues.as_deref(), first, most).await?)
+}
+
+async fn find(db: &mut Connection, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
+    visible_sets(db, caller, set.owner, set.name, 1)
+        .await?
+        .pop()
+        .filter(|found| found.name == set.name)
+        .ok_or_else(|| Error::not_found("job set", set.name))
+}
+
+/// Either all of a set's live jobs may be changed, or none is.
+async fn lock_members(tx: &mut Transaction, caller: &Caller, set: SetName<'_>) -> Result<Vec<Member>> {
+    let owner = find(tx, caller, set).await?.owner;
+    let members = job_sets::lock_live(tx, &owner, set.name).await?;
+    match members.iter().find(|member| owner != caller.name && !caller.has(Role::Manage, &member.queue)) {
+        Some(member) => Err(Error::needs_role(Role::Manage, &member.queue)),
+        None => Ok(members),
+    }
+}
+
+impl Service {
+    pub async fn list_job_sets(&self, caller: &Caller, owner: Option<&str>, paging: &Paging) -> Result<Page<JobSet>> {
+        let window = paging.window::<String>()?;
+        let first = window.after.as_deref().unwrap_or_default();
+        let mut found =
+            visible_sets(&mut *self.store.main.acquire().await?, caller, owner, first, window.fetch() + 1).await?;
+        found.retain(|set| set.name != first);
+        Ok(window.page(found, |set| set.name.clone()))
+    }
+
+    pub async fn job_set(&self, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
+        find(&mut *self.store.main.acquire().await?, caller, set).await
+    }
+
+    pub async fn cancel_job_set(&self, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
+        let mut tx = self.store.main.begin().await?;
+        let (members, reason) = (
+            lock_members(&mut tx, caller, set).await?,
+            Reason::new("cancelled", format!("Cancelled by {}, with its job set.", caller.name)),
+        );
+        for &state in JobState::ALL {
+            let ids: Vec<_> =
+                members.iter().filter(|member| member.state == state).map(|member| member.id.clone()).collect();
+            if !ids.is_empty() {
+                cancel(&mut tx, &ids, state, &reason).await?;
+                audit::record_many(&mut tx, &caller.name, "job.cancel", &ids, json!({"jobSet": set.name})).await?;
+            }
+        }
+        self.commit_set(tx, caller, set).await
+    }
+
+    pub async fn update_job_set(&self, caller: &Caller, set: SetName<'_>, patch: JobSetPatch) -> Result<JobSet> {
+        let mut tx = self.store.main.begin().await?;
+        let members = lock_members(&mut tx, caller, set).await?;
+        let names =
+            Vec::from_iter(std::collections::BTreeSet::from_iter(members.iter().map(|member| member.queue.clone())));
+        queues::named(&mut tx, Some(&names))
+            .await?
+            .iter()
+            .try_for_each(|queue| check_priority(caller, queue, patch.priority))?;
+        let ids: Vec<_> = members.into_iter().map(|member| member.id).collect();
+        let what = Reason::new("updated", format!("{} changed its priority, with its job set's.", caller.name));
+        job_sets::set_priority(&mut tx, &ids, patch.priority.0, &what).await?;
+        audit::record_many(
+            &mut tx,
+            &caller.name,
+            "job.update",
+            &ids,
+            json!({"priority": patch.priority, "jobSet": set.name}),
+        )
+        .await?;
+        self.commit_set(tx, caller, set).await
+    }
+
+    /// Reruns each failed job of the caller's own set that has not been rerun yet.
+    pub async fn rerun_job_set(
+        &self,
+        caller: &Caller,
+        name: &str,
+        overrides: Node,
+        key: Option<&str>,
+    ) -> Result<Submitted> {
+        let mut db = self.store.main.acquire().await?;
+        find(&mut db, caller, SetName { owner: None, name }).await?;
+        let failed = job_sets::failed_for_good(&mut db, &caller.name, name, MAX_BATCH as i64).await?;
+        drop(db);
+        self.rerun_all(caller, failed, overrides, key.map(|key| (key, json!({"jobSet": name})))).await
+    }
+
+    async fn commit_set(&self, mut tx: Transaction, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
+        let found = find(&mut tx, caller, set).await?;
+        tx.commit().await?;
+        self.signals.jobs_changed();
+        self.signals.leases.send_replace(());
+        Ok(found)
+    }
+}

@@ -1,0 +1,42 @@
+//! What queues, users and labels have used.
+
+use chrono::{TimeDelta, Utc};
+
+use super::jobs::visible_to;
+use super::{Error, Result, Service};
+use crate::model::access::Caller;
+use crate::model::text::unknown;
+use crate::model::usage::{Usage, UsageQuery};
+use crate::model::{DateTime, names};
+use crate::store::usage::{self, Grouping};
+
+impl Service {
+    /// Covers the caller's own runs, and all in the queues that they may view.
+    pub async fn usage(&self, caller: &Caller, query: &UsageQuery) -> Result<Usage> {
+        let until = query.until.unwrap_or_else(Utc::now).max(DateTime::UNIX_EPOCH);
+        let since = query.since.unwrap_or(until - TimeDelta::days(30)).max(DateTime::UNIX_EPOCH);
+        if since >= until {
+            return Err(Error::invalid("since", "must be before `until`"));
+        }
+        let mut grouping = Grouping { by_queue: false, by_user: false, by_label: None };
+        for word in query.group_by.as_deref().unwrap_or("queue,user").split(',') {
+            match (word, word.strip_prefix("label:")) {
+                ("queue", _) => grouping.by_queue = true,
+                ("user", _) => grouping.by_user = true,
+                (_, Some(_)) if grouping.by_label.is_some() => {
+                    return Err(Error::invalid("groupBy", "can name one label"));
+                }
+                (_, Some(key)) => {
+                    grouping.by_label = Some(
+                        names::qualified(key).map(|()| key).map_err(|message| Error::invalid("groupBy", message))?,
+                    )
+                }
+                _ => return Err(Error::invalid("groupBy", unknown("grouping", word, &["queue", "user", "label:KEY"]))),
+            }
+        }
+        let items =
+            usage::report(&mut *self.store.main.acquire().await?, &visible_to(caller), query, since..until, grouping)
+                .await?;
+        Ok(Usage { since, until, items })
+    }
+}

@@ -1,0 +1,123 @@
+//! What the scheduler reads of jobs and runs. Use is always summed from live runs, so there is no counter to leak.
+
+use sqlx::types::Json;
+
+use super::{Connection, Result, Transaction};
+use crate::model::DateTime;
+use crate::model::demand::Demand;
+use crate::model::job::Reason;
+use crate::model::protocol::Domain;
+use crate::model::resources::Resources;
+
+pub struct JobRow {
+    pub id: String,
+    pub queue: String,
+    pub owner: String,
+    pub priority: i32,
+    pub created_at: DateTime,
+    pub requests: Resources,
+    pub demand: Demand,
+    pub longest_seconds: Option<i64>,
+    pub reason: Reason,
+}
+
+pub struct RunRow {
+    pub attempt: i32,
+    pub cluster: String,
+    pub pool: String,
+    pub domains: Vec<Domain>,
+    pub created_at: DateTime,
+    pub started_at: Option<DateTime>,
+    pub is_stopping: bool,
+    pub is_preemptible: bool,
+}
+
+/// The first jobs of each queue that could start, highest priority and then oldest first. Where a queue caps its
+/// users, they are the first of each user, so that one who is at the cap hides nobody.
+pub async fn heads_of_queues(db: &mut Connection, most: i64) -> Result<Vec<JobRow>> {
+    sqlx::query_as!(
+        JobRow,
+        r#"SELECT id AS "id!", queue AS "queue!", owner AS "owner!", priority AS "priority!", created_at AS "created_at!",
+                  requests AS "requests!: _", demand AS "demand!: _", longest_seconds, reason AS "reason!: _"
+           FROM (SELECT head.* FROM queues q, LATERAL (
+                     SELECT * FROM jobs
+                     WHERE queue = q.name AND state = 'queued' AND gates = 0 AND coalesce(not_before <= now(), true)
+                     ORDER BY priority DESC, number LIMIT $1) head
+                 WHERE q.definition -> 'userQuota' = '{}'
+                 UNION ALL
+                 SELECT head.* FROM queues q, users u, LATERAL (
+                     SELECT * FROM jobs
+                     WHERE queue = q.name AND owner = u.name AND state = 'queued' AND gates = 0
+                       AND coalesce(not_before <= now(), true)
+                     ORDER BY priority DESC, number LIMIT $1) head
+                 WHERE q.definition -> 'userQuota' <> '{}') heads
+           ORDER BY priority DESC, number"#,
+        most
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// The job, if it waits for nothing but its turn.
+pub async fn eligible(db: &mut Connection, id: &str) -> Result<Option<JobRow>> {
+    sqlx::query_as!(
+        JobRow,
+        r#"SELECT id, queue, owner, priority, created_at, requests AS "requests: _", demand AS "demand: _", longest_seconds,
+                  reason AS "reason: _"
+           FROM jobs WHERE id = $1 AND state = 'queued' AND gates = 0 AND coalesce(not_before <= now(), true)"#,
+        id
+    )
+    .fetch_optional(db)
+    .await
+}
+
+/// From 1.
+pub async fn position(db: &mut Connection, id: &str) -> Result<i64> {
+    sqlx::query_scalar!(
+        r#"SELECT count(*) AS "position!" FROM jobs own JOIN jobs other ON other.queue = own.queue
+           WHERE own.id = $1 AND other.state = 'queued' AND other.gates = 0 AND coalesce(other.not_before <= now(), true)
+             AND (other.priority > own.priority OR (other.priority = own.priority AND other.number <= own.number))"#,
+        id
+    )
+    .fetch_one(db)
+    .await
+}
+
+/// In the order of admission.
+pub async fn live_runs(db: &mut Connection) -> Result<Vec<(JobRow, RunRow)>> {
+    sqlx::query!(
+        r#"SELECT j.id, j.queue, j.owner, j.priority, j.created_at, j.requests AS "requests: Resources",
+                  j.demand AS "demand: Demand", j.longest_seconds, j.reason AS "reason: Reason", j.preemptible, r.attempt,
+                  r.cluster, r.pool, r.domains AS "domains: Json<Vec<Domain>>", r.created_at AS admitted_at, r.started_at,
+                  r.state = 'stopping' AS "is_stopping!"
+           FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL ORDER BY r.created_at, j.number"#
+    )
+    .map(|row| {
+        let job = JobRow { id: row.id, queue: row.queue, owner: row.owner, priority: row.priority, created_at: row.created_at, requests: row.requests, demand: row.demand, longest_seconds: row.longest_seconds, reason: row.reason };
+        let run = RunRow { attempt: row.attempt, cluster: row.cluster, pool: row.pool, domains: row.domains.0, created_at: row.admitted_at, started_at: row.started_at, is_stopping: row.is_stopping, is_preemptible: row.preemptible };
+        (job, run)
+    })
+    .fetch_all(db)
+    .await
+}
+
+/// Whether a pass could have something to do although no job waits: a run has yet to start, or a queue is draining.
+pub async fn any_to_withdraw(db: &mut Connection) -> Result<bool> {
+    sqlx::query_scalar!(
+        r#"SELECT EXISTS (SELECT FROM jobs WHERE state = 'starting')
+               OR EXISTS (SELECT FROM queues WHERE definition ->> 'state' = 'draining') AS "any!""#
+    )
+    .fetch_one(db)
+    .await
+}
+
+/// Locks those of the jobs that still wait in `queue` and that nobody else is changing.
+pub async fn lock_waiting(tx: &mut Transaction, ids: &[&str], queue: &str) -> Result<Vec<String>> {
+    sqlx::query_scalar!(
+        "SELECT id FROM jobs WHERE id = ANY($1) AND state = 'queued' AND queue = $2 FOR NO KEY UPDATE SKIP LOCKED",
+        ids as _,
+        queue
+    )
+    .fetch_all(&mut **tx)
+    .await
+}

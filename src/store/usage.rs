@@ -1,0 +1,75 @@
+//! A record of each run that outlives its job.
+
+use std::ops::Range;
+
+use super::job_search::Visible;
+use super::{Connection, Result};
+use crate::model::DateTime;
+use crate::model::quantity::Quantity;
+use crate::model::resources::{CPU, GPU, MEMORY, Resources};
+use crate::model::run::RunId;
+use crate::model::usage::{UsageQuery, UsageRow};
+
+/// CPUs, GiB of memory and GPUs of any make.
+pub fn amounts(requests: &Resources) -> [f64; 3] {
+    let gpus = requests
+        .iter()
+        .filter(|(name, _)| *name == GPU || name.ends_with("/gpu"))
+        .fold(Quantity::ZERO, |all, (_, amount)| all.plus(amount));
+    let of = |name| requests.get(name).unwrap_or_default();
+    [(of(CPU), 1), (of(MEMORY), 1 << 30), (gpus, 1)].map(|(amount, unit)| amount.ratio(Quantity::from_units(unit)))
+}
+
+/// Once the run has ended.
+pub async fn record(db: &mut Connection, run: &RunId) -> Result<()> {
+    sqlx::query!(
+        "INSERT INTO usage SELECT r.job_id, r.attempt, j.queue, j.owner, j.labels, j.amounts, r.created_at, r.finished_at
+         FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.job_id = $1 AND r.attempt = $2",
+        run.job,
+        run.attempt
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+pub struct Grouping<'a> {
+    pub by_queue: bool,
+    pub by_user: bool,
+    pub by_label: Option<&'a str>,
+}
+
+/// Runs that have not ended count up to now.
+pub async fn report(
+    db: &mut Connection,
+    visible: &Visible,
+    query: &UsageQuery,
+    times: Range<DateTime>,
+    grouping: Grouping<'_>,
+) -> Result<Vec<UsageRow>> {
+    sqlx::query_as!(
+        UsageRow,
+        r#"SELECT CASE WHEN $7 THEN queue END AS queue, CASE WHEN $8 THEN owner END AS user, labels ->> $9::text AS label,
+                  count(*) AS "runs!", sum(amounts[1] * hours) AS "cpu_hours!",
+                  sum(amounts[2] * hours) AS "memory_gib_hours!", sum(amounts[3] * hours) AS "gpu_hours!"
+           FROM (SELECT queue, owner, labels, amounts, admitted_at, ended_at FROM usage
+                 UNION ALL
+                 SELECT j.queue, j.owner, j.labels, j.amounts, r.created_at, now()
+                 FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL) runs,
+                LATERAL (SELECT extract(epoch FROM least(ended_at, $2) - greatest(admitted_at, $1))::float8 / 3600 AS hours) span
+           WHERE ended_at > $1 AND admitted_at < $2 AND ($3::text[] IS NULL OR queue = ANY($3) OR owner = $4)
+             AND ($5::text IS NULL OR queue = $5) AND ($6::text IS NULL OR owner = $6)
+           GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"#,
+        times.start,
+        times.end,
+        visible.queues.as_deref(),
+        visible.owner,
+        query.queue,
+        query.user,
+        grouping.by_queue,
+        grouping.by_user,
+        grouping.by_label
+    )
+    .fetch_all(db)
+    .await
+}
