@@ -125,6 +125,9 @@ CREATE TABLE jobs (
     -- How many things it waits for before it may stand in line: other jobs, and its turn in an array.
     gates        integer NOT NULL DEFAULT 0,
     not_before   timestamptz,
+    -- Set while it could run nowhere even if no other job did, so that it hides no job behind it. A digest of its
+    -- needs: one job is looked at again for all that share it.
+    parked_as    uuid,
     -- The first job of its array, if that has a limit, and whether the limit is one of its gates.
     array_id     text COLLATE "C",
     array_held   boolean NOT NULL DEFAULT false,
@@ -145,8 +148,9 @@ CREATE TABLE jobs (
     CHECK ((state IN ('succeeded', 'failed', 'cancelled')) = (finished_at IS NOT NULL))
 ) WITH (fillfactor = 85, autovacuum_vacuum_scale_factor = 0.01, autovacuum_analyze_scale_factor = 0.02);
 CREATE SEQUENCE job_numbers OWNED BY jobs.number;
-CREATE INDEX jobs_waiting ON jobs (queue, priority DESC, number) WHERE state = 'queued' AND gates = 0;
-CREATE INDEX jobs_waiting_by_owner ON jobs (queue, owner, priority DESC, number) WHERE state = 'queued';
+CREATE INDEX jobs_waiting ON jobs (queue, priority DESC, number) WHERE state = 'queued' AND gates = 0 AND parked_as IS NULL;
+CREATE INDEX jobs_parked ON jobs (parked_as) WHERE state = 'queued' AND parked_as IS NOT NULL;
+CREATE INDEX jobs_waiting_by_owner ON jobs (queue, owner, priority DESC, number) WHERE state = 'queued' AND parked_as IS NULL;
 CREATE INDEX jobs_to_pass_on ON jobs (id) WHERE watched AND finished_at IS NOT NULL;
 CREATE INDEX jobs_by_array ON jobs (array_id, number) WHERE array_id IS NOT NULL AND finished_at IS NULL;
 CREATE INDEX jobs_by_queue ON jobs (queue, number);

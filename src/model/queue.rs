@@ -152,6 +152,10 @@ impl Queue {
         vec![Allotment { pool: DEFAULT_POOL.to_owned(), quota, borrowing_limit, lending_limit }]
     }
 
+    pub fn lists(&self, pool: &str) -> bool {
+        if self.pools.is_empty() { pool == DEFAULT_POOL } else { self.pools.iter().any(|allotment| allotment.pool == pool) }
+    }
+
     pub fn validate(&self, pools: &[Pool]) -> Result<(), Faults> {
         let mut faults = Faults::default();
         faults.check("name", names::dns_label(&self.name));

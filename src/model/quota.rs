@@ -41,6 +41,14 @@ pub struct Shortage {
 impl Ledger {
     /// With nothing in use.
     pub fn new<'a>(queues: impl IntoIterator<Item = &'a Queue>) -> Self {
+        Self::with_former_pools(queues, [])
+    }
+
+    /// What a queue still holds in a pool that has been taken off its list counts as borrowed there.
+    pub fn with_former_pools<'a>(
+        queues: impl IntoIterator<Item = &'a Queue>,
+        held: impl IntoIterator<Item = (&'a Queue, &'a str, &'a Resources)>,
+    ) -> Self {
         let accounts_of = |queue: &'a Queue| {
             queue.allotments().into_iter().map(|allotment| Account {
                 queue: queue.name.clone(),
@@ -49,7 +57,17 @@ impl Ledger {
                 allotment,
             })
         };
-        let accounts: Arc<[_]> = queues.into_iter().flat_map(accounts_of).collect();
+        let mut former = BTreeMap::<_, (&Queue, Resources)>::new();
+        for (queue, pool, requests) in held.into_iter().filter(|(queue, pool, _)| !queue.lists(pool)) {
+            former.entry((&queue.name, pool)).or_insert((queue, Resources::default())).1.add(&requests.times(0));
+        }
+        let former = former.into_iter().map(|((_, pool), (queue, quota))| Account {
+            queue: queue.name.clone(),
+            cohort: queue.cohort.clone(),
+            weight: queue.weight,
+            allotment: Allotment { pool: pool.to_owned(), quota, ..Allotment::default() },
+        });
+        let accounts: Arc<[_]> = queues.into_iter().flat_map(accounts_of).chain(former).collect();
         Self { used: vec![Resources::default(); accounts.len()], accounts }
     }
 
@@ -145,7 +163,7 @@ impl Ledger {
     }
 
     /// Why a job of this size could never be admitted, as the rest of a sentence about it. Nothing must be in use.
-    pub fn excess(&self, queue: &Queue, requests: &Resources) -> Option<String> {
+    pub fn excess(&self, queue: &Queue, requests: &Resources, may_borrow: bool) -> Option<String> {
         if let Some((name, most)) =
             queue.user_quota.iter().find(|(name, most)| requests.get(name).is_some_and(|wanted| wanted > *most))
         {
@@ -155,7 +173,11 @@ impl Ledger {
                 queue.name
             ));
         }
-        let by_pool = queue.allotments().into_iter().map(|Allotment { pool, .. }| {
+        let by_pool = queue.allotments().into_iter().map(|Allotment { pool, quota, .. }| {
+            let above_own = quota.iter().find_map(|(name, own)| Some((name, requests.get(name).filter(|needed| *needed > own)?, own)));
+            if let Some((name, needed, own)) = above_own.filter(|_| !may_borrow && queue.cohort.is_some()) {
+                return Some(format!("{needed} {name}, and with `preemptible: false` may not borrow above the {own} of pool {pool}"));
+            }
             let Shortage { resource, needed, available } =
                 self.shortages(&queue.name, &pool, requests).into_iter().next()?;
             Some(format!(

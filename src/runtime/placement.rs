@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::metadata::{ATTEMPT_LABEL, JOB_LABEL, ROLE_LABEL};
-use super::{Context, Json, PodSet, Runtime};
+use super::{Context, Json, PodSet, Runtime, request};
 use crate::model::problem::Faults;
 use crate::model::spec::JobSpec;
 
@@ -42,7 +42,11 @@ pub fn apply(
             let term = json!({"topologyKey": domain.label, "labelSelector": {"matchLabels": peers}});
             pod.make("/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution").push(term);
         }
-        for toleration in context.surroundings.tolerations.iter().map(|toleration| json!(toleration)) {
+        // Nodes are often tainted by their devices, to keep away the pods that have no use for those.
+        let requests = set.requests.clone().unwrap_or_else(|| request::of_pod(pod));
+        let devices = requests.to_kubernetes().into_iter().filter(|(name, amount)| name.contains('/') && amount.units() > 0);
+        let for_devices = devices.map(|(name, _)| json!({"key": name, "operator": "Exists", "effect": "NoSchedule"}));
+        for toleration in context.surroundings.tolerations.iter().map(|toleration| json!(toleration)).chain(for_devices) {
             if !pod["tolerations"].items().contains(&toleration) {
                 pod["tolerations"].push(toleration);
             }

@@ -118,6 +118,11 @@ pub fn check_update(old: &JobSpec, new: &JobSpec, is_waiting: bool) -> Result<()
     {
         faults.add(format!("labels.{label}"), "can change only while the job waits");
     }
+    for key in [checks::REQUIRED_TOPOLOGY, checks::PREFERRED_TOPOLOGY] {
+        if new.annotations.get(key) != old.annotations.get(key) {
+            faults.add(format!("annotations.{key}"), "cannot change; rerun the job with another");
+        }
+    }
     if new.annotations != old.annotations {
         faults.nest("annotations", checks::topology(&serde_json::json!(new.annotations)));
     }

@@ -13,7 +13,7 @@ use super::world::{Claim, Site, World};
 use crate::model::DateTime;
 use crate::model::job::Reason;
 use crate::model::lifecycle::NOT_READY;
-use crate::model::queue::{Order, Queue, QueueState};
+use crate::model::queue::{Allotment, Order, Queue, QueueState};
 
 /// Room that is kept for a blocked job.
 struct Reservation<'a> {
@@ -31,6 +31,7 @@ struct Line<'a> {
     is_blocked: bool,
     /// How many of the jobs have already had others stopped for them.
     preempting: usize,
+    users_held: BTreeMap<&'a str, Reason>,
     /// The last job that had to wait, since the next is often its like.
     last_wait: Option<(&'a Candidate, Reason)>,
 }
@@ -76,7 +77,7 @@ pub fn decide(snapshot: &Snapshot) -> Decisions {
 }
 
 fn lines(snapshot: &Snapshot) -> Vec<Line<'_>> {
-    let line = |queue| Line { queue, jobs: VecDeque::new(), is_blocked: false, preempting: 0, last_wait: None };
+    let line = |queue| Line { queue, jobs: VecDeque::new(), is_blocked: false, preempting: 0, users_held: BTreeMap::new(), last_wait: None };
     let mut lines: BTreeMap<_, _> = snapshot.queues.iter().map(|(name, queue)| (name, line(queue))).collect();
     for (index, job) in snapshot.waiting.iter().enumerate() {
         if let Some(line) = lines.get_mut(&job.queue) {
@@ -90,7 +91,7 @@ fn lines(snapshot: &Snapshot) -> Vec<Line<'_>> {
 /// Why a run has to go back to its queue, whoever else is waiting.
 fn withdrawal(snapshot: &Snapshot, holder: &Holder) -> Option<Reason> {
     let queue = snapshot.queues.get(&holder.job.queue)?;
-    if queue.state == QueueState::Draining && holder.is_preemptible {
+    if queue.state == QueueState::Draining && !holder.job.is_protected {
         return Some(Reason::new("drained", format!("Queue {} is being drained.", queue.name)));
     }
     let is_gang = holder.job.demand.pod_sets.iter().map(|set| set.count).sum::<u32>() > 1;
@@ -107,33 +108,29 @@ fn withdrawal(snapshot: &Snapshot, holder: &Holder) -> Option<Reason> {
 }
 
 impl<'a> Planner<'a> {
-    /// What has been freed for a job goes to it first. Then come jobs within their queue's own quota, the smallest
-    /// share, and the order of `waiting`.
+    /// What has been freed for a job goes to it first. Within a cohort come jobs within their queue's own quota, and then
+    /// the smallest share. Between cohorts, and last of all, the order of `waiting` decides.
     fn next_turn<'l>(&self, lines: &'l mut [Line<'a>]) -> Option<&'l mut Line<'a>> {
-        let rank = |line: &Line<'a>| {
-            let (index, job) = line.jobs.front()?;
-            if line.queue.cohort.is_none() {
-                return Some((line.preempting == 0, false, 0, *index));
+        let mut firsts = BTreeMap::new();
+        for (place, line) in lines.iter().enumerate() {
+            let Some((index, job)) = line.jobs.front() else { continue };
+            let (ledger, mut standing) = (&self.soon.ledger, (false, 0));
+            if line.queue.cohort.is_some() {
+                let borrows = |allotment: &Allotment| ledger.would_borrow(&job.queue, &allotment.pool, &job.requests);
+                // A share is never negative, so its bits sort as it does.
+                standing = (line.queue.allotments().iter().all(borrows), ledger.share(&job.queue).to_bits());
             }
-            let borrows = line
-                .queue
-                .allotments()
-                .iter()
-                .all(|allotment| self.soon.ledger.would_borrow(&job.queue, &allotment.pool, &job.requests));
-            // A share is never negative, so its bits sort as it does.
-            Some((line.preempting == 0, borrows, self.soon.ledger.share(&job.queue).to_bits(), *index))
-        };
-        lines
-            .iter_mut()
-            .filter_map(|line| Some((rank(line)?, line)))
-            .min_by_key(|(rank, _)| *rank)
-            .map(|(_, line)| line)
+            let rank = (line.preempting == 0, standing, *index, place);
+            let first = firsts.entry(&line.queue.cohort).or_insert(rank);
+            *first = rank.min(*first);
+        }
+        let (.., place) = firsts.into_values().min_by_key(|(is_ordinary, _, index, _)| (*is_ordinary, *index))?;
+        lines.get_mut(place)
     }
 
     fn consider(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
         let is_like = |other: &Candidate| {
-            (&other.requests, &other.demand, &other.owner, other.longest)
-                == (&job.requests, &job.demand, &job.owner, job.longest)
+            (&other.requests, &other.demand, &other.owner, other.longest, other.is_protected) == (&job.requests, &job.demand, &job.owner, job.longest, job.is_protected)
         };
         if let Some((_, reason)) = line.last_wait.as_ref().filter(|(other, _)| is_like(other)) {
             return Err(reason.clone());
@@ -152,11 +149,7 @@ impl<'a> Planner<'a> {
     fn admit_or_explain(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
         let queue = line.queue;
         let mut sites = obstacles::sites(&self.empty, queue, job)?;
-        if let Some(reason) =
-            [&self.now, &self.soon].into_iter().find_map(|world| obstacles::user_quota(world, queue, job))
-        {
-            return Err(reason);
-        }
+        self.check_user_quota(line, job)?;
         if queue.avoid_borrowing {
             sites.sort_by_key(|site| self.now.ledger.would_borrow(&job.queue, site.pool, &job.requests));
         }
@@ -167,6 +160,14 @@ impl<'a> Planner<'a> {
         }
         let fits_now = sites.iter().any(|site| World::fit(&[&self.now], job, *site).is_some());
         if line.is_blocked {
+            // A queue's own quota is its right, even while its first job waits to borrow.
+            let is_entitled = queue.cohort.is_some()
+                && queue.order == Order::BestEffort
+                && sites.iter().any(|site| !self.soon.ledger.would_borrow(&job.queue, site.pool, &job.requests))
+                && self.reservations.iter().all(|kept| kept.job.queue != job.queue);
+            if is_entitled && !fits_now && let Some(reason) = self.make_room(queue, job, &sites) {
+                return Err(reason);
+            }
             // These sentences hold no figures, so that they need not be rewritten for a whole queue at each change.
             return Err(match sites.iter().any(|site| self.now.has_quota(job, *site)) {
                 true => Reason::new("queued", format!("Waiting in queue {} behind jobs that come first.", queue.name)),
@@ -187,13 +188,35 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// A job that has waited long for its owner's cap is not passed by their smaller ones.
+    fn check_user_quota(&self, line: &mut Line<'a>, job: &'a Candidate) -> Result<(), Reason> {
+        let queue = line.queue;
+        let is_capped = queue.user_quota.iter().any(|(name, _)| job.requests.get(name).is_some());
+        if let Some(reason) = line.users_held.get(job.owner.as_str()).filter(|_| is_capped) {
+            return Err(reason.clone());
+        }
+        let Some(reason) = [&self.now, &self.soon].into_iter().find_map(|world| obstacles::user_quota(world, queue, job)) else {
+            return Ok(());
+        };
+        if self.is_overdue(queue, job) {
+            line.users_held.insert(&job.owner, reason.clone());
+        }
+        Err(reason)
+    }
+
+    fn is_overdue(&self, queue: &Queue, job: &Candidate) -> bool {
+        queue.order == Order::Strict || self.snapshot.now - job.submitted_at >= queue.reserve_after.as_delta()
+    }
+
     fn try_admit(&mut self, job: &'a Candidate, site: Site<'a>) -> Option<Admission> {
         let ends_by = job.longest.map(|longest| self.snapshot.now + longest.as_delta());
         let borrows = self.now.ledger.would_borrow(&job.queue, site.pool, &job.requests);
+        let queues = &self.snapshot.queues;
         let binds = |kept: &Reservation<'_>| {
             let is_gone_in_time = ends_by.zip(kept.by).is_some_and(|(end, needed)| end <= needed);
-            // A borrower cannot keep a queue from that queue's own quota.
-            !is_gone_in_time && (borrows || !kept.borrows || kept.job.queue == job.queue)
+            // A borrower cannot keep another queue of its cohort from that queue's own quota.
+            let is_partner = kept.job.queue != job.queue && queues[&kept.job.queue].cohort == queues[&job.queue].cohort;
+            !is_gone_in_time && (borrows || !kept.borrows || !is_partner)
         };
         let promised = self.reservations.iter().filter(|kept| binds(kept)).map(|kept| &kept.world);
         let claim = World::fit(&Vec::from_iter([&self.now, &self.soon].into_iter().chain(promised)), job, site)?;
@@ -223,7 +246,7 @@ impl<'a> Planner<'a> {
                 Reason::new("next", "It starts when the jobs that are stopping have gone.")
             });
         }
-        let is_stoppable = |index: &usize| self.snapshot.running[*index].is_preemptible && !self.is_leaving(*index);
+        let is_stoppable = |index: &usize| !self.snapshot.running[*index].job.is_protected && !self.is_leaving(*index);
         let stoppable: Vec<_> = self.claims.iter().enumerate().filter(|(index, _)| is_stoppable(index)).collect();
         let searches = sites.iter().map(|&site| Search { world: &self.soon, stoppable: &stoppable, job, queue, site });
         let (victims, claim) = searches.filter_map(|search| search.run()).find(|(victims, _)| !victims.is_empty())?;
@@ -251,24 +274,21 @@ impl<'a> Planner<'a> {
     /// Where timeouts show when the job can start, that time is kept at once. Elsewhere others may pass it for a while.
     fn reserve(&mut self, queue: &Queue, job: &'a Candidate, sites: &[Site<'a>]) {
         let now = self.snapshot.now;
-        let staying = || (0..self.claims.len()).filter(|index| !self.is_leaving(*index));
-        let mut timed: Vec<_> =
-            staying().filter_map(|index| Some((Some(self.snapshot.running[index].ends_by(now)?), index))).collect();
+        let staying = (0..self.claims.len()).filter(|index| !self.is_leaving(*index));
+        let mut timed: Vec<_> = staying.filter_map(|index| Some((self.snapshot.running[index].ends_by(now)?, index))).collect();
         timed.sort_unstable();
-        let is_overdue = queue.order == Order::Strict || now - job.submitted_at >= queue.reserve_after.as_delta();
-        let by_age =
-            || is_overdue.then(|| self.first_world_with_room(job, sites, staying().map(|index| (None, index))))?;
-        let reservation = self.first_world_with_room(job, sites, timed.into_iter()).or_else(by_age);
+        let untimed = || {
+            let site = *sites.iter().find(|site| self.soon.has_quota(job, **site)).unwrap_or(&sites[0]);
+            let (mut world, borrows) = (self.soon.clone(), self.soon.ledger.would_borrow(&job.queue, site.pool, &job.requests));
+            world.set_aside(job, site);
+            Reservation { job, world, by: None, borrows }
+        };
+        let reservation = self.first_world_with_room(job, sites, timed).or_else(|| self.is_overdue(queue, job).then(untimed));
         self.reservations.extend(reservation);
     }
 
-    fn first_world_with_room(
-        &self,
-        job: &'a Candidate,
-        sites: &[Site<'a>],
-        mut endings: impl Iterator<Item = (Option<DateTime>, usize)>,
-    ) -> Option<Reservation<'a>> {
-        let (mut world, mut by) = (self.soon.clone(), None);
+    fn first_world_with_room(&self, job: &'a Candidate, sites: &[Site<'a>], endings: Vec<(DateTime, usize)>) -> Option<Reservation<'a>> {
+        let (mut world, mut by, mut endings) = (self.soon.clone(), None, endings.into_iter());
         loop {
             if let Some(claim) = sites.iter().find_map(|site| World::fit(&[&world], job, *site)) {
                 let borrows = world.ledger.would_borrow(&job.queue, claim.site.pool, &job.requests);
@@ -277,7 +297,7 @@ impl<'a> Planner<'a> {
             }
             let (time, index) = endings.next()?;
             world.release(&self.claims[index]);
-            by = time;
+            by = Some(time);
         }
     }
 }

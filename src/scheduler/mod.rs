@@ -13,6 +13,7 @@ mod tests;
 
 use decide::decide;
 pub use gates::pass_on_endings;
+pub use seating::suits_pool;
 use snapshot::{Candidate, ClusterRoom, Decision, Decisions, Holder, PREEMPTING, Snapshot};
 
 use crate::model::duration::Period;
@@ -26,20 +27,39 @@ use crate::store::{self, Connection, Lock, Pool, Transaction, clusters, jobs, po
 /// How far into each queue one pass looks, or with a cap for each user, into each user's jobs.
 const LOOK_AHEAD: i64 = 500;
 
-/// One pass: reads a snapshot, decides and records. Says whether it started, stopped or ended any job.
+/// One pass: reads a snapshot, decides and records. Says whether it started, stopped, ended or parked any job.
 ///
 /// Checking and reserving happen in one transaction under one lock, so replicas cannot admit into the same room.
 pub async fn pass(pool: &Pool, most_runs: u32) -> store::Result<bool> {
     let mut tx = pool.begin().await?;
     store::lock(&mut tx, Lock::Scheduler).await?;
     let mut changed = pass_on_endings(&mut tx, None).await?;
-    let waiting = admission::heads_of_queues(&mut tx, LOOK_AHEAD).await?;
-    if !waiting.is_empty() || admission::any_to_withdraw(&mut tx).await? {
-        let snapshot = snapshot(&mut tx, waiting, most_runs).await?;
+    let (parked, mut waiting) = (admission::parked(&mut tx).await?, admission::heads_of_queues(&mut tx, LOOK_AHEAD).await?);
+    if !waiting.is_empty() || !parked.is_empty() || admission::any_to_withdraw(&mut tx).await? {
+        let mut snapshot = snapshot(&mut tx, Vec::new(), most_runs).await?;
+        if unpark(&mut tx, &snapshot, parked).await? {
+            waiting = admission::heads_of_queues(&mut tx, LOOK_AHEAD).await?;
+        }
+        snapshot.waiting = waiting.into_iter().map(candidate).collect();
         changed |= record(&mut tx, &snapshot, decide(&snapshot)).await?;
     }
     tx.commit().await?;
     Ok(changed)
+}
+
+/// Puts back in line the parked jobs whose obstacle has gone or changed, and says whether there were any.
+async fn unpark(tx: &mut Transaction, snapshot: &Snapshot, parked: Vec<JobRow>) -> store::Result<bool> {
+    let parked: Vec<_> = parked.into_iter().map(|row| (row.reason.code.clone(), candidate(row))).collect();
+    let empty = world::World::empty(snapshot);
+    let is_freed = |(code, job): &&(String, Candidate)| {
+        let obstacle = snapshot.queues.get(&job.queue).and_then(|queue| obstacles::sites(&empty, queue, job).err());
+        obstacle.is_none_or(|now| now.code != *code && obstacles::PARKING.contains(&now.code.as_str()))
+    };
+    let freed: Vec<_> = parked.iter().filter(is_freed).map(|(_, job)| job.id.as_str()).collect();
+    if !freed.is_empty() {
+        admission::unpark(tx, &freed).await?;
+    }
+    Ok(!freed.is_empty())
 }
 
 /// What the next pass would say of a job that could start, and how it stands in each pool. Nothing is changed.
@@ -50,12 +70,16 @@ pub async fn explain(
 ) -> store::Result<Option<(Reason, Vec<PoolStanding>)>> {
     let Some(job) = admission::eligible(db, id).await? else { return Ok(None) };
     let mut waiting = admission::heads_of_queues(db, LOOK_AHEAD).await?;
-    let place = waiting.iter().position(|head| head.id == id).unwrap_or_else(|| {
+    let head = waiting.iter().position(|head| head.id == id);
+    let place = head.unwrap_or_else(|| {
         waiting.push(job);
         waiting.len() - 1
     });
     let snapshot = snapshot(db, waiting, most_runs).await?;
     let reason = match decide(&snapshot).waiting.swap_remove(place) {
+        Decision::Admit(_) if head.is_none() => {
+            Reason::new("queued", "Waiting behind more jobs than the scheduler looks at in one pass.")
+        }
         Decision::Admit(admission) => {
             Reason::new("next", format!("It is about to be admitted to pool {}.", admission.pool))
         }
@@ -65,7 +89,7 @@ pub async fn explain(
 }
 
 fn candidate(row: JobRow) -> Candidate {
-    let JobRow { id, queue, owner, priority, created_at, requests, demand, longest_seconds, reason } = row;
+    let JobRow { id, queue, owner, priority, created_at, requests, demand, longest_seconds, preemptible, reason } = row;
     let longest = longest_seconds.map(|seconds| Period::seconds(seconds.unsigned_abs()));
     Candidate {
         id,
@@ -76,6 +100,7 @@ fn candidate(row: JobRow) -> Candidate {
         requests,
         demand,
         longest,
+        is_protected: !preemptible,
         is_preempting: reason.code == PREEMPTING,
     }
 }
@@ -90,7 +115,6 @@ async fn snapshot(db: &mut Connection, waiting: Vec<JobRow>, most_runs: u32) -> 
         admitted_at: run.created_at,
         started_at: run.started_at,
         is_stopping: run.is_stopping,
-        is_preemptible: run.is_preemptible,
     });
     let mut nodes = clusters::nodes(db).await?;
     let clusters = clusters::all(db).await?.into_iter().map(|cluster| ClusterRoom {
@@ -125,6 +149,12 @@ async fn record(tx: &mut Transaction, snapshot: &Snapshot, decisions: Decisions)
     }
     for (queue, decision, ids) in groups {
         match decision {
+            Decision::Wait(reason) if obstacles::PARKING.contains(&reason.code.as_str()) => {
+                let locked = admission::lock_waiting(tx, &ids, queue).await?;
+                jobs::explain(tx, &ids, JobState::Queued, &reason).await?;
+                admission::park(tx, &locked).await?;
+                changed |= !locked.is_empty();
+            }
             Decision::Wait(reason) => jobs::explain(tx, &ids, JobState::Queued, &reason).await?,
             Decision::Admit(to) => {
                 // Since the snapshot, a job may have been cancelled or moved to another queue.

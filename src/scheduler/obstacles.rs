@@ -9,6 +9,8 @@ use crate::model::queue::{Queue, QueueState};
 use crate::model::quota::Shortage;
 
 const HOLDERS_SHOWN: usize = 10;
+/// The reasons that concern a job's own needs, and say nothing of the jobs behind it.
+pub const PARKING: [&str; 4] = ["over_quota", "no_operator", "no_pool", "no_nodes"];
 
 /// Where the job could run if none of our jobs were in its way, in order of preference. A job that could run nowhere
 /// waits for something other than its turn, and so holds up no other.
@@ -20,7 +22,7 @@ pub fn sites<'a>(empty: &World<'a>, queue: &Queue, job: &'a Candidate) -> Result
             format!("Queue {} is {}, and starts no job until it is opened.", queue.name, queue.state),
         ));
     }
-    if let Some(excess) = empty.ledger.excess(queue, &job.requests) {
+    if let Some(excess) = empty.ledger.excess(queue, &job.requests, !job.is_protected) {
         return Err(Reason::new("over_quota", format!("It {excess}.")));
     }
     let clusters = clusters(snapshot, job)?;
@@ -109,6 +111,7 @@ pub fn blockage<'a>(now: &World<'a>, job: &Candidate, sites: &[Site<'a>]) -> Rea
             };
             let shortages =
                 Vec::from_iter(now.ledger.shortages(&job.queue, pool, &job.requests).into_iter().map(short)).join("; ");
+            let shortages = if shortages.is_empty() { "with `preemptible: false` it may not borrow" } else { &shortages };
             Reason::new("quota", format!("Waiting for quota of queue {} in pool {pool}: {shortages}.", job.queue))
         }
     }

@@ -40,7 +40,18 @@ impl<'a> Search<'a, '_> {
         reaches.into_iter().filter(|(_, is_on)| *is_on).find_map(|(reach, _)| self.within(reach))
     }
 
+    /// The latest runs lose the least work, and the largest are the fewest. Fewer wins.
     fn within(&self, reach: Reach) -> Option<(Vec<usize>, Claim<'a>)> {
+        let latest = self.take(reach, |_| 0)?;
+        let size = |other: &Candidate| {
+            let parts = self.job.requests.iter().filter(|(_, wanted)| *wanted > Quantity::ZERO);
+            parts.map(|(name, wanted)| other.requests.get(name).unwrap_or_default().ratio(wanted).min(1.0)).sum::<f64>().to_bits()
+        };
+        let largest = (latest.0.len() > 1 && reach != Reach::FairShare).then(|| self.take(reach, size)).flatten();
+        Some(largest.filter(|largest| largest.0.len() < latest.0.len()).unwrap_or(latest))
+    }
+
+    fn take(&self, reach: Reach, size: impl Fn(&Candidate) -> u64) -> Option<(Vec<usize>, Claim<'a>)> {
         let fit = |world: &World<'a>| {
             let stays_within = reach != Reach::Reclaim
                 || !world.ledger.would_borrow(&self.job.queue, self.site.pool, &self.job.requests);
@@ -48,7 +59,7 @@ impl<'a> Search<'a, '_> {
         };
         let mut candidates: Vec<_> = self.stoppable.iter().filter(|(_, claim)| self.may_take(claim, reach)).collect();
         candidates
-            .sort_by_key(|(order, claim)| (claim.job.queue == self.job.queue, claim.job.priority, Reverse(*order)));
+            .sort_by_key(|(order, claim)| (claim.job.queue == self.job.queue, claim.job.priority, Reverse((size(claim.job), *order))));
         let (mut world, mut taken) = (self.world.clone(), Vec::new());
         while fit(&world).is_none() {
             let next = match reach {

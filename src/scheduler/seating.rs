@@ -35,13 +35,13 @@ pub fn suits_pool(demand: &Demand, pool: &Pool) -> bool {
 
 pub fn accepts(node: &Node, set: &PodDemand, pool: &Pool) -> bool {
     let value_of = |key: &str| if key == "metadata.name" { Some(&node.name) } else { node.labels.get(key) };
-    // Clusters that taint nodes by their devices let in the pods that ask for those.
-    let asks_for = |key: &str| set.requests.to_kubernetes().get(key).is_some_and(|amount| *amount > Quantity::ZERO);
+    // A pod is given a toleration for each device that it asks for.
+    let asks_for = |key: &str| key.contains('/') && set.requests.to_kubernetes().get(key).is_some_and(|amount| *amount > Quantity::ZERO);
     set.node_selector.iter().chain(&pool.node_selector).all(|(key, value)| node.labels.get(key) == Some(value))
         && (set.affinity.is_empty()
             || set.affinity.iter().any(|term| term.iter().all(|wanted| wanted.is_met_by(value_of(&wanted.key)))))
         && node.taints.iter().all(|taint| {
-            set.tolerations.iter().chain(&pool.tolerations).any(|own| own.tolerates(taint)) || asks_for(&taint.key)
+            set.tolerations.iter().chain(&pool.tolerations).any(|own| own.tolerates(taint)) || (taint.effect == "NoSchedule" && asks_for(&taint.key))
         })
 }
 
@@ -139,6 +139,15 @@ impl Seater<'_> {
             }
         }
         (left == 0).then_some(seating)
+    }
+
+    /// As many of the pods on each node as it could hold if it were empty.
+    pub fn everywhere(&self, demand: &Demand) -> Seating {
+        let seats = demand.pod_sets.iter().flat_map(|set| {
+            let suitable = self.nodes.iter().enumerate().filter(|(_, node)| accepts(node, set, self.pool));
+            suitable.map(|(index, node)| (index, footprint(set).times(capacity(&node.room, set).min(set.count))))
+        });
+        Seating { seats: seats.collect(), domains: Vec::new() }
     }
 
     /// Why a gang does not fit, in terms of its first set of pods that does not.

@@ -46,6 +46,8 @@ pub struct Candidate {
     pub demand: Demand,
     /// Its timeout and grace period together.
     pub longest: Option<Period>,
+    /// It cannot be preempted, and so may not borrow.
+    pub is_protected: bool,
     /// An earlier pass has stopped others for it.
     pub is_preempting: bool,
 }
@@ -61,7 +63,6 @@ pub struct Holder {
     pub admitted_at: DateTime,
     pub started_at: Option<DateTime>,
     pub is_stopping: bool,
-    pub is_preemptible: bool,
 }
 
 impl Holder {

@@ -40,9 +40,12 @@ impl<'a> World<'a> {
             .iter()
             .map(|cluster| vec![Resources::default(); cluster.nodes.as_ref().map_or(0, Vec::len)])
             .collect();
+        let held = snapshot.running.iter().filter_map(|holder| {
+            Some((snapshot.queues.get(&holder.job.queue)?, holder.pool.as_str(), &holder.job.requests))
+        });
         Self {
             snapshot,
-            ledger: Ledger::new(snapshot.queues.values()),
+            ledger: Ledger::with_former_pools(snapshot.queues.values(), held),
             by_user: BTreeMap::new(),
             on_nodes,
             runs: vec![0; snapshot.clusters.len()],
@@ -79,7 +82,9 @@ impl<'a> World<'a> {
     }
 
     fn seat_unbound(&self, holder: &Holder, mut bound: u32, site: Site<'a>) -> Option<Seating> {
-        if holder.job.demand.pod_sets.iter().map(|set| set.count).sum::<u32>() <= bound {
+        // A job that Kueue holds back has no pods.
+        let is_kueues = self.snapshot.queues.get(&holder.job.queue).is_some_and(|queue| queue.kueue.is_some());
+        if is_kueues || holder.job.demand.pod_sets.iter().map(|set| set.count).sum::<u32>() <= bound {
             return None;
         }
         let mut rest = holder.job.demand.clone();
@@ -130,8 +135,17 @@ impl<'a> World<'a> {
         Some(Seater { nodes, pool: snapshot.pools.get(site.pool)?, free: free.collect() })
     }
 
+    /// Keeps what the job needs from others, until runs that may end in any order have made room for it. If its pods do
+    /// not fit now, that is on every node that could take them, since nobody knows which will empty first.
+    pub fn set_aside(&mut self, job: &'a Candidate, site: Site<'a>) {
+        let seating = Self::seater(&[self], site).filter(|_| self.nodes_matter(job, site));
+        let seating = seating.map(|seater| seater.seat(&job.demand).unwrap_or_else(|| seater.everywhere(&job.demand)));
+        self.take(&Claim { job, site, seating: seating.unwrap_or_default() });
+    }
+
     pub fn has_quota(&self, job: &Candidate, site: Site<'_>) -> bool {
         self.ledger.shortages(&job.queue, site.pool, &job.requests).is_empty()
+            && !(job.is_protected && self.ledger.would_borrow(&job.queue, site.pool, &job.requests))
     }
 
     pub fn has_slot(&self, site: Site<'_>) -> bool {

@@ -18,6 +18,7 @@ pub struct JobRow {
     pub requests: Resources,
     pub demand: Demand,
     pub longest_seconds: Option<i64>,
+    pub preemptible: bool,
     pub reason: Reason,
 }
 
@@ -29,7 +30,6 @@ pub struct RunRow {
     pub created_at: DateTime,
     pub started_at: Option<DateTime>,
     pub is_stopping: bool,
-    pub is_preemptible: bool,
 }
 
 /// The first jobs of each queue that could start, highest priority and then oldest first. Where a queue caps its
@@ -38,16 +38,18 @@ pub async fn heads_of_queues(db: &mut Connection, most: i64) -> Result<Vec<JobRo
     sqlx::query_as!(
         JobRow,
         r#"SELECT id AS "id!", queue AS "queue!", owner AS "owner!", priority AS "priority!", created_at AS "created_at!",
-                  requests AS "requests!: _", demand AS "demand!: _", longest_seconds, reason AS "reason!: _"
+                  requests AS "requests!: _", demand AS "demand!: _", longest_seconds,
+                  preemptible AS "preemptible!", reason AS "reason!: _"
            FROM (SELECT head.* FROM queues q, LATERAL (
                      SELECT * FROM jobs
-                     WHERE queue = q.name AND state = 'queued' AND gates = 0 AND coalesce(not_before <= now(), true)
+                     WHERE queue = q.name AND state = 'queued' AND gates = 0 AND parked_as IS NULL
+                       AND coalesce(not_before <= now(), true)
                      ORDER BY priority DESC, number LIMIT $1) head
                  WHERE q.definition -> 'userQuota' = '{}'
                  UNION ALL
                  SELECT head.* FROM queues q, users u, LATERAL (
                      SELECT * FROM jobs
-                     WHERE queue = q.name AND owner = u.name AND state = 'queued' AND gates = 0
+                     WHERE queue = q.name AND owner = u.name AND state = 'queued' AND gates = 0 AND parked_as IS NULL
                        AND coalesce(not_before <= now(), true)
                      ORDER BY priority DESC, number LIMIT $1) head
                  WHERE q.definition -> 'userQuota' <> '{}') heads
@@ -63,7 +65,7 @@ pub async fn eligible(db: &mut Connection, id: &str) -> Result<Option<JobRow>> {
     sqlx::query_as!(
         JobRow,
         r#"SELECT id, queue, owner, priority, created_at, requests AS "requests: _", demand AS "demand: _", longest_seconds,
-                  reason AS "reason: _"
+                  preemptible, reason AS "reason: _"
            FROM jobs WHERE id = $1 AND state = 'queued' AND gates = 0 AND coalesce(not_before <= now(), true)"#,
         id
     )
@@ -75,7 +77,8 @@ pub async fn eligible(db: &mut Connection, id: &str) -> Result<Option<JobRow>> {
 pub async fn position(db: &mut Connection, id: &str) -> Result<i64> {
     sqlx::query_scalar!(
         r#"SELECT count(*) AS "position!" FROM jobs own JOIN jobs other ON other.queue = own.queue
-           WHERE own.id = $1 AND other.state = 'queued' AND other.gates = 0 AND coalesce(other.not_before <= now(), true)
+           WHERE own.id = $1 AND other.state = 'queued' AND other.gates = 0 AND other.parked_as IS NULL
+             AND coalesce(other.not_before <= now(), true)
              AND (other.priority > own.priority OR (other.priority = own.priority AND other.number <= own.number))"#,
         id
     )
@@ -93,8 +96,8 @@ pub async fn live_runs(db: &mut Connection) -> Result<Vec<(JobRow, RunRow)>> {
            FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL ORDER BY r.created_at, j.number"#
     )
     .map(|row| {
-        let job = JobRow { id: row.id, queue: row.queue, owner: row.owner, priority: row.priority, created_at: row.created_at, requests: row.requests, demand: row.demand, longest_seconds: row.longest_seconds, reason: row.reason };
-        let run = RunRow { attempt: row.attempt, cluster: row.cluster, pool: row.pool, domains: row.domains.0, created_at: row.admitted_at, started_at: row.started_at, is_stopping: row.is_stopping, is_preemptible: row.preemptible };
+        let job = JobRow { id: row.id, queue: row.queue, owner: row.owner, priority: row.priority, created_at: row.created_at, requests: row.requests, demand: row.demand, longest_seconds: row.longest_seconds, preemptible: row.preemptible, reason: row.reason };
+        let run = RunRow { attempt: row.attempt, cluster: row.cluster, pool: row.pool, domains: row.domains.0, created_at: row.admitted_at, started_at: row.started_at, is_stopping: row.is_stopping };
         (job, run)
     })
     .fetch_all(db)
@@ -120,4 +123,47 @@ pub async fn lock_waiting(tx: &mut Transaction, ids: &[&str], queue: &str) -> Re
     )
     .fetch_all(&mut **tx)
     .await
+}
+
+/// Takes jobs that could run nowhere out of their queue's line.
+pub async fn park(tx: &mut Transaction, ids: &[String]) -> Result<()> {
+    sqlx::query!(
+        "UPDATE jobs SET parked_as = md5(concat(queue, requests, demand, preemptible))::uuid WHERE id = ANY($1)",
+        ids
+    )
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
+}
+
+/// One parked job of each kind.
+pub async fn parked(db: &mut Connection) -> Result<Vec<JobRow>> {
+    sqlx::query_as!(
+        JobRow,
+        r#"WITH RECURSIVE kinds AS (
+               (SELECT id, parked_as FROM jobs WHERE state = 'queued' AND parked_as IS NOT NULL ORDER BY parked_as LIMIT 1)
+               UNION ALL
+               SELECT next.* FROM kinds, LATERAL (
+                   SELECT id, parked_as FROM jobs WHERE state = 'queued' AND parked_as > kinds.parked_as
+                   ORDER BY parked_as LIMIT 1) next
+           )
+           SELECT id AS "id!", queue, owner, priority, created_at, requests AS "requests: _", demand AS "demand: _",
+                  longest_seconds, preemptible, reason AS "reason: _"
+           FROM jobs WHERE id = ANY(ARRAY(SELECT id FROM kinds))"#
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// Puts these jobs, and all that are parked with them, back in line.
+pub async fn unpark(tx: &mut Transaction, like: &[&str]) -> Result<()> {
+    sqlx::query!(
+        "UPDATE jobs SET parked_as = NULL WHERE id IN (
+             SELECT id FROM jobs WHERE state = 'queued' AND parked_as IN (SELECT parked_as FROM jobs WHERE id = ANY($1))
+             FOR NO KEY UPDATE SKIP LOCKED)",
+        like as _
+    )
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
 }

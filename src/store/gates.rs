@@ -57,7 +57,9 @@ pub async fn remove_edges_to(tx: &mut Transaction, awaited: &str, has_succeeded:
         r#"WITH removed AS (
                DELETE FROM dependencies WHERE awaited = $1 RETURNING job_id, $2 OR condition = 'ended' AS is_met
            ), opened AS (
-               UPDATE jobs SET gates = gates - 1 FROM removed WHERE id = job_id AND is_met
+               UPDATE jobs SET gates = gates - 1, reason = CASE WHEN array_held AND gates = 2 AND state = 'queued'
+                   THEN '{"code": "array_limit", "message": "Waiting its turn in its array."}' ELSE reason END
+               FROM removed WHERE id = job_id AND is_met
            )
            SELECT job_id AS "id!" FROM removed WHERE NOT is_met"#,
         awaited,

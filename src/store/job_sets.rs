@@ -57,6 +57,8 @@ pub struct Member {
 
 /// Those that have not ended and are not being cancelled.
 pub async fn lock_live(tx: &mut Transaction, owner: &str, name: &str) -> Result<Vec<Member>> {
+    // A scheduler pass locks jobs in another order.
+    super::lock(tx, super::Lock::Scheduler).await?;
     sqlx::query_as!(
         Member,
         r#"SELECT id, queue, state AS "state: _" FROM jobs

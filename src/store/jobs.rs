@@ -159,7 +159,7 @@ pub async fn change(db: &mut Connection, ids: &[impl AsRef<str>], change: Change
     let admits = change.from == JobState::Queued && change.to == JobState::Starting;
     sqlx::query_scalar!(
         "WITH changed AS (
-             UPDATE jobs SET state = $3, reason = $4, events = events + 1, attempts = attempts + $6,
+             UPDATE jobs SET state = $3, reason = $4, events = events + 1, attempts = attempts + $6, parked_as = NULL,
                              finished_at = CASE WHEN $7 THEN clock_timestamp() END
              WHERE id = ANY($1) AND state = $2 AND finished_at IS NULL RETURNING id, events, attempts
          )
@@ -182,7 +182,7 @@ pub async fn explain(db: &mut Connection, ids: &[&str], state: JobState, reason:
     sqlx::query!(
         "WITH stale AS (
              SELECT id, reason -> 'code' <> $3::jsonb -> 'code' AS is_news FROM jobs
-             WHERE id = ANY($1) AND state = $2 AND reason <> $3 FOR NO KEY UPDATE
+             WHERE id = ANY($1) AND state = $2 AND reason <> $3 FOR NO KEY UPDATE SKIP LOCKED
          ), changed AS (
              UPDATE jobs SET reason = $3, events = events + is_news::int FROM stale WHERE jobs.id = stale.id
              RETURNING jobs.id, events, attempts, is_news
@@ -204,7 +204,8 @@ pub async fn update_spec(db: &mut Connection, id: &str, spec: &JobSpec, what: &R
     sqlx::query!(
         "WITH changed AS (
              UPDATE jobs SET queue = $2::jsonb ->> 'queue', priority = ($2 ->> 'priority')::int,
-                             labels = coalesce($2 -> 'labels', '{}'), longest_seconds = $4, events = events + 1
+                             labels = coalesce($2 -> 'labels', '{}'), longest_seconds = $4, parked_as = NULL,
+                             events = events + 1
              WHERE id = $1 RETURNING events, state, attempts
          ), specs AS (
              UPDATE job_specs SET spec = $2 WHERE job_id = $1

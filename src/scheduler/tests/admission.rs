@@ -37,7 +37,7 @@ fn a_small_job_passes_a_blocked_one_unless_the_order_is_strict() {
 fn after_a_while_small_jobs_get_only_what_the_blocked_one_will_not_need() {
     let mut snapshot = setting(json!([{"name": "q", "quota": {"cpu": 10}}]));
     snapshot.running = vec![running(job("r", "q", 4, 0))];
-    snapshot.waiting = vec![job("large", "q", 8, 0), job("a", "q", 3, 0), job("b", "q", 2, 0)];
+    snapshot.waiting = vec![job("large", "q", 8, 0), job("a", "q", 3, 0), job("b", "q", 0, 0)];
     assert_eq!(outcomes(&snapshot), ["quota", "default", "default"]);
     snapshot.now = at(600);
     assert_eq!(outcomes(&snapshot), ["quota", "queued", "default"]);
@@ -86,9 +86,27 @@ fn a_lowered_quota_or_a_hold_stops_nothing_and_a_drain_spares_only_what_cannot_b
     for (state, expected) in [("open", &[][..]), ("held", &[]), ("draining", &["a"])] {
         let mut snapshot = setting(json!([{"name": "q", "quota": {"cpu": 1}, "state": state}]));
         snapshot.running =
-            vec![running(job("a", "q", 4, 0)), Holder { is_preemptible: false, ..running(job("b", "q", 4, 0)) }];
+            vec![running(job("a", "q", 4, 0)), running(Candidate { is_protected: true, ..job("b", "q", 4, 0) })];
         snapshot.waiting = vec![job("w", "q", 1, 0)];
         assert_eq!(victims(&snapshot), expected);
         assert_eq!(outcomes(&snapshot), [if state == "open" { "quota" } else { "queue_held" }]);
     }
+}
+
+#[test]
+fn a_job_that_cannot_be_preempted_does_not_borrow() {
+    let queue = |name| json!({"name": name, "cohort": "x", "quota": {"cpu": 4}});
+    let mut snapshot = setting(json!([queue("a"), queue("b")]));
+    snapshot.waiting = [5, 3, 2].map(|size| Candidate { is_protected: true, ..job("j", "a", size, 0) }).into();
+    assert_eq!(outcomes(&snapshot), ["over_quota", "default", "quota"]);
+}
+
+#[test]
+fn a_users_small_jobs_pass_their_large_one_only_for_a_while() {
+    let mut snapshot = setting(json!([{"name": "q", "userQuota": {"cpu": 8}}]));
+    snapshot.running = vec![running(job("r", "q", 1, 0))];
+    snapshot.waiting = vec![job("large", "q", 8, 0), job("small", "q", 1, 0)];
+    assert_eq!(outcomes(&snapshot), ["user_quota", "default"]);
+    snapshot.now = at(600);
+    assert_eq!(outcomes(&snapshot), ["user_quota", "user_quota"]);
 }

@@ -61,7 +61,6 @@ fn running(job: Candidate) -> Holder {
         cluster: "c".into(),
         pool: "default".into(),
         started_at: Some(at(0)),
-        is_preemptible: true,
         ..Default::default()
     }
 }

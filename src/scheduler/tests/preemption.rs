@@ -9,7 +9,7 @@ fn the_fewest_lower_jobs_are_stopped_and_none_if_that_is_not_enough() {
     snapshot.waiting = vec![job("new", "q", 5, 5)];
     assert_eq!(victims(&snapshot), ["b"]);
 
-    snapshot.running[1].is_preemptible = false;
+    snapshot.running[1].job.is_protected = true;
     assert_eq!(victims(&snapshot), ["a", "c"]);
 }
 
@@ -55,5 +55,25 @@ fn fair_sharing_stops_borrowers_until_the_shares_match_the_weights() {
             [job("a0", "a", 10, 0)].into_iter().chain(vec![job("b", "b", 5, 0); 6]).map(running).collect();
         snapshot.waiting = vec![job("new", "a", 5, 0); 3];
         assert_eq!(victims(&snapshot), vec!["b"; expected]);
+    }
+}
+
+#[test]
+fn one_large_victim_is_preferred_to_several_small_ones() {
+    let mut snapshot = setting(json!([{"name": "q", "quota": {"cpu": 8}}]));
+    snapshot.running = [job("large", "q", 4, 0)].into_iter().chain(vec![job("small", "q", 1, 0); 4]).map(running).collect();
+    snapshot.waiting = vec![job("new", "q", 4, 1)];
+    assert_eq!(victims(&snapshot), ["large"]);
+}
+
+#[test]
+fn a_queue_reclaims_its_quota_behind_a_blocked_job_and_from_a_queue_that_has_left_the_pool() {
+    for pool_of_b in ["default", "spot"] {
+        let b = json!({"name": "b", "cohort": "x", "pools": [{"pool": pool_of_b, "quota": {"cpu": 0}}]});
+        let lender = |name| json!({"name": name, "cohort": "x", "quota": {"cpu": 8}});
+        let mut snapshot = setting(json!([lender("a"), b, lender("c")]));
+        snapshot.running = [job("b1", "b", 8, 0), job("b2", "b", 8, 0)].map(running).into();
+        snapshot.waiting = vec![job("borrower", "a", 12, 0), job("within", "a", 4, 0)];
+        assert_eq!((victims(&snapshot), outcomes(&snapshot)), (vec!["b2"], vec!["quota".to_owned(), "preempting".to_owned()]));
     }
 }

@@ -68,7 +68,7 @@ impl Simulation {
         let decisions = decide(&self.snapshot);
         for index in decisions.evictions.into_keys() {
             let holder = &mut self.snapshot.running[index];
-            assert!(holder.is_preemptible && !holder.is_stopping);
+            assert!(!holder.job.is_protected && !holder.is_stopping);
             holder.is_stopping = true;
             self.ends.insert(holder.job.id.clone(), self.tick + self.rng.i64(1..4));
             self.evictions += 1;
@@ -106,9 +106,7 @@ impl Simulation {
         }
         self.ends
             .insert(job.id.clone(), self.longest_run.map_or(i64::MAX, |longest| self.tick + self.rng.i64(1..=longest)));
-        let is_preemptible = self.longest_run.is_none() || self.rng.u8(..10) > 0;
         self.snapshot.running.push(Holder {
-            is_preemptible,
             admitted_at: at(self.tick),
             started_at: Some(at(self.tick)),
             ..running(job)
@@ -155,7 +153,9 @@ fn submit_at_random(simulation: &mut Simulation) {
     let rng = &mut simulation.rng;
     let (queue, pods, each, priority) =
         (["a", "b", "c", "d"][rng.usize(..4)], rng.u32(1..4), 1 << rng.u32(..3), rng.i32(0..3));
+    let is_protected = rng.u8(..10) == 0;
     simulation.submit(queue, pods, each, priority);
+    simulation.snapshot.waiting.last_mut().unwrap().is_protected = is_protected;
 }
 
 #[test]
@@ -193,6 +193,7 @@ fn preemption_comes_to_rest() {
         }
         (0..40).for_each(|_| simulation.step());
         let evictions = simulation.evictions;
+        assert!(evictions > 0, "seed {seed} has tested little");
         (0..15).for_each(|_| simulation.step());
         assert_eq!(simulation.evictions, evictions, "seed {seed}: jobs still preempt one another");
     }
@@ -202,9 +203,16 @@ fn preemption_comes_to_rest() {
 fn a_large_job_waits_a_bounded_time_under_an_endless_stream_of_small_ones() {
     let patient = |name, quota| json!({"name": name, "quota": quota, "reserveAfter": "20s", "preemption": {"withinQueue": false}});
     for seed in 0..8 {
-        // In its own queue it is short of quota, and beside another queue short of nodes.
-        for (quota, small_ones) in [(json!({"cpu": 16}), "q"), (json!({}), "other")] {
-            let mut simulation = Simulation::new(seed, json!([patient("q", quota), patient("other", json!({}))]), 2);
+        // It is short of quota in its own queue, or of nodes beside another queue, as a borrower or not.
+        for (quota, cohort, small_ones) in
+            [(json!({"cpu": 20}), None, "q"), (json!({}), None, "other"), (json!({"cpu": 0}), Some("x"), "other")]
+        {
+            let lender = json!({"name": "lender", "cohort": "x", "quota": {"cpu": 20}});
+            let mut simulation = Simulation::new(seed, json!([patient("q", quota), patient("other", json!({})), lender]), 3);
+            simulation.snapshot.queues.get_mut("q").unwrap().cohort = cohort.map(str::to_owned);
+            let notebook = simulation.submit(small_ones, 1, 2, 0);
+            simulation.step();
+            simulation.ends.insert(notebook, i64::MAX);
             let mut large = String::new();
             while !simulation.ends.contains_key(&large) {
                 while simulation.waiting_in(small_ones) < 6 {

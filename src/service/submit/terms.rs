@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use crate::model::access::Caller;
 use crate::model::problem::Faults;
 use crate::model::protocol::Surroundings;
-use crate::model::queue::{Flavour, Queue};
+use crate::model::queue::{Flavour, Pool, Queue};
 use crate::model::quota::Ledger;
 use crate::model::resources::Resources;
 use crate::model::secret::SecretSource;
@@ -13,9 +13,10 @@ use crate::model::spec::JobSpec;
 use crate::model::text::{quoted, unknown};
 use crate::model::volume::Volume;
 use crate::runtime::{self, Plan};
+use crate::scheduler;
 use crate::service::Result;
 use crate::service::jobs::check_priority;
-use crate::store::{Connection, flavours, queues, secrets, volumes};
+use crate::store::{Connection, flavours, pools, queues, secrets, volumes};
 
 /// All that is needed from the database, read once for a whole batch.
 pub struct Terms {
@@ -25,6 +26,7 @@ pub struct Terms {
     ledger: Ledger,
     /// The queues that an error may suggest.
     visible_queues: Vec<String>,
+    pools: Vec<Pool>,
     flavours: Vec<Flavour>,
     volumes: Vec<Volume>,
     /// By name, each with its queue or, for the owner's own, none.
@@ -41,6 +43,7 @@ impl Terms {
             ledger: Ledger::new(&queues),
             queues,
             visible_queues,
+            pools: pools::all(db).await?,
             flavours: Vec::new(),
             volumes: Vec::new(),
             secrets: BTreeSet::new(),
@@ -84,8 +87,11 @@ impl Terms {
         }
         match runtime::plan(spec, queue, &surroundings(spec, queue, &self.volumes), &self.volumes) {
             Ok(plan) => {
-                if let Some(excess) = self.ledger.excess(queue, &plan.requests) {
+                if let Some(excess) = self.ledger.excess(queue, &plan.requests, spec.is_preemptible()) {
                     faults.add("resources", format!("the job {excess}"));
+                }
+                if !self.pools.iter().any(|pool| queue.lists(&pool.name) && scheduler::suits_pool(&plan.demand, pool)) {
+                    faults.add("queue", format!("has no pool that agrees with the job's node selector and affinity; see the pools of {}", queue.name));
                 }
                 faults.into_result().map(|()| plan)
             }

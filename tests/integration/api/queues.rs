@@ -209,3 +209,19 @@ async fn usage_is_cut_to_the_range_and_outlives_its_jobs() {
     let since = server.read("/me").await["createdAt"].take();
     assert!(server.read(&format!("/usage?since={}", text(&since))).await["items"][0]["gpuHours"].as_f64() > Some(0.0));
 }
+
+#[tokio::test]
+async fn any_number_of_jobs_that_could_run_nowhere_hide_no_other_and_return_when_they_can() {
+    let server = Server::local().await;
+    server.patch("/queues/default", json!({"state": "held"})).await.expect(200);
+    let first = server.submit(gpus(2, json!({"array": 1100}))).await;
+    server.patch("/queues/default", json!({"state": "open", "quota": {"gpu": 1}})).await.expect(200);
+    server.run(job("true")).await;
+    assert_eq!(server.job(&first).await["reason"]["code"], "over_quota");
+    server.patch("/queues/default", json!({"quota": {"gpu": 2}})).await.expect(200);
+    server.reaches(&first, "running").await;
+
+    server.patch("/pools/default", json!({"nodeSelector": {"zone": "east"}})).await.expect(200);
+    let elsewhere = with(job("true"), json!({"podTemplate": {"spec": {"nodeSelector": {"zone": "west"}}}}));
+    assert_eq!(server.post("/jobs", elsewhere).await.faulty_fields(), json!(["queue"]));
+}
