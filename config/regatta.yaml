@@ -21,6 +21,9 @@ heartbeat: 15s
 # PostgreSQL 14 or later. Add ?sslmode=verify-full&sslrootcert=FILE for TLS. REGATTA_DATABASE_URL, or DATABASE_URL
 # databaseUrl: postgres://regatta:PASSWORD@localhost/regatta
 
+# A way past a pooler in transaction mode, used only to migrate at the start. REGATTA_MIGRATION_URL
+# migrationUrl: postgres://regatta:PASSWORD@localhost:5432/regatta
+
 # The most connections that one server opens. Logs have their own, so that a flood of them holds up nothing else.
 databaseConnections: 16
 logConnections: 8
@@ -35,7 +38,7 @@ logConnections: 8
 # `text` or `json`. REGATTA_LOG sets the level, such as `debug` or `info,regatta::executor=debug`.
 logFormat: text
 
-# The cluster named `default`.
+# How to reach the cluster named `default`. Its other settings are in the API, like those of every cluster.
 cluster:
   # `kubernetes`; `local`, which runs every user's commands as this server's own processes; or `none`.
   backend: kubernetes
@@ -43,16 +46,18 @@ cluster:
   # kubeconfig: /etc/regatta/kubeconfig
   # Where queues without a namespace run their jobs. The default is the context's, or `regatta-jobs` in a pod.
   # namespace: batch
-  # For jobs that can run with or without an operator and do not say: `auto` (the default), `always` or `never`.
-  # operators: auto
-  # PriorityClasses, each with the lowest job priority that gets it. None is needed.
-  priorityClasses: {}
-  # Publishes the ports that jobs mark with `ingress: true` as NAME-JOB.DOMAIN. Regatta adds no authentication.
-  # ingress:
-  #   domain: jobs.example.com
-  #   className: nginx
-  #   tlsSecret: jobs-wildcard
-  #   annotations: {}
+
+# What the kubeconfigs that administrators add through the API may use of this server.
+kubeconfigs:
+  # Paths of certificates, keys and tokens.
+  allowFiles: false
+  # Credential plug-ins by their exact `command`, such as `aws`, and the variables that may be set for them.
+  execCommands: []
+  execVariables: []
+
+webhooks:
+  # URLs at or below which users may have webhooks, such as https://hooks.example.com/regatta.
+  allow: []
 
 limits:
   # The most log text kept for one job. Past it, the first half and the latest half are kept.
@@ -61,6 +66,9 @@ limits:
   logRetention: 30d
   # How far back /events can be resumed. Each job keeps its own events for as long as it exists.
   eventFeedRetention: 7d
+  # A job is deleted, with its runs, events and log, this long after it has ended. Its usage records stay.
+  jobRetention: 90d
+  auditRetention: 400d
   # Failed logins allowed in one window for one account from one address. An address gets ten times as many in all.
   loginAttempts: 10
   loginWindow: 5m
@@ -72,10 +80,15 @@ limits:
   executorHold: 10s
 
 executor:
-  # How long a run may be unable to start, for a missing image or Secret or a refusal by the cluster, before it fails.
-  startGrace: 2m
-  # The same for a volume or a pod's network.
-  mountGrace: 5m
+  # Limits on calls to each cluster's API server. Log requests have the same rate again, apart from the others.
+  callsPerSecond: 500
+  parallelCalls: 32
+  # How many runs have their objects created at once.
+  parallelStarts: 16
+  # How many logs are followed at once. The others are read every few seconds.
+  logStreams: 2000
+  # How long one watch lasts. Keep it under the idle limit of any load balancer before the API server.
+  watchTimeout: 50s
   # A log stream that is silent for this long is opened again.
   logSilence: 30s
   # How long to keep trying to read the log of a container that has ended, before marking a gap.

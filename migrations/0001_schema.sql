@@ -44,17 +44,33 @@ CREATE TABLE audit (
     detail jsonb NOT NULL
 );
 CREATE INDEX audit_by_target ON audit (target, id);
+CREATE INDEX audit_by_time ON audit USING brin (time);
+
+-- Shared by all clusters, so that one made again under an old name never repeats a fence.
+CREATE SEQUENCE fences;
 
 CREATE TABLE clusters (
-    name       text PRIMARY KEY,
-    namespace  text NOT NULL,
-    info       jsonb NOT NULL DEFAULT '{}',
+    name           text PRIMARY KEY,
+    settings       jsonb NOT NULL,
+    revision       integer NOT NULL DEFAULT 1,
+    -- How it is reached: an encrypted kubeconfig, the digest of its executor's token, or with neither, as the server is
+    -- set up.
+    kubeconfig     bytea,
+    token_digest   bytea UNIQUE,
+    info           jsonb NOT NULL DEFAULT '{}',
+    -- By kind, in seconds before seen_at.
+    synced         jsonb NOT NULL DEFAULT '{}',
     -- Null where the executor cannot know them.
-    nodes      jsonb,
-    executor   uuid,
-    fence      bigint NOT NULL DEFAULT 0,
-    held_until timestamptz,
-    seen_at    timestamptz,
+    nodes          jsonb,
+    capacity       jsonb,
+    executor       uuid,
+    fence          bigint NOT NULL DEFAULT nextval('fences'),
+    -- The fence under which the nodes were last reported.
+    reported_fence bigint,
+    held_until     timestamptz,
+    seen_at        timestamptz,
+    healthy_at     timestamptz NOT NULL DEFAULT now(),
+    CHECK (num_nonnulls(kubeconfig, token_digest) <= 1),
     -- As part of a key, the fence cannot change while a report holds FOR KEY SHARE, yet renewals pass.
     UNIQUE (name, fence)
 );
@@ -139,6 +155,8 @@ CREATE TABLE jobs (
     amounts      float8[] NOT NULL DEFAULT '{0,0,0}',
     -- What the scheduler needs to know of its kinds and pods.
     demand       jsonb NOT NULL,
+    -- What retries have multiplied the spec's memory by. The three columns above include it.
+    memory_factor float8 NOT NULL DEFAULT 1,
     attempts     integer NOT NULL DEFAULT 0,
     -- The sequence of the latest event. It advances under this row's lock, so a job's events commit in order.
     events       integer NOT NULL DEFAULT 1,
@@ -153,6 +171,7 @@ CREATE INDEX jobs_parked ON jobs (parked_as) WHERE state = 'queued' AND parked_a
 CREATE INDEX jobs_waiting_by_owner ON jobs (queue, owner, priority DESC, number) WHERE state = 'queued' AND parked_as IS NULL;
 CREATE INDEX jobs_to_pass_on ON jobs (id) WHERE watched AND finished_at IS NOT NULL;
 CREATE INDEX jobs_by_array ON jobs (array_id, number) WHERE array_id IS NOT NULL AND finished_at IS NULL;
+CREATE INDEX jobs_by_end ON jobs (finished_at) WHERE finished_at IS NOT NULL;
 CREATE INDEX jobs_by_queue ON jobs (queue, number);
 CREATE INDEX jobs_by_owner ON jobs (owner, number);
 CREATE INDEX jobs_by_state ON jobs (state, number) WHERE state <> 'queued';
@@ -195,7 +214,9 @@ CREATE TABLE runs (
     namespace     text NOT NULL,
     pool          text NOT NULL,
     domains       jsonb NOT NULL,
-    state         text NOT NULL CHECK (state IN ('leased', 'submitted', 'running', 'stopping', 'ended')),
+    excludes_bad_nodes boolean NOT NULL,
+    state         text NOT NULL CHECK (state IN
+        ('leased', 'submitted', 'active', 'stopping', 'ended', 'invalid', 'failedSubmission', 'missing')),
     -- Grows when the executor has to hear of a change.
     revision      integer NOT NULL DEFAULT 1,
     objects       jsonb NOT NULL DEFAULT '[]',
@@ -207,8 +228,8 @@ CREATE TABLE runs (
     started_at    timestamptz,
     finished_at   timestamptz,
     PRIMARY KEY (job_id, attempt),
-    CHECK ((state IN ('stopping', 'ended')) = (outcome IS NOT NULL)),
-    CHECK ((state = 'ended') = (finished_at IS NOT NULL))
+    CHECK ((state IN ('leased', 'submitted', 'active')) = (outcome IS NULL)),
+    CHECK ((state IN ('leased', 'submitted', 'active', 'stopping')) = (finished_at IS NULL))
 ) WITH (fillfactor = 80, autovacuum_vacuum_scale_factor = 0.01);
 CREATE UNIQUE INDEX runs_one_at_a_time ON runs (job_id) WHERE finished_at IS NULL;
 CREATE INDEX runs_live ON runs (cluster, created_at) WHERE finished_at IS NULL;
@@ -260,6 +281,33 @@ CREATE TABLE event_feed (
     expired_through bigint NOT NULL DEFAULT 0
 );
 INSERT INTO event_feed DEFAULT VALUES;
+
+CREATE TABLE webhooks (
+    id         uuid PRIMARY KEY,
+    owner      text NOT NULL REFERENCES users ON DELETE CASCADE,
+    url        text NOT NULL,
+    states     text[] NOT NULL,
+    queue      text,
+    job_owner  text,
+    sealed     bytea NOT NULL,
+    -- How far in the feed of events its calls have been made out.
+    position   bigint NOT NULL,
+    abandoned  bigint NOT NULL DEFAULT 0,
+    last_error text,
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- A row goes when its call has succeeded or been given up on.
+CREATE TABLE webhook_calls (
+    id         uuid PRIMARY KEY DEFAULT gen_random_uuid(),
+    webhook    uuid NOT NULL REFERENCES webhooks ON DELETE CASCADE,
+    position   bigint NOT NULL,
+    body       jsonb NOT NULL,
+    tries      integer NOT NULL DEFAULT 0,
+    due_at     timestamptz NOT NULL DEFAULT now(),
+    created_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX webhook_calls_due ON webhook_calls (webhook, due_at, position);
 
 -- A job's log is one sequence of entries, numbered from 0 across all runs and containers.
 CREATE TABLE job_logs (

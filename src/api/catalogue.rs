@@ -1,4 +1,4 @@
-//! The routes for queues, pools, flavours, volumes and clusters.
+//! The routes for queues, pools, flavours and volumes.
 
 use axum::Json;
 use axum::extract::State;
@@ -11,7 +11,6 @@ use super::extract::{Body, Document, Name};
 use super::problem::Answer;
 use super::query::Query;
 use crate::model::access::Caller;
-use crate::model::cluster::Cluster;
 use crate::model::page::{Page, Paging};
 use crate::model::queue::{Flavour, Pool, Queue};
 use crate::model::volume::Volume;
@@ -26,7 +25,6 @@ pub fn routes() -> OpenApiRouter<App> {
         .routes(routes!(get_volume, update_volume, delete_volume))
         .routes(routes!(create_pool, list_pools))
         .routes(routes!(get_pool, update_pool, delete_pool))
-        .routes(routes!(list_clusters))
 }
 
 /// Create a queue
@@ -213,14 +211,4 @@ async fn update_pool(
 async fn delete_pool(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
     app.service.delete_pool(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-/// List clusters, with the kinds that each can run
-#[utoipa::path(get, path = "/clusters", tag = "clusters", params(Paging), responses((status = 200, body = Page<Cluster>)))]
-async fn list_clusters(
-    State(app): State<App>,
-    caller: Caller,
-    Query(paging, _): Query<Paging>,
-) -> Answer<Json<Page<Cluster>>> {
-    Ok(Json(app.service.list_clusters(&caller, &paging).await?))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use axum::extract::{ConnectInfo, FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use futures::StreamExt;
 use serde::de::DeserializeOwned;
 
@@ -27,12 +27,14 @@ impl FromRequestParts<App> for Caller {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
-        let given = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let (_, token) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(
-            Error::Unauthenticated("Send a token as `Authorization: Bearer TOKEN`. POST /api/v1/login gives one."),
-        )?;
-        Ok(app.service.authenticate(token.trim()).await?)
+        Ok(app.service.authenticate(bearer(&parts.headers)?).await?)
     }
+}
+
+pub fn bearer(headers: &HeaderMap) -> Result<&str, Error> {
+    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
+    token.ok_or(Error::Unauthenticated("Send a token as `Authorization: Bearer TOKEN`. POST /api/v1/login gives one."))
 }
 
 /// A route's one path parameter.
@@ -96,7 +98,7 @@ impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<App> for Body<T, LIMIT
     }
 }
 
-async fn read(request: Request, limit: usize) -> Answer<Vec<u8>> {
+pub async fn read(request: Request, limit: usize) -> Answer<Vec<u8>> {
     let too_large = || {
         let detail = format!("The body is larger than this route's limit of {} KiB. Send less at once.", limit >> 10);
         Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", detail)

@@ -2,8 +2,10 @@
 
 mod accounts;
 mod catalogue;
+mod clusters;
 mod document;
 mod events;
+mod executors;
 mod extract;
 mod grants;
 mod job_sets;
@@ -17,6 +19,7 @@ mod secrets;
 mod streaming;
 mod submissions;
 mod usage;
+mod webhooks;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -66,6 +69,8 @@ fn routes() -> OpenApiRouter<App> {
         logs::routes,
         events::routes,
         catalogue::routes,
+        clusters::routes,
+        webhooks::routes,
         secrets::routes,
         grants::routes,
         accounts::routes,
@@ -82,6 +87,7 @@ pub fn router(service: Service, options: Options) -> Router {
     };
     Router::from(routes())
         .route_layer(middleware::from_fn(query::refuse_if_unexpected))
+        .nest(&format!("{PREFIX}/executor"), executors::routes())
         .merge(operations::routes())
         .fallback(async || {
             Refusal::new(StatusCode::NOT_FOUND, "no_such_route", "There is no such route. See /openapi.json.")

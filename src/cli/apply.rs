@@ -12,13 +12,14 @@ use serde_json::{Value, json};
 use super::submit;
 use crate::client::{Client, Error};
 use crate::model::access::{NewGrant, NewUser};
+use crate::model::cluster::ClusterSettings;
 use crate::model::input;
 use crate::model::queue::{Flavour, Pool, Queue};
 use crate::model::volume::Volume;
 
 #[derive(clap::Args)]
 pub struct Apply {
-    /// Lists named pools, flavours, queues, volumes, users and grants. `-` reads stdin
+    /// Lists named clusters, pools, flavours, queues, volumes, users and grants. `-` reads stdin
     #[arg(short, long)]
     file: PathBuf,
 }
@@ -27,6 +28,7 @@ pub struct Apply {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct SetUp {
+    clusters: Vec<ClusterSettings>,
     pools: Vec<Pool>,
     flavours: Vec<Flavour>,
     queues: Vec<Queue>,
@@ -40,6 +42,19 @@ impl Apply {
         let node = input::parse_one(&submit::read(&self.file)?)
             .map_err(|error| anyhow!("{}: {error}", self.file.display()))?;
         let set_up: SetUp = input::decode(&node).with_context(|| self.file.display().to_string())?;
+        for cluster in set_up.clusters {
+            // Only its settings are compared: the rest of the answer is status, and a kubeconfig is never shown.
+            let settled = json!(ClusterSettings { kubeconfig: None, ..cluster.clone() });
+            let patch_for = |existing: &Value| {
+                let fields = settled
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(key, value)| **value != "" && existing[*key] != **value);
+                Value::Object(fields.map(|(key, value)| (key.clone(), patch_between(&existing[key], value))).collect())
+            };
+            converge(client, "clusters", &json!(cluster), patch_for).await?;
+        }
         let queues = Vec::from_iter(set_up.queues.into_iter().map(Queue::with_defaults));
         for (route, items) in [
             ("pools", json!(set_up.pools)),

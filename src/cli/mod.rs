@@ -2,6 +2,7 @@
 
 mod apply;
 mod attachments;
+mod clusters;
 mod follow;
 mod job_sets;
 mod jobs;
@@ -58,7 +59,7 @@ pub enum Command {
     Jobset(job_sets::Action),
     /// Report CPU-, memory- and GPU-hours
     Usage(reports::Usage),
-    /// Make pools, flavours, queues, volumes, users and grants match a file
+    /// Make clusters, pools, flavours, queues, volumes, users and grants match a file
     Apply(apply::Apply),
     /// Manage queues
     #[command(subcommand, alias = "queues")]
@@ -84,9 +85,12 @@ pub enum Command {
     /// Manage your stored secrets
     #[command(subcommand, alias = "secrets")]
     Secret(setup::Action),
-    /// Show clusters and the kinds that they run
+    /// Manage your webhooks
+    #[command(subcommand, alias = "webhooks")]
+    Webhook(setup::Action),
+    /// Manage clusters, and see their health and nodes
     #[command(subcommand, alias = "clusters")]
-    Cluster(setup::Action),
+    Cluster(clusters::Action),
 }
 
 impl Command {
@@ -119,7 +123,8 @@ impl Command {
             Self::Grant(action) => action.run(client, &setup::GRANTS).await,
             Self::Token(action) => action.run(client, &setup::TOKENS).await,
             Self::Secret(action) => action.run(client, &setup::SECRETS).await,
-            Self::Cluster(action) => action.run(client, &setup::CLUSTERS).await,
+            Self::Webhook(action) => action.run(client, &setup::WEBHOOKS).await,
+            Self::Cluster(action) => action.run(client).await,
             Self::Delete(ids) => ids.delete(client).await,
         }
     }

@@ -31,8 +31,12 @@ pub const GRANTS: Collection = Collection { route: "grants", columns: &["id", "q
 pub const TOKENS: Collection =
     Collection { route: "tokens", columns: &["id", "name", "kind", "expiresAt", "lastUsedAt"] };
 pub const SECRETS: Collection = Collection { route: "secrets", columns: &["name", "updatedAt"] };
-pub const CLUSTERS: Collection =
-    Collection { route: "clusters", columns: &["name", "namespace", "healthy", "trouble"] };
+pub const CLUSTERS: Collection = Collection {
+    route: "clusters",
+    columns: &["name", "connection", "healthy", "cordoned", "runs", "capacity", "trouble"],
+};
+pub const WEBHOOKS: Collection =
+    Collection { route: "webhooks", columns: &["id", "url", "states", "pending", "lastError"] };
 
 #[derive(Subcommand)]
 pub enum Action {

@@ -156,7 +156,7 @@ impl Client {
         }
     }
 
-    async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
+    pub async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
         let response = request.send().await.map_err(|error| self.unreachable(error))?;
         let status = response.status();
         if status.is_success() {

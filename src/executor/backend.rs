@@ -1,5 +1,6 @@
 //! The part of the Kubernetes API that an executor uses.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,7 +11,7 @@ use serde_json::Value;
 use super::cache::Cache;
 use crate::model::DateTime;
 use crate::model::cluster::ClusterInfo;
-use crate::model::node::Node;
+use crate::model::protocol::Inventory;
 use crate::model::run::ObjectRef;
 use crate::runtime::Kind;
 
@@ -28,6 +29,9 @@ pub enum Error {
     /// Permissions, quota or an admission rule stand in the way.
     #[error("{0}")]
     Forbidden(String),
+    /// The API server asks for fewer requests.
+    #[error("the API server is overloaded: {0}")]
+    Throttled(String),
     /// The request may or may not have taken effect.
     #[error("{0}")]
     Unavailable(String),
@@ -44,6 +48,13 @@ pub struct LogRequest<'a> {
     pub since: Option<DateTime>,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct CreateOptions<'a> {
+    /// The user to act as, and their groups.
+    pub actor: Option<(&'a str, &'a [String])>,
+    pub dry_run: bool,
+}
+
 /// A warning event.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Warning {
@@ -56,24 +67,37 @@ pub enum Propagation {
     /// The object stays until its pods are gone.
     Foreground,
     Background,
+    /// A pod goes at once, whether or not its node has stopped it.
+    Forced,
 }
 
 #[async_trait]
 pub trait Backend: Send + Sync {
     async fn probe(&self) -> ClusterInfo;
 
-    /// Keeps what [`Backend::nodes`] gives up to date, until it is dropped.
+    /// Keeps what is known of nodes up to date, until it is dropped.
     async fn watch_nodes(&self) {}
 
-    /// `None` where they are not known. The installation's own pods are listed, and all others' subtracted.
-    fn nodes(&self, _installation: &str) -> Option<Vec<Node>> {
+    /// `None` until the nodes have been listed or refused. The installation's own pods are listed, and all others'
+    /// subtracted.
+    fn inventory(&self, _installation: &str) -> Option<Inventory> {
+        Some(Inventory::default())
+    }
+
+    /// When a node stopped reporting, if it has.
+    fn unreachable_since(&self, _node: &str) -> Option<DateTime> {
         None
+    }
+
+    /// By watched kind: how many seconds ago all of its objects were last known.
+    fn sync_ages(&self) -> BTreeMap<String, u32> {
+        BTreeMap::new()
     }
 
     /// Keeps the cache up to date with a namespace's matching workloads and pods, until it is dropped.
     async fn watch(&self, namespace: &str, selector: &str, cache: Arc<Cache>);
 
-    async fn create(&self, namespace: &str, kind: Kind, object: &Value) -> Result<Value>;
+    async fn create(&self, namespace: &str, kind: Kind, object: &Value, options: CreateOptions<'_>) -> Result<Value>;
 
     async fn get(&self, namespace: &str, kind: Kind, name: &str) -> Result<Option<Value>>;
 

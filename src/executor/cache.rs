@@ -7,12 +7,17 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tokio::sync::Notify;
 
-use crate::model::run::{ObjectRef, RunId, Task};
+use crate::model::DateTime;
+use crate::model::run::{ObjectRef, RunId, Task, TaskState};
 use crate::runtime::kinds::{self, POD};
 use crate::runtime::{Json, Kind, PodView, Status, metadata};
 
 /// How the UIDs of the local back end begin. Its objects end with the process that holds them.
 pub const LOCAL_UID: &str = "local-";
+/// Gives a deletion that is under way the time to finish.
+const STRAY_AGE: Duration = Duration::from_secs(2);
+/// The same for the garbage collector, once only pods are left.
+const COLLECTOR_TIME: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Debug)]
 pub struct WorkloadView {
@@ -39,6 +44,24 @@ impl Objects {
             self.workloads.values().filter(|workload| !workload.removed).map(|workload| workload.object.clone());
         workloads.chain(self.pods.values().filter(|pod| !pod.removed).map(|pod| pod_ref(&pod.task))).collect()
     }
+
+    /// When the last pod ended and whether all succeeded, if every pod has ended and nothing is being removed.
+    pub fn finished(&self) -> Option<(DateTime, bool)> {
+        let is_whole =
+            !self.workloads.is_empty() && self.workloads.values().all(|view| !view.removed && !view.deleting);
+        let containers = self.pods.values().flat_map(|pod| &pod.task.containers);
+        let last = containers.filter_map(|container| container.finished_at).max();
+        let has_succeeded = self.pods.values().all(|pod| pod.task.state == TaskState::Succeeded);
+        last.filter(|_| is_whole && self.pods.values().all(PodView::has_exited)).map(|time| (time, has_succeeded))
+    }
+}
+
+/// What is left of a run that nobody drives.
+pub struct Stray {
+    pub namespace: String,
+    /// Owners first. A pod that is being deleted comes with when it should be gone.
+    pub objects: Vec<(ObjectRef, Option<DateTime>)>,
+    pub finished: Option<(DateTime, bool)>,
 }
 
 pub fn reference(kind: Kind, name: &str, uid: &str) -> ObjectRef {
@@ -156,11 +179,27 @@ impl Cache {
         }
     }
 
-    /// The runs that have had objects but no driver for a while, with their namespaces and objects.
-    pub fn strays(&self, age: Duration) -> HashMap<RunId, (String, Vec<ObjectRef>)> {
-        let entries = self.entries();
-        let strays = entries.iter().filter(|(_, entry)| entry.driver.is_none() && entry.since.elapsed() >= age);
-        strays.map(|(run, entry)| (run.clone(), (entry.namespace.clone(), entry.objects.present()))).collect()
+    /// The runs that have had objects but no driver for a while.
+    pub fn strays(&self) -> HashMap<RunId, Stray> {
+        let is_stray = |entry: &Entry| {
+            let has_owner = entry.objects.workloads.values().any(|workload| !workload.removed);
+            entry.driver.is_none() && entry.since.elapsed() >= if has_owner { STRAY_AGE } else { COLLECTOR_TIME }
+        };
+        let stray = |Entry { namespace, objects, .. }: &Entry| Stray {
+            namespace: namespace.clone(),
+            objects: objects
+                .present()
+                .into_iter()
+                .map(|object| (objects.pods.get(&object.uid).and_then(|pod| pod.gone_by), object))
+                .map(|(time, object)| (object, time))
+                .collect(),
+            finished: objects.finished(),
+        };
+        self.entries()
+            .iter()
+            .filter(|(_, entry)| is_stray(entry))
+            .map(|(run, entry)| (run.clone(), stray(entry)))
+            .collect()
     }
 
     pub fn forget(&self, run: &RunId) {
@@ -205,7 +244,12 @@ impl Subscription {
 }
 
 impl Drop for Subscription {
+    /// What is left passes to the sweeper.
     fn drop(&mut self) {
-        self.cache.forget(&self.run);
+        let mut entries = self.cache.entries();
+        match entries.get_mut(&self.run).filter(|entry| !entry.objects.present().is_empty()) {
+            Some(entry) => (entry.driver, entry.since) = (None, Instant::now()),
+            None => drop(entries.remove(&self.run)),
+        }
     }
 }

@@ -8,34 +8,41 @@ mod judge;
 mod kubernetes;
 mod local;
 mod logs;
+mod remote;
 mod reporter;
 mod retry;
+mod sweeper;
 mod tenure;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 pub use backend::Backend;
-pub use kubernetes::Kubernetes;
+pub use kubernetes::{Kubernetes, Source};
 pub use local::Local;
+pub use remote::Remote;
 use serde::Deserialize;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
-use crate::model::cluster::{ClusterInfo, Preferences};
+use crate::model::cluster::ClusterInfo;
 use crate::model::duration::Period;
-use crate::model::protocol::{Claim, ControlPlane, Tenure, VERSION};
+use crate::model::protocol::{Claim, ControlPlane, ProtocolError, Tenure, VERSION};
 
 const PROBE_PERIOD: Duration = Duration::from_secs(5);
 const CLAIM_PERIOD: Duration = Duration::from_secs(1);
+const CLAIM_DEADLINE: Duration = Duration::from_secs(5);
 
 /// The `executor` section of the settings.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Options {
-    pub start_grace: Period,
-    pub mount_grace: Period,
+    pub calls_per_second: u32,
+    pub parallel_calls: u16,
+    pub parallel_starts: u16,
+    pub log_streams: u32,
+    pub watch_timeout: Period,
     pub log_silence: Period,
     pub log_drain: Period,
     pub resync: Period,
@@ -45,8 +52,11 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
-            start_grace: Period::seconds(120),
-            mount_grace: Period::seconds(300),
+            calls_per_second: 500,
+            parallel_calls: 32,
+            parallel_starts: 16,
+            log_streams: 2000,
+            watch_timeout: Period::seconds(50),
             log_silence: Period::seconds(30),
             log_drain: Period::seconds(60),
             resync: Period::seconds(300),
@@ -56,49 +66,49 @@ impl Default for Options {
 }
 
 pub struct Executor {
-    pub cluster: String,
     pub control: Arc<dyn ControlPlane>,
     pub backend: Arc<dyn Backend>,
     pub options: Options,
-    pub preferences: Preferences,
 }
 
 impl Executor {
     /// Serves the cluster whenever no other executor does. On shutdown it leaves the runs to a successor.
-    pub async fn run(self, shutdown: CancellationToken) {
+    /// It fails only if the server refuses it for good.
+    pub async fn run(self, shutdown: CancellationToken) -> Result<(), ProtocolError> {
         let info = watch::Sender::new(ClusterInfo {
             trouble: Some("it has not answered yet".to_owned()),
             ..Default::default()
         });
         let tenure = watch::Sender::new(None);
-        shutdown
-            .run_until_cancelled(async {
-                tokio::join!(
-                    self.backend.watch_nodes(),
-                    self.probe(&info),
-                    self.claim(info.subscribe(), &tenure),
-                    self.serve(tenure.subscribe(), info.subscribe())
-                )
-            })
-            .await;
+        let work = async {
+            tokio::join!(
+                self.backend.watch_nodes(),
+                self.probe(&info),
+                self.serve(tenure.subscribe(), info.subscribe())
+            )
+        };
+        let outcome = tokio::select! {
+            () = shutdown.cancelled() => Ok(()),
+            _ = work => Ok(()),
+            refusal = self.claim(info.subscribe(), &tenure) => Err(refusal),
+        };
         self.backend.shut_down().await;
         let fence = tenure.borrow().as_ref().map(|tenure: &Tenure| tenure.fence);
-        if let Some(fence) = fence
-            && let Err(error) = self.control.resign(fence).await
+        if let Some(fence) = fence.filter(|_| outcome.is_ok())
+            && let Err(error) = retry::within(CLAIM_DEADLINE, self.control.resign(fence)).await
         {
             tracing::warn!(%error, "the next executor will have to wait for this one's hold to expire");
         }
+        outcome
     }
 
     async fn probe(&self, info: &watch::Sender<ClusterInfo>) {
         let mut period = CLAIM_PERIOD / 16;
         loop {
-            let now = ClusterInfo { preferences: self.preferences.clone(), ..self.backend.probe().await };
+            let now = self.backend.probe().await;
             period = if now.trouble.is_some() { (period * 2).min(CLAIM_PERIOD) } else { PROBE_PERIOD };
             if *info.borrow() != now {
-                if let Some(trouble) = now.trouble.as_ref().filter(|_| period >= CLAIM_PERIOD) {
-                    tracing::warn!(cluster = self.cluster, trouble, "the cluster cannot be used");
-                }
+                now.trouble.iter().for_each(|trouble| tracing::warn!(trouble, "a cluster cannot be used"));
                 info.send_replace(now);
             }
             tokio::time::sleep(period).await;
@@ -106,25 +116,23 @@ impl Executor {
     }
 
     /// While the server cannot be reached the tenure is kept: if it has in fact passed on, the fence stops our writes.
-    async fn claim(&self, mut info: watch::Receiver<ClusterInfo>, tenure: &watch::Sender<Option<Tenure>>) {
+    async fn claim(
+        &self,
+        mut info: watch::Receiver<ClusterInfo>,
+        tenure: &watch::Sender<Option<Tenure>>,
+    ) -> ProtocolError {
         let executor = Uuid::new_v4();
         loop {
-            // Our own pods can be told from others' only once the server has said who we are.
-            let installation = tenure.borrow().as_ref().map(|tenure| tenure.installation.clone());
-            let nodes = self.backend.nodes(installation.as_deref().unwrap_or_default());
-            let mut claim = Claim { version: VERSION, executor, cluster: info.borrow_and_update().clone(), nodes };
-            if installation.is_none() {
-                claim.cluster.trouble.get_or_insert_with(|| "its executor is taking over".to_owned());
-            }
+            let cluster = info.borrow_and_update().clone();
+            let claim = Claim { version: VERSION, executor, cluster, synced: self.backend.sync_ages() };
             let mut period = CLAIM_PERIOD;
-            match self.control.claim(&claim).await {
+            match retry::within(CLAIM_DEADLINE, self.control.claim(&claim)).await {
                 Ok(granted) => {
-                    period = granted.as_ref().map_or(period, |granted| {
-                        if installation.is_some() { granted.valid_for / 4 } else { Duration::ZERO }
-                    });
+                    period = granted.as_ref().map_or(period, |granted| granted.valid_for / 4);
                     tenure.send_replace(granted);
                 }
-                Err(error) => tracing::warn!(%error, cluster = self.cluster, "could not renew the hold on the cluster"),
+                Err(refusal @ ProtocolError::Refused(_)) => return refusal,
+                Err(error) => tracing::warn!(%error, "could not renew the hold on a cluster"),
             }
             let _ = tokio::time::timeout(period, info.changed()).await;
         }
@@ -133,12 +141,12 @@ impl Executor {
     async fn serve(&self, mut tenure: watch::Receiver<Option<Tenure>>, info: watch::Receiver<ClusterInfo>) {
         loop {
             let Ok(Some(held)) = tenure.wait_for(Option::is_some).await.map(|held| held.clone()) else { return };
-            tracing::info!(cluster = self.cluster, fence = held.fence.0, "this executor now serves the cluster");
+            tracing::info!(cluster = held.cluster, fence = held.fence.0, "this executor now serves the cluster");
             tokio::select! {
                 () = tenure::serve(self, &held, tenure.clone(), info.clone()) => {}
                 _ = tenure.wait_for(|now| now.as_ref().is_none_or(|now| now.fence != held.fence)) => {}
             }
-            tracing::warn!(cluster = self.cluster, "another executor has taken over the cluster");
+            tracing::warn!(cluster = held.cluster, "another executor has taken over the cluster");
         }
     }
 }

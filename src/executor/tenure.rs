@@ -1,27 +1,32 @@
-//! The work of the executor that holds a cluster: taking leases, a driver for each run, and sweeping up.
+//! The work of the executor that holds a cluster: exchanging leases, and a driver for each run.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tracing::Instrument;
 
-use super::backend::{Backend, Propagation};
+use super::backend::Backend;
 use super::cache::Cache;
+use super::driver::{self, Submitter};
 use super::reporter::{self, Reporter};
 use super::retry::until_answered;
-use super::{Executor, Options, driver};
-use crate::model::cluster::ClusterInfo;
-use crate::model::protocol::{ControlPlane, Fence, Lease, LeaseRequest, Tenure};
-use crate::model::run::{ObjectRef, RunId};
+use super::sweeper::Sweeper;
+use super::{Executor, Options};
+use crate::model::cluster::{ClusterInfo, ClusterSettings};
+use crate::model::protocol::{ControlPlane, Fence, Inventory, Lease, LeaseRequest, Tenure};
+use crate::model::run::RunId;
 use crate::runtime::metadata;
 
-const LEASES_PER_CALL: usize = 200;
-const LEASE_WAIT: Duration = Duration::from_secs(2);
-/// Gives a deletion that is under way the time to finish.
-const STRAY_AGE: Duration = Duration::from_secs(2);
+/// The most runs that may wait for the submitter.
+const BACKLOG: usize = 200;
+const LEASE_WAIT: Duration = Duration::from_secs(1);
+/// For when the next request will differ soon.
+const SHORT_WAIT: Duration = Duration::from_millis(100);
+/// What the driver of a run that has ended gets to finish in. One that the server has given up on would go on for ever.
+const LAST_WORDS: Duration = Duration::from_secs(5);
 
 /// What all drivers of one tenure share.
 pub struct Shared {
@@ -29,11 +34,20 @@ pub struct Shared {
     pub backend: Arc<dyn Backend>,
     pub cache: Arc<Cache>,
     pub reporter: Reporter,
+    pub submitter: Submitter,
     pub options: Options,
     pub info: watch::Receiver<ClusterInfo>,
+    /// With their revision.
+    settings: watch::Sender<(i32, Arc<ClusterSettings>)>,
     pub fence: Fence,
     pub installation: String,
     pub cluster: String,
+}
+
+impl Shared {
+    pub fn settings(&self) -> Arc<ClusterSettings> {
+        self.settings.borrow().1.clone()
+    }
 }
 
 struct Work {
@@ -41,8 +55,12 @@ struct Work {
     /// Dropping this ends everything that the tenure has started.
     tasks: JoinSet<()>,
     drivers: HashMap<RunId, (watch::Sender<Lease>, AbortHandle)>,
-    sweeps: HashMap<RunId, AbortHandle>,
+    /// Those whose runs have ended, and since when that is known.
+    leaving: Vec<(Instant, AbortHandle)>,
+    sweeper: Sweeper,
     watched: HashSet<String>,
+    /// What the server has, and when it was last compared.
+    inventory: Option<(Instant, Inventory)>,
 }
 
 /// Runs until it is dropped.
@@ -58,19 +76,16 @@ pub async fn serve(
         backend: executor.backend.clone(),
         cache: Arc::default(),
         reporter,
+        submitter: Submitter::new(executor.options.parallel_starts.into()),
         info,
+        settings: watch::Sender::default(),
         options: executor.options.clone(),
         fence: tenure.fence,
         installation: tenure.installation.clone(),
-        cluster: executor.cluster.clone(),
+        cluster: tenure.cluster.clone(),
     });
-    let mut work = Work {
-        shared,
-        tasks: JoinSet::new(),
-        drivers: HashMap::new(),
-        sweeps: HashMap::new(),
-        watched: HashSet::new(),
-    };
+    let (tasks, drivers, leaving, sweeper, watched, inventory) = Default::default();
+    let mut work = Work { shared, tasks, drivers, leaving, sweeper, watched, inventory };
     let leasing = async {
         loop {
             let namespaces = renewals.borrow().as_ref().map(|tenure| tenure.namespaces.clone()).unwrap_or_default();
@@ -83,27 +98,49 @@ pub async fn serve(
 
 impl Work {
     async fn pass(&mut self) {
+        self.reap();
+        let shared = self.shared.clone();
+        let (inventory, backlog) = (self.changed_inventory(), shared.submitter.backlog());
+        let request = LeaseRequest {
+            held: self.drivers.iter().map(|(run, (lease, _))| (run.clone(), lease.borrow().revision)).collect(),
+            found: self.sweeper.unexplained(&shared.cache),
+            inventory,
+            settings_revision: shared.settings.borrow().0,
+            max_leases: BACKLOG.saturating_sub(backlog),
+            wait: if backlog > BACKLOG / 2 || self.inventory.is_none() { SHORT_WAIT } else { LEASE_WAIT },
+        };
+        let response = until_answered(|| shared.control.lease(shared.fence, &request)).await;
+        if let Some((revision, settings)) = response.settings {
+            shared.settings.send_replace((revision, Arc::new(settings)));
+        }
+        response.leases.into_iter().for_each(|lease| self.take(lease));
+        for stop in response.stops {
+            if let Some((lease, _)) = self.drivers.get(&stop.run) {
+                lease.send_modify(|lease| (lease.revision, lease.outcome) = (stop.revision, Some(stop.outcome)));
+            }
+        }
+        self.leaving
+            .extend(response.ended.iter().filter_map(|run| Some((Instant::now(), self.drivers.remove(run)?.1))));
+        self.sweeper.sweep(&shared, response.ended, &mut self.tasks);
+    }
+
+    fn reap(&mut self) {
         while let Some(ended) = self.tasks.try_join_next() {
-            if let Err(error) = ended {
+            if let Some(error) = ended.err().filter(tokio::task::JoinError::is_panic) {
                 tracing::error!(%error, "a task of the executor crashed; its run will be leased again");
             }
         }
         self.drivers.retain(|_, (_, task)| !task.is_finished());
-        self.sweeps.retain(|_, task| !task.is_finished());
-        let mut strays = self.shared.cache.strays(STRAY_AGE);
-        strays.retain(|run, _| !self.sweeps.contains_key(run) && !self.drivers.contains_key(run));
-        let request = LeaseRequest {
-            held: self.drivers.iter().map(|(run, (lease, _))| (run.clone(), lease.borrow().revision)).collect(),
-            found: strays.keys().cloned().collect(),
-            max_leases: LEASES_PER_CALL,
-            wait: LEASE_WAIT,
-        };
-        let shared = self.shared.clone();
-        let response = until_answered(|| shared.control.lease(shared.fence, &request)).await;
-        response.leases.into_iter().for_each(|lease| self.take(lease));
-        for (run, (namespace, objects)) in response.ended.iter().filter_map(|run| strays.remove_entry(run)) {
-            self.sweeps.insert(run.clone(), self.tasks.spawn(sweep(shared.clone(), run, namespace, objects)));
+        self.leaving.extract_if(.., |(since, _)| since.elapsed() >= LAST_WORDS).for_each(|(_, task)| task.abort());
+    }
+
+    fn changed_inventory(&mut self) -> Option<Inventory> {
+        if self.inventory.as_ref().is_some_and(|(compared, _)| compared.elapsed() < LEASE_WAIT / 2) {
+            return None;
         }
+        let now = self.shared.backend.inventory(&self.shared.installation)?;
+        let before = self.inventory.replace((Instant::now(), now.clone()));
+        before.is_none_or(|(_, before)| before != now).then_some(now)
     }
 
     fn take(&mut self, lease: Lease) {
@@ -113,9 +150,8 @@ impl Work {
         }
         self.watch(&lease.namespace);
         let (run, (updates, lease)) = (lease.run.clone(), watch::channel(lease));
-        let task = self
-            .tasks
-            .spawn(driver::drive(self.shared.clone(), lease).instrument(tracing::info_span!("run", id = %run)));
+        let driver = driver::drive(self.shared.clone(), lease, self.shared.submitter.enlist());
+        let task = self.tasks.spawn(driver.instrument(tracing::info_span!("run", id = %run)));
         self.drivers.insert(run, (updates, task));
     }
 
@@ -126,15 +162,4 @@ impl Work {
             self.tasks.spawn(async move { shared.backend.watch(&namespace, &selector, shared.cache.clone()).await });
         }
     }
-}
-
-/// Removes what a run that has ended left behind, such as an object whose creation arrived late.
-async fn sweep(shared: Arc<Shared>, run: RunId, namespace: String, objects: Vec<ObjectRef>) {
-    for object in &objects {
-        if let Err(error) = shared.backend.delete(&namespace, object, Propagation::Background).await {
-            tracing::warn!(%error, %run, "could not remove {} {}", object.kind, object.name);
-            return tokio::time::sleep(Duration::from_secs(30)).await;
-        }
-    }
-    shared.cache.forget(&run);
 }

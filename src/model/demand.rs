@@ -29,6 +29,12 @@ pub struct Demand {
     /// For all of its pods together.
     #[serde(skip_serializing_if = "is_default")]
     pub topology: Option<Topology>,
+    /// Nodes that have failed its earlier runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bad_nodes: Vec<String>,
+    /// The cluster that last gave it back or lost it, which is tried last.
+    #[serde(skip_serializing_if = "is_default")]
+    pub bad_cluster: Option<String>,
 }
 
 /// Pods that are alike.

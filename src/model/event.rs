@@ -13,8 +13,8 @@ pub struct Event {
     pub job_id: String,
     /// Counts the job's events from 1, with none left out.
     pub sequence: i32,
-    /// `submitted`, `admitted`, `waiting`, `running`, `updated`, `stopping`, `requeued`, `suspended`, `resumed`, or a final state. New types
-    /// may appear.
+    /// `submitted`, `admitted`, `waiting`, `running`, `note`, `updated`, `stopping`, `requeued`, `suspended`,
+    /// `resumed`, or a final state. New types may appear.
     #[serde(rename = "type")]
     pub kind: String,
     /// The job's state after this event.

@@ -81,6 +81,8 @@ pub struct Job {
     pub failure: Option<Failure>,
     /// Its ports, while it has a run.
     pub endpoints: Vec<Endpoint>,
+    /// Since when its run's cluster has been out of reach. Its state is the last that was known.
+    pub stale_since: Option<DateTime>,
     pub array: Option<ArrayPlace>,
     pub rerun_of: Option<String>,
     pub created_at: DateTime,

@@ -12,44 +12,76 @@ pub struct Setbacks {
     pub interruptions: i64,
     /// Gangs that were not ready in time.
     pub withdrawals: i64,
+    /// Leases that an executor gave back.
+    pub returns: i64,
 }
 
 /// The reason code of a gang that was not ready in time.
 pub const NOT_READY: &str = "not_ready";
 
-/// How long a gang waits after it has been withdrawn this many times.
-pub fn backoff(first: Period, withdrawals: i64) -> Period {
-    let doublings = withdrawals.clamp(1, 32) as u32 - 1;
+/// A job whose lease is returned more often than this has something wrong with it.
+const MOST_RETURNS: u16 = 10;
+
+/// The wait after the setback of this number.
+fn backoff(first: Period, count: i64) -> Period {
+    let doublings = count.clamp(1, 32) as u32 - 1;
     Period(first.0.saturating_mul(1 << doublings).min(first.0.max(Period::seconds(3600).0)))
 }
 
-/// The job's next state, which is `queued` or final. `cancellation` is the reason of a cancel request, if one came.
+pub struct Next {
+    /// `queued`, or final.
+    pub state: JobState,
+    pub reason: Reason,
+    /// How long it stays out of line.
+    pub wait: Option<Period>,
+}
+
+/// `cancellation` is the reason of a cancel request, if one came. `requeue_backoff` is the queue's.
 pub fn after_run(
     outcome: &Outcome,
-    retry: Retry,
+    retry: &Retry,
     so_far: Setbacks,
     cancellation: Option<Reason>,
-) -> (JobState, Reason) {
+    requeue_backoff: Period,
+) -> Next {
+    let end = |state, reason| Next { state, reason, wait: None };
     if let Some(reason) = cancellation {
-        return (JobState::Cancelled, reason);
+        return end(JobState::Cancelled, reason);
     }
     let cause = outcome.reason.clone();
-    let (spent, allowed, budget) = match outcome.verdict {
-        Verdict::Succeeded => return (JobState::Succeeded, cause),
-        Verdict::Cancelled => return (JobState::Cancelled, cause),
-        Verdict::Preempted => return (JobState::Queued, cause),
-        Verdict::Aborted => return (JobState::Failed, cause),
-        Verdict::Failed => (so_far.failures, retry.limit, "retry.limit"),
-        Verdict::Interrupted => (so_far.interruptions, retry.infrastructure, "retry.infrastructure"),
+    let fail = |remark: &str| {
+        end(JobState::Failed, Reason::new(&outcome.reason.code, format!("{} {remark}", outcome.reason.message)))
+    };
+    let again = |code: &str, lead: String, wait: Option<Period>| {
+        let when = wait.map(|wait| format!("It tries again after {wait}. ")).unwrap_or_default();
+        Next {
+            state: JobState::Queued,
+            reason: Reason::new(code, format!("{lead}{when}{}", outcome.reason.message)),
+            wait,
+        }
+    };
+    let withdrawal = (cause.code == NOT_READY).then(|| backoff(requeue_backoff, so_far.withdrawals));
+    let (spent, allowed, budget, wait) = match outcome.verdict {
+        Verdict::Succeeded => return end(JobState::Succeeded, cause),
+        Verdict::Cancelled => return end(JobState::Cancelled, cause),
+        Verdict::Aborted => return end(JobState::Failed, cause),
+        Verdict::Preempted => return again(&cause.code, String::new(), withdrawal),
+        Verdict::Returned if so_far.returns > MOST_RETURNS.into() => {
+            return fail(&format!("It has been given back {MOST_RETURNS} times before, so it is not tried again."));
+        }
+        Verdict::Returned => return again("returned", String::new(), Some(backoff(requeue_backoff, so_far.returns))),
+        Verdict::Failed if !retry.selects(outcome) => return fail("Its `retry` does not select this failure."),
+        Verdict::Failed => {
+            (so_far.failures, retry.limit, "retry.limit", retry.backoff.map(|first| backoff(first, so_far.failures)))
+        }
+        Verdict::Interrupted => (so_far.interruptions, retry.infrastructure, "retry.infrastructure", withdrawal),
     };
     if spent <= i64::from(allowed) {
-        let message = format!("Retry {spent} of {allowed} ({budget}). {}", cause.message);
-        (JobState::Queued, Reason::new("retrying", message))
+        again("retrying", format!("Retry {spent} of {allowed} ({budget}). "), wait)
     } else if allowed == 0 {
-        (JobState::Failed, cause)
+        end(JobState::Failed, cause)
     } else {
-        let message = format!("{} No retries are left ({budget} is {allowed}).", cause.message);
-        (JobState::Failed, Reason::new(&cause.code, message))
+        fail(&format!("No retries are left ({budget} is {allowed})."))
     }
 }
 
@@ -58,6 +90,22 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    const MINUTE: Period = Period::seconds(60);
+
+    #[test]
+    fn a_returned_lease_spends_no_retry_but_backs_off_and_is_capped() {
+        let (outcome, retry) =
+            (Outcome::new(Verdict::Returned, "x", "x"), Retry { infrastructure: 0, ..Retry::default() });
+        let next = [1, 2, 10, 11].map(|returns| {
+            let next = after_run(&outcome, &retry, Setbacks { returns, ..Setbacks::default() }, None, MINUTE);
+            (next.state, next.wait.map_or(0, |wait| wait.0.as_secs()))
+        });
+        assert_eq!(
+            next,
+            [(JobState::Queued, 60), (JobState::Queued, 120), (JobState::Queued, 3600), (JobState::Failed, 0)]
+        );
+    }
 
     proptest! {
         #![proptest_config(crate::model::seeded())]
@@ -72,7 +120,8 @@ mod tests {
             for interrupted in interrupted {
                 let verdict = if interrupted { Verdict::Interrupted } else { Verdict::Failed };
                 *(if interrupted { &mut so_far.interruptions } else { &mut so_far.failures }) += 1;
-                let (state, _) = after_run(&Outcome::new(verdict, "x", "x"), Retry { limit, infrastructure }, so_far, None);
+                let retry = Retry { limit, infrastructure, ..Retry::default() };
+                let state = after_run(&Outcome::new(verdict, "x", "x"), &retry, so_far, None, MINUTE).state;
                 let within = so_far.failures <= limit.into() && so_far.interruptions <= infrastructure.into();
                 prop_assert_eq!(state, if within { JobState::Queued } else { JobState::Failed });
                 if !within {
@@ -94,8 +143,14 @@ mod tests {
     fn a_cancelled_job_is_cancelled_however_its_run_ended() {
         for &verdict in Verdict::ALL {
             let cancellation = Some(Reason::new("cancelled", "Cancelled."));
-            let next = after_run(&Outcome::new(verdict, "x", "x"), Retry::default(), Setbacks::default(), cancellation);
-            assert_eq!(next.0, JobState::Cancelled);
+            let next = after_run(
+                &Outcome::new(verdict, "x", "x"),
+                &Retry::default(),
+                Setbacks::default(),
+                cancellation,
+                MINUTE,
+            );
+            assert_eq!(next.state, JobState::Cancelled);
         }
     }
 }

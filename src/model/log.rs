@@ -1,7 +1,8 @@
 //! Logs: what an executor ships, and what the API serves.
 
+use base64::prelude::*;
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::{IntoParams, ToSchema};
 
 use super::job::JobState;
@@ -27,6 +28,27 @@ pub struct Stream {
     pub file_bytes: u64,
     /// Nothing more will come.
     pub closed: bool,
+}
+
+impl Stream {
+    /// Stands for output of which not even the container is known, so that a gap can be marked in it.
+    pub fn unseen(number: i32) -> Self {
+        let (pod, pod_uid, restart, position, file_bytes) = Default::default();
+        let (task, container) = ("unknown".to_owned(), "unknown".to_owned());
+        Self {
+            number,
+            task,
+            pod,
+            pod_uid,
+            container,
+            kind: ContainerKind::Main,
+            restart,
+            alone: true,
+            position,
+            file_bytes,
+            closed: true,
+        }
+    }
 }
 
 /// A place in a container's log that can be found again in a new request.
@@ -57,13 +79,28 @@ word_enum!(
 );
 
 /// A line, a piece of one, or a gap. A line's last piece ends in its newline, if it had one.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
     pub stream: i32,
     pub kind: EntryKind,
     /// Nanoseconds since 1970.
     pub time: i64,
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
     pub bytes: Bytes,
+}
+
+impl Entry {
+    pub fn gap(stream: i32, time: i64, what: &str) -> Self {
+        Self { stream, kind: EntryKind::Gap, time, bytes: Bytes::copy_from_slice(what.as_bytes()) }
+    }
+}
+
+fn to_base64<S: Serializer>(bytes: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map(Bytes::from).map_err(serde::de::Error::custom)
 }
 
 word_enum!(RecordType { Text = "text", Gap = "gap", End = "end" });

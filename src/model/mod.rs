@@ -1,6 +1,7 @@
 //! Types, validation, state machines and the executor protocol. No I/O.
 
 pub mod access;
+pub mod category;
 pub mod cluster;
 pub mod demand;
 pub mod duration;
@@ -14,6 +15,7 @@ pub mod log;
 pub mod names;
 pub mod node;
 pub mod page;
+pub mod pattern;
 pub mod policy;
 pub mod problem;
 pub mod protocol;
@@ -28,6 +30,7 @@ pub mod submission;
 pub mod text;
 pub mod usage;
 pub mod volume;
+pub mod webhook;
 
 /// utoipa knows a time by this name.
 pub type DateTime = chrono::DateTime<chrono::Utc>;

@@ -1,29 +1,98 @@
-//! Nodes, as far as admission needs to know them.
+//! Nodes, as executors report them.
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
-use super::StringMap;
 use super::resources::{Resources, as_reported};
 use super::run::RunId;
+use super::{StringMap, word_enum};
 
 /// The resource that counts a node's pods.
 pub const PODS: &str = "pods";
 
-/// A node that is ready and takes pods.
+word_enum!(
+    /// Only a `ready` node takes pods. An `unreachable` one has stopped reporting.
+    #[derive(Default)]
+    NodeState { #[default] Ready = "ready", Cordoned = "cordoned", NotReady = "notReady", Unreachable = "unreachable" }
+);
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Node {
     pub name: String,
+    pub state: NodeState,
     pub labels: StringMap,
     /// Those that keep pods away.
     pub taints: Vec<Taint>,
-    /// What it can hold, less what other people's pods have taken.
+    /// What it can hold.
+    #[serde(deserialize_with = "as_reported")]
+    pub capacity: Resources,
+    /// The same, less what other people's pods have taken.
     #[serde(deserialize_with = "as_reported")]
     pub room: Resources,
     pub tenants: Vec<Tenant>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+impl Node {
+    pub fn free(&self) -> Resources {
+        let mut free = self.room.clone();
+        self.tenants.iter().for_each(|tenant| free.subtract(&tenant.requests));
+        free
+    }
+}
+
+/// A node, as the API shows it.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct NodeStatus {
+    pub name: String,
+    pub state: NodeState,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: StringMap,
+    pub taints: Vec<Taint>,
+    pub capacity: Resources,
+    /// What no pod has requested.
+    pub free: Resources,
+}
+
+impl From<Node> for NodeStatus {
+    fn from(node: Node) -> Self {
+        let free = node.free();
+        Self {
+            name: node.name,
+            state: node.state,
+            labels: node.labels,
+            taints: node.taints,
+            capacity: node.capacity,
+            free,
+        }
+    }
+}
+
+/// A cluster's nodes in sum. The amounts are those of the ready ones.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Capacity {
+    pub nodes: u32,
+    pub ready_nodes: u32,
+    #[serde(deserialize_with = "as_reported")]
+    pub total: Resources,
+    #[serde(deserialize_with = "as_reported")]
+    pub free: Resources,
+}
+
+impl Capacity {
+    pub fn of(nodes: &[Node]) -> Self {
+        let mut capacity = Self { nodes: nodes.len() as u32, ..Self::default() };
+        for node in nodes.iter().filter(|node| node.state == NodeState::Ready) {
+            capacity.ready_nodes += 1;
+            capacity.total.add(&node.capacity);
+            capacity.free.add(&node.free());
+        }
+        capacity
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub struct Taint {
     pub key: String,

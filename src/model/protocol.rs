@@ -1,16 +1,17 @@
 //! What executors and the server say to each other. Every call is safe to repeat.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::cluster::ClusterInfo;
+use super::cluster::{ClusterInfo, ClusterSettings};
 use super::demand::Toleration;
 use super::job::Reason;
 use super::log::{Entry, Stream};
-use super::node::Node;
+use super::node::{Capacity, Node};
 use super::resources::Resources;
 use super::run::{Endpoint, ObjectRef, Outcome, RunId, Task};
 use super::secret::Hidden;
@@ -43,8 +44,9 @@ pub trait ControlPlane: Send + Sync {
 pub enum ProtocolError {
     #[error("another executor has taken over this cluster")]
     Fenced,
-    #[error("the executor speaks version {0} of the protocol and the server version {VERSION}")]
-    Version(u32),
+    /// The token or the version is wrong, and trying again will not help.
+    #[error("the server refuses this executor: {0}")]
+    Refused(String),
     /// Trying again later may work.
     #[error("the server could not answer: {0}")]
     Unavailable(String),
@@ -59,13 +61,21 @@ pub struct Claim {
     pub version: u32,
     pub executor: Uuid,
     pub cluster: ClusterInfo,
-    /// `None` where the executor cannot know them. Jobs are then admitted by quota alone.
+    /// By kind: how many seconds ago the executor was last sure to know every object.
+    pub synced: BTreeMap<String, u32>,
+}
+
+/// Both are `None` where the executor cannot know the nodes. Jobs are then admitted by quota alone.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub capacity: Option<Capacity>,
     pub nodes: Option<Vec<Node>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Tenure {
+    pub cluster: String,
     pub fence: Fence,
     pub valid_for: Duration,
     /// Marks this installation's objects, so that it never touches another's.
@@ -81,6 +91,11 @@ pub struct LeaseRequest {
     pub held: Vec<(RunId, i32)>,
     /// Other runs that it has found objects of.
     pub found: Vec<RunId>,
+    /// Sent when it has changed. A cluster gets no run before its holder has sent one.
+    pub inventory: Option<Inventory>,
+    /// Of the cluster's settings that the executor has, or 0.
+    pub settings_revision: i32,
+    /// How many more runs it takes.
     pub max_leases: usize,
     pub wait: Duration,
 }
@@ -89,9 +104,20 @@ pub struct LeaseRequest {
 pub struct LeaseResponse {
     /// Runs that the executor did not hold, or held at another revision.
     pub leases: Vec<Lease>,
-    /// Of the runs found, those that have ended or never were. That cannot change, so even an executor that has
+    /// Held runs to cancel or preempt.
+    pub stops: Vec<Stop>,
+    /// With their revision, if the executor has another.
+    pub settings: Option<(i32, ClusterSettings)>,
+    /// Of the runs held or found, those that have ended or never were. That cannot change, so even an executor that has
     /// been replaced may remove their objects.
     pub ended: Vec<RunId>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stop {
+    pub run: RunId,
+    pub revision: i32,
+    pub outcome: Outcome,
 }
 
 /// All that an executor needs to start a run, or to take it over.
@@ -102,6 +128,7 @@ pub struct Lease {
     /// Grows when the job is changed or asked to stop.
     pub revision: i32,
     pub owner: String,
+    pub groups: Vec<String>,
     pub namespace: String,
     pub spec: JobSpec,
     pub surroundings: Surroundings,
@@ -135,6 +162,10 @@ pub struct Surroundings {
     pub tolerations: Vec<Toleration>,
     /// The zones or racks that admission has chosen.
     pub domains: Vec<Domain>,
+    /// Nodes that have failed the job before.
+    pub bad_nodes: Vec<String>,
+    /// Admission has found room without those, so they are ruled out, and not only avoided.
+    pub excludes_bad_nodes: bool,
 }
 
 /// Keeps one role's pods, or all, under one value of a node label.
@@ -173,7 +204,7 @@ pub enum Progress {
     },
     /// The outcome is settled, and pods are still to be stopped.
     Stopping(Outcome),
-    /// No pod is running, and the logs are stored.
+    /// No pod is running, and the logs are stored. The verdict `returned` gives the lease back.
     Ended {
         outcome: Outcome,
         logs_complete: bool,
@@ -193,7 +224,7 @@ pub enum Ack {
 }
 
 /// New log entries of one run, with the positions that they lead to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogBatch {
     pub run: RunId,
     /// Counts the run's batches from 1, so that one sent twice is stored once.

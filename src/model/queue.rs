@@ -25,6 +25,8 @@ pub struct Queue {
     pub name: String,
     /// Where its pods run. The default is the cluster's namespace for jobs.
     pub namespace: Option<String>,
+    /// Where its jobs may go, in order of preference. Without any, they may go to every cluster.
+    pub clusters: Vec<String>,
     pub state: QueueState,
     /// Its own share of the pool `default`. A resource that is not listed is unlimited.
     pub quota: Resources,
@@ -50,7 +52,7 @@ pub struct Queue {
     pub preemption: Preemption,
     /// How long a gang may take to start all of its pods before it is withdrawn.
     pub ready_timeout: Period,
-    /// How long a withdrawn gang waits. It doubles each time, up to an hour.
+    /// How long a job waits after it has been withdrawn or given back. It doubles each time, up to an hour.
     pub requeue_backoff: Period,
     /// What a pod gets where its job names no amount. CPU and memory default to 1 and 1Gi.
     pub defaults: Resources,
@@ -107,6 +109,7 @@ impl Default for Queue {
         Self {
             name: String::new(),
             namespace: None,
+            clusters: Vec::new(),
             state: QueueState::Open,
             quota: Resources::default(),
             borrowing_limit: Resources::default(),
@@ -153,10 +156,14 @@ impl Queue {
     }
 
     pub fn lists(&self, pool: &str) -> bool {
-        if self.pools.is_empty() { pool == DEFAULT_POOL } else { self.pools.iter().any(|allotment| allotment.pool == pool) }
+        if self.pools.is_empty() {
+            pool == DEFAULT_POOL
+        } else {
+            self.pools.iter().any(|allotment| allotment.pool == pool)
+        }
     }
 
-    pub fn validate(&self, pools: &[Pool]) -> Result<(), Faults> {
+    pub fn validate(&self, pools: &[Pool], clusters: &[String]) -> Result<(), Faults> {
         let mut faults = Faults::default();
         faults.check("name", names::dns_label(&self.name));
         for (field, name) in [
@@ -180,6 +187,9 @@ impl Queue {
         }
         if self.ready_timeout < Period::seconds(1) {
             faults.add("readyTimeout", "must be at least 1s");
+        }
+        for (index, name) in self.clusters.iter().enumerate().filter(|(_, name)| !clusters.contains(name)) {
+            faults.add(format!("clusters[{index}]"), unknown("cluster", name, clusters));
         }
         self.check_allotments(pools, &mut faults);
         faults.into_result()

@@ -174,9 +174,13 @@ impl Ledger {
             ));
         }
         let by_pool = queue.allotments().into_iter().map(|Allotment { pool, quota, .. }| {
-            let above_own = quota.iter().find_map(|(name, own)| Some((name, requests.get(name).filter(|needed| *needed > own)?, own)));
+            let above_own = quota
+                .iter()
+                .find_map(|(name, own)| Some((name, requests.get(name).filter(|needed| *needed > own)?, own)));
             if let Some((name, needed, own)) = above_own.filter(|_| !may_borrow && queue.cohort.is_some()) {
-                return Some(format!("{needed} {name}, and with `preemptible: false` may not borrow above the {own} of pool {pool}"));
+                return Some(format!(
+                    "{needed} {name}, and with `preemptible: false` may not borrow above the {own} of pool {pool}"
+                ));
             }
             let Shortage { resource, needed, available } =
                 self.shortages(&queue.name, &pool, requests).into_iter().next()?;

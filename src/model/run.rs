@@ -29,19 +29,32 @@ impl fmt::Display for RunId {
 }
 
 word_enum!(
-    /// `leased`: given to a cluster. `submitted`: its objects exist. `running`: its program has started.
-    RunState { Leased = "leased", Submitted = "submitted", Running = "running", Stopping = "stopping", Ended = "ended" }
+    /// `leased`: given to a cluster. `submitted`: its objects exist. `active`: its program has started. The last four
+    /// are final. `invalid`: no objects could be made from it. `failedSubmission`: the cluster did not take them.
+    /// `missing`: they were gone before anything was seen of their end.
+    RunState {
+        Leased = "leased",
+        Submitted = "submitted",
+        Active = "active",
+        Stopping = "stopping",
+        Ended = "ended",
+        Invalid = "invalid",
+        FailedSubmission = "failedSubmission",
+        Missing = "missing",
+    }
 );
 
 word_enum!(
     /// `failed` is the program's own doing, `interrupted` the infrastructure's, and `aborted` is a fault that another
-    /// run would not mend or might repeat work after. A `preempted` run has made way for another, and costs no retry.
+    /// run would not mend or might repeat work after. A `preempted` run has made way for another, and a `returned`
+    /// one was given back before it started; neither costs a retry.
     Verdict {
         Succeeded = "succeeded",
         Failed = "failed",
         Interrupted = "interrupted",
         Aborted = "aborted",
         Preempted = "preempted",
+        Returned = "returned",
         Cancelled = "cancelled",
     }
 );
@@ -54,11 +67,15 @@ pub struct Outcome {
     pub reason: Reason,
     pub exit_code: Option<i32>,
     pub failure: Option<Failure>,
+    /// Once it has ended badly: the kind of cause, such as `program`, `out_of_memory` or `node`. New ones may appear.
+    pub category: Option<String>,
+    /// Where the pod at fault was.
+    pub node: Option<String>,
 }
 
 impl Outcome {
     pub fn new(verdict: Verdict, code: &str, message: impl AsRef<str>) -> Self {
-        Self { verdict, reason: Reason::new(code, message), exit_code: None, failure: None }
+        Self { verdict, reason: Reason::new(code, message), exit_code: None, failure: None, category: None, node: None }
     }
 }
 

@@ -179,6 +179,11 @@ pub trait Runtime: Sync {
         false
     }
 
+    /// Whether the kind has a place for this field of a pod's spec.
+    fn can_set(&self, _field: &str) -> bool {
+        true
+    }
+
     /// For kinds without pod templates: moves what has been written to the stand-ins that `pod_sets` names.
     fn finish(&self, _object: &mut Value, _faults: &mut Faults) {}
 }

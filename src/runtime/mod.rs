@@ -22,7 +22,7 @@ mod tests;
 
 pub use contract::{Completion, Kind, Leaders, Overrides, Phase, PodSet, Runtime, Status};
 pub use json::Json;
-pub use plan::{Plan, check_update, plan};
+pub use plan::{Plan, check_update, likeness, plan};
 pub use pod::{PodView, WORK_FOLDER, request};
 use serde_json::Value;
 
@@ -69,6 +69,9 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Faults>
         let runtime = kinds::of(object).ok_or_else(|| Faults::of("framework", "makes a kind that has no runtime"))?;
         let sets = runtime.pod_sets(object);
         sets.iter().filter(|set| set.requests.is_none()).for_each(|set| request::pin(object.make(&set.template)));
+        sets.iter().for_each(|set| {
+            pod::defaults::apply(object.make(&set.template), &context.info.preferences.pod_defaults, runtime)
+        });
         metadata::mark_workload(object, &sets, spec, context);
         faults.nest("", placement::apply(runtime, object, &sets, spec, context));
         rendered.pod_sets.extend(sets.into_iter().map(|set| (set.clone(), object.at(&set.template).clone())));

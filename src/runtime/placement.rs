@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::metadata::{ATTEMPT_LABEL, JOB_LABEL, ROLE_LABEL};
 use super::{Context, Json, PodSet, Runtime, request};
 use crate::model::problem::Faults;
+use crate::model::protocol::Surroundings;
 use crate::model::spec::JobSpec;
 
 pub fn apply(
@@ -44,16 +45,42 @@ pub fn apply(
         }
         // Nodes are often tainted by their devices, to keep away the pods that have no use for those.
         let requests = set.requests.clone().unwrap_or_else(|| request::of_pod(pod));
-        let devices = requests.to_kubernetes().into_iter().filter(|(name, amount)| name.contains('/') && amount.units() > 0);
+        let devices =
+            requests.to_kubernetes().into_iter().filter(|(name, amount)| name.contains('/') && amount.units() > 0);
         let for_devices = devices.map(|(name, _)| json!({"key": name, "operator": "Exists", "effect": "NoSchedule"}));
-        for toleration in context.surroundings.tolerations.iter().map(|toleration| json!(toleration)).chain(for_devices) {
+        for toleration in context.surroundings.tolerations.iter().map(|toleration| json!(toleration)).chain(for_devices)
+        {
             if !pod["tolerations"].items().contains(&toleration) {
                 pod["tolerations"].push(toleration);
             }
         }
+        avoid_bad_nodes(pod, context.surroundings);
         if let Some(class) = mapped_class {
             pod["priorityClassName"] = class.into();
         }
     }
     faults
+}
+
+fn avoid_bad_nodes(pod: &mut Value, surroundings: &Surroundings) {
+    if surroundings.bad_nodes.is_empty() {
+        return;
+    }
+    // A requirement on a field takes one value.
+    let requirements = surroundings
+        .bad_nodes
+        .iter()
+        .map(|name| json!({"key": "metadata.name", "operator": "NotIn", "values": [name]}));
+    let affinity = pod.make("/affinity/nodeAffinity");
+    if !surroundings.excludes_bad_nodes {
+        let term = json!({"weight": 100, "preference": {"matchFields": Vec::from_iter(requirements)}});
+        return affinity["preferredDuringSchedulingIgnoredDuringExecution"].push(term);
+    }
+    let terms = affinity.make("/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms");
+    if terms.items().is_empty() {
+        terms.push(json!({}));
+    }
+    for term in terms.as_array_mut().into_iter().flatten() {
+        requirements.clone().for_each(|requirement| term.make("/matchFields").push(requirement));
+    }
 }

@@ -13,12 +13,13 @@ use crate::model::protocol::Surroundings;
 use crate::model::queue::Queue;
 use crate::model::resources::Resources;
 use crate::model::run::RunId;
-use crate::model::spec::{JobSpec, MAX_REPLICAS, Topology};
+use crate::model::spec::{Command, JobSpec, MAX_REPLICAS, Topology};
 use crate::model::volume::Volume;
 
 /// etcd stores 1.5 MiB, and the API server adds a record of who set each field.
 const MAX_OBJECT_BYTES: usize = 1 << 20;
 
+#[derive(Clone)]
 pub struct Plan {
     /// Over all its pods.
     pub requests: Resources,
@@ -82,6 +83,27 @@ pub fn plan(spec: &JobSpec, queue: &Queue, surroundings: &Surroundings, register
             .add(whole, "the job makes a Kubernetes object of more than 1 MiB; move long text to `files` or the image");
     }
     faults.into_result().map(|()| Plan { requests, demand, warnings: rendered.warnings })
+}
+
+/// A job of one container without what its plan does not depend on, so that jobs with the same likeness can share one.
+pub fn likeness(spec: &JobSpec) -> Option<JobSpec> {
+    let is_plain = spec.framework.is_none() && spec.manifest.is_none() && spec.pod_template.is_none();
+    (is_plain
+        && spec.roles.is_empty()
+        && spec.init_containers.is_empty()
+        && spec.sidecars.is_empty()
+        && spec.files.is_empty())
+    .then(|| {
+        let mut like = JobSpec { name: None, job_set: None, depends_on: Vec::new(), ..spec.clone() };
+        match &mut like.command {
+            Some(Command::Shell(text)) => text.clear(),
+            Some(Command::Argv(words)) => words.clear(),
+            None => {}
+        }
+        like.env.values_mut().for_each(String::clear);
+        like.labels.retain(|key, _| key.contains('/'));
+        like
+    })
 }
 
 fn pod_demand(set: &PodSet, template: &Value, requests: Resources, starts_together: bool) -> PodDemand {

@@ -77,7 +77,14 @@ pub fn decide(snapshot: &Snapshot) -> Decisions {
 }
 
 fn lines(snapshot: &Snapshot) -> Vec<Line<'_>> {
-    let line = |queue| Line { queue, jobs: VecDeque::new(), is_blocked: false, preempting: 0, users_held: BTreeMap::new(), last_wait: None };
+    let line = |queue| Line {
+        queue,
+        jobs: VecDeque::new(),
+        is_blocked: false,
+        preempting: 0,
+        users_held: BTreeMap::new(),
+        last_wait: None,
+    };
     let mut lines: BTreeMap<_, _> = snapshot.queues.iter().map(|(name, queue)| (name, line(queue))).collect();
     for (index, job) in snapshot.waiting.iter().enumerate() {
         if let Some(line) = lines.get_mut(&job.queue) {
@@ -130,7 +137,8 @@ impl<'a> Planner<'a> {
 
     fn consider(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
         let is_like = |other: &Candidate| {
-            (&other.requests, &other.demand, &other.owner, other.longest, other.is_protected) == (&job.requests, &job.demand, &job.owner, job.longest, job.is_protected)
+            (&other.requests, &other.demand, &other.owner, other.longest, other.is_protected)
+                == (&job.requests, &job.demand, &job.owner, job.longest, job.is_protected)
         };
         if let Some((_, reason)) = line.last_wait.as_ref().filter(|(other, _)| is_like(other)) {
             return Err(reason.clone());
@@ -165,7 +173,10 @@ impl<'a> Planner<'a> {
                 && queue.order == Order::BestEffort
                 && sites.iter().any(|site| !self.soon.ledger.would_borrow(&job.queue, site.pool, &job.requests))
                 && self.reservations.iter().all(|kept| kept.job.queue != job.queue);
-            if is_entitled && !fits_now && let Some(reason) = self.make_room(queue, job, &sites) {
+            if is_entitled
+                && !fits_now
+                && let Some(reason) = self.make_room(queue, job, &sites)
+            {
                 return Err(reason);
             }
             // These sentences hold no figures, so that they need not be rewritten for a whole queue at each change.
@@ -195,7 +206,9 @@ impl<'a> Planner<'a> {
         if let Some(reason) = line.users_held.get(job.owner.as_str()).filter(|_| is_capped) {
             return Err(reason.clone());
         }
-        let Some(reason) = [&self.now, &self.soon].into_iter().find_map(|world| obstacles::user_quota(world, queue, job)) else {
+        let Some(reason) =
+            [&self.now, &self.soon].into_iter().find_map(|world| obstacles::user_quota(world, queue, job))
+        else {
             return Ok(());
         };
         if self.is_overdue(queue, job) {
@@ -229,6 +242,7 @@ impl<'a> Planner<'a> {
             cluster: cluster.name.clone(),
             namespace,
             pool: site.pool.to_owned(),
+            excludes_bad_nodes: !site.without.is_empty() && !claim.seating.seats.is_empty(),
             domains: claim.seating.domains,
         })
     }
@@ -275,19 +289,27 @@ impl<'a> Planner<'a> {
     fn reserve(&mut self, queue: &Queue, job: &'a Candidate, sites: &[Site<'a>]) {
         let now = self.snapshot.now;
         let staying = (0..self.claims.len()).filter(|index| !self.is_leaving(*index));
-        let mut timed: Vec<_> = staying.filter_map(|index| Some((self.snapshot.running[index].ends_by(now)?, index))).collect();
+        let mut timed: Vec<_> =
+            staying.filter_map(|index| Some((self.snapshot.running[index].ends_by(now)?, index))).collect();
         timed.sort_unstable();
         let untimed = || {
             let site = *sites.iter().find(|site| self.soon.has_quota(job, **site)).unwrap_or(&sites[0]);
-            let (mut world, borrows) = (self.soon.clone(), self.soon.ledger.would_borrow(&job.queue, site.pool, &job.requests));
+            let (mut world, borrows) =
+                (self.soon.clone(), self.soon.ledger.would_borrow(&job.queue, site.pool, &job.requests));
             world.set_aside(job, site);
             Reservation { job, world, by: None, borrows }
         };
-        let reservation = self.first_world_with_room(job, sites, timed).or_else(|| self.is_overdue(queue, job).then(untimed));
+        let reservation =
+            self.first_world_with_room(job, sites, timed).or_else(|| self.is_overdue(queue, job).then(untimed));
         self.reservations.extend(reservation);
     }
 
-    fn first_world_with_room(&self, job: &'a Candidate, sites: &[Site<'a>], endings: Vec<(DateTime, usize)>) -> Option<Reservation<'a>> {
+    fn first_world_with_room(
+        &self,
+        job: &'a Candidate,
+        sites: &[Site<'a>],
+        endings: Vec<(DateTime, usize)>,
+    ) -> Option<Reservation<'a>> {
         let (mut world, mut by, mut endings) = (self.soon.clone(), None, endings.into_iter());
         loop {
             if let Some(claim) = sites.iter().find_map(|site| World::fit(&[&world], job, *site)) {

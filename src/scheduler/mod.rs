@@ -16,9 +16,11 @@ pub use gates::pass_on_endings;
 pub use seating::suits_pool;
 use snapshot::{Candidate, ClusterRoom, Decision, Decisions, Holder, PREEMPTING, Snapshot};
 
+use crate::model::demand::Toleration;
 use crate::model::duration::Period;
 use crate::model::explanation::PoolStanding;
 use crate::model::job::{JobState, Reason};
+use crate::model::node::{Node, NodeState};
 use crate::model::run::{Outcome, Verdict};
 use crate::store::admission::{self, JobRow};
 use crate::store::jobs::Change;
@@ -34,22 +36,21 @@ pub async fn pass(pool: &Pool, most_runs: u32) -> store::Result<bool> {
     let mut tx = pool.begin().await?;
     store::lock(&mut tx, Lock::Scheduler).await?;
     let mut changed = pass_on_endings(&mut tx, None).await?;
-    let (parked, mut waiting) = (admission::parked(&mut tx).await?, admission::heads_of_queues(&mut tx, LOOK_AHEAD).await?);
-    if !waiting.is_empty() || !parked.is_empty() || admission::any_to_withdraw(&mut tx).await? {
+    if admission::any_to_decide(&mut tx).await? {
+        // Runs are read first: whatever was changed before one ended is then seen by the time its room is given away.
         let mut snapshot = snapshot(&mut tx, Vec::new(), most_runs).await?;
-        if unpark(&mut tx, &snapshot, parked).await? {
-            waiting = admission::heads_of_queues(&mut tx, LOOK_AHEAD).await?;
-        }
-        snapshot.waiting = waiting.into_iter().map(candidate).collect();
+        unpark(&mut tx, &snapshot).await?;
+        snapshot.waiting = admission::heads_of_queues(&mut tx, LOOK_AHEAD).await?.into_iter().map(candidate).collect();
         changed |= record(&mut tx, &snapshot, decide(&snapshot)).await?;
     }
     tx.commit().await?;
     Ok(changed)
 }
 
-/// Puts back in line the parked jobs whose obstacle has gone or changed, and says whether there were any.
-async fn unpark(tx: &mut Transaction, snapshot: &Snapshot, parked: Vec<JobRow>) -> store::Result<bool> {
-    let parked: Vec<_> = parked.into_iter().map(|row| (row.reason.code.clone(), candidate(row))).collect();
+/// Puts back in line the parked jobs whose obstacle has gone or changed.
+async fn unpark(tx: &mut Transaction, snapshot: &Snapshot) -> store::Result<()> {
+    let parked: Vec<_> =
+        admission::parked(tx).await?.into_iter().map(|row| (row.reason.code.clone(), candidate(row))).collect();
     let empty = world::World::empty(snapshot);
     let is_freed = |(code, job): &&(String, Candidate)| {
         let obstacle = snapshot.queues.get(&job.queue).and_then(|queue| obstacles::sites(&empty, queue, job).err());
@@ -59,7 +60,7 @@ async fn unpark(tx: &mut Transaction, snapshot: &Snapshot, parked: Vec<JobRow>) 
     if !freed.is_empty() {
         admission::unpark(tx, &freed).await?;
     }
-    Ok(!freed.is_empty())
+    Ok(())
 }
 
 /// What the next pass would say of a job that could start, and how it stands in each pool. Nothing is changed.
@@ -116,12 +117,15 @@ async fn snapshot(db: &mut Connection, waiting: Vec<JobRow>, most_runs: u32) -> 
         started_at: run.started_at,
         is_stopping: run.is_stopping,
     });
-    let mut nodes = clusters::nodes(db).await?;
-    let clusters = clusters::all(db).await?.into_iter().map(|cluster| ClusterRoom {
+    let mut nodes = clusters::nodes(db, None).await?;
+    let clusters = clusters::named(db, None).await?.into_iter().map(|cluster| ClusterRoom {
         trouble: cluster.trouble(),
-        nodes: nodes.remove(&cluster.name),
-        name: cluster.name,
-        namespace: cluster.namespace,
+        nodes: nodes
+            .remove(&cluster.settings.name)
+            .map(|nodes| usable(nodes, &cluster.settings.pod_defaults.tolerations)),
+        is_cordoned: cluster.settings.cordoned,
+        name: cluster.settings.name,
+        namespace: cluster.settings.namespace,
         most_runs,
         info: cluster.info,
     });
@@ -133,6 +137,12 @@ async fn snapshot(db: &mut Connection, waiting: Vec<JobRow>, most_runs: u32) -> 
         running: running.collect(),
         waiting: waiting.into_iter().map(candidate).collect(),
     })
+}
+
+fn usable(mut nodes: Vec<Node>, tolerated: &[Toleration]) -> Vec<Node> {
+    nodes.retain(|node| node.state == NodeState::Ready);
+    nodes.iter_mut().for_each(|node| node.taints.retain(|taint| !tolerated.iter().any(|own| own.tolerates(taint))));
+    nodes
 }
 
 async fn record(tx: &mut Transaction, snapshot: &Snapshot, decisions: Decisions) -> store::Result<bool> {
@@ -167,7 +177,7 @@ async fn record(tx: &mut Transaction, snapshot: &Snapshot, decisions: Decisions)
                     Change { from: JobState::Queued, to: JobState::Starting, event: "admitted", reason: &reason },
                 )
                 .await?;
-                runs::insert(tx, &ids, &to.cluster, &to.namespace, &to.pool, &to.domains).await?;
+                runs::insert(tx, &ids, &to).await?;
                 changed |= !ids.is_empty();
             }
         }

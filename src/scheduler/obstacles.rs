@@ -25,11 +25,12 @@ pub fn sites<'a>(empty: &World<'a>, queue: &Queue, job: &'a Candidate) -> Result
     if let Some(excess) = empty.ledger.excess(queue, &job.requests, !job.is_protected) {
         return Err(Reason::new("over_quota", format!("It {excess}.")));
     }
-    let clusters = clusters(snapshot, job)?;
+    let clusters = clusters(snapshot, queue, job)?;
     let pools = queue.allotments().into_iter().filter_map(|allotment| snapshot.pools.get(&allotment.pool));
     let pools = pools.filter(|pool| seating::suits_pool(&job.demand, pool));
-    let mut sites: Vec<_> =
-        pools.flat_map(|pool| clusters.iter().map(|&cluster| Site { pool: &pool.name, cluster })).collect();
+    let mut sites: Vec<_> = pools
+        .flat_map(|pool| clusters.iter().map(|&cluster| Site { pool: &pool.name, cluster, without: &[] }))
+        .collect();
     sites.retain(|site| empty.has_quota(job, *site));
     if sites.is_empty() {
         return Err(Reason::new(
@@ -48,34 +49,47 @@ pub fn sites<'a>(empty: &World<'a>, queue: &Queue, job: &'a Candidate) -> Result
             ),
         ));
     }
-    Ok(possible)
+    // A bad node is better than none.
+    let elsewhere = possible
+        .iter()
+        .filter(|_| !job.demand.bad_nodes.is_empty())
+        .map(|site| Site { without: &job.demand.bad_nodes, ..*site });
+    let elsewhere: Vec<_> = elsewhere.filter(|site| World::fit(&[empty], job, *site).is_some()).collect();
+    Ok(if elsewhere.is_empty() { possible } else { elsewhere })
 }
 
-fn clusters(snapshot: &Snapshot, job: &Candidate) -> Result<Vec<usize>, Reason> {
-    let healthy = || snapshot.clusters.iter().enumerate().filter(|(_, cluster)| cluster.trouble.is_none());
-    let serving: Vec<_> =
-        healthy().filter(|(_, cluster)| job.demand.is_served_by(&cluster.info)).map(|(index, _)| index).collect();
+/// The queue's clusters, in its order.
+fn allowed(snapshot: &Snapshot, queue: &Queue) -> Vec<usize> {
+    if queue.clusters.is_empty() {
+        return (0..snapshot.clusters.len()).collect();
+    }
+    queue
+        .clusters
+        .iter()
+        .filter_map(|name| snapshot.clusters.iter().position(|cluster| cluster.name == *name))
+        .collect()
+}
+
+fn clusters(snapshot: &Snapshot, queue: &Queue, job: &Candidate) -> Result<Vec<usize>, Reason> {
+    let all = &snapshot.clusters;
+    let (open, closed): (Vec<_>, Vec<_>) = allowed(snapshot, queue)
+        .into_iter()
+        .partition(|index| all[*index].trouble.is_none() && !all[*index].is_cordoned);
+    let mut serving: Vec<_> = open.iter().copied().filter(|index| job.demand.is_served_by(&all[*index].info)).collect();
+    serving.sort_by_key(|index| Some(&all[*index].name) == job.demand.bad_cluster.as_ref());
     if !serving.is_empty() {
         return Ok(serving);
     }
-    if healthy().next().is_some() {
-        return Err(Reason::new(
-            "no_operator",
-            job.demand.explain_missing(healthy().map(|(_, cluster)| &cluster.info)),
-        ));
+    if !open.is_empty() && !closed.iter().any(|index| job.demand.is_served_by(&all[*index].info)) {
+        return Err(Reason::new("no_operator", job.demand.explain_missing(open.iter().map(|index| &all[*index].info))));
     }
-    let troubles = snapshot
-        .clusters
+    let troubles = closed
         .iter()
-        .filter_map(|cluster| Some(format!("cluster {}: {}", cluster.name, cluster.trouble.as_ref()?)));
+        .map(|index| &all[*index])
+        .map(|cluster| format!("cluster {}: {}", cluster.name, cluster.trouble.as_deref().unwrap_or("it is cordoned")));
     let why = Some(Vec::from_iter(troubles).join("; ")).filter(|why| !why.is_empty());
-    Err(Reason::new(
-        "no_cluster",
-        format!(
-            "Waiting for a cluster ({}).",
-            why.as_deref().unwrap_or("none is set up; start the server with KUBECONFIG set")
-        ),
-    ))
+    let why = why.as_deref().unwrap_or("none is set up; add one, or start the server with KUBECONFIG set");
+    Err(Reason::new("no_cluster", format!("Waiting for a cluster ({why}).")))
 }
 
 pub fn user_quota(now: &World<'_>, queue: &Queue, job: &Candidate) -> Option<Reason> {
@@ -111,7 +125,8 @@ pub fn blockage<'a>(now: &World<'a>, job: &Candidate, sites: &[Site<'a>]) -> Rea
             };
             let shortages =
                 Vec::from_iter(now.ledger.shortages(&job.queue, pool, &job.requests).into_iter().map(short)).join("; ");
-            let shortages = if shortages.is_empty() { "with `preemptible: false` it may not borrow" } else { &shortages };
+            let shortages =
+                if shortages.is_empty() { "with `preemptible: false` it may not borrow" } else { &shortages };
             Reason::new("quota", format!("Waiting for quota of queue {} in pool {pool}: {shortages}.", job.queue))
         }
     }
@@ -152,8 +167,9 @@ pub fn standings(snapshot: &Snapshot, job: &Candidate) -> Vec<PoolStanding> {
             .into_iter()
             .map(|shortage| short(&pool.name, shortage))
             .collect();
-        let by_cluster: Option<Vec<_>> = (0..snapshot.clusters.len())
-            .map(|cluster| nodes(&now, job, Site { pool: &snapshot.pools[&pool.name].name, cluster }))
+        let by_cluster: Option<Vec<_>> = allowed(snapshot, queue)
+            .into_iter()
+            .map(|cluster| nodes(&now, job, Site { pool: &snapshot.pools[&pool.name].name, cluster, without: &[] }))
             .collect();
         PoolStanding {
             pool: pool.name.clone(),

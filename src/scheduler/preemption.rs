@@ -45,7 +45,10 @@ impl<'a> Search<'a, '_> {
         let latest = self.take(reach, |_| 0)?;
         let size = |other: &Candidate| {
             let parts = self.job.requests.iter().filter(|(_, wanted)| *wanted > Quantity::ZERO);
-            parts.map(|(name, wanted)| other.requests.get(name).unwrap_or_default().ratio(wanted).min(1.0)).sum::<f64>().to_bits()
+            parts
+                .map(|(name, wanted)| other.requests.get(name).unwrap_or_default().ratio(wanted).min(1.0))
+                .sum::<f64>()
+                .to_bits()
         };
         let largest = (latest.0.len() > 1 && reach != Reach::FairShare).then(|| self.take(reach, size)).flatten();
         Some(largest.filter(|largest| largest.0.len() < latest.0.len()).unwrap_or(latest))
@@ -58,8 +61,9 @@ impl<'a> Search<'a, '_> {
             stays_within.then(|| World::fit(&[world], self.job, self.site))?
         };
         let mut candidates: Vec<_> = self.stoppable.iter().filter(|(_, claim)| self.may_take(claim, reach)).collect();
-        candidates
-            .sort_by_key(|(order, claim)| (claim.job.queue == self.job.queue, claim.job.priority, Reverse((size(claim.job), *order))));
+        candidates.sort_by_key(|(order, claim)| {
+            (claim.job.queue == self.job.queue, claim.job.priority, Reverse((size(claim.job), *order)))
+        });
         let (mut world, mut taken) = (self.world.clone(), Vec::new());
         while fit(&world).is_none() {
             let next = match reach {

@@ -36,12 +36,15 @@ pub fn suits_pool(demand: &Demand, pool: &Pool) -> bool {
 pub fn accepts(node: &Node, set: &PodDemand, pool: &Pool) -> bool {
     let value_of = |key: &str| if key == "metadata.name" { Some(&node.name) } else { node.labels.get(key) };
     // A pod is given a toleration for each device that it asks for.
-    let asks_for = |key: &str| key.contains('/') && set.requests.to_kubernetes().get(key).is_some_and(|amount| *amount > Quantity::ZERO);
+    let asks_for = |key: &str| {
+        key.contains('/') && set.requests.to_kubernetes().get(key).is_some_and(|amount| *amount > Quantity::ZERO)
+    };
     set.node_selector.iter().chain(&pool.node_selector).all(|(key, value)| node.labels.get(key) == Some(value))
         && (set.affinity.is_empty()
             || set.affinity.iter().any(|term| term.iter().all(|wanted| wanted.is_met_by(value_of(&wanted.key)))))
         && node.taints.iter().all(|taint| {
-            set.tolerations.iter().chain(&pool.tolerations).any(|own| own.tolerates(taint)) || (taint.effect == "NoSchedule" && asks_for(&taint.key))
+            set.tolerations.iter().chain(&pool.tolerations).any(|own| own.tolerates(taint))
+                || (taint.effect == "NoSchedule" && asks_for(&taint.key))
         })
 }
 

@@ -11,6 +11,7 @@ use crate::model::node::Node;
 use crate::model::protocol::Domain;
 use crate::model::queue::{Pool, Queue};
 use crate::model::resources::Resources;
+pub use crate::store::runs::Admission;
 
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
@@ -29,8 +30,10 @@ pub struct ClusterRoom {
     pub name: String,
     pub namespace: String,
     pub trouble: Option<String>,
+    pub is_cordoned: bool,
     pub most_runs: u32,
     pub info: ClusterInfo,
+    /// The ready ones, without the taints that every pod there tolerates.
     pub nodes: Option<Vec<Node>>,
 }
 
@@ -70,14 +73,6 @@ impl Holder {
     pub fn ends_by(&self, now: DateTime) -> Option<DateTime> {
         Some(self.started_at.unwrap_or(now) + self.job.longest?.as_delta())
     }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Admission {
-    pub cluster: String,
-    pub namespace: String,
-    pub pool: String,
-    pub domains: Vec<Domain>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

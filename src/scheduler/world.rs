@@ -12,6 +12,8 @@ use crate::model::resources::Resources;
 pub struct Site<'a> {
     pub pool: &'a str,
     pub cluster: usize,
+    /// Its nodes that are left out.
+    pub without: &'a [String],
 }
 
 /// What one run holds, or would.
@@ -67,7 +69,7 @@ impl<'a> World<'a> {
             let (pods, seating) = bound.remove(&(holder.job.id.as_str(), holder.attempt)).unwrap_or_default();
             let cluster =
                 snapshot.clusters.iter().position(|cluster| cluster.name == holder.cluster).unwrap_or(usize::MAX);
-            let claim = Claim { job: &holder.job, site: Site { pool: &holder.pool, cluster }, seating };
+            let claim = Claim { job: &holder.job, site: Site { pool: &holder.pool, cluster, without: &[] }, seating };
             world.take(&claim);
             claims.push((pods, claim));
         }
@@ -127,6 +129,9 @@ impl<'a> World<'a> {
         let snapshot = worlds.first()?.snapshot;
         let nodes = snapshot.clusters.get(site.cluster)?.nodes.as_ref()?;
         let free = nodes.iter().enumerate().map(|(index, node)| {
+            if site.without.contains(&node.name) {
+                return Resources::default();
+            }
             let (mut free, mut used) = (node.room.clone(), Resources::default());
             worlds.iter().for_each(|world| used.raise_to(&world.on_nodes[site.cluster][index]));
             free.subtract(&used);

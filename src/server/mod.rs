@@ -1,7 +1,9 @@
 //! The commands that run a server: they read the settings and put the parts together.
 
 mod dev;
+mod fleet;
 mod listener;
+mod remote;
 mod settings;
 
 use std::io::{IsTerminal, Write};
@@ -18,10 +20,10 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use crate::executor::{Backend, Executor, Kubernetes, Local};
+use crate::executor::{Backend, Executor, Kubernetes, Local, Source};
 use crate::model::access::ROOT;
 use crate::model::queue::DEFAULT_CLUSTER;
-use crate::service::{SecretKey, Service};
+use crate::service::{Permits, SecretKey, Service};
 use crate::store::Store;
 use crate::{api, files};
 
@@ -38,6 +40,8 @@ pub enum Command {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
     },
+    /// Run the executor alone, for a cluster that the server cannot reach
+    Executor(remote::Arguments),
     /// Print the OpenAPI document
     Openapi,
 }
@@ -54,6 +58,7 @@ impl Command {
                 let server = Server::start(settings, listener, &files::data_folder().unwrap_or_default()).await?;
                 server.run(shutdown).await
             }
+            Self::Executor(arguments) => remote::run(arguments).await,
             Self::Openapi => Ok(std::io::stdout().write_all(api::document().as_bytes())?),
         }
     }
@@ -74,10 +79,12 @@ impl Server {
             .as_ref()
             .context("no database is set; set REGATTA_DATABASE_URL, or try `regatta dev`")?;
         let cluster = connect_cluster(&settings, data_folder).await?;
-        let store = Store::open(&url.0, settings.database_connections, settings.log_connections).await;
+        let direct_url = settings.migration_url.as_ref().unwrap_or(url);
+        let store = Store::open(&url.0, &direct_url.0, settings.database_connections, settings.log_connections).await;
         let store = store.map_err(|error| anyhow!("cannot open the database: {error}"))?;
+        let permits = Permits { kubeconfigs: settings.kubeconfigs.clone(), webhooks: settings.webhooks.clone() };
         let service =
-            Service::open(store.clone(), settings.limits.clone(), secret_key(&settings, data_folder)?).await?;
+            Service::open(store.clone(), settings.limits.clone(), permits, secret_key(&settings, data_folder)?).await?;
         if settings.root_password.as_ref().is_some_and(|password| password.0.len() < 8) {
             tracing::warn!("the password that is set for `{ROOT}` is shorter than any other account's may be");
         }
@@ -88,13 +95,7 @@ impl Server {
         if let Some((backend, namespace)) = cluster {
             let namespace = settings.cluster.namespace.as_ref().unwrap_or(&namespace);
             let control = Arc::new(service.attach_cluster(DEFAULT_CLUSTER, namespace).await?);
-            executor = Some(Executor {
-                cluster: DEFAULT_CLUSTER.to_owned(),
-                control,
-                backend,
-                options: settings.executor.clone(),
-                preferences: settings.cluster.preferences(),
-            });
+            executor = Some(Executor { control, backend, options: settings.executor.clone() });
         }
         Ok(Self { settings, listener, store, service, executor })
     }
@@ -113,12 +114,11 @@ impl Server {
             axum::serve(listener.into_connections(), app).with_graceful_shutdown(shutdown.clone().cancelled_owned());
         // A part that crashes takes the server down, rather than leaving it up and doing half of its work.
         let serving = tokio::spawn(serving.into_future());
+        let fleet = tokio::spawn(fleet::run(service.clone(), settings.executor, executor, shutdown.clone()));
         let looping =
             tokio::spawn(shutdown.clone().run_until_cancelled_owned(async move { service.run_loops().await }));
-        let executing =
-            tokio::spawn(futures::future::OptionFuture::from(executor.map(|executor| executor.run(shutdown.clone()))));
         let all = async {
-            tokio::try_join!(serving, looping, executing)?.0?;
+            tokio::try_join!(serving, looping, fleet)?.0?;
             store.close().await;
             anyhow::Ok(())
         };
@@ -149,12 +149,12 @@ async fn connect_cluster(
         }
     };
     if kubeconfigs.is_empty() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
-        tracing::warn!("KUBECONFIG is not set and this is not a pod, so this server runs no jobs itself");
+        tracing::warn!("KUBECONFIG is not set and this is not a pod, so there is no cluster `{DEFAULT_CLUSTER}` here");
         return Ok(None);
     }
-    let (backend, namespace) =
-        Kubernetes::connect(&kubeconfigs, &settings.executor).await.context("cannot load the cluster's credentials")?;
-    Ok(Some((Arc::new(backend), namespace)))
+    let source = if kubeconfigs.is_empty() { Source::Pod } else { Source::Files(kubeconfigs) };
+    let namespace = source.namespace().await.context("cannot load the cluster's credentials")?;
+    Ok(Some((Arc::new(Kubernetes::new(source, &settings.executor)), namespace)))
 }
 
 fn secret_key(settings: &Settings, data_folder: &Path) -> anyhow::Result<SecretKey> {

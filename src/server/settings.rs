@@ -1,25 +1,25 @@
 //! Settings: a file, then the environment. `config/regatta.yaml` explains each.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use serde::Deserialize;
 
 use crate::executor;
-use crate::model::cluster::{Ingress, Preferences};
+use crate::model::cluster::kubeconfig::Allowances;
 use crate::model::duration::Period;
 use crate::model::input::{self, Node};
 use crate::model::problem::Faults;
 use crate::model::secret::Hidden;
-use crate::model::spec::OperatorUse;
+use crate::model::webhook::{self, Destinations};
 use crate::model::{names, word_enum};
 use crate::service::Limits;
 
 /// Later ones win.
-const VARIABLES: [(&str, &str); 5] = [
+const VARIABLES: [(&str, &str); 6] = [
     ("DATABASE_URL", "databaseUrl"),
     ("REGATTA_DATABASE_URL", "databaseUrl"),
+    ("REGATTA_MIGRATION_URL", "migrationUrl"),
     ("REGATTA_LISTEN", "listen"),
     ("REGATTA_ROOT_PASSWORD", "rootPassword"),
     ("REGATTA_SECRET_KEY", "secretKey"),
@@ -34,12 +34,15 @@ pub struct Settings {
     pub trust_forwarded_for: bool,
     pub heartbeat: Period,
     pub database_url: Option<Hidden>,
+    pub migration_url: Option<Hidden>,
     pub database_connections: u32,
     pub log_connections: u32,
     pub root_password: Option<Hidden>,
     pub secret_key: Option<Hidden>,
     pub log_format: LogFormat,
-    pub cluster: ClusterSettings,
+    pub cluster: OwnCluster,
+    pub kubeconfigs: Allowances,
+    pub webhooks: Destinations,
     pub limits: Limits,
     pub executor: executor::Options,
 }
@@ -53,12 +56,15 @@ impl Default for Settings {
             trust_forwarded_for: false,
             heartbeat: Period::seconds(15),
             database_url: None,
+            migration_url: None,
             database_connections: 16,
             log_connections: 8,
             root_password: None,
             secret_key: None,
             log_format: LogFormat::Text,
-            cluster: ClusterSettings::default(),
+            cluster: OwnCluster::default(),
+            kubeconfigs: Allowances::default(),
+            webhooks: Destinations::default(),
             limits: Limits::default(),
             executor: executor::Options::default(),
         }
@@ -84,23 +90,10 @@ pub enum BackendChoice {
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct ClusterSettings {
+pub struct OwnCluster {
     pub backend: BackendChoice,
     pub kubeconfig: Option<PathBuf>,
     pub namespace: Option<String>,
-    pub operators: Option<OperatorUse>,
-    pub priority_classes: BTreeMap<String, i32>,
-    pub ingress: Option<Ingress>,
-}
-
-impl ClusterSettings {
-    pub fn preferences(&self) -> Preferences {
-        Preferences {
-            operators: self.operators,
-            priority_classes: self.priority_classes.clone(),
-            ingress: self.ingress.clone(),
-        }
-    }
 }
 
 impl Settings {
@@ -131,6 +124,7 @@ impl Settings {
             ("limits.loginWindow", limits.login_window),
             ("limits.loginLifetime", limits.login_lifetime),
             ("executor.logSilence", executor.log_silence),
+            ("executor.watchTimeout", executor.watch_timeout),
             ("executor.resync", executor.resync),
             ("executor.callTimeout", executor.call_timeout),
         ] {
@@ -141,6 +135,9 @@ impl Settings {
         for (field, value, least) in [
             ("databaseConnections", u64::from(self.database_connections), 2),
             ("logConnections", self.log_connections.into(), 1),
+            ("executor.callsPerSecond", executor.calls_per_second.into(), 1),
+            ("executor.parallelCalls", executor.parallel_calls.into(), 1),
+            ("executor.parallelStarts", executor.parallel_starts.into(), 1),
             ("limits.loginAttempts", limits.login_attempts.into(), 1),
             ("limits.runsPerCluster", limits.runs_per_cluster.into(), 1),
             ("limits.logBytesPerJob", limits.log_bytes_per_job.units(), 4096),
@@ -162,8 +159,8 @@ impl Settings {
         if let Some(namespace) = &self.cluster.namespace {
             faults.check("cluster.namespace", names::dns_label(namespace));
         }
-        if let Some(ingress) = &self.cluster.ingress {
-            faults.check("cluster.ingress.domain", names::dns_subdomain(&ingress.domain));
+        for (index, url) in self.webhooks.allow.iter().enumerate() {
+            faults.check(format!("webhooks.allow[{index}]"), webhook::parse_url(url).map(drop));
         }
         faults.into_result().map(|()| self)
     }

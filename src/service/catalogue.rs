@@ -9,7 +9,7 @@ use crate::model::access::Caller;
 use crate::model::input::{Node, decode};
 use crate::model::page::{Page, Paging};
 use crate::model::queue::{DEFAULT_QUEUE, Flavour, Queue};
-use crate::store::{self, Lock, audit, flavours, jobs, pools, queues};
+use crate::store::{self, Lock, audit, clusters, flavours, jobs, pools, queues};
 
 impl Service {
     pub async fn create_queue(&self, caller: &Caller, queue: Queue) -> Result<Queue> {
@@ -17,7 +17,7 @@ impl Service {
         let queue = queue.with_defaults();
         let mut tx = self.store.main.begin().await?;
         store::lock(&mut tx, Lock::Scheduler).await?;
-        queue.validate(&pools::all(&mut tx).await?)?;
+        queue.validate(&pools::all(&mut tx).await?, &clusters::names(&mut tx).await?)?;
         if !queues::insert_if_new(&mut tx, &queue).await? {
             return Err(Error::exists("queue", &queue.name));
         }
@@ -45,7 +45,7 @@ impl Service {
         store::lock(&mut tx, Lock::Scheduler).await?;
         let old = queues::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("queue", name))?;
         let queue = patched(&old, patch)?.with_defaults();
-        queue.validate(&pools::all(&mut tx).await?)?;
+        queue.validate(&pools::all(&mut tx).await?, &clusters::names(&mut tx).await?)?;
         queues::update(&mut tx, &queue).await?;
         audit::record(&mut tx, &caller.name, "queue.update", name, json!(queue)).await?;
         tx.commit().await?;

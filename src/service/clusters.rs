@@ -1,19 +1,150 @@
-//! What is known of clusters.
+//! Adding, changing and showing clusters.
 
-use super::catalogue::page_by_name;
-use super::{Error, Result, Service};
+use chrono::TimeDelta;
+use serde_json::json;
+
+use super::catalogue::{page_by_name, patched};
+use super::{Error, Result, Service, random_bytes, require_admin, sha256};
 use crate::model::access::Caller;
-use crate::model::cluster::{Cluster, RuntimeSupport};
+use crate::model::cluster::{self, Cluster, ClusterInfo, ClusterSettings, JOBS_NAMESPACE, RuntimeSupport, kubeconfig};
+use crate::model::input::Node;
+use crate::model::node::NodeStatus;
 use crate::model::page::{Page, Paging};
 use crate::runtime::kinds;
 use crate::store::clusters::{self, ClusterRow};
+use crate::store::{self, Connection, Lock, Transaction, audit, queues, runs};
+
+const TOKEN_PREFIX: &str = "rgx_";
 
 impl Service {
     pub async fn list_clusters(&self, caller: &Caller, paging: &Paging) -> Result<Page<Cluster>> {
         require_some_role(caller)?;
-        let all = clusters::all(&mut *self.store.main.acquire().await?).await?;
-        page_by_name(all.into_iter().map(view).collect(), paging, |cluster| &cluster.name)
+        page_by_name(views(&mut *self.store.main.acquire().await?, None).await?, paging, |cluster| {
+            &cluster.settings.name
+        })
     }
+
+    pub async fn cluster(&self, caller: &Caller, name: &str) -> Result<Cluster> {
+        require_some_role(caller)?;
+        let found = views(&mut *self.store.main.acquire().await?, Some(name)).await?.pop();
+        found.ok_or_else(|| Error::not_found("cluster", name))
+    }
+
+    pub async fn list_nodes(&self, caller: &Caller, cluster: &str, paging: &Paging) -> Result<Page<NodeStatus>> {
+        self.cluster(caller, cluster).await?;
+        let nodes = clusters::nodes(&mut *self.store.main.acquire().await?, Some(cluster)).await?;
+        page_by_name(nodes.into_values().flatten().map(NodeStatus::from).collect(), paging, |node| &node.name)
+    }
+
+    pub async fn create_cluster(&self, caller: &Caller, mut settings: ClusterSettings) -> Result<Cluster> {
+        require_admin(caller)?;
+        let (sealed, mut token) = (self.settle_cluster(&mut settings)?, None);
+        let mut tx = self.store.main.begin().await?;
+        if !clusters::insert_if_new(&mut tx, &settings).await? {
+            return Err(Error::exists("cluster", &settings.name));
+        }
+        match sealed {
+            Some(sealed) => clusters::set_kubeconfig(&mut tx, &settings.name, &sealed).await?,
+            None => token = Some(issue_token(&mut tx, &settings.name).await?),
+        }
+        audit::record(&mut tx, &caller.name, "cluster.create", &settings.name, json!(settings)).await?;
+        tx.commit().await?;
+        Ok(Cluster { token, ..self.cluster(caller, &settings.name).await? })
+    }
+
+    pub async fn update_cluster(&self, caller: &Caller, name: &str, patch: Node) -> Result<Cluster> {
+        require_admin(caller)?;
+        let (mut tx, old) = self.lock_cluster(name).await?;
+        let mut settings = patched(&old.settings, patch)?;
+        let sealed = self.settle_cluster(&mut settings)?;
+        if old.connection == cluster::Connection::Server && settings.namespace != old.settings.namespace {
+            return Err(Error::invalid(
+                "namespace",
+                "comes from the server's own settings; change cluster.namespace there",
+            ));
+        }
+        if let Some(sealed) = &sealed {
+            if old.connection != cluster::Connection::Kubeconfig {
+                return Err(Error::invalid("kubeconfig", "cannot be given to a cluster that was added without one"));
+            }
+            clusters::set_kubeconfig(&mut tx, name, sealed).await?;
+        }
+        clusters::update(&mut tx, &settings).await?;
+        let detail = json!({"settings": settings, "newKubeconfig": sealed.is_some()});
+        audit::record(&mut tx, &caller.name, "cluster.update", name, detail).await?;
+        tx.commit().await?;
+        self.signals.jobs_changed();
+        self.signals.leases.send_replace(());
+        self.cluster(caller, name).await
+    }
+
+    /// The old token stops working.
+    pub async fn renew_cluster_token(&self, caller: &Caller, name: &str) -> Result<Cluster> {
+        require_admin(caller)?;
+        let (mut tx, old) = self.lock_cluster(name).await?;
+        if old.connection != cluster::Connection::Executor {
+            let detail = "The server reaches this cluster itself, so it has no token.".to_owned();
+            return Err(Error::Conflict { code: "wrong_state", detail });
+        }
+        let token = Some(issue_token(&mut tx, name).await?);
+        audit::record(&mut tx, &caller.name, "cluster.token", name, json!({})).await?;
+        tx.commit().await?;
+        Ok(Cluster { token, ..self.cluster(caller, name).await? })
+    }
+
+    pub async fn delete_cluster(&self, caller: &Caller, name: &str) -> Result<()> {
+        require_admin(caller)?;
+        let (mut tx, old) = self.lock_cluster(name).await?;
+        let in_use = |detail| Err(Error::Conflict { code: "in_use", detail });
+        let queues =
+            queues::named(&mut tx, None).await?.into_iter().filter(|queue| queue.clusters.contains(&old.settings.name));
+        let queues = Vec::from_iter(queues.map(|queue| queue.name)).join(", ");
+        if !queues.is_empty() {
+            return in_use(format!("The cluster is listed by these queues: {queues}."));
+        } else if let Some((run, ..)) = runs::revisions(&mut tx, name).await?.first() {
+            return in_use(format!(
+                "The cluster holds runs, such as that of job {}. Cordon it and let them end, or if it is gone for good, set its leaseExpiry.",
+                run.job
+            ));
+        } else if old.connection == cluster::Connection::Server && old.is_held {
+            return in_use(
+                "The server's own settings name this cluster. Set cluster.backend to `none` there first.".to_owned(),
+            );
+        }
+        clusters::delete(&mut tx, name).await?;
+        audit::record(&mut tx, &caller.name, "cluster.delete", name, json!({})).await?;
+        Ok(tx.commit().await?)
+    }
+
+    async fn lock_cluster(&self, name: &str) -> Result<(Transaction, ClusterRow)> {
+        let mut tx = self.store.main.begin().await?;
+        store::lock(&mut tx, Lock::Scheduler).await?;
+        let row = clusters::named(&mut tx, Some(name)).await?.pop().ok_or_else(|| Error::not_found("cluster", name))?;
+        Ok((tx, row))
+    }
+
+    /// Checks the settings and takes the kubeconfig out of them, to give it back encrypted.
+    fn settle_cluster(&self, settings: &mut ClusterSettings) -> Result<Option<Vec<u8>>> {
+        let vetted = settings.kubeconfig.take().map(|text| kubeconfig::vet(&text, &self.permits.kubeconfigs));
+        let vetted = vetted.transpose().map_err(|message| Error::invalid("kubeconfig", message))?;
+        if settings.namespace.is_empty() {
+            let of_context = vetted.as_ref().and_then(|vetted| vetted.namespace.as_deref());
+            settings.namespace = of_context.unwrap_or(JOBS_NAMESPACE).to_owned();
+        }
+        settings.validate()?;
+        Ok(vetted.map(|vetted| self.key.seal(&place(&settings.name), &vetted.text.0)))
+    }
+}
+
+/// What a cluster's kubeconfig is sealed to.
+pub(super) fn place(cluster: &str) -> String {
+    format!("cluster/{cluster}")
+}
+
+async fn issue_token(tx: &mut Transaction, cluster: &str) -> Result<String> {
+    let token = format!("{TOKEN_PREFIX}{}", hex::encode(random_bytes::<32>()));
+    clusters::set_token(tx, cluster, &sha256(token.as_bytes())).await?;
+    Ok(token)
 }
 
 pub(super) fn require_some_role(caller: &Caller) -> Result<()> {
@@ -24,14 +155,39 @@ pub(super) fn require_some_role(caller: &Caller) -> Result<()> {
     }
 }
 
-pub(super) fn view(row: ClusterRow) -> Cluster {
-    let runtimes = kinds::ALL.iter().map(|runtime| {
+pub(super) async fn views(db: &mut Connection, name: Option<&str>) -> Result<Vec<Cluster>> {
+    let counts = runs::count_live(db).await?;
+    let view = |row: ClusterRow| {
+        let synced = row
+            .synced
+            .iter()
+            .filter_map(|(kind, age)| Some((kind.clone(), row.seen_at? - TimeDelta::seconds((*age).into()))));
+        let trouble = row.trouble();
+        Cluster {
+            connection: row.connection,
+            token: None,
+            healthy: trouble.is_none(),
+            stale_since: trouble.is_some().then_some(row.healthy_at),
+            trouble,
+            last_seen_at: row.seen_at,
+            synced_at: synced.collect(),
+            runs: counts.get(&row.settings.name).copied().unwrap_or(0),
+            capacity: row.capacity,
+            runtimes: runtimes(&row.info),
+            settings: row.settings,
+        }
+    };
+    Ok(clusters::named(db, name).await?.into_iter().map(view).collect())
+}
+
+fn runtimes(info: &ClusterInfo) -> Vec<RuntimeSupport> {
+    let support = kinds::ALL.iter().map(|runtime| {
         let (kind, id) = (runtime.kind(), runtime.kind().id());
         let missing = runtime
             .operator()
-            .filter(|_| !row.info.kinds.contains(&id))
+            .filter(|_| !info.kinds.contains(&id))
             .map(|operator| format!("{operator} is not installed"));
-        let reason = row.info.broken_kinds.get(&id).cloned().or(missing);
+        let reason = info.broken_kinds.get(&id).cloned().or(missing);
         RuntimeSupport {
             kind: kind.name.to_owned(),
             api_version: kind.api_version.to_owned(),
@@ -39,13 +195,5 @@ pub(super) fn view(row: ClusterRow) -> Cluster {
             reason,
         }
     });
-    let (runtimes, trouble) = (runtimes.collect(), row.trouble());
-    Cluster {
-        name: row.name,
-        namespace: row.namespace,
-        healthy: trouble.is_none(),
-        trouble,
-        last_seen_at: row.seen_at,
-        runtimes,
-    }
+    support.collect()
 }

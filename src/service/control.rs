@@ -1,6 +1,7 @@
 //! The server's side of the executor protocol.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
@@ -10,17 +11,21 @@ use super::signals::POLL;
 use super::{Error, Result, Service, off_thread};
 use crate::model::log::EntryKind;
 use crate::model::protocol::{
-    Ack, Claim, ControlPlane, Domain, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report,
+    Ack, Claim, ControlPlane, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report, Stop,
     Surroundings, Tenure, VERSION,
 };
 use crate::model::run::RunId;
 use crate::model::spec::JobSpec;
+use crate::store::jobs::Sizing;
 use crate::store::{
-    self, Connection, Pool, Transaction, clusters, jobs, log_chunks, log_streams, pools, queues, runs, tasks, volumes,
+    self, Connection, Pool, Transaction, clusters, jobs, log_chunks, log_streams, pools, queues, runs, tasks, tenures,
+    users, volumes,
 };
 
 /// How many reports of one batch are written at once.
 const PARALLEL_REPORTS: usize = 4;
+const LEASES_PER_ANSWER: usize = 200;
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 type Answer<T> = std::result::Result<T, ProtocolError>;
 
@@ -41,46 +46,52 @@ fn unavailable(error: store::Error) -> ProtocolError {
     Error::from(error).into()
 }
 
-impl Service {
-    /// Registers a cluster whose executor runs in this process.
-    pub async fn attach_cluster(&self, name: &str, namespace: &str) -> Result<ClusterControl> {
-        clusters::register(&mut *self.store.main.acquire().await?, name, namespace).await?;
-        Ok(ClusterControl { service: self.clone(), cluster: name.to_owned() })
-    }
-}
-
 impl ClusterControl {
-    /// A transaction during which no other executor can take the cluster over.
-    async fn begin(&self, pool: &Pool, fence: Fence) -> Answer<Transaction> {
+    /// A transaction during which no other executor can take the cluster over, and the revision of its settings.
+    async fn begin(&self, pool: &Pool, fence: Fence) -> Answer<(Transaction, i32)> {
         let mut tx = pool.begin().await.map_err(unavailable)?;
-        let current = clusters::pin_fence(&mut tx, &self.cluster, fence).await.map_err(unavailable)?;
-        if current { Ok(tx) } else { Err(ProtocolError::Fenced) }
+        let revision = tenures::pin_fence(&mut tx, &self.cluster, fence).await.map_err(unavailable)?;
+        Ok((tx, revision.ok_or(ProtocolError::Fenced)?))
     }
 
-    async fn renew(&self, request: &Claim) -> Result<Option<Tenure>> {
+    async fn renew(&self, claim: &Claim) -> Result<Option<Tenure>> {
         let (mut db, hold) = (self.service.store.main.acquire().await?, self.service.limits.executor_hold.0);
-        clusters::take_over_if_free(&mut db, &self.cluster, request.executor, hold).await?;
-        let Some(fence) =
-            clusters::renew_if_held(&mut db, &self.cluster, request.executor, hold, &request.cluster).await?
-        else {
-            return Ok(None);
-        };
-        clusters::set_nodes(&mut db, &self.cluster, request.nodes.as_deref()).await?;
+        tenures::take_over_if_free(&mut db, &self.cluster, claim.executor, hold).await?;
+        let Some(fence) = tenures::renew_if_held(&mut db, &self.cluster, claim, hold).await? else { return Ok(None) };
         self.service.signals.scheduler.notify_one();
-        let namespaces = queues::namespaces(&mut db, &self.cluster).await?;
-        Ok(Some(Tenure { fence, valid_for: hold, installation: self.service.installation.to_string(), namespaces }))
+        Ok(Some(Tenure {
+            cluster: self.cluster.clone(),
+            fence,
+            valid_for: hold,
+            installation: self.service.installation.to_string(),
+            namespaces: queues::namespaces(&mut db, &self.cluster).await?,
+        }))
     }
 
-    async fn news(&self, mut tx: Transaction, request: &LeaseRequest) -> Result<LeaseResponse> {
+    async fn news(&self, (mut tx, settings): (Transaction, i32), request: &LeaseRequest) -> Result<LeaseResponse> {
         let live = runs::revisions(&mut tx, &self.cluster).await?;
         let held: HashMap<_, _> = request.held.iter().map(|(run, revision)| (run, revision)).collect();
-        let mut response = LeaseResponse::default();
-        for (run, _) in live.iter().filter(|(run, revision)| held.get(run) != Some(&revision)).take(request.max_leases)
-        {
-            response.leases.extend(self.lease_of(&mut tx, run).await?);
+        let (mut response, mut room) = (LeaseResponse::default(), request.max_leases);
+        for (run, revision, outcome) in live.iter().filter(|(run, revision, _)| held.get(run) != Some(&revision)) {
+            match (held.contains_key(run), outcome) {
+                (true, Some(outcome)) => {
+                    response.stops.push(Stop { run: run.clone(), revision: *revision, outcome: outcome.clone() })
+                }
+                (false, None) if room == 0 => {}
+                _ if response.leases.len() >= LEASES_PER_ANSWER => {}
+                (is_held, _) => {
+                    room -= usize::from(!is_held && outcome.is_none());
+                    response.leases.extend(self.lease_of(&mut tx, run).await?);
+                }
+            }
         }
-        let live: HashSet<_> = live.iter().map(|(run, _)| run).collect();
-        response.ended = request.found.iter().filter(|run| !live.contains(run)).cloned().collect();
+        let live: HashSet<_> = live.iter().map(|(run, ..)| run).collect();
+        response.ended =
+            request.found.iter().chain(held.into_keys()).filter(|run| !live.contains(run)).cloned().collect();
+        if settings != request.settings_revision {
+            response.settings =
+                clusters::named(&mut tx, Some(&self.cluster)).await?.pop().map(|row| (row.revision, row.settings));
+        }
         tx.commit().await?;
         Ok(response)
     }
@@ -89,14 +100,21 @@ impl ClusterControl {
         // The revision is read before the spec, so a change in between is sent again rather than missed.
         let Some(run) = runs::live(db, id, &self.cluster).await? else { return Ok(None) };
         let Some(job) = jobs::standing(db, &id.job).await? else { return Ok(None) };
-        let spec = jobs::spec(db, &id.job).await?;
+        let Sizing { requests, demand, memory_factor } = jobs::sizing(db, &id.job).await?;
+        let spec = jobs::spec(db, &id.job).await?.with_memory_times(memory_factor);
         let mut lease = Lease {
             run: id.clone(),
             revision: run.revision,
+            groups: users::get(db, &job.owner).await?.map(|user| user.groups).unwrap_or_default(),
             owner: job.owner,
             namespace: run.namespace,
-            requests: jobs::requests(db, &id.job).await?,
-            surroundings: surroundings(db, &spec, &run.pool, run.domains.0).await?,
+            requests,
+            surroundings: Surroundings {
+                domains: run.domains.0,
+                bad_nodes: demand.bad_nodes,
+                excludes_bad_nodes: run.excludes_bad_nodes,
+                ..surroundings(db, &spec, &run.pool).await?
+            },
             spec,
             secret_values: Vec::new(),
             objects: run.objects.0,
@@ -122,17 +140,26 @@ impl ClusterControl {
         if runs::live(&mut tx, &batch.run, &self.cluster).await?.is_none() {
             return Ok(Ack::Obsolete);
         }
-        let totals = log_chunks::lock_totals(&mut tx, &batch.run.job).await?;
-        if batch.number > totals.batches_of(batch.run.attempt) {
-            let gaps: Vec<_> =
-                batch.entries.iter().filter(|entry| entry.kind == EntryKind::Gap).map(|entry| entry.stream).collect();
-            log_streams::put(&mut tx, &batch.run, &batch.streams, totals.entries, &gaps).await?;
-            log_chunks::append(&mut tx, &batch.run, totals, chunks, self.service.limits.log_bytes_per_job.units())
-                .await?;
-        }
+        self.store_batch(&mut tx, batch, chunks).await?;
         tx.commit().await?;
         self.service.signals.log_changed(&batch.run.job);
         Ok(Ack::Accepted)
+    }
+
+    pub(super) async fn store_batch(
+        &self,
+        tx: &mut Transaction,
+        batch: &LogBatch,
+        chunks: &[log_chunks::Packed],
+    ) -> Result<()> {
+        let totals = log_chunks::lock_totals(tx, &batch.run.job).await?;
+        if batch.number > totals.batches_of(batch.run.attempt) {
+            let gaps: Vec<_> =
+                batch.entries.iter().filter(|entry| entry.kind == EntryKind::Gap).map(|entry| entry.stream).collect();
+            log_streams::put(tx, &batch.run, &batch.streams, totals.entries, &gaps).await?;
+            log_chunks::append(tx, &batch.run, totals, chunks, self.service.limits.log_bytes_per_job.units()).await?;
+        }
+        Ok(())
     }
 
     async fn report_one(&self, fence: Fence, report: &Report) -> Answer<Ack> {
@@ -141,7 +168,7 @@ impl ClusterControl {
             .last_lines(report)
             .await
             .or_else(|error| if let Error::Internal(_) = error { Ok(Vec::new()) } else { Err(error) })?;
-        let tx = self.begin(&self.service.store.main, fence).await?;
+        let (tx, _) = self.begin(&self.service.store.main, fence).await?;
         Ok(self.record(tx, report, last_lines).await.unwrap_or_else(|error| {
             tracing::warn!(%error, run = %report.run, "could not record a report");
             Ack::TryAgain
@@ -149,36 +176,46 @@ impl ClusterControl {
     }
 }
 
-async fn surroundings(db: &mut Connection, spec: &JobSpec, pool: &str, domains: Vec<Domain>) -> Result<Surroundings> {
+async fn surroundings(db: &mut Connection, spec: &JobSpec, pool: &str) -> Result<Surroundings> {
     let queue = queues::named(db, Some(&[spec.queue().to_owned()])).await?.pop();
     let volumes = if spec.volumes.is_empty() { Vec::new() } else { volumes::all(db).await? };
     let of_queue = queue.map(|queue| super::submit::surroundings(spec, &queue, &volumes)).unwrap_or_default();
     let pool = pools::all(db).await?.into_iter().find(|known| known.name == pool).unwrap_or_default();
-    Ok(Surroundings { node_selector: pool.node_selector, tolerations: pool.tolerations, domains, ..of_queue })
+    Ok(Surroundings { node_selector: pool.node_selector, tolerations: pool.tolerations, ..of_queue })
 }
 
 #[async_trait]
 impl ControlPlane for ClusterControl {
     async fn claim(&self, request: &Claim) -> Answer<Option<Tenure>> {
         if request.version != VERSION {
-            return Err(ProtocolError::Version(request.version));
+            return Err(ProtocolError::Refused(format!(
+                "it speaks version {} of the protocol, and the server version {VERSION}",
+                request.version
+            )));
         }
         Ok(self.renew(request).await?)
     }
 
     async fn resign(&self, fence: Fence) -> Answer<()> {
         let mut db = self.service.store.main.acquire().await.map_err(unavailable)?;
-        clusters::release_if_held(&mut db, &self.cluster, fence).await.map_err(unavailable)
+        tenures::release_if_held(&mut db, &self.cluster, fence).await.map_err(unavailable)
     }
 
     async fn lease(&self, fence: Fence, request: &LeaseRequest) -> Answer<LeaseResponse> {
-        let (mut changes, deadline) = (self.service.signals.leases.subscribe(), Instant::now() + request.wait);
+        let (mut changes, deadline) =
+            (self.service.signals.leases.subscribe(), Instant::now() + request.wait.min(LONGEST_WAIT));
+        if let Some(inventory) = &request.inventory {
+            let mut db = self.service.store.main.acquire().await.map_err(unavailable)?;
+            tenures::set_inventory(&mut db, &self.cluster, fence, inventory).await.map_err(unavailable)?;
+            self.service.signals.scheduler.notify_one();
+        }
         loop {
             let response = self.news(self.begin(&self.service.store.main, fence).await?, request).await?;
-            if !response.leases.is_empty() || !response.ended.is_empty() || Instant::now() >= deadline {
+            let is_news = !response.leases.is_empty() || !response.stops.is_empty() || response.settings.is_some();
+            if is_news || Instant::now() >= deadline {
                 return Ok(response);
             }
-            let _ = tokio::time::timeout(POLL, changes.changed()).await;
+            let _ = tokio::time::timeout_at(deadline.min(Instant::now() + POLL), changes.changed()).await;
         }
     }
 
@@ -190,6 +227,6 @@ impl ControlPlane for ClusterControl {
     async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Answer<Ack> {
         let (entries, cap) = (batch.entries.clone(), self.service.limits.log_bytes_per_job.units());
         let chunks = off_thread(move || log_chunks::pack(&entries, cap)).await?.map_err(unavailable)?;
-        Ok(self.append(self.begin(&self.service.store.logs, fence).await?, batch, &chunks).await?)
+        Ok(self.append(self.begin(&self.service.store.logs, fence).await?.0, batch, &chunks).await?)
     }
 }

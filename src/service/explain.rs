@@ -7,7 +7,7 @@ use crate::model::explanation::Explanation;
 use crate::model::job::{JobState, Reason};
 use crate::model::run::{RunId, TaskState};
 use crate::scheduler;
-use crate::store::{admission, gates, jobs, tasks};
+use crate::store::{admission, gates, job_search, jobs, tasks};
 
 const TASKS_SHOWN: usize = 20;
 
@@ -25,6 +25,16 @@ impl Service {
                 .filter(|task| matches!(task.state, TaskState::Pending | TaskState::Failed))
                 .take(TASKS_SHOWN);
             explanation.tasks = troubled.map(|task| format!("{}: {}", task.name, task.message)).collect();
+            if let Some(since) =
+                job_search::get(&mut db, &[id.to_owned()], true).await?.pop().and_then(|job| job.stale_since)
+            {
+                let message = format!(
+                    "Its cluster has been out of reach since {}. Last known: {}",
+                    since.format("%F %T UTC"),
+                    explanation.reason.message
+                );
+                explanation.reason = Reason::new("stale", message);
+            }
             return Ok(explanation);
         }
         explanation.dependencies = gates::awaited_by(&mut db, id).await?;

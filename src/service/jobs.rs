@@ -104,6 +104,9 @@ impl Service {
     }
 
     pub async fn delete_job(&self, caller: &Caller, id: &str) -> Result<()> {
+        // Its events go with it, and webhooks may not have heard of the last ones.
+        self.place_events_once().await?;
+        self.make_out_calls_once().await?;
         let mut tx = self.store.main.begin().await?;
         store::lock(&mut tx, Lock::Scheduler).await?;
         let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;

@@ -1,16 +1,18 @@
 //! The server's background work. Each loop wakes on a nudge and on a timer, and is safe to run on every replica.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use tokio::sync::Notify;
 
 use super::signals::POLL;
-use super::{Result, Service};
+use super::{Error, Result, Service};
 use crate::scheduler;
-use crate::store::{events, log_partitions, login_attempts, tokens};
+use crate::store::{audit, events, jobs, log_partitions, login_attempts, tokens, webhooks};
 
 const EVENTS_PER_PASS: i64 = 5000;
+const JOBS_PER_PASS: i64 = 500;
+const LONGEST_PASS: Duration = Duration::from_secs(60);
 /// Lets a burst of nudges share one pass.
 const REST: Duration = Duration::from_millis(10);
 
@@ -19,10 +21,54 @@ impl Service {
     pub async fn run_loops(&self) {
         let never = Notify::new();
         tokio::join!(
-            repeat("scheduling", &self.signals.scheduler, 2 * POLL, || self.schedule_once()),
-            repeat("ordering events", &self.signals.unplaced_events, POLL, || self.place_events_once()),
-            repeat("retention", &never, Duration::from_secs(600), || self.expire_once()),
+            self.repeat("scheduler", &self.signals.scheduler, 2 * POLL, || self.schedule_once()),
+            self.repeat("events", &self.signals.unplaced_events, POLL, || self.place_events_once()),
+            self.repeat("retention", &never, Duration::from_secs(600), || self.expire_once()),
+            self.watch_for_silence(),
+            self.call_webhooks(),
         );
+    }
+
+    async fn repeat<F: Future<Output = Result<()>>>(
+        &self,
+        what: &'static str,
+        nudge: &Notify,
+        period: Duration,
+        pass: impl Fn() -> F,
+    ) {
+        loop {
+            // A connection that has gone dead gives no error.
+            let outcome = tokio::time::timeout(LONGEST_PASS.max(period), pass()).await;
+            match outcome.unwrap_or_else(|_| Err(Error::Unavailable("it took too long".to_owned()))) {
+                Ok(()) => self.signals.passes.send_modify(|passes| passes.extend([(what, Instant::now())])),
+                Err(error) => {
+                    tracing::warn!(%error, "a pass of the {what} loop failed and will be tried again");
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                    continue;
+                }
+            }
+            tokio::time::sleep(REST).await;
+            let _ = tokio::time::timeout(period, nudge.notified()).await;
+        }
+    }
+
+    /// Clusters also look silent when it is the server or the database that was away. So leases expire only once both
+    /// have been back for long enough that executors could have called.
+    async fn watch_for_silence(&self) {
+        let (hold, mut present_since, mut last) = (self.limits.executor_hold.0, Instant::now(), Instant::now());
+        loop {
+            tokio::time::sleep(2 * POLL).await;
+            let is_present = tokio::time::timeout(hold, self.check_database()).await.is_ok_and(|answer| answer.is_ok());
+            if !is_present || last.elapsed() > hold + 2 * POLL {
+                present_since = Instant::now();
+            }
+            if present_since.elapsed() > 2 * hold
+                && let Ok(Err(error)) = tokio::time::timeout(LONGEST_PASS, self.expire_leases_once()).await
+            {
+                tracing::warn!(%error, "could not expire leases");
+            }
+            last = Instant::now();
+        }
     }
 
     pub(super) async fn schedule_once(&self) -> Result<()> {
@@ -55,17 +101,10 @@ impl Service {
         login_attempts::delete_expired(&mut db).await?;
         let before = Utc::now() - self.limits.event_feed_retention.as_delta();
         while events::expire_feed(&mut db, before, EVENTS_PER_PASS).await? {}
+        let before = Utc::now() - self.limits.job_retention.as_delta();
+        while jobs::delete_ended_before(&mut db, before, JOBS_PER_PASS).await? == JOBS_PER_PASS {}
+        audit::delete_before(&mut db, Utc::now() - self.limits.audit_retention.as_delta()).await?;
+        webhooks::abandon_older_than(&mut db, super::webhook_calls::PATIENCE).await?;
         Ok(())
-    }
-}
-
-async fn repeat<F: Future<Output = Result<()>>>(what: &str, nudge: &Notify, period: Duration, pass: impl Fn() -> F) {
-    loop {
-        if let Err(error) = pass().await {
-            tracing::warn!(%error, "{what} failed and will be tried again");
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-        tokio::time::sleep(REST).await;
-        let _ = tokio::time::timeout(period, nudge.notified()).await;
     }
 }

@@ -4,9 +4,12 @@ mod accounts;
 mod catalogue;
 mod clusters;
 mod control;
+mod ending;
 mod error;
+mod expiry;
 mod explain;
 mod feed;
+mod fleet;
 mod grants;
 mod history;
 mod job_sets;
@@ -24,6 +27,8 @@ mod submit;
 mod tokens;
 mod usage;
 mod volumes;
+mod webhook_calls;
+mod webhooks;
 
 #[cfg(test)]
 mod tests;
@@ -41,10 +46,12 @@ use tokio::sync::Semaphore;
 
 use crate::model::access::Caller;
 use crate::model::cluster::Cluster;
+use crate::model::cluster::kubeconfig::Allowances;
 use crate::model::duration::Period;
 use crate::model::job::JobState;
 use crate::model::quantity::Quantity;
 use crate::model::queue::{DEFAULT_POOL, DEFAULT_QUEUE, Pool, Queue};
+use crate::model::webhook::Destinations;
 use crate::store::{self, Store};
 
 /// The `limits` section of the settings.
@@ -54,6 +61,8 @@ pub struct Limits {
     pub log_bytes_per_job: Quantity,
     pub log_retention: Period,
     pub event_feed_retention: Period,
+    pub job_retention: Period,
+    pub audit_retention: Period,
     pub login_attempts: u16,
     pub login_window: Period,
     pub login_lifetime: Period,
@@ -67,6 +76,8 @@ impl Default for Limits {
             log_bytes_per_job: Quantity::from_units(256 << 20),
             log_retention: Period::days(30),
             event_feed_retention: Period::days(7),
+            job_retention: Period::days(90),
+            audit_retention: Period::days(400),
             login_attempts: 10,
             login_window: Period::seconds(300),
             login_lifetime: Period::days(30),
@@ -76,11 +87,19 @@ impl Default for Limits {
     }
 }
 
+/// What the server may be made to reach or run.
+#[derive(Clone, Default)]
+pub struct Permits {
+    pub kubeconfigs: Allowances,
+    pub webhooks: Destinations,
+}
+
 /// Cheap to clone.
 #[derive(Clone)]
 pub struct Service {
     store: Store,
     limits: Arc<Limits>,
+    permits: Arc<Permits>,
     key: Arc<SecretKey>,
     installation: Arc<str>,
     signals: Arc<signals::Signals>,
@@ -90,7 +109,7 @@ pub struct Service {
 
 impl Service {
     /// Makes what a first start needs: the default queue and pool, and today's log partition.
-    pub async fn open(store: Store, limits: Limits, key: SecretKey) -> Result<Self> {
+    pub async fn open(store: Store, limits: Limits, permits: Permits, key: SecretKey) -> Result<Self> {
         let mut tx = store.main.begin().await?;
         let installation = store::installation_id(&mut tx).await?.into();
         store::queues::insert_if_new(&mut tx, &Queue::named(DEFAULT_QUEUE)).await?;
@@ -98,7 +117,7 @@ impl Service {
         store::log_partitions::maintain(&mut tx, limits.log_retention.as_delta()).await?;
         tx.commit().await?;
         let (limits, key, hashing) = (Arc::new(limits), Arc::new(key), Arc::new(Semaphore::new(2)));
-        Ok(Self { store, limits, key, installation, signals: Arc::default(), hashing })
+        Ok(Self { store, limits, permits: Arc::new(permits), key, installation, signals: Arc::default(), hashing })
     }
 
     /// Succeeds if the database answers.
@@ -109,8 +128,16 @@ impl Service {
 
     pub async fn census(&self) -> Result<Census> {
         let mut db = self.store.main.acquire().await?;
-        let clusters = store::clusters::all(&mut db).await?.into_iter().map(clusters::view).collect();
-        Ok(Census { jobs: store::jobs::count_live(&mut db).await?, clusters })
+        Ok(Census {
+            jobs: store::jobs::count_live(&mut db).await?,
+            clusters: clusters::views(&mut db, None).await?,
+            webhook_calls: store::webhooks::count_pending(&mut db).await?,
+        })
+    }
+
+    /// How long ago each of this server's loops last finished a pass.
+    pub fn loop_ages(&self) -> Vec<(&'static str, std::time::Duration)> {
+        self.signals.passes.borrow().iter().map(|(name, time)| (*name, time.elapsed())).collect()
     }
 }
 
@@ -119,6 +146,7 @@ pub struct Census {
     /// Those that have not ended, by state.
     pub jobs: Vec<(JobState, i64)>,
     pub clusters: Vec<Cluster>,
+    pub webhook_calls: i64,
 }
 
 fn require_admin(caller: &Caller) -> Result<()> {

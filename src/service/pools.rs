@@ -53,10 +53,7 @@ impl Service {
         require_admin(caller)?;
         let mut tx = self.store.main.begin().await?;
         store::lock(&mut tx, Lock::Scheduler).await?;
-        let queues = queues::named(&mut tx, None)
-            .await?
-            .into_iter()
-            .filter(|queue| queue.lists(name));
+        let queues = queues::named(&mut tx, None).await?.into_iter().filter(|queue| queue.lists(name));
         let jobs = pools::users(&mut tx, name).await?.into_iter().map(|id| format!("job {id}"));
         let new_queues = (name == DEFAULT_POOL).then(|| "every queue that names no pool".to_owned());
         let users: Vec<_> = queues.map(|queue| format!("queue {}", queue.name)).chain(jobs).chain(new_queues).collect();

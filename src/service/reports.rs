@@ -1,13 +1,12 @@
 //! What an executor's report does to a run and its job. Late or repeated news changes nothing.
 
 use super::{ClusterControl, Result};
-use crate::model::job::{JobState, Reason};
-use crate::model::lifecycle;
+use crate::model::job::JobState;
 use crate::model::protocol::{Ack, Progress, Report};
 use crate::model::run::{Outcome, RunId, RunState, Verdict};
 use crate::store::jobs::{Change, Standing};
 use crate::store::runs::LiveRun;
-use crate::store::{Transaction, jobs, log_streams, queues, runs, tasks, usage};
+use crate::store::{Transaction, jobs, runs, tasks};
 
 impl ClusterControl {
     /// The end of the failed container's log, for a report that ends a run with a failure.
@@ -58,7 +57,7 @@ impl ClusterControl {
             if let Some(failure) = &mut settled.failure {
                 failure.last_lines = last_lines;
             }
-            end(&mut tx, id, job, settled, *logs_complete).await?;
+            self.end(&mut tx, id, job, settled, *logs_complete).await?;
             true
         } else {
             false
@@ -99,7 +98,7 @@ async fn advance(
             jobs::explain(tx, &ids, JobState::Running, reason).await?;
         }
         Progress::Running { reason, .. } => {
-            (run.state, run.released) = (RunState::Running, true);
+            (run.state, run.released) = (RunState::Active, true);
             jobs::change(tx, &ids, Change { from: job.state, to: JobState::Running, event: "running", reason }).await?;
         }
         Progress::Stopping(outcome) => {
@@ -109,28 +108,5 @@ async fn advance(
         }
         Progress::Ended { .. } => {}
     }
-    Ok(())
-}
-
-async fn end(tx: &mut Transaction, id: &RunId, job: Standing, mut outcome: Outcome, logs_read: bool) -> Result<()> {
-    let (spec, streams) = (jobs::spec(tx, &id.job).await?, log_streams::of_job(tx, &id.job, Some(id.attempt)).await?);
-    if outcome.verdict == Verdict::Preempted && !spec.is_preemptible() {
-        // Kueue or a ready timeout has taken it all the same, and only its own budget may start it again.
-        outcome.verdict = Verdict::Interrupted;
-    }
-    runs::end(tx, id, &outcome, logs_read && streams.iter().all(|row| row.stream.closed && !row.has_gap)).await?;
-    usage::record(tx, id).await?;
-    let setbacks = runs::setbacks(tx, &id.job).await?;
-    let (mut to, mut reason) = lifecycle::after_run(&outcome, spec.retry, setbacks, job.cancellation);
-    if let Some(suspension) = job.suspension.filter(|_| to == JobState::Queued) {
-        (to, reason) = (JobState::Suspended, suspension);
-    } else if to == JobState::Queued && outcome.reason.code == lifecycle::NOT_READY {
-        let queue = queues::named(tx, Some(&[job.queue])).await?.pop().unwrap_or_default();
-        let wait = lifecycle::backoff(queue.requeue_backoff, setbacks.withdrawals);
-        jobs::put_off(tx, &id.job, wait.0).await?;
-        reason = Reason::new(lifecycle::NOT_READY, format!("It tries again after {wait}. {}", outcome.reason.message));
-    }
-    let event = if to == JobState::Queued { "requeued" } else { to.as_str() };
-    jobs::change(tx, &[&id.job], Change { from: job.state, to, event, reason: &reason }).await?;
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Wake-ups within this process, sent after commit. Whoever waits for one also polls, for changes by other replicas.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, broadcast, watch};
 
@@ -14,12 +15,14 @@ pub struct Signals {
     pub leases: watch::Sender<()>,
     /// The ids of jobs whose log has grown or whose run has ended.
     pub logs: broadcast::Sender<String>,
+    /// When each loop last finished a pass.
+    pub passes: watch::Sender<BTreeMap<&'static str, Instant>>,
 }
 
 impl Default for Signals {
     fn default() -> Self {
-        let (scheduler, unplaced_events, feed, leases) = Default::default();
-        Self { scheduler, unplaced_events, feed, leases, logs: broadcast::Sender::new(1024) }
+        let (scheduler, unplaced_events, feed, leases, passes) = Default::default();
+        Self { scheduler, unplaced_events, feed, leases, passes, logs: broadcast::Sender::new(1024) }
     }
 }
 

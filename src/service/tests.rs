@@ -29,9 +29,15 @@ async fn administer(statement: String) {
 }
 
 async fn claim(control: &ClusterControl) -> Option<Fence> {
-    let claim =
-        Claim { version: VERSION, executor: uuid::Uuid::new_v4(), cluster: ClusterInfo::default(), nodes: None };
-    control.claim(&claim).await.unwrap().map(|tenure| tenure.fence)
+    let claim = Claim {
+        version: VERSION,
+        executor: uuid::Uuid::new_v4(),
+        cluster: ClusterInfo::default(),
+        synced: Default::default(),
+    };
+    let fence = control.claim(&claim).await.unwrap()?.fence;
+    control.lease(fence, &LeaseRequest { inventory: Some(Inventory::default()), ..Default::default() }).await.unwrap();
+    Some(fence)
 }
 
 impl Rig {
@@ -41,9 +47,11 @@ impl Rig {
         let mut url: reqwest::Url = std::env::var("REGATTA_TEST_DATABASE_URL").unwrap().parse().unwrap();
         url.set_path(&database);
         let limits = Limits { executor_hold: Period::days(1), ..Limits::default() };
-        let store = Store::open(url.as_str(), 4, 2).await.unwrap();
+        let store = Store::open(url.as_str(), url.as_str(), 4, 2).await.unwrap();
         let service =
-            Service::open(store, limits, SecretKey::from_text(&SecretKey::generate()).unwrap()).await.unwrap();
+            Service::open(store, limits, Permits::default(), SecretKey::from_text(&SecretKey::generate()).unwrap())
+                .await
+                .unwrap();
         service.ensure_root(None).await.unwrap();
         let root = service.authenticate(&service.token_for_operator().await.unwrap()).await.unwrap();
         let control = service.attach_cluster("default", "jobs").await.unwrap();

@@ -104,10 +104,12 @@ pub async fn live_runs(db: &mut Connection) -> Result<Vec<(JobRow, RunRow)>> {
     .await
 }
 
-/// Whether a pass could have something to do although no job waits: a run has yet to start, or a queue is draining.
-pub async fn any_to_withdraw(db: &mut Connection) -> Result<bool> {
+/// Whether a pass could have something to do: a job waits, a run has yet to start, or a queue is draining.
+pub async fn any_to_decide(db: &mut Connection) -> Result<bool> {
     sqlx::query_scalar!(
         r#"SELECT EXISTS (SELECT FROM jobs WHERE state = 'starting')
+               OR EXISTS (SELECT FROM jobs WHERE state = 'queued' AND gates = 0 AND parked_as IS NULL)
+               OR EXISTS (SELECT FROM jobs WHERE state = 'queued' AND parked_as IS NOT NULL)
                OR EXISTS (SELECT FROM queues WHERE definition ->> 'state' = 'draining') AS "any!""#
     )
     .fetch_one(db)

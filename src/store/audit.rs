@@ -45,3 +45,8 @@ pub async fn list(db: &mut Connection, filter: &AuditFilter, window: &Window<i64
     .fetch_all(db)
     .await
 }
+
+pub async fn delete_before(db: &mut Connection, before: crate::model::DateTime) -> Result<()> {
+    sqlx::query!("DELETE FROM audit WHERE time < $1", before).execute(db).await?;
+    Ok(())
+}

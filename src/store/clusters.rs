@@ -1,118 +1,113 @@
-//! Clusters, and which executor holds each.
+//! Clusters and their settings.
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
 
 use sqlx::types::Json;
-use uuid::Uuid;
 
 use super::{Connection, Result, Transaction};
 use crate::model::DateTime;
-use crate::model::cluster::ClusterInfo;
-use crate::model::node::Node;
-use crate::model::protocol::Fence;
+use crate::model::cluster::{self, ClusterInfo, ClusterSettings};
+use crate::model::node::{Capacity, Node};
 
 pub struct ClusterRow {
-    pub name: String,
-    pub namespace: String,
+    pub settings: ClusterSettings,
+    pub revision: i32,
+    pub connection: cluster::Connection,
     pub info: ClusterInfo,
-    held: bool,
+    pub synced: Json<BTreeMap<String, u32>>,
+    pub capacity: Option<Capacity>,
+    pub is_held: bool,
+    has_reported: bool,
     pub seen_at: Option<DateTime>,
+    pub healthy_at: DateTime,
 }
 
 impl ClusterRow {
     /// Why nothing can be started there now.
     pub fn trouble(&self) -> Option<String> {
-        if self.held { self.info.trouble.clone() } else { Some("no executor is connected".to_owned()) }
+        match &self.info.trouble {
+            _ if !self.is_held => Some("no executor is connected".to_owned()),
+            None if !self.has_reported => Some("its executor is taking over".to_owned()),
+            trouble => trouble.clone(),
+        }
     }
 }
 
-pub async fn register(db: &mut Connection, name: &str, namespace: &str) -> Result<()> {
-    sqlx::query!(
-        "INSERT INTO clusters (name, namespace) VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET namespace = $2",
-        name,
-        namespace
-    )
-    .execute(db)
-    .await?;
-    Ok(())
-}
-
-pub async fn all(db: &mut Connection) -> Result<Vec<ClusterRow>> {
-    sqlx::query_as!(
+/// By name; `None` for all.
+pub async fn named(db: &mut Connection, name: Option<&str>) -> Result<Vec<ClusterRow>> {
+    let mut rows = sqlx::query_as!(
         ClusterRow,
-        r#"SELECT name, namespace, info AS "info: _", coalesce(held_until > now(), false) AS "held!", seen_at
-           FROM clusters ORDER BY name"#
+        r#"SELECT settings AS "settings: _", revision, info AS "info: _", synced AS "synced: _", capacity AS "capacity: _",
+                  CASE WHEN kubeconfig IS NOT NULL THEN 'kubeconfig' WHEN token_digest IS NOT NULL THEN 'executor'
+                       ELSE 'server' END AS "connection!: _",
+                  coalesce(held_until > now(), false) AS "is_held!",
+                  coalesce(reported_fence = fence, false) AS "has_reported!", seen_at, healthy_at
+           FROM clusters WHERE $1::text IS NULL OR name = $1 ORDER BY name <> 'default', name"#,
+        name
     )
     .fetch_all(db)
-    .await
-}
-
-/// Raises the fence if nobody else holds the cluster. The holder itself keeps its fence.
-pub async fn take_over_if_free(db: &mut Connection, name: &str, executor: Uuid, hold: Duration) -> Result<()> {
-    sqlx::query!(
-        "UPDATE clusters SET executor = $2, fence = fence + 1, held_until = now() + make_interval(secs => $3)
-         WHERE name = $1 AND executor IS DISTINCT FROM $2 AND coalesce(held_until <= now(), true)",
-        name,
-        executor,
-        hold.as_secs_f64()
-    )
-    .execute(db)
     .await?;
-    Ok(())
+    rows.iter_mut().for_each(|row| row.info.preferences = row.settings.preferences());
+    Ok(rows)
 }
 
-pub async fn renew_if_held(
-    db: &mut Connection,
-    name: &str,
-    executor: Uuid,
-    hold: Duration,
-    info: &ClusterInfo,
-) -> Result<Option<Fence>> {
-    let fence = sqlx::query_scalar!(
-        "UPDATE clusters SET held_until = now() + make_interval(secs => $3), seen_at = now(), info = $4
-         WHERE name = $1 AND executor = $2 RETURNING fence",
-        name,
-        executor,
-        hold.as_secs_f64(),
-        info as _
+pub async fn names(db: &mut Connection) -> Result<Vec<String>> {
+    sqlx::query_scalar!("SELECT name FROM clusters ORDER BY name").fetch_all(db).await
+}
+
+pub async fn insert_if_new(db: &mut Connection, settings: &ClusterSettings) -> Result<bool> {
+    let insert = sqlx::query!(
+        "INSERT INTO clusters (name, settings) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        settings.name,
+        settings as _
     );
-    Ok(fence.fetch_optional(db).await?.map(Fence))
+    Ok(insert.execute(db).await?.rows_affected() > 0)
 }
 
-pub async fn release_if_held(db: &mut Connection, name: &str, fence: Fence) -> Result<()> {
+pub async fn update(db: &mut Connection, settings: &ClusterSettings) -> Result<()> {
     sqlx::query!(
-        "UPDATE clusters SET executor = NULL, held_until = NULL, fence = fence + 1 WHERE name = $1 AND fence = $2",
-        name,
-        fence.0
+        "UPDATE clusters SET settings = $2, revision = revision + 1 WHERE name = $1",
+        settings.name,
+        settings as _
     )
     .execute(db)
     .await?;
     Ok(())
 }
 
-/// Whether the fence is current. If it is, it stays so until the transaction ends.
-pub async fn pin_fence(tx: &mut Transaction, name: &str, fence: Fence) -> Result<bool> {
-    let row = sqlx::query!("SELECT name FROM clusters WHERE name = $1 AND fence = $2 FOR KEY SHARE", name, fence.0);
-    Ok(row.fetch_optional(&mut **tx).await?.is_some())
-}
-
-/// Writes only what has changed, since a large cluster's nodes come to megabytes.
-pub async fn set_nodes(db: &mut Connection, name: &str, nodes: Option<&[Node]>) -> Result<()> {
-    sqlx::query!(
-        "UPDATE clusters SET nodes = $2 WHERE name = $1 AND nodes IS DISTINCT FROM $2",
-        name,
-        nodes.map(Json) as _
-    )
-    .execute(db)
-    .await?;
+pub async fn set_kubeconfig(tx: &mut Transaction, name: &str, sealed: &[u8]) -> Result<()> {
+    sqlx::query!("UPDATE clusters SET kubeconfig = $2 WHERE name = $1", name, sealed).execute(&mut **tx).await?;
     Ok(())
 }
 
-/// By cluster, where they are known.
-pub async fn nodes(db: &mut Connection) -> Result<HashMap<String, Vec<Node>>> {
-    let rows = sqlx::query!(r#"SELECT name, nodes AS "nodes!: Json<Vec<Node>>" FROM clusters WHERE nodes IS NOT NULL"#)
+pub async fn set_token(tx: &mut Transaction, name: &str, digest: &[u8]) -> Result<()> {
+    sqlx::query!("UPDATE clusters SET token_digest = $2 WHERE name = $1", name, digest).execute(&mut **tx).await?;
+    Ok(())
+}
+
+pub async fn delete(db: &mut Connection, name: &str) -> Result<()> {
+    sqlx::query!("DELETE FROM clusters WHERE name = $1", name).execute(db).await?;
+    Ok(())
+}
+
+pub async fn with_token(db: &mut Connection, digest: &[u8]) -> Result<Option<String>> {
+    sqlx::query_scalar!("SELECT name FROM clusters WHERE token_digest = $1", digest).fetch_optional(db).await
+}
+
+/// Each with its cluster's name, still encrypted.
+pub async fn kubeconfigs(db: &mut Connection) -> Result<Vec<(String, Vec<u8>)>> {
+    sqlx::query!(r#"SELECT name, kubeconfig AS "sealed!" FROM clusters WHERE kubeconfig IS NOT NULL"#)
+        .map(|row| (row.name, row.sealed))
         .fetch_all(db)
-        .await?;
-    Ok(rows.into_iter().map(|row| (row.name, row.nodes.0)).collect())
+        .await
+}
+
+/// By cluster, where they are known. `None` reads those of all clusters.
+pub async fn nodes(db: &mut Connection, name: Option<&str>) -> Result<HashMap<String, Vec<Node>>> {
+    let rows = sqlx::query!(
+        r#"SELECT name, nodes AS "nodes!: Json<Vec<Node>>" FROM clusters
+           WHERE nodes IS NOT NULL AND ($1::text IS NULL OR name = $1)"#,
+        name
+    );
+    Ok(rows.fetch_all(db).await?.into_iter().map(|row| (row.name, row.nodes.0)).collect())
 }

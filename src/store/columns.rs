@@ -7,10 +7,11 @@ use sqlx::types::Json;
 use sqlx::{Decode, Encode, Postgres, Type};
 
 use crate::model::access::{Role, TokenKind, UserKind};
-use crate::model::cluster::ClusterInfo;
+use crate::model::cluster::{self, ClusterInfo, ClusterSettings};
 use crate::model::demand::Demand;
 use crate::model::job::{JobState, Reason};
 use crate::model::log::Stream;
+use crate::model::node::Capacity;
 use crate::model::queue::{Pool, Queue};
 use crate::model::resources::Resources;
 use crate::model::run::{Outcome, RunState, Task};
@@ -47,12 +48,23 @@ macro_rules! columns {
     )+};
 }
 
-columns!(Condition, JobState, Role, RunState, TokenKind, UserKind as String, |word| word.as_str(), |text| text
-    .parse()?);
+columns!(
+    cluster::Connection,
+    Condition,
+    JobState,
+    Role,
+    RunState,
+    TokenKind,
+    UserKind as String,
+    |word| word.as_str(),
+    |text| text.parse()?
+);
 columns!(
     ArrayPlace,
     Pool,
+    Capacity,
     ClusterInfo,
+    ClusterSettings,
     Demand,
     JobSpec,
     Outcome,

@@ -25,7 +25,9 @@ pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec
                   CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[] ELSE s.spec END AS "spec!: JobSpec",
                   s.warnings, s.rerun_of, s.array_place AS "array_place: ArrayPlace",
                   CASE WHEN j.finished_at IS NOT NULL THEN r.outcome END AS "outcome?: Outcome",
-                  CASE WHEN r.finished_at IS NULL THEN r.endpoints END AS "endpoints?: Json<Vec<Endpoint>>"
+                  CASE WHEN r.finished_at IS NULL THEN r.endpoints END AS "endpoints?: Json<Vec<Endpoint>>",
+                  (SELECT healthy_at FROM clusters WHERE name = r.cluster AND r.finished_at IS NULL
+                      AND (coalesce(held_until <= now(), true) OR info ->> 'trouble' IS NOT NULL)) AS stale_since
            FROM unnest($1::text[]) WITH ORDINALITY AS wanted (id, place)
            JOIN jobs j ON j.id = wanted.id
            JOIN job_specs s ON s.job_id = j.id
@@ -50,6 +52,7 @@ pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec
         exit_code: row.outcome.as_ref().and_then(|outcome| outcome.exit_code),
         failure: row.outcome.and_then(|outcome| outcome.failure).filter(|_| row.state == JobState::Failed),
         endpoints: row.endpoints.map(|endpoints| endpoints.0).unwrap_or_default(),
+        stale_since: row.stale_since,
         array: row.array_place,
         rerun_of: row.rerun_of,
         created_at: row.created_at,

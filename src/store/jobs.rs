@@ -141,8 +141,35 @@ pub async fn spec(db: &mut Connection, id: &str) -> Result<JobSpec> {
     sqlx::query_scalar!(r#"SELECT spec AS "spec: JobSpec" FROM job_specs WHERE job_id = $1"#, id).fetch_one(db).await
 }
 
-pub async fn requests(db: &mut Connection, id: &str) -> Result<Resources> {
-    sqlx::query_scalar!(r#"SELECT requests AS "requests: Resources" FROM jobs WHERE id = $1"#, id).fetch_one(db).await
+/// What a job's next or current run needs, which earlier runs may have changed.
+pub struct Sizing {
+    pub requests: Resources,
+    pub demand: Demand,
+    pub memory_factor: f64,
+}
+
+pub async fn sizing(db: &mut Connection, id: &str) -> Result<Sizing> {
+    sqlx::query_as!(
+        Sizing,
+        r#"SELECT requests AS "requests: _", demand AS "demand: _", memory_factor FROM jobs WHERE id = $1"#,
+        id
+    )
+    .fetch_one(db)
+    .await
+}
+
+pub async fn resize(db: &mut Connection, id: &str, sizing: &Sizing) -> Result<()> {
+    sqlx::query!(
+        "UPDATE jobs SET requests = $2, amounts = $3, demand = $4, memory_factor = $5 WHERE id = $1",
+        id,
+        &sizing.requests as _,
+        &super::usage::amounts(&sizing.requests),
+        &sizing.demand as _,
+        sizing.memory_factor
+    )
+    .execute(db)
+    .await?;
+    Ok(())
 }
 
 pub struct Change<'a> {
@@ -188,7 +215,7 @@ pub async fn explain(db: &mut Connection, ids: &[&str], state: JobState, reason:
              RETURNING jobs.id, events, attempts, is_news
          )
          INSERT INTO events (job_id, sequence, type, state, attempt, reason)
-         SELECT id, events, CASE WHEN $2 = 'running' THEN 'running' ELSE 'waiting' END, $2, attempts, $3
+         SELECT id, events, CASE WHEN $2 = 'running' THEN 'note' ELSE 'waiting' END, $2, attempts, $3
          FROM changed WHERE is_news",
         ids as _,
         state.as_str(),
@@ -271,6 +298,23 @@ pub async fn delete_if_ended(db: &mut Connection, id: &str) -> Result<bool> {
     }
     sqlx::query!("DELETE FROM log_chunks WHERE job_id = $1", id).execute(db).await?;
     Ok(true)
+}
+
+/// Deletes up to `most` jobs that ended before a time, with all that is kept of them, and says how many.
+pub async fn delete_ended_before(db: &mut Connection, before: DateTime, most: i64) -> Result<i64> {
+    sqlx::query_scalar!(
+        r#"WITH gone AS (
+               DELETE FROM jobs WHERE id = ANY(ARRAY(
+                   SELECT id FROM jobs WHERE finished_at < $1 AND NOT watched LIMIT $2 FOR UPDATE SKIP LOCKED)) RETURNING id
+           ), logs AS (
+               DELETE FROM log_chunks WHERE job_id IN (SELECT id FROM gone)
+           )
+           SELECT count(*) AS "count!" FROM gone"#,
+        before,
+        most
+    )
+    .fetch_one(db)
+    .await
 }
 
 /// How many jobs are in each state that is not final.

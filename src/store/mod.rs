@@ -21,10 +21,12 @@ pub mod queues;
 pub mod runs;
 pub mod secrets;
 pub mod tasks;
+pub mod tenures;
 pub mod tokens;
 pub mod usage;
 pub mod users;
 pub mod volumes;
+pub mod webhooks;
 
 use std::time::Duration;
 
@@ -37,8 +39,9 @@ pub type Transaction = sqlx::Transaction<'static, Postgres>;
 pub type Error = sqlx::Error;
 pub type Result<T> = sqlx::Result<T>;
 
-/// A server that is paused in a transaction must not hold its locks for long.
-const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '10s'";
+/// A server that is paused in a transaction, between statements or in the middle of a large answer, must not hold its
+/// locks for long.
+const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '6s'; SET LOCAL tcp_user_timeout = '6s'";
 
 #[derive(Clone)]
 pub struct Pool(PgPool);
@@ -61,11 +64,16 @@ pub struct Store {
 }
 
 impl Store {
-    /// Connects, and brings the schema up to date.
-    pub async fn open(url: &str, connections: u32, log_connections: u32) -> Result<Self> {
-        let options = url.parse::<PgConnectOptions>()?.application_name("regatta").disable_statement_logging();
+    /// Connects, and brings the schema up to date through `direct_url`. Only that needs a session of its own.
+    pub async fn open(url: &str, direct_url: &str, connections: u32, log_connections: u32) -> Result<Self> {
+        // PgBouncer refuses a client that sets `extra_float_digits`.
+        let parse = |url: &str| {
+            let options = url.parse::<PgConnectOptions>()?;
+            Result::Ok(options.application_name("regatta").extra_float_digits(None).disable_statement_logging())
+        };
+        let options = parse(url)?;
         // A pool would retry until it times out, and hide why the connection failed.
-        let mut connection = options.connect().await?;
+        let mut connection = parse(direct_url)?.connect().await?;
         sqlx::migrate!().run(&mut connection).await?;
         connection.close().await?;
         let pool = |size| {

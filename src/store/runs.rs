@@ -1,31 +1,37 @@
 //! Attempts at jobs.
 
+use std::collections::HashMap;
+
 use sqlx::types::Json;
 
 use super::{Connection, Result};
-use crate::model::DateTime;
 use crate::model::lifecycle::Setbacks;
 use crate::model::page::Window;
 use crate::model::protocol::Domain;
 use crate::model::run::{Endpoint, ObjectRef, Outcome, Run, RunId, RunState};
+use crate::model::{DateTime, category};
+
+/// Where admission has put a run.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Admission {
+    pub cluster: String,
+    pub namespace: String,
+    pub pool: String,
+    pub domains: Vec<Domain>,
+    pub excludes_bad_nodes: bool,
+}
 
 /// Makes a run for the current attempt of each job.
-pub async fn insert(
-    db: &mut Connection,
-    jobs: &[String],
-    cluster: &str,
-    namespace: &str,
-    pool: &str,
-    domains: &[Domain],
-) -> Result<()> {
+pub async fn insert(db: &mut Connection, jobs: &[String], to: &Admission) -> Result<()> {
     sqlx::query!(
-        "INSERT INTO runs (job_id, attempt, cluster, namespace, pool, domains, state)
-         SELECT id, attempts, $2, $3, $4, $5, 'leased' FROM jobs WHERE id = ANY($1)",
+        "INSERT INTO runs (job_id, attempt, cluster, namespace, pool, excludes_bad_nodes, domains, state)
+         SELECT id, attempts, $2, $3, $4, $5, $6, 'leased' FROM jobs WHERE id = ANY($1)",
         jobs,
-        cluster,
-        namespace,
-        pool,
-        Json(domains) as _
+        to.cluster,
+        to.namespace,
+        to.pool,
+        to.excludes_bad_nodes,
+        Json(&to.domains) as _
     )
     .execute(db)
     .await?;
@@ -61,6 +67,7 @@ pub async fn of_job(db: &mut Connection, job: &str, window: &Window<i32>) -> Res
 pub struct LiveRun {
     pub pool: String,
     pub domains: Json<Vec<Domain>>,
+    pub excludes_bad_nodes: bool,
     pub namespace: String,
     pub state: RunState,
     pub revision: i32,
@@ -74,7 +81,7 @@ pub struct LiveRun {
 pub async fn live(db: &mut Connection, run: &RunId, cluster: &str) -> Result<Option<LiveRun>> {
     sqlx::query_as!(
         LiveRun,
-        r#"SELECT pool, domains AS "domains: _", namespace, state AS "state: _", revision,
+        r#"SELECT pool, domains AS "domains: _", excludes_bad_nodes, namespace, state AS "state: _", revision,
                   objects AS "objects: _", released, outcome AS "outcome: _", started_at
            FROM runs WHERE job_id = $1 AND attempt = $2 AND cluster = $3 AND finished_at IS NULL"#,
         run.job,
@@ -85,16 +92,23 @@ pub async fn live(db: &mut Connection, run: &RunId, cluster: &str) -> Result<Opt
     .await
 }
 
-/// A cluster's runs that have not ended, with their revisions: first those to stop, then the oldest.
-pub async fn revisions(db: &mut Connection, cluster: &str) -> Result<Vec<(RunId, i32)>> {
+/// A cluster's runs that have not ended, oldest first, each with its revision and, if it has to stop, its outcome.
+pub async fn revisions(db: &mut Connection, cluster: &str) -> Result<Vec<(RunId, i32, Option<Outcome>)>> {
     sqlx::query!(
-        "SELECT job_id, attempt, revision FROM runs WHERE cluster = $1 AND finished_at IS NULL
-         ORDER BY state <> 'stopping', created_at",
+        r#"SELECT job_id, attempt, revision, outcome AS "outcome: Outcome" FROM runs
+           WHERE cluster = $1 AND finished_at IS NULL ORDER BY created_at"#,
         cluster
     )
-    .map(|row| (RunId { job: row.job_id, attempt: row.attempt }, row.revision))
+    .map(|row| (RunId { job: row.job_id, attempt: row.attempt }, row.revision, row.outcome))
     .fetch_all(db)
     .await
+}
+
+/// How many runs each cluster holds.
+pub async fn count_live(db: &mut Connection) -> Result<HashMap<String, i64>> {
+    let rows =
+        sqlx::query!(r#"SELECT cluster, count(*) AS "count!" FROM runs WHERE finished_at IS NULL GROUP BY cluster"#);
+    Ok(rows.fetch_all(db).await?.into_iter().map(|row| (row.cluster, row.count)).collect())
 }
 
 /// Writes a live run back, unless nothing changed. The caller holds the job's lock.
@@ -130,12 +144,13 @@ pub async fn set_endpoints(db: &mut Connection, run: &RunId, endpoints: &[Endpoi
 
 pub async fn end(db: &mut Connection, run: &RunId, outcome: &Outcome, logs_complete: bool) -> Result<()> {
     sqlx::query!(
-        "UPDATE runs SET state = 'ended', outcome = $3, logs_complete = $4, finished_at = clock_timestamp()
+        "UPDATE runs SET state = $5, outcome = $3, logs_complete = $4, finished_at = clock_timestamp()
          WHERE job_id = $1 AND attempt = $2 AND finished_at IS NULL",
         run.job,
         run.attempt,
         outcome as _,
-        logs_complete
+        logs_complete,
+        category::final_state(outcome).as_str()
     )
     .execute(db)
     .await?;
@@ -168,7 +183,8 @@ pub async fn setbacks(db: &mut Connection, job: &str) -> Result<Setbacks> {
         Setbacks,
         r#"SELECT count(*) FILTER (WHERE outcome ->> 'verdict' = 'failed') AS "failures!",
                   count(*) FILTER (WHERE outcome ->> 'verdict' = 'interrupted') AS "interruptions!",
-                  count(*) FILTER (WHERE outcome -> 'reason' ->> 'code' = 'not_ready') AS "withdrawals!"
+                  count(*) FILTER (WHERE outcome -> 'reason' ->> 'code' = 'not_ready') AS "withdrawals!",
+                  count(*) FILTER (WHERE outcome ->> 'verdict' = 'returned') AS "returns!"
            FROM runs WHERE job_id = $1"#,
         job
     )

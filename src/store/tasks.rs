@@ -50,3 +50,17 @@ pub async fn of_job(
     .fetch_all(db)
     .await
 }
+
+/// For a run that is given up on: nothing more will be known of the pods that had not ended.
+pub async fn abandon(db: &mut Connection, run: &RunId, message: &str) -> Result<()> {
+    sqlx::query!(
+        "UPDATE tasks SET detail = detail || jsonb_build_object('state', 'removed', 'message', $3::text)
+         WHERE job_id = $1 AND attempt = $2 AND detail ->> 'state' IN ('pending', 'running')",
+        run.job,
+        run.attempt,
+        message
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}

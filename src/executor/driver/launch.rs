@@ -3,37 +3,37 @@
 //! Workloads are created held back, their UIDs are recorded through a fenced report, and only those UIDs are released.
 //! An executor that has been replaced can still create an object, but it can never get one released.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use super::submitter::Enlistment;
 use super::{Driver, Halt};
-use crate::executor::backend::{self, Error};
+use crate::executor::backend::{self, CreateOptions, Error};
 use crate::executor::cache::{Objects, reference, uid_of};
+use crate::executor::judge::refusal::{self, Refusal};
 use crate::executor::retry::Backoff;
 use crate::model::job::Reason;
 use crate::model::protocol::{Lease, Progress};
 use crate::model::run::{ObjectRef, Outcome, Verdict};
-use crate::runtime::{Json, Kind, Rendered, handover, kinds, metadata};
+use crate::runtime::kinds::{self, POD};
+use crate::runtime::{Json, Kind, Rendered, handover, metadata};
 
-/// Paces the tries at one step, and gives up on what keeps being refused.
+/// Paces the tries at one step, and gives up on what keeps failing in the same way.
 #[derive(Default)]
 struct Tries {
     backoff: Backoff,
-    refused_since: Option<Instant>,
+    failing: Option<(Refusal, Instant)>,
 }
 
 impl Driver {
-    pub(super) async fn launch(&mut self, lease: Lease) -> Result<(), Halt> {
+    pub(super) async fn launch(&mut self, lease: Lease, enlistment: Enlistment) -> Result<(), Halt> {
         // What a job becomes depends on which operators there are, so the cluster must have answered.
-        let mut info = self.shared.info.clone();
-        while self.workloads.is_empty() && info.borrow_and_update().trouble.is_some() {
-            self.check_for_stop()?;
-            tokio::select! {
-                Ok(()) = info.changed() => {}
-                Ok(()) = self.lease.changed() => {}
-                else => return Err(Halt::Obsolete),
-            }
+        let (mut tries, mut enlistment) = (Tries::default(), Some(enlistment));
+        while self.workloads.is_empty()
+            && let Some(trouble) = { self.shared.info.borrow().trouble.clone() }
+        {
+            self.after_failure(Error::Unavailable(trouble), &mut tries).await?;
         }
         let rendered = self.render(&lease);
         if let Ok(rendered) = &rendered {
@@ -44,9 +44,10 @@ impl Driver {
             let rendered = rendered.map_err(|faults| {
                 Outcome::new(Verdict::Aborted, "invalid", format!("It cannot be started: {faults}."))
             })?;
-            let mut tries = Tries::default();
             self.workloads = loop {
-                match self.create_all(&rendered).await {
+                let created = self.submit(&lease, &rendered).await?;
+                enlistment = None;
+                match created {
                     Ok(workloads) => break workloads,
                     Err(error) => self.after_failure(error, &mut tries).await?,
                 }
@@ -57,6 +58,7 @@ impl Driver {
             self.look().await;
             self.view.remember(&lease.tasks);
         }
+        drop(enlistment);
         self.check_for_stop()?;
         let mut tries = Tries::default();
         while !lease.released
@@ -67,28 +69,80 @@ impl Driver {
         Ok(())
     }
 
-    async fn create_all(&self, rendered: &Rendered) -> backend::Result<Vec<ObjectRef>> {
+    /// One try, in the submitter's turn. A run that is cancelled meanwhile creates nothing.
+    async fn submit(&mut self, lease: &Lease, rendered: &Rendered) -> Result<backend::Result<Vec<ObjectRef>>, Halt> {
+        let (shared, mut updates) = (self.shared.clone(), self.lease.clone());
+        let _turn = tokio::select! {
+            turn = shared.submitter.turn() => turn,
+            Ok(_) = updates.wait_for(|lease| lease.outcome.is_some()) => None,
+        };
+        self.check_for_stop()?;
+        let actor = shared.settings().impersonate.then_some((lease.owner.as_str(), lease.groups.as_slice()));
+        let (trial, created) = tokio::join!(
+            self.try_pods(lease, rendered),
+            self.create_all(rendered, CreateOptions { actor, dry_run: false })
+        );
+        trial?;
+        Ok(created)
+    }
+
+    /// The cluster takes a Job whose pods it will refuse, so each kind of pod is tried as a dry run. This only saves
+    /// time: what it misses shows in the Job's events.
+    async fn try_pods(&self, lease: &Lease, rendered: &Rendered) -> Result<(), Outcome> {
+        let (submitter, settings) = (&self.shared.submitter, self.shared.settings());
+        // The pods of other kinds are completed by their operators, and Kueue's webhook has rules for bare pods.
+        let is_plain =
+            rendered.workloads.iter().all(|workload| workload["kind"] == "Job") && lease.surroundings.kueue.is_none();
+        for (set, template) in rendered.pod_sets.iter().filter(|_| is_plain) {
+            let likeness =
+                format!("{} {} {} {}", self.namespace, lease.owner, set.role, template.at("/spec/containers/0/image"));
+            if submitter.has_passed(&likeness) {
+                continue;
+            }
+            let mut pod =
+                json!({"apiVersion": "v1", "kind": "Pod", "metadata": template["metadata"], "spec": template["spec"]});
+            pod["metadata"]["name"] = self.run.object_name().into();
+            match self
+                .shared
+                .backend
+                .create(&self.namespace, POD, &pod, CreateOptions { actor: None, dry_run: true })
+                .await
+            {
+                Err(error) if refusal::of_pods(&error.to_string(), &settings.submission) == Refusal::Fatal => {
+                    return Err(Outcome::new(
+                        Verdict::Aborted,
+                        "pod_refused",
+                        format!("The cluster refuses its pods: {error}"),
+                    ));
+                }
+                _ => submitter.note_pass(likeness),
+            }
+        }
+        Ok(())
+    }
+
+    async fn create_all(&self, rendered: &Rendered, options: CreateOptions<'_>) -> backend::Result<Vec<ObjectRef>> {
         let mut workloads = Vec::new();
         for workload in &rendered.workloads {
-            let (kind, created) = self.create(workload).await?;
+            let (kind, created) = self.create(workload, options).await?;
             self.shared.cache.put(kind, &created);
             workloads.push(reference(kind, created.at("/metadata/name").text(), uid_of(&created)));
         }
         for companion in &rendered.companions {
             let mut companion = companion.clone();
             companion["metadata"]["ownerReferences"] = json!(workloads[..1]);
-            self.create(&companion).await?;
+            self.create(&companion, options).await?;
         }
         Ok(workloads)
     }
 
     /// Names are derived from the run, so a create whose answer was lost is found again and adopted.
-    async fn create(&self, object: &Value) -> backend::Result<(Kind, Value)> {
+    async fn create(&self, object: &Value, options: CreateOptions<'_>) -> backend::Result<(Kind, Value)> {
         let (backend, name) = (&self.shared.backend, object.at("/metadata/name").text());
         let kind = kinds::known(object["apiVersion"].text(), object["kind"].text());
         let kind =
             kind.ok_or_else(|| Error::Invalid(format!("this executor does not know the kind {}", object["kind"])))?;
-        match backend.create(&self.namespace, kind, object).await {
+        match backend.create(&self.namespace, kind, object, options).await {
             Err(Error::AlreadyExists) => match backend.get(&self.namespace, kind, name).await? {
                 Some(found) if metadata::same_owner(&found, object) => Ok((kind, found)),
                 Some(_) => Err(Error::Invalid(format!("a {} named {name} exists, and is not this run's", kind.name))),
@@ -109,22 +163,29 @@ impl Driver {
     }
 
     async fn after_failure(&mut self, error: Error, tries: &mut Tries) -> Result<(), Halt> {
-        let refusal = format!("The cluster refuses its objects: {error}");
-        let reason = match &error {
-            Error::Invalid(_) => return Err(Outcome::new(Verdict::Aborted, "refused", refusal).into()),
-            Error::Forbidden(message) if message.contains("exceeded quota") => {
-                Reason::new("namespace_quota", format!("Waiting for the namespace's quota: {message}"))
+        let settings = self.shared.settings();
+        let refusal = refusal::of_call(&error, &settings.submission);
+        let refused = || Reason::new("refused", format!("The cluster refuses its objects: {error}"));
+        let (reason, limit) = match refusal {
+            Refusal::Fatal => (refused(), Some((Duration::ZERO, Verdict::Aborted))),
+            Refusal::Doubtful => (refused(), Some((settings.pod_issues.start_grace.0, Verdict::Aborted))),
+            Refusal::Quota => {
+                (Reason::new("namespace_quota", format!("Waiting for the namespace's quota: {error}")), None)
             }
-            Error::Forbidden(_) | Error::NotFound(_) => {
-                if tries.refused_since.get_or_insert_with(Instant::now).elapsed() >= self.shared.options.start_grace.0 {
-                    return Err(Outcome::new(Verdict::Aborted, "refused", refusal).into());
-                }
-                Reason::new("refused", refusal)
-            }
-            Error::Unavailable(_) | Error::AlreadyExists => {
-                Reason::new("cluster_unavailable", format!("Waiting for the cluster to take its objects: {error}"))
+            Refusal::Recoverable => {
+                // Once its objects are on record, a release may have got through.
+                let may_return = self.workloads.is_empty() && !matches!(error, Error::Throttled(_));
+                let reason =
+                    Reason::new("cluster_unavailable", format!("Waiting for the cluster to take its objects: {error}"));
+                (reason, may_return.then_some((settings.submission.grace.0, Verdict::Returned)))
             }
         };
+        let (_, since) = *tries
+            .failing
+            .insert(tries.failing.filter(|(same, _)| *same == refusal).unwrap_or((refusal, Instant::now())));
+        if let Some((_, verdict)) = limit.filter(|(grace, _)| since.elapsed() >= *grace) {
+            return Err(Outcome::new(verdict, &reason.code, reason.message).into());
+        }
         self.report(Progress::Delayed(reason), &Objects::default()).await?;
         tokio::select! {
             () = tries.backoff.pause() => {}

@@ -3,16 +3,20 @@
 mod adopt;
 mod launch;
 mod observe;
+mod submitter;
 mod wind_down;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use submitter::Enlistment;
+pub use submitter::Submitter;
 use tokio::sync::watch;
 
 use super::backend;
 use super::cache::{Objects, Subscription, uid_of};
+use super::judge::issues::{self, Silence};
 use super::logs::Shipper;
 use super::retry::Backoff;
 use super::tenure::Shared;
@@ -21,7 +25,7 @@ use crate::model::problem::Faults;
 use crate::model::protocol::{Ack, Lease, Progress, Report};
 use crate::model::run::{Endpoint, ObjectRef, Outcome, RunId, Task};
 use crate::runtime::kinds::{self, POD};
-use crate::runtime::{self, Completion, Rendered, metadata};
+use crate::runtime::{self, Completion, PodView, Rendered, metadata};
 
 /// Why a driver leaves the step that it is in.
 enum Halt {
@@ -54,7 +58,7 @@ struct Driver {
     reported_progress: Option<Progress>,
 }
 
-pub async fn drive(shared: Arc<Shared>, lease: watch::Receiver<Lease>) {
+pub async fn drive(shared: Arc<Shared>, lease: watch::Receiver<Lease>, enlistment: Enlistment) {
     let first = lease.borrow().clone();
     let mut driver = Driver {
         view: shared.cache.subscribe(&first.run, &first.namespace),
@@ -70,7 +74,7 @@ pub async fn drive(shared: Arc<Shared>, lease: watch::Receiver<Lease>) {
         shared,
         lease,
     };
-    let halt = match driver.launch(first).await {
+    let halt = match driver.launch(first, enlistment).await {
         Ok(()) => driver.observe().await,
         Err(halt) => halt,
     };
@@ -83,7 +87,9 @@ impl Driver {
     /// A run that has objects is rendered again as the kind that they are, whatever the cluster serves by now.
     fn render(&self, lease: &Lease) -> Result<Rendered, Faults> {
         let info = match lease.objects.first() {
-            None => self.shared.info.borrow().clone(),
+            None => {
+                ClusterInfo { preferences: self.shared.settings().preferences(), ..self.shared.info.borrow().clone() }
+            }
             Some(object) => {
                 ClusterInfo { kinds: vec![format!("{}/{}", object.api_version, object.kind)], ..ClusterInfo::default() }
             }
@@ -171,6 +177,16 @@ impl Driver {
         }
         unseen.iter().for_each(|object| cache.mark_removed(&self.run, &object.uid));
         Ok(())
+    }
+
+    /// The pods that their nodes may never report on again.
+    fn silences<'a>(&self, objects: &'a Objects) -> Vec<(&'a PodView, Silence)> {
+        let settings = self.shared.settings();
+        let silence = |pod: &'a PodView| {
+            let since = self.shared.backend.unreachable_since(pod.task.node.as_ref()?);
+            Some((pod, issues::silence(pod, since, &settings.pod_issues)?))
+        };
+        objects.pods.values().filter_map(silence).collect()
     }
 
     /// The run's objects as now known, with the logs of all their containers being shipped.

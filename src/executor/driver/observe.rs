@@ -6,11 +6,11 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 
 use super::{Driver, Halt};
-use crate::executor::backend::Warning;
+use crate::executor::backend::{Propagation, Warning};
 use crate::executor::cache::{Objects, pod_ref};
-use crate::executor::judge::{self, Assessment, Evidence, Patience, Wait};
+use crate::executor::judge::{self, Assessment, Evidence, Wait, issues};
 use crate::model::DateTime;
-use crate::model::duration::Period;
+use crate::model::job::Reason;
 use crate::model::protocol::Progress;
 use crate::model::run::{Outcome, TaskState, Verdict};
 use crate::runtime::{Json, Kind, metadata};
@@ -76,19 +76,29 @@ impl Driver {
             objects = self.refresh().await;
             assessment = self.assess(&objects, &state.warnings);
         }
-        let (progress, wait) = match assessment {
-            Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome) => return Err(outcome.into()),
+        let settings = self.shared.settings();
+        let (mut progress, wait) = match assessment {
+            Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome) => {
+                return Err(issues::reconsider(outcome, &settings.pod_issues).into());
+            }
             Assessment::Waiting(wait) => (Progress::Waiting(wait.reason.clone()), Some(wait)),
             Assessment::Running { since, reason, straggler } => (
                 Progress::Running { since: *state.started_at.get_or_insert(since.unwrap_or_else(Utc::now)), reason },
                 straggler,
             ),
         };
+        let silence = self.check_silences(&objects).await?;
+        if let (Some(notice), Progress::Waiting(reason) | Progress::Running { reason, .. }) = (&silence, &mut progress)
+        {
+            reason.clone_from(notice);
+        }
         self.report(progress, &objects).await?;
         self.update_metadata(&objects).await;
         let mut longest = if self.completion.spawned.is_some() { ADOPTION_TICK } else { RUNNING_TICK };
+        // A node's loss does not always show in its pods.
+        longest = longest.min(if silence.is_some() { WAITING_TICK } else { settings.pod_issues.node_loss_grace.0 / 2 });
         if let Some(wait) = wait {
-            self.check_patience(wait, state)?;
+            self.check_patience(&wait, &objects, state)?;
             self.read_warnings(&objects, state).await;
             longest = WAITING_TICK;
         }
@@ -102,41 +112,62 @@ impl Driver {
         Ok(longest)
     }
 
-    fn assess(&self, objects: &Objects, warnings: &[Warning]) -> Assessment {
+    fn with_evidence<T>(&self, objects: &Objects, warnings: &[Warning], weigh: impl FnOnce(&Evidence<'_>) -> T) -> T {
         let lease = self.lease.borrow();
-        judge::assess(&Evidence {
+        weigh(&Evidence {
             objects,
             expected: &self.workloads,
             completion: &self.completion,
             warnings,
             charge: &lease.requests,
             kueue: lease.surroundings.kueue.as_deref(),
+            rules: &self.shared.settings().submission,
             last_output: &self.shipper.last_output(),
         })
     }
 
-    fn check_patience(&self, wait: Wait, state: &mut Watchfulness) -> Result<(), Halt> {
-        let grace = match wait.patience {
-            Patience::None => Period::seconds(0),
-            Patience::Start => self.shared.options.start_grace,
-            Patience::Mount => self.shared.options.mount_grace,
-            Patience::Endless => return Ok(()),
+    fn assess(&self, objects: &Objects, warnings: &[Warning]) -> Assessment {
+        self.with_evidence(objects, warnings, judge::assess)
+    }
+
+    fn check_patience(&self, wait: &Wait, objects: &Objects, state: &mut Watchfulness) -> Result<(), Halt> {
+        let is_ours = {
+            let surroundings = &self.lease.borrow().surroundings;
+            surroundings.kueue.is_none()
+                && surroundings.volcano.is_none()
+                && (self.completion.pods == Some(1) || objects.pods.is_empty())
+        };
+        let rules = &self.shared.settings().pod_issues;
+        let Some(limit) =
+            self.with_evidence(objects, &state.warnings, |evidence| issues::limit(wait, evidence, rules, is_ours))
+        else {
+            return Ok(());
         };
         // A fault flickers while the kubelet tries again, so only a long absence clears it.
-        state.faults.retain(|_, (_, last)| last.elapsed() < grace.0.max(RUNNING_TICK));
+        state.faults.retain(|_, (_, last)| last.elapsed() < limit.grace.0.max(RUNNING_TICK));
         let now = Instant::now();
-        let (first, last) = state.faults.entry(wait.reason.code.clone()).or_insert((now, now));
+        let (first, last) = state.faults.entry(limit.key).or_insert((now, now));
         *last = now;
-        if first.elapsed() < grace.0 {
-            return Ok(());
+        if first.elapsed() < limit.grace.0 { Ok(()) } else { Err(limit.outcome.into()) }
+    }
+
+    /// Gives up on pods that have been silent for too long, and says what to show of one that has not yet.
+    async fn check_silences(&self, objects: &Objects) -> Result<Option<Reason>, Halt> {
+        let mut notice = None;
+        for (pod, silence) in self.silences(objects) {
+            let leads = self.completion.leaders.as_ref().is_some_and(|leaders| leaders.role == pod.task.role);
+            let is_needed =
+                self.completion.gang || leads || objects.pods.values().filter(|pod| pod.is_live()).count() == 1;
+            if silence.until > Utc::now() {
+                notice = notice.or(Some(silence.reason).filter(|reason| is_needed || reason.code != "terminating"));
+            } else if is_needed {
+                return Err(silence.outcome.into());
+            } else if !pod.is_written_off {
+                // Its operator replaces it once it is gone.
+                self.delete(&pod_ref(&pod.task), Propagation::Forced).await;
+            }
         }
-        let lead = if grace.0.is_zero() {
-            "It cannot start.".to_owned()
-        } else {
-            format!("It could not start within {grace}.")
-        };
-        let outcome = Outcome::new(Verdict::Aborted, &wait.reason.code, format!("{lead} {}", wait.reason.message));
-        Err(Outcome { failure: wait.culprit, ..outcome }.into())
+        Ok(notice)
     }
 
     /// Some causes show only in events: of a pending pod, or else of the workloads that fail to make pods.

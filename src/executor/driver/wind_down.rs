@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use chrono::Utc;
 use serde_json::json;
 
 use super::{Driver, Halt};
 use crate::executor::backend::Propagation;
-use crate::executor::cache::{Objects, pod_ref};
+use crate::executor::cache::{LOCAL_UID, Objects, pod_ref};
 use crate::model::protocol::Progress;
 use crate::model::run::{ContainerState, ObjectRef, Outcome, Verdict};
 use crate::runtime::kinds::POD;
@@ -19,6 +20,13 @@ const SLACK: Duration = Duration::from_secs(15);
 
 /// What the other ranks get to finish in once the leader has, before they are stopped.
 const PEERS: Duration = Duration::from_secs(10);
+
+/// What a kubelet needs to kill the containers of a pod that was deleted by force.
+const AFTER_FORCE: Duration = Duration::from_secs(4);
+
+fn has_vanished(pod: &PodView) -> bool {
+    pod.removed && !pod.ended && pod.task.node.is_some() && !pod.has_exited() && !pod.task.uid.starts_with(LOCAL_UID)
+}
 
 fn is_running(pod: &PodView) -> bool {
     pod.is_live() && pod.task.containers.iter().any(|container| container.state == ContainerState::Running)
@@ -46,18 +54,44 @@ impl Driver {
             self.stop_pods(&outcome).await?;
             self.shipper.drain().await;
             self.remove_objects(&outcome).await?;
+            if self.view.objects().pods.values().any(has_vanished) {
+                tokio::time::sleep(AFTER_FORCE).await;
+            }
         }
         let objects = self.refresh().await;
+        if self.has_unseen_output(&outcome, &objects) {
+            self.shipper.mark_unseen().await;
+        }
         self.shipper.drain().await;
         if let [pod] = Vec::from_iter(objects.pods.values()).as_slice() {
             outcome.exit_code = outcome.exit_code.or(pod.task.exit_code);
         }
         let logs_complete = self.shipper.is_complete();
+        // The next run's ports would have the same addresses.
+        let keep = self.shared.settings().keep_finished.period(outcome.verdict == Verdict::Succeeded);
+        let is_kept = !keep.0.is_zero() && self.lease.borrow().spec.ports.is_empty();
         self.report(Progress::Ended { outcome, logs_complete }, &objects).await?;
-        for workload in objects.present().iter().filter(|object| object.kind != POD.name) {
+        for workload in objects.present().iter().filter(|object| !is_kept && object.kind != POD.name) {
             self.delete(workload, Propagation::Background).await;
         }
         Ok(())
+    }
+
+    /// Whether a pod of a Job may have run and been removed between two looks.
+    fn has_unseen_output(&self, outcome: &Outcome, objects: &Objects) -> bool {
+        let seen = objects
+            .pods
+            .values()
+            .filter(|pod| pod.task.started_at.is_some() || pod.ended || pod.deleting || !pod.removed);
+        ["succeeded", "pod_deleted", "deleted", "missing"].contains(&outcome.reason.code.as_str())
+            && self.workloads.first().is_some_and(|workload| workload.kind == "Job")
+            && self.completion.pods.is_some_and(|all| seen.count() < all as usize)
+    }
+
+    /// The pods whose nodes have had their time to report.
+    fn hopeless(&self, objects: &Objects) -> HashSet<String> {
+        let overdue = self.silences(objects).into_iter().filter(|(_, silence)| silence.until <= Utc::now());
+        overdue.map(|(pod, _)| pod.task.uid.clone()).collect()
     }
 
     /// Whether all pods have ended and no more can come, so that there is nothing to stop.
@@ -67,15 +101,9 @@ impl Driver {
                 !view.status.active && matches!(view.status.phase, Phase::Succeeded | Phase::Failed(_))
             })
         };
-        // A pod's phase follows the end of its last container by a moment.
-        let exited = |pod: &PodView| {
-            pod.ended
-                || (!pod.restarts_in_place
-                    && pod.task.containers.iter().all(|container| container.state == ContainerState::Terminated))
-        };
         let is_whole = self.completion.gang && self.completion.pods == u32::try_from(objects.pods.len()).ok();
         !self.workloads.is_empty()
-            && objects.pods.values().all(exited)
+            && objects.pods.values().all(PodView::has_exited)
             && (is_whole || self.workloads.iter().all(finished))
     }
 
@@ -100,18 +128,30 @@ impl Driver {
                     Err(error) => tracing::warn!(%error, "could not stop pod {}", pod.task.pod),
                 }
             }
-            if !objects.pods.values().any(is_running) || Instant::now() >= deadline {
+            let hopeless = self.hopeless(&objects);
+            if !objects.pods.values().any(|pod| is_running(pod) && !hopeless.contains(&pod.task.uid))
+                || Instant::now() >= deadline
+            {
                 return Ok(());
             }
             self.pause(TICK).await;
         }
     }
 
-    /// Returns once a direct read finds nothing left.
+    /// Returns once a direct read finds nothing left, or only what somebody else's finalizers keep.
     async fn remove_objects(&mut self, outcome: &Outcome) -> Result<(), Halt> {
-        let (mut deleted, mut confirmed) = (HashSet::new(), self.workloads.is_empty());
+        let (mut deleted, mut confirmed, mut dead_since) = (HashSet::new(), self.workloads.is_empty(), None);
         loop {
-            let present = self.report_stopping(outcome).await?.present();
+            let objects = self.report_stopping(outcome).await?;
+            let present = objects.present();
+            let is_dead = objects.workloads.values().all(|view| view.removed || view.deleting)
+                && objects.pods.values().all(|pod| pod.removed || pod.is_written_off || (pod.ended && pod.deleting));
+            dead_since = (is_dead && !present.is_empty()).then(|| dead_since.unwrap_or_else(Instant::now));
+            if dead_since
+                .is_some_and(|since: Instant| since.elapsed() >= self.shared.settings().pod_issues.terminating_grace.0)
+            {
+                return Ok(());
+            }
             if present.is_empty() && confirmed {
                 return Ok(());
             }
@@ -127,6 +167,15 @@ impl Driver {
                     deleted.insert(object.uid.clone());
                 }
             }
+            let hopeless = self.hopeless(&objects);
+            let is_ownerless = objects.workloads.values().all(|view| view.removed || view.deleting);
+            for pod in objects
+                .pods
+                .values()
+                .filter(|pod| is_ownerless && !pod.is_written_off && hopeless.contains(&pod.task.uid))
+            {
+                self.delete(&pod_ref(&pod.task), Propagation::Forced).await;
+            }
             if tokio::time::timeout(5 * TICK, self.view.changed()).await.is_err() {
                 self.look().await;
             }
@@ -141,7 +190,7 @@ impl Driver {
         }
     }
 
-    async fn delete(&self, object: &ObjectRef, propagation: Propagation) -> bool {
+    pub(super) async fn delete(&self, object: &ObjectRef, propagation: Propagation) -> bool {
         let deleted = self.shared.backend.delete(&self.namespace, object, propagation).await;
         deleted.inspect_err(|error| tracing::warn!(%error, "could not remove {} {}", object.kind, object.name)).is_ok()
     }

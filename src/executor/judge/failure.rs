@@ -11,7 +11,9 @@ use crate::runtime::PodView;
 /// a deletion the effect, and of two programs the one that fell silent sooner.
 pub fn first(pods: &[&PodView], among_others: bool, last_output: &HashMap<String, i64>) -> Option<Outcome> {
     let order = |pod: &PodView| (time_of(pod), last_output.get(&pod.task.uid).copied().unwrap_or(0));
-    let failures = pods.iter().filter_map(|pod| Some((order(pod), of(pod, among_others)?)));
+    let failures = pods
+        .iter()
+        .filter_map(|pod| Some((order(pod), Outcome { node: pod.task.node.clone(), ..of(pod, among_others)? })));
     failures.min_by_key(|(order, _)| *order).map(|(_, outcome)| outcome)
 }
 

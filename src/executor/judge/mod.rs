@@ -1,6 +1,8 @@
 //! Reads a run's fate from its objects. Pure.
 
 mod failure;
+pub mod issues;
+pub mod refusal;
 mod waiting;
 
 use std::collections::HashMap;
@@ -10,6 +12,7 @@ pub use waiting::{Patience, Wait};
 use super::backend::Warning;
 use super::cache::{LOCAL_UID, Objects};
 use crate::model::DateTime;
+use crate::model::cluster::SubmissionRules;
 use crate::model::job::Reason;
 use crate::model::resources::{CPU, MEMORY, Resources};
 use crate::model::run::{ObjectRef, Outcome, TaskState, Verdict};
@@ -26,6 +29,7 @@ pub struct Evidence<'a> {
     pub charge: &'a Resources,
     /// The LocalQueue, if Kueue admits the job.
     pub kueue: Option<&'a str>,
+    pub rules: &'a SubmissionRules,
     /// When each pod last printed.
     pub last_output: &'a HashMap<String, i64>,
 }
@@ -93,15 +97,25 @@ fn ending(evidence: &Evidence<'_>, pods: &[&PodView]) -> Option<Assessment> {
         fatal.filter(|_| pods.iter().any(was_cut_short)).unwrap_or_else(success)
     } else if let Some(gone) = workloads.iter().position(|found| found.is_none_or(|view| view.removed || view.deleting))
     {
-        deleted(&evidence.expected[gone])
+        deleted(&evidence.expected[gone], workloads[gone].is_some())
     } else if phases().any(|phase| *phase == Phase::Suspended) && pods.iter().any(|pod| pod.removed || pod.deleting) {
         let by = if evidence.kueue.is_some() { "Kueue" } else { "something other than Regatta" };
         Outcome::new(Verdict::Preempted, "preempted", format!("It was suspended by {by}."))
     } else if let Some(outcome) = fatal {
         outcome
     } else if let Some(Phase::Failed(why)) = phases().find(|phase| matches!(phase, Phase::Failed(_))) {
-        failure.unwrap_or_else(|| {
-            Outcome::new(Verdict::Failed, "failed", format!("Its controller reports that it failed ({why})."))
+        failure.unwrap_or_else(|| match completion.pods {
+            // A Job fails only through its deadline or its pods, so one that has no failed pod has lost it.
+            Some(all)
+                if pods.len() < all as usize && evidence.expected[0].kind == "Job" && !why.contains("Deadline") =>
+            {
+                Outcome::new(
+                    Verdict::Interrupted,
+                    "missing",
+                    "One of its pods was removed before anything was seen of it.",
+                )
+            }
+            _ => Outcome::new(Verdict::Failed, "failed", format!("Its controller reports that it failed ({why}).")),
         })
     } else {
         overdraft(evidence, pods)?
@@ -153,15 +167,15 @@ fn success() -> Outcome {
 }
 
 /// Someone meant to end it, and its program may have done any part of its work, so it is not run again.
-fn deleted(workload: &ObjectRef) -> Outcome {
+fn deleted(workload: &ObjectRef, was_seen: bool) -> Outcome {
     if workload.uid.starts_with(LOCAL_UID) {
         return Outcome::new(Verdict::Interrupted, "server_stopped", "Its processes ended when the server stopped.");
     }
-    let message = format!(
-        "Its {} {} was deleted, and not by Regatta, or the server now uses another cluster.",
-        workload.kind, workload.name
-    );
-    Outcome::new(Verdict::Aborted, "deleted", message)
+    let (code, what) = match was_seen {
+        true => ("deleted", "was deleted, and not by Regatta"),
+        false => ("missing", "is missing: it was deleted while nobody watched, or the cluster is another one now"),
+    };
+    Outcome::new(Verdict::Aborted, code, format!("Its {} {} {what}.", workload.kind, workload.name))
 }
 
 fn running(pods: &[&PodView]) -> Reason {

@@ -2,6 +2,7 @@
 
 use super::Evidence;
 use super::failure::blame;
+use super::refusal::{self, Refusal};
 use crate::executor::backend::Warning;
 use crate::executor::cache::{LOCAL_UID, WorkloadView};
 use crate::model::job::{Failure, Reason};
@@ -16,7 +17,11 @@ pub enum Patience {
     Start,
     /// Volumes can be slow to attach.
     Mount,
-    /// It is not an error: a slow pull, a full cluster, a node being added.
+    /// Its node is at fault, and another may do better.
+    Node,
+    /// The cluster may be adding a node.
+    Scheduling,
+    /// It is not an error: a slow pull, a long download, a namespace's quota.
     Endless,
 }
 
@@ -25,10 +30,12 @@ pub struct Wait {
     pub reason: Reason,
     pub patience: Patience,
     pub culprit: Option<Failure>,
+    /// Of the pod that it is about.
+    pub node: Option<String>,
 }
 
 fn wait(patience: Patience, code: &str, message: impl AsRef<str>) -> Wait {
-    Wait { reason: Reason::new(code, message), patience, culprit: None }
+    Wait { reason: Reason::new(code, message), patience, culprit: None, node: None }
 }
 
 /// The most pressing of the reasons why pods are pending or missing.
@@ -50,18 +57,25 @@ pub fn explain(pods: &[&PodView], evidence: &Evidence<'_>) -> Wait {
         return wait(Patience::Start, "operator_silent", format!("Waiting for {operator} to take it up. {why}"));
     }
     let pending = pods.iter().filter(|pod| pod.task.state == TaskState::Pending);
-    let of_pods = pending.map(|pod| of_pod(pod, pods.len() > 1, warnings)).min_by_key(|wait| wait.patience);
+    let of_pods = pending
+        .map(|pod| Wait { node: pod.task.node.clone(), ..of_pod(pod, pods.len() > 1, warnings) })
+        .min_by_key(|wait| wait.patience);
     of_pods.unwrap_or_else(|| match warnings.last() {
-        Some(Warning { message, .. }) if message.contains("exceeded quota") => {
-            wait(Patience::Endless, "namespace_quota", format!("Waiting for the namespace's quota: {message}"))
-        }
-        Some(Warning { message, .. })
-            if message.contains("forbidden") || message.contains("denied") || message.contains("invalid") =>
-        {
-            wait(Patience::Start, "pod_refused", format!("The cluster refuses its pods: {message}"))
-        }
         Some(Warning { message, .. }) => {
-            wait(Patience::Endless, "creating", format!("Its pods are being created: {message}"))
+            let refused = |patience| wait(patience, "pod_refused", format!("The cluster refuses its pods: {message}"));
+            match refusal::of_pods(message, evidence.rules) {
+                Refusal::Quota => {
+                    wait(Patience::Endless, "namespace_quota", format!("Waiting for the namespace's quota: {message}"))
+                }
+                Refusal::Fatal => refused(Patience::None),
+                Refusal::Doubtful => refused(Patience::Start),
+                Refusal::Recoverable => {
+                    wait(Patience::Scheduling, "pods_missing", format!("Its pods have not been created: {message}"))
+                }
+            }
+        }
+        None if pods.is_empty() && evidence.completion.pods.is_some() => {
+            wait(Patience::Scheduling, "creating", "Its pods are being created.")
         }
         None => wait(Patience::Endless, "creating", "Its pods are being created."),
     })
@@ -102,18 +116,23 @@ fn of_pod(pod: &PodView, among_others: bool, warnings: &[Warning]) -> Wait {
     if let Some(container) = initialising {
         wait(Patience::Endless, "initialising", format!("{subject} is running {}.", container.title()))
     } else if let Some(why) = &pod.unschedulable {
-        wait(Patience::Endless, "unschedulable", format!("{subject} is waiting for a node: {why}"))
+        wait(Patience::Scheduling, "unschedulable", format!("{subject} is waiting for a node: {why}"))
     } else if let Some(found) = warning(&["FailedMount", "FailedAttachVolume"]).filter(|_| !is_set_up) {
         wait(Patience::Mount, "volume", format!("{subject} cannot mount a volume: {}", found.message))
     } else if let Some(found) = warning(&["FailedCreatePodSandBox"]).filter(|_| !is_set_up) {
-        wait(Patience::Mount, "sandbox", format!("{subject} cannot be set up by its node: {}", found.message))
+        wait(Patience::Node, "sandbox", format!("{subject} cannot be set up by its node: {}", found.message))
     } else if let Some(node) = pod.task.node.as_ref().filter(|_| !pod.task.uid.starts_with(LOCAL_UID)) {
-        wait(
-            Patience::Endless,
-            "creating",
-            format!("{subject} is starting on node {node}, which may have to pull the image."),
-        )
+        match pod.is_acknowledged {
+            true => wait(
+                Patience::Endless,
+                "creating",
+                format!("{subject} is starting on node {node}, which may have to pull the image."),
+            ),
+            false => {
+                wait(Patience::Node, "creating", format!("{subject} is on node {node}, which has not taken it up yet."))
+            }
+        }
     } else {
-        wait(Patience::Endless, "creating", format!("{subject} is being started."))
+        wait(Patience::Scheduling, "creating", format!("{subject} is being started."))
     }
 }

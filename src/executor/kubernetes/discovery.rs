@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Mutex, PoisonError};
 
-use http::Method;
 use tokio::sync::watch;
 
 use super::Kubernetes;
@@ -24,6 +23,10 @@ fn needs_operator(kind: Kind) -> bool {
 }
 
 impl Catalogue {
+    pub fn is_served(&self, kind: Kind) -> bool {
+        !needs_operator(kind) || self.served.borrow().contains(&kind)
+    }
+
     pub async fn until_served(&self, kind: Kind) {
         let _ = self.served.subscribe().wait_for(|served| !needs_operator(kind) || served.contains(&kind)).await;
     }
@@ -40,7 +43,13 @@ impl Catalogue {
 
 impl Kubernetes {
     pub(super) async fn discover(&self) -> ClusterInfo {
-        let found = self.served_kinds().await.map(|served| self.catalogue.served.send_replace(served));
+        // A busy cluster is not a broken one.
+        let found = loop {
+            match self.served_kinds().await {
+                Err(Error::Throttled(_)) => {}
+                found => break found.map(|served| self.catalogue.served.send_replace(served)),
+            }
+        };
         let served: Vec<_> = self.catalogue.served.borrow().iter().map(|kind| kind.id()).collect();
         let refusals = self.catalogue.refusals.lock().unwrap_or_else(PoisonError::into_inner);
         let broken_kinds: BTreeMap<_, _> = refusals
@@ -59,7 +68,7 @@ impl Kubernetes {
     }
 
     async fn served_kinds(&self) -> Result<HashSet<Kind>> {
-        let (groups, mut served) = (self.call(Method::GET, "/apis", None).await?, HashSet::new());
+        let (groups, mut served) = (self.read("/apis").await?, HashSet::new());
         let wanted: Vec<_> =
             kinds::ALL.iter().map(|runtime| runtime.kind()).filter(|kind| needs_operator(*kind)).collect();
         let versions = groups["groups"]
@@ -70,7 +79,7 @@ impl Kubernetes {
         for version in
             versions.filter(|version| wanted.iter().any(|kind| kind.api_version == *version)).collect::<Vec<_>>()
         {
-            let resources = match self.call(Method::GET, &format!("/apis/{version}"), None).await {
+            let resources = match self.read(&format!("/apis/{version}")).await {
                 Err(Error::NotFound(_)) => continue,
                 resources => resources?,
             };

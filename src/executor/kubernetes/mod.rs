@@ -1,70 +1,68 @@
 //! The back end for a real cluster.
 
 mod calls;
+mod credentials;
 mod discovery;
 mod informer;
+mod mirror;
 mod nodes;
+mod pacer;
 
-use std::path::Path;
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use credentials::Credentials;
+pub use credentials::Source;
 use futures::stream::BoxStream;
-use futures::{AsyncBufReadExt, StreamExt};
 use http::Method;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use pacer::{Lane, Pacer};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
 use super::Options;
-use super::backend::{Backend, Error, LogRequest, Propagation, Result, Warning};
+use super::backend::{Backend, CreateOptions, Error, LogRequest, Propagation, Result, Warning};
 use super::cache::{Cache, uid_of};
+use crate::model::DateTime;
 use crate::model::cluster::ClusterInfo;
-use crate::model::node::Node;
+use crate::model::protocol::Inventory;
 use crate::model::run::ObjectRef;
 use crate::model::text::clean;
 use crate::runtime::kinds::{self, POD};
 use crate::runtime::{Json, Kind};
 
-const PARALLEL_CALLS: usize = 32;
-/// Jobs never share the namespace of a server that runs in the cluster.
-const IN_CLUSTER_NAMESPACE: &str = "regatta-jobs";
 const EVENT: Kind = Kind { api_version: "v1", name: "Event", plural: "events" };
+/// How often a log is read while no stream is free to follow it.
+const LOG_POLL: Duration = Duration::from_secs(3);
+/// A node that is gone answers nothing, and many pods may be on it.
+const LOGS_OPENING: usize = 256;
 
 pub struct Kubernetes {
-    client: kube::Client,
-    calls: Semaphore,
+    credentials: Credentials,
+    calls: Pacer,
+    /// The API server's own flow control does not cover logs, and they must not crowd out other calls.
+    log_calls: Pacer,
+    log_streams: Arc<Semaphore>,
     options: Options,
     catalogue: discovery::Catalogue,
-    inventory: nodes::Inventory,
+    nodes: nodes::Nodes,
+    freshness: mirror::Freshness,
 }
 
 impl Kubernetes {
-    /// Uses the current context of these files, or with none, the pod's own identity. Also gives the namespace for jobs.
-    pub async fn connect(kubeconfigs: &[impl AsRef<Path>], options: &Options) -> anyhow::Result<(Self, String)> {
-        let mut config = if kubeconfigs.is_empty() {
-            let mut config = kube::Config::incluster()?;
-            IN_CLUSTER_NAMESPACE.clone_into(&mut config.default_namespace);
-            config
-        } else {
-            let merge = |merged: Kubeconfig, path| merged.merge(Kubeconfig::read_from(path)?);
-            let merged = kubeconfigs.iter().try_fold(Kubeconfig::default(), merge)?;
-            kube::Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default()).await?
-        };
-        // Callers do the retrying, and each call has a deadline of its own: a log may be quiet for days.
-        (config.default_retry, config.read_timeout) = (false, None);
-        let namespace = config.default_namespace.clone();
-        Ok((
-            Self {
-                client: config.try_into()?,
-                calls: Semaphore::new(PARALLEL_CALLS),
-                options: options.clone(),
-                catalogue: Default::default(),
-                inventory: Default::default(),
-            },
-            namespace,
-        ))
+    pub fn new(source: Source, options: &Options) -> Self {
+        Self {
+            credentials: Credentials::new(source),
+            calls: Pacer::new(options.calls_per_second, options.parallel_calls.into()),
+            log_calls: Pacer::new(options.calls_per_second, LOGS_OPENING),
+            log_streams: Arc::new(Semaphore::new(options.log_streams as usize)),
+            options: options.clone(),
+            catalogue: Default::default(),
+            nodes: Default::default(),
+            freshness: Default::default(),
+        }
     }
 
     /// Whether the object with this UID is gone. Its replacement would fail a precondition, not give a 404.
@@ -78,15 +76,18 @@ impl Kubernetes {
         let kind = kinds::known(&object.api_version, &object.kind);
         let kind =
             kind.ok_or_else(|| Error::Invalid(format!("this executor does not know the kind {}", object.kind)))?;
-        match self.call(method, &calls::path(namespace, kind, &object.name, &[]), Some(body)).await {
+        let stops_work = method == Method::DELETE || !body.at("/spec/activeDeadlineSeconds").is_null();
+        let request = calls::request(method, &calls::path(namespace, kind, &object.name, &[]));
+        match self.call(if stops_work { Lane::Urgent } else { Lane::Ordinary }, request, Some(body)).await {
             Ok(_) | Err(Error::NotFound(_)) => Ok(()),
+            Err(error @ Error::Throttled(_)) => Err(error),
             Err(_) if self.is_gone(namespace, kind, object).await => Ok(()),
             Err(error) => Err(error),
         }
     }
 
     async fn query(&self, namespace: &str, kind: Kind, query: &[(&str, &str)]) -> Result<Vec<Value>> {
-        match self.call(Method::GET, &calls::path(namespace, kind, "", query), None).await?["items"].take() {
+        match self.read(&calls::path(namespace, kind, "", query)).await?["items"].take() {
             Value::Array(items) => Ok(items),
             _ => Ok(Vec::new()),
         }
@@ -96,22 +97,23 @@ impl Kubernetes {
 #[async_trait]
 impl Backend for Kubernetes {
     async fn probe(&self) -> ClusterInfo {
-        let info = self.discover().await;
-        // Until the nodes have been listed or refused, a gang would be admitted blind.
-        ClusterInfo {
-            trouble: info
-                .trouble
-                .or_else(|| (!self.inventory.is_settled()).then(|| "its nodes are being listed".to_owned())),
-            ..info
-        }
+        self.discover().await
     }
 
     async fn watch_nodes(&self) {
         self.take_inventory().await;
     }
 
-    fn nodes(&self, installation: &str) -> Option<Vec<Node>> {
-        self.inventory.nodes(installation)
+    fn inventory(&self, installation: &str) -> Option<Inventory> {
+        self.nodes.inventory(installation)
+    }
+
+    fn unreachable_since(&self, node: &str) -> Option<DateTime> {
+        self.nodes.unreachable_since(node)
+    }
+
+    fn sync_ages(&self) -> BTreeMap<String, u32> {
+        self.freshness.ages()
     }
 
     async fn watch(&self, namespace: &str, selector: &str, cache: Arc<Cache>) {
@@ -119,13 +121,29 @@ impl Backend for Kubernetes {
         futures::future::join_all(all.map(|kind| self.inform(namespace, kind, selector, &cache))).await;
     }
 
-    async fn create(&self, namespace: &str, kind: Kind, object: &Value) -> Result<Value> {
-        let query = [("fieldValidation", "Strict"), ("fieldManager", "regatta")];
-        self.call(Method::POST, &calls::path(namespace, kind, "", &query), Some(object)).await
+    async fn create(&self, namespace: &str, kind: Kind, object: &Value, options: CreateOptions<'_>) -> Result<Value> {
+        let query = [
+            ("fieldValidation", "Strict"),
+            ("fieldManager", "regatta"),
+            ("dryRun", if options.dry_run { "All" } else { "" }),
+        ];
+        let mut request = calls::request(Method::POST, &calls::path(namespace, kind, "", &query));
+        if let Some((user, groups)) = options.actor {
+            // These names are Kubernetes' own, and some have every right.
+            let is_reserved = |name: &str| name.starts_with("system:");
+            if is_reserved(user) {
+                return Err(Error::Invalid(format!("Regatta does not act as {user}")));
+            }
+            let groups = groups.iter().filter(|group| !is_reserved(group));
+            request = groups.fold(request.header("impersonate-user", user), |request, group| {
+                request.header("impersonate-group", group)
+            });
+        }
+        self.call(Lane::Ordinary, request, Some(object)).await
     }
 
     async fn get(&self, namespace: &str, kind: Kind, name: &str) -> Result<Option<Value>> {
-        match self.call(Method::GET, &calls::path(namespace, kind, name, &[]), None).await {
+        match self.read(&calls::path(namespace, kind, name, &[])).await {
             Err(Error::NotFound(_)) => Ok(None),
             found => found.map(Some),
         }
@@ -143,17 +161,13 @@ impl Backend for Kubernetes {
     }
 
     async fn delete(&self, namespace: &str, object: &ObjectRef, propagation: Propagation) -> Result<()> {
-        let policy = match propagation {
-            Propagation::Foreground => "Foreground",
-            Propagation::Background => "Background",
+        let mut options = match propagation {
+            Propagation::Foreground => json!({"propagationPolicy": "Foreground"}),
+            Propagation::Background => json!({"propagationPolicy": "Background"}),
+            Propagation::Forced => json!({"propagationPolicy": "Background", "gracePeriodSeconds": 0}),
         };
-        self.change(
-            Method::DELETE,
-            namespace,
-            object,
-            &json!({"propagationPolicy": policy, "preconditions": {"uid": object.uid}}),
-        )
-        .await
+        options["preconditions"] = json!({"uid": object.uid});
+        self.change(Method::DELETE, namespace, object, &options).await
     }
 
     async fn warnings(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>> {
@@ -169,7 +183,11 @@ impl Backend for Kubernetes {
 
     async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>> {
         let since = request.since.map(|since| since.to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
-        let (follow, previous) = (request.follow.to_string(), request.previous.to_string());
+        let permit = request.follow.then(|| self.log_streams.clone().try_acquire_owned().ok()).flatten();
+        if request.follow && permit.is_none() {
+            tokio::time::sleep(LOG_POLL).await;
+        }
+        let (follow, previous) = (permit.is_some().to_string(), request.previous.to_string());
         let mut query = vec![
             ("container", request.container),
             ("timestamps", "true"),
@@ -178,20 +196,13 @@ impl Backend for Kubernetes {
         ];
         query.extend(since.as_deref().map(|since| ("sinceTime", since)));
         let path = calls::path(request.namespace, POD, &format!("{}/log", request.pod), &query);
-        let mut body = Box::pin(
-            self.within_deadline(self.client.request_stream(calls::request(Method::GET, &path, None)?)).await?,
-        );
-        let chunks = async_stream::try_stream! {
-            loop {
-                let chunk = Bytes::copy_from_slice(body.fill_buf().await.map_err(|error| Error::Unavailable(error.to_string()))?);
-                if chunk.is_empty() {
-                    break;
-                }
-                body.consume_unpin(chunk.len());
+        let chunks = self.open(&self.log_calls, &path).await?;
+        Ok(Box::pin(async_stream::stream! {
+            let _held = permit;
+            for await chunk in chunks {
                 yield chunk;
             }
-        };
-        Ok(chunks.boxed())
+        }))
     }
 
     fn rotates_logs(&self) -> bool {

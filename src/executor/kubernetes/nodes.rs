@@ -1,24 +1,28 @@
 //! The cluster's nodes, and what pods of any namespace take of them.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use futures::StreamExt;
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
-use kube::runtime::watcher::{self, Event};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Kubernetes;
-use crate::model::node::{Node, PODS, Taint, Tenant};
+use super::mirror::{Change, Mirror};
+use crate::executor::backend::Error;
+use crate::executor::cache::uid_of;
+use crate::model::DateTime;
+use crate::model::node::{Capacity, Node, NodeState, PODS, Taint, Tenant};
+use crate::model::protocol::Inventory;
 use crate::model::quantity::Quantity;
 use crate::model::resources::Resources;
 use crate::model::run::RunId;
-use crate::runtime::{Json, metadata, request};
+use crate::runtime::kinds::POD;
+use crate::runtime::{Json, Kind, metadata, request};
 
-const PAUSE: Duration = Duration::from_secs(5);
+const NODE: Kind = Kind { api_version: "v1", name: "Node", plural: "nodes" };
+const PAUSE: Duration = Duration::from_secs(2);
+const PAUSE_IF_REFUSED: Duration = Duration::from_secs(30);
 
 /// What a bound pod takes.
 struct Load {
@@ -28,28 +32,35 @@ struct Load {
     run: Option<(String, RunId)>,
 }
 
-/// By UID. `None` until the first list, and for as long as we may not read them.
-type Known<T> = Mutex<Option<HashMap<String, T>>>;
-
 #[derive(Default)]
-pub struct Inventory {
-    nodes: Known<Node>,
-    loads: Known<Load>,
-    has_failed: AtomicBool,
+enum Known<T> {
+    #[default]
+    NotYet,
+    Refused,
+    ByUid(HashMap<String, T>),
 }
 
-impl Inventory {
-    pub fn is_settled(&self) -> bool {
-        self.has_failed.load(Ordering::Relaxed)
-            || (self.nodes.lock().is_ok_and(|nodes| nodes.is_some())
-                && self.loads.lock().is_ok_and(|loads| loads.is_some()))
-    }
+fn lock<T>(known: &Mutex<Known<T>>) -> MutexGuard<'_, Known<T>> {
+    known.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
-    pub fn nodes(&self, installation: &str) -> Option<Vec<Node>> {
-        let known = self.nodes.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut nodes: BTreeMap<_, _> =
-            known.as_ref()?.values().map(|node| (node.name.clone(), node.clone())).collect();
-        for load in self.loads.lock().unwrap_or_else(PoisonError::into_inner).as_ref()?.values() {
+#[derive(Default)]
+pub struct Nodes {
+    /// Each with when its readiness last changed.
+    nodes: Mutex<Known<(Node, Option<DateTime>)>>,
+    loads: Mutex<Known<Load>>,
+}
+
+impl Nodes {
+    pub fn inventory(&self, installation: &str) -> Option<Inventory> {
+        let (nodes, loads) = (lock(&self.nodes), lock(&self.loads));
+        let (nodes, loads) = match (&*nodes, &*loads) {
+            (Known::ByUid(nodes), Known::ByUid(loads)) => (nodes, loads),
+            (Known::Refused, _) | (_, Known::Refused) => return Some(Inventory::default()),
+            _ => return None,
+        };
+        let mut nodes: BTreeMap<_, _> = nodes.values().map(|(node, _)| (&node.name, node.clone())).collect();
+        for load in loads.values() {
             let Some(node) = nodes.get_mut(&load.node) else { continue };
             match load.run.as_ref().filter(|(owner, _)| owner == installation) {
                 Some((_, run)) => {
@@ -59,23 +70,41 @@ impl Inventory {
             }
         }
         // In a fixed order, so that a report with no news is the same as the last.
-        nodes.values_mut().for_each(|node| {
+        let mut nodes: Vec<_> = nodes.into_values().collect();
+        nodes.iter_mut().for_each(|node| {
             node.tenants.sort_by_cached_key(|tenant| (tenant.run.clone(), tenant.requests.to_string()))
         });
-        Some(nodes.into_values().collect())
+        Some(Inventory { capacity: Some(Capacity::of(&nodes)), nodes: Some(nodes) })
+    }
+
+    /// When no node reports at all, the fault is likelier the control plane's, and the pods are probably still running.
+    pub fn unreachable_since(&self, name: &str) -> Option<DateTime> {
+        let Known::ByUid(nodes) = &*lock(&self.nodes) else { return None };
+        let (_, since) = nodes.values().find(|(node, _)| node.state == NodeState::Unreachable && node.name == name)?;
+        since.filter(|_| nodes.values().any(|(node, _)| node.state != NodeState::Unreachable))
     }
 }
 
-fn node(object: &Value) -> Option<Node> {
-    object.condition("Ready").filter(|_| object.at("/spec/unschedulable") != true)?;
+fn node(object: &Value) -> Option<(Node, Option<DateTime>)> {
+    let ready =
+        object.at("/status/conditions").items().iter().find(|entry| entry["type"] == "Ready").unwrap_or(&Value::Null);
     let taints = object.at("/spec/taints").items().iter().filter_map(|taint| Taint::deserialize(taint).ok());
-    Some(Node {
+    let capacity = request::amounts(object.at("/status/allocatable"));
+    let node = Node {
         name: object.at("/metadata/name").text().to_owned(),
+        state: match ready["status"].text() {
+            "True" if object.at("/spec/unschedulable") == true => NodeState::Cordoned,
+            "True" => NodeState::Ready,
+            "Unknown" => NodeState::Unreachable,
+            _ => NodeState::NotReady,
+        },
         labels: Deserialize::deserialize(object.at("/metadata/labels")).unwrap_or_default(),
         taints: taints.filter(|taint| taint.effect != "PreferNoSchedule").collect(),
-        room: request::amounts(object.at("/status/allocatable")),
+        room: capacity.clone(),
+        capacity,
         tenants: Vec::new(),
-    })
+    };
+    Some((node, ready["lastTransitionTime"].time()))
 }
 
 fn load(pod: &Value) -> Option<Load> {
@@ -91,44 +120,35 @@ fn load(pod: &Value) -> Option<Load> {
 impl Kubernetes {
     /// Runs until it is dropped.
     pub(super) async fn take_inventory(&self) {
-        tokio::join!(
-            self.mirror("Node", "nodes", &self.inventory.nodes, node),
-            self.mirror("Pod", "pods", &self.inventory.loads, load)
-        );
+        tokio::join!(self.keep_up(NODE, &self.nodes.nodes, node), self.keep_up(POD, &self.nodes.loads, load));
     }
 
-    async fn mirror<T>(&self, kind: &str, plural: &str, known: &Known<T>, read: fn(&Value) -> Option<T>) {
-        let api = Api::<DynamicObject>::all_with(
-            self.client.clone(),
-            &ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk("", "v1", kind), plural),
-        );
-        let (mut events, mut listed, mut has_warned) =
-            (watcher::watcher(api, watcher::Config::default().timeout(50)).boxed(), HashMap::new(), false);
-        let uid = |object: &DynamicObject| object.metadata.uid.clone().unwrap_or_default();
-        while let Some(event) = events.next().await {
-            let Ok(event) = event.inspect_err(|error| {
-                self.inventory.has_failed.store(true, Ordering::Relaxed);
-                if error.to_string().contains("orbidden") {
-                    *known.lock().unwrap_or_else(PoisonError::into_inner) = None;
-                    if !std::mem::replace(&mut has_warned, true) {
-                        tracing::warn!(%error, "without the right to list {plural}, jobs are admitted by quota alone");
-                    }
-                }
-            }) else {
-                tokio::time::sleep(PAUSE).await;
-                continue;
+    async fn keep_up<T>(&self, kind: Kind, known: &Mutex<Known<T>>, read: fn(&Value) -> Option<T>) {
+        let mut mirror = None;
+        loop {
+            let (entry, mut listed) =
+                (|object: &Value| Some((uid_of(object).to_owned(), read(object)?)), HashMap::new());
+            let mut sink = |change: Change<'_>| match (change, &mut *lock(known)) {
+                (Change::Listed(object), _) => listed.extend(entry(object)),
+                (Change::ListEnded, known) => *known = Known::ByUid(std::mem::take(&mut listed)),
+                (Change::Put(object), Known::ByUid(all)) => all.extend(entry(object)),
+                (Change::Removed(object), Known::ByUid(all)) => drop(all.remove(uid_of(object))),
+                _ => {}
             };
-            let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
-            match (event, known.as_mut()) {
-                (Event::Init, _) => listed.clear(),
-                (Event::InitApply(object), _) => listed.extend(read(&json!(object)).map(|read| (uid(&object), read))),
-                (Event::InitDone, _) => *known = Some(std::mem::take(&mut listed)),
-                (Event::Apply(object), Some(all)) => {
-                    all.remove(&uid(&object));
-                    all.extend(read(&json!(object)).map(|read| (uid(&object), read)));
+            match mirror.get_or_insert_with(|| Mirror::new(self, "", kind, "")).follow(&mut sink).await {
+                Ok(()) => {}
+                Err(Error::Forbidden(error)) => {
+                    mirror = None;
+                    if !matches!(std::mem::replace(&mut *lock(known), Known::Refused), Known::Refused) {
+                        tracing::warn!(
+                            error,
+                            "without the right to list {}, jobs are admitted by quota alone",
+                            kind.plural
+                        );
+                    }
+                    tokio::time::sleep(PAUSE_IF_REFUSED).await;
                 }
-                (Event::Delete(object), Some(all)) => drop(all.remove(&uid(&object))),
-                (_, None) => {}
+                Err(_) => tokio::time::sleep(PAUSE).await,
             }
         }
     }

@@ -20,7 +20,7 @@ use registry::Registry;
 use serde_json::{Value, json};
 use tokio_util::task::TaskTracker;
 
-use super::backend::{Backend, Error, LogRequest, Propagation, Result, Warning};
+use super::backend::{Backend, CreateOptions, Error, LogRequest, Propagation, Result, Warning};
 use super::cache::{Cache, uid_of};
 use crate::model::cluster::ClusterInfo;
 use crate::model::run::ObjectRef;
@@ -73,8 +73,8 @@ impl Backend for Local {
         self.registry.publish_to(cache);
     }
 
-    async fn create(&self, _namespace: &str, kind: Kind, object: &Value) -> Result<Value> {
-        self.registry.insert(kind, object.clone())
+    async fn create(&self, _namespace: &str, kind: Kind, object: &Value, options: CreateOptions<'_>) -> Result<Value> {
+        if options.dry_run { Ok(object.clone()) } else { self.registry.insert(kind, object.clone()) }
     }
 
     async fn get(&self, _namespace: &str, kind: Kind, name: &str) -> Result<Option<Value>> {

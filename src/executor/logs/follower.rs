@@ -246,7 +246,7 @@ impl Follower {
     }
 
     fn gap(&self, time: i64, what: &str) -> Entry {
-        Entry { stream: self.stream.number, kind: EntryKind::Gap, time, bytes: Bytes::copy_from_slice(what.as_bytes()) }
+        Entry::gap(self.stream.number, time, what)
     }
 
     async fn send(&self, entries: Vec<Entry>, stored: Option<oneshot::Sender<()>>) {

@@ -16,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::tenure::Shared;
-use crate::model::log::Stream;
+use crate::model::log::{Entry, Stream};
 use crate::model::protocol::Lease;
 use crate::model::run::{Container, ContainerKind, ContainerState, RunId};
 use crate::runtime::PodView;
@@ -132,6 +132,19 @@ impl Shipper {
                 followed.done.cancelled().await;
             }
         }
+    }
+
+    /// Marks a gap for a pod of which nothing is known, and waits until that is stored.
+    pub async fn mark_unseen(&mut self) {
+        let (stored, is_stored) = tokio::sync::oneshot::channel();
+        let now = chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default();
+        let gap =
+            Entry::gap(self.next_number, now, "output may be missing, because a pod was removed before it was read");
+        let update =
+            writer::Update { stream: Stream::unseen(self.next_number), entries: vec![gap], stored: Some(stored) };
+        self.next_number += 1;
+        let _ = self.updates.send(update).await;
+        let _ = is_stored.await;
     }
 
     /// When each pod's main container last printed, by the pod's UID.

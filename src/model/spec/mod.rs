@@ -2,6 +2,7 @@
 
 mod many;
 mod parts;
+mod retry;
 mod scalars;
 mod validate;
 
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 
 pub use many::{Array, ArrayPlace, Condition, Dependency};
 pub use parts::{Elastic, Helper, Mount, OperatorUse, Port, Role, Topology};
+pub use retry::Retry;
 pub use scalars::{Command, File, Priority};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -154,19 +156,3 @@ impl JobSpec {
 }
 
 word_enum!(PullPolicy { Always = "Always", IfNotPresent = "IfNotPresent", Never = "Never" });
-
-/// How often a job is started again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(default)]
-pub struct Retry {
-    /// After the program's own failures.
-    pub limit: u16,
-    /// After evictions and lost nodes.
-    pub infrastructure: u16,
-}
-
-impl Default for Retry {
-    fn default() -> Self {
-        Self { limit: 0, infrastructure: 3 }
-    }
-}

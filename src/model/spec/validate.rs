@@ -49,6 +49,7 @@ impl JobSpec {
             Some(topology) => faults.check("topology", names::qualified(topology.label())),
             None => {}
         }
+        self.check_retry(&mut faults);
         self.check_roles(&mut faults);
         self.check_helpers(&mut faults);
         self.check_ports_and_volumes(&mut faults);

@@ -104,6 +104,10 @@ impl Runtime for TrainJob {
         jobset::status_of_jobs(object, "Complete", object.at("/status/jobsStatus"))
     }
 
+    fn can_set(&self, field: &str) -> bool {
+        PATCHABLE.contains(&field)
+    }
+
     fn finish(&self, object: &mut Value, faults: &mut Faults) {
         let mut template = object.remove(&format!("/spec{STAND_IN}")).unwrap_or_default();
         let command = template.at("/spec/containers/0/command").items().to_vec();

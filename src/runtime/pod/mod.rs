@@ -1,6 +1,7 @@
 //! Pods: the template that a job describes, what one requests, and what its status says.
 
 mod additions;
+pub mod defaults;
 pub mod overlay;
 pub mod request;
 mod shell;

@@ -23,6 +23,10 @@ pub struct PodView {
     pub ended: bool,
     pub removed: bool,
     pub deleting: bool,
+    /// When a pod that is being deleted should be gone.
+    pub gone_by: Option<DateTime>,
+    /// It is being deleted, and the cluster no longer waits for its node.
+    pub is_written_off: bool,
     /// Why the pod as a whole failed, as Kubernetes' reason and message.
     pub failure: Option<(String, String)>,
     pub disruption: Option<Disruption>,
@@ -30,6 +34,8 @@ pub struct PodView {
     pub unschedulable: Option<String>,
     /// Its volumes and network are in place.
     pub has_sandbox: bool,
+    /// Its node has reported on its containers.
+    pub is_acknowledged: bool,
     /// By container.
     pub memory_limits: BTreeMap<String, String>,
     /// Whether the kubelet starts a failed container again.
@@ -83,12 +89,15 @@ impl PodView {
             ended: matches!(status["phase"].text(), "Succeeded" | "Failed"),
             removed: false,
             deleting: !pod.at("/metadata/deletionTimestamp").is_null(),
+            gone_by: pod.at("/metadata/deletionTimestamp").time(),
+            is_written_off: pod.at("/metadata/deletionGracePeriodSeconds") == 0,
             failure: (status["phase"] == "Failed")
                 .then(|| (clean(status["reason"].text()), clean(status["message"].text()))),
             disruption: disruption(pod)
                 .filter(|found| main.and_then(|main| main.finished_at).is_none_or(|end| end >= found.time)),
             unschedulable: unscheduled.map(|entry| clean(entry["message"].as_str().unwrap_or(entry["reason"].text()))),
             has_sandbox: pod.condition("PodReadyToStartContainers").is_some(),
+            is_acknowledged: !status["containerStatuses"].is_null(),
             memory_limits: specs().filter_map(limit).collect(),
             restarts_in_place: matches!(pod.at("/spec/restartPolicy").text(), "OnFailure" | "Always"),
             requests: request::of_pod(&pod["spec"]),
@@ -123,10 +132,13 @@ impl PodView {
             ended,
             removed: false,
             deleting: false,
+            gone_by: None,
+            is_written_off: false,
             failure,
             disruption,
             unschedulable,
             has_sandbox: false,
+            is_acknowledged: false,
             memory_limits,
             restarts_in_place: false,
             requests: Resources::default(),
@@ -169,6 +181,13 @@ impl PodView {
     /// Whether some container may be running, now or later.
     pub fn is_live(&self) -> bool {
         !self.ended && !self.removed
+    }
+
+    /// A pod's phase follows the end of its last container by a moment.
+    pub fn has_exited(&self) -> bool {
+        self.ended
+            || (!self.restarts_in_place
+                && self.task.containers.iter().all(|container| container.state == ContainerState::Terminated))
     }
 
     /// The first init or main container that has failed for good. `OOMKilled` is a failure even with exit code 0.

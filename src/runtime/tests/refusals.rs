@@ -99,7 +99,7 @@ fn escapes() -> Vec<(Value, &'static str)> {
         (step(json!({"resource": {"action": "create", "manifest": "x"}})), "unchecked"),
         (
             step(
-                json!({"steps": [[{"name": "s", "inline": {"container": {"securityContext": {"Privileged": true}}}}]]}),
+                json!({"steps": [[{"name": "s", "inline": {"container": {"image": "x", "securityContext": {"Privileged": true}}}}]]}),
             ),
             "privileged",
         ),

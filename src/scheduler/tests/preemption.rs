@@ -61,7 +61,8 @@ fn fair_sharing_stops_borrowers_until_the_shares_match_the_weights() {
 #[test]
 fn one_large_victim_is_preferred_to_several_small_ones() {
     let mut snapshot = setting(json!([{"name": "q", "quota": {"cpu": 8}}]));
-    snapshot.running = [job("large", "q", 4, 0)].into_iter().chain(vec![job("small", "q", 1, 0); 4]).map(running).collect();
+    snapshot.running =
+        [job("large", "q", 4, 0)].into_iter().chain(vec![job("small", "q", 1, 0); 4]).map(running).collect();
     snapshot.waiting = vec![job("new", "q", 4, 1)];
     assert_eq!(victims(&snapshot), ["large"]);
 }
@@ -74,6 +75,9 @@ fn a_queue_reclaims_its_quota_behind_a_blocked_job_and_from_a_queue_that_has_lef
         let mut snapshot = setting(json!([lender("a"), b, lender("c")]));
         snapshot.running = [job("b1", "b", 8, 0), job("b2", "b", 8, 0)].map(running).into();
         snapshot.waiting = vec![job("borrower", "a", 12, 0), job("within", "a", 4, 0)];
-        assert_eq!((victims(&snapshot), outcomes(&snapshot)), (vec!["b2"], vec!["quota".to_owned(), "preempting".to_owned()]));
+        assert_eq!(
+            (victims(&snapshot), outcomes(&snapshot)),
+            (vec!["b2"], vec!["quota".to_owned(), "preempting".to_owned()])
+        );
     }
 }

@@ -208,7 +208,8 @@ fn a_large_job_waits_a_bounded_time_under_an_endless_stream_of_small_ones() {
             [(json!({"cpu": 20}), None, "q"), (json!({}), None, "other"), (json!({"cpu": 0}), Some("x"), "other")]
         {
             let lender = json!({"name": "lender", "cohort": "x", "quota": {"cpu": 20}});
-            let mut simulation = Simulation::new(seed, json!([patient("q", quota), patient("other", json!({})), lender]), 3);
+            let mut simulation =
+                Simulation::new(seed, json!([patient("q", quota), patient("other", json!({})), lender]), 3);
             simulation.snapshot.queues.get_mut("q").unwrap().cohort = cohort.map(str::to_owned);
             let notebook = simulation.submit(small_ones, 1, 2, 0);
             simulation.step();

@@ -77,13 +77,15 @@ impl Service {
     /// Checks jobs and renders their first runs, and stores nothing.
     pub async fn dry_run(&self, caller: &Caller, submission: Submission) -> Result<DryRun> {
         let (terms, Expanded { jobs, .. }) = self.prepare(caller, submission).await?;
-        let clusters = clusters::all(&mut *self.store.main.acquire().await?).await?;
+        let clusters = clusters::named(&mut *self.store.main.acquire().await?, None).await?;
         let installation = self.installation.clone();
         let owner = caller.name.clone();
         off_thread(move || {
-            let cluster = clusters.first();
             let mut dry_run = DryRun::default();
             for job in jobs.into_iter().filter(is_shown) {
+                let preferred = terms.queue(job.spec.queue()).and_then(|queue| queue.clusters.first());
+                let cluster =
+                    clusters.iter().find(|cluster| preferred.is_none_or(|name| *name == cluster.settings.name));
                 // A job that the cluster cannot run yet is shown as it would be once its operator is installed.
                 let info = cluster.map(|cluster| cluster.info.clone()).unwrap_or_default();
                 let info = if job.demand.is_served_by(&info) {
@@ -96,8 +98,10 @@ impl Service {
                     run: &RunId { job: job.id, attempt: 1 },
                     owner: &owner,
                     installation: &installation,
-                    cluster: cluster.map_or(DEFAULT_CLUSTER, |cluster| &cluster.name),
-                    namespace: namespace.or(cluster.map(|cluster| cluster.namespace.as_str())).unwrap_or("default"),
+                    cluster: cluster.map_or(DEFAULT_CLUSTER, |cluster| &cluster.settings.name),
+                    namespace: namespace
+                        .or(cluster.map(|cluster| cluster.settings.namespace.as_str()))
+                        .unwrap_or("default"),
                     secret_values: None,
                     info: &info,
                     surroundings: &terms.surroundings(&job.spec),
@@ -147,6 +151,7 @@ impl Service {
         let view = |NewJob { id, spec, requests, warnings, reason, array, rerun_of, .. }| Job {
             array,
             endpoints: Vec::new(),
+            stale_since: None,
             name: spec.name.clone().unwrap_or_else(|| id.clone()),
             id,
             queue: spec.queue().to_owned(),

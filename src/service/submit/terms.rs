@@ -1,6 +1,7 @@
 //! Checks a job against what is set up, and fills in what it leaves out.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::{Mutex, PoisonError};
 
 use crate::model::access::Caller;
 use crate::model::problem::Faults;
@@ -18,6 +19,8 @@ use crate::service::Result;
 use crate::service::jobs::check_priority;
 use crate::store::{Connection, flavours, pools, queues, secrets, volumes};
 
+const PLANS_KEPT: usize = 64;
+
 /// All that is needed from the database, read once for a whole batch.
 pub struct Terms {
     caller: Caller,
@@ -31,6 +34,7 @@ pub struct Terms {
     volumes: Vec<Volume>,
     /// By name, each with its queue or, for the owner's own, none.
     secrets: BTreeSet<(String, Option<String>)>,
+    plans: Mutex<VecDeque<(JobSpec, Plan)>>,
 }
 
 impl Terms {
@@ -47,6 +51,7 @@ impl Terms {
             flavours: Vec::new(),
             volumes: Vec::new(),
             secrets: BTreeSet::new(),
+            plans: Mutex::default(),
         };
         if jobs.iter().any(|job| job.flavour.is_some() || !job.roles.is_empty()) {
             terms.flavours = flavours::all(db).await?;
@@ -85,13 +90,19 @@ impl Terms {
         if faults.is_full() {
             return Err(faults);
         }
-        match runtime::plan(spec, queue, &surroundings(spec, queue, &self.volumes), &self.volumes) {
+        match self.plan(spec, queue) {
             Ok(plan) => {
                 if let Some(excess) = self.ledger.excess(queue, &plan.requests, spec.is_preemptible()) {
                     faults.add("resources", format!("the job {excess}"));
                 }
                 if !self.pools.iter().any(|pool| queue.lists(&pool.name) && scheduler::suits_pool(&plan.demand, pool)) {
-                    faults.add("queue", format!("has no pool that agrees with the job's node selector and affinity; see the pools of {}", queue.name));
+                    faults.add(
+                        "queue",
+                        format!(
+                            "has no pool that agrees with the job's node selector and affinity; see the pools of {}",
+                            queue.name
+                        ),
+                    );
                 }
                 faults.into_result().map(|()| plan)
             }
@@ -100,6 +111,19 @@ impl Terms {
                 Err(faults)
             }
         }
+    }
+
+    /// Rendering is most of the cost of a submission, and the jobs of a sweep differ in little that it looks at.
+    fn plan(&self, spec: &JobSpec, queue: &Queue) -> std::result::Result<Plan, Faults> {
+        let (plans, likeness) = (|| self.plans.lock().unwrap_or_else(PoisonError::into_inner), runtime::likeness(spec));
+        if let Some((_, plan)) = plans().iter().find(|(other, _)| Some(other) == likeness.as_ref()) {
+            return Ok(plan.clone());
+        }
+        let plan = runtime::plan(spec, queue, &surroundings(spec, queue, &self.volumes), &self.volumes)?;
+        let mut plans = plans();
+        plans.truncate(PLANS_KEPT);
+        likeness.into_iter().for_each(|likeness| plans.push_front((likeness, plan.clone())));
+        Ok(plan)
     }
 
     pub fn surroundings(&self, spec: &JobSpec) -> Surroundings {

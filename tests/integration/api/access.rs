@@ -20,6 +20,7 @@ const OPEN_TO_ALL: &[&str] = &[
     "get_usage",
     "list_volumes",
     "list_secrets",
+    "list_webhooks",
     "put_secret",
 ];
 
@@ -31,7 +32,11 @@ fn example(document: &Value, operation: &Value) -> Value {
 
 #[tokio::test]
 async fn every_route_refuses_callers_without_rights() {
-    let server = Server::idle().await;
+    let server =
+        Server::with(json!({"cluster": {"backend": "none"}, "webhooks": {"allow": ["http://127.0.0.1:1"]}})).await;
+    let webhook = json!({"url": "http://127.0.0.1:1/private-thing", "states": ["failed"]});
+    let webhook = server.post("/webhooks", webhook).await.expect(201);
+    server.post("/clusters", json!({"name": "private-thing"})).await.expect(201);
     let id = server.submit(with(job("true"), json!({"name": "private-thing", "jobSet": "private-thing"}))).await;
     server.user("nightly", &[]).await;
     server.post("/flavours", json!({"name": "small", "resources": {"cpu": 1}})).await.expect(201);
@@ -46,6 +51,8 @@ async fn every_route_refuses_callers_without_rights() {
         ("flavours", "small".to_owned()),
         ("volumes", "data".to_owned()),
         ("pools", "default".to_owned()),
+        ("clusters", "private-thing".to_owned()),
+        ("webhooks", text(&webhook["id"]).to_owned()),
         ("jobsets", "private-thing".to_owned()),
         ("users", "root".to_owned()),
         ("secrets", "private-thing".to_owned()),

@@ -1,4 +1,5 @@
 mod access;
+mod clusters;
 mod events;
 mod frameworks;
 mod input;
@@ -7,5 +8,8 @@ mod logs;
 mod many;
 mod operations;
 mod queues;
+mod replicas;
+mod retries;
 mod secrets;
 mod submitting;
+mod webhooks;

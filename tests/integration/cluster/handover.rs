@@ -10,7 +10,7 @@ use crate::support::{assert_holds, column, job, text, with};
 #[tokio::test]
 async fn a_job_that_kueue_holds_or_takes_back_reads_as_waiting() {
     let namespace = Namespace::create().await;
-    let server = namespace.server(json!({"executor": {"startGrace": "1s"}})).await;
+    let server = namespace.server(json!({"clusterSettings": {"podIssues": {"startGrace": "1s"}}})).await;
     assert_eq!(
         server.patch("/queues/default", json!({"kueue": "team", "quota": {"gpu": 1}})).await.faulty_fields(),
         json!(["kueue"])

@@ -8,7 +8,7 @@ use crate::support::server::Server;
 use crate::support::{IMAGE, assert_holds, column, items, job, text, with};
 
 async fn server(namespace: &Namespace) -> Server {
-    namespace.server(json!({"cluster": {"operators": "always"}})).await
+    namespace.server(json!({"clusterSettings": {"operators": "always"}})).await
 }
 
 #[tokio::test]

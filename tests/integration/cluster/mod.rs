@@ -1,11 +1,16 @@
 mod cancelling;
+mod cleaning;
 mod creating;
+mod credentials;
 mod distributed;
 mod handover;
 mod kubeflow;
 mod logs;
+mod made_up_nodes;
+mod manners;
 mod operators;
 mod parts;
+mod pod_issues;
 mod pods;
 mod queueing;
 mod status;

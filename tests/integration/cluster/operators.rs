@@ -85,7 +85,7 @@ async fn every_kind_is_accepted_and_ends_as_its_status_says() {
     for (crd, ..) in &cases {
         crd.install(&namespace).await;
     }
-    let (server, proxy) = namespace.server_behind_proxy(json!({"cluster": {"operators": "always"}})).await;
+    let (server, proxy) = namespace.server_behind_proxy(json!({"clusterSettings": {"operators": "always"}})).await;
     proxy.always(&["GET /apis/kubeflow.org"], Fault::Refuse(404, "NotFound"));
     server.patch("/pools/default", json!({"autoscaling": true})).await.expect(200);
     availability(&server, PADDLE, false).await;
@@ -100,7 +100,7 @@ async fn every_kind_is_accepted_and_ends_as_its_status_says() {
 #[tokio::test]
 async fn the_training_operators_kinds_fit_their_schemas() {
     let namespace = Namespace::create().await;
-    let server = namespace.server(json!({"cluster": {"operators": "always"}})).await;
+    let server = namespace.server(json!({"clusterSettings": {"operators": "always"}})).await;
     server.post("/secrets", json!({"name": "token", "value": "x"})).await.expect(201);
     for (crd, framework) in TRAINING.into_iter().zip(["pytorch", "tensorflow", "paddle", "xgboost", "jax"]) {
         crd.install(&namespace).await;
@@ -159,7 +159,9 @@ async fn a_crd_is_noticed_when_it_comes_changes_or_is_closed_to_us() {
 async fn an_object_that_cannot_be_understood_spoils_no_list_and_a_silent_operator_fails_the_job() {
     let namespace = Namespace::create().await;
     WORKFLOW.install(&namespace).await;
-    let server = namespace.server(json!({"executor": {"startGrace": "3s", "resync": "1s"}})).await;
+    let server = namespace
+        .server(json!({"clusterSettings": {"podIssues": {"startGrace": "3s"}}, "executor": {"resync": "1s"}}))
+        .await;
     let id = server.submit(manifest(WORKFLOW)).await;
     let mut labels = released(&namespace, WORKFLOW, &id).await["metadata"]["labels"].take();
     labels["regatta.dev/attempt"] = "first".into();

@@ -79,7 +79,7 @@ async fn an_injected_sidecar_that_never_ends_does_not_hold_the_job() {
 async fn ports_lead_to_the_first_task_and_go_with_the_run() {
     let namespace = Namespace::create().await;
     let server = namespace
-        .server(json!({"cluster": {"ingress": {"domain": "jobs.example.com", "tlsSecret": "wildcard"}}}))
+        .server(json!({"clusterSettings": {"ingress": {"domain": "jobs.example.com", "tlsSecret": "wildcard"}}}))
         .await;
     let ports = json!([{"name": "board", "port": 6006, "ingress": true}, {"port": 8000}]);
     let id = server.submit(with(job(["sleep", "600"]), json!({"replicas": 2, "ports": ports}))).await;

@@ -152,7 +152,7 @@ async fn changed_labels_and_annotations_reach_the_live_objects() {
 #[tokio::test]
 async fn a_queue_runs_its_jobs_in_its_own_namespace() {
     let (home, other) = (Namespace::create().await, Namespace::create().await);
-    let server = home.server(json!({"executor": {"startGrace": "1s"}})).await;
+    let server = home.server(json!({"clusterSettings": {"podIssues": {"startGrace": "1s"}}})).await;
     for (name, namespace) in [("other", other.name.as_str()), ("lost", "no-such-namespace")] {
         server
             .post("/queues", json!({"name": name, "namespace": namespace, "defaults": {"cpu": "10m"}}))

@@ -44,7 +44,7 @@ async fn a_preempted_job_saves_its_work_holds_its_quota_meanwhile_and_goes_on_la
     server.reaches(&victim, "succeeded").await;
     assert_eq!(server.log(&victim, "run=all&container=main").await, "training\nsaved\nresumed at 41\n");
     assert_eq!(column(&server.history(&victim, "runs").await, "/outcome/verdict"), json!(["preempted", "succeeded"]));
-    assert_eq!(column(&server.history(&bystander, "runs").await, "/state"), json!(["running"]));
+    assert_eq!(column(&server.history(&bystander, "runs").await, "/state"), json!(["active"]));
     let _ = std::fs::remove_dir(folder);
 }
 

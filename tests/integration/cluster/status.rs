@@ -35,7 +35,8 @@ async fn a_failed_job_names_the_container_the_reason_and_the_exit_code_and_has_i
 #[tokio::test]
 async fn what_keeps_a_pod_from_starting_shows_at_once_and_fails_the_job_after_its_grace() {
     let namespace = Namespace::create().await;
-    let server = namespace.server(json!({"executor": {"startGrace": "8s", "mountGrace": "8s"}})).await;
+    let server =
+        namespace.server(json!({"clusterSettings": {"podIssues": {"startGrace": "8s", "mountGrace": "8s"}}})).await;
     server.patch("/queues/default", json!({"podPolicy": {"secrets": ["*"]}})).await.expect(200);
     let secret =
         |place: Value| json!({"secrets": [with(json!({"name": "late", "source": "cluster", "key": "k"}), place)]});
@@ -84,7 +85,8 @@ async fn a_secret_that_arrives_in_time_and_a_full_cluster_are_not_errors() {
 #[tokio::test]
 async fn an_init_container_is_named_when_it_fails_or_cannot_be_pulled() {
     let namespace = Namespace::create().await;
-    let (server, proxy) = namespace.server_behind_proxy(json!({"executor": {"startGrace": "2s"}})).await;
+    let (server, proxy) =
+        namespace.server_behind_proxy(json!({"clusterSettings": {"podIssues": {"startGrace": "2s"}}})).await;
     fn add_init(job: &mut Value, image: &str) {
         job["spec"]["template"]["spec"]["initContainers"] =
             json!([{"name": "fetch", "image": image, "command": ["sh", "-c", "echo no data; exit 4"]}]);

@@ -189,6 +189,25 @@ impl Api {
         .await;
     }
 
+    /// Waits until a field of a cluster has a value.
+    pub async fn cluster_until(&self, name: &str, pointer: &str, wanted: impl Into<Value>) -> Value {
+        let wanted = wanted.into();
+        eventually(async || {
+            let cluster = self.read(&format!("/clusters/{name}")).await;
+            check(
+                cluster.pointer(pointer) == Some(&wanted),
+                format!("{pointer} is not {wanted}: {}", cluster["trouble"]),
+            )
+            .map(|()| cluster)
+        })
+        .await
+    }
+
+    /// One field of each of a job's runs.
+    pub async fn runs(&self, id: &str, pointer: &str) -> Value {
+        column(&self.history(id, "runs").await, pointer)
+    }
+
     pub async fn job_count(&self) -> usize {
         items(&self.read("/jobs?limit=1000").await).len()
     }

@@ -2,17 +2,27 @@
 
 use std::path::{Path, PathBuf};
 
+use futures::{AsyncBufReadExt, StreamExt};
 use http::{Method, Request};
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
+use super::database::Database;
 use super::proxy::Proxy;
 use super::server::Server;
 use super::{check, clean_up, column, eventually, items, setting, unique, with};
 
+pub const FIRST: &str = "REGATTA_TEST_KUBECONFIG";
+/// It has no node of its own.
+pub const SECOND: &str = "REGATTA_TEST_SECOND_KUBECONFIG";
+
 pub async fn client() -> kube::Client {
+    client_of(FIRST).await
+}
+
+pub async fn client_of(cluster: &str) -> kube::Client {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let file = Kubeconfig::read_from(setting("REGATTA_TEST_KUBECONFIG")).unwrap();
+    let file = Kubeconfig::read_from(setting(cluster)).unwrap();
     let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
     config.default_retry = false;
     config.try_into().unwrap()
@@ -29,16 +39,17 @@ pub async fn call(client: &kube::Client, method: Method, path: &str, body: Value
 #[derive(Clone)]
 pub struct Namespace {
     pub name: String,
+    pub cluster: &'static str,
     pub client: kube::Client,
     _removal: std::sync::Arc<Removal>,
 }
 
-struct Removal(String);
+struct Removal(String, &'static str);
 
 impl Drop for Removal {
     fn drop(&mut self) {
         clean_up(async || {
-            let (client, path) = (client().await, format!("/api/v1/namespaces/{}", self.0));
+            let (client, path) = (client_of(self.1).await, format!("/api/v1/namespaces/{}", self.0));
             let _ = call(&client, Method::DELETE, &path, Value::Null).await;
             let _ = call(&client, Method::DELETE, &format!("{path}/pods"), json!({"gracePeriodSeconds": 1})).await;
         });
@@ -47,9 +58,13 @@ impl Drop for Removal {
 
 impl Namespace {
     pub async fn create() -> Self {
-        let (name, client) = (unique("test-"), client().await);
+        Self::create_in(FIRST).await
+    }
+
+    pub async fn create_in(cluster: &'static str) -> Self {
+        let (name, client) = (unique("test-"), client_of(cluster).await);
         call(&client, Method::POST, "/api/v1/namespaces", json!({"metadata": {"name": name}})).await.unwrap();
-        let namespace = Self { _removal: Removal(name.clone()).into(), name, client };
+        let namespace = Self { _removal: Removal(name.clone(), cluster).into(), cluster, name, client };
         eventually(async || check(!items(&namespace.list("serviceaccounts").await).is_empty(), "no service account"))
             .await;
         namespace
@@ -102,19 +117,46 @@ impl Namespace {
         }
     }
 
+    /// Gives a `User`, `Group` or `ServiceAccount` every right in this namespace.
+    pub async fn admit(&self, kind: &str, name: &str) {
+        let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
+        let binding = json!({"metadata": {"name": name}, "roleRef": role, "subjects": [{"kind": kind, "name": name}]});
+        self.call(Method::POST, "rbac.authorization.k8s.io/v1/rolebindings", binding).await;
+    }
+
+    /// Calls `seen` with each change of a pod, and whether that is its removal, until this is dropped.
+    pub async fn watch_pods(&self, mut seen: impl FnMut(Value, bool)) {
+        let mut version = String::new();
+        loop {
+            let request = Request::get(format!(
+                "{}?watch=true&allowWatchBookmarks=true&resourceVersion={version}",
+                self.path("pods")
+            ));
+            let mut lines = self.client.request_stream(request.body(Vec::new()).unwrap()).await.unwrap().lines();
+            while let Some(Ok(line)) = lines.next().await {
+                let mut event: Value = serde_json::from_str(&line).unwrap();
+                assert_ne!(event["type"], "ERROR", "{event}");
+                version = super::text(&event["object"]["metadata"]["resourceVersion"]).to_owned();
+                if event["type"] != "BOOKMARK" {
+                    seen(event["object"].take(), event["type"] == "DELETED");
+                }
+            }
+        }
+    }
+
     /// A server that runs its jobs here, with small default sizes.
     pub async fn server(&self, settings: Value) -> Server {
-        self.server_through(Path::new(&setting("REGATTA_TEST_KUBECONFIG")), settings).await
+        self.server_through(Database::create().await, Path::new(&setting(self.cluster)), settings).await
     }
 
     pub async fn server_behind_proxy(&self, settings: Value) -> (Server, Proxy) {
         let proxy = Proxy::start(self.client.clone()).await;
-        (self.server_through(&proxy.kubeconfig(), settings).await, proxy)
+        (self.server_through(Database::create().await, &proxy.kubeconfig(), settings).await, proxy)
     }
 
-    async fn server_through(&self, kubeconfig: &Path, settings: Value) -> Server {
+    pub async fn server_through(&self, database: Database, kubeconfig: &Path, settings: Value) -> Server {
         let cluster = json!({"backend": "kubernetes", "kubeconfig": PathBuf::from(kubeconfig), "namespace": self.name});
-        let server = Server::with(with(json!({"cluster": cluster}), settings)).await;
+        let server = Server::on(database, with(json!({"cluster": cluster}), settings)).await;
         server.patch("/queues/default", json!({"defaults": {"cpu": "10m", "memory": "128Mi"}})).await.expect(200);
         server
     }

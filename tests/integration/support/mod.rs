@@ -1,10 +1,12 @@
 pub mod api;
 pub mod cluster;
 pub mod database;
+pub mod kubelet;
 pub mod nodes;
 pub mod operators;
 pub mod process;
 pub mod proxy;
+pub mod relay;
 pub mod server;
 
 use std::time::{Duration, Instant};

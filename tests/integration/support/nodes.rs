@@ -1,74 +1,78 @@
-//! Made-up nodes with GPUs. Pods are bound to them and deleted from them, but never start.
+//! Made-up nodes with GPUs.
 
 use std::time::Duration;
 
 use http::Method;
 use serde_json::{Value, json};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::task::JoinSet;
 
-use super::cluster::{Namespace, call, client};
-use super::{clean_up, items, text};
+use super::cluster::{Namespace, call, client_of};
+use super::kubelet::Kubelet;
+use super::{clean_up, job, with};
 
 pub struct Nodes {
     /// The key of the label and of the taint that keep them to one test.
     key: String,
-    _kubelet: AbortOnDropHandle<()>,
+    cluster: &'static str,
+    pub kubelet: Kubelet,
+    _tasks: JoinSet<()>,
+}
+
+/// A job for these nodes.
+pub fn made_up(seconds: f64, exit_code: u8, fields: Value) -> Value {
+    with(with(job("true"), json!({"env": {"MADE_UP": format!("{seconds} {exit_code}")}})), fields)
 }
 
 impl Nodes {
     /// One for each zone that is named, with that many GPUs.
     pub async fn create(namespace: &Namespace, zones: &[(&str, u32)]) -> Self {
-        let (key, mut statuses) = (namespace.name.clone(), Vec::new());
+        let (key, mut statuses, kubelet) = (namespace.name.clone(), Vec::new(), Kubelet::default());
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         for (index, (zone, gpus)) in zones.iter().enumerate() {
-            let name = format!("{key}-{index}");
+            let (name, size) = (
+                format!("{key}-{index}"),
+                json!({"cpu": "64", "memory": "256Gi", "pods": "110", "nvidia.com/gpu": gpus.to_string()}),
+            );
             let metadata = json!({"name": name, "labels": {&key: "yes", "zone": zone}});
             let node = json!({"metadata": metadata, "spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}});
             call(&namespace.client, Method::POST, "/api/v1/nodes", node).await.unwrap();
+            let endpoints = json!({"kubeletEndpoint": {"Port": listener.local_addr().unwrap().port()}});
+            let addresses = json!([{"type": "Hostname", "address": "127.0.0.1"}]);
             statuses.push((
                 name,
-                json!({"cpu": "64", "memory": "256Gi", "pods": "110", "nvidia.com/gpu": gpus.to_string()}),
+                json!({"capacity": size, "allocatable": size, "daemonEndpoints": endpoints, "addresses": addresses}),
             ));
         }
-        let namespace = namespace.clone();
-        let kubelet = async move {
+        let (client, dead, mut tasks) = (namespace.client.clone(), kubelet.dead.clone(), JoinSet::new());
+        tasks.spawn(async move {
             loop {
-                for (name, size) in &statuses {
+                for (name, status) in statuses.iter().filter(|(name, _)| !dead.lock().unwrap().contains(name)) {
                     let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": chrono::Utc::now().to_rfc3339()});
-                    let status = json!({"status": {"capacity": size, "allocatable": size, "conditions": [ready]}});
-                    let _ =
-                        call(&namespace.client, Method::PATCH, &format!("/api/v1/nodes/{name}/status"), status).await;
+                    let patch = json!({"status": with(json!({"conditions": [ready]}), status.clone())});
+                    let _ = call(&client, Method::PATCH, &format!("/api/v1/nodes/{name}/status"), patch).await;
                 }
-                let pods = call(&namespace.client, Method::GET, &namespace.path("pods"), Value::Null)
-                    .await
-                    .unwrap_or(json!([]));
-                for pod in items(&pods).iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()) {
-                    let path = namespace.path(&format!("pods/{}", text(&pod["metadata"]["name"])));
-                    let _ = call(&namespace.client, Method::DELETE, &path, json!({"gracePeriodSeconds": 0})).await;
-                }
-                tokio::time::sleep(Duration::from_millis(500)).await;
+                tokio::time::sleep(Duration::from_secs(5)).await;
             }
-        };
-        Self { key, _kubelet: AbortOnDropHandle::new(tokio::spawn(kubelet)) }
+        });
+        tasks.spawn(kubelet.clone().run(namespace.clone()));
+        tasks.spawn(kubelet.clone().serve_logs(listener));
+        Self { key, cluster: namespace.cluster, kubelet, _tasks: tasks }
     }
 
     /// The fields of a pool, and of a pod's spec, that lead to these nodes.
     pub fn steering(&self) -> Value {
         json!({"nodeSelector": {&self.key: "yes"}, "tolerations": [{"key": self.key, "operator": "Exists"}]})
     }
+
+    /// The node no longer reports on itself or on its pods.
+    pub fn power_off(&self, node: &str) {
+        self.kubelet.dead.lock().unwrap().insert(node.to_owned());
+    }
 }
 
 impl Drop for Nodes {
     fn drop(&mut self) {
-        clean_up(async || {
-            drop(
-                call(
-                    &client().await,
-                    Method::DELETE,
-                    &format!("/api/v1/nodes?labelSelector={}", self.key),
-                    Value::Null,
-                )
-                .await,
-            )
-        });
+        let path = format!("/api/v1/nodes?labelSelector={}", self.key);
+        clean_up(async || drop(call(&client_of(self.cluster).await, Method::DELETE, &path, Value::Null).await));
     }
 }

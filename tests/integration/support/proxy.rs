@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -19,7 +19,7 @@ use super::{check, eventually};
 
 #[derive(Clone)]
 pub enum Fault {
-    /// Answers with this status and reason, and passes nothing on.
+    /// Answers with this status and reason and `Retry-After: 2`, and passes nothing on.
     Refuse(u16, &'static str),
     /// Passes the request on, and answers 504.
     LoseReply,
@@ -47,7 +47,7 @@ struct Rule {
 #[derive(Default)]
 struct Shared {
     rules: Vec<Rule>,
-    seen: Vec<String>,
+    seen: Vec<(String, Instant)>,
     streams: CancellationToken,
 }
 
@@ -102,7 +102,19 @@ impl Proxy {
     }
 
     pub fn count(&self, parts: &[&str]) -> usize {
-        self.shared.lock().unwrap().seen.iter().filter(|request| matches(request, parts)).count()
+        self.times(parts).len()
+    }
+
+    /// When each such request arrived.
+    pub fn times(&self, parts: &[&str]) -> Vec<Instant> {
+        self.shared
+            .lock()
+            .unwrap()
+            .seen
+            .iter()
+            .filter(|(request, _)| matches(request, parts))
+            .map(|(_, time)| *time)
+            .collect()
     }
 
     pub async fn sees(&self, parts: &[&str], times: usize) {
@@ -113,7 +125,7 @@ impl Proxy {
 
 fn refusal(code: u16, reason: &str) -> Response {
     let status = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": reason});
-    (StatusCode::from_u16(code).unwrap(), axum::Json(status)).into_response()
+    (StatusCode::from_u16(code).unwrap(), [("retry-after", "2")], axum::Json(status)).into_response()
 }
 
 async fn handle(State((client, shared)): State<(kube::Client, Arc<Mutex<Shared>>)>, request: Request) -> Response {
@@ -127,7 +139,7 @@ async fn handle(State((client, shared)): State<(kube::Client, Arc<Mutex<Shared>>
             rule.times -= 1;
             rule.fault.clone()
         });
-        shared.seen.push(line);
+        shared.seen.push((line, Instant::now()));
         (fault, shared.streams.clone())
     };
     parts.headers =

@@ -37,16 +37,26 @@ impl Server {
     }
 
     pub async fn with(settings: Value) -> Self {
-        let database = Database::create().await;
+        Self::on(Database::create().await, settings).await
+    }
+
+    /// `clusterSettings` among the settings is a patch for the cluster `default`.
+    pub async fn on(database: Database, mut settings: Value) -> Self {
+        let patch = settings.as_object_mut().unwrap().remove("clusterSettings");
         let defaults = json!({
             "listen": "127.0.0.1:0",
-            "databaseUrl": database.url,
+            "databaseUrl": database.pooled_url(),
+            "migrationUrl": database.url,
             "rootPassword": PASSWORD,
             "heartbeat": "1s",
             "cluster": {"backend": "local"},
             "limits": {"executorHold": "3s"},
         });
-        Self::start(with(defaults, settings), Arc::new(TempDir::new().unwrap()), Arc::new(database)).await
+        let server = Self::start(with(defaults, settings), Arc::new(TempDir::new().unwrap()), Arc::new(database)).await;
+        if let Some(patch) = patch {
+            server.patch("/clusters/default", patch).await.expect(200);
+        }
+        server
     }
 
     async fn start(settings: Value, home: Arc<TempDir>, database: Arc<Database>) -> Self {
@@ -56,7 +66,21 @@ impl Server {
     }
 
     pub async fn replica(&self) -> Self {
-        Self::start(self.settings.clone(), self.home.clone(), self.database.clone()).await
+        self.replica_with(json!({})).await
+    }
+
+    pub async fn replica_with(&self, changes: Value) -> Self {
+        Self::start(with(self.settings.clone(), changes), self.home.clone(), self.database.clone()).await
+    }
+
+    /// The highest fence with which it has served a cluster.
+    pub fn fence(&self) -> Option<u64> {
+        self.process.stderr().split("fence=").skip(1).filter_map(|rest| rest.lines().next()?.parse().ok()).max()
+    }
+
+    pub async fn metric(&self, series: &str) -> Option<f64> {
+        let text = self.get_public("/metrics").await.text();
+        text.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok())
     }
 
     pub async fn stop(&mut self, signal: Signal) -> Finished {
@@ -66,7 +90,7 @@ impl Server {
 
     /// Starts a stopped server again, on a new port.
     pub async fn resume(&mut self, changes: Value) {
-        *self = Self::start(with(self.settings.clone(), changes), self.home.clone(), self.database.clone()).await;
+        *self = self.replica_with(changes).await;
     }
 
     pub async fn restart(&mut self, signal: Signal) {

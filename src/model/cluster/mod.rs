@@ -1,12 +1,20 @@
 //! Clusters, as their executors describe them and as the API shows them.
 
+pub mod kubeconfig;
+mod settings;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+pub use settings::{CheckAction, ClusterSettings, Ingress, PodDefaults, PodIssues, SubmissionRules};
 use utoipa::ToSchema;
 
+use super::node::Capacity;
 use super::spec::OperatorUse;
-use super::{DateTime, StringMap};
+use super::{DateTime, word_enum};
+
+/// Jobs never share the namespace of a server or executor that runs in the cluster.
+pub const JOBS_NAMESPACE: &str = "regatta-jobs";
 
 /// What an executor knows of its cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,29 +28,18 @@ pub struct ClusterInfo {
     pub kinds: Vec<String>,
     /// Kinds that it serves but that cannot be used, each with the reason.
     pub broken_kinds: BTreeMap<String, String>,
+    /// Filled in from the cluster's settings.
+    #[serde(skip)]
     pub preferences: Preferences,
 }
 
-/// The settings of a cluster that shape the objects made for it.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
+/// Those of a cluster's settings that shape the objects made for it.
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Preferences {
-    /// For jobs that do not say.
     pub operators: Option<OperatorUse>,
-    /// Each PriorityClass with the lowest job priority that gets it.
     pub priority_classes: BTreeMap<String, i32>,
     pub ingress: Option<Ingress>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Ingress {
-    pub domain: String,
-    pub class_name: Option<String>,
-    /// A Secret in each namespace with a certificate for all of the domain's hosts.
-    pub tls_secret: Option<String>,
-    #[serde(default)]
-    pub annotations: StringMap,
+    pub pod_defaults: PodDefaults,
 }
 
 impl Preferences {
@@ -52,18 +49,36 @@ impl Preferences {
     }
 }
 
+word_enum!(
+    /// Who reaches it: the server with its own credentials, the server with a stored `kubeconfig`, or an `executor`.
+    Connection { Server = "server", Kubeconfig = "kubeconfig", Executor = "executor" }
+);
+
 /// A place where jobs run.
 #[derive(Clone, Debug, Serialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Cluster {
-    pub name: String,
-    /// Where the jobs of queues without a namespace of their own run.
-    pub namespace: String,
+    #[serde(flatten)]
+    pub settings: ClusterSettings,
+    pub connection: Connection,
+    /// For `regatta executor`. It is shown only when it is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
     /// Whether an executor is connected and can reach the cluster.
     pub healthy: bool,
     /// Why it is not healthy.
     pub trouble: Option<String>,
+    /// When its executor last called.
     pub last_seen_at: Option<DateTime>,
+    /// When it was last healthy, if it is not now.
+    pub stale_since: Option<DateTime>,
+    /// By kind: when the executor was last sure to know every object.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub synced_at: BTreeMap<String, DateTime>,
+    /// How many runs it holds.
+    pub runs: i64,
+    /// Null where its executor may not list nodes.
+    pub capacity: Option<Capacity>,
     /// Every kind that Regatta can run, and whether this cluster serves it.
     pub runtimes: Vec<RuntimeSupport>,
 }

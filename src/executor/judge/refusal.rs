@@ -1,0 +1,57 @@
+//! Tells the cluster's refusals that will pass from those that will not.
+
+use std::sync::LazyLock;
+
+use crate::executor::backend::Error;
+use crate::model::cluster::SubmissionRules;
+use crate::model::pattern::Pattern;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    /// It is the job itself that is refused.
+    Fatal,
+    /// A namespace, an account or a permission is missing, and may be on its way.
+    Doubtful,
+    /// The namespace's quota is used up for now.
+    Quota,
+    Recoverable,
+}
+
+static POLICY: LazyLock<Pattern> = LazyLock::new(|| {
+    let parts = [
+        "violates PodSecurity",
+        "failed quota: .* must specify",
+        "admission webhook .* denied",
+        "ValidatingAdmissionPolicy .* denied",
+        "usage per (Container|Pod)",
+        "limit to request ratio",
+    ];
+    parts.join("|").into()
+});
+
+/// What the message alone settles.
+fn by_message(message: &str, rules: &SubmissionRules) -> Option<Refusal> {
+    let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(message));
+    if any(&rules.recoverable_errors) {
+        Some(Refusal::Recoverable)
+    } else if any(&rules.fatal_errors) || POLICY.matches(message) {
+        Some(Refusal::Fatal)
+    } else {
+        message.contains("exceeded quota").then_some(Refusal::Quota)
+    }
+}
+
+/// Of a call of our own.
+pub fn of_call(error: &Error, rules: &SubmissionRules) -> Refusal {
+    by_message(&error.to_string(), rules).unwrap_or(match error {
+        Error::Invalid(_) => Refusal::Fatal,
+        Error::Forbidden(_) | Error::NotFound(_) => Refusal::Doubtful,
+        Error::Unavailable(_) | Error::Throttled(_) | Error::AlreadyExists => Refusal::Recoverable,
+    })
+}
+
+/// Of a controller's attempt to make pods, as an event tells it.
+pub fn of_pods(message: &str, rules: &SubmissionRules) -> Refusal {
+    let is_refused = ["forbidden", "denied", "invalid"].iter().any(|word| message.contains(word));
+    by_message(message, rules).unwrap_or(if is_refused { Refusal::Doubtful } else { Refusal::Recoverable })
+}

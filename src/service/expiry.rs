@@ -1,0 +1,79 @@
+//! Giving up on the runs of a silent cluster, where its settings ask for that.
+
+use chrono::Utc;
+
+use super::{ClusterControl, Result, Service};
+use crate::model::duration::Period;
+use crate::model::log::{Entry, Stream};
+use crate::model::protocol::LogBatch;
+use crate::model::run::{Outcome, RunId, Verdict};
+use crate::store::{self, Transaction, clusters, jobs, log_chunks, log_streams, runs, tasks};
+
+impl Service {
+    pub(super) async fn expire_leases_once(&self) -> Result<()> {
+        let mut db = self.store.main.acquire().await?;
+        let (now, mut expired) = (store::now(&mut db).await?, Vec::new());
+        for cluster in clusters::named(&mut db, None).await?.into_iter().filter(|cluster| cluster.trouble().is_some()) {
+            if let Some(expiry) =
+                cluster.settings.lease_expiry.filter(|expiry| now - cluster.healthy_at > expiry.as_delta())
+            {
+                expired.push((
+                    self.control_of(&cluster.settings.name),
+                    expiry,
+                    runs::revisions(&mut db, &cluster.settings.name).await?,
+                ));
+            }
+        }
+        drop(db);
+        for (control, expiry, runs) in expired {
+            for (run, ..) in runs {
+                control.give_up_on(&run, expiry).await?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl ClusterControl {
+    async fn give_up_on(&self, id: &RunId, expiry: Period) -> Result<()> {
+        let mut tx = self.service.store.main.begin().await?;
+        let Some(job) = jobs::lock(&mut tx, &id.job).await? else { return Ok(()) };
+        let Some(run) = runs::live(&mut tx, id, &self.cluster).await? else { return Ok(()) };
+        let message = format!(
+            "Cluster {} was out of reach for more than {expiry}, and the run may still be going there.",
+            self.cluster
+        );
+        // A run with no objects on record has not been released, and now never will be.
+        let verdict = if run.objects.is_empty() { Verdict::Returned } else { Verdict::Interrupted };
+        tasks::abandon(&mut tx, id, "its cluster was given up on").await?;
+        if !run.objects.is_empty() {
+            self.close_logs(&mut tx, id).await?;
+        }
+        self.end(
+            &mut tx,
+            id,
+            job,
+            run.outcome.unwrap_or_else(|| Outcome::new(verdict, "lease_expired", message)),
+            false,
+        )
+        .await?;
+        tx.commit().await?;
+        self.service.signals.jobs_changed();
+        self.service.signals.log_changed(&id.job);
+        Ok(())
+    }
+
+    async fn close_logs(&self, tx: &mut Transaction, run: &RunId) -> Result<()> {
+        let number = log_chunks::lock_totals(tx, &run.job).await?.batches_of(run.attempt) + 1;
+        let known = log_streams::of_job(tx, &run.job, Some(run.attempt)).await?;
+        let mut streams = Vec::from_iter(known.is_empty().then(|| Stream::unseen(0)));
+        streams.extend(
+            known.into_iter().filter(|row| !row.stream.closed).map(|row| Stream { closed: true, ..row.stream }),
+        );
+        let now = Utc::now().timestamp_nanos_opt().unwrap_or_default();
+        let what = "the rest of this output is missing, because its cluster was given up on";
+        let entries: Vec<_> = streams.iter().map(|stream| Entry::gap(stream.number, now, what)).collect();
+        let chunks = log_chunks::pack(&entries, self.service.limits.log_bytes_per_job.units())?;
+        self.store_batch(tx, &LogBatch { run: run.clone(), number, streams, entries }, &chunks).await
+    }
+}

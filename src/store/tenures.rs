@@ -1,0 +1,69 @@
+//! Which executor holds each cluster, and what it says of it.
+
+use std::time::Duration;
+
+use sqlx::types::Json;
+use uuid::Uuid;
+
+use super::{Connection, Result, Transaction};
+use crate::model::protocol::{Claim, Fence, Inventory};
+
+/// Raises the fence if nobody else holds the cluster. The holder itself keeps its fence.
+pub async fn take_over_if_free(db: &mut Connection, name: &str, executor: Uuid, hold: Duration) -> Result<()> {
+    sqlx::query!(
+        "UPDATE clusters SET executor = $2, fence = nextval('fences'), held_until = now() + make_interval(secs => $3)
+         WHERE name = $1 AND executor IS DISTINCT FROM $2 AND coalesce(held_until <= now(), true)",
+        name,
+        executor,
+        hold.as_secs_f64()
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+pub async fn renew_if_held(db: &mut Connection, name: &str, claim: &Claim, hold: Duration) -> Result<Option<Fence>> {
+    let fence = sqlx::query_scalar!(
+        "UPDATE clusters SET held_until = now() + make_interval(secs => $3), seen_at = now(), info = $4, synced = $5,
+                             healthy_at = CASE WHEN $6 THEN now() ELSE healthy_at END
+         WHERE name = $1 AND executor = $2 RETURNING fence",
+        name,
+        claim.executor,
+        hold.as_secs_f64(),
+        &claim.cluster as _,
+        Json(&claim.synced) as _,
+        claim.cluster.trouble.is_none()
+    );
+    Ok(fence.fetch_optional(db).await?.map(Fence))
+}
+
+pub async fn release_if_held(db: &mut Connection, name: &str, fence: Fence) -> Result<()> {
+    sqlx::query!(
+        "UPDATE clusters SET executor = NULL, held_until = NULL, fence = nextval('fences') WHERE name = $1 AND fence = $2",
+        name,
+        fence.0
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+/// The revision of the cluster's settings, if the fence is current. It then stays so until the transaction ends.
+pub async fn pin_fence(tx: &mut Transaction, name: &str, fence: Fence) -> Result<Option<i32>> {
+    sqlx::query_scalar!("SELECT revision FROM clusters WHERE name = $1 AND fence = $2 FOR KEY SHARE", name, fence.0)
+        .fetch_optional(&mut **tx)
+        .await
+}
+
+pub async fn set_inventory(db: &mut Connection, name: &str, fence: Fence, inventory: &Inventory) -> Result<()> {
+    sqlx::query!(
+        "UPDATE clusters SET nodes = $3, capacity = $4, reported_fence = fence WHERE name = $1 AND fence = $2",
+        name,
+        fence.0,
+        inventory.nodes.as_ref().map(Json) as _,
+        inventory.capacity.as_ref() as _
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}

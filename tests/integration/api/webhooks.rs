@@ -1,0 +1,113 @@
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::{Arc, Mutex};
+
+use aws_lc_rs::hmac;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use base64::prelude::*;
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::support::server::Server;
+use crate::support::{assert_holds, check, eventually, job, text};
+
+#[derive(Clone)]
+struct Call {
+    path: String,
+    headers: HeaderMap,
+    body: String,
+}
+
+#[derive(Clone, Default)]
+struct Receiver {
+    url: String,
+    status: Arc<AtomicU16>,
+    calls: Arc<Mutex<Vec<Call>>>,
+}
+
+impl Receiver {
+    async fn start(status: u16) -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let receiver = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            status: Arc::new(status.into()),
+            ..Self::default()
+        };
+        let own = receiver.clone();
+        let handle = async move |uri: Uri, headers, body| {
+            own.calls.lock().unwrap().push(Call { path: uri.path().to_owned(), headers, body });
+            (StatusCode::from_u16(own.status.load(Ordering::Relaxed)).unwrap(), [("location", "/elsewhere")])
+        };
+        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(handle)).into_future());
+        receiver
+    }
+
+    async fn gets(&self, path: &str, count: usize) -> Vec<Call> {
+        eventually(async || {
+            let calls: Vec<_> = self.calls.lock().unwrap().iter().filter(|call| call.path == path).cloned().collect();
+            check(calls.len() >= count, format!("{} calls of {path}", calls.len())).map(|()| calls)
+        })
+        .await
+    }
+}
+
+fn data(call: &Call) -> Value {
+    serde_json::from_str::<Value>(&call.body).unwrap()["data"].take()
+}
+
+#[tokio::test]
+async fn each_change_of_state_is_sent_signed_to_those_who_may_see_the_job() {
+    let receiver = Receiver::start(204).await;
+    let server = Server::with(json!({"webhooks": {"allow": [format!("{}/hooks", receiver.url)]}})).await;
+    let bot = server.user("bot", &[("submit", "default")]).await;
+    let hook = |path: &str| json!({"url": format!("{}{path}", receiver.url)});
+    assert_holds(text(&server.post("/webhooks", hook("/admin")).await.expect(422)["detail"]), "webhooks.allow");
+    let created = bot.post("/webhooks", hook("/hooks/bot")).await.expect(201);
+    server.run(job("true")).await;
+    let id = bot.submit(job("exec sleep 600")).await;
+    bot.reaches(&id, "running").await;
+    bot.patch(&format!("/jobs/{id}"), json!({"priority": 1})).await.expect(200);
+    bot.act(&id, "cancel").await;
+    bot.reaches(&id, "cancelled").await;
+    bot.delete(&format!("/jobs/{id}")).await.expect(204);
+
+    let mut calls = receiver.gets("/hooks/bot", 5).await;
+    calls.sort_by_key(|call| data(call)["sequence"].as_i64());
+    let states = ["queued", "starting", "running", "stopping", "cancelled"].map(|state| json!([id, state]));
+    assert_eq!(Vec::from_iter(calls.iter().map(data).map(|data| json!([data["id"], data["state"]]))), states);
+    let secret = text(&created["secret"]).strip_prefix("whsec_").unwrap();
+    let key = hmac::Key::new(hmac::HMAC_SHA256, &BASE64_STANDARD.decode(secret).unwrap());
+    for Call { headers, body, .. } in calls {
+        let [id, time, signature] =
+            ["id", "timestamp", "signature"].map(|name| headers[format!("webhook-{name}")].to_str().unwrap());
+        let signature = BASE64_STANDARD.decode(signature.strip_prefix("v1,").unwrap()).unwrap();
+        hmac::verify(&key, format!("{id}.{time}.{body}").as_bytes(), &signature).unwrap();
+    }
+    assert!(
+        !server.database.dump().await.contains(secret) && !server.read("/webhooks").await.to_string().contains(secret)
+    );
+}
+
+#[tokio::test]
+async fn a_call_is_repeated_under_one_id_through_a_crash_and_never_follows_a_redirect() {
+    let receiver = Receiver::start(307).await;
+    let mut server = Server::with(json!({"webhooks": {"allow": [receiver.url]}})).await;
+    let hook = server
+        .post("/webhooks", json!({"url": format!("{}/a", receiver.url), "states": ["succeeded"]}))
+        .await
+        .expect(201);
+    let path = format!("/webhooks/{}", text(&hook["id"]));
+    server.run(job("true")).await;
+    receiver.gets("/a", 2).await;
+    assert_holds(text(&server.read(&path).await["lastError"]), "307");
+    server.stop(Signal::SIGKILL).await;
+    receiver.status.store(200, Ordering::Relaxed);
+    server.resume(json!({})).await;
+    eventually(async || check(server.read(&path).await["pending"] == 0, "it is still owed")).await;
+    let calls = receiver.calls.lock().unwrap().clone();
+    assert!(
+        calls.len() >= 3
+            && calls
+                .iter()
+                .all(|call| call.path == "/a" && call.headers["webhook-id"] == calls[0].headers["webhook-id"])
+    );
+}

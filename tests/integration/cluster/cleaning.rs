@@ -1,0 +1,67 @@
+use http::Method;
+use serde_json::json;
+
+use crate::support::cluster::Namespace;
+use crate::support::{IMAGE, column, items, job, with};
+
+#[tokio::test]
+async fn finished_objects_are_kept_by_age_and_count_and_need_nobody_to_let_them_go() {
+    let namespace = Namespace::create().await;
+    let keep = json!({"keepFinished": {"failed": "1h", "count": 1}});
+    let server = namespace.server(json!({"clusterSettings": keep})).await;
+    let with_file = |command| with(job(command), json!({"files": {"a": "b"}}));
+    let mut ids = Vec::new();
+    for (command, state) in [("exit 1", "failed"), ("sleep 1; exit 1", "failed"), ("true", "succeeded")] {
+        ids.push(server.submit(with_file(command)).await);
+        server.reaches(ids.last().unwrap(), state).await;
+    }
+    namespace.is_cleared_of(&ids[0]).await;
+    namespace.is_cleared_of(&ids[2]).await;
+    let (kept, file) = (namespace.of_job("jobs", &ids[1]).await, namespace.of_job("configmaps", &ids[1]).await);
+    assert_eq!(column(&kept, "/metadata/finalizers"), json!([null]));
+    assert_eq!(column(&file, "/metadata/ownerReferences/0/uid"), column(&kept, "/metadata/uid"));
+    assert_eq!(items(&namespace.of_job("pods", &ids[1]).await).len(), 1);
+
+    server.patch("/clusters/default", json!({"keepFinished": {"failed": "1s"}})).await.expect(200);
+    namespace.is_cleared_of(&ids[1]).await;
+    assert_eq!(column(&server.history(&ids[1], "tasks").await, "/exitCode"), json!([1]));
+}
+
+#[tokio::test]
+async fn only_this_installations_orphans_are_removed() {
+    let namespace = Namespace::create().await;
+    let server = namespace.server(json!({})).await;
+    let labels =
+        server.post("/jobs?dryRun=true", job("true")).await.expect(200)["objects"][0]["metadata"]["labels"].take();
+    for (name, changes) in [
+        ("theirs", json!({"regatta.dev/installation": "other"})),
+        ("next-door", json!({"regatta.dev/cluster": "other"})),
+        ("ours", json!({})),
+    ] {
+        let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "c", "image": IMAGE}]}});
+        let metadata =
+            json!({"name": name, "labels": with(with(labels.clone(), changes), json!({"regatta.dev/job-id": name}))});
+        namespace
+            .call(Method::POST, "jobs", json!({"metadata": metadata, "spec": {"suspend": true, "template": pod}}))
+            .await;
+    }
+    namespace.is_cleared_of("ours").await;
+    assert_eq!(column(&namespace.list("jobs").await, "/metadata/name"), json!(["next-door", "theirs"]));
+}
+
+#[tokio::test]
+async fn somebody_elses_finalizer_does_not_hold_a_cancelled_job() {
+    let namespace = Namespace::create().await;
+    let server = namespace.server(json!({"clusterSettings": {"podIssues": {"terminatingGrace": "2s"}}})).await;
+    let id = server.submit(job("exec sleep 600")).await;
+    server.reaches(&id, "running").await;
+    let path = format!("pods/{}", crate::support::text(&server.history(&id, "tasks").await[0]["pod"]));
+    namespace.call(Method::PATCH, &path, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    server.act(&id, "cancel").await;
+    server.reaches(&id, "cancelled").await;
+    assert_eq!(
+        namespace.call(Method::PATCH, &path, json!({"metadata": {"finalizers": null}})).await["status"]["phase"],
+        "Failed"
+    );
+    namespace.is_cleared_of(&id).await;
+}

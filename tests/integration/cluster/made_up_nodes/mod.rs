@@ -1,0 +1,6 @@
+//! Tests whose pods run on made-up nodes. The API server has to reach this machine's loopback for their logs.
+
+mod faults;
+mod node_loss;
+mod two_clusters;
+mod witnesses;
