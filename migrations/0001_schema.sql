@@ -70,6 +70,8 @@ CREATE TABLE clusters (
     held_until     timestamptz,
     seen_at        timestamptz,
     healthy_at     timestamptz NOT NULL DEFAULT now(),
+    created_at     timestamptz NOT NULL DEFAULT now(),
+    updated_at     timestamptz NOT NULL DEFAULT now(),
     CHECK (num_nonnulls(kubeconfig, token_digest) <= 1),
     -- As part of a key, the fence cannot change while a report holds FOR KEY SHARE, yet renewals pass.
     UNIQUE (name, fence)
@@ -77,7 +79,9 @@ CREATE TABLE clusters (
 
 CREATE TABLE queues (
     name       text PRIMARY KEY,
-    definition jsonb NOT NULL
+    definition jsonb NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    updated_at timestamptz NOT NULL DEFAULT now()
 );
 
 CREATE TABLE pools (
@@ -86,8 +90,10 @@ CREATE TABLE pools (
 );
 
 CREATE TABLE flavours (
-    name      text PRIMARY KEY,
-    resources jsonb NOT NULL
+    name       text PRIMARY KEY,
+    resources  jsonb NOT NULL,
+    created_at timestamptz NOT NULL DEFAULT now(),
+    updated_at timestamptz NOT NULL DEFAULT now()
 );
 
 CREATE TABLE volumes (
@@ -190,12 +196,16 @@ CREATE TABLE job_specs (
     spec            jsonb NOT NULL,
     warnings        text[] NOT NULL,
     rerun_of        text,
+    -- For a job from PaddleFlow's API: the id that its client chose, and its members as that API shows them.
+    alias           text,
+    origin          jsonb,
     array_place     jsonb,
     -- A digest of the caller and their Idempotency-Key, one of what they sent, and this job's place in it.
     request_key     bytea,
     request_digest  bytea,
     request_index   integer NOT NULL
 );
+CREATE UNIQUE INDEX job_specs_by_alias ON job_specs (alias) WHERE alias IS NOT NULL;
 CREATE UNIQUE INDEX job_specs_by_request ON job_specs (request_key, request_index) WHERE request_key IS NOT NULL;
 
 -- A row goes when the awaited job's end has been passed on.

@@ -12,13 +12,14 @@ use super::problem::Answer;
 use super::query::Query;
 use crate::model::access::Caller;
 use crate::model::page::{Page, Paging};
-use crate::model::queue::{Flavour, Pool, Queue};
+use crate::model::queue::{Flavour, Pool, Queue, QueueStatus};
 use crate::model::volume::Volume;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
         .routes(routes!(create_queue, list_queues))
         .routes(routes!(get_queue, update_queue, delete_queue))
+        .routes(routes!(get_queue_status))
         .routes(routes!(create_flavour, list_flavours))
         .routes(routes!(get_flavour, update_flavour, delete_flavour))
         .routes(routes!(create_volume, list_volumes))
@@ -51,6 +52,13 @@ async fn list_queues(
 #[utoipa::path(get, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = 200, body = Queue)))]
 async fn get_queue(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<Queue>> {
     Ok(Json(app.service.queue(&caller, &name).await?))
+}
+
+/// Get what a queue's jobs hold, and how many wait
+#[utoipa::path(get, path = "/queues/{name}/status", tag = "queues", params(("name" = String, Path)), responses((status = 200, body = QueueStatus)))]
+async fn get_queue_status(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<QueueStatus>> {
+    let queue = app.service.queue(&caller, &name).await?;
+    Ok(Json(app.service.queue_statuses(&[queue]).await?.remove(0)))
 }
 
 /// Change a queue with a merge patch

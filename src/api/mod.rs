@@ -13,6 +13,7 @@ mod jobs;
 mod logs;
 mod metrics;
 mod operations;
+mod paddleflow;
 mod problem;
 mod query;
 mod secrets;
@@ -88,6 +89,7 @@ pub fn router(service: Service, options: Options) -> Router {
     Router::from(routes())
         .route_layer(middleware::from_fn(query::refuse_if_unexpected))
         .nest(&format!("{PREFIX}/executor"), executors::routes())
+        .nest(paddleflow::PREFIX, paddleflow::routes())
         .merge(operations::routes())
         .fallback(async || {
             Refusal::new(StatusCode::NOT_FOUND, "no_such_route", "There is no such route. See /openapi.json.")
@@ -101,6 +103,7 @@ pub fn router(service: Service, options: Options) -> Router {
         })
         .layer(middleware::from_fn(guard))
         .layer(CatchPanicLayer::custom(|_| Refusal::internal("a request handler panicked").into_response()))
+        .layer(middleware::from_fn(paddleflow::envelope))
         .layer(middleware::from_fn_with_state(app.clone(), metrics::measure))
         .layer(cors)
         .layer(TraceLayer::new_for_http().make_span_with(span).on_failure(()))

@@ -11,9 +11,9 @@ pub type Answer<T> = Result<T, Refusal>;
 
 #[derive(Debug)]
 pub struct Refusal {
-    status: StatusCode,
+    pub(super) status: StatusCode,
     code: &'static str,
-    detail: String,
+    pub(super) detail: String,
     errors: Vec<FieldError>,
     retry_after: Option<i64>,
 }

@@ -8,15 +8,17 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::App;
+use super::extract::Name;
 use super::problem::Answer;
 use super::query::Query;
 use crate::model::access::Caller;
 use crate::model::problem::Faults;
+use crate::model::statistics::{Statistics, StatisticsQuery};
 use crate::model::text::unknown;
 use crate::model::usage::{Usage, UsageQuery};
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(get_usage))
+    OpenApiRouter::new().routes(routes!(get_usage)).routes(routes!(get_statistics))
 }
 
 /// Report CPU-, memory- and GPU-hours
@@ -42,4 +44,17 @@ async fn get_usage(
     } else {
         Json(usage).into_response()
     })
+}
+
+/// Get what a job's pods have used over time
+///
+/// The figures come from the Prometheus that the cluster's settings name. Without one, the answer is 409.
+#[utoipa::path(get, path = "/jobs/{id}/statistics", tag = "jobs", params(("id" = String, Path), StatisticsQuery), responses((status = 200, body = Statistics)))]
+async fn get_statistics(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+    Query(query, _): Query<StatisticsQuery>,
+) -> Answer<Json<Statistics>> {
+    Ok(Json(app.service.statistics(&caller, &id, &query).await?))
 }

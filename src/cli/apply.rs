@@ -43,8 +43,8 @@ impl Apply {
             .map_err(|error| anyhow!("{}: {error}", self.file.display()))?;
         let set_up: SetUp = input::decode(&node).with_context(|| self.file.display().to_string())?;
         for cluster in set_up.clusters {
-            // Only its settings are compared: the rest of the answer is status, and a kubeconfig is never shown.
-            let settled = json!(ClusterSettings { kubeconfig: None, ..cluster.clone() });
+            // The rest of the answer is status. A kubeconfig is never shown, and so is always sent.
+            let settled = json!(cluster);
             let patch_for = |existing: &Value| {
                 let fields = settled
                     .as_object()
@@ -53,7 +53,7 @@ impl Apply {
                     .filter(|(key, value)| **value != "" && existing[*key] != **value);
                 Value::Object(fields.map(|(key, value)| (key.clone(), patch_between(&existing[key], value))).collect())
             };
-            converge(client, "clusters", &json!(cluster), patch_for).await?;
+            converge(client, "clusters", &settled, patch_for).await?;
         }
         let queues = Vec::from_iter(set_up.queues.into_iter().map(Queue::with_defaults));
         for (route, items) in [

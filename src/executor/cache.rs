@@ -52,7 +52,8 @@ impl Objects {
         let containers = self.pods.values().flat_map(|pod| &pod.task.containers);
         let last = containers.filter_map(|container| container.finished_at).max();
         let has_succeeded = self.pods.values().all(|pod| pod.task.state == TaskState::Succeeded);
-        last.filter(|_| is_whole && self.pods.values().all(PodView::has_exited)).map(|time| (time, has_succeeded))
+        last.filter(|_| is_whole && self.pods.values().all(|pod| pod.has_exited() && !pod.removed))
+            .map(|time| (time, has_succeeded))
     }
 }
 

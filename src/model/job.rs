@@ -85,6 +85,10 @@ pub struct Job {
     pub stale_since: Option<DateTime>,
     pub array: Option<ArrayPlace>,
     pub rerun_of: Option<String>,
+    /// The id that a PaddleFlow client gave it.
+    pub alias: Option<String>,
+    #[serde(skip)]
+    pub origin: Option<serde_json::Value>,
     pub created_at: DateTime,
     /// When its first run began to run.
     pub started_at: Option<DateTime>,
@@ -93,6 +97,13 @@ pub struct Job {
     pub spec: JobSpec,
     /// What Regatta changed or doubts in the submission.
     pub warnings: Vec<String>,
+}
+
+/// What another API keeps with a job that came through it.
+#[derive(Clone, Debug, Default)]
+pub struct Provenance {
+    pub alias: Option<String>,
+    pub origin: Option<serde_json::Value>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -169,8 +180,13 @@ pub struct JobFilter {
     pub label: Vec<String>,
     /// Part of the name, in any case.
     pub name: Option<String>,
+    /// The id that a PaddleFlow client gave it.
+    pub alias: Option<String>,
     pub created_after: Option<DateTime>,
     pub created_before: Option<DateTime>,
+    pub started_after: Option<DateTime>,
+    /// By its latest event.
+    pub updated_after: Option<DateTime>,
     pub finished_after: Option<DateTime>,
     pub finished_before: Option<DateTime>,
 }

@@ -26,6 +26,7 @@ pub mod resources;
 pub mod run;
 pub mod secret;
 pub mod spec;
+pub mod statistics;
 pub mod submission;
 pub mod text;
 pub mod usage;

@@ -6,14 +6,18 @@ use super::text::quoted;
 pub const OWN_DOMAIN: &str = "regatta.dev/";
 /// How the name of every object that Regatta creates begins.
 pub const OBJECT_PREFIX: &str = "regatta-j";
+const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 
 /// Twelve characters, a letter first, none that is easily misread: 55 random bits.
 pub fn new_job_id() -> String {
-    const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
     let random = u128::from_le_bytes(uuid::Uuid::new_v4().into_bytes());
     // The UUID's upper half is random but for its two variant bits.
     let digits = (0..11).map(|place| char::from(ALPHABET[(random >> (72 + 5 * place)) as usize & 31]));
     std::iter::once('j').chain(digits).collect()
+}
+
+pub fn is_job_id(text: &str) -> bool {
+    text.len() == 12 && text.starts_with('j') && text.bytes().all(|byte| ALPHABET.contains(&byte))
 }
 
 fn rule(holds: bool, name: &str, wanted: &str) -> Result<(), String> {
@@ -39,6 +43,18 @@ fn any_case(c: char) -> bool {
 /// Queues, namespaces and containers.
 pub fn dns_label(name: &str) -> Result<(), String> {
     rule(shaped(name, 63, lower, "-"), name, "up to 63 lower-case letters, digits and inner `-`")
+}
+
+/// Where the server makes calls.
+pub fn url(text: &str) -> Result<url::Url, String> {
+    let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && text.len() <= 2048);
+    let url = url.ok_or("must be a URL that begins with http:// or https://")?;
+    // A receiver that decodes its path before it routes would step out of the allowed part.
+    let hides_steps = ["%2f", "%5c", "%25", "..;"].iter().any(|part| url.path().to_lowercase().contains(part));
+    if !url.username().is_empty() || url.password().is_some() || hides_steps {
+        return Err("must hold no user, password or escaped slash".to_owned());
+    }
+    Ok(url)
 }
 
 pub fn port_name(name: &str) -> Result<(), String> {

@@ -61,6 +61,9 @@ pub struct Queue {
     pub kueue: Option<String>,
     /// Leaves the placing of gangs to Volcano, through its Queue of this name.
     pub volcano: Option<String>,
+    /// Notes that mean nothing to the scheduler.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub annotations: StringMap,
 }
 
 word_enum!(
@@ -129,6 +132,7 @@ impl Default for Queue {
             pod_policy: PodPolicy::default(),
             kueue: None,
             volcano: None,
+            annotations: StringMap::new(),
         }
     }
 }
@@ -166,6 +170,9 @@ impl Queue {
     pub fn validate(&self, pools: &[Pool], clusters: &[String]) -> Result<(), Faults> {
         let mut faults = Faults::default();
         faults.check("name", names::dns_label(&self.name));
+        if self.name == "default-queue" {
+            faults.add("name", "is what PaddleFlow's clients call the queue `default`; choose another");
+        }
         for (field, name) in [
             ("namespace", &self.namespace),
             ("cohort", &self.cohort),
@@ -279,4 +286,15 @@ impl Flavour {
         super::spec::check_resources(&self.resources, &mut faults);
         faults.into_result()
     }
+}
+
+/// What a queue's jobs hold and wait for.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct QueueStatus {
+    pub name: String,
+    /// What its runs are charged, by pool.
+    pub used: std::collections::BTreeMap<String, Resources>,
+    pub runs: u32,
+    /// Its queued jobs, counted up to 10,000.
+    pub waiting: i64,
 }

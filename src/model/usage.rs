@@ -58,3 +58,17 @@ impl Usage {
             + &self.items.iter().map(line).collect::<String>()
     }
 }
+
+/// One job's use of GPUs within a range of time.
+#[derive(Debug)]
+pub struct GpuUse {
+    /// Its alias, if it has one and still exists.
+    pub job: String,
+    pub queue: String,
+    pub owner: String,
+    pub gpus: f64,
+    pub gpu_hours: f64,
+    pub created_at: DateTime,
+    pub admitted_at: DateTime,
+    pub ended_at: Option<DateTime>,
+}

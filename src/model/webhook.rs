@@ -5,8 +5,8 @@ use url::Url;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use super::DateTime;
 use super::job::JobState;
+use super::{DateTime, names};
 
 #[derive(Debug, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -51,25 +51,14 @@ pub struct Destinations {
     pub allow: Vec<String>,
 }
 
-pub fn parse_url(text: &str) -> Result<Url, String> {
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https") && text.len() <= 2048);
-    let url = url.ok_or("must be a URL such as https://hooks.example.com/regatta")?;
-    // A receiver that decodes its path before it routes would step out of the allowed part.
-    let hides_steps = ["%2f", "%5c", "%25", "..;"].iter().any(|part| url.path().to_lowercase().contains(part));
-    if !url.username().is_empty() || url.password().is_some() || hides_steps {
-        return Err("must hold no user, password or escaped slash".to_owned());
-    }
-    Ok(url)
-}
-
 impl Destinations {
     pub fn admit(&self, text: &str) -> Result<Url, String> {
-        let url = parse_url(text)?;
+        let url = names::url(text)?;
         let covers = |allowed: Url| {
             let rest = url.path().strip_prefix(allowed.path().trim_end_matches('/'));
             allowed.origin() == url.origin() && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        let is_allowed = self.allow.iter().filter_map(|allowed| parse_url(allowed).ok()).any(covers);
+        let is_allowed = self.allow.iter().filter_map(|allowed| names::url(allowed).ok()).any(covers);
         is_allowed
             .then_some(url)
             .ok_or_else(|| "is not an allowed destination; an administrator can add it to webhooks.allow".to_owned())

@@ -8,7 +8,6 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::executor::{self, Executor, Kubernetes, Source};
-use crate::model::queue::DEFAULT_CLUSTER;
 use crate::model::secret::Hidden;
 use crate::service::Service;
 
@@ -18,13 +17,12 @@ const PERIOD: Duration = Duration::from_secs(2);
 type Running = HashMap<String, (Result<Hidden, String>, DropGuard)>;
 
 pub async fn run(service: Service, options: executor::Options, own: Option<Executor>, shutdown: CancellationToken) {
-    let (mut running, mut tasks, has_own) = (Running::new(), JoinSet::new(), own.is_some());
+    let (mut running, mut tasks) = (Running::new(), JoinSet::new());
     own.into_iter().for_each(|executor| drop(tasks.spawn(executor.run(shutdown.clone()))));
     let follow = async {
         loop {
             // While the database is away, the executors go on as they are.
             if let Ok(Ok(mut wanted)) = tokio::time::timeout(10 * PERIOD, service.stored_kubeconfigs()).await {
-                wanted.retain(|(name, _)| !has_own || name != DEFAULT_CLUSTER);
                 running.retain(|name, (old, _)| wanted.iter().any(|(other, new)| other == name && new == old));
                 wanted.retain(|(name, _)| !running.contains_key(name));
                 for (name, kubeconfig) in wanted {

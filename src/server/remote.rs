@@ -19,6 +19,9 @@ pub struct Arguments {
     /// A file that holds the cluster's token, in place of REGATTA_TOKEN
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
+    /// Answer /healthz at this address, for a pod's probes
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<std::net::SocketAddr>,
     /// A file of settings, of which `cluster`, `executor` and `logFormat` apply
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -36,5 +39,13 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let control = Arc::new(Remote(Client::new(&arguments.url, Some(token))?));
     let cluster = connect_cluster(&settings, &files::data_folder().unwrap_or_default()).await?;
     let (backend, _) = cluster.context("there is no cluster to serve; run this in a pod, or set KUBECONFIG")?;
+    if let Some(address) = arguments.listen {
+        let listener =
+            tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        tokio::spawn(
+            axum::serve(listener, axum::Router::new().route("/healthz", axum::routing::get(async || "ok\n")))
+                .into_future(),
+        );
+    }
     Ok(Executor { control, backend, options: settings.executor }.run(on_termination()?).await?)
 }

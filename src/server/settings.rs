@@ -11,7 +11,7 @@ use crate::model::duration::Period;
 use crate::model::input::{self, Node};
 use crate::model::problem::Faults;
 use crate::model::secret::Hidden;
-use crate::model::webhook::{self, Destinations};
+use crate::model::webhook::Destinations;
 use crate::model::{names, word_enum};
 use crate::service::Limits;
 
@@ -160,7 +160,7 @@ impl Settings {
             faults.check("cluster.namespace", names::dns_label(namespace));
         }
         for (index, url) in self.webhooks.allow.iter().enumerate() {
-            faults.check(format!("webhooks.allow[{index}]"), webhook::parse_url(url).map(drop));
+            faults.check(format!("webhooks.allow[{index}]"), names::url(url).map(drop));
         }
         faults.into_result().map(|()| self)
     }

@@ -64,6 +64,28 @@ impl Service {
     }
 
     pub async fn update_user(&self, caller: &Caller, name: &str, patch: UserPatch, from: IpAddr) -> Result<User> {
+        self.change_user(caller, name, patch, from, false).await
+    }
+
+    /// For clients that cannot send the current password: a login of a moment ago proves the same.
+    pub async fn set_password(&self, caller: &Caller, name: &str, password: Hidden, from: IpAddr) -> Result<User> {
+        let is_fresh = tokens::is_fresh_login(&mut *self.store.main.acquire().await?, caller.token).await?;
+        if !is_fresh && !caller.admin {
+            return Err(Error::Forbidden("Log in again, and change the password within five minutes.".to_owned()));
+        }
+        let patch =
+            UserPatch { password: Some(password), current_password: None, admin: None, groups: None, disabled: None };
+        self.change_user(caller, name, patch, from, is_fresh).await
+    }
+
+    async fn change_user(
+        &self,
+        caller: &Caller,
+        name: &str,
+        patch: UserPatch,
+        from: IpAddr,
+        has_just_logged_in: bool,
+    ) -> Result<User> {
         let user = self.user(caller, name).await?;
         if patch.admin.is_some() || patch.groups.is_some() || patch.disabled.is_some() {
             require_admin(caller)?;
@@ -72,7 +94,7 @@ impl Service {
         if patch.password.is_some() && user.kind == UserKind::Bot {
             return Err(Error::invalid("password", "a bot has none; give it a token instead"));
         }
-        if patch.password.is_some() && !caller.admin {
+        if patch.password.is_some() && !caller.admin && !has_just_logged_in {
             let current = patch.current_password.clone();
             let current =
                 current.ok_or_else(|| Error::invalid("currentPassword", "is required to change the password"))?;

@@ -1,15 +1,18 @@
 //! What administrators set up for jobs to use: queues and flavours.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::{Error, Result, Service, require_admin};
+use crate::model::DateTime;
 use crate::model::access::Caller;
 use crate::model::input::{Node, decode};
 use crate::model::page::{Page, Paging};
-use crate::model::queue::{DEFAULT_QUEUE, Flavour, Queue};
-use crate::store::{self, Lock, audit, clusters, flavours, jobs, pools, queues};
+use crate::model::queue::{DEFAULT_QUEUE, Flavour, Queue, QueueStatus};
+use crate::store::{self, Lock, admission, audit, clusters, flavours, jobs, pools, queues};
 
 impl Service {
     pub async fn create_queue(&self, caller: &Caller, queue: Queue) -> Result<Queue> {
@@ -39,6 +42,28 @@ impl Service {
         found.filter(|_| caller.has_any_role(name)).ok_or_else(|| Error::not_found("queue", name))
     }
 
+    /// Of each of these queues, which the caller has been shown.
+    pub async fn queue_statuses(&self, queues: &[Queue]) -> Result<Vec<QueueStatus>> {
+        let (names, mut db) =
+            (Vec::from_iter(queues.iter().map(|queue| queue.name.clone())), self.store.main.acquire().await?);
+        let (waiting, charges) =
+            (admission::count_waiting(&mut db, &names, 10_000).await?, admission::charges(&mut db, &names).await?);
+        let status = |(name, waiting)| {
+            let mut status = QueueStatus { name, used: Default::default(), runs: 0, waiting };
+            for (_, pool, requests) in charges.iter().filter(|(queue, ..)| *queue == status.name) {
+                status.used.entry(pool.clone()).or_default().add(requests);
+                status.runs += 1;
+            }
+            status
+        };
+        Ok(names.into_iter().zip(waiting).map(status).collect())
+    }
+
+    /// When each `queue`, `flavour` or `cluster` was made and last changed.
+    pub async fn stamps(&self, kind: &str) -> Result<HashMap<String, [DateTime; 2]>> {
+        Ok(store::stamps::of(&mut *self.store.main.acquire().await?, kind).await?)
+    }
+
     pub async fn update_queue(&self, caller: &Caller, name: &str, patch: Node) -> Result<Queue> {
         require_admin(caller)?;
         let mut tx = self.store.main.begin().await?;
@@ -55,18 +80,8 @@ impl Service {
 
     pub async fn delete_queue(&self, caller: &Caller, name: &str) -> Result<()> {
         require_admin(caller)?;
-        let in_use = |detail: &str| Error::Conflict { code: "in_use", detail: detail.to_owned() };
-        if name == DEFAULT_QUEUE {
-            return Err(in_use("Jobs that name no queue go to this one, so it cannot be deleted."));
-        }
         let mut tx = self.store.main.begin().await?;
-        let live = jobs::live_in_queue(&mut tx, name).await?.join(", ");
-        let has_jobs =
-            || in_use(&format!("The queue has jobs that have not ended ({live}). Cancel or move them first."));
-        if !queues::delete(&mut tx, name).await.map_err(|error| Error::on_broken_reference(error, has_jobs))? {
-            return Err(Error::not_found("queue", name));
-        }
-        audit::record(&mut tx, &caller.name, "queue.delete", name, json!({})).await?;
+        remove_queue(&mut tx, caller, name).await?;
         Ok(tx.commit().await?)
     }
 
@@ -113,6 +128,20 @@ impl Service {
         audit::record(&mut tx, &caller.name, "flavour.delete", name, json!({})).await?;
         Ok(tx.commit().await?)
     }
+}
+
+pub(super) async fn remove_queue(tx: &mut store::Transaction, caller: &Caller, name: &str) -> Result<()> {
+    let in_use = |detail: &str| Error::Conflict { code: "in_use", detail: detail.to_owned() };
+    if name == DEFAULT_QUEUE {
+        return Err(in_use("Jobs that name no queue go to `default`, so it cannot be deleted."));
+    }
+    let live = jobs::live_in_queue(tx, name).await?.join(", ");
+    let has_jobs =
+        || in_use(&format!("Queue {name} has jobs that have not ended ({live}). Cancel or move them first."));
+    if !queues::delete(tx, name).await.map_err(|error| Error::on_broken_reference(error, has_jobs))? {
+        return Err(Error::not_found("queue", name));
+    }
+    Ok(audit::record(tx, &caller.name, "queue.delete", name, json!({})).await?)
 }
 
 /// Applies a merge patch to something whose name cannot change.

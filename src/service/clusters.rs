@@ -3,7 +3,7 @@
 use chrono::TimeDelta;
 use serde_json::json;
 
-use super::catalogue::{page_by_name, patched};
+use super::catalogue::{page_by_name, patched, remove_queue};
 use super::{Error, Result, Service, random_bytes, require_admin, sha256};
 use crate::model::access::Caller;
 use crate::model::cluster::{self, Cluster, ClusterInfo, ClusterSettings, JOBS_NAMESPACE, RuntimeSupport, kubeconfig};
@@ -19,15 +19,19 @@ const TOKEN_PREFIX: &str = "rgx_";
 impl Service {
     pub async fn list_clusters(&self, caller: &Caller, paging: &Paging) -> Result<Page<Cluster>> {
         require_some_role(caller)?;
-        page_by_name(views(&mut *self.store.main.acquire().await?, None).await?, paging, |cluster| {
-            &cluster.settings.name
-        })
+        page_by_name(self.clusters_for(caller, None).await?, paging, |cluster| &cluster.settings.name)
     }
 
     pub async fn cluster(&self, caller: &Caller, name: &str) -> Result<Cluster> {
         require_some_role(caller)?;
-        let found = views(&mut *self.store.main.acquire().await?, Some(name)).await?.pop();
-        found.ok_or_else(|| Error::not_found("cluster", name))
+        self.clusters_for(caller, Some(name)).await?.pop().ok_or_else(|| Error::not_found("cluster", name))
+    }
+
+    async fn clusters_for(&self, caller: &Caller, name: Option<&str>) -> Result<Vec<Cluster>> {
+        let mut all = views(&mut *self.store.main.acquire().await?, name).await?;
+        // A proxy's password, say.
+        all.iter_mut().filter(|_| !caller.admin).for_each(|cluster| cluster.settings.pod_defaults.env.clear());
+        Ok(all)
     }
 
     pub async fn list_nodes(&self, caller: &Caller, cluster: &str, paging: &Paging) -> Result<Page<NodeStatus>> {
@@ -94,7 +98,22 @@ impl Service {
 
     pub async fn delete_cluster(&self, caller: &Caller, name: &str) -> Result<()> {
         require_admin(caller)?;
+        let (tx, old) = self.lock_cluster(name).await?;
+        self.remove_cluster(caller, tx, &old).await
+    }
+
+    /// With the queues that have no other cluster. All go, or none.
+    pub async fn delete_cluster_and_queues(&self, caller: &Caller, name: &str) -> Result<()> {
+        require_admin(caller)?;
         let (mut tx, old) = self.lock_cluster(name).await?;
+        for queue in queues::named(&mut tx, None).await?.iter().filter(|queue| queue.clusters == [name]) {
+            remove_queue(&mut tx, caller, &queue.name).await?;
+        }
+        self.remove_cluster(caller, tx, &old).await
+    }
+
+    async fn remove_cluster(&self, caller: &Caller, mut tx: Transaction, old: &ClusterRow) -> Result<()> {
+        let name = &old.settings.name;
         let in_use = |detail| Err(Error::Conflict { code: "in_use", detail });
         let queues =
             queues::named(&mut tx, None).await?.into_iter().filter(|queue| queue.clusters.contains(&old.settings.name));

@@ -56,7 +56,7 @@ impl ClusterControl {
 
     async fn renew(&self, claim: &Claim) -> Result<Option<Tenure>> {
         let (mut db, hold) = (self.service.store.main.acquire().await?, self.service.limits.executor_hold.0);
-        tenures::take_over_if_free(&mut db, &self.cluster, claim.executor, hold).await?;
+        tenures::take_over_if_free(&mut db, &self.cluster, claim, hold).await?;
         let Some(fence) = tenures::renew_if_held(&mut db, &self.cluster, claim, hold).await? else { return Ok(None) };
         self.service.signals.scheduler.notify_one();
         Ok(Some(Tenure {

@@ -10,7 +10,7 @@ use crate::model::spec::JobSpec;
 use crate::model::{category, lifecycle};
 use crate::runtime;
 use crate::store::jobs::{Change, Sizing, Standing};
-use crate::store::{Transaction, jobs, log_streams, queues, runs, tasks, usage, volumes};
+use crate::store::{Transaction, clusters, jobs, log_streams, pools, queues, runs, tasks, usage, volumes};
 
 /// Each is a term in the pods' affinity. The oldest is forgiven first.
 const MOST_BAD_NODES: usize = 16;
@@ -104,6 +104,13 @@ async fn raise_memory(
     let memory = plan.requests.get(MEMORY).unwrap_or_default();
     if ledger.excess(queue, &plan.requests, spec.is_preemptible()).is_some() {
         return Ok(format!("Its memory stays as it is, since queue {} cannot hold {memory}.", queue.name));
+    }
+    let can_grow = pools::all(tx).await?.iter().any(|pool| pool.autoscaling && queue.lists(&pool.name));
+    let largest_node =
+        clusters::nodes(tx, None).await?.values().flatten().filter_map(|node| node.room.get(MEMORY)).max();
+    let largest_pod = plan.demand.pod_sets.iter().filter_map(|set| set.requests.get(MEMORY)).max();
+    if let Some((_, pod)) = largest_node.zip(largest_pod).filter(|(node, pod)| pod > node && !can_grow) {
+        return Ok(format!("Its memory stays as it is, since no node can hold {pod}."));
     }
     (sizing.requests, sizing.demand.pod_sets, sizing.memory_factor) = (plan.requests, plan.demand.pod_sets, factor);
     Ok(format!("The next run gets {memory} of memory in all."))

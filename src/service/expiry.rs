@@ -37,6 +37,10 @@ impl Service {
 impl ClusterControl {
     async fn give_up_on(&self, id: &RunId, expiry: Period) -> Result<()> {
         let mut tx = self.service.store.main.begin().await?;
+        // It may have come back while its other runs were being given up on.
+        if clusters::named(&mut tx, Some(&self.cluster)).await?.iter().all(|cluster| cluster.trouble().is_none()) {
+            return Ok(());
+        }
         let Some(job) = jobs::lock(&mut tx, &id.job).await? else { return Ok(()) };
         let Some(run) = runs::live(&mut tx, id, &self.cluster).await? else { return Ok(()) };
         let message = format!(

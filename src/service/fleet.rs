@@ -2,7 +2,7 @@
 
 use super::clusters::place;
 use super::{ClusterControl, Error, Result, Service, sha256};
-use crate::model::cluster::{ClusterSettings, kubeconfig};
+use crate::model::cluster::{ClusterSettings, Connection, kubeconfig};
 use crate::model::secret::Hidden;
 use crate::store::{self, Lock, clusters};
 
@@ -11,7 +11,14 @@ impl Service {
     pub async fn attach_cluster(&self, name: &str, namespace: &str) -> Result<ClusterControl> {
         let mut tx = self.store.main.begin().await?;
         store::lock(&mut tx, Lock::Scheduler).await?;
-        let known = clusters::named(&mut tx, Some(name)).await?.pop().map(|row| row.settings).unwrap_or_default();
+        let known = clusters::named(&mut tx, Some(name)).await?.pop();
+        if known.as_ref().is_some_and(|row| row.connection != Connection::Server) {
+            let detail = format!(
+                "The cluster `{name}` was added through the API. Set cluster.backend to `none`, or delete it first."
+            );
+            return Err(Error::Conflict { code: "already_exists", detail });
+        }
+        let known = known.map(|row| row.settings).unwrap_or_default();
         let settings = ClusterSettings { name: name.to_owned(), namespace: namespace.to_owned(), ..known };
         if !clusters::insert_if_new(&mut tx, &settings).await? {
             clusters::update(&mut tx, &settings).await?;

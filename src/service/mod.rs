@@ -23,6 +23,7 @@ mod reports;
 mod sealing;
 mod secrets;
 mod signals;
+mod statistics;
 mod submit;
 mod tokens;
 mod usage;
@@ -103,6 +104,8 @@ pub struct Service {
     key: Arc<SecretKey>,
     installation: Arc<str>,
     signals: Arc<signals::Signals>,
+    /// For webhooks and Prometheus. It is made on first use, since loading certificates takes time.
+    http: Arc<std::sync::OnceLock<std::result::Result<reqwest::Client, String>>>,
     /// A password hash takes 19 MiB and a core, so few are computed at once.
     hashing: Arc<Semaphore>,
 }
@@ -117,7 +120,22 @@ impl Service {
         store::log_partitions::maintain(&mut tx, limits.log_retention.as_delta()).await?;
         tx.commit().await?;
         let (limits, key, hashing) = (Arc::new(limits), Arc::new(key), Arc::new(Semaphore::new(2)));
-        Ok(Self { store, limits, permits: Arc::new(permits), key, installation, signals: Arc::default(), hashing })
+        Ok(Self {
+            store,
+            limits,
+            permits: Arc::new(permits),
+            key,
+            installation,
+            signals: Arc::default(),
+            http: Arc::default(),
+            hashing,
+        })
+    }
+
+    /// A redirect could lead anywhere, so none is followed.
+    fn http(&self) -> std::result::Result<&reqwest::Client, String> {
+        let builder = || reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).user_agent("regatta");
+        self.http.get_or_init(|| builder().build().map_err(|error| error.to_string())).as_ref().map_err(String::clone)
     }
 
     /// Succeeds if the database answers.

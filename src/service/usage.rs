@@ -6,11 +6,32 @@ use super::jobs::visible_to;
 use super::{Error, Result, Service};
 use crate::model::access::Caller;
 use crate::model::text::unknown;
-use crate::model::usage::{Usage, UsageQuery};
+use crate::model::usage::{GpuUse, Usage, UsageQuery};
 use crate::model::{DateTime, names};
 use crate::store::usage::{self, Grouping};
 
+const MOST_JOBS: i64 = 100_000;
+
 impl Service {
+    /// Job by job, of the runs that [`Service::usage`] covers.
+    pub async fn gpu_use(
+        &self,
+        caller: &Caller,
+        queues: &[String],
+        times: std::ops::Range<DateTime>,
+    ) -> Result<Vec<GpuUse>> {
+        let found =
+            usage::gpu_use(&mut *self.store.main.acquire().await?, &visible_to(caller), queues, times, MOST_JOBS + 1)
+                .await?;
+        if found.len() as i64 > MOST_JOBS {
+            return Err(Error::invalid(
+                "",
+                format!("the range holds more than {MOST_JOBS} jobs; choose a shorter one"),
+            ));
+        }
+        Ok(found)
+    }
+
     /// Covers the caller's own runs, and all in the queues that they may view.
     pub async fn usage(&self, caller: &Caller, query: &UsageQuery) -> Result<Usage> {
         let until = query.until.unwrap_or_else(Utc::now).max(DateTime::UNIX_EPOCH);

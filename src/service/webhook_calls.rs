@@ -33,18 +33,21 @@ impl Service {
     /// Runs until it is dropped. A slow receiver holds up only its own calls.
     pub(super) async fn call_webhooks(&self) {
         let (mut under_way, mut busy) = (FuturesUnordered::new(), Vec::new());
-        let http = tokio::sync::OnceCell::new();
         loop {
             let mut by_webhook = HashMap::<_, Vec<_>>::new();
-            match self.due_calls(&busy).await {
+            match tokio::time::timeout(HOLD, self.due_calls(&busy)).await.unwrap_or(Ok(Vec::new())) {
                 Ok(calls) => calls.into_iter().for_each(|call| by_webhook.entry(call.webhook).or_default().push(call)),
                 Err(error) => tracing::warn!(%error, "could not read the calls that webhooks are owed"),
             }
             for (webhook, calls) in by_webhook {
-                let (service, http) = (self.clone(), http.get_or_init(async || client()).await.clone());
+                let service = self.clone();
                 busy.push(webhook);
                 under_way.push(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
-                    futures::future::join_all(calls.iter().map(|call| service.make_call(&http, call))).await;
+                    let _ = tokio::time::timeout(
+                        HOLD,
+                        futures::future::join_all(calls.iter().map(|call| service.make_call(call))),
+                    )
+                    .await;
                     webhook
                 })));
             }
@@ -60,8 +63,8 @@ impl Service {
         Ok(webhooks::take_due(&mut *self.store.main.acquire().await?, busy, PARALLEL_PER_WEBHOOK, HOLD).await?)
     }
 
-    async fn make_call(&self, http: &std::result::Result<reqwest::Client, String>, call: &Call) {
-        let error = self.post(http, call).await.err().map(|error| clean(&error));
+    async fn make_call(&self, call: &Call) {
+        let error = self.post(call).await.err().map(|error| clean(&error));
         let wait = Duration::from_secs(1 << (call.tries - 1).clamp(0, 12))
             .min(LONGEST_WAIT)
             .mul_f64(1.0 + fastrand::f64() / 4.0);
@@ -72,11 +75,7 @@ impl Service {
         }
     }
 
-    async fn post(
-        &self,
-        http: &std::result::Result<reqwest::Client, String>,
-        call: &Call,
-    ) -> std::result::Result<(), String> {
+    async fn post(&self, call: &Call) -> std::result::Result<(), String> {
         let url = self.permits.webhooks.admit(&call.url).map_err(|message| format!("its URL {message}"))?;
         let secret = self
             .key
@@ -87,9 +86,10 @@ impl Service {
         let (id, time) = (call.id.to_string(), Utc::now().timestamp());
         let signature =
             hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), format!("{id}.{time}.{}", call.body).as_bytes());
-        let request = http
-            .as_ref()?
+        let request = self
+            .http()?
             .post(url)
+            .timeout(TIMEOUT)
             .header("content-type", "application/json")
             .header("webhook-id", id)
             .header("webhook-timestamp", time)
@@ -99,10 +99,4 @@ impl Service {
             request.send().await.map_err(|error| anyhow::Error::from(error).root_cause().to_string())?.status();
         if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
     }
-}
-
-/// A redirect could lead anywhere, so none is followed.
-fn client() -> std::result::Result<reqwest::Client, String> {
-    let builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(TIMEOUT);
-    builder.user_agent("regatta").build().map_err(|error| error.to_string())
 }

@@ -169,3 +169,27 @@ pub async fn unpark(tx: &mut Transaction, like: &[&str]) -> Result<()> {
     .await?;
     Ok(())
 }
+
+/// By queue, each up to `most`.
+pub async fn count_waiting(db: &mut Connection, queues: &[String], most: i64) -> Result<Vec<i64>> {
+    sqlx::query_scalar!(
+        r#"SELECT (SELECT count(*) FROM (SELECT FROM jobs WHERE queue = name AND state = 'queued' LIMIT $2) few) AS "count!"
+           FROM unnest($1::text[]) WITH ORDINALITY AS wanted (name, place) ORDER BY place"#,
+        queues,
+        most
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// The queue, pool and charge of each run of these queues.
+pub async fn charges(db: &mut Connection, queues: &[String]) -> Result<Vec<(String, String, Resources)>> {
+    sqlx::query!(
+        r#"SELECT j.queue, r.pool, j.requests AS "requests: Resources" FROM runs r JOIN jobs j ON j.id = r.job_id
+           WHERE r.finished_at IS NULL AND j.queue = ANY($1)"#,
+        queues
+    )
+    .map(|row| (row.queue, row.pool, row.requests))
+    .fetch_all(db)
+    .await
+}

@@ -66,7 +66,7 @@ pub async fn insert_if_new(db: &mut Connection, settings: &ClusterSettings) -> R
 
 pub async fn update(db: &mut Connection, settings: &ClusterSettings) -> Result<()> {
     sqlx::query!(
-        "UPDATE clusters SET settings = $2, revision = revision + 1 WHERE name = $1",
+        "UPDATE clusters SET settings = $2, revision = revision + 1, updated_at = now() WHERE name = $1",
         settings.name,
         settings as _
     )

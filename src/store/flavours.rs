@@ -19,8 +19,11 @@ pub async fn insert_if_new(db: &mut Connection, flavour: &Flavour) -> Result<boo
 }
 
 pub async fn update(db: &mut Connection, flavour: &Flavour) -> Result<bool> {
-    let update =
-        sqlx::query!("UPDATE flavours SET resources = $2 WHERE name = $1", flavour.name, &flavour.resources as _);
+    let update = sqlx::query!(
+        "UPDATE flavours SET resources = $2, updated_at = now() WHERE name = $1",
+        flavour.name,
+        &flavour.resources as _
+    );
     Ok(update.execute(db).await?.rows_affected() > 0)
 }
 

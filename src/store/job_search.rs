@@ -23,7 +23,7 @@ pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec
         r#"SELECT j.id, j.name, j.queue, j.owner, j.state AS "state: JobState", j.reason AS "reason: Reason",
                   j.requests AS "requests: Resources", j.attempts, j.created_at, j.started_at, j.finished_at,
                   CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[] ELSE s.spec END AS "spec!: JobSpec",
-                  s.warnings, s.rerun_of, s.array_place AS "array_place: ArrayPlace",
+                  s.warnings, s.rerun_of, s.alias, s.origin, s.array_place AS "array_place: ArrayPlace",
                   CASE WHEN j.finished_at IS NOT NULL THEN r.outcome END AS "outcome?: Outcome",
                   CASE WHEN r.finished_at IS NULL THEN r.endpoints END AS "endpoints?: Json<Vec<Endpoint>>",
                   (SELECT healthy_at FROM clusters WHERE name = r.cluster AND r.finished_at IS NULL
@@ -55,6 +55,8 @@ pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec
         stale_since: row.stale_since,
         array: row.array_place,
         rerun_of: row.rerun_of,
+        alias: row.alias,
+        origin: row.origin,
         created_at: row.created_at,
         started_at: row.started_at,
         finished_at: row.finished_at,
@@ -139,16 +141,21 @@ fn push_conditions(query: &mut QueryBuilder<Postgres>, visible: &Visible, filter
     if let Some(part) = &filter.name {
         query.push(" AND strpos(lower(j.name), lower(").push_bind(part).push(")) > 0");
     }
+    if let Some(alias) = &filter.alias {
+        query.push(" AND j.id = (SELECT job_id FROM job_specs WHERE alias = ").push_bind(alias).push(")");
+    }
     for (condition, time) in [
-        ("created_at >=", filter.created_after),
-        ("created_at <", filter.created_before),
-        ("finished_at >=", filter.finished_after),
-        ("finished_at <", filter.finished_before),
+        ("j.created_at >=", filter.created_after),
+        ("j.created_at <", filter.created_before),
+        ("j.started_at >=", filter.started_after),
+        ("j.finished_at >=", filter.finished_after),
+        ("j.finished_at <", filter.finished_before),
+        ("(SELECT time FROM events WHERE job_id = j.id AND sequence = j.events) >=", filter.updated_after),
     ] {
         if let Some(time) = time {
             // RFC 3339 has years that PostgreSQL lacks.
             let time = time.clamp(chrono::DateTime::UNIX_EPOCH, chrono::DateTime::from_timestamp_nanos(i64::MAX));
-            query.push(format!(" AND j.{condition} ")).push_bind(time);
+            query.push(format!(" AND {condition} ")).push_bind(time);
         }
     }
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Connection, Result, Transaction};
 use crate::model::DateTime;
 use crate::model::demand::Demand;
-use crate::model::job::{JobState, Reason};
+use crate::model::job::{JobState, Provenance, Reason};
 use crate::model::resources::Resources;
 use crate::model::spec::{ArrayPlace, JobSpec};
 
@@ -22,6 +22,7 @@ pub struct NewJob {
     /// Whether it waits for its turn in an array.
     pub is_held: bool,
     pub rerun_of: Option<String>,
+    pub provenance: Provenance,
 }
 
 /// The longest that a run can hold its room once it has started.
@@ -56,6 +57,8 @@ pub async fn insert(db: &mut Connection, owner: &str, jobs: &[NewJob], request: 
             "gates": job.dependencies + usize::from(job.is_held),
             "longest_seconds": longest_seconds(&job.spec),
             "rerun_of": job.rerun_of,
+            "alias": job.provenance.alias,
+            "origin": job.provenance.origin,
         })
     };
     sqlx::query_scalar!(
@@ -63,7 +66,8 @@ pub async fn insert(db: &mut Connection, owner: &str, jobs: &[NewJob], request: 
                SELECT *, nextval('job_numbers') AS number
                FROM ROWS FROM (jsonb_to_recordset($1) AS (
                    id text, spec jsonb, requests jsonb, amounts float8[], demand jsonb, warnings text[], reason jsonb,
-                   array_place jsonb, array_id text, array_held boolean, gates int, longest_seconds bigint, rerun_of text
+                   array_place jsonb, array_id text, array_held boolean, gates int, longest_seconds bigint, rerun_of text,
+                   alias text, origin jsonb
                )) WITH ORDINALITY
            ), jobs AS (
                INSERT INTO jobs (id, number, name, owner, queue, job_set, state, reason, priority, preemptible,
@@ -73,8 +77,9 @@ pub async fn insert(db: &mut Connection, owner: &str, jobs: &[NewJob], request: 
                       array_id, array_held, array_id IS NOT NULL, coalesce(spec -> 'labels', '{}'), requests, amounts, demand
                FROM new
            ), specs AS (
-               INSERT INTO job_specs (job_id, spec, warnings, rerun_of, array_place, request_key, request_digest, request_index)
-               SELECT id, spec, warnings, rerun_of, array_place, $3, $4, ordinality FROM new
+               INSERT INTO job_specs (job_id, spec, warnings, rerun_of, alias, origin, array_place, request_key,
+                                      request_digest, request_index)
+               SELECT id, spec, warnings, rerun_of, alias, origin, array_place, $3, $4, ordinality FROM new
            ), events AS (
                INSERT INTO events (job_id, sequence, type, state, attempt, reason, time)
                SELECT id, 1, 'submitted', 'queued', 0, reason, now() FROM new
@@ -99,6 +104,10 @@ pub async fn of_request(db: &mut Connection, key: &[u8]) -> Result<Vec<(String, 
     .map(|row| (row.job_id, row.digest))
     .fetch_all(db)
     .await
+}
+
+pub async fn with_alias(db: &mut Connection, alias: &str) -> Result<Option<String>> {
+    sqlx::query_scalar!("SELECT job_id FROM job_specs WHERE alias = $1", alias).fetch_optional(db).await
 }
 
 /// What decides who may touch a job and what may happen to it.

@@ -20,6 +20,7 @@ pub mod pools;
 pub mod queues;
 pub mod runs;
 pub mod secrets;
+pub mod stamps;
 pub mod tasks;
 pub mod tenures;
 pub mod tokens;
@@ -75,6 +76,14 @@ impl Store {
         // A pool would retry until it times out, and hide why the connection failed.
         let mut connection = parse(direct_url)?.connect().await?;
         sqlx::migrate!().run(&mut connection).await?;
+        // The planner overrates our queries and would compile them, which takes a hundred times as long as running them.
+        // Set on the role, this also holds behind a pooler. Two replicas that start at once may collide, and one is enough.
+        let no_jit = "DO $$ BEGIN IF current_setting('jit')::boolean THEN
+                          EXECUTE format('ALTER ROLE CURRENT_USER IN DATABASE %I SET jit = off', current_database());
+                      END IF; END $$";
+        if let Err(error) = sqlx::raw_sql(no_jit).execute(&mut connection).await {
+            tracing::warn!(%error, "could not turn off `jit` for this role");
+        }
         connection.close().await?;
         let pool = |size| {
             let settings = PgPoolOptions::new().max_connections(size).acquire_timeout(Duration::from_secs(5));

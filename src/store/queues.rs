@@ -25,7 +25,9 @@ pub async fn insert_if_new(db: &mut Connection, queue: &Queue) -> Result<bool> {
 }
 
 pub async fn update(db: &mut Connection, queue: &Queue) -> Result<()> {
-    sqlx::query!("UPDATE queues SET definition = $2 WHERE name = $1", queue.name, queue as _).execute(db).await?;
+    sqlx::query!("UPDATE queues SET definition = $2, updated_at = now() WHERE name = $1", queue.name, queue as _)
+        .execute(db)
+        .await?;
     Ok(())
 }
 

@@ -3,19 +3,22 @@
 use std::time::Duration;
 
 use sqlx::types::Json;
-use uuid::Uuid;
 
 use super::{Connection, Result, Transaction};
 use crate::model::protocol::{Claim, Fence, Inventory};
 
-/// Raises the fence if nobody else holds the cluster. The holder itself keeps its fence.
-pub async fn take_over_if_free(db: &mut Connection, name: &str, executor: Uuid, hold: Duration) -> Result<()> {
+/// Raises the fence if nobody else holds the cluster, or if the holder has long been unable to reach it and the
+/// claimant can. The holder itself keeps its fence.
+pub async fn take_over_if_free(db: &mut Connection, name: &str, claim: &Claim, hold: Duration) -> Result<()> {
     sqlx::query!(
         "UPDATE clusters SET executor = $2, fence = nextval('fences'), held_until = now() + make_interval(secs => $3)
-         WHERE name = $1 AND executor IS DISTINCT FROM $2 AND coalesce(held_until <= now(), true)",
+         WHERE name = $1 AND executor IS DISTINCT FROM $2
+           AND (coalesce(held_until <= now(), true)
+                OR ($4 AND info ->> 'trouble' IS NOT NULL AND healthy_at < now() - make_interval(secs => $3)))",
         name,
-        executor,
-        hold.as_secs_f64()
+        claim.executor,
+        hold.as_secs_f64(),
+        claim.cluster.trouble.is_none()
     )
     .execute(db)
     .await?;

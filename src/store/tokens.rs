@@ -89,3 +89,11 @@ pub async fn delete_expired(db: &mut Connection) -> Result<()> {
     sqlx::query!("DELETE FROM tokens WHERE expires_at < now()").execute(db).await?;
     Ok(())
 }
+
+pub async fn is_fresh_login(db: &mut Connection, id: Uuid) -> Result<bool> {
+    let fresh = sqlx::query!(
+        "SELECT id FROM tokens WHERE id = $1 AND kind = 'login' AND created_at > now() - interval '5 minutes'",
+        id
+    );
+    Ok(fresh.fetch_optional(db).await?.is_some())
+}

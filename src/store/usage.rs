@@ -8,7 +8,7 @@ use crate::model::DateTime;
 use crate::model::quantity::Quantity;
 use crate::model::resources::{CPU, GPU, MEMORY, Resources};
 use crate::model::run::RunId;
-use crate::model::usage::{UsageQuery, UsageRow};
+use crate::model::usage::{GpuUse, UsageQuery, UsageRow};
 
 /// CPUs, GiB of memory and GPUs of any make.
 pub fn amounts(requests: &Resources) -> [f64; 3] {
@@ -69,6 +69,37 @@ pub async fn report(
         grouping.by_queue,
         grouping.by_user,
         grouping.by_label
+    )
+    .fetch_all(db)
+    .await
+}
+
+pub async fn gpu_use(
+    db: &mut Connection,
+    visible: &Visible,
+    queues: &[String],
+    times: Range<DateTime>,
+    most: i64,
+) -> Result<Vec<GpuUse>> {
+    sqlx::query_as!(
+        GpuUse,
+        r#"SELECT coalesce((SELECT alias FROM job_specs WHERE job_id = runs.job_id), job_id) AS "job!", queue AS "queue!",
+                  owner AS "owner!", max(amounts[3]) AS "gpus!", min(admitted_at) AS "admitted_at!",
+                  sum(amounts[3] * extract(epoch FROM least(coalesce(ended_at, now()), $2) - greatest(admitted_at, $1))::float8 / 3600) AS "gpu_hours!",
+                  coalesce((SELECT created_at FROM jobs WHERE id = job_id), min(admitted_at)) AS "created_at!",
+                  CASE WHEN bool_and(ended_at IS NOT NULL) THEN max(ended_at) END AS ended_at
+           FROM (SELECT job_id, queue, owner, amounts, admitted_at, ended_at FROM usage WHERE ended_at > $1
+                 UNION ALL
+                 SELECT j.id, j.queue, j.owner, j.amounts, r.created_at, NULL
+                 FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL AND now() > $1) runs
+           WHERE admitted_at < $2 AND amounts[3] > 0 AND queue = ANY($3) AND ($4::text[] IS NULL OR queue = ANY($4) OR owner = $5)
+           GROUP BY job_id, queue, owner ORDER BY queue, owner, min(admitted_at) LIMIT $6"#,
+        times.start,
+        times.end,
+        queues,
+        visible.queues.as_deref(),
+        visible.owner,
+        most
     )
     .fetch_all(db)
     .await

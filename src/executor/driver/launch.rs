@@ -108,7 +108,7 @@ impl Driver {
                 .create(&self.namespace, POD, &pod, CreateOptions { actor: None, dry_run: true })
                 .await
             {
-                Err(error) if refusal::of_pods(&error.to_string(), &settings.submission) == Refusal::Fatal => {
+                Err(error) if refusal::dooms_pods(&error.to_string(), &settings.submission) => {
                     return Err(Outcome::new(
                         Verdict::Aborted,
                         "pod_refused",

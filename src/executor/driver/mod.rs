@@ -131,7 +131,11 @@ impl Driver {
             .await
         {
             Ack::Accepted => Ok(()),
-            Ack::Stop(outcome) => Err(Halt::Stop(outcome)),
+            Ack::Stop(outcome) => {
+                // So that the next report is sent, and hears this again.
+                self.reported_progress.take_if(|last| !matches!(last, Progress::Stopping(_)));
+                Err(Halt::Stop(outcome))
+            }
             Ack::Obsolete | Ack::TryAgain => Err(Halt::Obsolete),
         }
     }
@@ -191,7 +195,8 @@ impl Driver {
 
     /// The run's objects as now known, with the logs of all their containers being shipped.
     async fn refresh(&mut self) -> Objects {
-        if self.view.take_doubt() {
+        // A run with nothing on record has released nothing, and the namespace may be one that cannot be read.
+        if self.view.take_doubt() && !self.workloads.is_empty() {
             self.look().await;
         }
         let objects = self.view.objects();

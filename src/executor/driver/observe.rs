@@ -30,6 +30,8 @@ struct Watchfulness {
     warnings: Vec<Warning>,
     next_warnings: Instant,
     next_adoption: Instant,
+    /// The objects have just been read directly, because a limit seemed to have passed.
+    has_looked: bool,
     /// When each kind of fault was first and last seen.
     faults: HashMap<String, (Instant, Instant)>,
 }
@@ -43,6 +45,7 @@ impl Driver {
             warnings: Vec::new(),
             next_warnings: began + FIRST_WARNINGS,
             next_adoption: began,
+            has_looked: false,
             faults: HashMap::new(),
         };
         loop {
@@ -77,7 +80,7 @@ impl Driver {
             assessment = self.assess(&objects, &state.warnings);
         }
         let settings = self.shared.settings();
-        let (mut progress, wait) = match assessment {
+        let (progress, wait) = match assessment {
             Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome) => {
                 return Err(issues::reconsider(outcome, &settings.pod_issues).into());
             }
@@ -87,19 +90,42 @@ impl Driver {
                 straggler,
             ),
         };
-        let silence = self.check_silences(&objects).await?;
+        match self.supervise(progress, wait, &objects, state).await {
+            // The watch may be behind, so nothing is given up on before a direct read.
+            Err(Halt::Stop(_))
+                if !std::mem::replace(&mut state.has_looked, true) && self.lease.borrow().outcome.is_none() =>
+            {
+                self.look().await;
+                Ok(Duration::ZERO)
+            }
+            next => {
+                state.has_looked = false;
+                next
+            }
+        }
+    }
+
+    /// Reports on a run that goes on, and enforces its limits.
+    async fn supervise(
+        &mut self,
+        mut progress: Progress,
+        wait: Option<Wait>,
+        objects: &Objects,
+        state: &mut Watchfulness,
+    ) -> Result<Duration, Halt> {
+        let (settings, silence) = (self.shared.settings(), self.check_silences(objects).await?);
         if let (Some(notice), Progress::Waiting(reason) | Progress::Running { reason, .. }) = (&silence, &mut progress)
         {
             reason.clone_from(notice);
         }
-        self.report(progress, &objects).await?;
-        self.update_metadata(&objects).await;
+        self.report(progress, objects).await?;
+        self.update_metadata(objects).await;
         let mut longest = if self.completion.spawned.is_some() { ADOPTION_TICK } else { RUNNING_TICK };
         // A node's loss does not always show in its pods.
         longest = longest.min(if silence.is_some() { WAITING_TICK } else { settings.pod_issues.node_loss_grace.0 / 2 });
         if let Some(wait) = wait {
-            self.check_patience(&wait, &objects, state)?;
-            self.read_warnings(&objects, state).await;
+            self.check_patience(&wait, objects, state)?;
+            self.read_warnings(objects, state).await;
             longest = WAITING_TICK;
         }
         let timeout = self.lease.borrow().spec.timeout;
@@ -184,6 +210,13 @@ impl Driver {
                 Err(error) => tracing::debug!(%error, "could not read events"),
             }
         }
+        // Events outlast what they tell of.
+        let pod = pending.and_then(|pod| objects.pods.get(&pod.uid));
+        warnings.retain(|warning: &Warning| match warning.reason.as_str() {
+            "FailedScheduling" => pod.is_none_or(|pod| pod.task.node.is_none()),
+            "FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox" => pod.is_none_or(|pod| !pod.has_sandbox),
+            _ => true,
+        });
         warnings.extend(self.kueues_reason().await);
         state.warnings = warnings;
         state.next_warnings = Instant::now() + (state.began.elapsed() / 4).clamp(FIRST_WARNINGS, RAREST_WARNINGS);

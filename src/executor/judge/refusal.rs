@@ -17,24 +17,26 @@ pub enum Refusal {
     Recoverable,
 }
 
-static POLICY: LazyLock<Pattern> = LazyLock::new(|| {
-    let parts = [
-        "violates PodSecurity",
-        "failed quota: .* must specify",
-        "admission webhook .* denied",
-        "ValidatingAdmissionPolicy .* denied",
-        "usage per (Container|Pod)",
-        "limit to request ratio",
-    ];
-    parts.join("|").into()
+/// Rules of a namespace, which hold for a pod whoever makes it.
+static OF_NAMESPACE: LazyLock<Pattern> = LazyLock::new(|| {
+    "violates PodSecurity|failed quota: .* must specify|usage per (Container|Pod)|limit to request ratio"
+        .to_owned()
+        .into()
 });
+static OF_ADMISSION: LazyLock<Pattern> =
+    LazyLock::new(|| "(admission webhook|ValidatingAdmissionPolicy) .* denied".to_owned().into());
+
+/// Whether the refusal of a bare pod in a dry run shows that a Job's pods will be refused too.
+pub fn dooms_pods(message: &str, rules: &SubmissionRules) -> bool {
+    OF_NAMESPACE.matches(message) && by_message(message, rules) == Some(Refusal::Fatal)
+}
 
 /// What the message alone settles.
 fn by_message(message: &str, rules: &SubmissionRules) -> Option<Refusal> {
     let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(message));
     if any(&rules.recoverable_errors) {
         Some(Refusal::Recoverable)
-    } else if any(&rules.fatal_errors) || POLICY.matches(message) {
+    } else if any(&rules.fatal_errors) || OF_NAMESPACE.matches(message) || OF_ADMISSION.matches(message) {
         Some(Refusal::Fatal)
     } else {
         message.contains("exceeded quota").then_some(Refusal::Quota)

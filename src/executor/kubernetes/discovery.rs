@@ -34,7 +34,7 @@ impl Catalogue {
     pub fn note_watch(&self, namespace: &str, kind: Kind, refusal: Option<&String>) {
         let (mut refusals, key) =
             (self.refusals.lock().unwrap_or_else(PoisonError::into_inner), (kind.id(), namespace.to_owned()));
-        match refusal.filter(|_| needs_operator(kind)) {
+        match refusal {
             Some(why) => refusals.insert(key, clean(why)),
             None => refusals.remove(&key),
         };
@@ -54,7 +54,10 @@ impl Kubernetes {
         let refusals = self.catalogue.refusals.lock().unwrap_or_else(PoisonError::into_inner);
         let broken_kinds: BTreeMap<_, _> = refusals
             .iter()
-            .filter(|((id, _), _)| served.contains(id))
+            // A namespace that is closed to us altogether says nothing of any one kind.
+            .filter(|((id, namespace), _)| {
+                served.contains(id) && !refusals.contains_key(&(kinds::POD.id(), namespace.clone()))
+            })
             .map(|((id, _), why)| (id.clone(), why.clone()))
             .collect();
         let mut kinds: Vec<_> = served.into_iter().filter(|id| !broken_kinds.contains_key(id)).collect();

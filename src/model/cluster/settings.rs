@@ -43,6 +43,11 @@ pub struct ClusterSettings {
     pub submission: SubmissionRules,
     pub pod_issues: PodIssues,
     pub keep_finished: KeepFinished,
+    /// The URL of a Prometheus that has its cAdvisor and DCGM series, for the statistics of jobs.
+    pub prometheus: Option<String>,
+    /// Notes that mean nothing to Regatta.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub annotations: StringMap,
 }
 
 /// Publishes the ports that jobs mark with `ingress: true`.
@@ -181,6 +186,10 @@ impl ClusterSettings {
     pub fn validate(&self) -> Result<(), Faults> {
         let mut faults = Faults::default();
         faults.check("name", names::dns_label(&self.name));
+        if self.name == "default-cluster" {
+            faults.add("name", "is what PaddleFlow's clients call the cluster `default`; choose another");
+        }
+        faults.check("prometheus", self.prometheus.as_deref().map_or(Ok(()), |url| names::url(url).map(drop)));
         faults.check("namespace", names::dns_label(&self.namespace));
         faults.check(
             "ingress.domain",

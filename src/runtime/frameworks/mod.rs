@@ -85,7 +85,7 @@ pub const ALL: &[Framework] = &[
         spread: |all| vec![("head", 1), ("worker", all - 1)],
         kinds: &[&ray::RayJob],
         plain: None,
-        takes: &["rayVersion", "runtimeEnv"],
+        takes: &["rayVersion", "runtimeEnv", "rayStartParams.*"],
     },
     Framework {
         name: "spark",

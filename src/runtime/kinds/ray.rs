@@ -53,11 +53,17 @@ impl Runtime for RayJob {
             Some(Command::Argv(words)) => shlex::try_join(words.iter().map(String::as_str)),
             None => return Err(Faults::of("command", "is required; it is the entry point of the Ray job")),
         };
+        let parameters = |role: &str| {
+            let own = layout.spec.options.iter().filter_map(|(key, value)| {
+                Some((key.strip_prefix(&format!("rayStartParams.{role}."))?.to_owned(), json!(value)))
+            });
+            Value::Object(own.collect())
+        };
         let groups = layout.roles.iter().filter(|role| role.name != "head").map(|role| {
             let (count, template) = (role.replicas, role.template_without_jobs_command());
-            json!({"groupName": role.name, "replicas": count, "minReplicas": count, "maxReplicas": count, "rayStartParams": {}, "template": template})
+            json!({"groupName": role.name, "replicas": count, "minReplicas": count, "maxReplicas": count, "rayStartParams": parameters(&role.name), "template": template})
         });
-        let cluster = json!({"headGroupSpec": {"rayStartParams": {}, "template": head.template_without_jobs_command()}, "workerGroupSpecs": Vec::from_iter(groups)});
+        let cluster = json!({"headGroupSpec": {"rayStartParams": parameters("head"), "template": head.template_without_jobs_command()}, "workerGroupSpecs": Vec::from_iter(groups)});
         let mut spec = json!({"entrypoint": entrypoint.map_err(|error| Faults::of("command", error.to_string()))?, "rayClusterSpec": cluster});
         spec.merge(&json!({"runtimeEnvYAML": layout.option("runtimeEnv"), "rayClusterSpec": {"rayVersion": layout.option("rayVersion")}}));
         Ok(spec)

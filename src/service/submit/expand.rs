@@ -169,6 +169,7 @@ impl Expanded {
                 dependencies: awaited.len(),
                 is_held,
                 rerun_of: None,
+                provenance: Default::default(),
             });
         }
         faults.into_result()

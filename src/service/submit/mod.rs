@@ -12,7 +12,8 @@ use super::{Error, Result, Service, off_thread, sha256};
 use crate::model::access::{Caller, Role};
 use crate::model::cluster::ClusterInfo;
 use crate::model::input::{Node, decode};
-use crate::model::job::{DryRun, Job, JobState};
+use crate::model::job::{DryRun, Job, JobState, Provenance};
+use crate::model::names;
 use crate::model::queue::{DEFAULT_CLUSTER, Queue, QueueState};
 use crate::model::run::RunId;
 use crate::model::spec::JobSpec;
@@ -32,7 +33,23 @@ pub struct Submitted {
 impl Service {
     pub async fn submit(&self, caller: &Caller, submission: Submission, key: Option<&str>) -> Result<Submitted> {
         let request = request(caller, key, || json!(submission.jobs))?;
-        self.accept(caller, submission, Vec::new(), request).await
+        self.accept(caller, submission, request, |_| {}).await
+    }
+
+    /// For a job that has come through another API.
+    pub async fn submit_translated(&self, caller: &Caller, spec: JobSpec, provenance: Provenance) -> Result<Submitted> {
+        if let Some(alias) = &provenance.alias {
+            names::dns_label(alias).map_err(|message| Error::invalid("id", message))?;
+            if names::is_job_id(alias) {
+                return Err(Error::invalid("id", "looks like one that the server makes; choose another"));
+            }
+        }
+        self.accept(caller, Submission::of(vec![spec]), None, |jobs| jobs[0].provenance = provenance).await
+    }
+
+    /// The id of the job with this alias, or else the name as it is.
+    pub async fn resolve_alias(&self, name: &str) -> Result<String> {
+        Ok(jobs::with_alias(&mut *self.store.main.acquire().await?, name).await?.unwrap_or_else(|| name.to_owned()))
     }
 
     /// Submits a job again as the caller's, with `overrides` merged into its spec.
@@ -65,13 +82,11 @@ impl Service {
             spec.merge(overrides.clone());
             decode(&spec)
         };
-        self.accept(
-            caller,
-            Submission::of(specs.into_iter().map(changed).collect::<std::result::Result<_, _>>()?),
-            ids,
-            request,
-        )
-        .await
+        let submission = Submission::of(specs.into_iter().map(changed).collect::<std::result::Result<_, _>>()?);
+        let link = |jobs: &mut [NewJob]| {
+            jobs.iter_mut().filter(|job| is_shown(job)).zip(ids).for_each(|(job, old)| job.rerun_of = Some(old))
+        };
+        self.accept(caller, submission, request, link).await
     }
 
     /// Checks jobs and renders their first runs, and stores nothing.
@@ -119,20 +134,23 @@ impl Service {
         &self,
         caller: &Caller,
         submission: Submission,
-        rerun_of: Vec<String>,
         request: Option<Request>,
+        finish: impl FnOnce(&mut [NewJob]),
     ) -> Result<Submitted> {
         if let Some(earlier) = self.replay(request.as_ref()).await? {
             return Ok(earlier);
         }
         let (_, Expanded { jobs: mut new, edges, .. }) = self.prepare(caller, submission).await?;
-        new.iter_mut().filter(|job| is_shown(job)).zip(rerun_of).for_each(|(job, old)| job.rerun_of = Some(old));
+        finish(&mut new);
         let mut tx = self.store.main.begin().await?;
         let created_at = match jobs::insert(&mut tx, &caller.name, &new, request.as_ref()).await {
             Ok(time) => time,
             Err(error) if store::is_duplicate(&error) => {
                 // The same request arrived twice at once, and the other has just committed.
                 tx.rollback().await?;
+                if let Some(alias) = &new[0].provenance.alias {
+                    return Err(Error::exists("job", alias));
+                }
                 return self.replay(request.as_ref()).await?.ok_or_else(|| Error::Unavailable(error.to_string()));
             }
             Err(error) => {
@@ -148,7 +166,9 @@ impl Service {
         tx.commit().await?;
         self.signals.jobs_changed();
 
-        let view = |NewJob { id, spec, requests, warnings, reason, array, rerun_of, .. }| Job {
+        let view = |NewJob { id, spec, requests, warnings, reason, array, rerun_of, provenance, .. }| Job {
+            alias: provenance.alias,
+            origin: provenance.origin,
             array,
             endpoints: Vec::new(),
             stale_since: None,

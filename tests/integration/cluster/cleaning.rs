@@ -24,6 +24,11 @@ async fn finished_objects_are_kept_by_age_and_count_and_need_nobody_to_let_them_
 
     server.patch("/clusters/default", json!({"keepFinished": {"failed": "1s"}})).await.expect(200);
     namespace.is_cleared_of(&ids[1]).await;
+    server.patch("/clusters/default", json!({"keepFinished": {"succeeded": "1h"}})).await.expect(200);
+    let done = server.run(job("true")).await;
+    namespace.delete("pods", &namespace.first("pods", &done, |_| true).await).await;
+    namespace.is_cleared_of(&done).await;
+    assert_eq!(server.runs(&done, "/outcome/verdict").await, json!(["succeeded"]));
     assert_eq!(column(&server.history(&ids[1], "tasks").await, "/exitCode"), json!([1]));
 }
 

@@ -3,6 +3,7 @@ use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
 use crate::support::cluster::Namespace;
+use crate::support::proxy::Fault;
 use crate::support::server::Server;
 use crate::support::{assert_holds, job, setting, text, with};
 
@@ -65,4 +66,30 @@ async fn objects_are_created_as_the_owner_only_where_the_cluster_asks_for_it() {
     assert_eq!(bot.runs(&refused, "/state").await, json!(["failedSubmission"]));
     server.patch("/users/bot", json!({"groups": ["vision"]})).await.expect(200);
     bot.run(with(job("true"), json!({"files": {"a": "b"}}))).await;
+}
+
+#[tokio::test]
+async fn a_namespace_that_is_closed_to_the_executor_fails_its_jobs_and_no_others() {
+    let namespace = Namespace::create().await;
+    let (server, proxy) =
+        namespace.server_behind_proxy(json!({"clusterSettings": {"podIssues": {"startGrace": "3s"}}})).await;
+    proxy.always(&["/namespaces/closed/"], Fault::Refuse(403, "Forbidden"));
+    server
+        .post("/queues", json!({"name": "closed", "namespace": "closed", "defaults": {"cpu": "10m"}}))
+        .await
+        .expect(201);
+    let failed = server.reaches(&server.submit(with(job("true"), json!({"queue": "closed"}))).await, "failed").await;
+    assert_eq!(failed["reason"]["code"], "refused");
+    server.run(job("true")).await;
+}
+
+#[tokio::test]
+async fn a_replica_that_cannot_reach_the_cluster_yields_it_to_one_that_can() {
+    let namespace = Namespace::create().await;
+    let (cut_off, proxy) = namespace.server_behind_proxy(json!({})).await;
+    cut_off.cluster_until("default", "/healthy", true).await;
+    let other = cut_off.replica_with(json!({"cluster": {"kubeconfig": setting(namespace.cluster)}})).await;
+    proxy.always(&[""], Fault::Refuse(502, "BadGateway"));
+    cut_off.run(job("true")).await;
+    assert!(other.fence() > cut_off.fence());
 }

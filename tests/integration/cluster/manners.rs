@@ -44,8 +44,11 @@ async fn a_flood_of_jobs_keeps_to_the_rate_waits_when_told_to_and_lets_a_cancel_
     server.submit(with(job("true"), flood)).await;
     proxy.sees(CREATE, 40).await;
     server.act(&running, "cancel").await;
-    server.reaches(&running, "cancelled").await;
-    assert!(proxy.count(CREATE) < 400);
+    let (before, stop) = (proxy.count(&[""]), ["PATCH /api/v1", &running[1..]]);
+    proxy.sees(&stop, 1).await;
+    // Two hundred runs are waiting for their turns.
+    let ahead = proxy.times(&[""]).iter().filter(|time| **time < proxy.times(&stop)[0]).count().saturating_sub(before);
+    assert!(ahead < 30, "{ahead} calls went ahead of the cancel");
 
     let (refused_at, calls) = (proxy.times(CREATE)[1], proxy.times(&["POST "]));
     let since = |seconds| refused_at + Duration::from_secs_f64(seconds);

@@ -16,10 +16,6 @@ pub const FIRST: &str = "REGATTA_TEST_KUBECONFIG";
 /// It has no node of its own.
 pub const SECOND: &str = "REGATTA_TEST_SECOND_KUBECONFIG";
 
-pub async fn client() -> kube::Client {
-    client_of(FIRST).await
-}
-
 pub async fn client_of(cluster: &str) -> kube::Client {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let file = Kubeconfig::read_from(setting(cluster)).unwrap();

@@ -121,8 +121,12 @@ impl Kubelet {
         let pem = Command::new("sh").arg("-c").arg(format!("openssl {arguments} | cat")).output().unwrap().stdout;
         let (certificate, key) =
             (CertificateDer::from_pem_slice(&pem).unwrap(), PrivateKeyDer::from_pem_slice(&pem).unwrap());
-        let config =
-            rustls::ServerConfig::builder().with_no_client_auth().with_single_cert(vec![certificate], key).unwrap();
+        let config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(vec![certificate], key)
+            .unwrap();
         let app = axum::Router::new().route("/containerLogs/{namespace}/{pod}/{container}", axum::routing::get(log));
         axum::serve(Tls(listener, Arc::new(config).into()), app.with_state(self)).await.unwrap();
     }

@@ -49,6 +49,7 @@ struct Shared {
     rules: Vec<Rule>,
     seen: Vec<(String, Instant)>,
     streams: CancellationToken,
+    faults_applied: usize,
 }
 
 pub struct Proxy {
@@ -90,6 +91,10 @@ impl Proxy {
 
     pub fn always(&self, parts: &[&str], fault: Fault) {
         self.inject(parts, usize::MAX, fault);
+    }
+
+    pub fn faults_applied(&self) -> usize {
+        self.shared.lock().unwrap().faults_applied
     }
 
     pub fn heal(&self) {
@@ -139,6 +144,7 @@ async fn handle(State((client, shared)): State<(kube::Client, Arc<Mutex<Shared>>
             rule.times -= 1;
             rule.fault.clone()
         });
+        shared.faults_applied += usize::from(fault.is_some());
         shared.seen.push((line, Instant::now()));
         (fault, shared.streams.clone())
     };

@@ -20,7 +20,6 @@ use crate::support::proxy::{Fault, Proxy};
 use crate::support::server::Server;
 use crate::support::{PATIENCE, check, eventually, items, job, text, with};
 
-const GPUS: u32 = 40;
 const REAL_PROGRAM: &str = r#"note() { echo "$REGATTA_JOB_ID $REGATTA_ATTEMPT $1" >> /journal/all; }
     note start; for i in $(seq $LINES); do echo line $i; note tick; sleep 0.2; done; exit $CODE"#;
 
@@ -147,15 +146,17 @@ fn draw(rng: &mut Rng, is_real: bool) -> (Value, &'static str) {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fail() {
     let (total, seed) = (number("REGATTA_TEST_FAULT_JOBS", 160) as usize, number("REGATTA_TEST_FAULT_SEED", 1));
+    // Few enough that jobs wait for them.
+    let gpus = (total as u32 / 300).clamp(6, 40);
     let (namespace, journal) = (Namespace::create().await, tempfile::TempDir::new().unwrap());
     let (nodes, proxy) =
-        (Nodes::create(&namespace, &[("east", GPUS); 3]).await, Proxy::start(namespace.client.clone()).await);
+        (Nodes::create(&namespace, &[("east", gpus); 3]).await, Proxy::start(namespace.client.clone()).await);
     let first = namespace.server_through(Database::alone().await, &proxy.kubeconfig(), json!({})).await;
     first.post("/volumes", json!({"name": "journal", "hostPath": journal.path()})).await.expect(201);
     first.post("/pools", with(json!({"name": "made-up"}), nodes.steering())).await.expect(201);
     first.patch("/queues/default", json!({"quota": {"cpu": "50m"}})).await.expect(200);
     let queue =
-        json!({"name": "made-up", "pools": [{"pool": "made-up", "quota": {"gpu": GPUS}}], "defaults": {"cpu": "10m"}});
+        json!({"name": "made-up", "pools": [{"pool": "made-up", "quota": {"gpu": gpus}}], "defaults": {"cpu": "10m"}});
     first.post("/queues", queue).await.expect(201);
     let (second, witness, began) = (first.replica().await, PodWatch::start(&namespace), Instant::now());
     let doors = Doors(Mutex::new([Api::clone(&first), Api::clone(&second)]));
@@ -207,8 +208,10 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
     let checks = expected.iter().map(|(id, state)| check_job(server, id, state, &printed));
     let with_gaps: usize = futures::stream::iter(checks).buffer_unordered(4).collect::<Vec<_>>().await.iter().sum();
     assert_eq!(server.database.number("SELECT count(*) FROM jobs").await, expected.len() as i64);
-    assert!(witness.most_gpus_at_once() <= GPUS);
-    server.run(made_up(0.1, 0, json!({"queue": "made-up", "resources": {"gpu": GPUS}}))).await;
+    assert_eq!(witness.most_gpus_at_once(), gpus);
+    let needless = "SELECT count(*) FROM runs WHERE outcome ->> 'verdict' NOT IN ('succeeded', 'failed', 'cancelled')";
+    assert!(server.database.number(needless).await as usize <= arena.pods_deleted && with_gaps <= arena.pods_deleted);
+    server.run(made_up(0.1, 0, json!({"queue": "made-up", "resources": {"gpu": gpus}}))).await;
     server.run(with(job("true"), json!({"resources": {"cpu": "50m"}}))).await;
     for resource in ["jobs", "pods", "configmaps"] {
         let left = async || namespace.list(&format!("{resource}?labelSelector=regatta.dev%2Fjob-id")).await;
@@ -217,13 +220,14 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
         })
         .await;
     }
-    assert!(on_real_node > 0 && arena.pods_deleted > 0);
+    assert!(on_real_node > 0 && arena.pods_deleted > 0 && arena.proxy.faults_applied() >= 20);
     println!(
-        "seed {seed}: {} jobs in {:.0?}; {} runs executed, {on_real_node} of them by the real kubelet; {with_gaps} logs with a marked gap; {} pods deleted; {struck:?}",
+        "seed {seed}: {} jobs in {:.0?}; {} runs executed, {on_real_node} of them by the real kubelet; {with_gaps} logs with a marked gap; {} pods deleted; {} calls spoilt; {struck:?}",
         expected.len(),
         began.elapsed(),
         printed.len(),
-        arena.pods_deleted
+        arena.pods_deleted,
+        arena.proxy.faults_applied()
     );
 }
 
