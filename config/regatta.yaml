@@ -4,6 +4,20 @@
 # The address to serve on. REGATTA_LISTEN
 listen: 127.0.0.1:8999
 
+# The address at which browsers reach the server. Single sign-on comes back to it, and with https, cookies are Secure.
+# publicUrl: https://regatta.example.com
+
+# Single sign-on. Register PUBLIC_URL/sso/callback with the issuer. Only `issuer` and `clientId` are required.
+# oidc:
+#   issuer: https://login.example.com
+#   clientId: regatta
+#   clientSecret: SECRET        # REGATTA_OIDC_CLIENT_SECRET
+#   audience: regatta           # of bearer tokens; the default is clientId
+#   scopes: openid email profile
+#   usernameClaim: email
+#   groupsClaim: groups
+#   adminGroup: platform        # its members are administrators, and other single sign-on accounts are not
+
 # Serve HTTPS with these PEM files, which are read once at the start.
 # tls:
 #   certificate: /etc/regatta/tls.crt

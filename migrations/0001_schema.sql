@@ -7,7 +7,9 @@ INSERT INTO installation DEFAULT VALUES;
 
 CREATE TABLE users (
     name          text PRIMARY KEY,
-    kind          text NOT NULL CHECK (kind IN ('person', 'bot')),
+    kind          text NOT NULL CHECK (kind IN ('person', 'bot', 'sso')),
+    -- The issuer and its id for the person, so that a name that is given out again opens nobody else's account.
+    subject       text CHECK ((kind = 'sso') = (subject IS NOT NULL)),
     password_hash text CHECK (kind = 'person' OR password_hash IS NULL),
     admin         boolean NOT NULL,
     groups        text[] NOT NULL,

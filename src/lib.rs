@@ -13,10 +13,12 @@ mod scheduler;
 mod server;
 mod service;
 mod store;
+mod web;
 
+use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[derive(Parser)]
 #[command(name = "regatta", version, about)]
@@ -31,6 +33,8 @@ enum Command {
     Server(server::Command),
     #[command(flatten)]
     Client(cli::Command),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the `regatta` command with this process's arguments.
@@ -42,6 +46,11 @@ pub fn run() -> ExitCode {
         let outcome = match command {
             Command::Server(command) => runtime.block_on(command.run()).map(|()| ExitCode::SUCCESS),
             Command::Client(command) => runtime.block_on(command.run()),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Arguments::command(), "regatta", &mut script);
+                std::io::stdout().write_all(&script).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+            }
         };
         runtime.shutdown_background();
         outcome

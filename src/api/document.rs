@@ -1,5 +1,6 @@
 //! The OpenAPI document.
 
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
@@ -9,19 +10,50 @@ use crate::model::problem::Problem;
 #[openapi(info(title = "Regatta"), components(schemas(Problem)))]
 struct Base;
 
+const REFUSALS: [(u16, &str, &str); 11] = [
+    (400, "malformed_request", "The request cannot be parsed."),
+    (401, "unauthenticated", "The token is missing, unknown, revoked or expired."),
+    (403, "forbidden", "The caller lacks the role for this."),
+    (404, "not_found", "There is no such thing that the caller can see."),
+    (409, "wrong_state", "It cannot be done as things stand. The `code` says why."),
+    (410, "cursor_expired", "The cursor is too old."),
+    (413, "body_too_large", "The body is larger than the route's limit."),
+    (422, "invalid_input", "The input is not valid. `errors` names each field."),
+    (429, "too_many_attempts", "Too many passwords have been tried. See Retry-After."),
+    (500, "internal", "The server failed."),
+    (503, "unavailable", "The server is busy or cannot reach its database. See Retry-After."),
+];
+
 /// What the routes declare, with what holds for all of them added.
 pub fn document() -> String {
     let mut document = json!(Base::openapi().merge_from(super::routes().into_openapi()));
     document["components"]["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer"}});
     document["security"] = json!([{"token": []}]);
-    let problem = json!({"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}}});
-    for operation in members(&mut document["paths"]).flat_map(members) {
-        for response in members(&mut operation["responses"]) {
-            if response["description"].as_str().is_none_or(str::is_empty) {
+    for (status, name, meaning) in REFUSALS {
+        let example = json!({"title": StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()), "status": status, "code": name, "detail": meaning});
+        let content = json!({"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}, "example": example}});
+        document["components"]["responses"][name] = json!({"description": meaning, "content": content});
+    }
+    for (path, item) in document["paths"].as_object_mut().into_iter().flatten() {
+        for (method, operation) in item.as_object_mut().into_iter().flatten() {
+            for response in members(&mut operation["responses"])
+                .filter(|response| response["description"].as_str().is_none_or(str::is_empty))
+            {
                 response["description"] = "Done.".into();
             }
+            let (id, has_body) = (operation["operationId"].clone(), operation.get("requestBody").is_some());
+            let applies = |status: u16| match status {
+                404 => path.contains('{') || method != "get",
+                409 => method != "get" || id == "get_statistics",
+                410 => id == "follow_events",
+                413 => has_body,
+                429 => id == "login" || id == "update_user",
+                _ => true,
+            };
+            for (status, name, _) in REFUSALS.into_iter().filter(|(status, ..)| applies(*status)) {
+                operation["responses"][status.to_string()] = json!({"$ref": format!("#/components/responses/{name}")});
+            }
         }
-        operation["responses"]["default"] = json!({"description": "Refused or failed.", "content": problem});
     }
     format!("{document:#}\n")
 }

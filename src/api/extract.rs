@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 
 use super::App;
 use super::problem::{Answer, Refusal};
-use crate::model::access::Caller;
+use crate::model::access::{Caller, SESSION_COOKIE, cookie};
 use crate::model::input::{self, Node};
 use crate::service::Error;
 
@@ -27,7 +27,25 @@ impl FromRequestParts<App> for Caller {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
-        Ok(app.service.authenticate(bearer(&parts.headers)?).await?)
+        let token = match cookie(&parts.headers, SESSION_COOKIE)
+            .filter(|_| !parts.headers.contains_key(header::AUTHORIZATION))
+        {
+            Some(token) if parts.method.is_safe() => token,
+            Some(token) => check_own_page(&parts.headers).map(|()| token)?,
+            None => bearer(&parts.headers)?,
+        };
+        Ok(app.service.authenticate(token).await?)
+    }
+}
+
+/// A browser sends cookies with other sites' requests too, but never lets those have both a cookie and this header.
+pub fn check_own_page(headers: &HeaderMap) -> Result<(), Error> {
+    let is_own = headers.contains_key("x-regatta-page")
+        && headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin");
+    if is_own {
+        Ok(())
+    } else {
+        Err(Error::Forbidden("Only Regatta's own pages may change things with a cookie. Send a token.".to_owned()))
     }
 }
 

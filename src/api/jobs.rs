@@ -15,12 +15,13 @@ use super::query::Query;
 use crate::model::access::Caller;
 use crate::model::event::Event;
 use crate::model::explanation::Explanation;
-use crate::model::job::{Job, JobFilter, JobPatch};
+use crate::model::job::{DryRun, Job, JobFilter, JobPatch};
 use crate::model::page::{Page, Paging};
 use crate::model::run::{Run, Task};
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new()
+        .routes(routes!(get_objects))
         .routes(routes!(list_jobs))
         .routes(routes!(get_job, update_job, delete_job))
         .routes(routes!(cancel_job))
@@ -141,4 +142,12 @@ async fn list_events(
     Query(paging, _): Query<Paging>,
 ) -> Answer<Json<Page<Event>>> {
     Ok(Json(app.service.events(&caller, &id, &paging).await?))
+}
+
+/// Render a job's Kubernetes objects
+///
+/// They are those of its latest run, by today's settings. Secrets have no values here.
+#[utoipa::path(get, path = "/jobs/{id}/objects", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = DryRun)))]
+async fn get_objects(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<DryRun>> {
+    Ok(Json(app.service.objects(&caller, &id).await?))
 }

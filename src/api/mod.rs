@@ -8,6 +8,7 @@ mod events;
 mod executors;
 mod extract;
 mod grants;
+mod job_schema;
 mod job_sets;
 mod jobs;
 mod logs;
@@ -17,6 +18,7 @@ mod paddleflow;
 mod problem;
 mod query;
 mod secrets;
+mod sessions;
 mod streaming;
 mod submissions;
 mod usage;
@@ -31,6 +33,7 @@ use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 pub use document::document;
+pub use job_schema::job_schema;
 use problem::Refusal;
 use tokio_util::sync::CancellationToken;
 use tower_http::catch_panic::CatchPanicLayer;
@@ -50,6 +53,8 @@ pub struct Options {
     /// Take the client's address from the proxy's `X-Forwarded-For`.
     pub trust_forwarded_for: bool,
     pub heartbeat: Duration,
+    /// As browsers reach the server, with no slash at the end.
+    pub public_url: String,
     /// Ends streams and fails the readiness check.
     pub shutdown: CancellationToken,
 }
@@ -79,7 +84,7 @@ fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().nest(PREFIX, parts.iter().fold(OpenApiRouter::new(), |all, part| all.merge(part())))
 }
 
-pub fn router(service: Service, options: Options) -> Router {
+pub fn router(service: Service, options: Options, pages: Router) -> Router {
     let cors = cors(&options.cors_origins);
     let app = App { service, options: Arc::new(options), metrics: Arc::default() };
     let span = |request: &Request| {
@@ -91,6 +96,8 @@ pub fn router(service: Service, options: Options) -> Router {
         .nest(&format!("{PREFIX}/executor"), executors::routes())
         .nest(paddleflow::PREFIX, paddleflow::routes())
         .merge(operations::routes())
+        .merge(sessions::routes())
+        .merge(pages.with_state(()))
         .fallback(async || {
             Refusal::new(StatusCode::NOT_FOUND, "no_such_route", "There is no such route. See /openapi.json.")
         })

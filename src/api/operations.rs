@@ -17,6 +17,10 @@ pub fn routes() -> Router<App> {
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics::export))
         .route("/openapi.json", get(openapi))
+        .route(
+            "/job.schema.json",
+            get(async || ([(header::CONTENT_TYPE, "application/schema+json")], super::job_schema())),
+        )
 }
 
 async fn ready(State(app): State<App>) -> Answer<&'static str> {

@@ -10,13 +10,16 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::output::{Format, Output, note, yaml};
+use super::job_sets::Set;
+use super::output::{Format, Output, note};
+use super::progress::Progress;
 use super::{show, submit};
 use crate::client::{Client, Error};
 use crate::model::DateTime;
 use crate::model::duration::Period;
 use crate::model::job::{Job, JobState};
 use crate::model::log::{LogQuery, LogRecord, PlainText, RecordType};
+use crate::model::text::yaml;
 
 /// What a shell reports for a command that was interrupted, and what `timeout` exits with.
 const INTERRUPTED: u8 = 130;
@@ -105,7 +108,7 @@ async fn print_log(client: &Client, id: &str, query: LogQuery, format: Format) -
 fn write_record(record: &LogRecord, format: Format, plain: &mut PlainText, out: &mut Vec<u8>) -> anyhow::Result<()> {
     match (format, record.kind) {
         (Format::Json, _) => writeln!(out, "{}", json!(record))?,
-        (Format::Yaml, _) => write!(out, "---\n{}", yaml(&json!(record))?)?,
+        (Format::Yaml, _) => write!(out, "---\n{}", yaml(&json!(record)))?,
         (Format::Table, RecordType::Text) => {
             let exact = record
                 .base64
@@ -159,8 +162,14 @@ async fn narrate_waits(client: &Client, id: &str) -> u8 {
 
 #[derive(clap::Args)]
 pub struct Wait {
-    #[arg(required = true, value_name = "ID")]
+    #[arg(required_unless_present = "set", value_name = "ID")]
     ids: Vec<String>,
+    /// Wait for the whole array that the job is part of
+    #[arg(long)]
+    array: bool,
+    /// Wait for every job of one of your sets, and exit with 1 unless all succeed
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["ids", "array"])]
+    set: Option<String>,
     /// Give up after this long, with exit code 124
     #[arg(long)]
     timeout: Option<Period>,
@@ -170,34 +179,52 @@ pub struct Wait {
 
 impl Wait {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let all = async {
-            // An id that is misspelt is reported now, not after the jobs before it have ended.
-            for id in &self.ids {
-                client.get::<Value>(&["jobs", id]).await?;
-            }
-            let mut ended = Vec::new();
-            for id in &self.ids {
-                ended.push(wait_for(client, id).await?);
-            }
-            anyhow::Ok(ended)
-        };
-        let Ok(ended) = tokio::time::timeout(self.timeout.map_or(Duration::MAX, |timeout| timeout.0), all).await else {
+        let limit = self.timeout.map_or(Duration::MAX, |timeout| timeout.0);
+        tokio::time::timeout(limit, self.wait(client)).await.unwrap_or_else(|_| {
             note("the time is up, and not every job has ended");
-            return Ok(TIMED_OUT.into());
-        };
-        let ended = ended?;
+            Ok(TIMED_OUT.into())
+        })
+    }
+
+    async fn wait(self, client: &Client) -> anyhow::Result<ExitCode> {
+        if let Some(name) = self.set {
+            return Set { name, owner: None, output: self.output }.watch(client).await;
+        }
+        if self.array {
+            let [id] = &self.ids[..] else { anyhow::bail!("--array takes one job; name any one of the array") };
+            let job: Job = client.get(&["jobs", id]).await?;
+            let place = job.array.with_context(|| format!("job {id} is not part of an array; leave out --array"))?;
+            return Set { name: place.job_set, owner: Some(job.owner), output: self.output }.watch(client).await;
+        }
+        // An id that is misspelt is reported now, not after the jobs before it have ended.
+        for id in &self.ids {
+            client.get::<Value>(&["jobs", id]).await?;
+        }
+        let mut ended = Vec::new();
+        for id in &self.ids {
+            let lead = if self.ids.len() > 1 {
+                format!("{} of {} have ended; ", ended.len(), self.ids.len())
+            } else {
+                String::new()
+            };
+            ended.push(wait_for(client, id, &lead).await?);
+        }
         show::print_jobs(&ended, ended.len() == 1, &self.output)?;
         let jobs: Vec<Job> = serde_json::from_value(ended.into())?;
         Ok(jobs.iter().map(|job| exit_code(job.state, job.exit_code)).find(|code| *code != 0).unwrap_or(0).into())
     }
 }
 
-async fn wait_for(client: &Client, id: &str) -> anyhow::Result<Value> {
-    let mut pause = POLL / 10;
+async fn wait_for(client: &Client, id: &str, lead: &str) -> anyhow::Result<Value> {
+    let (mut pause, mut progress) = (POLL / 10, Progress::default());
     loop {
         match client.get::<Value>(&["jobs", id]).await {
             Ok(job) if !job["finishedAt"].is_null() => return Ok(job),
-            Ok(_) => {}
+            Ok(job) => {
+                let [state, message] =
+                    [&job["state"], &job["reason"]["message"]].map(|text| text.as_str().unwrap_or_default());
+                progress.show(format!("{lead}job {id} is {state}: {message}"));
+            }
             Err(error @ Error::Unreachable(_)) => note(format!("{error}; trying again")),
             Err(error) => return Err(error.into()),
         }

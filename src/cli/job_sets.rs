@@ -8,6 +8,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::output::{Output, note};
+use super::progress::Progress;
 use super::run::Fields;
 use super::setup::columns;
 use super::submit::print_submitted;
@@ -17,12 +18,12 @@ const COLUMNS: [&str; 4] = ["name", "owner", "total", "counts"];
 
 #[derive(clap::Args)]
 pub struct Set {
-    name: String,
+    pub name: String,
     /// Another user's set
     #[arg(long)]
-    owner: Option<String>,
+    pub owner: Option<String>,
     #[command(flatten)]
-    output: Output,
+    pub output: Output,
 }
 
 #[derive(Subcommand)]
@@ -67,11 +68,12 @@ impl Set {
         self.output.print(set, || Ok(columns(std::slice::from_ref(set), &COLUMNS))).map(|()| ExitCode::SUCCESS)
     }
 
-    async fn watch(&self, client: &Client) -> anyhow::Result<ExitCode> {
-        let mut shown = Value::Null;
+    pub async fn watch(&self, client: &Client) -> anyhow::Result<ExitCode> {
+        let mut progress = Progress::default();
         loop {
             match self.call(client, Method::GET, None, Value::Null).await {
                 Ok(set) if !set["finishedAt"].is_null() => {
+                    drop(progress);
                     self.print(&set)?;
                     return Ok(if set["counts"]["succeeded"] == set["total"] {
                         ExitCode::SUCCESS
@@ -79,17 +81,15 @@ impl Set {
                         ExitCode::FAILURE
                     });
                 }
-                Ok(mut set) if set["counts"] != shown => {
-                    shown = set["counts"].take();
-                    note(
-                        Vec::from_iter(
-                            shown.as_object().into_iter().flatten().map(|(state, count)| format!("{count} {state}")),
-                        )
-                        .join(", "),
-                    );
+                Ok(set) => {
+                    let counts = set["counts"]
+                        .as_object()
+                        .into_iter()
+                        .flatten()
+                        .map(|(state, count)| format!("{count} {state}"));
+                    progress.show(format!("{} of {} jobs", Vec::from_iter(counts).join(", "), set["total"]));
                 }
-                Ok(_) => {}
-                Err(error @ Error::Unreachable(_)) if !shown.is_null() => note(format!("{error}; trying again")),
+                Err(error @ Error::Unreachable(_)) if !progress.is_blank() => note(format!("{error}; trying again")),
                 Err(error) => return Err(error.into()),
             }
             tokio::time::sleep(Duration::from_secs(1)).await;

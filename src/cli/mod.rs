@@ -8,6 +8,7 @@ mod job_sets;
 mod jobs;
 mod login;
 mod output;
+mod progress;
 mod reports;
 mod run;
 mod setup;

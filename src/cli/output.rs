@@ -29,14 +29,10 @@ impl Output {
         let text = match self.format {
             Format::Table => for_people()?,
             Format::Json => format!("{value:#}\n"),
-            Format::Yaml => yaml(value)?,
+            Format::Yaml => crate::model::text::yaml(value),
         };
         Ok(std::io::stdout().write_all(text.as_bytes())?)
     }
-}
-
-pub fn yaml(value: &Value) -> anyhow::Result<String> {
-    Ok(serde_saphyr::to_string(value)?)
 }
 
 pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<Item = [String; N]>) -> String {

@@ -8,10 +8,11 @@ use clap::Subcommand;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::output::{Output, grid, yaml};
+use super::output::{Output, grid};
 use super::{pair, submit};
 use crate::client::Client;
 use crate::model::input;
+use crate::model::text::yaml;
 
 pub struct Collection {
     pub route: &'static str,
@@ -174,7 +175,7 @@ impl Action {
                 (client.fetch(client.request(Method::PATCH, &[route, &cell(&name)]).json(&body)).await?, fields.output)
             }
         };
-        output.print(&answer, || yaml(&answer))?;
+        output.print(&answer, || Ok(yaml(&answer)))?;
         Ok(ExitCode::SUCCESS)
     }
 }

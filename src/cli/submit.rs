@@ -8,8 +8,9 @@ use anyhow::{Context, bail};
 use serde_json::Value;
 
 use super::follow;
-use super::output::{Output, note, yaml};
+use super::output::{Output, note};
 use crate::client::Client;
+use crate::model::text::yaml;
 
 #[derive(clap::Args)]
 pub struct Submit {
@@ -83,7 +84,7 @@ pub fn print_submitted(answer: &Value, output: &Output) -> anyhow::Result<ExitCo
 pub fn print_dry_run(answer: &Value, output: &Output) -> anyhow::Result<ExitCode> {
     note_warnings(answer);
     output.print(answer, || {
-        answer["objects"].as_array().into_iter().flatten().map(|object| Ok(format!("---\n{}", yaml(object)?))).collect()
+        answer["objects"].as_array().into_iter().flatten().map(|object| Ok(format!("---\n{}", yaml(object)))).collect()
     })?;
     Ok(ExitCode::SUCCESS)
 }

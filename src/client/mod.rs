@@ -36,6 +36,12 @@ pub type Result<T> = std::result::Result<T, Error>;
 fn describe(problem: &Problem) -> String {
     match problem.errors.as_slice() {
         [] | [_] if problem.status == 401 => format!("{} (see `regatta login`)", printable(&problem.detail)),
+        [] if problem.code == "not_found" => {
+            format!("{} (the `list` commands show what there is)", printable(&problem.detail))
+        }
+        [] if problem.code == "no_such_route" => {
+            "the server does not know this request; upgrade it, or check REGATTA_URL".to_owned()
+        }
         [] | [_] => printable(&problem.detail),
         errors => errors.iter().fold("the request is not valid:".to_owned(), |text, error| {
             format!("{text}\n  {}", printable(&error.to_string()))
@@ -177,6 +183,10 @@ impl Client {
 
     fn unreachable(&self, error: reqwest::Error) -> Error {
         let error = anyhow::Error::from(error);
-        Error::Unreachable(format!("cannot reach {}: {}", self.url(), error.root_cause()))
+        Error::Unreachable(format!(
+            "cannot reach {}: {} (`regatta login URL` chooses a server, and `regatta dev` starts one)",
+            self.url(),
+            error.root_cause()
+        ))
     }
 }

@@ -146,7 +146,7 @@ impl Executor {
                 () = tenure::serve(self, &held, tenure.clone(), info.clone()) => {}
                 _ = tenure.wait_for(|now| now.as_ref().is_none_or(|now| now.fence != held.fence)) => {}
             }
-            tracing::warn!(cluster = held.cluster, "another executor has taken over the cluster");
+            tracing::warn!(cluster = held.cluster, "this executor no longer holds the cluster");
         }
     }
 }

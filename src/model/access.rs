@@ -10,10 +10,21 @@ use super::secret::Hidden;
 use super::{DateTime, word_enum};
 
 pub const ROOT: &str = "root";
+/// The cookie that holds a browser's token.
+pub const SESSION_COOKIE: &str = "regatta_session";
+
+pub fn cookie<'a>(headers: &'a http::HeaderMap, name: &str) -> Option<&'a str> {
+    let pairs = headers
+        .get_all(http::header::COOKIE)
+        .iter()
+        .filter_map(|line| line.to_str().ok())
+        .flat_map(|line| line.split(';'));
+    pairs.filter_map(|pair| pair.trim().split_once('=')).find(|(key, _)| *key == name).map(|(_, value)| value)
+}
 
 word_enum!(
-    /// A `bot` has no password and works through tokens alone.
-    UserKind { Person = "person", Bot = "bot" }
+    /// A `bot` has no password and works through tokens alone. An `sso` account is made at its first single sign-on.
+    UserKind { Person = "person", Bot = "bot", Sso = "sso" }
 );
 
 word_enum!(
@@ -31,6 +42,8 @@ pub struct Caller {
     pub token: uuid::Uuid,
     /// That token's digest, so that a long request can be checked again.
     pub digest: Vec<u8>,
+    /// When a token from the single sign-on issuer ends. Regatta keeps no record of those.
+    pub vouched_until: Option<DateTime>,
     /// By queue, whether granted to the user or to one of their groups.
     pub roles: BTreeMap<String, Vec<Role>>,
 }

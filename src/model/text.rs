@@ -43,6 +43,19 @@ pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     shorten(&names.into_iter().collect::<Vec<_>>().join(", "), 600)
 }
 
+/// JSON is YAML too, and serves for a value that the writer refuses.
+pub fn yaml(value: &serde_json::Value) -> String {
+    serde_saphyr::to_string(value).unwrap_or_else(|_| format!("{value:#}\n"))
+}
+
+/// The page to go to after a login, unless it could be on another site.
+pub fn local_path(next: Option<&String>) -> &str {
+    let is_local = |path: &&str| {
+        path.starts_with('/') && !path.starts_with("//") && path.chars().all(|c| c.is_ascii_graphic() && c != '\\')
+    };
+    next.map(String::as_str).filter(is_local).unwrap_or("/")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

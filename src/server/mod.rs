@@ -25,7 +25,7 @@ use crate::model::access::ROOT;
 use crate::model::queue::DEFAULT_CLUSTER;
 use crate::service::{Permits, SecretKey, Service};
 use crate::store::Store;
-use crate::{api, files};
+use crate::{api, files, web};
 
 /// What requests in flight get to finish in.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(15);
@@ -44,6 +44,8 @@ pub enum Command {
     Executor(remote::Arguments),
     /// Print the OpenAPI document
     Openapi,
+    /// Print a JSON Schema for job files, for completion in editors
+    Schema,
 }
 
 impl Command {
@@ -59,6 +61,7 @@ impl Command {
                 server.run(shutdown).await
             }
             Self::Executor(arguments) => remote::run(arguments).await,
+            Self::Schema => Ok(std::io::stdout().write_all(api::job_schema().as_bytes())?),
             Self::Openapi => Ok(std::io::stdout().write_all(api::document().as_bytes())?),
         }
     }
@@ -82,7 +85,11 @@ impl Server {
         let direct_url = settings.migration_url.as_ref().unwrap_or(url);
         let store = Store::open(&url.0, &direct_url.0, settings.database_connections, settings.log_connections).await;
         let store = store.map_err(|error| anyhow!("cannot open the database: {error}"))?;
-        let permits = Permits { kubeconfigs: settings.kubeconfigs.clone(), webhooks: settings.webhooks.clone() };
+        let permits = Permits {
+            kubeconfigs: settings.kubeconfigs.clone(),
+            webhooks: settings.webhooks.clone(),
+            oidc: settings.oidc.clone(),
+        };
         let service =
             Service::open(store.clone(), settings.limits.clone(), permits, secret_key(&settings, data_folder)?).await?;
         if settings.root_password.as_ref().is_some_and(|password| password.0.len() < 8) {
@@ -106,9 +113,11 @@ impl Server {
             cors_origins: settings.cors_origins.iter().filter_map(|origin| origin.parse().ok()).collect(),
             trust_forwarded_for: settings.trust_forwarded_for,
             heartbeat: settings.heartbeat.0,
+            public_url: settings.public_url.unwrap_or_else(|| listener.url()).trim_end_matches('/').to_owned(),
             shutdown: shutdown.clone(),
         };
-        let app = api::router(service.clone(), options).into_make_service_with_connect_info::<SocketAddr>();
+        let app = api::router(service.clone(), options, web::pages(service.clone(), api::document))
+            .into_make_service_with_connect_info::<SocketAddr>();
         eprintln!("Regatta is ready at {}", listener.url());
         let serving =
             axum::serve(listener.into_connections(), app).with_graceful_shutdown(shutdown.clone().cancelled_owned());

@@ -13,7 +13,7 @@ use crate::model::problem::Faults;
 use crate::model::secret::Hidden;
 use crate::model::webhook::Destinations;
 use crate::model::{names, word_enum};
-use crate::service::Limits;
+use crate::service::{Limits, Oidc};
 
 /// Later ones win.
 const VARIABLES: [(&str, &str); 6] = [
@@ -29,6 +29,8 @@ const VARIABLES: [(&str, &str); 6] = [
 #[serde(rename_all = "camelCase", default)]
 pub struct Settings {
     pub listen: String,
+    pub public_url: Option<String>,
+    pub oidc: Option<Oidc>,
     pub tls: Option<Tls>,
     pub cors_origins: Vec<String>,
     pub trust_forwarded_for: bool,
@@ -51,6 +53,8 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             listen: "127.0.0.1:8999".to_owned(),
+            public_url: None,
+            oidc: None,
             tls: None,
             cors_origins: Vec::new(),
             trust_forwarded_for: false,
@@ -112,7 +116,11 @@ impl Settings {
                 }
             }
         }
-        input::decode(&node).and_then(Self::checked).context("the settings are not valid")
+        let mut settings = input::decode(&node).and_then(Self::checked).context("the settings are not valid")?;
+        if let Some((oidc, secret)) = settings.oidc.as_mut().zip(std::env::var("REGATTA_OIDC_CLIENT_SECRET").ok()) {
+            oidc.client_secret = Some(Hidden(secret));
+        }
+        Ok(settings)
     }
 
     fn checked(self) -> Result<Self, Faults> {
@@ -158,6 +166,11 @@ impl Settings {
         }
         if let Some(namespace) = &self.cluster.namespace {
             faults.check("cluster.namespace", names::dns_label(namespace));
+        }
+        for (field, url) in
+            [("publicUrl", self.public_url.as_ref()), ("oidc.issuer", self.oidc.as_ref().map(|oidc| &oidc.issuer))]
+        {
+            faults.check(field, url.map_or(Ok(()), |url| names::url(url).map(drop)));
         }
         for (index, url) in self.webhooks.allow.iter().enumerate() {
             faults.check(format!("webhooks.allow[{index}]"), names::url(url).map(drop));

@@ -36,6 +36,7 @@ impl Service {
         match (user.kind.unwrap_or(UserKind::Person), &user.password) {
             (UserKind::Person, None) => faults.add("password", "a person needs one; for a bot, set `kind: bot`"),
             (UserKind::Bot, Some(_)) => faults.add("password", "a bot has none; give it a token instead"),
+            (UserKind::Sso, _) => faults.add("kind", "such an account is made at its first single sign-on"),
             _ => {}
         }
         faults.into_result()?;
@@ -91,8 +92,8 @@ impl Service {
             require_admin(caller)?;
         }
         check(patch.password.as_ref(), patch.groups.as_deref().unwrap_or_default()).into_result()?;
-        if patch.password.is_some() && user.kind == UserKind::Bot {
-            return Err(Error::invalid("password", "a bot has none; give it a token instead"));
+        if patch.password.is_some() && user.kind != UserKind::Person {
+            return Err(Error::invalid("password", "a bot or a single sign-on account has none; use a token instead"));
         }
         if patch.password.is_some() && !caller.admin && !has_just_logged_in {
             let current = patch.current_password.clone();

@@ -176,7 +176,7 @@ impl ClusterControl {
     }
 }
 
-async fn surroundings(db: &mut Connection, spec: &JobSpec, pool: &str) -> Result<Surroundings> {
+pub(super) async fn surroundings(db: &mut Connection, spec: &JobSpec, pool: &str) -> Result<Surroundings> {
     let queue = queues::named(db, Some(&[spec.queue().to_owned()])).await?.pop();
     let volumes = if spec.volumes.is_empty() { Vec::new() } else { volumes::all(db).await? };
     let of_queue = queue.map(|queue| super::submit::surroundings(spec, &queue, &volumes)).unwrap_or_default();

@@ -55,6 +55,14 @@ impl Service {
         Ok(Page { items: job_search::get(&mut db, &page.items, true).await?, next_cursor: page.next_cursor })
     }
 
+    /// The first of a queue's waiting jobs that the caller may see.
+    pub async fn next_in_line(&self, caller: &Caller, queue: &str, most: i64) -> Result<Vec<Job>> {
+        let (mut db, owner) =
+            (self.store.main.acquire().await?, Some(caller.name.as_str()).filter(|_| !caller.has(Role::View, queue)));
+        let ids = store::admission::first_in_line(&mut db, queue, owner, most).await?;
+        Ok(job_search::get(&mut db, &ids, true).await?)
+    }
+
     pub async fn update_job(&self, caller: &Caller, id: &str, patch: JobPatch) -> Result<Job> {
         let mut tx = self.store.main.begin().await?;
         let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;

@@ -17,12 +17,14 @@ mod jobs;
 mod login;
 mod logs;
 mod loops;
+mod objects;
 mod pausing;
 mod pools;
 mod reports;
 mod sealing;
 mod secrets;
 mod signals;
+mod sso;
 mod statistics;
 mod submit;
 mod tokens;
@@ -42,6 +44,7 @@ pub use job_sets::SetName;
 pub use logs::{LogReader, Piece};
 pub use sealing::SecretKey;
 use serde::Deserialize;
+pub use sso::Oidc;
 pub use submit::Submitted;
 use tokio::sync::Semaphore;
 
@@ -93,6 +96,7 @@ impl Default for Limits {
 pub struct Permits {
     pub kubeconfigs: Allowances,
     pub webhooks: Destinations,
+    pub oidc: Option<Oidc>,
 }
 
 /// Cheap to clone.
@@ -101,10 +105,11 @@ pub struct Service {
     store: Store,
     limits: Arc<Limits>,
     permits: Arc<Permits>,
+    sso: Option<Arc<sso::Issuer>>,
     key: Arc<SecretKey>,
     installation: Arc<str>,
     signals: Arc<signals::Signals>,
-    /// For webhooks and Prometheus. It is made on first use, since loading certificates takes time.
+    /// For webhooks, Prometheus and the issuer. It is made on first use, since loading certificates takes time.
     http: Arc<std::sync::OnceLock<std::result::Result<reqwest::Client, String>>>,
     /// A password hash takes 19 MiB and a core, so few are computed at once.
     hashing: Arc<Semaphore>,
@@ -123,6 +128,7 @@ impl Service {
         Ok(Self {
             store,
             limits,
+            sso: permits.oidc.clone().map(sso::Issuer::new),
             permits: Arc::new(permits),
             key,
             installation,

@@ -21,19 +21,20 @@ const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// `PODS` selects the run's pods, `OWN` their containers without the sandbox, and `GPUS` the same in DCGM's series.
 /// `SHARE` is a container's CPU request, which the kubelet writes as 1024 shares for each core.
+/// `rate` would read low until a pod is as old as its window.
 const METRICS: [(&str, &str, &str); 11] = [
-    ("cpu_usage_rate", "ratio", "sum by (pod) (rate(container_cpu_usage_seconds_total{OWN}[2m])) / SHARE"),
+    ("cpu_usage_rate", "ratio", "sum by (pod) (irate(container_cpu_usage_seconds_total{OWN}[2m])) / SHARE"),
     (
         "memory_usage_rate",
         "ratio",
         "sum by (pod) (container_memory_working_set_bytes{OWN}) / sum by (pod) (container_spec_memory_limit_bytes{OWN})",
     ),
     ("memory_usage", "bytes", "sum by (pod) (container_memory_working_set_bytes{OWN})"),
-    ("net_receive_bytes", "bytesPerSecond", "sum by (pod) (rate(container_network_receive_bytes_total{PODS}[2m]))"),
-    ("net_send_bytes", "bytesPerSecond", "sum by (pod) (rate(container_network_transmit_bytes_total{PODS}[2m]))"),
+    ("net_receive_bytes", "bytesPerSecond", "sum by (pod) (irate(container_network_receive_bytes_total{PODS}[2m]))"),
+    ("net_send_bytes", "bytesPerSecond", "sum by (pod) (irate(container_network_transmit_bytes_total{PODS}[2m]))"),
     ("disk_usage", "bytes", "sum by (pod) (container_fs_usage_bytes{OWN})"),
-    ("disk_read_rate", "bytesPerSecond", "sum by (pod) (rate(container_fs_reads_bytes_total{OWN}[2m]))"),
-    ("disk_write_rate", "bytesPerSecond", "sum by (pod) (rate(container_fs_writes_bytes_total{OWN}[2m]))"),
+    ("disk_read_rate", "bytesPerSecond", "sum by (pod) (irate(container_fs_reads_bytes_total{OWN}[2m]))"),
+    ("disk_write_rate", "bytesPerSecond", "sum by (pod) (irate(container_fs_writes_bytes_total{OWN}[2m]))"),
     ("gpu_util", "ratio", "avg by (pod) (GPUS(DCGM_FI_DEV_GPU_UTIL)) / 100"),
     (
         "gpu_memory_util",
@@ -61,6 +62,9 @@ fn promql(template: &str, namespace: &str, tasks: &[Task]) -> String {
 impl Service {
     pub async fn statistics(&self, caller: &Caller, id: &str, query: &StatisticsQuery) -> Result<Statistics> {
         self.job(caller, id).await?;
+        if query.since.zip(query.until).is_some_and(|(since, until)| since > until) {
+            return Err(Error::invalid("since", "must not be after `until`"));
+        }
         let latest = jobs::standing(&mut *self.store.main.acquire().await?, id).await?.map_or(0, |job| job.attempts);
         let attempt = query.run.unwrap_or(latest);
         if query.run.is_some() && !(1..=latest).contains(&attempt) {
@@ -79,9 +83,6 @@ impl Service {
         drop(db);
         tasks.truncate(MOST_TASKS);
         let Some(started_at) = run.started_at.filter(|_| !tasks.is_empty()) else { return Ok(Statistics::default()) };
-        if query.since.zip(query.until).is_some_and(|(since, until)| since > until) {
-            return Err(Error::invalid("since", "must not be after `until`"));
-        }
         let ended_at = run.finished_at.unwrap_or_else(Utc::now);
         let (since, until) =
             (query.since.unwrap_or(started_at).max(started_at), query.until.unwrap_or(ended_at).min(ended_at));

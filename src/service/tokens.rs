@@ -16,12 +16,22 @@ const INVALID: Error = Error::Unauthenticated("The token is unknown, revoked or 
 
 impl Service {
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
+        if self.sso.is_some() && token.contains('.') {
+            return self.authenticate_by_issuer(token).await;
+        }
         tokens::caller(&mut *self.store.main.acquire().await?, &sha256(token.as_bytes())).await?.ok_or(INVALID)
     }
 
     /// For streams: fails once the caller's token or rights are no longer what they were.
     pub async fn reauthenticate(&self, caller: &Caller) -> Result<()> {
-        let now = tokens::caller(&mut *self.store.main.acquire().await?, &caller.digest).await?;
+        let mut db = self.store.main.acquire().await?;
+        let now = match caller.vouched_until {
+            None => tokens::caller(&mut db, &caller.digest).await?,
+            vouched_until => users::caller(&mut db, &caller.name)
+                .await?
+                .filter(|_| vouched_until > Some(Utc::now()))
+                .map(|now| Caller { vouched_until, ..now }),
+        };
         now.filter(|now| now == caller).map(drop).ok_or(INVALID)
     }
 

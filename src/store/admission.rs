@@ -173,7 +173,7 @@ pub async fn unpark(tx: &mut Transaction, like: &[&str]) -> Result<()> {
 /// By queue, each up to `most`.
 pub async fn count_waiting(db: &mut Connection, queues: &[String], most: i64) -> Result<Vec<i64>> {
     sqlx::query_scalar!(
-        r#"SELECT (SELECT count(*) FROM (SELECT FROM jobs WHERE queue = name AND state = 'queued' LIMIT $2) few) AS "count!"
+        r#"SELECT (SELECT count(*) FROM (SELECT FROM jobs WHERE queue = wanted.name AND state = 'queued' LIMIT $2) few) AS "count!"
            FROM unnest($1::text[]) WITH ORDINALITY AS wanted (name, place) ORDER BY place"#,
         queues,
         most
@@ -190,6 +190,18 @@ pub async fn charges(db: &mut Connection, queues: &[String]) -> Result<Vec<(Stri
         queues
     )
     .map(|row| (row.queue, row.pool, row.requests))
+    .fetch_all(db)
+    .await
+}
+
+pub async fn first_in_line(db: &mut Connection, queue: &str, owner: Option<&str>, most: i64) -> Result<Vec<String>> {
+    sqlx::query_scalar!(
+        "SELECT id FROM jobs WHERE queue = $1 AND state = 'queued' AND gates = 0 AND parked_as IS NULL AND owner = coalesce($2, owner)
+         ORDER BY priority DESC, number LIMIT $3",
+        queue,
+        owner,
+        most
+    )
     .fetch_all(db)
     .await
 }

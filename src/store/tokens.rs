@@ -46,8 +46,14 @@ pub async fn caller(db: &mut Connection, digest: &[u8]) -> Result<Option<Caller>
     if row.stale {
         sqlx::query!("UPDATE tokens SET last_used_at = now() WHERE id = $1", row.id).execute(db).await?;
     }
-    let mut caller =
-        Caller { name: row.name, admin: row.admin, token: row.id, digest: digest.to_vec(), roles: Default::default() };
+    let mut caller = Caller {
+        name: row.name,
+        admin: row.admin,
+        token: row.id,
+        digest: digest.to_vec(),
+        vouched_until: None,
+        roles: Default::default(),
+    };
     for (queue, role) in row.roles.0 {
         caller.roles.entry(queue).or_default().push(role);
     }

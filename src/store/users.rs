@@ -1,7 +1,7 @@
 //! People and bots.
 
 use super::{Connection, Result};
-use crate::model::access::{NewUser, User, UserKind, UserPatch};
+use crate::model::access::{Caller, NewUser, Role, User, UserKind, UserPatch};
 use crate::model::page::Window;
 
 pub async fn insert_if_new(db: &mut Connection, user: &NewUser, password_hash: Option<&str>) -> Result<Option<User>> {
@@ -78,4 +78,48 @@ pub async fn any_administrator(db: &mut Connection) -> Result<bool> {
     )
     .fetch_one(db)
     .await
+}
+
+/// Makes or updates the account of someone whom the issuer vouches for. Says whether the name is theirs.
+pub async fn sync_sso(
+    db: &mut Connection,
+    name: &str,
+    subject: &str,
+    groups: &[String],
+    admin: Option<bool>,
+) -> Result<bool> {
+    // Most calls change nothing, and so take no lock.
+    sqlx::query_scalar!(
+        r#"WITH known AS (SELECT subject, groups, admin FROM users WHERE name = $1), written AS (
+               INSERT INTO users AS old (name, kind, subject, groups, admin)
+               SELECT $1, 'sso', $2, $3, coalesce($4, false)
+               WHERE NOT EXISTS (SELECT FROM known WHERE groups = $3 AND admin = coalesce($4, admin))
+               ON CONFLICT (name) DO UPDATE SET groups = $3, admin = coalesce($4, old.admin) WHERE old.subject = $2
+               RETURNING name)
+           SELECT EXISTS (SELECT FROM written) OR EXISTS (SELECT FROM known WHERE subject = $2) AS "is_theirs!""#,
+        name,
+        subject,
+        groups,
+        admin
+    )
+    .fetch_one(db)
+    .await
+}
+
+/// An account's rights, unless it is disabled.
+pub async fn caller(db: &mut Connection, name: &str) -> Result<Option<Caller>> {
+    let rows = sqlx::query!(
+        r#"SELECT admin, queue AS "queue?", role AS "role?: Role" FROM users
+           LEFT JOIN grants ON NOT admin AND (user_name = name OR group_name = ANY(groups))
+           WHERE name = $1 AND NOT disabled ORDER BY id"#,
+        name
+    );
+    let rows = rows.fetch_all(db).await?;
+    let Some(admin) = rows.first().map(|row| row.admin) else { return Ok(None) };
+    let (token, digest, vouched_until, roles) = Default::default();
+    let mut caller = Caller { name: name.to_owned(), admin, token, digest, vouched_until, roles };
+    for (queue, role) in rows.into_iter().filter_map(|row| row.queue.zip(row.role)) {
+        caller.roles.entry(queue).or_default().push(role);
+    }
+    Ok(Some(caller))
 }

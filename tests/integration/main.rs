@@ -6,3 +6,4 @@ mod cluster;
 mod dev;
 mod paddleflow;
 mod support;
+mod web;

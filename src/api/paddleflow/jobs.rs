@@ -44,6 +44,7 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
             user: call.caller.name.clone(),
         };
         let (spec, provenance) = translate::job(&call.name, &fields, &known, &namespace)?;
+        queues::check_devices(&queue, &spec)?;
         Answer::Ok(call.service.submit_translated(&call.caller, spec, provenance).await?)
     };
     let submitted = accept.await.map_err(|failure| match failure.code {
@@ -168,9 +169,9 @@ pub async fn follow(State(app): State<App>, call: Call, upgrade: WebSocketUpgrad
         }
     };
     let shutdown = app.options.shutdown.clone();
-    Ok(upgrade
-        .max_message_size(64 << 10)
-        .on_upgrade(async move |socket| drop(shutdown.run_until_cancelled(relay(socket, rounds.boxed())).await)))
+    Ok(upgrade.max_message_size(64 << 10).on_upgrade(async move |socket| {
+        shutdown.run_until_cancelled(relay(socket, rounds.boxed())).await;
+    }))
 }
 
 /// Sends the jobs, and echoes what the client sends as its heartbeat.

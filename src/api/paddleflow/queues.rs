@@ -89,8 +89,8 @@ fn apply(fields: &Fields, queue: &mut Queue) -> Answer<()> {
     if queue.name.is_empty() || (&least, &most) != (&old_least, &old_most) {
         if queue.cohort.is_none() && most.iter().all(|(_, amount)| amount == Quantity::ZERO) {
             most = Resources::default();
-        } else {
-            // What a PaddleFlow queue does not list, it does not have.
+        } else if queue.name.is_empty() {
+            // What a new PaddleFlow queue does not list, it does not have.
             most.fill_from(&[CPU, MEMORY, GPU].into_iter().map(|name| (name, Quantity::ZERO)).collect());
         }
         if queue.cohort.is_none() {
@@ -120,6 +120,20 @@ fn apply(fields: &Fields, queue: &mut Queue) -> Answer<()> {
             .map(|(key, value)| (format!("{NOTE}{key}"), value.to_string())),
     );
     Ok(())
+}
+
+/// In PaddleFlow, a queue with a maximum has none of the devices that it does not list.
+pub fn check_devices(queue: &Queue, spec: &crate::model::spec::JobSpec) -> Answer<()> {
+    let [_, most] = bounds(queue);
+    let asked = spec.roles.values().map(|role| &role.resources).chain([&spec.resources]).flat_map(Resources::iter);
+    let mut unlisted =
+        asked.filter(|(name, amount)| name.contains('/') && *amount > Quantity::ZERO && most.get(name).is_none());
+    match unlisted.next().filter(|_| most.iter().next().is_some()) {
+        Some((name, _)) => {
+            Err(Failure::of("JobCreateFailed", format!("The job needs {name}, and the queue's maximum has none.")))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Has the cohort offer each of the queue's resources. An amount that an administrator has lowered stays.

@@ -126,7 +126,16 @@ pub fn job(job: &Job, run: Option<&Run>, tasks: &[Task]) -> Value {
         (view["framework"], view["members"]) = (origin["framework"].take(), origin["members"].take());
     }
     let Some(run) = run else { return view };
-    let mut tasks = tasks.iter().map(|own| task(own, &run.namespace));
+    // Without an operator, a master that is like its workers is the first pod of their Job.
+    let is_merged = job.spec.roles.contains_key("master")
+        && job.spec.framework.as_deref() == Some("pytorch")
+        && run.objects.len() == 1
+        && run.objects[0].kind == "Job";
+    let mut tasks = tasks.iter().map(|own| match own.index.filter(|_| is_merged && own.role == "worker") {
+        Some(0) => task(&Task { role: "master".to_owned(), ..own.clone() }, &run.namespace),
+        Some(index) => task(&Task { index: Some(index - 1), ..own.clone() }, &run.namespace),
+        None => task(own, &run.namespace),
+    });
     let object = run.objects.first().map(|object| {
         let status = json!({"phase": status(job), "message": job.reason.message}).to_string();
         json!({"name": object.name, "namespace": run.namespace, "id": object.uid, "status": status})

@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::support::cluster::{Namespace, call, client};
+use crate::support::cluster::{FIRST, Namespace, call, client_of};
 use crate::support::process::{Process, regatta};
 use crate::support::server::Server;
 use crate::support::{check, clean_up, column, eventually, items, job, setting, text, with};
@@ -129,7 +129,7 @@ impl Drop for Release {
         let paths: Vec<_> =
             unscoped.map(|object| format!("{}/{}", collection(object), text(&object["metadata"]["name"]))).collect();
         clean_up(async || {
-            let client = client().await;
+            let client = client_of(FIRST).await;
             for path in &paths {
                 let _ = call(&client, Method::DELETE, path, Value::Null).await;
             }

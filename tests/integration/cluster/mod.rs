@@ -1,4 +1,5 @@
 mod cancelling;
+mod chart;
 mod cleaning;
 mod creating;
 mod credentials;

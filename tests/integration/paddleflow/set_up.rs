@@ -17,6 +17,8 @@ async fn an_elastic_queue_is_sure_of_its_minimum_and_borrows_up_to_its_maximum()
     let sized =
         |flavour| single("exec sleep 600", json!({"id": "j", "schedulingPolicy": {"queue": "q"}, "flavour": flavour}));
     assert_holds(&client.refusal("POST /job/single", sized(json!({"name": "flavour2"}))).await, "needs 1 gpu");
+    let xpu = json!({"cpu": "1", "mem": "1Gi", "scalarResources": {"baidu.com/xpu": "1"}});
+    assert_holds(&client.refusal("POST /job/single", sized(xpu)).await, "needs baidu.com/xpu");
     client.post("/job/single", sized(json!({"cpu": "7", "mem": "2Gi"}))).await;
     client.until("j", "running").await;
 
@@ -41,6 +43,16 @@ async fn an_elastic_queue_is_sure_of_its_minimum_and_borrows_up_to_its_maximum()
     );
     assert_eq!(column(&client.get("/queue?maxKeys=100").await["queueList"], "/name"), json!(["default-queue", "q"]));
     assert_holds(&client.refusal("DELETE /queue/q", Value::Null).await, "400 QueueIsInUse");
+}
+
+#[tokio::test]
+async fn a_maximum_for_cpu_alone_leaves_the_rest_of_a_queue_without_quota_unlimited() {
+    let server = Server::idle().await;
+    let client = Client::root(&server).await;
+    client.put("/queue/default-queue", json!({"maxResources": {"cpu": "4", "mem": ""}})).await;
+    assert_eq!(server.read("/queues/default").await["quota"], json!({"cpu": "4"}));
+    client.post("/job/single", single("true", json!({}))).await;
+    assert_eq!(server.read("/queues/default/status").await["waiting"], 1);
 }
 
 #[tokio::test]

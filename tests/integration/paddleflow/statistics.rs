@@ -8,11 +8,10 @@ use crate::support::process::Process;
 use crate::support::server::Server;
 use crate::support::{assert_holds, check, column, eventually, items, setting, text};
 
-/// The start of a run of ten minutes.
-const START: i64 = 1_767_225_600;
+const NEW_YEAR: i64 = 1_767_225_600;
 
 /// A real Prometheus with made-up samples of one pod, and of a neighbour that must not be counted.
-async fn prometheus(home: &std::path::Path, pod: &str) -> (Process, String) {
+async fn prometheus(home: &std::path::Path, pod: &str, start: i64) -> (Process, String) {
     let mut samples = String::new();
     for (name, first, rise) in [
         ("container_cpu_usage_seconds_total", 1000.0, 1.0),
@@ -25,7 +24,7 @@ async fn prometheus(home: &std::path::Path, pod: &str) -> (Process, String) {
         let prefix = if name.starts_with("DCGM") { "exported_" } else { "" };
         for (pod, factor) in [(pod, 1.0), ("neighbour", 7.0)] {
             for second in (-300..=600).step_by(15) {
-                let (value, time) = (factor * (first + rise * second as f64), START + second);
+                let (value, time) = (factor * (first + rise * second as f64), (start + second) * 1000);
                 writeln!(
                     samples,
                     r#"{name}{{{prefix}namespace="default",{prefix}pod="{pod}",container="main"}} {value} {time}"#
@@ -34,20 +33,21 @@ async fn prometheus(home: &std::path::Path, pod: &str) -> (Process, String) {
             }
         }
     }
-    std::fs::write(home.join("samples"), samples + "# EOF\n").unwrap();
-    std::fs::write(home.join("prometheus.yml"), "{}").unwrap();
-    let tool = |name: &str, arguments: &str| {
-        let mut command = Command::new(format!("{}/{name}", setting("REGATTA_TEST_TOOLS")));
-        command.args(arguments.split(' ')).current_dir(home);
-        command
-    };
-    assert_eq!(
-        Process::run(&mut tool("promtool", "tsdb create-blocks-from openmetrics samples data")).await.code,
-        Some(0)
-    );
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let targets = json!([{"targets": [listener.local_addr().unwrap()]}]);
+    let exporter = axum::Router::new().fallback(move || std::future::ready(samples.clone()));
+    tokio::spawn(axum::serve(listener, exporter).into_future());
+    let scraping =
+        json!({"scrape_configs": [{"job_name": "pods", "scrape_interval": "2s", "static_configs": targets}]});
+    std::fs::write(home.join("prometheus.yml"), scraping.to_string()).unwrap();
     let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let process = Process::spawn(&mut tool("prometheus", &format!("--web.listen-address={address}")));
-    eventually(async || check(process.stderr().contains("ready to receive"), process.stderr())).await;
+    let mut command = Command::new(format!("{}/prometheus", setting("REGATTA_TEST_TOOLS")));
+    let process = Process::spawn(command.arg(format!("--web.listen-address={address}")).current_dir(home));
+    eventually(async || {
+        let answer = reqwest::get(format!("http://{address}/api/v1/query?query=up==1")).await;
+        check(answer.map_err(|error| error.to_string())?.text().await.unwrap().contains("pods"), process.stderr())
+    })
+    .await;
     (process, format!("http://{address}"))
 }
 
@@ -57,8 +57,10 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
     let client = Client::root(&server).await;
     let id = client.post("/job/single", single("true", json!({"flavour": {"name": "flavour3"}}))).await["id"].take();
     let (id, job) = (text(&id), client.until(text(&id), "succeeded").await);
-    let dating = format!("UPDATE runs SET started_at = to_timestamp({START}), finished_at = to_timestamp({START} + 600);
-                          UPDATE usage SET admitted_at = to_timestamp({START} - 3600), ended_at = to_timestamp({START} + 600)");
+    // Prometheus takes only recent samples.
+    let start = chrono::Utc::now().timestamp() - 900;
+    let dating = format!("UPDATE runs SET started_at = to_timestamp({start}), finished_at = to_timestamp({start} + 600);
+                          UPDATE usage SET admitted_at = to_timestamp({NEW_YEAR} - 3600), ended_at = to_timestamp({NEW_YEAR} + 600)");
     server.database.execute(&dating).await;
     assert_holds(
         &client.refusal(&format!("GET /statistics/job/{id}"), Value::Null).await,
@@ -66,15 +68,15 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
     );
     assert_eq!(server.get(&format!("/jobs/{id}/statistics")).await.expect(409)["code"], "no_prometheus");
 
-    let (process, url) = prometheus(server.home(), text(&job["runtime"]["name"])).await;
+    let (process, url) = prometheus(server.home(), text(&job["runtime"]["name"]), start).await;
     server.patch("/clusters/default", json!({"prometheus": url})).await.expect(200);
     let averages = json!({"cpu_usage_rate": "25.00%", "memory_usage_rate": "50.00%", "memory_usage": "1024.00(Bytes)", "net_receive_bytes": "500.00(B/s)", "gpu_util": "80.00%"});
     assert_eq!(client.get(&format!("/statistics/job/{id}")).await["metricsInfo"], averages);
-    let detail = client.get(&format!("/statistics/jobDetail/{id}?start={}", START + 540)).await;
+    let detail = client.get(&format!("/statistics/jobDetail/{id}?start={}", start + 540)).await;
     assert_keys(&detail, "truncated! result[]");
     assert_eq!(
         detail["result"][0]["taskInfo"][0],
-        json!({"metric": "cpu_usage_rate", "values": [[START + 540, 0.25], [START + 600, 0.25]]})
+        json!({"metric": "cpu_usage_rate", "values": [[start + 540, 0.25], [start + 600, 0.25]]})
     );
     let native = server.read(&format!("/jobs/{id}/statistics?step=5m")).await;
     assert_eq!(column(&items(&native).last().unwrap()["points"], "/value"), json!([0.8, 0.8, 0.8]));

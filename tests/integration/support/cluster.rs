@@ -122,7 +122,7 @@ impl Namespace {
 
     /// Calls `seen` with each change of a pod, and whether that is its removal, until this is dropped.
     pub async fn watch_pods(&self, mut seen: impl FnMut(Value, bool)) {
-        let mut version = String::new();
+        let mut version = "0".to_owned();
         loop {
             let request = Request::get(format!(
                 "{}?watch=true&allowWatchBookmarks=true&resourceVersion={version}",

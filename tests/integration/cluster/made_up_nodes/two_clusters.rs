@@ -90,10 +90,8 @@ async fn a_paused_holder_is_replaced_within_fifteen_seconds_and_can_then_write_n
     second.until(&probe, "/attempts", 1).await;
     assert!(paused.elapsed() < Duration::from_secs(15), "{:?}", paused.elapsed());
     first.process.signal(Signal::SIGCONT);
-    eventually(async || {
-        check(first.process.stderr().contains("another executor has taken over"), "it has not noticed")
-    })
-    .await;
+    eventually(async || check(first.process.stderr().contains("no longer holds the cluster"), "it has not noticed"))
+        .await;
     drop(first);
 
     eventually(async || {

@@ -1,0 +1,56 @@
+//! The Kubernetes objects of a stored job.
+
+use super::control::surroundings;
+use super::{Result, Service};
+use crate::model::access::Caller;
+use crate::model::cluster::ClusterInfo;
+use crate::model::job::DryRun;
+use crate::model::page::{Paging, encode_cursor};
+use crate::model::queue::{DEFAULT_CLUSTER, DEFAULT_POOL};
+use crate::model::run::RunId;
+use crate::runtime;
+use crate::store::{clusters, jobs, queues};
+
+impl Service {
+    /// Those of its latest run, or of its first, rendered again by today's settings.
+    pub async fn objects(&self, caller: &Caller, id: &str) -> Result<DryRun> {
+        let job = self.job(caller, id).await?;
+        let run = self
+            .runs(caller, id, &Paging { limit: Some(1), cursor: Some(encode_cursor(job.attempts - 1)) })
+            .await?
+            .items
+            .pop();
+        let mut db = self.store.main.acquire().await?;
+        let (sizing, cluster) =
+            (jobs::sizing(&mut db, id).await?, run.as_ref().map_or(DEFAULT_CLUSTER, |run| &run.cluster));
+        let (mut info, of_cluster) = clusters::named(&mut db, Some(cluster))
+            .await?
+            .pop()
+            .map(|row| (row.info, row.settings.namespace))
+            .unwrap_or_default();
+        match run.as_ref().and_then(|run| run.objects.first()) {
+            Some(object) => info.kinds = vec![format!("{}/{}", object.api_version, object.kind)],
+            None if !sizing.demand.is_served_by(&info) => {
+                info = ClusterInfo { kinds: sizing.demand.kinds, local: false, ..info }
+            }
+            None => {}
+        }
+        let of_queue = queues::named(&mut db, Some(&[job.queue])).await?.pop().and_then(|queue| queue.namespace);
+        let spec = job.spec.with_memory_times(sizing.memory_factor);
+        let context = runtime::Context {
+            run: &RunId { job: job.id, attempt: job.attempts.max(1) },
+            owner: &job.owner,
+            installation: &self.installation,
+            cluster,
+            info: &info,
+            namespace: run.as_ref().map_or(of_queue.as_ref().unwrap_or(&of_cluster), |run| &run.namespace),
+            surroundings: &surroundings(&mut db, &spec, run.as_ref().map_or(DEFAULT_POOL, |run| &run.pool)).await?,
+            secret_values: None,
+        };
+        let rendered = runtime::render(&spec, &context)?;
+        Ok(DryRun {
+            objects: rendered.workloads.into_iter().chain(rendered.companions).collect(),
+            warnings: job.warnings,
+        })
+    }
+}

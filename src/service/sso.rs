@@ -1,0 +1,217 @@
+//! Single sign-on through an OpenID Connect issuer: its tokens as bearer tokens, and the code flow for browsers.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use base64::prelude::*;
+use chrono::{TimeDelta, Utc};
+use jsonwebtoken::jwk::Jwk;
+use jsonwebtoken::{Algorithm, DecodingKey, Validation};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use super::{Error, Result, Service, random_bytes, sha256};
+use crate::model::access::{Caller, Login, TokenKind};
+use crate::model::secret::Hidden;
+use crate::model::{DateTime, names};
+use crate::runtime::Json;
+use crate::store::{audit, users};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const KEYS_LAST: Duration = Duration::from_secs(600);
+/// A made-up key id must not have every request reach the issuer.
+const LEAST_BETWEEN_FETCHES: Duration = Duration::from_secs(2);
+/// Groups are read at sign-on, so a browser has to come back for changes to count.
+const SESSION: TimeDelta = TimeDelta::hours(12);
+const FLOW: &str = "sso-flow";
+const REFUSED: Error =
+    Error::Unauthenticated("The token is not one that the issuer made for Regatta, or it has expired.");
+
+/// The `oidc` section of the settings.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Oidc {
+    pub issuer: String,
+    pub client_id: String,
+    pub client_secret: Option<Hidden>,
+    pub audience: Option<String>,
+    pub username_claim: Option<String>,
+    pub groups_claim: Option<String>,
+    pub admin_group: Option<String>,
+    pub scopes: Option<String>,
+}
+
+pub struct Issuer {
+    settings: Oidc,
+    known: Mutex<Option<Arc<Published>>>,
+}
+
+struct Published {
+    metadata: Value,
+    keys: Vec<Jwk>,
+    fetched: Instant,
+}
+
+impl Issuer {
+    pub fn new(settings: Oidc) -> Arc<Self> {
+        Arc::new(Self { settings, known: Mutex::default() })
+    }
+}
+
+fn unreachable(why: impl std::fmt::Display) -> Error {
+    Error::Unavailable(format!("the single sign-on issuer: {why:#}"))
+}
+
+async fn fetch(request: reqwest::RequestBuilder) -> anyhow::Result<Value> {
+    Ok(request.timeout(TIMEOUT).send().await?.error_for_status()?.json().await?)
+}
+
+impl Service {
+    pub fn has_sso(&self) -> bool {
+        self.sso.is_some()
+    }
+
+    fn issuer(&self) -> Result<&Issuer> {
+        self.sso.as_deref().ok_or_else(|| Error::NotFound("This server has no single sign-on.".to_owned()))
+    }
+
+    /// Fetched again if it is old, or lacks the key.
+    async fn published(&self, key_id: Option<&String>) -> Result<Arc<Published>> {
+        let (issuer, http) = (self.issuer()?, self.http().map_err(unreachable)?);
+        let mut known = issuer.known.lock().await;
+        let is_good = |known: &&Arc<Published>| {
+            let has_key = key_id.is_none() || known.keys.iter().any(|key| key.common.key_id.as_ref() == key_id);
+            known.fetched.elapsed() < if has_key { KEYS_LAST } else { LEAST_BETWEEN_FETCHES }
+        };
+        if let Some(known) = known.as_ref().filter(is_good) {
+            return Ok(known.clone());
+        }
+        let url = format!("{}/.well-known/openid-configuration", issuer.settings.issuer.trim_end_matches('/'));
+        let metadata = fetch(http.get(url)).await.map_err(unreachable)?;
+        if metadata["issuer"] != issuer.settings.issuer {
+            return Err(unreachable(format!("it calls itself {}, which oidc.issuer must equal", metadata["issuer"])));
+        }
+        let keys = fetch(http.get(metadata["jwks_uri"].text())).await.map_err(unreachable)?;
+        let keys = keys["keys"].items().iter().filter_map(|key| Jwk::deserialize(key).ok()).collect();
+        Ok(known.insert(Arc::new(Published { metadata, keys, fetched: Instant::now() })).clone())
+    }
+
+    async fn verify(&self, token: &str, audience: &str) -> Result<Value> {
+        // With a shared-secret algorithm, a public key would do for signing.
+        let header = jsonwebtoken::decode_header(token)
+            .ok()
+            .filter(|header| ![Algorithm::HS256, Algorithm::HS384, Algorithm::HS512].contains(&header.alg));
+        let header = header.ok_or(REFUSED)?;
+        let mut rules = Validation::new(header.alg);
+        rules.set_issuer(&[&self.issuer()?.settings.issuer]);
+        rules.set_audience(&[audience]);
+        rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
+        rules.validate_nbf = true;
+        let published = self.published(header.kid.as_ref()).await?;
+        let keys = published.keys.iter().filter(|key| header.kid.is_none() || key.common.key_id == header.kid);
+        let mut keys = keys.filter_map(|key| DecodingKey::from_jwk(key).ok());
+        Ok(keys.find_map(|key| jsonwebtoken::decode::<Value>(token, &key, &rules).ok()).ok_or(REFUSED)?.claims)
+    }
+
+    /// Brings the account up to date with the claims.
+    async fn caller_by_claims(&self, claims: &Value) -> Result<Caller> {
+        let settings = &self.issuer()?.settings;
+        let claim = settings.username_claim.as_deref().unwrap_or("email");
+        let is_unverified = claim == "email" && [json!(false), json!("false")].contains(&claims["email_verified"]);
+        let name = claims[claim].as_str().filter(|name| names::account(name).is_ok() && !is_unverified);
+        let name =
+            name.ok_or_else(|| Error::Forbidden(format!("The issuer gives no usable, verified `{claim}` for you.")))?;
+        // Keycloak writes a group as its path.
+        let groups = claims[settings.groups_claim.as_deref().unwrap_or("groups")]
+            .items()
+            .iter()
+            .map(|group| group.text().trim_start_matches('/').replace('/', ":"));
+        let groups: Vec<_> = groups.filter(|group| names::account(group).is_ok()).collect();
+        let (admin, subject) = (
+            settings.admin_group.as_ref().map(|group| groups.contains(group)),
+            json!([settings.issuer, claims["sub"]]).to_string(),
+        );
+        let mut db = self.store.main.acquire().await?;
+        if !users::sync_sso(&mut db, name, &subject, &groups, admin).await? {
+            return Err(Error::Forbidden(format!(
+                "The name {name} belongs to another account here. Ask an administrator."
+            )));
+        }
+        users::caller(&mut db, name).await?.ok_or(Error::Unauthenticated("The account is disabled."))
+    }
+
+    pub(super) async fn authenticate_by_issuer(&self, token: &str) -> Result<Caller> {
+        let settings = &self.issuer()?.settings;
+        let claims = self.verify(token, settings.audience.as_ref().unwrap_or(&settings.client_id)).await?;
+        let vouched_until =
+            DateTime::from_timestamp(claims["exp"].as_i64().unwrap_or(0), 0).or(Some(DateTime::MAX_UTC));
+        Ok(Caller { vouched_until, ..self.caller_by_claims(&claims).await? })
+    }
+
+    /// Where to send the browser, and what it has to bring back in a cookie.
+    pub async fn begin_sso(&self, callback: &str, next: &str) -> Result<(String, String)> {
+        let (settings, published) = (&self.issuer()?.settings, self.published(None).await?);
+        let [state, nonce, verifier] = [(); 3].map(|()| hex::encode(random_bytes::<32>()));
+        let query = [
+            ("response_type", "code"),
+            ("client_id", &settings.client_id),
+            ("redirect_uri", callback),
+            ("scope", settings.scopes.as_deref().unwrap_or("openid email profile")),
+            ("state", &state),
+            ("nonce", &nonce),
+            ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(sha256(verifier.as_bytes()))),
+            ("code_challenge_method", "S256"),
+        ];
+        let url = url::Url::parse_with_params(published.metadata["authorization_endpoint"].text(), query)
+            .map_err(unreachable)?;
+        let flow = json!({"state": state, "nonce": nonce, "verifier": verifier, "next": next});
+        Ok((url.into(), BASE64_URL_SAFE_NO_PAD.encode(self.key.seal(FLOW, &flow.to_string()))))
+    }
+
+    /// The login, and the page that the browser had asked for.
+    pub async fn finish_sso(
+        &self,
+        callback: &str,
+        cookie: &str,
+        state: &str,
+        code: &str,
+        from: IpAddr,
+    ) -> Result<(Login, String)> {
+        let flow = BASE64_URL_SAFE_NO_PAD
+            .decode(cookie)
+            .ok()
+            .and_then(|sealed| serde_json::from_str::<Value>(&self.key.open(FLOW, &sealed)?).ok());
+        let flow = flow.filter(|flow| flow["state"] == state).ok_or(Error::Unauthenticated(
+            "This sign-on did not begin in this browser, or took too long. Try again.",
+        ))?;
+        let (settings, published) = (&self.issuer()?.settings, self.published(None).await?);
+        let fields = [
+            ("grant_type", "authorization_code"),
+            ("code", code),
+            ("redirect_uri", callback),
+            ("client_id", &settings.client_id),
+            ("code_verifier", flow["verifier"].text()),
+        ];
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        let mut request = self.http().map_err(unreachable)?.post(published.metadata["token_endpoint"].text());
+        if let Some(secret) = &settings.client_secret {
+            let [id, secret] = [&settings.client_id, &secret.0]
+                .map(|text| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes())));
+            request = request.basic_auth(id, Some(secret));
+        }
+        let answer = fetch(request.header("content-type", "application/x-www-form-urlencoded").body(form)).await;
+        let answer =
+            answer.map_err(|error| Error::Forbidden(format!("The issuer did not complete the sign-on: {error}")))?;
+        let claims = Some(self.verify(answer["id_token"].text(), &settings.client_id).await?)
+            .filter(|claims| claims["nonce"] == flow["nonce"]);
+        let name = self.caller_by_claims(&claims.ok_or(REFUSED)?).await?.name;
+        let (mut tx, expires_at) =
+            (self.store.main.begin().await?, Some(Utc::now() + self.limits.login_lifetime.as_delta().min(SESSION)));
+        let token = super::tokens::issue(&mut tx, &name, "single sign-on", TokenKind::Login, expires_at).await?;
+        audit::record(&mut tx, &name, "user.login", &name, json!({"from": from, "issuer": settings.issuer})).await?;
+        tx.commit().await?;
+        Ok((Login { token: token.token.unwrap_or_default(), expires_at }, flow["next"].text().to_owned()))
+    }
+}

@@ -1,0 +1,62 @@
+//! Queues: what each holds, and who waits.
+
+use maud::{Markup, html};
+
+use super::layout;
+use super::parts::{ago, amount, badge, bar, empty, job_link, link, size};
+use super::visit::{Shown, Visit};
+use crate::model::job::Job;
+use crate::model::page::Paging;
+use crate::model::queue::{Queue, QueueStatus};
+
+const WAITING_SHOWN: i64 = 5;
+
+pub async fn page(visit: Visit) -> Shown {
+    let queues =
+        visit.service.list_queues(&visit.caller, &Paging { limit: Some(24), cursor: visit.get("cursor") }).await?;
+    let mut cards = Vec::new();
+    for (queue, status) in queues.items.iter().zip(visit.service.queue_statuses(&queues.items).await?) {
+        let waiting = if status.waiting > 0 {
+            visit.service.next_in_line(&visit.caller, &queue.name, WAITING_SHOWN).await?
+        } else {
+            Vec::new()
+        };
+        cards.push(card(queue, &status, &waiting));
+    }
+    let body = html! {
+        .heading { h1 { "Queues" } }
+        @if cards.is_empty() { (empty("You have no role on any queue", html! { "Ask an administrator for one." })) }
+        .cards #queues data-live="timer" { @for card in cards { (card) } }
+        nav.pages { @if let Some(cursor) = &queues.next_cursor { a.button href=(link("/queues", [("cursor", cursor)])) { "More" } } }
+    };
+    Ok(layout::page(Some(&visit.caller), "/queues", "Queues", body))
+}
+
+fn card(queue: &Queue, status: &QueueStatus, waiting: &[Job]) -> Markup {
+    let (allotments, jobs) =
+        (queue.allotments(), |state| link("/", [("queue", queue.name.as_str()), ("state", state)]));
+    html! {
+        section.card {
+            h2 { (queue.name) " " (badge(queue.state)) }
+            p.hint {
+                a href=(jobs("starting,running,stopping")) { (status.runs) " running" } " · "
+                a href=(jobs("queued")) { (status.waiting) @if status.waiting >= 10_000 { "+" } " waiting" }
+                @if let Some(cohort) = &queue.cohort { " · shares with cohort " (cohort) }
+            }
+            @for allotment in &allotments {
+                @let used = status.used.get(&allotment.pool).cloned().unwrap_or_default();
+                @if allotments.len() > 1 { h3 { "Pool " (allotment.pool) } }
+                @for (name, quota) in allotment.quota.iter() {
+                    @let held = used.get(name).unwrap_or_default();
+                    (bar(name, held, quota))
+                    @if held > quota { p.hint { (amount(name, held.minus(quota))) " above its own quota" } }
+                }
+                @if allotment.quota.is_empty() { p { "No quota." @if !used.is_empty() { " It holds " (size(&used)) "." } } }
+            }
+            @if !waiting.is_empty() {
+                h3 { "Next in line" }
+                ol.line { @for job in waiting { li { (job_link(job)) small { (job.owner) " · " (size(&job.requests)) " · " (ago(job.created_at)) } } } }
+            }
+        }
+    }
+}

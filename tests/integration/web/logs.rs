@@ -1,0 +1,55 @@
+use serde_json::{Value, json};
+
+use super::browser;
+use crate::support::server::Server;
+use crate::support::{job, with};
+
+#[tokio::test]
+async fn the_viewer_follows_and_draws_as_a_terminal_would() {
+    let server = Server::local().await;
+    let flag = server.home().join("go");
+    let script = format!(
+        r"printf '\033[31mred\nstill red\033[0m <b>\n 10%%\r 55%%\r100%%\nlong old text\r\033[Knew\na 1\nb 1\n\033[2Aa 2\nb 2\n'
+          until [ -e {} ]; do sleep 0.1; done; echo later",
+        flag.display()
+    );
+    let id = server.submit(job(script)).await;
+    let browser = browser(&server).await;
+    browser.visit(&format!("/jobs/{id}/log")).await;
+    browser.sees("#log-lines", "red\nstill red <b>\n100%\nnew\na 2\nb 2").await;
+    let colours = "[...document.querySelectorAll('#log-lines > div:nth-child(2) span')].map(span => span.style.color)";
+    assert_eq!(browser.evaluate(colours).await, json!(["rgb(255, 123, 114)", ""]));
+    std::fs::write(flag, "").unwrap();
+    browser.sees("#log-lines", "later").await;
+    browser.sees("#log-status", "The log has ended").await;
+
+    let ranks = server.run(with(job("echo rank $RANK; sleep 1"), json!({"framework": "pytorch", "replicas": 2}))).await;
+    browser.visit(&format!("/jobs/{ranks}/log")).await;
+    browser.sees("#log-lines", "[worker-0] rank 1").await;
+    browser.click("[name=task] option:nth-child(2)").await;
+    browser.until("document.getElementById('log-lines').innerText.trim() == 'rank 0'").await;
+    assert_eq!(
+        browser.evaluate("fetch(document.getElementById('download').href).then(answer => answer.text())").await,
+        "rank 0\n"
+    );
+    assert_eq!(browser.errors().await, [Value::Null; 0]);
+}
+
+#[tokio::test]
+async fn a_million_lines_can_be_scrolled_and_searched() {
+    let server = Server::local().await;
+    let id = server.run(job("seq 1000000")).await;
+    let browser = browser(&server).await;
+    browser.visit(&format!("/jobs/{id}/log")).await;
+    browser.sees("#log-lines", "1000000").await;
+    browser.click("#load-all").await;
+    browser.sees("#log-status", "1,000,000 lines. The log has ended").await;
+    for (part, shown) in [(0.0, "1\n2\n3\n"), (0.5, "\n500000\n"), (1.0, "999999\n1000000")] {
+        browser.evaluate(&format!("(log => log.scrollTop = {part} * (log.scrollHeight - log.clientHeight))(document.getElementById('log'))")).await;
+        browser.sees("#log-lines", shown).await;
+    }
+    assert!(browser.evaluate("document.querySelectorAll('*').length").await.as_u64() < Some(300));
+    browser.fill("#search", "777777").await;
+    browser.sees("#log-status", "1 line. The log has ended").await;
+    assert_eq!(browser.text("mark").await, "777777");
+}
