@@ -42,3 +42,48 @@ need_rust() {
   cc --version >/dev/null 2>&1 || apt_install build-essential || dnf_install gcc make ||
     die "a C compiler is needed; install gcc or clang (on macOS: xcode-select --install)"
 }
+
+# install_once FOLDER INSTALLER PACKAGE...: runs INSTALLER FOLDER PACKAGE..., unless the folder has just these packages.
+install_once() {
+  local prefix=$1 installer=$2
+  shift 2
+  [ "$(cat "$prefix/.installed" 2>/dev/null)" != "$*" ] || return 0
+  say "installing $* into $prefix"
+  rm -rf "$prefix"
+  mkdir -p "$prefix"
+  "$installer" "$prefix" "$@" >&2 || die "could not install $*"
+  echo "$*" >"$prefix/.installed"
+}
+
+with_pip() { python3 -m venv "$1" && "$1/bin/pip" install -q --disable-pip-version-check "${@:2}"; }
+with_npm() { npm install --prefix "$1" --save-exact --ignore-scripts --no-audit --no-fund --loglevel error "${@:2}"; }
+with_go() { GOBIN=$1/bin go install "${@:2}"; }
+
+# use_conda NAME PACKAGE...: puts the programs of these packages first on PATH, as do the three below.
+use_conda() {
+  conda_install "$CACHE/$1" "${@:2}"
+  PATH=$CACHE/$1/bin:$PATH
+}
+
+use_pip() {
+  python3 -c 'import ensurepip, sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || use_conda python python=3.12
+  install_once "$CACHE/$1" with_pip "${@:2}"
+  PATH=$CACHE/$1/bin:$PATH
+}
+
+use_npm() {
+  use_conda node nodejs=24
+  install_once "$CACHE/$1" with_npm "${@:2}"
+  PATH=$CACHE/$1/node_modules/.bin:$PATH
+}
+
+use_go() {
+  have go || use_conda go go-nocgo=1.26
+  install_once "$CACHE/$1" with_go "${@:2}"
+  PATH=$CACHE/$1/bin:$PATH
+}
+
+use_typescript() {
+  use_npm typescript typescript@5.9.3 eslint@10.17.0 @eslint/js@10.0.1 typescript-eslint@8.77.0 @types/node@24.19.5 tsx@4.23.16
+  export NODE_PATH=$CACHE/typescript/node_modules
+}
