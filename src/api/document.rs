@@ -29,6 +29,12 @@ pub fn document() -> String {
     let mut document = json!(Base::openapi().merge_from(super::routes().into_openapi()));
     document["components"]["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer"}});
     document["security"] = json!([{"token": []}]);
+    // Written out in each page, an item would become a second class in generated clients.
+    for (name, schema) in document["components"]["schemas"].as_object_mut().into_iter().flatten() {
+        if let Some(item) = name.strip_prefix("Page_") {
+            schema["properties"]["items"]["items"] = json!({"$ref": format!("#/components/schemas/{item}")});
+        }
+    }
     for (status, name, meaning) in REFUSALS {
         let example = json!({"title": StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()), "status": status, "code": name, "detail": meaning});
         let content = json!({"application/problem+json": {"schema": {"$ref": "#/components/schemas/Problem"}, "example": example}});

@@ -13,6 +13,7 @@ use crate::model::{StringMap, is_default, word_enum};
 /// Makes a job for each index or each parameter. Input may also be the size alone, or the list alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(remote = "Self", default)]
+#[schema(as = JobArray)]
 pub struct Array {
     #[serde(skip_serializing_if = "is_default")]
     pub size: Option<u32>,

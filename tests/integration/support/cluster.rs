@@ -122,7 +122,9 @@ impl Namespace {
 
     /// Calls `seen` with each change of a pod, and whether that is its removal, until this is dropped.
     pub async fn watch_pods(&self, mut seen: impl FnMut(Value, bool)) {
-        let mut version = "0".to_owned();
+        let list = self.call(Method::GET, "pods", Value::Null).await;
+        items(&list).iter().for_each(|pod| seen(pod.clone(), false));
+        let mut version = super::text(&list["metadata"]["resourceVersion"]).to_owned();
         loop {
             let request = Request::get(format!(
                 "{}?watch=true&allowWatchBookmarks=true&resourceVersion={version}",
