@@ -36,6 +36,8 @@ conda_install() {
     "put it on PATH and run this again. mamba or conda will also do."
 }
 
+need_go() { have go || use_conda go go-nocgo=1.26; }
+
 need_rust() {
   have cargo || die "cargo is not on PATH; install Rust with rustup"
   # Rust links with it, and some crates hold C. On macOS, cc is a stub until the tools are installed.
@@ -78,7 +80,7 @@ use_npm() {
 }
 
 use_go() {
-  have go || use_conda go go-nocgo=1.26
+  need_go
   install_once "$CACHE/$1" with_go "${@:2}"
   PATH=$CACHE/$1/bin:$PATH
 }
