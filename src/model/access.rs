@@ -45,7 +45,9 @@ pub struct Caller {
     /// When a token from the single sign-on issuer ends. Regatta keeps no record of those.
     pub vouched_until: Option<DateTime>,
     /// By queue, whether granted to the user or to one of their groups.
-    pub roles: BTreeMap<String, Vec<Role>>,
+    pub roles: std::sync::Arc<BTreeMap<String, Vec<Role>>>,
+    /// Of rights and the catalogue, if it was read for this request.
+    pub revision: Option<uuid::Uuid>,
 }
 
 impl Caller {

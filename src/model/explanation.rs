@@ -15,7 +15,7 @@ pub struct Explanation {
     pub reason: Reason,
     /// Some of the jobs that it still waits for.
     pub dependencies: Vec<Awaited>,
-    /// Its place among the jobs of its queue that could start, from 1.
+    /// Its place among the jobs of its queue that could start, from 1. It is left out past 10,000.
     pub position: Option<i64>,
     /// How it stands in each pool of its queue.
     pub pools: Vec<PoolStanding>,

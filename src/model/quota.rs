@@ -26,6 +26,7 @@ impl Account {
 /// Every queue's quota and use. Cheap to clone, so that admissions can be tried on paper.
 #[derive(Clone, Debug)]
 pub struct Ledger {
+    /// Sorted by queue.
     accounts: Arc<[Account]>,
     used: Vec<Resources>,
 }
@@ -67,12 +68,18 @@ impl Ledger {
             weight: queue.weight,
             allotment: Allotment { pool: pool.to_owned(), quota, ..Allotment::default() },
         });
-        let accounts: Arc<[_]> = queues.into_iter().flat_map(accounts_of).chain(former).collect();
-        Self { used: vec![Resources::default(); accounts.len()], accounts }
+        let mut accounts: Vec<_> = queues.into_iter().flat_map(accounts_of).chain(former).collect();
+        accounts.sort_by(|a, b| a.queue.cmp(&b.queue));
+        Self { used: vec![Resources::default(); accounts.len()], accounts: accounts.into() }
+    }
+
+    fn accounts_of<'a>(&'a self, queue: &'a str) -> impl Iterator<Item = (usize, &'a Account)> {
+        let first = self.accounts.partition_point(|account| account.queue.as_str() < queue);
+        (first..).zip(&self.accounts[first..]).take_while(move |(_, account)| account.queue == queue)
     }
 
     fn find(&self, queue: &str, pool: &str) -> Option<usize> {
-        self.accounts.iter().position(|account| account.queue == queue && account.allotment.pool == pool)
+        self.accounts_of(queue).find(|(_, account)| account.allotment.pool == pool).map(|(index, _)| index)
     }
 
     fn amount_used(&self, index: usize, resource: &str) -> Quantity {
@@ -82,10 +89,10 @@ impl Ledger {
     /// The accounts that share a pool's resource with this one, itself included, each with its quota.
     fn partners<'a>(&'a self, own: usize, resource: &'a str) -> impl Iterator<Item = (usize, Quantity)> + 'a {
         let Account { cohort, allotment, .. } = &self.accounts[own];
-        let shares = move |index: usize, other: &Account| {
-            index == own || (cohort.is_some() && other.cohort == *cohort && other.allotment.pool == allotment.pool)
-        };
-        let partners = self.accounts.iter().enumerate().filter(move |(index, other)| shares(*index, other));
+        let among = if cohort.is_some() { 0..self.accounts.len() } else { own..own + 1 };
+        let partners = among.map(|index| (index, &self.accounts[index]));
+        let partners =
+            partners.filter(move |(_, other)| other.cohort == *cohort && other.allotment.pool == allotment.pool);
         partners.filter_map(move |(index, other)| Some((index, other.allotment.quota.get(resource)?)))
     }
 
@@ -147,8 +154,14 @@ impl Ledger {
 
     /// The largest part that the queue has borrowed of any resource that its cohort lends, divided by its weight.
     pub fn share(&self, queue: &str) -> f64 {
+        if self
+            .accounts_of(queue)
+            .all(|(index, own)| own.allotment.quota.iter().all(|(name, quota)| self.amount_used(index, name) <= quota))
+        {
+            return 0.0;
+        }
         let (mut totals, mut weight) = (BTreeMap::<&str, (Quantity, Quantity)>::new(), 1);
-        for (index, account) in self.accounts.iter().enumerate().filter(|(_, account)| account.queue == queue) {
+        for (index, account) in self.accounts_of(queue) {
             weight = account.weight;
             for (name, quota) in account.allotment.quota.iter() {
                 let (borrowed, lendable) = totals.entry(name).or_default();

@@ -1,5 +1,6 @@
 //! Amounts of named resources.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -15,17 +16,19 @@ pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const GPU: &str = "gpu";
 const NVIDIA_GPU: &str = "nvidia.com/gpu";
+const MOST_NAMES: usize = 256;
 const STORAGE: &str = "ephemeral-storage";
 
 /// Amounts by name: `cpu`, `memory`, `gpu` (short for `nvidia.com/gpu`), `ephemeral-storage`, `hugepages-*`, or an
 /// extended resource such as `amd.com/gpu`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, ToSchema)]
-#[schema(example = json!({"cpu": "4", "memory": "16Gi", "gpu": "1"}))]
-pub struct Resources(BTreeMap<String, Quantity>);
+#[derive(Clone, Debug, Default, PartialEq, Eq, ToSchema)]
+#[schema(value_type = BTreeMap<String, Quantity>, example = json!({"cpu": "4", "memory": "16Gi", "gpu": "1"}))]
+// Sorted by name. The scheduler copies these by the thousand, and so the usual names are not allocated.
+pub struct Resources(Vec<(Cow<'static, str>, Quantity)>);
 
 impl Resources {
     pub fn get(&self, name: &str) -> Option<Quantity> {
-        self.0.get(name).copied()
+        self.iter().find(|(own, _)| *own == name).map(|(_, amount)| amount)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -33,7 +36,7 @@ impl Resources {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, Quantity)> {
-        self.0.iter().map(|(name, amount)| (name.as_str(), *amount))
+        self.0.iter().map(|(name, amount)| (name.as_ref(), *amount))
     }
 
     /// Takes from `defaults` each resource that is not set here.
@@ -62,7 +65,17 @@ impl Resources {
 
     fn combine(&mut self, other: &Resources, both: impl Fn(Quantity, Quantity) -> Quantity) {
         for (name, amount) in other.iter() {
-            self.0.entry(name.to_owned()).and_modify(|own| *own = both(*own, amount)).or_insert(amount);
+            self.put(name, amount, &both);
+        }
+    }
+
+    fn put(&mut self, name: &str, amount: Quantity, both: impl Fn(Quantity, Quantity) -> Quantity) {
+        match self.0.binary_search_by(|(own, _)| own.as_ref().cmp(name)) {
+            Ok(place) => self.0[place].1 = both(self.0[place].1, amount),
+            Err(place) => {
+                let usual = [CPU, MEMORY, GPU, STORAGE, super::node::PODS].into_iter().find(|usual| *usual == name);
+                self.0.insert(place, (usual.map_or_else(|| name.to_owned().into(), Cow::Borrowed), amount));
+            }
         }
     }
 
@@ -74,7 +87,15 @@ impl Resources {
 
 impl<'a> FromIterator<(&'a str, Quantity)> for Resources {
     fn from_iter<I: IntoIterator<Item = (&'a str, Quantity)>>(amounts: I) -> Self {
-        Self(amounts.into_iter().map(|(name, amount)| (short_name(name).to_owned(), amount)).collect())
+        let mut all = Self::default();
+        amounts.into_iter().for_each(|(name, amount)| all.put(short_name(name), amount, |_, later| later));
+        all
+    }
+}
+
+impl Serialize for Resources {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
     }
 }
 
@@ -90,7 +111,10 @@ fn short_name(name: &str) -> &str {
 
 /// For amounts that Kubernetes reports, which follow no rule for input: a node has `pods`, and memory in thousandths.
 pub fn as_reported<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Resources, D::Error> {
-    BTreeMap::deserialize(deserializer).map(Resources)
+    Ok(BTreeMap::<String, _>::deserialize(deserializer)?
+        .iter()
+        .map(|(name, amount)| (name.as_str(), *amount))
+        .collect())
 }
 
 /// Reads a user's amount of one resource by that resource's rules.
@@ -132,14 +156,18 @@ impl<'de> Visitor<'de> for ResourcesVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Resources, A::Error> {
-        let mut amounts = BTreeMap::new();
+        let mut amounts = Resources::default();
         while let Some(name) = map.next_key::<String>()? {
             let amount = map.next_value_seed(AmountOf(&name))?;
-            if amounts.insert(short_name(&name).to_owned(), amount).is_some() {
+            if amounts.get(short_name(&name)).is_some() {
                 return Err(de::Error::custom(format!("`{GPU}` and `{NVIDIA_GPU}` are the same resource; keep one")));
             }
+            if amounts.0.len() == MOST_NAMES {
+                return Err(de::Error::custom(format!("names more than {MOST_NAMES} resources")));
+            }
+            amounts.put(short_name(&name), amount, |_, later| later);
         }
-        Ok(Resources(amounts))
+        Ok(amounts)
     }
 }
 

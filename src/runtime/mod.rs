@@ -22,7 +22,7 @@ mod tests;
 
 pub use contract::{Completion, Kind, Leaders, Overrides, Phase, PodSet, Runtime, Status};
 pub use json::Json;
-pub use plan::{Plan, check_update, likeness, plan};
+pub use plan::{Plan, check_update, likeness, plan, plans_alike};
 pub use pod::{PodView, WORK_FOLDER, request};
 use serde_json::Value;
 

@@ -95,6 +95,8 @@ pub fn likeness(spec: &JobSpec) -> Option<JobSpec> {
         && spec.files.is_empty())
     .then(|| {
         let mut like = JobSpec { name: None, job_set: None, depends_on: Vec::new(), ..spec.clone() };
+        // Registered volumes and host paths are open to queues by name.
+        like.queue.take_if(|_| spec.volumes.is_empty());
         match &mut like.command {
             Some(Command::Shell(text)) => text.clear(),
             Some(Command::Argv(words)) => words.clear(),
@@ -104,6 +106,11 @@ pub fn likeness(spec: &JobSpec) -> Option<JobSpec> {
         like.labels.retain(|key, _| key.contains('/'));
         like
     })
+}
+
+/// Whether jobs of one likeness get the same plan in both queues.
+pub fn plans_alike(one: &Queue, other: &Queue) -> bool {
+    (&one.pod_policy, &one.kueue, &one.volcano) == (&other.pod_policy, &other.kueue, &other.volcano)
 }
 
 fn pod_demand(set: &PodSet, template: &Value, requests: Resources, starts_together: bool) -> PodDemand {

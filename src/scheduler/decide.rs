@@ -4,11 +4,12 @@
 //! A promise is a later world in which a blocked job has started: once its victims are gone, or once enough runs have
 //! ended by themselves.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::obstacles;
 use super::preemption::Search;
 use super::snapshot::{Admission, Candidate, Decision, Decisions, Holder, PREEMPTING, Snapshot};
+use super::turns::{Line, Turns};
 use super::world::{Claim, Site, World};
 use crate::model::DateTime;
 use crate::model::job::Reason;
@@ -22,18 +23,8 @@ struct Reservation<'a> {
     /// When that world will have come, if timeouts tell.
     by: Option<DateTime>,
     borrows: bool,
-}
-
-/// One queue's jobs that are yet to be decided.
-struct Line<'a> {
-    queue: &'a Queue,
-    jobs: VecDeque<(usize, &'a Candidate)>,
-    is_blocked: bool,
-    /// How many of the jobs have already had others stopped for them.
-    preempting: usize,
-    users_held: BTreeMap<&'a str, Reason>,
-    /// The last job that had to wait, since the next is often its like.
-    last_wait: Option<(&'a Candidate, Reason)>,
+    /// Until it has quota, a job keeps room only from those that share that quota.
+    has_quota: bool,
 }
 
 struct Planner<'a> {
@@ -46,6 +37,7 @@ struct Planner<'a> {
     claims: Vec<Claim<'a>>,
     reservations: Vec<Reservation<'a>>,
     evictions: BTreeMap<usize, Reason>,
+    contenders: BTreeSet<&'a str>,
 }
 
 pub fn decide(snapshot: &Snapshot) -> Decisions {
@@ -58,41 +50,38 @@ pub fn decide(snapshot: &Snapshot) -> Decisions {
         claims,
         reservations: Vec::new(),
         evictions: BTreeMap::new(),
+        contenders: BTreeSet::new(),
     };
     for (index, holder) in snapshot.running.iter().enumerate() {
         if holder.is_stopping {
             planner.soon.release(&planner.claims[index]);
         } else if let Some(reason) = withdrawal(snapshot, holder) {
             planner.evict(index, reason);
+        } else if holder.started_at.is_none() && is_gang(&holder.job) {
+            planner.contenders.insert(&holder.job.queue);
         }
     }
-    let mut lines = lines(snapshot);
-    let mut waiting = vec![Decision::Wait(Reason::new("queued", "Waiting in its queue.")); snapshot.waiting.len()];
-    while let Some(line) = planner.next_turn(&mut lines) {
+    let (mut turns, mut waiting, mut cut_short) =
+        (Turns::new(snapshot), vec![None; snapshot.waiting.len()], BTreeSet::new());
+    while let Some(line) = turns.next(&planner.soon.ledger) {
         let Some((index, job)) = line.jobs.pop_front() else { break };
         line.preempting -= usize::from(job.is_preempting);
-        waiting[index] = planner.consider(line, job).map_or_else(Decision::Wait, Decision::Admit);
+        let outcome = planner.consider(line, job);
+        let code = outcome.as_ref().err().map(|reason| reason.code.as_str());
+        if job.hides_others && code.is_none_or(|code| [PREEMPTING, "next"].contains(&code)) {
+            line.jobs.clear();
+            cut_short.insert(job.queue.clone());
+        } else if job.hides_others && code.is_some_and(|code| obstacles::PARKING.contains(&code)) {
+            cut_short.insert(job.queue.clone());
+        }
+        waiting[index] = Some(outcome.map_or_else(Decision::Wait, Decision::Admit));
     }
-    Decisions { waiting, evictions: planner.evictions }
+    let contenders = planner.contenders.into_iter().map(str::to_owned).chain(cut_short.clone()).collect();
+    Decisions { waiting, cut_short, contenders, evictions: planner.evictions }
 }
 
-fn lines(snapshot: &Snapshot) -> Vec<Line<'_>> {
-    let line = |queue| Line {
-        queue,
-        jobs: VecDeque::new(),
-        is_blocked: false,
-        preempting: 0,
-        users_held: BTreeMap::new(),
-        last_wait: None,
-    };
-    let mut lines: BTreeMap<_, _> = snapshot.queues.iter().map(|(name, queue)| (name, line(queue))).collect();
-    for (index, job) in snapshot.waiting.iter().enumerate() {
-        if let Some(line) = lines.get_mut(&job.queue) {
-            line.jobs.push_back((index, job));
-            line.preempting += usize::from(job.is_preempting);
-        }
-    }
-    lines.into_values().collect()
+fn is_gang(job: &Candidate) -> bool {
+    job.demand.pod_sets.iter().map(|set| set.count).sum::<u32>() > 1
 }
 
 /// Why a run has to go back to its queue, whoever else is waiting.
@@ -101,12 +90,11 @@ fn withdrawal(snapshot: &Snapshot, holder: &Holder) -> Option<Reason> {
     if queue.state == QueueState::Draining && !holder.job.is_protected {
         return Some(Reason::new("drained", format!("Queue {} is being drained.", queue.name)));
     }
-    let is_gang = holder.job.demand.pod_sets.iter().map(|set| set.count).sum::<u32>() > 1;
     // Nothing is known of a run while its cluster cannot be reached, and under Kueue the waiting is Kueue's.
     let is_watched = queue.kueue.is_none()
         && snapshot.clusters.iter().any(|cluster| cluster.name == holder.cluster && cluster.trouble.is_none());
     let is_late = holder.started_at.is_none() && snapshot.now - holder.admitted_at >= queue.ready_timeout.as_delta();
-    (is_gang && is_watched && is_late).then(|| {
+    (is_gang(&holder.job) && is_watched && is_late).then(|| {
         Reason::new(
             NOT_READY,
             format!("Not all of its pods started within {}, so it was withdrawn.", queue.ready_timeout),
@@ -115,26 +103,6 @@ fn withdrawal(snapshot: &Snapshot, holder: &Holder) -> Option<Reason> {
 }
 
 impl<'a> Planner<'a> {
-    /// What has been freed for a job goes to it first. Within a cohort come jobs within their queue's own quota, and then
-    /// the smallest share. Between cohorts, and last of all, the order of `waiting` decides.
-    fn next_turn<'l>(&self, lines: &'l mut [Line<'a>]) -> Option<&'l mut Line<'a>> {
-        let mut firsts = BTreeMap::new();
-        for (place, line) in lines.iter().enumerate() {
-            let Some((index, job)) = line.jobs.front() else { continue };
-            let (ledger, mut standing) = (&self.soon.ledger, (false, 0));
-            if line.queue.cohort.is_some() {
-                let borrows = |allotment: &Allotment| ledger.would_borrow(&job.queue, &allotment.pool, &job.requests);
-                // A share is never negative, so its bits sort as it does.
-                standing = (line.queue.allotments().iter().all(borrows), ledger.share(&job.queue).to_bits());
-            }
-            let rank = (line.preempting == 0, standing, *index, place);
-            let first = firsts.entry(&line.queue.cohort).or_insert(rank);
-            *first = rank.min(*first);
-        }
-        let (.., place) = firsts.into_values().min_by_key(|(is_ordinary, _, index, _)| (*is_ordinary, *index))?;
-        lines.get_mut(place)
-    }
-
     fn consider(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
         let is_like = |other: &Candidate| {
             (&other.requests, &other.demand, &other.owner, other.longest, other.is_protected)
@@ -145,6 +113,17 @@ impl<'a> Planner<'a> {
         }
         let was_blocked = line.is_blocked;
         let outcome = self.admit_or_explain(line, job);
+        let is_settled = match outcome.as_ref().map_err(|reason| reason.code.as_str()) {
+            Ok(_) => !is_gang(job),
+            Err("queue_held" | "user_quota") => true,
+            Err("quota" | "queued" | "reserved") => {
+                (was_blocked && line.queue.order == Order::Strict) || !self.has_quota(line.queue, job)
+            }
+            Err(_) => false,
+        };
+        if !is_settled {
+            self.contenders.insert(&job.queue);
+        }
         if let Err(reason) = &outcome
             && was_blocked == line.is_blocked
             && !matches!(reason.code.as_str(), PREEMPTING | "next")
@@ -152,6 +131,32 @@ impl<'a> Planner<'a> {
             line.last_wait = Some((job, reason.clone()));
         }
         outcome
+    }
+
+    /// Whether some pool has quota for the job that is not kept for another, whatever its nodes are doing.
+    fn has_quota(&self, queue: &Queue, job: &Candidate) -> bool {
+        queue.allotments().iter().any(|Allotment { pool, .. }| {
+            let promised = self.reservations.iter().filter(|kept| kept.job.id != job.id && self.binds(kept, job, pool));
+            let mut worlds = [&self.now, &self.soon].into_iter().chain(promised.map(|kept| &kept.world));
+            worlds.all(|world| world.has_quota(job, Site { pool, cluster: 0, without: &[] }))
+        })
+    }
+
+    fn shares_quota(&self, one: &Candidate, other: &Candidate) -> bool {
+        let cohort = |job: &Candidate| self.snapshot.queues[&job.queue].cohort.as_ref();
+        one.queue == other.queue || (cohort(one).is_some() && cohort(one) == cohort(other))
+    }
+
+    fn binds(&self, kept: &Reservation<'_>, job: &Candidate, pool: &str) -> bool {
+        let ends_by = job.longest.map(|longest| self.snapshot.now + longest.as_delta());
+        if ends_by.zip(kept.by).is_some_and(|(end, needed)| end <= needed) {
+            return false;
+        }
+        if !self.shares_quota(kept.job, job) {
+            return kept.has_quota;
+        }
+        // A borrower cannot keep another queue of its cohort from that queue's own quota.
+        kept.job.queue == job.queue || !kept.borrows || self.now.ledger.would_borrow(&job.queue, pool, &job.requests)
     }
 
     fn admit_or_explain(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
@@ -222,18 +227,15 @@ impl<'a> Planner<'a> {
     }
 
     fn try_admit(&mut self, job: &'a Candidate, site: Site<'a>) -> Option<Admission> {
-        let ends_by = job.longest.map(|longest| self.snapshot.now + longest.as_delta());
-        let borrows = self.now.ledger.would_borrow(&job.queue, site.pool, &job.requests);
-        let queues = &self.snapshot.queues;
-        let binds = |kept: &Reservation<'_>| {
-            let is_gone_in_time = ends_by.zip(kept.by).is_some_and(|(end, needed)| end <= needed);
-            // A borrower cannot keep another queue of its cohort from that queue's own quota.
-            let is_partner = kept.job.queue != job.queue && queues[&kept.job.queue].cohort == queues[&job.queue].cohort;
-            !is_gone_in_time && (borrows || !kept.borrows || !is_partner)
-        };
-        let promised = self.reservations.iter().filter(|kept| binds(kept)).map(|kept| &kept.world);
+        if !self.now.has_quota(job, site) {
+            return None;
+        }
+        let binding = Vec::from_iter(
+            (0..self.reservations.len()).filter(|at| self.binds(&self.reservations[*at], job, site.pool)),
+        );
+        let promised = binding.iter().map(|at| &self.reservations[*at].world);
         let claim = World::fit(&Vec::from_iter([&self.now, &self.soon].into_iter().chain(promised)), job, site)?;
-        self.reservations.iter_mut().filter(|kept| binds(kept)).for_each(|kept| kept.world.take(&claim));
+        binding.into_iter().for_each(|at| self.reservations[at].world.take(&claim));
         self.now.take(&claim);
         self.soon.take(&claim);
         let (cluster, queue) = (&self.snapshot.clusters[site.cluster], &self.snapshot.queues[&job.queue]);
@@ -249,7 +251,8 @@ impl<'a> Planner<'a> {
 
     /// Promises the job what stopping runs will free, and stops more if that is needed and allowed.
     fn make_room(&mut self, queue: &'a Queue, job: &'a Candidate, sites: &[Site<'a>]) -> Option<Reason> {
-        let promised = self.reservations.iter().map(|kept| &kept.world).filter(|_| !job.is_preempting);
+        let promised = self.reservations.iter().filter(|kept| kept.has_quota || self.shares_quota(kept.job, job));
+        let promised = promised.map(|kept| &kept.world).filter(|_| !job.is_preempting);
         let worlds = Vec::from_iter([&self.soon].into_iter().chain(promised));
         if let Some(claim) = sites.iter().find_map(|site| World::fit(&worlds, job, *site)) {
             self.soon.take(&claim);
@@ -263,7 +266,10 @@ impl<'a> Planner<'a> {
         let is_stoppable = |index: &usize| !self.snapshot.running[*index].job.is_protected && !self.is_leaving(*index);
         let stoppable: Vec<_> = self.claims.iter().enumerate().filter(|(index, _)| is_stoppable(index)).collect();
         let searches = sites.iter().map(|&site| Search { world: &self.soon, stoppable: &stoppable, job, queue, site });
-        let (victims, claim) = searches.filter_map(|search| search.run()).find(|(victims, _)| !victims.is_empty())?;
+        let searches = Vec::from_iter(searches.filter(Search::has_candidates));
+        self.contenders.extend(searches.first().map(|_| job.queue.as_str()));
+        let (victims, claim) =
+            searches.iter().filter_map(|search| search.run()).find(|(victims, _)| !victims.is_empty())?;
         for victim in victims {
             let why = if self.claims[victim].job.queue == job.queue {
                 "which has a higher priority".to_owned()
@@ -282,6 +288,7 @@ impl<'a> Planner<'a> {
 
     fn evict(&mut self, index: usize, reason: Reason) {
         self.soon.release(&self.claims[index]);
+        self.contenders.insert(&self.snapshot.running[index].job.queue);
         self.evictions.insert(index, reason);
     }
 
@@ -292,15 +299,17 @@ impl<'a> Planner<'a> {
         let mut timed: Vec<_> =
             staying.filter_map(|index| Some((self.snapshot.running[index].ends_by(now)?, index))).collect();
         timed.sort_unstable();
+        let has_quota = sites.iter().any(|site| self.soon.has_quota(job, *site));
         let untimed = || {
             let site = *sites.iter().find(|site| self.soon.has_quota(job, **site)).unwrap_or(&sites[0]);
             let (mut world, borrows) =
                 (self.soon.clone(), self.soon.ledger.would_borrow(&job.queue, site.pool, &job.requests));
             world.set_aside(job, site);
-            Reservation { job, world, by: None, borrows }
+            Reservation { job, world, by: None, borrows, has_quota }
         };
-        let reservation =
-            self.first_world_with_room(job, sites, timed).or_else(|| self.is_overdue(queue, job).then(untimed));
+        let reservation = self
+            .first_world_with_room(job, sites, timed, has_quota)
+            .or_else(|| self.is_overdue(queue, job).then(untimed));
         self.reservations.extend(reservation);
     }
 
@@ -309,13 +318,17 @@ impl<'a> Planner<'a> {
         job: &'a Candidate,
         sites: &[Site<'a>],
         endings: Vec<(DateTime, usize)>,
+        has_quota: bool,
     ) -> Option<Reservation<'a>> {
+        if endings.is_empty() && !has_quota {
+            return None;
+        }
         let (mut world, mut by, mut endings) = (self.soon.clone(), None, endings.into_iter());
         loop {
             if let Some(claim) = sites.iter().find_map(|site| World::fit(&[&world], job, *site)) {
                 let borrows = world.ledger.would_borrow(&job.queue, claim.site.pool, &job.requests);
                 world.take(&claim);
-                return Some(Reservation { job, world, by, borrows });
+                return Some(Reservation { job, world, by, borrows, has_quota });
             }
             let (time, index) = endings.next()?;
             world.release(&self.claims[index]);

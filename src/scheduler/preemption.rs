@@ -29,6 +29,14 @@ pub struct Search<'a, 'w> {
 }
 
 impl<'a> Search<'a, '_> {
+    pub fn has_candidates(&self) -> bool {
+        let reclaims = self.queue.cohort.is_some() && self.queue.preemption.reclaim != Reclaim::Never;
+        self.stoppable.iter().any(|(_, claim)| match claim.job.queue == self.job.queue {
+            true => self.may_take(claim, Reach::OwnQueue),
+            false => reclaims && self.may_take(claim, Reach::Reclaim) && self.borrows_ours(self.world, claim),
+        })
+    }
+
     /// The victims, and what the job will then hold.
     pub fn run(&self) -> Option<(Vec<usize>, Claim<'a>)> {
         let reclaims = self.queue.cohort.is_some() && self.queue.preemption.reclaim != Reclaim::Never;

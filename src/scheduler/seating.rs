@@ -54,7 +54,8 @@ fn footprint(set: &PodDemand) -> Resources {
 }
 
 pub fn capacity(free: &Resources, set: &PodDemand) -> u32 {
-    footprint(set).iter().map(|(name, each)| free.get(name).unwrap_or_default().holds(each)).min().unwrap_or(0)
+    let needs = set.requests.iter().chain([(PODS, Quantity::from_units(1))]);
+    needs.map(|(name, each)| free.get(name).unwrap_or_default().holds(each)).min().unwrap_or(0)
 }
 
 /// Where the nodes are not known, a required topology is left to the pods.
@@ -127,8 +128,12 @@ impl Seater<'_> {
     /// Fills the tightest nodes first.
     fn seat_set(&self, set: &PodDemand, among: &[usize], earlier: &Seating) -> Option<Seating> {
         let room = |index: usize| {
-            let mut free = self.free[index].clone();
-            earlier.seats.iter().filter(|(node, _)| *node == index).for_each(|(_, taken)| free.subtract(taken));
+            let mut free = std::borrow::Cow::Borrowed(&self.free[index]);
+            earlier
+                .seats
+                .iter()
+                .filter(|(node, _)| *node == index)
+                .for_each(|(_, taken)| free.to_mut().subtract(taken));
             (capacity(&free, set), index)
         };
         let mut nodes: Vec<_> =

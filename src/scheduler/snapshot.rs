@@ -1,6 +1,6 @@
 //! What the scheduler decides from, and what it decides.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::DateTime;
 use crate::model::cluster::ClusterInfo;
@@ -53,6 +53,10 @@ pub struct Candidate {
     pub is_protected: bool,
     /// An earlier pass has stopped others for it.
     pub is_preempting: bool,
+    /// Jobs just like it may wait behind it that are not in the snapshot.
+    pub hides_others: bool,
+    /// What it has last been told.
+    pub reason: Option<Reason>,
 }
 
 /// A run that has not ended.
@@ -83,8 +87,12 @@ pub enum Decision {
 
 #[derive(Debug, Default)]
 pub struct Decisions {
-    /// One for each waiting job, in the same order.
-    pub waiting: Vec<Decision>,
+    /// One for each waiting job, in the same order, but for the rest of a line that is cut short.
+    pub waiting: Vec<Option<Decision>>,
+    /// The queues in which a job that is not in the snapshot may be next.
+    pub cut_short: BTreeSet<String>,
+    /// The queues that may have something to decide even if nothing changes in them or their cohorts.
+    pub contenders: BTreeSet<String>,
     /// The runs to send back to their queues, by their place in `running`.
     pub evictions: BTreeMap<usize, Reason>,
 }

@@ -132,7 +132,12 @@ impl<'a> World<'a> {
             if site.without.contains(&node.name) {
                 return Resources::default();
             }
-            let (mut free, mut used) = (node.room.clone(), Resources::default());
+            let mut free = node.room.clone();
+            if let [world] = worlds {
+                free.subtract(&world.on_nodes[site.cluster][index]);
+                return free;
+            }
+            let mut used = Resources::default();
             worlds.iter().for_each(|world| used.raise_to(&world.on_nodes[site.cluster][index]));
             free.subtract(&used);
             free

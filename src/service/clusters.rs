@@ -120,7 +120,7 @@ impl Service {
         let queues = Vec::from_iter(queues.map(|queue| queue.name)).join(", ");
         if !queues.is_empty() {
             return in_use(format!("The cluster is listed by these queues: {queues}."));
-        } else if let Some((run, ..)) = runs::revisions(&mut tx, name).await?.first() {
+        } else if let Some((run, ..)) = crate::store::leases::revisions(&mut tx, name).await?.first() {
             return in_use(format!(
                 "The cluster holds runs, such as that of job {}. Cordon it and let them end, or if it is gone for good, set its leaseExpiry.",
                 run.job

@@ -14,12 +14,11 @@ use crate::model::protocol::{
     Ack, Claim, ControlPlane, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report, Stop,
     Surroundings, Tenure, VERSION,
 };
-use crate::model::run::RunId;
 use crate::model::spec::JobSpec;
-use crate::store::jobs::Sizing;
+use crate::store::catalogue::Catalogue;
+use crate::store::clusters::ClusterRow;
 use crate::store::{
-    self, Connection, Pool, Transaction, clusters, jobs, log_chunks, log_streams, pools, queues, runs, tasks, tenures,
-    users, volumes,
+    self, Connection, Pool, Transaction, clusters, leases, log_chunks, log_streams, runs, tasks, tenures,
 };
 
 /// How many reports of one batch are written at once.
@@ -59,30 +58,47 @@ impl ClusterControl {
         tenures::take_over_if_free(&mut db, &self.cluster, claim, hold).await?;
         let Some(fence) = tenures::renew_if_held(&mut db, &self.cluster, claim, hold).await? else { return Ok(None) };
         self.service.signals.scheduler.notify_one();
+        let catalogue = self.service.store.catalogue.current(&mut db).await?;
+        let Some(ClusterRow { settings, .. }) = clusters::named(&mut db, Some(&self.cluster)).await?.pop() else {
+            return Ok(None);
+        };
+        let ours = catalogue
+            .queues
+            .values()
+            .filter(|queue| queue.clusters.is_empty() || queue.clusters.contains(&self.cluster));
+        let namespaces =
+            HashSet::<_>::from_iter(ours.map(|queue| queue.namespace.as_ref().unwrap_or(&settings.namespace)));
         Ok(Some(Tenure {
             cluster: self.cluster.clone(),
             fence,
             valid_for: hold,
             installation: self.service.installation.to_string(),
-            namespaces: queues::namespaces(&mut db, &self.cluster).await?,
+            namespaces: namespaces.into_iter().cloned().collect(),
         }))
     }
 
     async fn news(&self, (mut tx, settings): (Transaction, i32), request: &LeaseRequest) -> Result<LeaseResponse> {
-        let live = runs::revisions(&mut tx, &self.cluster).await?;
+        let live = leases::revisions(&mut tx, &self.cluster).await?;
         let held: HashMap<_, _> = request.held.iter().map(|(run, revision)| (run, revision)).collect();
-        let (mut response, mut room) = (LeaseResponse::default(), request.max_leases);
+        let (mut response, mut room, mut wanted) = (LeaseResponse::default(), request.max_leases, Vec::new());
         for (run, revision, outcome) in live.iter().filter(|(run, revision, _)| held.get(run) != Some(&revision)) {
             match (held.contains_key(run), outcome) {
                 (true, Some(outcome)) => {
                     response.stops.push(Stop { run: run.clone(), revision: *revision, outcome: outcome.clone() })
                 }
                 (false, None) if room == 0 => {}
-                _ if response.leases.len() >= LEASES_PER_ANSWER => {}
+                _ if wanted.len() >= LEASES_PER_ANSWER => {}
                 (is_held, _) => {
                     room -= usize::from(!is_held && outcome.is_none());
-                    response.leases.extend(self.lease_of(&mut tx, run).await?);
+                    wanted.push(run.job.as_str());
                 }
+            }
+        }
+        if !wanted.is_empty() {
+            let catalogue = self.service.store.catalogue.current(&mut tx).await?;
+            for (lease, pool) in leases::of_jobs(&mut tx, &wanted, &self.cluster).await? {
+                let surroundings = surroundings(&catalogue, &lease.spec, &pool);
+                response.leases.push(self.complete(&mut tx, lease, surroundings).await?);
             }
         }
         let live: HashSet<_> = live.iter().map(|(run, ..)| run).collect();
@@ -96,35 +112,9 @@ impl ClusterControl {
         Ok(response)
     }
 
-    async fn lease_of(&self, db: &mut Connection, id: &RunId) -> Result<Option<Lease>> {
-        // The revision is read before the spec, so a change in between is sent again rather than missed.
-        let Some(run) = runs::live(db, id, &self.cluster).await? else { return Ok(None) };
-        let Some(job) = jobs::standing(db, &id.job).await? else { return Ok(None) };
-        let Sizing { requests, demand, memory_factor } = jobs::sizing(db, &id.job).await?;
-        let spec = jobs::spec(db, &id.job).await?.with_memory_times(memory_factor);
-        let mut lease = Lease {
-            run: id.clone(),
-            revision: run.revision,
-            groups: users::get(db, &job.owner).await?.map(|user| user.groups).unwrap_or_default(),
-            owner: job.owner,
-            namespace: run.namespace,
-            requests,
-            surroundings: Surroundings {
-                domains: run.domains.0,
-                bad_nodes: demand.bad_nodes,
-                excludes_bad_nodes: run.excludes_bad_nodes,
-                ..surroundings(db, &spec, &run.pool).await?
-            },
-            spec,
-            secret_values: Vec::new(),
-            objects: run.objects.0,
-            released: run.released,
-            started_at: run.started_at,
-            outcome: run.outcome,
-            tasks: Vec::new(),
-            streams: Vec::new(),
-            log_batches: 0,
-        };
+    async fn complete(&self, db: &mut Connection, mut lease: Lease, set_up: Surroundings) -> Result<Lease> {
+        let (id, Surroundings { domains, bad_nodes, excludes_bad_nodes, .. }) = (&lease.run, lease.surroundings);
+        lease.surroundings = Surroundings { domains, bad_nodes, excludes_bad_nodes, ..set_up };
         if lease.objects.is_empty() {
             lease.secret_values = self.service.secret_values(db, &lease.owner, &lease.spec).await?;
         } else {
@@ -133,7 +123,7 @@ impl ClusterControl {
             lease.streams =
                 log_streams::of_job(db, &id.job, Some(id.attempt)).await?.into_iter().map(|row| row.stream).collect();
         }
-        Ok(Some(lease))
+        Ok(lease)
     }
 
     async fn append(&self, mut tx: Transaction, batch: &LogBatch, chunks: &[log_chunks::Packed]) -> Result<Ack> {
@@ -157,7 +147,9 @@ impl ClusterControl {
             let gaps: Vec<_> =
                 batch.entries.iter().filter(|entry| entry.kind == EntryKind::Gap).map(|entry| entry.stream).collect();
             log_streams::put(tx, &batch.run, &batch.streams, totals.entries, &gaps).await?;
-            log_chunks::append(tx, &batch.run, totals, chunks, self.service.limits.log_bytes_per_job.units()).await?;
+            let closes = batch.streams.iter().any(|stream| stream.closed);
+            log_chunks::append(tx, &batch.run, totals, chunks, closes, self.service.limits.log_bytes_per_job.units())
+                .await?;
         }
         Ok(())
     }
@@ -176,12 +168,11 @@ impl ClusterControl {
     }
 }
 
-pub(super) async fn surroundings(db: &mut Connection, spec: &JobSpec, pool: &str) -> Result<Surroundings> {
-    let queue = queues::named(db, Some(&[spec.queue().to_owned()])).await?.pop();
-    let volumes = if spec.volumes.is_empty() { Vec::new() } else { volumes::all(db).await? };
-    let of_queue = queue.map(|queue| super::submit::surroundings(spec, &queue, &volumes)).unwrap_or_default();
-    let pool = pools::all(db).await?.into_iter().find(|known| known.name == pool).unwrap_or_default();
-    Ok(Surroundings { node_selector: pool.node_selector, tolerations: pool.tolerations, ..of_queue })
+pub(super) fn surroundings(catalogue: &Catalogue, spec: &JobSpec, pool: &str) -> Surroundings {
+    let queue = catalogue.queues.get(spec.queue());
+    let of_queue = queue.map(|queue| super::submit::surroundings(spec, queue, &catalogue.volumes)).unwrap_or_default();
+    let pool = catalogue.pools.iter().find(|known| known.name == pool).cloned().unwrap_or_default();
+    Surroundings { node_selector: pool.node_selector, tolerations: pool.tolerations, ..of_queue }
 }
 
 #[async_trait]

@@ -7,7 +7,7 @@ use crate::store;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The request cannot be parsed.
     #[error("{0}")]

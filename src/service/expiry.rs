@@ -20,7 +20,7 @@ impl Service {
                 expired.push((
                     self.control_of(&cluster.settings.name),
                     expiry,
-                    runs::revisions(&mut db, &cluster.settings.name).await?,
+                    crate::store::leases::revisions(&mut db, &cluster.settings.name).await?,
                 ));
             }
         }

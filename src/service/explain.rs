@@ -6,8 +6,8 @@ use crate::model::access::Caller;
 use crate::model::explanation::Explanation;
 use crate::model::job::{JobState, Reason};
 use crate::model::run::{RunId, TaskState};
-use crate::scheduler;
-use crate::store::{admission, gates, job_search, jobs, tasks};
+use crate::scheduler::{self, Outlook};
+use crate::store::{gates, job_search, jobs, tasks};
 
 const TASKS_SHOWN: usize = 20;
 
@@ -44,14 +44,15 @@ impl Service {
                 format!("Waiting until job {}, which is {}, has {}.", first.job, first.state, first.when),
             );
         }
-        if let Some((reason, mut pools)) = scheduler::explain(&mut db, id, self.limits.runs_per_cluster).await? {
+        if let Some(Outlook { reason, mut pools, position }) =
+            scheduler::explain(&self.store, &mut db, id, self.limits.runs_per_cluster).await?
+        {
             let holdings =
                 pools.iter_mut().flat_map(|pool| &mut pool.shortages).flat_map(|shortage| &mut shortage.holders);
             holdings
                 .filter(|holding| !caller.has_any_role(&holding.queue))
                 .for_each(|holding| (holding.owner, holding.job) = (None, None));
-            (explanation.reason, explanation.pools) = (reason, pools);
-            explanation.position = Some(admission::position(&mut db, id).await?);
+            (explanation.reason, explanation.pools, explanation.position) = (reason, pools, position);
         }
         Ok(explanation)
     }

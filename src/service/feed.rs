@@ -6,7 +6,6 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::jobs::visible_to;
-use super::signals::POLL;
 use super::{Error, Result, Service};
 use crate::model::access::Caller;
 use crate::model::event::Event;
@@ -23,13 +22,14 @@ pub struct FeedReader {
     visible: Visible,
     filter: JobFilter,
     position: i64,
-    placed: watch::Receiver<()>,
+    /// The feed's last position, which one loop reads for all readers.
+    head: watch::Receiver<i64>,
 }
 
 impl Service {
     /// Starts after `cursor`, or else with what happens from now on.
     pub async fn follow_events(&self, caller: &Caller, filter: JobFilter, cursor: Option<&str>) -> Result<FeedReader> {
-        let placed = self.signals.feed.subscribe();
+        let head = self.signals.feed.subscribe();
         self.place_events_once().await?;
         let feed = events::feed(&mut *self.store.main.acquire().await?).await?;
         let position = cursor.map_or(Ok(feed.head), |cursor| decode_cursor("cursor", cursor))?;
@@ -37,7 +37,7 @@ impl Service {
         if !(feed.expired_through..=feed.head).contains(&position) {
             return Err(Error::CursorExpired);
         }
-        Ok(FeedReader { service: self.clone(), visible: visible_to(caller), filter, position, placed })
+        Ok(FeedReader { service: self.clone(), visible: visible_to(caller), filter, position, head })
     }
 }
 
@@ -51,13 +51,12 @@ impl FeedReader {
     pub async fn next(&mut self, patience: Duration) -> Result<Vec<(String, Event)>> {
         let deadline = Instant::now() + patience;
         while Instant::now() < deadline {
-            let mut db = self.service.store.main.acquire().await?;
-            let through = events::feed(&mut db).await?.head.min(self.position + STRETCH);
+            let through = (*self.head.borrow_and_update()).min(self.position + STRETCH);
             if through <= self.position {
-                drop(db);
-                let _ = tokio::time::timeout(POLL, self.placed.changed()).await;
+                let _ = tokio::time::timeout_at(deadline, self.head.changed()).await;
                 continue;
             }
+            let mut db = self.service.store.main.acquire().await?;
             let found = job_search::events(&mut db, &self.visible, &self.filter, self.position, through).await?;
             self.position = through;
             if !found.is_empty() {

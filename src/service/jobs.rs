@@ -75,7 +75,7 @@ impl Service {
             return Err(wrong_state(&job, "Only its labels and annotations can still change."));
         }
         if spec.queue != old.queue {
-            check_move(&mut tx, caller, &job, &spec).await?;
+            check_move(self, &mut tx, caller, &job, &spec).await?;
         }
         if spec.priority > old.priority {
             queues::named(&mut tx, Some(&[spec.queue().to_owned()]))
@@ -159,13 +159,19 @@ pub(super) fn check_priority(caller: &Caller, queue: &Queue, priority: Priority)
 }
 
 /// A moved job has to meet its new queue's terms, at the size that it already has.
-async fn check_move(db: &mut Connection, caller: &Caller, job: &Standing, spec: &JobSpec) -> Result<()> {
+async fn check_move(
+    service: &Service,
+    db: &mut Connection,
+    caller: &Caller,
+    job: &Standing,
+    spec: &JobSpec,
+) -> Result<()> {
     if !matches!(job.state, JobState::Queued | JobState::Suspended) {
         return Err(wrong_state(job, "Its queue can change only while it waits."));
     }
     let mut spec = JobSpec { flavour: None, ..spec.clone() };
     spec.roles.values_mut().for_each(|role| role.flavour = None);
-    let terms = Terms::load(db, caller, &job.owner, std::slice::from_ref(&spec)).await?;
+    let terms = Terms::load(service, db, caller, &job.owner, std::slice::from_ref(&spec)).await?;
     if terms.queue(spec.queue()).is_some() && !caller.has(Role::Submit, spec.queue()) {
         return Err(Error::needs_role(Role::Submit, spec.queue()));
     }

@@ -8,13 +8,16 @@ use tokio::sync::Notify;
 use super::signals::POLL;
 use super::{Error, Result, Service};
 use crate::scheduler;
-use crate::store::{audit, events, jobs, log_partitions, login_attempts, tokens, webhooks};
+use crate::store::{self, agenda, audit, events, jobs, log_partitions, login_attempts, tokens, webhooks};
 
-const EVENTS_PER_PASS: i64 = 5000;
+const STRETCHES_PER_PASS: i64 = 5000;
 const JOBS_PER_PASS: i64 = 500;
 const LONGEST_PASS: Duration = Duration::from_secs(60);
-/// Lets a burst of nudges share one pass.
-const REST: Duration = Duration::from_millis(10);
+/// A loop that is nudged all the time works for one part in this many, so that more nudges share a pass.
+const PACE: u32 = 8;
+/// How much rest a quiet loop can save up, and so answer a few nudges at once.
+const SAVED_REST: Duration = Duration::from_millis(500);
+const LONGEST_REST: Duration = Duration::from_secs(1);
 
 impl Service {
     /// Runs until it is dropped.
@@ -36,7 +39,9 @@ impl Service {
         period: Duration,
         pass: impl Fn() -> F,
     ) {
+        let mut rested_at = Instant::now();
         loop {
+            let began = Instant::now();
             // A connection that has gone dead gives no error.
             let outcome = tokio::time::timeout(LONGEST_PASS.max(period), pass()).await;
             match outcome.unwrap_or_else(|_| Err(Error::Unavailable("it took too long".to_owned()))) {
@@ -47,7 +52,10 @@ impl Service {
                     continue;
                 }
             }
-            tokio::time::sleep(REST).await;
+            rested_at = (rested_at.max(began - SAVED_REST) + began.elapsed() * PACE).min(Instant::now() + LONGEST_REST);
+            if rested_at > Instant::now() {
+                tokio::time::sleep_until(rested_at.into()).await;
+            }
             let _ = tokio::time::timeout(period, nudge.notified()).await;
         }
     }
@@ -72,7 +80,7 @@ impl Service {
     }
 
     pub(super) async fn schedule_once(&self) -> Result<()> {
-        if scheduler::pass(&self.store.main, self.limits.runs_per_cluster).await? {
+        if scheduler::pass(&self.store, self.limits.runs_per_cluster).await? {
             self.signals.leases.send_replace(());
             self.signals.jobs_changed();
         }
@@ -80,15 +88,17 @@ impl Service {
     }
 
     pub(super) async fn place_events_once(&self) -> Result<()> {
-        while events::any_unplaced(&mut *self.store.main.acquire().await?).await? {
-            let mut tx = self.store.main.begin().await?;
-            let placed = events::place(&mut tx, EVENTS_PER_PASS).await?;
+        let mut db = self.store.main.acquire().await?;
+        while events::any_unplaced(&mut db).await? {
+            let mut tx = store::begin_on(&mut db).await?;
+            let placed = events::place(&mut tx, STRETCHES_PER_PASS).await?;
             tx.commit().await?;
-            self.signals.feed.send_replace(());
-            if placed < EVENTS_PER_PASS {
+            if placed < STRETCHES_PER_PASS {
                 break;
             }
         }
+        let head = events::feed(&mut db).await?.head;
+        self.signals.feed.send_if_modified(|known| std::mem::replace(known, head) != head);
         Ok(())
     }
 
@@ -97,10 +107,11 @@ impl Service {
         log_partitions::maintain(&mut tx, self.limits.log_retention.as_delta()).await?;
         tx.commit().await?;
         let mut db = self.store.main.acquire().await?;
+        agenda::plan_round(&mut db).await?;
         tokens::delete_expired(&mut db).await?;
         login_attempts::delete_expired(&mut db).await?;
         let before = Utc::now() - self.limits.event_feed_retention.as_delta();
-        while events::expire_feed(&mut db, before, EVENTS_PER_PASS).await? {}
+        while events::expire_feed(&mut db, before, STRETCHES_PER_PASS).await? {}
         let before = Utc::now() - self.limits.job_retention.as_delta();
         while jobs::delete_ended_before(&mut db, before, JOBS_PER_PASS).await? == JOBS_PER_PASS {}
         audit::delete_before(&mut db, Utc::now() - self.limits.audit_retention.as_delta()).await?;

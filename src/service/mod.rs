@@ -1,6 +1,8 @@
 //! Operations, with their permission checks.
 
 mod accounts;
+mod batcher;
+mod callers;
 mod catalogue;
 mod clusters;
 mod control;
@@ -101,8 +103,21 @@ pub struct Permits {
 
 /// Cheap to clone.
 #[derive(Clone)]
-pub struct Service {
+pub struct Service(Arc<Parts>);
+
+impl std::ops::Deref for Service {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+pub struct Parts {
     store: Store,
+    callers: callers::Callers,
+    intake: submit::Intake,
+    audience: logs::Audience,
     limits: Arc<Limits>,
     permits: Arc<Permits>,
     sso: Option<Arc<sso::Issuer>>,
@@ -125,8 +140,11 @@ impl Service {
         store::log_partitions::maintain(&mut tx, limits.log_retention.as_delta()).await?;
         tx.commit().await?;
         let (limits, key, hashing) = (Arc::new(limits), Arc::new(key), Arc::new(Semaphore::new(2)));
-        Ok(Self {
+        Ok(Self(Arc::new(Parts {
             store,
+            callers: Default::default(),
+            intake: Default::default(),
+            audience: Default::default(),
             limits,
             sso: permits.oidc.clone().map(sso::Issuer::new),
             permits: Arc::new(permits),
@@ -135,7 +153,7 @@ impl Service {
             signals: Arc::default(),
             http: Arc::default(),
             hashing,
-        })
+        })))
     }
 
     /// A redirect could lead anywhere, so none is followed.

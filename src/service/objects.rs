@@ -44,7 +44,11 @@ impl Service {
             cluster,
             info: &info,
             namespace: run.as_ref().map_or(of_queue.as_ref().unwrap_or(&of_cluster), |run| &run.namespace),
-            surroundings: &surroundings(&mut db, &spec, run.as_ref().map_or(DEFAULT_POOL, |run| &run.pool)).await?,
+            surroundings: &surroundings(
+                &*self.store.catalogue.current(&mut db).await?,
+                &spec,
+                run.as_ref().map_or(DEFAULT_POOL, |run| &run.pool),
+            ),
             secret_values: None,
         };
         let rendered = runtime::render(&spec, &context)?;

@@ -11,7 +11,8 @@ pub const POLL: Duration = Duration::from_millis(500);
 pub struct Signals {
     pub scheduler: Notify,
     pub unplaced_events: Notify,
-    pub feed: watch::Sender<()>,
+    /// The last position in the feed of events.
+    pub feed: watch::Sender<i64>,
     pub leases: watch::Sender<()>,
     /// The ids of jobs whose log has grown or whose run has ended.
     pub logs: broadcast::Sender<String>,

@@ -54,6 +54,7 @@ impl Rig {
                 .unwrap();
         service.ensure_root(None).await.unwrap();
         let root = service.authenticate(&service.token_for_operator().await.unwrap()).await.unwrap();
+        let root = Caller { revision: None, ..root };
         let control = service.attach_cluster("default", "jobs").await.unwrap();
         Self { fence: claim(&control).await.unwrap(), service, root, control, database, url: url.into() }
     }

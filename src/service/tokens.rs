@@ -19,15 +19,14 @@ impl Service {
         if self.sso.is_some() && token.contains('.') {
             return self.authenticate_by_issuer(token).await;
         }
-        tokens::caller(&mut *self.store.main.acquire().await?, &sha256(token.as_bytes())).await?.ok_or(INVALID)
+        self.holder_of(&sha256(token.as_bytes())).await?.ok_or(INVALID)
     }
 
     /// For streams: fails once the caller's token or rights are no longer what they were.
     pub async fn reauthenticate(&self, caller: &Caller) -> Result<()> {
-        let mut db = self.store.main.acquire().await?;
         let now = match caller.vouched_until {
-            None => tokens::caller(&mut db, &caller.digest).await?,
-            vouched_until => users::caller(&mut db, &caller.name)
+            None => self.holder_of(&caller.digest).await?.map(|now| Caller { revision: caller.revision, ..now }),
+            vouched_until => users::caller(&mut *self.store.main.acquire().await?, &caller.name)
                 .await?
                 .filter(|_| vouched_until > Some(Utc::now()))
                 .map(|now| Caller { vouched_until, ..now }),

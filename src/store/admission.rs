@@ -20,6 +20,9 @@ pub struct JobRow {
     pub longest_seconds: Option<i64>,
     pub preemptible: bool,
     pub reason: Reason,
+    pub number: i64,
+    /// The same for jobs that differ in nothing that the scheduler looks at but their place in line.
+    pub shape: i64,
 }
 
 pub struct RunRow {
@@ -32,29 +35,37 @@ pub struct RunRow {
     pub is_stopping: bool,
 }
 
-/// The first jobs of each queue that could start, highest priority and then oldest first. Where a queue caps its
-/// users, they are the first of each user, so that one who is at the cap hides nobody.
-pub async fn heads_of_queues(db: &mut Connection, most: i64) -> Result<Vec<JobRow>> {
+/// Of the jobs that could start in each queue, the first `most`, and the first `most_alike` of each of up to 500 shapes.
+/// So a long run of jobs that must wait hides none that could pass them. They come in no order, and some twice.
+pub async fn heads(db: &mut Connection, queues: &[&str], most: i64, most_alike: i64) -> Result<Vec<JobRow>> {
     sqlx::query_as!(
         JobRow,
-        r#"SELECT id AS "id!", queue AS "queue!", owner AS "owner!", priority AS "priority!", created_at AS "created_at!",
-                  requests AS "requests!: _", demand AS "demand!: _", longest_seconds,
-                  preemptible AS "preemptible!", reason AS "reason!: _"
-           FROM (SELECT head.* FROM queues q, LATERAL (
-                     SELECT * FROM jobs
-                     WHERE queue = q.name AND state = 'queued' AND gates = 0 AND parked_as IS NULL
-                       AND coalesce(not_before <= now(), true)
-                     ORDER BY priority DESC, number LIMIT $1) head
-                 WHERE q.definition -> 'userQuota' = '{}'
+        r#"WITH RECURSIVE line AS NOT MATERIALIZED (
+               SELECT id, queue, owner, priority, created_at, requests, demand, longest_seconds, preemptible, reason, number,
+                      shape, not_before
+               FROM jobs WHERE state = 'queued' AND gates = 0 AND parked_as IS NULL
+           ), first AS (
+               SELECT head.* FROM unnest($1::text[]) AS name, LATERAL (
+                   SELECT * FROM line WHERE queue = name AND coalesce(not_before <= now(), true)
+                   ORDER BY priority DESC, number LIMIT $2) head
+           ), shapes (name, own, nth) AS (
+               SELECT queue, (SELECT shape FROM line WHERE queue = first.queue ORDER BY shape LIMIT 1), 1
+               FROM first GROUP BY queue HAVING count(*) = $2
+               UNION ALL
+               SELECT name, (SELECT shape FROM line WHERE queue = name AND shape > own ORDER BY shape LIMIT 1), nth + 1
+               FROM shapes WHERE own IS NOT NULL AND nth < 500
+           )
+           SELECT id AS "id!", queue AS "queue!", owner AS "owner!", priority AS "priority!", created_at AS "created_at!",
+                  requests AS "requests!: _", demand AS "demand!: _", longest_seconds, preemptible AS "preemptible!",
+                  reason AS "reason!: _", number AS "number!", shape AS "shape!"
+           FROM (SELECT * FROM first
                  UNION ALL
-                 SELECT head.* FROM queues q, users u, LATERAL (
-                     SELECT * FROM jobs
-                     WHERE queue = q.name AND owner = u.name AND state = 'queued' AND gates = 0 AND parked_as IS NULL
-                       AND coalesce(not_before <= now(), true)
-                     ORDER BY priority DESC, number LIMIT $1) head
-                 WHERE q.definition -> 'userQuota' <> '{}') heads
-           ORDER BY priority DESC, number"#,
-        most
+                 SELECT head.* FROM shapes, LATERAL (
+                     SELECT * FROM line WHERE queue = name AND shape = own AND coalesce(not_before <= now(), true)
+                     ORDER BY priority DESC, number LIMIT $3) head) heads"#,
+        queues as _,
+        most,
+        most_alike
     )
     .fetch_all(db)
     .await
@@ -65,7 +76,7 @@ pub async fn eligible(db: &mut Connection, id: &str) -> Result<Option<JobRow>> {
     sqlx::query_as!(
         JobRow,
         r#"SELECT id, queue, owner, priority, created_at, requests AS "requests: _", demand AS "demand: _", longest_seconds,
-                  preemptible, reason AS "reason: _"
+                  preemptible, reason AS "reason: _", number, shape
            FROM jobs WHERE id = $1 AND state = 'queued' AND gates = 0 AND coalesce(not_before <= now(), true)"#,
         id
     )
@@ -73,46 +84,64 @@ pub async fn eligible(db: &mut Connection, id: &str) -> Result<Option<JobRow>> {
     .await
 }
 
-/// From 1.
-pub async fn position(db: &mut Connection, id: &str) -> Result<i64> {
-    sqlx::query_scalar!(
-        r#"SELECT count(*) AS "position!" FROM jobs own JOIN jobs other ON other.queue = own.queue
-           WHERE own.id = $1 AND other.state = 'queued' AND other.gates = 0 AND other.parked_as IS NULL
-             AND coalesce(other.not_before <= now(), true)
-             AND (other.priority > own.priority OR (other.priority = own.priority AND other.number <= own.number))"#,
-        id
-    )
-    .fetch_one(db)
-    .await
+/// From 1, unless it is further back than `most`.
+pub async fn position(db: &mut Connection, job: &JobRow, most: i64) -> Result<Option<i64>> {
+    let counted = sqlx::query_scalar!(
+        r#"WITH line AS NOT MATERIALIZED (
+               SELECT priority, number FROM jobs
+               WHERE queue = $1 AND state = 'queued' AND gates = 0 AND parked_as IS NULL AND coalesce(not_before <= now(), true)
+           )
+           SELECT count(*) + 1 AS "position!" FROM (
+               (SELECT FROM line WHERE priority > $2 ORDER BY priority DESC, number LIMIT $4)
+               UNION ALL
+               (SELECT FROM line WHERE priority = $2 AND number < $3 ORDER BY number LIMIT $4)
+               LIMIT $4) ahead"#,
+        job.queue,
+        job.priority,
+        job.number,
+        most
+    );
+    Ok(Some(counted.fetch_one(db).await?).filter(|position| *position <= most))
 }
 
-/// In the order of admission.
-pub async fn live_runs(db: &mut Connection) -> Result<Vec<(JobRow, RunRow)>> {
+/// The live runs of these queues, in the order of admission.
+pub async fn live_runs(db: &mut Connection, queues: &[&str]) -> Result<Vec<(JobRow, RunRow)>> {
     sqlx::query!(
         r#"SELECT j.id, j.queue, j.owner, j.priority, j.created_at, j.requests AS "requests: Resources",
-                  j.demand AS "demand: Demand", j.longest_seconds, j.reason AS "reason: Reason", j.preemptible, r.attempt,
+                  j.demand AS "demand: Demand", j.longest_seconds, j.preemptible, j.number, j.shape, r.attempt,
                   r.cluster, r.pool, r.domains AS "domains: Json<Vec<Domain>>", r.created_at AS admitted_at, r.started_at,
                   r.state = 'stopping' AS "is_stopping!"
-           FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL ORDER BY r.created_at, j.number"#
+           FROM runs r, LATERAL (SELECT * FROM jobs WHERE id = r.job_id LIMIT 1) j
+           WHERE r.finished_at IS NULL AND r.queue = ANY($1) ORDER BY r.created_at, j.number"#,
+        queues as _
     )
     .map(|row| {
-        let job = JobRow { id: row.id, queue: row.queue, owner: row.owner, priority: row.priority, created_at: row.created_at, requests: row.requests, demand: row.demand, longest_seconds: row.longest_seconds, preemptible: row.preemptible, reason: row.reason };
-        let run = RunRow { attempt: row.attempt, cluster: row.cluster, pool: row.pool, domains: row.domains.0, created_at: row.admitted_at, started_at: row.started_at, is_stopping: row.is_stopping };
+        let job = JobRow {
+            id: row.id,
+            queue: row.queue,
+            owner: row.owner,
+            priority: row.priority,
+            created_at: row.created_at,
+            requests: row.requests,
+            demand: row.demand,
+            longest_seconds: row.longest_seconds,
+            preemptible: row.preemptible,
+            reason: Reason::new("", ""),
+            number: row.number,
+            shape: row.shape,
+        };
+        let run = RunRow {
+            attempt: row.attempt,
+            cluster: row.cluster,
+            pool: row.pool,
+            domains: row.domains.0,
+            created_at: row.admitted_at,
+            started_at: row.started_at,
+            is_stopping: row.is_stopping,
+        };
         (job, run)
     })
     .fetch_all(db)
-    .await
-}
-
-/// Whether a pass could have something to do: a job waits, a run has yet to start, or a queue is draining.
-pub async fn any_to_decide(db: &mut Connection) -> Result<bool> {
-    sqlx::query_scalar!(
-        r#"SELECT EXISTS (SELECT FROM jobs WHERE state = 'starting')
-               OR EXISTS (SELECT FROM jobs WHERE state = 'queued' AND gates = 0 AND parked_as IS NULL)
-               OR EXISTS (SELECT FROM jobs WHERE state = 'queued' AND parked_as IS NOT NULL)
-               OR EXISTS (SELECT FROM queues WHERE definition ->> 'state' = 'draining') AS "any!""#
-    )
-    .fetch_one(db)
     .await
 }
 
@@ -150,7 +179,7 @@ pub async fn parked(db: &mut Connection) -> Result<Vec<JobRow>> {
                    ORDER BY parked_as LIMIT 1) next
            )
            SELECT id AS "id!", queue, owner, priority, created_at, requests AS "requests: _", demand AS "demand: _",
-                  longest_seconds, preemptible, reason AS "reason: _"
+                  longest_seconds, preemptible, reason AS "reason: _", number, shape
            FROM jobs WHERE id = ANY(ARRAY(SELECT id FROM kinds))"#
     )
     .fetch_all(db)
@@ -186,7 +215,7 @@ pub async fn count_waiting(db: &mut Connection, queues: &[String], most: i64) ->
 pub async fn charges(db: &mut Connection, queues: &[String]) -> Result<Vec<(String, String, Resources)>> {
     sqlx::query!(
         r#"SELECT j.queue, r.pool, j.requests AS "requests: Resources" FROM runs r JOIN jobs j ON j.id = r.job_id
-           WHERE r.finished_at IS NULL AND j.queue = ANY($1)"#,
+           WHERE r.finished_at IS NULL AND r.queue = ANY($1)"#,
         queues
     )
     .map(|row| (row.queue, row.pool, row.requests))

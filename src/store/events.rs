@@ -1,6 +1,6 @@
 //! Jobs' events, and the feed that puts them all in one order. The statements that change jobs write them.
 
-use super::{Connection, Result, Transaction};
+use super::{Connection, Result};
 use crate::model::DateTime;
 use crate::model::event::Event;
 use crate::model::page::Window;
@@ -28,22 +28,25 @@ pub async fn feed(db: &mut Connection) -> Result<Feed> {
 }
 
 pub async fn any_unplaced(db: &mut Connection) -> Result<bool> {
-    sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM events WHERE position IS NULL) AS "any!""#).fetch_one(db).await
+    sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM feed_stretches WHERE position IS NULL) AS "any!""#)
+        .fetch_one(db)
+        .await
 }
 
-/// Gives up to `limit` committed events their places in the feed, and says how many it placed.
-pub async fn place(tx: &mut Transaction, limit: i64) -> Result<i64> {
+/// Gives up to `limit` committed stretches their places in the feed, and says how many it placed.
+pub async fn place(tx: &mut sqlx::PgTransaction<'_>, limit: i64) -> Result<i64> {
     // Locking is a statement of its own, so that the next one sees what the previous holder placed.
     let head = sqlx::query_scalar!("SELECT head FROM event_feed FOR UPDATE").fetch_one(&mut **tx).await?;
     sqlx::query_scalar!(
         r#"WITH next AS (
-               SELECT job_id, sequence, row_number() OVER (ORDER BY written) AS place
-               FROM events WHERE position IS NULL ORDER BY written LIMIT $2
+               SELECT written, size, sum(size) OVER (ORDER BY written) AS reach
+               FROM (SELECT written, size FROM feed_stretches WHERE position IS NULL ORDER BY written LIMIT $2) oldest
            ), placed AS (
-               UPDATE events e SET position = $1 + next.place FROM next
-               WHERE (e.job_id, e.sequence) = (next.job_id, next.sequence)
+               UPDATE feed_stretches own SET position = $1 + reach FROM next
+               WHERE own.written = next.written AND own.position IS NULL
            )
-           UPDATE event_feed SET head = $1 + (SELECT count(*) FROM next) RETURNING head - $1 AS "placed!""#,
+           UPDATE event_feed SET head = $1 + coalesce((SELECT max(reach) FROM next), 0)
+           RETURNING (SELECT count(*) FROM next) AS "placed!""#,
         head,
         limit
     )
@@ -51,15 +54,17 @@ pub async fn place(tx: &mut Transaction, limit: i64) -> Result<i64> {
     .await
 }
 
-/// Closes the feed's oldest stretch to readers, up to `limit` events at a time, and says whether it moved.
+/// Drops up to `limit` of the feed's oldest stretches, unless a webhook still needs them, and says whether any went.
 pub async fn expire_feed(db: &mut Connection, before: DateTime, limit: i64) -> Result<bool> {
     let moved = sqlx::query!(
-        "UPDATE event_feed SET expired_through = old.position
-         FROM (SELECT max(position) AS position
-               FROM (SELECT position, time FROM events WHERE position > (SELECT expired_through FROM event_feed)
-                     ORDER BY position LIMIT $2) oldest
-               WHERE time < $1) old
-         WHERE old.position > expired_through",
+        "WITH old AS (
+             SELECT max(position) AS position
+             FROM (SELECT position, time FROM feed_stretches WHERE position IS NOT NULL ORDER BY position LIMIT $2) oldest
+             WHERE time < $1 AND position <= ALL (SELECT position FROM webhooks)
+         ), dropped AS (
+             DELETE FROM feed_stretches WHERE position <= (SELECT position FROM old)
+         )
+         UPDATE event_feed SET expired_through = old.position FROM old WHERE old.position > expired_through",
         before,
         limit
     );

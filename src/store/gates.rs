@@ -57,8 +57,11 @@ pub async fn remove_edges_to(tx: &mut Transaction, awaited: &str, has_succeeded:
         r#"WITH removed AS (
                DELETE FROM dependencies WHERE awaited = $1 RETURNING job_id, $2 OR condition = 'ended' AS is_met
            ), opened AS (
-               UPDATE jobs SET gates = gates - 1, reason = CASE WHEN array_held AND gates = 2 AND state = 'queued'
-                   THEN '{"code": "array_limit", "message": "Waiting its turn in its array."}' ELSE reason END
+               UPDATE jobs SET gates = gates - 1, reason = CASE
+                   WHEN state <> 'queued' THEN reason
+                   WHEN gates = 1 THEN '{"code": "queued", "message": "Waiting in its queue."}'
+                   WHEN gates = 2 AND array_held THEN '{"code": "array_limit", "message": "Waiting its turn in its array."}'
+                   ELSE reason END
                FROM removed WHERE id = job_id AND is_met
            )
            SELECT job_id AS "id!" FROM removed WHERE NOT is_met"#,
@@ -72,11 +75,13 @@ pub async fn remove_edges_to(tx: &mut Transaction, awaited: &str, has_succeeded:
 /// Lets in as many of an array's next jobs as its limit now has room for.
 pub async fn open_next_of_array(tx: &mut Transaction, array: &str) -> Result<()> {
     sqlx::query!(
-        "UPDATE jobs SET gates = gates - 1, array_held = false WHERE id IN (
+        r#"UPDATE jobs SET gates = gates - 1, array_held = false, reason = CASE
+             WHEN gates = 1 AND state = 'queued' THEN '{"code": "queued", "message": "Waiting in its queue."}' ELSE reason END
+         WHERE id IN (
              SELECT id FROM (SELECT id, array_held FROM jobs WHERE array_id = $1 AND finished_at IS NULL ORDER BY number
                              LIMIT (SELECT (array_place ->> 'parallelism')::int FROM job_specs WHERE job_id =
                                        (SELECT id FROM jobs WHERE array_id = $1 AND finished_at IS NULL LIMIT 1))) first
-             WHERE array_held)",
+             WHERE array_held)"#,
         array
     )
     .execute(&mut **tx)

@@ -78,7 +78,8 @@ pub async fn find(
     query.push_bind(window.after.unwrap_or(i64::MAX));
     push_conditions(&mut query, visible, filter, "j.state");
     query.push(" ORDER BY j.number DESC LIMIT ").push_bind(window.fetch());
-    query.build_query_as().fetch_all(db).await
+    // The best plan depends on how rare the values are, so none is kept.
+    query.build_query_as().persistent(false).fetch_all(db).await
 }
 
 /// The matching events in a stretch of the feed, with their positions. `state` means the state after the event.
@@ -89,10 +90,11 @@ pub async fn events(
     after: i64,
     through: i64,
 ) -> Result<Vec<(i64, Event)>> {
-    let mut query = QueryBuilder::new("SELECT e.* FROM events e JOIN jobs j ON j.id = e.job_id WHERE e.position > ");
-    query.push_bind(after).push(" AND e.position <= ").push_bind(through);
+    let mut query = QueryBuilder::new("SELECT place, e.* FROM feed(");
+    query.push_bind(after).push(", ").push_bind(through);
+    query.push("), LATERAL (SELECT (event).*) e, LATERAL (SELECT (job).*) j WHERE true");
     push_conditions(&mut query, visible, filter, "e.state");
-    let rows = query.push(" ORDER BY e.position").build().fetch_all(db).await?;
+    let rows = query.push(" ORDER BY place").build().fetch_all(db).await?;
     let event = |row: &sqlx::postgres::PgRow| {
         let event = Event {
             job_id: row.try_get("job_id")?,
@@ -103,7 +105,7 @@ pub async fn events(
             reason: row.try_get("reason")?,
             time: row.try_get("time")?,
         };
-        Ok((row.try_get("position")?, event))
+        Ok((row.try_get("place")?, event))
     };
     rows.iter().map(event).collect()
 }

@@ -1,109 +1,19 @@
-//! Writing jobs. Every change of state goes through [`change`], which also writes its event.
-
-use serde_json::json;
+//! Changing jobs. Every change of state goes through [`change`], which also writes its event.
 
 use super::{Connection, Result, Transaction};
 use crate::model::DateTime;
 use crate::model::demand::Demand;
-use crate::model::job::{JobState, Provenance, Reason};
+use crate::model::job::{JobState, Reason};
 use crate::model::resources::Resources;
-use crate::model::spec::{ArrayPlace, JobSpec};
-
-pub struct NewJob {
-    pub id: String,
-    pub spec: JobSpec,
-    pub requests: Resources,
-    pub demand: Demand,
-    pub warnings: Vec<String>,
-    pub reason: Reason,
-    pub array: Option<ArrayPlace>,
-    /// How many jobs it waits for.
-    pub dependencies: usize,
-    /// Whether it waits for its turn in an array.
-    pub is_held: bool,
-    pub rerun_of: Option<String>,
-    pub provenance: Provenance,
-}
+use crate::model::spec::JobSpec;
 
 /// The longest that a run can hold its room once it has started.
-fn longest_seconds(spec: &JobSpec) -> Option<i64> {
+pub(super) fn longest_seconds(spec: &JobSpec) -> Option<i64> {
     Some(
         spec.timeout?.as_delta().num_seconds()
             + spec.grace_period.map_or(30, |grace| grace.as_delta().num_seconds())
             + 1,
     )
-}
-
-/// What makes a submission safe to repeat.
-pub struct Request {
-    pub key: Vec<u8>,
-    pub digest: Vec<u8>,
-}
-
-/// Stores jobs in order with their first events. Fails as a duplicate if `request` has been stored before.
-pub async fn insert(db: &mut Connection, owner: &str, jobs: &[NewJob], request: Option<&Request>) -> Result<DateTime> {
-    let row = |job: &NewJob| {
-        json!({
-            "id": job.id,
-            "spec": job.spec,
-            "requests": job.requests,
-            "amounts": super::usage::amounts(&job.requests),
-            "demand": job.demand,
-            "warnings": job.warnings,
-            "reason": job.reason,
-            "array_place": job.array,
-            "array_id": job.array.as_ref().filter(|place| place.parallelism.is_some()).map(|place| &place.id),
-            "array_held": job.is_held,
-            "gates": job.dependencies + usize::from(job.is_held),
-            "longest_seconds": longest_seconds(&job.spec),
-            "rerun_of": job.rerun_of,
-            "alias": job.provenance.alias,
-            "origin": job.provenance.origin,
-        })
-    };
-    sqlx::query_scalar!(
-        r#"WITH new AS (
-               SELECT *, nextval('job_numbers') AS number
-               FROM ROWS FROM (jsonb_to_recordset($1) AS (
-                   id text, spec jsonb, requests jsonb, amounts float8[], demand jsonb, warnings text[], reason jsonb,
-                   array_place jsonb, array_id text, array_held boolean, gates int, longest_seconds bigint, rerun_of text,
-                   alias text, origin jsonb
-               )) WITH ORDINALITY
-           ), jobs AS (
-               INSERT INTO jobs (id, number, name, owner, queue, job_set, state, reason, priority, preemptible,
-                                 longest_seconds, gates, array_id, array_held, watched, labels, requests, amounts, demand)
-               SELECT id, number, coalesce(spec ->> 'name', id), $2, spec ->> 'queue', spec ->> 'jobSet', 'queued', reason,
-                      (spec ->> 'priority')::int, coalesce((spec ->> 'preemptible')::boolean, true), longest_seconds, gates,
-                      array_id, array_held, array_id IS NOT NULL, coalesce(spec -> 'labels', '{}'), requests, amounts, demand
-               FROM new
-           ), specs AS (
-               INSERT INTO job_specs (job_id, spec, warnings, rerun_of, alias, origin, array_place, request_key,
-                                      request_digest, request_index)
-               SELECT id, spec, warnings, rerun_of, alias, origin, array_place, $3, $4, ordinality FROM new
-           ), events AS (
-               INSERT INTO events (job_id, sequence, type, state, attempt, reason, time)
-               SELECT id, 1, 'submitted', 'queued', 0, reason, now() FROM new
-           )
-           SELECT now() AS "now!""#,
-        jobs.iter().map(row).collect::<serde_json::Value>(),
-        owner,
-        request.map(|request| request.key.as_slice()),
-        request.map(|request| request.digest.as_slice()),
-    )
-    .fetch_one(db)
-    .await
-}
-
-/// The jobs that a request made, in order and of an array the first, each with the digest of what was sent.
-pub async fn of_request(db: &mut Connection, key: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
-    sqlx::query!(
-        r#"SELECT job_id, request_digest AS "digest!" FROM job_specs
-           WHERE request_key = $1 AND coalesce(array_place -> 'index' = '0', true) ORDER BY request_index"#,
-        key
-    )
-    .map(|row| (row.job_id, row.digest))
-    .fetch_all(db)
-    .await
 }
 
 pub async fn with_alias(db: &mut Connection, alias: &str) -> Result<Option<String>> {

@@ -1,7 +1,9 @@
 //! All SQL, a file per table. Functions take a connection, so that the caller decides what commits together.
 
 pub mod admission;
+pub mod agenda;
 pub mod audit;
+pub mod catalogue;
 pub mod clusters;
 mod columns;
 pub mod events;
@@ -11,6 +13,7 @@ pub mod grants;
 pub mod job_search;
 pub mod job_sets;
 pub mod jobs;
+pub mod leases;
 pub mod log_chunks;
 pub mod log_codec;
 pub mod log_partitions;
@@ -21,6 +24,7 @@ pub mod queues;
 pub mod runs;
 pub mod secrets;
 pub mod stamps;
+pub mod submissions;
 pub mod tasks;
 pub mod tenures;
 pub mod tokens;
@@ -44,6 +48,17 @@ pub type Result<T> = sqlx::Result<T>;
 /// locks for long.
 const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '6s'; SET LOCAL tcp_user_timeout = '6s'";
 
+/// The planner overrates our queries and would compile them, which takes a hundred times as long as running them. And a
+/// plan that scans a table that was small is kept until the next analysis, however fast the table grows.
+const PLANNER_SETTINGS: &str = "
+    DO $$ DECLARE setting text; BEGIN
+        FOR setting IN SELECT name FROM unnest('{jit,enable_seqscan}'::text[]) name WHERE current_setting(name)::boolean LOOP
+            EXECUTE format('ALTER ROLE CURRENT_USER IN DATABASE %I SET %I = off', current_database(), setting);
+        END LOOP;
+    END $$";
+/// A connection that has just answered is not asked whether it is alive.
+const TRUSTED_FOR: Duration = Duration::from_millis(100);
+
 #[derive(Clone)]
 pub struct Pool(PgPool);
 
@@ -62,6 +77,7 @@ pub struct Store {
     pub main: Pool,
     /// Logs have connections of their own, so that a flood of them cannot hold up anything else.
     pub logs: Pool,
+    pub catalogue: std::sync::Arc<catalogue::Cache>,
 }
 
 impl Store {
@@ -76,25 +92,28 @@ impl Store {
         // A pool would retry until it times out, and hide why the connection failed.
         let mut connection = parse(direct_url)?.connect().await?;
         sqlx::migrate!().run(&mut connection).await?;
-        // The planner overrates our queries and would compile them, which takes a hundred times as long as running them.
-        // Set on the role, this also holds behind a pooler. Two replicas that start at once may collide, and one is enough.
-        let no_jit = "DO $$ BEGIN IF current_setting('jit')::boolean THEN
-                          EXECUTE format('ALTER ROLE CURRENT_USER IN DATABASE %I SET jit = off', current_database());
-                      END IF; END $$";
-        if let Err(error) = sqlx::raw_sql(no_jit).execute(&mut connection).await {
-            tracing::warn!(%error, "could not turn off `jit` for this role");
+        // Set on the role, these also hold behind a pooler. Two replicas that start at once may collide, and one is enough.
+        if let Err(error) = sqlx::raw_sql(PLANNER_SETTINGS).execute(&mut connection).await {
+            tracing::warn!(%error, "could not turn off `jit` and `enable_seqscan` for this role");
         }
         connection.close().await?;
         let pool = |size| {
             let settings = PgPoolOptions::new().max_connections(size).acquire_timeout(Duration::from_secs(5));
+            let settings = settings.test_before_acquire(false).before_acquire(|connection, about| {
+                Box::pin(async move { Ok(about.idle_for < TRUSTED_FOR || connection.ping().await.is_ok()) })
+            });
             Pool(settings.connect_lazy_with(options.clone()))
         };
-        Ok(Self { main: pool(connections), logs: pool(log_connections) })
+        Ok(Self { main: pool(connections), logs: pool(log_connections), catalogue: Default::default() })
     }
 
     pub async fn close(&self) {
         tokio::join!(self.main.0.close(), self.logs.0.close());
     }
+}
+
+pub async fn begin_on(db: &mut Connection) -> Result<sqlx::PgTransaction<'_>> {
+    db.begin_with(BEGIN).await
 }
 
 pub async fn installation_id(db: &mut Connection) -> Result<String> {

@@ -34,15 +34,3 @@ pub async fn update(db: &mut Connection, queue: &Queue) -> Result<()> {
 pub async fn delete(db: &mut Connection, name: &str) -> Result<bool> {
     Ok(sqlx::query!("DELETE FROM queues WHERE name = $1", name).execute(db).await?.rows_affected() > 0)
 }
-
-/// Every namespace that a cluster's jobs may use.
-pub async fn namespaces(db: &mut Connection, cluster: &str) -> Result<Vec<String>> {
-    sqlx::query_scalar!(
-        r#"SELECT DISTINCT coalesce(q.definition ->> 'namespace', c.settings ->> 'namespace') AS "namespace!"
-           FROM queues q, clusters c
-           WHERE c.name = $1 AND (q.definition -> 'clusters' = '[]' OR q.definition -> 'clusters' ? $1)"#,
-        cluster
-    )
-    .fetch_all(db)
-    .await
-}

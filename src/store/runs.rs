@@ -24,8 +24,8 @@ pub struct Admission {
 /// Makes a run for the current attempt of each job.
 pub async fn insert(db: &mut Connection, jobs: &[String], to: &Admission) -> Result<()> {
     sqlx::query!(
-        "INSERT INTO runs (job_id, attempt, cluster, namespace, pool, excludes_bad_nodes, domains, state)
-         SELECT id, attempts, $2, $3, $4, $5, $6, 'leased' FROM jobs WHERE id = ANY($1)",
+        "INSERT INTO runs (job_id, attempt, queue, cluster, namespace, pool, excludes_bad_nodes, domains, state)
+         SELECT id, attempts, queue, $2, $3, $4, $5, $6, 'leased' FROM jobs WHERE id = ANY($1)",
         jobs,
         to.cluster,
         to.namespace,
@@ -65,12 +65,7 @@ pub async fn of_job(db: &mut Connection, job: &str, window: &Window<i32>) -> Res
 }
 
 pub struct LiveRun {
-    pub pool: String,
-    pub domains: Json<Vec<Domain>>,
-    pub excludes_bad_nodes: bool,
-    pub namespace: String,
     pub state: RunState,
-    pub revision: i32,
     pub objects: Json<Vec<ObjectRef>>,
     pub released: bool,
     pub outcome: Option<Outcome>,
@@ -81,26 +76,13 @@ pub struct LiveRun {
 pub async fn live(db: &mut Connection, run: &RunId, cluster: &str) -> Result<Option<LiveRun>> {
     sqlx::query_as!(
         LiveRun,
-        r#"SELECT pool, domains AS "domains: _", excludes_bad_nodes, namespace, state AS "state: _", revision,
-                  objects AS "objects: _", released, outcome AS "outcome: _", started_at
+        r#"SELECT state AS "state: _", objects AS "objects: _", released, outcome AS "outcome: _", started_at
            FROM runs WHERE job_id = $1 AND attempt = $2 AND cluster = $3 AND finished_at IS NULL"#,
         run.job,
         run.attempt,
         cluster
     )
     .fetch_optional(db)
-    .await
-}
-
-/// A cluster's runs that have not ended, oldest first, each with its revision and, if it has to stop, its outcome.
-pub async fn revisions(db: &mut Connection, cluster: &str) -> Result<Vec<(RunId, i32, Option<Outcome>)>> {
-    sqlx::query!(
-        r#"SELECT job_id, attempt, revision, outcome AS "outcome: Outcome" FROM runs
-           WHERE cluster = $1 AND finished_at IS NULL ORDER BY created_at"#,
-        cluster
-    )
-    .map(|row| (RunId { job: row.job_id, attempt: row.attempt }, row.revision, row.outcome))
-    .fetch_all(db)
     .await
 }
 

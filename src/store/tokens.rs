@@ -1,5 +1,8 @@
 //! Tokens, of which only a digest is kept.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use sqlx::types::Json;
 use uuid::Uuid;
 
@@ -31,10 +34,11 @@ pub async fn insert(
     .await
 }
 
-/// The holder of a valid token, with their roles. Notes the use at most once a minute.
-pub async fn caller(db: &mut Connection, digest: &[u8]) -> Result<Option<Caller>> {
+/// The holder of a valid token, with their roles, and how long it lasts. Notes the use at most once a minute.
+pub async fn caller(db: &mut Connection, digest: &[u8]) -> Result<Option<(Caller, Duration)>> {
     let row = sqlx::query!(
         r#"SELECT t.id, u.name, u.admin, coalesce(t.last_used_at < now() - interval '1 minute', true) AS "stale!",
+                  extract(epoch FROM t.expires_at - now())::float8 AS lasts,
                   (SELECT coalesce(jsonb_agg(jsonb_build_array(queue, role) ORDER BY id), '[]') FROM grants
                    WHERE NOT u.admin AND (user_name = u.name OR group_name = ANY(u.groups))
                   ) AS "roles!: Json<Vec<(String, Role)>>"
@@ -53,11 +57,12 @@ pub async fn caller(db: &mut Connection, digest: &[u8]) -> Result<Option<Caller>
         digest: digest.to_vec(),
         vouched_until: None,
         roles: Default::default(),
+        revision: None,
     };
     for (queue, role) in row.roles.0 {
-        caller.roles.entry(queue).or_default().push(role);
+        Arc::make_mut(&mut caller.roles).entry(queue).or_default().push(role);
     }
-    Ok(Some(caller))
+    Ok(Some((caller, row.lasts.map_or(Duration::MAX, Duration::from_secs_f64))))
 }
 
 pub async fn list(db: &mut Connection, user: &str, window: &Window<Uuid>) -> Result<Vec<Token>> {

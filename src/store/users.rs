@@ -117,9 +117,9 @@ pub async fn caller(db: &mut Connection, name: &str) -> Result<Option<Caller>> {
     let rows = rows.fetch_all(db).await?;
     let Some(admin) = rows.first().map(|row| row.admin) else { return Ok(None) };
     let (token, digest, vouched_until, roles) = Default::default();
-    let mut caller = Caller { name: name.to_owned(), admin, token, digest, vouched_until, roles };
+    let mut caller = Caller { name: name.to_owned(), admin, token, digest, vouched_until, roles, revision: None };
     for (queue, role) in rows.into_iter().filter_map(|row| row.queue.zip(row.role)) {
-        caller.roles.entry(queue).or_default().push(role);
+        std::sync::Arc::make_mut(&mut caller.roles).entry(queue).or_default().push(role);
     }
     Ok(Some(caller))
 }

@@ -64,12 +64,12 @@ pub async fn fan_out(db: &mut Connection, most: i64) -> Result<bool> {
                UPDATE webhooks SET position = through FROM behind WHERE webhooks.id = behind.id
            ), made AS (
                INSERT INTO webhook_calls (webhook, position, body)
-               SELECT w.id, e.position, jsonb_build_object('type', 'job.' || e.state, 'timestamp', e.time, 'data',
+               SELECT w.id, place, jsonb_build_object('type', 'job.' || e.state, 'timestamp', e.time, 'data',
                    jsonb_build_object('id', j.id, 'name', j.name, 'queue', j.queue, 'owner', j.owner, 'jobSet', j.job_set,
                        'labels', j.labels, 'state', e.state, 'reason', e.reason, 'attempt', e.attempt,
                        'sequence', e.sequence))
-               FROM behind w JOIN users u ON u.name = w.owner AND NOT u.disabled
-               JOIN events e ON e.position > w.position AND e.position <= w.through JOIN jobs j ON j.id = e.job_id
+               FROM behind w JOIN users u ON u.name = w.owner AND NOT u.disabled,
+                    feed(w.position, w.through), LATERAL (SELECT (event).*) e, LATERAL (SELECT (job).*) j
                WHERE e.state IS DISTINCT FROM (SELECT state FROM events WHERE job_id = e.job_id AND sequence = e.sequence - 1)
                  AND (w.states = '{}' OR e.state = ANY(w.states))
                  AND j.queue = coalesce(w.queue, j.queue) AND j.owner = coalesce(w.job_owner, j.owner)

@@ -135,7 +135,12 @@ impl Follower {
         }
         self.confirm_instance(source).await?;
         let (silence, mut heard, mut gathered) = (self.shared.options.log_silence.0, Instant::now(), 0);
+        let mut lost_at = None;
         loop {
+            // A node that has been given up on may still be sending.
+            if *self.source.borrow() == Source::Lost && lost_at.get_or_insert_with(Instant::now).elapsed() >= TURN {
+                return Ok(());
+            }
             let has_ended = *self.source.borrow_and_update() != Source::Running;
             let is_brief = parser.holds_output() || (follow && has_ended);
             let chunk = tokio::select! {

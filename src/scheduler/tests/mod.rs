@@ -5,9 +5,11 @@ mod simulation;
 
 use serde_json::{Value, json};
 
-use super::*;
+use super::decide::decide;
+use super::snapshot::*;
 use crate::model::DateTime;
 use crate::model::demand::{Demand, PodDemand};
+use crate::model::duration::Period;
 use crate::model::input::decode;
 use crate::model::node::{Node, PODS};
 use crate::model::quantity::Quantity;
@@ -76,7 +78,7 @@ fn outcomes(snapshot: &Snapshot) -> Vec<String> {
         Decision::Admit(admission) => admission.pool,
         Decision::Wait(reason) => reason.code,
     };
-    decide(snapshot).waiting.into_iter().map(word).collect()
+    decide(snapshot).waiting.into_iter().flatten().map(word).collect()
 }
 
 fn victims(snapshot: &Snapshot) -> Vec<&str> {

@@ -70,7 +70,7 @@ fn a_gang_takes_the_smallest_zone_that_holds_it_and_spreads_only_if_it_may() {
         snapshot.waiting = vec![gang("j", "q", pods, 4)];
         snapshot.waiting[0].demand.topology = Some(Topology { required, preferred });
         let decisions = decide(&snapshot);
-        let Decision::Admit(admission) = &decisions.waiting[0] else {
+        let Some(Decision::Admit(admission)) = &decisions.waiting[0] else {
             assert_eq!(expected, None);
             continue;
         };

@@ -74,7 +74,7 @@ impl Simulation {
             self.evictions += 1;
         }
         for (job, decision) in std::mem::take(&mut self.snapshot.waiting).into_iter().zip(decisions.waiting) {
-            match decision {
+            match decision.unwrap() {
                 Decision::Wait(reason) => {
                     self.snapshot.waiting.push(Candidate { is_preempting: reason.code == PREEMPTING, ..job })
                 }

@@ -1,5 +1,6 @@
 //! Reading a job's stored log.
 
+mod audience;
 mod piece;
 mod selection;
 
@@ -8,13 +9,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(super) use audience::Audience;
 pub use piece::Piece;
 use selection::Selection;
 use tokio::sync::broadcast;
 use tokio::time::Instant;
 
 use super::jobs::{Access, authorise};
-use super::signals::POLL;
 use super::{Error, Result, Service};
 use crate::model::access::Caller;
 use crate::model::log::{Entry, EntryKind, LogQuery, LogRecord, PlainText, RecordType, Stream};
@@ -24,8 +25,8 @@ use crate::store::jobs::Standing;
 use crate::store::log_chunks::Chunk;
 use crate::store::{Connection, jobs, log_chunks, log_streams, runs, tasks};
 
-/// Bounds the memory of one read to a few MiB.
-const CHUNKS_PER_READ: i64 = 16;
+/// What a line takes in memory beside its text.
+const LINE_BYTES: usize = 32;
 const FAILURE_LINES: u32 = 20;
 const FAILURE_LINE_BYTES: usize = 500;
 
@@ -39,6 +40,9 @@ pub struct LogReader {
     streams: HashMap<(i32, i32), Arc<Stream>>,
     follow: bool,
     changes: broadcast::Receiver<String>,
+    /// The job's progress when all that there was had last been read.
+    caught_up_at: Option<i64>,
+    _seat: Arc<()>,
     done: bool,
     end: Option<LogRecord>,
 }
@@ -88,6 +92,8 @@ impl Service {
             streams: HashMap::new(),
             follow,
             changes,
+            caught_up_at: None,
+            _seat: self.audience.seats.clone(),
             done: false,
             end: None,
         }
@@ -113,14 +119,18 @@ impl LogReader {
     pub async fn next(&mut self, patience: Duration) -> Result<Vec<Piece>> {
         let deadline = Instant::now() + patience;
         while !self.done && Instant::now() < deadline {
-            let before = self.next;
-            let pieces = self.read().await?;
-            if !pieces.is_empty() {
-                return Ok(pieces);
+            let (before, progress) =
+                (self.next, if self.follow { self.service.progress_of(&self.job).await? } else { None });
+            if progress.is_none() || progress != self.caught_up_at {
+                let pieces = self.read().await?;
+                if !pieces.is_empty() {
+                    return Ok(pieces);
+                }
             }
             if self.next == before && !self.done {
+                self.caught_up_at = progress;
                 let news = async { while self.changes.recv().await.is_ok_and(|job| job != self.job) {} };
-                let _ = tokio::time::timeout(POLL, news).await;
+                let _ = tokio::time::timeout(audience::until_next_poll(), news).await;
             }
         }
         Ok(Vec::new())
@@ -135,14 +145,23 @@ impl LogReader {
         self.next = self.next.max(wanted.start);
         let mut pieces = Vec::new();
         if self.next < wanted.end {
-            let chunks =
-                log_chunks::first(&mut db, &self.job, self.next..wanted.end, &self.selection.times, CHUNKS_PER_READ)
-                    .await?;
+            let mut room = self.service.audience.bytes_per_read();
+            let chunks = log_chunks::first(
+                &mut db,
+                &self.job,
+                self.next..wanted.end,
+                &self.selection.times,
+                (room >> 17) as i64 + 1,
+            )
+            .await?;
             let cut = log_chunks::totals(&mut db, &self.job).await?.cut();
             drop(db);
             for chunk in &chunks {
                 pieces.extend(self.skip_to(chunk.first_entry, &cut, Some(chunk)));
-                self.take(chunk, &mut pieces)?;
+                self.take(chunk, wanted.end, &mut pieces, &mut room)?;
+                if room == 0 {
+                    break;
+                }
             }
             if chunks.is_empty() {
                 pieces.extend(self.skip_to(wanted.end, &cut, None));
@@ -155,10 +174,17 @@ impl LogReader {
         Ok(pieces)
     }
 
-    fn take(&mut self, chunk: &Chunk, pieces: &mut Vec<Piece>) -> Result<()> {
-        for (number, entry) in chunk.entries()?.into_iter().filter(|(number, _)| *number >= self.next) {
+    fn take(&mut self, chunk: &Chunk, end: i64, pieces: &mut Vec<Piece>, room: &mut usize) -> Result<()> {
+        for (number, entry) in
+            chunk.entries()?.into_iter().skip(usize::try_from(self.next - chunk.first_entry).unwrap_or(0))
+        {
+            if *room == 0 || number >= end {
+                self.next = number;
+                return Ok(());
+            }
             let Some(stream) = self.streams.get(&(chunk.attempt, entry.stream)) else { continue };
             if let Some(entry) = self.selection.pick(chunk.attempt, stream, entry) {
+                *room = room.saturating_sub(entry.bytes.len() + LINE_BYTES);
                 let prefixed = !stream.alone && !self.selection.has_task();
                 pieces.push(Piece {
                     next: number + 1,
@@ -243,18 +269,20 @@ impl LogReader {
         let mut rest = self.entries(&mut *self.service.store.logs.acquire().await?).await?;
         let mut counter = self.selection.backward_counter();
         self.next = rest.end;
+        // Most tails begin in the last chunk.
+        let mut at_once = 1;
         while lines > 0 {
             let mut db = self.service.store.logs.acquire().await?;
-            // Most tails end in the last chunk or two.
-            let chunks = log_chunks::last(&mut db, &self.job, rest.clone(), &self.selection.times, 4).await?;
+            let chunks = log_chunks::last(&mut db, &self.job, rest.clone(), &self.selection.times, at_once).await?;
+            at_once = 8;
             drop(db);
             if chunks.is_empty() {
                 self.next = rest.start;
                 break;
             }
             for chunk in &chunks {
-                rest.end = chunk.first_entry;
-                for (number, entry) in chunk.entries()?.iter().rev() {
+                let end = std::mem::replace(&mut rest.end, chunk.first_entry);
+                for (number, entry) in chunk.entries()?.iter().rev().filter(|(number, _)| *number < end) {
                     let stream = self.streams.get(&(chunk.attempt, entry.stream));
                     if lines > 0 && stream.is_some_and(|stream| counter.begins_line(chunk.attempt, stream, entry)) {
                         (self.next, lines) = (*number, lines - 1);

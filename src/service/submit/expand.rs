@@ -13,7 +13,7 @@ use crate::model::text::{quoted, shorten};
 use crate::service::Result;
 use crate::service::jobs::{Access, authorise};
 use crate::store::gates::Edge;
-use crate::store::jobs::NewJob;
+use crate::store::submissions::NewJob;
 use crate::store::{Connection, job_sets, jobs};
 
 const MAX_EDGES: usize = 100_000;

@@ -1,9 +1,12 @@
 //! Accepting jobs.
 
 mod expand;
+mod intake;
 mod terms;
 
 use expand::{Expanded, Known};
+pub(super) use intake::Intake;
+use serde::Serialize;
 use serde_json::{Value, json};
 pub(super) use terms::{Terms, surroundings};
 
@@ -19,8 +22,8 @@ use crate::model::run::RunId;
 use crate::model::spec::JobSpec;
 use crate::model::submission::Submission;
 use crate::runtime;
-use crate::store::jobs::{NewJob, Request};
-use crate::store::{self, audit, clusters, gates, job_search, jobs};
+use crate::store::submissions::{self, Accepted, NewJob, Request};
+use crate::store::{clusters, job_search, jobs};
 
 const LONGEST_KEY: usize = 255;
 
@@ -32,7 +35,7 @@ pub struct Submitted {
 
 impl Service {
     pub async fn submit(&self, caller: &Caller, submission: Submission, key: Option<&str>) -> Result<Submitted> {
-        let request = request(caller, key, || json!(submission.jobs))?;
+        let request = request(caller, key, &submission.jobs)?;
         self.accept(caller, submission, request, |_| {}).await
     }
 
@@ -67,7 +70,7 @@ impl Service {
         key: Option<(&str, Value)>,
     ) -> Result<Submitted> {
         let (key, named) = key.unzip();
-        let request = request(caller, key, || json!([named, decode::<Value>(&overrides).ok()]))?;
+        let request = request(caller, key, &json!([named, decode::<Value>(&overrides).ok()]))?;
         let old = job_search::get(&mut *self.store.main.acquire().await?, &ids, false).await?;
         let (ids, specs): (Vec<_>, Vec<_>) = old.into_iter().map(|job| (job.id, job.spec)).unzip();
         let changed = |spec: JobSpec| {
@@ -137,34 +140,18 @@ impl Service {
         request: Option<Request>,
         finish: impl FnOnce(&mut [NewJob]),
     ) -> Result<Submitted> {
-        if let Some(earlier) = self.replay(request.as_ref()).await? {
-            return Ok(earlier);
-        }
-        let (_, Expanded { jobs: mut new, edges, .. }) = self.prepare(caller, submission).await?;
-        finish(&mut new);
-        let mut tx = self.store.main.begin().await?;
-        let created_at = match jobs::insert(&mut tx, &caller.name, &new, request.as_ref()).await {
-            Ok(time) => time,
-            Err(error) if store::is_duplicate(&error) => {
-                // The same request arrived twice at once, and the other has just committed.
-                tx.rollback().await?;
-                if let Some(alias) = &new[0].provenance.alias {
-                    return Err(Error::exists("job", alias));
-                }
-                return self.replay(request.as_ref()).await?.ok_or_else(|| Error::Unavailable(error.to_string()));
-            }
-            Err(error) => {
-                return Err(Error::on_broken_reference(error, || Error::invalid("queue", "has just been deleted")));
-            }
+        let Expanded { jobs: mut new, edges, .. } = match self.prepare(caller, submission).await {
+            Ok((_, expanded)) => expanded,
+            // A repeat gets the first answer, even if its queue has closed since.
+            Err(error) => return self.replay(request.as_ref()).await?.ok_or(error),
         };
-        let ids: Vec<_> = new.iter().map(|job| job.id.clone()).collect();
-        if !edges.is_empty() {
-            let deleted = || Error::invalid("dependsOn", "names a job that has just been deleted");
-            gates::insert_edges(&mut tx, &edges).await.map_err(|error| Error::on_broken_reference(error, deleted))?;
-        }
-        audit::record_many(&mut tx, &caller.name, "job.submit", &ids, json!({})).await?;
-        tx.commit().await?;
-        self.signals.jobs_changed();
+        finish(&mut new);
+        let accepted = Accepted { owner: caller.name.clone(), jobs: new, request };
+        let (Accepted { jobs: new, request, .. }, time) = self.commit(accepted, &edges).await?;
+        let Some(created_at) = time else {
+            let gone = || Error::Unavailable("the request's earlier jobs have just been deleted".to_owned());
+            return self.replay(request.as_ref()).await?.ok_or_else(gone);
+        };
 
         let view = |NewJob { id, spec, requests, warnings, reason, array, rerun_of, provenance, .. }| Job {
             alias: provenance.alias,
@@ -199,7 +186,8 @@ impl Service {
     async fn replay(&self, request: Option<&Request>) -> Result<Option<Submitted>> {
         let Some(request) = request else { return Ok(None) };
         let mut db = self.store.main.acquire().await?;
-        let (ids, digests): (Vec<_>, Vec<_>) = jobs::of_request(&mut db, &request.key).await?.into_iter().unzip();
+        let (ids, digests): (Vec<_>, Vec<_>) =
+            submissions::of_request(&mut db, &request.key).await?.into_iter().unzip();
         match digests.first() {
             None => Ok(None),
             Some(digest) if *digest == request.digest => {
@@ -214,17 +202,24 @@ impl Service {
     }
 
     async fn prepare(&self, caller: &Caller, submission: Submission) -> Result<(Terms, Expanded)> {
-        let mut db = self.store.main.acquire().await?;
-        let terms = Terms::load(&mut db, caller, &caller.name, &submission.jobs).await?;
+        let is_independent = submission.jobs.iter().all(|job| job.depends_on.is_empty());
+        let (terms, known) = match Terms::at_hand(self, caller, &submission.jobs).filter(|_| is_independent) {
+            Some(terms) => (terms, Known::default()),
+            None => {
+                let mut db = self.store.main.acquire().await?;
+                let terms = Terms::load(self, &mut db, caller, &caller.name, &submission.jobs).await?;
+                (terms, Known::load(&mut db, caller, &submission.jobs).await?)
+            }
+        };
         for queue in submission.jobs.iter().filter_map(|job| terms.queue(job.queue())) {
             if !caller.has(Role::Submit, &queue.name) {
                 return Err(Error::needs_role(Role::Submit, &queue.name));
             }
             check_open(queue)?;
         }
-        let known = Known::load(&mut db, caller, &submission.jobs).await?;
-        drop(db);
-        Ok(off_thread(move || expand::expand(submission, &terms, known).map(|expanded| (terms, expanded))).await??)
+        let is_light = matches!(submission.jobs.as_slice(), [job] if job.array.is_none() && job.manifest.is_none() && job.framework.is_none());
+        let work = move || expand::expand(submission, &terms, known).map(|expanded| (terms, expanded));
+        Ok(if is_light { work() } else { off_thread(work).await? }?)
     }
 }
 
@@ -242,11 +237,14 @@ pub(super) fn check_open(queue: &Queue) -> Result<()> {
 }
 
 /// The digest is of the parsed request, so that a repeat need not be the same byte for byte.
-fn request(caller: &Caller, key: Option<&str>, content: impl FnOnce() -> Value) -> Result<Option<Request>> {
+fn request(caller: &Caller, key: Option<&str>, content: &impl Serialize) -> Result<Option<Request>> {
     let Some(key) = key else { return Ok(None) };
     if key.is_empty() || key.len() > LONGEST_KEY {
         return Err(Error::invalid("Idempotency-Key", format!("must have 1 to {LONGEST_KEY} characters")));
     }
     let key = sha256(format!("{}\n{key}", caller.name).as_bytes());
-    Ok(Some(Request { key, digest: sha256(content().to_string().as_bytes()) }))
+    Ok(Some(Request {
+        key,
+        digest: sha256(&serde_json::to_vec(content).map_err(|error| Error::Internal(error.to_string()))?),
+    }))
 }

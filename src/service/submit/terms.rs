@@ -1,13 +1,14 @@
 //! Checks a job against what is set up, and fills in what it leaves out.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use uuid::Uuid;
 
 use crate::model::access::Caller;
 use crate::model::problem::Faults;
 use crate::model::protocol::Surroundings;
-use crate::model::queue::{Flavour, Pool, Queue};
-use crate::model::quota::Ledger;
+use crate::model::queue::Queue;
 use crate::model::resources::Resources;
 use crate::model::secret::SecretSource;
 use crate::model::spec::JobSpec;
@@ -15,52 +16,43 @@ use crate::model::text::{quoted, unknown};
 use crate::model::volume::Volume;
 use crate::runtime::{self, Plan};
 use crate::scheduler;
-use crate::service::Result;
 use crate::service::jobs::check_priority;
-use crate::store::{Connection, flavours, pools, queues, secrets, volumes};
+use crate::service::{Result, Service};
+use crate::store::catalogue::Catalogue;
+use crate::store::{Connection, secrets};
 
 const PLANS_KEPT: usize = 64;
 
+/// The latest plans, each with all that it depends on.
+#[derive(Default)]
+pub struct Plans(Mutex<VecDeque<(JobSpec, Queue, Uuid, Plan)>>);
+
 /// All that is needed from the database, read once for a whole batch.
 pub struct Terms {
+    service: Service,
     caller: Caller,
-    queues: Vec<Queue>,
-    /// With nothing in use, so that it tells what could ever be had.
-    ledger: Ledger,
-    /// The queues that an error may suggest.
-    visible_queues: Vec<String>,
-    pools: Vec<Pool>,
-    flavours: Vec<Flavour>,
-    volumes: Vec<Volume>,
+    catalogue: Arc<Catalogue>,
     /// By name, each with its queue or, for the owner's own, none.
     secrets: BTreeSet<(String, Option<String>)>,
-    plans: Mutex<VecDeque<(JobSpec, Plan)>>,
 }
 
 impl Terms {
-    pub async fn load(db: &mut Connection, caller: &Caller, owner: &str, jobs: &[JobSpec]) -> Result<Self> {
-        let queues = queues::named(db, None).await?;
-        let visible_queues =
-            queues.iter().map(|queue| queue.name.clone()).filter(|name| caller.has_any_role(name)).collect();
-        let mut terms = Self {
-            caller: caller.clone(),
-            ledger: Ledger::new(&queues),
-            queues,
-            visible_queues,
-            pools: pools::all(db).await?,
-            flavours: Vec::new(),
-            volumes: Vec::new(),
-            secrets: BTreeSet::new(),
-            plans: Mutex::default(),
-        };
-        if jobs.iter().any(|job| job.flavour.is_some() || !job.roles.is_empty()) {
-            terms.flavours = flavours::all(db).await?;
-        }
-        if jobs.iter().any(|job| {
-            !job.volumes.is_empty() || job.manifest.is_some() || job.pod_template.is_some() || !job.roles.is_empty()
-        }) {
-            terms.volumes = volumes::all(db).await?;
-        }
+    /// If they are known without asking the database.
+    pub fn at_hand(service: &Service, caller: &Caller, jobs: &[JobSpec]) -> Option<Self> {
+        let catalogue =
+            service.store.catalogue.at(caller.revision.filter(|_| jobs.iter().all(|job| job.secrets.is_empty()))?)?;
+        Some(Self { service: service.clone(), caller: caller.clone(), catalogue, secrets: BTreeSet::new() })
+    }
+
+    pub async fn load(
+        service: &Service,
+        db: &mut Connection,
+        caller: &Caller,
+        owner: &str,
+        jobs: &[JobSpec],
+    ) -> Result<Self> {
+        let catalogue = service.store.catalogue.current(db).await?;
+        let mut terms = Self { service: service.clone(), caller: caller.clone(), catalogue, secrets: BTreeSet::new() };
         let wanted: BTreeSet<_> = jobs.iter().flat_map(|job| &job.secrets).map(|secret| secret.name.as_str()).collect();
         if !wanted.is_empty() {
             terms.secrets = secrets::existing(db, owner, &Vec::from_iter(wanted)).await?.into_iter().collect();
@@ -69,7 +61,7 @@ impl Terms {
     }
 
     pub fn queue(&self, name: &str) -> Option<&Queue> {
-        self.queues.iter().find(|queue| queue.name == name)
+        self.catalogue.queues.get(name)
     }
 
     /// Afterwards the spec means the same whatever becomes of its flavour or the queue's defaults.
@@ -80,7 +72,8 @@ impl Terms {
             faults.nest(&format!("roles.{name}"), self.apply_flavour(role.flavour.as_deref(), &mut role.resources));
         }
         let Some(queue) = self.queue(spec.queue()) else {
-            faults.add("queue", unknown("queue", spec.queue(), &self.visible_queues));
+            let visible = Vec::from_iter(self.catalogue.queues.keys().filter(|name| self.caller.has_any_role(name)));
+            faults.add("queue", unknown("queue", spec.queue(), &visible));
             return Err(faults);
         };
         spec.queue = Some(queue.name.clone());
@@ -92,10 +85,15 @@ impl Terms {
         }
         match self.plan(spec, queue) {
             Ok(plan) => {
-                if let Some(excess) = self.ledger.excess(queue, &plan.requests, spec.is_preemptible()) {
+                if let Some(excess) = self.catalogue.ledger.excess(queue, &plan.requests, spec.is_preemptible()) {
                     faults.add("resources", format!("the job {excess}"));
                 }
-                if !self.pools.iter().any(|pool| queue.lists(&pool.name) && scheduler::suits_pool(&plan.demand, pool)) {
+                if !self
+                    .catalogue
+                    .pools
+                    .iter()
+                    .any(|pool| queue.lists(&pool.name) && scheduler::suits_pool(&plan.demand, pool))
+                {
                     faults.add(
                         "queue",
                         format!(
@@ -115,26 +113,34 @@ impl Terms {
 
     /// Rendering is most of the cost of a submission, and the jobs of a sweep differ in little that it looks at.
     fn plan(&self, spec: &JobSpec, queue: &Queue) -> std::result::Result<Plan, Faults> {
-        let (plans, likeness) = (|| self.plans.lock().unwrap_or_else(PoisonError::into_inner), runtime::likeness(spec));
-        if let Some((_, plan)) = plans().iter().find(|(other, _)| Some(other) == likeness.as_ref()) {
+        let plans = || self.service.intake.plans.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let likeness = runtime::likeness(spec);
+        let serves = |(like, other, revision, _): &&(JobSpec, Queue, Uuid, Plan)| {
+            Some(like) == likeness.as_ref()
+                && *revision == self.catalogue.revision
+                && runtime::plans_alike(queue, other)
+        };
+        if let Some((.., plan)) = plans().iter().find(serves) {
             return Ok(plan.clone());
         }
-        let plan = runtime::plan(spec, queue, &surroundings(spec, queue, &self.volumes), &self.volumes)?;
-        let mut plans = plans();
-        plans.truncate(PLANS_KEPT);
-        likeness.into_iter().for_each(|likeness| plans.push_front((likeness, plan.clone())));
+        let plan = runtime::plan(spec, queue, &self.surroundings(spec), &self.catalogue.volumes)?;
+        if let Some(likeness) = likeness {
+            let mut plans = plans();
+            plans.truncate(PLANS_KEPT);
+            plans.push_front((likeness, queue.clone(), self.catalogue.revision, plan.clone()));
+        }
         Ok(plan)
     }
 
     pub fn surroundings(&self, spec: &JobSpec) -> Surroundings {
-        self.queue(spec.queue()).map(|queue| surroundings(spec, queue, &self.volumes)).unwrap_or_default()
+        self.queue(spec.queue()).map(|queue| surroundings(spec, queue, &self.catalogue.volumes)).unwrap_or_default()
     }
 
     fn apply_flavour(&self, name: Option<&str>, resources: &mut Resources) -> Faults {
         let mut faults = Faults::default();
         let Some(name) = name else { return faults };
-        let Some(flavour) = self.flavours.iter().find(|flavour| flavour.name == name) else {
-            let known: Vec<_> = self.flavours.iter().map(|flavour| &flavour.name).collect();
+        let Some(flavour) = self.catalogue.flavours.iter().find(|flavour| flavour.name == name) else {
+            let known: Vec<_> = self.catalogue.flavours.iter().map(|flavour| &flavour.name).collect();
             return Faults::of("flavour", unknown("flavour", name, &known));
         };
         for (resource, amount) in flavour.resources.iter() {

@@ -34,16 +34,16 @@ async fn old_jobs_and_audit_entries_go_and_their_usage_stays() {
     let waiting =
         server.submit(with(job("true"), json!({"dependsOn": [server.submit(job("exec sleep 600")).await]}))).await;
     let ageing = format!("UPDATE jobs SET created_at = now() - interval '200 days'; UPDATE jobs SET finished_at = now() - interval '91 days' WHERE id = '{old}';
-                          UPDATE audit SET time = now() - interval '401 days' WHERE target = '{old}'");
+                          UPDATE jobs SET created_at = now() - interval '401 days' WHERE id = '{old}'");
     server.database.execute(&ageing).await;
     server.restart(nix::sys::signal::Signal::SIGTERM).await;
     crate::support::eventually(async || {
-        let left = server.database.number(&format!("SELECT count(*) FROM audit WHERE target = '{old}'")).await;
+        let left = crate::support::items(&server.read(&format!("/audit?target={old}")).await).len();
         crate::support::check(left == 0, "the audit entry is still there")
     })
     .await;
     server.get(&format!("/jobs/{old}")).await.expect(404);
-    for (table, left) in [("events", 0), ("log_chunks", 0), ("usage", 1)] {
+    for (table, left) in [("events", 0), ("job_specs", 0), ("log_chunks", 0), ("usage", 1)] {
         assert_eq!(
             server.database.number(&format!("SELECT count(*) FROM {table} WHERE job_id = '{old}'")).await,
             left,

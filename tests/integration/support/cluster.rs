@@ -120,15 +120,15 @@ impl Namespace {
         self.call(Method::POST, "rbac.authorization.k8s.io/v1/rolebindings", binding).await;
     }
 
-    /// Calls `seen` with each change of a pod, and whether that is its removal, until this is dropped.
-    pub async fn watch_pods(&self, mut seen: impl FnMut(Value, bool)) {
-        let list = self.call(Method::GET, "pods", Value::Null).await;
+    /// Calls `seen` with each change of an object, and whether that is its removal, until this is dropped.
+    pub async fn watch(&self, resource: &str, mut seen: impl FnMut(Value, bool)) {
+        let list = self.call(Method::GET, resource, Value::Null).await;
         items(&list).iter().for_each(|pod| seen(pod.clone(), false));
         let mut version = super::text(&list["metadata"]["resourceVersion"]).to_owned();
         loop {
             let request = Request::get(format!(
                 "{}?watch=true&allowWatchBookmarks=true&resourceVersion={version}",
-                self.path("pods")
+                self.path(resource)
             ));
             let mut lines = self.client.request_stream(request.body(Vec::new()).unwrap()).await.unwrap().lines();
             while let Some(Ok(line)) = lines.next().await {

@@ -1,5 +1,6 @@
 //! The kubelet of made-up nodes. A pod's variable `MADE_UP` says how many seconds it runs and its exit code, and it
-//! prints a numbered line every 100 ms. A pod without that variable never starts.
+//! prints a numbered line every 100 ms. With `inf` it prints one line and runs until it is stopped. A pod without
+//! that variable never starts.
 
 use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
@@ -63,7 +64,7 @@ impl Kubelet {
                 stop.cancel();
             }
         };
-        namespace.watch_pods(seen).await;
+        namespace.watch("pods", seen).await;
     }
 
     async fn run_pod(self, namespace: Namespace, pod: Value, [stop, deletion]: [CancellationToken; 2]) {
@@ -93,13 +94,17 @@ impl Kubelet {
             self.journal.lock().unwrap().push(format!("{run} start"));
             report("Running", json!({"running": {"startedAt": started_at}})).await;
             let printing = async {
-                for number in 1..=(seconds.parse::<f64>().unwrap() * 10.0).max(1.0) as u32 {
+                let seconds = seconds.parse::<f64>().unwrap();
+                for number in 1..=if seconds.is_finite() { (seconds * 10.0).max(1.0) as u32 } else { 1 } {
                     tokio::time::sleep(if number == 1 { Duration::ZERO } else { TICK }).await;
                     log.send_modify(|(lines, _)| {
                         lines
                             .push(format!("{} line {number}\n", Utc::now().to_rfc3339_opts(SecondsFormat::Nanos, true)))
                     });
                     self.journal.lock().unwrap().push(format!("{run} tick"));
+                }
+                if seconds.is_infinite() {
+                    std::future::pending::<()>().await;
                 }
             };
             let code: i32 = stop.run_until_cancelled(printing).await.map_or(143, |()| code.parse().unwrap());

@@ -45,7 +45,7 @@ impl PodWatch {
         let (seen, namespace) = (Arc::<Mutex<Seen>>::default(), namespace.clone());
         let own = seen.clone();
         let watching = tokio::spawn(async move {
-            namespace.watch_pods(|pod, is_removed| own.lock().unwrap().note(&pod, is_removed)).await
+            namespace.watch("pods", |pod, is_removed| own.lock().unwrap().note(&pod, is_removed)).await
         });
         Self(seen, AbortOnDropHandle::new(watching))
     }

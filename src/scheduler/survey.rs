@@ -1,0 +1,182 @@
+//! Reads as little as will do for right decisions about some queues: their cohorts, and the first jobs of each.
+//!
+//! Other queues' runs matter only for the room on nodes, and jobs further back only if those before them start.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::decide::decide;
+use super::snapshot::{Candidate, ClusterRoom, Decision, Decisions, Holder, PREEMPTING, Snapshot};
+use crate::model::demand::Toleration;
+use crate::model::duration::Period;
+use crate::model::node::{Node, NodeState};
+use crate::store::admission::{self, JobRow};
+use crate::store::catalogue::Catalogue;
+use crate::store::{self, Connection, clusters};
+
+/// How many jobs of a line are read, and how many of each shape: at first, and if that was too few.
+const GLANCE: (usize, usize) = (32, 2);
+const LONG_LOOK: (usize, usize) = (512, 32);
+
+pub struct Survey {
+    pub snapshot: Snapshot,
+    catalogue: Arc<Catalogue>,
+    has_all_runs: bool,
+    /// By queue, each job with its number.
+    lines: HashMap<String, Vec<(i64, Candidate)>>,
+    /// A job that is decided on wherever it stands.
+    guest: Option<(i64, Candidate)>,
+}
+
+impl Survey {
+    /// Reads the runs of these queues and their cohorts.
+    pub async fn begin(
+        db: &mut Connection,
+        catalogue: Arc<Catalogue>,
+        names: &[String],
+        most_runs: u32,
+    ) -> store::Result<Self> {
+        let named = Vec::from_iter(names.iter().filter_map(|name| catalogue.queues.get(name)));
+        let cohorts = BTreeSet::from_iter(named.iter().filter_map(|queue| queue.cohort.as_ref()));
+        let partners =
+            catalogue.queues.values().filter(|queue| queue.cohort.as_ref().is_some_and(|own| cohorts.contains(own)));
+        let mut snapshot = Snapshot {
+            queues: partners.chain(named).map(|queue| (queue.name.clone(), queue.clone())).collect(),
+            pools: catalogue.pools.iter().map(|pool| (pool.name.clone(), pool.clone())).collect(),
+            ..Snapshot::default()
+        };
+        // Runs are read first: whatever was changed before one ended is then seen by the time its room is given away.
+        snapshot.running = holders(db, &Vec::from_iter(snapshot.queues.keys().map(String::as_str))).await?;
+        (snapshot.clusters, snapshot.now) = (rooms(db, most_runs).await?, store::now(db).await?);
+        let lines = snapshot.queues.keys().map(|name| (name.clone(), Vec::new())).collect();
+        Ok(Self {
+            has_all_runs: snapshot.queues.len() == catalogue.queues.len(),
+            snapshot,
+            catalogue,
+            lines,
+            guest: None,
+        })
+    }
+
+    pub fn include(&mut self, job: JobRow) {
+        self.guest = Some((job.number, candidate(job)));
+    }
+
+    /// Says whether there were any.
+    pub async fn read_other_runs(&mut self, db: &mut Connection) -> store::Result<bool> {
+        if std::mem::replace(&mut self.has_all_runs, true) {
+            return Ok(false);
+        }
+        let (Snapshot { queues, running, .. }, all) = (&mut self.snapshot, &self.catalogue.queues);
+        let others =
+            holders(db, &Vec::from_iter(all.keys().filter(|name| !queues.contains_key(*name)).map(String::as_str)))
+                .await?;
+        for name in others.iter().map(|holder| &holder.job.queue) {
+            queues.entry(name.clone()).or_insert_with(|| all[name].clone());
+        }
+        let any = !others.is_empty();
+        running.extend(others);
+        running.sort_by_key(|holder| holder.admitted_at);
+        Ok(any)
+    }
+
+    pub async fn decide(&mut self, db: &mut Connection) -> store::Result<Decisions> {
+        self.read_lines(db, &self.lines.keys().cloned().collect(), GLANCE).await?;
+        let mut read_long = BTreeSet::new();
+        loop {
+            let decisions = decide(&self.snapshot);
+            let admits = decisions.waiting.iter().any(|decision| matches!(decision, Some(Decision::Admit(_))));
+            let too_short = &decisions.cut_short - &read_long;
+            let has_more_runs = (admits || !decisions.contenders.is_empty()) && self.read_other_runs(db).await?;
+            if !too_short.is_empty() {
+                self.read_lines(db, &too_short, LONG_LOOK).await?;
+                read_long.extend(too_short);
+            } else if !has_more_runs {
+                return Ok(decisions);
+            }
+        }
+    }
+
+    async fn read_lines(
+        &mut self,
+        db: &mut Connection,
+        queues: &BTreeSet<String>,
+        (most, most_alike): (usize, usize),
+    ) -> store::Result<()> {
+        let mut rows =
+            admission::heads(db, &Vec::from_iter(queues.iter().map(String::as_str)), most as i64, most_alike as i64)
+                .await?;
+        rows.sort_by(|a, b| (&a.queue, b.priority, a.number).cmp(&(&b.queue, a.priority, b.number)));
+        rows.dedup_by_key(|row| row.number);
+        let mut rows = rows.into_iter().peekable();
+        for queue in queues {
+            let (mut line, mut shapes) = (Vec::new(), HashMap::<_, (usize, usize)>::new());
+            while let Some(row) = rows.next_if(|row| row.queue == *queue) {
+                let (count, last) = shapes.entry(row.shape).or_default();
+                (*count, *last) = (*count + 1, line.len());
+                line.push((row.number, candidate(row)));
+            }
+            let is_whole = line.len() < most;
+            shapes.into_values().for_each(|(count, last)| line[last].1.hides_others = !is_whole && count >= most_alike);
+            self.lines.insert(queue.clone(), line);
+        }
+        let mut waiting = Vec::from_iter(self.lines.values().flatten().chain(&self.guest));
+        waiting.sort_by_key(|(number, job)| (std::cmp::Reverse(job.priority), *number));
+        waiting.dedup_by_key(|(number, _)| *number);
+        self.snapshot.waiting = waiting.into_iter().map(|(_, job)| job.clone()).collect();
+        Ok(())
+    }
+}
+
+pub fn candidate(row: JobRow) -> Candidate {
+    Candidate {
+        id: row.id,
+        queue: row.queue,
+        owner: row.owner,
+        priority: row.priority,
+        submitted_at: row.created_at,
+        requests: row.requests,
+        demand: row.demand,
+        longest: row.longest_seconds.map(|seconds| Period::seconds(seconds.unsigned_abs())),
+        is_protected: !row.preemptible,
+        is_preempting: row.reason.code == PREEMPTING,
+        hides_others: false,
+        reason: Some(row.reason),
+    }
+}
+
+async fn holders(db: &mut Connection, queues: &[&str]) -> store::Result<Vec<Holder>> {
+    let running = admission::live_runs(db, queues).await?.into_iter().map(|(job, run)| Holder {
+        job: candidate(job),
+        attempt: run.attempt,
+        cluster: run.cluster,
+        pool: run.pool,
+        domains: run.domains,
+        admitted_at: run.created_at,
+        started_at: run.started_at,
+        is_stopping: run.is_stopping,
+    });
+    Ok(running.collect())
+}
+
+async fn rooms(db: &mut Connection, most_runs: u32) -> store::Result<Vec<ClusterRoom>> {
+    let mut nodes = clusters::nodes(db, None).await?;
+    let rooms = clusters::named(db, None).await?.into_iter().map(|cluster| ClusterRoom {
+        trouble: cluster.trouble(),
+        nodes: nodes
+            .remove(&cluster.settings.name)
+            .map(|nodes| usable(nodes, &cluster.settings.pod_defaults.tolerations)),
+        is_cordoned: cluster.settings.cordoned,
+        name: cluster.settings.name,
+        namespace: cluster.settings.namespace,
+        most_runs,
+        info: cluster.info,
+    });
+    Ok(rooms.collect())
+}
+
+fn usable(mut nodes: Vec<Node>, tolerated: &[Toleration]) -> Vec<Node> {
+    nodes.retain(|node| node.state == NodeState::Ready);
+    nodes.iter_mut().for_each(|node| node.taints.retain(|taint| !tolerated.iter().any(|own| own.tolerates(taint))));
+    nodes
+}

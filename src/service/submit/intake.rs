@@ -1,0 +1,66 @@
+//! Committing submissions. Small ones that arrive together share a statement and a flush.
+
+use super::terms::Plans;
+use crate::model::DateTime;
+use crate::service::batcher::Batcher;
+use crate::service::{Error, Result, Service};
+use crate::store;
+use crate::store::gates::{self, Edge};
+use crate::store::submissions::{self, Accepted};
+
+#[derive(Default)]
+pub struct Intake {
+    pub plans: Plans,
+    commits: Batcher<Accepted, (Accepted, Option<DateTime>)>,
+}
+
+impl Service {
+    /// Gives the time at which the jobs were stored, or none if their request had been before.
+    pub(super) async fn commit(&self, accepted: Accepted, edges: &[Edge]) -> Result<(Accepted, Option<DateTime>)> {
+        let (accepted, time) = match accepted.jobs.len() == 1 && edges.is_empty() {
+            true => self.commit_with_others(accepted).await?,
+            false => (accepted, None),
+        };
+        let time = if time.is_some() { time } else { self.commit_alone(&accepted, edges).await? };
+        self.signals.jobs_changed();
+        Ok((accepted, time))
+    }
+
+    /// One submission's fault fails the statement for all. Each is then tried alone, and so gets its own answer.
+    async fn commit_with_others(&self, accepted: Accepted) -> Result<(Accepted, Option<DateTime>)> {
+        let service = self.clone();
+        let work = move |all: Vec<Accepted>| async move {
+            let times = match submissions::insert(&mut *service.store.main.acquire().await?, &all).await {
+                Ok(times) => times,
+                Err(error) if store::is_transient(&error) => return Err(error.into()),
+                Err(_) => vec![None; all.len()],
+            };
+            Ok(all.into_iter().zip(times).collect())
+        };
+        self.intake.commits.join(accepted, work).await
+    }
+
+    async fn commit_alone(&self, accepted: &Accepted, edges: &[Edge]) -> Result<Option<DateTime>> {
+        let mut tx = self.store.main.begin().await?;
+        let time = match submissions::insert(&mut tx, std::slice::from_ref(accepted)).await {
+            Ok(times) => times[0],
+            Err(error) if store::is_duplicate(&error) => {
+                // The same request arrived twice at once, and the other has just committed.
+                return accepted.jobs[0]
+                    .provenance
+                    .alias
+                    .as_ref()
+                    .map_or(Ok(None), |alias| Err(Error::exists("job", alias)));
+            }
+            Err(error) => {
+                return Err(Error::on_broken_reference(error, || Error::invalid("queue", "has just been deleted")));
+            }
+        };
+        if time.is_some() && !edges.is_empty() {
+            let deleted = || Error::invalid("dependsOn", "names a job that has just been deleted");
+            gates::insert_edges(&mut tx, edges).await.map_err(|error| Error::on_broken_reference(error, deleted))?;
+        }
+        tx.commit().await?;
+        Ok(time)
+    }
+}

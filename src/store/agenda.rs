@@ -1,0 +1,43 @@
+//! Which queues the scheduler has to look at. Triggers put a queue on the agenda whenever it or one of its jobs changes.
+
+use super::{Connection, Result, Transaction};
+
+/// Takes the `most` queues that have been due longest off the agenda.
+pub async fn take_due(tx: &mut Transaction, most: i64) -> Result<Vec<String>> {
+    sqlx::query_scalar!(
+        r#"WITH chosen AS (
+               SELECT queue FROM agenda WHERE due_at <= now() GROUP BY queue ORDER BY min(due_at) LIMIT $1
+           ), taken AS (
+               DELETE FROM agenda WHERE due_at <= now() AND queue = ANY(ARRAY(SELECT queue FROM chosen))
+           )
+           SELECT queue AS "queue!" FROM chosen"#,
+        most
+    )
+    .fetch_all(&mut **tx)
+    .await
+}
+
+/// Has every queue looked at once in the next ten minutes, a twentieth of them at a time.
+pub async fn plan_round(db: &mut Connection) -> Result<()> {
+    sqlx::query!(
+        "INSERT INTO agenda SELECT name, now() + (row_number() OVER () % 20) * interval '30 seconds' FROM queues"
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}
+
+pub async fn contenders(db: &mut Connection) -> Result<Vec<String>> {
+    sqlx::query_scalar!("SELECT queue FROM contenders ORDER BY queue").fetch_all(db).await
+}
+
+pub async fn set_contenders(tx: &mut Transaction, queues: &[String]) -> Result<()> {
+    sqlx::query!(
+        "WITH settled AS (DELETE FROM contenders WHERE queue <> ALL($1))
+         INSERT INTO contenders SELECT unnest($1::text[]) ON CONFLICT DO NOTHING",
+        queues
+    )
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
+}

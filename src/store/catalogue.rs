@@ -1,0 +1,58 @@
+//! What administrators have set up, read once for each revision of it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use uuid::Uuid;
+
+use super::{Connection, Result, flavours, pools, queues, volumes};
+use crate::model::queue::{Flavour, Pool, Queue};
+use crate::model::quota::Ledger;
+use crate::model::volume::Volume;
+
+pub struct Catalogue {
+    pub revision: Uuid,
+    pub queues: BTreeMap<String, Queue>,
+    /// With nothing in use, so that it tells what could ever be had.
+    pub ledger: Ledger,
+    pub pools: Vec<Pool>,
+    pub flavours: Vec<Flavour>,
+    pub volumes: Vec<Volume>,
+}
+
+pub async fn revision(db: &mut Connection) -> Result<Uuid> {
+    sqlx::query_scalar!("SELECT revision FROM installation").fetch_one(db).await
+}
+
+#[derive(Default)]
+pub struct Cache(Mutex<Option<Arc<Catalogue>>>);
+
+impl Cache {
+    fn kept(&self) -> MutexGuard<'_, Option<Arc<Catalogue>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn at(&self, revision: Uuid) -> Option<Arc<Catalogue>> {
+        self.kept().clone().filter(|kept| kept.revision == revision)
+    }
+
+    /// Not for a transaction that has changed the catalogue, since the revision moves only at commit.
+    pub async fn current(&self, db: &mut Connection) -> Result<Arc<Catalogue>> {
+        // The revision is read first, so what is kept under it is never older.
+        let revision = revision(db).await?;
+        if let Some(kept) = self.at(revision) {
+            return Ok(kept);
+        }
+        let queues = queues::named(db, None).await?;
+        let catalogue = Arc::new(Catalogue {
+            revision,
+            ledger: Ledger::new(&queues),
+            queues: queues.into_iter().map(|queue| (queue.name.clone(), queue)).collect(),
+            pools: pools::all(db).await?,
+            flavours: flavours::all(db).await?,
+            volumes: volumes::all(db).await?,
+        });
+        *self.kept() = Some(catalogue.clone());
+        Ok(catalogue)
+    }
+}
