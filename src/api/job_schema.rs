@@ -18,7 +18,7 @@ pub fn job_schema() -> String {
     let names = json!({"enum": ["very-low", "low", "normal", "high", "very-high"]});
     for (name, short) in [
         ("Priority", names),
-        ("Array", json!({"type": "integer"})),
+        ("JobArray", json!({"type": ["integer", "array"]})),
         ("Dependency", json!({"type": "string"})),
         ("File", json!({"type": "string"})),
     ] {

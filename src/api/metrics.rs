@@ -1,10 +1,9 @@
 //! Prometheus metrics. They name no user, job or queue, since anyone who can reach the port can read them.
 
-use std::time::Instant;
+use std::time::Duration;
 
-use axum::extract::{MatchedPath, Request, State};
-use axum::http::{Method, header};
-use axum::middleware::Next;
+use axum::extract::{MatchedPath, State};
+use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use chrono::Utc;
 use prometheus_client::encoding::text::encode;
@@ -34,18 +33,18 @@ impl Default for Metrics {
     }
 }
 
-pub async fn measure(State(app): State<App>, request: Request, next: Next) -> Response {
-    // A client can make up methods and paths, and each would be a series of its own.
-    let known = [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE]
-        .contains(request.method());
-    let method = if known { request.method().as_str() } else { "other" };
-    let route = request.extensions().get::<MatchedPath>().map_or("other", MatchedPath::as_str);
-    let (mut labels, began) = (vec![("method", method.to_owned()), ("route", route.to_owned())], Instant::now());
-    let response = next.run(request).await;
-    app.metrics.durations.get_or_create(&labels).observe(began.elapsed().as_secs_f64());
-    labels.push(("status", response.status().as_str().to_owned()));
-    app.metrics.requests.get_or_create(&labels).inc();
-    response
+impl Metrics {
+    pub fn count(&self, method: &Method, route: Option<&MatchedPath>, status: StatusCode, time: Duration) {
+        // A client can make up methods and paths, and each would be a series of its own.
+        let known =
+            [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE].contains(method);
+        let (method, route) =
+            (if known { method.as_str() } else { "other" }, route.map_or("other", MatchedPath::as_str));
+        let mut labels = vec![("method", method.to_owned()), ("route", route.to_owned())];
+        self.durations.get_or_create(&labels).observe(time.as_secs_f64());
+        labels.push(("status", status.as_str().to_owned()));
+        self.requests.get_or_create(&labels).inc();
+    }
 }
 
 pub async fn export(State(app): State<App>) -> Answer<Response> {

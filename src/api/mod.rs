@@ -1,6 +1,7 @@
 //! The HTTP API. It translates, and has no rules of its own.
 
 mod accounts;
+mod around;
 mod catalogue;
 mod clusters;
 mod document;
@@ -28,18 +29,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::Request;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
-use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::middleware;
 pub use document::document;
 pub use job_schema::job_schema;
 use problem::Refusal;
 use tokio_util::sync::CancellationToken;
-use tower_http::catch_panic::CatchPanicLayer;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
-use tower_http::request_id::{MakeRequestUuid, PropagateRequestIdLayer, SetRequestIdLayer};
-use tower_http::trace::TraceLayer;
 use utoipa_axum::router::OpenApiRouter;
 
 use crate::service::Service;
@@ -87,12 +83,7 @@ fn routes() -> OpenApiRouter<App> {
 pub fn router(service: Service, options: Options, pages: Router) -> Router {
     let cors = cors(&options.cors_origins);
     let app = App { service, options: Arc::new(options), metrics: Arc::default() };
-    let span = |request: &Request| {
-        let id = request.headers().get(REQUEST_ID).and_then(|id| id.to_str().ok()).unwrap_or_default();
-        tracing::info_span!("request", id, method = %request.method(), path = request.uri().path())
-    };
-    Router::from(routes())
-        .route_layer(middleware::from_fn(query::refuse_if_unexpected))
+    let router = Router::from(routes())
         .nest(&format!("{PREFIX}/executor"), executors::routes())
         .nest(paddleflow::PREFIX, paddleflow::routes())
         .merge(operations::routes())
@@ -107,16 +98,9 @@ pub fn router(service: Service, options: Options, pages: Router) -> Router {
                 "method_not_allowed",
                 format!("This route does not take {method}."),
             )
-        })
-        .layer(middleware::from_fn(guard))
-        .layer(CatchPanicLayer::custom(|_| Refusal::internal("a request handler panicked").into_response()))
-        .layer(middleware::from_fn(paddleflow::envelope))
-        .layer(middleware::from_fn_with_state(app.clone(), metrics::measure))
-        .layer(cors)
-        .layer(TraceLayer::new_for_http().make_span_with(span).on_failure(()))
-        .layer(PropagateRequestIdLayer::new(REQUEST_ID))
-        .layer(SetRequestIdLayer::new(REQUEST_ID, MakeRequestUuid))
-        .with_state(app)
+        });
+    let router = if app.options.cors_origins.is_empty() { router } else { router.layer(cors) };
+    router.layer(middleware::from_fn_with_state(app.clone(), around::every_request)).with_state(app)
 }
 
 fn cors(origins: &[HeaderValue]) -> CorsLayer {
@@ -137,15 +121,4 @@ fn cors(origins: &[HeaderValue]) -> CorsLayer {
             header::CONTENT_DISPOSITION,
         ])
         .max_age(Duration::from_secs(3600))
-}
-
-/// Keeps NUL out of every path and query, and keeps browsers from taking a log for a page.
-async fn guard(request: Request, next: Next) -> Response {
-    if request.uri().path_and_query().is_some_and(|target| target.as_str().contains("%00")) {
-        return Refusal::new(StatusCode::BAD_REQUEST, "malformed_request", "The URL holds a NUL character; remove it.")
-            .into_response();
-    }
-    let mut response = next.run(request).await;
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
 }

@@ -61,6 +61,7 @@ impl From<Error> for Refusal {
                 tracing::warn!(cause, "a request has to be repeated");
                 Self::unavailable("The server is busy or cannot reach its database. Try again shortly.")
             }
+            Error::Upstream(detail) => Self::unavailable(detail),
             Error::Internal(cause) => Self::internal(cause),
         }
     }

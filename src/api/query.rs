@@ -4,8 +4,6 @@ use std::sync::LazyLock;
 
 use axum::extract::{FromRequestParts, MatchedPath, Request};
 use axum::http::request::Parts;
-use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -83,18 +81,12 @@ fn add(entries: &mut Vec<(String, Node)>, name: &str, value: &str) -> Result<(),
 }
 
 /// Refuses a query on a route that takes none: `?dryRun=true` must not pass unnoticed where it has no effect.
-pub async fn refuse_if_unexpected(route: MatchedPath, request: Request, next: Next) -> Response {
+pub fn unexpected(request: &Request) -> Option<Refusal> {
     static DOCUMENT: LazyLock<Value> = LazyLock::new(|| serde_json::from_str(&super::document()).unwrap_or_default());
-    if let Some((name, _)) = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes()).next() {
-        let operation = &DOCUMENT["paths"][route.as_str()][request.method().as_str().to_lowercase()];
-        if operation.is_object()
-            && !operation["parameters"]
-                .as_array()
-                .is_some_and(|all| all.iter().any(|parameter| parameter["in"] == "query"))
-        {
-            return Refusal::from(Faults::of(printable(&name), "this route takes no parameters; remove it"))
-                .into_response();
-        }
-    }
-    next.run(request).await
+    let (name, _) = form_urlencoded::parse(request.uri().query()?.as_bytes()).next()?;
+    let route = request.extensions().get::<MatchedPath>()?;
+    let operation = DOCUMENT["paths"][route.as_str()].get(request.method().as_str().to_lowercase())?;
+    let takes_some =
+        operation["parameters"].as_array().is_some_and(|all| all.iter().any(|parameter| parameter["in"] == "query"));
+    (!takes_some).then(|| Faults::of(printable(&name), "this route takes no parameters; remove it").into())
 }

@@ -164,7 +164,7 @@ async fn narrate_waits(client: &Client, id: &str) -> u8 {
 pub struct Wait {
     #[arg(required_unless_present = "set", value_name = "ID")]
     ids: Vec<String>,
-    /// Wait for the whole array that the job is part of
+    /// Wait for the job's whole array, and any other jobs of that array's set
     #[arg(long)]
     array: bool,
     /// Wait for every job of one of your sets, and exit with 1 unless all succeed

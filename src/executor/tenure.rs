@@ -20,11 +20,11 @@ use crate::model::protocol::{ControlPlane, Fence, Inventory, Lease, LeaseRequest
 use crate::model::run::RunId;
 use crate::runtime::metadata;
 
-/// The most runs that may wait for the submitter.
+/// The most runs that may wait for their first pod.
 const BACKLOG: usize = 200;
 const LEASE_WAIT: Duration = Duration::from_secs(1);
 /// For when the next request will differ soon.
-const SHORT_WAIT: Duration = Duration::from_millis(100);
+const SHORT_WAIT: Duration = Duration::from_millis(200);
 /// What the driver of a run that has ended gets to finish in. One that the server has given up on would go on for ever.
 const LAST_WORDS: Duration = Duration::from_secs(5);
 
@@ -106,7 +106,8 @@ impl Work {
             found: self.sweeper.unexplained(&shared.cache),
             inventory,
             settings_revision: shared.settings.borrow().0,
-            max_leases: BACKLOG.saturating_sub(backlog),
+            // An exchange names every run, so it is for many at a time.
+            max_leases: if backlog > BACKLOG / 2 { 0 } else { BACKLOG - backlog },
             wait: if backlog > BACKLOG / 2 || self.inventory.is_none() { SHORT_WAIT } else { LEASE_WAIT },
         };
         let response = until_answered(|| shared.control.lease(shared.fence, &request)).await;

@@ -20,6 +20,7 @@ use survey::{Survey, candidate};
 
 use crate::model::explanation::PoolStanding;
 use crate::model::job::{JobState, Reason};
+use crate::model::queue::QueueState;
 use crate::model::run::{Outcome, Verdict};
 use crate::store::jobs::Change;
 use crate::store::{self, Connection, Lock, Store, Transaction, admission, agenda, jobs, runs};
@@ -41,7 +42,13 @@ pub async fn pass(store: &Store, most_runs: u32) -> store::Result<bool> {
     changed |= due.len() == QUEUES_PER_PASS;
     if !due.is_empty() || !contenders.is_empty() {
         let catalogue = store.catalogue.current(&mut tx).await?;
-        let mut survey = Survey::begin(&mut tx, catalogue, &[due, contenders.clone()].concat(), most_runs).await?;
+        let queues = catalogue.with_cohorts(due.iter().chain(&contenders));
+        let is_draining = queues.iter().any(|queue| queue.state == QueueState::Draining);
+        let names = Vec::from_iter(queues.iter().map(|queue| queue.name.as_str()));
+        if contenders.is_empty() && !is_draining && !admission::any_in_line(&mut tx, &names).await? {
+            return tx.commit().await.map(|()| changed);
+        }
+        let mut survey = Survey::begin(&mut tx, &catalogue, queues, most_runs).await?;
         if !contenders.is_empty() {
             survey.read_other_runs(&mut tx).await?;
         }
@@ -85,7 +92,8 @@ pub async fn explain(store: &Store, db: &mut Connection, id: &str, most_runs: u3
     let Some(job) = admission::eligible(db, id).await? else { return Ok(None) };
     let position = admission::position(db, &job, LAST_POSITION).await?;
     let (catalogue, queues) = (store.catalogue.current(db).await?, agenda::contenders(db).await?);
-    let mut survey = Survey::begin(db, catalogue, &[queues, vec![job.queue.clone()]].concat(), most_runs).await?;
+    let mut survey =
+        Survey::begin(db, &catalogue, catalogue.with_cohorts(queues.iter().chain([&job.queue])), most_runs).await?;
     survey.include(job);
     survey.read_other_runs(db).await?;
     let decisions = survey.decide(db).await?.waiting;

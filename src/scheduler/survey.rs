@@ -10,6 +10,7 @@ use super::snapshot::{Candidate, ClusterRoom, Decision, Decisions, Holder, PREEM
 use crate::model::demand::Toleration;
 use crate::model::duration::Period;
 use crate::model::node::{Node, NodeState};
+use crate::model::queue::Queue;
 use crate::store::admission::{self, JobRow};
 use crate::store::catalogue::Catalogue;
 use crate::store::{self, Connection, clusters};
@@ -29,19 +30,16 @@ pub struct Survey {
 }
 
 impl Survey {
-    /// Reads the runs of these queues and their cohorts.
+    /// Reads the runs of these queues, which make up whole cohorts.
     pub async fn begin(
         db: &mut Connection,
-        catalogue: Arc<Catalogue>,
-        names: &[String],
+        catalogue: &Arc<Catalogue>,
+        queues: Vec<&Queue>,
         most_runs: u32,
     ) -> store::Result<Self> {
-        let named = Vec::from_iter(names.iter().filter_map(|name| catalogue.queues.get(name)));
-        let cohorts = BTreeSet::from_iter(named.iter().filter_map(|queue| queue.cohort.as_ref()));
-        let partners =
-            catalogue.queues.values().filter(|queue| queue.cohort.as_ref().is_some_and(|own| cohorts.contains(own)));
+        let catalogue = catalogue.clone();
         let mut snapshot = Snapshot {
-            queues: partners.chain(named).map(|queue| (queue.name.clone(), queue.clone())).collect(),
+            queues: queues.into_iter().map(|queue| (queue.name.clone(), queue.clone())).collect(),
             pools: catalogue.pools.iter().map(|pool| (pool.name.clone(), pool.clone())).collect(),
             ..Snapshot::default()
         };

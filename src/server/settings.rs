@@ -117,7 +117,11 @@ impl Settings {
             }
         }
         let mut settings = input::decode(&node).and_then(Self::checked).context("the settings are not valid")?;
-        if let Some((oidc, secret)) = settings.oidc.as_mut().zip(std::env::var("REGATTA_OIDC_CLIENT_SECRET").ok()) {
+        if let Some((oidc, secret)) = settings
+            .oidc
+            .as_mut()
+            .zip(std::env::var("REGATTA_OIDC_CLIENT_SECRET").ok().filter(|secret| !secret.is_empty()))
+        {
             oidc.client_secret = Some(Hidden(secret));
         }
         Ok(settings)

@@ -29,6 +29,9 @@ pub enum Error {
     /// The same request may work later.
     #[error("{0}")]
     Unavailable(String),
+    /// Some other service is away.
+    #[error("{0}")]
+    Upstream(&'static str),
     #[error("{0}")]
     Internal(String),
 }

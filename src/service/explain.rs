@@ -44,6 +44,8 @@ impl Service {
                 format!("Waiting until job {}, which is {}, has {}.", first.job, first.state, first.when),
             );
         }
+        // In a transaction, the scheduler's statements get the plans that they have in a pass.
+        let mut db = crate::store::begin_on(&mut db).await?;
         if let Some(Outlook { reason, mut pools, position }) =
             scheduler::explain(&self.store, &mut db, id, self.limits.runs_per_cluster).await?
         {

@@ -17,6 +17,7 @@ const LONGEST_PASS: Duration = Duration::from_secs(60);
 const PACE: u32 = 8;
 /// How much rest a quiet loop can save up, and so answer a few nudges at once.
 const SAVED_REST: Duration = Duration::from_millis(500);
+const BETWEEN_SUBMITS: Duration = Duration::from_millis(200);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
 impl Service {
@@ -27,6 +28,7 @@ impl Service {
             self.repeat("scheduler", &self.signals.scheduler, 2 * POLL, || self.schedule_once()),
             self.repeat("events", &self.signals.unplaced_events, POLL, || self.place_events_once()),
             self.repeat("retention", &never, Duration::from_secs(600), || self.expire_once()),
+            self.pass_on_submits(),
             self.watch_for_silence(),
             self.call_webhooks(),
         );
@@ -57,6 +59,17 @@ impl Service {
                 tokio::time::sleep_until(rested_at.into()).await;
             }
             let _ = tokio::time::timeout(period, nudge.notified()).await;
+        }
+    }
+
+    /// A few submits each wake the loops at once. A flood of them does so five times a second.
+    async fn pass_on_submits(&self) {
+        let mut next = Instant::now();
+        loop {
+            self.signals.submitted.notified().await;
+            self.signals.jobs_changed();
+            next = next.max(Instant::now() - 2 * SAVED_REST) + BETWEEN_SUBMITS;
+            tokio::time::sleep_until(next.into()).await;
         }
     }
 

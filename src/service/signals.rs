@@ -11,6 +11,8 @@ pub const POLL: Duration = Duration::from_millis(500);
 pub struct Signals {
     pub scheduler: Notify,
     pub unplaced_events: Notify,
+    /// Passed on to the two above, at a bounded rate.
+    pub submitted: Notify,
     /// The last position in the feed of events.
     pub feed: watch::Sender<i64>,
     pub leases: watch::Sender<()>,
@@ -22,8 +24,8 @@ pub struct Signals {
 
 impl Default for Signals {
     fn default() -> Self {
-        let (scheduler, unplaced_events, feed, leases, passes) = Default::default();
-        Self { scheduler, unplaced_events, feed, leases, passes, logs: broadcast::Sender::new(1024) }
+        let (scheduler, unplaced_events, submitted, feed, leases, passes) = Default::default();
+        Self { scheduler, unplaced_events, submitted, feed, leases, passes, logs: broadcast::Sender::new(1024) }
     }
 }
 

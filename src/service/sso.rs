@@ -45,7 +45,8 @@ pub struct Oidc {
 
 pub struct Issuer {
     settings: Oidc,
-    known: Mutex<Option<Arc<Published>>>,
+    /// With when a fetch last failed.
+    known: Mutex<(Option<Arc<Published>>, Option<Instant>)>,
 }
 
 struct Published {
@@ -58,10 +59,24 @@ impl Issuer {
     pub fn new(settings: Oidc) -> Arc<Self> {
         Arc::new(Self { settings, known: Mutex::default() })
     }
+
+    async fn read_published(&self, http: &reqwest::Client) -> Result<Published> {
+        let url = format!("{}/.well-known/openid-configuration", self.settings.issuer.trim_end_matches('/'));
+        let metadata = fetch(http.get(url)).await.map_err(unreachable)?;
+        if metadata["issuer"] != self.settings.issuer {
+            return Err(unreachable(format!("it calls itself {}, which oidc.issuer must equal", metadata["issuer"])));
+        }
+        let keys = fetch(http.get(metadata["jwks_uri"].text())).await.map_err(unreachable)?;
+        let keys = keys["keys"].items().iter().filter_map(|key| Jwk::deserialize(key).ok()).collect();
+        Ok(Published { metadata, keys, fetched: Instant::now() })
+    }
 }
 
+const ISSUER_AWAY: Error = Error::Upstream("The single sign-on issuer cannot be used. The server's log says why.");
+
 fn unreachable(why: impl std::fmt::Display) -> Error {
-    Error::Unavailable(format!("the single sign-on issuer: {why:#}"))
+    tracing::warn!("the single sign-on issuer: {why:#}");
+    ISSUER_AWAY
 }
 
 async fn fetch(request: reqwest::RequestBuilder) -> anyhow::Result<Value> {
@@ -80,7 +95,7 @@ impl Service {
     /// Fetched again if it is old, or lacks the key.
     async fn published(&self, key_id: Option<&String>) -> Result<Arc<Published>> {
         let (issuer, http) = (self.issuer()?, self.http().map_err(unreachable)?);
-        let mut known = issuer.known.lock().await;
+        let (known, failed_at) = &mut *issuer.known.lock().await;
         let is_good = |known: &&Arc<Published>| {
             let has_key = key_id.is_none() || known.keys.iter().any(|key| key.common.key_id.as_ref() == key_id);
             known.fetched.elapsed() < if has_key { KEYS_LAST } else { LEAST_BETWEEN_FETCHES }
@@ -88,14 +103,12 @@ impl Service {
         if let Some(known) = known.as_ref().filter(is_good) {
             return Ok(known.clone());
         }
-        let url = format!("{}/.well-known/openid-configuration", issuer.settings.issuer.trim_end_matches('/'));
-        let metadata = fetch(http.get(url)).await.map_err(unreachable)?;
-        if metadata["issuer"] != issuer.settings.issuer {
-            return Err(unreachable(format!("it calls itself {}, which oidc.issuer must equal", metadata["issuer"])));
+        // Those who have queued behind a fetch that failed do not each try again.
+        if failed_at.is_some_and(|time| time.elapsed() < Duration::from_secs(1)) {
+            return Err(ISSUER_AWAY);
         }
-        let keys = fetch(http.get(metadata["jwks_uri"].text())).await.map_err(unreachable)?;
-        let keys = keys["keys"].items().iter().filter_map(|key| Jwk::deserialize(key).ok()).collect();
-        Ok(known.insert(Arc::new(Published { metadata, keys, fetched: Instant::now() })).clone())
+        let fresh = issuer.read_published(http).await.inspect_err(|_| *failed_at = Some(Instant::now()))?;
+        Ok(known.insert(Arc::new(fresh)).clone())
     }
 
     async fn verify(&self, token: &str, audience: &str) -> Result<Value> {
@@ -124,13 +137,14 @@ impl Service {
         let name =
             name.ok_or_else(|| Error::Forbidden(format!("The issuer gives no usable, verified `{claim}` for you.")))?;
         // Keycloak writes a group as its path.
+        let as_name = |path: &str| path.trim_start_matches('/').replace('/', ":");
         let groups = claims[settings.groups_claim.as_deref().unwrap_or("groups")]
             .items()
             .iter()
-            .map(|group| group.text().trim_start_matches('/').replace('/', ":"));
+            .map(|group| as_name(group.text()));
         let groups: Vec<_> = groups.filter(|group| names::account(group).is_ok()).collect();
         let (admin, subject) = (
-            settings.admin_group.as_ref().map(|group| groups.contains(group)),
+            settings.admin_group.as_ref().map(|group| groups.contains(&as_name(group))),
             json!([settings.issuer, claims["sub"]]).to_string(),
         );
         let mut db = self.store.main.acquire().await?;

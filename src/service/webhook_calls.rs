@@ -59,6 +59,9 @@ impl Service {
     }
 
     async fn due_calls(&self, busy: &[Uuid]) -> Result<Vec<Call>> {
+        if !webhooks::any(&mut *self.store.main.acquire().await?).await? {
+            return Ok(Vec::new());
+        }
         self.make_out_calls_once().await?;
         Ok(webhooks::take_due(&mut *self.store.main.acquire().await?, busy, PARALLEL_PER_WEBHOOK, HOLD).await?)
     }

@@ -71,6 +71,17 @@ pub async fn heads(db: &mut Connection, queues: &[&str], most: i64, most_alike: 
     .await
 }
 
+pub async fn any_in_line(db: &mut Connection, queues: &[&str]) -> Result<bool> {
+    sqlx::query_scalar!(
+        r#"SELECT EXISTS (SELECT FROM unnest($1::text[]) AS wanted, LATERAL (
+               SELECT FROM jobs WHERE queue = wanted AND state = 'queued' AND gates = 0 AND parked_as IS NULL
+               ORDER BY priority DESC, number LIMIT 1) first) AS "any!""#,
+        queues as _
+    )
+    .fetch_one(db)
+    .await
+}
+
 /// The job, if it waits for nothing but its turn.
 pub async fn eligible(db: &mut Connection, id: &str) -> Result<Option<JobRow>> {
     sqlx::query_as!(

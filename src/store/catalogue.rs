@@ -1,6 +1,6 @@
 //! What administrators have set up, read once for each revision of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use uuid::Uuid;
@@ -18,6 +18,17 @@ pub struct Catalogue {
     pub pools: Vec<Pool>,
     pub flavours: Vec<Flavour>,
     pub volumes: Vec<Volume>,
+}
+
+impl Catalogue {
+    /// The named queues and all that share a cohort with one of them. Some may come twice.
+    pub fn with_cohorts<'a>(&self, names: impl Iterator<Item = &'a String>) -> Vec<&Queue> {
+        let named = Vec::from_iter(names.filter_map(|name| self.queues.get(name)));
+        let cohorts = BTreeSet::from_iter(named.iter().filter_map(|queue| queue.cohort.as_ref()));
+        let partners =
+            self.queues.values().filter(|queue| queue.cohort.as_ref().is_some_and(|own| cohorts.contains(own)));
+        partners.chain(named).collect()
+    }
 }
 
 pub async fn revision(db: &mut Connection) -> Result<Uuid> {

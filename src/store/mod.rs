@@ -45,8 +45,10 @@ pub type Error = sqlx::Error;
 pub type Result<T> = sqlx::Result<T>;
 
 /// A server that is paused in a transaction, between statements or in the middle of a large answer, must not hold its
-/// locks for long.
-const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '6s'; SET LOCAL tcp_user_timeout = '6s'";
+/// locks for long. And transactions look rows up by key, which takes less time than planning it afresh.
+const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '6s'; SET LOCAL tcp_user_timeout = '6s';
+    SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
+    SET LOCAL enable_sort = off";
 
 /// The planner overrates our queries and would compile them, which takes a hundred times as long as running them. And a
 /// plan that scans a table that was small is kept until the next analysis, however fast the table grows.

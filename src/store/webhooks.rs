@@ -54,6 +54,10 @@ pub async fn delete(db: &mut Connection, id: Uuid) -> Result<()> {
     Ok(())
 }
 
+pub async fn any(db: &mut Connection) -> Result<bool> {
+    sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM webhooks) AS "any!""#).fetch_one(db).await
+}
+
 /// Makes out calls for the next `most` events of the feed, by what each owner may see now. Says whether more are left.
 pub async fn fan_out(db: &mut Connection, most: i64) -> Result<bool> {
     sqlx::query_scalar!(

@@ -32,7 +32,7 @@ fn section(cluster: &Cluster, nodes: &[NodeStatus]) -> Markup {
     let rows = html! {
         @for node in nodes {
             tr {
-                td { (node.name) } td { (badge(node.state)) }
+                td.figure { (node.name) } td { (badge(node.state)) }
                 @for name in [GPU, CPU, MEMORY] {
                     td.figure { @if let Some(all) = node.capacity.get(name).filter(|all| all.units() > 0) { (amount(name, node.free.get(name).unwrap_or_default())) " of " (amount(name, all)) } @else { "–" } }
                 }
@@ -45,6 +45,7 @@ fn section(cluster: &Cluster, nodes: &[NodeStatus]) -> Markup {
             @if let Some((trouble, since)) = cluster.trouble.as_ref().zip(cluster.stale_since) { p.error { "Last healthy " (ago(since)) ": " (trouble) } }
             p.hint { (cluster.runs) " running · serves " (Vec::from_iter(kinds).join(", ")) }
             @if let Some(capacity) = &cluster.capacity {
+                h3 { "In use" @if let Some(free) = capacity.free.get(GPU) { ", with " (amount(GPU, free)) " GPUs free" } }
                 @for (name, total) in capacity.total.iter().filter(|(name, total)| [CPU, GPU, MEMORY].contains(name) && total.units() > 0) {
                     (bar(name, total.minus(capacity.free.get(name).unwrap_or_default()), total))
                 }

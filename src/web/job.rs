@@ -80,7 +80,7 @@ fn why(job: &Job, explanation: &Explanation) -> Markup {
                                     Some((id, owner)) => { a href={ "/jobs/" (id) } { (id) } " of " (owner) },
                                     None => { "queue " (holder.queue) },
                                 }
-                                " (" (amount(&short.resource, holder.amount)) ")"
+                                " (" (amount(&short.resource, holder.amount)) " " (resource_name(&short.resource)) ")"
                             }
                         }
                     }

@@ -92,7 +92,7 @@ fn row(job: &Job) -> Markup {
         tr {
             td { @if !job.state.is_final() { input id={ "select-" (job.id) } type="checkbox" name="job" value=(job.id) aria-label={ "Select " (job.name) }; } }
             td.name { (job_link(job)) @if !matches!(job.state, JobState::Succeeded) { small title=(job.reason.message) { (job.reason.message) } } }
-            td { (badge(job.state)) }
+            td { (badge(job.state)) @if job.stale_since.is_some() { " " (badge("unreachable")) } }
             td.wide { (job.queue) }
             td.wide { (job.owner) }
             td.wide.figure { (size(&job.requests)) }

@@ -14,12 +14,12 @@ pub async fn page(visit: Visit) -> Shown {
     let content = html! {
         form.filters #log-choice {
             input #search type="search" name="search" value=[visit.get("search")] placeholder="Only lines that hold… ( / )" aria-label="Search";
-            select name="run" aria-label="Run" {
+            select #runs data-live="timer" name="run" aria-label="Run" {
                 option value="" { "Latest run" }
                 option value="all" selected[run == "all"] { "All runs" }
                 @for attempt in 1..=job.attempts { option value=(attempt) selected[run == attempt.to_string()] { "Run " (attempt) } }
             }
-            select name="task" aria-label="Task" {
+            select #tasks data-live="timer" name="task" aria-label="Task" {
                 option value="" { "All tasks" }
                 @for own in &tasks { option selected[own.name == task] { (own.name) } }
             }

@@ -49,9 +49,9 @@ fn card(queue: &Queue, status: &QueueStatus, waiting: &[Job]) -> Markup {
                 @for (name, quota) in allotment.quota.iter() {
                     @let held = used.get(name).unwrap_or_default();
                     (bar(name, held, quota))
-                    @if held > quota { p.hint { (amount(name, held.minus(quota))) " above its own quota" } }
+                    @if held > quota { p.hint { (amount(name, held.minus(quota))) " borrowed" } }
                 }
-                @if allotment.quota.is_empty() { p { "No quota." @if !used.is_empty() { " It holds " (size(&used)) "." } } }
+                @if allotment.quota.is_empty() { p { "No limit." @if !used.is_empty() { " It holds " (size(&used)) "." } } }
             }
             @if !waiting.is_empty() {
                 h3 { "Next in line" }

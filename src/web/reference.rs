@@ -23,7 +23,7 @@ fn text(value: &Value) -> &str {
 }
 
 /// With `code` in backticks.
-fn prose(value: &Value) -> Markup {
+pub fn prose(value: &Value) -> Markup {
     html! { @for (index, part) in text(value).split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
 }
 

@@ -72,7 +72,7 @@ pub async fn page(visit: Visit) -> Shown {
                         .row { (choice("framework", "Framework", ["standalone"].into_iter().chain(FRAMEWORKS), "")) (input("replicas", "Pods", "1")) }
                         .row {
                             (choice("priority", "Priority", ["very-low", "low", "normal", "high", "very-high"], "normal"))
-                            (input("timeout", "Timeout", "6h")) (input("retry.limit", "Retries", "0"))
+                            (input("timeout", "Timeout", "none, or 6h")) (input("retry.limit", "Retries", "0"))
                         }
                         (lines("env", "Variables", "LR=3e-4"))
                     }

@@ -54,7 +54,7 @@ pub async fn page(visit: Visit) -> Shown {
         .heading { h1 { "Usage" } }
         form.filters data-instant {
             select name="measure" aria-label="Measure" { @for (own, title, _) in MEASURES { option value=(own) selected[own == key] { (title) } } }
-            select name="days" aria-label="Range" { @for own in [7, 30, 90] { option value=(own) selected[own == days] { "Last " (own) " days" } } }
+            select name="days" aria-label="Range" { @for own in [7, 30, 90] { option value=(own) selected[own == days] { (own) " days" } } }
             select name="by" aria-label="Grouping" { @for own in ["queue", "user"] { option value=(own) selected[own == group] { "By " (own) } } }
             input name="label" value=[visit.get("label")] placeholder="or by the label…" aria-label="Label to group by";
         }
@@ -84,7 +84,7 @@ fn columns(periods: &[(DateTime, f64)], title: &str) -> Markup {
     let day =
         |index: usize| periods.get(index).map(|(start, _)| start.format("%-d %b").to_string()).unwrap_or_default();
     html! {
-        p.hint { "Highest: " (figure(most)) }
+        p.hint { (figure(periods.iter().map(|(_, hours)| hours).sum())) " in all. The highest bar is " (figure(most)) "." }
         svg.chart viewBox={ "0 0 " (periods.len() * 10) " 100" } preserveAspectRatio="none" role="img" aria-label={ (title) " over time" } {
             @for (index, (_, hours)) in periods.iter().enumerate() {
                 rect x=(index * 10 + 1) width="8" y=(100.0 - hours / most * 100.0) height=(hours / most * 100.0) { title { (day(index)) ": " (figure(*hours)) } }

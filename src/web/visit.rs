@@ -104,7 +104,7 @@ impl IntoResponse for Trouble {
                 None,
                 "",
                 title,
-                html! { (parts::empty(title, html! { (message) " " a href="/" { "Back to the jobs" } })) },
+                html! { (parts::empty(title, html! { span #trouble { (super::reference::prose(&message.into())) } " " a href="/" { "Back to the jobs" } })) },
             ),
         )
             .into_response()

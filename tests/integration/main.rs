@@ -3,6 +3,7 @@
 mod api;
 mod cli;
 mod cluster;
+mod conveniences;
 mod dev;
 mod paddleflow;
 mod support;

@@ -3,7 +3,6 @@
 use axum::Json;
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
-use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
@@ -54,7 +53,7 @@ impl From<Error> for Failure {
             Error::NotFound(_) => "RecordNotFound",
             Error::Conflict { code: "already_exists", .. } => "DuplicatedName",
             Error::Conflict { .. } => "ActionNotAllowed",
-            Error::Unavailable(_) | Error::Internal(_) => return Refusal::from(error).into(),
+            Error::Unavailable(_) | Error::Upstream(_) | Error::Internal(_) => return Refusal::from(error).into(),
         };
         Self::of(code, error.to_string())
     }
@@ -102,13 +101,13 @@ impl IntoResponse for Failure {
 }
 
 /// Adds the request's id, and writes the body of any refusal, also of those that no route of this API made.
-pub async fn envelope(request: Request, next: Next) -> Response {
+pub async fn envelope<F: Future<Output = Response>>(request: Request, next: impl FnOnce(Request) -> F) -> Response {
     if !request.uri().path().starts_with("/api/paddleflow") {
-        return next.run(request).await;
+        return next(request).await;
     }
     let given =
         [REQUEST_ID, "x-request-id"].iter().find_map(|name| request.headers().get(*name).filter(|id| !id.is_empty()));
-    let (id, mut response) = (given.cloned().unwrap_or(HeaderValue::from_static("")), next.run(request).await);
+    let (id, mut response) = (given.cloned().unwrap_or(HeaderValue::from_static("")), next(request).await);
     let status = response.status();
     if status.is_client_error() || status.is_server_error() {
         let failure = match response.extensions_mut().remove::<Failure>() {

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::submitter::Enlistment;
 use super::{Driver, Halt};
 use crate::executor::backend::{self, CreateOptions, Error};
 use crate::executor::cache::{Objects, reference, uid_of};
@@ -27,9 +26,9 @@ struct Tries {
 }
 
 impl Driver {
-    pub(super) async fn launch(&mut self, lease: Lease, enlistment: Enlistment) -> Result<(), Halt> {
+    pub(super) async fn launch(&mut self, lease: Box<Lease>) -> Result<(), Halt> {
         // What a job becomes depends on which operators there are, so the cluster must have answered.
-        let (mut tries, mut enlistment) = (Tries::default(), Some(enlistment));
+        let mut tries = Tries::default();
         while self.workloads.is_empty()
             && let Some(trouble) = { self.shared.info.borrow().trouble.clone() }
         {
@@ -46,7 +45,7 @@ impl Driver {
             })?;
             self.workloads = loop {
                 let created = self.submit(&lease, &rendered).await?;
-                enlistment = None;
+                self.enlistment.take_if(|_| created.is_err() || lease.surroundings.kueue.is_some());
                 match created {
                     Ok(workloads) => break workloads,
                     Err(error) => self.after_failure(error, &mut tries).await?,
@@ -58,12 +57,12 @@ impl Driver {
             self.look().await;
             self.view.remember(&lease.tasks);
         }
-        drop(enlistment);
         self.check_for_stop()?;
         let mut tries = Tries::default();
         while !lease.released
             && let Err(error) = self.release_all(&lease).await
         {
+            self.enlistment = None;
             self.after_failure(error, &mut tries).await?;
         }
         Ok(())

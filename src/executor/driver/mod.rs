@@ -56,10 +56,11 @@ struct Driver {
     /// What the server has, tasks by UID.
     reported_tasks: HashMap<String, Task>,
     reported_progress: Option<Progress>,
+    enlistment: Option<Enlistment>,
 }
 
 pub async fn drive(shared: Arc<Shared>, lease: watch::Receiver<Lease>, enlistment: Enlistment) {
-    let first = lease.borrow().clone();
+    let first = Box::new(lease.borrow().clone());
     let mut driver = Driver {
         view: shared.cache.subscribe(&first.run, &first.namespace),
         shipper: Shipper::start(shared.clone(), &first),
@@ -71,15 +72,18 @@ pub async fn drive(shared: Arc<Shared>, lease: watch::Receiver<Lease>, enlistmen
         strangers: HashSet::new(),
         reported_tasks: first.tasks.iter().map(|task| (task.uid.clone(), task.clone())).collect(),
         reported_progress: None,
+        enlistment: Some(enlistment),
         shared,
         lease,
     };
-    let halt = match driver.launch(first, enlistment).await {
+    // Each step is boxed, so that a run that only goes on holds none of their memory.
+    let halt = match Box::pin(driver.launch(first)).await {
         Ok(()) => driver.observe().await,
         Err(halt) => halt,
     };
     if let Halt::Stop(outcome) = halt {
-        driver.wind_down(*outcome).await;
+        driver.enlistment = None;
+        Box::pin(driver.wind_down(*outcome)).await;
     }
 }
 

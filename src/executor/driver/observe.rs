@@ -17,6 +17,7 @@ use crate::runtime::{Json, Kind, metadata};
 
 const WAITING_TICK: Duration = Duration::from_secs(1);
 const ADOPTION_TICK: Duration = Duration::from_secs(3);
+const FIRST_POD: Duration = Duration::from_secs(10);
 const SETTLING: Duration = Duration::from_secs(2);
 const RUNNING_TICK: Duration = Duration::from_secs(30);
 /// Most pods start before their events are first read. After that the reads thin out up to this.
@@ -49,7 +50,7 @@ impl Driver {
             faults: HashMap::new(),
         };
         loop {
-            match self.observe_once(&mut state).await {
+            match Box::pin(self.observe_once(&mut state)).await {
                 Ok(longest) => self.pause(longest).await,
                 Err(halt) => return halt,
             }
@@ -64,6 +65,7 @@ impl Driver {
             state.next_adoption = Instant::now() + ADOPTION_TICK;
         }
         let mut objects = self.refresh().await;
+        self.enlistment.take_if(|_| !objects.pods.is_empty() || state.began.elapsed() > FIRST_POD);
         let mut assessment = self.assess(&objects, &state.warnings);
         let is_contested = objects.pods.len() > 1
             && matches!(&assessment, Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome) if outcome.failure.is_some());

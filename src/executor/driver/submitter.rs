@@ -9,7 +9,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 /// How long one trial of a pod stands for others like it.
 const TRIAL_LASTS: Duration = Duration::from_secs(30);
 
-/// Held by a run until it has had its first turn.
+/// Held by a run until the cluster has made a pod for it, or has had its time. So a cluster gets no more than it digests.
 pub type Enlistment = Arc<()>;
 
 pub struct Submitter {

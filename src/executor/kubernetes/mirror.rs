@@ -14,7 +14,7 @@ use super::{Kubernetes, calls};
 use crate::executor::backend::{Error, Result};
 use crate::runtime::{Json, Kind};
 
-const PAGE: &str = "500";
+const PAGE: &str = "100";
 /// What the API server gets, beyond the watch's own timeout, before the connection is taken for dead.
 const SLACK: Duration = Duration::from_secs(3);
 /// The least time between two watches.

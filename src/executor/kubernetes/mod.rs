@@ -7,6 +7,7 @@ mod informer;
 mod mirror;
 mod nodes;
 mod pacer;
+mod warnings;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,13 +30,13 @@ use crate::model::DateTime;
 use crate::model::cluster::ClusterInfo;
 use crate::model::protocol::Inventory;
 use crate::model::run::ObjectRef;
-use crate::model::text::clean;
 use crate::runtime::kinds::{self, POD};
 use crate::runtime::{Json, Kind};
 
-const EVENT: Kind = Kind { api_version: "v1", name: "Event", plural: "events" };
 /// How often a log is read while no stream is free to follow it.
 const LOG_POLL: Duration = Duration::from_secs(3);
+/// Many such logs are read more rarely, to keep to this.
+const LOG_POLLS_PER_SECOND: u32 = 50;
 /// A node that is gone answers nothing, and many pods may be on it.
 const LOGS_OPENING: usize = 256;
 
@@ -45,6 +46,9 @@ pub struct Kubernetes {
     /// The API server's own flow control does not cover logs, and they must not crowd out other calls.
     log_calls: Pacer,
     log_streams: Arc<Semaphore>,
+    /// Each log that waits for its next poll holds one.
+    log_polls: Arc<()>,
+    warnings: warnings::Warnings,
     options: Options,
     catalogue: discovery::Catalogue,
     nodes: nodes::Nodes,
@@ -60,6 +64,8 @@ impl Kubernetes {
             log_streams: Arc::new(Semaphore::new(options.log_streams as usize)),
             options: options.clone(),
             catalogue: Default::default(),
+            log_polls: Default::default(),
+            warnings: Default::default(),
             nodes: Default::default(),
             freshness: Default::default(),
         }
@@ -171,21 +177,16 @@ impl Backend for Kubernetes {
     }
 
     async fn warnings(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>> {
-        let mut events = self
-            .query(namespace, EVENT, &[("fieldSelector", &format!("involvedObject.uid={uid},type=Warning"))])
-            .await?;
-        events.sort_by_key(|event| event["lastTimestamp"].time().or(event["eventTime"].time()));
-        Ok(events
-            .iter()
-            .map(|event| Warning { reason: clean(event["reason"].text()), message: clean(event["message"].text()) })
-            .collect())
+        self.warnings_about(namespace, uid).await
     }
 
     async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>> {
         let since = request.since.map(|since| since.to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
         let permit = request.follow.then(|| self.log_streams.clone().try_acquire_owned().ok()).flatten();
         if request.follow && permit.is_none() {
-            tokio::time::sleep(LOG_POLL).await;
+            let waiting = self.log_polls.clone();
+            let round = Duration::from_secs(Arc::strong_count(&waiting) as u64) / LOG_POLLS_PER_SECOND;
+            tokio::time::sleep(round.max(LOG_POLL)).await;
         }
         let (follow, previous) = (permit.is_some().to_string(), request.previous.to_string());
         let mut query = vec![
@@ -196,7 +197,7 @@ impl Backend for Kubernetes {
         ];
         query.extend(since.as_deref().map(|since| ("sinceTime", since)));
         let path = calls::path(request.namespace, POD, &format!("{}/log", request.pod), &query);
-        let chunks = self.open(&self.log_calls, &path).await?;
+        let chunks = Box::pin(self.open(&self.log_calls, &path)).await?;
         Ok(Box::pin(async_stream::stream! {
             let _held = permit;
             for await chunk in chunks {

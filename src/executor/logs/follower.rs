@@ -52,7 +52,7 @@ pub struct Follower {
     /// Until the first request is made.
     pub started_at: Option<DateTime>,
     pub may_restart: bool,
-    pub updates: mpsc::Sender<Update>,
+    pub updates: mpsc::Sender<Box<Update>>,
     pub rotations: Rotations,
     pub last_output: Arc<AtomicI64>,
     /// When output was last passed on.
@@ -129,11 +129,16 @@ impl Follower {
 
     /// Reads one response. One that is followed is given up when it falls silent, since a silent one may be dead.
     async fn read(&mut self, source: Source, follow: bool, parser: &mut Parser) -> backend::Result<()> {
-        let mut body = self.open(source, follow, self.stream.position.map(Position::resume_time)).await?;
+        // With no stream free, the request may be a long time coming.
+        let mut changes = self.source.clone();
+        let mut body = tokio::select! {
+            body = self.open(source, follow, self.stream.position.map(Position::resume_time)) => body?,
+            Ok(()) = changes.changed(), if follow => return Ok(()),
+        };
         if let Some(started) = self.started_at.take().filter(|_| self.stream.position.is_none()) {
             self.rotations.note_first_request(nanoseconds(started), nanoseconds(Utc::now()));
         }
-        self.confirm_instance(source).await?;
+        Box::pin(self.confirm_instance(source)).await?;
         let (silence, mut heard, mut gathered) = (self.shared.options.log_silence.0, Instant::now(), 0);
         let mut lost_at = None;
         loop {
@@ -213,7 +218,7 @@ impl Follower {
             return;
         }
         if self.shared.backend.rotates_logs() {
-            entries = self.mark_rotations(entries).await;
+            entries = Box::pin(self.mark_rotations(entries)).await;
         }
         (self.stream.position, self.stream.file_bytes) = (parser.position(), self.rotations.file_bytes);
         self.last_output.store(parser.position().map_or(0, |position| position.anchor), Ordering::Relaxed);
@@ -256,6 +261,6 @@ impl Follower {
 
     async fn send(&self, entries: Vec<Entry>, stored: Option<oneshot::Sender<()>>) {
         // The writer outlives its followers.
-        let _ = self.updates.send(Update { stream: self.stream.clone(), entries, stored }).await;
+        let _ = self.updates.send(Box::new(Update { stream: self.stream.clone(), entries, stored })).await;
     }
 }

@@ -41,13 +41,13 @@ pub struct Shipper {
     inherited: HashMap<Key, Stream>,
     followed: HashMap<Key, Followed>,
     next_number: i32,
-    updates: mpsc::Sender<writer::Update>,
+    updates: mpsc::Sender<Box<writer::Update>>,
     tasks: JoinSet<()>,
 }
 
 impl Shipper {
     pub fn start(shared: Arc<Shared>, lease: &Lease) -> Self {
-        let (updates, inbox) = mpsc::channel(16);
+        let (updates, inbox) = mpsc::channel(4);
         let mut tasks = JoinSet::new();
         tasks.spawn(writer::write(shared.clone(), lease.run.clone(), lease.log_batches, inbox).in_current_span());
         let key = |stream: &Stream| (stream.pod_uid.clone(), stream.container.clone(), stream.restart);
@@ -143,7 +143,7 @@ impl Shipper {
         let update =
             writer::Update { stream: Stream::unseen(self.next_number), entries: vec![gap], stored: Some(stored) };
         self.next_number += 1;
-        let _ = self.updates.send(update).await;
+        let _ = self.updates.send(Box::new(update)).await;
         let _ = is_stored.await;
     }
 

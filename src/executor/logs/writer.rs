@@ -26,7 +26,7 @@ pub struct Update {
     pub stored: Option<oneshot::Sender<()>>,
 }
 
-pub async fn write(shared: Arc<Shared>, run: RunId, mut number: i64, mut inbox: mpsc::Receiver<Update>) {
+pub async fn write(shared: Arc<Shared>, run: RunId, mut number: i64, mut inbox: mpsc::Receiver<Box<Update>>) {
     while let Some(mut update) = inbox.recv().await {
         let (mut streams, mut entries, mut waiting, mut bytes) = (BTreeMap::new(), Vec::new(), Vec::new(), 0);
         let mut deadline = Instant::now() + LINGER;
@@ -48,7 +48,7 @@ pub async fn write(shared: Arc<Shared>, run: RunId, mut number: i64, mut inbox: 
         }
         number += 1;
         let batch = LogBatch { run: run.clone(), number, streams: streams.into_values().collect(), entries };
-        until_answered(|| shared.control.append_logs(shared.fence, &batch)).await;
+        Box::pin(until_answered(|| shared.control.append_logs(shared.fence, &batch))).await;
         for stored in waiting {
             let _ = stored.send(());
         }

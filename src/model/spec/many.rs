@@ -19,7 +19,7 @@ pub struct Array {
     pub size: Option<u32>,
     /// Each is a value for `REGATTA_ARRAY_VALUE`, or a map of variables.
     #[serde(skip_serializing_if = "is_default", alias = "values")]
-    #[schema(value_type = Vec<Object>)]
+    #[schema(value_type = Vec<Value>)]
     pub parameters: Vec<Value>,
     /// The most that may run at once.
     #[serde(skip_serializing_if = "is_default", alias = "limit")]

@@ -22,7 +22,7 @@ impl Service {
             false => (accepted, None),
         };
         let time = if time.is_some() { time } else { self.commit_alone(&accepted, edges).await? };
-        self.signals.jobs_changed();
+        self.signals.submitted.notify_one();
         Ok((accepted, time))
     }
 

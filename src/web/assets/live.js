@@ -1,6 +1,6 @@
 // Keeps the parts of a page that are marked `data-live` up to date, by asking the server for the page again.
 
-import { filledIn, findAll } from "./page.js";
+import { filledIn, findAll, notify } from "./page.js";
 import { render } from "./terminal.js";
 
 const LEAST_PAUSE = 700;
@@ -43,9 +43,10 @@ export async function refresh() {
   const request = ++latestRequest;
   const response = await fetch(location.href).catch(() => null);
   if (response?.redirected) location.reload();
-  const text = response?.ok ? await response.text().catch(() => "") : "";
+  const text = (await response?.text().catch(() => "")) ?? "";
   if (request !== latestRequest) return;
   const page = new DOMParser().parseFromString(text, "text/html");
+  if (response?.status === 422) notify(page.getElementById("trouble")?.textContent ?? "");
   for (const part of findAll("[data-live]", HTMLElement)) {
     const fresh = page.getElementById(part.id);
     if (fresh && fresh.innerHTML !== sent.get(part.id)) replace(part, fresh);

@@ -12,6 +12,7 @@ const CONTROL = new RegExp(`${ESCAPE}\\[([0-9;:?]*)([@-~])|${ESCAPE}\\][^\u0007$
 const STYLE_CHANGE = new RegExp(`${ESCAPE}\\[([0-9;:]*)m`, "g");
 const LINE_CHANGE = new RegExp(`(\n|${ESCAPE}\\[\\d*[AF])`);
 const UNFINISHED = new RegExp(`${ESCAPE}(\\[[0-9;:?]{0,40})?$`);
+const TASK_PREFIX = /^\[[\w./-]+\] /;
 const LONGEST_LINE = 20_000;
 /** @type {Record<number, Style>} */
 const EFFECTS = {
@@ -63,18 +64,20 @@ function restyle(style, parameters) {
  * @param {string} line
  * @param {Style} style at its start
  * @param {string} wanted text to mark
+ * @param {boolean} isShared whether it begins with its task's name, which is never drawn over
  * @returns {HTMLElement[]}
  */
-export function render(line, style = {}, wanted = "") {
+export function render(line, style = {}, wanted = "", isShared = false) {
   /** @type {{ text: string, style: Style }[]} */
   const cells = [];
+  const home = isShared ? (TASK_PREFIX.exec(line)?.[0].length ?? 0) : 0;
   let column = 0;
   for (const [text, parameters = "", command] of line.matchAll(CONTROL)) {
     if (command === "m") style = restyle(style, parameters);
-    else if (command === "K") cells.length = Number(parameters) ? 0 : Math.min(column, cells.length);
-    else if (command === "G") column = Math.min(Math.max(Number(parameters) - 1 || 0, 0), cells.length);
-    else if (text === "\r") column = 0;
-    else if (text === "\b") column = Math.max(column - 1, 0);
+    else if (command === "K") cells.length = Number(parameters) ? home : Math.min(column, cells.length);
+    else if (command === "G") column = Math.min(home + Math.max(Number(parameters) - 1 || 0, 0), cells.length);
+    else if (text === "\r") column = home;
+    else if (text === "\b") column = Math.max(column - 1, home);
     else if (text >= " " || text === "\t") cells[column++] = { text, style };
   }
   /** @type {typeof cells} */
@@ -102,6 +105,8 @@ export class Screen {
    * @type {Map<number, Style>}
    */
   styles = new Map();
+  /** The lines above the cursor may be another task's, so it never moves up. */
+  isShared = false;
   /** @type {Style} */
   #style = {};
   #row = 0;
@@ -117,7 +122,7 @@ export class Screen {
     this.#heldBack = UNFINISHED.exec(text.slice(-50))?.[0] ?? "";
     for (const [index, part] of text.slice(0, text.length - this.#heldBack.length).split(LINE_CHANGE).entries()) {
       if (index % 2 === 0) this.#print(part);
-      else this.#move(part === "\n" ? 1 : -(Number(part.slice(2, -1)) || 1));
+      else if (part === "\n" || !this.isShared) this.#move(part === "\n" ? 1 : -(Number(part.slice(2, -1)) || 1));
     }
   }
 

@@ -29,7 +29,7 @@ class Viewer {
     const first = Math.round(Math.min(part, 1) * Math.max(screen.length - inView, 0));
     const rows = screen.lines.slice(first, first + inView).map((line, offset) => {
       const row = element("div", "");
-      row.append(...render(line, screen.styles.get(first + offset), this.search));
+      row.append(...render(line, screen.styles.get(first + offset), this.search, screen.isShared));
       row.classList.toggle("gap", line.includes("[regatta: "));
       return row;
     });
@@ -70,6 +70,7 @@ class Viewer {
       this.screen = new Screen();
       this.drawSoon();
       for (let piece = await reader.read(); !piece.done && !signal.aborted; piece = await reader.read()) {
+        this.screen.isShared = !choice.has("task") && find("#tasks", HTMLSelectElement).length > 2;
         this.screen.write(piece.value);
         this.say("More may come.");
       }

@@ -1,4 +1,5 @@
 mod access;
+mod backlog;
 mod clusters;
 mod events;
 mod frameworks;

@@ -23,14 +23,16 @@ async fn the_viewer_follows_and_draws_as_a_terminal_would() {
     browser.sees("#log-lines", "later").await;
     browser.sees("#log-status", "The log has ended").await;
 
-    let ranks = server.run(with(job("echo rank $RANK; sleep 1"), json!({"framework": "pytorch", "replicas": 2}))).await;
+    let ranks = server
+        .run(with(job(r"printf '0%%\rrank %s\n' $RANK; sleep 1"), json!({"framework": "pytorch", "replicas": 2})))
+        .await;
     browser.visit(&format!("/jobs/{ranks}/log")).await;
     browser.sees("#log-lines", "[worker-1] rank 1").await;
     browser.press("[name=task]", "worker-0").await;
     browser.until("document.getElementById('log-lines').innerText.trim() == 'rank 0'").await;
     assert_eq!(
         browser.evaluate("fetch(document.getElementById('download').href).then(answer => answer.text())").await,
-        "rank 0\n"
+        "0%\rrank 0\n"
     );
     assert_eq!(browser.errors().await, [Value::Null; 0]);
 }

@@ -1,0 +1,88 @@
+//! Taking figures, and printing each as a row of a table.
+
+use std::time::{Duration, Instant};
+
+use crate::support::server::Server;
+
+#[derive(Clone, Copy)]
+pub enum Goal {
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+impl Goal {
+    fn cells(self, value: f64) -> String {
+        let (goal, is_met) = match self {
+            Self::AtLeast(least) => (format!("≥ {least}"), value >= least),
+            Self::AtMost(most) => (format!("≤ {most}"), value <= most),
+        };
+        format!("{goal} | {}", if is_met { "yes" } else { "**no**" })
+    }
+}
+
+fn rounded(value: f64) -> String {
+    format!("{value:.*}", if value >= 100.0 { 0 } else { 1 + usize::from(value < 10.0) })
+}
+
+pub fn header() {
+    println!("| Figure | Regatta | Baseline | Ratio | Goal | Met |\n|---|---|---|---|---|---|");
+}
+
+pub fn ratio(what: &str, ours: f64, baseline: f64, goal: Goal) {
+    let ratio = ours / baseline;
+    println!("| {what} | {} | {} | {ratio:.2} | {} |", rounded(ours), rounded(baseline), goal.cells(ratio));
+}
+
+pub fn bounded(what: &str, ours: f64, most: f64) {
+    println!("| {what} | {} | | | {} |", rounded(ours), Goal::AtMost(most).cells(ours));
+}
+
+pub fn beside(what: &str, ours: f64, baseline: Option<f64>) {
+    println!("| {what} | {} | {} | | | |", rounded(ours), baseline.map(rounded).unwrap_or_default());
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1000.0
+}
+
+pub fn percentile(mut samples: Vec<f64>, part: f64) -> f64 {
+    samples.sort_by(f64::total_cmp);
+    samples[(samples.len() as f64 * part).ceil() as usize - 1]
+}
+
+/// In milliseconds.
+pub async fn time_each(count: usize, mut work: impl AsyncFnMut(usize)) -> Vec<f64> {
+    let mut samples = Vec::new();
+    for number in 0..count {
+        let began = Instant::now();
+        work(number).await;
+        samples.push(milliseconds(began.elapsed()));
+    }
+    samples
+}
+
+/// The most megabytes that the server has had resident since this was last asked.
+pub fn peak_memory(server: &Server) -> f64 {
+    let folder = format!("/proc/{}", server.process.id());
+    let status = std::fs::read_to_string(format!("{folder}/status")).unwrap();
+    std::fs::write(format!("{folder}/clear_refs"), "5").unwrap();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")).unwrap();
+    peak.parse::<f64>().unwrap() * 1024.0 / 1e6
+}
+
+/// The percentage of a core that the server takes over half a minute, and that its database connections take.
+pub async fn cpu_use(server: &Server) -> [f64; 2] {
+    const SECONDS: u64 = 30;
+    let query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'regatta'";
+    let backends: Vec<i32> = sqlx::query_scalar(query).fetch_all(&mut server.database.connect().await).await.unwrap();
+    // Linux counts in hundredths of a second.
+    let ticks = |process: &i32| {
+        let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
+    };
+    let read = || [ticks(&server.process.id().cast_signed()), backends.iter().map(ticks).sum()];
+    let before = read();
+    tokio::time::sleep(Duration::from_secs(SECONDS)).await;
+    let after = read();
+    [0, 1].map(|index| (after[index] - before[index]) / SECONDS as f64)
+}

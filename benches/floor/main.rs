@@ -1,0 +1,41 @@
+//! Regatta beside the floor: what PostgreSQL and Kubernetes cost by themselves. Run it with `scripts/benchmark`.
+
+mod backlog;
+mod figures;
+mod lives;
+mod logs;
+mod reading;
+mod rig;
+mod starts;
+mod submits;
+#[path = "../../tests/integration/support/mod.rs"]
+pub mod support;
+
+use std::time::Duration;
+
+use futures::FutureExt;
+
+const LONGEST_PART: Duration = Duration::from_secs(20 * 60);
+
+#[tokio::main]
+async fn main() {
+    let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+    // The last leaves thousands of pods to be cleared away.
+    let parts = [
+        ("submits", submits::measure().boxed_local()),
+        ("starts", starts::measure().boxed_local()),
+        ("logs", logs::measure().boxed_local()),
+        ("reading", reading::measure().boxed_local()),
+        ("lives", lives::measure().boxed_local()),
+        ("backlog", backlog::measure().boxed_local()),
+    ];
+    for name in &wanted {
+        assert!(parts.iter().any(|(known, _)| known == name), "there is no part named {name}");
+    }
+    figures::header();
+    for (name, part) in parts {
+        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
+            tokio::time::timeout(LONGEST_PART, part).await.unwrap_or_else(|_| panic!("{name} took too long"));
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Servers, queues and jobs to measure with.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use http::Method;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::support::api::{Api, Reply};
+use crate::support::cluster::Namespace;
+use crate::support::nodes::{Nodes, made_up};
+use crate::support::server::Server;
+use crate::support::{items, text, unique};
+
+pub const CONNECTIONS: usize = 32;
+pub const BATCH: usize = 1000;
+/// Prints so many lines of a training run's log.
+pub const TRAINING: &str = r#"training() { awk -v lines="$1" 'BEGIN { for (i = 1; i <= lines; i++) printf "INFO trainer: epoch %d step %d/200000 loss=%.4f accuracy=%.4f lr=%.2e %.1f samples/s\n", i / 5000, i, 9 / (3 + i / 20000) + rand() / 5, 1 - 2 / (3 + i / 20000) + rand() / 50, 3e-4 * (1 - i / 200000), 1800 + rand() * 40 }'; }"#;
+
+/// As the product ships, where the tests shorten waits.
+pub fn settings() -> Value {
+    json!({"heartbeat": "15s", "limits": {"executorHold": "10s"}})
+}
+
+pub struct Rig {
+    pub server: Server,
+    /// No administrator, and with a grant on each queue.
+    pub user: Api,
+    pub queues: usize,
+    pub nodes: Nodes,
+    pub namespace: Namespace,
+}
+
+impl Rig {
+    /// On made-up nodes that hold 110 pods each. Every queue has a quota of one GPU.
+    pub async fn new(queues: usize, nodes: usize) -> Self {
+        let namespace = Namespace::create().await;
+        let (nodes, server) =
+            (Nodes::create(&namespace, &vec![("east", 110); nodes]).await, namespace.server(settings()).await);
+        server.patch("/pools/default", nodes.steering()).await.expect(200);
+        let names = Vec::from_iter((0..queues).map(|number| format!("q{number}")));
+        for name in &names {
+            server.post("/queues", json!({"name": name, "quota": {"gpu": 1}})).await.expect(201);
+        }
+        let user = server
+            .user(
+                "bench",
+                &Vec::from_iter(names.iter().map(String::as_str).chain(["default"]).map(|name| ("submit", name))),
+            )
+            .await;
+        server.cluster_until("default", "/healthy", true).await;
+        Self { server, user, queues, nodes, namespace }
+    }
+
+    /// In nine sizes. It needs one GPU, and runs until it is stopped.
+    pub fn job(&self, number: usize) -> Value {
+        let (queue, nth) = (number % self.queues, number / self.queues);
+        let resources =
+            json!({"cpu": format!("{}m", 100 << (nth % 3)), "memory": format!("{}Mi", 256 << (nth / 3 % 3)), "gpu": 1});
+        let fields = json!({
+            "name": format!("sweep {number}"),
+            "queue": format!("q{queue}"),
+            "command": format!("python train.py --seed {number}"),
+            "env": {"SEED": number.to_string()},
+            "labels": {"team": format!("team-{}", number % 7)},
+            "resources": resources,
+        });
+        made_up(f64::INFINITY, 0, fields)
+    }
+
+    /// The body of a batch that is spread over the queues.
+    pub fn batch(&self, first: usize) -> String {
+        json!({"jobs": Value::from_iter((first..first + BATCH).map(|number| self.job(number)))}).to_string()
+    }
+
+    pub async fn post_batches(&self, bodies: impl Iterator<Item = String>, at_once: usize) {
+        let post = async |body| {
+            let reply = Reply::to(
+                self.user.request(Method::POST, "/jobs/batch").header("idempotency-key", unique("")).body(body),
+            )
+            .await;
+            assert_eq!(reply.status, 201, "{}", reply.text());
+        };
+        futures::stream::iter(bodies).for_each_concurrent(at_once, post).await;
+    }
+
+    pub async fn until_running(&self, count: usize) {
+        while self.server.database.number("SELECT count(*) FROM jobs WHERE state = 'running'").await < count as i64 {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        }
+    }
+}
+
+/// The Job that Regatta makes of a spec, to be created without it.
+pub struct Direct {
+    text: String,
+    id: String,
+}
+
+impl Direct {
+    pub async fn of(server: &Server, spec: Value, steering: Value) -> Self {
+        let mut job = server.post("/jobs?dryRun=true", spec).await.expect(200)["objects"][0].take();
+        job["spec"]["template"]["spec"] = crate::support::with(job["spec"]["template"]["spec"].take(), steering);
+        let labels = &job["metadata"]["labels"];
+        // Under another installation's name, so that the server leaves it alone.
+        Self {
+            text: job.to_string().replace(text(&labels["regatta.dev/installation"]), "direct"),
+            id: text(&labels["regatta.dev/job-id"])[1..].to_owned(),
+        }
+    }
+
+    /// Gives its name.
+    pub async fn create(&self, namespace: &Namespace, is_suspended: bool) -> String {
+        let mut job: Value = serde_json::from_str(&self.text.replace(&self.id, &unique("")[..11])).unwrap();
+        (job["spec"]["suspend"], job["metadata"]["namespace"]) = (is_suspended.into(), namespace.name.as_str().into());
+        text(&namespace.call(Method::POST, "jobs", job).await["metadata"]["name"]).to_owned()
+    }
+}
+
+pub async fn delete_job(namespace: &Namespace, name: &str) {
+    namespace.call(Method::DELETE, &format!("jobs/{name}"), json!({"propagationPolicy": "Background"})).await;
+}
+
+/// The changes of one kind of object, each with whether it is a removal.
+pub struct Changes {
+    receiver: mpsc::UnboundedReceiver<(Value, bool)>,
+    _watch: JoinSet<()>,
+}
+
+impl Changes {
+    pub fn of(namespace: &Namespace, resource: &'static str) -> Self {
+        let ((sender, receiver), namespace, mut task) = (mpsc::unbounded_channel(), namespace.clone(), JoinSet::new());
+        task.spawn(async move {
+            namespace.watch(resource, |object, is_removed| drop(sender.send((object, is_removed)))).await
+        });
+        Self { receiver, _watch: task }
+    }
+
+    pub async fn next(&mut self) -> (Value, bool) {
+        self.receiver.recv().await.unwrap()
+    }
+
+    /// Waits for an object whose name holds `part`.
+    pub async fn until(&mut self, part: &str, ready: impl Fn(&Value) -> bool) {
+        while !matches!(self.next().await, (object, _) if text(&object["metadata"]["name"]).contains(part) && ready(&object))
+        {
+        }
+    }
+}
+
+/// Leaves the cluster quiet for the next figure.
+pub async fn clear(namespace: &Namespace) {
+    namespace.call(Method::DELETE, "jobs", json!({"propagationPolicy": "Background"})).await;
+    while !items(&namespace.list("pods?limit=1").await).is_empty() {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+}
