@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use futures::FutureExt;
 
-const LONGEST_PART: Duration = Duration::from_secs(20 * 60);
+const LONGEST_PART: Duration = Duration::from_secs(40 * 60);
 
 #[tokio::main]
 async fn main() {

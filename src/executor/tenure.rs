@@ -101,16 +101,31 @@ impl Work {
         self.reap();
         let shared = self.shared.clone();
         let (inventory, backlog) = (self.changed_inventory(), shared.submitter.backlog());
-        let request = LeaseRequest {
+        let mut request = LeaseRequest {
             held: self.drivers.iter().map(|(run, (lease, _))| (run.clone(), lease.borrow().revision)).collect(),
             found: self.sweeper.unexplained(&shared.cache),
             inventory,
             settings_revision: shared.settings.borrow().0,
             // An exchange names every run, so it is for many at a time.
             max_leases: if backlog > BACKLOG / 2 { 0 } else { BACKLOG - backlog },
-            wait: if backlog > BACKLOG / 2 || self.inventory.is_none() { SHORT_WAIT } else { LEASE_WAIT },
+            wait: if self.inventory.is_none() { SHORT_WAIT } else { LEASE_WAIT },
         };
-        let response = until_answered(|| shared.control.lease(shared.fence, &request)).await;
+        let room = async {
+            while shared.submitter.backlog() > BACKLOG / 2 {
+                tokio::time::sleep(SHORT_WAIT / 4).await;
+            }
+        };
+        let answer = tokio::select! {
+            response = until_answered(|| shared.control.lease(shared.fence, &request)) => Some(response),
+            () = room, if request.max_leases == 0 => None,
+        };
+        let response = match answer {
+            Some(response) => response,
+            None => {
+                request.max_leases = BACKLOG.saturating_sub(shared.submitter.backlog());
+                until_answered(|| shared.control.lease(shared.fence, &request)).await
+            }
+        };
         if let Some((revision, settings)) = response.settings {
             shared.settings.send_replace((revision, Arc::new(settings)));
         }

@@ -206,7 +206,12 @@ impl ControlPlane for ClusterControl {
             if is_news || Instant::now() >= deadline {
                 return Ok(response);
             }
-            let _ = tokio::time::timeout_at(deadline.min(Instant::now() + POLL), changes.changed()).await;
+            let is_woken =
+                tokio::time::timeout_at(deadline.min(Instant::now() + POLL), changes.changed()).await.is_ok();
+            // The next request begins with a look of its own.
+            if !is_woken && Instant::now() >= deadline {
+                return Ok(response);
+            }
         }
     }
 

@@ -61,8 +61,9 @@ pub async fn heads(db: &mut Connection, queues: &[&str], most: i64, most_alike: 
            FROM (SELECT * FROM first
                  UNION ALL
                  SELECT head.* FROM shapes, LATERAL (
-                     SELECT * FROM line WHERE queue = name AND shape = own AND coalesce(not_before <= now(), true)
-                     ORDER BY priority DESC, number LIMIT $3) head) heads"#,
+                     -- As a range, the shape stays in the order, and so only its own index serves.
+                     SELECT * FROM line WHERE queue = name AND shape BETWEEN own AND own AND coalesce(not_before <= now(), true)
+                     ORDER BY shape, priority DESC, number LIMIT $3) head) heads"#,
         queues as _,
         most,
         most_alike

@@ -1,4 +1,6 @@
 //! Attempts at jobs.
+//!
+//! Where a run is wanted by its key, `num_nulls` stands for `IS NULL`, which would let the planner scan all live runs.
 
 use std::collections::HashMap;
 
@@ -77,7 +79,7 @@ pub async fn live(db: &mut Connection, run: &RunId, cluster: &str) -> Result<Opt
     sqlx::query_as!(
         LiveRun,
         r#"SELECT state AS "state: _", objects AS "objects: _", released, outcome AS "outcome: _", started_at
-           FROM runs WHERE job_id = $1 AND attempt = $2 AND cluster = $3 AND finished_at IS NULL"#,
+           FROM runs WHERE job_id = $1 AND attempt = $2 AND cluster = $3 AND num_nulls(finished_at) = 1"#,
         run.job,
         run.attempt,
         cluster
@@ -97,7 +99,7 @@ pub async fn count_live(db: &mut Connection) -> Result<HashMap<String, i64>> {
 pub async fn update(db: &mut Connection, id: &RunId, run: &LiveRun) -> Result<()> {
     sqlx::query!(
         "UPDATE runs SET state = $3, objects = $4, released = $5, outcome = $6, started_at = $7
-         WHERE job_id = $1 AND attempt = $2 AND finished_at IS NULL
+         WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1
            AND (state, objects, released, outcome, started_at) IS DISTINCT FROM ($3, $4, $5, $6, $7)",
         id.job,
         id.attempt,
@@ -127,7 +129,7 @@ pub async fn set_endpoints(db: &mut Connection, run: &RunId, endpoints: &[Endpoi
 pub async fn end(db: &mut Connection, run: &RunId, outcome: &Outcome, logs_complete: bool) -> Result<()> {
     sqlx::query!(
         "UPDATE runs SET state = $5, outcome = $3, logs_complete = $4, finished_at = clock_timestamp()
-         WHERE job_id = $1 AND attempt = $2 AND finished_at IS NULL",
+         WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1",
         run.job,
         run.attempt,
         outcome as _,

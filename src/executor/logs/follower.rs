@@ -133,7 +133,7 @@ impl Follower {
         let mut changes = self.source.clone();
         let mut body = tokio::select! {
             body = self.open(source, follow, self.stream.position.map(Position::resume_time)) => body?,
-            Ok(()) = changes.changed(), if follow => return Ok(()),
+            () = async { let _ = changes.changed().await; tokio::time::sleep(5 * POLL).await }, if follow => return Ok(()),
         };
         if let Some(started) = self.started_at.take().filter(|_| self.stream.position.is_none()) {
             self.rotations.note_first_request(nanoseconds(started), nanoseconds(Utc::now()));
