@@ -33,6 +33,7 @@ pub mod users;
 pub mod volumes;
 pub mod webhooks;
 
+use std::task::Poll;
 use std::time::Duration;
 
 use sqlx::pool::PoolConnection;
@@ -66,12 +67,22 @@ pub struct Pool(PgPool);
 
 impl Pool {
     pub async fn acquire(&self) -> Result<PoolConnection<Postgres>> {
-        self.0.acquire().await
+        eagerly(self.0.acquire()).await
     }
 
     pub async fn begin(&self) -> Result<Transaction> {
-        self.0.begin_with(BEGIN).await
+        eagerly(self.0.begin_with(BEGIN)).await
     }
+}
+
+/// sqlx yields 800 times while it logs in. On a busy server each is a turn behind every other task, and a new connection
+/// would take longer than anyone waits for it.
+async fn eagerly<T>(work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    std::future::poll_fn(|context| {
+        (0..32).map(|_| work.as_mut().poll(context)).find(Poll::is_ready).unwrap_or(Poll::Pending)
+    })
+    .await
 }
 
 #[derive(Clone)]

@@ -38,7 +38,7 @@ async fn wait_shows_the_progress_of_a_job_an_array_and_a_set() {
     for arguments in [["wait", "--array", &first], ["wait", "--set", "s"]] {
         let ended = server.cli(&arguments).await;
         assert_eq!(ended.code, Some(1));
-        assert_holds(&(ended.stdout + &ended.stderr), "2 failed");
+        assert_holds(&(ended.stdout + &ended.stderr), "failed=2,succeeded=1");
     }
 }
 

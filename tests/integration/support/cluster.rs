@@ -149,7 +149,10 @@ impl Namespace {
 
     pub async fn server_behind_proxy(&self, settings: Value) -> (Server, Proxy) {
         let proxy = Proxy::start(self.client.clone()).await;
-        (self.server_through(Database::create().await, &proxy.kubeconfig(), settings).await, proxy)
+        let server = self.server_through(Database::create().await, &proxy.kubeconfig(), settings).await;
+        // A fault that came before the executor's first look at the nodes would keep every job waiting.
+        server.cluster_until("default", "/healthy", true).await;
+        (server, proxy)
     }
 
     pub async fn server_through(&self, database: Database, kubeconfig: &Path, settings: Value) -> Server {
