@@ -57,7 +57,7 @@ async fn an_eviction_is_an_interruption_on_its_own_budget_whatever_the_exit_code
     for attempt in [1, 2] {
         server.logged(&id, &format!("up {attempt}")).await;
         let pod = namespace
-            .first("pods", &id, |pod| pod["metadata"]["labels"]["regatta.dev/attempt"] == attempt.to_string())
+            .first("pods", &id, |pod| pod["metadata"]["labels"]["regatta.dev/attempt"] == format!("{attempt}"))
             .await;
         let name = text(&pod["metadata"]["name"]);
         // A mark alone ends nothing.
@@ -67,7 +67,7 @@ async fn an_eviction_is_an_interruption_on_its_own_budget_whatever_the_exit_code
             .call(Method::PATCH, &format!("pods/{name}/status"), json!({"status": {"conditions": conditions}}))
             .await;
         server.patch(&format!("/jobs/{id}"), json!({"labels": {"seen": attempt}})).await.expect(200);
-        namespace.first("pods", &id, |pod| pod["metadata"]["labels"]["seen"] == attempt.to_string()).await;
+        namespace.first("pods", &id, |pod| pod["metadata"]["labels"]["seen"] == format!("{attempt}")).await;
         assert_eq!(server.job(&id).await["state"], "running");
         namespace
             .call(

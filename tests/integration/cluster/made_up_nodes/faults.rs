@@ -147,7 +147,7 @@ fn draw(rng: &mut Rng, is_real: bool) -> (Value, &'static str) {
 async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fail() {
     let (total, seed) = (number("REGATTA_TEST_FAULT_JOBS", 160) as usize, number("REGATTA_TEST_FAULT_SEED", 1));
     // Few enough that jobs wait for them.
-    let gpus = (total as u32 / 300).clamp(6, 40);
+    let gpus = (total as u32 / 125).clamp(6, 40);
     let (namespace, journal) = (Namespace::create().await, tempfile::TempDir::new().unwrap());
     let (nodes, proxy) =
         (Nodes::create(&namespace, &[("east", gpus); 3]).await, Proxy::start(namespace.client.clone()).await);
@@ -169,7 +169,7 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
     };
 
     let (mut rng, mut expected, mut struck) = (Rng::with_seed(seed), BTreeMap::new(), BTreeMap::<_, usize>::new());
-    let per_blow = (total / (2 * BLOWS.len())).clamp(1, 20);
+    let per_blow = (total / (2 * BLOWS.len())).clamp(1, 50);
     let (mut schedule, mut to_cancel) = (Vec::new(), Vec::<String>::new());
     while expected.len() < total {
         if schedule.is_empty() {
