@@ -53,7 +53,7 @@ pub struct Candidate {
     pub is_protected: bool,
     /// An earlier pass has stopped others for it.
     pub is_preempting: bool,
-    /// Jobs just like it may wait behind it that are not in the snapshot.
+    /// If it can start, so may a job behind it that is not in the snapshot.
     pub hides_others: bool,
     /// What it has last been told.
     pub reason: Option<Reason>,

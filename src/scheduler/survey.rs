@@ -115,7 +115,11 @@ impl Survey {
                 line.push((row.number, candidate(row)));
             }
             let is_whole = line.len() < most;
-            shapes.into_values().for_each(|(count, last)| line[last].1.hides_others = !is_whole && count >= most_alike);
+            // With too many shapes to read, any of the others may come next after the first jobs.
+            let is_unsure = shapes.len() >= admission::MOST_SHAPES;
+            for (count, last) in shapes.into_values() {
+                line[last].1.hides_others = !is_whole && (count >= most_alike || (is_unsure && last + 1 >= most));
+            }
             self.lines.insert(queue.clone(), line);
         }
         let mut waiting = Vec::from_iter(self.lines.values().flatten().chain(&self.guest));

@@ -35,7 +35,9 @@ pub struct RunRow {
     pub is_stopping: bool,
 }
 
-/// Of the jobs that could start in each queue, the first `most`, and the first `most_alike` of each of up to 500 shapes.
+pub const MOST_SHAPES: usize = 500;
+
+/// Of the jobs that could start in each queue, the first `most`, and the first `most_alike` of each of some shapes.
 /// So a long run of jobs that must wait hides none that could pass them. They come in no order, and some twice.
 pub async fn heads(db: &mut Connection, queues: &[&str], most: i64, most_alike: i64) -> Result<Vec<JobRow>> {
     sqlx::query_as!(
@@ -53,7 +55,7 @@ pub async fn heads(db: &mut Connection, queues: &[&str], most: i64, most_alike: 
                FROM first GROUP BY queue HAVING count(*) = $2
                UNION ALL
                SELECT name, (SELECT shape FROM line WHERE queue = name AND shape > own ORDER BY shape LIMIT 1), nth + 1
-               FROM shapes WHERE own IS NOT NULL AND nth < 500
+               FROM shapes WHERE own IS NOT NULL AND nth < $4
            )
            SELECT id AS "id!", queue AS "queue!", owner AS "owner!", priority AS "priority!", created_at AS "created_at!",
                   requests AS "requests!: _", demand AS "demand!: _", longest_seconds, preemptible AS "preemptible!",
@@ -66,7 +68,8 @@ pub async fn heads(db: &mut Connection, queues: &[&str], most: i64, most_alike: 
                      ORDER BY shape, priority DESC, number LIMIT $3) head) heads"#,
         queues as _,
         most,
-        most_alike
+        most_alike,
+        MOST_SHAPES as i32
     )
     .fetch_all(db)
     .await
