@@ -103,7 +103,7 @@ executor:
   logStreams: 2000
   # How long one watch lasts. Keep it under the idle limit of any load balancer before the API server.
   watchTimeout: 50s
-  # A log stream that is silent for this long is opened again.
+  # A log stream that is silent for this long is opened again. While the log stays quiet, the time doubles up to 3 times.
   logSilence: 30s
   # How long to keep trying to read the log of a container that has ended, before marking a gap.
   logDrain: 1m

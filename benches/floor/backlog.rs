@@ -81,10 +81,10 @@ async fn sample(rig: &Rig, new_jobs: std::ops::Range<usize>) -> [Vec<f64>; 4] {
 /// From the end of the job that holds a queue's quota until the next is admitted, by their events.
 async fn admission_delay(rig: &Rig, queue: usize) -> f64 {
     let holder_but = async |old: &str| loop {
-        let found = rig.user.read(&format!("/jobs?queue=q{queue}&state=running")).await;
+        let found = rig.user.read(&format!("/jobs?queue=q{queue}&state=starting,running")).await;
         match found["items"][0]["id"].as_str().filter(|id| *id != old) {
             Some(id) => return id.to_owned(),
-            None => tokio::time::sleep(Duration::from_millis(50)).await,
+            None => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     };
     let time_of = async |id: &str, kind: &str| {

@@ -77,7 +77,7 @@ pub async fn measure() {
     let follow = async |_| {
         let name = direct.create(&namespace, false).await;
         let pod = namespace
-            .first("pods", &format!("j{}", name.split('-').nth(1).unwrap()), |pod| pod["status"]["phase"] == "Running")
+            .first("pods", name.split('-').nth(1).unwrap(), |pod| pod["status"]["phase"] == "Running")
             .await;
         let mut kubectl = tokio::process::Command::new("kubectl");
         kubectl.args([

@@ -84,6 +84,11 @@ pub trait Backend: Send + Sync {
         Some(Inventory::default())
     }
 
+    /// Grows whenever the inventory may have changed.
+    fn inventory_revision(&self) -> u64 {
+        0
+    }
+
     /// When a node stopped reporting, if it has.
     fn unreachable_since(&self, _node: &str) -> Option<DateTime> {
         None

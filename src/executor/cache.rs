@@ -30,29 +30,37 @@ pub struct WorkloadView {
     pub stamp: String,
 }
 
-/// A run's objects by UID, with those that have been removed.
+/// A run's objects by UID, with those that have been removed. A map has room for eleven, so it holds only pointers.
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
-    pub workloads: BTreeMap<String, WorkloadView>,
-    pub pods: BTreeMap<String, PodView>,
+    pub workloads: BTreeMap<String, Arc<WorkloadView>>,
+    pub pods: BTreeMap<String, Arc<PodView>>,
 }
 
 impl Objects {
+    pub fn pods(&self) -> impl Iterator<Item = &PodView> + Clone {
+        self.pods.values().map(Arc::as_ref)
+    }
+
+    pub fn workloads(&self) -> impl Iterator<Item = &WorkloadView> + Clone {
+        self.workloads.values().map(Arc::as_ref)
+    }
+
     /// Owners first.
     pub fn present(&self) -> Vec<ObjectRef> {
         let workloads =
-            self.workloads.values().filter(|workload| !workload.removed).map(|workload| workload.object.clone());
-        workloads.chain(self.pods.values().filter(|pod| !pod.removed).map(|pod| pod_ref(&pod.task))).collect()
+            self.workloads().filter(|workload| !workload.removed).map(|workload| workload.object.clone());
+        workloads.chain(self.pods().filter(|pod| !pod.removed).map(|pod| pod_ref(&pod.task))).collect()
     }
 
     /// When the last pod ended and whether all succeeded, if every pod has ended and nothing is being removed.
     pub fn finished(&self) -> Option<(DateTime, bool)> {
         let is_whole =
-            !self.workloads.is_empty() && self.workloads.values().all(|view| !view.removed && !view.deleting);
-        let containers = self.pods.values().flat_map(|pod| &pod.task.containers);
+            !self.workloads.is_empty() && self.workloads().all(|view| !view.removed && !view.deleting);
+        let containers = self.pods().flat_map(|pod| &pod.task.containers);
         let last = containers.filter_map(|container| container.finished_at).max();
-        let has_succeeded = self.pods.values().all(|pod| pod.task.state == TaskState::Succeeded);
-        last.filter(|_| is_whole && self.pods.values().all(|pod| pod.has_exited() && !pod.removed))
+        let has_succeeded = self.pods().all(|pod| pod.task.state == TaskState::Succeeded);
+        last.filter(|_| is_whole && self.pods().all(|pod| pod.has_exited() && !pod.removed))
             .map(|time| (time, has_succeeded))
     }
 }
@@ -134,7 +142,7 @@ impl Cache {
             if let Some(earlier) = entry.objects.pods.get(uid) {
                 view.follow(earlier);
             }
-            entry.objects.pods.insert(uid.to_owned(), view);
+            entry.objects.pods.insert(uid.to_owned(), view.into());
         } else if let Some(runtime) = kinds::find(kind.api_version, kind.name) {
             let view = WorkloadView {
                 object: reference(kind, object.at("/metadata/name").text(), uid),
@@ -144,7 +152,7 @@ impl Cache {
                 removed: entry.objects.workloads.get(uid).is_some_and(|earlier| earlier.removed),
                 stamp: metadata::stamp_of(object),
             };
-            entry.objects.workloads.insert(uid.to_owned(), view);
+            entry.objects.workloads.insert(uid.to_owned(), view.into());
         }
         entry.wake();
     }
@@ -160,8 +168,8 @@ impl Cache {
     pub fn mark_removed(&self, run: &RunId, uid: &str) {
         let mut entries = self.entries();
         let Some(entry) = entries.get_mut(run) else { return };
-        entry.objects.pods.get_mut(uid).into_iter().for_each(PodView::mark_removed);
-        entry.objects.workloads.get_mut(uid).into_iter().for_each(|workload| workload.removed = true);
+        entry.objects.pods.get_mut(uid).into_iter().for_each(|pod| Arc::make_mut(pod).mark_removed());
+        entry.objects.workloads.get_mut(uid).into_iter().for_each(|workload| Arc::make_mut(workload).removed = true);
         entry.wake();
         if entry.driver.is_none() && entry.objects.present().is_empty() {
             entries.remove(run);
@@ -183,7 +191,7 @@ impl Cache {
     /// The runs that have had objects but no driver for a while.
     pub fn strays(&self) -> HashMap<RunId, Stray> {
         let is_stray = |entry: &Entry| {
-            let has_owner = entry.objects.workloads.values().any(|workload| !workload.removed);
+            let has_owner = entry.objects.workloads().any(|workload| !workload.removed);
             entry.driver.is_none() && entry.since.elapsed() >= if has_owner { STRAY_AGE } else { COLLECTOR_TIME }
         };
         let stray = |Entry { namespace, objects, .. }: &Entry| Stray {
@@ -238,7 +246,7 @@ impl Subscription {
     pub fn remember(&self, tasks: &[Task]) {
         if let Some(entry) = self.cache.entries().get_mut(&self.run) {
             for task in tasks {
-                entry.objects.pods.entry(task.uid.clone()).or_insert_with(|| PodView::remembered(task.clone()));
+                entry.objects.pods.entry(task.uid.clone()).or_insert_with(|| PodView::remembered(task.clone()).into());
             }
         }
     }

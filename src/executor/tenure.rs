@@ -23,6 +23,8 @@ use crate::runtime::metadata;
 /// The most runs that may wait for their first pod.
 const BACKLOG: usize = 200;
 const LEASE_WAIT: Duration = Duration::from_secs(1);
+/// An exchange names every run, so with many it is made more rarely. News for the executor ends the wait at once.
+const WAIT_PER_RUN: Duration = Duration::from_millis(1);
 /// For when the next request will differ soon.
 const SHORT_WAIT: Duration = Duration::from_millis(200);
 /// What the driver of a run that has ended gets to finish in. One that the server has given up on would go on for ever.
@@ -59,8 +61,8 @@ struct Work {
     leaving: Vec<(Instant, AbortHandle)>,
     sweeper: Sweeper,
     watched: HashSet<String>,
-    /// What the server has, and when it was last compared.
-    inventory: Option<(Instant, Inventory)>,
+    /// When the server was last sent one, and its revision.
+    inventory: Option<(Instant, u64)>,
 }
 
 /// Runs until it is dropped.
@@ -106,9 +108,8 @@ impl Work {
             found: self.sweeper.unexplained(&shared.cache),
             inventory,
             settings_revision: shared.settings.borrow().0,
-            // An exchange names every run, so it is for many at a time.
             max_leases: if backlog > BACKLOG / 2 { 0 } else { BACKLOG - backlog },
-            wait: if self.inventory.is_none() { SHORT_WAIT } else { LEASE_WAIT },
+            wait: if self.inventory.is_none() { SHORT_WAIT } else { LEASE_WAIT + WAIT_PER_RUN * self.drivers.len() as u32 },
         };
         let room = async {
             while shared.submitter.backlog() > BACKLOG / 2 {
@@ -151,12 +152,13 @@ impl Work {
     }
 
     fn changed_inventory(&mut self) -> Option<Inventory> {
-        if self.inventory.as_ref().is_some_and(|(compared, _)| compared.elapsed() < LEASE_WAIT / 2) {
+        let revision = self.shared.backend.inventory_revision();
+        if self.inventory.is_some_and(|(sent, known)| known == revision || sent.elapsed() < LEASE_WAIT / 2) {
             return None;
         }
-        let now = self.shared.backend.inventory(&self.shared.installation)?;
-        let before = self.inventory.replace((Instant::now(), now.clone()));
-        before.is_none_or(|(_, before)| before != now).then_some(now)
+        let inventory = self.shared.backend.inventory(&self.shared.installation)?;
+        self.inventory = Some((Instant::now(), revision));
+        Some(inventory)
     }
 
     fn take(&mut self, lease: Lease) {

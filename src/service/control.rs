@@ -77,8 +77,8 @@ impl ClusterControl {
         }))
     }
 
-    async fn news(&self, (mut tx, settings): (Transaction, i32), request: &LeaseRequest) -> Result<LeaseResponse> {
-        let live = leases::revisions(&mut tx, &self.cluster).await?;
+    async fn news(&self, tx: &mut Transaction, settings: i32, request: &LeaseRequest) -> Result<LeaseResponse> {
+        let live = leases::revisions(tx, &self.cluster).await?;
         let held: HashMap<_, _> = request.held.iter().map(|(run, revision)| (run, revision)).collect();
         let (mut response, mut room, mut wanted) = (LeaseResponse::default(), request.max_leases, Vec::new());
         for (run, revision, outcome) in live.iter().filter(|(run, revision, _)| held.get(run) != Some(&revision)) {
@@ -95,10 +95,10 @@ impl ClusterControl {
             }
         }
         if !wanted.is_empty() {
-            let catalogue = self.service.store.catalogue.current(&mut tx).await?;
-            for (lease, pool) in leases::of_jobs(&mut tx, &wanted, &self.cluster).await? {
+            let catalogue = self.service.store.catalogue.current(tx).await?;
+            for (lease, pool) in leases::of_jobs(tx, &wanted, &self.cluster).await? {
                 let surroundings = surroundings(&catalogue, &lease.spec, &pool);
-                response.leases.push(self.complete(&mut tx, lease, surroundings).await?);
+                response.leases.push(self.complete(tx, lease, surroundings).await?);
             }
         }
         let live: HashSet<_> = live.iter().map(|(run, ..)| run).collect();
@@ -106,9 +106,8 @@ impl ClusterControl {
             request.found.iter().chain(held.into_keys()).filter(|run| !live.contains(run)).cloned().collect();
         if settings != request.settings_revision {
             response.settings =
-                clusters::named(&mut tx, Some(&self.cluster)).await?.pop().map(|row| (row.revision, row.settings));
+                clusters::named(tx, Some(&self.cluster)).await?.pop().map(|row| (row.revision, row.settings));
         }
-        tx.commit().await?;
         Ok(response)
     }
 
@@ -200,8 +199,14 @@ impl ControlPlane for ClusterControl {
             tenures::set_inventory(&mut db, &self.cluster, fence, inventory).await.map_err(unavailable)?;
             self.service.signals.scheduler.notify_one();
         }
+        let (mut response, mut seen) = (LeaseResponse::default(), None);
         loop {
-            let response = self.news(self.begin(&self.service.store.main, fence).await?, request).await?;
+            let (mut tx, settings) = self.begin(&self.service.store.main, fence).await?;
+            let now = Some((settings, leases::digest(&mut tx, &self.cluster).await.map_err(unavailable)?));
+            if std::mem::replace(&mut seen, now) != now {
+                response = self.news(&mut tx, settings, request).await?;
+            }
+            tx.commit().await.map_err(unavailable)?;
             let is_news = !response.leases.is_empty() || !response.stops.is_empty() || response.settings.is_some();
             if is_news || Instant::now() >= deadline {
                 return Ok(response);

@@ -18,6 +18,7 @@ const PACE: u32 = 8;
 /// How much rest a quiet loop can save up, and so answer a few nudges at once.
 const SAVED_REST: Duration = Duration::from_millis(500);
 const BETWEEN_SUBMITS: Duration = Duration::from_millis(200);
+const PER_SUBMIT: Duration = Duration::from_millis(2);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
 impl Service {
@@ -62,13 +63,13 @@ impl Service {
         }
     }
 
-    /// A few submits each wake the loops at once. A flood of them does so five times a second.
+    /// A few submits each wake the loops at once. More of them do so five times a second, and a flood once.
     async fn pass_on_submits(&self) {
-        let mut next = Instant::now();
-        loop {
-            self.signals.submitted.notified().await;
+        let (mut submitted, mut passed_on, mut next) = (self.signals.submitted.subscribe(), 0, Instant::now());
+        while let Ok(count) = submitted.wait_for(|count| *count != passed_on).await.map(|count| *count) {
             self.signals.jobs_changed();
-            next = next.max(Instant::now() - 2 * SAVED_REST) + BETWEEN_SUBMITS;
+            let rest = (PER_SUBMIT * count.wrapping_sub(passed_on)).clamp(BETWEEN_SUBMITS, LONGEST_REST);
+            (passed_on, next) = (count, next.max(Instant::now() - 2 * SAVED_REST) + rest);
             tokio::time::sleep_until(next.into()).await;
         }
     }

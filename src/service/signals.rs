@@ -11,8 +11,8 @@ pub const POLL: Duration = Duration::from_millis(500);
 pub struct Signals {
     pub scheduler: Notify,
     pub unplaced_events: Notify,
-    /// Passed on to the two above, at a bounded rate.
-    pub submitted: Notify,
+    /// How many requests have made jobs. It is passed on to the two above, at a bounded rate.
+    pub submitted: watch::Sender<u32>,
     /// The last position in the feed of events.
     pub feed: watch::Sender<i64>,
     pub leases: watch::Sender<()>,

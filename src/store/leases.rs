@@ -21,6 +21,17 @@ pub async fn revisions(db: &mut Connection, cluster: &str) -> Result<Vec<(RunId,
     .await
 }
 
+/// A number that changes with what `revisions` gives.
+pub async fn digest(db: &mut Connection, cluster: &str) -> Result<Option<i64>> {
+    sqlx::query_scalar!(
+        "SELECT sum(hashtextextended(job_id, attempt::bigint << 32 | revision) >> 24)::bigint FROM runs
+         WHERE cluster = $1 AND finished_at IS NULL",
+        cluster
+    )
+    .fetch_one(db)
+    .await
+}
+
 /// The live runs of these jobs on a cluster, each with its pool, and with what the rows of the job and the run hold.
 pub async fn of_jobs(db: &mut Connection, jobs: &[&str], cluster: &str) -> Result<Vec<(Lease, String)>> {
     sqlx::query!(

@@ -113,7 +113,7 @@ impl Driver {
 
     /// Tells the server what is new, if anything is.
     async fn report(&mut self, progress: Progress, objects: &Objects) -> Result<(), Halt> {
-        let tasks = objects.pods.values().map(|pod| &pod.task);
+        let tasks = objects.pods().map(|pod| &pod.task);
         let mut tasks: Vec<_> =
             tasks.filter(|task| self.reported_tasks.get(&task.uid) != Some(task)).cloned().collect();
         if tasks.is_empty() && self.reported_progress.as_ref() == Some(&progress) {
@@ -194,7 +194,7 @@ impl Driver {
             let since = self.shared.backend.unreachable_since(pod.task.node.as_ref()?);
             Some((pod, issues::silence(pod, since, &settings.pod_issues)?))
         };
-        objects.pods.values().filter_map(silence).collect()
+        objects.pods().filter_map(silence).collect()
     }
 
     /// The run's objects as now known, with the logs of all their containers being shipped.
@@ -204,7 +204,7 @@ impl Driver {
             self.look().await;
         }
         let objects = self.view.objects();
-        self.shipper.follow(objects.pods.values(), self.completion.pods == Some(1));
+        self.shipper.follow(objects.pods(), self.completion.pods == Some(1));
         objects
     }
 }

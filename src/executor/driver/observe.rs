@@ -185,7 +185,7 @@ impl Driver {
         for (pod, silence) in self.silences(objects) {
             let leads = self.completion.leaders.as_ref().is_some_and(|leaders| leaders.role == pod.task.role);
             let is_needed =
-                self.completion.gang || leads || objects.pods.values().filter(|pod| pod.is_live()).count() == 1;
+                self.completion.gang || leads || objects.pods().filter(|pod| pod.is_live()).count() == 1;
             if silence.until > Utc::now() {
                 notice = notice.or(Some(silence.reason).filter(|reason| is_needed || reason.code != "terminating"));
             } else if is_needed {
@@ -204,7 +204,7 @@ impl Driver {
             return;
         }
         let pending =
-            objects.pods.values().find(|pod| pod.task.state == TaskState::Pending).map(|pod| pod_ref(&pod.task));
+            objects.pods().find(|pod| pod.task.state == TaskState::Pending).map(|pod| pod_ref(&pod.task));
         let mut warnings = Vec::new();
         for object in pending.as_ref().map_or(self.workloads.as_slice(), std::slice::from_ref).iter().take(8) {
             match self.shared.backend.warnings(&self.namespace, &object.uid).await {
@@ -249,8 +249,8 @@ impl Driver {
     /// Carries changed labels and annotations to the live objects. A failure is tried again at the next look.
     async fn update_metadata(&self, objects: &Objects) {
         let workloads =
-            objects.workloads.values().filter(|view| !view.removed).map(|view| (view.object.clone(), &view.stamp));
-        let pods = objects.pods.values().filter(|pod| !pod.removed).map(|pod| (pod_ref(&pod.task), &pod.stamp));
+            objects.workloads().filter(|view| !view.removed).map(|view| (view.object.clone(), &view.stamp));
+        let pods = objects.pods().filter(|pod| !pod.removed).map(|pod| (pod_ref(&pod.task), &pod.stamp));
         let patches: Vec<_> = {
             let spec = &self.lease.borrow().spec;
             workloads.chain(pods).filter_map(|(object, stamp)| Some((object, metadata::update(spec, stamp)?))).collect()

@@ -41,10 +41,10 @@ impl Driver {
     async fn try_wind_down(&mut self, mut outcome: Outcome) -> Result<(), Halt> {
         if outcome.verdict == Verdict::Succeeded && self.completion.peers_finish {
             let deadline = Instant::now() + PEERS;
-            while self.refresh().await.pods.values().any(is_running) && Instant::now() < deadline {
+            while self.refresh().await.pods().any(is_running) && Instant::now() < deadline {
                 self.pause(TICK).await;
             }
-            if let Some(late) = self.view.objects().pods.values().find(|pod| pod.failed_container().is_some()) {
+            if let Some(late) = self.view.objects().pods().find(|pod| pod.failed_container().is_some()) {
                 outcome.reason.message +=
                     &format!(" Task {} failed, but not before the leader had finished.", late.task.name);
             }
@@ -54,7 +54,7 @@ impl Driver {
             self.stop_pods(&outcome).await?;
             self.shipper.drain().await;
             self.remove_objects(&outcome).await?;
-            if self.view.objects().pods.values().any(has_vanished) {
+            if self.view.objects().pods().any(has_vanished) {
                 tokio::time::sleep(AFTER_FORCE).await;
             }
         }
@@ -63,7 +63,7 @@ impl Driver {
             self.shipper.mark_unseen().await;
         }
         self.shipper.drain().await;
-        if let [pod] = Vec::from_iter(objects.pods.values()).as_slice() {
+        if let [pod] = Vec::from_iter(objects.pods()).as_slice() {
             outcome.exit_code = outcome.exit_code.or(pod.task.exit_code);
         }
         let logs_complete = self.shipper.is_complete();
@@ -80,8 +80,7 @@ impl Driver {
     /// Whether a pod of a Job may have run and been removed between two looks.
     fn has_unseen_output(&self, outcome: &Outcome, objects: &Objects) -> bool {
         let seen = objects
-            .pods
-            .values()
+            .pods()
             .filter(|pod| pod.task.started_at.is_some() || pod.ended || pod.deleting || !pod.removed);
         ["succeeded", "pod_deleted", "deleted", "missing"].contains(&outcome.reason.code.as_str())
             && self.workloads.first().is_some_and(|workload| workload.kind == "Job")
@@ -103,18 +102,18 @@ impl Driver {
         };
         let is_whole = self.completion.gang && self.completion.pods == u32::try_from(objects.pods.len()).ok();
         !self.workloads.is_empty()
-            && objects.pods.values().all(PodView::has_exited)
+            && objects.pods().all(PodView::has_exited)
             && (is_whole || self.workloads.iter().all(finished))
     }
 
     /// A deadline in the past has the kubelet end a pod with SIGTERM and its grace period. Unlike deleting the pod, it
     /// leaves the logs to be read.
     async fn stop_pods(&mut self, outcome: &Outcome) -> Result<(), Halt> {
-        let grace = self.view.objects().pods.values().map(|pod| pod.grace_seconds.min(86_400)).max().unwrap_or(0);
+        let grace = self.view.objects().pods().map(|pod| pod.grace_seconds.min(86_400)).max().unwrap_or(0);
         let (deadline, mut told) = (Instant::now() + Duration::from_secs(grace) + SLACK, HashSet::new());
         loop {
             let objects = self.report_stopping(outcome).await?;
-            for pod in objects.pods.values().filter(|pod| pod.is_live() && !pod.deleting) {
+            for pod in objects.pods().filter(|pod| pod.is_live() && !pod.deleting) {
                 if told.contains(&pod.task.uid) {
                     continue;
                 }
@@ -129,7 +128,7 @@ impl Driver {
                 }
             }
             let hopeless = self.hopeless(&objects);
-            if !objects.pods.values().any(|pod| is_running(pod) && !hopeless.contains(&pod.task.uid))
+            if !objects.pods().any(|pod| is_running(pod) && !hopeless.contains(&pod.task.uid))
                 || Instant::now() >= deadline
             {
                 return Ok(());
@@ -144,8 +143,8 @@ impl Driver {
         loop {
             let objects = self.report_stopping(outcome).await?;
             let present = objects.present();
-            let is_dead = objects.workloads.values().all(|view| view.removed || view.deleting)
-                && objects.pods.values().all(|pod| pod.removed || pod.is_written_off || (pod.ended && pod.deleting));
+            let is_dead = objects.workloads().all(|view| view.removed || view.deleting)
+                && objects.pods().all(|pod| pod.removed || pod.is_written_off || (pod.ended && pod.deleting));
             dead_since = (is_dead && !present.is_empty()).then(|| dead_since.unwrap_or_else(Instant::now));
             if dead_since
                 .is_some_and(|since: Instant| since.elapsed() >= self.shared.settings().pod_issues.terminating_grace.0)
@@ -168,10 +167,9 @@ impl Driver {
                 }
             }
             let hopeless = self.hopeless(&objects);
-            let is_ownerless = objects.workloads.values().all(|view| view.removed || view.deleting);
+            let is_ownerless = objects.workloads().all(|view| view.removed || view.deleting);
             for pod in objects
-                .pods
-                .values()
+                .pods()
                 .filter(|pod| is_ownerless && !pod.is_written_off && hopeless.contains(&pod.task.uid))
             {
                 self.delete(&pod_ref(&pod.task), Propagation::Forced).await;

@@ -68,7 +68,7 @@ fn first_check(evidence: &Evidence<'_>, rules: &PodIssues) -> Option<(usize, Str
     rules.checks.iter().enumerate().find_map(|(index, check)| {
         let events =
             evidence.warnings.iter().map(|warning| (&check.event, format!("{}: {}", warning.reason, warning.message)));
-        let pending = evidence.objects.pods.values().filter(|pod| pod.task.state == TaskState::Pending);
+        let pending = evidence.objects.pods().filter(|pod| pod.task.state == TaskState::Pending);
         let waiting =
             pending.flat_map(|pod| &pod.task.containers).filter(|container| container.state == ContainerState::Waiting);
         let waiting = waiting.filter_map(|container| {

@@ -49,7 +49,7 @@ pub enum Assessment {
 }
 
 pub fn assess(evidence: &Evidence<'_>) -> Assessment {
-    let pods: Vec<_> = evidence.objects.pods.values().collect();
+    let pods: Vec<_> = evidence.objects.pods().collect();
     if let Some(ending) = ending(evidence, &pods) {
         return ending;
     }
@@ -61,8 +61,7 @@ pub fn assess(evidence: &Evidence<'_>) -> Assessment {
             !started.is_empty()
                 || evidence
                     .objects
-                    .workloads
-                    .values()
+                    .workloads()
                     .any(|view| view.status.pods_ready && pods.is_empty() && view.object.kind != "Job")
         }
     };

@@ -40,7 +40,7 @@ fn wait(patience: Patience, code: &str, message: impl AsRef<str>) -> Wait {
 
 /// The most pressing of the reasons why pods are pending or missing.
 pub fn explain(pods: &[&PodView], evidence: &Evidence<'_>) -> Wait {
-    let (warnings, workloads) = (evidence.warnings, || evidence.objects.workloads.values());
+    let (warnings, workloads) = (evidence.warnings, || evidence.objects.workloads());
     if let Some(queue) = evidence.kueue.filter(|_| {
         pods.is_empty() && workloads().any(|view| !view.is_noticed || view.status.phase == Phase::Suspended)
     }) {

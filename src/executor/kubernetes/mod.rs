@@ -114,6 +114,10 @@ impl Backend for Kubernetes {
         self.nodes.inventory(installation)
     }
 
+    fn inventory_revision(&self) -> u64 {
+        self.nodes.revision()
+    }
+
     fn unreachable_since(&self, node: &str) -> Option<DateTime> {
         self.nodes.unreachable_since(node)
     }

@@ -1,6 +1,7 @@
 //! The cluster's nodes, and what pods of any namespace take of them.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -25,6 +26,7 @@ const PAUSE: Duration = Duration::from_secs(2);
 const PAUSE_IF_REFUSED: Duration = Duration::from_secs(30);
 
 /// What a bound pod takes.
+#[derive(PartialEq)]
 struct Load {
     node: String,
     requests: Resources,
@@ -32,7 +34,7 @@ struct Load {
     run: Option<(String, RunId)>,
 }
 
-#[derive(Default)]
+#[derive(Default, PartialEq)]
 enum Known<T> {
     #[default]
     NotYet,
@@ -49,9 +51,18 @@ pub struct Nodes {
     /// Each with when its readiness last changed.
     nodes: Mutex<Known<(Node, Option<DateTime>)>>,
     loads: Mutex<Known<Load>>,
+    revision: AtomicU64,
 }
 
 impl Nodes {
+    pub fn revision(&self) -> u64 {
+        self.revision.load(Ordering::SeqCst)
+    }
+
+    fn note_change(&self) {
+        self.revision.fetch_add(1, Ordering::SeqCst);
+    }
+
     pub fn inventory(&self, installation: &str) -> Option<Inventory> {
         let (nodes, loads) = (lock(&self.nodes), lock(&self.loads));
         let (nodes, loads) = match (&*nodes, &*loads) {
@@ -69,11 +80,7 @@ impl Nodes {
                 None => node.room.subtract(&load.requests),
             }
         }
-        // In a fixed order, so that a report with no news is the same as the last.
-        let mut nodes: Vec<_> = nodes.into_values().collect();
-        nodes.iter_mut().for_each(|node| {
-            node.tenants.sort_by_cached_key(|tenant| (tenant.run.clone(), tenant.requests.to_string()))
-        });
+        let nodes = Vec::from_iter(nodes.into_values());
         Some(Inventory { capacity: Some(Capacity::of(&nodes)), nodes: Some(nodes) })
     }
 
@@ -123,16 +130,29 @@ impl Kubernetes {
         tokio::join!(self.keep_up(NODE, &self.nodes.nodes, node), self.keep_up(POD, &self.nodes.loads, load));
     }
 
-    async fn keep_up<T>(&self, kind: Kind, known: &Mutex<Known<T>>, read: fn(&Value) -> Option<T>) {
+    async fn keep_up<T: PartialEq>(&self, kind: Kind, known: &Mutex<Known<T>>, read: fn(&Value) -> Option<T>) {
         let mut mirror = None;
         loop {
             let (entry, mut listed) =
                 (|object: &Value| Some((uid_of(object).to_owned(), read(object)?)), HashMap::new());
             let mut sink = |change: Change<'_>| match (change, &mut *lock(known)) {
                 (Change::Listed(object), _) => listed.extend(entry(object)),
-                (Change::ListEnded, known) => *known = Known::ByUid(std::mem::take(&mut listed)),
-                (Change::Put(object), Known::ByUid(all)) => all.extend(entry(object)),
-                (Change::Removed(object), Known::ByUid(all)) => drop(all.remove(uid_of(object))),
+                (Change::ListEnded, known) => {
+                    let before = std::mem::replace(known, Known::ByUid(std::mem::take(&mut listed)));
+                    if before != *known {
+                        self.nodes.note_change();
+                    }
+                }
+                (Change::Put(object), Known::ByUid(all)) => {
+                    if let Some((uid, now)) = entry(object).filter(|(uid, now)| all.get(uid) != Some(now)) {
+                        all.insert(uid, now);
+                        self.nodes.note_change();
+                    }
+                }
+                (Change::Removed(object), Known::ByUid(all)) if all.contains_key(uid_of(object)) => {
+                    all.remove(uid_of(object));
+                    self.nodes.note_change();
+                }
                 _ => {}
             };
             match mirror.get_or_insert_with(|| Mirror::new(self, "", kind, "")).follow(&mut sink).await {
@@ -140,6 +160,7 @@ impl Kubernetes {
                 Err(Error::Forbidden(error)) => {
                     mirror = None;
                     if !matches!(std::mem::replace(&mut *lock(known), Known::Refused), Known::Refused) {
+                        self.nodes.note_change();
                         tracing::warn!(
                             error,
                             "without the right to list {}, jobs are admitted by quota alone",

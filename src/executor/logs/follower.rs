@@ -30,6 +30,8 @@ const SHORT_SILENCE: Duration = Duration::from_millis(300);
 const POLL: Duration = Duration::from_secs(1);
 /// How long the output of earlier containers may hold this one's back.
 const TURN: Duration = Duration::from_secs(10);
+/// How many times `logSilence` the stream of a quiet log may stay open.
+const MOST_SILENCES: u32 = 8;
 /// While a rotation is due, output is gathered up to this size, so that the node is not asked about every line.
 const GATHERED_BYTES: usize = 2 << 20;
 
@@ -139,9 +141,9 @@ impl Follower {
             self.rotations.note_first_request(nanoseconds(started), nanoseconds(Utc::now()));
         }
         Box::pin(self.confirm_instance(source)).await?;
-        let (silence, mut heard, mut gathered) = (self.shared.options.log_silence.0, Instant::now(), 0);
-        let mut lost_at = None;
+        let (mut heard, mut gathered, mut lost_at) = (Instant::now(), 0, None);
         loop {
+            let silence = self.allowed_silence(follow, heard);
             // A node that has been given up on may still be sending.
             if *self.source.borrow() == Source::Lost && lost_at.get_or_insert_with(Instant::now).elapsed() >= TURN {
                 return Ok(());
@@ -175,6 +177,12 @@ impl Follower {
                 return Err(Error::Unavailable("the node stopped sending".to_owned()));
             }
         }
+    }
+
+    /// Each opening costs a TLS handshake, so a log that has long been quiet is left for as long again.
+    fn allowed_silence(&self, follow: bool, heard: Instant) -> Duration {
+        let least = self.shared.options.log_silence.0;
+        if follow { heard.saturating_duration_since(self.progressed).clamp(least, least * MOST_SILENCES) } else { least }
     }
 
     async fn open(

@@ -22,7 +22,7 @@ impl Service {
             false => (accepted, None),
         };
         let time = if time.is_some() { time } else { self.commit_alone(&accepted, edges).await? };
-        self.signals.submitted.notify_one();
+        self.signals.submitted.send_modify(|count| *count = count.wrapping_add(1));
         Ok((accepted, time))
     }
 
