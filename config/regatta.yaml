@@ -100,7 +100,7 @@ executor:
   # How many runs have their objects created at once.
   parallelStarts: 16
   # How many logs are followed at once. The others are read every few seconds.
-  logStreams: 2000
+  logStreams: 1500
   # How long one watch lasts. Keep it under the idle limit of any load balancer before the API server.
   watchTimeout: 50s
   # A log stream that is silent for this long is opened again. While the log stays quiet, the time doubles up to 3 times.

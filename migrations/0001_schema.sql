@@ -207,6 +207,7 @@ CREATE INDEX jobs_by_end ON jobs (finished_at) WHERE finished_at IS NOT NULL;
 CREATE INDEX jobs_by_queue ON jobs (queue, number);
 CREATE INDEX jobs_by_owner ON jobs (owner, number);
 CREATE INDEX jobs_by_state ON jobs (state, number) WHERE state <> 'queued';
+CREATE INDEX jobs_by_queue_and_state ON jobs (queue, state, number) WHERE state <> 'queued';
 CREATE INDEX jobs_by_set ON jobs (job_set, number) WHERE job_set IS NOT NULL;
 CREATE INDEX jobs_by_label ON jobs USING gin (labels) WHERE labels <> '{}';
 

@@ -76,9 +76,8 @@ pub async fn measure() {
     server.stop(nix::sys::signal::Signal::SIGTERM).await;
     let follow = async |_| {
         let name = direct.create(&namespace, false).await;
-        let pod = namespace
-            .first("pods", name.split('-').nth(1).unwrap(), |pod| pod["status"]["phase"] == "Running")
-            .await;
+        let pod =
+            namespace.first("pods", name.split('-').nth(1).unwrap(), |pod| pod["status"]["phase"] == "Running").await;
         let mut kubectl = tokio::process::Command::new("kubectl");
         kubectl.args([
             "--kubeconfig",

@@ -48,15 +48,13 @@ impl Objects {
 
     /// Owners first.
     pub fn present(&self) -> Vec<ObjectRef> {
-        let workloads =
-            self.workloads().filter(|workload| !workload.removed).map(|workload| workload.object.clone());
+        let workloads = self.workloads().filter(|workload| !workload.removed).map(|workload| workload.object.clone());
         workloads.chain(self.pods().filter(|pod| !pod.removed).map(|pod| pod_ref(&pod.task))).collect()
     }
 
     /// When the last pod ended and whether all succeeded, if every pod has ended and nothing is being removed.
     pub fn finished(&self) -> Option<(DateTime, bool)> {
-        let is_whole =
-            !self.workloads.is_empty() && self.workloads().all(|view| !view.removed && !view.deleting);
+        let is_whole = !self.workloads.is_empty() && self.workloads().all(|view| !view.removed && !view.deleting);
         let containers = self.pods().flat_map(|pod| &pod.task.containers);
         let last = containers.filter_map(|container| container.finished_at).max();
         let has_succeeded = self.pods().all(|pod| pod.task.state == TaskState::Succeeded);

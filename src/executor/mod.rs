@@ -55,7 +55,7 @@ impl Default for Options {
             calls_per_second: 500,
             parallel_calls: 32,
             parallel_starts: 16,
-            log_streams: 2000,
+            log_streams: 1500,
             watch_timeout: Period::seconds(50),
             log_silence: Period::seconds(30),
             log_drain: Period::seconds(60),

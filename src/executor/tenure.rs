@@ -109,7 +109,11 @@ impl Work {
             inventory,
             settings_revision: shared.settings.borrow().0,
             max_leases: if backlog > BACKLOG / 2 { 0 } else { BACKLOG - backlog },
-            wait: if self.inventory.is_none() { SHORT_WAIT } else { LEASE_WAIT + WAIT_PER_RUN * self.drivers.len() as u32 },
+            wait: if self.inventory.is_none() {
+                SHORT_WAIT
+            } else {
+                LEASE_WAIT + WAIT_PER_RUN * self.drivers.len() as u32
+            },
         };
         let room = async {
             while shared.submitter.backlog() > BACKLOG / 2 {

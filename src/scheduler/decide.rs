@@ -119,6 +119,13 @@ impl<'a> Planner<'a> {
             Err("quota" | "queued" | "reserved") => {
                 (was_blocked && line.queue.order == Order::Strict) || !self.has_quota(line.queue, job)
             }
+            // The end of the run that holds its quota puts the queue on the agenda.
+            Err("next") => {
+                let fits = |Allotment { pool, .. }: &Allotment| {
+                    self.now.has_quota(job, Site { pool, cluster: 0, without: &[] })
+                };
+                !line.queue.allotments().iter().any(fits)
+            }
             Err(_) => false,
         };
         if !is_settled {

@@ -32,6 +32,7 @@ impl ClusterControl {
             return Ok(Ack::Obsolete);
         }
         tasks::put_changed(&mut tx, id, &report.tasks).await?;
+        let had_started = run.started_at.is_some();
         // A short run can end before it is ever reported as running.
         let first_start = report.tasks.iter().filter_map(|task| task.started_at).min();
         if let Progress::Running { since, .. } = report.progress {
@@ -39,7 +40,7 @@ impl ClusterControl {
         } else if matches!(report.progress, Progress::Stopping(_) | Progress::Ended { .. }) {
             run.started_at = run.started_at.or(first_start);
         }
-        if let Some(time) = run.started_at {
+        if let Some(time) = run.started_at.filter(|_| !had_started) {
             jobs::note_first_start(&mut tx, &id.job, time).await?;
         }
 

@@ -8,7 +8,8 @@ pub async fn take_due(tx: &mut Transaction, most: i64) -> Result<Vec<String>> {
         r#"WITH chosen AS (
                SELECT queue FROM agenda WHERE due_at <= now() GROUP BY queue ORDER BY min(due_at) LIMIT $1
            ), taken AS (
-               DELETE FROM agenda WHERE due_at <= now() AND queue = ANY(ARRAY(SELECT queue FROM chosen))
+               -- As a test and not a join, it gets a hash table.
+               DELETE FROM agenda WHERE due_at <= now() AND (queue IN (SELECT queue FROM chosen)) IS TRUE
            )
            SELECT queue AS "queue!" FROM chosen"#,
         most

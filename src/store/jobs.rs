@@ -181,7 +181,7 @@ pub async fn note_suspension(db: &mut Connection, id: &str, reason: Option<&Reas
 /// Keeps the job out of its queue's line for a while.
 pub async fn put_off(db: &mut Connection, id: &str, wait: std::time::Duration) -> Result<()> {
     sqlx::query!(
-        "UPDATE jobs SET not_before = now() + make_interval(secs => $2) WHERE id = $1",
+        "UPDATE jobs SET not_before = clock_timestamp() + make_interval(secs => $2) WHERE id = $1",
         id,
         wait.as_secs_f64()
     )

@@ -111,14 +111,20 @@ impl Driver {
         runtime::render(&lease.spec, &context)
     }
 
+    fn changed_tasks<'a>(&self, objects: &'a Objects) -> impl Iterator<Item = &'a Task> {
+        objects.pods().map(|pod| &pod.task).filter(|task| self.reported_tasks.get(&task.uid) != Some(task))
+    }
+
+    fn has_news(&self, progress: &Progress, objects: &Objects) -> bool {
+        self.reported_progress.as_ref() != Some(progress) || self.changed_tasks(objects).next().is_some()
+    }
+
     /// Tells the server what is new, if anything is.
     async fn report(&mut self, progress: Progress, objects: &Objects) -> Result<(), Halt> {
-        let tasks = objects.pods().map(|pod| &pod.task);
-        let mut tasks: Vec<_> =
-            tasks.filter(|task| self.reported_tasks.get(&task.uid) != Some(task)).cloned().collect();
-        if tasks.is_empty() && self.reported_progress.as_ref() == Some(&progress) {
+        if !self.has_news(&progress, objects) {
             return Ok(());
         }
+        let mut tasks = Vec::from_iter(self.changed_tasks(objects).cloned());
         tasks.sort_by(|a, b| (&a.role, a.index).cmp(&(&b.role, b.index)));
         self.reported_tasks.extend(tasks.iter().map(|task| (task.uid.clone(), task.clone())));
         self.reported_progress = Some(progress.clone());

@@ -16,6 +16,8 @@ use crate::model::run::{Outcome, TaskState, Verdict};
 use crate::runtime::{Json, Kind, metadata};
 
 const WAITING_TICK: Duration = Duration::from_secs(1);
+/// A starting pod passes through several steps quickly, so news of one is held this long for that of the next.
+const BRIEF: Duration = Duration::from_millis(900);
 const ADOPTION_TICK: Duration = Duration::from_secs(3);
 const FIRST_POD: Duration = Duration::from_secs(10);
 const SETTLING: Duration = Duration::from_secs(2);
@@ -31,6 +33,8 @@ struct Watchfulness {
     warnings: Vec<Warning>,
     next_warnings: Instant,
     next_adoption: Instant,
+    /// Since when news has been held back.
+    news_since: Option<Instant>,
     /// The objects have just been read directly, because a limit seemed to have passed.
     has_looked: bool,
     /// When each kind of fault was first and last seen.
@@ -46,6 +50,7 @@ impl Driver {
             warnings: Vec::new(),
             next_warnings: began + FIRST_WARNINGS,
             next_adoption: began,
+            news_since: None,
             has_looked: false,
             faults: HashMap::new(),
         };
@@ -120,7 +125,12 @@ impl Driver {
         {
             reason.clone_from(notice);
         }
-        self.report(progress, objects).await?;
+        let is_minor = matches!(progress, Progress::Waiting(_)) && self.has_news(&progress, objects);
+        state.news_since =
+            state.news_since.or(Some(Instant::now())).filter(|since| is_minor && since.elapsed() < BRIEF);
+        if state.news_since.is_none() {
+            self.report(progress, objects).await?;
+        }
         self.update_metadata(objects).await;
         let mut longest = if self.completion.spawned.is_some() { ADOPTION_TICK } else { RUNNING_TICK };
         // A node's loss does not always show in its pods.
@@ -184,8 +194,7 @@ impl Driver {
         let mut notice = None;
         for (pod, silence) in self.silences(objects) {
             let leads = self.completion.leaders.as_ref().is_some_and(|leaders| leaders.role == pod.task.role);
-            let is_needed =
-                self.completion.gang || leads || objects.pods().filter(|pod| pod.is_live()).count() == 1;
+            let is_needed = self.completion.gang || leads || objects.pods().filter(|pod| pod.is_live()).count() == 1;
             if silence.until > Utc::now() {
                 notice = notice.or(Some(silence.reason).filter(|reason| is_needed || reason.code != "terminating"));
             } else if is_needed {
@@ -203,8 +212,7 @@ impl Driver {
         if Instant::now() < state.next_warnings {
             return;
         }
-        let pending =
-            objects.pods().find(|pod| pod.task.state == TaskState::Pending).map(|pod| pod_ref(&pod.task));
+        let pending = objects.pods().find(|pod| pod.task.state == TaskState::Pending).map(|pod| pod_ref(&pod.task));
         let mut warnings = Vec::new();
         for object in pending.as_ref().map_or(self.workloads.as_slice(), std::slice::from_ref).iter().take(8) {
             match self.shared.backend.warnings(&self.namespace, &object.uid).await {
@@ -248,8 +256,7 @@ impl Driver {
 
     /// Carries changed labels and annotations to the live objects. A failure is tried again at the next look.
     async fn update_metadata(&self, objects: &Objects) {
-        let workloads =
-            objects.workloads().filter(|view| !view.removed).map(|view| (view.object.clone(), &view.stamp));
+        let workloads = objects.workloads().filter(|view| !view.removed).map(|view| (view.object.clone(), &view.stamp));
         let pods = objects.pods().filter(|pod| !pod.removed).map(|pod| (pod_ref(&pod.task), &pod.stamp));
         let patches: Vec<_> = {
             let spec = &self.lease.borrow().spec;

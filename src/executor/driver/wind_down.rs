@@ -79,9 +79,8 @@ impl Driver {
 
     /// Whether a pod of a Job may have run and been removed between two looks.
     fn has_unseen_output(&self, outcome: &Outcome, objects: &Objects) -> bool {
-        let seen = objects
-            .pods()
-            .filter(|pod| pod.task.started_at.is_some() || pod.ended || pod.deleting || !pod.removed);
+        let seen =
+            objects.pods().filter(|pod| pod.task.started_at.is_some() || pod.ended || pod.deleting || !pod.removed);
         ["succeeded", "pod_deleted", "deleted", "missing"].contains(&outcome.reason.code.as_str())
             && self.workloads.first().is_some_and(|workload| workload.kind == "Job")
             && self.completion.pods.is_some_and(|all| seen.count() < all as usize)
@@ -168,9 +167,8 @@ impl Driver {
             }
             let hopeless = self.hopeless(&objects);
             let is_ownerless = objects.workloads().all(|view| view.removed || view.deleting);
-            for pod in objects
-                .pods()
-                .filter(|pod| is_ownerless && !pod.is_written_off && hopeless.contains(&pod.task.uid))
+            for pod in
+                objects.pods().filter(|pod| is_ownerless && !pod.is_written_off && hopeless.contains(&pod.task.uid))
             {
                 self.delete(&pod_ref(&pod.task), Propagation::Forced).await;
             }

@@ -71,3 +71,21 @@ impl Pacer {
             clock.closed_until.max(Instant::now() + asked.min(LONGEST_BREAK).mul_f64(1.0 + fastrand::f64() / 4.0));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_urgent_call_passes_the_ordinary_ones_that_wait() {
+        let (pacer, order) = (Pacer::new(20, 8), Mutex::new(Vec::new()));
+        let call = async |lane| {
+            let _turn = pacer.turn(lane).await;
+            order.lock().unwrap().push(lane);
+        };
+        futures::future::join_all([Lane::Ordinary; 20].into_iter().chain([Lane::Urgent]).map(call)).await;
+        let ahead = order.lock().unwrap().iter().position(|lane| *lane == Lane::Urgent).unwrap();
+        // A stalled machine saves up calls, but no more than a burst.
+        assert!(ahead <= 13, "{ahead} went ahead");
+    }
+}

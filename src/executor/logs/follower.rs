@@ -182,7 +182,11 @@ impl Follower {
     /// Each opening costs a TLS handshake, so a log that has long been quiet is left for as long again.
     fn allowed_silence(&self, follow: bool, heard: Instant) -> Duration {
         let least = self.shared.options.log_silence.0;
-        if follow { heard.saturating_duration_since(self.progressed).clamp(least, least * MOST_SILENCES) } else { least }
+        if follow {
+            heard.saturating_duration_since(self.progressed).clamp(least, least * MOST_SILENCES)
+        } else {
+            least
+        }
     }
 
     async fn open(

@@ -13,7 +13,7 @@ use crate::model::log::{Entry, Stream};
 use crate::model::protocol::LogBatch;
 use crate::model::run::RunId;
 
-const LINGER: Duration = Duration::from_millis(100);
+const LINGER: Duration = Duration::from_millis(250);
 const BATCH_BYTES: usize = 1 << 20;
 /// Counted for each entry beside its text, so that a flood of empty lines is bounded too.
 const ENTRY_BYTES: usize = 32;

@@ -193,7 +193,7 @@ async fn a_gang_that_does_not_start_is_withdrawn_and_tries_again_later() {
     assert_eq!(
         server
             .database
-            .number("SELECT count(*) FROM runs a, runs b WHERE b.created_at >= a.finished_at + interval '2.9s'")
+            .number("SELECT count(*) FROM runs a, runs b WHERE b.created_at >= a.finished_at + interval '3s'")
             .await,
         1
     );
