@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::figures::Goal::AtMost;
 use crate::figures::{beside, bounded, cpu_use, peak_memory, percentile, ratio, time_each};
-use crate::rig::{BATCH, Rig};
+use crate::rig::{BATCH, Rig, settle};
 use crate::support::{items, text};
 
 const FEW: usize = 10_000;
@@ -29,15 +29,17 @@ pub async fn measure() {
             .expect(200);
     }
     rig.until_running(RUNNING).await;
+    tokio::time::sleep(Duration::from_secs(60)).await;
     let [server, database] = cpu_use(&rig.server).await;
     bounded("Peak memory up to 1,000,000 waiting and 5,000 running (MB)", peak_memory(&rig.server), 250.0);
-    beside("With 5,000 running (% of a core)", server, None);
+    bounded("The same backlog with 5,000 running (% of a core)", server, 2.0);
     beside("The same, its database connections", database, None);
 }
 
 async fn compare(queues: usize, place: &str) -> Rig {
     let rig = Rig::new(queues, if queues == 1 { 1 } else { 50 }).await;
-    let (few, many) = (sample(&rig, 0..FEW).await, sample(&rig, FEW..MANY + 2 * BATCH).await);
+    // With some more, for those that run or are cancelled.
+    let (few, many) = (sample(&rig, 0..FEW + BATCH).await, sample(&rig, FEW + BATCH..MANY + RUNNING + BATCH).await);
     for ((what, many), few) in ["Get", "Filtered list", "Explain", "Admission delay"].iter().zip(many).zip(few) {
         ratio(
             &format!("{what}, 99th percentile, {place} (ms)"),
@@ -52,9 +54,7 @@ async fn compare(queues: usize, place: &str) -> Rig {
 async fn sample(rig: &Rig, new_jobs: std::ops::Range<usize>) -> [Vec<f64>; 4] {
     rig.post_batches(new_jobs.step_by(BATCH).map(|first| rig.batch(first)), 2).await;
     rig.until_running(rig.queues).await;
-    // What follows a load this sudden is not part of standing still.
-    rig.server.database.execute("VACUUM ANALYZE").await;
-    rig.server.database.execute("CHECKPOINT").await;
+    settle(&rig.server.database).await;
     let query = "SELECT id FROM jobs WHERE state = 'queued' ORDER BY random() LIMIT 2000";
     let ids: Vec<String> = sqlx::query_scalar(query).fetch_all(&mut rig.server.database.connect().await).await.unwrap();
     tokio::time::sleep(Duration::from_secs(5)).await;

@@ -1,21 +1,21 @@
 //! Storing what 20 pods print as fast as they can.
 
 use std::process::Stdio;
-use std::time::Instant;
 
+use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use futures::future::join_all;
 use serde_json::json;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, BufReader};
 
 use crate::figures::Goal::AtLeast;
 use crate::figures::{beside, ratio};
-use crate::rig::{Direct, TRAINING, clear, settings};
+use crate::rig::{Direct, TRAINING, clear, settings, submit};
 use crate::support::cluster::{FIRST, Namespace};
 use crate::support::{job, setting, text};
 
 const PODS: usize = 20;
 /// The pods wait this long for their readers, and then print for this long.
-const SECONDS: (f64, f64) = (15.0, 20.0);
+const SECONDS: (i64, i64) = (15, 20);
 
 #[derive(Default)]
 struct Count {
@@ -24,9 +24,10 @@ struct Count {
     unmarked_gaps: usize,
 }
 
-/// Lines are numbered, so a gap shows.
+/// Lines are numbered and the last is `end`, so a gap shows.
 async fn count(mut log: impl AsyncBufRead + Unpin) -> Count {
     let (mut count, mut line, mut last, mut is_marked) = (Count::default(), Vec::new(), 0, false);
+    let mut has_ended = false;
     while log.read_until(b'\n', &mut line).await.unwrap() > 0 {
         let number = line
             .split(|byte| *byte == b'\t')
@@ -38,11 +39,13 @@ async fn count(mut log: impl AsyncBufRead + Unpin) -> Count {
                 *(if std::mem::take(&mut is_marked) { &mut count.marked_gaps } else { &mut count.unmarked_gaps }) +=
                     usize::from(is_gap);
                 count.bytes += line.len();
+                has_ended = line.ends_with(b"\tend\n");
             }
             None => is_marked |= line.starts_with(b"[regatta"),
         }
         line.clear();
     }
+    *(if is_marked { &mut count.marked_gaps } else { &mut count.unmarked_gaps }) += usize::from(!has_ended);
     count
 }
 
@@ -50,18 +53,19 @@ pub async fn measure() {
     let namespace = Namespace::create().await;
     let (mut server, (wait, print)) = (namespace.server(settings()).await, SECONDS);
     let spec = || {
-        let start = chrono::Utc::now().timestamp() + wait as i64;
+        let began = Utc::now().trunc_subsecs(0) + TimeDelta::seconds(wait);
+        let (start, end) = (began.timestamp(), began.timestamp() + print);
         let script = format!(
-            "{TRAINING}; training 5000 >/tmp/lines; sleep $(({start} - $(date +%s)))
-                              until [ $(date +%s) -ge {} ]; do cat /tmp/lines; done | cat -n",
-            start + print as i64
+            "{TRAINING}; training 5000 >/tmp/lines; sleep $(({start} - 1 - $(date +%s)))
+             until [ $(date +%s) -ge {start} ]; do sleep 0.1; done
+             (until [ $(date +%s) -ge {end} ]; do cat /tmp/lines; done; echo end) | cat -n"
         );
-        (job(script), Instant::now())
+        (job(script), began)
     };
-    let seconds_since = |began: Instant| began.elapsed().as_secs_f64() - wait;
+    let seconds_since = |began: DateTime<Utc>| (Utc::now() - began).as_seconds_f64();
 
     let (ours, began) = spec();
-    let ids = join_all((0..PODS).map(|_| server.submit(ours.clone()))).await;
+    let ids = join_all((0..PODS).map(|_| submit(&server, &ours))).await;
     for id in &ids {
         server.reaches(id, "succeeded").await;
     }

@@ -10,6 +10,7 @@ use tokio::task::JoinSet;
 
 use crate::support::api::{Api, Reply};
 use crate::support::cluster::Namespace;
+use crate::support::database::Database;
 use crate::support::nodes::{Nodes, made_up};
 use crate::support::server::Server;
 use crate::support::{items, text, unique};
@@ -76,13 +77,7 @@ impl Rig {
     }
 
     pub async fn post_batches(&self, bodies: impl Iterator<Item = String>, at_once: usize) {
-        let post = async |body| {
-            let reply = Reply::to(
-                self.user.request(Method::POST, "/jobs/batch").header("idempotency-key", unique("")).body(body),
-            )
-            .await;
-            assert_eq!(reply.status, 201, "{}", reply.text());
-        };
+        let post = async |body| drop(post_with_key(&self.user, "/jobs/batch", body).await);
         futures::stream::iter(bodies).for_each_concurrent(at_once, post).await;
     }
 
@@ -91,6 +86,23 @@ impl Rig {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
+}
+
+async fn post_with_key(api: &Api, path: &str, body: String) -> Reply {
+    let reply = Reply::to(api.request(Method::POST, path).header("idempotency-key", unique("")).body(body)).await;
+    assert_eq!(reply.status, 201, "{}", reply.text());
+    reply
+}
+
+/// Gives the job's id.
+pub async fn submit(api: &Api, spec: &Value) -> String {
+    text(&post_with_key(api, "/jobs", spec.to_string()).await.expect(201)["id"]).to_owned()
+}
+
+/// Does at once the work that follows a sudden load.
+pub async fn settle(database: &Database) {
+    database.execute("VACUUM ANALYZE").await;
+    database.execute("CHECKPOINT").await;
 }
 
 /// The Job that Regatta makes of a spec, to be created without it.

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::figures::Goal::AtMost;
 use crate::figures::{milliseconds, percentile, ratio};
-use crate::rig::{Changes, Direct, Rig, clear, delete_job, settings};
+use crate::rig::{Changes, Direct, Rig, clear, delete_job, settings, submit};
 use crate::support::cluster::Namespace;
 use crate::support::job;
 use crate::support::nodes::made_up;
@@ -36,7 +36,7 @@ async fn releases() {
     for _ in 0..RELEASES {
         rest(250, 350).await;
         let began = Instant::now();
-        let id = rig.user.submit(spec.clone()).await;
+        let id = submit(&rig.user, &spec).await;
         jobs.until(&id[1..], is_released).await;
         ours.push(milliseconds(began.elapsed()));
         rig.user.reaches(&id, "succeeded").await;
@@ -64,7 +64,7 @@ async fn echoes() {
     for _ in 0..ECHOES {
         rest(0, 1000).await;
         let began = Instant::now();
-        let id = server.submit(spec.clone()).await;
+        let id = submit(&server, &spec).await;
         assert_eq!(events.next().await.unwrap()["jobId"], id);
         ours += milliseconds(began.elapsed()) / ECHOES as f64;
         assert_eq!(server.log(&id, "").await, "hello\n");

@@ -9,7 +9,7 @@ use tokio::net::TcpStream;
 
 use crate::figures::Goal::AtLeast;
 use crate::figures::{beside, bounded, peak_memory, ratio};
-use crate::rig::{BATCH, CONNECTIONS, Direct, Rig, clear};
+use crate::rig::{BATCH, CONNECTIONS, Direct, Rig, clear, settle};
 use crate::support::database::Database;
 use crate::support::process::Process;
 use crate::support::{setting, unique};
@@ -28,14 +28,17 @@ pub async fn measure() {
     rig.post_batches([rig.batch(0)].into_iter(), 1).await;
     rig.until_running(rig.queues).await;
 
-    let floor = Database::create().await;
-    floor.execute("CREATE TABLE jobs (id text PRIMARY KEY, job jsonb); CREATE TABLE events (job_id text, sequence int, event jsonb, PRIMARY KEY (job_id, sequence))").await;
     let row = rig.user.post("/jobs", rig.job(0)).await.expect(201).to_string();
-    let (singles, pgbench) = (single_submits(&rig).await, pgbench(&floor, &row).await);
-    let (batches, inserts) = ([batches(&rig, 1).await, batches(&rig, 2).await], set_inserts(&floor, &row).await);
+    let (singles, batches) = (single_submits(&rig).await, [batches(&rig, 1).await, batches(&rig, 2).await]);
 
+    // The baselines get a machine on which nothing is left to do.
     let direct = Direct::of(&rig.server, rig.job(0), rig.nodes.steering()).await;
     rig.server.stop(nix::sys::signal::Signal::SIGTERM).await;
+    settle(&rig.server.database).await;
+    let floor = Database::create().await;
+    floor.execute("CREATE TABLE jobs (id text PRIMARY KEY, job jsonb); CREATE TABLE events (job_id text, sequence int, event jsonb, PRIMARY KEY (job_id, sequence))").await;
+    let (pgbench, inserts) = (pgbench(&floor, &row).await, set_inserts(&floor, &row).await);
+    settle(&floor).await;
     let began = Instant::now();
     futures::stream::iter(0..CREATES)
         .for_each_concurrent(CONNECTIONS, async |_| drop(direct.create(&rig.namespace, true).await))

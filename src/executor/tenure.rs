@@ -23,7 +23,7 @@ use crate::runtime::metadata;
 /// The most runs that may wait for their first pod.
 const BACKLOG: usize = 200;
 const LEASE_WAIT: Duration = Duration::from_secs(1);
-/// An exchange names every run, so with many it is made more rarely. News for the executor ends the wait at once.
+/// An exchange names every run, so with many it is made more rarely while neither side has news.
 const WAIT_PER_RUN: Duration = Duration::from_millis(1);
 /// For when the next request will differ soon.
 const SHORT_WAIT: Duration = Duration::from_millis(200);
@@ -103,17 +103,25 @@ impl Work {
         self.reap();
         let shared = self.shared.clone();
         let (inventory, backlog) = (self.changed_inventory(), shared.submitter.backlog());
+        let found = self.sweeper.unexplained(&shared.cache);
+        let is_quiet = inventory.is_none() && found.is_empty();
         let mut request = LeaseRequest {
             held: self.drivers.iter().map(|(run, (lease, _))| (run.clone(), lease.borrow().revision)).collect(),
-            found: self.sweeper.unexplained(&shared.cache),
+            found,
             inventory,
             settings_revision: shared.settings.borrow().0,
             max_leases: if backlog > BACKLOG / 2 { 0 } else { BACKLOG - backlog },
-            wait: if self.inventory.is_none() {
-                SHORT_WAIT
-            } else {
-                LEASE_WAIT + WAIT_PER_RUN * self.drivers.len() as u32
+            wait: match self.inventory {
+                None => SHORT_WAIT,
+                Some(_) if is_quiet => LEASE_WAIT + WAIT_PER_RUN * self.drivers.len() as u32,
+                Some(_) => LEASE_WAIT,
             },
+        };
+        let nodes_change = async {
+            tokio::time::sleep(2 * LEASE_WAIT).await;
+            while self.inventory.is_none_or(|(_, sent)| sent == shared.backend.inventory_revision()) {
+                tokio::time::sleep(LEASE_WAIT).await;
+            }
         };
         let room = async {
             while shared.submitter.backlog() > BACKLOG / 2 {
@@ -123,6 +131,8 @@ impl Work {
         let answer = tokio::select! {
             response = until_answered(|| shared.control.lease(shared.fence, &request)) => Some(response),
             () = room, if request.max_leases == 0 => None,
+            // The next request carries the nodes, and so is not given up in turn.
+            () = nodes_change, if is_quiet => return,
         };
         let response = match answer {
             Some(response) => response,

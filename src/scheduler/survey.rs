@@ -115,11 +115,10 @@ impl Survey {
                 line.push((row.number, candidate(row)));
             }
             let is_whole = line.len() < most;
-            // With too many shapes to read, any of the others may come next after the first jobs.
-            let is_unsure = shapes.len() >= admission::MOST_SHAPES;
-            for (count, last) in shapes.into_values() {
-                line[last].1.hides_others = !is_whole && (count >= most_alike || (is_unsure && last + 1 >= most));
-            }
+            // With too many shapes to read, an unread job may come next after any but the first jobs.
+            let first_unsure = if shapes.len() >= admission::MOST_SHAPES { most - 1 } else { usize::MAX };
+            shapes.into_values().for_each(|(count, last)| line[last].1.hides_others = !is_whole && count >= most_alike);
+            line.iter_mut().skip(first_unsure).for_each(|(_, job)| job.hides_others = true);
             self.lines.insert(queue.clone(), line);
         }
         let mut waiting = Vec::from_iter(self.lines.values().flatten().chain(&self.guest));

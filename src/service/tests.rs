@@ -243,7 +243,9 @@ async fn admission_stays_quick_behind_an_old_snapshot_and_a_flood_of_logs() {
 async fn a_queue_of_more_sizes_than_a_pass_reads_is_admitted_whole_and_in_order() {
     let rig = Rig::new().await;
     let sized = |size| json!({"image": "x", "command": "true", "resources": {"memory": format!("{size}Mi")}});
-    let jobs = crate::model::input::decode(&(&serde_json::Value::from_iter((101..=1300).map(sized))).into()).unwrap();
+    let jobs =
+        crate::model::input::decode(&(&serde_json::Value::from_iter((101..=1300).chain(101..=1300).map(sized))).into())
+            .unwrap();
     rig.service.submit(&rig.root, Submission::of(jobs), None).await.unwrap();
     while crate::scheduler::pass(&rig.service.store, 1100).await.unwrap() {}
     let first_ones = "SELECT count(*), max(number) - min(number) + 1 FROM jobs WHERE state = 'starting'";

@@ -143,12 +143,12 @@ impl Follower {
         Box::pin(self.confirm_instance(source)).await?;
         let (mut heard, mut gathered, mut lost_at) = (Instant::now(), 0, None);
         loop {
-            let silence = self.allowed_silence(follow, heard);
             // A node that has been given up on may still be sending.
             if *self.source.borrow() == Source::Lost && lost_at.get_or_insert_with(Instant::now).elapsed() >= TURN {
                 return Ok(());
             }
             let has_ended = *self.source.borrow_and_update() != Source::Running;
+            let silence = self.allowed_silence(follow && !has_ended, heard);
             let is_brief = parser.holds_output() || (follow && has_ended);
             let chunk = tokio::select! {
                 chunk = timeout(if is_brief { SHORT_SILENCE } else { silence }, body.next()) => chunk,
@@ -179,14 +179,12 @@ impl Follower {
         }
     }
 
-    /// Each opening costs a TLS handshake, so a log that has long been quiet is left for as long again.
-    fn allowed_silence(&self, follow: bool, heard: Instant) -> Duration {
+    /// Each opening costs a TLS handshake, so a log that has long been quiet is left for as long again. Not so before its
+    /// first line, since no overlap would then show what a dead stream has missed.
+    fn allowed_silence(&self, is_live: bool, heard: Instant) -> Duration {
         let least = self.shared.options.log_silence.0;
-        if follow {
-            heard.saturating_duration_since(self.progressed).clamp(least, least * MOST_SILENCES)
-        } else {
-            least
-        }
+        let most = if is_live && self.stream.position.is_some() { least * MOST_SILENCES } else { least };
+        heard.saturating_duration_since(self.progressed).clamp(least, most)
     }
 
     async fn open(
