@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 
 use super::{Error, Result};
 
@@ -13,18 +13,18 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 type Waiting<I, O> = Vec<(I, oneshot::Sender<Result<O>>)>;
 
-pub struct Batcher<I, O> {
+pub struct Batcher<I, O, const AT_ONCE: usize = 1> {
     waiting: Arc<Mutex<Waiting<I, O>>>,
-    turn: Arc<tokio::sync::Mutex<()>>,
+    turns: Arc<Semaphore>,
 }
 
-impl<I, O> Default for Batcher<I, O> {
+impl<I, O, const AT_ONCE: usize> Default for Batcher<I, O, AT_ONCE> {
     fn default() -> Self {
-        Self { waiting: Arc::default(), turn: Arc::default() }
+        Self { waiting: Arc::default(), turns: Arc::new(Semaphore::new(AT_ONCE)) }
     }
 }
 
-impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
+impl<I: Send + 'static, O: Send + 'static, const AT_ONCE: usize> Batcher<I, O, AT_ONCE> {
     /// Some caller's `work`, begun after this call, gets the inputs of several and gives an output for each.
     pub async fn join<F>(&self, input: I, work: impl FnOnce(Vec<I>) -> F + Send + 'static) -> Result<O>
     where
@@ -37,10 +37,10 @@ impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
             (waiting.len() - 1).is_multiple_of(LARGEST)
         };
         if leads {
-            let (waiting, turn) = (self.waiting.clone(), self.turn.clone());
+            let (waiting, turns) = (self.waiting.clone(), self.turns.clone());
             // A task of its own, so that a caller who hangs up takes no other's work along.
             tokio::spawn(async move {
-                let _turn = turn.lock().await;
+                let _turn = turns.acquire().await;
                 let (inputs, replies): (Vec<_>, Vec<_>) = {
                     let mut waiting = waiting.lock().unwrap_or_else(PoisonError::into_inner);
                     let count = waiting.len().min(LARGEST);
@@ -65,7 +65,7 @@ mod tests {
 
     #[tokio::test]
     async fn each_caller_gets_its_own_answer_from_few_batches() {
-        let batcher = Batcher::default();
+        let batcher = Batcher::<_, _>::default();
         let work = async |inputs: Vec<usize>| Ok(inputs.iter().map(|input| (*input, inputs.len())).collect());
         let answers = futures::future::try_join_all((0..600).map(|input| batcher.join(input, work))).await.unwrap();
         assert!(answers.iter().map(|(input, _)| *input).eq(0..600));

@@ -173,3 +173,7 @@ pub fn is_broken_reference(error: &Error) -> bool {
 pub fn is_duplicate(error: &Error) -> bool {
     error.as_database_error().is_some_and(|error| error.is_unique_violation())
 }
+
+pub fn is_deadlock(error: &Error) -> bool {
+    error.as_database_error().is_some_and(|error| error.code().is_some_and(|code| code == "40P01"))
+}

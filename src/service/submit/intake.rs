@@ -11,7 +11,8 @@ use crate::store::submissions::{self, Accepted};
 #[derive(Default)]
 pub struct Intake {
     pub plans: Plans,
-    commits: Batcher<Accepted, (Accepted, Option<DateTime>)>,
+    /// One statement runs while another waits for its flush.
+    commits: Batcher<Accepted, (Accepted, Option<DateTime>), 2>,
 }
 
 impl Service {
@@ -32,7 +33,7 @@ impl Service {
         let work = move |all: Vec<Accepted>| async move {
             let times = match submissions::insert(&mut *service.store.main.acquire().await?, &all).await {
                 Ok(times) => times,
-                Err(error) if store::is_transient(&error) => return Err(error.into()),
+                Err(error) if store::is_transient(&error) && !store::is_deadlock(&error) => return Err(error.into()),
                 Err(_) => vec![None; all.len()],
             };
             Ok(all.into_iter().zip(times).collect())
