@@ -111,6 +111,11 @@ impl Driver {
         let grace = self.view.objects().pods().map(|pod| pod.grace_seconds.min(86_400)).max().unwrap_or(0);
         let (deadline, mut told) = (Instant::now() + Duration::from_secs(grace) + SLACK, HashSet::new());
         loop {
+            let is_late = Instant::now() >= deadline;
+            if is_late {
+                // The watch may be behind, and a pod that is taken for running is deleted with its log unfinished.
+                self.look().await;
+            }
             let objects = self.report_stopping(outcome).await?;
             for pod in objects.pods().filter(|pod| pod.is_live() && !pod.deleting) {
                 if told.contains(&pod.task.uid) {
@@ -127,9 +132,7 @@ impl Driver {
                 }
             }
             let hopeless = self.hopeless(&objects);
-            if !objects.pods().any(|pod| is_running(pod) && !hopeless.contains(&pod.task.uid))
-                || Instant::now() >= deadline
-            {
+            if !objects.pods().any(|pod| is_running(pod) && !hopeless.contains(&pod.task.uid)) || is_late {
                 return Ok(());
             }
             self.pause(TICK).await;

@@ -32,6 +32,22 @@ async fn a_connection_that_falls_silent_is_given_up_and_shows_in_the_metrics() {
 }
 
 #[tokio::test]
+async fn a_job_that_is_cancelled_while_the_watch_is_silent_keeps_its_whole_log() {
+    let namespace = Namespace::create().await;
+    let (server, proxy) = namespace.server_behind_proxy(json!({"executor": {"watchTimeout": "2s"}})).await;
+    let script = "trap 'echo bye; exit' TERM; echo up; while :; do sleep 0.1; done";
+    let id = server.submit(with(job(script), json!({"gracePeriod": "10s"}))).await;
+    server.logged(&id, "up").await;
+    let watch = [&namespace.name, "/pods?", "watch=true"];
+    proxy.always(&watch, Fault::SilenceAfter(Duration::ZERO));
+    proxy.sees(&watch, proxy.count(&watch) + 1).await;
+    server.act(&id, "cancel").await;
+    server.reaches(&id, "cancelled").await;
+    let log = server.log(&id, "").await;
+    assert!(log.ends_with("bye\n"), "{log}");
+}
+
+#[tokio::test]
 async fn a_flood_of_jobs_keeps_to_the_rate_waits_when_told_to_and_lets_a_cancel_pass() {
     let namespace = Namespace::create().await;
     let (server, proxy) = namespace.server_behind_proxy(json!({"executor": {"callsPerSecond": 10}})).await;

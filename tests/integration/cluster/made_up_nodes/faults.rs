@@ -23,6 +23,9 @@ use crate::support::{PATIENCE, check, eventually, items, job, text, with};
 const REAL_PROGRAM: &str = r#"note() { echo "$REGATTA_JOB_ID $REGATTA_ATTEMPT $1" >> /journal/all; }
     note start; for i in $(seq $LINES); do echo line $i; note tick; sleep 0.2; done; exit $CODE"#;
 
+const NEEDLESS: &str =
+    "SELECT count(*) FROM runs WHERE outcome ->> 'verdict' NOT IN ('succeeded', 'failed', 'cancelled')";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Blow {
     KillHolder,
@@ -205,13 +208,18 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
     let on_real_node = executions(&journal).len();
     journal.extend(nodes.kubelet.journal.lock().unwrap().iter().cloned());
     let printed = executions(&journal);
-    let checks = expected.iter().map(|(id, state)| check_job(server, id, state, &printed));
-    let with_gaps: usize = futures::stream::iter(checks).buffer_unordered(4).collect::<Vec<_>>().await.iter().sum();
+    let checks = expected.iter().map(async |(id, state)| (*state, check_job(server, id, state, &printed).await));
+    let gaps = futures::stream::iter(checks).buffer_unordered(4).collect::<Vec<_>>().await;
+    // A pod that is cancelled as it starts can be removed before it is known to have printed.
+    let [with_gaps, cancelled_with_gaps] = [false, true].map(|is_cancelled| {
+        gaps.iter().filter(|(state, _)| (*state == "cancelled") == is_cancelled).map(|(_, count)| count).sum::<usize>()
+    });
     assert_eq!(server.database.number("SELECT count(*) FROM jobs").await, expected.len() as i64);
     // A run also holds quota before and after its pod, so the pods alone need not reach it.
     assert!((gpus / 2 + 1..=gpus).contains(&witness.most_gpus_at_once()), "{}", witness.most_gpus_at_once());
-    let needless = "SELECT count(*) FROM runs WHERE outcome ->> 'verdict' NOT IN ('succeeded', 'failed', 'cancelled')";
-    assert!(server.database.number(needless).await as usize <= arena.pods_deleted && with_gaps <= arena.pods_deleted);
+    let (needless, deleted) = (server.database.number(NEEDLESS).await as usize, arena.pods_deleted);
+    assert!(needless <= deleted, "{needless} runs were cut short, and {deleted} pods deleted");
+    assert!(with_gaps <= deleted, "{with_gaps} logs have a gap, and {deleted} pods were deleted");
     server.run(made_up(0.1, 0, json!({"queue": "made-up", "resources": {"gpu": gpus}}))).await;
     server.run(with(job("true"), json!({"resources": {"cpu": "50m"}}))).await;
     for resource in ["jobs", "pods", "configmaps"] {
@@ -223,7 +231,7 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
     }
     assert!(on_real_node > 0 && arena.pods_deleted > 0 && arena.proxy.faults_applied() >= 20);
     println!(
-        "seed {seed}: {} jobs in {:.0?}; {} runs executed, {on_real_node} of them by the real kubelet; {with_gaps} logs with a marked gap; {} pods deleted; {} calls spoilt; {struck:?}",
+        "seed {seed}: {} jobs in {:.0?}; {} runs executed, {on_real_node} of them by the real kubelet; {with_gaps} logs with a marked gap, and {cancelled_with_gaps} of cancelled jobs; {} pods deleted; {} calls spoilt; {struck:?}",
         expected.len(),
         began.elapsed(),
         printed.len(),
