@@ -44,7 +44,7 @@ async fn a_job_that_is_cancelled_while_the_watch_is_silent_keeps_its_whole_log()
     server.act(&id, "cancel").await;
     server.reaches(&id, "cancelled").await;
     let log = server.log(&id, "").await;
-    assert!(log.ends_with("bye\n"), "{log}");
+    assert!(log.contains("bye\n") && !log.contains("missing"), "{log}");
 }
 
 #[tokio::test]
