@@ -51,6 +51,8 @@ async fn a_cluster_that_is_cut_off_keeps_its_jobs_until_its_settings_say_otherwi
     relay.lead_to(&server.url);
     assert_eq!(server.reaches(&brief, "succeeded").await["attempts"], 1);
     assert_eq!(server.log(&brief, "").await, String::from_iter((1..=80).map(|number| format!("line {number}\n"))));
+    // Reports can get through before the hold is renewed.
+    server.cluster_until("far", "/healthy", true).await;
     assert_eq!(server.job(&long).await["staleSince"], Value::Null);
 
     relay.cut();
