@@ -13,6 +13,7 @@ mod reporter;
 mod retry;
 mod sweeper;
 mod tenure;
+mod timers;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -172,6 +172,16 @@ impl Driver {
         }
     }
 
+    /// The watch may be behind, so nothing final is done on its word. Says whether the view rests on a direct read, and
+    /// if not makes one, after which the caller judges again. A run with nothing on record has released nothing.
+    async fn confirm(&self, has_looked: &mut bool) -> bool {
+        let is_sure = std::mem::replace(has_looked, true) || self.workloads.is_empty();
+        if !is_sure {
+            self.look().await;
+        }
+        is_sure
+    }
+
     async fn try_look(&self) -> backend::Result<()> {
         let Shared { backend, cache, installation, cluster, .. } = self.shared.as_ref();
         // Only what was known before the read can be missed by it.

@@ -9,6 +9,7 @@ use super::{Driver, Halt};
 use crate::executor::backend::{Propagation, Warning};
 use crate::executor::cache::{Objects, pod_ref};
 use crate::executor::judge::{self, Assessment, Evidence, Wait, issues};
+use crate::executor::timers::in_step;
 use crate::model::DateTime;
 use crate::model::job::Reason;
 use crate::model::protocol::Progress;
@@ -97,19 +98,13 @@ impl Driver {
                 straggler,
             ),
         };
-        match self.supervise(progress, wait, &objects, state).await {
-            // The watch may be behind, so nothing is given up on before a direct read.
-            Err(Halt::Stop(_))
-                if !std::mem::replace(&mut state.has_looked, true) && self.lease.borrow().outcome.is_none() =>
-            {
-                self.look().await;
-                Ok(Duration::ZERO)
-            }
-            next => {
-                state.has_looked = false;
-                next
-            }
+        let next = self.supervise(progress, wait, &objects, state).await;
+        let gives_up = matches!(next, Err(Halt::Stop(_))) && self.lease.borrow().outcome.is_none();
+        if gives_up && !self.confirm(&mut state.has_looked).await {
+            return Ok(Duration::ZERO);
         }
+        state.has_looked = false;
+        next
     }
 
     /// Reports on a run that goes on, and enforces its limits.
@@ -132,7 +127,7 @@ impl Driver {
             self.report(progress, objects).await?;
         }
         self.update_metadata(objects).await;
-        let mut longest = if self.completion.spawned.is_some() { ADOPTION_TICK } else { RUNNING_TICK };
+        let mut longest = if self.completion.spawned.is_some() { ADOPTION_TICK } else { in_step(RUNNING_TICK) };
         // A node's loss does not always show in its pods.
         longest = longest.min(if silence.is_some() { WAITING_TICK } else { settings.pod_issues.node_loss_grace.0 / 2 });
         if let Some(wait) = wait {

@@ -108,14 +108,8 @@ impl Driver {
     /// A deadline in the past has the kubelet end a pod with SIGTERM and its grace period. Unlike deleting the pod, it
     /// leaves the logs to be read.
     async fn stop_pods(&mut self, outcome: &Outcome) -> Result<(), Halt> {
-        let grace = self.view.objects().pods().map(|pod| pod.grace_seconds.min(86_400)).max().unwrap_or(0);
-        let (deadline, mut told) = (Instant::now() + Duration::from_secs(grace) + SLACK, HashSet::new());
+        let (began, mut told, mut has_looked) = (Instant::now(), HashSet::new(), false);
         loop {
-            let is_late = Instant::now() >= deadline;
-            if is_late {
-                // The watch may be behind, and a pod that is taken for running is deleted with its log unfinished.
-                self.look().await;
-            }
             let objects = self.report_stopping(outcome).await?;
             for pod in objects.pods().filter(|pod| pod.is_live() && !pod.deleting) {
                 if told.contains(&pod.task.uid) {
@@ -131,17 +125,20 @@ impl Driver {
                     Err(error) => tracing::warn!(%error, "could not stop pod {}", pod.task.pod),
                 }
             }
-            let hopeless = self.hopeless(&objects);
-            if !objects.pods().any(|pod| is_running(pod) && !hopeless.contains(&pod.task.uid)) || is_late {
+            let (hopeless, grace) = (self.hopeless(&objects), objects.pods().map(|pod| pod.grace_seconds).max());
+            let is_late = began.elapsed() >= Duration::from_secs(grace.unwrap_or(0).min(86_400)) + SLACK;
+            if !is_late && objects.pods().any(|pod| is_running(pod) && !hopeless.contains(&pod.task.uid)) {
+                has_looked = false;
+                self.pause(TICK).await;
+            } else if self.is_settled(&objects) || self.confirm(&mut has_looked).await {
                 return Ok(());
             }
-            self.pause(TICK).await;
         }
     }
 
     /// Returns once a direct read finds nothing left, or only what somebody else's finalizers keep.
     async fn remove_objects(&mut self, outcome: &Outcome) -> Result<(), Halt> {
-        let (mut deleted, mut confirmed, mut dead_since) = (HashSet::new(), self.workloads.is_empty(), None);
+        let (mut deleted, mut has_looked, mut dead_since) = (HashSet::new(), false, None);
         loop {
             let objects = self.report_stopping(outcome).await?;
             let present = objects.present();
@@ -153,14 +150,13 @@ impl Driver {
             {
                 return Ok(());
             }
-            if present.is_empty() && confirmed {
-                return Ok(());
-            }
-            confirmed = present.is_empty();
-            if confirmed {
-                self.look().await;
+            if present.is_empty() {
+                if self.confirm(&mut has_looked).await {
+                    return Ok(());
+                }
                 continue;
             }
+            has_looked = false;
             // Pods go with their owners. Those that have been orphaned are deleted once no owner could replace them.
             let has_owners = present.iter().any(|object| object.kind != POD.name);
             for object in present.iter().filter(|object| has_owners != (object.kind == POD.name)) {

@@ -36,15 +36,23 @@ async fn a_job_that_is_cancelled_while_the_watch_is_silent_keeps_its_whole_log()
     let namespace = Namespace::create().await;
     let (server, proxy) = namespace.server_behind_proxy(json!({"executor": {"watchTimeout": "2s"}})).await;
     let script = "trap 'echo bye; exit' TERM; echo up; while :; do sleep 0.1; done";
-    let id = server.submit(with(job(script), json!({"gracePeriod": "10s"}))).await;
-    server.logged(&id, "up").await;
+    let spec = with(job(script), json!({"gracePeriod": "10s"}));
+    let seen_running = server.submit(spec.clone()).await;
+    server.logged(&seen_running, "up").await;
     let watch = [&namespace.name, "/pods?", "watch=true"];
     proxy.always(&watch, Fault::SilenceAfter(Duration::ZERO));
     proxy.sees(&watch, proxy.count(&watch) + 1).await;
-    server.act(&id, "cancel").await;
-    server.reaches(&id, "cancelled").await;
-    let log = server.log(&id, "").await;
-    assert!(log.contains("bye\n") && !log.contains("missing"), "{log}");
+    let never_seen = server.submit(spec).await;
+    namespace.first("pods", &never_seen, |pod| pod["status"]["phase"] == "Running").await;
+    assert_eq!(server.job(&never_seen).await["state"], "starting");
+    for id in [&seen_running, &never_seen] {
+        server.act(id, "cancel").await;
+    }
+    for id in [&seen_running, &never_seen] {
+        server.reaches(id, "cancelled").await;
+        let log = server.log(id, "").await;
+        assert!(log.starts_with("up\n") && log.contains("bye\n") && !log.contains("missing"), "{log}");
+    }
 }
 
 #[tokio::test]
