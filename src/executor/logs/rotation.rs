@@ -62,6 +62,10 @@ impl Rotations {
 
     /// Takes the next entry, and says whether lines may be missing before it.
     pub fn pass(&mut self, entry: &Entry, now: i64) -> bool {
+        if entry.kind == EntryKind::Gap {
+            // A new response has begun in a newer file.
+            (self.file_start, self.next_file, self.file_bytes) = (None, None, 0);
+        }
         self.file_bytes += entry.bytes.len() as u64 + LINE_OVERHEAD;
         if entry.kind != EntryKind::Line {
             return false;
@@ -71,9 +75,15 @@ impl Rotations {
             return self.late_start.contains(&entry.time);
         };
         let Some(start) = self.next_file.take_if(|start| entry.time >= *start) else { return false };
-        (self.file_start, self.file_bytes) = (Some(start), 0);
+        // This line may be from a file that is newer still.
+        self.file_start = Some(entry.time);
+        if before >= start {
+            // It is not known how much of this file has been read, so its end may come at any time.
+            return false;
+        }
+        self.file_bytes = 0;
         // A program that was quiet while a reader that keeps up changed files has lost nothing.
-        before < start && (entry.time - before < SECOND || lag >= 2 * SECOND || now - entry.time >= 2 * SECOND)
+        entry.time - before < SECOND || lag >= 2 * SECOND || now - entry.time >= 2 * SECOND
     }
 }
 
@@ -101,6 +111,20 @@ mod tests {
         assert_eq!(marks(&[0, 10, 9000, 9010], 9000, 0), [false; 4]);
         assert_eq!(marks(&[0, 10, 9000, 9010], 9000, 20_000), [false, false, true, false]);
         assert_eq!(marks(&[0, 10, 9000, 9010], 0, 20_000), [false; 4]);
+    }
+
+    #[test]
+    fn the_end_of_a_file_is_expected_after_a_whole_file_was_skipped() {
+        let (mut rotations, now) = (Rotations::new(0), line(60_000).time);
+        let big = |time| Entry { bytes: vec![0; NEARLY_FULL as usize].into(), ..line(time) };
+        rotations.pass(&big(0), now);
+        rotations.note_current_file(line(10_000).time);
+        assert!(rotations.pass(&line(20_000), now) && !rotations.is_due());
+        rotations.pass(&big(20_010), now);
+        rotations.note_current_file(line(20_000).time);
+        assert!(!rotations.pass(&line(20_020), now) && rotations.is_due());
+        rotations.note_current_file(line(20_030).time);
+        assert!(rotations.pass(&line(20_030), now));
     }
 
     #[test]
