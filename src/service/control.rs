@@ -4,7 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
 
 use super::signals::POLL;
@@ -21,12 +20,10 @@ use crate::store::{
     self, Connection, Pool, Transaction, clusters, leases, log_chunks, log_streams, runs, tasks, tenures,
 };
 
-/// How many reports of one batch are written at once.
-const PARALLEL_REPORTS: usize = 4;
 const LEASES_PER_ANSWER: usize = 200;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
-type Answer<T> = std::result::Result<T, ProtocolError>;
+pub(super) type Answer<T> = std::result::Result<T, ProtocolError>;
 
 /// The service, as the executor of one cluster may use it.
 #[derive(Clone)]
@@ -47,7 +44,7 @@ fn unavailable(error: store::Error) -> ProtocolError {
 
 impl ClusterControl {
     /// A transaction during which no other executor can take the cluster over, and the revision of its settings.
-    async fn begin(&self, pool: &Pool, fence: Fence) -> Answer<(Transaction, i32)> {
+    pub(super) async fn begin(&self, pool: &Pool, fence: Fence) -> Answer<(Transaction, i32)> {
         let mut tx = pool.begin().await.map_err(unavailable)?;
         let revision = tenures::pin_fence(&mut tx, &self.cluster, fence).await.map_err(unavailable)?;
         Ok((tx, revision.ok_or(ProtocolError::Fenced)?))
@@ -152,19 +149,6 @@ impl ClusterControl {
         }
         Ok(())
     }
-
-    async fn report_one(&self, fence: Fence, report: &Report) -> Answer<Ack> {
-        // A log that cannot be decoded must not keep its run from ending.
-        let last_lines = self
-            .last_lines(report)
-            .await
-            .or_else(|error| if let Error::Internal(_) = error { Ok(Vec::new()) } else { Err(error) })?;
-        let (tx, _) = self.begin(&self.service.store.main, fence).await?;
-        Ok(self.record(tx, report, last_lines).await.unwrap_or_else(|error| {
-            tracing::warn!(%error, run = %report.run, "could not record a report");
-            Ack::TryAgain
-        }))
-    }
 }
 
 pub(super) fn surroundings(catalogue: &Catalogue, spec: &JobSpec, pool: &str) -> Surroundings {
@@ -221,8 +205,7 @@ impl ControlPlane for ClusterControl {
     }
 
     async fn report(&self, fence: Fence, reports: &[Report]) -> Answer<Vec<Ack>> {
-        let answers: Vec<_> = reports.iter().map(|report| self.report_one(fence, report)).collect();
-        futures::stream::iter(answers).buffered(PARALLEL_REPORTS).try_collect().await
+        self.take_reports(fence, reports).await
     }
 
     async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Answer<Ack> {

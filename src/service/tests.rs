@@ -67,20 +67,7 @@ impl Rig {
     }
 
     async fn report(&self, run: &RunId, uid: &str, progress: Progress) -> Ack {
-        let objects = vec![ObjectRef {
-            api_version: "batch/v1".into(),
-            kind: "Job".into(),
-            name: run.object_name(),
-            uid: uid.into(),
-        }];
-        self.control
-            .report(
-                self.fence,
-                &[Report { run: run.clone(), objects, endpoints: Vec::new(), tasks: Vec::new(), progress }],
-            )
-            .await
-            .unwrap()
-            .remove(0)
+        self.control.report(self.fence, &[report(run, uid, progress)]).await.unwrap().remove(0)
     }
 
     async fn job(&self, run: &RunId) -> Job {
@@ -99,6 +86,12 @@ impl Rig {
     async fn close(self) {
         administer(format!("DROP DATABASE {} WITH (FORCE)", self.database)).await;
     }
+}
+
+fn report(run: &RunId, uid: &str, progress: Progress) -> Report {
+    let job =
+        ObjectRef { api_version: "batch/v1".into(), kind: "Job".into(), name: run.object_name(), uid: uid.into() };
+    Report { run: run.clone(), objects: vec![job], endpoints: Vec::new(), tasks: Vec::new(), progress }
 }
 
 fn running() -> Progress {
@@ -155,6 +148,33 @@ async fn late_news_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_report_that_fails_or_waits_for_a_lock_holds_back_no_other_of_its_batch() {
+    let rig = Rig::new().await;
+    let (first, second) = (rig.admit().await, rig.admit().await);
+    // PostgreSQL stores no NUL.
+    let unstorable = Progress::Waiting(Reason { message: "\0".to_owned(), ..Reason::new("creating", "") });
+    let batch = [report(&first, "a", running()), report(&second, "b", unstorable)];
+    assert_eq!(rig.control.report(rig.fence, &batch).await.unwrap(), [Ack::Accepted, Ack::TryAgain]);
+
+    let mut holder = rig.service.store.main.begin().await.unwrap();
+    crate::store::jobs::lock(&mut holder, &second.job).await.unwrap();
+    let batch =
+        [(&second, "b"), (&first, "a"), (&first, "a")].map(|(run, uid)| report(run, uid, ended(Verdict::Succeeded)));
+    let release = async {
+        while rig.job(&first).await.state != JobState::Succeeded {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+        assert_eq!(rig.job(&second).await.state, JobState::Starting);
+        holder.rollback().await.unwrap();
+    };
+    let (acks, ()) = tokio::join!(rig.control.report(rig.fence, &batch), release);
+    assert_eq!(acks.unwrap(), [Ack::Accepted, Ack::Accepted, Ack::Obsolete]);
+    assert_eq!(rig.events(&first).await, ["submitted", "admitted", "running", "succeeded"]);
+    assert_eq!(rig.job(&second).await.state, JobState::Succeeded);
+    rig.close().await;
+}
+
+#[tokio::test]
 async fn a_run_cancelled_during_its_creation_is_not_released() {
     let rig = Rig::new().await;
     let run = rig.admit().await;
@@ -178,13 +198,7 @@ async fn a_replaced_executor_can_write_nothing_and_a_repeated_batch_is_stored_on
     assert_eq!(claim(&rig.control).await, None);
     sqlx::raw_sql("UPDATE clusters SET held_until = now()").execute(&mut rig.connect().await).await.unwrap();
     let successor = claim(&rig.control).await.unwrap();
-    let report = Report {
-        run: run.clone(),
-        objects: Vec::new(),
-        endpoints: Vec::new(),
-        tasks: Vec::new(),
-        progress: ended(Verdict::Failed),
-    };
+    let report = report(&run, "a", ended(Verdict::Failed));
     assert!(matches!(rig.control.report(rig.fence, &[report]).await, Err(ProtocolError::Fenced)));
     assert!(matches!(
         rig.control.append_logs(rig.fence, &log_batch(&run, 3, vec![1])).await,

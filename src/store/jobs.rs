@@ -1,5 +1,7 @@
 //! Changing jobs. Every change of state goes through [`change`], which also writes its event.
 
+use std::collections::HashMap;
+
 use super::{Connection, Result, Transaction};
 use crate::model::DateTime;
 use crate::model::demand::Demand;
@@ -54,6 +56,22 @@ pub async fn lock(tx: &mut Transaction, id: &str) -> Result<Option<Standing>> {
     )
     .fetch_optional(&mut **tx)
     .await
+}
+
+/// Locks those of the jobs that nobody else has.
+pub async fn lock_free(tx: &mut Transaction, ids: &[&str]) -> Result<HashMap<String, Standing>> {
+    let rows = sqlx::query!(
+        r#"SELECT id, owner, queue, state AS "state: JobState", reason AS "reason: Reason",
+                  cancellation AS "cancellation: Reason", suspension AS "suspension: Reason", attempts
+           FROM jobs WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED"#,
+        ids as _
+    )
+    .map(|row| {
+        let (owner, queue, state, reason, attempts) = (row.owner, row.queue, row.state, row.reason, row.attempts);
+        let (cancellation, suspension) = (row.cancellation, row.suspension);
+        (row.id, Standing { owner, queue, state, reason, cancellation, suspension, attempts })
+    });
+    Ok(rows.fetch_all(&mut **tx).await?.into_iter().collect())
 }
 
 pub async fn spec(db: &mut Connection, id: &str) -> Result<JobSpec> {

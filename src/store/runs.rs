@@ -66,6 +66,7 @@ pub async fn of_job(db: &mut Connection, job: &str, window: &Window<i32>) -> Res
     .await
 }
 
+#[derive(Clone, PartialEq)]
 pub struct LiveRun {
     pub state: RunState,
     pub objects: Json<Vec<ObjectRef>>,
@@ -88,6 +89,23 @@ pub async fn live(db: &mut Connection, run: &RunId, cluster: &str) -> Result<Opt
     .await
 }
 
+/// The same for the current runs of several jobs.
+pub async fn live_of_jobs(db: &mut Connection, jobs: &[&str], cluster: &str) -> Result<HashMap<RunId, LiveRun>> {
+    let rows = sqlx::query!(
+        r#"SELECT job_id, attempt, state AS "state: RunState", objects AS "objects: Json<Vec<ObjectRef>>", released,
+                  outcome AS "outcome: Outcome", started_at
+           FROM runs WHERE job_id = ANY($1) AND cluster = $2 AND num_nulls(finished_at) = 1"#,
+        jobs as _,
+        cluster
+    )
+    .map(|row| {
+        let (state, objects, released, outcome) = (row.state, row.objects, row.released, row.outcome);
+        let run = LiveRun { state, objects, released, outcome, started_at: row.started_at };
+        (RunId { job: row.job_id, attempt: row.attempt }, run)
+    });
+    Ok(rows.fetch_all(db).await?.into_iter().collect())
+}
+
 /// How many runs each cluster holds.
 pub async fn count_live(db: &mut Connection) -> Result<HashMap<String, i64>> {
     let rows =
@@ -95,12 +113,11 @@ pub async fn count_live(db: &mut Connection) -> Result<HashMap<String, i64>> {
     Ok(rows.fetch_all(db).await?.into_iter().map(|row| (row.cluster, row.count)).collect())
 }
 
-/// Writes a live run back, unless nothing changed. The caller holds the job's lock.
+/// Writes a live run back. The caller holds the job's lock.
 pub async fn update(db: &mut Connection, id: &RunId, run: &LiveRun) -> Result<()> {
     sqlx::query!(
         "UPDATE runs SET state = $3, objects = $4, released = $5, outcome = $6, started_at = $7
-         WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1
-           AND (state, objects, released, outcome, started_at) IS DISTINCT FROM ($3, $4, $5, $6, $7)",
+         WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1",
         id.job,
         id.attempt,
         run.state.as_str(),
