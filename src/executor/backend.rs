@@ -46,6 +46,8 @@ pub struct LogRequest<'a> {
     pub previous: bool,
     /// A whole second. Earlier lines may be left out.
     pub since: Option<DateTime>,
+    /// It has printed nothing of late, and so may wait longer if it cannot be followed.
+    pub is_quiet: bool,
 }
 
 #[derive(Clone, Copy, Default)]

@@ -11,9 +11,9 @@ use http_body_util::BodyExt;
 use kube::client::Body;
 use serde_json::Value;
 
-use super::Kubernetes;
 use super::credentials::without_output;
 use super::pacer::{Lane, Pacer};
+use super::{Kubernetes, lean};
 use crate::executor::backend::{Error, Result};
 use crate::model::text::{clean, shorten};
 use crate::runtime::{Json, Kind};
@@ -45,7 +45,7 @@ impl Kubernetes {
     pub(super) async fn call(&self, lane: Lane, request: Builder, body: Option<&Value>) -> Result<Value> {
         let _turn = self.calls.turn(lane).await;
         let answer = async { self.send(&self.calls, request, body).await?.collect_bytes().await.map_err(unreachable) };
-        serde_json::from_slice(&self.within_deadline(answer).await?)
+        lean::parse(&self.within_deadline(answer).await?)
             .map_err(|error| Error::Unavailable(format!("the API server's answer is not JSON: {error}")))
     }
 

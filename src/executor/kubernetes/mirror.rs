@@ -10,7 +10,7 @@ use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Kubernetes, calls};
+use super::{Kubernetes, calls, lean};
 use crate::executor::backend::{Error, Result};
 use crate::runtime::{Json, Kind};
 
@@ -116,7 +116,7 @@ impl<'a> Mirror<'a> {
             (body.map_err(std::io::Error::other).into_async_read().lines(), Instant::now() + timeout + SLACK);
         loop {
             let event: Value = match tokio::time::timeout_at(deadline, lines.next()).await {
-                Ok(Some(Ok(line))) => serde_json::from_str(&line).unwrap_or_default(),
+                Ok(Some(Ok(line))) => lean::parse(line.as_bytes()).unwrap_or_default(),
                 Ok(None) => {
                     self.note_sync();
                     return Ok(());

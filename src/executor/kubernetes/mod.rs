@@ -4,14 +4,15 @@ mod calls;
 mod credentials;
 mod discovery;
 mod informer;
+mod lean;
 mod mirror;
 mod nodes;
 mod pacer;
+mod polls;
 mod warnings;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -33,10 +34,6 @@ use crate::model::run::ObjectRef;
 use crate::runtime::kinds::{self, POD};
 use crate::runtime::{Json, Kind};
 
-/// How often a log is read while no stream is free to follow it.
-const LOG_POLL: Duration = Duration::from_secs(3);
-/// Many such logs are read more rarely, to keep to this.
-const LOG_POLLS_PER_SECOND: u32 = 50;
 /// A node that is gone answers nothing, and many pods may be on it.
 const LOGS_OPENING: usize = 256;
 
@@ -46,8 +43,7 @@ pub struct Kubernetes {
     /// The API server's own flow control does not cover logs, and they must not crowd out other calls.
     log_calls: Pacer,
     log_streams: Arc<Semaphore>,
-    /// Each log that waits for its next poll holds one.
-    log_polls: Arc<()>,
+    log_polls: polls::Polls,
     warnings: warnings::Warnings,
     options: Options,
     catalogue: discovery::Catalogue,
@@ -188,9 +184,7 @@ impl Backend for Kubernetes {
         let since = request.since.map(|since| since.to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
         let permit = request.follow.then(|| self.log_streams.clone().try_acquire_owned().ok()).flatten();
         if request.follow && permit.is_none() {
-            let waiting = self.log_polls.clone();
-            let round = Duration::from_secs(Arc::strong_count(&waiting) as u64) / LOG_POLLS_PER_SECOND;
-            tokio::time::sleep(round.max(LOG_POLL)).await;
+            self.log_polls.turn(request.is_quiet).await;
         }
         let (follow, previous) = (permit.is_some().to_string(), request.previous.to_string());
         let mut query = vec![

@@ -19,6 +19,7 @@ use crate::executor::backend::{self, Error, LogRequest};
 use crate::executor::cache::uid_of;
 use crate::executor::retry::Backoff;
 use crate::executor::tenure::Shared;
+use crate::executor::timers::in_step;
 use crate::model::DateTime;
 use crate::model::log::{Entry, EntryKind, Position, Stream};
 use crate::model::run::RunId;
@@ -59,6 +60,8 @@ pub struct Follower {
     pub last_output: Arc<AtomicI64>,
     /// When output was last passed on.
     pub progressed: Instant,
+    /// The last response had nothing new, nor had any for `logSilence` before it.
+    pub is_quiet: bool,
 }
 
 fn nanoseconds(time: DateTime) -> i64 {
@@ -97,6 +100,7 @@ impl Follower {
             let is_whole = read.is_ok() && !parser.saw_noise();
             parser.flush(is_whole && source != Source::Running);
             self.deliver(&mut parser).await;
+            self.is_quiet = is_whole && self.progressed.elapsed() >= self.shared.options.log_silence.0;
             let trouble = match read {
                 Err(error) => error.to_string(),
                 Ok(()) if !is_whole => {
@@ -151,7 +155,7 @@ impl Follower {
             let silence = self.allowed_silence(follow && !has_ended, heard);
             let is_brief = parser.holds_output() || (follow && has_ended);
             let chunk = tokio::select! {
-                chunk = timeout(if is_brief { SHORT_SILENCE } else { silence }, body.next()) => chunk,
+                chunk = timeout(if is_brief { SHORT_SILENCE } else { in_step(silence) }, body.next()) => chunk,
                 Ok(()) = self.source.changed(), if follow && !has_ended => continue,
             };
             let is_quiet = chunk.is_err();
@@ -201,6 +205,7 @@ impl Follower {
             follow,
             previous: source == Source::Replaced,
             since,
+            is_quiet: self.is_quiet,
         };
         self.shared.backend.log(&request).await
     }

@@ -112,6 +112,7 @@ impl Shipper {
             last_output: followed.last_output.clone(),
             rotations: rotation::Rotations::new(stream.file_bytes),
             progressed: tokio::time::Instant::now(),
+            is_quiet: false,
             shared: self.shared.clone(),
             run: self.run.clone(),
             namespace: self.namespace.clone(),
