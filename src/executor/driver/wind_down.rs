@@ -142,7 +142,8 @@ impl Driver {
         loop {
             let objects = self.report_stopping(outcome).await?;
             let present = objects.present();
-            let is_dead = objects.workloads().all(|view| view.removed || view.deleting)
+            let is_ownerless = objects.workloads().all(|view| view.removed || view.deleting);
+            let is_dead = is_ownerless
                 && objects.pods().all(|pod| pod.removed || pod.is_written_off || (pod.ended && pod.deleting));
             dead_since = (is_dead && !present.is_empty()).then(|| dead_since.unwrap_or_else(Instant::now));
             if dead_since
@@ -157,15 +158,18 @@ impl Driver {
                 continue;
             }
             has_looked = false;
-            // Pods go with their owners. Those that have been orphaned are deleted once no owner could replace them.
-            let has_owners = present.iter().any(|object| object.kind != POD.name);
-            for object in present.iter().filter(|object| has_owners != (object.kind == POD.name)) {
+            // Pods go with their owners, but for orphans, and one made just as its owner's deletion began, which the
+            // collector overlooks. Those are deleted once no owner could replace them.
+            let owners = Vec::from_iter(present.into_iter().filter(|object| object.kind != POD.name));
+            let is_left =
+                |pod: &&PodView| is_ownerless && !pod.removed && !pod.deleting && (owners.is_empty() || !pod.ended);
+            let left = Vec::from_iter(objects.pods().filter(is_left).map(|pod| pod_ref(&pod.task)));
+            for object in owners.iter().chain(&left) {
                 if !deleted.contains(&object.uid) && self.delete(object, Propagation::Foreground).await {
                     deleted.insert(object.uid.clone());
                 }
             }
             let hopeless = self.hopeless(&objects);
-            let is_ownerless = objects.workloads().all(|view| view.removed || view.deleting);
             for pod in
                 objects.pods().filter(|pod| is_ownerless && !pod.is_written_off && hopeless.contains(&pod.task.uid))
             {

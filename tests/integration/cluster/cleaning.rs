@@ -1,8 +1,8 @@
 use http::Method;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::support::cluster::Namespace;
-use crate::support::{IMAGE, column, items, job, with};
+use crate::support::{IMAGE, check, column, eventually, items, job, text, with};
 
 #[tokio::test]
 async fn finished_objects_are_kept_by_age_and_count_and_need_nobody_to_let_them_go() {
@@ -54,14 +54,44 @@ async fn only_this_installations_orphans_are_removed() {
     assert_eq!(column(&namespace.list("jobs").await, "/metadata/name"), json!(["next-door", "theirs"]));
 }
 
+/// Adds a finalizer to the job's pod, and gives its path. Without its own, the Job controller would replace the pod.
+async fn hold_pod(namespace: &Namespace, id: &str) -> (String, Value) {
+    let path = format!("pods/{}", text(&namespace.first("pods", id, |_| true).await["metadata"]["name"]));
+    let finalizers = json!({"metadata": {"finalizers": ["batch.kubernetes.io/job-tracking", "example.com/hold"]}});
+    let pod = namespace.call(Method::PATCH, &path, finalizers).await;
+    (path, pod)
+}
+
+#[tokio::test]
+async fn a_pod_that_appears_while_its_owner_is_being_deleted_is_removed_too() {
+    let namespace = Namespace::create().await;
+    let server = namespace.server(json!({})).await;
+    let id = server.submit(job("exec sleep 600")).await;
+    server.reaches(&id, "running").await;
+    let (path, pod) = hold_pod(&namespace, &id).await;
+    server.act(&id, "cancel").await;
+    namespace.first("pods", &id, |pod| pod["metadata"]["deletionTimestamp"].is_string()).await;
+
+    let (labels, owners) = (&pod["metadata"]["labels"], &pod["metadata"]["ownerReferences"]);
+    let late = json!({"metadata": {"name": "late", "labels": labels, "ownerReferences": owners}, "spec": pod["spec"]});
+    namespace.call(Method::POST, "pods", late).await;
+    eventually(async || {
+        let pods = column(&namespace.of_job("pods", &id).await, "/metadata/name");
+        check(pods == json!([pod["metadata"]["name"]]), format!("the pods are {pods}"))
+    })
+    .await;
+    namespace.call(Method::PATCH, &path, json!({"metadata": {"finalizers": null}})).await;
+    server.reaches(&id, "cancelled").await;
+    namespace.is_cleared_of(&id).await;
+}
+
 #[tokio::test]
 async fn somebody_elses_finalizer_does_not_hold_a_cancelled_job() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({"clusterSettings": {"podIssues": {"terminatingGrace": "2s"}}})).await;
     let id = server.submit(job("exec sleep 600")).await;
     server.reaches(&id, "running").await;
-    let path = format!("pods/{}", crate::support::text(&server.history(&id, "tasks").await[0]["pod"]));
-    namespace.call(Method::PATCH, &path, json!({"metadata": {"finalizers": ["example.com/hold"]}})).await;
+    let (path, _) = hold_pod(&namespace, &id).await;
     server.act(&id, "cancel").await;
     server.reaches(&id, "cancelled").await;
     assert_eq!(
