@@ -24,7 +24,7 @@ struct Count {
     unmarked_gaps: usize,
 }
 
-/// Lines are numbered and the last is `end`, so a gap shows.
+/// Lines are numbered and the last is `end`, so a gap shows. A rotation can cut a number in two, and a part is too small.
 async fn count(mut log: impl AsyncBufRead + Unpin) -> Count {
     let (mut count, mut line, mut last, mut is_marked) = (Count::default(), Vec::new(), 0, false);
     let mut has_ended = false;
@@ -32,7 +32,8 @@ async fn count(mut log: impl AsyncBufRead + Unpin) -> Count {
         let number = line
             .split(|byte| *byte == b'\t')
             .next()
-            .and_then(|number| str::from_utf8(number).ok()?.trim().parse::<u64>().ok());
+            .and_then(|number| str::from_utf8(number).ok()?.trim().parse::<u64>().ok())
+            .filter(|number| *number > last);
         match number {
             Some(number) => {
                 let is_gap = std::mem::replace(&mut last, number) + 1 != number;
