@@ -25,6 +25,7 @@ pub mod quota;
 pub mod resources;
 pub mod run;
 pub mod secret;
+pub mod size;
 pub mod spec;
 pub mod statistics;
 pub mod submission;

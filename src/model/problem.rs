@@ -33,6 +33,9 @@ impl fmt::Display for FieldError {
     }
 }
 
+/// How much of a field's path a fault shows.
+pub const LONGEST_FIELD: usize = 400;
+
 /// Collects the faults of one input, so that the user hears of all at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Faults(Vec<FieldError>);
@@ -48,8 +51,11 @@ impl Faults {
     }
 
     pub fn add(&mut self, field: impl Into<String>, message: impl Into<String>) {
-        let fault = FieldError { field: super::text::shorten(&field.into(), 400), message: message.into() };
-        if !self.is_full() && !self.0.contains(&fault) {
+        if self.is_full() {
+            return;
+        }
+        let fault = FieldError { field: super::text::shorten(&field.into(), LONGEST_FIELD), message: message.into() };
+        if !self.0.contains(&fault) {
             self.0.push(fault);
         }
     }

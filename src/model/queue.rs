@@ -1,5 +1,7 @@
 //! Queues, pools and flavours.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -196,6 +198,9 @@ impl Queue {
             faults.add("readyTimeout", "must be at least 1s");
         }
         for (index, name) in self.clusters.iter().enumerate().filter(|(_, name)| !clusters.contains(name)) {
+            if faults.is_full() {
+                break;
+            }
             faults.add(format!("clusters[{index}]"), unknown("cluster", name, clusters));
         }
         self.check_allotments(pools, &mut faults);
@@ -209,13 +214,17 @@ impl Queue {
             faults.add("pools", "cannot be given beside `quota` and its limits; move those into one of the pools");
         }
         let (allotments, known) = (self.allotments(), Vec::from_iter(pools.iter().map(|pool| &pool.name)));
+        let mut listed = HashSet::new();
         for (index, allotment) in allotments.iter().enumerate() {
+            if faults.is_full() {
+                break;
+            }
             let field = |name: &str| {
                 join_path(&if self.pools.is_empty() { String::new() } else { format!("pools[{index}]") }, name)
             };
             if !known.contains(&&allotment.pool) {
                 faults.add(field("pool"), unknown("pool", &allotment.pool, &known));
-            } else if allotments[..index].iter().any(|other| other.pool == allotment.pool) {
+            } else if !listed.insert(&allotment.pool) {
                 faults.add(field("pool"), "is listed twice; keep one");
             }
             for (list, limits) in

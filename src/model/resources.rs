@@ -16,7 +16,8 @@ pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const GPU: &str = "gpu";
 const NVIDIA_GPU: &str = "nvidia.com/gpu";
-const MOST_NAMES: usize = 256;
+/// The most resources that one set of amounts, or one whole job, may name.
+pub const MOST_NAMES: usize = 256;
 const STORAGE: &str = "ephemeral-storage";
 
 /// Amounts by name: `cpu`, `memory`, `gpu` (short for `nvidia.com/gpu`), `ephemeral-storage`, `hugepages-*`, or an

@@ -6,7 +6,13 @@ use super::input::{Node, decode};
 use super::job::{Batch, MAX_BATCH};
 use super::names;
 use super::problem::Faults;
-use super::spec::JobSpec;
+use super::size::Size;
+use super::spec::{JobSpec, MAX_PARTS};
+
+/// The most text that the copies of a request's ConfigMaps, one for each job, may come to.
+const MAX_COPIED_BYTES: usize = 64 << 20;
+/// The most memory that those copies may take. Many short entries reach this first.
+const MAX_COPIED_MEMORY: usize = 128 << 20;
 
 /// Jobs that are accepted or refused together.
 #[derive(Debug)]
@@ -85,11 +91,15 @@ impl Submission {
         if self.jobs.iter().all(|job| job.manifest.is_none()) {
             return Err(Faults::of("kind", "a ConfigMap goes only with a manifest; send files in `files`"));
         }
-        let size = config_maps.iter().map(|map| map.to_string().len()).sum::<usize>();
-        if size.saturating_mul(self.jobs.len()) > 64 << 20 {
+        if config_maps.len() > MAX_PARTS {
+            return Err(Faults::of("configMaps", format!("a job can have {MAX_PARTS}; remove some")));
+        }
+        let copies = config_maps.iter().map(Size::of).fold(Size::default(), Size::plus).times(self.jobs.len());
+        if copies.bytes > MAX_COPIED_BYTES || copies.memory() > MAX_COPIED_MEMORY {
             return Err(Faults::of(
                 "",
-                "a copy of the ConfigMaps for each job comes to more than 64 MiB; send fewer jobs at once",
+                "a copy of the ConfigMaps for each job comes to more than 64 MiB of text or 128 MiB of memory; send \
+                 fewer jobs at once",
             ));
         }
         self.jobs

@@ -2,6 +2,13 @@
 
 /// The longest stretch of a user's input that an error message repeats.
 const QUOTE_LIMIT: usize = 80;
+/// The longest list of names in a message.
+const LIST_LIMIT: usize = 600;
+/// The search for a suggestion ends after this many pairs of letters, since a user's own document can define any
+/// number of names. It is enough for a thousand names of usual length.
+const MOST_COMPARISONS: usize = 200_000;
+/// How alike a name must be to what was given, from 0 to 1, to be suggested.
+const LEAST_SIMILARITY: f64 = 0.6;
 
 /// Cuts `text` to at most `limit` bytes on a character boundary, and marks the cut.
 pub fn shorten(text: &str, limit: usize) -> String {
@@ -25,10 +32,15 @@ pub fn clean(text: &str) -> String {
 /// Says that `given` is not one of `known`, and suggests the closest or lists them all.
 pub fn unknown(what: &str, given: &str, known: &[impl AsRef<str>]) -> String {
     let lower = shorten(given, QUOTE_LIMIT).to_lowercase();
+    let mut comparisons = 0;
     let closest = known
         .iter()
-        .map(|name| (strsim::normalized_damerau_levenshtein(&lower, &name.as_ref().to_lowercase()), name.as_ref()))
-        .filter(|(similarity, _)| *similarity >= 0.6)
+        .take_while(|name| {
+            comparisons += 1 + lower.len() * name.as_ref().len().min(2 * QUOTE_LIMIT);
+            comparisons <= MOST_COMPARISONS
+        })
+        .map(|name| (similarity(&lower, name.as_ref()), name.as_ref()))
+        .filter(|(similarity, _)| *similarity >= LEAST_SIMILARITY)
         .max_by(|a, b| a.0.total_cmp(&b.0));
     let hint = match closest {
         Some((_, name)) => format!("did you mean `{name}`?"),
@@ -38,9 +50,29 @@ pub fn unknown(what: &str, given: &str, known: &[impl AsRef<str>]) -> String {
     format!("unknown {what} {}; {hint}", quoted(given))
 }
 
+/// Comparing costs the product of the two lengths, so a name that its length alone rules out is not compared.
+fn similarity(lower: &str, name: &str) -> f64 {
+    let given_length = lower.chars().count();
+    let name_length = name.chars().take(2 * given_length + 1).count();
+    if name_length > 2 * given_length || given_length > 2 * name_length {
+        return 0.0;
+    }
+    strsim::normalized_damerau_levenshtein(lower, &name.to_lowercase())
+}
+
 /// Joins names with commas, and stops before the list gets unreadable.
 pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    shorten(&names.into_iter().collect::<Vec<_>>().join(", "), 600)
+    let mut joined = String::new();
+    for (index, name) in names.into_iter().enumerate() {
+        if joined.len() > LIST_LIMIT {
+            break;
+        }
+        if index > 0 {
+            joined.push_str(", ");
+        }
+        joined.push_str(&name[..name.floor_char_boundary(2 * LIST_LIMIT)]);
+    }
+    shorten(&joined, LIST_LIMIT)
 }
 
 /// JSON is YAML too, and serves for a value that the writer refuses.
@@ -64,6 +96,23 @@ mod tests {
     fn a_near_miss_gets_a_suggestion_and_anything_else_the_list() {
         assert_eq!(unknown("field", "imgae", &["image", "env"]), "unknown field `imgae`; did you mean `image`?");
         assert_eq!(unknown("field", "zzz", &["image", "env"]), "unknown field `zzz`; choose from image, env");
+    }
+
+    #[test]
+    fn a_suggestion_is_sought_among_a_thousand_names_but_not_a_hundred_thousand() {
+        for (others, hint) in [(1000, "did you mean `training`?"), (100_000, "choose from other, ")] {
+            let mut known = vec!["other"; others];
+            known.push("training");
+            assert!(unknown("queue", "trianing", &known).contains(hint), "among {others}");
+        }
+    }
+
+    #[test]
+    fn a_list_of_any_length_is_cut_at_the_same_place() {
+        let names = vec!["name"; 10_000];
+        assert_eq!(list(names.iter().copied()), shorten(&names.join(", "), LIST_LIMIT));
+        let long = "é".repeat(10_000);
+        assert_eq!(list([long.as_str()]), shorten(&long, LIST_LIMIT));
     }
 
     #[test]

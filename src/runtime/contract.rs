@@ -152,6 +152,11 @@ pub trait Runtime: Sync {
     /// In rank order, leader first.
     fn pod_sets(&self, object: &Value) -> Vec<PodSet>;
 
+    /// How many containers get a copy of the job's variables and mounts.
+    fn main_container_count(&self, object: &Value) -> usize {
+        self.pod_sets(object).len()
+    }
+
     fn completion(&self, object: &Value) -> Completion;
 
     /// Whether all of its pods need room at once, or one of each role is enough to begin.

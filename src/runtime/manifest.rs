@@ -1,15 +1,18 @@
 //! A job that is given as a Kubernetes object. Its fields keep their meaning, except those that Regatta must own.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::{Value, json};
 
 use super::checks::{self, shape};
 use super::handover::KUEUE_QUEUE_LABEL;
 use super::kinds::{self, job};
 use super::pod::{self, overlay, request};
-use super::{Context, Json, Overrides, PodSet, Rendered, Runtime};
+use super::{Context, Json, Overrides, PodSet, Rendered, Runtime, limits, metadata};
 use crate::model::demand::Demand;
 use crate::model::is_default;
 use crate::model::problem::Faults;
+use crate::model::size::{Size, json_bytes};
 use crate::model::spec::JobSpec;
 use crate::model::text::{quoted, unknown};
 
@@ -71,15 +74,18 @@ pub fn render(manifest: &Value, spec: &JobSpec, context: &Context<'_>) -> Result
         runtime.validate(&object, &mut own);
     }
     faults.nest(FIELD, own);
-    let additions = faults.take("", pod::additions(spec, context));
+    let additions = faults.take("", pod::additions(spec, context)).unwrap_or_default();
     let companions = faults.take("", copy_config_maps(&mut object, spec, context, &mut overrides));
     faults.into_result()?;
+    let added = size_to_add(runtime, &object, spec, &additions);
+    limits::check_estimate(spec, added.bytes)?;
+    limits::check_maps_and_values(spec, added.plus(Size::of(&object["spec"])))?;
 
     own_metadata(runtime, &mut object, context, &mut overrides);
     runtime.take_over(&mut object, &mut overrides);
     for set in runtime.pod_sets(&object) {
         let template = object.make(&set.template);
-        overlay::merge(template, additions.as_ref().unwrap_or(&Value::Null), &set.main_container);
+        overlay::merge(template, &additions, &set.main_container);
         drop_repeated_variables(template);
         if set.requests.is_none() {
             // A workflow's stand-in asks for nothing, whatever its steps do.
@@ -97,11 +103,26 @@ pub fn render(manifest: &Value, spec: &JobSpec, context: &Context<'_>) -> Result
     })
 }
 
+/// About how much the job's own fields will add to the manifest, in which each template gets a copy of them.
+fn size_to_add(runtime: &dyn Runtime, object: &Value, spec: &JobSpec, additions: &Value) -> Size {
+    let mut each_template = metadata::size_of_marks(spec);
+    let mut each_container = Size { bytes: json_bytes(&spec.resources), ..Size::default() };
+    for (field, value) in additions["spec"].as_object().into_iter().flatten() {
+        if field == "containers" {
+            each_container = each_container.plus(Size::of(value));
+        } else {
+            each_template = each_template.plus(Size::of(value));
+        }
+    }
+    let in_containers = each_container.times(runtime.main_container_count(object));
+    in_containers.plus(each_template.times(runtime.pod_sets(object).len()))
+}
+
 /// A pod takes the last of two variables of one name, and a CRD's schema refuses them.
 fn drop_repeated_variables(template: &mut Value) {
     for container in template.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten() {
         let Some(env) = container.get_mut("env").and_then(Value::as_array_mut) else { continue };
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         env.reverse();
         env.retain(|variable| seen.insert(variable["name"].text().to_owned()));
         env.reverse();
@@ -157,9 +178,9 @@ fn own_metadata(runtime: &dyn Runtime, object: &mut Value, context: &Context<'_>
     for pointer in ["/spec/managedBy", "/spec/runPolicy/managedBy"] {
         overrides.remove(object, pointer, "Regatta chooses the cluster");
     }
-    let sets = runtime.pod_sets(object);
+    let roles = Roles::of(runtime.pod_sets(object));
     if let Some(old_name) =
-        old["name"].as_str().filter(|old_name| rename_hosts(&mut object["spec"], old_name, &name, &sets))
+        old["name"].as_str().filter(|old_name| rename_hosts(&mut object["spec"], old_name, &name, &roles))
     {
         overrides
             .warnings
@@ -167,20 +188,38 @@ fn own_metadata(runtime: &dyn Runtime, object: &mut Value, context: &Context<'_>
     }
 }
 
+/// The roles of a manifest's pods, which are part of their host names.
+struct Roles {
+    names: HashSet<String>,
+    longest: usize,
+}
+
+impl Roles {
+    fn of(sets: Vec<PodSet>) -> Self {
+        let names: HashSet<String> = sets.into_iter().map(|set| set.role).collect();
+        Self { longest: names.iter().map(String::len).max().unwrap_or(0), names }
+    }
+
+    /// Whether the text begins with a role, a dash, and an index or a placeholder for one.
+    fn begin(&self, text: &str) -> bool {
+        let is_index = |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit() || "$%{".contains(c));
+        text.match_indices('-')
+            .map(|(dash, _)| dash)
+            .take_while(|dash| *dash <= self.longest)
+            .any(|dash| is_index(&text[dash + 1..]) && self.names.contains(&text[..dash]))
+    }
+}
+
 /// Manifests spell out their own pods' host names, as in `MASTER_ADDR=train-workers-0-0.train`.
-fn rename_hosts(value: &mut Value, old: &str, new: &str, sets: &[PodSet]) -> bool {
+fn rename_hosts(value: &mut Value, old: &str, new: &str, roles: &Roles) -> bool {
     match value {
-        Value::Array(items) => items.iter_mut().fold(false, |any, item| rename_hosts(item, old, new, sets) | any),
+        Value::Array(items) => items.iter_mut().fold(false, |any, item| rename_hosts(item, old, new, roles) | any),
         Value::Object(fields) => {
-            fields.values_mut().fold(false, |any, field| rename_hosts(field, old, new, sets) | any)
+            fields.values_mut().fold(false, |any, field| rename_hosts(field, old, new, roles) | any)
         }
         Value::String(text) => {
             let is_host = |word: &str| {
-                let rest = word.strip_prefix(old).and_then(|rest| rest.strip_prefix('-'));
-                let index = |set: &PodSet| rest?.strip_prefix(set.role.as_str())?.strip_prefix('-');
-                sets.iter()
-                    .filter_map(index)
-                    .any(|index| index.starts_with(|c: char| c.is_ascii_digit() || "$%{".contains(c)))
+                word.strip_prefix(old).and_then(|rest| rest.strip_prefix('-')).is_some_and(|rest| roles.begin(rest))
             };
             let rename = |word: &str| {
                 if !is_host(word) {
@@ -209,22 +248,33 @@ fn copy_config_maps(
     context: &Context<'_>,
     overrides: &mut Overrides,
 ) -> Result<Vec<Value>, Faults> {
-    let (mut copies, mut faults) = (Vec::new(), Faults::default());
+    let mut faults = Faults::default();
+    let mut conformed = Vec::new();
+    // Of two ConfigMaps with one name, the first is used.
+    let mut renamings: HashMap<String, Renaming> = HashMap::new();
     for (index, given) in spec.config_maps.iter().enumerate() {
         let mut own = Faults::default();
-        let mut copy = shape::conform(
+        let copy = shape::conform(
             given,
             "apiVersion kind metadata!:metadata data:map binaryData:map immutable:bool",
             &mut own,
         );
         faults.nest(&format!("configMaps[{index}]"), own);
-        let (old, new) =
-            (copy["metadata"]["name"].text().to_owned(), format!("{}-config-{index}", context.run.object_name()));
-        if rename_config_map(&mut object["spec"], "", &old, &new) {
+        let new = format!("{}-config-{index}", context.run.object_name());
+        renamings.entry(copy["metadata"]["name"].text().to_owned()).or_insert(Renaming { new, is_used: false });
+        conformed.push(copy);
+    }
+    if !renamings.is_empty() {
+        rename_config_maps(&mut object["spec"], "", &mut renamings);
+    }
+    let mut copies = Vec::new();
+    for mut copy in conformed {
+        let old = copy["metadata"]["name"].text().to_owned();
+        if let Some(renaming) = renamings.remove(&old).filter(|renaming| renaming.is_used) {
             overrides
                 .warnings
                 .push(format!("The ConfigMap {} is copied for each run, under a name of its own.", quoted(&old)));
-            copy["metadata"] = json!({"name": new});
+            copy["metadata"] = json!({"name": renaming.new});
             copy.merge(&json!({"apiVersion": "v1", "kind": "ConfigMap"}));
             copies.push(copy);
         } else {
@@ -236,18 +286,29 @@ fn copy_config_maps(
     faults.into_result().map(|()| copies)
 }
 
-fn rename_config_map(value: &mut Value, parent: &str, old: &str, new: &str) -> bool {
+/// The name that a run's copy of a ConfigMap gets.
+struct Renaming {
+    new: String,
+    is_used: bool,
+}
+
+/// `renamings` are by old name.
+fn rename_config_maps(value: &mut Value, parent: &str, renamings: &mut HashMap<String, Renaming>) {
     match value {
-        Value::Array(items) => {
-            items.iter_mut().fold(false, |any, item| rename_config_map(item, parent, old, new) | any)
-        }
-        Value::Object(fields) => fields.iter_mut().fold(false, |any, (key, field)| {
-            if checks::names_config_map(parent, key) && field == old {
-                *field = new.into();
-                return true;
+        Value::Array(items) => items.iter_mut().for_each(|item| rename_config_maps(item, parent, renamings)),
+        Value::Object(fields) => {
+            for (key, field) in fields {
+                if checks::names_config_map(parent, key)
+                    && let Some(old) = field.as_str()
+                    && let Some(renaming) = renamings.get_mut(old)
+                {
+                    renaming.is_used = true;
+                    *field = renaming.new.as_str().into();
+                } else {
+                    rename_config_maps(field, key, renamings);
+                }
             }
-            rename_config_map(field, key, old, new) | any
-        }),
-        _ => false,
+        }
+        _ => {}
     }
 }

@@ -4,6 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Context, Json, PodSet};
 use crate::model::run::RunId;
+use crate::model::size::Size;
 use crate::model::spec::JobSpec;
 
 pub const JOB_LABEL: &str = "regatta.dev/job-id";
@@ -82,6 +83,12 @@ fn ownership(context: &Context<'_>) -> Value {
 pub(super) fn mark_companion(object: &mut Value, context: &Context<'_>) {
     object.merge(&ownership(context));
     object["metadata"]["namespace"] = context.namespace.into();
+}
+
+/// The least that [`mark_workload`] adds to a workload, and to each of its pod templates.
+pub(super) fn size_of_marks(spec: &JobSpec) -> Size {
+    const REGATTAS_OWN: Size = Size { maps: 0, values: 7, bytes: 200 };
+    update(spec, "").as_ref().map(Size::of).unwrap_or_default().plus(REGATTAS_OWN)
 }
 
 /// Marks a workload and its pod templates.

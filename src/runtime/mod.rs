@@ -10,6 +10,7 @@ mod frameworks;
 pub mod handover;
 mod json;
 pub mod kinds;
+mod limits;
 mod manifest;
 pub mod metadata;
 mod placement;
@@ -20,8 +21,11 @@ mod ports;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 pub use contract::{Completion, Kind, Leaders, Overrides, Phase, PodSet, Runtime, Status};
 pub use json::Json;
+pub use limits::MAX_ESTIMATED_BYTES;
 pub use plan::{Plan, check_update, likeness, plan, plans_alike};
 pub use pod::{PodView, WORK_FOLDER, request};
 use serde_json::Value;
@@ -31,6 +35,7 @@ use crate::model::problem::Faults;
 use crate::model::protocol::Surroundings;
 use crate::model::run::{Endpoint, RunId};
 use crate::model::secret::Hidden;
+use crate::model::size::Size;
 use crate::model::spec::JobSpec;
 
 /// All that rendering needs beside the job.
@@ -53,28 +58,52 @@ pub struct Rendered {
     /// What the pods need beside them. The first workload is to own these.
     pub companions: Vec<Value>,
     pub completion: Completion,
-    /// Of all workloads, each with its template.
-    pub pod_sets: Vec<(PodSet, Value)>,
+    /// Of all workloads, each with its template. Where a role is split over many Jobs, which differ only in their
+    /// ranks, all have the template of the first.
+    pub pod_sets: Vec<(PodSet, Arc<Value>)>,
     pub endpoints: Vec<Endpoint>,
     pub warnings: Vec<String>,
 }
 
+/// What a job is rendered for.
+#[derive(Clone, Copy)]
+pub enum Purpose {
+    /// The objects are created, or shown as they would be.
+    Running,
+    /// The objects are only checked and charged for, so one Job may stand for many that are alike.
+    Planning,
+}
+
 pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Faults> {
+    limits::check_job(spec)?;
+    render_within_limits(spec, context, Purpose::Running)
+}
+
+/// For a job that has passed [`limits::check_job`].
+fn render_within_limits(spec: &JobSpec, context: &Context<'_>, purpose: Purpose) -> Result<Rendered, Faults> {
     let mut rendered = match &spec.manifest {
         Some(manifest) => manifest::render(manifest, spec, context)?,
-        None => frameworks::render(spec, context)?,
+        None => frameworks::render(spec, context, purpose)?,
     };
     let mut faults = Faults::default();
+    let is_split = rendered.workloads.len() > 1;
     for object in &mut rendered.workloads {
         let runtime = kinds::of(object).ok_or_else(|| Faults::of("framework", "makes a kind that has no runtime"))?;
         let sets = runtime.pod_sets(object);
+        check_room_for_defaults(object, &sets, spec, context)?;
         sets.iter().filter(|set| set.requests.is_none()).for_each(|set| request::pin(object.make(&set.template)));
         sets.iter().for_each(|set| {
             pod::defaults::apply(object.make(&set.template), &context.info.preferences.pod_defaults, runtime)
         });
         metadata::mark_workload(object, &sets, spec, context);
         faults.nest("", placement::apply(runtime, object, &sets, spec, context));
-        rendered.pod_sets.extend(sets.into_iter().map(|set| (set.clone(), object.at(&set.template).clone())));
+        for set in sets {
+            let template = match rendered.pod_sets.last() {
+                Some((earlier, template)) if is_split && earlier.role == set.role => Arc::clone(template),
+                _ => Arc::new(object.at(&set.template).clone()),
+            };
+            rendered.pod_sets.push((set, template));
+        }
     }
     faults.take("", handover::apply(&mut rendered, context));
     ports::render(&mut rendered, spec, context);
@@ -87,4 +116,18 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Faults>
     rendered.companions.extend(companions::render(spec, context)?);
     rendered.companions.iter_mut().for_each(|companion| metadata::mark_companion(companion, context));
     faults.into_result().map(|()| rendered)
+}
+
+/// Each container gets a copy of the cluster's defaults.
+fn check_room_for_defaults(
+    object: &Value,
+    sets: &[PodSet],
+    spec: &JobSpec,
+    context: &Context<'_>,
+) -> Result<(), Faults> {
+    let defaults = &context.info.preferences.pod_defaults;
+    let of_sets = sets.iter().map(|set| pod::defaults::size_to_add(object.at(&set.template), defaults));
+    let added = of_sets.fold(Size::default(), Size::plus);
+    limits::check_estimate(spec, added.bytes)?;
+    limits::check_maps_and_values(spec, added)
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::metadata::{ATTEMPT_LABEL, JOB_LABEL, ROLE_LABEL};
+use super::pod::overlay;
 use super::{Context, Json, PodSet, Runtime, request};
 use crate::model::problem::Faults;
 use crate::model::protocol::Surroundings;
@@ -48,12 +49,9 @@ pub fn apply(
         let devices =
             requests.to_kubernetes().into_iter().filter(|(name, amount)| name.contains('/') && amount.units() > 0);
         let for_devices = devices.map(|(name, _)| json!({"key": name, "operator": "Exists", "effect": "NoSchedule"}));
-        for toleration in context.surroundings.tolerations.iter().map(|toleration| json!(toleration)).chain(for_devices)
-        {
-            if !pod["tolerations"].items().contains(&toleration) {
-                pod["tolerations"].push(toleration);
-            }
-        }
+        let of_pool = context.surroundings.tolerations.iter().map(|toleration| json!(toleration));
+        let tolerations: Vec<_> = of_pool.chain(for_devices).collect();
+        overlay::add_missing(pod, "tolerations", &tolerations);
         avoid_bad_nodes(pod, context.surroundings);
         if let Some(class) = mapped_class {
             pod["priorityClassName"] = class.into();

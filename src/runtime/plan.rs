@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::checks::policy::Inspector;
 use super::pod::request;
-use super::{Context, Json, PodSet, checks, frameworks, kinds, manifest, render};
+use super::{Context, Json, PodSet, Purpose, checks, frameworks, kinds, limits, manifest, render_within_limits};
 use crate::model::cluster::ClusterInfo;
 use crate::model::demand::{Demand, PodDemand};
 use crate::model::problem::Faults;
@@ -13,11 +13,9 @@ use crate::model::protocol::Surroundings;
 use crate::model::queue::Queue;
 use crate::model::resources::Resources;
 use crate::model::run::RunId;
-use crate::model::spec::{Command, JobSpec, MAX_REPLICAS, Topology};
+use crate::model::size::json_bytes;
+use crate::model::spec::{Command, JobSpec, Topology};
 use crate::model::volume::Volume;
-
-/// etcd stores 1.5 MiB, and the API server adds a record of who set each field.
-const MAX_OBJECT_BYTES: usize = 1 << 20;
 
 #[derive(Clone)]
 pub struct Plan {
@@ -33,6 +31,7 @@ pub fn demand(spec: &JobSpec) -> Result<Demand, Faults> {
 
 /// Checks a job by rendering it, and charges it for the pods that come out. `registered` is every volume there is.
 pub fn plan(spec: &JobSpec, queue: &Queue, surroundings: &Surroundings, registered: &[Volume]) -> Result<Plan, Faults> {
+    limits::check_job(spec)?;
     let mut faults = Inspector::new(queue, registered).inspect(spec);
     faults.nest("", checks::kueue_labels(&spec.labels));
     faults.nest("annotations", checks::topology(&serde_json::json!(spec.annotations)));
@@ -51,7 +50,9 @@ pub fn plan(spec: &JobSpec, queue: &Queue, surroundings: &Surroundings, register
         surroundings,
         secret_values: None,
     };
-    let Some(rendered) = faults.take("", render(spec, &context)) else { return Err(faults) };
+    let Some(rendered) = faults.take("", render_within_limits(spec, &context, Purpose::Planning)) else {
+        return Err(faults);
+    };
 
     let starts_together = rendered.workloads.iter().filter_map(kinds::of).all(|runtime| runtime.starts_together());
     let (mut requests, mut pods) = (Resources::default(), 0_u64);
@@ -71,16 +72,12 @@ pub fn plan(spec: &JobSpec, queue: &Queue, surroundings: &Surroundings, register
         demand.pod_sets.iter_mut().for_each(|set| set.topology = None);
     }
     demand.topology = spec.topology.clone().or(shared);
-    let whole = if spec.manifest.is_some() { "manifest" } else { "" };
-    if !(1..=u64::from(MAX_REPLICAS)).contains(&pods) {
-        faults.add(whole, format!("the job has {pods} pods, and must have from 1 to {MAX_REPLICAS}"));
-    }
+    faults.take("", limits::check_pod_count(spec, pods));
     if requests.iter().any(|(_, amount)| !amount.is_in_range()) {
         faults.add("resources", "the total over all pods is too large");
     }
-    if rendered.workloads.iter().any(|object| object.to_string().len() > MAX_OBJECT_BYTES) {
-        faults
-            .add(whole, "the job makes a Kubernetes object of more than 1 MiB; move long text to `files` or the image");
+    if rendered.workloads.iter().any(|object| json_bytes(object) > limits::MAX_OBJECT_BYTES) {
+        faults.nest("", limits::object_too_large(limits::whole_job(spec)));
     }
     faults.into_result().map(|()| Plan { requests, demand, warnings: rendered.warnings })
 }

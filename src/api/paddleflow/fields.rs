@@ -19,7 +19,11 @@ impl Fields {
         let value: Value = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes))
             .map_err(|error| malformed(&error))?;
         crate::model::input::check(&(&value).into()).map_err(|fault| malformed(&fault))?;
-        Self::of(&value, String::new())
+        match value {
+            // The body can be large, so it is not copied.
+            Value::Object(entries) => Ok(Self { entries, path: String::new() }),
+            other => Self::of(&other, String::new()),
+        }
     }
 
     fn of(value: &Value, path: String) -> Answer<Self> {
@@ -75,9 +79,20 @@ impl Fields {
         Self::of(self.get(name), self.path(name))
     }
 
+    /// The length of a list, by which it can be refused before it is read. Anything else has none.
+    pub fn length(&self, name: &str) -> usize {
+        self.get(name).as_array().map_or(0, Vec::len)
+    }
+
     pub fn objects(&self, name: &str) -> Answer<Vec<Self>> {
-        let items = self.typed(name, "a list", |list| list.as_array().cloned())?;
-        items.iter().enumerate().map(|(index, item)| Self::of(item, format!("{}[{index}]", self.path(name)))).collect()
+        let path = self.path(name);
+        match self.get(name) {
+            Value::Null => Ok(Vec::new()),
+            Value::Array(items) => {
+                items.iter().enumerate().map(|(index, item)| Self::of(item, format!("{path}[{index}]"))).collect()
+            }
+            _ => Err(mistyped(&path, "a list")),
+        }
     }
 
     /// An object as it is, unless it is empty.

@@ -1,11 +1,16 @@
 //! Laying a job's members over its `extensionTemplate`.
 
+use std::collections::HashSet;
+
 use serde_json::{Value, json};
 
 use super::Answer;
 use super::members::{Member, refuse};
 use super::translate::{environment, ray_environment, ray_parameters};
+use crate::model::StringMap;
+use crate::model::size::json_bytes;
 use crate::model::spec::Command;
+use crate::runtime::MAX_ESTIMATED_BYTES;
 
 /// Keeps the kubelet from expanding anything in them.
 pub fn literal(words: &[String]) -> Value {
@@ -39,6 +44,7 @@ pub fn overlay<'a>(
     }
     leave_scheduling_to_the_queue(&mut object);
     let mut worker_groups = 0..;
+    let mut filled_bytes = 0;
     for (role, member) in members.filter(|_| kind != "SparkApplication") {
         let title = if role == "ps" {
             "PS".to_owned()
@@ -68,9 +74,20 @@ pub fn overlay<'a>(
                 member.role
             ));
         };
-        list.iter_mut()
-            .take(if kind == "Pod" { 1 } else { usize::MAX })
-            .for_each(|container| fill(container, member, kind != "RayJob"));
+        let filling = Filling::of(member);
+        for container in list.iter_mut().take(if kind == "Pod" { 1 } else { usize::MAX }) {
+            filling.apply(container);
+            if kind != "RayJob" {
+                filling.apply_command(container);
+            }
+            filled_bytes += json_bytes(&*container);
+            if filled_bytes > MAX_ESTIMATED_BYTES {
+                return refuse(
+                    "With a copy of its member's `env` and `command` in each container, the `extensionTemplate` makes \
+                     a Kubernetes object of more than 1 MiB; shorten them, or use fewer containers.",
+                );
+            }
+        }
         if let Some(group) =
             object.pointer_mut(&place).filter(|group| group.is_object() && kind != "Pod" && role != "head")
         {
@@ -99,31 +116,55 @@ fn leave_scheduling_to_the_queue(value: &mut Value) {
     }
 }
 
-fn fill(container: &mut Value, member: &Member, runs_command: bool) {
-    member.image.iter().for_each(|image| container["image"] = image.as_str().into());
-    if runs_command {
-        match member.program() {
-            Some(Command::Argv(words)) => (container["command"], container["args"]) = (literal(&words), Value::Null),
-            Some(Command::Shell(line)) => {
-                (container["command"], container["args"]) =
-                    (literal(&["sh".to_owned(), "-c".to_owned(), line]), Value::Null)
+/// What a member gives to each of its containers, worked out once for them all.
+struct Filling<'a> {
+    member: &'a Member,
+    program: Option<Command>,
+    resources: Value,
+    env: StringMap,
+}
+
+impl<'a> Filling<'a> {
+    fn of(member: &'a Member) -> Self {
+        // A device can only be asked for as a limit.
+        let mut limits = member.limits.to_kubernetes();
+        limits.extend(member.resources.to_kubernetes().into_iter().filter(|(name, _)| name.contains('/')));
+        let resources = json!({"requests": member.resources.to_kubernetes(), "limits": limits});
+        Self { member, program: member.program(), resources, env: environment(member) }
+    }
+
+    /// The container's own variables win over the member's, and come after them.
+    fn apply(&self, container: &mut Value) {
+        if let Some(image) = &self.member.image {
+            container["image"] = image.as_str().into();
+        }
+        container["resources"] = self.resources.clone();
+        let own: Vec<Value> = container["env"].as_array().cloned().unwrap_or_default();
+        let own_names: HashSet<&str> = own.iter().filter_map(|variable| variable["name"].as_str()).collect();
+        let added = self.env.iter().filter(|(name, _)| !own_names.contains(name.as_str()));
+        container["env"] = added
+            .map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}))
+            .chain(own.iter().cloned())
+            .collect();
+    }
+
+    fn apply_command(&self, container: &mut Value) {
+        match &self.program {
+            Some(Command::Argv(words)) => {
+                container["command"] = literal(words);
+                container["args"] = Value::Null;
             }
-            None if !member.args.is_empty() => container["args"] = literal(&member.args),
+            Some(Command::Shell(line)) => {
+                container["command"] = literal(&["sh".to_owned(), "-c".to_owned(), line.clone()]);
+                container["args"] = Value::Null;
+            }
+            None if !self.member.args.is_empty() => container["args"] = literal(&self.member.args),
             None => {}
         }
-        member.work_folder().iter().for_each(|folder| container["workingDir"] = (*folder).into());
+        if let Some(folder) = self.member.work_folder() {
+            container["workingDir"] = folder.into();
+        }
     }
-    // A device can only be asked for as a limit.
-    let mut limits = member.limits.to_kubernetes();
-    limits.extend(member.resources.to_kubernetes().into_iter().filter(|(name, _)| name.contains('/')));
-    container["resources"] = json!({"requests": member.resources.to_kubernetes(), "limits": limits});
-    let own = container["env"].as_array().cloned().unwrap_or_default();
-    let added =
-        environment(member).into_iter().filter(|(name, _)| own.iter().all(|variable| variable["name"] != *name));
-    container["env"] = added
-        .map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}))
-        .chain(own.iter().cloned())
-        .collect();
 }
 
 fn fill_ray(object: &mut Value, place: &str, role: &str, member: &Member) -> Answer<()> {

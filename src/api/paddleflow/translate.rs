@@ -1,5 +1,7 @@
 //! A PaddleFlow job as a Regatta job.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::{Value, json};
 
 use super::fields::Fields;
@@ -9,11 +11,15 @@ use super::{Answer, templates};
 use crate::model::StringMap;
 use crate::model::duration::Period;
 use crate::model::job::Provenance;
-use crate::model::spec::{Command, JobSpec, Priority, Role};
+use crate::model::spec::{Command, JobSpec, MAX_REPLICAS, Priority, Role};
 use crate::model::text::quoted;
 
 /// Stands in for a pod that restarts without end.
 const RESTARTS: u16 = 100;
+/// A job mounts far fewer paths, but each member may list them all again.
+const MOST_LISTED_MOUNTS: usize = 10_000;
+/// A Ray group's name is the value of a label.
+const LONGEST_GROUP_NAME: usize = 63;
 
 /// `kind` is `single`, `distributed` or `workflow`, and `namespace` is the queue's.
 pub fn job(kind: &str, fields: &Fields, known: &Known, namespace: &str) -> Answer<(JobSpec, Provenance)> {
@@ -27,7 +33,10 @@ pub fn job(kind: &str, fields: &Fields, known: &Known, namespace: &str) -> Answe
         ..JobSpec::default()
     };
     let (framework, mut members) = match kind {
-        "single" => ("standalone".to_owned(), vec![Member::read(fields, known, true)?]),
+        "single" => {
+            check_mount_count(std::slice::from_ref(fields))?;
+            ("standalone".to_owned(), vec![Member::read(fields, known, true)?])
+        }
         "distributed" => (fields.text("framework")?, members(fields, known, spec.queue())?),
         _ if template.is_none() => return refuse("A workflow job needs an Argo Workflow in `extensionTemplate`."),
         _ => (String::new(), Vec::new()),
@@ -38,9 +47,10 @@ pub fn job(kind: &str, fields: &Fields, known: &Known, namespace: &str) -> Answe
         "paddle" | "pytorch" | "tensorflow" => "PS",
         _ => "",
     };
+    let mut volume_places = HashMap::new();
     for member in &mut members {
         member.env.insert("PF_JOB_NAMESPACE".to_owned(), namespace.to_owned());
-        share(member, &mut spec)?;
+        share(member, &mut spec, &mut volume_places)?;
     }
     let origin = json!({"type": kind, "framework": framework, "mode": mode, "members": Vec::from_iter(members.iter().map(Member::view))});
     match template {
@@ -63,7 +73,20 @@ fn members(fields: &Fields, known: &Known, queue: &str) -> Answer<Vec<Member>> {
         }
         Member::read(member, known, false)
     };
-    fields.objects("members")?.iter().map(read).collect()
+    if fields.length("members") > MAX_REPLICAS as usize {
+        return refuse(format!("A job can have {MAX_REPLICAS} pods, and so no more `members` than that."));
+    }
+    let given = fields.objects("members")?;
+    check_mount_count(&given)?;
+    given.iter().map(read).collect()
+}
+
+fn check_mount_count(members: &[Fields]) -> Answer<()> {
+    let count: usize = members.iter().map(|member| member.length("extraFS")).sum();
+    if count > MOST_LISTED_MOUNTS {
+        return refuse(format!("`extraFS` has {count} entries in all, and the most is {MOST_LISTED_MOUNTS}."));
+    }
+    Ok(())
 }
 
 /// Regatta's name for each member's role.
@@ -83,6 +106,7 @@ fn roles(kind: &str, framework: &str, members: &[Member]) -> Answer<Vec<String>>
         }
     };
     let mut roles = Vec::<String>::new();
+    let mut taken = HashSet::new();
     for (index, member) in members.iter().enumerate() {
         let Some((_, role)) = names.iter().find(|(theirs, _)| *theirs == member.role) else {
             let allowed = Vec::from_iter(names.iter().map(|(theirs, _)| *theirs)).join(", ");
@@ -97,7 +121,7 @@ fn roles(kind: &str, framework: &str, members: &[Member]) -> Answer<Vec<String>>
             }
             _ => (*role).to_owned(),
         };
-        if roles.contains(&role) {
+        if !taken.insert(role.clone()) {
             return refuse(format!(
                 "members[{index}] repeats the role of an earlier member; give one member all of its replicas."
             ));
@@ -108,12 +132,18 @@ fn roles(kind: &str, framework: &str, members: &[Member]) -> Answer<Vec<String>>
 }
 
 /// Takes in what Regatta sets for a whole job and PaddleFlow for each member.
-fn share(member: &Member, spec: &mut JobSpec) -> Answer<()> {
-    for (index, (mount, _)) in member.mounts.iter().enumerate() {
-        let is_repeated = member.mounts[..index].iter().any(|(earlier, _)| earlier.path == mount.path);
-        match spec.volumes.iter().find(|known| known.path == mount.path) {
-            None => spec.volumes.push(mount.clone()),
-            Some(known) if known == mount || is_repeated => {}
+///
+/// `volume_places` has the place in `spec.volumes` of each path that is mounted so far.
+fn share(member: &Member, spec: &mut JobSpec, volume_places: &mut HashMap<String, usize>) -> Answer<()> {
+    let mut own_paths = HashSet::new();
+    for (mount, _) in &member.mounts {
+        let is_repeated = !own_paths.insert(mount.path.as_str());
+        match volume_places.get(&mount.path).copied() {
+            None => {
+                volume_places.insert(mount.path.clone(), spec.volumes.len());
+                spec.volumes.push(mount.clone());
+            }
+            Some(place) if spec.volumes[place] == *mount || is_repeated => {}
             Some(_) => {
                 return refuse(format!(
                     "Two members mount different things at {}; all members share their mounts.",
@@ -213,6 +243,10 @@ pub fn ray_parameters(member: &Member) -> Answer<Vec<(&str, &str)>> {
 }
 
 fn for_ray(spec: &mut JobSpec, name: &str, member: &Member, role: &mut Role, container: &mut Value) -> Answer<()> {
+    // The name is copied into the key of each of the member's `args`.
+    if name.len() > LONGEST_GROUP_NAME {
+        return refuse(format!("RAY_JOB_WORKER_GROUP_NAME is {}, which is too long; shorten it.", quoted(name)));
+    }
     role.command = None;
     spec.options.extend(
         ray_parameters(member)?

@@ -5,7 +5,12 @@ use serde_json::{Value, json};
 use super::words::{id_of, priority_name, spell, their_name, time};
 use crate::model::job::{Job, JobState};
 use crate::model::run::{Container, ContainerKind, ContainerState, Run, Task, TaskState};
+use crate::model::size::json_bytes;
 use crate::model::spec::{Command, Role};
+
+/// Each member repeats the job's labels and annotations. Past this size in all it leaves the annotations out. Only
+/// a job with very many members gets there, when its annotations grow after it was accepted.
+const MOST_REPEATED_BYTES: usize = 4 << 20;
 
 pub fn status(job: &Job) -> &'static str {
     match (job.state, job.reason.code.as_str()) {
@@ -110,6 +115,9 @@ pub fn job(job: &Job, run: Option<&Run>, tasks: &[Task]) -> Value {
         "finishTime": time(job.finished_at),
     });
     let mode = origin["mode"].take();
+    let member_count = origin["members"].as_array().map_or(0, Vec::len);
+    let repeated_bytes = member_count * (json_bytes(&job.labels) + json_bytes(&job.annotations));
+    let members_annotations = Some(&job.annotations).filter(|_| repeated_bytes <= MOST_REPEATED_BYTES);
     for member in origin["members"].as_array_mut().into_iter().flatten() {
         if kind == "single" {
             ["flavour", "fs", "extraFS", "args", "env", "image", "command", "port"]
@@ -119,7 +127,7 @@ pub fn job(job: &Job, run: Option<&Run>, tasks: &[Task]) -> Value {
         }
         let cluster = run.map(|run| id_of("cluster", &run.cluster)).unwrap_or_default();
         let shared = json!({"id": id(job), "priority": priority, "clusterID": cluster, "queueID": id_of("queue", &job.queue), "queueName": queue,
-            "kindGroupVersion": {"kind": "", "group": "", "apiVersion": ""}, "labels": job.labels, "annotations": job.annotations});
+            "kindGroupVersion": {"kind": "", "group": "", "apiVersion": ""}, "labels": job.labels, "annotations": members_annotations});
         shared.as_object().into_iter().flatten().for_each(|(key, value)| member[key] = value.clone());
     }
     if kind != "workflow" {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::fields::Fields;
 use super::{Answer, Failure};
 use crate::model::quantity::Quantity;
-use crate::model::resources::{CPU, MEMORY, Resources, parse_amount};
+use crate::model::resources::{CPU, MEMORY, MOST_NAMES, Resources, parse_amount};
 use crate::model::text::quoted;
 use crate::model::{DateTime, StringMap};
 
@@ -86,6 +86,10 @@ pub fn amounts(fields: &Fields, base: &Resources) -> Answer<Resources> {
         } else {
             all.insert(name, parse_amount(name, text).map_err(invalid)?);
         }
+    }
+    if all.len() > MOST_NAMES {
+        let message = format!("{}: names more than {MOST_NAMES} resources", fields.path("scalarResources"));
+        return Err(Failure::of("InvalidArguments", message));
     }
     Ok(all.into_iter().collect())
 }

@@ -8,8 +8,8 @@ use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 
 use super::Node;
-use crate::model::problem::{Faults, join_path};
-use crate::model::text::{list, quoted, unknown};
+use crate::model::problem::{Faults, LONGEST_FIELD, join_path};
+use crate::model::text::{list, quoted, shorten, unknown};
 
 /// serde stops at the first fault, so decoding starts again without the faulty value, at most this often.
 const MAX_PASSES: usize = 20;
@@ -21,15 +21,16 @@ pub fn decode<T: DeserializeOwned>(node: &Node) -> Result<T, Faults> {
             Ok(value) => return pass.faults.into_inner().into_result().map(|()| value),
             Err(error) => error,
         };
-        let path = error.path.unwrap_or_default();
-        let field = error.missing.map_or_else(|| path.clone(), |name| join_path(&path, name));
+        let steps = error.path.unwrap_or_default();
+        let mut field = steps.clone();
+        field.extend(error.missing.map(|name| Step::Key(name.to_owned())));
         if !pass.skipped.contains(&field) {
-            pass.faults.get_mut().add(field, error.message);
+            pass.faults.get_mut().add(render(&field), error.message);
         }
-        if path.is_empty() {
+        if steps.is_empty() {
             break;
         }
-        pass.skipped.push(path);
+        pass.skipped.push(steps);
     }
     Err(pass.faults.into_inner())
 }
@@ -37,12 +38,12 @@ pub fn decode<T: DeserializeOwned>(node: &Node) -> Result<T, Faults> {
 #[derive(Default)]
 struct Pass {
     faults: RefCell<Faults>,
-    skipped: Vec<String>,
+    skipped: Vec<Vec<Step>>,
 }
 
 impl Pass {
     fn skips(&self, path: &Path<'_>) -> bool {
-        !self.skipped.is_empty() && self.skipped.contains(&path.render())
+        self.skipped.iter().any(|steps| path.consists_of(steps))
     }
 }
 
@@ -52,12 +53,59 @@ enum Path<'a> {
     Index(&'a Path<'a>, usize),
 }
 
+/// One step of a path that outlives the pass in which it was found.
+#[derive(Clone, Debug, PartialEq)]
+enum Step {
+    Key(String),
+    Index(usize),
+}
+
+impl Step {
+    fn append_to(&self, parent: &str) -> String {
+        match self {
+            Step::Key(key) => append_key(parent, key),
+            Step::Index(index) => format!("{parent}[{index}]"),
+        }
+    }
+}
+
+/// A key can be as long as the body, and would otherwise be copied for every fault below it.
+fn append_key(parent: &str, key: &str) -> String {
+    join_path(parent, &shorten(key, LONGEST_FIELD))
+}
+
+fn render(steps: &[Step]) -> String {
+    steps.iter().fold(String::new(), |parent, step| step.append_to(&parent))
+}
+
 impl Path<'_> {
     fn render(&self) -> String {
         match self {
             Path::Root => String::new(),
-            Path::Key(parent, key) => join_path(&parent.render(), key),
+            Path::Key(parent, key) => append_key(&parent.render(), key),
             Path::Index(parent, index) => format!("{}[{index}]", parent.render()),
+        }
+    }
+
+    fn steps(&self) -> Vec<Step> {
+        let (parent, last) = match self {
+            Path::Root => return Vec::new(),
+            Path::Key(parent, key) => (parent, Step::Key((*key).to_owned())),
+            Path::Index(parent, index) => (parent, Step::Index(*index)),
+        };
+        let mut steps = parent.steps();
+        steps.push(last);
+        steps
+    }
+
+    /// Whether it consists of exactly these steps. This is asked of every value, so it compares from the end, where
+    /// neighbours differ.
+    fn consists_of(&self, steps: &[Step]) -> bool {
+        match (self, steps) {
+            (Path::Root, []) => true,
+            (Path::Key(parent, key), [rest @ .., Step::Key(last)]) => *key == last.as_str() && parent.consists_of(rest),
+            (Path::Index(parent, index), [rest @ .., Step::Index(last)]) => index == last && parent.consists_of(rest),
+            _ => false,
         }
     }
 }
@@ -67,7 +115,7 @@ impl Path<'_> {
 struct Error {
     message: String,
     /// Set by the innermost value that the error passes on its way out.
-    path: Option<String>,
+    path: Option<Vec<Step>>,
     missing: Option<&'static str>,
 }
 
@@ -122,7 +170,7 @@ impl<'a> Reader<'a> {
     }
 
     fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
-        seed.deserialize(self).map_err(|error| Error { path: error.path.or_else(|| Some(self.path.render())), ..error })
+        seed.deserialize(self).map_err(|error| Error { path: error.path.or_else(|| Some(self.path.steps())), ..error })
     }
 
     fn entries(self, fields: Option<&'static [&'static str]>) -> Result<Entries<'a>, Error> {

@@ -44,6 +44,15 @@ fn all_faults_are_reported_with_their_paths() {
 }
 
 #[test]
+fn a_fault_below_a_long_key_is_named_by_the_start_of_its_path() {
+    let role = "r".repeat(10_000);
+    let job = json!({"roles": {role.as_str(): {"replicas": "many", "env": {"A": "1"}}}, "timeout": "soon"});
+    let found = faults(&job.to_string());
+    assert_eq!(found.len(), 2, "{found:?}");
+    assert_eq!(found[0], format!("roles.{}…: `many` is not a whole number", &role[..394]));
+}
+
+#[test]
 fn merge_keys_yield_to_the_maps_own_keys() {
     let job = spec("labels: &common {a: '1', b: '2'}\nenv: {b: '3', <<: *common}");
     assert_eq!(json!(job.env), json!({"a": "1", "b": "3"}));

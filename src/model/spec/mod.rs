@@ -15,7 +15,7 @@ pub use scalars::{Command, File, Priority};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
-pub use validate::{MAX_REPLICAS, check_resources};
+pub use validate::{MAX_PARTS, MAX_REPLICAS, check_resources};
 
 use super::duration::Period;
 use super::quantity::Quantity;

@@ -19,12 +19,13 @@ const MAX_LABELS: usize = 64;
 const MAX_ANNOTATION_BYTES: usize = 64 << 10;
 const LEAST_MEMORY: u64 = 4 << 20;
 pub const MAX_REPLICAS: u32 = 10_000;
-const MAX_PARTS: usize = 32;
+/// The most roles, ports, volumes, init containers, sidecars or ConfigMaps of one job.
+pub const MAX_PARTS: usize = 32;
 const MAX_SECRETS: usize = 15;
 
 impl JobSpec {
     pub fn validate(&self) -> Faults {
-        let mut faults = Faults::default();
+        let mut faults = self.check_counts();
         for (field, text) in [("name", &self.name), ("jobSet", &self.job_set)] {
             if let Some(text) = text {
                 faults.check(field, names::free_text(text, 256));
@@ -59,6 +60,30 @@ impl JobSpec {
         self.check_metadata(&mut faults);
         self.check_files(&mut faults);
         self.check_secrets(&mut faults);
+        faults
+    }
+
+    /// Checks the lengths of the lists that rendering multiplies by one another.
+    pub fn check_counts(&self) -> Faults {
+        let mut faults = Faults::default();
+        for (field, count) in [
+            ("ports", self.ports.len()),
+            ("volumes", self.volumes.len()),
+            ("roles", self.roles.len()),
+            ("initContainers", self.init_containers.len()),
+            ("sidecars", self.sidecars.len()),
+            ("configMaps", self.config_maps.len()),
+        ] {
+            if count > MAX_PARTS {
+                faults.add(field, format!("a job can have {MAX_PARTS}; remove some"));
+            }
+        }
+        if self.files.len() > MAX_FILES {
+            faults.add("files", format!("a job can carry {MAX_FILES} files; put the rest in the image"));
+        }
+        if self.secrets.len() > MAX_SECRETS {
+            faults.add("secrets", format!("a job can use {MAX_SECRETS} secrets; remove some"));
+        }
         faults
     }
 
@@ -113,18 +138,6 @@ impl JobSpec {
                 faults.check(format!("volumes[{index}].subPath"), relative);
             }
         }
-        for (field, count) in [
-            ("ports", self.ports.len()),
-            ("volumes", self.volumes.len()),
-            ("roles", self.roles.len()),
-            ("initContainers", self.init_containers.len()),
-            ("sidecars", self.sidecars.len()),
-            ("configMaps", self.config_maps.len()),
-        ] {
-            if count > MAX_PARTS {
-                faults.add(field, format!("a job can have {MAX_PARTS}; remove some"));
-            }
-        }
     }
 
     fn check_metadata(&self, faults: &mut Faults) {
@@ -142,9 +155,10 @@ impl JobSpec {
         }
     }
 
+    /// Each file is compared with every other, so too many are left to [`Self::check_counts`].
     fn check_files(&self, faults: &mut Faults) {
         if self.files.len() > MAX_FILES {
-            return faults.add("files", format!("a job can carry {MAX_FILES} files; put the rest in the image"));
+            return;
         }
         let mut total = 0;
         for (path, file) in &self.files {
@@ -165,9 +179,10 @@ impl JobSpec {
         }
     }
 
+    /// Each secret is compared with the earlier ones, so too many are left to [`Self::check_counts`].
     fn check_secrets(&self, faults: &mut Faults) {
         if self.secrets.len() > MAX_SECRETS {
-            return faults.add("secrets", format!("a job can use {MAX_SECRETS} secrets; remove some"));
+            return;
         }
         for (index, secret) in self.secrets.iter().enumerate() {
             let field = |name: &str| format!("secrets[{index}].{name}");

@@ -1,10 +1,12 @@
 //! The checks that a cluster would make late, or not at all.
 
+mod choices;
 pub mod policy;
 pub mod shape;
 
 use std::collections::HashSet;
 
+pub use choices::Choices;
 use serde_json::Value;
 
 use super::contract::field_of;
@@ -57,7 +59,12 @@ pub fn topology(annotations: &Value) -> Faults {
 
 /// Checks each set's count and template. Faults are by the object's fields.
 pub fn pod_sets(object: &Value, sets: &[PodSet], faults: &mut Faults) {
-    sets.iter().for_each(|set| faults.nest(&field_of(&set.template), pod(object.at(&set.template))));
+    for set in sets {
+        if faults.is_full() {
+            return;
+        }
+        faults.nest(&field_of(&set.template), pod(object.at(&set.template)));
+    }
 }
 
 /// Checks a number of pods, if it is given.
@@ -77,6 +84,11 @@ pub fn one_of(object: &Value, pointer: &str, known: &[&str], faults: &mut Faults
 
 /// Checks a pod or a pod template. An operator makes pods later, and one that is refused then says little.
 pub fn pod(template: &Value) -> Faults {
+    pod_with_volumes(template, &Choices::default())
+}
+
+/// Like [`pod`], for a template to which a controller will add the volumes in `added`.
+pub fn pod_with_volumes(template: &Value, added: &Choices<'_>) -> Faults {
     let (mut faults, spec) = (Faults::default(), &template["spec"]);
     faults.nest("metadata.annotations", topology(template.at("/metadata/annotations")));
     for (key, value) in template.at("/metadata/labels").as_object().into_iter().flatten() {
@@ -88,18 +100,23 @@ pub fn pod(template: &Value) -> Faults {
     if spec["containers"].items().is_empty() {
         faults.add("spec.containers", "needs at least one container");
     }
-    let (volumes, mut names) =
-        (Vec::from_iter(spec["volumes"].items().iter().map(|volume| volume["name"].text())), HashSet::new());
+    let volumes: Choices<'_> = spec["volumes"].items().iter().map(|volume| volume["name"].text()).collect();
+    let mut names = HashSet::new();
     for list in ["initContainers", "containers"] {
         for (index, given) in spec[list].items().iter().enumerate() {
+            if faults.is_full() {
+                return faults;
+            }
             let mut own = container(given);
             own.check("name", names::dns_label(given["name"].text()));
             if !names.insert(given["name"].text()) {
                 own.add("name", "another container has this name");
             }
             for (index, mount) in given["volumeMounts"].items().iter().enumerate() {
-                if !volumes.contains(&mount["name"].text()) {
-                    own.add(format!("volumeMounts[{index}].name"), unknown("volume", mount["name"].text(), &volumes));
+                let name = mount["name"].text();
+                if !volumes.contains(name) && !added.contains(name) && !own.is_full() {
+                    let known = [volumes.as_written(), added.as_written()].concat();
+                    own.add(format!("volumeMounts[{index}].name"), unknown("volume", name, &known));
                 }
             }
             faults.nest(&format!("spec.{list}[{index}]"), own);

@@ -12,8 +12,8 @@ use serde_json::{Map, Value, json};
 
 use crate::model::StringMap;
 use crate::model::input::{Node, decode};
-use crate::model::problem::{Faults, join_path};
-use crate::model::text::unknown;
+use crate::model::problem::{Faults, LONGEST_FIELD, join_path};
+use crate::model::text::{shorten, unknown};
 
 /// The value as it should be, without what is wrong in it.
 pub fn conform(value: &Value, fields: &str, faults: &mut Faults) -> Value {
@@ -40,13 +40,17 @@ fn object(value: &Value, fields: &str, path: &str, faults: &mut Faults) -> Value
     let base = known.iter().find_map(|(name, _)| name.strip_prefix('+'));
     let (mut result, mut others) = (Map::new(), Map::new());
     for (key, child) in given.iter().filter(|(_, child)| !child.is_null()) {
+        // A key can be as long as the body, and its path is copied for everything below it.
+        let child_path = || join_path(path, &shorten(key, LONGEST_FIELD));
         match known.iter().find(|(name, _)| name == key || *name == "*") {
-            Some((_, shape)) => drop(
-                result.insert(key.clone(), any(child, shape.trim_start_matches('!'), &join_path(path, key), faults)),
-            ),
+            Some((_, shape)) => {
+                result.insert(key.clone(), any(child, shape.trim_start_matches('!'), &child_path(), faults));
+            }
             None if base.is_some() => drop(others.insert(key.clone(), child.clone())),
-            None => faults
-                .add(join_path(path, key), unknown("field", key, &Vec::from_iter(known.iter().map(|(name, _)| name)))),
+            None if faults.is_full() => {}
+            None => {
+                faults.add(child_path(), unknown("field", key, &Vec::from_iter(known.iter().map(|(name, _)| name))))
+            }
         }
     }
     for (name, _) in known.iter().filter(|(name, shape)| shape.starts_with('!') && !result.contains_key(*name)) {
@@ -59,7 +63,10 @@ fn object(value: &Value, fields: &str, path: &str, faults: &mut Faults) -> Value
 }
 
 fn any(value: &Value, shape: &str, path: &str, faults: &mut Faults) -> Value {
-    if let Some(item) = shape.strip_prefix("[]") {
+    if faults.is_full() {
+        // The job is refused, and no further fault would be shown.
+        value.clone()
+    } else if let Some(item) = shape.strip_prefix("[]") {
         let Some(items) = value.as_array() else {
             faults.add(path, "must be a list");
             return json!([]);

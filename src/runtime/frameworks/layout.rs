@@ -6,10 +6,11 @@ use super::{Framework, RoleRule};
 use crate::model::names;
 use crate::model::problem::Faults;
 use crate::model::resources::{CPU, GPU, MEMORY, Resources};
+use crate::model::size::{Size, json_bytes};
 use crate::model::spec::{JobSpec, Role};
 use crate::model::text::unknown;
 use crate::runtime::pod::{self, template};
-use crate::runtime::{Context, Json};
+use crate::runtime::{Context, Json, limits};
 
 /// Leaves room in pod names for the job's id and two indexes.
 const LONGEST_ROLE: usize = 20;
@@ -56,6 +57,7 @@ impl<'a> Layout<'a> {
         let mut faults = check_extras(framework, spec);
         let additions = faults.take("", pod::additions(spec, context)).unwrap_or_default();
         let mut roles = Vec::new();
+        let mut tally = Tally::new(framework);
         for (name, replicas) in counts(framework, spec, &mut faults) {
             let own = spec.roles.get(&name).cloned().unwrap_or_default();
             let settings = inherit(spec, &own, framework.roles.iter().any(|rule| rule.name == name && rule.directs));
@@ -75,6 +77,9 @@ impl<'a> Layout<'a> {
                         template::apply_overlay(&mut template, overlay, framework.name, &settings.resources),
                     )
                 });
+            }
+            if faults.take("", tally.add(spec, &template)).is_none() {
+                break;
             }
             roles.push(RoleLayout { name, replicas, settings, has_own_command: own.command.is_some(), template });
         }
@@ -110,6 +115,31 @@ impl<'a> Layout<'a> {
     }
 }
 
+/// The size of the roles' templates so far, by which a job is refused before the rest are made.
+struct Tally {
+    /// The roles share one object, unless each can be a Job of its own.
+    most_objects: usize,
+    size: Size,
+    /// Some kinds leave the command out, so it does not count towards the size of an object yet.
+    bytes_without_commands: usize,
+}
+
+impl Tally {
+    fn new(framework: &Framework) -> Self {
+        let most_objects = if framework.plain.is_some() { framework.roles.len().max(1) } else { 1 };
+        Self { most_objects, size: Size::default(), bytes_without_commands: 0 }
+    }
+
+    fn add(&mut self, spec: &JobSpec, template: &Value) -> Result<(), Faults> {
+        let size = Size::of(template);
+        let bytes = size.bytes.saturating_sub(json_bytes(template.at("/spec/containers/0/command")));
+        self.size = self.size.plus(size);
+        self.bytes_without_commands += bytes;
+        limits::check_estimate(spec, bytes.max(self.bytes_without_commands / self.most_objects))?;
+        limits::check_maps_and_values(spec, self.size)
+    }
+}
+
 fn check_extras(framework: &Framework, spec: &JobSpec) -> Faults {
     let mut faults = Faults::default();
     let takes = |key: &str| {
@@ -125,6 +155,9 @@ fn check_extras(framework: &Framework, spec: &JobSpec) -> Faults {
     let options: Vec<_> =
         framework.takes.iter().filter(|taken| !matches!(**taken, "processesPerPod" | "elastic")).collect();
     for key in spec.options.keys().filter(|key| !takes(key) || matches!(key.as_str(), "processesPerPod" | "elastic")) {
+        if faults.is_full() {
+            break;
+        }
         faults.add(format!("options.{key}"), unknown(&format!("option of {}", framework.name), key, &options));
     }
     if !spec.config_maps.is_empty() {

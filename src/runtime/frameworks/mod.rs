@@ -9,9 +9,10 @@ use peers::Plain;
 use serde_json::json;
 
 use super::kinds::{self, job, jobset, kubeflow, paddle_paddle, ray, spark, trainjob, workflow};
-use super::{Context, Overrides, Rendered, Runtime};
+use super::{Context, Overrides, Purpose, Rendered, Runtime, limits};
 use crate::model::demand::{Demand, Way};
 use crate::model::problem::Faults;
+use crate::model::size::json_bytes;
 use crate::model::spec::{JobSpec, OperatorUse};
 use crate::model::text::unknown;
 
@@ -147,11 +148,11 @@ pub fn demand(spec: &JobSpec) -> Result<Demand, Faults> {
     }
 }
 
-pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Faults> {
+pub fn render(spec: &JobSpec, context: &Context<'_>, purpose: Purpose) -> Result<Rendered, Faults> {
     let (framework, demand) = (find(spec)?, demand(spec)?);
     let layout = Layout::of(framework, spec, context)?;
     let runtime = match (demand.way_on(context.info), &framework.plain) {
-        (Some(Way::Plain), Some(plain)) => return peers::render(plain, &layout),
+        (Some(Way::Plain), Some(plain)) => return peers::render(plain, &layout, purpose),
         (Some(Way::Plain), None) => framework.kinds[0],
         (Some(Way::Operator(id)), _) => {
             kinds::ALL.iter().copied().find(|runtime| runtime.kind().id() == id).unwrap_or(framework.kinds[0])
@@ -159,7 +160,11 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Faults>
         (None, _) => return Err(Faults::of("framework", demand.explain_missing([context.info]))),
     };
     let kind = runtime.kind();
-    let mut object = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": layout.name}, "spec": runtime.build(&layout)?});
+    let mut object = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": layout.name}});
+    object["spec"] = runtime.build(&layout)?;
+    // The templates are in the object now, and a large job should not hold them twice.
+    drop(layout);
+    limits::check_estimate(spec, json_bytes(&object))?;
     runtime.take_over(&mut object, &mut Overrides::default());
     // Whatever containers an overlay has added, the job's own command decides.
     let mut bare = object.clone();

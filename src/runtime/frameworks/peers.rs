@@ -4,10 +4,11 @@ use serde_json::{Value, json};
 
 use super::Layout;
 use crate::model::problem::Faults;
+use crate::model::size::Size;
 use crate::runtime::kinds::job;
-use crate::runtime::metadata::{ATTEMPT_LABEL, FIRST_INDEX_LABEL, JOB_LABEL, ROLE_LABEL};
-use crate::runtime::pod::{overlay, template::MAIN};
-use crate::runtime::{Completion, Json, Leaders, Rendered};
+use crate::runtime::metadata::{self, ATTEMPT_LABEL, FIRST_INDEX_LABEL, JOB_LABEL, ROLE_LABEL};
+use crate::runtime::pod::{defaults, overlay, template::MAIN};
+use crate::runtime::{Completion, Json, Leaders, Purpose, Rendered, limits};
 
 const INDEX_VARIABLE: &str = "REGATTA_INDEX";
 /// Local processes share one address, so each run takes ports of its own from below the ephemeral range.
@@ -35,12 +36,14 @@ pub enum Split {
 }
 
 /// The pods of one Job.
+#[derive(Clone)]
 pub struct Group {
     pub role: String,
     count: u32,
     first_index: u32,
     first_rank: u32,
-    template: Value,
+    /// Which of the layout's roles has its template.
+    role_position: usize,
 }
 
 impl Group {
@@ -83,7 +86,9 @@ pub struct Peers<'a> {
     pub all: Vec<Peer>,
 }
 
-pub fn render(plain: &Plain, layout: &Layout<'_>) -> Result<Rendered, Faults> {
+pub fn render(plain: &Plain, layout: &Layout<'_>, purpose: Purpose) -> Result<Rendered, Faults> {
+    let pods: u64 = layout.roles.iter().map(|role| u64::from(role.replicas)).sum();
+    limits::check_pod_count(layout.spec, pods)?;
     let (groups, name, run) = (groups(plain.split, layout), &layout.name, layout.context.run);
     let first_local_port = LOCAL_PORTS.start
         + name.bytes().fold(0, |hash, byte| (hash * 131 + u32::from(byte)) % LOCAL_PORTS.len() as u32);
@@ -97,6 +102,11 @@ pub fn render(plain: &Plain, layout: &Layout<'_>) -> Result<Rendered, Faults> {
     let peers = Peers {
         layout,
         all: groups.iter().flat_map(|group| (0..group.count).map(move |offset| peer(group, offset))).collect(),
+    };
+    limits::check_plain_jobs(groups.len(), size_of_jobs(plain, &peers, &groups))?;
+    let groups = match (purpose, plain.split) {
+        (Purpose::Planning, Split::ByRank) => join_by_role(&groups),
+        _ => groups,
     };
     let workloads = groups.iter().map(|group| indexed_job(group, (plain.env)(&peers, group), layout)).collect();
 
@@ -131,6 +141,32 @@ pub fn render(plain: &Plain, layout: &Layout<'_>) -> Result<Rendered, Faults> {
     Ok(Rendered { workloads, companions: vec![service], completion, ..Default::default() })
 }
 
+/// About how large all the Jobs will be. Those of one role differ only in their numbers, so one stands for the rest.
+fn size_of_jobs(plain: &Plain, peers: &Peers<'_>, groups: &[Group]) -> Size {
+    /// A toleration is a map with a key, an operator and an effect.
+    const TOLERATION: Size = Size { maps: 1, values: 4, bytes: 60 };
+    let layout = peers.layout;
+    // A Job and its template are both marked.
+    let marks = metadata::size_of_marks(layout.spec).times(2);
+    let mut total = Size::default();
+    for of_role in groups.chunk_by(|one, next| one.role_position == next.role_position) {
+        let first = &of_role[0];
+        let resources = layout.roles[first.role_position].settings.resources.to_kubernetes();
+        let tolerations = TOLERATION.times(resources.keys().filter(|name| name.contains('/')).count());
+        let job = indexed_job(first, (plain.env)(peers, first), layout);
+        let of_cluster = defaults::size_to_add(job.at("/spec/template"), &layout.context.info.preferences.pod_defaults);
+        let each = Size::of(&job).plus(marks).plus(tolerations).plus(of_cluster);
+        total = total.plus(each.times(of_role.len()));
+    }
+    total
+}
+
+/// A role's Jobs ask the same of a cluster as one Job with all of their pods, which is much less to render and to store.
+fn join_by_role(groups: &[Group]) -> Vec<Group> {
+    let join = |of_role: &[Group]| Group { count: of_role.iter().map(|group| group.count).sum(), ..of_role[0].clone() };
+    groups.chunk_by(|one, next| one.role_position == next.role_position).map(join).collect()
+}
+
 fn groups(split: Split, layout: &Layout<'_>) -> Vec<Group> {
     let (mut groups, mut rank) = (Vec::new(), 0);
     let alike = layout.roles.iter().all(|role| role.template == layout.roles[0].template);
@@ -140,21 +176,15 @@ fn groups(split: Split, layout: &Layout<'_>) -> Vec<Group> {
             count: layout.pods(),
             first_index: 0,
             first_rank: 0,
-            template: layout.roles[0].template.clone(),
+            role_position: 0,
         }];
     }
-    for role in &layout.roles {
+    for (role_position, role) in layout.roles.iter().enumerate() {
         let mut index = 0;
         while index < role.replicas {
             let is_alone = split == Split::ByRank || (split == Split::LeaderApart && rank == 0);
             let count = if is_alone { 1 } else { role.replicas - index };
-            groups.push(Group {
-                role: role.name.clone(),
-                count,
-                first_index: index,
-                first_rank: rank,
-                template: role.template.clone(),
-            });
+            groups.push(Group { role: role.name.clone(), count, first_index: index, first_rank: rank, role_position });
             (index, rank) = (index + count, rank + count);
         }
     }
@@ -173,7 +203,7 @@ fn indexed_job(group: &Group, env: Vec<(&str, String)>, layout: &Layout<'_>) -> 
         .chain(env.into_iter().map(|(name, value)| json!({"name": name, "value": value})))
         .collect();
     let labels = json!({ROLE_LABEL: group.role, FIRST_INDEX_LABEL: group.first_index.to_string()});
-    let mut template = Layout::without_token(group.template.clone());
+    let mut template = Layout::without_token(layout.roles[group.role_position].template.clone());
     overlay::merge(
         &mut template,
         &json!({"metadata": {"labels": labels}, "spec": {"subdomain": layout.name, "containers": [{"env": env}]}}),

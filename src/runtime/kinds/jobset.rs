@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{job, phase_of_conditions};
 use crate::model::names;
 use crate::model::problem::Faults;
+use crate::runtime::checks::Choices;
 use crate::runtime::contract::field_of;
 use crate::runtime::frameworks::Layout;
 use crate::runtime::{Completion, Json, Kind, Overrides, Phase, PodSet, Runtime, Status, checks};
@@ -53,19 +54,27 @@ impl Runtime for JobSet {
 
     fn build(&self, layout: &Layout<'_>) -> Result<Value, Faults> {
         let replicated = layout.roles.iter().map(|role| json!({"name": role.name, "template": {"spec": job::indexed(Layout::without_token(role.template.clone()), role.replicas)}}));
-        Ok(json!({"replicatedJobs": Vec::from_iter(replicated)}))
+        let mut spec = json!({});
+        spec["replicatedJobs"] = replicated.collect();
+        Ok(spec)
     }
 
     fn validate(&self, object: &Value, faults: &mut Faults) {
-        let names: Vec<_> = jobs(object).iter().map(|job| job["name"].text()).collect();
+        // The controller adds a volume for each of the JobSet's own claims.
         let policies = object.at("/spec/volumeClaimPolicies").items().iter();
-        let claims: Vec<_> = policies
+        let claims: Choices<'_> = policies
             .flat_map(|policy| policy["templates"].items())
-            .map(|claim| json!({"name": claim.at("/metadata/name")}))
+            .map(|claim| claim.at("/metadata/name").text())
             .collect();
-        for (index, name) in names.iter().enumerate() {
+        // It grows as the Jobs are read, since a Job can depend only on those before it.
+        let mut job_names = Choices::default();
+        for (index, replicated) in jobs(object).iter().enumerate() {
+            if faults.is_full() {
+                return;
+            }
+            let name = replicated["name"].text();
             let at = format!("/spec/replicatedJobs/{index}");
-            if name.len() > LONGEST_NAME || names::dns_label(name).is_err() || names[..index].contains(name) {
+            if name.len() > LONGEST_NAME || names::dns_label(name).is_err() || job_names.contains(name) {
                 faults.add(
                     format!("{}.name", field_of(&at)),
                     format!("must be unique, of up to {LONGEST_NAME} lower-case letters, digits and inner `-`"),
@@ -73,18 +82,17 @@ impl Runtime for JobSet {
             }
             checks::count(object, &format!("{at}/replicas"), 0, faults);
             job::validate_spec(object, &job_spec(index), faults);
-            for other in 0..object.at(&at)["dependsOn"].items().len() {
-                checks::one_of(object, &format!("{at}/dependsOn/{other}/name"), &names[..index], faults);
+            for other in 0..replicated["dependsOn"].items().len() {
+                job_names.check(object, &format!("{at}/dependsOn/{other}/name"), faults);
             }
-            // The controller adds a volume for each of the JobSet's own claims.
-            let mut template = object.at(&job_spec(index))["template"].clone();
-            claims.iter().for_each(|claim| template.make("/spec/volumes").push(claim.clone()));
-            faults.nest(&format!("{}.template", field_of(&job_spec(index))), checks::pod(&template));
+            let of_template = checks::pod_with_volumes(replicated.at("/template/spec/template"), &claims);
+            faults.nest(&format!("{}.template", field_of(&job_spec(index))), of_template);
+            job_names.add(name);
         }
         for target in 0..object.at("/spec/successPolicy/targetReplicatedJobs").items().len() {
-            checks::one_of(object, &format!("/spec/successPolicy/targetReplicatedJobs/{target}"), &names, faults);
+            job_names.check(object, &format!("/spec/successPolicy/targetReplicatedJobs/{target}"), faults);
         }
-        checks::one_of(object, "/spec/coordinator/replicatedJob", &names, faults);
+        job_names.check(object, "/spec/coordinator/replicatedJob", faults);
     }
 
     /// JobSet's defaults come from its webhook, so they are written out.

@@ -54,17 +54,21 @@ impl Runtime for RayJob {
             None => return Err(Faults::of("command", "is required; it is the entry point of the Ray job")),
         };
         let parameters = |role: &str| {
-            let own = layout.spec.options.iter().filter_map(|(key, value)| {
-                Some((key.strip_prefix(&format!("rayStartParams.{role}."))?.to_owned(), json!(value)))
-            });
+            let prefix = format!("rayStartParams.{role}.");
+            let options = layout.spec.options.iter();
+            let own = options.filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?.to_owned(), json!(value))));
             Value::Object(own.collect())
         };
         let groups = layout.roles.iter().filter(|role| role.name != "head").map(|role| {
             let (count, template) = (role.replicas, role.template_without_jobs_command());
             json!({"groupName": role.name, "replicas": count, "minReplicas": count, "maxReplicas": count, "rayStartParams": parameters(&role.name), "template": template})
         });
-        let cluster = json!({"headGroupSpec": {"rayStartParams": parameters("head"), "template": head.template_without_jobs_command()}, "workerGroupSpecs": Vec::from_iter(groups)});
-        let mut spec = json!({"entrypoint": entrypoint.map_err(|error| Faults::of("command", error.to_string()))?, "rayClusterSpec": cluster});
+        let entrypoint = entrypoint.map_err(|error| Faults::of("command", error.to_string()))?;
+        // The templates are moved into place, since `json!` would copy them at each level.
+        let mut spec = json!({"entrypoint": entrypoint});
+        spec["rayClusterSpec"]["headGroupSpec"]["rayStartParams"] = parameters("head");
+        spec["rayClusterSpec"]["headGroupSpec"]["template"] = head.template_without_jobs_command();
+        spec["rayClusterSpec"]["workerGroupSpecs"] = groups.collect();
         spec.merge(&json!({"runtimeEnvYAML": layout.option("runtimeEnv"), "rayClusterSpec": {"rayVersion": layout.option("rayVersion")}}));
         Ok(spec)
     }

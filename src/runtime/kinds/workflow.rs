@@ -6,9 +6,11 @@ use super::{STAND_IN, failure};
 use crate::model::policy::is_templated;
 use crate::model::problem::Faults;
 use crate::model::resources::Resources;
+use crate::model::size::json_bytes;
+use crate::runtime::checks::Choices;
 use crate::runtime::frameworks::Layout;
 use crate::runtime::pod::{overlay, request};
-use crate::runtime::{Completion, Json, Kind, Overrides, Phase, PodSet, Runtime, Status, checks};
+use crate::runtime::{Completion, Json, Kind, Overrides, Phase, PodSet, Runtime, Status, checks, limits};
 
 pub const KIND: Kind = Kind { api_version: "argoproj.io/v1alpha1", name: "Workflow", plural: "workflows" };
 /// The parallelism of a workflow that sets none is its number of steps, up to this.
@@ -31,6 +33,8 @@ const POD_FIELDS: [(&str, &str); 11] = [
     ("hostNetwork", "hostNetwork"),
     ("hostAliases", "hostAliases"),
 ];
+/// A step that has one of these fields does not inherit the workflow's, and so needs its own copy of what is added.
+const STEP_OVERRIDES: [&str; 2] = ["nodeSelector", "tolerations"];
 
 pub struct Workflow;
 
@@ -65,6 +69,15 @@ fn containers(object: &Value, template: &str) -> Vec<String> {
         .chain(set)
         .map(|place| format!("{template}{place}"));
     all.filter(|pointer| object.at(pointer).is_object()).collect()
+}
+
+fn bytes_copied_to_steps(object: &Value, pod: &Value) -> usize {
+    let all = templates(object);
+    let copied = |field: &str| {
+        let copies = all.iter().filter(|template| !object.at(template)[field].is_null()).count();
+        copies.saturating_mul(json_bytes(&pod[field]))
+    };
+    STEP_OVERRIDES.into_iter().map(copied).sum()
 }
 
 impl Runtime for Workflow {
@@ -118,7 +131,7 @@ impl Runtime for Workflow {
         if !object.at("/spec/workflowTemplateRef").is_null() {
             return;
         }
-        let names: Vec<_> =
+        let names: Choices<'_> =
             object.at("/spec/templates").items().iter().map(|template| template["name"].text()).collect();
         if object.at("/spec/entrypoint").is_null() {
             faults.add("spec.entrypoint", "is required");
@@ -139,7 +152,7 @@ impl Runtime for Workflow {
         references
             .iter()
             .filter(|pointer| !is_templated(object.at(pointer).text()))
-            .for_each(|pointer| checks::one_of(object, pointer, &names, faults));
+            .for_each(|pointer| names.check(object, pointer, faults));
     }
 
     fn take_over(&self, object: &mut Value, overrides: &mut Overrides) {
@@ -165,6 +178,7 @@ impl Runtime for Workflow {
     /// The stand-in asks for the largest step's size, so that what no step asks for is filled in there.
     fn pod_sets(&self, object: &Value) -> Vec<PodSet> {
         let defaults = request::of_pod(object.at(&format!("/spec{STAND_IN}/spec")));
+        let mut inherits_pod_resources = false;
         let mut largest = Resources::default();
         for template in templates(object).into_iter().chain(["/spec/templateDefaults".to_owned()]) {
             let own = containers(object, &template).into_iter().map(|pointer| {
@@ -173,11 +187,15 @@ impl Runtime for Workflow {
                 container
             });
             let all: Vec<_> = own.chain(object.at(&template)["sidecars"].items().iter().cloned()).collect();
-            let whole_pod = [object.at(&template), &object["spec"]]
-                .map(|holder| &holder["podResources"])
-                .into_iter()
-                .find(|given| given.is_object());
-            largest.raise_to(&request::of_pod(&json!({"containers": all, "initContainers": object.at(&template)["initContainers"], "resources": whole_pod})));
+            let pod = json!({"containers": all, "initContainers": object.at(&template)["initContainers"]});
+            largest.raise_to(&request::of_pod(&pod));
+            match &object.at(&template)["podResources"] {
+                own @ Value::Object(_) => largest.raise_to(&request::requested(own)),
+                _ => inherits_pod_resources = true,
+            }
+        }
+        if inherits_pod_resources {
+            largest.raise_to(&request::requested(object.at("/spec/podResources")));
         }
         largest.fill_from(&defaults);
         let has_defaults =
@@ -191,6 +209,10 @@ impl Runtime for Workflow {
             main_container: "main".to_owned(),
             requests,
         }]
+    }
+
+    fn main_container_count(&self, object: &Value) -> usize {
+        templates(object).iter().map(|template| containers(object, template).len()).sum()
     }
 
     /// A step can create any kind of object, so its pods are sought by their owners alone.
@@ -224,8 +246,11 @@ impl Runtime for Workflow {
         places.iter().find_map(|place| object.at(place).as_str().map(str::to_owned))
     }
 
-    fn finish(&self, object: &mut Value, _faults: &mut Faults) {
+    fn finish(&self, object: &mut Value, faults: &mut Faults) {
         let mut template = object.remove(&format!("/spec{STAND_IN}")).unwrap_or_default();
+        if bytes_copied_to_steps(object, &template["spec"]) > limits::MAX_ESTIMATED_BYTES {
+            return faults.nest("", limits::object_too_large("manifest"));
+        }
         let mut additions = template["spec"]["containers"][0].take();
         let defaults = request::requested(&additions.remove("/resources").unwrap_or_default());
         additions.remove("/name");
@@ -234,12 +259,10 @@ impl Runtime for Workflow {
             overlay::merge(&mut object["spec"], &json!({in_workflow: template["spec"][field]}), "");
         }
         for step in templates(object) {
-            // A step's own selector and tolerations replace the workflow's.
-            for field in ["nodeSelector", "tolerations"]
-                .into_iter()
-                .filter(|field| !object.at(&step)[field].is_null())
-                .collect::<Vec<_>>()
-            {
+            for field in STEP_OVERRIDES {
+                if object.at(&step)[field].is_null() {
+                    continue;
+                }
                 overlay::merge(object.make(&step), &json!({field: template["spec"][field]}), "");
             }
             for container in containers(object, &step) {

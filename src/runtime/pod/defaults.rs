@@ -1,8 +1,13 @@
 //! A cluster's defaults for pods. What the job says comes first.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value, json};
 
+use super::overlay;
+use crate::model::StringMap;
 use crate::model::cluster::PodDefaults;
+use crate::model::size::{Size, json_bytes};
 use crate::runtime::{Json, Runtime};
 
 pub fn apply(template: &mut Value, defaults: &PodDefaults, runtime: &dyn Runtime) {
@@ -22,23 +27,40 @@ pub fn apply(template: &mut Value, defaults: &PodDefaults, runtime: &dyn Runtime
     if runtime.can_set("securityContext") {
         fill(pod, "/securityContext", &defaults.security_context);
     }
-    let tolerations = defaults.tolerations.iter().map(|toleration| ("tolerations", json!(toleration)));
-    let secrets = defaults.image_pull_secrets.iter().map(|name| ("imagePullSecrets", json!({"name": name})));
-    for (list, item) in tolerations.chain(secrets) {
-        if !pod[list].items().contains(&item) {
-            pod[list].push(item);
-        }
-    }
+    let tolerations: Vec<_> = defaults.tolerations.iter().map(|toleration| json!(toleration)).collect();
+    overlay::add_missing(pod, "tolerations", &tolerations);
+    let secrets: Vec<_> = defaults.image_pull_secrets.iter().map(|name| json!({"name": name})).collect();
+    overlay::add_missing(pod, "imagePullSecrets", &secrets);
     for list in ["initContainers", "containers"] {
         for container in pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
             fill(container, "/securityContext", &defaults.container_security_context);
-            for (name, value) in &defaults.env {
-                if !container.at("/env").items().iter().any(|own| own["name"] == *name) {
-                    container.make("/env").push(json!({"name": name, "value": value.replace('$', "$$")}));
-                }
+            for variable in missing_variables(container, &defaults.env) {
+                container.make("/env").push(variable);
             }
         }
     }
+}
+
+/// About how much [`apply`] adds to the containers of a template.
+pub fn size_to_add(template: &Value, defaults: &PodDefaults) -> Size {
+    /// A container that asks for nothing gets requests of zero.
+    const REQUESTS: Size = Size { maps: 2, values: 4, bytes: 50 };
+    let count = defaults.env.len();
+    let variables = Size { maps: count, values: 3 * count, bytes: json_bytes(&defaults.env) };
+    let containers = template.at("/spec/initContainers").items().len() + template.at("/spec/containers").items().len();
+    variables.plus(REQUESTS).times(containers)
+}
+
+fn missing_variables(container: &Value, defaults: &StringMap) -> Vec<Value> {
+    if defaults.is_empty() {
+        return Vec::new();
+    }
+    let own: HashSet<&str> = container["env"].items().iter().filter_map(|variable| variable["name"].as_str()).collect();
+    defaults
+        .iter()
+        .filter(|(name, _)| !own.contains(name.as_str()))
+        .map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}))
+        .collect()
 }
 
 fn fill(object: &mut Value, pointer: &str, entries: &Map<String, Value>) {

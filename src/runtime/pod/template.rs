@@ -7,9 +7,10 @@ use super::{overlay, request, shell};
 use crate::model::problem::Faults;
 use crate::model::quantity::Quantity;
 use crate::model::resources::{CPU, MEMORY, Resources};
+use crate::model::size::json_bytes;
 use crate::model::spec::{Command, Helper, JobSpec, Role};
 use crate::runtime::checks::{self, shape};
-use crate::runtime::{Json, PodSet};
+use crate::runtime::{Json, PodSet, limits};
 
 /// The name of the main container, until a kind that needs another renames it.
 pub const MAIN: &str = "main";
@@ -102,6 +103,7 @@ fn add_helpers(template: &mut Value, shared: &Value, spec: &JobSpec, role: &Role
         .map(|(name, amount)| (name, amount.parse::<Quantity>().unwrap_or_default()))
         .collect();
     let mut names = vec![MAIN];
+    let mut bytes = 0;
     for (field, helpers, defaults) in
         [("initContainers", &spec.init_containers, as_main), ("sidecars", &spec.sidecars, small)]
     {
@@ -126,6 +128,8 @@ fn add_helpers(template: &mut Value, shared: &Value, spec: &JobSpec, role: &Role
             overlay::merge(&mut pod, &json!({"spec": {"containers": [own]}}), MAIN);
             let mut container = pod["spec"]["containers"][0].take();
             container["name"] = name.as_str().into();
+            bytes += json_bytes(&container);
+            limits::check_estimate(spec, bytes)?;
             template["spec"]["initContainers"].push(container);
         }
     }

@@ -1,6 +1,6 @@
 //! What a pod's status says, in a form small enough to keep for every pod.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use chrono::TimeDelta;
 use serde_json::Value;
@@ -259,19 +259,25 @@ fn containers(pod: &Value) -> Vec<Container> {
     let wanted = &pod["metadata"]["annotations"][MAIN_CONTAINER_ANNOTATION];
     let named = |name: &Value| others.iter().find(|spec| spec["name"] == *name);
     let main = named(wanted).or(named(&"main".into())).or(others.first()).map(|spec| &spec["name"]);
+    let init_statuses = by_name(pod.at("/status/initContainerStatuses"));
+    let other_statuses = by_name(pod.at("/status/containerStatuses"));
     let inits = inits.iter().map(|spec| {
         let kind = if spec["restartPolicy"] == "Always" { ContainerKind::Sidecar } else { ContainerKind::Init };
-        container(spec, kind, pod.at("/status/initContainerStatuses"))
+        container(spec, kind, &init_statuses)
     });
     let others = others.iter().map(|spec| {
         let kind = if Some(&spec["name"]) == main { ContainerKind::Main } else { ContainerKind::Sidecar };
-        container(spec, kind, pod.at("/status/containerStatuses"))
+        container(spec, kind, &other_statuses)
     });
     inits.chain(others).collect()
 }
 
-fn container(spec: &Value, kind: ContainerKind, statuses: &Value) -> Container {
-    let status = statuses.items().iter().find(|status| status["name"] == spec["name"]).unwrap_or(&Value::Null);
+fn by_name(statuses: &Value) -> HashMap<&str, &Value> {
+    statuses.items().iter().map(|status| (status["name"].text(), status)).collect()
+}
+
+fn container(spec: &Value, kind: ContainerKind, statuses: &HashMap<&str, &Value>) -> Container {
+    let status = statuses.get(spec["name"].text()).copied().unwrap_or(&Value::Null);
     let (state, detail) = [(ContainerState::Terminated, "terminated"), (ContainerState::Running, "running")]
         .into_iter()
         .map(|(state, field)| (state, &status["state"][field]))

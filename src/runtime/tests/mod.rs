@@ -1,5 +1,6 @@
 mod contract;
 mod layouts;
+mod limits;
 mod refusals;
 mod status;
 

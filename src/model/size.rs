@@ -1,0 +1,96 @@
+//! How large JSON is, so that copies of it can be refused before they are made.
+
+use serde::Serialize;
+use serde_json::Value;
+
+/// A map takes room for eleven entries as soon as it has one.
+const MEMORY_OF_MAP: usize = 640;
+/// A value's own place, and the least that its key and its text are given on the heap.
+const MEMORY_OF_VALUE: usize = 96;
+
+/// The size of some JSON. The counts matter as much as the length, since `{"a":1}` takes a hundred times as much room
+/// in memory as it does as text.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Size {
+    pub maps: usize,
+    /// Every map, list and scalar counts as one.
+    pub values: usize,
+    /// The length of its text without spaces.
+    pub bytes: usize,
+}
+
+impl Size {
+    pub fn of(value: &Value) -> Self {
+        let mut size = Self { bytes: json_bytes(value), ..Self::default() };
+        size.count(value);
+        size
+    }
+
+    fn count(&mut self, value: &Value) {
+        self.values += 1;
+        match value {
+            Value::Array(items) => items.iter().for_each(|item| self.count(item)),
+            Value::Object(fields) => {
+                self.maps += 1;
+                fields.values().for_each(|field| self.count(field));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            maps: self.maps.saturating_add(other.maps),
+            values: self.values.saturating_add(other.values),
+            bytes: self.bytes.saturating_add(other.bytes),
+        }
+    }
+
+    pub fn times(self, count: usize) -> Self {
+        Self {
+            maps: self.maps.saturating_mul(count),
+            values: self.values.saturating_mul(count),
+            bytes: self.bytes.saturating_mul(count),
+        }
+    }
+
+    /// About how many bytes it takes as a [`Value`].
+    pub fn memory(self) -> usize {
+        let of_maps = self.maps.saturating_mul(MEMORY_OF_MAP);
+        let of_values = self.values.saturating_mul(MEMORY_OF_VALUE);
+        of_maps.saturating_add(of_values).saturating_add(self.bytes)
+    }
+}
+
+/// The length of a value's JSON text, found without holding that text.
+pub fn json_bytes(value: &impl Serialize) -> usize {
+    let mut counter = ByteCounter { bytes: 0 };
+    // The counter takes every write, so only a value that is not JSON can fail, and that has no length.
+    serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.bytes)
+}
+
+struct ByteCounter {
+    bytes: usize,
+}
+
+impl std::io::Write for ByteCounter {
+    fn write(&mut self, text: &[u8]) -> std::io::Result<usize> {
+        self.bytes += text.len();
+        Ok(text.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_size_counts_every_map_value_and_byte() {
+        let value = serde_json::json!({"a": [1, "é\n", null], "b": {}});
+        assert_eq!(Size::of(&value), Size { maps: 2, values: 6, bytes: value.to_string().len() });
+    }
+}
