@@ -2,6 +2,7 @@
 
 mod backlog;
 mod figures;
+mod lists;
 mod lives;
 mod logs;
 mod reading;
@@ -23,6 +24,7 @@ async fn main() {
     // The last leaves thousands of pods to be cleared away.
     let parts = [
         ("submits", submits::measure().boxed_local()),
+        ("lists", lists::measure().boxed_local()),
         ("starts", starts::measure().boxed_local()),
         ("logs", logs::measure().boxed_local()),
         ("reading", reading::measure().boxed_local()),

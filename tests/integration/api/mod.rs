@@ -5,6 +5,7 @@ mod events;
 mod frameworks;
 mod input;
 mod jobs;
+mod large_inputs;
 mod logs;
 mod many;
 mod operations;

@@ -3,6 +3,7 @@ pub mod browser;
 pub mod cluster;
 pub mod database;
 pub mod kubelet;
+pub mod lists;
 pub mod nodes;
 pub mod operators;
 pub mod process;
