@@ -8,6 +8,7 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::Json;
 use super::pod::request;
 use crate::model::problem::Faults;
 use crate::model::resources::MOST_NAMES;
@@ -23,6 +24,8 @@ pub const MAX_ESTIMATED_BYTES: usize = MAX_OBJECT_BYTES * 3 / 2;
 const MAX_MAPS: usize = 50_000;
 /// Applies where [`MAX_MAPS`] does. 1 MiB holds about this many of the shortest values.
 const MAX_VALUES: usize = 500_000;
+/// For the containers and volumes of one pod together. Checking one takes about 5 kB, however little it holds.
+const MAX_POD_PARTS: usize = 10_000;
 /// For all the plain Jobs of one run together. It is room for about 3,000 Jobs with few settings.
 const MAX_RUN_MEMORY: usize = 128 << 20;
 /// Kubernetes allows a domain of 253 characters, a slash, and a name of 63.
@@ -36,6 +39,10 @@ pub fn check_job(spec: &JobSpec) -> Result<(), Faults> {
         check_estimate(spec, json_bytes(part))?;
     }
     check_maps_and_values(spec, size_as_written(spec))?;
+    if pod_descriptions(spec).any(has_crowded_pod) {
+        let message = format!("a pod can have {MAX_POD_PARTS} containers and volumes together; remove some");
+        return Err(Faults::of(whole_job(spec), message));
+    }
     check_resource_names(spec)
 }
 
@@ -55,6 +62,18 @@ fn size_as_written(spec: &JobSpec) -> Size {
     let maps = spec.env.len() + of_roles + of_helpers + spec.image_pull_secrets.len();
     let of_lists = Size { maps, values: maps, bytes: 0 };
     overlays(spec).chain(&spec.manifest).chain(&spec.config_maps).map(Size::of).fold(of_lists, Size::plus)
+}
+
+fn has_crowded_pod(value: &Value) -> bool {
+    const LISTS: [&str; 4] = ["containers", "initContainers", "ephemeralContainers", "volumes"];
+    match value {
+        Value::Array(items) => items.iter().any(has_crowded_pod),
+        Value::Object(fields) => {
+            let parts: usize = LISTS.into_iter().map(|list| value[list].items().len()).sum();
+            parts > MAX_POD_PARTS || fields.values().any(has_crowded_pod)
+        }
+        _ => false,
+    }
 }
 
 /// Every sum over containers and pods carries a copy of all the names.

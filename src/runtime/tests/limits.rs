@@ -74,6 +74,13 @@ fn many_tiny_maps_are_refused_however_short_their_text_is() {
 }
 
 #[test]
+fn a_pod_has_a_limit_on_its_containers_and_volumes_together() {
+    let parts = list(5001, |name| json!({"name": name}));
+    let overlay = json!({"spec": {"containers": parts, "volumes": parts}});
+    assert_refused(&job(json!({"podTemplate": overlay})), "10000 containers and volumes");
+}
+
+#[test]
 fn resources_are_limited_in_number_and_in_the_length_of_their_names() {
     let container = |name: String| {
         let resource = format!("example.com/{name}");
