@@ -161,7 +161,7 @@ fn size_of_jobs(plain: &Plain, peers: &Peers<'_>, groups: &[Group]) -> Size {
     total
 }
 
-/// A role's Jobs ask the same of a cluster as one Job with all of their pods, which is much less to render and to store.
+/// A role's Jobs ask the same of a cluster as one Job with all their pods, which is less to render and to store.
 fn join_by_role(groups: &[Group]) -> Vec<Group> {
     let join = |of_role: &[Group]| Group { count: of_role.iter().map(|group| group.count).sum(), ..of_role[0].clone() };
     groups.chunk_by(|one, next| one.role_position == next.role_position).map(join).collect()
