@@ -2,6 +2,11 @@
 //!
 //! It goes by field names, wherever they are in what the user wrote, and so covers every kind and every depth at once.
 //! Some operators read field names in any case, so it does too.
+//!
+//! The default policy covers every control of Kubernetes' baseline Pod Security Standard. The cases in
+//! `tests/fixtures/baseline.yaml` list those controls, and the two exceptions.
+
+use std::borrow::Cow;
 
 use serde_json::Value;
 
@@ -11,11 +16,18 @@ use crate::model::policy::is_templated;
 use crate::model::problem::{Faults, join_path};
 use crate::model::queue::Queue;
 use crate::model::spec::JobSpec;
-use crate::model::text::quoted;
+use crate::model::text::{quoted, shorten};
 use crate::model::volume::Volume;
 use crate::runtime::Json;
 use crate::runtime::kinds::spark;
 
+/// A path is cut to this many bytes, since a very long key would otherwise be copied for every field below it.
+const LONGEST_PATH: usize = 400;
+const APPARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
+const SECCOMP_ANNOTATIONS: [&str; 2] =
+    ["seccomp.security.alpha.kubernetes.io/pod", "container.seccomp.security.alpha.kubernetes.io/"];
+/// The values with which a field asks for nothing.
+const OFF: [&str; 7] = ["false", "no", "off", "0", "", "[]", "{}"];
 /// Kubernetes' baseline, and what RDMA needs.
 const PLAIN_CAPABILITIES: [&str; 14] = [
     "AUDIT_WRITE",
@@ -91,6 +103,41 @@ const FREE_MAPS: [&str; 12] = [
     "status",
 ];
 
+/// Checks the annotations that a change to a job adds or alters, since they reach its pods too.
+///
+/// The others are left alone, so that a job can still be changed after its queue's policy has become stricter.
+pub fn check_new_annotations(old: &JobSpec, new: &JobSpec, queue: &Queue) -> Result<(), Faults> {
+    let mut inspector = Inspector::new(queue, &[]);
+    for (key, value) in &new.annotations {
+        if old.annotations.get(key) != Some(value) {
+            inspector.annotation(key, value, &format!("annotations.{key}"));
+        }
+    }
+    inspector.faults.into_result()
+}
+
+/// Whether an annotation asks for an AppArmor or seccomp profile that is neither the runtime's nor the node's.
+fn lifts_confinement(key: &str, value: &str) -> bool {
+    let is_confined = value == "runtime/default" || value.starts_with("localhost/");
+    if key.starts_with(APPARMOR_ANNOTATION) {
+        !is_confined && !value.is_empty()
+    } else if SECCOMP_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix)) {
+        !is_confined && value != "docker/default"
+    } else {
+        false
+    }
+}
+
+/// A value as text. Lists and maps show only whether they are empty, so that no part of the input is read twice.
+fn text_of(value: &Value) -> Cow<'_, str> {
+    match value {
+        Value::String(text) => Cow::Borrowed(text.as_str()),
+        Value::Array(items) => Cow::Borrowed(if items.is_empty() { "[]" } else { "[…]" }),
+        Value::Object(fields) => Cow::Borrowed(if fields.is_empty() { "{}" } else { "{…}" }),
+        scalar => Cow::Owned(scalar.to_string()),
+    }
+}
+
 pub struct Inspector<'a> {
     queue: &'a Queue,
     registered: &'a [Volume],
@@ -108,6 +155,10 @@ impl<'a> Inspector<'a> {
         }
         for (index, name) in spec.image_pull_secrets.iter().enumerate() {
             self.secret(name, &format!("imagePullSecrets[{index}]"));
+        }
+        // The job's own annotations are put on each of its pods.
+        for (key, value) in &spec.annotations {
+            self.annotation(key, value, &format!("annotations.{key}"));
         }
         for (key, value) in &spec.options {
             let path = format!("options.{key}");
@@ -134,12 +185,16 @@ impl<'a> Inspector<'a> {
             Value::Object(fields) => {
                 for (key, field) in fields.iter().filter(|(_, field)| !field.is_null()) {
                     // Go folds two letters from outside ASCII into `s` and `k`.
-                    let (word, path) = (key.to_lowercase().replace('ſ', "s"), join_path(path, key));
+                    let word = key.to_lowercase().replace('ſ', "s");
+                    let path = shorten(&join_path(path, key), LONGEST_PATH);
                     match parent {
                         "labels" | "annotations" | "labelsfrom" if key.starts_with(OWN_DOMAIN) => {
                             self.faults.add(path, "is set by Regatta; remove it")
                         }
-                        "labels" | "annotations" | "labelsfrom" => {}
+                        "annotations" => self.annotation(key, &text_of(field), &path),
+                        "labels" | "labelsfrom" => {}
+                        // The user names Argo's hooks, and a name such as `status` must not hide what is in one.
+                        "hooks" => self.walk(field, "hook", &path),
                         "sparkconf" if spark::is_unchecked_setting(key) => self.unchecked(&path),
                         "envsecretkeyrefs" => self.secret(field["name"].text(), &path),
                         _ if FREE_MAPS.contains(&word.as_str()) => {}
@@ -156,13 +211,20 @@ impl<'a> Inspector<'a> {
 
     fn field(&mut self, parent: &str, key: &str, value: &Value, path: &str) {
         let policy = &self.queue.pod_policy;
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let is_on = !matches!(text.to_lowercase().as_str(), "false" | "no" | "off" | "0" | "" | "[]" | "{}");
+        let written = text_of(value);
+        let text: &str = &written;
+        let is_on = !OFF.iter().any(|off| text.eq_ignore_ascii_case(off));
         let holds_secret = parent.ends_with("secret")
             || matches!(parent, "secretref" | "secretkeyref" | "secrets" | "imagepullsecrets");
         match (parent, key) {
-            (_, "hostnetwork" | "hostpid" | "hostipc" | "hostport") if is_on && !policy.host_namespaces => {
+            (_, "hostnetwork" | "hostpid" | "hostipc" | "hostcgroupnamespace" | "hostport")
+                if is_on && !policy.host_namespaces =>
+            {
                 self.refuse(path, "the node's namespaces and ports", "hostNamespaces")
+            }
+            // The kubelet makes these calls, and so they start from the node's network.
+            ("httpget" | "tcpsocket", "host") if !text.is_empty() && !policy.host_namespaces => {
+                self.refuse(path, "probes and hooks that name a host", "hostNamespaces")
             }
             (_, "privileged" | "hostprocess") if is_on => self.privilege(path),
             ("capabilities", "add")
@@ -173,33 +235,33 @@ impl<'a> Inspector<'a> {
             {
                 self.privilege(path)
             }
-            ("seccompprofile" | "apparmorprofile", "type") | (_, "procmount")
-                if matches!(text.as_str(), "Unconfined" | "Unmasked") =>
-            {
-                self.privilege(path)
+            // Only the harmless values pass, since Argo can fill in any other at run time.
+            ("seccompprofile" | "apparmorprofile", "type") if !matches!(text, "RuntimeDefault" | "Localhost") => {
+                self.lifted_confinement(path)
             }
+            (_, "procmount") if text != "Default" => self.lifted_confinement(path),
             ("selinuxoptions", "type" | "user" | "role") | (_, "sysctls") => self.privilege(path),
-            ("hostpath", "path") if !policy.allows_host_path(&text) => {
-                self.refuse(path, &format!("the host path {}", quoted(&text)), "hostPaths")
+            ("hostpath", "path") if !policy.allows_host_path(text) => {
+                self.refuse(path, &format!("the host path {}", quoted(text)), "hostPaths")
             }
-            (_, "serviceaccountname" | "serviceaccount") => self.service_account(&text, path),
-            (_, "secretname") => self.secret(&text, path),
-            (_, "name") if holds_secret => self.secret(&text, path),
+            (_, "serviceaccountname" | "serviceaccount") => self.service_account(text, path),
+            (_, "secretname") => self.secret(text, path),
+            (_, "name") if holds_secret => self.secret(text, path),
             (_, "imagepullsecrets") => {
                 value.items().iter().filter_map(Value::as_str).for_each(|name| self.secret(name, path))
             }
             (_, "claimname")
-                if is_templated(&text) || self.registered.iter().any(|volume| volume.claim.as_ref() == Some(&text)) =>
+                if is_templated(text) || self.registered.iter().any(|volume| volume.claim.as_deref() == Some(text)) =>
             {
                 self.faults.add(path, "this claim may be a registered volume; mount it through the job's `volumes`");
             }
-            ("volumes" | "volumemounts", "name") if text.starts_with("regatta-") || is_templated(&text) => {
+            ("volumes" | "volumemounts", "name") if text.starts_with("regatta-") || is_templated(text) => {
                 self.faults.add(path, "names that begin with `regatta-` are Regatta's own; choose another")
             }
             (_, "mirrorvolumemounts") if is_on => self.unchecked(path),
             ("volumes", source) if !PLAIN_VOLUMES.contains(&source) => self.unchecked(path),
             (_, "priorityclassname" | "priorityclass" | "podpriorityclassname")
-                if text.starts_with("system-") || is_templated(&text) =>
+                if text.starts_with("system-") || is_templated(text) =>
             {
                 self.unchecked(path)
             }
@@ -211,10 +273,18 @@ impl<'a> Inspector<'a> {
                     .as_object()
                     .is_none_or(|fields| !fields.keys().any(|key| key.eq_ignore_ascii_case("action"))) => {}
             _ if UNCHECKED.contains(&key) && is_on => self.unchecked(path),
-            _ if names_config_map(parent, key) && (text.starts_with(OBJECT_PREFIX) || is_templated(&text)) => {
+            _ if names_config_map(parent, key) && (text.starts_with(OBJECT_PREFIX) || is_templated(text)) => {
                 self.faults.add(path, "may be another run's ConfigMap; name your own")
             }
             _ => {}
+        }
+    }
+
+    fn annotation(&mut self, key: &str, value: &str, path: &str) {
+        if lifts_confinement(key, value) {
+            self.lifted_confinement(path);
+        } else if is_templated(key) {
+            self.unchecked(path);
         }
     }
 
@@ -236,6 +306,12 @@ impl<'a> Inspector<'a> {
         }
     }
 
+    fn lifted_confinement(&mut self, path: &str) {
+        if !self.queue.pod_policy.privileged {
+            self.refuse(path, "lifting a container's confinement", "privileged");
+        }
+    }
+
     fn unchecked(&mut self, path: &str) {
         if !self.queue.pod_policy.unchecked {
             self.refuse(path, "what cannot be checked before it runs", "unchecked");
@@ -250,5 +326,129 @@ impl<'a> Inspector<'a> {
                 self.queue.name
             ),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use serde::Deserialize;
+    use serde_json::{Map, json};
+
+    use super::*;
+    use crate::model::input::{self, Node};
+
+    #[derive(Default, Deserialize)]
+    #[serde(default)]
+    struct Case {
+        annotations: Map<String, Value>,
+        spec: Map<String, Value>,
+        container: Map<String, Value>,
+        needs: Option<String>,
+    }
+
+    impl Case {
+        /// A job for each way in which the case can reach a pod.
+        fn jobs(&self) -> Vec<Value> {
+            let mut jobs = Vec::new();
+            for list in ["containers", "initContainers"] {
+                let mut pod = json!({"metadata": {"annotations": self.annotations}, "spec": self.spec});
+                pod["spec"][list] = json!([self.container]);
+                let patch = json!({"replicatedJobs": [{"template": {"spec": {"template": pod}}}]});
+                jobs.extend([
+                    json!({"podTemplate": pod}),
+                    json!({"roles": {"worker": {"podTemplate": pod}}}),
+                    json!({"manifest": pod}),
+                    manifest(json!({"template": pod})),
+                    manifest(json!({"runtimePatches": [{"trainingRuntimeSpec": {"template": {"spec": patch}}}]})),
+                ]);
+            }
+            if !self.annotations.is_empty() {
+                let metadata = json!({"annotations": self.annotations});
+                jobs.extend([
+                    manifest(json!({"driver": metadata})),
+                    manifest(json!({"podMetadata": metadata})),
+                    manifest(json!({"templates": [{"metadata": metadata}]})),
+                    json!({"annotations": self.annotations}),
+                ]);
+            }
+            jobs
+        }
+    }
+
+    fn manifest(spec: Value) -> Value {
+        json!({"manifest": {"spec": spec}})
+    }
+
+    /// The faults of a job, in a queue whose policy allows everything but what the setting `withheld` does.
+    fn faults(job: &Value, withheld: &str) -> String {
+        let mut policy = json!({"hostPaths": ["/"], "hostNamespaces": true, "privileged": true, "unchecked": true});
+        policy.remove(&format!("/{withheld}"));
+        let queue = Queue { pod_policy: serde_json::from_value(policy).unwrap(), ..Queue::named("q") };
+        let spec: JobSpec = input::decode(&Node::from(job)).unwrap();
+        Inspector::new(&queue, &[]).inspect(&spec).to_string()
+    }
+
+    #[test]
+    fn every_control_of_the_baseline_standard_holds_wherever_a_pod_is_described() {
+        let controls: BTreeMap<String, Vec<Case>> =
+            serde_saphyr::from_str(include_str!("../../../tests/fixtures/baseline.yaml")).unwrap();
+        for case in controls.values().flatten() {
+            for job in case.jobs() {
+                if let Some(setting) = &case.needs {
+                    assert!(faults(&job, setting).contains(&format!("podPolicy.{setting}")), "{job}");
+                    assert_eq!(faults(&job, "nothing"), "", "{job}");
+                } else {
+                    for setting in ["hostPaths", "hostNamespaces", "privileged", "unchecked"] {
+                        assert_eq!(faults(&job, setting), "", "{job}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn confinement_cannot_be_lifted_by_a_value_that_argo_fills_in() {
+        let parameter = "{{workflow.parameters.profile}}";
+        let key = format!("{APPARMOR_ANNOTATION}main");
+        for step in [
+            json!({"securityContext": {"seccompProfile": {"type": parameter}}}),
+            json!({"securityContext": {"appArmorProfile": {"type": parameter}}}),
+            json!({"container": {"securityContext": {"procMount": parameter}}}),
+            json!({"metadata": {"annotations": {key: parameter}}}),
+        ] {
+            let job = manifest(json!({"templates": [step]}));
+            assert!(faults(&job, "privileged").contains("podPolicy.privileged"), "{job}");
+        }
+    }
+
+    #[test]
+    fn indirect_ways_to_annotate_a_pod_count_as_unchecked() {
+        let setting = format!("spark.kubernetes.driver.annotation.{APPARMOR_ANNOTATION}main");
+        let conf = json!({setting: "unconfined"});
+        for job in [
+            json!({"options": conf}),
+            manifest(json!({"sparkConf": conf})),
+            manifest(json!({"podMetadata": {"annotations": {"{{workflow.parameters.key}}": "unconfined"}}})),
+            manifest(json!({"hooks": {"status": {"templateRef": {"name": "other"}}}})),
+        ] {
+            assert!(faults(&job, "unchecked").contains("podPolicy.unchecked"), "{job}");
+        }
+    }
+
+    #[test]
+    fn a_change_of_annotations_is_checked_only_for_what_it_adds() {
+        let queue = Queue::named("q");
+        let plain = JobSpec::default();
+        let mut lifted = plain.clone();
+        lifted.annotations.insert(format!("{APPARMOR_ANNOTATION}main"), "unconfined".to_owned());
+        let mut noted = lifted.clone();
+        noted.annotations.insert("note".to_owned(), "hello".to_owned());
+
+        let refusal = check_new_annotations(&plain, &lifted, &queue).unwrap_err().to_string();
+        assert!(refusal.contains("podPolicy.privileged"), "{refusal}");
+        assert_eq!(check_new_annotations(&lifted, &noted, &queue), Ok(()));
+        assert_eq!(check_new_annotations(&lifted, &plain, &queue), Ok(()));
     }
 }
