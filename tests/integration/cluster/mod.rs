@@ -1,3 +1,4 @@
+mod baseline;
 mod cancelling;
 mod chart;
 mod cleaning;
@@ -10,6 +11,7 @@ mod logs;
 mod made_up_nodes;
 mod manners;
 mod operators;
+mod outbound_proxy;
 mod parts;
 mod pod_issues;
 mod pods;
