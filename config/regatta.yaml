@@ -15,6 +15,7 @@ listen: 127.0.0.1:8999
 #   audience: regatta           # of bearer tokens; the default is clientId
 #   scopes: openid email profile
 #   usernameClaim: email
+#   subjectClaim: sub           # what an account is tied to; `uid` for Okta
 #   groupsClaim: groups
 #   adminGroup: platform        # its members are administrators, and other single sign-on accounts are not
 

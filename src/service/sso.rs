@@ -15,6 +15,7 @@ use tokio::sync::Mutex;
 use super::{Error, Result, Service, random_bytes, sha256};
 use crate::model::access::{Caller, Login, TokenKind};
 use crate::model::secret::Hidden;
+use crate::model::text::{printable, shorten};
 use crate::model::{DateTime, names};
 use crate::runtime::Json;
 use crate::store::{audit, users};
@@ -25,6 +26,8 @@ const KEYS_LAST: Duration = Duration::from_secs(600);
 const LEAST_BETWEEN_FETCHES: Duration = Duration::from_secs(2);
 /// Groups are read at sign-on, so a browser has to come back for changes to count.
 const SESSION: TimeDelta = TimeDelta::hours(12);
+/// How much of an issuer's explanation is logged.
+const LONGEST_EXPLANATION: usize = 1000;
 const FLOW: &str = "sso-flow";
 const REFUSED: Error =
     Error::Unauthenticated("The token is not one that the issuer made for Regatta, or it has expired.");
@@ -38,9 +41,39 @@ pub struct Oidc {
     pub client_secret: Option<Hidden>,
     pub audience: Option<String>,
     pub username_claim: Option<String>,
+    pub subject_claim: Option<String>,
     pub groups_claim: Option<String>,
     pub admin_group: Option<String>,
     pub scopes: Option<String>,
+}
+
+impl Oidc {
+    /// The identities that the account of a token's holder may be tied to. A new account is tied to the first.
+    ///
+    /// `sub` is always among them. Some issuers put the chosen claim in only one kind of token, and accounts that were
+    /// made before `subjectClaim` was set are tied to their `sub`.
+    fn subjects(&self, claims: &Value) -> Vec<String> {
+        let chosen = self.subject_claim.as_deref().map(|name| &claims[name]);
+        let chosen = chosen.filter(|value| value.is_number() || !value.text().is_empty());
+        chosen.into_iter().chain([&claims["sub"]]).map(|value| json!([self.issuer, value]).to_string()).collect()
+    }
+
+    /// The request that exchanges a browser's code for tokens, as in RFC 6749, section 4.1.3.
+    fn token_request(&self, mut request: reqwest::RequestBuilder, grant: &[(&str, &str)]) -> reqwest::RequestBuilder {
+        let mut form = form_urlencoded::Serializer::new(String::new());
+        form.extend_pairs(grant);
+        // A client names itself in one way only. Some issuers refuse a request that has both.
+        if let Some(secret) = &self.client_secret {
+            request = request.basic_auth(form_encoded(&self.client_id), Some(form_encoded(&secret.0)));
+        } else {
+            form.append_pair("client_id", &self.client_id);
+        }
+        request.header("content-type", "application/x-www-form-urlencoded").body(form.finish())
+    }
+}
+
+fn form_encoded(text: &str) -> String {
+    form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
 pub struct Issuer {
@@ -79,8 +112,21 @@ fn unreachable(why: impl std::fmt::Display) -> Error {
     ISSUER_AWAY
 }
 
+/// The error of a refused request holds the issuer's own explanation, and is meant for the log.
 async fn fetch(request: reqwest::RequestBuilder) -> anyhow::Result<Value> {
-    Ok(request.timeout(TIMEOUT).send().await?.error_for_status()?.json().await?)
+    let response = request.timeout(TIMEOUT).send().await?;
+    let status = response.status();
+    if !status.is_success() {
+        let url = response.url().clone();
+        let explanation = response.text().await.unwrap_or_default();
+        anyhow::bail!("{url} answered {status}: {}", printable(&shorten(explanation.trim(), LONGEST_EXPLANATION)));
+    }
+    Ok(response.json().await?)
+}
+
+fn not_completed(why: anyhow::Error) -> Error {
+    tracing::warn!("the single sign-on issuer gave no tokens for a code: {why:#}");
+    Error::Forbidden("The issuer did not complete the sign-on. The server's log says why.".to_owned())
 }
 
 impl Service {
@@ -143,17 +189,14 @@ impl Service {
             .iter()
             .map(|group| as_name(group.text()));
         let groups: Vec<_> = groups.filter(|group| names::account(group).is_ok()).collect();
-        let (admin, subject) = (
-            settings.admin_group.as_ref().map(|group| groups.contains(&as_name(group))),
-            json!([settings.issuer, claims["sub"]]).to_string(),
-        );
+        let admin = settings.admin_group.as_ref().map(|group| groups.contains(&as_name(group)));
         let mut db = self.store.main.acquire().await?;
-        if !users::sync_sso(&mut db, name, &subject, &groups, admin).await? {
-            return Err(Error::Forbidden(format!(
-                "The name {name} belongs to another account here. Ask an administrator."
-            )));
+        for subject in settings.subjects(claims) {
+            if users::sync_sso(&mut db, name, &subject, &groups, admin).await? {
+                return users::caller(&mut db, name).await?.ok_or(Error::Unauthenticated("The account is disabled."));
+            }
         }
-        users::caller(&mut db, name).await?.ok_or(Error::Unauthenticated("The account is disabled."))
+        Err(Error::Forbidden(format!("The name {name} belongs to another account here. Ask an administrator.")))
     }
 
     pub(super) async fn authenticate_by_issuer(&self, token: &str) -> Result<Caller> {
@@ -201,23 +244,14 @@ impl Service {
             "This sign-on did not begin in this browser, or took too long. Try again.",
         ))?;
         let (settings, published) = (&self.issuer()?.settings, self.published(None).await?);
-        let fields = [
+        let grant = [
             ("grant_type", "authorization_code"),
             ("code", code),
             ("redirect_uri", callback),
-            ("client_id", &settings.client_id),
             ("code_verifier", flow["verifier"].text()),
         ];
-        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-        let mut request = self.http().map_err(unreachable)?.post(published.metadata["token_endpoint"].text());
-        if let Some(secret) = &settings.client_secret {
-            let [id, secret] = [&settings.client_id, &secret.0]
-                .map(|text| String::from_iter(form_urlencoded::byte_serialize(text.as_bytes())));
-            request = request.basic_auth(id, Some(secret));
-        }
-        let answer = fetch(request.header("content-type", "application/x-www-form-urlencoded").body(form)).await;
-        let answer =
-            answer.map_err(|error| Error::Forbidden(format!("The issuer did not complete the sign-on: {error}")))?;
+        let request = self.http().map_err(unreachable)?.post(published.metadata["token_endpoint"].text());
+        let answer = fetch(settings.token_request(request, &grant)).await.map_err(not_completed)?;
         let claims = Some(self.verify(answer["id_token"].text(), &settings.client_id).await?)
             .filter(|claims| claims["nonce"] == flow["nonce"]);
         let name = self.caller_by_claims(&claims.ok_or(REFUSED)?).await?.name;

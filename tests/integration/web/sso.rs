@@ -3,14 +3,14 @@ use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use axum::extract::{Form, Query, State};
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::Redirect;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use base64::prelude::*;
 use serde_json::{Value, json};
 
-use crate::support::api::Api;
+use crate::support::api::{Api, Reply};
 use crate::support::browser::Browser;
 use crate::support::server::Server;
 use crate::support::{assert_holds, check, eventually, job, unique, with};
@@ -72,22 +72,101 @@ impl Issuer {
         Redirect::to(&format!("{}?code=c&state={}", asked["redirect_uri"], asked["state"]))
     }
 
-    async fn exchange(State(issuer): State<Self>, headers: HeaderMap, Form(given): Form<Parameters>) -> Json<Value> {
+    /// Like Okta, it refuses a client that names itself in two ways.
+    async fn exchange(
+        State(issuer): State<Self>,
+        headers: HeaderMap,
+        Form(given): Form<Parameters>,
+    ) -> (StatusCode, Json<Value>) {
+        let basic = format!("Basic {}", BASE64_STANDARD.encode("regatta:secret"));
+        let is_known = match headers.get("authorization") {
+            Some(credentials) => credentials == basic.as_str() && !given.contains_key("client_id"),
+            None => given.get("client_id").is_some_and(|id| id == "regatta"),
+        };
+        if !is_known {
+            let refusal = json!({"error": "invalid_client", "error_description": "The credentials are wrong."});
+            return (StatusCode::UNAUTHORIZED, Json(refusal));
+        }
         let asked = issuer.asked.lock().unwrap().clone();
-        assert_eq!(headers["authorization"], format!("Basic {}", BASE64_STANDARD.encode("regatta:secret")));
         assert_eq!(
             encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, given["code_verifier"].as_bytes())),
             asked["code_challenge"]
         );
-        Json(json!({"id_token": issuer.token(json!({"nonce": asked["nonce"]}))}))
+        (StatusCode::OK, Json(json!({"id_token": issuer.token(json!({"nonce": asked["nonce"]}))})))
     }
 
     async fn server(&self) -> Server {
-        let oidc =
-            json!({"issuer": self.url, "clientId": "regatta", "clientSecret": "secret", "adminGroup": "platform"});
+        self.server_with(json!({"clientSecret": "secret"})).await
+    }
+
+    async fn server_with(&self, oidc: Value) -> Server {
+        let oidc = with(json!({"issuer": self.url, "clientId": "regatta", "adminGroup": "platform"}), oidc);
         let server = Server::with(json!({"cluster": {"backend": "none"}, "oidc": oidc})).await;
         server.post("/grants", json!({"queue": "default", "group": "vision", "role": "submit"})).await.expect(201);
         server
+    }
+
+    /// Asks the server who holds a token with these changes to the usual claims.
+    async fn identify(&self, server: &Server, changes: Value) -> Reply {
+        Api::new(&server.url, &self.token(changes)).get("/me").await
+    }
+}
+
+/// Follows the redirects of the code flow as a browser would, and gives the answer of the server's callback.
+async fn sign_on(server: &Server) -> Reply {
+    let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+    let http = builder.redirect(reqwest::redirect::Policy::none()).build().unwrap();
+    let begun = Reply::to(http.get(format!("{}/sso", server.url))).await;
+    let cookie = begun.header("set-cookie").split(';').next().unwrap();
+    let authorized = Reply::to(http.get(begun.header("location"))).await;
+    Reply::to(http.get(authorized.header("location")).header("cookie", cookie)).await
+}
+
+#[tokio::test]
+async fn a_client_names_itself_in_one_way_whether_or_not_it_has_a_secret() {
+    let issuer = Issuer::start().await;
+    for oidc in [json!({"clientSecret": "secret"}), json!({})] {
+        let server = issuer.server_with(oidc).await;
+        let reply = sign_on(&server).await;
+        assert_eq!(reply.status, 303, "{}", reply.text());
+    }
+}
+
+#[tokio::test]
+async fn the_issuers_reason_for_a_refusal_is_logged() {
+    let issuer = Issuer::start().await;
+    let server = issuer.server_with(json!({"clientSecret": "outdated"})).await;
+    let reply = sign_on(&server).await;
+    assert_eq!(reply.status, 403);
+    assert_holds(&reply.text(), "The server's log says why.");
+    eventually(async || {
+        let log = server.process.stderr();
+        check(log.contains("invalid_client") && log.contains("The credentials are wrong."), log)
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_subjects_claim_leads_id_tokens_and_access_tokens_to_one_account() {
+    let issuer = Issuer::start().await;
+    let server = issuer.server_with(json!({"subjectClaim": "uid"})).await;
+    issuer.identify(&server, json!({"sub": "login name", "uid": "1"})).await.expect(200);
+    // The ID token has the `sub` 1, and no `uid`.
+    assert_eq!(sign_on(&server).await.status, 303);
+    issuer.identify(&server, json!({"sub": "login name", "uid": "2"})).await.expect(403);
+}
+
+#[tokio::test]
+async fn an_account_from_before_the_subjects_claim_was_set_keeps_working() {
+    let issuer = Issuer::start().await;
+    let before = issuer.server().await;
+    let claims = json!({"sub": "login name", "uid": "1"});
+    issuer.identify(&before, claims.clone()).await.expect(200);
+
+    let after = before.replica_with(json!({"oidc": {"subjectClaim": "uid"}})).await;
+    for server in [&after, &before] {
+        issuer.identify(server, claims.clone()).await.expect(200);
+        issuer.identify(server, json!({"sub": "another name", "uid": "2"})).await.expect(403);
     }
 }
 
