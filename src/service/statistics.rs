@@ -8,8 +8,12 @@ use serde_json::Value;
 use super::{Error, Result, Service};
 use crate::model::DateTime;
 use crate::model::access::Caller;
+use crate::model::demand::PodDemand;
+use crate::model::job::Job;
 use crate::model::page::Paging;
-use crate::model::run::{RunId, Task};
+use crate::model::quantity::Quantity;
+use crate::model::resources::{CPU, MEMORY};
+use crate::model::run::{Run, RunId, Task};
 use crate::model::statistics::{Point, Series, Statistics, StatisticsQuery};
 use crate::model::text::{clean, shorten};
 use crate::runtime::Json;
@@ -17,35 +21,86 @@ use crate::store::{clusters, jobs, tasks};
 
 const MOST_POINTS: i64 = 1000;
 const MOST_TASKS: usize = 256;
+const MOST_RUNS: u32 = 1000;
 const TIMEOUT: Duration = Duration::from_secs(20);
 
-/// `PODS` selects the run's pods, `OWN` their containers without the sandbox, and `GPUS` the same in DCGM's series.
-/// `SHARE` is a container's CPU request, which the kubelet writes as 1024 shares for each core.
-/// `rate` would read low until a pod is as old as its window.
-const METRICS: [(&str, &str, &str); 11] = [
-    ("cpu_usage_rate", "ratio", "sum by (pod) (irate(container_cpu_usage_seconds_total{OWN}[2m])) / SHARE"),
-    (
-        "memory_usage_rate",
-        "ratio",
-        "sum by (pod) (container_memory_working_set_bytes{OWN}) / sum by (pod) (container_spec_memory_limit_bytes{OWN})",
+struct Metric {
+    name: &'static str,
+    unit: &'static str,
+    /// `PODS` selects the run's pods, `OWN` their containers without the sandbox, and `GPUS` the same in DCGM's series.
+    query: &'static str,
+    /// The resource whose request each value is divided by. Regatta divides by itself, because common set-ups of
+    /// Prometheus drop the `container_spec_*` series that tell a container's size.
+    share_of: Option<&'static str>,
+}
+
+impl Metric {
+    const fn plain(name: &'static str, unit: &'static str, query: &'static str) -> Self {
+        Self { name, unit, query, share_of: None }
+    }
+
+    const fn share(name: &'static str, resource: &'static str, query: &'static str) -> Self {
+        Self { name, unit: "ratio", query, share_of: Some(resource) }
+    }
+}
+
+const WORKING_SET: &str = "sum by (pod) (container_memory_working_set_bytes{OWN})";
+/// These use `irate`, since `rate` would read low until a pod is as old as its window.
+static METRICS: [Metric; 11] = [
+    Metric::share("cpu_usage_rate", CPU, "sum by (pod) (irate(container_cpu_usage_seconds_total{OWN}[2m]))"),
+    Metric::share("memory_usage_rate", MEMORY, WORKING_SET),
+    Metric::plain("memory_usage", "bytes", WORKING_SET),
+    Metric::plain(
+        "net_receive_bytes",
+        "bytesPerSecond",
+        "sum by (pod) (irate(container_network_receive_bytes_total{PODS}[2m]))",
     ),
-    ("memory_usage", "bytes", "sum by (pod) (container_memory_working_set_bytes{OWN})"),
-    ("net_receive_bytes", "bytesPerSecond", "sum by (pod) (irate(container_network_receive_bytes_total{PODS}[2m]))"),
-    ("net_send_bytes", "bytesPerSecond", "sum by (pod) (irate(container_network_transmit_bytes_total{PODS}[2m]))"),
-    ("disk_usage", "bytes", "sum by (pod) (container_fs_usage_bytes{OWN})"),
-    ("disk_read_rate", "bytesPerSecond", "sum by (pod) (irate(container_fs_reads_bytes_total{OWN}[2m]))"),
-    ("disk_write_rate", "bytesPerSecond", "sum by (pod) (irate(container_fs_writes_bytes_total{OWN}[2m]))"),
-    ("gpu_util", "ratio", "avg by (pod) (GPUS(DCGM_FI_DEV_GPU_UTIL)) / 100"),
-    (
+    Metric::plain(
+        "net_send_bytes",
+        "bytesPerSecond",
+        "sum by (pod) (irate(container_network_transmit_bytes_total{PODS}[2m]))",
+    ),
+    Metric::plain("disk_usage", "bytes", "sum by (pod) (container_fs_usage_bytes{OWN})"),
+    Metric::plain("disk_read_rate", "bytesPerSecond", "sum by (pod) (irate(container_fs_reads_bytes_total{OWN}[2m]))"),
+    Metric::plain(
+        "disk_write_rate",
+        "bytesPerSecond",
+        "sum by (pod) (irate(container_fs_writes_bytes_total{OWN}[2m]))",
+    ),
+    Metric::plain("gpu_util", "ratio", "avg by (pod) (GPUS(DCGM_FI_DEV_GPU_UTIL)) / 100"),
+    Metric::plain(
         "gpu_memory_util",
         "ratio",
-        "sum by (pod) (GPUS(DCGM_FI_DEV_FB_USED)) / (sum by (pod) (GPUS(DCGM_FI_DEV_FB_USED)) + sum by (pod) (GPUS(DCGM_FI_DEV_FB_FREE)))",
+        "sum by (pod) (GPUS(DCGM_FI_DEV_FB_USED)) \
+         / (sum by (pod) (GPUS(DCGM_FI_DEV_FB_USED)) + sum by (pod) (GPUS(DCGM_FI_DEV_FB_FREE)))",
     ),
-    ("gpu_memory_usage", "bytes", "sum by (pod) (GPUS(DCGM_FI_DEV_FB_USED)) * 1048576"),
+    Metric::plain("gpu_memory_usage", "bytes", "sum by (pod) (GPUS(DCGM_FI_DEV_FB_USED)) * 1048576"),
 ];
 
+/// What the pods of one run requested.
+struct RunRequests {
+    /// The job's present sizes, by role.
+    pod_sets: Vec<PodDemand>,
+    /// The run's memory as a part of the present size. It is below 1 if `retry.memoryFactor` has raised that since.
+    memory_scale: f64,
+}
+
+impl RunRequests {
+    /// In cores or bytes. It is `None` if the task's pod requested none of the resource, or has an unknown role.
+    fn of_task(&self, task: &Task, resource: &str) -> Option<f64> {
+        let pod_set = self.pod_sets.iter().find(|pod_set| pod_set.role == task.role)?;
+        let request = pod_set.requests.get(resource).filter(|request| *request != Quantity::ZERO)?;
+        let scale = if resource == MEMORY { self.memory_scale } else { 1.0 };
+        Some(request.ratio(Quantity::from_units(1)) * scale)
+    }
+}
+
+fn ran_out_of_memory(run: &Run) -> bool {
+    run.outcome.as_ref().is_some_and(|outcome| outcome.reason.code == "out_of_memory")
+}
+
 fn promql(template: &str, namespace: &str, tasks: &[Task]) -> String {
-    let mut query = template.replace("SHARE", "(sum by (pod) (container_spec_cpu_shares{OWN}) / 1024)");
+    let mut query = template.to_owned();
     for series in ["DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_FREE"] {
         // Where Prometheus adds the exporter's own pod, the job's moves to `exported_pod`.
         let either =
@@ -61,7 +116,7 @@ fn promql(template: &str, namespace: &str, tasks: &[Task]) -> String {
 
 impl Service {
     pub async fn statistics(&self, caller: &Caller, id: &str, query: &StatisticsQuery) -> Result<Statistics> {
-        self.job(caller, id).await?;
+        let job = self.job(caller, id).await?;
         if query.since.zip(query.until).is_some_and(|(since, until)| since > until) {
             return Err(Error::invalid("since", "must not be after `until`"));
         }
@@ -81,6 +136,7 @@ impl Service {
         })?;
         let mut tasks = tasks::of_run(&mut db, &RunId { job: id.to_owned(), attempt }).await?;
         drop(db);
+        let requests = self.requests_of_run(caller, &job, attempt).await?;
         tasks.truncate(MOST_TASKS);
         let Some(started_at) = run.started_at.filter(|_| !tasks.is_empty()) else { return Ok(Statistics::default()) };
         let ended_at = run.finished_at.unwrap_or_else(Utc::now);
@@ -97,16 +153,11 @@ impl Service {
         }
         let last = since + TimeDelta::seconds(step * (MOST_POINTS - 1));
         let range = [("start", since.timestamp()), ("end", until.min(last).timestamp()), ("step", step)];
-        let ask = |(metric, unit, template): (&'static str, &'static str, &'static str)| {
-            let (tasks, query) = (&tasks, promql(template, &run.namespace, &tasks));
-            let answer = self.ask_prometheus(&url, query, range);
-            async move {
-                answer.await.map(|results| {
-                    Vec::from_iter(results.items().iter().filter_map(|result| series(result, metric, unit, tasks)))
-                })
-            }
-        };
-        let found = futures::future::try_join_all(METRICS.map(ask)).await.map_err(|why| Error::Conflict {
+        let mut asking = Vec::new();
+        for metric in &METRICS {
+            asking.push(self.ask_prometheus(&url, promql(metric.query, &run.namespace, &tasks), range));
+        }
+        let answers = futures::future::try_join_all(asking).await.map_err(|why| Error::Conflict {
             code: "prometheus_failed",
             detail: format!(
                 "The Prometheus of cluster {} gave no statistics: {}",
@@ -114,7 +165,23 @@ impl Service {
                 shorten(&clean(&why), 300)
             ),
         })?;
-        Ok(Statistics { items: found.into_iter().flatten().collect(), truncated: until > last })
+        let mut items = Vec::new();
+        for (metric, results) in METRICS.iter().zip(&answers) {
+            items.extend(results.items().iter().filter_map(|result| series(result, metric, &tasks, &requests)));
+        }
+        Ok(Statistics { items, truncated: until > last })
+    }
+
+    async fn requests_of_run(&self, caller: &Caller, job: &Job, attempt: i32) -> Result<RunRequests> {
+        let sizing = jobs::sizing(&mut *self.store.main.acquire().await?, &job.id).await?;
+        let mut memory_scale = 1.0;
+        if let Some(step) = job.spec.retry.memory_factor.filter(|_| sizing.memory_factor > 1.0) {
+            let runs = self.runs(caller, &job.id, &Paging { limit: Some(MOST_RUNS), cursor: None }).await?;
+            let raises = runs.items.iter().filter(|run| run.attempt < attempt && ran_out_of_memory(run)).count();
+            // A raise that did not fit the quota or the nodes was not made.
+            memory_scale = (step.powf(raises as f64) / sizing.memory_factor).min(1.0);
+        }
+        Ok(RunRequests { pod_sets: sizing.demand.pod_sets, memory_scale })
     }
 
     async fn ask_prometheus(
@@ -138,18 +205,22 @@ impl Service {
     }
 }
 
-fn series(result: &Value, metric: &str, unit: &str, tasks: &[Task]) -> Option<Series> {
+fn series(result: &Value, metric: &Metric, tasks: &[Task], requests: &RunRequests) -> Option<Series> {
     let task = tasks.iter().find(|task| result["metric"]["pod"] == task.pod)?;
+    let divisor = match metric.share_of {
+        Some(resource) => requests.of_task(task, resource)?,
+        None => 1.0,
+    };
     let point = |pair: &Value| {
         let value = pair[1].text().parse::<f64>().ok().filter(|value| value.is_finite())?;
-        Some(Point { time: DateTime::from_timestamp(pair[0].as_f64()? as i64, 0)?, value })
+        Some(Point { time: DateTime::from_timestamp(pair[0].as_f64()? as i64, 0)?, value: value / divisor })
     };
     let points: Vec<_> = result["values"].items().iter().filter_map(point).collect();
     (!points.is_empty()).then(|| Series {
         task: task.name.clone(),
         pod: task.pod.clone(),
-        metric: metric.to_owned(),
-        unit: unit.to_owned(),
+        metric: metric.name.to_owned(),
+        unit: metric.unit.to_owned(),
         points,
     })
 }

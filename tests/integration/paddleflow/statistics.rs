@@ -6,23 +6,24 @@ use serde_json::{Value, json};
 use super::{Client, assert_keys, single};
 use crate::support::process::Process;
 use crate::support::server::Server;
-use crate::support::{assert_holds, check, column, eventually, items, setting, text};
+use crate::support::{assert_holds, check, column, eventually, items, job, setting, text, with};
 
 const NEW_YEAR: i64 = 1_767_225_600;
+const GIB: f64 = 1_073_741_824.0;
 
-/// A real Prometheus with made-up samples of one pod, and of a neighbour that must not be counted.
-async fn prometheus(home: &std::path::Path, pod: &str, start: i64) -> (Process, String) {
+/// A real Prometheus with made-up samples of these pods, and of a neighbour that must not be counted.
+///
+/// Each pod uses one core and 4 GiB. As with kube-prometheus-stack, there are no `container_spec_*` series.
+async fn prometheus(home: &std::path::Path, pods: &[&str], start: i64) -> (Process, String) {
     let mut samples = String::new();
     for (name, first, rise) in [
         ("container_cpu_usage_seconds_total", 1000.0, 1.0),
-        ("container_spec_cpu_shares", 4096.0, 0.0),
-        ("container_memory_working_set_bytes", 1024.0, 0.0),
-        ("container_spec_memory_limit_bytes", 2048.0, 0.0),
+        ("container_memory_working_set_bytes", 4.0 * GIB, 0.0),
         ("container_network_receive_bytes_total", 9e6, 500.0),
         ("DCGM_FI_DEV_GPU_UTIL", 80.0, 0.0),
     ] {
         let prefix = if name.starts_with("DCGM") { "exported_" } else { "" };
-        for (pod, factor) in [(pod, 1.0), ("neighbour", 7.0)] {
+        for (pod, factor) in pods.iter().map(|pod| (*pod, 1.0)).chain([("neighbour", 7.0)]) {
             for second in (-300..=600).step_by(15) {
                 let (value, time) = (factor * (first + rise * second as f64), (start + second) * 1000);
                 writeln!(
@@ -68,9 +69,9 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
     );
     assert_eq!(server.get(&format!("/jobs/{id}/statistics")).await.expect(409)["code"], "no_prometheus");
 
-    let (process, url) = prometheus(server.home(), text(&job["runtime"]["name"]), start).await;
+    let (process, url) = prometheus(server.home(), &[text(&job["runtime"]["name"])], start).await;
     server.patch("/clusters/default", json!({"prometheus": url})).await.expect(200);
-    let averages = json!({"cpu_usage_rate": "25.00%", "memory_usage_rate": "50.00%", "memory_usage": "1024.00(Bytes)", "net_receive_bytes": "500.00(B/s)", "gpu_util": "80.00%"});
+    let averages = json!({"cpu_usage_rate": "25.00%", "memory_usage_rate": "50.00%", "memory_usage": "4294967296.00(Bytes)", "net_receive_bytes": "500.00(B/s)", "gpu_util": "80.00%"});
     assert_eq!(client.get(&format!("/statistics/job/{id}")).await["metricsInfo"], averages);
     let detail = client.get(&format!("/statistics/jobDetail/{id}?start={}", start + 540)).await;
     assert_keys(&detail, "truncated! result[]");
@@ -98,4 +99,51 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
         json!([["default-queue"], 0.33, 1, 0.33])
     );
     assert_keys(&user["jobInfoList"][0], "jobId cardTime# createTime startTime finishTime deviceCount#");
+}
+
+/// Dates every run back to the made-up samples, and gives the cluster a Prometheus that has them for the job's pods.
+async fn monitor(server: &Server, id: &str) -> Process {
+    let start = chrono::Utc::now().timestamp() - 900;
+    let dating =
+        format!("UPDATE runs SET started_at = to_timestamp({start}), finished_at = to_timestamp({start} + 600)");
+    server.database.execute(&dating).await;
+    let tasks = server.read(&format!("/jobs/{id}/tasks")).await;
+    let pods: Vec<_> = items(&tasks).iter().map(|task| text(&task["pod"])).collect();
+    let (process, url) = prometheus(server.home(), &pods, start).await;
+    server.patch("/clusters/default", json!({"prometheus": url})).await.expect(200);
+    process
+}
+
+/// The first value of one metric, by task.
+async fn first_values(server: &Server, id: &str, run: u32, metric: &str) -> Value {
+    let statistics = server.read(&format!("/jobs/{id}/statistics?run={run}")).await;
+    let series = items(&statistics).iter().filter(|series| series["metric"] == metric);
+    series.map(|series| (text(&series["task"]), series["points"][0]["value"].clone())).collect()
+}
+
+#[tokio::test]
+async fn each_pods_use_is_divided_by_the_requests_of_its_role() {
+    let server = Server::local().await;
+    let roles = json!({
+        "master": {"resources": {"cpu": "500m", "memory": "8Gi"}},
+        "worker": {"resources": {"cpu": 2, "memory": "16Gi"}},
+    });
+    let id = server.run(with(job("true"), json!({"framework": "pytorch", "roles": roles}))).await;
+    let _prometheus = monitor(&server, &id).await;
+    assert_eq!(first_values(&server, &id, 1, "cpu_usage_rate").await, json!({"master-0": 2.0, "worker-0": 0.5}));
+    assert_eq!(first_values(&server, &id, 1, "memory_usage_rate").await, json!({"master-0": 0.5, "worker-0": 0.25}));
+}
+
+#[tokio::test]
+async fn a_run_from_before_memory_was_raised_is_measured_by_what_it_had() {
+    let server = Server::local().await;
+    let retried = json!({"resources": {"memory": "8Gi"}, "retry": {"limit": 1, "memoryFactor": 2}});
+    let id = server.run(with(job("test $REGATTA_ATTEMPT = 2"), retried)).await;
+    // A local process has no memory limit, so the record is made to say that the first run had 4 GiB and ran out.
+    let history = r#"UPDATE runs SET outcome = jsonb_set(outcome, '{reason,code}', '"out_of_memory"') WHERE attempt = 1;
+                     UPDATE jobs SET memory_factor = 2"#;
+    server.database.execute(history).await;
+    let _prometheus = monitor(&server, &id).await;
+    assert_eq!(first_values(&server, &id, 1, "memory_usage_rate").await, json!({"main": 1.0}));
+    assert_eq!(first_values(&server, &id, 2, "memory_usage_rate").await, json!({"main": 0.5}));
 }
