@@ -80,7 +80,12 @@ ingress:
   className: ""
   # A Secret with the host's certificate.
   tlsSecret: ""
-  annotations: {}
+  # Yours are added to these. Set one to another value to change it, or to null to remove it.
+  annotations:
+    # nginx refuses a body above 1 MiB unless told otherwise, and the server takes up to 64 MiB.
+    # The first is for ingress-nginx, and the second for F5's NGINX Ingress Controller.
+    nginx.ingress.kubernetes.io/proxy-body-size: 64m
+    nginx.org/client-max-body-size: 64m
 
 resources:
   requests: {cpu: 100m, memory: 256Mi}

@@ -20,26 +20,30 @@ struct Release {
     folder: TempDir,
 }
 
+/// The chart's objects for a release in this namespace.
+async fn render(namespace: &str, values: Value) -> Vec<Value> {
+    let defaults = json!({
+        "image": {"repository": "local/regatta", "pullPolicy": "Never"},
+        "existingSecret": "regatta",
+        "resources": {"requests": {"cpu": "1m", "memory": "1Mi"}},
+    });
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("values.json");
+    std::fs::write(&file, with(defaults, values).to_string()).unwrap();
+    let mut helm = Command::new(setting("REGATTA_TEST_HELM"));
+    helm.args(["template", "regatta", concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/regatta")]);
+    let rendered = Process::run(helm.args(["--namespace", namespace, "--values"]).arg(file)).await;
+    assert_eq!(rendered.code, Some(0), "{}", rendered.stderr);
+    rendered.stdout.split("\n---\n").map(|document| serde_saphyr::from_str(document).unwrap()).collect()
+}
+
 impl Release {
     /// Returns once Pod Security has admitted a pod of it.
     async fn install(jobs: Namespace, values: Value) -> Self {
         let (own, folder) = (Namespace::create().await, TempDir::new().unwrap());
         let restricted = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
         call(&own.client, Method::PATCH, &format!("/api/v1/namespaces/{}", own.name), restricted).await.unwrap();
-        let defaults = json!({
-            "image": {"repository": "local/regatta", "pullPolicy": "Never"},
-            "existingSecret": "regatta",
-            "jobNamespaces": [jobs.name],
-            "resources": {"requests": {"cpu": "1m", "memory": "1Mi"}},
-        });
-        let file = folder.path().join("values.json");
-        std::fs::write(&file, with(defaults, values).to_string()).unwrap();
-        let mut helm = Command::new(setting("REGATTA_TEST_HELM"));
-        helm.args(["template", "regatta", concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/regatta")]);
-        let rendered = Process::run(helm.args(["--namespace", own.name.as_str(), "--values"]).arg(file)).await;
-        assert_eq!(rendered.code, Some(0), "{}", rendered.stderr);
-        let objects: Vec<Value> =
-            rendered.stdout.split("\n---\n").map(|document| serde_saphyr::from_str(document).unwrap()).collect();
+        let objects = render(&own.name, with(json!({"jobNamespaces": [jobs.name]}), values)).await;
 
         let release = Self { own, jobs, objects, folder };
         for object in &release.objects {
@@ -176,4 +180,21 @@ async fn an_executor_runs_jobs_with_only_the_rights_that_the_chart_gives() {
     let _executor = Process::spawn(&mut command);
     release.runs_and_cancels_jobs(&server, "west").await;
     release.is_confined().await;
+}
+
+async fn ingress_annotations(own: Value) -> Value {
+    let ingress = json!({"enabled": true, "host": "regatta.example.com", "annotations": own});
+    let objects = render("regatta", json!({"ingress": ingress})).await;
+    let ingress = objects.iter().find(|object| object["kind"] == "Ingress").unwrap();
+    ingress["metadata"]["annotations"].clone()
+}
+
+#[tokio::test]
+async fn the_ingress_lets_the_largest_body_through_unless_the_user_says_otherwise() {
+    const INGRESS_NGINX: &str = "nginx.ingress.kubernetes.io/proxy-body-size";
+    const F5_NGINX: &str = "nginx.org/client-max-body-size";
+    let added = ingress_annotations(json!({"team": "vision"})).await;
+    assert_eq!(added, json!({INGRESS_NGINX: "64m", F5_NGINX: "64m", "team": "vision"}));
+    let overridden = ingress_annotations(json!({INGRESS_NGINX: "8m", F5_NGINX: null})).await;
+    assert_eq!(overridden, json!({INGRESS_NGINX: "8m"}));
 }
