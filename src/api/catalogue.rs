@@ -58,7 +58,7 @@ async fn get_queue(State(app): State<App>, caller: Caller, Name(name): Name) -> 
 #[utoipa::path(get, path = "/queues/{name}/status", tag = "queues", params(("name" = String, Path)), responses((status = 200, body = QueueStatus)))]
 async fn get_queue_status(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<QueueStatus>> {
     let queue = app.service.queue(&caller, &name).await?;
-    Ok(Json(app.service.queue_statuses(&[queue]).await?.remove(0)))
+    Ok(Json(app.service.queue_statuses(&caller, &[queue]).await?.remove(0)))
 }
 
 /// Change a queue with a merge patch

@@ -10,7 +10,7 @@ use crate::model::problem::Problem;
 #[openapi(info(title = "Regatta"), components(schemas(Problem)))]
 struct Base;
 
-const REFUSALS: [(u16, &str, &str); 11] = [
+const REFUSALS: [(u16, &str, &str); 12] = [
     (400, "malformed_request", "The request cannot be parsed."),
     (401, "unauthenticated", "The token is missing, unknown, revoked or expired."),
     (403, "forbidden", "The caller lacks the role for this."),
@@ -19,6 +19,7 @@ const REFUSALS: [(u16, &str, &str); 11] = [
     (410, "cursor_expired", "The cursor is too old."),
     (413, "body_too_large", "The body is larger than the route's limit."),
     (422, "invalid_input", "The input is not valid. `errors` names each field."),
+    (429, "busy", "The server is busy with large requests, and this one has had no effect. See Retry-After."),
     (429, "too_many_attempts", "Too many passwords have been tried. See Retry-After."),
     (500, "internal", "The server failed."),
     (503, "unavailable", "The server is busy or cannot reach its database. See Retry-After."),
@@ -48,15 +49,15 @@ pub fn document() -> String {
                 response["description"] = "Done.".into();
             }
             let (id, has_body) = (operation["operationId"].clone(), operation.get("requestBody").is_some());
-            let applies = |status: u16| match status {
+            let applies = |status: u16, code: &str| match status {
                 404 => path.contains('{') || method != "get",
                 409 => method != "get" || id == "get_statistics",
                 410 => id == "follow_events",
                 413 => has_body,
-                429 => id == "login" || id == "update_user",
+                429 => (code == "too_many_attempts") == (id == "login" || id == "update_user"),
                 _ => true,
             };
-            for (status, name, _) in REFUSALS.into_iter().filter(|(status, ..)| applies(*status)) {
+            for (status, name, _) in REFUSALS.into_iter().filter(|(status, code, _)| applies(*status, code)) {
                 operation["responses"][status.to_string()] = json!({"$ref": format!("#/components/responses/{name}")});
             }
         }

@@ -1,5 +1,7 @@
 //! The stream of all jobs' events.
 
+use std::sync::Arc;
+
 use axum::extract::State;
 use axum::http::HeaderMap;
 use axum::response::Response;
@@ -14,6 +16,11 @@ use super::{App, streaming};
 use crate::model::access::Caller;
 use crate::model::event::Event;
 use crate::model::job::JobFilter;
+use crate::model::page::encode_cursor;
+use crate::service::FeedEntry;
+
+/// A follower that stops reading holds one chunk beside its connection's buffer.
+const EVENTS_PER_CHUNK: usize = 64;
 
 pub fn routes() -> OpenApiRouter<App> {
     OpenApiRouter::new().routes(routes!(follow_events))
@@ -42,16 +49,18 @@ async fn follow_events(
     let (mut reader, heartbeat) =
         (app.service.follow_events(&caller, filter, cursor.as_deref()).await?, app.options.heartbeat);
     let chunks = async_stream::try_stream! {
-        let mut events: Vec<(String, Event)> = Vec::new();
+        let mut events: Vec<Arc<FeedEntry>> = Vec::new();
         loop {
             let mut out = Vec::new();
-            events.iter().for_each(|(id, event)| streaming::write_event(&mut out, id, event));
+            for entry in events {
+                streaming::write_event(&mut out, &encode_cursor(entry.position), &entry.json);
+            }
             if out.is_empty() {
                 // With the id, a client that has seen no event yet can still resume without missing one.
                 out = [format!("id: {}\n", reader.cursor()).as_bytes(), streaming::HEARTBEAT].concat();
             }
             yield out;
-            events = reader.next(heartbeat).await?;
+            events = reader.next(heartbeat, EVENTS_PER_CHUNK).await?;
         }
     };
     Ok(streaming::respond(app, caller, streaming::EVENT_STREAM, chunks))

@@ -3,25 +3,32 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
+use axum::body::BodyDataStream;
 use axum::extract::{ConnectInfo, FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
+use bytes::Bytes;
 use futures::StreamExt;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 
 use super::App;
 use super::problem::{Answer, Refusal};
 use crate::model::access::{Caller, SESSION_COOKIE, cookie};
 use crate::model::input::{self, Node};
-use crate::service::Error;
+use crate::model::problem::Faults;
+use crate::model::size::MAX_REQUEST_MEMORY;
+use crate::service::{Error, memory};
 
 pub const BODY_LIMIT: usize = 2 << 20;
 pub const BATCH_LIMIT: usize = 32 << 20;
 /// For the one body that is read before anyone has been authenticated.
 pub const LOGIN_LIMIT: usize = 16 << 10;
 const BODY_SILENCE: Duration = Duration::from_secs(30);
-/// Larger bodies are parsed off the threads that serve requests.
-const SMALL_BODY: usize = 16 << 10;
+/// After its first [`BODY_SILENCE`], a body must arrive at this rate, since memory is held for it meanwhile.
+const SLOWEST_BYTES_PER_SECOND: u64 = 16 << 10;
+/// A body of unknown length is taken to be small until it has passed this.
+const SMALL_BODY: usize = 64 << 10;
 
 impl FromRequestParts<App> for Caller {
     type Rejection = Refusal;
@@ -101,51 +108,91 @@ impl<const LIMIT: usize> FromRequest<App> for Document<LIMIT> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, _: &App) -> Answer<Self> {
-        parse(read(request, LIMIT).await?, input::parse_one).await.map(Self)
+        let node = parse(read(request, LIMIT).await?, input::parse_one).await?;
+        // Every route decodes the document, or merges it into a stored one and decodes that.
+        let (needed, node) = memory::compute(move || (node.size().memory(), node)).await?;
+        if needed > MAX_REQUEST_MEMORY {
+            return Err(Faults::of("", "the body takes more than 128 MiB of memory; send less at once").into());
+        }
+        memory::reserve(needed).await?;
+        Ok(Self(node))
     }
 }
 
 pub struct Body<T, const LIMIT: usize = BODY_LIMIT>(pub T);
 
-impl<T: DeserializeOwned, const LIMIT: usize> FromRequest<App> for Body<T, LIMIT> {
+impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<App> for Body<T, LIMIT> {
     type Rejection = Refusal;
 
     async fn from_request(request: Request, app: &App) -> Answer<Self> {
         let Document::<LIMIT>(node) = Document::from_request(request, app).await?;
-        Ok(Self(input::decode(&node)?))
+        Ok(Self(memory::compute(move || input::decode(&node)).await??))
     }
 }
 
-pub async fn read(request: Request, limit: usize) -> Answer<Vec<u8>> {
-    let too_large = || {
-        let detail = format!("The body is larger than this route's limit of {} KiB. Send less at once.", limit >> 10);
-        Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", detail)
-    };
-    let announced =
-        request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-    if announced.is_some_and(|length| length > limit) {
-        return Err(too_large());
+/// A body that is arriving.
+struct Upload {
+    chunks: BodyDataStream,
+    limit: usize,
+    received: usize,
+    began: Instant,
+}
+
+impl Upload {
+    async fn next(&mut self) -> Answer<Option<Bytes>> {
+        let earned = Duration::from_secs(self.received as u64 / SLOWEST_BYTES_PER_SECOND);
+        let deadline = Instant::now().min(self.began + earned) + BODY_SILENCE;
+        let Ok(Ok(chunk)) = tokio::time::timeout_at(deadline, self.chunks.next()).await.map(Option::transpose) else {
+            let detail = "The body did not arrive whole, or came too slowly. Send it again.";
+            return Err(Refusal::new(StatusCode::BAD_REQUEST, "malformed_request", detail));
+        };
+        self.received += chunk.as_ref().map_or(0, Bytes::len);
+        if self.received > self.limit { Err(too_large(self.limit)) } else { Ok(chunk) }
     }
-    let (mut chunks, mut bytes) = (request.into_body().into_data_stream(), Vec::new());
-    loop {
-        match tokio::time::timeout(BODY_SILENCE, chunks.next()).await {
-            Ok(None) => return Ok(bytes),
-            Ok(Some(Ok(chunk))) if bytes.len() + chunk.len() > limit => return Err(too_large()),
-            Ok(Some(Ok(chunk))) => bytes.extend_from_slice(&chunk),
-            Ok(Some(Err(_))) | Err(_) => {
-                return Err(Refusal::new(
-                    StatusCode::BAD_REQUEST,
-                    "malformed_request",
-                    "The body did not arrive whole. Send it again.",
-                ));
-            }
+
+    async fn reserve(&mut self, bytes: usize) -> Answer<()> {
+        let reserved = memory::reserve_for_upload(bytes).await;
+        // The time that the server has made the client wait is not the client's fault.
+        self.began = Instant::now();
+        if reserved.is_err() {
+            // A client that is still sending would see a broken connection, and not the answer that tells it to wait.
+            while self.next().await?.is_some() {}
         }
+        Ok(reserved?)
     }
+}
+
+fn too_large(limit: usize) -> Refusal {
+    let detail = format!("The body is larger than this route's limit of {} KiB. Send less at once.", limit >> 10);
+    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", detail)
+}
+
+/// Reads a body once there is memory for it.
+pub async fn read(request: Request, limit: usize) -> Answer<Vec<u8>> {
+    let announced: Option<usize> =
+        request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    if announced.is_some_and(|length| length > limit) {
+        return Err(too_large(limit));
+    }
+    let mut upload =
+        Upload { chunks: request.into_body().into_data_stream(), limit, received: 0, began: Instant::now() };
+    let mut reserved = announced.unwrap_or(SMALL_BODY.min(limit));
+    upload.reserve(reserved).await?;
+    let mut bytes = Vec::with_capacity(announced.unwrap_or(0));
+    while let Some(chunk) = upload.next().await? {
+        if upload.received > reserved {
+            upload.reserve(limit - reserved).await?;
+            reserved = limit;
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes)
 }
 
 async fn parse<T: Send + 'static>(bytes: Vec<u8>, parser: fn(&[u8]) -> Result<T, input::SyntaxError>) -> Answer<T> {
-    let parsed = if bytes.len() <= SMALL_BODY { parser(&bytes) } else { off_thread(move || parser(&bytes)).await? };
-    Ok(parsed.map_err(Error::Malformed)?)
+    let (needed, bytes) = memory::compute(move || (input::memory_needed(&bytes), bytes)).await?;
+    memory::reserve(needed).await?;
+    Ok(memory::compute(move || parser(&bytes)).await?.map_err(Error::Malformed)?)
 }
 
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Answer<T> {

@@ -101,7 +101,6 @@ async fn rerun_job_set(
     headers: HeaderMap,
     Document(overrides): Document,
 ) -> Answer<Response> {
-    Ok(submissions::created_batch(
-        app.service.rerun_job_set(&caller, &name, overrides, submissions::idempotency_key(&headers)?).await?,
-    ))
+    let key = submissions::idempotency_key(&headers)?;
+    submissions::created_batch(app.service.rerun_job_set(&caller, &name, overrides, key).await?).await
 }

@@ -3,15 +3,16 @@
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::response::Response;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::App;
 use super::extract::{Body, Name};
 use super::problem::Answer;
 use super::query::Query;
+use super::{App, answer};
 use crate::model::access::Caller;
 use crate::model::event::Event;
 use crate::model::explanation::Explanation;
@@ -40,14 +41,15 @@ async fn list_jobs(
     State(app): State<App>,
     caller: Caller,
     Query(filter, paging): Query<JobFilter, Paging>,
-) -> Answer<Json<Page<Job>>> {
-    Ok(Json(app.service.list_jobs(&caller, &filter, &paging).await?))
+) -> Answer<Response> {
+    let listing = app.service.find_jobs(&caller, &filter, &paging).await?;
+    answer::job_page(app.service, caller.name, listing).await
 }
 
 /// Get a job
 #[utoipa::path(get, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn get_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Job>> {
-    Ok(Json(app.service.job(&caller, &id).await?))
+async fn get_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.job(&caller, &id).await?).await
 }
 
 /// Change a job's priority, labels, annotations, timeout or queue
@@ -58,8 +60,8 @@ async fn update_job(
     caller: Caller,
     Name(id): Name,
     Body(patch): Body<JobPatch>,
-) -> Answer<Json<Job>> {
-    Ok(Json(app.service.update_job(&caller, &id, patch).await?))
+) -> Answer<Response> {
+    answer::json(app.service.update_job(&caller, &id, patch).await?).await
 }
 
 /// Delete a job that has ended, with its history and log
@@ -73,28 +75,28 @@ async fn delete_job(State(app): State<App>, caller: Caller, Name(id): Name) -> A
 ///
 /// It is `stopping` until its pods are gone. A job that has ended stays as it is.
 #[utoipa::path(post, path = "/jobs/{id}/cancel", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn cancel_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Job>> {
-    Ok(Json(app.service.cancel_job(&caller, &id).await?))
+async fn cancel_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.cancel_job(&caller, &id).await?).await
 }
 
 /// Suspend a job
 ///
 /// Its run, if it has one, is stopped, and its quota is freed once the pods are gone.
 #[utoipa::path(post, path = "/jobs/{id}/suspend", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn suspend_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Job>> {
-    Ok(Json(app.service.suspend_job(&caller, &id).await?))
+async fn suspend_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.suspend_job(&caller, &id).await?).await
 }
 
 /// Send a suspended job back to its queue
 #[utoipa::path(post, path = "/jobs/{id}/resume", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn resume_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Job>> {
-    Ok(Json(app.service.resume_job(&caller, &id).await?))
+async fn resume_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.resume_job(&caller, &id).await?).await
 }
 
 /// Stop a job's run and send it back to its queue, without spending a retry
 #[utoipa::path(post, path = "/jobs/{id}/preempt", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn preempt_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Job>> {
-    Ok(Json(app.service.preempt_job(&caller, &id).await?))
+async fn preempt_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.preempt_job(&caller, &id).await?).await
 }
 
 /// Say why a job waits, or why it ended as it did
@@ -148,6 +150,6 @@ async fn list_events(
 ///
 /// They are those of its latest run, by today's settings. Secrets have no values here.
 #[utoipa::path(get, path = "/jobs/{id}/objects", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = DryRun)))]
-async fn get_objects(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<DryRun>> {
-    Ok(Json(app.service.objects(&caller, &id).await?))
+async fn get_objects(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.objects(&caller, &id).await?).await
 }

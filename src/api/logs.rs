@@ -17,7 +17,7 @@ use crate::model::access::Caller;
 use crate::model::log::{LogQuery, LogRecord, PlainText};
 use crate::model::page::Page;
 use crate::model::problem::Faults;
-use crate::service::{LogReader, Piece};
+use crate::service::{LogReader, Piece, memory};
 
 const DEFAULT_RECORDS: u32 = 1000;
 const MAX_RECORDS: u32 = 10_000;
@@ -103,6 +103,7 @@ async fn as_page(mut reader: LogReader, query: &LogQuery, patience: Duration) ->
     let (mut items, mut bytes) = (Vec::<LogRecord>::new(), 0);
     loop {
         let pieces = reader.next(patience).await?;
+        memory::reserve(pieces.iter().take(limit as usize - items.len()).map(Piece::memory_as_record).sum()).await?;
         for piece in &pieces {
             if items.len() >= limit as usize || bytes >= PAGE_BYTES {
                 return Ok(Page { next_cursor: items.last().map(|last| last.cursor.clone()), items });

@@ -7,7 +7,7 @@ use axum::http::{Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use chrono::Utc;
 use prometheus_client::encoding::text::encode;
-use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
@@ -16,7 +16,7 @@ use prometheus_client::registry::Registry;
 use super::App;
 use super::problem::{Answer, Refusal};
 use crate::model::job::JobState;
-use crate::service::Census;
+use crate::service::{Census, Vitals};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -51,15 +51,10 @@ pub async fn export(State(app): State<App>) -> Answer<Response> {
     let mut registry = Registry::with_prefix("regatta");
     registry.register("http_requests", "Requests answered", app.metrics.requests.clone());
     registry.register("http_request_duration_seconds", "Time until the response began", app.metrics.durations.clone());
-    let ages =
-        app.service.loop_ages().into_iter().map(|(name, age)| (vec![("loop", name.to_owned())], age.as_secs() as i64));
-    gauge(&mut registry, "loop_age_seconds", "Time since this server last finished a pass", ages);
-    let census = app.service.census().await;
-    registry.register(
-        "database_up",
-        "Whether the database answered this scrape",
-        ConstGauge::new(i64::from(census.is_ok())),
-    );
+    describe_server(&mut registry, &app.service.vitals());
+    let (census, writes) = tokio::join!(app.service.census(), app.service.check_database());
+    let is_up = ConstGauge::new(i64::from(writes.is_ok()));
+    registry.register("database_up", "Whether the database answered this scrape and takes writes", is_up);
     census.iter().for_each(|census| describe(&mut registry, census));
     let mut text = String::new();
     encode(&mut text, &registry).map_err(|error| Refusal::internal(&error.to_string()))?;
@@ -72,6 +67,27 @@ fn gauge(registry: &mut Registry, name: &str, help: &str, values: impl IntoItera
         family.get_or_create(&labels).set(value);
     }
     registry.register(name, help, family);
+}
+
+fn describe_server(registry: &mut Registry, vitals: &Vitals) {
+    let loops = || vitals.loops.iter().map(|(name, vitals)| (vec![("loop", (*name).to_owned())], vitals));
+    let ages = loops().map(|(labels, vitals)| (labels, vitals.age.as_secs() as i64));
+    gauge(registry, "loop_age_seconds", "Time since this server last finished a pass", ages);
+    let failing = loops().map(|(labels, vitals)| (labels, vitals.is_failing.into()));
+    gauge(registry, "loop_failing", "Whether this server's passes keep failing", failing);
+    let failures = Family::<Labels, Counter>::default();
+    for (labels, vitals) in loops() {
+        failures.get_or_create(&labels).inc_by(vitals.failures);
+    }
+    registry.register("loop_failures", "Passes that have failed", failures);
+    let refused_writes = ConstCounter::new(vitals.refused_writes);
+    registry.register(
+        "database_write_failures",
+        "Writes refused by a database that is read-only or full",
+        refused_writes,
+    );
+    let reserved = ConstGauge::new(vitals.reserved_bytes as i64);
+    registry.register("request_memory_bytes", "Memory reserved by large requests and unread answers", reserved);
 }
 
 fn describe(registry: &mut Registry, census: &Census) {
@@ -91,7 +107,7 @@ fn describe(registry: &mut Registry, census: &Census) {
 
     let clusters = || census.clusters.iter().map(|cluster| (vec![("cluster", cluster.settings.name.clone())], cluster));
     let health = clusters().map(|(labels, cluster)| (labels, cluster.healthy.into()));
-    gauge(registry, "cluster_healthy", "Whether an executor is connected and reaches the cluster", health);
+    gauge(registry, "cluster_healthy", "Whether an executor reaches the cluster and its reports are stored", health);
     gauge(
         registry,
         "cluster_runs",

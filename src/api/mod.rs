@@ -1,6 +1,7 @@
 //! The HTTP API. It translates, and has no rules of its own.
 
 mod accounts;
+mod answer;
 mod around;
 mod catalogue;
 mod clusters;
@@ -76,6 +77,7 @@ fn routes() -> OpenApiRouter<App> {
         secrets::routes,
         grants::routes,
         accounts::routes,
+        operations::documented_routes,
     ];
     OpenApiRouter::new().nest(PREFIX, parts.iter().fold(OpenApiRouter::new(), |all, part| all.merge(part())))
 }

@@ -1,16 +1,33 @@
-//! The routes for probes and monitoring, which need no token.
+//! The routes for probes and monitoring.
 
 use std::sync::LazyLock;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use axum::{Json, Router};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use super::problem::{Answer, Refusal};
 use super::{App, document, metrics};
+use crate::model::access::Caller;
+use crate::model::health::Health;
 
+pub fn documented_routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(get_health))
+}
+
+/// Say whether the server can do its work
+///
+/// The answer is 200 whatever the checks say. Behind a load balancer, it is that of one replica.
+#[utoipa::path(get, path = "/health", tag = "clusters", responses((status = 200, body = Health)))]
+async fn get_health(State(app): State<App>, caller: Caller) -> Answer<Json<Health>> {
+    Ok(Json(app.service.health(&caller).await?))
+}
+
+/// These need no token.
 pub fn routes() -> Router<App> {
     Router::new()
         .route("/healthz", get(async || "ok\n"))

@@ -7,6 +7,9 @@ use axum::response::{IntoResponse, Response};
 use crate::model::problem::{Faults, FieldError, Problem};
 use crate::service::Error;
 
+/// When a client is told to try again, if the server is busy or its database is away.
+pub const RETRY_SECONDS: i64 = 2;
+
 pub type Answer<T> = Result<T, Refusal>;
 
 #[derive(Debug)]
@@ -34,7 +37,7 @@ impl Refusal {
     }
 
     pub fn unavailable(detail: &str) -> Self {
-        Self { retry_after: Some(2), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", detail) }
+        Self { retry_after: Some(RETRY_SECONDS), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", detail) }
     }
 }
 
@@ -57,6 +60,7 @@ impl From<Error> for Refusal {
             Error::Throttled { seconds } => {
                 Self { retry_after: Some(*seconds), ..plain(StatusCode::TOO_MANY_REQUESTS, "too_many_attempts") }
             }
+            Error::Busy => Self { retry_after: Some(RETRY_SECONDS), ..plain(StatusCode::TOO_MANY_REQUESTS, "busy") },
             Error::Unavailable(cause) => {
                 tracing::warn!(cause, "a request has to be repeated");
                 Self::unavailable("The server is busy or cannot reach its database. Try again shortly.")

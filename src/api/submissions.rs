@@ -1,6 +1,5 @@
 //! The routes that make jobs.
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
@@ -9,16 +8,17 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::extract::{BATCH_LIMIT, Document, Documents, Name, off_thread};
+use super::extract::{BATCH_LIMIT, Document, Documents, Name};
 use super::problem::{Answer, Refusal};
 use super::query::Query;
-use super::{App, PREFIX};
+use super::{App, PREFIX, answer};
 use crate::model::access::Caller;
+use crate::model::input::Node;
 use crate::model::job::{Batch, DryRun, Job, SubmittedBatch};
 use crate::model::problem::Faults;
 use crate::model::spec::JobSpec;
 use crate::model::submission::Submission;
-use crate::service::Submitted;
+use crate::service::{Submitted, memory};
 
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
@@ -57,11 +57,11 @@ async fn submit_job(
     headers: HeaderMap,
     Documents(documents): Documents,
 ) -> Answer<Response> {
-    let submission = options.apply_to(Submission::single(&documents)?);
+    let submission = options.apply_to(decode(documents, Submission::single).await?);
     if options.dry_run {
-        return Ok(Json(app.service.dry_run(&caller, submission).await?).into_response());
+        return answer::json(app.service.dry_run(&caller, submission).await?).await;
     }
-    created(app.service.submit(&caller, submission, idempotency_key(&headers)?).await?)
+    created(app.service.submit(&caller, submission, idempotency_key(&headers)?).await?).await
 }
 
 /// Submit up to 10,000 jobs, all or none
@@ -77,11 +77,11 @@ async fn submit_batch(
     headers: HeaderMap,
     Documents(documents): Documents<BATCH_LIMIT>,
 ) -> Answer<Response> {
-    let submission = options.apply_to(off_thread(move || Submission::batch(&documents)).await??);
+    let submission = options.apply_to(decode(documents, Submission::batch).await?);
     if options.dry_run {
-        return Ok(Json(app.service.dry_run(&caller, submission).await?).into_response());
+        return answer::json(app.service.dry_run(&caller, submission).await?).await;
     }
-    Ok(created_batch(app.service.submit(&caller, submission, idempotency_key(&headers)?).await?))
+    created_batch(app.service.submit(&caller, submission, idempotency_key(&headers)?).await?).await
 }
 
 /// Submit a job again as a new one
@@ -98,7 +98,7 @@ async fn rerun_job(
     headers: HeaderMap,
     Document(overrides): Document,
 ) -> Answer<Response> {
-    created(app.service.rerun(&caller, &id, overrides, idempotency_key(&headers)?).await?)
+    created(app.service.rerun(&caller, &id, overrides, idempotency_key(&headers)?).await?).await
 }
 
 pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Faults> {
@@ -108,14 +108,20 @@ pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Faults> {
         .transpose()
 }
 
-fn created(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
-    let job = jobs.into_iter().next().ok_or_else(|| Refusal::internal("a submission made no job"))?;
-    let location = [(header::LOCATION, format!("{PREFIX}/jobs/{}", job.id))];
-    Ok((StatusCode::CREATED, location, AppendHeaders(replayed.then_some((REPLAYED, "true"))), Json(job))
-        .into_response())
+async fn decode(documents: Vec<Node>, decoder: fn(&[Node]) -> Result<Submission, Faults>) -> Answer<Submission> {
+    let (needed, documents) = memory::compute(move || (Submission::memory_needed(&documents), documents)).await?;
+    memory::reserve(needed?).await?;
+    Ok(memory::compute(move || decoder(&documents)).await??)
 }
 
-pub fn created_batch(Submitted { jobs, replayed }: Submitted) -> Response {
-    (StatusCode::CREATED, AppendHeaders(replayed.then_some((REPLAYED, "true"))), Json(SubmittedBatch { items: jobs }))
-        .into_response()
+async fn created(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
+    let job = jobs.into_iter().next().ok_or_else(|| Refusal::internal("a submission made no job"))?;
+    let location = [(header::LOCATION, format!("{PREFIX}/jobs/{}", job.id))];
+    let body = answer::json(job).await?;
+    Ok((StatusCode::CREATED, location, AppendHeaders(replayed.then_some((REPLAYED, "true"))), body).into_response())
+}
+
+pub async fn created_batch(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
+    let body = answer::json(SubmittedBatch { items: jobs }).await?;
+    Ok((StatusCode::CREATED, AppendHeaders(replayed.then_some((REPLAYED, "true"))), body).into_response())
 }

@@ -4,6 +4,7 @@ mod apply;
 mod attachments;
 mod clusters;
 mod follow;
+mod health;
 mod job_sets;
 mod jobs;
 mod login;
@@ -60,6 +61,8 @@ pub enum Command {
     Jobset(job_sets::Action),
     /// Report CPU-, memory- and GPU-hours
     Usage(reports::Usage),
+    /// Say whether the server can do its work, and exit with 1 if it cannot
+    Health(health::Health),
     /// Make clusters, pools, flavours, queues, volumes, users and grants match a file
     Apply(apply::Apply),
     /// Manage queues
@@ -115,6 +118,7 @@ impl Command {
             Self::Preempt(ids) => ids.act(client, "preempt").await,
             Self::Jobset(action) => action.run(client).await,
             Self::Usage(command) => command.run(client).await,
+            Self::Health(command) => command.run(client).await,
             Self::Apply(command) => command.run(client).await,
             Self::Queue(action) => action.run(client, &setup::QUEUES).await,
             Self::Pool(action) => action.run(client, &setup::POOLS).await,

@@ -149,7 +149,7 @@ pub struct NewToken {
     pub name: String,
     /// Administrators can make tokens for bots. The default is the caller.
     pub user: Option<String>,
-    /// Without it, the token lasts until it is revoked.
+    /// Without it, the token lasts until it is revoked. An API token makes none that expires later than itself.
     pub expires_in: Option<Period>,
 }
 

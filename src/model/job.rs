@@ -123,7 +123,7 @@ pub struct SubmittedBatch {
 pub struct DryRun {
     /// Kubernetes objects. Secrets have no values here.
     #[schema(value_type = Vec<Object>)]
-    pub objects: Vec<serde_json::Value>,
+    pub objects: Vec<Box<serde_json::value::RawValue>>,
     pub warnings: Vec<String>,
 }
 
@@ -165,7 +165,7 @@ impl JobPatch {
 }
 
 /// Chooses jobs. All given conditions must hold.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
 #[serde(rename_all = "camelCase", default)]
 #[into_params(parameter_in = Query)]
 pub struct JobFilter {

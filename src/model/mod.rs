@@ -7,6 +7,7 @@ pub mod demand;
 pub mod duration;
 pub mod event;
 pub mod explanation;
+pub mod health;
 pub mod input;
 pub mod job;
 pub mod job_set;

@@ -28,7 +28,8 @@ impl Account {
 pub struct Ledger {
     /// Sorted by queue.
     accounts: Arc<[Account]>,
-    used: Vec<Resources>,
+    /// By account. Clones share what they have not changed.
+    used: Vec<Arc<Resources>>,
 }
 
 /// A resource of which a job needs more than it can get.
@@ -70,7 +71,7 @@ impl Ledger {
         });
         let mut accounts: Vec<_> = queues.into_iter().flat_map(accounts_of).chain(former).collect();
         accounts.sort_by(|a, b| a.queue.cmp(&b.queue));
-        Self { used: vec![Resources::default(); accounts.len()], accounts: accounts.into() }
+        Self { used: accounts.iter().map(|_| Arc::default()).collect(), accounts: accounts.into() }
     }
 
     fn accounts_of<'a>(&'a self, queue: &'a str) -> impl Iterator<Item = (usize, &'a Account)> {
@@ -103,11 +104,11 @@ impl Ledger {
     }
 
     pub fn charge(&mut self, queue: &str, pool: &str, requests: &Resources) {
-        self.find(queue, pool).into_iter().for_each(|index| self.used[index].add(requests));
+        self.find(queue, pool).into_iter().for_each(|index| Arc::make_mut(&mut self.used[index]).add(requests));
     }
 
     pub fn refund(&mut self, queue: &str, pool: &str, requests: &Resources) {
-        self.find(queue, pool).into_iter().for_each(|index| self.used[index].subtract(requests));
+        self.find(queue, pool).into_iter().for_each(|index| Arc::make_mut(&mut self.used[index]).subtract(requests));
     }
 
     /// `None` for a resource that is unlimited.

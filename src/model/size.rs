@@ -8,6 +8,9 @@ const MEMORY_OF_MAP: usize = 640;
 /// A value's own place, and the least that its key and its text are given on the heap.
 const MEMORY_OF_VALUE: usize = 96;
 
+/// The most memory that the jobs of one request may take once they are parsed.
+pub const MAX_REQUEST_MEMORY: usize = 128 << 20;
+
 /// The size of some JSON. The counts matter as much as the length, since `{"a":1}` takes a hundred times as much room
 /// in memory as it does as text.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -24,6 +27,20 @@ impl Size {
         let mut size = Self { bytes: json_bytes(value), ..Self::default() };
         size.count(value);
         size
+    }
+
+    /// Of anything that can be written as JSON. The length is exact, and the counts err on the high side.
+    pub fn estimate(value: &impl Serialize) -> Self {
+        let mut size = Self::default();
+        // A size takes every write, so only a value that is not JSON can fail, and that has no size.
+        serde_json::to_writer(&mut size, value).map(|()| size).unwrap_or_default()
+    }
+
+    /// Of JSON text. Braces and commas inside its strings count too.
+    pub fn of_text(text: &[u8]) -> Self {
+        let maps = memchr::memchr_iter(b'{', text).count();
+        let values = memchr::memchr2_iter(b',', b'[', text).count();
+        Self { maps, values, bytes: text.len() }
     }
 
     fn count(&mut self, value: &Value) {
@@ -59,6 +76,17 @@ impl Size {
         let of_maps = self.maps.saturating_mul(MEMORY_OF_MAP);
         let of_values = self.values.saturating_mul(MEMORY_OF_VALUE);
         of_maps.saturating_add(of_values).saturating_add(self.bytes)
+    }
+}
+
+impl std::io::Write for Size {
+    fn write(&mut self, text: &[u8]) -> std::io::Result<usize> {
+        *self = self.plus(Self::of_text(text));
+        Ok(text.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 }
 

@@ -6,13 +6,11 @@ use super::input::{Node, decode};
 use super::job::{Batch, MAX_BATCH};
 use super::names;
 use super::problem::Faults;
-use super::size::Size;
+use super::size::{MAX_REQUEST_MEMORY, Size};
 use super::spec::{JobSpec, MAX_PARTS};
 
 /// The most text that the copies of a request's ConfigMaps, one for each job, may come to.
 const MAX_COPIED_BYTES: usize = 64 << 20;
-/// The most memory that those copies may take. Many short entries reach this first.
-const MAX_COPIED_MEMORY: usize = 128 << 20;
 
 /// Jobs that are accepted or refused together.
 #[derive(Debug)]
@@ -33,6 +31,25 @@ impl Submission {
         Self { origins: jobs.iter().map(|_| Origin::default()).collect(), jobs }
     }
 
+    /// About how much memory the jobs of these documents will take, each with its copy of the ConfigMaps.
+    pub fn memory_needed(documents: &[Node]) -> Result<usize, Faults> {
+        let (items, _) = items_of(documents)?;
+        check_batch_length(items.len())?;
+        let (config_maps, jobs): (Vec<&Node>, Vec<&Node>) =
+            items.iter().partition(|item| kind_of(item) == Some("ConfigMap"));
+        let total = |items: &[&Node]| items.iter().map(|item| item.size()).fold(Size::default(), Size::plus);
+        let copies = total(&config_maps).times(jobs.len().max(1));
+        let needed = total(&jobs).plus(copies).memory();
+        if needed > MAX_REQUEST_MEMORY {
+            let with = if config_maps.is_empty() { "" } else { ", each with a copy of the ConfigMaps," };
+            return Err(Faults::of(
+                "",
+                format!("the jobs{with} take more than 128 MiB of memory; send fewer jobs at once"),
+            ));
+        }
+        Ok(needed)
+    }
+
     /// Reads exactly one job.
     pub fn single(documents: &[Node]) -> Result<Self, Faults> {
         let submission = Self::batch(documents)?;
@@ -46,9 +63,7 @@ impl Submission {
     /// ConfigMaps among them go with the manifests.
     pub fn batch(documents: &[Node]) -> Result<Self, Faults> {
         let (items, is_list) = items_of(documents)?;
-        if items.len() > MAX_BATCH {
-            return Err(Faults::of("jobs", format!("a batch holds at most {MAX_BATCH} jobs; send it in parts")));
-        }
+        check_batch_length(items.len())?;
         let is_numbered =
             is_list || items.iter().filter(|item| !matches!(kind_of(item), Some("ConfigMap" | "Secret"))).count() > 1;
         let (mut submission, mut config_maps, mut faults) =
@@ -95,11 +110,10 @@ impl Submission {
             return Err(Faults::of("configMaps", format!("a job can have {MAX_PARTS}; remove some")));
         }
         let copies = config_maps.iter().map(Size::of).fold(Size::default(), Size::plus).times(self.jobs.len());
-        if copies.bytes > MAX_COPIED_BYTES || copies.memory() > MAX_COPIED_MEMORY {
+        if copies.bytes > MAX_COPIED_BYTES {
             return Err(Faults::of(
                 "",
-                "a copy of the ConfigMaps for each job comes to more than 64 MiB of text or 128 MiB of memory; send \
-                 fewer jobs at once",
+                "a copy of the ConfigMaps for each job comes to more than 64 MiB; send fewer jobs at once",
             ));
         }
         self.jobs
@@ -115,6 +129,13 @@ impl Submission {
         located.nest(&origin.path, if origin.is_bare_manifest { faults.unnest("manifest") } else { faults });
         located
     }
+}
+
+fn check_batch_length(items: usize) -> Result<(), Faults> {
+    if items > MAX_BATCH {
+        return Err(Faults::of("jobs", format!("a batch holds at most {MAX_BATCH} jobs; send it in parts")));
+    }
+    Ok(())
 }
 
 fn kind_of(document: &Node) -> Option<&str> {

@@ -6,6 +6,9 @@ use utoipa::ToSchema;
 use super::names;
 use super::problem::Faults;
 
+/// The database adds this to the name of a volume's last queue when that is deleted, since an empty list means all.
+const DELETED_QUEUE: &str = ".deleted";
+
 /// Has one of `claim`, `nfs` and `hostPath`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -20,7 +23,8 @@ pub struct Volume {
     /// Whatever a job asks for.
     #[serde(default)]
     pub read_only: bool,
-    /// The queues whose jobs may mount it. Empty for all.
+    /// The queues whose jobs may mount it. Empty for all. A queue that is deleted leaves the list, or stays as
+    /// `NAME.deleted` if it was the last.
     #[serde(default)]
     pub queues: Vec<String>,
 }
@@ -49,7 +53,8 @@ impl Volume {
             _ => faults.add("", "give exactly one of `claim`, `nfs` and `hostPath`"),
         }
         for (index, queue) in self.queues.iter().enumerate() {
-            faults.check(format!("queues[{index}]"), names::dns_label(queue));
+            let name = queue.strip_suffix(DELETED_QUEUE).unwrap_or(queue);
+            faults.check(format!("queues[{index}]"), names::dns_label(name));
         }
         faults.into_result()
     }

@@ -31,6 +31,39 @@ const MAX_RUN_MEMORY: usize = 128 << 20;
 /// Kubernetes allows a domain of 253 characters, a slash, and a name of 63.
 const LONGEST_RESOURCE_NAME: usize = 317;
 
+/// The limits in this file keep rendering below this.
+const MAX_RENDERING_MEMORY: usize = 160 << 20;
+/// What an object takes that holds nothing of the job's own.
+const MEMORY_OF_BARE_OBJECT: usize = 40 << 10;
+
+/// About how much memory it takes to plan a job of this size.
+pub fn planning_memory(spec: &JobSpec, size: Size) -> usize {
+    // A template is held as the role's, in its object, in the list of pod sets, and while it is merged.
+    const COPIES_OF_TEMPLATE: usize = 4;
+    const MEMORY_OF_PEER: usize = 200;
+    let implied_roles = if spec.framework.is_some() { 3 } else { 1 };
+    let containers = 1 + spec.init_containers.len() + spec.sidecars.len();
+    // Each variable becomes a map of its own.
+    let template =
+        Size { maps: size.maps + spec.env.len(), ..size }.times(containers).memory() + MEMORY_OF_BARE_OBJECT / 4;
+    let templates = template.saturating_mul(spec.roles.len().max(implied_roles) * COPIES_OF_TEMPLATE);
+    // Any map of a manifest may be a pod template, which gets the job's labels and annotations.
+    let marks =
+        Size::estimate(&[&spec.labels, &spec.annotations]).bytes * spec.manifest.as_ref().map_or(0, |_| size.maps);
+    templates.saturating_add(marks).saturating_add(pod_count(spec) * MEMORY_OF_PEER).min(MAX_RENDERING_MEMORY)
+}
+
+/// The same for a whole run, which may need a Job for each pod.
+pub fn rendering_memory(spec: &JobSpec, size: Size) -> usize {
+    let plain_job = Size { maps: size.maps + spec.env.len(), ..size }.memory() + MEMORY_OF_BARE_OBJECT;
+    planning_memory(spec, size).saturating_add(plain_job.saturating_mul(pod_count(spec))).min(MAX_RENDERING_MEMORY)
+}
+
+fn pod_count(spec: &JobSpec) -> usize {
+    let of_roles: usize = spec.roles.values().map(|role| role.replicas.unwrap_or(1) as usize).sum();
+    of_roles + spec.replicas.unwrap_or(0) as usize
+}
+
 /// Refuses what is too large as it was written.
 pub fn check_job(spec: &JobSpec) -> Result<(), Faults> {
     spec.check_counts().into_result()?;

@@ -23,9 +23,11 @@ mod tests;
 
 use std::sync::Arc;
 
+pub use checks::policy::check_new_annotations;
 pub use contract::{Completion, Kind, Leaders, Overrides, Phase, PodSet, Runtime, Status};
 pub use json::Json;
 pub use limits::MAX_ESTIMATED_BYTES;
+pub use limits::{planning_memory, rendering_memory};
 pub use plan::{Plan, check_update, likeness, plan, plans_alike};
 pub use pod::{PodView, WORK_FOLDER, request};
 use serde_json::Value;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::obstacles;
 use super::preemption::Search;
-use super::snapshot::{Admission, Candidate, Decision, Decisions, Holder, PREEMPTING, Snapshot};
+use super::snapshot::{Admission, Candidate, Decision, Decisions, Eviction, Holder, PREEMPTING, Snapshot};
 use super::turns::{Line, Turns};
 use super::world::{Claim, Site, World};
 use crate::model::DateTime;
@@ -36,48 +36,51 @@ struct Planner<'a> {
     /// Of `snapshot.running`.
     claims: Vec<Claim<'a>>,
     reservations: Vec<Reservation<'a>>,
-    evictions: BTreeMap<usize, Reason>,
+    /// Of `snapshot.running`. Nothing can be learnt of such a run, and it cannot be stopped, until its cluster is back.
+    is_out_of_reach: Vec<bool>,
+    evictions: BTreeMap<usize, Eviction>,
     contenders: BTreeSet<&'a str>,
 }
 
-pub fn decide(snapshot: &Snapshot) -> Decisions {
-    let (now, claims) = World::current(snapshot);
-    let mut planner = Planner {
-        snapshot,
-        empty: World::empty(snapshot),
-        soon: now.clone(),
-        now,
-        claims,
-        reservations: Vec::new(),
-        evictions: BTreeMap::new(),
-        contenders: BTreeSet::new(),
-    };
-    for (index, holder) in snapshot.running.iter().enumerate() {
-        if holder.is_stopping {
-            planner.soon.release(&planner.claims[index]);
-        } else if let Some(reason) = withdrawal(snapshot, holder) {
-            planner.evict(index, reason);
-        } else if holder.started_at.is_none() && is_gang(&holder.job) {
-            planner.contenders.insert(&holder.job.queue);
-        }
-    }
-    let (mut turns, mut waiting, mut cut_short) =
-        (Turns::new(snapshot), vec![None; snapshot.waiting.len()], BTreeSet::new());
+/// `is_time_up` is asked before each job, and is told whether there is something to commit yet. The decisions up to any
+/// job are right by themselves.
+pub fn decide(snapshot: &Snapshot, mut is_time_up: impl FnMut(bool) -> bool) -> Decisions {
+    let mut planner = Planner::new(snapshot);
+    let mut turns = Turns::new(snapshot, &planner.soon.ledger);
+    let mut decisions = Decisions { waiting: vec![None; snapshot.waiting.len()], ..Decisions::default() };
+    let mut has_moved_a_job = false;
     while let Some(line) = turns.next(&planner.soon.ledger) {
+        if is_time_up(has_moved_a_job || !planner.evictions.is_empty()) {
+            decisions.ran_out_of_time = true;
+            break;
+        }
         let Some((index, job)) = line.jobs.pop_front() else { break };
         line.preempting -= usize::from(job.is_preempting);
+        let evictions_before = planner.evictions.len();
         let outcome = planner.consider(line, job);
-        let code = outcome.as_ref().err().map(|reason| reason.code.as_str());
-        if job.hides_others && code.is_none_or(|code| [PREEMPTING, "next"].contains(&code)) {
+        let is_parked = outcome.as_ref().is_err_and(obstacles::parks);
+        let starts_soon =
+            outcome.as_ref().err().is_none_or(|reason| [PREEMPTING, "next"].contains(&reason.code.as_str()));
+        if job.hides_others && starts_soon {
             line.jobs.clear();
-            cut_short.insert(job.queue.clone());
-        } else if job.hides_others && code.is_some_and(|code| obstacles::PARKING.contains(&code)) {
-            cut_short.insert(job.queue.clone());
         }
-        waiting[index] = Some(outcome.map_or_else(Decision::Wait, Decision::Admit));
+        if job.hides_others && (starts_soon || is_parked) {
+            decisions.cut_short.insert(job.queue.clone());
+        }
+        if planner.evictions.len() > evictions_before {
+            turns.rank_cohort_again(&planner.soon.ledger);
+        }
+        has_moved_a_job |= outcome.is_ok() || is_parked;
+        decisions.waiting[index] = Some(outcome.map_or_else(Decision::Wait, Decision::Admit));
     }
-    let contenders = planner.contenders.into_iter().map(str::to_owned).chain(cut_short.clone()).collect();
-    Decisions { waiting, cut_short, contenders, evictions: planner.evictions }
+    let contenders = planner.contenders.into_iter().chain(turns.unfinished());
+    decisions.contenders = contenders.map(str::to_owned).chain(decisions.cut_short.clone()).collect();
+    decisions.evictions = planner.evictions;
+    decisions
+}
+
+fn is_within_reach(snapshot: &Snapshot, holder: &Holder) -> bool {
+    snapshot.clusters.iter().any(|cluster| cluster.name == holder.cluster && cluster.trouble.is_none())
 }
 
 fn is_gang(job: &Candidate) -> bool {
@@ -91,8 +94,7 @@ fn withdrawal(snapshot: &Snapshot, holder: &Holder) -> Option<Reason> {
         return Some(Reason::new("drained", format!("Queue {} is being drained.", queue.name)));
     }
     // Nothing is known of a run while its cluster cannot be reached, and under Kueue the waiting is Kueue's.
-    let is_watched = queue.kueue.is_none()
-        && snapshot.clusters.iter().any(|cluster| cluster.name == holder.cluster && cluster.trouble.is_none());
+    let is_watched = queue.kueue.is_none() && is_within_reach(snapshot, holder);
     let is_late = holder.started_at.is_none() && snapshot.now - holder.admitted_at >= queue.ready_timeout.as_delta();
     (is_gang(&holder.job) && is_watched && is_late).then(|| {
         Reason::new(
@@ -103,11 +105,39 @@ fn withdrawal(snapshot: &Snapshot, holder: &Holder) -> Option<Reason> {
 }
 
 impl<'a> Planner<'a> {
-    fn consider(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
-        let is_like = |other: &Candidate| {
-            (&other.requests, &other.demand, &other.owner, other.longest, other.is_protected)
-                == (&job.requests, &job.demand, &job.owner, job.longest, job.is_protected)
+    /// Begins with what becomes of the runs, whoever is waiting.
+    fn new(snapshot: &'a Snapshot) -> Self {
+        let (now, claims) = World::current(snapshot);
+        let mut planner = Planner {
+            snapshot,
+            empty: World::empty(snapshot),
+            soon: now.clone(),
+            now,
+            claims,
+            reservations: Vec::new(),
+            is_out_of_reach: snapshot.running.iter().map(|holder| !is_within_reach(snapshot, holder)).collect(),
+            evictions: BTreeMap::new(),
+            contenders: BTreeSet::new(),
         };
+        for (index, holder) in snapshot.running.iter().enumerate() {
+            if planner.is_out_of_reach[index] {
+                // Nothing puts its queue on the agenda when the cluster comes back.
+                planner.contenders.insert(&holder.job.queue);
+            }
+            if holder.is_stopping {
+                planner.expect_to_leave(index);
+            } else if let Some(reason) = withdrawal(snapshot, holder) {
+                planner.evict(index, Eviction::because(reason));
+            } else if holder.started_at.is_none() && is_gang(&holder.job) {
+                planner.contenders.insert(&holder.job.queue);
+            }
+        }
+        planner
+    }
+
+    fn consider(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
+        let is_like =
+            |other: &Candidate| other.has_same_needs(job) && other.owner == job.owner && other.longest == job.longest;
         if let Some((_, reason)) = line.last_wait.as_ref().filter(|(other, _)| is_like(other)) {
             return Err(reason.clone());
         }
@@ -119,8 +149,9 @@ impl<'a> Planner<'a> {
             Err("quota" | "queued" | "reserved") => {
                 (was_blocked && line.queue.order == Order::Strict) || !self.has_quota(line.queue, job)
             }
-            // The end of the run that holds its quota puts the queue on the agenda.
-            Err("next") => {
+            // The end of the run that holds its quota puts the queue on the agenda. If that run's cluster goes silent,
+            // nothing does, and with other clusters there may then be another way for the job.
+            Err("next") if self.snapshot.clusters.len() == 1 => {
                 let fits = |Allotment { pool, .. }: &Allotment| {
                     self.now.has_quota(job, Site { pool, cluster: 0, without: &[] })
                 };
@@ -168,7 +199,7 @@ impl<'a> Planner<'a> {
 
     fn admit_or_explain(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
         let queue = line.queue;
-        let mut sites = obstacles::sites(&self.empty, queue, job)?;
+        let mut sites = self.sites(line, job)?;
         self.check_user_quota(line, job)?;
         if queue.avoid_borrowing {
             sites.sort_by_key(|site| self.now.ledger.would_borrow(&job.queue, site.pool, &job.requests));
@@ -209,6 +240,15 @@ impl<'a> Planner<'a> {
             true => Reason::new("reserved", "There is room for it, but that is being kept for a job that comes first."),
             false => obstacles::blockage(&self.now, job, &sites),
         })
+    }
+
+    fn sites(&self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Vec<Site<'a>>, Reason> {
+        if let Some((_, sites)) = line.last_sites.as_ref().filter(|(other, _)| other.has_same_needs(job)) {
+            return Ok(sites.clone());
+        }
+        let sites = obstacles::sites(&self.empty, line.queue, job)?;
+        line.last_sites = Some((job, sites.clone()));
+        Ok(sites)
     }
 
     /// A job that has waited long for its owner's cap is not passed by their smaller ones.
@@ -270,7 +310,8 @@ impl<'a> Planner<'a> {
                 Reason::new("next", "It starts when the jobs that are stopping have gone.")
             });
         }
-        let is_stoppable = |index: &usize| !self.snapshot.running[*index].job.is_protected && !self.is_leaving(*index);
+        let is_stoppable =
+            |index: &usize| !self.snapshot.running[*index].job.is_protected && self.is_staying_within_reach(*index);
         let stoppable: Vec<_> = self.claims.iter().enumerate().filter(|(index, _)| is_stoppable(index)).collect();
         let searches = sites.iter().map(|&site| Search { world: &self.soon, stoppable: &stoppable, job, queue, site });
         let searches = Vec::from_iter(searches.filter(Search::has_candidates));
@@ -278,39 +319,43 @@ impl<'a> Planner<'a> {
         let (victims, claim) =
             searches.iter().filter_map(|search| search.run()).find(|(victims, _)| !victims.is_empty())?;
         for victim in victims {
-            let why = if self.claims[victim].job.queue == job.queue {
-                "which has a higher priority".to_owned()
-            } else {
-                format!("to give queue {} its share", job.queue)
-            };
-            self.evict(victim, Reason::new("preempted", format!("Preempted for job {}, {why}.", job.id)));
+            self.evict(victim, Eviction::of(self.claims[victim].job, job));
         }
         self.soon.take(&claim);
         Some(preempting())
     }
 
-    fn is_leaving(&self, index: usize) -> bool {
-        self.snapshot.running[index].is_stopping || self.evictions.contains_key(&index)
+    fn is_staying_within_reach(&self, index: usize) -> bool {
+        !self.is_out_of_reach[index]
+            && !self.snapshot.running[index].is_stopping
+            && !self.evictions.contains_key(&index)
     }
 
-    fn evict(&mut self, index: usize, reason: Reason) {
-        self.soon.release(&self.claims[index]);
+    /// A run that is out of reach may hold its room for ever, so no job is made to wait for that.
+    fn expect_to_leave(&mut self, index: usize) {
+        if !self.is_out_of_reach[index] {
+            self.soon.release(&self.claims[index]);
+        }
+    }
+
+    fn evict(&mut self, index: usize, eviction: Eviction) {
+        self.expect_to_leave(index);
         self.contenders.insert(&self.snapshot.running[index].job.queue);
-        self.evictions.insert(index, reason);
+        self.evictions.insert(index, eviction);
     }
 
     /// Where timeouts show when the job can start, that time is kept at once. Elsewhere others may pass it for a while.
     fn reserve(&mut self, queue: &Queue, job: &'a Candidate, sites: &[Site<'a>]) {
         let now = self.snapshot.now;
-        let staying = (0..self.claims.len()).filter(|index| !self.is_leaving(*index));
+        let staying = (0..self.claims.len()).filter(|index| self.is_staying_within_reach(*index));
         let mut timed: Vec<_> =
             staying.filter_map(|index| Some((self.snapshot.running[index].ends_by(now)?, index))).collect();
         timed.sort_unstable();
         let has_quota = sites.iter().any(|site| self.soon.has_quota(job, *site));
         let untimed = || {
             let site = *sites.iter().find(|site| self.soon.has_quota(job, **site)).unwrap_or(&sites[0]);
-            let (mut world, borrows) =
-                (self.soon.clone(), self.soon.ledger.would_borrow(&job.queue, site.pool, &job.requests));
+            let mut world = self.soon.for_promise();
+            let borrows = world.ledger.would_borrow(&job.queue, site.pool, &job.requests);
             world.set_aside(job, site);
             Reservation { job, world, by: None, borrows, has_quota }
         };
@@ -330,7 +375,9 @@ impl<'a> Planner<'a> {
         if endings.is_empty() && !has_quota {
             return None;
         }
-        let (mut world, mut by, mut endings) = (self.soon.clone(), None, endings.into_iter());
+        let mut world = self.soon.for_promise();
+        let mut by = None;
+        let mut endings = endings.into_iter();
         loop {
             if let Some(claim) = sites.iter().find_map(|site| World::fit(&[&world], job, *site)) {
                 let borrows = world.ledger.would_borrow(&job.queue, claim.site.pool, &job.requests);

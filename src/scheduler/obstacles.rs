@@ -12,6 +12,10 @@ const HOLDERS_SHOWN: usize = 10;
 /// The reasons that concern a job's own needs, and say nothing of the jobs behind it.
 pub const PARKING: [&str; 4] = ["over_quota", "no_operator", "no_pool", "no_nodes"];
 
+pub fn parks(reason: &Reason) -> bool {
+    PARKING.contains(&reason.code.as_str())
+}
+
 /// Where the job could run if none of our jobs were in its way, in order of preference. A job that could run nowhere
 /// waits for something other than its turn, and so holds up no other.
 pub fn sites<'a>(empty: &World<'a>, queue: &Queue, job: &'a Candidate) -> Result<Vec<Site<'a>>, Reason> {

@@ -2,7 +2,9 @@
 //!
 //! This is a proof that they can fit. Kubernetes' scheduler still chooses the nodes, within the chosen zone or rack.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap};
+use std::rc::Rc;
 
 use crate::model::demand::{Demand, PodDemand};
 use crate::model::node::{Node, PODS};
@@ -67,19 +69,76 @@ pub fn unchecked(demand: &Demand) -> Seating {
     Seating { seats: Vec::new(), domains: required.map(|(role, label)| Domain { role, label, value: None }).collect() }
 }
 
+/// Fills the tightest nodes first, and leaves in `rooms` what is still free.
+fn fill(rooms: &mut BinaryHeap<Reverse<Room>>, set: &PodDemand) -> Option<Seating> {
+    let mut seating = Seating::default();
+    let mut left = set.count;
+    while left > 0 {
+        let Reverse(room) = rooms.pop()?;
+        let pods = room.pods.min(left);
+        seating.seats.push((room.node, footprint(set).times(pods)));
+        left -= pods;
+        if pods < room.pods {
+            rooms.push(Reverse(Room { pods: room.pods - pods, ..room }));
+        }
+    }
+    Some(seating)
+}
+
 pub struct Seater<'a> {
     pub nodes: &'a [Node],
     pub pool: &'a Pool,
-    /// By node.
-    pub free: Vec<Resources>,
+    /// The names of the nodes that are left out.
+    pub without: &'a [String],
+    /// By world and node. A pod must fit in all of the worlds.
+    pub used: Vec<&'a [Rc<Resources>]>,
+}
+
+/// How many pods of one set a node has room for. The tightest node comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Room {
+    pods: u32,
+    node: usize,
 }
 
 impl Seater<'_> {
+    fn free(&self, node: usize, resource: &str) -> Quantity {
+        let mut most_used = Quantity::ZERO;
+        for world in &self.used {
+            most_used = most_used.max(world[node].get(resource).unwrap_or_default());
+        }
+        self.nodes[node].room.get(resource).unwrap_or_default().minus(most_used)
+    }
+
+    /// How many pods with this footprint fit the node, beside what has been `taken` there.
+    fn holds(&self, node: usize, footprint: &Resources, taken: Option<&Resources>) -> u32 {
+        if self.without.contains(&self.nodes[node].name) {
+            return 0;
+        }
+        let mut pods = u32::MAX;
+        for (resource, each) in footprint.iter() {
+            let taken = taken.and_then(|taken| taken.get(resource)).unwrap_or_default();
+            pods = pods.min(self.free(node, resource).minus(taken).holds(each));
+            if pods == 0 {
+                break;
+            }
+        }
+        pods
+    }
+
+    /// Seats `count` equal gangs as one after the other would be, if they are of one set of pods and all fit.
+    pub fn seat_copies(&self, demand: &Demand, count: usize) -> Option<Vec<Seating>> {
+        let [set] = demand.pod_sets.as_slice() else { return None };
+        let all = Vec::from_iter(0..self.nodes.len());
+        let mut rooms = self.rooms(set, &all, &Seating::default());
+        (0..count).map(|_| fill(&mut rooms, set)).collect()
+    }
+
     pub fn seat(&self, demand: &Demand) -> Option<Seating> {
         let mut sets: Vec<_> = demand.pod_sets.iter().collect();
         // Devices first, then the largest pods, which have the fewest places to go.
         sets.sort_by_cached_key(|set| {
-            std::cmp::Reverse((set.requests.iter().count(), set.requests.iter().map(|(_, amount)| amount).max()))
+            Reverse((set.requests.iter().count(), set.requests.iter().map(|(_, amount)| amount).max()))
         });
         let all: Vec<_> = (0..self.nodes.len()).collect();
         self.within_domain(demand.topology.as_ref(), None, &all, |among| {
@@ -125,28 +184,20 @@ impl Seater<'_> {
         found.or_else(|| topology.required.is_none().then(|| seat(among))?)
     }
 
-    /// Fills the tightest nodes first.
     fn seat_set(&self, set: &PodDemand, among: &[usize], earlier: &Seating) -> Option<Seating> {
-        let room = |index: usize| {
-            let mut free = std::borrow::Cow::Borrowed(&self.free[index]);
-            earlier
-                .seats
-                .iter()
-                .filter(|(node, _)| *node == index)
-                .for_each(|(_, taken)| free.to_mut().subtract(taken));
-            (capacity(&free, set), index)
-        };
-        let mut nodes: Vec<_> =
-            among.iter().copied().filter(|index| accepts(&self.nodes[*index], set, self.pool)).map(room).collect();
-        nodes.sort_unstable();
-        let (mut left, mut seating) = (set.count, Seating::default());
-        for (holds, index) in nodes.into_iter().filter(|(holds, _)| *holds > 0) {
-            if left > 0 {
-                seating.seats.push((index, footprint(set).times(holds.min(left))));
-                left -= holds.min(left);
-            }
+        fill(&mut self.rooms(set, among, earlier), set)
+    }
+
+    /// Of the nodes that can take at least one of the pods.
+    fn rooms(&self, set: &PodDemand, among: &[usize], earlier: &Seating) -> BinaryHeap<Reverse<Room>> {
+        let mut taken = BTreeMap::<usize, Resources>::new();
+        for (node, amounts) in &earlier.seats {
+            taken.entry(*node).or_default().add(amounts);
         }
-        (left == 0).then_some(seating)
+        let footprint = footprint(set);
+        let suitable = among.iter().copied().filter(|node| accepts(&self.nodes[*node], set, self.pool));
+        let rooms = suitable.map(|node| Room { pods: self.holds(node, &footprint, taken.get(&node)), node });
+        rooms.filter(|room| room.pods > 0).map(Reverse).collect()
     }
 
     /// As many of the pods on each node as it could hold if it were empty.
@@ -161,16 +212,12 @@ impl Seater<'_> {
     /// Why a gang does not fit, in terms of its first set of pods that does not.
     pub fn explain(&self, demand: &Demand) -> String {
         for set in &demand.pod_sets {
-            let suitable: Vec<_> = self
-                .nodes
-                .iter()
-                .zip(&self.free)
-                .filter(|(node, _)| accepts(node, set, self.pool))
-                .map(|(_, free)| free)
-                .collect();
-            let holds = suitable.iter().fold(0_u32, |all, free| all.saturating_add(capacity(free, set)));
-            let most_free =
-                |(name, _)| (name, suitable.iter().filter_map(|free| free.get(name)).max().unwrap_or_default());
+            let suitable =
+                Vec::from_iter((0..self.nodes.len()).filter(|node| accepts(&self.nodes[*node], set, self.pool)));
+            let footprint = footprint(set);
+            let holds = suitable.iter().map(|node| self.holds(*node, &footprint, None)).fold(0, u32::saturating_add);
+            let included = || suitable.iter().filter(|node| !self.without.contains(&self.nodes[**node].name));
+            let most_free = |(name, _)| (name, included().map(|node| self.free(*node, name)).max().unwrap_or_default());
             if suitable.is_empty() {
                 return format!(
                     "none of the {} ready nodes has the labels and tolerated taints that its {} pods need",

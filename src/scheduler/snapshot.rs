@@ -59,6 +59,13 @@ pub struct Candidate {
     pub reason: Option<Reason>,
 }
 
+impl Candidate {
+    /// Whether the two could run at the same sites, if they are in the same queue.
+    pub fn has_same_needs(&self, other: &Self) -> bool {
+        self.requests == other.requests && self.demand == other.demand && self.is_protected == other.is_protected
+    }
+}
+
 /// A run that has not ended.
 #[derive(Clone, Debug, Default)]
 pub struct Holder {
@@ -94,7 +101,46 @@ pub struct Decisions {
     /// The queues that may have something to decide even if nothing changes in them or their cohorts.
     pub contenders: BTreeSet<String>,
     /// The runs to send back to their queues, by their place in `running`.
-    pub evictions: BTreeMap<usize, Reason>,
+    pub evictions: BTreeMap<usize, Eviction>,
+    /// Deciding stopped before every line had been gone through.
+    pub ran_out_of_time: bool,
+}
+
+#[derive(Debug)]
+pub struct Eviction {
+    pub reason: Reason,
+    /// A job of another queue, which not every reader of the reason may know of.
+    pub unnamed_preemptor: Option<Preemptor>,
+}
+
+#[derive(Debug)]
+pub struct Preemptor {
+    pub job: String,
+    pub queue: String,
+}
+
+const PREEMPTED_FOR_QUEUE: &str = "Preempted to give queue";
+
+impl Eviction {
+    pub fn because(reason: Reason) -> Self {
+        Self { reason, unnamed_preemptor: None }
+    }
+
+    pub fn of(victim: &Candidate, preemptor: &Candidate) -> Self {
+        if victim.queue == preemptor.queue {
+            let message = format!("Preempted for job {}, which has a higher priority.", preemptor.id);
+            return Self::because(Reason::new("preempted", message));
+        }
+        Self {
+            reason: Reason::new("preempted", format!("{PREEMPTED_FOR_QUEUE} {} its share.", preemptor.queue)),
+            unnamed_preemptor: Some(Preemptor { job: preemptor.id.clone(), queue: preemptor.queue.clone() }),
+        }
+    }
+}
+
+/// A stored message about a preemption for another queue, as someone with a role on that queue reads it.
+pub fn name_preemptor(message: &str, job: &str) -> String {
+    message.replacen(PREEMPTED_FOR_QUEUE, &format!("Preempted for job {job}, to give queue"), 1)
 }
 
 /// The reason code of a job for which others are being stopped.

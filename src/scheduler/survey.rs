@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::decide::decide;
 use super::snapshot::{Candidate, ClusterRoom, Decision, Decisions, Holder, PREEMPTING, Snapshot};
+use super::time_budget::{Pulse, compute};
 use crate::model::demand::Toleration;
 use crate::model::duration::Period;
 use crate::model::node::{Node, NodeState};
@@ -15,12 +16,23 @@ use crate::store::admission::{self, JobRow};
 use crate::store::catalogue::Catalogue;
 use crate::store::{self, Connection, clusters};
 
-/// How many jobs of a line are read, and how many of each shape: at first, and if that was too few.
-const GLANCE: (usize, usize) = (32, 2);
-const LONG_LOOK: (usize, usize) = (512, 32);
+/// How much of a line is read.
+#[derive(Clone, Copy)]
+struct Depth {
+    jobs: usize,
+    of_each_shape: usize,
+}
+
+/// At first.
+const GLANCE: Depth = Depth { jobs: 32, of_each_shape: 2 };
+/// If a glance was too short, and up to this many times as deep.
+const LONGEST_LOOK: usize = 16;
+/// The lines that get a longer look share this many jobs among them.
+const JOBS_PER_LONG_LOOK: usize = 8192;
 
 pub struct Survey {
-    pub snapshot: Snapshot,
+    /// It is shared with the thread that decides.
+    snapshot: Arc<Snapshot>,
     catalogue: Arc<Catalogue>,
     has_all_runs: bool,
     /// By queue, each job with its number.
@@ -49,11 +61,15 @@ impl Survey {
         let lines = snapshot.queues.keys().map(|name| (name.clone(), Vec::new())).collect();
         Ok(Self {
             has_all_runs: snapshot.queues.len() == catalogue.queues.len(),
-            snapshot,
+            snapshot: Arc::new(snapshot),
             catalogue,
             lines,
             guest: None,
         })
+    }
+
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.snapshot.clone()
     }
 
     pub fn include(&mut self, job: JobRow) {
@@ -65,7 +81,8 @@ impl Survey {
         if std::mem::replace(&mut self.has_all_runs, true) {
             return Ok(false);
         }
-        let (Snapshot { queues, running, .. }, all) = (&mut self.snapshot, &self.catalogue.queues);
+        let Snapshot { queues, running, .. } = Arc::make_mut(&mut self.snapshot);
+        let all = &self.catalogue.queues;
         let others =
             holders(db, &Vec::from_iter(all.keys().filter(|name| !queues.contains_key(*name)).map(String::as_str)))
                 .await?;
@@ -78,16 +95,22 @@ impl Survey {
         Ok(any)
     }
 
-    pub async fn decide(&mut self, db: &mut Connection) -> store::Result<Decisions> {
+    pub async fn decide(&mut self, db: &mut Connection, pulse: Pulse<'_>) -> store::Result<Decisions> {
         self.read_lines(db, &self.lines.keys().cloned().collect(), GLANCE).await?;
         let mut read_long = BTreeSet::new();
         loop {
-            let decisions = decide(&self.snapshot);
+            let snapshot = self.snapshot();
+            let decisions =
+                compute(db, pulse, move |budget| decide(&snapshot, |progress| budget.is_spent(progress))).await?;
             let admits = decisions.waiting.iter().any(|decision| matches!(decision, Some(Decision::Admit(_))));
-            let too_short = &decisions.cut_short - &read_long;
             let has_more_runs = (admits || !decisions.contenders.is_empty()) && self.read_other_runs(db).await?;
-            if !too_short.is_empty() {
-                self.read_lines(db, &too_short, LONG_LOOK).await?;
+            let too_short = &decisions.cut_short - &read_long;
+            let times =
+                (JOBS_PER_LONG_LOOK / GLANCE.jobs / (read_long.len() + too_short.len()).max(1)).min(LONGEST_LOOK);
+            // A line that stays cut short is a contender, so the next pass goes on with it.
+            if !too_short.is_empty() && times > 1 && !decisions.ran_out_of_time {
+                let depth = Depth { jobs: times * GLANCE.jobs, of_each_shape: times * GLANCE.of_each_shape };
+                self.read_lines(db, &too_short, depth).await?;
                 read_long.extend(too_short);
             } else if !has_more_runs {
                 return Ok(decisions);
@@ -95,15 +118,10 @@ impl Survey {
         }
     }
 
-    async fn read_lines(
-        &mut self,
-        db: &mut Connection,
-        queues: &BTreeSet<String>,
-        (most, most_alike): (usize, usize),
-    ) -> store::Result<()> {
-        let mut rows =
-            admission::heads(db, &Vec::from_iter(queues.iter().map(String::as_str)), most as i64, most_alike as i64)
-                .await?;
+    async fn read_lines(&mut self, db: &mut Connection, queues: &BTreeSet<String>, depth: Depth) -> store::Result<()> {
+        let Depth { jobs: most, of_each_shape: most_alike } = depth;
+        let names = Vec::from_iter(queues.iter().map(String::as_str));
+        let mut rows = admission::heads(db, &names, most as i64, most_alike as i64).await?;
         rows.sort_by(|a, b| (&a.queue, b.priority, a.number).cmp(&(&b.queue, a.priority, b.number)));
         rows.dedup_by_key(|row| row.number);
         let mut rows = rows.into_iter().peekable();
@@ -124,7 +142,7 @@ impl Survey {
         let mut waiting = Vec::from_iter(self.lines.values().flatten().chain(&self.guest));
         waiting.sort_by_key(|(number, job)| (std::cmp::Reverse(job.priority), *number));
         waiting.dedup_by_key(|(number, _)| *number);
-        self.snapshot.waiting = waiting.into_iter().map(|(_, job)| job.clone()).collect();
+        Arc::make_mut(&mut self.snapshot).waiting = waiting.into_iter().map(|(_, job)| job.clone()).collect();
         Ok(())
     }
 }

@@ -1,9 +1,11 @@
 //! What is held of quota and nodes: now, or on paper at some later time.
 
 use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
 
 use super::seating::{self, Seater, Seating};
 use super::snapshot::{Candidate, Holder, Snapshot};
+use crate::model::demand::Demand;
 use crate::model::quota::Ledger;
 use crate::model::resources::Resources;
 
@@ -24,14 +26,28 @@ pub struct Claim<'a> {
     pub seating: Seating,
 }
 
+/// The pods of a run that no node holds yet.
+struct Unbound<'a> {
+    /// The run's place in the snapshot.
+    index: usize,
+    site: Site<'a>,
+    pods: Demand,
+}
+
+impl Unbound<'_> {
+    fn is_like(&self, other: &Self) -> bool {
+        self.site.pool == other.site.pool && self.site.cluster == other.site.cluster && self.pods == other.pods
+    }
+}
+
 #[derive(Clone)]
 pub struct World<'a> {
     pub snapshot: &'a Snapshot,
     pub ledger: Ledger,
     /// By queue and owner.
     pub by_user: BTreeMap<(&'a str, &'a str), Resources>,
-    /// By cluster and node.
-    on_nodes: Vec<Vec<Resources>>,
+    /// By cluster and node. A pass makes many worlds that differ in a few nodes, and these share the rest.
+    on_nodes: Vec<Vec<Rc<Resources>>>,
     runs: Vec<u32>,
 }
 
@@ -40,7 +56,7 @@ impl<'a> World<'a> {
         let on_nodes = snapshot
             .clusters
             .iter()
-            .map(|cluster| vec![Resources::default(); cluster.nodes.as_ref().map_or(0, Vec::len)])
+            .map(|cluster| std::iter::repeat_n(Rc::default(), cluster.nodes.as_ref().map_or(0, Vec::len)).collect())
             .collect();
         let held = snapshot.running.iter().filter_map(|holder| {
             Some((snapshot.queues.get(&holder.job.queue)?, holder.pool.as_str(), &holder.job.requests))
@@ -73,17 +89,42 @@ impl<'a> World<'a> {
             world.take(&claim);
             claims.push((pods, claim));
         }
-        for (holder, (pods, claim)) in snapshot.running.iter().zip(&mut claims) {
-            if let Some(unbound) = world.seat_unbound(holder, *pods, claim.site) {
+        let unbound =
+            snapshot.running.iter().zip(&claims).enumerate().filter_map(|(index, (holder, (pods, claim)))| {
+                Some(Unbound { index, site: claim.site, pods: world.unbound_pods(holder, *pods)? })
+            });
+        let unbound = Vec::from_iter(unbound);
+        let mut claims = Vec::from_iter(claims.into_iter().map(|(_, claim)| claim));
+        // A burst leaves thousands of equal runs unbound. Going through the nodes once for all gives the same seats.
+        for alike in unbound.chunk_by(Unbound::is_like) {
+            let first = &alike[0];
+            let together =
+                Self::seater(&[&world], first.site).and_then(|seater| seater.seat_copies(&first.pods, alike.len()));
+            let mut together = together.into_iter().flatten();
+            for run in alike {
+                let seating = together.next().or_else(|| Self::seater(&[&world], run.site)?.seat(&run.pods));
+                let Some(seating) = seating else { break };
+                let claim = &mut claims[run.index];
                 world.release(claim);
-                claim.seating.seats.extend(unbound.seats);
+                claim.seating.seats.extend(seating.seats);
                 world.take(claim);
             }
         }
-        (world, claims.into_iter().map(|(_, claim)| claim).collect())
+        (world, claims)
     }
 
-    fn seat_unbound(&self, holder: &Holder, mut bound: u32, site: Site<'a>) -> Option<Seating> {
+    /// A copy to keep a promise in. Users' caps are checked only against the present, so it leaves those out.
+    pub fn for_promise(&self) -> Self {
+        Self {
+            snapshot: self.snapshot,
+            ledger: self.ledger.clone(),
+            by_user: BTreeMap::new(),
+            on_nodes: self.on_nodes.clone(),
+            runs: self.runs.clone(),
+        }
+    }
+
+    fn unbound_pods(&self, holder: &Holder, mut bound: u32) -> Option<Demand> {
         // A job that Kueue holds back has no pods.
         let is_kueues = self.snapshot.queues.get(&holder.job.queue).is_some_and(|queue| queue.kueue.is_some());
         if is_kueues || holder.job.demand.pod_sets.iter().map(|set| set.count).sum::<u32>() <= bound {
@@ -97,7 +138,7 @@ impl<'a> World<'a> {
                 holder.domains.iter().filter(|domain| domain.role.as_ref().is_none_or(|role| *role == set.role));
             set.node_selector.extend(domains.filter_map(|domain| Some((domain.label.clone(), domain.value.clone()?))));
         }
-        Self::seater(&[self], site)?.seat(&rest)
+        Some(rest)
     }
 
     pub fn take(&mut self, claim: &Claim<'a>) {
@@ -117,32 +158,19 @@ impl<'a> World<'a> {
             return;
         };
         *count = count.saturating_add_signed(runs);
-        claim
-            .seating
-            .seats
-            .iter()
-            .for_each(|(node, taken)| nodes.get_mut(*node).into_iter().for_each(|used| change(used, taken)));
+        for (node, taken) in &claim.seating.seats {
+            if let Some(used) = nodes.get_mut(*node) {
+                change(Rc::make_mut(used), taken);
+            }
+        }
     }
 
     /// With what is free on each node in all of these worlds. `None` where the nodes are not known.
-    pub fn seater(worlds: &[&Self], site: Site<'a>) -> Option<Seater<'a>> {
+    pub fn seater<'w>(worlds: &[&'w Self], site: Site<'a>) -> Option<Seater<'w>> {
         let snapshot = worlds.first()?.snapshot;
         let nodes = snapshot.clusters.get(site.cluster)?.nodes.as_ref()?;
-        let free = nodes.iter().enumerate().map(|(index, node)| {
-            if site.without.contains(&node.name) {
-                return Resources::default();
-            }
-            let mut free = node.room.clone();
-            if let [world] = worlds {
-                free.subtract(&world.on_nodes[site.cluster][index]);
-                return free;
-            }
-            let mut used = Resources::default();
-            worlds.iter().for_each(|world| used.raise_to(&world.on_nodes[site.cluster][index]));
-            free.subtract(&used);
-            free
-        });
-        Some(Seater { nodes, pool: snapshot.pools.get(site.pool)?, free: free.collect() })
+        let used = worlds.iter().map(|world| world.on_nodes[site.cluster].as_slice()).collect();
+        Some(Seater { nodes, pool: snapshot.pools.get(site.pool)?, without: site.without, used })
     }
 
     /// Keeps what the job needs from others, until runs that may end in any order have made room for it. If its pods do

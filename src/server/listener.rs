@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::serve::{ListenerExt, TapIo};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::{TcpListener, TcpStream};
@@ -45,11 +44,6 @@ impl Listener {
     pub fn url(&self) -> String {
         format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
     }
-
-    /// axum gives handlers the peer's address only for its own listeners and for tapped ones.
-    pub fn into_connections(self) -> TapIo<Self, fn(&mut Connection)> {
-        self.tap_io(|_| {})
-    }
 }
 
 impl axum::serve::Listener for Listener {
@@ -65,7 +59,9 @@ impl axum::serve::Listener for Listener {
                     _ => continue,
                 },
             };
-            let _ = stream.set_nodelay(true);
+            if let Err(error) = tune(&stream) {
+                tracing::debug!(%error, %peer, "could not set a connection's options");
+            }
             let Some(tls) = &self.tls else { return (Either::Left(stream), peer) };
             let handshake = tokio::time::timeout(HANDSHAKE, tls.accept(stream));
             self.handshakes.spawn(async move { Some((Either::Right(handshake.await.ok()?.ok()?), peer)) });
@@ -75,6 +71,19 @@ impl axum::serve::Listener for Listener {
     fn local_addr(&self) -> io::Result<SocketAddr> {
         Ok(self.address)
     }
+}
+
+fn tune(stream: &TcpStream) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    #[cfg(target_os = "linux")]
+    {
+        let socket = socket2::SockRef::from(stream);
+        // A client that has stopped reading would otherwise keep its answer in memory for ever.
+        socket.set_tcp_user_timeout(Some(Duration::from_secs(300)))?;
+        // The kernel would otherwise queue megabytes for each such client.
+        socket.set_tcp_notsent_lowat(128 << 10)?;
+    }
+    Ok(())
 }
 
 fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {

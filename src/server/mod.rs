@@ -1,5 +1,6 @@
 //! The commands that run a server: they read the settings and put the parts together.
 
+mod connections;
 mod dev;
 mod fleet;
 mod listener;
@@ -7,7 +8,6 @@ mod remote;
 mod settings;
 
 use std::io::{IsTerminal, Write};
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -77,6 +77,7 @@ struct Server {
 
 impl Server {
     async fn start(settings: Settings, listener: Listener, data_folder: &Path) -> anyhow::Result<Self> {
+        connections::raise_open_file_limit();
         let url = settings
             .database_url
             .as_ref()
@@ -116,18 +117,15 @@ impl Server {
             public_url: settings.public_url.unwrap_or_else(|| listener.url()).trim_end_matches('/').to_owned(),
             shutdown: shutdown.clone(),
         };
-        let app = api::router(service.clone(), options, web::pages(service.clone(), api::document))
-            .into_make_service_with_connect_info::<SocketAddr>();
+        let router = api::router(service.clone(), options, web::pages(service.clone(), api::document));
         eprintln!("Regatta is ready at {}", listener.url());
-        let serving =
-            axum::serve(listener.into_connections(), app).with_graceful_shutdown(shutdown.clone().cancelled_owned());
         // A part that crashes takes the server down, rather than leaving it up and doing half of its work.
-        let serving = tokio::spawn(serving.into_future());
+        let serving = tokio::spawn(connections::serve(listener, router, shutdown.clone()));
         let fleet = tokio::spawn(fleet::run(service.clone(), settings.executor, executor, shutdown.clone()));
         let looping =
             tokio::spawn(shutdown.clone().run_until_cancelled_owned(async move { service.run_loops().await }));
         let all = async {
-            tokio::try_join!(serving, looping, fleet)?.0?;
+            tokio::try_join!(serving, looping, fleet)?;
             store.close().await;
             anyhow::Ok(())
         };

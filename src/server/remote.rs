@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
+use tokio_util::sync::CancellationToken;
 
 use super::settings::Settings;
-use super::{connect_cluster, init_logging, on_termination};
+use super::{connect_cluster, connections, init_logging, on_termination};
 use crate::client::Client;
 use crate::executor::{Executor, Remote};
 use crate::files;
@@ -30,6 +31,7 @@ pub struct Arguments {
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let settings = Settings::load(arguments.config.as_deref())?;
     init_logging(settings.log_format, "info");
+    connections::raise_open_file_limit();
     let token = match &arguments.token_file {
         Some(file) => std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?,
         None => std::env::var("REGATTA_TOKEN")
@@ -42,10 +44,8 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     if let Some(address) = arguments.listen {
         let listener =
             tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
-        tokio::spawn(
-            axum::serve(listener, axum::Router::new().route("/healthz", axum::routing::get(async || "ok\n")))
-                .into_future(),
-        );
+        let router = axum::Router::new().route("/healthz", axum::routing::get(async || "ok\n"));
+        tokio::spawn(connections::serve(listener, router, CancellationToken::new()));
     }
     Ok(Executor { control, backend, options: settings.executor }.run(on_termination()?).await?)
 }

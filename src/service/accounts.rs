@@ -139,7 +139,7 @@ impl Service {
     ) -> Result<Page<AuditEntry>> {
         require_admin(caller)?;
         let window = paging.window()?;
-        let found = audit::list(&mut *self.store.main.acquire().await?, filter, &window).await?;
+        let found = audit::list(&mut *self.search(&caller.name).await?, filter, &window).await?;
         Ok(window.page(found, |entry| entry.id))
     }
 }

@@ -12,14 +12,13 @@ use crate::model::access::Caller;
 use crate::model::input::{Node, decode};
 use crate::model::page::{Page, Paging};
 use crate::model::queue::{DEFAULT_QUEUE, Flavour, Queue, QueueStatus};
-use crate::store::{self, Lock, admission, audit, clusters, flavours, jobs, pools, queues};
+use crate::store::{self, admission, audit, clusters, flavours, jobs, pools, queues};
 
 impl Service {
     pub async fn create_queue(&self, caller: &Caller, queue: Queue) -> Result<Queue> {
         require_admin(caller)?;
         let queue = queue.with_defaults();
-        let mut tx = self.store.main.begin().await?;
-        store::lock(&mut tx, Lock::Scheduler).await?;
+        let (mut tx, _turn) = self.begin_between_passes(caller).await?;
         queue.validate(&pools::all(&mut tx).await?, &clusters::names(&mut tx).await?)?;
         if !queues::insert_if_new(&mut tx, &queue).await? {
             return Err(Error::exists("queue", &queue.name));
@@ -43,11 +42,11 @@ impl Service {
     }
 
     /// Of each of these queues, which the caller has been shown.
-    pub async fn queue_statuses(&self, queues: &[Queue]) -> Result<Vec<QueueStatus>> {
-        let (names, mut db) =
-            (Vec::from_iter(queues.iter().map(|queue| queue.name.clone())), self.store.main.acquire().await?);
-        let (waiting, charges) =
-            (admission::count_waiting(&mut db, &names, 10_000).await?, admission::charges(&mut db, &names).await?);
+    pub async fn queue_statuses(&self, caller: &Caller, queues: &[Queue]) -> Result<Vec<QueueStatus>> {
+        let names = Vec::from_iter(queues.iter().map(|queue| queue.name.clone()));
+        let mut db = self.search(&caller.name).await?;
+        let waiting = admission::count_waiting(&mut db, &names, 10_000).await?;
+        let charges = admission::charges(&mut db, &names).await?;
         let status = |(name, waiting)| {
             let mut status = QueueStatus { name, used: Default::default(), runs: 0, waiting };
             for (_, pool, requests) in charges.iter().filter(|(queue, ..)| *queue == status.name) {
@@ -66,8 +65,7 @@ impl Service {
 
     pub async fn update_queue(&self, caller: &Caller, name: &str, patch: Node) -> Result<Queue> {
         require_admin(caller)?;
-        let mut tx = self.store.main.begin().await?;
-        store::lock(&mut tx, Lock::Scheduler).await?;
+        let (mut tx, _turn) = self.begin_between_passes(caller).await?;
         let old = queues::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("queue", name))?;
         let queue = patched(&old, patch)?.with_defaults();
         queue.validate(&pools::all(&mut tx).await?, &clusters::names(&mut tx).await?)?;
@@ -108,12 +106,11 @@ impl Service {
 
     pub async fn update_flavour(&self, caller: &Caller, name: &str, patch: Node) -> Result<Flavour> {
         require_admin(caller)?;
-        let flavour = patched(&self.flavour(name).await?, patch)?;
-        flavour.validate()?;
         let mut tx = self.store.main.begin().await?;
-        if !flavours::update(&mut tx, &flavour).await? {
-            return Err(Error::not_found("flavour", name));
-        }
+        let old = flavours::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("flavour", name))?;
+        let flavour = patched(&old, patch)?;
+        flavour.validate()?;
+        flavours::update(&mut tx, &flavour).await?;
         audit::record(&mut tx, &caller.name, "flavour.update", name, json!(flavour)).await?;
         tx.commit().await?;
         Ok(flavour)

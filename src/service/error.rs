@@ -26,6 +26,9 @@ pub enum Error {
     CursorExpired,
     #[error("Too many login attempts. Try again in {seconds} seconds.")]
     Throttled { seconds: i64 },
+    /// The request has waited too long for memory or for its turn, and has had no effect.
+    #[error("The server is busy with large requests. Try again shortly, or send less at once.")]
+    Busy,
     /// The same request may work later.
     #[error("{0}")]
     Unavailable(String),
@@ -61,6 +64,7 @@ impl Error {
 
 impl From<store::Error> for Error {
     fn from(error: store::Error) -> Self {
+        store::writes::note_error(&error);
         if store::is_transient(&error) {
             Self::Unavailable(error.to_string())
         } else {

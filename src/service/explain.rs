@@ -1,23 +1,31 @@
 //! Why a job waits, or why it ended as it did.
 
-use super::jobs::{Access, authorise};
+use super::chores::Loop;
+use super::jobs::Access;
 use super::{Result, Service};
 use crate::model::access::Caller;
 use crate::model::explanation::Explanation;
 use crate::model::job::{JobState, Reason};
 use crate::model::run::{RunId, TaskState};
 use crate::scheduler::{self, Outlook};
-use crate::store::{gates, job_search, jobs, tasks};
+use crate::store::job_search::{self, Detail};
+use crate::store::{gates, tasks};
 
 const TASKS_SHOWN: usize = 20;
 
 impl Service {
     pub async fn explain(&self, caller: &Caller, id: &str) -> Result<Explanation> {
-        let mut db = self.store.main.acquire().await?;
-        let job = authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
-        let (dependencies, position, pools, tasks) = Default::default();
-        let mut explanation =
-            Explanation { state: job.state, reason: job.reason, dependencies, position, pools, tasks };
+        let job = self.check_access(caller, id, Access::Read).await?;
+        // The scheduler's statements get the plans that they have in a pass.
+        let mut db = self.keyed_search(&caller.name).await?;
+        let mut explanation = Explanation {
+            state: job.state,
+            reason: job.reason,
+            dependencies: Vec::new(),
+            position: None,
+            pools: Vec::new(),
+            tasks: Vec::new(),
+        };
         if !matches!(job.state, JobState::Queued | JobState::Suspended) {
             let tasks = tasks::of_run(&mut db, &RunId { job: id.to_owned(), attempt: job.attempts }).await?;
             let troubled = tasks
@@ -26,7 +34,7 @@ impl Service {
                 .take(TASKS_SHOWN);
             explanation.tasks = troubled.map(|task| format!("{}: {}", task.name, task.message)).collect();
             if let Some(since) =
-                job_search::get(&mut db, &[id.to_owned()], true).await?.pop().and_then(|job| job.stale_since)
+                job_search::get(&mut db, &[id.to_owned()], Detail::Brief).await?.pop().and_then(|job| job.stale_since)
             {
                 let message = format!(
                     "Its cluster has been out of reach since {}. Last known: {}",
@@ -44,8 +52,6 @@ impl Service {
                 format!("Waiting until job {}, which is {}, has {}.", first.job, first.state, first.when),
             );
         }
-        // In a transaction, the scheduler's statements get the plans that they have in a pass.
-        let mut db = crate::store::begin_on(&mut db).await?;
         if let Some(Outlook { reason, mut pools, position }) =
             scheduler::explain(&self.store, &mut db, id, self.limits.runs_per_cluster).await?
         {
@@ -54,7 +60,14 @@ impl Service {
             holdings
                 .filter(|holding| !caller.has_any_role(&holding.queue))
                 .for_each(|holding| (holding.owner, holding.job) = (None, None));
-            (explanation.reason, explanation.pools, explanation.position) = (reason, pools, position);
+            explanation.reason = reason;
+            explanation.pools = pools;
+            explanation.position = position;
+            if explanation.reason.code == "next" && self.chores.first_failing(Loop::Scheduler).is_some() {
+                let message = "There is room for it, but the scheduler is failing. An administrator can see why with \
+                               `regatta health`.";
+                explanation.reason = Reason::new("scheduler_failing", message);
+            }
         }
         Ok(explanation)
     }

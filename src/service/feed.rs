@@ -1,29 +1,67 @@
 //! Following the events of all jobs.
+//!
+//! Followers share their reads: the first that needs a part of the feed reads it as a batch, and the others pick their
+//! events from that. They take turns under one lock, so however many there are, they use one connection and one thread.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::watch;
+use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
-use super::jobs::visible_to;
+use super::jobs::can_see;
 use super::{Error, Result, Service};
 use crate::model::access::Caller;
-use crate::model::event::Event;
 use crate::model::job::JobFilter;
 use crate::model::page::{decode_cursor, encode_cursor};
-use crate::store::job_search::Visible;
-use crate::store::{events, job_search};
+use crate::store::events::{self, FeedEntry};
+use crate::store::job_search;
 
-/// How much of the feed one query reads.
-const STRETCH: i64 = 1000;
+const EVENTS_PER_BATCH: i64 = 1000;
+const BATCHES_KEPT: usize = 16;
+const BATCH_LIFETIME: Duration = Duration::from_secs(30);
+/// A connection that has gone dead gives no error, and would hold up every follower.
+const LONGEST_READ: Duration = Duration::from_secs(15);
+
+/// The events after one position of the feed, and up to another.
+struct Batch {
+    after: i64,
+    through: i64,
+    read_at: Instant,
+    entries: Vec<Arc<FeedEntry>>,
+}
+
+#[derive(Default)]
+pub struct Followers {
+    /// The batch that was read last comes first.
+    batches: Mutex<VecDeque<Batch>>,
+}
+
+impl Followers {
+    pub fn forget_old_batches(&self) {
+        if let Ok(mut batches) = self.batches.try_lock() {
+            batches.retain(|batch| batch.read_at.elapsed() < BATCH_LIFETIME);
+        }
+    }
+}
 
 pub struct FeedReader {
     service: Service,
-    visible: Visible,
+    caller: Caller,
     filter: JobFilter,
     position: i64,
+    /// A batch from before this may still count a job as its queue's, though the caller's role is on a new queue of that
+    /// name.
+    joined_at: Instant,
     /// The feed's last position, which one loop reads for all readers.
     head: watch::Receiver<i64>,
+}
+
+/// Some events for one reader, and the position up to which it has been given all of its own.
+struct Picked {
+    entries: Vec<Arc<FeedEntry>>,
+    through: i64,
 }
 
 impl Service {
@@ -37,7 +75,22 @@ impl Service {
         if !(feed.expired_through..=feed.head).contains(&position) {
             return Err(Error::CursorExpired);
         }
-        Ok(FeedReader { service: self.clone(), visible: visible_to(caller), filter, position, head })
+        Ok(FeedReader {
+            service: self.clone(),
+            caller: caller.clone(),
+            filter,
+            position,
+            joined_at: Instant::now(),
+            head,
+        })
+    }
+
+    async fn read_batch(&self, after: i64, through: i64) -> Result<Batch> {
+        let read_at = Instant::now();
+        let mut tx = self.store.main.begin_keyed().await?;
+        let entries = events::between(&mut tx, after, through).await?;
+        tx.commit().await?;
+        Ok(Batch { after, through, read_at, entries: entries.into_iter().map(Arc::new).collect() })
     }
 }
 
@@ -47,22 +100,71 @@ impl FeedReader {
         encode_cursor(self.position)
     }
 
-    /// The next events with their cursors, or none if `patience` runs out.
-    pub async fn next(&mut self, patience: Duration) -> Result<Vec<(String, Event)>> {
+    /// Up to `most` of the next events, or none if `patience` runs out.
+    pub async fn next(&mut self, patience: Duration, most: usize) -> Result<Vec<Arc<FeedEntry>>> {
         let deadline = Instant::now() + patience;
         while Instant::now() < deadline {
-            let through = (*self.head.borrow_and_update()).min(self.position + STRETCH);
-            if through <= self.position {
+            let head = *self.head.borrow_and_update();
+            if head <= self.position {
+                // The loop's own condition handles running out of time.
                 let _ = tokio::time::timeout_at(deadline, self.head.changed()).await;
                 continue;
             }
-            let mut db = self.service.store.main.acquire().await?;
-            let found = job_search::events(&mut db, &self.visible, &self.filter, self.position, through).await?;
+            let Picked { mut entries, through } = self.pick(head, most).await?;
+            self.apply_rest_of_filter(&mut entries).await?;
             self.position = through;
-            if !found.is_empty() {
-                return Ok(found.into_iter().map(|(position, event)| (encode_cursor(position), event)).collect());
+            if !entries.is_empty() {
+                return Ok(entries);
             }
         }
         Ok(Vec::new())
+    }
+
+    async fn pick(&self, head: i64, most: usize) -> Result<Picked> {
+        let mut batches = self.service.followers.batches.lock().await;
+        // With the lock held, this lets other requests run between any two followers.
+        tokio::task::yield_now().await;
+        let serves =
+            |batch: &&Batch| (batch.after..batch.through).contains(&self.position) && batch.read_at >= self.joined_at;
+        if let Some(batch) = batches.iter().find(serves) {
+            return Ok(self.pick_from(batch, most));
+        }
+        let read = self.service.read_batch(self.position, head.min(self.position + EVENTS_PER_BATCH));
+        let silent = |_| Error::Unavailable("the database did not answer".to_owned());
+        let batch = tokio::time::timeout(LONGEST_READ, read).await.map_err(silent)??;
+        let picked = self.pick_from(&batch, most);
+        batches.truncate(BATCHES_KEPT - 1);
+        batches.push_front(batch);
+        Ok(picked)
+    }
+
+    fn pick_from(&self, batch: &Batch, most: usize) -> Picked {
+        let first = batch.entries.partition_point(|entry| entry.position <= self.position);
+        let wanted = batch.entries[first..].iter().filter(|entry| self.wants(entry));
+        let entries = Vec::from_iter(wanted.take(most).cloned());
+        let last_of_many = entries.last().filter(|_| entries.len() == most);
+        Picked { through: last_of_many.map_or(batch.through, |last| last.position), entries }
+    }
+
+    fn wants(&self, entry: &FeedEntry) -> bool {
+        let filter = &self.filter;
+        can_see(&self.caller, &entry.owner, &entry.queue, entry.is_of_present_queue)
+            && (filter.state.is_empty() || filter.state.contains(&entry.state))
+            && filter.queue.as_ref().is_none_or(|queue| *queue == entry.queue)
+            && filter.owner.as_ref().is_none_or(|owner| *owner == entry.owner)
+            && (filter.job_set.is_none() || filter.job_set == entry.job_set)
+    }
+
+    /// A batch does not hold labels, names and times, so the database is asked about those.
+    async fn apply_rest_of_filter(&self, entries: &mut Vec<Arc<FeedEntry>>) -> Result<()> {
+        let rest = JobFilter { state: Vec::new(), queue: None, owner: None, job_set: None, ..self.filter.clone() };
+        if entries.is_empty() || rest == JobFilter::default() {
+            return Ok(());
+        }
+        let ids = Vec::from_iter(entries.iter().map(|entry| entry.job_id.as_str()));
+        let mut db = self.service.search(&self.caller.name).await?;
+        let matching = job_search::matching(&mut db, &ids, &rest).await?;
+        entries.retain(|entry| matching.contains(&entry.job_id));
+        Ok(())
     }
 }

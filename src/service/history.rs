@@ -4,28 +4,64 @@ use super::jobs::{Access, authorise};
 use super::{Result, Service};
 use crate::model::access::Caller;
 use crate::model::event::Event;
+use crate::model::job::Reason;
 use crate::model::page::{Page, Paging};
 use crate::model::run::{Run, Task};
-use crate::store::{events, jobs, runs, tasks};
+use crate::scheduler;
+use crate::store::preemptions::{self, Preemption};
+use crate::store::{Connection, events, jobs, runs, tasks};
 
 impl Service {
     pub async fn runs(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Run>> {
-        let (mut db, window) = (self.store.main.acquire().await?, paging.window()?);
+        let window = paging.window()?;
+        let mut db = self.store.main.acquire().await?;
         authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
-        Ok(window.page(runs::of_job(&mut db, id, &window).await?, |run| run.attempt))
+        let mut found = runs::of_job(&mut db, id, &window).await?;
+        let preemptors = Preemptors::known_to(&mut db, caller, id).await?;
+        for run in &mut found {
+            if let Some(outcome) = &mut run.outcome {
+                preemptors.name_in(&mut outcome.reason, run.attempt);
+            }
+        }
+        Ok(window.page(found, |run| run.attempt))
     }
 
     /// Of one run, or of all.
     pub async fn tasks(&self, caller: &Caller, id: &str, run: Option<i32>, paging: &Paging) -> Result<Page<Task>> {
-        let (mut db, window) = (self.store.main.acquire().await?, paging.window()?);
+        let window = paging.window()?;
+        let mut db = self.store.main.acquire().await?;
         authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
         let found = tasks::of_job(&mut db, id, run, &window).await?;
         Ok(window.page(found, |(number, _)| *number).map(|(_, task)| task))
     }
 
     pub async fn events(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Event>> {
-        let (mut db, window) = (self.store.main.acquire().await?, paging.window()?);
+        let window = paging.window()?;
+        let mut db = self.store.main.acquire().await?;
         authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
-        Ok(window.page(events::of_job(&mut db, id, &window).await?, |event| event.sequence))
+        let mut found = events::of_job(&mut db, id, &window).await?;
+        let preemptors = Preemptors::known_to(&mut db, caller, id).await?;
+        for event in &mut found {
+            preemptors.name_in(&mut event.reason, event.attempt);
+        }
+        Ok(window.page(found, |event| event.sequence))
+    }
+}
+
+/// The jobs of other queues for which a job was preempted. A stored reason does not name them, since not everyone who
+/// reads it has a role on their queues.
+struct Preemptors(Vec<Preemption>);
+
+impl Preemptors {
+    async fn known_to(db: &mut Connection, caller: &Caller, job: &str) -> Result<Self> {
+        let mut all = preemptions::of_job(db, job).await?;
+        all.retain(|preemption| caller.has_any_role(&preemption.for_queue));
+        Ok(Self(all))
+    }
+
+    fn name_in(&self, reason: &mut Reason, attempt: i32) {
+        if let Some(preemption) = self.0.iter().find(|preemption| preemption.attempt == attempt) {
+            reason.message = scheduler::name_preemptor(&reason.message, &preemption.for_job);
+        }
     }
 }

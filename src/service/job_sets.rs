@@ -3,6 +3,7 @@
 use serde_json::json;
 
 use super::jobs::{cancel, check_priority};
+use super::turns::Turn;
 use super::{Error, Result, Service, Submitted};
 use crate::model::access::{Caller, Role};
 use crate::model::input::Node;
@@ -40,35 +41,49 @@ async fn find(db: &mut Connection, caller: &Caller, set: SetName<'_>) -> Result<
 }
 
 /// Either all of a set's live jobs may be changed, or none is.
-async fn lock_members(tx: &mut Transaction, caller: &Caller, set: SetName<'_>) -> Result<Vec<Member>> {
-    let owner = find(tx, caller, set).await?.owner;
-    let members = job_sets::lock_live(tx, &owner, set.name).await?;
-    match members.iter().find(|member| owner != caller.name && !caller.has(Role::Manage, &member.queue)) {
-        Some(member) => Err(Error::needs_role(Role::Manage, &member.queue)),
-        None => Ok(members),
+fn check_may_change<'a>(caller: &Caller, owner: &str, mut queues: impl Iterator<Item = &'a String>) -> Result<()> {
+    match queues.find(|queue| owner != caller.name && !caller.has(Role::Manage, queue)) {
+        Some(queue) => Err(Error::needs_role(Role::Manage, queue)),
+        None => Ok(()),
     }
+}
+
+/// The live jobs of a set, locked.
+struct LockedSet {
+    tx: Transaction,
+    members: Vec<Member>,
+    _turn: Turn,
 }
 
 impl Service {
     pub async fn list_job_sets(&self, caller: &Caller, owner: Option<&str>, paging: &Paging) -> Result<Page<JobSet>> {
         let window = paging.window::<String>()?;
         let first = window.after.as_deref().unwrap_or_default();
-        let mut found =
-            visible_sets(&mut *self.store.main.acquire().await?, caller, owner, first, window.fetch() + 1).await?;
+        let mut db = self.search(&caller.name).await?;
+        let mut found = visible_sets(&mut db, caller, owner, first, window.fetch() + 1).await?;
         found.retain(|set| set.name != first);
         Ok(window.page(found, |set| set.name.clone()))
     }
 
     pub async fn job_set(&self, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
-        find(&mut *self.store.main.acquire().await?, caller, set).await
+        find(&mut *self.search(&caller.name).await?, caller, set).await
+    }
+
+    async fn lock_set(&self, caller: &Caller, set: SetName<'_>) -> Result<LockedSet> {
+        let mut db = self.search(&caller.name).await?;
+        let owner = find(&mut db, caller, set).await?.owner;
+        check_may_change(caller, &owner, job_sets::live_queues(&mut db, &owner, set.name).await?.iter())?;
+        drop(db);
+        let (mut tx, turn) = self.begin_between_passes(caller).await?;
+        let members = job_sets::lock_live(&mut tx, &owner, set.name).await?;
+        // Jobs may have joined the set or moved since the first check.
+        check_may_change(caller, &owner, members.iter().map(|member| &member.queue))?;
+        Ok(LockedSet { tx, members, _turn: turn })
     }
 
     pub async fn cancel_job_set(&self, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
-        let mut tx = self.store.main.begin().await?;
-        let (members, reason) = (
-            lock_members(&mut tx, caller, set).await?,
-            Reason::new("cancelled", format!("Cancelled by {}, with its job set.", caller.name)),
-        );
+        let LockedSet { mut tx, members, _turn } = self.lock_set(caller, set).await?;
+        let reason = Reason::new("cancelled", format!("Cancelled by {}, with its job set.", caller.name));
         for &state in JobState::ALL {
             let ids: Vec<_> =
                 members.iter().filter(|member| member.state == state).map(|member| member.id.clone()).collect();
@@ -81,8 +96,7 @@ impl Service {
     }
 
     pub async fn update_job_set(&self, caller: &Caller, set: SetName<'_>, patch: JobSetPatch) -> Result<JobSet> {
-        let mut tx = self.store.main.begin().await?;
-        let members = lock_members(&mut tx, caller, set).await?;
+        let LockedSet { mut tx, members, _turn } = self.lock_set(caller, set).await?;
         let names =
             Vec::from_iter(std::collections::BTreeSet::from_iter(members.iter().map(|member| member.queue.clone())));
         queues::named(&mut tx, Some(&names))
@@ -111,7 +125,7 @@ impl Service {
         overrides: Node,
         key: Option<&str>,
     ) -> Result<Submitted> {
-        let mut db = self.store.main.acquire().await?;
+        let mut db = self.search(&caller.name).await?;
         find(&mut db, caller, SetName { owner: None, name }).await?;
         let failed = job_sets::failed_for_good(&mut db, &caller.name, name, MAX_BATCH as i64).await?;
         drop(db);

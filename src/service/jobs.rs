@@ -1,19 +1,20 @@
-//! Finding, changing, cancelling and deleting jobs.
+//! Reading, changing, cancelling and deleting one job.
 
 use serde_json::json;
 
+use super::listing::COPIES;
 use super::submit::Terms;
-use super::{Error, Result, Service};
+use super::{Error, Result, Service, memory};
 use crate::model::access::{Caller, Role};
-use crate::model::job::{Job, JobFilter, JobPatch, JobState, Reason};
-use crate::model::page::{Page, Paging};
+use crate::model::job::{Job, JobPatch, JobState, Reason};
 use crate::model::problem::Faults;
 use crate::model::queue::Queue;
 use crate::model::run::{Outcome, Verdict};
+use crate::model::size::Size;
 use crate::model::spec::{JobSpec, Priority};
-use crate::store::job_search::Visible;
+use crate::store::job_search::{Detail, Visible};
 use crate::store::jobs::{Change, Standing};
-use crate::store::{self, Connection, Lock, Transaction, audit, job_search, jobs, queues, runs};
+use crate::store::{Connection, Transaction, audit, gates, job_search, jobs, queues, runs};
 use crate::{runtime, scheduler};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -22,11 +23,22 @@ pub(super) enum Access {
     Change,
 }
 
+/// A role on a queue gives no right to the jobs of an earlier queue that had its name.
+fn has_role_for(caller: &Caller, role: Role, queue: &str, is_of_present_queue: bool) -> bool {
+    caller.admin || (is_of_present_queue && caller.has(role, queue))
+}
+
+pub(super) fn can_see(caller: &Caller, owner: &str, queue: &str, is_of_present_queue: bool) -> bool {
+    owner == caller.name || has_role_for(caller, Role::View, queue, is_of_present_queue)
+}
+
 /// A job that the caller may not see looks the same as one that does not exist.
 pub(super) fn authorise(caller: &Caller, id: &str, job: Option<Standing>, access: Access) -> Result<Standing> {
-    let job = job.filter(|job| job.owner == caller.name || caller.has(Role::View, &job.queue));
+    let job = job.filter(|job| can_see(caller, &job.owner, &job.queue, job.is_of_present_queue));
     let job = job.ok_or_else(|| Error::not_found("job", id))?;
-    if access == Access::Change && job.owner != caller.name && !caller.has(Role::Manage, &job.queue) {
+    let may_change =
+        job.owner == caller.name || has_role_for(caller, Role::Manage, &job.queue, job.is_of_present_queue);
+    if access == Access::Change && !may_change {
         return Err(Error::needs_role(Role::Manage, &job.queue));
     }
     Ok(job)
@@ -36,36 +48,36 @@ pub(super) fn visible_to(caller: &Caller) -> Visible {
     Visible { owner: caller.name.clone(), queues: caller.queues_with(Role::View) }
 }
 
-async fn view(db: &mut Connection, id: &str) -> Result<Job> {
-    job_search::get(db, &[id.to_owned()], false).await?.pop().ok_or_else(|| Error::not_found("job", id))
-}
-
 impl Service {
+    /// Checks the caller's rights without taking any lock.
+    pub(super) async fn check_access(&self, caller: &Caller, id: &str, access: Access) -> Result<Standing> {
+        authorise(caller, id, jobs::standing(&mut *self.store.main.acquire().await?, id).await?, access)
+    }
+
+    /// Locks a job that the caller may change, with memory reserved for answering with it.
+    pub(super) async fn begin_change(&self, caller: &Caller, id: &str) -> Result<(Transaction, Standing)> {
+        self.check_access(caller, id, Access::Change).await?;
+        memory::reserve(COPIES * self.footprint_of(&[id.to_owned()]).await?).await?;
+        let mut tx = self.store.main.begin().await?;
+        // The job may have moved to another queue since the first check.
+        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        Ok((tx, job))
+    }
+
     pub async fn job(&self, caller: &Caller, id: &str) -> Result<Job> {
-        let mut db = self.store.main.acquire().await?;
-        authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
-        view(&mut db, id).await
-    }
-
-    pub async fn list_jobs(&self, caller: &Caller, filter: &JobFilter, paging: &Paging) -> Result<Page<Job>> {
-        let window = paging.window()?;
-        let mut db = self.store.main.acquire().await?;
-        let found = job_search::find(&mut db, &visible_to(caller), filter, &window).await?;
-        let page = window.page(found, |(number, _)| *number).map(|(_, id)| id);
-        Ok(Page { items: job_search::get(&mut db, &page.items, true).await?, next_cursor: page.next_cursor })
-    }
-
-    /// The first of a queue's waiting jobs that the caller may see.
-    pub async fn next_in_line(&self, caller: &Caller, queue: &str, most: i64) -> Result<Vec<Job>> {
-        let (mut db, owner) =
-            (self.store.main.acquire().await?, Some(caller.name.as_str()).filter(|_| !caller.has(Role::View, queue)));
-        let ids = store::admission::first_in_line(&mut db, queue, owner, most).await?;
-        Ok(job_search::get(&mut db, &ids, true).await?)
+        self.check_access(caller, id, Access::Read).await?;
+        self.load_jobs(&[id.to_owned()]).await?.pop().ok_or_else(|| Error::not_found("job", id))
     }
 
     pub async fn update_job(&self, caller: &Caller, id: &str, patch: JobPatch) -> Result<Job> {
-        let mut tx = self.store.main.begin().await?;
-        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        if patch.queue.is_some() {
+            // A job that moves is rendered again, and memory for that cannot be waited for under its lock.
+            self.check_access(caller, id, Access::Change).await?;
+            let spec = self.job(caller, id).await?.spec;
+            memory::reserve(memory::compute(move || runtime::planning_memory(&spec, Size::estimate(&spec))).await?)
+                .await?;
+        }
+        let (mut tx, job) = self.begin_change(caller, id).await?;
         let old = jobs::spec(&mut tx, id).await?;
         let mut spec = old.clone();
         patch.apply_to(&mut spec);
@@ -76,6 +88,11 @@ impl Service {
         }
         if spec.queue != old.queue {
             check_move(self, &mut tx, caller, &job, &spec).await?;
+        }
+        if spec.annotations != old.annotations {
+            for queue in queues::named(&mut tx, Some(&[spec.queue().to_owned()])).await? {
+                runtime::check_new_annotations(&old, &spec, &queue)?;
+            }
         }
         if spec.priority > old.priority {
             queues::named(&mut tx, Some(&[spec.queue().to_owned()]))
@@ -96,44 +113,50 @@ impl Service {
 
     /// Stores the wish to cancel. A job with a run stays `stopping` until its pods are gone.
     pub async fn cancel_job(&self, caller: &Caller, id: &str) -> Result<Job> {
-        let mut tx = self.store.main.begin().await?;
-        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        let (mut tx, job) = self.begin_change(caller, id).await?;
         if !job.state.is_final() && job.cancellation.is_none() {
-            cancel(
-                &mut tx,
-                &[id.to_owned()],
-                job.state,
-                &Reason::new("cancelled", format!("Cancelled by {}.", caller.name)),
-            )
-            .await?;
+            let reason = Reason::new("cancelled", format!("Cancelled by {}.", caller.name));
+            cancel(&mut tx, &[id.to_owned()], job.state, &reason).await?;
             audit::record(&mut tx, &caller.name, "job.cancel", id, json!({})).await?;
         }
         self.commit_change(tx, id).await
     }
 
     pub async fn delete_job(&self, caller: &Caller, id: &str) -> Result<()> {
-        // Its events go with it, and webhooks may not have heard of the last ones.
-        self.place_events_once().await?;
-        self.make_out_calls_once().await?;
-        let mut tx = self.store.main.begin().await?;
-        store::lock(&mut tx, Lock::Scheduler).await?;
-        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
-        scheduler::pass_on_endings(&mut tx, Some(id)).await?;
-        if !jobs::delete_if_ended(&mut tx, id).await? {
+        let job = self.check_access(caller, id, Access::Change).await?;
+        if !job.state.is_final() {
             return Err(wrong_state(&job, "Cancel it and let it end first."));
         }
-        audit::record(&mut tx, &caller.name, "job.delete", id, json!({"owner": job.owner, "queue": job.queue})).await?;
-        Ok(tx.commit().await?)
+        self.queue_calls_for_all_events().await?;
+        let mut tx = self.store.main.begin().await?;
+        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        if !gates::is_watched(&mut tx, id).await? {
+            return remove(tx, caller, id, &job).await;
+        }
+        // Other jobs have yet to hear of its end. That needs the scheduler's lock, which is taken before any job's.
+        tx.rollback().await?;
+        let (mut tx, _turn) = self.begin_between_passes(caller).await?;
+        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        scheduler::pass_on_endings(&mut tx, Some(id)).await?;
+        remove(tx, caller, id, &job).await
     }
 
     pub(super) async fn commit_change(&self, mut tx: Transaction, id: &str) -> Result<Job> {
-        let job = view(&mut tx, id).await?;
+        let job = job_search::get(&mut tx, &[id.to_owned()], Detail::Whole).await?.pop();
+        let job = job.ok_or_else(|| Error::not_found("job", id))?;
         tx.commit().await?;
         self.signals.jobs_changed();
         self.signals.leases.send_replace(());
         self.signals.log_changed(id);
         Ok(job)
     }
+}
+
+/// The job is locked, and has ended.
+async fn remove(mut tx: Transaction, caller: &Caller, id: &str, job: &Standing) -> Result<()> {
+    jobs::delete_ended(&mut tx, id).await?;
+    audit::record(&mut tx, &caller.name, "job.delete", id, json!({"owner": job.owner, "queue": job.queue})).await?;
+    Ok(tx.commit().await?)
 }
 
 /// The jobs are locked, and all in the state `from`.
@@ -171,12 +194,13 @@ async fn check_move(
     }
     let mut spec = JobSpec { flavour: None, ..spec.clone() };
     spec.roles.values_mut().for_each(|role| role.flavour = None);
-    let terms = Terms::load(service, db, caller, &job.owner, std::slice::from_ref(&spec)).await?;
+    let mut terms = Terms::new(service, caller, service.store.catalogue.current(db).await?);
     if terms.queue(spec.queue()).is_some() && !caller.has(Role::Submit, spec.queue()) {
         return Err(Error::needs_role(Role::Submit, spec.queue()));
     }
     terms.queue(spec.queue()).map_or(Ok(()), super::submit::check_open)?;
-    terms.settle(&mut spec)?;
+    terms.load_secrets(db, &job.owner, &[&spec]).await?;
+    memory::compute(move || terms.settle(&mut spec)).await??;
     Ok(())
 }
 

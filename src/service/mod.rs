@@ -4,6 +4,7 @@ mod accounts;
 mod batcher;
 mod callers;
 mod catalogue;
+mod chores;
 mod clusters;
 mod control;
 mod ending;
@@ -13,23 +14,29 @@ mod explain;
 mod feed;
 mod fleet;
 mod grants;
+mod health;
 mod history;
 mod job_sets;
 mod jobs;
+mod listing;
 mod login;
 mod logs;
 mod loops;
+pub mod memory;
 mod objects;
 mod pausing;
 mod pools;
 mod reports;
+mod retention;
 mod sealing;
+mod searches;
 mod secrets;
 mod signals;
 mod sso;
 mod statistics;
 mod submit;
 mod tokens;
+mod turns;
 mod usage;
 mod volumes;
 mod webhook_calls;
@@ -42,7 +49,9 @@ use std::sync::Arc;
 
 pub use control::ClusterControl;
 pub use error::{Error, Result};
+pub use health::{Census, Vitals};
 pub use job_sets::SetName;
+pub use listing::Listing;
 pub use logs::{LogReader, Piece};
 pub use sealing::SecretKey;
 use serde::Deserialize;
@@ -51,13 +60,12 @@ pub use submit::Submitted;
 use tokio::sync::Semaphore;
 
 use crate::model::access::Caller;
-use crate::model::cluster::Cluster;
 use crate::model::cluster::kubeconfig::Allowances;
 use crate::model::duration::Period;
-use crate::model::job::JobState;
 use crate::model::quantity::Quantity;
 use crate::model::queue::{DEFAULT_POOL, DEFAULT_QUEUE, Pool, Queue};
 use crate::model::webhook::Destinations;
+pub use crate::store::events::FeedEntry;
 use crate::store::{self, Store};
 
 /// The `limits` section of the settings.
@@ -118,6 +126,12 @@ pub struct Parts {
     callers: callers::Callers,
     intake: submit::Intake,
     audience: logs::Audience,
+    followers: feed::Followers,
+    chores: chores::Chores,
+    memory: Arc<memory::Budget>,
+    searches: turns::Turns,
+    /// A pass of the scheduler can hold its lock for seconds. Requests wait for that here, where they hold no connection.
+    scheduler_lock: turns::Turns,
     limits: Arc<Limits>,
     permits: Arc<Permits>,
     sso: Option<Arc<sso::Issuer>>,
@@ -137,10 +151,17 @@ impl Service {
         let installation = store::installation_id(&mut tx).await?.into();
         store::queues::insert_if_new(&mut tx, &Queue::named(DEFAULT_QUEUE)).await?;
         store::pools::insert_if_new(&mut tx, &Pool { name: DEFAULT_POOL.to_owned(), ..Pool::default() }).await?;
-        store::log_partitions::maintain(&mut tx, limits.log_retention.as_delta()).await?;
         tx.commit().await?;
+        if let Err(error) = store::log_partitions::create_ahead(&store).await {
+            tracing::warn!(%error, "could not make log partitions, and will try again");
+        }
         let (limits, key, hashing) = (Arc::new(limits), Arc::new(key), Arc::new(Semaphore::new(2)));
         Ok(Self(Arc::new(Parts {
+            searches: turns::Turns::new(store.search_connections as usize),
+            scheduler_lock: turns::Turns::new(1),
+            followers: Default::default(),
+            chores: Default::default(),
+            memory: Arc::default(),
             store,
             callers: Default::default(),
             intake: Default::default(),
@@ -162,33 +183,17 @@ impl Service {
         self.http.get_or_init(|| builder().build().map_err(|error| error.to_string())).as_ref().map_err(String::clone)
     }
 
-    /// Succeeds if the database answers.
-    pub async fn check_database(&self) -> Result<()> {
-        store::installation_id(&mut *self.store.main.acquire().await?).await?;
-        Ok(())
+    pub fn memory(&self) -> Arc<memory::Budget> {
+        self.memory.clone()
     }
 
-    pub async fn census(&self) -> Result<Census> {
-        let mut db = self.store.main.acquire().await?;
-        Ok(Census {
-            jobs: store::jobs::count_live(&mut db).await?,
-            clusters: clusters::views(&mut db, None).await?,
-            webhook_calls: store::webhooks::count_pending(&mut db).await?,
-        })
+    /// Begins a transaction during which no pass of the scheduler runs. The turn must be kept until it ends.
+    async fn begin_between_passes(&self, caller: &Caller) -> Result<(store::Transaction, turns::Turn)> {
+        let turn = self.memory.turn(&self.scheduler_lock, &caller.name).await?;
+        let mut tx = self.store.main.begin().await?;
+        store::lock(&mut tx, store::Lock::Scheduler).await?;
+        Ok((tx, turn))
     }
-
-    /// How long ago each of this server's loops last finished a pass.
-    pub fn loop_ages(&self) -> Vec<(&'static str, std::time::Duration)> {
-        self.signals.passes.borrow().iter().map(|(name, time)| (*name, time.elapsed())).collect()
-    }
-}
-
-/// Figures for monitoring.
-pub struct Census {
-    /// Those that have not ended, by state.
-    pub jobs: Vec<(JobState, i64)>,
-    pub clusters: Vec<Cluster>,
-    pub webhook_calls: i64,
 }
 
 fn require_admin(caller: &Caller) -> Result<()> {

@@ -1,13 +1,15 @@
 //! The Kubernetes objects of a stored job.
 
 use super::control::surroundings;
-use super::{Result, Service};
+use super::submit::RenderedObjects;
+use super::{Result, Service, memory};
 use crate::model::access::Caller;
 use crate::model::cluster::ClusterInfo;
 use crate::model::job::DryRun;
 use crate::model::page::{Paging, encode_cursor};
 use crate::model::queue::{DEFAULT_CLUSTER, DEFAULT_POOL};
 use crate::model::run::RunId;
+use crate::model::size::Size;
 use crate::runtime;
 use crate::store::{clusters, jobs, queues};
 
@@ -36,25 +38,28 @@ impl Service {
             None => {}
         }
         let of_queue = queues::named(&mut db, Some(&[job.queue])).await?.pop().and_then(|queue| queue.namespace);
+        let catalogue = self.store.catalogue.current(&mut db).await?;
+        drop(db);
         let spec = job.spec.with_memory_times(sizing.memory_factor);
-        let context = runtime::Context {
-            run: &RunId { job: job.id, attempt: job.attempts.max(1) },
-            owner: &job.owner,
-            installation: &self.installation,
-            cluster,
-            info: &info,
-            namespace: run.as_ref().map_or(of_queue.as_ref().unwrap_or(&of_cluster), |run| &run.namespace),
-            surroundings: &surroundings(
-                &*self.store.catalogue.current(&mut db).await?,
-                &spec,
-                run.as_ref().map_or(DEFAULT_POOL, |run| &run.pool),
-            ),
-            secret_values: None,
-        };
-        let rendered = runtime::render(&spec, &context)?;
-        Ok(DryRun {
-            objects: rendered.workloads.into_iter().chain(rendered.companions).collect(),
-            warnings: job.warnings,
+        memory::reserve(2 * runtime::rendering_memory(&spec, Size::estimate(&spec))).await?;
+        let cluster = cluster.to_owned();
+        let installation = self.installation.clone();
+        memory::compute(move || {
+            let pool = run.as_ref().map_or(DEFAULT_POOL, |run| &run.pool);
+            let context = runtime::Context {
+                run: &RunId { job: job.id, attempt: job.attempts.max(1) },
+                owner: &job.owner,
+                installation: &installation,
+                cluster: &cluster,
+                info: &info,
+                namespace: run.as_ref().map_or(of_queue.as_ref().unwrap_or(&of_cluster), |run| &run.namespace),
+                surroundings: &surroundings(&catalogue, &spec, pool),
+                secret_values: None,
+            };
+            let mut objects = RenderedObjects::default();
+            objects.add(runtime::render(&spec, &context)?)?;
+            Ok(DryRun { objects: objects.into_list(), warnings: job.warnings })
         })
+        .await?
     }
 }

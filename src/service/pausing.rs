@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::jobs::{Access, authorise, wrong_state};
+use super::jobs::wrong_state;
 use super::{Result, Service};
 use crate::model::access::Caller;
 use crate::model::job::{Job, JobState, Reason};
@@ -13,8 +13,7 @@ use crate::store::{Transaction, audit, jobs, runs};
 impl Service {
     /// A job with a run is `stopping` until its pods are gone, and holds its quota until then.
     pub async fn suspend_job(&self, caller: &Caller, id: &str) -> Result<Job> {
-        let mut tx = self.store.main.begin().await?;
-        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        let (mut tx, job) = self.begin_change(caller, id).await?;
         if job.state.is_final() || job.cancellation.is_some() {
             return Err(wrong_state(&job, "It can no longer be suspended."));
         }
@@ -38,8 +37,7 @@ impl Service {
 
     /// The job goes back to its old place in its queue, and is admitted afresh.
     pub async fn resume_job(&self, caller: &Caller, id: &str) -> Result<Job> {
-        let mut tx = self.store.main.begin().await?;
-        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        let (mut tx, job) = self.begin_change(caller, id).await?;
         if job.suspension.is_some() && !job.state.is_final() {
             jobs::note_suspension(&mut tx, id, None).await?;
             let reason = Reason::new("queued", format!("Resumed by {}, and waiting in its queue.", caller.name));
@@ -55,8 +53,7 @@ impl Service {
     }
 
     pub async fn preempt_job(&self, caller: &Caller, id: &str) -> Result<Job> {
-        let mut tx = self.store.main.begin().await?;
-        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        let (mut tx, job) = self.begin_change(caller, id).await?;
         if matches!(job.state, JobState::Starting | JobState::Running) {
             stop_run(&mut tx, id, &job, &Reason::new("preempted", format!("Preempted by {}.", caller.name))).await?;
             audit::record(&mut tx, &caller.name, "job.preempt", id, json!({})).await?;

@@ -9,7 +9,7 @@ use crate::model::access::Caller;
 use crate::model::input::Node;
 use crate::model::page::{Page, Paging};
 use crate::model::queue::{DEFAULT_POOL, Pool};
-use crate::store::{self, Lock, audit, pools, queues};
+use crate::store::{audit, pools, queues};
 
 impl Service {
     pub async fn create_pool(&self, caller: &Caller, pool: Pool) -> Result<Pool> {
@@ -37,12 +37,11 @@ impl Service {
 
     pub async fn update_pool(&self, caller: &Caller, name: &str, patch: Node) -> Result<Pool> {
         require_admin(caller)?;
-        let pool = patched(&self.pool(caller, name).await?, patch)?;
-        pool.validate()?;
         let mut tx = self.store.main.begin().await?;
-        if !pools::update(&mut tx, &pool).await? {
-            return Err(Error::not_found("pool", name));
-        }
+        let old = pools::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("pool", name))?;
+        let pool = patched(&old, patch)?;
+        pool.validate()?;
+        pools::update(&mut tx, &pool).await?;
         audit::record(&mut tx, &caller.name, "pool.update", name, json!(pool)).await?;
         tx.commit().await?;
         self.signals.jobs_changed();
@@ -51,8 +50,7 @@ impl Service {
 
     pub async fn delete_pool(&self, caller: &Caller, name: &str) -> Result<()> {
         require_admin(caller)?;
-        let mut tx = self.store.main.begin().await?;
-        store::lock(&mut tx, Lock::Scheduler).await?;
+        let (mut tx, _turn) = self.begin_between_passes(caller).await?;
         let queues = queues::named(&mut tx, None).await?.into_iter().filter(|queue| queue.lists(name));
         let jobs = pools::users(&mut tx, name).await?.into_iter().map(|id| format!("job {id}"));
         let new_queues = (name == DEFAULT_POOL).then(|| "every queue that names no pool".to_owned());

@@ -1,7 +1,6 @@
 //! Wake-ups within this process, sent after commit. Whoever waits for one also polls, for changes by other replicas.
 
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use tokio::sync::{Notify, broadcast, watch};
 
@@ -18,14 +17,21 @@ pub struct Signals {
     pub leases: watch::Sender<()>,
     /// The ids of jobs whose log has grown or whose run has ended.
     pub logs: broadcast::Sender<String>,
-    /// When each loop last finished a pass.
-    pub passes: watch::Sender<BTreeMap<&'static str, Instant>>,
+    /// There are webhooks, and some of their calls may be due.
+    pub webhook_calls: Notify,
 }
 
 impl Default for Signals {
     fn default() -> Self {
-        let (scheduler, unplaced_events, submitted, feed, leases, passes) = Default::default();
-        Self { scheduler, unplaced_events, submitted, feed, leases, passes, logs: broadcast::Sender::new(1024) }
+        Self {
+            scheduler: Notify::new(),
+            unplaced_events: Notify::new(),
+            submitted: watch::Sender::default(),
+            feed: watch::Sender::default(),
+            leases: watch::Sender::default(),
+            logs: broadcast::Sender::new(1024),
+            webhook_calls: Notify::new(),
+        }
     }
 }
 

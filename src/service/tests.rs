@@ -62,7 +62,7 @@ impl Rig {
     async fn admit(&self) -> RunId {
         let spec = serde_json::from_value(json!({"image": "x", "retry": {"limit": 1}})).unwrap();
         let job = self.service.submit(&self.root, Submission::of(vec![spec]), None).await.unwrap().jobs.remove(0).id;
-        self.service.schedule_once().await.unwrap();
+        self.service.schedule_once(&Default::default()).await.unwrap();
         RunId { job, attempt: 1 }
     }
 
@@ -136,7 +136,7 @@ async fn late_news_changes_nothing() {
     assert_eq!(rig.job(&first).await.state, JobState::Running);
 
     rig.report(&first, "a", ended(Verdict::Failed)).await;
-    rig.service.schedule_once().await.unwrap();
+    rig.service.schedule_once(&Default::default()).await.unwrap();
     let second = RunId { attempt: 2, ..first.clone() };
     assert_eq!(rig.report(&first, "a", ended(Verdict::Failed)).await, Ack::Obsolete);
     rig.report(&second, "b", ended(Verdict::Succeeded)).await;
@@ -261,7 +261,7 @@ async fn a_queue_of_more_sizes_than_a_pass_reads_is_admitted_whole_and_in_order(
         crate::model::input::decode(&(&serde_json::Value::from_iter((101..=1300).chain(101..=1300).map(sized))).into())
             .unwrap();
     rig.service.submit(&rig.root, Submission::of(jobs), None).await.unwrap();
-    while crate::scheduler::pass(&rig.service.store, 1100).await.unwrap() {}
+    while crate::scheduler::pass(&rig.service.store, 1100, &|| {}).await.unwrap().has_changed_jobs {}
     let first_ones = "SELECT count(*), max(number) - min(number) + 1 FROM jobs WHERE state = 'starting'";
     let admitted: (i64, i64) = sqlx::query_as(first_ones).fetch_one(&mut rig.connect().await).await.unwrap();
     assert_eq!(admitted, (1100, 1100));

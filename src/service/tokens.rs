@@ -4,7 +4,7 @@ use chrono::Utc;
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Error, Result, Service, random_bytes, require_admin, sha256};
+use super::{Error, Result, Service, memory, random_bytes, require_admin, sha256};
 use crate::model::access::{Caller, NewToken, ROOT, Token, TokenKind, UserKind};
 use crate::model::page::{Page, Paging};
 use crate::model::{DateTime, names};
@@ -16,10 +16,13 @@ const INVALID: Error = Error::Unauthenticated("The token is unknown, revoked or 
 
 impl Service {
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
-        if self.sso.is_some() && token.contains('.') {
-            return self.authenticate_by_issuer(token).await;
-        }
-        self.holder_of(&sha256(token.as_bytes())).await?.ok_or(INVALID)
+        let caller = if self.sso.is_some() && token.contains('.') {
+            self.authenticate_by_issuer(token).await?
+        } else {
+            self.holder_of(&sha256(token.as_bytes())).await?.ok_or(INVALID)?
+        };
+        memory::charge_to(&caller.name).await?;
+        Ok(caller)
     }
 
     /// For streams: fails once the caller's token or rights are no longer what they were.
@@ -56,7 +59,10 @@ impl Service {
         if wanted.expires_in.is_some_and(|period| period.0.is_zero()) {
             return Err(Error::invalid("expiresIn", "must be more than zero; leave it out for a token that lasts"));
         }
-        let expires_at = wanted.expires_in.map(|period| Utc::now() + period.as_delta());
+        let wanted_expiry = wanted.expires_in.map(|period| Utc::now() + period.as_delta());
+        // Otherwise whoever got hold of a short-lived token could keep its rights for good.
+        let own_expiry = tokens::api_token_expiry(&mut tx, caller.token).await?;
+        let expires_at = wanted_expiry.into_iter().chain(own_expiry).min();
         let token = issue(&mut tx, user, &wanted.name, TokenKind::Api, expires_at).await?;
         let detail = json!({"user": user, "name": token.name, "expiresAt": expires_at});
         audit::record(&mut tx, &caller.name, "token.create", &token.id.to_string(), detail).await?;

@@ -21,7 +21,7 @@ impl Service {
         times: std::ops::Range<DateTime>,
     ) -> Result<Vec<GpuUse>> {
         let found =
-            usage::gpu_use(&mut *self.store.main.acquire().await?, &visible_to(caller), queues, times, MOST_JOBS + 1)
+            usage::gpu_use(&mut *self.search(&caller.name).await?, &visible_to(caller), queues, times, MOST_JOBS + 1)
                 .await?;
         if found.len() as i64 > MOST_JOBS {
             return Err(Error::invalid(
@@ -56,7 +56,7 @@ impl Service {
             }
         }
         let items =
-            usage::report(&mut *self.store.main.acquire().await?, &visible_to(caller), query, since..until, grouping)
+            usage::report(&mut *self.search(&caller.name).await?, &visible_to(caller), query, since..until, grouping)
                 .await?;
         Ok(Usage { since, until, items })
     }

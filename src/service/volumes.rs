@@ -37,12 +37,11 @@ impl Service {
 
     pub async fn update_volume(&self, caller: &Caller, name: &str, patch: Node) -> Result<Volume> {
         require_admin(caller)?;
-        let volume = patched(&self.volume(caller, name).await?, patch)?;
-        volume.validate()?;
         let mut tx = self.store.main.begin().await?;
-        if !volumes::update(&mut tx, &volume).await? {
-            return Err(Error::not_found("volume", name));
-        }
+        let old = volumes::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("volume", name))?;
+        let volume = patched(&old, patch)?;
+        volume.validate()?;
+        volumes::update(&mut tx, &volume).await?;
         audit::record(&mut tx, &caller.name, "volume.update", name, json!(volume)).await?;
         tx.commit().await?;
         Ok(volume)

@@ -6,11 +6,9 @@ use std::time::Duration;
 use aws_lc_rs::hmac;
 use base64::prelude::*;
 use chrono::Utc;
-use futures::StreamExt;
-use futures::stream::FuturesUnordered;
+use tokio::task::JoinSet;
 use uuid::Uuid;
 
-use super::signals::POLL;
 use super::webhooks::{SECRET_PREFIX, place};
 use super::{Result, Service};
 use crate::model::text::clean;
@@ -25,44 +23,64 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 pub(super) const PATIENCE: Duration = Duration::from_secs(3 * 86_400);
 
 impl Service {
-    pub(super) async fn make_out_calls_once(&self) -> Result<()> {
-        while webhooks::fan_out(&mut *self.store.main.acquire().await?, EVENTS_PER_PASS).await? {}
-        Ok(())
+    /// Turns the events in the feed into the calls that webhooks are owed.
+    pub(super) async fn queue_webhook_calls(&self) -> Result<()> {
+        if !webhooks::any(&mut *self.store.main.acquire().await?).await? {
+            return Ok(());
+        }
+        let outcome = self.fan_out().await;
+        // Calls that were queued earlier are due even if this failed.
+        self.signals.webhook_calls.notify_one();
+        outcome
+    }
+
+    /// A job's events go with it, so this comes between seeing that a job has ended and deleting it.
+    pub(super) async fn queue_calls_for_all_events(&self) -> Result<()> {
+        self.place_events_once().await?;
+        self.queue_webhook_calls().await
+    }
+
+    async fn fan_out(&self) -> Result<()> {
+        loop {
+            let mut tx = self.store.main.begin_keyed().await?;
+            let are_more_left = webhooks::fan_out(&mut tx, EVENTS_PER_PASS).await?;
+            tx.commit().await?;
+            if !are_more_left {
+                return Ok(());
+            }
+        }
     }
 
     /// Runs until it is dropped. A slow receiver holds up only its own calls.
     pub(super) async fn call_webhooks(&self) {
-        let (mut under_way, mut busy) = (FuturesUnordered::new(), Vec::new());
+        let mut under_way = JoinSet::new();
+        let mut busy = HashMap::new();
         loop {
+            tokio::select! {
+                Some(done) = under_way.join_next_with_id() => {
+                    busy.remove(&done.map_or_else(|panic| panic.id(), |(task, ())| task));
+                }
+                () = self.signals.webhook_calls.notified() => {}
+            }
             let mut by_webhook = HashMap::<_, Vec<_>>::new();
-            match tokio::time::timeout(HOLD, self.due_calls(&busy)).await.unwrap_or(Ok(Vec::new())) {
+            let busy_webhooks = Vec::from_iter(busy.values().copied());
+            match tokio::time::timeout(HOLD, self.due_calls(&busy_webhooks)).await.unwrap_or(Ok(Vec::new())) {
                 Ok(calls) => calls.into_iter().for_each(|call| by_webhook.entry(call.webhook).or_default().push(call)),
                 Err(error) => tracing::warn!(%error, "could not read the calls that webhooks are owed"),
             }
             for (webhook, calls) in by_webhook {
                 let service = self.clone();
-                busy.push(webhook);
-                under_way.push(tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async move {
-                    let _ = tokio::time::timeout(
-                        HOLD,
-                        futures::future::join_all(calls.iter().map(|call| service.make_call(call))),
-                    )
-                    .await;
-                    webhook
-                })));
-            }
-            tokio::select! {
-                Some(Ok(done)) = under_way.next() => busy.retain(|webhook| *webhook != done),
-                () = tokio::time::sleep(POLL) => {}
+                let task = under_way.spawn(async move {
+                    let all = futures::future::join_all(calls.iter().map(|call| service.make_call(call)));
+                    // Calls that are not settled by then are due again.
+                    let _ = tokio::time::timeout(HOLD, all).await;
+                });
+                busy.insert(task.id(), webhook);
             }
         }
     }
 
     async fn due_calls(&self, busy: &[Uuid]) -> Result<Vec<Call>> {
-        if !webhooks::any(&mut *self.store.main.acquire().await?).await? {
-            return Ok(Vec::new());
-        }
-        self.make_out_calls_once().await?;
         Ok(webhooks::take_due(&mut *self.store.main.acquire().await?, busy, PARALLEL_PER_WEBHOOK, HOLD).await?)
     }
 

@@ -202,12 +202,12 @@ pub async fn parked(db: &mut Connection) -> Result<Vec<JobRow>> {
 }
 
 /// Puts these jobs, and all that are parked with them, back in line.
-pub async fn unpark(tx: &mut Transaction, like: &[&str]) -> Result<()> {
+pub async fn unpark(tx: &mut Transaction, like: &[String]) -> Result<()> {
     sqlx::query!(
         "UPDATE jobs SET parked_as = NULL WHERE id IN (
              SELECT id FROM jobs WHERE state = 'queued' AND parked_as IN (SELECT parked_as FROM jobs WHERE id = ANY($1))
              FOR NO KEY UPDATE SKIP LOCKED)",
-        like as _
+        like
     )
     .execute(&mut **tx)
     .await?;

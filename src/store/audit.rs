@@ -53,7 +53,12 @@ pub async fn list(db: &mut Connection, filter: &AuditFilter, window: &Window<i64
     .await
 }
 
-pub async fn delete_before(db: &mut Connection, before: crate::model::DateTime) -> Result<()> {
-    sqlx::query!("DELETE FROM audit WHERE time < $1", before).execute(db).await?;
-    Ok(())
+/// Deletes up to `most` entries, and says whether more may be left.
+pub async fn delete_before(db: &mut Connection, before: crate::model::DateTime, most: i64) -> Result<bool> {
+    let delete = sqlx::query!(
+        "DELETE FROM audit WHERE id = ANY(ARRAY(SELECT id FROM audit WHERE time < $1 LIMIT $2))",
+        before,
+        most
+    );
+    Ok(delete.execute(db).await?.rows_affected() >= most.unsigned_abs())
 }

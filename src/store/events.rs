@@ -1,8 +1,11 @@
 //! Jobs' events, and the feed that puts them all in one order. The statements that change jobs write them.
 
-use super::{Connection, Result};
+use serde_json::value::RawValue;
+
+use super::{Connection, Result, Transaction};
 use crate::model::DateTime;
 use crate::model::event::Event;
+use crate::model::job::{JobState, Reason};
 use crate::model::page::Window;
 
 pub struct Feed {
@@ -27,14 +30,64 @@ pub async fn feed(db: &mut Connection) -> Result<Feed> {
     sqlx::query_as!(Feed, "SELECT head, expired_through FROM event_feed").fetch_one(db).await
 }
 
+/// An event in the feed, with what decides who is shown it.
+pub struct FeedEntry {
+    pub position: i64,
+    pub job_id: String,
+    pub owner: String,
+    pub queue: String,
+    pub is_of_present_queue: bool,
+    pub job_set: Option<String>,
+    /// The job's state after the event.
+    pub state: JobState,
+    /// The [`Event`], written once for all who follow the feed.
+    pub json: Box<RawValue>,
+}
+
+/// The events after one position of the feed and up to another, in order.
+pub async fn between(db: &mut Connection, after: i64, through: i64) -> Result<Vec<FeedEntry>> {
+    sqlx::query!(
+        r#"SELECT place AS "position!", (event).job_id AS "job_id!", (event).sequence AS "sequence!", (event).type AS "kind!",
+                  (event).state AS "state!: JobState", (event).attempt AS "attempt!", (event).reason AS "reason!: Reason",
+                  (event).time AS "time!", (job).owner AS "owner!", (job).queue AS "queue!", (job).job_set,
+                  is_of_present_queue((job).queue, (job).finished_at) AS "is_of_present_queue!"
+           FROM feed($1, $2) ORDER BY place"#,
+        after,
+        through
+    )
+    .try_map(|row| {
+        let event = Event {
+            job_id: row.job_id,
+            sequence: row.sequence,
+            kind: row.kind,
+            state: row.state,
+            attempt: row.attempt,
+            reason: row.reason,
+            time: row.time,
+        };
+        Ok(FeedEntry {
+            json: serde_json::value::to_raw_value(&event).map_err(super::Error::decode)?,
+            position: row.position,
+            job_id: event.job_id,
+            owner: row.owner,
+            queue: row.queue,
+            is_of_present_queue: row.is_of_present_queue,
+            job_set: row.job_set,
+            state: row.state,
+        })
+    })
+    .fetch_all(db)
+    .await
+}
+
 pub async fn any_unplaced(db: &mut Connection) -> Result<bool> {
-    sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM feed_stretches WHERE position IS NULL) AS "any!""#)
-        .fetch_one(db)
-        .await
+    // With an order, the planner takes the index however small it believes the table to be.
+    let first = sqlx::query!("SELECT written FROM feed_stretches WHERE position IS NULL ORDER BY written LIMIT 1");
+    Ok(first.fetch_optional(db).await?.is_some())
 }
 
 /// Gives up to `limit` committed stretches their places in the feed, and says how many it placed.
-pub async fn place(tx: &mut sqlx::PgTransaction<'_>, limit: i64) -> Result<i64> {
+pub async fn place(tx: &mut Transaction, limit: i64) -> Result<i64> {
     // Locking is a statement of its own, so that the next one sees what the previous holder placed.
     let head = sqlx::query_scalar!("SELECT head FROM event_feed FOR UPDATE").fetch_one(&mut **tx).await?;
     sqlx::query_scalar!(

@@ -1,12 +1,22 @@
 //! Named sizes.
 
-use super::{Connection, Result};
+use super::{Connection, Result, Transaction};
 use crate::model::queue::Flavour;
 
 pub async fn all(db: &mut Connection) -> Result<Vec<Flavour>> {
     sqlx::query_as!(Flavour, r#"SELECT name, resources AS "resources: _" FROM flavours ORDER BY name"#)
         .fetch_all(db)
         .await
+}
+
+pub async fn lock(tx: &mut Transaction, name: &str) -> Result<Option<Flavour>> {
+    sqlx::query_as!(
+        Flavour,
+        r#"SELECT name, resources AS "resources: _" FROM flavours WHERE name = $1 FOR NO KEY UPDATE"#,
+        name
+    )
+    .fetch_optional(&mut **tx)
+    .await
 }
 
 pub async fn insert_if_new(db: &mut Connection, flavour: &Flavour) -> Result<bool> {
@@ -18,13 +28,14 @@ pub async fn insert_if_new(db: &mut Connection, flavour: &Flavour) -> Result<boo
     Ok(insert.execute(db).await?.rows_affected() > 0)
 }
 
-pub async fn update(db: &mut Connection, flavour: &Flavour) -> Result<bool> {
+pub async fn update(db: &mut Connection, flavour: &Flavour) -> Result<()> {
     let update = sqlx::query!(
         "UPDATE flavours SET resources = $2, updated_at = now() WHERE name = $1",
         flavour.name,
         &flavour.resources as _
     );
-    Ok(update.execute(db).await?.rows_affected() > 0)
+    update.execute(db).await?;
+    Ok(())
 }
 
 pub async fn delete(db: &mut Connection, name: &str) -> Result<bool> {

@@ -31,6 +31,12 @@ pub async fn insert_edges(tx: &mut Transaction, edges: &[Edge]) -> Result<()> {
     Ok(())
 }
 
+/// Whether the job's end is yet to be passed on.
+pub async fn is_watched(db: &mut Connection, job: &str) -> Result<bool> {
+    let watched = sqlx::query_scalar!("SELECT watched FROM jobs WHERE id = $1", job).fetch_optional(db).await?;
+    Ok(watched == Some(true))
+}
+
 pub struct Ending {
     pub id: String,
     pub state: JobState,

@@ -1,10 +1,11 @@
-//! Reading jobs, and finding them and their events by filter. Filters build their SQL, so that each gets its own plan.
+//! Reading jobs, and finding them by filter. Filters build their SQL, so that each gets its own plan.
+
+use std::collections::HashSet;
 
 use sqlx::types::Json;
-use sqlx::{Postgres, QueryBuilder, Row};
+use sqlx::{Postgres, QueryBuilder};
 
 use super::{Connection, Result};
-use crate::model::event::Event;
 use crate::model::job::{Job, JobFilter, JobState, Reason};
 use crate::model::page::Window;
 use crate::model::resources::Resources;
@@ -17,8 +18,47 @@ pub struct Visible {
     pub queues: Option<Vec<String>>,
 }
 
-/// In the order of `ids`. `brief` leaves out the parts of the spec that can be large.
-pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec<Job>> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Whole,
+    /// Without the spec's files, manifest and ConfigMaps.
+    Brief,
+}
+
+/// A job that has not been loaded yet.
+pub struct Found {
+    pub number: i64,
+    pub id: String,
+    documents: i64,
+}
+
+impl Found {
+    /// About how much memory it takes once it is loaded.
+    pub fn footprint(&self) -> usize {
+        size_of::<Job>() + self.documents as usize
+    }
+}
+
+/// In the order of `ids`.
+pub async fn measure(db: &mut Connection, ids: &[String], detail: Detail) -> Result<Vec<Found>> {
+    sqlx::query_as!(
+        Found,
+        r#"SELECT j.number, j.id,
+                  footprint((CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[] ELSE s.spec END)::text)
+                  + footprint(concat(s.origin, s.warnings)) AS "documents!"
+           FROM unnest($1::text[]) WITH ORDINALITY AS wanted (id, place)
+           JOIN jobs j ON j.id = wanted.id
+           JOIN job_specs s ON s.job_id = j.id
+           ORDER BY wanted.place"#,
+        ids,
+        detail == Detail::Brief
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// In the order of `ids`.
+pub async fn get(db: &mut Connection, ids: &[String], detail: Detail) -> Result<Vec<Job>> {
     sqlx::query!(
         r#"SELECT j.id, j.name, j.queue, j.owner, j.state AS "state: JobState", j.reason AS "reason: Reason",
                   j.requests AS "requests: Resources", j.attempts, j.created_at, j.started_at, j.finished_at,
@@ -34,7 +74,7 @@ pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec
            LEFT JOIN runs r ON (r.job_id, r.attempt) = (j.id, j.attempts)
            ORDER BY wanted.place"#,
         ids,
-        brief
+        detail == Detail::Brief
     )
     .map(|row| Job {
         id: row.id,
@@ -67,58 +107,47 @@ pub async fn get(db: &mut Connection, ids: &[String], brief: bool) -> Result<Vec
     .await
 }
 
-/// The numbers and ids of matching jobs, newest first.
+/// The matching jobs, newest first.
 pub async fn find(
     db: &mut Connection,
     visible: &Visible,
     filter: &JobFilter,
     window: &Window<i64>,
-) -> Result<Vec<(i64, String)>> {
-    let mut query = QueryBuilder::new("SELECT j.number, j.id FROM jobs j WHERE j.number < ");
+) -> Result<Vec<Found>> {
+    let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.number < ");
     query.push_bind(window.after.unwrap_or(i64::MAX));
-    push_conditions(&mut query, visible, filter, "j.state");
+    push_visibility(&mut query, visible);
+    push_filter(&mut query, filter);
     query.push(" ORDER BY j.number DESC LIMIT ").push_bind(window.fetch());
-    // The best plan depends on how rare the values are, so none is kept.
-    query.build_query_as().persistent(false).fetch_all(db).await
+    // Filters combine into more statements than are worth keeping.
+    let ids: Vec<String> = query.build_query_scalar().persistent(false).fetch_all(&mut *db).await?;
+    measure(db, &ids, Detail::Brief).await
 }
 
-/// The matching events in a stretch of the feed, with their positions. `state` means the state after the event.
-pub async fn events(
-    db: &mut Connection,
-    visible: &Visible,
-    filter: &JobFilter,
-    after: i64,
-    through: i64,
-) -> Result<Vec<(i64, Event)>> {
-    let mut query = QueryBuilder::new("SELECT place, e.* FROM feed(");
-    query.push_bind(after).push(", ").push_bind(through);
-    query.push("), LATERAL (SELECT (event).*) e, LATERAL (SELECT (job).*) j WHERE true");
-    push_conditions(&mut query, visible, filter, "e.state");
-    let rows = query.push(" ORDER BY place").build().fetch_all(db).await?;
-    let event = |row: &sqlx::postgres::PgRow| {
-        let event = Event {
-            job_id: row.try_get("job_id")?,
-            sequence: row.try_get("sequence")?,
-            kind: row.try_get("type")?,
-            state: row.try_get("state")?,
-            attempt: row.try_get("attempt")?,
-            reason: row.try_get("reason")?,
-            time: row.try_get("time")?,
-        };
-        Ok((row.try_get("place")?, event))
-    };
-    rows.iter().map(event).collect()
+/// Those of the jobs that match.
+pub async fn matching(db: &mut Connection, ids: &[&str], filter: &JobFilter) -> Result<HashSet<String>> {
+    let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.id = ANY(");
+    query.push_bind(ids).push(")");
+    push_filter(&mut query, filter);
+    Ok(query.build_query_scalar().persistent(false).fetch_all(db).await?.into_iter().collect())
 }
 
-fn push_conditions(query: &mut QueryBuilder<Postgres>, visible: &Visible, filter: &JobFilter, state_column: &str) {
+/// Those of the jobs that exist and may be seen.
+pub async fn visible_among(db: &mut Connection, ids: &[&str], visible: &Visible) -> Result<Vec<String>> {
+    let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.id = ANY(");
+    query.push_bind(ids).push(")");
+    push_visibility(&mut query, visible);
+    query.build_query_scalar().persistent(false).fetch_all(db).await
+}
+
+fn push_visibility(query: &mut QueryBuilder<Postgres>, visible: &Visible) {
     if let Some(queues) = &visible.queues {
-        query
-            .push(" AND (j.owner = ")
-            .push_bind(&visible.owner)
-            .push(" OR j.queue = ANY(")
-            .push_bind(queues)
-            .push("))");
+        query.push(" AND (j.owner = ").push_bind(&visible.owner);
+        query.push(" OR (j.queue = ANY(").push_bind(queues).push(") AND is_of_present_queue(j.queue, j.finished_at)))");
     }
+}
+
+fn push_filter(query: &mut QueryBuilder<Postgres>, filter: &JobFilter) {
     if !filter.state.is_empty() {
         // The words are our own, and as literals they let the planner use the partial indexes.
         let states: Vec<_> = JobState::ALL
@@ -126,7 +155,7 @@ fn push_conditions(query: &mut QueryBuilder<Postgres>, visible: &Visible, filter
             .filter(|state| filter.state.contains(state))
             .map(|state| format!("'{state}'"))
             .collect();
-        query.push(format!(" AND {state_column} IN ({})", states.join(", ")));
+        query.push(format!(" AND j.state IN ({})", states.join(", ")));
     }
     for (column, value) in [("queue", &filter.queue), ("owner", &filter.owner), ("job_set", &filter.job_set)] {
         if let Some(value) = value {

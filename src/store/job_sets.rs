@@ -21,9 +21,13 @@ pub async fn list(
                   jsonb_object_agg(state, jobs) AS "counts!: Json<BTreeMap<String, i64>>",
                   CASE WHEN bool_and(finished_at IS NOT NULL) THEN max(finished_at) END AS finished_at
            FROM (SELECT job_set, state, count(*) AS jobs, min(created_at) AS created_at, max(finished_at) AS finished_at
-                 FROM jobs WHERE owner = $1 AND ($2::text[] IS NULL OR queue = ANY($2)) AND job_set IN (
+                 FROM jobs
+                 WHERE owner = $1 AND ($2::text[] IS NULL OR (queue = ANY($2) AND is_of_present_queue(queue, finished_at)))
+                   AND job_set IN (
                      SELECT DISTINCT job_set FROM jobs
-                     WHERE owner = $1 AND ($2::text[] IS NULL OR queue = ANY($2)) AND job_set >= $3 ORDER BY 1 LIMIT $4)
+                     WHERE owner = $1 AND job_set >= $3
+                       AND ($2::text[] IS NULL OR (queue = ANY($2) AND is_of_present_queue(queue, finished_at)))
+                     ORDER BY 1 LIMIT $4)
                  GROUP BY 1, 2) by_state
            GROUP BY 1 ORDER BY 1"#,
         owner,
@@ -43,10 +47,33 @@ pub async fn list(
     .await
 }
 
-pub async fn members(db: &mut Connection, owner: &str, name: &str, most: i64) -> Result<Vec<String>> {
-    sqlx::query_scalar!("SELECT id FROM jobs WHERE owner = $1 AND job_set = $2 LIMIT $3", owner, name, most)
-        .fetch_all(db)
-        .await
+pub struct Membership {
+    pub job_set: String,
+    pub id: String,
+}
+
+/// Up to `most` jobs of all these sets together.
+pub async fn members(db: &mut Connection, owner: &str, names: &[&str], most: i64) -> Result<Vec<Membership>> {
+    sqlx::query_as!(
+        Membership,
+        r#"SELECT job_set AS "job_set!", id FROM jobs WHERE owner = $1 AND job_set = ANY($2) LIMIT $3"#,
+        owner,
+        names as _,
+        most
+    )
+    .fetch_all(db)
+    .await
+}
+
+/// The queues that hold jobs of the set that have not ended and are not being cancelled.
+pub async fn live_queues(db: &mut Connection, owner: &str, name: &str) -> Result<Vec<String>> {
+    sqlx::query_scalar!(
+        "SELECT DISTINCT queue FROM jobs WHERE owner = $1 AND job_set = $2 AND finished_at IS NULL AND cancellation IS NULL",
+        owner,
+        name
+    )
+    .fetch_all(db)
+    .await
 }
 
 pub struct Member {
@@ -55,10 +82,9 @@ pub struct Member {
     pub state: JobState,
 }
 
-/// Those that have not ended and are not being cancelled.
+/// Those that have not ended and are not being cancelled. The caller holds the scheduler's lock, since a pass locks jobs
+/// in another order.
 pub async fn lock_live(tx: &mut Transaction, owner: &str, name: &str) -> Result<Vec<Member>> {
-    // A scheduler pass locks jobs in another order.
-    super::lock(tx, super::Lock::Scheduler).await?;
     sqlx::query_as!(
         Member,
         r#"SELECT id, queue, state AS "state: _" FROM jobs

@@ -26,6 +26,8 @@ pub async fn with_alias(db: &mut Connection, alias: &str) -> Result<Option<Strin
 pub struct Standing {
     pub owner: String,
     pub queue: String,
+    /// False once its queue has been deleted, even if another has been made with that name.
+    pub is_of_present_queue: bool,
     pub state: JobState,
     pub reason: Reason,
     pub cancellation: Option<Reason>,
@@ -37,7 +39,8 @@ pub async fn standing(db: &mut Connection, id: &str) -> Result<Option<Standing>>
     sqlx::query_as!(
         Standing,
         r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _", cancellation AS "cancellation: _",
-                  suspension AS "suspension: _", attempts
+                  suspension AS "suspension: _", attempts,
+                  (finished_at IS NULL OR is_of_present_queue(queue, finished_at)) AS "is_of_present_queue!"
            FROM jobs WHERE id = $1"#,
         id
     )
@@ -50,7 +53,8 @@ pub async fn lock(tx: &mut Transaction, id: &str) -> Result<Option<Standing>> {
     sqlx::query_as!(
         Standing,
         r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _", cancellation AS "cancellation: _",
-                  suspension AS "suspension: _", attempts
+                  suspension AS "suspension: _", attempts,
+                  (finished_at IS NULL OR is_of_present_queue(queue, finished_at)) AS "is_of_present_queue!"
            FROM jobs WHERE id = $1 FOR NO KEY UPDATE"#,
         id
     )
@@ -62,14 +66,23 @@ pub async fn lock(tx: &mut Transaction, id: &str) -> Result<Option<Standing>> {
 pub async fn lock_free(tx: &mut Transaction, ids: &[&str]) -> Result<HashMap<String, Standing>> {
     let rows = sqlx::query!(
         r#"SELECT id, owner, queue, state AS "state: JobState", reason AS "reason: Reason",
-                  cancellation AS "cancellation: Reason", suspension AS "suspension: Reason", attempts
+                  cancellation AS "cancellation: Reason", suspension AS "suspension: Reason", attempts,
+                  (finished_at IS NULL OR is_of_present_queue(queue, finished_at)) AS "is_of_present_queue!"
            FROM jobs WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED"#,
         ids as _
     )
     .map(|row| {
-        let (owner, queue, state, reason, attempts) = (row.owner, row.queue, row.state, row.reason, row.attempts);
-        let (cancellation, suspension) = (row.cancellation, row.suspension);
-        (row.id, Standing { owner, queue, state, reason, cancellation, suspension, attempts })
+        let standing = Standing {
+            owner: row.owner,
+            queue: row.queue,
+            is_of_present_queue: row.is_of_present_queue,
+            state: row.state,
+            reason: row.reason,
+            cancellation: row.cancellation,
+            suspension: row.suspension,
+            attempts: row.attempts,
+        };
+        (row.id, standing)
     });
     Ok(rows.fetch_all(&mut **tx).await?.into_iter().collect())
 }
@@ -227,14 +240,10 @@ pub async fn note_first_start(db: &mut Connection, id: &str, time: DateTime) -> 
     Ok(())
 }
 
-pub async fn delete_if_ended(db: &mut Connection, id: &str) -> Result<bool> {
-    let deleted =
-        sqlx::query!("DELETE FROM jobs WHERE id = $1 AND finished_at IS NOT NULL", id).execute(&mut *db).await?;
-    if deleted.rows_affected() == 0 {
-        return Ok(false);
-    }
+pub async fn delete_ended(db: &mut Connection, id: &str) -> Result<()> {
+    sqlx::query!("DELETE FROM jobs WHERE id = $1 AND finished_at IS NOT NULL", id).execute(&mut *db).await?;
     sqlx::query!("DELETE FROM log_chunks WHERE job_id = $1", id).execute(db).await?;
-    Ok(true)
+    Ok(())
 }
 
 /// Deletes up to `most` jobs that ended before a time, with all that is kept of them, and says how many.

@@ -1,35 +1,111 @@
 //! The daily partitions of `log_chunks`.
+//!
+//! Nothing here asks for an exclusive lock on `log_chunks` itself. A backup would keep that lock from being granted, and
+//! every reader and writer of logs would wait behind the request.
 
-use chrono::{Days, NaiveDate};
-use sqlx::AssertSqlSafe;
+use chrono::{Days, NaiveDate, TimeDelta};
+use sqlx::{AssertSqlSafe, Connection as _};
 
-use super::{Lock, Result, Transaction};
+use super::{Connection, Lock, Result, Store};
 
 const NAME: &str = "log_chunks_%Y%m%d";
-/// Made well ahead, so that a few failed passes never leave a day without one.
+/// Partitions are made well ahead, so that a few failed passes never leave a day without one.
 const DAYS_AHEAD: u64 = 3;
 
-/// Makes the partitions for the coming days, and drops those whose whole day is more than `keep` ago.
-pub async fn maintain(tx: &mut Transaction, keep: chrono::TimeDelta) -> Result<()> {
-    super::lock(tx, Lock::LogPartitions).await?;
-    // Waiting for the table's lock would hold up every reader and writer behind us.
-    sqlx::query!("SET LOCAL lock_timeout = '2s'").execute(&mut **tx).await?;
-    let now = sqlx::query_scalar!(r#"SELECT now() AS "now!""#).fetch_one(&mut **tx).await?;
-    let names = sqlx::query_scalar!(
-        r#"SELECT inhrelid::regclass::text AS "name!" FROM pg_inherits WHERE inhparent = 'log_chunks'::regclass"#
-    );
-    let names = names.fetch_all(&mut **tx).await?;
-    let existing: Vec<_> = names.iter().filter_map(|name| NaiveDate::parse_from_str(name, NAME).ok()).collect();
+/// Dropping a partition takes several transactions, so an interrupted drop leaves it at any of these steps.
+enum Attachment {
+    Attached,
+    Detaching,
+    Detached,
+}
 
-    let wanted = (0..=DAYS_AHEAD).map(|ahead| now.date_naive() + Days::new(ahead));
-    let creations = wanted.filter(|day| !existing.contains(day)).map(|day| {
-        let (name, next) = (day.format(NAME), day + Days::new(1));
-        format!("CREATE TABLE {name} PARTITION OF log_chunks FOR VALUES FROM ('{day}') TO ('{next}')")
+struct Partition {
+    day: NaiveDate,
+    attachment: Attachment,
+}
+
+async fn existing(db: &mut Connection) -> Result<Vec<Partition>> {
+    let rows = sqlx::query!(
+        r#"SELECT relname::text AS "name!", inhdetachpending AS "is_detaching?"
+           FROM pg_class LEFT JOIN pg_inherits ON inhrelid = pg_class.oid
+           WHERE relkind = 'r' AND relname LIKE 'log\_chunks\_%'
+             AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'log_chunks'::regclass)
+           ORDER BY inhdetachpending DESC, relname"#
+    )
+    .fetch_all(db)
+    .await?;
+    let partitions = rows.into_iter().filter_map(|row| {
+        let day = NaiveDate::parse_from_str(&row.name, NAME).ok()?;
+        let attachment = match row.is_detaching {
+            Some(false) => Attachment::Attached,
+            Some(true) => Attachment::Detaching,
+            None => Attachment::Detached,
+        };
+        Some(Partition { day, attachment })
     });
-    let expired = existing.iter().filter(|day| **day < (now - keep).date_naive());
-    let statements: Vec<_> = creations.chain(expired.map(|day| format!("DROP TABLE {}", day.format(NAME)))).collect();
-    for statement in statements {
-        sqlx::query(AssertSqlSafe(statement)).persistent(false).execute(&mut **tx).await?;
+    Ok(partitions.collect())
+}
+
+async fn missing_days(db: &mut Connection) -> Result<Vec<NaiveDate>> {
+    let today = super::now(db).await?.date_naive();
+    let existing = existing(db).await?;
+    let wanted = (0..=DAYS_AHEAD).map(|ahead| today + Days::new(ahead));
+    Ok(wanted.filter(|day| existing.iter().all(|partition| partition.day != *day)).collect())
+}
+
+/// Makes the partitions for today and the coming days.
+pub async fn create_ahead(store: &Store) -> Result<()> {
+    let mut tx = store.main.begin().await?;
+    if missing_days(&mut tx).await?.is_empty() {
+        return tx.commit().await;
     }
+    sqlx::query!("SET LOCAL lock_timeout = '2s'").execute(&mut *tx).await?;
+    super::lock(&mut tx, Lock::LogPartitions).await?;
+    // Another replica may have made them while this one waited for the lock.
+    for day in missing_days(&mut tx).await? {
+        let name = day.format(NAME);
+        let next_day = day + Days::new(1);
+        let statements = format!(
+            "CREATE TABLE {name} (LIKE log_chunks INCLUDING DEFAULTS INCLUDING STORAGE);
+             ALTER TABLE log_chunks ATTACH PARTITION {name} FOR VALUES FROM ('{day}') TO ('{next_day}')"
+        );
+        execute(&mut tx, statements).await?;
+    }
+    tx.commit().await
+}
+
+/// Those whose drop has begun come first, since a table can have only one partition that is being detached.
+async fn expired(db: &mut Connection, keep: TimeDelta) -> Result<Vec<Partition>> {
+    let first_kept = (super::now(db).await? - keep).date_naive();
+    let mut partitions = existing(db).await?;
+    partitions.retain(|partition| partition.day < first_kept || !matches!(partition.attachment, Attachment::Attached));
+    Ok(partitions)
+}
+
+/// Drops the partitions whose whole day is more than `keep` ago. While a backup reads them, this fails with a timeout.
+pub async fn drop_expired(store: &Store, keep: TimeDelta) -> Result<()> {
+    if expired(&mut *store.main.acquire().await?, keep).await?.is_empty() {
+        return Ok(());
+    }
+    // Detaching concurrently cannot be done in a transaction, so the timeout and the lock belong to a session.
+    let mut session = store.open_session().await?;
+    sqlx::query!("SET lock_timeout = '500ms'").execute(&mut session).await?;
+    super::lock_for_session(&mut session, Lock::LogPartitions).await?;
+    for partition in expired(&mut session, keep).await? {
+        let name = partition.day.format(NAME).to_string();
+        let detach = format!("ALTER TABLE log_chunks DETACH PARTITION {name}");
+        match partition.attachment {
+            Attachment::Attached => execute(&mut session, format!("{detach} CONCURRENTLY")).await?,
+            Attachment::Detaching => execute(&mut session, format!("{detach} FINALIZE")).await?,
+            Attachment::Detached => {}
+        }
+        execute(&mut session, format!("DROP TABLE {name}")).await?;
+    }
+    session.close().await
+}
+
+/// The statements hold nothing but our own words and dates.
+async fn execute(db: &mut Connection, statements: String) -> Result<()> {
+    sqlx::raw_sql(AssertSqlSafe(statements)).execute(db).await?;
     Ok(())
 }

@@ -19,11 +19,14 @@ pub mod log_codec;
 pub mod log_partitions;
 pub mod log_streams;
 pub mod login_attempts;
+mod pool;
 pub mod pools;
+pub mod preemptions;
 pub mod queues;
 pub mod runs;
 pub mod secrets;
 pub mod stamps;
+pub mod statistics;
 pub mod submissions;
 pub mod tasks;
 pub mod tenures;
@@ -32,101 +35,116 @@ pub mod usage;
 pub mod users;
 pub mod volumes;
 pub mod webhooks;
+pub mod writes;
 
-use std::task::Poll;
+use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::pool::PoolConnection;
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{ConnectOptions, Connection as _, PgPool, Postgres};
+pub use pool::Pool;
+use sqlx::migrate::MigrateError;
+use sqlx::postgres::PgConnectOptions;
+use sqlx::{ConnectOptions, Connection as _, Postgres};
 
 pub type Connection = sqlx::PgConnection;
 pub type Transaction = sqlx::Transaction<'static, Postgres>;
 pub type Error = sqlx::Error;
 pub type Result<T> = sqlx::Result<T>;
 
-/// A server that is paused in a transaction, between statements or in the middle of a large answer, must not hold its
-/// locks for long. And transactions look rows up by key, which takes less time than planning it afresh.
-const BEGIN: &str = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '6s'; SET LOCAL tcp_user_timeout = '6s';
-    SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off;
-    SET LOCAL enable_sort = off";
-
-/// The planner overrates our queries and would compile them, which takes a hundred times as long as running them. And a
-/// plan that scans a table that was small is kept until the next analysis, however fast the table grows.
-const PLANNER_SETTINGS: &str = "
-    DO $$ DECLARE setting text; BEGIN
-        FOR setting IN SELECT name FROM unnest('{jit,enable_seqscan}'::text[]) name WHERE current_setting(name)::boolean LOOP
-            EXECUTE format('ALTER ROLE CURRENT_USER IN DATABASE %I SET %I = off', current_database(), setting);
-        END LOOP;
-    END $$";
-/// A connection that has just answered is not asked whether it is alive.
-const TRUSTED_FOR: Duration = Duration::from_millis(100);
-
-#[derive(Clone)]
-pub struct Pool(PgPool);
-
-impl Pool {
-    pub async fn acquire(&self) -> Result<PoolConnection<Postgres>> {
-        eagerly(self.0.acquire()).await
-    }
-
-    pub async fn begin(&self) -> Result<Transaction> {
-        eagerly(self.0.begin_with(BEGIN)).await
-    }
-}
-
-/// sqlx yields 800 times while it logs in. On a busy server each is a turn behind every other task, and a new connection
-/// would take longer than anyone waits for it.
-async fn eagerly<T>(work: impl Future<Output = T>) -> T {
-    let mut work = std::pin::pin!(work);
-    std::future::poll_fn(|context| {
-        (0..32).map(|_| work.as_mut().poll(context)).find(Poll::is_ready).unwrap_or(Poll::Pending)
-    })
-    .await
-}
+/// One in this many of the connections is for searches.
+const CONNECTIONS_PER_SEARCH: u32 = 4;
+const BETWEEN_MIGRATION_TRIES: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Store {
     pub main: Pool,
     /// Logs have connections of their own, so that a flood of them cannot hold up anything else.
     pub logs: Pool,
-    pub catalogue: std::sync::Arc<catalogue::Cache>,
+    /// So do reads that may take long, such as lists and reports.
+    pub searches: Pool,
+    pub search_connections: u32,
+    pub catalogue: Arc<catalogue::Cache>,
+    /// Leads past any pooler, for the little work that needs a session of its own.
+    direct: Arc<PgConnectOptions>,
 }
 
 impl Store {
-    /// Connects, and brings the schema up to date through `direct_url`. Only that needs a session of its own.
+    /// Connects, and brings the schema up to date through `direct_url`.
     pub async fn open(url: &str, direct_url: &str, connections: u32, log_connections: u32) -> Result<Self> {
-        // PgBouncer refuses a client that sets `extra_float_digits`.
-        let parse = |url: &str| {
-            let options = url.parse::<PgConnectOptions>()?;
-            Result::Ok(options.application_name("regatta").extra_float_digits(None).disable_statement_logging())
+        let options = connect_options(url)?;
+        let search_connections = (connections / CONNECTIONS_PER_SEARCH).max(1);
+        let store = Self {
+            // One request may hold a connection while the scheduler needs another.
+            main: Pool::new(&options, (connections - search_connections).max(2)),
+            logs: Pool::new(&options, log_connections),
+            searches: Pool::new(&options, search_connections),
+            search_connections,
+            catalogue: Arc::default(),
+            direct: Arc::new(connect_options(direct_url)?),
         };
-        let options = parse(url)?;
-        // A pool would retry until it times out, and hide why the connection failed.
-        let mut connection = parse(direct_url)?.connect().await?;
-        sqlx::migrate!().run(&mut connection).await?;
-        // Set on the role, these also hold behind a pooler. Two replicas that start at once may collide, and one is enough.
-        if let Err(error) = sqlx::raw_sql(PLANNER_SETTINGS).execute(&mut connection).await {
-            tracing::warn!(%error, "could not turn off `jit` and `enable_seqscan` for this role");
+        store.migrate().await?;
+        Ok(store)
+    }
+
+    async fn open_session(&self) -> Result<Connection> {
+        self.direct.connect().await
+    }
+
+    /// A migration that waits for a table's lock holds up the replicas that are still running. So it waits only briefly,
+    /// and tries again until the backup or other long transaction that is in its way has ended.
+    async fn migrate(&self) -> Result<()> {
+        loop {
+            // A failed try keeps the migrator's own lock, which goes only with its session.
+            let mut session = self.open_session().await?;
+            sqlx::query!("SET lock_timeout = '300ms'").execute(&mut session).await?;
+            let outcome = sqlx::migrate!().run(&mut session).await;
+            match &outcome {
+                Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
+                    if is_lock_timeout(error) || is_deadlock(error) =>
+                {
+                    tracing::warn!(%error, "migration is waiting for a backup, another replica or a long transaction");
+                }
+                _ => return outcome.map_err(Error::from).and(session.close().await),
+            }
+            drop(session);
+            tokio::time::sleep(BETWEEN_MIGRATION_TRIES.mul_f64(fastrand::f64())).await;
         }
-        connection.close().await?;
-        let pool = |size| {
-            let settings = PgPoolOptions::new().max_connections(size).acquire_timeout(Duration::from_secs(5));
-            let settings = settings.test_before_acquire(false).before_acquire(|connection, about| {
-                Box::pin(async move { Ok(about.idle_for < TRUSTED_FOR || connection.ping().await.is_ok()) })
-            });
-            Pool(settings.connect_lazy_with(options.clone()))
-        };
-        Ok(Self { main: pool(connections), logs: pool(log_connections), catalogue: Default::default() })
     }
 
     pub async fn close(&self) {
-        tokio::join!(self.main.0.close(), self.logs.0.close());
+        tokio::join!(self.main.close(), self.logs.close(), self.searches.close());
     }
 }
 
-pub async fn begin_on(db: &mut Connection) -> Result<sqlx::PgTransaction<'_>> {
-    db.begin_with(BEGIN).await
+fn connect_options(url: &str) -> Result<PgConnectOptions> {
+    let options: PgConnectOptions = url.parse()?;
+    // PgBouncer refuses a client that sets `extra_float_digits`.
+    Ok(options.application_name("regatta").extra_float_digits(None).disable_statement_logging())
+}
+
+/// Keeps the database from ending a transaction that is idle only because this server is computing.
+pub async fn keep_alive(tx: &mut Connection) -> Result<()> {
+    sqlx::query!("SELECT").execute(tx).await?;
+    Ok(())
+}
+
+/// Begins a part of a transaction that can fail by itself.
+pub async fn savepoint(tx: &mut Transaction) -> Result<()> {
+    sqlx::query!("SAVEPOINT part").execute(&mut **tx).await?;
+    Ok(())
+}
+
+/// Keeps the part, or undoes it and gives its lasting error. A passing error fails the whole transaction.
+pub async fn end_savepoint(tx: &mut Transaction, outcome: Result<()>) -> Result<Option<Error>> {
+    let failure = match outcome {
+        Ok(()) => None,
+        Err(error) if is_transient(&error) => return Err(error),
+        Err(error) => {
+            sqlx::query!("ROLLBACK TO SAVEPOINT part").execute(&mut **tx).await?;
+            Some(error)
+        }
+    };
+    sqlx::query!("RELEASE SAVEPOINT part").execute(&mut **tx).await?;
+    Ok(failure)
 }
 
 pub async fn installation_id(db: &mut Connection) -> Result<String> {
@@ -146,10 +164,16 @@ pub enum Lock {
     Administrators = 3,
 }
 
+const LOCK_SPACE: i32 = i32::from_be_bytes(*b"rgta");
+
 /// Waits for a lock that lasts until the transaction ends.
 pub async fn lock(tx: &mut Transaction, lock: Lock) -> Result<()> {
-    const SPACE: i32 = i32::from_be_bytes(*b"rgta");
-    sqlx::query!("SELECT FROM pg_advisory_xact_lock($1, $2)", SPACE, lock as i32).execute(&mut **tx).await?;
+    sqlx::query!("SELECT FROM pg_advisory_xact_lock($1, $2)", LOCK_SPACE, lock as i32).execute(&mut **tx).await?;
+    Ok(())
+}
+
+async fn lock_for_session(session: &mut Connection, lock: Lock) -> Result<()> {
+    sqlx::query!("SELECT FROM pg_advisory_lock($1, $2)", LOCK_SPACE, lock as i32).execute(session).await?;
     Ok(())
 }
 
@@ -176,4 +200,8 @@ pub fn is_duplicate(error: &Error) -> bool {
 
 pub fn is_deadlock(error: &Error) -> bool {
     error.as_database_error().is_some_and(|error| error.code().is_some_and(|code| code == "40P01"))
+}
+
+pub fn is_lock_timeout(error: &Error) -> bool {
+    error.as_database_error().is_some_and(|error| error.code().is_some_and(|code| code == "55P03"))
 }

@@ -1,10 +1,16 @@
 //! Classes of nodes.
 
-use super::{Connection, Result};
+use super::{Connection, Result, Transaction};
 use crate::model::queue::Pool;
 
 pub async fn all(db: &mut Connection) -> Result<Vec<Pool>> {
     sqlx::query_scalar!(r#"SELECT definition AS "pool: Pool" FROM pools ORDER BY name"#).fetch_all(db).await
+}
+
+pub async fn lock(tx: &mut Transaction, name: &str) -> Result<Option<Pool>> {
+    sqlx::query_scalar!(r#"SELECT definition AS "pool: Pool" FROM pools WHERE name = $1 FOR NO KEY UPDATE"#, name)
+        .fetch_optional(&mut **tx)
+        .await
 }
 
 pub async fn insert_if_new(db: &mut Connection, pool: &Pool) -> Result<bool> {
@@ -12,12 +18,9 @@ pub async fn insert_if_new(db: &mut Connection, pool: &Pool) -> Result<bool> {
     Ok(insert.execute(db).await?.rows_affected() > 0)
 }
 
-pub async fn update(db: &mut Connection, pool: &Pool) -> Result<bool> {
-    Ok(sqlx::query!("UPDATE pools SET definition = $2 WHERE name = $1", pool.name, pool as _)
-        .execute(db)
-        .await?
-        .rows_affected()
-        > 0)
+pub async fn update(db: &mut Connection, pool: &Pool) -> Result<()> {
+    sqlx::query!("UPDATE pools SET definition = $2 WHERE name = $1", pool.name, pool as _).execute(db).await?;
+    Ok(())
 }
 
 pub async fn delete(db: &mut Connection, name: &str) -> Result<bool> {

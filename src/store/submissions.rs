@@ -1,20 +1,46 @@
 //! Storing new jobs.
 
+use std::sync::Arc;
+
+use serde_json::value::{RawValue, to_raw_value};
 use sqlx::types::Json;
 
-use super::{Connection, Result, jobs, usage};
+use super::{Connection, Result, Transaction, jobs, usage};
 use crate::model::DateTime;
 use crate::model::demand::Demand;
 use crate::model::job::{Provenance, Reason};
 use crate::model::resources::Resources;
+use crate::model::size::json_bytes;
 use crate::model::spec::{ArrayPlace, JobSpec};
 
-pub struct NewJob {
-    pub id: String,
-    pub spec: JobSpec,
+/// A statement is built in memory, and the driver copies it twice on its way out.
+const BYTES_PER_STATEMENT: usize = 4 << 20;
+
+/// What the jobs of an array have in common. A job that is in no array is a family of one.
+#[derive(Clone)]
+pub struct Family {
+    /// The others differ from the first only in their names and variables.
+    pub first: JobSpec,
     pub requests: Resources,
     pub demand: Demand,
     pub warnings: Vec<String>,
+    /// The length of the demand and the warnings as they are stored.
+    pub planned_bytes: usize,
+}
+
+impl Family {
+    pub fn new(first: JobSpec, requests: Resources, demand: Demand, warnings: Vec<String>) -> Self {
+        let planned_bytes = json_bytes(&demand) + warnings.iter().map(String::len).sum::<usize>();
+        Self { first, requests, demand, warnings, planned_bytes }
+    }
+}
+
+pub struct NewJob {
+    pub id: String,
+    pub family: Arc<Family>,
+    pub name: Option<String>,
+    /// As text, the specs of a large array take a small part of the memory that they would as values.
+    pub spec: Box<RawValue>,
     pub reason: Reason,
     pub array: Option<ArrayPlace>,
     /// How many jobs it waits for.
@@ -23,6 +49,32 @@ pub struct NewJob {
     pub is_held: bool,
     pub rerun_of: Option<String>,
     pub provenance: Provenance,
+}
+
+impl NewJob {
+    /// A job that waits for nothing but its turn in its queue.
+    pub fn new(id: String, family: &Arc<Family>, spec: &JobSpec) -> Self {
+        Self {
+            id,
+            family: family.clone(),
+            name: spec.name.clone(),
+            spec: to_raw_value(spec).expect("a spec is JSON"),
+            reason: Reason::new("queued", "Waiting in its queue."),
+            array: None,
+            dependencies: 0,
+            is_held: false,
+            rerun_of: None,
+            provenance: Provenance::default(),
+        }
+    }
+
+    pub fn is_first_of_family(&self) -> bool {
+        self.array.as_ref().is_none_or(|place| place.index == 0)
+    }
+
+    pub fn stored_bytes(&self) -> usize {
+        self.spec.get().len() + self.family.planned_bytes
+    }
 }
 
 /// What makes a submission safe to repeat.
@@ -39,18 +91,70 @@ pub struct Accepted {
     pub request: Option<Request>,
 }
 
-/// Stores jobs in order with their first events, in one statement. For each submission it gives the time, or nothing if
-/// its request has been stored before. Fails as a duplicate if that happens at the same moment.
-pub async fn insert(db: &mut Connection, all: &[Accepted]) -> Result<Vec<Option<DateTime>>> {
-    let rows =
-        Vec::from_iter(all.iter().flat_map(|from| (1..).zip(&from.jobs).map(move |(index, job)| (from, index, job))));
-    let amounts = Vec::from_iter(rows.iter().map(|(.., job)| usage::amounts(&job.requests)));
+struct Row<'a> {
+    from: &'a Accepted,
+    /// The job's place in its request, from 1.
+    index: i32,
+    job: &'a NewJob,
+}
+
+impl Accepted {
+    fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        (1..).zip(&self.jobs).map(|(index, job)| Row { from: self, index, job })
+    }
+}
+
+struct Stored {
+    time: DateTime,
+    /// The first job of each request that had not been stored before.
+    firsts: Vec<String>,
+}
+
+impl Stored {
+    fn time_of(&self, accepted: &Accepted) -> Option<DateTime> {
+        accepted.jobs.first().is_none_or(|first| self.firsts.contains(&first.id)).then_some(self.time)
+    }
+}
+
+/// Stores a request's jobs in order, with their first events. It gives the time, or nothing if the request has been
+/// stored before. It fails as a duplicate if that happens at the same moment.
+pub async fn insert(tx: &mut Transaction, accepted: &Accepted) -> Result<Option<DateTime>> {
+    let mut rows = accepted.rows().peekable();
+    let mut next_slice = || {
+        let mut slice = Vec::new();
+        let mut bytes = 0;
+        while let Some(row) = rows.next_if(|_| bytes < BYTES_PER_STATEMENT) {
+            bytes += row.job.stored_bytes();
+            slice.push(row);
+        }
+        slice
+    };
+    let Some(time) = insert_rows(tx, &next_slice()).await?.time_of(accepted) else { return Ok(None) };
+    loop {
+        let slice = next_slice();
+        if slice.is_empty() {
+            return Ok(Some(time));
+        }
+        insert_rows(tx, &slice).await?;
+    }
+}
+
+/// The same for several small requests, in one statement.
+pub async fn insert_together(db: &mut Connection, all: &[Accepted]) -> Result<Vec<Option<DateTime>>> {
+    let rows = Vec::from_iter(all.iter().flat_map(Accepted::rows));
+    let stored = insert_rows(db, &rows).await?;
+    Ok(all.iter().map(|accepted| stored.time_of(accepted)).collect())
+}
+
+async fn insert_rows(db: &mut Connection, rows: &[Row<'_>]) -> Result<Stored> {
+    let amounts = Vec::from_iter(rows.iter().map(|row| usage::amounts(&row.job.family.requests)));
     macro_rules! column {
-        ($row:pat => $value:expr) => {
-            &Vec::from_iter(rows.iter().map(|&$row| $value))
+        ($row:ident => $value:expr) => {
+            &Vec::from_iter(rows.iter().map(|$row| $value))
         };
     }
-    let stored = sqlx::query!(
+    sqlx::query_as!(
+        Stored,
         r#"WITH new AS MATERIALIZED (
                SELECT *, nextval('job_numbers') AS number
                FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::text[], $6::int[], $7::boolean[], $8::bigint[],
@@ -61,7 +165,10 @@ pub async fn insert(db: &mut Connection, all: &[Accepted]) -> Result<Vec<Option<
                               gates, array_id, array_held, reason, labels, requests, demand,
                               spec, warnings, rerun_of, alias, origin, array_place, key,
                               digest, index, cpus, memory, gpus)
-               WHERE key IS NULL OR (SELECT true FROM job_specs WHERE request_key = key LIMIT 1) IS NULL
+               -- Only a request's first slice can find the key stored by another. With an order, the planner takes the
+               -- index however small it believes the table to be.
+               WHERE key IS NULL OR $28
+                  OR (SELECT true FROM job_specs WHERE request_key = key ORDER BY request_index LIMIT 1) IS NULL
            ), jobs AS (
                INSERT INTO jobs (id, number, name, owner, queue, job_set, state, reason, priority, preemptible,
                                  longest_seconds, gates, array_id, array_held, watched, labels, requests, amounts, demand)
@@ -80,38 +187,37 @@ pub async fn insert(db: &mut Connection, all: &[Accepted]) -> Result<Vec<Option<
                SELECT id, 1, 'submitted', 'queued', 0, reason, now() FROM new
            )
            SELECT now() AS "time!", ARRAY(SELECT id FROM new WHERE index = 1) AS "firsts!""#,
-        column!((.., job) => job.id.as_str()) as _,
-        column!((.., job) => job.spec.name.as_deref()) as _,
-        column!((from, ..) => from.owner.as_str()) as _,
-        column!((.., job) => job.spec.queue()) as _,
-        column!((.., job) => job.spec.job_set.as_deref()) as _,
-        column!((.., job) => job.spec.priority.0),
-        column!((.., job) => job.spec.is_preemptible()),
-        column!((.., job) => jobs::longest_seconds(&job.spec)) as _,
-        column!((.., job) => job.dependencies as i32 + i32::from(job.is_held)),
-        column!((.., job) => job.array.as_ref().filter(|place| place.parallelism.is_some()).map(|place| &place.id)) as _,
-        column!((.., job) => job.is_held),
-        column!((.., job) => &job.reason) as _,
-        column!((.., job) => Json(&job.spec.labels)) as _,
-        column!((.., job) => &job.requests) as _,
-        column!((.., job) => &job.demand) as _,
-        column!((.., job) => &job.spec) as _,
-        column!((.., job) => (!job.warnings.is_empty()).then_some(Json(&job.warnings))) as _,
-        column!((.., job) => job.rerun_of.as_deref()) as _,
-        column!((.., job) => job.provenance.alias.as_deref()) as _,
-        column!((.., job) => job.provenance.origin.as_ref()) as _,
-        column!((.., job) => job.array.as_ref()) as _,
-        column!((from, ..) => from.request.as_ref().map(|request| request.key.as_slice())) as _,
-        column!((from, ..) => from.request.as_ref().map(|request| request.digest.as_slice())) as _,
-        column!((_, index, _) => index),
+        column!(row => row.job.id.as_str()) as _,
+        column!(row => row.job.name.as_deref()) as _,
+        column!(row => row.from.owner.as_str()) as _,
+        column!(row => row.job.family.first.queue()) as _,
+        column!(row => row.job.family.first.job_set.as_deref()) as _,
+        column!(row => row.job.family.first.priority.0),
+        column!(row => row.job.family.first.is_preemptible()),
+        column!(row => jobs::longest_seconds(&row.job.family.first)) as _,
+        column!(row => row.job.dependencies as i32 + i32::from(row.job.is_held)),
+        column!(row => row.job.array.as_ref().filter(|place| place.parallelism.is_some()).map(|place| &place.id)) as _,
+        column!(row => row.job.is_held),
+        column!(row => &row.job.reason) as _,
+        column!(row => Json(&row.job.family.first.labels)) as _,
+        column!(row => &row.job.family.requests) as _,
+        column!(row => &row.job.family.demand) as _,
+        column!(row => Json(&row.job.spec)) as _,
+        column!(row => Some(&row.job.family.warnings).filter(|warnings| !warnings.is_empty()).map(Json)) as _,
+        column!(row => row.job.rerun_of.as_deref()) as _,
+        column!(row => row.job.provenance.alias.as_deref()) as _,
+        column!(row => row.job.provenance.origin.as_ref()) as _,
+        column!(row => row.job.array.as_ref()) as _,
+        column!(row => row.from.request.as_ref().map(|request| request.key.as_slice())) as _,
+        column!(row => row.from.request.as_ref().map(|request| request.digest.as_slice())) as _,
+        column!(row => row.index),
         &Vec::from_iter(amounts.iter().map(|each| each[0])),
         &Vec::from_iter(amounts.iter().map(|each| each[1])),
         &Vec::from_iter(amounts.iter().map(|each| each[2])),
+        rows.first().is_some_and(|row| row.index > 1),
     )
     .fetch_one(db)
-    .await?;
-    let is_stored = |from: &Accepted| from.jobs.first().is_none_or(|first| stored.firsts.contains(&first.id));
-    Ok(all.iter().map(|from| is_stored(from).then_some(stored.time)).collect())
+    .await
 }
 
 /// The jobs that a request made, in order and of an array the first, each with the digest of what was sent.

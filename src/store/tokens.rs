@@ -48,7 +48,12 @@ pub async fn caller(db: &mut Connection, digest: &[u8]) -> Result<Option<(Caller
     );
     let Some(row) = row.fetch_optional(&mut *db).await? else { return Ok(None) };
     if row.stale {
-        sqlx::query!("UPDATE tokens SET last_used_at = now() WHERE id = $1", row.id).execute(db).await?;
+        // A database that takes no writes can still be read from, and must not keep everyone from logging in.
+        if let Err(error) =
+            sqlx::query!("UPDATE tokens SET last_used_at = now() WHERE id = $1", row.id).execute(db).await
+        {
+            super::writes::note_error(&error);
+        }
     }
     let mut caller = Caller {
         name: row.name,
@@ -107,4 +112,10 @@ pub async fn is_fresh_login(db: &mut Connection, id: Uuid) -> Result<bool> {
         id
     );
     Ok(fresh.fetch_optional(db).await?.is_some())
+}
+
+/// When an API token expires. A login, and an API token that lasts, give nothing.
+pub async fn api_token_expiry(db: &mut Connection, id: Uuid) -> Result<Option<DateTime>> {
+    let expiry = sqlx::query_scalar!("SELECT expires_at FROM tokens WHERE id = $1 AND kind = 'api'", id);
+    Ok(expiry.fetch_optional(db).await?.flatten())
 }

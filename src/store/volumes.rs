@@ -1,10 +1,16 @@
 //! Registered volumes.
 
-use super::{Connection, Result};
+use super::{Connection, Result, Transaction};
 use crate::model::volume::Volume;
 
 pub async fn all(db: &mut Connection) -> Result<Vec<Volume>> {
     sqlx::query_scalar!(r#"SELECT definition AS "volume: Volume" FROM volumes ORDER BY name"#).fetch_all(db).await
+}
+
+pub async fn lock(tx: &mut Transaction, name: &str) -> Result<Option<Volume>> {
+    sqlx::query_scalar!(r#"SELECT definition AS "volume: Volume" FROM volumes WHERE name = $1 FOR NO KEY UPDATE"#, name)
+        .fetch_optional(&mut **tx)
+        .await
 }
 
 pub async fn insert_if_new(db: &mut Connection, volume: &Volume) -> Result<bool> {
@@ -12,9 +18,9 @@ pub async fn insert_if_new(db: &mut Connection, volume: &Volume) -> Result<bool>
     Ok(insert.execute(db).await?.rows_affected() > 0)
 }
 
-pub async fn update(db: &mut Connection, volume: &Volume) -> Result<bool> {
-    let update = sqlx::query!("UPDATE volumes SET definition = $2 WHERE name = $1", volume.name, volume as _);
-    Ok(update.execute(db).await?.rows_affected() > 0)
+pub async fn update(db: &mut Connection, volume: &Volume) -> Result<()> {
+    sqlx::query!("UPDATE volumes SET definition = $2 WHERE name = $1", volume.name, volume as _).execute(db).await?;
+    Ok(())
 }
 
 pub async fn delete(db: &mut Connection, name: &str) -> Result<bool> {

@@ -78,7 +78,7 @@ pub async fn fan_out(db: &mut Connection, most: i64) -> Result<bool> {
                  AND (w.states = '{}' OR e.state = ANY(w.states))
                  AND j.queue = coalesce(w.queue, j.queue) AND j.owner = coalesce(w.job_owner, j.owner)
                  AND (u.admin OR j.owner = u.name OR EXISTS (
-                     SELECT FROM grants WHERE queue = j.queue AND role <> 'submit'
+                     SELECT FROM grants WHERE queue = j.queue AND role <> 'submit' AND is_of_present_queue(j.queue, j.finished_at)
                                           AND (user_name = u.name OR group_name = ANY(u.groups))))
            )
            SELECT EXISTS (SELECT FROM behind WHERE through < head) AS "more!""#,

@@ -164,7 +164,7 @@ pub async fn spec(visit: Visit) -> Shown {
             section.card #objects {
                 h2 { "Kubernetes objects" }
                 @match objects {
-                    Ok(rendered) => @for object in &rendered.objects { pre tabindex="0" { (yaml(object)) } },
+                    Ok(rendered) => @for object in &rendered.objects { pre tabindex="0" { (yaml(&json!(object))) } },
                     Err(error) => p { "They cannot be rendered by today's settings: " (error) },
                 }
             }

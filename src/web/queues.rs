@@ -15,7 +15,7 @@ pub async fn page(visit: Visit) -> Shown {
     let queues =
         visit.service.list_queues(&visit.caller, &Paging { limit: Some(24), cursor: visit.get("cursor") }).await?;
     let mut cards = Vec::new();
-    for (queue, status) in queues.items.iter().zip(visit.service.queue_statuses(&queues.items).await?) {
+    for (queue, status) in queues.items.iter().zip(visit.service.queue_statuses(&visit.caller, &queues.items).await?) {
         let waiting = if status.waiting > 0 {
             visit.service.next_in_line(&visit.caller, &queue.name, WAITING_SHOWN).await?
         } else {

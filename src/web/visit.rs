@@ -88,6 +88,7 @@ impl IntoResponse for Trouble {
         let (status, message) = match &self.0 {
             Error::NotFound(message) => (StatusCode::NOT_FOUND, message.clone()),
             Error::Forbidden(message) => (StatusCode::FORBIDDEN, message.clone()),
+            Error::Busy => (StatusCode::TOO_MANY_REQUESTS, self.0.to_string()),
             Error::Unavailable(_) => {
                 (StatusCode::SERVICE_UNAVAILABLE, "The server cannot reach its database. Try again shortly.".to_owned())
             }

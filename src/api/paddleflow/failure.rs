@@ -6,7 +6,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use crate::api::problem::Refusal;
+use crate::api::problem::{RETRY_SECONDS, Refusal};
 use crate::model::problem::Faults;
 use crate::service::Error;
 
@@ -53,7 +53,9 @@ impl From<Error> for Failure {
             Error::NotFound(_) => "RecordNotFound",
             Error::Conflict { code: "already_exists", .. } => "DuplicatedName",
             Error::Conflict { .. } => "ActionNotAllowed",
-            Error::Unavailable(_) | Error::Upstream(_) | Error::Internal(_) => return Refusal::from(error).into(),
+            Error::Busy | Error::Unavailable(_) | Error::Upstream(_) | Error::Internal(_) => {
+                return Refusal::from(error).into();
+            }
         };
         Self::of(code, error.to_string())
     }
@@ -75,7 +77,7 @@ fn code_of(status: StatusCode) -> &'static str {
     match status.as_u16() {
         404 => "PathNotFound",
         405 => "MethodNotAllowed",
-        500.. => "InternalError",
+        429 | 500.. => "InternalError",
         _ => "InvalidHTTPRequest",
     }
 }
@@ -126,8 +128,8 @@ pub async fn envelope<F: Future<Output = Response>>(request: Request, next: impl
         };
         let body = json!({"requestID": String::from_utf8_lossy(id.as_bytes()), "code": failure.code, "message": failure.message});
         response = (status, Json(body)).into_response();
-        if status == StatusCode::SERVICE_UNAVAILABLE {
-            response.headers_mut().insert(header::RETRY_AFTER, 2.into());
+        if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
+            response.headers_mut().insert(header::RETRY_AFTER, RETRY_SECONDS.into());
         }
     }
     response.headers_mut().entry(header::CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));

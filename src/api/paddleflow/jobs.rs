@@ -22,10 +22,12 @@ use crate::model::page::{Page, Paging, encode_cursor};
 use crate::model::run::{Run, Task};
 use crate::model::spec::Priority;
 use crate::model::{DateTime, StringMap, names};
+use crate::service::memory;
 
 const CODES: &[(&str, &str)] = &[("RecordNotFound", "JobNotFound"), ("AccessDenied", "ActionNotAllowed")];
 /// A job that changes often is sent at most this often.
 const ROUND: Duration = Duration::from_secs(1);
+const EVENTS_PER_ROUND: usize = 1000;
 
 pub async fn create(Posted(call, fields): Posted) -> Reply {
     if !["single", "distributed", "workflow"].contains(&call.name.as_str()) {
@@ -43,7 +45,8 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
             volumes: volumes::usable(&call).await?,
             user: call.caller.name.clone(),
         };
-        let (spec, provenance) = translate::job(&call.name, &fields, &known, &namespace)?;
+        let kind = call.name.clone();
+        let (spec, provenance) = memory::compute(move || translate::job(&kind, &fields, &known, &namespace)).await??;
         queues::check_devices(&queue, &spec)?;
         Answer::Ok(call.service.submit_translated(&call.caller, spec, provenance).await?)
     };
@@ -157,7 +160,7 @@ pub async fn follow(State(app): State<App>, call: Call, upgrade: WebSocketUpgrad
     let heartbeat = app.options.heartbeat;
     let rounds = async_stream::try_stream! {
         loop {
-            let changed: BTreeSet<_> = feed.next(heartbeat).await?.into_iter().map(|(_, event)| event.job_id).collect();
+            let changed: BTreeSet<_> = feed.next(heartbeat, EVENTS_PER_ROUND).await?.iter().map(|entry| entry.job_id.clone()).collect();
             call.service.reauthenticate(&call.caller).await?;
             for id in changed {
                 match whole(&call, &id).await {

@@ -220,7 +220,7 @@ pub async fn get(call: Call) -> Reply {
     let queues = [find(&call, &call.name).await?];
     let ([_, mut idle], mut used) = (bounds(&queues[0]), Resources::default());
     call.service
-        .queue_statuses(&queues)
+        .queue_statuses(&call.caller, &queues)
         .await?
         .iter()
         .flat_map(|status| status.used.values())

@@ -14,7 +14,11 @@ use crate::api::App;
 use crate::api::extract::{BODY_LIMIT, read};
 use crate::model::access::Caller;
 use crate::model::page::{Page, Paging, decode_cursor, encode_cursor};
-use crate::service::Service;
+use crate::model::size::Size;
+use crate::service::{Service, memory};
+
+/// A body is held as it was parsed, as the part of it that is being read, and as what it is translated into.
+const COPIES_OF_BODY: usize = 3;
 
 /// An authenticated request, without its body.
 pub struct Call {
@@ -131,7 +135,9 @@ impl FromRequest<App> for Posted {
         let (mut parts, body) = request.into_parts();
         let call = Call::from_request_parts(&mut parts, app).await?;
         let bytes = read(Request::from_parts(parts, body), BODY_LIMIT).await?;
-        let fields = if bytes.is_empty() { Fields::default() } else { Fields::parse(&bytes)? };
+        memory::reserve(COPIES_OF_BODY * Size::of_text(&bytes).memory()).await?;
+        let parse = move || if bytes.is_empty() { Ok(Fields::default()) } else { Fields::parse(&bytes) };
+        let fields = memory::compute(parse).await??;
         call.check_user(fields.given("userName")?.as_deref())?;
         Ok(Self(call, fields))
     }

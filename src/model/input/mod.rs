@@ -23,6 +23,9 @@ pub const MAX_DEPTH: usize = 64;
 /// How many values one body may hold, with aliases expanded.
 const MAX_VALUES: usize = 1_000_000;
 
+/// What a value takes while it is parsed: its place in its parent, a first list of that parent's children, and its text.
+const MEMORY_OF_VALUE: usize = 128;
+
 /// Why a body could not be read at all.
 pub type SyntaxError = FieldError;
 
@@ -36,6 +39,21 @@ fn too_deep() -> SyntaxError {
 
 fn too_many_values() -> SyntaxError {
     syntax_error(format!("the document holds more than {MAX_VALUES} values; send it in parts"))
+}
+
+/// About the most memory that [`parse`] takes for these bytes.
+pub fn memory_needed(bytes: &[u8]) -> usize {
+    // Nearly every value comes after one of these.
+    let separators =
+        memchr::memchr3_iter(b',', b':', b'[', bytes).count() + memchr::memchr2_iter(b'-', b'?', bytes).count();
+    let has_anchors = memchr::memchr(b'&', bytes).is_some();
+    let copied = if has_anchors {
+        to_text(bytes).map(|text| yaml::copies(&text)).unwrap_or_default()
+    } else {
+        yaml::Copies::default()
+    };
+    let values = separators.saturating_add(copied.values).min(MAX_VALUES);
+    2 * bytes.len() + copied.bytes + values * MEMORY_OF_VALUE
 }
 
 /// Parses JSON or YAML, whatever the content type claims, into its non-empty documents.

@@ -2,6 +2,8 @@
 
 use serde_json::Value;
 
+use crate::model::size::Size;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Node {
     /// JSON's `null`.
@@ -39,6 +41,21 @@ impl Node {
         let Node::Map(entries) = self else { return None };
         let index = entries.iter().position(|(name, _)| name == key)?;
         Some(entries.remove(index).1)
+    }
+
+    /// Its `bytes` are those of its keys and scalars alone.
+    pub fn size(&self) -> Size {
+        let own = Size { maps: 0, values: 1, bytes: 0 };
+        match self {
+            Node::Null => own,
+            Node::Plain(text) | Node::Text(text) => Size { bytes: text.len(), ..own },
+            Node::List(items) => items.iter().map(Node::size).fold(own, Size::plus),
+            Node::Map(entries) => {
+                let keys = entries.iter().map(|(key, _)| key.len()).sum();
+                let own = Size { maps: usize::from(!entries.is_empty()), bytes: keys, ..own };
+                entries.iter().map(|(_, value)| value.size()).fold(own, Size::plus)
+            }
+        }
     }
 
     /// Applies a JSON merge patch (RFC 7386): maps merge, null removes, anything else replaces.

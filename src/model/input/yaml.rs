@@ -34,6 +34,53 @@ struct Builder {
     copied_bytes: usize,
 }
 
+/// What the aliases of a text add to it.
+#[derive(Clone, Copy, Default)]
+pub struct Copies {
+    pub values: usize,
+    pub bytes: usize,
+}
+
+impl Copies {
+    /// It stops at the limits, past which [`parse`] refuses the text.
+    fn add(&mut self, other: Self) {
+        self.values = (self.values + other.values).min(MAX_VALUES);
+        self.bytes = (self.bytes + other.bytes).min(MAX_COPIED_BYTES);
+    }
+}
+
+/// Works out what [`parse`] will copy, without copying anything.
+pub fn copies(text: &str) -> Copies {
+    let mut copies = Copies::default();
+    let mut anchors = HashMap::new();
+    // The lists and maps that have not ended, each with its anchor and the size of its children so far.
+    let mut open: Vec<(usize, Copies)> = Vec::new();
+    for (event, _) in Parser::new_from_str(text).map_while(Result::ok) {
+        let (anchor, size) = match event {
+            Event::Scalar { value, anchor_id, .. } => (anchor_id, Copies { values: 1, bytes: value.len() }),
+            Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
+                open.push((anchor_id, Copies { values: 1, bytes: 0 }));
+                continue;
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => open.pop().unwrap_or_default(),
+            Event::Alias { anchor_id, .. } => {
+                let size = anchors.get(&anchor_id).copied().unwrap_or_default();
+                copies.add(size);
+                (0, size)
+            }
+            _ => continue,
+        };
+        if anchor != 0 {
+            copies.add(size);
+            anchors.insert(anchor, size);
+        }
+        if let Some((_, parent)) = open.last_mut() {
+            parent.add(size);
+        }
+    }
+    copies
+}
+
 pub fn parse(text: &str) -> Result<Vec<Node>, SyntaxError> {
     let mut builder = Builder::default();
     for next in Parser::new_from_str(text) {

@@ -27,9 +27,13 @@ pub struct Array {
 }
 
 impl Array {
+    pub fn member_count(&self) -> usize {
+        self.size.map_or(self.parameters.len(), |size| size as usize)
+    }
+
     /// The variables of each job.
     pub fn variables(&self) -> Result<Vec<StringMap>, Faults> {
-        let size = self.size.map_or(self.parameters.len(), |size| size as usize);
+        let size = self.member_count();
         if !(1..=MAX_BATCH).contains(&size) || ![0, size].contains(&self.parameters.len()) {
             return Err(Faults::of(
                 "array",

@@ -5,7 +5,6 @@ mod simulation;
 
 use serde_json::{Value, json};
 
-use super::decide::decide;
 use super::snapshot::*;
 use crate::model::DateTime;
 use crate::model::demand::{Demand, PodDemand};
@@ -15,6 +14,10 @@ use crate::model::node::{Node, PODS};
 use crate::model::quantity::Quantity;
 use crate::model::queue::{Pool, Queue};
 use crate::model::resources::Resources;
+
+fn decide(snapshot: &Snapshot) -> Decisions {
+    super::decide::decide(snapshot, |_| false)
+}
 
 fn cpus(count: u64) -> Resources {
     [("cpu", Quantity::from_units(count))].into_iter().collect()

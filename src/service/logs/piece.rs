@@ -29,6 +29,11 @@ impl Piece {
         }
     }
 
+    /// About how much memory it takes as a record, and again as that record's JSON.
+    pub fn memory_as_record(&self) -> usize {
+        2 * (size_of::<LogRecord>() + self.entry.bytes.len())
+    }
+
     pub fn to_record(&self) -> LogRecord {
         let bytes = &self.entry.bytes;
         LogRecord {

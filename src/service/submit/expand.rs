@@ -1,107 +1,73 @@
 //! From the jobs of a request to the rows that are stored: arrays become their members, and dependencies edges.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::Terms;
-use crate::model::access::Caller;
+use super::dependencies::{Known, MAX_EDGES, too_many_edges};
 use crate::model::job::{MAX_BATCH, Reason};
-use crate::model::names;
 use crate::model::problem::Faults;
-use crate::model::spec::{ArrayPlace, Condition, Dependency, JobSpec};
+use crate::model::size::{Size, json_bytes};
+use crate::model::spec::{Array, ArrayPlace, Condition, JobSpec};
 use crate::model::submission::Submission;
-use crate::model::text::{quoted, shorten};
-use crate::service::Result;
-use crate::service::jobs::{Access, authorise};
+use crate::model::text::shorten;
+use crate::model::{StringMap, names};
+use crate::runtime;
 use crate::store::gates::Edge;
-use crate::store::submissions::NewJob;
-use crate::store::{Connection, job_sets, jobs};
+use crate::store::submissions::{Family, NewJob};
 
-const MAX_EDGES: usize = 100_000;
 const MAX_STORED_BYTES: usize = 64 << 20;
-
-/// The stored jobs that a request's dependencies name, as far as the caller may see them.
-#[derive(Default)]
-pub struct Known {
-    by_name: HashMap<String, Vec<String>>,
-    by_set: HashMap<String, Vec<String>>,
-}
-
-impl Known {
-    pub async fn load(db: &mut Connection, caller: &Caller, specs: &[JobSpec]) -> Result<Self> {
-        let (mut known, named) = (
-            Self::default(),
-            std::collections::HashSet::<_>::from_iter(specs.iter().filter_map(|spec| spec.name.as_ref())),
-        );
-        for Dependency { job, job_set, .. } in specs.iter().flat_map(|spec| &spec.depends_on).take(MAX_EDGES) {
-            if let Some(id) = job.as_ref().filter(|id| !named.contains(id) && !known.by_name.contains_key(*id)) {
-                let is_visible = authorise(caller, id, jobs::standing(db, id).await?, Access::Read).is_ok();
-                known.by_name.insert(id.clone(), Vec::from_iter(is_visible.then(|| id.clone())));
-            }
-            if let Some(name) = job_set.as_ref().filter(|name| !known.by_set.contains_key(*name)) {
-                known
-                    .by_set
-                    .insert(name.clone(), job_sets::members(db, &caller.name, name, MAX_EDGES as i64 + 1).await?);
-            }
-        }
-        Ok(known)
-    }
-
-    /// Each awaited job once, with the stricter of its conditions.
-    fn resolve(&self, dependencies: &[Dependency], faults: &mut Faults) -> BTreeMap<String, Condition> {
-        let mut awaited = BTreeMap::new();
-        for (index, Dependency { job, job_set, when }) in dependencies.iter().enumerate() {
-            let found = match (job, job_set) {
-                (Some(name), None) => self.by_name.get(name).filter(|ids| !ids.is_empty()).ok_or_else(|| {
-                    format!("{} is neither a job's id nor the name of an earlier job in this request", quoted(name))
-                }),
-                (None, Some(name)) => self
-                    .by_set
-                    .get(name)
-                    .filter(|ids| !ids.is_empty())
-                    .ok_or_else(|| format!("you have no job in the set {}", quoted(name))),
-                _ => Err("name either a `job` or a `jobSet`".to_owned()),
-            };
-            let when = when.unwrap_or(Condition::Succeeded);
-            for id in found.map_err(|message| faults.add(format!("dependsOn[{index}]"), message)).into_iter().flatten()
-            {
-                if awaited.len() > MAX_EDGES {
-                    return awaited;
-                } else if when == Condition::Succeeded || !awaited.contains_key(id) {
-                    awaited.insert(id.clone(), when);
-                }
-            }
-        }
-        awaited
-    }
-}
+/// What a job takes beside its spec: its row, its plan, its variables if it is in an array, and its place in the answer.
+const MEMORY_OF_JOB: usize = 2 << 10;
+const MEMORY_OF_EDGE: usize = 200;
 
 #[derive(Default)]
 pub struct Expanded {
     pub jobs: Vec<NewJob>,
     pub edges: Vec<Edge>,
-    bytes: usize,
+    stored_bytes: usize,
 }
 
-pub fn expand(mut submission: Submission, terms: &Terms, mut known: Known) -> std::result::Result<Expanded, Faults> {
-    let (mut expanded, mut faults) = (Expanded::default(), Faults::default());
+/// About how much memory it takes to expand, store and answer a submission.
+pub fn memory_needed(submission: &Submission) -> usize {
+    let mut jobs = 0;
+    let mut edges = 0_usize;
+    let mut stored_bytes = 0_usize;
+    let mut answered_bytes = 0;
+    let mut largest_plan = 0;
+    for spec in &submission.jobs {
+        let size = Size::estimate(spec);
+        let members = spec.array.as_ref().map_or(1, Array::member_count).min(MAX_BATCH);
+        let awaits_set = spec.depends_on.iter().any(|dependency| dependency.job_set.is_some());
+        jobs += members;
+        edges += members * if awaits_set { MAX_EDGES } else { spec.depends_on.len() };
+        stored_bytes += members * (size.bytes - spec.array.as_ref().map_or(0, json_bytes));
+        answered_bytes += size.bytes;
+        largest_plan = largest_plan.max(runtime::planning_memory(spec, size));
+    }
+    jobs.min(MAX_BATCH) * MEMORY_OF_JOB
+        + edges.min(MAX_EDGES) * MEMORY_OF_EDGE
+        + stored_bytes.min(MAX_STORED_BYTES)
+        + 2 * answered_bytes
+        + largest_plan
+}
+
+pub fn expand(mut submission: Submission, terms: &Terms, mut known: Known) -> Result<Expanded, Faults> {
+    let mut expanded = Expanded::default();
+    let mut faults = Faults::default();
     for (index, spec) in std::mem::take(&mut submission.jobs).into_iter().enumerate() {
-        let (name, first) = (spec.name.clone(), expanded.jobs.len());
+        let name = spec.name.clone();
+        let first = expanded.jobs.len();
         if let Err(found) = expanded.add(spec, terms, &known) {
             faults.nest("", submission.locate(index, found));
         }
-        // A job that is refused still has its name, so that those after it are not blamed for naming it.
-        let ids = Vec::from_iter(
-            expanded.jobs[first..]
-                .iter()
-                .map(|job| job.id.clone())
-                .chain((expanded.jobs.len() == first).then(String::new)),
-        );
-        if let Some(set) =
-            expanded.jobs.get(first).and_then(|job| job.spec.job_set.as_ref()).and_then(|set| known.by_set.get_mut(set))
-        {
-            set.extend_from_slice(&ids);
+        let added = &expanded.jobs[first..];
+        let mut ids = Vec::from_iter(added.iter().map(|job| job.id.clone()));
+        if ids.is_empty() {
+            // A job that is refused still has its name, so that those after it are not blamed for naming it.
+            ids.push(String::new());
         }
-        name.into_iter().for_each(|name| known.by_name.entry(name).or_default().extend_from_slice(&ids));
+        known.add(name, added.first().and_then(|job| job.family.first.job_set.as_deref()), &ids);
         if faults.is_full() {
             break;
         }
@@ -109,69 +75,94 @@ pub fn expand(mut submission: Submission, terms: &Terms, mut known: Known) -> st
     faults.into_result().map(|()| expanded)
 }
 
+fn too_large() -> Faults {
+    Faults::of("array", format!("one request makes at most {MAX_BATCH} jobs and 64 MiB of them; send it in parts"))
+}
+
 impl Expanded {
-    fn add(&mut self, mut spec: JobSpec, terms: &Terms, known: &Known) -> std::result::Result<(), Faults> {
-        let (mut faults, array) = (Faults::default(), spec.array.take());
-        let awaited = known.resolve(&spec.depends_on, &mut faults);
-        let variables = faults.take("", array.as_ref().map(|array| array.variables()).transpose()).flatten();
+    fn add(&mut self, mut spec: JobSpec, terms: &Terms, known: &Known) -> Result<(), Faults> {
+        let mut faults = Faults::default();
+        let array = spec.array.take();
+        // The dependencies of a job with an unknown queue have not been looked up.
+        let dependencies = if terms.queue(spec.queue()).is_some() { spec.depends_on.as_slice() } else { &[] };
+        let awaited = known.resolve(dependencies, &mut faults);
+        let variables = faults.take("", array.as_ref().map(Array::variables).transpose()).flatten();
         let plan = faults.take("", terms.settle(&mut spec));
         let Some(plan) = plan.filter(|_| faults.is_empty()) else { return Err(faults) };
 
         let size = variables.as_ref().map_or(1, Vec::len);
-        self.bytes += if size > 1 { size * serde_json::json!(spec).to_string().len() } else { 0 };
-        if self.jobs.len() + size > MAX_BATCH || self.bytes > MAX_STORED_BYTES {
-            return Err(Faults::of(
-                "array",
-                format!("one request makes at most {MAX_BATCH} jobs and 64 MiB of them; send it in parts"),
-            ));
+        let copied_bytes = if size > 1 { size * json_bytes(&spec) } else { 0 };
+        if self.jobs.len() + size > MAX_BATCH || self.stored_bytes + copied_bytes > MAX_STORED_BYTES {
+            return Err(too_large());
         }
         if self.edges.len() + size * awaited.len() > MAX_EDGES {
-            return Err(Faults::of(
-                "dependsOn",
-                format!(
-                    "one request has at most {MAX_EDGES} dependencies; let one job wait for the many, and the rest for it"
-                ),
-            ));
+            return Err(too_many_edges());
         }
-        let (first_id, parallelism) =
-            (names::new_job_id(), array.and_then(|array| array.parallelism).filter(|most| (*most as usize) < size));
-        for index in 0..size {
-            let (id, mut spec) = (if index == 0 { first_id.clone() } else { names::new_job_id() }, spec.clone());
-            let place = variables.as_ref().map(|variables| {
-                spec.env.extend(variables[index].clone());
-                spec.name = spec.name.take().map(|name| format!("{}-{index}", shorten(&name, 240)));
-                faults.nest(&format!("array.parameters[{index}]"), spec.validate().unnest("env"));
-                let job_set = spec.job_set.get_or_insert_with(|| format!("array-{first_id}")).clone();
-                ArrayPlace { id: first_id.clone(), index: index as u32, size: size as u32, job_set, parallelism }
-            });
-            let is_held = parallelism.is_some_and(|most| index >= most as usize);
-            let reason = match parallelism.filter(|_| is_held) {
-                _ if !awaited.is_empty() => Reason::new("dependency", "Waiting for the jobs that it depends on."),
-                Some(most) => {
-                    Reason::new("array_limit", format!("Waiting its turn in an array that runs {most} at a time."))
-                }
-                None => Reason::new("queued", "Waiting in its queue."),
-            };
-            self.edges.extend(awaited.iter().map(|(awaited, when)| Edge {
-                job: id.clone(),
-                awaited: awaited.clone(),
-                when: *when,
-            }));
-            let (requests, demand, warnings) = (plan.requests.clone(), plan.demand.clone(), plan.warnings.clone());
-            self.jobs.push(NewJob {
-                id,
-                spec,
-                requests,
-                demand,
-                warnings,
-                reason,
-                array: place,
-                dependencies: awaited.len(),
-                is_held,
-                rerun_of: None,
-                provenance: Default::default(),
-            });
+        let Some(variables) = variables else {
+            let family = self.add_family(spec, plan)?;
+            return self.push(NewJob::new(names::new_job_id(), &family, &family.first), &awaited);
+        };
+        let parallelism = array.and_then(|array| array.parallelism).filter(|most| (*most as usize) < size);
+        self.add_array(spec, plan, variables, parallelism, &awaited)
+    }
+
+    fn add_family(&mut self, first: JobSpec, plan: runtime::Plan) -> Result<Arc<Family>, Faults> {
+        let family = Family::new(first, plan.requests, plan.demand, plan.warnings);
+        self.count(family.planned_bytes)?;
+        Ok(Arc::new(family))
+    }
+
+    fn add_array(
+        &mut self,
+        mut spec: JobSpec,
+        plan: runtime::Plan,
+        variables: Vec<StringMap>,
+        parallelism: Option<u32>,
+        awaited: &BTreeMap<String, Condition>,
+    ) -> Result<(), Faults> {
+        let first_id = names::new_job_id();
+        let job_set = spec.job_set.get_or_insert_with(|| format!("array-{first_id}")).clone();
+        let size = variables.len() as u32;
+        let family = self.add_family(member_of(&spec, 0, variables[0].clone()), plan)?;
+        let mut faults = Faults::default();
+        for (index, own_variables) in (0..size).zip(variables) {
+            let member = member_of(&spec, index, own_variables);
+            faults.nest(&format!("array.parameters[{index}]"), member.validate().unnest("env"));
+            let id = if index == 0 { first_id.clone() } else { names::new_job_id() };
+            let mut job = NewJob::new(id, &family, &member);
+            job.array = Some(ArrayPlace { id: first_id.clone(), index, size, job_set: job_set.clone(), parallelism });
+            if let Some(most) = parallelism.filter(|most| index >= *most) {
+                job.is_held = true;
+                job.reason =
+                    Reason::new("array_limit", format!("Waiting its turn in an array that runs {most} at a time."));
+            }
+            self.push(job, awaited)?;
         }
         faults.into_result()
     }
+
+    fn push(&mut self, mut job: NewJob, awaited: &BTreeMap<String, Condition>) -> Result<(), Faults> {
+        self.count(job.spec.get().len())?;
+        if !awaited.is_empty() {
+            job.dependencies = awaited.len();
+            job.reason = Reason::new("dependency", "Waiting for the jobs that it depends on.");
+        }
+        let edges = awaited.iter().map(|(id, when)| Edge { job: job.id.clone(), awaited: id.clone(), when: *when });
+        self.edges.extend(edges);
+        self.jobs.push(job);
+        Ok(())
+    }
+
+    fn count(&mut self, bytes: usize) -> Result<(), Faults> {
+        self.stored_bytes += bytes;
+        // The margin is for the variables and names that an array adds to the 64 MiB of copies that it may make.
+        if self.stored_bytes > MAX_STORED_BYTES + (4 << 20) { Err(too_large()) } else { Ok(()) }
+    }
+}
+
+fn member_of(array: &JobSpec, index: u32, variables: StringMap) -> JobSpec {
+    let mut member = array.clone();
+    member.env.extend(variables);
+    member.name = member.name.map(|name| format!("{}-{index}", shorten(&name, 240)));
+    member
 }

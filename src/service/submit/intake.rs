@@ -8,6 +8,9 @@ use crate::store;
 use crate::store::gates::{self, Edge};
 use crate::store::submissions::{self, Accepted};
 
+/// Up to 256 jobs of this size share a statement.
+const SMALL_JOB_BYTES: usize = 16 << 10;
+
 #[derive(Default)]
 pub struct Intake {
     pub plans: Plans,
@@ -18,7 +21,8 @@ pub struct Intake {
 impl Service {
     /// Gives the time at which the jobs were stored, or none if their request had been before.
     pub(super) async fn commit(&self, accepted: Accepted, edges: &[Edge]) -> Result<(Accepted, Option<DateTime>)> {
-        let (accepted, time) = match accepted.jobs.len() == 1 && edges.is_empty() {
+        let is_small = matches!(accepted.jobs.as_slice(), [job] if job.stored_bytes() <= SMALL_JOB_BYTES);
+        let (accepted, time) = match is_small && edges.is_empty() {
             true => self.commit_with_others(accepted).await?,
             false => (accepted, None),
         };
@@ -31,7 +35,7 @@ impl Service {
     async fn commit_with_others(&self, accepted: Accepted) -> Result<(Accepted, Option<DateTime>)> {
         let service = self.clone();
         let work = move |all: Vec<Accepted>| async move {
-            let times = match submissions::insert(&mut *service.store.main.acquire().await?, &all).await {
+            let times = match submissions::insert_together(&mut *service.store.main.acquire().await?, &all).await {
                 Ok(times) => times,
                 Err(error) if store::is_transient(&error) && !store::is_deadlock(&error) => return Err(error.into()),
                 Err(_) => vec![None; all.len()],
@@ -42,9 +46,9 @@ impl Service {
     }
 
     async fn commit_alone(&self, accepted: &Accepted, edges: &[Edge]) -> Result<Option<DateTime>> {
-        let mut tx = self.store.main.begin().await?;
-        let time = match submissions::insert(&mut tx, std::slice::from_ref(accepted)).await {
-            Ok(times) => times[0],
+        let mut tx = self.store.main.begin_keyed().await?;
+        let time = match submissions::insert(&mut tx, accepted).await {
+            Ok(time) => time,
             Err(error) if store::is_duplicate(&error) => {
                 // The same request arrived twice at once, and the other has just committed.
                 return accepted.jobs[0]

@@ -11,6 +11,7 @@ use crate::model::protocol::Surroundings;
 use crate::model::queue::Queue;
 use crate::model::resources::Resources;
 use crate::model::secret::SecretSource;
+use crate::model::size::Size;
 use crate::model::spec::JobSpec;
 use crate::model::text::{quoted, unknown};
 use crate::model::volume::Volume;
@@ -22,6 +23,11 @@ use crate::store::catalogue::Catalogue;
 use crate::store::{Connection, secrets};
 
 const PLANS_KEPT: usize = 64;
+const SMALL_JOB_MEMORY: usize = 64 << 10;
+
+fn is_small(spec: &JobSpec) -> bool {
+    Size::estimate(spec).memory() <= SMALL_JOB_MEMORY
+}
 
 /// The latest plans, each with all that it depends on.
 #[derive(Default)]
@@ -37,27 +43,27 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// If they are known without asking the database.
-    pub fn at_hand(service: &Service, caller: &Caller, jobs: &[JobSpec]) -> Option<Self> {
-        let catalogue =
-            service.store.catalogue.at(caller.revision.filter(|_| jobs.iter().all(|job| job.secrets.is_empty()))?)?;
-        Some(Self { service: service.clone(), caller: caller.clone(), catalogue, secrets: BTreeSet::new() })
+    pub fn new(service: &Service, caller: &Caller, catalogue: Arc<Catalogue>) -> Self {
+        Self { service: service.clone(), caller: caller.clone(), catalogue, secrets: BTreeSet::new() }
     }
 
-    pub async fn load(
-        service: &Service,
-        db: &mut Connection,
-        caller: &Caller,
-        owner: &str,
-        jobs: &[JobSpec],
-    ) -> Result<Self> {
-        let catalogue = service.store.catalogue.current(db).await?;
-        let mut terms = Self { service: service.clone(), caller: caller.clone(), catalogue, secrets: BTreeSet::new() };
+    /// The database is not asked if the catalogue was current when the caller was authenticated.
+    pub async fn current(service: &Service, caller: &Caller) -> Result<Self> {
+        let cache = &service.store.catalogue;
+        let catalogue = match caller.revision.and_then(|revision| cache.at(revision)) {
+            Some(catalogue) => catalogue,
+            None => cache.current(&mut *service.store.main.acquire().await?).await?,
+        };
+        Ok(Self::new(service, caller, catalogue))
+    }
+
+    /// Finds which of the secrets that these jobs name are stored.
+    pub async fn load_secrets(&mut self, db: &mut Connection, owner: &str, jobs: &[&JobSpec]) -> Result<()> {
         let wanted: BTreeSet<_> = jobs.iter().flat_map(|job| &job.secrets).map(|secret| secret.name.as_str()).collect();
         if !wanted.is_empty() {
-            terms.secrets = secrets::existing(db, owner, &Vec::from_iter(wanted)).await?.into_iter().collect();
+            self.secrets = secrets::existing(db, owner, &Vec::from_iter(wanted)).await?.into_iter().collect();
         }
-        Ok(terms)
+        Ok(())
     }
 
     pub fn queue(&self, name: &str) -> Option<&Queue> {
@@ -80,7 +86,8 @@ impl Terms {
         spec.resources.fill_from(&queue.defaults);
         faults.take("", check_priority(&self.caller, queue, spec.priority));
         self.pin_secrets(spec, &mut faults);
-        if faults.is_full() {
+        // Rendering finds further faults, which saves the user a round. That is worth it only while it costs little.
+        if faults.is_full() || (!faults.is_empty() && !is_small(spec)) {
             return Err(faults);
         }
         match self.plan(spec, queue) {
@@ -124,7 +131,7 @@ impl Terms {
             return Ok(plan.clone());
         }
         let plan = runtime::plan(spec, queue, &self.surroundings(spec), &self.catalogue.volumes)?;
-        if let Some(likeness) = likeness {
+        if let Some(likeness) = likeness.filter(is_small) {
             let mut plans = plans();
             plans.truncate(PLANS_KEPT);
             plans.push_front((likeness, queue.clone(), self.catalogue.revision, plan.clone()));

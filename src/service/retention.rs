@@ -1,0 +1,87 @@
+//! Removing what is old, and the other slow chores. Each runs by itself, so one that fails holds up no other.
+
+use std::time::Duration;
+
+use chrono::Utc;
+
+use super::chores::{Chore, Loop, Pulse};
+use super::{Result, Service, webhook_calls};
+use crate::store::{agenda, audit, events, jobs, log_partitions, login_attempts, tokens, webhooks};
+
+const PERIOD: Duration = Duration::from_secs(600);
+const STRETCHES_AT_ONCE: i64 = 5000;
+const JOBS_AT_ONCE: i64 = 500;
+const AUDIT_ENTRIES_AT_ONCE: i64 = 10_000;
+
+fn chore(task: &'static str) -> Chore<'static> {
+    Chore { part_of: Loop::Retention, task, period: PERIOD, nudge: None }
+}
+
+impl Service {
+    /// Runs until it is dropped.
+    pub(super) async fn run_retention(&self) {
+        let chores = &self.chores;
+        tokio::join!(
+            chores.repeat(chore("make log partitions"), async |_| self.make_log_partitions().await),
+            chores.repeat(chore("drop old logs"), async |_| self.drop_old_logs().await),
+            chores.repeat(chore("plan a look at every queue"), async |_| self.plan_round().await),
+            chores.repeat(chore("remove expired logins"), async |_| self.remove_expired_logins().await),
+            chores.repeat(chore("shorten the event feed"), async |pulse| self.shorten_feed(pulse).await),
+            chores.repeat(chore("remove old jobs"), async |pulse| self.remove_old_jobs(pulse).await),
+            chores.repeat(chore("remove old audit entries"), async |pulse| self.remove_old_audit_entries(pulse).await),
+            chores.repeat(chore("give up on old webhook calls"), async |_| self.abandon_old_calls().await),
+        );
+    }
+
+    pub(super) async fn make_log_partitions(&self) -> Result<()> {
+        Ok(log_partitions::create_ahead(&self.store).await?)
+    }
+
+    async fn drop_old_logs(&self) -> Result<()> {
+        Ok(log_partitions::drop_expired(&self.store, self.limits.log_retention.as_delta()).await?)
+    }
+
+    async fn plan_round(&self) -> Result<()> {
+        Ok(agenda::plan_round(&mut *self.store.main.acquire().await?).await?)
+    }
+
+    async fn remove_expired_logins(&self) -> Result<()> {
+        let mut db = self.store.main.acquire().await?;
+        tokens::delete_expired(&mut db).await?;
+        Ok(login_attempts::delete_expired(&mut db).await?)
+    }
+
+    async fn shorten_feed(&self, pulse: &Pulse) -> Result<()> {
+        let before = Utc::now() - self.limits.event_feed_retention.as_delta();
+        while events::expire_feed(&mut *self.store.main.acquire().await?, before, STRETCHES_AT_ONCE).await? {
+            pulse.beat();
+        }
+        Ok(())
+    }
+
+    async fn remove_old_jobs(&self, pulse: &Pulse) -> Result<()> {
+        let before = Utc::now() - self.limits.job_retention.as_delta();
+        self.queue_calls_for_all_events().await?;
+        loop {
+            let mut tx = self.store.main.begin_keyed().await?;
+            let deleted = jobs::delete_ended_before(&mut tx, before, JOBS_AT_ONCE).await?;
+            tx.commit().await?;
+            if deleted < JOBS_AT_ONCE {
+                return Ok(());
+            }
+            pulse.beat();
+        }
+    }
+
+    async fn remove_old_audit_entries(&self, pulse: &Pulse) -> Result<()> {
+        let before = Utc::now() - self.limits.audit_retention.as_delta();
+        while audit::delete_before(&mut *self.store.main.acquire().await?, before, AUDIT_ENTRIES_AT_ONCE).await? {
+            pulse.beat();
+        }
+        Ok(())
+    }
+
+    async fn abandon_old_calls(&self) -> Result<()> {
+        Ok(webhooks::abandon_older_than(&mut *self.store.main.acquire().await?, webhook_calls::PATIENCE).await?)
+    }
+}
