@@ -3,7 +3,7 @@
 mod logins;
 mod logs;
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Context;
 pub use logins::SavedLogins;
@@ -17,6 +17,8 @@ use crate::model::text::printable;
 
 pub const DEFAULT_URL: &str = "http://127.0.0.1:8999";
 const TRIES: u32 = 5;
+/// How long a request is repeated for while the server answers with `Retry-After`.
+const BUSY_PATIENCE: Duration = Duration::from_secs(60);
 /// Four missed heartbeats.
 const SILENCE: Duration = Duration::from_secs(60);
 
@@ -32,6 +34,39 @@ pub enum Error {
 }
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// How one try at a request has failed.
+#[derive(Debug)]
+pub struct Failure {
+    pub error: Error,
+    /// `None` if no answer came.
+    pub status: Option<StatusCode>,
+    /// In seconds.
+    retry_after: Option<u32>,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self { error, status: None, retry_after: None }
+    }
+}
+
+impl Failure {
+    /// How long to wait before the next try, if there is to be one.
+    fn pause(&self, tries: u32, spent: Duration) -> Option<Duration> {
+        if !matches!(self.error, Error::Unreachable(_)) {
+            return None;
+        }
+        match self.retry_after {
+            // The jitter keeps clients that were turned away together from coming back together.
+            Some(seconds) => {
+                let pause = Duration::from_secs(seconds.max(1).into()).mul_f64(1.0 + fastrand::f64() / 2.0);
+                (spent + pause <= BUSY_PATIENCE).then_some(pause)
+            }
+            None => (tries < TRIES).then(|| Duration::from_millis(100 << tries)),
+        }
+    }
+}
 
 fn describe(problem: &Problem) -> String {
     match problem.errors.as_slice() {
@@ -144,49 +179,87 @@ impl Client {
     }
 
     async fn with_retries<T>(&self, request: RequestBuilder, read: impl AsyncFn(Response) -> Result<T>) -> Result<T> {
+        let began = Instant::now();
         let mut tries = 0;
         loop {
             let copy =
                 request.try_clone().ok_or_else(|| Error::Unexpected("the URL or the token is not valid".to_owned()))?;
-            let outcome = match self.send_once(copy).await {
-                Ok(response) => read(response).await,
-                Err(error) => Err(error),
+            let failure = match self.send_once(copy).await {
+                Ok(response) => match read(response).await {
+                    Ok(answer) => return Ok(answer),
+                    Err(error) => Failure::from(error),
+                },
+                Err(failure) => failure,
             };
             tries += 1;
-            match outcome {
-                Err(Error::Unreachable(_)) if tries < TRIES => {
-                    tokio::time::sleep(Duration::from_millis(100 << tries)).await
-                }
-                outcome => return outcome,
+            match failure.pause(tries, began.elapsed()) {
+                Some(pause) => tokio::time::sleep(pause).await,
+                None => return Err(failure.error),
             }
         }
     }
 
-    pub async fn send_once(&self, request: RequestBuilder) -> Result<Response> {
+    pub async fn send_once(&self, request: RequestBuilder) -> std::result::Result<Response, Failure> {
         let response = request.send().await.map_err(|error| self.unreachable(error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
-        let is_problem =
-            response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/problem+json");
+        let headers = response.headers();
+        let retry_after = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+        let is_problem = headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/problem+json");
         let problem = response.json::<Problem>().await.ok().filter(|_| is_problem);
-        let is_passing =
-            [StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE, StatusCode::GATEWAY_TIMEOUT].contains(&status);
-        Err(match problem {
+        let is_passing = match status {
+            StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => true,
+            // A login that is locked out is told so at once.
+            StatusCode::TOO_MANY_REQUESTS => problem.as_ref().is_none_or(|problem| problem.code != "too_many_attempts"),
+            _ => false,
+        };
+        let error = match problem {
             Some(problem) if is_passing => Error::Unreachable(describe(&problem)),
             Some(problem) => Error::Refused(problem),
             None if is_passing => Error::Unreachable(format!("{} answered {status}", self.url())),
             None => Error::Unexpected(format!("{} answered {status}, and not as Regatta does", self.url())),
-        })
+        };
+        Err(Failure { error, status: Some(status), retry_after })
     }
 
     fn unreachable(&self, error: reqwest::Error) -> Error {
-        let error = anyhow::Error::from(error);
-        Error::Unreachable(format!(
-            "cannot reach {}: {} (`regatta login URL` chooses a server, and `regatta dev` starts one)",
-            self.url(),
-            error.root_cause()
-        ))
+        let is_misdirected = error.is_redirect() || error.is_builder();
+        let cause = anyhow::Error::from(error).root_cause().to_string();
+        let message = format!(
+            "cannot reach {}: {cause} (`regatta login URL` chooses a server, and `regatta dev` starts one)",
+            self.url()
+        );
+        // rustls's error arrives inside I/O errors, which hide its type.
+        if is_misdirected || cause.contains("invalid peer certificate") {
+            Error::Unexpected(message)
+        } else {
+            Error::Unreachable(message)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn busy(retry_after: Option<u32>) -> Failure {
+        Failure { retry_after, ..Failure::from(Error::Unreachable("busy".to_owned())) }
+    }
+
+    #[test]
+    fn a_busy_server_is_waited_for_as_long_as_it_asks_but_not_for_ever() {
+        let pause = busy(Some(2)).pause(20, Duration::from_secs(40)).unwrap();
+        assert!((Duration::from_secs(2)..=Duration::from_secs(3)).contains(&pause), "{pause:?}");
+        assert_eq!(busy(Some(2)).pause(1, BUSY_PATIENCE), None);
+        assert_eq!(busy(Some(u32::MAX)).pause(1, Duration::ZERO), None);
+    }
+
+    #[test]
+    fn other_passing_errors_get_a_few_tries_and_lasting_ones_none() {
+        assert!(busy(None).pause(TRIES - 1, Duration::ZERO).is_some());
+        assert_eq!(busy(None).pause(TRIES, Duration::ZERO), None);
+        assert_eq!(Failure::from(Error::Unexpected("no".to_owned())).pause(1, Duration::ZERO), None);
     }
 }

@@ -37,6 +37,13 @@ pub enum Error {
     Unavailable(String),
 }
 
+impl Error {
+    /// Whether the same request will be refused again until somebody changes the cluster.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::NotFound(_) | Self::Invalid(_) | Self::Forbidden(_))
+    }
+}
+
 pub struct LogRequest<'a> {
     pub namespace: &'a str,
     pub pod: &'a str,

@@ -3,6 +3,7 @@
 
 mod backend;
 mod cache;
+mod contact;
 mod driver;
 mod judge;
 mod kubernetes;
@@ -19,6 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use backend::Backend;
+use contact::Contact;
 pub use kubernetes::{Kubernetes, Source};
 pub use local::Local;
 pub use remote::Remote;
@@ -81,17 +83,18 @@ impl Executor {
             ..Default::default()
         });
         let tenure = watch::Sender::new(None);
+        let contact = Arc::new(Contact::default());
         let work = async {
             tokio::join!(
                 self.backend.watch_nodes(),
                 self.probe(&info),
-                self.serve(tenure.subscribe(), info.subscribe())
+                self.serve(tenure.subscribe(), info.subscribe(), &contact)
             )
         };
         let outcome = tokio::select! {
             () = shutdown.cancelled() => Ok(()),
             _ = work => Ok(()),
-            refusal = self.claim(info.subscribe(), &tenure) => Err(refusal),
+            refusal = self.claim(info.subscribe(), &tenure, &contact) => Err(refusal),
         };
         self.backend.shut_down().await;
         let fence = tenure.borrow().as_ref().map(|tenure: &Tenure| tenure.fence);
@@ -121,30 +124,41 @@ impl Executor {
         &self,
         mut info: watch::Receiver<ClusterInfo>,
         tenure: &watch::Sender<Option<Tenure>>,
+        contact: &Contact,
     ) -> ProtocolError {
         let executor = Uuid::new_v4();
         loop {
             let cluster = info.borrow_and_update().clone();
-            let claim = Claim { version: VERSION, executor, cluster, synced: self.backend.sync_ages() };
+            let synced = self.backend.sync_ages();
+            let claim = Claim { version: VERSION, executor, cluster, synced, trouble: contact.complaint() };
             let mut period = CLAIM_PERIOD;
             match retry::within(CLAIM_DEADLINE, self.control.claim(&claim)).await {
                 Ok(granted) => {
+                    contact.note_answer(tokio::time::Instant::now());
                     period = granted.as_ref().map_or(period, |granted| granted.valid_for / 4);
                     tenure.send_replace(granted);
                 }
                 Err(refusal @ ProtocolError::Refused(_)) => return refusal,
-                Err(error) => tracing::warn!(%error, "could not renew the hold on a cluster"),
+                Err(error) => {
+                    contact.note_silence();
+                    tracing::warn!(%error, "could not renew the hold on a cluster");
+                }
             }
             let _ = tokio::time::timeout(period, info.changed()).await;
         }
     }
 
-    async fn serve(&self, mut tenure: watch::Receiver<Option<Tenure>>, info: watch::Receiver<ClusterInfo>) {
+    async fn serve(
+        &self,
+        mut tenure: watch::Receiver<Option<Tenure>>,
+        info: watch::Receiver<ClusterInfo>,
+        contact: &Arc<Contact>,
+    ) {
         loop {
             let Ok(Some(held)) = tenure.wait_for(Option::is_some).await.map(|held| held.clone()) else { return };
             tracing::info!(cluster = held.cluster, fence = held.fence.0, "this executor now serves the cluster");
             tokio::select! {
-                () = tenure::serve(self, &held, tenure.clone(), info.clone()) => {}
+                () = tenure::serve(self, &held, tenure.clone(), info.clone(), contact.clone()) => {}
                 _ = tenure.wait_for(|now| now.as_ref().is_none_or(|now| now.fence != held.fence)) => {}
             }
             tracing::warn!(cluster = held.cluster, "this executor no longer holds the cluster");

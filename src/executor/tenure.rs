@@ -10,17 +10,20 @@ use tracing::Instrument;
 
 use super::backend::Backend;
 use super::cache::Cache;
-use super::driver::{self, Submitter};
-use super::reporter::{self, Reporter};
-use super::retry::until_answered;
+use super::contact::Contact;
+use super::driver::{self, Crashes, Orders, Submitter};
+use super::reporter::Reporter;
+use super::retry::{CALL_DEADLINE, Calls, within};
 use super::sweeper::Sweeper;
 use super::{Executor, Options};
 use crate::model::cluster::{ClusterInfo, ClusterSettings};
-use crate::model::protocol::{ControlPlane, Fence, Inventory, Lease, LeaseRequest, Tenure};
+use crate::model::protocol::{
+    ControlPlane, Fence, Inventory, Lease, LeaseRequest, LeaseResponse, ProtocolError, Tenure,
+};
 use crate::model::run::RunId;
 use crate::runtime::metadata;
 
-/// The most runs that may wait for their first pod.
+/// The most runs that may wait for their first pod. One with a large spec counts as several.
 const BACKLOG: usize = 200;
 const LEASE_WAIT: Duration = Duration::from_secs(1);
 /// An exchange names every run, so with many it is made more rarely while neither side has news.
@@ -33,10 +36,12 @@ const LAST_WORDS: Duration = Duration::from_secs(5);
 /// What all drivers of one tenure share.
 pub struct Shared {
     pub control: Arc<dyn ControlPlane>,
+    pub contact: Arc<Contact>,
     pub backend: Arc<dyn Backend>,
     pub cache: Arc<Cache>,
     pub reporter: Reporter,
     pub submitter: Submitter,
+    pub crashes: Crashes,
     pub options: Options,
     pub info: watch::Receiver<ClusterInfo>,
     /// With their revision.
@@ -56,13 +61,14 @@ struct Work {
     shared: Arc<Shared>,
     /// Dropping this ends everything that the tenure has started.
     tasks: JoinSet<()>,
-    drivers: HashMap<RunId, (watch::Sender<Lease>, AbortHandle)>,
+    drivers: HashMap<RunId, (watch::Sender<Orders>, AbortHandle)>,
     /// Those whose runs have ended, and since when that is known.
     leaving: Vec<(Instant, AbortHandle)>,
     sweeper: Sweeper,
     watched: HashSet<String>,
     /// When the server was last sent one, and its revision.
     inventory: Option<(Instant, u64)>,
+    lease_calls: Calls,
 }
 
 /// Runs until it is dropped.
@@ -71,14 +77,17 @@ pub async fn serve(
     tenure: &Tenure,
     renewals: watch::Receiver<Option<Tenure>>,
     info: watch::Receiver<ClusterInfo>,
+    contact: Arc<Contact>,
 ) {
-    let (reporter, outbox) = reporter::channel();
+    let (reporter, outbox) = Reporter::new(executor.control.clone(), contact.clone(), tenure.fence);
     let shared = Arc::new(Shared {
         control: executor.control.clone(),
+        contact: contact.clone(),
         backend: executor.backend.clone(),
         cache: Arc::default(),
         reporter,
         submitter: Submitter::new(executor.options.parallel_starts.into()),
+        crashes: Crashes::default(),
         info,
         settings: watch::Sender::default(),
         options: executor.options.clone(),
@@ -86,8 +95,16 @@ pub async fn serve(
         installation: tenure.installation.clone(),
         cluster: tenure.cluster.clone(),
     });
-    let (tasks, drivers, leaving, sweeper, watched, inventory) = Default::default();
-    let mut work = Work { shared, tasks, drivers, leaving, sweeper, watched, inventory };
+    let mut work = Work {
+        shared: shared.clone(),
+        tasks: JoinSet::new(),
+        drivers: HashMap::new(),
+        leaving: Vec::new(),
+        sweeper: Sweeper::default(),
+        watched: HashSet::new(),
+        inventory: None,
+        lease_calls: Calls::new(contact, "requests for runs"),
+    };
     let leasing = async {
         loop {
             let namespaces = renewals.borrow().as_ref().map(|tenure| tenure.namespaces.clone()).unwrap_or_default();
@@ -95,7 +112,26 @@ pub async fn serve(
             work.pass().await;
         }
     };
-    tokio::join!(leasing, outbox.deliver(executor.control.as_ref(), tenure.fence));
+    tokio::join!(leasing, shared.reporter.deliver(outbox));
+}
+
+/// Repeats a lease request until it is answered. After a takeover that is never, and the caller is dropped.
+///
+/// If the request keeps being rejected, it is also tried with the nodes unknown, so that runs still start and stop.
+async fn exchange(shared: &Shared, calls: &mut Calls, request: &LeaseRequest) -> LeaseResponse {
+    loop {
+        match calls.make(shared.control.lease(shared.fence, request)).await {
+            Ok(response) => return response,
+            Err(ProtocolError::Rejected(_)) if request.inventory.is_some() && calls.keep_failing() => {
+                let without_nodes = LeaseRequest { inventory: Some(Inventory::default()), ..request.clone() };
+                if let Ok(response) = within(CALL_DEADLINE, shared.control.lease(shared.fence, &without_nodes)).await {
+                    return response;
+                }
+            }
+            Err(_) => {}
+        }
+        calls.pause().await;
+    }
 }
 
 impl Work {
@@ -106,7 +142,7 @@ impl Work {
         let found = self.sweeper.unexplained(&shared.cache);
         let is_quiet = inventory.is_none() && found.is_empty();
         let mut request = LeaseRequest {
-            held: self.drivers.iter().map(|(run, (lease, _))| (run.clone(), lease.borrow().revision)).collect(),
+            held: self.drivers.iter().map(|(run, (orders, _))| (run.clone(), orders.borrow().revision)).collect(),
             found,
             inventory,
             settings_revision: shared.settings.borrow().0,
@@ -117,9 +153,10 @@ impl Work {
                 Some(_) => LEASE_WAIT,
             },
         };
+        let sent_inventory = self.inventory;
         let nodes_change = async {
             tokio::time::sleep(2 * LEASE_WAIT).await;
-            while self.inventory.is_none_or(|(_, sent)| sent == shared.backend.inventory_revision()) {
+            while sent_inventory.is_none_or(|(_, sent)| sent == shared.backend.inventory_revision()) {
                 tokio::time::sleep(LEASE_WAIT).await;
             }
         };
@@ -129,7 +166,7 @@ impl Work {
             }
         };
         let answer = tokio::select! {
-            response = until_answered(|| shared.control.lease(shared.fence, &request)) => Some(response),
+            response = exchange(&shared, &mut self.lease_calls, &request) => Some(response),
             () = room, if request.max_leases == 0 => None,
             // The next request carries the nodes, and so is not given up in turn.
             () = nodes_change, if is_quiet => return,
@@ -138,16 +175,23 @@ impl Work {
             Some(response) => response,
             None => {
                 request.max_leases = BACKLOG.saturating_sub(shared.submitter.backlog());
-                until_answered(|| shared.control.lease(shared.fence, &request)).await
+                exchange(&shared, &mut self.lease_calls, &request).await
             }
         };
+        if self.lease_calls.keep_failing() {
+            // The answer came without the nodes having been taken, so they are offered again.
+            self.inventory = None;
+        }
         if let Some((revision, settings)) = response.settings {
             shared.settings.send_replace((revision, Arc::new(settings)));
         }
         response.leases.into_iter().for_each(|lease| self.take(lease));
         for stop in response.stops {
-            if let Some((lease, _)) = self.drivers.get(&stop.run) {
-                lease.send_modify(|lease| (lease.revision, lease.outcome) = (stop.revision, Some(stop.outcome)));
+            if let Some((orders, _)) = self.drivers.get(&stop.run) {
+                orders.send_modify(|orders| {
+                    orders.revision = stop.revision;
+                    orders.outcome = Some(stop.outcome);
+                });
             }
         }
         self.leaving
@@ -158,7 +202,7 @@ impl Work {
     fn reap(&mut self) {
         while let Some(ended) = self.tasks.try_join_next() {
             if let Some(error) = ended.err().filter(tokio::task::JoinError::is_panic) {
-                tracing::error!(%error, "a task of the executor crashed; its run will be leased again");
+                tracing::error!(%error, "a task of the executor crashed");
             }
         }
         self.drivers.retain(|_, (_, task)| !task.is_finished());
@@ -177,12 +221,14 @@ impl Work {
 
     fn take(&mut self, lease: Lease) {
         if let Some((updates, _)) = self.drivers.get(&lease.run) {
-            updates.send_replace(lease);
+            updates.send_replace(Orders::of(&lease));
             return;
         }
         self.watch(&lease.namespace);
-        let (run, (updates, lease)) = (lease.run.clone(), watch::channel(lease));
-        let driver = driver::drive(self.shared.clone(), lease, self.shared.submitter.enlist());
+        let run = lease.run.clone();
+        let (updates, orders) = watch::channel(Orders::of(&lease));
+        let enlistment = self.shared.submitter.enlist(&lease.spec);
+        let driver = driver::drive_guarded(self.shared.clone(), Box::new(lease), orders, enlistment);
         let task = self.tasks.spawn(driver.instrument(tracing::info_span!("run", id = %run)));
         self.drivers.insert(run, (updates, task));
     }

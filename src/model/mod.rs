@@ -3,6 +3,7 @@
 pub mod access;
 pub mod category;
 pub mod cluster;
+pub mod completion;
 pub mod demand;
 pub mod duration;
 pub mod event;

@@ -8,19 +8,25 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::cluster::{ClusterInfo, ClusterSettings};
+use super::completion::Completion;
 use super::demand::Toleration;
-use super::job::Reason;
+use super::job::{Failure, Reason};
 use super::log::{Entry, Stream};
 use super::node::{Capacity, Node};
 use super::resources::Resources;
 use super::run::{Endpoint, ObjectRef, Outcome, RunId, Task};
 use super::secret::Hidden;
 use super::spec::JobSpec;
+use super::text::clean;
 use super::volume::Volume;
 use super::{DateTime, StringMap};
 
 /// Raised when a change would mislead an executor that has not been upgraded.
 pub const VERSION: u32 = 1;
+/// The largest message, whether it is sent whole or in parts. The nodes of a large cluster come to megabytes.
+pub const MESSAGE_BYTES: usize = 64 << 20;
+/// The reason's code for a run that ends although its pods could not be stopped. No other run may follow it.
+pub const LEFT_RUNNING: &str = "left_running";
 
 /// The server, as the executor of one cluster sees it.
 #[async_trait]
@@ -47,6 +53,9 @@ pub enum ProtocolError {
     /// The token or the version is wrong, and trying again will not help.
     #[error("the server refuses this executor: {0}")]
     Refused(String),
+    /// The server, or a proxy before it, will not take this message. It may take others.
+    #[error("the message was rejected: {0}")]
+    Rejected(String),
     /// Trying again later may work.
     #[error("the server could not answer: {0}")]
     Unavailable(String),
@@ -63,6 +72,9 @@ pub struct Claim {
     pub cluster: ClusterInfo,
     /// By kind: how many seconds ago the executor was last sure to know every object.
     pub synced: BTreeMap<String, u32>,
+    /// Why the executor's other calls keep failing, if they do. It is only shown, and changes nothing of scheduling.
+    #[serde(default)]
+    pub trouble: Option<String>,
 }
 
 /// Both are `None` where the executor cannot know the nodes. Jobs are then admitted by quota alone.
@@ -138,6 +150,9 @@ pub struct Lease {
     pub secret_values: Vec<Option<Hidden>>,
     /// Empty until an executor has reported them.
     pub objects: Vec<ObjectRef>,
+    /// Recorded with the objects, unless an older executor or server recorded those.
+    #[serde(default)]
+    pub completion: Option<Completion>,
     /// Whether the objects have been let go.
     pub released: bool,
     pub started_at: Option<DateTime>,
@@ -184,9 +199,42 @@ pub struct Report {
     pub objects: Vec<ObjectRef>,
     /// Recorded with the workloads.
     pub endpoints: Vec<Endpoint>,
+    /// Recorded with the workloads.
+    #[serde(default)]
+    pub completion: Option<Completion>,
     /// The tasks that changed.
     pub tasks: Vec<Task>,
     pub progress: Progress,
+}
+
+impl Report {
+    /// The least that still moves the run on, for when the whole report cannot be recorded. Of the tasks it keeps the
+    /// first to have started, since a run that has started must never be taken for one that has not.
+    pub fn reduced(&self) -> Self {
+        let started = self.tasks.iter().filter(|task| task.started_at.is_some());
+        let first = started.min_by_key(|task| task.started_at);
+        let bare = |task: &Task| Task { message: clean(&task.message), containers: Vec::new(), ..task.clone() };
+        let mut progress = self.progress.clone();
+        match &mut progress {
+            Progress::Created => {}
+            Progress::Delayed(reason) | Progress::Waiting(reason) | Progress::Running { reason, .. } => {
+                reason.message = clean(&reason.message);
+            }
+            Progress::Stopping(outcome) | Progress::Ended { outcome, .. } => {
+                outcome.reason.message = clean(&outcome.reason.message);
+                let failure = outcome.failure.take();
+                outcome.failure = failure.map(|failure| Failure { reason: clean(&failure.reason), ..failure });
+            }
+        }
+        Self {
+            run: self.run.clone(),
+            objects: self.objects.clone(),
+            endpoints: self.endpoints.clone(),
+            completion: self.completion.clone(),
+            tasks: first.map(bare).into_iter().collect(),
+            progress,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -227,7 +275,7 @@ pub enum Ack {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogBatch {
     pub run: RunId,
-    /// Counts the run's batches from 1, so that one sent twice is stored once.
+    /// Counts the run's batches from 1, so that one sent twice is stored once. A rejected batch leaves its number out.
     pub number: i64,
     pub streams: Vec<Stream>,
     pub entries: Vec<Entry>,

@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::Json;
 use super::frameworks::Layout;
+pub use crate::model::completion::{Completion, Leaders};
 use crate::model::problem::Faults;
 use crate::model::resources::Resources;
 
@@ -40,35 +41,6 @@ impl PodSet {
     pub fn at(object: &Value, role: &str, count: u32, template: String) -> Self {
         let main_container = object.at(&template).at("/spec/containers/0/name").text().to_owned();
         Self { role: role.to_owned(), count, template, main_container, requests: None }
-    }
-}
-
-/// How a run's pods decide its outcome, beside the status of its workloads.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Completion {
-    /// How many pods the run has, if they all start together and none is replaced.
-    pub pods: Option<u32>,
-    pub leaders: Option<Leaders>,
-    /// The run fails when any task does.
-    pub gang: bool,
-    /// The other tasks end by themselves at about the time that the leaders do.
-    pub peers_finish: bool,
-    /// Its pods are decided on at run time, so they are sought by this selector and held to what the job was charged.
-    pub spawned: Option<String>,
-}
-
-/// The run succeeds when the main containers of `count` tasks of this role have.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Leaders {
-    pub role: String,
-    pub count: u32,
-    /// Only tasks with a lower index count.
-    pub below: u32,
-}
-
-impl Leaders {
-    pub fn first(role: &str, count: u32) -> Self {
-        Self { role: role.to_owned(), count, below: count }
     }
 }
 

@@ -38,7 +38,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
             .ok()
             .context("set REGATTA_TOKEN to the token that `regatta cluster create NAME` shows")?,
     };
-    let control = Arc::new(Remote(Client::new(&arguments.url, Some(token))?));
+    let control = Arc::new(Remote::new(Client::new(&arguments.url, Some(token))?));
     let cluster = connect_cluster(&settings, &files::data_folder().unwrap_or_default()).await?;
     let (backend, _) = cluster.context("there is no cluster to serve; run this in a pod, or set KUBECONFIG")?;
     if let Some(address) = arguments.listen {

@@ -181,12 +181,16 @@ pub(super) async fn views(db: &mut Connection, name: Option<&str>) -> Result<Vec
             .synced
             .iter()
             .filter_map(|(kind, age)| Some((kind.clone(), row.seen_at? - TimeDelta::seconds((*age).into()))));
-        let trouble = row.trouble();
+        let (trouble, stale_since) = match (row.trouble(), &row.failure) {
+            (Some(trouble), _) => (Some(trouble), Some(row.healthy_at)),
+            (None, Some(failure)) => (Some(failure.clone()), row.failing_since),
+            (None, None) => (None, None),
+        };
         Cluster {
             connection: row.connection,
             token: None,
             healthy: trouble.is_none(),
-            stale_since: trouble.is_some().then_some(row.healthy_at),
+            stale_since,
             trouble,
             last_seen_at: row.seen_at,
             synced_at: synced.collect(),

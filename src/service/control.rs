@@ -14,6 +14,7 @@ use crate::model::protocol::{
     Surroundings, Tenure, VERSION,
 };
 use crate::model::spec::JobSpec;
+use crate::model::text::clean;
 use crate::store::catalogue::Catalogue;
 use crate::store::clusters::ClusterRow;
 use crate::store::{
@@ -21,6 +22,10 @@ use crate::store::{
 };
 
 const LEASES_PER_ANSWER: usize = 200;
+/// An answer takes no more leases once their specs come to this size.
+const SPEC_BYTES_PER_ANSWER: i64 = 4 << 20;
+/// How long a failure makes its cluster unhealthy. An executor repeats a failing call sooner than this.
+const FAILURE_LASTS: Duration = Duration::from_secs(15);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 pub(super) type Answer<T> = std::result::Result<T, ProtocolError>;
@@ -34,26 +39,39 @@ pub struct ClusterControl {
 
 impl From<Error> for ProtocolError {
     fn from(error: Error) -> Self {
-        Self::Unavailable(error.to_string())
+        if is_lasting(&error) { Self::Rejected(error.to_string()) } else { Self::Unavailable(error.to_string()) }
     }
 }
 
-fn unavailable(error: store::Error) -> ProtocolError {
+/// Whether the same call would fail in the same way again.
+pub(super) fn is_lasting(error: &Error) -> bool {
+    matches!(error, Error::Internal(_) | Error::NotFound(_) | Error::Invalid(_) | Error::Conflict { .. })
+}
+
+fn from_store(error: store::Error) -> ProtocolError {
     Error::from(error).into()
 }
 
 impl ClusterControl {
     /// A transaction during which no other executor can take the cluster over, and the revision of its settings.
     pub(super) async fn begin(&self, pool: &Pool, fence: Fence) -> Answer<(Transaction, i32)> {
-        let mut tx = pool.begin().await.map_err(unavailable)?;
-        let revision = tenures::pin_fence(&mut tx, &self.cluster, fence).await.map_err(unavailable)?;
+        let mut tx = pool.begin().await.map_err(from_store)?;
+        let revision = tenures::pin_fence(&mut tx, &self.cluster, fence).await.map_err(from_store)?;
         Ok((tx, revision.ok_or(ProtocolError::Fenced)?))
+    }
+
+    /// Shows the cluster as unhealthy until the failure has stopped recurring.
+    pub(super) async fn note_failure(&self, db: &mut Connection, failure: &str) -> Result<()> {
+        Ok(tenures::note_failure(db, &self.cluster, &clean(failure), FAILURE_LASTS).await?)
     }
 
     async fn renew(&self, claim: &Claim) -> Result<Option<Tenure>> {
         let (mut db, hold) = (self.service.store.main.acquire().await?, self.service.limits.executor_hold.0);
         tenures::take_over_if_free(&mut db, &self.cluster, claim, hold).await?;
         let Some(fence) = tenures::renew_if_held(&mut db, &self.cluster, claim, hold).await? else { return Ok(None) };
+        if let Some(trouble) = &claim.trouble {
+            tenures::note_failure(&mut db, &self.cluster, &clean(trouble), hold).await?;
+        }
         self.service.signals.scheduler.notify_one();
         let catalogue = self.service.store.catalogue.current(&mut db).await?;
         let Some(ClusterRow { settings, .. }) = clusters::named(&mut db, Some(&self.cluster)).await?.pop() else {
@@ -92,11 +110,8 @@ impl ClusterControl {
             }
         }
         if !wanted.is_empty() {
-            let catalogue = self.service.store.catalogue.current(tx).await?;
-            for (lease, pool) in leases::of_jobs(tx, &wanted, &self.cluster).await? {
-                let surroundings = surroundings(&catalogue, &lease.spec, &pool);
-                response.leases.push(self.complete(tx, lease, surroundings).await?);
-            }
+            let count = leases::count_filling(tx, &wanted, SPEC_BYTES_PER_ANSWER).await?;
+            response.leases = self.readable_leases(tx, &wanted[..count]).await?;
         }
         let live: HashSet<_> = live.iter().map(|(run, ..)| run).collect();
         response.ended =
@@ -106,6 +121,35 @@ impl ClusterControl {
                 clusters::named(tx, Some(&self.cluster)).await?.pop().map(|row| (row.revision, row.settings));
         }
         Ok(response)
+    }
+
+    /// Leaves out a run whose rows cannot be decoded, so that it holds up no other.
+    async fn readable_leases(&self, tx: &mut Transaction, jobs: &[&str]) -> Result<Vec<Lease>> {
+        match self.leases_of(tx, jobs).await {
+            Err(error) if is_lasting(&error) => {}
+            all => return all,
+        }
+        let mut readable = Vec::new();
+        for job in jobs {
+            match self.leases_of(tx, &[*job]).await {
+                Err(error) if is_lasting(&error) => {
+                    tracing::error!(%error, %job, "could not read a run for its executor");
+                    self.note_failure(tx, "one of its runs cannot be read; the server's log has the cause").await?;
+                }
+                own => readable.extend(own?),
+            }
+        }
+        Ok(readable)
+    }
+
+    async fn leases_of(&self, tx: &mut Transaction, jobs: &[&str]) -> Result<Vec<Lease>> {
+        let catalogue = self.service.store.catalogue.current(tx).await?;
+        let mut complete = Vec::new();
+        for (lease, pool) in leases::of_jobs(tx, jobs, &self.cluster).await? {
+            let surroundings = surroundings(&catalogue, &lease.spec, &pool);
+            complete.push(self.complete(tx, lease, surroundings).await?);
+        }
+        Ok(complete)
     }
 
     async fn complete(&self, db: &mut Connection, mut lease: Lease, set_up: Surroundings) -> Result<Lease> {
@@ -144,8 +188,8 @@ impl ClusterControl {
                 batch.entries.iter().filter(|entry| entry.kind == EntryKind::Gap).map(|entry| entry.stream).collect();
             log_streams::put(tx, &batch.run, &batch.streams, totals.entries, &gaps).await?;
             let closes = batch.streams.iter().any(|stream| stream.closed);
-            log_chunks::append(tx, &batch.run, totals, chunks, closes, self.service.limits.log_bytes_per_job.units())
-                .await?;
+            let cap = self.service.limits.log_bytes_per_job.units();
+            log_chunks::append(tx, &batch.run, batch.number, totals, chunks, closes, cap).await?;
         }
         Ok(())
     }
@@ -171,26 +215,26 @@ impl ControlPlane for ClusterControl {
     }
 
     async fn resign(&self, fence: Fence) -> Answer<()> {
-        let mut db = self.service.store.main.acquire().await.map_err(unavailable)?;
-        tenures::release_if_held(&mut db, &self.cluster, fence).await.map_err(unavailable)
+        let mut db = self.service.store.main.acquire().await.map_err(from_store)?;
+        tenures::release_if_held(&mut db, &self.cluster, fence).await.map_err(from_store)
     }
 
     async fn lease(&self, fence: Fence, request: &LeaseRequest) -> Answer<LeaseResponse> {
         let (mut changes, deadline) =
             (self.service.signals.leases.subscribe(), Instant::now() + request.wait.min(LONGEST_WAIT));
         if let Some(inventory) = &request.inventory {
-            let mut db = self.service.store.main.acquire().await.map_err(unavailable)?;
-            tenures::set_inventory(&mut db, &self.cluster, fence, inventory).await.map_err(unavailable)?;
+            let mut db = self.service.store.main.acquire().await.map_err(from_store)?;
+            tenures::set_inventory(&mut db, &self.cluster, fence, inventory).await.map_err(from_store)?;
             self.service.signals.scheduler.notify_one();
         }
         let (mut response, mut seen) = (LeaseResponse::default(), None);
         loop {
             let (mut tx, settings) = self.begin(&self.service.store.main, fence).await?;
-            let now = Some((settings, leases::digest(&mut tx, &self.cluster).await.map_err(unavailable)?));
+            let now = Some((settings, leases::digest(&mut tx, &self.cluster).await.map_err(from_store)?));
             if std::mem::replace(&mut seen, now) != now {
                 response = self.news(&mut tx, settings, request).await?;
             }
-            tx.commit().await.map_err(unavailable)?;
+            tx.commit().await.map_err(from_store)?;
             let is_news = !response.leases.is_empty() || !response.stops.is_empty() || response.settings.is_some();
             if is_news || Instant::now() >= deadline {
                 return Ok(response);
@@ -210,7 +254,7 @@ impl ControlPlane for ClusterControl {
 
     async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Answer<Ack> {
         let (entries, cap) = (batch.entries.clone(), self.service.limits.log_bytes_per_job.units());
-        let chunks = off_thread(move || log_chunks::pack(&entries, cap)).await?.map_err(unavailable)?;
+        let chunks = off_thread(move || log_chunks::pack(&entries, cap)).await?.map_err(from_store)?;
         Ok(self.append(self.begin(&self.service.store.logs, fence).await?.0, batch, &chunks).await?)
     }
 }

@@ -1,7 +1,11 @@
 //! Ending a run, and setting its job up for the next one.
 
-use super::{ClusterControl, Result, submit};
+use chrono::Utc;
+
+use super::{ClusterControl, Result, off_thread, submit};
 use crate::model::job::{JobState, Reason};
+use crate::model::log::{Entry, Stream};
+use crate::model::protocol::LogBatch;
 use crate::model::queue::Queue;
 use crate::model::quota::Ledger;
 use crate::model::resources::MEMORY;
@@ -10,7 +14,7 @@ use crate::model::spec::JobSpec;
 use crate::model::{category, lifecycle};
 use crate::runtime;
 use crate::store::jobs::{Change, Sizing, Standing};
-use crate::store::{Transaction, clusters, jobs, log_streams, pools, queues, runs, tasks, usage, volumes};
+use crate::store::{Transaction, clusters, jobs, log_chunks, log_streams, pools, queues, runs, tasks, usage, volumes};
 
 /// Each is a term in the pods' affinity. The oldest is forgiven first.
 const MOST_BAD_NODES: usize = 16;
@@ -63,6 +67,22 @@ impl ClusterControl {
         Ok(())
     }
 
+    /// Ends each stream of the run that is still open with a gap that says `what` is missing. If none is open and the
+    /// log shows no gap yet, the missing output is that of a container of which nothing was stored.
+    pub(super) async fn close_logs(&self, tx: &mut Transaction, run: &RunId, what: &str) -> Result<()> {
+        let number = log_chunks::lock_totals(tx, &run.job).await?.batches_of(run.attempt) + 1;
+        let known = log_streams::of_job(tx, &run.job, Some(run.attempt)).await?;
+        let open = known.iter().filter(|row| !row.stream.closed);
+        let mut streams = Vec::from_iter(open.map(|row| Stream { closed: true, ..row.stream.clone() }));
+        if streams.is_empty() && !known.iter().any(|row| row.has_gap) {
+            streams.push(Stream::unseen(known.last().map_or(0, |row| row.stream.number + 1)));
+        }
+        let now = Utc::now().timestamp_nanos_opt().unwrap_or_default();
+        let entries: Vec<_> = streams.iter().map(|stream| Entry::gap(stream.number, now, what)).collect();
+        let chunks = log_chunks::pack(&entries, self.service.limits.log_bytes_per_job.units())?;
+        self.store_batch(tx, &LogBatch { run: run.clone(), number, streams, entries }, &chunks).await
+    }
+
     /// Steers the next run away from what ended this one. Says what the user should know of it.
     async fn learn_from(
         &self,
@@ -96,13 +116,17 @@ async fn raise_memory(
 ) -> Result<String> {
     let (factor, volumes) = (sizing.memory_factor * factor, volumes::all(tx).await?);
     let spec = spec.with_memory_times(factor);
-    let plan = match runtime::plan(&spec, queue, &submit::surroundings(&spec, queue, &volumes), &volumes) {
+    let is_preemptible = spec.is_preemptible();
+    let own_queue = queue.clone();
+    let planning =
+        move || runtime::plan(&spec, &own_queue, &submit::surroundings(&spec, &own_queue, &volumes), &volumes);
+    let plan = match off_thread(planning).await? {
         Ok(plan) => plan,
         Err(faults) => return Ok(format!("Its memory cannot be raised: {faults}.")),
     };
     let ledger = Ledger::new(&queues::named(tx, None).await?);
     let memory = plan.requests.get(MEMORY).unwrap_or_default();
-    if ledger.excess(queue, &plan.requests, spec.is_preemptible()).is_some() {
+    if ledger.excess(queue, &plan.requests, is_preemptible).is_some() {
         return Ok(format!("Its memory stays as it is, since queue {} cannot hold {memory}.", queue.name));
     }
     let can_grow = pools::all(tx).await?.iter().any(|pool| pool.autoscaling && queue.lists(&pool.name));

@@ -1,13 +1,9 @@
 //! Giving up on the runs of a silent cluster, where its settings ask for that.
 
-use chrono::Utc;
-
 use super::{ClusterControl, Result, Service};
 use crate::model::duration::Period;
-use crate::model::log::{Entry, Stream};
-use crate::model::protocol::LogBatch;
 use crate::model::run::{Outcome, RunId, Verdict};
-use crate::store::{self, Transaction, clusters, jobs, log_chunks, log_streams, runs, tasks};
+use crate::store::{self, clusters, jobs, runs, tasks};
 
 impl Service {
     pub(super) async fn expire_leases_once(&self) -> Result<()> {
@@ -51,7 +47,8 @@ impl ClusterControl {
         let verdict = if run.objects.is_empty() { Verdict::Returned } else { Verdict::Interrupted };
         tasks::abandon(&mut tx, id, "its cluster was given up on").await?;
         if !run.objects.is_empty() {
-            self.close_logs(&mut tx, id).await?;
+            let what = "the rest of this output is missing, because its cluster was given up on";
+            self.close_logs(&mut tx, id, what).await?;
         }
         self.end(
             &mut tx,
@@ -65,19 +62,5 @@ impl ClusterControl {
         self.service.signals.jobs_changed();
         self.service.signals.log_changed(&id.job);
         Ok(())
-    }
-
-    async fn close_logs(&self, tx: &mut Transaction, run: &RunId) -> Result<()> {
-        let number = log_chunks::lock_totals(tx, &run.job).await?.batches_of(run.attempt) + 1;
-        let known = log_streams::of_job(tx, &run.job, Some(run.attempt)).await?;
-        let mut streams = Vec::from_iter(known.is_empty().then(|| Stream::unseen(0)));
-        streams.extend(
-            known.into_iter().filter(|row| !row.stream.closed).map(|row| Stream { closed: true, ..row.stream }),
-        );
-        let now = Utc::now().timestamp_nanos_opt().unwrap_or_default();
-        let what = "the rest of this output is missing, because its cluster was given up on";
-        let entries: Vec<_> = streams.iter().map(|stream| Entry::gap(stream.number, now, what)).collect();
-        let chunks = log_chunks::pack(&entries, self.service.limits.log_bytes_per_job.units())?;
-        self.store_batch(tx, &LogBatch { run: run.clone(), number, streams, entries }, &chunks).await
     }
 }

@@ -23,6 +23,7 @@ mod login;
 mod logs;
 mod loops;
 pub mod memory;
+mod message_parts;
 mod objects;
 mod pausing;
 mod pools;

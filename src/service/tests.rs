@@ -34,6 +34,7 @@ async fn claim(control: &ClusterControl) -> Option<Fence> {
         executor: uuid::Uuid::new_v4(),
         cluster: ClusterInfo::default(),
         synced: Default::default(),
+        trouble: None,
     };
     let fence = control.claim(&claim).await.unwrap()?.fence;
     control.lease(fence, &LeaseRequest { inventory: Some(Inventory::default()), ..Default::default() }).await.unwrap();
@@ -91,7 +92,14 @@ impl Rig {
 fn report(run: &RunId, uid: &str, progress: Progress) -> Report {
     let job =
         ObjectRef { api_version: "batch/v1".into(), kind: "Job".into(), name: run.object_name(), uid: uid.into() };
-    Report { run: run.clone(), objects: vec![job], endpoints: Vec::new(), tasks: Vec::new(), progress }
+    Report {
+        run: run.clone(),
+        objects: vec![job],
+        endpoints: Vec::new(),
+        completion: None,
+        tasks: Vec::new(),
+        progress,
+    }
 }
 
 fn running() -> Progress {
@@ -154,7 +162,7 @@ async fn a_report_that_fails_or_waits_for_a_lock_holds_back_no_other_of_its_batc
     // PostgreSQL stores no NUL.
     let unstorable = Progress::Waiting(Reason { message: "\0".to_owned(), ..Reason::new("creating", "") });
     let batch = [report(&first, "a", running()), report(&second, "b", unstorable)];
-    assert_eq!(rig.control.report(rig.fence, &batch).await.unwrap(), [Ack::Accepted, Ack::TryAgain]);
+    assert_eq!(rig.control.report(rig.fence, &batch).await.unwrap(), [Ack::Accepted, Ack::Accepted]);
 
     let mut holder = rig.service.store.main.begin().await.unwrap();
     crate::store::jobs::lock(&mut holder, &second.job).await.unwrap();
@@ -175,6 +183,51 @@ async fn a_report_that_fails_or_waits_for_a_lock_holds_back_no_other_of_its_batc
 }
 
 #[tokio::test]
+async fn a_report_that_cannot_be_recorded_makes_the_cluster_unhealthy_and_stops_no_admission() {
+    let rig = Rig::new().await;
+    let run = rig.admit().await;
+    assert_eq!(rig.report(&run, "\0", Progress::Created).await, Ack::TryAgain);
+    let cluster = rig.service.cluster(&rig.root, "default").await.unwrap();
+    assert!(!cluster.healthy && cluster.stale_since.is_some());
+    assert!(cluster.trouble.unwrap().contains("cannot be recorded"));
+    assert_eq!(rig.job(&rig.admit().await).await.state, JobState::Starting);
+
+    sqlx::raw_sql("UPDATE clusters SET failing_until = now()").execute(&mut rig.connect().await).await.unwrap();
+    assert!(rig.service.cluster(&rig.root, "default").await.unwrap().healthy);
+    rig.close().await;
+}
+
+#[tokio::test]
+async fn a_run_that_cannot_be_read_keeps_no_other_from_being_leased() {
+    let rig = Rig::new().await;
+    let damaged = rig.admit().await;
+    let sound = rig.admit().await;
+    let damage = sqlx::query(r#"UPDATE job_specs SET spec = '{"image": 1}' WHERE job_id = $1"#).bind(&damaged.job);
+    damage.execute(&mut rig.connect().await).await.unwrap();
+    let answer = rig.control.lease(rig.fence, &LeaseRequest { max_leases: 9, ..Default::default() }).await.unwrap();
+    assert_eq!(Vec::from_iter(answer.leases.into_iter().map(|lease| lease.run)), [sound]);
+    assert!(!rig.service.cluster(&rig.root, "default").await.unwrap().healthy);
+    rig.close().await;
+}
+
+#[tokio::test]
+async fn an_answer_takes_only_a_few_leases_with_large_specs() {
+    let rig = Rig::new().await;
+    for _ in 0..6 {
+        rig.admit().await;
+    }
+    let inflate = "UPDATE job_specs SET spec = spec || jsonb_build_object('workingDir', repeat('x', 1 << 20))";
+    sqlx::raw_sql(inflate).execute(&mut rig.connect().await).await.unwrap();
+    let mut request = LeaseRequest { max_leases: 9, ..Default::default() };
+    for expected in [4, 2] {
+        let leases = rig.control.lease(rig.fence, &request).await.unwrap().leases;
+        assert_eq!(leases.len(), expected);
+        request.held.extend(leases.into_iter().map(|lease| (lease.run, lease.revision)));
+    }
+    rig.close().await;
+}
+
+#[tokio::test]
 async fn a_run_cancelled_during_its_creation_is_not_released() {
     let rig = Rig::new().await;
     let run = rig.admit().await;
@@ -190,7 +243,7 @@ async fn a_replaced_executor_can_write_nothing_and_a_repeated_batch_is_stored_on
     let rig = Rig::new().await;
     let run = rig.admit().await;
     rig.report(&run, "a", running()).await;
-    for number in [1, 1, 2] {
+    for number in [1, 1, 3, 3] {
         rig.control.append_logs(rig.fence, &log_batch(&run, number, b"line\n".to_vec())).await.unwrap();
     }
     assert_eq!(rig.service.last_lines(&run, "main", "main").await.unwrap(), ["line", "line"]);
@@ -201,12 +254,12 @@ async fn a_replaced_executor_can_write_nothing_and_a_repeated_batch_is_stored_on
     let report = report(&run, "a", ended(Verdict::Failed));
     assert!(matches!(rig.control.report(rig.fence, &[report]).await, Err(ProtocolError::Fenced)));
     assert!(matches!(
-        rig.control.append_logs(rig.fence, &log_batch(&run, 3, vec![1])).await,
+        rig.control.append_logs(rig.fence, &log_batch(&run, 4, vec![1])).await,
         Err(ProtocolError::Fenced)
     ));
     let leases =
         rig.control.lease(successor, &LeaseRequest { max_leases: 9, ..Default::default() }).await.unwrap().leases;
-    assert_eq!((leases[0].log_batches, leases[0].streams.len(), leases[0].released), (2, 1, true));
+    assert_eq!((leases[0].log_batches, leases[0].streams.len(), leases[0].released), (3, 1, true));
     rig.close().await;
 }
 

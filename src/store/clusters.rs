@@ -20,6 +20,9 @@ pub struct ClusterRow {
     has_reported: bool,
     pub seen_at: Option<DateTime>,
     pub healthy_at: DateTime,
+    /// Why its executor's calls fail at present. This is no part of `trouble`, since one run may be all that it affects.
+    pub failure: Option<String>,
+    pub failing_since: Option<DateTime>,
 }
 
 impl ClusterRow {
@@ -41,7 +44,8 @@ pub async fn named(db: &mut Connection, name: Option<&str>) -> Result<Vec<Cluste
                   CASE WHEN kubeconfig IS NOT NULL THEN 'kubeconfig' WHEN token_digest IS NOT NULL THEN 'executor'
                        ELSE 'server' END AS "connection!: _",
                   coalesce(held_until > now(), false) AS "is_held!",
-                  coalesce(reported_fence = fence, false) AS "has_reported!", seen_at, healthy_at
+                  coalesce(reported_fence = fence, false) AS "has_reported!", seen_at, healthy_at,
+                  CASE WHEN failing_until > now() THEN failure END AS failure, failing_since
            FROM clusters WHERE $1::text IS NULL OR name = $1 ORDER BY name <> 'default', name"#,
         name
     )

@@ -3,6 +3,7 @@
 use sqlx::types::Json;
 
 use super::{Connection, Result};
+use crate::model::completion::Completion;
 use crate::model::demand::Demand;
 use crate::model::protocol::{Domain, Lease, Surroundings};
 use crate::model::resources::Resources;
@@ -32,11 +33,28 @@ pub async fn digest(db: &mut Connection, cluster: &str) -> Result<Option<i64>> {
     .await
 }
 
+/// How many of these jobs, from the first, it takes for their specs to reach `bytes`. No later spec is read.
+pub async fn count_filling(db: &mut Connection, jobs: &[&str], bytes: i64) -> Result<usize> {
+    let count = sqlx::query_scalar!(
+        r#"WITH RECURSIVE taken (jobs, bytes) AS (
+               SELECT 0, 0::bigint
+               UNION ALL
+               SELECT jobs + 1, bytes + coalesce(
+                   (SELECT octet_length(spec::text) FROM job_specs WHERE job_id = ($1::text[])[jobs + 1]), 0)
+               FROM taken WHERE jobs < cardinality($1::text[]) AND bytes < $2)
+           SELECT max(jobs) AS "count!" FROM taken"#,
+        jobs as _,
+        bytes
+    );
+    Ok(count.fetch_one(db).await? as usize)
+}
+
 /// The live runs of these jobs on a cluster, each with its pool, and with what the rows of the job and the run hold.
 pub async fn of_jobs(db: &mut Connection, jobs: &[&str], cluster: &str) -> Result<Vec<(Lease, String)>> {
     sqlx::query!(
         r#"SELECT r.job_id, r.attempt, r.revision, r.pool, r.namespace, r.domains AS "domains: Json<Vec<Domain>>",
                   r.excludes_bad_nodes, r.objects AS "objects: Json<Vec<ObjectRef>>", r.released, r.started_at,
+                  r.completion AS "completion: Json<Completion>",
                   r.outcome AS "outcome: Outcome", j.owner, j.requests AS "requests: Resources", j.demand AS "demand: Demand",
                   j.memory_factor, (SELECT spec FROM job_specs WHERE job_id = wanted.id) AS "spec!: JobSpec",
                   (SELECT groups FROM users WHERE name = j.owner COLLATE "default") AS "groups!"
@@ -64,6 +82,7 @@ pub async fn of_jobs(db: &mut Connection, jobs: &[&str], cluster: &str) -> Resul
             spec: row.spec.with_memory_times(row.memory_factor),
             secret_values: Vec::new(),
             objects: row.objects.0,
+            completion: row.completion.map(|completion| completion.0),
             released: row.released,
             started_at: row.started_at,
             outcome: row.outcome,

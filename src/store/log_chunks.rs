@@ -149,13 +149,14 @@ async fn merge_loose(tx: &mut Transaction, run: &RunId, totals: &mut Totals) -> 
 pub async fn append(
     tx: &mut Transaction,
     run: &RunId,
+    number: i64,
     mut totals: Totals,
     chunks: &[Packed],
     closes: bool,
     cap: u64,
 ) -> Result<()> {
     let cap = i64::try_from(cap).unwrap_or(i64::MAX);
-    let (batches, most_loose) = (totals.batches_of(run.attempt) + 1, MOST_LOOSE_BYTES.min(cap / 16));
+    let most_loose = MOST_LOOSE_BYTES.min(cap / 16);
     if totals.attempt != run.attempt {
         totals.seal();
     }
@@ -198,7 +199,7 @@ pub async fn append(
          WHERE job_id = $1",
         run.job,
         run.attempt,
-        batches,
+        number,
         totals.entries,
         totals.kept_bytes,
         totals.cut_from,

@@ -20,6 +20,7 @@ pub mod log_partitions;
 pub mod log_streams;
 pub mod login_attempts;
 mod pool;
+pub mod message_parts;
 pub mod pools;
 pub mod preemptions;
 pub mod queues;

@@ -3,10 +3,12 @@
 //! Where a run is wanted by its key, `num_nulls` stands for `IS NULL`, which would let the planner scan all live runs.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use sqlx::types::Json;
 
-use super::{Connection, Result};
+use super::{Connection, Result, Transaction};
+use crate::model::completion::Completion;
 use crate::model::lifecycle::Setbacks;
 use crate::model::page::Window;
 use crate::model::protocol::Domain;
@@ -113,10 +115,19 @@ pub async fn count_live(db: &mut Connection) -> Result<HashMap<String, i64>> {
     Ok(rows.fetch_all(db).await?.into_iter().map(|row| (row.cluster, row.count)).collect())
 }
 
-/// Writes a live run back. The caller holds the job's lock.
-pub async fn update(db: &mut Connection, id: &RunId, run: &LiveRun) -> Result<()> {
+/// Makes the transaction fail, with an error that counts as transient, if it has to wait this long for any lock.
+pub async fn limit_lock_waits(tx: &mut Transaction, longest: Duration) -> Result<()> {
+    // PostgreSQL takes 0 for no limit.
+    let milliseconds = longest.as_millis().max(1).to_string();
+    sqlx::query!("SELECT FROM set_config('lock_timeout', $1, true)", milliseconds).execute(&mut **tx).await?;
+    Ok(())
+}
+
+/// Writes a live run back. The first completion rule that is given stays. The caller holds the job's lock.
+pub async fn update(db: &mut Connection, id: &RunId, run: &LiveRun, completion: Option<&Completion>) -> Result<()> {
     sqlx::query!(
-        "UPDATE runs SET state = $3, objects = $4, released = $5, outcome = $6, started_at = $7
+        "UPDATE runs SET state = $3, objects = $4, released = $5, outcome = $6, started_at = $7,
+                         completion = coalesce(completion, $8)
          WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1",
         id.job,
         id.attempt,
@@ -124,7 +135,8 @@ pub async fn update(db: &mut Connection, id: &RunId, run: &LiveRun) -> Result<()
         &run.objects as _,
         run.released,
         run.outcome.as_ref() as _,
-        run.started_at
+        run.started_at,
+        completion.map(Json) as _
     )
     .execute(db)
     .await?;

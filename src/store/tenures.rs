@@ -70,3 +70,18 @@ pub async fn set_inventory(db: &mut Connection, name: &str, fence: Fence, invent
     .await?;
     Ok(())
 }
+
+/// Has the cluster shown as unhealthy for a while, with this as the reason.
+pub async fn note_failure(db: &mut Connection, name: &str, failure: &str, lasts: Duration) -> Result<()> {
+    sqlx::query!(
+        "UPDATE clusters SET failure = $2, failing_until = greatest(failing_until, now() + make_interval(secs => $3)),
+                             failing_since = CASE WHEN failing_until > now() THEN failing_since ELSE now() END
+         WHERE name = $1",
+        name,
+        failure,
+        lasts.as_secs_f64()
+    )
+    .execute(db)
+    .await?;
+    Ok(())
+}

@@ -3,6 +3,7 @@
 //! Workloads are created held back, their UIDs are recorded through a fenced report, and only those UIDs are released.
 //! An executor that has been replaced can still create an object, but it can never get one released.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -12,11 +13,13 @@ use crate::executor::backend::{self, CreateOptions, Error};
 use crate::executor::cache::{Objects, reference, uid_of};
 use crate::executor::judge::refusal::{self, Refusal};
 use crate::executor::retry::Backoff;
+use crate::model::cluster::ClusterInfo;
 use crate::model::job::Reason;
+use crate::model::problem::Faults;
 use crate::model::protocol::{Lease, Progress};
 use crate::model::run::{ObjectRef, Outcome, Verdict};
 use crate::runtime::kinds::{self, POD};
-use crate::runtime::{Json, Kind, Rendered, handover, metadata};
+use crate::runtime::{self, Completion, Json, Kind, Rendered, handover, metadata};
 
 /// Paces the tries at one step, and gives up on what keeps failing in the same way.
 #[derive(Default)]
@@ -26,7 +29,7 @@ struct Tries {
 }
 
 impl Driver {
-    pub(super) async fn launch(&mut self, lease: Box<Lease>) -> Result<(), Halt> {
+    pub(super) async fn launch(&mut self, lease: Arc<Lease>) -> Result<(), Halt> {
         // What a job becomes depends on which operators there are, so the cluster must have answered.
         let mut tries = Tries::default();
         while self.workloads.is_empty()
@@ -34,26 +37,25 @@ impl Driver {
         {
             self.after_failure(Error::Unavailable(trouble), &mut tries).await?;
         }
-        let rendered = self.render(&lease);
-        if let Ok(rendered) = &rendered {
-            self.completion = rendered.completion.clone();
-        }
         if self.workloads.is_empty() {
             self.check_for_stop()?;
-            let rendered = rendered.map_err(|faults| {
-                Outcome::new(Verdict::Aborted, "invalid", format!("It cannot be started: {faults}."))
-            })?;
+            // Every try renders for the same cluster, so that it finds what an earlier one has created.
+            let preferences = self.shared.settings().preferences();
+            let info = ClusterInfo { preferences, ..self.shared.info.borrow().clone() };
             self.workloads = loop {
-                let created = self.submit(&lease, &rendered).await?;
+                let created = self.submit(&lease, &info).await?;
                 self.enlistment.take_if(|_| created.is_err() || lease.surroundings.kueue.is_some());
                 match created {
                     Ok(workloads) => break workloads,
                     Err(error) => self.after_failure(error, &mut tries).await?,
                 }
             };
-            self.endpoints = rendered.endpoints;
             self.report(Progress::Created, &Objects::default()).await?;
         } else {
+            self.completion = match &lease.completion {
+                Some(recorded) => recorded.clone(),
+                None => self.recover_completion(&lease).await,
+            };
             self.look().await;
             self.view.remember(&lease.tasks);
         }
@@ -68,20 +70,75 @@ impl Driver {
         Ok(())
     }
 
-    /// One try, in the submitter's turn. A run that is cancelled meanwhile creates nothing.
-    async fn submit(&mut self, lease: &Lease, rendered: &Rendered) -> Result<backend::Result<Vec<ObjectRef>>, Halt> {
-        let (shared, mut updates) = (self.shared.clone(), self.lease.clone());
+    /// Rendering a large job takes long, so it is done off the async threads.
+    async fn render(&self, lease: Arc<Lease>, info: ClusterInfo) -> Result<Rendered, Faults> {
+        let shared = self.shared.clone();
+        let rendering = tokio::task::spawn_blocking(move || {
+            let context = runtime::Context {
+                run: &lease.run,
+                owner: &lease.owner,
+                installation: &shared.installation,
+                cluster: &shared.cluster,
+                info: &info,
+                namespace: &lease.namespace,
+                surroundings: &lease.surroundings,
+                secret_values: lease.objects.is_empty().then_some(lease.secret_values.as_slice()),
+            };
+            runtime::render(&lease.spec, &context)
+        });
+        match rendering.await {
+            Ok(rendered) => rendered,
+            Err(error) if error.is_panic() => Err(Faults::of("", format!("rendering it failed: {error}"))),
+            // The process is exiting, which says nothing of the job.
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    /// For a run whose objects were recorded without their rule. It is rendered again as the kind that they are,
+    /// whatever the cluster serves by now, and without its volumes, which may have gone and do not affect the rule.
+    async fn recover_completion(&self, lease: &Lease) -> Completion {
+        let kinds = lease.objects.first().map(|object| format!("{}/{}", object.api_version, object.kind));
+        let info = ClusterInfo { kinds: kinds.into_iter().collect(), ..ClusterInfo::default() };
+        let _turn = self.shared.submitter.turn().await;
+        let mut lease = lease.clone();
+        lease.spec.volumes.clear();
+        match self.render(Arc::new(lease), info).await {
+            Ok(rendered) => rendered.completion,
+            Err(faults) => {
+                tracing::error!(%faults, "the run cannot be rendered again, so only its workloads' status can end it");
+                Completion::default()
+            }
+        }
+    }
+
+    /// One try, in the submitter's turn, so that few runs hold their rendered objects at once. A run that is cancelled
+    /// meanwhile creates nothing.
+    async fn submit(
+        &mut self,
+        lease: &Arc<Lease>,
+        info: &ClusterInfo,
+    ) -> Result<backend::Result<Vec<ObjectRef>>, Halt> {
+        let shared = self.shared.clone();
+        let mut updates = self.orders.clone();
         let _turn = tokio::select! {
             turn = shared.submitter.turn() => turn,
-            Ok(_) = updates.wait_for(|lease| lease.outcome.is_some()) => None,
+            Ok(_) = updates.wait_for(|orders| orders.outcome.is_some()) => None,
         };
+        self.check_for_stop()?;
+        let rendered = self.render(lease.clone(), info.clone()).await;
+        let rendered = rendered
+            .map_err(|faults| Outcome::new(Verdict::Aborted, "invalid", format!("It cannot be started: {faults}.")))?;
+        self.completion = rendered.completion.clone();
         self.check_for_stop()?;
         let actor = shared.settings().impersonate.then_some((lease.owner.as_str(), lease.groups.as_slice()));
         let (trial, created) = tokio::join!(
-            self.try_pods(lease, rendered),
-            self.create_all(rendered, CreateOptions { actor, dry_run: false })
+            self.try_pods(lease, &rendered),
+            self.create_all(&rendered, CreateOptions { actor, dry_run: false })
         );
         trial?;
+        if created.is_ok() {
+            self.endpoints = rendered.endpoints;
+        }
         Ok(created)
     }
 
@@ -188,7 +245,7 @@ impl Driver {
         self.report(Progress::Delayed(reason), &Objects::default()).await?;
         tokio::select! {
             () = tries.backoff.pause() => {}
-            Ok(()) = self.lease.changed() => {}
+            Ok(()) = self.orders.changed() => {}
         }
         self.check_for_stop()
     }

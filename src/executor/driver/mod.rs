@@ -1,8 +1,10 @@
 //! Takes one run from its lease to its end: launch, observe, wind down. Any step can be picked up by a successor.
 
 mod adopt;
+mod crashes;
 mod launch;
 mod observe;
+mod orders;
 mod submitter;
 mod wind_down;
 
@@ -10,6 +12,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use crashes::{Crashes, drive_guarded};
+pub use orders::Orders;
 use submitter::Enlistment;
 pub use submitter::Submitter;
 use tokio::sync::watch;
@@ -18,14 +22,12 @@ use super::backend;
 use super::cache::{Objects, Subscription, uid_of};
 use super::judge::issues::{self, Silence};
 use super::logs::Shipper;
-use super::retry::Backoff;
+use super::retry::{Backoff, Refusals};
 use super::tenure::Shared;
-use crate::model::cluster::ClusterInfo;
-use crate::model::problem::Faults;
 use crate::model::protocol::{Ack, Lease, Progress, Report};
 use crate::model::run::{Endpoint, ObjectRef, Outcome, RunId, Task};
 use crate::runtime::kinds::{self, POD};
-use crate::runtime::{self, Completion, PodView, Rendered, metadata};
+use crate::runtime::{Completion, PodView, metadata};
 
 /// Why a driver leaves the step that it is in.
 enum Halt {
@@ -43,7 +45,7 @@ impl From<Outcome> for Halt {
 
 struct Driver {
     shared: Arc<Shared>,
-    lease: watch::Receiver<Lease>,
+    orders: watch::Receiver<Orders>,
     run: RunId,
     namespace: String,
     view: Subscription,
@@ -57,60 +59,44 @@ struct Driver {
     reported_tasks: HashMap<String, Task>,
     reported_progress: Option<Progress>,
     enlistment: Option<Enlistment>,
+    refused_reads: Refusals,
+    /// The revision of the job whose labels and annotations the cluster has called invalid.
+    refused_metadata: Option<i32>,
+    is_winding_down: bool,
 }
 
-pub async fn drive(shared: Arc<Shared>, lease: watch::Receiver<Lease>, enlistment: Enlistment) {
-    let first = Box::new(lease.borrow().clone());
+async fn drive(shared: Arc<Shared>, lease: Arc<Lease>, orders: watch::Receiver<Orders>, enlistment: Enlistment) {
     let mut driver = Driver {
-        view: shared.cache.subscribe(&first.run, &first.namespace),
-        shipper: Shipper::start(shared.clone(), &first),
-        run: first.run.clone(),
-        namespace: first.namespace.clone(),
-        workloads: first.objects.clone(),
+        view: shared.cache.subscribe(&lease.run, &lease.namespace),
+        shipper: Shipper::start(shared.clone(), &lease),
+        run: lease.run.clone(),
+        namespace: lease.namespace.clone(),
+        workloads: lease.objects.clone(),
         endpoints: Vec::new(),
         completion: Completion::default(),
         strangers: HashSet::new(),
-        reported_tasks: first.tasks.iter().map(|task| (task.uid.clone(), task.clone())).collect(),
+        reported_tasks: lease.tasks.iter().map(|task| (task.uid.clone(), task.clone())).collect(),
         reported_progress: None,
         enlistment: Some(enlistment),
+        refused_reads: Refusals::default(),
+        refused_metadata: None,
+        is_winding_down: false,
         shared,
-        lease,
+        orders,
     };
     // Each step is boxed, so that a run that only goes on holds none of their memory.
-    let halt = match Box::pin(driver.launch(first)).await {
+    let halt = match Box::pin(driver.launch(lease)).await {
         Ok(()) => driver.observe().await,
         Err(halt) => halt,
     };
     if let Halt::Stop(outcome) = halt {
         driver.enlistment = None;
+        driver.is_winding_down = true;
         Box::pin(driver.wind_down(*outcome)).await;
     }
 }
 
 impl Driver {
-    /// A run that has objects is rendered again as the kind that they are, whatever the cluster serves by now.
-    fn render(&self, lease: &Lease) -> Result<Rendered, Faults> {
-        let info = match lease.objects.first() {
-            None => {
-                ClusterInfo { preferences: self.shared.settings().preferences(), ..self.shared.info.borrow().clone() }
-            }
-            Some(object) => {
-                ClusterInfo { kinds: vec![format!("{}/{}", object.api_version, object.kind)], ..ClusterInfo::default() }
-            }
-        };
-        let context = runtime::Context {
-            run: &self.run,
-            owner: &lease.owner,
-            installation: &self.shared.installation,
-            cluster: &self.shared.cluster,
-            info: &info,
-            namespace: &self.namespace,
-            surroundings: &lease.surroundings,
-            secret_values: Some(lease.secret_values.as_slice()).filter(|_| lease.objects.is_empty()),
-        };
-        runtime::render(&lease.spec, &context)
-    }
-
     fn changed_tasks<'a>(&self, objects: &'a Objects) -> impl Iterator<Item = &'a Task> {
         objects.pods().map(|pod| &pod.task).filter(|task| self.reported_tasks.get(&task.uid) != Some(task))
     }
@@ -128,53 +114,73 @@ impl Driver {
         tasks.sort_by(|a, b| (&a.role, a.index).cmp(&(&b.role, b.index)));
         self.reported_tasks.extend(tasks.iter().map(|task| (task.uid.clone(), task.clone())));
         self.reported_progress = Some(progress.clone());
-        match self
-            .shared
-            .reporter
-            .send(Report {
-                run: self.run.clone(),
-                objects: self.workloads.clone(),
-                endpoints: std::mem::take(&mut self.endpoints),
-                tasks,
-                progress,
-            })
-            .await
-        {
+        let report = Report {
+            run: self.run.clone(),
+            objects: self.workloads.clone(),
+            endpoints: std::mem::take(&mut self.endpoints),
+            completion: (progress == Progress::Created).then(|| self.completion.clone()),
+            tasks,
+            progress,
+        };
+        match self.shared.reporter.send(report).await {
             Ack::Accepted => Ok(()),
             Ack::Stop(outcome) => {
                 // So that the next report is sent, and hears this again.
                 self.reported_progress.take_if(|last| !matches!(last, Progress::Stopping(_)));
                 Err(Halt::Stop(outcome))
             }
-            Ack::Obsolete | Ack::TryAgain => Err(Halt::Obsolete),
+            Ack::Obsolete => Err(Halt::Obsolete),
+            // The run goes on, so that it can still be stopped, and the next report tells everything again.
+            Ack::TryAgain => {
+                self.reported_tasks.clear();
+                self.reported_progress = None;
+                Ok(())
+            }
         }
     }
 
     fn check_for_stop(&mut self) -> Result<(), Halt> {
-        self.lease.borrow_and_update().outcome.clone().map_or(Ok(()), |outcome| Err(outcome.into()))
+        self.orders.borrow_and_update().outcome.clone().map_or(Ok(()), |outcome| Err(outcome.into()))
     }
 
     /// Waits for news of the run from the cluster or the server.
     async fn pause(&mut self, longest: Duration) {
         tokio::select! {
             () = self.view.changed() => {}
-            Ok(()) = self.lease.changed() => {}
+            Ok(()) = self.orders.changed() => {}
             () = tokio::time::sleep(longest) => {}
         }
     }
 
-    /// Reads the run's objects from the cluster itself, however long it takes to answer.
-    async fn look(&self) {
+    /// Reads the run's objects from the cluster itself, however long it takes to answer. Only a run that has to stop
+    /// goes on without, and only once the cluster has kept refusing.
+    async fn look(&mut self) {
         let mut backoff = Backoff::default();
-        while let Err(error) = self.try_look().await {
+        loop {
+            let read = self.try_look().await;
+            self.refused_reads.note(&read);
+            let Err(error) = read else { return };
             tracing::warn!(%error, "could not read the run's objects");
+            if let Some(why) = self.blindness() {
+                self.shared
+                    .contact
+                    .complain(format!("its executor may not read a run's objects: {why}"), Duration::ZERO);
+                if self.is_winding_down || self.orders.borrow().outcome.is_some() {
+                    return;
+                }
+            }
             backoff.pause().await;
         }
     }
 
+    /// Why the run's objects cannot be read, if the cluster has been refusing that for too long to wait for.
+    fn blindness(&self) -> Option<String> {
+        self.refused_reads.outlasting(self.shared.settings().pod_issues.terminating_grace.0)
+    }
+
     /// The watch may be behind, so nothing final is done on its word. Says whether the view rests on a direct read, and
     /// if not makes one, after which the caller judges again. A run with nothing on record has released nothing.
-    async fn confirm(&self, has_looked: &mut bool) -> bool {
+    async fn confirm(&mut self, has_looked: &mut bool) -> bool {
         let is_sure = std::mem::replace(has_looked, true) || self.workloads.is_empty();
         if !is_sure {
             self.look().await;

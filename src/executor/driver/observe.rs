@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use chrono::Utc;
 
 use super::{Driver, Halt};
-use crate::executor::backend::{Propagation, Warning};
+use crate::executor::backend::{Error, Propagation, Warning};
 use crate::executor::cache::{Objects, pod_ref};
 use crate::executor::judge::{self, Assessment, Evidence, Wait, issues};
 use crate::executor::timers::in_step;
@@ -44,7 +44,7 @@ struct Watchfulness {
 
 impl Driver {
     pub(super) async fn observe(&mut self) -> Halt {
-        let (began, started_at) = (Instant::now(), self.lease.borrow().started_at);
+        let (began, started_at) = (Instant::now(), self.orders.borrow().started_at);
         let mut state = Watchfulness {
             began,
             started_at,
@@ -99,7 +99,7 @@ impl Driver {
             ),
         };
         let next = self.supervise(progress, wait, &objects, state).await;
-        let gives_up = matches!(next, Err(Halt::Stop(_))) && self.lease.borrow().outcome.is_none();
+        let gives_up = matches!(next, Err(Halt::Stop(_))) && self.orders.borrow().outcome.is_none();
         if gives_up && !self.confirm(&mut state.has_looked).await {
             return Ok(Duration::ZERO);
         }
@@ -135,7 +135,7 @@ impl Driver {
             self.read_warnings(objects, state).await;
             longest = WAITING_TICK;
         }
-        let timeout = self.lease.borrow().spec.timeout;
+        let timeout = self.orders.borrow().timeout;
         if let Some((since, timeout)) = state.started_at.zip(timeout) {
             // The start is cut to a whole second, and the program is owed all of its time.
             let left = (since + timeout.as_delta() + chrono::TimeDelta::seconds(1) - Utc::now()).to_std();
@@ -146,14 +146,14 @@ impl Driver {
     }
 
     fn with_evidence<T>(&self, objects: &Objects, warnings: &[Warning], weigh: impl FnOnce(&Evidence<'_>) -> T) -> T {
-        let lease = self.lease.borrow();
+        let orders = self.orders.borrow();
         weigh(&Evidence {
             objects,
             expected: &self.workloads,
             completion: &self.completion,
             warnings,
-            charge: &lease.requests,
-            kueue: lease.surroundings.kueue.as_deref(),
+            charge: &orders.requests,
+            kueue: orders.kueue.as_deref(),
             rules: &self.shared.settings().submission,
             last_output: &self.shipper.last_output(),
         })
@@ -165,9 +165,9 @@ impl Driver {
 
     fn check_patience(&self, wait: &Wait, objects: &Objects, state: &mut Watchfulness) -> Result<(), Halt> {
         let is_ours = {
-            let surroundings = &self.lease.borrow().surroundings;
-            surroundings.kueue.is_none()
-                && surroundings.volcano.is_none()
+            let orders = self.orders.borrow();
+            orders.kueue.is_none()
+                && orders.volcano.is_none()
                 && (self.completion.pods == Some(1) || objects.pods.is_empty())
         };
         let rules = &self.shared.settings().pod_issues;
@@ -196,7 +196,7 @@ impl Driver {
                 return Err(silence.outcome.into());
             } else if !pod.is_written_off {
                 // Its operator replaces it once it is gone.
-                self.delete(&pod_ref(&pod.task), Propagation::Forced).await;
+                let _ = self.delete(&pod_ref(&pod.task), Propagation::Forced).await;
             }
         }
         Ok(notice)
@@ -229,7 +229,7 @@ impl Driver {
 
     /// Kueue says why it holds a job back in the Workload that it makes for it.
     async fn kueues_reason(&self) -> Option<Warning> {
-        self.lease.borrow().surroundings.kueue.as_ref()?;
+        self.orders.borrow().kueue.as_ref()?;
         let selector = format!("kueue.x-k8s.io/job-uid={}", self.workloads.first()?.uid);
         for api_version in ["kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1"] {
             let kind = Kind { api_version, name: "Workload", plural: "workloads" };
@@ -249,17 +249,25 @@ impl Driver {
         None
     }
 
-    /// Carries changed labels and annotations to the live objects. A failure is tried again at the next look.
-    async fn update_metadata(&self, objects: &Objects) {
+    /// Carries changed labels and annotations to the live objects. A failure is tried again at the next look, but what
+    /// the cluster calls invalid only once the job has changed again.
+    async fn update_metadata(&mut self, objects: &Objects) {
+        let revision = self.orders.borrow().revision;
+        if self.refused_metadata == Some(revision) {
+            return;
+        }
         let workloads = objects.workloads().filter(|view| !view.removed).map(|view| (view.object.clone(), &view.stamp));
         let pods = objects.pods().filter(|pod| !pod.removed).map(|pod| (pod_ref(&pod.task), &pod.stamp));
         let patches: Vec<_> = {
-            let spec = &self.lease.borrow().spec;
+            let spec = &self.orders.borrow().metadata;
             workloads.chain(pods).filter_map(|(object, stamp)| Some((object, metadata::update(spec, stamp)?))).collect()
         };
         for (object, patch) in patches {
             if let Err(error) = self.shared.backend.patch(&self.namespace, &object, &patch).await {
                 tracing::warn!(%error, "could not update the labels of {} {}", object.kind, object.name);
+                if matches!(error, Error::Invalid(_)) {
+                    self.refused_metadata = Some(revision);
+                }
             }
         }
     }

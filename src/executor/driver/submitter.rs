@@ -1,34 +1,50 @@
 //! Bounds how many runs have their objects created at once, and knows how many wait for that.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use crate::model::spec::JobSpec;
+
 /// How long one trial of a pod stands for others like it.
 const TRIAL_LASTS: Duration = Duration::from_secs(30);
+/// A run counts once more in the backlog for each this much of its spec, which it holds until it has been created.
+const SPEC_BYTES_PER_PLACE: usize = 128 << 10;
 
 /// Held by a run until the cluster has made a pod for it, or has had its time. So a cluster gets no more than it digests.
-pub type Enlistment = Arc<()>;
+pub struct Enlistment {
+    backlog: Arc<AtomicUsize>,
+    places: usize,
+}
+
+impl Drop for Enlistment {
+    fn drop(&mut self) {
+        self.backlog.fetch_sub(self.places, Ordering::SeqCst);
+    }
+}
 
 pub struct Submitter {
     turns: Semaphore,
-    enlisted: Arc<()>,
+    backlog: Arc<AtomicUsize>,
     passed: Mutex<HashMap<String, Instant>>,
 }
 
 impl Submitter {
     pub fn new(at_once: usize) -> Self {
-        Self { turns: Semaphore::new(at_once), enlisted: Arc::default(), passed: Mutex::default() }
+        Self { turns: Semaphore::new(at_once), backlog: Arc::default(), passed: Mutex::default() }
     }
 
-    pub fn enlist(&self) -> Enlistment {
-        self.enlisted.clone()
+    pub fn enlist(&self, spec: &JobSpec) -> Enlistment {
+        let places = 1 + serde_json::to_vec(spec).map_or(0, |json| json.len()) / SPEC_BYTES_PER_PLACE;
+        self.backlog.fetch_add(places, Ordering::SeqCst);
+        Enlistment { backlog: self.backlog.clone(), places }
     }
 
     pub fn backlog(&self) -> usize {
-        Arc::strong_count(&self.enlisted) - 1
+        self.backlog.load(Ordering::SeqCst)
     }
 
     pub(super) async fn turn(&self) -> Option<SemaphorePermit<'_>> {

@@ -7,9 +7,11 @@ use chrono::Utc;
 use serde_json::json;
 
 use super::{Driver, Halt};
-use crate::executor::backend::Propagation;
+use crate::executor::backend::{self, Propagation};
 use crate::executor::cache::{LOCAL_UID, Objects, pod_ref};
-use crate::model::protocol::Progress;
+use crate::executor::retry::Refusals;
+use crate::model::job::Reason;
+use crate::model::protocol::{LEFT_RUNNING, Progress};
 use crate::model::run::{ContainerState, ObjectRef, Outcome, Verdict};
 use crate::runtime::kinds::POD;
 use crate::runtime::{Phase, PodView};
@@ -32,6 +34,24 @@ fn is_running(pod: &PodView) -> bool {
     pod.is_live() && pod.task.containers.iter().any(|container| container.state == ContainerState::Running)
 }
 
+/// How removing a run's objects has ended.
+enum Removal {
+    Done,
+    /// With the cluster's words.
+    Refused(String),
+}
+
+/// The outcome of a run whose pods may still be going. It is one that no other run follows.
+fn left_running(outcome: Outcome, why: &str) -> Outcome {
+    let message = format!(
+        "{} Its pods may still be running, so it is not run again. The cluster refuses to let them be removed: {why}",
+        outcome.reason.message
+    );
+    let is_final = matches!(outcome.verdict, Verdict::Succeeded | Verdict::Cancelled);
+    let verdict = if is_final { outcome.verdict } else { Verdict::Aborted };
+    Outcome { verdict, reason: Reason::new(LEFT_RUNNING, message), ..outcome }
+}
+
 impl Driver {
     pub(super) async fn wind_down(&mut self, outcome: Outcome) {
         // The only error is that the run is obsolete, and then the sweep takes over.
@@ -49,11 +69,18 @@ impl Driver {
                     &format!(" Task {} failed, but not before the leader had finished.", late.task.name);
             }
         }
-        let ended_by_itself = self.lease.borrow().outcome.is_none() && self.is_settled(&self.view.objects());
+        let ended_by_itself = self.orders.borrow().outcome.is_none() && self.is_settled(&self.view.objects());
         if !ended_by_itself {
             self.stop_pods(&outcome).await?;
             self.shipper.drain().await;
-            self.remove_objects(&outcome).await?;
+            if let Removal::Refused(why) = self.remove_objects(&outcome).await? {
+                // A run with nothing on record has released nothing.
+                let is_harmless =
+                    self.workloads.is_empty() || (self.blindness().is_none() && self.is_settled(&self.view.objects()));
+                if !is_harmless {
+                    outcome = left_running(outcome, &why);
+                }
+            }
             if self.view.objects().pods().any(has_vanished) {
                 tokio::time::sleep(AFTER_FORCE).await;
             }
@@ -69,10 +96,10 @@ impl Driver {
         let logs_complete = self.shipper.is_complete();
         // The next run's ports would have the same addresses.
         let keep = self.shared.settings().keep_finished.period(outcome.verdict == Verdict::Succeeded);
-        let is_kept = !keep.0.is_zero() && self.lease.borrow().spec.ports.is_empty();
+        let is_kept = !keep.0.is_zero() && !self.orders.borrow().has_ports;
         self.report(Progress::Ended { outcome, logs_complete }, &objects).await?;
         for workload in objects.present().iter().filter(|object| !is_kept && object.kind != POD.name) {
-            self.delete(workload, Propagation::Background).await;
+            let _ = self.delete(workload, Propagation::Background).await;
         }
         Ok(())
     }
@@ -136,8 +163,10 @@ impl Driver {
         }
     }
 
-    /// Returns once a direct read finds nothing left, or only what somebody else's finalizers keep.
-    async fn remove_objects(&mut self, outcome: &Outcome) -> Result<(), Halt> {
+    /// Returns once a direct read finds nothing left, or only what somebody else's finalizers keep, or once the cluster
+    /// has kept refusing to delete or show the objects. The sweeper goes on trying.
+    async fn remove_objects(&mut self, outcome: &Outcome) -> Result<Removal, Halt> {
+        let mut refused_deletions = Refusals::default();
         let (mut deleted, mut has_looked, mut dead_since) = (HashSet::new(), false, None);
         loop {
             let objects = self.report_stopping(outcome).await?;
@@ -146,14 +175,13 @@ impl Driver {
             let is_dead = is_ownerless
                 && objects.pods().all(|pod| pod.removed || pod.is_written_off || (pod.ended && pod.deleting));
             dead_since = (is_dead && !present.is_empty()).then(|| dead_since.unwrap_or_else(Instant::now));
-            if dead_since
-                .is_some_and(|since: Instant| since.elapsed() >= self.shared.settings().pod_issues.terminating_grace.0)
-            {
-                return Ok(());
+            let grace = self.shared.settings().pod_issues.terminating_grace.0;
+            if dead_since.is_some_and(|since: Instant| since.elapsed() >= grace) {
+                return Ok(Removal::Done);
             }
             if present.is_empty() {
                 if self.confirm(&mut has_looked).await {
-                    return Ok(());
+                    return Ok(self.blindness().map_or(Removal::Done, Removal::Refused));
                 }
                 continue;
             }
@@ -164,16 +192,23 @@ impl Driver {
             let is_left =
                 |pod: &&PodView| is_ownerless && !pod.removed && !pod.deleting && (owners.is_empty() || !pod.ended);
             let left = Vec::from_iter(objects.pods().filter(is_left).map(|pod| pod_ref(&pod.task)));
+            let mut deletions = Ok(());
             for object in owners.iter().chain(&left) {
-                if !deleted.contains(&object.uid) && self.delete(object, Propagation::Foreground).await {
-                    deleted.insert(object.uid.clone());
+                if !deleted.contains(&object.uid) {
+                    let deletion = self.delete(object, Propagation::Foreground).await;
+                    deleted.extend(deletion.is_ok().then(|| object.uid.clone()));
+                    deletions = deletions.and(deletion);
                 }
             }
             let hopeless = self.hopeless(&objects);
             for pod in
                 objects.pods().filter(|pod| is_ownerless && !pod.is_written_off && hopeless.contains(&pod.task.uid))
             {
-                self.delete(&pod_ref(&pod.task), Propagation::Forced).await;
+                deletions = deletions.and(self.delete(&pod_ref(&pod.task), Propagation::Forced).await);
+            }
+            refused_deletions.note(&deletions);
+            if let Some(why) = refused_deletions.outlasting(grace).or_else(|| self.blindness()) {
+                return Ok(Removal::Refused(why));
             }
             if tokio::time::timeout(5 * TICK, self.view.changed()).await.is_err() {
                 self.look().await;
@@ -189,8 +224,8 @@ impl Driver {
         }
     }
 
-    pub(super) async fn delete(&self, object: &ObjectRef, propagation: Propagation) -> bool {
+    pub(super) async fn delete(&self, object: &ObjectRef, propagation: Propagation) -> backend::Result<()> {
         let deleted = self.shared.backend.delete(&self.namespace, object, propagation).await;
-        deleted.inspect_err(|error| tracing::warn!(%error, "could not remove {} {}", object.kind, object.name)).is_ok()
+        deleted.inspect_err(|error| tracing::warn!(%error, "could not remove {} {}", object.kind, object.name))
     }
 }

@@ -7,7 +7,7 @@ mod writer;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use follower::{Follower, Source};
 use tokio::sync::{mpsc, watch};
@@ -20,6 +20,9 @@ use crate::model::log::{Entry, Stream};
 use crate::model::protocol::Lease;
 use crate::model::run::{Container, ContainerKind, ContainerState, RunId};
 use crate::runtime::PodView;
+
+/// A wait for logs to be stored lasts this many times `logDrain` at most, in answered time.
+const MOST_DRAINS: u32 = 5;
 
 /// A pod's UID, a container's name, and how often it had restarted.
 type Key = (String, String, i32);
@@ -43,13 +46,20 @@ pub struct Shipper {
     next_number: i32,
     updates: mpsc::Sender<Box<writer::Update>>,
     tasks: JoinSet<()>,
+    /// Set by the writer while the server has not heard that a batch was lost.
+    has_unmarked_loss: Arc<AtomicBool>,
+    /// Storing took too long, and nothing more is shipped. The server marks the gap when the run ends.
+    has_given_up: bool,
 }
 
 impl Shipper {
     pub fn start(shared: Arc<Shared>, lease: &Lease) -> Self {
         let (updates, inbox) = mpsc::channel(4);
         let mut tasks = JoinSet::new();
-        tasks.spawn(writer::write(shared.clone(), lease.run.clone(), lease.log_batches, inbox).in_current_span());
+        let has_unmarked_loss = Arc::new(AtomicBool::new(false));
+        let writer =
+            writer::Writer::new(shared.clone(), lease.run.clone(), lease.log_batches, has_unmarked_loss.clone());
+        tasks.spawn(writer.write(inbox).in_current_span());
         let key = |stream: &Stream| (stream.pod_uid.clone(), stream.container.clone(), stream.restart);
         Self {
             shared,
@@ -60,11 +70,16 @@ impl Shipper {
             next_number: lease.streams.iter().map(|stream| stream.number + 1).max().unwrap_or(0),
             updates,
             tasks,
+            has_unmarked_loss,
+            has_given_up: false,
         }
     }
 
     /// Starts following containers that have started, and tells the followers of those that have ended.
     pub fn follow<'a>(&mut self, pods: impl Iterator<Item = &'a PodView>, alone: bool) {
+        if self.has_given_up {
+            return;
+        }
         for pod in pods {
             for container in &pod.task.containers {
                 for restart in 0..=container.restarts {
@@ -127,11 +142,29 @@ impl Shipper {
     }
 
     /// Waits until the logs of the containers that have ended are stored, or given up on and marked.
-    pub async fn drain(&self) {
+    pub async fn drain(&mut self) {
+        let mut ended = Vec::new();
         for followed in self.followed.values() {
             if *followed.source.borrow() != Source::Running {
-                followed.done.cancelled().await;
+                ended.push(followed.done.clone().cancelled_owned());
             }
+        }
+        self.wait_or_give_up(futures::future::join_all(ended)).await;
+    }
+
+    /// A run must end even if its logs cannot be stored. An outage of the server does not count, and so loses none.
+    async fn wait_or_give_up(&mut self, storing: impl Future) {
+        if self.has_given_up {
+            return;
+        }
+        let patience = self.shared.options.log_drain.0 * MOST_DRAINS;
+        self.has_given_up = tokio::select! {
+            _ = storing => false,
+            () = self.shared.contact.wait(patience) => true,
+        };
+        if self.has_given_up {
+            tracing::warn!("the run's logs were not stored in time, and the rest of them is given up on");
+            self.tasks.abort_all();
         }
     }
 
@@ -144,8 +177,12 @@ impl Shipper {
         let update =
             writer::Update { stream: Stream::unseen(self.next_number), entries: vec![gap], stored: Some(stored) };
         self.next_number += 1;
-        let _ = self.updates.send(Box::new(update)).await;
-        let _ = is_stored.await;
+        let updates = self.updates.clone();
+        let storing = async move {
+            let _ = updates.send(Box::new(update)).await;
+            let _ = is_stored.await;
+        };
+        self.wait_or_give_up(storing).await;
     }
 
     /// When each pod's main container last printed, by the pod's UID.
@@ -155,7 +192,9 @@ impl Shipper {
     }
 
     pub fn is_complete(&self) -> bool {
-        self.followed.values().all(|followed| followed.done.is_cancelled())
+        !self.has_given_up
+            && !self.has_unmarked_loss.load(Ordering::SeqCst)
+            && self.followed.values().all(|followed| followed.done.is_cancelled())
     }
 }
 

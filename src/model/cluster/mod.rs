@@ -64,7 +64,7 @@ pub struct Cluster {
     /// For `regatta executor`. It is shown only when it is made.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub token: Option<String>,
-    /// Whether an executor is connected and can reach the cluster.
+    /// Whether an executor is connected and can reach the cluster, and its reports and logs are being recorded.
     pub healthy: bool,
     /// Why it is not healthy.
     pub trouble: Option<String>,
