@@ -2,6 +2,7 @@ mod access;
 mod backlog;
 mod clusters;
 mod events;
+mod executor_faults;
 mod frameworks;
 mod input;
 mod jobs;

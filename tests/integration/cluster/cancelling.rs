@@ -99,3 +99,20 @@ async fn a_cancel_survives_a_crash_and_spares_another_installations_jobs() {
     assert_eq!(items(&namespace.list("pods").await).len(), 1);
     assert_eq!(column(&namespace.of_job("pods", &theirs).await, "/status/phase"), json!(["Running"]));
 }
+
+#[tokio::test]
+async fn a_cancel_ends_though_the_namespace_has_been_closed_to_the_executor() {
+    let namespace = Namespace::create().await;
+    let settings =
+        json!({"clusterSettings": {"podIssues": {"terminatingGrace": "2s"}}, "executor": {"logDrain": "2s"}});
+    let (server, proxy) = namespace.server_behind_proxy(settings).await;
+    let id = server.submit(with(job("exec sleep 600"), json!({"gracePeriod": "1s"}))).await;
+    server.reaches(&id, "running").await;
+    proxy.always(&["/namespaces/"], Fault::Refuse(403, "Forbidden"));
+    server.act(&id, "cancel").await;
+    server.reaches(&id, "cancelled").await;
+    assert_eq!(server.runs(&id, "/outcome/reason/code").await, json!(["left_running"]));
+
+    proxy.heal();
+    namespace.is_cleared_of(&id).await;
+}

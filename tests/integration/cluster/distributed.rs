@@ -1,5 +1,6 @@
 //! Distributed training with no operator.
 
+use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::support::cluster::Namespace;
@@ -135,6 +136,38 @@ async fn parameter_servers_are_stopped_when_the_chief_has_finished() {
         .run(plain("tensorflow", "sleep 1", json!({"roles": {"chief": {}, "ps": {"command": "exec sleep 600"}}})))
         .await;
     assert_eq!(namespace.of_job("pods", &id).await, json!([]));
+}
+
+/// The chief ends only after a restart of the server, by when the job may no longer mount its volume.
+async fn assert_ends_after_a_takeover(statement_meanwhile: Option<&str>) {
+    let namespace = Namespace::create().await;
+    let mut server = namespace.server(json!({})).await;
+    let folder = tempfile::TempDir::new().unwrap();
+    server.post("/volumes", json!({"name": "signals", "hostPath": folder.path()})).await.expect(201);
+    let fields = json!({
+        "roles": {"chief": {}, "ps": {"command": "exec sleep 600"}},
+        "volumes": [{"name": "signals", "path": "/signals"}],
+    });
+    let id = server.submit(plain("tensorflow", "until [ -e /signals/go ]; do sleep 0.2; done", fields)).await;
+    server.reaches(&id, "running").await;
+    server.patch("/volumes/signals", json!({"queues": ["another"]})).await.expect(200);
+    server.stop(Signal::SIGTERM).await;
+    if let Some(statement) = statement_meanwhile {
+        server.database.execute(statement).await;
+    }
+    server.resume(json!({})).await;
+    std::fs::write(folder.path().join("go"), "").unwrap();
+    assert_eq!(server.reaches(&id, "succeeded").await["attempts"], 1);
+}
+
+#[tokio::test]
+async fn a_successor_knows_when_a_run_is_over_though_its_volume_is_gone() {
+    assert_ends_after_a_takeover(None).await;
+}
+
+#[tokio::test]
+async fn a_successor_works_out_the_completion_rule_that_an_older_version_did_not_record() {
+    assert_ends_after_a_takeover(Some("UPDATE runs SET completion = NULL")).await;
 }
 
 #[tokio::test]
