@@ -106,7 +106,8 @@ executor:
   watchTimeout: 50s
   # A log stream that is silent for this long is opened again. While the log stays quiet, the time doubles up to 3 times.
   logSilence: 30s
-  # How long to keep trying to read the log of a container that has ended, before marking a gap.
+  # How long to keep trying to read the log of a container that has ended, before marking a gap. A run that
+  # is ending waits five times as long for its log to be stored, not counting outages of the server.
   logDrain: 1m
   # How often the watched objects are listed afresh.
   resync: 5m
