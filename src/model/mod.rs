@@ -24,6 +24,8 @@ pub mod protocol;
 pub mod quantity;
 pub mod queue;
 pub mod quota;
+#[cfg(test)]
+mod released_messages;
 pub mod resources;
 pub mod run;
 pub mod secret;

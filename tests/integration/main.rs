@@ -3,6 +3,7 @@
 mod api;
 mod cli;
 mod cluster;
+mod compatibility;
 mod conveniences;
 mod dev;
 mod paddleflow;

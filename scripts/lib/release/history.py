@@ -1,0 +1,201 @@
+"""Fills a database as a small lab would, and asks the server about all of it.
+
+The tests know the users, queues and jobs by the names that they get here.
+"""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from rig import API, CENTURY, NAMESPACE, ROOT_PASSWORD, Exchange, Rig, wait_until
+
+IMAGE = "local/busybox:1"
+PASSWORD = "a password for tests"
+SMALL = {"cpu": "10m", "memory": "64Mi"}
+PADDLEFLOW = "/api/paddleflow/v1"
+REPEATED_JOB = {"name": "repeated", "queue": "bench", "image": IMAGE, "command": ["true"], "env": {"LR": "3e-4"}}
+REPEATED_KEY = {"idempotency-key": "submitted before the upgrade"}
+
+
+def submit(rig: Rig, owner: str, name: str, queue: str, command: str, **fields: Any) -> None:
+    spec = {"name": name, "queue": queue, "image": IMAGE, "command": command, **fields}
+    rig.jobs[name] = rig.call(owner, "POST", "/jobs", spec)["id"]
+
+
+def add_queue(rig: Rig, name: str, **fields: Any) -> None:
+    rig.call("root", "POST", "/queues", {"name": name, "clusters": ["east"], "defaults": SMALL, **fields})
+    rig.call("root", "POST", "/grants", {"queue": name, "group": "lab", "role": "submit"})
+
+
+def add_bot(rig: Rig, name: str, groups: list[str]) -> None:
+    rig.call("root", "POST", "/users", {"name": name, "kind": "bot", "groups": groups})
+    rig.tokens[name] = rig.call("root", "POST", "/tokens", {"name": "for tests", "user": name})["token"]
+
+
+def log_in(rig: Rig, name: str, password: str) -> None:
+    rig.tokens[name] = rig.call(None, "POST", "/login", {"username": name, "password": password})["token"]
+
+
+def set_up(rig: Rig) -> None:
+    log_in(rig, "root", ROOT_PASSWORD)
+    rig.call("root", "POST", "/users", {"name": "ada", "password": PASSWORD, "groups": ["lab"]})
+    log_in(rig, "ada", PASSWORD)
+    rig.tokens["ada-api"] = rig.call("ada", "POST", "/tokens", {"name": "laptop", "expiresIn": CENTURY})["token"]
+    revoked = rig.call("ada", "POST", "/tokens", {"name": "lost"})
+    rig.tokens["revoked"] = revoked["token"]
+    rig.call("ada", "DELETE", f"/tokens/{revoked['id']}")
+    add_bot(rig, "viewer", [])
+
+    cluster = {"name": "east", "namespace": NAMESPACE, "podDefaults": {"env": {"SITE": "east"}}}
+    rig.tokens["executor"] = rig.call("root", "POST", "/clusters", cluster)["token"]
+    tolerations = [{"key": "spot", "operator": "Exists"}]
+    pool = {"name": "spot", "nodeSelector": {"kubernetes.io/os": "linux"}, "tolerations": tolerations}
+    rig.call("root", "POST", "/pools", pool)
+    rig.call("root", "POST", "/flavours", {"name": "tiny", "resources": {"cpu": "20m", "memory": "64Mi"}})
+    rig.call("root", "POST", "/volumes", {"name": "datasets", "claim": "datasets", "readOnly": True})
+
+    add_queue(rig, "vision", cohort="lab", quota={"cpu": "100m"}, maxPriority="high")
+    add_queue(rig, "speech", cohort="lab", quota={"cpu": "100m"}, weight=2)
+    add_queue(rig, "spot", state="held", pools=[{"pool": "spot", "quota": {"cpu": "1"}}])
+    add_queue(rig, "misplaced", state="held", namespace=f"{NAMESPACE}-absent")
+    # The jobs of this queue run only in the tests, as local processes.
+    add_queue(rig, "bench", state="held", clusters=["default"])
+    rig.call("root", "POST", "/grants", {"queue": "vision", "user": "viewer", "role": "view"})
+
+    rig.call("ada", "POST", "/secrets", {"name": "own", "value": "secret of ada"})
+    rig.call("root", "POST", "/secrets", {"name": "shared", "queue": "bench", "value": "secret of the queue"})
+    webhook = {"url": f"{rig.proxy_url}/hook", "queue": "bench", "states": ["succeeded"]}
+    rig.tokens["webhook-secret"] = rig.call("ada", "POST", "/webhooks", webhook)["secret"]
+
+
+def run_jobs_to_their_end(rig: Rig) -> None:
+    files = {"notes.txt": "from a file\n", "/etc/seed.bin": {"base64": "AAH/"}}
+    bytes_of_all_kinds = r"cat notes.txt /etc/seed.bin; printf '\033[1mbold\033[0m caf\303\251\n'; printf unfinished"
+    submit(rig, "ada", "succeeded", "vision", bytes_of_all_kinds, files=files, flavour="tiny", labels={"team": "eyes"})
+    submit(rig, "ada", "failed", "vision", "echo attempt $REGATTA_ATTEMPT; exit 3", retry={"limit": 1})
+    submit(rig, "ada", "never-started", "vision", "true", dependsOn=[rig.jobs["failed"]])
+    submit(rig, "ada", "cancelled", "vision", "echo started; exec sleep 600", gracePeriod="1s")
+    container = {"name": "main", "image": IMAGE, "command": ["echo", "from a manifest"], "resources": {"limits": SMALL}}
+    template = {"spec": {"restartPolicy": "Never", "containers": [container]}}
+    manifest = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "manifest"}, "spec": {"template": template}}
+    rig.jobs["manifest"] = rig.call("ada", "POST", "/jobs?queue=vision", manifest)["id"]
+    rig.wait_for_log("cancelled", b"started")
+    rig.call("ada", "POST", rig.job_route("cancelled", "/cancel"))
+    for name in ["succeeded", "failed", "cancelled"]:
+        rig.wait_for_state(name, name)
+    rig.wait_for_state("never-started", "cancelled")
+    rig.wait_for_state("manifest", "succeeded")
+
+
+def preempt_across_queues(rig: Rig) -> None:
+    slow_at_first = 'echo attempt $REGATTA_ATTEMPT; [ "$REGATTA_ATTEMPT" != 1 ] || exec sleep 600'
+    submit(rig, "ada", "preempted", "speech", slow_at_first, resources={"cpu": "200m"}, gracePeriod="1s")
+    rig.wait_for_log("preempted", b"attempt 1")
+    submit(rig, "ada", "preemptor", "vision", "true", resources={"cpu": "100m"})
+    rig.wait_for_state("preemptor", "succeeded")
+    rig.wait_for_state("preempted", "succeeded")
+
+
+def reuse_names(rig: Rig) -> None:
+    """Leaves a job of an earlier queue `remade`, and the usage of an earlier user `intern`."""
+    add_queue(rig, "remade")
+    add_bot(rig, "intern", ["lab"])
+    submit(rig, "ada", "of-old-queue", "remade", "echo for the old team")
+    submit(rig, "intern", "of-old-user", "speech", "true")
+    rig.wait_for_state("of-old-queue", "succeeded")
+    rig.wait_for_state("of-old-user", "succeeded")
+    rig.call("root", "DELETE", f"/jobs/{rig.jobs.pop('of-old-user')}")
+    rig.call("root", "DELETE", "/users/intern")
+    rig.call("root", "DELETE", "/queues/remade")
+
+    add_queue(rig, "remade")
+    add_bot(rig, "intern", ["lab"])
+    add_bot(rig, "newcomer", [])
+    rig.call("root", "POST", "/grants", {"queue": "remade", "user": "newcomer", "role": "view"})
+    submit(rig, "ada", "of-new-queue", "remade", "echo for the new team")
+    rig.wait_for_state("of-new-queue", "succeeded")
+
+
+def leave_jobs_unfinished(rig: Rig) -> None:
+    secrets = [{"name": "own", "env": "OWN"}, {"name": "shared", "env": "SHARED"}]
+    script = {"show.sh": {"text": '#!/bin/sh\necho "$OWN, $SHARED"\n', "executable": True}}
+    submit(rig, "ada", "waiting", "bench", "./show.sh", secrets=secrets, files=script, priority="high")
+    array = {"parameters": [{"LR": "0.1"}, {"LR": "0.2"}], "parallelism": 1}
+    submit(rig, "ada", "array", "bench", "echo $LR", array=array, jobSet="sweep")
+    submit(rig, "ada", "dependent", "bench", "true", dependsOn=[rig.jobs["waiting"], {"jobSet": "sweep"}])
+    submit(rig, "ada", "suspended", "bench", "true")
+    rig.call("ada", "POST", rig.job_route("suspended", "/suspend"))
+    rig.jobs["repeated"] = rig.send("ada", "POST", f"{API}/jobs", REPEATED_JOB, REPEATED_KEY)["answer"]["id"]
+
+    wait_for_file = "echo before; until [ -e /dev/shm/go ]; do sleep 1; done; echo after"
+    submit(rig, "ada", "running", "vision", wait_for_file)
+    rig.wait_for_log("running", b"before")
+    rig.wait_for_state("running", "running")
+
+
+def leave_jobs_for_executors(rig: Rig) -> None:
+    """These run after the dump, one at a time. Since they are in it, a replay finds them under the same ids."""
+    submit(
+        rig,
+        "ada",
+        "well-equipped",
+        "spot",
+        "echo $OWN; cat notes.txt; sleep 3; exit 7",
+        secrets=[{"name": "own", "env": "OWN"}],
+        files={"notes.txt": "from a file\n"},
+        ports=[{"port": 6006, "name": "board"}],
+        initContainers=[{"name": "fetch", "command": "echo fetched"}],
+        sidecars=[{"name": "watch", "command": "echo watching; exec sleep 600", "resources": SMALL}],
+        topology={"required": "kubernetes.io/os"},
+        timeout="1h",
+        gracePeriod="1s",
+    )
+    submit(rig, "ada", "stopped", "spot", "echo started; exec sleep 600", gracePeriod="1s")
+    submit(rig, "ada", "delayed", "misplaced", "true", volumes=[{"name": "datasets", "path": "/data"}])
+    for name in ["well-equipped", "stopped", "delayed"]:
+        rig.call("ada", "POST", rig.job_route(name, "/suspend"))
+    for queue in ["spot", "misplaced"]:
+        rig.call("root", "PATCH", f"/queues/{queue}", {"state": "open"})
+
+
+def fill(rig: Rig) -> None:
+    """Ends with the executor cut off, as in an upgrade, so that nothing changes any more."""
+    wait_until("the cluster is healthy", lambda: rig.call("root", "GET", "/clusters/east")["healthy"])
+    run_jobs_to_their_end(rig)
+    preempt_across_queues(rig)
+    reuse_names(rig)
+    leave_jobs_for_executors(rig)
+    leave_jobs_unfinished(rig)
+    rig.executors_are_cut_off = True
+    wait_until("the cluster is silent", lambda: not rig.call("root", "GET", "/clusters/east")["healthy"])
+    # The scheduler gives the waiting jobs their last reasons in its next pass.
+    time.sleep(5)
+
+
+def answers(rig: Rig) -> list[Exchange]:
+    """None of these requests changes anything, and no answer depends on the day."""
+    span = f"since=2000-01-01T00:00:00Z&until={datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    of_root = ["/queues", "/pools", "/flavours", "/volumes", "/users", "/grants", "/clusters/east"]
+    of_root += ["/clusters/east/nodes", "/queues/vision/status", "/secrets?queue=bench", "/audit?target=remade"]
+    of_root += ["/audit?action=job.submit", "/jobs", f"/usage?{span}", f"/usage?{span}&groupBy=label:team"]
+    of_ada = ["/me", "/tokens", "/secrets", "/webhooks", "/jobsets", "/jobs?label=team=eyes", f"/usage?{span}"]
+    of_ada += [rig.job_route(name) for name in ["succeeded", "waiting", "of-old-queue"]]
+    of_ada += [rig.job_route(name, "/logs") for name in ["manifest", "cancelled", "running", "of-old-queue"]]
+    for name in ["succeeded", "failed", "preempted", "running"]:
+        of_ada += [rig.job_route(name, rest) for rest in ["/runs", "/tasks", "/events", "/logs?run=all"]]
+    routes = {
+        "root": of_root,
+        "ada": of_ada,
+        "ada-api": ["/me"],
+        "revoked": ["/me"],
+        "viewer": ["/me", rig.job_route("failed"), rig.job_route("succeeded", "/logs"), rig.job_route("preempted")],
+        "newcomer": [rig.job_route("of-new-queue", "/logs")],
+    }
+    exchanges = [rig.send(caller, "GET", API + route) for caller, own in routes.items() for route in own]
+    records = API + rig.job_route("succeeded", "/logs")
+    exchanges.append(rig.send("ada", "GET", records, headers={"accept": "application/json"}))
+    exchanges.append(rig.send("ada", "POST", f"{API}/jobs", REPEATED_JOB, REPEATED_KEY))
+
+    failed = rig.jobs["failed"]
+    of_paddleflow = [f"/job/{failed}", "/job?status=failed", "/queue/vision", "/flavour", "/user", "/grant", "/fs"]
+    return exchanges + [rig.send("root", "GET", PADDLEFLOW + route) for route in of_paddleflow]
