@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from rig import API, Exchange, Rig, kubectl, wait_until
+from rig import API, NAMESPACE, Exchange, Rig, kubectl, wait_until
 
 EXECUTOR = f"{API}/executor"
 
@@ -55,11 +55,12 @@ def hand_over_a_running_job(rig: Rig, first: subprocess.Popen[bytes]) -> None:
     first.terminate()
     first.wait()
     latest(rig, "lease", lambda exchange: exchange["answer"].get("leases"))
-    latest(rig, "lease", lambda exchange: exchange["body"][0] != old_lease["body"][0] and exchange["body"][1]["inventory"])
+    old_fence = old_lease["body"][0]
+    latest(rig, "lease", lambda exchange: exchange["body"][0] != old_fence and exchange["body"][1]["inventory"])
     repeat(rig, old_lease)
 
     pod = rig.call("ada", "GET", rig.job_route("running", "/tasks"))["items"][0]["pod"]
-    kubectl("exec", pod, "--", "touch", "/dev/shm/go")
+    kubectl("exec", "-n", NAMESPACE, pod, "--", "touch", "/dev/shm/go")
     see_end(rig, "running", "succeeded")
     repeat(rig, latest_report(rig, "running", "ended"))
     repeat(rig, latest(rig, "logs", lambda exchange: exchange["answer"] == "accepted"))

@@ -3,6 +3,7 @@
 The tests know the users, queues and jobs by the names that they get here.
 """
 
+import subprocess
 import time
 from datetime import UTC, datetime
 from typing import Any
@@ -41,6 +42,7 @@ def set_up(rig: Rig) -> None:
     rig.call("root", "POST", "/users", {"name": "ada", "password": PASSWORD, "groups": ["lab"]})
     log_in(rig, "ada", PASSWORD)
     rig.tokens["ada-api"] = rig.call("ada", "POST", "/tokens", {"name": "laptop", "expiresIn": CENTURY})["token"]
+    rig.call("ada-api", "GET", "/me")
     revoked = rig.call("ada", "POST", "/tokens", {"name": "lost"})
     rig.tokens["revoked"] = revoked["token"]
     rig.call("ada", "DELETE", f"/tokens/{revoked['id']}")
@@ -77,7 +79,12 @@ def run_jobs_to_their_end(rig: Rig) -> None:
     submit(rig, "ada", "cancelled", "vision", "echo started; exec sleep 600", gracePeriod="1s")
     container = {"name": "main", "image": IMAGE, "command": ["echo", "from a manifest"], "resources": {"limits": SMALL}}
     template = {"spec": {"restartPolicy": "Never", "containers": [container]}}
-    manifest = {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "manifest"}, "spec": {"template": template}}
+    manifest = {
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": "manifest"},
+        "spec": {"template": template},
+    }
     rig.jobs["manifest"] = rig.call("ada", "POST", "/jobs?queue=vision", manifest)["id"]
     rig.wait_for_log("cancelled", b"started")
     rig.call("ada", "POST", rig.job_route("cancelled", "/cancel"))
@@ -199,3 +206,35 @@ def answers(rig: Rig) -> list[Exchange]:
     failed = rig.jobs["failed"]
     of_paddleflow = [f"/job/{failed}", "/job?status=failed", "/queue/vision", "/flavour", "/user", "/grant", "/fs"]
     return exchanges + [rig.send("root", "GET", PADDLEFLOW + route) for route in of_paddleflow]
+
+
+def invocations(rig: Rig) -> list[dict[str, Any]]:
+    """What flags mean, as far as the output for programs shows it. The last command adds a job, which stays queued."""
+    failed = rig.jobs["failed"]
+    waiting = rig.jobs["waiting"]
+    lines = [
+        "list -s failed,cancelled -q vision --owner ada -n 2 -o json",
+        "list -l team=eyes --name ceed -o json",
+        "list --job-set sweep --since 2000-01-01T00:00:00Z -o json",
+        f"logs {failed}",
+        f"logs {failed} --run 1 --task main -c main",
+        f"logs {failed} --run all --search 1",
+        f"logs {rig.jobs['running']} -n 1",
+        f"logs {failed} -f",
+        f"wait {failed} -o json",
+        f"wait {waiting} --timeout 1s -o json",
+        "jobset get sweep -o json",
+        "queues get vision -o json",
+        (
+            f"run -d -o json --image {IMAGE} --name with-flags -q bench --job-set flags --after {waiting}"
+            " -v datasets=/data -p 6006 -e LR=0.1 --secret OWN=own -l team=eyes --cpu 2 --memory 1Gi --gpu 1"
+            " --priority -5 --timeout 90m --retries 2 --working-dir /srv -- echo --done"
+        ),
+    ]
+    environment = rig.environment | {"REGATTA_URL": rig.url, "REGATTA_TOKEN": rig.tokens["ada"]}
+    recorded = []
+    for line in lines:
+        arguments = line.split()
+        ended = subprocess.run([rig.binary, *arguments], env=environment, check=False, capture_output=True, text=True)
+        recorded.append({"arguments": arguments, "code": ended.returncode, "stdout": ended.stdout})
+    return recorded

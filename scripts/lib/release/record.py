@@ -87,7 +87,9 @@ def record_declarations(checkout: Path, binary: Path, folder: Path) -> None:
     sums = [f"{hashlib.sha384(file.read_bytes()).hexdigest()}  {file.name}\n" for file in migrations]
     (folder / "migrations.sha384").write_text("".join(sums))
     queries = [json.loads(file.read_text())["query"] for file in checkout.glob(".sqlx/*.json")]
-    write_lines(folder / "statements.jsonl", sorted(re.sub(r"\n +", "\n", query) for query in queries + BUILT_STATEMENTS))
+    write_lines(
+        folder / "statements.jsonl", sorted(re.sub(r"\n +", "\n", query) for query in queries + BUILT_STATEMENTS)
+    )
 
 
 def dump(rig: Rig) -> str:
@@ -126,6 +128,7 @@ def record_behaviour(rig: Rig, folder: Path) -> None:
     (folder / "database.sql").write_text(dump(rig))
     keys = {"secretKey": SECRET_KEY, "password": history.PASSWORD, "tokens": rig.tokens, "jobs": rig.jobs}
     (folder / "keys.json").write_text(json.dumps(keys, indent=2) + "\n")
+    write_lines(folder / "invocations.jsonl", history.invocations(rig))
     write_lines(folder / "routes.jsonl", routes(rig))
     (folder / "metrics.txt").write_text(metrics(rig))
     write_lines(folder / "executor.jsonl", conversation.record(rig, executor))
@@ -140,9 +143,12 @@ def main(checkout: Path, binary: Path) -> None:
         home = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         folder = home / "fixtures"
         folder.mkdir()
-        record_declarations(checkout, binary, folder)
+        # The help shows the name that the program was started under.
+        program = home / "regatta"
+        program.symlink_to(binary)
+        record_declarations(checkout, program, folder)
         try:
-            record_behaviour(Rig(binary, home, cleanup), folder)
+            record_behaviour(Rig(program, home, cleanup), folder)
         except Exception:
             for log in home.glob("*.log"):
                 print(f"--- {log.name}\n{log.read_text()[-4000:]}", file=sys.stderr)

@@ -40,7 +40,7 @@ def output_of(*command: str | Path) -> str:
 
 
 def kubectl(*arguments: str) -> str:
-    return output_of("kubectl", "--kubeconfig", os.environ["REGATTA_TEST_KUBECONFIG"], "-n", NAMESPACE, *arguments)
+    return output_of("kubectl", "--kubeconfig", os.environ["REGATTA_TEST_KUBECONFIG"], *arguments)
 
 
 class Rig:

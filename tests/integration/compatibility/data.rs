@@ -3,6 +3,7 @@
 use aws_lc_rs::hmac;
 use axum::http::HeaderMap;
 use base64::prelude::*;
+use chrono::{DateTime, FixedOffset};
 use serde_json::{Value, json};
 
 use super::Release;
@@ -23,6 +24,9 @@ pub fn stored_values(field: &str, holder: &Value) -> Match {
         "message" if is_rewritten => Match::ByType,
         "detail" if holder["status"].is_number() => Match::ByType,
         "trouble" | "runtimes" | "lastUsedAt" => Match::ByType,
+        "time" if holder["type"] == "end" => Match::ByType,
+        // PaddleFlow's API gives times in the zone of the server's machine.
+        "acceptTime" | "createTime" | "startTime" | "updateTime" | "finishTime" => Match::ByType,
         _ => Match::Exactly,
     }
 }
@@ -58,9 +62,8 @@ async fn jobs_that_waited_run_with_their_secrets_files_and_dependencies() {
     }
 }
 
-/// In whole seconds, as Kubernetes gives the times of pods.
-fn time(value: &Value) -> i64 {
-    chrono::DateTime::parse_from_rfc3339(text(value)).unwrap().timestamp()
+fn time(value: &Value) -> DateTime<FixedOffset> {
+    DateTime::parse_from_rfc3339(text(value)).unwrap()
 }
 
 #[tokio::test]

@@ -1,8 +1,8 @@
 //! Released executors go on working when the server is upgraded under them.
 //!
 //! `executor.jsonl` begins at the moment of the dump, with one job running. A second executor takes that job over and
-//! sees it to its end, and three more jobs run. Between the executors' messages are the users' requests, which set those
-//! jobs off and read what has become of them. `scripts/lib/release/conversation.py` has the steps.
+//! sees it to its end, and three more jobs run. Between the executors' messages are the users' requests, which set
+//! those jobs off and read what has become of them. `scripts/lib/release/conversation.py` has the steps.
 
 use std::collections::HashMap;
 

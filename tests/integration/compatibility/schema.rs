@@ -83,7 +83,7 @@ impl Schema {
 }
 
 async fn signature(connection: &mut PgConnection, statement: &str) -> sqlx::Result<String> {
-    let prepared: PgStatement = (&mut *connection).prepare(AssertSqlSafe(statement).into_sql_str()).await?;
+    let prepared: PgStatement = connection.prepare(AssertSqlSafe(statement).into_sql_str()).await?;
     let parameters: Vec<&str> = match prepared.parameters() {
         Some(Either::Left(types)) => types.iter().map(TypeInfo::name).collect(),
         _ => Vec::new(),

@@ -64,9 +64,9 @@ async fn released_variables_still_win_over_the_file() {
             .env("REGATTA_LISTEN", "127.0.0.1:0")
             .env("REGATTA_ROOT_PASSWORD", "from a variable")
             .env("REGATTA_SECRET_KEY", "a key for tests only, which protects nothing")
-            .env("REGATTA_LOG", "debug");
+            .env("REGATTA_LOG", "trace");
         let mut server = Process::spawn(&mut command);
         Api::log_in(&server.url().await, "root", "from a variable").await;
-        assert_holds(&server.stderr(), "DEBUG");
+        assert_holds(&server.stderr(), "TRACE");
     }
 }

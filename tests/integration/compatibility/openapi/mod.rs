@@ -12,7 +12,8 @@ use crate::support::assert_holds;
 fn the_openapi_document_keeps_what_released_ones_promise() {
     let current: Value = serde_json::from_str(&read(&checkout().join("openapi/openapi.json"))).unwrap();
     for release in Release::all() {
-        release.assert_unbroken(&checker::breaks(&release.json("openapi.json"), &current));
+        let released: Value = release.json("openapi.json");
+        release.assert_unbroken(&checker::breaks(&released, &current));
     }
 }
 
