@@ -87,7 +87,7 @@ def gist(exchange: Exchange) -> Any:
     """What is new in a claim or a lease. Executors send both all the time."""
     if exchange["path"] == f"{EXECUTOR}/claim":
         claim = exchange["body"]
-        return [claim["executor"], claim["cluster"], exchange["answer"] is None]
+        return [claim["executor"], claim["cluster"], exchange["status"], exchange["answer"] is None]
     fence, request = exchange["body"]
     return [fence, bool(request["inventory"]), bool(request["found"]), exchange["answer"]]
 
