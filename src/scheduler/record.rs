@@ -12,7 +12,7 @@ use crate::store::jobs::Change;
 use crate::store::{self, Transaction, admission, jobs, preemptions, runs};
 
 /// How long a job whose decision cannot be stored is kept out of its line, so that it holds no room from others.
-const SET_ASIDE_FOR: Duration = Duration::from_secs(30);
+const SET_ASIDE_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Manner {

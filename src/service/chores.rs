@@ -1,6 +1,7 @@
 //! Runs one piece of background work again and again, and keeps track of how that goes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -20,6 +21,8 @@ pub const SAVED_REST: Duration = Duration::from_millis(500);
 pub const LONGEST_REST: Duration = Duration::from_secs(1);
 /// One failure is often a lost connection, which the next pass replaces.
 const FAILURES_THAT_COUNT: u32 = 2;
+/// An item that was left out is tried again sooner than this.
+const SKIP_SHOWS_FOR: Duration = Duration::from_secs(10);
 
 /// The chores that are shown together in metrics and health checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,13 +56,22 @@ pub struct Chore<'a> {
     pub nudge: Option<&'a Notify>,
 }
 
-/// A long pass beats this to show that it is still getting on.
-#[derive(Default)]
-pub struct Pulse(Notify);
+/// What a pass tells the driver while it runs.
+#[derive(Clone, Default)]
+pub struct Pulse {
+    beats: Arc<Notify>,
+    skipped: Arc<Mutex<Option<Error>>>,
+}
 
 impl Pulse {
+    /// Shows that a long pass is still getting on.
     pub fn beat(&self) {
-        self.0.notify_one();
+        self.beats.notify_one();
+    }
+
+    /// The pass had to leave out one item. The chore shows as failing for a while, and goes on at its usual pace.
+    pub fn skip(&self, error: Error) {
+        *self.skipped.lock() = Some(error);
     }
 }
 
@@ -71,17 +83,37 @@ pub struct Status {
     pub succeeded_at: Instant,
     pub failures_in_a_row: u32,
     pub failures: u64,
-    /// Of the latest pass, if that failed.
+    /// Of the latest pass that failed or left something out.
     pub error: Option<String>,
+    skipped_at: Option<Instant>,
 }
 
 impl Status {
+    fn record(&mut self, outcome: &Result<()>, skipped: Option<Error>) {
+        if let Some(error) = outcome.as_ref().err().or(skipped.as_ref()) {
+            self.error = Some(error.to_string());
+            self.failures += 1;
+        }
+        if skipped.is_some() {
+            self.skipped_at = Some(Instant::now());
+        }
+        self.failures_in_a_row = if outcome.is_ok() { 0 } else { self.failures_in_a_row.saturating_add(1) };
+        if outcome.is_ok() && !self.has_skipped_lately() {
+            self.succeeded_at = Instant::now();
+            self.error = None;
+        }
+    }
+
+    fn has_skipped_lately(&self) -> bool {
+        self.skipped_at.is_some_and(|time| time.elapsed() < SKIP_SHOWS_FOR)
+    }
+
     pub fn is_failing(&self) -> bool {
         let age = self.succeeded_at.elapsed();
         match self.part_of {
             // A backup holds up retention for as long as it lasts, and nobody waits for retention.
             Loop::Retention => age > Duration::from_secs(3600),
-            _ => self.failures_in_a_row >= FAILURES_THAT_COUNT || age > LONGEST_SILENCE,
+            _ => self.failures_in_a_row >= FAILURES_THAT_COUNT || self.has_skipped_lately() || age > LONGEST_SILENCE,
         }
     }
 }
@@ -101,7 +133,7 @@ impl Chores {
     }
 
     /// Runs until it is dropped. After a failure it waits, longer each time, whatever nudges it.
-    pub async fn repeat(&self, chore: Chore<'_>, pass: impl AsyncFn(&Pulse) -> Result<()>) {
+    pub async fn repeat<F: Future<Output = Result<()>>>(&self, chore: Chore<'_>, pass: impl Fn(Pulse) -> F) {
         let mut status = Status {
             part_of: chore.part_of,
             task: chore.task,
@@ -109,14 +141,15 @@ impl Chores {
             failures_in_a_row: 0,
             failures: 0,
             error: None,
+            skipped_at: None,
         };
         self.by_task.lock().insert(chore.task, status.clone());
         let mut rested_at = Instant::now();
         loop {
             let began = Instant::now();
             let pulse = Pulse::default();
-            let outcome = unless_silent(&pulse, pass(&pulse)).await;
-            status.record(&outcome);
+            let outcome = unless_silent(&pulse, pass(pulse.clone())).await;
+            status.record(&outcome, pulse.skipped.lock().take());
             self.by_task.lock().insert(chore.task, status.clone());
             if let Err(error) = outcome {
                 tracing::warn!(%error, "could not {}, and will try again", chore.task);
@@ -138,26 +171,13 @@ impl Chores {
     }
 }
 
-impl Status {
-    fn record(&mut self, outcome: &Result<()>) {
-        self.error = outcome.as_ref().err().map(Error::to_string);
-        if outcome.is_ok() {
-            self.succeeded_at = Instant::now();
-            self.failures_in_a_row = 0;
-        } else {
-            self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
-            self.failures += 1;
-        }
-    }
-}
-
 fn backoff(failures_in_a_row: u32, period: Duration) -> Duration {
     let doubled = FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(failures_in_a_row - 1));
     doubled.min(period.max(SHORTEST_BACKOFF_CAP))
 }
 
 async fn unless_silent(pulse: &Pulse, pass: impl Future<Output = Result<()>>) -> Result<()> {
-    let silence = async { while tokio::time::timeout(LONGEST_SILENCE, pulse.0.notified()).await.is_ok() {} };
+    let silence = async { while tokio::time::timeout(LONGEST_SILENCE, pulse.beats.notified()).await.is_ok() {} };
     tokio::select! {
         outcome = pass => outcome,
         () = silence => Err(Error::Unavailable("the database did not answer for a minute".to_owned())),

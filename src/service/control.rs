@@ -55,7 +55,7 @@ fn from_store(error: store::Error) -> ProtocolError {
 impl ClusterControl {
     /// A transaction during which no other executor can take the cluster over, and the revision of its settings.
     pub(super) async fn begin(&self, pool: &Pool, fence: Fence) -> Answer<(Transaction, i32)> {
-        let mut tx = pool.begin().await.map_err(from_store)?;
+        let mut tx = pool.begin_keyed().await.map_err(from_store)?;
         let revision = tenures::pin_fence(&mut tx, &self.cluster, fence).await.map_err(from_store)?;
         Ok((tx, revision.ok_or(ProtocolError::Fenced)?))
     }

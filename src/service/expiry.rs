@@ -1,5 +1,6 @@
 //! Giving up on the runs of a silent cluster, where its settings ask for that.
 
+use super::control::is_lasting;
 use super::{ClusterControl, Result, Service};
 use crate::model::duration::Period;
 use crate::model::run::{Outcome, RunId, Verdict};
@@ -23,7 +24,10 @@ impl Service {
         drop(db);
         for (control, expiry, runs) in expired {
             for (run, ..) in runs {
-                control.give_up_on(&run, expiry).await?;
+                match control.give_up_on(&run, expiry).await {
+                    Err(error) if is_lasting(&error) => tracing::error!(%error, %run, "could not give up on a run"),
+                    outcome => outcome?,
+                }
             }
         }
         Ok(())

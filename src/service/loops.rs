@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::chores::{Chore, LONGEST_REST, Loop, Pulse, SAVED_REST};
 use super::signals::POLL;
-use super::{Error, Result, Service};
+use super::{Result, Service};
 use crate::scheduler;
 use crate::store::{events, statistics, writes};
 
@@ -19,7 +19,7 @@ impl Service {
     pub async fn run_loops(&self) {
         let scheduling = Chore {
             part_of: Loop::Scheduler,
-            task: "admit jobs",
+            task: "admit every job that fits",
             period: 2 * POLL,
             nudge: Some(&self.signals.scheduler),
         };
@@ -34,11 +34,11 @@ impl Service {
             Chore { part_of: Loop::Database, task: "write to the database", period: BETWEEN_CHECKS, nudge: None };
         let analysing = Chore { part_of: Loop::Analysis, task: "analyse tables", period: BETWEEN_CHECKS, nudge: None };
         tokio::join!(
-            self.chores.repeat(scheduling, async |pulse| self.schedule_once(pulse).await),
-            self.chores.repeat(placing, async |_| self.place_events_once().await),
-            self.chores.repeat(fanning_out, async |_| self.queue_webhook_calls().await),
-            self.chores.repeat(probing, async |_| self.probe_database().await),
-            self.chores.repeat(analysing, async |_| self.analyse_grown_tables().await),
+            self.chores.repeat(scheduling, |pulse| self.schedule_once(pulse)),
+            self.chores.repeat(placing, |_| self.place_events_once()),
+            self.chores.repeat(fanning_out, |_| self.queue_webhook_calls()),
+            self.chores.repeat(probing, |_| self.probe_database()),
+            self.chores.repeat(analysing, |_| self.analyse_grown_tables()),
             self.run_retention(),
             self.pass_on_submits(),
             self.watch_for_silence(),
@@ -81,13 +81,16 @@ impl Service {
         }
     }
 
-    pub(super) async fn schedule_once(&self, pulse: &Pulse) -> Result<()> {
+    pub(super) async fn schedule_once(&self, pulse: Pulse) -> Result<()> {
         let pass = scheduler::pass(&self.store, self.limits.runs_per_cluster, &|| pulse.beat()).await?;
         if pass.has_changed_jobs {
             self.signals.leases.send_replace(());
             self.signals.jobs_changed();
         }
-        pass.first_failure.map_or(Ok(()), |error| Err(Error::from(error)))
+        if let Some(error) = pass.first_failure {
+            pulse.skip(error.into());
+        }
+        Ok(())
     }
 
     pub(super) async fn place_events_once(&self) -> Result<()> {

@@ -22,14 +22,14 @@ impl Service {
     pub(super) async fn run_retention(&self) {
         let chores = &self.chores;
         tokio::join!(
-            chores.repeat(chore("make log partitions"), async |_| self.make_log_partitions().await),
-            chores.repeat(chore("drop old logs"), async |_| self.drop_old_logs().await),
-            chores.repeat(chore("plan a look at every queue"), async |_| self.plan_round().await),
-            chores.repeat(chore("remove expired logins"), async |_| self.remove_expired_logins().await),
-            chores.repeat(chore("shorten the event feed"), async |pulse| self.shorten_feed(pulse).await),
-            chores.repeat(chore("remove old jobs"), async |pulse| self.remove_old_jobs(pulse).await),
-            chores.repeat(chore("remove old audit entries"), async |pulse| self.remove_old_audit_entries(pulse).await),
-            chores.repeat(chore("give up on old webhook calls"), async |_| self.abandon_old_calls().await),
+            chores.repeat(chore("make log partitions"), |_| self.make_log_partitions()),
+            chores.repeat(chore("drop old logs"), |_| self.drop_old_logs()),
+            chores.repeat(chore("plan a look at every queue"), |_| self.plan_round()),
+            chores.repeat(chore("remove expired logins"), |_| self.remove_expired_logins()),
+            chores.repeat(chore("shorten the event feed"), |pulse| self.shorten_feed(pulse)),
+            chores.repeat(chore("remove old jobs"), |pulse| self.remove_old_jobs(pulse)),
+            chores.repeat(chore("remove old audit entries"), |pulse| self.remove_old_audit_entries(pulse)),
+            chores.repeat(chore("give up on old webhook calls"), |_| self.abandon_old_calls()),
         );
     }
 
@@ -51,7 +51,7 @@ impl Service {
         Ok(login_attempts::delete_expired(&mut db).await?)
     }
 
-    async fn shorten_feed(&self, pulse: &Pulse) -> Result<()> {
+    async fn shorten_feed(&self, pulse: Pulse) -> Result<()> {
         let before = Utc::now() - self.limits.event_feed_retention.as_delta();
         while events::expire_feed(&mut *self.store.main.acquire().await?, before, STRETCHES_AT_ONCE).await? {
             pulse.beat();
@@ -59,7 +59,7 @@ impl Service {
         Ok(())
     }
 
-    async fn remove_old_jobs(&self, pulse: &Pulse) -> Result<()> {
+    async fn remove_old_jobs(&self, pulse: Pulse) -> Result<()> {
         let before = Utc::now() - self.limits.job_retention.as_delta();
         self.queue_calls_for_all_events().await?;
         loop {
@@ -73,7 +73,7 @@ impl Service {
         }
     }
 
-    async fn remove_old_audit_entries(&self, pulse: &Pulse) -> Result<()> {
+    async fn remove_old_audit_entries(&self, pulse: Pulse) -> Result<()> {
         let before = Utc::now() - self.limits.audit_retention.as_delta();
         while audit::delete_before(&mut *self.store.main.acquire().await?, before, AUDIT_ENTRIES_AT_ONCE).await? {
             pulse.beat();

@@ -7,7 +7,7 @@ use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
 use super::*;
 use crate::model::cluster::ClusterInfo;
-use crate::model::job::{Job, Reason};
+use crate::model::job::{Job, JobState, Reason};
 use crate::model::log::{Entry, EntryKind, Stream};
 use crate::model::page::Paging;
 use crate::model::protocol::*;
@@ -63,7 +63,7 @@ impl Rig {
     async fn admit(&self) -> RunId {
         let spec = serde_json::from_value(json!({"image": "x", "retry": {"limit": 1}})).unwrap();
         let job = self.service.submit(&self.root, Submission::of(vec![spec]), None).await.unwrap().jobs.remove(0).id;
-        self.service.schedule_once(&Default::default()).await.unwrap();
+        self.service.schedule_once(Default::default()).await.unwrap();
         RunId { job, attempt: 1 }
     }
 
@@ -144,7 +144,7 @@ async fn late_news_changes_nothing() {
     assert_eq!(rig.job(&first).await.state, JobState::Running);
 
     rig.report(&first, "a", ended(Verdict::Failed)).await;
-    rig.service.schedule_once(&Default::default()).await.unwrap();
+    rig.service.schedule_once(Default::default()).await.unwrap();
     let second = RunId { attempt: 2, ..first.clone() };
     assert_eq!(rig.report(&first, "a", ended(Verdict::Failed)).await, Ack::Obsolete);
     rig.report(&second, "b", ended(Verdict::Succeeded)).await;

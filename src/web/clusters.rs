@@ -41,7 +41,7 @@ fn section(cluster: &Cluster, nodes: &[NodeStatus]) -> Markup {
     };
     html! {
         section.card {
-            h2 { (cluster.settings.name) " " (badge(if cluster.healthy { "healthy" } else { "unreachable" })) @if cluster.settings.cordoned { " " (badge("cordoned")) } }
+            h2 { (cluster.settings.name) " " (badge(if cluster.healthy { "healthy" } else { "unhealthy" })) @if cluster.settings.cordoned { " " (badge("cordoned")) } }
             @if let Some((trouble, since)) = cluster.trouble.as_ref().zip(cluster.stale_since) { p.error { "Last healthy " (ago(since)) ": " (trouble) } }
             p.hint { (cluster.runs) " running · serves " (Vec::from_iter(kinds).join(", ")) }
             @if let Some(capacity) = &cluster.capacity {

@@ -7,6 +7,7 @@ use base64::prelude::*;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
+use super::lasting_rights::{SCHEDULER_LOCK, holding};
 use crate::support::server::Server;
 use crate::support::{assert_holds, check, eventually, job, text};
 
@@ -110,4 +111,33 @@ async fn a_call_is_repeated_under_one_id_through_a_crash_and_never_follows_a_red
                 .iter()
                 .all(|call| call.path == "/a" && call.headers["webhook-id"] == calls[0].headers["webhook-id"])
     );
+}
+
+#[tokio::test]
+async fn a_job_that_is_deleted_as_it_ends_still_gets_its_last_call() {
+    let receiver = Receiver::start(200).await;
+    let server = Server::with(json!({"cluster": {"backend": "none"}, "webhooks": {"allow": [receiver.url]}})).await;
+    server.post("/webhooks", json!({"url": format!("{}/hook", receiver.url)})).await.expect(201);
+    let id = server.submit(job("true")).await;
+    receiver.gets("/hook", 1).await;
+    let unplaced = "SELECT count(*) FROM feed_stretches WHERE position IS NULL";
+    let has_settled =
+        async || server.job(&id).await["reason"]["code"] == "no_cluster" && server.database.number(unplaced).await == 0;
+    eventually(async || check(has_settled().await, "it still has events to come")).await;
+
+    // The pauses let a deletion that began before the job's end get ahead of the feed.
+    let pause = || tokio::time::sleep(std::time::Duration::from_millis(300));
+    let scheduler = holding(&server, SCHEDULER_LOCK).await;
+    let feed = holding(&server, "SELECT FROM event_feed FOR UPDATE").await;
+    let deleting =
+        eventually(async || check(server.delete(&format!("/jobs/{id}")).await.status == 204, "it has not ended"));
+    let ending = async {
+        pause().await;
+        server.act(&id, "cancel").await;
+        drop(scheduler);
+        pause().await;
+        drop(feed);
+    };
+    tokio::join!(deleting, ending);
+    assert_holds(&receiver.gets("/hook", 2).await[1].body, "job.cancelled");
 }

@@ -2,6 +2,7 @@ pub mod api;
 pub mod browser;
 pub mod cluster;
 pub mod database;
+pub mod executor;
 pub mod gateway;
 pub mod kubelet;
 pub mod lists;
