@@ -36,10 +36,11 @@ heartbeat: 15s
 # PostgreSQL 14 or later. Add ?sslmode=verify-full&sslrootcert=FILE for TLS. REGATTA_DATABASE_URL, or DATABASE_URL
 # databaseUrl: postgres://regatta:PASSWORD@localhost/regatta
 
-# A way past a pooler in transaction mode, used only to migrate at the start. REGATTA_MIGRATION_URL
+# A way past a pooler in transaction mode, used to migrate and to drop old logs. REGATTA_MIGRATION_URL
 # migrationUrl: postgres://regatta:PASSWORD@localhost:5432/regatta
 
 # The most connections that one server opens. Logs have their own, so that a flood of them holds up nothing else.
+# For the same reason, a quarter of databaseConnections is kept for lists and reports.
 databaseConnections: 16
 logConnections: 8
 
