@@ -1,13 +1,43 @@
--- Whether a job that ended at this time, or has not ended, belongs to the queue that has this name now.
--- A queue can be deleted only once its jobs have ended, so the jobs of an earlier queue ended before this one was made.
-CREATE FUNCTION is_of_present_queue(queue_name text, ended_at timestamptz) RETURNS boolean LANGUAGE sql STABLE AS $$
-    SELECT ended_at IS NULL
-        OR EXISTS (SELECT FROM queues WHERE name = queue_name COLLATE "default" AND created_at <= ended_at)
-$$;
+-- When a queue or a user with this name was last deleted. Both can be deleted only once their jobs have ended, so whatever
+-- ended before this time belongs to an earlier holder of the name.
+CREATE TABLE deleted_names (
+    kind       text NOT NULL CHECK (kind IN ('queues', 'users')),
+    name       text NOT NULL,
+    deleted_at timestamptz NOT NULL,
+    PRIMARY KEY (kind, name)
+);
 
--- The time of the statement, and not of its transaction, which may have begun before the earlier holder of the name went.
-ALTER TABLE queues ALTER created_at SET DEFAULT clock_timestamp();
-ALTER TABLE users ALTER created_at SET DEFAULT clock_timestamp();
+CREATE FUNCTION note_deleted_name() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO deleted_names VALUES (TG_TABLE_NAME, OLD.name, clock_timestamp())
+    ON CONFLICT (kind, name) DO UPDATE SET deleted_at = excluded.deleted_at;
+    RETURN NULL;
+END $$;
+-- These run at commit, by when every job of the queue or user has been seen to have ended.
+CREATE CONSTRAINT TRIGGER note_deleted_name AFTER DELETE ON queues INITIALLY DEFERRED FOR EACH ROW
+    EXECUTE FUNCTION note_deleted_name();
+CREATE CONSTRAINT TRIGGER note_deleted_name AFTER DELETE ON users INITIALLY DEFERRED FOR EACH ROW
+    EXECUTE FUNCTION note_deleted_name();
+
+-- Version 0.1.0 kept no such record. A name was deleted if something ended under it before its present holder was made, or
+-- if it has no holder.
+INSERT INTO deleted_names
+SELECT 'queues', used.name, coalesce(created_at, now())
+FROM (SELECT queue AS name, min(ended_at) AS first_end
+      FROM (SELECT queue, ended_at FROM usage UNION ALL SELECT queue COLLATE "default", finished_at FROM jobs) ends
+      GROUP BY queue) used
+     LEFT JOIN queues USING (name)
+WHERE first_end < coalesce(created_at, 'infinity');
+INSERT INTO deleted_names
+SELECT 'users', used.name, coalesce(created_at, now())
+FROM (SELECT owner AS name, min(ended_at) AS first_end FROM usage GROUP BY owner) used LEFT JOIN users USING (name)
+WHERE first_end < coalesce(created_at, 'infinity');
+
+-- Whether a job that ended at this time, or has not ended, belongs to the queue that has this name now.
+CREATE FUNCTION is_of_present_queue(queue_name text, ended_at timestamptz) RETURNS boolean LANGUAGE sql STABLE AS $$
+    SELECT NOT EXISTS (SELECT FROM deleted_names
+                       WHERE kind = 'queues' AND name = queue_name COLLATE "default" AND deleted_at >= ended_at)
+$$;
 
 -- A volume that was opened to a queue that has been deleted is not open to a new queue of that name.
 CREATE FUNCTION close_volumes_to_deleted_queue() RETURNS trigger LANGUAGE plpgsql AS $$

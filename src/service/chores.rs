@@ -134,6 +134,8 @@ impl Chores {
 
     /// Runs until it is dropped. After a failure it waits, longer each time, whatever nudges it.
     pub async fn repeat<F: Future<Output = Result<()>>>(&self, chore: Chore<'_>, pass: impl Fn(Pulse) -> F) {
+        // A pass is large, and those of all chores together would overflow the stack.
+        let pass = |pulse| Box::pin(pass(pulse));
         let mut status = Status {
             part_of: chore.part_of,
             task: chore.task,

@@ -36,7 +36,7 @@ impl Service {
 
     pub async fn list_nodes(&self, caller: &Caller, cluster: &str, paging: &Paging) -> Result<Page<NodeStatus>> {
         self.cluster(caller, cluster).await?;
-        let nodes = clusters::nodes(&mut *self.store.main.acquire().await?, Some(cluster)).await?;
+        let nodes = clusters::nodes(&mut *self.search(&caller.name).await?, Some(cluster)).await?;
         page_by_name(nodes.into_values().flatten().map(NodeStatus::from).collect(), paging, |node| &node.name)
     }
 

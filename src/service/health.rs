@@ -55,6 +55,7 @@ impl Service {
     }
 
     pub async fn health(&self, caller: &Caller) -> Result<Health> {
+        require_some_role(caller)?;
         let mut troubles = BTreeMap::new();
         for status in self.chores.statuses() {
             let trouble = troubles.entry(status.part_of).or_insert(None);
@@ -67,11 +68,9 @@ impl Service {
         }
         let mut checks =
             Vec::from_iter(troubles.into_iter().map(|(of, trouble)| HealthCheck::new(of.as_str(), trouble)));
-        if require_some_role(caller).is_ok() {
-            for cluster in clusters::views(&mut *self.store.main.acquire().await?, None).await? {
-                let name = format!("cluster/{}", cluster.settings.name);
-                checks.push(HealthCheck { name, healthy: cluster.healthy, trouble: cluster.trouble });
-            }
+        for cluster in clusters::views(&mut *self.store.main.acquire().await?, None).await? {
+            let name = format!("cluster/{}", cluster.settings.name);
+            checks.push(HealthCheck { name, healthy: cluster.healthy, trouble: cluster.trouble });
         }
         Ok(Health::of(checks))
     }

@@ -153,8 +153,10 @@ impl Service {
         store::queues::insert_if_new(&mut tx, &Queue::named(DEFAULT_QUEUE)).await?;
         store::pools::insert_if_new(&mut tx, &Pool { name: DEFAULT_POOL.to_owned(), ..Pool::default() }).await?;
         tx.commit().await?;
-        if let Err(error) = store::log_partitions::create_ahead(&store).await {
-            tracing::warn!(%error, "could not make log partitions, and will try again");
+        let created = store::log_partitions::create_ahead(&store).await;
+        let dropped = store::log_partitions::drop_expired(&store, limits.log_retention.as_delta()).await;
+        if let Err(error) = created.and(dropped) {
+            tracing::warn!(%error, "could not bring the log partitions up to date, and will try again");
         }
         let (limits, key, hashing) = (Arc::new(limits), Arc::new(key), Arc::new(Semaphore::new(2)));
         Ok(Self(Arc::new(Parts {

@@ -27,13 +27,12 @@ impl Service {
             chores.repeat(chore("plan a look at every queue"), |_| self.plan_round()),
             chores.repeat(chore("remove expired logins"), |_| self.remove_expired_logins()),
             chores.repeat(chore("shorten the event feed"), |pulse| self.shorten_feed(pulse)),
-            chores.repeat(chore("remove old jobs"), |pulse| self.remove_old_jobs(pulse)),
-            chores.repeat(chore("remove old audit entries"), |pulse| self.remove_old_audit_entries(pulse)),
+            chores.repeat(chore("remove old jobs and audit entries"), |pulse| self.remove_old_records(pulse)),
             chores.repeat(chore("give up on old webhook calls"), |_| self.abandon_old_calls()),
         );
     }
 
-    pub(super) async fn make_log_partitions(&self) -> Result<()> {
+    async fn make_log_partitions(&self) -> Result<()> {
         Ok(log_partitions::create_ahead(&self.store).await?)
     }
 
@@ -59,7 +58,14 @@ impl Service {
         Ok(())
     }
 
-    async fn remove_old_jobs(&self, pulse: Pulse) -> Result<()> {
+    /// A deleted job leaves an audit entry, which may be old enough to go at once.
+    async fn remove_old_records(&self, pulse: Pulse) -> Result<()> {
+        let of_jobs = self.remove_old_jobs(&pulse).await;
+        let of_audit = self.remove_old_audit_entries(&pulse).await;
+        of_jobs.and(of_audit)
+    }
+
+    async fn remove_old_jobs(&self, pulse: &Pulse) -> Result<()> {
         let before = Utc::now() - self.limits.job_retention.as_delta();
         self.queue_calls_for_all_events().await?;
         loop {
@@ -73,7 +79,7 @@ impl Service {
         }
     }
 
-    async fn remove_old_audit_entries(&self, pulse: Pulse) -> Result<()> {
+    async fn remove_old_audit_entries(&self, pulse: &Pulse) -> Result<()> {
         let before = Utc::now() - self.limits.audit_retention.as_delta();
         while audit::delete_before(&mut *self.store.main.acquire().await?, before, AUDIT_ENTRIES_AT_ONCE).await? {
             pulse.beat();

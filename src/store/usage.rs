@@ -56,12 +56,12 @@ pub async fn report(
                  UNION ALL
                  SELECT j.queue, j.owner, j.labels, j.amounts, r.created_at, now()
                  FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL) runs
-                LEFT JOIN (SELECT name, created_at AS queue_created_at FROM queues) present ON name = queue COLLATE "default",
+                LEFT JOIN deleted_names gone ON gone.kind = 'queues' AND gone.name = queue COLLATE "default",
                 LATERAL (SELECT extract(epoch FROM least(ended_at, $2) - greatest(admitted_at, $1))::float8 / 3600 AS hours) span
            WHERE ended_at > $1 AND admitted_at < $2
              AND ($3::text[] IS NULL
-                  OR (owner = $4 AND ended_at >= (SELECT created_at FROM users WHERE name = $4))
-                  OR (queue = ANY($3) AND ended_at >= queue_created_at))
+                  OR (owner = $4 AND ended_at > ALL (SELECT deleted_at FROM deleted_names WHERE kind = 'users' AND name = $4))
+                  OR (queue = ANY($3) AND coalesce(ended_at > gone.deleted_at, true)))
              AND ($5::text IS NULL OR queue = $5) AND ($6::text IS NULL OR owner = $6)
            GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"#,
         times.start,
@@ -98,7 +98,8 @@ pub async fn gpu_use(
                  FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL AND now() > $1) runs
            WHERE admitted_at < $2 AND amounts[3] > 0 AND queue = ANY($3)
              AND ($4::text[] IS NULL
-                  OR (owner = $5 AND coalesce(ended_at, now()) >= (SELECT created_at FROM users WHERE name = $5))
+                  OR (owner = $5 AND coalesce(ended_at, now()) > ALL (
+                         SELECT deleted_at FROM deleted_names WHERE kind = 'users' AND name = $5))
                   OR (queue = ANY($4) AND is_of_present_queue(queue, ended_at)))
            GROUP BY job_id, queue, owner ORDER BY queue, owner, min(admitted_at) LIMIT $6"#,
         times.start,

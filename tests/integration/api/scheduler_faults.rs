@@ -106,7 +106,7 @@ async fn a_job_whose_admission_cannot_be_stored_holds_up_no_other_and_shows_in_h
     let shown = server.cli(&["health"]).await;
     assert_eq!(shown.code, Some(1));
     assert_holds(&shown.stdout, "not been able to admit");
-    let to_user = server.user("bot", &[]).await.read("/health").await;
+    let to_user = server.user("bot", &[("submit", "default")]).await.read("/health").await;
     assert!(to_user["healthy"] == false && !to_user.to_string().contains("damaged"), "{to_user}");
 
     server.database.execute("DROP TRIGGER refuse ON jobs").await;
