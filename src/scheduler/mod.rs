@@ -123,16 +123,16 @@ pub struct Outlook {
 }
 
 /// What the next pass would say of a job that could start. Nothing is changed.
-pub async fn explain(store: &Store, db: &mut Connection, id: &str, most_runs: u32) -> store::Result<Option<Outlook>> {
-    let Some(job) = admission::eligible(db, id).await? else { return Ok(None) };
-    let position = admission::position(db, &job, LAST_POSITION).await?;
-    let catalogue = store.catalogue.current(db).await?;
-    let contenders = agenda::contenders(db).await?;
+pub async fn explain(store: &Store, connection: &mut Connection, id: &str, most_runs: u32) -> store::Result<Option<Outlook>> {
+    let Some(job) = admission::eligible(connection, id).await? else { return Ok(None) };
+    let position = admission::position(connection, &job, LAST_POSITION).await?;
+    let catalogue = store.catalogue.current(connection).await?;
+    let contenders = agenda::contenders(connection).await?;
     let queues = catalogue.with_cohorts(contenders.iter().chain([&job.queue]));
-    let mut survey = Survey::begin(db, &catalogue, queues, most_runs).await?;
+    let mut survey = Survey::begin(connection, &catalogue, queues, most_runs).await?;
     survey.include(job);
-    survey.read_other_runs(db).await?;
-    let mut decisions = survey.decide(db, &|| {}).await?.waiting;
+    survey.read_other_runs(connection).await?;
+    let mut decisions = survey.decide(connection, &|| {}).await?.waiting;
     let snapshot = survey.snapshot();
     let Some(index) = snapshot.waiting.iter().position(|job| job.id == id) else { return Ok(None) };
     let reason = match decisions.swap_remove(index) {
@@ -140,6 +140,6 @@ pub async fn explain(store: &Store, db: &mut Connection, id: &str, most_runs: u3
         Some(Decision::Admit(to)) => Reason::new("next", format!("It is about to be admitted to pool {}.", to.pool)),
         Some(Decision::Wait(reason)) => reason,
     };
-    let pools = compute(db, &|| {}, move |_| obstacles::standings(&snapshot, &snapshot.waiting[index])).await?;
+    let pools = compute(connection, &|| {}, move |_| obstacles::standings(&snapshot, &snapshot.waiting[index])).await?;
     Ok(Some(Outlook { reason, pools, position }))
 }

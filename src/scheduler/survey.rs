@@ -44,7 +44,7 @@ pub struct Survey {
 impl Survey {
     /// Reads the runs of these queues, which make up whole cohorts.
     pub async fn begin(
-        db: &mut Connection,
+        connection: &mut Connection,
         catalogue: &Arc<Catalogue>,
         queues: Vec<&Queue>,
         most_runs: u32,
@@ -56,8 +56,8 @@ impl Survey {
             ..Snapshot::default()
         };
         // Runs are read first: whatever was changed before one ended is then seen by the time its room is given away.
-        snapshot.running = holders(db, &Vec::from_iter(snapshot.queues.keys().map(String::as_str))).await?;
-        (snapshot.clusters, snapshot.now) = (rooms(db, most_runs).await?, store::now(db).await?);
+        snapshot.running = holders(connection, &Vec::from_iter(snapshot.queues.keys().map(String::as_str))).await?;
+        (snapshot.clusters, snapshot.now) = (rooms(connection, most_runs).await?, store::now(connection).await?);
         let lines = snapshot.queues.keys().map(|name| (name.clone(), Vec::new())).collect();
         Ok(Self {
             has_all_runs: snapshot.queues.len() == catalogue.queues.len(),
@@ -77,14 +77,14 @@ impl Survey {
     }
 
     /// Says whether there were any.
-    pub async fn read_other_runs(&mut self, db: &mut Connection) -> store::Result<bool> {
+    pub async fn read_other_runs(&mut self, connection: &mut Connection) -> store::Result<bool> {
         if std::mem::replace(&mut self.has_all_runs, true) {
             return Ok(false);
         }
         let Snapshot { queues, running, .. } = Arc::make_mut(&mut self.snapshot);
         let all = &self.catalogue.queues;
         let others =
-            holders(db, &Vec::from_iter(all.keys().filter(|name| !queues.contains_key(*name)).map(String::as_str)))
+            holders(connection, &Vec::from_iter(all.keys().filter(|name| !queues.contains_key(*name)).map(String::as_str)))
                 .await?;
         for name in others.iter().map(|holder| &holder.job.queue) {
             queues.entry(name.clone()).or_insert_with(|| all[name].clone());
@@ -95,22 +95,22 @@ impl Survey {
         Ok(any)
     }
 
-    pub async fn decide(&mut self, db: &mut Connection, pulse: Pulse<'_>) -> store::Result<Decisions> {
-        self.read_lines(db, &self.lines.keys().cloned().collect(), GLANCE).await?;
+    pub async fn decide(&mut self, connection: &mut Connection, pulse: Pulse<'_>) -> store::Result<Decisions> {
+        self.read_lines(connection, &self.lines.keys().cloned().collect(), GLANCE).await?;
         let mut read_long = BTreeSet::new();
         loop {
             let snapshot = self.snapshot();
             let decisions =
-                compute(db, pulse, move |budget| decide(&snapshot, |progress| budget.is_spent(progress))).await?;
+                compute(connection, pulse, move |budget| decide(&snapshot, |progress| budget.is_spent(progress))).await?;
             let admits = decisions.waiting.iter().any(|decision| matches!(decision, Some(Decision::Admit(_))));
-            let has_more_runs = (admits || !decisions.contenders.is_empty()) && self.read_other_runs(db).await?;
+            let has_more_runs = (admits || !decisions.contenders.is_empty()) && self.read_other_runs(connection).await?;
             let too_short = &decisions.cut_short - &read_long;
             let times =
                 (JOBS_PER_LONG_LOOK / GLANCE.jobs / (read_long.len() + too_short.len()).max(1)).min(LONGEST_LOOK);
             // A line that stays cut short is a contender, so the next pass goes on with it.
             if !too_short.is_empty() && times > 1 && !decisions.ran_out_of_time {
                 let depth = Depth { jobs: times * GLANCE.jobs, of_each_shape: times * GLANCE.of_each_shape };
-                self.read_lines(db, &too_short, depth).await?;
+                self.read_lines(connection, &too_short, depth).await?;
                 read_long.extend(too_short);
             } else if !has_more_runs {
                 return Ok(decisions);
@@ -118,10 +118,10 @@ impl Survey {
         }
     }
 
-    async fn read_lines(&mut self, db: &mut Connection, queues: &BTreeSet<String>, depth: Depth) -> store::Result<()> {
+    async fn read_lines(&mut self, connection: &mut Connection, queues: &BTreeSet<String>, depth: Depth) -> store::Result<()> {
         let Depth { jobs: most, of_each_shape: most_alike } = depth;
         let names = Vec::from_iter(queues.iter().map(String::as_str));
-        let mut rows = admission::heads(db, &names, most as i64, most_alike as i64).await?;
+        let mut rows = admission::heads(connection, &names, most as i64, most_alike as i64).await?;
         rows.sort_by(|a, b| (&a.queue, b.priority, a.number).cmp(&(&b.queue, a.priority, b.number)));
         rows.dedup_by_key(|row| row.number);
         let mut rows = rows.into_iter().peekable();
@@ -164,8 +164,8 @@ pub fn candidate(row: JobRow) -> Candidate {
     }
 }
 
-async fn holders(db: &mut Connection, queues: &[&str]) -> store::Result<Vec<Holder>> {
-    let running = admission::live_runs(db, queues).await?.into_iter().map(|(job, run)| Holder {
+async fn holders(connection: &mut Connection, queues: &[&str]) -> store::Result<Vec<Holder>> {
+    let running = admission::live_runs(connection, queues).await?.into_iter().map(|(job, run)| Holder {
         job: candidate(job),
         attempt: run.attempt,
         cluster: run.cluster,
@@ -178,9 +178,9 @@ async fn holders(db: &mut Connection, queues: &[&str]) -> store::Result<Vec<Hold
     Ok(running.collect())
 }
 
-async fn rooms(db: &mut Connection, most_runs: u32) -> store::Result<Vec<ClusterRoom>> {
-    let mut nodes = clusters::nodes(db, None).await?;
-    let rooms = clusters::named(db, None).await?.into_iter().map(|cluster| ClusterRoom {
+async fn rooms(connection: &mut Connection, most_runs: u32) -> store::Result<Vec<ClusterRoom>> {
+    let mut nodes = clusters::nodes(connection, None).await?;
+    let rooms = clusters::named(connection, None).await?.into_iter().map(|cluster| ClusterRoom {
         trouble: cluster.trouble(),
         nodes: nodes
             .remove(&cluster.settings.name)

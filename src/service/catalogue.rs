@@ -44,9 +44,9 @@ impl Service {
     /// Of each of these queues, which the caller has been shown.
     pub async fn queue_statuses(&self, caller: &Caller, queues: &[Queue]) -> Result<Vec<QueueStatus>> {
         let names = Vec::from_iter(queues.iter().map(|queue| queue.name.clone()));
-        let mut db = self.search(&caller.name).await?;
-        let waiting = admission::count_waiting(&mut db, &names, 10_000).await?;
-        let charges = admission::charges(&mut db, &names).await?;
+        let mut connection = self.search(&caller.name).await?;
+        let waiting = admission::count_waiting(&mut connection, &names, 10_000).await?;
+        let charges = admission::charges(&mut connection, &names).await?;
         let status = |(name, waiting)| {
             let mut status = QueueStatus { name, used: Default::default(), runs: 0, waiting };
             for (_, pool, requests) in charges.iter().filter(|(queue, ..)| *queue == status.name) {

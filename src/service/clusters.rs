@@ -174,8 +174,8 @@ pub(super) fn require_some_role(caller: &Caller) -> Result<()> {
     }
 }
 
-pub(super) async fn views(db: &mut Connection, name: Option<&str>) -> Result<Vec<Cluster>> {
-    let counts = runs::count_live(db).await?;
+pub(super) async fn views(connection: &mut Connection, name: Option<&str>) -> Result<Vec<Cluster>> {
+    let counts = runs::count_live(connection).await?;
     let view = |row: ClusterRow| {
         let synced = row
             .synced
@@ -200,7 +200,7 @@ pub(super) async fn views(db: &mut Connection, name: Option<&str>) -> Result<Vec
             settings: row.settings,
         }
     };
-    Ok(clusters::named(db, name).await?.into_iter().map(view).collect())
+    Ok(clusters::named(connection, name).await?.into_iter().map(view).collect())
 }
 
 fn runtimes(info: &ClusterInfo) -> Vec<RuntimeSupport> {

@@ -61,20 +61,20 @@ impl ClusterControl {
     }
 
     /// Shows the cluster as unhealthy until the failure has stopped recurring.
-    pub(super) async fn note_failure(&self, db: &mut Connection, failure: &str) -> Result<()> {
-        Ok(tenures::note_failure(db, &self.cluster, &clean(failure), FAILURE_LASTS).await?)
+    pub(super) async fn note_failure(&self, connection: &mut Connection, failure: &str) -> Result<()> {
+        Ok(tenures::note_failure(connection, &self.cluster, &clean(failure), FAILURE_LASTS).await?)
     }
 
     async fn renew(&self, claim: &Claim) -> Result<Option<Tenure>> {
-        let (mut db, hold) = (self.service.store.main.acquire().await?, self.service.limits.executor_hold.0);
-        tenures::take_over_if_free(&mut db, &self.cluster, claim, hold).await?;
-        let Some(fence) = tenures::renew_if_held(&mut db, &self.cluster, claim, hold).await? else { return Ok(None) };
+        let (mut connection, hold) = (self.service.store.main.acquire().await?, self.service.limits.executor_hold.0);
+        tenures::take_over_if_free(&mut connection, &self.cluster, claim, hold).await?;
+        let Some(fence) = tenures::renew_if_held(&mut connection, &self.cluster, claim, hold).await? else { return Ok(None) };
         if let Some(trouble) = &claim.trouble {
-            tenures::note_failure(&mut db, &self.cluster, &clean(trouble), hold).await?;
+            tenures::note_failure(&mut connection, &self.cluster, &clean(trouble), hold).await?;
         }
         self.service.signals.scheduler.notify_one();
-        let catalogue = self.service.store.catalogue.current(&mut db).await?;
-        let Some(ClusterRow { settings, .. }) = clusters::named(&mut db, Some(&self.cluster)).await?.pop() else {
+        let catalogue = self.service.store.catalogue.current(&mut connection).await?;
+        let Some(ClusterRow { settings, .. }) = clusters::named(&mut connection, Some(&self.cluster)).await?.pop() else {
             return Ok(None);
         };
         let ours = catalogue
@@ -152,16 +152,16 @@ impl ClusterControl {
         Ok(complete)
     }
 
-    async fn complete(&self, db: &mut Connection, mut lease: Lease, set_up: Surroundings) -> Result<Lease> {
+    async fn complete(&self, connection: &mut Connection, mut lease: Lease, set_up: Surroundings) -> Result<Lease> {
         let (id, Surroundings { domains, bad_nodes, excludes_bad_nodes, .. }) = (&lease.run, lease.surroundings);
         lease.surroundings = Surroundings { domains, bad_nodes, excludes_bad_nodes, ..set_up };
         if lease.objects.is_empty() {
-            lease.secret_values = self.service.secret_values(db, &lease.owner, &lease.spec).await?;
+            lease.secret_values = self.service.secret_values(connection, &lease.owner, &lease.spec).await?;
         } else {
-            lease.tasks = tasks::of_run(db, id).await?;
-            lease.log_batches = log_chunks::totals(db, &id.job).await?.batches_of(id.attempt);
+            lease.tasks = tasks::of_run(connection, id).await?;
+            lease.log_batches = log_chunks::totals(connection, &id.job).await?.batches_of(id.attempt);
             lease.streams =
-                log_streams::of_job(db, &id.job, Some(id.attempt)).await?.into_iter().map(|row| row.stream).collect();
+                log_streams::of_job(connection, &id.job, Some(id.attempt)).await?.into_iter().map(|row| row.stream).collect();
         }
         Ok(lease)
     }
@@ -215,16 +215,16 @@ impl ControlPlane for ClusterControl {
     }
 
     async fn resign(&self, fence: Fence) -> Answer<()> {
-        let mut db = self.service.store.main.acquire().await.map_err(from_store)?;
-        tenures::release_if_held(&mut db, &self.cluster, fence).await.map_err(from_store)
+        let mut connection = self.service.store.main.acquire().await.map_err(from_store)?;
+        tenures::release_if_held(&mut connection, &self.cluster, fence).await.map_err(from_store)
     }
 
     async fn lease(&self, fence: Fence, request: &LeaseRequest) -> Answer<LeaseResponse> {
         let (mut changes, deadline) =
             (self.service.signals.leases.subscribe(), Instant::now() + request.wait.min(LONGEST_WAIT));
         if let Some(inventory) = &request.inventory {
-            let mut db = self.service.store.main.acquire().await.map_err(from_store)?;
-            tenures::set_inventory(&mut db, &self.cluster, fence, inventory).await.map_err(from_store)?;
+            let mut connection = self.service.store.main.acquire().await.map_err(from_store)?;
+            tenures::set_inventory(&mut connection, &self.cluster, fence, inventory).await.map_err(from_store)?;
             self.service.signals.scheduler.notify_one();
         }
         let (mut response, mut seen) = (LeaseResponse::default(), None);

@@ -8,20 +8,20 @@ use crate::store::{self, clusters, jobs, runs, tasks};
 
 impl Service {
     pub(super) async fn expire_leases_once(&self) -> Result<()> {
-        let mut db = self.store.main.acquire().await?;
-        let (now, mut expired) = (store::now(&mut db).await?, Vec::new());
-        for cluster in clusters::named(&mut db, None).await?.into_iter().filter(|cluster| cluster.trouble().is_some()) {
+        let mut connection = self.store.main.acquire().await?;
+        let (now, mut expired) = (store::now(&mut connection).await?, Vec::new());
+        for cluster in clusters::named(&mut connection, None).await?.into_iter().filter(|cluster| cluster.trouble().is_some()) {
             if let Some(expiry) =
                 cluster.settings.lease_expiry.filter(|expiry| now - cluster.healthy_at > expiry.as_delta())
             {
                 expired.push((
                     self.control_of(&cluster.settings.name),
                     expiry,
-                    crate::store::leases::revisions(&mut db, &cluster.settings.name).await?,
+                    crate::store::leases::revisions(&mut connection, &cluster.settings.name).await?,
                 ));
             }
         }
-        drop(db);
+        drop(connection);
         for (control, expiry, runs) in expired {
             for (run, ..) in runs {
                 match control.give_up_on(&run, expiry).await {

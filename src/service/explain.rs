@@ -17,7 +17,7 @@ impl Service {
     pub async fn explain(&self, caller: &Caller, id: &str) -> Result<Explanation> {
         let job = self.check_access(caller, id, Access::Read).await?;
         // The scheduler's statements get the plans that they have in a pass.
-        let mut db = self.keyed_search(&caller.name).await?;
+        let mut connection = self.keyed_search(&caller.name).await?;
         let mut explanation = Explanation {
             state: job.state,
             reason: job.reason,
@@ -27,14 +27,14 @@ impl Service {
             tasks: Vec::new(),
         };
         if !matches!(job.state, JobState::Queued | JobState::Suspended) {
-            let tasks = tasks::of_run(&mut db, &RunId { job: id.to_owned(), attempt: job.attempts }).await?;
+            let tasks = tasks::of_run(&mut connection, &RunId { job: id.to_owned(), attempt: job.attempts }).await?;
             let troubled = tasks
                 .iter()
                 .filter(|task| matches!(task.state, TaskState::Pending | TaskState::Failed))
                 .take(TASKS_SHOWN);
             explanation.tasks = troubled.map(|task| format!("{}: {}", task.name, task.message)).collect();
             if let Some(since) =
-                job_search::get(&mut db, &[id.to_owned()], Detail::Brief).await?.pop().and_then(|job| job.stale_since)
+                job_search::get(&mut connection, &[id.to_owned()], Detail::Brief).await?.pop().and_then(|job| job.stale_since)
             {
                 let message = format!(
                     "Its cluster has been out of reach since {}. Last known: {}",
@@ -45,7 +45,7 @@ impl Service {
             }
             return Ok(explanation);
         }
-        explanation.dependencies = gates::awaited_by(&mut db, id).await?;
+        explanation.dependencies = gates::awaited_by(&mut connection, id).await?;
         if let Some(first) = explanation.dependencies.first().filter(|_| job.state == JobState::Queued) {
             explanation.reason = Reason::new(
                 "dependency",
@@ -53,7 +53,7 @@ impl Service {
             );
         }
         if let Some(Outlook { reason, mut pools, position }) =
-            scheduler::explain(&self.store, &mut db, id, self.limits.runs_per_cluster).await?
+            scheduler::explain(&self.store, &mut connection, id, self.limits.runs_per_cluster).await?
         {
             let holdings =
                 pools.iter_mut().flat_map(|pool| &mut pool.shortages).flat_map(|shortage| &mut shortage.holders);

@@ -162,8 +162,8 @@ impl FeedReader {
             return Ok(());
         }
         let ids = Vec::from_iter(entries.iter().map(|entry| entry.job_id.as_str()));
-        let mut db = self.service.search(&self.caller.name).await?;
-        let matching = job_search::matching(&mut db, &ids, &rest).await?;
+        let mut connection = self.service.search(&self.caller.name).await?;
+        let matching = job_search::matching(&mut connection, &ids, &rest).await?;
         entries.retain(|entry| matching.contains(&entry.job_id));
         Ok(())
     }

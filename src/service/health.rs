@@ -76,11 +76,11 @@ impl Service {
     }
 
     pub async fn census(&self) -> Result<Census> {
-        let mut db = self.search(SCRAPER).await?;
+        let mut connection = self.search(SCRAPER).await?;
         Ok(Census {
-            jobs: store::jobs::count_live(&mut db).await?,
-            clusters: clusters::views(&mut db, None).await?,
-            webhook_calls: store::webhooks::count_pending(&mut db).await?,
+            jobs: store::jobs::count_live(&mut connection).await?,
+            clusters: clusters::views(&mut connection, None).await?,
+            webhook_calls: store::webhooks::count_pending(&mut connection).await?,
         })
     }
 

@@ -14,10 +14,10 @@ use crate::store::{Connection, events, jobs, runs, tasks};
 impl Service {
     pub async fn runs(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Run>> {
         let window = paging.window()?;
-        let mut db = self.store.main.acquire().await?;
-        authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
-        let mut found = runs::of_job(&mut db, id, &window).await?;
-        let preemptors = Preemptors::known_to(&mut db, caller, id).await?;
+        let mut connection = self.store.main.acquire().await?;
+        authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
+        let mut found = runs::of_job(&mut connection, id, &window).await?;
+        let preemptors = Preemptors::known_to(&mut connection, caller, id).await?;
         for run in &mut found {
             if let Some(outcome) = &mut run.outcome {
                 preemptors.name_in(&mut outcome.reason, run.attempt);
@@ -29,18 +29,18 @@ impl Service {
     /// Of one run, or of all.
     pub async fn tasks(&self, caller: &Caller, id: &str, run: Option<i32>, paging: &Paging) -> Result<Page<Task>> {
         let window = paging.window()?;
-        let mut db = self.store.main.acquire().await?;
-        authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
-        let found = tasks::of_job(&mut db, id, run, &window).await?;
+        let mut connection = self.store.main.acquire().await?;
+        authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
+        let found = tasks::of_job(&mut connection, id, run, &window).await?;
         Ok(window.page(found, |(number, _)| *number).map(|(_, task)| task))
     }
 
     pub async fn events(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Event>> {
         let window = paging.window()?;
-        let mut db = self.store.main.acquire().await?;
-        authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
-        let mut found = events::of_job(&mut db, id, &window).await?;
-        let preemptors = Preemptors::known_to(&mut db, caller, id).await?;
+        let mut connection = self.store.main.acquire().await?;
+        authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
+        let mut found = events::of_job(&mut connection, id, &window).await?;
+        let preemptors = Preemptors::known_to(&mut connection, caller, id).await?;
         for event in &mut found {
             preemptors.name_in(&mut event.reason, event.attempt);
         }
@@ -53,8 +53,8 @@ impl Service {
 struct Preemptors(Vec<Preemption>);
 
 impl Preemptors {
-    async fn known_to(db: &mut Connection, caller: &Caller, job: &str) -> Result<Self> {
-        let mut all = preemptions::of_job(db, job).await?;
+    async fn known_to(connection: &mut Connection, caller: &Caller, job: &str) -> Result<Self> {
+        let mut all = preemptions::of_job(connection, job).await?;
         all.retain(|preemption| caller.has_any_role(&preemption.for_queue));
         Ok(Self(all))
     }

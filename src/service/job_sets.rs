@@ -21,7 +21,7 @@ pub struct SetName<'a> {
 }
 
 async fn visible_sets(
-    db: &mut Connection,
+    connection: &mut Connection,
     caller: &Caller,
     owner: Option<&str>,
     first: &str,
@@ -29,11 +29,11 @@ async fn visible_sets(
 ) -> Result<Vec<JobSet>> {
     let owner = owner.unwrap_or(&caller.name);
     let queues = caller.queues_with(Role::View).filter(|_| owner != caller.name);
-    Ok(job_sets::list(db, owner, queues.as_deref(), first, most).await?)
+    Ok(job_sets::list(connection, owner, queues.as_deref(), first, most).await?)
 }
 
-async fn find(db: &mut Connection, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
-    visible_sets(db, caller, set.owner, set.name, 1)
+async fn find(connection: &mut Connection, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
+    visible_sets(connection, caller, set.owner, set.name, 1)
         .await?
         .pop()
         .filter(|found| found.name == set.name)
@@ -59,8 +59,8 @@ impl Service {
     pub async fn list_job_sets(&self, caller: &Caller, owner: Option<&str>, paging: &Paging) -> Result<Page<JobSet>> {
         let window = paging.window::<String>()?;
         let first = window.after.as_deref().unwrap_or_default();
-        let mut db = self.search(&caller.name).await?;
-        let mut found = visible_sets(&mut db, caller, owner, first, window.fetch() + 1).await?;
+        let mut connection = self.search(&caller.name).await?;
+        let mut found = visible_sets(&mut connection, caller, owner, first, window.fetch() + 1).await?;
         found.retain(|set| set.name != first);
         Ok(window.page(found, |set| set.name.clone()))
     }
@@ -70,10 +70,10 @@ impl Service {
     }
 
     async fn lock_set(&self, caller: &Caller, set: SetName<'_>) -> Result<LockedSet> {
-        let mut db = self.search(&caller.name).await?;
-        let owner = find(&mut db, caller, set).await?.owner;
-        check_may_change(caller, &owner, job_sets::live_queues(&mut db, &owner, set.name).await?.iter())?;
-        drop(db);
+        let mut connection = self.search(&caller.name).await?;
+        let owner = find(&mut connection, caller, set).await?.owner;
+        check_may_change(caller, &owner, job_sets::live_queues(&mut connection, &owner, set.name).await?.iter())?;
+        drop(connection);
         let (mut tx, turn) = self.begin_between_passes(caller).await?;
         let members = job_sets::lock_live(&mut tx, &owner, set.name).await?;
         // Jobs may have joined the set or moved since the first check.
@@ -125,10 +125,10 @@ impl Service {
         overrides: Node,
         key: Option<&str>,
     ) -> Result<Submitted> {
-        let mut db = self.search(&caller.name).await?;
-        find(&mut db, caller, SetName { owner: None, name }).await?;
-        let failed = job_sets::failed_for_good(&mut db, &caller.name, name, MAX_BATCH as i64).await?;
-        drop(db);
+        let mut connection = self.search(&caller.name).await?;
+        find(&mut connection, caller, SetName { owner: None, name }).await?;
+        let failed = job_sets::failed_for_good(&mut connection, &caller.name, name, MAX_BATCH as i64).await?;
+        drop(connection);
         self.rerun_all(caller, failed, overrides, key.map(|key| (key, json!({"jobSet": name})))).await
     }
 

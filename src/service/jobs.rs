@@ -184,7 +184,7 @@ pub(super) fn check_priority(caller: &Caller, queue: &Queue, priority: Priority)
 /// A moved job has to meet its new queue's terms, at the size that it already has.
 async fn check_move(
     service: &Service,
-    db: &mut Connection,
+    connection: &mut Connection,
     caller: &Caller,
     job: &Standing,
     spec: &JobSpec,
@@ -194,12 +194,12 @@ async fn check_move(
     }
     let mut spec = JobSpec { flavour: None, ..spec.clone() };
     spec.roles.values_mut().for_each(|role| role.flavour = None);
-    let mut terms = Terms::new(service, caller, service.store.catalogue.current(db).await?);
+    let mut terms = Terms::new(service, caller, service.store.catalogue.current(connection).await?);
     if terms.queue(spec.queue()).is_some() && !caller.has(Role::Submit, spec.queue()) {
         return Err(Error::needs_role(Role::Submit, spec.queue()));
     }
     terms.queue(spec.queue()).map_or(Ok(()), super::submit::check_open)?;
-    terms.load_secrets(db, &job.owner, &[&spec]).await?;
+    terms.load_secrets(connection, &job.owner, &[&spec]).await?;
     memory::compute(move || terms.settle(&mut spec)).await??;
     Ok(())
 }

@@ -30,8 +30,8 @@ impl Listing {
 impl Service {
     pub async fn find_jobs(&self, caller: &Caller, filter: &JobFilter, paging: &Paging) -> Result<Listing> {
         let window = paging.window()?;
-        let mut db = self.search(&caller.name).await?;
-        let found = job_search::find(&mut db, &visible_to(caller), filter, &window).await?;
+        let mut connection = self.search(&caller.name).await?;
+        let found = job_search::find(&mut connection, &visible_to(caller), filter, &window).await?;
         let page = window.page(found, |job| job.number);
         Ok(Listing { remaining: page.items.into(), next_cursor: page.next_cursor })
     }
@@ -65,10 +65,10 @@ impl Service {
     /// The first of a queue's waiting jobs that the caller may see.
     pub async fn next_in_line(&self, caller: &Caller, queue: &str, most: i64) -> Result<Vec<Job>> {
         let owner = Some(caller.name.as_str()).filter(|_| !caller.has(Role::View, queue));
-        let mut db = self.search(&caller.name).await?;
-        let ids = admission::first_in_line(&mut db, queue, owner, most).await?;
-        let found = job_search::measure(&mut db, &ids, Detail::Brief).await?;
-        drop(db);
+        let mut connection = self.search(&caller.name).await?;
+        let ids = admission::first_in_line(&mut connection, queue, owner, most).await?;
+        let found = job_search::measure(&mut connection, &ids, Detail::Brief).await?;
+        drop(connection);
         self.load_slice(&mut Listing { remaining: found.into(), next_cursor: None }).await
     }
 

@@ -37,15 +37,15 @@ impl Service {
         let most = i32::from(self.limits.login_attempts);
         let account = format!("{from} {}", hex::encode(sha256(name.as_bytes())));
         let subjects = [(account, most), (from.to_string(), most * ACCOUNTS_PER_ADDRESS)];
-        let mut db = self.store.main.acquire().await?;
+        let mut connection = self.store.main.acquire().await?;
         for (subject, most) in &subjects {
-            let count = login_attempts::count(&mut db, subject, self.limits.login_window.0).await?;
+            let count = login_attempts::count(&mut connection, subject, self.limits.login_window.0).await?;
             if count.attempts > *most {
                 return Err(Error::Throttled { seconds: count.seconds_left.max(1) });
             }
         }
-        let stored = users::password_hash(&mut db, name).await?;
-        drop(db);
+        let stored = users::password_hash(&mut connection, name).await?;
+        drop(connection);
         let matches = self.with_argon2(move |argon2| match stored.as_deref().map(PasswordHash::new) {
             Some(Ok(hash)) => argon2.verify_password(password.0.as_bytes(), &hash).is_ok(),
             _ => {
@@ -57,9 +57,9 @@ impl Service {
         if !matches.await? {
             return Ok(false);
         }
-        let mut db = self.store.main.acquire().await?;
+        let mut connection = self.store.main.acquire().await?;
         for (subject, _) in &subjects {
-            login_attempts::uncount(&mut db, subject).await?;
+            login_attempts::uncount(&mut connection, subject).await?;
         }
         Ok(true)
     }

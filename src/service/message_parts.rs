@@ -14,22 +14,22 @@ const BYTES_PER_CLUSTER: usize = 4 * MESSAGE_BYTES;
 
 impl ClusterControl {
     pub async fn store_part(&self, message: Uuid, number: i32, bytes: &[u8]) -> Result<()> {
-        let mut db = self.service.store.main.acquire().await?;
-        message_parts::delete_older_than(&mut db, LIFETIME).await?;
-        let stored = message_parts::sizes(&mut db, &self.cluster, message).await?;
+        let mut connection = self.service.store.main.acquire().await?;
+        message_parts::delete_older_than(&mut connection, LIFETIME).await?;
+        let stored = message_parts::sizes(&mut connection, &self.cluster, message).await?;
         if stored.of_message as usize + bytes.len() > MESSAGE_BYTES {
             return Err(Error::invalid("", format!("A message may have at most {} MiB.", MESSAGE_BYTES >> 20)));
         }
         if stored.of_cluster as usize + bytes.len() > BYTES_PER_CLUSTER {
             return Err(Error::Unavailable(format!("cluster {} has too many unfinished messages", self.cluster)));
         }
-        Ok(message_parts::insert(&mut db, &self.cluster, message, number, bytes).await?)
+        Ok(message_parts::insert(&mut connection, &self.cluster, message, number, bytes).await?)
     }
 
     /// Gives the message whole, and forgets its parts. If any is missing, the executor has to send them all again.
     pub async fn assemble(&self, message: Uuid, count: usize) -> Result<Vec<u8>> {
-        let mut db = self.service.store.main.acquire().await?;
-        let parts = message_parts::take(&mut db, &self.cluster, message).await?;
+        let mut connection = self.service.store.main.acquire().await?;
+        let parts = message_parts::take(&mut connection, &self.cluster, message).await?;
         if parts.len() != count {
             return Err(Error::Unavailable(format!("{} of a message's {count} parts were found", parts.len())));
         }

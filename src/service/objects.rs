@@ -22,10 +22,10 @@ impl Service {
             .await?
             .items
             .pop();
-        let mut db = self.store.main.acquire().await?;
+        let mut connection = self.store.main.acquire().await?;
         let (sizing, cluster) =
-            (jobs::sizing(&mut db, id).await?, run.as_ref().map_or(DEFAULT_CLUSTER, |run| &run.cluster));
-        let (mut info, of_cluster) = clusters::named(&mut db, Some(cluster))
+            (jobs::sizing(&mut connection, id).await?, run.as_ref().map_or(DEFAULT_CLUSTER, |run| &run.cluster));
+        let (mut info, of_cluster) = clusters::named(&mut connection, Some(cluster))
             .await?
             .pop()
             .map(|row| (row.info, row.settings.namespace))
@@ -37,9 +37,9 @@ impl Service {
             }
             None => {}
         }
-        let of_queue = queues::named(&mut db, Some(&[job.queue])).await?.pop().and_then(|queue| queue.namespace);
-        let catalogue = self.store.catalogue.current(&mut db).await?;
-        drop(db);
+        let of_queue = queues::named(&mut connection, Some(&[job.queue])).await?.pop().and_then(|queue| queue.namespace);
+        let catalogue = self.store.catalogue.current(&mut connection).await?;
+        drop(connection);
         let spec = job.spec.with_memory_times(sizing.memory_factor);
         memory::reserve(2 * runtime::rendering_memory(&spec, Size::estimate(&spec))).await?;
         let cluster = cluster.to_owned();

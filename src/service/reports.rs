@@ -124,8 +124,8 @@ impl ClusterControl {
         if is_lasting(&error) {
             // Anyone with a role can read this, so it names no job.
             let failure = "one of its executor's reports cannot be recorded; the server's log has the cause";
-            if let Ok(mut db) = pool.acquire().await
-                && let Err(error) = self.note_failure(&mut db, failure).await
+            if let Ok(mut connection) = pool.acquire().await
+                && let Err(error) = self.note_failure(&mut connection, failure).await
             {
                 tracing::warn!(%error, "could not mark the cluster as unhealthy");
             }

@@ -45,9 +45,9 @@ impl Service {
     }
 
     async fn remove_expired_logins(&self) -> Result<()> {
-        let mut db = self.store.main.acquire().await?;
-        tokens::delete_expired(&mut db).await?;
-        Ok(login_attempts::delete_expired(&mut db).await?)
+        let mut connection = self.store.main.acquire().await?;
+        tokens::delete_expired(&mut connection).await?;
+        Ok(login_attempts::delete_expired(&mut connection).await?)
     }
 
     async fn shorten_feed(&self, pulse: Pulse) -> Result<()> {

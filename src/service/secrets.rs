@@ -50,7 +50,7 @@ impl Service {
     /// The values for a job's references, by position. One that is gone or will not open is `None`.
     pub(super) async fn secret_values(
         &self,
-        db: &mut Connection,
+        connection: &mut Connection,
         owner: &str,
         spec: &JobSpec,
     ) -> Result<Vec<Option<Hidden>>> {
@@ -64,7 +64,7 @@ impl Service {
                     continue;
                 }
             };
-            let sealed = secrets::sealed(db, holder, name).await?;
+            let sealed = secrets::sealed(connection, holder, name).await?;
             values.push(sealed.and_then(|sealed| self.key.open(&place(holder, name), &sealed)).map(Hidden));
         }
         Ok(values)

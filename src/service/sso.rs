@@ -190,10 +190,10 @@ impl Service {
             .map(|group| as_name(group.text()));
         let groups: Vec<_> = groups.filter(|group| names::account(group).is_ok()).collect();
         let admin = settings.admin_group.as_ref().map(|group| groups.contains(&as_name(group)));
-        let mut db = self.store.main.acquire().await?;
+        let mut connection = self.store.main.acquire().await?;
         for subject in settings.subjects(claims) {
-            if users::sync_sso(&mut db, name, &subject, &groups, admin).await? {
-                return users::caller(&mut db, name).await?.ok_or(Error::Unauthenticated("The account is disabled."));
+            if users::sync_sso(&mut connection, name, &subject, &groups, admin).await? {
+                return users::caller(&mut connection, name).await?.ok_or(Error::Unauthenticated("The account is disabled."));
             }
         }
         Err(Error::Forbidden(format!("The name {name} belongs to another account here. Ask an administrator.")))

@@ -127,15 +127,15 @@ impl Service {
         }
         let paging = Paging { limit: Some(1), cursor: Some(crate::model::page::encode_cursor(attempt - 1)) };
         let Some(run) = self.runs(caller, id, &paging).await?.items.pop() else { return Ok(Statistics::default()) };
-        let mut db = self.store.main.acquire().await?;
+        let mut connection = self.store.main.acquire().await?;
         let url =
-            clusters::named(&mut db, Some(&run.cluster)).await?.pop().and_then(|cluster| cluster.settings.prometheus);
+            clusters::named(&mut connection, Some(&run.cluster)).await?.pop().and_then(|cluster| cluster.settings.prometheus);
         let url = url.ok_or_else(|| Error::Conflict {
             code: "no_prometheus",
             detail: format!("Statistics come from Prometheus, and cluster {} names none. An administrator can set its `prometheus`.", run.cluster),
         })?;
-        let mut tasks = tasks::of_run(&mut db, &RunId { job: id.to_owned(), attempt }).await?;
-        drop(db);
+        let mut tasks = tasks::of_run(&mut connection, &RunId { job: id.to_owned(), attempt }).await?;
+        drop(connection);
         let requests = self.requests_of_run(caller, &job, attempt).await?;
         tasks.truncate(MOST_TASKS);
         let Some(started_at) = run.started_at.filter(|_| !tasks.is_empty()) else { return Ok(Statistics::default()) };

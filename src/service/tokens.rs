@@ -93,13 +93,13 @@ impl Service {
 }
 
 pub(super) async fn issue(
-    db: &mut Connection,
+    connection: &mut Connection,
     user: &str,
     name: &str,
     kind: TokenKind,
     expires_at: Option<DateTime>,
 ) -> Result<Token> {
     let secret = format!("{PREFIX}{}", hex::encode(random_bytes::<32>()));
-    let token = tokens::insert(db, user, name, kind, &sha256(secret.as_bytes()), expires_at).await?;
+    let token = tokens::insert(connection, user, name, kind, &sha256(secret.as_bytes()), expires_at).await?;
     Ok(Token { token: Some(secret), ..token })
 }

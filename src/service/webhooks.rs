@@ -60,8 +60,8 @@ impl Service {
 
     pub async fn webhook(&self, caller: &Caller, id: &str) -> Result<Webhook> {
         let missing = || Error::not_found("webhook", id);
-        let (id, mut db) = (Uuid::parse_str(id).map_err(|_| missing())?, self.store.main.acquire().await?);
-        webhooks::find(&mut db, owner_filter(caller), Some(id), &Paging::default().window()?)
+        let (id, mut connection) = (Uuid::parse_str(id).map_err(|_| missing())?, self.store.main.acquire().await?);
+        webhooks::find(&mut connection, owner_filter(caller), Some(id), &Paging::default().window()?)
             .await?
             .pop()
             .ok_or_else(missing)

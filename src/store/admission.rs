@@ -39,7 +39,7 @@ pub const MOST_SHAPES: usize = 500;
 
 /// Of the jobs that could start in each queue, the first `most`, and the first `most_alike` of each of some shapes.
 /// So a long run of jobs that must wait hides none that could pass them. They come in no order, and some twice.
-pub async fn heads(db: &mut Connection, queues: &[&str], most: i64, most_alike: i64) -> Result<Vec<JobRow>> {
+pub async fn heads(connection: &mut Connection, queues: &[&str], most: i64, most_alike: i64) -> Result<Vec<JobRow>> {
     sqlx::query_as!(
         JobRow,
         r#"WITH RECURSIVE line AS NOT MATERIALIZED (
@@ -71,23 +71,23 @@ pub async fn heads(db: &mut Connection, queues: &[&str], most: i64, most_alike: 
         most_alike,
         MOST_SHAPES as i32
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
-pub async fn any_in_line(db: &mut Connection, queues: &[&str]) -> Result<bool> {
+pub async fn any_in_line(connection: &mut Connection, queues: &[&str]) -> Result<bool> {
     sqlx::query_scalar!(
         r#"SELECT EXISTS (SELECT FROM unnest($1::text[]) AS wanted, LATERAL (
                SELECT FROM jobs WHERE queue = wanted AND state = 'queued' AND gates = 0 AND parked_as IS NULL
                ORDER BY priority DESC, number LIMIT 1) first) AS "any!""#,
         queues as _
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
 /// The job, if it waits for nothing but its turn.
-pub async fn eligible(db: &mut Connection, id: &str) -> Result<Option<JobRow>> {
+pub async fn eligible(connection: &mut Connection, id: &str) -> Result<Option<JobRow>> {
     sqlx::query_as!(
         JobRow,
         r#"SELECT id, queue, owner, priority, created_at, requests AS "requests: _", demand AS "demand: _", longest_seconds,
@@ -95,12 +95,12 @@ pub async fn eligible(db: &mut Connection, id: &str) -> Result<Option<JobRow>> {
            FROM jobs WHERE id = $1 AND state = 'queued' AND gates = 0 AND coalesce(not_before <= now(), true)"#,
         id
     )
-    .fetch_optional(db)
+    .fetch_optional(connection)
     .await
 }
 
 /// From 1, unless it is further back than `most`.
-pub async fn position(db: &mut Connection, job: &JobRow, most: i64) -> Result<Option<i64>> {
+pub async fn position(connection: &mut Connection, job: &JobRow, most: i64) -> Result<Option<i64>> {
     let counted = sqlx::query_scalar!(
         r#"WITH line AS NOT MATERIALIZED (
                SELECT priority, number FROM jobs
@@ -116,11 +116,11 @@ pub async fn position(db: &mut Connection, job: &JobRow, most: i64) -> Result<Op
         job.number,
         most
     );
-    Ok(Some(counted.fetch_one(db).await?).filter(|position| *position <= most))
+    Ok(Some(counted.fetch_one(connection).await?).filter(|position| *position <= most))
 }
 
 /// The live runs of these queues, in the order of admission.
-pub async fn live_runs(db: &mut Connection, queues: &[&str]) -> Result<Vec<(JobRow, RunRow)>> {
+pub async fn live_runs(connection: &mut Connection, queues: &[&str]) -> Result<Vec<(JobRow, RunRow)>> {
     sqlx::query!(
         r#"SELECT j.id, j.queue, j.owner, j.priority, j.created_at, j.requests AS "requests: Resources",
                   j.demand AS "demand: Demand", j.longest_seconds, j.preemptible, j.number, j.shape, r.attempt,
@@ -156,7 +156,7 @@ pub async fn live_runs(db: &mut Connection, queues: &[&str]) -> Result<Vec<(JobR
         };
         (job, run)
     })
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
@@ -183,7 +183,7 @@ pub async fn park(tx: &mut Transaction, ids: &[String]) -> Result<()> {
 }
 
 /// One parked job of each kind.
-pub async fn parked(db: &mut Connection) -> Result<Vec<JobRow>> {
+pub async fn parked(connection: &mut Connection) -> Result<Vec<JobRow>> {
     sqlx::query_as!(
         JobRow,
         r#"WITH RECURSIVE kinds AS (
@@ -197,7 +197,7 @@ pub async fn parked(db: &mut Connection) -> Result<Vec<JobRow>> {
                   longest_seconds, preemptible, reason AS "reason: _", number, shape
            FROM jobs WHERE id = ANY(ARRAY(SELECT id FROM kinds))"#
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
@@ -215,30 +215,30 @@ pub async fn unpark(tx: &mut Transaction, like: &[String]) -> Result<()> {
 }
 
 /// By queue, each up to `most`.
-pub async fn count_waiting(db: &mut Connection, queues: &[String], most: i64) -> Result<Vec<i64>> {
+pub async fn count_waiting(connection: &mut Connection, queues: &[String], most: i64) -> Result<Vec<i64>> {
     sqlx::query_scalar!(
         r#"SELECT (SELECT count(*) FROM (SELECT FROM jobs WHERE queue = wanted.name AND state = 'queued' LIMIT $2) few) AS "count!"
            FROM unnest($1::text[]) WITH ORDINALITY AS wanted (name, place) ORDER BY place"#,
         queues,
         most
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// The queue, pool and charge of each run of these queues.
-pub async fn charges(db: &mut Connection, queues: &[String]) -> Result<Vec<(String, String, Resources)>> {
+pub async fn charges(connection: &mut Connection, queues: &[String]) -> Result<Vec<(String, String, Resources)>> {
     sqlx::query!(
         r#"SELECT j.queue, r.pool, j.requests AS "requests: Resources" FROM runs r JOIN jobs j ON j.id = r.job_id
            WHERE r.finished_at IS NULL AND r.queue = ANY($1)"#,
         queues
     )
     .map(|row| (row.queue, row.pool, row.requests))
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
-pub async fn first_in_line(db: &mut Connection, queue: &str, owner: Option<&str>, most: i64) -> Result<Vec<String>> {
+pub async fn first_in_line(connection: &mut Connection, queue: &str, owner: Option<&str>, most: i64) -> Result<Vec<String>> {
     sqlx::query_scalar!(
         "SELECT id FROM jobs WHERE queue = $1 AND state = 'queued' AND gates = 0 AND parked_as IS NULL AND owner = coalesce($2, owner)
          ORDER BY priority DESC, number LIMIT $3",
@@ -246,6 +246,6 @@ pub async fn first_in_line(db: &mut Connection, queue: &str, owner: Option<&str>
         owner,
         most
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }

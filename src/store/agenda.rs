@@ -19,17 +19,17 @@ pub async fn take_due(tx: &mut Transaction, most: i64) -> Result<Vec<String>> {
 }
 
 /// Has every queue looked at once in the next ten minutes, a twentieth of them at a time.
-pub async fn plan_round(db: &mut Connection) -> Result<()> {
+pub async fn plan_round(connection: &mut Connection) -> Result<()> {
     sqlx::query!(
         "INSERT INTO agenda SELECT name, now() + (row_number() OVER () % 20) * interval '30 seconds' FROM queues"
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
-pub async fn contenders(db: &mut Connection) -> Result<Vec<String>> {
-    sqlx::query_scalar!("SELECT queue FROM contenders ORDER BY queue").fetch_all(db).await
+pub async fn contenders(connection: &mut Connection) -> Result<Vec<String>> {
+    sqlx::query_scalar!("SELECT queue FROM contenders ORDER BY queue").fetch_all(connection).await
 }
 
 pub async fn set_contenders(tx: &mut Transaction, queues: &[String]) -> Result<()> {

@@ -6,12 +6,12 @@ use super::{Connection, Result};
 use crate::model::access::{AuditEntry, AuditFilter};
 use crate::model::page::Window;
 
-pub async fn record(db: &mut Connection, actor: &str, action: &str, target: &str, detail: Value) -> Result<()> {
-    record_many(db, actor, action, &[target.to_owned()], detail).await
+pub async fn record(connection: &mut Connection, actor: &str, action: &str, target: &str, detail: Value) -> Result<()> {
+    record_many(connection, actor, action, &[target.to_owned()], detail).await
 }
 
 pub async fn record_many(
-    db: &mut Connection,
+    connection: &mut Connection,
     actor: &str,
     action: &str,
     targets: &[String],
@@ -24,12 +24,12 @@ pub async fn record_many(
         targets,
         detail
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
-pub async fn list(db: &mut Connection, filter: &AuditFilter, window: &Window<i64>) -> Result<Vec<AuditEntry>> {
+pub async fn list(connection: &mut Connection, filter: &AuditFilter, window: &Window<i64>) -> Result<Vec<AuditEntry>> {
     sqlx::query_as!(
         AuditEntry,
         r#"SELECT id AS "id!", time AS "time!", actor AS "actor!", action AS "action!", target AS "target!", detail AS "detail!"
@@ -49,16 +49,16 @@ pub async fn list(db: &mut Connection, filter: &AuditFilter, window: &Window<i64
         filter.target,
         window.fetch()
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// Deletes up to `most` entries, and says whether more may be left.
-pub async fn delete_before(db: &mut Connection, before: crate::model::DateTime, most: i64) -> Result<bool> {
+pub async fn delete_before(connection: &mut Connection, before: crate::model::DateTime, most: i64) -> Result<bool> {
     let delete = sqlx::query!(
         "DELETE FROM audit WHERE id = ANY(ARRAY(SELECT id FROM audit WHERE time < $1 LIMIT $2))",
         before,
         most
     );
-    Ok(delete.execute(db).await?.rows_affected() >= most.unsigned_abs())
+    Ok(delete.execute(connection).await?.rows_affected() >= most.unsigned_abs())
 }

@@ -31,8 +31,8 @@ impl Catalogue {
     }
 }
 
-pub async fn revision(db: &mut Connection) -> Result<Uuid> {
-    sqlx::query_scalar!("SELECT revision FROM installation").fetch_one(db).await
+pub async fn revision(connection: &mut Connection) -> Result<Uuid> {
+    sqlx::query_scalar!("SELECT revision FROM installation").fetch_one(connection).await
 }
 
 #[derive(Default)]
@@ -48,20 +48,20 @@ impl Cache {
     }
 
     /// Not for a transaction that has changed the catalogue, since the revision moves only at commit.
-    pub async fn current(&self, db: &mut Connection) -> Result<Arc<Catalogue>> {
+    pub async fn current(&self, connection: &mut Connection) -> Result<Arc<Catalogue>> {
         // The revision is read first, so what is kept under it is never older.
-        let revision = revision(db).await?;
+        let revision = revision(connection).await?;
         if let Some(kept) = self.at(revision) {
             return Ok(kept);
         }
-        let queues = queues::named(db, None).await?;
+        let queues = queues::named(connection, None).await?;
         let catalogue = Arc::new(Catalogue {
             revision,
             ledger: Ledger::new(&queues),
             queues: queues.into_iter().map(|queue| (queue.name.clone(), queue)).collect(),
-            pools: pools::all(db).await?,
-            flavours: flavours::all(db).await?,
-            volumes: volumes::all(db).await?,
+            pools: pools::all(connection).await?,
+            flavours: flavours::all(connection).await?,
+            volumes: volumes::all(connection).await?,
         });
         *self.kept() = Some(catalogue.clone());
         Ok(catalogue)

@@ -37,7 +37,7 @@ impl ClusterRow {
 }
 
 /// By name; `None` for all.
-pub async fn named(db: &mut Connection, name: Option<&str>) -> Result<Vec<ClusterRow>> {
+pub async fn named(connection: &mut Connection, name: Option<&str>) -> Result<Vec<ClusterRow>> {
     let mut rows = sqlx::query_as!(
         ClusterRow,
         r#"SELECT settings AS "settings: _", revision, info AS "info: _", synced AS "synced: _", capacity AS "capacity: _",
@@ -49,32 +49,32 @@ pub async fn named(db: &mut Connection, name: Option<&str>) -> Result<Vec<Cluste
            FROM clusters WHERE $1::text IS NULL OR name = $1 ORDER BY name <> 'default', name"#,
         name
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await?;
     rows.iter_mut().for_each(|row| row.info.preferences = row.settings.preferences());
     Ok(rows)
 }
 
-pub async fn names(db: &mut Connection) -> Result<Vec<String>> {
-    sqlx::query_scalar!("SELECT name FROM clusters ORDER BY name").fetch_all(db).await
+pub async fn names(connection: &mut Connection) -> Result<Vec<String>> {
+    sqlx::query_scalar!("SELECT name FROM clusters ORDER BY name").fetch_all(connection).await
 }
 
-pub async fn insert_if_new(db: &mut Connection, settings: &ClusterSettings) -> Result<bool> {
+pub async fn insert_if_new(connection: &mut Connection, settings: &ClusterSettings) -> Result<bool> {
     let insert = sqlx::query!(
         "INSERT INTO clusters (name, settings) VALUES ($1, $2) ON CONFLICT DO NOTHING",
         settings.name,
         settings as _
     );
-    Ok(insert.execute(db).await?.rows_affected() > 0)
+    Ok(insert.execute(connection).await?.rows_affected() > 0)
 }
 
-pub async fn update(db: &mut Connection, settings: &ClusterSettings) -> Result<()> {
+pub async fn update(connection: &mut Connection, settings: &ClusterSettings) -> Result<()> {
     sqlx::query!(
         "UPDATE clusters SET settings = $2, revision = revision + 1, updated_at = now() WHERE name = $1",
         settings.name,
         settings as _
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
@@ -89,29 +89,29 @@ pub async fn set_token(tx: &mut Transaction, name: &str, digest: &[u8]) -> Resul
     Ok(())
 }
 
-pub async fn delete(db: &mut Connection, name: &str) -> Result<()> {
-    sqlx::query!("DELETE FROM clusters WHERE name = $1", name).execute(db).await?;
+pub async fn delete(connection: &mut Connection, name: &str) -> Result<()> {
+    sqlx::query!("DELETE FROM clusters WHERE name = $1", name).execute(connection).await?;
     Ok(())
 }
 
-pub async fn with_token(db: &mut Connection, digest: &[u8]) -> Result<Option<String>> {
-    sqlx::query_scalar!("SELECT name FROM clusters WHERE token_digest = $1", digest).fetch_optional(db).await
+pub async fn with_token(connection: &mut Connection, digest: &[u8]) -> Result<Option<String>> {
+    sqlx::query_scalar!("SELECT name FROM clusters WHERE token_digest = $1", digest).fetch_optional(connection).await
 }
 
 /// Each with its cluster's name, still encrypted.
-pub async fn kubeconfigs(db: &mut Connection) -> Result<Vec<(String, Vec<u8>)>> {
+pub async fn kubeconfigs(connection: &mut Connection) -> Result<Vec<(String, Vec<u8>)>> {
     sqlx::query!(r#"SELECT name, kubeconfig AS "sealed!" FROM clusters WHERE kubeconfig IS NOT NULL"#)
         .map(|row| (row.name, row.sealed))
-        .fetch_all(db)
+        .fetch_all(connection)
         .await
 }
 
 /// By cluster, where they are known. `None` reads those of all clusters.
-pub async fn nodes(db: &mut Connection, name: Option<&str>) -> Result<HashMap<String, Vec<Node>>> {
+pub async fn nodes(connection: &mut Connection, name: Option<&str>) -> Result<HashMap<String, Vec<Node>>> {
     let rows = sqlx::query!(
         r#"SELECT name, nodes AS "nodes!: Json<Vec<Node>>" FROM clusters
            WHERE nodes IS NOT NULL AND ($1::text IS NULL OR name = $1)"#,
         name
     );
-    Ok(rows.fetch_all(db).await?.into_iter().map(|row| (row.name, row.nodes.0)).collect())
+    Ok(rows.fetch_all(connection).await?.into_iter().map(|row| (row.name, row.nodes.0)).collect())
 }

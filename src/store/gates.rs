@@ -32,8 +32,8 @@ pub async fn insert_edges(tx: &mut Transaction, edges: &[Edge]) -> Result<()> {
 }
 
 /// Whether the job's end is yet to be passed on.
-pub async fn is_watched(db: &mut Connection, job: &str) -> Result<bool> {
-    let watched = sqlx::query_scalar!("SELECT watched FROM jobs WHERE id = $1", job).fetch_optional(db).await?;
+pub async fn is_watched(connection: &mut Connection, job: &str) -> Result<bool> {
+    let watched = sqlx::query_scalar!("SELECT watched FROM jobs WHERE id = $1", job).fetch_optional(connection).await?;
     Ok(watched == Some(true))
 }
 
@@ -96,13 +96,13 @@ pub async fn open_next_of_array(tx: &mut Transaction, array: &str) -> Result<()>
 }
 
 /// Some of the jobs that a job still waits for.
-pub async fn awaited_by(db: &mut Connection, job: &str) -> Result<Vec<Awaited>> {
+pub async fn awaited_by(connection: &mut Connection, job: &str) -> Result<Vec<Awaited>> {
     sqlx::query_as!(
         Awaited,
         r#"SELECT awaited AS job, state AS "state: _", condition AS "when: _"
            FROM dependencies JOIN jobs ON id = awaited WHERE job_id = $1 ORDER BY number LIMIT 20"#,
         job
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }

@@ -5,7 +5,7 @@ use crate::model::access::{Grant, NewGrant};
 use crate::model::page::Window;
 
 /// Granting twice gives the first grant.
-pub async fn insert(db: &mut Connection, grant: &NewGrant) -> Result<Grant> {
+pub async fn insert(connection: &mut Connection, grant: &NewGrant) -> Result<Grant> {
     sqlx::query_as!(
         Grant,
         r#"INSERT INTO grants (queue, user_name, group_name, role) VALUES ($1, $2, $3, $4)
@@ -16,13 +16,13 @@ pub async fn insert(db: &mut Connection, grant: &NewGrant) -> Result<Grant> {
         grant.group,
         grant.role.as_str()
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
 /// The grants on `queues` (`None` for all), and those that `user` holds anywhere.
 pub async fn list(
-    db: &mut Connection,
+    connection: &mut Connection,
     queues: Option<&[String]>,
     user: &str,
     window: &Window<i64>,
@@ -38,11 +38,11 @@ pub async fn list(
         window.after.unwrap_or(0),
         window.fetch()
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
-pub async fn delete_if_on(db: &mut Connection, id: i64, queues: Option<&[String]>) -> Result<Option<Grant>> {
+pub async fn delete_if_on(connection: &mut Connection, id: i64, queues: Option<&[String]>) -> Result<Option<Grant>> {
     sqlx::query_as!(
         Grant,
         r#"DELETE FROM grants WHERE id = $1 AND ($2::text[] IS NULL OR queue = ANY($2))
@@ -50,6 +50,6 @@ pub async fn delete_if_on(db: &mut Connection, id: i64, queues: Option<&[String]
         id,
         queues
     )
-    .fetch_optional(db)
+    .fetch_optional(connection)
     .await
 }

@@ -40,7 +40,7 @@ impl Found {
 }
 
 /// In the order of `ids`.
-pub async fn measure(db: &mut Connection, ids: &[String], detail: Detail) -> Result<Vec<Found>> {
+pub async fn measure(connection: &mut Connection, ids: &[String], detail: Detail) -> Result<Vec<Found>> {
     sqlx::query_as!(
         Found,
         r#"SELECT j.number, j.id,
@@ -53,12 +53,12 @@ pub async fn measure(db: &mut Connection, ids: &[String], detail: Detail) -> Res
         ids,
         detail == Detail::Brief
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// In the order of `ids`.
-pub async fn get(db: &mut Connection, ids: &[String], detail: Detail) -> Result<Vec<Job>> {
+pub async fn get(connection: &mut Connection, ids: &[String], detail: Detail) -> Result<Vec<Job>> {
     sqlx::query!(
         r#"SELECT j.id, j.name, j.queue, j.owner, j.state AS "state: JobState", j.reason AS "reason: Reason",
                   j.requests AS "requests: Resources", j.attempts, j.created_at, j.started_at, j.finished_at,
@@ -103,13 +103,13 @@ pub async fn get(db: &mut Connection, ids: &[String], detail: Detail) -> Result<
         spec: row.spec,
         warnings: row.warnings,
     })
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// The matching jobs, newest first.
 pub async fn find(
-    db: &mut Connection,
+    connection: &mut Connection,
     visible: &Visible,
     filter: &JobFilter,
     window: &Window<i64>,
@@ -120,24 +120,24 @@ pub async fn find(
     push_filter(&mut query, filter);
     query.push(" ORDER BY j.number DESC LIMIT ").push_bind(window.fetch());
     // Filters combine into more statements than are worth keeping.
-    let ids: Vec<String> = query.build_query_scalar().persistent(false).fetch_all(&mut *db).await?;
-    measure(db, &ids, Detail::Brief).await
+    let ids: Vec<String> = query.build_query_scalar().persistent(false).fetch_all(&mut *connection).await?;
+    measure(connection, &ids, Detail::Brief).await
 }
 
 /// Those of the jobs that match.
-pub async fn matching(db: &mut Connection, ids: &[&str], filter: &JobFilter) -> Result<HashSet<String>> {
+pub async fn matching(connection: &mut Connection, ids: &[&str], filter: &JobFilter) -> Result<HashSet<String>> {
     let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.id = ANY(");
     query.push_bind(ids).push(")");
     push_filter(&mut query, filter);
-    Ok(query.build_query_scalar().persistent(false).fetch_all(db).await?.into_iter().collect())
+    Ok(query.build_query_scalar().persistent(false).fetch_all(connection).await?.into_iter().collect())
 }
 
 /// Those of the jobs that exist and may be seen.
-pub async fn visible_among(db: &mut Connection, ids: &[&str], visible: &Visible) -> Result<Vec<String>> {
+pub async fn visible_among(connection: &mut Connection, ids: &[&str], visible: &Visible) -> Result<Vec<String>> {
     let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.id = ANY(");
     query.push_bind(ids).push(")");
     push_visibility(&mut query, visible);
-    query.build_query_scalar().persistent(false).fetch_all(db).await
+    query.build_query_scalar().persistent(false).fetch_all(connection).await
 }
 
 fn push_visibility(query: &mut QueryBuilder<Postgres>, visible: &Visible) {

@@ -18,8 +18,8 @@ pub(super) fn longest_seconds(spec: &JobSpec) -> Option<i64> {
     )
 }
 
-pub async fn with_alias(db: &mut Connection, alias: &str) -> Result<Option<String>> {
-    sqlx::query_scalar!("SELECT job_id FROM job_specs WHERE alias = $1", alias).fetch_optional(db).await
+pub async fn with_alias(connection: &mut Connection, alias: &str) -> Result<Option<String>> {
+    sqlx::query_scalar!("SELECT job_id FROM job_specs WHERE alias = $1", alias).fetch_optional(connection).await
 }
 
 /// What decides who may touch a job and what may happen to it.
@@ -35,7 +35,7 @@ pub struct Standing {
     pub attempts: i32,
 }
 
-pub async fn standing(db: &mut Connection, id: &str) -> Result<Option<Standing>> {
+pub async fn standing(connection: &mut Connection, id: &str) -> Result<Option<Standing>> {
     sqlx::query_as!(
         Standing,
         r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _", cancellation AS "cancellation: _",
@@ -44,7 +44,7 @@ pub async fn standing(db: &mut Connection, id: &str) -> Result<Option<Standing>>
            FROM jobs WHERE id = $1"#,
         id
     )
-    .fetch_optional(db)
+    .fetch_optional(connection)
     .await
 }
 
@@ -87,8 +87,8 @@ pub async fn lock_free(tx: &mut Transaction, ids: &[&str]) -> Result<HashMap<Str
     Ok(rows.fetch_all(&mut **tx).await?.into_iter().collect())
 }
 
-pub async fn spec(db: &mut Connection, id: &str) -> Result<JobSpec> {
-    sqlx::query_scalar!(r#"SELECT spec AS "spec: JobSpec" FROM job_specs WHERE job_id = $1"#, id).fetch_one(db).await
+pub async fn spec(connection: &mut Connection, id: &str) -> Result<JobSpec> {
+    sqlx::query_scalar!(r#"SELECT spec AS "spec: JobSpec" FROM job_specs WHERE job_id = $1"#, id).fetch_one(connection).await
 }
 
 /// What a job's next or current run needs, which earlier runs may have changed.
@@ -98,17 +98,17 @@ pub struct Sizing {
     pub memory_factor: f64,
 }
 
-pub async fn sizing(db: &mut Connection, id: &str) -> Result<Sizing> {
+pub async fn sizing(connection: &mut Connection, id: &str) -> Result<Sizing> {
     sqlx::query_as!(
         Sizing,
         r#"SELECT requests AS "requests: _", demand AS "demand: _", memory_factor FROM jobs WHERE id = $1"#,
         id
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
-pub async fn resize(db: &mut Connection, id: &str, sizing: &Sizing) -> Result<()> {
+pub async fn resize(connection: &mut Connection, id: &str, sizing: &Sizing) -> Result<()> {
     sqlx::query!(
         "UPDATE jobs SET requests = $2, amounts = $3, demand = $4, memory_factor = $5 WHERE id = $1",
         id,
@@ -117,7 +117,7 @@ pub async fn resize(db: &mut Connection, id: &str, sizing: &Sizing) -> Result<()
         &sizing.demand as _,
         sizing.memory_factor
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
@@ -131,7 +131,7 @@ pub struct Change<'a> {
 }
 
 /// Moves those of the jobs that are in the expected state, and returns their ids. Admission counts an attempt.
-pub async fn change(db: &mut Connection, ids: &[impl AsRef<str>], change: Change<'_>) -> Result<Vec<String>> {
+pub async fn change(connection: &mut Connection, ids: &[impl AsRef<str>], change: Change<'_>) -> Result<Vec<String>> {
     let ids: Vec<_> = ids.iter().map(AsRef::as_ref).collect();
     let admits = change.from == JobState::Queued && change.to == JobState::Starting;
     sqlx::query_scalar!(
@@ -150,12 +150,12 @@ pub async fn change(db: &mut Connection, ids: &[impl AsRef<str>], change: Change
         i32::from(admits),
         change.to.is_final()
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// Updates the reason of the jobs in `state`. A new code gets an event; new wording under the same code does not.
-pub async fn explain(db: &mut Connection, ids: &[&str], state: JobState, reason: &Reason) -> Result<()> {
+pub async fn explain(connection: &mut Connection, ids: &[&str], state: JobState, reason: &Reason) -> Result<()> {
     sqlx::query!(
         "WITH stale AS (
              SELECT id, reason -> 'code' <> $3::jsonb -> 'code' AS is_news FROM jobs
@@ -171,13 +171,13 @@ pub async fn explain(db: &mut Connection, ids: &[&str], state: JobState, reason:
         state.as_str(),
         reason as _
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
 /// Replaces the spec and the columns that are copied from it, and writes an `updated` event.
-pub async fn update_spec(db: &mut Connection, id: &str, spec: &JobSpec, what: &Reason) -> Result<()> {
+pub async fn update_spec(connection: &mut Connection, id: &str, spec: &JobSpec, what: &Reason) -> Result<()> {
     sqlx::query!(
         "WITH changed AS (
              UPDATE jobs SET queue = $2::jsonb ->> 'queue', priority = ($2 ->> 'priority')::int,
@@ -194,60 +194,60 @@ pub async fn update_spec(db: &mut Connection, id: &str, spec: &JobSpec, what: &R
         what as _,
         longest_seconds(spec)
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
-pub async fn note_cancellation(db: &mut Connection, ids: &[String], reason: &Reason) -> Result<()> {
-    sqlx::query!("UPDATE jobs SET cancellation = $2 WHERE id = ANY($1)", ids, reason as _).execute(db).await?;
+pub async fn note_cancellation(connection: &mut Connection, ids: &[String], reason: &Reason) -> Result<()> {
+    sqlx::query!("UPDATE jobs SET cancellation = $2 WHERE id = ANY($1)", ids, reason as _).execute(connection).await?;
     Ok(())
 }
 
-pub async fn note_suspension(db: &mut Connection, id: &str, reason: Option<&Reason>) -> Result<()> {
-    sqlx::query!("UPDATE jobs SET suspension = $2 WHERE id = $1", id, reason as _).execute(db).await?;
+pub async fn note_suspension(connection: &mut Connection, id: &str, reason: Option<&Reason>) -> Result<()> {
+    sqlx::query!("UPDATE jobs SET suspension = $2 WHERE id = $1", id, reason as _).execute(connection).await?;
     Ok(())
 }
 
 /// Keeps the job out of its queue's line for a while.
-pub async fn put_off(db: &mut Connection, id: &str, wait: std::time::Duration) -> Result<()> {
+pub async fn put_off(connection: &mut Connection, id: &str, wait: std::time::Duration) -> Result<()> {
     sqlx::query!(
         "UPDATE jobs SET not_before = clock_timestamp() + make_interval(secs => $2) WHERE id = $1",
         id,
         wait.as_secs_f64()
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
 /// A few of a queue's jobs that have not ended.
-pub async fn live_in_queue(db: &mut Connection, queue: &str) -> Result<Vec<String>> {
+pub async fn live_in_queue(connection: &mut Connection, queue: &str) -> Result<Vec<String>> {
     sqlx::query_scalar!("SELECT id FROM jobs WHERE queue = $1 AND finished_at IS NULL LIMIT 5", queue)
-        .fetch_all(db)
+        .fetch_all(connection)
         .await
 }
 
 /// A cluster's clock may lag or count whole seconds, so the start is kept from preceding the submission.
-pub async fn note_first_start(db: &mut Connection, id: &str, time: DateTime) -> Result<()> {
+pub async fn note_first_start(connection: &mut Connection, id: &str, time: DateTime) -> Result<()> {
     sqlx::query!(
         "UPDATE jobs SET started_at = least(greatest($2, created_at), now()) WHERE id = $1 AND started_at IS NULL",
         id,
         time
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
-pub async fn delete_ended(db: &mut Connection, id: &str) -> Result<()> {
-    sqlx::query!("DELETE FROM jobs WHERE id = $1 AND finished_at IS NOT NULL", id).execute(&mut *db).await?;
-    sqlx::query!("DELETE FROM log_chunks WHERE job_id = $1", id).execute(db).await?;
+pub async fn delete_ended(connection: &mut Connection, id: &str) -> Result<()> {
+    sqlx::query!("DELETE FROM jobs WHERE id = $1 AND finished_at IS NOT NULL", id).execute(&mut *connection).await?;
+    sqlx::query!("DELETE FROM log_chunks WHERE job_id = $1", id).execute(connection).await?;
     Ok(())
 }
 
 /// Deletes up to `most` jobs that ended before a time, with all that is kept of them, and says how many.
-pub async fn delete_ended_before(db: &mut Connection, before: DateTime, most: i64) -> Result<i64> {
+pub async fn delete_ended_before(connection: &mut Connection, before: DateTime, most: i64) -> Result<i64> {
     sqlx::query_scalar!(
         r#"WITH gone AS (
                DELETE FROM jobs WHERE id = ANY(ARRAY(
@@ -259,18 +259,18 @@ pub async fn delete_ended_before(db: &mut Connection, before: DateTime, most: i6
         before,
         most
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
 /// How many jobs are in each state that is not final.
-pub async fn count_live(db: &mut Connection) -> Result<Vec<(JobState, i64)>> {
+pub async fn count_live(connection: &mut Connection) -> Result<Vec<(JobState, i64)>> {
     sqlx::query!(
         r#"SELECT 'queued' AS "state!: JobState", count(*) AS "count!" FROM jobs WHERE state = 'queued'
            UNION ALL
            SELECT state, count(*) FROM jobs WHERE state IN ('starting', 'running', 'stopping', 'suspended') GROUP BY state"#
     )
     .map(|row| (row.state, row.count))
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }

@@ -11,30 +11,30 @@ use crate::model::run::{ObjectRef, Outcome, RunId};
 use crate::model::spec::JobSpec;
 
 /// A cluster's runs that have not ended, oldest first, each with its revision and, if it has to stop, its outcome.
-pub async fn revisions(db: &mut Connection, cluster: &str) -> Result<Vec<(RunId, i32, Option<Outcome>)>> {
+pub async fn revisions(connection: &mut Connection, cluster: &str) -> Result<Vec<(RunId, i32, Option<Outcome>)>> {
     sqlx::query!(
         r#"SELECT job_id, attempt, revision, outcome AS "outcome: Outcome" FROM runs
            WHERE cluster = $1 AND finished_at IS NULL ORDER BY created_at"#,
         cluster
     )
     .map(|row| (RunId { job: row.job_id, attempt: row.attempt }, row.revision, row.outcome))
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// A number that changes with what `revisions` gives.
-pub async fn digest(db: &mut Connection, cluster: &str) -> Result<Option<i64>> {
+pub async fn digest(connection: &mut Connection, cluster: &str) -> Result<Option<i64>> {
     sqlx::query_scalar!(
         "SELECT sum(hashtextextended(job_id, attempt::bigint << 32 | revision) >> 24)::bigint FROM runs
          WHERE cluster = $1 AND finished_at IS NULL",
         cluster
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
 /// How many of these jobs, from the first, it takes for their specs to reach `bytes`. No later spec is read.
-pub async fn count_filling(db: &mut Connection, jobs: &[&str], bytes: i64) -> Result<usize> {
+pub async fn count_filling(connection: &mut Connection, jobs: &[&str], bytes: i64) -> Result<usize> {
     let count = sqlx::query_scalar!(
         r#"WITH RECURSIVE taken (jobs, bytes) AS (
                SELECT 0, 0::bigint
@@ -46,11 +46,11 @@ pub async fn count_filling(db: &mut Connection, jobs: &[&str], bytes: i64) -> Re
         jobs as _,
         bytes
     );
-    Ok(count.fetch_one(db).await? as usize)
+    Ok(count.fetch_one(connection).await? as usize)
 }
 
 /// The live runs of these jobs on a cluster, each with its pool, and with what the rows of the job and the run hold.
-pub async fn of_jobs(db: &mut Connection, jobs: &[&str], cluster: &str) -> Result<Vec<(Lease, String)>> {
+pub async fn of_jobs(connection: &mut Connection, jobs: &[&str], cluster: &str) -> Result<Vec<(Lease, String)>> {
     sqlx::query!(
         r#"SELECT r.job_id, r.attempt, r.revision, r.pool, r.namespace, r.domains AS "domains: Json<Vec<Domain>>",
                   r.excludes_bad_nodes, r.objects AS "objects: Json<Vec<ObjectRef>>", r.released, r.started_at,
@@ -92,6 +92,6 @@ pub async fn of_jobs(db: &mut Connection, jobs: &[&str], cluster: &str) -> Resul
         };
         (lease, row.pool)
     })
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }

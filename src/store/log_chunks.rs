@@ -40,24 +40,24 @@ impl Totals {
     }
 }
 
-pub async fn totals(db: &mut Connection, job: &str) -> Result<Totals> {
+pub async fn totals(connection: &mut Connection, job: &str) -> Result<Totals> {
     let totals = sqlx::query_as!(
         Totals,
         "SELECT attempt, batches, entries, kept_bytes, cut_from, cut_to, loose_from, loose_chunks, loose_bytes
          FROM job_logs WHERE job_id = $1",
         job
     );
-    Ok(totals.fetch_optional(db).await?.unwrap_or_default())
+    Ok(totals.fetch_optional(connection).await?.unwrap_or_default())
 }
 
 /// For each job, its events and log entries counted together, unless it is gone.
-pub async fn progress(db: &mut Connection, jobs: &[String]) -> Result<Vec<Option<i64>>> {
+pub async fn progress(connection: &mut Connection, jobs: &[String]) -> Result<Vec<Option<i64>>> {
     sqlx::query_scalar!(
         "SELECT (SELECT events FROM jobs WHERE id = wanted) + coalesce((SELECT entries FROM job_logs WHERE job_id = wanted), 0)
          FROM unnest($1::text[]) AS wanted",
         jobs
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
@@ -234,7 +234,7 @@ impl Chunk {
 
 /// The first chunks that hold any of `entries`. The last may reach further, if it has just been merged.
 pub async fn first(
-    db: &mut Connection,
+    connection: &mut Connection,
     job: &str,
     entries: Range<i64>,
     times: &Range<i64>,
@@ -253,13 +253,13 @@ pub async fn first(
         times.end,
         limit
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// Like [`first`], from the end backwards.
 pub async fn last(
-    db: &mut Connection,
+    connection: &mut Connection,
     job: &str,
     entries: Range<i64>,
     times: &Range<i64>,
@@ -278,6 +278,6 @@ pub async fn last(
         times.end,
         limit
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }

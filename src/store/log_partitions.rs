@@ -24,7 +24,7 @@ struct Partition {
     attachment: Attachment,
 }
 
-async fn existing(db: &mut Connection) -> Result<Vec<Partition>> {
+async fn existing(connection: &mut Connection) -> Result<Vec<Partition>> {
     let rows = sqlx::query!(
         r#"SELECT relname::text AS "name!", inhdetachpending AS "is_detaching?"
            FROM pg_class LEFT JOIN pg_inherits ON inhrelid = pg_class.oid
@@ -32,7 +32,7 @@ async fn existing(db: &mut Connection) -> Result<Vec<Partition>> {
              AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'log_chunks'::regclass)
            ORDER BY inhdetachpending DESC, relname"#
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await?;
     let partitions = rows.into_iter().filter_map(|row| {
         let day = NaiveDate::parse_from_str(&row.name, NAME).ok()?;
@@ -46,9 +46,9 @@ async fn existing(db: &mut Connection) -> Result<Vec<Partition>> {
     Ok(partitions.collect())
 }
 
-async fn missing_days(db: &mut Connection) -> Result<Vec<NaiveDate>> {
-    let today = super::now(db).await?.date_naive();
-    let existing = existing(db).await?;
+async fn missing_days(connection: &mut Connection) -> Result<Vec<NaiveDate>> {
+    let today = super::now(connection).await?.date_naive();
+    let existing = existing(connection).await?;
     let wanted = (0..=DAYS_AHEAD).map(|ahead| today + Days::new(ahead));
     Ok(wanted.filter(|day| existing.iter().all(|partition| partition.day != *day)).collect())
 }
@@ -75,9 +75,9 @@ pub async fn create_ahead(store: &Store) -> Result<()> {
 }
 
 /// Those whose drop has begun come first, since a table can have only one partition that is being detached.
-async fn expired(db: &mut Connection, keep: TimeDelta) -> Result<Vec<Partition>> {
-    let first_kept = (super::now(db).await? - keep).date_naive();
-    let mut partitions = existing(db).await?;
+async fn expired(connection: &mut Connection, keep: TimeDelta) -> Result<Vec<Partition>> {
+    let first_kept = (super::now(connection).await? - keep).date_naive();
+    let mut partitions = existing(connection).await?;
     partitions.retain(|partition| partition.day < first_kept || !matches!(partition.attachment, Attachment::Attached));
     Ok(partitions)
 }
@@ -105,7 +105,7 @@ pub async fn drop_expired(store: &Store, keep: TimeDelta) -> Result<()> {
 }
 
 /// The statements hold nothing but our own words and dates.
-async fn execute(db: &mut Connection, statements: String) -> Result<()> {
-    sqlx::raw_sql(AssertSqlSafe(statements)).execute(db).await?;
+async fn execute(connection: &mut Connection, statements: String) -> Result<()> {
+    sqlx::raw_sql(AssertSqlSafe(statements)).execute(connection).await?;
     Ok(())
 }

@@ -13,7 +13,7 @@ pub struct StoredStream {
 
 /// `with_gaps` are the numbers of the streams that have just got a gap.
 pub async fn put(
-    db: &mut Connection,
+    connection: &mut Connection,
     run: &RunId,
     streams: &[Stream],
     first_entry: i64,
@@ -30,13 +30,13 @@ pub async fn put(
         first_entry,
         with_gaps
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
 /// Of one run, or of all.
-pub async fn of_job(db: &mut Connection, job: &str, attempt: Option<i32>) -> Result<Vec<StoredStream>> {
+pub async fn of_job(connection: &mut Connection, job: &str, attempt: Option<i32>) -> Result<Vec<StoredStream>> {
     sqlx::query_as!(
         StoredStream,
         r#"SELECT attempt, first_entry, has_gap, detail AS "stream: _" FROM log_streams
@@ -44,6 +44,6 @@ pub async fn of_job(db: &mut Connection, job: &str, attempt: Option<i32>) -> Res
         job,
         attempt
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }

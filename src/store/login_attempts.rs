@@ -10,7 +10,7 @@ pub struct Count {
 }
 
 /// Counts an attempt before it is checked, so that parallel ones cannot slip past the limit.
-pub async fn count(db: &mut Connection, subject: &str, window: Duration) -> Result<Count> {
+pub async fn count(connection: &mut Connection, subject: &str, window: Duration) -> Result<Count> {
     sqlx::query_as!(
         Count,
         r#"INSERT INTO login_attempts AS old VALUES ($1, 1, now() + make_interval(secs => $2))
@@ -21,19 +21,19 @@ pub async fn count(db: &mut Connection, subject: &str, window: Duration) -> Resu
         subject,
         window.as_secs_f64()
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
 /// Takes back the count of an attempt that succeeded.
-pub async fn uncount(db: &mut Connection, subject: &str) -> Result<()> {
+pub async fn uncount(connection: &mut Connection, subject: &str) -> Result<()> {
     sqlx::query!("UPDATE login_attempts SET attempts = greatest(attempts - 1, 0) WHERE subject = $1", subject)
-        .execute(db)
+        .execute(connection)
         .await?;
     Ok(())
 }
 
-pub async fn delete_expired(db: &mut Connection) -> Result<()> {
-    sqlx::query!("DELETE FROM login_attempts WHERE resets_at < now()").execute(db).await?;
+pub async fn delete_expired(connection: &mut Connection) -> Result<()> {
+    sqlx::query!("DELETE FROM login_attempts WHERE resets_at < now()").execute(connection).await?;
     Ok(())
 }

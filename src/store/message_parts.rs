@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::{Connection, Result};
 
 /// Storing a part again changes nothing.
-pub async fn insert(db: &mut Connection, cluster: &str, message: Uuid, number: i32, bytes: &[u8]) -> Result<()> {
+pub async fn insert(connection: &mut Connection, cluster: &str, message: Uuid, number: i32, bytes: &[u8]) -> Result<()> {
     sqlx::query!(
         "INSERT INTO message_parts (cluster, message, number, bytes) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
         cluster,
@@ -15,14 +15,14 @@ pub async fn insert(db: &mut Connection, cluster: &str, message: Uuid, number: i
         number,
         bytes
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
-pub async fn delete_older_than(db: &mut Connection, age: Duration) -> Result<()> {
+pub async fn delete_older_than(connection: &mut Connection, age: Duration) -> Result<()> {
     sqlx::query!("DELETE FROM message_parts WHERE created_at < now() - make_interval(secs => $1)", age.as_secs_f64())
-        .execute(db)
+        .execute(connection)
         .await?;
     Ok(())
 }
@@ -33,7 +33,7 @@ pub struct Sizes {
     pub of_message: i64,
 }
 
-pub async fn sizes(db: &mut Connection, cluster: &str, message: Uuid) -> Result<Sizes> {
+pub async fn sizes(connection: &mut Connection, cluster: &str, message: Uuid) -> Result<Sizes> {
     sqlx::query_as!(
         Sizes,
         r#"SELECT coalesce(sum(octet_length(bytes)), 0) AS "of_cluster!",
@@ -42,18 +42,18 @@ pub async fn sizes(db: &mut Connection, cluster: &str, message: Uuid) -> Result<
         cluster,
         message
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
 /// Removes a message's parts, and gives them in order.
-pub async fn take(db: &mut Connection, cluster: &str, message: Uuid) -> Result<Vec<Vec<u8>>> {
+pub async fn take(connection: &mut Connection, cluster: &str, message: Uuid) -> Result<Vec<Vec<u8>>> {
     sqlx::query_scalar!(
         r#"WITH taken AS (DELETE FROM message_parts WHERE cluster = $1 AND message = $2 RETURNING number, bytes)
            SELECT bytes AS "bytes!" FROM taken ORDER BY number"#,
         cluster,
         message
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }

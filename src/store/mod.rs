@@ -148,13 +148,13 @@ pub async fn end_savepoint(tx: &mut Transaction, outcome: Result<()>) -> Result<
     Ok(failure)
 }
 
-pub async fn installation_id(db: &mut Connection) -> Result<String> {
-    sqlx::query_scalar!("SELECT id FROM installation").fetch_one(db).await
+pub async fn installation_id(connection: &mut Connection) -> Result<String> {
+    sqlx::query_scalar!("SELECT id FROM installation").fetch_one(connection).await
 }
 
 /// The database's clock, which all replicas share.
-pub async fn now(db: &mut Connection) -> Result<crate::model::DateTime> {
-    sqlx::query_scalar!(r#"SELECT now() AS "now!""#).fetch_one(db).await
+pub async fn now(connection: &mut Connection) -> Result<crate::model::DateTime> {
+    sqlx::query_scalar!(r#"SELECT now() AS "now!""#).fetch_one(connection).await
 }
 
 /// Work that one server at a time may do.

@@ -4,12 +4,12 @@ use super::{Connection, Result, Transaction};
 use crate::model::queue::Queue;
 
 /// By name; `None` for all.
-pub async fn named(db: &mut Connection, names: Option<&[String]>) -> Result<Vec<Queue>> {
+pub async fn named(connection: &mut Connection, names: Option<&[String]>) -> Result<Vec<Queue>> {
     sqlx::query_scalar!(
         r#"SELECT definition AS "queue: Queue" FROM queues WHERE $1::text[] IS NULL OR name = ANY($1) ORDER BY name"#,
         names
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
@@ -19,18 +19,18 @@ pub async fn lock(tx: &mut Transaction, name: &str) -> Result<Option<Queue>> {
         .await
 }
 
-pub async fn insert_if_new(db: &mut Connection, queue: &Queue) -> Result<bool> {
+pub async fn insert_if_new(connection: &mut Connection, queue: &Queue) -> Result<bool> {
     let insert = sqlx::query!("INSERT INTO queues VALUES ($1, $2) ON CONFLICT DO NOTHING", queue.name, queue as _);
-    Ok(insert.execute(db).await?.rows_affected() > 0)
+    Ok(insert.execute(connection).await?.rows_affected() > 0)
 }
 
-pub async fn update(db: &mut Connection, queue: &Queue) -> Result<()> {
+pub async fn update(connection: &mut Connection, queue: &Queue) -> Result<()> {
     sqlx::query!("UPDATE queues SET definition = $2, updated_at = now() WHERE name = $1", queue.name, queue as _)
-        .execute(db)
+        .execute(connection)
         .await?;
     Ok(())
 }
 
-pub async fn delete(db: &mut Connection, name: &str) -> Result<bool> {
-    Ok(sqlx::query!("DELETE FROM queues WHERE name = $1", name).execute(db).await?.rows_affected() > 0)
+pub async fn delete(connection: &mut Connection, name: &str) -> Result<bool> {
+    Ok(sqlx::query!("DELETE FROM queues WHERE name = $1", name).execute(connection).await?.rows_affected() > 0)
 }

@@ -26,7 +26,7 @@ pub struct Admission {
 }
 
 /// Makes a run for the current attempt of each job.
-pub async fn insert(db: &mut Connection, jobs: &[String], to: &Admission) -> Result<()> {
+pub async fn insert(connection: &mut Connection, jobs: &[String], to: &Admission) -> Result<()> {
     sqlx::query!(
         "INSERT INTO runs (job_id, attempt, queue, cluster, namespace, pool, excludes_bad_nodes, domains, state)
          SELECT id, attempts, queue, $2, $3, $4, $5, $6, 'leased' FROM jobs WHERE id = ANY($1)",
@@ -37,12 +37,12 @@ pub async fn insert(db: &mut Connection, jobs: &[String], to: &Admission) -> Res
         to.excludes_bad_nodes,
         Json(&to.domains) as _
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
-pub async fn of_job(db: &mut Connection, job: &str, window: &Window<i32>) -> Result<Vec<Run>> {
+pub async fn of_job(connection: &mut Connection, job: &str, window: &Window<i32>) -> Result<Vec<Run>> {
     sqlx::query!(
         r#"SELECT attempt, cluster, namespace, pool, state AS "state: RunState", outcome AS "outcome: Outcome",
                   objects AS "objects: Json<Vec<ObjectRef>>", logs_complete, created_at, started_at, finished_at
@@ -64,7 +64,7 @@ pub async fn of_job(db: &mut Connection, job: &str, window: &Window<i32>) -> Res
         started_at: row.started_at,
         finished_at: row.finished_at,
     })
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
@@ -78,7 +78,7 @@ pub struct LiveRun {
 }
 
 /// The run, if it has not ended and is on this cluster.
-pub async fn live(db: &mut Connection, run: &RunId, cluster: &str) -> Result<Option<LiveRun>> {
+pub async fn live(connection: &mut Connection, run: &RunId, cluster: &str) -> Result<Option<LiveRun>> {
     sqlx::query_as!(
         LiveRun,
         r#"SELECT state AS "state: _", objects AS "objects: _", released, outcome AS "outcome: _", started_at
@@ -87,12 +87,12 @@ pub async fn live(db: &mut Connection, run: &RunId, cluster: &str) -> Result<Opt
         run.attempt,
         cluster
     )
-    .fetch_optional(db)
+    .fetch_optional(connection)
     .await
 }
 
 /// The same for the current runs of several jobs.
-pub async fn live_of_jobs(db: &mut Connection, jobs: &[&str], cluster: &str) -> Result<HashMap<RunId, LiveRun>> {
+pub async fn live_of_jobs(connection: &mut Connection, jobs: &[&str], cluster: &str) -> Result<HashMap<RunId, LiveRun>> {
     let rows = sqlx::query!(
         r#"SELECT job_id, attempt, state AS "state: RunState", objects AS "objects: Json<Vec<ObjectRef>>", released,
                   outcome AS "outcome: Outcome", started_at
@@ -105,14 +105,14 @@ pub async fn live_of_jobs(db: &mut Connection, jobs: &[&str], cluster: &str) -> 
         let run = LiveRun { state, objects, released, outcome, started_at: row.started_at };
         (RunId { job: row.job_id, attempt: row.attempt }, run)
     });
-    Ok(rows.fetch_all(db).await?.into_iter().collect())
+    Ok(rows.fetch_all(connection).await?.into_iter().collect())
 }
 
 /// How many runs each cluster holds.
-pub async fn count_live(db: &mut Connection) -> Result<HashMap<String, i64>> {
+pub async fn count_live(connection: &mut Connection) -> Result<HashMap<String, i64>> {
     let rows =
         sqlx::query!(r#"SELECT cluster, count(*) AS "count!" FROM runs WHERE finished_at IS NULL GROUP BY cluster"#);
-    Ok(rows.fetch_all(db).await?.into_iter().map(|row| (row.cluster, row.count)).collect())
+    Ok(rows.fetch_all(connection).await?.into_iter().map(|row| (row.cluster, row.count)).collect())
 }
 
 /// Makes the transaction fail, with an error that counts as transient, if it has to wait this long for any lock.
@@ -124,7 +124,7 @@ pub async fn limit_lock_waits(tx: &mut Transaction, longest: Duration) -> Result
 }
 
 /// Writes a live run back. The first completion rule that is given stays. The caller holds the job's lock.
-pub async fn update(db: &mut Connection, id: &RunId, run: &LiveRun, completion: Option<&Completion>) -> Result<()> {
+pub async fn update(connection: &mut Connection, id: &RunId, run: &LiveRun, completion: Option<&Completion>) -> Result<()> {
     sqlx::query!(
         "UPDATE runs SET state = $3, objects = $4, released = $5, outcome = $6, started_at = $7,
                          completion = coalesce(completion, $8)
@@ -138,24 +138,24 @@ pub async fn update(db: &mut Connection, id: &RunId, run: &LiveRun, completion: 
         run.started_at,
         completion.map(Json) as _
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
-pub async fn set_endpoints(db: &mut Connection, run: &RunId, endpoints: &[Endpoint]) -> Result<()> {
+pub async fn set_endpoints(connection: &mut Connection, run: &RunId, endpoints: &[Endpoint]) -> Result<()> {
     sqlx::query!(
         "UPDATE runs SET endpoints = $3 WHERE job_id = $1 AND attempt = $2",
         run.job,
         run.attempt,
         Json(endpoints) as _
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
-pub async fn end(db: &mut Connection, run: &RunId, outcome: &Outcome, logs_complete: bool) -> Result<()> {
+pub async fn end(connection: &mut Connection, run: &RunId, outcome: &Outcome, logs_complete: bool) -> Result<()> {
     sqlx::query!(
         "UPDATE runs SET state = $5, outcome = $3, logs_complete = $4, finished_at = clock_timestamp()
          WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1",
@@ -165,33 +165,33 @@ pub async fn end(db: &mut Connection, run: &RunId, outcome: &Outcome, logs_compl
         logs_complete,
         category::final_state(outcome).as_str()
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
 /// Has the jobs' live runs stopped, unless they are stopping already.
-pub async fn request_stop(db: &mut Connection, jobs: &[impl AsRef<str>], outcome: &Outcome) -> Result<()> {
+pub async fn request_stop(connection: &mut Connection, jobs: &[impl AsRef<str>], outcome: &Outcome) -> Result<()> {
     let jobs: Vec<_> = jobs.iter().map(AsRef::as_ref).collect();
     sqlx::query!(
         "UPDATE runs SET state = 'stopping', outcome = $2, revision = revision + 1 WHERE job_id = ANY($1) AND outcome IS NULL",
         &jobs as _,
         outcome as _
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
 /// Has the job's live run sent to its executor again.
-pub async fn revise(db: &mut Connection, job: &str) -> Result<()> {
+pub async fn revise(connection: &mut Connection, job: &str) -> Result<()> {
     sqlx::query!("UPDATE runs SET revision = revision + 1 WHERE job_id = $1 AND finished_at IS NULL", job)
-        .execute(db)
+        .execute(connection)
         .await?;
     Ok(())
 }
 
-pub async fn setbacks(db: &mut Connection, job: &str) -> Result<Setbacks> {
+pub async fn setbacks(connection: &mut Connection, job: &str) -> Result<Setbacks> {
     sqlx::query_as!(
         Setbacks,
         r#"SELECT count(*) FILTER (WHERE outcome ->> 'verdict' = 'failed') AS "failures!",
@@ -201,17 +201,17 @@ pub async fn setbacks(db: &mut Connection, job: &str) -> Result<Setbacks> {
            FROM runs WHERE job_id = $1"#,
         job
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
 /// The outcome of a run that has ended.
-pub async fn final_outcome(db: &mut Connection, job: &str, attempt: i32) -> Result<Option<Outcome>> {
+pub async fn final_outcome(connection: &mut Connection, job: &str, attempt: i32) -> Result<Option<Outcome>> {
     sqlx::query_scalar!(
         r#"SELECT outcome AS "outcome!: Outcome" FROM runs WHERE job_id = $1 AND attempt = $2 AND finished_at IS NOT NULL"#,
         job,
         attempt
     )
-    .fetch_optional(db)
+    .fetch_optional(connection)
     .await
 }

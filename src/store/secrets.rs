@@ -21,7 +21,7 @@ impl<'a> Holder<'a> {
     }
 }
 
-pub async fn put(db: &mut Connection, holder: Holder<'_>, name: &str, sealed: &[u8]) -> Result<Secret> {
+pub async fn put(connection: &mut Connection, holder: Holder<'_>, name: &str, sealed: &[u8]) -> Result<Secret> {
     let (user, queue) = holder.key();
     sqlx::query_as!(
         Secret,
@@ -33,11 +33,11 @@ pub async fn put(db: &mut Connection, holder: Holder<'_>, name: &str, sealed: &[
         name,
         sealed
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
-pub async fn sealed(db: &mut Connection, holder: Holder<'_>, name: &str) -> Result<Option<Vec<u8>>> {
+pub async fn sealed(connection: &mut Connection, holder: Holder<'_>, name: &str) -> Result<Option<Vec<u8>>> {
     let (user, queue) = holder.key();
     sqlx::query_scalar!(
         "SELECT sealed FROM secrets WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",
@@ -45,11 +45,11 @@ pub async fn sealed(db: &mut Connection, holder: Holder<'_>, name: &str) -> Resu
         queue,
         name
     )
-    .fetch_optional(db)
+    .fetch_optional(connection)
     .await
 }
 
-pub async fn list(db: &mut Connection, holder: Holder<'_>, window: &Window<String>) -> Result<Vec<Secret>> {
+pub async fn list(connection: &mut Connection, holder: Holder<'_>, window: &Window<String>) -> Result<Vec<Secret>> {
     let (user, queue) = holder.key();
     sqlx::query_as!(
         Secret,
@@ -60,11 +60,11 @@ pub async fn list(db: &mut Connection, holder: Holder<'_>, window: &Window<Strin
         window.after.as_deref().unwrap_or_default(),
         window.fetch()
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
-pub async fn delete(db: &mut Connection, holder: Holder<'_>, name: &str) -> Result<bool> {
+pub async fn delete(connection: &mut Connection, holder: Holder<'_>, name: &str) -> Result<bool> {
     let (user, queue) = holder.key();
     let delete = sqlx::query!(
         "DELETE FROM secrets WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",
@@ -72,17 +72,17 @@ pub async fn delete(db: &mut Connection, holder: Holder<'_>, name: &str) -> Resu
         queue,
         name
     );
-    Ok(delete.execute(db).await?.rows_affected() > 0)
+    Ok(delete.execute(connection).await?.rows_affected() > 0)
 }
 
 /// Which of these names the user or any queue has, each with its queue.
-pub async fn existing(db: &mut Connection, user: &str, names: &[&str]) -> Result<Vec<(String, Option<String>)>> {
+pub async fn existing(connection: &mut Connection, user: &str, names: &[&str]) -> Result<Vec<(String, Option<String>)>> {
     sqlx::query!(
         "SELECT name, queue FROM secrets WHERE name = ANY($2) AND (user_name = $1 OR queue IS NOT NULL)",
         user,
         names as _
     )
     .map(|row| (row.name, row.queue))
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }

@@ -140,13 +140,13 @@ pub async fn insert(tx: &mut Transaction, accepted: &Accepted) -> Result<Option<
 }
 
 /// The same for several small requests, in one statement.
-pub async fn insert_together(db: &mut Connection, all: &[Accepted]) -> Result<Vec<Option<DateTime>>> {
+pub async fn insert_together(connection: &mut Connection, all: &[Accepted]) -> Result<Vec<Option<DateTime>>> {
     let rows = Vec::from_iter(all.iter().flat_map(Accepted::rows));
-    let stored = insert_rows(db, &rows).await?;
+    let stored = insert_rows(connection, &rows).await?;
     Ok(all.iter().map(|accepted| stored.time_of(accepted)).collect())
 }
 
-async fn insert_rows(db: &mut Connection, rows: &[Row<'_>]) -> Result<Stored> {
+async fn insert_rows(connection: &mut Connection, rows: &[Row<'_>]) -> Result<Stored> {
     let amounts = Vec::from_iter(rows.iter().map(|row| usage::amounts(&row.job.family.requests)));
     macro_rules! column {
         ($row:ident => $value:expr) => {
@@ -216,18 +216,18 @@ async fn insert_rows(db: &mut Connection, rows: &[Row<'_>]) -> Result<Stored> {
         &Vec::from_iter(amounts.iter().map(|each| each[2])),
         rows.first().is_some_and(|row| row.index > 1),
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
 /// The jobs that a request made, in order and of an array the first, each with the digest of what was sent.
-pub async fn of_request(db: &mut Connection, key: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
+pub async fn of_request(connection: &mut Connection, key: &[u8]) -> Result<Vec<(String, Vec<u8>)>> {
     sqlx::query!(
         r#"SELECT job_id, request_digest AS "digest!" FROM job_specs
            WHERE request_key = $1 AND coalesce(array_place -> 'index' = '0', true) ORDER BY request_index"#,
         key
     )
     .map(|row| (row.job_id, row.digest))
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }

@@ -4,7 +4,7 @@ use super::{Connection, Result};
 use crate::model::page::Window;
 use crate::model::run::{RunId, Task};
 
-pub async fn put_changed(db: &mut Connection, run: &RunId, tasks: &[Task]) -> Result<()> {
+pub async fn put_changed(connection: &mut Connection, run: &RunId, tasks: &[Task]) -> Result<()> {
     if tasks.is_empty() {
         return Ok(());
     }
@@ -16,24 +16,24 @@ pub async fn put_changed(db: &mut Connection, run: &RunId, tasks: &[Task]) -> Re
         run.attempt,
         tasks as _
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
-pub async fn of_run(db: &mut Connection, run: &RunId) -> Result<Vec<Task>> {
+pub async fn of_run(connection: &mut Connection, run: &RunId) -> Result<Vec<Task>> {
     sqlx::query_scalar!(
         r#"SELECT detail AS "task: Task" FROM tasks WHERE job_id = $1 AND attempt = $2 ORDER BY number"#,
         run.job,
         run.attempt
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// In the order in which they were first seen, each with its key for paging.
 pub async fn of_job(
-    db: &mut Connection,
+    connection: &mut Connection,
     job: &str,
     attempt: Option<i32>,
     window: &Window<i64>,
@@ -47,12 +47,12 @@ pub async fn of_job(
         window.fetch()
     )
     .map(|row| (row.number, row.task))
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// For a run that is given up on: nothing more will be known of the pods that had not ended.
-pub async fn abandon(db: &mut Connection, run: &RunId, message: &str) -> Result<()> {
+pub async fn abandon(connection: &mut Connection, run: &RunId, message: &str) -> Result<()> {
     sqlx::query!(
         "UPDATE tasks SET detail = detail || jsonb_build_object('state', 'removed', 'message', $3::text)
          WHERE job_id = $1 AND attempt = $2 AND detail ->> 'state' IN ('pending', 'running')",
@@ -60,7 +60,7 @@ pub async fn abandon(db: &mut Connection, run: &RunId, message: &str) -> Result<
         run.attempt,
         message
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }

@@ -9,7 +9,7 @@ use crate::model::protocol::{Claim, Fence, Inventory};
 
 /// Raises the fence if nobody else holds the cluster, or if the holder has long been unable to reach it and the
 /// claimant can. The holder itself keeps its fence.
-pub async fn take_over_if_free(db: &mut Connection, name: &str, claim: &Claim, hold: Duration) -> Result<()> {
+pub async fn take_over_if_free(connection: &mut Connection, name: &str, claim: &Claim, hold: Duration) -> Result<()> {
     sqlx::query!(
         "UPDATE clusters SET executor = $2, fence = nextval('fences'), held_until = now() + make_interval(secs => $3)
          WHERE name = $1 AND executor IS DISTINCT FROM $2
@@ -20,12 +20,12 @@ pub async fn take_over_if_free(db: &mut Connection, name: &str, claim: &Claim, h
         hold.as_secs_f64(),
         claim.cluster.trouble.is_none()
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
-pub async fn renew_if_held(db: &mut Connection, name: &str, claim: &Claim, hold: Duration) -> Result<Option<Fence>> {
+pub async fn renew_if_held(connection: &mut Connection, name: &str, claim: &Claim, hold: Duration) -> Result<Option<Fence>> {
     let fence = sqlx::query_scalar!(
         "UPDATE clusters SET held_until = now() + make_interval(secs => $3), seen_at = now(), info = $4, synced = $5,
                              healthy_at = CASE WHEN $6 THEN now() ELSE healthy_at END
@@ -37,16 +37,16 @@ pub async fn renew_if_held(db: &mut Connection, name: &str, claim: &Claim, hold:
         Json(&claim.synced) as _,
         claim.cluster.trouble.is_none()
     );
-    Ok(fence.fetch_optional(db).await?.map(Fence))
+    Ok(fence.fetch_optional(connection).await?.map(Fence))
 }
 
-pub async fn release_if_held(db: &mut Connection, name: &str, fence: Fence) -> Result<()> {
+pub async fn release_if_held(connection: &mut Connection, name: &str, fence: Fence) -> Result<()> {
     sqlx::query!(
         "UPDATE clusters SET executor = NULL, held_until = NULL, fence = nextval('fences') WHERE name = $1 AND fence = $2",
         name,
         fence.0
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
@@ -58,7 +58,7 @@ pub async fn pin_fence(tx: &mut Transaction, name: &str, fence: Fence) -> Result
         .await
 }
 
-pub async fn set_inventory(db: &mut Connection, name: &str, fence: Fence, inventory: &Inventory) -> Result<()> {
+pub async fn set_inventory(connection: &mut Connection, name: &str, fence: Fence, inventory: &Inventory) -> Result<()> {
     sqlx::query!(
         "UPDATE clusters SET nodes = $3, capacity = $4, reported_fence = fence WHERE name = $1 AND fence = $2",
         name,
@@ -66,13 +66,13 @@ pub async fn set_inventory(db: &mut Connection, name: &str, fence: Fence, invent
         inventory.nodes.as_ref().map(Json) as _,
         inventory.capacity.as_ref() as _
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
 /// Has the cluster shown as unhealthy for a while, with this as the reason.
-pub async fn note_failure(db: &mut Connection, name: &str, failure: &str, lasts: Duration) -> Result<()> {
+pub async fn note_failure(connection: &mut Connection, name: &str, failure: &str, lasts: Duration) -> Result<()> {
     sqlx::query!(
         "UPDATE clusters SET failure = $2, failing_until = greatest(failing_until, now() + make_interval(secs => $3)),
                              failing_since = CASE WHEN failing_until > now() THEN failing_since ELSE now() END
@@ -81,7 +81,7 @@ pub async fn note_failure(db: &mut Connection, name: &str, failure: &str, lasts:
         failure,
         lasts.as_secs_f64()
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }

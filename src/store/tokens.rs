@@ -12,7 +12,7 @@ use crate::model::access::{Caller, Role, Token, TokenKind};
 use crate::model::page::Window;
 
 pub async fn insert(
-    db: &mut Connection,
+    connection: &mut Connection,
     user: &str,
     name: &str,
     kind: TokenKind,
@@ -30,12 +30,12 @@ pub async fn insert(
         digest,
         expires_at
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
 /// The holder of a valid token, with their roles, and how long it lasts. Notes the use at most once a minute.
-pub async fn caller(db: &mut Connection, digest: &[u8]) -> Result<Option<(Caller, Duration)>> {
+pub async fn caller(connection: &mut Connection, digest: &[u8]) -> Result<Option<(Caller, Duration)>> {
     let row = sqlx::query!(
         r#"SELECT t.id, u.name, u.admin, coalesce(t.last_used_at < now() - interval '1 minute', true) AS "stale!",
                   extract(epoch FROM t.expires_at - now())::float8 AS lasts,
@@ -46,11 +46,11 @@ pub async fn caller(db: &mut Connection, digest: &[u8]) -> Result<Option<(Caller
            WHERE t.digest = $1 AND NOT u.disabled AND coalesce(t.expires_at > now(), true)"#,
         digest
     );
-    let Some(row) = row.fetch_optional(&mut *db).await? else { return Ok(None) };
+    let Some(row) = row.fetch_optional(&mut *connection).await? else { return Ok(None) };
     if row.stale {
         // A database that takes no writes can still be read from, and must not keep everyone from logging in.
         if let Err(error) =
-            sqlx::query!("UPDATE tokens SET last_used_at = now() WHERE id = $1", row.id).execute(db).await
+            sqlx::query!("UPDATE tokens SET last_used_at = now() WHERE id = $1", row.id).execute(connection).await
         {
             super::writes::note_error(&error);
         }
@@ -70,7 +70,7 @@ pub async fn caller(db: &mut Connection, digest: &[u8]) -> Result<Option<(Caller
     Ok(Some((caller, row.lasts.map_or(Duration::MAX, Duration::from_secs_f64))))
 }
 
-pub async fn list(db: &mut Connection, user: &str, window: &Window<Uuid>) -> Result<Vec<Token>> {
+pub async fn list(connection: &mut Connection, user: &str, window: &Window<Uuid>) -> Result<Vec<Token>> {
     sqlx::query_as!(
         Token,
         r#"SELECT id, name, user_name AS user, kind AS "kind: _", created_at, expires_at, last_used_at, NULL::text AS token
@@ -79,43 +79,43 @@ pub async fn list(db: &mut Connection, user: &str, window: &Window<Uuid>) -> Res
         window.after.unwrap_or_default(),
         window.fetch()
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// Deletes a token of `user` (`None` for anyone's), and says whose it was.
-pub async fn delete_if_owned(db: &mut Connection, id: Uuid, user: Option<&str>) -> Result<Option<String>> {
+pub async fn delete_if_owned(connection: &mut Connection, id: Uuid, user: Option<&str>) -> Result<Option<String>> {
     sqlx::query_scalar!(
         "DELETE FROM tokens WHERE id = $1 AND ($2::text IS NULL OR user_name = $2) RETURNING user_name",
         id,
         user
     )
-    .fetch_optional(db)
+    .fetch_optional(connection)
     .await
 }
 
-pub async fn delete_logins_except(db: &mut Connection, user: &str, keep: Uuid) -> Result<()> {
+pub async fn delete_logins_except(connection: &mut Connection, user: &str, keep: Uuid) -> Result<()> {
     sqlx::query!("DELETE FROM tokens WHERE user_name = $1 AND kind = 'login' AND id <> $2", user, keep)
-        .execute(db)
+        .execute(connection)
         .await?;
     Ok(())
 }
 
-pub async fn delete_expired(db: &mut Connection) -> Result<()> {
-    sqlx::query!("DELETE FROM tokens WHERE expires_at < now()").execute(db).await?;
+pub async fn delete_expired(connection: &mut Connection) -> Result<()> {
+    sqlx::query!("DELETE FROM tokens WHERE expires_at < now()").execute(connection).await?;
     Ok(())
 }
 
-pub async fn is_fresh_login(db: &mut Connection, id: Uuid) -> Result<bool> {
+pub async fn is_fresh_login(connection: &mut Connection, id: Uuid) -> Result<bool> {
     let fresh = sqlx::query!(
         "SELECT id FROM tokens WHERE id = $1 AND kind = 'login' AND created_at > now() - interval '5 minutes'",
         id
     );
-    Ok(fresh.fetch_optional(db).await?.is_some())
+    Ok(fresh.fetch_optional(connection).await?.is_some())
 }
 
 /// When an API token expires. A login, and an API token that lasts, give nothing.
-pub async fn api_token_expiry(db: &mut Connection, id: Uuid) -> Result<Option<DateTime>> {
+pub async fn api_token_expiry(connection: &mut Connection, id: Uuid) -> Result<Option<DateTime>> {
     let expiry = sqlx::query_scalar!("SELECT expires_at FROM tokens WHERE id = $1 AND kind = 'api'", id);
-    Ok(expiry.fetch_optional(db).await?.flatten())
+    Ok(expiry.fetch_optional(connection).await?.flatten())
 }

@@ -21,14 +21,14 @@ pub fn amounts(requests: &Resources) -> [f64; 3] {
 }
 
 /// Once the run has ended.
-pub async fn record(db: &mut Connection, run: &RunId) -> Result<()> {
+pub async fn record(connection: &mut Connection, run: &RunId) -> Result<()> {
     sqlx::query!(
         "INSERT INTO usage SELECT r.job_id, r.attempt, j.queue, j.owner, j.labels, j.amounts, r.created_at, r.finished_at
          FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.job_id = $1 AND r.attempt = $2",
         run.job,
         run.attempt
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
@@ -41,7 +41,7 @@ pub struct Grouping<'a> {
 
 /// Runs that have not ended count up to now.
 pub async fn report(
-    db: &mut Connection,
+    connection: &mut Connection,
     visible: &Visible,
     query: &UsageQuery,
     times: Range<DateTime>,
@@ -74,12 +74,12 @@ pub async fn report(
         grouping.by_user,
         grouping.by_label
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 pub async fn gpu_use(
-    db: &mut Connection,
+    connection: &mut Connection,
     visible: &Visible,
     queues: &[String],
     times: Range<DateTime>,
@@ -109,6 +109,6 @@ pub async fn gpu_use(
         visible.owner,
         most
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }

@@ -4,7 +4,7 @@ use super::{Connection, Result};
 use crate::model::access::{Caller, NewUser, Role, User, UserKind, UserPatch};
 use crate::model::page::Window;
 
-pub async fn insert_if_new(db: &mut Connection, user: &NewUser, password_hash: Option<&str>) -> Result<Option<User>> {
+pub async fn insert_if_new(connection: &mut Connection, user: &NewUser, password_hash: Option<&str>) -> Result<Option<User>> {
     sqlx::query_as!(
         User,
         r#"INSERT INTO users (name, kind, password_hash, admin, groups) VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING
@@ -15,39 +15,39 @@ pub async fn insert_if_new(db: &mut Connection, user: &NewUser, password_hash: O
         user.admin,
         &user.groups
     )
-    .fetch_optional(db)
+    .fetch_optional(connection)
     .await
 }
 
-pub async fn get(db: &mut Connection, name: &str) -> Result<Option<User>> {
+pub async fn get(connection: &mut Connection, name: &str) -> Result<Option<User>> {
     sqlx::query_as!(
         User,
         r#"SELECT name, kind AS "kind: _", admin, groups, disabled, created_at FROM users WHERE name = $1"#,
         name
     )
-    .fetch_optional(db)
+    .fetch_optional(connection)
     .await
 }
 
-pub async fn list(db: &mut Connection, window: &Window<String>) -> Result<Vec<User>> {
+pub async fn list(connection: &mut Connection, window: &Window<String>) -> Result<Vec<User>> {
     sqlx::query_as!(
         User,
         r#"SELECT name, kind AS "kind: _", admin, groups, disabled, created_at FROM users WHERE name > $1 ORDER BY name LIMIT $2"#,
         window.after.as_deref().unwrap_or_default(),
         window.fetch()
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// `None` for an account that cannot log in.
-pub async fn password_hash(db: &mut Connection, name: &str) -> Result<Option<String>> {
+pub async fn password_hash(connection: &mut Connection, name: &str) -> Result<Option<String>> {
     let hash = sqlx::query_scalar!("SELECT password_hash FROM users WHERE name = $1 AND NOT disabled", name);
-    Ok(hash.fetch_optional(db).await?.flatten())
+    Ok(hash.fetch_optional(connection).await?.flatten())
 }
 
 pub async fn update(
-    db: &mut Connection,
+    connection: &mut Connection,
     name: &str,
     patch: &UserPatch,
     password_hash: Option<&str>,
@@ -63,26 +63,26 @@ pub async fn update(
         patch.groups.as_deref(),
         patch.disabled
     )
-    .fetch_optional(db)
+    .fetch_optional(connection)
     .await
 }
 
-pub async fn delete(db: &mut Connection, name: &str) -> Result<bool> {
-    Ok(sqlx::query!("DELETE FROM users WHERE name = $1", name).execute(db).await?.rows_affected() > 0)
+pub async fn delete(connection: &mut Connection, name: &str) -> Result<bool> {
+    Ok(sqlx::query!("DELETE FROM users WHERE name = $1", name).execute(connection).await?.rows_affected() > 0)
 }
 
 /// Whether some administrator can log in.
-pub async fn any_administrator(db: &mut Connection) -> Result<bool> {
+pub async fn any_administrator(connection: &mut Connection) -> Result<bool> {
     sqlx::query_scalar!(
         r#"SELECT EXISTS (SELECT FROM users WHERE admin AND NOT disabled AND kind = 'person') AS "any!""#
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
 /// Makes or updates the account of someone whom the issuer vouches for. Says whether the name is theirs.
 pub async fn sync_sso(
-    db: &mut Connection,
+    connection: &mut Connection,
     name: &str,
     subject: &str,
     groups: &[String],
@@ -102,19 +102,19 @@ pub async fn sync_sso(
         groups,
         admin
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
 /// An account's rights, unless it is disabled.
-pub async fn caller(db: &mut Connection, name: &str) -> Result<Option<Caller>> {
+pub async fn caller(connection: &mut Connection, name: &str) -> Result<Option<Caller>> {
     let rows = sqlx::query!(
         r#"SELECT admin, queue AS "queue?", role AS "role?: Role" FROM users
            LEFT JOIN grants ON NOT admin AND (user_name = name OR group_name = ANY(groups))
            WHERE name = $1 AND NOT disabled ORDER BY id"#,
         name
     );
-    let rows = rows.fetch_all(db).await?;
+    let rows = rows.fetch_all(connection).await?;
     let Some(admin) = rows.first().map(|row| row.admin) else { return Ok(None) };
     let (token, digest, vouched_until, roles) = Default::default();
     let mut caller = Caller { name: name.to_owned(), admin, token, digest, vouched_until, roles, revision: None };

@@ -10,7 +10,7 @@ use crate::model::page::Window;
 use crate::model::webhook::{NewWebhook, Webhook};
 
 /// It hears of what happens from now on.
-pub async fn insert(db: &mut Connection, id: Uuid, owner: &str, webhook: &NewWebhook, sealed: &[u8]) -> Result<()> {
+pub async fn insert(connection: &mut Connection, id: Uuid, owner: &str, webhook: &NewWebhook, sealed: &[u8]) -> Result<()> {
     sqlx::query!(
         "INSERT INTO webhooks (id, owner, url, states, queue, job_owner, sealed, position)
          SELECT $1, $2, $3, $4, $5, $6, $7, head FROM event_feed",
@@ -22,14 +22,14 @@ pub async fn insert(db: &mut Connection, id: Uuid, owner: &str, webhook: &NewWeb
         webhook.job_owner,
         sealed
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
 /// `None` leaves the owner or the id open.
 pub async fn find(
-    db: &mut Connection,
+    connection: &mut Connection,
     owner: Option<&str>,
     id: Option<Uuid>,
     window: &Window<Uuid>,
@@ -45,21 +45,21 @@ pub async fn find(
         window.after.unwrap_or_default(),
         window.fetch()
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
-pub async fn delete(db: &mut Connection, id: Uuid) -> Result<()> {
-    sqlx::query!("DELETE FROM webhooks WHERE id = $1", id).execute(db).await?;
+pub async fn delete(connection: &mut Connection, id: Uuid) -> Result<()> {
+    sqlx::query!("DELETE FROM webhooks WHERE id = $1", id).execute(connection).await?;
     Ok(())
 }
 
-pub async fn any(db: &mut Connection) -> Result<bool> {
-    sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM webhooks) AS "any!""#).fetch_one(db).await
+pub async fn any(connection: &mut Connection) -> Result<bool> {
+    sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM webhooks) AS "any!""#).fetch_one(connection).await
 }
 
 /// Makes out calls for the next `most` events of the feed, by what each owner may see now. Says whether more are left.
-pub async fn fan_out(db: &mut Connection, most: i64) -> Result<bool> {
+pub async fn fan_out(connection: &mut Connection, most: i64) -> Result<bool> {
     sqlx::query_scalar!(
         r#"WITH behind AS (
                SELECT w.*, least(head, position + $1) AS through, head FROM webhooks w, event_feed WHERE position < head
@@ -84,7 +84,7 @@ pub async fn fan_out(db: &mut Connection, most: i64) -> Result<bool> {
            SELECT EXISTS (SELECT FROM behind WHERE through < head) AS "more!""#,
         most
     )
-    .fetch_one(db)
+    .fetch_one(connection)
     .await
 }
 
@@ -98,7 +98,7 @@ pub struct Call {
 }
 
 /// Takes the calls that are due, a few of each webhook that is not `busy`. They are due again after `hold`.
-pub async fn take_due(db: &mut Connection, busy: &[Uuid], each: i64, hold: Duration) -> Result<Vec<Call>> {
+pub async fn take_due(connection: &mut Connection, busy: &[Uuid], each: i64, hold: Duration) -> Result<Vec<Call>> {
     sqlx::query_as!(
         Call,
         r#"WITH due AS MATERIALIZED (
@@ -112,18 +112,18 @@ pub async fn take_due(db: &mut Connection, busy: &[Uuid], each: i64, hold: Durat
         each,
         hold.as_secs_f64()
     )
-    .fetch_all(db)
+    .fetch_all(connection)
     .await
 }
 
 /// Removes a call that has succeeded, or has one that failed tried again after `wait`.
-pub async fn settle(db: &mut Connection, call: &Call, error: Option<&str>, wait: Duration) -> Result<()> {
+pub async fn settle(connection: &mut Connection, call: &Call, error: Option<&str>, wait: Duration) -> Result<()> {
     sqlx::query!(
         "UPDATE webhooks SET last_error = $2 WHERE id = $1 AND last_error IS DISTINCT FROM $2",
         call.webhook,
         error
     )
-    .execute(&mut *db)
+    .execute(&mut *connection)
     .await?;
     let statement = match error {
         None => sqlx::query!("DELETE FROM webhook_calls WHERE id = $1", call.id),
@@ -133,21 +133,21 @@ pub async fn settle(db: &mut Connection, call: &Call, error: Option<&str>, wait:
             wait.as_secs_f64()
         ),
     };
-    statement.execute(db).await.map(drop)
+    statement.execute(connection).await.map(drop)
 }
 
-pub async fn abandon_older_than(db: &mut Connection, age: Duration) -> Result<()> {
+pub async fn abandon_older_than(connection: &mut Connection, age: Duration) -> Result<()> {
     sqlx::query!(
         "WITH gone AS (DELETE FROM webhook_calls WHERE created_at < now() - make_interval(secs => $1) RETURNING webhook)
          UPDATE webhooks SET abandoned = abandoned + (SELECT count(*) FROM gone WHERE webhook = id)
          WHERE id IN (SELECT webhook FROM gone)",
         age.as_secs_f64()
     )
-    .execute(db)
+    .execute(connection)
     .await?;
     Ok(())
 }
 
-pub async fn count_pending(db: &mut Connection) -> Result<i64> {
-    sqlx::query_scalar!(r#"SELECT count(*) AS "count!" FROM webhook_calls"#).fetch_one(db).await
+pub async fn count_pending(connection: &mut Connection) -> Result<i64> {
+    sqlx::query_scalar!(r#"SELECT count(*) AS "count!" FROM webhook_calls"#).fetch_one(connection).await
 }

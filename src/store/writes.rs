@@ -50,13 +50,13 @@ pub(super) fn met_read_only_session_lately() -> bool {
     REFUSALS.lock().read_only_at.is_some_and(|time| time.elapsed() < READ_ONLY_SUSPICION)
 }
 
-pub(super) async fn is_read_only(db: &mut Connection) -> Result<bool> {
+pub(super) async fn is_read_only(connection: &mut Connection) -> Result<bool> {
     sqlx::query_scalar!(r#"SELECT current_setting('transaction_read_only')::boolean AS "is_read_only!""#)
-        .fetch_one(db)
+        .fetch_one(connection)
         .await
 }
 
-pub async fn probe(db: &mut Connection) -> Result<()> {
-    sqlx::query!("UPDATE write_probe SET written_at = now()").execute(db).await?;
+pub async fn probe(connection: &mut Connection) -> Result<()> {
+    sqlx::query!("UPDATE write_probe SET written_at = now()").execute(connection).await?;
     Ok(())
 }

@@ -49,14 +49,14 @@ pub struct LogReader {
 
 impl Service {
     pub async fn read_logs(&self, caller: &Caller, id: &str, query: &LogQuery) -> Result<LogReader> {
-        let mut db = self.store.logs.acquire().await?;
-        let job = authorise(caller, id, jobs::standing(&mut db, id).await?, Access::Read)?;
+        let mut connection = self.store.logs.acquire().await?;
+        let job = authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
         let (selection, resume_at) = Selection::of(query, job.attempts)?;
         if job.state.is_final() || !query.follow {
             let run = RunId { job: id.to_owned(), attempt: job.attempts.min(*selection.runs.end()) };
-            selection.check_names(&tasks::of_run(&mut db, &run).await?)?;
+            selection.check_names(&tasks::of_run(&mut connection, &run).await?)?;
         }
-        drop(db);
+        drop(connection);
         let mut reader = self.reader(id, selection, query.follow);
         match (resume_at, query.tail) {
             (Some(next), _) => reader.next = next,
@@ -137,25 +137,25 @@ impl LogReader {
     }
 
     async fn read(&mut self) -> Result<Vec<Piece>> {
-        let mut db = self.service.store.logs.acquire().await?;
+        let mut connection = self.service.store.logs.acquire().await?;
         // The ending is read first: a run's log is stored before the run ends.
-        let job = jobs::standing(&mut db, &self.job).await?.ok_or_else(|| Error::not_found("job", &self.job))?;
-        let end = self.ending(&mut db, job).await?;
-        let wanted = self.entries(&mut db).await?;
+        let job = jobs::standing(&mut connection, &self.job).await?.ok_or_else(|| Error::not_found("job", &self.job))?;
+        let end = self.ending(&mut connection, job).await?;
+        let wanted = self.entries(&mut connection).await?;
         self.next = self.next.max(wanted.start);
         let mut pieces = Vec::new();
         if self.next < wanted.end {
             let mut room = self.service.audience.bytes_per_read();
             let chunks = log_chunks::first(
-                &mut db,
+                &mut connection,
                 &self.job,
                 self.next..wanted.end,
                 &self.selection.times,
                 (room >> 17) as i64 + 1,
             )
             .await?;
-            let cut = log_chunks::totals(&mut db, &self.job).await?.cut();
-            drop(db);
+            let cut = log_chunks::totals(&mut connection, &self.job).await?.cut();
+            drop(connection);
             for chunk in &chunks {
                 pieces.extend(self.skip_to(chunk.first_entry, &cut, Some(chunk)));
                 self.take(chunk, wanted.end, &mut pieces, &mut room)?;
@@ -222,12 +222,12 @@ impl LogReader {
     }
 
     /// The entries of the chosen runs. Runs never overlap, so they are one stretch.
-    async fn entries(&mut self, db: &mut Connection) -> Result<Range<i64>> {
-        let total = log_chunks::totals(db, &self.job).await?.entries;
+    async fn entries(&mut self, connection: &mut Connection) -> Result<Range<i64>> {
+        let total = log_chunks::totals(connection, &self.job).await?.entries;
         if total <= self.next {
             return Ok(total..total);
         }
-        let stored = log_streams::of_job(db, &self.job, None).await?;
+        let stored = log_streams::of_job(connection, &self.job, None).await?;
         let start_of = |attempt: i32| {
             stored.iter().filter(|row| row.attempt >= attempt).map(|row| row.first_entry).fold(total, i64::min)
         };
@@ -236,13 +236,13 @@ impl LogReader {
         Ok(entries)
     }
 
-    async fn ending(&self, db: &mut Connection, job: Standing) -> Result<Option<LogRecord>> {
+    async fn ending(&self, connection: &mut Connection, job: Standing) -> Result<Option<LogRecord>> {
         let chosen_run = self.selection.only_run.filter(|run| *run < job.attempts || !job.state.is_final());
         if chosen_run.is_none() && !job.state.is_final() {
             return Ok(None);
         }
         let run = chosen_run.unwrap_or(job.attempts);
-        let outcome = runs::final_outcome(db, &self.job, run).await?;
+        let outcome = runs::final_outcome(connection, &self.job, run).await?;
         let text = match (chosen_run, &outcome) {
             (Some(_), None) => return Ok(None),
             (Some(_), Some(outcome)) => outcome.reason.message.clone(),
@@ -272,10 +272,10 @@ impl LogReader {
         // Most tails begin in the last chunk.
         let mut at_once = 1;
         while lines > 0 {
-            let mut db = self.service.store.logs.acquire().await?;
-            let chunks = log_chunks::last(&mut db, &self.job, rest.clone(), &self.selection.times, at_once).await?;
+            let mut connection = self.service.store.logs.acquire().await?;
+            let chunks = log_chunks::last(&mut connection, &self.job, rest.clone(), &self.selection.times, at_once).await?;
             at_once = 8;
-            drop(db);
+            drop(connection);
             if chunks.is_empty() {
                 self.next = rest.start;
                 break;

@@ -26,7 +26,7 @@ pub struct Known {
 }
 
 impl Known {
-    pub async fn load(db: &mut Connection, caller: &Caller, specs: &[&JobSpec]) -> Result<Self> {
+    pub async fn load(connection: &mut Connection, caller: &Caller, specs: &[&JobSpec]) -> Result<Self> {
         let own_names: HashSet<&str> = specs.iter().filter_map(|spec| spec.name.as_deref()).collect();
         let dependencies = || specs.iter().flat_map(|spec| &spec.depends_on).take(MAX_EDGES);
         let named_jobs = dependencies().filter_map(|dependency| dependency.job.as_deref());
@@ -35,12 +35,12 @@ impl Known {
 
         let mut known = Self::default();
         if !ids.is_empty() {
-            let visible = job_search::visible_among(db, &Vec::from_iter(ids), &visible_to(caller)).await?;
+            let visible = job_search::visible_among(connection, &Vec::from_iter(ids), &visible_to(caller)).await?;
             known.by_name = visible.into_iter().map(|id| (id.clone(), vec![id])).collect();
         }
         if !sets.is_empty() {
             known.by_set = sets.iter().map(|name| ((*name).to_owned(), Vec::new())).collect();
-            let members = job_sets::members(db, &caller.name, &Vec::from_iter(sets), MAX_EDGES as i64 + 1).await?;
+            let members = job_sets::members(connection, &caller.name, &Vec::from_iter(sets), MAX_EDGES as i64 + 1).await?;
             if members.len() > MAX_EDGES {
                 return Err(too_many_edges().into());
             }

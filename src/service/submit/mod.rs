@@ -127,9 +127,9 @@ impl Service {
         let in_known_queues = Vec::from_iter(submission.jobs.iter().filter(|job| terms.queue(job.queue()).is_some()));
         let mut known = Known::default();
         if in_known_queues.iter().any(|job| !job.secrets.is_empty() || !job.depends_on.is_empty()) {
-            let mut db = self.store.main.acquire().await?;
-            terms.load_secrets(&mut db, &caller.name, &in_known_queues).await?;
-            known = Known::load(&mut db, caller, &in_known_queues).await?;
+            let mut connection = self.store.main.acquire().await?;
+            terms.load_secrets(&mut connection, &caller.name, &in_known_queues).await?;
+            known = Known::load(&mut connection, caller, &in_known_queues).await?;
         }
         memory::compute(move || Ok(Prepared { expanded: expand::expand(submission, &terms, known)?, terms })).await?
     }

@@ -58,10 +58,10 @@ impl Terms {
     }
 
     /// Finds which of the secrets that these jobs name are stored.
-    pub async fn load_secrets(&mut self, db: &mut Connection, owner: &str, jobs: &[&JobSpec]) -> Result<()> {
+    pub async fn load_secrets(&mut self, connection: &mut Connection, owner: &str, jobs: &[&JobSpec]) -> Result<()> {
         let wanted: BTreeSet<_> = jobs.iter().flat_map(|job| &job.secrets).map(|secret| secret.name.as_str()).collect();
         if !wanted.is_empty() {
-            self.secrets = secrets::existing(db, owner, &Vec::from_iter(wanted)).await?.into_iter().collect();
+            self.secrets = secrets::existing(connection, owner, &Vec::from_iter(wanted)).await?.into_iter().collect();
         }
         Ok(())
     }
