@@ -2,17 +2,13 @@
 //!
 //! The stable interfaces are the REST API, the command line and the settings. This library only holds the program.
 
-mod api;
+mod app;
+mod background;
 mod cli;
-mod client;
-mod executor;
+mod db;
 mod files;
-mod model;
-mod runtime;
-mod scheduler;
+mod http;
 mod server;
-mod service;
-mod store;
 mod web;
 
 use std::io::Write;

@@ -5,17 +5,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, anyhow};
+use regatta_client::{Client, Error};
+use regatta_model::auth::{NewGrant, NewUser};
+use regatta_model::cluster::ClusterSettings;
+use regatta_model::input;
+use regatta_model::queue::volume::Volume;
+use regatta_model::queue::{Flavour, Pool, Queue};
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::submit;
-use crate::client::{Client, Error};
-use crate::model::access::{NewGrant, NewUser};
-use crate::model::cluster::ClusterSettings;
-use crate::model::input;
-use crate::model::queue::{Flavour, Pool, Queue};
-use crate::model::volume::Volume;
 
 #[derive(clap::Args)]
 pub struct Apply {

@@ -6,8 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path};
 
 use anyhow::{Context, ensure};
-
-use crate::model::spec::File;
+use regatta_model::job::spec::File;
 
 /// Well past what a server takes, and small enough to refuse a data set before reading it.
 const MOST_BYTES: u64 = 4 << 20;

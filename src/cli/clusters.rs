@@ -4,12 +4,12 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Subcommand;
+use regatta_client::Client;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::output::Output;
 use super::setup;
-use crate::client::Client;
 
 #[derive(Subcommand)]
 pub enum Action {

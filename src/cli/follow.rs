@@ -7,6 +7,12 @@ use std::time::Duration;
 use anyhow::Context;
 use base64::Engine;
 use futures::StreamExt;
+use regatta_client::{Client, Error};
+use regatta_model::DateTime;
+use regatta_model::job::log::{LogQuery, LogRecord, PlainText, RecordType};
+use regatta_model::job::{Job, JobState};
+use regatta_model::text::yaml;
+use regatta_model::units::duration::Period;
 use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -14,12 +20,6 @@ use super::job_sets::Set;
 use super::output::{Format, Output, note};
 use super::progress::Progress;
 use super::{show, submit};
-use crate::client::{Client, Error};
-use crate::model::DateTime;
-use crate::model::duration::Period;
-use crate::model::job::{Job, JobState};
-use crate::model::log::{LogQuery, LogRecord, PlainText, RecordType};
-use crate::model::text::yaml;
 
 /// What a shell reports for a command that was interrupted, and what `timeout` exits with.
 const INTERRUPTED: u8 = 130;

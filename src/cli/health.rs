@@ -2,12 +2,12 @@
 
 use std::process::ExitCode;
 
+use regatta_client::Client;
+use regatta_model::health::{self, HealthCheck};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::output::{Output, or_dash, table};
-use crate::client::Client;
-use crate::model::health::{self, HealthCheck};
 
 #[derive(clap::Args)]
 pub struct Health {

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Subcommand;
+use regatta_client::{Client, Error};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -12,7 +13,6 @@ use super::progress::Progress;
 use super::run::Fields;
 use super::setup::columns;
 use super::submit::print_submitted;
-use crate::client::{Client, Error};
 
 const COLUMNS: [&str; 4] = ["name", "owner", "total", "counts"];
 

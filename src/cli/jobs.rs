@@ -2,13 +2,13 @@
 
 use std::process::ExitCode;
 
+use regatta_client::{Client, Error};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use super::output::{Output, note};
 use super::run::without_blanks;
 use super::show::print_jobs;
-use crate::client::{Client, Error};
 
 #[derive(clap::Args)]
 pub struct Ids {

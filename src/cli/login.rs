@@ -3,12 +3,13 @@
 use std::io::{IsTerminal, stdin};
 use std::process::ExitCode;
 
+use regatta_client::{Client, Error};
+use regatta_model::auth::secret::Hidden;
+use regatta_model::auth::{self, Credentials, User};
 use reqwest::Method;
 
+use super::SavedLogins;
 use super::output::note;
-use crate::client::{Client, Error, SavedLogins};
-use crate::model::access::{self, Credentials, User};
-use crate::model::secret::Hidden;
 
 #[derive(clap::Args)]
 pub struct Login {
@@ -32,7 +33,7 @@ impl Login {
         } else {
             let username = self.username.clone().map_or_else(|| ask("Username: "), Ok)?;
             let credentials = Credentials { username, password: Hidden(self.ask_secret("Password: ")?) };
-            anonymous.fetch::<access::Login>(anonymous.post(&["login"]).json(&credentials)).await?.token
+            anonymous.fetch::<auth::Login>(anonymous.post(&["login"]).json(&credentials)).await?.token
         };
         let user: User = Client::new(anonymous.url(), Some(token.clone()))?.get(&["me"]).await?;
         SavedLogins::remember(anonymous.url(), Some(token))?;

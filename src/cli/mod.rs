@@ -12,6 +12,7 @@ mod output;
 mod progress;
 mod reports;
 mod run;
+pub mod saved_logins;
 mod setup;
 mod show;
 mod submit;
@@ -19,8 +20,7 @@ mod submit;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-
-use crate::client::Client;
+pub use saved_logins::SavedLogins;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -99,7 +99,7 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self) -> anyhow::Result<ExitCode> {
-        let client = &Client::from_environment()?;
+        let client = &saved_logins::client_from_environment()?;
         match self {
             Self::Login(command) => command.run(client).await,
             Self::Logout => login::logout(client).await,

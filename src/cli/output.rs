@@ -5,10 +5,9 @@ use std::io::Write;
 use chrono::Utc;
 use clap::ValueEnum;
 use comfy_table::{Table, presets};
+use regatta_model::DateTime;
+use regatta_model::text::printable;
 use serde_json::Value;
-
-use crate::model::DateTime;
-use crate::model::text::printable;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Format {
@@ -29,7 +28,7 @@ impl Output {
         let text = match self.format {
             Format::Table => for_people()?,
             Format::Json => format!("{value:#}\n"),
-            Format::Yaml => crate::model::text::yaml(value),
+            Format::Yaml => regatta_model::text::yaml(value),
         };
         Ok(std::io::stdout().write_all(text.as_bytes())?)
     }

@@ -3,9 +3,10 @@
 use std::io::IsTerminal;
 use std::time::Instant;
 
+use regatta_model::text::{printable, shorten};
+use regatta_model::units::duration::Period;
+
 use super::output::note;
-use crate::model::duration::Period;
-use crate::model::text::{printable, shorten};
 
 pub struct Progress {
     began: Instant,

@@ -4,17 +4,17 @@ use std::fmt::Write as _;
 use std::io::Write as _;
 use std::process::ExitCode;
 
+use regatta_client::Client;
+use regatta_model::DateTime;
+use regatta_model::job::explanation::{Explanation, Short};
+use regatta_model::queue::usage::{self, UsageQuery, UsageRow};
+use regatta_model::text::printable;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::follow::moment;
 use super::output::{Output, or_dash, table};
-use crate::client::Client;
-use crate::model::DateTime;
-use crate::model::explanation::{Explanation, Short};
-use crate::model::text::printable;
-use crate::model::usage::{self, UsageQuery, UsageRow};
 
 #[derive(clap::Args)]
 pub struct Why {

@@ -2,11 +2,11 @@
 
 use std::process::ExitCode;
 
+use regatta_client::Client;
 use serde_json::{Map, Value, json};
 
 use super::output::Output;
 use super::{attachments, follow, pair, submit};
-use crate::client::Client;
 
 /// The server checks the values, so that they mean the same as in a file.
 #[derive(clap::Args)]

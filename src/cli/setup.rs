@@ -5,14 +5,14 @@ use std::process::ExitCode;
 
 use anyhow::{anyhow, ensure};
 use clap::Subcommand;
+use regatta_client::Client;
+use regatta_model::input;
+use regatta_model::text::yaml;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::output::{Output, grid};
 use super::{pair, submit};
-use crate::client::Client;
-use crate::model::input;
-use crate::model::text::yaml;
 
 pub struct Collection {
     pub route: &'static str,
@@ -148,7 +148,7 @@ impl Action {
             }
             Self::Get { name, output } => {
                 let items: Vec<Value> = match client.get(&[route, &name]).await {
-                    Err(crate::client::Error::Refused(problem))
+                    Err(regatta_client::Error::Refused(problem))
                         if matches!(problem.code.as_str(), "method_not_allowed" | "no_such_route") =>
                     {
                         client.list(&[route], &(), usize::MAX).await?

@@ -3,18 +3,18 @@
 use std::fmt::Write;
 use std::process::ExitCode;
 
+use regatta_client::Client;
+use regatta_model::DateTime;
+use regatta_model::job::Job;
+use regatta_model::job::event::Event;
+use regatta_model::job::run::Task;
+use regatta_model::job::spec::Command;
+use regatta_model::text::{printable, shorten};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::follow::moment;
 use super::output::{Format, Output, clock, or_dash, span, table};
-use crate::client::Client;
-use crate::model::DateTime;
-use crate::model::event::Event;
-use crate::model::job::Job;
-use crate::model::run::Task;
-use crate::model::spec::Command;
-use crate::model::text::{printable, shorten};
 
 #[derive(clap::Args)]
 pub struct List {

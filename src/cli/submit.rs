@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
+use regatta_client::Client;
+use regatta_model::text::yaml;
 use serde_json::Value;
 
 use super::follow;
 use super::output::{Output, note};
-use crate::client::Client;
-use crate::model::text::yaml;
 
 #[derive(clap::Args)]
 pub struct Submit {

@@ -4,19 +4,24 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use regatta_executor::{Executor, Kubernetes, Source};
+use regatta_model::auth::secret::Hidden;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::executor::{self, Executor, Kubernetes, Source};
-use crate::model::secret::Hidden;
-use crate::service::Service;
+use crate::app::Service;
 
 const PERIOD: Duration = Duration::from_secs(2);
 
 /// By cluster. Dropping the guard stops the executor.
 type Running = HashMap<String, (Result<Hidden, String>, DropGuard)>;
 
-pub async fn run(service: Service, options: executor::Options, own: Option<Executor>, shutdown: CancellationToken) {
+pub async fn run(
+    service: Service,
+    options: regatta_executor::Options,
+    own: Option<Executor>,
+    shutdown: CancellationToken,
+) {
     let (mut running, mut tasks) = (Running::new(), JoinSet::new());
     own.into_iter().for_each(|executor| drop(tasks.spawn(executor.run(shutdown.clone()))));
     let follow = async {

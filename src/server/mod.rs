@@ -15,17 +15,17 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::Subcommand;
 use listener::Listener;
+use regatta_executor::{Backend, Executor, Kubernetes, Local, Source};
+use regatta_model::auth::ROOT;
+use regatta_model::queue::DEFAULT_CLUSTER;
 use settings::{BackendChoice, LogFormat, Settings};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use crate::executor::{Backend, Executor, Kubernetes, Local, Source};
-use crate::model::access::ROOT;
-use crate::model::queue::DEFAULT_CLUSTER;
-use crate::service::{Permits, SecretKey, Service};
-use crate::store::Store;
-use crate::{api, files, web};
+use crate::app::{Permits, SecretKey, Service};
+use crate::db::Store;
+use crate::{files, http, web};
 
 /// What requests in flight get to finish in.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(15);
@@ -61,8 +61,8 @@ impl Command {
                 server.run(shutdown).await
             }
             Self::Executor(arguments) => remote::run(arguments).await,
-            Self::Schema => Ok(std::io::stdout().write_all(api::job_schema().as_bytes())?),
-            Self::Openapi => Ok(std::io::stdout().write_all(api::document().as_bytes())?),
+            Self::Schema => Ok(std::io::stdout().write_all(http::job_schema().as_bytes())?),
+            Self::Openapi => Ok(std::io::stdout().write_all(http::document().as_bytes())?),
         }
     }
 }
@@ -110,14 +110,14 @@ impl Server {
 
     async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
         let Self { settings, listener, store, service, executor } = self;
-        let options = api::Options {
+        let options = http::Options {
             cors_origins: settings.cors_origins.iter().filter_map(|origin| origin.parse().ok()).collect(),
             trust_forwarded_for: settings.trust_forwarded_for,
             heartbeat: settings.heartbeat.0,
             public_url: settings.public_url.unwrap_or_else(|| listener.url()).trim_end_matches('/').to_owned(),
             shutdown: shutdown.clone(),
         };
-        let router = api::router(service.clone(), options, web::pages(service.clone(), api::document));
+        let router = http::router(service.clone(), options, web::pages(service.clone(), http::document));
         eprintln!("Regatta is ready at {}", listener.url());
         // A part that crashes takes the server down, rather than leaving it up and doing half of its work.
         let serving = tokio::spawn(connections::serve(listener, router, shutdown.clone()));

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
+use regatta_client::{Client, Remote};
+use regatta_executor::Executor;
 use tokio_util::sync::CancellationToken;
 
 use super::settings::Settings;
 use super::{connect_cluster, connections, init_logging, on_termination};
-use crate::client::Client;
-use crate::executor::{Executor, Remote};
 use crate::files;
 
 #[derive(clap::Args)]

@@ -3,17 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
+use regatta_model::auth::secret::Hidden;
+use regatta_model::cluster::kubeconfig::Allowances;
+use regatta_model::input::{self, Node};
+use regatta_model::problem::Faults;
+use regatta_model::units::duration::Period;
+use regatta_model::webhook::Destinations;
+use regatta_model::{names, word_enum};
 use serde::Deserialize;
 
-use crate::executor;
-use crate::model::cluster::kubeconfig::Allowances;
-use crate::model::duration::Period;
-use crate::model::input::{self, Node};
-use crate::model::problem::Faults;
-use crate::model::secret::Hidden;
-use crate::model::webhook::Destinations;
-use crate::model::{names, word_enum};
-use crate::service::{Limits, Oidc};
+use crate::app::{Limits, Oidc};
 
 /// Later ones win.
 const VARIABLES: [(&str, &str); 6] = [
@@ -46,7 +45,7 @@ pub struct Settings {
     pub kubeconfigs: Allowances,
     pub webhooks: Destinations,
     pub limits: Limits,
-    pub executor: executor::Options,
+    pub executor: regatta_executor::Options,
 }
 
 impl Default for Settings {
@@ -70,7 +69,7 @@ impl Default for Settings {
             kubeconfigs: Allowances::default(),
             webhooks: Destinations::default(),
             limits: Limits::default(),
-            executor: executor::Options::default(),
+            executor: regatta_executor::Options::default(),
         }
     }
 }

@@ -1,12 +1,12 @@
 //! Logging in, and one's own tokens.
 
 use maud::{Markup, html};
+use regatta_model::auth::{Caller, TokenKind};
+use regatta_model::text::local_path;
 
 use super::layout;
 use super::parts::{ago, empty, link, moment, table};
 use super::visit::{Shown, Visit, WHOLE_LIST};
-use crate::model::access::{Caller, TokenKind};
-use crate::model::text::local_path;
 
 pub async fn login(visit: Visit<Option<Caller>>) -> Markup {
     let next = local_path(visit.query.get("next"));

@@ -1,13 +1,13 @@
 //! Clusters, with their nodes and what is free on them.
 
 use maud::{Markup, html};
+use regatta_model::cluster::Cluster;
+use regatta_model::cluster::node::NodeStatus;
+use regatta_model::units::resources::{CPU, GPU, MEMORY};
 
 use super::layout;
 use super::parts::{ago, amount, badge, bar, empty, table};
 use super::visit::{Shown, Visit, WHOLE_LIST};
-use crate::model::cluster::Cluster;
-use crate::model::node::NodeStatus;
-use crate::model::resources::{CPU, GPU, MEMORY};
 
 pub async fn page(visit: Visit) -> Shown {
     let mut sections = Vec::new();

@@ -1,17 +1,17 @@
 //! One job: why it stands as it does, its history, and what it is made of.
 
 use maud::{Markup, html};
+use regatta_model::auth::Role;
+use regatta_model::job::event::Event;
+use regatta_model::job::explanation::Explanation;
+use regatta_model::job::run::{Run, Task};
+use regatta_model::job::{Job, JobState};
+use regatta_model::text::yaml;
 use serde_json::json;
 
 use super::layout;
 use super::parts::{amount, badge, length, link, moment, resource_name, size, table};
 use super::visit::{Shown, Visit, WHOLE_LIST};
-use crate::model::access::Role;
-use crate::model::event::Event;
-use crate::model::explanation::Explanation;
-use crate::model::job::{Job, JobState};
-use crate::model::run::{Run, Task};
-use crate::model::text::yaml;
 
 /// The heading, the actions and the tabs, around one tab's content.
 pub fn frame(visit: &Visit, job: &Job, tab: &str, content: Markup) -> Markup {

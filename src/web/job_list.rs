@@ -1,13 +1,13 @@
 //! The list of jobs.
 
 use maud::{Markup, html};
+use regatta_model::job::{Job, JobFilter, JobState};
+use regatta_model::page::Paging;
+use regatta_model::problem::Faults;
 
 use super::layout;
 use super::parts::{ago, badge, empty, job_link, length, link, size};
 use super::visit::{Shown, Visit, WHOLE_LIST};
-use crate::model::job::{Job, JobFilter, JobState};
-use crate::model::page::Paging;
-use crate::model::problem::Faults;
 
 const PAGE: u32 = 50;
 const ACTIVE: &str = "queued,starting,running,stopping,suspended";

@@ -1,8 +1,7 @@
 //! What every page has around it.
 
 use maud::{DOCTYPE, Markup, html};
-
-use crate::model::access::Caller;
+use regatta_model::auth::Caller;
 
 const SECTIONS: [(&str, &str); 5] =
     [("/", "Jobs"), ("/queues", "Queues"), ("/clusters", "Clusters"), ("/usage", "Usage"), ("/docs", "API")];

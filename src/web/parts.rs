@@ -2,11 +2,10 @@
 
 use chrono::Utc;
 use maud::{Markup, html};
-
-use crate::model::DateTime;
-use crate::model::job::Job;
-use crate::model::quantity::Quantity;
-use crate::model::resources::{CPU, GPU, MEMORY, Resources};
+use regatta_model::DateTime;
+use regatta_model::job::Job;
+use regatta_model::units::quantity::Quantity;
+use regatta_model::units::resources::{CPU, GPU, MEMORY, Resources};
 
 pub fn link<K: AsRef<str>, V: AsRef<str>>(path: &str, query: impl IntoIterator<Item = (K, V)>) -> String {
     format!("{path}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish())

@@ -1,13 +1,13 @@
 //! Queues: what each holds, and who waits.
 
 use maud::{Markup, html};
+use regatta_model::job::Job;
+use regatta_model::page::Paging;
+use regatta_model::queue::{Queue, QueueStatus};
 
 use super::layout;
 use super::parts::{ago, amount, badge, bar, empty, job_link, link, size};
 use super::visit::{Shown, Visit};
-use crate::model::job::Job;
-use crate::model::page::Paging;
-use crate::model::queue::{Queue, QueueStatus};
 
 const WAITING_SHOWN: i64 = 5;
 

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use maud::{Markup, html};
+use regatta_model::auth::Caller;
 use serde_json::Value;
 
 use super::layout;
 use super::parts::table;
 use super::visit::Visit;
-use crate::model::access::Caller;
 
 fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()

@@ -1,15 +1,15 @@
 //! Submitting a job from a form or from YAML.
 
 use maud::{Markup, html};
+use regatta_model::auth::Role;
+use regatta_model::job::spec::JobSpec;
+use regatta_model::queue::{DEFAULT_QUEUE, QueueState};
+use regatta_model::text::yaml;
 use serde_json::json;
 
 use super::layout;
 use super::parts::empty;
 use super::visit::{Shown, Visit, WHOLE_LIST};
-use crate::model::access::Role;
-use crate::model::queue::{DEFAULT_QUEUE, QueueState};
-use crate::model::spec::JobSpec;
-use crate::model::text::yaml;
 
 const EXAMPLE: &str = "image: python:3.12\ncommand: python -c 'print(6 * 7)'\nresources: {cpu: 1, memory: 1Gi}\n";
 const FRAMEWORKS: [&str; 8] = ["pytorch", "tensorflow", "paddle", "xgboost", "jax", "mpi", "ray", "spark"];

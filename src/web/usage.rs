@@ -2,12 +2,12 @@
 
 use chrono::{NaiveTime, TimeDelta, Utc};
 use maud::{Markup, html};
+use regatta_model::DateTime;
+use regatta_model::queue::usage::{UsageQuery, UsageRow};
 
 use super::layout;
 use super::parts::{empty, link};
 use super::visit::{Shown, Visit};
-use crate::model::DateTime;
-use crate::model::usage::{UsageQuery, UsageRow};
 
 type Measure = (&'static str, &'static str, fn(&UsageRow) -> f64);
 

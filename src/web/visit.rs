@@ -7,11 +7,11 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
+use regatta_model::auth::{Caller, SESSION_COOKIE, cookie};
+use regatta_model::page::Paging;
 
 use super::{layout, parts};
-use crate::model::access::{Caller, SESSION_COOKIE, cookie};
-use crate::model::page::Paging;
-use crate::service::{Error, Service};
+use crate::app::{Error, Service};
 
 pub type Shown = Result<Markup, Trouble>;
 

@@ -16,7 +16,7 @@ import conversation
 import history
 from rig import SECRET_KEY, Exchange, Rig, output_of
 
-# The statements that src/store/job_search.rs puts together at run time, which are therefore not in .sqlx/.
+# The statements that the search for jobs puts together at run time, which are therefore not in .sqlx/.
 BUILT_STATEMENTS = [
     (
         "SELECT j.number, j.id FROM jobs j WHERE j.number < $1 AND (j.owner = $2 OR j.queue = ANY($3))"

@@ -8,13 +8,13 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use postgres::Postgres;
+use regatta_model::auth::secret::Hidden;
 
 use super::listener::Listener;
 use super::settings::{BackendChoice, Settings};
 use super::{Server, init_logging, on_termination};
-use crate::client::SavedLogins;
+use crate::cli::SavedLogins;
 use crate::files;
-use crate::model::secret::Hidden;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -13,8 +13,8 @@ use nix::unistd::{Uid, User};
 use tokio::process::{Child, Command};
 
 use super::postgres_programs;
+use crate::app::SecretKey;
 use crate::files;
-use crate::service::SecretKey;
 
 /// Asks for a fast shutdown when its own input closes, which it does however this process ends.
 const GUARD: &str = r#"read -r line; kill -s INT "$1" 2>/dev/null"#;

@@ -1,0 +1,139 @@
+//! The part of the Kubernetes API that an executor uses.
+
+pub mod kubernetes;
+pub mod local;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::BoxStream;
+use regatta_model::DateTime;
+use regatta_model::cluster::ClusterInfo;
+use regatta_model::job::run::ObjectRef;
+use regatta_model::protocol::Inventory;
+use regatta_render::Kind;
+use serde_json::Value;
+
+use crate::cache::Cache;
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    NotFound(String),
+    #[error("an object of this name exists already")]
+    AlreadyExists,
+    /// The request itself is wrong.
+    #[error("{0}")]
+    Invalid(String),
+    /// Permissions, quota or an admission rule stand in the way.
+    #[error("{0}")]
+    Forbidden(String),
+    /// The API server asks for fewer requests.
+    #[error("the API server is overloaded: {0}")]
+    Throttled(String),
+    /// The request may or may not have taken effect.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Error {
+    /// Whether the same request will be refused again until somebody changes the cluster.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self, Self::NotFound(_) | Self::Invalid(_) | Self::Forbidden(_))
+    }
+}
+
+pub struct LogRequest<'a> {
+    pub namespace: &'a str,
+    pub pod: &'a str,
+    pub container: &'a str,
+    pub follow: bool,
+    /// The instance before the container's latest restart.
+    pub previous: bool,
+    /// A whole second. Earlier lines may be left out.
+    pub since: Option<DateTime>,
+    /// It has printed nothing of late, and so may wait longer if it cannot be followed.
+    pub is_quiet: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct CreateOptions<'a> {
+    /// The user to act as, and their groups.
+    pub actor: Option<(&'a str, &'a [String])>,
+    pub dry_run: bool,
+}
+
+/// A warning event.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Warning {
+    pub reason: String,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Propagation {
+    /// The object stays until its pods are gone.
+    Foreground,
+    Background,
+    /// A pod goes at once, whether or not its node has stopped it.
+    Forced,
+}
+
+#[async_trait]
+pub trait Backend: Send + Sync {
+    async fn probe(&self) -> ClusterInfo;
+
+    /// Keeps what is known of nodes up to date, until it is dropped.
+    async fn watch_nodes(&self) {}
+
+    /// `None` until the nodes have been listed or refused. The installation's own pods are listed, and all others'
+    /// subtracted.
+    fn inventory(&self, _installation: &str) -> Option<Inventory> {
+        Some(Inventory::default())
+    }
+
+    /// Grows whenever the inventory may have changed.
+    fn inventory_revision(&self) -> u64 {
+        0
+    }
+
+    /// When a node stopped reporting, if it has.
+    fn unreachable_since(&self, _node: &str) -> Option<DateTime> {
+        None
+    }
+
+    /// By watched kind: how many seconds ago all of its objects were last known.
+    fn sync_ages(&self) -> BTreeMap<String, u32> {
+        BTreeMap::new()
+    }
+
+    /// Keeps the cache up to date with a namespace's matching workloads and pods, until it is dropped.
+    async fn watch(&self, namespace: &str, selector: &str, cache: Arc<Cache>);
+
+    async fn create(&self, namespace: &str, kind: Kind, object: &Value, options: CreateOptions<'_>) -> Result<Value>;
+
+    async fn get(&self, namespace: &str, kind: Kind, name: &str) -> Result<Option<Value>>;
+
+    async fn list(&self, namespace: &str, kind: Kind, selector: &str) -> Result<Vec<Value>>;
+
+    /// Applies a merge patch. Like `delete`, it does nothing once the object with that UID is gone.
+    async fn patch(&self, namespace: &str, object: &ObjectRef, patch: &Value) -> Result<()>;
+
+    async fn delete(&self, namespace: &str, object: &ObjectRef, propagation: Propagation) -> Result<()>;
+
+    /// About one object, oldest first.
+    async fn warnings(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>>;
+
+    /// A container's output, with an RFC 3339 time and a space before each line.
+    async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>>;
+
+    /// Whether a log's older part can be taken away while its container runs.
+    fn rotates_logs(&self) -> bool;
+
+    /// Ends whatever cannot outlive this process.
+    async fn shut_down(&self) {}
+}

@@ -1,0 +1,45 @@
+//! What a driver keeps of its lease once the objects exist.
+
+use regatta_model::DateTime;
+use regatta_model::job::run::Outcome;
+use regatta_model::job::spec::JobSpec;
+use regatta_model::protocol::Lease;
+use regatta_model::units::duration::Period;
+use regatta_model::units::resources::Resources;
+
+/// A spec can be a megabyte and thousands of runs can be going, so this leaves out whatever only rendering needs.
+pub struct Orders {
+    pub revision: i32,
+    /// Set once the run has to stop.
+    pub outcome: Option<Outcome>,
+    pub started_at: Option<DateTime>,
+    pub timeout: Option<Period>,
+    /// What the run is charged.
+    pub requests: Resources,
+    pub kueue: Option<String>,
+    pub volcano: Option<String>,
+    pub has_ports: bool,
+    /// A spec with only the job's labels and annotations.
+    pub metadata: JobSpec,
+}
+
+impl Orders {
+    pub fn of(lease: &Lease) -> Self {
+        let spec = &lease.spec;
+        Self {
+            revision: lease.revision,
+            outcome: lease.outcome.clone(),
+            started_at: lease.started_at,
+            timeout: spec.timeout,
+            requests: lease.requests.clone(),
+            kueue: lease.surroundings.kueue.clone(),
+            volcano: lease.surroundings.volcano.clone(),
+            has_ports: !spec.ports.is_empty(),
+            metadata: JobSpec {
+                labels: spec.labels.clone(),
+                annotations: spec.annotations.clone(),
+                ..JobSpec::default()
+            },
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Clusters, as their executors describe them and as the API shows them.
+
+pub mod kubeconfig;
+pub mod node;
+pub mod pattern;
+mod settings;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+pub use settings::{CheckAction, ClusterSettings, Ingress, PodDefaults, PodIssues, SubmissionRules};
+use utoipa::ToSchema;
+
+use crate::cluster::node::Capacity;
+use crate::job::spec::OperatorUse;
+use crate::{DateTime, word_enum};
+
+/// Jobs never share the namespace of a server or executor that runs in the cluster.
+pub const JOBS_NAMESPACE: &str = "regatta-jobs";
+
+/// What an executor knows of its cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ClusterInfo {
+    /// Why the cluster cannot be reached, if it cannot.
+    pub trouble: Option<String>,
+    /// It runs processes, not pods.
+    pub local: bool,
+    /// The operators' kinds that it serves, each as `group/version/Kind`.
+    pub kinds: Vec<String>,
+    /// Kinds that it serves but that cannot be used, each with the reason.
+    pub broken_kinds: BTreeMap<String, String>,
+    /// Filled in from the cluster's settings.
+    #[serde(skip)]
+    pub preferences: Preferences,
+}
+
+/// Those of a cluster's settings that shape the objects made for it.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Preferences {
+    pub operators: Option<OperatorUse>,
+    pub priority_classes: BTreeMap<String, i32>,
+    pub ingress: Option<Ingress>,
+    pub pod_defaults: PodDefaults,
+}
+
+impl Preferences {
+    pub fn priority_class(&self, priority: i32) -> Option<&str> {
+        let reached = self.priority_classes.iter().filter(|(_, from)| **from <= priority);
+        reached.max_by_key(|(_, from)| **from).map(|(name, _)| name.as_str())
+    }
+}
+
+word_enum!(
+    /// Who reaches it: the server with its own credentials, the server with a stored `kubeconfig`, or an `executor`.
+    Connection { Server = "server", Kubeconfig = "kubeconfig", Executor = "executor" }
+);
+
+/// A place where jobs run.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cluster {
+    #[serde(flatten)]
+    pub settings: ClusterSettings,
+    pub connection: Connection,
+    /// For `regatta executor`. It is shown only when it is made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    /// Whether an executor is connected and can reach the cluster, and its reports and logs are being recorded.
+    pub healthy: bool,
+    /// Why it is not healthy.
+    pub trouble: Option<String>,
+    /// When its executor last called.
+    pub last_seen_at: Option<DateTime>,
+    /// When it was last healthy, if it is not now.
+    pub stale_since: Option<DateTime>,
+    /// By kind: when the executor was last sure to know every object.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub synced_at: BTreeMap<String, DateTime>,
+    /// How many runs it holds.
+    pub runs: i64,
+    /// Null where its executor may not list nodes.
+    pub capacity: Option<Capacity>,
+    /// Every kind that Regatta can run, and whether this cluster serves it.
+    pub runtimes: Vec<RuntimeSupport>,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RuntimeSupport {
+    pub kind: String,
+    pub api_version: String,
+    pub available: bool,
+    /// Why it is not available.
+    pub reason: Option<String>,
+}

@@ -1,0 +1,198 @@
+//! Logs: what an executor ships, and what the API serves.
+
+use base64::prelude::*;
+use bytes::Bytes;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use utoipa::{IntoParams, ToSchema};
+
+use super::JobState;
+use super::run::ContainerKind;
+use crate::{DateTime, is_default, word_enum};
+
+/// The output of one start of one container.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stream {
+    /// Unique within the run.
+    pub number: i32,
+    pub task: String,
+    pub pod: String,
+    pub pod_uid: String,
+    pub container: String,
+    pub kind: ContainerKind,
+    pub restart: i32,
+    /// The run has no other task, so its lines need no prefix.
+    pub alone: bool,
+    /// Where reading goes on. It is stored in the same transaction as the text before it.
+    pub position: Option<Position>,
+    /// How much of the node's current log file has been read, which tells when a rotation is due.
+    pub file_bytes: u64,
+    /// Nothing more will come.
+    pub closed: bool,
+}
+
+impl Stream {
+    /// Stands for output of which not even the container is known, so that a gap can be marked in it.
+    pub fn unseen(number: i32) -> Self {
+        let (pod, pod_uid, restart, position, file_bytes) = Default::default();
+        let (task, container) = ("unknown".to_owned(), "unknown".to_owned());
+        Self {
+            number,
+            task,
+            pod,
+            pod_uid,
+            container,
+            kind: ContainerKind::Main,
+            restart,
+            alone: true,
+            position,
+            file_bytes,
+            closed: true,
+        }
+    }
+}
+
+/// A place in a container's log that can be found again in a new request.
+///
+/// Timestamps are not in order, and not unique. But the first line to bear the highest timestamp so far is unique,
+/// and the bytes after it always come in the same order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Position {
+    /// The highest timestamp so far, in nanoseconds.
+    pub anchor: i64,
+    /// The bytes of output taken since the start of the first line with that timestamp.
+    pub offset: u64,
+    /// The lowest timestamp since that line, which a new request must not filter out.
+    pub earliest: i64,
+}
+
+impl Position {
+    /// The kubelet filters by whole seconds, and stdout and stderr can be out of order by a little.
+    pub fn resume_time(self) -> DateTime {
+        DateTime::from_timestamp(self.earliest.div_euclid(1_000_000_000) - 2, 0).unwrap_or_default()
+    }
+}
+
+word_enum!(
+    /// What an entry is: the start of a line, more of the line before it, or a note that text is missing.
+    EntryKind { Line = "line", Continuation = "continuation", Gap = "gap" }
+);
+
+/// A line, a piece of one, or a gap. A line's last piece ends in its newline, if it had one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub stream: i32,
+    pub kind: EntryKind,
+    /// Nanoseconds since 1970.
+    pub time: i64,
+    #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
+    pub bytes: Bytes,
+}
+
+impl Entry {
+    pub fn gap(stream: i32, time: i64, what: &str) -> Self {
+        Self { stream, kind: EntryKind::Gap, time, bytes: Bytes::copy_from_slice(what.as_bytes()) }
+    }
+}
+
+fn to_base64<S: Serializer>(bytes: &Bytes, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(&BASE64_STANDARD.encode(bytes))
+}
+
+fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map(Bytes::from).map_err(serde::de::Error::custom)
+}
+
+word_enum!(RecordType { Text = "text", Gap = "gap", End = "end" });
+
+/// A piece of a job's log.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LogRecord {
+    /// Reading resumes after this record when this is passed as `cursor` or `Last-Event-ID`.
+    pub cursor: String,
+    /// `end` comes once the job has ended and its whole log has been sent.
+    #[serde(rename = "type")]
+    pub kind: RecordType,
+    pub run: i32,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub task: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub container: Option<String>,
+    pub time: DateTime,
+    /// The output with its newline, what is missing in a gap, or why the job ended.
+    pub text: String,
+    /// The exact bytes, where they are not valid UTF-8.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base64: Option<String>,
+    /// This goes on with the line of the container's previous record.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub continuation: bool,
+    /// What plain text puts before this line, where the run has several tasks.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub prefix: Option<String>,
+    /// On `end`: the job's final state.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub state: Option<JobState>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub exit_code: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", default)]
+#[into_params(parameter_in = Query)]
+pub struct LogQuery {
+    /// An attempt's number, or `all`. The default is the latest and, when following, those after it.
+    pub run: Option<String>,
+    /// A task's name, or its pod's.
+    pub task: Option<String>,
+    pub container: Option<String>,
+    /// Start this many lines before the end.
+    pub tail: Option<u32>,
+    /// Lines from this time on.
+    pub since: Option<DateTime>,
+    /// Lines before this time.
+    pub until: Option<DateTime>,
+    /// Lines that hold this text.
+    pub search: Option<String>,
+    /// Stay until the job, or the chosen run, has ended.
+    #[param(required = false)]
+    pub follow: bool,
+    /// Offer plain text as a file.
+    #[param(required = false)]
+    pub download: bool,
+    /// Go on after this record.
+    pub cursor: Option<String>,
+    /// Records per page of JSON: 1000 unless given, and at most 10000.
+    pub limit: Option<u32>,
+}
+
+/// Turns records into plain text: the bytes as printed, with prefixes and gap markers on lines of their own.
+#[derive(Default)]
+pub struct PlainText {
+    /// The run and prefix of a line that has not ended.
+    open_line: Option<(i32, Option<String>)>,
+}
+
+impl PlainText {
+    pub fn text(&mut self, out: &mut Vec<u8>, run: i32, prefix: Option<&str>, bytes: &[u8]) {
+        let goes_on = self.open_line.as_ref().is_some_and(|open| (open.0, open.1.as_deref()) == (run, prefix));
+        if !goes_on {
+            self.begin_line(out, prefix);
+        }
+        out.extend_from_slice(bytes);
+        self.open_line = (!bytes.ends_with(b"\n")).then(|| (run, prefix.map(str::to_owned)));
+    }
+
+    pub fn gap(&mut self, out: &mut Vec<u8>, prefix: Option<&str>, what: &str) {
+        self.begin_line(out, prefix);
+        out.extend_from_slice(format!("[regatta: {what}]\n").as_bytes());
+    }
+
+    fn begin_line(&mut self, out: &mut Vec<u8>, prefix: Option<&str>) {
+        if self.open_line.take().is_some() {
+            out.push(b'\n');
+        }
+        out.extend_from_slice(prefix.unwrap_or_default().as_bytes());
+    }
+}

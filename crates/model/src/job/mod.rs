@@ -1,0 +1,205 @@
+//! A job as the API shows it.
+
+pub mod category;
+pub mod completion;
+pub mod demand;
+pub mod event;
+pub mod explanation;
+pub mod lifecycle;
+pub mod log;
+pub mod run;
+pub mod set;
+pub mod spec;
+pub mod statistics;
+pub mod submission;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::job::run::Endpoint;
+use crate::job::spec::{ArrayPlace, JobSpec, Priority};
+use crate::units::duration::Period;
+use crate::units::resources::Resources;
+use crate::{DateTime, StringMap, is_default, text, word_enum};
+
+pub const MAX_BATCH: usize = 10_000;
+
+word_enum!(JobState {
+    Queued = "queued",
+    Starting = "starting",
+    Running = "running",
+    Stopping = "stopping",
+    Suspended = "suspended",
+    Succeeded = "succeeded",
+    Failed = "failed",
+    Cancelled = "cancelled",
+});
+
+impl JobState {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
+    }
+}
+
+/// Why something is in its state.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Reason {
+    /// A word for programs, such as `image_pull` or `out_of_memory`. New ones may appear.
+    pub code: String,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn new(code: &str, message: impl AsRef<str>) -> Self {
+        Self { code: code.to_owned(), message: text::clean(message.as_ref()) }
+    }
+}
+
+/// The container that made a run fail.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Failure {
+    pub task: String,
+    pub container: String,
+    /// Kubernetes' word for it, such as `Error`, `OOMKilled` or `ErrImagePull`.
+    pub reason: String,
+    pub exit_code: Option<i32>,
+    /// The end of that container's log.
+    pub last_lines: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Job {
+    pub id: String,
+    /// The submitted name, or else the id.
+    pub name: String,
+    pub queue: String,
+    pub owner: String,
+    pub job_set: Option<String>,
+    pub state: JobState,
+    pub reason: Reason,
+    pub priority: Priority,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: StringMap,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub annotations: StringMap,
+    /// What the job is charged while it runs, over all its pods.
+    pub requests: Resources,
+    /// How many runs it has had.
+    pub attempts: i32,
+    pub exit_code: Option<i32>,
+    pub failure: Option<Failure>,
+    /// Its ports, while it has a run.
+    pub endpoints: Vec<Endpoint>,
+    /// Since when its run's cluster has been out of reach. Its state is the last that was known.
+    pub stale_since: Option<DateTime>,
+    pub array: Option<ArrayPlace>,
+    pub rerun_of: Option<String>,
+    /// The id that a PaddleFlow client gave it.
+    pub alias: Option<String>,
+    #[serde(skip)]
+    pub origin: Option<serde_json::Value>,
+    pub created_at: DateTime,
+    /// When its first run began to run.
+    pub started_at: Option<DateTime>,
+    pub finished_at: Option<DateTime>,
+    /// With defaults filled in. Lists leave out `files`, `manifest` and `configMaps`.
+    pub spec: JobSpec,
+    /// What Regatta changed or doubts in the submission.
+    pub warnings: Vec<String>,
+}
+
+/// What another API keeps with a job that came through it.
+#[derive(Clone, Debug, Default)]
+pub struct Provenance {
+    pub alias: Option<String>,
+    pub origin: Option<serde_json::Value>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(example = json!({"jobs": [{"image": "busybox", "command": "true"}]}))]
+pub struct Batch {
+    pub jobs: Vec<JobSpec>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct SubmittedBatch {
+    /// In the order submitted.
+    pub items: Vec<Job>,
+}
+
+/// What a submission would create.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct DryRun {
+    /// Kubernetes objects. Secrets have no values here.
+    #[schema(value_type = Vec<Object>)]
+    pub objects: Vec<Box<serde_json::value::RawValue>>,
+    pub warnings: Vec<String>,
+}
+
+/// Changes a job. Fields left out stay as they are.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+#[schema(example = json!({"priority": 100, "labels": {"team": "vision"}}))]
+pub struct JobPatch {
+    #[serde(skip_serializing_if = "is_default")]
+    pub priority: Option<Priority>,
+    /// Merged into the job's labels. Null removes one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub labels: BTreeMap<String, Option<String>>,
+    /// Merged into the job's annotations. Null removes one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub annotations: BTreeMap<String, Option<String>>,
+    /// `0` removes the limit.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout: Option<Period>,
+    /// Only while the job waits.
+    #[serde(skip_serializing_if = "is_default")]
+    pub queue: Option<String>,
+}
+
+impl JobPatch {
+    pub fn apply_to(&self, spec: &mut JobSpec) {
+        spec.priority = self.priority.unwrap_or(spec.priority);
+        spec.timeout = self.timeout.or(spec.timeout).filter(|timeout| !timeout.0.is_zero());
+        spec.queue = self.queue.clone().or(spec.queue.take());
+        for (changes, target) in [(&self.labels, &mut spec.labels), (&self.annotations, &mut spec.annotations)] {
+            for (key, change) in changes {
+                match change {
+                    Some(value) => target.insert(key.clone(), value.clone()),
+                    None => target.remove(key),
+                };
+            }
+        }
+    }
+}
+
+/// Chooses jobs. All given conditions must hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", default)]
+#[into_params(parameter_in = Query)]
+pub struct JobFilter {
+    /// Any of these states. Repeat the parameter, or separate with commas.
+    #[param(required = false)]
+    pub state: Vec<JobState>,
+    pub queue: Option<String>,
+    pub owner: Option<String>,
+    pub job_set: Option<String>,
+    /// `key=value`, or `key` for any value. Repeat the parameter, or separate with commas.
+    #[param(required = false)]
+    pub label: Vec<String>,
+    /// Part of the name, in any case.
+    pub name: Option<String>,
+    /// The id that a PaddleFlow client gave it.
+    pub alias: Option<String>,
+    pub created_after: Option<DateTime>,
+    pub created_before: Option<DateTime>,
+    pub started_after: Option<DateTime>,
+    /// By its latest event.
+    pub updated_after: Option<DateTime>,
+    pub finished_after: Option<DateTime>,
+    pub finished_before: Option<DateTime>,
+}

@@ -1,0 +1,158 @@
+//! What a user submits.
+
+mod many;
+mod parts;
+mod retry;
+mod scalars;
+mod validate;
+
+use std::collections::BTreeMap;
+
+pub use many::{Array, ArrayPlace, Condition, Dependency};
+pub use parts::{Elastic, Helper, Mount, OperatorUse, Port, Role, Topology};
+pub use retry::Retry;
+pub use scalars::{Command, File, Priority};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+pub use validate::{MAX_PARTS, MAX_REPLICAS, check_resources};
+
+use crate::auth::secret::SecretRef;
+use crate::units::duration::Period;
+use crate::units::quantity::Quantity;
+use crate::units::resources::Resources;
+use crate::{StringMap, is_default, word_enum};
+
+/// A job as submitted. `image` and `command` alone are enough.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schema(example = json!({"image": "python:3.12", "command": "python -c 'print(6 * 7)'"}))]
+pub struct JobSpec {
+    /// Free text.
+    #[serde(skip_serializing_if = "is_default")]
+    pub name: Option<String>,
+    /// Where the job waits. The default is `default`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub queue: Option<String>,
+    /// A free-form name that groups one owner's jobs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub job_set: Option<String>,
+    /// `standalone` (the default), `pytorch`, `tensorflow`, `paddle`, `xgboost`, `jax`, `mpi`, `ray`, `spark`, `trainjob`,
+    /// `jobset` or `argo`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub framework: Option<String>,
+    /// Whether to use the framework's operator. The default is the cluster's choice.
+    #[serde(skip_serializing_if = "is_default")]
+    pub operator: Option<OperatorUse>,
+    /// How many pods, shared out among the framework's roles.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replicas: Option<u32>,
+    /// Pods by role, in place of `replicas`. A role inherits the job's fields.
+    #[serde(skip_serializing_if = "is_default")]
+    pub roles: BTreeMap<String, Role>,
+    /// For PyTorch, MPI and TrainJob. The default is one for each GPU, or one.
+    #[serde(skip_serializing_if = "is_default")]
+    pub processes_per_pod: Option<u32>,
+    /// For PyTorch: lets workers leave and rejoin.
+    #[serde(skip_serializing_if = "is_default")]
+    pub elastic: Option<Elastic>,
+    /// Settings of one framework, such as Spark's `mainClass`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub options: StringMap,
+    /// A Kubernetes object to run, in place of `framework`, `image` and `command`.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = Option<Object>)]
+    pub manifest: Option<Value>,
+    /// ConfigMaps that the manifest refers to. Each run gets copies.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = Vec<Object>)]
+    pub config_maps: Vec<Value>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image_pull_policy: Option<PullPolicy>,
+    /// Secrets in the queue's namespace that hold registry credentials.
+    #[serde(skip_serializing_if = "is_default")]
+    pub image_pull_secrets: Vec<String>,
+    /// Without one, the image's own entry point runs.
+    #[serde(skip_serializing_if = "is_default")]
+    pub command: Option<Command>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub working_dir: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub env: StringMap,
+    /// Lets Kubernetes replace `$(NAME)` in `command` and `env`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub expand_variables: bool,
+    /// Per pod. Missing CPU and memory come from the queue.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resources: Resources,
+    /// Limits above the requests in `resources`, or one for CPU.
+    #[serde(skip_serializing_if = "is_default")]
+    pub limits: Resources,
+    /// The size of `/dev/shm`, which counts as memory. The default is the memory limit, and 0 leaves it at 64 MB.
+    #[serde(skip_serializing_if = "is_default")]
+    pub shared_memory: Option<Quantity>,
+    /// A named size, in place of `resources`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub flavour: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub secrets: Vec<SecretRef>,
+    /// Small files by path. A relative path is in the working directory.
+    #[serde(skip_serializing_if = "is_default")]
+    pub files: BTreeMap<String, File>,
+    /// Registered volumes to mount.
+    #[serde(skip_serializing_if = "is_default")]
+    pub volumes: Vec<Mount>,
+    /// Ports of the leading pod, which get a Service.
+    #[serde(skip_serializing_if = "is_default")]
+    pub ports: Vec<Port>,
+    /// Run in order before the command.
+    #[serde(skip_serializing_if = "is_default")]
+    pub init_containers: Vec<Helper>,
+    /// Run beside the command, and end with it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sidecars: Vec<Helper>,
+    /// Merged over each pod's template. A container without a name is the main one.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = Option<Object>)]
+    pub pod_template: Option<Value>,
+    pub priority: Priority,
+    pub retry: Retry,
+    /// `false` keeps it from being preempted, drained or suspended once it has a run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub preemptible: Option<bool>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub topology: Option<Topology>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub array: Option<Array>,
+    /// It starts only after these, and is cancelled if that can no longer happen.
+    #[serde(skip_serializing_if = "is_default")]
+    pub depends_on: Vec<Dependency>,
+    /// The longest that one run may be running.
+    #[serde(skip_serializing_if = "is_default")]
+    pub timeout: Option<Period>,
+    /// The time between SIGTERM and SIGKILL. The default is 30 seconds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub grace_period: Option<Period>,
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub labels: StringMap,
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub annotations: StringMap,
+}
+
+impl JobSpec {
+    pub fn is_preemptible(&self) -> bool {
+        self.preemptible != Some(false)
+    }
+
+    pub fn queue(&self) -> &str {
+        self.queue.as_deref().unwrap_or(crate::queue::DEFAULT_QUEUE)
+    }
+}
+
+word_enum!(PullPolicy { Always = "Always", IfNotPresent = "IfNotPresent", Never = "Never" });

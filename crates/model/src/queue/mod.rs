@@ -1,0 +1,314 @@
+//! Queues, pools and flavours.
+
+pub mod policy;
+pub mod quota;
+pub mod usage;
+pub mod volume;
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::job::demand::Toleration;
+use crate::job::spec::Priority;
+use crate::problem::{Faults, join_path};
+use crate::queue::policy::PodPolicy;
+use crate::text::unknown;
+use crate::units::duration::Period;
+use crate::units::quantity::Quantity;
+use crate::units::resources::{CPU, MEMORY, Resources};
+use crate::{StringMap, names, word_enum};
+
+pub const DEFAULT_QUEUE: &str = "default";
+pub const DEFAULT_CLUSTER: &str = "default";
+pub const DEFAULT_POOL: &str = "default";
+
+/// Where jobs wait, and the terms on which they run. Only `name` is required.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schema(example = json!({"name": "research", "quota": {"cpu": "64", "memory": "256Gi", "gpu": "8"}}))]
+pub struct Queue {
+    pub name: String,
+    /// Where its pods run. The default is the cluster's namespace for jobs.
+    pub namespace: Option<String>,
+    /// Where its jobs may go, in order of preference. Without any, they may go to every cluster.
+    pub clusters: Vec<String>,
+    pub state: QueueState,
+    /// Its own share of the pool `default`. A resource that is not listed is unlimited.
+    pub quota: Resources,
+    /// The most that it may use above its quota. A resource that is not listed has no limit.
+    pub borrowing_limit: Resources,
+    /// The most of its quota that others may use. A resource that is not listed is all on offer.
+    pub lending_limit: Resources,
+    /// In place of the three fields above: a share of each of several pools, which are tried in order.
+    pub pools: Vec<Allotment>,
+    /// Try every pool's own quota before borrowing in any.
+    pub avoid_borrowing: bool,
+    /// Queues of one cohort lend each other the quota that they do not use.
+    pub cohort: Option<String>,
+    /// Its claim on what the cohort has to lend, relative to the others'.
+    pub weight: u32,
+    /// The most that one user's runs may hold.
+    pub user_quota: Resources,
+    /// The highest priority that anyone but its managers may ask for.
+    pub max_priority: Option<Priority>,
+    pub order: Order,
+    /// How long smaller jobs may pass a blocked one, where timeouts do not show whether they would delay it.
+    pub reserve_after: Period,
+    pub preemption: Preemption,
+    /// How long a gang may take to start all of its pods before it is withdrawn.
+    pub ready_timeout: Period,
+    /// How long a job waits after it has been withdrawn or given back. It doubles each time, up to an hour.
+    pub requeue_backoff: Period,
+    /// What a pod gets where its job names no amount. CPU and memory default to 1 and 1Gi.
+    pub defaults: Resources,
+    pub pod_policy: PodPolicy,
+    /// Leaves admission to Kueue, through the LocalQueue of this name. The queue then has no quota of its own.
+    pub kueue: Option<String>,
+    /// Leaves the placing of gangs to Volcano, through its Queue of this name.
+    pub volcano: Option<String>,
+    /// Notes that mean nothing to the scheduler.
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub annotations: StringMap,
+}
+
+word_enum!(
+    /// `held` starts no job. `draining` also sends running jobs back to wait. `closed` takes no new job.
+    QueueState { Open = "open", Held = "held", Draining = "draining", Closed = "closed" }
+);
+
+word_enum!(
+    /// Jobs go by priority, then age. Under `strict` none passes one that is blocked.
+    Order { BestEffort = "bestEffort", Strict = "strict" }
+);
+
+word_enum!(Reclaim { Any = "any", LowerPriority = "lowerPriority", Never = "never" });
+
+/// Whose runs a queue's jobs may stop to make room for themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Preemption {
+    /// Those of lower priority in the same queue.
+    pub within_queue: bool,
+    /// Those of queues that are borrowing, for a job that fits this queue's own quota.
+    pub reclaim: Reclaim,
+    /// Those of queues that have borrowed more than their weight gives them, for a job that borrows too.
+    pub fair_share: bool,
+}
+
+impl Default for Preemption {
+    fn default() -> Self {
+        Self { within_queue: true, reclaim: Reclaim::Any, fair_share: false }
+    }
+}
+
+/// A queue's share of one pool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Allotment {
+    #[serde(alias = "name")]
+    pub pool: String,
+    pub quota: Resources,
+    pub borrowing_limit: Resources,
+    pub lending_limit: Resources,
+}
+
+impl Default for Queue {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            namespace: None,
+            clusters: Vec::new(),
+            state: QueueState::Open,
+            quota: Resources::default(),
+            borrowing_limit: Resources::default(),
+            lending_limit: Resources::default(),
+            pools: Vec::new(),
+            avoid_borrowing: false,
+            cohort: None,
+            weight: 1,
+            user_quota: Resources::default(),
+            max_priority: None,
+            order: Order::BestEffort,
+            reserve_after: Period::seconds(600),
+            preemption: Preemption::default(),
+            ready_timeout: Period::seconds(1800),
+            requeue_backoff: Period::seconds(60),
+            defaults: Resources::default(),
+            pod_policy: PodPolicy::default(),
+            kueue: None,
+            volcano: None,
+            annotations: StringMap::new(),
+        }
+    }
+}
+
+impl Queue {
+    pub fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), ..Self::default() }.with_defaults()
+    }
+
+    pub fn with_defaults(mut self) -> Self {
+        self.defaults.fill_from(
+            &[(CPU, Quantity::from_units(1)), (MEMORY, Quantity::from_units(1 << 30))].into_iter().collect(),
+        );
+        self
+    }
+
+    /// In the order in which they are tried, however they were written.
+    pub fn allotments(&self) -> Vec<Allotment> {
+        if !self.pools.is_empty() {
+            return self.pools.clone();
+        }
+        let (quota, borrowing_limit, lending_limit) =
+            (self.quota.clone(), self.borrowing_limit.clone(), self.lending_limit.clone());
+        vec![Allotment { pool: DEFAULT_POOL.to_owned(), quota, borrowing_limit, lending_limit }]
+    }
+
+    pub fn lists(&self, pool: &str) -> bool {
+        if self.pools.is_empty() {
+            pool == DEFAULT_POOL
+        } else {
+            self.pools.iter().any(|allotment| allotment.pool == pool)
+        }
+    }
+
+    pub fn validate(&self, pools: &[Pool], clusters: &[String]) -> Result<(), Faults> {
+        let mut faults = Faults::default();
+        faults.check("name", names::dns_label(&self.name));
+        if self.name == "default-queue" {
+            faults.add("name", "is what PaddleFlow's clients call the queue `default`; choose another");
+        }
+        for (field, name) in [
+            ("namespace", &self.namespace),
+            ("cohort", &self.cohort),
+            ("kueue", &self.kueue),
+            ("volcano", &self.volcano),
+        ] {
+            faults.check(field, name.as_deref().map_or(Ok(()), names::dns_label));
+        }
+        if self.kueue.is_some()
+            && (self.volcano.is_some() || self.allotments().iter().any(|allotment| !allotment.quota.is_empty()))
+        {
+            faults.add("kueue", "only one system can admit a job; remove `quota` and `volcano`, or `kueue`");
+        }
+        for (name, _) in self.defaults.iter().filter(|(_, amount)| *amount == Quantity::ZERO) {
+            faults.add(format!("defaults.{name}"), "must be more than zero");
+        }
+        if !(1..=10_000).contains(&self.weight) {
+            faults.add("weight", "must be from 1 to 10000");
+        }
+        if self.ready_timeout < Period::seconds(1) {
+            faults.add("readyTimeout", "must be at least 1s");
+        }
+        for (index, name) in self.clusters.iter().enumerate().filter(|(_, name)| !clusters.contains(name)) {
+            if faults.is_full() {
+                break;
+            }
+            faults.add(format!("clusters[{index}]"), unknown("cluster", name, clusters));
+        }
+        self.check_allotments(pools, &mut faults);
+        faults.into_result()
+    }
+
+    fn check_allotments(&self, pools: &[Pool], faults: &mut Faults) {
+        if !self.pools.is_empty()
+            && [&self.quota, &self.borrowing_limit, &self.lending_limit].iter().any(|amounts| !amounts.is_empty())
+        {
+            faults.add("pools", "cannot be given beside `quota` and its limits; move those into one of the pools");
+        }
+        let (allotments, known) = (self.allotments(), Vec::from_iter(pools.iter().map(|pool| &pool.name)));
+        let mut listed = HashSet::new();
+        for (index, allotment) in allotments.iter().enumerate() {
+            if faults.is_full() {
+                break;
+            }
+            let field = |name: &str| {
+                join_path(&if self.pools.is_empty() { String::new() } else { format!("pools[{index}]") }, name)
+            };
+            if !known.contains(&&allotment.pool) {
+                faults.add(field("pool"), unknown("pool", &allotment.pool, &known));
+            } else if !listed.insert(&allotment.pool) {
+                faults.add(field("pool"), "is listed twice; keep one");
+            }
+            for (list, limits) in
+                [("borrowingLimit", &allotment.borrowing_limit), ("lendingLimit", &allotment.lending_limit)]
+            {
+                for (name, limit) in limits.iter() {
+                    match allotment.quota.get(name) {
+                        _ if self.cohort.is_none() => {
+                            faults.add(field(list), "needs a `cohort` to borrow from or lend to")
+                        }
+                        None => faults.add(
+                            field(&format!("{list}.{name}")),
+                            "limits a resource that has no quota; add one, if only 0",
+                        ),
+                        Some(quota) if list == "lendingLimit" && limit > quota => {
+                            faults.add(field(&format!("{list}.{name}")), format!("is more than the quota of {quota}"))
+                        }
+                        Some(_) => {}
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// A class of nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", default)]
+#[schema(example = json!({"name": "spot", "nodeSelector": {"capacity": "spot"}, "tolerations": [{"key": "spot", "operator": "Exists"}]}))]
+pub struct Pool {
+    pub name: String,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub node_selector: StringMap,
+    pub tolerations: Vec<Toleration>,
+    /// Jobs are admitted whether or not its nodes have room, so that their pods make it grow.
+    pub autoscaling: bool,
+}
+
+impl Pool {
+    pub fn validate(&self) -> Result<(), Faults> {
+        let mut faults = Faults::default();
+        faults.check("name", names::dns_label(&self.name));
+        for (key, value) in &self.node_selector {
+            faults.check(format!("nodeSelector.{key}"), names::qualified(key).and_then(|()| names::label_value(value)));
+        }
+        for (index, toleration) in self.tolerations.iter().enumerate() {
+            faults.check(format!("tolerations[{index}]"), toleration.validate());
+        }
+        faults.into_result()
+    }
+}
+
+/// A named size.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[schema(example = json!({"name": "gpu-small", "resources": {"cpu": "4", "memory": "16Gi", "gpu": "1"}}))]
+pub struct Flavour {
+    pub name: String,
+    pub resources: Resources,
+}
+
+impl Flavour {
+    pub fn validate(&self) -> Result<(), Faults> {
+        let mut faults = Faults::default();
+        faults.check("name", names::word(&self.name));
+        if self.resources.is_empty() {
+            faults.add("resources", "name at least one amount, such as {cpu: 4}");
+        }
+        crate::job::spec::check_resources(&self.resources, &mut faults);
+        faults.into_result()
+    }
+}
+
+/// What a queue's jobs hold and wait for.
+#[derive(Debug, Serialize, ToSchema)]
+pub struct QueueStatus {
+    pub name: String,
+    /// What its runs are charged, by pool.
+    pub used: std::collections::BTreeMap<String, Resources>,
+    pub runs: u32,
+    /// Its queued jobs, counted up to 10,000.
+    pub waiting: i64,
+}

@@ -1,0 +1,74 @@
+//! What runs have held, and for how long.
+
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use crate::DateTime;
+
+#[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(rename_all = "camelCase", default)]
+#[into_params(parameter_in = Query)]
+pub struct UsageQuery {
+    /// Any of `queue`, `user` and `label:KEY`, with commas. The default is `queue,user`.
+    pub group_by: Option<String>,
+    /// The default is 30 days before `until`.
+    pub since: Option<DateTime>,
+    /// The default is now.
+    pub until: Option<DateTime>,
+    pub queue: Option<String>,
+    pub user: Option<String>,
+    /// `json`, which is the default, or `csv`. `Accept: text/csv` does the same.
+    pub format: Option<String>,
+}
+
+/// A run counts from its admission until its pods are gone, by what it requested.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Usage {
+    pub since: DateTime,
+    pub until: DateTime,
+    pub items: Vec<UsageRow>,
+}
+
+/// Has the fields that the report is grouped by.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct UsageRow {
+    pub queue: Option<String>,
+    pub user: Option<String>,
+    /// The value of the chosen label.
+    pub label: Option<String>,
+    pub runs: i64,
+    pub cpu_hours: f64,
+    pub memory_gib_hours: f64,
+    pub gpu_hours: f64,
+}
+
+impl Usage {
+    /// Names and label values begin with a letter or digit and hold no comma or quote, so no cell needs guarding.
+    pub fn to_csv(&self) -> String {
+        let line = |row: &UsageRow| {
+            let [queue, user, label] =
+                [&row.queue, &row.user, &row.label].map(|name| name.as_deref().unwrap_or_default());
+            format!(
+                "{queue},{user},{label},{},{:.6},{:.6},{:.6}\r\n",
+                row.runs, row.cpu_hours, row.memory_gib_hours, row.gpu_hours
+            )
+        };
+        "queue,user,label,runs,cpuHours,memoryGibHours,gpuHours\r\n".to_owned()
+            + &self.items.iter().map(line).collect::<String>()
+    }
+}
+
+/// One job's use of GPUs within a range of time.
+#[derive(Debug)]
+pub struct GpuUse {
+    /// Its alias, if it has one and still exists.
+    pub job: String,
+    pub queue: String,
+    pub owner: String,
+    pub gpus: f64,
+    pub gpu_hours: f64,
+    pub created_at: DateTime,
+    pub admitted_at: DateTime,
+    pub ended_at: Option<DateTime>,
+}

@@ -1,0 +1,6 @@
+//! MODULE
+
+pub mod duration;
+pub mod quantity;
+pub mod resources;
+pub mod size;

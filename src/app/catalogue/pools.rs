@@ -1,0 +1,71 @@
+//! Classes of nodes.
+
+use regatta_model::auth::Caller;
+use regatta_model::input::Node;
+use regatta_model::page::{Page, Paging};
+use regatta_model::queue::{DEFAULT_POOL, Pool};
+use serde_json::json;
+
+use super::queues::{page_by_name, patched};
+use crate::app::clusters::require_some_role;
+use crate::app::{Error, Result, Service, require_admin};
+use crate::db::auth::audit;
+use crate::db::catalogue::{pools, queues};
+
+impl Service {
+    pub async fn create_pool(&self, caller: &Caller, pool: Pool) -> Result<Pool> {
+        require_admin(caller)?;
+        pool.validate()?;
+        let mut tx = self.store.main.begin().await?;
+        if !pools::insert_if_new(&mut tx, &pool).await? {
+            return Err(Error::exists("pool", &pool.name));
+        }
+        audit::record(&mut tx, &caller.name, "pool.create", &pool.name, json!(pool)).await?;
+        tx.commit().await?;
+        Ok(pool)
+    }
+
+    pub async fn list_pools(&self, caller: &Caller, paging: &Paging) -> Result<Page<Pool>> {
+        require_some_role(caller)?;
+        page_by_name(pools::all(&mut *self.store.main.acquire().await?).await?, paging, |pool| &pool.name)
+    }
+
+    pub async fn pool(&self, caller: &Caller, name: &str) -> Result<Pool> {
+        require_some_role(caller)?;
+        let all = pools::all(&mut *self.store.main.acquire().await?).await?;
+        all.into_iter().find(|pool| pool.name == name).ok_or_else(|| Error::not_found("pool", name))
+    }
+
+    pub async fn update_pool(&self, caller: &Caller, name: &str, patch: Node) -> Result<Pool> {
+        require_admin(caller)?;
+        let mut tx = self.store.main.begin().await?;
+        let old = pools::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("pool", name))?;
+        let pool = patched(&old, patch)?;
+        pool.validate()?;
+        pools::update(&mut tx, &pool).await?;
+        audit::record(&mut tx, &caller.name, "pool.update", name, json!(pool)).await?;
+        tx.commit().await?;
+        self.signals.jobs_changed();
+        Ok(pool)
+    }
+
+    pub async fn delete_pool(&self, caller: &Caller, name: &str) -> Result<()> {
+        require_admin(caller)?;
+        let (mut tx, _turn) = self.begin_between_passes(caller).await?;
+        let queues = queues::named(&mut tx, None).await?.into_iter().filter(|queue| queue.lists(name));
+        let jobs = pools::users(&mut tx, name).await?.into_iter().map(|id| format!("job {id}"));
+        let new_queues = (name == DEFAULT_POOL).then(|| "every queue that names no pool".to_owned());
+        let users: Vec<_> = queues.map(|queue| format!("queue {}", queue.name)).chain(jobs).chain(new_queues).collect();
+        if !users.is_empty() {
+            return Err(Error::Conflict {
+                code: "in_use",
+                detail: format!("The pool is used by {}.", users.join(", ")),
+            });
+        }
+        if !pools::delete(&mut tx, name).await? {
+            return Err(Error::not_found("pool", name));
+        }
+        audit::record(&mut tx, &caller.name, "pool.delete", name, json!({})).await?;
+        Ok(tx.commit().await?)
+    }
+}

@@ -1,0 +1,73 @@
+//! Storage that administrators register for jobs to mount.
+
+use regatta_model::auth::Caller;
+use regatta_model::input::Node;
+use regatta_model::page::{Page, Paging};
+use regatta_model::queue::volume::Volume;
+use serde_json::json;
+
+use super::queues::{page_by_name, patched};
+use crate::app::{Error, Result, Service, require_admin};
+use crate::db::auth::audit;
+use crate::db::catalogue::volumes;
+
+impl Service {
+    pub async fn create_volume(&self, caller: &Caller, volume: Volume) -> Result<Volume> {
+        require_admin(caller)?;
+        volume.validate()?;
+        let mut tx = self.store.main.begin().await?;
+        if !volumes::insert_if_new(&mut tx, &volume).await? {
+            return Err(Error::exists("volume", &volume.name));
+        }
+        audit::record(&mut tx, &caller.name, "volume.create", &volume.name, json!(volume)).await?;
+        tx.commit().await?;
+        Ok(volume)
+    }
+
+    pub async fn list_volumes(&self, caller: &Caller, paging: &Paging) -> Result<Page<Volume>> {
+        page_by_name(self.usable_volumes(caller).await?, paging, |volume| &volume.name)
+    }
+
+    pub async fn volume(&self, caller: &Caller, name: &str) -> Result<Volume> {
+        self.usable_volumes(caller)
+            .await?
+            .into_iter()
+            .find(|volume| volume.name == name)
+            .ok_or_else(|| Error::not_found("volume", name))
+    }
+
+    pub async fn update_volume(&self, caller: &Caller, name: &str, patch: Node) -> Result<Volume> {
+        require_admin(caller)?;
+        let mut tx = self.store.main.begin().await?;
+        let old = volumes::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("volume", name))?;
+        let volume = patched(&old, patch)?;
+        volume.validate()?;
+        volumes::update(&mut tx, &volume).await?;
+        audit::record(&mut tx, &caller.name, "volume.update", name, json!(volume)).await?;
+        tx.commit().await?;
+        Ok(volume)
+    }
+
+    pub async fn delete_volume(&self, caller: &Caller, name: &str) -> Result<()> {
+        require_admin(caller)?;
+        let mut tx = self.store.main.begin().await?;
+        if !volumes::delete(&mut tx, name).await? {
+            return Err(Error::not_found("volume", name));
+        }
+        let users = volumes::users(&mut tx, name).await?;
+        if !users.is_empty() {
+            return Err(Error::Conflict {
+                code: "in_use",
+                detail: format!("Jobs that have not ended mount it, such as {}.", users.join(", ")),
+            });
+        }
+        audit::record(&mut tx, &caller.name, "volume.delete", name, json!({})).await?;
+        Ok(tx.commit().await?)
+    }
+
+    async fn usable_volumes(&self, caller: &Caller) -> Result<Vec<Volume>> {
+        let mut all = volumes::all(&mut *self.store.main.acquire().await?).await?;
+        all.retain(|volume| caller.admin || caller.roles.keys().any(|queue| volume.is_open_to(queue)));
+        Ok(all)
+    }
+}

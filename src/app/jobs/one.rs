@@ -1,0 +1,213 @@
+//! Reading, changing, cancelling and deleting one job.
+
+use regatta_model::auth::{Caller, Role};
+use regatta_model::job::run::{Outcome, Verdict};
+use regatta_model::job::spec::{JobSpec, Priority};
+use regatta_model::job::{Job, JobPatch, JobState, Reason};
+use regatta_model::problem::Faults;
+use regatta_model::queue::Queue;
+use regatta_model::units::size::Size;
+use serde_json::json;
+
+use super::listing::COPIES;
+use super::submit::Terms;
+use crate::app::shared::memory;
+use crate::app::{Error, Result, Service, scheduling};
+use crate::db::auth::audit;
+use crate::db::catalogue::queues;
+use crate::db::jobs::search::{Detail, Visible};
+use crate::db::jobs::{self, Change, Standing, gates, search};
+use crate::db::{Connection, Transaction, runs};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    Change,
+}
+
+/// A role on a queue gives no right to the jobs of an earlier queue that had its name.
+fn has_role_for(caller: &Caller, role: Role, queue: &str, is_of_present_queue: bool) -> bool {
+    caller.admin || (is_of_present_queue && caller.has(role, queue))
+}
+
+pub fn can_see(caller: &Caller, owner: &str, queue: &str, is_of_present_queue: bool) -> bool {
+    owner == caller.name || has_role_for(caller, Role::View, queue, is_of_present_queue)
+}
+
+/// A job that the caller may not see looks the same as one that does not exist.
+pub fn authorise(caller: &Caller, id: &str, job: Option<Standing>, access: Access) -> Result<Standing> {
+    let job = job.filter(|job| can_see(caller, &job.owner, &job.queue, job.is_of_present_queue));
+    let job = job.ok_or_else(|| Error::not_found("job", id))?;
+    let may_change =
+        job.owner == caller.name || has_role_for(caller, Role::Manage, &job.queue, job.is_of_present_queue);
+    if access == Access::Change && !may_change {
+        return Err(Error::needs_role(Role::Manage, &job.queue));
+    }
+    Ok(job)
+}
+
+pub fn visible_to(caller: &Caller) -> Visible {
+    Visible { owner: caller.name.clone(), queues: caller.queues_with(Role::View) }
+}
+
+impl Service {
+    /// Checks the caller's rights without taking any lock.
+    pub async fn check_access(&self, caller: &Caller, id: &str, access: Access) -> Result<Standing> {
+        authorise(caller, id, jobs::standing(&mut *self.store.main.acquire().await?, id).await?, access)
+    }
+
+    /// Locks a job that the caller may change, with memory reserved for answering with it.
+    pub async fn begin_change(&self, caller: &Caller, id: &str) -> Result<(Transaction, Standing)> {
+        self.check_access(caller, id, Access::Change).await?;
+        memory::reserve(COPIES * self.footprint_of(&[id.to_owned()]).await?).await?;
+        let mut tx = self.store.main.begin().await?;
+        // The job may have moved to another queue since the first check.
+        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        Ok((tx, job))
+    }
+
+    pub async fn job(&self, caller: &Caller, id: &str) -> Result<Job> {
+        self.check_access(caller, id, Access::Read).await?;
+        self.load_jobs(&[id.to_owned()]).await?.pop().ok_or_else(|| Error::not_found("job", id))
+    }
+
+    pub async fn update_job(&self, caller: &Caller, id: &str, patch: JobPatch) -> Result<Job> {
+        if patch.queue.is_some() {
+            // A job that moves is rendered again, and memory for that cannot be waited for under its lock.
+            self.check_access(caller, id, Access::Change).await?;
+            let spec = self.job(caller, id).await?.spec;
+            memory::reserve(
+                memory::compute(move || regatta_render::planning_memory(&spec, Size::estimate(&spec))).await?,
+            )
+            .await?;
+        }
+        let (mut tx, job) = self.begin_change(caller, id).await?;
+        let old = jobs::spec(&mut tx, id).await?;
+        let mut spec = old.clone();
+        patch.apply_to(&mut spec);
+        spec.validate().into_result()?;
+        regatta_render::check_update(&old, &spec, matches!(job.state, JobState::Queued | JobState::Suspended))?;
+        if job.state.is_final() && (spec.priority, spec.timeout) != (old.priority, old.timeout) {
+            return Err(wrong_state(&job, "Only its labels and annotations can still change."));
+        }
+        if spec.queue != old.queue {
+            check_move(self, &mut tx, caller, &job, &spec).await?;
+        }
+        if spec.annotations != old.annotations {
+            for queue in queues::named(&mut tx, Some(&[spec.queue().to_owned()])).await? {
+                regatta_render::check_new_annotations(&old, &spec, &queue)?;
+            }
+        }
+        if spec.priority > old.priority {
+            queues::named(&mut tx, Some(&[spec.queue().to_owned()]))
+                .await?
+                .iter()
+                .try_for_each(|queue| check_priority(caller, queue, spec.priority))?;
+        }
+        if spec != old {
+            let changes = json!(patch);
+            let fields: Vec<_> = changes.as_object().into_iter().flat_map(|fields| fields.keys().cloned()).collect();
+            let what = Reason::new("updated", format!("{} changed its {}.", caller.name, fields.join(", ")));
+            jobs::update_spec(&mut tx, id, &spec, &what).await?;
+            runs::revise(&mut tx, id).await?;
+            audit::record(&mut tx, &caller.name, "job.update", id, changes).await?;
+        }
+        self.commit_change(tx, id).await
+    }
+
+    /// Stores the wish to cancel. A job with a run stays `stopping` until its pods are gone.
+    pub async fn cancel_job(&self, caller: &Caller, id: &str) -> Result<Job> {
+        let (mut tx, job) = self.begin_change(caller, id).await?;
+        if !job.state.is_final() && job.cancellation.is_none() {
+            let reason = Reason::new("cancelled", format!("Cancelled by {}.", caller.name));
+            cancel(&mut tx, &[id.to_owned()], job.state, &reason).await?;
+            audit::record(&mut tx, &caller.name, "job.cancel", id, json!({})).await?;
+        }
+        self.commit_change(tx, id).await
+    }
+
+    pub async fn delete_job(&self, caller: &Caller, id: &str) -> Result<()> {
+        let job = self.check_access(caller, id, Access::Change).await?;
+        if !job.state.is_final() {
+            return Err(wrong_state(&job, "Cancel it and let it end first."));
+        }
+        self.queue_calls_for_all_events().await?;
+        let mut tx = self.store.main.begin().await?;
+        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        if !gates::is_watched(&mut tx, id).await? {
+            return remove(tx, caller, id, &job).await;
+        }
+        // Other jobs have yet to hear of its end. That needs the scheduler's lock, which is taken before any job's.
+        tx.rollback().await?;
+        let (mut tx, _turn) = self.begin_between_passes(caller).await?;
+        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        scheduling::pass_on_endings(&mut tx, Some(id)).await?;
+        remove(tx, caller, id, &job).await
+    }
+
+    pub async fn commit_change(&self, mut tx: Transaction, id: &str) -> Result<Job> {
+        let job = search::get(&mut tx, &[id.to_owned()], Detail::Whole).await?.pop();
+        let job = job.ok_or_else(|| Error::not_found("job", id))?;
+        tx.commit().await?;
+        self.signals.jobs_changed();
+        self.signals.leases.send_replace(());
+        self.signals.log_changed(id);
+        Ok(job)
+    }
+}
+
+/// The job is locked, and has ended.
+async fn remove(mut tx: Transaction, caller: &Caller, id: &str, job: &Standing) -> Result<()> {
+    jobs::delete_ended(&mut tx, id).await?;
+    audit::record(&mut tx, &caller.name, "job.delete", id, json!({"owner": job.owner, "queue": job.queue})).await?;
+    Ok(tx.commit().await?)
+}
+
+/// The jobs are locked, and all in the state `from`.
+pub async fn cancel(tx: &mut Transaction, ids: &[String], from: JobState, reason: &Reason) -> Result<()> {
+    jobs::note_cancellation(tx, ids, reason).await?;
+    if matches!(from, JobState::Queued | JobState::Suspended) {
+        jobs::change(tx, ids, Change { from, to: JobState::Cancelled, event: "cancelled", reason }).await?;
+    } else {
+        runs::request_stop(tx, ids, &Outcome::new(Verdict::Cancelled, &reason.code, &reason.message)).await?;
+        jobs::change(tx, ids, Change { from, to: JobState::Stopping, event: "stopping", reason }).await?;
+    }
+    Ok(())
+}
+
+pub fn check_priority(caller: &Caller, queue: &Queue, priority: Priority) -> std::result::Result<(), Faults> {
+    match queue.max_priority.filter(|most| priority > *most && !caller.has(Role::Manage, &queue.name)) {
+        Some(most) => Err(Faults::of(
+            "priority",
+            format!("is {}, and queue {} allows {}; only its managers can go higher", priority.0, queue.name, most.0),
+        )),
+        None => Ok(()),
+    }
+}
+
+/// A moved job has to meet its new queue's terms, at the size that it already has.
+async fn check_move(
+    service: &Service,
+    connection: &mut Connection,
+    caller: &Caller,
+    job: &Standing,
+    spec: &JobSpec,
+) -> Result<()> {
+    if !matches!(job.state, JobState::Queued | JobState::Suspended) {
+        return Err(wrong_state(job, "Its queue can change only while it waits."));
+    }
+    let mut spec = JobSpec { flavour: None, ..spec.clone() };
+    spec.roles.values_mut().for_each(|role| role.flavour = None);
+    let mut terms = Terms::new(service, caller, service.store.catalogue.current(connection).await?);
+    if terms.queue(spec.queue()).is_some() && !caller.has(Role::Submit, spec.queue()) {
+        return Err(Error::needs_role(Role::Submit, spec.queue()));
+    }
+    terms.queue(spec.queue()).map_or(Ok(()), super::submit::check_open)?;
+    terms.load_secrets(connection, &job.owner, &[&spec]).await?;
+    memory::compute(move || terms.settle(&mut spec)).await??;
+    Ok(())
+}
+
+pub fn wrong_state(job: &Standing, advice: &str) -> Error {
+    Error::Conflict { code: "wrong_state", detail: format!("The job is {}. {advice}", job.state) }
+}

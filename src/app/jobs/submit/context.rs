@@ -1,0 +1,193 @@
+//! Checks a job against what is set up, and fills in what it leaves out.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use regatta_model::auth::Caller;
+use regatta_model::auth::secret::SecretSource;
+use regatta_model::job::spec::JobSpec;
+use regatta_model::problem::Faults;
+use regatta_model::protocol::Surroundings;
+use regatta_model::queue::Queue;
+use regatta_model::queue::volume::Volume;
+use regatta_model::text::{quoted, unknown};
+use regatta_model::units::resources::Resources;
+use regatta_model::units::size::Size;
+use regatta_render::Plan;
+use uuid::Uuid;
+
+use crate::app::jobs::one::check_priority;
+use crate::app::{Result, Service};
+use crate::db::Connection;
+use crate::db::auth::secrets;
+use crate::db::catalogue::Catalogue;
+
+const PLANS_KEPT: usize = 64;
+const SMALL_JOB_MEMORY: usize = 64 << 10;
+
+fn is_small(spec: &JobSpec) -> bool {
+    Size::estimate(spec).memory() <= SMALL_JOB_MEMORY
+}
+
+/// The latest plans, each with all that it depends on.
+#[derive(Default)]
+pub struct Plans(Mutex<VecDeque<(JobSpec, Queue, Uuid, Plan)>>);
+
+/// All that is needed from the database, read once for a whole batch.
+pub struct Terms {
+    service: Service,
+    caller: Caller,
+    catalogue: Arc<Catalogue>,
+    /// By name, each with its queue or, for the owner's own, none.
+    secrets: BTreeSet<(String, Option<String>)>,
+}
+
+impl Terms {
+    pub fn new(service: &Service, caller: &Caller, catalogue: Arc<Catalogue>) -> Self {
+        Self { service: service.clone(), caller: caller.clone(), catalogue, secrets: BTreeSet::new() }
+    }
+
+    /// The database is not asked if the catalogue was current when the caller was authenticated.
+    pub async fn current(service: &Service, caller: &Caller) -> Result<Self> {
+        let cache = &service.store.catalogue;
+        let catalogue = match caller.revision.and_then(|revision| cache.at(revision)) {
+            Some(catalogue) => catalogue,
+            None => cache.current(&mut *service.store.main.acquire().await?).await?,
+        };
+        Ok(Self::new(service, caller, catalogue))
+    }
+
+    /// Finds which of the secrets that these jobs name are stored.
+    pub async fn load_secrets(&mut self, connection: &mut Connection, owner: &str, jobs: &[&JobSpec]) -> Result<()> {
+        let wanted: BTreeSet<_> = jobs.iter().flat_map(|job| &job.secrets).map(|secret| secret.name.as_str()).collect();
+        if !wanted.is_empty() {
+            self.secrets = secrets::existing(connection, owner, &Vec::from_iter(wanted)).await?.into_iter().collect();
+        }
+        Ok(())
+    }
+
+    pub fn queue(&self, name: &str) -> Option<&Queue> {
+        self.catalogue.queues.get(name)
+    }
+
+    /// Afterwards the spec means the same whatever becomes of its flavour or the queue's defaults.
+    pub fn settle(&self, spec: &mut JobSpec) -> std::result::Result<Plan, Faults> {
+        let mut faults = spec.validate();
+        faults.nest("", self.apply_flavour(spec.flavour.as_deref(), &mut spec.resources));
+        for (name, role) in &mut spec.roles {
+            faults.nest(&format!("roles.{name}"), self.apply_flavour(role.flavour.as_deref(), &mut role.resources));
+        }
+        let Some(queue) = self.queue(spec.queue()) else {
+            let visible = Vec::from_iter(self.catalogue.queues.keys().filter(|name| self.caller.has_any_role(name)));
+            faults.add("queue", unknown("queue", spec.queue(), &visible));
+            return Err(faults);
+        };
+        spec.queue = Some(queue.name.clone());
+        spec.resources.fill_from(&queue.defaults);
+        faults.take("", check_priority(&self.caller, queue, spec.priority));
+        self.pin_secrets(spec, &mut faults);
+        // Rendering finds further faults, which saves the user a round. That is worth it only while it costs little.
+        if faults.is_full() || (!faults.is_empty() && !is_small(spec)) {
+            return Err(faults);
+        }
+        match self.plan(spec, queue) {
+            Ok(plan) => {
+                if let Some(excess) = self.catalogue.ledger.excess(queue, &plan.requests, spec.is_preemptible()) {
+                    faults.add("resources", format!("the job {excess}"));
+                }
+                if !self
+                    .catalogue
+                    .pools
+                    .iter()
+                    .any(|pool| queue.lists(&pool.name) && regatta_scheduler::suits_pool(&plan.demand, pool))
+                {
+                    faults.add(
+                        "queue",
+                        format!(
+                            "has no pool that agrees with the job's node selector and affinity; see the pools of {}",
+                            queue.name
+                        ),
+                    );
+                }
+                faults.into_result().map(|()| plan)
+            }
+            Err(found) => {
+                faults.nest("", found);
+                Err(faults)
+            }
+        }
+    }
+
+    /// Rendering is most of the cost of a submission, and the jobs of a sweep differ in little that it looks at.
+    fn plan(&self, spec: &JobSpec, queue: &Queue) -> std::result::Result<Plan, Faults> {
+        let plans = || self.service.intake.plans.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let likeness = regatta_render::likeness(spec);
+        let serves = |(like, other, revision, _): &&(JobSpec, Queue, Uuid, Plan)| {
+            Some(like) == likeness.as_ref()
+                && *revision == self.catalogue.revision
+                && regatta_render::plans_alike(queue, other)
+        };
+        if let Some((.., plan)) = plans().iter().find(serves) {
+            return Ok(plan.clone());
+        }
+        let plan = regatta_render::plan(spec, queue, &self.surroundings(spec), &self.catalogue.volumes)?;
+        if let Some(likeness) = likeness.filter(is_small) {
+            let mut plans = plans();
+            plans.truncate(PLANS_KEPT);
+            plans.push_front((likeness, queue.clone(), self.catalogue.revision, plan.clone()));
+        }
+        Ok(plan)
+    }
+
+    pub fn surroundings(&self, spec: &JobSpec) -> Surroundings {
+        self.queue(spec.queue()).map(|queue| surroundings(spec, queue, &self.catalogue.volumes)).unwrap_or_default()
+    }
+
+    fn apply_flavour(&self, name: Option<&str>, resources: &mut Resources) -> Faults {
+        let mut faults = Faults::default();
+        let Some(name) = name else { return faults };
+        let Some(flavour) = self.catalogue.flavours.iter().find(|flavour| flavour.name == name) else {
+            let known: Vec<_> = self.catalogue.flavours.iter().map(|flavour| &flavour.name).collect();
+            return Faults::of("flavour", unknown("flavour", name, &known));
+        };
+        for (resource, amount) in flavour.resources.iter() {
+            if resources.get(resource).is_some_and(|own| own != amount) {
+                let message = format!("flavour {} sets this to {amount}; give a flavour or resources", quoted(name));
+                faults.add(format!("resources.{resource}"), message);
+            }
+        }
+        resources.fill_from(&flavour.resources);
+        faults
+    }
+
+    fn pin_secrets(&self, spec: &mut JobSpec, faults: &mut Faults) {
+        let holders = [(SecretSource::User, None), (SecretSource::Queue, spec.queue.clone())];
+        for (index, secret) in spec.secrets.iter_mut().enumerate().filter(|(_, secret)| secret.is_stored()) {
+            let found = holders.iter().find(|(source, queue)| {
+                secret.source.is_none_or(|wanted| wanted == *source)
+                    && self.secrets.contains(&(secret.name.clone(), queue.clone()))
+            });
+            match found {
+                Some((source, _)) => secret.source = Some(*source),
+                None => faults.add(
+                    format!("secrets[{index}].name"),
+                    format!(
+                        "no secret {} is stored; store it at /secrets, or add `source: cluster`",
+                        quoted(&secret.name)
+                    ),
+                ),
+            }
+        }
+    }
+}
+
+/// With the volumes that the queue may use.
+pub fn surroundings(spec: &JobSpec, queue: &Queue, volumes: &[Volume]) -> Surroundings {
+    let usable = volumes.iter().filter(|volume| !spec.volumes.is_empty() && volume.is_open_to(&queue.name));
+    Surroundings {
+        volumes: usable.cloned().collect(),
+        kueue: queue.kueue.clone(),
+        volcano: queue.volcano.clone(),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,42 @@
+//! What all of a server's readers of logs share: one poll for news, and a bound on memory.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use crate::app::shared::batcher::Batcher;
+use crate::app::shared::signals::POLL;
+use crate::app::{Result, Service};
+use crate::db::logs::chunks;
+
+/// How much text all readers together may hold. It takes several times that by the time it is sent.
+const SHARED_BYTES: usize = 8 << 20;
+
+#[derive(Default)]
+pub struct Audience {
+    /// Each reader holds one.
+    pub seats: Arc<()>,
+    polls: Batcher<String, Option<i64>>,
+}
+
+impl Audience {
+    pub fn bytes_per_read(&self) -> usize {
+        (SHARED_BYTES / Arc::strong_count(&self.seats)).clamp(8 << 10, 2 << 20)
+    }
+}
+
+/// Until a moment that is the same for all, so that their polls make one statement.
+pub fn until_next_poll() -> Duration {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    POLL - Duration::from_micros((now.as_micros() % POLL.as_micros()) as u64)
+}
+
+impl Service {
+    /// A number that grows whenever the job or its log changes.
+    pub async fn progress_of(&self, job: &str) -> Result<Option<i64>> {
+        let service = self.clone();
+        let read = move |jobs: Vec<String>| async move {
+            Ok(chunks::progress(&mut *service.store.logs.acquire().await?, &jobs).await?)
+        };
+        self.audience.polls.join(job.to_owned(), read).await
+    }
+}

@@ -1,0 +1,146 @@
+//! Decides which waiting jobs start and where, and which runs make way for them.
+
+pub mod explain;
+mod gates;
+mod loader;
+mod record;
+mod time_budget;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+pub use gates::pass_on_endings;
+use loader::{Survey, candidate};
+use record::{Manner, record};
+use regatta_model::job::Reason;
+use regatta_model::job::explanation::PoolStanding;
+use regatta_model::queue::QueueState;
+use regatta_scheduler::snapshot::{Candidate, Decision, Snapshot};
+use time_budget::{Pulse, compute};
+
+use crate::db::scheduling::{admission, dirty_queues};
+use crate::db::{self, Connection, Lock, Store, Transaction};
+
+const QUEUES_PER_PASS: usize = 100;
+/// How far back a job's place in line is counted.
+const LAST_POSITION: i64 = 10_000;
+
+/// What a pass has committed.
+pub struct Pass {
+    /// It has started, stopped, ended or parked some job, or has left some queue for the next pass.
+    pub has_changed_jobs: bool,
+    /// The database refused the decision for some job. Those for the others are committed.
+    pub first_failure: Option<db::Error>,
+}
+
+/// One pass over the queues that have changed or that wait for more than their own quota.
+///
+/// Checking and reserving happen in one transaction under one lock, so replicas cannot admit into the same room.
+pub async fn pass(store: &Store, most_runs: u32, pulse: Pulse<'_>) -> db::Result<Pass> {
+    match try_pass(store, most_runs, pulse, Manner::Together).await {
+        Err(error) if !db::is_transient(&error) => try_pass(store, most_runs, pulse, Manner::OneByOne).await,
+        outcome => outcome,
+    }
+}
+
+async fn try_pass(store: &Store, most_runs: u32, pulse: Pulse<'_>, manner: Manner) -> db::Result<Pass> {
+    let mut tx = store.main.begin_keyed().await?;
+    db::lock(&mut tx, Lock::Scheduler).await?;
+    let has_passed_on_endings = pass_on_endings(&mut tx, None).await?;
+    let due = dirty_queues::take_due(&mut tx, QUEUES_PER_PASS as i64).await?;
+    let contenders = dirty_queues::contenders(&mut tx).await?;
+    let mut pass =
+        Pass { has_changed_jobs: has_passed_on_endings || due.len() == QUEUES_PER_PASS, first_failure: None };
+    if due.is_empty() && contenders.is_empty() {
+        return tx.commit().await.map(|()| pass);
+    }
+    let catalogue = store.catalogue.current(&mut tx).await?;
+    let queues = catalogue.with_cohorts(due.iter().chain(&contenders));
+    let is_draining = queues.iter().any(|queue| queue.state == QueueState::Draining);
+    let names = Vec::from_iter(queues.iter().map(|queue| queue.name.as_str()));
+    if contenders.is_empty() && !is_draining && !admission::any_in_line(&mut tx, &names).await? {
+        return tx.commit().await.map(|()| pass);
+    }
+
+    let mut survey = Survey::begin(&mut tx, &catalogue, queues, most_runs).await?;
+    let mut next_contenders = BTreeSet::new();
+    // A queue that has just parked a job is a contender by that pass's decision.
+    if !contenders.is_empty() {
+        survey.read_other_runs(&mut tx).await?;
+        next_contenders.extend(unpark(&mut tx, survey.snapshot(), pulse).await?);
+    }
+    let decisions = survey.decide(&mut tx, pulse).await?;
+    let recorded = record(&mut tx, &survey.snapshot(), &decisions, manner).await?;
+    next_contenders.extend(decisions.contenders);
+    next_contenders.extend(recorded.unsettled);
+    if next_contenders != contenders.into_iter().collect() {
+        dirty_queues::set_contenders(&mut tx, &Vec::from_iter(next_contenders)).await?;
+    }
+    tx.commit().await?;
+    pass.has_changed_jobs |= recorded.has_changed_jobs;
+    pass.first_failure = recorded.first_failure;
+    Ok(pass)
+}
+
+/// Puts back in line the parked jobs whose obstacle has gone or changed. Gives the queues that had parked jobs.
+async fn unpark(tx: &mut Transaction, snapshot: Arc<Snapshot>, pulse: Pulse<'_>) -> db::Result<Vec<String>> {
+    let parked = Vec::from_iter(admission::parked(tx).await?.into_iter().map(candidate));
+    if parked.is_empty() {
+        return Ok(Vec::new());
+    }
+    let queues = Vec::from_iter(parked.iter().map(|job| job.queue.clone()));
+    let freed = compute(tx, pulse, move |budget| {
+        let empty = regatta_scheduler::state::World::empty(&snapshot);
+        let is_freed = |job: &&Candidate| {
+            let obstacle = snapshot
+                .queues
+                .get(&job.queue)
+                .and_then(|queue| regatta_scheduler::obstacles::sites(&empty, queue, job).err());
+            let code = job.reason.as_ref().map(|reason| &reason.code);
+            obstacle.is_none_or(|now| Some(&now.code) != code && regatta_scheduler::obstacles::parks(&now))
+        };
+        let freed = parked.iter().take_while(|_| !budget.is_abandoned()).filter(is_freed);
+        Vec::from_iter(freed.map(|job| job.id.clone()))
+    });
+    let freed = freed.await?;
+    if !freed.is_empty() {
+        admission::unpark(tx, &freed).await?;
+    }
+    Ok(queues)
+}
+
+pub struct Outlook {
+    pub reason: Reason,
+    pub pools: Vec<PoolStanding>,
+    pub position: Option<i64>,
+}
+
+/// What the next pass would say of a job that could start. Nothing is changed.
+pub async fn explain(
+    store: &Store,
+    connection: &mut Connection,
+    id: &str,
+    most_runs: u32,
+) -> db::Result<Option<Outlook>> {
+    let Some(job) = admission::eligible(connection, id).await? else { return Ok(None) };
+    let position = admission::position(connection, &job, LAST_POSITION).await?;
+    let catalogue = store.catalogue.current(connection).await?;
+    let contenders = dirty_queues::contenders(connection).await?;
+    let queues = catalogue.with_cohorts(contenders.iter().chain([&job.queue]));
+    let mut survey = Survey::begin(connection, &catalogue, queues, most_runs).await?;
+    survey.include(job);
+    survey.read_other_runs(connection).await?;
+    let mut decisions = survey.decide(connection, &|| {}).await?.waiting;
+    let snapshot = survey.snapshot();
+    let Some(index) = snapshot.waiting.iter().position(|job| job.id == id) else { return Ok(None) };
+    let reason = match decisions.swap_remove(index) {
+        None => Reason::new("queued", "Waiting behind more jobs than the scheduler starts in one pass."),
+        Some(Decision::Admit(to)) => Reason::new("next", format!("It is about to be admitted to pool {}.", to.pool)),
+        Some(Decision::Wait(reason)) => reason,
+    };
+    let pools = compute(connection, &|| {}, move |_| {
+        regatta_scheduler::obstacles::standings(&snapshot, &snapshot.waiting[index])
+    })
+    .await?;
+    Ok(Some(Outlook { reason, pools, position }))
+}

@@ -1,0 +1,93 @@
+//! Encrypted values of users and queues.
+
+use regatta_model::auth::secret::Secret;
+use regatta_model::page::Window;
+
+use crate::db::{Connection, Result};
+
+/// Whose secret it is.
+#[derive(Clone, Copy, Debug)]
+pub enum Holder<'a> {
+    User(&'a str),
+    Queue(&'a str),
+}
+
+impl<'a> Holder<'a> {
+    /// As the unique index spells it: the user and the queue, one of them empty.
+    fn key(self) -> (&'a str, &'a str) {
+        match self {
+            Holder::User(name) => (name, ""),
+            Holder::Queue(name) => ("", name),
+        }
+    }
+}
+
+pub async fn put(connection: &mut Connection, holder: Holder<'_>, name: &str, sealed: &[u8]) -> Result<Secret> {
+    let (user, queue) = holder.key();
+    sqlx::query_as!(
+        Secret,
+        "INSERT INTO secrets (user_name, queue, name, sealed) VALUES (nullif($1, ''), nullif($2, ''), $3, $4)
+         ON CONFLICT (coalesce(user_name, ''), coalesce(queue, ''), name) DO UPDATE SET sealed = $4, updated_at = now()
+         RETURNING name, queue, created_at, updated_at",
+        user,
+        queue,
+        name,
+        sealed
+    )
+    .fetch_one(connection)
+    .await
+}
+
+pub async fn sealed(connection: &mut Connection, holder: Holder<'_>, name: &str) -> Result<Option<Vec<u8>>> {
+    let (user, queue) = holder.key();
+    sqlx::query_scalar!(
+        "SELECT sealed FROM secrets WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",
+        user,
+        queue,
+        name
+    )
+    .fetch_optional(connection)
+    .await
+}
+
+pub async fn list(connection: &mut Connection, holder: Holder<'_>, window: &Window<String>) -> Result<Vec<Secret>> {
+    let (user, queue) = holder.key();
+    sqlx::query_as!(
+        Secret,
+        "SELECT name, queue, created_at, updated_at FROM secrets
+         WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name > $3 ORDER BY name LIMIT $4",
+        user,
+        queue,
+        window.after.as_deref().unwrap_or_default(),
+        window.fetch()
+    )
+    .fetch_all(connection)
+    .await
+}
+
+pub async fn delete(connection: &mut Connection, holder: Holder<'_>, name: &str) -> Result<bool> {
+    let (user, queue) = holder.key();
+    let delete = sqlx::query!(
+        "DELETE FROM secrets WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",
+        user,
+        queue,
+        name
+    );
+    Ok(delete.execute(connection).await?.rows_affected() > 0)
+}
+
+/// Which of these names the user or any queue has, each with its queue.
+pub async fn existing(
+    connection: &mut Connection,
+    user: &str,
+    names: &[&str],
+) -> Result<Vec<(String, Option<String>)>> {
+    sqlx::query!(
+        "SELECT name, queue FROM secrets WHERE name = ANY($2) AND (user_name = $1 OR queue IS NOT NULL)",
+        user,
+        names as _
+    )
+    .map(|row| (row.name, row.queue))
+    .fetch_all(connection)
+    .await
+}

@@ -1,0 +1,92 @@
+//! Which executor holds each cluster, and what it says of it.
+
+use std::time::Duration;
+
+use regatta_model::protocol::{Claim, Fence, Inventory};
+use sqlx::types::Json;
+
+use crate::db::{Connection, Result, Transaction};
+
+/// Raises the fence if nobody else holds the cluster, or if the holder has long been unable to reach it and the
+/// claimant can. The holder itself keeps its fence.
+pub async fn take_over_if_free(connection: &mut Connection, name: &str, claim: &Claim, hold: Duration) -> Result<()> {
+    sqlx::query!(
+        "UPDATE clusters SET executor = $2, fence = nextval('fences'), held_until = now() + make_interval(secs => $3)
+         WHERE name = $1 AND executor IS DISTINCT FROM $2
+           AND (coalesce(held_until <= now(), true)
+                OR ($4 AND info ->> 'trouble' IS NOT NULL AND healthy_at < now() - make_interval(secs => $3)))",
+        name,
+        claim.executor,
+        hold.as_secs_f64(),
+        claim.cluster.trouble.is_none()
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+pub async fn renew_if_held(
+    connection: &mut Connection,
+    name: &str,
+    claim: &Claim,
+    hold: Duration,
+) -> Result<Option<Fence>> {
+    let fence = sqlx::query_scalar!(
+        "UPDATE clusters SET held_until = now() + make_interval(secs => $3), seen_at = now(), info = $4, synced = $5,
+                             healthy_at = CASE WHEN $6 THEN now() ELSE healthy_at END
+         WHERE name = $1 AND executor = $2 RETURNING fence",
+        name,
+        claim.executor,
+        hold.as_secs_f64(),
+        &claim.cluster as _,
+        Json(&claim.synced) as _,
+        claim.cluster.trouble.is_none()
+    );
+    Ok(fence.fetch_optional(connection).await?.map(Fence))
+}
+
+pub async fn release_if_held(connection: &mut Connection, name: &str, fence: Fence) -> Result<()> {
+    sqlx::query!(
+        "UPDATE clusters SET executor = NULL, held_until = NULL, fence = nextval('fences') WHERE name = $1 AND fence = $2",
+        name,
+        fence.0
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+/// The revision of the cluster's settings, if the fence is current. It then stays so until the transaction ends.
+pub async fn pin_fence(tx: &mut Transaction, name: &str, fence: Fence) -> Result<Option<i32>> {
+    sqlx::query_scalar!("SELECT revision FROM clusters WHERE name = $1 AND fence = $2 FOR KEY SHARE", name, fence.0)
+        .fetch_optional(&mut **tx)
+        .await
+}
+
+pub async fn set_inventory(connection: &mut Connection, name: &str, fence: Fence, inventory: &Inventory) -> Result<()> {
+    sqlx::query!(
+        "UPDATE clusters SET nodes = $3, capacity = $4, reported_fence = fence WHERE name = $1 AND fence = $2",
+        name,
+        fence.0,
+        inventory.nodes.as_ref().map(Json) as _,
+        inventory.capacity.as_ref() as _
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+/// Has the cluster shown as unhealthy for a while, with this as the reason.
+pub async fn note_failure(connection: &mut Connection, name: &str, failure: &str, lasts: Duration) -> Result<()> {
+    sqlx::query!(
+        "UPDATE clusters SET failure = $2, failing_until = greatest(failing_until, now() + make_interval(secs => $3)),
+                             failing_since = CASE WHEN failing_until > now() THEN failing_since ELSE now() END
+         WHERE name = $1",
+        name,
+        failure,
+        lasts.as_secs_f64()
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}

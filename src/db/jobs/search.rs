@@ -1,0 +1,192 @@
+//! Reading jobs, and finding them by filter. Filters build their SQL, so that each gets its own plan.
+
+use std::collections::HashSet;
+
+use regatta_model::job::run::{Endpoint, Outcome};
+use regatta_model::job::spec::{ArrayPlace, JobSpec};
+use regatta_model::job::{Job, JobFilter, JobState, Reason};
+use regatta_model::page::Window;
+use regatta_model::units::resources::Resources;
+use sqlx::types::Json;
+use sqlx::{Postgres, QueryBuilder};
+
+use crate::db::{Connection, Result};
+
+/// The jobs that someone may see: their own, and all in some queues (`None` for every queue).
+pub struct Visible {
+    pub owner: String,
+    pub queues: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Detail {
+    Whole,
+    /// Without the spec's files, manifest and ConfigMaps.
+    Brief,
+}
+
+/// A job that has not been loaded yet.
+pub struct Found {
+    pub number: i64,
+    pub id: String,
+    documents: i64,
+}
+
+impl Found {
+    /// About how much memory it takes once it is loaded.
+    pub fn footprint(&self) -> usize {
+        size_of::<Job>() + self.documents as usize
+    }
+}
+
+/// In the order of `ids`.
+pub async fn measure(connection: &mut Connection, ids: &[String], detail: Detail) -> Result<Vec<Found>> {
+    sqlx::query_as!(
+        Found,
+        r#"SELECT j.number, j.id,
+                  footprint((CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[] ELSE s.spec END)::text)
+                  + footprint(concat(s.origin, s.warnings)) AS "documents!"
+           FROM unnest($1::text[]) WITH ORDINALITY AS wanted (id, place)
+           JOIN jobs j ON j.id = wanted.id
+           JOIN job_specs s ON s.job_id = j.id
+           ORDER BY wanted.place"#,
+        ids,
+        detail == Detail::Brief
+    )
+    .fetch_all(connection)
+    .await
+}
+
+/// In the order of `ids`.
+pub async fn get(connection: &mut Connection, ids: &[String], detail: Detail) -> Result<Vec<Job>> {
+    sqlx::query!(
+        r#"SELECT j.id, j.name, j.queue, j.owner, j.state AS "state: JobState", j.reason AS "reason: Reason",
+                  j.requests AS "requests: Resources", j.attempts, j.created_at, j.started_at, j.finished_at,
+                  CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[] ELSE s.spec END AS "spec!: JobSpec",
+                  s.warnings, s.rerun_of, s.alias, s.origin, s.array_place AS "array_place: ArrayPlace",
+                  CASE WHEN j.finished_at IS NOT NULL THEN r.outcome END AS "outcome?: Outcome",
+                  CASE WHEN r.finished_at IS NULL THEN r.endpoints END AS "endpoints?: Json<Vec<Endpoint>>",
+                  (SELECT healthy_at FROM clusters WHERE name = r.cluster AND r.finished_at IS NULL
+                      AND (coalesce(held_until <= now(), true) OR info ->> 'trouble' IS NOT NULL)) AS stale_since
+           FROM unnest($1::text[]) WITH ORDINALITY AS wanted (id, place)
+           JOIN jobs j ON j.id = wanted.id
+           JOIN job_specs s ON s.job_id = j.id
+           LEFT JOIN runs r ON (r.job_id, r.attempt) = (j.id, j.attempts)
+           ORDER BY wanted.place"#,
+        ids,
+        detail == Detail::Brief
+    )
+    .map(|row| Job {
+        id: row.id,
+        name: row.name,
+        queue: row.queue,
+        owner: row.owner,
+        job_set: row.spec.job_set.clone(),
+        state: row.state,
+        reason: row.reason,
+        priority: row.spec.priority,
+        labels: row.spec.labels.clone(),
+        annotations: row.spec.annotations.clone(),
+        requests: row.requests,
+        attempts: row.attempts,
+        exit_code: row.outcome.as_ref().and_then(|outcome| outcome.exit_code),
+        failure: row.outcome.and_then(|outcome| outcome.failure).filter(|_| row.state == JobState::Failed),
+        endpoints: row.endpoints.map(|endpoints| endpoints.0).unwrap_or_default(),
+        stale_since: row.stale_since,
+        array: row.array_place,
+        rerun_of: row.rerun_of,
+        alias: row.alias,
+        origin: row.origin,
+        created_at: row.created_at,
+        started_at: row.started_at,
+        finished_at: row.finished_at,
+        spec: row.spec,
+        warnings: row.warnings,
+    })
+    .fetch_all(connection)
+    .await
+}
+
+/// The matching jobs, newest first.
+pub async fn find(
+    connection: &mut Connection,
+    visible: &Visible,
+    filter: &JobFilter,
+    window: &Window<i64>,
+) -> Result<Vec<Found>> {
+    let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.number < ");
+    query.push_bind(window.after.unwrap_or(i64::MAX));
+    push_visibility(&mut query, visible);
+    push_filter(&mut query, filter);
+    query.push(" ORDER BY j.number DESC LIMIT ").push_bind(window.fetch());
+    // Filters combine into more statements than are worth keeping.
+    let ids: Vec<String> = query.build_query_scalar().persistent(false).fetch_all(&mut *connection).await?;
+    measure(connection, &ids, Detail::Brief).await
+}
+
+/// Those of the jobs that match.
+pub async fn matching(connection: &mut Connection, ids: &[&str], filter: &JobFilter) -> Result<HashSet<String>> {
+    let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.id = ANY(");
+    query.push_bind(ids).push(")");
+    push_filter(&mut query, filter);
+    Ok(query.build_query_scalar().persistent(false).fetch_all(connection).await?.into_iter().collect())
+}
+
+/// Those of the jobs that exist and may be seen.
+pub async fn visible_among(connection: &mut Connection, ids: &[&str], visible: &Visible) -> Result<Vec<String>> {
+    let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.id = ANY(");
+    query.push_bind(ids).push(")");
+    push_visibility(&mut query, visible);
+    query.build_query_scalar().persistent(false).fetch_all(connection).await
+}
+
+fn push_visibility(query: &mut QueryBuilder<Postgres>, visible: &Visible) {
+    if let Some(queues) = &visible.queues {
+        query.push(" AND (j.owner = ").push_bind(&visible.owner);
+        query.push(" OR (j.queue = ANY(").push_bind(queues).push(") AND is_of_present_queue(j.queue, j.finished_at)))");
+    }
+}
+
+fn push_filter(query: &mut QueryBuilder<Postgres>, filter: &JobFilter) {
+    if !filter.state.is_empty() {
+        // The words are our own, and as literals they let the planner use the partial indexes.
+        let states: Vec<_> = JobState::ALL
+            .iter()
+            .filter(|state| filter.state.contains(state))
+            .map(|state| format!("'{state}'"))
+            .collect();
+        query.push(format!(" AND j.state IN ({})", states.join(", ")));
+    }
+    for (column, value) in [("queue", &filter.queue), ("owner", &filter.owner), ("job_set", &filter.job_set)] {
+        if let Some(value) = value {
+            query.push(format!(" AND j.{column} = ")).push_bind(value);
+        }
+    }
+    for label in &filter.label {
+        query.push(" AND j.labels <> '{}' AND j.labels ");
+        match label.split_once('=') {
+            Some((key, value)) => query.push("@> ").push_bind(serde_json::json!({key: value})),
+            None => query.push("? ").push_bind(label),
+        };
+    }
+    if let Some(part) = &filter.name {
+        query.push(" AND strpos(lower(j.name), lower(").push_bind(part).push(")) > 0");
+    }
+    if let Some(alias) = &filter.alias {
+        query.push(" AND j.id = (SELECT job_id FROM job_specs WHERE alias = ").push_bind(alias).push(")");
+    }
+    for (condition, time) in [
+        ("j.created_at >=", filter.created_after),
+        ("j.created_at <", filter.created_before),
+        ("j.started_at >=", filter.started_after),
+        ("j.finished_at >=", filter.finished_after),
+        ("j.finished_at <", filter.finished_before),
+        ("(SELECT time FROM events WHERE job_id = j.id AND sequence = j.events) >=", filter.updated_after),
+    ] {
+        if let Some(time) = time {
+            // RFC 3339 has years that PostgreSQL lacks.
+            let time = time.clamp(chrono::DateTime::UNIX_EPOCH, chrono::DateTime::from_timestamp_nanos(i64::MAX));
+            query.push(format!(" AND {condition} ")).push_bind(time);
+        }
+    }
+}

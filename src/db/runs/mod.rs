@@ -1,0 +1,221 @@
+//! Attempts at jobs.
+//!
+//! Where a run is wanted by its key, `num_nulls` stands for `IS NULL`, which would let the planner scan all live runs.
+
+pub mod leases;
+pub mod preemptions;
+pub mod tasks;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use regatta_model::DateTime;
+use regatta_model::job::category;
+use regatta_model::job::completion::Completion;
+use regatta_model::job::lifecycle::Setbacks;
+use regatta_model::job::run::{Endpoint, ObjectRef, Outcome, Run, RunId, RunState};
+use regatta_model::page::Window;
+use regatta_scheduler::snapshot::Admission;
+use sqlx::types::Json;
+
+use super::{Connection, Result, Transaction};
+
+/// Makes a run for the current attempt of each job.
+pub async fn insert(connection: &mut Connection, jobs: &[String], to: &Admission) -> Result<()> {
+    sqlx::query!(
+        "INSERT INTO runs (job_id, attempt, queue, cluster, namespace, pool, excludes_bad_nodes, domains, state)
+         SELECT id, attempts, queue, $2, $3, $4, $5, $6, 'leased' FROM jobs WHERE id = ANY($1)",
+        jobs,
+        to.cluster,
+        to.namespace,
+        to.pool,
+        to.excludes_bad_nodes,
+        Json(&to.domains) as _
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+pub async fn of_job(connection: &mut Connection, job: &str, window: &Window<i32>) -> Result<Vec<Run>> {
+    sqlx::query!(
+        r#"SELECT attempt, cluster, namespace, pool, state AS "state: RunState", outcome AS "outcome: Outcome",
+                  objects AS "objects: Json<Vec<ObjectRef>>", logs_complete, created_at, started_at, finished_at
+           FROM runs WHERE job_id = $1 AND attempt > $2 ORDER BY attempt LIMIT $3"#,
+        job,
+        window.after.unwrap_or(0),
+        window.fetch()
+    )
+    .map(|row| Run {
+        attempt: row.attempt,
+        cluster: row.cluster,
+        namespace: row.namespace,
+        pool: row.pool,
+        state: row.state,
+        outcome: row.outcome,
+        objects: row.objects.0,
+        logs_complete: row.logs_complete,
+        created_at: row.created_at,
+        started_at: row.started_at,
+        finished_at: row.finished_at,
+    })
+    .fetch_all(connection)
+    .await
+}
+
+#[derive(Clone, PartialEq)]
+pub struct LiveRun {
+    pub state: RunState,
+    pub objects: Json<Vec<ObjectRef>>,
+    pub released: bool,
+    pub outcome: Option<Outcome>,
+    pub started_at: Option<DateTime>,
+}
+
+/// The run, if it has not ended and is on this cluster.
+pub async fn live(connection: &mut Connection, run: &RunId, cluster: &str) -> Result<Option<LiveRun>> {
+    sqlx::query_as!(
+        LiveRun,
+        r#"SELECT state AS "state: _", objects AS "objects: _", released, outcome AS "outcome: _", started_at
+           FROM runs WHERE job_id = $1 AND attempt = $2 AND cluster = $3 AND num_nulls(finished_at) = 1"#,
+        run.job,
+        run.attempt,
+        cluster
+    )
+    .fetch_optional(connection)
+    .await
+}
+
+/// The same for the current runs of several jobs.
+pub async fn live_of_jobs(
+    connection: &mut Connection,
+    jobs: &[&str],
+    cluster: &str,
+) -> Result<HashMap<RunId, LiveRun>> {
+    let rows = sqlx::query!(
+        r#"SELECT job_id, attempt, state AS "state: RunState", objects AS "objects: Json<Vec<ObjectRef>>", released,
+                  outcome AS "outcome: Outcome", started_at
+           FROM runs WHERE job_id = ANY($1) AND cluster = $2 AND num_nulls(finished_at) = 1"#,
+        jobs as _,
+        cluster
+    )
+    .map(|row| {
+        let (state, objects, released, outcome) = (row.state, row.objects, row.released, row.outcome);
+        let run = LiveRun { state, objects, released, outcome, started_at: row.started_at };
+        (RunId { job: row.job_id, attempt: row.attempt }, run)
+    });
+    Ok(rows.fetch_all(connection).await?.into_iter().collect())
+}
+
+/// How many runs each cluster holds.
+pub async fn count_live(connection: &mut Connection) -> Result<HashMap<String, i64>> {
+    let rows =
+        sqlx::query!(r#"SELECT cluster, count(*) AS "count!" FROM runs WHERE finished_at IS NULL GROUP BY cluster"#);
+    Ok(rows.fetch_all(connection).await?.into_iter().map(|row| (row.cluster, row.count)).collect())
+}
+
+/// Makes the transaction fail, with an error that counts as transient, if it has to wait this long for any lock.
+pub async fn limit_lock_waits(tx: &mut Transaction, longest: Duration) -> Result<()> {
+    // PostgreSQL takes 0 for no limit.
+    let milliseconds = longest.as_millis().max(1).to_string();
+    sqlx::query!("SELECT FROM set_config('lock_timeout', $1, true)", milliseconds).execute(&mut **tx).await?;
+    Ok(())
+}
+
+/// Writes a live run back. The first completion rule that is given stays. The caller holds the job's lock.
+pub async fn update(
+    connection: &mut Connection,
+    id: &RunId,
+    run: &LiveRun,
+    completion: Option<&Completion>,
+) -> Result<()> {
+    sqlx::query!(
+        "UPDATE runs SET state = $3, objects = $4, released = $5, outcome = $6, started_at = $7,
+                         completion = coalesce(completion, $8)
+         WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1",
+        id.job,
+        id.attempt,
+        run.state.as_str(),
+        &run.objects as _,
+        run.released,
+        run.outcome.as_ref() as _,
+        run.started_at,
+        completion.map(Json) as _
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+pub async fn set_endpoints(connection: &mut Connection, run: &RunId, endpoints: &[Endpoint]) -> Result<()> {
+    sqlx::query!(
+        "UPDATE runs SET endpoints = $3 WHERE job_id = $1 AND attempt = $2",
+        run.job,
+        run.attempt,
+        Json(endpoints) as _
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+pub async fn end(connection: &mut Connection, run: &RunId, outcome: &Outcome, logs_complete: bool) -> Result<()> {
+    sqlx::query!(
+        "UPDATE runs SET state = $5, outcome = $3, logs_complete = $4, finished_at = clock_timestamp()
+         WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1",
+        run.job,
+        run.attempt,
+        outcome as _,
+        logs_complete,
+        category::final_state(outcome).as_str()
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+/// Has the jobs' live runs stopped, unless they are stopping already.
+pub async fn request_stop(connection: &mut Connection, jobs: &[impl AsRef<str>], outcome: &Outcome) -> Result<()> {
+    let jobs: Vec<_> = jobs.iter().map(AsRef::as_ref).collect();
+    sqlx::query!(
+        "UPDATE runs SET state = 'stopping', outcome = $2, revision = revision + 1 WHERE job_id = ANY($1) AND outcome IS NULL",
+        &jobs as _,
+        outcome as _
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+/// Has the job's live run sent to its executor again.
+pub async fn revise(connection: &mut Connection, job: &str) -> Result<()> {
+    sqlx::query!("UPDATE runs SET revision = revision + 1 WHERE job_id = $1 AND finished_at IS NULL", job)
+        .execute(connection)
+        .await?;
+    Ok(())
+}
+
+pub async fn setbacks(connection: &mut Connection, job: &str) -> Result<Setbacks> {
+    sqlx::query_as!(
+        Setbacks,
+        r#"SELECT count(*) FILTER (WHERE outcome ->> 'verdict' = 'failed') AS "failures!",
+                  count(*) FILTER (WHERE outcome ->> 'verdict' = 'interrupted') AS "interruptions!",
+                  count(*) FILTER (WHERE outcome -> 'reason' ->> 'code' = 'not_ready') AS "withdrawals!",
+                  count(*) FILTER (WHERE outcome ->> 'verdict' = 'returned') AS "returns!"
+           FROM runs WHERE job_id = $1"#,
+        job
+    )
+    .fetch_one(connection)
+    .await
+}
+
+/// The outcome of a run that has ended.
+pub async fn final_outcome(connection: &mut Connection, job: &str, attempt: i32) -> Result<Option<Outcome>> {
+    sqlx::query_scalar!(
+        r#"SELECT outcome AS "outcome!: Outcome" FROM runs WHERE job_id = $1 AND attempt = $2 AND finished_at IS NOT NULL"#,
+        job,
+        attempt
+    )
+    .fetch_optional(connection)
+    .await
+}

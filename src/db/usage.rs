@@ -1,0 +1,115 @@
+//! A record of each run that outlives its job.
+
+use std::ops::Range;
+
+use regatta_model::DateTime;
+use regatta_model::job::run::RunId;
+use regatta_model::queue::usage::{GpuUse, UsageQuery, UsageRow};
+use regatta_model::units::quantity::Quantity;
+use regatta_model::units::resources::{CPU, GPU, MEMORY, Resources};
+
+use super::jobs::search::Visible;
+use super::{Connection, Result};
+
+/// CPUs, GiB of memory and GPUs of any make.
+pub fn amounts(requests: &Resources) -> [f64; 3] {
+    let gpus = requests
+        .iter()
+        .filter(|(name, _)| *name == GPU || name.ends_with("/gpu"))
+        .fold(Quantity::ZERO, |all, (_, amount)| all.plus(amount));
+    let of = |name| requests.get(name).unwrap_or_default();
+    [(of(CPU), 1), (of(MEMORY), 1 << 30), (gpus, 1)].map(|(amount, unit)| amount.ratio(Quantity::from_units(unit)))
+}
+
+/// Once the run has ended.
+pub async fn record(connection: &mut Connection, run: &RunId) -> Result<()> {
+    sqlx::query!(
+        "INSERT INTO usage SELECT r.job_id, r.attempt, j.queue, j.owner, j.labels, j.amounts, r.created_at, r.finished_at
+         FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.job_id = $1 AND r.attempt = $2",
+        run.job,
+        run.attempt
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+pub struct Grouping<'a> {
+    pub by_queue: bool,
+    pub by_user: bool,
+    pub by_label: Option<&'a str>,
+}
+
+/// Runs that have not ended count up to now.
+pub async fn report(
+    connection: &mut Connection,
+    visible: &Visible,
+    query: &UsageQuery,
+    times: Range<DateTime>,
+    grouping: Grouping<'_>,
+) -> Result<Vec<UsageRow>> {
+    sqlx::query_as!(
+        UsageRow,
+        r#"SELECT CASE WHEN $7 THEN queue END AS queue, CASE WHEN $8 THEN owner END AS user, labels ->> $9::text AS label,
+                  count(*) AS "runs!", sum(amounts[1] * hours) AS "cpu_hours!",
+                  sum(amounts[2] * hours) AS "memory_gib_hours!", sum(amounts[3] * hours) AS "gpu_hours!"
+           FROM (SELECT queue, owner, labels, amounts, admitted_at, ended_at FROM usage
+                 UNION ALL
+                 SELECT j.queue, j.owner, j.labels, j.amounts, r.created_at, now()
+                 FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL) runs
+                LEFT JOIN deleted_names gone ON gone.kind = 'queues' AND gone.name = queue COLLATE "default",
+                LATERAL (SELECT extract(epoch FROM least(ended_at, $2) - greatest(admitted_at, $1))::float8 / 3600 AS hours) span
+           WHERE ended_at > $1 AND admitted_at < $2
+             AND ($3::text[] IS NULL
+                  OR (owner = $4 AND ended_at > ALL (SELECT deleted_at FROM deleted_names WHERE kind = 'users' AND name = $4))
+                  OR (queue = ANY($3) AND coalesce(ended_at > gone.deleted_at, true)))
+             AND ($5::text IS NULL OR queue = $5) AND ($6::text IS NULL OR owner = $6)
+           GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"#,
+        times.start,
+        times.end,
+        visible.queues.as_deref(),
+        visible.owner,
+        query.queue,
+        query.user,
+        grouping.by_queue,
+        grouping.by_user,
+        grouping.by_label
+    )
+    .fetch_all(connection)
+    .await
+}
+
+pub async fn gpu_use(
+    connection: &mut Connection,
+    visible: &Visible,
+    queues: &[String],
+    times: Range<DateTime>,
+    most: i64,
+) -> Result<Vec<GpuUse>> {
+    sqlx::query_as!(
+        GpuUse,
+        r#"SELECT coalesce((SELECT alias FROM job_specs WHERE job_id = runs.job_id), job_id) AS "job!", queue AS "queue!",
+                  owner AS "owner!", max(amounts[3]) AS "gpus!", min(admitted_at) AS "admitted_at!",
+                  sum(amounts[3] * extract(epoch FROM least(coalesce(ended_at, now()), $2) - greatest(admitted_at, $1))::float8 / 3600) AS "gpu_hours!",
+                  coalesce((SELECT created_at FROM jobs WHERE id = job_id), min(admitted_at)) AS "created_at!",
+                  CASE WHEN bool_and(ended_at IS NOT NULL) THEN max(ended_at) END AS ended_at
+           FROM (SELECT job_id, queue, owner, amounts, admitted_at, ended_at FROM usage WHERE ended_at > $1
+                 UNION ALL
+                 SELECT j.id, j.queue, j.owner, j.amounts, r.created_at, NULL
+                 FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL AND now() > $1) runs
+           WHERE admitted_at < $2 AND amounts[3] > 0 AND queue = ANY($3)
+             AND ($4::text[] IS NULL
+                  OR (owner = $5 AND coalesce(ended_at, now()) > ALL (
+                         SELECT deleted_at FROM deleted_names WHERE kind = 'users' AND name = $5))
+                  OR (queue = ANY($4) AND is_of_present_queue(queue, ended_at)))
+           GROUP BY job_id, queue, owner ORDER BY queue, owner, min(admitted_at) LIMIT $6"#,
+        times.start,
+        times.end,
+        queues,
+        visible.queues.as_deref(),
+        visible.owner,
+        most
+    )
+    .fetch_all(connection)
+    .await
+}

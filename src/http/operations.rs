@@ -1,0 +1,55 @@
+//! The routes for probes and monitoring.
+
+use std::sync::LazyLock;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Json, Router};
+use regatta_model::auth::Caller;
+use regatta_model::health::Health;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::problem::{Answer, Refusal};
+use super::v1::document;
+use super::{App, metrics};
+
+pub fn documented_routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(get_health))
+}
+
+/// Say whether the server can do its work
+///
+/// The answer is 200 whatever the checks say. Behind a load balancer, it is that of one replica.
+#[utoipa::path(get, path = "/health", tag = "clusters", responses((status = 200, body = Health)))]
+async fn get_health(State(app): State<App>, caller: Caller) -> Answer<Json<Health>> {
+    Ok(Json(app.service.health(&caller).await?))
+}
+
+/// These need no token.
+pub fn routes() -> Router<App> {
+    Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics::export))
+        .route("/openapi.json", get(openapi))
+        .route(
+            "/job.schema.json",
+            get(async || ([(header::CONTENT_TYPE, "application/schema+json")], super::job_schema())),
+        )
+}
+
+async fn ready(State(app): State<App>) -> Answer<&'static str> {
+    if app.options.shutdown.is_cancelled() {
+        return Err(Refusal::unavailable("The server is shutting down."));
+    }
+    app.service.check_database().await?;
+    Ok("ok\n")
+}
+
+async fn openapi() -> impl IntoResponse {
+    static DOCUMENT: LazyLock<String> = LazyLock::new(document::document);
+    ([(header::CONTENT_TYPE, "application/json")], DOCUMENT.as_str())
+}

@@ -1,0 +1,94 @@
+//! How a browser comes by its cookie, and gives it up.
+
+use std::collections::HashMap;
+
+use axum::Router;
+use axum::extract::{Query, State};
+use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use chrono::Utc;
+use regatta_model::auth::{Caller, Credentials, Login, SESSION_COOKIE, cookie};
+use regatta_model::text::local_path;
+
+use super::App;
+use super::extract::{Body, ClientAddress, LOGIN_LIMIT, check_own_page};
+use super::problem::{Answer, Refusal};
+
+const FLOW_COOKIE: &str = "regatta_sign_on";
+const CALLBACK: &str = "/sso/callback";
+
+pub fn routes() -> Router<App> {
+    Router::new().route("/session", post(log_in).delete(log_out)).route("/sso", get(begin)).route(CALLBACK, get(finish))
+}
+
+/// `Lax`, since the issuer's redirect and a link from a chat both come from another site.
+fn set_cookie(app: &App, headers: &HeaderMap, name: &str, value: &str, seconds: i64) -> (HeaderName, String) {
+    let is_https = app.options.public_url.starts_with("https:")
+        || headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+    (
+        header::SET_COOKIE,
+        format!(
+            "{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{}",
+            if is_https { "; Secure" } else { "" }
+        ),
+    )
+}
+
+fn session(app: &App, headers: &HeaderMap, login: &Login) -> (HeaderName, String) {
+    set_cookie(
+        app,
+        headers,
+        SESSION_COOKIE,
+        &login.token,
+        login.expires_at.map_or(0, |end| (end - Utc::now()).num_seconds()),
+    )
+}
+
+async fn log_in(
+    State(app): State<App>,
+    ClientAddress(from): ClientAddress,
+    headers: HeaderMap,
+    Body(credentials): Body<Credentials, LOGIN_LIMIT>,
+) -> Answer<impl IntoResponse> {
+    check_own_page(&headers)?;
+    let login = app.service.login(credentials, from).await?;
+    Ok((StatusCode::NO_CONTENT, [session(&app, &headers, &login)]))
+}
+
+async fn log_out(State(app): State<App>, caller: Caller, headers: HeaderMap) -> Answer<impl IntoResponse> {
+    app.service.revoke_token(&caller, "current").await?;
+    Ok((StatusCode::NO_CONTENT, [set_cookie(&app, &headers, SESSION_COOKIE, "", 0)]))
+}
+
+type Parameters = Query<HashMap<String, String>>;
+
+async fn begin(State(app): State<App>, Query(query): Parameters, headers: HeaderMap) -> Response {
+    match app.service.begin_sso(&format!("{}{CALLBACK}", app.options.public_url), local_path(query.get("next"))).await {
+        Ok((url, flow)) => ([set_cookie(&app, &headers, FLOW_COOKIE, &flow, 600)], Redirect::to(&url)).into_response(),
+        Err(error) => failed(error.into()),
+    }
+}
+
+async fn finish(
+    State(app): State<App>,
+    ClientAddress(from): ClientAddress,
+    Query(query): Parameters,
+    headers: HeaderMap,
+) -> Response {
+    let [state, code] = ["state", "code"].map(|name| query.get(name).map_or("", String::as_str));
+    let (callback, flow) =
+        (format!("{}{CALLBACK}", app.options.public_url), cookie(&headers, FLOW_COOKIE).unwrap_or_default());
+    match app.service.finish_sso(&callback, flow, state, code, from).await {
+        Ok((login, next)) => (
+            AppendHeaders([session(&app, &headers, &login), set_cookie(&app, &headers, FLOW_COOKIE, "", 0)]),
+            Redirect::to(&next),
+        )
+            .into_response(),
+        Err(error) => failed(error.into()),
+    }
+}
+
+fn failed(refusal: Refusal) -> Response {
+    (refusal.status, format!("Single sign-on failed. {}\n", refusal.detail)).into_response()
+}

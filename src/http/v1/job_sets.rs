@@ -1,0 +1,107 @@
+//! The routes for job sets.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::HeaderMap;
+use axum::response::Response;
+use regatta_model::auth::Caller;
+use regatta_model::job::SubmittedBatch;
+use regatta_model::job::set::{JobSet, JobSetPatch};
+use regatta_model::page::{Page, Paging};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::submissions;
+use crate::app::SetName;
+use crate::http::App;
+use crate::http::extract::{Body, Document, Name};
+use crate::http::problem::Answer;
+use crate::http::query::Query;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(list_job_sets))
+        .routes(routes!(get_job_set, update_job_set))
+        .routes(routes!(cancel_job_set))
+        .routes(routes!(rerun_job_set))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Owner {
+    /// The default is the caller.
+    owner: Option<String>,
+}
+
+impl Owner {
+    fn set<'a>(&'a self, name: &'a str) -> SetName<'a> {
+        SetName { owner: self.owner.as_deref(), name }
+    }
+}
+
+/// List one owner's job sets
+#[utoipa::path(get, path = "/jobsets", tag = "job sets", params(Owner, Paging), responses((status = 200, body = Page<JobSet>)))]
+async fn list_job_sets(
+    State(app): State<App>,
+    caller: Caller,
+    Query(of, paging): Query<Owner, Paging>,
+) -> Answer<Json<Page<JobSet>>> {
+    Ok(Json(app.service.list_job_sets(&caller, of.owner.as_deref(), &paging).await?))
+}
+
+/// Count a set's jobs by state
+///
+/// To watch a set, follow `/events` with `jobSet` and `owner`.
+#[utoipa::path(get, path = "/jobsets/{name}", tag = "job sets", params(("name" = String, Path), Owner), responses((status = 200, body = JobSet)))]
+async fn get_job_set(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+    Query(of, _): Query<Owner>,
+) -> Answer<Json<JobSet>> {
+    Ok(Json(app.service.job_set(&caller, of.set(&name)).await?))
+}
+
+/// Change the priority of a set's jobs
+#[utoipa::path(patch, path = "/jobsets/{name}", tag = "job sets", params(("name" = String, Path), Owner), request_body = JobSetPatch,
+    responses((status = 200, body = JobSet)))]
+async fn update_job_set(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+    Query(of, _): Query<Owner>,
+    Body(patch): Body<JobSetPatch>,
+) -> Answer<Json<JobSet>> {
+    Ok(Json(app.service.update_job_set(&caller, of.set(&name), patch).await?))
+}
+
+/// Cancel a set's jobs
+#[utoipa::path(post, path = "/jobsets/{name}/cancel", tag = "job sets", params(("name" = String, Path), Owner), responses((status = 200, body = JobSet)))]
+async fn cancel_job_set(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+    Query(of, _): Query<Owner>,
+) -> Answer<Json<JobSet>> {
+    Ok(Json(app.service.cancel_job_set(&caller, of.set(&name)).await?))
+}
+
+/// Rerun the failed jobs of one of the caller's sets
+///
+/// A job that has been rerun within the set is left out. The body is merged into each job's spec.
+#[utoipa::path(post, path = "/jobsets/{name}/rerun", tag = "job sets",
+    request_body(content = Option<Object>, example = json!({"resources": {"memory": "32Gi"}})),
+    params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
+    responses((status = 201, description = "The new jobs.", body = SubmittedBatch)))]
+async fn rerun_job_set(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+    headers: HeaderMap,
+    Document(overrides): Document,
+) -> Answer<Response> {
+    let key = submissions::idempotency_key(&headers)?;
+    submissions::created_batch(app.service.rerun_job_set(&caller, &name, overrides, key).await?).await
+}

@@ -1,0 +1,155 @@
+//! The routes that read and change jobs.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::Response;
+use regatta_model::auth::Caller;
+use regatta_model::job::event::Event;
+use regatta_model::job::explanation::Explanation;
+use regatta_model::job::run::{Run, Task};
+use regatta_model::job::{DryRun, Job, JobFilter, JobPatch};
+use regatta_model::page::{Page, Paging};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::extract::{Body, Name};
+use crate::http::problem::Answer;
+use crate::http::query::Query;
+use crate::http::{App, answer};
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new()
+        .routes(routes!(get_objects))
+        .routes(routes!(list_jobs))
+        .routes(routes!(get_job, update_job, delete_job))
+        .routes(routes!(cancel_job))
+        .routes(routes!(suspend_job))
+        .routes(routes!(resume_job))
+        .routes(routes!(preempt_job))
+        .routes(routes!(explain_job))
+        .routes(routes!(list_runs))
+        .routes(routes!(list_tasks))
+        .routes(routes!(list_events))
+}
+
+/// List jobs, newest first
+#[utoipa::path(get, path = "/jobs", tag = "jobs", params(JobFilter, Paging), responses((status = 200, body = Page<Job>)))]
+async fn list_jobs(
+    State(app): State<App>,
+    caller: Caller,
+    Query(filter, paging): Query<JobFilter, Paging>,
+) -> Answer<Response> {
+    let listing = app.service.find_jobs(&caller, &filter, &paging).await?;
+    answer::job_page(app.service, caller.name, listing).await
+}
+
+/// Get a job
+#[utoipa::path(get, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+async fn get_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.job(&caller, &id).await?).await
+}
+
+/// Change a job's priority, labels, annotations, timeout or queue
+#[utoipa::path(patch, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), request_body = JobPatch,
+    responses((status = 200, body = Job)))]
+async fn update_job(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+    Body(patch): Body<JobPatch>,
+) -> Answer<Response> {
+    answer::json(app.service.update_job(&caller, &id, patch).await?).await
+}
+
+/// Delete a job that has ended, with its history and log
+#[utoipa::path(delete, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 204)))]
+async fn delete_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<StatusCode> {
+    app.service.delete_job(&caller, &id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Cancel a job
+///
+/// It is `stopping` until its pods are gone. A job that has ended stays as it is.
+#[utoipa::path(post, path = "/jobs/{id}/cancel", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+async fn cancel_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.cancel_job(&caller, &id).await?).await
+}
+
+/// Suspend a job
+///
+/// Its run, if it has one, is stopped, and its quota is freed once the pods are gone.
+#[utoipa::path(post, path = "/jobs/{id}/suspend", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+async fn suspend_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.suspend_job(&caller, &id).await?).await
+}
+
+/// Send a suspended job back to its queue
+#[utoipa::path(post, path = "/jobs/{id}/resume", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+async fn resume_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.resume_job(&caller, &id).await?).await
+}
+
+/// Stop a job's run and send it back to its queue, without spending a retry
+#[utoipa::path(post, path = "/jobs/{id}/preempt", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+async fn preempt_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.preempt_job(&caller, &id).await?).await
+}
+
+/// Say why a job waits, or why it ended as it did
+#[utoipa::path(get, path = "/jobs/{id}/explain", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Explanation)))]
+async fn explain_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Explanation>> {
+    Ok(Json(app.service.explain(&caller, &id).await?))
+}
+
+/// List a job's runs
+#[utoipa::path(get, path = "/jobs/{id}/runs", tag = "jobs", params(("id" = String, Path), Paging), responses((status = 200, body = Page<Run>)))]
+async fn list_runs(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+    Query(paging, _): Query<Paging>,
+) -> Answer<Json<Page<Run>>> {
+    Ok(Json(app.service.runs(&caller, &id, &paging).await?))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct TaskFilter {
+    /// Only the tasks of this attempt.
+    run: Option<i32>,
+}
+
+/// List a job's tasks
+#[utoipa::path(get, path = "/jobs/{id}/tasks", tag = "jobs", params(("id" = String, Path), TaskFilter, Paging),
+    responses((status = 200, body = Page<Task>)))]
+async fn list_tasks(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+    Query(filter, paging): Query<TaskFilter, Paging>,
+) -> Answer<Json<Page<Task>>> {
+    Ok(Json(app.service.tasks(&caller, &id, filter.run, &paging).await?))
+}
+
+/// List a job's events, oldest first
+#[utoipa::path(get, path = "/jobs/{id}/events", tag = "jobs", params(("id" = String, Path), Paging), responses((status = 200, body = Page<Event>)))]
+async fn list_events(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+    Query(paging, _): Query<Paging>,
+) -> Answer<Json<Page<Event>>> {
+    Ok(Json(app.service.events(&caller, &id, &paging).await?))
+}
+
+/// Render a job's Kubernetes objects
+///
+/// They are those of its latest run, by today's settings. Secrets have no values here.
+#[utoipa::path(get, path = "/jobs/{id}/objects", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = DryRun)))]
+async fn get_objects(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(app.service.objects(&caller, &id).await?).await
+}

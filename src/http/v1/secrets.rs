@@ -1,0 +1,60 @@
+//! The routes for stored secrets.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use regatta_model::auth::Caller;
+use regatta_model::auth::secret::{NewSecret, Secret};
+use regatta_model::page::{Page, Paging};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use crate::http::App;
+use crate::http::extract::{Body, Name};
+use crate::http::problem::Answer;
+use crate::http::query::Query;
+
+pub fn routes() -> OpenApiRouter<App> {
+    OpenApiRouter::new().routes(routes!(put_secret, list_secrets)).routes(routes!(delete_secret))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Holder {
+    /// This queue's secrets, instead of the caller's own.
+    queue: Option<String>,
+}
+
+/// Store or replace a secret
+#[utoipa::path(post, path = "/secrets", tag = "secrets", request_body = NewSecret, responses((status = 201, body = Secret)))]
+async fn put_secret(
+    State(app): State<App>,
+    caller: Caller,
+    Body(secret): Body<NewSecret>,
+) -> Answer<(StatusCode, Json<Secret>)> {
+    Ok((StatusCode::CREATED, Json(app.service.put_secret(&caller, secret).await?)))
+}
+
+/// List secrets, without their values
+#[utoipa::path(get, path = "/secrets", tag = "secrets", params(Holder, Paging), responses((status = 200, body = Page<Secret>)))]
+async fn list_secrets(
+    State(app): State<App>,
+    caller: Caller,
+    Query(holder, paging): Query<Holder, Paging>,
+) -> Answer<Json<Page<Secret>>> {
+    Ok(Json(app.service.list_secrets(&caller, holder.queue.as_deref(), &paging).await?))
+}
+
+/// Delete a secret
+#[utoipa::path(delete, path = "/secrets/{name}", tag = "secrets", params(("name" = String, Path), Holder), responses((status = 204)))]
+async fn delete_secret(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+    Query(holder, _): Query<Holder>,
+) -> Answer<StatusCode> {
+    app.service.delete_secret(&caller, holder.queue.as_deref(), &name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
