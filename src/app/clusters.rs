@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 use regatta_model::auth::Caller;
 use regatta_model::cluster::node::NodeStatus;
 use regatta_model::cluster::{self, Cluster, ClusterInfo, ClusterSettings, JOBS_NAMESPACE, RuntimeSupport, kubeconfig};
-use regatta_model::input::Node;
+use regatta_model::input::Document;
 use regatta_model::page::{Page, Paging};
 use regatta_render::kinds;
 use serde_json::json;
@@ -30,7 +30,7 @@ impl Service {
     }
 
     async fn clusters_for(&self, caller: &Caller, name: Option<&str>) -> Result<Vec<Cluster>> {
-        let mut all = views(&mut *self.store.main.acquire().await?, name).await?;
+        let mut all = views(&mut *self.db.main.acquire().await?, name).await?;
         // A proxy's password, say.
         all.iter_mut().filter(|_| !caller.admin).for_each(|cluster| cluster.settings.pod_defaults.env.clear());
         Ok(all)
@@ -45,7 +45,7 @@ impl Service {
     pub async fn create_cluster(&self, caller: &Caller, mut settings: ClusterSettings) -> Result<Cluster> {
         require_admin(caller)?;
         let (sealed, mut token) = (self.settle_cluster(&mut settings)?, None);
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         if !clusters::insert_if_new(&mut tx, &settings).await? {
             return Err(Error::exists("cluster", &settings.name));
         }
@@ -58,7 +58,7 @@ impl Service {
         Ok(Cluster { token, ..self.cluster(caller, &settings.name).await? })
     }
 
-    pub async fn update_cluster(&self, caller: &Caller, name: &str, patch: Node) -> Result<Cluster> {
+    pub async fn update_cluster(&self, caller: &Caller, name: &str, patch: Document) -> Result<Cluster> {
         require_admin(caller)?;
         let (mut tx, old) = self.lock_cluster(name).await?;
         let mut settings = patched(&old.settings, patch)?;
@@ -138,7 +138,7 @@ impl Service {
     }
 
     async fn lock_cluster(&self, name: &str) -> Result<(Transaction, ClusterRow)> {
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, Lock::Scheduler).await?;
         let row = clusters::named(&mut tx, Some(name)).await?.pop().ok_or_else(|| Error::not_found("cluster", name))?;
         Ok((tx, row))

@@ -1,7 +1,7 @@
 //! Why an operation was refused or failed.
 
 use regatta_model::auth::Role;
-use regatta_model::problem::{Faults, FieldError};
+use regatta_model::problem::{FieldError, ValidationErrors};
 use regatta_model::text::quoted;
 
 use crate::db;
@@ -14,7 +14,7 @@ pub enum Error {
     #[error("{0}")]
     Malformed(FieldError),
     #[error("{0}")]
-    Invalid(#[from] Faults),
+    Invalid(#[from] ValidationErrors),
     #[error("{0}")]
     Unauthenticated(&'static str),
     #[error("{0}")]
@@ -42,7 +42,7 @@ pub enum Error {
 
 impl Error {
     pub fn invalid(field: &str, message: impl Into<String>) -> Self {
-        Self::Invalid(Faults::of(field, message))
+        Self::Invalid(ValidationErrors::of(field, message))
     }
 
     pub fn not_found(what: &str, name: &str) -> Self {

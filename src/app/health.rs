@@ -43,13 +43,13 @@ pub struct LoopVitals {
 impl Service {
     /// Succeeds if the database answers and takes writes.
     pub async fn check_database(&self) -> Result<()> {
-        db::installation_id(&mut *self.store.main.acquire().await?).await?;
+        db::installation_id(&mut *self.db.main.acquire().await?).await?;
         if writes::is_disk_full() {
             return Err(Error::Upstream(DISK_FULL));
         }
         if self.chores.first_failing(Loop::Database).is_some() {
             // It may have come back since the last probe, and a replica that is ready should not have to wait for the next.
-            let probe = writes::probe(&mut *self.store.main.acquire().await?).await;
+            let probe = writes::probe(&mut *self.db.main.acquire().await?).await;
             return probe.map_err(Error::from).map_err(|_| Error::Upstream("The database takes no writes."));
         }
         Ok(())
@@ -69,7 +69,7 @@ impl Service {
         }
         let mut checks =
             Vec::from_iter(troubles.into_iter().map(|(of, trouble)| HealthCheck::new(of.as_str(), trouble)));
-        for cluster in clusters::views(&mut *self.store.main.acquire().await?, None).await? {
+        for cluster in clusters::views(&mut *self.db.main.acquire().await?, None).await? {
             let name = format!("cluster/{}", cluster.settings.name);
             checks.push(HealthCheck { name, healthy: cluster.healthy, trouble: cluster.trouble });
         }

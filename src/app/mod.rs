@@ -34,7 +34,7 @@ pub use shared::sealing::SecretKey;
 use tokio::sync::Semaphore;
 
 pub use crate::db::events::FeedEntry;
-use crate::db::{self, Store};
+use crate::db::{self, Db};
 
 /// The `limits` section of the settings.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -90,10 +90,10 @@ impl std::ops::Deref for Service {
 }
 
 pub struct Parts {
-    pub store: Store,
+    pub db: Db,
     pub callers: auth::callers::Callers,
     pub intake: jobs::submit::Intake,
-    pub audience: logs::Audience,
+    pub readers: logs::LogReaders,
     pub followers: events::feed::Followers,
     pub chores: crate::background::driver::Chores,
     pub memory: Arc<shared::memory::Budget>,
@@ -114,29 +114,29 @@ pub struct Parts {
 
 impl Service {
     /// Makes what a first start needs: the default queue and pool, and today's log partition.
-    pub async fn open(store: Store, limits: Limits, permits: Permits, key: SecretKey) -> Result<Self> {
-        let mut tx = store.main.begin().await?;
+    pub async fn open(db: Db, limits: Limits, permits: Permits, key: SecretKey) -> Result<Self> {
+        let mut tx = db.main.begin().await?;
         let installation = db::installation_id(&mut tx).await?.into();
         db::catalogue::queues::insert_if_new(&mut tx, &Queue::named(DEFAULT_QUEUE)).await?;
         db::catalogue::pools::insert_if_new(&mut tx, &Pool { name: DEFAULT_POOL.to_owned(), ..Pool::default() })
             .await?;
         tx.commit().await?;
-        let created = db::logs::partitions::create_ahead(&store).await;
-        let dropped = db::logs::partitions::drop_expired(&store, limits.log_retention.as_delta()).await;
+        let created = db::logs::partitions::create_ahead(&db).await;
+        let dropped = db::logs::partitions::drop_expired(&db, limits.log_retention.as_delta()).await;
         if let Err(error) = created.and(dropped) {
             tracing::warn!(%error, "could not bring the log partitions up to date, and will try again");
         }
         let (limits, key, hashing) = (Arc::new(limits), Arc::new(key), Arc::new(Semaphore::new(2)));
         Ok(Self(Arc::new(Parts {
-            searches: shared::turns::Turns::new(store.search_connections as usize),
+            searches: shared::turns::Turns::new(db.search_connections as usize),
             scheduler_lock: shared::turns::Turns::new(1),
             followers: Default::default(),
             chores: Default::default(),
             memory: Arc::default(),
-            store,
+            db,
             callers: Default::default(),
             intake: Default::default(),
-            audience: Default::default(),
+            readers: Default::default(),
             limits,
             sso: permits.oidc.clone().map(auth::sso::Issuer::new),
             permits: Arc::new(permits),
@@ -161,7 +161,7 @@ impl Service {
     /// Begins a transaction during which no pass of the scheduler runs. The turn must be kept until it ends.
     async fn begin_between_passes(&self, caller: &Caller) -> Result<(db::Transaction, shared::turns::Turn)> {
         let turn = self.memory.turn(&self.scheduler_lock, &caller.name).await?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, db::Lock::Scheduler).await?;
         Ok((tx, turn))
     }

@@ -81,7 +81,7 @@ impl Service {
     }
 
     pub async fn schedule_once(&self, pulse: Pulse) -> Result<()> {
-        let pass = scheduling::pass(&self.store, self.limits.runs_per_cluster, &|| pulse.beat()).await?;
+        let pass = scheduling::pass(&self.db, self.limits.runs_per_cluster, &|| pulse.beat()).await?;
         if pass.has_changed_jobs {
             self.signals.leases.send_replace(());
             self.signals.jobs_changed();
@@ -93,25 +93,25 @@ impl Service {
     }
 
     pub async fn place_events_once(&self) -> Result<()> {
-        while events::any_unplaced(&mut *self.store.main.acquire().await?).await? {
-            let mut tx = self.store.main.begin_keyed().await?;
+        while events::any_unplaced(&mut *self.db.main.acquire().await?).await? {
+            let mut tx = self.db.main.begin_keyed().await?;
             let placed = events::place(&mut tx, STRETCHES_PER_PASS).await?;
             tx.commit().await?;
             if placed < STRETCHES_PER_PASS {
                 break;
             }
         }
-        let head = events::feed(&mut *self.store.main.acquire().await?).await?.head;
+        let head = events::feed(&mut *self.db.main.acquire().await?).await?.head;
         self.signals.feed.send_if_modified(|known| std::mem::replace(known, head) != head);
         self.followers.forget_old_batches();
         Ok(())
     }
 
     async fn probe_database(&self) -> Result<()> {
-        Ok(writes::probe(&mut *self.store.main.acquire().await?).await?)
+        Ok(writes::probe(&mut *self.db.main.acquire().await?).await?)
     }
 
     async fn analyse_grown_tables(&self) -> Result<()> {
-        Ok(statistics::analyse_grown_tables(&mut *self.store.main.acquire().await?).await?)
+        Ok(statistics::analyse_grown_tables(&mut *self.db.main.acquire().await?).await?)
     }
 }

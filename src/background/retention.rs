@@ -38,26 +38,26 @@ impl Service {
     }
 
     async fn make_log_partitions(&self) -> Result<()> {
-        Ok(partitions::create_ahead(&self.store).await?)
+        Ok(partitions::create_ahead(&self.db).await?)
     }
 
     async fn drop_old_logs(&self) -> Result<()> {
-        Ok(partitions::drop_expired(&self.store, self.limits.log_retention.as_delta()).await?)
+        Ok(partitions::drop_expired(&self.db, self.limits.log_retention.as_delta()).await?)
     }
 
     async fn plan_round(&self) -> Result<()> {
-        Ok(dirty_queues::plan_round(&mut *self.store.main.acquire().await?).await?)
+        Ok(dirty_queues::plan_round(&mut *self.db.main.acquire().await?).await?)
     }
 
     async fn remove_expired_logins(&self) -> Result<()> {
-        let mut connection = self.store.main.acquire().await?;
+        let mut connection = self.db.main.acquire().await?;
         tokens::delete_expired(&mut connection).await?;
         Ok(login_attempts::delete_expired(&mut connection).await?)
     }
 
     async fn shorten_feed(&self, pulse: Pulse) -> Result<()> {
         let before = Utc::now() - self.limits.event_feed_retention.as_delta();
-        while events::expire_feed(&mut *self.store.main.acquire().await?, before, STRETCHES_AT_ONCE).await? {
+        while events::expire_feed(&mut *self.db.main.acquire().await?, before, STRETCHES_AT_ONCE).await? {
             pulse.beat();
         }
         Ok(())
@@ -74,7 +74,7 @@ impl Service {
         let before = Utc::now() - self.limits.job_retention.as_delta();
         self.queue_calls_for_all_events().await?;
         loop {
-            let mut tx = self.store.main.begin_keyed().await?;
+            let mut tx = self.db.main.begin_keyed().await?;
             let deleted = jobs::delete_ended_before(&mut tx, before, JOBS_AT_ONCE).await?;
             tx.commit().await?;
             if deleted < JOBS_AT_ONCE {
@@ -86,13 +86,13 @@ impl Service {
 
     async fn remove_old_audit_entries(&self, pulse: &Pulse) -> Result<()> {
         let before = Utc::now() - self.limits.audit_retention.as_delta();
-        while audit::delete_before(&mut *self.store.main.acquire().await?, before, AUDIT_ENTRIES_AT_ONCE).await? {
+        while audit::delete_before(&mut *self.db.main.acquire().await?, before, AUDIT_ENTRIES_AT_ONCE).await? {
             pulse.beat();
         }
         Ok(())
     }
 
     async fn abandon_old_calls(&self) -> Result<()> {
-        Ok(webhooks::abandon_older_than(&mut *self.store.main.acquire().await?, webhook_calls::PATIENCE).await?)
+        Ok(webhooks::abandon_older_than(&mut *self.db.main.acquire().await?, webhook_calls::PATIENCE).await?)
     }
 }

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stdin};
 use std::process::ExitCode;
 
 use regatta_client::{Client, Error};
-use regatta_model::auth::secret::Hidden;
+use regatta_model::auth::secret::SecretString;
 use regatta_model::auth::{self, Credentials, User};
 use reqwest::Method;
 
@@ -32,7 +32,7 @@ impl Login {
             self.ask_secret("Token: ")?
         } else {
             let username = self.username.clone().map_or_else(|| ask("Username: "), Ok)?;
-            let credentials = Credentials { username, password: Hidden(self.ask_secret("Password: ")?) };
+            let credentials = Credentials { username, password: SecretString(self.ask_secret("Password: ")?) };
             anonymous.fetch::<auth::Login>(anonymous.post(&["login"]).json(&credentials)).await?.token
         };
         let user: User = Client::new(anonymous.url(), Some(token.clone()))?.get(&["me"]).await?;

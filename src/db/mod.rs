@@ -16,7 +16,7 @@ pub mod writes;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use pool::Pool;
+pub use pool::DbPool;
 use sqlx::migrate::MigrateError;
 use sqlx::postgres::PgConnectOptions;
 use sqlx::{ConnectOptions, Connection as _, Postgres};
@@ -31,34 +31,34 @@ const CONNECTIONS_PER_SEARCH: u32 = 4;
 const BETWEEN_MIGRATION_TRIES: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
-pub struct Store {
-    pub main: Pool,
+pub struct Db {
+    pub main: DbPool,
     /// Logs have connections of their own, so that a flood of them cannot hold up anything else.
-    pub logs: Pool,
+    pub logs: DbPool,
     /// So do reads that may take long, such as lists and reports.
-    pub searches: Pool,
+    pub searches: DbPool,
     pub search_connections: u32,
     pub catalogue: Arc<catalogue::Cache>,
     /// Leads past any pooler, for the little work that needs a session of its own.
     direct: Arc<PgConnectOptions>,
 }
 
-impl Store {
+impl Db {
     /// Connects, and brings the schema up to date through `direct_url`.
     pub async fn open(url: &str, direct_url: &str, connections: u32, log_connections: u32) -> Result<Self> {
         let options = connect_options(url)?;
         let search_connections = (connections / CONNECTIONS_PER_SEARCH).max(1);
-        let store = Self {
+        let db = Self {
             // One request may hold a connection while the scheduler needs another.
-            main: Pool::new(&options, (connections - search_connections).max(2)),
-            logs: Pool::new(&options, log_connections),
-            searches: Pool::new(&options, search_connections),
+            main: DbPool::new(&options, (connections - search_connections).max(2)),
+            logs: DbPool::new(&options, log_connections),
+            searches: DbPool::new(&options, search_connections),
             search_connections,
             catalogue: Arc::default(),
             direct: Arc::new(connect_options(direct_url)?),
         };
-        store.migrate().await?;
-        Ok(store)
+        db.migrate().await?;
+        Ok(db)
     }
 
     async fn open_session(&self) -> Result<Connection> {

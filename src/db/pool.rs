@@ -38,9 +38,9 @@ const TRUSTED_FOR: Duration = Duration::from_millis(100);
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
-pub struct Pool(PgPool);
+pub struct DbPool(PgPool);
 
-impl Pool {
+impl DbPool {
     pub fn new(options: &PgConnectOptions, size: u32) -> Self {
         let pool = PgPoolOptions::new()
             .max_connections(size)

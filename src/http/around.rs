@@ -11,7 +11,7 @@ use axum::response::{IntoResponse, Response};
 use futures::FutureExt;
 use tracing::Instrument;
 
-use super::problem::Refusal;
+use super::problem::ApiError;
 use super::{App, REQUEST_ID, paddleflow, query};
 use crate::app::shared::memory::Reservation;
 
@@ -40,18 +40,22 @@ async fn counted(response: Response, reservation: Reservation) -> Response {
     let (parts, body) = response.into_parts();
     match axum::body::to_bytes(body, usize::MAX).await {
         Ok(bytes) => Response::from_parts(parts, reservation.exchange_for(bytes).into()),
-        Err(error) => Refusal::internal(&error.to_string()).into_response(),
+        Err(error) => ApiError::internal(&error.to_string()).into_response(),
     }
 }
 
 async fn guarded(request: Request, next: Next) -> Response {
     if request.uri().path_and_query().is_some_and(|target| target.as_str().contains("%00")) {
-        return Refusal::new(StatusCode::BAD_REQUEST, "malformed_request", "The URL holds a NUL character; remove it.")
-            .into_response();
+        return ApiError::new(
+            StatusCode::BAD_REQUEST,
+            "malformed_request",
+            "The URL holds a NUL character; remove it.",
+        )
+        .into_response();
     }
     if let Some(refusal) = query::unexpected(&request) {
         return refusal.into_response();
     }
     let answer = AssertUnwindSafe(next.run(request)).catch_unwind().await;
-    answer.unwrap_or_else(|_| Refusal::internal("a request handler panicked").into_response())
+    answer.unwrap_or_else(|_| ApiError::internal("a request handler panicked").into_response())
 }

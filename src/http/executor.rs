@@ -9,15 +9,15 @@ use axum::http::request::Parts;
 use axum::routing::post;
 use axum::{Json, RequestPartsExt, Router};
 use regatta_model::protocol::{
-    Ack, Claim, ControlPlane, Fence, LeaseRequest, LeaseResponse, LogBatch, MESSAGE_BYTES, ProtocolError, Report,
-    Tenure,
+    Ack, Claim, ControlPlane, ExecutorTerm, Fence, LeaseRequest, LeaseResponse, LogBatch, MESSAGE_BYTES, ProtocolError,
+    Report,
 };
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::App;
 use super::extract::{bearer, off_thread, read};
-use super::problem::{Answer, Refusal};
+use super::problem::{Answer, ApiError};
 use crate::app::{ClusterControl, Error};
 
 const PART_BYTES: usize = 1 << 20;
@@ -40,15 +40,15 @@ pub fn routes() -> Router<App> {
 }
 
 impl FromRequestParts<App> for ClusterControl {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
         Ok(app.service.authenticate_executor(bearer(&parts.headers)?).await?)
     }
 }
 
-fn malformed(error: impl ToString) -> Refusal {
-    Refusal::new(StatusCode::BAD_REQUEST, "malformed_request", error.to_string())
+fn malformed(error: impl ToString) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, "malformed_request", error.to_string())
 }
 
 /// A message, and the cluster whose executor sent it. Unknown fields are passed over, since the two sides are upgraded
@@ -59,7 +59,7 @@ struct Call<T> {
 }
 
 impl<T: DeserializeOwned + Send + 'static> FromRequest<App> for Call<T> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, app: &App) -> Answer<Self> {
         let (mut head, body) = request.into_parts();
@@ -76,7 +76,7 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<App> for Call<T> {
     }
 }
 
-impl From<ProtocolError> for Refusal {
+impl From<ProtocolError> for ApiError {
     fn from(error: ProtocolError) -> Self {
         match error {
             ProtocolError::Fenced => Self::new(StatusCode::CONFLICT, "fenced", error.to_string()),
@@ -97,7 +97,7 @@ async fn store_part(control: ClusterControl, request: Request) -> Answer<Json<()
     Ok(Json(control.store_part(message, number, &bytes).await?))
 }
 
-async fn claim(call: Call<Claim>) -> Answer<Json<Option<Tenure>>> {
+async fn claim(call: Call<Claim>) -> Answer<Json<Option<ExecutorTerm>>> {
     Ok(Json(call.control.claim(&call.message).await?))
 }
 

@@ -10,14 +10,14 @@ use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 use futures::StreamExt;
 use regatta_model::auth::{Caller, SESSION_COOKIE, cookie};
-use regatta_model::input::{self, Node};
-use regatta_model::problem::Faults;
+use regatta_model::input::{self, Document};
+use regatta_model::problem::ValidationErrors;
 use regatta_model::units::size::MAX_REQUEST_MEMORY;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use super::App;
-use super::problem::{Answer, Refusal};
+use super::problem::{Answer, ApiError};
 use crate::app::Error;
 use crate::app::shared::memory;
 
@@ -32,7 +32,7 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 16 << 10;
 const SMALL_BODY: usize = 64 << 10;
 
 impl FromRequestParts<App> for Caller {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
         let token = match cookie(&parts.headers, SESSION_COOKIE)
@@ -67,19 +67,19 @@ pub fn bearer(headers: &HeaderMap) -> Result<&str, Error> {
 pub struct Name(pub String);
 
 impl FromRequestParts<App> for Name {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
         let path = Path::from_request_parts(parts, app).await;
         path.map(|Path(name)| Self(name))
-            .map_err(|error| Refusal::new(StatusCode::BAD_REQUEST, "malformed_request", error.body_text()))
+            .map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, "malformed_request", error.body_text()))
     }
 }
 
 pub struct ClientAddress(pub IpAddr);
 
 impl FromRequestParts<App> for ClientAddress {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
         // Only the last entry is the proxy's own. The client may have written the others.
@@ -92,10 +92,10 @@ impl FromRequestParts<App> for ClientAddress {
 }
 
 /// The documents of a JSON or YAML body. The content type is ignored, since curl's default names neither.
-pub struct Documents<const LIMIT: usize = BODY_LIMIT>(pub Vec<Node>);
+pub struct Documents<const LIMIT: usize = BODY_LIMIT>(pub Vec<Document>);
 
 impl<const LIMIT: usize> FromRequest<App> for Documents<LIMIT> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &App) -> Answer<Self> {
         parse(read(request, LIMIT).await?, input::parse).await.map(Self)
@@ -103,17 +103,19 @@ impl<const LIMIT: usize> FromRequest<App> for Documents<LIMIT> {
 }
 
 /// A body of one document, as it is.
-pub struct Document<const LIMIT: usize = BODY_LIMIT>(pub Node);
+pub struct OneDocument<const LIMIT: usize = BODY_LIMIT>(pub Document);
 
-impl<const LIMIT: usize> FromRequest<App> for Document<LIMIT> {
-    type Rejection = Refusal;
+impl<const LIMIT: usize> FromRequest<App> for OneDocument<LIMIT> {
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &App) -> Answer<Self> {
         let node = parse(read(request, LIMIT).await?, input::parse_one).await?;
         // Every route decodes the document, or merges it into a stored one and decodes that.
         let (needed, node) = memory::compute(move || (node.size().memory(), node)).await?;
         if needed > MAX_REQUEST_MEMORY {
-            return Err(Faults::of("", "the body takes more than 128 MiB of memory; send less at once").into());
+            return Err(
+                ValidationErrors::of("", "the body takes more than 128 MiB of memory; send less at once").into()
+            );
         }
         memory::reserve(needed).await?;
         Ok(Self(node))
@@ -123,10 +125,10 @@ impl<const LIMIT: usize> FromRequest<App> for Document<LIMIT> {
 pub struct Body<T, const LIMIT: usize = BODY_LIMIT>(pub T);
 
 impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<App> for Body<T, LIMIT> {
-    type Rejection = Refusal;
+    type Rejection = ApiError;
 
     async fn from_request(request: Request, app: &App) -> Answer<Self> {
-        let Document::<LIMIT>(node) = Document::from_request(request, app).await?;
+        let OneDocument::<LIMIT>(node) = OneDocument::from_request(request, app).await?;
         Ok(Self(memory::compute(move || input::decode(&node)).await??))
     }
 }
@@ -145,7 +147,7 @@ impl Upload {
         let deadline = Instant::now().min(self.began + earned) + BODY_SILENCE;
         let Ok(Ok(chunk)) = tokio::time::timeout_at(deadline, self.chunks.next()).await.map(Option::transpose) else {
             let detail = "The body did not arrive whole, or came too slowly. Send it again.";
-            return Err(Refusal::new(StatusCode::BAD_REQUEST, "malformed_request", detail));
+            return Err(ApiError::new(StatusCode::BAD_REQUEST, "malformed_request", detail));
         };
         self.received += chunk.as_ref().map_or(0, Bytes::len);
         if self.received > self.limit { Err(too_large(self.limit)) } else { Ok(chunk) }
@@ -163,9 +165,9 @@ impl Upload {
     }
 }
 
-fn too_large(limit: usize) -> Refusal {
+fn too_large(limit: usize) -> ApiError {
     let detail = format!("The body is larger than this route's limit of {} KiB. Send less at once.", limit >> 10);
-    Refusal::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", detail)
+    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", detail)
 }
 
 /// Reads a body once there is memory for it.
@@ -197,5 +199,5 @@ async fn parse<T: Send + 'static>(bytes: Vec<u8>, parser: fn(&[u8]) -> Result<T,
 }
 
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Refusal::internal(&error.to_string()))
+    tokio::task::spawn_blocking(work).await.map_err(|error| ApiError::internal(&error.to_string()))
 }

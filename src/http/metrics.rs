@@ -15,7 +15,7 @@ use prometheus_client::registry::Registry;
 use regatta_model::job::JobState;
 
 use super::App;
-use super::problem::{Answer, Refusal};
+use super::problem::{Answer, ApiError};
 use crate::app::{Census, Vitals};
 
 type Labels = Vec<(&'static str, String)>;
@@ -57,7 +57,7 @@ pub async fn export(State(app): State<App>) -> Answer<Response> {
     registry.register("database_up", "Whether the database answered this scrape and takes writes", is_up);
     census.iter().for_each(|census| describe(&mut registry, census));
     let mut text = String::new();
-    encode(&mut text, &registry).map_err(|error| Refusal::internal(&error.to_string()))?;
+    encode(&mut text, &registry).map_err(|error| ApiError::internal(&error.to_string()))?;
     Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
 }
 

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::{Router, middleware};
-use problem::Refusal;
+use problem::ApiError;
 use tokio_util::sync::CancellationToken;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use utoipa_axum::router::OpenApiRouter;
@@ -78,10 +78,10 @@ pub fn router(service: Service, options: Options, pages: Router) -> Router {
         .merge(sessions::routes())
         .merge(pages.with_state(()))
         .fallback(async || {
-            Refusal::new(StatusCode::NOT_FOUND, "no_such_route", "There is no such route. See /openapi.json.")
+            ApiError::new(StatusCode::NOT_FOUND, "no_such_route", "There is no such route. See /openapi.json.")
         })
         .method_not_allowed_fallback(async |method: Method| {
-            Refusal::new(
+            ApiError::new(
                 StatusCode::METHOD_NOT_ALLOWED,
                 "method_not_allowed",
                 format!("This route does not take {method}."),

@@ -12,7 +12,7 @@ use regatta_model::health::Health;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::problem::{Answer, Refusal};
+use super::problem::{Answer, ApiError};
 use super::v1::document;
 use super::{App, metrics};
 
@@ -43,7 +43,7 @@ pub fn routes() -> Router<App> {
 
 async fn ready(State(app): State<App>) -> Answer<&'static str> {
     if app.options.shutdown.is_cancelled() {
-        return Err(Refusal::unavailable("The server is shutting down."));
+        return Err(ApiError::unavailable("The server is shutting down."));
     }
     app.service.check_database().await?;
     Ok("ok\n")

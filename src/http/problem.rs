@@ -3,17 +3,17 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use regatta_model::problem::{Faults, FieldError, Problem};
+use regatta_model::problem::{FieldError, Problem, ValidationErrors};
 
 use crate::app::Error;
 
 /// When a client is told to try again, if the server is busy or its database is away.
 pub const RETRY_SECONDS: i64 = 2;
 
-pub type Answer<T> = Result<T, Refusal>;
+pub type Answer<T> = Result<T, ApiError>;
 
 #[derive(Debug)]
-pub struct Refusal {
+pub struct ApiError {
     pub status: StatusCode,
     code: &'static str,
     pub detail: String,
@@ -21,7 +21,7 @@ pub struct Refusal {
     retry_after: Option<i64>,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
         Self { status, code, detail: detail.into(), errors: Vec::new(), retry_after: None }
     }
@@ -41,7 +41,7 @@ impl Refusal {
     }
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let plain = |status, code| Self::new(status, code, error.to_string());
         match &error {
@@ -71,13 +71,13 @@ impl From<Error> for Refusal {
     }
 }
 
-impl From<Faults> for Refusal {
-    fn from(faults: Faults) -> Self {
+impl From<ValidationErrors> for ApiError {
+    fn from(faults: ValidationErrors) -> Self {
         Error::Invalid(faults).into()
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let Self { status, code, detail, errors, retry_after } = self;
         let title = status.canonical_reason().unwrap_or_default().to_owned();

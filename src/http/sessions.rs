@@ -13,7 +13,7 @@ use regatta_model::text::local_path;
 
 use super::App;
 use super::extract::{Body, ClientAddress, LOGIN_LIMIT, check_own_page};
-use super::problem::{Answer, Refusal};
+use super::problem::{Answer, ApiError};
 
 const FLOW_COOKIE: &str = "regatta_sign_on";
 const CALLBACK: &str = "/sso/callback";
@@ -89,6 +89,6 @@ async fn finish(
     }
 }
 
-fn failed(refusal: Refusal) -> Response {
+fn failed(refusal: ApiError) -> Response {
     (refusal.status, format!("Single sign-on failed. {}\n", refusal.detail)).into_response()
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use regatta_executor::{Executor, Kubernetes, Source};
-use regatta_model::auth::secret::Hidden;
+use regatta_model::auth::secret::SecretString;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
@@ -14,7 +14,7 @@ use crate::app::Service;
 const PERIOD: Duration = Duration::from_secs(2);
 
 /// By cluster. Dropping the guard stops the executor.
-type Running = HashMap<String, (Result<Hidden, String>, DropGuard)>;
+type Running = HashMap<String, (Result<SecretString, String>, DropGuard)>;
 
 pub async fn run(
     service: Service,

@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use crate::app::{Permits, SecretKey, Service};
-use crate::db::Store;
+use crate::db::Db;
 use crate::{files, http, web};
 
 /// What requests in flight get to finish in.
@@ -70,7 +70,7 @@ impl Command {
 struct Server {
     settings: Settings,
     listener: Listener,
-    store: Store,
+    db: Db,
     service: Service,
     executor: Option<Executor>,
 }
@@ -84,15 +84,15 @@ impl Server {
             .context("no database is set; set REGATTA_DATABASE_URL, or try `regatta dev`")?;
         let cluster = connect_cluster(&settings, data_folder).await?;
         let direct_url = settings.migration_url.as_ref().unwrap_or(url);
-        let store = Store::open(&url.0, &direct_url.0, settings.database_connections, settings.log_connections).await;
-        let store = store.map_err(|error| anyhow!("cannot open the database: {error}"))?;
+        let db = Db::open(&url.0, &direct_url.0, settings.database_connections, settings.log_connections).await;
+        let db = db.map_err(|error| anyhow!("cannot open the database: {error}"))?;
         let permits = Permits {
             kubeconfigs: settings.kubeconfigs.clone(),
             webhooks: settings.webhooks.clone(),
             oidc: settings.oidc.clone(),
         };
         let service =
-            Service::open(store.clone(), settings.limits.clone(), permits, secret_key(&settings, data_folder)?).await?;
+            Service::open(db.clone(), settings.limits.clone(), permits, secret_key(&settings, data_folder)?).await?;
         if settings.root_password.as_ref().is_some_and(|password| password.0.len() < 8) {
             tracing::warn!("the password that is set for `{ROOT}` is shorter than any other account's may be");
         }
@@ -105,11 +105,11 @@ impl Server {
             let control = Arc::new(service.attach_cluster(DEFAULT_CLUSTER, namespace).await?);
             executor = Some(Executor { control, backend, options: settings.executor.clone() });
         }
-        Ok(Self { settings, listener, store, service, executor })
+        Ok(Self { settings, listener, db, service, executor })
     }
 
     async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Self { settings, listener, store, service, executor } = self;
+        let Self { settings, listener, db, service, executor } = self;
         let options = http::Options {
             cors_origins: settings.cors_origins.iter().filter_map(|origin| origin.parse().ok()).collect(),
             trust_forwarded_for: settings.trust_forwarded_for,
@@ -126,7 +126,7 @@ impl Server {
             tokio::spawn(shutdown.clone().run_until_cancelled_owned(async move { service.run_loops().await }));
         let all = async {
             tokio::try_join!(serving, looping, fleet)?;
-            store.close().await;
+            db.close().await;
             anyhow::Ok(())
         };
         tokio::select! {

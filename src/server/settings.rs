@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
-use regatta_model::auth::secret::Hidden;
+use regatta_model::auth::secret::SecretString;
 use regatta_model::cluster::kubeconfig::Allowances;
-use regatta_model::input::{self, Node};
-use regatta_model::problem::Faults;
+use regatta_model::input::{self, Document};
+use regatta_model::problem::ValidationErrors;
 use regatta_model::units::duration::Period;
 use regatta_model::webhook::Destinations;
 use regatta_model::{names, word_enum};
@@ -34,12 +34,12 @@ pub struct Settings {
     pub cors_origins: Vec<String>,
     pub trust_forwarded_for: bool,
     pub heartbeat: Period,
-    pub database_url: Option<Hidden>,
-    pub migration_url: Option<Hidden>,
+    pub database_url: Option<SecretString>,
+    pub migration_url: Option<SecretString>,
     pub database_connections: u32,
     pub log_connections: u32,
-    pub root_password: Option<Hidden>,
-    pub secret_key: Option<Hidden>,
+    pub root_password: Option<SecretString>,
+    pub secret_key: Option<SecretString>,
     pub log_format: LogFormat,
     pub cluster: OwnCluster,
     pub kubeconfigs: Allowances,
@@ -101,7 +101,7 @@ pub struct OwnCluster {
 
 impl Settings {
     pub fn load(file: Option<&Path>) -> anyhow::Result<Self> {
-        let mut node = Node::Map(Vec::new());
+        let mut node = Document::Map(Vec::new());
         if let Some(file) = file {
             let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
             node = input::parse_one(&bytes).map_err(|error| anyhow!("{}: {error}", file.display()))?;
@@ -110,8 +110,8 @@ impl Settings {
         for (variable, setting) in VARIABLES {
             if let Some(value) = std::env::var(variable).ok().filter(|value| !value.is_empty()) {
                 // A file that is not a map is reported below, and must not be replaced here.
-                if matches!(node, Node::Map(_)) {
-                    node.merge(Node::Map(vec![(setting.to_owned(), Node::Text(value))]));
+                if matches!(node, Document::Map(_)) {
+                    node.merge(Document::Map(vec![(setting.to_owned(), Document::Text(value))]));
                 }
             }
         }
@@ -121,13 +121,13 @@ impl Settings {
             .as_mut()
             .zip(std::env::var("REGATTA_OIDC_CLIENT_SECRET").ok().filter(|secret| !secret.is_empty()))
         {
-            oidc.client_secret = Some(Hidden(secret));
+            oidc.client_secret = Some(SecretString(secret));
         }
         Ok(settings)
     }
 
-    fn checked(self) -> Result<Self, Faults> {
-        let mut faults = Faults::default();
+    fn checked(self) -> Result<Self, ValidationErrors> {
+        let mut faults = ValidationErrors::default();
         let (limits, executor) = (&self.limits, &self.executor);
         for (field, period) in [
             ("heartbeat", self.heartbeat),

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use regatta_model::job::{Job, JobFilter, JobState};
 use regatta_model::page::Paging;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 
 use super::layout;
 use super::parts::{ago, badge, empty, job_link, length, link, size};
@@ -23,7 +23,7 @@ pub async fn page(visit: Visit) -> Shown {
             .iter()
             .map(|state| state.parse())
             .collect::<Result<_, String>>()
-            .map_err(|why| Faults::of("state", why))?,
+            .map_err(|why| ValidationErrors::of("state", why))?,
         label: words("label"),
         name: visit.get("name"),
         queue: visit.get("queue"),

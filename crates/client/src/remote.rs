@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use async_trait::async_trait;
 use bytes::Bytes;
 use regatta_model::protocol::{
-    Ack, Claim, ControlPlane, Fence, LeaseRequest, LeaseResponse, LogBatch, MESSAGE_BYTES, ProtocolError, Report,
-    Tenure,
+    Ack, Claim, ControlPlane, ExecutorTerm, Fence, LeaseRequest, LeaseResponse, LogBatch, MESSAGE_BYTES, ProtocolError,
+    Report,
 };
 use reqwest::{Method, Response, StatusCode, header};
 use serde::Serialize;
@@ -98,7 +98,7 @@ fn classify(failure: Failure) -> ProtocolError {
 
 #[async_trait]
 impl ControlPlane for Remote {
-    async fn claim(&self, request: &Claim) -> Result<Option<Tenure>, ProtocolError> {
+    async fn claim(&self, request: &Claim) -> Result<Option<ExecutorTerm>, ProtocolError> {
         self.call("claim", request).await
     }
 

@@ -20,7 +20,7 @@ pub use backend::kubernetes::{Kubernetes, Source};
 pub use backend::local::Local;
 use contact::Contact;
 use regatta_model::cluster::ClusterInfo;
-use regatta_model::protocol::{Claim, ControlPlane, ProtocolError, Tenure, VERSION};
+use regatta_model::protocol::{Claim, ControlPlane, ExecutorTerm, ProtocolError, VERSION};
 use regatta_model::units::duration::Period;
 use serde::Deserialize;
 use tokio::sync::watch;
@@ -76,22 +76,22 @@ impl Executor {
             trouble: Some("it has not answered yet".to_owned()),
             ..Default::default()
         });
-        let tenure = watch::Sender::new(None);
+        let term = watch::Sender::new(None);
         let contact = Arc::new(Contact::default());
         let work = async {
             tokio::join!(
                 self.backend.watch_nodes(),
                 self.probe(&info),
-                self.serve(tenure.subscribe(), info.subscribe(), &contact)
+                self.serve(term.subscribe(), info.subscribe(), &contact)
             )
         };
         let outcome = tokio::select! {
             () = shutdown.cancelled() => Ok(()),
             _ = work => Ok(()),
-            refusal = self.claim(info.subscribe(), &tenure, &contact) => Err(refusal),
+            refusal = self.claim(info.subscribe(), &term, &contact) => Err(refusal),
         };
         self.backend.shut_down().await;
-        let fence = tenure.borrow().as_ref().map(|tenure: &Tenure| tenure.fence);
+        let fence = term.borrow().as_ref().map(|term: &ExecutorTerm| term.fence);
         if let Some(fence) = fence.filter(|_| outcome.is_ok())
             && let Err(error) = retry::within(CLAIM_DEADLINE, self.control.resign(fence)).await
         {
@@ -117,7 +117,7 @@ impl Executor {
     async fn claim(
         &self,
         mut info: watch::Receiver<ClusterInfo>,
-        tenure: &watch::Sender<Option<Tenure>>,
+        term: &watch::Sender<Option<ExecutorTerm>>,
         contact: &Contact,
     ) -> ProtocolError {
         let executor = Uuid::new_v4();
@@ -130,7 +130,7 @@ impl Executor {
                 Ok(granted) => {
                     contact.note_answer(tokio::time::Instant::now());
                     period = granted.as_ref().map_or(period, |granted| granted.valid_for / 4);
-                    tenure.send_replace(granted);
+                    term.send_replace(granted);
                 }
                 Err(refusal @ ProtocolError::Refused(_)) => return refusal,
                 Err(error) => {
@@ -144,16 +144,16 @@ impl Executor {
 
     async fn serve(
         &self,
-        mut tenure: watch::Receiver<Option<Tenure>>,
+        mut term: watch::Receiver<Option<ExecutorTerm>>,
         info: watch::Receiver<ClusterInfo>,
         contact: &Arc<Contact>,
     ) {
         loop {
-            let Ok(Some(held)) = tenure.wait_for(Option::is_some).await.map(|held| held.clone()) else { return };
+            let Ok(Some(held)) = term.wait_for(Option::is_some).await.map(|held| held.clone()) else { return };
             tracing::info!(cluster = held.cluster, fence = held.fence.0, "this executor now serves the cluster");
             tokio::select! {
-                () = term::serve(self, &held, tenure.clone(), info.clone(), contact.clone()) => {}
-                _ = tenure.wait_for(|now| now.as_ref().is_none_or(|now| now.fence != held.fence)) => {}
+                () = term::serve(self, &held, term.clone(), info.clone(), contact.clone()) => {}
+                _ = term.wait_for(|now| now.as_ref().is_none_or(|now| now.fence != held.fence)) => {}
             }
             tracing::warn!(cluster = held.cluster, "this executor no longer holds the cluster");
         }

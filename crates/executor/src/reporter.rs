@@ -114,7 +114,7 @@ mod tests {
     use async_trait::async_trait;
     use regatta_model::job::Reason;
     use regatta_model::job::run::RunId;
-    use regatta_model::protocol::{Claim, LeaseRequest, LeaseResponse, LogBatch, Tenure};
+    use regatta_model::protocol::{Claim, ExecutorTerm, LeaseRequest, LeaseResponse, LogBatch};
 
     use super::*;
 
@@ -130,7 +130,7 @@ mod tests {
             Ok(vec![Ack::Accepted; reports.len()])
         }
 
-        async fn claim(&self, _: &Claim) -> Result<Option<Tenure>, ProtocolError> {
+        async fn claim(&self, _: &Claim) -> Result<Option<ExecutorTerm>, ProtocolError> {
             Err(self.0.clone())
         }
 

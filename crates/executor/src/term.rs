@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use regatta_model::cluster::{ClusterInfo, ClusterSettings};
 use regatta_model::job::run::RunId;
 use regatta_model::protocol::{
-    ControlPlane, Fence, Inventory, Lease, LeaseRequest, LeaseResponse, ProtocolError, Tenure,
+    ControlPlane, ExecutorTerm, Fence, Inventory, Lease, LeaseRequest, LeaseResponse, ProtocolError,
 };
 use regatta_render::metadata;
 use tokio::sync::watch;
@@ -74,12 +74,12 @@ struct Work {
 /// Runs until it is dropped.
 pub async fn serve(
     executor: &Executor,
-    tenure: &Tenure,
-    renewals: watch::Receiver<Option<Tenure>>,
+    term: &ExecutorTerm,
+    renewals: watch::Receiver<Option<ExecutorTerm>>,
     info: watch::Receiver<ClusterInfo>,
     contact: Arc<Contact>,
 ) {
-    let (reporter, outbox) = Reporter::new(executor.control.clone(), contact.clone(), tenure.fence);
+    let (reporter, outbox) = Reporter::new(executor.control.clone(), contact.clone(), term.fence);
     let shared = Arc::new(Shared {
         control: executor.control.clone(),
         contact: contact.clone(),
@@ -91,9 +91,9 @@ pub async fn serve(
         info,
         settings: watch::Sender::default(),
         options: executor.options.clone(),
-        fence: tenure.fence,
-        installation: tenure.installation.clone(),
-        cluster: tenure.cluster.clone(),
+        fence: term.fence,
+        installation: term.installation.clone(),
+        cluster: term.cluster.clone(),
     });
     let mut work = Work {
         shared: shared.clone(),
@@ -107,7 +107,7 @@ pub async fn serve(
     };
     let leasing = async {
         loop {
-            let namespaces = renewals.borrow().as_ref().map(|tenure| tenure.namespaces.clone()).unwrap_or_default();
+            let namespaces = renewals.borrow().as_ref().map(|term| term.namespaces.clone()).unwrap_or_default();
             namespaces.iter().for_each(|namespace| work.watch(namespace));
             work.pass().await;
         }
@@ -227,8 +227,8 @@ impl Work {
         self.watch(&lease.namespace);
         let run = lease.run.clone();
         let (updates, orders) = watch::channel(Orders::of(&lease));
-        let enlistment = self.shared.submitter.enlist(&lease.spec);
-        let driver = run::drive_guarded(self.shared.clone(), Box::new(lease), orders, enlistment);
+        let start_permit = self.shared.submitter.enlist(&lease.spec);
+        let driver = run::drive_guarded(self.shared.clone(), Box::new(lease), orders, start_permit);
         let task = self.tasks.spawn(driver.instrument(tracing::info_span!("run", id = %run)));
         self.drivers.insert(run, (updates, task));
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::problem::Faults;
+use crate::problem::ValidationErrors;
 
 const DEFAULT_LIMIT: u32 = 100;
 const MAX_LIMIT: u32 = 1000;
@@ -32,10 +32,10 @@ pub struct Window<K> {
 }
 
 impl Paging {
-    pub fn window<K: std::str::FromStr>(&self) -> Result<Window<K>, Faults> {
+    pub fn window<K: std::str::FromStr>(&self) -> Result<Window<K>, ValidationErrors> {
         let limit = self.limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MAX_LIMIT).contains(&limit) {
-            return Err(Faults::of("limit", format!("must be from 1 to {MAX_LIMIT}")));
+            return Err(ValidationErrors::of("limit", format!("must be from 1 to {MAX_LIMIT}")));
         }
         let after = self.cursor.as_deref().map(|cursor| decode_cursor("cursor", cursor)).transpose()?;
         Ok(Window { after, limit: limit as usize })
@@ -67,9 +67,9 @@ pub fn encode_cursor(key: impl ToString) -> String {
     format!("c{}", hex::encode(key.to_string()))
 }
 
-pub fn decode_cursor<K: std::str::FromStr>(field: &str, cursor: &str) -> Result<K, Faults> {
+pub fn decode_cursor<K: std::str::FromStr>(field: &str, cursor: &str) -> Result<K, ValidationErrors> {
     let bytes = cursor.strip_prefix('c').and_then(|digits| hex::decode(digits).ok());
     let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok()).filter(|text| !text.contains('\0'));
     let key = text.and_then(|text| text.parse().ok());
-    key.ok_or_else(|| Faults::of(field, "is not a cursor from this route; start again without it"))
+    key.ok_or_else(|| ValidationErrors::of(field, "is not a cursor from this route; start again without it"))
 }

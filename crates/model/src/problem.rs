@@ -38,9 +38,9 @@ pub const LONGEST_FIELD: usize = 400;
 
 /// Collects the faults of one input, so that the user hears of all at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Faults(Vec<FieldError>);
+pub struct ValidationErrors(Vec<FieldError>);
 
-impl Faults {
+impl ValidationErrors {
     /// Bounds the work and the reply for input that is wrong throughout.
     const LIMIT: usize = 50;
 
@@ -67,7 +67,7 @@ impl Faults {
     }
 
     /// Adds the faults of a part that sits at `prefix`.
-    pub fn nest(&mut self, prefix: &str, part: Faults) {
+    pub fn nest(&mut self, prefix: &str, part: ValidationErrors) {
         for fault in part.0 {
             self.add(join_path(prefix, &fault.field), fault.message);
         }
@@ -85,7 +85,7 @@ impl Faults {
     }
 
     /// Adds the faults of a result, and gives its value if it has one.
-    pub fn take<T>(&mut self, prefix: &str, result: Result<T, Faults>) -> Option<T> {
+    pub fn take<T>(&mut self, prefix: &str, result: Result<T, ValidationErrors>) -> Option<T> {
         result.map_err(|found| self.nest(prefix, found)).ok()
     }
 
@@ -97,7 +97,7 @@ impl Faults {
         self.0.len() >= Self::LIMIT
     }
 
-    pub fn into_result(self) -> Result<(), Faults> {
+    pub fn into_result(self) -> Result<(), ValidationErrors> {
         if self.is_empty() { Ok(()) } else { Err(self) }
     }
 
@@ -107,14 +107,14 @@ impl Faults {
     }
 }
 
-impl fmt::Display for Faults {
+impl fmt::Display for ValidationErrors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lines: Vec<_> = self.clone().into_sorted().iter().map(FieldError::to_string).collect();
         f.write_str(&lines.join("; "))
     }
 }
 
-impl std::error::Error for Faults {}
+impl std::error::Error for ValidationErrors {}
 
 pub fn join_path(parent: &str, child: &str) -> String {
     let dot = if parent.is_empty() || child.is_empty() || child.starts_with('[') { "" } else { "." };

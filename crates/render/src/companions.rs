@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use regatta_model::job::run::RunId;
 use regatta_model::job::spec::JobSpec;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::quoted;
 use serde_json::{Map, Value, json};
 
@@ -26,12 +26,12 @@ pub fn secret_key(index: usize) -> String {
     format!("secret-{index}")
 }
 
-pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Vec<Value>, Faults> {
+pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Vec<Value>, ValidationErrors> {
     let mut objects = Vec::new();
     if !spec.files.is_empty() {
         let mut data = Map::new();
         for (index, (path, file)) in spec.files.iter().enumerate() {
-            let bytes = file.bytes().map_err(|message| Faults::of(format!("files.{path}"), message))?;
+            let bytes = file.bytes().map_err(|message| ValidationErrors::of(format!("files.{path}"), message))?;
             data.insert(file_key(index), STANDARD.encode(bytes).into());
         }
         let metadata = json!({"name": files_name(context.run)});
@@ -47,7 +47,7 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Vec<Value>, Fault
                     "the secret {} is gone, or was stored under another key; store it again",
                     quoted(&secret.name)
                 );
-                return Err(Faults::of(format!("secrets[{index}]"), message));
+                return Err(ValidationErrors::of(format!("secrets[{index}]"), message));
             }
         };
         data.insert(secret_key(index), STANDARD.encode(value).into());

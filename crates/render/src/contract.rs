@@ -1,7 +1,7 @@
 //! What Regatta needs to know of a Kubernetes kind that makes pods.
 
 pub use regatta_model::job::completion::{Completion, Leaders};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::units::resources::Resources;
 use serde_json::Value;
 
@@ -113,10 +113,10 @@ pub trait Runtime: Sync {
     fn shape(&self) -> String;
 
     /// The `spec` for a job that is given as roles.
-    fn build(&self, layout: &Layout<'_>) -> Result<Value, Faults>;
+    fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors>;
 
     /// What the operator's webhook would refuse, or what the operator would accept and then not run.
-    fn validate(&self, object: &Value, faults: &mut Faults);
+    fn validate(&self, object: &Value, faults: &mut ValidationErrors);
 
     /// Turns off the kind's own retries and clean-up, and writes out the defaults that charging relies on.
     fn take_over(&self, object: &mut Value, overrides: &mut Overrides);
@@ -162,7 +162,7 @@ pub trait Runtime: Sync {
     }
 
     /// For kinds without pod templates: moves what has been written to the stand-ins that `pod_sets` names.
-    fn finish(&self, _object: &mut Value, _faults: &mut Faults) {}
+    fn finish(&self, _object: &mut Value, _faults: &mut ValidationErrors) {}
 }
 
 pub fn first_priority_class(runtime: &(impl Runtime + ?Sized), object: &Value) -> Option<String> {

@@ -1,7 +1,7 @@
 //! Leaving admission to Kueue, or the placing of gangs to Volcano.
 
-use regatta_model::problem::Faults;
-use regatta_model::protocol::Surroundings;
+use regatta_model::problem::ValidationErrors;
+use regatta_model::protocol::RunSettings;
 use regatta_model::units::resources::Resources;
 use serde_json::{Value, json};
 
@@ -12,27 +12,27 @@ use crate::{Context, Json, Rendered, Runtime};
 pub const KUEUE_QUEUE_LABEL: &str = "kueue.x-k8s.io/queue-name";
 
 /// The merge patch that lets a held-back workload go. Under Kueue only Kueue may unsuspend it, so it is handed over.
-pub fn release(runtime: &dyn Runtime, surroundings: &Surroundings) -> Option<Value> {
-    match &surroundings.kueue {
+pub fn release(runtime: &dyn Runtime, run_settings: &RunSettings) -> Option<Value> {
+    match &run_settings.kueue {
         Some(queue) => Some(json!({"metadata": {"labels": {KUEUE_QUEUE_LABEL: queue}}})),
         None => runtime.suspension(false),
     }
 }
 
-pub(super) fn apply(rendered: &mut Rendered, context: &Context<'_>) -> Result<(), Faults> {
-    if context.surroundings.kueue.is_some() {
+pub(super) fn apply(rendered: &mut Rendered, context: &Context<'_>) -> Result<(), ValidationErrors> {
+    if context.run_settings.kueue.is_some() {
         check_for_kueue(rendered)?;
     }
-    if let Some(queue) = context.surroundings.volcano.as_ref().filter(|_| !context.info.local) {
+    if let Some(queue) = context.run_settings.volcano.as_ref().filter(|_| !context.info.local) {
         hand_to_volcano(rendered, queue, &context.run.object_name());
     }
     Ok(())
 }
 
-fn check_for_kueue(rendered: &mut Rendered) -> Result<(), Faults> {
+fn check_for_kueue(rendered: &mut Rendered) -> Result<(), ValidationErrors> {
     for runtime in rendered.workloads.iter().filter_map(kinds::of) {
         if runtime.suspension(true).is_none() || runtime.kind() == kinds::workflow::KIND {
-            return Err(Faults::of(
+            return Err(ValidationErrors::of(
                 "queue",
                 format!("this queue leaves admission to Kueue, which cannot admit a {}", runtime.kind().id()),
             ));

@@ -2,7 +2,7 @@
 
 use regatta_model::job::spec::{JobSpec, Role};
 use regatta_model::names;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::unknown;
 use regatta_model::units::resources::{CPU, GPU, MEMORY, Resources};
 use regatta_model::units::size::{Size, json_bytes};
@@ -53,7 +53,7 @@ impl RoleLayout {
 }
 
 impl<'a> Layout<'a> {
-    pub fn of(framework: &Framework, spec: &'a JobSpec, context: &'a Context<'a>) -> Result<Self, Faults> {
+    pub fn of(framework: &Framework, spec: &'a JobSpec, context: &'a Context<'a>) -> Result<Self, ValidationErrors> {
         let mut faults = check_extras(framework, spec);
         let additions = faults.take("", pod::additions(spec, context)).unwrap_or_default();
         let mut roles = Vec::new();
@@ -130,7 +130,7 @@ impl Tally {
         Self { most_objects, size: Size::default(), bytes_without_commands: 0 }
     }
 
-    fn add(&mut self, spec: &JobSpec, template: &Value) -> Result<(), Faults> {
+    fn add(&mut self, spec: &JobSpec, template: &Value) -> Result<(), ValidationErrors> {
         let size = Size::of(template);
         let bytes = size.bytes.saturating_sub(json_bytes(template.at("/spec/containers/0/command")));
         self.size = self.size.plus(size);
@@ -140,8 +140,8 @@ impl Tally {
     }
 }
 
-fn check_extras(framework: &Framework, spec: &JobSpec) -> Faults {
-    let mut faults = Faults::default();
+fn check_extras(framework: &Framework, spec: &JobSpec) -> ValidationErrors {
+    let mut faults = ValidationErrors::default();
     let takes = |key: &str| {
         framework.takes.iter().any(|taken| taken.strip_suffix('*').map_or(*taken == key, |stem| key.starts_with(stem)))
     };
@@ -166,7 +166,7 @@ fn check_extras(framework: &Framework, spec: &JobSpec) -> Faults {
     faults
 }
 
-fn counts(framework: &Framework, spec: &JobSpec, faults: &mut Faults) -> Vec<(String, u32)> {
+fn counts(framework: &Framework, spec: &JobSpec, faults: &mut ValidationErrors) -> Vec<(String, u32)> {
     let replicas = spec.replicas.unwrap_or(1).max(1);
     let mut counts: Vec<_> = match spec.elastic {
         _ if !spec.roles.is_empty() => {

@@ -29,12 +29,12 @@ pub use json::Json;
 pub use limits::{MAX_ESTIMATED_BYTES, planning_memory, rendering_memory};
 pub use plan::{Plan, check_update, likeness, plan, plans_alike};
 pub use pod::{PodView, WORK_FOLDER, request};
-use regatta_model::auth::secret::Hidden;
+use regatta_model::auth::secret::SecretString;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::run::{Endpoint, RunId};
 use regatta_model::job::spec::JobSpec;
-use regatta_model::problem::Faults;
-use regatta_model::protocol::Surroundings;
+use regatta_model::problem::ValidationErrors;
+use regatta_model::protocol::RunSettings;
 use regatta_model::units::size::Size;
 use serde_json::Value;
 
@@ -46,9 +46,9 @@ pub struct Context<'a> {
     pub cluster: &'a str,
     pub info: &'a ClusterInfo,
     pub namespace: &'a str,
-    pub surroundings: &'a Surroundings,
+    pub run_settings: &'a RunSettings,
     /// By position in the job's `secrets`. `None` renders the run's Secret without values.
-    pub secret_values: Option<&'a [Option<Hidden>]>,
+    pub secret_values: Option<&'a [Option<SecretString>]>,
 }
 
 #[derive(Default)]
@@ -74,21 +74,22 @@ pub enum Purpose {
     Planning,
 }
 
-pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Faults> {
+pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, ValidationErrors> {
     limits::check_job(spec)?;
     render_within_limits(spec, context, Purpose::Running)
 }
 
 /// For a job that has passed [`limits::check_job`].
-fn render_within_limits(spec: &JobSpec, context: &Context<'_>, purpose: Purpose) -> Result<Rendered, Faults> {
+fn render_within_limits(spec: &JobSpec, context: &Context<'_>, purpose: Purpose) -> Result<Rendered, ValidationErrors> {
     let mut rendered = match &spec.manifest {
         Some(manifest) => manifest::render(manifest, spec, context)?,
         None => frameworks::render(spec, context, purpose)?,
     };
-    let mut faults = Faults::default();
+    let mut faults = ValidationErrors::default();
     let is_split = rendered.workloads.len() > 1;
     for object in &mut rendered.workloads {
-        let runtime = kinds::of(object).ok_or_else(|| Faults::of("framework", "makes a kind that has no runtime"))?;
+        let runtime =
+            kinds::of(object).ok_or_else(|| ValidationErrors::of("framework", "makes a kind that has no runtime"))?;
         let sets = runtime.pod_sets(object);
         check_room_for_defaults(object, &sets, spec, context)?;
         sets.iter().filter(|set| set.requests.is_none()).for_each(|set| request::pin(object.make(&set.template)));
@@ -124,7 +125,7 @@ fn check_room_for_defaults(
     sets: &[PodSet],
     spec: &JobSpec,
     context: &Context<'_>,
-) -> Result<(), Faults> {
+) -> Result<(), ValidationErrors> {
     let defaults = &context.info.preferences.pod_defaults;
     let of_sets = sets.iter().map(|set| pod::defaults::size_to_add(object.at(&set.template), defaults));
     let added = of_sets.fold(Size::default(), Size::plus);

@@ -7,7 +7,7 @@
 use std::collections::HashSet;
 
 use regatta_model::job::spec::{JobSpec, MAX_REPLICAS};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::quoted;
 use regatta_model::units::resources::MOST_NAMES;
 use regatta_model::units::size::{Size, json_bytes};
@@ -65,7 +65,7 @@ fn pod_count(spec: &JobSpec) -> usize {
 }
 
 /// Refuses what is too large as it was written.
-pub fn check_job(spec: &JobSpec) -> Result<(), Faults> {
+pub fn check_job(spec: &JobSpec) -> Result<(), ValidationErrors> {
     spec.check_counts().into_result()?;
     check_estimate(spec, json_bytes(&spec.options))?;
     for part in pod_descriptions(spec) {
@@ -74,7 +74,7 @@ pub fn check_job(spec: &JobSpec) -> Result<(), Faults> {
     check_maps_and_values(spec, size_as_written(spec))?;
     if pod_descriptions(spec).any(has_crowded_pod) {
         let message = format!("a pod can have {MAX_POD_PARTS} containers and volumes together; remove some");
-        return Err(Faults::of(whole_job(spec), message));
+        return Err(ValidationErrors::of(whole_job(spec), message));
     }
     check_resource_names(spec)
 }
@@ -110,7 +110,7 @@ fn has_crowded_pod(value: &Value) -> bool {
 }
 
 /// Every sum over containers and pods carries a copy of all the names.
-fn check_resource_names(spec: &JobSpec) -> Result<(), Faults> {
+fn check_resource_names(spec: &JobSpec) -> Result<(), ValidationErrors> {
     let mut names = HashSet::new();
     for part in pod_descriptions(spec) {
         find_resource_names(part, &mut names);
@@ -122,11 +122,11 @@ fn check_resource_names(spec: &JobSpec) -> Result<(), Faults> {
     }
     if names.len() > MOST_NAMES {
         let message = format!("the job names {} resources, and the most is {MOST_NAMES}; remove some", names.len());
-        return Err(Faults::of(whole_job(spec), message));
+        return Err(ValidationErrors::of(whole_job(spec), message));
     }
     if let Some(name) = names.into_iter().filter(|name| name.len() > LONGEST_RESOURCE_NAME).min() {
         let message = format!("the resource {} has a name of more than {LONGEST_RESOURCE_NAME} bytes", quoted(name));
-        return Err(Faults::of(whole_job(spec), message));
+        return Err(ValidationErrors::of(whole_job(spec), message));
     }
     Ok(())
 }
@@ -159,12 +159,12 @@ fn add_resource_names<'a>(amounts: &'a Value, names: &mut HashSet<&'a str>) {
 }
 
 /// Refuses a job of which one object will have about this many bytes, or more.
-pub fn check_estimate(spec: &JobSpec, bytes: usize) -> Result<(), Faults> {
+pub fn check_estimate(spec: &JobSpec, bytes: usize) -> Result<(), ValidationErrors> {
     if bytes > MAX_ESTIMATED_BYTES { Err(object_too_large(whole_job(spec))) } else { Ok(()) }
 }
 
 /// Refuses a job that would take too much memory for the length of its text.
-pub fn check_maps_and_values(spec: &JobSpec, size: Size) -> Result<(), Faults> {
+pub fn check_maps_and_values(spec: &JobSpec, size: Size) -> Result<(), ValidationErrors> {
     if size.maps <= MAX_MAPS && size.values <= MAX_VALUES {
         return Ok(());
     }
@@ -172,11 +172,11 @@ pub fn check_maps_and_values(spec: &JobSpec, size: Size) -> Result<(), Faults> {
         "the job's pod templates would hold more than {MAX_MAPS} maps or {MAX_VALUES} values, where each variable of \
          each container is a map; use fewer variables, containers or roles"
     );
-    Err(Faults::of(whole_job(spec), message))
+    Err(ValidationErrors::of(whole_job(spec), message))
 }
 
 /// Refuses a job whose plain Jobs together will have this size.
-pub fn check_plain_jobs(count: usize, size: Size) -> Result<(), Faults> {
+pub fn check_plain_jobs(count: usize, size: Size) -> Result<(), ValidationErrors> {
     if size.memory() <= MAX_RUN_MEMORY {
         return Ok(());
     }
@@ -185,18 +185,24 @@ pub fn check_plain_jobs(count: usize, size: Size) -> Result<(), Faults> {
          memory; give all roles the same settings, so that one Job is enough, or use the operator",
         MAX_RUN_MEMORY >> 20
     );
-    Err(Faults::of("roles", message))
+    Err(ValidationErrors::of("roles", message))
 }
 
-pub fn check_pod_count(spec: &JobSpec, pods: u64) -> Result<(), Faults> {
+pub fn check_pod_count(spec: &JobSpec, pods: u64) -> Result<(), ValidationErrors> {
     if (1..=u64::from(MAX_REPLICAS)).contains(&pods) {
         return Ok(());
     }
-    Err(Faults::of(whole_job(spec), format!("the job has {pods} pods, and must have from 1 to {MAX_REPLICAS}")))
+    Err(ValidationErrors::of(
+        whole_job(spec),
+        format!("the job has {pods} pods, and must have from 1 to {MAX_REPLICAS}"),
+    ))
 }
 
-pub fn object_too_large(field: &str) -> Faults {
-    Faults::of(field, "the job makes a Kubernetes object of more than 1 MiB; move long text to `files` or the image")
+pub fn object_too_large(field: &str) -> ValidationErrors {
+    ValidationErrors::of(
+        field,
+        "the job makes a Kubernetes object of more than 1 MiB; move long text to `files` or the image",
+    )
 }
 
 /// The field that is blamed for a fault of the job as a whole.

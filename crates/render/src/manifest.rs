@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use regatta_model::is_default;
 use regatta_model::job::demand::Demand;
 use regatta_model::job::spec::JobSpec;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::{quoted, unknown};
 use regatta_model::units::size::{Size, json_bytes};
 use serde_json::{Value, json};
@@ -22,7 +22,7 @@ fn is_pod(manifest: &Value) -> bool {
     manifest["apiVersion"] == "v1" && manifest["kind"] == "Pod"
 }
 
-fn runtime_of(manifest: &Value) -> Result<&'static dyn Runtime, Faults> {
+fn runtime_of(manifest: &Value) -> Result<&'static dyn Runtime, ValidationErrors> {
     let found = if is_pod(manifest) { Some(&job::Job as &dyn Runtime) } else { kinds::of(manifest) };
     found.ok_or_else(|| {
         let all = || kinds::ALL.iter().map(|runtime| runtime.kind()).chain([kinds::POD]);
@@ -34,9 +34,9 @@ fn runtime_of(manifest: &Value) -> Result<&'static dyn Runtime, Faults> {
                 "{}; apply other objects with kubectl",
                 unknown("kind of job", manifest["kind"].text(), &Vec::from_iter(names))
             );
-            Faults::of("manifest.kind", message)
+            ValidationErrors::of("manifest.kind", message)
         } else {
-            Faults::of(
+            ValidationErrors::of(
                 "manifest.apiVersion",
                 format!("{} is not supported; use {}", quoted(manifest["apiVersion"].text()), versions.join(" or ")),
             )
@@ -44,7 +44,7 @@ fn runtime_of(manifest: &Value) -> Result<&'static dyn Runtime, Faults> {
     })
 }
 
-pub fn demand(manifest: &Value) -> Result<Demand, Faults> {
+pub fn demand(manifest: &Value) -> Result<Demand, ValidationErrors> {
     let runtime = runtime_of(manifest)?;
     let needing = |operator: &str| Demand {
         kinds: vec![runtime.kind().id()],
@@ -54,10 +54,10 @@ pub fn demand(manifest: &Value) -> Result<Demand, Faults> {
     Ok(runtime.operator().map(needing).unwrap_or_default())
 }
 
-pub fn render(manifest: &Value, spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Faults> {
+pub fn render(manifest: &Value, spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, ValidationErrors> {
     let (runtime, mut faults) = (runtime_of(manifest)?, refuse_other_fields(spec));
     let spec_shape = if is_pod(manifest) { ":podSpec".to_owned() } else { format!("{{{}}}", runtime.shape()) };
-    let mut own = Faults::default();
+    let mut own = ValidationErrors::default();
     let mut object =
         shape::conform(manifest, &format!("apiVersion kind metadata:metadata status:any spec!{spec_shape}"), &mut own);
     let mut overrides = Overrides::default();
@@ -130,7 +130,7 @@ fn drop_repeated_variables(template: &mut Value) {
 }
 
 /// The manifest says these itself, and a second opinion would have to be ignored or fought with.
-fn refuse_other_fields(spec: &JobSpec) -> Faults {
+fn refuse_other_fields(spec: &JobSpec) -> ValidationErrors {
     let unset = [
         ("framework", spec.framework.is_none()),
         ("operator", spec.operator.is_none()),
@@ -147,7 +147,7 @@ fn refuse_other_fields(spec: &JobSpec) -> Faults {
         ("sidecars", spec.sidecars.is_empty()),
         ("podTemplate", spec.pod_template.is_none()),
     ];
-    let mut faults = Faults::default();
+    let mut faults = ValidationErrors::default();
     unset
         .into_iter()
         .filter(|(_, is_unset)| !is_unset)
@@ -247,13 +247,13 @@ fn copy_config_maps(
     spec: &JobSpec,
     context: &Context<'_>,
     overrides: &mut Overrides,
-) -> Result<Vec<Value>, Faults> {
-    let mut faults = Faults::default();
+) -> Result<Vec<Value>, ValidationErrors> {
+    let mut faults = ValidationErrors::default();
     let mut conformed = Vec::new();
     // Of two ConfigMaps with one name, the first is used.
     let mut renamings: HashMap<String, Renaming> = HashMap::new();
     for (index, given) in spec.config_maps.iter().enumerate() {
-        let mut own = Faults::default();
+        let mut own = ValidationErrors::default();
         let copy = shape::conform(
             given,
             "apiVersion kind metadata!:metadata data:map binaryData:map immutable:bool",

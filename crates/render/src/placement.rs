@@ -1,8 +1,8 @@
 //! Steers a workload's pods: to the nodes of its pool and zone, and at its priority.
 
 use regatta_model::job::spec::JobSpec;
-use regatta_model::problem::Faults;
-use regatta_model::protocol::Surroundings;
+use regatta_model::problem::ValidationErrors;
+use regatta_model::protocol::RunSettings;
 use serde_json::{Value, json};
 
 use crate::metadata::{ATTEMPT_LABEL, JOB_LABEL, ROLE_LABEL};
@@ -15,13 +15,13 @@ pub fn apply(
     sets: &[PodSet],
     spec: &JobSpec,
     context: &Context<'_>,
-) -> Faults {
-    let mut faults = Faults::default();
+) -> ValidationErrors {
+    let mut faults = ValidationErrors::default();
     let mapped_class =
         context.info.preferences.priority_class(spec.priority.0).filter(|_| runtime.priority_class(object).is_none());
     for set in sets {
         let pod = object.make(&format!("{}/spec", set.template));
-        for (key, value) in &context.surroundings.node_selector {
+        for (key, value) in &context.run_settings.node_selector {
             match pod["nodeSelector"][key].as_str() {
                 Some(own) if own != value => {
                     faults.add(format!("nodeSelector.{key}"), format!("is {own}, and the pool needs {value}"))
@@ -30,7 +30,7 @@ pub fn apply(
             }
         }
         for domain in context
-            .surroundings
+            .run_settings
             .domains
             .iter()
             .filter(|domain| domain.role.as_ref().is_none_or(|role| *role == set.role))
@@ -49,10 +49,10 @@ pub fn apply(
         let devices =
             requests.to_kubernetes().into_iter().filter(|(name, amount)| name.contains('/') && amount.units() > 0);
         let for_devices = devices.map(|(name, _)| json!({"key": name, "operator": "Exists", "effect": "NoSchedule"}));
-        let of_pool = context.surroundings.tolerations.iter().map(|toleration| json!(toleration));
+        let of_pool = context.run_settings.tolerations.iter().map(|toleration| json!(toleration));
         let tolerations: Vec<_> = of_pool.chain(for_devices).collect();
         overlay::add_missing(pod, "tolerations", &tolerations);
-        avoid_bad_nodes(pod, context.surroundings);
+        avoid_bad_nodes(pod, context.run_settings);
         if let Some(class) = mapped_class {
             pod["priorityClassName"] = class.into();
         }
@@ -60,17 +60,17 @@ pub fn apply(
     faults
 }
 
-fn avoid_bad_nodes(pod: &mut Value, surroundings: &Surroundings) {
-    if surroundings.bad_nodes.is_empty() {
+fn avoid_bad_nodes(pod: &mut Value, run_settings: &RunSettings) {
+    if run_settings.bad_nodes.is_empty() {
         return;
     }
     // A requirement on a field takes one value.
-    let requirements = surroundings
+    let requirements = run_settings
         .bad_nodes
         .iter()
         .map(|name| json!({"key": "metadata.name", "operator": "NotIn", "values": [name]}));
     let affinity = pod.make("/affinity/nodeAffinity");
-    if !surroundings.excludes_bad_nodes {
+    if !run_settings.excludes_bad_nodes {
         let term = json!({"weight": 100, "preference": {"matchFields": Vec::from_iter(requirements)}});
         return affinity["preferredDuringSchedulingIgnoredDuringExecution"].push(term);
     }

@@ -4,8 +4,8 @@ use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::demand::{Demand, PodDemand};
 use regatta_model::job::run::RunId;
 use regatta_model::job::spec::{Command, JobSpec, Topology};
-use regatta_model::problem::Faults;
-use regatta_model::protocol::Surroundings;
+use regatta_model::problem::ValidationErrors;
+use regatta_model::protocol::RunSettings;
 use regatta_model::queue::Queue;
 use regatta_model::queue::volume::Volume;
 use regatta_model::units::resources::Resources;
@@ -25,12 +25,17 @@ pub struct Plan {
     pub warnings: Vec<String>,
 }
 
-pub fn demand(spec: &JobSpec) -> Result<Demand, Faults> {
+pub fn demand(spec: &JobSpec) -> Result<Demand, ValidationErrors> {
     spec.manifest.as_ref().map_or_else(|| frameworks::demand(spec), manifest::demand)
 }
 
 /// Checks a job by rendering it, and charges it for the pods that come out. `registered` is every volume there is.
-pub fn plan(spec: &JobSpec, queue: &Queue, surroundings: &Surroundings, registered: &[Volume]) -> Result<Plan, Faults> {
+pub fn plan(
+    spec: &JobSpec,
+    queue: &Queue,
+    run_settings: &RunSettings,
+    registered: &[Volume],
+) -> Result<Plan, ValidationErrors> {
     limits::check_job(spec)?;
     let mut faults = Inspector::new(queue, registered).inspect(spec);
     faults.nest("", checks::kueue_labels(&spec.labels));
@@ -47,7 +52,7 @@ pub fn plan(spec: &JobSpec, queue: &Queue, surroundings: &Surroundings, register
         cluster: "",
         info: &info,
         namespace: "default",
-        surroundings,
+        run_settings,
         secret_values: None,
     };
     let Some(rendered) = faults.take("", render_within_limits(spec, &context, Purpose::Planning)) else {
@@ -137,7 +142,7 @@ fn pod_demand(set: &PodSet, template: &Value, requests: Resources, starts_togeth
 }
 
 /// Kueue reads these labels when it admits a job, and refuses to have them changed afterwards.
-pub fn check_update(old: &JobSpec, new: &JobSpec, is_waiting: bool) -> Result<(), Faults> {
+pub fn check_update(old: &JobSpec, new: &JobSpec, is_waiting: bool) -> Result<(), ValidationErrors> {
     let mut faults = checks::kueue_labels(&new.labels);
     for label in
         checks::KUEUE_LABELS.into_iter().filter(|label| !is_waiting && old.labels.get(*label) != new.labels.get(*label))

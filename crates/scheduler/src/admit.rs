@@ -14,13 +14,13 @@ use regatta_model::queue::{Allotment, Order, Queue, QueueState};
 use crate::obstacles;
 use crate::order::{Line, Turns};
 use crate::preempt::Search;
-use crate::snapshot::{Admission, Candidate, Decision, Decisions, Eviction, Holder, PREEMPTING, Snapshot};
-use crate::state::{Claim, Site, World};
+use crate::snapshot::{Admission, Candidate, Decision, Decisions, Eviction, PREEMPTING, RunningJob, Snapshot};
+use crate::state::{Allocation, ClusterState, Placement};
 
 /// Room that is kept for a blocked job.
 struct Reservation<'a> {
     job: &'a Candidate,
-    world: World<'a>,
+    world: ClusterState<'a>,
     /// When that world will have come, if timeouts tell.
     by: Option<DateTime>,
     borrows: bool,
@@ -30,17 +30,17 @@ struct Reservation<'a> {
 
 struct Planner<'a> {
     snapshot: &'a Snapshot,
-    empty: World<'a>,
-    now: World<'a>,
+    empty: ClusterState<'a>,
+    now: ClusterState<'a>,
     /// Once the runs that are stopping have gone, and the jobs that wait for just that have started.
-    soon: World<'a>,
+    soon: ClusterState<'a>,
     /// Of `snapshot.running`.
-    claims: Vec<Claim<'a>>,
+    claims: Vec<Allocation<'a>>,
     reservations: Vec<Reservation<'a>>,
     /// Of `snapshot.running`. Nothing can be learnt of such a run, and it cannot be stopped, until its cluster is back.
     is_out_of_reach: Vec<bool>,
     evictions: BTreeMap<usize, Eviction>,
-    contenders: BTreeSet<&'a str>,
+    blocked_queues: BTreeSet<&'a str>,
 }
 
 /// `is_time_up` is asked before each job, and is told whether there is something to commit yet. The decisions up to any
@@ -74,13 +74,13 @@ pub fn decide(snapshot: &Snapshot, mut is_time_up: impl FnMut(bool) -> bool) -> 
         has_moved_a_job |= outcome.is_ok() || is_parked;
         decisions.waiting[index] = Some(outcome.map_or_else(Decision::Wait, Decision::Admit));
     }
-    let contenders = planner.contenders.into_iter().chain(turns.unfinished());
-    decisions.contenders = contenders.map(str::to_owned).chain(decisions.cut_short.clone()).collect();
+    let blocked_queues = planner.blocked_queues.into_iter().chain(turns.unfinished());
+    decisions.blocked_queues = blocked_queues.map(str::to_owned).chain(decisions.cut_short.clone()).collect();
     decisions.evictions = planner.evictions;
     decisions
 }
 
-fn is_within_reach(snapshot: &Snapshot, holder: &Holder) -> bool {
+fn is_within_reach(snapshot: &Snapshot, holder: &RunningJob) -> bool {
     snapshot.clusters.iter().any(|cluster| cluster.name == holder.cluster && cluster.trouble.is_none())
 }
 
@@ -89,7 +89,7 @@ fn is_gang(job: &Candidate) -> bool {
 }
 
 /// Why a run has to go back to its queue, whoever else is waiting.
-fn withdrawal(snapshot: &Snapshot, holder: &Holder) -> Option<Reason> {
+fn withdrawal(snapshot: &Snapshot, holder: &RunningJob) -> Option<Reason> {
     let queue = snapshot.queues.get(&holder.job.queue)?;
     if queue.state == QueueState::Draining && !holder.job.is_protected {
         return Some(Reason::new("drained", format!("Queue {} is being drained.", queue.name)));
@@ -108,29 +108,29 @@ fn withdrawal(snapshot: &Snapshot, holder: &Holder) -> Option<Reason> {
 impl<'a> Planner<'a> {
     /// Begins with what becomes of the runs, whoever is waiting.
     fn new(snapshot: &'a Snapshot) -> Self {
-        let (now, claims) = World::current(snapshot);
+        let (now, claims) = ClusterState::current(snapshot);
         let mut planner = Planner {
             snapshot,
-            empty: World::empty(snapshot),
+            empty: ClusterState::empty(snapshot),
             soon: now.clone(),
             now,
             claims,
             reservations: Vec::new(),
             is_out_of_reach: snapshot.running.iter().map(|holder| !is_within_reach(snapshot, holder)).collect(),
             evictions: BTreeMap::new(),
-            contenders: BTreeSet::new(),
+            blocked_queues: BTreeSet::new(),
         };
         for (index, holder) in snapshot.running.iter().enumerate() {
             if planner.is_out_of_reach[index] {
                 // Nothing puts its queue on the agenda when the cluster comes back.
-                planner.contenders.insert(&holder.job.queue);
+                planner.blocked_queues.insert(&holder.job.queue);
             }
             if holder.is_stopping {
                 planner.expect_to_leave(index);
             } else if let Some(reason) = withdrawal(snapshot, holder) {
                 planner.evict(index, Eviction::because(reason));
             } else if holder.started_at.is_none() && is_gang(&holder.job) {
-                planner.contenders.insert(&holder.job.queue);
+                planner.blocked_queues.insert(&holder.job.queue);
             }
         }
         planner
@@ -154,14 +154,14 @@ impl<'a> Planner<'a> {
             // nothing does, and with other clusters there may then be another way for the job.
             Err("next") if self.snapshot.clusters.len() == 1 => {
                 let fits = |Allotment { pool, .. }: &Allotment| {
-                    self.now.has_quota(job, Site { pool, cluster: 0, without: &[] })
+                    self.now.has_quota(job, Placement { pool, cluster: 0, without: &[] })
                 };
                 !line.queue.allotments().iter().any(fits)
             }
             Err(_) => false,
         };
         if !is_settled {
-            self.contenders.insert(&job.queue);
+            self.blocked_queues.insert(&job.queue);
         }
         if let Err(reason) = &outcome
             && was_blocked == line.is_blocked
@@ -177,7 +177,7 @@ impl<'a> Planner<'a> {
         queue.allotments().iter().any(|Allotment { pool, .. }| {
             let promised = self.reservations.iter().filter(|kept| kept.job.id != job.id && self.binds(kept, job, pool));
             let mut worlds = [&self.now, &self.soon].into_iter().chain(promised.map(|kept| &kept.world));
-            worlds.all(|world| world.has_quota(job, Site { pool, cluster: 0, without: &[] }))
+            worlds.all(|world| world.has_quota(job, Placement { pool, cluster: 0, without: &[] }))
         })
     }
 
@@ -210,7 +210,7 @@ impl<'a> Planner<'a> {
         {
             return Ok(admission);
         }
-        let fits_now = sites.iter().any(|site| World::fit(&[&self.now], job, *site).is_some());
+        let fits_now = sites.iter().any(|site| ClusterState::fit(&[&self.now], job, *site).is_some());
         if line.is_blocked {
             // A queue's own quota is its right, even while its first job waits to borrow.
             let is_entitled = queue.cohort.is_some()
@@ -243,7 +243,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    fn sites(&self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Vec<Site<'a>>, Reason> {
+    fn sites(&self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Vec<Placement<'a>>, Reason> {
         if let Some((_, sites)) = line.last_sites.as_ref().filter(|(other, _)| other.has_same_needs(job)) {
             return Ok(sites.clone());
         }
@@ -274,7 +274,7 @@ impl<'a> Planner<'a> {
         queue.order == Order::Strict || self.snapshot.now - job.submitted_at >= queue.reserve_after.as_delta()
     }
 
-    fn try_admit(&mut self, job: &'a Candidate, site: Site<'a>) -> Option<Admission> {
+    fn try_admit(&mut self, job: &'a Candidate, site: Placement<'a>) -> Option<Admission> {
         if !self.now.has_quota(job, site) {
             return None;
         }
@@ -282,7 +282,7 @@ impl<'a> Planner<'a> {
             (0..self.reservations.len()).filter(|at| self.binds(&self.reservations[*at], job, site.pool)),
         );
         let promised = binding.iter().map(|at| &self.reservations[*at].world);
-        let claim = World::fit(&Vec::from_iter([&self.now, &self.soon].into_iter().chain(promised)), job, site)?;
+        let claim = ClusterState::fit(&Vec::from_iter([&self.now, &self.soon].into_iter().chain(promised)), job, site)?;
         binding.into_iter().for_each(|at| self.reservations[at].world.take(&claim));
         self.now.take(&claim);
         self.soon.take(&claim);
@@ -298,11 +298,11 @@ impl<'a> Planner<'a> {
     }
 
     /// Promises the job what stopping runs will free, and stops more if that is needed and allowed.
-    fn make_room(&mut self, queue: &'a Queue, job: &'a Candidate, sites: &[Site<'a>]) -> Option<Reason> {
+    fn make_room(&mut self, queue: &'a Queue, job: &'a Candidate, sites: &[Placement<'a>]) -> Option<Reason> {
         let promised = self.reservations.iter().filter(|kept| kept.has_quota || self.shares_quota(kept.job, job));
         let promised = promised.map(|kept| &kept.world).filter(|_| !job.is_preempting);
         let worlds = Vec::from_iter([&self.soon].into_iter().chain(promised));
-        if let Some(claim) = sites.iter().find_map(|site| World::fit(&worlds, job, *site)) {
+        if let Some(claim) = sites.iter().find_map(|site| ClusterState::fit(&worlds, job, *site)) {
             self.soon.take(&claim);
             self.reservations.iter_mut().for_each(|kept| kept.world.take(&claim));
             return Some(if job.is_preempting {
@@ -316,7 +316,7 @@ impl<'a> Planner<'a> {
         let stoppable: Vec<_> = self.claims.iter().enumerate().filter(|(index, _)| is_stoppable(index)).collect();
         let searches = sites.iter().map(|&site| Search { world: &self.soon, stoppable: &stoppable, job, queue, site });
         let searches = Vec::from_iter(searches.filter(Search::has_candidates));
-        self.contenders.extend(searches.first().map(|_| job.queue.as_str()));
+        self.blocked_queues.extend(searches.first().map(|_| job.queue.as_str()));
         let (victims, claim) =
             searches.iter().filter_map(|search| search.run()).find(|(victims, _)| !victims.is_empty())?;
         for victim in victims {
@@ -341,12 +341,12 @@ impl<'a> Planner<'a> {
 
     fn evict(&mut self, index: usize, eviction: Eviction) {
         self.expect_to_leave(index);
-        self.contenders.insert(&self.snapshot.running[index].job.queue);
+        self.blocked_queues.insert(&self.snapshot.running[index].job.queue);
         self.evictions.insert(index, eviction);
     }
 
     /// Where timeouts show when the job can start, that time is kept at once. Elsewhere others may pass it for a while.
-    fn reserve(&mut self, queue: &Queue, job: &'a Candidate, sites: &[Site<'a>]) {
+    fn reserve(&mut self, queue: &Queue, job: &'a Candidate, sites: &[Placement<'a>]) {
         let now = self.snapshot.now;
         let staying = (0..self.claims.len()).filter(|index| self.is_staying_within_reach(*index));
         let mut timed: Vec<_> =
@@ -369,7 +369,7 @@ impl<'a> Planner<'a> {
     fn first_world_with_room(
         &self,
         job: &'a Candidate,
-        sites: &[Site<'a>],
+        sites: &[Placement<'a>],
         endings: Vec<(DateTime, usize)>,
         has_quota: bool,
     ) -> Option<Reservation<'a>> {
@@ -380,7 +380,7 @@ impl<'a> Planner<'a> {
         let mut by = None;
         let mut endings = endings.into_iter();
         loop {
-            if let Some(claim) = sites.iter().find_map(|site| World::fit(&[&world], job, *site)) {
+            if let Some(claim) = sites.iter().find_map(|site| ClusterState::fit(&[&world], job, *site)) {
                 let borrows = world.ledger.would_borrow(&job.queue, claim.site.pool, &job.requests);
                 world.take(&claim);
                 return Some(Reservation { job, world, by, borrows, has_quota });

@@ -15,7 +15,7 @@ use regatta_model::units::quantity::Quantity;
 use regatta_model::units::resources::Resources;
 
 #[derive(Clone, Debug, Default)]
-pub struct Seating {
+pub struct NodeFit {
     /// What is taken on which node.
     pub seats: Vec<(usize, Resources)>,
     pub domains: Vec<Domain>,
@@ -61,17 +61,17 @@ pub fn capacity(free: &Resources, set: &PodDemand) -> u32 {
 }
 
 /// Where the nodes are not known, a required topology is left to the pods.
-pub fn unchecked(demand: &Demand) -> Seating {
+pub fn unchecked(demand: &Demand) -> NodeFit {
     let of_sets = demand.pod_sets.iter().map(|set| (Some(set.role.clone()), &set.topology));
     let required = of_sets
         .chain([(None, &demand.topology)])
         .filter_map(|(role, topology)| Some((role, topology.as_ref()?.required.clone()?)));
-    Seating { seats: Vec::new(), domains: required.map(|(role, label)| Domain { role, label, value: None }).collect() }
+    NodeFit { seats: Vec::new(), domains: required.map(|(role, label)| Domain { role, label, value: None }).collect() }
 }
 
 /// Fills the tightest nodes first, and leaves in `rooms` what is still free.
-fn fill(rooms: &mut BinaryHeap<Reverse<Room>>, set: &PodDemand) -> Option<Seating> {
-    let mut seating = Seating::default();
+fn fill(rooms: &mut BinaryHeap<Reverse<Room>>, set: &PodDemand) -> Option<NodeFit> {
+    let mut seating = NodeFit::default();
     let mut left = set.count;
     while left > 0 {
         let Reverse(room) = rooms.pop()?;
@@ -127,14 +127,14 @@ impl Seater<'_> {
     }
 
     /// Seats `count` equal gangs as one after the other would be, if they are of one set of pods and all fit.
-    pub fn seat_copies(&self, demand: &Demand, count: usize) -> Option<Vec<Seating>> {
+    pub fn seat_copies(&self, demand: &Demand, count: usize) -> Option<Vec<NodeFit>> {
         let [set] = demand.pod_sets.as_slice() else { return None };
         let all = Vec::from_iter(0..self.nodes.len());
-        let mut rooms = self.rooms(set, &all, &Seating::default());
+        let mut rooms = self.rooms(set, &all, &NodeFit::default());
         (0..count).map(|_| fill(&mut rooms, set)).collect()
     }
 
-    pub fn seat(&self, demand: &Demand) -> Option<Seating> {
+    pub fn seat(&self, demand: &Demand) -> Option<NodeFit> {
         let mut sets: Vec<_> = demand.pod_sets.iter().collect();
         // Devices first, then the largest pods, which have the fewest places to go.
         sets.sort_by_cached_key(|set| {
@@ -142,7 +142,7 @@ impl Seater<'_> {
         });
         let all: Vec<_> = (0..self.nodes.len()).collect();
         self.within_domain(demand.topology.as_ref(), None, &all, |among| {
-            sets.iter().try_fold(Seating::default(), |mut seating, set| {
+            sets.iter().try_fold(NodeFit::default(), |mut seating, set| {
                 let own = self.within_domain(set.topology.as_ref(), Some(&set.role), among, |among| {
                     self.seat_set(set, among, &seating)
                 })?;
@@ -159,8 +159,8 @@ impl Seater<'_> {
         topology: Option<&Topology>,
         role: Option<&String>,
         among: &[usize],
-        seat: impl Fn(&[usize]) -> Option<Seating>,
-    ) -> Option<Seating> {
+        seat: impl Fn(&[usize]) -> Option<NodeFit>,
+    ) -> Option<NodeFit> {
         let Some(topology) = topology else { return seat(among) };
         let mut by_value = BTreeMap::<_, Vec<_>>::new();
         for &index in among {
@@ -184,12 +184,12 @@ impl Seater<'_> {
         found.or_else(|| topology.required.is_none().then(|| seat(among))?)
     }
 
-    fn seat_set(&self, set: &PodDemand, among: &[usize], earlier: &Seating) -> Option<Seating> {
+    fn seat_set(&self, set: &PodDemand, among: &[usize], earlier: &NodeFit) -> Option<NodeFit> {
         fill(&mut self.rooms(set, among, earlier), set)
     }
 
     /// Of the nodes that can take at least one of the pods.
-    fn rooms(&self, set: &PodDemand, among: &[usize], earlier: &Seating) -> BinaryHeap<Reverse<Room>> {
+    fn rooms(&self, set: &PodDemand, among: &[usize], earlier: &NodeFit) -> BinaryHeap<Reverse<Room>> {
         let mut taken = BTreeMap::<usize, Resources>::new();
         for (node, amounts) in &earlier.seats {
             taken.entry(*node).or_default().add(amounts);
@@ -201,12 +201,12 @@ impl Seater<'_> {
     }
 
     /// As many of the pods on each node as it could hold if it were empty.
-    pub fn everywhere(&self, demand: &Demand) -> Seating {
+    pub fn everywhere(&self, demand: &Demand) -> NodeFit {
         let seats = demand.pod_sets.iter().flat_map(|set| {
             let suitable = self.nodes.iter().enumerate().filter(|(_, node)| accepts(node, set, self.pool));
             suitable.map(|(index, node)| (index, footprint(set).times(capacity(&node.room, set).min(set.count))))
         });
-        Seating { seats: seats.collect(), domains: Vec::new() }
+        NodeFit { seats: seats.collect(), domains: Vec::new() }
     }
 
     /// Why a gang does not fit, in terms of its first set of pods that does not.

@@ -7,7 +7,7 @@ use regatta_model::queue::{Queue, QueueState};
 
 use crate::nodes;
 use crate::snapshot::{Candidate, Snapshot};
-use crate::state::{Site, World};
+use crate::state::{ClusterState, Placement};
 
 const HOLDERS_SHOWN: usize = 10;
 /// The reasons that concern a job's own needs, and say nothing of the jobs behind it.
@@ -19,7 +19,7 @@ pub fn parks(reason: &Reason) -> bool {
 
 /// Where the job could run if none of our jobs were in its way, in order of preference. A job that could run nowhere
 /// waits for something other than its turn, and so holds up no other.
-pub fn sites<'a>(empty: &World<'a>, queue: &Queue, job: &'a Candidate) -> Result<Vec<Site<'a>>, Reason> {
+pub fn sites<'a>(empty: &ClusterState<'a>, queue: &Queue, job: &'a Candidate) -> Result<Vec<Placement<'a>>, Reason> {
     let snapshot = empty.snapshot;
     if matches!(queue.state, QueueState::Held | QueueState::Draining) {
         return Err(Reason::new(
@@ -34,7 +34,7 @@ pub fn sites<'a>(empty: &World<'a>, queue: &Queue, job: &'a Candidate) -> Result
     let pools = queue.allotments().into_iter().filter_map(|allotment| snapshot.pools.get(&allotment.pool));
     let pools = pools.filter(|pool| nodes::suits_pool(&job.demand, pool));
     let mut sites: Vec<_> = pools
-        .flat_map(|pool| clusters.iter().map(|&cluster| Site { pool: &pool.name, cluster, without: &[] }))
+        .flat_map(|pool| clusters.iter().map(|&cluster| Placement { pool: &pool.name, cluster, without: &[] }))
         .collect();
     sites.retain(|site| empty.has_quota(job, *site));
     if sites.is_empty() {
@@ -43,7 +43,8 @@ pub fn sites<'a>(empty: &World<'a>, queue: &Queue, job: &'a Candidate) -> Result
             format!("Its node selector or affinity rules out every pool of queue {} that is large enough.", queue.name),
         ));
     }
-    let possible: Vec<_> = sites.iter().copied().filter(|site| World::fit(&[empty], job, *site).is_some()).collect();
+    let possible: Vec<_> =
+        sites.iter().copied().filter(|site| ClusterState::fit(&[empty], job, *site).is_some()).collect();
     if possible.is_empty() {
         let why = nodes(empty, job, sites[0]).unwrap_or_default();
         return Err(Reason::new(
@@ -58,8 +59,8 @@ pub fn sites<'a>(empty: &World<'a>, queue: &Queue, job: &'a Candidate) -> Result
     let elsewhere = possible
         .iter()
         .filter(|_| !job.demand.bad_nodes.is_empty())
-        .map(|site| Site { without: &job.demand.bad_nodes, ..*site });
-    let elsewhere: Vec<_> = elsewhere.filter(|site| World::fit(&[empty], job, *site).is_some()).collect();
+        .map(|site| Placement { without: &job.demand.bad_nodes, ..*site });
+    let elsewhere: Vec<_> = elsewhere.filter(|site| ClusterState::fit(&[empty], job, *site).is_some()).collect();
     Ok(if elsewhere.is_empty() { possible } else { elsewhere })
 }
 
@@ -97,7 +98,7 @@ fn clusters(snapshot: &Snapshot, queue: &Queue, job: &Candidate) -> Result<Vec<u
     Err(Reason::new("no_cluster", format!("Waiting for a cluster ({why}).")))
 }
 
-pub fn user_quota(now: &World<'_>, queue: &Queue, job: &Candidate) -> Option<Reason> {
+pub fn user_quota(now: &ClusterState<'_>, queue: &Queue, job: &Candidate) -> Option<Reason> {
     let held = now.by_user.get(&(queue.name.as_str(), job.owner.as_str()))?;
     let (name, most) = queue.user_quota.iter().find(|(name, most)| {
         job.requests.get(name).is_some_and(|wanted| wanted > most.minus(held.get(name).unwrap_or_default()))
@@ -108,13 +109,13 @@ pub fn user_quota(now: &World<'_>, queue: &Queue, job: &Candidate) -> Option<Rea
     ))
 }
 
-fn nodes<'a>(world: &World<'a>, job: &Candidate, site: Site<'a>) -> Option<String> {
-    let seater = World::seater(&[world], site).filter(|_| world.nodes_matter(job, site))?;
+fn nodes<'a>(world: &ClusterState<'a>, job: &Candidate, site: Placement<'a>) -> Option<String> {
+    let seater = ClusterState::seater(&[world], site).filter(|_| world.nodes_matter(job, site))?;
     seater.seat(&job.demand).is_none().then(|| seater.explain(&job.demand))
 }
 
 /// For a job that does not fit the present. It speaks of the site that is closest to taking the job.
-pub fn blockage<'a>(now: &World<'a>, job: &Candidate, sites: &[Site<'a>]) -> Reason {
+pub fn blockage<'a>(now: &ClusterState<'a>, job: &Candidate, sites: &[Placement<'a>]) -> Reason {
     match sites.iter().find(|site| now.has_quota(job, **site)) {
         Some(site) => match nodes(now, job, *site) {
             Some(why) => Reason::new("no_room", format!("Waiting for room in pool {}: {why}.", site.pool)),
@@ -139,7 +140,7 @@ pub fn blockage<'a>(now: &World<'a>, job: &Candidate, sites: &[Site<'a>]) -> Rea
 
 /// How a job stands in each pool of its queue at present.
 pub fn standings(snapshot: &Snapshot, job: &Candidate) -> Vec<PoolStanding> {
-    let (Some(queue), (now, _)) = (snapshot.queues.get(&job.queue), World::current(snapshot)) else {
+    let (Some(queue), (now, _)) = (snapshot.queues.get(&job.queue), ClusterState::current(snapshot)) else {
         return Vec::new();
     };
     let shares_quota = |other: &str| {
@@ -174,7 +175,9 @@ pub fn standings(snapshot: &Snapshot, job: &Candidate) -> Vec<PoolStanding> {
             .collect();
         let by_cluster: Option<Vec<_>> = allowed(snapshot, queue)
             .into_iter()
-            .map(|cluster| nodes(&now, job, Site { pool: &snapshot.pools[&pool.name].name, cluster, without: &[] }))
+            .map(|cluster| {
+                nodes(&now, job, Placement { pool: &snapshot.pools[&pool.name].name, cluster, without: &[] })
+            })
             .collect();
         PoolStanding {
             pool: pool.name.clone(),

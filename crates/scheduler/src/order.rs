@@ -7,7 +7,7 @@ use regatta_model::queue::quota::Ledger;
 use regatta_model::queue::{Allotment, Queue};
 
 use crate::snapshot::{Candidate, Snapshot};
-use crate::state::Site;
+use crate::state::Placement;
 
 /// One queue's jobs that are yet to be decided.
 pub struct Line<'a> {
@@ -21,7 +21,7 @@ pub struct Line<'a> {
     /// The last job that had to wait, since the next is often its like.
     pub last_wait: Option<(&'a Candidate, Reason)>,
     /// The last job whose sites were worked out, for the same reason.
-    pub last_sites: Option<(&'a Candidate, Vec<Site<'a>>)>,
+    pub last_sites: Option<(&'a Candidate, Vec<Placement<'a>>)>,
 }
 
 /// The order of the lines of one cohort. The fields count from the top, and the least comes first.

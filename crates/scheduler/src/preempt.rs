@@ -7,7 +7,7 @@ use regatta_model::units::quantity::Quantity;
 use regatta_model::units::resources::Resources;
 
 use crate::snapshot::Candidate;
-use crate::state::{Claim, Site, World};
+use crate::state::{Allocation, ClusterState, Placement};
 
 /// Which runs of other queues may be taken.
 #[derive(Clone, Copy, PartialEq)]
@@ -21,12 +21,12 @@ enum Reach {
 
 pub struct Search<'a, 'w> {
     /// Without the runs that are already stopping.
-    pub world: &'w World<'a>,
+    pub world: &'w ClusterState<'a>,
     /// The runs that may be stopped at all, by their place in the order of admission.
-    pub stoppable: &'w [(usize, &'w Claim<'a>)],
+    pub stoppable: &'w [(usize, &'w Allocation<'a>)],
     pub job: &'a Candidate,
     pub queue: &'a Queue,
-    pub site: Site<'a>,
+    pub site: Placement<'a>,
 }
 
 impl<'a> Search<'a, '_> {
@@ -39,7 +39,7 @@ impl<'a> Search<'a, '_> {
     }
 
     /// The victims, and what the job will then hold.
-    pub fn run(&self) -> Option<(Vec<usize>, Claim<'a>)> {
+    pub fn run(&self) -> Option<(Vec<usize>, Allocation<'a>)> {
         let reclaims = self.queue.cohort.is_some() && self.queue.preemption.reclaim != Reclaim::Never;
         let reaches = [
             (Reach::Reclaim, reclaims),
@@ -50,7 +50,7 @@ impl<'a> Search<'a, '_> {
     }
 
     /// The latest runs lose the least work, and the largest are the fewest. Fewer wins.
-    fn within(&self, reach: Reach) -> Option<(Vec<usize>, Claim<'a>)> {
+    fn within(&self, reach: Reach) -> Option<(Vec<usize>, Allocation<'a>)> {
         let latest = self.take(reach, |_| 0)?;
         let size = |other: &Candidate| {
             let parts = self.job.requests.iter().filter(|(_, wanted)| *wanted > Quantity::ZERO);
@@ -63,11 +63,11 @@ impl<'a> Search<'a, '_> {
         Some(largest.filter(|largest| largest.0.len() < latest.0.len()).unwrap_or(latest))
     }
 
-    fn take(&self, reach: Reach, size: impl Fn(&Candidate) -> u64) -> Option<(Vec<usize>, Claim<'a>)> {
-        let fit = |world: &World<'a>| {
+    fn take(&self, reach: Reach, size: impl Fn(&Candidate) -> u64) -> Option<(Vec<usize>, Allocation<'a>)> {
+        let fit = |world: &ClusterState<'a>| {
             let stays_within = reach != Reach::Reclaim
                 || !world.ledger.would_borrow(&self.job.queue, self.site.pool, &self.job.requests);
-            stays_within.then(|| World::fit(&[world], self.job, self.site))?
+            stays_within.then(|| ClusterState::fit(&[world], self.job, self.site))?
         };
         let mut candidates: Vec<_> = self.stoppable.iter().filter(|(_, claim)| self.may_take(claim, reach)).collect();
         candidates.sort_by_key(|(order, claim)| {
@@ -97,7 +97,7 @@ impl<'a> Search<'a, '_> {
         Some((victims, fit(&world)?))
     }
 
-    fn may_take(&self, claim: &Claim<'_>, reach: Reach) -> bool {
+    fn may_take(&self, claim: &Allocation<'_>, reach: Reach) -> bool {
         let is_lower = claim.job.priority < self.job.priority;
         if claim.job.queue == self.job.queue {
             return is_lower && self.queue.preemption.within_queue && reach != Reach::FairShare;
@@ -111,7 +111,7 @@ impl<'a> Search<'a, '_> {
     }
 
     /// Whether the run's queue is above its quota in something that both the run and the job ask for.
-    fn borrows_ours(&self, world: &World<'_>, claim: &Claim<'_>) -> bool {
+    fn borrows_ours(&self, world: &ClusterState<'_>, claim: &Allocation<'_>) -> bool {
         let asks = |job: &Candidate, name: &str| job.requests.get(name).is_some_and(|amount| amount > Quantity::ZERO);
         world
             .ledger
@@ -122,7 +122,7 @@ impl<'a> Search<'a, '_> {
 
     /// A run of the queue with the largest share: one that leaves that queue no worse off than ours will be, or else
     /// one whose queue is now better off than ours will be. Either way the largest share falls, so this cannot cycle.
-    fn fairest(&self, world: &World<'a>, candidates: &[&(usize, &Claim<'a>)]) -> Option<usize> {
+    fn fairest(&self, world: &ClusterState<'a>, candidates: &[&(usize, &Allocation<'a>)]) -> Option<usize> {
         let mut ledger = world.ledger.clone();
         ledger.charge(&self.job.queue, self.site.pool, &self.job.requests);
         let ours = ledger.share(&self.job.queue);

@@ -19,7 +19,7 @@ pub struct Snapshot {
     pub pools: BTreeMap<String, Pool>,
     pub queues: BTreeMap<String, Queue>,
     /// In the order of admission.
-    pub running: Vec<Holder>,
+    pub running: Vec<RunningJob>,
     /// Highest priority first, then oldest.
     pub waiting: Vec<Candidate>,
 }
@@ -67,7 +67,7 @@ impl Candidate {
 
 /// A run that has not ended.
 #[derive(Clone, Debug, Default)]
-pub struct Holder {
+pub struct RunningJob {
     pub job: Candidate,
     pub attempt: i32,
     pub cluster: String,
@@ -78,7 +78,7 @@ pub struct Holder {
     pub is_stopping: bool,
 }
 
-impl Holder {
+impl RunningJob {
     /// When its timeout will have ended it, if that is known.
     pub fn ends_by(&self, now: DateTime) -> Option<DateTime> {
         Some(self.started_at.unwrap_or(now) + self.job.longest?.as_delta())
@@ -108,7 +108,7 @@ pub struct Decisions {
     /// The queues in which a job that is not in the snapshot may be next.
     pub cut_short: BTreeSet<String>,
     /// The queues that may have something to decide even if nothing changes in them or their cohorts.
-    pub contenders: BTreeSet<String>,
+    pub blocked_queues: BTreeSet<String>,
     /// The runs to send back to their queues, by their place in `running`.
     pub evictions: BTreeMap<usize, Eviction>,
     /// Deciding stopped before every line had been gone through.

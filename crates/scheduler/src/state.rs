@@ -7,12 +7,12 @@ use regatta_model::job::demand::Demand;
 use regatta_model::queue::quota::Ledger;
 use regatta_model::units::resources::Resources;
 
-use crate::nodes::{self, Seater, Seating};
-use crate::snapshot::{Candidate, Holder, Snapshot};
+use crate::nodes::{self, NodeFit, Seater};
+use crate::snapshot::{Candidate, RunningJob, Snapshot};
 
 /// A pool of one cluster.
 #[derive(Clone, Copy)]
-pub struct Site<'a> {
+pub struct Placement<'a> {
     pub pool: &'a str,
     pub cluster: usize,
     /// Its nodes that are left out.
@@ -21,17 +21,17 @@ pub struct Site<'a> {
 
 /// What one run holds, or would.
 #[derive(Clone)]
-pub struct Claim<'a> {
+pub struct Allocation<'a> {
     pub job: &'a Candidate,
-    pub site: Site<'a>,
-    pub seating: Seating,
+    pub site: Placement<'a>,
+    pub seating: NodeFit,
 }
 
 /// The pods of a run that no node holds yet.
 struct Unbound<'a> {
     /// The run's place in the snapshot.
     index: usize,
-    site: Site<'a>,
+    site: Placement<'a>,
     pods: Demand,
 }
 
@@ -42,7 +42,7 @@ impl Unbound<'_> {
 }
 
 #[derive(Clone)]
-pub struct World<'a> {
+pub struct ClusterState<'a> {
     pub snapshot: &'a Snapshot,
     pub ledger: Ledger,
     /// By queue and owner.
@@ -52,7 +52,7 @@ pub struct World<'a> {
     runs: Vec<u32>,
 }
 
-impl<'a> World<'a> {
+impl<'a> ClusterState<'a> {
     pub fn empty(snapshot: &'a Snapshot) -> Self {
         let on_nodes = snapshot
             .clusters
@@ -72,8 +72,8 @@ impl<'a> World<'a> {
     }
 
     /// The present, and the claim of each running job. Pods that are not bound yet are seated on paper.
-    pub fn current(snapshot: &'a Snapshot) -> (Self, Vec<Claim<'a>>) {
-        let mut bound = HashMap::<_, (u32, Seating)>::new();
+    pub fn current(snapshot: &'a Snapshot) -> (Self, Vec<Allocation<'a>>) {
+        let mut bound = HashMap::<_, (u32, NodeFit)>::new();
         for (index, node) in snapshot.clusters.iter().flat_map(|cluster| cluster.nodes.iter().flatten().enumerate()) {
             for tenant in &node.tenants {
                 let (pods, seating) = bound.entry((tenant.run.job.as_str(), tenant.run.attempt)).or_default();
@@ -86,7 +86,8 @@ impl<'a> World<'a> {
             let (pods, seating) = bound.remove(&(holder.job.id.as_str(), holder.attempt)).unwrap_or_default();
             let cluster =
                 snapshot.clusters.iter().position(|cluster| cluster.name == holder.cluster).unwrap_or(usize::MAX);
-            let claim = Claim { job: &holder.job, site: Site { pool: &holder.pool, cluster, without: &[] }, seating };
+            let claim =
+                Allocation { job: &holder.job, site: Placement { pool: &holder.pool, cluster, without: &[] }, seating };
             world.take(&claim);
             claims.push((pods, claim));
         }
@@ -125,7 +126,7 @@ impl<'a> World<'a> {
         }
     }
 
-    fn unbound_pods(&self, holder: &Holder, mut bound: u32) -> Option<Demand> {
+    fn unbound_pods(&self, holder: &RunningJob, mut bound: u32) -> Option<Demand> {
         // A job that Kueue holds back has no pods.
         let is_kueues = self.snapshot.queues.get(&holder.job.queue).is_some_and(|queue| queue.kueue.is_some());
         if is_kueues || holder.job.demand.pod_sets.iter().map(|set| set.count).sum::<u32>() <= bound {
@@ -142,17 +143,17 @@ impl<'a> World<'a> {
         Some(rest)
     }
 
-    pub fn take(&mut self, claim: &Claim<'a>) {
+    pub fn take(&mut self, claim: &Allocation<'a>) {
         self.ledger.charge(&claim.job.queue, claim.site.pool, &claim.job.requests);
         self.book(claim, Resources::add, 1);
     }
 
-    pub fn release(&mut self, claim: &Claim<'a>) {
+    pub fn release(&mut self, claim: &Allocation<'a>) {
         self.ledger.refund(&claim.job.queue, claim.site.pool, &claim.job.requests);
         self.book(claim, Resources::subtract, -1);
     }
 
-    fn book(&mut self, claim: &Claim<'a>, change: fn(&mut Resources, &Resources), runs: i32) {
+    fn book(&mut self, claim: &Allocation<'a>, change: fn(&mut Resources, &Resources), runs: i32) {
         change(self.by_user.entry((&claim.job.queue, &claim.job.owner)).or_default(), &claim.job.requests);
         let Some((count, nodes)) = self.runs.get_mut(claim.site.cluster).zip(self.on_nodes.get_mut(claim.site.cluster))
         else {
@@ -167,7 +168,7 @@ impl<'a> World<'a> {
     }
 
     /// With what is free on each node in all of these worlds. `None` where the nodes are not known.
-    pub fn seater<'w>(worlds: &[&'w Self], site: Site<'a>) -> Option<Seater<'w>> {
+    pub fn seater<'w>(worlds: &[&'w Self], site: Placement<'a>) -> Option<Seater<'w>> {
         let snapshot = worlds.first()?.snapshot;
         let nodes = snapshot.clusters.get(site.cluster)?.nodes.as_ref()?;
         let used = worlds.iter().map(|world| world.on_nodes[site.cluster].as_slice()).collect();
@@ -176,38 +177,38 @@ impl<'a> World<'a> {
 
     /// Keeps what the job needs from others, until runs that may end in any order have made room for it. If its pods do
     /// not fit now, that is on every node that could take them, since nobody knows which will empty first.
-    pub fn set_aside(&mut self, job: &'a Candidate, site: Site<'a>) {
+    pub fn set_aside(&mut self, job: &'a Candidate, site: Placement<'a>) {
         let seating = Self::seater(&[self], site).filter(|_| self.nodes_matter(job, site));
         let seating = seating.map(|seater| seater.seat(&job.demand).unwrap_or_else(|| seater.everywhere(&job.demand)));
-        self.take(&Claim { job, site, seating: seating.unwrap_or_default() });
+        self.take(&Allocation { job, site, seating: seating.unwrap_or_default() });
     }
 
-    pub fn has_quota(&self, job: &Candidate, site: Site<'_>) -> bool {
+    pub fn has_quota(&self, job: &Candidate, site: Placement<'_>) -> bool {
         self.ledger.shortages(&job.queue, site.pool, &job.requests).is_empty()
             && !(job.is_protected && self.ledger.would_borrow(&job.queue, site.pool, &job.requests))
     }
 
-    pub fn has_slot(&self, site: Site<'_>) -> bool {
+    pub fn has_slot(&self, site: Placement<'_>) -> bool {
         self.runs[site.cluster] < self.snapshot.clusters[site.cluster].most_runs
     }
 
     /// Whether nodes can keep a job from this site. Kueue and an autoscaler see to them themselves.
-    pub fn nodes_matter(&self, job: &Candidate, site: Site<'_>) -> bool {
+    pub fn nodes_matter(&self, job: &Candidate, site: Placement<'_>) -> bool {
         self.snapshot.pools.get(site.pool).is_some_and(|pool| !pool.autoscaling)
             && self.snapshot.queues.get(&job.queue).is_some_and(|queue| queue.kueue.is_none())
     }
 
     /// The job's claim, if it fits the site in all of these worlds.
-    pub fn fit(worlds: &[&Self], job: &'a Candidate, site: Site<'a>) -> Option<Claim<'a>> {
+    pub fn fit(worlds: &[&Self], job: &'a Candidate, site: Placement<'a>) -> Option<Allocation<'a>> {
         if !worlds.iter().all(|world| world.has_quota(job, site) && world.has_slot(site)) {
             return None;
         }
         let seating = match Self::seater(worlds, site).map(|seater| seater.seat(&job.demand)) {
             Some(Some(seating)) => seating,
             Some(None) if worlds[0].nodes_matter(job, site) => return None,
-            _ if worlds[0].snapshot.clusters[site.cluster].info.local => Seating::default(),
+            _ if worlds[0].snapshot.clusters[site.cluster].info.local => NodeFit::default(),
             _ => nodes::unchecked(&job.demand),
         };
-        Some(Claim { job, site, seating })
+        Some(Allocation { job, site, seating })
     }
 }

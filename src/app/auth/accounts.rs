@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use regatta_model::auth::secret::Hidden;
+use regatta_model::auth::secret::SecretString;
 use regatta_model::auth::{AuditEntry, AuditFilter, Caller, NewUser, ROOT, User, UserKind, UserPatch};
 use regatta_model::names;
 use regatta_model::page::{Page, Paging};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use serde_json::json;
 
 use crate::app::{Error, Result, Service, random_bytes, require_admin};
@@ -19,14 +19,14 @@ const MAX_GROUPS: usize = 100;
 
 impl Service {
     /// Makes the first administrator. Returns the password if it had to make one up.
-    pub async fn ensure_root(&self, password: Option<Hidden>) -> Result<Option<String>> {
-        if users::any_administrator(&mut *self.store.main.acquire().await?).await? {
+    pub async fn ensure_root(&self, password: Option<SecretString>) -> Result<Option<String>> {
+        if users::any_administrator(&mut *self.db.main.acquire().await?).await? {
             return Ok(None);
         }
         let invented = password.is_none().then(|| hex::encode(random_bytes::<12>()));
-        let hash = self.hash_password(password.or(invented.clone().map(Hidden))).await?;
+        let hash = self.hash_password(password.or(invented.clone().map(SecretString))).await?;
         let root = NewUser { name: ROOT.to_owned(), kind: None, password: None, admin: true, groups: Vec::new() };
-        let created = users::insert_if_new(&mut *self.store.main.acquire().await?, &root, hash.as_deref()).await?;
+        let created = users::insert_if_new(&mut *self.db.main.acquire().await?, &root, hash.as_deref()).await?;
         Ok(created.and(invented))
     }
 
@@ -42,7 +42,7 @@ impl Service {
         }
         faults.into_result()?;
         let hash = self.hash_password(user.password.clone()).await?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         let created = users::insert_if_new(&mut tx, &user, hash.as_deref()).await?;
         let created = created.ok_or_else(|| Error::exists("user", &user.name))?;
         let detail = json!({"kind": created.kind, "admin": created.admin, "groups": created.groups});
@@ -55,13 +55,13 @@ impl Service {
         if name != caller.name {
             require_admin(caller)?;
         }
-        users::get(&mut *self.store.main.acquire().await?, name).await?.ok_or_else(|| Error::not_found("user", name))
+        users::get(&mut *self.db.main.acquire().await?, name).await?.ok_or_else(|| Error::not_found("user", name))
     }
 
     pub async fn list_users(&self, caller: &Caller, paging: &Paging) -> Result<Page<User>> {
         require_admin(caller)?;
         let window = paging.window()?;
-        let found = users::list(&mut *self.store.main.acquire().await?, &window).await?;
+        let found = users::list(&mut *self.db.main.acquire().await?, &window).await?;
         Ok(window.page(found, |user| user.name.clone()))
     }
 
@@ -70,8 +70,14 @@ impl Service {
     }
 
     /// For clients that cannot send the current password: a login of a moment ago proves the same.
-    pub async fn set_password(&self, caller: &Caller, name: &str, password: Hidden, from: IpAddr) -> Result<User> {
-        let is_fresh = tokens::is_fresh_login(&mut *self.store.main.acquire().await?, caller.token).await?;
+    pub async fn set_password(
+        &self,
+        caller: &Caller,
+        name: &str,
+        password: SecretString,
+        from: IpAddr,
+    ) -> Result<User> {
+        let is_fresh = tokens::is_fresh_login(&mut *self.db.main.acquire().await?, caller.token).await?;
         if !is_fresh && !caller.admin {
             return Err(Error::Forbidden("Log in again, and change the password within five minutes.".to_owned()));
         }
@@ -105,7 +111,7 @@ impl Service {
             }
         }
         let hash = self.hash_password(patch.password.clone()).await?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, Lock::Administrators).await?;
         let updated = users::update(&mut tx, name, &patch, hash.as_deref()).await?;
         if hash.is_some() {
@@ -119,7 +125,7 @@ impl Service {
 
     pub async fn delete_user(&self, caller: &Caller, name: &str) -> Result<()> {
         require_admin(caller)?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, Lock::Administrators).await?;
         let in_use = || Error::Conflict {
             code: "in_use",
@@ -153,8 +159,8 @@ async fn commit_unless_locked_out(mut tx: Transaction) -> Result<()> {
     Ok(tx.commit().await?)
 }
 
-fn check(password: Option<&Hidden>, groups: &[String]) -> Faults {
-    let mut faults = Faults::default();
+fn check(password: Option<&SecretString>, groups: &[String]) -> ValidationErrors {
+    let mut faults = ValidationErrors::default();
     if password.is_some_and(|password| !(SHORTEST_PASSWORD..=LONGEST_PASSWORD).contains(&password.0.chars().count())) {
         faults.add("password", format!("must have {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters"));
     }

@@ -32,7 +32,7 @@ impl Service {
     pub async fn holder_of(&self, digest: &[u8]) -> Result<Option<Caller>> {
         let service = self.clone();
         let read = move |askers: Vec<()>| async move {
-            Ok(vec![catalogue::revision(&mut *service.store.main.acquire().await?).await?; askers.len()])
+            Ok(vec![catalogue::revision(&mut *service.db.main.acquire().await?).await?; askers.len()])
         };
         let (revision, now) = (Some(self.callers.revisions.join((), read).await?), Instant::now());
         if let Some((caller, _)) =
@@ -40,7 +40,7 @@ impl Service {
         {
             return Ok(Some(caller.clone()));
         }
-        let Some((caller, lasts)) = tokens::caller(&mut *self.store.main.acquire().await?, digest).await? else {
+        let Some((caller, lasts)) = tokens::caller(&mut *self.db.main.acquire().await?, digest).await? else {
             return Ok(None);
         };
         let (caller, mut kept) = (Caller { revision, ..caller }, self.callers.kept());

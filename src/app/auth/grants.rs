@@ -15,7 +15,7 @@ impl Service {
             return Err(Error::needs_role(Role::Manage, &wanted.queue));
         }
         names::dns_label(&wanted.queue).map_err(|message| Error::invalid("queue", message))?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         match (&wanted.user, &wanted.group) {
             (None, Some(group)) => names::account(group).map_err(|message| Error::invalid("group", message))?,
             (Some(user), None) if users::get(&mut tx, user).await?.is_some() => {}
@@ -34,14 +34,14 @@ impl Service {
     pub async fn list_grants(&self, caller: &Caller, paging: &Paging) -> Result<Page<Grant>> {
         let (managed, window) = (caller.queues_with(Role::Manage), paging.window()?);
         let found =
-            grants::list(&mut *self.store.main.acquire().await?, managed.as_deref(), &caller.name, &window).await?;
+            grants::list(&mut *self.db.main.acquire().await?, managed.as_deref(), &caller.name, &window).await?;
         Ok(window.page(found, |grant| grant.id))
     }
 
     pub async fn revoke_grant(&self, caller: &Caller, id: &str) -> Result<()> {
         let missing = || Error::not_found("grant", id);
         let number = id.parse().map_err(|_| missing())?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         let grant = grants::delete_if_on(&mut tx, number, caller.queues_with(Role::Manage).as_deref()).await?;
         audit::record(&mut tx, &caller.name, "grant.delete", id, json!(grant.ok_or_else(missing)?)).await?;
         Ok(tx.commit().await?)

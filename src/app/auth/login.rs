@@ -7,7 +7,7 @@ use argon2::Argon2;
 use argon2::password_hash::phc::PasswordHash;
 use argon2::password_hash::{PasswordHasher, PasswordVerifier};
 use chrono::Utc;
-use regatta_model::auth::secret::Hidden;
+use regatta_model::auth::secret::SecretString;
 use regatta_model::auth::{Credentials, Login, TokenKind};
 use serde_json::json;
 
@@ -24,7 +24,7 @@ impl Service {
         if !self.check_password(name, credentials.password, from).await? {
             return Err(Error::Unauthenticated("The name or password is wrong."));
         }
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         let expires_at = Some(Utc::now() + self.limits.login_lifetime.as_delta());
         let token = super::tokens::issue(&mut tx, name, "login", TokenKind::Login, expires_at).await?;
         audit::record(&mut tx, name, "user.login", name, json!({"from": from})).await?;
@@ -33,11 +33,11 @@ impl Service {
     }
 
     /// Failures count per account and address, so that a stranger elsewhere cannot lock an account.
-    pub async fn check_password(&self, name: &str, password: Hidden, from: IpAddr) -> Result<bool> {
+    pub async fn check_password(&self, name: &str, password: SecretString, from: IpAddr) -> Result<bool> {
         let most = i32::from(self.limits.login_attempts);
         let account = format!("{from} {}", hex::encode(sha256(name.as_bytes())));
         let subjects = [(account, most), (from.to_string(), most * ACCOUNTS_PER_ADDRESS)];
-        let mut connection = self.store.main.acquire().await?;
+        let mut connection = self.db.main.acquire().await?;
         for (subject, most) in &subjects {
             let count = login_attempts::count(&mut connection, subject, self.limits.login_window.0).await?;
             if count.attempts > *most {
@@ -57,14 +57,14 @@ impl Service {
         if !matches.await? {
             return Ok(false);
         }
-        let mut connection = self.store.main.acquire().await?;
+        let mut connection = self.db.main.acquire().await?;
         for (subject, _) in &subjects {
             login_attempts::uncount(&mut connection, subject).await?;
         }
         Ok(true)
     }
 
-    pub async fn hash_password(&self, password: Option<Hidden>) -> Result<Option<String>> {
+    pub async fn hash_password(&self, password: Option<SecretString>) -> Result<Option<String>> {
         let Some(password) = password else { return Ok(None) };
         let hash = self.with_argon2(move |argon2| argon2.hash_password(password.0.as_bytes())).await?;
         hash.map(|hash: PasswordHash| Some(hash.to_string())).map_err(|error| Error::Internal(error.to_string()))

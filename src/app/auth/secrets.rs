@@ -1,29 +1,29 @@
 //! Write-only values of users and queues.
 
-use regatta_model::auth::secret::{Hidden, MAX_SECRET_BYTES, NewSecret, Secret, SecretRef, SecretSource};
+use regatta_model::auth::secret::{MAX_SECRET_BYTES, NewSecret, Secret, SecretRef, SecretSource, SecretString};
 use regatta_model::auth::{Caller, Role};
 use regatta_model::job::spec::JobSpec;
 use regatta_model::names;
 use regatta_model::page::{Page, Paging};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use serde_json::json;
 
 use crate::app::{Error, Result, Service};
 use crate::db::Connection;
-use crate::db::auth::secrets::Holder;
+use crate::db::auth::secrets::SecretOwner;
 use crate::db::auth::{audit, secrets};
 
 impl Service {
     pub async fn put_secret(&self, caller: &Caller, secret: NewSecret) -> Result<Secret> {
         let holder = holder(caller, secret.queue.as_deref(), Role::Manage)?;
-        let mut faults = Faults::default();
+        let mut faults = ValidationErrors::default();
         faults.check("name", names::word(&secret.name));
         if secret.value.0.len() > MAX_SECRET_BYTES {
             faults.add("value", format!("is longer than {} KiB", MAX_SECRET_BYTES >> 10));
         }
         faults.into_result()?;
         let place = place(holder, &secret.name);
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         let stored = secrets::put(&mut tx, holder, &secret.name, &self.key.seal(&place, &secret.value.0)).await;
         let stored = stored
             .map_err(|error| Error::on_broken_reference(error, || Error::invalid("queue", "there is no such queue")))?;
@@ -34,13 +34,13 @@ impl Service {
 
     pub async fn list_secrets(&self, caller: &Caller, queue: Option<&str>, paging: &Paging) -> Result<Page<Secret>> {
         let (holder, window) = (holder(caller, queue, Role::Submit)?, paging.window()?);
-        let found = secrets::list(&mut *self.store.main.acquire().await?, holder, &window).await?;
+        let found = secrets::list(&mut *self.db.main.acquire().await?, holder, &window).await?;
         Ok(window.page(found, |secret| secret.name.clone()))
     }
 
     pub async fn delete_secret(&self, caller: &Caller, queue: Option<&str>, name: &str) -> Result<()> {
         let holder = holder(caller, queue, Role::Manage)?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         if !secrets::delete(&mut tx, holder, name).await? {
             return Err(Error::not_found("secret", name));
         }
@@ -54,35 +54,35 @@ impl Service {
         connection: &mut Connection,
         owner: &str,
         spec: &JobSpec,
-    ) -> Result<Vec<Option<Hidden>>> {
+    ) -> Result<Vec<Option<SecretString>>> {
         let mut values = Vec::new();
         for SecretRef { name, source, .. } in &spec.secrets {
             let holder = match source {
-                Some(SecretSource::User) => Holder::User(owner),
-                Some(SecretSource::Queue) => Holder::Queue(spec.queue()),
+                Some(SecretSource::User) => SecretOwner::User(owner),
+                Some(SecretSource::Queue) => SecretOwner::Queue(spec.queue()),
                 Some(SecretSource::Cluster) | None => {
                     values.push(None);
                     continue;
                 }
             };
             let sealed = secrets::sealed(connection, holder, name).await?;
-            values.push(sealed.and_then(|sealed| self.key.open(&place(holder, name), &sealed)).map(Hidden));
+            values.push(sealed.and_then(|sealed| self.key.open(&place(holder, name), &sealed)).map(SecretString));
         }
         Ok(values)
     }
 }
 
-fn holder<'a>(caller: &'a Caller, queue: Option<&'a str>, role: Role) -> Result<Holder<'a>> {
+fn holder<'a>(caller: &'a Caller, queue: Option<&'a str>, role: Role) -> Result<SecretOwner<'a>> {
     match queue {
-        None => Ok(Holder::User(&caller.name)),
-        Some(queue) if caller.has(role, queue) => Ok(Holder::Queue(queue)),
+        None => Ok(SecretOwner::User(&caller.name)),
+        Some(queue) if caller.has(role, queue) => Ok(SecretOwner::Queue(queue)),
         Some(queue) => Err(Error::needs_role(role, queue)),
     }
 }
 
-fn place(holder: Holder<'_>, name: &str) -> String {
+fn place(holder: SecretOwner<'_>, name: &str) -> String {
     match holder {
-        Holder::User(user) => format!("user/{user}/{name}"),
-        Holder::Queue(queue) => format!("queue/{queue}/{name}"),
+        SecretOwner::User(user) => format!("user/{user}/{name}"),
+        SecretOwner::Queue(queue) => format!("queue/{queue}/{name}"),
     }
 }

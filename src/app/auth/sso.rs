@@ -8,7 +8,7 @@ use base64::prelude::*;
 use chrono::{TimeDelta, Utc};
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, DecodingKey, Validation};
-use regatta_model::auth::secret::Hidden;
+use regatta_model::auth::secret::SecretString;
 use regatta_model::auth::{Caller, Login, TokenKind};
 use regatta_model::text::{printable, shorten};
 use regatta_model::{DateTime, names};
@@ -38,8 +38,8 @@ const REFUSED: Error =
 pub struct Oidc {
     pub issuer: String,
     pub client_id: String,
-    pub client_secret: Option<Hidden>,
-    pub audience: Option<String>,
+    pub client_secret: Option<SecretString>,
+    pub readers: Option<String>,
     pub username_claim: Option<String>,
     pub subject_claim: Option<String>,
     pub groups_claim: Option<String>,
@@ -157,7 +157,7 @@ impl Service {
         Ok(known.insert(Arc::new(fresh)).clone())
     }
 
-    async fn verify(&self, token: &str, audience: &str) -> Result<Value> {
+    async fn verify(&self, token: &str, readers: &str) -> Result<Value> {
         // With a shared-secret algorithm, a public key would do for signing.
         let header = jsonwebtoken::decode_header(token)
             .ok()
@@ -165,7 +165,7 @@ impl Service {
         let header = header.ok_or(REFUSED)?;
         let mut rules = Validation::new(header.alg);
         rules.set_issuer(&[&self.issuer()?.settings.issuer]);
-        rules.set_audience(&[audience]);
+        rules.set_audience(&[readers]);
         rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
         rules.validate_nbf = true;
         let published = self.published(header.kid.as_ref()).await?;
@@ -190,7 +190,7 @@ impl Service {
             .map(|group| as_name(group.text()));
         let groups: Vec<_> = groups.filter(|group| names::account(group).is_ok()).collect();
         let admin = settings.admin_group.as_ref().map(|group| groups.contains(&as_name(group)));
-        let mut connection = self.store.main.acquire().await?;
+        let mut connection = self.db.main.acquire().await?;
         for subject in settings.subjects(claims) {
             if users::sync_sso(&mut connection, name, &subject, &groups, admin).await? {
                 return users::caller(&mut connection, name)
@@ -203,7 +203,7 @@ impl Service {
 
     pub async fn authenticate_by_issuer(&self, token: &str) -> Result<Caller> {
         let settings = &self.issuer()?.settings;
-        let claims = self.verify(token, settings.audience.as_ref().unwrap_or(&settings.client_id)).await?;
+        let claims = self.verify(token, settings.readers.as_ref().unwrap_or(&settings.client_id)).await?;
         let vouched_until =
             DateTime::from_timestamp(claims["exp"].as_i64().unwrap_or(0), 0).or(Some(DateTime::MAX_UTC));
         Ok(Caller { vouched_until, ..self.caller_by_claims(&claims).await? })
@@ -258,7 +258,7 @@ impl Service {
             .filter(|claims| claims["nonce"] == flow["nonce"]);
         let name = self.caller_by_claims(&claims.ok_or(REFUSED)?).await?.name;
         let (mut tx, expires_at) =
-            (self.store.main.begin().await?, Some(Utc::now() + self.limits.login_lifetime.as_delta().min(SESSION)));
+            (self.db.main.begin().await?, Some(Utc::now() + self.limits.login_lifetime.as_delta().min(SESSION)));
         let token = super::tokens::issue(&mut tx, &name, "single sign-on", TokenKind::Login, expires_at).await?;
         audit::record(&mut tx, &name, "user.login", &name, json!({"from": from, "issuer": settings.issuer})).await?;
         tx.commit().await?;

@@ -31,7 +31,7 @@ impl Service {
     pub async fn reauthenticate(&self, caller: &Caller) -> Result<()> {
         let now = match caller.vouched_until {
             None => self.holder_of(&caller.digest).await?.map(|now| Caller { revision: caller.revision, ..now }),
-            vouched_until => users::caller(&mut *self.store.main.acquire().await?, &caller.name)
+            vouched_until => users::caller(&mut *self.db.main.acquire().await?, &caller.name)
                 .await?
                 .filter(|_| vouched_until > Some(Utc::now()))
                 .map(|now| Caller { vouched_until, ..now }),
@@ -43,13 +43,13 @@ impl Service {
     pub async fn token_for_operator(&self) -> Result<String> {
         let expires_at = Some(Utc::now() + self.limits.login_lifetime.as_delta());
         let token =
-            issue(&mut *self.store.main.acquire().await?, ROOT, "regatta dev", TokenKind::Login, expires_at).await?;
+            issue(&mut *self.db.main.acquire().await?, ROOT, "regatta dev", TokenKind::Login, expires_at).await?;
         Ok(token.token.unwrap_or_default())
     }
 
     pub async fn create_token(&self, caller: &Caller, wanted: NewToken) -> Result<Token> {
         let user = wanted.user.as_deref().unwrap_or(&caller.name);
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         if user != caller.name {
             require_admin(caller)?;
             // Otherwise the audit trail could name a person for what an administrator did.
@@ -78,7 +78,7 @@ impl Service {
             require_admin(caller)?;
         }
         let window = paging.window()?;
-        let found = tokens::list(&mut *self.store.main.acquire().await?, user, &window).await?;
+        let found = tokens::list(&mut *self.db.main.acquire().await?, user, &window).await?;
         Ok(window.page(found, |token| token.id))
     }
 
@@ -86,7 +86,7 @@ impl Service {
     pub async fn revoke_token(&self, caller: &Caller, id: &str) -> Result<()> {
         let missing = || Error::not_found("token", id);
         let uuid = if id == "current" { caller.token } else { Uuid::parse_str(id).map_err(|_| missing())? };
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         let owner = Some(caller.name.as_str()).filter(|_| !caller.admin);
         let user = tokens::delete_if_owned(&mut tx, uuid, owner).await?.ok_or_else(missing)?;
         audit::record(&mut tx, &caller.name, "token.revoke", &uuid.to_string(), json!({"user": user})).await?;

@@ -1,7 +1,7 @@
 //! Classes of nodes.
 
 use regatta_model::auth::Caller;
-use regatta_model::input::Node;
+use regatta_model::input::Document;
 use regatta_model::page::{Page, Paging};
 use regatta_model::queue::{DEFAULT_POOL, Pool};
 use serde_json::json;
@@ -16,7 +16,7 @@ impl Service {
     pub async fn create_pool(&self, caller: &Caller, pool: Pool) -> Result<Pool> {
         require_admin(caller)?;
         pool.validate()?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         if !pools::insert_if_new(&mut tx, &pool).await? {
             return Err(Error::exists("pool", &pool.name));
         }
@@ -27,18 +27,18 @@ impl Service {
 
     pub async fn list_pools(&self, caller: &Caller, paging: &Paging) -> Result<Page<Pool>> {
         require_some_role(caller)?;
-        page_by_name(pools::all(&mut *self.store.main.acquire().await?).await?, paging, |pool| &pool.name)
+        page_by_name(pools::all(&mut *self.db.main.acquire().await?).await?, paging, |pool| &pool.name)
     }
 
     pub async fn pool(&self, caller: &Caller, name: &str) -> Result<Pool> {
         require_some_role(caller)?;
-        let all = pools::all(&mut *self.store.main.acquire().await?).await?;
+        let all = pools::all(&mut *self.db.main.acquire().await?).await?;
         all.into_iter().find(|pool| pool.name == name).ok_or_else(|| Error::not_found("pool", name))
     }
 
-    pub async fn update_pool(&self, caller: &Caller, name: &str, patch: Node) -> Result<Pool> {
+    pub async fn update_pool(&self, caller: &Caller, name: &str, patch: Document) -> Result<Pool> {
         require_admin(caller)?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         let old = pools::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("pool", name))?;
         let pool = patched(&old, patch)?;
         pool.validate()?;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use regatta_model::DateTime;
 use regatta_model::auth::Caller;
-use regatta_model::input::{Node, decode};
+use regatta_model::input::{Document, decode};
 use regatta_model::page::{Page, Paging};
 use regatta_model::queue::{DEFAULT_QUEUE, Flavour, Queue, QueueStatus};
 use serde::Serialize;
@@ -34,13 +34,13 @@ impl Service {
 
     /// The queues on which the caller has a role.
     pub async fn list_queues(&self, caller: &Caller, paging: &Paging) -> Result<Page<Queue>> {
-        let mut all = queues::named(&mut *self.store.main.acquire().await?, None).await?;
+        let mut all = queues::named(&mut *self.db.main.acquire().await?, None).await?;
         all.retain(|queue| caller.has_any_role(&queue.name));
         page_by_name(all, paging, |queue| &queue.name)
     }
 
     pub async fn queue(&self, caller: &Caller, name: &str) -> Result<Queue> {
-        let found = queues::named(&mut *self.store.main.acquire().await?, Some(&[name.to_owned()])).await?.pop();
+        let found = queues::named(&mut *self.db.main.acquire().await?, Some(&[name.to_owned()])).await?.pop();
         found.filter(|_| caller.has_any_role(name)).ok_or_else(|| Error::not_found("queue", name))
     }
 
@@ -62,11 +62,11 @@ impl Service {
     }
 
     /// When each `queue`, `flavour` or `cluster` was made and last changed.
-    pub async fn stamps(&self, kind: &str) -> Result<HashMap<String, [DateTime; 2]>> {
-        Ok(db::catalogue::timestamps::of(&mut *self.store.main.acquire().await?, kind).await?)
+    pub async fn timestamps(&self, kind: &str) -> Result<HashMap<String, [DateTime; 2]>> {
+        Ok(db::catalogue::timestamps::of(&mut *self.db.main.acquire().await?, kind).await?)
     }
 
-    pub async fn update_queue(&self, caller: &Caller, name: &str, patch: Node) -> Result<Queue> {
+    pub async fn update_queue(&self, caller: &Caller, name: &str, patch: Document) -> Result<Queue> {
         require_admin(caller)?;
         let (mut tx, _turn) = self.begin_between_passes(caller).await?;
         let old = queues::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("queue", name))?;
@@ -81,7 +81,7 @@ impl Service {
 
     pub async fn delete_queue(&self, caller: &Caller, name: &str) -> Result<()> {
         require_admin(caller)?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         remove_queue(&mut tx, caller, name).await?;
         Ok(tx.commit().await?)
     }
@@ -89,7 +89,7 @@ impl Service {
     pub async fn create_flavour(&self, caller: &Caller, flavour: Flavour) -> Result<Flavour> {
         require_admin(caller)?;
         flavour.validate()?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         if !flavours::insert_if_new(&mut tx, &flavour).await? {
             return Err(Error::exists("flavour", &flavour.name));
         }
@@ -99,17 +99,17 @@ impl Service {
     }
 
     pub async fn list_flavours(&self, paging: &Paging) -> Result<Page<Flavour>> {
-        page_by_name(flavours::all(&mut *self.store.main.acquire().await?).await?, paging, |flavour| &flavour.name)
+        page_by_name(flavours::all(&mut *self.db.main.acquire().await?).await?, paging, |flavour| &flavour.name)
     }
 
     pub async fn flavour(&self, name: &str) -> Result<Flavour> {
-        let all = flavours::all(&mut *self.store.main.acquire().await?).await?;
+        let all = flavours::all(&mut *self.db.main.acquire().await?).await?;
         all.into_iter().find(|flavour| flavour.name == name).ok_or_else(|| Error::not_found("flavour", name))
     }
 
-    pub async fn update_flavour(&self, caller: &Caller, name: &str, patch: Node) -> Result<Flavour> {
+    pub async fn update_flavour(&self, caller: &Caller, name: &str, patch: Document) -> Result<Flavour> {
         require_admin(caller)?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         let old = flavours::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("flavour", name))?;
         let flavour = patched(&old, patch)?;
         flavour.validate()?;
@@ -121,7 +121,7 @@ impl Service {
 
     pub async fn delete_flavour(&self, caller: &Caller, name: &str) -> Result<()> {
         require_admin(caller)?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         if !flavours::delete(&mut tx, name).await? {
             return Err(Error::not_found("flavour", name));
         }
@@ -145,11 +145,11 @@ pub async fn remove_queue(tx: &mut db::Transaction, caller: &Caller, name: &str)
 }
 
 /// Applies a merge patch to something whose name cannot change.
-pub fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: Node) -> Result<T> {
-    let mut node = Node::from(&json!(old));
-    let name = node.get("name").and_then(Node::as_str).map(str::to_owned);
+pub fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: Document) -> Result<T> {
+    let mut node = Document::from(&json!(old));
+    let name = node.get("name").and_then(Document::as_str).map(str::to_owned);
     node.merge(patch);
-    if node.get("name").and_then(Node::as_str) != name.as_deref() {
+    if node.get("name").and_then(Document::as_str) != name.as_deref() {
         return Err(Error::invalid("name", "cannot be changed"));
     }
     Ok(decode(&node)?)

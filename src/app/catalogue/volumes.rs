@@ -1,7 +1,7 @@
 //! Storage that administrators register for jobs to mount.
 
 use regatta_model::auth::Caller;
-use regatta_model::input::Node;
+use regatta_model::input::Document;
 use regatta_model::page::{Page, Paging};
 use regatta_model::queue::volume::Volume;
 use serde_json::json;
@@ -15,7 +15,7 @@ impl Service {
     pub async fn create_volume(&self, caller: &Caller, volume: Volume) -> Result<Volume> {
         require_admin(caller)?;
         volume.validate()?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         if !volumes::insert_if_new(&mut tx, &volume).await? {
             return Err(Error::exists("volume", &volume.name));
         }
@@ -36,9 +36,9 @@ impl Service {
             .ok_or_else(|| Error::not_found("volume", name))
     }
 
-    pub async fn update_volume(&self, caller: &Caller, name: &str, patch: Node) -> Result<Volume> {
+    pub async fn update_volume(&self, caller: &Caller, name: &str, patch: Document) -> Result<Volume> {
         require_admin(caller)?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         let old = volumes::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("volume", name))?;
         let volume = patched(&old, patch)?;
         volume.validate()?;
@@ -50,7 +50,7 @@ impl Service {
 
     pub async fn delete_volume(&self, caller: &Caller, name: &str) -> Result<()> {
         require_admin(caller)?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         if !volumes::delete(&mut tx, name).await? {
             return Err(Error::not_found("volume", name));
         }
@@ -66,7 +66,7 @@ impl Service {
     }
 
     async fn usable_volumes(&self, caller: &Caller) -> Result<Vec<Volume>> {
-        let mut all = volumes::all(&mut *self.store.main.acquire().await?).await?;
+        let mut all = volumes::all(&mut *self.db.main.acquire().await?).await?;
         all.retain(|volume| caller.admin || caller.roles.keys().any(|queue| volume.is_open_to(queue)));
         Ok(all)
     }

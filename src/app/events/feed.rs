@@ -69,7 +69,7 @@ impl Service {
     pub async fn follow_events(&self, caller: &Caller, filter: JobFilter, cursor: Option<&str>) -> Result<FeedReader> {
         let head = self.signals.feed.subscribe();
         self.place_events_once().await?;
-        let feed = events::feed(&mut *self.store.main.acquire().await?).await?;
+        let feed = events::feed(&mut *self.db.main.acquire().await?).await?;
         let position = cursor.map_or(Ok(feed.head), |cursor| decode_cursor("cursor", cursor))?;
         // A cursor past the head comes from another database, or from before a restore.
         if !(feed.expired_through..=feed.head).contains(&position) {
@@ -87,7 +87,7 @@ impl Service {
 
     async fn read_batch(&self, after: i64, through: i64) -> Result<Batch> {
         let read_at = Instant::now();
-        let mut tx = self.store.main.begin_keyed().await?;
+        let mut tx = self.db.main.begin_keyed().await?;
         let entries = events::between(&mut tx, after, through).await?;
         tx.commit().await?;
         Ok(Batch { after, through, read_at, entries: entries.into_iter().map(Arc::new).collect() })

@@ -25,7 +25,7 @@ pub const PATIENCE: Duration = Duration::from_secs(3 * 86_400);
 impl Service {
     /// Turns the events in the feed into the calls that webhooks are owed.
     pub async fn queue_webhook_calls(&self) -> Result<()> {
-        if !webhooks::any(&mut *self.store.main.acquire().await?).await? {
+        if !webhooks::any(&mut *self.db.main.acquire().await?).await? {
             return Ok(());
         }
         let outcome = self.fan_out().await;
@@ -42,7 +42,7 @@ impl Service {
 
     async fn fan_out(&self) -> Result<()> {
         loop {
-            let mut tx = self.store.main.begin_keyed().await?;
+            let mut tx = self.db.main.begin_keyed().await?;
             let are_more_left = webhooks::fan_out(&mut tx, EVENTS_PER_PASS).await?;
             tx.commit().await?;
             if !are_more_left {
@@ -81,7 +81,7 @@ impl Service {
     }
 
     async fn due_calls(&self, busy: &[Uuid]) -> Result<Vec<Call>> {
-        Ok(webhooks::take_due(&mut *self.store.main.acquire().await?, busy, PARALLEL_PER_WEBHOOK, HOLD).await?)
+        Ok(webhooks::take_due(&mut *self.db.main.acquire().await?, busy, PARALLEL_PER_WEBHOOK, HOLD).await?)
     }
 
     async fn make_call(&self, call: &Call) {
@@ -90,7 +90,7 @@ impl Service {
             .min(LONGEST_WAIT)
             .mul_f64(1.0 + fastrand::f64() / 4.0);
         let settle =
-            async { webhooks::settle(&mut *self.store.main.acquire().await?, call, error.as_deref(), wait).await };
+            async { webhooks::settle(&mut *self.db.main.acquire().await?, call, error.as_deref(), wait).await };
         if let Err(error) = settle.await {
             tracing::warn!(%error, "could not record a webhook's answer, so the call will be made again");
         }

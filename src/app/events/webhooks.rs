@@ -38,7 +38,7 @@ impl Service {
         wanted.url = url.into();
         self.place_events_once().await?;
         let (id, secret) = (Uuid::new_v4(), format!("{SECRET_PREFIX}{}", BASE64_STANDARD.encode(random_bytes::<32>())));
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         if webhooks::find(&mut tx, Some(&caller.name), None, &Paging::default().window()?).await?.len() >= MOST_PER_USER
         {
             return Err(Error::Conflict {
@@ -55,13 +55,13 @@ impl Service {
     /// The caller's own, or for an administrator, all.
     pub async fn list_webhooks(&self, caller: &Caller, paging: &Paging) -> Result<Page<Webhook>> {
         let window = paging.window()?;
-        let found = webhooks::find(&mut *self.store.main.acquire().await?, owner_filter(caller), None, &window).await?;
+        let found = webhooks::find(&mut *self.db.main.acquire().await?, owner_filter(caller), None, &window).await?;
         Ok(window.page(found, |webhook| webhook.id))
     }
 
     pub async fn webhook(&self, caller: &Caller, id: &str) -> Result<Webhook> {
         let missing = || Error::not_found("webhook", id);
-        let (id, mut connection) = (Uuid::parse_str(id).map_err(|_| missing())?, self.store.main.acquire().await?);
+        let (id, mut connection) = (Uuid::parse_str(id).map_err(|_| missing())?, self.db.main.acquire().await?);
         webhooks::find(&mut connection, owner_filter(caller), Some(id), &Paging::default().window()?)
             .await?
             .pop()
@@ -70,7 +70,7 @@ impl Service {
 
     pub async fn delete_webhook(&self, caller: &Caller, id: &str) -> Result<()> {
         let webhook = self.webhook(caller, id).await?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         webhooks::delete(&mut tx, webhook.id).await?;
         audit::record(&mut tx, &caller.name, "webhook.delete", id, json!({"owner": webhook.owner})).await?;
         Ok(tx.commit().await?)

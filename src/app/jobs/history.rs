@@ -15,7 +15,7 @@ use crate::db::{Connection, events, jobs};
 impl Service {
     pub async fn runs(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Run>> {
         let window = paging.window()?;
-        let mut connection = self.store.main.acquire().await?;
+        let mut connection = self.db.main.acquire().await?;
         authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
         let mut found = runs::of_job(&mut connection, id, &window).await?;
         let preemptors = Preemptors::known_to(&mut connection, caller, id).await?;
@@ -30,7 +30,7 @@ impl Service {
     /// Of one run, or of all.
     pub async fn tasks(&self, caller: &Caller, id: &str, run: Option<i32>, paging: &Paging) -> Result<Page<Task>> {
         let window = paging.window()?;
-        let mut connection = self.store.main.acquire().await?;
+        let mut connection = self.db.main.acquire().await?;
         authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
         let found = tasks::of_job(&mut connection, id, run, &window).await?;
         Ok(window.page(found, |(number, _)| *number).map(|(_, task)| task))
@@ -38,7 +38,7 @@ impl Service {
 
     pub async fn events(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Event>> {
         let window = paging.window()?;
-        let mut connection = self.store.main.acquire().await?;
+        let mut connection = self.db.main.acquire().await?;
         authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
         let mut found = events::of_job(&mut connection, id, &window).await?;
         let preemptors = Preemptors::known_to(&mut connection, caller, id).await?;

@@ -50,7 +50,7 @@ impl Service {
             bytes += job.footprint();
         }
         memory::reserve(COPIES * bytes).await?;
-        let jobs = search::get(&mut *self.store.main.acquire().await?, &ids, Detail::Brief).await?;
+        let jobs = search::get(&mut *self.db.main.acquire().await?, &ids, Detail::Brief).await?;
         listing.remaining.drain(..ids.len());
         Ok(jobs)
     }
@@ -77,11 +77,11 @@ impl Service {
     /// Loads stored jobs whole, once there is memory for them.
     pub async fn load_jobs(&self, ids: &[String]) -> Result<Vec<Job>> {
         memory::reserve(COPIES * self.footprint_of(ids).await?).await?;
-        Ok(search::get(&mut *self.store.main.acquire().await?, ids, Detail::Whole).await?)
+        Ok(search::get(&mut *self.db.main.acquire().await?, ids, Detail::Whole).await?)
     }
 
     pub async fn footprint_of(&self, ids: &[String]) -> Result<usize> {
-        let found = search::measure(&mut *self.store.main.acquire().await?, ids, Detail::Whole).await?;
+        let found = search::measure(&mut *self.db.main.acquire().await?, ids, Detail::Whole).await?;
         Ok(found.iter().map(Found::footprint).sum())
     }
 }

@@ -9,7 +9,7 @@ use regatta_model::queue::{DEFAULT_CLUSTER, DEFAULT_POOL};
 use regatta_model::units::size::Size;
 
 use super::submit::RenderedObjects;
-use crate::app::runs::control::surroundings;
+use crate::app::runs::control::run_settings;
 use crate::app::shared::memory;
 use crate::app::{Result, Service};
 use crate::db::catalogue::queues;
@@ -24,7 +24,7 @@ impl Service {
             .await?
             .items
             .pop();
-        let mut connection = self.store.main.acquire().await?;
+        let mut connection = self.db.main.acquire().await?;
         let (sizing, cluster) =
             (jobs::sizing(&mut connection, id).await?, run.as_ref().map_or(DEFAULT_CLUSTER, |run| &run.cluster));
         let (mut info, of_cluster) = clusters::named(&mut connection, Some(cluster))
@@ -41,7 +41,7 @@ impl Service {
         }
         let of_queue =
             queues::named(&mut connection, Some(&[job.queue])).await?.pop().and_then(|queue| queue.namespace);
-        let catalogue = self.store.catalogue.current(&mut connection).await?;
+        let catalogue = self.db.catalogue.current(&mut connection).await?;
         drop(connection);
         let spec = job.spec.with_memory_times(sizing.memory_factor);
         memory::reserve(2 * regatta_render::rendering_memory(&spec, Size::estimate(&spec))).await?;
@@ -56,7 +56,7 @@ impl Service {
                 cluster: &cluster,
                 info: &info,
                 namespace: run.as_ref().map_or(of_queue.as_ref().unwrap_or(&of_cluster), |run| &run.namespace),
-                surroundings: &surroundings(&catalogue, &spec, pool),
+                run_settings: &run_settings(&catalogue, &spec, pool),
                 secret_values: None,
             };
             let mut objects = RenderedObjects::default();

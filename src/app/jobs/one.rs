@@ -4,13 +4,13 @@ use regatta_model::auth::{Caller, Role};
 use regatta_model::job::run::{Outcome, Verdict};
 use regatta_model::job::spec::{JobSpec, Priority};
 use regatta_model::job::{Job, JobPatch, JobState, Reason};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::queue::Queue;
 use regatta_model::units::size::Size;
 use serde_json::json;
 
 use super::listing::COPIES;
-use super::submit::Terms;
+use super::submit::SubmitContext;
 use crate::app::shared::memory;
 use crate::app::{Error, Result, Service, scheduling};
 use crate::db::auth::audit;
@@ -53,14 +53,14 @@ pub fn visible_to(caller: &Caller) -> Visible {
 impl Service {
     /// Checks the caller's rights without taking any lock.
     pub async fn check_access(&self, caller: &Caller, id: &str, access: Access) -> Result<Standing> {
-        authorise(caller, id, jobs::standing(&mut *self.store.main.acquire().await?, id).await?, access)
+        authorise(caller, id, jobs::standing(&mut *self.db.main.acquire().await?, id).await?, access)
     }
 
     /// Locks a job that the caller may change, with memory reserved for answering with it.
     pub async fn begin_change(&self, caller: &Caller, id: &str) -> Result<(Transaction, Standing)> {
         self.check_access(caller, id, Access::Change).await?;
         memory::reserve(COPIES * self.footprint_of(&[id.to_owned()]).await?).await?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         // The job may have moved to another queue since the first check.
         let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
         Ok((tx, job))
@@ -132,7 +132,7 @@ impl Service {
             return Err(wrong_state(&job, "Cancel it and let it end first."));
         }
         self.queue_calls_for_all_events().await?;
-        let mut tx = self.store.main.begin().await?;
+        let mut tx = self.db.main.begin().await?;
         let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
         if !gates::is_watched(&mut tx, id).await? {
             return remove(tx, caller, id, &job).await;
@@ -175,9 +175,9 @@ pub async fn cancel(tx: &mut Transaction, ids: &[String], from: JobState, reason
     Ok(())
 }
 
-pub fn check_priority(caller: &Caller, queue: &Queue, priority: Priority) -> std::result::Result<(), Faults> {
+pub fn check_priority(caller: &Caller, queue: &Queue, priority: Priority) -> std::result::Result<(), ValidationErrors> {
     match queue.max_priority.filter(|most| priority > *most && !caller.has(Role::Manage, &queue.name)) {
-        Some(most) => Err(Faults::of(
+        Some(most) => Err(ValidationErrors::of(
             "priority",
             format!("is {}, and queue {} allows {}; only its managers can go higher", priority.0, queue.name, most.0),
         )),
@@ -198,7 +198,7 @@ async fn check_move(
     }
     let mut spec = JobSpec { flavour: None, ..spec.clone() };
     spec.roles.values_mut().for_each(|role| role.flavour = None);
-    let mut terms = Terms::new(service, caller, service.store.catalogue.current(connection).await?);
+    let mut terms = SubmitContext::new(service, caller, service.db.catalogue.current(connection).await?);
     if terms.queue(spec.queue()).is_some() && !caller.has(Role::Submit, spec.queue()) {
         return Err(Error::needs_role(Role::Submit, spec.queue()));
     }

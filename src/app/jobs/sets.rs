@@ -1,7 +1,7 @@
 //! Counting, cancelling, reprioritising and rerunning the jobs of a set.
 
 use regatta_model::auth::{Caller, Role};
-use regatta_model::input::Node;
+use regatta_model::input::Document;
 use regatta_model::job::set::{JobSet, JobSetPatch};
 use regatta_model::job::{JobState, MAX_BATCH, Reason};
 use regatta_model::page::{Page, Paging};
@@ -125,7 +125,7 @@ impl Service {
         &self,
         caller: &Caller,
         name: &str,
-        overrides: Node,
+        overrides: Document,
         key: Option<&str>,
     ) -> Result<Submitted> {
         let mut connection = self.search(&caller.name).await?;

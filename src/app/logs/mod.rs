@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use piece::Piece;
-pub use readers::Audience;
+pub use readers::LogReaders;
 use regatta_model::auth::Caller;
 use regatta_model::job::log::{Entry, EntryKind, LogQuery, LogRecord, PlainText, RecordType, Stream};
 use regatta_model::job::run::RunId;
@@ -51,7 +51,7 @@ pub struct LogReader {
 
 impl Service {
     pub async fn read_logs(&self, caller: &Caller, id: &str, query: &LogQuery) -> Result<LogReader> {
-        let mut connection = self.store.logs.acquire().await?;
+        let mut connection = self.db.logs.acquire().await?;
         let job = authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
         let (selection, resume_at) = Selection::of(query, job.attempts)?;
         if job.state.is_final() || !query.follow {
@@ -95,7 +95,7 @@ impl Service {
             follow,
             changes,
             caught_up_at: None,
-            _seat: self.audience.seats.clone(),
+            _seat: self.readers.seats.clone(),
             done: false,
             end: None,
         }
@@ -139,7 +139,7 @@ impl LogReader {
     }
 
     async fn read(&mut self) -> Result<Vec<Piece>> {
-        let mut connection = self.service.store.logs.acquire().await?;
+        let mut connection = self.service.db.logs.acquire().await?;
         // The ending is read first: a run's log is stored before the run ends.
         let job =
             jobs::standing(&mut connection, &self.job).await?.ok_or_else(|| Error::not_found("job", &self.job))?;
@@ -148,7 +148,7 @@ impl LogReader {
         self.next = self.next.max(wanted.start);
         let mut pieces = Vec::new();
         if self.next < wanted.end {
-            let mut room = self.service.audience.bytes_per_read();
+            let mut room = self.service.readers.bytes_per_read();
             let chunks = chunks::first(
                 &mut connection,
                 &self.job,
@@ -269,13 +269,13 @@ impl LogReader {
 
     /// Moves to the start of the last `lines` lines that the selection takes.
     async fn seek_tail(&mut self, mut lines: u32) -> Result<()> {
-        let mut rest = self.entries(&mut *self.service.store.logs.acquire().await?).await?;
+        let mut rest = self.entries(&mut *self.service.db.logs.acquire().await?).await?;
         let mut counter = self.selection.backward_counter();
         self.next = rest.end;
         // Most tails begin in the last chunk.
         let mut at_once = 1;
         while lines > 0 {
-            let mut connection = self.service.store.logs.acquire().await?;
+            let mut connection = self.service.db.logs.acquire().await?;
             let chunks = chunks::last(&mut connection, &self.job, rest.clone(), &self.selection.times, at_once).await?;
             at_once = 8;
             drop(connection);

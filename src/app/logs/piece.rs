@@ -7,7 +7,7 @@ use chrono::DateTime;
 use regatta_model::job::log::{Entry, EntryKind, LogRecord, PlainText, RecordType, Stream};
 use regatta_model::job::run::ContainerKind;
 use regatta_model::page::{decode_cursor, encode_cursor};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 
 pub struct Piece {
     /// The number of the entry after this one.
@@ -63,7 +63,7 @@ pub fn cursor(run: i32, next: i64) -> String {
     encode_cursor(format!("{run}.{next}"))
 }
 
-pub fn parse_cursor(cursor: &str) -> Result<(i32, i64), Faults> {
+pub fn parse_cursor(cursor: &str) -> Result<(i32, i64), ValidationErrors> {
     struct Key(i32, i64);
 
     impl std::str::FromStr for Key {

@@ -12,13 +12,13 @@ use crate::db::logs::chunks;
 const SHARED_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
-pub struct Audience {
+pub struct LogReaders {
     /// Each reader holds one.
     pub seats: Arc<()>,
     polls: Batcher<String, Option<i64>>,
 }
 
-impl Audience {
+impl LogReaders {
     pub fn bytes_per_read(&self) -> usize {
         (SHARED_BYTES / Arc::strong_count(&self.seats)).clamp(8 << 10, 2 << 20)
     }
@@ -35,8 +35,8 @@ impl Service {
     pub async fn progress_of(&self, job: &str) -> Result<Option<i64>> {
         let service = self.clone();
         let read = move |jobs: Vec<String>| async move {
-            Ok(chunks::progress(&mut *service.store.logs.acquire().await?, &jobs).await?)
+            Ok(chunks::progress(&mut *service.db.logs.acquire().await?, &jobs).await?)
         };
-        self.audience.polls.join(job.to_owned(), read).await
+        self.readers.polls.join(job.to_owned(), read).await
     }
 }

@@ -7,7 +7,7 @@ use memchr::memmem::Finder;
 use regatta_model::DateTime;
 use regatta_model::job::log::{Entry, EntryKind, LogQuery, Stream};
 use regatta_model::job::run::Task;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::unknown;
 
 use super::piece::parse_cursor;
@@ -31,18 +31,21 @@ pub struct Selection {
 
 impl Selection {
     /// Also gives the entry at which the query's cursor resumes.
-    pub fn of(query: &LogQuery, attempts: i32) -> Result<(Self, Option<i64>), Faults> {
+    pub fn of(query: &LogQuery, attempts: i32) -> Result<(Self, Option<i64>), ValidationErrors> {
         let resume = query.cursor.as_deref().map(parse_cursor).transpose()?;
         let (runs, only_run) = match query.run.as_deref().map(|run| (run, run.parse())) {
             None => (resume.map_or(attempts, |(run, _)| run)..=i32::MAX, None),
             Some(("all", _)) => (0..=i32::MAX, None),
             Some((_, Ok(run))) if run >= 1 && run <= attempts.max(1) => (run..=run, Some(run)),
             Some(_) => {
-                return Err(Faults::of("run", format!("must be `all` or a number from 1 to {}", attempts.max(1))));
+                return Err(ValidationErrors::of(
+                    "run",
+                    format!("must be `all` or a number from 1 to {}", attempts.max(1)),
+                ));
             }
         };
         if query.search.as_ref().is_some_and(|text| text.len() > LONGEST_SEARCH) {
-            return Err(Faults::of("search", format!("is longer than {LONGEST_SEARCH} bytes")));
+            return Err(ValidationErrors::of("search", format!("is longer than {LONGEST_SEARCH} bytes")));
         }
         let nanos = |time: DateTime| {
             time.timestamp_nanos_opt().unwrap_or(if time.timestamp() < 0 { i64::MIN } else { i64::MAX })
@@ -77,13 +80,13 @@ impl Selection {
     }
 
     /// A misspelt name would otherwise look like an empty log.
-    pub fn check_names(&self, tasks: &[Task]) -> Result<(), Faults> {
+    pub fn check_names(&self, tasks: &[Task]) -> Result<(), ValidationErrors> {
         if tasks.is_empty() {
             return Ok(());
         }
         let named = |task: &Task, name: &String| task.name == *name || task.pod == *name;
         if let Some(name) = self.task.as_ref().filter(|name| !tasks.iter().any(|task| named(task, name))) {
-            return Err(Faults::of(
+            return Err(ValidationErrors::of(
                 "task",
                 unknown("task", name, &Vec::from_iter(tasks.iter().map(|task| &task.name))),
             ));
@@ -91,7 +94,9 @@ impl Selection {
         let containers: std::collections::BTreeSet<_> =
             tasks.iter().flat_map(|task| &task.containers).map(|container| &container.name).collect();
         match self.container.as_ref().filter(|name| !containers.contains(name)) {
-            Some(name) => Err(Faults::of("container", unknown("container", name, &Vec::from_iter(containers)))),
+            Some(name) => {
+                Err(ValidationErrors::of("container", unknown("container", name, &Vec::from_iter(containers))))
+            }
             None => Ok(()),
         }
     }

@@ -7,19 +7,19 @@ use async_trait::async_trait;
 use regatta_model::job::log::EntryKind;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::protocol::{
-    Ack, Claim, ControlPlane, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report, Stop,
-    Surroundings, Tenure, VERSION,
+    Ack, Claim, ControlPlane, ExecutorTerm, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report,
+    RunSettings, Stop, VERSION,
 };
 use regatta_model::text::clean;
 use tokio::time::Instant;
 
 use crate::app::shared::signals::POLL;
 use crate::app::{Error, Result, Service, off_thread};
-use crate::db::catalogue::Catalogue;
+use crate::db::catalogue::CatalogueSnapshot;
 use crate::db::clusters::{self, ClusterRow, terms};
 use crate::db::logs::{chunks, streams};
 use crate::db::runs::{self, leases, tasks};
-use crate::db::{self, Connection, Pool, Transaction};
+use crate::db::{self, Connection, DbPool, Transaction};
 
 const LEASES_PER_ANSWER: usize = 200;
 /// An answer takes no more leases once their specs come to this size.
@@ -54,7 +54,7 @@ fn from_store(error: db::Error) -> ProtocolError {
 
 impl ClusterControl {
     /// A transaction during which no other executor can take the cluster over, and the revision of its settings.
-    pub async fn begin(&self, pool: &Pool, fence: Fence) -> Answer<(Transaction, i32)> {
+    pub async fn begin(&self, pool: &DbPool, fence: Fence) -> Answer<(Transaction, i32)> {
         let mut tx = pool.begin_keyed().await.map_err(from_store)?;
         let revision = terms::pin_fence(&mut tx, &self.cluster, fence).await.map_err(from_store)?;
         Ok((tx, revision.ok_or(ProtocolError::Fenced)?))
@@ -65,8 +65,8 @@ impl ClusterControl {
         Ok(terms::note_failure(connection, &self.cluster, &clean(failure), FAILURE_LASTS).await?)
     }
 
-    async fn renew(&self, claim: &Claim) -> Result<Option<Tenure>> {
-        let (mut connection, hold) = (self.service.store.main.acquire().await?, self.service.limits.executor_hold.0);
+    async fn renew(&self, claim: &Claim) -> Result<Option<ExecutorTerm>> {
+        let (mut connection, hold) = (self.service.db.main.acquire().await?, self.service.limits.executor_hold.0);
         terms::take_over_if_free(&mut connection, &self.cluster, claim, hold).await?;
         let Some(fence) = terms::renew_if_held(&mut connection, &self.cluster, claim, hold).await? else {
             return Ok(None);
@@ -75,7 +75,7 @@ impl ClusterControl {
             terms::note_failure(&mut connection, &self.cluster, &clean(trouble), hold).await?;
         }
         self.service.signals.scheduler.notify_one();
-        let catalogue = self.service.store.catalogue.current(&mut connection).await?;
+        let catalogue = self.service.db.catalogue.current(&mut connection).await?;
         let Some(ClusterRow { settings, .. }) = clusters::named(&mut connection, Some(&self.cluster)).await?.pop()
         else {
             return Ok(None);
@@ -86,7 +86,7 @@ impl ClusterControl {
             .filter(|queue| queue.clusters.is_empty() || queue.clusters.contains(&self.cluster));
         let namespaces =
             HashSet::<_>::from_iter(ours.map(|queue| queue.namespace.as_ref().unwrap_or(&settings.namespace)));
-        Ok(Some(Tenure {
+        Ok(Some(ExecutorTerm {
             cluster: self.cluster.clone(),
             fence,
             valid_for: hold,
@@ -146,18 +146,18 @@ impl ClusterControl {
     }
 
     async fn leases_of(&self, tx: &mut Transaction, jobs: &[&str]) -> Result<Vec<Lease>> {
-        let catalogue = self.service.store.catalogue.current(tx).await?;
+        let catalogue = self.service.db.catalogue.current(tx).await?;
         let mut complete = Vec::new();
         for (lease, pool) in leases::of_jobs(tx, jobs, &self.cluster).await? {
-            let surroundings = surroundings(&catalogue, &lease.spec, &pool);
-            complete.push(self.complete(tx, lease, surroundings).await?);
+            let run_settings = run_settings(&catalogue, &lease.spec, &pool);
+            complete.push(self.complete(tx, lease, run_settings).await?);
         }
         Ok(complete)
     }
 
-    async fn complete(&self, connection: &mut Connection, mut lease: Lease, set_up: Surroundings) -> Result<Lease> {
-        let (id, Surroundings { domains, bad_nodes, excludes_bad_nodes, .. }) = (&lease.run, lease.surroundings);
-        lease.surroundings = Surroundings { domains, bad_nodes, excludes_bad_nodes, ..set_up };
+    async fn complete(&self, connection: &mut Connection, mut lease: Lease, set_up: RunSettings) -> Result<Lease> {
+        let (id, RunSettings { domains, bad_nodes, excludes_bad_nodes, .. }) = (&lease.run, lease.run_settings);
+        lease.run_settings = RunSettings { domains, bad_nodes, excludes_bad_nodes, ..set_up };
         if lease.objects.is_empty() {
             lease.secret_values = self.service.secret_values(connection, &lease.owner, &lease.spec).await?;
         } else {
@@ -196,17 +196,17 @@ impl ClusterControl {
     }
 }
 
-pub fn surroundings(catalogue: &Catalogue, spec: &JobSpec, pool: &str) -> Surroundings {
+pub fn run_settings(catalogue: &CatalogueSnapshot, spec: &JobSpec, pool: &str) -> RunSettings {
     let queue = catalogue.queues.get(spec.queue());
     let of_queue =
-        queue.map(|queue| crate::app::jobs::submit::surroundings(spec, queue, &catalogue.volumes)).unwrap_or_default();
+        queue.map(|queue| crate::app::jobs::submit::run_settings(spec, queue, &catalogue.volumes)).unwrap_or_default();
     let pool = catalogue.pools.iter().find(|known| known.name == pool).cloned().unwrap_or_default();
-    Surroundings { node_selector: pool.node_selector, tolerations: pool.tolerations, ..of_queue }
+    RunSettings { node_selector: pool.node_selector, tolerations: pool.tolerations, ..of_queue }
 }
 
 #[async_trait]
 impl ControlPlane for ClusterControl {
-    async fn claim(&self, request: &Claim) -> Answer<Option<Tenure>> {
+    async fn claim(&self, request: &Claim) -> Answer<Option<ExecutorTerm>> {
         if request.version != VERSION {
             return Err(ProtocolError::Refused(format!(
                 "it speaks version {} of the protocol, and the server version {VERSION}",
@@ -217,7 +217,7 @@ impl ControlPlane for ClusterControl {
     }
 
     async fn resign(&self, fence: Fence) -> Answer<()> {
-        let mut connection = self.service.store.main.acquire().await.map_err(from_store)?;
+        let mut connection = self.service.db.main.acquire().await.map_err(from_store)?;
         terms::release_if_held(&mut connection, &self.cluster, fence).await.map_err(from_store)
     }
 
@@ -225,13 +225,13 @@ impl ControlPlane for ClusterControl {
         let (mut changes, deadline) =
             (self.service.signals.leases.subscribe(), Instant::now() + request.wait.min(LONGEST_WAIT));
         if let Some(inventory) = &request.inventory {
-            let mut connection = self.service.store.main.acquire().await.map_err(from_store)?;
+            let mut connection = self.service.db.main.acquire().await.map_err(from_store)?;
             terms::set_inventory(&mut connection, &self.cluster, fence, inventory).await.map_err(from_store)?;
             self.service.signals.scheduler.notify_one();
         }
         let (mut response, mut seen) = (LeaseResponse::default(), None);
         loop {
-            let (mut tx, settings) = self.begin(&self.service.store.main, fence).await?;
+            let (mut tx, settings) = self.begin(&self.service.db.main, fence).await?;
             let now = Some((settings, leases::digest(&mut tx, &self.cluster).await.map_err(from_store)?));
             if std::mem::replace(&mut seen, now) != now {
                 response = self.news(&mut tx, settings, request).await?;
@@ -257,6 +257,6 @@ impl ControlPlane for ClusterControl {
     async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Answer<Ack> {
         let (entries, cap) = (batch.entries.clone(), self.service.limits.log_bytes_per_job.units());
         let chunks = off_thread(move || chunks::pack(&entries, cap)).await?.map_err(from_store)?;
-        Ok(self.append(self.begin(&self.service.store.logs, fence).await?.0, batch, &chunks).await?)
+        Ok(self.append(self.begin(&self.service.db.logs, fence).await?.0, batch, &chunks).await?)
     }
 }

@@ -120,7 +120,7 @@ async fn raise_memory(
     let is_preemptible = spec.is_preemptible();
     let own_queue = queue.clone();
     let planning =
-        move || regatta_render::plan(&spec, &own_queue, &submit::surroundings(&spec, &own_queue, &volumes), &volumes);
+        move || regatta_render::plan(&spec, &own_queue, &submit::run_settings(&spec, &own_queue, &volumes), &volumes);
     let plan = match off_thread(planning).await? {
         Ok(plan) => plan,
         Err(faults) => return Ok(format!("Its memory cannot be raised: {faults}.")),

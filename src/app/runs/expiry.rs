@@ -10,7 +10,7 @@ use crate::db::{self, clusters, jobs};
 
 impl Service {
     pub async fn expire_leases_once(&self) -> Result<()> {
-        let mut connection = self.store.main.acquire().await?;
+        let mut connection = self.db.main.acquire().await?;
         let (now, mut expired) = (db::now(&mut connection).await?, Vec::new());
         for cluster in
             clusters::named(&mut connection, None).await?.into_iter().filter(|cluster| cluster.trouble().is_some())
@@ -40,7 +40,7 @@ impl Service {
 
 impl ClusterControl {
     async fn give_up_on(&self, id: &RunId, expiry: Period) -> Result<()> {
-        let mut tx = self.service.store.main.begin().await?;
+        let mut tx = self.service.db.main.begin().await?;
         // It may have come back while its other runs were being given up on.
         if clusters::named(&mut tx, Some(&self.cluster)).await?.iter().all(|cluster| cluster.trouble().is_none()) {
             return Ok(());

@@ -14,7 +14,7 @@ const BYTES_PER_CLUSTER: usize = 4 * MESSAGE_BYTES;
 
 impl ClusterControl {
     pub async fn store_part(&self, message: Uuid, number: i32, bytes: &[u8]) -> Result<()> {
-        let mut connection = self.service.store.main.acquire().await?;
+        let mut connection = self.service.db.main.acquire().await?;
         message_parts::delete_older_than(&mut connection, LIFETIME).await?;
         let stored = message_parts::sizes(&mut connection, &self.cluster, message).await?;
         if stored.of_message as usize + bytes.len() > MESSAGE_BYTES {
@@ -28,7 +28,7 @@ impl ClusterControl {
 
     /// Gives the message whole, and forgets its parts. If any is missing, the executor has to send them all again.
     pub async fn assemble(&self, message: Uuid, count: usize) -> Result<Vec<u8>> {
-        let mut connection = self.service.store.main.acquire().await?;
+        let mut connection = self.service.db.main.acquire().await?;
         let parts = message_parts::take(&mut connection, &self.cluster, message).await?;
         if parts.len() != count {
             return Err(Error::Unavailable(format!("{} of a message's {count} parts were found", parts.len())));

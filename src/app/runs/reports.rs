@@ -42,7 +42,7 @@ impl ClusterControl {
     async fn take_group(&self, fence: Fence, reports: &[Report]) -> Answer<Vec<Ack>> {
         let preparing = Vec::from_iter(reports.iter().map(|report| self.prepare(report)));
         let prepared = join_all(preparing).await;
-        let (tx, _) = self.begin(&self.service.store.main, fence).await?;
+        let (tx, _) = self.begin(&self.service.db.main, fence).await?;
         let mut together = self.record_together(tx, &prepared).await.unwrap_or_default().into_iter();
         let deadline = Instant::now() + LOCK_PATIENCE;
         let mut acks = Vec::new();
@@ -105,7 +105,7 @@ impl ClusterControl {
 
     /// It fails only for what would fail every report: the fence has moved, or the database is away.
     async fn take_alone(&self, fence: Fence, own: &Prepared<'_>, deadline: Instant) -> Answer<Ack> {
-        let pool = &self.service.store.main;
+        let pool = &self.service.db.main;
         let run = &own.report.run;
         let mut recorded = self.record_alone(self.begin(pool, fence).await?.0, own, deadline).await;
         if let Err(error) = &recorded

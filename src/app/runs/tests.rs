@@ -48,9 +48,9 @@ impl Rig {
         let mut url: reqwest::Url = std::env::var("REGATTA_TEST_DATABASE_URL").unwrap().parse().unwrap();
         url.set_path(&database);
         let limits = Limits { executor_hold: Period::days(1), ..Limits::default() };
-        let store = Store::open(url.as_str(), url.as_str(), 4, 2).await.unwrap();
+        let db = Db::open(url.as_str(), url.as_str(), 4, 2).await.unwrap();
         let service =
-            Service::open(store, limits, Permits::default(), SecretKey::from_text(&SecretKey::generate()).unwrap())
+            Service::open(db, limits, Permits::default(), SecretKey::from_text(&SecretKey::generate()).unwrap())
                 .await
                 .unwrap();
         service.ensure_root(None).await.unwrap();
@@ -164,7 +164,7 @@ async fn a_report_that_fails_or_waits_for_a_lock_holds_back_no_other_of_its_batc
     let batch = [report(&first, "a", running()), report(&second, "b", unstorable)];
     assert_eq!(rig.control.report(rig.fence, &batch).await.unwrap(), [Ack::Accepted, Ack::Accepted]);
 
-    let mut holder = rig.service.store.main.begin().await.unwrap();
+    let mut holder = rig.service.db.main.begin().await.unwrap();
     crate::db::jobs::lock(&mut holder, &second.job).await.unwrap();
     let batch =
         [(&second, "b"), (&first, "a"), (&first, "a")].map(|(run, uid)| report(run, uid, ended(Verdict::Succeeded)));
@@ -294,7 +294,7 @@ async fn admission_stays_quick_behind_an_old_snapshot_and_a_flood_of_logs() {
     sqlx::raw_sql(passing_through).execute(&mut rig.connect().await).await.unwrap();
     rig.control.append_logs(rig.fence, &log_batch(&flooding, 1, vec![b'x'; 1 << 20])).await.unwrap();
     let _all_log_connections =
-        (rig.service.store.logs.acquire().await.unwrap(), rig.service.store.logs.acquire().await.unwrap());
+        (rig.service.db.logs.acquire().await.unwrap(), rig.service.db.logs.acquire().await.unwrap());
 
     let mut quickest = Duration::MAX;
     for _ in 0..5 {
@@ -315,7 +315,7 @@ async fn a_queue_of_more_sizes_than_a_pass_reads_is_admitted_whole_and_in_order(
     )
     .unwrap();
     rig.service.submit(&rig.root, Submission::of(jobs), None).await.unwrap();
-    while crate::app::scheduling::pass(&rig.service.store, 1100, &|| {}).await.unwrap().has_changed_jobs {}
+    while crate::app::scheduling::pass(&rig.service.db, 1100, &|| {}).await.unwrap().has_changed_jobs {}
     let first_ones = "SELECT count(*), max(number) - min(number) + 1 FROM jobs WHERE state = 'starting'";
     let admitted: (i64, i64) = sqlx::query_as(first_ones).fetch_one(&mut rig.connect().await).await.unwrap();
     assert_eq!(admitted, (1100, 1100));

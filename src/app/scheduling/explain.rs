@@ -57,7 +57,7 @@ impl Service {
             );
         }
         if let Some(Outlook { reason, mut pools, position }) =
-            scheduling::explain(&self.store, &mut connection, id, self.limits.runs_per_cluster).await?
+            scheduling::explain(&self.db, &mut connection, id, self.limits.runs_per_cluster).await?
         {
             let holdings =
                 pools.iter_mut().flat_map(|pool| &mut pool.shortages).flat_map(|shortage| &mut shortage.holders);

@@ -10,10 +10,10 @@ use regatta_model::job::demand::Toleration;
 use regatta_model::queue::Queue;
 use regatta_model::units::duration::Period;
 use regatta_scheduler::admit::decide;
-use regatta_scheduler::snapshot::{Candidate, ClusterRoom, Decision, Decisions, Holder, PREEMPTING, Snapshot};
+use regatta_scheduler::snapshot::{Candidate, ClusterRoom, Decision, Decisions, PREEMPTING, RunningJob, Snapshot};
 
 use super::time_budget::{Pulse, compute};
-use crate::db::catalogue::Catalogue;
+use crate::db::catalogue::CatalogueSnapshot;
 use crate::db::scheduling::admission::{self, JobRow};
 use crate::db::{self, Connection, clusters};
 
@@ -31,10 +31,10 @@ const LONGEST_LOOK: usize = 16;
 /// The lines that get a longer look share this many jobs among them.
 const JOBS_PER_LONG_LOOK: usize = 8192;
 
-pub struct Survey {
+pub struct SnapshotLoader {
     /// It is shared with the thread that decides.
     snapshot: Arc<Snapshot>,
-    catalogue: Arc<Catalogue>,
+    catalogue: Arc<CatalogueSnapshot>,
     has_all_runs: bool,
     /// By queue, each job with its number.
     lines: HashMap<String, Vec<(i64, Candidate)>>,
@@ -42,11 +42,11 @@ pub struct Survey {
     guest: Option<(i64, Candidate)>,
 }
 
-impl Survey {
+impl SnapshotLoader {
     /// Reads the runs of these queues, which make up whole cohorts.
     pub async fn begin(
         connection: &mut Connection,
-        catalogue: &Arc<Catalogue>,
+        catalogue: &Arc<CatalogueSnapshot>,
         queues: Vec<&Queue>,
         most_runs: u32,
     ) -> db::Result<Self> {
@@ -108,7 +108,7 @@ impl Survey {
                     .await?;
             let admits = decisions.waiting.iter().any(|decision| matches!(decision, Some(Decision::Admit(_))));
             let has_more_runs =
-                (admits || !decisions.contenders.is_empty()) && self.read_other_runs(connection).await?;
+                (admits || !decisions.blocked_queues.is_empty()) && self.read_other_runs(connection).await?;
             let too_short = &decisions.cut_short - &read_long;
             let times =
                 (JOBS_PER_LONG_LOOK / GLANCE.jobs / (read_long.len() + too_short.len()).max(1)).min(LONGEST_LOOK);
@@ -174,8 +174,8 @@ pub fn candidate(row: JobRow) -> Candidate {
     }
 }
 
-async fn holders(connection: &mut Connection, queues: &[&str]) -> db::Result<Vec<Holder>> {
-    let running = admission::live_runs(connection, queues).await?.into_iter().map(|(job, run)| Holder {
+async fn holders(connection: &mut Connection, queues: &[&str]) -> db::Result<Vec<RunningJob>> {
+    let running = admission::live_runs(connection, queues).await?.into_iter().map(|(job, run)| RunningJob {
         job: candidate(job),
         attempt: run.attempt,
         cluster: run.cluster,

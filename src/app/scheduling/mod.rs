@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 pub use gates::pass_on_endings;
-use loader::{Survey, candidate};
+use loader::{SnapshotLoader, candidate};
 use record::{Manner, record};
 use regatta_model::job::Reason;
 use regatta_model::job::explanation::PoolStanding;
@@ -19,7 +19,7 @@ use regatta_scheduler::snapshot::{Candidate, Decision, Snapshot};
 use time_budget::{Pulse, compute};
 
 use crate::db::scheduling::{admission, dirty_queues};
-use crate::db::{self, Connection, Lock, Store, Transaction};
+use crate::db::{self, Connection, Db, Lock, Transaction};
 
 const QUEUES_PER_PASS: usize = 100;
 /// How far back a job's place in line is counted.
@@ -36,45 +36,45 @@ pub struct Pass {
 /// One pass over the queues that have changed or that wait for more than their own quota.
 ///
 /// Checking and reserving happen in one transaction under one lock, so replicas cannot admit into the same room.
-pub async fn pass(store: &Store, most_runs: u32, pulse: Pulse<'_>) -> db::Result<Pass> {
-    match try_pass(store, most_runs, pulse, Manner::Together).await {
-        Err(error) if !db::is_transient(&error) => try_pass(store, most_runs, pulse, Manner::OneByOne).await,
+pub async fn pass(db: &Db, most_runs: u32, pulse: Pulse<'_>) -> db::Result<Pass> {
+    match try_pass(db, most_runs, pulse, Manner::Together).await {
+        Err(error) if !db::is_transient(&error) => try_pass(db, most_runs, pulse, Manner::OneByOne).await,
         outcome => outcome,
     }
 }
 
-async fn try_pass(store: &Store, most_runs: u32, pulse: Pulse<'_>, manner: Manner) -> db::Result<Pass> {
-    let mut tx = store.main.begin_keyed().await?;
+async fn try_pass(db: &Db, most_runs: u32, pulse: Pulse<'_>, manner: Manner) -> db::Result<Pass> {
+    let mut tx = db.main.begin_keyed().await?;
     db::lock(&mut tx, Lock::Scheduler).await?;
     let has_passed_on_endings = pass_on_endings(&mut tx, None).await?;
     let due = dirty_queues::take_due(&mut tx, QUEUES_PER_PASS as i64).await?;
-    let contenders = dirty_queues::contenders(&mut tx).await?;
+    let blocked_queues = dirty_queues::blocked_queues(&mut tx).await?;
     let mut pass =
         Pass { has_changed_jobs: has_passed_on_endings || due.len() == QUEUES_PER_PASS, first_failure: None };
-    if due.is_empty() && contenders.is_empty() {
+    if due.is_empty() && blocked_queues.is_empty() {
         return tx.commit().await.map(|()| pass);
     }
-    let catalogue = store.catalogue.current(&mut tx).await?;
-    let queues = catalogue.with_cohorts(due.iter().chain(&contenders));
+    let catalogue = db.catalogue.current(&mut tx).await?;
+    let queues = catalogue.with_cohorts(due.iter().chain(&blocked_queues));
     let is_draining = queues.iter().any(|queue| queue.state == QueueState::Draining);
     let names = Vec::from_iter(queues.iter().map(|queue| queue.name.as_str()));
-    if contenders.is_empty() && !is_draining && !admission::any_in_line(&mut tx, &names).await? {
+    if blocked_queues.is_empty() && !is_draining && !admission::any_in_line(&mut tx, &names).await? {
         return tx.commit().await.map(|()| pass);
     }
 
-    let mut survey = Survey::begin(&mut tx, &catalogue, queues, most_runs).await?;
-    let mut next_contenders = BTreeSet::new();
+    let mut loader = SnapshotLoader::begin(&mut tx, &catalogue, queues, most_runs).await?;
+    let mut next_blocked_queues = BTreeSet::new();
     // A queue that has just parked a job is a contender by that pass's decision.
-    if !contenders.is_empty() {
-        survey.read_other_runs(&mut tx).await?;
-        next_contenders.extend(unpark(&mut tx, survey.snapshot(), pulse).await?);
+    if !blocked_queues.is_empty() {
+        loader.read_other_runs(&mut tx).await?;
+        next_blocked_queues.extend(unpark(&mut tx, loader.snapshot(), pulse).await?);
     }
-    let decisions = survey.decide(&mut tx, pulse).await?;
-    let recorded = record(&mut tx, &survey.snapshot(), &decisions, manner).await?;
-    next_contenders.extend(decisions.contenders);
-    next_contenders.extend(recorded.unsettled);
-    if next_contenders != contenders.into_iter().collect() {
-        dirty_queues::set_contenders(&mut tx, &Vec::from_iter(next_contenders)).await?;
+    let decisions = loader.decide(&mut tx, pulse).await?;
+    let recorded = record(&mut tx, &loader.snapshot(), &decisions, manner).await?;
+    next_blocked_queues.extend(decisions.blocked_queues);
+    next_blocked_queues.extend(recorded.unsettled);
+    if next_blocked_queues != blocked_queues.into_iter().collect() {
+        dirty_queues::set_blocked_queues(&mut tx, &Vec::from_iter(next_blocked_queues)).await?;
     }
     tx.commit().await?;
     pass.has_changed_jobs |= recorded.has_changed_jobs;
@@ -90,7 +90,7 @@ async fn unpark(tx: &mut Transaction, snapshot: Arc<Snapshot>, pulse: Pulse<'_>)
     }
     let queues = Vec::from_iter(parked.iter().map(|job| job.queue.clone()));
     let freed = compute(tx, pulse, move |budget| {
-        let empty = regatta_scheduler::state::World::empty(&snapshot);
+        let empty = regatta_scheduler::state::ClusterState::empty(&snapshot);
         let is_freed = |job: &&Candidate| {
             let obstacle = snapshot
                 .queues
@@ -116,22 +116,17 @@ pub struct Outlook {
 }
 
 /// What the next pass would say of a job that could start. Nothing is changed.
-pub async fn explain(
-    store: &Store,
-    connection: &mut Connection,
-    id: &str,
-    most_runs: u32,
-) -> db::Result<Option<Outlook>> {
+pub async fn explain(db: &Db, connection: &mut Connection, id: &str, most_runs: u32) -> db::Result<Option<Outlook>> {
     let Some(job) = admission::eligible(connection, id).await? else { return Ok(None) };
     let position = admission::position(connection, &job, LAST_POSITION).await?;
-    let catalogue = store.catalogue.current(connection).await?;
-    let contenders = dirty_queues::contenders(connection).await?;
-    let queues = catalogue.with_cohorts(contenders.iter().chain([&job.queue]));
-    let mut survey = Survey::begin(connection, &catalogue, queues, most_runs).await?;
-    survey.include(job);
-    survey.read_other_runs(connection).await?;
-    let mut decisions = survey.decide(connection, &|| {}).await?.waiting;
-    let snapshot = survey.snapshot();
+    let catalogue = db.catalogue.current(connection).await?;
+    let blocked_queues = dirty_queues::blocked_queues(connection).await?;
+    let queues = catalogue.with_cohorts(blocked_queues.iter().chain([&job.queue]));
+    let mut loader = SnapshotLoader::begin(connection, &catalogue, queues, most_runs).await?;
+    loader.include(job);
+    loader.read_other_runs(connection).await?;
+    let mut decisions = loader.decide(connection, &|| {}).await?.waiting;
+    let snapshot = loader.snapshot();
     let Some(index) = snapshot.waiting.iter().position(|job| job.id == id) else { return Ok(None) };
     let reason = match decisions.swap_remove(index) {
         None => Reason::new("queued", "Waiting behind more jobs than the scheduler starts in one pass."),

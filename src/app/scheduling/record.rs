@@ -7,7 +7,7 @@ use regatta_model::job::lifecycle::NOT_READY;
 use regatta_model::job::run::{Outcome, RunId, Verdict};
 use regatta_model::job::{JobState, Reason};
 use regatta_scheduler::obstacles;
-use regatta_scheduler::snapshot::{Admission, Decision, Decisions, Eviction, Holder, Snapshot};
+use regatta_scheduler::snapshot::{Admission, Decision, Decisions, Eviction, RunningJob, Snapshot};
 
 use crate::db::jobs::Change;
 use crate::db::runs::{self, preemptions};
@@ -35,7 +35,7 @@ pub struct Recorded {
 
 /// One decision, and the jobs that it is for.
 enum Step<'a> {
-    Evict { holder: &'a Holder, eviction: &'a Eviction },
+    Evict { holder: &'a RunningJob, eviction: &'a Eviction },
     Decide { queue: &'a str, decision: &'a Decision, ids: Vec<&'a str> },
 }
 
@@ -146,7 +146,7 @@ async fn tell_to_wait(tx: &mut Transaction, queue: &str, ids: &[&str], reason: &
     Ok(!locked.is_empty())
 }
 
-async fn evict(tx: &mut Transaction, holder: &Holder, eviction: &Eviction) -> db::Result<bool> {
+async fn evict(tx: &mut Transaction, holder: &RunningJob, eviction: &Eviction) -> db::Result<bool> {
     let id = &holder.job.id;
     // Since the snapshot, the run may have started or ended.
     let expected = if holder.started_at.is_some() { JobState::Running } else { JobState::Starting };

@@ -121,14 +121,14 @@ impl Service {
         if query.since.zip(query.until).is_some_and(|(since, until)| since > until) {
             return Err(Error::invalid("since", "must not be after `until`"));
         }
-        let latest = jobs::standing(&mut *self.store.main.acquire().await?, id).await?.map_or(0, |job| job.attempts);
+        let latest = jobs::standing(&mut *self.db.main.acquire().await?, id).await?.map_or(0, |job| job.attempts);
         let attempt = query.run.unwrap_or(latest);
         if query.run.is_some() && !(1..=latest).contains(&attempt) {
             return Err(Error::invalid("run", format!("the job has had {latest} runs")));
         }
         let paging = Paging { limit: Some(1), cursor: Some(regatta_model::page::encode_cursor(attempt - 1)) };
         let Some(run) = self.runs(caller, id, &paging).await?.items.pop() else { return Ok(Statistics::default()) };
-        let mut connection = self.store.main.acquire().await?;
+        let mut connection = self.db.main.acquire().await?;
         let url = clusters::named(&mut connection, Some(&run.cluster))
             .await?
             .pop()
@@ -176,7 +176,7 @@ impl Service {
     }
 
     async fn requests_of_run(&self, caller: &Caller, job: &Job, attempt: i32) -> Result<RunRequests> {
-        let sizing = jobs::sizing(&mut *self.store.main.acquire().await?, &job.id).await?;
+        let sizing = jobs::sizing(&mut *self.db.main.acquire().await?, &job.id).await?;
         let mut memory_scale = 1.0;
         if let Some(step) = job.spec.retry.memory_factor.filter(|_| sizing.memory_factor > 1.0) {
             let runs = self.runs(caller, &job.id, &Paging { limit: Some(MOST_RUNS), cursor: None }).await?;

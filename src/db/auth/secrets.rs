@@ -7,22 +7,22 @@ use crate::db::{Connection, Result};
 
 /// Whose secret it is.
 #[derive(Clone, Copy, Debug)]
-pub enum Holder<'a> {
+pub enum SecretOwner<'a> {
     User(&'a str),
     Queue(&'a str),
 }
 
-impl<'a> Holder<'a> {
+impl<'a> SecretOwner<'a> {
     /// As the unique index spells it: the user and the queue, one of them empty.
     fn key(self) -> (&'a str, &'a str) {
         match self {
-            Holder::User(name) => (name, ""),
-            Holder::Queue(name) => ("", name),
+            SecretOwner::User(name) => (name, ""),
+            SecretOwner::Queue(name) => ("", name),
         }
     }
 }
 
-pub async fn put(connection: &mut Connection, holder: Holder<'_>, name: &str, sealed: &[u8]) -> Result<Secret> {
+pub async fn put(connection: &mut Connection, holder: SecretOwner<'_>, name: &str, sealed: &[u8]) -> Result<Secret> {
     let (user, queue) = holder.key();
     sqlx::query_as!(
         Secret,
@@ -38,7 +38,7 @@ pub async fn put(connection: &mut Connection, holder: Holder<'_>, name: &str, se
     .await
 }
 
-pub async fn sealed(connection: &mut Connection, holder: Holder<'_>, name: &str) -> Result<Option<Vec<u8>>> {
+pub async fn sealed(connection: &mut Connection, holder: SecretOwner<'_>, name: &str) -> Result<Option<Vec<u8>>> {
     let (user, queue) = holder.key();
     sqlx::query_scalar!(
         "SELECT sealed FROM secrets WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",
@@ -50,7 +50,11 @@ pub async fn sealed(connection: &mut Connection, holder: Holder<'_>, name: &str)
     .await
 }
 
-pub async fn list(connection: &mut Connection, holder: Holder<'_>, window: &Window<String>) -> Result<Vec<Secret>> {
+pub async fn list(
+    connection: &mut Connection,
+    holder: SecretOwner<'_>,
+    window: &Window<String>,
+) -> Result<Vec<Secret>> {
     let (user, queue) = holder.key();
     sqlx::query_as!(
         Secret,
@@ -65,7 +69,7 @@ pub async fn list(connection: &mut Connection, holder: Holder<'_>, window: &Wind
     .await
 }
 
-pub async fn delete(connection: &mut Connection, holder: Holder<'_>, name: &str) -> Result<bool> {
+pub async fn delete(connection: &mut Connection, holder: SecretOwner<'_>, name: &str) -> Result<bool> {
     let (user, queue) = holder.key();
     let delete = sqlx::query!(
         "DELETE FROM secrets WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",

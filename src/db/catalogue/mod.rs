@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::{Connection, Result};
 
-pub struct Catalogue {
+pub struct CatalogueSnapshot {
     pub revision: Uuid,
     pub queues: BTreeMap<String, Queue>,
     /// With nothing in use, so that it tells what could ever be had.
@@ -26,7 +26,7 @@ pub struct Catalogue {
     pub volumes: Vec<Volume>,
 }
 
-impl Catalogue {
+impl CatalogueSnapshot {
     /// The named queues and all that share a cohort with one of them. Some may come twice.
     pub fn with_cohorts<'a>(&self, names: impl Iterator<Item = &'a String>) -> Vec<&Queue> {
         let named = Vec::from_iter(names.filter_map(|name| self.queues.get(name)));
@@ -42,26 +42,26 @@ pub async fn revision(connection: &mut Connection) -> Result<Uuid> {
 }
 
 #[derive(Default)]
-pub struct Cache(Mutex<Option<Arc<Catalogue>>>);
+pub struct Cache(Mutex<Option<Arc<CatalogueSnapshot>>>);
 
 impl Cache {
-    fn kept(&self) -> MutexGuard<'_, Option<Arc<Catalogue>>> {
+    fn kept(&self) -> MutexGuard<'_, Option<Arc<CatalogueSnapshot>>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn at(&self, revision: Uuid) -> Option<Arc<Catalogue>> {
+    pub fn at(&self, revision: Uuid) -> Option<Arc<CatalogueSnapshot>> {
         self.kept().clone().filter(|kept| kept.revision == revision)
     }
 
     /// Not for a transaction that has changed the catalogue, since the revision moves only at commit.
-    pub async fn current(&self, connection: &mut Connection) -> Result<Arc<Catalogue>> {
+    pub async fn current(&self, connection: &mut Connection) -> Result<Arc<CatalogueSnapshot>> {
         // The revision is read first, so what is kept under it is never older.
         let revision = revision(connection).await?;
         if let Some(kept) = self.at(revision) {
             return Ok(kept);
         }
         let queues = queues::named(connection, None).await?;
-        let catalogue = Arc::new(Catalogue {
+        let catalogue = Arc::new(CatalogueSnapshot {
             revision,
             ledger: Ledger::new(&queues),
             queues: queues.into_iter().map(|queue| (queue.name.clone(), queue)).collect(),

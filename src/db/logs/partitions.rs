@@ -6,7 +6,7 @@
 use chrono::{Days, NaiveDate, TimeDelta};
 use sqlx::{AssertSqlSafe, Connection as _};
 
-use crate::db::{Connection, Lock, Result, Store};
+use crate::db::{Connection, Db, Lock, Result};
 
 const NAME: &str = "log_chunks_%Y%m%d";
 /// Partitions are made well ahead, so that a few failed passes never leave a day without one.
@@ -54,8 +54,8 @@ async fn missing_days(connection: &mut Connection) -> Result<Vec<NaiveDate>> {
 }
 
 /// Makes the partitions for today and the coming days.
-pub async fn create_ahead(store: &Store) -> Result<()> {
-    let mut tx = store.main.begin().await?;
+pub async fn create_ahead(db: &Db) -> Result<()> {
+    let mut tx = db.main.begin().await?;
     if missing_days(&mut tx).await?.is_empty() {
         return tx.commit().await;
     }
@@ -83,12 +83,12 @@ async fn expired(connection: &mut Connection, keep: TimeDelta) -> Result<Vec<Par
 }
 
 /// Drops the partitions whose whole day is more than `keep` ago. While a backup reads them, this fails with a timeout.
-pub async fn drop_expired(store: &Store, keep: TimeDelta) -> Result<()> {
-    if expired(&mut *store.main.acquire().await?, keep).await?.is_empty() {
+pub async fn drop_expired(db: &Db, keep: TimeDelta) -> Result<()> {
+    if expired(&mut *db.main.acquire().await?, keep).await?.is_empty() {
         return Ok(());
     }
     // Detaching concurrently cannot be done in a transaction, so the timeout and the lock belong to a session.
-    let mut session = store.open_session().await?;
+    let mut session = db.open_session().await?;
     sqlx::query!("SET lock_timeout = '500ms'").execute(&mut session).await?;
     crate::db::lock_for_session(&mut session, Lock::LogPartitions).await?;
     for partition in expired(&mut session, keep).await? {

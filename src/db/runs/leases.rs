@@ -4,7 +4,7 @@ use regatta_model::job::completion::Completion;
 use regatta_model::job::demand::Demand;
 use regatta_model::job::run::{ObjectRef, Outcome, RunId};
 use regatta_model::job::spec::JobSpec;
-use regatta_model::protocol::{Domain, Lease, Surroundings};
+use regatta_model::protocol::{Domain, Lease, RunSettings};
 use regatta_model::units::resources::Resources;
 use sqlx::types::Json;
 
@@ -73,11 +73,11 @@ pub async fn of_jobs(connection: &mut Connection, jobs: &[&str], cluster: &str) 
             groups: row.groups,
             namespace: row.namespace,
             requests: row.requests,
-            surroundings: Surroundings {
+            run_settings: RunSettings {
                 domains: row.domains.0,
                 bad_nodes: row.demand.bad_nodes,
                 excludes_bad_nodes: row.excludes_bad_nodes,
-                ..Surroundings::default()
+                ..RunSettings::default()
             },
             spec: row.spec.with_memory_times(row.memory_factor),
             secret_values: Vec::new(),

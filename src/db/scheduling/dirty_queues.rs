@@ -28,11 +28,11 @@ pub async fn plan_round(connection: &mut Connection) -> Result<()> {
     Ok(())
 }
 
-pub async fn contenders(connection: &mut Connection) -> Result<Vec<String>> {
+pub async fn blocked_queues(connection: &mut Connection) -> Result<Vec<String>> {
     sqlx::query_scalar!("SELECT queue FROM contenders ORDER BY queue").fetch_all(connection).await
 }
 
-pub async fn set_contenders(tx: &mut Transaction, queues: &[String]) -> Result<()> {
+pub async fn set_blocked_queues(tx: &mut Transaction, queues: &[String]) -> Result<()> {
     sqlx::query!(
         "WITH settled AS (DELETE FROM contenders WHERE queue <> ALL($1))
          INSERT INTO contenders SELECT unnest($1::text[]) ON CONFLICT DO NOTHING",

@@ -1,7 +1,7 @@
 //! Logging in, users and grants.
 
 use axum::extract::{Request, State};
-use regatta_model::auth::secret::Hidden;
+use regatta_model::auth::secret::SecretString;
 use regatta_model::auth::{Credentials, Grant, NewGrant, NewUser, ROOT, Role, User};
 use regatta_model::names;
 use serde_json::json;
@@ -21,13 +21,14 @@ const WEAK: (&str, &str) = ("InvalidArguments", "UserPasswordWeak");
 /// An unknown name is answered like a wrong password.
 pub async fn login(State(app): State<App>, ClientAddress(from): ClientAddress, request: Request) -> Reply {
     let fields = Fields::parse(&read(request, LOGIN_LIMIT).await?)?;
-    let credentials = Credentials { username: fields.text("username")?, password: Hidden(fields.text("password")?) };
+    let credentials =
+        Credentials { username: fields.text("username")?, password: SecretString(fields.text("password")?) };
     let login = app.service.login(credentials, from).await.recode(&[("AuthInvalidToken", "AuthFailed")])?;
     Ok(json!({"authorization": login.token}).into())
 }
 
 pub async fn create_user(Posted(call, fields): Posted) -> Reply {
-    let (name, password) = (fields.text("username")?, Some(Hidden(fields.text("password")?)));
+    let (name, password) = (fields.text("username")?, Some(SecretString(fields.text("password")?)));
     names::account(&name).map_err(|why| Failure::of("InvalidNamePattern", why))?;
     let user = NewUser { name, kind: None, password, admin: false, groups: Vec::new() };
     let created = call.service.create_user(&call.caller, user).await.recode(&[
@@ -57,7 +58,7 @@ pub async fn list_users(call: Call) -> Reply {
 
 pub async fn set_password(ClientAddress(from): ClientAddress, Posted(call, fields): Posted) -> Answer<()> {
     call.service
-        .set_password(&call.caller, &call.name, Hidden(fields.text("password")?), from)
+        .set_password(&call.caller, &call.name, SecretString(fields.text("password")?), from)
         .await
         .recode(&[NO_USER, WEAK])
         .map(drop)

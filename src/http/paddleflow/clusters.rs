@@ -31,14 +31,14 @@ fn status(cluster: &Cluster) -> &'static str {
 }
 
 async fn views(call: &Call, clusters: &[Cluster]) -> Answer<Vec<(String, Value)>> {
-    let stamps = call.service.stamps("cluster").await?;
+    let timestamps = call.service.timestamps("cluster").await?;
     let view = |cluster: &Cluster| {
         let (name, note) =
             (&cluster.settings.name, |key: &str| cluster.settings.annotations.get(&format!("{NOTE}{key}")));
         let namespaces: Option<Vec<String>> = note("namespaceList").and_then(|text| serde_json::from_str(text).ok());
         let mut item = json!({"clusterName": their_name("cluster", name), "status": status(cluster), "credential": "", "namespaceList": namespaces});
         NOTES.iter().for_each(|(key, default)| item[key] = note(key).map_or(*default, String::as_str).into());
-        stamped("cluster", name, stamps.get(name), item)
+        stamped("cluster", name, timestamps.get(name), item)
     };
     Ok(clusters.iter().map(view).collect())
 }

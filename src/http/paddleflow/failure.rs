@@ -4,11 +4,11 @@ use axum::Json;
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use serde_json::{Value, json};
 
 use crate::app::Error;
-use crate::http::problem::{RETRY_SECONDS, Refusal};
+use crate::http::problem::{ApiError, RETRY_SECONDS};
 
 const REQUEST_ID: &str = "x-pf-request-id";
 
@@ -54,21 +54,21 @@ impl From<Error> for Failure {
             Error::Conflict { code: "already_exists", .. } => "DuplicatedName",
             Error::Conflict { .. } => "ActionNotAllowed",
             Error::Busy | Error::Unavailable(_) | Error::Upstream(_) | Error::Internal(_) => {
-                return Refusal::from(error).into();
+                return ApiError::from(error).into();
             }
         };
         Self::of(code, error.to_string())
     }
 }
 
-impl From<Faults> for Failure {
-    fn from(faults: Faults) -> Self {
+impl From<ValidationErrors> for Failure {
+    fn from(faults: ValidationErrors) -> Self {
         Error::Invalid(faults).into()
     }
 }
 
-impl From<Refusal> for Failure {
-    fn from(refusal: Refusal) -> Self {
+impl From<ApiError> for Failure {
+    fn from(refusal: ApiError) -> Self {
         Self::new(refusal.status, code_of(refusal.status), refusal.detail)
     }
 }

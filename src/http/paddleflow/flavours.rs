@@ -42,11 +42,11 @@ pub fn find<'a>(known: &'a [Flavour], name: &str) -> Answer<&'a Flavour> {
 }
 
 async fn views(call: &Call, flavours: &[Flavour]) -> Answer<Vec<(String, Value)>> {
-    let stamps = call.service.stamps("flavour").await?;
+    let timestamps = call.service.timestamps("flavour").await?;
     let view = |flavour: &Flavour| {
         let mut item = spell(&flavour.resources, "");
         (item["name"], item["scalarResources"]) = (flavour.name.as_str().into(), item["scalarResources"].take());
-        stamped("flavour", &flavour.name, stamps.get(&flavour.name), item)
+        stamped("flavour", &flavour.name, timestamps.get(&flavour.name), item)
     };
     Ok(flavours.iter().map(view).collect())
 }

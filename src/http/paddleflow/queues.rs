@@ -53,7 +53,7 @@ pub fn place(queue: &Queue, clusters: &[Cluster]) -> (String, String) {
 }
 
 async fn views(call: &Call, queues: &[Queue]) -> Answer<Vec<(String, Value)>> {
-    let (stamps, clusters) = (call.service.stamps("queue").await?, clusters(call).await?);
+    let (timestamps, clusters) = (call.service.timestamps("queue").await?, clusters(call).await?);
     let view = |queue: &Queue| {
         let ([least, most], (cluster, namespace)) = (bounds(queue), place(queue, &clusters));
         let mut item = json!({
@@ -75,7 +75,7 @@ async fn views(call: &Call, queues: &[Queue]) -> Answer<Vec<(String, Value)>> {
         if !policy.is_empty() {
             item["schedulingPolicy"] = policy.into();
         }
-        stamped("queue", &queue.name, stamps.get(&queue.name), item)
+        stamped("queue", &queue.name, timestamps.get(&queue.name), item)
     };
     Ok(queues.iter().map(view).collect())
 }

@@ -45,8 +45,8 @@ pub fn parse_time(field: &str, text: &str, code: &'static str) -> Answer<NaiveDa
 }
 
 /// Adds an item's id and times, and gives it with the key that sorts the oldest first.
-pub fn stamped(kind: &str, name: &str, stamps: Option<&[DateTime; 2]>, mut item: Value) -> (String, Value) {
-    let [created, updated] = stamps.copied().unwrap_or_default();
+pub fn stamped(kind: &str, name: &str, timestamps: Option<&[DateTime; 2]>, mut item: Value) -> (String, Value) {
+    let [created, updated] = timestamps.copied().unwrap_or_default();
     (item["id"], item["createTime"], item["updateTime"]) =
         (id_of(kind, name).into(), time(created).into(), time(updated).into());
     (order(created, name), item)

@@ -11,7 +11,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::http::App;
-use crate::http::extract::{Body, Document, Name};
+use crate::http::extract::{Body, Name, OneDocument};
 use crate::http::problem::Answer;
 use crate::http::query::Query;
 
@@ -68,7 +68,7 @@ async fn update_queue(
     State(app): State<App>,
     caller: Caller,
     Name(name): Name,
-    Document(patch): Document,
+    OneDocument(patch): OneDocument,
 ) -> Answer<Json<Queue>> {
     Ok(Json(app.service.update_queue(&caller, &name, patch).await?))
 }
@@ -115,7 +115,7 @@ async fn update_flavour(
     State(app): State<App>,
     caller: Caller,
     Name(name): Name,
-    Document(patch): Document,
+    OneDocument(patch): OneDocument,
 ) -> Answer<Json<Flavour>> {
     Ok(Json(app.service.update_flavour(&caller, &name, patch).await?))
 }
@@ -162,7 +162,7 @@ async fn update_volume(
     State(app): State<App>,
     caller: Caller,
     Name(name): Name,
-    Document(patch): Document,
+    OneDocument(patch): OneDocument,
 ) -> Answer<Json<Volume>> {
     Ok(Json(app.service.update_volume(&caller, &name, patch).await?))
 }
@@ -209,7 +209,7 @@ async fn update_pool(
     State(app): State<App>,
     caller: Caller,
     Name(name): Name,
-    Document(patch): Document,
+    OneDocument(patch): OneDocument,
 ) -> Answer<Json<Pool>> {
     Ok(Json(app.service.update_pool(&caller, &name, patch).await?))
 }

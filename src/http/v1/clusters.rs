@@ -11,7 +11,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::http::App;
-use crate::http::extract::{Body, Document, Name};
+use crate::http::extract::{Body, Name, OneDocument};
 use crate::http::problem::Answer;
 use crate::http::query::Query;
 
@@ -56,7 +56,7 @@ async fn update_cluster(
     State(app): State<App>,
     caller: Caller,
     Name(name): Name,
-    Document(patch): Document,
+    OneDocument(patch): OneDocument,
 ) -> Answer<Json<Cluster>> {
     Ok(Json(app.service.update_cluster(&caller, &name, patch).await?))
 }

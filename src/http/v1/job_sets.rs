@@ -16,7 +16,7 @@ use utoipa_axum::routes;
 use super::submissions;
 use crate::app::SetName;
 use crate::http::App;
-use crate::http::extract::{Body, Document, Name};
+use crate::http::extract::{Body, Name, OneDocument};
 use crate::http::problem::Answer;
 use crate::http::query::Query;
 
@@ -100,7 +100,7 @@ async fn rerun_job_set(
     caller: Caller,
     Name(name): Name,
     headers: HeaderMap,
-    Document(overrides): Document,
+    OneDocument(overrides): OneDocument,
 ) -> Answer<Response> {
     let key = submissions::idempotency_key(&headers)?;
     submissions::created_batch(app.service.rerun_job_set(&caller, &name, overrides, key).await?).await

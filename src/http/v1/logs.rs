@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use regatta_model::auth::Caller;
 use regatta_model::job::log::{LogQuery, LogRecord, PlainText};
 use regatta_model::page::Page;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -99,7 +99,7 @@ fn as_events(app: App, caller: Caller, mut reader: LogReader) -> Response {
 async fn as_page(mut reader: LogReader, query: &LogQuery, patience: Duration) -> Answer<Page<LogRecord>> {
     let limit = query.limit.unwrap_or(DEFAULT_RECORDS);
     if !(1..=MAX_RECORDS).contains(&limit) {
-        return Err(Faults::of("limit", format!("must be from 1 to {MAX_RECORDS}")).into());
+        return Err(ValidationErrors::of("limit", format!("must be from 1 to {MAX_RECORDS}")).into());
     }
     let (mut items, mut bytes) = (Vec::<LogRecord>::new(), 0);
     loop {

@@ -22,7 +22,7 @@ pub fn routes() -> OpenApiRouter<App> {
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
-struct Holder {
+struct SecretOwner {
     /// This queue's secrets, instead of the caller's own.
     queue: Option<String>,
 }
@@ -38,22 +38,22 @@ async fn put_secret(
 }
 
 /// List secrets, without their values
-#[utoipa::path(get, path = "/secrets", tag = "secrets", params(Holder, Paging), responses((status = 200, body = Page<Secret>)))]
+#[utoipa::path(get, path = "/secrets", tag = "secrets", params(SecretOwner, Paging), responses((status = 200, body = Page<Secret>)))]
 async fn list_secrets(
     State(app): State<App>,
     caller: Caller,
-    Query(holder, paging): Query<Holder, Paging>,
+    Query(holder, paging): Query<SecretOwner, Paging>,
 ) -> Answer<Json<Page<Secret>>> {
     Ok(Json(app.service.list_secrets(&caller, holder.queue.as_deref(), &paging).await?))
 }
 
 /// Delete a secret
-#[utoipa::path(delete, path = "/secrets/{name}", tag = "secrets", params(("name" = String, Path), Holder), responses((status = 204)))]
+#[utoipa::path(delete, path = "/secrets/{name}", tag = "secrets", params(("name" = String, Path), SecretOwner), responses((status = 204)))]
 async fn delete_secret(
     State(app): State<App>,
     caller: Caller,
     Name(name): Name,
-    Query(holder, _): Query<Holder>,
+    Query(holder, _): Query<SecretOwner>,
 ) -> Answer<StatusCode> {
     app.service.delete_secret(&caller, holder.queue.as_deref(), &name).await?;
     Ok(StatusCode::NO_CONTENT)

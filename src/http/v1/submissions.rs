@@ -4,11 +4,11 @@ use axum::extract::State;
 use axum::http::{HeaderMap, HeaderName, StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use regatta_model::auth::Caller;
-use regatta_model::input::Node;
+use regatta_model::input::Document;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::job::submission::Submission;
 use regatta_model::job::{Batch, DryRun, Job, SubmittedBatch};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
@@ -16,8 +16,8 @@ use utoipa_axum::routes;
 
 use crate::app::Submitted;
 use crate::app::shared::memory;
-use crate::http::extract::{BATCH_LIMIT, Document, Documents, Name};
-use crate::http::problem::{Answer, Refusal};
+use crate::http::extract::{BATCH_LIMIT, Documents, Name, OneDocument};
+use crate::http::problem::{Answer, ApiError};
 use crate::http::query::Query;
 use crate::http::{App, PREFIX, answer};
 
@@ -97,26 +97,29 @@ async fn rerun_job(
     caller: Caller,
     Name(id): Name,
     headers: HeaderMap,
-    Document(overrides): Document,
+    OneDocument(overrides): OneDocument,
 ) -> Answer<Response> {
     created(app.service.rerun(&caller, &id, overrides, idempotency_key(&headers)?).await?).await
 }
 
-pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, Faults> {
+pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, ValidationErrors> {
     headers
         .get("idempotency-key")
-        .map(|key| key.to_str().map_err(|_| Faults::of("Idempotency-Key", "must be ASCII")))
+        .map(|key| key.to_str().map_err(|_| ValidationErrors::of("Idempotency-Key", "must be ASCII")))
         .transpose()
 }
 
-async fn decode(documents: Vec<Node>, decoder: fn(&[Node]) -> Result<Submission, Faults>) -> Answer<Submission> {
+async fn decode(
+    documents: Vec<Document>,
+    decoder: fn(&[Document]) -> Result<Submission, ValidationErrors>,
+) -> Answer<Submission> {
     let (needed, documents) = memory::compute(move || (Submission::memory_needed(&documents), documents)).await?;
     memory::reserve(needed?).await?;
     Ok(memory::compute(move || decoder(&documents)).await??)
 }
 
 async fn created(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
-    let job = jobs.into_iter().next().ok_or_else(|| Refusal::internal("a submission made no job"))?;
+    let job = jobs.into_iter().next().ok_or_else(|| ApiError::internal("a submission made no job"))?;
     let location = [(header::LOCATION, format!("{PREFIX}/jobs/{}", job.id))];
     let body = answer::json(job).await?;
     Ok((StatusCode::CREATED, location, AppendHeaders(replayed.then_some((REPLAYED, "true"))), body).into_response())

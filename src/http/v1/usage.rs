@@ -6,7 +6,7 @@ use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use regatta_model::auth::Caller;
 use regatta_model::job::statistics::{Statistics, StatisticsQuery};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::queue::usage::{Usage, UsageQuery};
 use regatta_model::text::unknown;
 use utoipa_axum::router::OpenApiRouter;
@@ -36,7 +36,7 @@ async fn get_usage(
             .and_then(|accept| accept.to_str().ok())
             .is_some_and(|accept| accept.contains("text/csv")),
         Some(format @ ("csv" | "json")) => format == "csv",
-        Some(other) => return Err(Faults::of("format", unknown("format", other, &["json", "csv"])).into()),
+        Some(other) => return Err(ValidationErrors::of("format", unknown("format", other, &["json", "csv"])).into()),
     };
     let usage = app.service.usage(&caller, &query).await?;
     Ok(if as_csv {

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, ensure};
 use postgres::Postgres;
-use regatta_model::auth::secret::Hidden;
+use regatta_model::auth::secret::SecretString;
 
 use super::listener::Listener;
 use super::settings::{BackendChoice, Settings};
@@ -51,7 +51,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     // What a server that was killed has left of its jobs' working directories.
     let _ = fs::remove_dir_all(folder.join("pods"));
     let mut postgres = Postgres::start(&folder).await?;
-    settings.database_url = Some(Hidden(postgres.url.clone()));
+    settings.database_url = Some(SecretString(postgres.url.clone()));
 
     let serving = async {
         let url = listener.url();

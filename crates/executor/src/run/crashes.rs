@@ -9,7 +9,7 @@ use regatta_model::job::run::{Outcome, RunId, Verdict};
 use regatta_model::protocol::{LEFT_RUNNING, Lease, Progress, Report};
 use tokio::sync::watch;
 
-use super::{Enlistment, Orders, drive};
+use super::{Orders, StartPermit, drive};
 use crate::term::Shared;
 
 const MOST_CRASHES: u32 = 3;
@@ -29,14 +29,14 @@ pub async fn drive_guarded(
     shared: Arc<Shared>,
     lease: Box<Lease>,
     orders: watch::Receiver<Orders>,
-    enlistment: Enlistment,
+    start_permit: StartPermit,
 ) {
     let run = lease.run.clone();
     let crashes = shared.crashes.counts().remove(&run).unwrap_or(0);
     if crashes >= MOST_CRASHES {
         return Box::pin(give_up(&shared, &lease)).await;
     }
-    if AssertUnwindSafe(drive(shared.clone(), lease.into(), orders, enlistment)).catch_unwind().await.is_err() {
+    if AssertUnwindSafe(drive(shared.clone(), lease.into(), orders, start_permit)).catch_unwind().await.is_err() {
         tracing::error!("the run's driver crashed, and the run will be leased again");
         shared.crashes.counts().insert(run, crashes + 1);
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::Reason;
 use regatta_model::job::run::{ObjectRef, Outcome, Verdict};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::protocol::{Lease, Progress};
 use regatta_render::kinds::{self, POD};
 use regatta_render::{Completion, Json, Kind, Rendered, handover, metadata};
@@ -44,7 +44,7 @@ impl Driver {
             let info = ClusterInfo { preferences, ..self.shared.info.borrow().clone() };
             self.workloads = loop {
                 let created = self.submit(&lease, &info).await?;
-                self.enlistment.take_if(|_| created.is_err() || lease.surroundings.kueue.is_some());
+                self.start_permit.take_if(|_| created.is_err() || lease.run_settings.kueue.is_some());
                 match created {
                     Ok(workloads) => break workloads,
                     Err(error) => self.after_failure(error, &mut tries).await?,
@@ -64,14 +64,14 @@ impl Driver {
         while !lease.released
             && let Err(error) = self.release_all(&lease).await
         {
-            self.enlistment = None;
+            self.start_permit = None;
             self.after_failure(error, &mut tries).await?;
         }
         Ok(())
     }
 
     /// Rendering a large job takes long, so it is done off the async threads.
-    async fn render(&self, lease: Arc<Lease>, info: ClusterInfo) -> Result<Rendered, Faults> {
+    async fn render(&self, lease: Arc<Lease>, info: ClusterInfo) -> Result<Rendered, ValidationErrors> {
         let shared = self.shared.clone();
         let rendering = tokio::task::spawn_blocking(move || {
             let context = regatta_render::Context {
@@ -81,14 +81,14 @@ impl Driver {
                 cluster: &shared.cluster,
                 info: &info,
                 namespace: &lease.namespace,
-                surroundings: &lease.surroundings,
+                run_settings: &lease.run_settings,
                 secret_values: lease.objects.is_empty().then_some(lease.secret_values.as_slice()),
             };
             regatta_render::render(&lease.spec, &context)
         });
         match rendering.await {
             Ok(rendered) => rendered,
-            Err(error) if error.is_panic() => Err(Faults::of("", format!("rendering it failed: {error}"))),
+            Err(error) if error.is_panic() => Err(ValidationErrors::of("", format!("rendering it failed: {error}"))),
             // The process is exiting, which says nothing of the job.
             Err(_) => std::future::pending().await,
         }
@@ -148,7 +148,7 @@ impl Driver {
         let (submitter, settings) = (&self.shared.submitter, self.shared.settings());
         // The pods of other kinds are completed by their operators, and Kueue's webhook has rules for bare pods.
         let is_plain =
-            rendered.workloads.iter().all(|workload| workload["kind"] == "Job") && lease.surroundings.kueue.is_none();
+            rendered.workloads.iter().all(|workload| workload["kind"] == "Job") && lease.run_settings.kueue.is_none();
         for (set, template) in rendered.pod_sets.iter().filter(|_| is_plain) {
             let likeness =
                 format!("{} {} {} {}", self.namespace, lease.owner, set.role, template.at("/spec/containers/0/image"));
@@ -211,7 +211,7 @@ impl Driver {
     async fn release_all(&self, lease: &Lease) -> backend::Result<()> {
         for workload in &self.workloads {
             let runtime = kinds::find(&workload.api_version, &workload.kind);
-            if let Some(patch) = runtime.and_then(|runtime| handover::release(runtime, &lease.surroundings)) {
+            if let Some(patch) = runtime.and_then(|runtime| handover::release(runtime, &lease.run_settings)) {
                 self.shared.backend.patch(&self.namespace, workload, &patch).await?;
             }
         }

@@ -19,7 +19,7 @@ use regatta_model::job::run::{Endpoint, ObjectRef, Outcome, RunId, Task};
 use regatta_model::protocol::{Ack, Lease, Progress, Report};
 use regatta_render::kinds::{self, POD};
 use regatta_render::{Completion, PodView, metadata};
-use submitter::Enlistment;
+use submitter::StartPermit;
 pub use submitter::Submitter;
 use tokio::sync::watch;
 
@@ -59,14 +59,14 @@ struct Driver {
     /// What the server has, tasks by UID.
     reported_tasks: HashMap<String, Task>,
     reported_progress: Option<Progress>,
-    enlistment: Option<Enlistment>,
+    start_permit: Option<StartPermit>,
     refused_reads: Refusals,
     /// The revision of the job whose labels and annotations the cluster has called invalid.
     refused_metadata: Option<i32>,
     is_winding_down: bool,
 }
 
-async fn drive(shared: Arc<Shared>, lease: Arc<Lease>, orders: watch::Receiver<Orders>, enlistment: Enlistment) {
+async fn drive(shared: Arc<Shared>, lease: Arc<Lease>, orders: watch::Receiver<Orders>, start_permit: StartPermit) {
     let mut driver = Driver {
         view: shared.cache.subscribe(&lease.run, &lease.namespace),
         shipper: Shipper::start(shared.clone(), &lease),
@@ -78,7 +78,7 @@ async fn drive(shared: Arc<Shared>, lease: Arc<Lease>, orders: watch::Receiver<O
         strangers: HashSet::new(),
         reported_tasks: lease.tasks.iter().map(|task| (task.uid.clone(), task.clone())).collect(),
         reported_progress: None,
-        enlistment: Some(enlistment),
+        start_permit: Some(start_permit),
         refused_reads: Refusals::default(),
         refused_metadata: None,
         is_winding_down: false,
@@ -91,7 +91,7 @@ async fn drive(shared: Arc<Shared>, lease: Arc<Lease>, orders: watch::Receiver<O
         Err(halt) => halt,
     };
     if let Halt::Stop(outcome) = halt {
-        driver.enlistment = None;
+        driver.start_permit = None;
         driver.is_winding_down = true;
         Box::pin(driver.wind_down(*outcome)).await;
     }

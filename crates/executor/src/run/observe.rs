@@ -28,7 +28,7 @@ const FIRST_WARNINGS: Duration = Duration::from_secs(2);
 const RAREST_WARNINGS: Duration = Duration::from_secs(60);
 
 /// What a driver remembers between looks. A successor starts afresh, and so is only more patient.
-struct Watchfulness {
+struct ObserveState {
     began: Instant,
     started_at: Option<DateTime>,
     warnings: Vec<Warning>,
@@ -45,7 +45,7 @@ struct Watchfulness {
 impl Driver {
     pub(super) async fn observe(&mut self) -> Halt {
         let (began, started_at) = (Instant::now(), self.orders.borrow().started_at);
-        let mut state = Watchfulness {
+        let mut state = ObserveState {
             began,
             started_at,
             warnings: Vec::new(),
@@ -64,14 +64,14 @@ impl Driver {
     }
 
     /// Says how long the next look may wait if nothing happens.
-    async fn observe_once(&mut self, state: &mut Watchfulness) -> Result<Duration, Halt> {
+    async fn observe_once(&mut self, state: &mut ObserveState) -> Result<Duration, Halt> {
         self.check_for_stop()?;
         if self.completion.spawned.is_some() && Instant::now() >= state.next_adoption {
             self.adopt_spawned().await;
             state.next_adoption = Instant::now() + ADOPTION_TICK;
         }
         let mut objects = self.refresh().await;
-        self.enlistment.take_if(|_| !objects.pods.is_empty() || state.began.elapsed() > FIRST_POD);
+        self.start_permit.take_if(|_| !objects.pods.is_empty() || state.began.elapsed() > FIRST_POD);
         let mut assessment = self.assess(&objects, &state.warnings);
         let is_contested = objects.pods.len() > 1
             && matches!(&assessment, Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome) if outcome.failure.is_some());
@@ -113,7 +113,7 @@ impl Driver {
         mut progress: Progress,
         wait: Option<Wait>,
         objects: &Objects,
-        state: &mut Watchfulness,
+        state: &mut ObserveState,
     ) -> Result<Duration, Halt> {
         let (settings, silence) = (self.shared.settings(), self.check_silences(objects).await?);
         if let (Some(notice), Progress::Waiting(reason) | Progress::Running { reason, .. }) = (&silence, &mut progress)
@@ -163,7 +163,7 @@ impl Driver {
         self.with_evidence(objects, warnings, judge::assess)
     }
 
-    fn check_patience(&self, wait: &Wait, objects: &Objects, state: &mut Watchfulness) -> Result<(), Halt> {
+    fn check_patience(&self, wait: &Wait, objects: &Objects, state: &mut ObserveState) -> Result<(), Halt> {
         let is_ours = {
             let orders = self.orders.borrow();
             orders.kueue.is_none()
@@ -203,7 +203,7 @@ impl Driver {
     }
 
     /// Some causes show only in events: of a pending pod, or else of the workloads that fail to make pods.
-    async fn read_warnings(&self, objects: &Objects, state: &mut Watchfulness) {
+    async fn read_warnings(&self, objects: &Objects, state: &mut ObserveState) {
         if Instant::now() < state.next_warnings {
             return;
         }

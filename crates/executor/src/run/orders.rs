@@ -32,8 +32,8 @@ impl Orders {
             started_at: lease.started_at,
             timeout: spec.timeout,
             requests: lease.requests.clone(),
-            kueue: lease.surroundings.kueue.clone(),
-            volcano: lease.surroundings.volcano.clone(),
+            kueue: lease.run_settings.kueue.clone(),
+            volcano: lease.run_settings.volcano.clone(),
             has_ports: !spec.ports.is_empty(),
             metadata: JobSpec {
                 labels: spec.labels.clone(),

@@ -14,12 +14,12 @@ const TRIAL_LASTS: Duration = Duration::from_secs(30);
 const SPEC_BYTES_PER_PLACE: usize = 128 << 10;
 
 /// Held by a run until the cluster has made a pod for it, or has had its time. So a cluster gets no more than it digests.
-pub struct Enlistment {
+pub struct StartPermit {
     backlog: Arc<AtomicUsize>,
     places: usize,
 }
 
-impl Drop for Enlistment {
+impl Drop for StartPermit {
     fn drop(&mut self) {
         self.backlog.fetch_sub(self.places, Ordering::SeqCst);
     }
@@ -36,10 +36,10 @@ impl Submitter {
         Self { turns: Semaphore::new(at_once), backlog: Arc::default(), passed: Mutex::default() }
     }
 
-    pub fn enlist(&self, spec: &JobSpec) -> Enlistment {
+    pub fn enlist(&self, spec: &JobSpec) -> StartPermit {
         let places = 1 + serde_json::to_vec(spec).map_or(0, |json| json.len()) / SPEC_BYTES_PER_PLACE;
         self.backlog.fetch_add(places, Ordering::SeqCst);
-        Enlistment { backlog: self.backlog.clone(), places }
+        StartPermit { backlog: self.backlog.clone(), places }
     }
 
     pub fn backlog(&self) -> usize {

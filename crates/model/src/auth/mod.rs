@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::auth::secret::Hidden;
+use crate::auth::secret::SecretString;
 use crate::units::duration::Period;
 use crate::{DateTime, word_enum};
 
@@ -71,7 +71,7 @@ impl Caller {
 #[schema(example = json!({"username": "root", "password": "the password"}))]
 pub struct Credentials {
     pub username: String,
-    pub password: Hidden,
+    pub password: SecretString,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -101,7 +101,7 @@ pub struct NewUser {
     /// The default is `person`.
     pub kind: Option<UserKind>,
     /// At least 8 characters. A person needs one; a bot has none.
-    pub password: Option<Hidden>,
+    pub password: Option<SecretString>,
     #[serde(default)]
     pub admin: bool,
     #[serde(default)]
@@ -114,9 +114,9 @@ pub struct NewUser {
 #[schema(example = json!({"groups": ["vision"]}))]
 pub struct UserPatch {
     /// Setting it ends the account's other logins. API tokens stay.
-    pub password: Option<Hidden>,
+    pub password: Option<SecretString>,
     /// Needed to change one's own password, unless one is an administrator.
-    pub current_password: Option<Hidden>,
+    pub current_password: Option<SecretString>,
     pub admin: Option<bool>,
     pub groups: Option<Vec<String>>,
     pub disabled: Option<bool>,

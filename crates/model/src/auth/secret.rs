@@ -38,10 +38,10 @@ impl SecretRef {
 
 /// A value that debug output does not show.
 #[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
-#[schema(value_type = String, format = Password)]
-pub struct Hidden(pub String);
+#[schema(as = Hidden, value_type = String, format = Password)]
+pub struct SecretString(pub String);
 
-impl std::fmt::Debug for Hidden {
+impl std::fmt::Debug for SecretString {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("<hidden>")
     }
@@ -52,7 +52,7 @@ impl std::fmt::Debug for Hidden {
 #[schema(example = json!({"name": "hf-token", "value": "hf_example"}))]
 pub struct NewSecret {
     pub name: String,
-    pub value: Hidden,
+    pub value: SecretString,
     /// Gives the secret to every job in this queue, instead of to the caller's jobs.
     pub queue: Option<String>,
 }

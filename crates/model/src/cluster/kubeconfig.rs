@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::auth::secret::Hidden;
+use crate::auth::secret::SecretString;
 use crate::input;
 use crate::text::quoted;
 
@@ -35,12 +35,12 @@ pub struct Allowances {
 
 pub struct Vetted {
     /// The current context alone, written out again, so that what is loaded is exactly what was checked.
-    pub text: Hidden,
+    pub text: SecretString,
     pub namespace: Option<String>,
 }
 
 /// No message quotes a value that could be a credential.
-pub fn vet(text: &Hidden, allowances: &Allowances) -> Result<Vetted, String> {
+pub fn vet(text: &SecretString, allowances: &Allowances) -> Result<Vetted, String> {
     let file: Option<Value> = input::parse_one(text.0.as_bytes()).ok().and_then(|node| input::decode(&node).ok());
     let file = file.filter(Value::is_object).ok_or("is not the text of a kubeconfig; send the file's content")?;
     let entry = |kind: &str, name: &Value| {
@@ -68,7 +68,7 @@ pub fn vet(text: &Hidden, allowances: &Allowances) -> Result<Vetted, String> {
         "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
         "current-context": "only",
     });
-    Ok(Vetted { text: Hidden(vetted.to_string()), namespace: context["namespace"].as_str().map(str::to_owned) })
+    Ok(Vetted { text: SecretString(vetted.to_string()), namespace: context["namespace"].as_str().map(str::to_owned) })
 }
 
 fn check(fields: &Map<String, Value>, allowances: &Allowances) -> Result<(), String> {

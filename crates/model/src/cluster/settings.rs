@@ -8,10 +8,10 @@ use utoipa::ToSchema;
 
 use super::Preferences;
 use super::pattern::Pattern;
-use crate::auth::secret::Hidden;
+use crate::auth::secret::SecretString;
 use crate::job::demand::Toleration;
 use crate::job::spec::OperatorUse;
-use crate::problem::Faults;
+use crate::problem::ValidationErrors;
 use crate::units::duration::Period;
 use crate::{StringMap, names, word_enum};
 
@@ -25,7 +25,7 @@ pub struct ClusterSettings {
     /// `regatta executor`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(write_only)]
-    pub kubeconfig: Option<Hidden>,
+    pub kubeconfig: Option<SecretString>,
     /// For queues without one of their own. The default is the kubeconfig's, or `regatta-jobs`.
     pub namespace: String,
     /// It gets no new runs.
@@ -183,8 +183,8 @@ impl ClusterSettings {
         }
     }
 
-    pub fn validate(&self) -> Result<(), Faults> {
-        let mut faults = Faults::default();
+    pub fn validate(&self) -> Result<(), ValidationErrors> {
+        let mut faults = ValidationErrors::default();
         faults.check("name", names::dns_label(&self.name));
         if self.name == "default-cluster" {
             faults.add("name", "is what PaddleFlow's clients call the cluster `default`; choose another");
@@ -222,13 +222,13 @@ impl ClusterSettings {
 }
 
 impl Check {
-    fn validate(&self) -> Faults {
+    fn validate(&self) -> ValidationErrors {
         let given = [("event", &self.event), ("waiting", &self.waiting), ("failure", &self.failure)];
         let given: Vec<_> = given.into_iter().filter_map(|(field, pattern)| Some((field, pattern.as_ref()?))).collect();
         let [(field, pattern)] = given[..] else {
-            return Faults::of("", "needs exactly one of `event`, `waiting` and `failure`");
+            return ValidationErrors::of("", "needs exactly one of `event`, `waiting` and `failure`");
         };
-        let mut faults = Faults::default();
+        let mut faults = ValidationErrors::default();
         faults.check(field, pattern.validate());
         if self.failure.is_some() && (self.after.is_some() || self.action == CheckAction::Wait) {
             faults.add("failure", "cannot be waited out; leave out `after`, and use `retry` or `fail`");
@@ -238,8 +238,8 @@ impl Check {
 }
 
 impl PodDefaults {
-    fn validate(&self) -> Faults {
-        let mut faults = Faults::default();
+    fn validate(&self) -> ValidationErrors {
+        let mut faults = ValidationErrors::default();
         for (key, value) in &self.labels {
             faults.check(format!("labels.{key}"), names::user_key(key).and_then(|()| names::label_value(value)));
         }

@@ -7,14 +7,14 @@ use std::fmt;
 use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 
-use super::Node;
-use crate::problem::{Faults, LONGEST_FIELD, join_path};
+use super::Document;
+use crate::problem::{LONGEST_FIELD, ValidationErrors, join_path};
 use crate::text::{list, quoted, shorten, unknown};
 
 /// serde stops at the first fault, so decoding starts again without the faulty value, at most this often.
 const MAX_PASSES: usize = 20;
 
-pub fn decode<T: DeserializeOwned>(node: &Node) -> Result<T, Faults> {
+pub fn decode<T: DeserializeOwned>(node: &Document) -> Result<T, ValidationErrors> {
     let mut pass = Pass::default();
     for _ in 0..MAX_PASSES {
         let error = match T::deserialize(Reader { node, path: &Path::Root, pass: &pass }) {
@@ -37,7 +37,7 @@ pub fn decode<T: DeserializeOwned>(node: &Node) -> Result<T, Faults> {
 
 #[derive(Default)]
 struct Pass {
-    faults: RefCell<Faults>,
+    faults: RefCell<ValidationErrors>,
     skipped: Vec<Vec<Step>>,
 }
 
@@ -148,7 +148,7 @@ impl de::Error for Error {
 
 #[derive(Clone, Copy)]
 struct Reader<'a> {
-    node: &'a Node,
+    node: &'a Document,
     path: &'a Path<'a>,
     pass: &'a Pass,
 }
@@ -160,9 +160,9 @@ impl<'a> Reader<'a> {
 
     fn mismatch(self, wanted: &str) -> Error {
         let found = match self.node {
-            Node::List(_) => "a list",
-            Node::Map(_) if wanted == "text" => "a map (quote text that holds `: `)",
-            Node::Map(_) => "a map",
+            Document::List(_) => "a list",
+            Document::Map(_) if wanted == "text" => "a map (quote text that holds `: `)",
+            Document::Map(_) => "a map",
             node if node.is_null() => "null",
             _ => "a single value",
         };
@@ -174,7 +174,7 @@ impl<'a> Reader<'a> {
     }
 
     fn entries(self, fields: Option<&'static [&'static str]>) -> Result<Entries<'a>, Error> {
-        let Node::Map(entries) = self.node else {
+        let Document::Map(entries) = self.node else {
             let keys = fields.map_or("keys and values".to_owned(), |fields| list(fields.iter().copied().take(4)));
             return Err(self.mismatch(&format!("a map of {keys}")));
         };
@@ -206,10 +206,10 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     /// Gives a scalar a type only where printing it again yields the same text, so that nothing is lost.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.node {
-            Node::List(_) => self.deserialize_seq(visitor),
-            Node::Map(_) => self.deserialize_map(visitor),
-            Node::Text(text) => visitor.visit_str(text),
-            Node::Plain(text) if !self.node.is_null() => {
+            Document::List(_) => self.deserialize_seq(visitor),
+            Document::Map(_) => self.deserialize_map(visitor),
+            Document::Text(text) => visitor.visit_str(text),
+            Document::Plain(text) if !self.node.is_null() => {
                 let number = text.parse::<serde_json::Number>().ok().filter(|number| number.to_string() == *text);
                 match (text.parse(), number.as_ref().and_then(|n| n.as_i64()), number.filter(|n| n.is_f64())) {
                     (Ok(flag), ..) => visitor.visit_bool(flag),
@@ -258,8 +258,8 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     /// A single value stands for a list of one.
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let items = match self.node {
-            Node::List(items) => items.as_slice(),
-            Node::Plain(_) | Node::Text(_) => std::slice::from_ref(self.node),
+            Document::List(items) => items.as_slice(),
+            Document::Plain(_) | Document::Text(_) => std::slice::from_ref(self.node),
             _ => return Err(self.mismatch("a list")),
         };
         visitor.visit_seq(Items { parent: self, rest: items.iter().enumerate() })
@@ -296,7 +296,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
 struct Items<'a> {
     parent: Reader<'a>,
-    rest: std::iter::Enumerate<std::slice::Iter<'a, Node>>,
+    rest: std::iter::Enumerate<std::slice::Iter<'a, Document>>,
 }
 
 impl<'de> de::SeqAccess<'de> for Items<'_> {
@@ -311,10 +311,10 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
 
 struct Entries<'a> {
     parent: Reader<'a>,
-    rest: std::slice::Iter<'a, (String, Node)>,
+    rest: std::slice::Iter<'a, (String, Document)>,
     /// The fields of a struct; `None` for a map with free keys.
     fields: Option<&'static [&'static str]>,
-    current: Option<&'a (String, Node)>,
+    current: Option<&'a (String, Document)>,
 }
 
 impl<'de> de::MapAccess<'de> for Entries<'_> {

@@ -3,16 +3,16 @@
 use serde::de::{self, Deserializer as _, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{MAX_DEPTH, MAX_VALUES, Node, SyntaxError, syntax_error, too_deep, too_many_values};
+use super::{Document, MAX_DEPTH, MAX_VALUES, SyntaxError, syntax_error, too_deep, too_many_values};
 
 /// `None` when the text is not JSON, and may be YAML.
-pub fn parse(text: &str) -> Option<Result<Node, SyntaxError>> {
+pub fn parse(text: &str) -> Option<Result<Document, SyntaxError>> {
     let raw: &RawValue = serde_json::from_str(text).ok()?;
     let mut budget = MAX_VALUES;
     Some(convert(raw, 0, &mut budget))
 }
 
-fn convert(raw: &RawValue, depth: usize, budget: &mut usize) -> Result<Node, SyntaxError> {
+fn convert(raw: &RawValue, depth: usize, budget: &mut usize) -> Result<Document, SyntaxError> {
     let text = raw.get();
     let invalid = |error: serde_json::Error| syntax_error(format!("invalid JSON: {error}"));
     match text.as_bytes().first() {
@@ -24,14 +24,14 @@ fn convert(raw: &RawValue, depth: usize, budget: &mut usize) -> Result<Node, Syn
                 .map_err(|error| if *budget == 0 { too_many_values() } else { invalid(error) })?;
             let children = children.into_iter().map(|(key, raw)| Ok((key, convert(raw, depth + 1, budget)?)));
             Ok(if *opening == b'{' {
-                Node::Map(children.collect::<Result<_, _>>()?)
+                Document::Map(children.collect::<Result<_, _>>()?)
             } else {
-                Node::List(children.map(|child| child.map(|(_, node)| node)).collect::<Result<_, _>>()?)
+                Document::List(children.map(|child| child.map(|(_, node)| node)).collect::<Result<_, _>>()?)
             })
         }
-        Some(b'"') => serde_json::from_str(text).map(Node::Text).map_err(invalid),
-        Some(b'n') => Ok(Node::Null),
-        _ => Ok(Node::Plain(text.to_owned())),
+        Some(b'"') => serde_json::from_str(text).map(Document::Text).map_err(invalid),
+        Some(b'n') => Ok(Document::Null),
+        _ => Ok(Document::Plain(text.to_owned())),
     }
 }
 

@@ -1,11 +1,11 @@
-//! Reads what users send: bytes to a [`Node`] tree, and the tree to a type.
+//! Reads what users send: bytes to a [`Document`] tree, and the tree to a type.
 //!
 //! The tree keeps each unquoted scalar as it was written, so that the field it lands in decides what it means:
 //! `3.10` and `no` stay text in `env`, and `"4"` is a number in `replicas`.
 
 mod decode;
+mod document;
 mod json;
-mod node;
 #[cfg(test)]
 mod tests;
 mod yaml;
@@ -13,7 +13,7 @@ mod yaml;
 use std::borrow::Cow;
 
 pub use decode::decode;
-pub use node::Node;
+pub use document::Document;
 
 use crate::problem::{FieldError, join_path};
 
@@ -56,7 +56,7 @@ pub fn memory_needed(bytes: &[u8]) -> usize {
 }
 
 /// Parses JSON or YAML, whatever the content type claims, into its non-empty documents.
-pub fn parse(bytes: &[u8]) -> Result<Vec<Node>, SyntaxError> {
+pub fn parse(bytes: &[u8]) -> Result<Vec<Document>, SyntaxError> {
     let text = to_text(bytes)?;
     if let Some(at) = text.find('\0') {
         let line = text[..at].matches('\n').count() + 1;
@@ -71,10 +71,10 @@ pub fn parse(bytes: &[u8]) -> Result<Vec<Node>, SyntaxError> {
 }
 
 /// Like [`parse`], for a body of one document. An empty body reads as an empty map.
-pub fn parse_one(bytes: &[u8]) -> Result<Node, SyntaxError> {
+pub fn parse_one(bytes: &[u8]) -> Result<Document, SyntaxError> {
     let mut documents = parse(bytes)?;
     match documents.len() {
-        0 | 1 => Ok(documents.pop().unwrap_or(Node::Map(Vec::new()))),
+        0 | 1 => Ok(documents.pop().unwrap_or(Document::Map(Vec::new()))),
         count => Err(syntax_error(format!("the body holds {count} YAML documents; send one"))),
     }
 }
@@ -100,17 +100,17 @@ fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, SyntaxError> {
 }
 
 /// Refuses what both formats can spell but nothing can store: an escaped NUL, or one key twice.
-pub fn check(node: &Node) -> Result<(), SyntaxError> {
+pub fn check(node: &Document) -> Result<(), SyntaxError> {
     let under = |step: &str, error: SyntaxError| SyntaxError { field: join_path(step, &error.field), ..error };
     match node {
-        Node::Plain(text) | Node::Text(text) if text.contains('\0') => {
+        Document::Plain(text) | Document::Text(text) if text.contains('\0') => {
             Err(syntax_error("holds a NUL character; remove it"))
         }
-        Node::List(items) => items
+        Document::List(items) => items
             .iter()
             .enumerate()
             .try_for_each(|(index, item)| check(item).map_err(|error| under(&format!("[{index}]"), error))),
-        Node::Map(entries) => {
+        Document::Map(entries) => {
             let mut seen = std::collections::HashSet::with_capacity(entries.len());
             entries.iter().try_for_each(|(key, value)| {
                 let checked = if key.contains('\0') {

@@ -83,8 +83,8 @@ fn expansion_and_nesting_are_bounded() {
 
 #[test]
 fn a_merge_patch_merges_maps_and_removes_nulls() {
-    let mut node = Node::from(&json!({"a": {"x": 1, "y": 2}, "b": [1], "c": 3}));
-    node.merge(Node::from(&json!({"a": {"x": null, "z": 4}, "b": [2], "c": null})));
+    let mut node = Document::from(&json!({"a": {"x": 1, "y": 2}, "b": [1], "c": 3}));
+    node.merge(Document::from(&json!({"a": {"x": null, "z": 4}, "b": [2], "c": null})));
     assert_eq!(decode::<Value>(&node).unwrap(), json!({"a": {"y": 2, "z": 4}, "b": [2]}));
 }
 

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle};
 
-use super::{MAX_DEPTH, MAX_VALUES, Node, SyntaxError, syntax_error, too_deep, too_many_values};
+use super::{Document, MAX_DEPTH, MAX_VALUES, SyntaxError, syntax_error, too_deep, too_many_values};
 
 /// How much anchors and aliases may copy in one body.
 const MAX_COPIED_BYTES: usize = 32 << 20;
@@ -12,7 +12,7 @@ const MAX_COPIED_BYTES: usize = 32 << 20;
 /// A finished value and what a copy of it would cost.
 #[derive(Clone)]
 struct Measured {
-    node: Node,
+    node: Document,
     values: usize,
     bytes: usize,
     height: usize,
@@ -27,7 +27,7 @@ struct Open {
 
 #[derive(Default)]
 struct Builder {
-    documents: Vec<Node>,
+    documents: Vec<Document>,
     open: Vec<Open>,
     anchors: HashMap<usize, Measured>,
     values: usize,
@@ -81,7 +81,7 @@ pub fn copies(text: &str) -> Copies {
     copies
 }
 
-pub fn parse(text: &str) -> Result<Vec<Node>, SyntaxError> {
+pub fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
     let mut builder = Builder::default();
     for next in Parser::new_from_str(text) {
         let (mut event, span) = next.map_err(|error| {
@@ -110,7 +110,7 @@ impl Builder {
                 let tagged_text = tag.is_some_and(|tag| tag.to_string().ends_with("str"));
                 let bytes = value.len();
                 let plain = matches!(style, ScalarStyle::Plain { .. }) && !tagged_text;
-                let node = if plain { Node::Plain(value.into_owned()) } else { Node::Text(value.into_owned()) };
+                let node = if plain { Document::Plain(value.into_owned()) } else { Document::Text(value.into_owned()) };
                 self.count(1)?;
                 self.finish(Measured { node, values: 1, bytes, height: 0 }, anchor_id)
             }
@@ -160,7 +160,7 @@ impl Builder {
         let bytes = children.iter().map(|child| child.bytes).sum();
         let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
         let nodes = children.into_iter().map(|child| child.node);
-        let node = if is_map { pair_up(nodes)? } else { Node::List(nodes.collect()) };
+        let node = if is_map { pair_up(nodes)? } else { Document::List(nodes.collect()) };
         self.finish(Measured { node, values, bytes, height }, anchor)
     }
 
@@ -178,22 +178,22 @@ impl Builder {
 }
 
 /// Makes a map of alternating keys and values. A map's own keys win over those that `<<` brings in.
-fn pair_up(mut nodes: impl Iterator<Item = Node>) -> Result<Node, SyntaxError> {
+fn pair_up(mut nodes: impl Iterator<Item = Document>) -> Result<Document, SyntaxError> {
     let (mut entries, mut sources) = (Vec::new(), Vec::new());
     while let (Some(key), Some(value)) = (nodes.next(), nodes.next()) {
         match (key, value) {
-            (Node::Plain(key), Node::List(maps)) if key == "<<" => sources.extend(maps),
-            (Node::Plain(key), map) if key == "<<" => sources.push(map),
-            (Node::Plain(key) | Node::Text(key), value) => entries.push((key, value)),
+            (Document::Plain(key), Document::List(maps)) if key == "<<" => sources.extend(maps),
+            (Document::Plain(key), map) if key == "<<" => sources.push(map),
+            (Document::Plain(key) | Document::Text(key), value) => entries.push((key, value)),
             _ => return Err(syntax_error("a key must be text; quote a value that starts with `{` or `[`")),
         }
     }
     if !sources.is_empty() {
         let mut seen: HashSet<_> = entries.iter().map(|(key, _)| key.clone()).collect();
         for source in sources {
-            let Node::Map(merged) = source else { return Err(syntax_error("`<<` takes a map or a list of maps")) };
+            let Document::Map(merged) = source else { return Err(syntax_error("`<<` takes a map or a list of maps")) };
             entries.extend(merged.into_iter().filter(|(key, _)| seen.insert(key.clone())));
         }
     }
-    Ok(Node::Map(entries))
+    Ok(Document::Map(entries))
 }

@@ -10,7 +10,7 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::auth::secret::Hidden;
+use crate::auth::secret::SecretString;
 use crate::cluster::node::{Capacity, Node};
 use crate::cluster::{ClusterInfo, ClusterSettings};
 use crate::job::completion::Completion;
@@ -35,7 +35,7 @@ pub const LEFT_RUNNING: &str = "left_running";
 #[async_trait]
 pub trait ControlPlane: Send + Sync {
     /// Takes or renews the right to act for the cluster. `None` means that another executor holds it.
-    async fn claim(&self, request: &Claim) -> Result<Option<Tenure>, ProtocolError>;
+    async fn claim(&self, request: &Claim) -> Result<Option<ExecutorTerm>, ProtocolError>;
 
     /// Gives that right up, so that a successor need not wait for it to expire.
     async fn resign(&self, fence: Fence) -> Result<(), ProtocolError>;
@@ -89,7 +89,7 @@ pub struct Inventory {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Tenure {
+pub struct ExecutorTerm {
     pub cluster: String,
     pub fence: Fence,
     pub valid_for: Duration,
@@ -146,11 +146,12 @@ pub struct Lease {
     pub groups: Vec<String>,
     pub namespace: String,
     pub spec: JobSpec,
-    pub surroundings: Surroundings,
+    #[serde(rename = "surroundings")]
+    pub run_settings: RunSettings,
     /// What the run is charged.
     pub requests: Resources,
     /// The values for `spec.secrets`, by position, until the objects exist. `None` where there is none to give.
-    pub secret_values: Vec<Option<Hidden>>,
+    pub secret_values: Vec<Option<SecretString>>,
     /// Empty until an executor has reported them.
     pub objects: Vec<ObjectRef>,
     /// Recorded with the objects, unless an older executor or server recorded those.
@@ -170,7 +171,7 @@ pub struct Lease {
 /// What administrators have set up that shapes a run's objects.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Surroundings {
+pub struct RunSettings {
     /// Those that the job may mount.
     pub volumes: Vec<Volume>,
     pub kueue: Option<String>,

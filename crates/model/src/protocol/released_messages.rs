@@ -5,7 +5,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Ack, Claim, Fence, LeaseRequest, LeaseResponse, LogBatch, Report, Tenure};
+use super::{Ack, Claim, ExecutorTerm, Fence, LeaseRequest, LeaseResponse, LogBatch, Report};
 
 /// A released reader passes over fields that it does not know.
 fn says_as_much(current: &Value, released: &Value) -> bool {
@@ -49,7 +49,7 @@ fn released_messages_are_read_and_written_again_whole() {
                 continue;
             }
             match exchange["path"].as_str().unwrap().trim_start_matches("/api/v1/executor/") {
-                "claim" => assert_both_survive::<Claim, Option<Tenure>>(&exchange),
+                "claim" => assert_both_survive::<Claim, Option<ExecutorTerm>>(&exchange),
                 "resign" => assert_both_survive::<Fence, ()>(&exchange),
                 "lease" => assert_both_survive::<(Fence, LeaseRequest), LeaseResponse>(&exchange),
                 "report" => assert_both_survive::<(Fence, Vec<Report>), Vec<Ack>>(&exchange),

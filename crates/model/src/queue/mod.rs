@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use crate::job::demand::Toleration;
 use crate::job::spec::Priority;
-use crate::problem::{Faults, join_path};
+use crate::problem::{ValidationErrors, join_path};
 use crate::queue::policy::PodPolicy;
 use crate::text::unknown;
 use crate::units::duration::Period;
@@ -174,8 +174,8 @@ impl Queue {
         }
     }
 
-    pub fn validate(&self, pools: &[Pool], clusters: &[String]) -> Result<(), Faults> {
-        let mut faults = Faults::default();
+    pub fn validate(&self, pools: &[Pool], clusters: &[String]) -> Result<(), ValidationErrors> {
+        let mut faults = ValidationErrors::default();
         faults.check("name", names::dns_label(&self.name));
         if self.name == "default-queue" {
             faults.add("name", "is what PaddleFlow's clients call the queue `default`; choose another");
@@ -212,7 +212,7 @@ impl Queue {
         faults.into_result()
     }
 
-    fn check_allotments(&self, pools: &[Pool], faults: &mut Faults) {
+    fn check_allotments(&self, pools: &[Pool], faults: &mut ValidationErrors) {
         if !self.pools.is_empty()
             && [&self.quota, &self.borrowing_limit, &self.lending_limit].iter().any(|amounts| !amounts.is_empty())
         {
@@ -269,8 +269,8 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn validate(&self) -> Result<(), Faults> {
-        let mut faults = Faults::default();
+    pub fn validate(&self) -> Result<(), ValidationErrors> {
+        let mut faults = ValidationErrors::default();
         faults.check("name", names::dns_label(&self.name));
         for (key, value) in &self.node_selector {
             faults.check(format!("nodeSelector.{key}"), names::qualified(key).and_then(|()| names::label_value(value)));
@@ -291,8 +291,8 @@ pub struct Flavour {
 }
 
 impl Flavour {
-    pub fn validate(&self) -> Result<(), Faults> {
-        let mut faults = Faults::default();
+    pub fn validate(&self) -> Result<(), ValidationErrors> {
+        let mut faults = ValidationErrors::default();
         faults.check("name", names::word(&self.name));
         if self.resources.is_empty() {
             faults.add("resources", "name at least one amount, such as {cpu: 4}");

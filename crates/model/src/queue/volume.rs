@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::names;
-use crate::problem::Faults;
+use crate::problem::ValidationErrors;
 
 /// The database adds this to the name of a volume's last queue when that is deleted, since an empty list means all.
 const DELETED_QUEUE: &str = ".deleted";
@@ -40,8 +40,8 @@ impl Volume {
         self.queues.is_empty() || self.queues.iter().any(|name| name == queue)
     }
 
-    pub fn validate(&self) -> Result<(), Faults> {
-        let mut faults = Faults::default();
+    pub fn validate(&self) -> Result<(), ValidationErrors> {
+        let mut faults = ValidationErrors::default();
         faults.check("name", names::word(&self.name));
         match (&self.claim, &self.nfs, &self.host_path) {
             (Some(claim), None, None) => faults.check("claim", names::dns_subdomain(claim)),

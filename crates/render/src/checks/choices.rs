@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::unknown;
 use serde_json::Value;
 
@@ -31,7 +31,7 @@ impl<'a> Choices<'a> {
     }
 
     /// Checks the reference at `pointer`, if there is one.
-    pub fn check(&self, object: &Value, pointer: &str, faults: &mut Faults) {
+    pub fn check(&self, object: &Value, pointer: &str, faults: &mut ValidationErrors) {
         let Some(given) = object.at(pointer).as_str() else { return };
         if !self.contains(given) && !faults.is_full() {
             faults.add(field_of(pointer), unknown("value", given, self.as_written()));

@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 pub use choices::Choices;
 use regatta_model::job::spec::MAX_REPLICAS;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::{quoted, unknown};
 use regatta_model::{StringMap, names};
 use serde_json::Value;
@@ -30,9 +30,9 @@ pub fn names_config_map(parent: &str, key: &str) -> bool {
         || (is(key, &["name"]) && is(parent, &["configMap", "configMapRef", "configMapKeyRef", "configMaps"]))
 }
 
-pub fn kueue_labels(labels: &StringMap) -> Faults {
+pub fn kueue_labels(labels: &StringMap) -> ValidationErrors {
     let [class, workload, time] = KUEUE_LABELS;
-    let mut faults = Faults::default();
+    let mut faults = ValidationErrors::default();
     for label in [class, workload] {
         faults.check(format!("labels.{label}"), labels.get(label).map_or(Ok(()), |name| names::dns_subdomain(name)));
     }
@@ -42,8 +42,8 @@ pub fn kueue_labels(labels: &StringMap) -> Faults {
     faults
 }
 
-pub fn topology(annotations: &Value) -> Faults {
-    let mut faults = Faults::default();
+pub fn topology(annotations: &Value) -> ValidationErrors {
+    let mut faults = ValidationErrors::default();
     let given: Vec<_> = [REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, UNCONSTRAINED_TOPOLOGY]
         .into_iter()
         .filter(|key| !annotations[key].is_null())
@@ -58,7 +58,7 @@ pub fn topology(annotations: &Value) -> Faults {
 }
 
 /// Checks each set's count and template. Faults are by the object's fields.
-pub fn pod_sets(object: &Value, sets: &[PodSet], faults: &mut Faults) {
+pub fn pod_sets(object: &Value, sets: &[PodSet], faults: &mut ValidationErrors) {
     for set in sets {
         if faults.is_full() {
             return;
@@ -68,7 +68,7 @@ pub fn pod_sets(object: &Value, sets: &[PodSet], faults: &mut Faults) {
 }
 
 /// Checks a number of pods, if it is given.
-pub fn count(object: &Value, pointer: &str, least: u32, faults: &mut Faults) {
+pub fn count(object: &Value, pointer: &str, least: u32, faults: &mut ValidationErrors) {
     let value = object.at(pointer);
     if !value.is_null() && value.count().is_none_or(|count| !(least..=MAX_REPLICAS).contains(&count)) {
         faults.add(field_of(pointer), format!("must be from {least} to {MAX_REPLICAS}"));
@@ -76,20 +76,20 @@ pub fn count(object: &Value, pointer: &str, least: u32, faults: &mut Faults) {
 }
 
 /// Checks a word, if it is given.
-pub fn one_of(object: &Value, pointer: &str, known: &[&str], faults: &mut Faults) {
+pub fn one_of(object: &Value, pointer: &str, known: &[&str], faults: &mut ValidationErrors) {
     if let Some(given) = object.at(pointer).as_str().filter(|given| !known.contains(given)) {
         faults.add(field_of(pointer), unknown("value", given, known));
     }
 }
 
 /// Checks a pod or a pod template. An operator makes pods later, and one that is refused then says little.
-pub fn pod(template: &Value) -> Faults {
+pub fn pod(template: &Value) -> ValidationErrors {
     pod_with_volumes(template, &Choices::default())
 }
 
 /// Like [`pod`], for a template to which a controller will add the volumes in `added`.
-pub fn pod_with_volumes(template: &Value, added: &Choices<'_>) -> Faults {
-    let (mut faults, spec) = (Faults::default(), &template["spec"]);
+pub fn pod_with_volumes(template: &Value, added: &Choices<'_>) -> ValidationErrors {
+    let (mut faults, spec) = (ValidationErrors::default(), &template["spec"]);
     faults.nest("metadata.annotations", topology(template.at("/metadata/annotations")));
     for (key, value) in template.at("/metadata/labels").as_object().into_iter().flatten() {
         faults.check(
@@ -125,8 +125,8 @@ pub fn pod_with_volumes(template: &Value, added: &Choices<'_>) -> Faults {
     faults
 }
 
-pub fn container(container: &Value) -> Faults {
-    let mut faults = Faults::default();
+pub fn container(container: &Value) -> ValidationErrors {
+    let mut faults = ValidationErrors::default();
     if container["image"].text().trim().is_empty() {
         faults.add("image", "is required");
     }
@@ -135,8 +135,8 @@ pub fn container(container: &Value) -> Faults {
 }
 
 /// An amount that cannot be read could not be charged.
-pub fn resources(resources: &Value) -> Faults {
-    let mut faults = Faults::default();
+pub fn resources(resources: &Value) -> ValidationErrors {
+    let mut faults = ValidationErrors::default();
     for list in ["requests", "limits"] {
         for (name, amount) in resources[list].as_object().into_iter().flatten() {
             let (field, limit) = (format!("{list}.{name}"), request::quantity(&resources["limits"][name]));

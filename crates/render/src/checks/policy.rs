@@ -10,7 +10,7 @@ use std::borrow::Cow;
 
 use regatta_model::job::spec::JobSpec;
 use regatta_model::names::{OBJECT_PREFIX, OWN_DOMAIN};
-use regatta_model::problem::{Faults, join_path};
+use regatta_model::problem::{ValidationErrors, join_path};
 use regatta_model::queue::Queue;
 use regatta_model::queue::policy::is_templated;
 use regatta_model::queue::volume::Volume;
@@ -106,7 +106,7 @@ const FREE_MAPS: [&str; 12] = [
 /// Checks the annotations that a change to a job adds or alters, since they reach its pods too.
 ///
 /// The others are left alone, so that a job can still be changed after its queue's policy has become stricter.
-pub fn check_new_annotations(old: &JobSpec, new: &JobSpec, queue: &Queue) -> Result<(), Faults> {
+pub fn check_new_annotations(old: &JobSpec, new: &JobSpec, queue: &Queue) -> Result<(), ValidationErrors> {
     let mut inspector = Inspector::new(queue, &[]);
     for (key, value) in &new.annotations {
         if old.annotations.get(key) != Some(value) {
@@ -141,15 +141,15 @@ fn text_of(value: &Value) -> Cow<'_, str> {
 pub struct Inspector<'a> {
     queue: &'a Queue,
     registered: &'a [Volume],
-    faults: Faults,
+    faults: ValidationErrors,
 }
 
 impl<'a> Inspector<'a> {
     pub fn new(queue: &'a Queue, registered: &'a [Volume]) -> Self {
-        Self { queue, registered, faults: Faults::default() }
+        Self { queue, registered, faults: ValidationErrors::default() }
     }
 
-    pub fn inspect(mut self, spec: &JobSpec) -> Faults {
+    pub fn inspect(mut self, spec: &JobSpec) -> ValidationErrors {
         for (index, secret) in spec.secrets.iter().enumerate().filter(|(_, secret)| !secret.is_stored()) {
             self.secret(&secret.name, &format!("secrets[{index}].name"));
         }
@@ -333,7 +333,7 @@ impl<'a> Inspector<'a> {
 mod tests {
     use std::collections::BTreeMap;
 
-    use regatta_model::input::{self, Node};
+    use regatta_model::input::{self, Document};
     use serde::Deserialize;
     use serde_json::{Map, json};
 
@@ -386,7 +386,7 @@ mod tests {
         let mut policy = json!({"hostPaths": ["/"], "hostNamespaces": true, "privileged": true, "unchecked": true});
         policy.remove(&format!("/{withheld}"));
         let queue = Queue { pod_policy: serde_json::from_value(policy).unwrap(), ..Queue::named("q") };
-        let spec: JobSpec = input::decode(&Node::from(job)).unwrap();
+        let spec: JobSpec = input::decode(&Document::from(job)).unwrap();
         Inspector::new(&queue, &[]).inspect(&spec).to_string()
     }
 

@@ -8,15 +8,15 @@ use k8s_openapi::api::batch::v1 as batch;
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use regatta_model::StringMap;
-use regatta_model::input::{Node, decode};
-use regatta_model::problem::{Faults, LONGEST_FIELD, join_path};
+use regatta_model::input::{Document, decode};
+use regatta_model::problem::{LONGEST_FIELD, ValidationErrors, join_path};
 use regatta_model::text::{shorten, unknown};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 /// The value as it should be, without what is wrong in it.
-pub fn conform(value: &Value, fields: &str, faults: &mut Faults) -> Value {
+pub fn conform(value: &Value, fields: &str, faults: &mut ValidationErrors) -> Value {
     object(value, fields, "", faults)
 }
 
@@ -30,7 +30,7 @@ fn split(fields: &str) -> impl Iterator<Item = &str> {
     fields.split(is_gap).filter(|field| !field.is_empty())
 }
 
-fn object(value: &Value, fields: &str, path: &str, faults: &mut Faults) -> Value {
+fn object(value: &Value, fields: &str, path: &str, faults: &mut ValidationErrors) -> Value {
     let Some(given) = value.as_object() else {
         faults.add(path, "must be a map of keys and values");
         return json!({});
@@ -62,7 +62,7 @@ fn object(value: &Value, fields: &str, path: &str, faults: &mut Faults) -> Value
     result.into()
 }
 
-fn any(value: &Value, shape: &str, path: &str, faults: &mut Faults) -> Value {
+fn any(value: &Value, shape: &str, path: &str, faults: &mut ValidationErrors) -> Value {
     if faults.is_full() {
         // The job is refused, and no further fault would be shown.
         value.clone()
@@ -79,9 +79,9 @@ fn any(value: &Value, shape: &str, path: &str, faults: &mut Faults) -> Value {
     }
 }
 
-fn leaf(value: &Value, name: &str, path: &str, faults: &mut Faults) -> Value {
-    fn typed<T: DeserializeOwned + Serialize>(value: &Value) -> Result<Value, Faults> {
-        decode::<T>(&Node::from(value)).map(|typed| json!(typed))
+fn leaf(value: &Value, name: &str, path: &str, faults: &mut ValidationErrors) -> Value {
+    fn typed<T: DeserializeOwned + Serialize>(value: &Value) -> Result<Value, ValidationErrors> {
+        decode::<T>(&Document::from(value)).map(|typed| json!(typed))
     }
 
     let result = match name {
@@ -104,7 +104,7 @@ fn leaf(value: &Value, name: &str, path: &str, faults: &mut Faults) -> Value {
         "security" => typed::<core::SecurityContext>(value),
         "podSecurity" => typed::<core::PodSecurityContext>(value),
         "jobSpec" => typed::<batch::JobSpec>(value),
-        other => Err(Faults::of("", format!("has the type {other}, which this server does not know"))),
+        other => Err(ValidationErrors::of("", format!("has the type {other}, which this server does not know"))),
     };
     // The checks that follow still see what is there, so that the user hears of all faults at once.
     faults.take(path, result).unwrap_or_else(|| value.clone())

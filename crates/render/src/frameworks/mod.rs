@@ -6,7 +6,7 @@ mod peers;
 use peers::Plain;
 use regatta_model::job::demand::{Demand, Way};
 use regatta_model::job::spec::{JobSpec, OperatorUse};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::unknown;
 use regatta_model::units::size::json_bytes;
 use serde_json::json;
@@ -121,21 +121,21 @@ pub const ALL: &[Framework] = &[
     },
 ];
 
-fn find(spec: &JobSpec) -> Result<&'static Framework, Faults> {
+fn find(spec: &JobSpec) -> Result<&'static Framework, ValidationErrors> {
     let name = spec.framework.as_deref().unwrap_or(ALL[0].name);
     let names = || Vec::from_iter(ALL.iter().map(|framework| framework.name));
     ALL.iter()
         .find(|framework| framework.name == name)
-        .ok_or_else(|| Faults::of("framework", unknown("framework", name, &names())))
+        .ok_or_else(|| ValidationErrors::of("framework", unknown("framework", name, &names())))
 }
 
-pub fn demand(spec: &JobSpec) -> Result<Demand, Faults> {
+pub fn demand(spec: &JobSpec) -> Result<Demand, ValidationErrors> {
     let framework = find(spec)?;
     let Some(operator) = framework.kinds[0].operator() else { return Ok(Demand::default()) };
     match (spec.operator, framework.plain.is_some()) {
         (Some(OperatorUse::Never), true) => Ok(Demand::default()),
         (Some(OperatorUse::Never), false) => {
-            Err(Faults::of("operator", format!("framework {} cannot run without {operator}", framework.name)))
+            Err(ValidationErrors::of("operator", format!("framework {} cannot run without {operator}", framework.name)))
         }
         (choice, has_plain) => Ok(Demand {
             kinds: framework.kinds.iter().map(|runtime| runtime.kind().id()).collect(),
@@ -147,7 +147,7 @@ pub fn demand(spec: &JobSpec) -> Result<Demand, Faults> {
     }
 }
 
-pub fn render(spec: &JobSpec, context: &Context<'_>, purpose: Purpose) -> Result<Rendered, Faults> {
+pub fn render(spec: &JobSpec, context: &Context<'_>, purpose: Purpose) -> Result<Rendered, ValidationErrors> {
     let (framework, demand) = (find(spec)?, demand(spec)?);
     let layout = Layout::of(framework, spec, context)?;
     let runtime = match (demand.way_on(context.info), &framework.plain) {
@@ -156,7 +156,7 @@ pub fn render(spec: &JobSpec, context: &Context<'_>, purpose: Purpose) -> Result
         (Some(Way::Operator(id)), _) => {
             kinds::ALL.iter().copied().find(|runtime| runtime.kind().id() == id).unwrap_or(framework.kinds[0])
         }
-        (None, _) => return Err(Faults::of("framework", demand.explain_missing([context.info]))),
+        (None, _) => return Err(ValidationErrors::of("framework", demand.explain_missing([context.info]))),
     };
     let kind = runtime.kind();
     let mut object = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": layout.name}});

@@ -1,6 +1,6 @@
 //! Distributed training without an operator: Indexed Jobs whose pods find one another through a headless Service.
 
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::units::size::Size;
 use serde_json::{Value, json};
 
@@ -87,7 +87,7 @@ pub struct Peers<'a> {
     pub all: Vec<Peer>,
 }
 
-pub fn render(plain: &Plain, layout: &Layout<'_>, purpose: Purpose) -> Result<Rendered, Faults> {
+pub fn render(plain: &Plain, layout: &Layout<'_>, purpose: Purpose) -> Result<Rendered, ValidationErrors> {
     let pods: u64 = layout.roles.iter().map(|role| u64::from(role.replicas)).sum();
     limits::check_pod_count(layout.spec, pods)?;
     let (groups, name, run) = (groups(plain.split, layout), &layout.name, layout.context.run);

@@ -1,6 +1,6 @@
 //! batch/v1 Job.
 
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use serde_json::{Value, json};
 
 use super::phase_of_conditions;
@@ -33,7 +33,7 @@ pub fn restart_budget(regroupings: Option<u32>, pods: u32) -> u32 {
 }
 
 /// Checks the Job spec at `at`.
-pub fn validate_spec(object: &Value, at: &str, faults: &mut Faults) {
+pub fn validate_spec(object: &Value, at: &str, faults: &mut ValidationErrors) {
     checks::count(object, &format!("{at}/parallelism"), 1, faults);
     checks::one_of(object, &format!("{at}/completionMode"), &["Indexed", "NonIndexed"], faults);
     if object.at(at)["completions"].as_i64().is_some_and(|completions| completions < 1) {
@@ -69,13 +69,13 @@ impl Runtime for Job {
         "+jobSpec".to_owned()
     }
 
-    fn build(&self, layout: &Layout<'_>) -> Result<Value, Faults> {
+    fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let role = &layout.roles[0];
         let template = Layout::without_token(role.template.clone());
         Ok(if role.replicas == 1 { json!({"template": template}) } else { indexed(template, role.replicas) })
     }
 
-    fn validate(&self, object: &Value, faults: &mut Faults) {
+    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
         validate_spec(object, "/spec", faults);
         if object.at("/spec/completionMode") == "Indexed" && object.at("/spec/completions").is_null() {
             faults.add("spec.completions", "is required for an Indexed Job");

@@ -1,7 +1,7 @@
 //! JobSet.
 
 use regatta_model::names;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use serde_json::{Value, json};
 
 use super::{job, phase_of_conditions};
@@ -52,14 +52,14 @@ impl Runtime for JobSet {
             .to_owned()
     }
 
-    fn build(&self, layout: &Layout<'_>) -> Result<Value, Faults> {
+    fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let replicated = layout.roles.iter().map(|role| json!({"name": role.name, "template": {"spec": job::indexed(Layout::without_token(role.template.clone()), role.replicas)}}));
         let mut spec = json!({});
         spec["replicatedJobs"] = replicated.collect();
         Ok(spec)
     }
 
-    fn validate(&self, object: &Value, faults: &mut Faults) {
+    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
         // The controller adds a volume for each of the JobSet's own claims.
         let policies = object.at("/spec/volumeClaimPolicies").items().iter();
         let claims: Choices<'_> = policies

@@ -1,6 +1,6 @@
 //! The PaddleJob of batch.paddlepaddle.org.
 
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use serde_json::{Value, json};
 
 use crate::frameworks::Layout;
@@ -27,7 +27,7 @@ impl Runtime for PaddleJob {
         )
     }
 
-    fn build(&self, layout: &Layout<'_>) -> Result<Value, Faults> {
+    fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let mut spec = json!({"intranet": "PodIP"});
         for role in &layout.roles {
             let name = if role.name == "master" { "ps" } else { &role.name };
@@ -40,7 +40,7 @@ impl Runtime for PaddleJob {
         Ok(spec)
     }
 
-    fn validate(&self, object: &Value, faults: &mut Faults) {
+    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
         ROLES.iter().for_each(|role| checks::count(object, &format!("/spec/{role}/replicas"), 0, faults));
         checks::one_of(object, "/spec/intranet", &["PodIP", "Service", "Host"], faults);
         if object.at("/spec/intranet") == "Host"

@@ -2,7 +2,7 @@
 
 use regatta_model::job::spec::Command;
 use regatta_model::names;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use serde_json::{Value, json};
 
 use super::failure;
@@ -43,15 +43,15 @@ impl Runtime for RayJob {
             .to_owned()
     }
 
-    fn build(&self, layout: &Layout<'_>) -> Result<Value, Faults> {
+    fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let head = layout
             .role("head")
             .filter(|head| head.replicas == 1)
-            .ok_or_else(|| Faults::of("roles.head", "is required, with one replica"))?;
+            .ok_or_else(|| ValidationErrors::of("roles.head", "is required, with one replica"))?;
         let entrypoint = match &layout.spec.command {
             Some(Command::Shell(script)) => shlex::try_join(["/bin/sh", "-ec", script]),
             Some(Command::Argv(words)) => shlex::try_join(words.iter().map(String::as_str)),
-            None => return Err(Faults::of("command", "is required; it is the entry point of the Ray job")),
+            None => return Err(ValidationErrors::of("command", "is required; it is the entry point of the Ray job")),
         };
         let parameters = |role: &str| {
             let prefix = format!("rayStartParams.{role}.");
@@ -63,7 +63,7 @@ impl Runtime for RayJob {
             let (count, template) = (role.replicas, role.template_without_jobs_command());
             json!({"groupName": role.name, "replicas": count, "minReplicas": count, "maxReplicas": count, "rayStartParams": parameters(&role.name), "template": template})
         });
-        let entrypoint = entrypoint.map_err(|error| Faults::of("command", error.to_string()))?;
+        let entrypoint = entrypoint.map_err(|error| ValidationErrors::of("command", error.to_string()))?;
         // The templates are moved into place, since `json!` would copy them at each level.
         let mut spec = json!({"entrypoint": entrypoint});
         spec["rayClusterSpec"]["headGroupSpec"]["rayStartParams"] = parameters("head");
@@ -73,7 +73,7 @@ impl Runtime for RayJob {
         Ok(spec)
     }
 
-    fn validate(&self, object: &Value, faults: &mut Faults) {
+    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
         if !object.at("/spec/clusterSelector").is_null() {
             return faults.add(
                 "spec.clusterSelector",

@@ -1,7 +1,7 @@
 //! SparkApplication. Its pods' sizes are in Spark's own units, and may be given twice: as fields and in `sparkConf`.
 
 use regatta_model::job::spec::Command;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::units::quantity::Quantity;
 use regatta_model::units::resources::{CPU, MEMORY, Resources};
 use serde_json::{Value, json};
@@ -132,12 +132,12 @@ fn executors(object: &Value) -> Option<u32> {
 }
 
 /// The job's memory is the whole pod's, so the heap gets what the overhead leaves.
-fn role_spec(role: &RoleLayout, layout: &Layout<'_>) -> Result<Value, Faults> {
+fn role_spec(role: &RoleLayout, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
     let resources = &role.settings.resources;
     let (cpu, memory) = (resources.get(CPU).unwrap_or_default(), resources.get(MEMORY).unwrap_or_default().units());
     let overhead = (memory / 10).max(LEAST_OVERHEAD) / MIB;
     let heap = (memory / MIB).checked_sub(overhead).filter(|heap| *heap >= 450);
-    let heap = heap.ok_or_else(|| Faults::of("resources.memory", "Spark needs at least 1Gi for each pod"))?;
+    let heap = heap.ok_or_else(|| ValidationErrors::of("resources.memory", "Spark needs at least 1Gi for each pod"))?;
     let mut template = role.template_with(&format!("spark-kubernetes-{}", role.name));
     for field in ["/containers/0/command", "/shareProcessNamespace", "/restartPolicy"] {
         template.remove(&format!("/spec{field}"));
@@ -171,14 +171,17 @@ impl Runtime for SparkApplication {
         )
     }
 
-    fn build(&self, layout: &Layout<'_>) -> Result<Value, Faults> {
+    fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let words = match &layout.spec.command {
             Some(Command::Argv(words)) => words.clone(),
             Some(Command::Shell(line)) => shlex::split(line).unwrap_or_default(),
             None => Vec::new(),
         };
         let missing = || {
-            Faults::of("command", "must be the application's file and its arguments, such as local:///opt/app.py 10")
+            ValidationErrors::of(
+                "command",
+                "must be the application's file and its arguments, such as local:///opt/app.py 10",
+            )
         };
         let (file, arguments) =
             words.split_first().filter(|(file, _)| file.contains(['.', '/'])).ok_or_else(missing)?;
@@ -206,7 +209,7 @@ impl Runtime for SparkApplication {
             spec[&role.name] = role_spec(role, layout)?;
         }
         executors(&json!({"spec": spec})).ok_or_else(|| {
-            Faults::of(
+            ValidationErrors::of(
                 "options",
                 "dynamic allocation needs spark.dynamicAllocation.maxExecutors, which is what the job is charged for",
             )
@@ -214,7 +217,7 @@ impl Runtime for SparkApplication {
         Ok(spec)
     }
 
-    fn validate(&self, object: &Value, faults: &mut Faults) {
+    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
         checks::one_of(object, "/spec/type", &["Java", "Scala", "Python", "R"], faults);
         checks::one_of(object, "/spec/mode", &["cluster"], faults);
         checks::count(object, "/spec/executor/instances", 1, faults);
@@ -293,7 +296,7 @@ impl Runtime for SparkApplication {
     }
 
     /// The flat fields win over the template, so what steers pods is written to both.
-    fn finish(&self, object: &mut Value, _faults: &mut Faults) {
+    fn finish(&self, object: &mut Value, _faults: &mut ValidationErrors) {
         for role in ROLES {
             let own = object.make(&format!("/spec/{role}"));
             let (labels, selector) =

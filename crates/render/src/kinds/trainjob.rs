@@ -1,6 +1,6 @@
 //! Kubeflow Trainer's TrainJob. Its pods come from a runtime in the cluster, which a submission cannot see.
 
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use serde_json::{Value, json};
 
 use super::{STAND_IN, jobset};
@@ -49,7 +49,7 @@ impl Runtime for TrainJob {
             .to_owned()
     }
 
-    fn build(&self, layout: &Layout<'_>) -> Result<Value, Faults> {
+    fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let role = &layout.roles[0];
         Ok(json!({
             "runtimeRef": {"name": layout.option("runtime").unwrap_or("torch-distributed")},
@@ -58,7 +58,7 @@ impl Runtime for TrainJob {
         }))
     }
 
-    fn validate(&self, object: &Value, faults: &mut Faults) {
+    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
         checks::count(object, "/spec/trainer/numNodes", 1, faults);
         faults.nest("spec.trainer.resourcesPerNode", checks::resources(object.at("/spec/trainer/resourcesPerNode")));
     }
@@ -108,7 +108,7 @@ impl Runtime for TrainJob {
         PATCHABLE.contains(&field)
     }
 
-    fn finish(&self, object: &mut Value, faults: &mut Faults) {
+    fn finish(&self, object: &mut Value, faults: &mut ValidationErrors) {
         let mut template = object.remove(&format!("/spec{STAND_IN}")).unwrap_or_default();
         let command = template.at("/spec/containers/0/command").items().to_vec();
         if !command.is_empty()

@@ -1,6 +1,6 @@
 //! Argo's Workflow. Its steps become pods at run time, so it is charged for its largest step times its parallelism.
 
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::queue::policy::is_templated;
 use regatta_model::units::resources::Resources;
 use regatta_model::units::size::json_bytes;
@@ -105,7 +105,7 @@ impl Runtime for Workflow {
         )
     }
 
-    fn build(&self, layout: &Layout<'_>) -> Result<Value, Faults> {
+    fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let mut template = layout.roles[0].template.clone();
         let mut step = json!({"name": "step", "container": template["spec"]["containers"][0].take()});
         let (sidecars, inits): (Vec<_>, Vec<_>) = template
@@ -126,7 +126,7 @@ impl Runtime for Workflow {
         Ok(spec)
     }
 
-    fn validate(&self, object: &Value, faults: &mut Faults) {
+    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
         checks::count(object, "/spec/parallelism", 1, faults);
         if !object.at("/spec/workflowTemplateRef").is_null() {
             return;
@@ -246,7 +246,7 @@ impl Runtime for Workflow {
         places.iter().find_map(|place| object.at(place).as_str().map(str::to_owned))
     }
 
-    fn finish(&self, object: &mut Value, faults: &mut Faults) {
+    fn finish(&self, object: &mut Value, faults: &mut ValidationErrors) {
         let mut template = object.remove(&format!("/spec{STAND_IN}")).unwrap_or_default();
         if bytes_copied_to_steps(object, &template["spec"]) > limits::MAX_ESTIMATED_BYTES {
             return faults.nest("", limits::object_too_large("manifest"));

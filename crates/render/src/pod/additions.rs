@@ -2,7 +2,7 @@
 
 use regatta_model::StringMap;
 use regatta_model::job::spec::JobSpec;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::unknown;
 use regatta_model::units::quantity::Quantity;
 use serde_json::{Value, json};
@@ -16,12 +16,13 @@ pub const WORK_FOLDER: &str = "/regatta/work";
 struct Additions {
     pod: Value,
     container: Value,
-    faults: Faults,
+    faults: ValidationErrors,
 }
 
 /// An overlay whose one container stands for the main one.
-pub fn additions(spec: &JobSpec, context: &Context<'_>) -> Result<Value, Faults> {
-    let mut additions = Additions { pod: json!({}), container: json!({"name": ""}), faults: Faults::default() };
+pub fn additions(spec: &JobSpec, context: &Context<'_>) -> Result<Value, ValidationErrors> {
+    let mut additions =
+        Additions { pod: json!({}), container: json!({"name": ""}), faults: ValidationErrors::default() };
     let own = [("REGATTA_JOB_ID", context.run.job.clone()), ("REGATTA_ATTEMPT", context.run.attempt.to_string())];
     let is_set = |name: &str| {
         spec.env.contains_key(name) || spec.secrets.iter().any(|secret| secret.env.as_deref() == Some(name))
@@ -123,7 +124,7 @@ impl Additions {
     }
 
     fn add_volumes(&mut self, spec: &JobSpec, context: &Context<'_>) {
-        let usable = &context.surroundings.volumes;
+        let usable = &context.run_settings.volumes;
         for (index, wanted) in spec.volumes.iter().enumerate() {
             let Some(position) = usable.iter().position(|volume| volume.name == wanted.name) else {
                 let names: Vec<_> = usable.iter().map(|volume| &volume.name).collect();

@@ -1,7 +1,7 @@
 //! The pod template of one role of a job.
 
 use regatta_model::job::spec::{Command, Helper, JobSpec, Role};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::units::quantity::Quantity;
 use regatta_model::units::resources::{CPU, MEMORY, Resources};
 use regatta_model::units::size::json_bytes;
@@ -16,9 +16,11 @@ use crate::{Json, PodSet, limits};
 pub const MAIN: &str = "main";
 
 /// `role` has inherited from the job already, and `additions` are the job's. Faults are by the role's fields.
-pub fn render(spec: &JobSpec, role: &Role, additions: &Value) -> Result<Value, Faults> {
-    let image =
-        role.image.as_ref().ok_or_else(|| Faults::of("image", "is required; name one such as `python:3.12`"))?;
+pub fn render(spec: &JobSpec, role: &Role, additions: &Value) -> Result<Value, ValidationErrors> {
+    let image = role
+        .image
+        .as_ref()
+        .ok_or_else(|| ValidationErrors::of("image", "is required; name one such as `python:3.12`"))?;
     let mut main = json!({"name": MAIN, "env": [{"name": "PYTHONUNBUFFERED", "value": "1"}]});
     main.merge(&json!({"image": image, "imagePullPolicy": spec.image_pull_policy}));
     let pod = json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 30, "enableServiceLinks": false, "containers": [main]});
@@ -45,8 +47,8 @@ pub fn render(spec: &JobSpec, role: &Role, additions: &Value) -> Result<Value, F
 }
 
 /// Merges a user's `podTemplate`, in which the main container may also have the framework's name.
-pub fn apply_overlay(template: &mut Value, given: &Value, framework: &str, defaults: &Resources) -> Faults {
-    let mut faults = Faults::default();
+pub fn apply_overlay(template: &mut Value, given: &Value, framework: &str, defaults: &Resources) -> ValidationErrors {
+    let mut faults = ValidationErrors::default();
     let mut conformed = shape::conform(given, "metadata:metadata spec:podSpec", &mut faults);
     let containers = conformed.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten();
     containers.filter(|container| container["name"] == framework).for_each(|container| container["name"] = MAIN.into());
@@ -70,8 +72,8 @@ pub fn argv(command: Option<&Command>, spec: &JobSpec) -> Option<Vec<String>> {
 }
 
 /// CPU alone can be borrowed without harm, so it alone has no limit unless one is asked for.
-fn resources(requests: &Resources, given_limits: &Resources) -> Result<Value, Faults> {
-    let mut faults = Faults::default();
+fn resources(requests: &Resources, given_limits: &Resources) -> Result<Value, ValidationErrors> {
+    let mut faults = ValidationErrors::default();
     for (name, limit) in given_limits.iter() {
         match requests.get(name) {
             Some(request) if limit < request => faults.add(
@@ -96,7 +98,7 @@ fn resources(requests: &Resources, given_limits: &Resources) -> Result<Value, Fa
 }
 
 /// Sidecars are native ones, which the kubelet ends when the main container has.
-fn add_helpers(template: &mut Value, shared: &Value, spec: &JobSpec, role: &Role) -> Result<(), Faults> {
+fn add_helpers(template: &mut Value, shared: &Value, spec: &JobSpec, role: &Role) -> Result<(), ValidationErrors> {
     let as_main: Resources = role.resources.iter().filter(|(name, _)| [CPU, MEMORY].contains(name)).collect();
     let small: Resources = [(CPU, "100m"), (MEMORY, "256Mi")]
         .into_iter()
@@ -109,7 +111,7 @@ fn add_helpers(template: &mut Value, shared: &Value, spec: &JobSpec, role: &Role
     {
         for (index, Helper { name, image, command, env, resources: own }) in helpers.iter().enumerate() {
             if names.contains(&name.as_str()) {
-                return Err(Faults::of(
+                return Err(ValidationErrors::of(
                     format!("{field}[{index}].name"),
                     "another container has this name; choose a new one",
                 ));

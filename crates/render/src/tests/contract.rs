@@ -48,16 +48,16 @@ fn cases() -> Vec<Case> {
 }
 
 impl Case {
-    fn render(&self, preferences: Preferences, surroundings: &Surroundings) -> Result<Rendered, Faults> {
+    fn render(&self, preferences: Preferences, run_settings: &RunSettings) -> Result<Rendered, ValidationErrors> {
         try_render(
             &self.job,
             &ClusterInfo { kinds: vec![self.runtime.kind().id()], preferences, ..Default::default() },
-            surroundings,
+            run_settings,
         )
     }
 
     fn plainly(&self) -> Rendered {
-        self.render(Preferences::default(), &Surroundings::default())
+        self.render(Preferences::default(), &RunSettings::default())
             .unwrap_or_else(|faults| panic!("{}: {faults}", self.name()))
     }
 
@@ -94,7 +94,7 @@ fn pod_sets_come_in_rank_order_and_all_carry_the_runs_labels() {
 fn objects_are_created_held_back_and_can_be_released() {
     for case in cases() {
         let mut object = case.plainly().workloads.remove(0);
-        let Some(release) = handover::release(case.runtime, &Surroundings::default()) else {
+        let Some(release) = handover::release(case.runtime, &RunSettings::default()) else {
             assert_eq!(case.name(), "batch.paddlepaddle.org/v1/PaddleJob");
             continue;
         };
@@ -126,7 +126,7 @@ fn no_kind_retries_or_cleans_up_by_itself() {
 #[test]
 fn a_pool_steers_every_pod_and_a_contradiction_is_an_error() {
     let toleration = Toleration { key: "spot".to_owned(), operator: "Exists".to_owned(), ..Default::default() };
-    let pool = Surroundings {
+    let pool = RunSettings {
         node_selector: [("pool".to_owned(), "a".to_owned())].into(),
         tolerations: vec![toleration.clone(), toleration],
         ..Default::default()
@@ -158,7 +158,7 @@ fn a_clusters_priority_class_applies_unless_the_job_names_one() {
     };
     for mut case in cases().into_iter().filter(|case| case.runtime.kind() != kinds::trainjob::KIND) {
         let class = |case: &Case| {
-            case.runtime.priority_class(&case.render(preferences(), &Surroundings::default()).unwrap().workloads[0])
+            case.runtime.priority_class(&case.render(preferences(), &RunSettings::default()).unwrap().workloads[0])
         };
         assert_eq!(class(&case).as_deref(), Some("usual"), "{}", case.name());
         if case.job["manifest"].is_null() {

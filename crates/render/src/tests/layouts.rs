@@ -30,7 +30,7 @@ fn the_operator_is_used_where_it_is_installed_unless_the_job_or_the_cluster_says
             ..Default::default()
         };
         let made =
-            try_render(&job(json!({"framework": "pytorch", "operator": of_job})), &info, &Surroundings::default());
+            try_render(&job(json!({"framework": "pytorch", "operator": of_job})), &info, &RunSettings::default());
         assert_eq!(made.as_ref().ok().map(|made| made.workloads[0]["kind"].text()), expected);
     }
 }
@@ -69,7 +69,7 @@ fn an_elastic_job_restarts_its_workers_a_bounded_number_of_times() {
         ("2:4".to_owned(), &json!(12))
     );
     let info = ClusterInfo { kinds: vec!["kubeflow.org/v1/PyTorchJob".to_owned()], ..Default::default() };
-    let operated = try_render(&elastic, &info, &Surroundings::default()).unwrap();
+    let operated = try_render(&elastic, &info, &RunSettings::default()).unwrap();
     let spec = &operated.workloads[0]["spec"];
     assert_eq!(
         (&spec["elasticPolicy"]["maxReplicas"], find(spec, "restartPolicy"), &spec["runPolicy"]["backoffLimit"]),
@@ -98,7 +98,7 @@ fn an_mpi_launcher_holds_no_gpu_and_its_workers_run_no_command() {
     let job = job(json!({"framework": "mpi", "replicas": 2, "resources": {"gpu": 4}}));
     assert_eq!(planned(&job, &Queue::named("q")).unwrap().requests.to_string(), "cpu=3, gpu=8, memory=3Gi");
     let info = ClusterInfo { kinds: vec!["kubeflow.org/v2beta1/MPIJob".to_owned()], ..Default::default() };
-    let spec = try_render(&job, &info, &Surroundings::default()).unwrap().workloads[0]["spec"].take();
+    let spec = try_render(&job, &info, &RunSettings::default()).unwrap().workloads[0]["spec"].take();
     assert_eq!((find(&spec, "command").len(), &spec["slotsPerWorker"]), (1, &json!(4)));
 }
 
@@ -109,7 +109,7 @@ fn an_overlays_own_container_is_beside_the_main_one_and_does_not_decide() {
     let made = try_render(
         &job(json!({"framework": "pytorch", "podTemplate": {"spec": {"containers": containers}}})),
         &info,
-        &Surroundings::default(),
+        &RunSettings::default(),
     )
     .unwrap();
     let names: Vec<_> =

@@ -1,7 +1,7 @@
 //! Jobs that are small to send and large to render.
 
 use regatta_model::cluster::ClusterInfo;
-use regatta_model::protocol::Surroundings;
+use regatta_model::protocol::RunSettings;
 use regatta_model::queue::Queue;
 use serde_json::{Map, Value, json};
 
@@ -113,6 +113,6 @@ fn a_clusters_variables_are_not_copied_into_more_containers_than_an_object_holds
     info.preferences.pod_defaults.env.insert("LONG".to_owned(), "x".repeat(100_000));
     let containers = list(100, |name| json!({"name": name, "image": "x"}));
     let crowded = job(json!({"podTemplate": {"spec": {"containers": containers}}}));
-    let Err(faults) = try_render(&crowded, &info, &Surroundings::default()) else { panic!("it was rendered") };
+    let Err(faults) = try_render(&crowded, &info, &RunSettings::default()) else { panic!("it was rendered") };
     assert!(faults.to_string().contains(OBJECT_TOO_LARGE), "{faults}");
 }

@@ -36,7 +36,7 @@ fn job(fields: Value) -> Value {
     changed(json!({"image": "x", "command": ["app.py"]}), fields)
 }
 
-fn try_render(job: &Value, info: &ClusterInfo, surroundings: &Surroundings) -> Result<Rendered, Faults> {
+fn try_render(job: &Value, info: &ClusterInfo, run_settings: &RunSettings) -> Result<Rendered, ValidationErrors> {
     let run = RunId { job: "j1".to_owned(), attempt: 1 };
     render(
         &spec(job),
@@ -47,7 +47,7 @@ fn try_render(job: &Value, info: &ClusterInfo, surroundings: &Surroundings) -> R
             cluster: "c",
             info,
             namespace: "ns",
-            surroundings,
+            run_settings,
             secret_values: None,
         },
     )
@@ -55,11 +55,11 @@ fn try_render(job: &Value, info: &ClusterInfo, surroundings: &Surroundings) -> R
 
 /// On a cluster with no operator.
 fn rendered(job: &Value) -> Rendered {
-    try_render(job, &ClusterInfo::default(), &Surroundings::default()).unwrap()
+    try_render(job, &ClusterInfo::default(), &RunSettings::default()).unwrap()
 }
 
-fn planned(job: &Value, queue: &Queue) -> Result<Plan, Faults> {
-    plan(&spec(job), queue, &Surroundings::default(), &[])
+fn planned(job: &Value, queue: &Queue) -> Result<Plan, ValidationErrors> {
+    plan(&spec(job), queue, &RunSettings::default(), &[])
 }
 
 fn faulty_fields(job: &Value) -> Vec<String> {

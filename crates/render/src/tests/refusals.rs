@@ -151,7 +151,7 @@ fn no_policy_opens_what_belongs_to_regatta_or_another_run() {
     ] {
         let job = job(json!({"podTemplate": {"spec": {"volumes": [changed(json!({"name": "v"}), source)]}}}));
         assert!(
-            plan(&spec(&job), &queue(lenient()), &Surroundings::default(), std::slice::from_ref(&registered)).is_err(),
+            plan(&spec(&job), &queue(lenient()), &RunSettings::default(), std::slice::from_ref(&registered)).is_err(),
             "{job}"
         );
     }

@@ -59,8 +59,8 @@ fn job(id: &str, queue: &str, size: u64, priority: i32) -> Candidate {
     Candidate { priority, ..gang(id, queue, 1, size) }
 }
 
-fn running(job: Candidate) -> Holder {
-    Holder {
+fn running(job: Candidate) -> RunningJob {
+    RunningJob {
         job,
         attempt: 1,
         cluster: "c".into(),

@@ -86,7 +86,7 @@ fn a_gang_takes_the_smallest_zone_that_holds_it_and_spreads_only_if_it_may() {
 fn a_gang_that_is_late_is_withdrawn_but_a_lone_pod_or_a_silent_cluster_is_waited_for() {
     let mut snapshot = on_nodes(vec![node("a", 8, "z")]);
     snapshot.running = [gang("gang", "q", 2, 1), gang("lone", "q", 1, 1)]
-        .map(|job| Holder { started_at: None, ..running(job) })
+        .map(|job| RunningJob { started_at: None, ..running(job) })
         .into();
     snapshot.now = at(1799);
     assert!(victims(&snapshot).is_empty());

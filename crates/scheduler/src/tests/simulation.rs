@@ -106,7 +106,7 @@ impl Simulation {
         }
         self.ends
             .insert(job.id.clone(), self.longest_run.map_or(i64::MAX, |longest| self.tick + self.rng.i64(1..=longest)));
-        self.snapshot.running.push(Holder {
+        self.snapshot.running.push(RunningJob {
             admitted_at: at(self.tick),
             started_at: Some(at(self.tick)),
             ..running(job)

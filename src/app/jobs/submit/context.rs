@@ -6,8 +6,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use regatta_model::auth::Caller;
 use regatta_model::auth::secret::SecretSource;
 use regatta_model::job::spec::JobSpec;
-use regatta_model::problem::Faults;
-use regatta_model::protocol::Surroundings;
+use regatta_model::problem::ValidationErrors;
+use regatta_model::protocol::RunSettings;
 use regatta_model::queue::Queue;
 use regatta_model::queue::volume::Volume;
 use regatta_model::text::{quoted, unknown};
@@ -20,7 +20,7 @@ use crate::app::jobs::one::check_priority;
 use crate::app::{Result, Service};
 use crate::db::Connection;
 use crate::db::auth::secrets;
-use crate::db::catalogue::Catalogue;
+use crate::db::catalogue::CatalogueSnapshot;
 
 const PLANS_KEPT: usize = 64;
 const SMALL_JOB_MEMORY: usize = 64 << 10;
@@ -34,25 +34,25 @@ fn is_small(spec: &JobSpec) -> bool {
 pub struct Plans(Mutex<VecDeque<(JobSpec, Queue, Uuid, Plan)>>);
 
 /// All that is needed from the database, read once for a whole batch.
-pub struct Terms {
+pub struct SubmitContext {
     service: Service,
     caller: Caller,
-    catalogue: Arc<Catalogue>,
+    catalogue: Arc<CatalogueSnapshot>,
     /// By name, each with its queue or, for the owner's own, none.
     secrets: BTreeSet<(String, Option<String>)>,
 }
 
-impl Terms {
-    pub fn new(service: &Service, caller: &Caller, catalogue: Arc<Catalogue>) -> Self {
+impl SubmitContext {
+    pub fn new(service: &Service, caller: &Caller, catalogue: Arc<CatalogueSnapshot>) -> Self {
         Self { service: service.clone(), caller: caller.clone(), catalogue, secrets: BTreeSet::new() }
     }
 
     /// The database is not asked if the catalogue was current when the caller was authenticated.
     pub async fn current(service: &Service, caller: &Caller) -> Result<Self> {
-        let cache = &service.store.catalogue;
+        let cache = &service.db.catalogue;
         let catalogue = match caller.revision.and_then(|revision| cache.at(revision)) {
             Some(catalogue) => catalogue,
-            None => cache.current(&mut *service.store.main.acquire().await?).await?,
+            None => cache.current(&mut *service.db.main.acquire().await?).await?,
         };
         Ok(Self::new(service, caller, catalogue))
     }
@@ -71,7 +71,7 @@ impl Terms {
     }
 
     /// Afterwards the spec means the same whatever becomes of its flavour or the queue's defaults.
-    pub fn settle(&self, spec: &mut JobSpec) -> std::result::Result<Plan, Faults> {
+    pub fn settle(&self, spec: &mut JobSpec) -> std::result::Result<Plan, ValidationErrors> {
         let mut faults = spec.validate();
         faults.nest("", self.apply_flavour(spec.flavour.as_deref(), &mut spec.resources));
         for (name, role) in &mut spec.roles {
@@ -119,7 +119,7 @@ impl Terms {
     }
 
     /// Rendering is most of the cost of a submission, and the jobs of a sweep differ in little that it looks at.
-    fn plan(&self, spec: &JobSpec, queue: &Queue) -> std::result::Result<Plan, Faults> {
+    fn plan(&self, spec: &JobSpec, queue: &Queue) -> std::result::Result<Plan, ValidationErrors> {
         let plans = || self.service.intake.plans.0.lock().unwrap_or_else(PoisonError::into_inner);
         let likeness = regatta_render::likeness(spec);
         let serves = |(like, other, revision, _): &&(JobSpec, Queue, Uuid, Plan)| {
@@ -130,7 +130,7 @@ impl Terms {
         if let Some((.., plan)) = plans().iter().find(serves) {
             return Ok(plan.clone());
         }
-        let plan = regatta_render::plan(spec, queue, &self.surroundings(spec), &self.catalogue.volumes)?;
+        let plan = regatta_render::plan(spec, queue, &self.run_settings(spec), &self.catalogue.volumes)?;
         if let Some(likeness) = likeness.filter(is_small) {
             let mut plans = plans();
             plans.truncate(PLANS_KEPT);
@@ -139,16 +139,16 @@ impl Terms {
         Ok(plan)
     }
 
-    pub fn surroundings(&self, spec: &JobSpec) -> Surroundings {
-        self.queue(spec.queue()).map(|queue| surroundings(spec, queue, &self.catalogue.volumes)).unwrap_or_default()
+    pub fn run_settings(&self, spec: &JobSpec) -> RunSettings {
+        self.queue(spec.queue()).map(|queue| run_settings(spec, queue, &self.catalogue.volumes)).unwrap_or_default()
     }
 
-    fn apply_flavour(&self, name: Option<&str>, resources: &mut Resources) -> Faults {
-        let mut faults = Faults::default();
+    fn apply_flavour(&self, name: Option<&str>, resources: &mut Resources) -> ValidationErrors {
+        let mut faults = ValidationErrors::default();
         let Some(name) = name else { return faults };
         let Some(flavour) = self.catalogue.flavours.iter().find(|flavour| flavour.name == name) else {
             let known: Vec<_> = self.catalogue.flavours.iter().map(|flavour| &flavour.name).collect();
-            return Faults::of("flavour", unknown("flavour", name, &known));
+            return ValidationErrors::of("flavour", unknown("flavour", name, &known));
         };
         for (resource, amount) in flavour.resources.iter() {
             if resources.get(resource).is_some_and(|own| own != amount) {
@@ -160,7 +160,7 @@ impl Terms {
         faults
     }
 
-    fn pin_secrets(&self, spec: &mut JobSpec, faults: &mut Faults) {
+    fn pin_secrets(&self, spec: &mut JobSpec, faults: &mut ValidationErrors) {
         let holders = [(SecretSource::User, None), (SecretSource::Queue, spec.queue.clone())];
         for (index, secret) in spec.secrets.iter_mut().enumerate().filter(|(_, secret)| secret.is_stored()) {
             let found = holders.iter().find(|(source, queue)| {
@@ -182,9 +182,9 @@ impl Terms {
 }
 
 /// With the volumes that the queue may use.
-pub fn surroundings(spec: &JobSpec, queue: &Queue, volumes: &[Volume]) -> Surroundings {
+pub fn run_settings(spec: &JobSpec, queue: &Queue, volumes: &[Volume]) -> RunSettings {
     let usable = volumes.iter().filter(|volume| !spec.volumes.is_empty() && volume.is_open_to(&queue.name));
-    Surroundings {
+    RunSettings {
         volumes: usable.cloned().collect(),
         kueue: queue.kueue.clone(),
         volcano: queue.volcano.clone(),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use regatta_model::auth::Caller;
 use regatta_model::job::spec::{Condition, Dependency, JobSpec};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::quoted;
 
 use crate::app::Result;
@@ -14,10 +14,10 @@ use crate::db::jobs::{search, sets};
 
 pub const MAX_EDGES: usize = 100_000;
 
-pub fn too_many_edges() -> Faults {
+pub fn too_many_edges() -> ValidationErrors {
     let message =
         format!("one request has at most {MAX_EDGES} dependencies; let one job wait for the many, and the rest for it");
-    Faults::of("dependsOn", message)
+    ValidationErrors::of("dependsOn", message)
 }
 
 /// The jobs that a request's dependencies can name: stored ones that the caller may see, and the request's own so far.
@@ -64,7 +64,7 @@ impl Known {
     }
 
     /// Each awaited job once, with the stricter of its conditions. It stops once there are more than [`MAX_EDGES`].
-    pub fn resolve(&self, dependencies: &[Dependency], faults: &mut Faults) -> BTreeMap<String, Condition> {
+    pub fn resolve(&self, dependencies: &[Dependency], faults: &mut ValidationErrors) -> BTreeMap<String, Condition> {
         let mut awaited = BTreeMap::new();
         let mut seen = HashSet::new();
         for (index, dependency) in dependencies.iter().enumerate() {

@@ -5,13 +5,13 @@ use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::DryRun;
 use regatta_model::job::run::RunId;
 use regatta_model::job::submission::Submission;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::queue::DEFAULT_CLUSTER;
 use regatta_model::units::size::Size;
 use regatta_render::Rendered;
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Prepared, Terms};
+use super::{Prepared, SubmitContext};
 use crate::app::shared::memory;
 use crate::app::{Result, Service};
 use crate::db::clusters::{self, ClusterRow};
@@ -27,12 +27,12 @@ pub struct RenderedObjects {
 }
 
 impl RenderedObjects {
-    pub fn add(&mut self, rendered: Rendered) -> std::result::Result<(), Faults> {
+    pub fn add(&mut self, rendered: Rendered) -> std::result::Result<(), ValidationErrors> {
         for object in rendered.workloads.into_iter().chain(rendered.companions) {
             let text = to_raw_value(&object).expect("a value is JSON");
             self.bytes += text.get().len();
             if self.bytes > MAX_RENDERED_BYTES {
-                return Err(Faults::of("", "the objects come to more than 64 MiB; try fewer jobs at once"));
+                return Err(ValidationErrors::of("", "the objects come to more than 64 MiB; try fewer jobs at once"));
             }
             self.list.push(text);
         }
@@ -55,7 +55,7 @@ impl Service {
         })
         .await?;
         memory::reserve(needed).await?;
-        let clusters = clusters::named(&mut *self.store.main.acquire().await?, None).await?;
+        let clusters = clusters::named(&mut *self.db.main.acquire().await?, None).await?;
         let installation = self.installation.clone();
         let owner = caller.name.clone();
         memory::compute(move || {
@@ -80,11 +80,11 @@ fn memory_needed(jobs: &[NewJob]) -> usize {
 
 fn render_first_run(
     job: &NewJob,
-    terms: &Terms,
+    terms: &SubmitContext,
     clusters: &[ClusterRow],
     owner: &str,
     installation: &str,
-) -> std::result::Result<Rendered, Faults> {
+) -> std::result::Result<Rendered, ValidationErrors> {
     let spec = &job.family.first;
     let demand = &job.family.demand;
     let queue = terms.queue(spec.queue());
@@ -105,7 +105,7 @@ fn render_first_run(
         namespace: of_queue.or(of_cluster).unwrap_or("default"),
         secret_values: None,
         info: &info,
-        surroundings: &terms.surroundings(spec),
+        run_settings: &terms.run_settings(spec),
     };
     regatta_render::render(spec, &context)
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use regatta_model::job::spec::{Array, ArrayPlace, Condition, JobSpec};
 use regatta_model::job::submission::Submission;
 use regatta_model::job::{MAX_BATCH, Reason};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::shorten;
 use regatta_model::units::size::{Size, json_bytes};
 use regatta_model::{StringMap, names};
 
-use super::Terms;
+use super::SubmitContext;
 use super::dependencies::{Known, MAX_EDGES, too_many_edges};
 use crate::db::jobs::gates::Edge;
 use crate::db::jobs::submissions::{Family, NewJob};
@@ -52,9 +52,13 @@ pub fn memory_needed(submission: &Submission) -> usize {
         + largest_plan
 }
 
-pub fn expand(mut submission: Submission, terms: &Terms, mut known: Known) -> Result<Expanded, Faults> {
+pub fn expand(
+    mut submission: Submission,
+    terms: &SubmitContext,
+    mut known: Known,
+) -> Result<Expanded, ValidationErrors> {
     let mut expanded = Expanded::default();
-    let mut faults = Faults::default();
+    let mut faults = ValidationErrors::default();
     for (index, spec) in std::mem::take(&mut submission.jobs).into_iter().enumerate() {
         let name = spec.name.clone();
         let first = expanded.jobs.len();
@@ -75,13 +79,16 @@ pub fn expand(mut submission: Submission, terms: &Terms, mut known: Known) -> Re
     faults.into_result().map(|()| expanded)
 }
 
-fn too_large() -> Faults {
-    Faults::of("array", format!("one request makes at most {MAX_BATCH} jobs and 64 MiB of them; send it in parts"))
+fn too_large() -> ValidationErrors {
+    ValidationErrors::of(
+        "array",
+        format!("one request makes at most {MAX_BATCH} jobs and 64 MiB of them; send it in parts"),
+    )
 }
 
 impl Expanded {
-    fn add(&mut self, mut spec: JobSpec, terms: &Terms, known: &Known) -> Result<(), Faults> {
-        let mut faults = Faults::default();
+    fn add(&mut self, mut spec: JobSpec, terms: &SubmitContext, known: &Known) -> Result<(), ValidationErrors> {
+        let mut faults = ValidationErrors::default();
         let array = spec.array.take();
         // The dependencies of a job with an unknown queue have not been looked up.
         let dependencies = if terms.queue(spec.queue()).is_some() { spec.depends_on.as_slice() } else { &[] };
@@ -106,7 +113,7 @@ impl Expanded {
         self.add_array(spec, plan, variables, parallelism, &awaited)
     }
 
-    fn add_family(&mut self, first: JobSpec, plan: regatta_render::Plan) -> Result<Arc<Family>, Faults> {
+    fn add_family(&mut self, first: JobSpec, plan: regatta_render::Plan) -> Result<Arc<Family>, ValidationErrors> {
         let family = Family::new(first, plan.requests, plan.demand, plan.warnings);
         self.count(family.planned_bytes)?;
         Ok(Arc::new(family))
@@ -119,12 +126,12 @@ impl Expanded {
         variables: Vec<StringMap>,
         parallelism: Option<u32>,
         awaited: &BTreeMap<String, Condition>,
-    ) -> Result<(), Faults> {
+    ) -> Result<(), ValidationErrors> {
         let first_id = names::new_job_id();
         let job_set = spec.job_set.get_or_insert_with(|| format!("array-{first_id}")).clone();
         let size = variables.len() as u32;
         let family = self.add_family(member_of(&spec, 0, variables[0].clone()), plan)?;
-        let mut faults = Faults::default();
+        let mut faults = ValidationErrors::default();
         for (index, own_variables) in (0..size).zip(variables) {
             let member = member_of(&spec, index, own_variables);
             faults.nest(&format!("array.parameters[{index}]"), member.validate().unnest("env"));
@@ -141,7 +148,7 @@ impl Expanded {
         faults.into_result()
     }
 
-    fn push(&mut self, mut job: NewJob, awaited: &BTreeMap<String, Condition>) -> Result<(), Faults> {
+    fn push(&mut self, mut job: NewJob, awaited: &BTreeMap<String, Condition>) -> Result<(), ValidationErrors> {
         self.count(job.spec.get().len())?;
         if !awaited.is_empty() {
             job.dependencies = awaited.len();
@@ -153,7 +160,7 @@ impl Expanded {
         Ok(())
     }
 
-    fn count(&mut self, bytes: usize) -> Result<(), Faults> {
+    fn count(&mut self, bytes: usize) -> Result<(), ValidationErrors> {
         self.stored_bytes += bytes;
         // The margin is for the variables and names that an array adds to the 64 MiB of copies that it may make.
         if self.stored_bytes > MAX_STORED_BYTES + (4 << 20) { Err(too_large()) } else { Ok(()) }

@@ -36,7 +36,7 @@ impl Service {
     async fn commit_with_others(&self, accepted: Accepted) -> Result<(Accepted, Option<DateTime>)> {
         let service = self.clone();
         let work = move |all: Vec<Accepted>| async move {
-            let times = match submissions::insert_together(&mut *service.store.main.acquire().await?, &all).await {
+            let times = match submissions::insert_together(&mut *service.db.main.acquire().await?, &all).await {
                 Ok(times) => times,
                 Err(error) if db::is_transient(&error) && !db::is_deadlock(&error) => return Err(error.into()),
                 Err(_) => vec![None; all.len()],
@@ -47,7 +47,7 @@ impl Service {
     }
 
     async fn commit_alone(&self, accepted: &Accepted, edges: &[Edge]) -> Result<Option<DateTime>> {
-        let mut tx = self.store.main.begin_keyed().await?;
+        let mut tx = self.db.main.begin_keyed().await?;
         let time = match submissions::insert(&mut tx, accepted).await {
             Ok(time) => time,
             Err(error) if db::is_duplicate(&error) => {

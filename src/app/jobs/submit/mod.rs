@@ -10,7 +10,7 @@ mod rerun;
 use std::sync::Arc;
 
 use aws_lc_rs::digest;
-pub use context::{Terms, surroundings};
+pub use context::{SubmitContext, run_settings};
 use dependencies::Known;
 pub use dry_run::RenderedObjects;
 use expand::Expanded;
@@ -38,7 +38,7 @@ pub struct Submitted {
 
 /// A submission that has passed every check.
 struct Prepared {
-    terms: Terms,
+    terms: SubmitContext,
     expanded: Expanded,
 }
 
@@ -64,7 +64,7 @@ impl Service {
 
     /// The id of the job with this alias, or else the name as it is.
     pub async fn resolve_alias(&self, name: &str) -> Result<String> {
-        Ok(jobs::with_alias(&mut *self.store.main.acquire().await?, name).await?.unwrap_or_else(|| name.to_owned()))
+        Ok(jobs::with_alias(&mut *self.db.main.acquire().await?, name).await?.unwrap_or_else(|| name.to_owned()))
     }
 
     async fn accept(
@@ -98,7 +98,7 @@ impl Service {
 
     async fn replay(&self, request: Option<&Request>) -> Result<Option<Submitted>> {
         let Some(request) = request else { return Ok(None) };
-        let earlier = submissions::of_request(&mut *self.store.main.acquire().await?, &request.key).await?;
+        let earlier = submissions::of_request(&mut *self.db.main.acquire().await?, &request.key).await?;
         let (ids, digests): (Vec<_>, Vec<_>) = earlier.into_iter().unzip();
         match digests.first() {
             None => Ok(None),
@@ -115,7 +115,7 @@ impl Service {
 
     /// Rights are checked before anything is looked up, reserved or rendered for the jobs.
     async fn prepare(&self, caller: &Caller, submission: Submission) -> Result<Prepared> {
-        let mut terms = Terms::current(self, caller).await?;
+        let mut terms = SubmitContext::current(self, caller).await?;
         for queue in submission.jobs.iter().filter_map(|job| terms.queue(job.queue())) {
             if !caller.has(Role::Submit, &queue.name) {
                 return Err(Error::needs_role(Role::Submit, &queue.name));
@@ -128,7 +128,7 @@ impl Service {
         let in_known_queues = Vec::from_iter(submission.jobs.iter().filter(|job| terms.queue(job.queue()).is_some()));
         let mut known = Known::default();
         if in_known_queues.iter().any(|job| !job.secrets.is_empty() || !job.depends_on.is_empty()) {
-            let mut connection = self.store.main.acquire().await?;
+            let mut connection = self.db.main.acquire().await?;
             terms.load_secrets(&mut connection, &caller.name, &in_known_queues).await?;
             known = Known::load(&mut connection, caller, &in_known_queues).await?;
         }

@@ -1,10 +1,10 @@
 //! Submitting stored jobs again, with changes.
 
 use regatta_model::auth::Caller;
-use regatta_model::input::{Node, decode};
+use regatta_model::input::{Document, decode};
 use regatta_model::job::spec::JobSpec;
 use regatta_model::job::submission::Submission;
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::units::size::MAX_REQUEST_MEMORY;
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ use crate::db::jobs::submissions::NewJob;
 
 impl Service {
     /// Submits a job again as the caller's, with `overrides` merged into its spec.
-    pub async fn rerun(&self, caller: &Caller, id: &str, overrides: Node, key: Option<&str>) -> Result<Submitted> {
+    pub async fn rerun(&self, caller: &Caller, id: &str, overrides: Document, key: Option<&str>) -> Result<Submitted> {
         self.check_access(caller, id, Access::Read).await?;
         self.rerun_all(caller, vec![id.to_owned()], overrides, key.map(|key| (key, json!(id)))).await
     }
@@ -27,7 +27,7 @@ impl Service {
         &self,
         caller: &Caller,
         ids: Vec<String>,
-        overrides: Node,
+        overrides: Document,
         key: Option<(&str, Value)>,
     ) -> Result<Submitted> {
         let needed = self.footprint_of(&ids).await? + ids.len() * overrides.size().memory();
@@ -39,10 +39,10 @@ impl Service {
         memory::reserve(2 * needed).await?;
         let (key, named) = key.unzip();
         let request = request(&caller.name, key, &json!([named, decode::<Value>(&overrides).ok()]))?;
-        let old = search::get(&mut *self.store.main.acquire().await?, &ids, Detail::Whole).await?;
+        let old = search::get(&mut *self.db.main.acquire().await?, &ids, Detail::Whole).await?;
         let old_ids = Vec::from_iter(old.iter().map(|job| job.id.clone()));
         let changed = move || old.into_iter().map(|job| with_overrides(job.spec, &overrides)).collect();
-        let specs: std::result::Result<Vec<JobSpec>, Faults> = memory::compute(changed).await?;
+        let specs: std::result::Result<Vec<JobSpec>, ValidationErrors> = memory::compute(changed).await?;
         let link = |jobs: &mut [NewJob]| {
             let firsts = jobs.iter_mut().filter(|job| job.is_first_of_family());
             firsts.zip(old_ids).for_each(|(job, old_id)| job.rerun_of = Some(old_id));
@@ -51,9 +51,9 @@ impl Service {
     }
 }
 
-fn with_overrides(spec: JobSpec, overrides: &Node) -> std::result::Result<JobSpec, Faults> {
+fn with_overrides(spec: JobSpec, overrides: &Document) -> std::result::Result<JobSpec, ValidationErrors> {
     // What it waited for has happened once, or never will.
-    let mut spec = Node::from(&json!(JobSpec { depends_on: Vec::new(), ..spec }));
+    let mut spec = Document::from(&json!(JobSpec { depends_on: Vec::new(), ..spec }));
     // The stored spec has both, and a new value for one would contradict the other.
     for (given, outdated) in [("flavour", "resources"), ("resources", "flavour")] {
         if overrides.get(given).is_some_and(|value| !value.is_null()) {

@@ -9,7 +9,7 @@ use anyhow::Context;
 use http::Uri;
 use ipnet::IpNet;
 use kube::config::{ExecAuthCluster, Kubeconfig};
-use regatta_model::auth::secret::Hidden;
+use regatta_model::auth::secret::SecretString;
 use regatta_model::cluster::JOBS_NAMESPACE;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
@@ -23,7 +23,7 @@ const MARGIN: i64 = 30;
 pub enum Source {
     /// The current context of these kubeconfigs.
     Files(Vec<PathBuf>),
-    Text(Hidden),
+    Text(SecretString),
     /// The identity of the pod that this runs in.
     Pod,
 }

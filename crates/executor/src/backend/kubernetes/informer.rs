@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use regatta_render::Kind;
 
 use super::Kubernetes;
-use super::list_watch::{Change, Mirror};
+use super::list_watch::{Change, ListWatch};
 use crate::backend::Error;
 use crate::cache::{Cache, uid_of};
 
@@ -36,7 +36,7 @@ impl Kubernetes {
                 Change::Removed(object) => cache.put_removed(kind, object),
             };
             let Err(error) =
-                mirror.get_or_insert_with(|| Mirror::new(self, namespace, kind, selector)).follow(&mut sink).await
+                mirror.get_or_insert_with(|| ListWatch::new(self, namespace, kind, selector)).follow(&mut sink).await
             else {
                 continue;
             };

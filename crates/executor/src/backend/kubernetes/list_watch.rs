@@ -48,7 +48,7 @@ impl Freshness {
 }
 
 /// Counts in the cluster's freshness for as long as it exists.
-pub struct Mirror<'a> {
+pub struct ListWatch<'a> {
     cluster: &'a Kubernetes,
     namespace: &'a str,
     kind: Kind,
@@ -56,7 +56,7 @@ pub struct Mirror<'a> {
     key: (String, String),
 }
 
-impl<'a> Mirror<'a> {
+impl<'a> ListWatch<'a> {
     pub fn new(cluster: &'a Kubernetes, namespace: &'a str, kind: Kind, selector: &'a str) -> Self {
         let mirror = Self { cluster, namespace, kind, selector, key: (kind.id(), namespace.to_owned()) };
         mirror.note_sync();
@@ -138,7 +138,7 @@ impl<'a> Mirror<'a> {
     }
 }
 
-impl Drop for Mirror<'_> {
+impl Drop for ListWatch<'_> {
     fn drop(&mut self) {
         self.cluster.freshness.times().remove(&self.key);
     }

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::Kubernetes;
-use super::list_watch::{Change, Mirror};
+use super::list_watch::{Change, ListWatch};
 use crate::backend::Error;
 use crate::cache::uid_of;
 
@@ -155,7 +155,7 @@ impl Kubernetes {
                 }
                 _ => {}
             };
-            match mirror.get_or_insert_with(|| Mirror::new(self, "", kind, "")).follow(&mut sink).await {
+            match mirror.get_or_insert_with(|| ListWatch::new(self, "", kind, "")).follow(&mut sink).await {
                 Ok(()) => {}
                 Err(Error::Forbidden(error)) => {
                     mirror = None;

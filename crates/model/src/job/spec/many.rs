@@ -7,7 +7,7 @@ use utoipa::ToSchema;
 
 use crate::input::decode;
 use crate::job::MAX_BATCH;
-use crate::problem::Faults;
+use crate::problem::ValidationErrors;
 use crate::{StringMap, is_default, word_enum};
 
 /// Makes a job for each index or each parameter. Input may also be the size alone, or the list alone.
@@ -32,18 +32,18 @@ impl Array {
     }
 
     /// The variables of each job.
-    pub fn variables(&self) -> Result<Vec<StringMap>, Faults> {
+    pub fn variables(&self) -> Result<Vec<StringMap>, ValidationErrors> {
         let size = self.member_count();
         if !(1..=MAX_BATCH).contains(&size) || ![0, size].contains(&self.parameters.len()) {
-            return Err(Faults::of(
+            return Err(ValidationErrors::of(
                 "array",
                 format!("needs either a `size` or `parameters`, for 1 to {MAX_BATCH} jobs"),
             ));
         }
         if self.parallelism == Some(0) {
-            return Err(Faults::of("array.parallelism", "must be at least 1; leave it out for no limit"));
+            return Err(ValidationErrors::of("array.parallelism", "must be at least 1; leave it out for no limit"));
         }
-        let mut faults = Faults::default();
+        let mut faults = ValidationErrors::default();
         let all = (0..size).filter_map(|index| {
             let own = match self.parameters.get(index) {
                 None => Ok(StringMap::new()),

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use super::JobSpec;
 use crate::is_default;
 use crate::job::run::Outcome;
-use crate::problem::Faults;
+use crate::problem::ValidationErrors;
 use crate::units::duration::Period;
 use crate::units::quantity::Quantity;
 use crate::units::resources::{MEMORY, Resources};
@@ -53,7 +53,7 @@ impl Retry {
 }
 
 impl JobSpec {
-    pub(super) fn check_retry(&self, faults: &mut Faults) {
+    pub(super) fn check_retry(&self, faults: &mut ValidationErrors) {
         let retry = &self.retry;
         if retry.limit == 0 && *retry != (Retry { infrastructure: retry.infrastructure, ..Retry::default() }) {
             faults.add("retry.limit", "is 0, so the other fields of `retry` would never apply; set it");

@@ -2,7 +2,7 @@
 
 use super::{Command, JobSpec};
 use crate::auth::secret::SecretSource;
-use crate::problem::Faults;
+use crate::problem::ValidationErrors;
 use crate::units::duration::Period;
 use crate::units::quantity::Quantity;
 use crate::units::resources::{CPU, MEMORY, Resources};
@@ -24,7 +24,7 @@ pub const MAX_PARTS: usize = 32;
 const MAX_SECRETS: usize = 15;
 
 impl JobSpec {
-    pub fn validate(&self) -> Faults {
+    pub fn validate(&self) -> ValidationErrors {
         let mut faults = self.check_counts();
         for (field, text) in [("name", &self.name), ("jobSet", &self.job_set)] {
             if let Some(text) = text {
@@ -64,8 +64,8 @@ impl JobSpec {
     }
 
     /// Checks the lengths of the lists that rendering multiplies by one another.
-    pub fn check_counts(&self) -> Faults {
-        let mut faults = Faults::default();
+    pub fn check_counts(&self) -> ValidationErrors {
+        let mut faults = ValidationErrors::default();
         for (field, count) in [
             ("ports", self.ports.len()),
             ("volumes", self.volumes.len()),
@@ -87,7 +87,7 @@ impl JobSpec {
         faults
     }
 
-    fn check_roles(&self, faults: &mut Faults) {
+    fn check_roles(&self, faults: &mut ValidationErrors) {
         let counts = self.roles.iter().map(|(name, role)| (format!("roles.{name}.replicas"), role.replicas));
         for (field, count) in counts
             .chain([("replicas".to_owned(), self.replicas), ("processesPerPod".to_owned(), self.processes_per_pod)])
@@ -107,7 +107,7 @@ impl JobSpec {
         }
     }
 
-    fn check_helpers(&self, faults: &mut Faults) {
+    fn check_helpers(&self, faults: &mut ValidationErrors) {
         for (field, helpers) in [("initContainers", &self.init_containers), ("sidecars", &self.sidecars)] {
             for (index, helper) in helpers.iter().enumerate() {
                 let mut own =
@@ -118,7 +118,7 @@ impl JobSpec {
         }
     }
 
-    fn check_ports_and_volumes(&self, faults: &mut Faults) {
+    fn check_ports_and_volumes(&self, faults: &mut ValidationErrors) {
         for (index, port) in self.ports.iter().enumerate().take(MAX_PARTS) {
             faults.check(format!("ports[{index}].name"), names::port_name(&port.name()));
             if port.port == 0
@@ -140,7 +140,7 @@ impl JobSpec {
         }
     }
 
-    fn check_metadata(&self, faults: &mut Faults) {
+    fn check_metadata(&self, faults: &mut ValidationErrors) {
         for (key, value) in &self.labels {
             faults.check(format!("labels.{key}"), names::user_key(key).and_then(|()| names::label_value(value)));
         }
@@ -156,7 +156,7 @@ impl JobSpec {
     }
 
     /// Each file is compared with every other, so too many are left to [`Self::check_counts`].
-    fn check_files(&self, faults: &mut Faults) {
+    fn check_files(&self, faults: &mut ValidationErrors) {
         if self.files.len() > MAX_FILES {
             return;
         }
@@ -180,7 +180,7 @@ impl JobSpec {
     }
 
     /// Each secret is compared with the earlier ones, so too many are left to [`Self::check_counts`].
-    fn check_secrets(&self, faults: &mut Faults) {
+    fn check_secrets(&self, faults: &mut ValidationErrors) {
         if self.secrets.len() > MAX_SECRETS {
             return;
         }
@@ -218,15 +218,20 @@ impl JobSpec {
     }
 }
 
-fn check_container(image: Option<&str>, command: Option<&Command>, env: &StringMap, resources: &Resources) -> Faults {
-    let mut faults = Faults::default();
+fn check_container(
+    image: Option<&str>,
+    command: Option<&Command>,
+    env: &StringMap,
+    resources: &Resources,
+) -> ValidationErrors {
+    let mut faults = ValidationErrors::default();
     check_image(image, &mut faults);
     check_process(command, env, &mut faults);
     check_resources(resources, &mut faults);
     faults
 }
 
-fn check_image(image: Option<&str>, faults: &mut Faults) {
+fn check_image(image: Option<&str>, faults: &mut ValidationErrors) {
     let is_reference = |image: &str| {
         (1..=512).contains(&image.len()) && image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@+[]".contains(c))
     };
@@ -235,7 +240,7 @@ fn check_image(image: Option<&str>, faults: &mut Faults) {
     }
 }
 
-fn check_process(command: Option<&Command>, env: &StringMap, faults: &mut Faults) {
+fn check_process(command: Option<&Command>, env: &StringMap, faults: &mut ValidationErrors) {
     let too_long = || format!("is longer than {} KiB; send long text in `files`", MAX_ARGUMENT_BYTES >> 10);
     let words = match command {
         Some(Command::Shell(script)) => std::slice::from_ref(script),
@@ -260,7 +265,7 @@ fn check_process(command: Option<&Command>, env: &StringMap, faults: &mut Faults
     }
 }
 
-pub fn check_resources(resources: &Resources, faults: &mut Faults) {
+pub fn check_resources(resources: &Resources, faults: &mut ValidationErrors) {
     if let Some(bytes) = resources.get(MEMORY).map(Quantity::units).filter(|bytes| (1..LEAST_MEMORY).contains(bytes)) {
         faults.add(
             "resources.memory",

@@ -4,7 +4,7 @@ mod mpi;
 mod training;
 
 pub use mpi::{MPI_JOB_V1, MPI_JOB_V2};
-use regatta_model::problem::Faults;
+use regatta_model::problem::ValidationErrors;
 use regatta_model::text::unknown;
 use serde_json::{Map, Value, json};
 pub use training::{JAX_JOB, PADDLE_JOB, PYTORCH_JOB, TF_JOB, XGBOOST_JOB};
@@ -60,7 +60,7 @@ impl Kubeflow {
         format!("/spec/{}/{role}", self.replica_specs)
     }
 
-    fn validate_roles(&self, object: &Value, faults: &mut Faults) {
+    fn validate_roles(&self, object: &Value, faults: &mut ValidationErrors) {
         let (specs, field) = (&object["spec"][self.replica_specs], format!("spec.{}", self.replica_specs));
         let known: Vec<_> = self.roles.iter().map(|(name, ..)| *name).collect();
         for name in
@@ -111,7 +111,7 @@ impl Runtime for Kubeflow {
         )
     }
 
-    fn build(&self, layout: &Layout<'_>) -> Result<Value, Faults> {
+    fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let mut spec = json!({});
         for role in &layout.roles {
             let name = self
@@ -131,7 +131,7 @@ impl Runtime for Kubeflow {
         Ok(spec)
     }
 
-    fn validate(&self, object: &Value, faults: &mut Faults) {
+    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
         self.validate_roles(object, faults);
         let sets = self.pod_sets(object);
         checks::pod_sets(object, &sets, faults);
