@@ -112,7 +112,7 @@ impl Reporter {
 #[cfg(test)]
 mod tests {
     use async_trait::async_trait;
-    use regatta_model::job::Reason;
+    use regatta_model::reason::{Reason, ReasonCode};
     use regatta_model::job::run::RunId;
     use regatta_model::protocol::{Claim, ExecutorTerm, LeaseRequest, LeaseResponse, LogBatch};
 
@@ -154,7 +154,7 @@ mod tests {
             endpoints: Vec::new(),
             completion: None,
             tasks: Vec::new(),
-            progress: Progress::Waiting(Reason::new("creating", "")),
+            progress: Progress::Waiting(Reason::new(ReasonCode::Creating, "")),
         }
     }
 

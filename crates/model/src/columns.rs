@@ -9,13 +9,14 @@ use sqlx::{Decode, Encode, Postgres, Type};
 use crate::auth::{Role, TokenKind, UserKind};
 use crate::cluster::node::Capacity;
 use crate::cluster::{self, ClusterInfo, ClusterSettings};
+use crate::job::JobState;
 use crate::job::demand::Demand;
 use crate::job::log::Stream;
 use crate::job::run::{Outcome, RunState, Task};
 use crate::job::spec::{ArrayPlace, Condition, JobSpec};
-use crate::job::{JobState, Reason};
 use crate::queue::volume::Volume;
 use crate::queue::{Pool, Queue};
+use crate::reason::Reason;
 use crate::units::resources::Resources;
 
 macro_rules! columns {

@@ -12,6 +12,7 @@ pub mod page;
 pub mod problem;
 pub mod protocol;
 pub mod queue;
+pub mod reason;
 pub mod text;
 pub mod units;
 pub mod webhook;

@@ -7,14 +7,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use regatta_model::DateTime;
-use regatta_model::job::Reason;
-use regatta_model::job::lifecycle::NOT_READY;
 use regatta_model::queue::{Allotment, Order, Queue, QueueState};
+use regatta_model::reason::{Reason, ReasonCode};
 
 use crate::obstacles;
 use crate::order::{Line, Turns};
 use crate::preempt::Search;
-use crate::snapshot::{Admission, Candidate, Decision, Decisions, Eviction, PREEMPTING, RunningJob, Snapshot};
+use crate::snapshot::{Admission, Candidate, Decision, Decisions, Eviction, RunningJob, Snapshot};
 use crate::state::{Allocation, ClusterState, Placement};
 
 /// Room that is kept for a blocked job.
@@ -59,9 +58,8 @@ pub fn decide(snapshot: &Snapshot, mut is_time_up: impl FnMut(bool) -> bool) -> 
         line.preempting -= usize::from(job.is_preempting);
         let evictions_before = planner.evictions.len();
         let outcome = planner.consider(line, job);
-        let is_parked = outcome.as_ref().is_err_and(obstacles::parks);
-        let starts_soon =
-            outcome.as_ref().err().is_none_or(|reason| [PREEMPTING, "next"].contains(&reason.code.as_str()));
+        let is_parked = outcome.as_ref().is_err_and(|reason| reason.code.parks());
+        let starts_soon = outcome.as_ref().err().is_none_or(|reason| reason.code.awaits_stopping_runs());
         if job.hides_others && starts_soon {
             line.jobs.clear();
         }
@@ -92,14 +90,14 @@ fn is_gang(job: &Candidate) -> bool {
 fn withdrawal(snapshot: &Snapshot, holder: &RunningJob) -> Option<Reason> {
     let queue = snapshot.queues.get(&holder.job.queue)?;
     if queue.state == QueueState::Draining && !holder.job.is_protected {
-        return Some(Reason::new("drained", format!("Queue {} is being drained.", queue.name)));
+        return Some(Reason::new(ReasonCode::Drained, format!("Queue {} is being drained.", queue.name)));
     }
     // Nothing is known of a run while its cluster cannot be reached, and under Kueue the waiting is Kueue's.
     let is_watched = queue.kueue.is_none() && is_within_reach(snapshot, holder);
     let is_late = holder.started_at.is_none() && snapshot.now - holder.admitted_at >= queue.ready_timeout.as_delta();
     (is_gang(&holder.job) && is_watched && is_late).then(|| {
         Reason::new(
-            NOT_READY,
+            ReasonCode::NotReady,
             format!("Not all of its pods started within {}, so it was withdrawn.", queue.ready_timeout),
         )
     })
@@ -144,15 +142,15 @@ impl<'a> Planner<'a> {
         }
         let was_blocked = line.is_blocked;
         let outcome = self.admit_or_explain(line, job);
-        let is_settled = match outcome.as_ref().map_err(|reason| reason.code.as_str()) {
+        let is_settled = match outcome.as_ref().map_err(|reason| &reason.code) {
             Ok(_) => !is_gang(job),
-            Err("queue_held" | "user_quota") => true,
-            Err("quota" | "queued" | "reserved") => {
+            Err(ReasonCode::QueueHeld | ReasonCode::UserQuota) => true,
+            Err(ReasonCode::Quota | ReasonCode::Queued | ReasonCode::Reserved) => {
                 (was_blocked && line.queue.order == Order::Strict) || !self.has_quota(line.queue, job)
             }
             // The end of the run that holds its quota puts the queue on the agenda. If that run's cluster goes silent,
             // nothing does, and with other clusters there may then be another way for the job.
-            Err("next") if self.snapshot.clusters.len() == 1 => {
+            Err(ReasonCode::Next) if self.snapshot.clusters.len() == 1 => {
                 let fits = |Allotment { pool, .. }: &Allotment| {
                     self.now.has_quota(job, Placement { pool, cluster: 0, without: &[] })
                 };
@@ -165,7 +163,7 @@ impl<'a> Planner<'a> {
         }
         if let Err(reason) = &outcome
             && was_blocked == line.is_blocked
-            && !matches!(reason.code.as_str(), PREEMPTING | "next")
+            && !reason.code.awaits_stopping_runs()
         {
             line.last_wait = Some((job, reason.clone()));
         }
@@ -225,9 +223,12 @@ impl<'a> Planner<'a> {
             }
             // These sentences hold no figures, so that they need not be rewritten for a whole queue at each change.
             return Err(match sites.iter().any(|site| self.now.has_quota(job, *site)) {
-                true => Reason::new("queued", format!("Waiting in queue {} behind jobs that come first.", queue.name)),
+                true => Reason::new(
+                    ReasonCode::Queued,
+                    format!("Waiting in queue {} behind jobs that come first.", queue.name),
+                ),
                 false => Reason::new(
-                    "quota",
+                    ReasonCode::Quota,
                     format!("Waiting for quota of queue {}, behind jobs that come first.", queue.name),
                 ),
             });
@@ -238,7 +239,10 @@ impl<'a> Planner<'a> {
         line.is_blocked = true;
         self.reserve(queue, job, &sites);
         Err(match fits_now {
-            true => Reason::new("reserved", "There is room for it, but that is being kept for a job that comes first."),
+            true => Reason::new(
+                ReasonCode::Reserved,
+                "There is room for it, but that is being kept for a job that comes first.",
+            ),
             false => obstacles::blockage(&self.now, job, &sites),
         })
     }
@@ -308,7 +312,7 @@ impl<'a> Planner<'a> {
             return Some(if job.is_preempting {
                 preempting()
             } else {
-                Reason::new("next", "It starts when the jobs that are stopping have gone.")
+                Reason::new(ReasonCode::Next, "It starts when the jobs that are stopping have gone.")
             });
         }
         let is_stoppable =
@@ -393,5 +397,5 @@ impl<'a> Planner<'a> {
 }
 
 fn preempting() -> Reason {
-    Reason::new(PREEMPTING, "Other jobs are being stopped to make room for it.")
+    Reason::new(ReasonCode::Preempting, "Other jobs are being stopped to make room for it.")
 }

@@ -1,21 +1,15 @@
 //! Why a job cannot start, in sentences.
 
-use regatta_model::job::Reason;
 use regatta_model::job::explanation::{Holding, PoolStanding, Short};
 use regatta_model::queue::quota::Shortage;
 use regatta_model::queue::{Queue, QueueState};
+use regatta_model::reason::{Reason, ReasonCode};
 
 use crate::nodes;
 use crate::snapshot::{Candidate, Snapshot};
 use crate::state::{ClusterState, Placement};
 
 const HOLDERS_SHOWN: usize = 10;
-/// The reasons that concern a job's own needs, and say nothing of the jobs behind it.
-pub const PARKING: [&str; 4] = ["over_quota", "no_operator", "no_pool", "no_nodes"];
-
-pub fn parks(reason: &Reason) -> bool {
-    PARKING.contains(&reason.code.as_str())
-}
 
 /// Where the job could run if none of our jobs were in its way, in order of preference. A job that could run nowhere
 /// waits for something other than its turn, and so holds up no other.
@@ -23,12 +17,12 @@ pub fn sites<'a>(empty: &ClusterState<'a>, queue: &Queue, job: &'a Candidate) ->
     let snapshot = empty.snapshot;
     if matches!(queue.state, QueueState::Held | QueueState::Draining) {
         return Err(Reason::new(
-            "queue_held",
+            ReasonCode::QueueHeld,
             format!("Queue {} is {}, and starts no job until it is opened.", queue.name, queue.state),
         ));
     }
     if let Some(excess) = empty.ledger.excess(queue, &job.requests, !job.is_protected) {
-        return Err(Reason::new("over_quota", format!("It {excess}.")));
+        return Err(Reason::new(ReasonCode::OverQuota, format!("It {excess}.")));
     }
     let clusters = clusters(snapshot, queue, job)?;
     let pools = queue.allotments().into_iter().filter_map(|allotment| snapshot.pools.get(&allotment.pool));
@@ -39,7 +33,7 @@ pub fn sites<'a>(empty: &ClusterState<'a>, queue: &Queue, job: &'a Candidate) ->
     sites.retain(|site| empty.has_quota(job, *site));
     if sites.is_empty() {
         return Err(Reason::new(
-            "no_pool",
+            ReasonCode::NoPool,
             format!("Its node selector or affinity rules out every pool of queue {} that is large enough.", queue.name),
         ));
     }
@@ -48,7 +42,7 @@ pub fn sites<'a>(empty: &ClusterState<'a>, queue: &Queue, job: &'a Candidate) ->
     if possible.is_empty() {
         let why = nodes(empty, job, sites[0]).unwrap_or_default();
         return Err(Reason::new(
-            "no_nodes",
+            ReasonCode::NoNodes,
             format!(
                 "Waiting for nodes that can hold it. In pool {}, even with no other job running, {why}.",
                 sites[0].pool
@@ -87,7 +81,10 @@ fn clusters(snapshot: &Snapshot, queue: &Queue, job: &Candidate) -> Result<Vec<u
         return Ok(serving);
     }
     if !open.is_empty() && !closed.iter().any(|index| job.demand.is_served_by(&all[*index].info)) {
-        return Err(Reason::new("no_operator", job.demand.explain_missing(open.iter().map(|index| &all[*index].info))));
+        return Err(Reason::new(
+            ReasonCode::NoOperator,
+            job.demand.explain_missing(open.iter().map(|index| &all[*index].info)),
+        ));
     }
     let troubles = closed
         .iter()
@@ -95,7 +92,7 @@ fn clusters(snapshot: &Snapshot, queue: &Queue, job: &Candidate) -> Result<Vec<u
         .map(|cluster| format!("cluster {}: {}", cluster.name, cluster.trouble.as_deref().unwrap_or("it is cordoned")));
     let why = Some(Vec::from_iter(troubles).join("; ")).filter(|why| !why.is_empty());
     let why = why.as_deref().unwrap_or("none is set up; add one, or start the server with KUBECONFIG set");
-    Err(Reason::new("no_cluster", format!("Waiting for a cluster ({why}).")))
+    Err(Reason::new(ReasonCode::NoCluster, format!("Waiting for a cluster ({why}).")))
 }
 
 pub fn user_quota(now: &ClusterState<'_>, queue: &Queue, job: &Candidate) -> Option<Reason> {
@@ -104,7 +101,7 @@ pub fn user_quota(now: &ClusterState<'_>, queue: &Queue, job: &Candidate) -> Opt
         job.requests.get(name).is_some_and(|wanted| wanted > most.minus(held.get(name).unwrap_or_default()))
     })?;
     Some(Reason::new(
-        "user_quota",
+        ReasonCode::UserQuota,
         format!("Waiting for {}'s other jobs: queue {} lets one user hold {most} {name}.", job.owner, queue.name),
     ))
 }
@@ -118,9 +115,9 @@ fn nodes<'a>(world: &ClusterState<'a>, job: &Candidate, site: Placement<'a>) -> 
 pub fn blockage<'a>(now: &ClusterState<'a>, job: &Candidate, sites: &[Placement<'a>]) -> Reason {
     match sites.iter().find(|site| now.has_quota(job, **site)) {
         Some(site) => match nodes(now, job, *site) {
-            Some(why) => Reason::new("no_room", format!("Waiting for room in pool {}: {why}.", site.pool)),
+            Some(why) => Reason::new(ReasonCode::NoRoom, format!("Waiting for room in pool {}: {why}.", site.pool)),
             None => Reason::new(
-                "cluster_full",
+                ReasonCode::ClusterFull,
                 format!("Cluster {} holds as many runs as it may.", now.snapshot.clusters[site.cluster].name),
             ),
         },
@@ -133,7 +130,10 @@ pub fn blockage<'a>(now: &ClusterState<'a>, job: &Candidate, sites: &[Placement<
                 Vec::from_iter(now.ledger.shortages(&job.queue, pool, &job.requests).into_iter().map(short)).join("; ");
             let shortages =
                 if shortages.is_empty() { "with `preemptible: false` it may not borrow" } else { &shortages };
-            Reason::new("quota", format!("Waiting for quota of queue {} in pool {pool}: {shortages}.", job.queue))
+            Reason::new(
+                ReasonCode::Quota,
+                format!("Waiting for quota of queue {} in pool {pool}: {shortages}.", job.queue),
+            )
         }
     }
 }

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use regatta_model::job::Reason;
 use regatta_model::queue::quota::Ledger;
 use regatta_model::queue::{Allotment, Queue};
+use regatta_model::reason::Reason;
 
 use crate::snapshot::{Candidate, Snapshot};
 use crate::state::Placement;

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use regatta_model::DateTime;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::cluster::node::Node;
-use regatta_model::job::Reason;
 use regatta_model::job::demand::Demand;
 use regatta_model::protocol::Domain;
 use regatta_model::queue::{Pool, Queue};
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::duration::Period;
 use regatta_model::units::resources::Resources;
 
@@ -138,10 +138,10 @@ impl Eviction {
     pub fn of(victim: &Candidate, preemptor: &Candidate) -> Self {
         if victim.queue == preemptor.queue {
             let message = format!("Preempted for job {}, which has a higher priority.", preemptor.id);
-            return Self::because(Reason::new("preempted", message));
+            return Self::because(Reason::new(ReasonCode::Preempted, message));
         }
         Self {
-            reason: Reason::new("preempted", format!("{PREEMPTED_FOR_QUEUE} {} its share.", preemptor.queue)),
+            reason: Reason::new(ReasonCode::Preempted, format!("{PREEMPTED_FOR_QUEUE} {} its share.", preemptor.queue)),
             unnamed_preemptor: Some(Preemptor { job: preemptor.id.clone(), queue: preemptor.queue.clone() }),
         }
     }
@@ -151,6 +151,3 @@ impl Eviction {
 pub fn name_preemptor(message: &str, job: &str) -> String {
     message.replacen(PREEMPTED_FOR_QUEUE, &format!("Preempted for job {job}, to give queue"), 1)
 }
-
-/// The reason code of a job for which others are being stopped.
-pub const PREEMPTING: &str = "preempting";

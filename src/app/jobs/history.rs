@@ -1,10 +1,10 @@
 //! A job's runs, tasks and events.
 
 use regatta_model::auth::Caller;
-use regatta_model::job::Reason;
 use regatta_model::job::event::Event;
 use regatta_model::job::run::{Run, Task};
 use regatta_model::page::{Page, Paging};
+use regatta_model::reason::Reason;
 
 use super::one::{Access, authorise};
 use crate::app::{Result, Service};

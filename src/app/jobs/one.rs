@@ -3,9 +3,10 @@
 use regatta_model::auth::{Caller, Role};
 use regatta_model::job::run::{Outcome, Verdict};
 use regatta_model::job::spec::{JobSpec, Priority};
-use regatta_model::job::{Job, JobPatch, JobState, Reason};
+use regatta_model::job::{Job, JobPatch, JobState};
 use regatta_model::problem::ValidationErrors;
 use regatta_model::queue::Queue;
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::size::Size;
 use serde_json::json;
 
@@ -107,7 +108,7 @@ impl Service {
         if spec != old {
             let changes = json!(patch);
             let fields: Vec<_> = changes.as_object().into_iter().flat_map(|fields| fields.keys().cloned()).collect();
-            let what = Reason::new("updated", format!("{} changed its {}.", caller.name, fields.join(", ")));
+            let what = Reason::new(ReasonCode::Updated, format!("{} changed its {}.", caller.name, fields.join(", ")));
             jobs::update_spec(&mut tx, id, &spec, &what).await?;
             runs::revise(&mut tx, id).await?;
             audit::record(&mut tx, &caller.name, "job.update", id, changes).await?;
@@ -119,7 +120,7 @@ impl Service {
     pub async fn cancel_job(&self, caller: &Caller, id: &str) -> Result<Job> {
         let (mut tx, job) = self.begin_change(caller, id).await?;
         if !job.state.is_final() && job.cancellation.is_none() {
-            let reason = Reason::new("cancelled", format!("Cancelled by {}.", caller.name));
+            let reason = Reason::new(ReasonCode::Cancelled, format!("Cancelled by {}.", caller.name));
             cancel(&mut tx, &[id.to_owned()], job.state, &reason).await?;
             audit::record(&mut tx, &caller.name, "job.cancel", id, json!({})).await?;
         }
@@ -167,10 +168,10 @@ async fn remove(mut tx: Transaction, caller: &Caller, id: &str, job: &Standing) 
 pub async fn cancel(tx: &mut Transaction, ids: &[String], from: JobState, reason: &Reason) -> Result<()> {
     jobs::note_cancellation(tx, ids, reason).await?;
     if matches!(from, JobState::Queued | JobState::Suspended) {
-        jobs::change(tx, ids, Change { from, to: JobState::Cancelled, event: "cancelled", reason }).await?;
+        jobs::change(tx, ids, Change { from, to: JobState::Cancelled, reason }).await?;
     } else {
-        runs::request_stop(tx, ids, &Outcome::new(Verdict::Cancelled, &reason.code, &reason.message)).await?;
-        jobs::change(tx, ids, Change { from, to: JobState::Stopping, event: "stopping", reason }).await?;
+        runs::request_stop(tx, ids, &Outcome::new(Verdict::Cancelled, reason.code.clone(), &reason.message)).await?;
+        jobs::change(tx, ids, Change { from, to: JobState::Stopping, reason }).await?;
     }
     Ok(())
 }

@@ -2,7 +2,8 @@
 
 use regatta_model::auth::Caller;
 use regatta_model::job::run::{Outcome, Verdict};
-use regatta_model::job::{Job, JobState, Reason};
+use regatta_model::job::{Job, JobState};
+use regatta_model::reason::{Reason, ReasonCode};
 use serde_json::json;
 
 use super::one::wrong_state;
@@ -19,15 +20,11 @@ impl Service {
             return Err(wrong_state(&job, "It can no longer be suspended."));
         }
         if job.suspension.is_none() {
-            let reason = Reason::new("suspended", format!("Suspended by {}.", caller.name));
+            let reason = Reason::new(ReasonCode::Suspended, format!("Suspended by {}.", caller.name));
             jobs::note_suspension(&mut tx, id, Some(&reason)).await?;
             if job.state == JobState::Queued {
-                jobs::change(
-                    &mut tx,
-                    &[id],
-                    Change { from: job.state, to: JobState::Suspended, event: "suspended", reason: &reason },
-                )
-                .await?;
+                jobs::change(&mut tx, &[id], Change { from: job.state, to: JobState::Suspended, reason: &reason })
+                    .await?;
             } else {
                 stop_run(&mut tx, id, &job, &reason).await?;
             }
@@ -41,13 +38,10 @@ impl Service {
         let (mut tx, job) = self.begin_change(caller, id).await?;
         if job.suspension.is_some() && !job.state.is_final() {
             jobs::note_suspension(&mut tx, id, None).await?;
-            let reason = Reason::new("queued", format!("Resumed by {}, and waiting in its queue.", caller.name));
-            jobs::change(
-                &mut tx,
-                &[id],
-                Change { from: JobState::Suspended, to: JobState::Queued, event: "resumed", reason: &reason },
-            )
-            .await?;
+            let reason =
+                Reason::new(ReasonCode::Queued, format!("Resumed by {}, and waiting in its queue.", caller.name));
+            jobs::change(&mut tx, &[id], Change { from: JobState::Suspended, to: JobState::Queued, reason: &reason })
+                .await?;
             audit::record(&mut tx, &caller.name, "job.resume", id, json!({})).await?;
         }
         self.commit_change(tx, id).await
@@ -56,7 +50,8 @@ impl Service {
     pub async fn preempt_job(&self, caller: &Caller, id: &str) -> Result<Job> {
         let (mut tx, job) = self.begin_change(caller, id).await?;
         if matches!(job.state, JobState::Starting | JobState::Running) {
-            stop_run(&mut tx, id, &job, &Reason::new("preempted", format!("Preempted by {}.", caller.name))).await?;
+            stop_run(&mut tx, id, &job, &Reason::new(ReasonCode::Preempted, format!("Preempted by {}.", caller.name)))
+                .await?;
             audit::record(&mut tx, &caller.name, "job.preempt", id, json!({})).await?;
         }
         self.commit_change(tx, id).await
@@ -70,7 +65,7 @@ async fn stop_run(tx: &mut Transaction, id: &str, job: &Standing, reason: &Reaso
     if !jobs::spec(tx, id).await?.is_preemptible() {
         return Err(wrong_state(job, "It has `preemptible: false`, so its run can only be cancelled."));
     }
-    runs::request_stop(tx, &[id], &Outcome::new(Verdict::Preempted, &reason.code, &reason.message)).await?;
-    jobs::change(tx, &[id], Change { from: job.state, to: JobState::Stopping, event: "stopping", reason }).await?;
+    runs::request_stop(tx, &[id], &Outcome::new(Verdict::Preempted, reason.code.clone(), &reason.message)).await?;
+    jobs::change(tx, &[id], Change { from: job.state, to: JobState::Stopping, reason }).await?;
     Ok(())
 }

@@ -3,8 +3,9 @@
 use regatta_model::auth::{Caller, Role};
 use regatta_model::input::Document;
 use regatta_model::job::set::{JobSet, JobSetPatch};
-use regatta_model::job::{JobState, MAX_BATCH, Reason};
+use regatta_model::job::{JobState, MAX_BATCH};
 use regatta_model::page::{Page, Paging};
+use regatta_model::reason::{Reason, ReasonCode};
 use serde_json::json;
 
 use super::one::{cancel, check_priority};
@@ -86,7 +87,7 @@ impl Service {
 
     pub async fn cancel_job_set(&self, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
         let LockedSet { mut tx, members, _turn } = self.lock_set(caller, set).await?;
-        let reason = Reason::new("cancelled", format!("Cancelled by {}, with its job set.", caller.name));
+        let reason = Reason::new(ReasonCode::Cancelled, format!("Cancelled by {}, with its job set.", caller.name));
         for &state in JobState::ALL {
             let ids: Vec<_> =
                 members.iter().filter(|member| member.state == state).map(|member| member.id.clone()).collect();
@@ -107,7 +108,8 @@ impl Service {
             .iter()
             .try_for_each(|queue| check_priority(caller, queue, patch.priority))?;
         let ids: Vec<_> = members.into_iter().map(|member| member.id).collect();
-        let what = Reason::new("updated", format!("{} changed its priority, with its job set's.", caller.name));
+        let what =
+            Reason::new(ReasonCode::Updated, format!("{} changed its priority, with its job set's.", caller.name));
         sets::set_priority(&mut tx, &ids, patch.priority.0, &what).await?;
         audit::record_many(
             &mut tx,

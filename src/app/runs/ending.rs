@@ -1,13 +1,15 @@
 //! Ending a run, and setting its job up for the next one.
 
 use chrono::Utc;
+use regatta_model::job::category::Category;
 use regatta_model::job::log::{Entry, Stream};
 use regatta_model::job::run::{Outcome, RunId, Verdict};
 use regatta_model::job::spec::JobSpec;
-use regatta_model::job::{JobState, Reason, category, lifecycle};
+use regatta_model::job::{JobState, category, lifecycle};
 use regatta_model::protocol::LogBatch;
 use regatta_model::queue::Queue;
 use regatta_model::queue::quota::Ledger;
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::resources::MEMORY;
 
 use crate::app::jobs::submit;
@@ -41,9 +43,9 @@ impl ClusterControl {
         {
             let message =
                 format!("It started while it was being given back, and was stopped. {}", outcome.reason.message);
-            outcome = Outcome::new(Verdict::Interrupted, "started_while_stopping", message);
+            outcome = Outcome::new(Verdict::Interrupted, ReasonCode::StartedWhileStopping, message);
         }
-        outcome.category = category::of(&outcome).map(str::to_owned);
+        outcome.category = category::of(&outcome).map(|category| category.to_string());
         runs::end(tx, id, &outcome, logs_read && streams.iter().all(|row| row.stream.closed && !row.has_gap)).await?;
         usage::record(tx, id).await?;
         let (mut queue, mut setbacks) = Default::default();
@@ -55,7 +57,7 @@ impl ClusterControl {
         let mut next = lifecycle::after_run(&outcome, &spec.retry, setbacks, job.cancellation, requeue_backoff);
         if next.state == JobState::Queued {
             if let Some(remark) = self.learn_from(tx, id, &outcome, spec, &queue).await? {
-                next.reason = Reason::new(&next.reason.code, format!("{} {remark}", next.reason.message));
+                next.reason = Reason::new(next.reason.code.clone(), format!("{} {remark}", next.reason.message));
             }
             match (job.suspension, next.wait) {
                 (Some(suspension), _) => (next.state, next.reason) = (JobState::Suspended, suspension),
@@ -63,8 +65,7 @@ impl ClusterControl {
                 (None, None) => {}
             }
         }
-        let event = if next.state == JobState::Queued { "requeued" } else { next.state.as_str() };
-        jobs::change(tx, &[&id.job], Change { from: job.state, to: next.state, event, reason: &next.reason }).await?;
+        jobs::change(tx, &[&id.job], Change { from: job.state, to: next.state, reason: &next.reason }).await?;
         Ok(())
     }
 
@@ -94,13 +95,13 @@ impl ClusterControl {
         queue: &Queue,
     ) -> Result<Option<String>> {
         let (mut sizing, mut remark) = (jobs::sizing(tx, &id.job).await?, None);
-        if let Some(factor) = spec.retry.memory_factor.filter(|_| outcome.reason.code == "out_of_memory") {
+        if let Some(factor) = spec.retry.memory_factor.filter(|_| outcome.reason.code == ReasonCode::OutOfMemory) {
             remark = Some(raise_memory(tx, &mut sizing, factor, spec, queue).await?);
         }
         let bad_nodes = &mut sizing.demand.bad_nodes;
         bad_nodes.extend(category::bad_node(outcome).filter(|node| !bad_nodes.contains(node)).cloned());
         bad_nodes.drain(..bad_nodes.len().saturating_sub(MOST_BAD_NODES));
-        if outcome.verdict == Verdict::Returned || outcome.category.as_deref() == Some("cluster") {
+        if outcome.verdict == Verdict::Returned || category::of(outcome) == Some(Category::Cluster) {
             sizing.demand.bad_cluster = Some(self.cluster.clone());
         }
         jobs::resize(tx, &id.job, &sizing).await?;

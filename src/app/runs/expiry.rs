@@ -1,6 +1,7 @@
 //! Giving up on the runs of a silent cluster, where its settings ask for that.
 
 use regatta_model::job::run::{Outcome, RunId, Verdict};
+use regatta_model::reason::ReasonCode;
 use regatta_model::units::duration::Period;
 
 use super::control::is_lasting;
@@ -62,7 +63,7 @@ impl ClusterControl {
             &mut tx,
             id,
             job,
-            run.outcome.unwrap_or_else(|| Outcome::new(verdict, "lease_expired", message)),
+            run.outcome.unwrap_or_else(|| Outcome::new(verdict, ReasonCode::LeaseExpired, message)),
             false,
         )
         .await?;

@@ -9,7 +9,8 @@ use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt};
 use regatta_model::job::JobState;
 use regatta_model::job::run::{Outcome, RunId, RunState, Verdict};
-use regatta_model::protocol::{Ack, Fence, LEFT_RUNNING, Progress, Report};
+use regatta_model::protocol::{Ack, Fence, Progress, Report};
+use regatta_model::reason::ReasonCode;
 use tokio::time::Instant;
 
 use super::control::{Answer, is_lasting};
@@ -182,7 +183,7 @@ impl ClusterControl {
         let has_finished = outcome.verdict == Verdict::Succeeded
             && stop.as_ref().is_some_and(|stop| stop.verdict == Verdict::Preempted);
         // Whatever it was stopped for, a run whose pods may still be going must not be followed by another.
-        let is_left_running = outcome.reason.code == LEFT_RUNNING;
+        let is_left_running = outcome.reason.code == ReasonCode::LeftRunning;
         let mut settled = stop.filter(|_| !has_finished && !is_left_running).unwrap_or_else(|| outcome.clone());
         settled.exit_code = settled.exit_code.or(outcome.exit_code);
         if let Some(failure) = &mut settled.failure {
@@ -222,11 +223,11 @@ async fn advance(
         }
         Progress::Running { reason, .. } => {
             (run.state, run.released) = (RunState::Active, true);
-            jobs::change(tx, &ids, Change { from: job.state, to: JobState::Running, event: "running", reason }).await?;
+            jobs::change(tx, &ids, Change { from: job.state, to: JobState::Running, reason }).await?;
         }
         Progress::Stopping(outcome) => {
             (run.state, run.outcome) = (RunState::Stopping, Some(outcome.clone()));
-            let change = Change { from: job.state, to: JobState::Stopping, event: "stopping", reason: &outcome.reason };
+            let change = Change { from: job.state, to: JobState::Stopping, reason: &outcome.reason };
             jobs::change(tx, &ids, change).await?;
         }
         Progress::Ended { .. } => {}

@@ -6,9 +6,10 @@ use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::log::{Entry, EntryKind, Stream};
 use regatta_model::job::run::{ContainerKind, ObjectRef, Outcome, RunId, Verdict};
 use regatta_model::job::submission::Submission;
-use regatta_model::job::{Job, JobState, Reason};
+use regatta_model::job::{Job, JobState};
 use regatta_model::page::Paging;
 use regatta_model::protocol::*;
+use regatta_model::reason::{Reason, ReasonCode};
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
@@ -103,11 +104,11 @@ fn report(run: &RunId, uid: &str, progress: Progress) -> Report {
 }
 
 fn running() -> Progress {
-    Progress::Running { since: chrono::Utc::now(), reason: Reason::new("running", "Running.") }
+    Progress::Running { since: chrono::Utc::now(), reason: Reason::new(ReasonCode::Running, "Running.") }
 }
 
 fn ended(verdict: Verdict) -> Progress {
-    Progress::Ended { outcome: Outcome::new(verdict, "x", "x"), logs_complete: true }
+    Progress::Ended { outcome: Outcome::new(verdict, ReasonCode::Failed, "x"), logs_complete: true }
 }
 
 fn log_batch(run: &RunId, number: i64, text: Vec<u8>) -> LogBatch {
@@ -139,7 +140,7 @@ async fn late_news_changes_nothing() {
     let rig = Rig::new().await;
     let first = rig.admit().await;
     assert_eq!(rig.report(&first, "a", running()).await, Ack::Accepted);
-    rig.report(&first, "a", Progress::Waiting(Reason::new("creating", "x"))).await;
+    rig.report(&first, "a", Progress::Waiting(Reason::new(ReasonCode::Creating, "x"))).await;
     assert_eq!(rig.report(&first, "another", ended(Verdict::Succeeded)).await, Ack::Obsolete);
     assert_eq!(rig.job(&first).await.state, JobState::Running);
 
@@ -160,7 +161,7 @@ async fn a_report_that_fails_or_waits_for_a_lock_holds_back_no_other_of_its_batc
     let rig = Rig::new().await;
     let (first, second) = (rig.admit().await, rig.admit().await);
     // PostgreSQL stores no NUL.
-    let unstorable = Progress::Waiting(Reason { message: "\0".to_owned(), ..Reason::new("creating", "") });
+    let unstorable = Progress::Waiting(Reason { message: "\0".to_owned(), ..Reason::new(ReasonCode::Creating, "") });
     let batch = [report(&first, "a", running()), report(&second, "b", unstorable)];
     assert_eq!(rig.control.report(rig.fence, &batch).await.unwrap(), [Ack::Accepted, Ack::Accepted]);
 

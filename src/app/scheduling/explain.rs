@@ -1,9 +1,10 @@
 //! Why a job waits, or why it ended as it did.
 
 use regatta_model::auth::Caller;
+use regatta_model::job::JobState;
 use regatta_model::job::explanation::Explanation;
 use regatta_model::job::run::{RunId, TaskState};
-use regatta_model::job::{JobState, Reason};
+use regatta_model::reason::{Reason, ReasonCode};
 
 use super::Outlook;
 use crate::app::jobs::one::Access;
@@ -45,14 +46,14 @@ impl Service {
                     since.format("%F %T UTC"),
                     explanation.reason.message
                 );
-                explanation.reason = Reason::new("stale", message);
+                explanation.reason = Reason::new(ReasonCode::Stale, message);
             }
             return Ok(explanation);
         }
         explanation.dependencies = gates::awaited_by(&mut connection, id).await?;
         if let Some(first) = explanation.dependencies.first().filter(|_| job.state == JobState::Queued) {
             explanation.reason = Reason::new(
-                "dependency",
+                ReasonCode::Dependency,
                 format!("Waiting until job {}, which is {}, has {}.", first.job, first.state, first.when),
             );
         }
@@ -67,10 +68,10 @@ impl Service {
             explanation.reason = reason;
             explanation.pools = pools;
             explanation.position = position;
-            if explanation.reason.code == "next" && self.chores.first_failing(Loop::Scheduler).is_some() {
+            if explanation.reason.code == ReasonCode::Next && self.chores.first_failing(Loop::Scheduler).is_some() {
                 let message = "There is room for it, but the scheduler is failing. An administrator can see why with \
                                `regatta health`.";
-                explanation.reason = Reason::new("scheduler_failing", message);
+                explanation.reason = Reason::new(ReasonCode::SchedulerFailing, message);
             }
         }
         Ok(explanation)

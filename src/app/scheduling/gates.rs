@@ -1,6 +1,7 @@
 //! What a job's end means for the jobs that depend on it, and for the rest of its array.
 
-use regatta_model::job::{JobState, Reason};
+use regatta_model::job::JobState;
+use regatta_model::reason::{Reason, ReasonCode};
 
 use crate::db::jobs::{self, Change, gates};
 use crate::db::{self, Transaction};
@@ -14,12 +15,11 @@ pub async fn pass_on_endings(tx: &mut Transaction, only: Option<&str>) -> db::Re
     for ending in &endings {
         let doomed = gates::remove_edges_to(tx, &ending.id, ending.state == JobState::Succeeded).await?;
         let reason = Reason::new(
-            "dependency",
+            ReasonCode::Dependency,
             format!("Job {}, which it depends on, has ended as {}.", ending.id, ending.state),
         );
         for from in [JobState::Queued, JobState::Suspended].into_iter().filter(|_| !doomed.is_empty()) {
-            jobs::change(tx, &doomed, Change { from, to: JobState::Cancelled, event: "cancelled", reason: &reason })
-                .await?;
+            jobs::change(tx, &doomed, Change { from, to: JobState::Cancelled, reason: &reason }).await?;
         }
     }
     let arrays: std::collections::BTreeSet<_> =

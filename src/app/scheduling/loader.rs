@@ -8,9 +8,10 @@ use std::sync::Arc;
 use regatta_model::cluster::node::{Node, NodeState};
 use regatta_model::job::demand::Toleration;
 use regatta_model::queue::Queue;
+use regatta_model::reason::ReasonCode;
 use regatta_model::units::duration::Period;
 use regatta_scheduler::admit::decide;
-use regatta_scheduler::snapshot::{Candidate, ClusterRoom, Decision, Decisions, PREEMPTING, RunningJob, Snapshot};
+use regatta_scheduler::snapshot::{Candidate, ClusterRoom, Decision, Decisions, RunningJob, Snapshot};
 
 use super::time_budget::{Pulse, compute};
 use crate::db::catalogue::CatalogueSnapshot;
@@ -168,7 +169,7 @@ pub fn candidate(row: JobRow) -> Candidate {
         demand: row.demand,
         longest: row.longest_seconds.map(|seconds| Period::seconds(seconds.unsigned_abs())),
         is_protected: !row.preemptible,
-        is_preempting: row.reason.code == PREEMPTING,
+        is_preempting: row.reason.code == ReasonCode::Preempting,
         hides_others: false,
         reason: Some(row.reason),
     }

@@ -12,9 +12,9 @@ use std::sync::Arc;
 pub use gates::pass_on_endings;
 use loader::{SnapshotLoader, candidate};
 use record::{Manner, record};
-use regatta_model::job::Reason;
 use regatta_model::job::explanation::PoolStanding;
 use regatta_model::queue::QueueState;
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_scheduler::snapshot::{Candidate, Decision, Snapshot};
 use time_budget::{Pulse, compute};
 
@@ -97,7 +97,7 @@ async fn unpark(tx: &mut Transaction, snapshot: Arc<Snapshot>, pulse: Pulse<'_>)
                 .get(&job.queue)
                 .and_then(|queue| regatta_scheduler::obstacles::sites(&empty, queue, job).err());
             let code = job.reason.as_ref().map(|reason| &reason.code);
-            obstacle.is_none_or(|now| Some(&now.code) != code && regatta_scheduler::obstacles::parks(&now))
+            obstacle.is_none_or(|now| Some(&now.code) != code && regatta_scheduler::now.code.parks())
         };
         let freed = parked.iter().take_while(|_| !budget.is_abandoned()).filter(is_freed);
         Vec::from_iter(freed.map(|job| job.id.clone()))
@@ -129,8 +129,10 @@ pub async fn explain(db: &Db, connection: &mut Connection, id: &str, most_runs: 
     let snapshot = loader.snapshot();
     let Some(index) = snapshot.waiting.iter().position(|job| job.id == id) else { return Ok(None) };
     let reason = match decisions.swap_remove(index) {
-        None => Reason::new("queued", "Waiting behind more jobs than the scheduler starts in one pass."),
-        Some(Decision::Admit(to)) => Reason::new("next", format!("It is about to be admitted to pool {}.", to.pool)),
+        None => Reason::new(ReasonCode::Queued, "Waiting behind more jobs than the scheduler starts in one pass."),
+        Some(Decision::Admit(to)) => {
+            Reason::new(ReasonCode::Next, format!("It is about to be admitted to pool {}.", to.pool))
+        }
         Some(Decision::Wait(reason)) => reason,
     };
     let pools = compute(connection, &|| {}, move |_| {

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use regatta_model::job::lifecycle::NOT_READY;
+use regatta_model::job::JobState;
 use regatta_model::job::run::{Outcome, RunId, Verdict};
-use regatta_model::job::{JobState, Reason};
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_scheduler::obstacles;
 use regatta_scheduler::snapshot::{Admission, Decision, Decisions, Eviction, RunningJob, Snapshot};
 
@@ -63,8 +63,7 @@ fn steps<'a>(snapshot: &'a Snapshot, decisions: &'a Decisions, manner: Manner) -
     let mut places = BTreeMap::<&str, Vec<usize>>::new();
     for (job, decision) in snapshot.waiting.iter().zip(&decisions.waiting) {
         let Some(decision) = decision else { continue };
-        if matches!(decision, Decision::Wait(reason) if Some(reason) == job.reason.as_ref() && !obstacles::parks(reason))
-        {
+        if matches!(decision, Decision::Wait(reason) if Some(reason) == job.reason.as_ref() && !reason.code.parks()) {
             continue;
         }
         let places = places.entry(&job.queue).or_default();
@@ -119,8 +118,9 @@ impl Recorded {
         if locked.len() < ids.len() {
             self.unsettled.insert(queue.to_owned());
         }
-        let reason = Reason::new("admitted", format!("Admitted to pool {} of cluster {}.", to.pool, to.cluster));
-        let change = Change { from: JobState::Queued, to: JobState::Starting, event: "admitted", reason: &reason };
+        let reason =
+            Reason::new(ReasonCode::Admitted, format!("Admitted to pool {} of cluster {}.", to.pool, to.cluster));
+        let change = Change { from: JobState::Queued, to: JobState::Starting, reason: &reason };
         let admitted = jobs::change(tx, &locked, change).await?;
         runs::insert(tx, &admitted, to).await?;
         Ok(!admitted.is_empty())
@@ -131,12 +131,12 @@ async fn set_aside(tx: &mut Transaction, id: &str) -> db::Result<()> {
     let message =
         "The scheduler could not store its decision for this job, and will try again. The server's log says why.";
     jobs::put_off(tx, id, SET_ASIDE_FOR).await?;
-    jobs::explain(tx, &[id], JobState::Queued, &Reason::new("scheduler_failing", message)).await
+    jobs::explain(tx, &[id], JobState::Queued, &Reason::new(ReasonCode::SchedulerFailing, message)).await
 }
 
 /// Says whether any job was parked.
 async fn tell_to_wait(tx: &mut Transaction, queue: &str, ids: &[&str], reason: &Reason) -> db::Result<bool> {
-    if !obstacles::parks(reason) {
+    if !reason.code.parks() {
         jobs::explain(tx, ids, JobState::Queued, reason).await?;
         return Ok(false);
     }
@@ -153,12 +153,12 @@ async fn evict(tx: &mut Transaction, holder: &RunningJob, eviction: &Eviction) -
     let job = jobs::lock(tx, id).await?;
     let Some(job) = job.filter(|job| job.attempts == holder.attempt && job.state == expected) else { return Ok(false) };
     let mut message = eviction.reason.message.clone();
-    if eviction.reason.code == NOT_READY {
+    if eviction.reason.code == ReasonCode::NotReady {
         message = format!("{message} {}", job.reason.message);
     }
-    let outcome = Outcome::new(Verdict::Preempted, &eviction.reason.code, message);
+    let outcome = Outcome::new(Verdict::Preempted, eviction.reason.code.clone(), message);
     runs::request_stop(tx, &[id], &outcome).await?;
-    let change = Change { from: job.state, to: JobState::Stopping, event: "stopping", reason: &outcome.reason };
+    let change = Change { from: job.state, to: JobState::Stopping, reason: &outcome.reason };
     jobs::change(tx, &[id], change).await?;
     if let Some(preemptor) = &eviction.unnamed_preemptor {
         let run = RunId { job: id.clone(), attempt: holder.attempt };

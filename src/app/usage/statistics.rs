@@ -10,6 +10,7 @@ use regatta_model::job::demand::PodDemand;
 use regatta_model::job::run::{Run, RunId, Task};
 use regatta_model::job::statistics::{Point, Series, Statistics, StatisticsQuery};
 use regatta_model::page::Paging;
+use regatta_model::reason::ReasonCode;
 use regatta_model::text::{clean, shorten};
 use regatta_model::units::quantity::Quantity;
 use regatta_model::units::resources::{CPU, MEMORY};
@@ -97,7 +98,7 @@ impl RunRequests {
 }
 
 fn ran_out_of_memory(run: &Run) -> bool {
-    run.outcome.as_ref().is_some_and(|outcome| outcome.reason.code == "out_of_memory")
+    run.outcome.as_ref().is_some_and(|outcome| outcome.reason.code == ReasonCode::OutOfMemory)
 }
 
 fn promql(template: &str, namespace: &str, tasks: &[Task]) -> String {

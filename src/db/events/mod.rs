@@ -3,9 +3,10 @@
 pub mod webhooks;
 
 use regatta_model::DateTime;
+use regatta_model::job::JobState;
 use regatta_model::job::event::Event;
-use regatta_model::job::{JobState, Reason};
 use regatta_model::page::Window;
+use regatta_model::reason::Reason;
 use serde_json::value::RawValue;
 
 use super::{Connection, Result, Transaction};

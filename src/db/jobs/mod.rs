@@ -8,9 +8,10 @@ pub mod submissions;
 use std::collections::HashMap;
 
 use regatta_model::DateTime;
+use regatta_model::job::JobState;
 use regatta_model::job::demand::Demand;
 use regatta_model::job::spec::JobSpec;
-use regatta_model::job::{JobState, Reason};
+use regatta_model::reason::Reason;
 use regatta_model::units::resources::Resources;
 
 use super::{Connection, Result, Transaction};
@@ -133,9 +134,19 @@ pub async fn resize(connection: &mut Connection, id: &str, sizing: &Sizing) -> R
 pub struct Change<'a> {
     pub from: JobState,
     pub to: JobState,
-    /// The type of the event.
-    pub event: &'a str,
     pub reason: &'a Reason,
+}
+
+impl Change<'_> {
+    /// Most events are named for the state that they lead to.
+    fn event_type(&self) -> &'static str {
+        match (self.from, self.to) {
+            (JobState::Queued, JobState::Starting) => "admitted",
+            (JobState::Suspended, JobState::Queued) => "resumed",
+            (_, JobState::Queued) => "requeued",
+            (_, state) => state.as_str(),
+        }
+    }
 }
 
 /// Moves those of the jobs that are in the expected state, and returns their ids. Admission counts an attempt.
@@ -154,7 +165,7 @@ pub async fn change(connection: &mut Connection, ids: &[impl AsRef<str>], change
         change.from.as_str(),
         change.to.as_str(),
         change.reason as _,
-        change.event,
+        change.event_type(),
         i32::from(admits),
         change.to.is_final()
     )

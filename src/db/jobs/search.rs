@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use regatta_model::job::run::{Endpoint, Outcome};
 use regatta_model::job::spec::{ArrayPlace, JobSpec};
-use regatta_model::job::{Job, JobFilter, JobState, Reason};
+use regatta_model::job::{Job, JobFilter, JobState};
 use regatta_model::page::Window;
+use regatta_model::reason::Reason;
 use regatta_model::units::resources::Resources;
 use sqlx::types::Json;
 use sqlx::{Postgres, QueryBuilder};

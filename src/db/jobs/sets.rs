@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use regatta_model::job::JobState;
 use regatta_model::job::set::JobSet;
-use regatta_model::job::{JobState, Reason};
+use regatta_model::reason::Reason;
 use sqlx::types::Json;
 
 use crate::db::{Connection, Result, Transaction};

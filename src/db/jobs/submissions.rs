@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use regatta_model::DateTime;
+use regatta_model::job::Provenance;
 use regatta_model::job::demand::Demand;
 use regatta_model::job::spec::{ArrayPlace, JobSpec};
-use regatta_model::job::{Provenance, Reason};
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::resources::Resources;
 use regatta_model::units::size::json_bytes;
 use serde_json::value::{RawValue, to_raw_value};
@@ -59,7 +60,7 @@ impl NewJob {
             family: family.clone(),
             name: spec.name.clone(),
             spec: to_raw_value(spec).expect("a spec is JSON"),
-            reason: Reason::new("queued", "Waiting in its queue."),
+            reason: Reason::new(ReasonCode::Queued, "Waiting in its queue."),
             array: None,
             dependencies: 0,
             is_held: false,

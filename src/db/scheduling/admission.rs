@@ -1,9 +1,9 @@
 //! What the scheduler reads of jobs and runs. Use is always summed from live runs, so there is no counter to leak.
 
 use regatta_model::DateTime;
-use regatta_model::job::Reason;
 use regatta_model::job::demand::Demand;
 use regatta_model::protocol::Domain;
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::resources::Resources;
 use sqlx::types::Json;
 
@@ -141,7 +141,7 @@ pub async fn live_runs(connection: &mut Connection, queues: &[&str]) -> Result<V
             demand: row.demand,
             longest_seconds: row.longest_seconds,
             preemptible: row.preemptible,
-            reason: Reason::new("", ""),
+            reason: Reason::new(ReasonCode::Admitted, ""),
             number: row.number,
             shape: row.shape,
         };

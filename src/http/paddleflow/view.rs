@@ -3,6 +3,7 @@
 use regatta_model::job::run::{Container, ContainerKind, ContainerState, Run, Task, TaskState};
 use regatta_model::job::spec::{Command, Role};
 use regatta_model::job::{Job, JobState};
+use regatta_model::reason::ReasonCode;
 use regatta_model::units::size::json_bytes;
 use serde_json::{Value, json};
 
@@ -13,11 +14,11 @@ use super::words::{id_of, priority_name, spell, their_name, time};
 const MOST_REPEATED_BYTES: usize = 4 << 20;
 
 pub fn status(job: &Job) -> &'static str {
-    match (job.state, job.reason.code.as_str()) {
+    match (job.state, &job.reason.code) {
         (JobState::Suspended, _) => "init",
         (JobState::Queued | JobState::Starting, _) => "pending",
-        (JobState::Stopping, "cancelled") => "terminating",
-        (JobState::Stopping, "preempted" | "drained" | "suspended") => "preempting",
+        (JobState::Stopping, ReasonCode::Cancelled) => "terminating",
+        (JobState::Stopping, ReasonCode::Preempted | ReasonCode::Drained | ReasonCode::Suspended) => "preempting",
         (JobState::Stopping, _) if job.started_at.is_none() => "pending",
         (JobState::Running | JobState::Stopping, _) => "running",
         (JobState::Succeeded, _) => "succeeded",

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures::FutureExt;
 use regatta_model::job::run::{Outcome, RunId, Verdict};
-use regatta_model::protocol::{LEFT_RUNNING, Lease, Progress, Report};
+use regatta_model::protocol::{Lease, Progress, Report};
+use regatta_model::reason::ReasonCode;
 use tokio::sync::watch;
 
 use super::{Orders, StartPermit, drive};
@@ -48,7 +49,7 @@ async fn give_up(shared: &Shared, lease: &Lease) {
         "Regatta's executor crashed {MOST_CRASHES} times on this run, and its pods are being removed. \
          This is a bug in Regatta; the executor's log has the cause."
     );
-    let outcome = Outcome::new(Verdict::Aborted, LEFT_RUNNING, message);
+    let outcome = Outcome::new(Verdict::Aborted, ReasonCode::LeftRunning, message);
     let report = Report {
         run: lease.run.clone(),
         objects: lease.objects.clone(),

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use regatta_model::cluster::ClusterInfo;
-use regatta_model::job::Reason;
 use regatta_model::job::run::{ObjectRef, Outcome, Verdict};
 use regatta_model::problem::ValidationErrors;
 use regatta_model::protocol::{Lease, Progress};
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_render::kinds::{self, POD};
 use regatta_render::{Completion, Json, Kind, Rendered, handover, metadata};
 use serde_json::{Value, json};
@@ -126,8 +126,9 @@ impl Driver {
         };
         self.check_for_stop()?;
         let rendered = self.render(lease.clone(), info.clone()).await;
-        let rendered = rendered
-            .map_err(|faults| Outcome::new(Verdict::Aborted, "invalid", format!("It cannot be started: {faults}.")))?;
+        let rendered = rendered.map_err(|faults| {
+            Outcome::new(Verdict::Aborted, ReasonCode::Invalid, format!("It cannot be started: {faults}."))
+        })?;
         self.completion = rendered.completion.clone();
         self.check_for_stop()?;
         let actor = shared.settings().impersonate.then_some((lease.owner.as_str(), lease.groups.as_slice()));
@@ -167,7 +168,7 @@ impl Driver {
                 Err(error) if refusal::dooms_pods(&error.to_string(), &settings.submission) => {
                     return Err(Outcome::new(
                         Verdict::Aborted,
-                        "pod_refused",
+                        ReasonCode::PodRefused,
                         format!("The cluster refuses its pods: {error}"),
                     ));
                 }
@@ -221,18 +222,20 @@ impl Driver {
     async fn after_failure(&mut self, error: Error, tries: &mut Tries) -> Result<(), Halt> {
         let settings = self.shared.settings();
         let refusal = refusal::of_call(&error, &settings.submission);
-        let refused = || Reason::new("refused", format!("The cluster refuses its objects: {error}"));
+        let refused = || Reason::new(ReasonCode::Refused, format!("The cluster refuses its objects: {error}"));
         let (reason, limit) = match refusal {
             Refusal::Fatal => (refused(), Some((Duration::ZERO, Verdict::Aborted))),
             Refusal::Doubtful => (refused(), Some((settings.pod_issues.start_grace.0, Verdict::Aborted))),
             Refusal::Quota => {
-                (Reason::new("namespace_quota", format!("Waiting for the namespace's quota: {error}")), None)
+                (Reason::new(ReasonCode::NamespaceQuota, format!("Waiting for the namespace's quota: {error}")), None)
             }
             Refusal::Recoverable => {
                 // Once its objects are on record, a release may have got through.
                 let may_return = self.workloads.is_empty() && !matches!(error, Error::Throttled(_));
-                let reason =
-                    Reason::new("cluster_unavailable", format!("Waiting for the cluster to take its objects: {error}"));
+                let reason = Reason::new(
+                    ReasonCode::ClusterUnavailable,
+                    format!("Waiting for the cluster to take its objects: {error}"),
+                );
                 (reason, may_return.then_some((settings.submission.grace.0, Verdict::Returned)))
             }
         };
@@ -240,7 +243,7 @@ impl Driver {
             .failing
             .insert(tries.failing.filter(|(same, _)| *same == refusal).unwrap_or((refusal, Instant::now())));
         if let Some((_, verdict)) = limit.filter(|(grace, _)| since.elapsed() >= *grace) {
-            return Err(Outcome::new(verdict, &reason.code, reason.message).into());
+            return Err(Outcome::new(verdict, reason.code.clone(), reason.message).into());
         }
         self.report(Progress::Delayed(reason), &Objects::default()).await?;
         tokio::select! {

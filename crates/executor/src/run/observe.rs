@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use chrono::Utc;
 use regatta_model::DateTime;
-use regatta_model::job::Reason;
 use regatta_model::job::run::{Outcome, TaskState, Verdict};
 use regatta_model::protocol::Progress;
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_render::{Json, Kind, metadata};
 
 use super::judge::{self, Assessment, Evidence, Wait, issues};
@@ -140,7 +140,7 @@ impl Driver {
             // The start is cut to a whole second, and the program is owed all of its time.
             let left = (since + timeout.as_delta() + chrono::TimeDelta::seconds(1) - Utc::now()).to_std();
             let message = format!("It was still running after its timeout of {timeout}.");
-            longest = longest.min(left.map_err(|_| Outcome::new(Verdict::Failed, "timeout", message))?);
+            longest = longest.min(left.map_err(|_| Outcome::new(Verdict::Failed, ReasonCode::Timeout, message))?);
         }
         Ok(longest)
     }
@@ -191,7 +191,8 @@ impl Driver {
             let leads = self.completion.leaders.as_ref().is_some_and(|leaders| leaders.role == pod.task.role);
             let is_needed = self.completion.gang || leads || objects.pods().filter(|pod| pod.is_live()).count() == 1;
             if silence.until > Utc::now() {
-                notice = notice.or(Some(silence.reason).filter(|reason| is_needed || reason.code != "terminating"));
+                notice = notice
+                    .or(Some(silence.reason).filter(|reason| is_needed || reason.code != ReasonCode::Terminating));
             } else if is_needed {
                 return Err(silence.outcome.into());
             } else if !pod.is_written_off {

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use chrono::Utc;
-use regatta_model::job::Reason;
 use regatta_model::job::run::{ContainerState, ObjectRef, Outcome, Verdict};
-use regatta_model::protocol::{LEFT_RUNNING, Progress};
+use regatta_model::protocol::Progress;
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_render::kinds::POD;
 use regatta_render::{Phase, PodView};
 use serde_json::json;
@@ -49,7 +49,7 @@ fn left_running(outcome: Outcome, why: &str) -> Outcome {
     );
     let is_final = matches!(outcome.verdict, Verdict::Succeeded | Verdict::Cancelled);
     let verdict = if is_final { outcome.verdict } else { Verdict::Aborted };
-    Outcome { verdict, reason: Reason::new(LEFT_RUNNING, message), ..outcome }
+    Outcome { verdict, reason: Reason::new(ReasonCode::LeftRunning, message), ..outcome }
 }
 
 impl Driver {
@@ -108,8 +108,10 @@ impl Driver {
     fn has_unseen_output(&self, outcome: &Outcome, objects: &Objects) -> bool {
         let seen =
             objects.pods().filter(|pod| pod.task.started_at.is_some() || pod.ended || pod.deleting || !pod.removed);
-        ["succeeded", "pod_deleted", "deleted", "missing"].contains(&outcome.reason.code.as_str())
-            && self.workloads.first().is_some_and(|workload| workload.kind == "Job")
+        matches!(
+            outcome.reason.code,
+            ReasonCode::Succeeded | ReasonCode::PodDeleted | ReasonCode::Deleted | ReasonCode::Missing
+        ) && self.workloads.first().is_some_and(|workload| workload.kind == "Job")
             && self.completion.pods.is_some_and(|all| seen.count() < all as usize)
     }
 

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{JobState, Reason};
+use super::JobState;
 use crate::DateTime;
+use crate::reason::Reason;
 
 /// One step in a job's history.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

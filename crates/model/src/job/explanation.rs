@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::JobState;
 use super::spec::Condition;
-use super::{JobState, Reason};
+use crate::reason::Reason;
 use crate::units::quantity::Quantity;
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

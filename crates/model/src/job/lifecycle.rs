@@ -1,8 +1,9 @@
 //! What becomes of a job when one of its runs ends.
 
+use super::JobState;
 use super::run::{Outcome, Verdict};
 use super::spec::Retry;
-use super::{JobState, Reason};
+use crate::reason::{Reason, ReasonCode};
 use crate::units::duration::Period;
 
 /// The runs that have ended badly so far, the latest included.
@@ -15,9 +16,6 @@ pub struct Setbacks {
     /// Leases that an executor gave back.
     pub returns: i64,
 }
-
-/// The reason code of a gang that was not ready in time.
-pub const NOT_READY: &str = "not_ready";
 
 /// A job whose lease is returned more often than this has something wrong with it.
 const MOST_RETURNS: u16 = 10;
@@ -50,9 +48,9 @@ pub fn after_run(
     }
     let cause = outcome.reason.clone();
     let fail = |remark: &str| {
-        end(JobState::Failed, Reason::new(&outcome.reason.code, format!("{} {remark}", outcome.reason.message)))
+        end(JobState::Failed, Reason::new(outcome.reason.code.clone(), format!("{} {remark}", outcome.reason.message)))
     };
-    let again = |code: &str, lead: String, wait: Option<Period>| {
+    let again = |code: ReasonCode, lead: String, wait: Option<Period>| {
         let when = wait.map(|wait| format!("It tries again after {wait}. ")).unwrap_or_default();
         Next {
             state: JobState::Queued,
@@ -60,16 +58,18 @@ pub fn after_run(
             wait,
         }
     };
-    let withdrawal = (cause.code == NOT_READY).then(|| backoff(requeue_backoff, so_far.withdrawals));
+    let withdrawal = (cause.code == ReasonCode::NotReady).then(|| backoff(requeue_backoff, so_far.withdrawals));
     let (spent, allowed, budget, wait) = match outcome.verdict {
         Verdict::Succeeded => return end(JobState::Succeeded, cause),
         Verdict::Cancelled => return end(JobState::Cancelled, cause),
         Verdict::Aborted => return end(JobState::Failed, cause),
-        Verdict::Preempted => return again(&cause.code, String::new(), withdrawal),
+        Verdict::Preempted => return again(cause.code, String::new(), withdrawal),
         Verdict::Returned if so_far.returns > MOST_RETURNS.into() => {
             return fail(&format!("It has been given back {MOST_RETURNS} times before, so it is not tried again."));
         }
-        Verdict::Returned => return again("returned", String::new(), Some(backoff(requeue_backoff, so_far.returns))),
+        Verdict::Returned => {
+            return again(ReasonCode::Returned, String::new(), Some(backoff(requeue_backoff, so_far.returns)));
+        }
         Verdict::Failed if !retry.selects(outcome) => return fail("Its `retry` does not select this failure."),
         Verdict::Failed => {
             (so_far.failures, retry.limit, "retry.limit", retry.backoff.map(|first| backoff(first, so_far.failures)))
@@ -77,7 +77,7 @@ pub fn after_run(
         Verdict::Interrupted => (so_far.interruptions, retry.infrastructure, "retry.infrastructure", withdrawal),
     };
     if spent <= i64::from(allowed) {
-        again("retrying", format!("Retry {spent} of {allowed} ({budget}). "), wait)
+        again(ReasonCode::Retrying, format!("Retry {spent} of {allowed} ({budget}). "), wait)
     } else if allowed == 0 {
         end(JobState::Failed, cause)
     } else {
@@ -96,7 +96,7 @@ mod tests {
     #[test]
     fn a_returned_lease_spends_no_retry_but_backs_off_and_is_capped() {
         let (outcome, retry) =
-            (Outcome::new(Verdict::Returned, "x", "x"), Retry { infrastructure: 0, ..Retry::default() });
+            (Outcome::new(Verdict::Returned, ReasonCode::Failed, "x"), Retry { infrastructure: 0, ..Retry::default() });
         let next = [1, 2, 10, 11].map(|returns| {
             let next = after_run(&outcome, &retry, Setbacks { returns, ..Setbacks::default() }, None, MINUTE);
             (next.state, next.wait.map_or(0, |wait| wait.0.as_secs()))
@@ -121,7 +121,7 @@ mod tests {
                 let verdict = if interrupted { Verdict::Interrupted } else { Verdict::Failed };
                 *(if interrupted { &mut so_far.interruptions } else { &mut so_far.failures }) += 1;
                 let retry = Retry { limit, infrastructure, ..Retry::default() };
-                let state = after_run(&Outcome::new(verdict, "x", "x"), &retry, so_far, None, MINUTE).state;
+                let state = after_run(&Outcome::new(verdict, ReasonCode::Failed, "x"), &retry, so_far, None, MINUTE).state;
                 let within = so_far.failures <= limit.into() && so_far.interruptions <= infrastructure.into();
                 prop_assert_eq!(state, if within { JobState::Queued } else { JobState::Failed });
                 if !within {
@@ -142,9 +142,9 @@ mod tests {
     #[test]
     fn a_cancelled_job_is_cancelled_however_its_run_ended() {
         for &verdict in Verdict::ALL {
-            let cancellation = Some(Reason::new("cancelled", "Cancelled."));
+            let cancellation = Some(Reason::new(ReasonCode::Cancelled, "Cancelled."));
             let next = after_run(
-                &Outcome::new(verdict, "x", "x"),
+                &Outcome::new(verdict, ReasonCode::Failed, "x"),
                 &Retry::default(),
                 Setbacks::default(),
                 cancellation,

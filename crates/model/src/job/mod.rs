@@ -20,9 +20,10 @@ use utoipa::{IntoParams, ToSchema};
 
 use crate::job::run::Endpoint;
 use crate::job::spec::{ArrayPlace, JobSpec, Priority};
+use crate::reason::Reason;
 use crate::units::duration::Period;
 use crate::units::resources::Resources;
-use crate::{DateTime, StringMap, is_default, text, word_enum};
+use crate::{DateTime, StringMap, is_default, word_enum};
 
 pub const MAX_BATCH: usize = 10_000;
 
@@ -40,20 +41,6 @@ word_enum!(JobState {
 impl JobState {
     pub fn is_final(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
-    }
-}
-
-/// Why something is in its state.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Reason {
-    /// A word for programs, such as `image_pull` or `out_of_memory`. New ones may appear.
-    pub code: String,
-    pub message: String,
-}
-
-impl Reason {
-    pub fn new(code: &str, message: impl AsRef<str>) -> Self {
-        Self { code: code.to_owned(), message: text::clean(message.as_ref()) }
     }
 }
 

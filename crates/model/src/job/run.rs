@@ -5,7 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Failure, Reason};
+use super::Failure;
+use crate::reason::{Reason, ReasonCode};
 use crate::{DateTime, names, word_enum};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -74,7 +75,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    pub fn new(verdict: Verdict, code: &str, message: impl AsRef<str>) -> Self {
+    pub fn new(verdict: Verdict, code: ReasonCode, message: impl AsRef<str>) -> Self {
         Self { verdict, reason: Reason::new(code, message), exit_code: None, failure: None, category: None, node: None }
     }
 }

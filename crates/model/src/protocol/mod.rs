@@ -13,13 +13,14 @@ use uuid::Uuid;
 use crate::auth::secret::SecretString;
 use crate::cluster::node::{Capacity, Node};
 use crate::cluster::{ClusterInfo, ClusterSettings};
+use crate::job::Failure;
 use crate::job::completion::Completion;
 use crate::job::demand::Toleration;
 use crate::job::log::{Entry, Stream};
 use crate::job::run::{Endpoint, ObjectRef, Outcome, RunId, Task};
 use crate::job::spec::JobSpec;
-use crate::job::{Failure, Reason};
 use crate::queue::volume::Volume;
+use crate::reason::Reason;
 use crate::text::clean;
 use crate::units::resources::Resources;
 use crate::{DateTime, StringMap};
@@ -28,8 +29,6 @@ use crate::{DateTime, StringMap};
 pub const VERSION: u32 = 1;
 /// The largest message, whether it is sent whole or in parts. The nodes of a large cluster come to megabytes.
 pub const MESSAGE_BYTES: usize = 64 << 20;
-/// The reason's code for a run that ends although its pods could not be stopped. No other run may follow it.
-pub const LEFT_RUNNING: &str = "left_running";
 
 /// The server, as the executor of one cluster sees it.
 #[async_trait]

@@ -79,7 +79,7 @@ fn node(name: &str, size: u64, zone: &str) -> Node {
 fn outcomes(snapshot: &Snapshot) -> Vec<String> {
     let word = |decision| match decision {
         Decision::Admit(admission) => admission.pool,
-        Decision::Wait(reason) => reason.code,
+        Decision::Wait(reason) => reason.code.to_string(),
     };
     decide(snapshot).waiting.into_iter().flatten().map(word).collect()
 }

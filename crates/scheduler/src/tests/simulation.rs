@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use regatta_model::cluster::node::Tenant;
 use regatta_model::job::run::RunId;
+use regatta_model::reason::ReasonCode;
 
 use super::*;
 
@@ -75,9 +76,10 @@ impl Simulation {
         }
         for (job, decision) in std::mem::take(&mut self.snapshot.waiting).into_iter().zip(decisions.waiting) {
             match decision.unwrap() {
-                Decision::Wait(reason) => {
-                    self.snapshot.waiting.push(Candidate { is_preempting: reason.code == PREEMPTING, ..job })
-                }
+                Decision::Wait(reason) => self
+                    .snapshot
+                    .waiting
+                    .push(Candidate { is_preempting: reason.code == ReasonCode::Preempting, ..job }),
                 Decision::Admit(_) => self.start(Candidate { is_preempting: false, ..job }),
             }
         }

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use regatta_model::job::MAX_BATCH;
 use regatta_model::job::spec::{Array, ArrayPlace, Condition, JobSpec};
 use regatta_model::job::submission::Submission;
-use regatta_model::job::{MAX_BATCH, Reason};
 use regatta_model::problem::ValidationErrors;
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::text::shorten;
 use regatta_model::units::size::{Size, json_bytes};
 use regatta_model::{StringMap, names};
@@ -140,8 +141,10 @@ impl Expanded {
             job.array = Some(ArrayPlace { id: first_id.clone(), index, size, job_set: job_set.clone(), parallelism });
             if let Some(most) = parallelism.filter(|most| index >= *most) {
                 job.is_held = true;
-                job.reason =
-                    Reason::new("array_limit", format!("Waiting its turn in an array that runs {most} at a time."));
+                job.reason = Reason::new(
+                    ReasonCode::ArrayLimit,
+                    format!("Waiting its turn in an array that runs {most} at a time."),
+                );
             }
             self.push(job, awaited)?;
         }
@@ -152,7 +155,7 @@ impl Expanded {
         self.count(job.spec.get().len())?;
         if !awaited.is_empty() {
             job.dependencies = awaited.len();
-            job.reason = Reason::new("dependency", "Waiting for the jobs that it depends on.");
+            job.reason = Reason::new(ReasonCode::Dependency, "Waiting for the jobs that it depends on.");
         }
         let edges = awaited.iter().map(|(id, when)| Edge { job: job.id.clone(), awaited: id.clone(), when: *when });
         self.edges.extend(edges);

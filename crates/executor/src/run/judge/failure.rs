@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use regatta_model::DateTime;
 use regatta_model::job::Failure;
 use regatta_model::job::run::{Container, Outcome, TaskState, Verdict};
+use regatta_model::reason::ReasonCode;
 use regatta_render::PodView;
 
 /// The failure that came first. Statuses count whole seconds: within one, an eviction is likelier to be the cause and
@@ -35,16 +36,18 @@ fn of(pod: &PodView, among_others: bool) -> Option<Outcome> {
     if reason == "Evicted" && message.contains("exceed") && message.contains("limit") {
         return Some(Outcome::new(
             Verdict::Failed,
-            "out_of_disk",
+            ReasonCode::OutOfDisk,
             format!("{subject} used more disk than it asked for: {message}"),
         ));
     }
     match (&pod.disruption, pod.failed_container()) {
         (Some(disruption), _) => match &disruption.cause {
-            Some(cause) => interrupted("evicted", &format!("was stopped by the cluster ({cause}).")),
-            None => interrupted("pod_deleted", "was deleted, and not by Regatta."),
+            Some(cause) => interrupted(ReasonCode::Evicted, &format!("was stopped by the cluster ({cause}).")),
+            None => interrupted(ReasonCode::PodDeleted, "was deleted, and not by Regatta."),
         },
-        _ if pod.task.state == TaskState::Removed => interrupted("pod_deleted", "disappeared before it ended."),
+        _ if pod.task.state == TaskState::Removed => {
+            interrupted(ReasonCode::PodDeleted, "disappeared before it ended.")
+        }
         _ if pod.task.state == TaskState::Succeeded => {
             // Where a manifest's other containers have failed the pod, they are the cause.
             let other = pod.task.containers.iter().find(|container| container.exit_code.is_some_and(|code| code != 0));
@@ -53,14 +56,17 @@ fn of(pod: &PodView, among_others: bool) -> Option<Outcome> {
                 .map(|container| of_container(pod, container, among_others))
         }
         _ if reason == "DeadlineExceeded" => {
-            Some(Outcome::new(Verdict::Failed, "timeout", format!("{subject} passed its own deadline.")))
+            Some(Outcome::new(Verdict::Failed, ReasonCode::Timeout, format!("{subject} passed its own deadline.")))
         }
         (None, Some(container))
             if reason.is_empty() && container.reason.as_deref() != Some("ContainerStatusUnknown") =>
         {
             Some(of_container(pod, container, among_others))
         }
-        _ => interrupted("pod_lost", &format!("was lost by its node ({}).", format!("{reason} {message}").trim())),
+        _ => interrupted(
+            ReasonCode::PodLost,
+            &format!("was lost by its node ({}).", format!("{reason} {message}").trim()),
+        ),
     }
 }
 
@@ -70,12 +76,12 @@ fn of_container(pod: &PodView, container: &Container, among_others: bool) -> Out
         pod.memory_limits.get(&container.name).map(|limit| format!(" (its limit is {limit})")).unwrap_or_default();
     let (code, what) = match (reason, exit_code) {
         ("OOMKilled", _) => (
-            "out_of_memory",
+            ReasonCode::OutOfMemory,
             format!("ran out of memory{limit}, with exit code {exit_code}; ask for more in resources.memory"),
         ),
-        ("StartError" | "ContainerCannotRun", _) => ("start_error", "could not start".to_owned()),
-        (_, 137) => ("killed", format!("was killed with exit code 137, possibly out of memory{limit}")),
-        _ => ("failed", format!("exited with code {exit_code} ({reason})")),
+        ("StartError" | "ContainerCannotRun", _) => (ReasonCode::StartError, "could not start".to_owned()),
+        (_, 137) => (ReasonCode::Killed, format!("was killed with exit code 137, possibly out of memory{limit}")),
+        _ => (ReasonCode::Failed, format!("exited with code {exit_code} ({reason})")),
     };
     let place = if among_others { format!("Task {} failed first: its", pod.task.name) } else { "The".to_owned() };
     let detail = container.message.as_ref().map_or(".".to_owned(), |message| format!(": {message}"));

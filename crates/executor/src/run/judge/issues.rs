@@ -2,8 +2,8 @@
 
 use regatta_model::DateTime;
 use regatta_model::cluster::{CheckAction, PodIssues};
-use regatta_model::job::Reason;
 use regatta_model::job::run::{ContainerState, Outcome, TaskState, Verdict};
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::duration::Period;
 use regatta_render::PodView;
 
@@ -20,7 +20,7 @@ pub struct Limit {
 /// `None` for a wait that may last for ever. `is_ours` is false where another system, or the queue's `readyTimeout`,
 /// decides how long pods may lack nodes.
 pub fn limit(wait: &Wait, evidence: &Evidence<'_>, rules: &PodIssues, is_ours: bool) -> Option<Limit> {
-    let mut code = wait.reason.code.as_str();
+    let mut code = wait.reason.code.clone();
     let (key, grace, verdict, detail) = match (first_check(evidence, rules), wait.patience) {
         (Some((index, text)), _) => {
             let check = &rules.checks[index];
@@ -40,14 +40,14 @@ pub fn limit(wait: &Wait, evidence: &Evidence<'_>, rules: &PodIssues, is_ours: b
                 Patience::Scheduling if is_ours => (rules.scheduling_grace, Verdict::Returned),
                 Patience::Scheduling | Patience::Endless => return None,
             };
-            if code == "creating" {
+            if code == ReasonCode::Creating {
                 code = match patience {
-                    Patience::Node => "node_silent",
-                    _ if evidence.objects.pods.is_empty() => "pods_missing",
-                    _ => "unschedulable",
+                    Patience::Node => ReasonCode::NodeSilent,
+                    _ if evidence.objects.pods.is_empty() => ReasonCode::PodsMissing,
+                    _ => ReasonCode::Unschedulable,
                 };
             }
-            (code.to_owned(), grace, verdict, String::new())
+            (code.to_string(), grace, verdict, String::new())
         }
     };
     let lead =
@@ -94,7 +94,7 @@ pub fn reconsider(mut outcome: Outcome, rules: &PodIssues) -> Outcome {
     let is_failure = [Verdict::Failed, Verdict::Interrupted].contains(&outcome.verdict);
     if let Some(verdict) = matching.filter(|_| is_failure).and_then(|check| verdict_of(check.action)) {
         if (outcome.verdict, verdict) == (Verdict::Failed, Verdict::Interrupted) {
-            "known_fault".clone_into(&mut outcome.reason.code);
+            outcome.reason.code = ReasonCode::KnownFault;
         }
         outcome.verdict = verdict;
     }
@@ -115,20 +115,23 @@ pub fn silence(pod: &PodView, unreachable_since: Option<DateTime>, rules: &PodIs
     let (reason, until, code, message) = match unreachable_since {
         Some(since) => (
             Reason::new(
-                "node_unreachable",
+                ReasonCode::NodeUnreachable,
                 format!(
                     "Node {node} of task {task} is unreachable. It is given up on after {}.",
                     rules.node_loss_grace
                 ),
             ),
             overdue.into_iter().fold(since + rules.node_loss_grace.as_delta(), DateTime::min),
-            "node_lost",
+            ReasonCode::NodeLost,
             format!("Node {node} of task {task} was lost. The program may still be running there."),
         ),
         None => (
-            Reason::new("terminating", format!("The pod of task {task} is being deleted, and not by Regatta.")),
+            Reason::new(
+                ReasonCode::Terminating,
+                format!("The pod of task {task} is being deleted, and not by Regatta."),
+            ),
             overdue?,
-            "stuck_terminating",
+            ReasonCode::StuckTerminating,
             format!("The pod of task {task} was deleted, and node {node} has not confirmed its end."),
         ),
     };

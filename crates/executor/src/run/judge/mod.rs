@@ -9,8 +9,8 @@ use std::collections::HashMap;
 
 use regatta_model::DateTime;
 use regatta_model::cluster::SubmissionRules;
-use regatta_model::job::Reason;
 use regatta_model::job::run::{ObjectRef, Outcome, TaskState, Verdict};
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::resources::{CPU, MEMORY, Resources};
 use regatta_render::{Completion, Phase, PodView};
 pub use waiting::{Patience, Wait};
@@ -99,7 +99,7 @@ fn ending(evidence: &Evidence<'_>, pods: &[&PodView]) -> Option<Assessment> {
         deleted(&evidence.expected[gone], workloads[gone].is_some())
     } else if phases().any(|phase| *phase == Phase::Suspended) && pods.iter().any(|pod| pod.removed || pod.deleting) {
         let by = if evidence.kueue.is_some() { "Kueue" } else { "something other than Regatta" };
-        Outcome::new(Verdict::Preempted, "preempted", format!("It was suspended by {by}."))
+        Outcome::new(Verdict::Preempted, ReasonCode::Preempted, format!("It was suspended by {by}."))
     } else if let Some(outcome) = fatal {
         outcome
     } else if let Some(Phase::Failed(why)) = phases().find(|phase| matches!(phase, Phase::Failed(_))) {
@@ -110,11 +110,15 @@ fn ending(evidence: &Evidence<'_>, pods: &[&PodView]) -> Option<Assessment> {
             {
                 Outcome::new(
                     Verdict::Interrupted,
-                    "missing",
+                    ReasonCode::Missing,
                     "One of its pods was removed before anything was seen of it.",
                 )
             }
-            _ => Outcome::new(Verdict::Failed, "failed", format!("Its controller reports that it failed ({why}).")),
+            _ => Outcome::new(
+                Verdict::Failed,
+                ReasonCode::Failed,
+                format!("Its controller reports that it failed ({why})."),
+            ),
         })
     } else {
         overdraft(evidence, pods)?
@@ -157,33 +161,45 @@ fn overdraft(evidence: &Evidence<'_>, pods: &[&PodView]) -> Option<Outcome> {
                 "Its pods ask for {amount} {name}, and it was admitted for {charged}. State its full size in the job."
             )
         };
-        is_over.then(|| Outcome::new(Verdict::Aborted, "over_charge", message()))
+        is_over.then(|| Outcome::new(Verdict::Aborted, ReasonCode::OverCharge, message()))
     })
 }
 
 fn success() -> Outcome {
-    Outcome { exit_code: Some(0), ..Outcome::new(Verdict::Succeeded, "succeeded", "It finished successfully.") }
+    Outcome {
+        exit_code: Some(0),
+        ..Outcome::new(Verdict::Succeeded, ReasonCode::Succeeded, "It finished successfully.")
+    }
 }
 
 /// Someone meant to end it, and its program may have done any part of its work, so it is not run again.
 fn deleted(workload: &ObjectRef, was_seen: bool) -> Outcome {
     if workload.uid.starts_with(LOCAL_UID) {
-        return Outcome::new(Verdict::Interrupted, "server_stopped", "Its processes ended when the server stopped.");
+        return Outcome::new(
+            Verdict::Interrupted,
+            ReasonCode::ServerStopped,
+            "Its processes ended when the server stopped.",
+        );
     }
     let (code, what) = match was_seen {
-        true => ("deleted", "was deleted, and not by Regatta"),
-        false => ("missing", "is missing: it was deleted while nobody watched, or the cluster is another one now"),
+        true => (ReasonCode::Deleted, "was deleted, and not by Regatta"),
+        false => {
+            (ReasonCode::Missing, "is missing: it was deleted while nobody watched, or the cluster is another one now")
+        }
     };
     Outcome::new(Verdict::Aborted, code, format!("Its {} {} {what}.", workload.kind, workload.name))
 }
 
 fn running(pods: &[&PodView]) -> Reason {
     match pods {
-        [] => Reason::new("running", "Running."),
-        [pod] => Reason::new("running", format!("Running on node {}.", pod.task.node.as_deref().unwrap_or("unknown"))),
+        [] => Reason::new(ReasonCode::Running, "Running."),
+        [pod] => Reason::new(
+            ReasonCode::Running,
+            format!("Running on node {}.", pod.task.node.as_deref().unwrap_or("unknown")),
+        ),
         _ => {
             let running = pods.iter().filter(|pod| pod.task.state == TaskState::Running).count();
-            Reason::new("running", format!("{running} of {} tasks are running.", pods.len()))
+            Reason::new(ReasonCode::Running, format!("{running} of {} tasks are running.", pods.len()))
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Why a run has not started, and how long that may go on.
 
+use regatta_model::job::Failure;
 use regatta_model::job::run::{ContainerKind, ContainerState, TaskState};
-use regatta_model::job::{Failure, Reason};
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_render::{Phase, PodView, kinds};
 
 use super::Evidence;
@@ -35,7 +36,7 @@ pub struct Wait {
     pub node: Option<String>,
 }
 
-fn wait(patience: Patience, code: &str, message: impl AsRef<str>) -> Wait {
+fn wait(patience: Patience, code: ReasonCode, message: impl AsRef<str>) -> Wait {
     Wait { reason: Reason::new(code, message), patience, culprit: None, node: None }
 }
 
@@ -48,14 +49,18 @@ pub fn explain(pods: &[&PodView], evidence: &Evidence<'_>) -> Wait {
         let why = warnings.last().map(|warning| format!(": {}", warning.message)).unwrap_or(".".to_owned());
         return wait(
             Patience::Endless,
-            "kueue",
+            ReasonCode::Kueue,
             format!("Waiting for Kueue to admit it from the LocalQueue {queue}{why}"),
         );
     }
     let operator = |view: &WorkloadView| kinds::find(&view.object.api_version, &view.object.kind)?.operator();
     if let Some(operator) = workloads().filter(|view| !view.is_noticed && pods.is_empty()).find_map(operator) {
         let why = warnings.last().map_or("Check that it is running.", |warning| &warning.message);
-        return wait(Patience::Start, "operator_silent", format!("Waiting for {operator} to take it up. {why}"));
+        return wait(
+            Patience::Start,
+            ReasonCode::OperatorSilent,
+            format!("Waiting for {operator} to take it up. {why}"),
+        );
     }
     let pending = pods.iter().filter(|pod| pod.task.state == TaskState::Pending);
     let of_pods = pending
@@ -63,22 +68,27 @@ pub fn explain(pods: &[&PodView], evidence: &Evidence<'_>) -> Wait {
         .min_by_key(|wait| wait.patience);
     of_pods.unwrap_or_else(|| match warnings.last() {
         Some(Warning { message, .. }) => {
-            let refused = |patience| wait(patience, "pod_refused", format!("The cluster refuses its pods: {message}"));
+            let refused =
+                |patience| wait(patience, ReasonCode::PodRefused, format!("The cluster refuses its pods: {message}"));
             match refusal::of_pods(message, evidence.rules) {
-                Refusal::Quota => {
-                    wait(Patience::Endless, "namespace_quota", format!("Waiting for the namespace's quota: {message}"))
-                }
+                Refusal::Quota => wait(
+                    Patience::Endless,
+                    ReasonCode::NamespaceQuota,
+                    format!("Waiting for the namespace's quota: {message}"),
+                ),
                 Refusal::Fatal => refused(Patience::None),
                 Refusal::Doubtful => refused(Patience::Start),
-                Refusal::Recoverable => {
-                    wait(Patience::Scheduling, "pods_missing", format!("Its pods have not been created: {message}"))
-                }
+                Refusal::Recoverable => wait(
+                    Patience::Scheduling,
+                    ReasonCode::PodsMissing,
+                    format!("Its pods have not been created: {message}"),
+                ),
             }
         }
         None if pods.is_empty() && evidence.completion.pods.is_some() => {
-            wait(Patience::Scheduling, "creating", "Its pods are being created.")
+            wait(Patience::Scheduling, ReasonCode::Creating, "Its pods are being created.")
         }
-        None => wait(Patience::Endless, "creating", "Its pods are being created."),
+        None => wait(Patience::Endless, ReasonCode::Creating, "Its pods are being created."),
     })
 }
 
@@ -89,14 +99,16 @@ fn of_pod(pod: &PodView, among_others: bool, warnings: &[Warning]) -> Wait {
     for container in pod.task.containers.iter().filter(|container| container.state == ContainerState::Waiting) {
         let reason = container.reason.as_deref().unwrap_or_default();
         let (patience, code, what) = match reason {
-            "InvalidImageName" | "ErrImageNeverPull" => (Patience::None, "image_pull", "cannot get the image of"),
+            "InvalidImageName" | "ErrImageNeverPull" => {
+                (Patience::None, ReasonCode::ImagePull, "cannot get the image of")
+            }
             "ErrImagePull"
             | "ImagePullBackOff"
             | "ImageInspectError"
             | "RegistryUnavailable"
-            | "SignatureValidationFailed" => (Patience::Start, "image_pull", "cannot pull the image of"),
+            | "SignatureValidationFailed" => (Patience::Start, ReasonCode::ImagePull, "cannot pull the image of"),
             "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
-                (Patience::Start, "container_config", "cannot set up")
+                (Patience::Start, ReasonCode::ContainerConfig, "cannot set up")
             }
             _ => continue,
         };
@@ -115,25 +127,27 @@ fn of_pod(pod: &PodView, among_others: bool, warnings: &[Warning]) -> Wait {
     let is_set_up =
         pod.task.containers.iter().any(|container| container.state != ContainerState::Waiting) || pod.has_sandbox;
     if let Some(container) = initialising {
-        wait(Patience::Endless, "initialising", format!("{subject} is running {}.", container.title()))
+        wait(Patience::Endless, ReasonCode::Initialising, format!("{subject} is running {}.", container.title()))
     } else if let Some(why) = &pod.unschedulable {
-        wait(Patience::Scheduling, "unschedulable", format!("{subject} is waiting for a node: {why}"))
+        wait(Patience::Scheduling, ReasonCode::Unschedulable, format!("{subject} is waiting for a node: {why}"))
     } else if let Some(found) = warning(&["FailedMount", "FailedAttachVolume"]).filter(|_| !is_set_up) {
-        wait(Patience::Mount, "volume", format!("{subject} cannot mount a volume: {}", found.message))
+        wait(Patience::Mount, ReasonCode::Volume, format!("{subject} cannot mount a volume: {}", found.message))
     } else if let Some(found) = warning(&["FailedCreatePodSandBox"]).filter(|_| !is_set_up) {
-        wait(Patience::Node, "sandbox", format!("{subject} cannot be set up by its node: {}", found.message))
+        wait(Patience::Node, ReasonCode::Sandbox, format!("{subject} cannot be set up by its node: {}", found.message))
     } else if let Some(node) = pod.task.node.as_ref().filter(|_| !pod.task.uid.starts_with(LOCAL_UID)) {
         match pod.is_acknowledged {
             true => wait(
                 Patience::Endless,
-                "creating",
+                ReasonCode::Creating,
                 format!("{subject} is starting on node {node}, which may have to pull the image."),
             ),
-            false => {
-                wait(Patience::Node, "creating", format!("{subject} is on node {node}, which has not taken it up yet."))
-            }
+            false => wait(
+                Patience::Node,
+                ReasonCode::Creating,
+                format!("{subject} is on node {node}, which has not taken it up yet."),
+            ),
         }
     } else {
-        wait(Patience::Scheduling, "creating", format!("{subject} is being started."))
+        wait(Patience::Scheduling, ReasonCode::Creating, format!("{subject} is being started."))
     }
 }

@@ -7,6 +7,7 @@ use super::JobSpec;
 use crate::is_default;
 use crate::job::run::Outcome;
 use crate::problem::ValidationErrors;
+use crate::reason::ReasonCode;
 use crate::units::duration::Period;
 use crate::units::quantity::Quantity;
 use crate::units::resources::{MEMORY, Resources};
@@ -47,7 +48,7 @@ impl Retry {
     pub fn selects(&self, outcome: &Outcome) -> bool {
         let is_among = |codes: &[u8]| codes.iter().any(|code| Some(i32::from(*code)) == outcome.exit_code);
         let is_choosy = self.on_out_of_memory || !self.on_exit_codes.is_empty();
-        (self.on_out_of_memory && outcome.reason.code == "out_of_memory")
+        (self.on_out_of_memory && outcome.reason.code == ReasonCode::OutOfMemory)
             || (!is_among(&self.except_exit_codes) && (!is_choosy || is_among(&self.on_exit_codes)))
     }
 }
