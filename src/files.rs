@@ -9,7 +9,9 @@ use anyhow::Context;
 use etcetera::BaseStrategy;
 
 pub fn config_folder() -> anyhow::Result<PathBuf> {
-    Ok(etcetera::choose_base_strategy()?.config_dir().join("regatta"))
+    Ok(etcetera::choose_base_strategy()?
+        .config_dir()
+        .join("regatta"))
 }
 
 pub fn data_folder() -> anyhow::Result<PathBuf> {
@@ -25,17 +27,26 @@ pub fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
 pub fn read_or_create(path: &Path, make: impl FnOnce() -> String) -> anyhow::Result<String> {
     if !path.exists() {
         publish(path, &make(), |draft, path| {
-            fs::hard_link(draft, path).or_else(|error| if path.exists() { Ok(()) } else { Err(error) })
+            fs::hard_link(draft, path)
+                .or_else(|error| if path.exists() { Ok(()) } else { Err(error) })
         })?;
     }
     fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
-fn publish(path: &Path, text: &str, put_in_place: fn(&Path, &Path) -> std::io::Result<()>) -> anyhow::Result<()> {
+fn publish(
+    path: &Path,
+    text: &str,
+    put_in_place: fn(&Path, &Path) -> std::io::Result<()>,
+) -> anyhow::Result<()> {
     let draft = path.with_extension(uuid::Uuid::new_v4().to_string());
     let write = || {
         fs::create_dir_all(path.parent().unwrap_or(Path::new(".")))?;
-        let mut file = fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        let mut file = fs::OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&draft)?;
         file.write_all(text.as_bytes())?;
         file.sync_all()?;
         put_in_place(&draft, path)

@@ -19,28 +19,50 @@ pub async fn measure() {
     drop(compare(1, "one queue").await);
     let rig = compare(1000, "1,000 queues").await;
     let [server, database] = cpu_use(&rig.server).await;
-    bounded("Idle, 1,000,000 waiting and 1,000 running (% of a core)", server, 2.0);
+    bounded(
+        "Idle, 1,000,000 waiting and 1,000 running (% of a core)",
+        server,
+        2.0,
+    );
     beside("The same, its database connections", database, None);
 
     for queue in 0..rig.queues {
         rig.server
-            .patch(&format!("/queues/q{queue}"), json!({"quota": {"gpu": RUNNING / rig.queues}}))
+            .patch(
+                &format!("/queues/q{queue}"),
+                json!({"quota": {"gpu": RUNNING / rig.queues}}),
+            )
             .await
             .expect(200);
     }
     rig.until_running(RUNNING).await;
     tokio::time::sleep(Duration::from_secs(60)).await;
     let [server, database] = cpu_use(&rig.server).await;
-    bounded("Peak memory up to 1,000,000 waiting and 5,000 running (MB)", peak_memory(&rig.server), 250.0);
-    bounded("The same backlog with 5,000 running (% of a core)", server, 2.0);
+    bounded(
+        "Peak memory up to 1,000,000 waiting and 5,000 running (MB)",
+        peak_memory(&rig.server),
+        250.0,
+    );
+    bounded(
+        "The same backlog with 5,000 running (% of a core)",
+        server,
+        2.0,
+    );
     beside("The same, its database connections", database, None);
 }
 
 async fn compare(queues: usize, place: &str) -> Rig {
     let rig = Rig::new(queues, if queues == 1 { 1 } else { 50 }).await;
     // With some more, for those that run or are cancelled.
-    let (few, many) = (sample(&rig, 0..FEW + BATCH).await, sample(&rig, FEW + BATCH..MANY + RUNNING + BATCH).await);
-    for ((what, many), few) in ["Get", "Filtered list", "Explain", "Admission delay"].iter().zip(many).zip(few) {
+    let (few, many) = (
+        sample(&rig, 0..FEW + BATCH).await,
+        sample(&rig, FEW + BATCH..MANY + RUNNING + BATCH).await,
+    );
+    for ((what, many), few) in ["Get", "Filtered list", "Explain", "Admission delay"]
+        .iter()
+        .zip(many)
+        .zip(few)
+    {
         ratio(
             &format!("{what}, 99th percentile, {place} (ms)"),
             percentile(many, 0.99),
@@ -52,11 +74,15 @@ async fn compare(queues: usize, place: &str) -> Rig {
 }
 
 async fn sample(rig: &Rig, new_jobs: std::ops::Range<usize>) -> [Vec<f64>; 4] {
-    rig.post_batches(new_jobs.step_by(BATCH).map(|first| rig.batch(first)), 2).await;
+    rig.post_batches(new_jobs.step_by(BATCH).map(|first| rig.batch(first)), 2)
+        .await;
     rig.until_running(rig.queues).await;
     settle(&rig.server.database).await;
     let query = "SELECT id FROM jobs WHERE state = 'queued' ORDER BY random() LIMIT 2000";
-    let ids: Vec<String> = sqlx::query_scalar(query).fetch_all(&mut rig.server.database.connect().await).await.unwrap();
+    let ids: Vec<String> = sqlx::query_scalar(query)
+        .fetch_all(&mut rig.server.database.connect().await)
+        .await
+        .unwrap();
     tokio::time::sleep(Duration::from_secs(5)).await;
 
     let get = async |path: String| assert_eq!(rig.user.get(&path).await.status, 200);
@@ -67,9 +93,18 @@ async fn sample(rig: &Rig, new_jobs: std::ops::Range<usize>) -> [Vec<f64>; 4] {
         _ => "owner=bench&state=queued".to_owned(),
     };
     let mut figures = [
-        time_each(2000, async |number| get(format!("/jobs/{}", ids[number])).await).await,
-        time_each(2000, async |number| get(format!("/jobs?limit=9&{}", filter(number))).await).await,
-        time_each(500, async |number| get(format!("/jobs/{}/explain", ids[number])).await).await,
+        time_each(2000, async |number| {
+            get(format!("/jobs/{}", ids[number])).await
+        })
+        .await,
+        time_each(2000, async |number| {
+            get(format!("/jobs?limit=9&{}", filter(number))).await
+        })
+        .await,
+        time_each(500, async |number| {
+            get(format!("/jobs/{}/explain", ids[number])).await
+        })
+        .await,
         Vec::new(),
     ];
     for number in 0..ADMISSIONS {
@@ -81,7 +116,10 @@ async fn sample(rig: &Rig, new_jobs: std::ops::Range<usize>) -> [Vec<f64>; 4] {
 /// From the end of the job that holds a queue's quota until the next is admitted, by their events.
 async fn admission_delay(rig: &Rig, queue: usize) -> f64 {
     let holder_but = async |old: &str| loop {
-        let found = rig.user.read(&format!("/jobs?queue=q{queue}&state=starting,running")).await;
+        let found = rig
+            .user
+            .read(&format!("/jobs?queue=q{queue}&state=starting,running"))
+            .await;
         match found["items"][0]["id"].as_str().filter(|id| *id != old) {
             Some(id) => return id.to_owned(),
             None => tokio::time::sleep(Duration::from_millis(100)).await,
@@ -89,9 +127,14 @@ async fn admission_delay(rig: &Rig, queue: usize) -> f64 {
     };
     let time_of = async |id: &str, kind: &str| {
         let events = rig.user.history(id, "events").await;
-        text(&items(&events).iter().find(|event| event["type"] == kind).unwrap()["time"])
-            .parse::<DateTime<Utc>>()
-            .unwrap()
+        text(
+            &items(&events)
+                .iter()
+                .find(|event| event["type"] == kind)
+                .unwrap()["time"],
+        )
+        .parse::<DateTime<Utc>>()
+        .unwrap()
     };
     let old = holder_but("").await;
     rig.user.act(&old, "cancel").await;

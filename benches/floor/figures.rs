@@ -21,7 +21,14 @@ impl Goal {
 }
 
 fn rounded(value: f64) -> String {
-    format!("{value:.*}", if value >= 100.0 { 0 } else { 1 + usize::from(value < 10.0) })
+    format!(
+        "{value:.*}",
+        if value >= 100.0 {
+            0
+        } else {
+            1 + usize::from(value < 10.0)
+        }
+    )
 }
 
 pub fn header() {
@@ -30,15 +37,28 @@ pub fn header() {
 
 pub fn ratio(what: &str, ours: f64, baseline: f64, goal: Goal) {
     let ratio = ours / baseline;
-    println!("| {what} | {} | {} | {ratio:.2} | {} |", rounded(ours), rounded(baseline), goal.cells(ratio));
+    println!(
+        "| {what} | {} | {} | {ratio:.2} | {} |",
+        rounded(ours),
+        rounded(baseline),
+        goal.cells(ratio)
+    );
 }
 
 pub fn bounded(what: &str, ours: f64, most: f64) {
-    println!("| {what} | {} | | | {} |", rounded(ours), Goal::AtMost(most).cells(ours));
+    println!(
+        "| {what} | {} | | | {} |",
+        rounded(ours),
+        Goal::AtMost(most).cells(ours)
+    );
 }
 
 pub fn beside(what: &str, ours: f64, baseline: Option<f64>) {
-    println!("| {what} | {} | {} | | | |", rounded(ours), baseline.map(rounded).unwrap_or_default());
+    println!(
+        "| {what} | {} | {} | | | |",
+        rounded(ours),
+        baseline.map(rounded).unwrap_or_default()
+    );
 }
 
 pub fn milliseconds(time: Duration) -> f64 {
@@ -66,7 +86,10 @@ pub fn peak_memory(server: &Server) -> f64 {
     let folder = format!("/proc/{}", server.process.id());
     let status = std::fs::read_to_string(format!("{folder}/status")).unwrap();
     std::fs::write(format!("{folder}/clear_refs"), "5").unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")).unwrap();
+    let peak = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"))
+        .unwrap();
     peak.parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
@@ -74,13 +97,25 @@ pub fn peak_memory(server: &Server) -> f64 {
 pub async fn cpu_use(server: &Server) -> [f64; 2] {
     const SECONDS: u64 = 30;
     let query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'regatta'";
-    let backends: Vec<i32> = sqlx::query_scalar(query).fetch_all(&mut server.database.connect().await).await.unwrap();
+    let backends: Vec<i32> = sqlx::query_scalar(query)
+        .fetch_all(&mut server.database.connect().await)
+        .await
+        .unwrap();
     // Linux counts in hundredths of a second.
     let ticks = |process: &i32| {
         let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
-        stat.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
+        stat.split(' ')
+            .skip(13)
+            .take(2)
+            .map(|ticks| ticks.parse::<f64>().unwrap())
+            .sum::<f64>()
     };
-    let read = || [ticks(&server.process.id().cast_signed()), backends.iter().map(ticks).sum()];
+    let read = || {
+        [
+            ticks(&server.process.id().cast_signed()),
+            backends.iter().map(ticks).sum(),
+        ]
+    };
     let before = read();
     tokio::time::sleep(Duration::from_secs(SECONDS)).await;
     let after = read();

@@ -15,12 +15,23 @@ pub async fn measure() {
     for list in LONG_LISTS {
         let short = median_time(&server, list, list.length / 10).await;
         let long = median_time(&server, list, list.length).await;
-        let what = format!("{} items in {}, beside a tenth (ms)", list.length, list.name);
+        let what = format!(
+            "{} items in {}, beside a tenth (ms)",
+            list.length, list.name
+        );
         ratio(&what, long, short, AtMost(MOST_GROWTH));
         worst = worst.max(long / short);
     }
-    bounded("Time for ten times the items, the worst ratio of all lists", worst, MOST_GROWTH);
-    beside("Peak memory, one long list at a time (MB)", peak_memory(&server), None);
+    bounded(
+        "Time for ten times the items, the worst ratio of all lists",
+        worst,
+        MOST_GROWTH,
+    );
+    beside(
+        "Peak memory, one long list at a time (MB)",
+        peak_memory(&server),
+        None,
+    );
 }
 
 async fn median_time(server: &Server, list: &LongList, length: usize) -> f64 {

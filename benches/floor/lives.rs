@@ -16,25 +16,43 @@ const JOBS: usize = 5000;
 
 pub async fn measure() {
     let (mut rig, spec) = (Rig::new(0, 50).await, made_up(0.1, 0, json!({})));
-    let (direct, mut pods) =
-        (Direct::of(&rig.server, spec.clone(), rig.nodes.steering()).await, Changes::of(&rig.namespace, "pods"));
+    let (direct, mut pods) = (
+        Direct::of(&rig.server, spec.clone(), rig.nodes.steering()).await,
+        Changes::of(&rig.namespace, "pods"),
+    );
 
     let began = Instant::now();
-    rig.post_batches(std::iter::repeat_n(json!(vec![spec; BATCH]).to_string(), JOBS / BATCH), 1).await;
+    rig.post_batches(
+        std::iter::repeat_n(json!(vec![spec; BATCH]).to_string(), JOBS / BATCH),
+        1,
+    )
+    .await;
     until_gone(&mut pods, |_| {}).await;
     let ours = JOBS as f64 / began.elapsed().as_secs_f64();
     let whole = "SELECT count(*) FROM jobs JOIN job_logs ON job_id = id WHERE state = 'succeeded' AND entries = 1";
     assert_eq!(rig.server.database.number(whole).await, JOBS as i64);
     rig.server.stop(nix::sys::signal::Signal::SIGTERM).await;
 
-    let (began, (ended, to_delete)) = (Instant::now(), futures::channel::mpsc::unbounded::<String>());
-    tokio::join!(
-        futures::stream::iter(0..JOBS)
-            .for_each_concurrent(CONNECTIONS, async |_| drop(direct.create(&rig.namespace, false).await)),
-        until_gone(&mut pods, move |name| ended.unbounded_send(name.to_owned()).unwrap()),
-        to_delete.for_each_concurrent(CONNECTIONS, async |name| delete_job(&rig.namespace, &name).await),
+    let (began, (ended, to_delete)) = (
+        Instant::now(),
+        futures::channel::mpsc::unbounded::<String>(),
     );
-    ratio("Jobs a second through their whole life", ours, JOBS as f64 / began.elapsed().as_secs_f64(), AtLeast(0.75));
+    tokio::join!(
+        futures::stream::iter(0..JOBS).for_each_concurrent(CONNECTIONS, async |_| drop(
+            direct.create(&rig.namespace, false).await
+        )),
+        until_gone(&mut pods, move |name| ended
+            .unbounded_send(name.to_owned())
+            .unwrap()),
+        to_delete.for_each_concurrent(CONNECTIONS, async |name| delete_job(&rig.namespace, &name)
+            .await),
+    );
+    ratio(
+        "Jobs a second through their whole life",
+        ours,
+        JOBS as f64 / began.elapsed().as_secs_f64(),
+        AtLeast(0.75),
+    );
 }
 
 /// Calls `succeeded` once with the name of each Job whose pod has.

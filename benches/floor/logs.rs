@@ -37,8 +37,11 @@ async fn count(mut log: impl AsyncBufRead + Unpin) -> Count {
         match number {
             Some(number) => {
                 let is_gap = std::mem::replace(&mut last, number) + 1 != number;
-                *(if std::mem::take(&mut is_marked) { &mut count.marked_gaps } else { &mut count.unmarked_gaps }) +=
-                    usize::from(is_gap);
+                *(if std::mem::take(&mut is_marked) {
+                    &mut count.marked_gaps
+                } else {
+                    &mut count.unmarked_gaps
+                }) += usize::from(is_gap);
                 count.bytes += line.len();
                 has_ended = line.ends_with(b"\tend\n");
             }
@@ -46,7 +49,11 @@ async fn count(mut log: impl AsyncBufRead + Unpin) -> Count {
         }
         line.clear();
     }
-    *(if is_marked { &mut count.marked_gaps } else { &mut count.unmarked_gaps }) += usize::from(!has_ended);
+    *(if is_marked {
+        &mut count.marked_gaps
+    } else {
+        &mut count.unmarked_gaps
+    }) += usize::from(!has_ended);
     count
 }
 
@@ -81,8 +88,11 @@ pub async fn measure() {
     server.stop(nix::sys::signal::Signal::SIGTERM).await;
     let follow = async |_| {
         let name = direct.create(&namespace, false).await;
-        let pod =
-            namespace.first("pods", name.split('-').nth(1).unwrap(), |pod| pod["status"]["phase"] == "Running").await;
+        let pod = namespace
+            .first("pods", name.split('-').nth(1).unwrap(), |pod| {
+                pod["status"]["phase"] == "Running"
+            })
+            .await;
         let mut kubectl = tokio::process::Command::new("kubectl");
         kubectl.args([
             "--kubeconfig",
@@ -93,12 +103,21 @@ pub async fn measure() {
             "-f",
             text(&pod["metadata"]["name"]),
         ]);
-        let mut kubectl = kubectl.stdout(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-        count(BufReader::with_capacity(1 << 16, kubectl.stdout.take().unwrap())).await
+        let mut kubectl = kubectl
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .unwrap();
+        count(BufReader::with_capacity(
+            1 << 16,
+            kubectl.stdout.take().unwrap(),
+        ))
+        .await
     };
     let (followed, their_seconds) = (join_all((0..PODS).map(follow)).await, seconds_since(began));
 
-    let total = |counts: &[Count], part: fn(&Count) -> usize| counts.iter().map(part).sum::<usize>() as f64;
+    let total =
+        |counts: &[Count], part: fn(&Count) -> usize| counts.iter().map(part).sum::<usize>() as f64;
     let megabytes = |counts| total(counts, |count| count.bytes) / 1e6;
     ratio(
         "Log MB a second from 20 pods",
@@ -106,7 +125,11 @@ pub async fn measure() {
         megabytes(&followed) / their_seconds,
         AtLeast(0.8),
     );
-    beside("Gaps in those logs, marked", total(&stored, |count| count.marked_gaps), None);
+    beside(
+        "Gaps in those logs, marked",
+        total(&stored, |count| count.marked_gaps),
+        None,
+    );
     beside(
         "Gaps in those logs, not marked",
         total(&stored, |count| count.unmarked_gaps),

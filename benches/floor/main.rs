@@ -20,7 +20,11 @@ const LONGEST_PART: Duration = Duration::from_secs(40 * 60);
 
 #[tokio::main]
 async fn main() {
-    let wanted = Vec::from_iter(std::env::args().skip(1).filter(|word| !word.starts_with('-')));
+    let wanted = Vec::from_iter(
+        std::env::args()
+            .skip(1)
+            .filter(|word| !word.starts_with('-')),
+    );
     // The last leaves thousands of pods to be cleared away.
     let parts = [
         ("submits", submits::measure().boxed_local()),
@@ -32,12 +36,17 @@ async fn main() {
         ("backlog", backlog::measure().boxed_local()),
     ];
     for name in &wanted {
-        assert!(parts.iter().any(|(known, _)| known == name), "there is no part named {name}");
+        assert!(
+            parts.iter().any(|(known, _)| known == name),
+            "there is no part named {name}"
+        );
     }
     figures::header();
     for (name, part) in parts {
         if wanted.is_empty() || wanted.iter().any(|word| word == name) {
-            tokio::time::timeout(LONGEST_PART, part).await.unwrap_or_else(|_| panic!("{name} took too long"));
+            tokio::time::timeout(LONGEST_PART, part)
+                .await
+                .unwrap_or_else(|_| panic!("{name} took too long"));
         }
     }
 }

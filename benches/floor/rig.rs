@@ -38,28 +38,47 @@ impl Rig {
     /// On made-up nodes that hold 110 pods each. Every queue has a quota of one GPU.
     pub async fn new(queues: usize, nodes: usize) -> Self {
         let namespace = Namespace::create().await;
-        let (nodes, server) =
-            (Nodes::create(&namespace, &vec![("east", 110); nodes]).await, namespace.server(settings()).await);
-        server.patch("/pools/default", nodes.steering()).await.expect(200);
+        let (nodes, server) = (
+            Nodes::create(&namespace, &vec![("east", 110); nodes]).await,
+            namespace.server(settings()).await,
+        );
+        server
+            .patch("/pools/default", nodes.steering())
+            .await
+            .expect(200);
         let names = Vec::from_iter((0..queues).map(|number| format!("q{number}")));
         for name in &names {
-            server.post("/queues", json!({"name": name, "quota": {"gpu": 1}})).await.expect(201);
+            server
+                .post("/queues", json!({"name": name, "quota": {"gpu": 1}}))
+                .await
+                .expect(201);
         }
         let user = server
             .user(
                 "bench",
-                &Vec::from_iter(names.iter().map(String::as_str).chain(["default"]).map(|name| ("submit", name))),
+                &Vec::from_iter(
+                    names
+                        .iter()
+                        .map(String::as_str)
+                        .chain(["default"])
+                        .map(|name| ("submit", name)),
+                ),
             )
             .await;
         server.cluster_until("default", "/healthy", true).await;
-        Self { server, user, queues, nodes, namespace }
+        Self {
+            server,
+            user,
+            queues,
+            nodes,
+            namespace,
+        }
     }
 
     /// In nine sizes. It needs one GPU, and runs until it is stopped.
     pub fn job(&self, number: usize) -> Value {
         let (queue, nth) = (number % self.queues, number / self.queues);
-        let resources =
-            json!({"cpu": format!("{}m", 100 << (nth % 3)), "memory": format!("{}Mi", 256 << (nth / 3 % 3)), "gpu": 1});
+        let resources = json!({"cpu": format!("{}m", 100 << (nth % 3)), "memory": format!("{}Mi", 256 << (nth / 3 % 3)), "gpu": 1});
         let fields = json!({
             "name": format!("sweep {number}"),
             "queue": format!("q{queue}"),
@@ -73,30 +92,49 @@ impl Rig {
 
     /// The body of a batch that is spread over the queues.
     pub fn batch(&self, first: usize) -> String {
-        json!({"jobs": Value::from_iter((first..first + BATCH).map(|number| self.job(number)))}).to_string()
+        json!({"jobs": Value::from_iter((first..first + BATCH).map(|number| self.job(number)))})
+            .to_string()
     }
 
     pub async fn post_batches(&self, bodies: impl Iterator<Item = String>, at_once: usize) {
         let post = async |body| drop(post_with_key(&self.user, "/jobs/batch", body).await);
-        futures::stream::iter(bodies).for_each_concurrent(at_once, post).await;
+        futures::stream::iter(bodies)
+            .for_each_concurrent(at_once, post)
+            .await;
     }
 
     pub async fn until_running(&self, count: usize) {
-        while self.server.database.number("SELECT count(*) FROM jobs WHERE state = 'running'").await < count as i64 {
+        while self
+            .server
+            .database
+            .number("SELECT count(*) FROM jobs WHERE state = 'running'")
+            .await
+            < count as i64
+        {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 }
 
 async fn post_with_key(api: &Api, path: &str, body: String) -> Reply {
-    let reply = Reply::to(api.request(Method::POST, path).header("idempotency-key", unique("")).body(body)).await;
+    let reply = Reply::to(
+        api.request(Method::POST, path)
+            .header("idempotency-key", unique(""))
+            .body(body),
+    )
+    .await;
     assert_eq!(reply.status, 201, "{}", reply.text());
     reply
 }
 
 /// Gives the job's id.
 pub async fn submit(api: &Api, spec: &Value) -> String {
-    text(&post_with_key(api, "/jobs", spec.to_string()).await.expect(201)["id"]).to_owned()
+    text(
+        &post_with_key(api, "/jobs", spec.to_string())
+            .await
+            .expect(201)["id"],
+    )
+    .to_owned()
 }
 
 /// Does at once the work that follows a sudden load.
@@ -114,25 +152,36 @@ pub struct Direct {
 impl Direct {
     pub async fn of(server: &Server, spec: Value, steering: Value) -> Self {
         let mut job = server.post("/jobs?dryRun=true", spec).await.expect(200)["objects"][0].take();
-        job["spec"]["template"]["spec"] = crate::support::with(job["spec"]["template"]["spec"].take(), steering);
+        job["spec"]["template"]["spec"] =
+            crate::support::with(job["spec"]["template"]["spec"].take(), steering);
         let labels = &job["metadata"]["labels"];
         // Under another installation's name, so that the server leaves it alone.
         Self {
-            text: job.to_string().replace(text(&labels["regatta.dev/installation"]), "direct"),
+            text: job
+                .to_string()
+                .replace(text(&labels["regatta.dev/installation"]), "direct"),
             id: text(&labels["regatta.dev/job-id"])[1..].to_owned(),
         }
     }
 
     /// Gives its name.
     pub async fn create(&self, namespace: &Namespace, is_suspended: bool) -> String {
-        let mut job: Value = serde_json::from_str(&self.text.replace(&self.id, &unique("")[..11])).unwrap();
-        (job["spec"]["suspend"], job["metadata"]["namespace"]) = (is_suspended.into(), namespace.name.as_str().into());
+        let mut job: Value =
+            serde_json::from_str(&self.text.replace(&self.id, &unique("")[..11])).unwrap();
+        (job["spec"]["suspend"], job["metadata"]["namespace"]) =
+            (is_suspended.into(), namespace.name.as_str().into());
         text(&namespace.call(Method::POST, "jobs", job).await["metadata"]["name"]).to_owned()
     }
 }
 
 pub async fn delete_job(namespace: &Namespace, name: &str) {
-    namespace.call(Method::DELETE, &format!("jobs/{name}"), json!({"propagationPolicy": "Background"})).await;
+    namespace
+        .call(
+            Method::DELETE,
+            &format!("jobs/{name}"),
+            json!({"propagationPolicy": "Background"}),
+        )
+        .await;
 }
 
 /// The changes of one kind of object, each with whether it is a removal.
@@ -143,11 +192,19 @@ pub struct Changes {
 
 impl Changes {
     pub fn of(namespace: &Namespace, resource: &'static str) -> Self {
-        let ((sender, receiver), namespace, mut task) = (mpsc::unbounded_channel(), namespace.clone(), JoinSet::new());
+        let ((sender, receiver), namespace, mut task) =
+            (mpsc::unbounded_channel(), namespace.clone(), JoinSet::new());
         task.spawn(async move {
-            namespace.watch(resource, |object, is_removed| drop(sender.send((object, is_removed)))).await
+            namespace
+                .watch(resource, |object, is_removed| {
+                    drop(sender.send((object, is_removed)))
+                })
+                .await
         });
-        Self { receiver, _watch: task }
+        Self {
+            receiver,
+            _watch: task,
+        }
     }
 
     pub async fn next(&mut self) -> (Value, bool) {
@@ -164,7 +221,13 @@ impl Changes {
 
 /// Leaves the cluster quiet for the next figure.
 pub async fn clear(namespace: &Namespace) {
-    namespace.call(Method::DELETE, "jobs", json!({"propagationPolicy": "Background"})).await;
+    namespace
+        .call(
+            Method::DELETE,
+            "jobs",
+            json!({"propagationPolicy": "Background"}),
+        )
+        .await;
     while !items(&namespace.list("pods?limit=1").await).is_empty() {
         tokio::time::sleep(Duration::from_millis(500)).await;
     }

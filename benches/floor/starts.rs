@@ -27,11 +27,17 @@ async fn rest(shortest: u64, longest: u64) {
 
 async fn releases() {
     let (rig, spec) = (Rig::new(0, 1).await, made_up(0.1, 0, json!({})));
-    let (direct, mut jobs) =
-        (Direct::of(&rig.server, spec.clone(), rig.nodes.steering()).await, Changes::of(&rig.namespace, "jobs"));
-    let (mut connection, is_released) =
-        (rig.server.database.connect().await, |job: &Value| job["spec"]["suspend"] == false);
-    rig.server.database.execute("CREATE TABLE baseline (name text PRIMARY KEY)").await;
+    let (direct, mut jobs) = (
+        Direct::of(&rig.server, spec.clone(), rig.nodes.steering()).await,
+        Changes::of(&rig.namespace, "jobs"),
+    );
+    let (mut connection, is_released) = (rig.server.database.connect().await, |job: &Value| {
+        job["spec"]["suspend"] == false
+    });
+    rig.server
+        .database
+        .execute("CREATE TABLE baseline (name text PRIMARY KEY)")
+        .await;
     let (mut ours, mut baseline) = (Vec::new(), Vec::new());
     for _ in 0..RELEASES {
         rest(250, 350).await;
@@ -44,14 +50,29 @@ async fn releases() {
         rest(250, 350).await;
         let began = Instant::now();
         let name = direct.create(&rig.namespace, true).await;
-        sqlx::query("INSERT INTO baseline VALUES ($1)").bind(&name).execute(&mut connection).await.unwrap();
-        rig.namespace.call(Method::PATCH, &format!("jobs/{name}"), json!({"spec": {"suspend": false}})).await;
+        sqlx::query("INSERT INTO baseline VALUES ($1)")
+            .bind(&name)
+            .execute(&mut connection)
+            .await
+            .unwrap();
+        rig.namespace
+            .call(
+                Method::PATCH,
+                &format!("jobs/{name}"),
+                json!({"spec": {"suspend": false}}),
+            )
+            .await;
         jobs.until(&name, is_released).await;
         baseline.push(milliseconds(began.elapsed()));
         rest(100, 101).await;
         delete_job(&rig.namespace, &name).await;
     }
-    ratio("Submit until released, median (ms)", percentile(ours, 0.5), percentile(baseline, 0.5), AtMost(3.0));
+    ratio(
+        "Submit until released, median (ms)",
+        percentile(ours, 0.5),
+        percentile(baseline, 0.5),
+        AtMost(3.0),
+    );
     clear(&rig.namespace).await;
 }
 
@@ -59,8 +80,15 @@ async fn echoes() {
     let namespace = Namespace::create().await;
     let (server, spec) = (namespace.server(settings()).await, job("echo hello"));
     server.run(spec.clone()).await;
-    let (direct, mut pods) = (Direct::of(&server, spec.clone(), json!({})).await, Changes::of(&namespace, "pods"));
-    let (mut events, mut ours, mut baseline) = (server.stream("/events?state=succeeded", None).await, 0.0, 0.0);
+    let (direct, mut pods) = (
+        Direct::of(&server, spec.clone(), json!({})).await,
+        Changes::of(&namespace, "pods"),
+    );
+    let (mut events, mut ours, mut baseline) = (
+        server.stream("/events?state=succeeded", None).await,
+        0.0,
+        0.0,
+    );
     for _ in 0..ECHOES {
         rest(0, 1000).await;
         let began = Instant::now();
@@ -72,10 +100,16 @@ async fn echoes() {
         rest(0, 1000).await;
         let began = Instant::now();
         let name = direct.create(&namespace, false).await;
-        pods.until(&name, |pod| pod["status"]["phase"] == "Succeeded").await;
+        pods.until(&name, |pod| pod["status"]["phase"] == "Succeeded")
+            .await;
         baseline += milliseconds(began.elapsed()) / ECHOES as f64;
         delete_job(&namespace, &name).await;
     }
-    ratio("Submit until an `echo` has succeeded, mean (ms)", ours, baseline, AtMost(1.1));
+    ratio(
+        "Submit until an `echo` has succeeded, mean (ms)",
+        ours,
+        baseline,
+        AtMost(1.1),
+    );
     clear(&namespace).await;
 }

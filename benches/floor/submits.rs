@@ -17,8 +17,7 @@ use crate::support::{setting, unique};
 const PERIOD: Duration = Duration::from_secs(10);
 const BATCHES: usize = 100;
 const CREATES: usize = 2000;
-const EVENT: &str =
-    r#"{"type": "submitted", "state": "queued", "reason": {"code": "queued", "message": "Waiting in its queue."}}"#;
+const EVENT: &str = r#"{"type": "submitted", "state": "queued", "reason": {"code": "queued", "message": "Waiting in its queue."}}"#;
 
 pub async fn measure() {
     let mut rig = Rig::new(10, 1).await;
@@ -28,8 +27,16 @@ pub async fn measure() {
     rig.post_batches([rig.batch(0)].into_iter(), 1).await;
     rig.until_running(rig.queues).await;
 
-    let row = rig.user.post("/jobs", rig.job(0)).await.expect(201).to_string();
-    let (singles, batches) = (single_submits(&rig).await, [batches(&rig, 1).await, batches(&rig, 2).await]);
+    let row = rig
+        .user
+        .post("/jobs", rig.job(0))
+        .await
+        .expect(201)
+        .to_string();
+    let (singles, batches) = (
+        single_submits(&rig).await,
+        [batches(&rig, 1).await, batches(&rig, 2).await],
+    );
 
     // The baselines get a machine on which nothing is left to do.
     let direct = Direct::of(&rig.server, rig.job(0), rig.nodes.steering()).await;
@@ -41,7 +48,9 @@ pub async fn measure() {
     settle(&floor).await;
     let began = Instant::now();
     futures::stream::iter(0..CREATES)
-        .for_each_concurrent(CONNECTIONS, async |_| drop(direct.create(&rig.namespace, true).await))
+        .for_each_concurrent(CONNECTIONS, async |_| {
+            drop(direct.create(&rig.namespace, true).await)
+        })
         .await;
     ratio(
         "Single submits a second, beside suspended Jobs",
@@ -49,9 +58,23 @@ pub async fn measure() {
         CREATES as f64 / began.elapsed().as_secs_f64(),
         AtLeast(10.0),
     );
-    ratio("Single submits a second, beside pgbench", singles, pgbench, AtLeast(0.5));
-    ratio("Jobs a second in batches, one connection", batches[0], inserts, AtLeast(0.25));
-    beside("Jobs a second in batches, two connections", batches[1], None);
+    ratio(
+        "Single submits a second, beside pgbench",
+        singles,
+        pgbench,
+        AtLeast(0.5),
+    );
+    ratio(
+        "Jobs a second in batches, one connection",
+        batches[0],
+        inserts,
+        AtLeast(0.25),
+    );
+    beside(
+        "Jobs a second in batches, two connections",
+        batches[1],
+        None,
+    );
     clear(&rig.namespace).await;
 }
 
@@ -60,9 +83,15 @@ async fn single_submits(rig: &Rig) -> f64 {
     let (address, began) = (rig.user.url.trim_start_matches("http://"), Instant::now());
     let bodies = Vec::from_iter((0..900).map(|number| rig.job(number).to_string()));
     let client = async |client: usize| {
-        let (mut stream, mut done) = (BufReader::new(TcpStream::connect(address).await.unwrap()), 0);
+        let (mut stream, mut done) = (
+            BufReader::new(TcpStream::connect(address).await.unwrap()),
+            0,
+        );
         while began.elapsed() < PERIOD {
-            let (body, token) = (&bodies[(done * CONNECTIONS + client) % bodies.len()], &rig.user.token);
+            let (body, token) = (
+                &bodies[(done * CONNECTIONS + client) % bodies.len()],
+                &rig.user.token,
+            );
             let request = format!(
                 "POST /api/v1/jobs HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {token}\r\n\
                  idempotency-key: {client}-{done}\r\ncontent-length: {}\r\n\r\n{body}",
@@ -72,15 +101,26 @@ async fn single_submits(rig: &Rig) -> f64 {
             let mut head = String::new();
             while stream.read_line(&mut head).await.unwrap() > 2 {}
             assert!(head.starts_with("HTTP/1.1 201"), "{head}");
-            let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap();
+            let length = head
+                .lines()
+                .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
+                .unwrap();
             stream.read_exact(&mut vec![0; length]).await.unwrap();
             done += 1;
         }
         done
     };
-    let count = async || rig.server.database.number("SELECT count(*) FROM jobs").await as usize;
+    let count = async || {
+        rig.server
+            .database
+            .number("SELECT count(*) FROM jobs")
+            .await as usize
+    };
     let before = count().await;
-    let done: usize = futures::future::join_all((0..CONNECTIONS).map(client)).await.into_iter().sum();
+    let done: usize = futures::future::join_all((0..CONNECTIONS).map(client))
+        .await
+        .into_iter()
+        .sum();
     let rate = done as f64 / began.elapsed().as_secs_f64();
     assert_eq!(count().await - before, done);
     rate
@@ -92,14 +132,32 @@ async fn pgbench(floor: &Database, row: &str) -> f64 {
                       INSERT INTO events VALUES (:id, 1, :event);\nCOMMIT;\n";
     std::fs::write(&script, statements).unwrap();
     let mut command = Command::new(format!("{}/pgbench", setting("REGATTA_POSTGRES_BIN")));
-    command.args(format!("-n -M prepared -j 2 -c {CONNECTIONS} -T {}", PERIOD.as_secs()).split(' '));
-    command.args([format!("-Djob={row}"), format!("-Devent={EVENT}")]).arg("-f").arg(script.path()).arg(&floor.url);
+    command.args(
+        format!(
+            "-n -M prepared -j 2 -c {CONNECTIONS} -T {}",
+            PERIOD.as_secs()
+        )
+        .split(' '),
+    );
+    command
+        .args([format!("-Djob={row}"), format!("-Devent={EVENT}")])
+        .arg("-f")
+        .arg(script.path())
+        .arg(&floor.url);
     let output = Process::run(&mut command).await;
-    output.stdout.split("tps = ").nth(1).and_then(|rest| rest.split(' ').next()?.parse().ok()).expect(&output.stderr)
+    output
+        .stdout
+        .split("tps = ")
+        .nth(1)
+        .and_then(|rest| rest.split(' ').next()?.parse().ok())
+        .expect(&output.stderr)
 }
 
 async fn batches(rig: &Rig, at_once: usize) -> f64 {
-    let (bodies, began) = (Vec::from_iter((0..BATCHES).map(|number| rig.batch(number * BATCH))), Instant::now());
+    let (bodies, began) = (
+        Vec::from_iter((0..BATCHES).map(|number| rig.batch(number * BATCH))),
+        Instant::now(),
+    );
     rig.post_batches(bodies.into_iter(), at_once).await;
     (BATCHES * BATCH) as f64 / began.elapsed().as_secs_f64()
 }
@@ -109,9 +167,18 @@ async fn set_inserts(floor: &Database, row: &str) -> f64 {
         "WITH jobs AS (INSERT INTO jobs SELECT id, job::jsonb FROM unnest($1::text[], $2::text[]) given (id, job))
                           INSERT INTO events SELECT unnest($1), 1, $3::text::jsonb";
     let (mut connection, rows) = (floor.connect().await, vec![row; BATCH]);
-    let (ids, began) = (Vec::from_iter((0..BATCHES * BATCH).map(|_| unique(""))), Instant::now());
+    let (ids, began) = (
+        Vec::from_iter((0..BATCHES * BATCH).map(|_| unique(""))),
+        Instant::now(),
+    );
     for ids in ids.chunks(BATCH) {
-        sqlx::query(INSERT).bind(ids).bind(&rows).bind(EVENT).execute(&mut connection).await.unwrap();
+        sqlx::query(INSERT)
+            .bind(ids)
+            .bind(&rows)
+            .bind(EVENT)
+            .execute(&mut connection)
+            .await
+            .unwrap();
     }
     ids.len() as f64 / began.elapsed().as_secs_f64()
 }

@@ -3,7 +3,9 @@
 use chrono::TimeDelta;
 use regatta_model::auth::Caller;
 use regatta_model::cluster::node::NodeStatus;
-use regatta_model::cluster::{self, Cluster, ClusterInfo, ClusterSettings, JOBS_NAMESPACE, RuntimeSupport, kubeconfig};
+use regatta_model::cluster::{
+    self, Cluster, ClusterInfo, ClusterSettings, JOBS_NAMESPACE, RuntimeSupport, kubeconfig,
+};
 use regatta_model::input::Document;
 use regatta_model::page::{Page, Paging};
 use regatta_render::kinds;
@@ -21,28 +23,52 @@ const TOKEN_PREFIX: &str = "rgx_";
 impl Service {
     pub async fn list_clusters(&self, caller: &Caller, paging: &Paging) -> Result<Page<Cluster>> {
         require_some_role(caller)?;
-        page_by_name(self.clusters_for(caller, None).await?, paging, |cluster| &cluster.settings.name)
+        page_by_name(self.clusters_for(caller, None).await?, paging, |cluster| {
+            &cluster.settings.name
+        })
     }
 
     pub async fn cluster(&self, caller: &Caller, name: &str) -> Result<Cluster> {
         require_some_role(caller)?;
-        self.clusters_for(caller, Some(name)).await?.pop().ok_or_else(|| Error::not_found("cluster", name))
+        self.clusters_for(caller, Some(name))
+            .await?
+            .pop()
+            .ok_or_else(|| Error::not_found("cluster", name))
     }
 
     async fn clusters_for(&self, caller: &Caller, name: Option<&str>) -> Result<Vec<Cluster>> {
         let mut all = views(&mut *self.db.main.acquire().await?, name).await?;
         // A proxy's password, say.
-        all.iter_mut().filter(|_| !caller.admin).for_each(|cluster| cluster.settings.pod_defaults.env.clear());
+        all.iter_mut()
+            .filter(|_| !caller.admin)
+            .for_each(|cluster| cluster.settings.pod_defaults.env.clear());
         Ok(all)
     }
 
-    pub async fn list_nodes(&self, caller: &Caller, cluster: &str, paging: &Paging) -> Result<Page<NodeStatus>> {
+    pub async fn list_nodes(
+        &self,
+        caller: &Caller,
+        cluster: &str,
+        paging: &Paging,
+    ) -> Result<Page<NodeStatus>> {
         self.cluster(caller, cluster).await?;
         let nodes = clusters::nodes(&mut *self.search(&caller.name).await?, Some(cluster)).await?;
-        page_by_name(nodes.into_values().flatten().map(NodeStatus::from).collect(), paging, |node| &node.name)
+        page_by_name(
+            nodes
+                .into_values()
+                .flatten()
+                .map(NodeStatus::from)
+                .collect(),
+            paging,
+            |node| &node.name,
+        )
     }
 
-    pub async fn create_cluster(&self, caller: &Caller, mut settings: ClusterSettings) -> Result<Cluster> {
+    pub async fn create_cluster(
+        &self,
+        caller: &Caller,
+        mut settings: ClusterSettings,
+    ) -> Result<Cluster> {
         require_admin(caller)?;
         let (sealed, mut token) = (self.settle_cluster(&mut settings)?, None);
         let mut tx = self.db.main.begin().await?;
@@ -53,17 +79,34 @@ impl Service {
             Some(sealed) => clusters::set_kubeconfig(&mut tx, &settings.name, &sealed).await?,
             None => token = Some(issue_token(&mut tx, &settings.name).await?),
         }
-        audit::record(&mut tx, &caller.name, "cluster.create", &settings.name, json!(settings)).await?;
+        audit::record(
+            &mut tx,
+            &caller.name,
+            "cluster.create",
+            &settings.name,
+            json!(settings),
+        )
+        .await?;
         tx.commit().await?;
-        Ok(Cluster { token, ..self.cluster(caller, &settings.name).await? })
+        Ok(Cluster {
+            token,
+            ..self.cluster(caller, &settings.name).await?
+        })
     }
 
-    pub async fn update_cluster(&self, caller: &Caller, name: &str, patch: Document) -> Result<Cluster> {
+    pub async fn update_cluster(
+        &self,
+        caller: &Caller,
+        name: &str,
+        patch: Document,
+    ) -> Result<Cluster> {
         require_admin(caller)?;
         let (mut tx, old) = self.lock_cluster(name).await?;
         let mut settings = patched(&old.settings, patch)?;
         let sealed = self.settle_cluster(&mut settings)?;
-        if old.connection == cluster::Connection::Server && settings.namespace != old.settings.namespace {
+        if old.connection == cluster::Connection::Server
+            && settings.namespace != old.settings.namespace
+        {
             return Err(Error::invalid(
                 "namespace",
                 "comes from the server's own settings; change cluster.namespace there",
@@ -71,7 +114,10 @@ impl Service {
         }
         if let Some(sealed) = &sealed {
             if old.connection != cluster::Connection::Kubeconfig {
-                return Err(Error::invalid("kubeconfig", "cannot be given to a cluster that was added without one"));
+                return Err(Error::invalid(
+                    "kubeconfig",
+                    "cannot be given to a cluster that was added without one",
+                ));
             }
             clusters::set_kubeconfig(&mut tx, name, sealed).await?;
         }
@@ -90,12 +136,18 @@ impl Service {
         let (mut tx, old) = self.lock_cluster(name).await?;
         if old.connection != cluster::Connection::Executor {
             let detail = "The server reaches this cluster itself, so it has no token.".to_owned();
-            return Err(Error::Conflict { code: "wrong_state", detail });
+            return Err(Error::Conflict {
+                code: "wrong_state",
+                detail,
+            });
         }
         let token = Some(issue_token(&mut tx, name).await?);
         audit::record(&mut tx, &caller.name, "cluster.token", name, json!({})).await?;
         tx.commit().await?;
-        Ok(Cluster { token, ..self.cluster(caller, name).await? })
+        Ok(Cluster {
+            token,
+            ..self.cluster(caller, name).await?
+        })
     }
 
     pub async fn delete_cluster(&self, caller: &Caller, name: &str) -> Result<()> {
@@ -108,21 +160,40 @@ impl Service {
     pub async fn delete_cluster_and_queues(&self, caller: &Caller, name: &str) -> Result<()> {
         require_admin(caller)?;
         let (mut tx, old) = self.lock_cluster(name).await?;
-        for queue in queues::named(&mut tx, None).await?.iter().filter(|queue| queue.clusters == [name]) {
+        for queue in queues::named(&mut tx, None)
+            .await?
+            .iter()
+            .filter(|queue| queue.clusters == [name])
+        {
             remove_queue(&mut tx, caller, &queue.name).await?;
         }
         self.remove_cluster(caller, tx, &old).await
     }
 
-    async fn remove_cluster(&self, caller: &Caller, mut tx: Transaction, old: &ClusterRow) -> Result<()> {
+    async fn remove_cluster(
+        &self,
+        caller: &Caller,
+        mut tx: Transaction,
+        old: &ClusterRow,
+    ) -> Result<()> {
         let name = &old.settings.name;
-        let in_use = |detail| Err(Error::Conflict { code: "in_use", detail });
-        let queues =
-            queues::named(&mut tx, None).await?.into_iter().filter(|queue| queue.clusters.contains(&old.settings.name));
+        let in_use = |detail| {
+            Err(Error::Conflict {
+                code: "in_use",
+                detail,
+            })
+        };
+        let queues = queues::named(&mut tx, None)
+            .await?
+            .into_iter()
+            .filter(|queue| queue.clusters.contains(&old.settings.name));
         let queues = Vec::from_iter(queues.map(|queue| queue.name)).join(", ");
         if !queues.is_empty() {
             return in_use(format!("The cluster is listed by these queues: {queues}."));
-        } else if let Some((run, ..)) = crate::db::runs::leases::revisions(&mut tx, name).await?.first() {
+        } else if let Some((run, ..)) = crate::db::runs::leases::revisions(&mut tx, name)
+            .await?
+            .first()
+        {
             return in_use(format!(
                 "The cluster holds runs, such as that of job {}. Cordon it and let them end, or if it is gone for good, set its leaseExpiry.",
                 run.job
@@ -140,16 +211,26 @@ impl Service {
     async fn lock_cluster(&self, name: &str) -> Result<(Transaction, ClusterRow)> {
         let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, Lock::Scheduler).await?;
-        let row = clusters::named(&mut tx, Some(name)).await?.pop().ok_or_else(|| Error::not_found("cluster", name))?;
+        let row = clusters::named(&mut tx, Some(name))
+            .await?
+            .pop()
+            .ok_or_else(|| Error::not_found("cluster", name))?;
         Ok((tx, row))
     }
 
     /// Checks the settings and takes the kubeconfig out of them, to give it back encrypted.
     fn settle_cluster(&self, settings: &mut ClusterSettings) -> Result<Option<Vec<u8>>> {
-        let vetted = settings.kubeconfig.take().map(|text| kubeconfig::vet(&text, &self.permits.kubeconfigs));
-        let vetted = vetted.transpose().map_err(|message| Error::invalid("kubeconfig", message))?;
+        let vetted = settings
+            .kubeconfig
+            .take()
+            .map(|text| kubeconfig::vet(&text, &self.permits.kubeconfigs));
+        let vetted = vetted
+            .transpose()
+            .map_err(|message| Error::invalid("kubeconfig", message))?;
         if settings.namespace.is_empty() {
-            let of_context = vetted.as_ref().and_then(|vetted| vetted.namespace.as_deref());
+            let of_context = vetted
+                .as_ref()
+                .and_then(|vetted| vetted.namespace.as_deref());
             settings.namespace = of_context.unwrap_or(JOBS_NAMESPACE).to_owned();
         }
         settings.validate()?;
@@ -172,17 +253,21 @@ pub fn require_some_role(caller: &Caller) -> Result<()> {
     if caller.admin || !caller.roles.is_empty() {
         Ok(())
     } else {
-        Err(Error::Forbidden("This needs a role on some queue.".to_owned()))
+        Err(Error::Forbidden(
+            "This needs a role on some queue.".to_owned(),
+        ))
     }
 }
 
 pub async fn views(connection: &mut Connection, name: Option<&str>) -> Result<Vec<Cluster>> {
     let counts = runs::count_live(connection).await?;
     let view = |row: ClusterRow| {
-        let synced = row
-            .synced
-            .iter()
-            .filter_map(|(kind, age)| Some((kind.clone(), row.seen_at? - TimeDelta::seconds((*age).into()))));
+        let synced = row.synced.iter().filter_map(|(kind, age)| {
+            Some((
+                kind.clone(),
+                row.seen_at? - TimeDelta::seconds((*age).into()),
+            ))
+        });
         let (trouble, stale_since) = match (row.trouble(), &row.failure) {
             (Some(trouble), _) => (Some(trouble), Some(row.healthy_at)),
             (None, Some(failure)) => (Some(failure.clone()), row.failing_since),
@@ -202,7 +287,11 @@ pub async fn views(connection: &mut Connection, name: Option<&str>) -> Result<Ve
             settings: row.settings,
         }
     };
-    Ok(clusters::named(connection, name).await?.into_iter().map(view).collect())
+    Ok(clusters::named(connection, name)
+        .await?
+        .into_iter()
+        .map(view)
+        .collect())
 }
 
 fn runtimes(info: &ClusterInfo) -> Vec<RuntimeSupport> {

@@ -46,26 +46,43 @@ impl Error {
     }
 
     pub fn not_found(what: &str, name: &str) -> Self {
-        Self::NotFound(format!("There is no {what} {} that you can see.", quoted(name)))
+        Self::NotFound(format!(
+            "There is no {what} {} that you can see.",
+            quoted(name)
+        ))
     }
 
     pub fn exists(what: &str, name: &str) -> Self {
-        Self::Conflict { code: "already_exists", detail: format!("The {what} {} already exists.", quoted(name)) }
+        Self::Conflict {
+            code: "already_exists",
+            detail: format!("The {what} {} already exists.", quoted(name)),
+        }
     }
 
     pub fn needs_role(role: Role, queue: &str) -> Self {
-        Self::Forbidden(format!("This needs the role `{role}` on queue {}; ask one of its managers.", quoted(queue)))
+        Self::Forbidden(format!(
+            "This needs the role `{role}` on queue {}; ask one of its managers.",
+            quoted(queue)
+        ))
     }
 
     /// For a statement that fails because of what refers to a row, or what a row refers to.
     pub fn on_broken_reference(error: db::Error, instead: impl FnOnce() -> Self) -> Self {
-        if db::is_broken_reference(&error) { instead() } else { error.into() }
+        if db::is_broken_reference(&error) {
+            instead()
+        } else {
+            error.into()
+        }
     }
 }
 
 impl From<db::Error> for Error {
     fn from(error: db::Error) -> Self {
         db::writes::note_error(&error);
-        if db::is_transient(&error) { Self::Unavailable(error.to_string()) } else { Self::Internal(error.to_string()) }
+        if db::is_transient(&error) {
+            Self::Unavailable(error.to_string())
+        } else {
+            Self::Internal(error.to_string())
+        }
     }
 }

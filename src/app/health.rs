@@ -50,7 +50,9 @@ impl Service {
         if self.chores.first_failing(Loop::Database).is_some() {
             // It may have come back since the last probe, and a replica that is ready should not have to wait for the next.
             let probe = writes::probe(&mut *self.db.main.acquire().await?).await;
-            return probe.map_err(Error::from).map_err(|_| Error::Upstream("The database takes no writes."));
+            return probe
+                .map_err(Error::from)
+                .map_err(|_| Error::Upstream("The database takes no writes."));
         }
         Ok(())
     }
@@ -67,11 +69,18 @@ impl Service {
         if writes::is_disk_full() {
             troubles.insert(Loop::Database, Some(DISK_FULL.to_owned()));
         }
-        let mut checks =
-            Vec::from_iter(troubles.into_iter().map(|(of, trouble)| HealthCheck::new(of.as_str(), trouble)));
+        let mut checks = Vec::from_iter(
+            troubles
+                .into_iter()
+                .map(|(of, trouble)| HealthCheck::new(of.as_str(), trouble)),
+        );
         for cluster in clusters::views(&mut *self.db.main.acquire().await?, None).await? {
             let name = format!("cluster/{}", cluster.settings.name);
-            checks.push(HealthCheck { name, healthy: cluster.healthy, trouble: cluster.trouble });
+            checks.push(HealthCheck {
+                name,
+                healthy: cluster.healthy,
+                trouble: cluster.trouble,
+            });
         }
         Ok(Health::of(checks))
     }
@@ -93,13 +102,20 @@ impl Service {
             vitals.is_failing |= status.is_failing();
             vitals.failures += status.failures;
         }
-        Vitals { loops, refused_writes: writes::refusal_count(), reserved_bytes: self.memory.reserved_bytes() }
+        Vitals {
+            loops,
+            refused_writes: writes::refusal_count(),
+            reserved_bytes: self.memory.reserved_bytes(),
+        }
     }
 }
 
 fn describe(status: &Status, caller: &Caller) -> String {
     let seconds = status.succeeded_at.elapsed().as_secs();
-    let sentence = format!("The server has not been able to {} for {seconds} seconds", status.task);
+    let sentence = format!(
+        "The server has not been able to {} for {seconds} seconds",
+        status.task
+    );
     match status.error.as_ref().filter(|_| caller.admin) {
         Some(error) => format!("{sentence}: {error}"),
         None => format!("{sentence}."),

@@ -118,11 +118,18 @@ impl Service {
         let mut tx = db.main.begin().await?;
         let installation = db::installation_id(&mut tx).await?.into();
         db::catalogue::queues::insert_if_new(&mut tx, &Queue::named(DEFAULT_QUEUE)).await?;
-        db::catalogue::pools::insert_if_new(&mut tx, &Pool { name: DEFAULT_POOL.to_owned(), ..Pool::default() })
-            .await?;
+        db::catalogue::pools::insert_if_new(
+            &mut tx,
+            &Pool {
+                name: DEFAULT_POOL.to_owned(),
+                ..Pool::default()
+            },
+        )
+        .await?;
         tx.commit().await?;
         let created = db::logs::partitions::create_ahead(&db).await;
-        let dropped = db::logs::partitions::drop_expired(&db, limits.log_retention.as_delta()).await;
+        let dropped =
+            db::logs::partitions::drop_expired(&db, limits.log_retention.as_delta()).await;
         if let Err(error) = created.and(dropped) {
             tracing::warn!(%error, "could not bring the log partitions up to date, and will try again");
         }
@@ -150,8 +157,15 @@ impl Service {
 
     /// A redirect could lead anywhere, so none is followed.
     fn http(&self) -> std::result::Result<&reqwest::Client, String> {
-        let builder = || reqwest::Client::builder().redirect(reqwest::redirect::Policy::none()).user_agent("regatta");
-        self.http.get_or_init(|| builder().build().map_err(|error| error.to_string())).as_ref().map_err(String::clone)
+        let builder = || {
+            reqwest::Client::builder()
+                .redirect(reqwest::redirect::Policy::none())
+                .user_agent("regatta")
+        };
+        self.http
+            .get_or_init(|| builder().build().map_err(|error| error.to_string()))
+            .as_ref()
+            .map_err(String::clone)
     }
 
     pub fn memory(&self) -> Arc<shared::memory::Budget> {
@@ -159,7 +173,10 @@ impl Service {
     }
 
     /// Begins a transaction during which no pass of the scheduler runs. The turn must be kept until it ends.
-    async fn begin_between_passes(&self, caller: &Caller) -> Result<(db::Transaction, shared::turns::Turn)> {
+    async fn begin_between_passes(
+        &self,
+        caller: &Caller,
+    ) -> Result<(db::Transaction, shared::turns::Turn)> {
         let turn = self.memory.turn(&self.scheduler_lock, &caller.name).await?;
         let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, db::Lock::Scheduler).await?;
@@ -168,11 +185,19 @@ impl Service {
 }
 
 fn require_admin(caller: &Caller) -> Result<()> {
-    if caller.admin { Ok(()) } else { Err(Error::Forbidden("Only an administrator may do this.".to_owned())) }
+    if caller.admin {
+        Ok(())
+    } else {
+        Err(Error::Forbidden(
+            "Only an administrator may do this.".to_owned(),
+        ))
+    }
 }
 
 fn sha256(bytes: &[u8]) -> Vec<u8> {
-    aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes).as_ref().to_vec()
+    aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes)
+        .as_ref()
+        .to_vec()
 }
 
 fn random_bytes<const N: usize>() -> [u8; N] {
@@ -183,5 +208,7 @@ fn random_bytes<const N: usize>() -> [u8; N] {
 
 /// Runs work that would hold up other requests on this thread.
 async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Internal(error.to_string()))
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Error::Internal(error.to_string()))
 }

@@ -97,7 +97,11 @@ impl Status {
         if skipped.is_some() {
             self.skipped_at = Some(Instant::now());
         }
-        self.failures_in_a_row = if outcome.is_ok() { 0 } else { self.failures_in_a_row.saturating_add(1) };
+        self.failures_in_a_row = if outcome.is_ok() {
+            0
+        } else {
+            self.failures_in_a_row.saturating_add(1)
+        };
         if outcome.is_ok() && !self.has_skipped_lately() {
             self.succeeded_at = Instant::now();
             self.error = None;
@@ -105,7 +109,8 @@ impl Status {
     }
 
     fn has_skipped_lately(&self) -> bool {
-        self.skipped_at.is_some_and(|time| time.elapsed() < SKIP_SHOWS_FOR)
+        self.skipped_at
+            .is_some_and(|time| time.elapsed() < SKIP_SHOWS_FOR)
     }
 
     pub fn is_failing(&self) -> bool {
@@ -113,7 +118,11 @@ impl Status {
         match self.part_of {
             // A backup holds up retention for as long as it lasts, and nobody waits for retention.
             Loop::Retention => age > Duration::from_secs(3600),
-            _ => self.failures_in_a_row >= FAILURES_THAT_COUNT || self.has_skipped_lately() || age > LONGEST_SILENCE,
+            _ => {
+                self.failures_in_a_row >= FAILURES_THAT_COUNT
+                    || self.has_skipped_lately()
+                    || age > LONGEST_SILENCE
+            }
         }
     }
 }
@@ -129,11 +138,19 @@ impl Chores {
     }
 
     pub fn first_failing(&self, part_of: Loop) -> Option<Status> {
-        self.by_task.lock().values().find(|status| status.part_of == part_of && status.is_failing()).cloned()
+        self.by_task
+            .lock()
+            .values()
+            .find(|status| status.part_of == part_of && status.is_failing())
+            .cloned()
     }
 
     /// Runs until it is dropped. After a failure it waits, longer each time, whatever nudges it.
-    pub async fn repeat<F: Future<Output = Result<()>>>(&self, chore: Chore<'_>, pass: impl Fn(Pulse) -> F) {
+    pub async fn repeat<F: Future<Output = Result<()>>>(
+        &self,
+        chore: Chore<'_>,
+        pass: impl Fn(Pulse) -> F,
+    ) {
         // A pass is large, and those of all chores together would overflow the stack.
         let pass = |pulse| Box::pin(pass(pulse));
         let mut status = Status {
@@ -179,7 +196,12 @@ fn backoff(failures_in_a_row: u32, period: Duration) -> Duration {
 }
 
 async fn unless_silent(pulse: &Pulse, pass: impl Future<Output = Result<()>>) -> Result<()> {
-    let silence = async { while tokio::time::timeout(LONGEST_SILENCE, pulse.beats.notified()).await.is_ok() {} };
+    let silence = async {
+        while tokio::time::timeout(LONGEST_SILENCE, pulse.beats.notified())
+            .await
+            .is_ok()
+        {}
+    };
     tokio::select! {
         outcome = pass => outcome,
         () = silence => Err(Error::Unavailable("the database did not answer for a minute".to_owned())),
@@ -195,7 +217,12 @@ mod tests {
     const HOUR: Duration = Duration::from_secs(3600);
 
     fn chore(part_of: Loop, period: Duration) -> Chore<'static> {
-        Chore { part_of, task: "work", period, nudge: None }
+        Chore {
+            part_of,
+            task: "work",
+            period,
+            nudge: None,
+        }
     }
 
     #[tokio::test(start_paused = true)]
@@ -207,9 +234,14 @@ mod tests {
             tried_at.borrow_mut().push(start.elapsed().as_secs());
             Err(Error::Internal("broken".to_owned()))
         });
-        tokio::time::timeout(Duration::from_secs(80), failing).await.unwrap_err();
+        tokio::time::timeout(Duration::from_secs(80), failing)
+            .await
+            .unwrap_err();
         assert_eq!(*tried_at.borrow(), [0, 1, 3, 7, 15, 31, 51, 71]);
-        assert_eq!(chores.first_failing(Loop::Events).unwrap().error.as_deref(), Some("broken"));
+        assert_eq!(
+            chores.first_failing(Loop::Events).unwrap().error.as_deref(),
+            Some("broken")
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -225,7 +257,9 @@ mod tests {
                 }
                 Ok(())
             });
-            tokio::time::timeout(Duration::from_secs(110), slow).await.unwrap_err();
+            tokio::time::timeout(Duration::from_secs(110), slow)
+                .await
+                .unwrap_err();
             assert_eq!(chores.statuses()[0].failures, failures);
         }
     }

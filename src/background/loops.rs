@@ -28,16 +28,33 @@ impl Service {
             period: POLL,
             nudge: Some(&self.signals.unplaced_events),
         };
-        let fanning_out = Chore { part_of: Loop::Webhooks, task: "queue webhook calls", period: POLL, nudge: None };
-        let probing =
-            Chore { part_of: Loop::Database, task: "write to the database", period: BETWEEN_CHECKS, nudge: None };
-        let analysing = Chore { part_of: Loop::Analysis, task: "analyse tables", period: BETWEEN_CHECKS, nudge: None };
+        let fanning_out = Chore {
+            part_of: Loop::Webhooks,
+            task: "queue webhook calls",
+            period: POLL,
+            nudge: None,
+        };
+        let probing = Chore {
+            part_of: Loop::Database,
+            task: "write to the database",
+            period: BETWEEN_CHECKS,
+            nudge: None,
+        };
+        let analysing = Chore {
+            part_of: Loop::Analysis,
+            task: "analyse tables",
+            period: BETWEEN_CHECKS,
+            nudge: None,
+        };
         tokio::join!(
-            self.chores.repeat(scheduling, |pulse| self.schedule_once(pulse)),
+            self.chores
+                .repeat(scheduling, |pulse| self.schedule_once(pulse)),
             self.chores.repeat(placing, |_| self.place_events_once()),
-            self.chores.repeat(fanning_out, |_| self.queue_webhook_calls()),
+            self.chores
+                .repeat(fanning_out, |_| self.queue_webhook_calls()),
             self.chores.repeat(probing, |_| self.probe_database()),
-            self.chores.repeat(analysing, |_| self.analyse_grown_tables()),
+            self.chores
+                .repeat(analysing, |_| self.analyse_grown_tables()),
             self.run_retention(),
             self.pass_on_submits(),
             self.watch_for_silence(),
@@ -50,9 +67,14 @@ impl Service {
         let mut submitted = self.signals.submitted.subscribe();
         let mut passed_on = 0;
         let mut next = Instant::now();
-        while let Ok(count) = submitted.wait_for(|count| *count != passed_on).await.map(|count| *count) {
+        while let Ok(count) = submitted
+            .wait_for(|count| *count != passed_on)
+            .await
+            .map(|count| *count)
+        {
             self.signals.jobs_changed();
-            let rest = (PER_SUBMIT * count.wrapping_sub(passed_on)).clamp(BETWEEN_SUBMITS, LONGEST_REST);
+            let rest =
+                (PER_SUBMIT * count.wrapping_sub(passed_on)).clamp(BETWEEN_SUBMITS, LONGEST_REST);
             passed_on = count;
             next = next.max(Instant::now() - 2 * SAVED_REST) + rest;
             tokio::time::sleep_until(next.into()).await;
@@ -67,12 +89,15 @@ impl Service {
         let mut last = Instant::now();
         loop {
             tokio::time::sleep(2 * POLL).await;
-            let is_present = tokio::time::timeout(hold, self.check_database()).await.is_ok_and(|answer| answer.is_ok());
+            let is_present = tokio::time::timeout(hold, self.check_database())
+                .await
+                .is_ok_and(|answer| answer.is_ok());
             if !is_present || last.elapsed() > hold + 2 * POLL {
                 present_since = Instant::now();
             }
             if present_since.elapsed() > 2 * hold
-                && let Ok(Err(error)) = tokio::time::timeout(LONGEST_EXPIRY, self.expire_leases_once()).await
+                && let Ok(Err(error)) =
+                    tokio::time::timeout(LONGEST_EXPIRY, self.expire_leases_once()).await
             {
                 tracing::warn!(%error, "could not expire leases");
             }
@@ -81,7 +106,8 @@ impl Service {
     }
 
     pub async fn schedule_once(&self, pulse: Pulse) -> Result<()> {
-        let pass = scheduling::pass(&self.db, self.limits.runs_per_cluster, &|| pulse.beat()).await?;
+        let pass =
+            scheduling::pass(&self.db, self.limits.runs_per_cluster, &|| pulse.beat()).await?;
         if pass.has_changed_jobs {
             self.signals.leases.send_replace(());
             self.signals.jobs_changed();
@@ -101,8 +127,12 @@ impl Service {
                 break;
             }
         }
-        let head = events::feed(&mut *self.db.main.acquire().await?).await?.head;
-        self.signals.feed.send_if_modified(|known| std::mem::replace(known, head) != head);
+        let head = events::feed(&mut *self.db.main.acquire().await?)
+            .await?
+            .head;
+        self.signals
+            .feed
+            .send_if_modified(|known| std::mem::replace(known, head) != head);
         self.followers.forget_old_batches();
         Ok(())
     }

@@ -19,7 +19,12 @@ const JOBS_AT_ONCE: i64 = 500;
 const AUDIT_ENTRIES_AT_ONCE: i64 = 10_000;
 
 fn chore(task: &'static str) -> Chore<'static> {
-    Chore { part_of: Loop::Retention, task, period: PERIOD, nudge: None }
+    Chore {
+        part_of: Loop::Retention,
+        task,
+        period: PERIOD,
+        nudge: None,
+    }
 }
 
 impl Service {
@@ -30,10 +35,14 @@ impl Service {
             chores.repeat(chore("make log partitions"), |_| self.make_log_partitions()),
             chores.repeat(chore("drop old logs"), |_| self.drop_old_logs()),
             chores.repeat(chore("plan a look at every queue"), |_| self.plan_round()),
-            chores.repeat(chore("remove expired logins"), |_| self.remove_expired_logins()),
-            chores.repeat(chore("shorten the event feed"), |pulse| self.shorten_feed(pulse)),
-            chores.repeat(chore("remove old jobs and audit entries"), |pulse| self.remove_old_records(pulse)),
-            chores.repeat(chore("give up on old webhook calls"), |_| self.abandon_old_calls()),
+            chores.repeat(chore("remove expired logins"), |_| self
+                .remove_expired_logins()),
+            chores.repeat(chore("shorten the event feed"), |pulse| self
+                .shorten_feed(pulse)),
+            chores.repeat(chore("remove old jobs and audit entries"), |pulse| self
+                .remove_old_records(pulse)),
+            chores.repeat(chore("give up on old webhook calls"), |_| self
+                .abandon_old_calls()),
         );
     }
 
@@ -57,7 +66,13 @@ impl Service {
 
     async fn shorten_feed(&self, pulse: Pulse) -> Result<()> {
         let before = Utc::now() - self.limits.event_feed_retention.as_delta();
-        while events::expire_feed(&mut *self.db.main.acquire().await?, before, STRETCHES_AT_ONCE).await? {
+        while events::expire_feed(
+            &mut *self.db.main.acquire().await?,
+            before,
+            STRETCHES_AT_ONCE,
+        )
+        .await?
+        {
             pulse.beat();
         }
         Ok(())
@@ -86,13 +101,23 @@ impl Service {
 
     async fn remove_old_audit_entries(&self, pulse: &Pulse) -> Result<()> {
         let before = Utc::now() - self.limits.audit_retention.as_delta();
-        while audit::delete_before(&mut *self.db.main.acquire().await?, before, AUDIT_ENTRIES_AT_ONCE).await? {
+        while audit::delete_before(
+            &mut *self.db.main.acquire().await?,
+            before,
+            AUDIT_ENTRIES_AT_ONCE,
+        )
+        .await?
+        {
             pulse.beat();
         }
         Ok(())
     }
 
     async fn abandon_old_calls(&self) -> Result<()> {
-        Ok(webhooks::abandon_older_than(&mut *self.db.main.acquire().await?, webhook_calls::PATIENCE).await?)
+        Ok(webhooks::abandon_older_than(
+            &mut *self.db.main.acquire().await?,
+            webhook_calls::PATIENCE,
+        )
+        .await?)
     }
 }

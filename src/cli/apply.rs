@@ -41,7 +41,8 @@ impl Apply {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         let node = input::parse_one(&submit::read(&self.file)?)
             .map_err(|error| anyhow!("{}: {error}", self.file.display()))?;
-        let set_up: SetUp = input::decode(&node).with_context(|| self.file.display().to_string())?;
+        let set_up: SetUp =
+            input::decode(&node).with_context(|| self.file.display().to_string())?;
         for cluster in set_up.clusters {
             // The rest of the answer is status. A kubeconfig is never shown, and so is always sent.
             let settled = json!(cluster);
@@ -51,7 +52,11 @@ impl Apply {
                     .into_iter()
                     .flatten()
                     .filter(|(key, value)| **value != "" && existing[*key] != **value);
-                Value::Object(fields.map(|(key, value)| (key.clone(), patch_between(&existing[key], value))).collect())
+                Value::Object(
+                    fields
+                        .map(|(key, value)| (key.clone(), patch_between(&existing[key], value)))
+                        .collect(),
+                )
             };
             converge(client, "clusters", &settled, patch_for).await?;
         }
@@ -63,30 +68,53 @@ impl Apply {
             ("volumes", json!(set_up.volumes)),
         ] {
             for item in items.as_array().into_iter().flatten() {
-                converge(client, route, item, |existing| patch_between(existing, item)).await?;
+                converge(client, route, item, |existing| {
+                    patch_between(existing, item)
+                })
+                .await?;
             }
         }
         for user in set_up.users {
             // A password only starts an account off, so that applying the file again does not undo its owner's choice.
             let whole = json!({"name": user.name, "kind": user.kind, "password": user.password, "admin": user.admin, "groups": user.groups});
-            let changeable = |account: &Value| json!({"admin": account["admin"], "groups": account["groups"]});
-            converge(client, "users", &whole, |existing| patch_between(&changeable(existing), &changeable(&whole)))
-                .await?;
+            let changeable =
+                |account: &Value| json!({"admin": account["admin"], "groups": account["groups"]});
+            converge(client, "users", &whole, |existing| {
+                patch_between(&changeable(existing), &changeable(&whole))
+            })
+            .await?;
         }
-        let existing: Vec<Value> =
-            if set_up.grants.is_empty() { Vec::new() } else { client.list(&["grants"], &(), usize::MAX).await? };
+        let existing: Vec<Value> = if set_up.grants.is_empty() {
+            Vec::new()
+        } else {
+            client.list(&["grants"], &(), usize::MAX).await?
+        };
         for grant in set_up.grants {
             let (wanted, name) = (
                 json!(grant),
-                format!("{}/{}/{}", grant.queue, grant.user.or(grant.group).unwrap_or_default(), grant.role),
+                format!(
+                    "{}/{}/{}",
+                    grant.queue,
+                    grant.user.or(grant.group).unwrap_or_default(),
+                    grant.role
+                ),
             );
-            let is_there = existing
-                .iter()
-                .any(|other| ["queue", "user", "group", "role"].iter().all(|field| other[field] == wanted[field]));
+            let is_there = existing.iter().any(|other| {
+                ["queue", "user", "group", "role"]
+                    .iter()
+                    .all(|field| other[field] == wanted[field])
+            });
             if !is_there {
-                client.send(client.post(&["grants"]).json(&wanted)).await.with_context(|| format!("grants/{name}"))?;
+                client
+                    .send(client.post(&["grants"]).json(&wanted))
+                    .await
+                    .with_context(|| format!("grants/{name}"))?;
             }
-            say("grants", &name, if is_there { "unchanged" } else { "created" })?;
+            say(
+                "grants",
+                &name,
+                if is_there { "unchanged" } else { "created" },
+            )?;
         }
         Ok(ExitCode::SUCCESS)
     }
@@ -106,19 +134,38 @@ async fn converge(
         .as_str()
         .filter(|name| !name.is_empty())
         .with_context(|| format!("each of the {route} needs a `name`"))?;
-    let (request, what) = match client.get(&[route, name]).await.map(|existing| patch_for(&existing)) {
+    let (request, what) = match client
+        .get(&[route, name])
+        .await
+        .map(|existing| patch_for(&existing))
+    {
         Ok(patch) if patch == json!({}) => return Ok(say(route, name, "unchanged")?),
-        Ok(patch) => (client.request(Method::PATCH, &[route, name]).json(&patch), "updated"),
-        Err(Error::Refused(problem)) if problem.status == 404 => (client.post(&[route]).json(wanted), "created"),
+        Ok(patch) => (
+            client.request(Method::PATCH, &[route, name]).json(&patch),
+            "updated",
+        ),
+        Err(Error::Refused(problem)) if problem.status == 404 => {
+            (client.post(&[route]).json(wanted), "created")
+        }
         Err(error) => return Err(error.into()),
     };
-    client.send(request).await.with_context(|| format!("{route}/{name}"))?;
+    client
+        .send(request)
+        .await
+        .with_context(|| format!("{route}/{name}"))?;
     Ok(say(route, name, what)?)
 }
 
 /// The merge patch that turns `old` into `new`.
 fn patch_between(old: &Value, new: &Value) -> Value {
-    let (Some(old_fields), Some(new_fields)) = (old.as_object(), new.as_object()) else { return new.clone() };
-    let differing = old_fields.keys().chain(new_fields.keys()).filter(|key| old[key] != new[key]);
-    differing.map(|key| (key.clone(), patch_between(&old[key], &new[key]))).collect()
+    let (Some(old_fields), Some(new_fields)) = (old.as_object(), new.as_object()) else {
+        return new.clone();
+    };
+    let differing = old_fields
+        .keys()
+        .chain(new_fields.keys())
+        .filter(|key| old[key] != new[key]);
+    differing
+        .map(|key| (key.clone(), patch_between(&old[key], &new[key])))
+        .collect()
 }

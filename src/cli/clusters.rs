@@ -32,21 +32,36 @@ pub enum Action {
 impl Action {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         let cordon = |name: &str, cordoned| {
-            client.send(client.request(Method::PATCH, &["clusters", name]).json(&json!({"cordoned": cordoned})))
+            client.send(
+                client
+                    .request(Method::PATCH, &["clusters", name])
+                    .json(&json!({"cordoned": cordoned})),
+            )
         };
         match self {
             Self::Common(action) => return action.run(client, &setup::CLUSTERS).await,
             Self::Nodes { name, output } => {
-                let items = client.list(&["clusters", &name, "nodes"], &(), usize::MAX).await?;
+                let items = client
+                    .list(&["clusters", &name, "nodes"], &(), usize::MAX)
+                    .await?;
                 output.print(&json!({"items": items}), || {
-                    Ok(setup::columns(&items, &["name", "state", "free", "capacity"]))
+                    Ok(setup::columns(
+                        &items,
+                        &["name", "state", "free", "capacity"],
+                    ))
                 })?;
             }
             Self::Cordon { name } => drop(cordon(&name, true).await?),
             Self::Uncordon { name } => drop(cordon(&name, false).await?),
             Self::Token { name } => {
-                let cluster: Value = client.fetch(client.post(&["clusters", &name, "token"])).await?;
-                writeln!(std::io::stdout(), "{}", cluster["token"].as_str().unwrap_or_default())?;
+                let cluster: Value = client
+                    .fetch(client.post(&["clusters", &name, "token"]))
+                    .await?;
+                writeln!(
+                    std::io::stdout(),
+                    "{}",
+                    cluster["token"].as_str().unwrap_or_default()
+                )?;
             }
         }
         Ok(ExitCode::SUCCESS)

@@ -30,7 +30,10 @@ fn exit_code(state: JobState, code: Option<i32>) -> u8 {
     match state {
         JobState::Succeeded => 0,
         JobState::Cancelled => INTERRUPTED,
-        _ => code.and_then(|code| u8::try_from(code).ok()).filter(|code| *code != 0).unwrap_or(1),
+        _ => code
+            .and_then(|code| u8::try_from(code).ok())
+            .filter(|code| *code != 0)
+            .unwrap_or(1),
     }
 }
 
@@ -63,7 +66,10 @@ pub struct Logs {
 }
 
 pub fn moment(text: &str) -> Result<DateTime, String> {
-    let ago = |_| text.parse::<Period>().map(|period| chrono::Utc::now() - period.as_delta());
+    let ago = |_| {
+        text.parse::<Period>()
+            .map(|period| chrono::Utc::now() - period.as_delta())
+    };
     text.parse()
         .or_else(ago)
         .map_err(|_| "write a time like 2026-01-31T12:00:00Z, or how long ago, like 10m".to_owned())
@@ -71,15 +77,45 @@ pub fn moment(text: &str) -> Result<DateTime, String> {
 
 impl Logs {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let Self { id, follow, tail, run, task, container, since, until, search, output } = self;
-        let query = LogQuery { run, task, container, tail, since, until, search, follow, ..LogQuery::default() };
+        let Self {
+            id,
+            follow,
+            tail,
+            run,
+            task,
+            container,
+            since,
+            until,
+            search,
+            output,
+        } = self;
+        let query = LogQuery {
+            run,
+            task,
+            container,
+            tail,
+            since,
+            until,
+            search,
+            follow,
+            ..LogQuery::default()
+        };
         let code = print_log(client, &id, query, output.format).await?;
-        Ok(if follow { code.into() } else { ExitCode::SUCCESS })
+        Ok(if follow {
+            code.into()
+        } else {
+            ExitCode::SUCCESS
+        })
     }
 }
 
 /// Returns the exit code that the log's end stands for.
-async fn print_log(client: &Client, id: &str, query: LogQuery, format: Format) -> anyhow::Result<u8> {
+async fn print_log(
+    client: &Client,
+    id: &str,
+    query: LogQuery,
+    format: Format,
+) -> anyhow::Result<u8> {
     let (follow, mut plain, mut code) = (query.follow, PlainText::default(), 0);
     let records = client.log_records(id, query, |error| note(format!("{error}; trying again")));
     let mut batches = std::pin::pin!(records.ready_chunks(1024));
@@ -95,7 +131,11 @@ async fn print_log(client: &Client, id: &str, query: LogQuery, format: Format) -
         stdout.write_all(&out).and_then(|()| stdout.flush())?;
         written?;
         if let Some(end) = end.filter(|_| follow) {
-            let of_run = if end.exit_code == Some(0) { JobState::Succeeded } else { JobState::Failed };
+            let of_run = if end.exit_code == Some(0) {
+                JobState::Succeeded
+            } else {
+                JobState::Failed
+            };
             code = exit_code(end.state.unwrap_or(of_run), end.exit_code);
             if code != 0 {
                 note(format!("job {id}: {}", end.text));
@@ -105,7 +145,12 @@ async fn print_log(client: &Client, id: &str, query: LogQuery, format: Format) -
     Ok(code)
 }
 
-fn write_record(record: &LogRecord, format: Format, plain: &mut PlainText, out: &mut Vec<u8>) -> anyhow::Result<()> {
+fn write_record(
+    record: &LogRecord,
+    format: Format,
+    plain: &mut PlainText,
+    out: &mut Vec<u8>,
+) -> anyhow::Result<()> {
     match (format, record.kind) {
         (Format::Json, _) => writeln!(out, "{}", json!(record))?,
         (Format::Yaml, _) => write!(out, "---\n{}", yaml(&json!(record)))?,
@@ -115,7 +160,12 @@ fn write_record(record: &LogRecord, format: Format, plain: &mut PlainText, out: 
                 .as_ref()
                 .map(|encoded| base64::engine::general_purpose::STANDARD.decode(encoded))
                 .transpose()?;
-            plain.text(out, record.run, record.prefix.as_deref(), exact.as_deref().unwrap_or(record.text.as_bytes()));
+            plain.text(
+                out,
+                record.run,
+                record.prefix.as_deref(),
+                exact.as_deref().unwrap_or(record.text.as_bytes()),
+            );
         }
         (Format::Table, RecordType::Gap) => plain.gap(out, record.prefix.as_deref(), &record.text),
         (Format::Table, RecordType::End) => {}
@@ -125,7 +175,9 @@ fn write_record(record: &LogRecord, format: Format, plain: &mut PlainText, out: 
 
 /// Stays with a job that has just been submitted, as if it ran in this terminal.
 pub async fn attend(client: &Client, job: &Value) -> anyhow::Result<ExitCode> {
-    let id = job["id"].as_str().context("the server's answer holds no job")?;
+    let id = job["id"]
+        .as_str()
+        .context("the server's answer holds no job")?;
     let mut interrupts = signal(SignalKind::interrupt())?;
     submit::note_warnings(job);
     note(format!("job {id} is submitted; Ctrl-C cancels it"));
@@ -136,7 +188,11 @@ pub async fn attend(client: &Client, job: &Value) -> anyhow::Result<ExitCode> {
         interrupts.recv().await;
         anyhow::Ok(INTERRUPTED)
     };
-    let query = LogQuery { run: Some("all".to_owned()), follow: true, ..LogQuery::default() };
+    let query = LogQuery {
+        run: Some("all".to_owned()),
+        follow: true,
+        ..LogQuery::default()
+    };
     let code = tokio::select! {
         code = print_log(client, id, query, Format::Table) => code?,
         code = interruption => code?,
@@ -151,7 +207,10 @@ async fn narrate_waits(client: &Client, id: &str) -> u8 {
     loop {
         tokio::time::sleep(2 * POLL).await;
         if let Ok(job) = client.get::<Job>(&["jobs", id]).await
-            && matches!(job.state, JobState::Queued | JobState::Starting | JobState::Suspended)
+            && matches!(
+                job.state,
+                JobState::Queued | JobState::Starting | JobState::Suspended
+            )
             && job.reason.message != said
         {
             note(&job.reason.message);
@@ -180,21 +239,39 @@ pub struct Wait {
 impl Wait {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         let limit = self.timeout.map_or(Duration::MAX, |timeout| timeout.0);
-        tokio::time::timeout(limit, self.wait(client)).await.unwrap_or_else(|_| {
-            note("the time is up, and not every job has ended");
-            Ok(TIMED_OUT.into())
-        })
+        tokio::time::timeout(limit, self.wait(client))
+            .await
+            .unwrap_or_else(|_| {
+                note("the time is up, and not every job has ended");
+                Ok(TIMED_OUT.into())
+            })
     }
 
     async fn wait(self, client: &Client) -> anyhow::Result<ExitCode> {
         if let Some(name) = self.set {
-            return Set { name, owner: None, output: self.output }.watch(client).await;
+            return Set {
+                name,
+                owner: None,
+                output: self.output,
+            }
+            .watch(client)
+            .await;
         }
         if self.array {
-            let [id] = &self.ids[..] else { anyhow::bail!("--array takes one job; name any one of the array") };
+            let [id] = &self.ids[..] else {
+                anyhow::bail!("--array takes one job; name any one of the array")
+            };
             let job: Job = client.get(&["jobs", id]).await?;
-            let place = job.array.with_context(|| format!("job {id} is not part of an array; leave out --array"))?;
-            return Set { name: place.job_set, owner: Some(job.owner), output: self.output }.watch(client).await;
+            let place = job
+                .array
+                .with_context(|| format!("job {id} is not part of an array; leave out --array"))?;
+            return Set {
+                name: place.job_set,
+                owner: Some(job.owner),
+                output: self.output,
+            }
+            .watch(client)
+            .await;
         }
         // An id that is misspelt is reported now, not after the jobs before it have ended.
         for id in &self.ids {
@@ -211,7 +288,12 @@ impl Wait {
         }
         show::print_jobs(&ended, ended.len() == 1, &self.output)?;
         let jobs: Vec<Job> = serde_json::from_value(ended.into())?;
-        Ok(jobs.iter().map(|job| exit_code(job.state, job.exit_code)).find(|code| *code != 0).unwrap_or(0).into())
+        Ok(jobs
+            .iter()
+            .map(|job| exit_code(job.state, job.exit_code))
+            .find(|code| *code != 0)
+            .unwrap_or(0)
+            .into())
     }
 }
 
@@ -221,8 +303,8 @@ async fn wait_for(client: &Client, id: &str, lead: &str) -> anyhow::Result<Value
         match client.get::<Value>(&["jobs", id]).await {
             Ok(job) if !job["finishedAt"].is_null() => return Ok(job),
             Ok(job) => {
-                let [state, message] =
-                    [&job["state"], &job["reason"]["message"]].map(|text| text.as_str().unwrap_or_default());
+                let [state, message] = [&job["state"], &job["reason"]["message"]]
+                    .map(|text| text.as_str().unwrap_or_default());
                 progress.show(format!("{lead}job {id} is {state}: {message}"));
             }
             Err(error @ Error::Unreachable(_)) => note(format!("{error}; trying again")),

@@ -19,9 +19,21 @@ impl Health {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         let answer: Value = client.get(&["health"]).await?;
         let health = health::Health::deserialize(&answer)?;
-        let row = |check: HealthCheck| [check.name, check.healthy.to_string(), or_dash(check.trouble)];
+        let row = |check: HealthCheck| {
+            [
+                check.name,
+                check.healthy.to_string(),
+                or_dash(check.trouble),
+            ]
+        };
         let header = ["CHECK", "HEALTHY", "TROUBLE"];
-        self.output.print(&answer, || Ok(table(Some(header), health.checks.into_iter().map(row))))?;
-        Ok(if health.healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+        self.output.print(&answer, || {
+            Ok(table(Some(header), health.checks.into_iter().map(row)))
+        })?;
+        Ok(if health.healthy {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        })
     }
 }

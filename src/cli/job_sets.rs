@@ -58,14 +58,30 @@ pub enum Action {
 }
 
 impl Set {
-    async fn call(&self, client: &Client, method: Method, action: Option<&str>, body: Value) -> Result<Value, Error> {
+    async fn call(
+        &self,
+        client: &Client,
+        method: Method,
+        action: Option<&str>,
+        body: Value,
+    ) -> Result<Value, Error> {
         let path = Vec::from_iter(["jobsets", &self.name].into_iter().chain(action));
-        let request = client.request(method, &path).query(&[("owner", &self.owner)]);
-        client.fetch(if body.is_null() { request } else { request.json(&body) }).await
+        let request = client
+            .request(method, &path)
+            .query(&[("owner", &self.owner)]);
+        client
+            .fetch(if body.is_null() {
+                request
+            } else {
+                request.json(&body)
+            })
+            .await
     }
 
     fn print(&self, set: &Value) -> anyhow::Result<ExitCode> {
-        self.output.print(set, || Ok(columns(std::slice::from_ref(set), &COLUMNS))).map(|()| ExitCode::SUCCESS)
+        self.output
+            .print(set, || Ok(columns(std::slice::from_ref(set), &COLUMNS)))
+            .map(|()| ExitCode::SUCCESS)
     }
 
     pub async fn watch(&self, client: &Client) -> anyhow::Result<ExitCode> {
@@ -87,9 +103,15 @@ impl Set {
                         .into_iter()
                         .flatten()
                         .map(|(state, count)| format!("{count} {state}"));
-                    progress.show(format!("{} of {} jobs", Vec::from_iter(counts).join(", "), set["total"]));
+                    progress.show(format!(
+                        "{} of {} jobs",
+                        Vec::from_iter(counts).join(", "),
+                        set["total"]
+                    ));
                 }
-                Err(error @ Error::Unreachable(_)) if !progress.is_blank() => note(format!("{error}; trying again")),
+                Err(error @ Error::Unreachable(_)) if !progress.is_blank() => {
+                    note(format!("{error}; trying again"))
+                }
                 Err(error) => return Err(error.into()),
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -101,17 +123,35 @@ impl Action {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         match self {
             Self::List { owner, output } => {
-                let items = client.list(&["jobsets"], &[("owner", owner)], usize::MAX).await?;
-                output.print(&json!({"items": items}), || Ok(columns(&items, &COLUMNS))).map(|()| ExitCode::SUCCESS)
+                let items = client
+                    .list(&["jobsets"], &[("owner", owner)], usize::MAX)
+                    .await?;
+                output
+                    .print(&json!({"items": items}), || Ok(columns(&items, &COLUMNS)))
+                    .map(|()| ExitCode::SUCCESS)
             }
             Self::Get(set) => set.print(&set.call(client, Method::GET, None, Value::Null).await?),
             Self::Watch(set) => set.watch(client).await,
-            Self::Cancel(set) => set.print(&set.call(client, Method::POST, Some("cancel"), Value::Null).await?),
-            Self::Update { set, priority } => {
-                set.print(&set.call(client, Method::PATCH, None, json!({"priority": priority})).await?)
-            }
-            Self::Rerun { name, output, fields } => print_submitted(
-                &client.fetch(client.post(&["jobsets", &name, "rerun"]).json(&fields.to_json()?)).await?,
+            Self::Cancel(set) => set.print(
+                &set.call(client, Method::POST, Some("cancel"), Value::Null)
+                    .await?,
+            ),
+            Self::Update { set, priority } => set.print(
+                &set.call(client, Method::PATCH, None, json!({"priority": priority}))
+                    .await?,
+            ),
+            Self::Rerun {
+                name,
+                output,
+                fields,
+            } => print_submitted(
+                &client
+                    .fetch(
+                        client
+                            .post(&["jobsets", &name, "rerun"])
+                            .json(&fields.to_json()?),
+                    )
+                    .await?,
                 &output,
             ),
         }

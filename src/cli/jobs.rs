@@ -20,7 +20,9 @@ pub struct Ids {
 
 impl Ids {
     pub async fn act(self, client: &Client, action: &str) -> anyhow::Result<ExitCode> {
-        let (jobs, code) = self.each(async |id| client.fetch(client.post(&["jobs", id, action])).await).await?;
+        let (jobs, code) = self
+            .each(async |id| client.fetch(client.post(&["jobs", id, action])).await)
+            .await?;
         if !jobs.is_empty() {
             print_jobs(&jobs, self.ids.len() == 1, &self.output)?;
         }
@@ -28,16 +30,29 @@ impl Ids {
     }
 
     pub async fn delete(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let delete =
-            async |id: &str| client.send(client.request(Method::DELETE, &["jobs", id])).await.map(|_| json!(id));
+        let delete = async |id: &str| {
+            client
+                .send(client.request(Method::DELETE, &["jobs", id]))
+                .await
+                .map(|_| json!(id))
+        };
         let (deleted, code) = self.each(delete).await?;
-        let lines = || Ok(deleted.iter().filter_map(Value::as_str).map(|id| format!("deleted {id}\n")).collect());
+        let lines = || {
+            Ok(deleted
+                .iter()
+                .filter_map(Value::as_str)
+                .map(|id| format!("deleted {id}\n"))
+                .collect())
+        };
         self.output.print(&json!({"deleted": deleted}), lines)?;
         Ok(code)
     }
 
     /// A refusal for one job does not keep the others from their turn.
-    async fn each(&self, action: impl AsyncFn(&str) -> Result<Value, Error>) -> Result<(Vec<Value>, ExitCode), Error> {
+    async fn each(
+        &self,
+        action: impl AsyncFn(&str) -> Result<Value, Error>,
+    ) -> Result<(Vec<Value>, ExitCode), Error> {
         let (mut results, mut code) = (Vec::new(), ExitCode::SUCCESS);
         for id in &self.ids {
             match action(id).await {
@@ -86,7 +101,13 @@ impl Update {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         let [labels, annotations] = [self.labels, self.annotations].map(Map::from_iter);
         let patch = json!({"priority": self.priority, "labels": labels, "annotations": annotations, "timeout": self.timeout, "queue": self.queue});
-        let job = client.fetch(client.request(Method::PATCH, &["jobs", &self.id]).json(&without_blanks(patch))).await?;
+        let job = client
+            .fetch(
+                client
+                    .request(Method::PATCH, &["jobs", &self.id])
+                    .json(&without_blanks(patch)),
+            )
+            .await?;
         print_jobs(&[job], true, &self.output)?;
         Ok(ExitCode::SUCCESS)
     }

@@ -31,18 +31,33 @@ impl Login {
         let token = if self.with_token {
             self.ask_secret("Token: ")?
         } else {
-            let username = self.username.clone().map_or_else(|| ask("Username: "), Ok)?;
-            let credentials = Credentials { username, password: SecretString(self.ask_secret("Password: ")?) };
-            anonymous.fetch::<auth::Login>(anonymous.post(&["login"]).json(&credentials)).await?.token
+            let username = self
+                .username
+                .clone()
+                .map_or_else(|| ask("Username: "), Ok)?;
+            let credentials = Credentials {
+                username,
+                password: SecretString(self.ask_secret("Password: ")?),
+            };
+            anonymous
+                .fetch::<auth::Login>(anonymous.post(&["login"]).json(&credentials))
+                .await?
+                .token
         };
-        let user: User = Client::new(anonymous.url(), Some(token.clone()))?.get(&["me"]).await?;
+        let user: User = Client::new(anonymous.url(), Some(token.clone()))?
+            .get(&["me"])
+            .await?;
         SavedLogins::remember(anonymous.url(), Some(token))?;
         note(format!("logged in to {} as {}", anonymous.url(), user.name));
         Ok(ExitCode::SUCCESS)
     }
 
     fn ask_secret(&self, prompt: &str) -> std::io::Result<String> {
-        if stdin().is_terminal() && !self.password_stdin { rpassword::prompt_password(prompt) } else { ask(prompt) }
+        if stdin().is_terminal() && !self.password_stdin {
+            rpassword::prompt_password(prompt)
+        } else {
+            ask(prompt)
+        }
     }
 }
 
@@ -57,7 +72,10 @@ fn ask(prompt: &str) -> std::io::Result<String> {
 pub async fn logout(configured: &Client) -> anyhow::Result<ExitCode> {
     if let Some(token) = SavedLogins::load()?.tokens.remove(configured.url()) {
         let client = Client::new(configured.url(), Some(token))?;
-        match client.send(client.request(Method::DELETE, &["tokens", "current"])).await {
+        match client
+            .send(client.request(Method::DELETE, &["tokens", "current"]))
+            .await
+        {
             Err(Error::Refused(problem)) if problem.status == 401 => {}
             answer => drop(answer?),
         }

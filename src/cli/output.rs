@@ -24,7 +24,11 @@ pub struct Output {
 
 impl Output {
     /// Scripts get what the server sent, with any fields that this version does not know.
-    pub fn print(&self, value: &Value, for_people: impl FnOnce() -> anyhow::Result<String>) -> anyhow::Result<()> {
+    pub fn print(
+        &self,
+        value: &Value,
+        for_people: impl FnOnce() -> anyhow::Result<String>,
+    ) -> anyhow::Result<()> {
         let text = match self.format {
             Format::Table => for_people()?,
             Format::Json => format!("{value:#}\n"),
@@ -34,8 +38,17 @@ impl Output {
     }
 }
 
-pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<Item = [String; N]>) -> String {
-    grid(header.map(|header| header.map(str::to_owned)).into_iter().chain(rows).map(Vec::from))
+pub fn table<const N: usize>(
+    header: Option<[&str; N]>,
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    grid(
+        header
+            .map(|header| header.map(str::to_owned))
+            .into_iter()
+            .chain(rows)
+            .map(Vec::from),
+    )
 }
 
 /// Users' text cannot steer the terminal from a cell.
@@ -46,7 +59,10 @@ pub fn grid(rows: impl Iterator<Item = Vec<String>>) -> String {
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }
-    table.lines().map(|line| format!("{}\n", line.trim_end())).collect()
+    table
+        .lines()
+        .map(|line| format!("{}\n", line.trim_end()))
+        .collect()
 }
 
 /// A length of time in its two largest units. Without an end, until now.
@@ -60,7 +76,9 @@ pub fn span(from: DateTime, to: Option<DateTime>) -> String {
 }
 
 pub fn clock(time: DateTime) -> String {
-    time.with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M:%S").to_string()
+    time.with_timezone(&chrono::Local)
+        .format("%Y-%m-%d %H:%M:%S")
+        .to_string()
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

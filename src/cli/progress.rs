@@ -15,7 +15,10 @@ pub struct Progress {
 
 impl Default for Progress {
     fn default() -> Self {
-        Self { began: Instant::now(), shown: String::new() }
+        Self {
+            began: Instant::now(),
+            shown: String::new(),
+        }
     }
 }
 

@@ -76,7 +76,11 @@ pub struct Fields {
 impl Fields {
     pub fn to_json(&self) -> anyhow::Result<Value> {
         let map = |pairs: &[(String, String)]| {
-            Map::from_iter(pairs.iter().map(|(key, value)| (key.clone(), value.as_str().into())))
+            Map::from_iter(
+                pairs
+                    .iter()
+                    .map(|(key, value)| (key.clone(), value.as_str().into())),
+            )
         };
         let command = match self.command.as_slice() {
             [line] if line.contains(char::is_whitespace) => json!(line),
@@ -132,7 +136,10 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let request = client.post(&["jobs"]).query(&[("dryRun", self.dry_run)]).json(&self.fields.to_json()?);
+        let request = client
+            .post(&["jobs"])
+            .query(&[("dryRun", self.dry_run)])
+            .json(&self.fields.to_json()?);
         let answer: Value = client.fetch(request).await?;
         if self.dry_run {
             submit::print_dry_run(&answer, &self.output)
@@ -158,7 +165,17 @@ pub struct Rerun {
 
 impl Rerun {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let job: Value = client.fetch(client.post(&["jobs", &self.id, "rerun"]).json(&self.fields.to_json()?)).await?;
-        if self.follow { follow::attend(client, &job).await } else { submit::print_submitted(&job, &self.output) }
+        let job: Value = client
+            .fetch(
+                client
+                    .post(&["jobs", &self.id, "rerun"])
+                    .json(&self.fields.to_json()?),
+            )
+            .await?;
+        if self.follow {
+            follow::attend(client, &job).await
+        } else {
+            submit::print_submitted(&job, &self.output)
+        }
     }
 }

@@ -25,11 +25,14 @@ fn path() -> anyhow::Result<PathBuf> {
 
 impl SavedLogins {
     pub fn load() -> anyhow::Result<Self> {
-        let Ok(path) = path() else { return Ok(Self::default()) };
+        let Ok(path) = path() else {
+            return Ok(Self::default());
+        };
         match std::fs::read(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            bytes => serde_json::from_slice(&bytes?)
-                .with_context(|| format!("{} is damaged; delete it and log in again", path.display())),
+            bytes => serde_json::from_slice(&bytes?).with_context(|| {
+                format!("{} is damaged; delete it and log in again", path.display())
+            }),
         }
     }
 
@@ -38,7 +41,9 @@ impl SavedLogins {
         let mut saved = Self::load()?;
         saved.current = Some(url.to_owned());
         saved.tokens.remove(url);
-        saved.tokens.extend(token.map(|token| (url.to_owned(), token)));
+        saved
+            .tokens
+            .extend(token.map(|token| (url.to_owned(), token)));
         files::write_private(&path()?, &serde_json::to_string_pretty(&saved)?)
     }
 }
@@ -48,8 +53,15 @@ pub fn client_from_environment() -> anyhow::Result<Client> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let url = variable("REGATTA_URL");
     let token = variable("REGATTA_TOKEN");
-    let saved = if url.is_some() && token.is_some() { SavedLogins::default() } else { SavedLogins::load()? };
-    let client = Client::new(url.or(saved.current).as_deref().unwrap_or(DEFAULT_URL), None)?;
+    let saved = if url.is_some() && token.is_some() {
+        SavedLogins::default()
+    } else {
+        SavedLogins::load()?
+    };
+    let client = Client::new(
+        url.or(saved.current).as_deref().unwrap_or(DEFAULT_URL),
+        None,
+    )?;
     let token = token.or_else(|| saved.tokens.get(client.url()).cloned());
     Ok(client.with_token(token))
 }

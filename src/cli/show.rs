@@ -52,7 +52,11 @@ impl List {
             ("name", self.name),
             ("createdAfter", self.since.map(|time| time.to_rfc3339())),
         ];
-        print_jobs(&client.list(&["jobs"], &filter, self.limit).await?, false, &self.output)?;
+        print_jobs(
+            &client.list(&["jobs"], &filter, self.limit).await?,
+            false,
+            &self.output,
+        )?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -72,10 +76,22 @@ pub fn print_jobs(jobs: &[Value], single: bool, output: &Output) -> anyhow::Resu
             shorten(&job.reason.message, 70),
         ]
     };
-    let value = jobs.first().filter(|_| single).cloned().unwrap_or_else(|| json!({"items": jobs}));
+    let value = jobs
+        .first()
+        .filter(|_| single)
+        .cloned()
+        .unwrap_or_else(|| json!({"items": jobs}));
     output.print(&value, || {
-        let rows = jobs.iter().map(|job| Job::deserialize(job).map(row)).collect::<Result<Vec<_>, _>>()?;
-        Ok(table(Some(["ID", "NAME", "QUEUE", "OWNER", "STATE", "AGE", "RAN", "REASON"]), rows))
+        let rows = jobs
+            .iter()
+            .map(|job| Job::deserialize(job).map(row))
+            .collect::<Result<Vec<_>, _>>()?;
+        Ok(table(
+            Some([
+                "ID", "NAME", "QUEUE", "OWNER", "STATE", "AGE", "RAN", "REASON",
+            ]),
+            rows,
+        ))
     })
 }
 
@@ -91,10 +107,19 @@ impl Get {
         let job: Value = client.get(&["jobs", &self.id]).await?;
         let (mut tasks, mut events) = (Vec::new(), Vec::new());
         if self.output.format == Format::Table {
-            tasks = client.list(&["jobs", &self.id, "tasks"], &[("run", job["attempts"].as_i64())], 1000).await?;
-            events = client.list(&["jobs", &self.id, "events"], &(), usize::MAX).await?;
+            tasks = client
+                .list(
+                    &["jobs", &self.id, "tasks"],
+                    &[("run", job["attempts"].as_i64())],
+                    1000,
+                )
+                .await?;
+            events = client
+                .list(&["jobs", &self.id, "events"], &(), usize::MAX)
+                .await?;
         }
-        self.output.print(&job, || describe(&Job::deserialize(&job)?, tasks, events))?;
+        self.output
+            .print(&job, || describe(&Job::deserialize(&job)?, tasks, events))?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -102,13 +127,25 @@ impl Get {
 fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> anyhow::Result<String> {
     let command = job.spec.command.as_ref().map(|command| match command {
         Command::Shell(script) => script.clone(),
-        Command::Argv(words) => shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default(),
+        Command::Argv(words) => {
+            shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+        }
     });
-    let labels: Vec<_> = job.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+    let labels: Vec<_> = job
+        .labels
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
     let ports: Vec<_> = job
         .endpoints
         .iter()
-        .map(|port| format!("{} at {}", port.name, port.url.as_ref().unwrap_or(&port.address)))
+        .map(|port| {
+            format!(
+                "{} at {}",
+                port.name,
+                port.url.as_ref().unwrap_or(&port.address)
+            )
+        })
         .collect();
     let facts = [
         ("Id", Some(job.id.clone())),
@@ -120,7 +157,10 @@ fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> anyhow::Result<S
         ("Owner", Some(job.owner.clone())),
         ("Job set", job.job_set.clone()),
         ("Priority", Some(job.priority.0.to_string())),
-        ("Labels", Some(labels.join(", ")).filter(|labels| !labels.is_empty())),
+        (
+            "Labels",
+            Some(labels.join(", ")).filter(|labels| !labels.is_empty()),
+        ),
         (
             "Framework",
             job.spec.framework.clone().or(job
@@ -129,7 +169,10 @@ fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> anyhow::Result<S
                 .as_ref()
                 .and_then(|manifest| manifest["kind"].as_str().map(str::to_owned))),
         ),
-        ("Ports", Some(ports.join(", ")).filter(|ports| !ports.is_empty())),
+        (
+            "Ports",
+            Some(ports.join(", ")).filter(|ports| !ports.is_empty()),
+        ),
         ("Image", job.spec.image.clone()),
         ("Command", command.map(|command| shorten(&command, 200))),
         ("Requests", Some(job.requests.to_string())),
@@ -139,8 +182,17 @@ fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> anyhow::Result<S
         ("Started", job.started_at.map(clock)),
         ("Finished", job.finished_at.map(clock)),
     ];
-    let mut text = table(None, facts.into_iter().filter_map(|(name, value)| Some([format!("{name}:"), value?])));
-    if let Some(failure) = job.failure.as_ref().filter(|failure| !failure.last_lines.is_empty()) {
+    let mut text = table(
+        None,
+        facts
+            .into_iter()
+            .filter_map(|(name, value)| Some([format!("{name}:"), value?])),
+    );
+    if let Some(failure) = job
+        .failure
+        .as_ref()
+        .filter(|failure| !failure.last_lines.is_empty())
+    {
         writeln!(
             text,
             "\nLast lines of container {} in task {}:",
@@ -153,12 +205,28 @@ fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> anyhow::Result<S
             .try_for_each(|line| writeln!(text, "  {}", printable(&line.replace('\t', "    "))))?;
     }
     if !tasks.is_empty() {
-        let rows = tasks
-            .into_iter()
-            .map(|task| [task.name, task.state.to_string(), or_dash(task.node), or_dash(task.exit_code), task.message]);
-        write!(text, "\n{}", table(Some(["TASK", "STATE", "NODE", "EXIT", "MESSAGE"]), rows))?;
+        let rows = tasks.into_iter().map(|task| {
+            [
+                task.name,
+                task.state.to_string(),
+                or_dash(task.node),
+                or_dash(task.exit_code),
+                task.message,
+            ]
+        });
+        write!(
+            text,
+            "\n{}",
+            table(Some(["TASK", "STATE", "NODE", "EXIT", "MESSAGE"]), rows)
+        )?;
     }
-    let rows = events.into_iter().map(|event| [clock(event.time), event.kind, event.reason.message]);
-    write!(text, "\n{}", table(Some(["TIME", "EVENT", "MESSAGE"]), rows))?;
+    let rows = events
+        .into_iter()
+        .map(|event| [clock(event.time), event.kind, event.reason.message]);
+    write!(
+        text,
+        "\n{}",
+        table(Some(["TIME", "EVENT", "MESSAGE"]), rows)
+    )?;
     Ok(text)
 }

@@ -32,8 +32,10 @@ pub struct Submit {
 impl Submit {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         // The server reads the bytes, so that a file means the same from here as from curl.
-        let request =
-            client.post(&["jobs", "batch"]).query(&[("dryRun", self.dry_run)]).query(&[("queue", &self.queue)]);
+        let request = client
+            .post(&["jobs", "batch"])
+            .query(&[("dryRun", self.dry_run)])
+            .query(&[("queue", &self.queue)]);
         let answer: Value = client.fetch(request.body(read(&self.file)?)).await?;
         if self.dry_run {
             return print_dry_run(&answer, &self.output);
@@ -44,7 +46,9 @@ impl Submit {
             (_, false) => print_submitted(&answer, &self.output),
             (_, true) => {
                 print_submitted(&answer, &self.output)?;
-                bail!("the jobs are submitted, but only one can be followed; use `regatta wait` or `regatta logs -f`")
+                bail!(
+                    "the jobs are submitted, but only one can be followed; use `regatta wait` or `regatta logs -f`"
+                )
             }
         }
     }
@@ -61,30 +65,52 @@ pub fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
 }
 
 pub fn note_warnings(answer: &Value) {
-    for warning in answer["warnings"].as_array().into_iter().flatten().filter_map(Value::as_str) {
+    for warning in answer["warnings"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(Value::as_str)
+    {
         note(format!("warning: {warning}"));
     }
 }
 
 /// Prints ids alone, so that `id=$(regatta submit job.yaml)` works.
 pub fn print_submitted(answer: &Value, output: &Output) -> anyhow::Result<ExitCode> {
-    let jobs = answer["items"].as_array().map_or(std::slice::from_ref(answer), Vec::as_slice);
+    let jobs = answer["items"]
+        .as_array()
+        .map_or(std::slice::from_ref(answer), Vec::as_slice);
     jobs.iter().take(10).for_each(note_warnings);
-    for array in jobs.iter().map(|job| &job["array"]).filter(|array| array.is_object()).take(10) {
+    for array in jobs
+        .iter()
+        .map(|job| &job["array"])
+        .filter(|array| array.is_object())
+        .take(10)
+    {
         note(format!(
             "an array of {} jobs is in the job set {}; see `regatta jobset watch`",
             array["size"], array["jobSet"]
         ));
     }
-    output
-        .print(answer, || Ok(jobs.iter().filter_map(|job| job["id"].as_str()).map(|id| format!("{id}\n")).collect()))?;
+    output.print(answer, || {
+        Ok(jobs
+            .iter()
+            .filter_map(|job| job["id"].as_str())
+            .map(|id| format!("{id}\n"))
+            .collect())
+    })?;
     Ok(ExitCode::SUCCESS)
 }
 
 pub fn print_dry_run(answer: &Value, output: &Output) -> anyhow::Result<ExitCode> {
     note_warnings(answer);
     output.print(answer, || {
-        answer["objects"].as_array().into_iter().flatten().map(|object| Ok(format!("---\n{}", yaml(object)))).collect()
+        answer["objects"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|object| Ok(format!("---\n{}", yaml(object))))
+            .collect()
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -45,7 +45,12 @@ pub struct Db {
 
 impl Db {
     /// Connects, and brings the schema up to date through `direct_url`.
-    pub async fn open(url: &str, direct_url: &str, connections: u32, log_connections: u32) -> Result<Self> {
+    pub async fn open(
+        url: &str,
+        direct_url: &str,
+        connections: u32,
+        log_connections: u32,
+    ) -> Result<Self> {
         let options = connect_options(url)?;
         let search_connections = (connections / CONNECTIONS_PER_SEARCH).max(1);
         let db = Self {
@@ -71,7 +76,9 @@ impl Db {
         loop {
             // A failed try keeps the migrator's own lock, which goes only with its session.
             let mut session = self.open_session().await?;
-            sqlx::query!("SET lock_timeout = '300ms'").execute(&mut session).await?;
+            sqlx::query!("SET lock_timeout = '300ms'")
+                .execute(&mut session)
+                .await?;
             let outcome = sqlx::migrate!().run(&mut session).await;
             match &outcome {
                 Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
@@ -94,7 +101,10 @@ impl Db {
 fn connect_options(url: &str) -> Result<PgConnectOptions> {
     let options: PgConnectOptions = url.parse()?;
     // PgBouncer refuses a client that sets `extra_float_digits`.
-    Ok(options.application_name("regatta").extra_float_digits(None).disable_statement_logging())
+    Ok(options
+        .application_name("regatta")
+        .extra_float_digits(None)
+        .disable_statement_logging())
 }
 
 /// Keeps the database from ending a transaction that is idle only because this server is computing.
@@ -115,21 +125,29 @@ pub async fn end_savepoint(tx: &mut Transaction, outcome: Result<()>) -> Result<
         Ok(()) => None,
         Err(error) if is_transient(&error) => return Err(error),
         Err(error) => {
-            sqlx::query!("ROLLBACK TO SAVEPOINT part").execute(&mut **tx).await?;
+            sqlx::query!("ROLLBACK TO SAVEPOINT part")
+                .execute(&mut **tx)
+                .await?;
             Some(error)
         }
     };
-    sqlx::query!("RELEASE SAVEPOINT part").execute(&mut **tx).await?;
+    sqlx::query!("RELEASE SAVEPOINT part")
+        .execute(&mut **tx)
+        .await?;
     Ok(failure)
 }
 
 pub async fn installation_id(connection: &mut Connection) -> Result<String> {
-    sqlx::query_scalar!("SELECT id FROM installation").fetch_one(connection).await
+    sqlx::query_scalar!("SELECT id FROM installation")
+        .fetch_one(connection)
+        .await
 }
 
 /// The database's clock, which all replicas share.
 pub async fn now(connection: &mut Connection) -> Result<regatta_model::DateTime> {
-    sqlx::query_scalar!(r#"SELECT now() AS "now!""#).fetch_one(connection).await
+    sqlx::query_scalar!(r#"SELECT now() AS "now!""#)
+        .fetch_one(connection)
+        .await
 }
 
 /// Work that one server at a time may do.
@@ -144,22 +162,40 @@ const LOCK_SPACE: i32 = i32::from_be_bytes(*b"rgta");
 
 /// Waits for a lock that lasts until the transaction ends.
 pub async fn lock(tx: &mut Transaction, lock: Lock) -> Result<()> {
-    sqlx::query!("SELECT FROM pg_advisory_xact_lock($1, $2)", LOCK_SPACE, lock as i32).execute(&mut **tx).await?;
+    sqlx::query!(
+        "SELECT FROM pg_advisory_xact_lock($1, $2)",
+        LOCK_SPACE,
+        lock as i32
+    )
+    .execute(&mut **tx)
+    .await?;
     Ok(())
 }
 
 async fn lock_for_session(session: &mut Connection, lock: Lock) -> Result<()> {
-    sqlx::query!("SELECT FROM pg_advisory_lock($1, $2)", LOCK_SPACE, lock as i32).execute(session).await?;
+    sqlx::query!(
+        "SELECT FROM pg_advisory_lock($1, $2)",
+        LOCK_SPACE,
+        lock as i32
+    )
+    .execute(session)
+    .await?;
     Ok(())
 }
 
 /// Whether the database is away or overloaded, so that the same request may work later.
 pub fn is_transient(error: &Error) -> bool {
     match error {
-        Error::Io(_) | Error::Tls(_) | Error::Protocol(_) | Error::PoolTimedOut | Error::PoolClosed => true,
+        Error::Io(_)
+        | Error::Tls(_)
+        | Error::Protocol(_)
+        | Error::PoolTimedOut
+        | Error::PoolClosed => true,
         // Connection, rollback, resources, closed or locked, intervention; read-only after a failover; our timeout.
         Error::Database(error) => error.code().is_some_and(|code| {
-            ["08", "40", "53", "55", "57", "25006", "25P03"].iter().any(|class| code.starts_with(class))
+            ["08", "40", "53", "55", "57", "25006", "25P03"]
+                .iter()
+                .any(|class| code.starts_with(class))
         }),
         _ => false,
     }
@@ -167,17 +203,25 @@ pub fn is_transient(error: &Error) -> bool {
 
 /// Whether a statement failed because a row that it refers to is gone, or one that it removes is referred to.
 pub fn is_broken_reference(error: &Error) -> bool {
-    error.as_database_error().is_some_and(|error| error.is_foreign_key_violation())
+    error
+        .as_database_error()
+        .is_some_and(|error| error.is_foreign_key_violation())
 }
 
 pub fn is_duplicate(error: &Error) -> bool {
-    error.as_database_error().is_some_and(|error| error.is_unique_violation())
+    error
+        .as_database_error()
+        .is_some_and(|error| error.is_unique_violation())
 }
 
 pub fn is_deadlock(error: &Error) -> bool {
-    error.as_database_error().is_some_and(|error| error.code().is_some_and(|code| code == "40P01"))
+    error
+        .as_database_error()
+        .is_some_and(|error| error.code().is_some_and(|code| code == "40P01"))
 }
 
 pub fn is_lock_timeout(error: &Error) -> bool {
-    error.as_database_error().is_some_and(|error| error.code().is_some_and(|code| code == "55P03"))
+    error
+        .as_database_error()
+        .is_some_and(|error| error.code().is_some_and(|code| code == "55P03"))
 }

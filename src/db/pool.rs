@@ -29,7 +29,8 @@ const BEGIN_KEYED: &str = begin!(
      SET LOCAL enable_mergejoin = off; SET LOCAL enable_sort = off"
 );
 /// The best plan for a search depends on how rare its values are.
-const BEGIN_SEARCH: &str = begin!("SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL statement_timeout = '60s'");
+const BEGIN_SEARCH: &str =
+    begin!("SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL statement_timeout = '60s'");
 
 const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 /// A connection that has just answered is not asked whether it is alive.
@@ -81,7 +82,9 @@ impl DbPool {
 /// After a failover, sessions with the old primary can stay alive and refuse every write.
 async fn is_usable(connection: &mut Connection, about: PoolConnectionMetadata) -> Result<bool> {
     if about.age > SHORTEST_LIFE && writes::met_read_only_session_lately() {
-        return Ok(writes::is_read_only(connection).await.is_ok_and(|is_read_only| !is_read_only));
+        return Ok(writes::is_read_only(connection)
+            .await
+            .is_ok_and(|is_read_only| !is_read_only));
     }
     Ok(about.idle_for < TRUSTED_FOR || connection.ping().await.is_ok())
 }
@@ -91,7 +94,10 @@ async fn is_usable(connection: &mut Connection, about: PoolConnectionMetadata) -
 async fn eagerly<T>(work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     std::future::poll_fn(|context| {
-        (0..32).map(|_| work.as_mut().poll(context)).find(Poll::is_ready).unwrap_or(Poll::Pending)
+        (0..32)
+            .map(|_| work.as_mut().poll(context))
+            .find(Poll::is_ready)
+            .unwrap_or(Poll::Pending)
     })
     .await
 }

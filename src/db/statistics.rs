@@ -17,7 +17,9 @@ pub async fn analyse_grown_tables(connection: &mut Connection) -> Result<()> {
     .fetch_all(&mut *connection)
     .await?;
     for table in grown {
-        sqlx::raw_sql(AssertSqlSafe(format!("ANALYZE (SKIP_LOCKED) {table}"))).execute(&mut *connection).await?;
+        sqlx::raw_sql(AssertSqlSafe(format!("ANALYZE (SKIP_LOCKED) {table}")))
+            .execute(&mut *connection)
+            .await?;
     }
     Ok(())
 }

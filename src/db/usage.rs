@@ -18,7 +18,8 @@ pub fn amounts(requests: &Resources) -> [f64; 3] {
         .filter(|(name, _)| *name == GPU || name.ends_with("/gpu"))
         .fold(Quantity::ZERO, |all, (_, amount)| all.plus(amount));
     let of = |name| requests.get(name).unwrap_or_default();
-    [(of(CPU), 1), (of(MEMORY), 1 << 30), (gpus, 1)].map(|(amount, unit)| amount.ratio(Quantity::from_units(unit)))
+    [(of(CPU), 1), (of(MEMORY), 1 << 30), (gpus, 1)]
+        .map(|(amount, unit)| amount.ratio(Quantity::from_units(unit)))
 }
 
 /// Once the run has ended.

@@ -23,11 +23,17 @@ struct Refusals {
 }
 
 /// Errors are converted in places that have no store at hand, and a process has only one database.
-static REFUSALS: Mutex<Refusals> = Mutex::new(Refusals { count: 0, read_only_at: None, disk_full_at: None });
+static REFUSALS: Mutex<Refusals> = Mutex::new(Refusals {
+    count: 0,
+    read_only_at: None,
+    disk_full_at: None,
+});
 
 /// Remembers the error if it says that the database takes no writes.
 pub fn note_error(error: &Error) {
-    let Some(code) = error.as_database_error().and_then(|error| error.code()) else { return };
+    let Some(code) = error.as_database_error().and_then(|error| error.code()) else {
+        return;
+    };
     let mut refusals = REFUSALS.lock();
     match code.as_ref() {
         READ_ONLY => refusals.read_only_at = Some(Instant::now()),
@@ -43,20 +49,30 @@ pub fn refusal_count() -> u64 {
 }
 
 pub fn is_disk_full() -> bool {
-    REFUSALS.lock().disk_full_at.is_some_and(|time| time.elapsed() < DISK_FULL_SUSPICION)
+    REFUSALS
+        .lock()
+        .disk_full_at
+        .is_some_and(|time| time.elapsed() < DISK_FULL_SUSPICION)
 }
 
 pub fn met_read_only_session_lately() -> bool {
-    REFUSALS.lock().read_only_at.is_some_and(|time| time.elapsed() < READ_ONLY_SUSPICION)
+    REFUSALS
+        .lock()
+        .read_only_at
+        .is_some_and(|time| time.elapsed() < READ_ONLY_SUSPICION)
 }
 
 pub async fn is_read_only(connection: &mut Connection) -> Result<bool> {
-    sqlx::query_scalar!(r#"SELECT current_setting('transaction_read_only')::boolean AS "is_read_only!""#)
-        .fetch_one(connection)
-        .await
+    sqlx::query_scalar!(
+        r#"SELECT current_setting('transaction_read_only')::boolean AS "is_read_only!""#
+    )
+    .fetch_one(connection)
+    .await
 }
 
 pub async fn probe(connection: &mut Connection) -> Result<()> {
-    sqlx::query!("UPDATE write_probe SET written_at = now()").execute(connection).await?;
+    sqlx::query!("UPDATE write_probe SET written_at = now()")
+        .execute(connection)
+        .await?;
     Ok(())
 }

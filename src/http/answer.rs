@@ -23,7 +23,11 @@ pub async fn json(value: impl Serialize + Send + 'static) -> Answer<Response> {
 pub async fn job_page(service: Service, user: String, mut listing: Listing) -> Answer<Response> {
     let first_jobs = service.load_slice(&mut listing).await?;
     if listing.is_finished() {
-        return json(Page { items: first_jobs, next_cursor: listing.next_cursor }).await;
+        return json(Page {
+            items: first_jobs,
+            next_cursor: listing.next_cursor,
+        })
+        .await;
     }
     let first_items = memory::compute(move || as_items(&first_jobs)).await?;
     let first_items = memory::exchange_for(first_items);
@@ -42,8 +46,13 @@ pub async fn job_page(service: Service, user: String, mut listing: Listing) -> A
         }
         yield Bytes::from(format!("],\"nextCursor\":{}}}", serde_json::json!(listing.next_cursor)));
     };
-    let chunks = chunks.inspect_err(|error: &Error| tracing::warn!(%error, "a list of jobs was broken off"));
-    Ok(([(header::CONTENT_TYPE, "application/json")], Body::from_stream(chunks)).into_response())
+    let chunks =
+        chunks.inspect_err(|error: &Error| tracing::warn!(%error, "a list of jobs was broken off"));
+    Ok((
+        [(header::CONTENT_TYPE, "application/json")],
+        Body::from_stream(chunks),
+    )
+        .into_response())
 }
 
 /// It is too late to answer that the server is busy, so this waits for memory as long as the client does.
@@ -51,9 +60,14 @@ async fn next_items(service: &Service, user: &str, listing: &mut Listing) -> Res
     loop {
         let load = async {
             let jobs = service.load_slice(listing).await?;
-            Ok(memory::exchange_for(memory::compute(move || as_items(&jobs)).await?))
+            Ok(memory::exchange_for(
+                memory::compute(move || as_items(&jobs)).await?,
+            ))
         };
-        match Reservation::for_user(service.memory(), user).scope(load).await {
+        match Reservation::for_user(service.memory(), user)
+            .scope(load)
+            .await
+        {
             Err(Error::Busy) => {}
             outcome => return outcome,
         }

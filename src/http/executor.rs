@@ -9,8 +9,8 @@ use axum::http::request::Parts;
 use axum::routing::post;
 use axum::{Json, RequestPartsExt, Router};
 use regatta_model::protocol::{
-    Ack, Claim, ControlPlane, ExecutorTerm, Fence, LeaseRequest, LeaseResponse, LogBatch, MESSAGE_BYTES, ProtocolError,
-    Report,
+    Ack, Claim, ControlPlane, ExecutorTerm, Fence, LeaseRequest, LeaseResponse, LogBatch,
+    MESSAGE_BYTES, ProtocolError, Report,
 };
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
@@ -34,7 +34,9 @@ pub fn routes() -> Router<App> {
     ];
     let mut router = Router::new().route("/part/{message}/{number}", post(store_part));
     for (path, call) in calls {
-        router = router.route(path, call.clone()).route(&format!("{path}/{{message}}/{{parts}}"), call);
+        router = router
+            .route(path, call.clone())
+            .route(&format!("{path}/{{message}}/{{parts}}"), call);
     }
     router
 }
@@ -43,12 +45,19 @@ impl FromRequestParts<App> for ClusterControl {
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
-        Ok(app.service.authenticate_executor(bearer(&parts.headers)?).await?)
+        Ok(app
+            .service
+            .authenticate_executor(bearer(&parts.headers)?)
+            .await?)
     }
 }
 
 fn malformed(error: impl ToString) -> ApiError {
-    ApiError::new(StatusCode::BAD_REQUEST, "malformed_request", error.to_string())
+    ApiError::new(
+        StatusCode::BAD_REQUEST,
+        "malformed_request",
+        error.to_string(),
+    )
 }
 
 /// A message, and the cluster whose executor sent it. Unknown fields are passed over, since the two sides are upgraded
@@ -64,15 +73,25 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<App> for Call<T> {
     async fn from_request(request: Request, app: &App) -> Answer<Self> {
         let (mut head, body) = request.into_parts();
         let control = ClusterControl::from_request_parts(&mut head, app).await?;
-        let in_parts = head.extract::<Option<Path<(Uuid, usize)>>>().await.map_err(malformed)?;
+        let in_parts = head
+            .extract::<Option<Path<(Uuid, usize)>>>()
+            .await
+            .map_err(malformed)?;
         let bytes = match in_parts {
             Some(Path((message, count))) => control.assemble(message, count).await?,
             None => read(Request::from_parts(head, body), MESSAGE_BYTES).await?,
         };
         let is_small = bytes.len() <= SMALL_MESSAGE;
         let parse = move || serde_json::from_slice::<T>(&bytes);
-        let parsed = if is_small { parse() } else { off_thread(parse).await? };
-        Ok(Self { control, message: parsed.map_err(malformed)? })
+        let parsed = if is_small {
+            parse()
+        } else {
+            off_thread(parse).await?
+        };
+        Ok(Self {
+            control,
+            message: parsed.map_err(malformed)?,
+        })
     }
 }
 
@@ -92,7 +111,10 @@ impl From<ProtocolError> for ApiError {
 
 async fn store_part(control: ClusterControl, request: Request) -> Answer<Json<()>> {
     let (mut head, body) = request.into_parts();
-    let Path((message, number)) = head.extract::<Path<(Uuid, i32)>>().await.map_err(malformed)?;
+    let Path((message, number)) = head
+        .extract::<Path<(Uuid, i32)>>()
+        .await
+        .map_err(malformed)?;
     let bytes = read(Request::from_parts(head, body), PART_BYTES).await?;
     Ok(Json(control.store_part(message, number, &bytes).await?))
 }

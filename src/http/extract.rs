@@ -49,18 +49,28 @@ impl FromRequestParts<App> for Caller {
 /// A browser sends cookies with other sites' requests too, but never lets those have both a cookie and this header.
 pub fn check_own_page(headers: &HeaderMap) -> Result<(), Error> {
     let is_own = headers.contains_key("x-regatta-page")
-        && headers.get("sec-fetch-site").is_none_or(|site| site == "same-origin");
+        && headers
+            .get("sec-fetch-site")
+            .is_none_or(|site| site == "same-origin");
     if is_own {
         Ok(())
     } else {
-        Err(Error::Forbidden("Only Regatta's own pages may change things with a cookie. Send a token.".to_owned()))
+        Err(Error::Forbidden(
+            "Only Regatta's own pages may change things with a cookie. Send a token.".to_owned(),
+        ))
     }
 }
 
 pub fn bearer(headers: &HeaderMap) -> Result<&str, Error> {
-    let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let token = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, token)| token.trim());
-    token.ok_or(Error::Unauthenticated("Send a token as `Authorization: Bearer TOKEN`. POST /api/v1/login gives one."))
+    let given = headers
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
+    let token = given
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, token)| token.trim());
+    token.ok_or(Error::Unauthenticated(
+        "Send a token as `Authorization: Bearer TOKEN`. POST /api/v1/login gives one.",
+    ))
 }
 
 /// A route's one path parameter.
@@ -71,8 +81,13 @@ impl FromRequestParts<App> for Name {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
         let path = Path::from_request_parts(parts, app).await;
-        path.map(|Path(name)| Self(name))
-            .map_err(|error| ApiError::new(StatusCode::BAD_REQUEST, "malformed_request", error.body_text()))
+        path.map(|Path(name)| Self(name)).map_err(|error| {
+            ApiError::new(
+                StatusCode::BAD_REQUEST,
+                "malformed_request",
+                error.body_text(),
+            )
+        })
     }
 }
 
@@ -83,11 +98,21 @@ impl FromRequestParts<App> for ClientAddress {
 
     async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
         // Only the last entry is the proxy's own. The client may have written the others.
+        let forwarded = parts
+            .headers
+            .get_all("x-forwarded-for")
+            .iter()
+            .next_back()
+            .filter(|_| app.options.trust_forwarded_for);
         let forwarded =
-            parts.headers.get_all("x-forwarded-for").iter().next_back().filter(|_| app.options.trust_forwarded_for);
-        let forwarded = forwarded.and_then(|list| list.to_str().ok()?.rsplit(',').next()?.trim().parse().ok());
-        let peer = parts.extensions.get::<ConnectInfo<SocketAddr>>().map(|peer| peer.ip());
-        Ok(Self(forwarded.or(peer).unwrap_or(Ipv4Addr::UNSPECIFIED.into())))
+            forwarded.and_then(|list| list.to_str().ok()?.rsplit(',').next()?.trim().parse().ok());
+        let peer = parts
+            .extensions
+            .get::<ConnectInfo<SocketAddr>>()
+            .map(|peer| peer.ip());
+        Ok(Self(
+            forwarded.or(peer).unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
+        ))
     }
 }
 
@@ -98,7 +123,9 @@ impl<const LIMIT: usize> FromRequest<App> for Documents<LIMIT> {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &App) -> Answer<Self> {
-        parse(read(request, LIMIT).await?, input::parse).await.map(Self)
+        parse(read(request, LIMIT).await?, input::parse)
+            .await
+            .map(Self)
     }
 }
 
@@ -113,9 +140,11 @@ impl<const LIMIT: usize> FromRequest<App> for OneDocument<LIMIT> {
         // Every route decodes the document, or merges it into a stored one and decodes that.
         let (needed, node) = memory::compute(move || (node.size().memory(), node)).await?;
         if needed > MAX_REQUEST_MEMORY {
-            return Err(
-                ValidationErrors::of("", "the body takes more than 128 MiB of memory; send less at once").into()
-            );
+            return Err(ValidationErrors::of(
+                "",
+                "the body takes more than 128 MiB of memory; send less at once",
+            )
+            .into());
         }
         memory::reserve(needed).await?;
         Ok(Self(node))
@@ -145,12 +174,23 @@ impl Upload {
     async fn next(&mut self) -> Answer<Option<Bytes>> {
         let earned = Duration::from_secs(self.received as u64 / SLOWEST_BYTES_PER_SECOND);
         let deadline = Instant::now().min(self.began + earned) + BODY_SILENCE;
-        let Ok(Ok(chunk)) = tokio::time::timeout_at(deadline, self.chunks.next()).await.map(Option::transpose) else {
+        let Ok(Ok(chunk)) = tokio::time::timeout_at(deadline, self.chunks.next())
+            .await
+            .map(Option::transpose)
+        else {
             let detail = "The body did not arrive whole, or came too slowly. Send it again.";
-            return Err(ApiError::new(StatusCode::BAD_REQUEST, "malformed_request", detail));
+            return Err(ApiError::new(
+                StatusCode::BAD_REQUEST,
+                "malformed_request",
+                detail,
+            ));
         };
         self.received += chunk.as_ref().map_or(0, Bytes::len);
-        if self.received > self.limit { Err(too_large(self.limit)) } else { Ok(chunk) }
+        if self.received > self.limit {
+            Err(too_large(self.limit))
+        } else {
+            Ok(chunk)
+        }
     }
 
     async fn reserve(&mut self, bytes: usize) -> Answer<()> {
@@ -166,19 +206,28 @@ impl Upload {
 }
 
 fn too_large(limit: usize) -> ApiError {
-    let detail = format!("The body is larger than this route's limit of {} KiB. Send less at once.", limit >> 10);
+    let detail = format!(
+        "The body is larger than this route's limit of {} KiB. Send less at once.",
+        limit >> 10
+    );
     ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", detail)
 }
 
 /// Reads a body once there is memory for it.
 pub async fn read(request: Request, limit: usize) -> Answer<Vec<u8>> {
-    let announced: Option<usize> =
-        request.headers().get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok());
+    let announced: Option<usize> = request
+        .headers()
+        .get(header::CONTENT_LENGTH)
+        .and_then(|length| length.to_str().ok()?.parse().ok());
     if announced.is_some_and(|length| length > limit) {
         return Err(too_large(limit));
     }
-    let mut upload =
-        Upload { chunks: request.into_body().into_data_stream(), limit, received: 0, began: Instant::now() };
+    let mut upload = Upload {
+        chunks: request.into_body().into_data_stream(),
+        limit,
+        received: 0,
+        began: Instant::now(),
+    };
     let mut reserved = announced.unwrap_or(SMALL_BODY.min(limit));
     upload.reserve(reserved).await?;
     let mut bytes = Vec::with_capacity(announced.unwrap_or(0));
@@ -192,12 +241,19 @@ pub async fn read(request: Request, limit: usize) -> Answer<Vec<u8>> {
     Ok(bytes)
 }
 
-async fn parse<T: Send + 'static>(bytes: Vec<u8>, parser: fn(&[u8]) -> Result<T, input::SyntaxError>) -> Answer<T> {
+async fn parse<T: Send + 'static>(
+    bytes: Vec<u8>,
+    parser: fn(&[u8]) -> Result<T, input::SyntaxError>,
+) -> Answer<T> {
     let (needed, bytes) = memory::compute(move || (input::memory_needed(&bytes), bytes)).await?;
     memory::reserve(needed).await?;
-    Ok(memory::compute(move || parser(&bytes)).await?.map_err(Error::Malformed)?)
+    Ok(memory::compute(move || parser(&bytes))
+        .await?
+        .map_err(Error::Malformed)?)
 }
 
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| ApiError::internal(&error.to_string()))
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| ApiError::internal(&error.to_string()))
 }

@@ -27,21 +27,42 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let durations =
-            Family::new_with_constructor((|| Histogram::new(exponential_buckets(0.001, 2.0, 15))) as fn() -> Histogram);
-        Self { requests: Family::default(), durations }
+        let durations = Family::new_with_constructor(
+            (|| Histogram::new(exponential_buckets(0.001, 2.0, 15))) as fn() -> Histogram,
+        );
+        Self {
+            requests: Family::default(),
+            durations,
+        }
     }
 }
 
 impl Metrics {
-    pub fn count(&self, method: &Method, route: Option<&MatchedPath>, status: StatusCode, time: Duration) {
+    pub fn count(
+        &self,
+        method: &Method,
+        route: Option<&MatchedPath>,
+        status: StatusCode,
+        time: Duration,
+    ) {
         // A client can make up methods and paths, and each would be a series of its own.
-        let known =
-            [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE].contains(method);
-        let (method, route) =
-            (if known { method.as_str() } else { "other" }, route.map_or("other", MatchedPath::as_str));
+        let known = [
+            Method::GET,
+            Method::HEAD,
+            Method::POST,
+            Method::PUT,
+            Method::PATCH,
+            Method::DELETE,
+        ]
+        .contains(method);
+        let (method, route) = (
+            if known { method.as_str() } else { "other" },
+            route.map_or("other", MatchedPath::as_str),
+        );
         let mut labels = vec![("method", method.to_owned()), ("route", route.to_owned())];
-        self.durations.get_or_create(&labels).observe(time.as_secs_f64());
+        self.durations
+            .get_or_create(&labels)
+            .observe(time.as_secs_f64());
         labels.push(("status", status.as_str().to_owned()));
         self.requests.get_or_create(&labels).inc();
     }
@@ -49,19 +70,45 @@ impl Metrics {
 
 pub async fn export(State(app): State<App>) -> Answer<Response> {
     let mut registry = Registry::with_prefix("regatta");
-    registry.register("http_requests", "Requests answered", app.metrics.requests.clone());
-    registry.register("http_request_duration_seconds", "Time until the response began", app.metrics.durations.clone());
+    registry.register(
+        "http_requests",
+        "Requests answered",
+        app.metrics.requests.clone(),
+    );
+    registry.register(
+        "http_request_duration_seconds",
+        "Time until the response began",
+        app.metrics.durations.clone(),
+    );
     describe_server(&mut registry, &app.service.vitals());
     let (census, writes) = tokio::join!(app.service.census(), app.service.check_database());
     let is_up = ConstGauge::new(i64::from(writes.is_ok()));
-    registry.register("database_up", "Whether the database answered this scrape and takes writes", is_up);
-    census.iter().for_each(|census| describe(&mut registry, census));
+    registry.register(
+        "database_up",
+        "Whether the database answered this scrape and takes writes",
+        is_up,
+    );
+    census
+        .iter()
+        .for_each(|census| describe(&mut registry, census));
     let mut text = String::new();
     encode(&mut text, &registry).map_err(|error| ApiError::internal(&error.to_string()))?;
-    Ok(([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response())
+    Ok((
+        [(
+            header::CONTENT_TYPE,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        )],
+        text,
+    )
+        .into_response())
 }
 
-fn gauge(registry: &mut Registry, name: &str, help: &str, values: impl IntoIterator<Item = (Labels, i64)>) {
+fn gauge(
+    registry: &mut Registry,
+    name: &str,
+    help: &str,
+    values: impl IntoIterator<Item = (Labels, i64)>,
+) {
     let family = Family::<Labels, Gauge>::default();
     for (labels, value) in values {
         family.get_or_create(&labels).set(value);
@@ -70,11 +117,26 @@ fn gauge(registry: &mut Registry, name: &str, help: &str, values: impl IntoItera
 }
 
 fn describe_server(registry: &mut Registry, vitals: &Vitals) {
-    let loops = || vitals.loops.iter().map(|(name, vitals)| (vec![("loop", (*name).to_owned())], vitals));
+    let loops = || {
+        vitals
+            .loops
+            .iter()
+            .map(|(name, vitals)| (vec![("loop", (*name).to_owned())], vitals))
+    };
     let ages = loops().map(|(labels, vitals)| (labels, vitals.age.as_secs() as i64));
-    gauge(registry, "loop_age_seconds", "Time since this server last finished a pass", ages);
+    gauge(
+        registry,
+        "loop_age_seconds",
+        "Time since this server last finished a pass",
+        ages,
+    );
     let failing = loops().map(|(labels, vitals)| (labels, vitals.is_failing.into()));
-    gauge(registry, "loop_failing", "Whether this server's passes keep failing", failing);
+    gauge(
+        registry,
+        "loop_failing",
+        "Whether this server's passes keep failing",
+        failing,
+    );
     let failures = Family::<Labels, Counter>::default();
     for (labels, vitals) in loops() {
         failures.get_or_create(&labels).inc_by(vitals.failures);
@@ -87,11 +149,21 @@ fn describe_server(registry: &mut Registry, vitals: &Vitals) {
         refused_writes,
     );
     let reserved = ConstGauge::new(vitals.reserved_bytes as i64);
-    registry.register("request_memory_bytes", "Memory reserved by large requests and unread answers", reserved);
+    registry.register(
+        "request_memory_bytes",
+        "Memory reserved by large requests and unread answers",
+        reserved,
+    );
 }
 
 fn describe(registry: &mut Registry, census: &Census) {
-    let count = |state| census.jobs.iter().find(|(counted, _)| counted == state).map_or(0, |(_, count)| *count);
+    let count = |state| {
+        census
+            .jobs
+            .iter()
+            .find(|(counted, _)| counted == state)
+            .map_or(0, |(_, count)| *count)
+    };
     let live = JobState::ALL.iter().filter(|state| !state.is_final());
     gauge(
         registry,
@@ -105,9 +177,19 @@ fn describe(registry: &mut Registry, census: &Census) {
         ConstGauge::new(census.webhook_calls),
     );
 
-    let clusters = || census.clusters.iter().map(|cluster| (vec![("cluster", cluster.settings.name.clone())], cluster));
+    let clusters = || {
+        census
+            .clusters
+            .iter()
+            .map(|cluster| (vec![("cluster", cluster.settings.name.clone())], cluster))
+    };
     let health = clusters().map(|(labels, cluster)| (labels, cluster.healthy.into()));
-    gauge(registry, "cluster_healthy", "Whether an executor reaches the cluster and its reports are stored", health);
+    gauge(
+        registry,
+        "cluster_healthy",
+        "Whether an executor reaches the cluster and its reports are stored",
+        health,
+    );
     gauge(
         registry,
         "cluster_runs",
@@ -116,8 +198,16 @@ fn describe(registry: &mut Registry, census: &Census) {
     );
     let ages = clusters().flat_map(|(labels, cluster)| {
         cluster.synced_at.iter().map(move |(kind, time)| {
-            ([labels.clone(), vec![("kind", kind.clone())]].concat(), (Utc::now() - time).num_seconds().max(0))
+            (
+                [labels.clone(), vec![("kind", kind.clone())]].concat(),
+                (Utc::now() - time).num_seconds().max(0),
+            )
         })
     });
-    gauge(registry, "cluster_sync_age_seconds", "Time since the executor was last sure to know every object", ages);
+    gauge(
+        registry,
+        "cluster_sync_age_seconds",
+        "Time since the executor was last sure to know every object",
+        ages,
+    );
 }

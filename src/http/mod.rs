@@ -65,12 +65,21 @@ fn routes() -> OpenApiRouter<App> {
         v1::accounts::routes,
         operations::documented_routes,
     ];
-    OpenApiRouter::new().nest(PREFIX, parts.iter().fold(OpenApiRouter::new(), |all, part| all.merge(part())))
+    OpenApiRouter::new().nest(
+        PREFIX,
+        parts
+            .iter()
+            .fold(OpenApiRouter::new(), |all, part| all.merge(part())),
+    )
 }
 
 pub fn router(service: Service, options: Options, pages: Router) -> Router {
     let cors = cors(&options.cors_origins);
-    let app = App { service, options: Arc::new(options), metrics: Arc::default() };
+    let app = App {
+        service,
+        options: Arc::new(options),
+        metrics: Arc::default(),
+    };
     let router = Router::from(routes())
         .nest(&format!("{PREFIX}/executor"), executor::routes())
         .nest(paddleflow::PREFIX, paddleflow::routes())
@@ -78,7 +87,11 @@ pub fn router(service: Service, options: Options, pages: Router) -> Router {
         .merge(sessions::routes())
         .merge(pages.with_state(()))
         .fallback(async || {
-            ApiError::new(StatusCode::NOT_FOUND, "no_such_route", "There is no such route. See /openapi.json.")
+            ApiError::new(
+                StatusCode::NOT_FOUND,
+                "no_such_route",
+                "There is no such route. See /openapi.json.",
+            )
         })
         .method_not_allowed_fallback(async |method: Method| {
             ApiError::new(
@@ -87,8 +100,17 @@ pub fn router(service: Service, options: Options, pages: Router) -> Router {
                 format!("This route does not take {method}."),
             )
         });
-    let router = if app.options.cors_origins.is_empty() { router } else { router.layer(cors) };
-    router.layer(middleware::from_fn_with_state(app.clone(), around::every_request)).with_state(app)
+    let router = if app.options.cors_origins.is_empty() {
+        router
+    } else {
+        router.layer(cors)
+    };
+    router
+        .layer(middleware::from_fn_with_state(
+            app.clone(),
+            around::every_request,
+        ))
+        .with_state(app)
 }
 
 fn cors(origins: &[HeaderValue]) -> CorsLayer {

@@ -37,7 +37,12 @@ pub fn routes() -> Router<App> {
         .route("/openapi.json", get(openapi))
         .route(
             "/job.schema.json",
-            get(async || ([(header::CONTENT_TYPE, "application/schema+json")], super::job_schema())),
+            get(async || {
+                (
+                    [(header::CONTENT_TYPE, "application/schema+json")],
+                    super::job_schema(),
+                )
+            }),
         )
 }
 
@@ -51,5 +56,8 @@ async fn ready(State(app): State<App>) -> Answer<&'static str> {
 
 async fn openapi() -> impl IntoResponse {
     static DOCUMENT: LazyLock<String> = LazyLock::new(document::document);
-    ([(header::CONTENT_TYPE, "application/json")], DOCUMENT.as_str())
+    (
+        [(header::CONTENT_TYPE, "application/json")],
+        DOCUMENT.as_str(),
+    )
 }

@@ -23,7 +23,13 @@ pub struct ApiError {
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, detail: impl Into<String>) -> Self {
-        Self { status, code, detail: detail.into(), errors: Vec::new(), retry_after: None }
+        Self {
+            status,
+            code,
+            detail: detail.into(),
+            errors: Vec::new(),
+            retry_after: None,
+        }
     }
 
     /// The cause goes to the server's log, where the request's id finds it.
@@ -37,7 +43,10 @@ impl ApiError {
     }
 
     pub fn unavailable(detail: &str) -> Self {
-        Self { retry_after: Some(RETRY_SECONDS), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", detail) }
+        Self {
+            retry_after: Some(RETRY_SECONDS),
+            ..Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", detail)
+        }
     }
 }
 
@@ -45,9 +54,10 @@ impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let plain = |status, code| Self::new(status, code, error.to_string());
         match &error {
-            Error::Malformed(fault) => {
-                Self { errors: vec![fault.clone()], ..plain(StatusCode::BAD_REQUEST, "malformed_request") }
-            }
+            Error::Malformed(fault) => Self {
+                errors: vec![fault.clone()],
+                ..plain(StatusCode::BAD_REQUEST, "malformed_request")
+            },
             Error::Invalid(faults) => Self {
                 errors: faults.clone().into_sorted(),
                 ..plain(StatusCode::UNPROCESSABLE_ENTITY, "invalid_input")
@@ -57,13 +67,19 @@ impl From<Error> for ApiError {
             Error::NotFound(_) => plain(StatusCode::NOT_FOUND, "not_found"),
             Error::Conflict { code, .. } => plain(StatusCode::CONFLICT, code),
             Error::CursorExpired => plain(StatusCode::GONE, "cursor_expired"),
-            Error::Throttled { seconds } => {
-                Self { retry_after: Some(*seconds), ..plain(StatusCode::TOO_MANY_REQUESTS, "too_many_attempts") }
-            }
-            Error::Busy => Self { retry_after: Some(RETRY_SECONDS), ..plain(StatusCode::TOO_MANY_REQUESTS, "busy") },
+            Error::Throttled { seconds } => Self {
+                retry_after: Some(*seconds),
+                ..plain(StatusCode::TOO_MANY_REQUESTS, "too_many_attempts")
+            },
+            Error::Busy => Self {
+                retry_after: Some(RETRY_SECONDS),
+                ..plain(StatusCode::TOO_MANY_REQUESTS, "busy")
+            },
             Error::Unavailable(cause) => {
                 tracing::warn!(cause, "a request has to be repeated");
-                Self::unavailable("The server is busy or cannot reach its database. Try again shortly.")
+                Self::unavailable(
+                    "The server is busy or cannot reach its database. Try again shortly.",
+                )
             }
             Error::Upstream(detail) => Self::unavailable(detail),
             Error::Internal(cause) => Self::internal(cause),
@@ -79,14 +95,32 @@ impl From<ValidationErrors> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let Self { status, code, detail, errors, retry_after } = self;
+        let Self {
+            status,
+            code,
+            detail,
+            errors,
+            retry_after,
+        } = self;
         let title = status.canonical_reason().unwrap_or_default().to_owned();
-        let mut response =
-            (status, Json(Problem { title, status: status.as_u16(), code: code.to_owned(), detail, errors }))
-                .into_response();
+        let mut response = (
+            status,
+            Json(Problem {
+                title,
+                status: status.as_u16(),
+                code: code.to_owned(),
+                detail,
+                errors,
+            }),
+        )
+            .into_response();
         let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        headers.extend(retry_after.map(|seconds| (header::RETRY_AFTER, HeaderValue::from(seconds))));
+        headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("application/problem+json"),
+        );
+        headers
+            .extend(retry_after.map(|seconds| (header::RETRY_AFTER, HeaderValue::from(seconds))));
         if status == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }

@@ -27,16 +27,26 @@ pub struct NoMore {}
 /// One or two groups of parameters.
 pub struct Query<A, B = NoMore>(pub A, pub B);
 
-impl<A: DeserializeOwned + IntoParams, B: DeserializeOwned + IntoParams> FromRequestParts<App> for Query<A, B> {
+impl<A: DeserializeOwned + IntoParams, B: DeserializeOwned + IntoParams> FromRequestParts<App>
+    for Query<A, B>
+{
     type Rejection = ApiError;
 
     async fn from_request_parts(parts: &mut Parts, _: &App) -> Answer<Self> {
         let names = [names_of::<A>(), names_of::<B>()];
         let (mut groups, mut faults) = ([Vec::new(), Vec::new()], ValidationErrors::default());
-        for (name, value) in form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()) {
-            match names.iter().position(|known| known.iter().any(|known| *known == name)) {
+        for (name, value) in
+            form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes())
+        {
+            match names
+                .iter()
+                .position(|known| known.iter().any(|known| *known == name))
+            {
                 Some(group) => faults.check(name.as_ref(), add(&mut groups[group], &name, &value)),
-                None => faults.add(printable(&name), unknown("parameter", &name, &names.concat())),
+                None => faults.add(
+                    printable(&name),
+                    unknown("parameter", &name, &names.concat()),
+                ),
             }
         }
         faults.into_result()?;
@@ -46,12 +56,21 @@ impl<A: DeserializeOwned + IntoParams, B: DeserializeOwned + IntoParams> FromReq
 }
 
 fn names_of<T: IntoParams>() -> Vec<String> {
-    T::into_params(|| Some(ParameterIn::Query)).into_iter().map(|parameter| parameter.name).collect()
+    T::into_params(|| Some(ParameterIn::Query))
+        .into_iter()
+        .map(|parameter| parameter.name)
+        .collect()
 }
 
 fn add(entries: &mut Vec<(String, Document)>, name: &str, value: &str) -> Result<(), String> {
-    let items = || value.split(',').filter(|item| !item.is_empty()).map(|item| Document::Text(item.to_owned()));
-    let is_time = matches!(name, "since" | "until") || name.ends_with("After") || name.ends_with("Before");
+    let items = || {
+        value
+            .split(',')
+            .filter(|item| !item.is_empty())
+            .map(|item| Document::Text(item.to_owned()))
+    };
+    let is_time =
+        matches!(name, "since" | "until") || name.ends_with("After") || name.ends_with("Before");
     if name == "label" {
         value
             .split(',')
@@ -69,7 +88,9 @@ fn add(entries: &mut Vec<(String, Document)>, name: &str, value: &str) -> Result
         None if value.is_empty() => Document::Null,
         // The `+` of a time zone that was not escaped arrives as a space.
         None if is_time && value.contains('T') => Document::Text(value.replace(' ', "+")),
-        None if is_time && value.parse::<chrono::NaiveDate>().is_ok() => Document::Text(format!("{value}T00:00:00Z")),
+        None if is_time && value.parse::<chrono::NaiveDate>().is_ok() => {
+            Document::Text(format!("{value}T00:00:00Z"))
+        }
         None if is_time && value.parse::<DateTime>().is_err() => {
             return Err("is not a time; write it like 2026-01-31T12:00:00Z".to_owned());
         }
@@ -81,11 +102,20 @@ fn add(entries: &mut Vec<(String, Document)>, name: &str, value: &str) -> Result
 
 /// Refuses a query on a route that takes none: `?dryRun=true` must not pass unnoticed where it has no effect.
 pub fn unexpected(request: &Request) -> Option<ApiError> {
-    static DOCUMENT: LazyLock<Value> = LazyLock::new(|| serde_json::from_str(&super::document()).unwrap_or_default());
+    static DOCUMENT: LazyLock<Value> =
+        LazyLock::new(|| serde_json::from_str(&super::document()).unwrap_or_default());
     let (name, _) = form_urlencoded::parse(request.uri().query()?.as_bytes()).next()?;
     let route = request.extensions().get::<MatchedPath>()?;
-    let operation = DOCUMENT["paths"][route.as_str()].get(request.method().as_str().to_lowercase())?;
-    let takes_some =
-        operation["parameters"].as_array().is_some_and(|all| all.iter().any(|parameter| parameter["in"] == "query"));
-    (!takes_some).then(|| ValidationErrors::of(printable(&name), "this route takes no parameters; remove it").into())
+    let operation =
+        DOCUMENT["paths"][route.as_str()].get(request.method().as_str().to_lowercase())?;
+    let takes_some = operation["parameters"]
+        .as_array()
+        .is_some_and(|all| all.iter().any(|parameter| parameter["in"] == "query"));
+    (!takes_some).then(|| {
+        ValidationErrors::of(
+            printable(&name),
+            "this route takes no parameters; remove it",
+        )
+        .into()
+    })
 }

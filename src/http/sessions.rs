@@ -19,13 +19,24 @@ const FLOW_COOKIE: &str = "regatta_sign_on";
 const CALLBACK: &str = "/sso/callback";
 
 pub fn routes() -> Router<App> {
-    Router::new().route("/session", post(log_in).delete(log_out)).route("/sso", get(begin)).route(CALLBACK, get(finish))
+    Router::new()
+        .route("/session", post(log_in).delete(log_out))
+        .route("/sso", get(begin))
+        .route(CALLBACK, get(finish))
 }
 
 /// `Lax`, since the issuer's redirect and a link from a chat both come from another site.
-fn set_cookie(app: &App, headers: &HeaderMap, name: &str, value: &str, seconds: i64) -> (HeaderName, String) {
+fn set_cookie(
+    app: &App,
+    headers: &HeaderMap,
+    name: &str,
+    value: &str,
+    seconds: i64,
+) -> (HeaderName, String) {
     let is_https = app.options.public_url.starts_with("https:")
-        || headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+        || headers
+            .get("x-forwarded-proto")
+            .is_some_and(|scheme| scheme == "https");
     (
         header::SET_COOKIE,
         format!(
@@ -41,7 +52,9 @@ fn session(app: &App, headers: &HeaderMap, login: &Login) -> (HeaderName, String
         headers,
         SESSION_COOKIE,
         &login.token,
-        login.expires_at.map_or(0, |end| (end - Utc::now()).num_seconds()),
+        login
+            .expires_at
+            .map_or(0, |end| (end - Utc::now()).num_seconds()),
     )
 }
 
@@ -56,16 +69,34 @@ async fn log_in(
     Ok((StatusCode::NO_CONTENT, [session(&app, &headers, &login)]))
 }
 
-async fn log_out(State(app): State<App>, caller: Caller, headers: HeaderMap) -> Answer<impl IntoResponse> {
+async fn log_out(
+    State(app): State<App>,
+    caller: Caller,
+    headers: HeaderMap,
+) -> Answer<impl IntoResponse> {
     app.service.revoke_token(&caller, "current").await?;
-    Ok((StatusCode::NO_CONTENT, [set_cookie(&app, &headers, SESSION_COOKIE, "", 0)]))
+    Ok((
+        StatusCode::NO_CONTENT,
+        [set_cookie(&app, &headers, SESSION_COOKIE, "", 0)],
+    ))
 }
 
 type Parameters = Query<HashMap<String, String>>;
 
 async fn begin(State(app): State<App>, Query(query): Parameters, headers: HeaderMap) -> Response {
-    match app.service.begin_sso(&format!("{}{CALLBACK}", app.options.public_url), local_path(query.get("next"))).await {
-        Ok((url, flow)) => ([set_cookie(&app, &headers, FLOW_COOKIE, &flow, 600)], Redirect::to(&url)).into_response(),
+    match app
+        .service
+        .begin_sso(
+            &format!("{}{CALLBACK}", app.options.public_url),
+            local_path(query.get("next")),
+        )
+        .await
+    {
+        Ok((url, flow)) => (
+            [set_cookie(&app, &headers, FLOW_COOKIE, &flow, 600)],
+            Redirect::to(&url),
+        )
+            .into_response(),
         Err(error) => failed(error.into()),
     }
 }
@@ -77,11 +108,20 @@ async fn finish(
     headers: HeaderMap,
 ) -> Response {
     let [state, code] = ["state", "code"].map(|name| query.get(name).map_or("", String::as_str));
-    let (callback, flow) =
-        (format!("{}{CALLBACK}", app.options.public_url), cookie(&headers, FLOW_COOKIE).unwrap_or_default());
-    match app.service.finish_sso(&callback, flow, state, code, from).await {
+    let (callback, flow) = (
+        format!("{}{CALLBACK}", app.options.public_url),
+        cookie(&headers, FLOW_COOKIE).unwrap_or_default(),
+    );
+    match app
+        .service
+        .finish_sso(&callback, flow, state, code, from)
+        .await
+    {
         Ok((login, next)) => (
-            AppendHeaders([session(&app, &headers, &login), set_cookie(&app, &headers, FLOW_COOKIE, "", 0)]),
+            AppendHeaders([
+                session(&app, &headers, &login),
+                set_cookie(&app, &headers, FLOW_COOKIE, "", 0),
+            ]),
             Redirect::to(&next),
         )
             .into_response(),
@@ -90,5 +130,9 @@ async fn finish(
 }
 
 fn failed(refusal: ApiError) -> Response {
-    (refusal.status, format!("Single sign-on failed. {}\n", refusal.detail)).into_response()
+    (
+        refusal.status,
+        format!("Single sign-on failed. {}\n", refusal.detail),
+    )
+        .into_response()
 }

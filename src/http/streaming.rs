@@ -18,7 +18,9 @@ pub const HEARTBEAT: &[u8] = b": heartbeat\n\n";
 
 /// A browser's reconnection repeats the first URL, so its header wins over the query.
 pub fn resume_point(headers: &HeaderMap, from_query: Option<String>) -> Option<String> {
-    let header = headers.get("last-event-id").map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
+    let header = headers
+        .get("last-event-id")
+        .map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
     header.filter(|id| !id.is_empty()).or(from_query)
 }
 
@@ -55,9 +57,9 @@ pub fn respond(
     ];
     (
         headers,
-        Body::from_stream(
-            body.filter(|chunk: &Result<Bytes>| std::future::ready(!chunk.as_ref().is_ok_and(Bytes::is_empty))),
-        ),
+        Body::from_stream(body.filter(|chunk: &Result<Bytes>| {
+            std::future::ready(!chunk.as_ref().is_ok_and(Bytes::is_empty))
+        })),
     )
         .into_response()
 }

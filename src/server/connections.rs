@@ -21,10 +21,19 @@ const HEADER_TIMEOUT: Duration = Duration::from_secs(65);
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// Returns once `shutdown` has been cancelled and every request in flight has been answered.
-pub async fn serve(mut listener: impl Listener<Addr = SocketAddr>, router: Router, shutdown: CancellationToken) {
+pub async fn serve(
+    mut listener: impl Listener<Addr = SocketAddr>,
+    router: Router,
+    shutdown: CancellationToken,
+) {
     let connections = TaskTracker::new();
     while let Some((stream, peer)) = shutdown.run_until_cancelled(listener.accept()).await {
-        connections.spawn(serve_connection(stream, peer, router.clone(), shutdown.clone()));
+        connections.spawn(serve_connection(
+            stream,
+            peer,
+            router.clone(),
+            shutdown.clone(),
+        ));
     }
     drop(listener);
     connections.close();
@@ -66,8 +75,9 @@ pub fn raise_open_file_limit() {
 
     /// macOS refuses an unlimited number, and programs that jobs start inherit the limit.
     const WANTED: u64 = 65_536;
-    let raised = getrlimit(Resource::RLIMIT_NOFILE)
-        .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_NOFILE, soft.max(WANTED.min(hard)), hard));
+    let raised = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(soft, hard)| {
+        setrlimit(Resource::RLIMIT_NOFILE, soft.max(WANTED.min(hard)), hard)
+    });
     if let Err(error) = raised {
         tracing::warn!(%error, "could not raise the limit on open files");
     }
@@ -82,16 +92,34 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn silent_half_sent_and_idle_connections_are_closed() {
-        for (sent, answers) in [("", 0), ("GET / HTTP/1.1\r\nHost", 0), ("GET / HTTP/1.1\r\nHost: x\r\n\r\n", 1)] {
+        for (sent, answers) in [
+            ("", 0),
+            ("GET / HTTP/1.1\r\nHost", 0),
+            ("GET / HTTP/1.1\r\nHost: x\r\n\r\n", 1),
+        ] {
             let (mut client, server) = tokio::io::duplex(4096);
             let router = Router::new().route("/", axum::routing::get(async || "ok"));
-            tokio::spawn(serve_connection(server, ([127, 0, 0, 1], 1).into(), router, CancellationToken::new()));
+            tokio::spawn(serve_connection(
+                server,
+                ([127, 0, 0, 1], 1).into(),
+                router,
+                CancellationToken::new(),
+            ));
             client.write_all(sent.as_bytes()).await.unwrap();
             let began = Instant::now();
             let mut received = String::new();
-            tokio::time::timeout(Duration::from_secs(75), client.read_to_string(&mut received)).await.unwrap().unwrap();
+            tokio::time::timeout(
+                Duration::from_secs(75),
+                client.read_to_string(&mut received),
+            )
+            .await
+            .unwrap()
+            .unwrap();
             assert_eq!(received.matches("200 OK").count(), answers);
-            assert!(began.elapsed() > Duration::from_secs(60), "{sent:?} was closed before a proxy would");
+            assert!(
+                began.elapsed() > Duration::from_secs(60),
+                "{sent:?} was closed before a proxy would"
+            );
         }
     }
 }

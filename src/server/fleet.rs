@@ -23,18 +23,26 @@ pub async fn run(
     shutdown: CancellationToken,
 ) {
     let (mut running, mut tasks) = (Running::new(), JoinSet::new());
-    own.into_iter().for_each(|executor| drop(tasks.spawn(executor.run(shutdown.clone()))));
+    own.into_iter()
+        .for_each(|executor| drop(tasks.spawn(executor.run(shutdown.clone()))));
     let follow = async {
         loop {
             // While the database is away, the executors go on as they are.
-            if let Ok(Ok(mut wanted)) = tokio::time::timeout(10 * PERIOD, service.stored_kubeconfigs()).await {
-                running.retain(|name, (old, _)| wanted.iter().any(|(other, new)| other == name && new == old));
+            if let Ok(Ok(mut wanted)) =
+                tokio::time::timeout(10 * PERIOD, service.stored_kubeconfigs()).await
+            {
+                running.retain(|name, (old, _)| {
+                    wanted
+                        .iter()
+                        .any(|(other, new)| other == name && new == old)
+                });
                 wanted.retain(|(name, _)| !running.contains_key(name));
                 for (name, kubeconfig) in wanted {
                     let stop = shutdown.child_token();
                     match &kubeconfig {
                         Ok(text) => {
-                            let backend = Arc::new(Kubernetes::new(Source::Text(text.clone()), &options));
+                            let backend =
+                                Arc::new(Kubernetes::new(Source::Text(text.clone()), &options));
                             let executor = Executor {
                                 control: Arc::new(service.control_of(&name)),
                                 backend,
@@ -42,7 +50,9 @@ pub async fn run(
                             };
                             tasks.spawn(executor.run(stop.clone()));
                         }
-                        Err(why) => tracing::error!("this server cannot serve cluster {name}: its kubeconfig {why}"),
+                        Err(why) => tracing::error!(
+                            "this server cannot serve cluster {name}: its kubeconfig {why}"
+                        ),
                     }
                     running.insert(name, (kubeconfig, stop.drop_guard()));
                 }
@@ -57,5 +67,9 @@ pub async fn run(
 }
 
 async fn next_end<T: 'static>(tasks: &mut JoinSet<T>) -> Option<Result<T, tokio::task::JoinError>> {
-    if tasks.is_empty() { std::future::pending().await } else { tasks.join_next().await }
+    if tasks.is_empty() {
+        std::future::pending().await
+    } else {
+        tasks.join_next().await
+    }
 }

@@ -32,9 +32,18 @@ impl Listener {
     pub async fn bind(settings: &Settings) -> anyhow::Result<Self> {
         let tls = settings.tls.as_ref().map(acceptor).transpose()?;
         let socket = TcpListener::bind(&settings.listen).await;
-        let socket = socket
-            .with_context(|| format!("cannot listen on {}; REGATTA_LISTEN chooses another address", settings.listen))?;
-        Ok(Self { address: socket.local_addr()?, socket, tls, handshakes: JoinSet::new() })
+        let socket = socket.with_context(|| {
+            format!(
+                "cannot listen on {}; REGATTA_LISTEN chooses another address",
+                settings.listen
+            )
+        })?;
+        Ok(Self {
+            address: socket.local_addr()?,
+            socket,
+            tls,
+            handshakes: JoinSet::new(),
+        })
     }
 
     pub fn is_loopback(&self) -> bool {
@@ -42,7 +51,11 @@ impl Listener {
     }
 
     pub fn url(&self) -> String {
-        format!("{}://{}", if self.tls.is_some() { "https" } else { "http" }, self.address)
+        format!(
+            "{}://{}",
+            if self.tls.is_some() { "https" } else { "http" },
+            self.address
+        )
     }
 }
 
@@ -62,9 +75,12 @@ impl axum::serve::Listener for Listener {
             if let Err(error) = tune(&stream) {
                 tracing::debug!(%error, %peer, "could not set a connection's options");
             }
-            let Some(tls) = &self.tls else { return (Either::Left(stream), peer) };
+            let Some(tls) = &self.tls else {
+                return (Either::Left(stream), peer);
+            };
             let handshake = tokio::time::timeout(HANDSHAKE, tls.accept(stream));
-            self.handshakes.spawn(async move { Some((Either::Right(handshake.await.ok()?.ok()?), peer)) });
+            self.handshakes
+                .spawn(async move { Some((Either::Right(handshake.await.ok()?.ok()?), peer)) });
         }
     }
 
@@ -88,10 +104,18 @@ fn tune(stream: &TcpStream) -> io::Result<()> {
 
 fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
     let chain = CertificateDer::pem_file_iter(&tls.certificate).and_then(Iterator::collect);
-    let chain = chain.with_context(|| format!("tls.certificate: cannot read {}", tls.certificate.display()))?;
+    let chain = chain
+        .with_context(|| format!("tls.certificate: cannot read {}", tls.certificate.display()))?;
     let key = PrivateKeyDer::from_pem_file(&tls.key)
         .with_context(|| format!("tls.key: cannot read {}", tls.key.display()))?;
-    let builder = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
-    let config = builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key);
-    Ok(TlsAcceptor::from(Arc::new(config.context("tls: the certificate and the key do not go together")?)))
+    let builder = rustls::ServerConfig::builder_with_provider(Arc::new(
+        rustls::crypto::aws_lc_rs::default_provider(),
+    ));
+    let config = builder
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key);
+    Ok(TlsAcceptor::from(Arc::new(config.context(
+        "tls: the certificate and the key do not go together",
+    )?)))
 }

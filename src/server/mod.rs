@@ -57,7 +57,12 @@ impl Command {
                 init_logging(settings.log_format, "info");
                 let shutdown = on_termination()?;
                 let listener = Listener::bind(&settings).await?;
-                let server = Server::start(settings, listener, &files::data_folder().unwrap_or_default()).await?;
+                let server = Server::start(
+                    settings,
+                    listener,
+                    &files::data_folder().unwrap_or_default(),
+                )
+                .await?;
                 server.run(shutdown).await
             }
             Self::Executor(arguments) => remote::run(arguments).await,
@@ -76,7 +81,11 @@ struct Server {
 }
 
 impl Server {
-    async fn start(settings: Settings, listener: Listener, data_folder: &Path) -> anyhow::Result<Self> {
+    async fn start(
+        settings: Settings,
+        listener: Listener,
+        data_folder: &Path,
+    ) -> anyhow::Result<Self> {
         connections::raise_open_file_limit();
         let url = settings
             .database_url
@@ -84,46 +93,101 @@ impl Server {
             .context("no database is set; set REGATTA_DATABASE_URL, or try `regatta dev`")?;
         let cluster = connect_cluster(&settings, data_folder).await?;
         let direct_url = settings.migration_url.as_ref().unwrap_or(url);
-        let db = Db::open(&url.0, &direct_url.0, settings.database_connections, settings.log_connections).await;
+        let db = Db::open(
+            &url.0,
+            &direct_url.0,
+            settings.database_connections,
+            settings.log_connections,
+        )
+        .await;
         let db = db.map_err(|error| anyhow!("cannot open the database: {error}"))?;
         let permits = Permits {
             kubeconfigs: settings.kubeconfigs.clone(),
             webhooks: settings.webhooks.clone(),
             oidc: settings.oidc.clone(),
         };
-        let service =
-            Service::open(db.clone(), settings.limits.clone(), permits, secret_key(&settings, data_folder)?).await?;
-        if settings.root_password.as_ref().is_some_and(|password| password.0.len() < 8) {
-            tracing::warn!("the password that is set for `{ROOT}` is shorter than any other account's may be");
+        let service = Service::open(
+            db.clone(),
+            settings.limits.clone(),
+            permits,
+            secret_key(&settings, data_folder)?,
+        )
+        .await?;
+        if settings
+            .root_password
+            .as_ref()
+            .is_some_and(|password| password.0.len() < 8)
+        {
+            tracing::warn!(
+                "the password that is set for `{ROOT}` is shorter than any other account's may be"
+            );
         }
         if let Some(password) = service.ensure_root(settings.root_password.clone()).await? {
-            eprintln!("The administrator `{ROOT}` has the password {password} (shown only this once).");
+            eprintln!(
+                "The administrator `{ROOT}` has the password {password} (shown only this once)."
+            );
         }
         let mut executor = None;
         if let Some((backend, namespace)) = cluster {
             let namespace = settings.cluster.namespace.as_ref().unwrap_or(&namespace);
             let control = Arc::new(service.attach_cluster(DEFAULT_CLUSTER, namespace).await?);
-            executor = Some(Executor { control, backend, options: settings.executor.clone() });
+            executor = Some(Executor {
+                control,
+                backend,
+                options: settings.executor.clone(),
+            });
         }
-        Ok(Self { settings, listener, db, service, executor })
+        Ok(Self {
+            settings,
+            listener,
+            db,
+            service,
+            executor,
+        })
     }
 
     async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
-        let Self { settings, listener, db, service, executor } = self;
+        let Self {
+            settings,
+            listener,
+            db,
+            service,
+            executor,
+        } = self;
         let options = http::Options {
-            cors_origins: settings.cors_origins.iter().filter_map(|origin| origin.parse().ok()).collect(),
+            cors_origins: settings
+                .cors_origins
+                .iter()
+                .filter_map(|origin| origin.parse().ok())
+                .collect(),
             trust_forwarded_for: settings.trust_forwarded_for,
             heartbeat: settings.heartbeat.0,
-            public_url: settings.public_url.unwrap_or_else(|| listener.url()).trim_end_matches('/').to_owned(),
+            public_url: settings
+                .public_url
+                .unwrap_or_else(|| listener.url())
+                .trim_end_matches('/')
+                .to_owned(),
             shutdown: shutdown.clone(),
         };
-        let router = http::router(service.clone(), options, web::pages(service.clone(), http::document));
+        let router = http::router(
+            service.clone(),
+            options,
+            web::pages(service.clone(), http::document),
+        );
         eprintln!("Regatta is ready at {}", listener.url());
         // A part that crashes takes the server down, rather than leaving it up and doing half of its work.
         let serving = tokio::spawn(connections::serve(listener, router, shutdown.clone()));
-        let fleet = tokio::spawn(fleet::run(service.clone(), settings.executor, executor, shutdown.clone()));
-        let looping =
-            tokio::spawn(shutdown.clone().run_until_cancelled_owned(async move { service.run_loops().await }));
+        let fleet = tokio::spawn(fleet::run(
+            service.clone(),
+            settings.executor,
+            executor,
+            shutdown.clone(),
+        ));
+        let looping = tokio::spawn(
+            shutdown
+                .clone()
+                .run_until_cancelled_owned(async move { service.run_loops().await }),
+        );
         let all = async {
             tokio::try_join!(serving, looping, fleet)?;
             db.close().await;
@@ -147,21 +211,38 @@ async fn connect_cluster(
     let kubeconfigs = match (settings.cluster.backend, &settings.cluster.kubeconfig) {
         (BackendChoice::None, _) => return Ok(None),
         (BackendChoice::Local, _) => {
-            return Ok(Some((Arc::new(Local::new(data_folder.join("pods"))), "default".to_owned())));
+            return Ok(Some((
+                Arc::new(Local::new(data_folder.join("pods"))),
+                "default".to_owned(),
+            )));
         }
         (BackendChoice::Kubernetes, Some(file)) => vec![file.clone()],
         (BackendChoice::Kubernetes, None) => {
             let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
-            std::env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect()
+            std::env::split_paths(&listed)
+                .filter(|path| !path.as_os_str().is_empty())
+                .collect()
         }
     };
     if kubeconfigs.is_empty() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
-        tracing::warn!("KUBECONFIG is not set and this is not a pod, so there is no cluster `{DEFAULT_CLUSTER}` here");
+        tracing::warn!(
+            "KUBECONFIG is not set and this is not a pod, so there is no cluster `{DEFAULT_CLUSTER}` here"
+        );
         return Ok(None);
     }
-    let source = if kubeconfigs.is_empty() { Source::Pod } else { Source::Files(kubeconfigs) };
-    let namespace = source.namespace().await.context("cannot load the cluster's credentials")?;
-    Ok(Some((Arc::new(Kubernetes::new(source, &settings.executor)), namespace)))
+    let source = if kubeconfigs.is_empty() {
+        Source::Pod
+    } else {
+        Source::Files(kubeconfigs)
+    };
+    let namespace = source
+        .namespace()
+        .await
+        .context("cannot load the cluster's credentials")?;
+    Ok(Some((
+        Arc::new(Kubernetes::new(source, &settings.executor)),
+        namespace,
+    )))
 }
 
 fn secret_key(settings: &Settings, data_folder: &Path) -> anyhow::Result<SecretKey> {

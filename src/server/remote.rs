@@ -33,19 +33,32 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     init_logging(settings.log_format, "info");
     connections::raise_open_file_limit();
     let token = match &arguments.token_file {
-        Some(file) => std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?,
+        Some(file) => std::fs::read_to_string(file)
+            .with_context(|| format!("cannot read {}", file.display()))?,
         None => std::env::var("REGATTA_TOKEN")
             .ok()
             .context("set REGATTA_TOKEN to the token that `regatta cluster create NAME` shows")?,
     };
     let control = Arc::new(Remote::new(Client::new(&arguments.url, Some(token))?));
     let cluster = connect_cluster(&settings, &files::data_folder().unwrap_or_default()).await?;
-    let (backend, _) = cluster.context("there is no cluster to serve; run this in a pod, or set KUBECONFIG")?;
+    let (backend, _) =
+        cluster.context("there is no cluster to serve; run this in a pod, or set KUBECONFIG")?;
     if let Some(address) = arguments.listen {
-        let listener =
-            tokio::net::TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        let listener = tokio::net::TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}"))?;
         let router = axum::Router::new().route("/healthz", axum::routing::get(async || "ok\n"));
-        tokio::spawn(connections::serve(listener, router, CancellationToken::new()));
+        tokio::spawn(connections::serve(
+            listener,
+            router,
+            CancellationToken::new(),
+        ));
     }
-    Ok(Executor { control, backend, options: settings.executor }.run(on_termination()?).await?)
+    Ok(Executor {
+        control,
+        backend,
+        options: settings.executor,
+    }
+    .run(on_termination()?)
+    .await?)
 }

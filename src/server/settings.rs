@@ -103,24 +103,34 @@ impl Settings {
     pub fn load(file: Option<&Path>) -> anyhow::Result<Self> {
         let mut node = Document::Map(Vec::new());
         if let Some(file) = file {
-            let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-            node = input::parse_one(&bytes).map_err(|error| anyhow!("{}: {error}", file.display()))?;
+            let bytes =
+                std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+            node =
+                input::parse_one(&bytes).map_err(|error| anyhow!("{}: {error}", file.display()))?;
         }
         refuse_misspelt_variables()?;
         for (variable, setting) in VARIABLES {
-            if let Some(value) = std::env::var(variable).ok().filter(|value| !value.is_empty()) {
+            if let Some(value) = std::env::var(variable)
+                .ok()
+                .filter(|value| !value.is_empty())
+            {
                 // A file that is not a map is reported below, and must not be replaced here.
                 if matches!(node, Document::Map(_)) {
-                    node.merge(Document::Map(vec![(setting.to_owned(), Document::Text(value))]));
+                    node.merge(Document::Map(vec![(
+                        setting.to_owned(),
+                        Document::Text(value),
+                    )]));
                 }
             }
         }
-        let mut settings = input::decode(&node).and_then(Self::checked).context("the settings are not valid")?;
-        if let Some((oidc, secret)) = settings
-            .oidc
-            .as_mut()
-            .zip(std::env::var("REGATTA_OIDC_CLIENT_SECRET").ok().filter(|secret| !secret.is_empty()))
-        {
+        let mut settings = input::decode(&node)
+            .and_then(Self::checked)
+            .context("the settings are not valid")?;
+        if let Some((oidc, secret)) = settings.oidc.as_mut().zip(
+            std::env::var("REGATTA_OIDC_CLIENT_SECRET")
+                .ok()
+                .filter(|secret| !secret.is_empty()),
+        ) {
             oidc.client_secret = Some(SecretString(secret));
         }
         Ok(settings)
@@ -144,22 +154,39 @@ impl Settings {
             }
         }
         for (field, value, least) in [
-            ("databaseConnections", u64::from(self.database_connections), 2),
+            (
+                "databaseConnections",
+                u64::from(self.database_connections),
+                2,
+            ),
             ("logConnections", self.log_connections.into(), 1),
-            ("executor.callsPerSecond", executor.calls_per_second.into(), 1),
+            (
+                "executor.callsPerSecond",
+                executor.calls_per_second.into(),
+                1,
+            ),
             ("executor.parallelCalls", executor.parallel_calls.into(), 1),
-            ("executor.parallelStarts", executor.parallel_starts.into(), 1),
+            (
+                "executor.parallelStarts",
+                executor.parallel_starts.into(),
+                1,
+            ),
             ("limits.loginAttempts", limits.login_attempts.into(), 1),
             ("limits.runsPerCluster", limits.runs_per_cluster.into(), 1),
-            ("limits.logBytesPerJob", limits.log_bytes_per_job.units(), 4096),
+            (
+                "limits.logBytesPerJob",
+                limits.log_bytes_per_job.units(),
+                4096,
+            ),
         ] {
             if value < least {
                 faults.add(field, format!("must be at least {least}"));
             }
         }
         for (index, origin) in self.cors_origins.iter().enumerate() {
-            let is_origin =
-                origin.parse::<reqwest::Url>().is_ok_and(|url| url.origin().ascii_serialization() == *origin);
+            let is_origin = origin
+                .parse::<reqwest::Url>()
+                .is_ok_and(|url| url.origin().ascii_serialization() == *origin);
             if !is_origin && origin != "*" {
                 faults.add(
                     format!("corsOrigins[{index}]"),
@@ -170,13 +197,17 @@ impl Settings {
         if let Some(namespace) = &self.cluster.namespace {
             faults.check("cluster.namespace", names::dns_label(namespace));
         }
-        for (field, url) in
-            [("publicUrl", self.public_url.as_ref()), ("oidc.issuer", self.oidc.as_ref().map(|oidc| &oidc.issuer))]
-        {
+        for (field, url) in [
+            ("publicUrl", self.public_url.as_ref()),
+            ("oidc.issuer", self.oidc.as_ref().map(|oidc| &oidc.issuer)),
+        ] {
             faults.check(field, url.map_or(Ok(()), |url| names::url(url).map(drop)));
         }
         for (index, url) in self.webhooks.allow.iter().enumerate() {
-            faults.check(format!("webhooks.allow[{index}]"), names::url(url).map(drop));
+            faults.check(
+                format!("webhooks.allow[{index}]"),
+                names::url(url).map(drop),
+            );
         }
         faults.into_result().map(|()| self)
     }
@@ -184,11 +215,13 @@ impl Settings {
 
 /// Only near misses are refused: Kubernetes itself sets `REGATTA_PORT` and others beside a Service named `regatta`.
 fn refuse_misspelt_variables() -> anyhow::Result<()> {
-    for name in
-        std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(|name| name.starts_with("REGATTA_"))
+    for name in std::env::vars_os()
+        .filter_map(|(name, _)| name.into_string().ok())
+        .filter(|name| name.starts_with("REGATTA_"))
     {
-        if let Some((known, _)) =
-            VARIABLES.iter().find(|(known, _)| (1..=2).contains(&strsim::damerau_levenshtein(known, &name)))
+        if let Some((known, _)) = VARIABLES
+            .iter()
+            .find(|(known, _)| (1..=2).contains(&strsim::damerau_levenshtein(known, &name)))
         {
             bail!("unknown setting {name}; did you mean {known}?");
         }
@@ -203,6 +236,9 @@ mod tests {
     #[test]
     fn the_commented_file_states_the_defaults() {
         let node = input::parse_one(include_bytes!("../../config/regatta.yaml")).unwrap();
-        assert_eq!(input::decode::<Settings>(&node).unwrap(), Settings::default());
+        assert_eq!(
+            input::decode::<Settings>(&node).unwrap(),
+            Settings::default()
+        );
     }
 }

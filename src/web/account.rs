@@ -24,8 +24,17 @@ pub async fn login(visit: Visit<Option<Caller>>) -> Markup {
 }
 
 pub async fn tokens(visit: Visit) -> Shown {
-    let mut tokens = visit.service.list_tokens(&visit.caller, None, WHOLE_LIST).await?.items;
-    tokens.sort_by_key(|token| (token.kind == TokenKind::Login, std::cmp::Reverse(token.created_at)));
+    let mut tokens = visit
+        .service
+        .list_tokens(&visit.caller, None, WHOLE_LIST)
+        .await?
+        .items;
+    tokens.sort_by_key(|token| {
+        (
+            token.kind == TokenKind::Login,
+            std::cmp::Reverse(token.created_at),
+        )
+    });
     let rows = html! {
         @for token in &tokens {
             tr {
@@ -54,5 +63,10 @@ pub async fn tokens(visit: Visit) -> Shown {
             @else { (table(&["Name", "Kind", "Made", "Last used", "Expires", ""], rows)) }
         }
     };
-    Ok(layout::page(Some(&visit.caller), "/tokens", "Your tokens", body))
+    Ok(layout::page(
+        Some(&visit.caller),
+        "/tokens",
+        "Your tokens",
+        body,
+    ))
 }

@@ -11,8 +11,17 @@ use super::visit::{Shown, Visit, WHOLE_LIST};
 
 pub async fn page(visit: Visit) -> Shown {
     let mut sections = Vec::new();
-    for cluster in visit.service.list_clusters(&visit.caller, WHOLE_LIST).await?.items {
-        let mut nodes = visit.service.list_nodes(&visit.caller, &cluster.settings.name, WHOLE_LIST).await?.items;
+    for cluster in visit
+        .service
+        .list_clusters(&visit.caller, WHOLE_LIST)
+        .await?
+        .items
+    {
+        let mut nodes = visit
+            .service
+            .list_nodes(&visit.caller, &cluster.settings.name, WHOLE_LIST)
+            .await?
+            .items;
         nodes.sort_by_key(|node| std::cmp::Reverse(node.free.get(GPU)));
         sections.push(section(&cluster, &nodes));
     }
@@ -23,12 +32,21 @@ pub async fn page(visit: Visit) -> Shown {
             @for section in sections { (section) }
         }
     };
-    Ok(layout::page(Some(&visit.caller), "/clusters", "Clusters", body))
+    Ok(layout::page(
+        Some(&visit.caller),
+        "/clusters",
+        "Clusters",
+        body,
+    ))
 }
 
 fn section(cluster: &Cluster, nodes: &[NodeStatus]) -> Markup {
-    let kinds: std::collections::BTreeSet<_> =
-        cluster.runtimes.iter().filter(|runtime| runtime.available).map(|runtime| runtime.kind.as_str()).collect();
+    let kinds: std::collections::BTreeSet<_> = cluster
+        .runtimes
+        .iter()
+        .filter(|runtime| runtime.available)
+        .map(|runtime| runtime.kind.as_str())
+        .collect();
     let rows = html! {
         @for node in nodes {
             tr {

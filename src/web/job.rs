@@ -43,11 +43,24 @@ pub fn frame(visit: &Visit, job: &Job, tab: &str, content: Markup) -> Markup {
 }
 
 pub async fn overview(visit: Visit) -> Shown {
-    let Visit { service, caller, id, .. } = &visit;
-    let (job, explanation) = (service.job(caller, id).await?, service.explain(caller, id).await?);
-    let (runs, events) =
-        (service.runs(caller, id, WHOLE_LIST).await?.items, service.events(caller, id, WHOLE_LIST).await?.items);
-    let tasks = service.tasks(caller, id, Some(job.attempts), WHOLE_LIST).await?.items;
+    let Visit {
+        service,
+        caller,
+        id,
+        ..
+    } = &visit;
+    let (job, explanation) = (
+        service.job(caller, id).await?,
+        service.explain(caller, id).await?,
+    );
+    let (runs, events) = (
+        service.runs(caller, id, WHOLE_LIST).await?.items,
+        service.events(caller, id, WHOLE_LIST).await?.items,
+    );
+    let tasks = service
+        .tasks(caller, id, Some(job.attempts), WHOLE_LIST)
+        .await?
+        .items;
     let content = html! {
         #overview data-live="events" {
             (why(&job, &explanation))
@@ -115,7 +128,8 @@ fn timeline(job: &Job, runs: &[Run], events: &[Event]) -> Markup {
 }
 
 fn details(job: &Job) -> Markup {
-    let filtered = |name: &str, value: &str| html! { a href=(link("/", [(name, value)])) { (value) } };
+    let filtered =
+        |name: &str, value: &str| html! { a href=(link("/", [(name, value)])) { (value) } };
     html! {
         dl {
             dt { "Id" } dd { code { (job.id) } }

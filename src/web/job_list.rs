@@ -15,7 +15,12 @@ const ACTIVE: &str = "queued,starting,running,stopping,suspended";
 pub async fn page(visit: Visit) -> Shown {
     let words = |name| {
         Vec::from_iter(
-            visit.query.get(name).into_iter().flat_map(|list| list.split(',')).map(|word| word.trim().to_owned()),
+            visit
+                .query
+                .get(name)
+                .into_iter()
+                .flat_map(|list| list.split(','))
+                .map(|word| word.trim().to_owned()),
         )
     };
     let filter = JobFilter {
@@ -33,13 +38,29 @@ pub async fn page(visit: Visit) -> Shown {
     };
     let jobs = visit
         .service
-        .list_jobs(&visit.caller, &filter, &Paging { limit: Some(PAGE), cursor: visit.get("cursor") })
+        .list_jobs(
+            &visit.caller,
+            &filter,
+            &Paging {
+                limit: Some(PAGE),
+                cursor: visit.get("cursor"),
+            },
+        )
         .await?;
-    let queues = visit.service.list_queues(&visit.caller, WHOLE_LIST).await?.items;
+    let queues = visit
+        .service
+        .list_queues(&visit.caller, WHOLE_LIST)
+        .await?
+        .items;
     let filters = || {
-        visit.query.iter().filter(|(name, _)| *name != "cursor").map(|(name, value)| (name.as_str(), value.as_str()))
+        visit
+            .query
+            .iter()
+            .filter(|(name, _)| *name != "cursor")
+            .map(|(name, value)| (name.as_str(), value.as_str()))
     };
-    let is_chosen = |name: &str, value: &str| visit.query.get(name).is_some_and(|chosen| chosen == value);
+    let is_chosen =
+        |name: &str, value: &str| visit.query.get(name).is_some_and(|chosen| chosen == value);
     let body = html! {
         .heading {
             h1 { "Jobs" }

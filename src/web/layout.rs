@@ -3,8 +3,13 @@
 use maud::{DOCTYPE, Markup, html};
 use regatta_model::auth::Caller;
 
-const SECTIONS: [(&str, &str); 5] =
-    [("/", "Jobs"), ("/queues", "Queues"), ("/clusters", "Clusters"), ("/usage", "Usage"), ("/docs", "API")];
+const SECTIONS: [(&str, &str); 5] = [
+    ("/", "Jobs"),
+    ("/queues", "Queues"),
+    ("/clusters", "Clusters"),
+    ("/usage", "Usage"),
+    ("/docs", "API"),
+];
 
 /// `section` is the path of the link to mark as current.
 pub fn page(caller: Option<&Caller>, section: &str, title: &str, body: Markup) -> Markup {

@@ -7,9 +7,20 @@ use super::visit::{Shown, Visit, WHOLE_LIST};
 
 pub async fn page(visit: Visit) -> Shown {
     let job = visit.service.job(&visit.caller, &visit.id).await?;
-    let (run, task) = (visit.get("run").unwrap_or_default(), visit.get("task").unwrap_or_default());
-    let mut tasks =
-        visit.service.tasks(&visit.caller, &job.id, Some(run.parse().unwrap_or(job.attempts)), WHOLE_LIST).await?.items;
+    let (run, task) = (
+        visit.get("run").unwrap_or_default(),
+        visit.get("task").unwrap_or_default(),
+    );
+    let mut tasks = visit
+        .service
+        .tasks(
+            &visit.caller,
+            &job.id,
+            Some(run.parse().unwrap_or(job.attempts)),
+            WHOLE_LIST,
+        )
+        .await?
+        .items;
     tasks.sort_by(|a, b| (&a.role, a.index).cmp(&(&b.role, b.index)));
     let content = html! {
         form.filters #log-choice {

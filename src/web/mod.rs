@@ -24,7 +24,11 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 const ASSETS: [(&str, &str, &str); 9] = [
-    ("style.css", "text/css; charset=utf-8", include_str!("assets/style.css")),
+    (
+        "style.css",
+        "text/css; charset=utf-8",
+        include_str!("assets/style.css"),
+    ),
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
     ("main.js", SCRIPT, include_str!("assets/main.js")),
     ("page.js", SCRIPT, include_str!("assets/page.js")),
@@ -48,11 +52,19 @@ pub fn pages(service: Service, document: fn() -> String) -> Router {
         .route("/usage", get(usage::page))
         .route("/tokens", get(account::tokens))
         .route("/login", get(account::login))
-        .route("/docs", get(async move |visit| reference::page(visit, &document())));
+        .route(
+            "/docs",
+            get(async move |visit| reference::page(visit, &document())),
+        );
     let router = ASSETS.iter().fold(router, |router, &(name, kind, text)| {
-        router.route(&format!("/assets/{name}"), get(async move || ([(header::CONTENT_TYPE, kind)], text)))
+        router.route(
+            &format!("/assets/{name}"),
+            get(async move || ([(header::CONTENT_TYPE, kind)], text)),
+        )
     });
-    router.route_layer(axum::middleware::map_response(protect)).with_state(service)
+    router
+        .route_layer(axum::middleware::map_response(protect))
+        .with_state(service)
 }
 
 async fn protect(mut response: Response) -> Response {
@@ -61,6 +73,8 @@ async fn protect(mut response: Response) -> Response {
         (header::REFERRER_POLICY, "same-origin"),
         (header::CACHE_CONTROL, "private, no-cache"),
     ];
-    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }

@@ -7,8 +7,16 @@ use regatta_model::job::Job;
 use regatta_model::units::quantity::Quantity;
 use regatta_model::units::resources::{CPU, GPU, MEMORY, Resources};
 
-pub fn link<K: AsRef<str>, V: AsRef<str>>(path: &str, query: impl IntoIterator<Item = (K, V)>) -> String {
-    format!("{path}?{}", form_urlencoded::Serializer::new(String::new()).extend_pairs(query).finish())
+pub fn link<K: AsRef<str>, V: AsRef<str>>(
+    path: &str,
+    query: impl IntoIterator<Item = (K, V)>,
+) -> String {
+    format!(
+        "{path}?{}",
+        form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(query)
+            .finish()
+    )
 }
 
 pub fn badge(state: impl ToString) -> Markup {
@@ -62,13 +70,21 @@ pub fn resource_name(name: &str) -> &str {
 
 pub fn size(resources: &Resources) -> String {
     let part = |(name, value)| {
-        if name == MEMORY { amount(name, value) } else { format!("{} {}", amount(name, value), resource_name(name)) }
+        if name == MEMORY {
+            amount(name, value)
+        } else {
+            format!("{} {}", amount(name, value), resource_name(name))
+        }
     };
     Vec::from_iter(resources.iter().map(part)).join(" · ")
 }
 
 pub fn bar(name: &str, used: Quantity, whole: Quantity) -> Markup {
-    let part = if whole > Quantity::ZERO { used.ratio(whole) } else { f64::from(u8::from(used > whole)) };
+    let part = if whole > Quantity::ZERO {
+        used.ratio(whole)
+    } else {
+        f64::from(u8::from(used > whole))
+    };
     html! {
         .bar data-over[used > whole] {
             span { (resource_name(name)) }

@@ -12,12 +12,28 @@ use super::visit::{Shown, Visit};
 const WAITING_SHOWN: i64 = 5;
 
 pub async fn page(visit: Visit) -> Shown {
-    let queues =
-        visit.service.list_queues(&visit.caller, &Paging { limit: Some(24), cursor: visit.get("cursor") }).await?;
+    let queues = visit
+        .service
+        .list_queues(
+            &visit.caller,
+            &Paging {
+                limit: Some(24),
+                cursor: visit.get("cursor"),
+            },
+        )
+        .await?;
     let mut cards = Vec::new();
-    for (queue, status) in queues.items.iter().zip(visit.service.queue_statuses(&visit.caller, &queues.items).await?) {
+    for (queue, status) in queues.items.iter().zip(
+        visit
+            .service
+            .queue_statuses(&visit.caller, &queues.items)
+            .await?,
+    ) {
         let waiting = if status.waiting > 0 {
-            visit.service.next_in_line(&visit.caller, &queue.name, WAITING_SHOWN).await?
+            visit
+                .service
+                .next_in_line(&visit.caller, &queue.name, WAITING_SHOWN)
+                .await?
         } else {
             Vec::new()
         };
@@ -33,8 +49,9 @@ pub async fn page(visit: Visit) -> Shown {
 }
 
 fn card(queue: &Queue, status: &QueueStatus, waiting: &[Job]) -> Markup {
-    let (allotments, jobs) =
-        (queue.allotments(), |state| link("/", [("queue", queue.name.as_str()), ("state", state)]));
+    let (allotments, jobs) = (queue.allotments(), |state| {
+        link("/", [("queue", queue.name.as_str()), ("state", state)])
+    });
     html! {
         section.card {
             h2 { (queue.name) " " (badge(queue.state)) }

@@ -28,7 +28,9 @@ pub fn prose(value: &Value) -> Markup {
 }
 
 fn kind(schema: &Value) -> Markup {
-    let choices = items(&schema["oneOf"]).iter().filter(|choice| choice["type"] != "null");
+    let choices = items(&schema["oneOf"])
+        .iter()
+        .filter(|choice| choice["type"] != "null");
     let own = items(&schema["type"]).first().unwrap_or(&schema["type"]);
     html! {
         @if let Some((_, name)) = text(&schema["$ref"]).rsplit_once('/') { a href={ "#" (name) } { (name) } }
@@ -82,12 +84,17 @@ fn schema(name: &str, schema: &Value) -> Markup {
 }
 
 pub fn page(visit: Visit<Option<Caller>>, document: &str) -> Markup {
-    let (document, mut by_tag) =
-        (serde_json::from_str::<Value>(document).unwrap_or_default(), BTreeMap::<_, Vec<_>>::new());
+    let (document, mut by_tag) = (
+        serde_json::from_str::<Value>(document).unwrap_or_default(),
+        BTreeMap::<_, Vec<_>>::new(),
+    );
     for (path, item) in entries(&document["paths"]) {
         for (method, own) in entries(item) {
             let tag = text(&own["tags"][0]);
-            by_tag.entry((tag != "jobs", tag)).or_default().push(operation(method, path, own));
+            by_tag
+                .entry((tag != "jobs", tag))
+                .or_default()
+                .push(operation(method, path, own));
         }
     }
     let body = html! {

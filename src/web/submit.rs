@@ -11,8 +11,18 @@ use super::layout;
 use super::parts::empty;
 use super::visit::{Shown, Visit, WHOLE_LIST};
 
-const EXAMPLE: &str = "image: python:3.12\ncommand: python -c 'print(6 * 7)'\nresources: {cpu: 1, memory: 1Gi}\n";
-const FRAMEWORKS: [&str; 8] = ["pytorch", "tensorflow", "paddle", "xgboost", "jax", "mpi", "ray", "spark"];
+const EXAMPLE: &str =
+    "image: python:3.12\ncommand: python -c 'print(6 * 7)'\nresources: {cpu: 1, memory: 1Gi}\n";
+const FRAMEWORKS: [&str; 8] = [
+    "pytorch",
+    "tensorflow",
+    "paddle",
+    "xgboost",
+    "jax",
+    "mpi",
+    "ray",
+    "spark",
+];
 
 /// `name` is the field's path in the job, which is also how the API names it in an error.
 fn field(name: &str, label: &str, control: Markup) -> Markup {
@@ -27,7 +37,12 @@ fn input(name: &str, label: &str, example: &str) -> Markup {
     )
 }
 
-fn choice<'a>(name: &str, label: &str, options: impl IntoIterator<Item = &'a str>, chosen: &str) -> Markup {
+fn choice<'a>(
+    name: &str,
+    label: &str,
+    options: impl IntoIterator<Item = &'a str>,
+    chosen: &str,
+) -> Markup {
     field(
         name,
         label,
@@ -44,12 +59,19 @@ fn lines(name: &str, label: &str, example: &str) -> Markup {
 }
 
 pub async fn page(visit: Visit) -> Shown {
-    let mut queues = visit.service.list_queues(&visit.caller, WHOLE_LIST).await?.items;
-    queues.retain(|queue| visit.caller.has(Role::Submit, &queue.name) && queue.state != QueueState::Closed);
+    let mut queues = visit
+        .service
+        .list_queues(&visit.caller, WHOLE_LIST)
+        .await?
+        .items;
+    queues.retain(|queue| {
+        visit.caller.has(Role::Submit, &queue.name) && queue.state != QueueState::Closed
+    });
     let earlier = match visit.get("from") {
-        Some(id) => {
-            Some(yaml(&json!(JobSpec { depends_on: Vec::new(), ..visit.service.job(&visit.caller, &id).await?.spec })))
-        }
+        Some(id) => Some(yaml(&json!(JobSpec {
+            depends_on: Vec::new(),
+            ..visit.service.job(&visit.caller, &id).await?.spec
+        }))),
         None => None,
     };
     let body = html! {

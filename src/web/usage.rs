@@ -23,23 +23,49 @@ fn figure(hours: f64) -> String {
 }
 
 pub async fn page(visit: Visit) -> Shown {
-    let days = [7, 30, 90].into_iter().find(|days| visit.get("days") == Some(days.to_string())).unwrap_or(30);
-    let group =
-        visit.get("label").map(|key| format!("label:{key}")).or(visit.get("by")).unwrap_or_else(|| "queue".to_owned());
-    let since = (Utc::now() - TimeDelta::days(days - 1)).date_naive().and_time(NaiveTime::MIN).and_utc();
+    let days = [7, 30, 90]
+        .into_iter()
+        .find(|days| visit.get("days") == Some(days.to_string()))
+        .unwrap_or(30);
+    let group = visit
+        .get("label")
+        .map(|key| format!("label:{key}"))
+        .or(visit.get("by"))
+        .unwrap_or_else(|| "queue".to_owned());
+    let since = (Utc::now() - TimeDelta::days(days - 1))
+        .date_naive()
+        .and_time(NaiveTime::MIN)
+        .and_utc();
     let report = async |since, until| {
-        let query = UsageQuery { group_by: Some(group.clone()), since: Some(since), until, ..UsageQuery::default() };
-        visit.service.usage(&visit.caller, &query).await.map(|usage| usage.items)
+        let query = UsageQuery {
+            group_by: Some(group.clone()),
+            since: Some(since),
+            until,
+            ..UsageQuery::default()
+        };
+        visit
+            .service
+            .usage(&visit.caller, &query)
+            .await
+            .map(|usage| usage.items)
     };
     let mut groups = report(since, None).await?;
     let usual = &MEASURES[usize::from(groups.iter().all(|row| row.gpu_hours == 0.0))];
     let &(key, title, measure) = MEASURES
         .iter()
-        .find(|(key, ..)| visit.query.get("measure").is_some_and(|chosen| chosen == key))
+        .find(|(key, ..)| {
+            visit
+                .query
+                .get("measure")
+                .is_some_and(|chosen| chosen == key)
+        })
         .unwrap_or(usual);
     groups.sort_by(|a, b| measure(b).total_cmp(&measure(a)));
     let (step, mut periods) = (if days > 30 { 3 } else { 1 }, Vec::new());
-    for start in (0..days).step_by(step).map(|day| since + TimeDelta::days(day)) {
+    for start in (0..days)
+        .step_by(step)
+        .map(|day| since + TimeDelta::days(day))
+    {
         periods.push((
             start,
             report(start, Some(start + TimeDelta::days(step as i64)))
@@ -80,9 +106,16 @@ pub async fn page(visit: Visit) -> Shown {
 }
 
 fn columns(periods: &[(DateTime, f64)], title: &str) -> Markup {
-    let most = periods.iter().map(|(_, hours)| *hours).fold(f64::MIN_POSITIVE, f64::max);
-    let day =
-        |index: usize| periods.get(index).map(|(start, _)| start.format("%-d %b").to_string()).unwrap_or_default();
+    let most = periods
+        .iter()
+        .map(|(_, hours)| *hours)
+        .fold(f64::MIN_POSITIVE, f64::max);
+    let day = |index: usize| {
+        periods
+            .get(index)
+            .map(|(start, _)| start.format("%-d %b").to_string())
+            .unwrap_or_default()
+    };
     html! {
         p.hint { (figure(periods.iter().map(|(_, hours)| hours).sum())) " in all. The highest bar is " (figure(most)) "." }
         svg.chart viewBox={ "0 0 " (periods.len() * 10) " 100" } preserveAspectRatio="none" role="img" aria-label={ (title) " over time" } {

@@ -15,7 +15,10 @@ use crate::app::{Error, Service};
 
 pub type Shown = Result<Markup, Trouble>;
 
-pub const WHOLE_LIST: &Paging = &Paging { limit: Some(1000), cursor: None };
+pub const WHOLE_LIST: &Paging = &Paging {
+    limit: Some(1000),
+    cursor: None,
+};
 
 /// With `Option<Caller>`, for a page that needs no login.
 pub struct Visit<C = Caller> {
@@ -41,14 +44,21 @@ impl FromRequestParts<Service> for Visit<Option<Caller>> {
                 .authenticate(token)
                 .await
                 .map(Some)
-                .or_else(|error| if let Error::Unauthenticated(_) = error { Ok(None) } else { Err(error) })?,
+                .or_else(|error| {
+                    if let Error::Unauthenticated(_) = error {
+                        Ok(None)
+                    } else {
+                        Err(error)
+                    }
+                })?,
             None => None,
         };
         let id = RawPathParams::from_request_parts(parts, service)
             .await
             .ok()
             .and_then(|found| Some(found.iter().next()?.1.to_owned()));
-        let query = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned();
+        let query =
+            form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned();
         Ok(Self {
             service: service.clone(),
             caller,
@@ -62,16 +72,33 @@ impl FromRequestParts<Service> for Visit {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, service: &Service) -> Result<Self, Response> {
-        let Visit::<Option<Caller>> { service, caller, id, query } =
-            Visit::<Option<Caller>>::from_request_parts(parts, service).await.map_err(Trouble::into_response)?;
+        let Visit::<Option<Caller>> {
+            service,
+            caller,
+            id,
+            query,
+        } = Visit::<Option<Caller>>::from_request_parts(parts, service)
+            .await
+            .map_err(Trouble::into_response)?;
         let to_login = || {
             Redirect::to(&parts::link(
                 "/login",
-                [("next", parts.uri.path_and_query().map_or("/", |target| target.as_str()))],
+                [(
+                    "next",
+                    parts
+                        .uri
+                        .path_and_query()
+                        .map_or("/", |target| target.as_str()),
+                )],
             ))
             .into_response()
         };
-        Ok(Self { service, caller: caller.ok_or_else(to_login)?, id, query })
+        Ok(Self {
+            service,
+            caller: caller.ok_or_else(to_login)?,
+            id,
+            query,
+        })
     }
 }
 
@@ -89,12 +116,16 @@ impl IntoResponse for Trouble {
             Error::NotFound(message) => (StatusCode::NOT_FOUND, message.clone()),
             Error::Forbidden(message) => (StatusCode::FORBIDDEN, message.clone()),
             Error::Busy => (StatusCode::TOO_MANY_REQUESTS, self.0.to_string()),
-            Error::Unavailable(_) => {
-                (StatusCode::SERVICE_UNAVAILABLE, "The server cannot reach its database. Try again shortly.".to_owned())
-            }
+            Error::Unavailable(_) => (
+                StatusCode::SERVICE_UNAVAILABLE,
+                "The server cannot reach its database. Try again shortly.".to_owned(),
+            ),
             Error::Internal(cause) => {
                 tracing::error!(cause, "a page failed");
-                (StatusCode::INTERNAL_SERVER_ERROR, "The server failed. Its log has the cause.".to_owned())
+                (
+                    StatusCode::INTERNAL_SERVER_ERROR,
+                    "The server failed. Its log has the cause.".to_owned(),
+                )
             }
             other => (StatusCode::UNPROCESSABLE_ENTITY, other.to_string()),
         };

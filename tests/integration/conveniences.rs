@@ -14,14 +14,27 @@ async fn shells_and_editors_are_told_the_commands_and_the_fields() {
     let text = server.cli(&["schema"]).await.stdout;
     assert_eq!(text, server.get_public("/job.schema.json").await.text());
     let schema: Value = serde_json::from_str(&text).unwrap();
-    for reference in text.split("\"$ref\": \"#").skip(1).map(|rest| rest.split('"').next().unwrap()) {
-        assert!(schema.pointer(reference).is_some(), "{reference} is not defined");
+    for reference in text
+        .split("\"$ref\": \"#")
+        .skip(1)
+        .map(|rest| rest.split('"').next().unwrap())
+    {
+        assert!(
+            schema.pointer(reference).is_some(),
+            "{reference} is not defined"
+        );
     }
     let definitions = &schema["definitions"];
     assert_eq!(definitions["JobSpec"]["additionalProperties"], false);
-    assert_eq!(definitions["Condition"]["enum"], json!(["succeeded", "ended"]));
+    assert_eq!(
+        definitions["Condition"]["enum"],
+        json!(["succeeded", "ended"])
+    );
     for with_short_form in ["Priority", "JobArray", "Dependency", "File"] {
-        assert!(definitions[with_short_form]["anyOf"].is_array(), "{with_short_form}");
+        assert!(
+            definitions[with_short_form]["anyOf"].is_array(),
+            "{with_short_form}"
+        );
     }
 }
 
@@ -34,7 +47,12 @@ async fn wait_shows_the_progress_of_a_job_an_array_and_a_set() {
     assert_eq!(impatient.code, Some(124));
     assert_holds(&impatient.stderr, &format!("job {id} is running"));
 
-    let first = server.submit(with(job("exit $REGATTA_ARRAY_INDEX"), json!({"array": 3, "jobSet": "s"}))).await;
+    let first = server
+        .submit(with(
+            job("exit $REGATTA_ARRAY_INDEX"),
+            json!({"array": 3, "jobSet": "s"}),
+        ))
+        .await;
     for arguments in [["wait", "--array", &first], ["wait", "--set", "s"]] {
         let ended = server.cli(&arguments).await;
         assert_eq!(ended.code, Some(1));
@@ -45,7 +63,10 @@ async fn wait_shows_the_progress_of_a_job_an_array_and_a_set() {
 #[tokio::test]
 async fn the_examples_of_single_jobs_run_as_their_comments_say() {
     let server = Server::local().await;
-    for (name, output) in [("hello", "Hello from j"), ("script-with-files", "mean loss: 0.560\n")] {
+    for (name, output) in [
+        ("hello", "Hello from j"),
+        ("script-with-files", "mean loss: 0.560\n"),
+    ] {
         let file = format!("{}/examples/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
         let finished = server.cli(&["submit", "--follow", &file]).await;
         assert_eq!(finished.code, Some(0));

@@ -18,10 +18,21 @@ struct Machine {
 impl Machine {
     /// The home folder is closed to everyone else, as root's is.
     fn new(user: Option<User>) -> Self {
-        let (home, mut binary) = (TempDir::new().unwrap(), PathBuf::from(env!("CARGO_BIN_EXE_regatta")));
-        std::fs::set_permissions(&home, std::os::unix::fs::PermissionsExt::from_mode(0o700)).unwrap();
+        let (home, mut binary) = (
+            TempDir::new().unwrap(),
+            PathBuf::from(env!("CARGO_BIN_EXE_regatta")),
+        );
+        std::fs::set_permissions(&home, std::os::unix::fs::PermissionsExt::from_mode(0o700))
+            .unwrap();
         if let Some(user) = &user {
-            assert!(Command::new("cp").arg(&binary).arg(home.path()).status().unwrap().success());
+            assert!(
+                Command::new("cp")
+                    .arg(&binary)
+                    .arg(home.path())
+                    .status()
+                    .unwrap()
+                    .success()
+            );
             std::os::unix::fs::chown(&home, Some(user.uid.as_raw()), None).unwrap();
             binary = home.path().join("regatta");
         }
@@ -31,7 +42,10 @@ impl Machine {
     fn regatta(&self, arguments: &[&str]) -> Command {
         let mut command = command_at(&self.binary, self.home.path());
         // A kubeconfig that is lying about must not be picked up.
-        command.args(arguments).env("REGATTA_LISTEN", "127.0.0.1:0").env("KUBECONFIG", "/no/such/file");
+        command
+            .args(arguments)
+            .env("REGATTA_LISTEN", "127.0.0.1:0")
+            .env("KUBECONFIG", "/no/such/file");
         if let Some(user) = &self.user {
             command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
         }
@@ -48,42 +62,88 @@ impl Machine {
     async fn busy_processes(&self) -> [Pid; 2] {
         let file = self.home.path().join("child");
         let _ = std::fs::remove_file(&file);
-        let script = format!("[ $REGATTA_ATTEMPT = 1 ] || exit 0; sleep 600 & echo $! > {}; wait", file.display());
-        assert_eq!(Process::run(&mut self.regatta(&["run", "-d", "--image", "x", &script])).await.code, Some(0));
+        let script = format!(
+            "[ $REGATTA_ATTEMPT = 1 ] || exit 0; sleep 600 & echo $! > {}; wait",
+            file.display()
+        );
+        assert_eq!(
+            Process::run(&mut self.regatta(&["run", "-d", "--image", "x", &script]))
+                .await
+                .code,
+            Some(0)
+        );
         [
             first_number(&file).await,
-            first_number(&self.home.path().join(".local/share/regatta/dev/postgres/data/postmaster.pid")).await,
+            first_number(
+                &self
+                    .home
+                    .path()
+                    .join(".local/share/regatta/dev/postgres/data/postmaster.pid"),
+            )
+            .await,
         ]
     }
 }
 
 async fn first_number(file: &Path) -> Pid {
-    let read = || std::fs::read_to_string(file).ok()?.lines().next()?.parse().ok();
-    Pid::from_raw(eventually(async || read().ok_or(format!("{} is not written", file.display()))).await)
+    let read = || {
+        std::fs::read_to_string(file)
+            .ok()?
+            .lines()
+            .next()?
+            .parse()
+            .ok()
+    };
+    Pid::from_raw(
+        eventually(async || read().ok_or(format!("{} is not written", file.display()))).await,
+    )
 }
 
 /// An orphan stays a zombie where the first process reaps none.
 fn is_running(pid: Pid) -> bool {
     kill(pid, None).is_ok()
-        && !std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| stat.contains(") Z "))
+        && !std::fs::read_to_string(format!("/proc/{pid}/stat"))
+            .is_ok_and(|stat| stat.contains(") Z "))
 }
 
 async fn keeps_data_and_leaves_nothing_running(machine: Machine) {
     let mut server = machine.start().await;
     assert_holds(&server.stderr(), "images and resource limits do not apply");
-    let first =
-        Process::run(&mut machine.regatta(&["run", "--image", "x", "--name", "first job", "echo", "hello"])).await;
+    let first = Process::run(&mut machine.regatta(&[
+        "run",
+        "--image",
+        "x",
+        "--name",
+        "first job",
+        "echo",
+        "hello",
+    ]))
+    .await;
     assert_eq!((first.stdout.as_str(), first.code), ("hello\n", Some(0)));
-    assert_holds(&Process::run(&mut machine.regatta(&["dev"])).await.stderr, "another `regatta dev`");
+    assert_holds(
+        &Process::run(&mut machine.regatta(&["dev"])).await.stderr,
+        "another `regatta dev`",
+    );
 
     for signal in [Signal::SIGKILL, Signal::SIGINT] {
         let processes = machine.busy_processes().await;
         server.signal(signal);
-        assert_eq!(server.finish().await.code, (signal == Signal::SIGINT).then_some(0));
-        eventually(async || check(!processes.into_iter().any(is_running), format!("{processes:?} outlive {signal}")))
-            .await;
+        assert_eq!(
+            server.finish().await.code,
+            (signal == Signal::SIGINT).then_some(0)
+        );
+        eventually(async || {
+            check(
+                !processes.into_iter().any(is_running),
+                format!("{processes:?} outlive {signal}"),
+            )
+        })
+        .await;
         server = machine.start().await;
-        assert_holds(&Process::run(&mut machine.regatta(&["list"])).await.stdout, "first job");
+        assert_holds(
+            &Process::run(&mut machine.regatta(&["list"])).await.stdout,
+            "first job",
+        );
     }
     server.signal(Signal::SIGTERM);
     assert_eq!(server.finish().await.code, Some(0));
@@ -96,13 +156,20 @@ async fn it_keeps_its_data_and_leaves_nothing_running() {
 
 #[tokio::test]
 async fn it_does_the_same_for_a_user_who_is_not_root() {
-    let other = Uid::effective().is_root().then(|| User::from_name("nobody").unwrap().unwrap());
+    let other = Uid::effective()
+        .is_root()
+        .then(|| User::from_name("nobody").unwrap().unwrap());
     keeps_data_and_leaves_nothing_running(Machine::new(other)).await;
 }
 
 #[tokio::test]
 async fn it_says_what_to_do_when_postgresql_is_missing() {
     let machine = Machine::new(None);
-    let finished = Process::run(machine.regatta(&["dev"]).env("REGATTA_POSTGRES_BIN", "/no/such/folder")).await;
+    let finished = Process::run(
+        machine
+            .regatta(&["dev"])
+            .env("REGATTA_POSTGRES_BIN", "/no/such/folder"),
+    )
+    .await;
     assert_holds(&finished.stderr, "scripts/quickstart");
 }

@@ -46,7 +46,11 @@ pub struct Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, status: None, retry_after: None }
+        Self {
+            error,
+            status: None,
+            retry_after: None,
+        }
     }
 }
 
@@ -59,7 +63,8 @@ impl Failure {
         match self.retry_after {
             // The jitter keeps clients that were turned away together from coming back together.
             Some(seconds) => {
-                let pause = Duration::from_secs(seconds.max(1).into()).mul_f64(1.0 + fastrand::f64() / 2.0);
+                let pause =
+                    Duration::from_secs(seconds.max(1).into()).mul_f64(1.0 + fastrand::f64() / 2.0);
                 (spent + pause <= BUSY_PATIENCE).then_some(pause)
             }
             None => (tries < TRIES).then(|| Duration::from_millis(100 << tries)),
@@ -69,17 +74,24 @@ impl Failure {
 
 fn describe(problem: &Problem) -> String {
     match problem.errors.as_slice() {
-        [] | [_] if problem.status == 401 => format!("{} (see `regatta login`)", printable(&problem.detail)),
+        [] | [_] if problem.status == 401 => {
+            format!("{} (see `regatta login`)", printable(&problem.detail))
+        }
         [] if problem.code == "not_found" => {
-            format!("{} (the `list` commands show what there is)", printable(&problem.detail))
+            format!(
+                "{} (the `list` commands show what there is)",
+                printable(&problem.detail)
+            )
         }
         [] if problem.code == "no_such_route" => {
             "the server does not know this request; upgrade it, or check REGATTA_URL".to_owned()
         }
         [] | [_] => printable(&problem.detail),
-        errors => errors.iter().fold("the request is not valid:".to_owned(), |text, error| {
-            format!("{text}\n  {}", printable(&error.to_string()))
-        }),
+        errors => errors
+            .iter()
+            .fold("the request is not valid:".to_owned(), |text, error| {
+                format!("{text}\n  {}", printable(&error.to_string()))
+            }),
     }
 }
 
@@ -91,12 +103,19 @@ pub struct Client {
 
 impl Client {
     pub fn new(url: &str, token: Option<String>) -> anyhow::Result<Self> {
-        let base = url.parse::<Url>().ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.with_context(|| format!("`{url}` is not a server's URL; write it like {DEFAULT_URL}"))?;
-        let mut http = reqwest::Client::builder().connect_timeout(Duration::from_secs(10)).read_timeout(SILENCE);
+        let base = url
+            .parse::<Url>()
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"));
+        let base = base.with_context(|| {
+            format!("`{url}` is not a server's URL; write it like {DEFAULT_URL}")
+        })?;
+        let mut http = reqwest::Client::builder()
+            .connect_timeout(Duration::from_secs(10))
+            .read_timeout(SILENCE);
         if let Some(file) = std::env::var_os("REGATTA_CA_FILE").filter(|file| !file.is_empty()) {
-            let pem =
-                std::fs::read(&file).with_context(|| format!("REGATTA_CA_FILE: cannot read {}", file.display()))?;
+            let pem = std::fs::read(&file)
+                .with_context(|| format!("REGATTA_CA_FILE: cannot read {}", file.display()))?;
             http = http.tls_certs_only(reqwest::Certificate::from_pem_bundle(&pem)?);
         } else if base.scheme() == "http" {
             // Loading the system's certificates takes time, and fails where there are none.
@@ -105,7 +124,11 @@ impl Client {
         if matches!(base.host_str(), Some("127.0.0.1" | "localhost" | "[::1]")) {
             http = http.no_proxy();
         }
-        Ok(Self { http: http.build()?, base, token })
+        Ok(Self {
+            http: http.build()?,
+            base,
+            token,
+        })
     }
 
     pub fn with_token(self, token: Option<String>) -> Self {
@@ -131,7 +154,8 @@ impl Client {
 
     /// Every POST carries an idempotency key, so that repeating it after a lost answer makes nothing twice.
     pub fn post(&self, path: &[&str]) -> RequestBuilder {
-        self.request(Method::POST, path).header("idempotency-key", uuid::Uuid::new_v4().to_string())
+        self.request(Method::POST, path)
+            .header("idempotency-key", uuid::Uuid::new_v4().to_string())
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T> {
@@ -148,8 +172,11 @@ impl Client {
         let (mut items, mut cursor) = (Vec::new(), None);
         while items.len() < most {
             let limit = (most - items.len()).min(1000);
-            let request =
-                self.request(Method::GET, path).query(query).query(&[("limit", limit)]).query(&[("cursor", cursor)]);
+            let request = self
+                .request(Method::GET, path)
+                .query(query)
+                .query(&[("limit", limit)])
+                .query(&[("cursor", cursor)]);
             let page: Page<T> = self.fetch(request).await?;
             items.extend(page.items);
             cursor = page.next_cursor;
@@ -162,22 +189,37 @@ impl Client {
 
     pub async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
         let bytes = self
-            .with_retries(request, async |response| response.bytes().await.map_err(|error| self.unreachable(error)))
+            .with_retries(request, async |response| {
+                response
+                    .bytes()
+                    .await
+                    .map_err(|error| self.unreachable(error))
+            })
             .await?;
-        serde_json::from_slice(&bytes)
-            .map_err(|error| Error::Unexpected(format!("{} did not answer as Regatta does: {error}", self.url())))
+        serde_json::from_slice(&bytes).map_err(|error| {
+            Error::Unexpected(format!(
+                "{} did not answer as Regatta does: {error}",
+                self.url()
+            ))
+        })
     }
 
     pub async fn send(&self, request: RequestBuilder) -> Result<Response> {
-        self.with_retries(request, async |response| Ok(response)).await
+        self.with_retries(request, async |response| Ok(response))
+            .await
     }
 
-    async fn with_retries<T>(&self, request: RequestBuilder, read: impl AsyncFn(Response) -> Result<T>) -> Result<T> {
+    async fn with_retries<T>(
+        &self,
+        request: RequestBuilder,
+        read: impl AsyncFn(Response) -> Result<T>,
+    ) -> Result<T> {
         let began = Instant::now();
         let mut tries = 0;
         loop {
-            let copy =
-                request.try_clone().ok_or_else(|| Error::Unexpected("the URL or the token is not valid".to_owned()))?;
+            let copy = request
+                .try_clone()
+                .ok_or_else(|| Error::Unexpected("the URL or the token is not valid".to_owned()))?;
             let failure = match self.send_once(copy).await {
                 Ok(response) => match read(response).await {
                     Ok(answer) => return Ok(answer),
@@ -193,29 +235,50 @@ impl Client {
         }
     }
 
-    pub async fn send_once(&self, request: RequestBuilder) -> std::result::Result<Response, Failure> {
-        let response = request.send().await.map_err(|error| self.unreachable(error))?;
+    pub async fn send_once(
+        &self,
+        request: RequestBuilder,
+    ) -> std::result::Result<Response, Failure> {
+        let response = request
+            .send()
+            .await
+            .map_err(|error| self.unreachable(error))?;
         let status = response.status();
         if status.is_success() {
             return Ok(response);
         }
         let headers = response.headers();
-        let retry_after = headers.get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
-        let is_problem = headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind == "application/problem+json");
+        let retry_after = headers
+            .get(header::RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse::<u32>().ok());
+        let is_problem = headers
+            .get(header::CONTENT_TYPE)
+            .is_some_and(|kind| kind == "application/problem+json");
         let problem = response.json::<Problem>().await.ok().filter(|_| is_problem);
         let is_passing = match status {
-            StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE | StatusCode::GATEWAY_TIMEOUT => true,
+            StatusCode::BAD_GATEWAY
+            | StatusCode::SERVICE_UNAVAILABLE
+            | StatusCode::GATEWAY_TIMEOUT => true,
             // A login that is locked out is told so at once.
-            StatusCode::TOO_MANY_REQUESTS => problem.as_ref().is_none_or(|problem| problem.code != "too_many_attempts"),
+            StatusCode::TOO_MANY_REQUESTS => problem
+                .as_ref()
+                .is_none_or(|problem| problem.code != "too_many_attempts"),
             _ => false,
         };
         let error = match problem {
             Some(problem) if is_passing => Error::Unreachable(describe(&problem)),
             Some(problem) => Error::Refused(problem),
             None if is_passing => Error::Unreachable(format!("{} answered {status}", self.url())),
-            None => Error::Unexpected(format!("{} answered {status}, and not as Regatta does", self.url())),
+            None => Error::Unexpected(format!(
+                "{} answered {status}, and not as Regatta does",
+                self.url()
+            )),
         };
-        Err(Failure { error, status: Some(status), retry_after })
+        Err(Failure {
+            error,
+            status: Some(status),
+            retry_after,
+        })
     }
 
     fn unreachable(&self, error: reqwest::Error) -> Error {
@@ -239,13 +302,19 @@ mod tests {
     use super::*;
 
     fn busy(retry_after: Option<u32>) -> Failure {
-        Failure { retry_after, ..Failure::from(Error::Unreachable("busy".to_owned())) }
+        Failure {
+            retry_after,
+            ..Failure::from(Error::Unreachable("busy".to_owned()))
+        }
     }
 
     #[test]
     fn a_busy_server_is_waited_for_as_long_as_it_asks_but_not_for_ever() {
         let pause = busy(Some(2)).pause(20, Duration::from_secs(40)).unwrap();
-        assert!((Duration::from_secs(2)..=Duration::from_secs(3)).contains(&pause), "{pause:?}");
+        assert!(
+            (Duration::from_secs(2)..=Duration::from_secs(3)).contains(&pause),
+            "{pause:?}"
+        );
         assert_eq!(busy(Some(2)).pause(1, BUSY_PATIENCE), None);
         assert_eq!(busy(Some(u32::MAX)).pause(1, Duration::ZERO), None);
     }
@@ -254,6 +323,9 @@ mod tests {
     fn other_passing_errors_get_a_few_tries_and_lasting_ones_none() {
         assert!(busy(None).pause(TRIES - 1, Duration::ZERO).is_some());
         assert_eq!(busy(None).pause(TRIES, Duration::ZERO), None);
-        assert_eq!(Failure::from(Error::Unexpected("no".to_owned())).pause(1, Duration::ZERO), None);
+        assert_eq!(
+            Failure::from(Error::Unexpected("no".to_owned())).pause(1, Duration::ZERO),
+            None
+        );
     }
 }

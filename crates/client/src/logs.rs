@@ -69,11 +69,17 @@ impl Client {
 
     /// A proxy's login page would otherwise read as an empty log.
     fn check_is_event_stream(&self, response: &Response) -> Result<()> {
-        let kind = response.headers().get(header::CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
+        let kind = response
+            .headers()
+            .get(header::CONTENT_TYPE)
+            .and_then(|kind| kind.to_str().ok());
         if kind.is_some_and(|kind| kind.starts_with(EVENT_STREAM)) {
             Ok(())
         } else {
-            Err(Error::Unexpected(format!("{} did not answer with a log, as Regatta does", self.url())))
+            Err(Error::Unexpected(format!(
+                "{} did not answer with a log, as Regatta does",
+                self.url()
+            )))
         }
     }
 }

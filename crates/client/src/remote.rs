@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use async_trait::async_trait;
 use bytes::Bytes;
 use regatta_model::protocol::{
-    Ack, Claim, ControlPlane, ExecutorTerm, Fence, LeaseRequest, LeaseResponse, LogBatch, MESSAGE_BYTES, ProtocolError,
-    Report,
+    Ack, Claim, ControlPlane, ExecutorTerm, Fence, LeaseRequest, LeaseResponse, LogBatch,
+    MESSAGE_BYTES, ProtocolError, Report,
 };
 use reqwest::{Method, Response, StatusCode, header};
 use serde::Serialize;
@@ -30,16 +30,29 @@ pub struct Remote {
 
 impl Remote {
     pub fn new(client: Client) -> Self {
-        Self { client, request_bytes: AtomicUsize::new(REQUEST_BYTES) }
+        Self {
+            client,
+            request_bytes: AtomicUsize::new(REQUEST_BYTES),
+        }
     }
 
-    async fn call<T: DeserializeOwned>(&self, route: &str, message: &impl Serialize) -> Result<T, ProtocolError> {
-        let body = serde_json::to_vec(message).map_err(|error| ProtocolError::Rejected(error.to_string()))?;
+    async fn call<T: DeserializeOwned>(
+        &self,
+        route: &str,
+        message: &impl Serialize,
+    ) -> Result<T, ProtocolError> {
+        let body = serde_json::to_vec(message)
+            .map_err(|error| ProtocolError::Rejected(error.to_string()))?;
         if body.len() > MESSAGE_BYTES {
-            return Err(ProtocolError::Rejected(format!("it is larger than {} MiB", MESSAGE_BYTES >> 20)));
+            return Err(ProtocolError::Rejected(format!(
+                "it is larger than {} MiB",
+                MESSAGE_BYTES >> 20
+            )));
         }
         let response = self.deliver(route, body.into()).await.map_err(classify)?;
-        response.json().await.map_err(|error| ProtocolError::Unavailable(format!("{:#}", anyhow::Error::from(error))))
+        response.json().await.map_err(|error| {
+            ProtocolError::Unavailable(format!("{:#}", anyhow::Error::from(error)))
+        })
     }
 
     async fn deliver(&self, route: &str, body: Bytes) -> Result<Response, Failure> {
@@ -56,39 +69,68 @@ impl Remote {
                     self.request_bytes.fetch_min(size / 2, Ordering::Relaxed);
                 }
                 // An older server takes messages only whole.
-                Some(StatusCode::NOT_FOUND) if is_split => return self.post(&["executor", route], body).await,
+                Some(StatusCode::NOT_FOUND) if is_split => {
+                    return self.post(&["executor", route], body).await;
+                }
                 _ => return sent,
             }
         }
     }
 
-    async fn post_in_parts(&self, route: &str, mut rest: Bytes, size: usize) -> Result<Response, Failure> {
+    async fn post_in_parts(
+        &self,
+        route: &str,
+        mut rest: Bytes,
+        size: usize,
+    ) -> Result<Response, Failure> {
         let message = Uuid::new_v4().to_string();
         let mut count = 0;
         while !rest.is_empty() {
             let most = if count == 0 { FIRST_PART_BYTES } else { size };
             let part = rest.split_to(most.min(rest.len()));
-            self.post(&["executor", "part", &message, &count.to_string()], part).await?;
+            self.post(&["executor", "part", &message, &count.to_string()], part)
+                .await?;
             count += 1;
         }
-        self.post(&["executor", route, &message, &count.to_string()], Bytes::new()).await
+        self.post(
+            &["executor", route, &message, &count.to_string()],
+            Bytes::new(),
+        )
+        .await
     }
 
     async fn post(&self, path: &[&str], body: Bytes) -> Result<Response, Failure> {
-        let kind = if path.contains(&"part") { "application/octet-stream" } else { "application/json" };
-        let request = self.client.request(Method::POST, path).header(header::CONTENT_TYPE, kind);
+        let kind = if path.contains(&"part") {
+            "application/octet-stream"
+        } else {
+            "application/json"
+        };
+        let request = self
+            .client
+            .request(Method::POST, path)
+            .header(header::CONTENT_TYPE, kind);
         // Some proxies refuse a POST without a length, which an empty body would not get.
-        self.client.send_once(request.header(header::CONTENT_LENGTH, body.len()).body(body)).await
+        self.client
+            .send_once(
+                request
+                    .header(header::CONTENT_LENGTH, body.len())
+                    .body(body),
+            )
+            .await
     }
 }
 
 /// Only the statuses that are about the message count as rejections. A proxy gives others, such as 404, while it has no
 /// server to pass requests to.
 fn classify(failure: Failure) -> ProtocolError {
-    let is_rejection = failure.status.is_some_and(|status| [400, 403, 413, 415, 422].contains(&status.as_u16()));
+    let is_rejection = failure
+        .status
+        .is_some_and(|status| [400, 403, 413, 415, 422].contains(&status.as_u16()));
     match failure.error {
         Error::Refused(problem) if problem.code == "fenced" => ProtocolError::Fenced,
-        Error::Refused(problem) if ["unauthenticated", "executor_refused"].contains(&problem.code.as_str()) => {
+        Error::Refused(problem)
+            if ["unauthenticated", "executor_refused"].contains(&problem.code.as_str()) =>
+        {
             ProtocolError::Refused(problem.detail)
         }
         other if is_rejection => ProtocolError::Rejected(other.to_string()),
@@ -106,7 +148,11 @@ impl ControlPlane for Remote {
         self.call("resign", &fence).await
     }
 
-    async fn lease(&self, fence: Fence, request: &LeaseRequest) -> Result<LeaseResponse, ProtocolError> {
+    async fn lease(
+        &self,
+        fence: Fence,
+        request: &LeaseRequest,
+    ) -> Result<LeaseResponse, ProtocolError> {
         self.call("lease", &(fence, request)).await
     }
 

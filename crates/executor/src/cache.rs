@@ -47,16 +47,30 @@ impl Objects {
 
     /// Owners first.
     pub fn present(&self) -> Vec<ObjectRef> {
-        let workloads = self.workloads().filter(|workload| !workload.removed).map(|workload| workload.object.clone());
-        workloads.chain(self.pods().filter(|pod| !pod.removed).map(|pod| pod_ref(&pod.task))).collect()
+        let workloads = self
+            .workloads()
+            .filter(|workload| !workload.removed)
+            .map(|workload| workload.object.clone());
+        workloads
+            .chain(
+                self.pods()
+                    .filter(|pod| !pod.removed)
+                    .map(|pod| pod_ref(&pod.task)),
+            )
+            .collect()
     }
 
     /// When the last pod ended and whether all succeeded, if every pod has ended and nothing is being removed.
     pub fn finished(&self) -> Option<(DateTime, bool)> {
-        let is_whole = !self.workloads.is_empty() && self.workloads().all(|view| !view.removed && !view.deleting);
+        let is_whole = !self.workloads.is_empty()
+            && self.workloads().all(|view| !view.removed && !view.deleting);
         let containers = self.pods().flat_map(|pod| &pod.task.containers);
-        let last = containers.filter_map(|container| container.finished_at).max();
-        let has_succeeded = self.pods().all(|pod| pod.task.state == TaskState::Succeeded);
+        let last = containers
+            .filter_map(|container| container.finished_at)
+            .max();
+        let has_succeeded = self
+            .pods()
+            .all(|pod| pod.task.state == TaskState::Succeeded);
         last.filter(|_| is_whole && self.pods().all(|pod| pod.has_exited() && !pod.removed))
             .map(|time| (time, has_succeeded))
     }
@@ -126,14 +140,28 @@ impl Cache {
 
     /// Takes in an object, unless a newer version is known.
     pub fn put(&self, kind: Kind, object: &Value) {
-        let Some(run) = metadata::run_of(object) else { return };
-        let (uid, version) = (uid_of(object), object.at("/metadata/resourceVersion").text().parse().ok());
+        let Some(run) = metadata::run_of(object) else {
+            return;
+        };
+        let (uid, version) = (
+            uid_of(object),
+            object.at("/metadata/resourceVersion").text().parse().ok(),
+        );
         let mut entries = self.entries();
-        let entry = entries.entry(run.clone()).or_insert_with(|| Entry::new(object.at("/metadata/namespace").text()));
-        if version.is_some_and(|version| entry.versions.get(uid).is_some_and(|known| *known >= version)) {
+        let entry = entries
+            .entry(run.clone())
+            .or_insert_with(|| Entry::new(object.at("/metadata/namespace").text()));
+        if version.is_some_and(|version| {
+            entry
+                .versions
+                .get(uid)
+                .is_some_and(|known| *known >= version)
+        }) {
             return;
         }
-        entry.versions.extend(version.map(|version| (uid.to_owned(), version)));
+        entry
+            .versions
+            .extend(version.map(|version| (uid.to_owned(), version)));
         if kind == POD {
             let mut view = PodView::of(object, &run);
             if let Some(earlier) = entry.objects.pods.get(uid) {
@@ -144,9 +172,15 @@ impl Cache {
             let view = WorkloadView {
                 object: reference(kind, object.at("/metadata/name").text(), uid),
                 status: runtime.status(object),
-                is_noticed: object["status"].as_object().is_some_and(|status| !status.is_empty()),
+                is_noticed: object["status"]
+                    .as_object()
+                    .is_some_and(|status| !status.is_empty()),
                 deleting: !object.at("/metadata/deletionTimestamp").is_null(),
-                removed: entry.objects.workloads.get(uid).is_some_and(|earlier| earlier.removed),
+                removed: entry
+                    .objects
+                    .workloads
+                    .get(uid)
+                    .is_some_and(|earlier| earlier.removed),
                 stamp: metadata::stamp_of(object),
             };
             entry.objects.workloads.insert(uid.to_owned(), view.into());
@@ -164,9 +198,21 @@ impl Cache {
 
     pub fn mark_removed(&self, run: &RunId, uid: &str) {
         let mut entries = self.entries();
-        let Some(entry) = entries.get_mut(run) else { return };
-        entry.objects.pods.get_mut(uid).into_iter().for_each(|pod| Arc::make_mut(pod).mark_removed());
-        entry.objects.workloads.get_mut(uid).into_iter().for_each(|workload| Arc::make_mut(workload).removed = true);
+        let Some(entry) = entries.get_mut(run) else {
+            return;
+        };
+        entry
+            .objects
+            .pods
+            .get_mut(uid)
+            .into_iter()
+            .for_each(|pod| Arc::make_mut(pod).mark_removed());
+        entry
+            .objects
+            .workloads
+            .get_mut(uid)
+            .into_iter()
+            .for_each(|workload| Arc::make_mut(workload).removed = true);
         entry.wake();
         if entry.driver.is_none() && entry.objects.present().is_empty() {
             entries.remove(run);
@@ -175,10 +221,16 @@ impl Cache {
 
     /// Has drivers read their objects directly: those with one that a full list lacks, or with no list, all.
     pub fn doubt(&self, namespace: &str, kind: Kind, listed: Option<&HashSet<String>>) {
-        for entry in self.entries().values_mut().filter(|entry| entry.namespace == namespace) {
-            let is_unlisted =
-                |object: &ObjectRef| object.kind == kind.name && listed.is_none_or(|uids| !uids.contains(&object.uid));
-            if (listed.is_none() && kind == POD) || entry.objects.present().iter().any(is_unlisted) {
+        for entry in self
+            .entries()
+            .values_mut()
+            .filter(|entry| entry.namespace == namespace)
+        {
+            let is_unlisted = |object: &ObjectRef| {
+                object.kind == kind.name && listed.is_none_or(|uids| !uids.contains(&object.uid))
+            };
+            if (listed.is_none() && kind == POD) || entry.objects.present().iter().any(is_unlisted)
+            {
                 entry.in_doubt = true;
                 entry.wake();
             }
@@ -189,14 +241,22 @@ impl Cache {
     pub fn strays(&self) -> HashMap<RunId, Stray> {
         let is_stray = |entry: &Entry| {
             let has_owner = entry.objects.workloads().any(|workload| !workload.removed);
-            entry.driver.is_none() && entry.since.elapsed() >= if has_owner { STRAY_AGE } else { COLLECTOR_TIME }
+            entry.driver.is_none()
+                && entry.since.elapsed() >= if has_owner { STRAY_AGE } else { COLLECTOR_TIME }
         };
-        let stray = |Entry { namespace, objects, .. }: &Entry| Stray {
+        let stray = |Entry {
+                         namespace, objects, ..
+                     }: &Entry| Stray {
             namespace: namespace.clone(),
             objects: objects
                 .present()
                 .into_iter()
-                .map(|object| (objects.pods.get(&object.uid).and_then(|pod| pod.gone_by), object))
+                .map(|object| {
+                    (
+                        objects.pods.get(&object.uid).and_then(|pod| pod.gone_by),
+                        object,
+                    )
+                })
                 .map(|(time, object)| (object, time))
                 .collect(),
             finished: objects.finished(),
@@ -214,8 +274,15 @@ impl Cache {
 
     pub fn subscribe(self: &Arc<Self>, run: &RunId, namespace: &str) -> Subscription {
         let changed = Arc::new(Notify::new());
-        self.entries().entry(run.clone()).or_insert_with(|| Entry::new(namespace)).driver = Some(changed.clone());
-        Subscription { cache: self.clone(), run: run.clone(), changed }
+        self.entries()
+            .entry(run.clone())
+            .or_insert_with(|| Entry::new(namespace))
+            .driver = Some(changed.clone());
+        Subscription {
+            cache: self.clone(),
+            run: run.clone(),
+            changed,
+        }
     }
 }
 
@@ -232,18 +299,29 @@ impl Subscription {
     }
 
     pub fn objects(&self) -> Objects {
-        self.cache.entries().get(&self.run).map(|entry| entry.objects.clone()).unwrap_or_default()
+        self.cache
+            .entries()
+            .get(&self.run)
+            .map(|entry| entry.objects.clone())
+            .unwrap_or_default()
     }
 
     pub fn take_doubt(&self) -> bool {
-        self.cache.entries().get_mut(&self.run).is_some_and(|entry| std::mem::take(&mut entry.in_doubt))
+        self.cache
+            .entries()
+            .get_mut(&self.run)
+            .is_some_and(|entry| std::mem::take(&mut entry.in_doubt))
     }
 
     /// Adds the tasks of earlier reports whose pods a direct read has not found.
     pub fn remember(&self, tasks: &[Task]) {
         if let Some(entry) = self.cache.entries().get_mut(&self.run) {
             for task in tasks {
-                entry.objects.pods.entry(task.uid.clone()).or_insert_with(|| PodView::remembered(task.clone()).into());
+                entry
+                    .objects
+                    .pods
+                    .entry(task.uid.clone())
+                    .or_insert_with(|| PodView::remembered(task.clone()).into());
             }
         }
     }
@@ -253,7 +331,10 @@ impl Drop for Subscription {
     /// What is left passes to the sweeper.
     fn drop(&mut self) {
         let mut entries = self.cache.entries();
-        match entries.get_mut(&self.run).filter(|entry| !entry.objects.present().is_empty()) {
+        match entries
+            .get_mut(&self.run)
+            .filter(|entry| !entry.objects.present().is_empty())
+        {
             Some(entry) => (entry.driver, entry.since) = (None, Instant::now()),
             None => drop(entries.remove(&self.run)),
         }

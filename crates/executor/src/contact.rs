@@ -56,12 +56,18 @@ impl Contact {
 
     /// Has the next claims report a failure. `try_took` is how long it may take to see the failure again.
     pub fn complain(&self, sentence: String, try_took: Duration) {
-        self.complaint.send_replace(Some(Complaint { sentence, until: Instant::now() + try_took + COMPLAINT_LASTS }));
+        self.complaint.send_replace(Some(Complaint {
+            sentence,
+            until: Instant::now() + try_took + COMPLAINT_LASTS,
+        }));
     }
 
     pub fn complaint(&self) -> Option<String> {
         let latest = self.complaint.borrow();
-        latest.as_ref().filter(|latest| latest.until > Instant::now()).map(|latest| latest.sentence.clone())
+        latest
+            .as_ref()
+            .filter(|latest| latest.until > Instant::now())
+            .map(|latest| latest.sentence.clone())
     }
 }
 

@@ -104,9 +104,15 @@ impl Executor {
         let mut period = CLAIM_PERIOD / 16;
         loop {
             let now = self.backend.probe().await;
-            period = if now.trouble.is_some() { (period * 2).min(CLAIM_PERIOD) } else { PROBE_PERIOD };
+            period = if now.trouble.is_some() {
+                (period * 2).min(CLAIM_PERIOD)
+            } else {
+                PROBE_PERIOD
+            };
             if *info.borrow() != now {
-                now.trouble.iter().for_each(|trouble| tracing::warn!(trouble, "a cluster cannot be used"));
+                now.trouble
+                    .iter()
+                    .for_each(|trouble| tracing::warn!(trouble, "a cluster cannot be used"));
                 info.send_replace(now);
             }
             tokio::time::sleep(period).await;
@@ -124,12 +130,20 @@ impl Executor {
         loop {
             let cluster = info.borrow_and_update().clone();
             let synced = self.backend.sync_ages();
-            let claim = Claim { version: VERSION, executor, cluster, synced, trouble: contact.complaint() };
+            let claim = Claim {
+                version: VERSION,
+                executor,
+                cluster,
+                synced,
+                trouble: contact.complaint(),
+            };
             let mut period = CLAIM_PERIOD;
             match retry::within(CLAIM_DEADLINE, self.control.claim(&claim)).await {
                 Ok(granted) => {
                     contact.note_answer(tokio::time::Instant::now());
-                    period = granted.as_ref().map_or(period, |granted| granted.valid_for / 4);
+                    period = granted
+                        .as_ref()
+                        .map_or(period, |granted| granted.valid_for / 4);
                     term.send_replace(granted);
                 }
                 Err(refusal @ ProtocolError::Refused(_)) => return refusal,
@@ -149,13 +163,26 @@ impl Executor {
         contact: &Arc<Contact>,
     ) {
         loop {
-            let Ok(Some(held)) = term.wait_for(Option::is_some).await.map(|held| held.clone()) else { return };
-            tracing::info!(cluster = held.cluster, fence = held.fence.0, "this executor now serves the cluster");
+            let Ok(Some(held)) = term
+                .wait_for(Option::is_some)
+                .await
+                .map(|held| held.clone())
+            else {
+                return;
+            };
+            tracing::info!(
+                cluster = held.cluster,
+                fence = held.fence.0,
+                "this executor now serves the cluster"
+            );
             tokio::select! {
                 () = term::serve(self, &held, term.clone(), info.clone(), contact.clone()) => {}
                 _ = term.wait_for(|now| now.as_ref().is_none_or(|now| now.fence != held.fence)) => {}
             }
-            tracing::warn!(cluster = held.cluster, "this executor no longer holds the cluster");
+            tracing::warn!(
+                cluster = held.cluster,
+                "this executor no longer holds the cluster"
+            );
         }
     }
 }

@@ -32,9 +32,22 @@ pub struct Outbox(mpsc::UnboundedReceiver<Waiting>);
 
 impl Reporter {
     /// Nothing is sent until the outbox is given to [`Self::deliver`].
-    pub fn new(control: Arc<dyn ControlPlane>, contact: Arc<Contact>, fence: Fence) -> (Self, Outbox) {
+    pub fn new(
+        control: Arc<dyn ControlPlane>,
+        contact: Arc<Contact>,
+        fence: Fence,
+    ) -> (Self, Outbox) {
         let (outbox, receiver) = mpsc::unbounded_channel();
-        (Self { control, contact, fence, outbox, repeats: Semaphore::new(PARALLEL_REPEATS) }, Outbox(receiver))
+        (
+            Self {
+                control,
+                contact,
+                fence,
+                outbox,
+                repeats: Semaphore::new(PARALLEL_REPEATS),
+            },
+            Outbox(receiver),
+        )
     }
 
     /// Waits until the server has recorded the report. A run can neither start nor end without that, but other news is
@@ -71,8 +84,15 @@ impl Reporter {
     }
 
     async fn send_alone(&self, report: &Report) -> Result<Ack, ProtocolError> {
-        match self.control.report(self.fence, std::slice::from_ref(report)).await?.pop() {
-            Some(Ack::TryAgain) | None => Err(ProtocolError::Unavailable("it could not record a report".to_owned())),
+        match self
+            .control
+            .report(self.fence, std::slice::from_ref(report))
+            .await?
+            .pop()
+        {
+            Some(Ack::TryAgain) | None => Err(ProtocolError::Unavailable(
+                "it could not record a report".to_owned(),
+            )),
             Some(ack) => Ok(ack),
         }
     }
@@ -87,7 +107,8 @@ impl Reporter {
             for reply in replies {
                 let _ = reply.send(acks.next().unwrap_or(Ack::TryAgain));
             }
-            next = next.max(Instant::now() - SAVED_REST) + (PER_REPORT * reports.len() as u32).min(LONGEST_REST);
+            next = next.max(Instant::now() - SAVED_REST)
+                + (PER_REPORT * reports.len() as u32).min(LONGEST_REST);
             next = next.min(Instant::now() + LONGEST_REST);
             if next > Instant::now() && outbox.len() < BATCH / 2 {
                 tokio::time::sleep_until(next).await;
@@ -112,9 +133,9 @@ impl Reporter {
 #[cfg(test)]
 mod tests {
     use async_trait::async_trait;
-    use regatta_model::reason::{Reason, ReasonCode};
     use regatta_model::job::run::RunId;
     use regatta_model::protocol::{Claim, ExecutorTerm, LeaseRequest, LeaseResponse, LogBatch};
+    use regatta_model::reason::{Reason, ReasonCode};
 
     use super::*;
 
@@ -149,7 +170,10 @@ mod tests {
 
     fn waiting(job: &str) -> Report {
         Report {
-            run: RunId { job: job.to_owned(), attempt: 1 },
+            run: RunId {
+                job: job.to_owned(),
+                attempt: 1,
+            },
             objects: Vec::new(),
             endpoints: Vec::new(),
             completion: None,
@@ -170,11 +194,19 @@ mod tests {
 
     #[tokio::test]
     async fn a_report_that_fails_its_batch_is_singled_out_and_complained_of() {
-        for error in [ProtocolError::Rejected("no".to_owned()), ProtocolError::Unavailable("no".to_owned())] {
+        for error in [
+            ProtocolError::Rejected("no".to_owned()),
+            ProtocolError::Unavailable("no".to_owned()),
+        ] {
             let contact = Arc::new(Contact::default());
-            let (reporter, outbox) = Reporter::new(Arc::new(Choosy(error)), contact.clone(), Fence(1));
-            let sending = futures::future::join(reporter.send(waiting("bad")), reporter.send(waiting("good")));
-            let background = futures::future::join(reporter.deliver(outbox), answer_claims(&contact));
+            let (reporter, outbox) =
+                Reporter::new(Arc::new(Choosy(error)), contact.clone(), Fence(1));
+            let sending = futures::future::join(
+                reporter.send(waiting("bad")),
+                reporter.send(waiting("good")),
+            );
+            let background =
+                futures::future::join(reporter.deliver(outbox), answer_claims(&contact));
             let acks = tokio::select! {
                 acks = sending => acks,
                 _ = background => panic!("delivery has ended"),

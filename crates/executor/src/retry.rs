@@ -37,11 +37,19 @@ pub struct Calls {
 
 impl Calls {
     pub fn new(contact: Arc<Contact>, what: &'static str) -> Self {
-        Self { contact, what, backoff: Backoff::default(), failing_since: None }
+        Self {
+            contact,
+            what,
+            backoff: Backoff::default(),
+            failing_since: None,
+        }
     }
 
     /// Makes one call. Once such calls keep failing, the cluster shows as unhealthy.
-    pub async fn make<T>(&mut self, call: impl Future<Output = Result<T, ProtocolError>>) -> Result<T, ProtocolError> {
+    pub async fn make<T>(
+        &mut self,
+        call: impl Future<Output = Result<T, ProtocolError>>,
+    ) -> Result<T, ProtocolError> {
         let began = Instant::now();
         let began_at_answered_time = self.contact.answered_time();
         let answer = within(CALL_DEADLINE, call).await;
@@ -54,7 +62,10 @@ impl Calls {
                 tracing::warn!(%error, "could not send {} to the server", self.what);
                 self.failing_since.get_or_insert(began_at_answered_time);
                 if self.keep_failing() {
-                    self.contact.complain(format!("its executor's {} fail: {error}", self.what), began.elapsed());
+                    self.contact.complain(
+                        format!("its executor's {} fail: {error}", self.what),
+                        began.elapsed(),
+                    );
                 }
             }
         }
@@ -63,7 +74,8 @@ impl Calls {
 
     /// Whether they have failed for so long while the server was there that the fault must be their own.
     pub fn keep_failing(&self) -> bool {
-        self.failing_since.is_some_and(|since| self.contact.answered_time() - since >= PATIENCE)
+        self.failing_since
+            .is_some_and(|since| self.contact.answered_time() - since >= PATIENCE)
     }
 
     pub async fn pause(&mut self) {
@@ -90,7 +102,10 @@ impl Refusals {
 
     /// The cluster's latest words, once it has been refusing for this long.
     pub fn outlasting(&self, grace: Duration) -> Option<String> {
-        self.0.as_ref().filter(|(since, _)| since.elapsed() >= grace).map(|(_, why)| why.clone())
+        self.0
+            .as_ref()
+            .filter(|(since, _)| since.elapsed() >= grace)
+            .map(|(_, why)| why.clone())
     }
 }
 

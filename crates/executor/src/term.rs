@@ -107,8 +107,14 @@ pub async fn serve(
     };
     let leasing = async {
         loop {
-            let namespaces = renewals.borrow().as_ref().map(|term| term.namespaces.clone()).unwrap_or_default();
-            namespaces.iter().for_each(|namespace| work.watch(namespace));
+            let namespaces = renewals
+                .borrow()
+                .as_ref()
+                .map(|term| term.namespaces.clone())
+                .unwrap_or_default();
+            namespaces
+                .iter()
+                .for_each(|namespace| work.watch(namespace));
             work.pass().await;
         }
     };
@@ -120,11 +126,24 @@ pub async fn serve(
 /// If the request keeps being rejected, it is also tried with the nodes unknown, so that runs still start and stop.
 async fn exchange(shared: &Shared, calls: &mut Calls, request: &LeaseRequest) -> LeaseResponse {
     loop {
-        match calls.make(shared.control.lease(shared.fence, request)).await {
+        match calls
+            .make(shared.control.lease(shared.fence, request))
+            .await
+        {
             Ok(response) => return response,
-            Err(ProtocolError::Rejected(_)) if request.inventory.is_some() && calls.keep_failing() => {
-                let without_nodes = LeaseRequest { inventory: Some(Inventory::default()), ..request.clone() };
-                if let Ok(response) = within(CALL_DEADLINE, shared.control.lease(shared.fence, &without_nodes)).await {
+            Err(ProtocolError::Rejected(_))
+                if request.inventory.is_some() && calls.keep_failing() =>
+            {
+                let without_nodes = LeaseRequest {
+                    inventory: Some(Inventory::default()),
+                    ..request.clone()
+                };
+                if let Ok(response) = within(
+                    CALL_DEADLINE,
+                    shared.control.lease(shared.fence, &without_nodes),
+                )
+                .await
+                {
                     return response;
                 }
             }
@@ -142,11 +161,19 @@ impl Work {
         let found = self.sweeper.unexplained(&shared.cache);
         let is_quiet = inventory.is_none() && found.is_empty();
         let mut request = LeaseRequest {
-            held: self.drivers.iter().map(|(run, (orders, _))| (run.clone(), orders.borrow().revision)).collect(),
+            held: self
+                .drivers
+                .iter()
+                .map(|(run, (orders, _))| (run.clone(), orders.borrow().revision))
+                .collect(),
             found,
             inventory,
             settings_revision: shared.settings.borrow().0,
-            max_leases: if backlog > BACKLOG / 2 { 0 } else { BACKLOG - backlog },
+            max_leases: if backlog > BACKLOG / 2 {
+                0
+            } else {
+                BACKLOG - backlog
+            },
             wait: match self.inventory {
                 None => SHORT_WAIT,
                 Some(_) if is_quiet => LEASE_WAIT + WAIT_PER_RUN * self.drivers.len() as u32,
@@ -156,7 +183,8 @@ impl Work {
         let sent_inventory = self.inventory;
         let nodes_change = async {
             tokio::time::sleep(2 * LEASE_WAIT).await;
-            while sent_inventory.is_none_or(|(_, sent)| sent == shared.backend.inventory_revision()) {
+            while sent_inventory.is_none_or(|(_, sent)| sent == shared.backend.inventory_revision())
+            {
                 tokio::time::sleep(LEASE_WAIT).await;
             }
         };
@@ -185,7 +213,10 @@ impl Work {
         if let Some((revision, settings)) = response.settings {
             shared.settings.send_replace((revision, Arc::new(settings)));
         }
-        response.leases.into_iter().for_each(|lease| self.take(lease));
+        response
+            .leases
+            .into_iter()
+            .for_each(|lease| self.take(lease));
         for stop in response.stops {
             if let Some((orders, _)) = self.drivers.get(&stop.run) {
                 orders.send_modify(|orders| {
@@ -194,8 +225,12 @@ impl Work {
                 });
             }
         }
-        self.leaving
-            .extend(response.ended.iter().filter_map(|run| Some((Instant::now(), self.drivers.remove(run)?.1))));
+        self.leaving.extend(
+            response
+                .ended
+                .iter()
+                .filter_map(|run| Some((Instant::now(), self.drivers.remove(run)?.1))),
+        );
         self.sweeper.sweep(&shared, response.ended, &mut self.tasks);
     }
 
@@ -206,12 +241,17 @@ impl Work {
             }
         }
         self.drivers.retain(|_, (_, task)| !task.is_finished());
-        self.leaving.extract_if(.., |(since, _)| since.elapsed() >= LAST_WORDS).for_each(|(_, task)| task.abort());
+        self.leaving
+            .extract_if(.., |(since, _)| since.elapsed() >= LAST_WORDS)
+            .for_each(|(_, task)| task.abort());
     }
 
     fn changed_inventory(&mut self) -> Option<Inventory> {
         let revision = self.shared.backend.inventory_revision();
-        if self.inventory.is_some_and(|(sent, known)| known == revision || sent.elapsed() < LEASE_WAIT / 2) {
+        if self
+            .inventory
+            .is_some_and(|(sent, known)| known == revision || sent.elapsed() < LEASE_WAIT / 2)
+        {
             return None;
         }
         let inventory = self.shared.backend.inventory(&self.shared.installation)?;
@@ -229,7 +269,9 @@ impl Work {
         let (updates, orders) = watch::channel(Orders::of(&lease));
         let start_permit = self.shared.submitter.enlist(&lease.spec);
         let driver = run::drive_guarded(self.shared.clone(), Box::new(lease), orders, start_permit);
-        let task = self.tasks.spawn(driver.instrument(tracing::info_span!("run", id = %run)));
+        let task = self
+            .tasks
+            .spawn(driver.instrument(tracing::info_span!("run", id = %run)));
         self.drivers.insert(run, (updates, task));
     }
 
@@ -237,7 +279,12 @@ impl Work {
         if self.watched.insert(namespace.to_owned()) {
             let (shared, namespace) = (self.shared.clone(), namespace.to_owned());
             let selector = metadata::selector(&shared.installation, &shared.cluster);
-            self.tasks.spawn(async move { shared.backend.watch(&namespace, &selector, shared.cache.clone()).await });
+            self.tasks.spawn(async move {
+                shared
+                    .backend
+                    .watch(&namespace, &selector, shared.cache.clone())
+                    .await
+            });
         }
     }
 }

@@ -7,5 +7,9 @@ const SECOND: Duration = Duration::from_secs(1);
 /// Lengthens a long wait so that it ends on a whole second.
 pub fn in_step(wait: Duration) -> Duration {
     let end = UNIX_EPOCH.elapsed().unwrap_or_default() + wait;
-    if wait < 2 * SECOND { wait } else { wait + SECOND - Duration::from_nanos(end.subsec_nanos().into()) }
+    if wait < 2 * SECOND {
+        wait
+    } else {
+        wait + SECOND - Duration::from_nanos(end.subsec_nanos().into())
+    }
 }

@@ -22,12 +22,19 @@ pub struct HealthCheck {
 
 impl Health {
     pub fn of(checks: Vec<HealthCheck>) -> Self {
-        Self { healthy: checks.iter().all(|check| check.healthy), checks }
+        Self {
+            healthy: checks.iter().all(|check| check.healthy),
+            checks,
+        }
     }
 }
 
 impl HealthCheck {
     pub fn new(name: impl Into<String>, trouble: Option<String>) -> Self {
-        Self { name: name.into(), healthy: trouble.is_none(), trouble }
+        Self {
+            name: name.into(),
+            healthy: trouble.is_none(),
+            trouble,
+        }
     }
 }

@@ -35,10 +35,20 @@ impl Paging {
     pub fn window<K: std::str::FromStr>(&self) -> Result<Window<K>, ValidationErrors> {
         let limit = self.limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MAX_LIMIT).contains(&limit) {
-            return Err(ValidationErrors::of("limit", format!("must be from 1 to {MAX_LIMIT}")));
+            return Err(ValidationErrors::of(
+                "limit",
+                format!("must be from 1 to {MAX_LIMIT}"),
+            ));
         }
-        let after = self.cursor.as_deref().map(|cursor| decode_cursor("cursor", cursor)).transpose()?;
-        Ok(Window { after, limit: limit as usize })
+        let after = self
+            .cursor
+            .as_deref()
+            .map(|cursor| decode_cursor("cursor", cursor))
+            .transpose()?;
+        Ok(Window {
+            after,
+            limit: limit as usize,
+        })
     }
 }
 
@@ -51,14 +61,20 @@ impl<K: ToString> Window<K> {
     pub fn page<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
         let more = items.len() > self.limit;
         items.truncate(self.limit);
-        let next_cursor = items.last().filter(|_| more).map(|last| encode_cursor(key(last)));
+        let next_cursor = items
+            .last()
+            .filter(|_| more)
+            .map(|last| encode_cursor(key(last)));
         Page { items, next_cursor }
     }
 }
 
 impl<T> Page<T> {
     pub fn map<U>(self, convert: impl FnMut(T) -> U) -> Page<U> {
-        Page { items: self.items.into_iter().map(convert).collect(), next_cursor: self.next_cursor }
+        Page {
+            items: self.items.into_iter().map(convert).collect(),
+            next_cursor: self.next_cursor,
+        }
     }
 }
 
@@ -67,9 +83,21 @@ pub fn encode_cursor(key: impl ToString) -> String {
     format!("c{}", hex::encode(key.to_string()))
 }
 
-pub fn decode_cursor<K: std::str::FromStr>(field: &str, cursor: &str) -> Result<K, ValidationErrors> {
-    let bytes = cursor.strip_prefix('c').and_then(|digits| hex::decode(digits).ok());
-    let text = bytes.and_then(|bytes| String::from_utf8(bytes).ok()).filter(|text| !text.contains('\0'));
+pub fn decode_cursor<K: std::str::FromStr>(
+    field: &str,
+    cursor: &str,
+) -> Result<K, ValidationErrors> {
+    let bytes = cursor
+        .strip_prefix('c')
+        .and_then(|digits| hex::decode(digits).ok());
+    let text = bytes
+        .and_then(|bytes| String::from_utf8(bytes).ok())
+        .filter(|text| !text.contains('\0'));
     let key = text.and_then(|text| text.parse().ok());
-    key.ok_or_else(|| ValidationErrors::of(field, "is not a cursor from this route; start again without it"))
+    key.ok_or_else(|| {
+        ValidationErrors::of(
+            field,
+            "is not a cursor from this route; start again without it",
+        )
+    })
 }

@@ -29,7 +29,11 @@ pub struct FieldError {
 
 impl fmt::Display for FieldError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.field.is_empty() { f.write_str(&self.message) } else { write!(f, "{}: {}", self.field, self.message) }
+        if self.field.is_empty() {
+            f.write_str(&self.message)
+        } else {
+            write!(f, "{}: {}", self.field, self.message)
+        }
     }
 }
 
@@ -54,7 +58,10 @@ impl ValidationErrors {
         if self.is_full() {
             return;
         }
-        let fault = FieldError { field: crate::text::shorten(&field.into(), LONGEST_FIELD), message: message.into() };
+        let fault = FieldError {
+            field: crate::text::shorten(&field.into(), LONGEST_FIELD),
+            message: message.into(),
+        };
         if !self.0.contains(&fault) {
             self.0.push(fault);
         }
@@ -76,7 +83,10 @@ impl ValidationErrors {
     /// For a part that was the whole document: its fields lose the `prefix` that the user never wrote.
     pub fn unnest(mut self, prefix: &str) -> Self {
         for fault in &mut self.0 {
-            if let Some(rest) = fault.field.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('.'))
+            if let Some(rest) = fault
+                .field
+                .strip_prefix(prefix)
+                .filter(|rest| rest.is_empty() || rest.starts_with('.'))
             {
                 fault.field = rest.trim_start_matches('.').to_owned();
             }
@@ -109,7 +119,12 @@ impl ValidationErrors {
 
 impl fmt::Display for ValidationErrors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> = self.clone().into_sorted().iter().map(FieldError::to_string).collect();
+        let lines: Vec<_> = self
+            .clone()
+            .into_sorted()
+            .iter()
+            .map(FieldError::to_string)
+            .collect();
         f.write_str(&lines.join("; "))
     }
 }
@@ -117,6 +132,10 @@ impl fmt::Display for ValidationErrors {
 impl std::error::Error for ValidationErrors {}
 
 pub fn join_path(parent: &str, child: &str) -> String {
-    let dot = if parent.is_empty() || child.is_empty() || child.starts_with('[') { "" } else { "." };
+    let dot = if parent.is_empty() || child.is_empty() || child.starts_with('[') {
+        ""
+    } else {
+        "."
+    };
     format!("{parent}{dot}{child}")
 }

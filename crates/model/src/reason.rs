@@ -22,7 +22,10 @@ pub struct Reason {
 
 impl Reason {
     pub fn new(code: ReasonCode, message: impl AsRef<str>) -> Self {
-        Self { code, message: text::clean(message.as_ref()) }
+        Self {
+            code,
+            message: text::clean(message.as_ref()),
+        }
     }
 }
 
@@ -161,7 +164,10 @@ impl ReasonCode {
     /// Whether the job could run nowhere even with no other job running. It is then parked: it leaves its queue's
     /// line, so that it holds up no job behind it.
     pub fn parks(&self) -> bool {
-        matches!(self, Self::OverQuota | Self::NoOperator | Self::NoPool | Self::NoNodes)
+        matches!(
+            self,
+            Self::OverQuota | Self::NoOperator | Self::NoPool | Self::NoNodes
+        )
     }
 
     /// Whether the job has been promised the room of runs that are stopping.
@@ -177,13 +183,19 @@ impl ReasonCode {
             Self::OutOfDisk => Category::OutOfDisk,
             Self::Timeout => Category::Deadline,
             Self::ImagePull => Category::Image,
-            Self::ContainerConfig | Self::Volume | Self::OverCharge | Self::OperatorSilent => Category::Configuration,
-            Self::Invalid => Category::Invalid,
-            Self::Refused | Self::PodRefused | Self::ClusterUnavailable | Self::NamespaceQuota => Category::Submission,
-            Self::Unschedulable | Self::NotReady => Category::Unschedulable,
-            Self::Sandbox | Self::Creating | Self::Initialising | Self::NodeSilent | Self::NodeUnreachable => {
-                Category::StuckStarting
+            Self::ContainerConfig | Self::Volume | Self::OverCharge | Self::OperatorSilent => {
+                Category::Configuration
             }
+            Self::Invalid => Category::Invalid,
+            Self::Refused | Self::PodRefused | Self::ClusterUnavailable | Self::NamespaceQuota => {
+                Category::Submission
+            }
+            Self::Unschedulable | Self::NotReady => Category::Unschedulable,
+            Self::Sandbox
+            | Self::Creating
+            | Self::Initialising
+            | Self::NodeSilent
+            | Self::NodeUnreachable => Category::StuckStarting,
             Self::StuckTerminating => Category::StuckTerminating,
             Self::Evicted => Category::Eviction,
             Self::NodeLost | Self::PodLost | Self::KnownFault => Category::Node,

@@ -12,7 +12,11 @@ const LEAST_SIMILARITY: f64 = 0.6;
 
 /// Cuts `text` to at most `limit` bytes on a character boundary, and marks the cut.
 pub fn shorten(text: &str, limit: usize) -> String {
-    if text.len() <= limit { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(limit)]) }
+    if text.len() <= limit {
+        text.to_owned()
+    } else {
+        format!("{}…", &text[..text.floor_char_boundary(limit)])
+    }
 }
 
 pub fn quoted(text: &str) -> String {
@@ -21,7 +25,15 @@ pub fn quoted(text: &str) -> String {
 
 /// Spells out control characters, so that text cannot steer a terminal or forge a line.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    text.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 /// Makes text from a cluster fit for storage: PostgreSQL refuses NUL.
@@ -83,7 +95,9 @@ pub fn yaml(value: &serde_json::Value) -> String {
 /// The page to go to after a login, unless it could be on another site.
 pub fn local_path(next: Option<&String>) -> &str {
     let is_local = |path: &&str| {
-        path.starts_with('/') && !path.starts_with("//") && path.chars().all(|c| c.is_ascii_graphic() && c != '\\')
+        path.starts_with('/')
+            && !path.starts_with("//")
+            && path.chars().all(|c| c.is_ascii_graphic() && c != '\\')
     };
     next.map(String::as_str).filter(is_local).unwrap_or("/")
 }
@@ -94,23 +108,38 @@ mod tests {
 
     #[test]
     fn a_near_miss_gets_a_suggestion_and_anything_else_the_list() {
-        assert_eq!(unknown("field", "imgae", &["image", "env"]), "unknown field `imgae`; did you mean `image`?");
-        assert_eq!(unknown("field", "zzz", &["image", "env"]), "unknown field `zzz`; choose from image, env");
+        assert_eq!(
+            unknown("field", "imgae", &["image", "env"]),
+            "unknown field `imgae`; did you mean `image`?"
+        );
+        assert_eq!(
+            unknown("field", "zzz", &["image", "env"]),
+            "unknown field `zzz`; choose from image, env"
+        );
     }
 
     #[test]
     fn a_suggestion_is_sought_among_a_thousand_names_but_not_a_hundred_thousand() {
-        for (others, hint) in [(1000, "did you mean `training`?"), (100_000, "choose from other, ")] {
+        for (others, hint) in [
+            (1000, "did you mean `training`?"),
+            (100_000, "choose from other, "),
+        ] {
             let mut known = vec!["other"; others];
             known.push("training");
-            assert!(unknown("queue", "trianing", &known).contains(hint), "among {others}");
+            assert!(
+                unknown("queue", "trianing", &known).contains(hint),
+                "among {others}"
+            );
         }
     }
 
     #[test]
     fn a_list_of_any_length_is_cut_at_the_same_place() {
         let names = vec!["name"; 10_000];
-        assert_eq!(list(names.iter().copied()), shorten(&names.join(", "), LIST_LIMIT));
+        assert_eq!(
+            list(names.iter().copied()),
+            shorten(&names.join(", "), LIST_LIMIT)
+        );
         let long = "é".repeat(10_000);
         assert_eq!(list([long.as_str()]), shorten(&long, LIST_LIMIT));
     }

@@ -55,13 +55,21 @@ impl Destinations {
     pub fn admit(&self, text: &str) -> Result<Url, String> {
         let url = names::url(text)?;
         let covers = |allowed: Url| {
-            let rest = url.path().strip_prefix(allowed.path().trim_end_matches('/'));
-            allowed.origin() == url.origin() && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+            let rest = url
+                .path()
+                .strip_prefix(allowed.path().trim_end_matches('/'));
+            allowed.origin() == url.origin()
+                && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
         };
-        let is_allowed = self.allow.iter().filter_map(|allowed| names::url(allowed).ok()).any(covers);
-        is_allowed
-            .then_some(url)
-            .ok_or_else(|| "is not an allowed destination; an administrator can add it to webhooks.allow".to_owned())
+        let is_allowed = self
+            .allow
+            .iter()
+            .filter_map(|allowed| names::url(allowed).ok())
+            .any(covers);
+        is_allowed.then_some(url).ok_or_else(|| {
+            "is not an allowed destination; an administrator can add it to webhooks.allow"
+                .to_owned()
+        })
     }
 }
 
@@ -71,8 +79,13 @@ mod tests {
 
     #[test]
     fn only_urls_below_an_allowed_one_pass() {
-        let destinations = Destinations { allow: vec!["https://hooks.example.com/team".to_owned()] };
-        for url in ["https://hooks.example.com/team", "https://HOOKS.example.com:443/team/a?b=c"] {
+        let destinations = Destinations {
+            allow: vec!["https://hooks.example.com/team".to_owned()],
+        };
+        for url in [
+            "https://hooks.example.com/team",
+            "https://HOOKS.example.com:443/team/a?b=c",
+        ] {
             assert!(destinations.admit(url).is_ok(), "{url}");
         }
         for url in [

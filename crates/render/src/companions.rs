@@ -31,14 +31,21 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Vec<Value>, Valid
     if !spec.files.is_empty() {
         let mut data = Map::new();
         for (index, (path, file)) in spec.files.iter().enumerate() {
-            let bytes = file.bytes().map_err(|message| ValidationErrors::of(format!("files.{path}"), message))?;
+            let bytes = file
+                .bytes()
+                .map_err(|message| ValidationErrors::of(format!("files.{path}"), message))?;
             data.insert(file_key(index), STANDARD.encode(bytes).into());
         }
         let metadata = json!({"name": files_name(context.run)});
         objects.push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "immutable": true, "binaryData": data}));
     }
     let mut data = Map::new();
-    for (index, secret) in spec.secrets.iter().enumerate().filter(|(_, secret)| secret.is_stored()) {
+    for (index, secret) in spec
+        .secrets
+        .iter()
+        .enumerate()
+        .filter(|(_, secret)| secret.is_stored())
+    {
         let value = match context.secret_values.map(|values| values.get(index)) {
             None => "",
             Some(Some(Some(value))) => &value.0,

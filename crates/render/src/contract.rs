@@ -39,8 +39,18 @@ pub struct PodSet {
 impl PodSet {
     /// With the template's first container as the main one.
     pub fn at(object: &Value, role: &str, count: u32, template: String) -> Self {
-        let main_container = object.at(&template).at("/spec/containers/0/name").text().to_owned();
-        Self { role: role.to_owned(), count, template, main_container, requests: None }
+        let main_container = object
+            .at(&template)
+            .at("/spec/containers/0/name")
+            .text()
+            .to_owned();
+        Self {
+            role: role.to_owned(),
+            count,
+            template,
+            main_container,
+            requests: None,
+        }
     }
 }
 
@@ -65,7 +75,11 @@ pub struct Status {
 impl Status {
     /// For kinds whose status counts no pods.
     pub fn of(phase: Phase) -> Self {
-        Self { active: phase == Phase::Running, pods_ready: phase == Phase::Running, phase }
+        Self {
+            active: phase == Phase::Running,
+            pods_ready: phase == Phase::Running,
+            phase,
+        }
     }
 }
 
@@ -82,14 +96,18 @@ impl Overrides {
     pub fn set(&mut self, object: &mut Value, pointer: &str, value: impl Into<Value>, why: &str) {
         let (value, old) = (value.into(), object.at(pointer));
         if !old.is_null() && *old != value {
-            self.warnings.push(format!("{} is {value} in place of {old}: {why}.", field_of(pointer)));
+            self.warnings.push(format!(
+                "{} is {value} in place of {old}: {why}.",
+                field_of(pointer)
+            ));
         }
         *object.make(pointer) = value;
     }
 
     pub fn remove(&mut self, object: &mut Value, pointer: &str, why: &str) {
         if object.remove(pointer).is_some() {
-            self.warnings.push(format!("{} is left out: {why}.", field_of(pointer)));
+            self.warnings
+                .push(format!("{} is left out: {why}.", field_of(pointer)));
         }
     }
 }
@@ -97,9 +115,19 @@ impl Overrides {
 /// A JSON pointer as a path in a message.
 pub fn field_of(pointer: &str) -> String {
     let step = |step: &str| {
-        if step.parse::<usize>().is_ok() { format!("[{step}]") } else { format!(".{}", step.replace("~1", "/")) }
+        if step.parse::<usize>().is_ok() {
+            format!("[{step}]")
+        } else {
+            format!(".{}", step.replace("~1", "/"))
+        }
     };
-    pointer.split('/').skip(1).map(step).collect::<String>().trim_start_matches('.').to_owned()
+    pointer
+        .split('/')
+        .skip(1)
+        .map(step)
+        .collect::<String>()
+        .trim_start_matches('.')
+        .to_owned()
 }
 
 /// Objects are JSON, and may be a user's manifest: no method may assume that a field is there.

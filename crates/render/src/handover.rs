@@ -19,11 +19,19 @@ pub fn release(runtime: &dyn Runtime, run_settings: &RunSettings) -> Option<Valu
     }
 }
 
-pub(super) fn apply(rendered: &mut Rendered, context: &Context<'_>) -> Result<(), ValidationErrors> {
+pub(super) fn apply(
+    rendered: &mut Rendered,
+    context: &Context<'_>,
+) -> Result<(), ValidationErrors> {
     if context.run_settings.kueue.is_some() {
         check_for_kueue(rendered)?;
     }
-    if let Some(queue) = context.run_settings.volcano.as_ref().filter(|_| !context.info.local) {
+    if let Some(queue) = context
+        .run_settings
+        .volcano
+        .as_ref()
+        .filter(|_| !context.info.local)
+    {
         hand_to_volcano(rendered, queue, &context.run.object_name());
     }
     Ok(())
@@ -34,7 +42,10 @@ fn check_for_kueue(rendered: &mut Rendered) -> Result<(), ValidationErrors> {
         if runtime.suspension(true).is_none() || runtime.kind() == kinds::workflow::KIND {
             return Err(ValidationErrors::of(
                 "queue",
-                format!("this queue leaves admission to Kueue, which cannot admit a {}", runtime.kind().id()),
+                format!(
+                    "this queue leaves admission to Kueue, which cannot admit a {}",
+                    runtime.kind().id()
+                ),
             ));
         }
     }
@@ -50,7 +61,9 @@ fn check_for_kueue(rendered: &mut Rendered) -> Result<(), ValidationErrors> {
 fn hand_to_volcano(rendered: &mut Rendered, queue: &str, name: &str) {
     let mut needs_group = false;
     for object in &mut rendered.workloads {
-        let Some(runtime) = kinds::of(object) else { continue };
+        let Some(runtime) = kinds::of(object) else {
+            continue;
+        };
         let has_own_group = runtime.hand_to_volcano(object, queue);
         needs_group |= !has_own_group;
         for set in runtime.pod_sets(object) {
@@ -65,13 +78,16 @@ fn hand_to_volcano(rendered: &mut Rendered, queue: &str, name: &str) {
         let mut spec = json!({"queue": queue, "minMember": rendered.completion.pods.unwrap_or(1)});
         if rendered.completion.pods.is_some() {
             let mut total = Resources::default();
-            rendered
-                .pod_sets
-                .iter()
-                .for_each(|(set, template)| total.add(&request::of_pod(&template["spec"]).times(set.count)));
+            rendered.pod_sets.iter().for_each(|(set, template)| {
+                total.add(&request::of_pod(&template["spec"]).times(set.count))
+            });
             spec["minResources"] = json!(total.to_kubernetes());
         }
-        if let Some(class) = rendered.workloads.iter().find_map(|object| kinds::of(object)?.priority_class(object)) {
+        if let Some(class) = rendered
+            .workloads
+            .iter()
+            .find_map(|object| kinds::of(object)?.priority_class(object))
+        {
             spec["priorityClassName"] = class.into();
         }
         rendered.companions.push(json!({"apiVersion": POD_GROUP.api_version, "kind": POD_GROUP.name, "metadata": {"name": name}, "spec": spec}));

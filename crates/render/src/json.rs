@@ -42,19 +42,25 @@ impl Json for Value {
 
     fn time(&self) -> Option<DateTime> {
         // Kubernetes writes the start of 1970 for a container that never started.
-        self.as_str()?.parse::<DateTime>().ok().filter(|time| time.timestamp() > 0)
+        self.as_str()?
+            .parse::<DateTime>()
+            .ok()
+            .filter(|time| time.timestamp() > 0)
     }
 
     fn make(&mut self, pointer: &str) -> &mut Value {
-        pointer.split('/').skip(1).fold(self, |value, step| match step.parse::<usize>() {
-            Ok(index) if index < value.items().len() => &mut value[index],
-            _ => {
-                if !value.is_object() {
-                    *value = Value::Object(Default::default());
+        pointer
+            .split('/')
+            .skip(1)
+            .fold(self, |value, step| match step.parse::<usize>() {
+                Ok(index) if index < value.items().len() => &mut value[index],
+                _ => {
+                    if !value.is_object() {
+                        *value = Value::Object(Default::default());
+                    }
+                    &mut value[step.replace("~1", "/").replace("~0", "~")]
                 }
-                &mut value[step.replace("~1", "/").replace("~0", "~")]
-            }
-        })
+            })
     }
 
     fn push(&mut self, item: Value) {
@@ -66,7 +72,10 @@ impl Json for Value {
 
     fn remove(&mut self, pointer: &str) -> Option<Value> {
         let (parent, key) = pointer.rsplit_once('/')?;
-        self.pointer_mut(parent)?.as_object_mut()?.remove(&key.replace("~1", "/")).filter(|value| !value.is_null())
+        self.pointer_mut(parent)?
+            .as_object_mut()?
+            .remove(&key.replace("~1", "/"))
+            .filter(|value| !value.is_null())
     }
 
     fn set_default(&mut self, pointer: &str, value: impl Into<Value>) {
@@ -76,11 +85,16 @@ impl Json for Value {
     }
 
     fn condition(&self, kind: &str) -> Option<&Value> {
-        self.at("/status/conditions").items().iter().find(|entry| entry["type"] == kind && entry["status"] == "True")
+        self.at("/status/conditions")
+            .items()
+            .iter()
+            .find(|entry| entry["type"] == kind && entry["status"] == "True")
     }
 
     fn merge(&mut self, patch: &Value) {
-        let Value::Object(changes) = patch else { return self.clone_from(patch) };
+        let Value::Object(changes) = patch else {
+            return self.clone_from(patch);
+        };
         if !self.is_object() {
             *self = Value::Object(Default::default());
         }

@@ -80,7 +80,11 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, Validat
 }
 
 /// For a job that has passed [`limits::check_job`].
-fn render_within_limits(spec: &JobSpec, context: &Context<'_>, purpose: Purpose) -> Result<Rendered, ValidationErrors> {
+fn render_within_limits(
+    spec: &JobSpec,
+    context: &Context<'_>,
+    purpose: Purpose,
+) -> Result<Rendered, ValidationErrors> {
     let mut rendered = match &spec.manifest {
         Some(manifest) => manifest::render(manifest, spec, context)?,
         None => frameworks::render(spec, context, purpose)?,
@@ -88,19 +92,27 @@ fn render_within_limits(spec: &JobSpec, context: &Context<'_>, purpose: Purpose)
     let mut faults = ValidationErrors::default();
     let is_split = rendered.workloads.len() > 1;
     for object in &mut rendered.workloads {
-        let runtime =
-            kinds::of(object).ok_or_else(|| ValidationErrors::of("framework", "makes a kind that has no runtime"))?;
+        let runtime = kinds::of(object)
+            .ok_or_else(|| ValidationErrors::of("framework", "makes a kind that has no runtime"))?;
         let sets = runtime.pod_sets(object);
         check_room_for_defaults(object, &sets, spec, context)?;
-        sets.iter().filter(|set| set.requests.is_none()).for_each(|set| request::pin(object.make(&set.template)));
+        sets.iter()
+            .filter(|set| set.requests.is_none())
+            .for_each(|set| request::pin(object.make(&set.template)));
         sets.iter().for_each(|set| {
-            pod::defaults::apply(object.make(&set.template), &context.info.preferences.pod_defaults, runtime)
+            pod::defaults::apply(
+                object.make(&set.template),
+                &context.info.preferences.pod_defaults,
+                runtime,
+            )
         });
         metadata::mark_workload(object, &sets, spec, context);
         faults.nest("", placement::apply(runtime, object, &sets, spec, context));
         for set in sets {
             let template = match rendered.pod_sets.last() {
-                Some((earlier, template)) if is_split && earlier.role == set.role => Arc::clone(template),
+                Some((earlier, template)) if is_split && earlier.role == set.role => {
+                    Arc::clone(template)
+                }
                 _ => Arc::new(object.at(&set.template).clone()),
             };
             rendered.pod_sets.push((set, template));
@@ -111,11 +123,18 @@ fn render_within_limits(spec: &JobSpec, context: &Context<'_>, purpose: Purpose)
     for object in &mut rendered.workloads {
         if let Some(runtime) = kinds::of(object) {
             runtime.finish(object, &mut faults);
-            runtime.suspension(true).inspect(|patch| object.merge(patch));
+            runtime
+                .suspension(true)
+                .inspect(|patch| object.merge(patch));
         }
     }
-    rendered.companions.extend(companions::render(spec, context)?);
-    rendered.companions.iter_mut().for_each(|companion| metadata::mark_companion(companion, context));
+    rendered
+        .companions
+        .extend(companions::render(spec, context)?);
+    rendered
+        .companions
+        .iter_mut()
+        .for_each(|companion| metadata::mark_companion(companion, context));
     faults.into_result().map(|()| rendered)
 }
 
@@ -127,7 +146,9 @@ fn check_room_for_defaults(
     context: &Context<'_>,
 ) -> Result<(), ValidationErrors> {
     let defaults = &context.info.preferences.pod_defaults;
-    let of_sets = sets.iter().map(|set| pod::defaults::size_to_add(object.at(&set.template), defaults));
+    let of_sets = sets
+        .iter()
+        .map(|set| pod::defaults::size_to_add(object.at(&set.template), defaults));
     let added = of_sets.fold(Size::default(), Size::plus);
     limits::check_estimate(spec, added.bytes)?;
     limits::check_maps_and_values(spec, added)

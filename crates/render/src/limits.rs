@@ -44,23 +44,43 @@ pub fn planning_memory(spec: &JobSpec, size: Size) -> usize {
     let implied_roles = if spec.framework.is_some() { 3 } else { 1 };
     let containers = 1 + spec.init_containers.len() + spec.sidecars.len();
     // Each variable becomes a map of its own.
-    let template =
-        Size { maps: size.maps + spec.env.len(), ..size }.times(containers).memory() + MEMORY_OF_BARE_OBJECT / 4;
-    let templates = template.saturating_mul(spec.roles.len().max(implied_roles) * COPIES_OF_TEMPLATE);
+    let template = Size {
+        maps: size.maps + spec.env.len(),
+        ..size
+    }
+    .times(containers)
+    .memory()
+        + MEMORY_OF_BARE_OBJECT / 4;
+    let templates =
+        template.saturating_mul(spec.roles.len().max(implied_roles) * COPIES_OF_TEMPLATE);
     // Any map of a manifest may be a pod template, which gets the job's labels and annotations.
-    let marks =
-        Size::estimate(&[&spec.labels, &spec.annotations]).bytes * spec.manifest.as_ref().map_or(0, |_| size.maps);
-    templates.saturating_add(marks).saturating_add(pod_count(spec) * MEMORY_OF_PEER).min(MAX_RENDERING_MEMORY)
+    let marks = Size::estimate(&[&spec.labels, &spec.annotations]).bytes
+        * spec.manifest.as_ref().map_or(0, |_| size.maps);
+    templates
+        .saturating_add(marks)
+        .saturating_add(pod_count(spec) * MEMORY_OF_PEER)
+        .min(MAX_RENDERING_MEMORY)
 }
 
 /// The same for a whole run, which may need a Job for each pod.
 pub fn rendering_memory(spec: &JobSpec, size: Size) -> usize {
-    let plain_job = Size { maps: size.maps + spec.env.len(), ..size }.memory() + MEMORY_OF_BARE_OBJECT;
-    planning_memory(spec, size).saturating_add(plain_job.saturating_mul(pod_count(spec))).min(MAX_RENDERING_MEMORY)
+    let plain_job = Size {
+        maps: size.maps + spec.env.len(),
+        ..size
+    }
+    .memory()
+        + MEMORY_OF_BARE_OBJECT;
+    planning_memory(spec, size)
+        .saturating_add(plain_job.saturating_mul(pod_count(spec)))
+        .min(MAX_RENDERING_MEMORY)
 }
 
 fn pod_count(spec: &JobSpec) -> usize {
-    let of_roles: usize = spec.roles.values().map(|role| role.replicas.unwrap_or(1) as usize).sum();
+    let of_roles: usize = spec
+        .roles
+        .values()
+        .map(|role| role.replicas.unwrap_or(1) as usize)
+        .sum();
     of_roles + spec.replicas.unwrap_or(0) as usize
 }
 
@@ -73,7 +93,8 @@ pub fn check_job(spec: &JobSpec) -> Result<(), ValidationErrors> {
     }
     check_maps_and_values(spec, size_as_written(spec))?;
     if pod_descriptions(spec).any(has_crowded_pod) {
-        let message = format!("a pod can have {MAX_POD_PARTS} containers and volumes together; remove some");
+        let message =
+            format!("a pod can have {MAX_POD_PARTS} containers and volumes together; remove some");
         return Err(ValidationErrors::of(whole_job(spec), message));
     }
     check_resource_names(spec)
@@ -85,24 +106,48 @@ fn pod_descriptions(spec: &JobSpec) -> impl Iterator<Item = &Value> {
 }
 
 fn overlays(spec: &JobSpec) -> impl Iterator<Item = &Value> {
-    spec.roles.values().flat_map(|role| &role.pod_template).chain(&spec.pod_template)
+    spec.roles
+        .values()
+        .flat_map(|role| &role.pod_template)
+        .chain(&spec.pod_template)
 }
 
 /// Each variable and each pull secret counts as the map that it will become.
 fn size_as_written(spec: &JobSpec) -> Size {
     let of_roles: usize = spec.roles.values().map(|role| role.env.len()).sum();
-    let of_helpers: usize = spec.init_containers.iter().chain(&spec.sidecars).map(|helper| helper.env.len()).sum();
+    let of_helpers: usize = spec
+        .init_containers
+        .iter()
+        .chain(&spec.sidecars)
+        .map(|helper| helper.env.len())
+        .sum();
     let maps = spec.env.len() + of_roles + of_helpers + spec.image_pull_secrets.len();
-    let of_lists = Size { maps, values: maps, bytes: 0 };
-    overlays(spec).chain(&spec.manifest).chain(&spec.config_maps).map(Size::of).fold(of_lists, Size::plus)
+    let of_lists = Size {
+        maps,
+        values: maps,
+        bytes: 0,
+    };
+    overlays(spec)
+        .chain(&spec.manifest)
+        .chain(&spec.config_maps)
+        .map(Size::of)
+        .fold(of_lists, Size::plus)
 }
 
 fn has_crowded_pod(value: &Value) -> bool {
-    const LISTS: [&str; 4] = ["containers", "initContainers", "ephemeralContainers", "volumes"];
+    const LISTS: [&str; 4] = [
+        "containers",
+        "initContainers",
+        "ephemeralContainers",
+        "volumes",
+    ];
     match value {
         Value::Array(items) => items.iter().any(has_crowded_pod),
         Value::Object(fields) => {
-            let parts: usize = LISTS.into_iter().map(|list| value[list].items().len()).sum();
+            let parts: usize = LISTS
+                .into_iter()
+                .map(|list| value[list].items().len())
+                .sum();
             parts > MAX_POD_PARTS || fields.values().any(has_crowded_pod)
         }
         _ => false,
@@ -115,17 +160,37 @@ fn check_resource_names(spec: &JobSpec) -> Result<(), ValidationErrors> {
     for part in pod_descriptions(spec) {
         find_resource_names(part, &mut names);
     }
-    let of_roles = spec.roles.values().flat_map(|role| [&role.resources, &role.limits]);
-    let of_helpers = spec.init_containers.iter().chain(&spec.sidecars).map(|helper| &helper.resources);
-    for amounts in of_roles.chain(of_helpers).chain([&spec.resources, &spec.limits]) {
+    let of_roles = spec
+        .roles
+        .values()
+        .flat_map(|role| [&role.resources, &role.limits]);
+    let of_helpers = spec
+        .init_containers
+        .iter()
+        .chain(&spec.sidecars)
+        .map(|helper| &helper.resources);
+    for amounts in of_roles
+        .chain(of_helpers)
+        .chain([&spec.resources, &spec.limits])
+    {
         names.extend(amounts.to_kubernetes().into_keys());
     }
     if names.len() > MOST_NAMES {
-        let message = format!("the job names {} resources, and the most is {MOST_NAMES}; remove some", names.len());
+        let message = format!(
+            "the job names {} resources, and the most is {MOST_NAMES}; remove some",
+            names.len()
+        );
         return Err(ValidationErrors::of(whole_job(spec), message));
     }
-    if let Some(name) = names.into_iter().filter(|name| name.len() > LONGEST_RESOURCE_NAME).min() {
-        let message = format!("the resource {} has a name of more than {LONGEST_RESOURCE_NAME} bytes", quoted(name));
+    if let Some(name) = names
+        .into_iter()
+        .filter(|name| name.len() > LONGEST_RESOURCE_NAME)
+        .min()
+    {
+        let message = format!(
+            "the resource {} has a name of more than {LONGEST_RESOURCE_NAME} bytes",
+            quoted(name)
+        );
         return Err(ValidationErrors::of(whole_job(spec), message));
     }
     Ok(())
@@ -133,7 +198,9 @@ fn check_resource_names(spec: &JobSpec) -> Result<(), ValidationErrors> {
 
 fn find_resource_names<'a>(value: &'a Value, names: &mut HashSet<&'a str>) {
     match value {
-        Value::Array(items) => items.iter().for_each(|item| find_resource_names(item, names)),
+        Value::Array(items) => items
+            .iter()
+            .for_each(|item| find_resource_names(item, names)),
         Value::Object(fields) => {
             for (key, field) in fields {
                 match key.as_str() {
@@ -160,7 +227,11 @@ fn add_resource_names<'a>(amounts: &'a Value, names: &mut HashSet<&'a str>) {
 
 /// Refuses a job of which one object will have about this many bytes, or more.
 pub fn check_estimate(spec: &JobSpec, bytes: usize) -> Result<(), ValidationErrors> {
-    if bytes > MAX_ESTIMATED_BYTES { Err(object_too_large(whole_job(spec))) } else { Ok(()) }
+    if bytes > MAX_ESTIMATED_BYTES {
+        Err(object_too_large(whole_job(spec)))
+    } else {
+        Ok(())
+    }
 }
 
 /// Refuses a job that would take too much memory for the length of its text.
@@ -207,5 +278,9 @@ pub fn object_too_large(field: &str) -> ValidationErrors {
 
 /// The field that is blamed for a fault of the job as a whole.
 pub fn whole_job(spec: &JobSpec) -> &'static str {
-    if spec.manifest.is_some() { "manifest" } else { "" }
+    if spec.manifest.is_some() {
+        "manifest"
+    } else {
+        ""
+    }
 }

@@ -23,22 +23,41 @@ fn is_pod(manifest: &Value) -> bool {
 }
 
 fn runtime_of(manifest: &Value) -> Result<&'static dyn Runtime, ValidationErrors> {
-    let found = if is_pod(manifest) { Some(&job::Job as &dyn Runtime) } else { kinds::of(manifest) };
+    let found = if is_pod(manifest) {
+        Some(&job::Job as &dyn Runtime)
+    } else {
+        kinds::of(manifest)
+    };
     found.ok_or_else(|| {
-        let all = || kinds::ALL.iter().map(|runtime| runtime.kind()).chain([kinds::POD]);
-        let versions: Vec<_> =
-            all().filter(|kind| manifest["kind"] == kind.name).map(|kind| kind.api_version).collect();
+        let all = || {
+            kinds::ALL
+                .iter()
+                .map(|runtime| runtime.kind())
+                .chain([kinds::POD])
+        };
+        let versions: Vec<_> = all()
+            .filter(|kind| manifest["kind"] == kind.name)
+            .map(|kind| kind.api_version)
+            .collect();
         if versions.is_empty() {
             let names: std::collections::BTreeSet<_> = all().map(|kind| kind.name).collect();
             let message = format!(
                 "{}; apply other objects with kubectl",
-                unknown("kind of job", manifest["kind"].text(), &Vec::from_iter(names))
+                unknown(
+                    "kind of job",
+                    manifest["kind"].text(),
+                    &Vec::from_iter(names)
+                )
             );
             ValidationErrors::of("manifest.kind", message)
         } else {
             ValidationErrors::of(
                 "manifest.apiVersion",
-                format!("{} is not supported; use {}", quoted(manifest["apiVersion"].text()), versions.join(" or ")),
+                format!(
+                    "{} is not supported; use {}",
+                    quoted(manifest["apiVersion"].text()),
+                    versions.join(" or ")
+                ),
             )
         }
     })
@@ -54,12 +73,23 @@ pub fn demand(manifest: &Value) -> Result<Demand, ValidationErrors> {
     Ok(runtime.operator().map(needing).unwrap_or_default())
 }
 
-pub fn render(manifest: &Value, spec: &JobSpec, context: &Context<'_>) -> Result<Rendered, ValidationErrors> {
+pub fn render(
+    manifest: &Value,
+    spec: &JobSpec,
+    context: &Context<'_>,
+) -> Result<Rendered, ValidationErrors> {
     let (runtime, mut faults) = (runtime_of(manifest)?, refuse_other_fields(spec));
-    let spec_shape = if is_pod(manifest) { ":podSpec".to_owned() } else { format!("{{{}}}", runtime.shape()) };
+    let spec_shape = if is_pod(manifest) {
+        ":podSpec".to_owned()
+    } else {
+        format!("{{{}}}", runtime.shape())
+    };
     let mut own = ValidationErrors::default();
-    let mut object =
-        shape::conform(manifest, &format!("apiVersion kind metadata:metadata status:any spec!{spec_shape}"), &mut own);
+    let mut object = shape::conform(
+        manifest,
+        &format!("apiVersion kind metadata:metadata status:any spec!{spec_shape}"),
+        &mut own,
+    );
     let mut overrides = Overrides::default();
     if is_pod(manifest) {
         own.nest("", checks::pod(&object));
@@ -74,8 +104,13 @@ pub fn render(manifest: &Value, spec: &JobSpec, context: &Context<'_>) -> Result
         runtime.validate(&object, &mut own);
     }
     faults.nest(FIELD, own);
-    let additions = faults.take("", pod::additions(spec, context)).unwrap_or_default();
-    let companions = faults.take("", copy_config_maps(&mut object, spec, context, &mut overrides));
+    let additions = faults
+        .take("", pod::additions(spec, context))
+        .unwrap_or_default();
+    let companions = faults.take(
+        "",
+        copy_config_maps(&mut object, spec, context, &mut overrides),
+    );
     faults.into_result()?;
     let added = size_to_add(runtime, &object, spec, &additions);
     limits::check_estimate(spec, added.bytes)?;
@@ -90,7 +125,9 @@ pub fn render(manifest: &Value, spec: &JobSpec, context: &Context<'_>) -> Result
         if set.requests.is_none() {
             // A workflow's stand-in asks for nothing, whatever its steps do.
             let warning = request::fill_in(template, &set, &spec.resources);
-            overrides.warnings.extend(warning.filter(|_| runtime.kind() != kinds::workflow::KIND));
+            overrides
+                .warnings
+                .extend(warning.filter(|_| runtime.kind() != kinds::workflow::KIND));
         }
     }
     let completion = runtime.completion(&object);
@@ -106,7 +143,10 @@ pub fn render(manifest: &Value, spec: &JobSpec, context: &Context<'_>) -> Result
 /// About how much the job's own fields will add to the manifest, in which each template gets a copy of them.
 fn size_to_add(runtime: &dyn Runtime, object: &Value, spec: &JobSpec, additions: &Value) -> Size {
     let mut each_template = metadata::size_of_marks(spec);
-    let mut each_container = Size { bytes: json_bytes(&spec.resources), ..Size::default() };
+    let mut each_container = Size {
+        bytes: json_bytes(&spec.resources),
+        ..Size::default()
+    };
     for (field, value) in additions["spec"].as_object().into_iter().flatten() {
         if field == "containers" {
             each_container = each_container.plus(Size::of(value));
@@ -120,8 +160,15 @@ fn size_to_add(runtime: &dyn Runtime, object: &Value, spec: &JobSpec, additions:
 
 /// A pod takes the last of two variables of one name, and a CRD's schema refuses them.
 fn drop_repeated_variables(template: &mut Value) {
-    for container in template.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten() {
-        let Some(env) = container.get_mut("env").and_then(Value::as_array_mut) else { continue };
+    for container in template
+        .pointer_mut("/spec/containers")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
+        let Some(env) = container.get_mut("env").and_then(Value::as_array_mut) else {
+            continue;
+        };
         let mut seen = HashSet::new();
         env.reverse();
         env.retain(|variable| seen.insert(variable["name"].text().to_owned()));
@@ -151,40 +198,68 @@ fn refuse_other_fields(spec: &JobSpec) -> ValidationErrors {
     unset
         .into_iter()
         .filter(|(_, is_unset)| !is_unset)
-        .for_each(|(field, _)| faults.add(field, "cannot be given beside `manifest`; set it there"));
+        .for_each(|(field, _)| {
+            faults.add(field, "cannot be given beside `manifest`; set it there")
+        });
     faults
 }
 
-fn own_metadata(runtime: &dyn Runtime, object: &mut Value, context: &Context<'_>, overrides: &mut Overrides) {
+fn own_metadata(
+    runtime: &dyn Runtime,
+    object: &mut Value,
+    context: &Context<'_>,
+    overrides: &mut Overrides,
+) {
     let (name, old) = (context.run.object_name(), object["metadata"].take());
     object.remove("/status");
     object.merge(&json!({"metadata": {"name": name, "labels": old["labels"], "annotations": old["annotations"]}}));
-    if let Some(field) = ["name", "generateName"].into_iter().find(|field| old[field].is_string()) {
-        overrides
-            .warnings
-            .push(format!("metadata.{field} names the job; each run's object is named after the job's id."));
+    if let Some(field) = ["name", "generateName"]
+        .into_iter()
+        .find(|field| old[field].is_string())
+    {
+        overrides.warnings.push(format!(
+            "metadata.{field} names the job; each run's object is named after the job's id."
+        ));
     }
     if old["namespace"].is_string() {
-        overrides.warnings.push("metadata.namespace is left out: the queue sets the namespace.".to_owned());
+        overrides
+            .warnings
+            .push("metadata.namespace is left out: the queue sets the namespace.".to_owned());
     }
-    for field in ["ownerReferences", "finalizers"].into_iter().filter(|field| !old[field].is_null()) {
-        overrides.warnings.push(format!("metadata.{field} is left out: {}.", Overrides::CLEAN_UP));
+    for field in ["ownerReferences", "finalizers"]
+        .into_iter()
+        .filter(|field| !old[field].is_null())
+    {
+        overrides.warnings.push(format!(
+            "metadata.{field} is left out: {}.",
+            Overrides::CLEAN_UP
+        ));
     }
     let kueue_label = format!("/metadata/labels/{}", KUEUE_QUEUE_LABEL.replace('/', "~1"));
-    overrides.remove(object, &kueue_label, "the queue decides whether Kueue admits its jobs");
+    overrides.remove(
+        object,
+        &kueue_label,
+        "the queue decides whether Kueue admits its jobs",
+    );
     for pointer in ["/spec/suspend", "/spec/runPolicy/suspend"] {
-        overrides.remove(object, pointer, "Regatta starts the job when its queue admits it");
+        overrides.remove(
+            object,
+            pointer,
+            "Regatta starts the job when its queue admits it",
+        );
     }
     for pointer in ["/spec/managedBy", "/spec/runPolicy/managedBy"] {
         overrides.remove(object, pointer, "Regatta chooses the cluster");
     }
     let roles = Roles::of(runtime.pod_sets(object));
-    if let Some(old_name) =
-        old["name"].as_str().filter(|old_name| rename_hosts(&mut object["spec"], old_name, &name, &roles))
+    if let Some(old_name) = old["name"]
+        .as_str()
+        .filter(|old_name| rename_hosts(&mut object["spec"], old_name, &name, &roles))
     {
-        overrides
-            .warnings
-            .push(format!("Host names that begin with {} follow the object's new name.", quoted(old_name)));
+        overrides.warnings.push(format!(
+            "Host names that begin with {} follow the object's new name.",
+            quoted(old_name)
+        ));
     }
 }
 
@@ -197,12 +272,16 @@ struct Roles {
 impl Roles {
     fn of(sets: Vec<PodSet>) -> Self {
         let names: HashSet<String> = sets.into_iter().map(|set| set.role).collect();
-        Self { longest: names.iter().map(String::len).max().unwrap_or(0), names }
+        Self {
+            longest: names.iter().map(String::len).max().unwrap_or(0),
+            names,
+        }
     }
 
     /// Whether the text begins with a role, a dash, and an index or a placeholder for one.
     fn begin(&self, text: &str) -> bool {
-        let is_index = |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit() || "$%{".contains(c));
+        let is_index =
+            |rest: &str| rest.starts_with(|c: char| c.is_ascii_digit() || "$%{".contains(c));
         text.match_indices('-')
             .map(|(dash, _)| dash)
             .take_while(|dash| *dash <= self.longest)
@@ -213,13 +292,17 @@ impl Roles {
 /// Manifests spell out their own pods' host names, as in `MASTER_ADDR=train-workers-0-0.train`.
 fn rename_hosts(value: &mut Value, old: &str, new: &str, roles: &Roles) -> bool {
     match value {
-        Value::Array(items) => items.iter_mut().fold(false, |any, item| rename_hosts(item, old, new, roles) | any),
-        Value::Object(fields) => {
-            fields.values_mut().fold(false, |any, field| rename_hosts(field, old, new, roles) | any)
-        }
+        Value::Array(items) => items
+            .iter_mut()
+            .fold(false, |any, item| rename_hosts(item, old, new, roles) | any),
+        Value::Object(fields) => fields.values_mut().fold(false, |any, field| {
+            rename_hosts(field, old, new, roles) | any
+        }),
         Value::String(text) => {
             let is_host = |word: &str| {
-                word.strip_prefix(old).and_then(|rest| rest.strip_prefix('-')).is_some_and(|rest| roles.begin(rest))
+                word.strip_prefix(old)
+                    .and_then(|rest| rest.strip_prefix('-'))
+                    .is_some_and(|rest| roles.begin(rest))
             };
             let rename = |word: &str| {
                 if !is_host(word) {
@@ -227,14 +310,23 @@ fn rename_hosts(value: &mut Value, old: &str, new: &str, roles: &Roles) -> bool 
                 }
                 let (host, domain) = word[old.len()..]
                     .split_once('.')
-                    .map_or((&word[old.len()..], None), |(host, domain)| (host, Some(domain)));
+                    .map_or((&word[old.len()..], None), |(host, domain)| {
+                        (host, Some(domain))
+                    });
                 let domain = domain.map(|domain| {
-                    format!(".{}", domain.strip_prefix(old).map_or(domain.to_owned(), |rest| format!("{new}{rest}")))
+                    format!(
+                        ".{}",
+                        domain
+                            .strip_prefix(old)
+                            .map_or(domain.to_owned(), |rest| format!("{new}{rest}"))
+                    )
                 });
                 format!("{new}{host}{}", domain.unwrap_or_default())
             };
-            let renamed: String =
-                text.split_inclusive(|c: char| c.is_whitespace() || "=,/\"'@".contains(c)).map(rename).collect();
+            let renamed: String = text
+                .split_inclusive(|c: char| c.is_whitespace() || "=,/\"'@".contains(c))
+                .map(rename)
+                .collect();
             std::mem::replace(text, renamed) != *text
         }
         _ => false,
@@ -261,7 +353,12 @@ fn copy_config_maps(
         );
         faults.nest(&format!("configMaps[{index}]"), own);
         let new = format!("{}-config-{index}", context.run.object_name());
-        renamings.entry(copy["metadata"]["name"].text().to_owned()).or_insert(Renaming { new, is_used: false });
+        renamings
+            .entry(copy["metadata"]["name"].text().to_owned())
+            .or_insert(Renaming {
+                new,
+                is_used: false,
+            });
         conformed.push(copy);
     }
     if !renamings.is_empty() {
@@ -271,16 +368,18 @@ fn copy_config_maps(
     for mut copy in conformed {
         let old = copy["metadata"]["name"].text().to_owned();
         if let Some(renaming) = renamings.remove(&old).filter(|renaming| renaming.is_used) {
-            overrides
-                .warnings
-                .push(format!("The ConfigMap {} is copied for each run, under a name of its own.", quoted(&old)));
+            overrides.warnings.push(format!(
+                "The ConfigMap {} is copied for each run, under a name of its own.",
+                quoted(&old)
+            ));
             copy["metadata"] = json!({"name": renaming.new});
             copy.merge(&json!({"apiVersion": "v1", "kind": "ConfigMap"}));
             copies.push(copy);
         } else {
-            overrides
-                .warnings
-                .push(format!("The ConfigMap {} is left out, since the job does not refer to it.", quoted(&old)));
+            overrides.warnings.push(format!(
+                "The ConfigMap {} is left out, since the job does not refer to it.",
+                quoted(&old)
+            ));
         }
     }
     faults.into_result().map(|()| copies)
@@ -295,7 +394,9 @@ struct Renaming {
 /// `renamings` are by old name.
 fn rename_config_maps(value: &mut Value, parent: &str, renamings: &mut HashMap<String, Renaming>) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(|item| rename_config_maps(item, parent, renamings)),
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| rename_config_maps(item, parent, renamings)),
         Value::Object(fields) => {
             for (key, field) in fields {
                 if checks::names_config_map(parent, key)

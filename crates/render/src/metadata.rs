@@ -26,22 +26,34 @@ pub fn selector(installation: &str, cluster: &str) -> String {
 }
 
 pub fn run_selector(installation: &str, cluster: &str, run: &RunId) -> String {
-    format!("{},{JOB_LABEL}={},{ATTEMPT_LABEL}={}", selector(installation, cluster), run.job, run.attempt)
+    format!(
+        "{},{JOB_LABEL}={},{ATTEMPT_LABEL}={}",
+        selector(installation, cluster),
+        run.job,
+        run.attempt
+    )
 }
 
 pub fn run_of(object: &Value) -> Option<RunId> {
     let labels = object.at("/metadata/labels");
-    Some(RunId { job: labels[JOB_LABEL].as_str()?.to_owned(), attempt: labels[ATTEMPT_LABEL].text().parse().ok()? })
+    Some(RunId {
+        job: labels[JOB_LABEL].as_str()?.to_owned(),
+        attempt: labels[ATTEMPT_LABEL].text().parse().ok()?,
+    })
 }
 
 /// Whether two objects belong to the same run of the same installation.
 pub fn same_owner(a: &Value, b: &Value) -> bool {
     let labels = [JOB_LABEL, ATTEMPT_LABEL, INSTALLATION_LABEL, CLUSTER_LABEL];
-    labels.iter().all(|label| a["metadata"]["labels"][label] == b["metadata"]["labels"][label])
+    labels
+        .iter()
+        .all(|label| a["metadata"]["labels"][label] == b["metadata"]["labels"][label])
 }
 
 pub fn stamp_of(object: &Value) -> String {
-    object["metadata"]["annotations"][STAMP_ANNOTATION].text().to_owned()
+    object["metadata"]["annotations"][STAMP_ANNOTATION]
+        .text()
+        .to_owned()
 }
 
 /// The merge patch that brings an object with this stamp up to date with the job, if it is not.
@@ -53,11 +65,20 @@ pub fn update(spec: &JobSpec, old_stamp: &str) -> Option<Value> {
     let old: Value = serde_json::from_str(old_stamp).unwrap_or_default();
     let mut metadata = Map::new();
     for (field, wanted) in [("labels", &spec.labels), ("annotations", &spec.annotations)] {
-        let removals = old[field].items().iter().map(|key| (key.text().to_owned(), Value::Null));
-        let settings = wanted.iter().map(|(key, value)| (key.clone(), value.as_str().into()));
+        let removals = old[field]
+            .items()
+            .iter()
+            .map(|key| (key.text().to_owned(), Value::Null));
+        let settings = wanted
+            .iter()
+            .map(|(key, value)| (key.clone(), value.as_str().into()));
         metadata.insert(field.to_owned(), removals.chain(settings).collect());
     }
-    metadata["annotations"][STAMP_ANNOTATION] = if stamp.is_empty() { Value::Null } else { stamp.into() };
+    metadata["annotations"][STAMP_ANNOTATION] = if stamp.is_empty() {
+        Value::Null
+    } else {
+        stamp.into()
+    };
     Some(json!({"metadata": metadata}))
 }
 
@@ -67,7 +88,8 @@ fn stamp(spec: &JobSpec) -> String {
     }
     let values = json!([spec.labels, spec.annotations]).to_string();
     let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, values.as_bytes());
-    let [labels, annotations] = [&spec.labels, &spec.annotations].map(|map| Vec::from_iter(map.keys()));
+    let [labels, annotations] =
+        [&spec.labels, &spec.annotations].map(|map| Vec::from_iter(map.keys()));
     json!({"labels": labels, "annotations": annotations, "digest": hex::encode(&digest.as_ref()[..8])}).to_string()
 }
 
@@ -87,12 +109,25 @@ pub(super) fn mark_companion(object: &mut Value, context: &Context<'_>) {
 
 /// The least that [`mark_workload`] adds to a workload, and to each of its pod templates.
 pub(super) fn size_of_marks(spec: &JobSpec) -> Size {
-    const REGATTAS_OWN: Size = Size { maps: 0, values: 7, bytes: 200 };
-    update(spec, "").as_ref().map(Size::of).unwrap_or_default().plus(REGATTAS_OWN)
+    const REGATTAS_OWN: Size = Size {
+        maps: 0,
+        values: 7,
+        bytes: 200,
+    };
+    update(spec, "")
+        .as_ref()
+        .map(Size::of)
+        .unwrap_or_default()
+        .plus(REGATTAS_OWN)
 }
 
 /// Marks a workload and its pod templates.
-pub(super) fn mark_workload(object: &mut Value, sets: &[PodSet], spec: &JobSpec, context: &Context<'_>) {
+pub(super) fn mark_workload(
+    object: &mut Value,
+    sets: &[PodSet],
+    spec: &JobSpec,
+    context: &Context<'_>,
+) {
     let mut marks = update(spec, "").unwrap_or_default();
     marks.merge(&ownership(context));
     marks.merge(
@@ -109,7 +144,11 @@ pub(super) fn mark_workload(object: &mut Value, sets: &[PodSet], spec: &JobSpec,
 
 /// The merge patch that makes a pod one of a run's, when its workload has spawned it without our labels.
 pub fn adoption(workload: &Value) -> Value {
-    let labels = [JOB_LABEL, ATTEMPT_LABEL, INSTALLATION_LABEL, CLUSTER_LABEL]
-        .map(|label| (label.to_owned(), workload["metadata"]["labels"][label].clone()));
+    let labels = [JOB_LABEL, ATTEMPT_LABEL, INSTALLATION_LABEL, CLUSTER_LABEL].map(|label| {
+        (
+            label.to_owned(),
+            workload["metadata"]["labels"][label].clone(),
+        )
+    });
     json!({"metadata": {"labels": Map::from_iter(labels)}})
 }

@@ -17,15 +17,19 @@ pub fn apply(
     context: &Context<'_>,
 ) -> ValidationErrors {
     let mut faults = ValidationErrors::default();
-    let mapped_class =
-        context.info.preferences.priority_class(spec.priority.0).filter(|_| runtime.priority_class(object).is_none());
+    let mapped_class = context
+        .info
+        .preferences
+        .priority_class(spec.priority.0)
+        .filter(|_| runtime.priority_class(object).is_none());
     for set in sets {
         let pod = object.make(&format!("{}/spec", set.template));
         for (key, value) in &context.run_settings.node_selector {
             match pod["nodeSelector"][key].as_str() {
-                Some(own) if own != value => {
-                    faults.add(format!("nodeSelector.{key}"), format!("is {own}, and the pool needs {value}"))
-                }
+                Some(own) if own != value => faults.add(
+                    format!("nodeSelector.{key}"),
+                    format!("is {own}, and the pool needs {value}"),
+                ),
                 _ => pod["nodeSelector"][key] = value.as_str().into(),
             }
         }
@@ -39,17 +43,27 @@ pub fn apply(
                 pod["nodeSelector"][&domain.label] = value.as_str().into();
                 continue;
             }
-            let mut peers = json!({JOB_LABEL: context.run.job, ATTEMPT_LABEL: context.run.attempt.to_string()});
+            let mut peers =
+                json!({JOB_LABEL: context.run.job, ATTEMPT_LABEL: context.run.attempt.to_string()});
             peers.merge(&json!({ROLE_LABEL: domain.role}));
-            let term = json!({"topologyKey": domain.label, "labelSelector": {"matchLabels": peers}});
-            pod.make("/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution").push(term);
+            let term =
+                json!({"topologyKey": domain.label, "labelSelector": {"matchLabels": peers}});
+            pod.make("/affinity/podAffinity/requiredDuringSchedulingIgnoredDuringExecution")
+                .push(term);
         }
         // Nodes are often tainted by their devices, to keep away the pods that have no use for those.
         let requests = set.requests.clone().unwrap_or_else(|| request::of_pod(pod));
-        let devices =
-            requests.to_kubernetes().into_iter().filter(|(name, amount)| name.contains('/') && amount.units() > 0);
-        let for_devices = devices.map(|(name, _)| json!({"key": name, "operator": "Exists", "effect": "NoSchedule"}));
-        let of_pool = context.run_settings.tolerations.iter().map(|toleration| json!(toleration));
+        let devices = requests
+            .to_kubernetes()
+            .into_iter()
+            .filter(|(name, amount)| name.contains('/') && amount.units() > 0);
+        let for_devices = devices
+            .map(|(name, _)| json!({"key": name, "operator": "Exists", "effect": "NoSchedule"}));
+        let of_pool = context
+            .run_settings
+            .tolerations
+            .iter()
+            .map(|toleration| json!(toleration));
         let tolerations: Vec<_> = of_pool.chain(for_devices).collect();
         overlay::add_missing(pod, "tolerations", &tolerations);
         avoid_bad_nodes(pod, context.run_settings);
@@ -71,7 +85,8 @@ fn avoid_bad_nodes(pod: &mut Value, run_settings: &RunSettings) {
         .map(|name| json!({"key": "metadata.name", "operator": "NotIn", "values": [name]}));
     let affinity = pod.make("/affinity/nodeAffinity");
     if !run_settings.excludes_bad_nodes {
-        let term = json!({"weight": 100, "preference": {"matchFields": Vec::from_iter(requirements)}});
+        let term =
+            json!({"weight": 100, "preference": {"matchFields": Vec::from_iter(requirements)}});
         return affinity["preferredDuringSchedulingIgnoredDuringExecution"].push(term);
     }
     let terms = affinity.make("/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms");
@@ -79,6 +94,8 @@ fn avoid_bad_nodes(pod: &mut Value, run_settings: &RunSettings) {
         terms.push(json!({}));
     }
     for term in terms.as_array_mut().into_iter().flatten() {
-        requirements.clone().for_each(|requirement| term.make("/matchFields").push(requirement));
+        requirements
+            .clone()
+            .for_each(|requirement| term.make("/matchFields").push(requirement));
     }
 }

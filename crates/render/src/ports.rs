@@ -13,26 +13,54 @@ pub fn render(rendered: &mut Rendered, spec: &JobSpec, context: &Context<'_>) {
         return;
     }
     let name = format!("{}-ports", context.run.object_name());
-    let ingress = context.info.preferences.ingress.as_ref().filter(|_| !context.info.local);
-    let host = |port: &Port, ingress: &Ingress| format!("{}-{}.{}", port.name(), context.run.job, ingress.domain);
-    let service_host =
-        if context.info.local { "127.0.0.1".to_owned() } else { format!("{name}.{}.svc", context.namespace) };
+    let ingress = context
+        .info
+        .preferences
+        .ingress
+        .as_ref()
+        .filter(|_| !context.info.local);
+    let host = |port: &Port, ingress: &Ingress| {
+        format!("{}-{}.{}", port.name(), context.run.job, ingress.domain)
+    };
+    let service_host = if context.info.local {
+        "127.0.0.1".to_owned()
+    } else {
+        format!("{name}.{}.svc", context.namespace)
+    };
     let url = |port: &Port| {
         let ingress = ingress.filter(|_| port.ingress)?;
-        Some(format!("{}://{}", if ingress.tls_secret.is_some() { "https" } else { "http" }, host(port, ingress)))
+        Some(format!(
+            "{}://{}",
+            if ingress.tls_secret.is_some() {
+                "https"
+            } else {
+                "http"
+            },
+            host(port, ingress)
+        ))
     };
     rendered.endpoints = spec
         .ports
         .iter()
-        .map(|port| Endpoint { name: port.name(), address: format!("{service_host}:{}", port.port), url: url(port) })
+        .map(|port| Endpoint {
+            name: port.name(),
+            address: format!("{service_host}:{}", port.port),
+            url: url(port),
+        })
         .collect();
 
-    let ports: Vec<_> = spec.ports.iter().map(|port| json!({"name": port.name(), "port": port.port})).collect();
+    let ports: Vec<_> = spec
+        .ports
+        .iter()
+        .map(|port| json!({"name": port.name(), "port": port.port}))
+        .collect();
     let selector = leader_selector(rendered, context);
     rendered.companions.push(json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"selector": selector, "ports": ports}}));
 
     let published: Vec<_> = spec.ports.iter().filter(|port| port.ingress).collect();
-    let Some(ingress) = ingress.filter(|_| !published.is_empty()) else { return };
+    let Some(ingress) = ingress.filter(|_| !published.is_empty()) else {
+        return;
+    };
     let rule = |port: &&Port| {
         let backend = json!({"service": {"name": name, "port": {"number": port.port}}});
         json!({"host": host(port, ingress), "http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend}]}})
@@ -48,12 +76,16 @@ pub fn render(rendered: &mut Rendered, spec: &JobSpec, context: &Context<'_>) {
 }
 
 fn leader_selector(rendered: &Rendered, context: &Context<'_>) -> Value {
-    let mut selector = json!({JOB_LABEL: context.run.job, ATTEMPT_LABEL: context.run.attempt.to_string()});
-    let Some(((leader, _), object)) = rendered.pod_sets.first().zip(rendered.workloads.first()) else {
+    let mut selector =
+        json!({JOB_LABEL: context.run.job, ATTEMPT_LABEL: context.run.attempt.to_string()});
+    let Some(((leader, _), object)) = rendered.pod_sets.first().zip(rendered.workloads.first())
+    else {
         return selector;
     };
     selector[ROLE_LABEL] = leader.role.as_str().into();
-    let Some(runtime) = kinds::of(object) else { return selector };
+    let Some(runtime) = kinds::of(object) else {
+        return selector;
+    };
     if runtime.kind() == kinds::job::KIND {
         selector["batch.kubernetes.io/job-name"] = object.at("/metadata/name").clone();
     }

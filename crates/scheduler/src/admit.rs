@@ -47,19 +47,27 @@ struct Planner<'a> {
 pub fn decide(snapshot: &Snapshot, mut is_time_up: impl FnMut(bool) -> bool) -> Decisions {
     let mut planner = Planner::new(snapshot);
     let mut turns = Turns::new(snapshot, &planner.soon.ledger);
-    let mut decisions = Decisions { waiting: vec![None; snapshot.waiting.len()], ..Decisions::default() };
+    let mut decisions = Decisions {
+        waiting: vec![None; snapshot.waiting.len()],
+        ..Decisions::default()
+    };
     let mut has_moved_a_job = false;
     while let Some(line) = turns.next(&planner.soon.ledger) {
         if is_time_up(has_moved_a_job || !planner.evictions.is_empty()) {
             decisions.ran_out_of_time = true;
             break;
         }
-        let Some((index, job)) = line.jobs.pop_front() else { break };
+        let Some((index, job)) = line.jobs.pop_front() else {
+            break;
+        };
         line.preempting -= usize::from(job.is_preempting);
         let evictions_before = planner.evictions.len();
         let outcome = planner.consider(line, job);
         let is_parked = outcome.as_ref().is_err_and(|reason| reason.code.parks());
-        let starts_soon = outcome.as_ref().err().is_none_or(|reason| reason.code.awaits_stopping_runs());
+        let starts_soon = outcome
+            .as_ref()
+            .err()
+            .is_none_or(|reason| reason.code.awaits_stopping_runs());
         if job.hides_others && starts_soon {
             line.jobs.clear();
         }
@@ -73,13 +81,19 @@ pub fn decide(snapshot: &Snapshot, mut is_time_up: impl FnMut(bool) -> bool) -> 
         decisions.waiting[index] = Some(outcome.map_or_else(Decision::Wait, Decision::Admit));
     }
     let blocked_queues = planner.blocked_queues.into_iter().chain(turns.unfinished());
-    decisions.blocked_queues = blocked_queues.map(str::to_owned).chain(decisions.cut_short.clone()).collect();
+    decisions.blocked_queues = blocked_queues
+        .map(str::to_owned)
+        .chain(decisions.cut_short.clone())
+        .collect();
     decisions.evictions = planner.evictions;
     decisions
 }
 
 fn is_within_reach(snapshot: &Snapshot, holder: &RunningJob) -> bool {
-    snapshot.clusters.iter().any(|cluster| cluster.name == holder.cluster && cluster.trouble.is_none())
+    snapshot
+        .clusters
+        .iter()
+        .any(|cluster| cluster.name == holder.cluster && cluster.trouble.is_none())
 }
 
 fn is_gang(job: &Candidate) -> bool {
@@ -90,15 +104,22 @@ fn is_gang(job: &Candidate) -> bool {
 fn withdrawal(snapshot: &Snapshot, holder: &RunningJob) -> Option<Reason> {
     let queue = snapshot.queues.get(&holder.job.queue)?;
     if queue.state == QueueState::Draining && !holder.job.is_protected {
-        return Some(Reason::new(ReasonCode::Drained, format!("Queue {} is being drained.", queue.name)));
+        return Some(Reason::new(
+            ReasonCode::Drained,
+            format!("Queue {} is being drained.", queue.name),
+        ));
     }
     // Nothing is known of a run while its cluster cannot be reached, and under Kueue the waiting is Kueue's.
     let is_watched = queue.kueue.is_none() && is_within_reach(snapshot, holder);
-    let is_late = holder.started_at.is_none() && snapshot.now - holder.admitted_at >= queue.ready_timeout.as_delta();
+    let is_late = holder.started_at.is_none()
+        && snapshot.now - holder.admitted_at >= queue.ready_timeout.as_delta();
     (is_gang(&holder.job) && is_watched && is_late).then(|| {
         Reason::new(
             ReasonCode::NotReady,
-            format!("Not all of its pods started within {}, so it was withdrawn.", queue.ready_timeout),
+            format!(
+                "Not all of its pods started within {}, so it was withdrawn.",
+                queue.ready_timeout
+            ),
         )
     })
 }
@@ -114,7 +135,11 @@ impl<'a> Planner<'a> {
             now,
             claims,
             reservations: Vec::new(),
-            is_out_of_reach: snapshot.running.iter().map(|holder| !is_within_reach(snapshot, holder)).collect(),
+            is_out_of_reach: snapshot
+                .running
+                .iter()
+                .map(|holder| !is_within_reach(snapshot, holder))
+                .collect(),
             evictions: BTreeMap::new(),
             blocked_queues: BTreeSet::new(),
         };
@@ -135,8 +160,9 @@ impl<'a> Planner<'a> {
     }
 
     fn consider(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
-        let is_like =
-            |other: &Candidate| other.has_same_needs(job) && other.owner == job.owner && other.longest == job.longest;
+        let is_like = |other: &Candidate| {
+            other.has_same_needs(job) && other.owner == job.owner && other.longest == job.longest
+        };
         if let Some((_, reason)) = line.last_wait.as_ref().filter(|(other, _)| is_like(other)) {
             return Err(reason.clone());
         }
@@ -146,13 +172,21 @@ impl<'a> Planner<'a> {
             Ok(_) => !is_gang(job),
             Err(ReasonCode::QueueHeld | ReasonCode::UserQuota) => true,
             Err(ReasonCode::Quota | ReasonCode::Queued | ReasonCode::Reserved) => {
-                (was_blocked && line.queue.order == Order::Strict) || !self.has_quota(line.queue, job)
+                (was_blocked && line.queue.order == Order::Strict)
+                    || !self.has_quota(line.queue, job)
             }
             // The end of the run that holds its quota puts the queue on the agenda. If that run's cluster goes silent,
             // nothing does, and with other clusters there may then be another way for the job.
             Err(ReasonCode::Next) if self.snapshot.clusters.len() == 1 => {
                 let fits = |Allotment { pool, .. }: &Allotment| {
-                    self.now.has_quota(job, Placement { pool, cluster: 0, without: &[] })
+                    self.now.has_quota(
+                        job,
+                        Placement {
+                            pool,
+                            cluster: 0,
+                            without: &[],
+                        },
+                    )
                 };
                 !line.queue.allotments().iter().any(fits)
             }
@@ -173,9 +207,23 @@ impl<'a> Planner<'a> {
     /// Whether some pool has quota for the job that is not kept for another, whatever its nodes are doing.
     fn has_quota(&self, queue: &Queue, job: &Candidate) -> bool {
         queue.allotments().iter().any(|Allotment { pool, .. }| {
-            let promised = self.reservations.iter().filter(|kept| kept.job.id != job.id && self.binds(kept, job, pool));
-            let mut worlds = [&self.now, &self.soon].into_iter().chain(promised.map(|kept| &kept.world));
-            worlds.all(|world| world.has_quota(job, Placement { pool, cluster: 0, without: &[] }))
+            let promised = self
+                .reservations
+                .iter()
+                .filter(|kept| kept.job.id != job.id && self.binds(kept, job, pool));
+            let mut worlds = [&self.now, &self.soon]
+                .into_iter()
+                .chain(promised.map(|kept| &kept.world));
+            worlds.all(|world| {
+                world.has_quota(
+                    job,
+                    Placement {
+                        pool,
+                        cluster: 0,
+                        without: &[],
+                    },
+                )
+            })
         })
     }
 
@@ -185,36 +233,64 @@ impl<'a> Planner<'a> {
     }
 
     fn binds(&self, kept: &Reservation<'_>, job: &Candidate, pool: &str) -> bool {
-        let ends_by = job.longest.map(|longest| self.snapshot.now + longest.as_delta());
-        if ends_by.zip(kept.by).is_some_and(|(end, needed)| end <= needed) {
+        let ends_by = job
+            .longest
+            .map(|longest| self.snapshot.now + longest.as_delta());
+        if ends_by
+            .zip(kept.by)
+            .is_some_and(|(end, needed)| end <= needed)
+        {
             return false;
         }
         if !self.shares_quota(kept.job, job) {
             return kept.has_quota;
         }
         // A borrower cannot keep another queue of its cohort from that queue's own quota.
-        kept.job.queue == job.queue || !kept.borrows || self.now.ledger.would_borrow(&job.queue, pool, &job.requests)
+        kept.job.queue == job.queue
+            || !kept.borrows
+            || self
+                .now
+                .ledger
+                .would_borrow(&job.queue, pool, &job.requests)
     }
 
-    fn admit_or_explain(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
+    fn admit_or_explain(
+        &mut self,
+        line: &mut Line<'a>,
+        job: &'a Candidate,
+    ) -> Result<Admission, Reason> {
         let queue = line.queue;
         let mut sites = self.sites(line, job)?;
         self.check_user_quota(line, job)?;
         if queue.avoid_borrowing {
-            sites.sort_by_key(|site| self.now.ledger.would_borrow(&job.queue, site.pool, &job.requests));
+            sites.sort_by_key(|site| {
+                self.now
+                    .ledger
+                    .would_borrow(&job.queue, site.pool, &job.requests)
+            });
         }
         if !(line.is_blocked && queue.order == Order::Strict)
             && let Some(admission) = sites.iter().find_map(|site| self.try_admit(job, *site))
         {
             return Ok(admission);
         }
-        let fits_now = sites.iter().any(|site| ClusterState::fit(&[&self.now], job, *site).is_some());
+        let fits_now = sites
+            .iter()
+            .any(|site| ClusterState::fit(&[&self.now], job, *site).is_some());
         if line.is_blocked {
             // A queue's own quota is its right, even while its first job waits to borrow.
             let is_entitled = queue.cohort.is_some()
                 && queue.order == Order::BestEffort
-                && sites.iter().any(|site| !self.soon.ledger.would_borrow(&job.queue, site.pool, &job.requests))
-                && self.reservations.iter().all(|kept| kept.job.queue != job.queue);
+                && sites.iter().any(|site| {
+                    !self
+                        .soon
+                        .ledger
+                        .would_borrow(&job.queue, site.pool, &job.requests)
+                })
+                && self
+                    .reservations
+                    .iter()
+                    .all(|kept| kept.job.queue != job.queue);
             if is_entitled
                 && !fits_now
                 && let Some(reason) = self.make_room(queue, job, &sites)
@@ -222,16 +298,24 @@ impl<'a> Planner<'a> {
                 return Err(reason);
             }
             // These sentences hold no figures, so that they need not be rewritten for a whole queue at each change.
-            return Err(match sites.iter().any(|site| self.now.has_quota(job, *site)) {
-                true => Reason::new(
-                    ReasonCode::Queued,
-                    format!("Waiting in queue {} behind jobs that come first.", queue.name),
-                ),
-                false => Reason::new(
-                    ReasonCode::Quota,
-                    format!("Waiting for quota of queue {}, behind jobs that come first.", queue.name),
-                ),
-            });
+            return Err(
+                match sites.iter().any(|site| self.now.has_quota(job, *site)) {
+                    true => Reason::new(
+                        ReasonCode::Queued,
+                        format!(
+                            "Waiting in queue {} behind jobs that come first.",
+                            queue.name
+                        ),
+                    ),
+                    false => Reason::new(
+                        ReasonCode::Quota,
+                        format!(
+                            "Waiting for quota of queue {}, behind jobs that come first.",
+                            queue.name
+                        ),
+                    ),
+                },
+            );
         }
         if !fits_now && let Some(reason) = self.make_room(queue, job, &sites) {
             return Err(reason);
@@ -248,7 +332,11 @@ impl<'a> Planner<'a> {
     }
 
     fn sites(&self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Vec<Placement<'a>>, Reason> {
-        if let Some((_, sites)) = line.last_sites.as_ref().filter(|(other, _)| other.has_same_needs(job)) {
+        if let Some((_, sites)) = line
+            .last_sites
+            .as_ref()
+            .filter(|(other, _)| other.has_same_needs(job))
+        {
             return Ok(sites.clone());
         }
         let sites = obstacles::sites(&self.empty, line.queue, job)?;
@@ -259,12 +347,20 @@ impl<'a> Planner<'a> {
     /// A job that has waited long for its owner's cap is not passed by their smaller ones.
     fn check_user_quota(&self, line: &mut Line<'a>, job: &'a Candidate) -> Result<(), Reason> {
         let queue = line.queue;
-        let is_capped = queue.user_quota.iter().any(|(name, _)| job.requests.get(name).is_some());
-        if let Some(reason) = line.users_held.get(job.owner.as_str()).filter(|_| is_capped) {
+        let is_capped = queue
+            .user_quota
+            .iter()
+            .any(|(name, _)| job.requests.get(name).is_some());
+        if let Some(reason) = line
+            .users_held
+            .get(job.owner.as_str())
+            .filter(|_| is_capped)
+        {
             return Err(reason.clone());
         }
-        let Some(reason) =
-            [&self.now, &self.soon].into_iter().find_map(|world| obstacles::user_quota(world, queue, job))
+        let Some(reason) = [&self.now, &self.soon]
+            .into_iter()
+            .find_map(|world| obstacles::user_quota(world, queue, job))
         else {
             return Ok(());
         };
@@ -275,7 +371,8 @@ impl<'a> Planner<'a> {
     }
 
     fn is_overdue(&self, queue: &Queue, job: &Candidate) -> bool {
-        queue.order == Order::Strict || self.snapshot.now - job.submitted_at >= queue.reserve_after.as_delta()
+        queue.order == Order::Strict
+            || self.snapshot.now - job.submitted_at >= queue.reserve_after.as_delta()
     }
 
     fn try_admit(&mut self, job: &'a Candidate, site: Placement<'a>) -> Option<Admission> {
@@ -283,15 +380,28 @@ impl<'a> Planner<'a> {
             return None;
         }
         let binding = Vec::from_iter(
-            (0..self.reservations.len()).filter(|at| self.binds(&self.reservations[*at], job, site.pool)),
+            (0..self.reservations.len())
+                .filter(|at| self.binds(&self.reservations[*at], job, site.pool)),
         );
         let promised = binding.iter().map(|at| &self.reservations[*at].world);
-        let claim = ClusterState::fit(&Vec::from_iter([&self.now, &self.soon].into_iter().chain(promised)), job, site)?;
-        binding.into_iter().for_each(|at| self.reservations[at].world.take(&claim));
+        let claim = ClusterState::fit(
+            &Vec::from_iter([&self.now, &self.soon].into_iter().chain(promised)),
+            job,
+            site,
+        )?;
+        binding
+            .into_iter()
+            .for_each(|at| self.reservations[at].world.take(&claim));
         self.now.take(&claim);
         self.soon.take(&claim);
-        let (cluster, queue) = (&self.snapshot.clusters[site.cluster], &self.snapshot.queues[&job.queue]);
-        let namespace = queue.namespace.clone().unwrap_or_else(|| cluster.namespace.clone());
+        let (cluster, queue) = (
+            &self.snapshot.clusters[site.cluster],
+            &self.snapshot.queues[&job.queue],
+        );
+        let namespace = queue
+            .namespace
+            .clone()
+            .unwrap_or_else(|| cluster.namespace.clone());
         Some(Admission {
             cluster: cluster.name.clone(),
             namespace,
@@ -302,27 +412,60 @@ impl<'a> Planner<'a> {
     }
 
     /// Promises the job what stopping runs will free, and stops more if that is needed and allowed.
-    fn make_room(&mut self, queue: &'a Queue, job: &'a Candidate, sites: &[Placement<'a>]) -> Option<Reason> {
-        let promised = self.reservations.iter().filter(|kept| kept.has_quota || self.shares_quota(kept.job, job));
-        let promised = promised.map(|kept| &kept.world).filter(|_| !job.is_preempting);
+    fn make_room(
+        &mut self,
+        queue: &'a Queue,
+        job: &'a Candidate,
+        sites: &[Placement<'a>],
+    ) -> Option<Reason> {
+        let promised = self
+            .reservations
+            .iter()
+            .filter(|kept| kept.has_quota || self.shares_quota(kept.job, job));
+        let promised = promised
+            .map(|kept| &kept.world)
+            .filter(|_| !job.is_preempting);
         let worlds = Vec::from_iter([&self.soon].into_iter().chain(promised));
-        if let Some(claim) = sites.iter().find_map(|site| ClusterState::fit(&worlds, job, *site)) {
+        if let Some(claim) = sites
+            .iter()
+            .find_map(|site| ClusterState::fit(&worlds, job, *site))
+        {
             self.soon.take(&claim);
-            self.reservations.iter_mut().for_each(|kept| kept.world.take(&claim));
+            self.reservations
+                .iter_mut()
+                .for_each(|kept| kept.world.take(&claim));
             return Some(if job.is_preempting {
                 preempting()
             } else {
-                Reason::new(ReasonCode::Next, "It starts when the jobs that are stopping have gone.")
+                Reason::new(
+                    ReasonCode::Next,
+                    "It starts when the jobs that are stopping have gone.",
+                )
             });
         }
-        let is_stoppable =
-            |index: &usize| !self.snapshot.running[*index].job.is_protected && self.is_staying_within_reach(*index);
-        let stoppable: Vec<_> = self.claims.iter().enumerate().filter(|(index, _)| is_stoppable(index)).collect();
-        let searches = sites.iter().map(|&site| Search { world: &self.soon, stoppable: &stoppable, job, queue, site });
+        let is_stoppable = |index: &usize| {
+            !self.snapshot.running[*index].job.is_protected && self.is_staying_within_reach(*index)
+        };
+        let stoppable: Vec<_> = self
+            .claims
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| is_stoppable(index))
+            .collect();
+        let searches = sites.iter().map(|&site| Search {
+            world: &self.soon,
+            stoppable: &stoppable,
+            job,
+            queue,
+            site,
+        });
         let searches = Vec::from_iter(searches.filter(Search::has_candidates));
-        self.blocked_queues.extend(searches.first().map(|_| job.queue.as_str()));
-        let (victims, claim) =
-            searches.iter().filter_map(|search| search.run()).find(|(victims, _)| !victims.is_empty())?;
+        self.blocked_queues
+            .extend(searches.first().map(|_| job.queue.as_str()));
+        let (victims, claim) = searches
+            .iter()
+            .filter_map(|search| search.run())
+            .find(|(victims, _)| !victims.is_empty())?;
         for victim in victims {
             self.evict(victim, Eviction::of(self.claims[victim].job, job));
         }
@@ -345,7 +488,8 @@ impl<'a> Planner<'a> {
 
     fn evict(&mut self, index: usize, eviction: Eviction) {
         self.expect_to_leave(index);
-        self.blocked_queues.insert(&self.snapshot.running[index].job.queue);
+        self.blocked_queues
+            .insert(&self.snapshot.running[index].job.queue);
         self.evictions.insert(index, eviction);
     }
 
@@ -353,16 +497,28 @@ impl<'a> Planner<'a> {
     fn reserve(&mut self, queue: &Queue, job: &'a Candidate, sites: &[Placement<'a>]) {
         let now = self.snapshot.now;
         let staying = (0..self.claims.len()).filter(|index| self.is_staying_within_reach(*index));
-        let mut timed: Vec<_> =
-            staying.filter_map(|index| Some((self.snapshot.running[index].ends_by(now)?, index))).collect();
+        let mut timed: Vec<_> = staying
+            .filter_map(|index| Some((self.snapshot.running[index].ends_by(now)?, index)))
+            .collect();
         timed.sort_unstable();
         let has_quota = sites.iter().any(|site| self.soon.has_quota(job, *site));
         let untimed = || {
-            let site = *sites.iter().find(|site| self.soon.has_quota(job, **site)).unwrap_or(&sites[0]);
+            let site = *sites
+                .iter()
+                .find(|site| self.soon.has_quota(job, **site))
+                .unwrap_or(&sites[0]);
             let mut world = self.soon.for_promise();
-            let borrows = world.ledger.would_borrow(&job.queue, site.pool, &job.requests);
+            let borrows = world
+                .ledger
+                .would_borrow(&job.queue, site.pool, &job.requests);
             world.set_aside(job, site);
-            Reservation { job, world, by: None, borrows, has_quota }
+            Reservation {
+                job,
+                world,
+                by: None,
+                borrows,
+                has_quota,
+            }
         };
         let reservation = self
             .first_world_with_room(job, sites, timed, has_quota)
@@ -384,10 +540,21 @@ impl<'a> Planner<'a> {
         let mut by = None;
         let mut endings = endings.into_iter();
         loop {
-            if let Some(claim) = sites.iter().find_map(|site| ClusterState::fit(&[&world], job, *site)) {
-                let borrows = world.ledger.would_borrow(&job.queue, claim.site.pool, &job.requests);
+            if let Some(claim) = sites
+                .iter()
+                .find_map(|site| ClusterState::fit(&[&world], job, *site))
+            {
+                let borrows = world
+                    .ledger
+                    .would_borrow(&job.queue, claim.site.pool, &job.requests);
                 world.take(&claim);
-                return Some(Reservation { job, world, by, borrows, has_quota });
+                return Some(Reservation {
+                    job,
+                    world,
+                    by,
+                    borrows,
+                    has_quota,
+                });
             }
             let (time, index) = endings.next()?;
             world.release(&self.claims[index]);
@@ -397,5 +564,8 @@ impl<'a> Planner<'a> {
 }
 
 fn preempting() -> Reason {
-    Reason::new(ReasonCode::Preempting, "Other jobs are being stopped to make room for it.")
+    Reason::new(
+        ReasonCode::Preempting,
+        "Other jobs are being stopped to make room for it.",
+    )
 }

@@ -25,48 +25,91 @@ pub struct NodeFit {
 pub fn suits_pool(demand: &Demand, pool: &Pool) -> bool {
     let agrees = |set: &PodDemand| {
         let term_agrees = |term: &Vec<_>| {
-            term.iter().all(|wanted: &regatta_model::job::demand::Requirement| {
-                pool.node_selector.get(&wanted.key).is_none_or(|value| wanted.is_met_by(Some(value)))
-            })
+            term.iter()
+                .all(|wanted: &regatta_model::job::demand::Requirement| {
+                    pool.node_selector
+                        .get(&wanted.key)
+                        .is_none_or(|value| wanted.is_met_by(Some(value)))
+                })
         };
-        set.node_selector.iter().all(|(key, value)| pool.node_selector.get(key).is_none_or(|own| own == value))
+        set.node_selector
+            .iter()
+            .all(|(key, value)| pool.node_selector.get(key).is_none_or(|own| own == value))
             && (set.affinity.is_empty() || set.affinity.iter().any(term_agrees))
     };
     demand.pod_sets.iter().all(agrees)
 }
 
 pub fn accepts(node: &Node, set: &PodDemand, pool: &Pool) -> bool {
-    let value_of = |key: &str| if key == "metadata.name" { Some(&node.name) } else { node.labels.get(key) };
+    let value_of = |key: &str| {
+        if key == "metadata.name" {
+            Some(&node.name)
+        } else {
+            node.labels.get(key)
+        }
+    };
     // A pod is given a toleration for each device that it asks for.
     let asks_for = |key: &str| {
-        key.contains('/') && set.requests.to_kubernetes().get(key).is_some_and(|amount| *amount > Quantity::ZERO)
+        key.contains('/')
+            && set
+                .requests
+                .to_kubernetes()
+                .get(key)
+                .is_some_and(|amount| *amount > Quantity::ZERO)
     };
-    set.node_selector.iter().chain(&pool.node_selector).all(|(key, value)| node.labels.get(key) == Some(value))
+    set.node_selector
+        .iter()
+        .chain(&pool.node_selector)
+        .all(|(key, value)| node.labels.get(key) == Some(value))
         && (set.affinity.is_empty()
-            || set.affinity.iter().any(|term| term.iter().all(|wanted| wanted.is_met_by(value_of(&wanted.key)))))
+            || set.affinity.iter().any(|term| {
+                term.iter()
+                    .all(|wanted| wanted.is_met_by(value_of(&wanted.key)))
+            }))
         && node.taints.iter().all(|taint| {
-            set.tolerations.iter().chain(&pool.tolerations).any(|own| own.tolerates(taint))
+            set.tolerations
+                .iter()
+                .chain(&pool.tolerations)
+                .any(|own| own.tolerates(taint))
                 || (taint.effect == "NoSchedule" && asks_for(&taint.key))
         })
 }
 
 /// What one pod takes, its place in the node's count of pods included.
 fn footprint(set: &PodDemand) -> Resources {
-    set.requests.iter().chain([(PODS, Quantity::from_units(1))]).collect()
+    set.requests
+        .iter()
+        .chain([(PODS, Quantity::from_units(1))])
+        .collect()
 }
 
 pub fn capacity(free: &Resources, set: &PodDemand) -> u32 {
     let needs = set.requests.iter().chain([(PODS, Quantity::from_units(1))]);
-    needs.map(|(name, each)| free.get(name).unwrap_or_default().holds(each)).min().unwrap_or(0)
+    needs
+        .map(|(name, each)| free.get(name).unwrap_or_default().holds(each))
+        .min()
+        .unwrap_or(0)
 }
 
 /// Where the nodes are not known, a required topology is left to the pods.
 pub fn unchecked(demand: &Demand) -> NodeFit {
-    let of_sets = demand.pod_sets.iter().map(|set| (Some(set.role.clone()), &set.topology));
+    let of_sets = demand
+        .pod_sets
+        .iter()
+        .map(|set| (Some(set.role.clone()), &set.topology));
     let required = of_sets
         .chain([(None, &demand.topology)])
         .filter_map(|(role, topology)| Some((role, topology.as_ref()?.required.clone()?)));
-    NodeFit { seats: Vec::new(), domains: required.map(|(role, label)| Domain { role, label, value: None }).collect() }
+    NodeFit {
+        seats: Vec::new(),
+        domains: required
+            .map(|(role, label)| Domain {
+                role,
+                label,
+                value: None,
+            })
+            .collect(),
+    }
 }
 
 /// Fills the tightest nodes first, and leaves in `rooms` what is still free.
@@ -79,7 +122,10 @@ fn fill(rooms: &mut BinaryHeap<Reverse<Room>>, set: &PodDemand) -> Option<NodeFi
         seating.seats.push((room.node, footprint(set).times(pods)));
         left -= pods;
         if pods < room.pods {
-            rooms.push(Reverse(Room { pods: room.pods - pods, ..room }));
+            rooms.push(Reverse(Room {
+                pods: room.pods - pods,
+                ..room
+            }));
         }
     }
     Some(seating)
@@ -107,7 +153,11 @@ impl Seater<'_> {
         for world in &self.used {
             most_used = most_used.max(world[node].get(resource).unwrap_or_default());
         }
-        self.nodes[node].room.get(resource).unwrap_or_default().minus(most_used)
+        self.nodes[node]
+            .room
+            .get(resource)
+            .unwrap_or_default()
+            .minus(most_used)
     }
 
     /// How many pods with this footprint fit the node, beside what has been `taken` there.
@@ -117,7 +167,9 @@ impl Seater<'_> {
         }
         let mut pods = u32::MAX;
         for (resource, each) in footprint.iter() {
-            let taken = taken.and_then(|taken| taken.get(resource)).unwrap_or_default();
+            let taken = taken
+                .and_then(|taken| taken.get(resource))
+                .unwrap_or_default();
             pods = pods.min(self.free(node, resource).minus(taken).holds(each));
             if pods == 0 {
                 break;
@@ -128,7 +180,9 @@ impl Seater<'_> {
 
     /// Seats `count` equal gangs as one after the other would be, if they are of one set of pods and all fit.
     pub fn seat_copies(&self, demand: &Demand, count: usize) -> Option<Vec<NodeFit>> {
-        let [set] = demand.pod_sets.as_slice() else { return None };
+        let [set] = demand.pod_sets.as_slice() else {
+            return None;
+        };
         let all = Vec::from_iter(0..self.nodes.len());
         let mut rooms = self.rooms(set, &all, &NodeFit::default());
         (0..count).map(|_| fill(&mut rooms, set)).collect()
@@ -138,18 +192,25 @@ impl Seater<'_> {
         let mut sets: Vec<_> = demand.pod_sets.iter().collect();
         // Devices first, then the largest pods, which have the fewest places to go.
         sets.sort_by_cached_key(|set| {
-            Reverse((set.requests.iter().count(), set.requests.iter().map(|(_, amount)| amount).max()))
+            Reverse((
+                set.requests.iter().count(),
+                set.requests.iter().map(|(_, amount)| amount).max(),
+            ))
         });
         let all: Vec<_> = (0..self.nodes.len()).collect();
         self.within_domain(demand.topology.as_ref(), None, &all, |among| {
-            sets.iter().try_fold(NodeFit::default(), |mut seating, set| {
-                let own = self.within_domain(set.topology.as_ref(), Some(&set.role), among, |among| {
-                    self.seat_set(set, among, &seating)
-                })?;
-                seating.seats.extend(own.seats);
-                seating.domains.extend(own.domains);
-                Some(seating)
-            })
+            sets.iter()
+                .try_fold(NodeFit::default(), |mut seating, set| {
+                    let own = self.within_domain(
+                        set.topology.as_ref(),
+                        Some(&set.role),
+                        among,
+                        |among| self.seat_set(set, among, &seating),
+                    )?;
+                    seating.seats.extend(own.seats);
+                    seating.domains.extend(own.domains);
+                    Some(seating)
+                })
         })
     }
 
@@ -161,7 +222,9 @@ impl Seater<'_> {
         among: &[usize],
         seat: impl Fn(&[usize]) -> Option<NodeFit>,
     ) -> Option<NodeFit> {
-        let Some(topology) = topology else { return seat(among) };
+        let Some(topology) = topology else {
+            return seat(among);
+        };
         let mut by_value = BTreeMap::<_, Vec<_>>::new();
         for &index in among {
             self.nodes[index]
@@ -189,35 +252,74 @@ impl Seater<'_> {
     }
 
     /// Of the nodes that can take at least one of the pods.
-    fn rooms(&self, set: &PodDemand, among: &[usize], earlier: &NodeFit) -> BinaryHeap<Reverse<Room>> {
+    fn rooms(
+        &self,
+        set: &PodDemand,
+        among: &[usize],
+        earlier: &NodeFit,
+    ) -> BinaryHeap<Reverse<Room>> {
         let mut taken = BTreeMap::<usize, Resources>::new();
         for (node, amounts) in &earlier.seats {
             taken.entry(*node).or_default().add(amounts);
         }
         let footprint = footprint(set);
-        let suitable = among.iter().copied().filter(|node| accepts(&self.nodes[*node], set, self.pool));
-        let rooms = suitable.map(|node| Room { pods: self.holds(node, &footprint, taken.get(&node)), node });
+        let suitable = among
+            .iter()
+            .copied()
+            .filter(|node| accepts(&self.nodes[*node], set, self.pool));
+        let rooms = suitable.map(|node| Room {
+            pods: self.holds(node, &footprint, taken.get(&node)),
+            node,
+        });
         rooms.filter(|room| room.pods > 0).map(Reverse).collect()
     }
 
     /// As many of the pods on each node as it could hold if it were empty.
     pub fn everywhere(&self, demand: &Demand) -> NodeFit {
         let seats = demand.pod_sets.iter().flat_map(|set| {
-            let suitable = self.nodes.iter().enumerate().filter(|(_, node)| accepts(node, set, self.pool));
-            suitable.map(|(index, node)| (index, footprint(set).times(capacity(&node.room, set).min(set.count))))
+            let suitable = self
+                .nodes
+                .iter()
+                .enumerate()
+                .filter(|(_, node)| accepts(node, set, self.pool));
+            suitable.map(|(index, node)| {
+                (
+                    index,
+                    footprint(set).times(capacity(&node.room, set).min(set.count)),
+                )
+            })
         });
-        NodeFit { seats: seats.collect(), domains: Vec::new() }
+        NodeFit {
+            seats: seats.collect(),
+            domains: Vec::new(),
+        }
     }
 
     /// Why a gang does not fit, in terms of its first set of pods that does not.
     pub fn explain(&self, demand: &Demand) -> String {
         for set in &demand.pod_sets {
-            let suitable =
-                Vec::from_iter((0..self.nodes.len()).filter(|node| accepts(&self.nodes[*node], set, self.pool)));
+            let suitable = Vec::from_iter(
+                (0..self.nodes.len()).filter(|node| accepts(&self.nodes[*node], set, self.pool)),
+            );
             let footprint = footprint(set);
-            let holds = suitable.iter().map(|node| self.holds(*node, &footprint, None)).fold(0, u32::saturating_add);
-            let included = || suitable.iter().filter(|node| !self.without.contains(&self.nodes[**node].name));
-            let most_free = |(name, _)| (name, included().map(|node| self.free(*node, name)).max().unwrap_or_default());
+            let holds = suitable
+                .iter()
+                .map(|node| self.holds(*node, &footprint, None))
+                .fold(0, u32::saturating_add);
+            let included = || {
+                suitable
+                    .iter()
+                    .filter(|node| !self.without.contains(&self.nodes[**node].name))
+            };
+            let most_free = |(name, _)| {
+                (
+                    name,
+                    included()
+                        .map(|node| self.free(*node, name))
+                        .max()
+                        .unwrap_or_default(),
+                )
+            };
             if suitable.is_empty() {
                 return format!(
                     "none of the {} ready nodes has the labels and tolerated taints that its {} pods need",

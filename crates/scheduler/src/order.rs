@@ -53,11 +53,16 @@ impl<'a> Line<'a> {
     fn rank(&self, ledger: &Ledger, place_in_group: usize) -> Option<Rank> {
         let (place_in_snapshot, job) = *self.jobs.front()?;
         let is_in_cohort = self.queue.cohort.is_some();
-        let borrows = |allotment: &Allotment| ledger.would_borrow(&job.queue, &allotment.pool, &job.requests);
+        let borrows =
+            |allotment: &Allotment| ledger.would_borrow(&job.queue, &allotment.pool, &job.requests);
         Some(Rank {
             is_ordinary: self.preempting == 0,
             would_borrow: is_in_cohort && self.queue.allotments().iter().all(borrows),
-            share_bits: if is_in_cohort { ledger.share(&job.queue).to_bits() } else { 0 },
+            share_bits: if is_in_cohort {
+                ledger.share(&job.queue).to_bits()
+            } else {
+                0
+            },
             place_in_snapshot,
             place_in_group,
         })
@@ -95,17 +100,29 @@ impl<'a> Turns<'a> {
     pub fn new(snapshot: &'a Snapshot, ledger: &Ledger) -> Self {
         let mut lines = BTreeMap::new();
         for (index, job) in snapshot.waiting.iter().enumerate() {
-            let Some(queue) = snapshot.queues.get(&job.queue) else { continue };
+            let Some(queue) = snapshot.queues.get(&job.queue) else {
+                continue;
+            };
             let line = lines.entry(&job.queue).or_insert_with(|| Line::new(queue));
             line.jobs.push_back((index, job));
             line.preempting += usize::from(job.is_preempting);
         }
         let mut grouped = BTreeMap::<_, Vec<_>>::new();
         for line in lines.into_values() {
-            grouped.entry(line.queue.cohort.as_ref().ok_or(&line.queue.name)).or_default().push(line);
+            grouped
+                .entry(line.queue.cohort.as_ref().ok_or(&line.queue.name))
+                .or_default()
+                .push(line);
         }
-        let groups = Vec::from_iter(grouped.into_values().map(|lines| Group { lines, ranks: BTreeSet::new() }));
-        let mut turns = Self { groups, ranks: BTreeSet::new(), current: None };
+        let groups = Vec::from_iter(grouped.into_values().map(|lines| Group {
+            lines,
+            ranks: BTreeSet::new(),
+        }));
+        let mut turns = Self {
+            groups,
+            ranks: BTreeSet::new(),
+            current: None,
+        };
         for group in 0..turns.groups.len() {
             turns.rank_lines(group, ledger);
             turns.rank_group(group);
@@ -124,24 +141,35 @@ impl<'a> Turns<'a> {
     pub fn next(&mut self, ledger: &Ledger) -> Option<&mut Line<'a>> {
         if let Some(turn) = self.current.take() {
             let group = &mut self.groups[turn.group];
-            group.ranks.extend(group.lines[turn.place_in_group].rank(ledger, turn.place_in_group));
+            group
+                .ranks
+                .extend(group.lines[turn.place_in_group].rank(ledger, turn.place_in_group));
             self.rank_group(turn.group);
         }
         let group = self.ranks.pop_first()?.group;
         let place_in_group = self.groups[group].ranks.pop_first()?.place_in_group;
-        self.current = Some(Turn { group, place_in_group });
+        self.current = Some(Turn {
+            group,
+            place_in_group,
+        });
         Some(&mut self.groups[group].lines[place_in_group])
     }
 
     /// The queues that still have jobs to decide.
     pub fn unfinished(&self) -> impl Iterator<Item = &'a str> {
         let lines = self.groups.iter().flat_map(|group| &group.lines);
-        lines.filter(|line| !line.jobs.is_empty()).map(|line| line.queue.name.as_str())
+        lines
+            .filter(|line| !line.jobs.is_empty())
+            .map(|line| line.queue.name.as_str())
     }
 
     fn rank_lines(&mut self, group: usize, ledger: &Ledger) {
         let Group { lines, ranks } = &mut self.groups[group];
-        *ranks = lines.iter().enumerate().filter_map(|(place, line)| line.rank(ledger, place)).collect();
+        *ranks = lines
+            .iter()
+            .enumerate()
+            .filter_map(|(place, line)| line.rank(ledger, place))
+            .collect();
     }
 
     fn rank_group(&mut self, group: usize) {

@@ -61,7 +61,9 @@ pub struct Candidate {
 impl Candidate {
     /// Whether the two could run at the same sites, if they are in the same queue.
     pub fn has_same_needs(&self, other: &Self) -> bool {
-        self.requests == other.requests && self.demand == other.demand && self.is_protected == other.is_protected
+        self.requests == other.requests
+            && self.demand == other.demand
+            && self.is_protected == other.is_protected
     }
 }
 
@@ -132,22 +134,38 @@ const PREEMPTED_FOR_QUEUE: &str = "Preempted to give queue";
 
 impl Eviction {
     pub fn because(reason: Reason) -> Self {
-        Self { reason, unnamed_preemptor: None }
+        Self {
+            reason,
+            unnamed_preemptor: None,
+        }
     }
 
     pub fn of(victim: &Candidate, preemptor: &Candidate) -> Self {
         if victim.queue == preemptor.queue {
-            let message = format!("Preempted for job {}, which has a higher priority.", preemptor.id);
+            let message = format!(
+                "Preempted for job {}, which has a higher priority.",
+                preemptor.id
+            );
             return Self::because(Reason::new(ReasonCode::Preempted, message));
         }
         Self {
-            reason: Reason::new(ReasonCode::Preempted, format!("{PREEMPTED_FOR_QUEUE} {} its share.", preemptor.queue)),
-            unnamed_preemptor: Some(Preemptor { job: preemptor.id.clone(), queue: preemptor.queue.clone() }),
+            reason: Reason::new(
+                ReasonCode::Preempted,
+                format!("{PREEMPTED_FOR_QUEUE} {} its share.", preemptor.queue),
+            ),
+            unnamed_preemptor: Some(Preemptor {
+                job: preemptor.id.clone(),
+                queue: preemptor.queue.clone(),
+            }),
         }
     }
 }
 
 /// A stored message about a preemption for another queue, as someone with a role on that queue reads it.
 pub fn name_preemptor(message: &str, job: &str) -> String {
-    message.replacen(PREEMPTED_FOR_QUEUE, &format!("Preempted for job {job}, to give queue"), 1)
+    message.replacen(
+        PREEMPTED_FOR_QUEUE,
+        &format!("Preempted for job {job}, to give queue"),
+        1,
+    )
 }

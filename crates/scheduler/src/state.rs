@@ -37,7 +37,9 @@ struct Unbound<'a> {
 
 impl Unbound<'_> {
     fn is_like(&self, other: &Self) -> bool {
-        self.site.pool == other.site.pool && self.site.cluster == other.site.cluster && self.pods == other.pods
+        self.site.pool == other.site.pool
+            && self.site.cluster == other.site.cluster
+            && self.pods == other.pods
     }
 }
 
@@ -57,10 +59,17 @@ impl<'a> ClusterState<'a> {
         let on_nodes = snapshot
             .clusters
             .iter()
-            .map(|cluster| std::iter::repeat_n(Rc::default(), cluster.nodes.as_ref().map_or(0, Vec::len)).collect())
+            .map(|cluster| {
+                std::iter::repeat_n(Rc::default(), cluster.nodes.as_ref().map_or(0, Vec::len))
+                    .collect()
+            })
             .collect();
         let held = snapshot.running.iter().filter_map(|holder| {
-            Some((snapshot.queues.get(&holder.job.queue)?, holder.pool.as_str(), &holder.job.requests))
+            Some((
+                snapshot.queues.get(&holder.job.queue)?,
+                holder.pool.as_str(),
+                &holder.job.requests,
+            ))
         });
         Self {
             snapshot,
@@ -74,37 +83,62 @@ impl<'a> ClusterState<'a> {
     /// The present, and the claim of each running job. Pods that are not bound yet are seated on paper.
     pub fn current(snapshot: &'a Snapshot) -> (Self, Vec<Allocation<'a>>) {
         let mut bound = HashMap::<_, (u32, NodeFit)>::new();
-        for (index, node) in snapshot.clusters.iter().flat_map(|cluster| cluster.nodes.iter().flatten().enumerate()) {
+        for (index, node) in snapshot
+            .clusters
+            .iter()
+            .flat_map(|cluster| cluster.nodes.iter().flatten().enumerate())
+        {
             for tenant in &node.tenants {
-                let (pods, seating) = bound.entry((tenant.run.job.as_str(), tenant.run.attempt)).or_default();
+                let (pods, seating) = bound
+                    .entry((tenant.run.job.as_str(), tenant.run.attempt))
+                    .or_default();
                 *pods += tenant.pods;
                 seating.seats.push((index, tenant.requests.clone()));
             }
         }
         let (mut world, mut claims) = (Self::empty(snapshot), Vec::new());
         for holder in &snapshot.running {
-            let (pods, seating) = bound.remove(&(holder.job.id.as_str(), holder.attempt)).unwrap_or_default();
-            let cluster =
-                snapshot.clusters.iter().position(|cluster| cluster.name == holder.cluster).unwrap_or(usize::MAX);
-            let claim =
-                Allocation { job: &holder.job, site: Placement { pool: &holder.pool, cluster, without: &[] }, seating };
+            let (pods, seating) = bound
+                .remove(&(holder.job.id.as_str(), holder.attempt))
+                .unwrap_or_default();
+            let cluster = snapshot
+                .clusters
+                .iter()
+                .position(|cluster| cluster.name == holder.cluster)
+                .unwrap_or(usize::MAX);
+            let claim = Allocation {
+                job: &holder.job,
+                site: Placement {
+                    pool: &holder.pool,
+                    cluster,
+                    without: &[],
+                },
+                seating,
+            };
             world.take(&claim);
             claims.push((pods, claim));
         }
-        let unbound =
-            snapshot.running.iter().zip(&claims).enumerate().filter_map(|(index, (holder, (pods, claim)))| {
-                Some(Unbound { index, site: claim.site, pods: world.unbound_pods(holder, *pods)? })
-            });
+        let unbound = snapshot.running.iter().zip(&claims).enumerate().filter_map(
+            |(index, (holder, (pods, claim)))| {
+                Some(Unbound {
+                    index,
+                    site: claim.site,
+                    pods: world.unbound_pods(holder, *pods)?,
+                })
+            },
+        );
         let unbound = Vec::from_iter(unbound);
         let mut claims = Vec::from_iter(claims.into_iter().map(|(_, claim)| claim));
         // A burst leaves thousands of equal runs unbound. Going through the nodes once for all gives the same seats.
         for alike in unbound.chunk_by(Unbound::is_like) {
             let first = &alike[0];
-            let together =
-                Self::seater(&[&world], first.site).and_then(|seater| seater.seat_copies(&first.pods, alike.len()));
+            let together = Self::seater(&[&world], first.site)
+                .and_then(|seater| seater.seat_copies(&first.pods, alike.len()));
             let mut together = together.into_iter().flatten();
             for run in alike {
-                let seating = together.next().or_else(|| Self::seater(&[&world], run.site)?.seat(&run.pods));
+                let seating = together
+                    .next()
+                    .or_else(|| Self::seater(&[&world], run.site)?.seat(&run.pods));
                 let Some(seating) = seating else { break };
                 let claim = &mut claims[run.index];
                 world.release(claim);
@@ -128,34 +162,65 @@ impl<'a> ClusterState<'a> {
 
     fn unbound_pods(&self, holder: &RunningJob, mut bound: u32) -> Option<Demand> {
         // A job that Kueue holds back has no pods.
-        let is_kueues = self.snapshot.queues.get(&holder.job.queue).is_some_and(|queue| queue.kueue.is_some());
-        if is_kueues || holder.job.demand.pod_sets.iter().map(|set| set.count).sum::<u32>() <= bound {
+        let is_kueues = self
+            .snapshot
+            .queues
+            .get(&holder.job.queue)
+            .is_some_and(|queue| queue.kueue.is_some());
+        if is_kueues
+            || holder
+                .job
+                .demand
+                .pod_sets
+                .iter()
+                .map(|set| set.count)
+                .sum::<u32>()
+                <= bound
+        {
             return None;
         }
         let mut rest = holder.job.demand.clone();
         rest.topology = None;
         for set in &mut rest.pod_sets {
-            (set.count, bound, set.topology) = (set.count.saturating_sub(bound), bound.saturating_sub(set.count), None);
-            let domains =
-                holder.domains.iter().filter(|domain| domain.role.as_ref().is_none_or(|role| *role == set.role));
-            set.node_selector.extend(domains.filter_map(|domain| Some((domain.label.clone(), domain.value.clone()?))));
+            (set.count, bound, set.topology) = (
+                set.count.saturating_sub(bound),
+                bound.saturating_sub(set.count),
+                None,
+            );
+            let domains = holder
+                .domains
+                .iter()
+                .filter(|domain| domain.role.as_ref().is_none_or(|role| *role == set.role));
+            set.node_selector.extend(
+                domains.filter_map(|domain| Some((domain.label.clone(), domain.value.clone()?))),
+            );
         }
         Some(rest)
     }
 
     pub fn take(&mut self, claim: &Allocation<'a>) {
-        self.ledger.charge(&claim.job.queue, claim.site.pool, &claim.job.requests);
+        self.ledger
+            .charge(&claim.job.queue, claim.site.pool, &claim.job.requests);
         self.book(claim, Resources::add, 1);
     }
 
     pub fn release(&mut self, claim: &Allocation<'a>) {
-        self.ledger.refund(&claim.job.queue, claim.site.pool, &claim.job.requests);
+        self.ledger
+            .refund(&claim.job.queue, claim.site.pool, &claim.job.requests);
         self.book(claim, Resources::subtract, -1);
     }
 
     fn book(&mut self, claim: &Allocation<'a>, change: fn(&mut Resources, &Resources), runs: i32) {
-        change(self.by_user.entry((&claim.job.queue, &claim.job.owner)).or_default(), &claim.job.requests);
-        let Some((count, nodes)) = self.runs.get_mut(claim.site.cluster).zip(self.on_nodes.get_mut(claim.site.cluster))
+        change(
+            self.by_user
+                .entry((&claim.job.queue, &claim.job.owner))
+                .or_default(),
+            &claim.job.requests,
+        );
+        let Some((count, nodes)) = self
+            .runs
+            .get_mut(claim.site.cluster)
+            .zip(self.on_nodes.get_mut(claim.site.cluster))
         else {
             return;
         };
@@ -171,21 +236,42 @@ impl<'a> ClusterState<'a> {
     pub fn seater<'w>(worlds: &[&'w Self], site: Placement<'a>) -> Option<Seater<'w>> {
         let snapshot = worlds.first()?.snapshot;
         let nodes = snapshot.clusters.get(site.cluster)?.nodes.as_ref()?;
-        let used = worlds.iter().map(|world| world.on_nodes[site.cluster].as_slice()).collect();
-        Some(Seater { nodes, pool: snapshot.pools.get(site.pool)?, without: site.without, used })
+        let used = worlds
+            .iter()
+            .map(|world| world.on_nodes[site.cluster].as_slice())
+            .collect();
+        Some(Seater {
+            nodes,
+            pool: snapshot.pools.get(site.pool)?,
+            without: site.without,
+            used,
+        })
     }
 
     /// Keeps what the job needs from others, until runs that may end in any order have made room for it. If its pods do
     /// not fit now, that is on every node that could take them, since nobody knows which will empty first.
     pub fn set_aside(&mut self, job: &'a Candidate, site: Placement<'a>) {
         let seating = Self::seater(&[self], site).filter(|_| self.nodes_matter(job, site));
-        let seating = seating.map(|seater| seater.seat(&job.demand).unwrap_or_else(|| seater.everywhere(&job.demand)));
-        self.take(&Allocation { job, site, seating: seating.unwrap_or_default() });
+        let seating = seating.map(|seater| {
+            seater
+                .seat(&job.demand)
+                .unwrap_or_else(|| seater.everywhere(&job.demand))
+        });
+        self.take(&Allocation {
+            job,
+            site,
+            seating: seating.unwrap_or_default(),
+        });
     }
 
     pub fn has_quota(&self, job: &Candidate, site: Placement<'_>) -> bool {
-        self.ledger.shortages(&job.queue, site.pool, &job.requests).is_empty()
-            && !(job.is_protected && self.ledger.would_borrow(&job.queue, site.pool, &job.requests))
+        self.ledger
+            .shortages(&job.queue, site.pool, &job.requests)
+            .is_empty()
+            && !(job.is_protected
+                && self
+                    .ledger
+                    .would_borrow(&job.queue, site.pool, &job.requests))
     }
 
     pub fn has_slot(&self, site: Placement<'_>) -> bool {
@@ -194,13 +280,27 @@ impl<'a> ClusterState<'a> {
 
     /// Whether nodes can keep a job from this site. Kueue and an autoscaler see to them themselves.
     pub fn nodes_matter(&self, job: &Candidate, site: Placement<'_>) -> bool {
-        self.snapshot.pools.get(site.pool).is_some_and(|pool| !pool.autoscaling)
-            && self.snapshot.queues.get(&job.queue).is_some_and(|queue| queue.kueue.is_none())
+        self.snapshot
+            .pools
+            .get(site.pool)
+            .is_some_and(|pool| !pool.autoscaling)
+            && self
+                .snapshot
+                .queues
+                .get(&job.queue)
+                .is_some_and(|queue| queue.kueue.is_none())
     }
 
     /// The job's claim, if it fits the site in all of these worlds.
-    pub fn fit(worlds: &[&Self], job: &'a Candidate, site: Placement<'a>) -> Option<Allocation<'a>> {
-        if !worlds.iter().all(|world| world.has_quota(job, site) && world.has_slot(site)) {
+    pub fn fit(
+        worlds: &[&Self],
+        job: &'a Candidate,
+        site: Placement<'a>,
+    ) -> Option<Allocation<'a>> {
+        if !worlds
+            .iter()
+            .all(|world| world.has_quota(job, site) && world.has_slot(site))
+        {
             return None;
         }
         let seating = match Self::seater(worlds, site).map(|seater| seater.seat(&job.demand)) {

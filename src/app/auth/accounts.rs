@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use regatta_model::auth::secret::SecretString;
-use regatta_model::auth::{AuditEntry, AuditFilter, Caller, NewUser, ROOT, User, UserKind, UserPatch};
+use regatta_model::auth::{
+    AuditEntry, AuditFilter, Caller, NewUser, ROOT, User, UserKind, UserPatch,
+};
 use regatta_model::names;
 use regatta_model::page::{Page, Paging};
 use regatta_model::problem::ValidationErrors;
@@ -23,10 +25,22 @@ impl Service {
         if users::any_administrator(&mut *self.db.main.acquire().await?).await? {
             return Ok(None);
         }
-        let invented = password.is_none().then(|| hex::encode(random_bytes::<12>()));
-        let hash = self.hash_password(password.or(invented.clone().map(SecretString))).await?;
-        let root = NewUser { name: ROOT.to_owned(), kind: None, password: None, admin: true, groups: Vec::new() };
-        let created = users::insert_if_new(&mut *self.db.main.acquire().await?, &root, hash.as_deref()).await?;
+        let invented = password
+            .is_none()
+            .then(|| hex::encode(random_bytes::<12>()));
+        let hash = self
+            .hash_password(password.or(invented.clone().map(SecretString)))
+            .await?;
+        let root = NewUser {
+            name: ROOT.to_owned(),
+            kind: None,
+            password: None,
+            admin: true,
+            groups: Vec::new(),
+        };
+        let created =
+            users::insert_if_new(&mut *self.db.main.acquire().await?, &root, hash.as_deref())
+                .await?;
         Ok(created.and(invented))
     }
 
@@ -35,9 +49,16 @@ impl Service {
         let mut faults = check(user.password.as_ref(), &user.groups);
         faults.check("name", names::account(&user.name));
         match (user.kind.unwrap_or(UserKind::Person), &user.password) {
-            (UserKind::Person, None) => faults.add("password", "a person needs one; for a bot, set `kind: bot`"),
-            (UserKind::Bot, Some(_)) => faults.add("password", "a bot has none; give it a token instead"),
-            (UserKind::Sso, _) => faults.add("kind", "such an account is made at its first single sign-on"),
+            (UserKind::Person, None) => {
+                faults.add("password", "a person needs one; for a bot, set `kind: bot`")
+            }
+            (UserKind::Bot, Some(_)) => {
+                faults.add("password", "a bot has none; give it a token instead")
+            }
+            (UserKind::Sso, _) => faults.add(
+                "kind",
+                "such an account is made at its first single sign-on",
+            ),
             _ => {}
         }
         faults.into_result()?;
@@ -45,7 +66,8 @@ impl Service {
         let mut tx = self.db.main.begin().await?;
         let created = users::insert_if_new(&mut tx, &user, hash.as_deref()).await?;
         let created = created.ok_or_else(|| Error::exists("user", &user.name))?;
-        let detail = json!({"kind": created.kind, "admin": created.admin, "groups": created.groups});
+        let detail =
+            json!({"kind": created.kind, "admin": created.admin, "groups": created.groups});
         audit::record(&mut tx, &caller.name, "user.create", &user.name, detail).await?;
         tx.commit().await?;
         Ok(created)
@@ -55,7 +77,9 @@ impl Service {
         if name != caller.name {
             require_admin(caller)?;
         }
-        users::get(&mut *self.db.main.acquire().await?, name).await?.ok_or_else(|| Error::not_found("user", name))
+        users::get(&mut *self.db.main.acquire().await?, name)
+            .await?
+            .ok_or_else(|| Error::not_found("user", name))
     }
 
     pub async fn list_users(&self, caller: &Caller, paging: &Paging) -> Result<Page<User>> {
@@ -65,7 +89,13 @@ impl Service {
         Ok(window.page(found, |user| user.name.clone()))
     }
 
-    pub async fn update_user(&self, caller: &Caller, name: &str, patch: UserPatch, from: IpAddr) -> Result<User> {
+    pub async fn update_user(
+        &self,
+        caller: &Caller,
+        name: &str,
+        patch: UserPatch,
+        from: IpAddr,
+    ) -> Result<User> {
         self.change_user(caller, name, patch, from, false).await
     }
 
@@ -77,12 +107,20 @@ impl Service {
         password: SecretString,
         from: IpAddr,
     ) -> Result<User> {
-        let is_fresh = tokens::is_fresh_login(&mut *self.db.main.acquire().await?, caller.token).await?;
+        let is_fresh =
+            tokens::is_fresh_login(&mut *self.db.main.acquire().await?, caller.token).await?;
         if !is_fresh && !caller.admin {
-            return Err(Error::Forbidden("Log in again, and change the password within five minutes.".to_owned()));
+            return Err(Error::Forbidden(
+                "Log in again, and change the password within five minutes.".to_owned(),
+            ));
         }
-        let patch =
-            UserPatch { password: Some(password), current_password: None, admin: None, groups: None, disabled: None };
+        let patch = UserPatch {
+            password: Some(password),
+            current_password: None,
+            admin: None,
+            groups: None,
+            disabled: None,
+        };
         self.change_user(caller, name, patch, from, is_fresh).await
     }
 
@@ -98,14 +136,22 @@ impl Service {
         if patch.admin.is_some() || patch.groups.is_some() || patch.disabled.is_some() {
             require_admin(caller)?;
         }
-        check(patch.password.as_ref(), patch.groups.as_deref().unwrap_or_default()).into_result()?;
+        check(
+            patch.password.as_ref(),
+            patch.groups.as_deref().unwrap_or_default(),
+        )
+        .into_result()?;
         if patch.password.is_some() && user.kind != UserKind::Person {
-            return Err(Error::invalid("password", "a bot or a single sign-on account has none; use a token instead"));
+            return Err(Error::invalid(
+                "password",
+                "a bot or a single sign-on account has none; use a token instead",
+            ));
         }
         if patch.password.is_some() && !caller.admin && !has_just_logged_in {
             let current = patch.current_password.clone();
-            let current =
-                current.ok_or_else(|| Error::invalid("currentPassword", "is required to change the password"))?;
+            let current = current.ok_or_else(|| {
+                Error::invalid("currentPassword", "is required to change the password")
+            })?;
             if !self.check_password(name, current, from).await? {
                 return Err(Error::invalid("currentPassword", "is wrong"));
             }
@@ -131,7 +177,10 @@ impl Service {
             code: "in_use",
             detail: "The user owns jobs. Delete them, or disable the account.".to_owned(),
         };
-        if !users::delete(&mut tx, name).await.map_err(|error| Error::on_broken_reference(error, in_use))? {
+        if !users::delete(&mut tx, name)
+            .await
+            .map_err(|error| Error::on_broken_reference(error, in_use))?
+        {
             return Err(Error::not_found("user", name));
         }
         audit::record(&mut tx, &caller.name, "user.delete", name, json!({})).await?;
@@ -154,15 +203,23 @@ impl Service {
 async fn commit_unless_locked_out(mut tx: Transaction) -> Result<()> {
     if !users::any_administrator(&mut tx).await? {
         let detail = "No administrator could log in after this. Make another one first.".to_owned();
-        return Err(Error::Conflict { code: "last_administrator", detail });
+        return Err(Error::Conflict {
+            code: "last_administrator",
+            detail,
+        });
     }
     Ok(tx.commit().await?)
 }
 
 fn check(password: Option<&SecretString>, groups: &[String]) -> ValidationErrors {
     let mut faults = ValidationErrors::default();
-    if password.is_some_and(|password| !(SHORTEST_PASSWORD..=LONGEST_PASSWORD).contains(&password.0.chars().count())) {
-        faults.add("password", format!("must have {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters"));
+    if password.is_some_and(|password| {
+        !(SHORTEST_PASSWORD..=LONGEST_PASSWORD).contains(&password.0.chars().count())
+    }) {
+        faults.add(
+            "password",
+            format!("must have {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters"),
+        );
     }
     if groups.len() > MAX_GROUPS {
         faults.add("groups", format!("a user can be in {MAX_GROUPS} groups"));

@@ -24,7 +24,9 @@ pub struct Callers {
 
 impl Callers {
     fn kept(&self) -> MutexGuard<'_, HashMap<Vec<u8>, (Caller, Instant)>> {
-        self.by_digest.lock().unwrap_or_else(PoisonError::into_inner)
+        self.by_digest
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -32,22 +34,39 @@ impl Service {
     pub async fn holder_of(&self, digest: &[u8]) -> Result<Option<Caller>> {
         let service = self.clone();
         let read = move |askers: Vec<()>| async move {
-            Ok(vec![catalogue::revision(&mut *service.db.main.acquire().await?).await?; askers.len()])
+            Ok(vec![
+                catalogue::revision(
+                    &mut *service.db.main.acquire().await?
+                )
+                .await?;
+                askers.len()
+            ])
         };
-        let (revision, now) = (Some(self.callers.revisions.join((), read).await?), Instant::now());
-        if let Some((caller, _)) =
-            self.callers.kept().get(digest).filter(|(kept, until)| kept.revision == revision && now < *until)
+        let (revision, now) = (
+            Some(self.callers.revisions.join((), read).await?),
+            Instant::now(),
+        );
+        if let Some((caller, _)) = self
+            .callers
+            .kept()
+            .get(digest)
+            .filter(|(kept, until)| kept.revision == revision && now < *until)
         {
             return Ok(Some(caller.clone()));
         }
-        let Some((caller, lasts)) = tokens::caller(&mut *self.db.main.acquire().await?, digest).await? else {
+        let Some((caller, lasts)) =
+            tokens::caller(&mut *self.db.main.acquire().await?, digest).await?
+        else {
             return Ok(None);
         };
         let (caller, mut kept) = (Caller { revision, ..caller }, self.callers.kept());
         if kept.len() >= MOST_KEPT {
             kept.clear();
         }
-        kept.insert(digest.to_vec(), (caller.clone(), now + lasts.min(LONGEST_KEPT)));
+        kept.insert(
+            digest.to_vec(),
+            (caller.clone(), now + lasts.min(LONGEST_KEPT)),
+        );
         Ok(Some(caller))
     }
 }

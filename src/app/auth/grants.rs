@@ -17,15 +17,35 @@ impl Service {
         names::dns_label(&wanted.queue).map_err(|message| Error::invalid("queue", message))?;
         let mut tx = self.db.main.begin().await?;
         match (&wanted.user, &wanted.group) {
-            (None, Some(group)) => names::account(group).map_err(|message| Error::invalid("group", message))?,
+            (None, Some(group)) => {
+                names::account(group).map_err(|message| Error::invalid("group", message))?
+            }
             (Some(user), None) if users::get(&mut tx, user).await?.is_some() => {}
-            (Some(user), None) => return Err(Error::invalid("user", format!("there is no user {}", quoted(user)))),
+            (Some(user), None) => {
+                return Err(Error::invalid(
+                    "user",
+                    format!("there is no user {}", quoted(user)),
+                ));
+            }
             _ => return Err(Error::invalid("user", "name either a `user` or a `group`")),
         }
-        let no_queue = || Error::invalid("queue", format!("there is no queue {}", quoted(&wanted.queue)));
-        let grant =
-            grants::insert(&mut tx, &wanted).await.map_err(|error| Error::on_broken_reference(error, no_queue))?;
-        audit::record(&mut tx, &caller.name, "grant.create", &grant.id.to_string(), json!(wanted)).await?;
+        let no_queue = || {
+            Error::invalid(
+                "queue",
+                format!("there is no queue {}", quoted(&wanted.queue)),
+            )
+        };
+        let grant = grants::insert(&mut tx, &wanted)
+            .await
+            .map_err(|error| Error::on_broken_reference(error, no_queue))?;
+        audit::record(
+            &mut tx,
+            &caller.name,
+            "grant.create",
+            &grant.id.to_string(),
+            json!(wanted),
+        )
+        .await?;
         tx.commit().await?;
         Ok(grant)
     }
@@ -33,8 +53,13 @@ impl Service {
     /// The caller's own grants, and all on the queues that they manage.
     pub async fn list_grants(&self, caller: &Caller, paging: &Paging) -> Result<Page<Grant>> {
         let (managed, window) = (caller.queues_with(Role::Manage), paging.window()?);
-        let found =
-            grants::list(&mut *self.db.main.acquire().await?, managed.as_deref(), &caller.name, &window).await?;
+        let found = grants::list(
+            &mut *self.db.main.acquire().await?,
+            managed.as_deref(),
+            &caller.name,
+            &window,
+        )
+        .await?;
         Ok(window.page(found, |grant| grant.id))
     }
 
@@ -42,8 +67,17 @@ impl Service {
         let missing = || Error::not_found("grant", id);
         let number = id.parse().map_err(|_| missing())?;
         let mut tx = self.db.main.begin().await?;
-        let grant = grants::delete_if_on(&mut tx, number, caller.queues_with(Role::Manage).as_deref()).await?;
-        audit::record(&mut tx, &caller.name, "grant.delete", id, json!(grant.ok_or_else(missing)?)).await?;
+        let grant =
+            grants::delete_if_on(&mut tx, number, caller.queues_with(Role::Manage).as_deref())
+                .await?;
+        audit::record(
+            &mut tx,
+            &caller.name,
+            "grant.delete",
+            id,
+            json!(grant.ok_or_else(missing)?),
+        )
+        .await?;
         Ok(tx.commit().await?)
     }
 }

@@ -1,6 +1,8 @@
 //! Write-only values of users and queues.
 
-use regatta_model::auth::secret::{MAX_SECRET_BYTES, NewSecret, Secret, SecretRef, SecretSource, SecretString};
+use regatta_model::auth::secret::{
+    MAX_SECRET_BYTES, NewSecret, Secret, SecretRef, SecretSource, SecretString,
+};
 use regatta_model::auth::{Caller, Role};
 use regatta_model::job::spec::JobSpec;
 use regatta_model::names;
@@ -19,32 +21,59 @@ impl Service {
         let mut faults = ValidationErrors::default();
         faults.check("name", names::word(&secret.name));
         if secret.value.0.len() > MAX_SECRET_BYTES {
-            faults.add("value", format!("is longer than {} KiB", MAX_SECRET_BYTES >> 10));
+            faults.add(
+                "value",
+                format!("is longer than {} KiB", MAX_SECRET_BYTES >> 10),
+            );
         }
         faults.into_result()?;
         let place = place(holder, &secret.name);
         let mut tx = self.db.main.begin().await?;
-        let stored = secrets::put(&mut tx, holder, &secret.name, &self.key.seal(&place, &secret.value.0)).await;
-        let stored = stored
-            .map_err(|error| Error::on_broken_reference(error, || Error::invalid("queue", "there is no such queue")))?;
+        let stored = secrets::put(
+            &mut tx,
+            holder,
+            &secret.name,
+            &self.key.seal(&place, &secret.value.0),
+        )
+        .await;
+        let stored = stored.map_err(|error| {
+            Error::on_broken_reference(error, || Error::invalid("queue", "there is no such queue"))
+        })?;
         audit::record(&mut tx, &caller.name, "secret.put", &place, json!({})).await?;
         tx.commit().await?;
         Ok(stored)
     }
 
-    pub async fn list_secrets(&self, caller: &Caller, queue: Option<&str>, paging: &Paging) -> Result<Page<Secret>> {
+    pub async fn list_secrets(
+        &self,
+        caller: &Caller,
+        queue: Option<&str>,
+        paging: &Paging,
+    ) -> Result<Page<Secret>> {
         let (holder, window) = (holder(caller, queue, Role::Submit)?, paging.window()?);
         let found = secrets::list(&mut *self.db.main.acquire().await?, holder, &window).await?;
         Ok(window.page(found, |secret| secret.name.clone()))
     }
 
-    pub async fn delete_secret(&self, caller: &Caller, queue: Option<&str>, name: &str) -> Result<()> {
+    pub async fn delete_secret(
+        &self,
+        caller: &Caller,
+        queue: Option<&str>,
+        name: &str,
+    ) -> Result<()> {
         let holder = holder(caller, queue, Role::Manage)?;
         let mut tx = self.db.main.begin().await?;
         if !secrets::delete(&mut tx, holder, name).await? {
             return Err(Error::not_found("secret", name));
         }
-        audit::record(&mut tx, &caller.name, "secret.delete", &place(holder, name), json!({})).await?;
+        audit::record(
+            &mut tx,
+            &caller.name,
+            "secret.delete",
+            &place(holder, name),
+            json!({}),
+        )
+        .await?;
         Ok(tx.commit().await?)
     }
 
@@ -66,7 +95,11 @@ impl Service {
                 }
             };
             let sealed = secrets::sealed(connection, holder, name).await?;
-            values.push(sealed.and_then(|sealed| self.key.open(&place(holder, name), &sealed)).map(SecretString));
+            values.push(
+                sealed
+                    .and_then(|sealed| self.key.open(&place(holder, name), &sealed))
+                    .map(SecretString),
+            );
         }
         Ok(values)
     }

@@ -14,14 +14,17 @@ use crate::db::auth::{audit, tokens, users};
 
 /// Lets secret scanners recognise a leaked token.
 const PREFIX: &str = "rgt_";
-const INVALID: Error = Error::Unauthenticated("The token is unknown, revoked or expired. Log in again.");
+const INVALID: Error =
+    Error::Unauthenticated("The token is unknown, revoked or expired. Log in again.");
 
 impl Service {
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
         let caller = if self.sso.is_some() && token.contains('.') {
             self.authenticate_by_issuer(token).await?
         } else {
-            self.holder_of(&sha256(token.as_bytes())).await?.ok_or(INVALID)?
+            self.holder_of(&sha256(token.as_bytes()))
+                .await?
+                .ok_or(INVALID)?
         };
         memory::charge_to(&caller.name).await?;
         Ok(caller)
@@ -30,11 +33,17 @@ impl Service {
     /// For streams: fails once the caller's token or rights are no longer what they were.
     pub async fn reauthenticate(&self, caller: &Caller) -> Result<()> {
         let now = match caller.vouched_until {
-            None => self.holder_of(&caller.digest).await?.map(|now| Caller { revision: caller.revision, ..now }),
+            None => self.holder_of(&caller.digest).await?.map(|now| Caller {
+                revision: caller.revision,
+                ..now
+            }),
             vouched_until => users::caller(&mut *self.db.main.acquire().await?, &caller.name)
                 .await?
                 .filter(|_| vouched_until > Some(Utc::now()))
-                .map(|now| Caller { vouched_until, ..now }),
+                .map(|now| Caller {
+                    vouched_until,
+                    ..now
+                }),
         };
         now.filter(|now| now == caller).map(drop).ok_or(INVALID)
     }
@@ -42,8 +51,14 @@ impl Service {
     /// A login for whoever started the server, who holds its database anyway.
     pub async fn token_for_operator(&self) -> Result<String> {
         let expires_at = Some(Utc::now() + self.limits.login_lifetime.as_delta());
-        let token =
-            issue(&mut *self.db.main.acquire().await?, ROOT, "regatta dev", TokenKind::Login, expires_at).await?;
+        let token = issue(
+            &mut *self.db.main.acquire().await?,
+            ROOT,
+            "regatta dev",
+            TokenKind::Login,
+            expires_at,
+        )
+        .await?;
         Ok(token.token.unwrap_or_default())
     }
 
@@ -53,26 +68,49 @@ impl Service {
         if user != caller.name {
             require_admin(caller)?;
             // Otherwise the audit trail could name a person for what an administrator did.
-            if users::get(&mut tx, user).await?.is_none_or(|user| user.kind != UserKind::Bot) {
-                return Err(Error::invalid("user", "must name a bot; people make their own tokens"));
+            if users::get(&mut tx, user)
+                .await?
+                .is_none_or(|user| user.kind != UserKind::Bot)
+            {
+                return Err(Error::invalid(
+                    "user",
+                    "must name a bot; people make their own tokens",
+                ));
             }
         }
         names::free_text(&wanted.name, 256).map_err(|message| Error::invalid("name", message))?;
         if wanted.expires_in.is_some_and(|period| period.0.is_zero()) {
-            return Err(Error::invalid("expiresIn", "must be more than zero; leave it out for a token that lasts"));
+            return Err(Error::invalid(
+                "expiresIn",
+                "must be more than zero; leave it out for a token that lasts",
+            ));
         }
-        let wanted_expiry = wanted.expires_in.map(|period| Utc::now() + period.as_delta());
+        let wanted_expiry = wanted
+            .expires_in
+            .map(|period| Utc::now() + period.as_delta());
         // Otherwise whoever got hold of a short-lived token could keep its rights for good.
         let own_expiry = tokens::api_token_expiry(&mut tx, caller.token).await?;
         let expires_at = wanted_expiry.into_iter().chain(own_expiry).min();
         let token = issue(&mut tx, user, &wanted.name, TokenKind::Api, expires_at).await?;
         let detail = json!({"user": user, "name": token.name, "expiresAt": expires_at});
-        audit::record(&mut tx, &caller.name, "token.create", &token.id.to_string(), detail).await?;
+        audit::record(
+            &mut tx,
+            &caller.name,
+            "token.create",
+            &token.id.to_string(),
+            detail,
+        )
+        .await?;
         tx.commit().await?;
         Ok(token)
     }
 
-    pub async fn list_tokens(&self, caller: &Caller, user: Option<&str>, paging: &Paging) -> Result<Page<Token>> {
+    pub async fn list_tokens(
+        &self,
+        caller: &Caller,
+        user: Option<&str>,
+        paging: &Paging,
+    ) -> Result<Page<Token>> {
         let user = user.unwrap_or(&caller.name);
         if user != caller.name {
             require_admin(caller)?;
@@ -85,11 +123,24 @@ impl Service {
     /// `current` stands for the token that the request came with.
     pub async fn revoke_token(&self, caller: &Caller, id: &str) -> Result<()> {
         let missing = || Error::not_found("token", id);
-        let uuid = if id == "current" { caller.token } else { Uuid::parse_str(id).map_err(|_| missing())? };
+        let uuid = if id == "current" {
+            caller.token
+        } else {
+            Uuid::parse_str(id).map_err(|_| missing())?
+        };
         let mut tx = self.db.main.begin().await?;
         let owner = Some(caller.name.as_str()).filter(|_| !caller.admin);
-        let user = tokens::delete_if_owned(&mut tx, uuid, owner).await?.ok_or_else(missing)?;
-        audit::record(&mut tx, &caller.name, "token.revoke", &uuid.to_string(), json!({"user": user})).await?;
+        let user = tokens::delete_if_owned(&mut tx, uuid, owner)
+            .await?
+            .ok_or_else(missing)?;
+        audit::record(
+            &mut tx,
+            &caller.name,
+            "token.revoke",
+            &uuid.to_string(),
+            json!({"user": user}),
+        )
+        .await?;
         Ok(tx.commit().await?)
     }
 }
@@ -102,6 +153,17 @@ pub async fn issue(
     expires_at: Option<DateTime>,
 ) -> Result<Token> {
     let secret = format!("{PREFIX}{}", hex::encode(random_bytes::<32>()));
-    let token = tokens::insert(connection, user, name, kind, &sha256(secret.as_bytes()), expires_at).await?;
-    Ok(Token { token: Some(secret), ..token })
+    let token = tokens::insert(
+        connection,
+        user,
+        name,
+        kind,
+        &sha256(secret.as_bytes()),
+        expires_at,
+    )
+    .await?;
+    Ok(Token {
+        token: Some(secret),
+        ..token
+    })
 }

@@ -20,26 +20,41 @@ impl Service {
         if !pools::insert_if_new(&mut tx, &pool).await? {
             return Err(Error::exists("pool", &pool.name));
         }
-        audit::record(&mut tx, &caller.name, "pool.create", &pool.name, json!(pool)).await?;
+        audit::record(
+            &mut tx,
+            &caller.name,
+            "pool.create",
+            &pool.name,
+            json!(pool),
+        )
+        .await?;
         tx.commit().await?;
         Ok(pool)
     }
 
     pub async fn list_pools(&self, caller: &Caller, paging: &Paging) -> Result<Page<Pool>> {
         require_some_role(caller)?;
-        page_by_name(pools::all(&mut *self.db.main.acquire().await?).await?, paging, |pool| &pool.name)
+        page_by_name(
+            pools::all(&mut *self.db.main.acquire().await?).await?,
+            paging,
+            |pool| &pool.name,
+        )
     }
 
     pub async fn pool(&self, caller: &Caller, name: &str) -> Result<Pool> {
         require_some_role(caller)?;
         let all = pools::all(&mut *self.db.main.acquire().await?).await?;
-        all.into_iter().find(|pool| pool.name == name).ok_or_else(|| Error::not_found("pool", name))
+        all.into_iter()
+            .find(|pool| pool.name == name)
+            .ok_or_else(|| Error::not_found("pool", name))
     }
 
     pub async fn update_pool(&self, caller: &Caller, name: &str, patch: Document) -> Result<Pool> {
         require_admin(caller)?;
         let mut tx = self.db.main.begin().await?;
-        let old = pools::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("pool", name))?;
+        let old = pools::lock(&mut tx, name)
+            .await?
+            .ok_or_else(|| Error::not_found("pool", name))?;
         let pool = patched(&old, patch)?;
         pool.validate()?;
         pools::update(&mut tx, &pool).await?;
@@ -52,10 +67,21 @@ impl Service {
     pub async fn delete_pool(&self, caller: &Caller, name: &str) -> Result<()> {
         require_admin(caller)?;
         let (mut tx, _turn) = self.begin_between_passes(caller).await?;
-        let queues = queues::named(&mut tx, None).await?.into_iter().filter(|queue| queue.lists(name));
-        let jobs = pools::users(&mut tx, name).await?.into_iter().map(|id| format!("job {id}"));
-        let new_queues = (name == DEFAULT_POOL).then(|| "every queue that names no pool".to_owned());
-        let users: Vec<_> = queues.map(|queue| format!("queue {}", queue.name)).chain(jobs).chain(new_queues).collect();
+        let queues = queues::named(&mut tx, None)
+            .await?
+            .into_iter()
+            .filter(|queue| queue.lists(name));
+        let jobs = pools::users(&mut tx, name)
+            .await?
+            .into_iter()
+            .map(|id| format!("job {id}"));
+        let new_queues =
+            (name == DEFAULT_POOL).then(|| "every queue that names no pool".to_owned());
+        let users: Vec<_> = queues
+            .map(|queue| format!("queue {}", queue.name))
+            .chain(jobs)
+            .chain(new_queues)
+            .collect();
         if !users.is_empty() {
             return Err(Error::Conflict {
                 code: "in_use",

@@ -22,11 +22,21 @@ impl Service {
         require_admin(caller)?;
         let queue = queue.with_defaults();
         let (mut tx, _turn) = self.begin_between_passes(caller).await?;
-        queue.validate(&pools::all(&mut tx).await?, &clusters::names(&mut tx).await?)?;
+        queue.validate(
+            &pools::all(&mut tx).await?,
+            &clusters::names(&mut tx).await?,
+        )?;
         if !queues::insert_if_new(&mut tx, &queue).await? {
             return Err(Error::exists("queue", &queue.name));
         }
-        audit::record(&mut tx, &caller.name, "queue.create", &queue.name, json!(queue)).await?;
+        audit::record(
+            &mut tx,
+            &caller.name,
+            "queue.create",
+            &queue.name,
+            json!(queue),
+        )
+        .await?;
         tx.commit().await?;
         self.signals.jobs_changed();
         Ok(queue)
@@ -40,18 +50,34 @@ impl Service {
     }
 
     pub async fn queue(&self, caller: &Caller, name: &str) -> Result<Queue> {
-        let found = queues::named(&mut *self.db.main.acquire().await?, Some(&[name.to_owned()])).await?.pop();
-        found.filter(|_| caller.has_any_role(name)).ok_or_else(|| Error::not_found("queue", name))
+        let found = queues::named(
+            &mut *self.db.main.acquire().await?,
+            Some(&[name.to_owned()]),
+        )
+        .await?
+        .pop();
+        found
+            .filter(|_| caller.has_any_role(name))
+            .ok_or_else(|| Error::not_found("queue", name))
     }
 
     /// Of each of these queues, which the caller has been shown.
-    pub async fn queue_statuses(&self, caller: &Caller, queues: &[Queue]) -> Result<Vec<QueueStatus>> {
+    pub async fn queue_statuses(
+        &self,
+        caller: &Caller,
+        queues: &[Queue],
+    ) -> Result<Vec<QueueStatus>> {
         let names = Vec::from_iter(queues.iter().map(|queue| queue.name.clone()));
         let mut connection = self.search(&caller.name).await?;
         let waiting = admission::count_waiting(&mut connection, &names, 10_000).await?;
         let charges = admission::charges(&mut connection, &names).await?;
         let status = |(name, waiting)| {
-            let mut status = QueueStatus { name, used: Default::default(), runs: 0, waiting };
+            let mut status = QueueStatus {
+                name,
+                used: Default::default(),
+                runs: 0,
+                waiting,
+            };
             for (_, pool, requests) in charges.iter().filter(|(queue, ..)| *queue == status.name) {
                 status.used.entry(pool.clone()).or_default().add(requests);
                 status.runs += 1;
@@ -66,12 +92,22 @@ impl Service {
         Ok(db::catalogue::timestamps::of(&mut *self.db.main.acquire().await?, kind).await?)
     }
 
-    pub async fn update_queue(&self, caller: &Caller, name: &str, patch: Document) -> Result<Queue> {
+    pub async fn update_queue(
+        &self,
+        caller: &Caller,
+        name: &str,
+        patch: Document,
+    ) -> Result<Queue> {
         require_admin(caller)?;
         let (mut tx, _turn) = self.begin_between_passes(caller).await?;
-        let old = queues::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("queue", name))?;
+        let old = queues::lock(&mut tx, name)
+            .await?
+            .ok_or_else(|| Error::not_found("queue", name))?;
         let queue = patched(&old, patch)?.with_defaults();
-        queue.validate(&pools::all(&mut tx).await?, &clusters::names(&mut tx).await?)?;
+        queue.validate(
+            &pools::all(&mut tx).await?,
+            &clusters::names(&mut tx).await?,
+        )?;
         queues::update(&mut tx, &queue).await?;
         audit::record(&mut tx, &caller.name, "queue.update", name, json!(queue)).await?;
         tx.commit().await?;
@@ -93,28 +129,55 @@ impl Service {
         if !flavours::insert_if_new(&mut tx, &flavour).await? {
             return Err(Error::exists("flavour", &flavour.name));
         }
-        audit::record(&mut tx, &caller.name, "flavour.create", &flavour.name, json!(flavour)).await?;
+        audit::record(
+            &mut tx,
+            &caller.name,
+            "flavour.create",
+            &flavour.name,
+            json!(flavour),
+        )
+        .await?;
         tx.commit().await?;
         Ok(flavour)
     }
 
     pub async fn list_flavours(&self, paging: &Paging) -> Result<Page<Flavour>> {
-        page_by_name(flavours::all(&mut *self.db.main.acquire().await?).await?, paging, |flavour| &flavour.name)
+        page_by_name(
+            flavours::all(&mut *self.db.main.acquire().await?).await?,
+            paging,
+            |flavour| &flavour.name,
+        )
     }
 
     pub async fn flavour(&self, name: &str) -> Result<Flavour> {
         let all = flavours::all(&mut *self.db.main.acquire().await?).await?;
-        all.into_iter().find(|flavour| flavour.name == name).ok_or_else(|| Error::not_found("flavour", name))
+        all.into_iter()
+            .find(|flavour| flavour.name == name)
+            .ok_or_else(|| Error::not_found("flavour", name))
     }
 
-    pub async fn update_flavour(&self, caller: &Caller, name: &str, patch: Document) -> Result<Flavour> {
+    pub async fn update_flavour(
+        &self,
+        caller: &Caller,
+        name: &str,
+        patch: Document,
+    ) -> Result<Flavour> {
         require_admin(caller)?;
         let mut tx = self.db.main.begin().await?;
-        let old = flavours::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("flavour", name))?;
+        let old = flavours::lock(&mut tx, name)
+            .await?
+            .ok_or_else(|| Error::not_found("flavour", name))?;
         let flavour = patched(&old, patch)?;
         flavour.validate()?;
         flavours::update(&mut tx, &flavour).await?;
-        audit::record(&mut tx, &caller.name, "flavour.update", name, json!(flavour)).await?;
+        audit::record(
+            &mut tx,
+            &caller.name,
+            "flavour.update",
+            name,
+            json!(flavour),
+        )
+        .await?;
         tx.commit().await?;
         Ok(flavour)
     }
@@ -131,14 +194,25 @@ impl Service {
 }
 
 pub async fn remove_queue(tx: &mut db::Transaction, caller: &Caller, name: &str) -> Result<()> {
-    let in_use = |detail: &str| Error::Conflict { code: "in_use", detail: detail.to_owned() };
+    let in_use = |detail: &str| Error::Conflict {
+        code: "in_use",
+        detail: detail.to_owned(),
+    };
     if name == DEFAULT_QUEUE {
-        return Err(in_use("Jobs that name no queue go to `default`, so it cannot be deleted."));
+        return Err(in_use(
+            "Jobs that name no queue go to `default`, so it cannot be deleted.",
+        ));
     }
     let live = jobs::live_in_queue(tx, name).await?.join(", ");
-    let has_jobs =
-        || in_use(&format!("Queue {name} has jobs that have not ended ({live}). Cancel or move them first."));
-    if !queues::delete(tx, name).await.map_err(|error| Error::on_broken_reference(error, has_jobs))? {
+    let has_jobs = || {
+        in_use(&format!(
+            "Queue {name} has jobs that have not ended ({live}). Cancel or move them first."
+        ))
+    };
+    if !queues::delete(tx, name)
+        .await
+        .map_err(|error| Error::on_broken_reference(error, has_jobs))?
+    {
         return Err(Error::not_found("queue", name));
     }
     Ok(audit::record(tx, &caller.name, "queue.delete", name, json!({})).await?)
@@ -147,7 +221,10 @@ pub async fn remove_queue(tx: &mut db::Transaction, caller: &Caller, name: &str)
 /// Applies a merge patch to something whose name cannot change.
 pub fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: Document) -> Result<T> {
     let mut node = Document::from(&json!(old));
-    let name = node.get("name").and_then(Document::as_str).map(str::to_owned);
+    let name = node
+        .get("name")
+        .and_then(Document::as_str)
+        .map(str::to_owned);
     node.merge(patch);
     if node.get("name").and_then(Document::as_str) != name.as_deref() {
         return Err(Error::invalid("name", "cannot be changed"));
@@ -156,7 +233,11 @@ pub fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: Document) -> Res
 }
 
 /// Pages a list that is short enough to read whole.
-pub fn page_by_name<T>(mut all: Vec<T>, paging: &Paging, name: fn(&T) -> &String) -> Result<Page<T>> {
+pub fn page_by_name<T>(
+    mut all: Vec<T>,
+    paging: &Paging,
+    name: fn(&T) -> &String,
+) -> Result<Page<T>> {
     let window = paging.window::<String>()?;
     all.retain(|item| Some(name(item)) > window.after.as_ref());
     all.sort_by(|a, b| name(a).cmp(name(b)));

@@ -19,13 +19,22 @@ impl Service {
         if !volumes::insert_if_new(&mut tx, &volume).await? {
             return Err(Error::exists("volume", &volume.name));
         }
-        audit::record(&mut tx, &caller.name, "volume.create", &volume.name, json!(volume)).await?;
+        audit::record(
+            &mut tx,
+            &caller.name,
+            "volume.create",
+            &volume.name,
+            json!(volume),
+        )
+        .await?;
         tx.commit().await?;
         Ok(volume)
     }
 
     pub async fn list_volumes(&self, caller: &Caller, paging: &Paging) -> Result<Page<Volume>> {
-        page_by_name(self.usable_volumes(caller).await?, paging, |volume| &volume.name)
+        page_by_name(self.usable_volumes(caller).await?, paging, |volume| {
+            &volume.name
+        })
     }
 
     pub async fn volume(&self, caller: &Caller, name: &str) -> Result<Volume> {
@@ -36,10 +45,17 @@ impl Service {
             .ok_or_else(|| Error::not_found("volume", name))
     }
 
-    pub async fn update_volume(&self, caller: &Caller, name: &str, patch: Document) -> Result<Volume> {
+    pub async fn update_volume(
+        &self,
+        caller: &Caller,
+        name: &str,
+        patch: Document,
+    ) -> Result<Volume> {
         require_admin(caller)?;
         let mut tx = self.db.main.begin().await?;
-        let old = volumes::lock(&mut tx, name).await?.ok_or_else(|| Error::not_found("volume", name))?;
+        let old = volumes::lock(&mut tx, name)
+            .await?
+            .ok_or_else(|| Error::not_found("volume", name))?;
         let volume = patched(&old, patch)?;
         volume.validate()?;
         volumes::update(&mut tx, &volume).await?;
@@ -58,7 +74,10 @@ impl Service {
         if !users.is_empty() {
             return Err(Error::Conflict {
                 code: "in_use",
-                detail: format!("Jobs that have not ended mount it, such as {}.", users.join(", ")),
+                detail: format!(
+                    "Jobs that have not ended mount it, such as {}.",
+                    users.join(", ")
+                ),
             });
         }
         audit::record(&mut tx, &caller.name, "volume.delete", name, json!({})).await?;
@@ -67,7 +86,9 @@ impl Service {
 
     async fn usable_volumes(&self, caller: &Caller) -> Result<Vec<Volume>> {
         let mut all = volumes::all(&mut *self.db.main.acquire().await?).await?;
-        all.retain(|volume| caller.admin || caller.roles.keys().any(|queue| volume.is_open_to(queue)));
+        all.retain(|volume| {
+            caller.admin || caller.roles.keys().any(|queue| volume.is_open_to(queue))
+        });
         Ok(all)
     }
 }

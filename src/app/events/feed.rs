@@ -66,7 +66,12 @@ struct Picked {
 
 impl Service {
     /// Starts after `cursor`, or else with what happens from now on.
-    pub async fn follow_events(&self, caller: &Caller, filter: JobFilter, cursor: Option<&str>) -> Result<FeedReader> {
+    pub async fn follow_events(
+        &self,
+        caller: &Caller,
+        filter: JobFilter,
+        cursor: Option<&str>,
+    ) -> Result<FeedReader> {
         let head = self.signals.feed.subscribe();
         self.place_events_once().await?;
         let feed = events::feed(&mut *self.db.main.acquire().await?).await?;
@@ -90,7 +95,12 @@ impl Service {
         let mut tx = self.db.main.begin_keyed().await?;
         let entries = events::between(&mut tx, after, through).await?;
         tx.commit().await?;
-        Ok(Batch { after, through, read_at, entries: entries.into_iter().map(Arc::new).collect() })
+        Ok(Batch {
+            after,
+            through,
+            read_at,
+            entries: entries.into_iter().map(Arc::new).collect(),
+        })
     }
 }
 
@@ -110,7 +120,10 @@ impl FeedReader {
                 let _ = tokio::time::timeout_at(deadline, self.head.changed()).await;
                 continue;
             }
-            let Picked { mut entries, through } = self.pick(head, most).await?;
+            let Picked {
+                mut entries,
+                through,
+            } = self.pick(head, most).await?;
             self.apply_rest_of_filter(&mut entries).await?;
             self.position = through;
             if !entries.is_empty() {
@@ -124,14 +137,19 @@ impl FeedReader {
         let mut batches = self.service.followers.batches.lock().await;
         // With the lock held, this lets other requests run between any two followers.
         tokio::task::yield_now().await;
-        let serves =
-            |batch: &&Batch| (batch.after..batch.through).contains(&self.position) && batch.read_at >= self.joined_at;
+        let serves = |batch: &&Batch| {
+            (batch.after..batch.through).contains(&self.position) && batch.read_at >= self.joined_at
+        };
         if let Some(batch) = batches.iter().find(serves) {
             return Ok(self.pick_from(batch, most));
         }
-        let read = self.service.read_batch(self.position, head.min(self.position + EVENTS_PER_BATCH));
+        let read = self
+            .service
+            .read_batch(self.position, head.min(self.position + EVENTS_PER_BATCH));
         let silent = |_| Error::Unavailable("the database did not answer".to_owned());
-        let batch = tokio::time::timeout(LONGEST_READ, read).await.map_err(silent)??;
+        let batch = tokio::time::timeout(LONGEST_READ, read)
+            .await
+            .map_err(silent)??;
         let picked = self.pick_from(&batch, most);
         batches.truncate(BATCHES_KEPT - 1);
         batches.push_front(batch);
@@ -139,25 +157,48 @@ impl FeedReader {
     }
 
     fn pick_from(&self, batch: &Batch, most: usize) -> Picked {
-        let first = batch.entries.partition_point(|entry| entry.position <= self.position);
-        let wanted = batch.entries[first..].iter().filter(|entry| self.wants(entry));
+        let first = batch
+            .entries
+            .partition_point(|entry| entry.position <= self.position);
+        let wanted = batch.entries[first..]
+            .iter()
+            .filter(|entry| self.wants(entry));
         let entries = Vec::from_iter(wanted.take(most).cloned());
         let last_of_many = entries.last().filter(|_| entries.len() == most);
-        Picked { through: last_of_many.map_or(batch.through, |last| last.position), entries }
+        Picked {
+            through: last_of_many.map_or(batch.through, |last| last.position),
+            entries,
+        }
     }
 
     fn wants(&self, entry: &FeedEntry) -> bool {
         let filter = &self.filter;
-        can_see(&self.caller, &entry.owner, &entry.queue, entry.is_of_present_queue)
-            && (filter.state.is_empty() || filter.state.contains(&entry.state))
-            && filter.queue.as_ref().is_none_or(|queue| *queue == entry.queue)
-            && filter.owner.as_ref().is_none_or(|owner| *owner == entry.owner)
+        can_see(
+            &self.caller,
+            &entry.owner,
+            &entry.queue,
+            entry.is_of_present_queue,
+        ) && (filter.state.is_empty() || filter.state.contains(&entry.state))
+            && filter
+                .queue
+                .as_ref()
+                .is_none_or(|queue| *queue == entry.queue)
+            && filter
+                .owner
+                .as_ref()
+                .is_none_or(|owner| *owner == entry.owner)
             && (filter.job_set.is_none() || filter.job_set == entry.job_set)
     }
 
     /// A batch does not hold labels, names and times, so the database is asked about those.
     async fn apply_rest_of_filter(&self, entries: &mut Vec<Arc<FeedEntry>>) -> Result<()> {
-        let rest = JobFilter { state: Vec::new(), queue: None, owner: None, job_set: None, ..self.filter.clone() };
+        let rest = JobFilter {
+            state: Vec::new(),
+            queue: None,
+            owner: None,
+            job_set: None,
+            ..self.filter.clone()
+        };
         if entries.is_empty() || rest == JobFilter::default() {
             return Ok(());
         }

@@ -64,14 +64,22 @@ impl Service {
             }
             let mut by_webhook = HashMap::<_, Vec<_>>::new();
             let busy_webhooks = Vec::from_iter(busy.values().copied());
-            match tokio::time::timeout(HOLD, self.due_calls(&busy_webhooks)).await.unwrap_or(Ok(Vec::new())) {
-                Ok(calls) => calls.into_iter().for_each(|call| by_webhook.entry(call.webhook).or_default().push(call)),
-                Err(error) => tracing::warn!(%error, "could not read the calls that webhooks are owed"),
+            match tokio::time::timeout(HOLD, self.due_calls(&busy_webhooks))
+                .await
+                .unwrap_or(Ok(Vec::new()))
+            {
+                Ok(calls) => calls
+                    .into_iter()
+                    .for_each(|call| by_webhook.entry(call.webhook).or_default().push(call)),
+                Err(error) => {
+                    tracing::warn!(%error, "could not read the calls that webhooks are owed")
+                }
             }
             for (webhook, calls) in by_webhook {
                 let service = self.clone();
                 let task = under_way.spawn(async move {
-                    let all = futures::future::join_all(calls.iter().map(|call| service.make_call(call)));
+                    let all =
+                        futures::future::join_all(calls.iter().map(|call| service.make_call(call)));
                     // Calls that are not settled by then are due again.
                     let _ = tokio::time::timeout(HOLD, all).await;
                 });
@@ -81,7 +89,13 @@ impl Service {
     }
 
     async fn due_calls(&self, busy: &[Uuid]) -> Result<Vec<Call>> {
-        Ok(webhooks::take_due(&mut *self.db.main.acquire().await?, busy, PARALLEL_PER_WEBHOOK, HOLD).await?)
+        Ok(webhooks::take_due(
+            &mut *self.db.main.acquire().await?,
+            busy,
+            PARALLEL_PER_WEBHOOK,
+            HOLD,
+        )
+        .await?)
     }
 
     async fn make_call(&self, call: &Call) {
@@ -89,24 +103,38 @@ impl Service {
         let wait = Duration::from_secs(1 << (call.tries - 1).clamp(0, 12))
             .min(LONGEST_WAIT)
             .mul_f64(1.0 + fastrand::f64() / 4.0);
-        let settle =
-            async { webhooks::settle(&mut *self.db.main.acquire().await?, call, error.as_deref(), wait).await };
+        let settle = async {
+            webhooks::settle(
+                &mut *self.db.main.acquire().await?,
+                call,
+                error.as_deref(),
+                wait,
+            )
+            .await
+        };
         if let Err(error) = settle.await {
             tracing::warn!(%error, "could not record a webhook's answer, so the call will be made again");
         }
     }
 
     async fn post(&self, call: &Call) -> std::result::Result<(), String> {
-        let url = self.permits.webhooks.admit(&call.url).map_err(|message| format!("its URL {message}"))?;
+        let url = self
+            .permits
+            .webhooks
+            .admit(&call.url)
+            .map_err(|message| format!("its URL {message}"))?;
         let secret = self
             .key
             .open(&place(call.webhook), &call.sealed)
             .ok_or("its secret was encrypted with another secretKey")?;
-        let key =
-            BASE64_STANDARD.decode(secret.trim_start_matches(SECRET_PREFIX)).map_err(|error| error.to_string())?;
+        let key = BASE64_STANDARD
+            .decode(secret.trim_start_matches(SECRET_PREFIX))
+            .map_err(|error| error.to_string())?;
         let (id, time) = (call.id.to_string(), Utc::now().timestamp());
-        let signature =
-            hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, &key), format!("{id}.{time}.{}", call.body).as_bytes());
+        let signature = hmac::sign(
+            &hmac::Key::new(hmac::HMAC_SHA256, &key),
+            format!("{id}.{time}.{}", call.body).as_bytes(),
+        );
         let request = self
             .http()?
             .post(url)
@@ -114,10 +142,20 @@ impl Service {
             .header("content-type", "application/json")
             .header("webhook-id", id)
             .header("webhook-timestamp", time)
-            .header("webhook-signature", format!("v1,{}", BASE64_STANDARD.encode(signature)))
+            .header(
+                "webhook-signature",
+                format!("v1,{}", BASE64_STANDARD.encode(signature)),
+            )
             .body(call.body.clone());
-        let status =
-            request.send().await.map_err(|error| anyhow::Error::from(error).root_cause().to_string())?.status();
-        if status.is_success() { Ok(()) } else { Err(format!("it answered {status}")) }
+        let status = request
+            .send()
+            .await
+            .map_err(|error| anyhow::Error::from(error).root_cause().to_string())?
+            .status();
+        if status.is_success() {
+            Ok(())
+        } else {
+            Err(format!("it answered {status}"))
+        }
     }
 }

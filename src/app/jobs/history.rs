@@ -16,7 +16,12 @@ impl Service {
     pub async fn runs(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Run>> {
         let window = paging.window()?;
         let mut connection = self.db.main.acquire().await?;
-        authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
+        authorise(
+            caller,
+            id,
+            jobs::standing(&mut connection, id).await?,
+            Access::Read,
+        )?;
         let mut found = runs::of_job(&mut connection, id, &window).await?;
         let preemptors = Preemptors::known_to(&mut connection, caller, id).await?;
         for run in &mut found {
@@ -28,18 +33,36 @@ impl Service {
     }
 
     /// Of one run, or of all.
-    pub async fn tasks(&self, caller: &Caller, id: &str, run: Option<i32>, paging: &Paging) -> Result<Page<Task>> {
+    pub async fn tasks(
+        &self,
+        caller: &Caller,
+        id: &str,
+        run: Option<i32>,
+        paging: &Paging,
+    ) -> Result<Page<Task>> {
         let window = paging.window()?;
         let mut connection = self.db.main.acquire().await?;
-        authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
+        authorise(
+            caller,
+            id,
+            jobs::standing(&mut connection, id).await?,
+            Access::Read,
+        )?;
         let found = tasks::of_job(&mut connection, id, run, &window).await?;
-        Ok(window.page(found, |(number, _)| *number).map(|(_, task)| task))
+        Ok(window
+            .page(found, |(number, _)| *number)
+            .map(|(_, task)| task))
     }
 
     pub async fn events(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Event>> {
         let window = paging.window()?;
         let mut connection = self.db.main.acquire().await?;
-        authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
+        authorise(
+            caller,
+            id,
+            jobs::standing(&mut connection, id).await?,
+            Access::Read,
+        )?;
         let mut found = events::of_job(&mut connection, id, &window).await?;
         let preemptors = Preemptors::known_to(&mut connection, caller, id).await?;
         for event in &mut found {
@@ -61,8 +84,13 @@ impl Preemptors {
     }
 
     fn name_in(&self, reason: &mut Reason, attempt: i32) {
-        if let Some(preemption) = self.0.iter().find(|preemption| preemption.attempt == attempt) {
-            reason.message = regatta_scheduler::name_preemptor(&reason.message, &preemption.for_job);
+        if let Some(preemption) = self
+            .0
+            .iter()
+            .find(|preemption| preemption.attempt == attempt)
+        {
+            reason.message =
+                regatta_scheduler::name_preemptor(&reason.message, &preemption.for_job);
         }
     }
 }

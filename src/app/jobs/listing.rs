@@ -30,12 +30,20 @@ impl Listing {
 }
 
 impl Service {
-    pub async fn find_jobs(&self, caller: &Caller, filter: &JobFilter, paging: &Paging) -> Result<Listing> {
+    pub async fn find_jobs(
+        &self,
+        caller: &Caller,
+        filter: &JobFilter,
+        paging: &Paging,
+    ) -> Result<Listing> {
         let window = paging.window()?;
         let mut connection = self.search(&caller.name).await?;
         let found = search::find(&mut connection, &visible_to(caller), filter, &window).await?;
         let page = window.page(found, |job| job.number);
-        Ok(Listing { remaining: page.items.into(), next_cursor: page.next_cursor })
+        Ok(Listing {
+            remaining: page.items.into(),
+            next_cursor: page.next_cursor,
+        })
     }
 
     /// Loads the next jobs of a listing. If this fails, it can be tried again.
@@ -56,12 +64,23 @@ impl Service {
     }
 
     /// The page ends early if its jobs are large.
-    pub async fn list_jobs(&self, caller: &Caller, filter: &JobFilter, paging: &Paging) -> Result<Page<Job>> {
+    pub async fn list_jobs(
+        &self,
+        caller: &Caller,
+        filter: &JobFilter,
+        paging: &Paging,
+    ) -> Result<Page<Job>> {
         let mut listing = self.find_jobs(caller, filter, paging).await?;
         let items = self.load_slice(&mut listing).await?;
         // A cursor holds the number that the next page's jobs are below.
-        let rest = listing.remaining.front().map(|next| encode_cursor(next.number + 1));
-        Ok(Page { items, next_cursor: rest.or(listing.next_cursor) })
+        let rest = listing
+            .remaining
+            .front()
+            .map(|next| encode_cursor(next.number + 1));
+        Ok(Page {
+            items,
+            next_cursor: rest.or(listing.next_cursor),
+        })
     }
 
     /// The first of a queue's waiting jobs that the caller may see.
@@ -71,7 +90,11 @@ impl Service {
         let ids = admission::first_in_line(&mut connection, queue, owner, most).await?;
         let found = search::measure(&mut connection, &ids, Detail::Brief).await?;
         drop(connection);
-        self.load_slice(&mut Listing { remaining: found.into(), next_cursor: None }).await
+        self.load_slice(&mut Listing {
+            remaining: found.into(),
+            next_cursor: None,
+        })
+        .await
     }
 
     /// Loads stored jobs whole, once there is memory for them.
@@ -81,7 +104,8 @@ impl Service {
     }
 
     pub async fn footprint_of(&self, ids: &[String]) -> Result<usize> {
-        let found = search::measure(&mut *self.db.main.acquire().await?, ids, Detail::Whole).await?;
+        let found =
+            search::measure(&mut *self.db.main.acquire().await?, ids, Detail::Whole).await?;
         Ok(found.iter().map(Found::footprint).sum())
     }
 }

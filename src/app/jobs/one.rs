@@ -36,11 +36,16 @@ pub fn can_see(caller: &Caller, owner: &str, queue: &str, is_of_present_queue: b
 }
 
 /// A job that the caller may not see looks the same as one that does not exist.
-pub fn authorise(caller: &Caller, id: &str, job: Option<Standing>, access: Access) -> Result<Standing> {
+pub fn authorise(
+    caller: &Caller,
+    id: &str,
+    job: Option<Standing>,
+    access: Access,
+) -> Result<Standing> {
     let job = job.filter(|job| can_see(caller, &job.owner, &job.queue, job.is_of_present_queue));
     let job = job.ok_or_else(|| Error::not_found("job", id))?;
-    let may_change =
-        job.owner == caller.name || has_role_for(caller, Role::Manage, &job.queue, job.is_of_present_queue);
+    let may_change = job.owner == caller.name
+        || has_role_for(caller, Role::Manage, &job.queue, job.is_of_present_queue);
     if access == Access::Change && !may_change {
         return Err(Error::needs_role(Role::Manage, &job.queue));
     }
@@ -48,13 +53,26 @@ pub fn authorise(caller: &Caller, id: &str, job: Option<Standing>, access: Acces
 }
 
 pub fn visible_to(caller: &Caller) -> Visible {
-    Visible { owner: caller.name.clone(), queues: caller.queues_with(Role::View) }
+    Visible {
+        owner: caller.name.clone(),
+        queues: caller.queues_with(Role::View),
+    }
 }
 
 impl Service {
     /// Checks the caller's rights without taking any lock.
-    pub async fn check_access(&self, caller: &Caller, id: &str, access: Access) -> Result<Standing> {
-        authorise(caller, id, jobs::standing(&mut *self.db.main.acquire().await?, id).await?, access)
+    pub async fn check_access(
+        &self,
+        caller: &Caller,
+        id: &str,
+        access: Access,
+    ) -> Result<Standing> {
+        authorise(
+            caller,
+            id,
+            jobs::standing(&mut *self.db.main.acquire().await?, id).await?,
+            access,
+        )
     }
 
     /// Locks a job that the caller may change, with memory reserved for answering with it.
@@ -69,7 +87,10 @@ impl Service {
 
     pub async fn job(&self, caller: &Caller, id: &str) -> Result<Job> {
         self.check_access(caller, id, Access::Read).await?;
-        self.load_jobs(&[id.to_owned()]).await?.pop().ok_or_else(|| Error::not_found("job", id))
+        self.load_jobs(&[id.to_owned()])
+            .await?
+            .pop()
+            .ok_or_else(|| Error::not_found("job", id))
     }
 
     pub async fn update_job(&self, caller: &Caller, id: &str, patch: JobPatch) -> Result<Job> {
@@ -78,7 +99,10 @@ impl Service {
             self.check_access(caller, id, Access::Change).await?;
             let spec = self.job(caller, id).await?.spec;
             memory::reserve(
-                memory::compute(move || regatta_render::planning_memory(&spec, Size::estimate(&spec))).await?,
+                memory::compute(move || {
+                    regatta_render::planning_memory(&spec, Size::estimate(&spec))
+                })
+                .await?,
             )
             .await?;
         }
@@ -87,9 +111,16 @@ impl Service {
         let mut spec = old.clone();
         patch.apply_to(&mut spec);
         spec.validate().into_result()?;
-        regatta_render::check_update(&old, &spec, matches!(job.state, JobState::Queued | JobState::Suspended))?;
+        regatta_render::check_update(
+            &old,
+            &spec,
+            matches!(job.state, JobState::Queued | JobState::Suspended),
+        )?;
         if job.state.is_final() && (spec.priority, spec.timeout) != (old.priority, old.timeout) {
-            return Err(wrong_state(&job, "Only its labels and annotations can still change."));
+            return Err(wrong_state(
+                &job,
+                "Only its labels and annotations can still change.",
+            ));
         }
         if spec.queue != old.queue {
             check_move(self, &mut tx, caller, &job, &spec).await?;
@@ -107,8 +138,15 @@ impl Service {
         }
         if spec != old {
             let changes = json!(patch);
-            let fields: Vec<_> = changes.as_object().into_iter().flat_map(|fields| fields.keys().cloned()).collect();
-            let what = Reason::new(ReasonCode::Updated, format!("{} changed its {}.", caller.name, fields.join(", ")));
+            let fields: Vec<_> = changes
+                .as_object()
+                .into_iter()
+                .flat_map(|fields| fields.keys().cloned())
+                .collect();
+            let what = Reason::new(
+                ReasonCode::Updated,
+                format!("{} changed its {}.", caller.name, fields.join(", ")),
+            );
             jobs::update_spec(&mut tx, id, &spec, &what).await?;
             runs::revise(&mut tx, id).await?;
             audit::record(&mut tx, &caller.name, "job.update", id, changes).await?;
@@ -120,7 +158,10 @@ impl Service {
     pub async fn cancel_job(&self, caller: &Caller, id: &str) -> Result<Job> {
         let (mut tx, job) = self.begin_change(caller, id).await?;
         if !job.state.is_final() && job.cancellation.is_none() {
-            let reason = Reason::new(ReasonCode::Cancelled, format!("Cancelled by {}.", caller.name));
+            let reason = Reason::new(
+                ReasonCode::Cancelled,
+                format!("Cancelled by {}.", caller.name),
+            );
             cancel(&mut tx, &[id.to_owned()], job.state, &reason).await?;
             audit::record(&mut tx, &caller.name, "job.cancel", id, json!({})).await?;
         }
@@ -147,7 +188,9 @@ impl Service {
     }
 
     pub async fn commit_change(&self, mut tx: Transaction, id: &str) -> Result<Job> {
-        let job = search::get(&mut tx, &[id.to_owned()], Detail::Whole).await?.pop();
+        let job = search::get(&mut tx, &[id.to_owned()], Detail::Whole)
+            .await?
+            .pop();
         let job = job.ok_or_else(|| Error::not_found("job", id))?;
         tx.commit().await?;
         self.signals.jobs_changed();
@@ -160,27 +203,72 @@ impl Service {
 /// The job is locked, and has ended.
 async fn remove(mut tx: Transaction, caller: &Caller, id: &str, job: &Standing) -> Result<()> {
     jobs::delete_ended(&mut tx, id).await?;
-    audit::record(&mut tx, &caller.name, "job.delete", id, json!({"owner": job.owner, "queue": job.queue})).await?;
+    audit::record(
+        &mut tx,
+        &caller.name,
+        "job.delete",
+        id,
+        json!({"owner": job.owner, "queue": job.queue}),
+    )
+    .await?;
     Ok(tx.commit().await?)
 }
 
 /// The jobs are locked, and all in the state `from`.
-pub async fn cancel(tx: &mut Transaction, ids: &[String], from: JobState, reason: &Reason) -> Result<()> {
+pub async fn cancel(
+    tx: &mut Transaction,
+    ids: &[String],
+    from: JobState,
+    reason: &Reason,
+) -> Result<()> {
     jobs::note_cancellation(tx, ids, reason).await?;
     if matches!(from, JobState::Queued | JobState::Suspended) {
-        jobs::change(tx, ids, Change { from, to: JobState::Cancelled, reason }).await?;
+        jobs::change(
+            tx,
+            ids,
+            Change {
+                from,
+                to: JobState::Cancelled,
+                reason,
+            },
+        )
+        .await?;
     } else {
-        runs::request_stop(tx, ids, &Outcome::new(Verdict::Cancelled, reason.code.clone(), &reason.message)).await?;
-        jobs::change(tx, ids, Change { from, to: JobState::Stopping, reason }).await?;
+        runs::request_stop(
+            tx,
+            ids,
+            &Outcome::new(Verdict::Cancelled, reason.code.clone(), &reason.message),
+        )
+        .await?;
+        jobs::change(
+            tx,
+            ids,
+            Change {
+                from,
+                to: JobState::Stopping,
+                reason,
+            },
+        )
+        .await?;
     }
     Ok(())
 }
 
-pub fn check_priority(caller: &Caller, queue: &Queue, priority: Priority) -> std::result::Result<(), ValidationErrors> {
-    match queue.max_priority.filter(|most| priority > *most && !caller.has(Role::Manage, &queue.name)) {
+pub fn check_priority(
+    caller: &Caller,
+    queue: &Queue,
+    priority: Priority,
+) -> std::result::Result<(), ValidationErrors> {
+    match queue
+        .max_priority
+        .filter(|most| priority > *most && !caller.has(Role::Manage, &queue.name))
+    {
         Some(most) => Err(ValidationErrors::of(
             "priority",
-            format!("is {}, and queue {} allows {}; only its managers can go higher", priority.0, queue.name, most.0),
+            format!(
+                "is {}, and queue {} allows {}; only its managers can go higher",
+                priority.0, queue.name, most.0
+            ),
         )),
         None => Ok(()),
     }
@@ -195,20 +283,35 @@ async fn check_move(
     spec: &JobSpec,
 ) -> Result<()> {
     if !matches!(job.state, JobState::Queued | JobState::Suspended) {
-        return Err(wrong_state(job, "Its queue can change only while it waits."));
+        return Err(wrong_state(
+            job,
+            "Its queue can change only while it waits.",
+        ));
     }
-    let mut spec = JobSpec { flavour: None, ..spec.clone() };
+    let mut spec = JobSpec {
+        flavour: None,
+        ..spec.clone()
+    };
     spec.roles.values_mut().for_each(|role| role.flavour = None);
-    let mut terms = SubmitContext::new(service, caller, service.db.catalogue.current(connection).await?);
+    let mut terms = SubmitContext::new(
+        service,
+        caller,
+        service.db.catalogue.current(connection).await?,
+    );
     if terms.queue(spec.queue()).is_some() && !caller.has(Role::Submit, spec.queue()) {
         return Err(Error::needs_role(Role::Submit, spec.queue()));
     }
-    terms.queue(spec.queue()).map_or(Ok(()), super::submit::check_open)?;
+    terms
+        .queue(spec.queue())
+        .map_or(Ok(()), super::submit::check_open)?;
     terms.load_secrets(connection, &job.owner, &[&spec]).await?;
     memory::compute(move || terms.settle(&mut spec)).await??;
     Ok(())
 }
 
 pub fn wrong_state(job: &Standing, advice: &str) -> Error {
-    Error::Conflict { code: "wrong_state", detail: format!("The job is {}. {advice}", job.state) }
+    Error::Conflict {
+        code: "wrong_state",
+        detail: format!("The job is {}. {advice}", job.state),
+    }
 }

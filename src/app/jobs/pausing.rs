@@ -20,11 +20,22 @@ impl Service {
             return Err(wrong_state(&job, "It can no longer be suspended."));
         }
         if job.suspension.is_none() {
-            let reason = Reason::new(ReasonCode::Suspended, format!("Suspended by {}.", caller.name));
+            let reason = Reason::new(
+                ReasonCode::Suspended,
+                format!("Suspended by {}.", caller.name),
+            );
             jobs::note_suspension(&mut tx, id, Some(&reason)).await?;
             if job.state == JobState::Queued {
-                jobs::change(&mut tx, &[id], Change { from: job.state, to: JobState::Suspended, reason: &reason })
-                    .await?;
+                jobs::change(
+                    &mut tx,
+                    &[id],
+                    Change {
+                        from: job.state,
+                        to: JobState::Suspended,
+                        reason: &reason,
+                    },
+                )
+                .await?;
             } else {
                 stop_run(&mut tx, id, &job, &reason).await?;
             }
@@ -38,10 +49,20 @@ impl Service {
         let (mut tx, job) = self.begin_change(caller, id).await?;
         if job.suspension.is_some() && !job.state.is_final() {
             jobs::note_suspension(&mut tx, id, None).await?;
-            let reason =
-                Reason::new(ReasonCode::Queued, format!("Resumed by {}, and waiting in its queue.", caller.name));
-            jobs::change(&mut tx, &[id], Change { from: JobState::Suspended, to: JobState::Queued, reason: &reason })
-                .await?;
+            let reason = Reason::new(
+                ReasonCode::Queued,
+                format!("Resumed by {}, and waiting in its queue.", caller.name),
+            );
+            jobs::change(
+                &mut tx,
+                &[id],
+                Change {
+                    from: JobState::Suspended,
+                    to: JobState::Queued,
+                    reason: &reason,
+                },
+            )
+            .await?;
             audit::record(&mut tx, &caller.name, "job.resume", id, json!({})).await?;
         }
         self.commit_change(tx, id).await
@@ -50,8 +71,16 @@ impl Service {
     pub async fn preempt_job(&self, caller: &Caller, id: &str) -> Result<Job> {
         let (mut tx, job) = self.begin_change(caller, id).await?;
         if matches!(job.state, JobState::Starting | JobState::Running) {
-            stop_run(&mut tx, id, &job, &Reason::new(ReasonCode::Preempted, format!("Preempted by {}.", caller.name)))
-                .await?;
+            stop_run(
+                &mut tx,
+                id,
+                &job,
+                &Reason::new(
+                    ReasonCode::Preempted,
+                    format!("Preempted by {}.", caller.name),
+                ),
+            )
+            .await?;
             audit::record(&mut tx, &caller.name, "job.preempt", id, json!({})).await?;
         }
         self.commit_change(tx, id).await
@@ -63,9 +92,26 @@ async fn stop_run(tx: &mut Transaction, id: &str, job: &Standing, reason: &Reaso
         return Ok(());
     }
     if !jobs::spec(tx, id).await?.is_preemptible() {
-        return Err(wrong_state(job, "It has `preemptible: false`, so its run can only be cancelled."));
+        return Err(wrong_state(
+            job,
+            "It has `preemptible: false`, so its run can only be cancelled.",
+        ));
     }
-    runs::request_stop(tx, &[id], &Outcome::new(Verdict::Preempted, reason.code.clone(), &reason.message)).await?;
-    jobs::change(tx, &[id], Change { from: job.state, to: JobState::Stopping, reason }).await?;
+    runs::request_stop(
+        tx,
+        &[id],
+        &Outcome::new(Verdict::Preempted, reason.code.clone(), &reason.message),
+    )
+    .await?;
+    jobs::change(
+        tx,
+        &[id],
+        Change {
+            from: job.state,
+            to: JobState::Stopping,
+            reason,
+        },
+    )
+    .await?;
     Ok(())
 }

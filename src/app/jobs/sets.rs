@@ -32,7 +32,9 @@ async fn visible_sets(
     most: i64,
 ) -> Result<Vec<JobSet>> {
     let owner = owner.unwrap_or(&caller.name);
-    let queues = caller.queues_with(Role::View).filter(|_| owner != caller.name);
+    let queues = caller
+        .queues_with(Role::View)
+        .filter(|_| owner != caller.name);
     Ok(sets::list(connection, owner, queues.as_deref(), first, most).await?)
 }
 
@@ -45,7 +47,11 @@ async fn find(connection: &mut Connection, caller: &Caller, set: SetName<'_>) ->
 }
 
 /// Either all of a set's live jobs may be changed, or none is.
-fn check_may_change<'a>(caller: &Caller, owner: &str, mut queues: impl Iterator<Item = &'a String>) -> Result<()> {
+fn check_may_change<'a>(
+    caller: &Caller,
+    owner: &str,
+    mut queues: impl Iterator<Item = &'a String>,
+) -> Result<()> {
     match queues.find(|queue| owner != caller.name && !caller.has(Role::Manage, queue)) {
         Some(queue) => Err(Error::needs_role(Role::Manage, queue)),
         None => Ok(()),
@@ -60,11 +66,17 @@ struct LockedSet {
 }
 
 impl Service {
-    pub async fn list_job_sets(&self, caller: &Caller, owner: Option<&str>, paging: &Paging) -> Result<Page<JobSet>> {
+    pub async fn list_job_sets(
+        &self,
+        caller: &Caller,
+        owner: Option<&str>,
+        paging: &Paging,
+    ) -> Result<Page<JobSet>> {
         let window = paging.window::<String>()?;
         let first = window.after.as_deref().unwrap_or_default();
         let mut connection = self.search(&caller.name).await?;
-        let mut found = visible_sets(&mut connection, caller, owner, first, window.fetch() + 1).await?;
+        let mut found =
+            visible_sets(&mut connection, caller, owner, first, window.fetch() + 1).await?;
         found.retain(|set| set.name != first);
         Ok(window.page(found, |set| set.name.clone()))
     }
@@ -76,40 +88,79 @@ impl Service {
     async fn lock_set(&self, caller: &Caller, set: SetName<'_>) -> Result<LockedSet> {
         let mut connection = self.search(&caller.name).await?;
         let owner = find(&mut connection, caller, set).await?.owner;
-        check_may_change(caller, &owner, sets::live_queues(&mut connection, &owner, set.name).await?.iter())?;
+        check_may_change(
+            caller,
+            &owner,
+            sets::live_queues(&mut connection, &owner, set.name)
+                .await?
+                .iter(),
+        )?;
         drop(connection);
         let (mut tx, turn) = self.begin_between_passes(caller).await?;
         let members = sets::lock_live(&mut tx, &owner, set.name).await?;
         // Jobs may have joined the set or moved since the first check.
         check_may_change(caller, &owner, members.iter().map(|member| &member.queue))?;
-        Ok(LockedSet { tx, members, _turn: turn })
+        Ok(LockedSet {
+            tx,
+            members,
+            _turn: turn,
+        })
     }
 
     pub async fn cancel_job_set(&self, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
-        let LockedSet { mut tx, members, _turn } = self.lock_set(caller, set).await?;
-        let reason = Reason::new(ReasonCode::Cancelled, format!("Cancelled by {}, with its job set.", caller.name));
+        let LockedSet {
+            mut tx,
+            members,
+            _turn,
+        } = self.lock_set(caller, set).await?;
+        let reason = Reason::new(
+            ReasonCode::Cancelled,
+            format!("Cancelled by {}, with its job set.", caller.name),
+        );
         for &state in JobState::ALL {
-            let ids: Vec<_> =
-                members.iter().filter(|member| member.state == state).map(|member| member.id.clone()).collect();
+            let ids: Vec<_> = members
+                .iter()
+                .filter(|member| member.state == state)
+                .map(|member| member.id.clone())
+                .collect();
             if !ids.is_empty() {
                 cancel(&mut tx, &ids, state, &reason).await?;
-                audit::record_many(&mut tx, &caller.name, "job.cancel", &ids, json!({"jobSet": set.name})).await?;
+                audit::record_many(
+                    &mut tx,
+                    &caller.name,
+                    "job.cancel",
+                    &ids,
+                    json!({"jobSet": set.name}),
+                )
+                .await?;
             }
         }
         self.commit_set(tx, caller, set).await
     }
 
-    pub async fn update_job_set(&self, caller: &Caller, set: SetName<'_>, patch: JobSetPatch) -> Result<JobSet> {
-        let LockedSet { mut tx, members, _turn } = self.lock_set(caller, set).await?;
-        let names =
-            Vec::from_iter(std::collections::BTreeSet::from_iter(members.iter().map(|member| member.queue.clone())));
+    pub async fn update_job_set(
+        &self,
+        caller: &Caller,
+        set: SetName<'_>,
+        patch: JobSetPatch,
+    ) -> Result<JobSet> {
+        let LockedSet {
+            mut tx,
+            members,
+            _turn,
+        } = self.lock_set(caller, set).await?;
+        let names = Vec::from_iter(std::collections::BTreeSet::from_iter(
+            members.iter().map(|member| member.queue.clone()),
+        ));
         queues::named(&mut tx, Some(&names))
             .await?
             .iter()
             .try_for_each(|queue| check_priority(caller, queue, patch.priority))?;
         let ids: Vec<_> = members.into_iter().map(|member| member.id).collect();
-        let what =
-            Reason::new(ReasonCode::Updated, format!("{} changed its priority, with its job set's.", caller.name));
+        let what = Reason::new(
+            ReasonCode::Updated,
+            format!("{} changed its priority, with its job set's.", caller.name),
+        );
         sets::set_priority(&mut tx, &ids, patch.priority.0, &what).await?;
         audit::record_many(
             &mut tx,
@@ -132,12 +183,24 @@ impl Service {
     ) -> Result<Submitted> {
         let mut connection = self.search(&caller.name).await?;
         find(&mut connection, caller, SetName { owner: None, name }).await?;
-        let failed = sets::failed_for_good(&mut connection, &caller.name, name, MAX_BATCH as i64).await?;
+        let failed =
+            sets::failed_for_good(&mut connection, &caller.name, name, MAX_BATCH as i64).await?;
         drop(connection);
-        self.rerun_all(caller, failed, overrides, key.map(|key| (key, json!({"jobSet": name})))).await
+        self.rerun_all(
+            caller,
+            failed,
+            overrides,
+            key.map(|key| (key, json!({"jobSet": name}))),
+        )
+        .await
     }
 
-    async fn commit_set(&self, mut tx: Transaction, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
+    async fn commit_set(
+        &self,
+        mut tx: Transaction,
+        caller: &Caller,
+        set: SetName<'_>,
+    ) -> Result<JobSet> {
         let found = find(&mut tx, caller, set).await?;
         tx.commit().await?;
         self.signals.jobs_changed();

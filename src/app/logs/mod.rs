@@ -12,7 +12,9 @@ use std::time::Duration;
 pub use piece::Piece;
 pub use readers::LogReaders;
 use regatta_model::auth::Caller;
-use regatta_model::job::log::{Entry, EntryKind, LogQuery, LogRecord, PlainText, RecordType, Stream};
+use regatta_model::job::log::{
+    Entry, EntryKind, LogQuery, LogRecord, PlainText, RecordType, Stream,
+};
 use regatta_model::job::run::RunId;
 use regatta_model::text;
 use selection::Selection;
@@ -50,12 +52,25 @@ pub struct LogReader {
 }
 
 impl Service {
-    pub async fn read_logs(&self, caller: &Caller, id: &str, query: &LogQuery) -> Result<LogReader> {
+    pub async fn read_logs(
+        &self,
+        caller: &Caller,
+        id: &str,
+        query: &LogQuery,
+    ) -> Result<LogReader> {
         let mut connection = self.db.logs.acquire().await?;
-        let job = authorise(caller, id, jobs::standing(&mut connection, id).await?, Access::Read)?;
+        let job = authorise(
+            caller,
+            id,
+            jobs::standing(&mut connection, id).await?,
+            Access::Read,
+        )?;
         let (selection, resume_at) = Selection::of(query, job.attempts)?;
         if job.state.is_final() || !query.follow {
-            let run = RunId { job: id.to_owned(), attempt: job.attempts.min(*selection.runs.end()) };
+            let run = RunId {
+                job: id.to_owned(),
+                attempt: job.attempts.min(*selection.runs.end()),
+            };
             selection.check_names(&tasks::of_run(&mut connection, &run).await?)?;
         }
         drop(connection);
@@ -68,17 +83,34 @@ impl Service {
         Ok(reader)
     }
 
-    pub async fn last_lines(&self, run: &RunId, task: &str, container: &str) -> Result<Vec<String>> {
-        let mut reader = self.reader(&run.job, Selection::container(run.attempt, task, container), false);
+    pub async fn last_lines(
+        &self,
+        run: &RunId,
+        task: &str,
+        container: &str,
+    ) -> Result<Vec<String>> {
+        let mut reader = self.reader(
+            &run.job,
+            Selection::container(run.attempt, task, container),
+            false,
+        );
         reader.seek_tail(FAILURE_LINES).await?;
         let (mut plain, mut bytes) = (PlainText::default(), Vec::new());
         while !reader.done {
-            reader.read().await?.iter().for_each(|piece| piece.write_plain(&mut plain, &mut bytes));
+            reader
+                .read()
+                .await?
+                .iter()
+                .for_each(|piece| piece.write_plain(&mut plain, &mut bytes));
             // One line can be a hundred megabytes.
             bytes.drain(..bytes.len().saturating_sub(1 << 20));
         }
         let shown = |line: &str| {
-            let last_frame = line.trim_end_matches('\r').rsplit('\r').next().unwrap_or_default();
+            let last_frame = line
+                .trim_end_matches('\r')
+                .rsplit('\r')
+                .next()
+                .unwrap_or_default();
             text::shorten(last_frame, FAILURE_LINE_BYTES).replace('\0', "\u{fffd}")
         };
         Ok(String::from_utf8_lossy(&bytes).lines().map(shown).collect())
@@ -121,8 +153,14 @@ impl LogReader {
     pub async fn next(&mut self, patience: Duration) -> Result<Vec<Piece>> {
         let deadline = Instant::now() + patience;
         while !self.done && Instant::now() < deadline {
-            let (before, progress) =
-                (self.next, if self.follow { self.service.progress_of(&self.job).await? } else { None });
+            let (before, progress) = (
+                self.next,
+                if self.follow {
+                    self.service.progress_of(&self.job).await?
+                } else {
+                    None
+                },
+            );
             if progress.is_none() || progress != self.caught_up_at {
                 let pieces = self.read().await?;
                 if !pieces.is_empty() {
@@ -131,7 +169,8 @@ impl LogReader {
             }
             if self.next == before && !self.done {
                 self.caught_up_at = progress;
-                let news = async { while self.changes.recv().await.is_ok_and(|job| job != self.job) {} };
+                let news =
+                    async { while self.changes.recv().await.is_ok_and(|job| job != self.job) {} };
                 let _ = tokio::time::timeout(readers::until_next_poll(), news).await;
             }
         }
@@ -141,8 +180,9 @@ impl LogReader {
     async fn read(&mut self) -> Result<Vec<Piece>> {
         let mut connection = self.service.db.logs.acquire().await?;
         // The ending is read first: a run's log is stored before the run ends.
-        let job =
-            jobs::standing(&mut connection, &self.job).await?.ok_or_else(|| Error::not_found("job", &self.job))?;
+        let job = jobs::standing(&mut connection, &self.job)
+            .await?
+            .ok_or_else(|| Error::not_found("job", &self.job))?;
         let end = self.ending(&mut connection, job).await?;
         let wanted = self.entries(&mut connection).await?;
         self.next = self.next.max(wanted.start);
@@ -172,20 +212,33 @@ impl LogReader {
         }
         if self.next >= wanted.end && (end.is_some() || !self.follow) {
             self.done = true;
-            self.end = end.map(|end| LogRecord { cursor: self.cursor(), ..end });
+            self.end = end.map(|end| LogRecord {
+                cursor: self.cursor(),
+                ..end
+            });
         }
         Ok(pieces)
     }
 
-    fn take(&mut self, chunk: &Chunk, end: i64, pieces: &mut Vec<Piece>, room: &mut usize) -> Result<()> {
-        for (number, entry) in
-            chunk.entries()?.into_iter().skip(usize::try_from(self.next - chunk.first_entry).unwrap_or(0))
+    fn take(
+        &mut self,
+        chunk: &Chunk,
+        end: i64,
+        pieces: &mut Vec<Piece>,
+        room: &mut usize,
+    ) -> Result<()> {
+        for (number, entry) in chunk
+            .entries()?
+            .into_iter()
+            .skip(usize::try_from(self.next - chunk.first_entry).unwrap_or(0))
         {
             if *room == 0 || number >= end {
                 self.next = number;
                 return Ok(());
             }
-            let Some(stream) = self.streams.get(&(chunk.attempt, entry.stream)) else { continue };
+            let Some(stream) = self.streams.get(&(chunk.attempt, entry.stream)) else {
+                continue;
+            };
             if let Some(entry) = self.selection.pick(chunk.attempt, stream, entry) {
                 *room = room.saturating_sub(entry.bytes.len() + LINE_BYTES);
                 let prefixed = !stream.alone && !self.selection.has_task();
@@ -203,8 +256,15 @@ impl LogReader {
     }
 
     /// Moves past entries that are no longer stored, and says why they are not.
-    fn skip_to(&mut self, number: i64, cut: &Range<i64>, following: Option<&Chunk>) -> Option<Piece> {
-        let missing = number.checked_sub(self.next).filter(|missing| *missing > 0)?;
+    fn skip_to(
+        &mut self,
+        number: i64,
+        cut: &Range<i64>,
+        following: Option<&Chunk>,
+    ) -> Option<Piece> {
+        let missing = number
+            .checked_sub(self.next)
+            .filter(|missing| *missing > 0)?;
         let why = if cut.contains(&self.next) {
             "the log passed its size limit"
         } else {
@@ -212,15 +272,22 @@ impl LogReader {
         };
         self.next = number;
         let bytes = format!("{missing} lines were removed here, because {why}").into();
-        let time = following
-            .map_or_else(|| chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default(), |chunk| chunk.earliest);
+        let time = following.map_or_else(
+            || chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default(),
+            |chunk| chunk.earliest,
+        );
         let run = following.map_or(*self.selection.runs.start(), |chunk| chunk.attempt);
         Some(Piece {
             next: number,
             run,
             stream: None,
             prefixed: false,
-            entry: Entry { stream: 0, kind: EntryKind::Gap, time, bytes },
+            entry: Entry {
+                stream: 0,
+                kind: EntryKind::Gap,
+                time,
+                bytes,
+            },
         })
     }
 
@@ -232,15 +299,30 @@ impl LogReader {
         }
         let stored = streams::of_job(connection, &self.job, None).await?;
         let start_of = |attempt: i32| {
-            stored.iter().filter(|row| row.attempt >= attempt).map(|row| row.first_entry).fold(total, i64::min)
+            stored
+                .iter()
+                .filter(|row| row.attempt >= attempt)
+                .map(|row| row.first_entry)
+                .fold(total, i64::min)
         };
-        let entries = start_of(*self.selection.runs.start())..start_of(self.selection.runs.end().saturating_add(1));
-        self.streams = stored.into_iter().map(|row| ((row.attempt, row.stream.number), Arc::new(row.stream))).collect();
+        let entries = start_of(*self.selection.runs.start())
+            ..start_of(self.selection.runs.end().saturating_add(1));
+        self.streams = stored
+            .into_iter()
+            .map(|row| ((row.attempt, row.stream.number), Arc::new(row.stream)))
+            .collect();
         Ok(entries)
     }
 
-    async fn ending(&self, connection: &mut Connection, job: Standing) -> Result<Option<LogRecord>> {
-        let chosen_run = self.selection.only_run.filter(|run| *run < job.attempts || !job.state.is_final());
+    async fn ending(
+        &self,
+        connection: &mut Connection,
+        job: Standing,
+    ) -> Result<Option<LogRecord>> {
+        let chosen_run = self
+            .selection
+            .only_run
+            .filter(|run| *run < job.attempts || !job.state.is_final());
         if chosen_run.is_none() && !job.state.is_final() {
             return Ok(None);
         }
@@ -269,14 +351,23 @@ impl LogReader {
 
     /// Moves to the start of the last `lines` lines that the selection takes.
     async fn seek_tail(&mut self, mut lines: u32) -> Result<()> {
-        let mut rest = self.entries(&mut *self.service.db.logs.acquire().await?).await?;
+        let mut rest = self
+            .entries(&mut *self.service.db.logs.acquire().await?)
+            .await?;
         let mut counter = self.selection.backward_counter();
         self.next = rest.end;
         // Most tails begin in the last chunk.
         let mut at_once = 1;
         while lines > 0 {
             let mut connection = self.service.db.logs.acquire().await?;
-            let chunks = chunks::last(&mut connection, &self.job, rest.clone(), &self.selection.times, at_once).await?;
+            let chunks = chunks::last(
+                &mut connection,
+                &self.job,
+                rest.clone(),
+                &self.selection.times,
+                at_once,
+            )
+            .await?;
             at_once = 8;
             drop(connection);
             if chunks.is_empty() {
@@ -285,9 +376,17 @@ impl LogReader {
             }
             for chunk in &chunks {
                 let end = std::mem::replace(&mut rest.end, chunk.first_entry);
-                for (number, entry) in chunk.entries()?.iter().rev().filter(|(number, _)| *number < end) {
+                for (number, entry) in chunk
+                    .entries()?
+                    .iter()
+                    .rev()
+                    .filter(|(number, _)| *number < end)
+                {
                     let stream = self.streams.get(&(chunk.attempt, entry.stream));
-                    if lines > 0 && stream.is_some_and(|stream| counter.begins_line(chunk.attempt, stream, entry)) {
+                    if lines > 0
+                        && stream
+                            .is_some_and(|stream| counter.begins_line(chunk.attempt, stream, entry))
+                    {
                         (self.next, lines) = (*number, lines - 1);
                     }
                 }

@@ -23,7 +23,11 @@ impl Piece {
     pub fn write_plain(&self, plain: &mut PlainText, out: &mut Vec<u8>) {
         let prefix = self.prefix();
         match self.entry.kind {
-            EntryKind::Gap => plain.gap(out, prefix.as_deref(), &String::from_utf8_lossy(&self.entry.bytes)),
+            EntryKind::Gap => plain.gap(
+                out,
+                prefix.as_deref(),
+                &String::from_utf8_lossy(&self.entry.bytes),
+            ),
             _ => plain.text(out, self.run, prefix.as_deref(), &self.entry.bytes),
         }
     }
@@ -37,13 +41,19 @@ impl Piece {
         let bytes = &self.entry.bytes;
         LogRecord {
             cursor: cursor(self.run, self.next),
-            kind: if self.entry.kind == EntryKind::Gap { RecordType::Gap } else { RecordType::Text },
+            kind: if self.entry.kind == EntryKind::Gap {
+                RecordType::Gap
+            } else {
+                RecordType::Text
+            },
             run: self.run,
             task: self.stream.as_ref().map(|stream| stream.task.clone()),
             container: self.stream.as_ref().map(|stream| stream.container.clone()),
             time: DateTime::from_timestamp_nanos(self.entry.time),
             text: String::from_utf8_lossy(bytes).into_owned(),
-            base64: str::from_utf8(bytes).is_err().then(|| base64::engine::general_purpose::STANDARD.encode(bytes)),
+            base64: str::from_utf8(bytes)
+                .is_err()
+                .then(|| base64::engine::general_purpose::STANDARD.encode(bytes)),
             continuation: self.entry.kind == EntryKind::Continuation,
             prefix: self.prefix(),
             state: None,
@@ -52,10 +62,13 @@ impl Piece {
     }
 
     fn prefix(&self) -> Option<String> {
-        self.stream.as_ref().filter(|_| self.prefixed).map(|stream| match stream.kind {
-            ContainerKind::Main => format!("[{}] ", stream.task),
-            _ => format!("[{}/{}] ", stream.task, stream.container),
-        })
+        self.stream
+            .as_ref()
+            .filter(|_| self.prefixed)
+            .map(|stream| match stream.kind {
+                ContainerKind::Main => format!("[{}] ", stream.task),
+                _ => format!("[{}/{}] ", stream.task, stream.container),
+            })
     }
 }
 
@@ -71,7 +84,10 @@ pub fn parse_cursor(cursor: &str) -> Result<(i32, i64), ValidationErrors> {
 
         fn from_str(text: &str) -> Result<Self, ()> {
             let (run, next) = text.split_once('.').ok_or(())?;
-            Ok(Self(run.parse().map_err(drop)?, next.parse().map_err(drop)?))
+            Ok(Self(
+                run.parse().map_err(drop)?,
+                next.parse().map_err(drop)?,
+            ))
         }
     }
 

@@ -44,11 +44,23 @@ impl Selection {
                 ));
             }
         };
-        if query.search.as_ref().is_some_and(|text| text.len() > LONGEST_SEARCH) {
-            return Err(ValidationErrors::of("search", format!("is longer than {LONGEST_SEARCH} bytes")));
+        if query
+            .search
+            .as_ref()
+            .is_some_and(|text| text.len() > LONGEST_SEARCH)
+        {
+            return Err(ValidationErrors::of(
+                "search",
+                format!("is longer than {LONGEST_SEARCH} bytes"),
+            ));
         }
         let nanos = |time: DateTime| {
-            time.timestamp_nanos_opt().unwrap_or(if time.timestamp() < 0 { i64::MIN } else { i64::MAX })
+            time.timestamp_nanos_opt()
+                .unwrap_or(if time.timestamp() < 0 {
+                    i64::MIN
+                } else {
+                    i64::MAX
+                })
         };
         let selection = Self {
             runs,
@@ -56,7 +68,10 @@ impl Selection {
             times: query.since.map_or(i64::MIN, nanos)..query.until.map_or(i64::MAX, nanos),
             task: query.task.clone(),
             container: query.container.clone(),
-            search: query.search.as_ref().map(|text| Finder::new(text).into_owned()),
+            search: query
+                .search
+                .as_ref()
+                .map(|text| Finder::new(text).into_owned()),
             open_lines: HashMap::new(),
         };
         Ok((selection, resume.map(|(_, next)| next)))
@@ -85,25 +100,46 @@ impl Selection {
             return Ok(());
         }
         let named = |task: &Task, name: &String| task.name == *name || task.pod == *name;
-        if let Some(name) = self.task.as_ref().filter(|name| !tasks.iter().any(|task| named(task, name))) {
+        if let Some(name) = self
+            .task
+            .as_ref()
+            .filter(|name| !tasks.iter().any(|task| named(task, name)))
+        {
             return Err(ValidationErrors::of(
                 "task",
-                unknown("task", name, &Vec::from_iter(tasks.iter().map(|task| &task.name))),
+                unknown(
+                    "task",
+                    name,
+                    &Vec::from_iter(tasks.iter().map(|task| &task.name)),
+                ),
             ));
         }
-        let containers: std::collections::BTreeSet<_> =
-            tasks.iter().flat_map(|task| &task.containers).map(|container| &container.name).collect();
-        match self.container.as_ref().filter(|name| !containers.contains(name)) {
-            Some(name) => {
-                Err(ValidationErrors::of("container", unknown("container", name, &Vec::from_iter(containers))))
-            }
+        let containers: std::collections::BTreeSet<_> = tasks
+            .iter()
+            .flat_map(|task| &task.containers)
+            .map(|container| &container.name)
+            .collect();
+        match self
+            .container
+            .as_ref()
+            .filter(|name| !containers.contains(name))
+        {
+            Some(name) => Err(ValidationErrors::of(
+                "container",
+                unknown("container", name, &Vec::from_iter(containers)),
+            )),
             None => Ok(()),
         }
     }
 
     fn covers(&self, stream: &Stream, entry: &Entry) -> bool {
-        self.task.as_ref().is_none_or(|name| *name == stream.task || *name == stream.pod)
-            && self.container.as_ref().is_none_or(|name| *name == stream.container)
+        self.task
+            .as_ref()
+            .is_none_or(|name| *name == stream.task || *name == stream.pod)
+            && self
+                .container
+                .as_ref()
+                .is_none_or(|name| *name == stream.container)
             && self.times.contains(&entry.time)
     }
 
@@ -112,9 +148,19 @@ impl Selection {
         if !self.covers(stream, &entry) {
             return None;
         }
-        let Some(search) = self.search.as_ref().filter(|_| entry.kind != EntryKind::Gap) else { return Some(entry) };
+        let Some(search) = self
+            .search
+            .as_ref()
+            .filter(|_| entry.kind != EntryKind::Gap)
+        else {
+            return Some(entry);
+        };
         let (key, goes_on) = ((run, entry.stream), !entry.bytes.ends_with(b"\n"));
-        let matched = match self.open_lines.remove(&key).filter(|_| entry.kind == EntryKind::Continuation) {
+        let matched = match self
+            .open_lines
+            .remove(&key)
+            .filter(|_| entry.kind == EntryKind::Continuation)
+        {
             Some(None) => true,
             Some(Some(held)) => {
                 let kept = &held[held.len().saturating_sub(HELD_BYTES)..];
@@ -124,13 +170,17 @@ impl Selection {
             None => search.find(&entry.bytes).is_some(),
         };
         if goes_on {
-            self.open_lines.insert(key, (!matched).then(|| entry.bytes.to_vec()));
+            self.open_lines
+                .insert(key, (!matched).then(|| entry.bytes.to_vec()));
         }
         matched.then_some(entry)
     }
 
     pub fn backward_counter(&self) -> BackwardCounter<'_> {
-        BackwardCounter { selection: self, matched: HashSet::new() }
+        BackwardCounter {
+            selection: self,
+            matched: HashSet::new(),
+        }
     }
 }
 
@@ -145,7 +195,12 @@ impl BackwardCounter<'_> {
         if entry.kind == EntryKind::Gap || !self.selection.covers(stream, entry) {
             return false;
         }
-        if self.selection.search.as_ref().is_none_or(|search| search.find(&entry.bytes).is_some()) {
+        if self
+            .selection
+            .search
+            .as_ref()
+            .is_none_or(|search| search.find(&entry.bytes).is_some())
+        {
             self.matched.insert((run, entry.stream));
         }
         entry.kind == EntryKind::Line && self.matched.remove(&(run, entry.stream))

@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use regatta_model::job::log::EntryKind;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::protocol::{
-    Ack, Claim, ControlPlane, ExecutorTerm, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch, ProtocolError, Report,
-    RunSettings, Stop, VERSION,
+    Ack, Claim, ControlPlane, ExecutorTerm, Fence, Lease, LeaseRequest, LeaseResponse, LogBatch,
+    ProtocolError, Report, RunSettings, Stop, VERSION,
 };
 use regatta_model::text::clean;
 use tokio::time::Instant;
@@ -39,13 +39,20 @@ pub struct ClusterControl {
 
 impl From<Error> for ProtocolError {
     fn from(error: Error) -> Self {
-        if is_lasting(&error) { Self::Rejected(error.to_string()) } else { Self::Unavailable(error.to_string()) }
+        if is_lasting(&error) {
+            Self::Rejected(error.to_string())
+        } else {
+            Self::Unavailable(error.to_string())
+        }
     }
 }
 
 /// Whether the same call would fail in the same way again.
 pub fn is_lasting(error: &Error) -> bool {
-    matches!(error, Error::Internal(_) | Error::NotFound(_) | Error::Invalid(_) | Error::Conflict { .. })
+    matches!(
+        error,
+        Error::Internal(_) | Error::NotFound(_) | Error::Invalid(_) | Error::Conflict { .. }
+    )
 }
 
 fn from_store(error: db::Error) -> ProtocolError {
@@ -56,7 +63,9 @@ impl ClusterControl {
     /// A transaction during which no other executor can take the cluster over, and the revision of its settings.
     pub async fn begin(&self, pool: &DbPool, fence: Fence) -> Answer<(Transaction, i32)> {
         let mut tx = pool.begin_keyed().await.map_err(from_store)?;
-        let revision = terms::pin_fence(&mut tx, &self.cluster, fence).await.map_err(from_store)?;
+        let revision = terms::pin_fence(&mut tx, &self.cluster, fence)
+            .await
+            .map_err(from_store)?;
         Ok((tx, revision.ok_or(ProtocolError::Fenced)?))
     }
 
@@ -66,9 +75,13 @@ impl ClusterControl {
     }
 
     async fn renew(&self, claim: &Claim) -> Result<Option<ExecutorTerm>> {
-        let (mut connection, hold) = (self.service.db.main.acquire().await?, self.service.limits.executor_hold.0);
+        let (mut connection, hold) = (
+            self.service.db.main.acquire().await?,
+            self.service.limits.executor_hold.0,
+        );
         terms::take_over_if_free(&mut connection, &self.cluster, claim, hold).await?;
-        let Some(fence) = terms::renew_if_held(&mut connection, &self.cluster, claim, hold).await? else {
+        let Some(fence) = terms::renew_if_held(&mut connection, &self.cluster, claim, hold).await?
+        else {
             return Ok(None);
         };
         if let Some(trouble) = &claim.trouble {
@@ -76,7 +89,10 @@ impl ClusterControl {
         }
         self.service.signals.scheduler.notify_one();
         let catalogue = self.service.db.catalogue.current(&mut connection).await?;
-        let Some(ClusterRow { settings, .. }) = clusters::named(&mut connection, Some(&self.cluster)).await?.pop()
+        let Some(ClusterRow { settings, .. }) =
+            clusters::named(&mut connection, Some(&self.cluster))
+                .await?
+                .pop()
         else {
             return Ok(None);
         };
@@ -84,8 +100,9 @@ impl ClusterControl {
             .queues
             .values()
             .filter(|queue| queue.clusters.is_empty() || queue.clusters.contains(&self.cluster));
-        let namespaces =
-            HashSet::<_>::from_iter(ours.map(|queue| queue.namespace.as_ref().unwrap_or(&settings.namespace)));
+        let namespaces = HashSet::<_>::from_iter(
+            ours.map(|queue| queue.namespace.as_ref().unwrap_or(&settings.namespace)),
+        );
         Ok(Some(ExecutorTerm {
             cluster: self.cluster.clone(),
             fence,
@@ -95,15 +112,30 @@ impl ClusterControl {
         }))
     }
 
-    async fn news(&self, tx: &mut Transaction, settings: i32, request: &LeaseRequest) -> Result<LeaseResponse> {
+    async fn news(
+        &self,
+        tx: &mut Transaction,
+        settings: i32,
+        request: &LeaseRequest,
+    ) -> Result<LeaseResponse> {
         let live = leases::revisions(tx, &self.cluster).await?;
-        let held: HashMap<_, _> = request.held.iter().map(|(run, revision)| (run, revision)).collect();
-        let (mut response, mut room, mut wanted) = (LeaseResponse::default(), request.max_leases, Vec::new());
-        for (run, revision, outcome) in live.iter().filter(|(run, revision, _)| held.get(run) != Some(&revision)) {
+        let held: HashMap<_, _> = request
+            .held
+            .iter()
+            .map(|(run, revision)| (run, revision))
+            .collect();
+        let (mut response, mut room, mut wanted) =
+            (LeaseResponse::default(), request.max_leases, Vec::new());
+        for (run, revision, outcome) in live
+            .iter()
+            .filter(|(run, revision, _)| held.get(run) != Some(&revision))
+        {
             match (held.contains_key(run), outcome) {
-                (true, Some(outcome)) => {
-                    response.stops.push(Stop { run: run.clone(), revision: *revision, outcome: outcome.clone() })
-                }
+                (true, Some(outcome)) => response.stops.push(Stop {
+                    run: run.clone(),
+                    revision: *revision,
+                    outcome: outcome.clone(),
+                }),
                 (false, None) if room == 0 => {}
                 _ if wanted.len() >= LEASES_PER_ANSWER => {}
                 (is_held, _) => {
@@ -117,11 +149,18 @@ impl ClusterControl {
             response.leases = self.readable_leases(tx, &wanted[..count]).await?;
         }
         let live: HashSet<_> = live.iter().map(|(run, ..)| run).collect();
-        response.ended =
-            request.found.iter().chain(held.into_keys()).filter(|run| !live.contains(run)).cloned().collect();
+        response.ended = request
+            .found
+            .iter()
+            .chain(held.into_keys())
+            .filter(|run| !live.contains(run))
+            .cloned()
+            .collect();
         if settings != request.settings_revision {
-            response.settings =
-                clusters::named(tx, Some(&self.cluster)).await?.pop().map(|row| (row.revision, row.settings));
+            response.settings = clusters::named(tx, Some(&self.cluster))
+                .await?
+                .pop()
+                .map(|row| (row.revision, row.settings));
         }
         Ok(response)
     }
@@ -137,7 +176,11 @@ impl ClusterControl {
             match self.leases_of(tx, &[*job]).await {
                 Err(error) if is_lasting(&error) => {
                     tracing::error!(%error, %job, "could not read a run for its executor");
-                    self.note_failure(tx, "one of its runs cannot be read; the server's log has the cause").await?;
+                    self.note_failure(
+                        tx,
+                        "one of its runs cannot be read; the server's log has the cause",
+                    )
+                    .await?;
                 }
                 own => readable.extend(own?),
             }
@@ -155,14 +198,37 @@ impl ClusterControl {
         Ok(complete)
     }
 
-    async fn complete(&self, connection: &mut Connection, mut lease: Lease, set_up: RunSettings) -> Result<Lease> {
-        let (id, RunSettings { domains, bad_nodes, excludes_bad_nodes, .. }) = (&lease.run, lease.run_settings);
-        lease.run_settings = RunSettings { domains, bad_nodes, excludes_bad_nodes, ..set_up };
+    async fn complete(
+        &self,
+        connection: &mut Connection,
+        mut lease: Lease,
+        set_up: RunSettings,
+    ) -> Result<Lease> {
+        let (
+            id,
+            RunSettings {
+                domains,
+                bad_nodes,
+                excludes_bad_nodes,
+                ..
+            },
+        ) = (&lease.run, lease.run_settings);
+        lease.run_settings = RunSettings {
+            domains,
+            bad_nodes,
+            excludes_bad_nodes,
+            ..set_up
+        };
         if lease.objects.is_empty() {
-            lease.secret_values = self.service.secret_values(connection, &lease.owner, &lease.spec).await?;
+            lease.secret_values = self
+                .service
+                .secret_values(connection, &lease.owner, &lease.spec)
+                .await?;
         } else {
             lease.tasks = tasks::of_run(connection, id).await?;
-            lease.log_batches = chunks::totals(connection, &id.job).await?.batches_of(id.attempt);
+            lease.log_batches = chunks::totals(connection, &id.job)
+                .await?
+                .batches_of(id.attempt);
             lease.streams = streams::of_job(connection, &id.job, Some(id.attempt))
                 .await?
                 .into_iter()
@@ -172,8 +238,16 @@ impl ClusterControl {
         Ok(lease)
     }
 
-    async fn append(&self, mut tx: Transaction, batch: &LogBatch, chunks: &[chunks::Packed]) -> Result<Ack> {
-        if runs::live(&mut tx, &batch.run, &self.cluster).await?.is_none() {
+    async fn append(
+        &self,
+        mut tx: Transaction,
+        batch: &LogBatch,
+        chunks: &[chunks::Packed],
+    ) -> Result<Ack> {
+        if runs::live(&mut tx, &batch.run, &self.cluster)
+            .await?
+            .is_none()
+        {
             return Ok(Ack::Obsolete);
         }
         self.store_batch(&mut tx, batch, chunks).await?;
@@ -182,11 +256,20 @@ impl ClusterControl {
         Ok(Ack::Accepted)
     }
 
-    pub async fn store_batch(&self, tx: &mut Transaction, batch: &LogBatch, chunks: &[chunks::Packed]) -> Result<()> {
+    pub async fn store_batch(
+        &self,
+        tx: &mut Transaction,
+        batch: &LogBatch,
+        chunks: &[chunks::Packed],
+    ) -> Result<()> {
         let totals = chunks::lock_totals(tx, &batch.run.job).await?;
         if batch.number > totals.batches_of(batch.run.attempt) {
-            let gaps: Vec<_> =
-                batch.entries.iter().filter(|entry| entry.kind == EntryKind::Gap).map(|entry| entry.stream).collect();
+            let gaps: Vec<_> = batch
+                .entries
+                .iter()
+                .filter(|entry| entry.kind == EntryKind::Gap)
+                .map(|entry| entry.stream)
+                .collect();
             streams::put(tx, &batch.run, &batch.streams, totals.entries, &gaps).await?;
             let closes = batch.streams.iter().any(|stream| stream.closed);
             let cap = self.service.limits.log_bytes_per_job.units();
@@ -198,10 +281,20 @@ impl ClusterControl {
 
 pub fn run_settings(catalogue: &CatalogueSnapshot, spec: &JobSpec, pool: &str) -> RunSettings {
     let queue = catalogue.queues.get(spec.queue());
-    let of_queue =
-        queue.map(|queue| crate::app::jobs::submit::run_settings(spec, queue, &catalogue.volumes)).unwrap_or_default();
-    let pool = catalogue.pools.iter().find(|known| known.name == pool).cloned().unwrap_or_default();
-    RunSettings { node_selector: pool.node_selector, tolerations: pool.tolerations, ..of_queue }
+    let of_queue = queue
+        .map(|queue| crate::app::jobs::submit::run_settings(spec, queue, &catalogue.volumes))
+        .unwrap_or_default();
+    let pool = catalogue
+        .pools
+        .iter()
+        .find(|known| known.name == pool)
+        .cloned()
+        .unwrap_or_default();
+    RunSettings {
+        node_selector: pool.node_selector,
+        tolerations: pool.tolerations,
+        ..of_queue
+    }
 }
 
 #[async_trait]
@@ -218,31 +311,46 @@ impl ControlPlane for ClusterControl {
 
     async fn resign(&self, fence: Fence) -> Answer<()> {
         let mut connection = self.service.db.main.acquire().await.map_err(from_store)?;
-        terms::release_if_held(&mut connection, &self.cluster, fence).await.map_err(from_store)
+        terms::release_if_held(&mut connection, &self.cluster, fence)
+            .await
+            .map_err(from_store)
     }
 
     async fn lease(&self, fence: Fence, request: &LeaseRequest) -> Answer<LeaseResponse> {
-        let (mut changes, deadline) =
-            (self.service.signals.leases.subscribe(), Instant::now() + request.wait.min(LONGEST_WAIT));
+        let (mut changes, deadline) = (
+            self.service.signals.leases.subscribe(),
+            Instant::now() + request.wait.min(LONGEST_WAIT),
+        );
         if let Some(inventory) = &request.inventory {
             let mut connection = self.service.db.main.acquire().await.map_err(from_store)?;
-            terms::set_inventory(&mut connection, &self.cluster, fence, inventory).await.map_err(from_store)?;
+            terms::set_inventory(&mut connection, &self.cluster, fence, inventory)
+                .await
+                .map_err(from_store)?;
             self.service.signals.scheduler.notify_one();
         }
         let (mut response, mut seen) = (LeaseResponse::default(), None);
         loop {
             let (mut tx, settings) = self.begin(&self.service.db.main, fence).await?;
-            let now = Some((settings, leases::digest(&mut tx, &self.cluster).await.map_err(from_store)?));
+            let now = Some((
+                settings,
+                leases::digest(&mut tx, &self.cluster)
+                    .await
+                    .map_err(from_store)?,
+            ));
             if std::mem::replace(&mut seen, now) != now {
                 response = self.news(&mut tx, settings, request).await?;
             }
             tx.commit().await.map_err(from_store)?;
-            let is_news = !response.leases.is_empty() || !response.stops.is_empty() || response.settings.is_some();
+            let is_news = !response.leases.is_empty()
+                || !response.stops.is_empty()
+                || response.settings.is_some();
             if is_news || Instant::now() >= deadline {
                 return Ok(response);
             }
             let is_woken =
-                tokio::time::timeout_at(deadline.min(Instant::now() + POLL), changes.changed()).await.is_ok();
+                tokio::time::timeout_at(deadline.min(Instant::now() + POLL), changes.changed())
+                    .await
+                    .is_ok();
             // The next request begins with a look of its own.
             if !is_woken && Instant::now() >= deadline {
                 return Ok(response);
@@ -255,8 +363,19 @@ impl ControlPlane for ClusterControl {
     }
 
     async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Answer<Ack> {
-        let (entries, cap) = (batch.entries.clone(), self.service.limits.log_bytes_per_job.units());
-        let chunks = off_thread(move || chunks::pack(&entries, cap)).await?.map_err(from_store)?;
-        Ok(self.append(self.begin(&self.service.db.logs, fence).await?.0, batch, &chunks).await?)
+        let (entries, cap) = (
+            batch.entries.clone(),
+            self.service.limits.log_bytes_per_job.units(),
+        );
+        let chunks = off_thread(move || chunks::pack(&entries, cap))
+            .await?
+            .map_err(from_store)?;
+        Ok(self
+            .append(
+                self.begin(&self.service.db.logs, fence).await?.0,
+                batch,
+                &chunks,
+            )
+            .await?)
     }
 }

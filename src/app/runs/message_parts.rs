@@ -18,10 +18,16 @@ impl ClusterControl {
         message_parts::delete_older_than(&mut connection, LIFETIME).await?;
         let stored = message_parts::sizes(&mut connection, &self.cluster, message).await?;
         if stored.of_message as usize + bytes.len() > MESSAGE_BYTES {
-            return Err(Error::invalid("", format!("A message may have at most {} MiB.", MESSAGE_BYTES >> 20)));
+            return Err(Error::invalid(
+                "",
+                format!("A message may have at most {} MiB.", MESSAGE_BYTES >> 20),
+            ));
         }
         if stored.of_cluster as usize + bytes.len() > BYTES_PER_CLUSTER {
-            return Err(Error::Unavailable(format!("cluster {} has too many unfinished messages", self.cluster)));
+            return Err(Error::Unavailable(format!(
+                "cluster {} has too many unfinished messages",
+                self.cluster
+            )));
         }
         Ok(message_parts::insert(&mut connection, &self.cluster, message, number, bytes).await?)
     }
@@ -31,7 +37,10 @@ impl ClusterControl {
         let mut connection = self.service.db.main.acquire().await?;
         let parts = message_parts::take(&mut connection, &self.cluster, message).await?;
         if parts.len() != count {
-            return Err(Error::Unavailable(format!("{} of a message's {count} parts were found", parts.len())));
+            return Err(Error::Unavailable(format!(
+                "{} of a message's {count} parts were found",
+                parts.len()
+            )));
         }
         Ok(parts.concat())
     }

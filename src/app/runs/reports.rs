@@ -35,8 +35,15 @@ struct Prepared<'a> {
 
 impl ClusterControl {
     pub async fn take_reports(&self, fence: Fence, reports: &[Report]) -> Answer<Vec<Ack>> {
-        let groups = Vec::from_iter(reports.chunks(REPORTS_PER_COMMIT).map(|group| self.take_group(fence, group)));
-        futures::stream::iter(groups).buffered(PARALLEL_COMMITS).try_concat().await
+        let groups = Vec::from_iter(
+            reports
+                .chunks(REPORTS_PER_COMMIT)
+                .map(|group| self.take_group(fence, group)),
+        );
+        futures::stream::iter(groups)
+            .buffered(PARALLEL_COMMITS)
+            .try_concat()
+            .await
     }
 
     /// Reports share a transaction. One whose job is locked is recorded alone, and after a fault each is.
@@ -44,7 +51,11 @@ impl ClusterControl {
         let preparing = Vec::from_iter(reports.iter().map(|report| self.prepare(report)));
         let prepared = join_all(preparing).await;
         let (tx, _) = self.begin(&self.service.db.main, fence).await?;
-        let mut together = self.record_together(tx, &prepared).await.unwrap_or_default().into_iter();
+        let mut together = self
+            .record_together(tx, &prepared)
+            .await
+            .unwrap_or_default()
+            .into_iter();
         let deadline = Instant::now() + LOCK_PATIENCE;
         let mut acks = Vec::new();
         for own in &prepared {
@@ -56,7 +67,10 @@ impl ClusterControl {
         }
         let signals = &self.service.signals;
         signals.unplaced_events.notify_one();
-        for report in reports.iter().filter(|report| matches!(report.progress, Progress::Ended { .. })) {
+        for report in reports
+            .iter()
+            .filter(|report| matches!(report.progress, Progress::Ended { .. }))
+        {
             signals.scheduler.notify_one();
             signals.log_changed(&report.run.job);
         }
@@ -66,8 +80,18 @@ impl ClusterControl {
     /// Gives `None` if the report has to be sent again.
     async fn prepare<'a>(&self, report: &'a Report) -> Option<Prepared<'a>> {
         let mut last_lines = Vec::new();
-        if let Progress::Ended { outcome: Outcome { failure: Some(failure), .. }, .. } = &report.progress {
-            let reading = self.service.last_lines(&report.run, &failure.task, &failure.container);
+        if let Progress::Ended {
+            outcome:
+                Outcome {
+                    failure: Some(failure),
+                    ..
+                },
+            ..
+        } = &report.progress
+        {
+            let reading = self
+                .service
+                .last_lines(&report.run, &failure.task, &failure.container);
             match tokio::time::timeout(LAST_LINES_PATIENCE, reading).await {
                 Ok(Ok(lines)) => last_lines = lines,
                 Ok(Err(error)) if !is_lasting(&error) => {
@@ -78,13 +102,27 @@ impl ClusterControl {
                 Ok(Err(_)) | Err(_) => {}
             }
         }
-        let closes_logs = matches!(report.progress, Progress::Ended { logs_complete: false, .. });
-        Some(Prepared { report, last_lines, closes_logs })
+        let closes_logs = matches!(
+            report.progress,
+            Progress::Ended {
+                logs_complete: false,
+                ..
+            }
+        );
+        Some(Prepared {
+            report,
+            last_lines,
+            closes_logs,
+        })
     }
 
     /// It waits for no lock, and so cannot deadlock with others that lock many jobs. Closing a log may have to wait, so
     /// it leaves those reports out too.
-    async fn record_together(&self, mut tx: Transaction, all: &[Option<Prepared<'_>>]) -> Result<Vec<Option<Ack>>> {
+    async fn record_together(
+        &self,
+        mut tx: Transaction,
+        all: &[Option<Prepared<'_>>],
+    ) -> Result<Vec<Option<Ack>>> {
         let ids = Vec::from_iter(all.iter().flatten().map(|own| own.report.run.job.as_str()));
         let mut jobs = jobs::lock_free(&mut tx, &ids).await?;
         let mut runs = runs::live_of_jobs(&mut tx, &ids, &self.cluster).await?;
@@ -108,14 +146,22 @@ impl ClusterControl {
     async fn take_alone(&self, fence: Fence, own: &Prepared<'_>, deadline: Instant) -> Answer<Ack> {
         let pool = &self.service.db.main;
         let run = &own.report.run;
-        let mut recorded = self.record_alone(self.begin(pool, fence).await?.0, own, deadline).await;
+        let mut recorded = self
+            .record_alone(self.begin(pool, fence).await?.0, own, deadline)
+            .await;
         if let Err(error) = &recorded
             && is_lasting(error)
         {
             tracing::error!(%error, %run, "a report cannot be recorded whole, so its details are left out");
             let report = own.report.reduced();
-            let reduced = Prepared { report: &report, last_lines: Vec::new(), closes_logs: false };
-            recorded = self.record_alone(self.begin(pool, fence).await?.0, &reduced, deadline).await;
+            let reduced = Prepared {
+                report: &report,
+                last_lines: Vec::new(),
+                closes_logs: false,
+            };
+            recorded = self
+                .record_alone(self.begin(pool, fence).await?.0, &reduced, deadline)
+                .await;
         }
         let error = match recorded {
             Ok(ack) => return Ok(ack),
@@ -124,7 +170,8 @@ impl ClusterControl {
         tracing::warn!(%error, %run, "could not record a report");
         if is_lasting(&error) {
             // Anyone with a role can read this, so it names no job.
-            let failure = "one of its executor's reports cannot be recorded; the server's log has the cause";
+            let failure =
+                "one of its executor's reports cannot be recorded; the server's log has the cause";
             if let Ok(mut connection) = pool.acquire().await
                 && let Err(error) = self.note_failure(&mut connection, failure).await
             {
@@ -134,17 +181,32 @@ impl ClusterControl {
         Ok(Ack::TryAgain)
     }
 
-    async fn record_alone(&self, mut tx: Transaction, own: &Prepared<'_>, deadline: Instant) -> Result<Ack> {
+    async fn record_alone(
+        &self,
+        mut tx: Transaction,
+        own: &Prepared<'_>,
+        deadline: Instant,
+    ) -> Result<Ack> {
         let id = &own.report.run;
         runs::limit_lock_waits(&mut tx, deadline.saturating_duration_since(Instant::now())).await?;
-        let Some(job) = jobs::lock(&mut tx, &id.job).await? else { return Ok(Ack::Obsolete) };
-        let Some(run) = runs::live(&mut tx, id, &self.cluster).await? else { return Ok(Ack::Obsolete) };
+        let Some(job) = jobs::lock(&mut tx, &id.job).await? else {
+            return Ok(Ack::Obsolete);
+        };
+        let Some(run) = runs::live(&mut tx, id, &self.cluster).await? else {
+            return Ok(Ack::Obsolete);
+        };
         let ack = self.record(&mut tx, own, job, run).await?;
         tx.commit().await?;
         Ok(ack)
     }
 
-    async fn record(&self, tx: &mut Transaction, own: &Prepared<'_>, job: Standing, mut run: LiveRun) -> Result<Ack> {
+    async fn record(
+        &self,
+        tx: &mut Transaction,
+        own: &Prepared<'_>,
+        job: Standing,
+        mut run: LiveRun,
+    ) -> Result<Ack> {
         let report = own.report;
         let id = &report.run;
         let before = run.clone();
@@ -162,7 +224,10 @@ impl ClusterControl {
         let first_start = report.tasks.iter().filter_map(|task| task.started_at).min();
         if let Progress::Running { since, .. } = report.progress {
             run.started_at.get_or_insert(since);
-        } else if matches!(report.progress, Progress::Stopping(_) | Progress::Ended { .. }) {
+        } else if matches!(
+            report.progress,
+            Progress::Stopping(_) | Progress::Ended { .. }
+        ) {
             run.started_at = run.started_at.or(first_start);
         }
         if let Some(time) = run.started_at.filter(|_| !had_started) {
@@ -176,15 +241,23 @@ impl ClusterControl {
         if run != before {
             runs::update(tx, id, &run, report.completion.as_ref()).await?;
         }
-        let Progress::Ended { outcome, logs_complete } = &report.progress else {
+        let Progress::Ended {
+            outcome,
+            logs_complete,
+        } = &report.progress
+        else {
             return Ok(stop.map_or(Ack::Accepted, |outcome| Ack::Stop(Box::new(outcome))));
         };
         // A run that had finished its work when it was asked to make way need not do it again.
         let has_finished = outcome.verdict == Verdict::Succeeded
-            && stop.as_ref().is_some_and(|stop| stop.verdict == Verdict::Preempted);
+            && stop
+                .as_ref()
+                .is_some_and(|stop| stop.verdict == Verdict::Preempted);
         // Whatever it was stopped for, a run whose pods may still be going must not be followed by another.
         let is_left_running = outcome.reason.code == ReasonCode::LeftRunning;
-        let mut settled = stop.filter(|_| !has_finished && !is_left_running).unwrap_or_else(|| outcome.clone());
+        let mut settled = stop
+            .filter(|_| !has_finished && !is_left_running)
+            .unwrap_or_else(|| outcome.clone());
         settled.exit_code = settled.exit_code.or(outcome.exit_code);
         if let Some(failure) = &mut settled.failure {
             failure.last_lines.clone_from(&own.last_lines);
@@ -223,11 +296,24 @@ async fn advance(
         }
         Progress::Running { reason, .. } => {
             (run.state, run.released) = (RunState::Active, true);
-            jobs::change(tx, &ids, Change { from: job.state, to: JobState::Running, reason }).await?;
+            jobs::change(
+                tx,
+                &ids,
+                Change {
+                    from: job.state,
+                    to: JobState::Running,
+                    reason,
+                },
+            )
+            .await?;
         }
         Progress::Stopping(outcome) => {
             (run.state, run.outcome) = (RunState::Stopping, Some(outcome.clone()));
-            let change = Change { from: job.state, to: JobState::Stopping, reason: &outcome.reason };
+            let change = Change {
+                from: job.state,
+                to: JobState::Stopping,
+                reason: &outcome.reason,
+            };
             jobs::change(tx, &ids, change).await?;
         }
         Progress::Ended { .. } => {}

@@ -26,7 +26,10 @@ struct Rig {
 
 async fn administer(statement: String) {
     let url = std::env::var("REGATTA_TEST_DATABASE_URL").expect("run the tests with scripts/test");
-    sqlx::raw_sql(AssertSqlSafe(statement)).execute(&mut PgConnection::connect(&url).await.unwrap()).await.unwrap();
+    sqlx::raw_sql(AssertSqlSafe(statement))
+        .execute(&mut PgConnection::connect(&url).await.unwrap())
+        .await
+        .unwrap();
 }
 
 async fn claim(control: &ClusterControl) -> Option<Fence> {
@@ -38,7 +41,16 @@ async fn claim(control: &ClusterControl) -> Option<Fence> {
         trouble: None,
     };
     let fence = control.claim(&claim).await.unwrap()?.fence;
-    control.lease(fence, &LeaseRequest { inventory: Some(Inventory::default()), ..Default::default() }).await.unwrap();
+    control
+        .lease(
+            fence,
+            &LeaseRequest {
+                inventory: Some(Inventory::default()),
+                ..Default::default()
+            },
+        )
+        .await
+        .unwrap();
     Some(fence)
 }
 
@@ -46,30 +58,67 @@ impl Rig {
     async fn new() -> Self {
         let database = format!("regatta_test_{}", uuid::Uuid::new_v4().simple());
         administer(format!("CREATE DATABASE {database}")).await;
-        let mut url: reqwest::Url = std::env::var("REGATTA_TEST_DATABASE_URL").unwrap().parse().unwrap();
+        let mut url: reqwest::Url = std::env::var("REGATTA_TEST_DATABASE_URL")
+            .unwrap()
+            .parse()
+            .unwrap();
         url.set_path(&database);
-        let limits = Limits { executor_hold: Period::days(1), ..Limits::default() };
+        let limits = Limits {
+            executor_hold: Period::days(1),
+            ..Limits::default()
+        };
         let db = Db::open(url.as_str(), url.as_str(), 4, 2).await.unwrap();
-        let service =
-            Service::open(db, limits, Permits::default(), SecretKey::from_text(&SecretKey::generate()).unwrap())
-                .await
-                .unwrap();
+        let service = Service::open(
+            db,
+            limits,
+            Permits::default(),
+            SecretKey::from_text(&SecretKey::generate()).unwrap(),
+        )
+        .await
+        .unwrap();
         service.ensure_root(None).await.unwrap();
-        let root = service.authenticate(&service.token_for_operator().await.unwrap()).await.unwrap();
-        let root = Caller { revision: None, ..root };
+        let root = service
+            .authenticate(&service.token_for_operator().await.unwrap())
+            .await
+            .unwrap();
+        let root = Caller {
+            revision: None,
+            ..root
+        };
         let control = service.attach_cluster("default", "jobs").await.unwrap();
-        Self { fence: claim(&control).await.unwrap(), service, root, control, database, url: url.into() }
+        Self {
+            fence: claim(&control).await.unwrap(),
+            service,
+            root,
+            control,
+            database,
+            url: url.into(),
+        }
     }
 
     async fn admit(&self) -> RunId {
         let spec = serde_json::from_value(json!({"image": "x", "retry": {"limit": 1}})).unwrap();
-        let job = self.service.submit(&self.root, Submission::of(vec![spec]), None).await.unwrap().jobs.remove(0).id;
-        self.service.schedule_once(Default::default()).await.unwrap();
+        let job = self
+            .service
+            .submit(&self.root, Submission::of(vec![spec]), None)
+            .await
+            .unwrap()
+            .jobs
+            .remove(0)
+            .id;
+        self.service
+            .schedule_once(Default::default())
+            .await
+            .unwrap();
         RunId { job, attempt: 1 }
     }
 
     async fn report(&self, run: &RunId, uid: &str, progress: Progress) -> Ack {
-        self.control.report(self.fence, &[report(run, uid, progress)]).await.unwrap().remove(0)
+        self.control
+            .report(self.fence, &[report(run, uid, progress)])
+            .await
+            .unwrap()
+            .remove(0)
     }
 
     async fn job(&self, run: &RunId) -> Job {
@@ -77,7 +126,11 @@ impl Rig {
     }
 
     async fn events(&self, run: &RunId) -> Vec<String> {
-        let events = self.service.events(&self.root, &run.job, &Paging::default()).await.unwrap();
+        let events = self
+            .service
+            .events(&self.root, &run.job, &Paging::default())
+            .await
+            .unwrap();
         events.items.into_iter().map(|event| event.kind).collect()
     }
 
@@ -91,8 +144,12 @@ impl Rig {
 }
 
 fn report(run: &RunId, uid: &str, progress: Progress) -> Report {
-    let job =
-        ObjectRef { api_version: "batch/v1".into(), kind: "Job".into(), name: run.object_name(), uid: uid.into() };
+    let job = ObjectRef {
+        api_version: "batch/v1".into(),
+        kind: "Job".into(),
+        name: run.object_name(),
+        uid: uid.into(),
+    };
     Report {
         run: run.clone(),
         objects: vec![job],
@@ -104,11 +161,17 @@ fn report(run: &RunId, uid: &str, progress: Progress) -> Report {
 }
 
 fn running() -> Progress {
-    Progress::Running { since: chrono::Utc::now(), reason: Reason::new(ReasonCode::Running, "Running.") }
+    Progress::Running {
+        since: chrono::Utc::now(),
+        reason: Reason::new(ReasonCode::Running, "Running."),
+    }
 }
 
 fn ended(verdict: Verdict) -> Progress {
-    Progress::Ended { outcome: Outcome::new(verdict, ReasonCode::Failed, "x"), logs_complete: true }
+    Progress::Ended {
+        outcome: Outcome::new(verdict, ReasonCode::Failed, "x"),
+        logs_complete: true,
+    }
 }
 
 fn log_batch(run: &RunId, number: i64, text: Vec<u8>) -> LogBatch {
@@ -131,7 +194,12 @@ fn log_batch(run: &RunId, number: i64, text: Vec<u8>) -> LogBatch {
         run: run.clone(),
         number,
         streams: vec![stream],
-        entries: vec![Entry { stream: 0, kind: EntryKind::Line, time: 1, bytes: text.into() }],
+        entries: vec![Entry {
+            stream: 0,
+            kind: EntryKind::Line,
+            time: 1,
+            bytes: text.into(),
+        }],
     }
 }
 
@@ -140,19 +208,44 @@ async fn late_news_changes_nothing() {
     let rig = Rig::new().await;
     let first = rig.admit().await;
     assert_eq!(rig.report(&first, "a", running()).await, Ack::Accepted);
-    rig.report(&first, "a", Progress::Waiting(Reason::new(ReasonCode::Creating, "x"))).await;
-    assert_eq!(rig.report(&first, "another", ended(Verdict::Succeeded)).await, Ack::Obsolete);
+    rig.report(
+        &first,
+        "a",
+        Progress::Waiting(Reason::new(ReasonCode::Creating, "x")),
+    )
+    .await;
+    assert_eq!(
+        rig.report(&first, "another", ended(Verdict::Succeeded))
+            .await,
+        Ack::Obsolete
+    );
     assert_eq!(rig.job(&first).await.state, JobState::Running);
 
     rig.report(&first, "a", ended(Verdict::Failed)).await;
     rig.service.schedule_once(Default::default()).await.unwrap();
-    let second = RunId { attempt: 2, ..first.clone() };
-    assert_eq!(rig.report(&first, "a", ended(Verdict::Failed)).await, Ack::Obsolete);
+    let second = RunId {
+        attempt: 2,
+        ..first.clone()
+    };
+    assert_eq!(
+        rig.report(&first, "a", ended(Verdict::Failed)).await,
+        Ack::Obsolete
+    );
     rig.report(&second, "b", ended(Verdict::Succeeded)).await;
     for late in [running(), ended(Verdict::Aborted)] {
         assert_eq!(rig.report(&second, "b", late).await, Ack::Obsolete);
     }
-    assert_eq!(rig.events(&first).await, ["submitted", "admitted", "running", "requeued", "admitted", "succeeded"]);
+    assert_eq!(
+        rig.events(&first).await,
+        [
+            "submitted",
+            "admitted",
+            "running",
+            "requeued",
+            "admitted",
+            "succeeded"
+        ]
+    );
     rig.close().await;
 }
 
@@ -161,14 +254,25 @@ async fn a_report_that_fails_or_waits_for_a_lock_holds_back_no_other_of_its_batc
     let rig = Rig::new().await;
     let (first, second) = (rig.admit().await, rig.admit().await);
     // PostgreSQL stores no NUL.
-    let unstorable = Progress::Waiting(Reason { message: "\0".to_owned(), ..Reason::new(ReasonCode::Creating, "") });
-    let batch = [report(&first, "a", running()), report(&second, "b", unstorable)];
-    assert_eq!(rig.control.report(rig.fence, &batch).await.unwrap(), [Ack::Accepted, Ack::Accepted]);
+    let unstorable = Progress::Waiting(Reason {
+        message: "\0".to_owned(),
+        ..Reason::new(ReasonCode::Creating, "")
+    });
+    let batch = [
+        report(&first, "a", running()),
+        report(&second, "b", unstorable),
+    ];
+    assert_eq!(
+        rig.control.report(rig.fence, &batch).await.unwrap(),
+        [Ack::Accepted, Ack::Accepted]
+    );
 
     let mut holder = rig.service.db.main.begin().await.unwrap();
-    crate::db::jobs::lock(&mut holder, &second.job).await.unwrap();
-    let batch =
-        [(&second, "b"), (&first, "a"), (&first, "a")].map(|(run, uid)| report(run, uid, ended(Verdict::Succeeded)));
+    crate::db::jobs::lock(&mut holder, &second.job)
+        .await
+        .unwrap();
+    let batch = [(&second, "b"), (&first, "a"), (&first, "a")]
+        .map(|(run, uid)| report(run, uid, ended(Verdict::Succeeded)));
     let release = async {
         while rig.job(&first).await.state != JobState::Succeeded {
             tokio::time::sleep(Duration::from_millis(10)).await;
@@ -178,7 +282,10 @@ async fn a_report_that_fails_or_waits_for_a_lock_holds_back_no_other_of_its_batc
     };
     let (acks, ()) = tokio::join!(rig.control.report(rig.fence, &batch), release);
     assert_eq!(acks.unwrap(), [Ack::Accepted, Ack::Accepted, Ack::Obsolete]);
-    assert_eq!(rig.events(&first).await, ["submitted", "admitted", "running", "succeeded"]);
+    assert_eq!(
+        rig.events(&first).await,
+        ["submitted", "admitted", "running", "succeeded"]
+    );
     assert_eq!(rig.job(&second).await.state, JobState::Succeeded);
     rig.close().await;
 }
@@ -187,14 +294,26 @@ async fn a_report_that_fails_or_waits_for_a_lock_holds_back_no_other_of_its_batc
 async fn a_report_that_cannot_be_recorded_makes_the_cluster_unhealthy_and_stops_no_admission() {
     let rig = Rig::new().await;
     let run = rig.admit().await;
-    assert_eq!(rig.report(&run, "\0", Progress::Created).await, Ack::TryAgain);
+    assert_eq!(
+        rig.report(&run, "\0", Progress::Created).await,
+        Ack::TryAgain
+    );
     let cluster = rig.service.cluster(&rig.root, "default").await.unwrap();
     assert!(!cluster.healthy && cluster.stale_since.is_some());
     assert!(cluster.trouble.unwrap().contains("cannot be recorded"));
     assert_eq!(rig.job(&rig.admit().await).await.state, JobState::Starting);
 
-    sqlx::raw_sql("UPDATE clusters SET failing_until = now()").execute(&mut rig.connect().await).await.unwrap();
-    assert!(rig.service.cluster(&rig.root, "default").await.unwrap().healthy);
+    sqlx::raw_sql("UPDATE clusters SET failing_until = now()")
+        .execute(&mut rig.connect().await)
+        .await
+        .unwrap();
+    assert!(
+        rig.service
+            .cluster(&rig.root, "default")
+            .await
+            .unwrap()
+            .healthy
+    );
     rig.close().await;
 }
 
@@ -203,11 +322,31 @@ async fn a_run_that_cannot_be_read_keeps_no_other_from_being_leased() {
     let rig = Rig::new().await;
     let damaged = rig.admit().await;
     let sound = rig.admit().await;
-    let damage = sqlx::query(r#"UPDATE job_specs SET spec = '{"image": 1}' WHERE job_id = $1"#).bind(&damaged.job);
+    let damage = sqlx::query(r#"UPDATE job_specs SET spec = '{"image": 1}' WHERE job_id = $1"#)
+        .bind(&damaged.job);
     damage.execute(&mut rig.connect().await).await.unwrap();
-    let answer = rig.control.lease(rig.fence, &LeaseRequest { max_leases: 9, ..Default::default() }).await.unwrap();
-    assert_eq!(Vec::from_iter(answer.leases.into_iter().map(|lease| lease.run)), [sound]);
-    assert!(!rig.service.cluster(&rig.root, "default").await.unwrap().healthy);
+    let answer = rig
+        .control
+        .lease(
+            rig.fence,
+            &LeaseRequest {
+                max_leases: 9,
+                ..Default::default()
+            },
+        )
+        .await
+        .unwrap();
+    assert_eq!(
+        Vec::from_iter(answer.leases.into_iter().map(|lease| lease.run)),
+        [sound]
+    );
+    assert!(
+        !rig.service
+            .cluster(&rig.root, "default")
+            .await
+            .unwrap()
+            .healthy
+    );
     rig.close().await;
 }
 
@@ -218,12 +357,20 @@ async fn an_answer_takes_only_a_few_leases_with_large_specs() {
         rig.admit().await;
     }
     let inflate = "UPDATE job_specs SET spec = spec || jsonb_build_object('workingDir', repeat('x', 1 << 20))";
-    sqlx::raw_sql(inflate).execute(&mut rig.connect().await).await.unwrap();
-    let mut request = LeaseRequest { max_leases: 9, ..Default::default() };
+    sqlx::raw_sql(inflate)
+        .execute(&mut rig.connect().await)
+        .await
+        .unwrap();
+    let mut request = LeaseRequest {
+        max_leases: 9,
+        ..Default::default()
+    };
     for expected in [4, 2] {
         let leases = rig.control.lease(rig.fence, &request).await.unwrap().leases;
         assert_eq!(leases.len(), expected);
-        request.held.extend(leases.into_iter().map(|lease| (lease.run, lease.revision)));
+        request
+            .held
+            .extend(leases.into_iter().map(|lease| (lease.run, lease.revision)));
     }
     rig.close().await;
 }
@@ -233,7 +380,10 @@ async fn a_run_cancelled_during_its_creation_is_not_released() {
     let rig = Rig::new().await;
     let run = rig.admit().await;
     rig.service.cancel_job(&rig.root, &run.job).await.unwrap();
-    assert!(matches!(rig.report(&run, "a", Progress::Created).await, Ack::Stop(_)));
+    assert!(matches!(
+        rig.report(&run, "a", Progress::Created).await,
+        Ack::Stop(_)
+    ));
     rig.report(&run, "a", ended(Verdict::Succeeded)).await;
     assert_eq!(rig.job(&run).await.state, JobState::Cancelled);
     rig.close().await;
@@ -245,22 +395,53 @@ async fn a_replaced_executor_can_write_nothing_and_a_repeated_batch_is_stored_on
     let run = rig.admit().await;
     rig.report(&run, "a", running()).await;
     for number in [1, 1, 3, 3] {
-        rig.control.append_logs(rig.fence, &log_batch(&run, number, b"line\n".to_vec())).await.unwrap();
+        rig.control
+            .append_logs(rig.fence, &log_batch(&run, number, b"line\n".to_vec()))
+            .await
+            .unwrap();
     }
-    assert_eq!(rig.service.last_lines(&run, "main", "main").await.unwrap(), ["line", "line"]);
+    assert_eq!(
+        rig.service.last_lines(&run, "main", "main").await.unwrap(),
+        ["line", "line"]
+    );
 
     assert_eq!(claim(&rig.control).await, None);
-    sqlx::raw_sql("UPDATE clusters SET held_until = now()").execute(&mut rig.connect().await).await.unwrap();
+    sqlx::raw_sql("UPDATE clusters SET held_until = now()")
+        .execute(&mut rig.connect().await)
+        .await
+        .unwrap();
     let successor = claim(&rig.control).await.unwrap();
     let report = report(&run, "a", ended(Verdict::Failed));
-    assert!(matches!(rig.control.report(rig.fence, &[report]).await, Err(ProtocolError::Fenced)));
     assert!(matches!(
-        rig.control.append_logs(rig.fence, &log_batch(&run, 4, vec![1])).await,
+        rig.control.report(rig.fence, &[report]).await,
         Err(ProtocolError::Fenced)
     ));
-    let leases =
-        rig.control.lease(successor, &LeaseRequest { max_leases: 9, ..Default::default() }).await.unwrap().leases;
-    assert_eq!((leases[0].log_batches, leases[0].streams.len(), leases[0].released), (3, 1, true));
+    assert!(matches!(
+        rig.control
+            .append_logs(rig.fence, &log_batch(&run, 4, vec![1]))
+            .await,
+        Err(ProtocolError::Fenced)
+    ));
+    let leases = rig
+        .control
+        .lease(
+            successor,
+            &LeaseRequest {
+                max_leases: 9,
+                ..Default::default()
+            },
+        )
+        .await
+        .unwrap()
+        .leases;
+    assert_eq!(
+        (
+            leases[0].log_batches,
+            leases[0].streams.len(),
+            leases[0].released
+        ),
+        (3, 1, true)
+    );
     rig.close().await;
 }
 
@@ -271,7 +452,8 @@ async fn a_report_with_no_news_writes_no_row() {
     let mut versions = Vec::new();
     for _ in 0..2 {
         rig.report(&run, "a", running()).await;
-        let query = sqlx::query_scalar::<_, String>("SELECT concat(jobs.ctid, runs.ctid) FROM jobs, runs");
+        let query =
+            sqlx::query_scalar::<_, String>("SELECT concat(jobs.ctid, runs.ctid) FROM jobs, runs");
         versions.push(query.fetch_one(&mut connection).await.unwrap());
     }
     assert_eq!(versions[0], versions[1]);
@@ -292,10 +474,18 @@ async fn admission_stays_quick_behind_an_old_snapshot_and_a_flood_of_logs() {
         SELECT n, nextval('job_numbers'), '', 'root', 'default', 'queued', '{}', 0, '{}', '{}', '{}'
         FROM generate_series(1, 100000) n;
         UPDATE jobs SET state = 'succeeded', finished_at = now() WHERE state = 'queued'";
-    sqlx::raw_sql(passing_through).execute(&mut rig.connect().await).await.unwrap();
-    rig.control.append_logs(rig.fence, &log_batch(&flooding, 1, vec![b'x'; 1 << 20])).await.unwrap();
-    let _all_log_connections =
-        (rig.service.db.logs.acquire().await.unwrap(), rig.service.db.logs.acquire().await.unwrap());
+    sqlx::raw_sql(passing_through)
+        .execute(&mut rig.connect().await)
+        .await
+        .unwrap();
+    rig.control
+        .append_logs(rig.fence, &log_batch(&flooding, 1, vec![b'x'; 1 << 20]))
+        .await
+        .unwrap();
+    let _all_log_connections = (
+        rig.service.db.logs.acquire().await.unwrap(),
+        rig.service.db.logs.acquire().await.unwrap(),
+    );
 
     let mut quickest = Duration::MAX;
     for _ in 0..5 {
@@ -315,10 +505,21 @@ async fn a_queue_of_more_sizes_than_a_pass_reads_is_admitted_whole_and_in_order(
         &(&serde_json::Value::from_iter((101..=1300).chain(101..=1300).map(sized))).into(),
     )
     .unwrap();
-    rig.service.submit(&rig.root, Submission::of(jobs), None).await.unwrap();
-    while crate::app::scheduling::pass(&rig.service.db, 1100, &|| {}).await.unwrap().has_changed_jobs {}
-    let first_ones = "SELECT count(*), max(number) - min(number) + 1 FROM jobs WHERE state = 'starting'";
-    let admitted: (i64, i64) = sqlx::query_as(first_ones).fetch_one(&mut rig.connect().await).await.unwrap();
+    rig.service
+        .submit(&rig.root, Submission::of(jobs), None)
+        .await
+        .unwrap();
+    while crate::app::scheduling::pass(&rig.service.db, 1100, &|| {})
+        .await
+        .unwrap()
+        .has_changed_jobs
+    {}
+    let first_ones =
+        "SELECT count(*), max(number) - min(number) + 1 FROM jobs WHERE state = 'starting'";
+    let admitted: (i64, i64) = sqlx::query_as(first_ones)
+        .fetch_one(&mut rig.connect().await)
+        .await
+        .unwrap();
     assert_eq!(admitted, (1100, 1100));
     rig.close().await;
 }

@@ -30,12 +30,21 @@ impl Service {
             tasks: Vec::new(),
         };
         if !matches!(job.state, JobState::Queued | JobState::Suspended) {
-            let tasks = tasks::of_run(&mut connection, &RunId { job: id.to_owned(), attempt: job.attempts }).await?;
+            let tasks = tasks::of_run(
+                &mut connection,
+                &RunId {
+                    job: id.to_owned(),
+                    attempt: job.attempts,
+                },
+            )
+            .await?;
             let troubled = tasks
                 .iter()
                 .filter(|task| matches!(task.state, TaskState::Pending | TaskState::Failed))
                 .take(TASKS_SHOWN);
-            explanation.tasks = troubled.map(|task| format!("{}: {}", task.name, task.message)).collect();
+            explanation.tasks = troubled
+                .map(|task| format!("{}: {}", task.name, task.message))
+                .collect();
             if let Some(since) = search::get(&mut connection, &[id.to_owned()], Detail::Brief)
                 .await?
                 .pop()
@@ -51,24 +60,39 @@ impl Service {
             return Ok(explanation);
         }
         explanation.dependencies = gates::awaited_by(&mut connection, id).await?;
-        if let Some(first) = explanation.dependencies.first().filter(|_| job.state == JobState::Queued) {
+        if let Some(first) = explanation
+            .dependencies
+            .first()
+            .filter(|_| job.state == JobState::Queued)
+        {
             explanation.reason = Reason::new(
                 ReasonCode::Dependency,
-                format!("Waiting until job {}, which is {}, has {}.", first.job, first.state, first.when),
+                format!(
+                    "Waiting until job {}, which is {}, has {}.",
+                    first.job, first.state, first.when
+                ),
             );
         }
-        if let Some(Outlook { reason, mut pools, position }) =
+        if let Some(Outlook {
+            reason,
+            mut pools,
+            position,
+        }) =
             scheduling::explain(&self.db, &mut connection, id, self.limits.runs_per_cluster).await?
         {
-            let holdings =
-                pools.iter_mut().flat_map(|pool| &mut pool.shortages).flat_map(|shortage| &mut shortage.holders);
+            let holdings = pools
+                .iter_mut()
+                .flat_map(|pool| &mut pool.shortages)
+                .flat_map(|shortage| &mut shortage.holders);
             holdings
                 .filter(|holding| !caller.has_any_role(&holding.queue))
                 .for_each(|holding| (holding.owner, holding.job) = (None, None));
             explanation.reason = reason;
             explanation.pools = pools;
             explanation.position = position;
-            if explanation.reason.code == ReasonCode::Next && self.chores.first_failing(Loop::Scheduler).is_some() {
+            if explanation.reason.code == ReasonCode::Next
+                && self.chores.first_failing(Loop::Scheduler).is_some()
+            {
                 let message = "There is room for it, but the scheduler is failing. An administrator can see why with \
                                `regatta health`.";
                 explanation.reason = Reason::new(ReasonCode::SchedulerFailing, message);

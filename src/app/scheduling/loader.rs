@@ -11,7 +11,9 @@ use regatta_model::queue::Queue;
 use regatta_model::reason::ReasonCode;
 use regatta_model::units::duration::Period;
 use regatta_scheduler::admit::decide;
-use regatta_scheduler::snapshot::{Candidate, ClusterRoom, Decision, Decisions, RunningJob, Snapshot};
+use regatta_scheduler::snapshot::{
+    Candidate, ClusterRoom, Decision, Decisions, RunningJob, Snapshot,
+};
 
 use super::time_budget::{Pulse, compute};
 use crate::db::catalogue::CatalogueSnapshot;
@@ -26,7 +28,10 @@ struct Depth {
 }
 
 /// At first.
-const GLANCE: Depth = Depth { jobs: 32, of_each_shape: 2 };
+const GLANCE: Depth = Depth {
+    jobs: 32,
+    of_each_shape: 2,
+};
 /// If a glance was too short, and up to this many times as deep.
 const LONGEST_LOOK: usize = 16;
 /// The lines that get a longer look share this many jobs among them.
@@ -53,14 +58,32 @@ impl SnapshotLoader {
     ) -> db::Result<Self> {
         let catalogue = catalogue.clone();
         let mut snapshot = Snapshot {
-            queues: queues.into_iter().map(|queue| (queue.name.clone(), queue.clone())).collect(),
-            pools: catalogue.pools.iter().map(|pool| (pool.name.clone(), pool.clone())).collect(),
+            queues: queues
+                .into_iter()
+                .map(|queue| (queue.name.clone(), queue.clone()))
+                .collect(),
+            pools: catalogue
+                .pools
+                .iter()
+                .map(|pool| (pool.name.clone(), pool.clone()))
+                .collect(),
             ..Snapshot::default()
         };
         // Runs are read first: whatever was changed before one ended is then seen by the time its room is given away.
-        snapshot.running = holders(connection, &Vec::from_iter(snapshot.queues.keys().map(String::as_str))).await?;
-        (snapshot.clusters, snapshot.now) = (rooms(connection, most_runs).await?, db::now(connection).await?);
-        let lines = snapshot.queues.keys().map(|name| (name.clone(), Vec::new())).collect();
+        snapshot.running = holders(
+            connection,
+            &Vec::from_iter(snapshot.queues.keys().map(String::as_str)),
+        )
+        .await?;
+        (snapshot.clusters, snapshot.now) = (
+            rooms(connection, most_runs).await?,
+            db::now(connection).await?,
+        );
+        let lines = snapshot
+            .queues
+            .keys()
+            .map(|name| (name.clone(), Vec::new()))
+            .collect();
         Ok(Self {
             has_all_runs: snapshot.queues.len() == catalogue.queues.len(),
             snapshot: Arc::new(snapshot),
@@ -83,15 +106,23 @@ impl SnapshotLoader {
         if std::mem::replace(&mut self.has_all_runs, true) {
             return Ok(false);
         }
-        let Snapshot { queues, running, .. } = Arc::make_mut(&mut self.snapshot);
+        let Snapshot {
+            queues, running, ..
+        } = Arc::make_mut(&mut self.snapshot);
         let all = &self.catalogue.queues;
         let others = holders(
             connection,
-            &Vec::from_iter(all.keys().filter(|name| !queues.contains_key(*name)).map(String::as_str)),
+            &Vec::from_iter(
+                all.keys()
+                    .filter(|name| !queues.contains_key(*name))
+                    .map(String::as_str),
+            ),
         )
         .await?;
         for name in others.iter().map(|holder| &holder.job.queue) {
-            queues.entry(name.clone()).or_insert_with(|| all[name].clone());
+            queues
+                .entry(name.clone())
+                .or_insert_with(|| all[name].clone());
         }
         let any = !others.is_empty();
         running.extend(others);
@@ -99,23 +130,36 @@ impl SnapshotLoader {
         Ok(any)
     }
 
-    pub async fn decide(&mut self, connection: &mut Connection, pulse: Pulse<'_>) -> db::Result<Decisions> {
-        self.read_lines(connection, &self.lines.keys().cloned().collect(), GLANCE).await?;
+    pub async fn decide(
+        &mut self,
+        connection: &mut Connection,
+        pulse: Pulse<'_>,
+    ) -> db::Result<Decisions> {
+        self.read_lines(connection, &self.lines.keys().cloned().collect(), GLANCE)
+            .await?;
         let mut read_long = BTreeSet::new();
         loop {
             let snapshot = self.snapshot();
-            let decisions =
-                compute(connection, pulse, move |budget| decide(&snapshot, |progress| budget.is_spent(progress)))
-                    .await?;
-            let admits = decisions.waiting.iter().any(|decision| matches!(decision, Some(Decision::Admit(_))));
-            let has_more_runs =
-                (admits || !decisions.blocked_queues.is_empty()) && self.read_other_runs(connection).await?;
+            let decisions = compute(connection, pulse, move |budget| {
+                decide(&snapshot, |progress| budget.is_spent(progress))
+            })
+            .await?;
+            let admits = decisions
+                .waiting
+                .iter()
+                .any(|decision| matches!(decision, Some(Decision::Admit(_))));
+            let has_more_runs = (admits || !decisions.blocked_queues.is_empty())
+                && self.read_other_runs(connection).await?;
             let too_short = &decisions.cut_short - &read_long;
             let times =
-                (JOBS_PER_LONG_LOOK / GLANCE.jobs / (read_long.len() + too_short.len()).max(1)).min(LONGEST_LOOK);
+                (JOBS_PER_LONG_LOOK / GLANCE.jobs / (read_long.len() + too_short.len()).max(1))
+                    .min(LONGEST_LOOK);
             // A line that stays cut short is a contender, so the next pass goes on with it.
             if !too_short.is_empty() && times > 1 && !decisions.ran_out_of_time {
-                let depth = Depth { jobs: times * GLANCE.jobs, of_each_shape: times * GLANCE.of_each_shape };
+                let depth = Depth {
+                    jobs: times * GLANCE.jobs,
+                    of_each_shape: times * GLANCE.of_each_shape,
+                };
                 self.read_lines(connection, &too_short, depth).await?;
                 read_long.extend(too_short);
             } else if !has_more_runs {
@@ -130,10 +174,15 @@ impl SnapshotLoader {
         queues: &BTreeSet<String>,
         depth: Depth,
     ) -> db::Result<()> {
-        let Depth { jobs: most, of_each_shape: most_alike } = depth;
+        let Depth {
+            jobs: most,
+            of_each_shape: most_alike,
+        } = depth;
         let names = Vec::from_iter(queues.iter().map(String::as_str));
         let mut rows = admission::heads(connection, &names, most as i64, most_alike as i64).await?;
-        rows.sort_by(|a, b| (&a.queue, b.priority, a.number).cmp(&(&b.queue, a.priority, b.number)));
+        rows.sort_by(|a, b| {
+            (&a.queue, b.priority, a.number).cmp(&(&b.queue, a.priority, b.number))
+        });
         rows.dedup_by_key(|row| row.number);
         let mut rows = rows.into_iter().peekable();
         for queue in queues {
@@ -145,15 +194,24 @@ impl SnapshotLoader {
             }
             let is_whole = line.len() < most;
             // With too many shapes to read, an unread job may come next after any but the first jobs.
-            let first_unsure = if shapes.len() >= admission::MOST_SHAPES { most - 1 } else { usize::MAX };
-            shapes.into_values().for_each(|(count, last)| line[last].1.hides_others = !is_whole && count >= most_alike);
-            line.iter_mut().skip(first_unsure).for_each(|(_, job)| job.hides_others = true);
+            let first_unsure = if shapes.len() >= admission::MOST_SHAPES {
+                most - 1
+            } else {
+                usize::MAX
+            };
+            shapes.into_values().for_each(|(count, last)| {
+                line[last].1.hides_others = !is_whole && count >= most_alike
+            });
+            line.iter_mut()
+                .skip(first_unsure)
+                .for_each(|(_, job)| job.hides_others = true);
             self.lines.insert(queue.clone(), line);
         }
         let mut waiting = Vec::from_iter(self.lines.values().flatten().chain(&self.guest));
         waiting.sort_by_key(|(number, job)| (std::cmp::Reverse(job.priority), *number));
         waiting.dedup_by_key(|(number, _)| *number);
-        Arc::make_mut(&mut self.snapshot).waiting = waiting.into_iter().map(|(_, job)| job.clone()).collect();
+        Arc::make_mut(&mut self.snapshot).waiting =
+            waiting.into_iter().map(|(_, job)| job.clone()).collect();
         Ok(())
     }
 }
@@ -167,7 +225,9 @@ pub fn candidate(row: JobRow) -> Candidate {
         submitted_at: row.created_at,
         requests: row.requests,
         demand: row.demand,
-        longest: row.longest_seconds.map(|seconds| Period::seconds(seconds.unsigned_abs())),
+        longest: row
+            .longest_seconds
+            .map(|seconds| Period::seconds(seconds.unsigned_abs())),
         is_protected: !row.preemptible,
         is_preempting: row.reason.code == ReasonCode::Preempting,
         hides_others: false,
@@ -176,37 +236,46 @@ pub fn candidate(row: JobRow) -> Candidate {
 }
 
 async fn holders(connection: &mut Connection, queues: &[&str]) -> db::Result<Vec<RunningJob>> {
-    let running = admission::live_runs(connection, queues).await?.into_iter().map(|(job, run)| RunningJob {
-        job: candidate(job),
-        attempt: run.attempt,
-        cluster: run.cluster,
-        pool: run.pool,
-        domains: run.domains,
-        admitted_at: run.created_at,
-        started_at: run.started_at,
-        is_stopping: run.is_stopping,
-    });
+    let running = admission::live_runs(connection, queues)
+        .await?
+        .into_iter()
+        .map(|(job, run)| RunningJob {
+            job: candidate(job),
+            attempt: run.attempt,
+            cluster: run.cluster,
+            pool: run.pool,
+            domains: run.domains,
+            admitted_at: run.created_at,
+            started_at: run.started_at,
+            is_stopping: run.is_stopping,
+        });
     Ok(running.collect())
 }
 
 async fn rooms(connection: &mut Connection, most_runs: u32) -> db::Result<Vec<ClusterRoom>> {
     let mut nodes = clusters::nodes(connection, None).await?;
-    let rooms = clusters::named(connection, None).await?.into_iter().map(|cluster| ClusterRoom {
-        trouble: cluster.trouble(),
-        nodes: nodes
-            .remove(&cluster.settings.name)
-            .map(|nodes| usable(nodes, &cluster.settings.pod_defaults.tolerations)),
-        is_cordoned: cluster.settings.cordoned,
-        name: cluster.settings.name,
-        namespace: cluster.settings.namespace,
-        most_runs,
-        info: cluster.info,
-    });
+    let rooms = clusters::named(connection, None)
+        .await?
+        .into_iter()
+        .map(|cluster| ClusterRoom {
+            trouble: cluster.trouble(),
+            nodes: nodes
+                .remove(&cluster.settings.name)
+                .map(|nodes| usable(nodes, &cluster.settings.pod_defaults.tolerations)),
+            is_cordoned: cluster.settings.cordoned,
+            name: cluster.settings.name,
+            namespace: cluster.settings.namespace,
+            most_runs,
+            info: cluster.info,
+        });
     Ok(rooms.collect())
 }
 
 fn usable(mut nodes: Vec<Node>, tolerated: &[Toleration]) -> Vec<Node> {
     nodes.retain(|node| node.state == NodeState::Ready);
-    nodes.iter_mut().for_each(|node| node.taints.retain(|taint| !tolerated.iter().any(|own| own.tolerates(taint))));
+    nodes.iter_mut().for_each(|node| {
+        node.taints
+            .retain(|taint| !tolerated.iter().any(|own| own.tolerates(taint)))
+    });
     nodes
 }

@@ -38,7 +38,9 @@ pub struct Pass {
 /// Checking and reserving happen in one transaction under one lock, so replicas cannot admit into the same room.
 pub async fn pass(db: &Db, most_runs: u32, pulse: Pulse<'_>) -> db::Result<Pass> {
     match try_pass(db, most_runs, pulse, Manner::Together).await {
-        Err(error) if !db::is_transient(&error) => try_pass(db, most_runs, pulse, Manner::OneByOne).await,
+        Err(error) if !db::is_transient(&error) => {
+            try_pass(db, most_runs, pulse, Manner::OneByOne).await
+        }
         outcome => outcome,
     }
 }
@@ -49,16 +51,21 @@ async fn try_pass(db: &Db, most_runs: u32, pulse: Pulse<'_>, manner: Manner) -> 
     let has_passed_on_endings = pass_on_endings(&mut tx, None).await?;
     let due = dirty_queues::take_due(&mut tx, QUEUES_PER_PASS as i64).await?;
     let blocked_queues = dirty_queues::blocked_queues(&mut tx).await?;
-    let mut pass =
-        Pass { has_changed_jobs: has_passed_on_endings || due.len() == QUEUES_PER_PASS, first_failure: None };
+    let mut pass = Pass {
+        has_changed_jobs: has_passed_on_endings || due.len() == QUEUES_PER_PASS,
+        first_failure: None,
+    };
     if due.is_empty() && blocked_queues.is_empty() {
         return tx.commit().await.map(|()| pass);
     }
     let catalogue = db.catalogue.current(&mut tx).await?;
     let queues = catalogue.with_cohorts(due.iter().chain(&blocked_queues));
-    let is_draining = queues.iter().any(|queue| queue.state == QueueState::Draining);
+    let is_draining = queues
+        .iter()
+        .any(|queue| queue.state == QueueState::Draining);
     let names = Vec::from_iter(queues.iter().map(|queue| queue.name.as_str()));
-    if blocked_queues.is_empty() && !is_draining && !admission::any_in_line(&mut tx, &names).await? {
+    if blocked_queues.is_empty() && !is_draining && !admission::any_in_line(&mut tx, &names).await?
+    {
         return tx.commit().await.map(|()| pass);
     }
 
@@ -83,7 +90,11 @@ async fn try_pass(db: &Db, most_runs: u32, pulse: Pulse<'_>, manner: Manner) -> 
 }
 
 /// Puts back in line the parked jobs whose obstacle has gone or changed. Gives the queues that had parked jobs.
-async fn unpark(tx: &mut Transaction, snapshot: Arc<Snapshot>, pulse: Pulse<'_>) -> db::Result<Vec<String>> {
+async fn unpark(
+    tx: &mut Transaction,
+    snapshot: Arc<Snapshot>,
+    pulse: Pulse<'_>,
+) -> db::Result<Vec<String>> {
     let parked = Vec::from_iter(admission::parked(tx).await?.into_iter().map(candidate));
     if parked.is_empty() {
         return Ok(Vec::new());
@@ -97,9 +108,13 @@ async fn unpark(tx: &mut Transaction, snapshot: Arc<Snapshot>, pulse: Pulse<'_>)
                 .get(&job.queue)
                 .and_then(|queue| regatta_scheduler::obstacles::sites(&empty, queue, job).err());
             let code = job.reason.as_ref().map(|reason| &reason.code);
-            obstacle.is_none_or(|now| Some(&now.code) != code && regatta_scheduler::now.code.parks())
+            obstacle
+                .is_none_or(|now| Some(&now.code) != code && regatta_scheduler::now.code.parks())
         };
-        let freed = parked.iter().take_while(|_| !budget.is_abandoned()).filter(is_freed);
+        let freed = parked
+            .iter()
+            .take_while(|_| !budget.is_abandoned())
+            .filter(is_freed);
         Vec::from_iter(freed.map(|job| job.id.clone()))
     });
     let freed = freed.await?;
@@ -116,8 +131,15 @@ pub struct Outlook {
 }
 
 /// What the next pass would say of a job that could start. Nothing is changed.
-pub async fn explain(db: &Db, connection: &mut Connection, id: &str, most_runs: u32) -> db::Result<Option<Outlook>> {
-    let Some(job) = admission::eligible(connection, id).await? else { return Ok(None) };
+pub async fn explain(
+    db: &Db,
+    connection: &mut Connection,
+    id: &str,
+    most_runs: u32,
+) -> db::Result<Option<Outlook>> {
+    let Some(job) = admission::eligible(connection, id).await? else {
+        return Ok(None);
+    };
     let position = admission::position(connection, &job, LAST_POSITION).await?;
     let catalogue = db.catalogue.current(connection).await?;
     let blocked_queues = dirty_queues::blocked_queues(connection).await?;
@@ -127,17 +149,27 @@ pub async fn explain(db: &Db, connection: &mut Connection, id: &str, most_runs: 
     loader.read_other_runs(connection).await?;
     let mut decisions = loader.decide(connection, &|| {}).await?.waiting;
     let snapshot = loader.snapshot();
-    let Some(index) = snapshot.waiting.iter().position(|job| job.id == id) else { return Ok(None) };
+    let Some(index) = snapshot.waiting.iter().position(|job| job.id == id) else {
+        return Ok(None);
+    };
     let reason = match decisions.swap_remove(index) {
-        None => Reason::new(ReasonCode::Queued, "Waiting behind more jobs than the scheduler starts in one pass."),
-        Some(Decision::Admit(to)) => {
-            Reason::new(ReasonCode::Next, format!("It is about to be admitted to pool {}.", to.pool))
-        }
+        None => Reason::new(
+            ReasonCode::Queued,
+            "Waiting behind more jobs than the scheduler starts in one pass.",
+        ),
+        Some(Decision::Admit(to)) => Reason::new(
+            ReasonCode::Next,
+            format!("It is about to be admitted to pool {}.", to.pool),
+        ),
         Some(Decision::Wait(reason)) => reason,
     };
     let pools = compute(connection, &|| {}, move |_| {
         regatta_scheduler::obstacles::standings(&snapshot, &snapshot.waiting[index])
     })
     .await?;
-    Ok(Some(Outlook { reason, pools, position }))
+    Ok(Some(Outlook {
+        reason,
+        pools,
+        position,
+    }))
 }

@@ -35,8 +35,15 @@ pub struct Recorded {
 
 /// One decision, and the jobs that it is for.
 enum Step<'a> {
-    Evict { holder: &'a RunningJob, eviction: &'a Eviction },
-    Decide { queue: &'a str, decision: &'a Decision, ids: Vec<&'a str> },
+    Evict {
+        holder: &'a RunningJob,
+        eviction: &'a Eviction,
+    },
+    Decide {
+        queue: &'a str,
+        decision: &'a Decision,
+        ids: Vec<&'a str>,
+    },
 }
 
 pub async fn record(
@@ -57,24 +64,33 @@ pub async fn record(
 
 fn steps<'a>(snapshot: &'a Snapshot, decisions: &'a Decisions, manner: Manner) -> Vec<Step<'a>> {
     let evictions = decisions.evictions.iter();
-    let mut steps =
-        Vec::from_iter(evictions.map(|(index, eviction)| Step::Evict { holder: &snapshot.running[*index], eviction }));
+    let mut steps = Vec::from_iter(evictions.map(|(index, eviction)| Step::Evict {
+        holder: &snapshot.running[*index],
+        eviction,
+    }));
     // By queue, the places in `steps` of its decisions so far.
     let mut places = BTreeMap::<&str, Vec<usize>>::new();
     for (job, decision) in snapshot.waiting.iter().zip(&decisions.waiting) {
         let Some(decision) = decision else { continue };
-        if matches!(decision, Decision::Wait(reason) if Some(reason) == job.reason.as_ref() && !reason.code.parks()) {
+        if matches!(decision, Decision::Wait(reason) if Some(reason) == job.reason.as_ref() && !reason.code.parks())
+        {
             continue;
         }
         let places = places.entry(&job.queue).or_default();
-        let is_same =
-            |place: &&usize| matches!(&steps[**place], Step::Decide { decision: other, .. } if *other == decision);
-        let same = places.iter().rfind(is_same).filter(|_| manner == Manner::Together);
+        let is_same = |place: &&usize| matches!(&steps[**place], Step::Decide { decision: other, .. } if *other == decision);
+        let same = places
+            .iter()
+            .rfind(is_same)
+            .filter(|_| manner == Manner::Together);
         if let Some(Step::Decide { ids, .. }) = same.map(|place| &mut steps[*place]) {
             ids.push(&job.id);
         } else {
             places.push(steps.len());
-            steps.push(Step::Decide { queue: &job.queue, decision, ids: vec![&job.id] });
+            steps.push(Step::Decide {
+                queue: &job.queue,
+                decision,
+                ids: vec![&job.id],
+            });
         }
     }
     steps
@@ -84,10 +100,16 @@ impl Recorded {
     async fn take(&mut self, tx: &mut Transaction, step: &Step<'_>) -> db::Result<()> {
         self.has_changed_jobs |= match step {
             Step::Evict { holder, eviction } => evict(tx, holder, eviction).await?,
-            Step::Decide { queue, decision: Decision::Admit(to), ids } => self.admit(tx, queue, ids, to).await?,
-            Step::Decide { queue, decision: Decision::Wait(reason), ids } => {
-                tell_to_wait(tx, queue, ids, reason).await?
-            }
+            Step::Decide {
+                queue,
+                decision: Decision::Admit(to),
+                ids,
+            } => self.admit(tx, queue, ids, to).await?,
+            Step::Decide {
+                queue,
+                decision: Decision::Wait(reason),
+                ids,
+            } => tell_to_wait(tx, queue, ids, reason).await?,
         };
         Ok(())
     }
@@ -95,7 +117,9 @@ impl Recorded {
     async fn take_or_set_aside(&mut self, tx: &mut Transaction, step: &Step<'_>) -> db::Result<()> {
         db::savepoint(tx).await?;
         let outcome = self.take(tx, step).await;
-        let Some(error) = db::end_savepoint(tx, outcome).await? else { return Ok(()) };
+        let Some(error) = db::end_savepoint(tx, outcome).await? else {
+            return Ok(());
+        };
         let (queue, id) = match step {
             Step::Evict { holder, .. } => (holder.job.queue.as_str(), holder.job.id.as_str()),
             Step::Decide { queue, ids, .. } => (*queue, ids[0]),
@@ -112,15 +136,27 @@ impl Recorded {
         Ok(())
     }
 
-    async fn admit(&mut self, tx: &mut Transaction, queue: &str, ids: &[&str], to: &Admission) -> db::Result<bool> {
+    async fn admit(
+        &mut self,
+        tx: &mut Transaction,
+        queue: &str,
+        ids: &[&str],
+        to: &Admission,
+    ) -> db::Result<bool> {
         // Since the snapshot, a job may have been cancelled or moved to another queue.
         let locked = admission::lock_waiting(tx, ids, queue).await?;
         if locked.len() < ids.len() {
             self.unsettled.insert(queue.to_owned());
         }
-        let reason =
-            Reason::new(ReasonCode::Admitted, format!("Admitted to pool {} of cluster {}.", to.pool, to.cluster));
-        let change = Change { from: JobState::Queued, to: JobState::Starting, reason: &reason };
+        let reason = Reason::new(
+            ReasonCode::Admitted,
+            format!("Admitted to pool {} of cluster {}.", to.pool, to.cluster),
+        );
+        let change = Change {
+            from: JobState::Queued,
+            to: JobState::Starting,
+            reason: &reason,
+        };
         let admitted = jobs::change(tx, &locked, change).await?;
         runs::insert(tx, &admitted, to).await?;
         Ok(!admitted.is_empty())
@@ -128,14 +164,24 @@ impl Recorded {
 }
 
 async fn set_aside(tx: &mut Transaction, id: &str) -> db::Result<()> {
-    let message =
-        "The scheduler could not store its decision for this job, and will try again. The server's log says why.";
+    let message = "The scheduler could not store its decision for this job, and will try again. The server's log says why.";
     jobs::put_off(tx, id, SET_ASIDE_FOR).await?;
-    jobs::explain(tx, &[id], JobState::Queued, &Reason::new(ReasonCode::SchedulerFailing, message)).await
+    jobs::explain(
+        tx,
+        &[id],
+        JobState::Queued,
+        &Reason::new(ReasonCode::SchedulerFailing, message),
+    )
+    .await
 }
 
 /// Says whether any job was parked.
-async fn tell_to_wait(tx: &mut Transaction, queue: &str, ids: &[&str], reason: &Reason) -> db::Result<bool> {
+async fn tell_to_wait(
+    tx: &mut Transaction,
+    queue: &str,
+    ids: &[&str],
+    reason: &Reason,
+) -> db::Result<bool> {
     if !reason.code.parks() {
         jobs::explain(tx, ids, JobState::Queued, reason).await?;
         return Ok(false);
@@ -149,19 +195,33 @@ async fn tell_to_wait(tx: &mut Transaction, queue: &str, ids: &[&str], reason: &
 async fn evict(tx: &mut Transaction, holder: &RunningJob, eviction: &Eviction) -> db::Result<bool> {
     let id = &holder.job.id;
     // Since the snapshot, the run may have started or ended.
-    let expected = if holder.started_at.is_some() { JobState::Running } else { JobState::Starting };
+    let expected = if holder.started_at.is_some() {
+        JobState::Running
+    } else {
+        JobState::Starting
+    };
     let job = jobs::lock(tx, id).await?;
-    let Some(job) = job.filter(|job| job.attempts == holder.attempt && job.state == expected) else { return Ok(false) };
+    let Some(job) = job.filter(|job| job.attempts == holder.attempt && job.state == expected)
+    else {
+        return Ok(false);
+    };
     let mut message = eviction.reason.message.clone();
     if eviction.reason.code == ReasonCode::NotReady {
         message = format!("{message} {}", job.reason.message);
     }
     let outcome = Outcome::new(Verdict::Preempted, eviction.reason.code.clone(), message);
     runs::request_stop(tx, &[id], &outcome).await?;
-    let change = Change { from: job.state, to: JobState::Stopping, reason: &outcome.reason };
+    let change = Change {
+        from: job.state,
+        to: JobState::Stopping,
+        reason: &outcome.reason,
+    };
     jobs::change(tx, &[id], change).await?;
     if let Some(preemptor) = &eviction.unnamed_preemptor {
-        let run = RunId { job: id.clone(), attempt: holder.attempt };
+        let run = RunId {
+            job: id.clone(),
+            attempt: holder.attempt,
+        };
         preemptions::insert(tx, &run, &preemptor.job, &preemptor.queue).await?;
     }
     Ok(true)

@@ -34,7 +34,10 @@ impl TimeBudget {
             // A pass that was slow to get this far gets as long again, so that it does not spend most of its time starting.
             self.deadline = Some(Instant::now() + SLICE.max(self.began.elapsed()));
         }
-        self.is_abandoned() || self.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        self.is_abandoned()
+            || self
+                .deadline
+                .is_some_and(|deadline| Instant::now() >= deadline)
     }
 }
 
@@ -47,7 +50,11 @@ pub async fn compute<T: Send + 'static>(
 ) -> db::Result<T> {
     let abandoned = CancellationToken::new();
     let _abandon_on_drop = abandoned.clone().drop_guard();
-    let mut budget = TimeBudget { began: Instant::now(), deadline: None, abandoned };
+    let mut budget = TimeBudget {
+        began: Instant::now(),
+        deadline: None,
+        abandoned,
+    };
     let mut thread = tokio::task::spawn_blocking(move || work(&mut budget));
     loop {
         if let Ok(outcome) = tokio::time::timeout(BETWEEN_KEEP_ALIVES, &mut thread).await {

@@ -20,13 +20,20 @@ pub struct Batcher<I, O, const AT_ONCE: usize = 1> {
 
 impl<I, O, const AT_ONCE: usize> Default for Batcher<I, O, AT_ONCE> {
     fn default() -> Self {
-        Self { waiting: Arc::default(), turns: Arc::new(Semaphore::new(AT_ONCE)) }
+        Self {
+            waiting: Arc::default(),
+            turns: Arc::new(Semaphore::new(AT_ONCE)),
+        }
     }
 }
 
 impl<I: Send + 'static, O: Send + 'static, const AT_ONCE: usize> Batcher<I, O, AT_ONCE> {
     /// Some caller's `work`, begun after this call, gets the inputs of several and gives an output for each.
-    pub async fn join<F>(&self, input: I, work: impl FnOnce(Vec<I>) -> F + Send + 'static) -> Result<O>
+    pub async fn join<F>(
+        &self,
+        input: I,
+        work: impl FnOnce(Vec<I>) -> F + Send + 'static,
+    ) -> Result<O>
     where
         F: Future<Output = Result<Vec<O>>> + Send,
     {
@@ -47,15 +54,20 @@ impl<I: Send + 'static, O: Send + 'static, const AT_ONCE: usize> Batcher<I, O, A
                     waiting.drain(..count).unzip()
                 };
                 match tokio::time::timeout(PATIENCE, work(inputs)).await {
-                    Ok(Ok(outputs)) => {
-                        replies.into_iter().zip(outputs).for_each(|(reply, own)| drop(reply.send(Ok(own))))
-                    }
-                    Ok(Err(error)) => replies.into_iter().for_each(|reply| drop(reply.send(Err(error.clone())))),
+                    Ok(Ok(outputs)) => replies
+                        .into_iter()
+                        .zip(outputs)
+                        .for_each(|(reply, own)| drop(reply.send(Ok(own)))),
+                    Ok(Err(error)) => replies
+                        .into_iter()
+                        .for_each(|reply| drop(reply.send(Err(error.clone())))),
                     Err(_) => {}
                 }
             });
         }
-        answer.await.map_err(|_| Error::Unavailable("the database did not answer".to_owned()))?
+        answer
+            .await
+            .map_err(|_| Error::Unavailable("the database did not answer".to_owned()))?
     }
 }
 
@@ -66,8 +78,13 @@ mod tests {
     #[tokio::test]
     async fn each_caller_gets_its_own_answer_from_few_batches() {
         let batcher = Batcher::<_, _>::default();
-        let work = async |inputs: Vec<usize>| Ok(inputs.iter().map(|input| (*input, inputs.len())).collect());
-        let answers = futures::future::try_join_all((0..600).map(|input| batcher.join(input, work))).await.unwrap();
+        let work = async |inputs: Vec<usize>| {
+            Ok(inputs.iter().map(|input| (*input, inputs.len())).collect())
+        };
+        let answers =
+            futures::future::try_join_all((0..600).map(|input| batcher.join(input, work)))
+                .await
+                .unwrap();
         assert!(answers.iter().map(|(input, _)| *input).eq(0..600));
         assert_eq!((answers[0].1, answers[599].1), (LARGEST, 600 % LARGEST));
     }

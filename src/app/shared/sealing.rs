@@ -17,9 +17,12 @@ impl SecretKey {
 
     pub fn from_text(text: &str) -> Result<Self, String> {
         if text.trim().len() < SHORTEST_KEY {
-            return Err(format!("must be at least {SHORTEST_KEY} random characters; try `openssl rand -hex 32`"));
+            return Err(format!(
+                "must be at least {SHORTEST_KEY} random characters; try `openssl rand -hex 32`"
+            ));
         }
-        let key = UnboundKey::new(&AES_256_GCM, &sha256(text.trim().as_bytes())).map_err(|error| error.to_string())?;
+        let key = UnboundKey::new(&AES_256_GCM, &sha256(text.trim().as_bytes()))
+            .map_err(|error| error.to_string())?;
         Ok(Self(LessSafeKey::new(key)))
     }
 
@@ -28,15 +31,28 @@ impl SecretKey {
         let nonce = random_bytes::<NONCE_LEN>();
         let mut sealed = value.as_bytes().to_vec();
         self.0
-            .seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(place), &mut sealed)
+            .seal_in_place_append_tag(
+                Nonce::assume_unique_for_key(nonce),
+                Aad::from(place),
+                &mut sealed,
+            )
             .expect("a secret is far shorter than AES-GCM's limit");
         [&[VERSION], nonce.as_slice(), &sealed].concat()
     }
 
     pub fn open(&self, place: &str, sealed: &[u8]) -> Option<String> {
-        let (nonce, ciphertext) = sealed.strip_prefix(&[VERSION])?.split_first_chunk::<NONCE_LEN>()?;
+        let (nonce, ciphertext) = sealed
+            .strip_prefix(&[VERSION])?
+            .split_first_chunk::<NONCE_LEN>()?;
         let mut buffer = ciphertext.to_vec();
-        let value = self.0.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(place), &mut buffer).ok()?;
+        let value = self
+            .0
+            .open_in_place(
+                Nonce::assume_unique_for_key(*nonce),
+                Aad::from(place),
+                &mut buffer,
+            )
+            .ok()?;
         String::from_utf8(value.to_vec()).ok()
     }
 }

@@ -15,13 +15,19 @@ pub struct Search {
 impl Service {
     pub async fn search(&self, user: &str) -> Result<Search> {
         let turn = self.memory.turn(&self.searches, user).await?;
-        Ok(Search { tx: self.db.searches.begin_search().await?, _turn: turn })
+        Ok(Search {
+            tx: self.db.searches.begin_search().await?,
+            _turn: turn,
+        })
     }
 
     /// For a long read that finds its rows by key.
     pub async fn keyed_search(&self, user: &str) -> Result<Search> {
         let turn = self.memory.turn(&self.searches, user).await?;
-        Ok(Search { tx: self.db.searches.begin_keyed().await?, _turn: turn })
+        Ok(Search {
+            tx: self.db.searches.begin_keyed().await?,
+            _turn: turn,
+        })
     }
 }
 

@@ -30,9 +30,21 @@ impl Turns {
     }
 
     pub async fn take(&self, user: &str) -> Turn {
-        let own = self.queue_of(user).acquire_owned().await.expect("the semaphore is never closed");
-        let shared = self.shared.clone().acquire_owned().await.expect("the semaphore is never closed");
-        Turn { _shared: shared, _own: own }
+        let own = self
+            .queue_of(user)
+            .acquire_owned()
+            .await
+            .expect("the semaphore is never closed");
+        let shared = self
+            .shared
+            .clone()
+            .acquire_owned()
+            .await
+            .expect("the semaphore is never closed");
+        Turn {
+            _shared: shared,
+            _own: own,
+        }
     }
 
     fn queue_of(&self, user: &str) -> Arc<Semaphore> {

@@ -22,9 +22,14 @@ impl Service {
         queues: &[String],
         times: std::ops::Range<DateTime>,
     ) -> Result<Vec<GpuUse>> {
-        let found =
-            usage::gpu_use(&mut *self.search(&caller.name).await?, &visible_to(caller), queues, times, MOST_JOBS + 1)
-                .await?;
+        let found = usage::gpu_use(
+            &mut *self.search(&caller.name).await?,
+            &visible_to(caller),
+            queues,
+            times,
+            MOST_JOBS + 1,
+        )
+        .await?;
         if found.len() as i64 > MOST_JOBS {
             return Err(Error::invalid(
                 "",
@@ -36,12 +41,22 @@ impl Service {
 
     /// Covers the caller's own runs, and all in the queues that they may view.
     pub async fn usage(&self, caller: &Caller, query: &UsageQuery) -> Result<Usage> {
-        let until = query.until.unwrap_or_else(Utc::now).max(DateTime::UNIX_EPOCH);
-        let since = query.since.unwrap_or(until - TimeDelta::days(30)).max(DateTime::UNIX_EPOCH);
+        let until = query
+            .until
+            .unwrap_or_else(Utc::now)
+            .max(DateTime::UNIX_EPOCH);
+        let since = query
+            .since
+            .unwrap_or(until - TimeDelta::days(30))
+            .max(DateTime::UNIX_EPOCH);
         if since >= until {
             return Err(Error::invalid("since", "must be before `until`"));
         }
-        let mut grouping = Grouping { by_queue: false, by_user: false, by_label: None };
+        let mut grouping = Grouping {
+            by_queue: false,
+            by_user: false,
+            by_label: None,
+        };
         for word in query.group_by.as_deref().unwrap_or("queue,user").split(',') {
             match (word, word.strip_prefix("label:")) {
                 ("queue", _) => grouping.by_queue = true,
@@ -51,15 +66,31 @@ impl Service {
                 }
                 (_, Some(key)) => {
                     grouping.by_label = Some(
-                        names::qualified(key).map(|()| key).map_err(|message| Error::invalid("groupBy", message))?,
+                        names::qualified(key)
+                            .map(|()| key)
+                            .map_err(|message| Error::invalid("groupBy", message))?,
                     )
                 }
-                _ => return Err(Error::invalid("groupBy", unknown("grouping", word, &["queue", "user", "label:KEY"]))),
+                _ => {
+                    return Err(Error::invalid(
+                        "groupBy",
+                        unknown("grouping", word, &["queue", "user", "label:KEY"]),
+                    ));
+                }
             }
         }
-        let items =
-            usage::report(&mut *self.search(&caller.name).await?, &visible_to(caller), query, since..until, grouping)
-                .await?;
-        Ok(Usage { since, until, items })
+        let items = usage::report(
+            &mut *self.search(&caller.name).await?,
+            &visible_to(caller),
+            query,
+            since..until,
+            grouping,
+        )
+        .await?;
+        Ok(Usage {
+            since,
+            until,
+            items,
+        })
     }
 }

@@ -38,18 +38,32 @@ struct Metric {
 
 impl Metric {
     const fn plain(name: &'static str, unit: &'static str, query: &'static str) -> Self {
-        Self { name, unit, query, share_of: None }
+        Self {
+            name,
+            unit,
+            query,
+            share_of: None,
+        }
     }
 
     const fn share(name: &'static str, resource: &'static str, query: &'static str) -> Self {
-        Self { name, unit: "ratio", query, share_of: Some(resource) }
+        Self {
+            name,
+            unit: "ratio",
+            query,
+            share_of: Some(resource),
+        }
     }
 }
 
 const WORKING_SET: &str = "sum by (pod) (container_memory_working_set_bytes{OWN})";
 /// These use `irate`, since `rate` would read low until a pod is as old as its window.
 static METRICS: [Metric; 11] = [
-    Metric::share("cpu_usage_rate", CPU, "sum by (pod) (irate(container_cpu_usage_seconds_total{OWN}[2m]))"),
+    Metric::share(
+        "cpu_usage_rate",
+        CPU,
+        "sum by (pod) (irate(container_cpu_usage_seconds_total{OWN}[2m]))",
+    ),
     Metric::share("memory_usage_rate", MEMORY, WORKING_SET),
     Metric::plain("memory_usage", "bytes", WORKING_SET),
     Metric::plain(
@@ -62,21 +76,37 @@ static METRICS: [Metric; 11] = [
         "bytesPerSecond",
         "sum by (pod) (irate(container_network_transmit_bytes_total{PODS}[2m]))",
     ),
-    Metric::plain("disk_usage", "bytes", "sum by (pod) (container_fs_usage_bytes{OWN})"),
-    Metric::plain("disk_read_rate", "bytesPerSecond", "sum by (pod) (irate(container_fs_reads_bytes_total{OWN}[2m]))"),
+    Metric::plain(
+        "disk_usage",
+        "bytes",
+        "sum by (pod) (container_fs_usage_bytes{OWN})",
+    ),
+    Metric::plain(
+        "disk_read_rate",
+        "bytesPerSecond",
+        "sum by (pod) (irate(container_fs_reads_bytes_total{OWN}[2m]))",
+    ),
     Metric::plain(
         "disk_write_rate",
         "bytesPerSecond",
         "sum by (pod) (irate(container_fs_writes_bytes_total{OWN}[2m]))",
     ),
-    Metric::plain("gpu_util", "ratio", "avg by (pod) (GPUS(DCGM_FI_DEV_GPU_UTIL)) / 100"),
+    Metric::plain(
+        "gpu_util",
+        "ratio",
+        "avg by (pod) (GPUS(DCGM_FI_DEV_GPU_UTIL)) / 100",
+    ),
     Metric::plain(
         "gpu_memory_util",
         "ratio",
         "sum by (pod) (GPUS(DCGM_FI_DEV_FB_USED)) \
          / (sum by (pod) (GPUS(DCGM_FI_DEV_FB_USED)) + sum by (pod) (GPUS(DCGM_FI_DEV_FB_FREE)))",
     ),
-    Metric::plain("gpu_memory_usage", "bytes", "sum by (pod) (GPUS(DCGM_FI_DEV_FB_USED)) * 1048576"),
+    Metric::plain(
+        "gpu_memory_usage",
+        "bytes",
+        "sum by (pod) (GPUS(DCGM_FI_DEV_FB_USED)) * 1048576",
+    ),
 ];
 
 /// What the pods of one run requested.
@@ -90,45 +120,89 @@ struct RunRequests {
 impl RunRequests {
     /// In cores or bytes. It is `None` if the task's pod requested none of the resource, or has an unknown role.
     fn of_task(&self, task: &Task, resource: &str) -> Option<f64> {
-        let pod_set = self.pod_sets.iter().find(|pod_set| pod_set.role == task.role)?;
-        let request = pod_set.requests.get(resource).filter(|request| *request != Quantity::ZERO)?;
-        let scale = if resource == MEMORY { self.memory_scale } else { 1.0 };
+        let pod_set = self
+            .pod_sets
+            .iter()
+            .find(|pod_set| pod_set.role == task.role)?;
+        let request = pod_set
+            .requests
+            .get(resource)
+            .filter(|request| *request != Quantity::ZERO)?;
+        let scale = if resource == MEMORY {
+            self.memory_scale
+        } else {
+            1.0
+        };
         Some(request.ratio(Quantity::from_units(1)) * scale)
     }
 }
 
 fn ran_out_of_memory(run: &Run) -> bool {
-    run.outcome.as_ref().is_some_and(|outcome| outcome.reason.code == ReasonCode::OutOfMemory)
+    run.outcome
+        .as_ref()
+        .is_some_and(|outcome| outcome.reason.code == ReasonCode::OutOfMemory)
 }
 
 fn promql(template: &str, namespace: &str, tasks: &[Task]) -> String {
     let mut query = template.to_owned();
-    for series in ["DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_FREE"] {
+    for series in [
+        "DCGM_FI_DEV_GPU_UTIL",
+        "DCGM_FI_DEV_FB_USED",
+        "DCGM_FI_DEV_FB_FREE",
+    ] {
         // Where Prometheus adds the exporter's own pod, the job's moves to `exported_pod`.
-        let either =
-            format!(r#"{series}{{PODS}} or label_replace({series}{{EXPORTED}}, "pod", "$1", "exported_pod", "(.*)")"#);
+        let either = format!(
+            r#"{series}{{PODS}} or label_replace({series}{{EXPORTED}}, "pod", "$1", "exported_pod", "(.*)")"#
+        );
         query = query.replace(&format!("GPUS({series})"), &either);
     }
     // A JSON string is also a PromQL string.
-    let pods = Value::from(Vec::from_iter(tasks.iter().map(|task| regex::escape(&task.pod))).join("|"));
-    let selector = |prefix| format!("{prefix}namespace={},{prefix}pod=~{pods}", Value::from(namespace));
+    let pods =
+        Value::from(Vec::from_iter(tasks.iter().map(|task| regex::escape(&task.pod))).join("|"));
+    let selector = |prefix| {
+        format!(
+            "{prefix}namespace={},{prefix}pod=~{pods}",
+            Value::from(namespace)
+        )
+    };
     let query = query.replace("OWN", r#"PODS,container!="",container!="POD""#);
-    query.replace("EXPORTED", &selector("exported_")).replace("PODS", &selector(""))
+    query
+        .replace("EXPORTED", &selector("exported_"))
+        .replace("PODS", &selector(""))
 }
 
 impl Service {
-    pub async fn statistics(&self, caller: &Caller, id: &str, query: &StatisticsQuery) -> Result<Statistics> {
+    pub async fn statistics(
+        &self,
+        caller: &Caller,
+        id: &str,
+        query: &StatisticsQuery,
+    ) -> Result<Statistics> {
         let job = self.job(caller, id).await?;
-        if query.since.zip(query.until).is_some_and(|(since, until)| since > until) {
+        if query
+            .since
+            .zip(query.until)
+            .is_some_and(|(since, until)| since > until)
+        {
             return Err(Error::invalid("since", "must not be after `until`"));
         }
-        let latest = jobs::standing(&mut *self.db.main.acquire().await?, id).await?.map_or(0, |job| job.attempts);
+        let latest = jobs::standing(&mut *self.db.main.acquire().await?, id)
+            .await?
+            .map_or(0, |job| job.attempts);
         let attempt = query.run.unwrap_or(latest);
         if query.run.is_some() && !(1..=latest).contains(&attempt) {
-            return Err(Error::invalid("run", format!("the job has had {latest} runs")));
+            return Err(Error::invalid(
+                "run",
+                format!("the job has had {latest} runs"),
+            ));
         }
-        let paging = Paging { limit: Some(1), cursor: Some(regatta_model::page::encode_cursor(attempt - 1)) };
-        let Some(run) = self.runs(caller, id, &paging).await?.items.pop() else { return Ok(Statistics::default()) };
+        let paging = Paging {
+            limit: Some(1),
+            cursor: Some(regatta_model::page::encode_cursor(attempt - 1)),
+        };
+        let Some(run) = self.runs(caller, id, &paging).await?.items.pop() else {
+            return Ok(Statistics::default());
+        };
         let mut connection = self.db.main.acquire().await?;
         let url = clusters::named(&mut connection, Some(&run.cluster))
             .await?
@@ -138,54 +212,111 @@ impl Service {
             code: "no_prometheus",
             detail: format!("Statistics come from Prometheus, and cluster {} names none. An administrator can set its `prometheus`.", run.cluster),
         })?;
-        let mut tasks = tasks::of_run(&mut connection, &RunId { job: id.to_owned(), attempt }).await?;
+        let mut tasks = tasks::of_run(
+            &mut connection,
+            &RunId {
+                job: id.to_owned(),
+                attempt,
+            },
+        )
+        .await?;
         drop(connection);
         let requests = self.requests_of_run(caller, &job, attempt).await?;
         tasks.truncate(MOST_TASKS);
-        let Some(started_at) = run.started_at.filter(|_| !tasks.is_empty()) else { return Ok(Statistics::default()) };
+        let Some(started_at) = run.started_at.filter(|_| !tasks.is_empty()) else {
+            return Ok(Statistics::default());
+        };
         let ended_at = run.finished_at.unwrap_or_else(Utc::now);
-        let (since, until) =
-            (query.since.unwrap_or(started_at).max(started_at), query.until.unwrap_or(ended_at).min(ended_at));
+        let (since, until) = (
+            query.since.unwrap_or(started_at).max(started_at),
+            query.until.unwrap_or(ended_at).min(ended_at),
+        );
         if since > until {
             return Ok(Statistics::default());
         }
-        let step = query
-            .step
-            .map_or_else(|| ((until - since).num_seconds() / 300 + 1).max(15), |step| step.as_delta().num_seconds());
+        let step = query.step.map_or_else(
+            || ((until - since).num_seconds() / 300 + 1).max(15),
+            |step| step.as_delta().num_seconds(),
+        );
         if step < 1 {
             return Err(Error::invalid("step", "must be at least 1s"));
         }
         let last = since + TimeDelta::seconds(step * (MOST_POINTS - 1));
-        let range = [("start", since.timestamp()), ("end", until.min(last).timestamp()), ("step", step)];
+        let range = [
+            ("start", since.timestamp()),
+            ("end", until.min(last).timestamp()),
+            ("step", step),
+        ];
         let mut asking = Vec::new();
         for metric in &METRICS {
-            asking.push(self.ask_prometheus(&url, promql(metric.query, &run.namespace, &tasks), range));
+            asking.push(self.ask_prometheus(
+                &url,
+                promql(metric.query, &run.namespace, &tasks),
+                range,
+            ));
         }
-        let answers = futures::future::try_join_all(asking).await.map_err(|why| Error::Conflict {
-            code: "prometheus_failed",
-            detail: format!(
-                "The Prometheus of cluster {} gave no statistics: {}",
-                run.cluster,
-                shorten(&clean(&why), 300)
-            ),
-        })?;
+        let answers =
+            futures::future::try_join_all(asking)
+                .await
+                .map_err(|why| Error::Conflict {
+                    code: "prometheus_failed",
+                    detail: format!(
+                        "The Prometheus of cluster {} gave no statistics: {}",
+                        run.cluster,
+                        shorten(&clean(&why), 300)
+                    ),
+                })?;
         let mut items = Vec::new();
         for (metric, results) in METRICS.iter().zip(&answers) {
-            items.extend(results.items().iter().filter_map(|result| series(result, metric, &tasks, &requests)));
+            items.extend(
+                results
+                    .items()
+                    .iter()
+                    .filter_map(|result| series(result, metric, &tasks, &requests)),
+            );
         }
-        Ok(Statistics { items, truncated: until > last })
+        Ok(Statistics {
+            items,
+            truncated: until > last,
+        })
     }
 
-    async fn requests_of_run(&self, caller: &Caller, job: &Job, attempt: i32) -> Result<RunRequests> {
+    async fn requests_of_run(
+        &self,
+        caller: &Caller,
+        job: &Job,
+        attempt: i32,
+    ) -> Result<RunRequests> {
         let sizing = jobs::sizing(&mut *self.db.main.acquire().await?, &job.id).await?;
         let mut memory_scale = 1.0;
-        if let Some(step) = job.spec.retry.memory_factor.filter(|_| sizing.memory_factor > 1.0) {
-            let runs = self.runs(caller, &job.id, &Paging { limit: Some(MOST_RUNS), cursor: None }).await?;
-            let raises = runs.items.iter().filter(|run| run.attempt < attempt && ran_out_of_memory(run)).count();
+        if let Some(step) = job
+            .spec
+            .retry
+            .memory_factor
+            .filter(|_| sizing.memory_factor > 1.0)
+        {
+            let runs = self
+                .runs(
+                    caller,
+                    &job.id,
+                    &Paging {
+                        limit: Some(MOST_RUNS),
+                        cursor: None,
+                    },
+                )
+                .await?;
+            let raises = runs
+                .items
+                .iter()
+                .filter(|run| run.attempt < attempt && ran_out_of_memory(run))
+                .count();
             // A raise that did not fit the quota or the nodes was not made.
             memory_scale = (step.powf(raises as f64) / sizing.memory_factor).min(1.0);
         }
-        Ok(RunRequests { pod_sets: sizing.demand.pod_sets, memory_scale })
+        Ok(RunRequests {
+            pod_sets: sizing.demand.pod_sets,
+            memory_scale,
+        })
     }
 
     async fn ask_prometheus(
@@ -198,10 +329,21 @@ impl Service {
             .append_pair("query", &query)
             .extend_pairs(range.map(|(name, value)| (name, value.to_string())))
             .finish();
-        let request = self.http()?.post(format!("{}/api/v1/query_range", url.trim_end_matches('/'))).timeout(TIMEOUT);
-        let response = request.header("content-type", "application/x-www-form-urlencoded").body(form).send().await;
-        let response = response.map_err(|error| anyhow::Error::from(error).root_cause().to_string())?;
-        let (status, mut answer) = (response.status(), response.json::<Value>().await.unwrap_or_default());
+        let request = self
+            .http()?
+            .post(format!("{}/api/v1/query_range", url.trim_end_matches('/')))
+            .timeout(TIMEOUT);
+        let response = request
+            .header("content-type", "application/x-www-form-urlencoded")
+            .body(form)
+            .send()
+            .await;
+        let response =
+            response.map_err(|error| anyhow::Error::from(error).root_cause().to_string())?;
+        let (status, mut answer) = (
+            response.status(),
+            response.json::<Value>().await.unwrap_or_default(),
+        );
         match answer["status"].text() {
             "success" => Ok(answer.remove("/data/result").unwrap_or_default()),
             _ => Err(format!("it answered {status}. {}", answer["error"].text())),
@@ -209,15 +351,29 @@ impl Service {
     }
 }
 
-fn series(result: &Value, metric: &Metric, tasks: &[Task], requests: &RunRequests) -> Option<Series> {
-    let task = tasks.iter().find(|task| result["metric"]["pod"] == task.pod)?;
+fn series(
+    result: &Value,
+    metric: &Metric,
+    tasks: &[Task],
+    requests: &RunRequests,
+) -> Option<Series> {
+    let task = tasks
+        .iter()
+        .find(|task| result["metric"]["pod"] == task.pod)?;
     let divisor = match metric.share_of {
         Some(resource) => requests.of_task(task, resource)?,
         None => 1.0,
     };
     let point = |pair: &Value| {
-        let value = pair[1].text().parse::<f64>().ok().filter(|value| value.is_finite())?;
-        Some(Point { time: DateTime::from_timestamp(pair[0].as_f64()? as i64, 0)?, value: value / divisor })
+        let value = pair[1]
+            .text()
+            .parse::<f64>()
+            .ok()
+            .filter(|value| value.is_finite())?;
+        Some(Point {
+            time: DateTime::from_timestamp(pair[0].as_f64()? as i64, 0)?,
+            value: value / divisor,
+        })
     };
     let points: Vec<_> = result["values"].items().iter().filter_map(point).collect();
     (!points.is_empty()).then(|| Series {

@@ -6,7 +6,13 @@ use serde_json::Value;
 
 use crate::db::{Connection, Result};
 
-pub async fn record(connection: &mut Connection, actor: &str, action: &str, target: &str, detail: Value) -> Result<()> {
+pub async fn record(
+    connection: &mut Connection,
+    actor: &str,
+    action: &str,
+    target: &str,
+    detail: Value,
+) -> Result<()> {
     record_many(connection, actor, action, &[target.to_owned()], detail).await
 }
 
@@ -29,7 +35,11 @@ pub async fn record_many(
     Ok(())
 }
 
-pub async fn list(connection: &mut Connection, filter: &AuditFilter, window: &Window<i64>) -> Result<Vec<AuditEntry>> {
+pub async fn list(
+    connection: &mut Connection,
+    filter: &AuditFilter,
+    window: &Window<i64>,
+) -> Result<Vec<AuditEntry>> {
     sqlx::query_as!(
         AuditEntry,
         r#"SELECT id AS "id!", time AS "time!", actor AS "actor!", action AS "action!", target AS "target!", detail AS "detail!"
@@ -54,7 +64,11 @@ pub async fn list(connection: &mut Connection, filter: &AuditFilter, window: &Wi
 }
 
 /// Deletes up to `most` entries, and says whether more may be left.
-pub async fn delete_before(connection: &mut Connection, before: regatta_model::DateTime, most: i64) -> Result<bool> {
+pub async fn delete_before(
+    connection: &mut Connection,
+    before: regatta_model::DateTime,
+    most: i64,
+) -> Result<bool> {
     let delete = sqlx::query!(
         "DELETE FROM audit WHERE id = ANY(ARRAY(SELECT id FROM audit WHERE time < $1 LIMIT $2))",
         before,

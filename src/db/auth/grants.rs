@@ -43,7 +43,11 @@ pub async fn list(
     .await
 }
 
-pub async fn delete_if_on(connection: &mut Connection, id: i64, queues: Option<&[String]>) -> Result<Option<Grant>> {
+pub async fn delete_if_on(
+    connection: &mut Connection,
+    id: i64,
+    queues: Option<&[String]>,
+) -> Result<Option<Grant>> {
     sqlx::query_as!(
         Grant,
         r#"DELETE FROM grants WHERE id = $1 AND ($2::text[] IS NULL OR queue = ANY($2))

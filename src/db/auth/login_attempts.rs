@@ -27,13 +27,18 @@ pub async fn count(connection: &mut Connection, subject: &str, window: Duration)
 
 /// Takes back the count of an attempt that succeeded.
 pub async fn uncount(connection: &mut Connection, subject: &str) -> Result<()> {
-    sqlx::query!("UPDATE login_attempts SET attempts = greatest(attempts - 1, 0) WHERE subject = $1", subject)
-        .execute(connection)
-        .await?;
+    sqlx::query!(
+        "UPDATE login_attempts SET attempts = greatest(attempts - 1, 0) WHERE subject = $1",
+        subject
+    )
+    .execute(connection)
+    .await?;
     Ok(())
 }
 
 pub async fn delete_expired(connection: &mut Connection) -> Result<()> {
-    sqlx::query!("DELETE FROM login_attempts WHERE resets_at < now()").execute(connection).await?;
+    sqlx::query!("DELETE FROM login_attempts WHERE resets_at < now()")
+        .execute(connection)
+        .await?;
     Ok(())
 }

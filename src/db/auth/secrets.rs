@@ -22,7 +22,12 @@ impl<'a> SecretOwner<'a> {
     }
 }
 
-pub async fn put(connection: &mut Connection, holder: SecretOwner<'_>, name: &str, sealed: &[u8]) -> Result<Secret> {
+pub async fn put(
+    connection: &mut Connection,
+    holder: SecretOwner<'_>,
+    name: &str,
+    sealed: &[u8],
+) -> Result<Secret> {
     let (user, queue) = holder.key();
     sqlx::query_as!(
         Secret,
@@ -38,7 +43,11 @@ pub async fn put(connection: &mut Connection, holder: SecretOwner<'_>, name: &st
     .await
 }
 
-pub async fn sealed(connection: &mut Connection, holder: SecretOwner<'_>, name: &str) -> Result<Option<Vec<u8>>> {
+pub async fn sealed(
+    connection: &mut Connection,
+    holder: SecretOwner<'_>,
+    name: &str,
+) -> Result<Option<Vec<u8>>> {
     let (user, queue) = holder.key();
     sqlx::query_scalar!(
         "SELECT sealed FROM secrets WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",
@@ -69,7 +78,11 @@ pub async fn list(
     .await
 }
 
-pub async fn delete(connection: &mut Connection, holder: SecretOwner<'_>, name: &str) -> Result<bool> {
+pub async fn delete(
+    connection: &mut Connection,
+    holder: SecretOwner<'_>,
+    name: &str,
+) -> Result<bool> {
     let (user, queue) = holder.key();
     let delete = sqlx::query!(
         "DELETE FROM secrets WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",

@@ -35,7 +35,10 @@ pub async fn insert(
 }
 
 /// The holder of a valid token, with their roles, and how long it lasts. Notes the use at most once a minute.
-pub async fn caller(connection: &mut Connection, digest: &[u8]) -> Result<Option<(Caller, Duration)>> {
+pub async fn caller(
+    connection: &mut Connection,
+    digest: &[u8],
+) -> Result<Option<(Caller, Duration)>> {
     let row = sqlx::query!(
         r#"SELECT t.id, u.name, u.admin, coalesce(t.last_used_at < now() - interval '1 minute', true) AS "stale!",
                   extract(epoch FROM t.expires_at - now())::float8 AS lasts,
@@ -46,11 +49,17 @@ pub async fn caller(connection: &mut Connection, digest: &[u8]) -> Result<Option
            WHERE t.digest = $1 AND NOT u.disabled AND coalesce(t.expires_at > now(), true)"#,
         digest
     );
-    let Some(row) = row.fetch_optional(&mut *connection).await? else { return Ok(None) };
+    let Some(row) = row.fetch_optional(&mut *connection).await? else {
+        return Ok(None);
+    };
     if row.stale {
         // A database that takes no writes can still be read from, and must not keep everyone from logging in.
-        if let Err(error) =
-            sqlx::query!("UPDATE tokens SET last_used_at = now() WHERE id = $1", row.id).execute(connection).await
+        if let Err(error) = sqlx::query!(
+            "UPDATE tokens SET last_used_at = now() WHERE id = $1",
+            row.id
+        )
+        .execute(connection)
+        .await
         {
             crate::db::writes::note_error(&error);
         }
@@ -65,12 +74,22 @@ pub async fn caller(connection: &mut Connection, digest: &[u8]) -> Result<Option
         revision: None,
     };
     for (queue, role) in row.roles.0 {
-        Arc::make_mut(&mut caller.roles).entry(queue).or_default().push(role);
+        Arc::make_mut(&mut caller.roles)
+            .entry(queue)
+            .or_default()
+            .push(role);
     }
-    Ok(Some((caller, row.lasts.map_or(Duration::MAX, Duration::from_secs_f64))))
+    Ok(Some((
+        caller,
+        row.lasts.map_or(Duration::MAX, Duration::from_secs_f64),
+    )))
 }
 
-pub async fn list(connection: &mut Connection, user: &str, window: &Window<Uuid>) -> Result<Vec<Token>> {
+pub async fn list(
+    connection: &mut Connection,
+    user: &str,
+    window: &Window<Uuid>,
+) -> Result<Vec<Token>> {
     sqlx::query_as!(
         Token,
         r#"SELECT id, name, user_name AS user, kind AS "kind: _", created_at, expires_at, last_used_at, NULL::text AS token
@@ -84,7 +103,11 @@ pub async fn list(connection: &mut Connection, user: &str, window: &Window<Uuid>
 }
 
 /// Deletes a token of `user` (`None` for anyone's), and says whose it was.
-pub async fn delete_if_owned(connection: &mut Connection, id: Uuid, user: Option<&str>) -> Result<Option<String>> {
+pub async fn delete_if_owned(
+    connection: &mut Connection,
+    id: Uuid,
+    user: Option<&str>,
+) -> Result<Option<String>> {
     sqlx::query_scalar!(
         "DELETE FROM tokens WHERE id = $1 AND ($2::text IS NULL OR user_name = $2) RETURNING user_name",
         id,
@@ -94,15 +117,25 @@ pub async fn delete_if_owned(connection: &mut Connection, id: Uuid, user: Option
     .await
 }
 
-pub async fn delete_logins_except(connection: &mut Connection, user: &str, keep: Uuid) -> Result<()> {
-    sqlx::query!("DELETE FROM tokens WHERE user_name = $1 AND kind = 'login' AND id <> $2", user, keep)
-        .execute(connection)
-        .await?;
+pub async fn delete_logins_except(
+    connection: &mut Connection,
+    user: &str,
+    keep: Uuid,
+) -> Result<()> {
+    sqlx::query!(
+        "DELETE FROM tokens WHERE user_name = $1 AND kind = 'login' AND id <> $2",
+        user,
+        keep
+    )
+    .execute(connection)
+    .await?;
     Ok(())
 }
 
 pub async fn delete_expired(connection: &mut Connection) -> Result<()> {
-    sqlx::query!("DELETE FROM tokens WHERE expires_at < now()").execute(connection).await?;
+    sqlx::query!("DELETE FROM tokens WHERE expires_at < now()")
+        .execute(connection)
+        .await?;
     Ok(())
 }
 
@@ -116,6 +149,9 @@ pub async fn is_fresh_login(connection: &mut Connection, id: Uuid) -> Result<boo
 
 /// When an API token expires. A login, and an API token that lasts, give nothing.
 pub async fn api_token_expiry(connection: &mut Connection, id: Uuid) -> Result<Option<DateTime>> {
-    let expiry = sqlx::query_scalar!("SELECT expires_at FROM tokens WHERE id = $1 AND kind = 'api'", id);
+    let expiry = sqlx::query_scalar!(
+        "SELECT expires_at FROM tokens WHERE id = $1 AND kind = 'api'",
+        id
+    );
     Ok(expiry.fetch_optional(connection).await?.flatten())
 }

@@ -47,7 +47,10 @@ pub async fn list(connection: &mut Connection, window: &Window<String>) -> Resul
 
 /// `None` for an account that cannot log in.
 pub async fn password_hash(connection: &mut Connection, name: &str) -> Result<Option<String>> {
-    let hash = sqlx::query_scalar!("SELECT password_hash FROM users WHERE name = $1 AND NOT disabled", name);
+    let hash = sqlx::query_scalar!(
+        "SELECT password_hash FROM users WHERE name = $1 AND NOT disabled",
+        name
+    );
     Ok(hash.fetch_optional(connection).await?.flatten())
 }
 
@@ -73,7 +76,11 @@ pub async fn update(
 }
 
 pub async fn delete(connection: &mut Connection, name: &str) -> Result<bool> {
-    Ok(sqlx::query!("DELETE FROM users WHERE name = $1", name).execute(connection).await?.rows_affected() > 0)
+    Ok(sqlx::query!("DELETE FROM users WHERE name = $1", name)
+        .execute(connection)
+        .await?
+        .rows_affected()
+        > 0)
 }
 
 /// Whether some administrator can log in.
@@ -120,11 +127,24 @@ pub async fn caller(connection: &mut Connection, name: &str) -> Result<Option<Ca
         name
     );
     let rows = rows.fetch_all(connection).await?;
-    let Some(admin) = rows.first().map(|row| row.admin) else { return Ok(None) };
+    let Some(admin) = rows.first().map(|row| row.admin) else {
+        return Ok(None);
+    };
     let (token, digest, vouched_until, roles) = Default::default();
-    let mut caller = Caller { name: name.to_owned(), admin, token, digest, vouched_until, roles, revision: None };
+    let mut caller = Caller {
+        name: name.to_owned(),
+        admin,
+        token,
+        digest,
+        vouched_until,
+        roles,
+        revision: None,
+    };
     for (queue, role) in rows.into_iter().filter_map(|row| row.queue.zip(row.role)) {
-        std::sync::Arc::make_mut(&mut caller.roles).entry(queue).or_default().push(role);
+        std::sync::Arc::make_mut(&mut caller.roles)
+            .entry(queue)
+            .or_default()
+            .push(role);
     }
     Ok(Some(caller))
 }

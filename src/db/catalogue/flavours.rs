@@ -5,9 +5,12 @@ use regatta_model::queue::Flavour;
 use crate::db::{Connection, Result, Transaction};
 
 pub async fn all(connection: &mut Connection) -> Result<Vec<Flavour>> {
-    sqlx::query_as!(Flavour, r#"SELECT name, resources AS "resources: _" FROM flavours ORDER BY name"#)
-        .fetch_all(connection)
-        .await
+    sqlx::query_as!(
+        Flavour,
+        r#"SELECT name, resources AS "resources: _" FROM flavours ORDER BY name"#
+    )
+    .fetch_all(connection)
+    .await
 }
 
 pub async fn lock(tx: &mut Transaction, name: &str) -> Result<Option<Flavour>> {
@@ -40,5 +43,9 @@ pub async fn update(connection: &mut Connection, flavour: &Flavour) -> Result<()
 }
 
 pub async fn delete(connection: &mut Connection, name: &str) -> Result<bool> {
-    Ok(sqlx::query!("DELETE FROM flavours WHERE name = $1", name).execute(connection).await?.rows_affected() > 0)
+    Ok(sqlx::query!("DELETE FROM flavours WHERE name = $1", name)
+        .execute(connection)
+        .await?
+        .rows_affected()
+        > 0)
 }

@@ -31,14 +31,20 @@ impl CatalogueSnapshot {
     pub fn with_cohorts<'a>(&self, names: impl Iterator<Item = &'a String>) -> Vec<&Queue> {
         let named = Vec::from_iter(names.filter_map(|name| self.queues.get(name)));
         let cohorts = BTreeSet::from_iter(named.iter().filter_map(|queue| queue.cohort.as_ref()));
-        let partners =
-            self.queues.values().filter(|queue| queue.cohort.as_ref().is_some_and(|own| cohorts.contains(own)));
+        let partners = self.queues.values().filter(|queue| {
+            queue
+                .cohort
+                .as_ref()
+                .is_some_and(|own| cohorts.contains(own))
+        });
         partners.chain(named).collect()
     }
 }
 
 pub async fn revision(connection: &mut Connection) -> Result<Uuid> {
-    sqlx::query_scalar!("SELECT revision FROM installation").fetch_one(connection).await
+    sqlx::query_scalar!("SELECT revision FROM installation")
+        .fetch_one(connection)
+        .await
 }
 
 #[derive(Default)]
@@ -64,7 +70,10 @@ impl Cache {
         let catalogue = Arc::new(CatalogueSnapshot {
             revision,
             ledger: Ledger::new(&queues),
-            queues: queues.into_iter().map(|queue| (queue.name.clone(), queue)).collect(),
+            queues: queues
+                .into_iter()
+                .map(|queue| (queue.name.clone(), queue))
+                .collect(),
             pools: pools::all(connection).await?,
             flavours: flavours::all(connection).await?,
             volumes: volumes::all(connection).await?,

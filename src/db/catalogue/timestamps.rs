@@ -14,5 +14,10 @@ pub async fn of(connection: &mut Connection, kind: &str) -> Result<HashMap<Strin
            UNION ALL SELECT name, created_at, updated_at FROM clusters WHERE $1 = 'cluster'"#,
         kind
     );
-    Ok(rows.fetch_all(connection).await?.into_iter().map(|row| (row.name, [row.created_at, row.updated_at])).collect())
+    Ok(rows
+        .fetch_all(connection)
+        .await?
+        .into_iter()
+        .map(|row| (row.name, [row.created_at, row.updated_at]))
+        .collect())
 }

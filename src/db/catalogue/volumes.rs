@@ -11,25 +11,40 @@ pub async fn all(connection: &mut Connection) -> Result<Vec<Volume>> {
 }
 
 pub async fn lock(tx: &mut Transaction, name: &str) -> Result<Option<Volume>> {
-    sqlx::query_scalar!(r#"SELECT definition AS "volume: Volume" FROM volumes WHERE name = $1 FOR NO KEY UPDATE"#, name)
-        .fetch_optional(&mut **tx)
-        .await
+    sqlx::query_scalar!(
+        r#"SELECT definition AS "volume: Volume" FROM volumes WHERE name = $1 FOR NO KEY UPDATE"#,
+        name
+    )
+    .fetch_optional(&mut **tx)
+    .await
 }
 
 pub async fn insert_if_new(connection: &mut Connection, volume: &Volume) -> Result<bool> {
-    let insert = sqlx::query!("INSERT INTO volumes VALUES ($1, $2) ON CONFLICT DO NOTHING", volume.name, volume as _);
+    let insert = sqlx::query!(
+        "INSERT INTO volumes VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        volume.name,
+        volume as _
+    );
     Ok(insert.execute(connection).await?.rows_affected() > 0)
 }
 
 pub async fn update(connection: &mut Connection, volume: &Volume) -> Result<()> {
-    sqlx::query!("UPDATE volumes SET definition = $2 WHERE name = $1", volume.name, volume as _)
-        .execute(connection)
-        .await?;
+    sqlx::query!(
+        "UPDATE volumes SET definition = $2 WHERE name = $1",
+        volume.name,
+        volume as _
+    )
+    .execute(connection)
+    .await?;
     Ok(())
 }
 
 pub async fn delete(connection: &mut Connection, name: &str) -> Result<bool> {
-    Ok(sqlx::query!("DELETE FROM volumes WHERE name = $1", name).execute(connection).await?.rows_affected() > 0)
+    Ok(sqlx::query!("DELETE FROM volumes WHERE name = $1", name)
+        .execute(connection)
+        .await?
+        .rows_affected()
+        > 0)
 }
 
 /// A few of the jobs that mount it and have not ended.

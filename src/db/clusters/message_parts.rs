@@ -27,9 +27,12 @@ pub async fn insert(
 }
 
 pub async fn delete_older_than(connection: &mut Connection, age: Duration) -> Result<()> {
-    sqlx::query!("DELETE FROM message_parts WHERE created_at < now() - make_interval(secs => $1)", age.as_secs_f64())
-        .execute(connection)
-        .await?;
+    sqlx::query!(
+        "DELETE FROM message_parts WHERE created_at < now() - make_interval(secs => $1)",
+        age.as_secs_f64()
+    )
+    .execute(connection)
+    .await?;
     Ok(())
 }
 
@@ -53,7 +56,11 @@ pub async fn sizes(connection: &mut Connection, cluster: &str, message: Uuid) ->
 }
 
 /// Removes a message's parts, and gives them in order.
-pub async fn take(connection: &mut Connection, cluster: &str, message: Uuid) -> Result<Vec<Vec<u8>>> {
+pub async fn take(
+    connection: &mut Connection,
+    cluster: &str,
+    message: Uuid,
+) -> Result<Vec<Vec<u8>>> {
     sqlx::query_scalar!(
         r#"WITH taken AS (DELETE FROM message_parts WHERE cluster = $1 AND message = $2 RETURNING number, bytes)
            SELECT bytes AS "bytes!" FROM taken ORDER BY number"#,

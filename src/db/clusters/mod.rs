@@ -54,15 +54,21 @@ pub async fn named(connection: &mut Connection, name: Option<&str>) -> Result<Ve
     )
     .fetch_all(connection)
     .await?;
-    rows.iter_mut().for_each(|row| row.info.preferences = row.settings.preferences());
+    rows.iter_mut()
+        .for_each(|row| row.info.preferences = row.settings.preferences());
     Ok(rows)
 }
 
 pub async fn names(connection: &mut Connection) -> Result<Vec<String>> {
-    sqlx::query_scalar!("SELECT name FROM clusters ORDER BY name").fetch_all(connection).await
+    sqlx::query_scalar!("SELECT name FROM clusters ORDER BY name")
+        .fetch_all(connection)
+        .await
 }
 
-pub async fn insert_if_new(connection: &mut Connection, settings: &ClusterSettings) -> Result<bool> {
+pub async fn insert_if_new(
+    connection: &mut Connection,
+    settings: &ClusterSettings,
+) -> Result<bool> {
     let insert = sqlx::query!(
         "INSERT INTO clusters (name, settings) VALUES ($1, $2) ON CONFLICT DO NOTHING",
         settings.name,
@@ -83,38 +89,64 @@ pub async fn update(connection: &mut Connection, settings: &ClusterSettings) -> 
 }
 
 pub async fn set_kubeconfig(tx: &mut Transaction, name: &str, sealed: &[u8]) -> Result<()> {
-    sqlx::query!("UPDATE clusters SET kubeconfig = $2 WHERE name = $1", name, sealed).execute(&mut **tx).await?;
+    sqlx::query!(
+        "UPDATE clusters SET kubeconfig = $2 WHERE name = $1",
+        name,
+        sealed
+    )
+    .execute(&mut **tx)
+    .await?;
     Ok(())
 }
 
 pub async fn set_token(tx: &mut Transaction, name: &str, digest: &[u8]) -> Result<()> {
-    sqlx::query!("UPDATE clusters SET token_digest = $2 WHERE name = $1", name, digest).execute(&mut **tx).await?;
+    sqlx::query!(
+        "UPDATE clusters SET token_digest = $2 WHERE name = $1",
+        name,
+        digest
+    )
+    .execute(&mut **tx)
+    .await?;
     Ok(())
 }
 
 pub async fn delete(connection: &mut Connection, name: &str) -> Result<()> {
-    sqlx::query!("DELETE FROM clusters WHERE name = $1", name).execute(connection).await?;
+    sqlx::query!("DELETE FROM clusters WHERE name = $1", name)
+        .execute(connection)
+        .await?;
     Ok(())
 }
 
 pub async fn with_token(connection: &mut Connection, digest: &[u8]) -> Result<Option<String>> {
-    sqlx::query_scalar!("SELECT name FROM clusters WHERE token_digest = $1", digest).fetch_optional(connection).await
+    sqlx::query_scalar!("SELECT name FROM clusters WHERE token_digest = $1", digest)
+        .fetch_optional(connection)
+        .await
 }
 
 /// Each with its cluster's name, still encrypted.
 pub async fn kubeconfigs(connection: &mut Connection) -> Result<Vec<(String, Vec<u8>)>> {
-    sqlx::query!(r#"SELECT name, kubeconfig AS "sealed!" FROM clusters WHERE kubeconfig IS NOT NULL"#)
-        .map(|row| (row.name, row.sealed))
-        .fetch_all(connection)
-        .await
+    sqlx::query!(
+        r#"SELECT name, kubeconfig AS "sealed!" FROM clusters WHERE kubeconfig IS NOT NULL"#
+    )
+    .map(|row| (row.name, row.sealed))
+    .fetch_all(connection)
+    .await
 }
 
 /// By cluster, where they are known. `None` reads those of all clusters.
-pub async fn nodes(connection: &mut Connection, name: Option<&str>) -> Result<HashMap<String, Vec<Node>>> {
+pub async fn nodes(
+    connection: &mut Connection,
+    name: Option<&str>,
+) -> Result<HashMap<String, Vec<Node>>> {
     let rows = sqlx::query!(
         r#"SELECT name, nodes AS "nodes!: Json<Vec<Node>>" FROM clusters
            WHERE nodes IS NOT NULL AND ($1::text IS NULL OR name = $1)"#,
         name
     );
-    Ok(rows.fetch_all(connection).await?.into_iter().map(|row| (row.name, row.nodes.0)).collect())
+    Ok(rows
+        .fetch_all(connection)
+        .await?
+        .into_iter()
+        .map(|row| (row.name, row.nodes.0))
+        .collect())
 }

@@ -9,7 +9,12 @@ use crate::db::{Connection, Result, Transaction};
 
 /// Raises the fence if nobody else holds the cluster, or if the holder has long been unable to reach it and the
 /// claimant can. The holder itself keeps its fence.
-pub async fn take_over_if_free(connection: &mut Connection, name: &str, claim: &Claim, hold: Duration) -> Result<()> {
+pub async fn take_over_if_free(
+    connection: &mut Connection,
+    name: &str,
+    claim: &Claim,
+    hold: Duration,
+) -> Result<()> {
     sqlx::query!(
         "UPDATE clusters SET executor = $2, fence = nextval('fences'), held_until = now() + make_interval(secs => $3)
          WHERE name = $1 AND executor IS DISTINCT FROM $2
@@ -58,12 +63,21 @@ pub async fn release_if_held(connection: &mut Connection, name: &str, fence: Fen
 
 /// The revision of the cluster's settings, if the fence is current. It then stays so until the transaction ends.
 pub async fn pin_fence(tx: &mut Transaction, name: &str, fence: Fence) -> Result<Option<i32>> {
-    sqlx::query_scalar!("SELECT revision FROM clusters WHERE name = $1 AND fence = $2 FOR KEY SHARE", name, fence.0)
-        .fetch_optional(&mut **tx)
-        .await
+    sqlx::query_scalar!(
+        "SELECT revision FROM clusters WHERE name = $1 AND fence = $2 FOR KEY SHARE",
+        name,
+        fence.0
+    )
+    .fetch_optional(&mut **tx)
+    .await
 }
 
-pub async fn set_inventory(connection: &mut Connection, name: &str, fence: Fence, inventory: &Inventory) -> Result<()> {
+pub async fn set_inventory(
+    connection: &mut Connection,
+    name: &str,
+    fence: Fence,
+    inventory: &Inventory,
+) -> Result<()> {
     sqlx::query!(
         "UPDATE clusters SET nodes = $3, capacity = $4, reported_fence = fence WHERE name = $1 AND fence = $2",
         name,
@@ -77,7 +91,12 @@ pub async fn set_inventory(connection: &mut Connection, name: &str, fence: Fence
 }
 
 /// Has the cluster shown as unhealthy for a while, with this as the reason.
-pub async fn note_failure(connection: &mut Connection, name: &str, failure: &str, lasts: Duration) -> Result<()> {
+pub async fn note_failure(
+    connection: &mut Connection,
+    name: &str,
+    failure: &str,
+    lasts: Duration,
+) -> Result<()> {
     sqlx::query!(
         "UPDATE clusters SET failure = $2, failing_until = greatest(failing_until, now() + make_interval(secs => $3)),
                              failing_since = CASE WHEN failing_until > now() THEN failing_since ELSE now() END

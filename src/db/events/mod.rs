@@ -16,7 +16,11 @@ pub struct Feed {
     pub expired_through: i64,
 }
 
-pub async fn of_job(connection: &mut Connection, job: &str, window: &Window<i32>) -> Result<Vec<Event>> {
+pub async fn of_job(
+    connection: &mut Connection,
+    job: &str,
+    window: &Window<i32>,
+) -> Result<Vec<Event>> {
     sqlx::query_as!(
         Event,
         r#"SELECT job_id, sequence, type AS kind, state AS "state: _", attempt, reason AS "reason: _", time
@@ -30,7 +34,9 @@ pub async fn of_job(connection: &mut Connection, job: &str, window: &Window<i32>
 }
 
 pub async fn feed(connection: &mut Connection) -> Result<Feed> {
-    sqlx::query_as!(Feed, "SELECT head, expired_through FROM event_feed").fetch_one(connection).await
+    sqlx::query_as!(Feed, "SELECT head, expired_through FROM event_feed")
+        .fetch_one(connection)
+        .await
 }
 
 /// An event in the feed, with what decides who is shown it.
@@ -48,7 +54,11 @@ pub struct FeedEntry {
 }
 
 /// The events after one position of the feed and up to another, in order.
-pub async fn between(connection: &mut Connection, after: i64, through: i64) -> Result<Vec<FeedEntry>> {
+pub async fn between(
+    connection: &mut Connection,
+    after: i64,
+    through: i64,
+) -> Result<Vec<FeedEntry>> {
     sqlx::query!(
         r#"SELECT place AS "position!", (event).job_id AS "job_id!", (event).sequence AS "sequence!", (event).type AS "kind!",
                   (event).state AS "state!: JobState", (event).attempt AS "attempt!", (event).reason AS "reason!: Reason",
@@ -85,14 +95,18 @@ pub async fn between(connection: &mut Connection, after: i64, through: i64) -> R
 
 pub async fn any_unplaced(connection: &mut Connection) -> Result<bool> {
     // With an order, the planner takes the index however small it believes the table to be.
-    let first = sqlx::query!("SELECT written FROM feed_stretches WHERE position IS NULL ORDER BY written LIMIT 1");
+    let first = sqlx::query!(
+        "SELECT written FROM feed_stretches WHERE position IS NULL ORDER BY written LIMIT 1"
+    );
     Ok(first.fetch_optional(connection).await?.is_some())
 }
 
 /// Gives up to `limit` committed stretches their places in the feed, and says how many it placed.
 pub async fn place(tx: &mut Transaction, limit: i64) -> Result<i64> {
     // Locking is a statement of its own, so that the next one sees what the previous holder placed.
-    let head = sqlx::query_scalar!("SELECT head FROM event_feed FOR UPDATE").fetch_one(&mut **tx).await?;
+    let head = sqlx::query_scalar!("SELECT head FROM event_feed FOR UPDATE")
+        .fetch_one(&mut **tx)
+        .await?;
     sqlx::query_scalar!(
         r#"WITH next AS (
                SELECT written, size, sum(size) OVER (ORDER BY written) AS reach
@@ -111,7 +125,11 @@ pub async fn place(tx: &mut Transaction, limit: i64) -> Result<i64> {
 }
 
 /// Drops up to `limit` of the feed's oldest stretches, unless a webhook still needs them, and says whether any went.
-pub async fn expire_feed(connection: &mut Connection, before: DateTime, limit: i64) -> Result<bool> {
+pub async fn expire_feed(
+    connection: &mut Connection,
+    before: DateTime,
+    limit: i64,
+) -> Result<bool> {
     let moved = sqlx::query!(
         "WITH old AS (
              SELECT max(position) AS position

@@ -56,12 +56,16 @@ pub async fn find(
 }
 
 pub async fn delete(connection: &mut Connection, id: Uuid) -> Result<()> {
-    sqlx::query!("DELETE FROM webhooks WHERE id = $1", id).execute(connection).await?;
+    sqlx::query!("DELETE FROM webhooks WHERE id = $1", id)
+        .execute(connection)
+        .await?;
     Ok(())
 }
 
 pub async fn any(connection: &mut Connection) -> Result<bool> {
-    sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM webhooks) AS "any!""#).fetch_one(connection).await
+    sqlx::query_scalar!(r#"SELECT EXISTS (SELECT FROM webhooks) AS "any!""#)
+        .fetch_one(connection)
+        .await
 }
 
 /// Makes out calls for the next `most` events of the feed, by what each owner may see now. Says whether more are left.
@@ -104,7 +108,12 @@ pub struct Call {
 }
 
 /// Takes the calls that are due, a few of each webhook that is not `busy`. They are due again after `hold`.
-pub async fn take_due(connection: &mut Connection, busy: &[Uuid], each: i64, hold: Duration) -> Result<Vec<Call>> {
+pub async fn take_due(
+    connection: &mut Connection,
+    busy: &[Uuid],
+    each: i64,
+    hold: Duration,
+) -> Result<Vec<Call>> {
     sqlx::query_as!(
         Call,
         r#"WITH due AS MATERIALIZED (
@@ -123,7 +132,12 @@ pub async fn take_due(connection: &mut Connection, busy: &[Uuid], each: i64, hol
 }
 
 /// Removes a call that has succeeded, or has one that failed tried again after `wait`.
-pub async fn settle(connection: &mut Connection, call: &Call, error: Option<&str>, wait: Duration) -> Result<()> {
+pub async fn settle(
+    connection: &mut Connection,
+    call: &Call,
+    error: Option<&str>,
+    wait: Duration,
+) -> Result<()> {
     sqlx::query!(
         "UPDATE webhooks SET last_error = $2 WHERE id = $1 AND last_error IS DISTINCT FROM $2",
         call.webhook,
@@ -155,5 +169,7 @@ pub async fn abandon_older_than(connection: &mut Connection, age: Duration) -> R
 }
 
 pub async fn count_pending(connection: &mut Connection) -> Result<i64> {
-    sqlx::query_scalar!(r#"SELECT count(*) AS "count!" FROM webhook_calls"#).fetch_one(connection).await
+    sqlx::query_scalar!(r#"SELECT count(*) AS "count!" FROM webhook_calls"#)
+        .fetch_one(connection)
+        .await
 }

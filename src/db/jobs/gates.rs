@@ -20,7 +20,12 @@ pub async fn insert_edges(tx: &mut Transaction, edges: &[Edge]) -> Result<()> {
     let awaited: Vec<_> = edges.iter().map(|edge| edge.awaited.as_str()).collect();
     let conditions: Vec<_> = edges.iter().map(|edge| edge.when.as_str()).collect();
     // Written even where it is set already: the row's lock keeps an ending from being passed on without these edges.
-    sqlx::query!("UPDATE jobs SET watched = true WHERE id = ANY($1)", &awaited as _).execute(&mut **tx).await?;
+    sqlx::query!(
+        "UPDATE jobs SET watched = true WHERE id = ANY($1)",
+        &awaited as _
+    )
+    .execute(&mut **tx)
+    .await?;
     sqlx::query!(
         "INSERT INTO dependencies SELECT * FROM unnest($1::text[], $2::text[], $3::text[])",
         &jobs as _,
@@ -34,7 +39,9 @@ pub async fn insert_edges(tx: &mut Transaction, edges: &[Edge]) -> Result<()> {
 
 /// Whether the job's end is yet to be passed on.
 pub async fn is_watched(connection: &mut Connection, job: &str) -> Result<bool> {
-    let watched = sqlx::query_scalar!("SELECT watched FROM jobs WHERE id = $1", job).fetch_optional(connection).await?;
+    let watched = sqlx::query_scalar!("SELECT watched FROM jobs WHERE id = $1", job)
+        .fetch_optional(connection)
+        .await?;
     Ok(watched == Some(true))
 }
 
@@ -44,7 +51,11 @@ pub struct Ending {
     pub array_id: Option<String>,
 }
 
-pub async fn take_endings(tx: &mut Transaction, only: Option<&str>, most: i64) -> Result<Vec<Ending>> {
+pub async fn take_endings(
+    tx: &mut Transaction,
+    only: Option<&str>,
+    most: i64,
+) -> Result<Vec<Ending>> {
     sqlx::query_as!(
         Ending,
         r#"UPDATE jobs SET watched = false
@@ -59,7 +70,11 @@ pub async fn take_endings(tx: &mut Transaction, only: Option<&str>, most: i64) -
 }
 
 /// Opens a gate of each job whose condition is met, and returns the others.
-pub async fn remove_edges_to(tx: &mut Transaction, awaited: &str, has_succeeded: bool) -> Result<Vec<String>> {
+pub async fn remove_edges_to(
+    tx: &mut Transaction,
+    awaited: &str,
+    has_succeeded: bool,
+) -> Result<Vec<String>> {
     sqlx::query_scalar!(
         r#"WITH removed AS (
                DELETE FROM dependencies WHERE awaited = $1 RETURNING job_id, $2 OR condition = 'ended' AS is_met

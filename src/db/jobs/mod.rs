@@ -20,13 +20,17 @@ use super::{Connection, Result, Transaction};
 pub fn longest_seconds(spec: &JobSpec) -> Option<i64> {
     Some(
         spec.timeout?.as_delta().num_seconds()
-            + spec.grace_period.map_or(30, |grace| grace.as_delta().num_seconds())
+            + spec
+                .grace_period
+                .map_or(30, |grace| grace.as_delta().num_seconds())
             + 1,
     )
 }
 
 pub async fn with_alias(connection: &mut Connection, alias: &str) -> Result<Option<String>> {
-    sqlx::query_scalar!("SELECT job_id FROM job_specs WHERE alias = $1", alias).fetch_optional(connection).await
+    sqlx::query_scalar!("SELECT job_id FROM job_specs WHERE alias = $1", alias)
+        .fetch_optional(connection)
+        .await
 }
 
 /// What decides who may touch a job and what may happen to it.
@@ -95,9 +99,12 @@ pub async fn lock_free(tx: &mut Transaction, ids: &[&str]) -> Result<HashMap<Str
 }
 
 pub async fn spec(connection: &mut Connection, id: &str) -> Result<JobSpec> {
-    sqlx::query_scalar!(r#"SELECT spec AS "spec: JobSpec" FROM job_specs WHERE job_id = $1"#, id)
-        .fetch_one(connection)
-        .await
+    sqlx::query_scalar!(
+        r#"SELECT spec AS "spec: JobSpec" FROM job_specs WHERE job_id = $1"#,
+        id
+    )
+    .fetch_one(connection)
+    .await
 }
 
 /// What a job's next or current run needs, which earlier runs may have changed.
@@ -150,7 +157,11 @@ impl Change<'_> {
 }
 
 /// Moves those of the jobs that are in the expected state, and returns their ids. Admission counts an attempt.
-pub async fn change(connection: &mut Connection, ids: &[impl AsRef<str>], change: Change<'_>) -> Result<Vec<String>> {
+pub async fn change(
+    connection: &mut Connection,
+    ids: &[impl AsRef<str>],
+    change: Change<'_>,
+) -> Result<Vec<String>> {
     let ids: Vec<_> = ids.iter().map(AsRef::as_ref).collect();
     let admits = change.from == JobState::Queued && change.to == JobState::Starting;
     sqlx::query_scalar!(
@@ -174,7 +185,12 @@ pub async fn change(connection: &mut Connection, ids: &[impl AsRef<str>], change
 }
 
 /// Updates the reason of the jobs in `state`. A new code gets an event; new wording under the same code does not.
-pub async fn explain(connection: &mut Connection, ids: &[&str], state: JobState, reason: &Reason) -> Result<()> {
+pub async fn explain(
+    connection: &mut Connection,
+    ids: &[&str],
+    state: JobState,
+    reason: &Reason,
+) -> Result<()> {
     sqlx::query!(
         "WITH stale AS (
              SELECT id, reason -> 'code' <> $3::jsonb -> 'code' AS is_news FROM jobs
@@ -196,7 +212,12 @@ pub async fn explain(connection: &mut Connection, ids: &[&str], state: JobState,
 }
 
 /// Replaces the spec and the columns that are copied from it, and writes an `updated` event.
-pub async fn update_spec(connection: &mut Connection, id: &str, spec: &JobSpec, what: &Reason) -> Result<()> {
+pub async fn update_spec(
+    connection: &mut Connection,
+    id: &str,
+    spec: &JobSpec,
+    what: &Reason,
+) -> Result<()> {
     sqlx::query!(
         "WITH changed AS (
              UPDATE jobs SET queue = $2::jsonb ->> 'queue', priority = ($2 ->> 'priority')::int,
@@ -218,18 +239,42 @@ pub async fn update_spec(connection: &mut Connection, id: &str, spec: &JobSpec, 
     Ok(())
 }
 
-pub async fn note_cancellation(connection: &mut Connection, ids: &[String], reason: &Reason) -> Result<()> {
-    sqlx::query!("UPDATE jobs SET cancellation = $2 WHERE id = ANY($1)", ids, reason as _).execute(connection).await?;
+pub async fn note_cancellation(
+    connection: &mut Connection,
+    ids: &[String],
+    reason: &Reason,
+) -> Result<()> {
+    sqlx::query!(
+        "UPDATE jobs SET cancellation = $2 WHERE id = ANY($1)",
+        ids,
+        reason as _
+    )
+    .execute(connection)
+    .await?;
     Ok(())
 }
 
-pub async fn note_suspension(connection: &mut Connection, id: &str, reason: Option<&Reason>) -> Result<()> {
-    sqlx::query!("UPDATE jobs SET suspension = $2 WHERE id = $1", id, reason as _).execute(connection).await?;
+pub async fn note_suspension(
+    connection: &mut Connection,
+    id: &str,
+    reason: Option<&Reason>,
+) -> Result<()> {
+    sqlx::query!(
+        "UPDATE jobs SET suspension = $2 WHERE id = $1",
+        id,
+        reason as _
+    )
+    .execute(connection)
+    .await?;
     Ok(())
 }
 
 /// Keeps the job out of its queue's line for a while.
-pub async fn put_off(connection: &mut Connection, id: &str, wait: std::time::Duration) -> Result<()> {
+pub async fn put_off(
+    connection: &mut Connection,
+    id: &str,
+    wait: std::time::Duration,
+) -> Result<()> {
     sqlx::query!(
         "UPDATE jobs SET not_before = clock_timestamp() + make_interval(secs => $2) WHERE id = $1",
         id,
@@ -242,9 +287,12 @@ pub async fn put_off(connection: &mut Connection, id: &str, wait: std::time::Dur
 
 /// A few of a queue's jobs that have not ended.
 pub async fn live_in_queue(connection: &mut Connection, queue: &str) -> Result<Vec<String>> {
-    sqlx::query_scalar!("SELECT id FROM jobs WHERE queue = $1 AND finished_at IS NULL LIMIT 5", queue)
-        .fetch_all(connection)
-        .await
+    sqlx::query_scalar!(
+        "SELECT id FROM jobs WHERE queue = $1 AND finished_at IS NULL LIMIT 5",
+        queue
+    )
+    .fetch_all(connection)
+    .await
 }
 
 /// A cluster's clock may lag or count whole seconds, so the start is kept from preceding the submission.
@@ -260,13 +308,24 @@ pub async fn note_first_start(connection: &mut Connection, id: &str, time: DateT
 }
 
 pub async fn delete_ended(connection: &mut Connection, id: &str) -> Result<()> {
-    sqlx::query!("DELETE FROM jobs WHERE id = $1 AND finished_at IS NOT NULL", id).execute(&mut *connection).await?;
-    sqlx::query!("DELETE FROM log_chunks WHERE job_id = $1", id).execute(connection).await?;
+    sqlx::query!(
+        "DELETE FROM jobs WHERE id = $1 AND finished_at IS NOT NULL",
+        id
+    )
+    .execute(&mut *connection)
+    .await?;
+    sqlx::query!("DELETE FROM log_chunks WHERE job_id = $1", id)
+        .execute(connection)
+        .await?;
     Ok(())
 }
 
 /// Deletes up to `most` jobs that ended before a time, with all that is kept of them, and says how many.
-pub async fn delete_ended_before(connection: &mut Connection, before: DateTime, most: i64) -> Result<i64> {
+pub async fn delete_ended_before(
+    connection: &mut Connection,
+    before: DateTime,
+    most: i64,
+) -> Result<i64> {
     sqlx::query_scalar!(
         r#"WITH gone AS (
                DELETE FROM jobs WHERE id = ANY(ARRAY(

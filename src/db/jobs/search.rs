@@ -41,7 +41,11 @@ impl Found {
 }
 
 /// In the order of `ids`.
-pub async fn measure(connection: &mut Connection, ids: &[String], detail: Detail) -> Result<Vec<Found>> {
+pub async fn measure(
+    connection: &mut Connection,
+    ids: &[String],
+    detail: Detail,
+) -> Result<Vec<Found>> {
     sqlx::query_as!(
         Found,
         r#"SELECT j.number, j.id,
@@ -119,32 +123,59 @@ pub async fn find(
     query.push_bind(window.after.unwrap_or(i64::MAX));
     push_visibility(&mut query, visible);
     push_filter(&mut query, filter);
-    query.push(" ORDER BY j.number DESC LIMIT ").push_bind(window.fetch());
+    query
+        .push(" ORDER BY j.number DESC LIMIT ")
+        .push_bind(window.fetch());
     // Filters combine into more statements than are worth keeping.
-    let ids: Vec<String> = query.build_query_scalar().persistent(false).fetch_all(&mut *connection).await?;
+    let ids: Vec<String> = query
+        .build_query_scalar()
+        .persistent(false)
+        .fetch_all(&mut *connection)
+        .await?;
     measure(connection, &ids, Detail::Brief).await
 }
 
 /// Those of the jobs that match.
-pub async fn matching(connection: &mut Connection, ids: &[&str], filter: &JobFilter) -> Result<HashSet<String>> {
+pub async fn matching(
+    connection: &mut Connection,
+    ids: &[&str],
+    filter: &JobFilter,
+) -> Result<HashSet<String>> {
     let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.id = ANY(");
     query.push_bind(ids).push(")");
     push_filter(&mut query, filter);
-    Ok(query.build_query_scalar().persistent(false).fetch_all(connection).await?.into_iter().collect())
+    Ok(query
+        .build_query_scalar()
+        .persistent(false)
+        .fetch_all(connection)
+        .await?
+        .into_iter()
+        .collect())
 }
 
 /// Those of the jobs that exist and may be seen.
-pub async fn visible_among(connection: &mut Connection, ids: &[&str], visible: &Visible) -> Result<Vec<String>> {
+pub async fn visible_among(
+    connection: &mut Connection,
+    ids: &[&str],
+    visible: &Visible,
+) -> Result<Vec<String>> {
     let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.id = ANY(");
     query.push_bind(ids).push(")");
     push_visibility(&mut query, visible);
-    query.build_query_scalar().persistent(false).fetch_all(connection).await
+    query
+        .build_query_scalar()
+        .persistent(false)
+        .fetch_all(connection)
+        .await
 }
 
 fn push_visibility(query: &mut QueryBuilder<Postgres>, visible: &Visible) {
     if let Some(queues) = &visible.queues {
         query.push(" AND (j.owner = ").push_bind(&visible.owner);
-        query.push(" OR (j.queue = ANY(").push_bind(queues).push(") AND is_of_present_queue(j.queue, j.finished_at)))");
+        query
+            .push(" OR (j.queue = ANY(")
+            .push_bind(queues)
+            .push(") AND is_of_present_queue(j.queue, j.finished_at)))");
     }
 }
 
@@ -158,7 +189,11 @@ fn push_filter(query: &mut QueryBuilder<Postgres>, filter: &JobFilter) {
             .collect();
         query.push(format!(" AND j.state IN ({})", states.join(", ")));
     }
-    for (column, value) in [("queue", &filter.queue), ("owner", &filter.owner), ("job_set", &filter.job_set)] {
+    for (column, value) in [
+        ("queue", &filter.queue),
+        ("owner", &filter.owner),
+        ("job_set", &filter.job_set),
+    ] {
         if let Some(value) = value {
             query.push(format!(" AND j.{column} = ")).push_bind(value);
         }
@@ -171,10 +206,16 @@ fn push_filter(query: &mut QueryBuilder<Postgres>, filter: &JobFilter) {
         };
     }
     if let Some(part) = &filter.name {
-        query.push(" AND strpos(lower(j.name), lower(").push_bind(part).push(")) > 0");
+        query
+            .push(" AND strpos(lower(j.name), lower(")
+            .push_bind(part)
+            .push(")) > 0");
     }
     if let Some(alias) = &filter.alias {
-        query.push(" AND j.id = (SELECT job_id FROM job_specs WHERE alias = ").push_bind(alias).push(")");
+        query
+            .push(" AND j.id = (SELECT job_id FROM job_specs WHERE alias = ")
+            .push_bind(alias)
+            .push(")");
     }
     for (condition, time) in [
         ("j.created_at >=", filter.created_after),
@@ -182,11 +223,17 @@ fn push_filter(query: &mut QueryBuilder<Postgres>, filter: &JobFilter) {
         ("j.started_at >=", filter.started_after),
         ("j.finished_at >=", filter.finished_after),
         ("j.finished_at <", filter.finished_before),
-        ("(SELECT time FROM events WHERE job_id = j.id AND sequence = j.events) >=", filter.updated_after),
+        (
+            "(SELECT time FROM events WHERE job_id = j.id AND sequence = j.events) >=",
+            filter.updated_after,
+        ),
     ] {
         if let Some(time) = time {
             // RFC 3339 has years that PostgreSQL lacks.
-            let time = time.clamp(chrono::DateTime::UNIX_EPOCH, chrono::DateTime::from_timestamp_nanos(i64::MAX));
+            let time = time.clamp(
+                chrono::DateTime::UNIX_EPOCH,
+                chrono::DateTime::from_timestamp_nanos(i64::MAX),
+            );
             query.push(format!(" AND {condition} ")).push_bind(time);
         }
     }

@@ -54,7 +54,12 @@ pub struct Membership {
 }
 
 /// Up to `most` jobs of all these sets together.
-pub async fn members(connection: &mut Connection, owner: &str, names: &[&str], most: i64) -> Result<Vec<Membership>> {
+pub async fn members(
+    connection: &mut Connection,
+    owner: &str,
+    names: &[&str],
+    most: i64,
+) -> Result<Vec<Membership>> {
     sqlx::query_as!(
         Membership,
         r#"SELECT job_set AS "job_set!", id FROM jobs WHERE owner = $1 AND job_set = ANY($2) LIMIT $3"#,
@@ -67,7 +72,11 @@ pub async fn members(connection: &mut Connection, owner: &str, names: &[&str], m
 }
 
 /// The queues that hold jobs of the set that have not ended and are not being cancelled.
-pub async fn live_queues(connection: &mut Connection, owner: &str, name: &str) -> Result<Vec<String>> {
+pub async fn live_queues(
+    connection: &mut Connection,
+    owner: &str,
+    name: &str,
+) -> Result<Vec<String>> {
     sqlx::query_scalar!(
         "SELECT DISTINCT queue FROM jobs WHERE owner = $1 AND job_set = $2 AND finished_at IS NULL AND cancellation IS NULL",
         owner,
@@ -97,7 +106,12 @@ pub async fn lock_live(tx: &mut Transaction, owner: &str, name: &str) -> Result<
     .await
 }
 
-pub async fn set_priority(connection: &mut Connection, ids: &[String], priority: i32, what: &Reason) -> Result<()> {
+pub async fn set_priority(
+    connection: &mut Connection,
+    ids: &[String],
+    priority: i32,
+    what: &Reason,
+) -> Result<()> {
     sqlx::query!(
         "WITH changed AS (
              UPDATE jobs SET priority = $2, events = events + 1 WHERE id = ANY($1) AND priority <> $2
@@ -117,7 +131,12 @@ pub async fn set_priority(connection: &mut Connection, ids: &[String], priority:
 }
 
 /// The failed jobs that no job of the set is a rerun of, oldest first.
-pub async fn failed_for_good(connection: &mut Connection, owner: &str, name: &str, most: i64) -> Result<Vec<String>> {
+pub async fn failed_for_good(
+    connection: &mut Connection,
+    owner: &str,
+    name: &str,
+    most: i64,
+) -> Result<Vec<String>> {
     sqlx::query_scalar!(
         "SELECT id FROM jobs WHERE owner = $1 AND job_set = $2 AND state = 'failed' AND id NOT IN (
              SELECT rerun_of FROM jobs JOIN job_specs ON job_id = id WHERE owner = $1 AND job_set = $2 AND rerun_of IS NOT NULL)

@@ -32,7 +32,13 @@ pub struct Family {
 impl Family {
     pub fn new(first: JobSpec, requests: Resources, demand: Demand, warnings: Vec<String>) -> Self {
         let planned_bytes = json_bytes(&demand) + warnings.iter().map(String::len).sum::<usize>();
-        Self { first, requests, demand, warnings, planned_bytes }
+        Self {
+            first,
+            requests,
+            demand,
+            warnings,
+            planned_bytes,
+        }
     }
 }
 
@@ -101,7 +107,11 @@ struct Row<'a> {
 
 impl Accepted {
     fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        (1..).zip(&self.jobs).map(|(index, job)| Row { from: self, index, job })
+        (1..).zip(&self.jobs).map(|(index, job)| Row {
+            from: self,
+            index,
+            job,
+        })
     }
 }
 
@@ -113,7 +123,11 @@ struct Stored {
 
 impl Stored {
     fn time_of(&self, accepted: &Accepted) -> Option<DateTime> {
-        accepted.jobs.first().is_none_or(|first| self.firsts.contains(&first.id)).then_some(self.time)
+        accepted
+            .jobs
+            .first()
+            .is_none_or(|first| self.firsts.contains(&first.id))
+            .then_some(self.time)
     }
 }
 
@@ -130,7 +144,9 @@ pub async fn insert(tx: &mut Transaction, accepted: &Accepted) -> Result<Option<
         }
         slice
     };
-    let Some(time) = insert_rows(tx, &next_slice()).await?.time_of(accepted) else { return Ok(None) };
+    let Some(time) = insert_rows(tx, &next_slice()).await?.time_of(accepted) else {
+        return Ok(None);
+    };
     loop {
         let slice = next_slice();
         if slice.is_empty() {
@@ -141,14 +157,23 @@ pub async fn insert(tx: &mut Transaction, accepted: &Accepted) -> Result<Option<
 }
 
 /// The same for several small requests, in one statement.
-pub async fn insert_together(connection: &mut Connection, all: &[Accepted]) -> Result<Vec<Option<DateTime>>> {
+pub async fn insert_together(
+    connection: &mut Connection,
+    all: &[Accepted],
+) -> Result<Vec<Option<DateTime>>> {
     let rows = Vec::from_iter(all.iter().flat_map(Accepted::rows));
     let stored = insert_rows(connection, &rows).await?;
-    Ok(all.iter().map(|accepted| stored.time_of(accepted)).collect())
+    Ok(all
+        .iter()
+        .map(|accepted| stored.time_of(accepted))
+        .collect())
 }
 
 async fn insert_rows(connection: &mut Connection, rows: &[Row<'_>]) -> Result<Stored> {
-    let amounts = Vec::from_iter(rows.iter().map(|row| usage::amounts(&row.job.family.requests)));
+    let amounts = Vec::from_iter(
+        rows.iter()
+            .map(|row| usage::amounts(&row.job.family.requests)),
+    );
     macro_rules! column {
         ($row:ident => $value:expr) => {
             &Vec::from_iter(rows.iter().map(|$row| $value))

@@ -29,7 +29,11 @@ pub struct Totals {
 
 impl Totals {
     pub fn batches_of(&self, attempt: i32) -> i64 {
-        if self.attempt == attempt { self.batches } else { 0 }
+        if self.attempt == attempt {
+            self.batches
+        } else {
+            0
+        }
     }
 
     fn seal(&mut self) {
@@ -38,7 +42,9 @@ impl Totals {
 
     /// The entries that the size cap has removed.
     pub fn cut(&self) -> Range<i64> {
-        self.cut_from.zip(self.cut_to).map_or(0..0, |(from, to)| from..to)
+        self.cut_from
+            .zip(self.cut_to)
+            .map_or(0..0, |(from, to)| from..to)
     }
 }
 
@@ -165,11 +171,16 @@ pub async fn append(
     for chunk in chunks {
         insert(tx, run, totals.entries, chunk).await?;
         let bytes = i64::from(chunk.text_bytes);
-        (totals.entries, totals.kept_bytes) = (totals.entries + chunk.entries, totals.kept_bytes + bytes);
-        (totals.loose_chunks, totals.loose_bytes) = (totals.loose_chunks + 1, totals.loose_bytes + bytes);
+        (totals.entries, totals.kept_bytes) =
+            (totals.entries + chunk.entries, totals.kept_bytes + bytes);
+        (totals.loose_chunks, totals.loose_bytes) =
+            (totals.loose_chunks + 1, totals.loose_bytes + bytes);
         let starts_cut = totals.cut_from.is_none() && totals.kept_bytes >= cap / 2;
         let is_full = starts_cut || totals.loose_bytes >= most_loose;
-        if totals.loose_chunks > 1 && bytes < most_loose && (is_full || totals.loose_chunks >= MOST_LOOSE_CHUNKS) {
+        if totals.loose_chunks > 1
+            && bytes < most_loose
+            && (is_full || totals.loose_chunks >= MOST_LOOSE_CHUNKS)
+        {
             merge_loose(tx, run, &mut totals).await?;
         }
         if starts_cut {
@@ -191,7 +202,9 @@ pub async fn append(
             totals.cut_to.or(totals.cut_from),
             totals.entries
         );
-        let Some(removed) = oldest.fetch_optional(&mut **tx).await? else { break };
+        let Some(removed) = oldest.fetch_optional(&mut **tx).await? else {
+            break;
+        };
         totals.kept_bytes -= i64::from(removed.text_bytes);
         totals.cut_to = Some(removed.end_entry);
     }
@@ -229,7 +242,11 @@ impl Chunk {
     pub fn entries(&self) -> Result<Vec<(i64, Entry)>> {
         let entries = self.data.as_deref().map(codec::decode).transpose();
         Ok((self.first_entry..)
-            .zip(entries.map_err(|error| Error::Decode(error.into()))?.unwrap_or_default())
+            .zip(
+                entries
+                    .map_err(|error| Error::Decode(error.into()))?
+                    .unwrap_or_default(),
+            )
             .collect())
     }
 }

@@ -15,16 +15,28 @@ pub fn encode(entries: &[Entry]) -> io::Result<Vec<u8>> {
     let mut plain = Vec::with_capacity(entries.iter().map(|entry| entry.bytes.len() + 8).sum());
     put(&mut plain, entries.len() as u64);
     for entry in entries {
-        let kind = KINDS.iter().position(|kind| *kind == entry.kind).unwrap_or_default();
-        put(&mut plain, u64::from(entry.stream.cast_unsigned()) << 2 | kind as u64);
+        let kind = KINDS
+            .iter()
+            .position(|kind| *kind == entry.kind)
+            .unwrap_or_default();
+        put(
+            &mut plain,
+            u64::from(entry.stream.cast_unsigned()) << 2 | kind as u64,
+        );
     }
     let mut previous = 0;
     for entry in entries {
-        let step = entry.time.wrapping_sub(std::mem::replace(&mut previous, entry.time));
+        let step = entry
+            .time
+            .wrapping_sub(std::mem::replace(&mut previous, entry.time));
         put(&mut plain, ((step << 1) ^ (step >> 63)).cast_unsigned());
     }
-    entries.iter().for_each(|entry| put(&mut plain, entry.bytes.len() as u64));
-    entries.iter().for_each(|entry| plain.extend_from_slice(&entry.bytes));
+    entries
+        .iter()
+        .for_each(|entry| put(&mut plain, entry.bytes.len() as u64));
+    entries
+        .iter()
+        .for_each(|entry| plain.extend_from_slice(&entry.bytes));
 
     let mut chunk = vec![VERSION];
     chunk.extend(zstd::bulk::compress(&plain, 3)?);
@@ -32,24 +44,45 @@ pub fn encode(entries: &[Entry]) -> io::Result<Vec<u8>> {
 }
 
 pub fn decode(chunk: &[u8]) -> io::Result<Vec<Entry>> {
-    let [VERSION, compressed @ ..] = chunk else { return Err(damaged()) };
+    let [VERSION, compressed @ ..] = chunk else {
+        return Err(damaged());
+    };
     let mut plain = Bytes::from(zstd::decode_all(compressed)?);
     let count = take(&mut plain)?;
-    let mut column = || (0..count).map(|_| take(&mut plain)).collect::<io::Result<Vec<_>>>();
+    let mut column = || {
+        (0..count)
+            .map(|_| take(&mut plain))
+            .collect::<io::Result<Vec<_>>>()
+    };
     let (streams, steps, lengths) = (column()?, column()?, column()?);
 
     let mut time = 0i64;
     let entry = |((stream, step), length): ((u64, u64), u64)| {
         time = time.wrapping_add((step >> 1).cast_signed() ^ -(step & 1).cast_signed());
         let kind = *KINDS.get(stream as usize & 3).ok_or_else(damaged)?;
-        let bytes = (length <= plain.len() as u64).then(|| plain.split_to(length as usize)).ok_or_else(damaged)?;
-        Ok(Entry { stream: (stream >> 2) as i32, kind, time, bytes })
+        let bytes = (length <= plain.len() as u64)
+            .then(|| plain.split_to(length as usize))
+            .ok_or_else(damaged)?;
+        Ok(Entry {
+            stream: (stream >> 2) as i32,
+            kind,
+            time,
+            bytes,
+        })
     };
-    streams.into_iter().zip(steps).zip(lengths).map(entry).collect()
+    streams
+        .into_iter()
+        .zip(steps)
+        .zip(lengths)
+        .map(entry)
+        .collect()
 }
 
 fn damaged() -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, "a log chunk is damaged or from a newer version")
+    io::Error::new(
+        io::ErrorKind::InvalidData,
+        "a log chunk is damaged or from a newer version",
+    )
 }
 
 fn put(out: &mut Vec<u8>, mut value: u64) {

@@ -50,7 +50,9 @@ async fn missing_days(connection: &mut Connection) -> Result<Vec<NaiveDate>> {
     let today = crate::db::now(connection).await?.date_naive();
     let existing = existing(connection).await?;
     let wanted = (0..=DAYS_AHEAD).map(|ahead| today + Days::new(ahead));
-    Ok(wanted.filter(|day| existing.iter().all(|partition| partition.day != *day)).collect())
+    Ok(wanted
+        .filter(|day| existing.iter().all(|partition| partition.day != *day))
+        .collect())
 }
 
 /// Makes the partitions for today and the coming days.
@@ -59,7 +61,9 @@ pub async fn create_ahead(db: &Db) -> Result<()> {
     if missing_days(&mut tx).await?.is_empty() {
         return tx.commit().await;
     }
-    sqlx::query!("SET LOCAL lock_timeout = '2s'").execute(&mut *tx).await?;
+    sqlx::query!("SET LOCAL lock_timeout = '2s'")
+        .execute(&mut *tx)
+        .await?;
     crate::db::lock(&mut tx, Lock::LogPartitions).await?;
     // Another replica may have made them while this one waited for the lock.
     for day in missing_days(&mut tx).await? {
@@ -78,18 +82,25 @@ pub async fn create_ahead(db: &Db) -> Result<()> {
 async fn expired(connection: &mut Connection, keep: TimeDelta) -> Result<Vec<Partition>> {
     let first_kept = (crate::db::now(connection).await? - keep).date_naive();
     let mut partitions = existing(connection).await?;
-    partitions.retain(|partition| partition.day < first_kept || !matches!(partition.attachment, Attachment::Attached));
+    partitions.retain(|partition| {
+        partition.day < first_kept || !matches!(partition.attachment, Attachment::Attached)
+    });
     Ok(partitions)
 }
 
 /// Drops the partitions whose whole day is more than `keep` ago. While a backup reads them, this fails with a timeout.
 pub async fn drop_expired(db: &Db, keep: TimeDelta) -> Result<()> {
-    if expired(&mut *db.main.acquire().await?, keep).await?.is_empty() {
+    if expired(&mut *db.main.acquire().await?, keep)
+        .await?
+        .is_empty()
+    {
         return Ok(());
     }
     // Detaching concurrently cannot be done in a transaction, so the timeout and the lock belong to a session.
     let mut session = db.open_session().await?;
-    sqlx::query!("SET lock_timeout = '500ms'").execute(&mut session).await?;
+    sqlx::query!("SET lock_timeout = '500ms'")
+        .execute(&mut session)
+        .await?;
     crate::db::lock_for_session(&mut session, Lock::LogPartitions).await?;
     for partition in expired(&mut session, keep).await? {
         let name = partition.day.format(NAME).to_string();
@@ -106,6 +117,8 @@ pub async fn drop_expired(db: &Db, keep: TimeDelta) -> Result<()> {
 
 /// The statements hold nothing but our own words and dates.
 async fn execute(connection: &mut Connection, statements: String) -> Result<()> {
-    sqlx::raw_sql(AssertSqlSafe(statements)).execute(connection).await?;
+    sqlx::raw_sql(AssertSqlSafe(statements))
+        .execute(connection)
+        .await?;
     Ok(())
 }

@@ -37,7 +37,11 @@ pub async fn put(
 }
 
 /// Of one run, or of all.
-pub async fn of_job(connection: &mut Connection, job: &str, attempt: Option<i32>) -> Result<Vec<StoredStream>> {
+pub async fn of_job(
+    connection: &mut Connection,
+    job: &str,
+    attempt: Option<i32>,
+) -> Result<Vec<StoredStream>> {
     sqlx::query_as!(
         StoredStream,
         r#"SELECT attempt, first_entry, has_gap, detail AS "stream: _" FROM log_streams

@@ -11,13 +11,25 @@ use sqlx::types::Json;
 use crate::db::{Connection, Result};
 
 /// A cluster's runs that have not ended, oldest first, each with its revision and, if it has to stop, its outcome.
-pub async fn revisions(connection: &mut Connection, cluster: &str) -> Result<Vec<(RunId, i32, Option<Outcome>)>> {
+pub async fn revisions(
+    connection: &mut Connection,
+    cluster: &str,
+) -> Result<Vec<(RunId, i32, Option<Outcome>)>> {
     sqlx::query!(
         r#"SELECT job_id, attempt, revision, outcome AS "outcome: Outcome" FROM runs
            WHERE cluster = $1 AND finished_at IS NULL ORDER BY created_at"#,
         cluster
     )
-    .map(|row| (RunId { job: row.job_id, attempt: row.attempt }, row.revision, row.outcome))
+    .map(|row| {
+        (
+            RunId {
+                job: row.job_id,
+                attempt: row.attempt,
+            },
+            row.revision,
+            row.outcome,
+        )
+    })
     .fetch_all(connection)
     .await
 }
@@ -34,7 +46,11 @@ pub async fn digest(connection: &mut Connection, cluster: &str) -> Result<Option
 }
 
 /// How many of these jobs, from the first, it takes for their specs to reach `bytes`. No later spec is read.
-pub async fn count_filling(connection: &mut Connection, jobs: &[&str], bytes: i64) -> Result<usize> {
+pub async fn count_filling(
+    connection: &mut Connection,
+    jobs: &[&str],
+    bytes: i64,
+) -> Result<usize> {
     let count = sqlx::query_scalar!(
         r#"WITH RECURSIVE taken (jobs, bytes) AS (
                SELECT 0, 0::bigint
@@ -50,7 +66,11 @@ pub async fn count_filling(connection: &mut Connection, jobs: &[&str], bytes: i6
 }
 
 /// The live runs of these jobs on a cluster, each with its pool, and with what the rows of the job and the run hold.
-pub async fn of_jobs(connection: &mut Connection, jobs: &[&str], cluster: &str) -> Result<Vec<(Lease, String)>> {
+pub async fn of_jobs(
+    connection: &mut Connection,
+    jobs: &[&str],
+    cluster: &str,
+) -> Result<Vec<(Lease, String)>> {
     sqlx::query!(
         r#"SELECT r.job_id, r.attempt, r.revision, r.pool, r.namespace, r.domains AS "domains: Json<Vec<Domain>>",
                   r.excludes_bad_nodes, r.objects AS "objects: Json<Vec<ObjectRef>>", r.released, r.started_at,

@@ -37,7 +37,11 @@ pub async fn insert(connection: &mut Connection, jobs: &[String], to: &Admission
     Ok(())
 }
 
-pub async fn of_job(connection: &mut Connection, job: &str, window: &Window<i32>) -> Result<Vec<Run>> {
+pub async fn of_job(
+    connection: &mut Connection,
+    job: &str,
+    window: &Window<i32>,
+) -> Result<Vec<Run>> {
     sqlx::query!(
         r#"SELECT attempt, cluster, namespace, pool, state AS "state: RunState", outcome AS "outcome: Outcome",
                   objects AS "objects: Json<Vec<ObjectRef>>", logs_complete, created_at, started_at, finished_at
@@ -73,7 +77,11 @@ pub struct LiveRun {
 }
 
 /// The run, if it has not ended and is on this cluster.
-pub async fn live(connection: &mut Connection, run: &RunId, cluster: &str) -> Result<Option<LiveRun>> {
+pub async fn live(
+    connection: &mut Connection,
+    run: &RunId,
+    cluster: &str,
+) -> Result<Option<LiveRun>> {
     sqlx::query_as!(
         LiveRun,
         r#"SELECT state AS "state: _", objects AS "objects: _", released, outcome AS "outcome: _", started_at
@@ -109,16 +117,27 @@ pub async fn live_of_jobs(
 
 /// How many runs each cluster holds.
 pub async fn count_live(connection: &mut Connection) -> Result<HashMap<String, i64>> {
-    let rows =
-        sqlx::query!(r#"SELECT cluster, count(*) AS "count!" FROM runs WHERE finished_at IS NULL GROUP BY cluster"#);
-    Ok(rows.fetch_all(connection).await?.into_iter().map(|row| (row.cluster, row.count)).collect())
+    let rows = sqlx::query!(
+        r#"SELECT cluster, count(*) AS "count!" FROM runs WHERE finished_at IS NULL GROUP BY cluster"#
+    );
+    Ok(rows
+        .fetch_all(connection)
+        .await?
+        .into_iter()
+        .map(|row| (row.cluster, row.count))
+        .collect())
 }
 
 /// Makes the transaction fail, with an error that counts as transient, if it has to wait this long for any lock.
 pub async fn limit_lock_waits(tx: &mut Transaction, longest: Duration) -> Result<()> {
     // PostgreSQL takes 0 for no limit.
     let milliseconds = longest.as_millis().max(1).to_string();
-    sqlx::query!("SELECT FROM set_config('lock_timeout', $1, true)", milliseconds).execute(&mut **tx).await?;
+    sqlx::query!(
+        "SELECT FROM set_config('lock_timeout', $1, true)",
+        milliseconds
+    )
+    .execute(&mut **tx)
+    .await?;
     Ok(())
 }
 
@@ -147,7 +166,11 @@ pub async fn update(
     Ok(())
 }
 
-pub async fn set_endpoints(connection: &mut Connection, run: &RunId, endpoints: &[Endpoint]) -> Result<()> {
+pub async fn set_endpoints(
+    connection: &mut Connection,
+    run: &RunId,
+    endpoints: &[Endpoint],
+) -> Result<()> {
     sqlx::query!(
         "UPDATE runs SET endpoints = $3 WHERE job_id = $1 AND attempt = $2",
         run.job,
@@ -159,7 +182,12 @@ pub async fn set_endpoints(connection: &mut Connection, run: &RunId, endpoints: 
     Ok(())
 }
 
-pub async fn end(connection: &mut Connection, run: &RunId, outcome: &Outcome, logs_complete: bool) -> Result<()> {
+pub async fn end(
+    connection: &mut Connection,
+    run: &RunId,
+    outcome: &Outcome,
+    logs_complete: bool,
+) -> Result<()> {
     sqlx::query!(
         "UPDATE runs SET state = $5, outcome = $3, logs_complete = $4, finished_at = clock_timestamp()
          WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1",
@@ -175,7 +203,11 @@ pub async fn end(connection: &mut Connection, run: &RunId, outcome: &Outcome, lo
 }
 
 /// Has the jobs' live runs stopped, unless they are stopping already.
-pub async fn request_stop(connection: &mut Connection, jobs: &[impl AsRef<str>], outcome: &Outcome) -> Result<()> {
+pub async fn request_stop(
+    connection: &mut Connection,
+    jobs: &[impl AsRef<str>],
+    outcome: &Outcome,
+) -> Result<()> {
     let jobs: Vec<_> = jobs.iter().map(AsRef::as_ref).collect();
     sqlx::query!(
         "UPDATE runs SET state = 'stopping', outcome = $2, revision = revision + 1 WHERE job_id = ANY($1) AND outcome IS NULL",
@@ -189,9 +221,12 @@ pub async fn request_stop(connection: &mut Connection, jobs: &[impl AsRef<str>],
 
 /// Has the job's live run sent to its executor again.
 pub async fn revise(connection: &mut Connection, job: &str) -> Result<()> {
-    sqlx::query!("UPDATE runs SET revision = revision + 1 WHERE job_id = $1 AND finished_at IS NULL", job)
-        .execute(connection)
-        .await?;
+    sqlx::query!(
+        "UPDATE runs SET revision = revision + 1 WHERE job_id = $1 AND finished_at IS NULL",
+        job
+    )
+    .execute(connection)
+    .await?;
     Ok(())
 }
 
@@ -210,7 +245,11 @@ pub async fn setbacks(connection: &mut Connection, job: &str) -> Result<Setbacks
 }
 
 /// The outcome of a run that has ended.
-pub async fn final_outcome(connection: &mut Connection, job: &str, attempt: i32) -> Result<Option<Outcome>> {
+pub async fn final_outcome(
+    connection: &mut Connection,
+    job: &str,
+    attempt: i32,
+) -> Result<Option<Outcome>> {
     sqlx::query_scalar!(
         r#"SELECT outcome AS "outcome!: Outcome" FROM runs WHERE job_id = $1 AND attempt = $2 AND finished_at IS NOT NULL"#,
         job,

@@ -10,7 +10,12 @@ pub struct Preemption {
     pub for_queue: String,
 }
 
-pub async fn insert(connection: &mut Connection, run: &RunId, for_job: &str, for_queue: &str) -> Result<()> {
+pub async fn insert(
+    connection: &mut Connection,
+    run: &RunId,
+    for_job: &str,
+    for_queue: &str,
+) -> Result<()> {
     sqlx::query!(
         "INSERT INTO preemptions VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
         run.job,

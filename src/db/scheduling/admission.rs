@@ -39,7 +39,12 @@ pub const MOST_SHAPES: usize = 500;
 
 /// Of the jobs that could start in each queue, the first `most`, and the first `most_alike` of each of some shapes.
 /// So a long run of jobs that must wait hides none that could pass them. They come in no order, and some twice.
-pub async fn heads(connection: &mut Connection, queues: &[&str], most: i64, most_alike: i64) -> Result<Vec<JobRow>> {
+pub async fn heads(
+    connection: &mut Connection,
+    queues: &[&str],
+    most: i64,
+    most_alike: i64,
+) -> Result<Vec<JobRow>> {
     sqlx::query_as!(
         JobRow,
         r#"WITH RECURSIVE line AS NOT MATERIALIZED (
@@ -120,7 +125,10 @@ pub async fn position(connection: &mut Connection, job: &JobRow, most: i64) -> R
 }
 
 /// The live runs of these queues, in the order of admission.
-pub async fn live_runs(connection: &mut Connection, queues: &[&str]) -> Result<Vec<(JobRow, RunRow)>> {
+pub async fn live_runs(
+    connection: &mut Connection,
+    queues: &[&str],
+) -> Result<Vec<(JobRow, RunRow)>> {
     sqlx::query!(
         r#"SELECT j.id, j.queue, j.owner, j.priority, j.created_at, j.requests AS "requests: Resources",
                   j.demand AS "demand: Demand", j.longest_seconds, j.preemptible, j.number, j.shape, r.attempt,
@@ -215,7 +223,11 @@ pub async fn unpark(tx: &mut Transaction, like: &[String]) -> Result<()> {
 }
 
 /// By queue, each up to `most`.
-pub async fn count_waiting(connection: &mut Connection, queues: &[String], most: i64) -> Result<Vec<i64>> {
+pub async fn count_waiting(
+    connection: &mut Connection,
+    queues: &[String],
+    most: i64,
+) -> Result<Vec<i64>> {
     sqlx::query_scalar!(
         r#"SELECT (SELECT count(*) FROM (SELECT FROM jobs WHERE queue = wanted.name AND state = 'queued' LIMIT $2) few) AS "count!"
            FROM unnest($1::text[]) WITH ORDINALITY AS wanted (name, place) ORDER BY place"#,
@@ -227,7 +239,10 @@ pub async fn count_waiting(connection: &mut Connection, queues: &[String], most:
 }
 
 /// The queue, pool and charge of each run of these queues.
-pub async fn charges(connection: &mut Connection, queues: &[String]) -> Result<Vec<(String, String, Resources)>> {
+pub async fn charges(
+    connection: &mut Connection,
+    queues: &[String],
+) -> Result<Vec<(String, String, Resources)>> {
     sqlx::query!(
         r#"SELECT j.queue, r.pool, j.requests AS "requests: Resources" FROM runs r JOIN jobs j ON j.id = r.job_id
            WHERE r.finished_at IS NULL AND r.queue = ANY($1)"#,

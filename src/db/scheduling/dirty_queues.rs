@@ -29,7 +29,9 @@ pub async fn plan_round(connection: &mut Connection) -> Result<()> {
 }
 
 pub async fn blocked_queues(connection: &mut Connection) -> Result<Vec<String>> {
-    sqlx::query_scalar!("SELECT queue FROM contenders ORDER BY queue").fetch_all(connection).await
+    sqlx::query_scalar!("SELECT queue FROM contenders ORDER BY queue")
+        .fetch_all(connection)
+        .await
 }
 
 pub async fn set_blocked_queues(tx: &mut Transaction, queues: &[String]) -> Result<()> {

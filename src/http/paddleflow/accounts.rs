@@ -19,23 +19,42 @@ const NO_USER: (&str, &str) = ("RecordNotFound", "UserNotExist");
 const WEAK: (&str, &str) = ("InvalidArguments", "UserPasswordWeak");
 
 /// An unknown name is answered like a wrong password.
-pub async fn login(State(app): State<App>, ClientAddress(from): ClientAddress, request: Request) -> Reply {
+pub async fn login(
+    State(app): State<App>,
+    ClientAddress(from): ClientAddress,
+    request: Request,
+) -> Reply {
     let fields = Fields::parse(&read(request, LOGIN_LIMIT).await?)?;
-    let credentials =
-        Credentials { username: fields.text("username")?, password: SecretString(fields.text("password")?) };
-    let login = app.service.login(credentials, from).await.recode(&[("AuthInvalidToken", "AuthFailed")])?;
+    let credentials = Credentials {
+        username: fields.text("username")?,
+        password: SecretString(fields.text("password")?),
+    };
+    let login = app
+        .service
+        .login(credentials, from)
+        .await
+        .recode(&[("AuthInvalidToken", "AuthFailed")])?;
     Ok(json!({"authorization": login.token}).into())
 }
 
 pub async fn create_user(Posted(call, fields): Posted) -> Reply {
-    let (name, password) = (fields.text("username")?, Some(SecretString(fields.text("password")?)));
+    let (name, password) = (
+        fields.text("username")?,
+        Some(SecretString(fields.text("password")?)),
+    );
     names::account(&name).map_err(|why| Failure::of("InvalidNamePattern", why))?;
-    let user = NewUser { name, kind: None, password, admin: false, groups: Vec::new() };
-    let created = call.service.create_user(&call.caller, user).await.recode(&[
-        ONLY_ROOT,
-        WEAK,
-        ("DuplicatedName", "UserNameDuplicated"),
-    ])?;
+    let user = NewUser {
+        name,
+        kind: None,
+        password,
+        admin: false,
+        groups: Vec::new(),
+    };
+    let created = call
+        .service
+        .create_user(&call.caller, user)
+        .await
+        .recode(&[ONLY_ROOT, WEAK, ("DuplicatedName", "UserNameDuplicated")])?;
     Ok(json!({"username": created.name}).into())
 }
 
@@ -43,7 +62,14 @@ pub async fn list_users(call: Call) -> Reply {
     call.require_admin("OnlyRootAllowed")?;
     let view = |user: &User| json!({"name": user.name, "createTime": user.created_at});
     if let Some(name) = call.query("user") {
-        return Ok(view(&call.service.user(&call.caller, name).await.recode(&[NO_USER])?).into());
+        return Ok(view(
+            &call
+                .service
+                .user(&call.caller, name)
+                .await
+                .recode(&[NO_USER])?,
+        )
+        .into());
     }
     let users = all(async |paging| call.service.list_users(&call.caller, &paging).await).await?;
     call.page_of(
@@ -56,9 +82,17 @@ pub async fn list_users(call: Call) -> Reply {
     )
 }
 
-pub async fn set_password(ClientAddress(from): ClientAddress, Posted(call, fields): Posted) -> Answer<()> {
+pub async fn set_password(
+    ClientAddress(from): ClientAddress,
+    Posted(call, fields): Posted,
+) -> Answer<()> {
     call.service
-        .set_password(&call.caller, &call.name, SecretString(fields.text("password")?), from)
+        .set_password(
+            &call.caller,
+            &call.name,
+            SecretString(fields.text("password")?),
+            from,
+        )
         .await
         .recode(&[NO_USER, WEAK])
         .map(drop)
@@ -66,14 +100,23 @@ pub async fn set_password(ClientAddress(from): ClientAddress, Posted(call, field
 
 pub async fn delete_user(call: Call) -> Answer<()> {
     if call.name == ROOT {
-        return Err(Failure::of("AccessDenied", "The user root cannot be deleted here."));
+        return Err(Failure::of(
+            "AccessDenied",
+            "The user root cannot be deleted here.",
+        ));
     }
-    call.service.delete_user(&call.caller, &call.name).await.recode(&[ONLY_ROOT, NO_USER])
+    call.service
+        .delete_user(&call.caller, &call.name)
+        .await
+        .recode(&[ONLY_ROOT, NO_USER])
 }
 
 fn queue_of(kind: &str, resource: &str) -> Answer<String> {
     match (kind, resource) {
-        ("queue", "") => Err(Failure::of("RequiredFieldEmpty", "`resourceID` must name a queue.")),
+        ("queue", "") => Err(Failure::of(
+            "RequiredFieldEmpty",
+            "`resourceID` must name a queue.",
+        )),
         ("queue", name) => Ok(our_name("queue", name)),
         _ => Err(Failure::of(
             "GrantResourceTypeNotFound",
@@ -87,27 +130,63 @@ fn id_of(grant: &Grant) -> String {
 }
 
 async fn grants(call: &Call, user: Option<&str>) -> Answer<Vec<Grant>> {
-    let mut grants = all(async |paging| call.service.list_grants(&call.caller, &paging).await).await?;
+    let mut grants =
+        all(async |paging| call.service.list_grants(&call.caller, &paging).await).await?;
     // PaddleFlow knows no groups, and its grant is the right to submit.
     grants.retain(|grant| {
-        grant.role != Role::View && grant.user.as_deref().is_some_and(|name| user.is_none_or(|user| user == name))
+        grant.role != Role::View
+            && grant
+                .user
+                .as_deref()
+                .is_some_and(|name| user.is_none_or(|user| user == name))
     });
     Ok(grants)
 }
 
 pub async fn grant(Posted(call, fields): Posted) -> Reply {
     call.require_admin("OnlyRootAllowed")?;
-    let (user, queue) =
-        (fields.text("userName")?, queue_of(&fields.text("resourceType")?, &fields.text("resourceID")?)?);
-    if call.service.user(&call.caller, &user).await.recode(&[NO_USER])?.admin {
-        return Err(Failure::of("GrantRootActionNotSupport", "An administrator may use every queue already."));
+    let (user, queue) = (
+        fields.text("userName")?,
+        queue_of(&fields.text("resourceType")?, &fields.text("resourceID")?)?,
+    );
+    if call
+        .service
+        .user(&call.caller, &user)
+        .await
+        .recode(&[NO_USER])?
+        .admin
+    {
+        return Err(Failure::of(
+            "GrantRootActionNotSupport",
+            "An administrator may use every queue already.",
+        ));
     }
-    call.service.queue(&call.caller, &queue).await.recode(&[("RecordNotFound", "QueueNameNotFound")])?;
-    if grants(&call, Some(&user)).await?.iter().any(|grant| grant.queue == queue) {
-        return Err(Failure::of("GrantAlreadyExist", "The user may use this queue already."));
+    call.service
+        .queue(&call.caller, &queue)
+        .await
+        .recode(&[("RecordNotFound", "QueueNameNotFound")])?;
+    if grants(&call, Some(&user))
+        .await?
+        .iter()
+        .any(|grant| grant.queue == queue)
+    {
+        return Err(Failure::of(
+            "GrantAlreadyExist",
+            "The user may use this queue already.",
+        ));
     }
-    let grant =
-        call.service.grant(&call.caller, NewGrant { queue, user: Some(user), group: None, role: Role::Submit }).await?;
+    let grant = call
+        .service
+        .grant(
+            &call.caller,
+            NewGrant {
+                queue,
+                user: Some(user),
+                group: None,
+                role: Role::Submit,
+            },
+        )
+        .await?;
     Ok(json!({"grantID": id_of(&grant)}).into())
 }
 
@@ -118,10 +197,15 @@ pub async fn revoke(call: Call) -> Answer<()> {
     let (queue, mut held) = (queue_of(kind, resource)?, grants(&call, Some(user)).await?);
     held.retain(|grant| grant.queue == queue);
     if held.is_empty() {
-        return Err(Failure::of("GrantNotFound", "The user has no grant on this queue."));
+        return Err(Failure::of(
+            "GrantNotFound",
+            "The user has no grant on this queue.",
+        ));
     }
     for grant in held {
-        call.service.revoke_grant(&call.caller, &grant.id.to_string()).await?;
+        call.service
+            .revoke_grant(&call.caller, &grant.id.to_string())
+            .await?;
     }
     Ok(())
 }
@@ -132,5 +216,12 @@ pub async fn list_grants(call: Call) -> Reply {
         let item = json!({"grantID": id_of(grant), "userName": grant.user, "resourceType": "queue", "resourceID": queue, "createTime": time, "updateTime": time});
         (format!("{:020}", grant.id), item)
     };
-    call.page_of("grantList", grants(&call, call.query("username")).await?.iter().map(view).collect())
+    call.page_of(
+        "grantList",
+        grants(&call, call.query("username"))
+            .await?
+            .iter()
+            .map(view)
+            .collect(),
+    )
 }

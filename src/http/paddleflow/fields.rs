@@ -14,22 +14,36 @@ pub struct Fields {
 
 impl Fields {
     pub fn parse(bytes: &[u8]) -> Answer<Self> {
-        let malformed =
-            |why: &dyn std::fmt::Display| Failure::of("MalformedJSON", format!("The body is not a JSON object: {why}"));
-        let value: Value = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes))
-            .map_err(|error| malformed(&error))?;
+        let malformed = |why: &dyn std::fmt::Display| {
+            Failure::of(
+                "MalformedJSON",
+                format!("The body is not a JSON object: {why}"),
+            )
+        };
+        let value: Value =
+            serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes))
+                .map_err(|error| malformed(&error))?;
         regatta_model::input::check(&(&value).into()).map_err(|fault| malformed(&fault))?;
         match value {
             // The body can be large, so it is not copied.
-            Value::Object(entries) => Ok(Self { entries, path: String::new() }),
+            Value::Object(entries) => Ok(Self {
+                entries,
+                path: String::new(),
+            }),
             other => Self::of(&other, String::new()),
         }
     }
 
     fn of(value: &Value, path: String) -> Answer<Self> {
         match value {
-            Value::Null => Ok(Self { entries: Map::new(), path }),
-            Value::Object(entries) => Ok(Self { entries: entries.clone(), path }),
+            Value::Null => Ok(Self {
+                entries: Map::new(),
+                path,
+            }),
+            Value::Object(entries) => Ok(Self {
+                entries: entries.clone(),
+                path,
+            }),
             _ => Err(mistyped(&path, "an object")),
         }
     }
@@ -39,13 +53,30 @@ impl Fields {
     }
 
     fn get(&self, name: &str) -> &Value {
-        let any_case = || self.entries.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value);
-        self.entries.get(name).or_else(any_case).unwrap_or(&Value::Null)
+        let any_case = || {
+            self.entries
+                .iter()
+                .find(|(key, _)| key.eq_ignore_ascii_case(name))
+                .map(|(_, value)| value)
+        };
+        self.entries
+            .get(name)
+            .or_else(any_case)
+            .unwrap_or(&Value::Null)
     }
 
-    fn typed<T: Default>(&self, name: &str, wanted: &str, read: impl Fn(&Value) -> Option<T>) -> Answer<T> {
+    fn typed<T: Default>(
+        &self,
+        name: &str,
+        wanted: &str,
+        read: impl Fn(&Value) -> Option<T>,
+    ) -> Answer<T> {
         let value = self.get(name);
-        if value.is_null() { Ok(T::default()) } else { read(value).ok_or_else(|| mistyped(&self.path(name), wanted)) }
+        if value.is_null() {
+            Ok(T::default())
+        } else {
+            read(value).ok_or_else(|| mistyped(&self.path(name), wanted))
+        }
     }
 
     pub fn text(&self, name: &str) -> Answer<String> {
@@ -54,7 +85,8 @@ impl Fields {
 
     /// `None` for the empty string, which means that it is not set.
     pub fn given(&self, name: &str) -> Answer<Option<String>> {
-        self.text(name).map(|text| Some(text).filter(|text| !text.is_empty()))
+        self.text(name)
+            .map(|text| Some(text).filter(|text| !text.is_empty()))
     }
 
     pub fn number(&self, name: &str) -> Answer<i64> {
@@ -66,12 +98,17 @@ impl Fields {
     }
 
     pub fn texts(&self, name: &str) -> Answer<Vec<String>> {
-        self.typed(name, "a list of strings", |list| list.as_array()?.iter().map(text).collect())
+        self.typed(name, "a list of strings", |list| {
+            list.as_array()?.iter().map(text).collect()
+        })
     }
 
     pub fn map(&self, name: &str) -> Answer<StringMap> {
         self.typed(name, "a map of strings", |map| {
-            map.as_object()?.iter().map(|(key, value)| Some((key.clone(), text(value)?))).collect()
+            map.as_object()?
+                .iter()
+                .map(|(key, value)| Some((key.clone(), text(value)?)))
+                .collect()
         })
     }
 
@@ -88,23 +125,37 @@ impl Fields {
         let path = self.path(name);
         match self.get(name) {
             Value::Null => Ok(Vec::new()),
-            Value::Array(items) => {
-                items.iter().enumerate().map(|(index, item)| Self::of(item, format!("{path}[{index}]"))).collect()
-            }
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .map(|(index, item)| Self::of(item, format!("{path}[{index}]")))
+                .collect(),
             _ => Err(mistyped(&path, "a list")),
         }
     }
 
     /// An object as it is, unless it is empty.
     pub fn raw(&self, name: &str) -> Answer<Option<Value>> {
-        Ok(Some(self.object(name)?.entries).filter(|entries| !entries.is_empty()).map(Value::Object))
+        Ok(Some(self.object(name)?.entries)
+            .filter(|entries| !entries.is_empty())
+            .map(Value::Object))
     }
 }
 
 fn text(value: &Value) -> Option<String> {
-    if value.is_null() { Some(String::new()) } else { value.as_str().map(str::to_owned) }
+    if value.is_null() {
+        Some(String::new())
+    } else {
+        value.as_str().map(str::to_owned)
+    }
 }
 
 fn mistyped(path: &str, wanted: &str) -> Failure {
-    Failure::of("MalformedJSON", format!("{} must be {wanted}.", if path.is_empty() { "The body" } else { path }))
+    Failure::of(
+        "MalformedJSON",
+        format!(
+            "{} must be {wanted}.",
+            if path.is_empty() { "The body" } else { path }
+        ),
+    )
 }

@@ -19,16 +19,26 @@ const CODES: &[(&str, &str)] = &[
 ];
 
 pub fn sized(cpus: u64, gib: u64, gpus: u64) -> Resources {
-    let amounts = [(CPU, cpus), (MEMORY, gib << 30), (GPU, gpus)].into_iter().filter(|(_, amount)| *amount > 0);
-    amounts.map(|(name, amount)| (name, Quantity::from_units(amount))).collect()
+    let amounts = [(CPU, cpus), (MEMORY, gib << 30), (GPU, gpus)]
+        .into_iter()
+        .filter(|(_, amount)| *amount > 0);
+    amounts
+        .map(|(name, amount)| (name, Quantity::from_units(amount)))
+        .collect()
 }
 
 pub async fn known(call: &Call) -> Answer<Vec<Flavour>> {
     let mut flavours = all(async |paging| call.service.list_flavours(&paging).await).await?;
-    for (name, resources) in [("flavour1", sized(1, 1, 0)), ("flavour2", sized(4, 8, 1)), ("flavour3", sized(4, 8, 2))]
-    {
+    for (name, resources) in [
+        ("flavour1", sized(1, 1, 0)),
+        ("flavour2", sized(4, 8, 1)),
+        ("flavour3", sized(4, 8, 2)),
+    ] {
         if flavours.iter().all(|flavour| flavour.name != name) {
-            flavours.push(Flavour { name: name.to_owned(), resources });
+            flavours.push(Flavour {
+                name: name.to_owned(),
+                resources,
+            });
         }
     }
     Ok(flavours)
@@ -38,15 +48,26 @@ pub fn find<'a>(known: &'a [Flavour], name: &str) -> Answer<&'a Flavour> {
     known
         .iter()
         .find(|flavour| flavour.name == name)
-        .ok_or_else(|| Failure::of("FlavourNotFound", format!("There is no flavour {}.", quoted(name))))
+        .ok_or_else(|| {
+            Failure::of(
+                "FlavourNotFound",
+                format!("There is no flavour {}.", quoted(name)),
+            )
+        })
 }
 
 async fn views(call: &Call, flavours: &[Flavour]) -> Answer<Vec<(String, Value)>> {
     let timestamps = call.service.timestamps("flavour").await?;
     let view = |flavour: &Flavour| {
         let mut item = spell(&flavour.resources, "");
-        (item["name"], item["scalarResources"]) = (flavour.name.as_str().into(), item["scalarResources"].take());
-        stamped("flavour", &flavour.name, timestamps.get(&flavour.name), item)
+        (item["name"], item["scalarResources"]) =
+            (flavour.name.as_str().into(), item["scalarResources"].take());
+        stamped(
+            "flavour",
+            &flavour.name,
+            timestamps.get(&flavour.name),
+            item,
+        )
     };
     Ok(flavours.iter().map(view).collect())
 }
@@ -69,21 +90,33 @@ fn read(fields: &Fields, base: &Resources) -> Answer<Resources> {
     if is_sized(&resources) {
         Ok(resources)
     } else {
-        Err(Failure::of("FlavourInvalidField", "A flavour needs both `cpu` and `mem`."))
+        Err(Failure::of(
+            "FlavourInvalidField",
+            "A flavour needs both `cpu` and `mem`.",
+        ))
     }
 }
 
 pub async fn create(Posted(call, fields): Posted) -> Reply {
-    let name = fields.given("name")?.ok_or_else(|| Failure::of("FlavourNameEmpty", "A flavour needs a `name`."))?;
+    let name = fields
+        .given("name")?
+        .ok_or_else(|| Failure::of("FlavourNameEmpty", "A flavour needs a `name`."))?;
     check_cluster(&call, fields.given("clusterName")?.as_deref()).await?;
-    let flavour = Flavour { name, resources: read(&fields, &Resources::default())? };
+    let flavour = Flavour {
+        name,
+        resources: read(&fields, &Resources::default())?,
+    };
     Ok(json!({"name": call.service.create_flavour(&call.caller, flavour).await.recode(CODES)?.name}).into())
 }
 
 pub async fn list(call: Call) -> Reply {
     check_cluster(&call, call.query("clusterName")).await?;
     let mut flavours = known(&call).await?;
-    flavours.retain(|flavour| flavour.name.contains(call.query("name").unwrap_or_default()));
+    flavours.retain(|flavour| {
+        flavour
+            .name
+            .contains(call.query("name").unwrap_or_default())
+    });
     call.page_of("flavourList", views(&call, &flavours).await?)
 }
 
@@ -99,10 +132,24 @@ pub async fn update(Posted(call, fields): Posted) -> Reply {
     match call.service.flavour(&call.name).await {
         Ok(_) => {
             call.service
-                .update_flavour(&call.caller, &call.name, (&json!({"resources": replacing(&old, &resources)})).into())
+                .update_flavour(
+                    &call.caller,
+                    &call.name,
+                    (&json!({"resources": replacing(&old, &resources)})).into(),
+                )
                 .await
         }
-        Err(_) => call.service.create_flavour(&call.caller, Flavour { name: call.name.clone(), resources }).await,
+        Err(_) => {
+            call.service
+                .create_flavour(
+                    &call.caller,
+                    Flavour {
+                        name: call.name.clone(),
+                        resources,
+                    },
+                )
+                .await
+        }
     }
     .recode(CODES)?;
     get(call).await
@@ -114,9 +161,10 @@ pub async fn delete(call: Call) -> Answer<()> {
         .delete_flavour(&call.caller, &call.name)
         .await
         .map_err(|error| match error {
-            crate::app::Error::NotFound(_) => {
-                Failure::of("ActionNotAllowed", "A stock flavour can be changed, but not deleted.")
-            }
+            crate::app::Error::NotFound(_) => Failure::of(
+                "ActionNotAllowed",
+                "A stock flavour can be changed, but not deleted.",
+            ),
             other => other.into(),
         })
         .recode(CODES)

@@ -24,7 +24,10 @@ use super::{Answer, Failure, Reply, flavours, queues, translate, view, volumes};
 use crate::app::shared::memory;
 use crate::http::App;
 
-const CODES: &[(&str, &str)] = &[("RecordNotFound", "JobNotFound"), ("AccessDenied", "ActionNotAllowed")];
+const CODES: &[(&str, &str)] = &[
+    ("RecordNotFound", "JobNotFound"),
+    ("AccessDenied", "ActionNotAllowed"),
+];
 /// A job that changes often is sent at most this often.
 const ROUND: Duration = Duration::from_secs(1);
 const EVENTS_PER_ROUND: usize = 1000;
@@ -46,9 +49,14 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
             user: call.caller.name.clone(),
         };
         let kind = call.name.clone();
-        let (spec, provenance) = memory::compute(move || translate::job(&kind, &fields, &known, &namespace)).await??;
+        let (spec, provenance) =
+            memory::compute(move || translate::job(&kind, &fields, &known, &namespace)).await??;
         queues::check_devices(&queue, &spec)?;
-        Answer::Ok(call.service.submit_translated(&call.caller, spec, provenance).await?)
+        Answer::Ok(
+            call.service
+                .submit_translated(&call.caller, spec, provenance)
+                .await?,
+        )
     };
     let submitted = accept.await.map_err(|failure| match failure.code {
         "MalformedJSON" | "InternalError" => failure,
@@ -58,25 +66,44 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
 }
 
 pub async fn find(call: &Call, name: &str) -> Answer<Job> {
-    let found = call.service.job(&call.caller, &call.service.resolve_alias(name).await?).await;
+    let found = call
+        .service
+        .job(&call.caller, &call.service.resolve_alias(name).await?)
+        .await;
     // The service's own message would give away the id behind someone else's alias.
     found.recode(CODES).map_err(|failure| match failure.code {
         "JobNotFound" => Failure::of(
             "JobNotFound",
-            format!("There is no job {} that you can see.", regatta_model::text::quoted(name)),
+            format!(
+                "There is no job {} that you can see.",
+                regatta_model::text::quoted(name)
+            ),
         ),
         _ => failure,
     })
 }
 
 pub async fn latest_run(call: &Call, job: &Job) -> Answer<(Option<Run>, Vec<Task>)> {
-    let paging = Paging { limit: Some(1), cursor: Some(encode_cursor(job.attempts - 1)) };
-    let run = call.service.runs(&call.caller, &job.id, &paging).await.recode(CODES)?.items.pop();
+    let paging = Paging {
+        limit: Some(1),
+        cursor: Some(encode_cursor(job.attempts - 1)),
+    };
+    let run = call
+        .service
+        .runs(&call.caller, &job.id, &paging)
+        .await
+        .recode(CODES)?
+        .items
+        .pop();
     Ok((
         run,
-        all(async |paging| call.service.tasks(&call.caller, &job.id, Some(job.attempts), &paging).await)
-            .await
-            .recode(CODES)?,
+        all(async |paging| {
+            call.service
+                .tasks(&call.caller, &job.id, Some(job.attempts), &paging)
+                .await
+        })
+        .await
+        .recode(CODES)?,
     ))
 }
 
@@ -96,12 +123,21 @@ pub async fn list(call: Call) -> Reply {
         .query("labels")
         .map_or(Ok(StringMap::new()), serde_json::from_str)
         .map_err(|_| invalid("`labels` must be a JSON object of strings."))?;
-    let started = call.query("startTime").map(|text| parse_time("startTime", text, "InvalidURI")).transpose()?;
+    let started = call
+        .query("startTime")
+        .map(|text| parse_time("startTime", text, "InvalidURI"))
+        .transpose()?;
     let mut filter = JobFilter {
         state: call.query("status").map(view::states).unwrap_or_default(),
-        label: labels.iter().map(|(key, value)| format!("{key}={value}")).collect(),
-        started_after: started
-            .map(|time| time.and_local_timezone(Local).earliest().map_or(time.and_utc(), |time| time.to_utc())),
+        label: labels
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect(),
+        started_after: started.map(|time| {
+            time.and_local_timezone(Local)
+                .earliest()
+                .map_or(time.and_utc(), |time| time.to_utc())
+        }),
         updated_after: call
             .number::<u32>("timestamp")?
             .filter(|seconds| *seconds > 0)
@@ -111,13 +147,26 @@ pub async fn list(call: Call) -> Reply {
     if let Some(name) = call.query("queue") {
         filter.queue = Some(queues::find(&call, name).await?.name);
     }
-    let are_labels_possible =
-        labels.iter().all(|(key, value)| names::qualified(key).and(names::label_value(value)).is_ok());
+    let are_labels_possible = labels
+        .iter()
+        .all(|(key, value)| names::qualified(key).and(names::label_value(value)).is_ok());
     if !are_labels_possible || (call.query("status").is_some() && filter.state.is_empty()) {
-        return call.page("jobList", Page { items: Vec::new(), next_cursor: None });
+        return call.page(
+            "jobList",
+            Page {
+                items: Vec::new(),
+                next_cursor: None,
+            },
+        );
     }
-    let mut page = call.service.list_jobs(&call.caller, &filter, &call.paging()?).await?;
-    page.items.retain(|job| call.query("status").is_none_or(|wanted| wanted == view::status(job)));
+    let mut page = call
+        .service
+        .list_jobs(&call.caller, &filter, &call.paging()?)
+        .await?;
+    page.items.retain(|job| {
+        call.query("status")
+            .is_none_or(|wanted| wanted == view::status(job))
+    });
     call.page("jobList", page.map(|job| view::job(&job, None, &[])))
 }
 
@@ -125,38 +174,68 @@ pub async fn update(Posted(call, fields): Posted) -> Answer<()> {
     let not_allowed = |message: String| Err(Failure::of("ActionNotAllowed", message));
     let job = find(&call, &call.name).await?;
     match call.query("action") {
-        Some("stop") if job.state.is_final() => {
-            not_allowed(format!("The job has already ended as {}.", view::status(&job)))
-        }
-        Some("stop") => call.service.cancel_job(&call.caller, &job.id).await.recode(CODES).map(drop),
+        Some("stop") if job.state.is_final() => not_allowed(format!(
+            "The job has already ended as {}.",
+            view::status(&job)
+        )),
+        Some("stop") => call
+            .service
+            .cancel_job(&call.caller, &job.id)
+            .await
+            .recode(CODES)
+            .map(drop),
         Some("modify") => {
-            let priority = fields.given("priority")?.map(|word| priority(&word).map(Priority)).transpose()?;
+            let priority = fields
+                .given("priority")?
+                .map(|word| priority(&word).map(Priority))
+                .transpose()?;
             if priority.is_some() && !["init", "pending"].contains(&view::status(&job)) {
                 return not_allowed(format!(
                     "The job is {}, and its priority can change only while it waits.",
                     view::status(&job)
                 ));
             }
-            let merged =
-                |name| Answer::Ok(fields.map(name)?.into_iter().map(|(key, value)| (key, Some(value))).collect());
+            let merged = |name| {
+                Answer::Ok(
+                    fields
+                        .map(name)?
+                        .into_iter()
+                        .map(|(key, value)| (key, Some(value)))
+                        .collect(),
+                )
+            };
             let patch = JobPatch {
                 priority,
                 labels: merged("labels")?,
                 annotations: merged("annotations")?,
                 ..JobPatch::default()
             };
-            call.service.update_job(&call.caller, &job.id, patch).await.recode(CODES).map(drop)
+            call.service
+                .update_job(&call.caller, &job.id, patch)
+                .await
+                .recode(CODES)
+                .map(drop)
         }
         _ => not_allowed("`action` must be stop or modify.".to_owned()),
     }
 }
 
 pub async fn delete(call: Call) -> Answer<()> {
-    call.service.delete_job(&call.caller, &find(&call, &call.name).await?.id).await.recode(CODES)
+    call.service
+        .delete_job(&call.caller, &find(&call, &call.name).await?.id)
+        .await
+        .recode(CODES)
 }
 
-pub async fn follow(State(app): State<App>, call: Call, upgrade: WebSocketUpgrade) -> Answer<Response> {
-    let mut feed = call.service.follow_events(&call.caller, JobFilter::default(), None).await?;
+pub async fn follow(
+    State(app): State<App>,
+    call: Call,
+    upgrade: WebSocketUpgrade,
+) -> Answer<Response> {
+    let mut feed = call
+        .service
+        .follow_events(&call.caller, JobFilter::default(), None)
+        .await?;
     let heartbeat = app.options.heartbeat;
     let rounds = async_stream::try_stream! {
         loop {
@@ -172,13 +251,20 @@ pub async fn follow(State(app): State<App>, call: Call, upgrade: WebSocketUpgrad
         }
     };
     let shutdown = app.options.shutdown.clone();
-    Ok(upgrade.max_message_size(64 << 10).on_upgrade(async move |socket| {
-        shutdown.run_until_cancelled(relay(socket, rounds.boxed())).await;
-    }))
+    Ok(upgrade
+        .max_message_size(64 << 10)
+        .on_upgrade(async move |socket| {
+            shutdown
+                .run_until_cancelled(relay(socket, rounds.boxed()))
+                .await;
+        }))
 }
 
 /// Sends the jobs, and echoes what the client sends as its heartbeat.
-async fn relay(mut socket: WebSocket, mut jobs: futures::stream::BoxStream<'static, Answer<Value>>) -> Option<()> {
+async fn relay(
+    mut socket: WebSocket,
+    mut jobs: futures::stream::BoxStream<'static, Answer<Value>>,
+) -> Option<()> {
     loop {
         let message = tokio::select! {
             job = jobs.next() => Message::text(job?.ok()?.to_string()),

@@ -44,9 +44,16 @@ pub fn refuse<T>(message: impl Into<String>) -> Answer<T> {
 impl Member {
     /// A single job has no role and no count.
     pub fn read(fields: &Fields, known: &Known, is_single: bool) -> Answer<Self> {
-        let (role, replicas) =
-            if is_single { ("worker".to_owned(), 1) } else { (fields.text("role")?, fields.number("replicas")?) };
-        let (port, env, given) = (fields.number("port")?, fields.map("env")?, fields.object("flavour")?);
+        let (role, replicas) = if is_single {
+            ("worker".to_owned(), 1)
+        } else {
+            (fields.text("role")?, fields.number("replicas")?)
+        };
+        let (port, env, given) = (
+            fields.number("port")?,
+            fields.map("env")?,
+            fields.object("flavour")?,
+        );
         let Some(replicas) = u32::try_from(replicas).ok().filter(|count| *count > 0) else {
             return refuse(format!("{} must be at least 1.", fields.path("replicas")));
         };
@@ -60,13 +67,23 @@ impl Member {
                 .unwrap_or_else(|| flavours::sized(1, 1, 0)),
             name => flavours::find(&known.flavours, name)?.resources.clone(),
         };
-        let main = Some(fields.object("fs")?)
-            .filter(|fs| ["name", "id"].iter().any(|key| fs.given(key).is_ok_and(|text| text.is_some())));
-        let mounts =
-            main.iter().chain(&fields.objects("extraFS")?).map(|fs| mount(fs, known)).collect::<Answer<_>>()?;
+        let main = Some(fields.object("fs")?).filter(|fs| {
+            ["name", "id"]
+                .iter()
+                .any(|key| fs.given(key).is_ok_and(|text| text.is_some()))
+        });
+        let mounts = main
+            .iter()
+            .chain(&fields.objects("extraFS")?)
+            .map(|fs| mount(fs, known))
+            .collect::<Answer<_>>()?;
         Ok(Self {
             name: fields.text("name")?,
-            role: if role == "pworker" { "worker".to_owned() } else { role },
+            role: if role == "pworker" {
+                "worker".to_owned()
+            } else {
+                role
+            },
             replicas,
             image: fields.given("image")?,
             command: fields.text("command")?,
@@ -82,21 +99,34 @@ impl Member {
     }
 
     pub fn variable(&self, name: &str) -> Option<&str> {
-        self.env.get(name).map(String::as_str).filter(|value| !value.is_empty())
+        self.env
+            .get(name)
+            .map(String::as_str)
+            .filter(|value| !value.is_empty())
     }
 
     pub fn work_folder(&self) -> Option<&str> {
-        let is_wanted = self.variable("PF_MOUNT_PATH").is_none_or(|path| !path.eq_ignore_ascii_case("none"));
-        self.mounts.first().filter(|_| is_wanted && !self.command.is_empty()).map(|(mount, _)| mount.path.as_str())
+        let is_wanted = self
+            .variable("PF_MOUNT_PATH")
+            .is_none_or(|path| !path.eq_ignore_ascii_case("none"));
+        self.mounts
+            .first()
+            .filter(|_| is_wanted && !self.command.is_empty())
+            .map(|(mount, _)| mount.path.as_str())
     }
 
     /// The command without the shell that it may name.
     pub fn line(&self) -> Option<String> {
         let line = self.command.trim();
-        let script = ["bash -c", "sh -c"].iter().find_map(|shell| line.strip_prefix(shell)).map(str::trim_start);
+        let script = ["bash -c", "sh -c"]
+            .iter()
+            .find_map(|shell| line.strip_prefix(shell))
+            .map(str::trim_start);
         // What follows `sh -c` is often quoted as one word, which would be taken for a program's name.
         let script = script.map(|script| {
-            shlex::split(script).filter(|words| words.len() == 1).map_or(script.to_owned(), |mut words| words.remove(0))
+            shlex::split(script)
+                .filter(|words| words.len() == 1)
+                .map_or(script.to_owned(), |mut words| words.remove(0))
         });
         Some(script.unwrap_or_else(|| line.to_owned())).filter(|line| !line.is_empty())
     }
@@ -107,7 +137,11 @@ impl Member {
         Some(match self.args.is_empty() {
             true => Command::Shell(format!("set +e; {line}")),
             false => Command::Argv(
-                ["sh", "-c", &line].into_iter().map(str::to_owned).chain(self.args.iter().cloned()).collect(),
+                ["sh", "-c", &line]
+                    .into_iter()
+                    .map(str::to_owned)
+                    .chain(self.args.iter().cloned())
+                    .collect(),
             ),
         })
     }
@@ -119,9 +153,17 @@ impl Member {
             amounts
         };
         let mut mounts = self.mounts.iter().map(|(_, shown)| shown);
-        let main =
-            self.has_main_mount.then(|| mounts.next()).flatten().cloned().unwrap_or(json!({"name": "", "type": ""}));
-        let limits = if self.limits == self.resources { &Resources::default() } else { &self.limits };
+        let main = self
+            .has_main_mount
+            .then(|| mounts.next())
+            .flatten()
+            .cloned()
+            .unwrap_or(json!({"name": "", "type": ""}));
+        let limits = if self.limits == self.resources {
+            &Resources::default()
+        } else {
+            &self.limits
+        };
         json!({
             "name": self.name,
             "role": self.role,
@@ -139,22 +181,37 @@ impl Member {
     }
 }
 
-fn limits(given: &Fields, env: &StringMap, requests: &Resources, known: &Known) -> Answer<Resources> {
-    let from_env = env.get("PF_JOB_LIMIT_FLAVOUR").filter(|name| !name.is_empty());
-    if from_env.unwrap_or(&given.text("name")?).eq_ignore_ascii_case("none") {
+fn limits(
+    given: &Fields,
+    env: &StringMap,
+    requests: &Resources,
+    known: &Known,
+) -> Answer<Resources> {
+    let from_env = env
+        .get("PF_JOB_LIMIT_FLAVOUR")
+        .filter(|name| !name.is_empty());
+    if from_env
+        .unwrap_or(&given.text("name")?)
+        .eq_ignore_ascii_case("none")
+    {
         return Ok(Resources::default());
     }
     let limits = match from_env {
         Some(name) => flavours::find(&known.flavours, name)?.resources.clone(),
         None => amounts(given, &Resources::default())?,
     };
-    Ok(if is_sized(&limits) { limits } else { requests.clone() })
+    Ok(if is_sized(&limits) {
+        limits
+    } else {
+        requests.clone()
+    })
 }
 
 fn mount(fs: &Fields, known: &Known) -> Answer<(Mount, Value)> {
     let (name, given_id) = (fs.text("name")?, fs.text("id")?);
-    let is_meant =
-        |volume: &&Volume| volume.name == name || (name.is_empty() && given_id == volumes::id_of(&volume.name));
+    let is_meant = |volume: &&Volume| {
+        volume.name == name || (name.is_empty() && given_id == volumes::id_of(&volume.name))
+    };
     let Some(volume) = known.volumes.iter().find(is_meant) else {
         return refuse(format!(
             "{}: there is no file system {} that you can use.",
@@ -163,8 +220,14 @@ fn mount(fs: &Fields, known: &Known) -> Answer<(Mount, Value)> {
         ));
     };
     // Scripts spell this path out, with the id that PaddleFlow would have made.
-    let id = if given_id.is_empty() { format!("fs-{}-{name}", known.user) } else { given_id };
-    let path = fs.given("mountPath")?.unwrap_or_else(|| format!("/home/paddleflow/storage/mnt/{id}"));
+    let id = if given_id.is_empty() {
+        format!("fs-{}-{name}", known.user)
+    } else {
+        given_id
+    };
+    let path = fs
+        .given("mountPath")?
+        .unwrap_or_else(|| format!("/home/paddleflow/storage/mnt/{id}"));
     let mount = Mount {
         name: volume.name.clone(),
         path: path.trim_end_matches('/').to_owned(),
@@ -172,9 +235,12 @@ fn mount(fs: &Fields, known: &Known) -> Answer<(Mount, Value)> {
         read_only: fs.flag("readOnly")?,
     };
     let mut shown = json!({"id": id, "name": volume.name, "type": volumes::type_of(volume), "mountPath": path, "readOnly": mount.read_only});
-    [("hostPath", &volume.host_path), ("subPath", &mount.sub_path)]
-        .iter()
-        .filter(|(_, text)| text.is_some())
-        .for_each(|(key, text)| shown[key] = json!(text));
+    [
+        ("hostPath", &volume.host_path),
+        ("subPath", &mount.sub_path),
+    ]
+    .iter()
+    .filter(|(_, text)| text.is_some())
+    .for_each(|(key, text)| shown[key] = json!(text));
     Ok((mount, shown))
 }

@@ -36,27 +36,63 @@ pub fn routes() -> Router<App> {
         .route("/login", post(accounts::login))
         .route("/version", get(version))
         .route("/job", get(jobs::list))
-        .route("/job/{id}", get(jobs::get).post(jobs::create).put(jobs::update).delete(jobs::delete))
+        .route(
+            "/job/{id}",
+            get(jobs::get)
+                .post(jobs::create)
+                .put(jobs::update)
+                .delete(jobs::delete),
+        )
         .route("/wsjob", get(jobs::follow))
         .route("/log/job", get(logs::of_job))
         .route("/queue", get(queues::list).post(queues::create))
-        .route("/queue/{name}", get(queues::get).put(queues::update).delete(queues::delete))
+        .route(
+            "/queue/{name}",
+            get(queues::get).put(queues::update).delete(queues::delete),
+        )
         .route("/flavour", get(flavours::list).post(flavours::create))
-        .route("/flavour/{name}", get(flavours::get).put(flavours::update).delete(flavours::delete))
+        .route(
+            "/flavour/{name}",
+            get(flavours::get)
+                .put(flavours::update)
+                .delete(flavours::delete),
+        )
         .route("/cluster", get(clusters::list).post(clusters::create))
-        .route("/cluster/resource", get(clusters::resources).post(clusters::resources_by_node))
-        .route("/cluster/{name}", get(clusters::get).put(clusters::update).delete(clusters::delete))
+        .route(
+            "/cluster/resource",
+            get(clusters::resources).post(clusters::resources_by_node),
+        )
+        .route(
+            "/cluster/{name}",
+            get(clusters::get)
+                .put(clusters::update)
+                .delete(clusters::delete),
+        )
         .route("/cluster/{name}/nodeInfos", get(clusters::nodes))
         .route("/cluster/{name}/k8s/object", any(raw_objects))
-        .route("/user", get(accounts::list_users).post(accounts::create_user))
-        .route("/user/{name}", put(accounts::set_password).delete(accounts::delete_user))
-        .route("/grant", get(accounts::list_grants).post(accounts::grant).delete(accounts::revoke))
+        .route(
+            "/user",
+            get(accounts::list_users).post(accounts::create_user),
+        )
+        .route(
+            "/user/{name}",
+            put(accounts::set_password).delete(accounts::delete_user),
+        )
+        .route(
+            "/grant",
+            get(accounts::list_grants)
+                .post(accounts::grant)
+                .delete(accounts::revoke),
+        )
         .route("/fs", get(volumes::list).post(volumes::create))
         .route("/fs/{name}", get(volumes::get).delete(volumes::delete))
         .route("/statistics/job/{id}", get(statistics::averages))
         .route("/statistics/jobDetail/{id}", get(statistics::detail))
         .route("/statistics/cardTime", post(statistics::card_time))
-        .route("/statistics/cardTime/{queue}", get(statistics::card_time_of_queue));
+        .route(
+            "/statistics/cardTime/{queue}",
+            get(statistics::card_time_of_queue),
+        );
     let absent = [
         "pipeline",
         "run",
@@ -71,7 +107,9 @@ pub fn routes() -> Router<App> {
         "log/run",
     ];
     absent.iter().fold(router, |router, name| {
-        router.route(&format!("/{name}"), any(out_of_scope)).route(&format!("/{name}/{{*rest}}"), any(out_of_scope))
+        router
+            .route(&format!("/{name}"), any(out_of_scope))
+            .route(&format!("/{name}/{{*rest}}"), any(out_of_scope))
     })
 }
 

@@ -30,11 +30,21 @@ fn bounds(queue: &Queue) -> [Resources; 2] {
         most.add(&allotment.quota);
         most.add(&allotment.borrowing_limit);
     }
-    [if queue.cohort.is_some() { least } else { Resources::default() }, most]
+    [
+        if queue.cohort.is_some() {
+            least
+        } else {
+            Resources::default()
+        },
+        most,
+    ]
 }
 
 fn note<T: serde::de::DeserializeOwned + Default>(notes: &StringMap, key: &str) -> T {
-    notes.get(&format!("{NOTE}{key}")).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    notes
+        .get(&format!("{NOTE}{key}"))
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or_default()
 }
 
 pub async fn clusters(call: &Call) -> Answer<Vec<Cluster>> {
@@ -47,13 +57,26 @@ pub async fn clusters(call: &Call) -> Answer<Vec<Cluster>> {
 /// The name of its first cluster, and its namespace there.
 pub fn place(queue: &Queue, clusters: &[Cluster]) -> (String, String) {
     let cluster = queue.clusters.first().map_or("default", String::as_str);
-    let of_cluster =
-        clusters.iter().find(|known| known.settings.name == cluster).map(|known| &known.settings.namespace);
-    (cluster.to_owned(), queue.namespace.as_ref().or(of_cluster).cloned().unwrap_or_default())
+    let of_cluster = clusters
+        .iter()
+        .find(|known| known.settings.name == cluster)
+        .map(|known| &known.settings.namespace);
+    (
+        cluster.to_owned(),
+        queue
+            .namespace
+            .as_ref()
+            .or(of_cluster)
+            .cloned()
+            .unwrap_or_default(),
+    )
 }
 
 async fn views(call: &Call, queues: &[Queue]) -> Answer<Vec<(String, Value)>> {
-    let (timestamps, clusters) = (call.service.timestamps("queue").await?, clusters(call).await?);
+    let (timestamps, clusters) = (
+        call.service.timestamps("queue").await?,
+        clusters(call).await?,
+    );
     let view = |queue: &Queue| {
         let ([least, most], (cluster, namespace)) = (bounds(queue), place(queue, &clusters));
         let mut item = json!({
@@ -83,19 +106,31 @@ async fn views(call: &Call, queues: &[Queue]) -> Answer<Vec<(String, Value)>> {
 /// Lays a request's resources and notes over a queue.
 fn apply(fields: &Fields, queue: &mut Queue) -> Answer<()> {
     let [old_least, old_most] = bounds(queue);
-    let read =
-        |name, old| amounts(&fields.object(name)?, old).recode(&[("InvalidArguments", "InvalidComputeResource")]);
-    let (mut least, mut most) = (read("minResources", &old_least)?, read("maxResources", &old_most)?);
+    let read = |name, old| {
+        amounts(&fields.object(name)?, old)
+            .recode(&[("InvalidArguments", "InvalidComputeResource")])
+    };
+    let (mut least, mut most) = (
+        read("minResources", &old_least)?,
+        read("maxResources", &old_most)?,
+    );
     if queue.name.is_empty() || (&least, &most) != (&old_least, &old_most) {
         if queue.cohort.is_none() && most.iter().all(|(_, amount)| amount == Quantity::ZERO) {
             most = Resources::default();
         } else if queue.name.is_empty() {
             // What a new PaddleFlow queue does not list, it does not have.
-            most.fill_from(&[CPU, MEMORY, GPU].into_iter().map(|name| (name, Quantity::ZERO)).collect());
+            most.fill_from(
+                &[CPU, MEMORY, GPU]
+                    .into_iter()
+                    .map(|name| (name, Quantity::ZERO))
+                    .collect(),
+            );
         }
         if queue.cohort.is_none() {
             queue.quota = most;
-        } else if let Some((name, _)) = least.iter().find(|(name, amount)| *amount > most.get(name).unwrap_or_default())
+        } else if let Some((name, _)) = least
+            .iter()
+            .find(|(name, amount)| *amount > most.get(name).unwrap_or_default())
         {
             return Err(Failure::of(
                 "InvalidComputeResource",
@@ -107,8 +142,10 @@ fn apply(fields: &Fields, queue: &mut Queue) -> Answer<()> {
             (queue.quota, queue.borrowing_limit) = (least, most);
         }
     }
-    let (mut location, mut policy): (StringMap, Vec<String>) =
-        (note(&queue.annotations, "location"), note(&queue.annotations, "schedulingPolicy"));
+    let (mut location, mut policy): (StringMap, Vec<String>) = (
+        note(&queue.annotations, "location"),
+        note(&queue.annotations, "schedulingPolicy"),
+    );
     location.extend(fields.map("location")?);
     location.retain(|_, value| !value.is_empty());
     for word in fields.texts("schedulingPolicy")? {
@@ -116,8 +153,11 @@ fn apply(fields: &Fields, queue: &mut Queue) -> Answer<()> {
         policy.extend(Some(word).filter(|word| !word.ends_with('-')));
     }
     queue.annotations.extend(
-        [("location", json!(location)), ("schedulingPolicy", json!(policy))]
-            .map(|(key, value)| (format!("{NOTE}{key}"), value.to_string())),
+        [
+            ("location", json!(location)),
+            ("schedulingPolicy", json!(policy)),
+        ]
+        .map(|(key, value)| (format!("{NOTE}{key}"), value.to_string())),
     );
     Ok(())
 }
@@ -125,13 +165,20 @@ fn apply(fields: &Fields, queue: &mut Queue) -> Answer<()> {
 /// In PaddleFlow, a queue with a maximum has none of the devices that it does not list.
 pub fn check_devices(queue: &Queue, spec: &regatta_model::job::spec::JobSpec) -> Answer<()> {
     let [_, most] = bounds(queue);
-    let asked = spec.roles.values().map(|role| &role.resources).chain([&spec.resources]).flat_map(Resources::iter);
-    let mut unlisted =
-        asked.filter(|(name, amount)| name.contains('/') && *amount > Quantity::ZERO && most.get(name).is_none());
+    let asked = spec
+        .roles
+        .values()
+        .map(|role| &role.resources)
+        .chain([&spec.resources])
+        .flat_map(Resources::iter);
+    let mut unlisted = asked.filter(|(name, amount)| {
+        name.contains('/') && *amount > Quantity::ZERO && most.get(name).is_none()
+    });
     match unlisted.next().filter(|_| most.iter().next().is_some()) {
-        Some((name, _)) => {
-            Err(Failure::of("JobCreateFailed", format!("The job needs {name}, and the queue's maximum has none.")))
-        }
+        Some((name, _)) => Err(Failure::of(
+            "JobCreateFailed",
+            format!("The job needs {name}, and the queue's maximum has none."),
+        )),
         None => Ok(()),
     }
 }
@@ -141,12 +188,24 @@ async fn lend_to(call: &Call, queue: &Queue) -> Answer<()> {
     if queue.cohort.as_deref() != Some(COHORT) {
         return Ok(());
     }
-    let plenty = |name: &str| Quantity::from_units(if name == CPU || name.contains(GPU) { 1 << 20 } else { 1 << 50 });
-    let offered: Resources = queue.quota.iter().map(|(name, _)| (name, plenty(name))).collect();
+    let plenty = |name: &str| {
+        Quantity::from_units(if name == CPU || name.contains(GPU) {
+            1 << 20
+        } else {
+            1 << 50
+        })
+    };
+    let offered: Resources = queue
+        .quota
+        .iter()
+        .map(|(name, _)| (name, plenty(name)))
+        .collect();
     match call.service.queue(&call.caller, SPARE).await {
         Ok(mut spare) => {
             spare.quota.fill_from(&offered);
-            call.service.update_queue(&call.caller, SPARE, (&json!({"quota": spare.quota})).into()).await?
+            call.service
+                .update_queue(&call.caller, SPARE, (&json!({"quota": spare.quota})).into())
+                .await?
         }
         Err(_) => {
             let spare = Queue {
@@ -163,7 +222,9 @@ async fn lend_to(call: &Call, queue: &Queue) -> Answer<()> {
 
 pub async fn create(Posted(call, fields): Posted) -> Reply {
     call.require_admin("OnlyRootAllowed")?;
-    let name = fields.given("name")?.ok_or_else(|| Failure::of("QueueNameNotFound", "A queue needs a `name`."))?;
+    let name = fields
+        .given("name")?
+        .ok_or_else(|| Failure::of("QueueNameNotFound", "A queue needs a `name`."))?;
     names::dns_label(&name).map_err(|why| Failure::of("InvalidNamePattern", why))?;
     if name == SPARE {
         return Err(Failure::of(
@@ -171,15 +232,33 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
             "This name is taken by the queue that elastic queues borrow from.",
         ));
     }
-    let cluster = call.service.cluster(&call.caller, &our_name("cluster", &fields.text("clusterName")?)).await;
-    let cluster = cluster.recode(&[("RecordNotFound", "ClusterNotFound")])?.settings;
+    let cluster = call
+        .service
+        .cluster(
+            &call.caller,
+            &our_name("cluster", &fields.text("clusterName")?),
+        )
+        .await;
+    let cluster = cluster
+        .recode(&[("RecordNotFound", "ClusterNotFound")])?
+        .settings;
     if cluster.cordoned {
-        return Err(Failure::of("InvalidClusterStatus", "The cluster is offline."));
+        return Err(Failure::of(
+            "InvalidClusterStatus",
+            "The cluster is offline.",
+        ));
     }
-    let (namespace, allowed) = (fields.text("namespace")?, note::<Vec<String>>(&cluster.annotations, "namespaceList"));
-    names::dns_label(&namespace).map_err(|why| Failure::of("NamespaceNotFound", format!("namespace: {why}")))?;
+    let (namespace, allowed) = (
+        fields.text("namespace")?,
+        note::<Vec<String>>(&cluster.annotations, "namespaceList"),
+    );
+    names::dns_label(&namespace)
+        .map_err(|why| Failure::of("NamespaceNotFound", format!("namespace: {why}")))?;
     if !allowed.is_empty() && !allowed.contains(&namespace) {
-        return Err(Failure::of("NamespaceNotFound", format!("The cluster's namespaces are {}.", allowed.join(", "))));
+        return Err(Failure::of(
+            "NamespaceNotFound",
+            format!("The cluster's namespaces are {}.", allowed.join(", ")),
+        ));
     }
     let cohort = match fields.text("quotaType")?.as_str() {
         "" | ELASTIC => Some(COHORT.to_owned()),
@@ -191,29 +270,54 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
             ));
         }
     };
-    let mut queue = Queue { namespace: Some(namespace), clusters: vec![cluster.name], cohort, ..Queue::default() };
+    let mut queue = Queue {
+        namespace: Some(namespace),
+        clusters: vec![cluster.name],
+        cohort,
+        ..Queue::default()
+    };
     // PaddleFlow orders jobs by priority, and does not stop one for another of its queue.
     queue.preemption.within_queue = false;
     apply(&fields, &mut queue)?;
-    let created = call.service.create_queue(&call.caller, Queue { name: our_name("queue", &name), ..queue }).await;
-    lend_to(&call, &created.recode(&[("DuplicatedName", "QueueNameDuplicated")])?).await?;
+    let created = call
+        .service
+        .create_queue(
+            &call.caller,
+            Queue {
+                name: our_name("queue", &name),
+                ..queue
+            },
+        )
+        .await;
+    lend_to(
+        &call,
+        &created.recode(&[("DuplicatedName", "QueueNameDuplicated")])?,
+    )
+    .await?;
     Ok(json!({"name": name}).into())
 }
 
 pub async fn visible(call: &Call) -> Answer<Vec<Queue>> {
-    let mut queues = all(async |paging| call.service.list_queues(&call.caller, &paging).await).await?;
+    let mut queues =
+        all(async |paging| call.service.list_queues(&call.caller, &paging).await).await?;
     queues.retain(|queue| queue.name != SPARE);
     Ok(queues)
 }
 
 pub async fn list(call: Call) -> Reply {
     let mut queues = visible(&call).await?;
-    queues.retain(|queue| call.query("name").is_none_or(|name| our_name("queue", name) == queue.name));
+    queues.retain(|queue| {
+        call.query("name")
+            .is_none_or(|name| our_name("queue", name) == queue.name)
+    });
     call.page_of("queueList", views(&call, &queues).await?)
 }
 
 pub async fn find(call: &Call, name: &str) -> Answer<Queue> {
-    call.service.queue(&call.caller, &our_name("queue", name)).await.recode(&[NOT_FOUND])
+    call.service
+        .queue(&call.caller, &our_name("queue", name))
+        .await
+        .recode(&[NOT_FOUND])
 }
 
 pub async fn get(call: Call) -> Reply {
@@ -233,7 +337,10 @@ pub async fn get(call: Call) -> Reply {
 
 pub async fn update(Posted(call, fields): Posted) -> Reply {
     call.require_admin("OnlyRootAllowed")?;
-    let old = call.service.queue(&call.caller, &our_name("queue", &call.name)).await?;
+    let old = call
+        .service
+        .queue(&call.caller, &our_name("queue", &call.name))
+        .await?;
     let mut new = old.clone();
     apply(&fields, &mut new)?;
     let patch = json!({"quota": replacing(&old.quota, &new.quota), "borrowingLimit": replacing(&old.borrowing_limit, &new.borrowing_limit), "annotations": new.annotations});
@@ -247,6 +354,13 @@ pub async fn update(Posted(call, fields): Posted) -> Reply {
 }
 
 pub async fn delete(call: Call) -> Answer<()> {
-    let deleted = call.service.delete_queue(&call.caller, &our_name("queue", &call.name)).await;
-    deleted.recode(&[NOT_FOUND, ("ActionNotAllowed", "QueueIsInUse"), ("AccessDenied", "OnlyRootAllowed")])
+    let deleted = call
+        .service
+        .delete_queue(&call.caller, &our_name("queue", &call.name))
+        .await;
+    deleted.recode(&[
+        NOT_FOUND,
+        ("ActionNotAllowed", "QueueIsInUse"),
+        ("AccessDenied", "OnlyRootAllowed"),
+    ])
 }

@@ -39,17 +39,26 @@ impl FromRequestParts<App> for Call {
             .get("x-pf-authorization")
             .and_then(|token| token.to_str().ok())
             .filter(|token| !token.is_empty());
-        let token = token
-            .ok_or_else(|| Failure::of("AuthWithoutToken", "Log in, and send the token as x-pf-authorization."))?;
+        let token = token.ok_or_else(|| {
+            Failure::of(
+                "AuthWithoutToken",
+                "Log in, and send the token as x-pf-authorization.",
+            )
+        })?;
         let caller = app.service.authenticate(token).await?;
         let parameters = RawPathParams::from_request_parts(parts, app)
             .await
             .map_err(|error| Failure::of("InvalidURI", error.body_text()))?;
-        let query = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned();
+        let query =
+            form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned();
         let call = Self {
             service: app.service.clone(),
             caller,
-            name: parameters.iter().next().map(|(_, name)| name.to_owned()).unwrap_or_default(),
+            name: parameters
+                .iter()
+                .next()
+                .map(|(_, name)| name.to_owned())
+                .unwrap_or_default(),
             query: query.filter(|(_, value)| !value.is_empty()).collect(),
         };
         if ![Method::POST, Method::PUT].contains(&parts.method) {
@@ -62,15 +71,20 @@ impl FromRequestParts<App> for Call {
 impl Call {
     fn check_user(&self, named: Option<&str>) -> Answer<()> {
         match named.filter(|name| !self.caller.admin && *name != self.caller.name) {
-            Some(_) => {
-                Err(Failure::of("AuthIllegalUser", "Only an administrator may name another user in `userName`."))
-            }
+            Some(_) => Err(Failure::of(
+                "AuthIllegalUser",
+                "Only an administrator may name another user in `userName`.",
+            )),
             None => Ok(()),
         }
     }
 
     pub fn require_admin(&self, code: &'static str) -> Answer<()> {
-        if self.caller.admin { Ok(()) } else { Err(Failure::of(code, "Only an administrator may do this.")) }
+        if self.caller.admin {
+            Ok(())
+        } else {
+            Err(Failure::of(code, "Only an administrator may do this."))
+        }
     }
 
     pub fn query(&self, name: &str) -> Option<&str> {
@@ -79,8 +93,12 @@ impl Call {
 
     pub fn number<T: FromStr>(&self, name: &str) -> Answer<Option<T>> {
         let parse = |text: &str| {
-            text.parse()
-                .map_err(|_| Failure::of("InvalidURI", format!("`{name}` must be a whole number, and not negative.")))
+            text.parse().map_err(|_| {
+                Failure::of(
+                    "InvalidURI",
+                    format!("`{name}` must be a whole number, and not negative."),
+                )
+            })
         };
         self.query(name).map(parse).transpose()
     }
@@ -89,35 +107,61 @@ impl Call {
         let limit = match self.number("maxKeys")? {
             None | Some(0) => 50,
             Some(most @ ..=1000) => most,
-            Some(_) => return Err(Failure::of("InvalidURI", "`maxKeys` must be from 1 to 1000.")),
+            Some(_) => {
+                return Err(Failure::of(
+                    "InvalidURI",
+                    "`maxKeys` must be from 1 to 1000.",
+                ));
+            }
         };
-        Ok(Paging { limit: Some(limit), cursor: self.query("marker").map(str::to_owned) })
+        Ok(Paging {
+            limit: Some(limit),
+            cursor: self.query("marker").map(str::to_owned),
+        })
     }
 
     pub fn page(&self, key: &str, page: Page<Value>) -> Reply {
-        let mut body =
-            json!({"maxKeys": self.paging()?.limit, "isTruncated": page.next_cursor.is_some(), key: page.items});
-        page.next_cursor.into_iter().for_each(|marker| body["nextMarker"] = marker.into());
+        let mut body = json!({"maxKeys": self.paging()?.limit, "isTruncated": page.next_cursor.is_some(), key: page.items});
+        page.next_cursor
+            .into_iter()
+            .for_each(|marker| body["nextMarker"] = marker.into());
         Ok(body.into())
     }
 
     /// Pages a short list, in the order of its items' keys.
     pub fn page_of(&self, key: &str, mut all: Vec<(String, Value)>) -> Reply {
         let Paging { limit, cursor } = self.paging()?;
-        let after: Option<String> = cursor.map(|marker| decode_cursor("cursor", &marker)).transpose()?;
+        let after: Option<String> = cursor
+            .map(|marker| decode_cursor("cursor", &marker))
+            .transpose()?;
         all.retain(|(order, _)| Some(order) > after.as_ref());
         all.sort_by(|a, b| a.0.cmp(&b.0));
         let rest = all.split_off(all.len().min(limit.unwrap_or_default() as usize));
-        let next_cursor = all.last().filter(|_| !rest.is_empty()).map(|(order, _)| encode_cursor(order));
-        self.page(key, Page { items: all.into_iter().map(|(_, item)| item).collect(), next_cursor })
+        let next_cursor = all
+            .last()
+            .filter(|_| !rest.is_empty())
+            .map(|(order, _)| encode_cursor(order));
+        self.page(
+            key,
+            Page {
+                items: all.into_iter().map(|(_, item)| item).collect(),
+                next_cursor,
+            },
+        )
     }
 }
 
 /// Every page of one of the service's lists.
-pub async fn all<T, F: Future<Output = crate::app::Result<Page<T>>>>(list: impl Fn(Paging) -> F) -> Answer<Vec<T>> {
+pub async fn all<T, F: Future<Output = crate::app::Result<Page<T>>>>(
+    list: impl Fn(Paging) -> F,
+) -> Answer<Vec<T>> {
     let (mut items, mut cursor) = (Vec::new(), None);
     loop {
-        let page = list(Paging { limit: Some(1000), cursor }).await?;
+        let page = list(Paging {
+            limit: Some(1000),
+            cursor,
+        })
+        .await?;
         items.extend(page.items);
         cursor = page.next_cursor;
         if cursor.is_none() {
@@ -137,7 +181,13 @@ impl FromRequest<App> for Posted {
         let call = Call::from_request_parts(&mut parts, app).await?;
         let bytes = read(Request::from_parts(parts, body), BODY_LIMIT).await?;
         memory::reserve(COPIES_OF_BODY * Size::of_text(&bytes).memory()).await?;
-        let parse = move || if bytes.is_empty() { Ok(Fields::default()) } else { Fields::parse(&bytes) };
+        let parse = move || {
+            if bytes.is_empty() {
+                Ok(Fields::default())
+            } else {
+                Fields::parse(&bytes)
+            }
+        };
         let fields = memory::compute(parse).await??;
         call.check_user(fields.given("userName")?.as_deref())?;
         Ok(Self(call, fields))

@@ -49,21 +49,34 @@ pub fn overlay<'a>(
         let title = if role == "ps" {
             "PS".to_owned()
         } else {
-            format!("{}{}", role.get(..1).unwrap_or_default().to_uppercase(), role.get(1..).unwrap_or_default())
+            format!(
+                "{}{}",
+                role.get(..1).unwrap_or_default().to_uppercase(),
+                role.get(1..).unwrap_or_default()
+            )
         };
         let place = match (kind, role) {
             ("Pod", _) => String::new(),
             ("RayJob", "head") => "/spec/rayClusterSpec/headGroupSpec".to_owned(),
             ("RayJob", _) => {
-                format!("/spec/rayClusterSpec/workerGroupSpecs/{}", worker_groups.next().unwrap_or_default())
+                format!(
+                    "/spec/rayClusterSpec/workerGroupSpecs/{}",
+                    worker_groups.next().unwrap_or_default()
+                )
             }
             ("PaddleJob", _) if object["apiVersion"] != "kubeflow.org/v1" => {
                 format!("/spec/{}", role.replace("master", "ps"))
             }
-            _ => format!("/spec/{}ReplicaSpecs/{title}", framework.replace("tensorflow", "tf")),
+            _ => format!(
+                "/spec/{}ReplicaSpecs/{title}",
+                framework.replace("tensorflow", "tf")
+            ),
         };
-        let containers =
-            if kind == "Pod" { "/spec/containers".to_owned() } else { format!("{place}/template/spec/containers") };
+        let containers = if kind == "Pod" {
+            "/spec/containers".to_owned()
+        } else {
+            format!("{place}/template/spec/containers")
+        };
         let Some(list) = object
             .pointer_mut(&containers)
             .and_then(Value::as_array_mut)
@@ -75,7 +88,10 @@ pub fn overlay<'a>(
             ));
         };
         let filling = Filling::of(member);
-        for container in list.iter_mut().take(if kind == "Pod" { 1 } else { usize::MAX }) {
+        for container in list
+            .iter_mut()
+            .take(if kind == "Pod" { 1 } else { usize::MAX })
+        {
             filling.apply(container);
             if kind != "RayJob" {
                 filling.apply_command(container);
@@ -88,8 +104,9 @@ pub fn overlay<'a>(
                 );
             }
         }
-        if let Some(group) =
-            object.pointer_mut(&place).filter(|group| group.is_object() && kind != "Pod" && role != "head")
+        if let Some(group) = object
+            .pointer_mut(&place)
+            .filter(|group| group.is_object() && kind != "Pod" && role != "head")
         {
             group["replicas"] = member.replicas.into();
         }
@@ -105,8 +122,9 @@ fn leave_scheduling_to_the_queue(value: &mut Value) {
     match value {
         Value::Object(fields) => {
             if fields.contains_key("containers") {
-                fields
-                    .retain(|key, _| !["schedulerName", "priorityClassName", "restartPolicy"].contains(&key.as_str()));
+                fields.retain(|key, _| {
+                    !["schedulerName", "priorityClassName", "restartPolicy"].contains(&key.as_str())
+                });
             }
             fields.remove("schedulingPolicy");
             fields.values_mut().for_each(leave_scheduling_to_the_queue);
@@ -128,9 +146,20 @@ impl<'a> Filling<'a> {
     fn of(member: &'a Member) -> Self {
         // A device can only be asked for as a limit.
         let mut limits = member.limits.to_kubernetes();
-        limits.extend(member.resources.to_kubernetes().into_iter().filter(|(name, _)| name.contains('/')));
+        limits.extend(
+            member
+                .resources
+                .to_kubernetes()
+                .into_iter()
+                .filter(|(name, _)| name.contains('/')),
+        );
         let resources = json!({"requests": member.resources.to_kubernetes(), "limits": limits});
-        Self { member, program: member.program(), resources, env: environment(member) }
+        Self {
+            member,
+            program: member.program(),
+            resources,
+            env: environment(member),
+        }
     }
 
     /// The container's own variables win over the member's, and come after them.
@@ -140,8 +169,14 @@ impl<'a> Filling<'a> {
         }
         container["resources"] = self.resources.clone();
         let own: Vec<Value> = container["env"].as_array().cloned().unwrap_or_default();
-        let own_names: HashSet<&str> = own.iter().filter_map(|variable| variable["name"].as_str()).collect();
-        let added = self.env.iter().filter(|(name, _)| !own_names.contains(name.as_str()));
+        let own_names: HashSet<&str> = own
+            .iter()
+            .filter_map(|variable| variable["name"].as_str())
+            .collect();
+        let added = self
+            .env
+            .iter()
+            .filter(|(name, _)| !own_names.contains(name.as_str()));
         container["env"] = added
             .map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}))
             .chain(own.iter().cloned())
@@ -169,19 +204,38 @@ impl<'a> Filling<'a> {
 
 fn fill_ray(object: &mut Value, place: &str, role: &str, member: &Member) -> Answer<()> {
     if let Some(group) = object.pointer_mut(place).and_then(Value::as_object_mut) {
-        let mut parameters = group.get("rayStartParams").and_then(Value::as_object).cloned().unwrap_or_default();
-        parameters.extend(ray_parameters(member)?.into_iter().map(|(key, value)| (key.to_owned(), value.into())));
+        let mut parameters = group
+            .get("rayStartParams")
+            .and_then(Value::as_object)
+            .cloned()
+            .unwrap_or_default();
+        parameters.extend(
+            ray_parameters(member)?
+                .into_iter()
+                .map(|(key, value)| (key.to_owned(), value.into())),
+        );
         group.insert("rayStartParams".to_owned(), parameters.into());
-        for (field, variable) in
-            [("minReplicas", "RAY_JOB_WORKER_MIN_REPLICAS"), ("maxReplicas", "RAY_JOB_WORKER_MAX_REPLICAS")]
-        {
-            let count = member.variable(variable).and_then(|text| text.parse::<u32>().ok()).unwrap_or(member.replicas);
+        for (field, variable) in [
+            ("minReplicas", "RAY_JOB_WORKER_MIN_REPLICAS"),
+            ("maxReplicas", "RAY_JOB_WORKER_MAX_REPLICAS"),
+        ] {
+            let count = member
+                .variable(variable)
+                .and_then(|text| text.parse::<u32>().ok())
+                .unwrap_or(member.replicas);
             group.extend((role != "head").then(|| (field.to_owned(), count.into())));
         }
     }
     if let Some(spec) = object["spec"].as_object_mut().filter(|_| role == "head") {
-        let given = [("entrypoint", member.line()), ("runtimeEnvYAML", ray_environment(member))];
-        spec.extend(given.into_iter().filter_map(|(field, text)| Some((field.to_owned(), text?.into()))));
+        let given = [
+            ("entrypoint", member.line()),
+            ("runtimeEnvYAML", ray_environment(member)),
+        ];
+        spec.extend(
+            given
+                .into_iter()
+                .filter_map(|(field, text)| Some((field.to_owned(), text?.into()))),
+        );
     }
     Ok(())
 }

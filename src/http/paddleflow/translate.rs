@@ -22,12 +22,24 @@ const MOST_LISTED_MOUNTS: usize = 10_000;
 const LONGEST_GROUP_NAME: usize = 63;
 
 /// `kind` is `single`, `distributed` or `workflow`, and `namespace` is the queue's.
-pub fn job(kind: &str, fields: &Fields, known: &Known, namespace: &str) -> Answer<(JobSpec, Provenance)> {
-    let (policy, template) = (fields.object("schedulingPolicy")?, fields.raw("extensionTemplate")?);
+pub fn job(
+    kind: &str,
+    fields: &Fields,
+    known: &Known,
+    namespace: &str,
+) -> Answer<(JobSpec, Provenance)> {
+    let (policy, template) = (
+        fields.object("schedulingPolicy")?,
+        fields.raw("extensionTemplate")?,
+    );
     let mut spec = JobSpec {
         name: fields.given("name")?,
         queue: Some(our_name("queue", &policy.text("queue")?)),
-        priority: Priority(policy.given("priority")?.map_or(Ok(0), |word| priority(&word))?),
+        priority: Priority(
+            policy
+                .given("priority")?
+                .map_or(Ok(0), |word| priority(&word))?,
+        ),
         labels: fields.map("labels")?,
         annotations: fields.map("annotations")?,
         ..JobSpec::default()
@@ -35,46 +47,82 @@ pub fn job(kind: &str, fields: &Fields, known: &Known, namespace: &str) -> Answe
     let (framework, mut members) = match kind {
         "single" => {
             check_mount_count(std::slice::from_ref(fields))?;
-            ("standalone".to_owned(), vec![Member::read(fields, known, true)?])
+            (
+                "standalone".to_owned(),
+                vec![Member::read(fields, known, true)?],
+            )
         }
-        "distributed" => (fields.text("framework")?, members(fields, known, spec.queue())?),
-        _ if template.is_none() => return refuse("A workflow job needs an Argo Workflow in `extensionTemplate`."),
+        "distributed" => (
+            fields.text("framework")?,
+            members(fields, known, spec.queue())?,
+        ),
+        _ if template.is_none() => {
+            return refuse("A workflow job needs an Argo Workflow in `extensionTemplate`.");
+        }
         _ => (String::new(), Vec::new()),
     };
     let roles = roles(kind, &framework, &members)?;
     let mode = match framework.as_str() {
-        "paddle" | "pytorch" | "tensorflow" if members.iter().all(|member| member.role == "worker") => "Collective",
+        "paddle" | "pytorch" | "tensorflow"
+            if members.iter().all(|member| member.role == "worker") =>
+        {
+            "Collective"
+        }
         "paddle" | "pytorch" | "tensorflow" => "PS",
         _ => "",
     };
     let mut volume_places = HashMap::new();
     for member in &mut members {
-        member.env.insert("PF_JOB_NAMESPACE".to_owned(), namespace.to_owned());
+        member
+            .env
+            .insert("PF_JOB_NAMESPACE".to_owned(), namespace.to_owned());
         share(member, &mut spec, &mut volume_places)?;
     }
     let origin = json!({"type": kind, "framework": framework, "mode": mode, "members": Vec::from_iter(members.iter().map(Member::view))});
     match template {
         Some(template) => {
-            spec.manifest =
-                Some(templates::overlay(template, &framework, roles.iter().map(String::as_str).zip(&members))?)
+            spec.manifest = Some(templates::overlay(
+                template,
+                &framework,
+                roles.iter().map(String::as_str).zip(&members),
+            )?)
         }
-        None if members.is_empty() => return refuse("A distributed job needs `members` or an `extensionTemplate`."),
+        None if members.is_empty() => {
+            return refuse("A distributed job needs `members` or an `extensionTemplate`.");
+        }
         None => lay_out(&mut spec, &framework, roles, &members)?,
     }
-    Ok((spec, Provenance { alias: fields.given("id")?, origin: Some(origin) }))
+    Ok((
+        spec,
+        Provenance {
+            alias: fields.given("id")?,
+            origin: Some(origin),
+        },
+    ))
 }
 
 fn members(fields: &Fields, known: &Known, queue: &str) -> Answer<Vec<Member>> {
     let read = |member: &Fields| {
         let policy = member.object("schedulingPolicy")?;
-        policy.given("priority")?.map(|word| priority(&word)).transpose()?;
-        if policy.given("queue")?.is_some_and(|own| our_name("queue", &own) != queue) {
-            return refuse(format!("{} must be empty or the job's own queue.", policy.path("queue")));
+        policy
+            .given("priority")?
+            .map(|word| priority(&word))
+            .transpose()?;
+        if policy
+            .given("queue")?
+            .is_some_and(|own| our_name("queue", &own) != queue)
+        {
+            return refuse(format!(
+                "{} must be empty or the job's own queue.",
+                policy.path("queue")
+            ));
         }
         Member::read(member, known, false)
     };
     if fields.length("members") > MAX_REPLICAS as usize {
-        return refuse(format!("A job can have {MAX_REPLICAS} pods, and so no more `members` than that."));
+        return refuse(format!(
+            "A job can have {MAX_REPLICAS} pods, and so no more `members` than that."
+        ));
     }
     let given = fields.objects("members")?;
     check_mount_count(&given)?;
@@ -84,7 +132,9 @@ fn members(fields: &Fields, known: &Known, queue: &str) -> Answer<Vec<Member>> {
 fn check_mount_count(members: &[Fields]) -> Answer<()> {
     let count: usize = members.iter().map(|member| member.length("extraFS")).sum();
     if count > MOST_LISTED_MOUNTS {
-        return refuse(format!("`extraFS` has {count} entries in all, and the most is {MOST_LISTED_MOUNTS}."));
+        return refuse(format!(
+            "`extraFS` has {count} entries in all, and the most is {MOST_LISTED_MOUNTS}."
+        ));
     }
     Ok(())
 }
@@ -93,7 +143,11 @@ fn check_mount_count(members: &[Fields]) -> Answer<()> {
 fn roles(kind: &str, framework: &str, members: &[Member]) -> Answer<Vec<String>> {
     let names: &[(&str, &str)] = match framework {
         _ if kind != "distributed" => &[("worker", "main")],
-        "paddle" | "pytorch" => &[("pserver", "master"), ("master", "master"), ("worker", "worker")],
+        "paddle" | "pytorch" => &[
+            ("pserver", "master"),
+            ("master", "master"),
+            ("worker", "worker"),
+        ],
         "tensorflow" => &[("pserver", "ps"), ("master", "ps"), ("worker", "worker")],
         "mpi" => &[("master", "launcher"), ("worker", "worker")],
         "ray" => &[("master", "head"), ("worker", "worker")],
@@ -116,9 +170,9 @@ fn roles(kind: &str, framework: &str, members: &[Member]) -> Answer<Vec<String>>
             ));
         };
         let role = match (framework, *role) {
-            ("ray", "worker") => {
-                member.variable("RAY_JOB_WORKER_GROUP_NAME").map_or(format!("worker-{index}"), str::to_owned)
-            }
+            ("ray", "worker") => member
+                .variable("RAY_JOB_WORKER_GROUP_NAME")
+                .map_or(format!("worker-{index}"), str::to_owned),
             _ => (*role).to_owned(),
         };
         if !taken.insert(role.clone()) {
@@ -134,7 +188,11 @@ fn roles(kind: &str, framework: &str, members: &[Member]) -> Answer<Vec<String>>
 /// Takes in what Regatta sets for a whole job and PaddleFlow for each member.
 ///
 /// `volume_places` has the place in `spec.volumes` of each path that is mounted so far.
-fn share(member: &Member, spec: &mut JobSpec, volume_places: &mut HashMap<String, usize>) -> Answer<()> {
+fn share(
+    member: &Member,
+    spec: &mut JobSpec,
+    volume_places: &mut HashMap<String, usize>,
+) -> Answer<()> {
     let mut own_paths = HashSet::new();
     for (mount, _) in &member.mounts {
         let is_repeated = !own_paths.insert(mount.path.as_str());
@@ -152,7 +210,10 @@ fn share(member: &Member, spec: &mut JobSpec, volume_places: &mut HashMap<String
             }
         }
     }
-    if matches!(member.variable("PF_JOB_RESTART_POLICY"), Some("Always" | "OnFailure")) {
+    if matches!(
+        member.variable("PF_JOB_RESTART_POLICY"),
+        Some("Always" | "OnFailure")
+    ) {
         (spec.retry.limit, spec.retry.backoff) = (RESTARTS, Some(Period::seconds(10)));
     }
     Ok(())
@@ -161,11 +222,20 @@ fn share(member: &Member, spec: &mut JobSpec, volume_places: &mut HashMap<String
 /// The variables of a member's container.
 pub fn environment(member: &Member) -> StringMap {
     let mut env = member.env.clone();
-    env.extend(member.work_folder().map(|folder| ("PF_WORK_DIR".to_owned(), folder.to_owned())));
+    env.extend(
+        member
+            .work_folder()
+            .map(|folder| ("PF_WORK_DIR".to_owned(), folder.to_owned())),
+    );
     env
 }
 
-fn lay_out(spec: &mut JobSpec, framework: &str, roles: Vec<String>, members: &[Member]) -> Answer<()> {
+fn lay_out(
+    spec: &mut JobSpec,
+    framework: &str,
+    roles: Vec<String>,
+    members: &[Member],
+) -> Answer<()> {
     for (name, member) in roles.into_iter().zip(members) {
         let mut role = Role {
             replicas: Some(member.replicas),
@@ -185,11 +255,17 @@ fn lay_out(spec: &mut JobSpec, framework: &str, roles: Vec<String>, members: &[M
             }
             _ => {}
         }
-        let is_plain = container.as_object().is_some_and(|fields| fields.values().all(Value::is_null));
+        let is_plain = container
+            .as_object()
+            .is_some_and(|fields| fields.values().all(Value::is_null));
         role.pod_template = (!is_plain).then(|| json!({"spec": {"containers": [container]}}));
         spec.roles.insert(name, role);
     }
-    if let Some(role) = spec.roles.remove("main").filter(|_| framework == "standalone") {
+    if let Some(role) = spec
+        .roles
+        .remove("main")
+        .filter(|_| framework == "standalone")
+    {
         (spec.image, spec.command, spec.env, spec.pod_template) =
             (role.image, role.command, role.env, role.pod_template);
         (spec.resources, spec.limits) = (role.resources, role.limits);
@@ -199,7 +275,10 @@ fn lay_out(spec: &mut JobSpec, framework: &str, roles: Vec<String>, members: &[M
     // PaddleFlow's scripts count one rank for each pod.
     spec.processes_per_pod = ["pytorch", "mpi"].contains(&framework).then_some(1);
     if framework == "spark" {
-        spec.image = members.iter().find(|member| member.role == "driver").and_then(|driver| driver.image.clone());
+        spec.image = members
+            .iter()
+            .find(|member| member.role == "driver")
+            .and_then(|driver| driver.image.clone());
         spec.roles.entry("executor".to_owned()).or_default().image = None;
     }
     Ok(())
@@ -211,24 +290,37 @@ fn for_single(spec: &mut JobSpec, member: &Member) -> Answer<()> {
         pod["spec"]["nodeSelector"] = json!({"kubernetes.io/hostname": node});
     }
     if member.variable("PF_PADDLE_PARA_JOB").is_some() {
-        let (name, file) =
-            (spec.name.clone().unwrap_or_default(), member.variable("PF_PADDLE_PARA_CONFIG_FILE").unwrap_or_default());
-        let Some((folder, _)) = file.rsplit_once('/').filter(|(folder, _)| folder.starts_with('/')) else {
-            return refuse("PF_PADDLE_PARA_CONFIG_FILE must be the absolute path of a file in a folder of the node.");
+        let (name, file) = (
+            spec.name.clone().unwrap_or_default(),
+            member
+                .variable("PF_PADDLE_PARA_CONFIG_FILE")
+                .unwrap_or_default(),
+        );
+        let Some((folder, _)) = file
+            .rsplit_once('/')
+            .filter(|(folder, _)| folder.starts_with('/'))
+        else {
+            return refuse(
+                "PF_PADDLE_PARA_CONFIG_FILE must be the absolute path of a file in a folder of the node.",
+            );
         };
-        let priority =
-            if member.variable("PF_PADDLE_PARA_PRIORITY").is_some_and(|word| word.eq_ignore_ascii_case("high")) {
-                "0"
-            } else {
-                "1"
-            };
+        let priority = if member
+            .variable("PF_PADDLE_PARA_PRIORITY")
+            .is_some_and(|word| word.eq_ignore_ascii_case("high"))
+        {
+            "0"
+        } else {
+            "1"
+        };
         spec.annotations.extend([
             ("paddle-para/job-name".to_owned(), name.clone()),
             ("paddle-para/priority".to_owned(), priority.to_owned()),
         ]);
-        spec.env.extend([("FLAGS_job_name".to_owned(), name), ("GPU_CONFIG_FILE".to_owned(), file.to_owned())]);
-        pod["spec"]["volumes"] =
-            json!([{"name": "paddle-para", "hostPath": {"path": folder, "type": "DirectoryOrCreate"}}]);
+        spec.env.extend([
+            ("FLAGS_job_name".to_owned(), name),
+            ("GPU_CONFIG_FILE".to_owned(), file.to_owned()),
+        ]);
+        pod["spec"]["volumes"] = json!([{"name": "paddle-para", "hostPath": {"path": folder, "type": "DirectoryOrCreate"}}]);
         pod["spec"]["containers"] = json!([{"workingDir": member.work_folder(), "volumeMounts": [{"name": "paddle-para", "mountPath": folder}]}]);
     }
     spec.pod_template = Some(pod).filter(|pod| !pod.is_null());
@@ -237,15 +329,33 @@ fn for_single(spec: &mut JobSpec, member: &Member) -> Answer<()> {
 
 /// `args` as the options of `ray start`.
 pub fn ray_parameters(member: &Member) -> Answer<Vec<(&str, &str)>> {
-    let pairs: Option<_> =
-        member.args.iter().map(|pair| pair.split_once(':').map(|(key, value)| (key.trim(), value.trim()))).collect();
-    pairs.map_or_else(|| refuse("The `args` of a Ray member must each be KEY:VALUE."), Ok)
+    let pairs: Option<_> = member
+        .args
+        .iter()
+        .map(|pair| {
+            pair.split_once(':')
+                .map(|(key, value)| (key.trim(), value.trim()))
+        })
+        .collect();
+    pairs.map_or_else(
+        || refuse("The `args` of a Ray member must each be KEY:VALUE."),
+        Ok,
+    )
 }
 
-fn for_ray(spec: &mut JobSpec, name: &str, member: &Member, role: &mut Role, container: &mut Value) -> Answer<()> {
+fn for_ray(
+    spec: &mut JobSpec,
+    name: &str,
+    member: &Member,
+    role: &mut Role,
+    container: &mut Value,
+) -> Answer<()> {
     // The name is copied into the key of each of the member's `args`.
     if name.len() > LONGEST_GROUP_NAME {
-        return refuse(format!("RAY_JOB_WORKER_GROUP_NAME is {}, which is too long; shorten it.", quoted(name)));
+        return refuse(format!(
+            "RAY_JOB_WORKER_GROUP_NAME is {}, which is too long; shorten it.",
+            quoted(name)
+        ));
     }
     role.command = None;
     spec.options.extend(
@@ -254,10 +364,14 @@ fn for_ray(spec: &mut JobSpec, name: &str, member: &Member, role: &mut Role, con
             .map(|(key, value)| (format!("rayStartParams.{name}.{key}"), value.to_owned())),
     );
     if name == "head" {
-        spec.command = member.line().map(|line| Command::Shell(format!("set +e; {line}")));
-        spec.options.extend(ray_environment(member).map(|text| ("runtimeEnv".to_owned(), text)));
+        spec.command = member
+            .line()
+            .map(|line| Command::Shell(format!("set +e; {line}")));
+        spec.options
+            .extend(ray_environment(member).map(|text| ("runtimeEnv".to_owned(), text)));
         if let Some(line) = member.variable("RAY_JOB_HEADER_PRE_STOP") {
-            container["lifecycle"] = json!({"preStop": {"exec": {"command": ["/bin/sh", "-c", line]}}});
+            container["lifecycle"] =
+                json!({"preStop": {"exec": {"command": ["/bin/sh", "-c", line]}}});
         }
     }
     Ok(())
@@ -267,8 +381,15 @@ fn for_ray(spec: &mut JobSpec, name: &str, member: &Member, role: &mut Role, con
 pub fn ray_environment(member: &Member) -> Option<String> {
     use base64::prelude::*;
     let given = member.variable("RAY_JOB_RUNTIME_ENV")?;
-    let decoded = BASE64_STANDARD.decode(given).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    Some(decoded.filter(|text| !text.contains('\0')).unwrap_or_else(|| given.to_owned()))
+    let decoded = BASE64_STANDARD
+        .decode(given)
+        .ok()
+        .and_then(|bytes| String::from_utf8(bytes).ok());
+    Some(
+        decoded
+            .filter(|text| !text.contains('\0'))
+            .unwrap_or_else(|| given.to_owned()),
+    )
 }
 
 fn for_spark(spec: &mut JobSpec, member: &Member, role: &mut Role) -> Answer<()> {
@@ -278,14 +399,22 @@ fn for_spark(spec: &mut JobSpec, member: &Member, role: &mut Role) -> Answer<()>
             return refuse("A Spark driver needs PF_JOB_SPARK_MAIN_FILE in its `env`.");
         };
         spec.command = Some(Command::Argv(
-            [file].into_iter().chain(member.variable("PF_JOB_SPARK_ARGUMENTS")).map(str::to_owned).collect(),
+            [file]
+                .into_iter()
+                .chain(member.variable("PF_JOB_SPARK_ARGUMENTS"))
+                .map(str::to_owned)
+                .collect(),
         ));
         let options = [
             ("sparkVersion", Some("3.0.0")),
             ("serviceAccount", Some("spark")),
             ("mainClass", member.variable("PF_JOB_SPARK_MAIN_CLASS")),
         ];
-        spec.options.extend(options.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))));
+        spec.options.extend(
+            options
+                .into_iter()
+                .filter_map(|(key, value)| Some((key.to_owned(), value?.to_owned()))),
+        );
     }
     Ok(())
 }

@@ -48,23 +48,30 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
         queues: Vec::new(),
     };
     let invalid = |message| Failure::of("InvalidArguments", message);
-    match url
-        .split_once("://")
-        .ok_or_else(|| invalid("`url` must be local://PATH, nfs://SERVER/PATH or mock://.".to_owned()))?
-    {
+    match url.split_once("://").ok_or_else(|| {
+        invalid("`url` must be local://PATH, nfs://SERVER/PATH or mock://.".to_owned())
+    })? {
         ("local", path) => volume.host_path = Some(format!("/{}", path.trim_start_matches('/'))),
         ("nfs", place) => {
             let (server, path) = place.split_once('/').unwrap_or((place, ""));
-            volume.nfs = Some(Nfs { server: server.to_owned(), path: format!("/{path}") });
+            volume.nfs = Some(Nfs {
+                server: server.to_owned(),
+                path: format!("/{path}"),
+            });
         }
         ("mock", _) => {
             volume.claim = Some(
-                properties.remove("pvc").ok_or_else(|| invalid("`properties.pvc` must name a claim.".to_owned()))?,
+                properties
+                    .remove("pvc")
+                    .ok_or_else(|| invalid("`properties.pvc` must name a claim.".to_owned()))?,
             )
         }
         (other, _) => {
             let advice = "Make a PersistentVolumeClaim for it, and register that as mock:// with the property `pvc`.";
-            return Err(invalid(format!("Regatta cannot mount storage of type {}. {advice}", quoted(other))));
+            return Err(invalid(format!(
+                "Regatta cannot mount storage of type {}. {advice}",
+                quoted(other)
+            )));
         }
     }
     let name = call.service.create_volume(&call.caller, volume).await?.name;
@@ -72,9 +79,16 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
 }
 
 pub async fn list(call: Call) -> Reply {
-    let volumes =
-        usable(&call).await?.into_iter().filter(|volume| call.query("fsName").is_none_or(|name| name == volume.name));
-    call.page_of("fsList", volumes.map(|volume| (volume.name.clone(), view(&volume))).collect())
+    let volumes = usable(&call)
+        .await?
+        .into_iter()
+        .filter(|volume| call.query("fsName").is_none_or(|name| name == volume.name));
+    call.page_of(
+        "fsList",
+        volumes
+            .map(|volume| (volume.name.clone(), view(&volume)))
+            .collect(),
+    )
 }
 
 pub async fn get(call: Call) -> Reply {

@@ -51,7 +51,10 @@ async fn create_user(
     caller: Caller,
     Body(user): Body<NewUser>,
 ) -> Answer<(StatusCode, Json<User>)> {
-    Ok((StatusCode::CREATED, Json(app.service.create_user(&caller, user).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.service.create_user(&caller, user).await?),
+    ))
 }
 
 /// List accounts
@@ -80,12 +83,18 @@ async fn update_user(
     ClientAddress(from): ClientAddress,
     Body(patch): Body<UserPatch>,
 ) -> Answer<Json<User>> {
-    Ok(Json(app.service.update_user(&caller, &name, patch, from).await?))
+    Ok(Json(
+        app.service.update_user(&caller, &name, patch, from).await?,
+    ))
 }
 
 /// Delete an account that owns no jobs
 #[utoipa::path(delete, path = "/users/{name}", tag = "access", params(("name" = String, Path)), responses((status = 204)))]
-async fn delete_user(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
+async fn delete_user(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<StatusCode> {
     app.service.delete_user(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -97,7 +106,10 @@ async fn create_token(
     caller: Caller,
     Body(token): Body<NewToken>,
 ) -> Answer<(StatusCode, Json<Token>)> {
-    Ok((StatusCode::CREATED, Json(app.service.create_token(&caller, token).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.service.create_token(&caller, token).await?),
+    ))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -114,13 +126,21 @@ async fn list_tokens(
     caller: Caller,
     Query(filter, paging): Query<TokenFilter, Paging>,
 ) -> Answer<Json<Page<Token>>> {
-    Ok(Json(app.service.list_tokens(&caller, filter.user.as_deref(), &paging).await?))
+    Ok(Json(
+        app.service
+            .list_tokens(&caller, filter.user.as_deref(), &paging)
+            .await?,
+    ))
 }
 
 /// Revoke a token
 #[utoipa::path(delete, path = "/tokens/{id}", tag = "access", responses((status = 204)),
     params(("id" = String, Path, description = "`current` stands for the token of this request.")))]
-async fn revoke_token(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<StatusCode> {
+async fn revoke_token(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+) -> Answer<StatusCode> {
     app.service.revoke_token(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -132,5 +152,7 @@ async fn list_audit(
     caller: Caller,
     Query(filter, paging): Query<AuditFilter, Paging>,
 ) -> Answer<Json<Page<AuditEntry>>> {
-    Ok(Json(app.service.audit_trail(&caller, &filter, &paging).await?))
+    Ok(Json(
+        app.service.audit_trail(&caller, &filter, &paging).await?,
+    ))
 }

@@ -35,7 +35,10 @@ async fn create_queue(
     caller: Caller,
     Body(queue): Body<Queue>,
 ) -> Answer<(StatusCode, Json<Queue>)> {
-    Ok((StatusCode::CREATED, Json(app.service.create_queue(&caller, queue).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.service.create_queue(&caller, queue).await?),
+    ))
 }
 
 /// List the queues on which the caller has a role
@@ -50,15 +53,28 @@ async fn list_queues(
 
 /// Get a queue
 #[utoipa::path(get, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = 200, body = Queue)))]
-async fn get_queue(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<Queue>> {
+async fn get_queue(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<Json<Queue>> {
     Ok(Json(app.service.queue(&caller, &name).await?))
 }
 
 /// Get what a queue's jobs hold, and how many wait
 #[utoipa::path(get, path = "/queues/{name}/status", tag = "queues", params(("name" = String, Path)), responses((status = 200, body = QueueStatus)))]
-async fn get_queue_status(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<QueueStatus>> {
+async fn get_queue_status(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<Json<QueueStatus>> {
     let queue = app.service.queue(&caller, &name).await?;
-    Ok(Json(app.service.queue_statuses(&caller, &[queue]).await?.remove(0)))
+    Ok(Json(
+        app.service
+            .queue_statuses(&caller, &[queue])
+            .await?
+            .remove(0),
+    ))
 }
 
 /// Change a queue with a merge patch
@@ -75,7 +91,11 @@ async fn update_queue(
 
 /// Delete a queue whose jobs have all ended
 #[utoipa::path(delete, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = 204)))]
-async fn delete_queue(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
+async fn delete_queue(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<StatusCode> {
     app.service.delete_queue(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -87,7 +107,10 @@ async fn create_flavour(
     caller: Caller,
     Body(flavour): Body<Flavour>,
 ) -> Answer<(StatusCode, Json<Flavour>)> {
-    Ok((StatusCode::CREATED, Json(app.service.create_flavour(&caller, flavour).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.service.create_flavour(&caller, flavour).await?),
+    ))
 }
 
 /// List flavours
@@ -117,12 +140,18 @@ async fn update_flavour(
     Name(name): Name,
     OneDocument(patch): OneDocument,
 ) -> Answer<Json<Flavour>> {
-    Ok(Json(app.service.update_flavour(&caller, &name, patch).await?))
+    Ok(Json(
+        app.service.update_flavour(&caller, &name, patch).await?,
+    ))
 }
 
 /// Delete a flavour
 #[utoipa::path(delete, path = "/flavours/{name}", tag = "flavours", params(("name" = String, Path)), responses((status = 204)))]
-async fn delete_flavour(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
+async fn delete_flavour(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<StatusCode> {
     app.service.delete_flavour(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -134,7 +163,10 @@ async fn create_volume(
     caller: Caller,
     Body(volume): Body<Volume>,
 ) -> Answer<(StatusCode, Json<Volume>)> {
-    Ok((StatusCode::CREATED, Json(app.service.create_volume(&caller, volume).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.service.create_volume(&caller, volume).await?),
+    ))
 }
 
 /// List the volumes that the caller can use
@@ -149,7 +181,11 @@ async fn list_volumes(
 
 /// Get a volume
 #[utoipa::path(get, path = "/volumes/{name}", tag = "volumes", params(("name" = String, Path)), responses((status = 200, body = Volume)))]
-async fn get_volume(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<Volume>> {
+async fn get_volume(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<Json<Volume>> {
     Ok(Json(app.service.volume(&caller, &name).await?))
 }
 
@@ -164,12 +200,18 @@ async fn update_volume(
     Name(name): Name,
     OneDocument(patch): OneDocument,
 ) -> Answer<Json<Volume>> {
-    Ok(Json(app.service.update_volume(&caller, &name, patch).await?))
+    Ok(Json(
+        app.service.update_volume(&caller, &name, patch).await?,
+    ))
 }
 
 /// Delete a volume
 #[utoipa::path(delete, path = "/volumes/{name}", tag = "volumes", params(("name" = String, Path)), responses((status = 204)))]
-async fn delete_volume(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
+async fn delete_volume(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<StatusCode> {
     app.service.delete_volume(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -181,7 +223,10 @@ async fn create_pool(
     caller: Caller,
     Body(pool): Body<Pool>,
 ) -> Answer<(StatusCode, Json<Pool>)> {
-    Ok((StatusCode::CREATED, Json(app.service.create_pool(&caller, pool).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.service.create_pool(&caller, pool).await?),
+    ))
 }
 
 /// List pools
@@ -216,7 +261,11 @@ async fn update_pool(
 
 /// Delete a pool
 #[utoipa::path(delete, path = "/pools/{name}", tag = "pools", params(("name" = String, Path)), responses((status = 204)))]
-async fn delete_pool(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
+async fn delete_pool(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<StatusCode> {
     app.service.delete_pool(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

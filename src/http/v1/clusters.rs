@@ -30,7 +30,10 @@ async fn create_cluster(
     caller: Caller,
     Body(settings): Body<ClusterSettings>,
 ) -> Answer<(StatusCode, Json<Cluster>)> {
-    Ok((StatusCode::CREATED, Json(app.service.create_cluster(&caller, settings).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.service.create_cluster(&caller, settings).await?),
+    ))
 }
 
 /// List clusters, with their health, their free resources and the kinds that each can run
@@ -45,7 +48,11 @@ async fn list_clusters(
 
 /// Get a cluster
 #[utoipa::path(get, path = "/clusters/{name}", tag = "clusters", params(("name" = String, Path)), responses((status = 200, body = Cluster)))]
-async fn get_cluster(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<Cluster>> {
+async fn get_cluster(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<Json<Cluster>> {
     Ok(Json(app.service.cluster(&caller, &name).await?))
 }
 
@@ -58,12 +65,18 @@ async fn update_cluster(
     Name(name): Name,
     OneDocument(patch): OneDocument,
 ) -> Answer<Json<Cluster>> {
-    Ok(Json(app.service.update_cluster(&caller, &name, patch).await?))
+    Ok(Json(
+        app.service.update_cluster(&caller, &name, patch).await?,
+    ))
 }
 
 /// Remove a cluster that holds no run
 #[utoipa::path(delete, path = "/clusters/{name}", tag = "clusters", params(("name" = String, Path)), responses((status = 204)))]
-async fn delete_cluster(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<StatusCode> {
+async fn delete_cluster(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<StatusCode> {
     app.service.delete_cluster(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -82,6 +95,10 @@ async fn list_nodes(
 
 /// Replace the token of a cluster's executor
 #[utoipa::path(post, path = "/clusters/{name}/token", tag = "clusters", params(("name" = String, Path)), responses((status = 200, body = Cluster)))]
-async fn renew_cluster_token(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<Cluster>> {
+async fn renew_cluster_token(
+    State(app): State<App>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<Json<Cluster>> {
     Ok(Json(app.service.renew_cluster_token(&caller, &name).await?))
 }

@@ -46,8 +46,12 @@ async fn follow_events(
     headers: HeaderMap,
 ) -> Answer<Response> {
     let cursor = streaming::resume_point(&headers, resume.cursor);
-    let (mut reader, heartbeat) =
-        (app.service.follow_events(&caller, filter, cursor.as_deref()).await?, app.options.heartbeat);
+    let (mut reader, heartbeat) = (
+        app.service
+            .follow_events(&caller, filter, cursor.as_deref())
+            .await?,
+        app.options.heartbeat,
+    );
     let chunks = async_stream::try_stream! {
         let mut events: Vec<Arc<FeedEntry>> = Vec::new();
         loop {
@@ -63,5 +67,10 @@ async fn follow_events(
             events = reader.next(heartbeat, EVENTS_PER_CHUNK).await?;
         }
     };
-    Ok(streaming::respond(app, caller, streaming::EVENT_STREAM, chunks))
+    Ok(streaming::respond(
+        app,
+        caller,
+        streaming::EVENT_STREAM,
+        chunks,
+    ))
 }

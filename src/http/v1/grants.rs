@@ -14,7 +14,9 @@ use crate::http::problem::Answer;
 use crate::http::query::Query;
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(create_grant, list_grants)).routes(routes!(delete_grant))
+    OpenApiRouter::new()
+        .routes(routes!(create_grant, list_grants))
+        .routes(routes!(delete_grant))
 }
 
 /// Give a user or a group a role on a queue
@@ -24,7 +26,10 @@ async fn create_grant(
     caller: Caller,
     Body(grant): Body<NewGrant>,
 ) -> Answer<(StatusCode, Json<Grant>)> {
-    Ok((StatusCode::CREATED, Json(app.service.grant(&caller, grant).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.service.grant(&caller, grant).await?),
+    ))
 }
 
 /// List the caller's grants, and all on the queues that they manage
@@ -39,7 +44,11 @@ async fn list_grants(
 
 /// Take a grant back
 #[utoipa::path(delete, path = "/grants/{id}", tag = "access", params(("id" = i64, Path)), responses((status = 204)))]
-async fn delete_grant(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<StatusCode> {
+async fn delete_grant(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+) -> Answer<StatusCode> {
     app.service.revoke_grant(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

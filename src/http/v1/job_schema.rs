@@ -22,7 +22,9 @@ pub fn job_schema() -> String {
         ("Dependency", json!({"type": "string"})),
         ("File", json!({"type": "string"})),
     ] {
-        definitions.entry(name).and_modify(|long| *long = json!({"anyOf": [short, long]}));
+        definitions
+            .entry(name)
+            .and_modify(|long| *long = json!({"anyOf": [short, long]}));
     }
     let schema = json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -36,27 +38,38 @@ pub fn job_schema() -> String {
 
 /// Input refuses unknown fields, and takes any scalar for text. Notes the schemas that this one refers to.
 fn for_files(schema: &mut Value, wanted: &mut Vec<String>) {
-    let Some(fields) = schema.as_object_mut() else { return };
-    if let Some(name) = fields.get("$ref").and_then(|target| target.as_str()?.strip_prefix(PREFIX)).map(str::to_owned) {
+    let Some(fields) = schema.as_object_mut() else {
+        return;
+    };
+    if let Some(name) = fields
+        .get("$ref")
+        .and_then(|target| target.as_str()?.strip_prefix(PREFIX))
+        .map(str::to_owned)
+    {
         fields.insert("$ref".to_owned(), format!("#/definitions/{name}").into());
         wanted.push(name);
     }
-    if fields.get("type").is_some_and(|kind| *kind == "string" || *kind == json!(["string", "null"]))
+    if fields
+        .get("type")
+        .is_some_and(|kind| *kind == "string" || *kind == json!(["string", "null"]))
         && !fields.contains_key("enum")
     {
-        fields.insert("type".to_owned(), json!(["string", "number", "boolean", "null"]));
+        fields.insert(
+            "type".to_owned(),
+            json!(["string", "number", "boolean", "null"]),
+        );
     }
     if fields.contains_key("properties") {
         fields.insert("additionalProperties".to_owned(), false.into());
     }
     for (key, value) in fields {
         match (key.as_str(), value) {
-            ("properties", Value::Object(properties)) => {
-                properties.values_mut().for_each(|property| for_files(property, wanted))
-            }
-            ("oneOf" | "anyOf" | "allOf", Value::Array(choices)) => {
-                choices.iter_mut().for_each(|choice| for_files(choice, wanted))
-            }
+            ("properties", Value::Object(properties)) => properties
+                .values_mut()
+                .for_each(|property| for_files(property, wanted)),
+            ("oneOf" | "anyOf" | "allOf", Value::Array(choices)) => choices
+                .iter_mut()
+                .for_each(|choice| for_files(choice, wanted)),
             ("items" | "additionalProperties", part) => for_files(part, wanted),
             _ => {}
         }

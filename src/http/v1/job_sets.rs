@@ -37,7 +37,10 @@ struct Owner {
 
 impl Owner {
     fn set<'a>(&'a self, name: &'a str) -> SetName<'a> {
-        SetName { owner: self.owner.as_deref(), name }
+        SetName {
+            owner: self.owner.as_deref(),
+            name,
+        }
     }
 }
 
@@ -48,7 +51,11 @@ async fn list_job_sets(
     caller: Caller,
     Query(of, paging): Query<Owner, Paging>,
 ) -> Answer<Json<Page<JobSet>>> {
-    Ok(Json(app.service.list_job_sets(&caller, of.owner.as_deref(), &paging).await?))
+    Ok(Json(
+        app.service
+            .list_job_sets(&caller, of.owner.as_deref(), &paging)
+            .await?,
+    ))
 }
 
 /// Count a set's jobs by state
@@ -74,7 +81,11 @@ async fn update_job_set(
     Query(of, _): Query<Owner>,
     Body(patch): Body<JobSetPatch>,
 ) -> Answer<Json<JobSet>> {
-    Ok(Json(app.service.update_job_set(&caller, of.set(&name), patch).await?))
+    Ok(Json(
+        app.service
+            .update_job_set(&caller, of.set(&name), patch)
+            .await?,
+    ))
 }
 
 /// Cancel a set's jobs
@@ -85,7 +96,9 @@ async fn cancel_job_set(
     Name(name): Name,
     Query(of, _): Query<Owner>,
 ) -> Answer<Json<JobSet>> {
-    Ok(Json(app.service.cancel_job_set(&caller, of.set(&name)).await?))
+    Ok(Json(
+        app.service.cancel_job_set(&caller, of.set(&name)).await?,
+    ))
 }
 
 /// Rerun the failed jobs of one of the caller's sets
@@ -103,5 +116,10 @@ async fn rerun_job_set(
     OneDocument(overrides): OneDocument,
 ) -> Answer<Response> {
     let key = submissions::idempotency_key(&headers)?;
-    submissions::created_batch(app.service.rerun_job_set(&caller, &name, overrides, key).await?).await
+    submissions::created_batch(
+        app.service
+            .rerun_job_set(&caller, &name, overrides, key)
+            .await?,
+    )
+    .await
 }

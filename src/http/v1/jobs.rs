@@ -101,7 +101,11 @@ async fn preempt_job(State(app): State<App>, caller: Caller, Name(id): Name) -> 
 
 /// Say why a job waits, or why it ended as it did
 #[utoipa::path(get, path = "/jobs/{id}/explain", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Explanation)))]
-async fn explain_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Explanation>> {
+async fn explain_job(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+) -> Answer<Json<Explanation>> {
     Ok(Json(app.service.explain(&caller, &id).await?))
 }
 
@@ -132,7 +136,9 @@ async fn list_tasks(
     Name(id): Name,
     Query(filter, paging): Query<TaskFilter, Paging>,
 ) -> Answer<Json<Page<Task>>> {
-    Ok(Json(app.service.tasks(&caller, &id, filter.run, &paging).await?))
+    Ok(Json(
+        app.service.tasks(&caller, &id, filter.run, &paging).await?,
+    ))
 }
 
 /// List a job's events, oldest first

@@ -45,20 +45,30 @@ async fn get_logs(
 ) -> Answer<Response> {
     query.cursor = streaming::resume_point(&headers, query.cursor);
     let reader = app.service.read_logs(&caller, &id, &query).await?;
-    let accept = headers.get(header::ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
+    let accept = headers
+        .get(header::ACCEPT)
+        .and_then(|accept| accept.to_str().ok())
+        .unwrap_or_default();
     let forms = [streaming::EVENT_STREAM, "application/json", "text/plain"];
-    let first_named =
-        forms.into_iter().filter_map(|form| Some((accept.find(form)?, form))).min().filter(|_| !query.download);
+    let first_named = forms
+        .into_iter()
+        .filter_map(|form| Some((accept.find(form)?, form)))
+        .min()
+        .filter(|_| !query.download);
     let mut response = match first_named.map(|(_, form)| form) {
         Some(streaming::EVENT_STREAM) => as_events(app, caller, reader),
-        Some("application/json") => Json(as_page(reader, &query, app.options.heartbeat).await?).into_response(),
+        Some("application/json") => {
+            Json(as_page(reader, &query, app.options.heartbeat).await?).into_response()
+        }
         _ => as_text(app, caller, reader),
     };
     // The job was found, so its id is one of ours and safe in a header.
     if let Ok(disposition) = HeaderValue::from_str(&format!("attachment; filename=\"{id}.log\""))
         && query.download
     {
-        response.headers_mut().insert(header::CONTENT_DISPOSITION, disposition);
+        response
+            .headers_mut()
+            .insert(header::CONTENT_DISPOSITION, disposition);
     }
     Ok(response)
 }
@@ -96,18 +106,34 @@ fn as_events(app: App, caller: Caller, mut reader: LogReader) -> Response {
     streaming::respond(app, caller, streaming::EVENT_STREAM, chunks)
 }
 
-async fn as_page(mut reader: LogReader, query: &LogQuery, patience: Duration) -> Answer<Page<LogRecord>> {
+async fn as_page(
+    mut reader: LogReader,
+    query: &LogQuery,
+    patience: Duration,
+) -> Answer<Page<LogRecord>> {
     let limit = query.limit.unwrap_or(DEFAULT_RECORDS);
     if !(1..=MAX_RECORDS).contains(&limit) {
-        return Err(ValidationErrors::of("limit", format!("must be from 1 to {MAX_RECORDS}")).into());
+        return Err(
+            ValidationErrors::of("limit", format!("must be from 1 to {MAX_RECORDS}")).into(),
+        );
     }
     let (mut items, mut bytes) = (Vec::<LogRecord>::new(), 0);
     loop {
         let pieces = reader.next(patience).await?;
-        memory::reserve(pieces.iter().take(limit as usize - items.len()).map(Piece::memory_as_record).sum()).await?;
+        memory::reserve(
+            pieces
+                .iter()
+                .take(limit as usize - items.len())
+                .map(Piece::memory_as_record)
+                .sum(),
+        )
+        .await?;
         for piece in &pieces {
             if items.len() >= limit as usize || bytes >= PAGE_BYTES {
-                return Ok(Page { next_cursor: items.last().map(|last| last.cursor.clone()), items });
+                return Ok(Page {
+                    next_cursor: items.last().map(|last| last.cursor.clone()),
+                    items,
+                });
             }
             let record = piece.to_record();
             bytes += record.text.len();
@@ -115,10 +141,16 @@ async fn as_page(mut reader: LogReader, query: &LogQuery, patience: Duration) ->
         }
         if reader.is_done() && (reader.end().is_none() || items.len() < limit as usize) {
             items.extend(reader.end().cloned());
-            return Ok(Page { items, next_cursor: None });
+            return Ok(Page {
+                items,
+                next_cursor: None,
+            });
         }
         if query.follow || pieces.is_empty() {
-            return Ok(Page { items, next_cursor: Some(reader.cursor()) });
+            return Ok(Page {
+                items,
+                next_cursor: Some(reader.cursor()),
+            });
         }
     }
 }

@@ -17,7 +17,9 @@ use crate::http::problem::Answer;
 use crate::http::query::Query;
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(put_secret, list_secrets)).routes(routes!(delete_secret))
+    OpenApiRouter::new()
+        .routes(routes!(put_secret, list_secrets))
+        .routes(routes!(delete_secret))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -34,7 +36,10 @@ async fn put_secret(
     caller: Caller,
     Body(secret): Body<NewSecret>,
 ) -> Answer<(StatusCode, Json<Secret>)> {
-    Ok((StatusCode::CREATED, Json(app.service.put_secret(&caller, secret).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.service.put_secret(&caller, secret).await?),
+    ))
 }
 
 /// List secrets, without their values
@@ -44,7 +49,11 @@ async fn list_secrets(
     caller: Caller,
     Query(holder, paging): Query<SecretOwner, Paging>,
 ) -> Answer<Json<Page<Secret>>> {
-    Ok(Json(app.service.list_secrets(&caller, holder.queue.as_deref(), &paging).await?))
+    Ok(Json(
+        app.service
+            .list_secrets(&caller, holder.queue.as_deref(), &paging)
+            .await?,
+    ))
 }
 
 /// Delete a secret
@@ -55,6 +64,8 @@ async fn delete_secret(
     Name(name): Name,
     Query(holder, _): Query<SecretOwner>,
 ) -> Answer<StatusCode> {
-    app.service.delete_secret(&caller, holder.queue.as_deref(), &name).await?;
+    app.service
+        .delete_secret(&caller, holder.queue.as_deref(), &name)
+        .await?;
     Ok(StatusCode::NO_CONTENT)
 }

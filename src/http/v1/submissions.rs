@@ -24,7 +24,10 @@ use crate::http::{App, PREFIX, answer};
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(submit_job)).routes(routes!(submit_batch)).routes(routes!(rerun_job))
+    OpenApiRouter::new()
+        .routes(routes!(submit_job))
+        .routes(routes!(submit_batch))
+        .routes(routes!(rerun_job))
 }
 
 #[derive(Default, Deserialize, IntoParams)]
@@ -62,7 +65,12 @@ async fn submit_job(
     if options.dry_run {
         return answer::json(app.service.dry_run(&caller, submission).await?).await;
     }
-    created(app.service.submit(&caller, submission, idempotency_key(&headers)?).await?).await
+    created(
+        app.service
+            .submit(&caller, submission, idempotency_key(&headers)?)
+            .await?,
+    )
+    .await
 }
 
 /// Submit up to 10,000 jobs, all or none
@@ -82,7 +90,12 @@ async fn submit_batch(
     if options.dry_run {
         return answer::json(app.service.dry_run(&caller, submission).await?).await;
     }
-    created_batch(app.service.submit(&caller, submission, idempotency_key(&headers)?).await?).await
+    created_batch(
+        app.service
+            .submit(&caller, submission, idempotency_key(&headers)?)
+            .await?,
+    )
+    .await
 }
 
 /// Submit a job again as a new one
@@ -99,13 +112,21 @@ async fn rerun_job(
     headers: HeaderMap,
     OneDocument(overrides): OneDocument,
 ) -> Answer<Response> {
-    created(app.service.rerun(&caller, &id, overrides, idempotency_key(&headers)?).await?).await
+    created(
+        app.service
+            .rerun(&caller, &id, overrides, idempotency_key(&headers)?)
+            .await?,
+    )
+    .await
 }
 
 pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, ValidationErrors> {
     headers
         .get("idempotency-key")
-        .map(|key| key.to_str().map_err(|_| ValidationErrors::of("Idempotency-Key", "must be ASCII")))
+        .map(|key| {
+            key.to_str()
+                .map_err(|_| ValidationErrors::of("Idempotency-Key", "must be ASCII"))
+        })
         .transpose()
 }
 
@@ -113,19 +134,34 @@ async fn decode(
     documents: Vec<Document>,
     decoder: fn(&[Document]) -> Result<Submission, ValidationErrors>,
 ) -> Answer<Submission> {
-    let (needed, documents) = memory::compute(move || (Submission::memory_needed(&documents), documents)).await?;
+    let (needed, documents) =
+        memory::compute(move || (Submission::memory_needed(&documents), documents)).await?;
     memory::reserve(needed?).await?;
     Ok(memory::compute(move || decoder(&documents)).await??)
 }
 
 async fn created(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
-    let job = jobs.into_iter().next().ok_or_else(|| ApiError::internal("a submission made no job"))?;
+    let job = jobs
+        .into_iter()
+        .next()
+        .ok_or_else(|| ApiError::internal("a submission made no job"))?;
     let location = [(header::LOCATION, format!("{PREFIX}/jobs/{}", job.id))];
     let body = answer::json(job).await?;
-    Ok((StatusCode::CREATED, location, AppendHeaders(replayed.then_some((REPLAYED, "true"))), body).into_response())
+    Ok((
+        StatusCode::CREATED,
+        location,
+        AppendHeaders(replayed.then_some((REPLAYED, "true"))),
+        body,
+    )
+        .into_response())
 }
 
 pub async fn created_batch(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
     let body = answer::json(SubmittedBatch { items: jobs }).await?;
-    Ok((StatusCode::CREATED, AppendHeaders(replayed.then_some((REPLAYED, "true"))), body).into_response())
+    Ok((
+        StatusCode::CREATED,
+        AppendHeaders(replayed.then_some((REPLAYED, "true"))),
+        body,
+    )
+        .into_response())
 }

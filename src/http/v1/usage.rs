@@ -18,7 +18,9 @@ use crate::http::problem::Answer;
 use crate::http::query::Query;
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(get_usage)).routes(routes!(get_statistics))
+    OpenApiRouter::new()
+        .routes(routes!(get_usage))
+        .routes(routes!(get_statistics))
 }
 
 /// Report CPU-, memory- and GPU-hours
@@ -36,11 +38,19 @@ async fn get_usage(
             .and_then(|accept| accept.to_str().ok())
             .is_some_and(|accept| accept.contains("text/csv")),
         Some(format @ ("csv" | "json")) => format == "csv",
-        Some(other) => return Err(ValidationErrors::of("format", unknown("format", other, &["json", "csv"])).into()),
+        Some(other) => {
+            return Err(
+                ValidationErrors::of("format", unknown("format", other, &["json", "csv"])).into(),
+            );
+        }
     };
     let usage = app.service.usage(&caller, &query).await?;
     Ok(if as_csv {
-        ([(header::CONTENT_TYPE, "text/csv; charset=utf-8")], usage.to_csv()).into_response()
+        (
+            [(header::CONTENT_TYPE, "text/csv; charset=utf-8")],
+            usage.to_csv(),
+        )
+            .into_response()
     } else {
         Json(usage).into_response()
     })

@@ -15,7 +15,9 @@ use crate::http::problem::Answer;
 use crate::http::query::Query;
 
 pub fn routes() -> OpenApiRouter<App> {
-    OpenApiRouter::new().routes(routes!(create_webhook, list_webhooks)).routes(routes!(get_webhook, delete_webhook))
+    OpenApiRouter::new()
+        .routes(routes!(create_webhook, list_webhooks))
+        .routes(routes!(get_webhook, delete_webhook))
 }
 
 /// Have a URL called when jobs change state
@@ -25,7 +27,10 @@ async fn create_webhook(
     caller: Caller,
     Body(wanted): Body<NewWebhook>,
 ) -> Answer<(StatusCode, Json<Webhook>)> {
-    Ok((StatusCode::CREATED, Json(app.service.create_webhook(&caller, wanted).await?)))
+    Ok((
+        StatusCode::CREATED,
+        Json(app.service.create_webhook(&caller, wanted).await?),
+    ))
 }
 
 /// List the caller's webhooks, or for an administrator, all
@@ -40,13 +45,21 @@ async fn list_webhooks(
 
 /// Get a webhook
 #[utoipa::path(get, path = "/webhooks/{id}", tag = "webhooks", params(("id" = String, Path)), responses((status = 200, body = Webhook)))]
-async fn get_webhook(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Json<Webhook>> {
+async fn get_webhook(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+) -> Answer<Json<Webhook>> {
     Ok(Json(app.service.webhook(&caller, &id).await?))
 }
 
 /// Delete a webhook, with the calls that it is still owed
 #[utoipa::path(delete, path = "/webhooks/{id}", tag = "webhooks", params(("id" = String, Path)), responses((status = 204)))]
-async fn delete_webhook(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<StatusCode> {
+async fn delete_webhook(
+    State(app): State<App>,
+    caller: Caller,
+    Name(id): Name,
+) -> Answer<StatusCode> {
     app.service.delete_webhook(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

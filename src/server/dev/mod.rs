@@ -33,11 +33,16 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut settings = Settings::load(arguments.config.as_deref())?;
     init_logging(settings.log_format, "warn");
     let shutdown = on_termination()?;
-    let folder =
-        std::path::absolute(arguments.data_dir.map_or_else(|| files::data_folder().map(|data| data.join("dev")), Ok)?)?;
+    let folder = std::path::absolute(
+        arguments
+            .data_dir
+            .map_or_else(|| files::data_folder().map(|data| data.join("dev")), Ok)?,
+    )?;
     fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let lock = File::create(folder.join("lock")).with_context(|| format!("cannot write in {}", folder.display()))?;
-    lock.try_lock().map_err(|_| anyhow!("another `regatta dev` is using {}", folder.display()))?;
+    let lock = File::create(folder.join("lock"))
+        .with_context(|| format!("cannot write in {}", folder.display()))?;
+    lock.try_lock()
+        .map_err(|_| anyhow!("another `regatta dev` is using {}", folder.display()))?;
     let listener = Listener::bind(&settings).await?;
     ensure!(
         listener.is_loopback(),
@@ -46,7 +51,11 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     );
 
     let is_local = arguments.kubeconfig.is_none();
-    settings.cluster.backend = if is_local { BackendChoice::Local } else { BackendChoice::Kubernetes };
+    settings.cluster.backend = if is_local {
+        BackendChoice::Local
+    } else {
+        BackendChoice::Kubernetes
+    };
     settings.cluster.kubeconfig = arguments.kubeconfig;
     // What a server that was killed has left of its jobs' working directories.
     let _ = fs::remove_dir_all(folder.join("pods"));
@@ -57,9 +66,14 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         let url = listener.url();
         let server = Server::start(settings, listener, &folder).await?;
         SavedLogins::remember(&url, Some(server.service.token_for_operator().await?))?;
-        eprintln!("Data is kept in {}, and the `regatta` command is logged in.", folder.display());
+        eprintln!(
+            "Data is kept in {}, and the `regatta` command is logged in.",
+            folder.display()
+        );
         if is_local {
-            eprintln!("Jobs run as your own processes on this machine: images and resource limits do not apply.");
+            eprintln!(
+                "Jobs run as your own processes on this machine: images and resource limits do not apply."
+            );
         }
         server.run(shutdown).await
     };

@@ -19,9 +19,15 @@ const OLDEST: u32 = 14;
 
 /// The folder of the given major version, or else the newest.
 pub fn find(wanted: Option<u32>) -> anyhow::Result<PathBuf> {
-    let installed = candidates().into_iter().filter_map(|folder| Some((major_version(&folder)?, folder)));
-    let usable = installed.filter(|(version, _)| wanted.map_or(*version >= OLDEST, |wanted| wanted == *version));
-    match (usable.min_by_key(|(version, _)| std::cmp::Reverse(*version)), wanted) {
+    let installed = candidates()
+        .into_iter()
+        .filter_map(|folder| Some((major_version(&folder)?, folder)));
+    let usable = installed
+        .filter(|(version, _)| wanted.map_or(*version >= OLDEST, |wanted| wanted == *version));
+    match (
+        usable.min_by_key(|(version, _)| std::cmp::Reverse(*version)),
+        wanted,
+    ) {
         (Some((_, folder)), _) => Ok(folder),
         (None, Some(version)) => bail!(
             "the data was written by PostgreSQL {version}, which is not installed; install it, or use another --data-dir"
@@ -33,7 +39,9 @@ pub fn find(wanted: Option<u32>) -> anyhow::Result<PathBuf> {
 }
 
 fn candidates() -> Vec<PathBuf> {
-    if let Some(folder) = std::env::var_os("REGATTA_POSTGRES_BIN").filter(|folder| !folder.is_empty()) {
+    if let Some(folder) =
+        std::env::var_os("REGATTA_POSTGRES_BIN").filter(|folder| !folder.is_empty())
+    {
         return vec![folder.into()];
     }
     let mut folders = Vec::new();
@@ -45,7 +53,9 @@ fn candidates() -> Vec<PathBuf> {
                 .map(|child| child.path().join("bin")),
         );
     }
-    folders.extend(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
+    folders.extend(std::env::split_paths(
+        &std::env::var_os("PATH").unwrap_or_default(),
+    ));
     folders.extend(files::data_folder().map(|data| data.join("postgresql/bin")));
     folders
 }
@@ -54,7 +64,13 @@ fn major_version(folder: &Path) -> Option<u32> {
     let output = folder
         .join("initdb")
         .is_file()
-        .then(|| Command::new(folder.join("postgres")).arg("--version").output())?
+        .then(|| {
+            Command::new(folder.join("postgres"))
+                .arg("--version")
+                .output()
+        })?
         .ok()?;
-    String::from_utf8_lossy(&output.stdout).split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok())
+    String::from_utf8_lossy(&output.stdout)
+        .split(|c: char| !c.is_ascii_digit())
+        .find_map(|digits| digits.parse().ok())
 }

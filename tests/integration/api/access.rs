@@ -26,25 +26,64 @@ const OPEN_TO_ALL: &[&str] = &[
 
 fn example(document: &Value, operation: &Value) -> Value {
     let content = &operation["requestBody"]["content"]["application/json"];
-    let schema = content["schema"]["$ref"].as_str().and_then(|name| document.pointer(&name[1..]));
-    content.get("example").or(schema.and_then(|schema| schema.get("example"))).cloned().unwrap_or_default()
+    let schema = content["schema"]["$ref"]
+        .as_str()
+        .and_then(|name| document.pointer(&name[1..]));
+    content
+        .get("example")
+        .or(schema.and_then(|schema| schema.get("example")))
+        .cloned()
+        .unwrap_or_default()
 }
 
 #[tokio::test]
 async fn every_route_refuses_callers_without_rights() {
-    let server =
-        Server::with(json!({"cluster": {"backend": "none"}, "webhooks": {"allow": ["http://127.0.0.1:1"]}})).await;
+    let server = Server::with(
+        json!({"cluster": {"backend": "none"}, "webhooks": {"allow": ["http://127.0.0.1:1"]}}),
+    )
+    .await;
     let webhook = json!({"url": "http://127.0.0.1:1/private-thing", "states": ["failed"]});
     let webhook = server.post("/webhooks", webhook).await.expect(201);
-    server.post("/clusters", json!({"name": "private-thing"})).await.expect(201);
-    let id = server.submit(with(job("true"), json!({"name": "private-thing", "jobSet": "private-thing"}))).await;
+    server
+        .post("/clusters", json!({"name": "private-thing"}))
+        .await
+        .expect(201);
+    let id = server
+        .submit(with(
+            job("true"),
+            json!({"name": "private-thing", "jobSet": "private-thing"}),
+        ))
+        .await;
     server.user("nightly", &[]).await;
-    server.post("/flavours", json!({"name": "small", "resources": {"cpu": 1}})).await.expect(201);
-    server.post("/secrets", json!({"name": "private-thing", "value": "x"})).await.expect(201);
-    let grant =
-        server.post("/grants", json!({"queue": "default", "group": "private-thing", "role": "view"})).await.expect(201);
-    let token = server.post("/tokens", json!({"name": "private-thing"})).await.expect(201);
-    server.post("/volumes", json!({"name": "data", "claim": "private-thing"})).await.expect(201);
+    server
+        .post(
+            "/flavours",
+            json!({"name": "small", "resources": {"cpu": 1}}),
+        )
+        .await
+        .expect(201);
+    server
+        .post("/secrets", json!({"name": "private-thing", "value": "x"}))
+        .await
+        .expect(201);
+    let grant = server
+        .post(
+            "/grants",
+            json!({"queue": "default", "group": "private-thing", "role": "view"}),
+        )
+        .await
+        .expect(201);
+    let token = server
+        .post("/tokens", json!({"name": "private-thing"}))
+        .await
+        .expect(201);
+    server
+        .post(
+            "/volumes",
+            json!({"name": "data", "claim": "private-thing"}),
+        )
+        .await
+        .expect(201);
     let existing = [
         ("jobs", id),
         ("queues", "default".to_owned()),
@@ -64,7 +103,11 @@ async fn every_route_refuses_callers_without_rights() {
 
     let mut walked = 0;
     for (template, operations) in document["paths"].as_object().unwrap() {
-        let steps: Vec<_> = template.strip_prefix("/api/v1").unwrap().split('/').collect();
+        let steps: Vec<_> = template
+            .strip_prefix("/api/v1")
+            .unwrap()
+            .split('/')
+            .collect();
         let filled = |step: &&'_ str| match step.starts_with('{') {
             true => existing
                 .iter()
@@ -76,10 +119,20 @@ async fn every_route_refuses_callers_without_rights() {
         };
         let path = steps.iter().map(filled).collect::<Vec<_>>().join("/");
         for (method, operation) in operations.as_object().unwrap() {
-            let (method, name): (Method, _) = (method.to_uppercase().parse().unwrap(), text(&operation["operationId"]));
-            let call = |api: &Api| api.request(method.clone(), &path).json(&example(&document, operation));
+            let (method, name): (Method, _) = (
+                method.to_uppercase().parse().unwrap(),
+                text(&operation["operationId"]),
+            );
+            let call = |api: &Api| {
+                api.request(method.clone(), &path)
+                    .json(&example(&document, operation))
+            };
             for token in ["", "rgt_made_up"] {
-                assert_eq!(Reply::to(call(&Api::new(&server.url, token))).await.status, 401, "{name}");
+                assert_eq!(
+                    Reply::to(call(&Api::new(&server.url, token))).await.status,
+                    401,
+                    "{name}"
+                );
             }
             let response = call(&stranger).send().await.unwrap();
             assert_eq!(
@@ -89,36 +142,75 @@ async fn every_route_refuses_callers_without_rights() {
                 response.status()
             );
             if method == Method::GET && name != "follow_events" && response.status() == 200 {
-                assert!(!response.text().await.unwrap().contains("private-thing"), "{name}");
+                assert!(
+                    !response.text().await.unwrap().contains("private-thing"),
+                    "{name}"
+                );
             }
-            let stray =
-                server.request(method.clone(), &format!("{path}?nonsense=1")).json(&example(&document, operation));
-            assert_eq!(Reply::to(stray).await.faulty_fields(), json!(["nonsense"]), "{name}");
+            let stray = server
+                .request(method.clone(), &format!("{path}?nonsense=1"))
+                .json(&example(&document, operation));
+            assert_eq!(
+                Reply::to(stray).await.faulty_fields(),
+                json!(["nonsense"]),
+                "{name}"
+            );
             walked += 1;
         }
     }
     assert!(walked > 35);
-    assert_eq!(column(&server.read("/audit?actor=stranger").await, "/action"), json!(["secret.put"]));
+    assert_eq!(
+        column(&server.read("/audit?actor=stranger").await, "/action"),
+        json!(["secret.put"])
+    );
 }
 
 #[tokio::test]
 async fn each_role_allows_what_it_says_and_no_more() {
     let server = Server::idle().await;
-    server.post("/queues", json!({"name": "other"})).await.expect(201);
-    for (role, submit, read, change, grant) in
-        [("submit", 201, 404, 404, 403), ("view", 403, 200, 403, 403), ("manage", 201, 200, 200, 201)]
-    {
-        let (user, id) = (server.user(role, &[(role, "default")]).await, server.submit(job("true")).await);
+    server
+        .post("/queues", json!({"name": "other"}))
+        .await
+        .expect(201);
+    for (role, submit, read, change, grant) in [
+        ("submit", 201, 404, 404, 403),
+        ("view", 403, 200, 403, 403),
+        ("manage", 201, 200, 200, 201),
+    ] {
+        let (user, id) = (
+            server.user(role, &[(role, "default")]).await,
+            server.submit(job("true")).await,
+        );
         user.post("/jobs", job("true")).await.expect(submit);
         for part in ["", "/runs", "/tasks", "/events", "/logs"] {
-            assert_eq!(user.get(&format!("/jobs/{id}{part}")).await.status, read, "{role} {part}");
+            assert_eq!(
+                user.get(&format!("/jobs/{id}{part}")).await.status,
+                read,
+                "{role} {part}"
+            );
         }
-        assert_eq!(items(&column(&user.read("/jobs").await, "/id")).contains(&json!(id)), read == 200);
-        user.patch(&format!("/jobs/{id}"), json!({"priority": 1})).await.expect(change);
-        user.post(&format!("/jobs/{id}/cancel"), json!({})).await.expect(change);
-        user.post("/grants", json!({"queue": "default", "group": "g", "role": "view"})).await.expect(grant);
-        user.post("/jobs", with(job("true"), json!({"queue": "other"}))).await.expect(403);
-        user.patch("/queues/default", json!({"quota": {"gpu": 99}})).await.expect(403);
+        assert_eq!(
+            items(&column(&user.read("/jobs").await, "/id")).contains(&json!(id)),
+            read == 200
+        );
+        user.patch(&format!("/jobs/{id}"), json!({"priority": 1}))
+            .await
+            .expect(change);
+        user.post(&format!("/jobs/{id}/cancel"), json!({}))
+            .await
+            .expect(change);
+        user.post(
+            "/grants",
+            json!({"queue": "default", "group": "g", "role": "view"}),
+        )
+        .await
+        .expect(grant);
+        user.post("/jobs", with(job("true"), json!({"queue": "other"})))
+            .await
+            .expect(403);
+        user.patch("/queues/default", json!({"quota": {"gpu": 99}}))
+            .await
+            .expect(403);
     }
 }
 
@@ -126,48 +218,94 @@ async fn each_role_allows_what_it_says_and_no_more() {
 async fn rights_follow_groups_and_end_at_once_even_on_open_streams() {
     let server = Server::idle().await;
     let bot = server.user("bot", &[]).await;
-    server.post("/grants", json!({"queue": "default", "group": "vision", "role": "submit"})).await.expect(201);
+    server
+        .post(
+            "/grants",
+            json!({"queue": "default", "group": "vision", "role": "submit"}),
+        )
+        .await
+        .expect(201);
     bot.post("/jobs", job("true")).await.expect(403);
-    bot.patch("/users/bot", json!({"groups": ["vision"]})).await.expect(403);
-    server.patch("/users/bot", json!({"groups": ["vision"]})).await.expect(200);
+    bot.patch("/users/bot", json!({"groups": ["vision"]}))
+        .await
+        .expect(403);
+    server
+        .patch("/users/bot", json!({"groups": ["vision"]}))
+        .await
+        .expect(200);
     bot.submit(job("true")).await;
 
-    server.patch("/users/bot", json!({"disabled": true})).await.expect(200);
+    server
+        .patch("/users/bot", json!({"disabled": true}))
+        .await
+        .expect(200);
     bot.get("/me").await.expect(401);
-    server.patch("/users/bot", json!({"disabled": false})).await.expect(200);
+    server
+        .patch("/users/bot", json!({"disabled": false}))
+        .await
+        .expect(200);
     let mut stream = bot.stream("/events?state=failed", None).await;
     let tokens = server.read("/tokens?user=bot").await;
     assert_eq!(column(&tokens, "/token"), json!([null]));
-    server.delete(&format!("/tokens/{}", text(&tokens["items"][0]["id"]))).await.expect(204);
+    server
+        .delete(&format!("/tokens/{}", text(&tokens["items"][0]["id"])))
+        .await
+        .expect(204);
     bot.get("/me").await.expect(401);
     assert_eq!(stream.next().await, None);
-    assert_eq!(server.delete("/users/bot").await.expect(409)["code"], "in_use");
+    assert_eq!(
+        server.delete("/users/bot").await.expect(409)["code"],
+        "in_use"
+    );
 }
 
 #[tokio::test]
 async fn a_new_password_needs_the_old_one_and_ends_other_logins() {
     let server = Server::idle().await;
     assert_eq!(
-        server.post("/users", json!({"name": "a b", "password": "short"})).await.faulty_fields(),
+        server
+            .post("/users", json!({"name": "a b", "password": "short"}))
+            .await
+            .faulty_fields(),
         json!(["name", "password"])
     );
-    server.post("/users", json!({"name": "user@example.com", "password": "first password"})).await.expect(201);
+    server
+        .post(
+            "/users",
+            json!({"name": "user@example.com", "password": "first password"}),
+        )
+        .await
+        .expect(201);
     let log_in = || Api::log_in(&server.url, "user@example.com", "first password");
     let (here, elsewhere, path) = (log_in().await, log_in().await, "/users/user@example.com");
     let change = |current: &str| json!({"password": "second password", "currentPassword": current});
-    assert_eq!(here.patch(path, change("wrong")).await.faulty_fields(), json!(["currentPassword"]));
+    assert_eq!(
+        here.patch(path, change("wrong")).await.faulty_fields(),
+        json!(["currentPassword"])
+    );
     here.patch(path, change("first password")).await.expect(200);
     here.get("/me").await.expect(200);
     elsewhere.get("/me").await.expect(401);
 
     let dump = server.database.dump().await;
-    assert!(dump.contains("$argon2id$") && !dump.contains("second password") && !dump.contains(&here.token[4..]));
-    assert_eq!(server.patch("/users/root", json!({"admin": false})).await.expect(409)["code"], "last_administrator");
+    assert!(
+        dump.contains("$argon2id$")
+            && !dump.contains("second password")
+            && !dump.contains(&here.token[4..])
+    );
+    assert_eq!(
+        server
+            .patch("/users/root", json!({"admin": false}))
+            .await
+            .expect(409)["code"],
+        "last_administrator"
+    );
 }
 
 #[tokio::test]
 async fn guessing_is_cut_off_across_replicas_without_locking_out_other_addresses() {
-    let server = Server::with(json!({"limits": {"loginAttempts": 3}, "trustForwardedFor": true})).await;
+    let server =
+        Server::with(json!({"limits": {"loginAttempts": 3}, "trustForwardedFor": true})).await;
     let replica = server.replica().await;
     let attempt = async |api: &Api, password: &str, from: &str| {
         Reply::to(
@@ -191,11 +329,20 @@ async fn the_audit_trail_says_who_changed_what() {
     let server = Server::idle().await;
     let bot = server.user("bot", &[("submit", "default")]).await;
     let id = bot.submit(job("true")).await;
-    server.patch(&format!("/jobs/{id}"), json!({"priority": 5})).await.expect(200);
+    server
+        .patch(&format!("/jobs/{id}"), json!({"priority": 5}))
+        .await
+        .expect(200);
     bot.act(&id, "cancel").await;
     server.delete(&format!("/jobs/{id}")).await.expect(204);
     let trail = server.read(&format!("/audit?target={id}")).await;
-    assert_eq!(column(&trail, "/action"), json!(["job.delete", "job.cancel", "job.update", "job.submit"]));
-    assert_eq!(column(&trail, "/actor"), json!(["root", "bot", "root", "bot"]));
+    assert_eq!(
+        column(&trail, "/action"),
+        json!(["job.delete", "job.cancel", "job.update", "job.submit"])
+    );
+    assert_eq!(
+        column(&trail, "/actor"),
+        json!(["root", "bot", "root", "bot"])
+    );
     assert_eq!(trail["items"][2]["detail"], json!({"priority": 5}));
 }

@@ -9,7 +9,10 @@ use crate::support::server::Server;
 use crate::support::{check, column, eventually, items, job, text, with};
 
 fn sized(cpu: u32, fields: Value) -> Value {
-    with(job("exec sleep 600"), with(json!({"resources": {"cpu": cpu}}), fields))
+    with(
+        job("exec sleep 600"),
+        with(json!({"resources": {"cpu": cpu}}), fields),
+    )
 }
 
 async fn set_is(server: &Server, name: &str, counts: Value) {
@@ -23,32 +26,65 @@ async fn set_is(server: &Server, name: &str, counts: Value) {
 #[tokio::test]
 async fn small_jobs_far_back_fill_the_room_that_those_before_them_cannot_use_in_their_own_order() {
     let server = Server::local().await;
-    server.patch("/queues/default", json!({"quota": {"cpu": 16}, "state": "held"})).await.expect(200);
-    server.submit(sized(10, json!({"array": 700, "jobSet": "large"}))).await;
-    server.submit(sized(1, json!({"array": 8, "jobSet": "earlier"}))).await;
+    server
+        .patch(
+            "/queues/default",
+            json!({"quota": {"cpu": 16}, "state": "held"}),
+        )
+        .await
+        .expect(200);
+    server
+        .submit(sized(10, json!({"array": 700, "jobSet": "large"})))
+        .await;
+    server
+        .submit(sized(1, json!({"array": 8, "jobSet": "earlier"})))
+        .await;
     let last = server.submit(sized(2, json!({}))).await;
-    server.patch("/queues/default", json!({"state": "open"})).await.expect(200);
+    server
+        .patch("/queues/default", json!({"state": "open"}))
+        .await
+        .expect(200);
     set_is(&server, "earlier", json!({"running": 6, "queued": 2})).await;
     let explanation = server.read(&format!("/jobs/{last}/explain")).await;
-    assert_eq!(json!([explanation["reason"]["code"], explanation["position"]]), json!(["quota", 702]));
+    assert_eq!(
+        json!([explanation["reason"]["code"], explanation["position"]]),
+        json!(["quota", 702])
+    );
 }
 
 #[tokio::test]
 async fn a_full_queue_is_left_alone_until_something_frees_its_quota() {
     let server = Server::local().await;
     for (name, cpu) in [("a", 1), ("b", 1)] {
-        server.post("/queues", json!({"name": name, "cohort": "c", "quota": {"cpu": cpu}})).await.expect(201);
+        server
+            .post(
+                "/queues",
+                json!({"name": name, "cohort": "c", "quota": {"cpu": cpu}}),
+            )
+            .await
+            .expect(201);
     }
     let lender = server.submit(sized(1, json!({"queue": "b"}))).await;
     server.reaches(&lender, "running").await;
-    server.submit(sized(1, json!({"queue": "a", "array": 100, "jobSet": "s"}))).await;
+    server
+        .submit(sized(1, json!({"queue": "a", "array": 100, "jobSet": "s"})))
+        .await;
     set_is(&server, "s", json!({"running": 1, "queued": 99})).await;
     let pending = "SELECT (SELECT count(*) FROM contenders) + (SELECT count(*) FROM agenda WHERE due_at <= now())";
-    eventually(async || check(server.database.number(pending).await == 0, "it is still looked at")).await;
+    eventually(async || {
+        check(
+            server.database.number(pending).await == 0,
+            "it is still looked at",
+        )
+    })
+    .await;
 
     server.act(&lender, "cancel").await;
     set_is(&server, "s", json!({"running": 2, "queued": 98})).await;
-    server.patch("/queues/b", json!({"quota": {"cpu": 3}})).await.expect(200);
+    server
+        .patch("/queues/b", json!({"quota": {"cpu": 3}}))
+        .await
+        .expect(200);
     set_is(&server, "s", json!({"running": 4, "queued": 96})).await;
 }
 
@@ -56,12 +92,25 @@ async fn a_full_queue_is_left_alone_until_something_frees_its_quota() {
 async fn submits_that_share_a_commit_each_get_their_own_answer() {
     let server = Server::idle().await;
     let post = |number: usize| {
-        let request = server.request(Method::POST, "/jobs").header("idempotency-key", (number / 2).to_string());
-        Reply::to(request.json(&with(job("true"), json!({"name": (number / 2).to_string()}))))
+        let request = server
+            .request(Method::POST, "/jobs")
+            .header("idempotency-key", (number / 2).to_string());
+        Reply::to(request.json(&with(
+            job("true"),
+            json!({"name": (number / 2).to_string()}),
+        )))
     };
-    let jobs = Value::from_iter(join_all((0..60).map(post)).await.iter().map(|reply| reply.expect(201)));
+    let jobs = Value::from_iter(
+        join_all((0..60).map(post))
+            .await
+            .iter()
+            .map(|reply| reply.expect(201)),
+    );
     for (number, pair) in items(&jobs).chunks(2).enumerate() {
-        assert_eq!((&pair[0]["id"], text(&pair[0]["name"])), (&pair[1]["id"], number.to_string().as_str()));
+        assert_eq!(
+            (&pair[0]["id"], text(&pair[0]["name"])),
+            (&pair[1]["id"], number.to_string().as_str())
+        );
     }
     assert_eq!(server.job_count().await, 30);
 }
@@ -69,24 +118,60 @@ async fn submits_that_share_a_commit_each_get_their_own_answer() {
 #[tokio::test]
 async fn a_change_through_one_replica_holds_at_once_on_another() {
     let first = Server::idle().await;
-    let (second, mut bot) = (first.replica().await, first.user("bot", &[("submit", "default")]).await);
+    let (second, mut bot) = (
+        first.replica().await,
+        first.user("bot", &[("submit", "default")]).await,
+    );
     bot.url.clone_from(&second.url);
     bot.submit(job("true")).await;
-    first.patch("/queues/default", json!({"defaults": {"cpu": 3}})).await.expect(200);
-    assert_eq!(bot.post("/jobs", job("true")).await.expect(201)["requests"]["cpu"], "3");
-    first.delete(&format!("/grants/{}", first.read("/grants").await["items"][0]["id"])).await.expect(204);
+    first
+        .patch("/queues/default", json!({"defaults": {"cpu": 3}}))
+        .await
+        .expect(200);
+    assert_eq!(
+        bot.post("/jobs", job("true")).await.expect(201)["requests"]["cpu"],
+        "3"
+    );
+    first
+        .delete(&format!(
+            "/grants/{}",
+            first.read("/grants").await["items"][0]["id"]
+        ))
+        .await
+        .expect(204);
     bot.post("/jobs", job("true")).await.expect(403);
-    first.patch("/users/bot", json!({"disabled": true})).await.expect(200);
+    first
+        .patch("/users/bot", json!({"disabled": true}))
+        .await
+        .expect(200);
     bot.get("/jobs").await.expect(401);
 }
 
 #[tokio::test]
 async fn the_rows_of_a_slow_log_are_merged_under_its_follower() {
     let server = Server::local().await;
-    let id = server.submit(job("for i in $(seq 50); do echo $i; sleep 0.15; done")).await;
-    let records = server.stream(&format!("/jobs/{id}/logs?follow"), None).await.rest().await;
+    let id = server
+        .submit(job("for i in $(seq 50); do echo $i; sleep 0.15; done"))
+        .await;
+    let records = server
+        .stream(&format!("/jobs/{id}/logs?follow"), None)
+        .await
+        .rest()
+        .await;
     let lines = Value::from_iter((1..=50).map(|number| format!("{number}\n")));
     assert_eq!(items(&column(&records, "/text"))[..50], *items(&lines));
-    assert_eq!((items(&records).len(), server.log(&id, "tail=2").await.as_str()), (51, "49\n50\n"));
-    assert_eq!(server.database.number("SELECT count(*) FROM log_chunks").await, 1);
+    assert_eq!(
+        (
+            items(&records).len(),
+            server.log(&id, "tail=2").await.as_str()
+        ),
+        (51, "49\n50\n")
+    );
+    assert_eq!(
+        server
+            .database
+            .number("SELECT count(*) FROM log_chunks")
+            .await,
+        1
+    );
 }

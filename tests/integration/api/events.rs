@@ -16,7 +16,14 @@ async fn the_stream_resumes_on_another_replica_with_nothing_lost_or_repeated() {
     let replica = server.replica().await;
     server.stop(Signal::SIGKILL).await;
     let mut resumed = replica.stream("/events", Some(&stream.last_id)).await;
-    seen.extend(resumed.take(history.as_array().unwrap().len() - 2).await.as_array().unwrap().clone());
+    seen.extend(
+        resumed
+            .take(history.as_array().unwrap().len() - 2)
+            .await
+            .as_array()
+            .unwrap()
+            .clone(),
+    );
     assert_eq!(json!(seen), history);
 }
 
@@ -25,11 +32,15 @@ async fn the_stream_shows_what_matches_and_what_the_caller_may_see() {
     let server = Server::idle().await;
     let bot = server.user("bot", &[("submit", "default")]).await;
     let mut own = bot.stream("/events?state=cancelled", None).await;
-    let mut of_set = server.stream("/events?jobSet=s&state=cancelled", None).await;
+    let mut of_set = server
+        .stream("/events?jobSet=s&state=cancelled", None)
+        .await;
     let ids = [
         server.submit(job("true")).await,
         bot.submit(job("true")).await,
-        server.submit(with(job("true"), json!({"jobSet": "s"}))).await,
+        server
+            .submit(with(job("true"), json!({"jobSet": "s"})))
+            .await,
     ];
     for id in &ids {
         server.act(id, "cancel").await;
@@ -51,13 +62,18 @@ async fn an_event_that_commits_late_is_not_skipped() {
         "INSERT INTO events (job_id, sequence, type, state, attempt, reason)
          SELECT id, events + 1, 'updated', state, attempts, reason FROM jobs WHERE id = '{slow}'"
     );
-    sqlx::raw_sql(AssertSqlSafe(write)).execute(&mut *open).await.unwrap();
+    sqlx::raw_sql(AssertSqlSafe(write))
+        .execute(&mut *open)
+        .await
+        .unwrap();
     let quick = server.submit(job("true")).await;
     server.act(&quick, "cancel").await;
     assert_eq!(column(&stream.take(1).await, "/jobId"), json!([quick]));
 
     open.commit().await.unwrap();
-    let mut resumed = server.stream("/events?state=cancelled", Some(&stream.last_id)).await;
+    let mut resumed = server
+        .stream("/events?state=cancelled", Some(&stream.last_id))
+        .await;
     assert_eq!(column(&resumed.take(1).await, "/jobId"), json!([slow]));
 }
 
@@ -70,11 +86,29 @@ async fn an_expired_cursor_is_an_error() {
     server.submit(job("true")).await;
     stream.take(1).await;
     server.stop(Signal::SIGTERM).await;
-    server.resume(json!({"limits": {"eventFeedRetention": "0s"}})).await;
+    server
+        .resume(json!({"limits": {"eventFeedRetention": "0s"}}))
+        .await;
     eventually(async || {
-        check(server.database.number("SELECT expired_through FROM event_feed").await > 0, "nothing has expired")
+        check(
+            server
+                .database
+                .number("SELECT expired_through FROM event_feed")
+                .await
+                > 0,
+            "nothing has expired",
+        )
     })
     .await;
-    assert_eq!(server.get(&format!("/events?cursor={start}")).await.expect(410)["code"], "cursor_expired");
-    assert_eq!(server.get("/events?cursor=1").await.faulty_fields(), json!(["cursor"]));
+    assert_eq!(
+        server
+            .get(&format!("/events?cursor={start}"))
+            .await
+            .expect(410)["code"],
+        "cursor_expired"
+    );
+    assert_eq!(
+        server.get("/events?cursor=1").await.faulty_fields(),
+        json!(["cursor"])
+    );
 }

@@ -29,34 +29,63 @@ impl Rig {
         let server = Server::idle().await;
         let gateway = Gateway::before(&server.url).await;
         gateway.limit_bodies_to(MIB);
-        let cluster = server.post("/clusters", json!({"name": "far"})).await.expect(201);
+        let cluster = server
+            .post("/clusters", json!({"name": "far"}))
+            .await
+            .expect(201);
         let settings = with(json!({"cluster": {"backend": "local"}}), settings);
         std::fs::write(server.home().join("executor.yaml"), settings.to_string()).unwrap();
         let mut command = regatta(server.home());
-        command.args(["executor", "--url", &gateway.url, "--config", "executor.yaml"]);
+        command.args([
+            "executor",
+            "--url",
+            &gateway.url,
+            "--config",
+            "executor.yaml",
+        ]);
         let executor = Process::spawn(command.env("REGATTA_TOKEN", text(&cluster["token"])));
         server.cluster_until("far", "/healthy", true).await;
-        Self { _executor: executor, gateway, server }
+        Self {
+            _executor: executor,
+            gateway,
+            server,
+        }
     }
 
     async fn assert_counts_to(&self, last: u32) {
         let id = self.server.run(job(format!("seq 1 {last}"))).await;
         let expected = String::from_iter((1..=last).map(|number| format!("{number}\n")));
         let log = self.server.log(&id, "").await;
-        assert!(log == expected, "the log has {} bytes in place of {}", log.len(), expected.len());
+        assert!(
+            log == expected,
+            "the log has {} bytes in place of {}",
+            log.len(),
+            expected.len()
+        );
         assert_eq!(self.server.runs(&id, "/logsComplete").await, json!([true]));
     }
 
     async fn until_unhealthy_over(&self, what: &str) {
-        assert_holds(text(&self.server.cluster_until("far", "/healthy", false).await["trouble"]), what);
-        assert_eq!(self.server.metric(r#"regatta_cluster_healthy{cluster="far"}"#).await, Some(0.0));
+        assert_holds(
+            text(&self.server.cluster_until("far", "/healthy", false).await["trouble"]),
+            what,
+        );
+        assert_eq!(
+            self.server
+                .metric(r#"regatta_cluster_healthy{cluster="far"}"#)
+                .await,
+            Some(0.0)
+        );
     }
 }
 
 #[tokio::test]
 async fn a_failure_report_about_a_job_that_is_gone_is_obsolete() {
     let server = Server::idle().await;
-    let cluster = server.post("/clusters", json!({"name": "far"})).await.expect(201);
+    let cluster = server
+        .post("/clusters", json!({"name": "far"}))
+        .await
+        .expect(201);
     let executor = Api::new(&server.url, text(&cluster["token"]));
     let claim = json!({"version": 1, "executor": uuid::Uuid::nil(), "cluster": {}, "synced": {}});
     let fence = executor.post("/executor/claim", claim).await.expect(200)["fence"].take();
@@ -72,14 +101,24 @@ async fn a_failure_report_about_a_job_that_is_gone_is_obsolete() {
         "tasks": [],
         "progress": {"ended": {"outcome": outcome, "logsComplete": true}},
     });
-    assert_eq!(executor.post("/executor/report", json!([fence, [report]])).await.expect(200), json!(["obsolete"]));
+    assert_eq!(
+        executor
+            .post("/executor/report", json!([fence, [report]]))
+            .await
+            .expect(200),
+        json!(["obsolete"])
+    );
 }
 
 #[tokio::test]
 async fn a_lost_answer_about_a_job_that_is_then_deleted_holds_up_no_other_run() {
     let rig = Rig::new().await;
     rig.gateway.treat(|path, body| {
-        if path.ends_with("/report") && body.contains(r#""ended":"#) { Treatment::LoseAnswer } else { Treatment::Pass }
+        if path.ends_with("/report") && body.contains(r#""ended":"#) {
+            Treatment::LoseAnswer
+        } else {
+            Treatment::Pass
+        }
     });
     let id = rig.server.submit(job("exit 3")).await;
     rig.server.reaches(&id, "failed").await;
@@ -102,7 +141,10 @@ async fn an_executor_finds_out_that_a_proxy_allows_less() {
 
 /// Answers as an API server that has 5,000 nodes and nothing else.
 async fn large_empty_cluster(uri: Uri) -> axum::Json<Value> {
-    if uri.query().is_some_and(|query| query.contains("watch=true")) {
+    if uri
+        .query()
+        .is_some_and(|query| query.contains("watch=true"))
+    {
         std::future::pending::<()>().await;
     }
     let node = |number: u32| {
@@ -112,8 +154,14 @@ async fn large_empty_cluster(uri: Uri) -> axum::Json<Value> {
             "status": {"allocatable": {"cpu": "8", "memory": "32Gi", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]},
         })
     };
-    let count = if uri.path() == "/api/v1/nodes" { 5000 } else { 0 };
-    axum::Json(json!({"metadata": {"resourceVersion": "1"}, "items": Vec::from_iter((0..count).map(node))}))
+    let count = if uri.path() == "/api/v1/nodes" {
+        5000
+    } else {
+        0
+    };
+    axum::Json(
+        json!({"metadata": {"resourceVersion": "1"}, "items": Vec::from_iter((0..count).map(node))}),
+    )
 }
 
 #[tokio::test]
@@ -127,17 +175,27 @@ async fn the_nodes_of_a_large_cluster_pass_a_proxy_that_allows_one_mebibyte() {
     });
     std::fs::write(&kubeconfig, content.to_string()).unwrap();
     let app = axum::Router::new().fallback(large_empty_cluster);
-    let _serving = AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, app).await.unwrap() }));
+    let _serving = AbortOnDropHandle::new(tokio::spawn(async {
+        axum::serve(listener, app).await.unwrap()
+    }));
 
-    let rig = Rig::with(json!({"cluster": {"backend": "kubernetes", "kubeconfig": kubeconfig.path()}})).await;
-    assert_eq!(rig.server.read("/clusters/far").await["capacity"]["readyNodes"], 5000);
+    let rig =
+        Rig::with(json!({"cluster": {"backend": "kubernetes", "kubeconfig": kubeconfig.path()}}))
+            .await;
+    assert_eq!(
+        rig.server.read("/clusters/far").await["capacity"]["readyNodes"],
+        5000
+    );
 }
 
 #[tokio::test]
 async fn rejected_logs_leave_a_marked_gap_and_an_unhealthy_cluster_until_they_pass_again() {
     let rig = Rig::new().await;
     rig.gateway.refuse("/executor/logs", 400);
-    let id = rig.server.submit(job("while :; do echo lost; sleep 0.2; done")).await;
+    let id = rig
+        .server
+        .submit(job("while :; do echo lost; sleep 0.2; done"))
+        .await;
     rig.until_unhealthy_over("logs").await;
     rig.server.act(&id, "cancel").await;
     rig.server.reaches(&id, "cancelled").await;
@@ -152,9 +210,18 @@ async fn rejected_logs_leave_a_marked_gap_and_an_unhealthy_cluster_until_they_pa
 async fn a_log_goes_on_after_a_rejected_batch() {
     let rig = Rig::new().await;
     // This is the line `banned` in base64.
-    rig.gateway.treat(|_, body| if body.contains("YmFubmVkCg==") { Treatment::Refuse(403) } else { Treatment::Pass });
+    rig.gateway.treat(|_, body| {
+        if body.contains("YmFubmVkCg==") {
+            Treatment::Refuse(403)
+        } else {
+            Treatment::Pass
+        }
+    });
     let go = rig.server.home().join("go");
-    let script = format!("echo banned; until [ -e {} ]; do sleep 0.1; done; echo allowed", go.display());
+    let script = format!(
+        "echo banned; until [ -e {} ]; do sleep 0.1; done; echo allowed",
+        go.display()
+    );
     let id = rig.server.submit(job(script)).await;
     rig.server.logged(&id, "output is missing here").await;
     std::fs::write(go, "").unwrap();
@@ -196,7 +263,12 @@ async fn following_a_log_that_keeps_breaking_off_ends_with_an_error() {
     let id = server.submit(job("true")).await;
     let gateway = Gateway::before(&server.url).await;
     gateway.treat(|_, _| Treatment::DropBody);
-    let finished = Process::run(server.command(&["logs", "-f", &id]).env("REGATTA_URL", &gateway.url)).await;
+    let finished = Process::run(
+        server
+            .command(&["logs", "-f", &id])
+            .env("REGATTA_URL", &gateway.url),
+    )
+    .await;
     assert_eq!(finished.code, Some(1));
     assert_holds(&finished.stderr, "broke off");
 }

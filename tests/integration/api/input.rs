@@ -12,10 +12,18 @@ const FILE: &str = "image: busybox\ncommand: [echo, 1.50, yes]\nname: café\n\
 async fn a_job_file_means_the_same_however_it_was_saved() {
     let server = Server::idle().await;
     let clean = server.post_raw("/jobs", FILE).await.expect(201)["spec"].take();
-    assert_eq!(clean["env"], json!({"A": "no", "B": "on", "C": "true", "D": "3.10", "E": "0755", "F": "2e-5"}));
+    assert_eq!(
+        clean["env"],
+        json!({"A": "no", "B": "on", "C": "true", "D": "3.10", "E": "0755", "F": "2e-5"})
+    );
     assert_eq!(clean["command"], json!(["echo", "1.50", "yes"]));
 
-    let utf16 = |unit: fn(u16) -> [u8; 2]| format!("\u{feff}{FILE}").encode_utf16().flat_map(unit).collect::<Vec<_>>();
+    let utf16 = |unit: fn(u16) -> [u8; 2]| {
+        format!("\u{feff}{FILE}")
+            .encode_utf16()
+            .flat_map(unit)
+            .collect::<Vec<_>>()
+    };
     let anchored = "# A job.\n---\n<<: {image: busybox}\ncommand: [echo, 1.50, yes] # Arguments.\nname: café\n\
                     env: {<<: &base {A: no, B: on}, C: true, D: 3.10, E: 0755, F: 2e-5}\n...\n---\n";
     let variants: [Vec<u8>; 6] = [
@@ -27,7 +35,10 @@ async fn a_job_file_means_the_same_however_it_was_saved() {
         format!("\u{feff}{clean:#}").into(),
     ];
     for variant in variants {
-        assert_eq!(server.post_raw("/jobs", variant).await.expect(201)["spec"], clean);
+        assert_eq!(
+            server.post_raw("/jobs", variant).await.expect(201)["spec"],
+            clean
+        );
     }
 }
 
@@ -37,61 +48,159 @@ async fn a_refusal_names_the_field_and_the_fix() {
     let cases = [
         (json!({"imgae": "x"}), "imgae", "did you mean `image`"),
         (json!({"image": null}), "image", "is required"),
-        (json!({"retry": {"limt": 1}}), "retry.limt", "did you mean `limit`"),
-        (json!({"queue": "defualt"}), "queue", "did you mean `default`"),
-        (json!({"resources": {"memory": "6GiB"}}), "resources.memory", "6Gi"),
-        (json!({"resources": {"memory": "512m"}}), "resources.memory", "512Mi"),
-        (json!({"resources": {"gpu": 0.5}}), "resources.gpu", "whole number"),
-        (json!({"resources": {"cpu": "1e999"}}), "resources.cpu", "large"),
-        (json!({"resources": {"cpu": -1}}), "resources.cpu", "negative"),
-        (json!({"resources": {"gpus": 1}}), "resources.gpus", "did you mean `gpu`"),
-        (json!({"resources": {"memory": 16}}), "resources.memory", "16Gi"),
-        (json!({"resources": {"limits": {"cpu": 1}}}), "resources.limits", "unknown resource"),
+        (
+            json!({"retry": {"limt": 1}}),
+            "retry.limt",
+            "did you mean `limit`",
+        ),
+        (
+            json!({"queue": "defualt"}),
+            "queue",
+            "did you mean `default`",
+        ),
+        (
+            json!({"resources": {"memory": "6GiB"}}),
+            "resources.memory",
+            "6Gi",
+        ),
+        (
+            json!({"resources": {"memory": "512m"}}),
+            "resources.memory",
+            "512Mi",
+        ),
+        (
+            json!({"resources": {"gpu": 0.5}}),
+            "resources.gpu",
+            "whole number",
+        ),
+        (
+            json!({"resources": {"cpu": "1e999"}}),
+            "resources.cpu",
+            "large",
+        ),
+        (
+            json!({"resources": {"cpu": -1}}),
+            "resources.cpu",
+            "negative",
+        ),
+        (
+            json!({"resources": {"gpus": 1}}),
+            "resources.gpus",
+            "did you mean `gpu`",
+        ),
+        (
+            json!({"resources": {"memory": 16}}),
+            "resources.memory",
+            "16Gi",
+        ),
+        (
+            json!({"resources": {"limits": {"cpu": 1}}}),
+            "resources.limits",
+            "unknown resource",
+        ),
         (json!({"retry": {"limit": -1}}), "retry.limit", "0 to 65535"),
         (json!({"retry": 2}), "retry", "limit"),
-        (json!({"workingDir": "/w", "files": {"a": "", "/w/a": ""}}), "files", "/w/a"),
+        (
+            json!({"workingDir": "/w", "files": {"a": "", "/w/a": ""}}),
+            "files",
+            "/w/a",
+        ),
         (json!({"timeout": "soon"}), "timeout", "90s"),
-        (json!({"priority": "hihg"}), "priority", "did you mean `high`"),
+        (
+            json!({"priority": "hihg"}),
+            "priority",
+            "did you mean `high`",
+        ),
         (json!({"priority": 1_u64 << 40}), "priority", "whole number"),
-        (json!({"labels": {"owner": "a@example.com"}}), "labels.owner", "annotation"),
-        (json!({"labels": {"regatta.dev/job-id": "x"}}), "labels.regatta.dev/job-id", "another key"),
+        (
+            json!({"labels": {"owner": "a@example.com"}}),
+            "labels.owner",
+            "annotation",
+        ),
+        (
+            json!({"labels": {"regatta.dev/job-id": "x"}}),
+            "labels.regatta.dev/job-id",
+            "another key",
+        ),
         (json!({"env": {"1A": "x"}}), "env.1A", "no digit first"),
         (json!({"files": {"../x": "x"}}), "files.../x", "without"),
         (json!({"command": []}), "command", "empty"),
-        (json!({"secrets": [{"name": "nope", "env": "A"}]}), "secrets[0].name", "/secrets"),
-        (json!({"imagePullSecrets": ["registry"]}), "imagePullSecrets[0]", "podPolicy.secrets"),
+        (
+            json!({"secrets": [{"name": "nope", "env": "A"}]}),
+            "secrets[0].name",
+            "/secrets",
+        ),
+        (
+            json!({"imagePullSecrets": ["registry"]}),
+            "imagePullSecrets[0]",
+            "podPolicy.secrets",
+        ),
     ];
     for (change, field, fix) in cases {
         let reply = server.post("/jobs", with(job("true"), change)).await;
         assert_eq!(reply.faulty_fields(), json!([field]));
         assert_holds(text(&reply.expect(422)["errors"][0]["message"]), fix);
     }
-    let several = with(job("true"), json!({"nmae": "x", "timeout": "x", "resources": {"cpu": "x"}}));
-    assert_eq!(server.post("/jobs", several).await.faulty_fields(), json!(["nmae", "resources.cpu", "timeout"]));
+    let several = with(
+        job("true"),
+        json!({"nmae": "x", "timeout": "x", "resources": {"cpu": "x"}}),
+    );
+    assert_eq!(
+        server.post("/jobs", several).await.faulty_fields(),
+        json!(["nmae", "resources.cpu", "timeout"])
+    );
     assert_eq!(server.job_count().await, 0);
 }
 
 #[tokio::test]
 async fn quantities_are_compared_by_value() {
     let server = Server::idle().await;
-    server.post("/queues", json!({"name": "small", "quota": {"memory": "512Mi"}})).await.expect(201);
-    let sized = |memory: Value| with(job("true"), json!({"queue": "small", "resources": {"memory": memory}}));
-    for (given, stored) in [(json!("0.5Gi"), "512Mi"), (json!("1e7"), "10M"), (json!(536_870_912), "512Mi")] {
-        assert_eq!(server.post("/jobs", sized(given)).await.expect(201)["requests"]["memory"], stored);
+    server
+        .post(
+            "/queues",
+            json!({"name": "small", "quota": {"memory": "512Mi"}}),
+        )
+        .await
+        .expect(201);
+    let sized = |memory: Value| {
+        with(
+            job("true"),
+            json!({"queue": "small", "resources": {"memory": memory}}),
+        )
+    };
+    for (given, stored) in [
+        (json!("0.5Gi"), "512Mi"),
+        (json!("1e7"), "10M"),
+        (json!(536_870_912), "512Mi"),
+    ] {
+        assert_eq!(
+            server.post("/jobs", sized(given)).await.expect(201)["requests"]["memory"],
+            stored
+        );
     }
-    assert_holds(text(&server.post("/jobs", sized(json!("1G"))).await.expect(422)["detail"]), "needs 1G memory");
+    assert_holds(
+        text(&server.post("/jobs", sized(json!("1G"))).await.expect(422)["detail"]),
+        "needs 1G memory",
+    );
 }
 
 #[tokio::test]
 async fn what_cannot_be_parsed_is_refused_quickly() {
     let server = Server::idle().await;
-    let bomb = (1..30)
-        .fold("a0: &a0 [x, x]\n".to_owned(), |text, n| format!("{text}a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1));
+    let bomb = (1..30).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| {
+        format!("{text}a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)
+    });
     let cases: [(Vec<u8>, &str); 9] = [
         (bomb.into(), "alias"),
         ("image: a\nimage: b".into(), "image: duplicate key"),
-        (r#"{"env": {"A": "1", "A": "2"}}"#.into(), "env.A: duplicate key"),
-        (r#"{"image": "a", "name": "a\u0000b"}"#.into(), "name: holds a NUL"),
+        (
+            r#"{"env": {"A": "1", "A": "2"}}"#.into(),
+            "env.A: duplicate key",
+        ),
+        (
+            r#"{"image": "a", "name": "a\u0000b"}"#.into(),
+            "name: holds a NUL",
+        ),
         ("image: a\nname: a\0b".into(), "line 2 holds a NUL"),
         (b"image: a\nname: \xff".into(), "UTF-8"),
         ("[".repeat(500_000).into(), "nested"),
@@ -100,10 +209,19 @@ async fn what_cannot_be_parsed_is_refused_quickly() {
     ];
     for (body, cause) in cases {
         let began = Instant::now();
-        assert_holds(text(&server.post_raw("/jobs", body).await.expect(400)["detail"]), cause);
+        assert_holds(
+            text(&server.post_raw("/jobs", body).await.expect(400)["detail"]),
+            cause,
+        );
         assert!(began.elapsed() < Duration::from_secs(10));
     }
-    assert_eq!(server.post_raw("/login", vec![b' '; 17 << 10]).await.expect(413)["code"], "body_too_large");
+    assert_eq!(
+        server
+            .post_raw("/login", vec![b' '; 17 << 10])
+            .await
+            .expect(413)["code"],
+        "body_too_large"
+    );
     for body in ["", "null", "[]", "7", "text", "{\"jobs\": 1}"] {
         server.post_raw("/jobs", body).await.expect(422);
     }
@@ -132,7 +250,13 @@ async fn a_wrong_url_gets_a_problem_too() {
         ("queue=a&queue=b", "queue"),
         ("stat=queued", "stat"),
     ] {
-        assert_eq!(server.get(&format!("/jobs?{query}")).await.faulty_fields(), json!([field]));
+        assert_eq!(
+            server.get(&format!("/jobs?{query}")).await.faulty_fields(),
+            json!([field])
+        );
     }
-    server.get("/jobs?createdAfter=0000-01-01T00:00:00Z&createdBefore=9999-01-01T00:00:00+01:00").await.expect(200);
+    server
+        .get("/jobs?createdAfter=0000-01-01T00:00:00Z&createdBefore=9999-01-01T00:00:00+01:00")
+        .await
+        .expect(200);
 }

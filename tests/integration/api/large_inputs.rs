@@ -9,7 +9,13 @@ use crate::support::{assert_holds, items, text, with};
 #[tokio::test]
 async fn every_kind_of_long_list_is_accepted_to_its_last_item() {
     let server = Server::idle().await;
-    for LongList { name, length, route, body } in LONG_LISTS {
+    for LongList {
+        name,
+        length,
+        route,
+        body,
+    } in LONG_LISTS
+    {
         let answer = route.post(&server, &body(*length)).await.expect(200);
         let made = match route {
             Route::DryRun | Route::BatchDryRun => answer["objects"].to_string(),
@@ -23,12 +29,26 @@ async fn every_kind_of_long_list_is_accepted_to_its_last_item() {
 #[tokio::test]
 async fn a_long_list_that_sets_variables_again_leaves_one_of_each() {
     let server = Server::idle().await;
-    let job = with(lists::env_of_template(30_000), json!({"env": {"n7": "old", "KEPT": "1"}}));
+    let job = with(
+        lists::env_of_template(30_000),
+        json!({"env": {"n7": "old", "KEPT": "1"}}),
+    );
     let answer = Route::DryRun.post(&server, &job).await.expect(200);
     let env = items(&answer["objects"][0]["spec"]["template"]["spec"]["containers"][0]["env"]);
     let (first, last) = env.split_at(env.len() - 30_000);
-    let names: Vec<_> = first.iter().map(|variable| text(&variable["name"])).collect();
-    assert_eq!(names, ["PYTHONUNBUFFERED", "REGATTA_JOB_ID", "REGATTA_ATTEMPT", "KEPT"]);
+    let names: Vec<_> = first
+        .iter()
+        .map(|variable| text(&variable["name"]))
+        .collect();
+    assert_eq!(
+        names,
+        [
+            "PYTHONUNBUFFERED",
+            "REGATTA_JOB_ID",
+            "REGATTA_ATTEMPT",
+            "KEPT"
+        ]
+    );
     for (number, variable) in last.iter().enumerate() {
         assert_eq!(*variable, json!({"name": item_name(number), "value": "1"}));
     }
@@ -37,7 +57,8 @@ async fn a_long_list_that_sets_variables_again_leaves_one_of_each() {
 #[tokio::test]
 async fn a_list_that_is_too_long_is_refused_with_its_limit() {
     let server = Server::idle().await;
-    let copied = json!({"manifest": lists::replicated_jobs(1000), "env": {"LONG": "x".repeat(100_000)}});
+    let copied =
+        json!({"manifest": lists::replicated_jobs(1000), "env": {"LONG": "x".repeat(100_000)}});
     let cases = [
         (lists::env(100_000), "more than 256 KiB"),
         (lists::env_of_template(51_000), "more than 50000 maps"),
@@ -52,10 +73,16 @@ async fn a_list_that_is_too_long_is_refused_with_its_limit() {
 #[tokio::test]
 async fn paddleflow_refuses_a_list_that_is_too_long_with_its_limit() {
     let server = Server::idle().await;
-    let mounts = lists::list(50_000, |name| json!({"name": "d", "mountPath": format!("/{name}")}));
+    let mounts = lists::list(
+        50_000,
+        |name| json!({"name": "d", "mountPath": format!("/{name}")}),
+    );
     let cases = [
         (lists::paddleflow_env(100_000), "more than 256 KiB"),
-        (lists::paddleflow_job(json!({"extraFS": mounts})), "the most is 10000"),
+        (
+            lists::paddleflow_job(json!({"extraFS": mounts})),
+            "the most is 10000",
+        ),
     ];
     for (job, limit) in cases {
         let reply = Route::PaddleFlow.post(&server, &job).await;

@@ -15,7 +15,11 @@ fn until_exists(file: &Path) -> String {
 }
 
 fn joined(records: &Value) -> String {
-    items(records).iter().filter(|record| record["type"] == "text").map(|record| text(&record["text"])).collect()
+    items(records)
+        .iter()
+        .filter(|record| record["type"] == "text")
+        .map(|record| text(&record["text"]))
+        .collect()
 }
 
 #[tokio::test]
@@ -24,22 +28,56 @@ async fn a_log_can_be_tailed_searched_and_downloaded() {
     let id = server.run(job("seq 100000")).await;
     assert_eq!(server.log(&id, "").await, numbers(1..=100_000));
     assert_eq!(server.log(&id, "tail=3").await, numbers(99_998..=100_000));
-    assert_eq!(server.log(&id, "tail=60000").await, numbers(40_001..=100_000));
+    assert_eq!(
+        server.log(&id, "tail=60000").await,
+        numbers(40_001..=100_000)
+    );
     assert_eq!(server.log(&id, "tail=0").await, "");
-    assert_eq!(server.log(&id, "search=7777&tail=2").await, "87777\n97777\n");
+    assert_eq!(
+        server.log(&id, "search=7777&tail=2").await,
+        "87777\n97777\n"
+    );
     assert_eq!(server.log(&id, "search=.*").await, "");
-    assert_eq!(server.log(&id, "task=main&container=main&run=1&tail=1").await, "100000\n");
-    for (query, field) in [("task=mian", "task"), ("container=x", "container"), ("run=2", "run"), ("tail=-1", "tail")] {
-        assert_eq!(server.get(&format!("/jobs/{id}/logs?{query}")).await.faulty_fields(), json!([field]));
+    assert_eq!(
+        server
+            .log(&id, "task=main&container=main&run=1&tail=1")
+            .await,
+        "100000\n"
+    );
+    for (query, field) in [
+        ("task=mian", "task"),
+        ("container=x", "container"),
+        ("run=2", "run"),
+        ("tail=-1", "tail"),
+    ] {
+        assert_eq!(
+            server
+                .get(&format!("/jobs/{id}/logs?{query}"))
+                .await
+                .faulty_fields(),
+            json!([field])
+        );
     }
     let download = server.get(&format!("/jobs/{id}/logs?download")).await;
-    assert_eq!(download.header("content-disposition"), format!("attachment; filename=\"{id}.log\""));
     assert_eq!(
-        (download.header("content-type"), download.header("x-content-type-options")),
+        download.header("content-disposition"),
+        format!("attachment; filename=\"{id}.log\"")
+    );
+    assert_eq!(
+        (
+            download.header("content-type"),
+            download.header("x-content-type-options")
+        ),
         ("text/plain; charset=utf-8", "nosniff")
     );
-    let stored = server.database.number("SELECT sum(length(data)) FROM log_chunks").await;
-    assert!(stored < download.bytes.len() as i64 / 2, "{stored} bytes are stored");
+    let stored = server
+        .database
+        .number("SELECT sum(length(data)) FROM log_chunks")
+        .await;
+    assert!(
+        stored < download.bytes.len() as i64 / 2,
+        "{stored} bytes are stored"
+    );
 }
 
 #[tokio::test]
@@ -54,18 +92,31 @@ async fn a_search_finds_text_that_was_printed_in_two_parts() {
 #[tokio::test]
 async fn records_come_in_pages_and_by_time() {
     let server = Server::local().await;
-    let id = server.run(job("seq 4; sleep 0.5; seq 5 8; sleep 0.5; seq 9 12")).await;
+    let id = server
+        .run(job("seq 4; sleep 0.5; seq 5 8; sleep 0.5; seq 9 12"))
+        .await;
     let (mut records, mut cursor) = (Vec::new(), String::new());
     loop {
-        let page = server.read(&format!("/jobs/{id}/logs?limit=4&cursor={cursor}")).await;
+        let page = server
+            .read(&format!("/jobs/{id}/logs?limit=4&cursor={cursor}"))
+            .await;
         assert!(items(&page).len() <= 4);
         records.extend_from_slice(items(&page));
-        let Some(next) = page["nextCursor"].as_str() else { break };
+        let Some(next) = page["nextCursor"].as_str() else {
+            break;
+        };
         cursor = next.to_owned();
     }
     assert_eq!(joined(&json!(records)), numbers(1..=12));
-    assert_eq!((&records[12]["type"], &records[12]["state"], records.len()), (&json!("end"), &json!("succeeded"), 13));
-    let range = format!("since={}&until={}", text(&records[4]["time"]), text(&records[8]["time"]));
+    assert_eq!(
+        (&records[12]["type"], &records[12]["state"], records.len()),
+        (&json!("end"), &json!("succeeded"), 13)
+    );
+    let range = format!(
+        "since={}&until={}",
+        text(&records[4]["time"]),
+        text(&records[8]["time"])
+    );
     assert_eq!(server.log(&id, &range).await, numbers(5..=8));
 }
 
@@ -75,20 +126,39 @@ async fn following_crosses_retries_and_ends_with_the_outcome() {
     let gate = server.home().join("gate");
     let id = server
         .submit(with(
-            job(format!("echo try $REGATTA_ATTEMPT; {}; exit 3", until_exists(&gate))),
+            job(format!(
+                "echo try $REGATTA_ATTEMPT; {}; exit 3",
+                until_exists(&gate)
+            )),
             json!({"retry": {"limit": 1}}),
         ))
         .await;
-    let mut stream = server.stream(&format!("/jobs/{id}/logs?follow=true"), None).await;
+    let mut stream = server
+        .stream(&format!("/jobs/{id}/logs?follow=true"), None)
+        .await;
     assert_eq!(joined(&stream.take(1).await), "try 1\n");
-    let as_text = server.request(reqwest::Method::GET, &format!("/jobs/{id}/logs?follow")).send().await.unwrap();
+    let as_text = server
+        .request(reqwest::Method::GET, &format!("/jobs/{id}/logs?follow"))
+        .send()
+        .await
+        .unwrap();
     std::fs::write(gate, "").unwrap();
 
     let rest = stream.rest().await;
-    assert_eq!((column(&rest, "/type"), column(&rest, "/run")), (json!(["text", "end"]), json!([2, 2])));
-    assert_eq!((&rest[1]["state"], &rest[1]["exitCode"]), (&json!("failed"), &json!(3)));
+    assert_eq!(
+        (column(&rest, "/type"), column(&rest, "/run")),
+        (json!(["text", "end"]), json!([2, 2]))
+    );
+    assert_eq!(
+        (&rest[1]["state"], &rest[1]["exitCode"]),
+        (&json!("failed"), &json!(3))
+    );
     assert_eq!(as_text.text().await.unwrap(), "try 1\ntry 2\n");
-    for (query, expected) in [("", "try 2\n"), ("run=1&follow", "try 1\n"), ("run=all", "try 1\ntry 2\n")] {
+    for (query, expected) in [
+        ("", "try 2\n"),
+        ("run=1&follow", "try 1\n"),
+        ("run=all", "try 1\ntry 2\n"),
+    ] {
         assert_eq!(server.log(&id, query).await, expected);
     }
 }
@@ -97,21 +167,46 @@ async fn following_crosses_retries_and_ends_with_the_outcome() {
 async fn a_quiet_stream_has_heartbeats_and_resumes_on_another_replica() {
     let server = Server::local().await;
     let gate = server.home().join("gate");
-    let id = server.submit(job(format!("echo before; {}; echo after", until_exists(&gate)))).await;
+    let id = server
+        .submit(job(format!(
+            "echo before; {}; echo after",
+            until_exists(&gate)
+        )))
+        .await;
     server.logged(&id, "before").await;
-    let (mut leaving, path) = (server.replica().await, format!("/jobs/{id}/logs?follow=true"));
+    let (mut leaving, path) = (
+        server.replica().await,
+        format!("/jobs/{id}/logs?follow=true"),
+    );
     let mut stream = leaving.stream(&path, None).await;
     assert_eq!(stream.headers["x-accel-buffering"], "no");
     assert_eq!(joined(&stream.take(1).await), "before\n");
     assert_eq!(stream.next_or_heartbeat().await, Some(Value::Null));
     let idle = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND xact_start < now() - interval '1s'";
-    eventually(async || check(server.database.number(idle).await == 0, "a transaction stays open")).await;
+    eventually(async || {
+        check(
+            server.database.number(idle).await == 0,
+            "a transaction stays open",
+        )
+    })
+    .await;
 
     assert_eq!(leaving.stop(Signal::SIGTERM).await.code, Some(0));
-    assert_eq!(stream.rest().await, json!([]), "a server that leaves must not say that the log has ended");
+    assert_eq!(
+        stream.rest().await,
+        json!([]),
+        "a server that leaves must not say that the log has ended"
+    );
     std::fs::write(gate, "").unwrap();
-    let rest = server.stream(&path, Some(&stream.last_id)).await.rest().await;
-    assert_eq!((joined(&rest), column(&rest, "/type")), ("after\n".to_owned(), json!(["text", "end"])));
+    let rest = server
+        .stream(&path, Some(&stream.last_id))
+        .await
+        .rest()
+        .await;
+    assert_eq!(
+        (joined(&rest), column(&rest, "/type")),
+        ("after\n".to_owned(), json!(["text", "end"]))
+    );
 }
 
 #[tokio::test]
@@ -122,10 +217,19 @@ async fn past_the_cap_the_start_and_the_end_are_kept_and_the_cut_is_marked() {
     let (start, rest) = log.split_once("[regatta: ").unwrap();
     let (marker, end) = rest.split_once("]\n").unwrap();
     let (kept_first, kept_last) = (start.lines().count() as u32, end.lines().count() as u32);
-    assert_eq!((start, end), (numbers(1..=kept_first).as_str(), numbers(200_001 - kept_last..=200_000).as_str()));
+    assert_eq!(
+        (start, end),
+        (
+            numbers(1..=kept_first).as_str(),
+            numbers(200_001 - kept_last..=200_000).as_str()
+        )
+    );
     assert_eq!(
         marker,
-        format!("{} lines were removed here, because the log passed its size limit", 200_000 - kept_first - kept_last)
+        format!(
+            "{} lines were removed here, because the log passed its size limit",
+            200_000 - kept_first - kept_last
+        )
     );
     assert!(start.len() > 16 << 10 && end.len() > 16 << 10 && start.len() + end.len() <= 64 << 10);
 }
@@ -133,7 +237,10 @@ async fn past_the_cap_the_start_and_the_end_are_kept_and_the_cut_is_marked() {
 #[tokio::test]
 async fn retention_drops_whole_days_and_says_so() {
     let mut server = Server::local().await;
-    let (old, recent) = (server.run(job("seq 3")).await, server.run(job("seq 3")).await);
+    let (old, recent) = (
+        server.run(job("seq 3")).await,
+        server.run(job("seq 3")).await,
+    );
     let age = format!(
         "CREATE TABLE log_chunks_20200101 PARTITION OF log_chunks FOR VALUES FROM ('2020-01-01') TO ('2020-01-02');
          UPDATE log_chunks SET day = '2020-01-01' WHERE job_id = '{old}'"
@@ -141,6 +248,9 @@ async fn retention_drops_whole_days_and_says_so() {
     server.database.execute(&age).await;
     assert_eq!(server.log(&old, "").await, numbers(1..=3));
     server.restart(Signal::SIGTERM).await;
-    assert_holds(&server.log(&old, "").await, "[regatta: 3 lines were removed here, because they are older");
+    assert_holds(
+        &server.log(&old, "").await,
+        "[regatta: 3 lines were removed here, because they are older",
+    );
     assert_eq!(server.log(&recent, "").await, numbers(1..=3));
 }

@@ -14,12 +14,26 @@ use crate::support::{assert_holds, check, eventually, job};
 
 #[tokio::test]
 async fn the_committed_openapi_document_is_current() {
-    let served = Server::idle().await.get_public("/openapi.json").await.text();
+    let served = Server::idle()
+        .await
+        .get_public("/openapi.json")
+        .await
+        .text();
     let committed = include_str!("../../../openapi/openapi.json");
-    assert!(served == committed, "it is stale; run `cargo run -- openapi > openapi/openapi.json`");
+    assert!(
+        served == committed,
+        "it is stale; run `cargo run -- openapi > openapi/openapi.json`"
+    );
     let document: serde_json::Value = serde_json::from_str(committed).unwrap();
-    for reference in committed.split("\"$ref\": \"#").skip(1).map(|rest| rest.split('"').next().unwrap()) {
-        assert!(document.pointer(reference).is_some(), "{reference} is not defined");
+    for reference in committed
+        .split("\"$ref\": \"#")
+        .skip(1)
+        .map(|rest| rest.split('"').next().unwrap())
+    {
+        assert!(
+            document.pointer(reference).is_some(),
+            "{reference} is not defined"
+        );
     }
 }
 
@@ -31,10 +45,22 @@ async fn without_its_database_the_server_is_alive_but_not_ready() {
     assert_eq!(server.get_public("/healthz").await.status, 200);
     server.get_public("/readyz").await.expect(503);
     let refused = server.post("/jobs", job("true")).await;
-    assert_eq!((refused.expect(503)["code"].as_str(), refused.header("retry-after")), (Some("unavailable"), "2"));
+    assert_eq!(
+        (
+            refused.expect(503)["code"].as_str(),
+            refused.header("retry-after")
+        ),
+        (Some("unavailable"), "2")
+    );
 
     server.database.set_reachable(true).await;
-    eventually(async || check(server.get_public("/readyz").await.status == 200, "not ready")).await;
+    eventually(async || {
+        check(
+            server.get_public("/readyz").await.status == 200,
+            "not ready",
+        )
+    })
+    .await;
     server.run(job("true")).await;
 }
 
@@ -44,26 +70,49 @@ async fn metrics_count_requests_by_route_and_jobs_by_state() {
     let id = server.submit(job("true")).await;
     server.job(&id).await;
     let metrics = server.get_public("/metrics").await.text();
-    assert_holds(&metrics, r#"regatta_http_requests_total{method="GET",route="/api/v1/jobs/{id}",status="200"} 1"#);
+    assert_holds(
+        &metrics,
+        r#"regatta_http_requests_total{method="GET",route="/api/v1/jobs/{id}",status="200"} 1"#,
+    );
     assert_holds(&metrics, r#"regatta_jobs{state="queued"} 1"#);
 }
 
 #[tokio::test]
 async fn responses_carry_a_request_id_and_allow_only_listed_origins() {
     let server = Server::with(json!({"corsOrigins": ["https://ui.example.com"]})).await;
-    assert_eq!(server.get("/nowhere").await.header("x-request-id").len(), 36);
     assert_eq!(
-        Reply::to(server.request(Method::GET, "/me").header("x-request-id", "mine")).await.header("x-request-id"),
+        server.get("/nowhere").await.header("x-request-id").len(),
+        36
+    );
+    assert_eq!(
+        Reply::to(
+            server
+                .request(Method::GET, "/me")
+                .header("x-request-id", "mine")
+        )
+        .await
+        .header("x-request-id"),
         "mine"
     );
-    for (origin, allowed) in [("https://ui.example.com", "https://ui.example.com"), ("https://other.example.com", "")] {
-        let preflight = Api::new(&server.url, "").request(Method::OPTIONS, "/jobs").header("origin", origin);
+    for (origin, allowed) in [
+        ("https://ui.example.com", "https://ui.example.com"),
+        ("https://other.example.com", ""),
+    ] {
+        let preflight = Api::new(&server.url, "")
+            .request(Method::OPTIONS, "/jobs")
+            .header("origin", origin);
         let preflight = preflight
             .header("access-control-request-method", "POST")
             .header("access-control-request-headers", "authorization");
         let reply = Reply::to(preflight).await;
-        assert_eq!((reply.status, reply.header("access-control-allow-origin")), (200, allowed));
-        assert_eq!(reply.header("access-control-allow-headers"), "authorization");
+        assert_eq!(
+            (reply.status, reply.header("access-control-allow-origin")),
+            (200, allowed)
+        );
+        assert_eq!(
+            reply.header("access-control-allow-headers"),
+            "authorization"
+        );
     }
 }
 
@@ -73,21 +122,39 @@ async fn it_speaks_tls_to_its_clients_and_its_database() {
     let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -days 1 -subj /CN=localhost \
                    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
     assert!(
-        Command::new("openssl").args(request.split_whitespace()).current_dir(&home).output().unwrap().status.success()
+        Command::new("openssl")
+            .args(request.split_whitespace())
+            .current_dir(&home)
+            .output()
+            .unwrap()
+            .status
+            .success()
     );
-    let mode = std::env::var("REGATTA_TEST_DATABASE_CA")
-        .map_or("require".to_owned(), |ca| format!("verify-full&sslrootcert={ca}"));
+    let mode = std::env::var("REGATTA_TEST_DATABASE_CA").map_or("require".to_owned(), |ca| {
+        format!("verify-full&sslrootcert={ca}")
+    });
     let settings = json!({"listen": "127.0.0.1:0", "tls": {"certificate": "cert.pem", "key": "key.pem"}, "rootPassword": PASSWORD});
-    let mut server =
-        Process::spawn(serve(home.path(), &settings).env("DATABASE_URL", format!("{}?sslmode={mode}", database.url)));
+    let mut server = Process::spawn(
+        serve(home.path(), &settings)
+            .env("DATABASE_URL", format!("{}?sslmode={mode}", database.url)),
+    );
     let url = server.url().await;
     assert!(url.starts_with("https://"));
-    let _silent = tokio::net::TcpStream::connect(&url["https://".len()..]).await.unwrap();
+    let _silent = tokio::net::TcpStream::connect(&url["https://".len()..])
+        .await
+        .unwrap();
 
     std::fs::write(home.path().join("password"), PASSWORD).unwrap();
     let mut login = regatta(home.path());
-    login.args(["login", &url, "-u", "root"]).stdin(std::fs::File::open(home.path().join("password")).unwrap());
-    assert_holds(&Process::run(login.env("REGATTA_CA_FILE", "cert.pem")).await.stderr, "logged in");
+    login
+        .args(["login", &url, "-u", "root"])
+        .stdin(std::fs::File::open(home.path().join("password")).unwrap());
+    assert_holds(
+        &Process::run(login.env("REGATTA_CA_FILE", "cert.pem"))
+            .await
+            .stderr,
+        "logged in",
+    );
     let plain = "SELECT count(*) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
                  WHERE datname = current_database() AND application_name = 'regatta' AND ssl";
     assert!(database.number(plain).await > 0);
@@ -96,7 +163,10 @@ async fn it_speaks_tls_to_its_clients_and_its_database() {
 #[tokio::test]
 async fn a_request_in_flight_is_answered_before_the_server_stops() {
     let mut server = Server::idle().await;
-    let (address, body) = (server.url["http://".len()..].to_owned(), job("true").to_string());
+    let (address, body) = (
+        server.url["http://".len()..].to_owned(),
+        job("true").to_string(),
+    );
     let mut connection = tokio::net::TcpStream::connect(&address).await.unwrap();
     let head = format!(
         "POST /api/v1/jobs HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {}\r\nExpect: 100-continue\r\nContent-Length: {}\r\n\r\n",
@@ -104,10 +174,18 @@ async fn a_request_in_flight_is_answered_before_the_server_stops() {
         body.len()
     );
     connection.write_all(head.as_bytes()).await.unwrap();
-    connection.read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()]).await.unwrap();
+    connection
+        .read_exact(&mut [0; "HTTP/1.1 100 Continue\r\n\r\n".len()])
+        .await
+        .unwrap();
     server.process.signal(Signal::SIGTERM);
-    eventually(async || check(tokio::net::TcpStream::connect(&address).await.is_err(), "it still accepts connections"))
-        .await;
+    eventually(async || {
+        check(
+            tokio::net::TcpStream::connect(&address).await.is_err(),
+            "it still accepts connections",
+        )
+    })
+    .await;
 
     let mut answer = String::new();
     connection.write_all(body.as_bytes()).await.unwrap();
@@ -125,9 +203,17 @@ async fn a_wrong_setting_is_named_and_nothing_starts() {
             "UNUSED",
             "limits.logRetension: unknown field `logRetension`; did you mean `logRetention`?",
         ),
-        (json!({"heartbeat": "0s"}), "UNUSED", "heartbeat: must be at least 1s"),
+        (
+            json!({"heartbeat": "0s"}),
+            "UNUSED",
+            "heartbeat: must be at least 1s",
+        ),
         (json!({}), "REGATTA_LISTN", "did you mean REGATTA_LISTEN?"),
-        (json!({"listen": "127.0.0.1:0"}), "UNUSED", "set REGATTA_DATABASE_URL"),
+        (
+            json!({"listen": "127.0.0.1:0"}),
+            "UNUSED",
+            "set REGATTA_DATABASE_URL",
+        ),
     ] {
         let finished = Process::run(serve(home.path(), &settings).env(variable, "x")).await;
         assert_eq!(finished.code, Some(1));
@@ -148,7 +234,15 @@ async fn without_a_set_password_root_gets_a_random_one_that_is_shown_once() {
     };
     let mut first = start();
     first.url().await;
-    let password = first.stderr().split("has the password ").nth(1).unwrap().split(' ').next().unwrap().to_owned();
+    let password = first
+        .stderr()
+        .split("has the password ")
+        .nth(1)
+        .unwrap()
+        .split(' ')
+        .next()
+        .unwrap()
+        .to_owned();
     let mut second = start();
     Api::log_in(&second.url().await, "root", &password).await;
     assert!(!second.stderr().contains("password"));

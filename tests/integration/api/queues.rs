@@ -4,7 +4,10 @@ use crate::support::server::Server;
 use crate::support::{assert_holds, column, items, job, text, with};
 
 fn gpus(count: u32, fields: Value) -> Value {
-    with(with(job("exec sleep 600"), json!({"resources": {"gpu": count}})), fields)
+    with(
+        with(job("exec sleep 600"), json!({"resources": {"gpu": count}})),
+        fields,
+    )
 }
 
 async fn running(server: &Server, job: Value) -> String {
@@ -17,10 +20,13 @@ async fn running(server: &Server, job: Value) -> String {
 async fn two_replicas_never_admit_more_than_the_quota() {
     let server = Server::local().await;
     let replica = server.replica().await;
-    server.patch("/queues/default", json!({"quota": {"gpu": 3}})).await.expect(200);
-    let ids = futures::future::join_all(
-        (0..24).map(|turn| [&server, &replica][turn % 2].submit(gpus(1, json!({"command": "sleep 0.2"})))),
-    )
+    server
+        .patch("/queues/default", json!({"quota": {"gpu": 3}}))
+        .await
+        .expect(200);
+    let ids = futures::future::join_all((0..24).map(|turn| {
+        [&server, &replica][turn % 2].submit(gpus(1, json!({"command": "sleep 0.2"})))
+    }))
     .await;
     for id in &ids {
         server.reaches(id, "succeeded").await;
@@ -30,20 +36,36 @@ async fn two_replicas_never_admit_more_than_the_quota() {
 }
 
 #[tokio::test]
-async fn a_job_that_could_never_be_admitted_is_refused_with_the_numbers_and_a_lowered_quota_kills_nothing() {
+async fn a_job_that_could_never_be_admitted_is_refused_with_the_numbers_and_a_lowered_quota_kills_nothing()
+ {
     let server = Server::local().await;
     server
-        .patch("/queues/default", json!({"cohort": "lab", "quota": {"gpu": 4}, "borrowingLimit": {"gpu": 2}}))
+        .patch(
+            "/queues/default",
+            json!({"cohort": "lab", "quota": {"gpu": 4}, "borrowingLimit": {"gpu": 2}}),
+        )
         .await
         .expect(200);
-    server.post("/queues", json!({"name": "other", "cohort": "lab", "quota": {"gpu": 8}})).await.expect(201);
+    server
+        .post(
+            "/queues",
+            json!({"name": "other", "cohort": "lab", "quota": {"gpu": 8}}),
+        )
+        .await
+        .expect(201);
     assert_holds(
         text(&server.post("/jobs", gpus(7, json!({}))).await.expect(422)["detail"]),
         "needs 7 gpu, and the most that queue default can get in pool default is 6",
     );
 
-    let (large, waiting) = (running(&server, gpus(6, json!({}))).await, server.submit(gpus(5, json!({}))).await);
-    server.patch("/queues/default", json!({"quota": {"gpu": 1}})).await.expect(200);
+    let (large, waiting) = (
+        running(&server, gpus(6, json!({}))).await,
+        server.submit(gpus(5, json!({}))).await,
+    );
+    server
+        .patch("/queues/default", json!({"quota": {"gpu": 1}}))
+        .await
+        .expect(200);
     server.until(&waiting, "/reason/code", "over_quota").await;
     server.run(job("true")).await;
     assert_eq!(server.job(&large).await["state"], "running");
@@ -53,36 +75,79 @@ async fn a_job_that_could_never_be_admitted_is_refused_with_the_numbers_and_a_lo
 async fn a_queue_that_makes_no_sense_is_refused_by_field() {
     let server = Server::idle().await;
     for (fields, field) in [
-        (json!({"quota": {"gpu": 1}, "lendingLimit": {"gpu": 1}}), "lendingLimit"),
-        (json!({"cohort": "x", "quota": {"gpu": 1}, "lendingLimit": {"gpu": 2}}), "lendingLimit.gpu"),
+        (
+            json!({"quota": {"gpu": 1}, "lendingLimit": {"gpu": 1}}),
+            "lendingLimit",
+        ),
+        (
+            json!({"cohort": "x", "quota": {"gpu": 1}, "lendingLimit": {"gpu": 2}}),
+            "lendingLimit.gpu",
+        ),
         (json!({"pools": [{"pool": "nope"}]}), "pools[0].pool"),
-        (json!({"pools": [{"pool": "default"}], "quota": {"gpu": 1}}), "pools"),
+        (
+            json!({"pools": [{"pool": "default"}], "quota": {"gpu": 1}}),
+            "pools",
+        ),
         (json!({"weight": 0}), "weight"),
         (json!({"state": "paused"}), "state"),
     ] {
-        assert_eq!(server.post("/queues", with(json!({"name": "q"}), fields)).await.faulty_fields(), json!([field]));
+        assert_eq!(
+            server
+                .post("/queues", with(json!({"name": "q"}), fields))
+                .await
+                .faulty_fields(),
+            json!([field])
+        );
     }
-    server.post("/queues", json!({"name": "q"})).await.expect(201);
-    let id = server.submit(with(job("true"), json!({"queue": "q"}))).await;
-    assert_holds(text(&server.delete("/queues/q").await.expect(409)["detail"]), &id);
+    server
+        .post("/queues", json!({"name": "q"}))
+        .await
+        .expect(201);
+    let id = server
+        .submit(with(job("true"), json!({"queue": "q"})))
+        .await;
+    assert_holds(
+        text(&server.delete("/queues/q").await.expect(409)["detail"]),
+        &id,
+    );
 }
 
 #[tokio::test]
 async fn a_lender_takes_its_quota_back_and_the_borrower_keeps_its_place_and_its_retries() {
     let server = Server::local().await;
     for name in ["owner", "borrower"] {
-        server.post("/queues", json!({"name": name, "cohort": "lab", "quota": {"gpu": 2}})).await.expect(201);
+        server
+            .post(
+                "/queues",
+                json!({"name": name, "cohort": "lab", "quota": {"gpu": 2}}),
+            )
+            .await
+            .expect(201);
     }
-    let borrowing = || gpus(2, json!({"queue": "borrower", "retry": {"infrastructure": 0}}));
-    let (within, above) = (running(&server, borrowing()).await, running(&server, borrowing()).await);
+    let borrowing = || {
+        gpus(
+            2,
+            json!({"queue": "borrower", "retry": {"infrastructure": 0}}),
+        )
+    };
+    let (within, above) = (
+        running(&server, borrowing()).await,
+        running(&server, borrowing()).await,
+    );
     let later = server.submit(borrowing()).await;
     let owners = running(&server, gpus(2, json!({"queue": "owner"}))).await;
-    assert_holds(text(&server.history(&above, "runs").await[0]["outcome"]["reason"]["message"]), &owners);
+    assert_holds(
+        text(&server.history(&above, "runs").await[0]["outcome"]["reason"]["message"]),
+        &owners,
+    );
 
     server.act(&owners, "cancel").await;
     assert_eq!(server.reaches(&above, "running").await["attempts"], 2);
     assert_eq!(
-        (&server.job(&within).await["attempts"], &server.job(&later).await["state"]),
+        (
+            &server.job(&within).await["attempts"],
+            &server.job(&later).await["state"]
+        ),
         (&json!(1), &json!("queued"))
     );
 }
@@ -90,9 +155,16 @@ async fn a_lender_takes_its_quota_back_and_the_borrower_keeps_its_place_and_its_
 #[tokio::test]
 async fn a_queue_can_be_held_drained_and_closed() {
     let server = Server::local().await;
-    let set_state = async |state: &str| server.patch("/queues/default", json!({"state": state})).await.expect(200);
-    let (movable, fixed) =
-        (running(&server, gpus(1, json!({}))).await, running(&server, gpus(1, json!({"preemptible": false}))).await);
+    let set_state = async |state: &str| {
+        server
+            .patch("/queues/default", json!({"state": state}))
+            .await
+            .expect(200)
+    };
+    let (movable, fixed) = (
+        running(&server, gpus(1, json!({}))).await,
+        running(&server, gpus(1, json!({"preemptible": false}))).await,
+    );
     set_state("held").await;
     let waiting = server.submit(job("true")).await;
     server.until(&waiting, "/reason/code", "queue_held").await;
@@ -102,41 +174,82 @@ async fn a_queue_can_be_held_drained_and_closed() {
     server.reaches(&movable, "queued").await;
     assert_eq!(server.job(&fixed).await["state"], "running");
     set_state("closed").await;
-    assert_eq!(server.post("/jobs", job("true")).await.expect(409)["code"], "queue_closed");
+    assert_eq!(
+        server.post("/jobs", job("true")).await.expect(409)["code"],
+        "queue_closed"
+    );
     server.reaches(&waiting, "succeeded").await;
 }
 
 #[tokio::test]
 async fn a_user_at_their_cap_hides_nobody_and_cannot_raise_their_priority_past_the_queues() {
     let server = Server::local().await;
-    server.patch("/queues/default", json!({"userQuota": {"gpu": 1}, "maxPriority": "high"})).await.expect(200);
+    server
+        .patch(
+            "/queues/default",
+            json!({"userQuota": {"gpu": 1}, "maxPriority": "high"}),
+        )
+        .await
+        .expect(200);
     let greedy = server.user("greedy", &[("submit", "default")]).await;
-    let first =
-        text(&greedy.post("/jobs", gpus(1, json!({"array": 600, "jobSet": "s"}))).await.expect(201)["id"]).to_owned();
+    let first = text(
+        &greedy
+            .post("/jobs", gpus(1, json!({"array": 600, "jobSet": "s"})))
+            .await
+            .expect(201)["id"],
+    )
+    .to_owned();
     greedy.reaches(&first, "running").await;
-    server.run(gpus(1, json!({"command": "true", "priority": 999}))).await;
-    server.run(gpus(1, json!({"command": "true", "priority": -1}))).await;
-    assert_eq!(greedy.read("/jobsets/s").await["counts"], json!({"running": 1, "queued": 599}));
+    server
+        .run(gpus(1, json!({"command": "true", "priority": 999})))
+        .await;
+    server
+        .run(gpus(1, json!({"command": "true", "priority": -1})))
+        .await;
+    assert_eq!(
+        greedy.read("/jobsets/s").await["counts"],
+        json!({"running": 1, "queued": 599})
+    );
 
-    assert_eq!(greedy.post("/jobs", gpus(1, json!({"priority": 101}))).await.faulty_fields(), json!(["priority"]));
+    assert_eq!(
+        greedy
+            .post("/jobs", gpus(1, json!({"priority": 101})))
+            .await
+            .faulty_fields(),
+        json!(["priority"])
+    );
     for path in [format!("/jobs/{first}"), "/jobsets/s".to_owned()] {
-        assert_eq!(greedy.patch(&path, json!({"priority": "very-high"})).await.faulty_fields(), json!(["priority"]));
+        assert_eq!(
+            greedy
+                .patch(&path, json!({"priority": "very-high"}))
+                .await
+                .faulty_fields(),
+            json!(["priority"])
+        );
     }
 }
 
 #[tokio::test]
 async fn suspension_frees_the_quota_and_each_step_is_safe_to_repeat() {
     let server = Server::local().await;
-    server.patch("/queues/default", json!({"quota": {"gpu": 1}})).await.expect(200);
-    let (first, second) =
-        (running(&server, gpus(1, json!({}))).await, server.submit(gpus(1, json!({"preemptible": false}))).await);
+    server
+        .patch("/queues/default", json!({"quota": {"gpu": 1}}))
+        .await
+        .expect(200);
+    let (first, second) = (
+        running(&server, gpus(1, json!({}))).await,
+        server.submit(gpus(1, json!({"preemptible": false}))).await,
+    );
     for action in ["suspend", "suspend"] {
         server.act(&first, action).await;
     }
     server.reaches(&first, "suspended").await;
     server.reaches(&second, "running").await;
     for action in ["suspend", "preempt"] {
-        server.post(&format!("/jobs/{second}/{action}"), json!({})).await.expect(409);
+        server
+            .post(&format!("/jobs/{second}/{action}"), json!({}))
+            .await
+            .expect(409);
     }
     for (action, state) in [
         ("resume", "queued"),
@@ -157,23 +270,40 @@ async fn suspension_frees_the_quota_and_each_step_is_safe_to_repeat() {
 async fn an_explanation_says_what_is_short_and_who_holds_it() {
     let server = Server::local().await;
     for name in ["ours", "theirs"] {
-        server.post("/queues", json!({"name": name, "cohort": "lab", "quota": {"gpu": 4}})).await.expect(201);
+        server
+            .post(
+                "/queues",
+                json!({"name": name, "cohort": "lab", "quota": {"gpu": 4}}),
+            )
+            .await
+            .expect(201);
     }
     let bot = server.user("bot", &[("submit", "ours")]).await;
     let holder = running(&server, gpus(3, json!({"queue": "ours"}))).await;
     running(&server, gpus(4, json!({"queue": "theirs"}))).await;
-    let (first, second) =
-        (bot.submit(gpus(4, json!({"queue": "ours"}))).await, bot.submit(gpus(2, json!({"queue": "ours"}))).await);
+    let (first, second) = (
+        bot.submit(gpus(4, json!({"queue": "ours"}))).await,
+        bot.submit(gpus(2, json!({"queue": "ours"}))).await,
+    );
 
     let explanation = bot.read(&format!("/jobs/{first}/explain")).await;
-    assert_holds(text(&explanation["reason"]["message"]), "it needs 4 gpu and 1 is available");
+    assert_holds(
+        text(&explanation["reason"]["message"]),
+        "it needs 4 gpu and 1 is available",
+    );
     let holders = json!([{"queue": "theirs", "owner": null, "job": null, "amount": "4"}, {"queue": "ours", "owner": "root", "job": holder, "amount": "3"}]);
     assert_eq!(
         explanation["pools"][0]["shortages"],
         json!([{"resource": "gpu", "needed": "4", "available": "1", "short": "3", "holders": holders}])
     );
-    assert_eq!(bot.read(&format!("/jobs/{second}/explain")).await["position"], 2);
-    assert_holds(&server.cli(&["why", &first]).await.stdout, &format!("3 is held by {holder} of root in queue ours"));
+    assert_eq!(
+        bot.read(&format!("/jobs/{second}/explain")).await["position"],
+        2
+    );
+    assert_holds(
+        &server.cli(&["why", &first]).await.stdout,
+        &format!("3 is held by {holder} of root in queue ours"),
+    );
 }
 
 #[tokio::test]
@@ -186,10 +316,19 @@ async fn usage_is_cut_to_the_range_and_outlives_its_jobs() {
             json!({"replicas": 2, "resources": {"cpu": "1500m", "memory": "4Gi", "gpu": 1}, "labels": {"team": team}}),
         )
     };
-    for id in [bot.run(sized("vision")).await, server.run(sized("vision")).await, server.run(sized("speech")).await] {
+    for id in [
+        bot.run(sized("vision")).await,
+        server.run(sized("vision")).await,
+        server.run(sized("speech")).await,
+    ] {
         server.delete(&format!("/jobs/{id}")).await.expect(204);
     }
-    server.database.execute("UPDATE usage SET admitted_at = '2026-01-01 22:00Z', ended_at = '2026-01-02 03:00Z'").await;
+    server
+        .database
+        .execute(
+            "UPDATE usage SET admitted_at = '2026-01-01 22:00Z', ended_at = '2026-01-02 03:00Z'",
+        )
+        .await;
 
     let day = "/usage?since=2026-01-02&until=2026-01-03";
     let by_team = server.read(&format!("{day}&groupBy=label:team")).await;
@@ -203,25 +342,53 @@ async fn usage_is_cut_to_the_range_and_outlives_its_jobs() {
         csv.text(),
         "queue,user,label,runs,cpuHours,memoryGibHours,gpuHours\r\ndefault,bot,,1,9.000000,24.000000,6.000000\r\n"
     );
-    assert_eq!(server.get("/usage?groupBy=team").await.faulty_fields(), json!(["groupBy"]));
+    assert_eq!(
+        server.get("/usage?groupBy=team").await.faulty_fields(),
+        json!(["groupBy"])
+    );
 
     running(&server, gpus(1, json!({}))).await;
     let since = server.read("/me").await["createdAt"].take();
-    assert!(server.read(&format!("/usage?since={}", text(&since))).await["items"][0]["gpuHours"].as_f64() > Some(0.0));
+    assert!(
+        server.read(&format!("/usage?since={}", text(&since))).await["items"][0]["gpuHours"]
+            .as_f64()
+            > Some(0.0)
+    );
 }
 
 #[tokio::test]
 async fn any_number_of_jobs_that_could_run_nowhere_hide_no_other_and_return_when_they_can() {
     let server = Server::local().await;
-    server.patch("/queues/default", json!({"state": "held"})).await.expect(200);
+    server
+        .patch("/queues/default", json!({"state": "held"}))
+        .await
+        .expect(200);
     let first = server.submit(gpus(2, json!({"array": 1100}))).await;
-    server.patch("/queues/default", json!({"state": "open", "quota": {"gpu": 1}})).await.expect(200);
+    server
+        .patch(
+            "/queues/default",
+            json!({"state": "open", "quota": {"gpu": 1}}),
+        )
+        .await
+        .expect(200);
     server.run(job("true")).await;
     assert_eq!(server.job(&first).await["reason"]["code"], "over_quota");
-    server.patch("/queues/default", json!({"quota": {"gpu": 2}})).await.expect(200);
+    server
+        .patch("/queues/default", json!({"quota": {"gpu": 2}}))
+        .await
+        .expect(200);
     server.reaches(&first, "running").await;
 
-    server.patch("/pools/default", json!({"nodeSelector": {"zone": "east"}})).await.expect(200);
-    let elsewhere = with(job("true"), json!({"podTemplate": {"spec": {"nodeSelector": {"zone": "west"}}}}));
-    assert_eq!(server.post("/jobs", elsewhere).await.faulty_fields(), json!(["queue"]));
+    server
+        .patch("/pools/default", json!({"nodeSelector": {"zone": "east"}}))
+        .await
+        .expect(200);
+    let elsewhere = with(
+        job("true"),
+        json!({"podTemplate": {"spec": {"nodeSelector": {"zone": "west"}}}}),
+    );
+    assert_eq!(
+        server.post("/jobs", elsewhere).await.faulty_fields(),
+        json!(["queue"])
+    );
 }

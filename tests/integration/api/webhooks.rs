@@ -35,8 +35,15 @@ impl Receiver {
         };
         let own = receiver.clone();
         let handle = async move |uri: Uri, headers, body| {
-            own.calls.lock().unwrap().push(Call { path: uri.path().to_owned(), headers, body });
-            (StatusCode::from_u16(own.status.load(Ordering::Relaxed)).unwrap(), [("location", "/elsewhere")])
+            own.calls.lock().unwrap().push(Call {
+                path: uri.path().to_owned(),
+                headers,
+                body,
+            });
+            (
+                StatusCode::from_u16(own.status.load(Ordering::Relaxed)).unwrap(),
+                [("location", "/elsewhere")],
+            )
         };
         tokio::spawn(axum::serve(listener, axum::Router::new().fallback(handle)).into_future());
         receiver
@@ -44,8 +51,19 @@ impl Receiver {
 
     async fn gets(&self, path: &str, count: usize) -> Vec<Call> {
         eventually(async || {
-            let calls: Vec<_> = self.calls.lock().unwrap().iter().filter(|call| call.path == path).cloned().collect();
-            check(calls.len() >= count, format!("{} calls of {path}", calls.len())).map(|()| calls)
+            let calls: Vec<_> = self
+                .calls
+                .lock()
+                .unwrap()
+                .iter()
+                .filter(|call| call.path == path)
+                .cloned()
+                .collect();
+            check(
+                calls.len() >= count,
+                format!("{} calls of {path}", calls.len()),
+            )
+            .map(|()| calls)
         })
         .await
     }
@@ -58,33 +76,51 @@ fn data(call: &Call) -> Value {
 #[tokio::test]
 async fn each_change_of_state_is_sent_signed_to_those_who_may_see_the_job() {
     let receiver = Receiver::start(204).await;
-    let server = Server::with(json!({"webhooks": {"allow": [format!("{}/hooks", receiver.url)]}})).await;
+    let server =
+        Server::with(json!({"webhooks": {"allow": [format!("{}/hooks", receiver.url)]}})).await;
     let bot = server.user("bot", &[("submit", "default")]).await;
     let hook = |path: &str| json!({"url": format!("{}{path}", receiver.url)});
-    assert_holds(text(&server.post("/webhooks", hook("/admin")).await.expect(422)["detail"]), "webhooks.allow");
+    assert_holds(
+        text(&server.post("/webhooks", hook("/admin")).await.expect(422)["detail"]),
+        "webhooks.allow",
+    );
     let created = bot.post("/webhooks", hook("/hooks/bot")).await.expect(201);
     server.run(job("true")).await;
     let id = bot.submit(job("exec sleep 600")).await;
     bot.reaches(&id, "running").await;
-    bot.patch(&format!("/jobs/{id}"), json!({"priority": 1})).await.expect(200);
+    bot.patch(&format!("/jobs/{id}"), json!({"priority": 1}))
+        .await
+        .expect(200);
     bot.act(&id, "cancel").await;
     bot.reaches(&id, "cancelled").await;
     bot.delete(&format!("/jobs/{id}")).await.expect(204);
 
     let mut calls = receiver.gets("/hooks/bot", 5).await;
     calls.sort_by_key(|call| data(call)["sequence"].as_i64());
-    let states = ["queued", "starting", "running", "stopping", "cancelled"].map(|state| json!([id, state]));
-    assert_eq!(Vec::from_iter(calls.iter().map(data).map(|data| json!([data["id"], data["state"]]))), states);
+    let states =
+        ["queued", "starting", "running", "stopping", "cancelled"].map(|state| json!([id, state]));
+    assert_eq!(
+        Vec::from_iter(
+            calls
+                .iter()
+                .map(data)
+                .map(|data| json!([data["id"], data["state"]]))
+        ),
+        states
+    );
     let secret = text(&created["secret"]).strip_prefix("whsec_").unwrap();
     let key = hmac::Key::new(hmac::HMAC_SHA256, &BASE64_STANDARD.decode(secret).unwrap());
     for Call { headers, body, .. } in calls {
-        let [id, time, signature] =
-            ["id", "timestamp", "signature"].map(|name| headers[format!("webhook-{name}")].to_str().unwrap());
-        let signature = BASE64_STANDARD.decode(signature.strip_prefix("v1,").unwrap()).unwrap();
+        let [id, time, signature] = ["id", "timestamp", "signature"]
+            .map(|name| headers[format!("webhook-{name}")].to_str().unwrap());
+        let signature = BASE64_STANDARD
+            .decode(signature.strip_prefix("v1,").unwrap())
+            .unwrap();
         hmac::verify(&key, format!("{id}.{time}.{body}").as_bytes(), &signature).unwrap();
     }
     assert!(
-        !server.database.dump().await.contains(secret) && !server.read("/webhooks").await.to_string().contains(secret)
+        !server.database.dump().await.contains(secret)
+            && !server.read("/webhooks").await.to_string().contains(secret)
     );
 }
 
@@ -93,7 +129,10 @@ async fn a_call_is_repeated_under_one_id_through_a_crash_and_never_follows_a_red
     let receiver = Receiver::start(307).await;
     let mut server = Server::with(json!({"webhooks": {"allow": [receiver.url]}})).await;
     let hook = server
-        .post("/webhooks", json!({"url": format!("{}/a", receiver.url), "states": ["succeeded"]}))
+        .post(
+            "/webhooks",
+            json!({"url": format!("{}/a", receiver.url), "states": ["succeeded"]}),
+        )
         .await
         .expect(201);
     let path = format!("/webhooks/{}", text(&hook["id"]));
@@ -107,30 +146,44 @@ async fn a_call_is_repeated_under_one_id_through_a_crash_and_never_follows_a_red
     let calls = receiver.calls.lock().unwrap().clone();
     assert!(
         calls.len() >= 3
-            && calls
-                .iter()
-                .all(|call| call.path == "/a" && call.headers["webhook-id"] == calls[0].headers["webhook-id"])
+            && calls.iter().all(|call| call.path == "/a"
+                && call.headers["webhook-id"] == calls[0].headers["webhook-id"])
     );
 }
 
 #[tokio::test]
 async fn a_job_that_is_deleted_as_it_ends_still_gets_its_last_call() {
     let receiver = Receiver::start(200).await;
-    let server = Server::with(json!({"cluster": {"backend": "none"}, "webhooks": {"allow": [receiver.url]}})).await;
-    server.post("/webhooks", json!({"url": format!("{}/hook", receiver.url)})).await.expect(201);
+    let server = Server::with(
+        json!({"cluster": {"backend": "none"}, "webhooks": {"allow": [receiver.url]}}),
+    )
+    .await;
+    server
+        .post(
+            "/webhooks",
+            json!({"url": format!("{}/hook", receiver.url)}),
+        )
+        .await
+        .expect(201);
     let id = server.submit(job("true")).await;
     receiver.gets("/hook", 1).await;
     let unplaced = "SELECT count(*) FROM feed_stretches WHERE position IS NULL";
-    let has_settled =
-        async || server.job(&id).await["reason"]["code"] == "no_cluster" && server.database.number(unplaced).await == 0;
+    let has_settled = async || {
+        server.job(&id).await["reason"]["code"] == "no_cluster"
+            && server.database.number(unplaced).await == 0
+    };
     eventually(async || check(has_settled().await, "it still has events to come")).await;
 
     // The pauses let a deletion that began before the job's end get ahead of the feed.
     let pause = || tokio::time::sleep(std::time::Duration::from_millis(300));
     let scheduler = holding(&server, SCHEDULER_LOCK).await;
     let feed = holding(&server, "SELECT FROM event_feed FOR UPDATE").await;
-    let deleting =
-        eventually(async || check(server.delete(&format!("/jobs/{id}")).await.status == 204, "it has not ended"));
+    let deleting = eventually(async || {
+        check(
+            server.delete(&format!("/jobs/{id}")).await.status == 204,
+            "it has not ended",
+        )
+    });
     let ending = async {
         pause().await;
         server.act(&id, "cancel").await;

@@ -11,52 +11,94 @@ async fn finished_objects_are_kept_by_age_and_count_and_need_nobody_to_let_them_
     let server = namespace.server(json!({"clusterSettings": keep})).await;
     let with_file = |command| with(job(command), json!({"files": {"a": "b"}}));
     let mut ids = Vec::new();
-    for (command, state) in [("exit 1", "failed"), ("sleep 1; exit 1", "failed"), ("true", "succeeded")] {
+    for (command, state) in [
+        ("exit 1", "failed"),
+        ("sleep 1; exit 1", "failed"),
+        ("true", "succeeded"),
+    ] {
         ids.push(server.submit(with_file(command)).await);
         server.reaches(ids.last().unwrap(), state).await;
     }
     namespace.is_cleared_of(&ids[0]).await;
     namespace.is_cleared_of(&ids[2]).await;
-    let (kept, file) = (namespace.of_job("jobs", &ids[1]).await, namespace.of_job("configmaps", &ids[1]).await);
+    let (kept, file) = (
+        namespace.of_job("jobs", &ids[1]).await,
+        namespace.of_job("configmaps", &ids[1]).await,
+    );
     assert_eq!(column(&kept, "/metadata/finalizers"), json!([null]));
-    assert_eq!(column(&file, "/metadata/ownerReferences/0/uid"), column(&kept, "/metadata/uid"));
+    assert_eq!(
+        column(&file, "/metadata/ownerReferences/0/uid"),
+        column(&kept, "/metadata/uid")
+    );
     assert_eq!(items(&namespace.of_job("pods", &ids[1]).await).len(), 1);
 
-    server.patch("/clusters/default", json!({"keepFinished": {"failed": "1s"}})).await.expect(200);
+    server
+        .patch(
+            "/clusters/default",
+            json!({"keepFinished": {"failed": "1s"}}),
+        )
+        .await
+        .expect(200);
     namespace.is_cleared_of(&ids[1]).await;
-    server.patch("/clusters/default", json!({"keepFinished": {"succeeded": "1h"}})).await.expect(200);
+    server
+        .patch(
+            "/clusters/default",
+            json!({"keepFinished": {"succeeded": "1h"}}),
+        )
+        .await
+        .expect(200);
     let done = server.run(job("true")).await;
-    namespace.delete("pods", &namespace.first("pods", &done, |_| true).await).await;
+    namespace
+        .delete("pods", &namespace.first("pods", &done, |_| true).await)
+        .await;
     namespace.is_cleared_of(&done).await;
-    assert_eq!(server.runs(&done, "/outcome/verdict").await, json!(["succeeded"]));
-    assert_eq!(column(&server.history(&ids[1], "tasks").await, "/exitCode"), json!([1]));
+    assert_eq!(
+        server.runs(&done, "/outcome/verdict").await,
+        json!(["succeeded"])
+    );
+    assert_eq!(
+        column(&server.history(&ids[1], "tasks").await, "/exitCode"),
+        json!([1])
+    );
 }
 
 #[tokio::test]
 async fn only_this_installations_orphans_are_removed() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
-    let labels =
-        server.post("/jobs?dryRun=true", job("true")).await.expect(200)["objects"][0]["metadata"]["labels"].take();
+    let labels = server
+        .post("/jobs?dryRun=true", job("true"))
+        .await
+        .expect(200)["objects"][0]["metadata"]["labels"]
+        .take();
     for (name, changes) in [
         ("theirs", json!({"regatta.dev/installation": "other"})),
         ("next-door", json!({"regatta.dev/cluster": "other"})),
         ("ours", json!({})),
     ] {
         let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "c", "image": IMAGE}]}});
-        let metadata =
-            json!({"name": name, "labels": with(with(labels.clone(), changes), json!({"regatta.dev/job-id": name}))});
+        let metadata = json!({"name": name, "labels": with(with(labels.clone(), changes), json!({"regatta.dev/job-id": name}))});
         namespace
-            .call(Method::POST, "jobs", json!({"metadata": metadata, "spec": {"suspend": true, "template": pod}}))
+            .call(
+                Method::POST,
+                "jobs",
+                json!({"metadata": metadata, "spec": {"suspend": true, "template": pod}}),
+            )
             .await;
     }
     namespace.is_cleared_of("ours").await;
-    assert_eq!(column(&namespace.list("jobs").await, "/metadata/name"), json!(["next-door", "theirs"]));
+    assert_eq!(
+        column(&namespace.list("jobs").await, "/metadata/name"),
+        json!(["next-door", "theirs"])
+    );
 }
 
 /// Adds a finalizer to the job's pod, and gives its path. Without its own, the Job controller would replace the pod.
 async fn hold_pod(namespace: &Namespace, id: &str) -> (String, Value) {
-    let path = format!("pods/{}", text(&namespace.first("pods", id, |_| true).await["metadata"]["name"]));
+    let path = format!(
+        "pods/{}",
+        text(&namespace.first("pods", id, |_| true).await["metadata"]["name"])
+    );
     let finalizers = json!({"metadata": {"finalizers": ["batch.kubernetes.io/job-tracking", "example.com/hold"]}});
     let pod = namespace.call(Method::PATCH, &path, finalizers).await;
     (path, pod)
@@ -70,17 +112,33 @@ async fn a_pod_that_appears_while_its_owner_is_being_deleted_is_removed_too() {
     server.reaches(&id, "running").await;
     let (path, pod) = hold_pod(&namespace, &id).await;
     server.act(&id, "cancel").await;
-    namespace.first("pods", &id, |pod| pod["metadata"]["deletionTimestamp"].is_string()).await;
+    namespace
+        .first("pods", &id, |pod| {
+            pod["metadata"]["deletionTimestamp"].is_string()
+        })
+        .await;
 
-    let (labels, owners) = (&pod["metadata"]["labels"], &pod["metadata"]["ownerReferences"]);
+    let (labels, owners) = (
+        &pod["metadata"]["labels"],
+        &pod["metadata"]["ownerReferences"],
+    );
     let late = json!({"metadata": {"name": "late", "labels": labels, "ownerReferences": owners}, "spec": pod["spec"]});
     namespace.call(Method::POST, "pods", late).await;
     eventually(async || {
         let pods = column(&namespace.of_job("pods", &id).await, "/metadata/name");
-        check(pods == json!([pod["metadata"]["name"]]), format!("the pods are {pods}"))
+        check(
+            pods == json!([pod["metadata"]["name"]]),
+            format!("the pods are {pods}"),
+        )
     })
     .await;
-    namespace.call(Method::PATCH, &path, json!({"metadata": {"finalizers": null}})).await;
+    namespace
+        .call(
+            Method::PATCH,
+            &path,
+            json!({"metadata": {"finalizers": null}}),
+        )
+        .await;
     server.reaches(&id, "cancelled").await;
     namespace.is_cleared_of(&id).await;
 }
@@ -88,14 +146,22 @@ async fn a_pod_that_appears_while_its_owner_is_being_deleted_is_removed_too() {
 #[tokio::test]
 async fn somebody_elses_finalizer_does_not_hold_a_cancelled_job() {
     let namespace = Namespace::create().await;
-    let server = namespace.server(json!({"clusterSettings": {"podIssues": {"terminatingGrace": "2s"}}})).await;
+    let server = namespace
+        .server(json!({"clusterSettings": {"podIssues": {"terminatingGrace": "2s"}}}))
+        .await;
     let id = server.submit(job("exec sleep 600")).await;
     server.reaches(&id, "running").await;
     let (path, _) = hold_pod(&namespace, &id).await;
     server.act(&id, "cancel").await;
     server.reaches(&id, "cancelled").await;
     assert_eq!(
-        namespace.call(Method::PATCH, &path, json!({"metadata": {"finalizers": null}})).await["status"]["phase"],
+        namespace
+            .call(
+                Method::PATCH,
+                &path,
+                json!({"metadata": {"finalizers": null}})
+            )
+            .await["status"]["phase"],
         "Failed"
     );
     namespace.is_cleared_of(&id).await;

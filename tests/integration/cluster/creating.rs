@@ -13,13 +13,24 @@ use crate::support::{IMAGE, assert_holds, column, items, job, text};
 
 /// Judged by the cluster's own events, which outlive the pods.
 pub async fn pods_created(namespace: &Namespace) -> usize {
-    items(&namespace.list("events?fieldSelector=reason%3DSuccessfulCreate").await).len()
+    items(
+        &namespace
+            .list("events?fieldSelector=reason%3DSuccessfulCreate")
+            .await,
+    )
+    .len()
 }
 
 async fn ran_once(server: &Server, namespace: &Namespace, id: &str) {
     assert_eq!(server.reaches(id, "succeeded").await["attempts"], 1);
     namespace.is_cleared_of(id).await;
-    assert_eq!((server.log(id, "").await.as_str(), pods_created(namespace).await), ("ran\n", 1));
+    assert_eq!(
+        (
+            server.log(id, "").await.as_str(),
+            pods_created(namespace).await
+        ),
+        ("ran\n", 1)
+    );
 }
 
 #[tokio::test]
@@ -49,7 +60,10 @@ async fn a_server_that_dies_before_recording_its_create_adopts_the_object() {
     let created = namespace.first("jobs", &id, |_| true).await;
     server.restart(Signal::SIGKILL).await;
     ran_once(&server, &namespace, &id).await;
-    assert_eq!(column(&server.history(&id, "runs").await, "/objects/0/uid"), json!([created["metadata"]["uid"]]));
+    assert_eq!(
+        column(&server.history(&id, "runs").await, "/objects/0/uid"),
+        json!([created["metadata"]["uid"]])
+    );
 }
 
 #[tokio::test]
@@ -65,7 +79,10 @@ async fn an_executor_that_wakes_after_its_successor_has_finished_starts_nothing(
     ran_once(&successor, &namespace, &id).await;
 
     gate.cancel();
-    assert_eq!(namespace.first("jobs", &id, |_| true).await["spec"]["suspend"], true);
+    assert_eq!(
+        namespace.first("jobs", &id, |_| true).await["spec"]["suspend"],
+        true
+    );
     sleeper.process.signal(Signal::SIGCONT);
     ran_once(&successor, &namespace, &id).await;
 }
@@ -80,6 +97,12 @@ async fn another_object_of_the_same_name_is_left_alone() {
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "c", "image": IMAGE}]});
     namespace.call(Method::POST, "jobs", json!({"metadata": {"name": format!("regatta-{id}-1")}, "spec": {"suspend": true, "template": {"spec": pod}}})).await;
     gate.cancel();
-    assert_holds(text(&server.reaches(&id, "failed").await["reason"]["message"]), "is not this run's");
-    assert_eq!(column(&namespace.list("jobs").await, "/spec/suspend"), json!([true]));
+    assert_holds(
+        text(&server.reaches(&id, "failed").await["reason"]["message"]),
+        "is not this run's",
+    );
+    assert_eq!(
+        column(&namespace.list("jobs").await, "/spec/suspend"),
+        json!([true])
+    );
 }

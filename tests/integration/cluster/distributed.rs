@@ -5,7 +5,9 @@ use serde_json::{Value, json};
 
 use crate::support::cluster::Namespace;
 use crate::support::proxy::Fault;
-use crate::support::{IMAGE, assert_holds, check, column, eventually, items, job, setting, text, with};
+use crate::support::{
+    IMAGE, assert_holds, check, column, eventually, items, job, setting, text, with,
+};
 
 /// Each pod serves its own name, and asks for that of every address in `$PEERS` until it has an answer.
 const MEETING: &str = r#"
@@ -14,7 +16,13 @@ for peer in $PEERS; do until sleep 0.3 | nc -w 2 "${peer%:*}" "${peer#*:}" 2>/de
 "#;
 
 fn plain(framework: &str, command: &str, fields: Value) -> Value {
-    with(with(job(command), json!({"framework": framework, "operator": "never"})), fields)
+    with(
+        with(
+            job(command),
+            json!({"framework": framework, "operator": "never"}),
+        ),
+        fields,
+    )
 }
 
 #[tokio::test]
@@ -24,29 +32,44 @@ async fn torchrun_all_reduces_over_two_pods_where_no_operator_is_installed() {
     proxy.always(&["GET /apis/kubeflow.org"], Fault::Refuse(404, "NotFound"));
     eventually(async || {
         let cluster = server.read("/clusters").await["items"][0].take();
-        check(cluster["healthy"] == true && cluster["runtimes"][1]["available"] == false, cluster)
+        check(
+            cluster["healthy"] == true && cluster["runtimes"][1]["available"] == false,
+            cluster,
+        )
     })
     .await;
     // The node can pull no image, so PyTorch and its C library come from the host.
-    let (pytorch, libraries) = (setting("REGATTA_TEST_PYTORCH"), format!("/lib/{}-linux-gnu", std::env::consts::ARCH));
+    let (pytorch, libraries) = (
+        setting("REGATTA_TEST_PYTORCH"),
+        format!("/lib/{}-linux-gnu", std::env::consts::ARCH),
+    );
     let mut volumes = Vec::new();
-    for (index, path) in
-        [&pytorch, &libraries, "/lib64"].into_iter().filter(|path| std::path::Path::new(path).exists()).enumerate()
+    for (index, path) in [&pytorch, &libraries, "/lib64"]
+        .into_iter()
+        .filter(|path| std::path::Path::new(path).exists())
+        .enumerate()
     {
         server
-            .post("/volumes", json!({"name": format!("host-{index}"), "hostPath": path, "readOnly": true}))
+            .post(
+                "/volumes",
+                json!({"name": format!("host-{index}"), "hostPath": path, "readOnly": true}),
+            )
             .await
             .expect(201);
         volumes.push(json!({"name": format!("host-{index}"), "path": path}));
     }
-    let example: Value = serde_saphyr::from_str(include_str!("../../../examples/pytorch-allreduce.yaml")).unwrap();
+    let example: Value =
+        serde_saphyr::from_str(include_str!("../../../examples/pytorch-allreduce.yaml")).unwrap();
     let changes = json!({"image": IMAGE, "volumes": volumes, "env": {"PATH": format!("{pytorch}/bin:/bin")}, "resources": {"cpu": "100m"}});
 
     let id = server.run(with(example, changes)).await;
     let log = server.log(&id, "search=the%20sum").await;
     assert_holds(&log, "[worker-0] rank 0 of 2: the sum is 3\n");
     assert_holds(&log, "[worker-1] rank 1 of 2: the sum is 3\n");
-    assert_eq!(column(&server.history(&id, "runs").await[0]["objects"], "/kind"), json!(["Job"]));
+    assert_eq!(
+        column(&server.history(&id, "runs").await[0]["objects"], "/kind"),
+        json!(["Job"])
+    );
     namespace.is_cleared_of(&id).await;
 }
 
@@ -54,14 +77,27 @@ async fn torchrun_all_reduces_over_two_pods_where_no_operator_is_installed() {
 async fn meet(framework: &str, prelude: &str, fields: Value, expected: &[(&str, &str)]) {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
-    let id = server.submit(plain(framework, &format!("{prelude}{MEETING}echo met; exec sleep 600"), fields)).await;
+    let id = server
+        .submit(plain(
+            framework,
+            &format!("{prelude}{MEETING}echo met; exec sleep 600"),
+            fields,
+        ))
+        .await;
     for (task, _) in expected {
         server.logged(&id, &format!("[{task}] met")).await;
     }
     for (task, heard) in expected {
-        assert_eq!(server.log(&id, &format!("task={task}")).await, format!("{heard}\nmet\n"), "{task}");
+        assert_eq!(
+            server.log(&id, &format!("task={task}")).await,
+            format!("{heard}\nmet\n"),
+            "{task}"
+        );
     }
-    assert_eq!(items(&server.history(&id, "tasks").await).len(), expected.len());
+    assert_eq!(
+        items(&server.history(&id, "tasks").await).len(),
+        expected.len()
+    );
 }
 
 #[tokio::test]
@@ -84,7 +120,11 @@ async fn paddle_workers_reach_a_leader_that_is_given_its_own_address() {
         "paddle",
         prelude,
         json!({"replicas": 3}),
-        &[("worker-0", "leader of 3"), ("worker-1", "leader of 3"), ("worker-2", "leader of 3")],
+        &[
+            ("worker-0", "leader of 3"),
+            ("worker-1", "leader of 3"),
+            ("worker-2", "leader of 3"),
+        ],
     )
     .await;
 }
@@ -92,15 +132,29 @@ async fn paddle_workers_reach_a_leader_that_is_given_its_own_address() {
 #[tokio::test]
 async fn xgboost_ranks_reach_the_tracker_and_one_another() {
     let prelude = r#"PORT=$MASTER_PORT SELF=$RANK=$DMLC_TASK_ID PEERS="$DMLC_TRACKER_URI:$DMLC_TRACKER_PORT $(echo "$WORKER_ADDRS," | sed "s/,/:$WORKER_PORT /g")""#;
-    let (roles, all) =
-        (json!({"roles": {"master": {"env": {"A": "differs"}}, "worker": {"replicas": 2}}}), "0=0\n1=1\n2=2");
-    meet("xgboost", prelude, roles, &[("master-0", all), ("worker-0", all), ("worker-1", all)]).await;
+    let (roles, all) = (
+        json!({"roles": {"master": {"env": {"A": "differs"}}, "worker": {"replicas": 2}}}),
+        "0=0\n1=1\n2=2",
+    );
+    meet(
+        "xgboost",
+        prelude,
+        roles,
+        &[("master-0", all), ("worker-0", all), ("worker-1", all)],
+    )
+    .await;
 }
 
 #[tokio::test]
 async fn jax_processes_reach_the_coordinator_by_both_spellings() {
     let prelude = r#"PORT=$COORDINATOR_PORT SELF=$PROCESS_ID/$JAX_NUM_PROCESSES PEERS="$COORDINATOR_ADDRESS:$COORDINATOR_PORT $JAX_COORDINATOR_ADDRESS""#;
-    meet("jax", prelude, json!({"replicas": 2}), &[("worker-0", "0/2\n0/2"), ("worker-1", "0/2\n0/2")]).await;
+    meet(
+        "jax",
+        prelude,
+        json!({"replicas": 2}),
+        &[("worker-0", "0/2\n0/2"), ("worker-1", "0/2\n0/2")],
+    )
+    .await;
 }
 
 #[tokio::test]
@@ -113,17 +167,39 @@ async fn the_rank_that_failed_first_is_named_and_the_whole_gang_runs_again() {
         1) sleep 3; until nc $MASTER_ADDR 5000 2>/dev/null; do sleep 0.5; done; echo bad batch; exit 7;;
         2) echo waiting; exec sleep 600;;
     esac"#;
-    let id = server.submit(plain("pytorch", script, json!({"replicas": 3, "retry": {"limit": 1}}))).await;
+    let id = server
+        .submit(plain(
+            "pytorch",
+            script,
+            json!({"replicas": 3, "retry": {"limit": 1}}),
+        ))
+        .await;
     let failed = server.reaches(&id, "failed").await;
-    assert_holds(text(&failed["reason"]["message"]), "Task worker-1 failed first");
+    assert_holds(
+        text(&failed["reason"]["message"]),
+        "Task worker-1 failed first",
+    );
     assert_eq!(
-        (&failed["exitCode"], &failed["failure"]["lastLines"], &failed["attempts"]),
+        (
+            &failed["exitCode"],
+            &failed["failure"]["lastLines"],
+            &failed["attempts"]
+        ),
         (&json!(7), &json!(["bad batch"]), &json!(2))
     );
-    assert_eq!(server.log(&id, "task=worker-2&run=all").await, "waiting\nwaiting\n");
+    assert_eq!(
+        server.log(&id, "task=worker-2&run=all").await,
+        "waiting\nwaiting\n"
+    );
 
-    let (runs, tasks) = (server.history(&id, "runs").await, server.history(&id, "tasks").await);
-    assert_eq!((items(&tasks).len(), column(&runs, "/logsComplete")), (6, json!([true, true])));
+    let (runs, tasks) = (
+        server.history(&id, "runs").await,
+        server.history(&id, "tasks").await,
+    );
+    assert_eq!(
+        (items(&tasks).len(), column(&runs, "/logsComplete")),
+        (6, json!([true, true]))
+    );
     assert!(text(&runs[0]["finishedAt"]) < text(&runs[1]["createdAt"]));
     assert_eq!(namespace.of_job("pods", &id).await, json!([]));
 }
@@ -133,7 +209,11 @@ async fn parameter_servers_are_stopped_when_the_chief_has_finished() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
     let id = server
-        .run(plain("tensorflow", "sleep 1", json!({"roles": {"chief": {}, "ps": {"command": "exec sleep 600"}}})))
+        .run(plain(
+            "tensorflow",
+            "sleep 1",
+            json!({"roles": {"chief": {}, "ps": {"command": "exec sleep 600"}}}),
+        ))
         .await;
     assert_eq!(namespace.of_job("pods", &id).await, json!([]));
 }
@@ -143,14 +223,29 @@ async fn assert_ends_after_a_takeover(statement_meanwhile: Option<&str>) {
     let namespace = Namespace::create().await;
     let mut server = namespace.server(json!({})).await;
     let folder = tempfile::TempDir::new().unwrap();
-    server.post("/volumes", json!({"name": "signals", "hostPath": folder.path()})).await.expect(201);
+    server
+        .post(
+            "/volumes",
+            json!({"name": "signals", "hostPath": folder.path()}),
+        )
+        .await
+        .expect(201);
     let fields = json!({
         "roles": {"chief": {}, "ps": {"command": "exec sleep 600"}},
         "volumes": [{"name": "signals", "path": "/signals"}],
     });
-    let id = server.submit(plain("tensorflow", "until [ -e /signals/go ]; do sleep 0.2; done", fields)).await;
+    let id = server
+        .submit(plain(
+            "tensorflow",
+            "until [ -e /signals/go ]; do sleep 0.2; done",
+            fields,
+        ))
+        .await;
     server.reaches(&id, "running").await;
-    server.patch("/volumes/signals", json!({"queues": ["another"]})).await.expect(200);
+    server
+        .patch("/volumes/signals", json!({"queues": ["another"]}))
+        .await
+        .expect(200);
     server.stop(Signal::SIGTERM).await;
     if let Some(statement) = statement_meanwhile {
         server.database.execute(statement).await;
@@ -176,10 +271,20 @@ async fn each_start_of_an_elastic_worker_has_its_own_log() {
     let server = namespace.server(json!({})).await;
     let script = "echo x >> /regatta/work/starts; n=$(wc -l < /regatta/work/starts); echo start $n; sleep 2; echo end $n; [ $n = 3 ]";
     let id = server
-        .run(plain("pytorch", script, json!({"elastic": {"minReplicas": 1, "maxRestarts": 5}, "files": {"a": ""}})))
+        .run(plain(
+            "pytorch",
+            script,
+            json!({"elastic": {"minReplicas": 1, "maxRestarts": 5}, "files": {"a": ""}}),
+        ))
         .await;
-    assert_eq!(server.log(&id, "task=worker-0").await, "start 1\nend 1\nstart 2\nend 2\nstart 3\nend 3\n");
-    assert_eq!(server.history(&id, "tasks").await[0]["containers"][0]["restarts"], 2);
+    assert_eq!(
+        server.log(&id, "task=worker-0").await,
+        "start 1\nend 1\nstart 2\nend 2\nstart 3\nend 3\n"
+    );
+    assert_eq!(
+        server.history(&id, "tasks").await[0]["containers"][0]["restarts"],
+        2
+    );
 }
 
 #[tokio::test]
@@ -187,15 +292,27 @@ async fn starts_that_were_missed_are_marked_and_the_last_but_one_is_still_read()
     let namespace = Namespace::create().await;
     let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
     proxy.always(&["/log?"], Fault::Refuse(503, "ServiceUnavailable"));
-    let script =
-        "echo x >> /regatta/work/starts; n=$(wc -l < /regatta/work/starts); echo start $n; [ $n = 3 ]; exec sleep 600";
+    let script = "echo x >> /regatta/work/starts; n=$(wc -l < /regatta/work/starts); echo start $n; [ $n = 3 ]; exec sleep 600";
     let id = server
-        .submit(plain("pytorch", script, json!({"elastic": {"minReplicas": 1, "maxRestarts": 5}, "files": {"a": ""}})))
+        .submit(plain(
+            "pytorch",
+            script,
+            json!({"elastic": {"minReplicas": 1, "maxRestarts": 5}, "files": {"a": ""}}),
+        ))
         .await;
-    let is_third = |status: &Value| status["restartCount"] == 2 && status["state"]["running"].is_object();
-    namespace.first("pods", &id, |pod| is_third(&pod["status"]["containerStatuses"][0])).await;
+    let is_third =
+        |status: &Value| status["restartCount"] == 2 && status["state"]["running"].is_object();
+    namespace
+        .first("pods", &id, |pod| {
+            is_third(&pod["status"]["containerStatuses"][0])
+        })
+        .await;
     proxy.heal();
-    for part in ["start 2\n", "start 3\n", "this container's output may be missing"] {
+    for part in [
+        "start 2\n",
+        "start 3\n",
+        "this container's output may be missing",
+    ] {
         server.logged(&id, part).await;
     }
     assert_eq!(server.log(&id, "").await.lines().count(), 3);

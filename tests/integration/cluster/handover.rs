@@ -10,12 +10,23 @@ use crate::support::{assert_holds, column, job, text, with};
 #[tokio::test]
 async fn a_job_that_kueue_holds_or_takes_back_reads_as_waiting() {
     let namespace = Namespace::create().await;
-    let server = namespace.server(json!({"clusterSettings": {"podIssues": {"startGrace": "1s"}}})).await;
+    let server = namespace
+        .server(json!({"clusterSettings": {"podIssues": {"startGrace": "1s"}}}))
+        .await;
     assert_eq!(
-        server.patch("/queues/default", json!({"kueue": "team", "quota": {"gpu": 1}})).await.faulty_fields(),
+        server
+            .patch(
+                "/queues/default",
+                json!({"kueue": "team", "quota": {"gpu": 1}})
+            )
+            .await
+            .faulty_fields(),
         json!(["kueue"])
     );
-    server.patch("/queues/default", json!({"kueue": "team"})).await.expect(200);
+    server
+        .patch("/queues/default", json!({"kueue": "team"}))
+        .await
+        .expect(200);
     let spec = with(
         job("echo run $REGATTA_ATTEMPT; [ $REGATTA_ATTEMPT = 2 ] || exec sleep 600"),
         json!({"retry": {"infrastructure": 0}}),
@@ -23,14 +34,24 @@ async fn a_job_that_kueue_holds_or_takes_back_reads_as_waiting() {
     let id = server.submit(spec).await;
     let suspend = async |attempt: u32, suspended: bool| {
         namespace
-            .call(Method::PATCH, &format!("jobs/regatta-{id}-{attempt}"), json!({"spec": {"suspend": suspended}}))
+            .call(
+                Method::PATCH,
+                &format!("jobs/regatta-{id}-{attempt}"),
+                json!({"spec": {"suspend": suspended}}),
+            )
             .await;
     };
     for attempt in [1, 2] {
         server.until(&id, "/attempts", attempt).await;
-        assert_holds(text(&server.until(&id, "/reason/code", "kueue").await["reason"]["message"]), "LocalQueue team");
-        let held =
-            namespace.first("jobs", &id, |job| job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team").await;
+        assert_holds(
+            text(&server.until(&id, "/reason/code", "kueue").await["reason"]["message"]),
+            "LocalQueue team",
+        );
+        let held = namespace
+            .first("jobs", &id, |job| {
+                job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "team"
+            })
+            .await;
         assert_eq!(held["spec"]["suspend"], true);
         suspend(attempt, false).await;
         server.logged(&id, &format!("run {attempt}")).await;
@@ -39,7 +60,10 @@ async fn a_job_that_kueue_holds_or_takes_back_reads_as_waiting() {
         }
     }
     server.reaches(&id, "succeeded").await;
-    assert_eq!(column(&server.history(&id, "runs").await, "/outcome/verdict"), json!(["preempted", "succeeded"]));
+    assert_eq!(
+        column(&server.history(&id, "runs").await, "/outcome/verdict"),
+        json!(["preempted", "succeeded"])
+    );
 }
 
 #[tokio::test]
@@ -49,7 +73,10 @@ async fn a_gang_is_handed_to_volcano_as_one_group() {
         crd.install(&namespace).await;
     }
     let server = namespace.server(json!({})).await;
-    server.patch("/queues/default", json!({"volcano": "gpus"})).await.expect(200);
+    server
+        .patch("/queues/default", json!({"volcano": "gpus"}))
+        .await
+        .expect(200);
     let id = server
         .submit(with(
             job("true"),
@@ -63,14 +90,26 @@ async fn a_gang_is_handed_to_volcano_as_one_group() {
     );
     let pod = namespace.first("pods", &id, |_| true).await;
     assert_eq!(
-        (&pod["spec"]["schedulerName"], &pod["metadata"]["annotations"]["scheduling.k8s.io/group-name"]),
+        (
+            &pod["spec"]["schedulerName"],
+            &pod["metadata"]["annotations"]["scheduling.k8s.io/group-name"]
+        ),
         (&json!("volcano"), &group["metadata"]["name"])
     );
 
     let objects = server
-        .post("/jobs?dryRun", with(job("true"), json!({"framework": "pytorch", "operator": "always"})))
+        .post(
+            "/jobs?dryRun",
+            with(
+                job("true"),
+                json!({"framework": "pytorch", "operator": "always"}),
+            ),
+        )
         .await
         .expect(200)["objects"]
         .take();
-    assert_eq!(column(&objects, "/spec/runPolicy/schedulingPolicy/queue"), json!(["gpus"]));
+    assert_eq!(
+        column(&objects, "/spec/runPolicy/schedulingPolicy/queue"),
+        json!(["gpus"])
+    );
 }

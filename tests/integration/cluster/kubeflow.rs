@@ -8,51 +8,87 @@ use crate::support::server::Server;
 use crate::support::{IMAGE, assert_holds, column, items, job, text, with};
 
 async fn server(namespace: &Namespace) -> Server {
-    namespace.server(json!({"clusterSettings": {"operators": "always"}})).await
+    namespace
+        .server(json!({"clusterSettings": {"operators": "always"}}))
+        .await
 }
 
 #[tokio::test]
 async fn each_framework_runs_as_its_own_kind() {
     let namespace = Namespace::create().await;
-    let (_operator, server) = (training_operator(&namespace).await, server(&namespace).await);
-    let checks = ["pytorch", "tensorflow", "paddle", "xgboost", "jax"].into_iter().zip(TRAINING).map(
-        async |(framework, crd)| {
+    let (_operator, server) = (
+        training_operator(&namespace).await,
+        server(&namespace).await,
+    );
+    let checks = ["pytorch", "tensorflow", "paddle", "xgboost", "jax"]
+        .into_iter()
+        .zip(TRAINING)
+        .map(async |(framework, crd)| {
             let id = server
-                .submit(with(job("echo up; exec sleep 600"), json!({"framework": framework, "replicas": 2})))
+                .submit(with(
+                    job("echo up; exec sleep 600"),
+                    json!({"framework": framework, "replicas": 2}),
+                ))
                 .await;
             server.reaches(&id, "running").await;
-            assert_eq!(column(&server.history(&id, "runs").await[0]["objects"], "/kind"), json!([crd.2]));
+            assert_eq!(
+                column(&server.history(&id, "runs").await[0]["objects"], "/kind"),
+                json!([crd.2])
+            );
             for task in items(&server.history(&id, "tasks").await) {
-                server.logged(&id, &format!("[{}] up", text(&task["name"]))).await;
+                server
+                    .logged(&id, &format!("[{}] up", text(&task["name"])))
+                    .await;
             }
             server.act(&id, "cancel").await;
             server.reaches(&id, "cancelled").await;
             assert_eq!(
-                (namespace.of_job(crd.1, &id).await, namespace.of_job("pods", &id).await),
+                (
+                    namespace.of_job(crd.1, &id).await,
+                    namespace.of_job("pods", &id).await
+                ),
                 (json!([]), json!([]))
             );
-        },
-    );
+        });
     futures::future::join_all(checks).await;
 }
 
 #[tokio::test]
 async fn workers_reach_the_master_and_its_success_is_the_jobs() {
     let namespace = Namespace::create().await;
-    let (_operator, server) = (training_operator(&namespace).await, server(&namespace).await);
+    let (_operator, server) = (
+        training_operator(&namespace).await,
+        server(&namespace).await,
+    );
     let script = "if [ $RANK = 0 ]; then nc -l -p 5000 -e sh -c 'head -n 1 >&2'; else until echo rank $RANK | nc $MASTER_ADDR 5000 2>/dev/null; do sleep 0.5; done; fi";
-    let id = server.run(with(job(script), json!({"framework": "pytorch", "replicas": 2}))).await;
+    let id = server
+        .run(with(
+            job(script),
+            json!({"framework": "pytorch", "replicas": 2}),
+        ))
+        .await;
     assert_eq!(server.log(&id, "task=master-0").await, "rank 1\n");
-    assert_eq!(column(&server.history(&id, "tasks").await, "/state"), json!(["succeeded", "succeeded"]));
+    assert_eq!(
+        column(&server.history(&id, "tasks").await, "/state"),
+        json!(["succeeded", "succeeded"])
+    );
     namespace.is_cleared_of(&id).await;
 }
 
 #[tokio::test]
 async fn a_failed_worker_stops_the_rest_and_is_named() {
     let namespace = Namespace::create().await;
-    let (_operator, server) = (training_operator(&namespace).await, server(&namespace).await);
+    let (_operator, server) = (
+        training_operator(&namespace).await,
+        server(&namespace).await,
+    );
     let roles = json!({"master": {}, "worker": {"command": "echo out of data; exit 3"}});
-    let id = server.submit(with(job("exec sleep 600"), json!({"framework": "pytorch", "roles": roles}))).await;
+    let id = server
+        .submit(with(
+            job("exec sleep 600"),
+            json!({"framework": "pytorch", "roles": roles}),
+        ))
+        .await;
     let failure = server.reaches(&id, "failed").await["failure"].take();
     assert_eq!(
         failure,
@@ -64,14 +100,23 @@ async fn a_failed_worker_stops_the_rest_and_is_named() {
 #[tokio::test]
 async fn a_manifest_runs_with_its_config_map_from_the_command_line() {
     let namespace = Namespace::create().await;
-    let (_operator, server) = (training_operator(&namespace).await, server(&namespace).await);
+    let (_operator, server) = (
+        training_operator(&namespace).await,
+        server(&namespace).await,
+    );
     let manifest = include_str!("../../../examples/pytorchjob-manifest.yaml")
         .replace("image: busybox", &format!("image: {IMAGE}"));
     std::fs::write(server.home().join("job.yaml"), manifest).unwrap();
     let finished = server.cli(&["submit", "--follow", "job.yaml"]).await;
     assert_eq!(finished.code, Some(0), "{finished:?}");
     assert_holds(&finished.stdout, "[master-0] hello from rank 0\n");
-    assert_holds(&finished.stderr, "warning: The ConfigMap `greeting` is copied");
+    assert_holds(
+        &finished.stderr,
+        "warning: The ConfigMap `greeting` is copied",
+    );
     let listed = server.read("/jobs").await["items"][0].take();
-    assert_eq!((&listed["name"], &listed["requests"]), (&json!("ranks"), &json!({"cpu": "20m", "memory": "128Mi"})));
+    assert_eq!(
+        (&listed["name"], &listed["requests"]),
+        (&json!("ranks"), &json!({"cpu": "20m", "memory": "128Mi"}))
+    );
 }

@@ -27,7 +27,10 @@ fn check_numbering(log: &str) -> (usize, usize) {
             continue;
         }
         let number: usize = line.split(' ').next().unwrap().parse().unwrap();
-        assert!(number == last + 1 || (marked && number > last), "line {number} follows line {last}");
+        assert!(
+            number == last + 1 || (marked && number > last),
+            "line {number} follows line {last}"
+        );
         (missing, last, marked) = (missing + number - last - 1, number, false);
     }
     (last, missing)
@@ -36,11 +39,17 @@ fn check_numbering(log: &str) -> (usize, usize) {
 #[tokio::test]
 async fn a_stream_that_ends_or_falls_silent_is_opened_again() {
     let namespace = Namespace::create().await;
-    let (server, proxy) = namespace.server_behind_proxy(json!({"executor": {"logSilence": "2s"}})).await;
+    let (server, proxy) = namespace
+        .server_behind_proxy(json!({"executor": {"logSilence": "2s"}}))
+        .await;
     proxy.always(CREATE, Fault::Rewrite(mount_labels));
     proxy.inject(FOLLOW, 2, Fault::EndAfter(Duration::from_millis(500), ""));
     proxy.inject(FOLLOW, 1, Fault::SilenceAfter(Duration::ZERO));
-    let id = server.submit(job(format!("echo before; {UNTIL_LET_GO}; echo after; sleep 600"))).await;
+    let id = server
+        .submit(job(format!(
+            "echo before; {UNTIL_LET_GO}; echo after; sleep 600"
+        )))
+        .await;
     proxy.sees(FOLLOW, 3).await;
     let_go(&namespace, &id).await;
     server.logged(&id, "after").await;
@@ -54,13 +63,23 @@ async fn a_node_that_cannot_follow_is_polled_and_its_error_stays_out_of_the_log(
     proxy.always(CREATE, Fault::Rewrite(mount_labels));
     proxy.always(
         FOLLOW,
-        Fault::EndAfter(Duration::from_millis(500), "failed to create fsnotify watcher: too many open files"),
+        Fault::EndAfter(
+            Duration::from_millis(500),
+            "failed to create fsnotify watcher: too many open files",
+        ),
     );
-    let id = server.submit(job(format!("echo before; {UNTIL_LET_GO}; echo after; sleep 600"))).await;
+    let id = server
+        .submit(job(format!(
+            "echo before; {UNTIL_LET_GO}; echo after; sleep 600"
+        )))
+        .await;
     proxy.sees(&["/log?", "follow=false"], 1).await;
     let_go(&namespace, &id).await;
     server.logged(&id, "after").await;
-    assert_eq!((server.log(&id, "").await.as_str(), proxy.count(FOLLOW)), ("before\nafter\n", 1));
+    assert_eq!(
+        (server.log(&id, "").await.as_str(), proxy.count(FOLLOW)),
+        ("before\nafter\n", 1)
+    );
 }
 
 #[tokio::test]
@@ -78,10 +97,20 @@ async fn every_line_comes_once_through_cut_streams_and_a_crash() {
 
     let log = server.log(&id, "").await;
     for stream in ["out ", "err "] {
-        let numbers: Vec<u32> = log.lines().filter_map(|line| line.strip_prefix(stream)?.parse().ok()).collect();
-        assert!(numbers == Vec::from_iter(1..=3000), "{stream}has {} lines", numbers.len());
+        let numbers: Vec<u32> = log
+            .lines()
+            .filter_map(|line| line.strip_prefix(stream)?.parse().ok())
+            .collect();
+        assert!(
+            numbers == Vec::from_iter(1..=3000),
+            "{stream}has {} lines",
+            numbers.len()
+        );
     }
-    assert_eq!((log.matches("same\n").count(), log.lines().count()), (6000, 12_000));
+    assert_eq!(
+        (log.matches("same\n").count(), log.lines().count()),
+        (6000, 12_000)
+    );
     assert!(proxy.count(FOLLOW) > 4);
 }
 
@@ -90,13 +119,18 @@ async fn a_log_is_followed_through_rotation() {
     let namespace = Namespace::create().await;
     let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
     proxy.always(CREATE, Fault::Rewrite(mount_labels));
-    let id = server.submit(job(format!("{UNTIL_LET_GO}; {}", bulk(50, "0.3")))).await;
+    let id = server
+        .submit(job(format!("{UNTIL_LET_GO}; {}", bulk(50, "0.3"))))
+        .await;
     proxy.sees(FOLLOW, 1).await;
     let_go(&namespace, &id).await;
     server.reaches(&id, "succeeded").await;
     // The kubelet itself drops what is written in the instant of a rotation, which is at most one burst here.
     let (last, missing) = check_numbering(&server.log(&id, "").await);
-    assert!(last >= 49_000 && missing <= 5000, "{missing} lines are missing before line {last}");
+    assert!(
+        last >= 49_000 && missing <= 5000,
+        "{missing} lines are missing before line {last}"
+    );
 }
 
 #[tokio::test]
@@ -104,21 +138,37 @@ async fn lines_that_were_rotated_away_unread_are_marked() {
     let namespace = Namespace::create().await;
     let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
     proxy.always(CREATE, Fault::Rewrite(mount_labels));
-    let id =
-        server.submit(job(format!("echo 1; {UNTIL_LET_GO}; ({}) | sed 1d; sleep 8; echo 15001", bulk(15, "0")))).await;
+    let id = server
+        .submit(job(format!(
+            "echo 1; {UNTIL_LET_GO}; ({}) | sed 1d; sleep 8; echo 15001",
+            bulk(15, "0")
+        )))
+        .await;
     server.logged(&id, "1\n").await;
     proxy.always(&["/log?"], Fault::Refuse(503, "ServiceUnavailable"));
     proxy.cut_streams();
     let_go(&namespace, &id).await;
-    namespace.first("pods", &id, |pod| pod["status"]["phase"] == "Succeeded").await;
-    assert_eq!(server.job(&id).await["finishedAt"], json!(null), "the pod must stay until its log is read");
+    namespace
+        .first("pods", &id, |pod| pod["status"]["phase"] == "Succeeded")
+        .await;
+    assert_eq!(
+        server.job(&id).await["finishedAt"],
+        json!(null),
+        "the pod must stay until its log is read"
+    );
     proxy.heal();
 
     server.reaches(&id, "succeeded").await;
     let log = server.log(&id, "").await;
-    assert_holds(&log[..200.min(log.len())], "1\n[regatta: lines may be missing here");
+    assert_holds(
+        &log[..200.min(log.len())],
+        "1\n[regatta: lines may be missing here",
+    );
     assert!(matches!(check_numbering(&log), (15_001, missing) if missing > 0));
-    assert_eq!(column(&server.history(&id, "runs").await, "/logsComplete"), json!([false]));
+    assert_eq!(
+        column(&server.history(&id, "runs").await, "/logsComplete"),
+        json!([false])
+    );
 }
 
 #[tokio::test]
@@ -126,11 +176,21 @@ async fn long_lines_and_odd_bytes_are_kept_exactly() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
     let id = server.run(job(r"yes 日本語 | head -n 4600 | tr -d '\n'; echo; printf 'a\0b\377\n'; printf '1%%\r2%%\ndone\n'; printf 'no newline'")).await;
-    let expected = ["日本語".repeat(4600).as_bytes(), b"\na\0b\xff\n1%\r2%\ndone\nno newline"].concat();
+    let expected = [
+        "日本語".repeat(4600).as_bytes(),
+        b"\na\0b\xff\n1%\r2%\ndone\nno newline",
+    ]
+    .concat();
     assert!(server.get(&format!("/jobs/{id}/logs")).await.bytes == expected);
     let records = server.read(&format!("/jobs/{id}/logs")).await;
-    let odd = items(&records).iter().find(|record| record["base64"].is_string()).unwrap();
-    assert_eq!((&odd["text"], &odd["base64"]), (&json!("a\0b\u{fffd}\n"), &json!("YQBi/wo=")));
+    let odd = items(&records)
+        .iter()
+        .find(|record| record["base64"].is_string())
+        .unwrap();
+    assert_eq!(
+        (&odd["text"], &odd["base64"]),
+        (&json!("a\0b\u{fffd}\n"), &json!("YQBi/wo="))
+    );
 }
 
 #[tokio::test]
@@ -139,20 +199,35 @@ async fn a_hundred_megabytes_without_a_newline_pass_in_bounded_memory() {
     let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
     proxy.always(CREATE, Fault::Rewrite(mount_labels));
     let id = server
-        .submit(job(format!("{UNTIL_LET_GO}; for i in $(seq 100); do head -c 1048576 /dev/zero; sleep 0.15; done")))
+        .submit(job(format!(
+            "{UNTIL_LET_GO}; for i in $(seq 100); do head -c 1048576 /dev/zero; sleep 0.15; done"
+        )))
         .await;
     proxy.sees(FOLLOW, 1).await;
     let_go(&namespace, &id).await;
     server.reaches(&id, "succeeded").await;
 
     let log = server.get(&format!("/jobs/{id}/logs")).await.bytes;
-    let (kept, is_marked) = (memchr::memchr_iter(0, &log).count(), memchr::memmem::find(&log, b"[regatta: ").is_some());
-    assert!(kept == 100 << 20 || (is_marked && (50 << 20..100 << 20).contains(&kept)), "{kept} bytes are kept");
+    let (kept, is_marked) = (
+        memchr::memchr_iter(0, &log).count(),
+        memchr::memmem::find(&log, b"[regatta: ").is_some(),
+    );
+    assert!(
+        kept == 100 << 20 || (is_marked && (50 << 20..100 << 20).contains(&kept)),
+        "{kept} bytes are kept"
+    );
     let records = server.read(&format!("/jobs/{id}/logs?limit=3")).await;
     assert_eq!(column(&records, "/continuation"), json!([null, true, true]));
     if let Ok(status) = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())) {
-        let anonymous: u64 =
-            status.split("RssAnon:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+        let anonymous: u64 = status
+            .split("RssAnon:")
+            .nth(1)
+            .unwrap()
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap();
         assert!(anonymous < 100 << 10, "the server holds {anonymous} KiB");
     }
 }
@@ -168,7 +243,12 @@ async fn a_progress_bar_shows_before_its_line_ends() {
     server.logged(&id, "1\n\rstep 1\rstep 2\r").await;
     server.act(&id, "cancel").await;
     server.reaches(&id, "cancelled").await;
-    assert_holds(&server.log(&id, "").await, &(1..=3000).map(|step| format!("\rstep {step}")).collect::<String>());
+    assert_holds(
+        &server.log(&id, "").await,
+        &(1..=3000)
+            .map(|step| format!("\rstep {step}"))
+            .collect::<String>(),
+    );
 }
 
 #[tokio::test]
@@ -178,9 +258,16 @@ async fn the_log_of_a_pod_first_seen_finished_is_read_before_it_is_removed() {
     proxy.always(&["GET", "/pods"], Fault::Refuse(503, "ServiceUnavailable"));
     proxy.cut_streams();
     let id = server.submit(job(["echo", "blink"])).await;
-    let finished = namespace.first("jobs", &id, |job| job["status"]["completionTime"].is_string()).await;
+    let finished = namespace
+        .first("jobs", &id, |job| {
+            job["status"]["completionTime"].is_string()
+        })
+        .await;
     assert_eq!(
-        (&finished["spec"]["ttlSecondsAfterFinished"], &finished["spec"]["activeDeadlineSeconds"]),
+        (
+            &finished["spec"]["ttlSecondsAfterFinished"],
+            &finished["spec"]["activeDeadlineSeconds"]
+        ),
         (&json!(null), &json!(null))
     );
     proxy.heal();
@@ -192,10 +279,18 @@ async fn the_log_of_a_pod_first_seen_finished_is_read_before_it_is_removed() {
 #[tokio::test]
 async fn a_log_that_cannot_be_read_delays_the_end_only_for_a_while() {
     let namespace = Namespace::create().await;
-    let (server, proxy) = namespace.server_behind_proxy(json!({"executor": {"logDrain": "2s"}})).await;
+    let (server, proxy) = namespace
+        .server_behind_proxy(json!({"executor": {"logDrain": "2s"}}))
+        .await;
     proxy.always(&["/log?"], Fault::Refuse(500, "InternalError"));
     let id = server.run(job("echo lost")).await;
-    assert_holds(&server.log(&id, "").await, "may be missing, because it could not be read");
-    assert_eq!(column(&server.history(&id, "runs").await, "/logsComplete"), json!([false]));
+    assert_holds(
+        &server.log(&id, "").await,
+        "may be missing, because it could not be read",
+    );
+    assert_eq!(
+        column(&server.history(&id, "runs").await, "/logsComplete"),
+        json!([false])
+    );
     namespace.is_cleared_of(&id).await;
 }

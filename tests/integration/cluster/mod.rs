@@ -39,10 +39,19 @@ fn mount_labels(job: &mut Value) {
 
 /// The kubelet rewrites the file when it next syncs the pod, so this keeps giving it cause to.
 async fn let_go(namespace: &Namespace, id: &str) {
-    let path = format!("pods/{}", text(&namespace.first("pods", id, |_| true).await["metadata"]["name"]));
+    let path = format!(
+        "pods/{}",
+        text(&namespace.first("pods", id, |_| true).await["metadata"]["name"])
+    );
     for turn in 0..3 {
         let patch = json!({"metadata": {"labels": {"go": turn.to_string()}}});
-        let _ = call(&namespace.client, http::Method::PATCH, &namespace.path(&path), patch).await;
+        let _ = call(
+            &namespace.client,
+            http::Method::PATCH,
+            &namespace.path(&path),
+            patch,
+        )
+        .await;
         tokio::time::sleep(std::time::Duration::from_millis(300)).await;
     }
 }

@@ -49,7 +49,9 @@ async fn availability(server: &Server, crd: Crd, wanted: bool) -> Value {
 
 async fn released(namespace: &Namespace, crd: Crd, id: &str) -> Value {
     namespace
-        .first(crd.1, id, |object| object["spec"]["suspend"] != true && object["spec"]["runPolicy"]["suspend"] != true)
+        .first(crd.1, id, |object| {
+            object["spec"]["suspend"] != true && object["spec"]["runPolicy"]["suspend"] != true
+        })
         .await
 }
 
@@ -64,9 +66,17 @@ async fn ends_with_its_status(
 ) {
     let id = server.submit(job).await;
     server.until(&id, "/reason/code", "operator_silent").await;
-    crd.set_status(namespace, &released(namespace, crd, &id).await, status).await.unwrap();
+    crd.set_status(namespace, &released(namespace, crd, &id).await, status)
+        .await
+        .unwrap();
     server.reaches(&id, expected).await;
-    eventually(async || check(namespace.of_job(crd.1, &id).await == json!([]), "the object is left")).await;
+    eventually(async || {
+        check(
+            namespace.of_job(crd.1, &id).await == json!([]),
+            "the object is left",
+        )
+    })
+    .await;
 }
 
 #[tokio::test]
@@ -75,23 +85,59 @@ async fn every_kind_is_accepted_and_ends_as_its_status_says() {
     let ray = |state| json!({"jobDeploymentStatus": state, "jobStatus": "SUCCEEDED"});
     let spark = |state| json!({"applicationState": {"state": state}, "driverInfo": {}});
     let cases = [
-        (TRAIN_JOB, "trainjob", conditions(&["Complete"]), conditions(&["Failed"])),
-        (JOB_SET, "jobset", conditions(&["Completed"]), conditions(&["Failed"])),
+        (
+            TRAIN_JOB,
+            "trainjob",
+            conditions(&["Complete"]),
+            conditions(&["Failed"]),
+        ),
+        (
+            JOB_SET,
+            "jobset",
+            conditions(&["Completed"]),
+            conditions(&["Failed"]),
+        ),
         (RAY, "ray", ray("Complete"), ray("Failed")),
         (SPARK, "spark", spark("COMPLETED"), spark("FAILED")),
-        (WORKFLOW, "argo", json!({"phase": "Succeeded"}), json!({"phase": "Error"})),
-        (PADDLE_PADDLE, "paddle", json!({"phase": "Completed"}), json!({"phase": "Failed"})),
+        (
+            WORKFLOW,
+            "argo",
+            json!({"phase": "Succeeded"}),
+            json!({"phase": "Error"}),
+        ),
+        (
+            PADDLE_PADDLE,
+            "paddle",
+            json!({"phase": "Completed"}),
+            json!({"phase": "Failed"}),
+        ),
     ];
     for (crd, ..) in &cases {
         crd.install(&namespace).await;
     }
-    let (server, proxy) = namespace.server_behind_proxy(json!({"clusterSettings": {"operators": "always"}})).await;
+    let (server, proxy) = namespace
+        .server_behind_proxy(json!({"clusterSettings": {"operators": "always"}}))
+        .await;
     proxy.always(&["GET /apis/kubeflow.org"], Fault::Refuse(404, "NotFound"));
-    server.patch("/pools/default", json!({"autoscaling": true})).await.expect(200);
+    server
+        .patch("/pools/default", json!({"autoscaling": true}))
+        .await
+        .expect(200);
     availability(&server, PADDLE, false).await;
-    server.post("/secrets", json!({"name": "token", "value": "x"})).await.expect(201);
+    server
+        .post("/secrets", json!({"name": "token", "value": "x"}))
+        .await
+        .expect(201);
     let checks = cases.map(async |(crd, framework, success, failure)| {
-        ends_with_its_status(&server, &namespace, crd, rich(framework), success, "succeeded").await;
+        ends_with_its_status(
+            &server,
+            &namespace,
+            crd,
+            rich(framework),
+            success,
+            "succeeded",
+        )
+        .await;
         ends_with_its_status(&server, &namespace, crd, manifest(crd), failure, "failed").await;
     });
     futures::future::join_all(checks).await;
@@ -100,9 +146,18 @@ async fn every_kind_is_accepted_and_ends_as_its_status_says() {
 #[tokio::test]
 async fn the_training_operators_kinds_fit_their_schemas() {
     let namespace = Namespace::create().await;
-    let server = namespace.server(json!({"clusterSettings": {"operators": "always"}})).await;
-    server.post("/secrets", json!({"name": "token", "value": "x"})).await.expect(201);
-    for (crd, framework) in TRAINING.into_iter().zip(["pytorch", "tensorflow", "paddle", "xgboost", "jax"]) {
+    let server = namespace
+        .server(json!({"clusterSettings": {"operators": "always"}}))
+        .await;
+    server
+        .post("/secrets", json!({"name": "token", "value": "x"}))
+        .await
+        .expect(201);
+    for (crd, framework) in
+        TRAINING
+            .into_iter()
+            .zip(["pytorch", "tensorflow", "paddle", "xgboost", "jax"])
+    {
         crd.install(&namespace).await;
         availability(&server, crd, true).await;
         let elastic = with(
@@ -111,7 +166,13 @@ async fn the_training_operators_kinds_fit_their_schemas() {
         );
         for job in [rich(framework), elastic, manifest(crd)] {
             let object = server.post("/jobs?dryRun", job).await.expect(200)["objects"][0].take();
-            namespace.call(Method::POST, &format!("{}?dryRun=All&fieldValidation=Strict", crd.1), object).await;
+            namespace
+                .call(
+                    Method::POST,
+                    &format!("{}?dryRun=All&fieldValidation=Strict", crd.1),
+                    object,
+                )
+                .await;
         }
     }
 }
@@ -122,18 +183,36 @@ async fn a_crd_is_noticed_when_it_comes_changes_or_is_closed_to_us() {
     let namespace = Namespace::create().await;
     MPI_V1.uninstall(&namespace).await;
     let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
-    server.post("/secrets", json!({"name": "token", "value": "x"})).await.expect(201);
-    server.patch("/pools/default", json!({"autoscaling": true})).await.expect(200);
+    server
+        .post("/secrets", json!({"name": "token", "value": "x"}))
+        .await
+        .expect(201);
+    server
+        .patch("/pools/default", json!({"autoscaling": true}))
+        .await
+        .expect(200);
     for crd in [MPI_V1, MPI_V2] {
-        assert_holds(text(&availability(&server, crd, false).await["reason"]), "is not installed");
+        assert_holds(
+            text(&availability(&server, crd, false).await["reason"]),
+            "is not installed",
+        );
         let waiting = server.submit(manifest(crd)).await;
         assert_holds(
             text(&server.until(&waiting, "/reason/code", "no_operator").await["reason"]["message"]),
             crd.api_version(),
         );
         crd.install(&namespace).await;
-        let done = with(conditions(&["Created", "Succeeded"]), json!({"replicaStatuses": {}}));
-        crd.set_status(&namespace, &released(&namespace, crd, &waiting).await, done.clone()).await.unwrap();
+        let done = with(
+            conditions(&["Created", "Succeeded"]),
+            json!({"replicaStatuses": {}}),
+        );
+        crd.set_status(
+            &namespace,
+            &released(&namespace, crd, &waiting).await,
+            done.clone(),
+        )
+        .await
+        .unwrap();
         server.reaches(&waiting, "succeeded").await;
         ends_with_its_status(&server, &namespace, crd, rich("mpi"), done, "succeeded").await;
         if crd.1 == MPI_V1.1 {
@@ -145,7 +224,10 @@ async fn a_crd_is_noticed_when_it_comes_changes_or_is_closed_to_us() {
     proxy.always(&["/mpijobs"], Fault::Refuse(403, "Forbidden"));
     let (before, began) = (proxy.count(&["/mpijobs"]), std::time::Instant::now());
     proxy.cut_streams();
-    assert_holds(text(&availability(&server, MPI_V2, false).await["reason"]), "Forbidden");
+    assert_holds(
+        text(&availability(&server, MPI_V2, false).await["reason"]),
+        "Forbidden",
+    );
     server.run(job("true")).await;
     assert!(
         proxy.count(&["/mpijobs"]) - before <= 3 + 2 * began.elapsed().as_secs() as usize,
@@ -167,8 +249,14 @@ async fn an_object_that_cannot_be_understood_spoils_no_list_and_a_silent_operato
     labels["regatta.dev/attempt"] = "first".into();
     let odd = json!({"apiVersion": WORKFLOW.api_version(), "kind": WORKFLOW.2, "metadata": {"name": "odd", "labels": labels}, "spec": {}, "status": {"phase": "?"}});
     namespace.call(Method::POST, WORKFLOW.1, odd).await;
-    assert_holds(text(&server.reaches(&id, "failed").await["reason"]["message"]), "Argo Workflows to take it up");
-    assert_eq!(column(&namespace.list(WORKFLOW.1).await, "/metadata/name"), json!(["odd"]));
+    assert_holds(
+        text(&server.reaches(&id, "failed").await["reason"]["message"]),
+        "Argo Workflows to take it up",
+    );
+    assert_eq!(
+        column(&namespace.list(WORKFLOW.1).await, "/metadata/name"),
+        json!(["odd"])
+    );
 }
 
 fn pod(command: &str, cpu: &str) -> Value {
@@ -195,9 +283,14 @@ async fn what_a_train_job_spawns_is_traced_through_its_owners() {
         .await;
     let labels = json!({"jobset.sigs.k8s.io/jobset-name": name, "jobset.sigs.k8s.io/replicatedjob-name": "fetch"});
     let spec = json!({"completionMode": "Indexed", "completions": 1, "template": {"metadata": {"labels": labels}, "spec": pod("echo fetched", "10m")}});
-    let metadata =
-        json!({"name": format!("{name}-fetch-0"), "ownerReferences": owned_by(&set, JOB_SET.api_version(), JOB_SET.2)});
-    namespace.call(Method::POST, "jobs", json!({"metadata": metadata, "spec": spec})).await;
+    let metadata = json!({"name": format!("{name}-fetch-0"), "ownerReferences": owned_by(&set, JOB_SET.api_version(), JOB_SET.2)});
+    namespace
+        .call(
+            Method::POST,
+            "jobs",
+            json!({"metadata": metadata, "spec": spec}),
+        )
+        .await;
     namespace
         .call(
             Method::POST,
@@ -207,10 +300,23 @@ async fn what_a_train_job_spawns_is_traced_through_its_owners() {
         .await;
 
     server.logged(&id, "[fetch-0] fetched\n").await;
-    TRAIN_JOB.set_status(&namespace, &parent, conditions(&["Complete"])).await.unwrap();
+    TRAIN_JOB
+        .set_status(&namespace, &parent, conditions(&["Complete"]))
+        .await
+        .unwrap();
     server.reaches(&id, "succeeded").await;
-    assert_eq!(column(&server.history(&id, "tasks").await, "/name"), json!(["fetch-0"]));
-    call(&namespace.client, Method::GET, &namespace.path("pods/namesake"), Value::Null).await.unwrap();
+    assert_eq!(
+        column(&server.history(&id, "tasks").await, "/name"),
+        json!(["fetch-0"])
+    );
+    call(
+        &namespace.client,
+        Method::GET,
+        &namespace.path("pods/namesake"),
+        Value::Null,
+    )
+    .await
+    .unwrap();
 }
 
 #[tokio::test]
@@ -221,7 +327,10 @@ async fn a_workflow_that_spawns_more_than_it_was_charged_is_stopped() {
     let id = server.submit(manifest(WORKFLOW)).await;
     let parent = released(&namespace, WORKFLOW, &id).await;
     let spawn = async |step: &str, cpu: &str| {
-        let (name, owners) = (text(&parent["metadata"]["name"]), owned_by(&parent, WORKFLOW.api_version(), WORKFLOW.2));
+        let (name, owners) = (
+            text(&parent["metadata"]["name"]),
+            owned_by(&parent, WORKFLOW.api_version(), WORKFLOW.2),
+        );
         let metadata = json!({"name": format!("{name}-{step}"), "labels": {"workflows.argoproj.io/workflow": name}, "ownerReferences": owners});
         namespace
             .call(

@@ -31,7 +31,11 @@ impl TunnelProxy {
         let url = format!("http://ada:sesame@{}", listener.local_addr().unwrap());
         let requests = Arc::new(Mutex::new(Vec::new()));
         let serving = tokio::spawn(accept_tunnels(listener, requests.clone()));
-        Self { url, requests, _serving: AbortOnDropHandle::new(serving) }
+        Self {
+            url,
+            requests,
+            _serving: AbortOnDropHandle::new(serving),
+        }
     }
 
     fn requests(&self) -> Vec<String> {
@@ -62,14 +66,22 @@ async fn tunnel(client: TcpStream, requests: Arc<Mutex<Vec<String>>>) -> std::io
 
 fn api_server() -> url::Url {
     let kubeconfig = json!(Kubeconfig::read_from(setting(FIRST)).unwrap());
-    text(&kubeconfig["clusters"][0]["cluster"]["server"]).parse().unwrap()
+    text(&kubeconfig["clusters"][0]["cluster"]["server"])
+        .parse()
+        .unwrap()
 }
 
 /// Runs a job through an executor that has these variables, and whose kubeconfig calls the cluster `host`.
 async fn run_job_with(host: &str, variables: &[(&str, &str)]) {
     let namespace = Namespace::create().await;
     let server = Server::idle().await;
-    let cluster = server.post("/clusters", json!({"name": "west", "namespace": namespace.name})).await.expect(201);
+    let cluster = server
+        .post(
+            "/clusters",
+            json!({"name": "west", "namespace": namespace.name}),
+        )
+        .await
+        .expect(201);
 
     let real = api_server();
     let mut kubeconfig = json!(Kubeconfig::read_from(setting(FIRST)).unwrap());
@@ -80,18 +92,34 @@ async fn run_job_with(host: &str, variables: &[(&str, &str)]) {
     std::fs::write(&file, kubeconfig.to_string()).unwrap();
 
     let mut command = regatta(server.home());
-    command.args(["executor", "--url", server.url.as_str()]).envs(variables.iter().copied());
-    command.env("KUBECONFIG", file).env("REGATTA_TOKEN", text(&cluster["token"]));
+    command
+        .args(["executor", "--url", server.url.as_str()])
+        .envs(variables.iter().copied());
+    command
+        .env("KUBECONFIG", file)
+        .env("REGATTA_TOKEN", text(&cluster["token"]));
     let _executor = Process::spawn(&mut command);
     server.cluster_until("west", "/healthy", true).await;
-    let id = server.run(with(job("echo hello"), json!({"resources": {"cpu": "10m", "memory": "64Mi"}}))).await;
+    let id = server
+        .run(with(
+            job("echo hello"),
+            json!({"resources": {"cpu": "10m", "memory": "64Mi"}}),
+        ))
+        .await;
     assert_eq!(server.log(&id, "").await, "hello\n");
 }
 
 #[tokio::test]
 async fn a_cluster_is_reached_through_the_proxy_with_its_password() {
     let proxy = TunnelProxy::start().await;
-    run_job_with(BEHIND_PROXY, &[("HTTPS_PROXY", proxy.url.as_str()), ("NO_PROXY", "example.com,10.0.0.0/8")]).await;
+    run_job_with(
+        BEHIND_PROXY,
+        &[
+            ("HTTPS_PROXY", proxy.url.as_str()),
+            ("NO_PROXY", "example.com,10.0.0.0/8"),
+        ],
+    )
+    .await;
     let requests = proxy.requests();
     assert!(!requests.is_empty(), "the proxy was not used");
     assert_holds(&requests[0], &format!("CONNECT {BEHIND_PROXY}:"));
@@ -104,6 +132,13 @@ async fn a_cluster_that_no_proxy_lists_is_reached_directly() {
     let host = api_server().host_str().unwrap().to_owned();
     // `no_proxy=$no_proxy,HOST` leaves an empty entry when the variable was not set before.
     let exempt = format!(",{host}");
-    run_job_with(&host, &[("https_proxy", proxy.url.as_str()), ("no_proxy", exempt.as_str())]).await;
+    run_job_with(
+        &host,
+        &[
+            ("https_proxy", proxy.url.as_str()),
+            ("no_proxy", exempt.as_str()),
+        ],
+    )
+    .await;
     assert_eq!(proxy.requests(), Vec::<String>::new());
 }

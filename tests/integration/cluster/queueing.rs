@@ -8,13 +8,20 @@ use crate::support::nodes::Nodes;
 use crate::support::{IMAGE, assert_holds, check, column, eventually, job, text, with};
 
 fn gang(pods: u32, gpus: u32, fields: Value) -> Value {
-    with(with(job("true"), json!({"replicas": pods, "resources": {"gpu": gpus}})), fields)
+    with(
+        with(
+            job("true"),
+            json!({"replicas": pods, "resources": {"gpu": gpus}}),
+        ),
+        fields,
+    )
 }
 
 async fn nodes_of(namespace: &Namespace, id: &str) -> Vec<String> {
     eventually(async || {
         let nodes = column(&namespace.of_job("pods", id).await, "/spec/nodeName");
-        let mut nodes: Vec<String> = serde_json::from_value(nodes).map_err(|_| "a pod is not bound".to_owned())?;
+        let mut nodes: Vec<String> =
+            serde_json::from_value(nodes).map_err(|_| "a pod is not bound".to_owned())?;
         nodes.sort();
         check(nodes.len() > 1, "too few pods").map(|()| nodes)
     })
@@ -26,8 +33,17 @@ async fn a_preempted_job_saves_its_work_holds_its_quota_meanwhile_and_goes_on_la
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
     let folder = format!("/tmp/regatta-{}", namespace.name);
-    server.post("/volumes", json!({"name": "checkpoints", "hostPath": folder})).await.expect(201);
-    server.patch("/queues/default", json!({"quota": {"cpu": "30m"}})).await.expect(200);
+    server
+        .post(
+            "/volumes",
+            json!({"name": "checkpoints", "hostPath": folder}),
+        )
+        .await
+        .expect(201);
+    server
+        .patch("/queues/default", json!({"quota": {"cpu": "30m"}}))
+        .await
+        .expect(200);
     let trainer = "if [ -e /saved/step ]; then echo resumed at $(cat /saved/step); rm /saved/step; exit; fi
                    trap 'sleep 4; echo 41 > /saved/step; echo saved; exit 0' TERM; echo training; sleep 600 & wait";
     let bystander = server.submit(job("exec sleep 600")).await;
@@ -37,14 +53,28 @@ async fn a_preempted_job_saves_its_work_holds_its_quota_meanwhile_and_goes_on_la
     let victim = server.submit(with(job(trainer), fields)).await;
     server.logged(&victim, "training").await;
 
-    let urgent = server.submit(with(job("cat /saved/step"), json!({"priority": "high", "volumes": volumes}))).await;
+    let urgent = server
+        .submit(with(
+            job("cat /saved/step"),
+            json!({"priority": "high", "volumes": volumes}),
+        ))
+        .await;
     server.reaches(&victim, "stopping").await;
     assert_eq!(server.job(&urgent).await["reason"]["code"], "preempting");
     assert_eq!(server.log(&urgent, "follow").await, "41\n");
     server.reaches(&victim, "succeeded").await;
-    assert_eq!(server.log(&victim, "run=all&container=main").await, "training\nsaved\nresumed at 41\n");
-    assert_eq!(column(&server.history(&victim, "runs").await, "/outcome/verdict"), json!(["preempted", "succeeded"]));
-    assert_eq!(column(&server.history(&bystander, "runs").await, "/state"), json!(["active"]));
+    assert_eq!(
+        server.log(&victim, "run=all&container=main").await,
+        "training\nsaved\nresumed at 41\n"
+    );
+    assert_eq!(
+        column(&server.history(&victim, "runs").await, "/outcome/verdict"),
+        json!(["preempted", "succeeded"])
+    );
+    assert_eq!(
+        column(&server.history(&bystander, "runs").await, "/state"),
+        json!(["active"])
+    );
     let _ = std::fs::remove_dir(folder);
 }
 
@@ -53,21 +83,44 @@ async fn an_eviction_is_an_interruption_on_its_own_budget_whatever_the_exit_code
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
     let script = "trap 'exit $(( (REGATTA_ATTEMPT - 1) * 143 ))' TERM; echo up $REGATTA_ATTEMPT; sleep 600 & wait";
-    let id = server.submit(with(job(script), json!({"retry": {"limit": 5, "infrastructure": 1}}))).await;
+    let id = server
+        .submit(with(
+            job(script),
+            json!({"retry": {"limit": 5, "infrastructure": 1}}),
+        ))
+        .await;
     for attempt in [1, 2] {
         server.logged(&id, &format!("up {attempt}")).await;
         let pod = namespace
-            .first("pods", &id, |pod| pod["metadata"]["labels"]["regatta.dev/attempt"] == format!("{attempt}"))
+            .first("pods", &id, |pod| {
+                pod["metadata"]["labels"]["regatta.dev/attempt"] == format!("{attempt}")
+            })
             .await;
         let name = text(&pod["metadata"]["name"]);
         // A mark alone ends nothing.
         let marked = json!({"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"});
-        let conditions: Vec<_> = pod["status"]["conditions"].as_array().unwrap().iter().chain([&marked]).collect();
+        let conditions: Vec<_> = pod["status"]["conditions"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .chain([&marked])
+            .collect();
         namespace
-            .call(Method::PATCH, &format!("pods/{name}/status"), json!({"status": {"conditions": conditions}}))
+            .call(
+                Method::PATCH,
+                &format!("pods/{name}/status"),
+                json!({"status": {"conditions": conditions}}),
+            )
             .await;
-        server.patch(&format!("/jobs/{id}"), json!({"labels": {"seen": attempt}})).await.expect(200);
-        namespace.first("pods", &id, |pod| pod["metadata"]["labels"]["seen"] == format!("{attempt}")).await;
+        server
+            .patch(&format!("/jobs/{id}"), json!({"labels": {"seen": attempt}}))
+            .await
+            .expect(200);
+        namespace
+            .first("pods", &id, |pod| {
+                pod["metadata"]["labels"]["seen"] == format!("{attempt}")
+            })
+            .await;
         assert_eq!(server.job(&id).await["state"], "running");
         namespace
             .call(
@@ -77,10 +130,16 @@ async fn an_eviction_is_an_interruption_on_its_own_budget_whatever_the_exit_code
             )
             .await;
     }
-    assert_holds(text(&server.reaches(&id, "failed").await["reason"]["message"]), "retry.infrastructure is 1");
+    assert_holds(
+        text(&server.reaches(&id, "failed").await["reason"]["message"]),
+        "retry.infrastructure is 1",
+    );
     let runs = server.history(&id, "runs").await;
     assert_eq!(
-        (column(&runs, "/outcome/reason/code"), column(&runs, "/outcome/exitCode")),
+        (
+            column(&runs, "/outcome/reason/code"),
+            column(&runs, "/outcome/exitCode")
+        ),
         (json!(["evicted", "evicted"]), json!([0, 143]))
     );
 }
@@ -96,7 +155,10 @@ async fn overrunning_its_own_disk_limit_is_the_jobs_failure() {
         ))
         .await;
     let failed = server.reaches(&id, "failed").await;
-    assert_eq!((&failed["reason"]["code"], &failed["attempts"]), (&json!("out_of_disk"), &json!(1)));
+    assert_eq!(
+        (&failed["reason"]["code"], &failed["attempts"]),
+        (&json!("out_of_disk"), &json!(1))
+    );
 }
 
 #[tokio::test]
@@ -104,17 +166,32 @@ async fn a_limit_range_cannot_add_to_what_a_job_was_charged() {
     let namespace = Namespace::create().await;
     let limits = json!([{"type": "Container", "default": {"cpu": "400m"}, "defaultRequest": {"cpu": "300m", "memory": "100Mi"}}]);
     namespace
-        .call(Method::POST, "limitranges", json!({"metadata": {"name": "range"}, "spec": {"limits": limits}}))
+        .call(
+            Method::POST,
+            "limitranges",
+            json!({"metadata": {"name": "range"}, "spec": {"limits": limits}}),
+        )
         .await;
     let server = namespace.server(json!({})).await;
     let container = |name: &str, resources: Value| json!({"name": name, "image": IMAGE, "command": ["sleep", "600"], "resources": resources});
     let inits = [
-        with(container("side", json!({})), json!({"restartPolicy": "Always"})),
-        with(container("large", json!({"requests": {"cpu": "200m"}})), json!({"command": ["true"]})),
+        with(
+            container("side", json!({})),
+            json!({"restartPolicy": "Always"}),
+        ),
+        with(
+            container("large", json!({"requests": {"cpu": "200m"}})),
+            json!({"command": ["true"]}),
+        ),
     ];
     let pod = json!({"initContainers": inits, "containers": [container("main", json!({"limits": {"cpu": "50m", "memory": "64Mi"}}))]});
-    let id = server.submit(json!({"apiVersion": "v1", "kind": "Pod", "spec": pod})).await;
-    assert_eq!(server.reaches(&id, "running").await["requests"], json!({"cpu": "200m", "memory": "64Mi"}));
+    let id = server
+        .submit(json!({"apiVersion": "v1", "kind": "Pod", "spec": pod}))
+        .await;
+    assert_eq!(
+        server.reaches(&id, "running").await["requests"],
+        json!({"cpu": "200m", "memory": "64Mi"})
+    );
     let made = namespace.first("pods", &id, |_| true).await["spec"].take();
     let requests = json!([
         column(&made["initContainers"], "/resources/requests"),
@@ -131,45 +208,83 @@ async fn a_gang_is_admitted_only_where_all_of_its_pods_fit() {
     let namespace = Namespace::create().await;
     let nodes = Nodes::create(&namespace, &[("east", 8), ("west", 8), ("west", 8)]).await;
     let server = namespace.server(json!({})).await;
-    server.patch("/pools/default", nodes.steering()).await.expect(200);
+    server
+        .patch("/pools/default", nodes.steering())
+        .await
+        .expect(200);
     for index in 0..3 {
-        let container = json!({"name": "c", "image": IMAGE, "resources": {"limits": {"nvidia.com/gpu": 4}}});
-        let spec = json!({"nodeName": format!("{}-{index}", namespace.name), "containers": [container]});
+        let container =
+            json!({"name": "c", "image": IMAGE, "resources": {"limits": {"nvidia.com/gpu": 4}}});
+        let spec =
+            json!({"nodeName": format!("{}-{index}", namespace.name), "containers": [container]});
         namespace
-            .call(Method::POST, "pods", json!({"metadata": {"name": format!("foreign-{index}")}, "spec": spec}))
+            .call(
+                Method::POST,
+                "pods",
+                json!({"metadata": {"name": format!("foreign-{index}")}, "spec": spec}),
+            )
             .await;
     }
-    server.patch("/queues/default", json!({"state": "held"})).await.expect(200);
-    let (wide, four) = (server.submit(gang(1, 8, json!({}))).await, server.submit(gang(4, 4, json!({}))).await);
+    server
+        .patch("/queues/default", json!({"state": "held"}))
+        .await
+        .expect(200);
+    let (wide, four) = (
+        server.submit(gang(1, 8, json!({}))).await,
+        server.submit(gang(4, 4, json!({}))).await,
+    );
     eventually(async || {
         let explanation = server.read(&format!("/jobs/{wide}/explain")).await;
-        let of_four = server.read(&format!("/jobs/{four}/explain")).await.to_string();
-        check(explanation.to_string().contains("gpu=4") && of_four.contains("room for 3 of its 4"), explanation)
+        let of_four = server
+            .read(&format!("/jobs/{four}/explain"))
+            .await
+            .to_string();
+        check(
+            explanation.to_string().contains("gpu=4") && of_four.contains("room for 3 of its 4"),
+            explanation,
+        )
     })
     .await;
-    server.patch("/queues/default", json!({"state": "open"})).await.expect(200);
+    server
+        .patch("/queues/default", json!({"state": "open"}))
+        .await
+        .expect(200);
     assert_holds(
         text(&server.until(&wide, "/reason/code", "no_nodes").await["reason"]["message"]),
         "room for 0 of its 1 main pods",
     );
 
-    let zoned =
-        server.submit(gang(2, 4, json!({"annotations": {"kueue.x-k8s.io/podset-required-topology": "zone"}}))).await;
+    let zoned = server
+        .submit(gang(
+            2,
+            4,
+            json!({"annotations": {"kueue.x-k8s.io/podset-required-topology": "zone"}}),
+        ))
+        .await;
     let second = server.submit(gang(2, 4, json!({}))).await;
-    assert_eq!(nodes_of(&namespace, &zoned).await, [1, 2].map(|index| format!("{}-{index}", namespace.name)));
+    assert_eq!(
+        nodes_of(&namespace, &zoned).await,
+        [1, 2].map(|index| format!("{}-{index}", namespace.name))
+    );
     server.until(&second, "/reason/code", "no_room").await;
     assert_eq!(namespace.of_job("jobs", &second).await, json!([]));
 
     let urgent = server.submit(gang(3, 4, json!({"priority": "high"}))).await;
     server.reaches(&urgent, "starting").await;
-    assert_eq!(server.history(&zoned, "runs").await[0]["outcome"]["verdict"], "preempted");
+    assert_eq!(
+        server.history(&zoned, "runs").await[0]["outcome"]["verdict"],
+        "preempted"
+    );
 }
 
 #[tokio::test]
 async fn a_gang_that_does_not_start_is_withdrawn_and_tries_again_later() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
-    server.patch("/pools/default", json!({"autoscaling": true})).await.expect(200);
+    server
+        .patch("/pools/default", json!({"autoscaling": true}))
+        .await
+        .expect(200);
     server
         .patch(
             "/queues/default",
@@ -178,16 +293,21 @@ async fn a_gang_that_does_not_start_is_withdrawn_and_tries_again_later() {
         .await
         .expect(200);
     let roles = json!({"chief": {}, "worker": {"resources": {"example.com/tpu": 1}}});
-    let fields =
-        json!({"framework": "tensorflow", "operator": "never", "roles": roles, "retry": {"infrastructure": 0}});
+    let fields = json!({"framework": "tensorflow", "operator": "never", "roles": roles, "retry": {"infrastructure": 0}});
     let id = server.submit(with(job("exec sleep 600"), fields)).await;
     let waiting = eventually(async || {
         let job = server.job(&id).await;
         check(job["state"] == "queued" && job["attempts"] == 1, &job).map(|()| job)
     })
     .await;
-    assert_holds(text(&waiting["reason"]["message"]), "It tries again after 3s. Not all of its pods started within 6s");
-    assert_holds(text(&waiting["reason"]["message"]), "Insufficient example.com/tpu");
+    assert_holds(
+        text(&waiting["reason"]["message"]),
+        "It tries again after 3s. Not all of its pods started within 6s",
+    );
+    assert_holds(
+        text(&waiting["reason"]["message"]),
+        "Insufficient example.com/tpu",
+    );
     assert_eq!(namespace.of_job("pods", &id).await, json!([]));
     server.until(&id, "/attempts", 2).await;
     assert_eq!(
@@ -204,18 +324,39 @@ async fn a_resumed_job_can_land_in_another_pool_with_nothing_of_the_first() {
     let namespace = Namespace::create().await;
     let nodes = Nodes::create(&namespace, &[("east", 0)]).await;
     let server = namespace.server(json!({})).await;
-    server.post("/pools", with(json!({"name": "spot"}), nodes.steering())).await.expect(201);
-    server.patch("/queues/default", json!({"pools": [{"pool": "spot"}]})).await.expect(200);
+    server
+        .post("/pools", with(json!({"name": "spot"}), nodes.steering()))
+        .await
+        .expect(201);
+    server
+        .patch("/queues/default", json!({"pools": [{"pool": "spot"}]}))
+        .await
+        .expect(200);
     let id = server.submit(job("exec sleep 600")).await;
-    namespace.first("pods", &id, |pod| pod["spec"]["nodeName"] == format!("{}-0", namespace.name)).await;
-    server.patch("/queues/default", json!({"pools": [{"pool": "default"}]})).await.expect(200);
-    assert_holds(text(&server.delete("/pools/spot").await.expect(409)["detail"]), &id);
+    namespace
+        .first("pods", &id, |pod| {
+            pod["spec"]["nodeName"] == format!("{}-0", namespace.name)
+        })
+        .await;
+    server
+        .patch("/queues/default", json!({"pools": [{"pool": "default"}]}))
+        .await
+        .expect(200);
+    assert_holds(
+        text(&server.delete("/pools/spot").await.expect(409)["detail"]),
+        &id,
+    );
 
     server.act(&id, "suspend").await;
     server.reaches(&id, "suspended").await;
     server.act(&id, "resume").await;
     server.reaches(&id, "running").await;
-    assert_eq!(column(&server.history(&id, "runs").await, "/pool"), json!(["spot", "default"]));
+    assert_eq!(
+        column(&server.history(&id, "runs").await, "/pool"),
+        json!(["spot", "default"])
+    );
     let pod = namespace.first("pods", &id, |_| true).await["spec"].take();
-    assert!(pod["nodeSelector"].is_null() && !pod["tolerations"].to_string().contains(&namespace.name));
+    assert!(
+        pod["nodeSelector"].is_null() && !pod["tolerations"].to_string().contains(&namespace.name)
+    );
 }

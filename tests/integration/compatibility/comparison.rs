@@ -32,12 +32,18 @@ pub fn differences(place: &str, released: &Value, current: &Value, rule: Rule) -
                 };
                 match rule(name, released) {
                     Match::ByType if discriminant(old) == discriminant(new) => {}
-                    Match::InAnyOrder => found.extend(differences(&place, &sorted(old), &sorted(new), rule)),
-                    Match::Exactly | Match::ByType => found.extend(differences(&place, old, new, rule)),
+                    Match::InAnyOrder => {
+                        found.extend(differences(&place, &sorted(old), &sorted(new), rule))
+                    }
+                    Match::Exactly | Match::ByType => {
+                        found.extend(differences(&place, old, new, rule))
+                    }
                 }
             }
         }
-        (Value::Array(old_items), Value::Array(new_items)) if old_items.len() == new_items.len() => {
+        (Value::Array(old_items), Value::Array(new_items))
+            if old_items.len() == new_items.len() =>
+        {
             for (index, (old, new)) in old_items.iter().zip(new_items).enumerate() {
                 found.extend(differences(&format!("{place}[{index}]"), old, new, rule));
             }
@@ -73,7 +79,10 @@ fn only_new_fields_and_what_the_rule_allows_may_differ() {
     };
     let released = json!({"items": [{"hours": 0.3}], "time": "then", "set": [1, 2], "note": null});
     let allowed = json!({"items": [{"hours": 0.1 + 0.2, "new": 1}], "time": "now", "set": [2, 1], "note": null});
-    assert_eq!(differences("answer", &released, &allowed, rule), Vec::<String>::new());
+    assert_eq!(
+        differences("answer", &released, &allowed, rule),
+        Vec::<String>::new()
+    );
 
     let broken = json!({"items": [{"hours": 0.4}], "time": null, "set": [1, 2, 3]});
     let mut found = differences("answer", &released, &broken, rule);

@@ -36,10 +36,14 @@ fn even_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Val
 impl Exchange {
     pub async fn send(&self, release: &Release, server: &Server) -> Reply {
         let method = Method::from_bytes(self.method.as_bytes()).unwrap();
-        let mut request = server.http.request(method, format!("{}{}", server.url, self.path));
+        let mut request = server
+            .http
+            .request(method, format!("{}{}", server.url, self.path));
         if let Some(caller) = &self.caller {
             let token = release.keys.tokens[caller].as_str();
-            request = request.bearer_auth(token).header("x-pf-authorization", token);
+            request = request
+                .bearer_auth(token)
+                .header("x-pf-authorization", token);
         }
         for (name, value) in &self.headers {
             request = request.header(name.as_str(), value.as_str());
@@ -52,9 +56,19 @@ impl Exchange {
 
     /// How a reply of today's server differs from the recorded one.
     pub fn differences(&self, reply: &Reply, rule: Rule) -> Vec<String> {
-        let place = format!("{} {} by {}:", self.method, self.path, self.caller.as_deref().unwrap_or("anyone"));
+        let place = format!(
+            "{} {} by {}:",
+            self.method,
+            self.path,
+            self.caller.as_deref().unwrap_or("anyone")
+        );
         if reply.status != self.status {
-            return vec![format!("{place} the status was {}, and is {}: {}", self.status, reply.status, reply.text())];
+            return vec![format!(
+                "{place} the status was {}, and is {}: {}",
+                self.status,
+                reply.status,
+                reply.text()
+            )];
         }
         if let Some(released) = &self.answer {
             return match serde_json::from_slice::<Value>(&reply.bytes) {
@@ -62,9 +76,17 @@ impl Exchange {
                 Err(error) => vec![format!("{place} the answer is no longer JSON: {error}")],
             };
         }
-        match self.bytes.as_ref().map(|encoded| BASE64_STANDARD.decode(encoded).unwrap()) {
+        match self
+            .bytes
+            .as_ref()
+            .map(|encoded| BASE64_STANDARD.decode(encoded).unwrap())
+        {
             Some(released) if released[..] != reply.bytes[..] => {
-                vec![format!("{place} it was `{}`, and is `{}`", released.escape_ascii(), reply.bytes.escape_ascii())]
+                vec![format!(
+                    "{place} it was `{}`, and is `{}`",
+                    released.escape_ascii(),
+                    reply.bytes.escape_ascii()
+                )]
             }
             _ => Vec::new(),
         }

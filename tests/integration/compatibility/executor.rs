@@ -35,7 +35,9 @@ fn translate_fence(body: &mut Value, fences: &HashMap<i64, i64>) {
 async fn released_executors_carry_a_running_job_on_and_run_new_ones() {
     for release in Release::all() {
         // The recording leaves out the claims that only renew a hold.
-        let server = release.upgraded(json!({"limits": {"executorHold": "1h"}})).await;
+        let server = release
+            .upgraded(json!({"limits": {"executorHold": "1h"}}))
+            .await;
         // The server's own cluster draws from the same sequence, so new fences are not the recorded ones.
         let mut fences = HashMap::new();
         for mut exchange in release.lines::<Exchange>("executor.jsonl") {
@@ -45,7 +47,8 @@ async fn released_executors_carry_a_running_job_on_and_run_new_ones() {
             if exchange.method == "GET" {
                 // The scheduler admits a job in its own time.
                 eventually(async || {
-                    let found = exchange.differences(&exchange.send(&release, &server).await, what_executors_need);
+                    let found = exchange
+                        .differences(&exchange.send(&release, &server).await, what_executors_need);
                     check(found.is_empty(), found.join("\n"))
                 })
                 .await;
@@ -53,13 +56,20 @@ async fn released_executors_carry_a_running_job_on_and_run_new_ones() {
             }
             let reply = exchange.send(&release, &server).await;
             release.assert_unbroken(&exchange.differences(&reply, what_executors_need));
-            if let Some(released) = exchange.answer.as_ref().and_then(|answer| answer["fence"].as_i64()) {
+            if let Some(released) = exchange
+                .answer
+                .as_ref()
+                .and_then(|answer| answer["fence"].as_i64())
+            {
                 fences.insert(released, reply.expect(200)["fence"].as_i64().unwrap());
             }
         }
 
         let carried_on = release.job("running");
-        assert_eq!(server.runs(carried_on, "/outcome/verdict").await, json!(["succeeded"]));
+        assert_eq!(
+            server.runs(carried_on, "/outcome/verdict").await,
+            json!(["succeeded"])
+        );
         assert_eq!(server.log(carried_on, "").await, "before\nafter\n");
     }
 }

@@ -50,7 +50,9 @@ struct Keys {
 impl Release {
     fn all() -> Vec<Self> {
         let entries = std::fs::read_dir(checkout().join("tests/fixtures/releases")).unwrap();
-        let folders = entries.map(|entry| entry.unwrap().path()).filter(|path| path.is_dir());
+        let folders = entries
+            .map(|entry| entry.unwrap().path())
+            .filter(|path| path.is_dir());
         let releases: Vec<_> = folders.map(Self::in_folder).collect();
         assert!(!releases.is_empty(), "no release has been recorded");
         releases
@@ -59,7 +61,11 @@ impl Release {
     fn in_folder(folder: PathBuf) -> Self {
         let version = folder.file_name().unwrap().to_string_lossy().into_owned();
         let keys = serde_json::from_str(&read(&folder.join("keys.json"))).unwrap();
-        Self { version, folder, keys }
+        Self {
+            version,
+            folder,
+            keys,
+        }
     }
 
     fn text(&self, file: &str) -> String {
@@ -72,7 +78,11 @@ impl Release {
 
     /// Reads a file that has a JSON value on each line.
     fn lines<T: DeserializeOwned>(&self, file: &str) -> Vec<T> {
-        let values: Vec<T> = self.text(file).lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let values: Vec<T> = self
+            .text(file)
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect();
         assert!(!values.is_empty(), "{file} of {} is empty", self.version);
         values
     }
@@ -97,7 +107,14 @@ impl Release {
             "jobRetention": CENTURY,
             "auditRetention": CENTURY,
         });
-        Server::on(database, with(json!({"secretKey": self.keys.secret_key, "limits": limits}), settings)).await
+        Server::on(
+            database,
+            with(
+                json!({"secretKey": self.keys.secret_key, "limits": limits}),
+                settings,
+            ),
+        )
+        .await
     }
 
     /// The API, with a token that the release gave out.
@@ -111,7 +128,12 @@ impl Release {
 
     #[track_caller]
     fn assert_unbroken(&self, breaks: &[String]) {
-        assert!(breaks.is_empty(), "this breaks the users of {}:\n{}", self.version, breaks.join("\n"));
+        assert!(
+            breaks.is_empty(),
+            "this breaks the users of {}:\n{}",
+            self.version,
+            breaks.join("\n")
+        );
     }
 }
 
@@ -120,5 +142,6 @@ fn checkout() -> &'static Path {
 }
 
 fn read(file: &Path) -> String {
-    std::fs::read_to_string(file).unwrap_or_else(|error| panic!("cannot read {}: {error}", file.display()))
+    std::fs::read_to_string(file)
+        .unwrap_or_else(|error| panic!("cannot read {}: {error}", file.display()))
 }

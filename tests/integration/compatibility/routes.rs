@@ -12,7 +12,11 @@ use crate::support::server::Server;
 use crate::support::{check, eventually};
 
 fn status_and_code(field: &str, _: &Value) -> Match {
-    if field == "code" { Match::Exactly } else { Match::ByType }
+    if field == "code" {
+        Match::Exactly
+    } else {
+        Match::ByType
+    }
 }
 
 /// The requests have no token. A route that is gone refuses them with another code than one that exists.
@@ -32,7 +36,14 @@ fn series(exposition: &str) -> BTreeSet<String> {
         if line.starts_with("# TYPE") {
             found.insert(line.to_owned());
         } else if !line.starts_with('#') {
-            found.insert(label_value.replace_all(line, "").split(' ').next().unwrap().to_owned());
+            found.insert(
+                label_value
+                    .replace_all(line, "")
+                    .split(' ')
+                    .next()
+                    .unwrap()
+                    .to_owned(),
+            );
         }
     }
     found
@@ -47,7 +58,10 @@ async fn released_metrics_keep_their_names_types_and_labels() {
         eventually(async || {
             let current = series(&server.get_public("/metrics").await.text());
             let gone: Vec<_> = released.difference(&current).collect();
-            check(gone.is_empty(), format!("these metrics of {} are gone: {gone:?}", release.version))
+            check(
+                gone.is_empty(),
+                format!("these metrics of {} are gone: {gone:?}", release.version),
+            )
         })
         .await;
     }

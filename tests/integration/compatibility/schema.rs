@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use aws_lc_rs::digest;
 use serde_json::json;
 use sqlx::postgres::PgStatement;
-use sqlx::{AssertSqlSafe, Column, Either, Executor, PgConnection, SqlSafeStr, Statement, TypeInfo};
+use sqlx::{
+    AssertSqlSafe, Column, Either, Executor, PgConnection, SqlSafeStr, Statement, TypeInfo,
+};
 
 use super::{Release, checkout};
 use crate::support::database::Database;
@@ -18,7 +20,11 @@ fn released_migrations_are_unchanged() {
             let (released, name) = line.split_once("  ").unwrap();
             let file = std::fs::read(checkout().join("migrations").join(name)).unwrap();
             let current = hex::encode(digest::digest(&digest::SHA384, &file));
-            assert_eq!(current, released, "{name} is part of {}; add a migration instead", release.version);
+            assert_eq!(
+                current, released,
+                "{name} is part of {}; add a migration instead",
+                release.version
+            );
         }
     }
 }
@@ -53,12 +59,21 @@ impl Schema {
         let mut signatures = BTreeMap::new();
         for statement in statements {
             let outcome = signature(&mut connection, statement).await;
-            signatures.insert(statement.clone(), outcome.map_err(|error| error.to_string()));
+            signatures.insert(
+                statement.clone(),
+                outcome.map_err(|error| error.to_string()),
+            );
         }
-        let columns: Vec<TableColumn> = sqlx::query_as(COLUMNS).fetch_all(&mut connection).await.unwrap();
+        let columns: Vec<TableColumn> = sqlx::query_as(COLUMNS)
+            .fetch_all(&mut connection)
+            .await
+            .unwrap();
         let mut tables = BTreeMap::<String, BTreeMap<String, TableColumn>>::new();
         for column in columns {
-            tables.entry(column.table_name.clone()).or_default().insert(column.name.clone(), column);
+            tables
+                .entry(column.table_name.clone())
+                .or_default()
+                .insert(column.name.clone(), column);
         }
         Self { signatures, tables }
     }
@@ -83,31 +98,52 @@ impl Schema {
 }
 
 async fn signature(connection: &mut PgConnection, statement: &str) -> sqlx::Result<String> {
-    let prepared: PgStatement = connection.prepare(AssertSqlSafe(statement).into_sql_str()).await?;
+    let prepared: PgStatement = connection
+        .prepare(AssertSqlSafe(statement).into_sql_str())
+        .await?;
     let parameters: Vec<&str> = match prepared.parameters() {
         Some(Either::Left(types)) => types.iter().map(TypeInfo::name).collect(),
         _ => Vec::new(),
     };
-    let results: Vec<String> =
-        prepared.columns().iter().map(|column| format!("{} {}", column.name(), column.type_info().name())).collect();
+    let results: Vec<String> = prepared
+        .columns()
+        .iter()
+        .map(|column| format!("{} {}", column.name(), column.type_info().name()))
+        .collect();
 
     // Only the planner looks for the unique index that ON CONFLICT needs.
     if statement.contains("ON CONFLICT") {
         let nulls = vec!["NULL"; parameters.len()].join(", ");
-        let arguments = if nulls.is_empty() { nulls } else { format!("({nulls})") };
+        let arguments = if nulls.is_empty() {
+            nulls
+        } else {
+            format!("({nulls})")
+        };
         let name = unique("planned_");
         let plan = format!("PREPARE {name} AS {statement}\n; EXPLAIN EXECUTE {name}{arguments}");
-        sqlx::raw_sql(AssertSqlSafe(plan)).execute(&mut *connection).await?;
+        sqlx::raw_sql(AssertSqlSafe(plan))
+            .execute(&mut *connection)
+            .await?;
     }
-    Ok(format!("({}) -> ({})", parameters.join(", "), results.join(", ")))
+    Ok(format!(
+        "({}) -> ({})",
+        parameters.join(", "),
+        results.join(", ")
+    ))
 }
 
-fn column_breaks(table: &str, old: &BTreeMap<String, TableColumn>, new: &BTreeMap<String, TableColumn>) -> Vec<String> {
+fn column_breaks(
+    table: &str,
+    old: &BTreeMap<String, TableColumn>,
+    new: &BTreeMap<String, TableColumn>,
+) -> Vec<String> {
     let gone = old.keys().filter(|name| !new.contains_key(*name));
     let mut breaks: Vec<_> = gone.map(|name| format!("{table}.{name} is gone")).collect();
     for (name, column) in new {
         let fault = match old.get(name) {
-            None if !column.is_nullable && !column.has_default => "is new, and needs a default or has to allow null",
+            None if !column.is_nullable && !column.has_default => {
+                "is new, and needs a default or has to allow null"
+            }
             Some(before) if before.type_name != column.type_name => "has another type",
             Some(before) if before.is_nullable && !column.is_nullable => "no longer allows null",
             Some(before) if !before.is_nullable && column.is_nullable => "can now be null",
@@ -134,16 +170,22 @@ async fn released_statements_work_on_the_migrated_schema() {
 #[tokio::test]
 async fn a_migration_that_would_break_a_running_replica_is_noticed() {
     let database = Database::create().await;
-    let create =
-        "DROP TABLE IF EXISTS notes; CREATE TABLE notes (id int PRIMARY KEY, size int NOT NULL DEFAULT 0, body text)";
-    let statements =
-        ["SELECT size FROM notes WHERE id = $1", "INSERT INTO notes VALUES ($1) ON CONFLICT (id) DO NOTHING"];
+    let create = "DROP TABLE IF EXISTS notes; CREATE TABLE notes (id int PRIMARY KEY, size int NOT NULL DEFAULT 0, body text)";
+    let statements = [
+        "SELECT size FROM notes WHERE id = $1",
+        "INSERT INTO notes VALUES ($1) ON CONFLICT (id) DO NOTHING",
+    ];
     let statements = statements.map(str::to_owned);
     database.execute(create).await;
     let released = Schema::of(&database, &statements).await;
 
-    database.execute("ALTER TABLE notes ADD title text, ADD rank int NOT NULL DEFAULT 0").await;
-    assert_eq!(released.broken_by(&Schema::of(&database, &statements).await), Vec::<String>::new());
+    database
+        .execute("ALTER TABLE notes ADD title text, ADD rank int NOT NULL DEFAULT 0")
+        .await;
+    assert_eq!(
+        released.broken_by(&Schema::of(&database, &statements).await),
+        Vec::<String>::new()
+    );
 
     for (change, expected) in [
         ("RENAME TO memos", "the table notes is gone"),
@@ -151,11 +193,18 @@ async fn a_migration_that_would_break_a_running_replica_is_noticed() {
         ("ALTER size TYPE bigint", "(INT4) -> (size INT8)"),
         ("DROP CONSTRAINT notes_pkey", "ON CONFLICT (id)"),
         ("ADD title text NOT NULL", "notes.title is new"),
-        ("ALTER body SET NOT NULL", "notes.body no longer allows null"),
+        (
+            "ALTER body SET NOT NULL",
+            "notes.body no longer allows null",
+        ),
         ("ALTER size DROP NOT NULL", "notes.size can now be null"),
         ("ALTER size DROP DEFAULT", "notes.size has lost its default"),
     ] {
-        database.execute(&format!("DROP TABLE IF EXISTS memos; {create}; ALTER TABLE notes {change}")).await;
+        database
+            .execute(&format!(
+                "DROP TABLE IF EXISTS memos; {create}; ALTER TABLE notes {change}"
+            ))
+            .await;
         let breaks = released.broken_by(&Schema::of(&database, &statements).await);
         assert_holds(&breaks.join("\n"), expected);
     }

@@ -15,7 +15,8 @@ use crate::support::server::serve;
 /// A unit test of the settings holds that `config/regatta.yaml` states the defaults of the code.
 #[test]
 fn released_settings_keep_their_defaults() {
-    let current: Value = serde_saphyr::from_str(&read(&checkout().join("config/regatta.yaml"))).unwrap();
+    let current: Value =
+        serde_saphyr::from_str(&read(&checkout().join("config/regatta.yaml"))).unwrap();
     for release in Release::all() {
         let released: Value = serde_saphyr::from_str(&release.text("settings.yaml")).unwrap();
         release.assert_unbroken(&differences("the setting", &released, &current, exactly));
@@ -27,7 +28,13 @@ async fn complaint_about(settings: &str) -> String {
     let home = TempDir::new().unwrap();
     std::fs::write(home.path().join("settings.yaml"), settings).unwrap();
     let mut command = regatta(home.path());
-    command.args(["executor", "--url", "http://127.0.0.1:0", "--config", "settings.yaml"]);
+    command.args([
+        "executor",
+        "--url",
+        "http://127.0.0.1:0",
+        "--config",
+        "settings.yaml",
+    ]);
     Process::run(&mut command).await.stderr
 }
 
@@ -36,10 +43,15 @@ async fn every_released_setting_is_still_accepted() {
     // The file shows the settings that have no default as comments.
     let commented_setting = Regex::new(r"(?m)^( *)# ( *[a-z][A-Za-z]*:( |$))").unwrap();
     for release in Release::all() {
-        let all = commented_setting.replace_all(&release.text("settings.yaml"), "${1}${2}").into_owned();
+        let all = commented_setting
+            .replace_all(&release.text("settings.yaml"), "${1}${2}")
+            .into_owned();
         assert_holds(&all, "\n  adminGroup: ");
         assert_holds(&complaint_about(&all).await, "set REGATTA_TOKEN");
-        assert_holds(&complaint_about(&all.replace("adminGroup", "retiredSetting")).await, "retiredSetting");
+        assert_holds(
+            &complaint_about(&all.replace("adminGroup", "retiredSetting")).await,
+            "retiredSetting",
+        );
     }
 }
 
@@ -63,7 +75,10 @@ async fn released_variables_still_win_over_the_file() {
             .env("REGATTA_MIGRATION_URL", &database.url)
             .env("REGATTA_LISTEN", "127.0.0.1:0")
             .env("REGATTA_ROOT_PASSWORD", "from a variable")
-            .env("REGATTA_SECRET_KEY", "a key for tests only, which protects nothing")
+            .env(
+                "REGATTA_SECRET_KEY",
+                "a key for tests only, which protects nothing",
+            )
             .env("REGATTA_LOG", "trace");
         let mut server = Process::spawn(&mut command);
         Api::log_in(&server.url().await, "root", "from a variable").await;

@@ -13,7 +13,10 @@ pub fn assert_readable(job: &Value) {
         job,
         "id name UserName labels{}? annotations{}? schedulingPolicy{} flavour{} limitFlavour{} fs{} extraFS[]? image env{}? command",
     );
-    assert_keys(job, "args[]? port# extensionTemplate{}? status message acceptTime startTime finishTime");
+    assert_keys(
+        job,
+        "args[]? port# extensionTemplate{}? status message acceptTime startTime finishTime",
+    );
     assert_keys(&job["schedulingPolicy"], "queue priority");
     assert_keys(&job["flavour"], "name cpu mem");
     chrono::NaiveDateTime::parse_from_str(text(&job["acceptTime"]), "%Y-%m-%d %H:%M:%S").unwrap();
@@ -31,43 +34,89 @@ async fn a_job_goes_from_login_to_deletion_and_shows_in_both_apis() {
     let client = Client::root(&server).await;
     let fields = json!({"id": "mine", "name": "A name", "labels": {"a": "1"}, "env": {"X": "y"}, "port": 80, "flavour": {"name": "flavour2", "cpu": ""}});
     let command = "false; echo $X $PF_JOB_NAMESPACE; seq 3; exec sleep 600";
-    assert_eq!(client.post("/job/single", single(command, fields)).await, json!({"id": "mine"}));
+    assert_eq!(
+        client.post("/job/single", single(command, fields)).await,
+        json!({"id": "mine"})
+    );
     let running = client.until("mine", "running").await;
     assert_readable(&running);
     assert_eq!(
         running["flavour"],
         json!({"name": "flavour2", "cpu": "4", "mem": "8Gi", "scalarResources": {"nvidia.com/gpu": "1"}})
     );
-    assert_eq!(json!([running["command"], running["port"], running["framework"]]), json!([command, 80, "standalone"]));
-    assert_keys(&running["runtime"], "id name namespace status nodeName role index#");
-    assert_eq!(serde_json::from_str::<Value>(text(&running["runtime"]["status"])).unwrap()["phase"], "Running");
+    assert_eq!(
+        json!([running["command"], running["port"], running["framework"]]),
+        json!([command, 80, "standalone"])
+    );
+    assert_keys(
+        &running["runtime"],
+        "id name namespace status nodeName role index#",
+    );
+    assert_eq!(
+        serde_json::from_str::<Value>(text(&running["runtime"]["status"])).unwrap()["phase"],
+        "Running"
+    );
     let native = server.read("/jobs?alias=mine").await["items"][0].take();
-    server.logged(text(&native["id"]), "y default\n1\n2\n3\n").await;
+    server
+        .logged(text(&native["id"]), "y default\n1\n2\n3\n")
+        .await;
 
     assert_eq!(
-        client.put("/job/mine?action=modify", json!({"priority": "", "labels": {"b": "2"}, "annotations": null})).await,
+        client
+            .put(
+                "/job/mine?action=modify",
+                json!({"priority": "", "labels": {"b": "2"}, "annotations": null})
+            )
+            .await,
         Value::Null
     );
-    assert_eq!(server.job(text(&native["id"])).await["labels"], json!({"a": "1", "b": "2"}));
+    assert_eq!(
+        server.job(text(&native["id"])).await["labels"],
+        json!({"a": "1", "b": "2"})
+    );
     assert_holds(
-        &client.refusal("PUT /job/mine?action=modify", json!({"priority": "high"})).await,
+        &client
+            .refusal("PUT /job/mine?action=modify", json!({"priority": "high"}))
+            .await,
         "403 ActionNotAllowed",
     );
-    assert_holds(&client.refusal("DELETE /job/mine", Value::Null).await, "403 ActionNotAllowed");
     assert_holds(
-        &client.refusal("POST /job/single", single("true", json!({"id": "mine"}))).await,
+        &client.refusal("DELETE /job/mine", Value::Null).await,
+        "403 ActionNotAllowed",
+    );
+    assert_holds(
+        &client
+            .refusal("POST /job/single", single("true", json!({"id": "mine"})))
+            .await,
         "400 JobCreateFailed: The job `mine` already",
     );
-    assert_eq!(client.put("/job/mine?action=stop", Value::Null).await, Value::Null);
+    assert_eq!(
+        client.put("/job/mine?action=stop", Value::Null).await,
+        Value::Null
+    );
     client.until("mine", "terminated").await;
 
     let pod = text(&running["runtime"]["name"]);
     for (query, lines, has_more) in [
-        ("jobID=mine&framework=standalone".to_owned(), &["y default", "1", "2", "3"][..], false),
-        ("jobID=mine&lineLimit=2&readFromTail=True".to_owned(), &["2", "3"], true),
-        ("jobID=mine&lineLimit=2&sizeLimit=100MB".to_owned(), &["y default", "1"], true),
         (
-            format!("name={pod}&namespace=default&type=pod&clusterName=default-cluster&sizeLimit=40&readFromTail=yes"),
+            "jobID=mine&framework=standalone".to_owned(),
+            &["y default", "1", "2", "3"][..],
+            false,
+        ),
+        (
+            "jobID=mine&lineLimit=2&readFromTail=True".to_owned(),
+            &["2", "3"],
+            true,
+        ),
+        (
+            "jobID=mine&lineLimit=2&sizeLimit=100MB".to_owned(),
+            &["y default", "1"],
+            true,
+        ),
+        (
+            format!(
+                "name={pod}&namespace=default&type=pod&clusterName=default-cluster&sizeLimit=40&readFromTail=yes"
+            ),
             &["3"],
             true,
         ),
@@ -75,16 +124,30 @@ async fn a_job_goes_from_login_to_deletion_and_shows_in_both_apis() {
         let log = client.get(&format!("/log/job?{query}")).await;
         assert_keys(&log, "jobID name type taskList[] eventList[]");
         let (task, info) = (&log["taskList"][0], &log["taskList"][0]["logInfo"]);
-        assert_eq!(task["taskID"], format!("{pod}_{}/main", text(&running["runtime"]["id"])));
-        let shown = text(&info["logContent"]).lines().map(|line| line.split_once("Z ").unwrap().1);
         assert_eq!(
-            (Vec::from_iter(shown).as_slice(), &info["hasNextPage"], &info["truncated"]),
+            task["taskID"],
+            format!("{pod}_{}/main", text(&running["runtime"]["id"]))
+        );
+        let shown = text(&info["logContent"])
+            .lines()
+            .map(|line| line.split_once("Z ").unwrap().1);
+        assert_eq!(
+            (
+                Vec::from_iter(shown).as_slice(),
+                &info["hasNextPage"],
+                &info["truncated"]
+            ),
             (lines, &json!(has_more), &json!(false))
         );
     }
     client.delete("/job/mine").await;
-    assert_holds(&client.refusal("GET /job/mine", Value::Null).await, "404 JobNotFound");
-    client.post("/job/single", single("true", json!({"id": "mine"}))).await;
+    assert_holds(
+        &client.refusal("GET /job/mine", Value::Null).await,
+        "404 JobNotFound",
+    );
+    client
+        .post("/job/single", single("true", json!({"id": "mine"})))
+        .await;
 }
 
 #[tokio::test]
@@ -97,7 +160,10 @@ async fn the_go_sdks_zero_values_and_any_case_of_a_key_mean_what_they_do_in_go()
     let id = client
         .post(
             "/job/single",
-            with(zeros.clone(), json!({"IMAGE": "x", "schedulingpolicy": {"Queue": "", "priority": "low"}})),
+            with(
+                zeros.clone(),
+                json!({"IMAGE": "x", "schedulingpolicy": {"Queue": "", "priority": "low"}}),
+            ),
         )
         .await["id"]
         .take();
@@ -107,32 +173,60 @@ async fn the_go_sdks_zero_values_and_any_case_of_a_key_mean_what_they_do_in_go()
         json!(["default", -100, {"cpu": "1", "memory": "1Gi"}])
     );
     let member = |role, queue| {
-        with(zeros.clone(), json!({"role": role, "replicas": 2, "image": "x", "schedulingPolicy": {"queue": queue}}))
+        with(
+            zeros.clone(),
+            json!({"role": role, "replicas": 2, "image": "x", "schedulingPolicy": {"queue": queue}}),
+        )
     };
     let members = [member("pserver", json!("")), member("pworker", Value::Null)];
     let id = client
-        .post("/job/distributed", json!({"framework": "paddle", "members": members, "extensionTemplate": {}}))
+        .post(
+            "/job/distributed",
+            json!({"framework": "paddle", "members": members, "extensionTemplate": {}}),
+        )
         .await["id"]
         .take();
     let job = client.get(&format!("/job/{}", text(&id))).await;
     assert_readable(&job);
-    assert_eq!((column(&job["members"], "/role"), &job["status"]), (json!(["pserver", "worker"]), &json!("pending")));
-    assert_eq!(client.get("/job?maxKeys=0&timestamp=0").await["maxKeys"], 50);
+    assert_eq!(
+        (column(&job["members"], "/role"), &job["status"]),
+        (json!(["pserver", "worker"]), &json!("pending"))
+    );
+    assert_eq!(
+        client.get("/job?maxKeys=0&timestamp=0").await["maxKeys"],
+        50
+    );
 }
 
 #[tokio::test]
 async fn lists_filter_page_and_show_only_what_the_caller_may_see() {
     let server = Server::local().await;
     let root = Client::root(&server).await;
-    server.post("/queues", json!({"name": "held", "state": "held"})).await.expect(201);
+    server
+        .post("/queues", json!({"name": "held", "state": "held"}))
+        .await
+        .expect(201);
     let user = root.user("alice", &["default-queue"]).await;
     let native = server.run(job("true")).await;
-    server.database.execute("UPDATE events SET time = '2020-01-01'; UPDATE jobs SET started_at = '2020-01-01'").await;
-    user.post("/job/single", single("exit 1", json!({"id": "a", "labels": {"team": "x", "n": "1"}}))).await;
+    server
+        .database
+        .execute("UPDATE events SET time = '2020-01-01'; UPDATE jobs SET started_at = '2020-01-01'")
+        .await;
+    user.post(
+        "/job/single",
+        single(
+            "exit 1",
+            json!({"id": "a", "labels": {"team": "x", "n": "1"}}),
+        ),
+    )
+    .await;
     user.until("a", "failed").await;
     root.post(
         "/job/single",
-        single("true", json!({"id": "b", "labels": {"team": "x"}, "schedulingPolicy": {"queue": "held"}})),
+        single(
+            "true",
+            json!({"id": "b", "labels": {"team": "x"}, "schedulingPolicy": {"queue": "held"}}),
+        ),
     )
     .await;
     for (query, ids) in [
@@ -140,49 +234,101 @@ async fn lists_filter_page_and_show_only_what_the_caller_may_see() {
         ("status=pending", json!(["b"])),
         ("status=unheard-of", json!([])),
         ("queue=default-queue", json!(["a", native])),
-        ("labels=%7B%22team%22:+%22x%22,%22n%22:%221%22%7D", json!(["a"])),
+        (
+            "labels=%7B%22team%22:+%22x%22,%22n%22:%221%22%7D",
+            json!(["a"]),
+        ),
         ("timestamp=1700000000", json!(["b", "a"])),
         ("startTime=2021-01-01+00:00:00", json!(["a"])),
     ] {
         let page = root.get(&format!("/job?{query}")).await;
         items(&page["jobList"]).iter().for_each(assert_readable);
-        assert_eq!((column(&page["jobList"], "/id"), page.get("nextMarker")), (ids, None), "{query}");
+        assert_eq!(
+            (column(&page["jobList"], "/id"), page.get("nextMarker")),
+            (ids, None),
+            "{query}"
+        );
     }
     let first = root.get("/job?maxKeys=2").await;
-    let second = root.get(&format!("/job?maxKeys=2&marker={}", text(&first["nextMarker"]))).await;
+    let second = root
+        .get(&format!(
+            "/job?maxKeys=2&marker={}",
+            text(&first["nextMarker"])
+        ))
+        .await;
     assert_eq!(
-        json!([first["isTruncated"], second["isTruncated"], second["jobList"][0]["command"]]),
+        json!([
+            first["isTruncated"],
+            second["isTruncated"],
+            second["jobList"][0]["command"]
+        ]),
         json!([true, false, "true"])
     );
 
-    assert_eq!(column(&user.get("/job").await["jobList"], "/id"), json!(["a"]));
-    for call in
-        ["GET /job/b", "PUT /job/b?action=stop", "DELETE /job/b", "GET /log/job?jobID=b", "GET /statistics/job/b"]
-    {
-        assert_eq!(user.refusal(call, Value::Null).await, "404 JobNotFound: There is no job `b` that you can see.");
+    assert_eq!(
+        column(&user.get("/job").await["jobList"], "/id"),
+        json!(["a"])
+    );
+    for call in [
+        "GET /job/b",
+        "PUT /job/b?action=stop",
+        "DELETE /job/b",
+        "GET /log/job?jobID=b",
+        "GET /statistics/job/b",
+    ] {
+        assert_eq!(
+            user.refusal(call, Value::Null).await,
+            "404 JobNotFound: There is no job `b` that you can see."
+        );
     }
     assert_holds(
-        &user.refusal("POST /job/single", single("true", json!({"schedulingPolicy": {"queue": "held"}}))).await,
+        &user
+            .refusal(
+                "POST /job/single",
+                single("true", json!({"schedulingPolicy": {"queue": "held"}})),
+            )
+            .await,
         "JobCreateFailed",
     );
-    root.put("/job/b?action=modify", json!({"priority": "very_high"})).await;
-    assert_eq!(root.get("/job/b").await["schedulingPolicy"], json!({"queue": "held", "priority": "VERY_HIGH"}));
+    root.put("/job/b?action=modify", json!({"priority": "very_high"}))
+        .await;
+    assert_eq!(
+        root.get("/job/b").await["schedulingPolicy"],
+        json!({"queue": "held", "priority": "VERY_HIGH"})
+    );
 }
 
 #[tokio::test]
 async fn the_websocket_echoes_and_sends_only_the_callers_jobs() {
     let server = Server::local().await;
-    let user = Client::root(&server).await.user("alice", &["default-queue"]).await;
-    let mut request =
-        format!("{}/api/paddleflow/v1/wsjob", server.url.replace("http", "ws")).into_client_request().unwrap();
-    request.headers_mut().insert("x-pf-authorization", user.0.token.parse().unwrap());
+    let user = Client::root(&server)
+        .await
+        .user("alice", &["default-queue"])
+        .await;
+    let mut request = format!(
+        "{}/api/paddleflow/v1/wsjob",
+        server.url.replace("http", "ws")
+    )
+    .into_client_request()
+    .unwrap();
+    request
+        .headers_mut()
+        .insert("x-pf-authorization", user.0.token.parse().unwrap());
     let (mut socket, _) = tokio_tungstenite::connect_async(request).await.unwrap();
     socket.send(Message::text("beat")).await.unwrap();
-    let mut next =
-        async || tokio::time::timeout(PATIENCE, socket.next()).await.unwrap().unwrap().unwrap().into_text().unwrap();
+    let mut next = async || {
+        tokio::time::timeout(PATIENCE, socket.next())
+            .await
+            .unwrap()
+            .unwrap()
+            .unwrap()
+            .into_text()
+            .unwrap()
+    };
     assert_eq!(next().await, "beat");
     server.run(job("true")).await;
-    user.post("/job/single", single("true", json!({"id": "own"}))).await;
+    user.post("/job/single", single("true", json!({"id": "own"})))
+        .await;
     loop {
         let job: Value = serde_json::from_str(&next().await).unwrap();
         assert_eq!(job["id"], "own");

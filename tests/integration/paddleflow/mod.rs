@@ -18,7 +18,9 @@ struct Client(Api);
 
 impl Client {
     async fn log_in(url: &str, name: &str, password: &str) -> Self {
-        let login = Self(Api::new(url, "")).post("/login", json!({"username": name, "password": password})).await;
+        let login = Self(Api::new(url, ""))
+            .post("/login", json!({"username": name, "password": password}))
+            .await;
         Self(Api::new(url, text(&login["authorization"])))
     }
 
@@ -29,11 +31,16 @@ impl Client {
     /// A new user who may submit to these queues.
     async fn user(&self, name: &str, queues: &[&str]) -> Self {
         assert_eq!(
-            self.post("/user", json!({"username": name, "password": "secret123"})).await,
+            self.post("/user", json!({"username": name, "password": "secret123"}))
+                .await,
             json!({"username": name})
         );
         for queue in queues {
-            self.post("/grant", json!({"username": name, "resourceType": "queue", "resourceID": queue})).await;
+            self.post(
+                "/grant",
+                json!({"username": name, "resourceType": "queue", "resourceID": queue}),
+            )
+            .await;
         }
         Self::log_in(&self.0.url, name, "secret123").await
     }
@@ -45,16 +52,32 @@ impl Client {
             .http
             .request(method, format!("{}/api/paddleflow/v1{path}", self.0.url))
             .header("x-pf-authorization", &self.0.token);
-        if body.is_null() { request } else { request.body(body.to_string()) }
+        if body.is_null() {
+            request
+        } else {
+            request.body(body.to_string())
+        }
     }
 
     /// Null for an empty body.
     async fn call(&self, method: Method, path: &str, body: Value) -> Value {
         let reply = Reply::to(self.request(method, path, &body)).await;
-        assert_eq!((reply.status, reply.header("content-type")), (200, "application/json"), "{path}: {}", reply.text());
-        let answer = if reply.bytes.is_empty() { Value::Null } else { serde_json::from_slice(&reply.bytes).unwrap() };
+        assert_eq!(
+            (reply.status, reply.header("content-type")),
+            (200, "application/json"),
+            "{path}: {}",
+            reply.text()
+        );
+        let answer = if reply.bytes.is_empty() {
+            Value::Null
+        } else {
+            serde_json::from_slice(&reply.bytes).unwrap()
+        };
         // The Python SDK takes any other answer with this key for a failure.
-        assert!(answer.get("message").is_none() || path.starts_with("/job/"), "{answer}");
+        assert!(
+            answer.get("message").is_none() || path.starts_with("/job/"),
+            "{answer}"
+        );
         answer
     }
 
@@ -71,7 +94,10 @@ impl Client {
     }
 
     async fn delete(&self, path: &str) {
-        assert_eq!(self.call(Method::DELETE, path, Value::Null).await, Value::Null);
+        assert_eq!(
+            self.call(Method::DELETE, path, Value::Null).await,
+            Value::Null
+        );
     }
 
     /// `call` is the method and the path. Gives the status, code and message in one line.
@@ -83,7 +109,10 @@ impl Client {
     async fn until(&self, id: &str, status: &str) -> Value {
         eventually(async || {
             let job = self.get(&format!("/job/{id}")).await;
-            assert!(job["status"] == status || job["finishTime"] == "", "{job:#}");
+            assert!(
+                job["status"] == status || job["finishTime"] == "",
+                "{job:#}"
+            );
             check(job["status"] == status, &job).map(|()| job)
         })
         .await
@@ -93,9 +122,20 @@ impl Client {
 async fn refusal_of(request: RequestBuilder) -> String {
     let reply = Reply::to(request.header("x-pf-request-id", "mine")).await;
     let body: Value = serde_json::from_slice(&reply.bytes).unwrap_or_else(|_| panic!("{reply:?}"));
-    assert_eq!(body, json!({"requestID": "mine", "code": body["code"], "message": body["message"]}));
-    assert!(reply.header("x-pf-request-id") == "mine" && text(&body["message"]).len() > 10, "{reply:?}");
-    format!("{} {}: {}", reply.status, text(&body["code"]), text(&body["message"]))
+    assert_eq!(
+        body,
+        json!({"requestID": "mine", "code": body["code"], "message": body["message"]})
+    );
+    assert!(
+        reply.header("x-pf-request-id") == "mine" && text(&body["message"]).len() > 10,
+        "{reply:?}"
+    );
+    format!(
+        "{} {}: {}",
+        reply.status,
+        text(&body["code"]),
+        text(&body["message"])
+    )
 }
 
 /// Each key is a string unless it ends in `#` for a number, `!` for a boolean, `[]` for a list or `{}` for an object.
@@ -103,8 +143,13 @@ async fn refusal_of(request: RequestBuilder) -> String {
 #[track_caller]
 fn assert_keys(item: &Value, keys: &str) {
     for key in keys.split_whitespace() {
-        let (name, kind) = key.split_at(key.find(|c: char| !c.is_alphanumeric()).unwrap_or(key.len()));
-        let value = item.get(name).unwrap_or_else(|| panic!("{name} is missing from {item}"));
+        let (name, kind) = key.split_at(
+            key.find(|c: char| !c.is_alphanumeric())
+                .unwrap_or(key.len()),
+        );
+        let value = item
+            .get(name)
+            .unwrap_or_else(|| panic!("{name} is missing from {item}"));
         let holds = match kind.trim_end_matches('?') {
             "#" => value.is_number(),
             "!" => value.is_boolean(),
@@ -112,7 +157,10 @@ fn assert_keys(item: &Value, keys: &str) {
             "{}" => value.is_object(),
             _ => value.is_string(),
         };
-        assert!(holds || (kind.ends_with('?') && value.is_null()), "{key} is {value}");
+        assert!(
+            holds || (kind.ends_with('?') && value.is_null()),
+            "{key} is {value}"
+        );
     }
 }
 

@@ -13,13 +13,30 @@ async fn an_elastic_queue_is_sure_of_its_minimum_and_borrows_up_to_its_maximum()
     let queue = json!({"name": "q", "namespace": "default", "clusterName": null, "maxResources": most, "minResources": {"cpu": "2", "mem": "1Gi"}, "schedulingPolicy": ["a", "b"], "location": {"k": "v"}});
     assert_eq!(client.post("/queue", queue).await, json!({"name": "q"}));
     let native = server.read("/queues/q").await;
-    assert_eq!(json!([native["quota"]["cpu"], native["borrowingLimit"]["cpu"]]), json!(["2", "6"]));
-    let sized =
-        |flavour| single("exec sleep 600", json!({"id": "j", "schedulingPolicy": {"queue": "q"}, "flavour": flavour}));
-    assert_holds(&client.refusal("POST /job/single", sized(json!({"name": "flavour2"}))).await, "needs 1 gpu");
+    assert_eq!(
+        json!([native["quota"]["cpu"], native["borrowingLimit"]["cpu"]]),
+        json!(["2", "6"])
+    );
+    let sized = |flavour| {
+        single(
+            "exec sleep 600",
+            json!({"id": "j", "schedulingPolicy": {"queue": "q"}, "flavour": flavour}),
+        )
+    };
+    assert_holds(
+        &client
+            .refusal("POST /job/single", sized(json!({"name": "flavour2"})))
+            .await,
+        "needs 1 gpu",
+    );
     let xpu = json!({"cpu": "1", "mem": "1Gi", "scalarResources": {"baidu.com/xpu": "1"}});
-    assert_holds(&client.refusal("POST /job/single", sized(xpu)).await, "needs baidu.com/xpu");
-    client.post("/job/single", sized(json!({"cpu": "7", "mem": "2Gi"}))).await;
+    assert_holds(
+        &client.refusal("POST /job/single", sized(xpu)).await,
+        "needs baidu.com/xpu",
+    );
+    client
+        .post("/job/single", sized(json!({"cpu": "7", "mem": "2Gi"})))
+        .await;
     client.until("j", "running").await;
 
     let shown = client.get("/queue/q").await;
@@ -28,7 +45,11 @@ async fn an_elastic_queue_is_sure_of_its_minimum_and_borrows_up_to_its_maximum()
         "id name status namespace clusterName quotaType maxResources{} minResources{} createTime updateTime location{}",
     );
     assert_eq!(
-        json!([shown["usedResources"]["mem"], shown["idleResources"]["memory"], shown["idleResources"]["cpu"]]),
+        json!([
+            shown["usedResources"]["mem"],
+            shown["idleResources"]["memory"],
+            shown["idleResources"]["cpu"]
+        ]),
         json!(["2Gi", "14Gi", "1"])
     );
     let change = json!({"clusterId": "", "maxResources": {"cpu": "", "mem": "", "scalarResources": {"nvidia.com/gpu": "2"}}, "schedulingPolicy": ["a-"], "location": {"k": ""}});
@@ -38,19 +59,40 @@ async fn an_elastic_queue_is_sure_of_its_minimum_and_borrows_up_to_its_maximum()
         json!({"cpu": "8", "mem": "16Gi", "memory": "16Gi", "scalarResources": {"nvidia.com/gpu": "2"}})
     );
     assert_eq!(
-        json!([updated["minResources"]["cpu"], updated["schedulingPolicy"], updated["location"]]),
+        json!([
+            updated["minResources"]["cpu"],
+            updated["schedulingPolicy"],
+            updated["location"]
+        ]),
         json!(["2", ["b"], {}])
     );
-    assert_eq!(column(&client.get("/queue?maxKeys=100").await["queueList"], "/name"), json!(["default-queue", "q"]));
-    assert_holds(&client.refusal("DELETE /queue/q", Value::Null).await, "400 QueueIsInUse");
+    assert_eq!(
+        column(
+            &client.get("/queue?maxKeys=100").await["queueList"],
+            "/name"
+        ),
+        json!(["default-queue", "q"])
+    );
+    assert_holds(
+        &client.refusal("DELETE /queue/q", Value::Null).await,
+        "400 QueueIsInUse",
+    );
 }
 
 #[tokio::test]
 async fn a_maximum_for_cpu_alone_leaves_the_rest_of_a_queue_without_quota_unlimited() {
     let server = Server::idle().await;
     let client = Client::root(&server).await;
-    client.put("/queue/default-queue", json!({"maxResources": {"cpu": "4", "mem": ""}})).await;
-    assert_eq!(server.read("/queues/default").await["quota"], json!({"cpu": "4"}));
+    client
+        .put(
+            "/queue/default-queue",
+            json!({"maxResources": {"cpu": "4", "mem": ""}}),
+        )
+        .await;
+    assert_eq!(
+        server.read("/queues/default").await["quota"],
+        json!({"cpu": "4"})
+    );
     client.post("/job/single", single("true", json!({}))).await;
     assert_eq!(server.read("/queues/default/status").await["waiting"], 1);
 }
@@ -59,34 +101,71 @@ async fn a_maximum_for_cpu_alone_leaves_the_rest_of_a_queue_without_quota_unlimi
 async fn flavours_users_grants_and_file_systems_have_what_the_clients_read() {
     let server = Server::idle().await;
     let client = Client::root(&server).await;
-    assert_keys(&client.get("/version").await, "gitVersion gitCommit gitBranch buildDate goVersion compiler platform");
+    assert_keys(
+        &client.get("/version").await,
+        "gitVersion gitCommit gitBranch buildDate goVersion compiler platform",
+    );
     client
         .post("/flavour", json!({"name": "big", "cpu": "8", "mem": "32Gi", "scalarResources": {"nvidia.com/gpu": "2"}}))
         .await;
-    let updated = client.put("/flavour/big", json!({"cpu": "", "mem": "64Gi"})).await;
-    assert_keys(&updated, "id name cpu mem scalarResources{} createTime updateTime");
-    assert_eq!(server.read("/flavours/big").await["resources"], json!({"cpu": "8", "memory": "64Gi", "gpu": "2"}));
-    assert_eq!(client.put("/flavour/flavour1", json!({"cpu": "2"})).await["cpu"], "2");
+    let updated = client
+        .put("/flavour/big", json!({"cpu": "", "mem": "64Gi"}))
+        .await;
+    assert_keys(
+        &updated,
+        "id name cpu mem scalarResources{} createTime updateTime",
+    );
+    assert_eq!(
+        server.read("/flavours/big").await["resources"],
+        json!({"cpu": "8", "memory": "64Gi", "gpu": "2"})
+    );
+    assert_eq!(
+        client.put("/flavour/flavour1", json!({"cpu": "2"})).await["cpu"],
+        "2"
+    );
     let first = client.get("/flavour?maxKeys=3").await;
-    let rest = client.get(&format!("/flavour?marker={}", text(&first["nextMarker"]))).await;
+    let rest = client
+        .get(&format!("/flavour?marker={}", text(&first["nextMarker"])))
+        .await;
     assert_eq!(
         [first, rest].map(|page| column(&page["flavourList"], "/name")),
         [json!(["flavour2", "flavour3", "big"]), json!(["flavour1"])]
     );
     client.delete("/flavour/big").await;
-    assert_eq!(client.get("/flavour?name=big").await["flavourList"], json!([]));
+    assert_eq!(
+        client.get("/flavour?name=big").await["flavourList"],
+        json!([])
+    );
 
     let alice = client.user("alice", &["default-queue"]).await;
-    assert_eq!(client.get("/user?maxKeys=100").await["userList"], json!([client.get("/user?user=alice").await]));
+    assert_eq!(
+        client.get("/user?maxKeys=100").await["userList"],
+        json!([client.get("/user?user=alice").await])
+    );
     assert_keys(
         &client.get("/grant?username=alice").await["grantList"][0],
         "grantID userName resourceType resourceID createTime updateTime",
     );
-    assert_eq!(alice.put("/user/alice", json!({"password": "another123"})).await, Value::Null);
+    assert_eq!(
+        alice
+            .put("/user/alice", json!({"password": "another123"}))
+            .await,
+        Value::Null
+    );
     let alice = Client::log_in(&server.url, "alice", "another123").await;
-    server.database.execute("UPDATE tokens SET created_at = now() - interval '6 minutes'").await;
-    assert_holds(&alice.refusal("PUT /user/alice", json!({"password": "stolen123"})).await, "Log in again");
-    client.delete("/grant?username=alice&resourceType=queue&resourceID=default-queue").await;
+    server
+        .database
+        .execute("UPDATE tokens SET created_at = now() - interval '6 minutes'")
+        .await;
+    assert_holds(
+        &alice
+            .refusal("PUT /user/alice", json!({"password": "stolen123"}))
+            .await,
+        "Log in again",
+    );
+    client
+        .delete("/grant?username=alice&resourceType=queue&resourceID=default-queue")
+        .await;
     assert_eq!(alice.get("/queue").await["queueList"], json!([]));
     client.delete("/user/alice").await;
 
@@ -95,13 +174,24 @@ async fn flavours_users_grants_and_file_systems_have_what_the_clients_read() {
         ("b", "nfs://server/b", ["nfs", "server", "/b"]),
         ("c", "mock://c", ["mock", "", ""]),
     ] {
-        client.post("/fs", json!({"name": name, "url": url, "properties": {"pvc": "claim"}})).await;
+        client
+            .post(
+                "/fs",
+                json!({"name": name, "url": url, "properties": {"pvc": "claim"}}),
+            )
+            .await;
         let fs = client.get(&format!("/fs/{name}")).await;
         assert_keys(&fs, "name username properties{}");
-        assert_eq!(json!([fs["type"], fs["serverAddress"], fs["subPath"]]), json!(shown));
+        assert_eq!(
+            json!([fs["type"], fs["serverAddress"], fs["subPath"]]),
+            json!(shown)
+        );
     }
     client.delete("/fs/b").await;
-    assert_eq!(column(&client.get("/fs").await["fsList"], "/name"), json!(["a", "c"]));
+    assert_eq!(
+        column(&client.get("/fs").await["fsList"], "/name"),
+        json!(["a", "c"])
+    );
 }
 
 #[tokio::test]
@@ -112,26 +202,51 @@ async fn a_cluster_never_shows_its_credential_and_takes_its_queues_with_it() {
     let fields = json!({"clusterName": "west", "endpoint": "there", "clusterType": "Kubernetes", "version": "1.34", "namespaceList": ["a"], "credential": BASE64_STANDARD.encode(kubeconfig.to_string())});
     assert_keys(&client.post("/cluster", fields).await, "id");
     let queue = |namespace| json!({"name": "q", "namespace": namespace, "clusterName": "west", "quotaType": "volcanoCapabilityQuota", "maxResources": {"cpu": "0", "mem": "0"}});
-    assert_holds(&client.refusal("POST /queue", queue("b")).await, "400 NamespaceNotFound");
+    assert_holds(
+        &client.refusal("POST /queue", queue("b")).await,
+        "400 NamespaceNotFound",
+    );
     client.post("/queue", queue("a")).await;
     assert_eq!(server.read("/queues/q").await["quota"], json!({}));
-    client.put("/cluster/west", json!({"status": "offline", "description": "far"})).await;
+    client
+        .put(
+            "/cluster/west",
+            json!({"status": "offline", "description": "far"}),
+        )
+        .await;
     let shown = client.get("/cluster/west").await;
     assert_keys(
         &shown,
         "id clusterName description source clusterType version createTime updateTime setting namespaceList[]",
     );
     assert_eq!(
-        json!([shown["credential"], shown["endpoint"], server.read("/clusters/west").await["cordoned"]]),
+        json!([
+            shown["credential"],
+            shown["endpoint"],
+            server.read("/clusters/west").await["cordoned"]
+        ]),
         json!(["", "there", true])
     );
     assert_eq!(
-        client.get("/cluster?clusterNames=west,east&clusterStatus=offline").await["clusterList"],
+        client
+            .get("/cluster?clusterNames=west,east&clusterStatus=offline")
+            .await["clusterList"],
         json!([shown])
     );
 
-    client.post("/job/single", single("true", json!({"id": "j", "schedulingPolicy": {"queue": "q"}}))).await;
-    assert_holds(&client.refusal("DELETE /cluster/west", Value::Null).await, "400 QueueIsInUse");
+    client
+        .post(
+            "/job/single",
+            single(
+                "true",
+                json!({"id": "j", "schedulingPolicy": {"queue": "q"}}),
+            ),
+        )
+        .await;
+    assert_holds(
+        &client.refusal("DELETE /cluster/west", Value::Null).await,
+        "400 QueueIsInUse",
+    );
     client.put("/job/j?action=stop", Value::Null).await;
     client.delete("/cluster/west").await;
     server.get("/queues/q").await.expect(404);

@@ -22,10 +22,21 @@ async fn prometheus(home: &std::path::Path, pods: &[&str], start: i64) -> (Proce
         ("container_network_receive_bytes_total", 9e6, 500.0),
         ("DCGM_FI_DEV_GPU_UTIL", 80.0, 0.0),
     ] {
-        let prefix = if name.starts_with("DCGM") { "exported_" } else { "" };
-        for (pod, factor) in pods.iter().map(|pod| (*pod, 1.0)).chain([("neighbour", 7.0)]) {
+        let prefix = if name.starts_with("DCGM") {
+            "exported_"
+        } else {
+            ""
+        };
+        for (pod, factor) in pods
+            .iter()
+            .map(|pod| (*pod, 1.0))
+            .chain([("neighbour", 7.0)])
+        {
             for second in (-300..=600).step_by(15) {
-                let (value, time) = (factor * (first + rise * second as f64), (start + second) * 1000);
+                let (value, time) = (
+                    factor * (first + rise * second as f64),
+                    (start + second) * 1000,
+                );
                 writeln!(
                     samples,
                     r#"{name}{{{prefix}namespace="default",{prefix}pod="{pod}",container="main"}} {value} {time}"#
@@ -38,15 +49,29 @@ async fn prometheus(home: &std::path::Path, pods: &[&str], start: i64) -> (Proce
     let targets = json!([{"targets": [listener.local_addr().unwrap()]}]);
     let exporter = axum::Router::new().fallback(move || std::future::ready(samples.clone()));
     tokio::spawn(axum::serve(listener, exporter).into_future());
-    let scraping =
-        json!({"scrape_configs": [{"job_name": "pods", "scrape_interval": "2s", "static_configs": targets}]});
+    let scraping = json!({"scrape_configs": [{"job_name": "pods", "scrape_interval": "2s", "static_configs": targets}]});
     std::fs::write(home.join("prometheus.yml"), scraping.to_string()).unwrap();
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     let mut command = Command::new(format!("{}/prometheus", setting("REGATTA_TEST_TOOLS")));
-    let process = Process::spawn(command.arg(format!("--web.listen-address={address}")).current_dir(home));
+    let process = Process::spawn(
+        command
+            .arg(format!("--web.listen-address={address}"))
+            .current_dir(home),
+    );
     eventually(async || {
         let answer = reqwest::get(format!("http://{address}/api/v1/query?query=up==1")).await;
-        check(answer.map_err(|error| error.to_string())?.text().await.unwrap().contains("pods"), process.stderr())
+        check(
+            answer
+                .map_err(|error| error.to_string())?
+                .text()
+                .await
+                .unwrap()
+                .contains("pods"),
+            process.stderr(),
+        )
     })
     .await;
     (process, format!("http://{address}"))
@@ -56,7 +81,13 @@ async fn prometheus(home: &std::path::Path, pods: &[&str], start: i64) -> (Proce
 async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usage_records() {
     let server = Server::local().await;
     let client = Client::root(&server).await;
-    let id = client.post("/job/single", single("true", json!({"flavour": {"name": "flavour3"}}))).await["id"].take();
+    let id = client
+        .post(
+            "/job/single",
+            single("true", json!({"flavour": {"name": "flavour3"}})),
+        )
+        .await["id"]
+        .take();
     let (id, job) = (text(&id), client.until(text(&id), "succeeded").await);
     // Prometheus takes only recent samples.
     let start = chrono::Utc::now().timestamp() - 900;
@@ -64,25 +95,50 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
                           UPDATE usage SET admitted_at = to_timestamp({NEW_YEAR} - 3600), ended_at = to_timestamp({NEW_YEAR} + 600)");
     server.database.execute(&dating).await;
     assert_holds(
-        &client.refusal(&format!("GET /statistics/job/{id}"), Value::Null).await,
+        &client
+            .refusal(&format!("GET /statistics/job/{id}"), Value::Null)
+            .await,
         "cluster default names none",
     );
-    assert_eq!(server.get(&format!("/jobs/{id}/statistics")).await.expect(409)["code"], "no_prometheus");
+    assert_eq!(
+        server
+            .get(&format!("/jobs/{id}/statistics"))
+            .await
+            .expect(409)["code"],
+        "no_prometheus"
+    );
 
     let (process, url) = prometheus(server.home(), &[text(&job["runtime"]["name"])], start).await;
-    server.patch("/clusters/default", json!({"prometheus": url})).await.expect(200);
+    server
+        .patch("/clusters/default", json!({"prometheus": url}))
+        .await
+        .expect(200);
     let averages = json!({"cpu_usage_rate": "25.00%", "memory_usage_rate": "50.00%", "memory_usage": "4294967296.00(Bytes)", "net_receive_bytes": "500.00(B/s)", "gpu_util": "80.00%"});
-    assert_eq!(client.get(&format!("/statistics/job/{id}")).await["metricsInfo"], averages);
-    let detail = client.get(&format!("/statistics/jobDetail/{id}?start={}", start + 540)).await;
+    assert_eq!(
+        client.get(&format!("/statistics/job/{id}")).await["metricsInfo"],
+        averages
+    );
+    let detail = client
+        .get(&format!("/statistics/jobDetail/{id}?start={}", start + 540))
+        .await;
     assert_keys(&detail, "truncated! result[]");
     assert_eq!(
         detail["result"][0]["taskInfo"][0],
         json!({"metric": "cpu_usage_rate", "values": [[start + 540, 0.25], [start + 600, 0.25]]})
     );
     let native = server.read(&format!("/jobs/{id}/statistics?step=5m")).await;
-    assert_eq!(column(&items(&native).last().unwrap()["points"], "/value"), json!([0.8, 0.8, 0.8]));
+    assert_eq!(
+        column(&items(&native).last().unwrap()["points"], "/value"),
+        json!([0.8, 0.8, 0.8])
+    );
     drop(process);
-    assert_eq!(server.get(&format!("/jobs/{id}/statistics")).await.expect(409)["code"], "prometheus_failed");
+    assert_eq!(
+        server
+            .get(&format!("/jobs/{id}/statistics"))
+            .await
+            .expect(409)["code"],
+        "prometheus_failed"
+    );
 
     client.delete(&format!("/job/{id}")).await;
     let window = json!({"queueNames": ["default-queue", "unknown"], "startTime": "2026-01-01 00:00:00", "endTime": "2026-01-02 00:00:00"});
@@ -95,30 +151,51 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
     );
     let (queue, user) = (&report["data"][0], &report["data"][0]["detail"][0]);
     assert_eq!(
-        json!([column(&report["data"], "/queueName"), queue["cardTime"], user["jobCount"], user["totalCardTime"]]),
+        json!([
+            column(&report["data"], "/queueName"),
+            queue["cardTime"],
+            user["jobCount"],
+            user["totalCardTime"]
+        ]),
         json!([["default-queue"], 0.33, 1, 0.33])
     );
-    assert_keys(&user["jobInfoList"][0], "jobId cardTime# createTime startTime finishTime deviceCount#");
+    assert_keys(
+        &user["jobInfoList"][0],
+        "jobId cardTime# createTime startTime finishTime deviceCount#",
+    );
 }
 
 /// Dates every run back to the made-up samples, and gives the cluster a Prometheus that has them for the job's pods.
 async fn monitor(server: &Server, id: &str) -> Process {
     let start = chrono::Utc::now().timestamp() - 900;
-    let dating =
-        format!("UPDATE runs SET started_at = to_timestamp({start}), finished_at = to_timestamp({start} + 600)");
+    let dating = format!(
+        "UPDATE runs SET started_at = to_timestamp({start}), finished_at = to_timestamp({start} + 600)"
+    );
     server.database.execute(&dating).await;
     let tasks = server.read(&format!("/jobs/{id}/tasks")).await;
-    let pods: Vec<_> = items(&tasks).iter().map(|task| text(&task["pod"])).collect();
+    let pods: Vec<_> = items(&tasks)
+        .iter()
+        .map(|task| text(&task["pod"]))
+        .collect();
     let (process, url) = prometheus(server.home(), &pods, start).await;
-    server.patch("/clusters/default", json!({"prometheus": url})).await.expect(200);
+    server
+        .patch("/clusters/default", json!({"prometheus": url}))
+        .await
+        .expect(200);
     process
 }
 
 /// The first value of one metric, by task.
 async fn first_values(server: &Server, id: &str, run: u32, metric: &str) -> Value {
-    let statistics = server.read(&format!("/jobs/{id}/statistics?run={run}")).await;
-    let series = items(&statistics).iter().filter(|series| series["metric"] == metric);
-    series.map(|series| (text(&series["task"]), series["points"][0]["value"].clone())).collect()
+    let statistics = server
+        .read(&format!("/jobs/{id}/statistics?run={run}"))
+        .await;
+    let series = items(&statistics)
+        .iter()
+        .filter(|series| series["metric"] == metric);
+    series
+        .map(|series| (text(&series["task"]), series["points"][0]["value"].clone()))
+        .collect()
 }
 
 #[tokio::test]
@@ -128,22 +205,41 @@ async fn each_pods_use_is_divided_by_the_requests_of_its_role() {
         "master": {"resources": {"cpu": "500m", "memory": "8Gi"}},
         "worker": {"resources": {"cpu": 2, "memory": "16Gi"}},
     });
-    let id = server.run(with(job("true"), json!({"framework": "pytorch", "roles": roles}))).await;
+    let id = server
+        .run(with(
+            job("true"),
+            json!({"framework": "pytorch", "roles": roles}),
+        ))
+        .await;
     let _prometheus = monitor(&server, &id).await;
-    assert_eq!(first_values(&server, &id, 1, "cpu_usage_rate").await, json!({"master-0": 2.0, "worker-0": 0.5}));
-    assert_eq!(first_values(&server, &id, 1, "memory_usage_rate").await, json!({"master-0": 0.5, "worker-0": 0.25}));
+    assert_eq!(
+        first_values(&server, &id, 1, "cpu_usage_rate").await,
+        json!({"master-0": 2.0, "worker-0": 0.5})
+    );
+    assert_eq!(
+        first_values(&server, &id, 1, "memory_usage_rate").await,
+        json!({"master-0": 0.5, "worker-0": 0.25})
+    );
 }
 
 #[tokio::test]
 async fn a_run_from_before_memory_was_raised_is_measured_by_what_it_had() {
     let server = Server::local().await;
     let retried = json!({"resources": {"memory": "8Gi"}, "retry": {"limit": 1, "memoryFactor": 2}});
-    let id = server.run(with(job("test $REGATTA_ATTEMPT = 2"), retried)).await;
+    let id = server
+        .run(with(job("test $REGATTA_ATTEMPT = 2"), retried))
+        .await;
     // A local process has no memory limit, so the record is made to say that the first run had 4 GiB and ran out.
     let history = r#"UPDATE runs SET outcome = jsonb_set(outcome, '{reason,code}', '"out_of_memory"') WHERE attempt = 1;
                      UPDATE jobs SET memory_factor = 2"#;
     server.database.execute(history).await;
     let _prometheus = monitor(&server, &id).await;
-    assert_eq!(first_values(&server, &id, 1, "memory_usage_rate").await, json!({"main": 1.0}));
-    assert_eq!(first_values(&server, &id, 2, "memory_usage_rate").await, json!({"main": 0.5}));
+    assert_eq!(
+        first_values(&server, &id, 1, "memory_usage_rate").await,
+        json!({"main": 1.0})
+    );
+    assert_eq!(
+        first_values(&server, &id, 2, "memory_usage_rate").await,
+        json!({"main": 0.5})
+    );
 }

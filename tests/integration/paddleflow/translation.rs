@@ -17,7 +17,9 @@ async fn setting() -> (Server, Client) {
         .await
         .expect(200);
     let client = Client::root(&server).await;
-    client.post("/fs", json!({"name": "data", "url": "local://data"})).await;
+    client
+        .post("/fs", json!({"name": "data", "url": "local://data"}))
+        .await;
     (server, client)
 }
 
@@ -39,7 +41,10 @@ fn variable<'a>(container: &'a Value, name: &str) -> &'a Value {
 }
 
 fn member(role: &str, replicas: u32, fields: Value) -> Value {
-    with(json!({"role": role, "replicas": replicas, "image": "theirs", "command": format!("run {role}")}), fields)
+    with(
+        json!({"role": role, "replicas": replicas, "image": "theirs", "command": format!("run {role}")}),
+        fields,
+    )
 }
 
 #[tokio::test]
@@ -52,7 +57,11 @@ async fn mounts_limits_and_variables_follow_paddleflows_conventions() {
     let main = pod("bash -c 'python a.py'", mounts.clone()).await["containers"][0].take();
     let folder = "/home/paddleflow/storage/mnt/fs-root-data";
     assert_eq!(
-        json!([main["workingDir"], variable(&main, "PF_WORK_DIR"), variable(&main, "PF_JOB_NAMESPACE")]),
+        json!([
+            main["workingDir"],
+            variable(&main, "PF_WORK_DIR"),
+            variable(&main, "PF_JOB_NAMESPACE")
+        ]),
         json!([folder, folder, "ns"])
     );
     assert_eq!(
@@ -62,16 +71,30 @@ async fn mounts_limits_and_variables_follow_paddleflows_conventions() {
     assert!(
         items(&main["volumeMounts"])
             .iter()
-            .any(|mount| mount["mountPath"] == "/in" && mount["subPath"] == "a" && mount["readOnly"] == true)
+            .any(|mount| mount["mountPath"] == "/in"
+                && mount["subPath"] == "a"
+                && mount["readOnly"] == true)
     );
 
-    let main = pod("x", with(mounts, json!({"env": {"PF_MOUNT_PATH": "none", "PF_JOB_LIMIT_FLAVOUR": "NONE"}}))).await
-        ["containers"][0]
+    let main = pod(
+        "x",
+        with(
+            mounts,
+            json!({"env": {"PF_MOUNT_PATH": "none", "PF_JOB_LIMIT_FLAVOUR": "NONE"}}),
+        ),
+    )
+    .await["containers"][0]
         .take();
-    assert_eq!(json!([main["workingDir"], main["resources"]["limits"]["cpu"]]), json!([null, null]));
-    let main = pod("", json!({"args": ["--n", "$1"], "limitFlavour": {"cpu": "2", "mem": "3Gi"}})).await["containers"]
-        [0]
-    .take();
+    assert_eq!(
+        json!([main["workingDir"], main["resources"]["limits"]["cpu"]]),
+        json!([null, null])
+    );
+    let main = pod(
+        "",
+        json!({"args": ["--n", "$1"], "limitFlavour": {"cpu": "2", "mem": "3Gi"}}),
+    )
+    .await["containers"][0]
+        .take();
     assert_eq!(
         json!([main["command"], main["args"], main["resources"]["limits"]]),
         json!([null, ["--n", "$$1"], {"cpu": "2", "memory": "3Gi"}])
@@ -79,7 +102,10 @@ async fn mounts_limits_and_variables_follow_paddleflows_conventions() {
     let env = json!({"K3S_NODE_NAME": "n1", "PF_PADDLE_PARA_JOB": "1", "PF_PADDLE_PARA_CONFIG_FILE": "/para/gpu.json"});
     let shared = pod("x", json!({"env": env})).await;
     assert_eq!(
-        json!([shared["nodeSelector"], variable(&shared["containers"][0], "GPU_CONFIG_FILE")]),
+        json!([
+            shared["nodeSelector"],
+            variable(&shared["containers"][0], "GPU_CONFIG_FILE")
+        ]),
         json!([{"kubernetes.io/hostname": "n1"}, "/para/gpu.json"])
     );
 }
@@ -89,8 +115,18 @@ async fn members_become_each_frameworks_roles() {
     let setting = setting().await;
     let none = || json!({});
     for (framework, leader, specs, roles) in [
-        ("paddle", "pserver", "paddleReplicaSpecs", ["Master", "Worker"]),
-        ("pytorch", "master", "pytorchReplicaSpecs", ["Master", "Worker"]),
+        (
+            "paddle",
+            "pserver",
+            "paddleReplicaSpecs",
+            ["Master", "Worker"],
+        ),
+        (
+            "pytorch",
+            "master",
+            "pytorchReplicaSpecs",
+            ["Master", "Worker"],
+        ),
         ("tensorflow", "pserver", "tfReplicaSpecs", ["PS", "Worker"]),
         ("mpi", "master", "mpiReplicaSpecs", ["Launcher", "Worker"]),
     ] {
@@ -102,24 +138,48 @@ async fn members_become_each_frameworks_roles() {
         .await;
         let [first, second] = roles.map(|role| &made["spec"][specs][role]);
         assert_eq!(
-            json!([first["replicas"], second["replicas"], second["template"]["spec"]["containers"][0]["command"][4]]),
+            json!([
+                first["replicas"],
+                second["replicas"],
+                second["template"]["spec"]["containers"][0]["command"][4]
+            ]),
             json!([1, 3, "set +e; run worker"]),
             "{framework}"
         );
     }
     let members = [
         member("master", 1, json!({"args": ["port: 6379"]})),
-        member("worker", 2, json!({"env": {"RAY_JOB_WORKER_GROUP_NAME": "small"}})),
+        member(
+            "worker",
+            2,
+            json!({"env": {"RAY_JOB_WORKER_GROUP_NAME": "small"}}),
+        ),
         member("worker", 1, none()),
     ];
-    let ray = object(&setting, "distributed", json!({"framework": "ray", "members": members})).await["spec"].take();
+    let ray = object(
+        &setting,
+        "distributed",
+        json!({"framework": "ray", "members": members}),
+    )
+    .await["spec"]
+        .take();
     assert!(text(&ray["entrypoint"]).contains("run master"));
-    assert_eq!(ray["rayClusterSpec"]["headGroupSpec"]["rayStartParams"], json!({"port": "6379"}));
-    assert_eq!(column(&ray["rayClusterSpec"]["workerGroupSpecs"], "/groupName"), json!(["small", "worker-2"]));
+    assert_eq!(
+        ray["rayClusterSpec"]["headGroupSpec"]["rayStartParams"],
+        json!({"port": "6379"})
+    );
+    assert_eq!(
+        column(&ray["rayClusterSpec"]["workerGroupSpecs"], "/groupName"),
+        json!(["small", "worker-2"])
+    );
     let env = json!({"PF_JOB_SPARK_MAIN_FILE": "local:///a.jar", "PF_JOB_SPARK_MAIN_CLASS": "Pi", "PF_JOB_SPARK_ARGUMENTS": "1 2"});
     let spark = object(&setting, "distributed", json!({"framework": "spark", "members": [member("driver", 1, json!({"env": env})), member("executor", 2, none())]})).await["spec"].take();
     assert_eq!(
-        json!([spark["mainClass"], spark["arguments"], spark["executor"]["instances"]]),
+        json!([
+            spark["mainClass"],
+            spark["arguments"],
+            spark["executor"]["instances"]
+        ]),
         json!(["Pi", ["1 2"], 2])
     );
 }
@@ -129,11 +189,15 @@ async fn members_are_laid_over_a_template_and_the_pod_policy_still_holds() {
     let setting = setting().await;
     let container = json!({"name": "pytorch", "image": "old", "env": [{"name": "A", "value": "template"}], "resources": {"limits": {"cpu": "9"}}});
     let pod = json!({"schedulerName": "volcano", "hostname": "kept", "containers": [container]});
-    let template = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "x"}, "spec": pod});
+    let template =
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "x"}, "spec": pod});
     let made = object(
         &setting,
         "single",
-        single("go", json!({"extensionTemplate": template, "env": {"A": "request", "B": "b"}})),
+        single(
+            "go",
+            json!({"extensionTemplate": template, "env": {"A": "request", "B": "b"}}),
+        ),
     )
     .await["spec"]["template"]["spec"]
         .take();
@@ -148,8 +212,17 @@ async fn members_are_laid_over_a_template_and_the_pod_policy_still_holds() {
         ]),
         json!(["kept", null, "template", "b", "1"])
     );
-    let privileged = single("go", json!({"extensionTemplate": with(template, json!({"spec": {"hostPID": true}}))}));
-    assert!(setting.1.refusal("POST /job/single", privileged).await.contains("podPolicy.hostNamespaces"));
+    let privileged = single(
+        "go",
+        json!({"extensionTemplate": with(template, json!({"spec": {"hostPID": true}}))}),
+    );
+    assert!(
+        setting
+            .1
+            .refusal("POST /job/single", privileged)
+            .await
+            .contains("podPolicy.hostNamespaces")
+    );
 
     let group = json!({"replicas": 1, "template": {"spec": pod}});
     let template = json!({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "spec": {"pytorchReplicaSpecs": {"Master": group, "Worker": group}}});
@@ -159,7 +232,8 @@ async fn members_are_laid_over_a_template_and_the_pod_policy_still_holds() {
         json!({"framework": "pytorch", "extensionTemplate": template, "members": [member("worker", 4, json!({}))]}),
     )
     .await;
-    let [master, worker] = ["Master", "Worker"].map(|role| &made["spec"]["pytorchReplicaSpecs"][role]);
+    let [master, worker] =
+        ["Master", "Worker"].map(|role| &made["spec"]["pytorchReplicaSpecs"][role]);
     assert_eq!(
         json!([
             worker["replicas"],
@@ -169,7 +243,11 @@ async fn members_are_laid_over_a_template_and_the_pod_policy_still_holds() {
         json!([4, "theirs", "old"])
     );
 
-    let steps = json!({"entrypoint": "a", "templates": [{"name": "a", "container": {"image": "x"}}]});
+    let steps =
+        json!({"entrypoint": "a", "templates": [{"name": "a", "container": {"image": "x"}}]});
     let workflow = json!({"extensionTemplate": {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "spec": steps}, "framework": "ignored"});
-    assert_eq!(object(&setting, "workflow", workflow).await["kind"], "Workflow");
+    assert_eq!(
+        object(&setting, "workflow", workflow).await["kind"],
+        "Workflow"
+    );
 }

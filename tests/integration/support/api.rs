@@ -38,7 +38,9 @@ impl Reply {
     }
 
     pub fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+        self.headers
+            .get(name)
+            .map_or("", |value| value.to_str().unwrap())
     }
 
     /// The body, once the status is as expected.
@@ -60,31 +62,59 @@ impl Reply {
 
 impl Api {
     pub fn new(url: &str, token: &str) -> Self {
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
-        Self { url: url.to_owned(), token: token.to_owned(), http }
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap();
+        Self {
+            url: url.to_owned(),
+            token: token.to_owned(),
+            http,
+        }
     }
 
     pub async fn log_in(url: &str, name: &str, password: &str) -> Self {
-        let login =
-            Self::new(url, "").post("/login", json!({"username": name, "password": password})).await.expect(200);
+        let login = Self::new(url, "")
+            .post("/login", json!({"username": name, "password": password}))
+            .await
+            .expect(200);
         Self::new(url, text(&login["token"]))
     }
 
     /// A new bot with these roles on these queues.
     pub async fn user(&self, name: &str, roles: &[(&str, &str)]) -> Self {
-        self.post("/users", json!({"name": name, "kind": "bot"})).await.expect(201);
+        self.post("/users", json!({"name": name, "kind": "bot"}))
+            .await
+            .expect(201);
         for (role, queue) in roles {
-            self.post("/grants", json!({"user": name, "role": role, "queue": queue})).await.expect(201);
+            self.post(
+                "/grants",
+                json!({"user": name, "role": role, "queue": queue}),
+            )
+            .await
+            .expect(201);
         }
         Self::new(
             &self.url,
-            text(&self.post("/tokens", json!({"name": "test", "user": name})).await.expect(201)["token"]),
+            text(
+                &self
+                    .post("/tokens", json!({"name": "test", "user": name}))
+                    .await
+                    .expect(201)["token"],
+            ),
         )
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.http.request(method, format!("{}/api/v1{path}", self.url));
-        if self.token.is_empty() { request } else { request.bearer_auth(&self.token) }
+        let request = self
+            .http
+            .request(method, format!("{}/api/v1{path}", self.url));
+        if self.token.is_empty() {
+            request
+        } else {
+            request.bearer_auth(&self.token)
+        }
     }
 
     pub async fn get(&self, path: &str) -> Reply {
@@ -97,7 +127,12 @@ impl Api {
     }
 
     pub async fn read(&self, path: &str) -> Value {
-        Reply::to(self.request(Method::GET, path).header("accept", "application/json")).await.expect(200)
+        Reply::to(
+            self.request(Method::GET, path)
+                .header("accept", "application/json"),
+        )
+        .await
+        .expect(200)
     }
 
     pub async fn post(&self, path: &str, body: Value) -> Reply {
@@ -136,7 +171,9 @@ impl Api {
     }
 
     pub async fn act(&self, id: &str, action: &str) -> Value {
-        self.post(&format!("/jobs/{id}/{action}"), json!({})).await.expect(200)
+        self.post(&format!("/jobs/{id}/{action}"), json!({}))
+            .await
+            .expect(200)
     }
 
     /// Waits until a field of the job has a value. A job that has ended without it never will.
@@ -190,7 +227,12 @@ impl Api {
     }
 
     /// Waits until a field of a cluster has a value.
-    pub async fn cluster_until(&self, name: &str, pointer: &str, wanted: impl Into<Value>) -> Value {
+    pub async fn cluster_until(
+        &self,
+        name: &str,
+        pointer: &str,
+        wanted: impl Into<Value>,
+    ) -> Value {
         let wanted = wanted.into();
         eventually(async || {
             let cluster = self.read(&format!("/clusters/{name}")).await;
@@ -213,7 +255,9 @@ impl Api {
     }
 
     pub async fn stream(&self, path: &str, last_event_id: Option<&str>) -> Events {
-        let request = self.request(Method::GET, path).header("accept", "text/event-stream");
+        let request = self
+            .request(Method::GET, path)
+            .header("accept", "text/event-stream");
         let response = last_event_id
             .into_iter()
             .fold(request, |request, id| request.header("last-event-id", id))
@@ -246,7 +290,9 @@ impl Events {
                 let block = String::from_utf8(self.buffer.drain(..end + 2).collect()).unwrap();
                 let field = |name| block.lines().find_map(|line| line.strip_prefix(name));
                 self.last_id = field("id: ").unwrap().to_owned();
-                return Some(field("data: ").map_or(Value::Null, |data| serde_json::from_str(data).unwrap()));
+                return Some(
+                    field("data: ").map_or(Value::Null, |data| serde_json::from_str(data).unwrap()),
+                );
             }
             self.buffer.extend(self.body.next().await?.ok()?);
         }
@@ -261,7 +307,9 @@ impl Events {
                 }
             }
         };
-        tokio::time::timeout(PATIENCE, next).await.expect("no event came")
+        tokio::time::timeout(PATIENCE, next)
+            .await
+            .expect("no event came")
     }
 
     pub async fn take(&mut self, count: usize) -> Value {

@@ -20,7 +20,13 @@ impl Browser {
         let driver = Process::spawn(std::process::Command::new("chromedriver").arg("--port=0"));
         driver.printed("started successfully on port").await;
         let port = String::from_iter(
-            driver.stdout().rsplit("on port ").next().unwrap().chars().take_while(char::is_ascii_digit),
+            driver
+                .stdout()
+                .rsplit("on port ")
+                .next()
+                .unwrap()
+                .chars()
+                .take_while(char::is_ascii_digit),
         );
         let mut browser = Self {
             session: format!("http://127.0.0.1:{port}/session"),
@@ -37,7 +43,10 @@ impl Browser {
             "--disable-background-networking",
         ];
         let wanted = json!({"goog:chromeOptions": {"args": arguments}, "goog:loggingPrefs": {"browser": "SEVERE"}});
-        let session = browser.command("", json!({"capabilities": {"alwaysMatch": wanted}})).await.unwrap();
+        let session = browser
+            .command("", json!({"capabilities": {"alwaysMatch": wanted}}))
+            .await
+            .unwrap();
         browser.session += &format!("/{}", text(&session["sessionId"]));
         browser.resize(1280, 800).await;
         browser
@@ -53,34 +62,60 @@ impl Browser {
     }
 
     async fn command(&self, path: &str, body: Value) -> Result<Value, String> {
-        let request = self
-            .http
-            .request(if body.is_null() { Method::GET } else { Method::POST }, format!("{}{path}", self.session));
-        let reply = Reply::to(if body.is_null() { request } else { request.json(&body) }).await;
+        let request = self.http.request(
+            if body.is_null() {
+                Method::GET
+            } else {
+                Method::POST
+            },
+            format!("{}{path}", self.session),
+        );
+        let reply = Reply::to(if body.is_null() {
+            request
+        } else {
+            request.json(&body)
+        })
+        .await;
         check(reply.status == 200, reply.text())
             .map(|()| serde_json::from_slice::<Value>(&reply.bytes).unwrap()["value"].take())
     }
 
     pub async fn visit(&self, path: &str) {
-        self.command("/url", json!({"url": format!("{}{path}", self.site)})).await.unwrap();
-    }
-
-    pub async fn resize(&self, width: u32, height: u32) {
-        let size = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
-        self.command("/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": size}))
+        self.command("/url", json!({"url": format!("{}{path}", self.site)}))
             .await
             .unwrap();
     }
 
+    pub async fn resize(&self, width: u32, height: u32) {
+        let size =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.command(
+            "/goog/cdp/execute",
+            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": size}),
+        )
+        .await
+        .unwrap();
+    }
+
     pub async fn evaluate(&self, expression: &str) -> Value {
         eventually(async || {
-            self.command("/execute/sync", json!({"script": format!("return {expression}"), "args": []})).await
+            self.command(
+                "/execute/sync",
+                json!({"script": format!("return {expression}"), "args": []}),
+            )
+            .await
         })
         .await
     }
 
     pub async fn until(&self, expression: &str) {
-        eventually(async || check(self.evaluate(&format!("!!({expression})")).await == true, expression)).await;
+        eventually(async || {
+            check(
+                self.evaluate(&format!("!!({expression})")).await == true,
+                expression,
+            )
+        })
+        .await;
     }
 
     pub async fn text(&self, selector: &str) -> String {
@@ -98,7 +133,10 @@ impl Browser {
     pub async fn sees(&self, selector: &str, part: &str) {
         eventually(async || {
             let shown = self.text(selector).await;
-            check(shown.contains(part), format!("{part:?} is not in {selector}: {shown:?}"))
+            check(
+                shown.contains(part),
+                format!("{part:?} is not in {selector}: {shown:?}"),
+            )
         })
         .await;
     }
@@ -106,9 +144,17 @@ impl Browser {
     /// Tries again if the element is replaced in between.
     async fn on(&self, selector: &str, action: &str, body: Value) {
         eventually(async || {
-            let found = self.command("/element", json!({"using": "css selector", "value": selector})).await?;
+            let found = self
+                .command(
+                    "/element",
+                    json!({"using": "css selector", "value": selector}),
+                )
+                .await?;
             self.command(
-                &format!("/element/{}/{action}", text(found.as_object().unwrap().values().next().unwrap())),
+                &format!(
+                    "/element/{}/{action}",
+                    text(found.as_object().unwrap().values().next().unwrap())
+                ),
                 body.clone(),
             )
             .await
@@ -135,14 +181,25 @@ impl Browser {
 
     /// Script errors and violations of the content security policy, but not the refusals that a test has asked for.
     pub async fn errors(&self) -> Vec<Value> {
-        let log = self.command("/se/log", json!({"type": "browser"})).await.unwrap();
-        items(&log).iter().filter(|entry| entry["source"] != "network").cloned().collect()
+        let log = self
+            .command("/se/log", json!({"type": "browser"}))
+            .await
+            .unwrap();
+        items(&log)
+            .iter()
+            .filter(|entry| entry["source"] != "network")
+            .cloned()
+            .collect()
     }
 
     /// Only if `REGATTA_TEST_SCREENSHOTS` names a folder.
     pub async fn screenshot(&self, name: &str) {
         if let Ok(folder) = std::env::var("REGATTA_TEST_SCREENSHOTS") {
-            let image = BASE64_STANDARD.decode(text(&self.command("/screenshot", Value::Null).await.unwrap())).unwrap();
+            let image = BASE64_STANDARD
+                .decode(text(
+                    &self.command("/screenshot", Value::Null).await.unwrap(),
+                ))
+                .unwrap();
             std::fs::write(format!("{folder}/{name}.png"), image).unwrap();
         }
     }

@@ -19,16 +19,38 @@ pub const SECOND: &str = "REGATTA_TEST_SECOND_KUBECONFIG";
 pub async fn client_of(cluster: &str) -> kube::Client {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let file = Kubeconfig::read_from(setting(cluster)).unwrap();
-    let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default()).await.unwrap();
+    let mut config = kube::Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
+        .await
+        .unwrap();
     config.default_retry = false;
     config.try_into().unwrap()
 }
 
-pub async fn call(client: &kube::Client, method: Method, path: &str, body: Value) -> kube::Result<Value> {
-    let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-    let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+pub async fn call(
+    client: &kube::Client,
+    method: Method,
+    path: &str,
+    body: Value,
+) -> kube::Result<Value> {
+    let content_type = if method == Method::PATCH {
+        "application/merge-patch+json"
+    } else {
+        "application/json"
+    };
+    let body = if body.is_null() {
+        Vec::new()
+    } else {
+        body.to_string().into_bytes()
+    };
     client
-        .request(Request::builder().method(method).uri(path).header("content-type", content_type).body(body).unwrap())
+        .request(
+            Request::builder()
+                .method(method)
+                .uri(path)
+                .header("content-type", content_type)
+                .body(body)
+                .unwrap(),
+        )
         .await
 }
 
@@ -45,9 +67,18 @@ struct Removal(String, &'static str);
 impl Drop for Removal {
     fn drop(&mut self) {
         clean_up(async || {
-            let (client, path) = (client_of(self.1).await, format!("/api/v1/namespaces/{}", self.0));
+            let (client, path) = (
+                client_of(self.1).await,
+                format!("/api/v1/namespaces/{}", self.0),
+            );
             let _ = call(&client, Method::DELETE, &path, Value::Null).await;
-            let _ = call(&client, Method::DELETE, &format!("{path}/pods"), json!({"gracePeriodSeconds": 1})).await;
+            let _ = call(
+                &client,
+                Method::DELETE,
+                &format!("{path}/pods"),
+                json!({"gracePeriodSeconds": 1}),
+            )
+            .await;
         });
     }
 }
@@ -59,10 +90,27 @@ impl Namespace {
 
     pub async fn create_in(cluster: &'static str) -> Self {
         let (name, client) = (unique("test-"), client_of(cluster).await);
-        call(&client, Method::POST, "/api/v1/namespaces", json!({"metadata": {"name": name}})).await.unwrap();
-        let namespace = Self { _removal: Removal(name.clone(), cluster).into(), cluster, name, client };
-        eventually(async || check(!items(&namespace.list("serviceaccounts").await).is_empty(), "no service account"))
-            .await;
+        call(
+            &client,
+            Method::POST,
+            "/api/v1/namespaces",
+            json!({"metadata": {"name": name}}),
+        )
+        .await
+        .unwrap();
+        let namespace = Self {
+            _removal: Removal(name.clone(), cluster).into(),
+            cluster,
+            name,
+            client,
+        };
+        eventually(async || {
+            check(
+                !items(&namespace.list("serviceaccounts").await).is_empty(),
+                "no service account",
+            )
+        })
+        .await;
         namespace
     }
 
@@ -72,13 +120,17 @@ impl Namespace {
             [group, version, rest] if group.contains('.') => {
                 format!("/apis/{group}/{version}/namespaces/{}/{rest}", self.name)
             }
-            _ if resource.starts_with("jobs") => format!("/apis/batch/v1/namespaces/{}/{resource}", self.name),
+            _ if resource.starts_with("jobs") => {
+                format!("/apis/batch/v1/namespaces/{}/{resource}", self.name)
+            }
             _ => format!("/api/v1/namespaces/{}/{resource}", self.name),
         }
     }
 
     pub async fn call(&self, method: Method, resource: &str, body: Value) -> Value {
-        call(&self.client, method, &self.path(resource), body).await.unwrap()
+        call(&self.client, method, &self.path(resource), body)
+            .await
+            .unwrap()
     }
 
     pub async fn list(&self, resource: &str) -> Value {
@@ -86,28 +138,43 @@ impl Namespace {
     }
 
     pub async fn of_job(&self, resource: &str, id: &str) -> Value {
-        self.list(&format!("{resource}?labelSelector=regatta.dev%2Fjob-id%3D{id}")).await
+        self.list(&format!(
+            "{resource}?labelSelector=regatta.dev%2Fjob-id%3D{id}"
+        ))
+        .await
     }
 
     /// Waits for the job's first object of a kind to satisfy `ready`.
     pub async fn first(&self, resource: &str, id: &str, ready: impl Fn(&Value) -> bool) -> Value {
         eventually(async || {
             let found = self.of_job(resource, id).await;
-            items(&found).iter().find(|object| ready(object)).cloned().ok_or(format!("{resource} of {id}: {found:#}"))
+            items(&found)
+                .iter()
+                .find(|object| ready(object))
+                .cloned()
+                .ok_or(format!("{resource} of {id}: {found:#}"))
         })
         .await
     }
 
     pub async fn delete(&self, resource: &str, object: &Value) {
         let path = format!("{resource}/{}", super::text(&object["metadata"]["name"]));
-        self.call(Method::DELETE, &path, json!({"propagationPolicy": "Background"})).await;
+        self.call(
+            Method::DELETE,
+            &path,
+            json!({"propagationPolicy": "Background"}),
+        )
+        .await;
     }
 
     pub async fn is_cleared_of(&self, id: &str) {
         for resource in ["jobs", "pods", "configmaps", "secrets", "services"] {
             eventually(async || {
                 let left = column(&self.of_job(resource, id).await, "/metadata/name");
-                check(items(&left).is_empty(), format!("{resource} are left: {left}"))
+                check(
+                    items(&left).is_empty(),
+                    format!("{resource} are left: {left}"),
+                )
             })
             .await;
         }
@@ -117,7 +184,12 @@ impl Namespace {
     pub async fn admit(&self, kind: &str, name: &str) {
         let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
         let binding = json!({"metadata": {"name": name}, "roleRef": role, "subjects": [{"kind": kind, "name": name}]});
-        self.call(Method::POST, "rbac.authorization.k8s.io/v1/rolebindings", binding).await;
+        self.call(
+            Method::POST,
+            "rbac.authorization.k8s.io/v1/rolebindings",
+            binding,
+        )
+        .await;
     }
 
     /// Calls `seen` with each change of an object, and whether that is its removal, until this is dropped.
@@ -130,7 +202,12 @@ impl Namespace {
                 "{}?watch=true&allowWatchBookmarks=true&resourceVersion={version}",
                 self.path(resource)
             ));
-            let mut lines = self.client.request_stream(request.body(Vec::new()).unwrap()).await.unwrap().lines();
+            let mut lines = self
+                .client
+                .request_stream(request.body(Vec::new()).unwrap())
+                .await
+                .unwrap()
+                .lines();
             while let Some(Ok(line)) = lines.next().await {
                 let mut event: Value = serde_json::from_str(&line).unwrap();
                 assert_ne!(event["type"], "ERROR", "{event}");
@@ -144,21 +221,39 @@ impl Namespace {
 
     /// A server that runs its jobs here, with small default sizes.
     pub async fn server(&self, settings: Value) -> Server {
-        self.server_through(Database::create().await, Path::new(&setting(self.cluster)), settings).await
+        self.server_through(
+            Database::create().await,
+            Path::new(&setting(self.cluster)),
+            settings,
+        )
+        .await
     }
 
     pub async fn server_behind_proxy(&self, settings: Value) -> (Server, Proxy) {
         let proxy = Proxy::start(self.client.clone()).await;
-        let server = self.server_through(Database::create().await, &proxy.kubeconfig(), settings).await;
+        let server = self
+            .server_through(Database::create().await, &proxy.kubeconfig(), settings)
+            .await;
         // A fault that came before the executor's first look at the nodes would keep every job waiting.
         server.cluster_until("default", "/healthy", true).await;
         (server, proxy)
     }
 
-    pub async fn server_through(&self, database: Database, kubeconfig: &Path, settings: Value) -> Server {
+    pub async fn server_through(
+        &self,
+        database: Database,
+        kubeconfig: &Path,
+        settings: Value,
+    ) -> Server {
         let cluster = json!({"backend": "kubernetes", "kubeconfig": PathBuf::from(kubeconfig), "namespace": self.name});
         let server = Server::on(database, with(json!({"cluster": cluster}), settings)).await;
-        server.patch("/queues/default", json!({"defaults": {"cpu": "10m", "memory": "128Mi"}})).await.expect(200);
+        server
+            .patch(
+                "/queues/default",
+                json!({"defaults": {"cpu": "10m", "memory": "128Mi"}}),
+            )
+            .await
+            .expect(200);
         server
     }
 }

@@ -37,12 +37,26 @@ impl Gateway {
     pub async fn before(server: &str) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        let http = reqwest::Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .build()
+            .unwrap();
         let rule: Rule = Box::new(|_, _| Treatment::Pass);
-        let shared = Arc::new(Shared { server: server.to_owned(), http, rule: Mutex::new(rule) });
-        let app = axum::Router::new().fallback(handle).with_state(shared.clone());
+        let shared = Arc::new(Shared {
+            server: server.to_owned(),
+            http,
+            rule: Mutex::new(rule),
+        });
+        let app = axum::Router::new()
+            .fallback(handle)
+            .with_state(shared.clone());
         let serving = tokio::spawn(async { axum::serve(listener, app).await.unwrap() });
-        Self { url, shared, _serving: AbortOnDropHandle::new(serving) }
+        Self {
+            url,
+            shared,
+            _serving: AbortOnDropHandle::new(serving),
+        }
     }
 
     /// Replaces the rule.
@@ -51,13 +65,23 @@ impl Gateway {
     }
 
     pub fn limit_bodies_to(&self, bytes: usize) {
-        self.treat(move |_, body| if body.len() > bytes { Treatment::Refuse(413) } else { Treatment::Pass });
+        self.treat(move |_, body| {
+            if body.len() > bytes {
+                Treatment::Refuse(413)
+            } else {
+                Treatment::Pass
+            }
+        });
     }
 
     pub fn refuse(&self, part_of_path: &'static str, status: u16) {
-        self.treat(
-            move |path, _| if path.contains(part_of_path) { Treatment::Refuse(status) } else { Treatment::Pass },
-        );
+        self.treat(move |path, _| {
+            if path.contains(part_of_path) {
+                Treatment::Refuse(status)
+            } else {
+                Treatment::Pass
+            }
+        });
     }
 
     pub fn heal(&self) {
@@ -67,15 +91,23 @@ impl Gateway {
 
 async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response {
     let (head, body) = request.into_parts();
-    let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else { return StatusCode::BAD_REQUEST.into_response() };
+    let Ok(body) = axum::body::to_bytes(body, usize::MAX).await else {
+        return StatusCode::BAD_REQUEST.into_response();
+    };
     let treatment = {
         let mut rule = shared.rule.lock().unwrap();
         (*rule)(head.uri.path(), &String::from_utf8_lossy(&body))
     };
     if let Treatment::Refuse(status) = treatment {
-        return (StatusCode::from_u16(status).unwrap(), [(header::RETRY_AFTER, "1")]).into_response();
+        return (
+            StatusCode::from_u16(status).unwrap(),
+            [(header::RETRY_AFTER, "1")],
+        )
+            .into_response();
     }
-    let request = shared.http.request(head.method, format!("{}{}", shared.server, head.uri));
+    let request = shared
+        .http
+        .request(head.method, format!("{}{}", shared.server, head.uri));
     let Ok(answer) = request.headers(head.headers).body(body).send().await else {
         return StatusCode::BAD_GATEWAY.into_response();
     };

@@ -38,24 +38,114 @@ pub struct LongList {
 }
 
 pub const LONG_LISTS: &[LongList] = &[
-    LongList { name: "env", length: 8000, route: Route::DryRun, body: env },
-    LongList { name: "a role's env over the job's", length: 8000, route: Route::DryRun, body: env_of_role },
-    LongList { name: "a sidecar's env over the job's", length: 8000, route: Route::DryRun, body: env_of_sidecar },
-    LongList { name: "command", length: 25_000, route: Route::DryRun, body: command },
-    LongList { name: "annotations", length: 2000, route: Route::DryRun, body: annotations },
-    LongList { name: "options", length: 20_000, route: Route::DryRun, body: options },
-    LongList { name: "a podTemplate's env", length: 30_000, route: Route::DryRun, body: env_of_template },
-    LongList { name: "a podTemplate's volumes and mounts", length: 9000, route: Route::DryRun, body: mounts },
-    LongList { name: "a role's tolerations over the job's", length: 24_000, route: Route::DryRun, body: tolerations },
-    LongList { name: "a podTemplate's containers", length: 8000, route: Route::DryRun, body: containers },
-    LongList { name: "a manifest's env under the job's", length: 20_000, route: Route::DryRun, body: env_of_manifest },
-    LongList { name: "a JobSet's Jobs", length: 1000, route: Route::DryRun, body: replicated_jobs },
-    LongList { name: "a Workflow's templates and steps", length: 3000, route: Route::DryRun, body: workflow_steps },
-    LongList { name: "a RayJob's groups", length: 1000, route: Route::DryRun, body: ray_groups },
-    LongList { name: "a batch's jobs and dependencies", length: 1000, route: Route::BatchDryRun, body: chain },
-    LongList { name: "PaddleFlow's env", length: 8000, route: Route::PaddleFlow, body: paddleflow_env },
-    LongList { name: "PaddleFlow's args", length: 20_000, route: Route::PaddleFlow, body: paddleflow_args },
-    LongList { name: "PaddleFlow's template", length: 20_000, route: Route::PaddleFlow, body: paddleflow_template },
+    LongList {
+        name: "env",
+        length: 8000,
+        route: Route::DryRun,
+        body: env,
+    },
+    LongList {
+        name: "a role's env over the job's",
+        length: 8000,
+        route: Route::DryRun,
+        body: env_of_role,
+    },
+    LongList {
+        name: "a sidecar's env over the job's",
+        length: 8000,
+        route: Route::DryRun,
+        body: env_of_sidecar,
+    },
+    LongList {
+        name: "command",
+        length: 25_000,
+        route: Route::DryRun,
+        body: command,
+    },
+    LongList {
+        name: "annotations",
+        length: 2000,
+        route: Route::DryRun,
+        body: annotations,
+    },
+    LongList {
+        name: "options",
+        length: 20_000,
+        route: Route::DryRun,
+        body: options,
+    },
+    LongList {
+        name: "a podTemplate's env",
+        length: 30_000,
+        route: Route::DryRun,
+        body: env_of_template,
+    },
+    LongList {
+        name: "a podTemplate's volumes and mounts",
+        length: 9000,
+        route: Route::DryRun,
+        body: mounts,
+    },
+    LongList {
+        name: "a role's tolerations over the job's",
+        length: 24_000,
+        route: Route::DryRun,
+        body: tolerations,
+    },
+    LongList {
+        name: "a podTemplate's containers",
+        length: 8000,
+        route: Route::DryRun,
+        body: containers,
+    },
+    LongList {
+        name: "a manifest's env under the job's",
+        length: 20_000,
+        route: Route::DryRun,
+        body: env_of_manifest,
+    },
+    LongList {
+        name: "a JobSet's Jobs",
+        length: 1000,
+        route: Route::DryRun,
+        body: replicated_jobs,
+    },
+    LongList {
+        name: "a Workflow's templates and steps",
+        length: 3000,
+        route: Route::DryRun,
+        body: workflow_steps,
+    },
+    LongList {
+        name: "a RayJob's groups",
+        length: 1000,
+        route: Route::DryRun,
+        body: ray_groups,
+    },
+    LongList {
+        name: "a batch's jobs and dependencies",
+        length: 1000,
+        route: Route::BatchDryRun,
+        body: chain,
+    },
+    LongList {
+        name: "PaddleFlow's env",
+        length: 8000,
+        route: Route::PaddleFlow,
+        body: paddleflow_env,
+    },
+    LongList {
+        name: "PaddleFlow's args",
+        length: 20_000,
+        route: Route::PaddleFlow,
+        body: paddleflow_args,
+    },
+    LongList {
+        name: "PaddleFlow's template",
+        length: 20_000,
+        route: Route::PaddleFlow,
+        body: paddleflow_template,
+    },
 ];
 
 /// The name of an item in any of the lists.
@@ -69,7 +159,11 @@ pub fn list(count: usize, item: impl Fn(String) -> Value) -> Value {
 
 fn map(count: usize, prefix: &str) -> Value {
     let entry = |name: String| (format!("{prefix}{name}"), json!("1"));
-    (0..count).map(item_name).map(entry).collect::<Map<String, Value>>().into()
+    (0..count)
+        .map(item_name)
+        .map(entry)
+        .collect::<Map<String, Value>>()
+        .into()
 }
 
 fn variables(count: usize) -> Value {
@@ -94,11 +188,17 @@ pub fn env(count: usize) -> Value {
 }
 
 fn env_of_role(count: usize) -> Value {
-    with(env(count), json!({"roles": {"main": {"env": map(count, "")}}}))
+    with(
+        env(count),
+        json!({"roles": {"main": {"env": map(count, "")}}}),
+    )
 }
 
 fn env_of_sidecar(count: usize) -> Value {
-    with(env(count), json!({"sidecars": [{"name": "helper", "env": map(count, "")}]}))
+    with(
+        env(count),
+        json!({"sidecars": [{"name": "helper", "env": map(count, "")}]}),
+    )
 }
 
 fn command(count: usize) -> Value {
@@ -110,7 +210,10 @@ fn annotations(count: usize) -> Value {
 }
 
 fn options(count: usize) -> Value {
-    with(job(json!(["app.py"])), json!({"framework": "spark", "options": map(count, "spark.")}))
+    with(
+        job(json!(["app.py"])),
+        json!({"framework": "spark", "options": map(count, "spark.")}),
+    )
 }
 
 pub fn env_of_template(count: usize) -> Value {
@@ -119,8 +222,13 @@ pub fn env_of_template(count: usize) -> Value {
 
 fn mounts(count: usize) -> Value {
     let volumes = list(count, |name| json!({"name": name}));
-    let mounts = list(count, |name| json!({"name": name, "mountPath": format!("/{name}")}));
-    plain_job(json!({"podTemplate": {"spec": {"volumes": volumes, "containers": [{"volumeMounts": mounts}]}}}))
+    let mounts = list(
+        count,
+        |name| json!({"name": name, "mountPath": format!("/{name}")}),
+    );
+    plain_job(
+        json!({"podTemplate": {"spec": {"volumes": volumes, "containers": [{"volumeMounts": mounts}]}}}),
+    )
 }
 
 fn tolerations(count: usize) -> Value {
@@ -138,7 +246,10 @@ fn env_of_manifest(count: usize) -> Value {
 }
 
 pub fn replicated_jobs(count: usize) -> Value {
-    let jobs = list(count, |name| json!({"name": name, "template": {"spec": {"template": pod_template()}}}));
+    let jobs = list(
+        count,
+        |name| json!({"name": name, "template": {"spec": {"template": pod_template()}}}),
+    );
     let policy = json!({"operator": "All", "targetReplicatedJobs": list(count, Value::from)});
     let spec = json!({"replicatedJobs": jobs, "successPolicy": policy});
     json!({"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "spec": spec})
@@ -147,15 +258,21 @@ pub fn replicated_jobs(count: usize) -> Value {
 fn workflow_steps(count: usize) -> Value {
     let steps = list(count, |name| json!({"name": name, "template": name}));
     let mut templates = vec![json!({"name": "all", "steps": [steps]})];
-    templates.extend((0..count).map(|number| json!({"name": item_name(number), "container": {"image": "x"}})));
+    templates.extend(
+        (0..count).map(|number| json!({"name": item_name(number), "container": {"image": "x"}})),
+    );
     let spec = json!({"entrypoint": "all", "parallelism": 1, "templates": templates});
     json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "spec": spec})
 }
 
 /// It has a name, so that every text in it is searched for the host names of its groups.
 fn ray_groups(count: usize) -> Value {
-    let groups = list(count, |name| json!({"groupName": name, "replicas": 1, "template": pod_template()}));
-    let cluster = json!({"headGroupSpec": {"template": pod_template()}, "workerGroupSpecs": groups});
+    let groups = list(
+        count,
+        |name| json!({"groupName": name, "replicas": 1, "template": pod_template()}),
+    );
+    let cluster =
+        json!({"headGroupSpec": {"template": pod_template()}, "workerGroupSpecs": groups});
     let spec = json!({"entrypoint": "true", "rayClusterSpec": cluster});
     json!({"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": {"name": "ray"}, "spec": spec})
 }
@@ -169,7 +286,10 @@ fn chain(count: usize) -> Value {
 }
 
 pub fn paddleflow_job(fields: Value) -> Value {
-    with(json!({"schedulingPolicy": {"queue": "default-queue"}, "image": IMAGE, "command": "true"}), fields)
+    with(
+        json!({"schedulingPolicy": {"queue": "default-queue"}, "image": IMAGE, "command": "true"}),
+        fields,
+    )
 }
 
 pub fn paddleflow_env(count: usize) -> Value {
@@ -181,5 +301,7 @@ fn paddleflow_args(count: usize) -> Value {
 }
 
 fn paddleflow_template(count: usize) -> Value {
-    paddleflow_job(json!({"extensionTemplate": pod_with_variables(count), "env": map(count / 4, "own_")}))
+    paddleflow_job(
+        json!({"extensionTemplate": pod_with_variables(count), "env": map(count / 4, "own_")}),
+    )
 }

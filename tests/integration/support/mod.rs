@@ -30,7 +30,13 @@ pub fn with(mut base: Value, changes: Value) -> Value {
     match changes {
         Value::Object(changes) => {
             for (key, change) in changes {
-                base[&key] = with(base.get(&key).filter(|old| old.is_object()).cloned().unwrap_or(json!({})), change);
+                base[&key] = with(
+                    base.get(&key)
+                        .filter(|old| old.is_object())
+                        .cloned()
+                        .unwrap_or(json!({})),
+                    change,
+                );
             }
             base
         }
@@ -39,16 +45,24 @@ pub fn with(mut base: Value, changes: Value) -> Value {
 }
 
 pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is not a string"))
+    value
+        .as_str()
+        .unwrap_or_else(|| panic!("{value} is not a string"))
 }
 
 pub fn items(list: &Value) -> &[Value] {
-    list.get("items").unwrap_or(list).as_array().unwrap_or_else(|| panic!("{list} is not a list"))
+    list.get("items")
+        .unwrap_or(list)
+        .as_array()
+        .unwrap_or_else(|| panic!("{list} is not a list"))
 }
 
 /// One field of each item.
 pub fn column(list: &Value, pointer: &str) -> Value {
-    items(list).iter().map(|item| item.pointer(pointer).cloned().unwrap_or_default()).collect()
+    items(list)
+        .iter()
+        .map(|item| item.pointer(pointer).cloned().unwrap_or_default())
+        .collect()
 }
 
 #[track_caller]
@@ -69,19 +83,32 @@ pub async fn eventually<T>(mut look: impl AsyncFnMut() -> Result<T, String>) -> 
 }
 
 pub fn check(holds: bool, otherwise: impl ToString) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(otherwise.to_string()) }
+    if holds {
+        Ok(())
+    } else {
+        Err(otherwise.to_string())
+    }
 }
 
 pub fn setting(name: &str) -> String {
-    std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set; run the tests with scripts/test"))
+    std::env::var(name)
+        .unwrap_or_else(|_| panic!("{name} is not set; run the tests with scripts/test"))
 }
 
 pub fn unique(prefix: &str) -> String {
-    format!("{prefix}{}", &uuid::Uuid::new_v4().simple().to_string()[..12])
+    format!(
+        "{prefix}{}",
+        &uuid::Uuid::new_v4().simple().to_string()[..12]
+    )
 }
 
 /// Runs asynchronous clean-up from a `Drop`.
 pub fn clean_up<F: Future<Output = ()>>(work: impl FnOnce() -> F + Send) {
-    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = || {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .unwrap()
+    };
     let _ = std::thread::scope(|scope| scope.spawn(|| runtime().block_on(work())).join());
 }

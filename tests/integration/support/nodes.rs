@@ -20,7 +20,13 @@ pub struct Nodes {
 
 /// A job for these nodes.
 pub fn made_up(seconds: f64, exit_code: u8, fields: Value) -> Value {
-    with(with(job("true"), json!({"env": {"MADE_UP": format!("{seconds} {exit_code}")}})), fields)
+    with(
+        with(
+            job("true"),
+            json!({"env": {"MADE_UP": format!("{seconds} {exit_code}")}}),
+        ),
+        fields,
+    )
 }
 
 impl Nodes {
@@ -35,15 +41,22 @@ impl Nodes {
             );
             let metadata = json!({"name": name, "labels": {&key: "yes", "zone": zone}});
             let node = json!({"metadata": metadata, "spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}});
-            call(&namespace.client, Method::POST, "/api/v1/nodes", node).await.unwrap();
-            let endpoints = json!({"kubeletEndpoint": {"Port": listener.local_addr().unwrap().port()}});
+            call(&namespace.client, Method::POST, "/api/v1/nodes", node)
+                .await
+                .unwrap();
+            let endpoints =
+                json!({"kubeletEndpoint": {"Port": listener.local_addr().unwrap().port()}});
             let addresses = json!([{"type": "Hostname", "address": "127.0.0.1"}]);
             statuses.push((
                 name,
                 json!({"capacity": size, "allocatable": size, "daemonEndpoints": endpoints, "addresses": addresses}),
             ));
         }
-        let (client, dead, mut tasks) = (namespace.client.clone(), kubelet.dead.clone(), JoinSet::new());
+        let (client, dead, mut tasks) = (
+            namespace.client.clone(),
+            kubelet.dead.clone(),
+            JoinSet::new(),
+        );
         tasks.spawn(async move {
             loop {
                 for (name, status) in statuses.iter().filter(|(name, _)| !dead.lock().unwrap().contains(name)) {
@@ -56,7 +69,12 @@ impl Nodes {
         });
         tasks.spawn(kubelet.clone().run(namespace.clone()));
         tasks.spawn(kubelet.clone().serve_logs(listener));
-        Self { key, cluster: namespace.cluster, kubelet, _tasks: tasks }
+        Self {
+            key,
+            cluster: namespace.cluster,
+            kubelet,
+            _tasks: tasks,
+        }
     }
 
     /// The fields of a pool, and of a pod's spec, that lead to these nodes.
@@ -73,6 +91,16 @@ impl Nodes {
 impl Drop for Nodes {
     fn drop(&mut self) {
         let path = format!("/api/v1/nodes?labelSelector={}", self.key);
-        clean_up(async || drop(call(&client_of(self.cluster).await, Method::DELETE, &path, Value::Null).await));
+        clean_up(async || {
+            drop(
+                call(
+                    &client_of(self.cluster).await,
+                    Method::DELETE,
+                    &path,
+                    Value::Null,
+                )
+                .await,
+            )
+        });
     }
 }

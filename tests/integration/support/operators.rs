@@ -21,18 +21,42 @@ pub struct Crd(&'static str, pub &'static str, pub &'static str);
 
 pub const PYTORCH: Crd = Crd("pytorchjob", "kubeflow.org/v1/pytorchjobs", "PyTorchJob");
 pub const TENSORFLOW: Crd = Crd("tfjob", "kubeflow.org/v1/tfjobs", "TFJob");
-pub const PADDLE: Crd = Crd("paddlejob-kubeflow", "kubeflow.org/v1/paddlejobs", "PaddleJob");
+pub const PADDLE: Crd = Crd(
+    "paddlejob-kubeflow",
+    "kubeflow.org/v1/paddlejobs",
+    "PaddleJob",
+);
 pub const XGBOOST: Crd = Crd("xgboostjob", "kubeflow.org/v1/xgboostjobs", "XGBoostJob");
 pub const JAX: Crd = Crd("jaxjob", "kubeflow.org/v1/jaxjobs", "JAXJob");
 pub const MPI_V1: Crd = Crd("mpijob-v1", "kubeflow.org/v1/mpijobs", "MPIJob");
 pub const MPI_V2: Crd = Crd("mpijob-v2beta1", "kubeflow.org/v2beta1/mpijobs", "MPIJob");
-pub const PADDLE_PADDLE: Crd = Crd("paddlejob-paddlepaddle", "batch.paddlepaddle.org/v1/paddlejobs", "PaddleJob");
-pub const TRAIN_JOB: Crd = Crd("trainjob", "trainer.kubeflow.org/v1alpha1/trainjobs", "TrainJob");
+pub const PADDLE_PADDLE: Crd = Crd(
+    "paddlejob-paddlepaddle",
+    "batch.paddlepaddle.org/v1/paddlejobs",
+    "PaddleJob",
+);
+pub const TRAIN_JOB: Crd = Crd(
+    "trainjob",
+    "trainer.kubeflow.org/v1alpha1/trainjobs",
+    "TrainJob",
+);
 pub const JOB_SET: Crd = Crd("jobset", "jobset.x-k8s.io/v1alpha2/jobsets", "JobSet");
 pub const RAY: Crd = Crd("rayjob", "ray.io/v1/rayjobs", "RayJob");
-pub const SPARK: Crd = Crd("sparkapplication", "sparkoperator.k8s.io/v1beta2/sparkapplications", "SparkApplication");
-pub const WORKFLOW: Crd = Crd("argo-workflow", "argoproj.io/v1alpha1/workflows", "Workflow");
-pub const POD_GROUP: Crd = Crd("volcano-podgroup", "scheduling.volcano.sh/v1beta1/podgroups", "PodGroup");
+pub const SPARK: Crd = Crd(
+    "sparkapplication",
+    "sparkoperator.k8s.io/v1beta2/sparkapplications",
+    "SparkApplication",
+);
+pub const WORKFLOW: Crd = Crd(
+    "argo-workflow",
+    "argoproj.io/v1alpha1/workflows",
+    "Workflow",
+);
+pub const POD_GROUP: Crd = Crd(
+    "volcano-podgroup",
+    "scheduling.volcano.sh/v1beta1/podgroups",
+    "PodGroup",
+);
 pub const TRAINING: [Crd; 5] = [PYTORCH, TENSORFLOW, PADDLE, XGBOOST, JAX];
 
 impl Crd {
@@ -41,51 +65,100 @@ impl Crd {
     }
 
     fn name(self) -> String {
-        format!("{}.{}", self.1.rsplit('/').next().unwrap(), self.1.split('/').next().unwrap())
+        format!(
+            "{}.{}",
+            self.1.rsplit('/').next().unwrap(),
+            self.1.split('/').next().unwrap()
+        )
     }
 
     fn definition(self) -> Vec<u8> {
         if let Ok(folder) = std::env::var("REGATTA_TEST_CRDS") {
-            let output = Command::new("gzip").arg("-dc").arg(format!("{folder}/{}.yaml.gz", self.0)).output().unwrap();
-            assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+            let output = Command::new("gzip")
+                .arg("-dc")
+                .arg(format!("{folder}/{}.yaml.gz", self.0))
+                .output()
+                .unwrap();
+            assert!(
+                output.status.success(),
+                "{}",
+                String::from_utf8_lossy(&output.stderr)
+            );
             return output.stdout;
         }
-        let [group, version, plural] = self.1.split('/').collect::<Vec<_>>()[..] else { unreachable!() };
+        let [group, version, plural] = self.1.split('/').collect::<Vec<_>>()[..] else {
+            unreachable!()
+        };
         let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
-        let subresources = if self.2 == WORKFLOW.2 { json!({}) } else { json!({"status": {}}) };
-        let versions =
-            json!([{"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources}]);
+        let subresources = if self.2 == WORKFLOW.2 {
+            json!({})
+        } else {
+            json!({"status": {}})
+        };
+        let versions = json!([{"name": version, "served": true, "storage": true, "schema": schema, "subresources": subresources}]);
         let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": self.2, "plural": plural}, "versions": versions});
         json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": self.name()}, "spec": spec}).to_string().into()
     }
 
     pub async fn install(self, namespace: &Namespace) {
-        let is_served =
-            async || call(&namespace.client, Method::GET, &namespace.path(self.1), Value::Null).await.is_ok();
+        let is_served = async || {
+            call(
+                &namespace.client,
+                Method::GET,
+                &namespace.path(self.1),
+                Value::Null,
+            )
+            .await
+            .is_ok()
+        };
         if !is_served().await {
-            let request =
-                Request::post(CRDS).header("content-type", "application/yaml").body(self.definition()).unwrap();
+            let request = Request::post(CRDS)
+                .header("content-type", "application/yaml")
+                .body(self.definition())
+                .unwrap();
             let created = namespace.client.request_text(request).await.map(drop);
-            eventually(async || check(is_served().await, format!("{} is not served: {created:?}", self.1))).await;
+            eventually(async || {
+                check(
+                    is_served().await,
+                    format!("{} is not served: {created:?}", self.1),
+                )
+            })
+            .await;
         }
     }
 
     pub async fn uninstall(self, namespace: &Namespace) {
         let path = format!("{CRDS}/{}", self.name());
         eventually(async || {
-            check(call(&namespace.client, Method::DELETE, &path, Value::Null).await.is_err(), "the CRD is still there")
+            check(
+                call(&namespace.client, Method::DELETE, &path, Value::Null)
+                    .await
+                    .is_err(),
+                "the CRD is still there",
+            )
         })
         .await;
     }
 
-    pub async fn set_status(self, namespace: &Namespace, object: &Value, status: Value) -> kube::Result<Value> {
+    pub async fn set_status(
+        self,
+        namespace: &Namespace,
+        object: &Value,
+        status: Value,
+    ) -> kube::Result<Value> {
         let path = format!(
             "{}/{}{}",
             self.1,
             text(&object["metadata"]["name"]),
             if self.2 == WORKFLOW.2 { "" } else { "/status" }
         );
-        call(&namespace.client, Method::PATCH, &namespace.path(&path), json!({"status": status})).await
+        call(
+            &namespace.client,
+            Method::PATCH,
+            &namespace.path(&path),
+            json!({"status": status}),
+        )
+        .await
     }
 }
 
@@ -107,26 +180,41 @@ pub async fn training_operator(namespace: &Namespace) -> Option<AbortOnDropHandl
     let playing = async move {
         loop {
             for crd in TRAINING {
-                let all = call(&namespace.client, Method::GET, &namespace.path(crd.1), Value::Null)
-                    .await
-                    .unwrap_or(json!([]));
-                for object in items(&all)
-                    .iter()
-                    .filter(|object| object["spec"]["runPolicy"]["suspend"] == false && object["status"].is_null())
-                {
+                let all = call(
+                    &namespace.client,
+                    Method::GET,
+                    &namespace.path(crd.1),
+                    Value::Null,
+                )
+                .await
+                .unwrap_or(json!([]));
+                for object in items(&all).iter().filter(|object| {
+                    object["spec"]["runPolicy"]["suspend"] == false && object["status"].is_null()
+                }) {
                     start_pods(&namespace, crd, object).await;
                 }
             }
             tokio::time::sleep(Duration::from_millis(300)).await;
         }
     };
-    std::env::var("REGATTA_TEST_REAL_OPERATOR").is_err().then(|| AbortOnDropHandle::new(tokio::spawn(playing)))
+    std::env::var("REGATTA_TEST_REAL_OPERATOR")
+        .is_err()
+        .then(|| AbortOnDropHandle::new(tokio::spawn(playing)))
 }
 
 /// Of the variables, only the rank and the first pod's address are set.
 async fn start_pods(namespace: &Namespace, crd: Crd, object: &Value) {
-    let (name, spec) = (text(&object["metadata"]["name"]), object["spec"].as_object().unwrap());
-    let roles = spec.iter().find(|(key, _)| key.ends_with("ReplicaSpecs")).unwrap().1.as_object().unwrap();
+    let (name, spec) = (
+        text(&object["metadata"]["name"]),
+        object["spec"].as_object().unwrap(),
+    );
+    let roles = spec
+        .iter()
+        .find(|(key, _)| key.ends_with("ReplicaSpecs"))
+        .unwrap()
+        .1
+        .as_object()
+        .unwrap();
     let pods = roles.iter().flat_map(|(role, spec)| {
         (0..spec["replicas"].as_u64().unwrap()).map(move |index| (role.to_lowercase(), index, spec))
     });
@@ -141,7 +229,10 @@ async fn start_pods(namespace: &Namespace, crd: Crd, object: &Value) {
             json!({"name": "RANK", "value": rank.to_string()}),
             json!({"name": "MASTER_ADDR", "value": format!("{name}-master-0")}),
         ];
-        pod["spec"]["containers"][0]["env"].as_array_mut().unwrap().extend(env);
+        pod["spec"]["containers"][0]["env"]
+            .as_array_mut()
+            .unwrap()
+            .extend(env);
         namespace.call(Method::POST, "pods", pod).await;
         namespace
             .call(
@@ -151,5 +242,11 @@ async fn start_pods(namespace: &Namespace, crd: Crd, object: &Value) {
             )
             .await;
     }
-    crd.set_status(namespace, object, with(conditions(&["Created"]), json!({"replicaStatuses": {}}))).await.unwrap();
+    crd.set_status(
+        namespace,
+        object,
+        with(conditions(&["Created"]), json!({"replicaStatuses": {}})),
+    )
+    .await
+    .unwrap();
 }

@@ -12,8 +12,15 @@ use super::{check, eventually, unique};
 /// With nothing of the user's own set-up in reach.
 pub fn command_at(binary: &Path, home: &Path) -> Command {
     let mut command = Command::new(binary);
-    command.env_clear().env("HOME", home).current_dir(home).stdin(Stdio::null());
-    command.envs(std::env::vars().filter(|(name, _)| matches!(name.as_str(), "PATH" | "REGATTA_POSTGRES_BIN")));
+    command
+        .env_clear()
+        .env("HOME", home)
+        .current_dir(home)
+        .stdin(Stdio::null());
+    command.envs(
+        std::env::vars()
+            .filter(|(name, _)| matches!(name.as_str(), "PATH" | "REGATTA_POSTGRES_BIN")),
+    );
     command
 }
 
@@ -36,11 +43,18 @@ pub struct Finished {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        let [stdout, stderr] =
-            ["regatta-stdout-", "regatta-stderr-"].map(|name| std::env::temp_dir().join(unique(name)));
-        let child =
-            command.stdout(File::create(&stdout).unwrap()).stderr(File::create(&stderr).unwrap()).spawn().unwrap();
-        Self { child, stdout, stderr }
+        let [stdout, stderr] = ["regatta-stdout-", "regatta-stderr-"]
+            .map(|name| std::env::temp_dir().join(unique(name)));
+        let child = command
+            .stdout(File::create(&stdout).unwrap())
+            .stderr(File::create(&stderr).unwrap())
+            .spawn()
+            .unwrap();
+        Self {
+            child,
+            stdout,
+            stderr,
+        }
     }
 
     pub async fn run(command: &mut Command) -> Finished {
@@ -60,7 +74,13 @@ impl Process {
     }
 
     pub async fn printed(&self, text: &str) {
-        eventually(async || check(self.stdout().contains(text), format!("{text:?} in {:?}", self.stdout()))).await;
+        eventually(async || {
+            check(
+                self.stdout().contains(text),
+                format!("{text:?} in {:?}", self.stdout()),
+            )
+        })
+        .await;
     }
 
     /// Waits for a server to say where it listens.
@@ -68,8 +88,11 @@ impl Process {
         eventually(async || {
             assert_eq!(self.child.try_wait().unwrap(), None, "the server has ended");
             let stderr = self.stderr();
-            let rest = stderr.split_once("Regatta is ready at ").and_then(|(_, rest)| rest.split_once('\n'));
-            rest.map(|(url, _)| url.to_owned()).ok_or("the server is not ready".to_owned())
+            let rest = stderr
+                .split_once("Regatta is ready at ")
+                .and_then(|(_, rest)| rest.split_once('\n'));
+            rest.map(|(url, _)| url.to_owned())
+                .ok_or("the server is not ready".to_owned())
         })
         .await
     }
@@ -79,9 +102,18 @@ impl Process {
     }
 
     pub async fn finish(&mut self) -> Finished {
-        let status: ExitStatus =
-            eventually(async || self.child.try_wait().unwrap().ok_or("it is still running".to_owned())).await;
-        Finished { code: status.code(), stdout: self.stdout(), stderr: self.stderr() }
+        let status: ExitStatus = eventually(async || {
+            self.child
+                .try_wait()
+                .unwrap()
+                .ok_or("it is still running".to_owned())
+        })
+        .await;
+        Finished {
+            code: status.code(),
+            stdout: self.stdout(),
+            stderr: self.stderr(),
+        }
     }
 }
 

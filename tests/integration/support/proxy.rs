@@ -64,7 +64,10 @@ fn matches(request: &str, parts: &[impl AsRef<str>]) -> bool {
 
 impl Proxy {
     pub async fn start(client: kube::Client) -> Self {
-        let (listener, shared) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::default());
+        let (listener, shared) = (
+            tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
+            Arc::default(),
+        );
         let kubeconfig = NamedTempFile::new().unwrap();
         let content = json!({
             "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
@@ -72,9 +75,17 @@ impl Proxy {
             "current-context": "proxy",
         });
         std::fs::write(&kubeconfig, content.to_string()).unwrap();
-        let app = axum::Router::new().fallback(handle).with_state((client, Arc::clone(&shared)));
-        let serving = AbortOnDropHandle::new(tokio::spawn(async { axum::serve(listener, app).await.unwrap() }));
-        Self { shared, kubeconfig, _serving: serving }
+        let app = axum::Router::new()
+            .fallback(handle)
+            .with_state((client, Arc::clone(&shared)));
+        let serving = AbortOnDropHandle::new(tokio::spawn(async {
+            axum::serve(listener, app).await.unwrap()
+        }));
+        Self {
+            shared,
+            kubeconfig,
+            _serving: serving,
+        }
     }
 
     pub fn kubeconfig(&self) -> PathBuf {
@@ -123,23 +134,41 @@ impl Proxy {
     }
 
     pub async fn sees(&self, parts: &[&str], times: usize) {
-        eventually(async || check(self.count(parts) >= times, format!("fewer than {times} requests like {parts:?}")))
-            .await;
+        eventually(async || {
+            check(
+                self.count(parts) >= times,
+                format!("fewer than {times} requests like {parts:?}"),
+            )
+        })
+        .await;
     }
 }
 
 fn refusal(code: u16, reason: &str) -> Response {
     let status = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": reason});
-    (StatusCode::from_u16(code).unwrap(), [("retry-after", "2")], axum::Json(status)).into_response()
+    (
+        StatusCode::from_u16(code).unwrap(),
+        [("retry-after", "2")],
+        axum::Json(status),
+    )
+        .into_response()
 }
 
-async fn handle(State((client, shared)): State<(kube::Client, Arc<Mutex<Shared>>)>, request: Request) -> Response {
+async fn handle(
+    State((client, shared)): State<(kube::Client, Arc<Mutex<Shared>>)>,
+    request: Request,
+) -> Response {
     let line = format!("{} {}", request.method(), request.uri());
     let (mut parts, body) = request.into_parts();
-    let Ok(mut body) = axum::body::to_bytes(body, usize::MAX).await else { return refusal(400, "BadRequest") };
+    let Ok(mut body) = axum::body::to_bytes(body, usize::MAX).await else {
+        return refusal(400, "BadRequest");
+    };
     let (fault, cut) = {
         let mut shared = shared.lock().unwrap();
-        let rule = shared.rules.iter_mut().find(|rule| rule.times > 0 && matches(&line, &rule.parts));
+        let rule = shared
+            .rules
+            .iter_mut()
+            .find(|rule| rule.times > 0 && matches(&line, &rule.parts));
         let fault = rule.map(|rule| {
             rule.times -= 1;
             rule.fault.clone()
@@ -148,8 +177,12 @@ async fn handle(State((client, shared)): State<(kube::Client, Arc<Mutex<Shared>>
         shared.seen.push((line, Instant::now()));
         (fault, shared.streams.clone())
     };
-    parts.headers =
-        parts.headers.remove("content-type").map(|kind| (axum::http::header::CONTENT_TYPE, kind)).into_iter().collect();
+    parts.headers = parts
+        .headers
+        .remove("content-type")
+        .map(|kind| (axum::http::header::CONTENT_TYPE, kind))
+        .into_iter()
+        .collect();
     match &fault {
         Some(Fault::Refuse(code, reason)) => return refusal(*code, reason),
         Some(Fault::Rewrite(change)) => {
@@ -159,23 +192,32 @@ async fn handle(State((client, shared)): State<(kube::Client, Arc<Mutex<Shared>>
         }
         _ => {}
     }
-    let gate = if let Some(Fault::Delay(gate)) = &fault { Some(gate.clone()) } else { None };
+    let gate = if let Some(Fault::Delay(gate)) = &fault {
+        Some(gate.clone())
+    } else {
+        None
+    };
     let forwarding = tokio::spawn(async move {
         futures::future::OptionFuture::from(gate.map(CancellationToken::cancelled_owned)).await;
         client.send(Request::from_parts(parts, body.into())).await
     });
-    let Ok(Ok(response)) = forwarding.await else { return refusal(502, "BadGateway") };
+    let Ok(Ok(response)) = forwarding.await else {
+        return refusal(502, "BadGateway");
+    };
     match &fault {
         Some(Fault::LoseReply) => return refusal(504, "Timeout"),
         Some(Fault::DelayReply(gate)) => gate.cancelled().await,
         _ => {}
     }
     let status = response.status();
-    let chunks = Body::new(response.into_body()).into_data_stream().take_until(cut.clone().cancelled_owned());
+    let chunks = Body::new(response.into_body())
+        .into_data_stream()
+        .take_until(cut.clone().cancelled_owned());
     let chunks = match fault {
-        Some(Fault::EndAfter(time, last)) => {
-            chunks.take_until(tokio::time::sleep(time)).chain(futures::stream::iter([Ok(Bytes::from(last))])).boxed()
-        }
+        Some(Fault::EndAfter(time, last)) => chunks
+            .take_until(tokio::time::sleep(time))
+            .chain(futures::stream::iter([Ok(Bytes::from(last))]))
+            .boxed(),
         Some(Fault::SilenceAfter(time)) => chunks
             .take_until(tokio::time::sleep(time))
             .chain(futures::stream::pending().take_until(cut.cancelled_owned()))

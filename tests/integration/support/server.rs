@@ -52,7 +52,12 @@ impl Server {
             "cluster": {"backend": "local"},
             "limits": {"executorHold": "3s"},
         });
-        let server = Self::start(with(defaults, settings), Arc::new(TempDir::new().unwrap()), Arc::new(database)).await;
+        let server = Self::start(
+            with(defaults, settings),
+            Arc::new(TempDir::new().unwrap()),
+            Arc::new(database),
+        )
+        .await;
         if let Some(patch) = patch {
             server.patch("/clusters/default", patch).await.expect(200);
         }
@@ -62,7 +67,13 @@ impl Server {
     async fn start(settings: Value, home: Arc<TempDir>, database: Arc<Database>) -> Self {
         let mut process = Process::spawn(&mut serve(home.path(), &settings));
         let root = Api::log_in(&process.url().await, "root", PASSWORD).await;
-        Self { process, root, settings, home, database }
+        Self {
+            process,
+            root,
+            settings,
+            home,
+            database,
+        }
     }
 
     pub async fn replica(&self) -> Self {
@@ -70,17 +81,28 @@ impl Server {
     }
 
     pub async fn replica_with(&self, changes: Value) -> Self {
-        Self::start(with(self.settings.clone(), changes), self.home.clone(), self.database.clone()).await
+        Self::start(
+            with(self.settings.clone(), changes),
+            self.home.clone(),
+            self.database.clone(),
+        )
+        .await
     }
 
     /// The highest fence with which it has served a cluster.
     pub fn fence(&self) -> Option<u64> {
-        self.process.stderr().split("fence=").skip(1).filter_map(|rest| rest.lines().next()?.parse().ok()).max()
+        self.process
+            .stderr()
+            .split("fence=")
+            .skip(1)
+            .filter_map(|rest| rest.lines().next()?.parse().ok())
+            .max()
     }
 
     pub async fn metric(&self, series: &str) -> Option<f64> {
         let text = self.get_public("/metrics").await.text();
-        text.lines().find_map(|line| line.strip_prefix(series)?.trim().parse().ok())
+        text.lines()
+            .find_map(|line| line.strip_prefix(series)?.trim().parse().ok())
     }
 
     pub async fn stop(&mut self, signal: Signal) -> Finished {
@@ -105,7 +127,10 @@ impl Server {
     /// The command line, logged in as `root`.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = regatta(self.home());
-        command.args(arguments).env("REGATTA_URL", &self.url).env("REGATTA_TOKEN", &self.token);
+        command
+            .args(arguments)
+            .env("REGATTA_URL", &self.url)
+            .env("REGATTA_TOKEN", &self.token);
         command
     }
 

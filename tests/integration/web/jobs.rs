@@ -10,11 +10,17 @@ async fn the_list_is_live_keeps_its_filters_in_the_url_pages_and_cancels_a_selec
     let server = Server::idle().await;
     let browser = browser(&server).await;
     browser.sees(".empty", "No jobs yet").await;
-    server.submit(with(job("true"), json!({"name": "sweep", "array": 60}))).await;
-    let needle = server.submit(with(job("true"), json!({"name": "needle"}))).await;
+    server
+        .submit(with(job("true"), json!({"name": "sweep", "array": 60})))
+        .await;
+    let needle = server
+        .submit(with(job("true"), json!({"name": "needle"})))
+        .await;
     browser.sees("tbody", "needle").await;
     browser.press("body", "jj").await;
-    browser.until("document.activeElement.innerText == 'sweep-59'").await;
+    browser
+        .until("document.activeElement.innerText == 'sweep-59'")
+        .await;
     browser.click("#older").await;
     browser.sees("tbody tr:last-child", "sweep-0").await;
 
@@ -26,7 +32,9 @@ async fn the_list_is_live_keeps_its_filters_in_the_url_pages_and_cancels_a_selec
     browser.sees("#cancel-selected", "Cancel 11 selected").await;
     browser.click("#cancel-selected").await;
     browser.confirm().await;
-    browser.until("document.querySelectorAll('[data-state=cancelled]').length == 11").await;
+    browser
+        .until("document.querySelectorAll('[data-state=cancelled]').length == 11")
+        .await;
     assert_eq!(server.job(&needle).await["state"], "queued");
     assert_eq!(browser.errors().await, [Value::Null; 0]);
 }
@@ -36,13 +44,18 @@ async fn a_job_is_submitted_with_errors_beside_their_fields_and_steered_from_its
     let server = Server::local().await;
     let browser = browser(&server).await;
     browser.click("a[href='/submit']").await;
-    for (field, value) in
-        [("image", "busybox"), ("command", "echo $A; exec sleep 600"), ("resources.memory", "6GiB"), ("env", "A=b=c")]
-    {
+    for (field, value) in [
+        ("image", "busybox"),
+        ("command", "echo $A; exec sleep 600"),
+        ("resources.memory", "6GiB"),
+        ("env", "A=b=c"),
+    ] {
         browser.fill(&format!("[name='{field}']"), value).await;
     }
     browser.click("#send").await;
-    browser.sees("[data-field='resources.memory'] .error", "6Gi").await;
+    browser
+        .sees("[data-field='resources.memory'] .error", "6Gi")
+        .await;
     browser.screenshot("submit-error").await;
     browser.fill("[name='resources.memory']", "6Gi").await;
     browser.click("#preview-button").await;
@@ -65,7 +78,9 @@ async fn a_job_is_submitted_with_errors_beside_their_fields_and_steered_from_its
     browser.sees("dl", "Rerun of").await;
 
     browser.click("a[href^='/submit']").await;
-    browser.until("document.getElementById('yaml')?.value.includes('6Gi')").await;
+    browser
+        .until("document.getElementById('yaml')?.value.includes('6Gi')")
+        .await;
     browser.press("#yaml", "\nimgae: x").await;
     browser.click("#send").await;
     browser.sees("#errors", "imgae").await;
@@ -83,9 +98,14 @@ async fn a_token_is_shown_once_and_can_be_revoked_and_logging_out_ends_the_sessi
     made.get("/me").await.expect(200);
     browser.click("tbody button").await;
     browser.confirm().await;
-    browser.until("!document.querySelector('tbody').innerText.includes('laptop')").await;
+    browser
+        .until("!document.querySelector('tbody').innerText.includes('laptop')")
+        .await;
     made.get("/me").await.expect(401);
     browser.click(".tools [data-call]").await;
     browser.sees("h1", "Log in").await;
-    assert_eq!(server.database.number("SELECT count(*) FROM tokens").await, 1);
+    assert_eq!(
+        server.database.number("SELECT count(*) FROM tokens").await,
+        1
+    );
 }

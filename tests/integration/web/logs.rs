@@ -16,22 +16,36 @@ async fn the_viewer_follows_and_draws_as_a_terminal_would() {
     let id = server.submit(job(script)).await;
     let browser = browser(&server).await;
     browser.visit(&format!("/jobs/{id}/log")).await;
-    browser.sees("#log-lines", "red\nstill red <b>\n100%\nnew\na 2\nb 2").await;
+    browser
+        .sees("#log-lines", "red\nstill red <b>\n100%\nnew\na 2\nb 2")
+        .await;
     let colours = "[...document.querySelectorAll('#log-lines > div:nth-child(2) span')].map(span => span.style.color)";
-    assert_eq!(browser.evaluate(colours).await, json!(["rgb(255, 123, 114)", ""]));
+    assert_eq!(
+        browser.evaluate(colours).await,
+        json!(["rgb(255, 123, 114)", ""])
+    );
     std::fs::write(flag, "").unwrap();
     browser.sees("#log-lines", "later").await;
     browser.sees("#log-status", "The log has ended").await;
 
     let ranks = server
-        .run(with(job(r"printf '0%%\rrank %s\n' $RANK; sleep 1"), json!({"framework": "pytorch", "replicas": 2})))
+        .run(with(
+            job(r"printf '0%%\rrank %s\n' $RANK; sleep 1"),
+            json!({"framework": "pytorch", "replicas": 2}),
+        ))
         .await;
     browser.visit(&format!("/jobs/{ranks}/log")).await;
     browser.sees("#log-lines", "[worker-1] rank 1").await;
     browser.press("[name=task]", "worker-0").await;
-    browser.until("document.getElementById('log-lines').innerText.trim() == 'rank 0'").await;
+    browser
+        .until("document.getElementById('log-lines').innerText.trim() == 'rank 0'")
+        .await;
     assert_eq!(
-        browser.evaluate("fetch(document.getElementById('download').href).then(answer => answer.text())").await,
+        browser
+            .evaluate(
+                "fetch(document.getElementById('download').href).then(answer => answer.text())"
+            )
+            .await,
         "0%\rrank 0\n"
     );
     assert_eq!(browser.errors().await, [Value::Null; 0]);
@@ -45,13 +59,27 @@ async fn a_million_lines_can_be_scrolled_and_searched() {
     browser.visit(&format!("/jobs/{id}/log")).await;
     browser.sees("#log-lines", "1000000").await;
     browser.click("#load-all").await;
-    browser.sees("#log-status", "1,000,000 lines. The log has ended").await;
-    for (part, shown) in [(0.0, "1\n2\n3\n"), (0.5, "\n500000\n"), (1.0, "999999\n1000000")] {
+    browser
+        .sees("#log-status", "1,000,000 lines. The log has ended")
+        .await;
+    for (part, shown) in [
+        (0.0, "1\n2\n3\n"),
+        (0.5, "\n500000\n"),
+        (1.0, "999999\n1000000"),
+    ] {
         browser.evaluate(&format!("(log => log.scrollTop = {part} * (log.scrollHeight - log.clientHeight))(document.getElementById('log'))")).await;
         browser.sees("#log-lines", shown).await;
     }
-    assert!(browser.evaluate("document.querySelectorAll('*').length").await.as_u64() < Some(300));
+    assert!(
+        browser
+            .evaluate("document.querySelectorAll('*').length")
+            .await
+            .as_u64()
+            < Some(300)
+    );
     browser.fill("#search", "777777").await;
-    browser.sees("#log-status", "1 line. The log has ended").await;
+    browser
+        .sees("#log-status", "1 line. The log has ended")
+        .await;
     assert_eq!(browser.text("mark").await, "777777");
 }

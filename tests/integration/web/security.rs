@@ -10,23 +10,59 @@ use crate::support::{assert_holds, job, with};
 async fn a_cookie_changes_nothing_unless_the_request_comes_from_our_own_page() {
     let server = Server::idle().await;
     let nobody = Api::new(&server.url, "");
-    let login =
-        || nobody.http.post(format!("{}/session", server.url)).json(&json!({"username": "root", "password": PASSWORD}));
+    let login = || {
+        nobody
+            .http
+            .post(format!("{}/session", server.url))
+            .json(&json!({"username": "root", "password": PASSWORD}))
+    };
     Reply::to(login()).await.expect(403);
-    let reply = Reply::to(login().header("x-regatta-page", "1").header("x-forwarded-proto", "https")).await;
+    let reply = Reply::to(
+        login()
+            .header("x-regatta-page", "1")
+            .header("x-forwarded-proto", "https"),
+    )
+    .await;
     let (cookie, attributes) = reply.header("set-cookie").split_once(';').unwrap();
     assert_holds(attributes, "HttpOnly; SameSite=Lax; Secure");
-    let submit = || nobody.request(Method::POST, "/jobs").header("cookie", cookie).json(&job("true"));
+    let submit = || {
+        nobody
+            .request(Method::POST, "/jobs")
+            .header("cookie", cookie)
+            .json(&job("true"))
+    };
     Reply::to(submit()).await.expect(403);
-    Reply::to(submit().header("x-regatta-page", "1").header("sec-fetch-site", "same-site")).await.expect(403);
-    Reply::to(submit().header("x-regatta-page", "1")).await.expect(201);
+    Reply::to(
+        submit()
+            .header("x-regatta-page", "1")
+            .header("sec-fetch-site", "same-site"),
+    )
+    .await
+    .expect(403);
+    Reply::to(submit().header("x-regatta-page", "1"))
+        .await
+        .expect(201);
 
-    for next in ["//example.com", "/%5Cexample.com", "javascript:alert(1)", "/%09/example.com"] {
-        assert_holds(&nobody.get_public(&format!("/login?next={next}")).await.text(), r#"data-then="/""#);
+    for next in [
+        "//example.com",
+        "/%5Cexample.com",
+        "javascript:alert(1)",
+        "/%09/example.com",
+    ] {
+        assert_holds(
+            &nobody
+                .get_public(&format!("/login?next={next}"))
+                .await
+                .text(),
+            r#"data-then="/""#,
+        );
     }
     let page = nobody.get_public("/queues").await;
     assert_holds(&page.text(), r#"data-then="/queues""#);
-    assert_holds(page.header("content-security-policy"), "default-src 'none'; script-src 'self'");
+    assert_holds(
+        page.header("content-security-policy"),
+        "default-src 'none'; script-src 'self'",
+    );
 }
 
 #[tokio::test]
@@ -34,7 +70,9 @@ async fn what_users_write_stays_text_and_others_jobs_stay_hidden() {
     let server = Server::local().await;
     let markup = r#"</textarea></pre>"'><img id=x src=x>"#;
     let fields = json!({"name": markup, "jobSet": markup, "env": {"A": markup}, "annotations": {"a": markup}});
-    let id = server.submit(with(job("echo \"$A\"; exit 1"), fields)).await;
+    let id = server
+        .submit(with(job("echo \"$A\"; exit 1"), fields))
+        .await;
     server.reaches(&id, "failed").await;
     let browser = browser(&server).await;
     for page in [
@@ -46,12 +84,19 @@ async fn what_users_write_stays_text_and_others_jobs_stay_hidden() {
     ] {
         browser.visit(&page).await;
         browser.until("(document.querySelector('#yaml')?.value ?? document.querySelector('#log, #objects, .why, tbody').innerText).includes('<img id=x')").await;
-        assert_eq!(browser.evaluate("document.getElementById('x')").await, Value::Null, "{page}");
+        assert_eq!(
+            browser.evaluate("document.getElementById('x')").await,
+            Value::Null,
+            "{page}"
+        );
     }
     let stranger = server.user("stranger", &[("submit", "default")]).await;
-    for page in
-        [format!("/jobs/{id}"), format!("/jobs/{id}/log"), format!("/jobs/{id}/spec"), format!("/submit?from={id}")]
-    {
+    for page in [
+        format!("/jobs/{id}"),
+        format!("/jobs/{id}/log"),
+        format!("/jobs/{id}/spec"),
+        format!("/submit?from={id}"),
+    ] {
         let request = stranger
             .http
             .get(format!("{}{page}", server.url))

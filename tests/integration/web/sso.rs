@@ -26,7 +26,10 @@ struct Issuer {
 }
 
 fn new_key() -> (String, EcdsaKeyPair) {
-    (unique("key-"), EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap())
+    (
+        unique("key-"),
+        EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap(),
+    )
 }
 
 fn encode(bytes: impl AsRef<[u8]>) -> String {
@@ -38,9 +41,16 @@ impl Issuer {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let metadata = json!({"issuer": url, "jwks_uri": format!("{url}/keys"), "authorization_endpoint": format!("{url}/authorize"), "token_endpoint": format!("{url}/token")});
-        let issuer = Self { url, key: Arc::new(new_key().into()), asked: Arc::default() };
+        let issuer = Self {
+            url,
+            key: Arc::new(new_key().into()),
+            asked: Arc::default(),
+        };
         let app = Router::new()
-            .route("/.well-known/openid-configuration", get(async move || Json(metadata)))
+            .route(
+                "/.well-known/openid-configuration",
+                get(async move || Json(metadata)),
+            )
             .route("/keys", get(Self::keys))
             .route("/authorize", get(Self::authorize))
             .route("/token", post(Self::exchange));
@@ -56,7 +66,13 @@ impl Issuer {
             encode(json!({"alg": "ES256", "kid": id}).to_string()),
             encode(with(claims, changes).to_string())
         );
-        format!("{signed}.{}", encode(key.sign(&aws_lc_rs::rand::SystemRandom::new(), signed.as_bytes()).unwrap()))
+        format!(
+            "{signed}.{}",
+            encode(
+                key.sign(&aws_lc_rs::rand::SystemRandom::new(), signed.as_bytes())
+                    .unwrap()
+            )
+        )
     }
 
     async fn keys(State(issuer): State<Self>) -> Json<Value> {
@@ -69,7 +85,10 @@ impl Issuer {
 
     async fn authorize(State(issuer): State<Self>, Query(asked): Query<Parameters>) -> Redirect {
         issuer.asked.lock().unwrap().clone_from(&asked);
-        Redirect::to(&format!("{}?code=c&state={}", asked["redirect_uri"], asked["state"]))
+        Redirect::to(&format!(
+            "{}?code=c&state={}",
+            asked["redirect_uri"], asked["state"]
+        ))
     }
 
     /// Like Okta, it refuses a client that names itself in two ways.
@@ -89,10 +108,16 @@ impl Issuer {
         }
         let asked = issuer.asked.lock().unwrap().clone();
         assert_eq!(
-            encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, given["code_verifier"].as_bytes())),
+            encode(aws_lc_rs::digest::digest(
+                &aws_lc_rs::digest::SHA256,
+                given["code_verifier"].as_bytes()
+            )),
             asked["code_challenge"]
         );
-        (StatusCode::OK, Json(json!({"id_token": issuer.token(json!({"nonce": asked["nonce"]}))})))
+        (
+            StatusCode::OK,
+            Json(json!({"id_token": issuer.token(json!({"nonce": asked["nonce"]}))})),
+        )
     }
 
     async fn server(&self) -> Server {
@@ -100,9 +125,18 @@ impl Issuer {
     }
 
     async fn server_with(&self, oidc: Value) -> Server {
-        let oidc = with(json!({"issuer": self.url, "clientId": "regatta", "adminGroup": "platform"}), oidc);
+        let oidc = with(
+            json!({"issuer": self.url, "clientId": "regatta", "adminGroup": "platform"}),
+            oidc,
+        );
         let server = Server::with(json!({"cluster": {"backend": "none"}, "oidc": oidc})).await;
-        server.post("/grants", json!({"queue": "default", "group": "vision", "role": "submit"})).await.expect(201);
+        server
+            .post(
+                "/grants",
+                json!({"queue": "default", "group": "vision", "role": "submit"}),
+            )
+            .await
+            .expect(201);
         server
     }
 
@@ -115,11 +149,18 @@ impl Issuer {
 /// Follows the redirects of the code flow as a browser would, and gives the answer of the server's callback.
 async fn sign_on(server: &Server) -> Reply {
     let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
-    let http = builder.redirect(reqwest::redirect::Policy::none()).build().unwrap();
+    let http = builder
+        .redirect(reqwest::redirect::Policy::none())
+        .build()
+        .unwrap();
     let begun = Reply::to(http.get(format!("{}/sso", server.url))).await;
     let cookie = begun.header("set-cookie").split(';').next().unwrap();
     let authorized = Reply::to(http.get(begun.header("location"))).await;
-    Reply::to(http.get(authorized.header("location")).header("cookie", cookie)).await
+    Reply::to(
+        http.get(authorized.header("location"))
+            .header("cookie", cookie),
+    )
+    .await
 }
 
 #[tokio::test]
@@ -135,13 +176,18 @@ async fn a_client_names_itself_in_one_way_whether_or_not_it_has_a_secret() {
 #[tokio::test]
 async fn the_issuers_reason_for_a_refusal_is_logged() {
     let issuer = Issuer::start().await;
-    let server = issuer.server_with(json!({"clientSecret": "outdated"})).await;
+    let server = issuer
+        .server_with(json!({"clientSecret": "outdated"}))
+        .await;
     let reply = sign_on(&server).await;
     assert_eq!(reply.status, 403);
     assert_holds(&reply.text(), "The server's log says why.");
     eventually(async || {
         let log = server.process.stderr();
-        check(log.contains("invalid_client") && log.contains("The credentials are wrong."), log)
+        check(
+            log.contains("invalid_client") && log.contains("The credentials are wrong."),
+            log,
+        )
     })
     .await;
 }
@@ -150,10 +196,16 @@ async fn the_issuers_reason_for_a_refusal_is_logged() {
 async fn the_subjects_claim_leads_id_tokens_and_access_tokens_to_one_account() {
     let issuer = Issuer::start().await;
     let server = issuer.server_with(json!({"subjectClaim": "uid"})).await;
-    issuer.identify(&server, json!({"sub": "login name", "uid": "1"})).await.expect(200);
+    issuer
+        .identify(&server, json!({"sub": "login name", "uid": "1"}))
+        .await
+        .expect(200);
     // The ID token has the `sub` 1, and no `uid`.
     assert_eq!(sign_on(&server).await.status, 303);
-    issuer.identify(&server, json!({"sub": "login name", "uid": "2"})).await.expect(403);
+    issuer
+        .identify(&server, json!({"sub": "login name", "uid": "2"}))
+        .await
+        .expect(403);
 }
 
 #[tokio::test]
@@ -163,10 +215,15 @@ async fn an_account_from_before_the_subjects_claim_was_set_keeps_working() {
     let claims = json!({"sub": "login name", "uid": "1"});
     issuer.identify(&before, claims.clone()).await.expect(200);
 
-    let after = before.replica_with(json!({"oidc": {"subjectClaim": "uid"}})).await;
+    let after = before
+        .replica_with(json!({"oidc": {"subjectClaim": "uid"}}))
+        .await;
     for server in [&after, &before] {
         issuer.identify(server, claims.clone()).await.expect(200);
-        issuer.identify(server, json!({"sub": "another name", "uid": "2"})).await.expect(403);
+        issuer
+            .identify(server, json!({"sub": "another name", "uid": "2"}))
+            .await
+            .expect(403);
     }
 }
 
@@ -174,11 +231,26 @@ async fn an_account_from_before_the_subjects_claim_was_set_keeps_working() {
 async fn the_issuers_tokens_are_bearer_tokens_with_the_grants_of_their_groups() {
     let issuer = Issuer::start().await;
     let server = issuer.server().await;
-    server.post("/users", json!({"name": "bot@example.com", "kind": "bot"})).await.expect(201);
+    server
+        .post("/users", json!({"name": "bot@example.com", "kind": "bot"}))
+        .await
+        .expect(201);
     let holder = |changes| Api::new(&server.url, &issuer.token(changes));
-    assert_eq!(holder(json!({})).post("/jobs", job("true")).await.expect(201)["owner"], "user@example.com");
-    holder(json!({"groups": []})).post("/jobs", job("true")).await.expect(403);
-    holder(json!({"groups": ["platform"]})).get("/users").await.expect(200);
+    assert_eq!(
+        holder(json!({}))
+            .post("/jobs", job("true"))
+            .await
+            .expect(201)["owner"],
+        "user@example.com"
+    );
+    holder(json!({"groups": []}))
+        .post("/jobs", job("true"))
+        .await
+        .expect(403);
+    holder(json!({"groups": ["platform"]}))
+        .get("/users")
+        .await
+        .expect(200);
     holder(json!({})).get("/users").await.expect(403);
     for (changes, status) in [
         (json!({"aud": "other"}), 401),
@@ -193,14 +265,24 @@ async fn the_issuers_tokens_are_bearer_tokens_with_the_grants_of_their_groups() 
     }
     let [good, other] = [json!({}), json!({"groups": ["platform"]})]
         .map(|changes| Vec::from_iter(issuer.token(changes).split('.').map(str::to_owned)));
-    for forged in
-        [format!("{}.{}.{}", good[0], other[1], good[2]), format!("{}.{}.", encode(r#"{"alg":"none"}"#), good[1])]
-    {
+    for forged in [
+        format!("{}.{}.{}", good[0], other[1], good[2]),
+        format!("{}.{}.", encode(r#"{"alg":"none"}"#), good[1]),
+    ] {
         Api::new(&server.url, &forged).get("/me").await.expect(401);
     }
     *issuer.key.lock().unwrap() = new_key();
-    eventually(async || check(holder(json!({})).get("/me").await.status == 200, "the new key is not known")).await;
-    server.patch("/users/user@example.com", json!({"disabled": true})).await.expect(200);
+    eventually(async || {
+        check(
+            holder(json!({})).get("/me").await.status == 200,
+            "the new key is not known",
+        )
+    })
+    .await;
+    server
+        .patch("/users/user@example.com", json!({"disabled": true}))
+        .await
+        .expect(200);
     holder(json!({})).get("/me").await.expect(401);
 }
 
@@ -217,7 +299,10 @@ async fn a_browser_signs_on_and_comes_back_to_the_page_that_it_wanted() {
     assert_eq!(browser.evaluate("document.cookie").await, "");
     let state = issuer.asked.lock().unwrap()["state"].clone();
     assert_holds(
-        &server.get_public(&format!("/sso/callback?code=c&state={state}")).await.text(),
+        &server
+            .get_public(&format!("/sso/callback?code=c&state={state}"))
+            .await
+            .text(),
         "did not begin in this browser",
     );
 }

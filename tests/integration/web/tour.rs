@@ -32,16 +32,34 @@ async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewher
             json!({"name": name, "queue": queue, "resources": {"cpu": 8, "memory": "32Gi", "gpu": gpus}}),
         )
     };
-    server.run(named("prepare the data set", "vision", 1, "true")).await;
+    server
+        .run(named("prepare the data set", "vision", 1, "true"))
+        .await;
     let crash = r"echo 'loading checkpoint'; printf '\033[31mRuntimeError\033[0m: shapes (32, 512) and (768, 10) do not match\n'; exit 1";
-    let failed =
-        server.submit(with(named("fine-tune the encoder", "speech", 2, crash), json!({"retry": {"limit": 1}}))).await;
+    let failed = server
+        .submit(with(
+            named("fine-tune the encoder", "speech", 2, crash),
+            json!({"retry": {"limit": 1}}),
+        ))
+        .await;
     server.reaches(&failed, "failed").await;
-    server.submit(with(named("learning rate sweep", "speech", 1, "exec sleep 600"), json!({"array": 3}))).await;
+    server
+        .submit(with(
+            named("learning rate sweep", "speech", 1, "exec sleep 600"),
+            json!({"array": 3}),
+        ))
+        .await;
     let fields = json!({"framework": "pytorch", "replicas": 3, "labels": {"team": "vision"}, "ports": [{"name": "board", "port": 6006}]});
-    let running = server.submit(with(named("resnet-50, 3 nodes", "vision", 4, TRAINING), fields)).await;
+    let running = server
+        .submit(with(
+            named("resnet-50, 3 nodes", "vision", 4, TRAINING),
+            fields,
+        ))
+        .await;
     server.logged(&running, "epoch 40/40").await;
-    let waiting = server.submit(named("vision transformer, large", "vision", 4, "true")).await;
+    let waiting = server
+        .submit(named("vision transformer, large", "vision", 4, "true"))
+        .await;
     server.until(&waiting, "/reason/code", "quota").await;
 
     let browser = browser(&server).await;
@@ -51,7 +69,11 @@ async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewher
         ("failed", format!("/jobs/{failed}"), "RuntimeError: shapes"),
         ("running", format!("/jobs/{running}"), ":6006"),
         ("log", format!("/jobs/{running}/log"), "epoch 40/40"),
-        ("spec", format!("/jobs/{running}/spec"), "completionMode: Indexed"),
+        (
+            "spec",
+            format!("/jobs/{running}/spec"),
+            "completionMode: Indexed",
+        ),
         ("submit", "/submit".to_owned(), "Framework"),
         ("queues", "/queues".to_owned(), "12 of 8"),
         ("clusters", "/clusters".to_owned(), "3 of 8"),
@@ -60,7 +82,10 @@ async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewher
         ("docs", "/docs".to_owned(), "/api/v1/jobs/{id}/logs"),
         ("missing", "/jobs/nothing".to_owned(), "There is no job"),
     ];
-    for (look, width, background) in [("wide", 1280, "rgb(245, 246, 248)"), ("narrow", 390, "rgb(15, 19, 24)")] {
+    for (look, width, background) in [
+        ("wide", 1280, "rgb(245, 246, 248)"),
+        ("narrow", 390, "rgb(15, 19, 24)"),
+    ] {
         browser.resize(width, 800).await;
         for (name, path, fact) in &pages {
             browser.visit(path).await;
@@ -68,7 +93,11 @@ async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewher
             browser.screenshot(&format!("{look}-{name}")).await;
             let state = "[document.documentElement.scrollWidth <= innerWidth, getComputedStyle(document.body).backgroundColor,
                           performance.getEntriesByType('resource').every(entry => entry.name.startsWith(location.origin))]";
-            assert_eq!(browser.evaluate(state).await, json!([true, background, true]), "{look} {name}");
+            assert_eq!(
+                browser.evaluate(state).await,
+                json!([true, background, true]),
+                "{look} {name}"
+            );
         }
         browser.click("#theme").await;
     }

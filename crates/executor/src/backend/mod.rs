@@ -43,7 +43,10 @@ pub enum Error {
 impl Error {
     /// Whether the same request will be refused again until somebody changes the cluster.
     pub fn is_lasting(&self) -> bool {
-        matches!(self, Self::NotFound(_) | Self::Invalid(_) | Self::Forbidden(_))
+        matches!(
+            self,
+            Self::NotFound(_) | Self::Invalid(_) | Self::Forbidden(_)
+        )
     }
 }
 
@@ -114,7 +117,13 @@ pub trait Backend: Send + Sync {
     /// Keeps the cache up to date with a namespace's matching workloads and pods, until it is dropped.
     async fn watch(&self, namespace: &str, selector: &str, cache: Arc<Cache>);
 
-    async fn create(&self, namespace: &str, kind: Kind, object: &Value, options: CreateOptions<'_>) -> Result<Value>;
+    async fn create(
+        &self,
+        namespace: &str,
+        kind: Kind,
+        object: &Value,
+        options: CreateOptions<'_>,
+    ) -> Result<Value>;
 
     async fn get(&self, namespace: &str, kind: Kind, name: &str) -> Result<Option<Value>>;
 
@@ -123,7 +132,12 @@ pub trait Backend: Send + Sync {
     /// Applies a merge patch. Like `delete`, it does nothing once the object with that UID is gone.
     async fn patch(&self, namespace: &str, object: &ObjectRef, patch: &Value) -> Result<()>;
 
-    async fn delete(&self, namespace: &str, object: &ObjectRef, propagation: Propagation) -> Result<()>;
+    async fn delete(
+        &self,
+        namespace: &str,
+        object: &ObjectRef,
+        propagation: Propagation,
+    ) -> Result<()>;
 
     /// About one object, oldest first.
     async fn warnings(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>>;

@@ -74,11 +74,21 @@ impl Follower {
         if self.stream.closed {
             return;
         }
-        let _ = timeout(TURN, futures::future::join_all(earlier.iter().map(CancellationToken::cancelled))).await;
+        let _ = timeout(
+            TURN,
+            futures::future::join_all(earlier.iter().map(CancellationToken::cancelled)),
+        )
+        .await;
         let loss = self.read_to_end().await;
         self.stream.closed = true;
         let (stored, is_stored) = oneshot::channel();
-        self.send(loss.map(|what| self.gap(nanoseconds(Utc::now()), &what)).into_iter().collect(), Some(stored)).await;
+        self.send(
+            loss.map(|what| self.gap(nanoseconds(Utc::now()), &what))
+                .into_iter()
+                .collect(),
+            Some(stored),
+        )
+        .await;
         let _ = is_stored.await;
     }
 
@@ -93,14 +103,19 @@ impl Follower {
                 } else {
                     "this container's output"
                 };
-                return Some(format!("{what} may be missing, because the container was removed before it was read"));
+                return Some(format!(
+                    "{what} may be missing, because the container was removed before it was read"
+                ));
             }
             let mut parser = Parser::new(self.stream.number, self.stream.position);
-            let read = self.read(source, source == Source::Running && !polling, &mut parser).await;
+            let read = self
+                .read(source, source == Source::Running && !polling, &mut parser)
+                .await;
             let is_whole = read.is_ok() && !parser.saw_noise();
             parser.flush(is_whole && source != Source::Running);
             self.deliver(&mut parser).await;
-            self.is_quiet = is_whole && self.progressed.elapsed() >= self.shared.options.log_silence.0;
+            self.is_quiet =
+                is_whole && self.progressed.elapsed() >= self.shared.options.log_silence.0;
             let trouble = match read {
                 Err(error) => error.to_string(),
                 Ok(()) if !is_whole => {
@@ -108,18 +123,31 @@ impl Follower {
                     polling = true;
                     "the node sent an error in place of the log".to_owned()
                 }
-                Ok(()) if source != Source::Running => return parser.lacks_overlap().then(|| ROTATED.to_owned()),
+                Ok(()) if source != Source::Running => {
+                    return parser.lacks_overlap().then(|| ROTATED.to_owned());
+                }
                 Ok(()) => {
                     backoff = Backoff::default();
                     if *self.source.borrow() == source {
-                        let _ = timeout(if polling { POLL } else { SHORT_SILENCE }, self.source.changed()).await;
+                        let _ = timeout(
+                            if polling { POLL } else { SHORT_SILENCE },
+                            self.source.changed(),
+                        )
+                        .await;
                     }
                     continue;
                 }
             };
-            tracing::debug!(trouble, container = self.stream.container, "reading a log failed");
+            tracing::debug!(
+                trouble,
+                container = self.stream.container,
+                "reading a log failed"
+            );
             if source != Source::Running
-                && self.progressed.max(*ended.get_or_insert_with(Instant::now)).elapsed()
+                && self
+                    .progressed
+                    .max(*ended.get_or_insert_with(Instant::now))
+                    .elapsed()
                     >= self.shared.options.log_drain.0
             {
                 return Some(format!(
@@ -134,21 +162,33 @@ impl Follower {
     }
 
     /// Reads one response. One that is followed is given up when it falls silent, since a silent one may be dead.
-    async fn read(&mut self, source: Source, follow: bool, parser: &mut Parser) -> backend::Result<()> {
+    async fn read(
+        &mut self,
+        source: Source,
+        follow: bool,
+        parser: &mut Parser,
+    ) -> backend::Result<()> {
         // With no stream free, the request may be a long time coming.
         let mut changes = self.source.clone();
         let mut body = tokio::select! {
             body = self.open(source, follow, self.stream.position.map(Position::resume_time)) => body?,
             () = async { let _ = changes.changed().await; tokio::time::sleep(5 * POLL).await }, if follow => return Ok(()),
         };
-        if let Some(started) = self.started_at.take().filter(|_| self.stream.position.is_none()) {
-            self.rotations.note_first_request(nanoseconds(started), nanoseconds(Utc::now()));
+        if let Some(started) = self
+            .started_at
+            .take()
+            .filter(|_| self.stream.position.is_none())
+        {
+            self.rotations
+                .note_first_request(nanoseconds(started), nanoseconds(Utc::now()));
         }
         Box::pin(self.confirm_instance(source)).await?;
         let (mut heard, mut gathered, mut lost_at) = (Instant::now(), 0, None);
         loop {
             // A node that has been given up on may still be sending.
-            if *self.source.borrow() == Source::Lost && lost_at.get_or_insert_with(Instant::now).elapsed() >= TURN {
+            if *self.source.borrow() == Source::Lost
+                && lost_at.get_or_insert_with(Instant::now).elapsed() >= TURN
+            {
                 return Ok(());
             }
             let has_ended = *self.source.borrow_and_update() != Source::Running;
@@ -160,7 +200,9 @@ impl Follower {
             };
             let is_quiet = chunk.is_err();
             if let Ok(chunk) = chunk {
-                let Some(bytes) = chunk.transpose()? else { return Ok(()) };
+                let Some(bytes) = chunk.transpose()? else {
+                    return Ok(());
+                };
                 gathered += bytes.len();
                 parser.feed(&bytes);
             }
@@ -175,7 +217,9 @@ impl Follower {
             }
             if !is_quiet {
                 heard = Instant::now();
-            } else if follow && (heard.elapsed() >= silence || (has_ended && self.rotations.is_current())) {
+            } else if follow
+                && (heard.elapsed() >= silence || (has_ended && self.rotations.is_current()))
+            {
                 return Ok(());
             } else if heard.elapsed() >= silence {
                 return Err(Error::Unavailable("the node stopped sending".to_owned()));
@@ -187,8 +231,14 @@ impl Follower {
     /// first line, since no overlap would then show what a dead stream has missed.
     fn allowed_silence(&self, is_live: bool, heard: Instant) -> Duration {
         let least = self.shared.options.log_silence.0;
-        let most = if is_live && self.stream.position.is_some() { least * MOST_SILENCES } else { least };
-        heard.saturating_duration_since(self.progressed).clamp(least, most)
+        let most = if is_live && self.stream.position.is_some() {
+            least * MOST_SILENCES
+        } else {
+            least
+        };
+        heard
+            .saturating_duration_since(self.progressed)
+            .clamp(least, most)
     }
 
     async fn open(
@@ -217,12 +267,24 @@ impl Follower {
         }
         // The kubelet knows of a restart a moment before the API server does.
         tokio::time::sleep(SHORT_SILENCE).await;
-        let pod = self.shared.backend.get(&self.namespace, POD, &self.stream.pod).await?;
-        let Some(pod) = pod.filter(|pod| uid_of(pod) == self.stream.pod_uid) else { return Ok(()) };
+        let pod = self
+            .shared
+            .backend
+            .get(&self.namespace, POD, &self.stream.pod)
+            .await?;
+        let Some(pod) = pod.filter(|pod| uid_of(pod) == self.stream.pod_uid) else {
+            return Ok(());
+        };
         let view = PodView::of(&pod, &self.run);
-        let container = view.task.containers.iter().find(|container| container.name == self.stream.container);
+        let container = view
+            .task
+            .containers
+            .iter()
+            .find(|container| container.name == self.stream.container);
         match container.and_then(|container| Source::of(&view, container, self.stream.restart)) {
-            Some(now) if now == source || (source, now) == (Source::Running, Source::Ended) => Ok(()),
+            Some(now) if now == source || (source, now) == (Source::Running, Source::Ended) => {
+                Ok(())
+            }
             _ => Err(Error::Unavailable("the container was restarted".to_owned())),
         }
     }
@@ -235,8 +297,12 @@ impl Follower {
         if self.shared.backend.rotates_logs() {
             entries = Box::pin(self.mark_rotations(entries)).await;
         }
-        (self.stream.position, self.stream.file_bytes) = (parser.position(), self.rotations.file_bytes);
-        self.last_output.store(parser.position().map_or(0, |position| position.anchor), Ordering::Relaxed);
+        (self.stream.position, self.stream.file_bytes) =
+            (parser.position(), self.rotations.file_bytes);
+        self.last_output.store(
+            parser.position().map_or(0, |position| position.anchor),
+            Ordering::Relaxed,
+        );
         self.send(entries, None).await;
         self.progressed = Instant::now();
     }
@@ -250,7 +316,9 @@ impl Follower {
         }
         let mut marked: Vec<Entry> = Vec::with_capacity(entries.len());
         for entry in entries {
-            if self.rotations.pass(&entry, now) && marked.last().is_none_or(|last| last.kind != EntryKind::Gap) {
+            if self.rotations.pass(&entry, now)
+                && marked.last().is_none_or(|last| last.kind != EntryKind::Gap)
+            {
                 marked.push(self.gap(entry.time, ROTATED));
             }
             marked.push(entry);
@@ -260,7 +328,10 @@ impl Follower {
 
     async fn start_of_current_file(&self) -> Option<i64> {
         let source = *self.source.borrow();
-        let (mut body, mut parser) = (self.open(source, false, None).await.ok()?, Parser::new(0, None));
+        let (mut body, mut parser) = (
+            self.open(source, false, None).await.ok()?,
+            Parser::new(0, None),
+        );
         loop {
             parser.feed(&body.next().await?.ok()?);
             parser.flush(true);
@@ -276,6 +347,13 @@ impl Follower {
 
     async fn send(&self, entries: Vec<Entry>, stored: Option<oneshot::Sender<()>>) {
         // The writer outlives its followers.
-        let _ = self.updates.send(Box::new(Update { stream: self.stream.clone(), entries, stored })).await;
+        let _ = self
+            .updates
+            .send(Box::new(Update {
+                stream: self.stream.clone(),
+                entries,
+                stored,
+            }))
+            .await;
     }
 }

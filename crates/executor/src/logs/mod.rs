@@ -57,17 +57,36 @@ impl Shipper {
         let (updates, inbox) = mpsc::channel(4);
         let mut tasks = JoinSet::new();
         let has_unmarked_loss = Arc::new(AtomicBool::new(false));
-        let writer =
-            writer::Writer::new(shared.clone(), lease.run.clone(), lease.log_batches, has_unmarked_loss.clone());
+        let writer = writer::Writer::new(
+            shared.clone(),
+            lease.run.clone(),
+            lease.log_batches,
+            has_unmarked_loss.clone(),
+        );
         tasks.spawn(writer.write(inbox).in_current_span());
-        let key = |stream: &Stream| (stream.pod_uid.clone(), stream.container.clone(), stream.restart);
+        let key = |stream: &Stream| {
+            (
+                stream.pod_uid.clone(),
+                stream.container.clone(),
+                stream.restart,
+            )
+        };
         Self {
             shared,
             run: lease.run.clone(),
             namespace: lease.namespace.clone(),
-            inherited: lease.streams.iter().map(|stream| (key(stream), stream.clone())).collect(),
+            inherited: lease
+                .streams
+                .iter()
+                .map(|stream| (key(stream), stream.clone()))
+                .collect(),
             followed: HashMap::new(),
-            next_number: lease.streams.iter().map(|stream| stream.number + 1).max().unwrap_or(0),
+            next_number: lease
+                .streams
+                .iter()
+                .map(|stream| stream.number + 1)
+                .max()
+                .unwrap_or(0),
             updates,
             tasks,
             has_unmarked_loss,
@@ -83,11 +102,15 @@ impl Shipper {
         for pod in pods {
             for container in &pod.task.containers {
                 for restart in 0..=container.restarts {
-                    let Some(source) = Source::of(pod, container, restart) else { continue };
+                    let Some(source) = Source::of(pod, container, restart) else {
+                        continue;
+                    };
                     let key = (pod.task.uid.clone(), container.name.clone(), restart);
                     match self.followed.get(&key) {
                         Some(followed) => {
-                            followed.source.send_if_modified(|old| std::mem::replace(old, source) != source);
+                            followed
+                                .source
+                                .send_if_modified(|old| std::mem::replace(old, source) != source);
                         }
                         None => self.begin(key, pod, container, source, alone),
                     }
@@ -96,7 +119,14 @@ impl Shipper {
         }
     }
 
-    fn begin(&mut self, key: Key, pod: &PodView, container: &Container, source: Source, alone: bool) {
+    fn begin(
+        &mut self,
+        key: Key,
+        pod: &PodView,
+        container: &Container,
+        source: Source,
+        alone: bool,
+    ) {
         let stream = self.inherited.remove(&key).unwrap_or_else(|| {
             self.next_number += 1;
             Stream {
@@ -113,9 +143,13 @@ impl Shipper {
                 closed: false,
             }
         });
-        let comes_before =
-            |(uid, name, _): &Key, kind| *uid == key.0 && (kind == ContainerKind::Init || *name == key.1);
-        let earlier = self.followed.iter().filter(|(other, followed)| comes_before(other, followed.kind));
+        let comes_before = |(uid, name, _): &Key, kind| {
+            *uid == key.0 && (kind == ContainerKind::Init || *name == key.1)
+        };
+        let earlier = self
+            .followed
+            .iter()
+            .filter(|(other, followed)| comes_before(other, followed.kind));
         let earlier = earlier.map(|(_, followed)| followed.done.clone()).collect();
         let followed = Followed {
             source: watch::Sender::new(source),
@@ -137,7 +171,11 @@ impl Shipper {
             may_restart: pod.restarts_in_place || container.kind == ContainerKind::Sidecar,
             updates: self.updates.clone(),
         };
-        self.tasks.spawn(follower.run(earlier, followed.done.clone()).in_current_span());
+        self.tasks.spawn(
+            follower
+                .run(earlier, followed.done.clone())
+                .in_current_span(),
+        );
         self.followed.insert(key, followed);
     }
 
@@ -163,7 +201,9 @@ impl Shipper {
             () = self.shared.contact.wait(patience) => true,
         };
         if self.has_given_up {
-            tracing::warn!("the run's logs were not stored in time, and the rest of them is given up on");
+            tracing::warn!(
+                "the run's logs were not stored in time, and the rest of them is given up on"
+            );
             self.tasks.abort_all();
         }
     }
@@ -172,10 +212,16 @@ impl Shipper {
     pub async fn mark_unseen(&mut self) {
         let (stored, is_stored) = tokio::sync::oneshot::channel();
         let now = chrono::Utc::now().timestamp_nanos_opt().unwrap_or_default();
-        let gap =
-            Entry::gap(self.next_number, now, "output may be missing, because a pod was removed before it was read");
-        let update =
-            writer::Update { stream: Stream::unseen(self.next_number), entries: vec![gap], stored: Some(stored) };
+        let gap = Entry::gap(
+            self.next_number,
+            now,
+            "output may be missing, because a pod was removed before it was read",
+        );
+        let update = writer::Update {
+            stream: Stream::unseen(self.next_number),
+            entries: vec![gap],
+            stored: Some(stored),
+        };
         self.next_number += 1;
         let updates = self.updates.clone();
         let storing = async move {
@@ -187,14 +233,24 @@ impl Shipper {
 
     /// When each pod's main container last printed, by the pod's UID.
     pub fn last_output(&self) -> HashMap<String, i64> {
-        let mains = self.followed.iter().filter(|(_, followed)| followed.kind == ContainerKind::Main);
-        mains.map(|((uid, ..), followed)| (uid.clone(), followed.last_output.load(Ordering::Relaxed))).collect()
+        let mains = self
+            .followed
+            .iter()
+            .filter(|(_, followed)| followed.kind == ContainerKind::Main);
+        mains
+            .map(|((uid, ..), followed)| {
+                (uid.clone(), followed.last_output.load(Ordering::Relaxed))
+            })
+            .collect()
     }
 
     pub fn is_complete(&self) -> bool {
         !self.has_given_up
             && !self.has_unmarked_loss.load(Ordering::SeqCst)
-            && self.followed.values().all(|followed| followed.done.is_cancelled())
+            && self
+                .followed
+                .values()
+                .all(|followed| followed.done.is_cancelled())
     }
 }
 

@@ -10,7 +10,8 @@ const PIECE_BYTES: usize = 64 << 10;
 const RUNTIME_PART: u64 = 16 << 10;
 const LONGEST_STAMP: usize = 40;
 
-pub const ROTATED: &str = "lines may be missing here, because the node rotated the log before they were read";
+pub const ROTATED: &str =
+    "lines may be missing here, because the node rotated the log before they were read";
 
 enum Line {
     /// Reading the timestamp.
@@ -45,7 +46,11 @@ pub struct Parser {
 
 impl Parser {
     pub fn new(stream: i32, position: Option<Position>) -> Self {
-        let overlap = if position.is_some() { Overlap::Seeking } else { Overlap::Over };
+        let overlap = if position.is_some() {
+            Overlap::Seeking
+        } else {
+            Overlap::Over
+        };
         let (pending, entries) = Default::default();
         Self {
             stream,
@@ -84,7 +89,8 @@ impl Parser {
 
     pub fn feed(&mut self, mut input: &[u8]) {
         while !input.is_empty() {
-            let (part, rest) = input.split_at(memchr::memchr(b'\n', input).map_or(input.len(), |end| end + 1));
+            let (part, rest) =
+                input.split_at(memchr::memchr(b'\n', input).map_or(input.len(), |end| end + 1));
             input = rest;
             let body = self.read_head(part);
             self.read_body(body);
@@ -97,20 +103,29 @@ impl Parser {
 
     /// Gives out a line that has not ended. Unless the log is over, a character that is cut short stays behind.
     pub fn flush(&mut self, log_is_over: bool) {
-        self.emit(if log_is_over { self.pending.len() } else { whole_characters(&self.pending) });
+        self.emit(if log_is_over {
+            self.pending.len()
+        } else {
+            whole_characters(&self.pending)
+        });
     }
 
     /// Returns what follows the timestamp.
     fn read_head<'a>(&mut self, part: &'a [u8]) -> &'a [u8] {
-        let Line::Head(head) = &mut self.line else { return part };
+        let Line::Head(head) = &mut self.line else {
+            return part;
+        };
         let window = &part[..part.len().min(LONGEST_STAMP)];
         let end = memchr::memchr2(b' ', b'\n', window);
         head.extend_from_slice(&window[..end.unwrap_or(window.len())]);
         if end.is_none() && head.len() < LONGEST_STAMP {
             return &[];
         }
-        let time =
-            str::from_utf8(head).ok().and_then(|text| DateTime::parse_from_rfc3339(text).ok()?.timestamp_nanos_opt());
+        let time = str::from_utf8(head).ok().and_then(|text| {
+            DateTime::parse_from_rfc3339(text)
+                .ok()?
+                .timestamp_nanos_opt()
+        });
         match time.zip(end.filter(|end| part[*end] == b' ')) {
             Some((time, end)) => {
                 self.line = self.begin_line(time);
@@ -118,7 +133,8 @@ impl Parser {
             }
             None => {
                 // A time filter can cut into a long line, whose rest then has no timestamp.
-                self.saw_noise |= !(self.is_first_line && self.overlap == Overlap::Seeking && part.len() > 1024);
+                self.saw_noise |=
+                    !(self.is_first_line && self.overlap == Overlap::Seeking && part.len() > 1024);
                 self.line = Line::Discarded;
                 &[]
             }
@@ -153,10 +169,16 @@ impl Parser {
     }
 
     fn read_body(&mut self, mut body: &[u8]) {
-        let Line::Body { begun, .. } = &mut self.line else { return };
+        let Line::Body { begun, .. } = &mut self.line else {
+            return;
+        };
         if let Overlap::Skipping(known) = self.overlap {
             let skipped = known.min(body.len() as u64);
-            self.overlap = if skipped == known { Overlap::Over } else { Overlap::Skipping(known - skipped) };
+            self.overlap = if skipped == known {
+                Overlap::Over
+            } else {
+                Overlap::Skipping(known - skipped)
+            };
             *begun |= skipped > 0;
             body = &body[skipped as usize..];
         }
@@ -167,27 +189,47 @@ impl Parser {
     }
 
     fn emit(&mut self, length: usize) {
-        let Line::Body { time, begun } = &mut self.line else { return };
+        let Line::Body { time, begun } = &mut self.line else {
+            return;
+        };
         if length == 0 {
             return;
         }
-        let kind = if std::mem::replace(begun, true) { EntryKind::Continuation } else { EntryKind::Line };
+        let kind = if std::mem::replace(begun, true) {
+            EntryKind::Continuation
+        } else {
+            EntryKind::Line
+        };
         let (time, bytes) = (*time, self.pending.split_to(length).freeze());
         self.position = Some(match self.position.filter(|known| time <= known.anchor) {
-            Some(known) => {
-                Position { offset: known.offset + length as u64, earliest: known.earliest.min(time), ..known }
-            }
-            None => Position { anchor: time, offset: length as u64, earliest: time },
+            Some(known) => Position {
+                offset: known.offset + length as u64,
+                earliest: known.earliest.min(time),
+                ..known
+            },
+            None => Position {
+                anchor: time,
+                offset: length as u64,
+                earliest: time,
+            },
         });
-        self.entries.push(Entry { stream: self.stream, kind, time, bytes });
+        self.entries.push(Entry {
+            stream: self.stream,
+            kind,
+            time,
+            bytes,
+        });
     }
 }
 
 /// The length without a last UTF-8 character that is not complete.
 fn whole_characters(bytes: &[u8]) -> usize {
-    let is_cut =
-        |start: &usize| bytes[*start] >= 0xc0 && (bytes[*start].leading_ones() as usize).min(4) > bytes.len() - start;
-    let last_start = (bytes.len().saturating_sub(3)..bytes.len()).rfind(|index| bytes[*index] & 0xc0 != 0x80);
+    let is_cut = |start: &usize| {
+        bytes[*start] >= 0xc0
+            && (bytes[*start].leading_ones() as usize).min(4) > bytes.len() - start
+    };
+    let last_start =
+        (bytes.len().saturating_sub(3)..bytes.len()).rfind(|index| bytes[*index] & 0xc0 != 0x80);
     last_start.filter(is_cut).unwrap_or(bytes.len())
 }
 
@@ -201,14 +243,27 @@ mod tests {
 
     fn response(lines: &[(i64, Vec<u8>)], since: i64) -> Vec<u8> {
         let stamped = |(time, text): &(i64, Vec<u8>)| {
-            [DateTime::from_timestamp_nanos(*time).format("%Y-%m-%dT%H:%M:%S%.9fZ ").to_string().as_bytes(), text]
-                .concat()
+            [
+                DateTime::from_timestamp_nanos(*time)
+                    .format("%Y-%m-%dT%H:%M:%S%.9fZ ")
+                    .to_string()
+                    .as_bytes(),
+                text,
+            ]
+            .concat()
         };
-        lines.iter().filter(|(time, _)| *time >= since).flat_map(stamped).collect()
+        lines
+            .iter()
+            .filter(|(time, _)| *time >= since)
+            .flat_map(stamped)
+            .collect()
     }
 
     fn text(entries: &[Entry]) -> Vec<u8> {
-        entries.iter().flat_map(|entry| entry.bytes.to_vec()).collect()
+        entries
+            .iter()
+            .flat_map(|entry| entry.bytes.to_vec())
+            .collect()
     }
 
     proptest! {
@@ -249,7 +304,14 @@ mod tests {
 
     #[test]
     fn a_response_without_the_last_known_line_begins_with_a_gap() {
-        let mut parser = Parser::new(0, Some(Position { anchor: 5, offset: 2, earliest: 5 }));
+        let mut parser = Parser::new(
+            0,
+            Some(Position {
+                anchor: 5,
+                offset: 2,
+                earliest: 5,
+            }),
+        );
         parser.feed(&response(&[(9, b"later\n".to_vec())], 0));
         let kinds: Vec<_> = parser.take().iter().map(|entry| entry.kind).collect();
         assert_eq!(kinds, [EntryKind::Gap, EntryKind::Line]);
@@ -262,7 +324,10 @@ mod tests {
         assert!(!parser.saw_noise());
         parser.feed(b"failed to create fsnotify watcher: too many open files");
         parser.flush(true);
-        assert_eq!((text(&parser.take()), parser.saw_noise()), (b"ours\n".to_vec(), true));
+        assert_eq!(
+            (text(&parser.take()), parser.saw_noise()),
+            (b"ours\n".to_vec(), true)
+        );
     }
 
     #[test]
@@ -272,8 +337,17 @@ mod tests {
         parser.feed(&response(&[(1, line.clone())], 0));
         parser.flush(true);
         let entries = parser.take();
-        assert!(entries.iter().all(|entry| entry.bytes.len() <= PIECE_BYTES && str::from_utf8(&entry.bytes).is_ok()));
-        assert!(entries[1..].iter().all(|entry| entry.kind == EntryKind::Continuation));
+        assert!(
+            entries
+                .iter()
+                .all(|entry| entry.bytes.len() <= PIECE_BYTES
+                    && str::from_utf8(&entry.bytes).is_ok())
+        );
+        assert!(
+            entries[1..]
+                .iter()
+                .all(|entry| entry.kind == EntryKind::Continuation)
+        );
         assert_eq!(text(&entries), line);
     }
 }

@@ -26,7 +26,13 @@ pub struct Rotations {
 
 impl Rotations {
     pub fn new(file_bytes: u64) -> Self {
-        Self { file_bytes, file_start: None, next_file: None, latest: None, late_start: 0..0 }
+        Self {
+            file_bytes,
+            file_start: None,
+            next_file: None,
+            latest: None,
+            late_start: 0..0,
+        }
     }
 
     /// The container's start is known only to the second, so a reader that is nearly on time cannot tell.
@@ -47,7 +53,12 @@ impl Rotations {
 
     /// Whether the node should be asked where its current file begins before these entries are judged.
     pub fn wants_probe(&self, entries: &[Entry], now: i64) -> bool {
-        let times = || self.latest.map(|(time, _)| time).into_iter().chain(entries.iter().map(|entry| entry.time));
+        let times = || {
+            self.latest
+                .map(|(time, _)| time)
+                .into_iter()
+                .chain(entries.iter().map(|entry| entry.time))
+        };
         let jumps = times()
             .zip(times().skip(1))
             .any(|(before, after)| after - before >= 2 * SECOND && now - after >= 2 * SECOND);
@@ -74,7 +85,9 @@ impl Rotations {
         let Some((before, lag)) = self.latest.replace((entry.time, now - entry.time)) else {
             return self.late_start.contains(&entry.time);
         };
-        let Some(start) = self.next_file.take_if(|start| entry.time >= *start) else { return false };
+        let Some(start) = self.next_file.take_if(|start| entry.time >= *start) else {
+            return false;
+        };
         // This line may be from a file that is newer still.
         self.file_start = Some(entry.time);
         if before >= start {
@@ -92,7 +105,12 @@ mod tests {
     use super::*;
 
     fn line(millisecond: i64) -> Entry {
-        Entry { stream: 0, kind: EntryKind::Line, time: millisecond * 1_000_000, bytes: "x\n".into() }
+        Entry {
+            stream: 0,
+            kind: EntryKind::Line,
+            time: millisecond * 1_000_000,
+            bytes: "x\n".into(),
+        }
     }
 
     /// Which of the lines get a marker, when they arrive `lag` late and the node's file begins at `rotation`.
@@ -109,14 +127,20 @@ mod tests {
     fn a_rotation_is_marked_if_the_program_was_printing_or_the_reader_lagged() {
         assert_eq!(marks(&[0, 10, 20, 30], 20, 0), [false, false, true, false]);
         assert_eq!(marks(&[0, 10, 9000, 9010], 9000, 0), [false; 4]);
-        assert_eq!(marks(&[0, 10, 9000, 9010], 9000, 20_000), [false, false, true, false]);
+        assert_eq!(
+            marks(&[0, 10, 9000, 9010], 9000, 20_000),
+            [false, false, true, false]
+        );
         assert_eq!(marks(&[0, 10, 9000, 9010], 0, 20_000), [false; 4]);
     }
 
     #[test]
     fn the_end_of_a_file_is_expected_after_a_whole_file_was_skipped() {
         let (mut rotations, now) = (Rotations::new(0), line(60_000).time);
-        let big = |time| Entry { bytes: vec![0; NEARLY_FULL as usize].into(), ..line(time) };
+        let big = |time| Entry {
+            bytes: vec![0; NEARLY_FULL as usize].into(),
+            ..line(time)
+        };
         rotations.pass(&big(0), now);
         rotations.note_current_file(line(10_000).time);
         assert!(rotations.pass(&line(20_000), now) && !rotations.is_due());
@@ -129,10 +153,17 @@ mod tests {
 
     #[test]
     fn a_late_reader_doubts_a_log_that_begins_long_after_its_container() {
-        for (opened, first_line, expected) in [(60_000, 30_000, true), (60_000, 500, false), (1000, 30_000, false)] {
+        for (opened, first_line, expected) in [
+            (60_000, 30_000, true),
+            (60_000, 500, false),
+            (1000, 30_000, false),
+        ] {
             let mut rotations = Rotations::new(0);
             rotations.note_first_request(0, line(opened).time);
-            assert_eq!(rotations.pass(&line(first_line), line(60_000).time), expected);
+            assert_eq!(
+                rotations.pass(&line(first_line), line(60_000).time),
+                expected
+            );
         }
     }
 }

@@ -21,10 +21,15 @@ impl Driver {
     }
 
     async fn try_adopt(&mut self) -> Result<()> {
-        let Some(own) = &self.completion.spawned else { return Ok(()) };
+        let Some(own) = &self.completion.spawned else {
+            return Ok(());
+        };
         let (backend, selector) = (self.shared.backend.clone(), format!("!{JOB_LABEL},{own}"));
-        let candidates = backend.list(&self.namespace, POD, selector.trim_end_matches(',')).await?;
-        self.strangers.retain(|uid| candidates.iter().any(|pod| uid_of(pod) == uid));
+        let candidates = backend
+            .list(&self.namespace, POD, selector.trim_end_matches(','))
+            .await?;
+        self.strangers
+            .retain(|uid| candidates.iter().any(|pod| uid_of(pod) == uid));
         for pod in &candidates {
             if self.strangers.contains(uid_of(pod)) {
                 continue;
@@ -32,7 +37,9 @@ impl Driver {
             match self.workload_above(pod).await? {
                 Some(workload) => {
                     let pod = reference(POD, pod.at("/metadata/name").text(), uid_of(pod));
-                    backend.patch(&self.namespace, &pod, &metadata::adoption(&workload)).await?;
+                    backend
+                        .patch(&self.namespace, &pod, &metadata::adoption(&workload))
+                        .await?;
                 }
                 None => drop(self.strangers.insert(uid_of(pod).to_owned())),
             }
@@ -45,10 +52,23 @@ impl Driver {
         let mut owners = pod.at("/metadata/ownerReferences").items().to_vec();
         for _ in 0..DEEPEST {
             for owner in std::mem::take(&mut owners) {
-                let Some(kind) = kinds::known(owner["apiVersion"].text(), owner["kind"].text()) else { continue };
-                let found = self.shared.backend.get(&self.namespace, kind, owner["name"].text()).await?;
-                let Some(found) = found.filter(|found| owner["uid"] == uid_of(found)) else { continue };
-                if self.workloads.iter().any(|workload| workload.uid == uid_of(&found)) {
+                let Some(kind) = kinds::known(owner["apiVersion"].text(), owner["kind"].text())
+                else {
+                    continue;
+                };
+                let found = self
+                    .shared
+                    .backend
+                    .get(&self.namespace, kind, owner["name"].text())
+                    .await?;
+                let Some(found) = found.filter(|found| owner["uid"] == uid_of(found)) else {
+                    continue;
+                };
+                if self
+                    .workloads
+                    .iter()
+                    .any(|workload| workload.uid == uid_of(&found))
+                {
                     return Ok(Some(found));
                 }
                 owners.extend_from_slice(found.at("/metadata/ownerReferences").items());

@@ -37,7 +37,11 @@ pub async fn drive_guarded(
     if crashes >= MOST_CRASHES {
         return Box::pin(give_up(&shared, &lease)).await;
     }
-    if AssertUnwindSafe(drive(shared.clone(), lease.into(), orders, start_permit)).catch_unwind().await.is_err() {
+    if AssertUnwindSafe(drive(shared.clone(), lease.into(), orders, start_permit))
+        .catch_unwind()
+        .await
+        .is_err()
+    {
         tracing::error!("the run's driver crashed, and the run will be leased again");
         shared.crashes.counts().insert(run, crashes + 1);
     }
@@ -56,7 +60,10 @@ async fn give_up(shared: &Shared, lease: &Lease) {
         endpoints: Vec::new(),
         completion: None,
         tasks: Vec::new(),
-        progress: Progress::Ended { outcome, logs_complete: false },
+        progress: Progress::Ended {
+            outcome,
+            logs_complete: false,
+        },
     };
     shared.reporter.send(report).await;
 }

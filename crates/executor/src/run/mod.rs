@@ -66,7 +66,12 @@ struct Driver {
     is_winding_down: bool,
 }
 
-async fn drive(shared: Arc<Shared>, lease: Arc<Lease>, orders: watch::Receiver<Orders>, start_permit: StartPermit) {
+async fn drive(
+    shared: Arc<Shared>,
+    lease: Arc<Lease>,
+    orders: watch::Receiver<Orders>,
+    start_permit: StartPermit,
+) {
     let mut driver = Driver {
         view: shared.cache.subscribe(&lease.run, &lease.namespace),
         shipper: Shipper::start(shared.clone(), &lease),
@@ -76,7 +81,11 @@ async fn drive(shared: Arc<Shared>, lease: Arc<Lease>, orders: watch::Receiver<O
         endpoints: Vec::new(),
         completion: Completion::default(),
         strangers: HashSet::new(),
-        reported_tasks: lease.tasks.iter().map(|task| (task.uid.clone(), task.clone())).collect(),
+        reported_tasks: lease
+            .tasks
+            .iter()
+            .map(|task| (task.uid.clone(), task.clone()))
+            .collect(),
         reported_progress: None,
         start_permit: Some(start_permit),
         refused_reads: Refusals::default(),
@@ -99,11 +108,15 @@ async fn drive(shared: Arc<Shared>, lease: Arc<Lease>, orders: watch::Receiver<O
 
 impl Driver {
     fn changed_tasks<'a>(&self, objects: &'a Objects) -> impl Iterator<Item = &'a Task> {
-        objects.pods().map(|pod| &pod.task).filter(|task| self.reported_tasks.get(&task.uid) != Some(task))
+        objects
+            .pods()
+            .map(|pod| &pod.task)
+            .filter(|task| self.reported_tasks.get(&task.uid) != Some(task))
     }
 
     fn has_news(&self, progress: &Progress, objects: &Objects) -> bool {
-        self.reported_progress.as_ref() != Some(progress) || self.changed_tasks(objects).next().is_some()
+        self.reported_progress.as_ref() != Some(progress)
+            || self.changed_tasks(objects).next().is_some()
     }
 
     /// Tells the server what is new, if anything is.
@@ -113,7 +126,8 @@ impl Driver {
         }
         let mut tasks = Vec::from_iter(self.changed_tasks(objects).cloned());
         tasks.sort_by(|a, b| (&a.role, a.index).cmp(&(&b.role, b.index)));
-        self.reported_tasks.extend(tasks.iter().map(|task| (task.uid.clone(), task.clone())));
+        self.reported_tasks
+            .extend(tasks.iter().map(|task| (task.uid.clone(), task.clone())));
         self.reported_progress = Some(progress.clone());
         let report = Report {
             run: self.run.clone(),
@@ -127,7 +141,8 @@ impl Driver {
             Ack::Accepted => Ok(()),
             Ack::Stop(outcome) => {
                 // So that the next report is sent, and hears this again.
-                self.reported_progress.take_if(|last| !matches!(last, Progress::Stopping(_)));
+                self.reported_progress
+                    .take_if(|last| !matches!(last, Progress::Stopping(_)));
                 Err(Halt::Stop(outcome))
             }
             Ack::Obsolete => Err(Halt::Obsolete),
@@ -141,7 +156,11 @@ impl Driver {
     }
 
     fn check_for_stop(&mut self) -> Result<(), Halt> {
-        self.orders.borrow_and_update().outcome.clone().map_or(Ok(()), |outcome| Err(outcome.into()))
+        self.orders
+            .borrow_and_update()
+            .outcome
+            .clone()
+            .map_or(Ok(()), |outcome| Err(outcome.into()))
     }
 
     /// Waits for news of the run from the cluster or the server.
@@ -163,9 +182,10 @@ impl Driver {
             let Err(error) = read else { return };
             tracing::warn!(%error, "could not read the run's objects");
             if let Some(why) = self.blindness() {
-                self.shared
-                    .contact
-                    .complain(format!("its executor may not read a run's objects: {why}"), Duration::ZERO);
+                self.shared.contact.complain(
+                    format!("its executor may not read a run's objects: {why}"),
+                    Duration::ZERO,
+                );
                 if self.is_winding_down || self.orders.borrow().outcome.is_some() {
                     return;
                 }
@@ -176,7 +196,8 @@ impl Driver {
 
     /// Why the run's objects cannot be read, if the cluster has been refusing that for too long to wait for.
     fn blindness(&self) -> Option<String> {
-        self.refused_reads.outlasting(self.shared.settings().pod_issues.terminating_grace.0)
+        self.refused_reads
+            .outlasting(self.shared.settings().pod_issues.terminating_grace.0)
     }
 
     /// The watch may be behind, so nothing final is done on its word. Says whether the view rests on a direct read, and
@@ -190,23 +211,47 @@ impl Driver {
     }
 
     async fn try_look(&self) -> backend::Result<()> {
-        let Shared { backend, cache, installation, cluster, .. } = self.shared.as_ref();
+        let Shared {
+            backend,
+            cache,
+            installation,
+            cluster,
+            ..
+        } = self.shared.as_ref();
         // Only what was known before the read can be missed by it.
         let mut unseen = self.view.objects().present();
-        let strays = unseen.iter().filter(|object| object.kind != POD.name && !self.workloads.contains(object));
-        for workload in self.workloads.iter().chain(strays).cloned().collect::<Vec<_>>() {
-            let Some(kind) = kinds::known(&workload.api_version, &workload.kind) else { continue };
+        let strays = unseen
+            .iter()
+            .filter(|object| object.kind != POD.name && !self.workloads.contains(object));
+        for workload in self
+            .workloads
+            .iter()
+            .chain(strays)
+            .cloned()
+            .collect::<Vec<_>>()
+        {
+            let Some(kind) = kinds::known(&workload.api_version, &workload.kind) else {
+                continue;
+            };
             if let Some(object) = backend.get(&self.namespace, kind, &workload.name).await? {
                 unseen.retain(|known| known.uid != uid_of(&object));
                 cache.put(kind, &object);
             }
         }
-        for pod in backend.list(&self.namespace, POD, &metadata::run_selector(installation, cluster, &self.run)).await?
+        for pod in backend
+            .list(
+                &self.namespace,
+                POD,
+                &metadata::run_selector(installation, cluster, &self.run),
+            )
+            .await?
         {
             unseen.retain(|known| known.uid != uid_of(&pod));
             cache.put(POD, &pod);
         }
-        unseen.iter().for_each(|object| cache.mark_removed(&self.run, &object.uid));
+        unseen
+            .iter()
+            .for_each(|object| cache.mark_removed(&self.run, &object.uid));
         Ok(())
     }
 
@@ -214,7 +259,10 @@ impl Driver {
     fn silences<'a>(&self, objects: &'a Objects) -> Vec<(&'a PodView, Silence)> {
         let settings = self.shared.settings();
         let silence = |pod: &'a PodView| {
-            let since = self.shared.backend.unreachable_since(pod.task.node.as_ref()?);
+            let since = self
+                .shared
+                .backend
+                .unreachable_since(pod.task.node.as_ref()?);
             Some((pod, issues::silence(pod, since, &settings.pod_issues)?))
         };
         objects.pods().filter_map(silence).collect()
@@ -227,7 +275,8 @@ impl Driver {
             self.look().await;
         }
         let objects = self.view.objects();
-        self.shipper.follow(objects.pods(), self.completion.pods == Some(1));
+        self.shipper
+            .follow(objects.pods(), self.completion.pods == Some(1));
         objects
     }
 }

@@ -71,7 +71,8 @@ impl Driver {
             state.next_adoption = Instant::now() + ADOPTION_TICK;
         }
         let mut objects = self.refresh().await;
-        self.start_permit.take_if(|_| !objects.pods.is_empty() || state.began.elapsed() > FIRST_POD);
+        self.start_permit
+            .take_if(|_| !objects.pods.is_empty() || state.began.elapsed() > FIRST_POD);
         let mut assessment = self.assess(&objects, &state.warnings);
         let is_contested = objects.pods.len() > 1
             && matches!(&assessment, Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome) if outcome.failure.is_some());
@@ -93,8 +94,17 @@ impl Driver {
                 return Err(issues::reconsider(outcome, &settings.pod_issues).into());
             }
             Assessment::Waiting(wait) => (Progress::Waiting(wait.reason.clone()), Some(wait)),
-            Assessment::Running { since, reason, straggler } => (
-                Progress::Running { since: *state.started_at.get_or_insert(since.unwrap_or_else(Utc::now)), reason },
+            Assessment::Running {
+                since,
+                reason,
+                straggler,
+            } => (
+                Progress::Running {
+                    since: *state
+                        .started_at
+                        .get_or_insert(since.unwrap_or_else(Utc::now)),
+                    reason,
+                },
                 straggler,
             ),
         };
@@ -116,20 +126,32 @@ impl Driver {
         state: &mut ObserveState,
     ) -> Result<Duration, Halt> {
         let (settings, silence) = (self.shared.settings(), self.check_silences(objects).await?);
-        if let (Some(notice), Progress::Waiting(reason) | Progress::Running { reason, .. }) = (&silence, &mut progress)
+        if let (Some(notice), Progress::Waiting(reason) | Progress::Running { reason, .. }) =
+            (&silence, &mut progress)
         {
             reason.clone_from(notice);
         }
-        let is_minor = matches!(progress, Progress::Waiting(_)) && self.has_news(&progress, objects);
-        state.news_since =
-            state.news_since.or(Some(Instant::now())).filter(|since| is_minor && since.elapsed() < BRIEF);
+        let is_minor =
+            matches!(progress, Progress::Waiting(_)) && self.has_news(&progress, objects);
+        state.news_since = state
+            .news_since
+            .or(Some(Instant::now()))
+            .filter(|since| is_minor && since.elapsed() < BRIEF);
         if state.news_since.is_none() {
             self.report(progress, objects).await?;
         }
         self.update_metadata(objects).await;
-        let mut longest = if self.completion.spawned.is_some() { ADOPTION_TICK } else { in_step(RUNNING_TICK) };
+        let mut longest = if self.completion.spawned.is_some() {
+            ADOPTION_TICK
+        } else {
+            in_step(RUNNING_TICK)
+        };
         // A node's loss does not always show in its pods.
-        longest = longest.min(if silence.is_some() { WAITING_TICK } else { settings.pod_issues.node_loss_grace.0 / 2 });
+        longest = longest.min(if silence.is_some() {
+            WAITING_TICK
+        } else {
+            settings.pod_issues.node_loss_grace.0 / 2
+        });
         if let Some(wait) = wait {
             self.check_patience(&wait, objects, state)?;
             self.read_warnings(objects, state).await;
@@ -138,14 +160,22 @@ impl Driver {
         let timeout = self.orders.borrow().timeout;
         if let Some((since, timeout)) = state.started_at.zip(timeout) {
             // The start is cut to a whole second, and the program is owed all of its time.
-            let left = (since + timeout.as_delta() + chrono::TimeDelta::seconds(1) - Utc::now()).to_std();
+            let left =
+                (since + timeout.as_delta() + chrono::TimeDelta::seconds(1) - Utc::now()).to_std();
             let message = format!("It was still running after its timeout of {timeout}.");
-            longest = longest.min(left.map_err(|_| Outcome::new(Verdict::Failed, ReasonCode::Timeout, message))?);
+            longest = longest.min(
+                left.map_err(|_| Outcome::new(Verdict::Failed, ReasonCode::Timeout, message))?,
+            );
         }
         Ok(longest)
     }
 
-    fn with_evidence<T>(&self, objects: &Objects, warnings: &[Warning], weigh: impl FnOnce(&Evidence<'_>) -> T) -> T {
+    fn with_evidence<T>(
+        &self,
+        objects: &Objects,
+        warnings: &[Warning],
+        weigh: impl FnOnce(&Evidence<'_>) -> T,
+    ) -> T {
         let orders = self.orders.borrow();
         weigh(&Evidence {
             objects,
@@ -163,7 +193,12 @@ impl Driver {
         self.with_evidence(objects, warnings, judge::assess)
     }
 
-    fn check_patience(&self, wait: &Wait, objects: &Objects, state: &mut ObserveState) -> Result<(), Halt> {
+    fn check_patience(
+        &self,
+        wait: &Wait,
+        objects: &Objects,
+        state: &mut ObserveState,
+    ) -> Result<(), Halt> {
         let is_ours = {
             let orders = self.orders.borrow();
             orders.kueue.is_none()
@@ -171,28 +206,40 @@ impl Driver {
                 && (self.completion.pods == Some(1) || objects.pods.is_empty())
         };
         let rules = &self.shared.settings().pod_issues;
-        let Some(limit) =
-            self.with_evidence(objects, &state.warnings, |evidence| issues::limit(wait, evidence, rules, is_ours))
-        else {
+        let Some(limit) = self.with_evidence(objects, &state.warnings, |evidence| {
+            issues::limit(wait, evidence, rules, is_ours)
+        }) else {
             return Ok(());
         };
         // A fault flickers while the kubelet tries again, so only a long absence clears it.
-        state.faults.retain(|_, (_, last)| last.elapsed() < limit.grace.0.max(RUNNING_TICK));
+        state
+            .faults
+            .retain(|_, (_, last)| last.elapsed() < limit.grace.0.max(RUNNING_TICK));
         let now = Instant::now();
         let (first, last) = state.faults.entry(limit.key).or_insert((now, now));
         *last = now;
-        if first.elapsed() < limit.grace.0 { Ok(()) } else { Err(limit.outcome.into()) }
+        if first.elapsed() < limit.grace.0 {
+            Ok(())
+        } else {
+            Err(limit.outcome.into())
+        }
     }
 
     /// Gives up on pods that have been silent for too long, and says what to show of one that has not yet.
     async fn check_silences(&self, objects: &Objects) -> Result<Option<Reason>, Halt> {
         let mut notice = None;
         for (pod, silence) in self.silences(objects) {
-            let leads = self.completion.leaders.as_ref().is_some_and(|leaders| leaders.role == pod.task.role);
-            let is_needed = self.completion.gang || leads || objects.pods().filter(|pod| pod.is_live()).count() == 1;
+            let leads = self
+                .completion
+                .leaders
+                .as_ref()
+                .is_some_and(|leaders| leaders.role == pod.task.role);
+            let is_needed = self.completion.gang
+                || leads
+                || objects.pods().filter(|pod| pod.is_live()).count() == 1;
             if silence.until > Utc::now() {
-                notice = notice
-                    .or(Some(silence.reason).filter(|reason| is_needed || reason.code != ReasonCode::Terminating));
+                notice = notice.or(Some(silence.reason)
+                    .filter(|reason| is_needed || reason.code != ReasonCode::Terminating));
             } else if is_needed {
                 return Err(silence.outcome.into());
             } else if !pod.is_written_off {
@@ -208,10 +255,23 @@ impl Driver {
         if Instant::now() < state.next_warnings {
             return;
         }
-        let pending = objects.pods().find(|pod| pod.task.state == TaskState::Pending).map(|pod| pod_ref(&pod.task));
+        let pending = objects
+            .pods()
+            .find(|pod| pod.task.state == TaskState::Pending)
+            .map(|pod| pod_ref(&pod.task));
         let mut warnings = Vec::new();
-        for object in pending.as_ref().map_or(self.workloads.as_slice(), std::slice::from_ref).iter().take(8) {
-            match self.shared.backend.warnings(&self.namespace, &object.uid).await {
+        for object in pending
+            .as_ref()
+            .map_or(self.workloads.as_slice(), std::slice::from_ref)
+            .iter()
+            .take(8)
+        {
+            match self
+                .shared
+                .backend
+                .warnings(&self.namespace, &object.uid)
+                .await
+            {
                 Ok(found) => warnings.extend(found),
                 Err(error) => tracing::debug!(%error, "could not read events"),
             }
@@ -220,12 +280,15 @@ impl Driver {
         let pod = pending.and_then(|pod| objects.pods.get(&pod.uid));
         warnings.retain(|warning: &Warning| match warning.reason.as_str() {
             "FailedScheduling" => pod.is_none_or(|pod| pod.task.node.is_none()),
-            "FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox" => pod.is_none_or(|pod| !pod.has_sandbox),
+            "FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox" => {
+                pod.is_none_or(|pod| !pod.has_sandbox)
+            }
             _ => true,
         });
         warnings.extend(self.kueues_reason().await);
         state.warnings = warnings;
-        state.next_warnings = Instant::now() + (state.began.elapsed() / 4).clamp(FIRST_WARNINGS, RAREST_WARNINGS);
+        state.next_warnings =
+            Instant::now() + (state.began.elapsed() / 4).clamp(FIRST_WARNINGS, RAREST_WARNINGS);
     }
 
     /// Kueue says why it holds a job back in the Workload that it makes for it.
@@ -233,8 +296,17 @@ impl Driver {
         self.orders.borrow().kueue.as_ref()?;
         let selector = format!("kueue.x-k8s.io/job-uid={}", self.workloads.first()?.uid);
         for api_version in ["kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1"] {
-            let kind = Kind { api_version, name: "Workload", plural: "workloads" };
-            if let Ok(found) = self.shared.backend.list(&self.namespace, kind, &selector).await {
+            let kind = Kind {
+                api_version,
+                name: "Workload",
+                plural: "workloads",
+            };
+            if let Ok(found) = self
+                .shared
+                .backend
+                .list(&self.namespace, kind, &selector)
+                .await
+            {
                 let reserved = found
                     .first()?
                     .at("/status/conditions")
@@ -257,14 +329,28 @@ impl Driver {
         if self.refused_metadata == Some(revision) {
             return;
         }
-        let workloads = objects.workloads().filter(|view| !view.removed).map(|view| (view.object.clone(), &view.stamp));
-        let pods = objects.pods().filter(|pod| !pod.removed).map(|pod| (pod_ref(&pod.task), &pod.stamp));
+        let workloads = objects
+            .workloads()
+            .filter(|view| !view.removed)
+            .map(|view| (view.object.clone(), &view.stamp));
+        let pods = objects
+            .pods()
+            .filter(|pod| !pod.removed)
+            .map(|pod| (pod_ref(&pod.task), &pod.stamp));
         let patches: Vec<_> = {
             let spec = &self.orders.borrow().metadata;
-            workloads.chain(pods).filter_map(|(object, stamp)| Some((object, metadata::update(spec, stamp)?))).collect()
+            workloads
+                .chain(pods)
+                .filter_map(|(object, stamp)| Some((object, metadata::update(spec, stamp)?)))
+                .collect()
         };
         for (object, patch) in patches {
-            if let Err(error) = self.shared.backend.patch(&self.namespace, &object, &patch).await {
+            if let Err(error) = self
+                .shared
+                .backend
+                .patch(&self.namespace, &object, &patch)
+                .await
+            {
                 tracing::warn!(%error, "could not update the labels of {} {}", object.kind, object.name);
                 if matches!(error, Error::Invalid(_)) {
                     self.refused_metadata = Some(revision);

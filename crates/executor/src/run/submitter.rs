@@ -33,13 +33,21 @@ pub struct Submitter {
 
 impl Submitter {
     pub fn new(at_once: usize) -> Self {
-        Self { turns: Semaphore::new(at_once), backlog: Arc::default(), passed: Mutex::default() }
+        Self {
+            turns: Semaphore::new(at_once),
+            backlog: Arc::default(),
+            passed: Mutex::default(),
+        }
     }
 
     pub fn enlist(&self, spec: &JobSpec) -> StartPermit {
-        let places = 1 + serde_json::to_vec(spec).map_or(0, |json| json.len()) / SPEC_BYTES_PER_PLACE;
+        let places =
+            1 + serde_json::to_vec(spec).map_or(0, |json| json.len()) / SPEC_BYTES_PER_PLACE;
         self.backlog.fetch_add(places, Ordering::SeqCst);
-        StartPermit { backlog: self.backlog.clone(), places }
+        StartPermit {
+            backlog: self.backlog.clone(),
+            places,
+        }
     }
 
     pub fn backlog(&self) -> usize {
@@ -57,6 +65,9 @@ impl Submitter {
     }
 
     pub(super) fn note_pass(&self, likeness: String) {
-        self.passed.lock().unwrap_or_else(PoisonError::into_inner).insert(likeness, Instant::now());
+        self.passed
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(likeness, Instant::now());
     }
 }

@@ -21,7 +21,10 @@ pub fn cookie<'a>(headers: &'a http::HeaderMap, name: &str) -> Option<&'a str> {
         .iter()
         .filter_map(|line| line.to_str().ok())
         .flat_map(|line| line.split(';'));
-    pairs.filter_map(|pair| pair.trim().split_once('=')).find(|(key, _)| *key == name).map(|(_, value)| value)
+    pairs
+        .filter_map(|pair| pair.trim().split_once('='))
+        .find(|(key, _)| *key == name)
+        .map(|(_, value)| value)
 }
 
 word_enum!(
@@ -54,7 +57,11 @@ pub struct Caller {
 
 impl Caller {
     pub fn has(&self, role: Role, queue: &str) -> bool {
-        self.admin || self.roles.get(queue).is_some_and(|held| held.contains(&role) || held.contains(&Role::Manage))
+        self.admin
+            || self
+                .roles
+                .get(queue)
+                .is_some_and(|held| held.contains(&role) || held.contains(&Role::Manage))
     }
 
     pub fn has_any_role(&self, queue: &str) -> bool {
@@ -63,7 +70,13 @@ impl Caller {
 
     /// The queues in which the caller has a role; `None` for an administrator, who has it in all.
     pub fn queues_with(&self, role: Role) -> Option<Vec<String>> {
-        (!self.admin).then(|| self.roles.keys().filter(|queue| self.has(role, queue)).cloned().collect())
+        (!self.admin).then(|| {
+            self.roles
+                .keys()
+                .filter(|queue| self.has(role, queue))
+                .cloned()
+                .collect()
+        })
     }
 }
 

@@ -21,7 +21,12 @@ const INLINE: [&str; 12] = [
     "as",
     "as-groups",
 ];
-const FILES: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
+const FILES: [&str; 4] = [
+    "certificate-authority",
+    "client-certificate",
+    "client-key",
+    "tokenFile",
+];
 
 /// The `kubeconfigs` section of the settings.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -41,24 +46,36 @@ pub struct Vetted {
 
 /// No message quotes a value that could be a credential.
 pub fn vet(text: &SecretString, allowances: &Allowances) -> Result<Vetted, String> {
-    let file: Option<Value> = input::parse_one(text.0.as_bytes()).ok().and_then(|node| input::decode(&node).ok());
-    let file = file.filter(Value::is_object).ok_or("is not the text of a kubeconfig; send the file's content")?;
+    let file: Option<Value> = input::parse_one(text.0.as_bytes())
+        .ok()
+        .and_then(|node| input::decode(&node).ok());
+    let file = file
+        .filter(Value::is_object)
+        .ok_or("is not the text of a kubeconfig; send the file's content")?;
     let entry = |kind: &str, name: &Value| {
-        let all = file[format!("{kind}s")].as_array().map_or(&[][..], Vec::as_slice);
-        let found = all
-            .iter()
-            .find(|entry| entry["name"] == *name || (name.as_str().is_none_or(str::is_empty) && all.len() == 1));
+        let all = file[format!("{kind}s")]
+            .as_array()
+            .map_or(&[][..], Vec::as_slice);
+        let found = all.iter().find(|entry| {
+            entry["name"] == *name || (name.as_str().is_none_or(str::is_empty) && all.len() == 1)
+        });
         found.and_then(|entry| entry[kind].as_object()).cloned()
     };
-    let context =
-        Value::from(entry("context", &file["current-context"]).ok_or("has no current context; set `current-context`")?);
-    let mut cluster = entry("cluster", &context["cluster"]).ok_or("lacks the cluster that its context names")?;
+    let context = Value::from(
+        entry("context", &file["current-context"])
+            .ok_or("has no current context; set `current-context`")?,
+    );
+    let mut cluster =
+        entry("cluster", &context["cluster"]).ok_or("lacks the cluster that its context names")?;
     let mut user = entry("user", &context["user"]).unwrap_or_default();
     for fields in [&mut cluster, &mut user] {
         fields.retain(|key, value| key != "extensions" && !value.is_null());
         check(fields, allowances)?;
     }
-    let server = cluster.get("server").and_then(Value::as_str).unwrap_or_default();
+    let server = cluster
+        .get("server")
+        .and_then(Value::as_str)
+        .unwrap_or_default();
     if !server.starts_with("https://") && !server.starts_with("http://") {
         return Err("needs a `server` that begins with https://".to_owned());
     }
@@ -68,12 +85,18 @@ pub fn vet(text: &SecretString, allowances: &Allowances) -> Result<Vetted, Strin
         "contexts": [{"name": "only", "context": {"cluster": "only", "user": "only"}}],
         "current-context": "only",
     });
-    Ok(Vetted { text: SecretString(vetted.to_string()), namespace: context["namespace"].as_str().map(str::to_owned) })
+    Ok(Vetted {
+        text: SecretString(vetted.to_string()),
+        namespace: context["namespace"].as_str().map(str::to_owned),
+    })
 }
 
 fn check(fields: &Map<String, Value>, allowances: &Allowances) -> Result<(), String> {
     let is_among = |allowed: &[String], name: &Value| allowed.iter().any(|allowed| name == allowed);
-    for (key, value) in fields.iter().filter(|(key, _)| !INLINE.contains(&key.as_str())) {
+    for (key, value) in fields
+        .iter()
+        .filter(|(key, _)| !INLINE.contains(&key.as_str()))
+    {
         if FILES.contains(&key.as_str()) {
             if !allowances.allow_files {
                 return Err(format!(
@@ -97,7 +120,9 @@ fn check(fields: &Map<String, Value>, allowances: &Allowances) -> Result<(), Str
             .find(|variable| !is_among(&allowances.exec_variables, &variable["name"]))
         {
             let name = quoted(variable["name"].as_str().unwrap_or_default());
-            return Err(format!("sets the variable {name}; add it to the server's kubeconfigs.execVariables"));
+            return Err(format!(
+                "sets the variable {name}; add it to the server's kubeconfigs.execVariables"
+            ));
         }
     }
     Ok(())

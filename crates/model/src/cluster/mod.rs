@@ -8,7 +8,9 @@ mod settings;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-pub use settings::{CheckAction, ClusterSettings, Ingress, PodDefaults, PodIssues, SubmissionRules};
+pub use settings::{
+    CheckAction, ClusterSettings, Ingress, PodDefaults, PodIssues, SubmissionRules,
+};
 use utoipa::ToSchema;
 
 use crate::cluster::node::Capacity;
@@ -46,8 +48,13 @@ pub struct Preferences {
 
 impl Preferences {
     pub fn priority_class(&self, priority: i32) -> Option<&str> {
-        let reached = self.priority_classes.iter().filter(|(_, from)| **from <= priority);
-        reached.max_by_key(|(_, from)| **from).map(|(name, _)| name.as_str())
+        let reached = self
+            .priority_classes
+            .iter()
+            .filter(|(_, from)| **from <= priority);
+        reached
+            .max_by_key(|(_, from)| **from)
+            .map(|(name, _)| name.as_str())
     }
 }
 

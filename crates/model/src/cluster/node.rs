@@ -36,7 +36,9 @@ pub struct Node {
 impl Node {
     pub fn free(&self) -> Resources {
         let mut free = self.room.clone();
-        self.tenants.iter().for_each(|tenant| free.subtract(&tenant.requests));
+        self.tenants
+            .iter()
+            .for_each(|tenant| free.subtract(&tenant.requests));
         free
     }
 }
@@ -82,7 +84,10 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn of(nodes: &[Node]) -> Self {
-        let mut capacity = Self { nodes: nodes.len() as u32, ..Self::default() };
+        let mut capacity = Self {
+            nodes: nodes.len() as u32,
+            ..Self::default()
+        };
         for node in nodes.iter().filter(|node| node.state == NodeState::Ready) {
             capacity.ready_nodes += 1;
             capacity.total.add(&node.capacity);

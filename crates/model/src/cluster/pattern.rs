@@ -19,9 +19,15 @@ pub struct Pattern {
 impl Pattern {
     fn regex(&self) -> &Result<Regex, String> {
         self.regex.get_or_init(|| {
-            RegexBuilder::new(&self.text).size_limit(1 << 20).build().map_err(|error| {
-                format!("is not a regular expression ({})", error.to_string().lines().last().unwrap_or_default())
-            })
+            RegexBuilder::new(&self.text)
+                .size_limit(1 << 20)
+                .build()
+                .map_err(|error| {
+                    format!(
+                        "is not a regular expression ({})",
+                        error.to_string().lines().last().unwrap_or_default()
+                    )
+                })
         })
     }
 
@@ -30,13 +36,18 @@ impl Pattern {
     }
 
     pub fn matches(&self, text: &str) -> bool {
-        self.regex().as_ref().is_ok_and(|regex| regex.is_match(text))
+        self.regex()
+            .as_ref()
+            .is_ok_and(|regex| regex.is_match(text))
     }
 }
 
 impl From<String> for Pattern {
     fn from(text: String) -> Self {
-        Self { text, regex: OnceLock::new() }
+        Self {
+            text,
+            regex: OnceLock::new(),
+        }
     }
 }
 

@@ -97,7 +97,11 @@ pub struct SubmissionRules {
 
 impl Default for SubmissionRules {
     fn default() -> Self {
-        Self { recoverable_errors: Vec::new(), fatal_errors: Vec::new(), grace: Period::seconds(600) }
+        Self {
+            recoverable_errors: Vec::new(),
+            fatal_errors: Vec::new(),
+            grace: Period::seconds(600),
+        }
     }
 }
 
@@ -163,13 +167,21 @@ pub struct KeepFinished {
 
 impl Default for KeepFinished {
     fn default() -> Self {
-        Self { succeeded: Period::seconds(0), failed: Period::seconds(0), count: 1000 }
+        Self {
+            succeeded: Period::seconds(0),
+            failed: Period::seconds(0),
+            count: 1000,
+        }
     }
 }
 
 impl KeepFinished {
     pub fn period(self, has_succeeded: bool) -> Period {
-        if has_succeeded { self.succeeded } else { self.failed }
+        if has_succeeded {
+            self.succeeded
+        } else {
+            self.failed
+        }
     }
 }
 
@@ -187,28 +199,46 @@ impl ClusterSettings {
         let mut faults = ValidationErrors::default();
         faults.check("name", names::dns_label(&self.name));
         if self.name == "default-cluster" {
-            faults.add("name", "is what PaddleFlow's clients call the cluster `default`; choose another");
+            faults.add(
+                "name",
+                "is what PaddleFlow's clients call the cluster `default`; choose another",
+            );
         }
-        faults.check("prometheus", self.prometheus.as_deref().map_or(Ok(()), |url| names::url(url).map(drop)));
+        faults.check(
+            "prometheus",
+            self.prometheus
+                .as_deref()
+                .map_or(Ok(()), |url| names::url(url).map(drop)),
+        );
         faults.check("namespace", names::dns_label(&self.namespace));
         faults.check(
             "ingress.domain",
-            self.ingress.as_ref().map_or(Ok(()), |ingress| names::dns_subdomain(&ingress.domain)),
+            self.ingress
+                .as_ref()
+                .map_or(Ok(()), |ingress| names::dns_subdomain(&ingress.domain)),
         );
         for class in self.priority_classes.keys() {
-            faults.check(format!("priorityClasses.{class}"), names::dns_subdomain(class));
+            faults.check(
+                format!("priorityClasses.{class}"),
+                names::dns_subdomain(class),
+            );
         }
-        for (field, period) in
-            [("leaseExpiry", self.lease_expiry), ("podIssues.nodeLossGrace", Some(self.pod_issues.node_loss_grace))]
-        {
+        for (field, period) in [
+            ("leaseExpiry", self.lease_expiry),
+            (
+                "podIssues.nodeLossGrace",
+                Some(self.pod_issues.node_loss_grace),
+            ),
+        ] {
             if period.is_some_and(|period| period < Period::seconds(1)) {
                 faults.add(field, "must be at least 1s");
             }
         }
         let rules = &self.submission;
-        for (field, patterns) in
-            [("fatalErrors", &rules.fatal_errors), ("recoverableErrors", &rules.recoverable_errors)]
-        {
+        for (field, patterns) in [
+            ("fatalErrors", &rules.fatal_errors),
+            ("recoverableErrors", &rules.recoverable_errors),
+        ] {
             for (index, pattern) in patterns.iter().enumerate() {
                 faults.check(format!("submission.{field}[{index}]"), pattern.validate());
             }
@@ -223,15 +253,28 @@ impl ClusterSettings {
 
 impl Check {
     fn validate(&self) -> ValidationErrors {
-        let given = [("event", &self.event), ("waiting", &self.waiting), ("failure", &self.failure)];
-        let given: Vec<_> = given.into_iter().filter_map(|(field, pattern)| Some((field, pattern.as_ref()?))).collect();
+        let given = [
+            ("event", &self.event),
+            ("waiting", &self.waiting),
+            ("failure", &self.failure),
+        ];
+        let given: Vec<_> = given
+            .into_iter()
+            .filter_map(|(field, pattern)| Some((field, pattern.as_ref()?)))
+            .collect();
         let [(field, pattern)] = given[..] else {
-            return ValidationErrors::of("", "needs exactly one of `event`, `waiting` and `failure`");
+            return ValidationErrors::of(
+                "",
+                "needs exactly one of `event`, `waiting` and `failure`",
+            );
         };
         let mut faults = ValidationErrors::default();
         faults.check(field, pattern.validate());
         if self.failure.is_some() && (self.after.is_some() || self.action == CheckAction::Wait) {
-            faults.add("failure", "cannot be waited out; leave out `after`, and use `retry` or `fail`");
+            faults.add(
+                "failure",
+                "cannot be waited out; leave out `after`, and use `retry` or `fail`",
+            );
         }
         faults
     }
@@ -241,16 +284,32 @@ impl PodDefaults {
     fn validate(&self) -> ValidationErrors {
         let mut faults = ValidationErrors::default();
         for (key, value) in &self.labels {
-            faults.check(format!("labels.{key}"), names::user_key(key).and_then(|()| names::label_value(value)));
+            faults.check(
+                format!("labels.{key}"),
+                names::user_key(key).and_then(|()| names::label_value(value)),
+            );
         }
-        self.annotations.keys().for_each(|key| faults.check(format!("annotations.{key}"), names::user_key(key)));
-        self.env.keys().for_each(|name| faults.check(format!("env.{name}"), names::env_name(name)));
+        self.annotations
+            .keys()
+            .for_each(|key| faults.check(format!("annotations.{key}"), names::user_key(key)));
+        self.env
+            .keys()
+            .for_each(|name| faults.check(format!("env.{name}"), names::env_name(name)));
         for (index, toleration) in self.tolerations.iter().enumerate() {
             faults.check(format!("tolerations[{index}]"), toleration.validate());
         }
-        let single = [("schedulerName", &self.scheduler_name), ("runtimeClassName", &self.runtime_class_name)];
-        let single = single.into_iter().filter_map(|(field, name)| Some((field, name.as_ref()?)));
-        for (field, name) in single.chain(self.image_pull_secrets.iter().map(|name| ("imagePullSecrets", name))) {
+        let single = [
+            ("schedulerName", &self.scheduler_name),
+            ("runtimeClassName", &self.runtime_class_name),
+        ];
+        let single = single
+            .into_iter()
+            .filter_map(|(field, name)| Some((field, name.as_ref()?)));
+        for (field, name) in single.chain(
+            self.image_pull_secrets
+                .iter()
+                .map(|name| ("imagePullSecrets", name)),
+        ) {
             faults.check(field, names::dns_subdomain(name));
         }
         faults

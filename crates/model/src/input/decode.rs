@@ -17,7 +17,11 @@ const MAX_PASSES: usize = 20;
 pub fn decode<T: DeserializeOwned>(node: &Document) -> Result<T, ValidationErrors> {
     let mut pass = Pass::default();
     for _ in 0..MAX_PASSES {
-        let error = match T::deserialize(Reader { node, path: &Path::Root, pass: &pass }) {
+        let error = match T::deserialize(Reader {
+            node,
+            path: &Path::Root,
+            pass: &pass,
+        }) {
             Ok(value) => return pass.faults.into_inner().into_result().map(|()| value),
             Err(error) => error,
         };
@@ -75,7 +79,9 @@ fn append_key(parent: &str, key: &str) -> String {
 }
 
 fn render(steps: &[Step]) -> String {
-    steps.iter().fold(String::new(), |parent, step| step.append_to(&parent))
+    steps
+        .iter()
+        .fold(String::new(), |parent, step| step.append_to(&parent))
 }
 
 impl Path<'_> {
@@ -103,8 +109,12 @@ impl Path<'_> {
     fn consists_of(&self, steps: &[Step]) -> bool {
         match (self, steps) {
             (Path::Root, []) => true,
-            (Path::Key(parent, key), [rest @ .., Step::Key(last)]) => *key == last.as_str() && parent.consists_of(rest),
-            (Path::Index(parent, index), [rest @ .., Step::Index(last)]) => index == last && parent.consists_of(rest),
+            (Path::Key(parent, key), [rest @ .., Step::Key(last)]) => {
+                *key == last.as_str() && parent.consists_of(rest)
+            }
+            (Path::Index(parent, index), [rest @ .., Step::Index(last)]) => {
+                index == last && parent.consists_of(rest)
+            }
             _ => false,
         }
     }
@@ -121,11 +131,18 @@ struct Error {
 
 impl de::Error for Error {
     fn custom<T: fmt::Display>(message: T) -> Self {
-        Error { message: message.to_string(), path: None, missing: None }
+        Error {
+            message: message.to_string(),
+            path: None,
+            missing: None,
+        }
     }
 
     fn missing_field(name: &'static str) -> Self {
-        Error { missing: Some(name), ..Self::custom("is required") }
+        Error {
+            missing: Some(name),
+            ..Self::custom("is required")
+        }
     }
 
     fn unknown_variant(given: &str, known: &'static [&'static str]) -> Self {
@@ -170,15 +187,25 @@ impl<'a> Reader<'a> {
     }
 
     fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
-        seed.deserialize(self).map_err(|error| Error { path: error.path.or_else(|| Some(self.path.steps())), ..error })
+        seed.deserialize(self).map_err(|error| Error {
+            path: error.path.or_else(|| Some(self.path.steps())),
+            ..error
+        })
     }
 
     fn entries(self, fields: Option<&'static [&'static str]>) -> Result<Entries<'a>, Error> {
         let Document::Map(entries) = self.node else {
-            let keys = fields.map_or("keys and values".to_owned(), |fields| list(fields.iter().copied().take(4)));
+            let keys = fields.map_or("keys and values".to_owned(), |fields| {
+                list(fields.iter().copied().take(4))
+            });
             return Err(self.mismatch(&format!("a map of {keys}")));
         };
-        Ok(Entries { parent: self, rest: entries.iter(), fields, current: None })
+        Ok(Entries {
+            parent: self,
+            rest: entries.iter(),
+            fields,
+            current: None,
+        })
     }
 }
 
@@ -186,7 +213,10 @@ impl<'a> Reader<'a> {
 fn integer(text: &str) -> Option<i64> {
     let text = text.trim();
     let text = text.strip_suffix(".0").unwrap_or(text);
-    match text.strip_prefix("0o").or_else(|| text.strip_prefix('0').filter(|rest| rest.len() >= 3)) {
+    match text
+        .strip_prefix("0o")
+        .or_else(|| text.strip_prefix('0').filter(|rest| rest.len() >= 3))
+    {
         Some(octal) => i64::from_str_radix(octal, 8).ok(),
         None => text.parse().ok(),
     }
@@ -210,11 +240,20 @@ impl<'de> Deserializer<'de> for Reader<'_> {
             Document::Map(_) => self.deserialize_map(visitor),
             Document::Text(text) => visitor.visit_str(text),
             Document::Plain(text) if !self.node.is_null() => {
-                let number = text.parse::<serde_json::Number>().ok().filter(|number| number.to_string() == *text);
-                match (text.parse(), number.as_ref().and_then(|n| n.as_i64()), number.filter(|n| n.is_f64())) {
+                let number = text
+                    .parse::<serde_json::Number>()
+                    .ok()
+                    .filter(|number| number.to_string() == *text);
+                match (
+                    text.parse(),
+                    number.as_ref().and_then(|n| n.as_i64()),
+                    number.filter(|n| n.is_f64()),
+                ) {
                     (Ok(flag), ..) => visitor.visit_bool(flag),
                     (_, Some(whole), _) => visitor.visit_i64(whole),
-                    (.., Some(fraction)) => visitor.visit_f64(fraction.as_f64().unwrap_or_default()),
+                    (.., Some(fraction)) => {
+                        visitor.visit_f64(fraction.as_f64().unwrap_or_default())
+                    }
                     _ => visitor.visit_str(text),
                 }
             }
@@ -226,7 +265,10 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         match self.scalar("true or false")?.to_ascii_lowercase().as_str() {
             "true" | "yes" | "on" | "1" => visitor.visit_bool(true),
             "false" | "no" | "off" | "0" => visitor.visit_bool(false),
-            other => Err(de::Error::custom(format!("{} is not true or false", quoted(other)))),
+            other => Err(de::Error::custom(format!(
+                "{} is not true or false",
+                quoted(other)
+            ))),
         }
     }
 
@@ -238,7 +280,11 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let text = self.scalar("a number")?;
-        let number = text.trim().parse::<f64>().ok().filter(|number| number.is_finite());
+        let number = text
+            .trim()
+            .parse::<f64>()
+            .ok()
+            .filter(|number| number.is_finite());
         let not_a_number = || de::Error::custom(format!("{} is not a number", quoted(text)));
         visitor.visit_f64(number.ok_or_else::<Error, _>(not_a_number)?)
     }
@@ -248,10 +294,18 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.node.is_null() { visitor.visit_none() } else { visitor.visit_some(self) }
+        if self.node.is_null() {
+            visitor.visit_none()
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value, Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(
+        self,
+        _: &'static str,
+        visitor: V,
+    ) -> Result<V::Value, Error> {
         visitor.visit_newtype_struct(self)
     }
 
@@ -262,7 +316,10 @@ impl<'de> Deserializer<'de> for Reader<'_> {
             Document::Plain(_) | Document::Text(_) => std::slice::from_ref(self.node),
             _ => return Err(self.mismatch("a list")),
         };
-        visitor.visit_seq(Items { parent: self, rest: items.iter().enumerate() })
+        visitor.visit_seq(Items {
+            parent: self,
+            rest: items.iter().enumerate(),
+        })
     }
 
     fn deserialize_map<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -302,10 +359,23 @@ struct Items<'a> {
 impl<'de> de::SeqAccess<'de> for Items<'_> {
     type Error = Error;
 
-    fn next_element_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+    fn next_element_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Error> {
         let Reader { path, pass, .. } = self.parent;
-        let next = self.rest.find(|(index, _)| !pass.skips(&Path::Index(path, *index)));
-        next.map(|(index, node)| Reader { node, path: &Path::Index(path, index), pass }.read(seed)).transpose()
+        let next = self
+            .rest
+            .find(|(index, _)| !pass.skips(&Path::Index(path, *index)));
+        next.map(|(index, node)| {
+            Reader {
+                node,
+                path: &Path::Index(path, index),
+                pass,
+            }
+            .read(seed)
+        })
+        .transpose()
     }
 }
 
@@ -320,7 +390,10 @@ struct Entries<'a> {
 impl<'de> de::MapAccess<'de> for Entries<'_> {
     type Error = Error;
 
-    fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>, Error> {
+    fn next_key_seed<S: DeserializeSeed<'de>>(
+        &mut self,
+        seed: S,
+    ) -> Result<Option<S::Value>, Error> {
         let Reader { path, pass, .. } = self.parent;
         self.current = self.rest.find(|(key, value)| {
             let path = Path::Key(path, key);
@@ -336,11 +409,20 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
                 _ => !pass.skips(&path),
             }
         });
-        self.current.map(|(key, _)| seed.deserialize(StrDeserializer::new(key))).transpose()
+        self.current
+            .map(|(key, _)| seed.deserialize(StrDeserializer::new(key)))
+            .transpose()
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        let (key, node) = self.current.ok_or_else::<Error, _>(|| de::Error::custom("a value without a key"))?;
-        Reader { node, path: &Path::Key(self.parent.path, key), pass: self.parent.pass }.read(seed)
+        let (key, node) = self
+            .current
+            .ok_or_else::<Error, _>(|| de::Error::custom("a value without a key"))?;
+        Reader {
+            node,
+            path: &Path::Key(self.parent.path, key),
+            pass: self.parent.pass,
+        }
+        .read(seed)
     }
 }

@@ -33,27 +33,48 @@ impl Document {
     }
 
     pub fn get(&self, key: &str) -> Option<&Document> {
-        let Document::Map(entries) = self else { return None };
-        entries.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+        let Document::Map(entries) = self else {
+            return None;
+        };
+        entries
+            .iter()
+            .find(|(name, _)| name == key)
+            .map(|(_, value)| value)
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Document> {
-        let Document::Map(entries) = self else { return None };
+        let Document::Map(entries) = self else {
+            return None;
+        };
         let index = entries.iter().position(|(name, _)| name == key)?;
         Some(entries.remove(index).1)
     }
 
     /// Its `bytes` are those of its keys and scalars alone.
     pub fn size(&self) -> Size {
-        let own = Size { maps: 0, values: 1, bytes: 0 };
+        let own = Size {
+            maps: 0,
+            values: 1,
+            bytes: 0,
+        };
         match self {
             Document::Null => own,
-            Document::Plain(text) | Document::Text(text) => Size { bytes: text.len(), ..own },
+            Document::Plain(text) | Document::Text(text) => Size {
+                bytes: text.len(),
+                ..own
+            },
             Document::List(items) => items.iter().map(Document::size).fold(own, Size::plus),
             Document::Map(entries) => {
                 let keys = entries.iter().map(|(key, _)| key.len()).sum();
-                let own = Size { maps: usize::from(!entries.is_empty()), bytes: keys, ..own };
-                entries.iter().map(|(_, value)| value.size()).fold(own, Size::plus)
+                let own = Size {
+                    maps: usize::from(!entries.is_empty()),
+                    bytes: keys,
+                    ..own
+                };
+                entries
+                    .iter()
+                    .map(|(_, value)| value.size())
+                    .fold(own, Size::plus)
             }
         }
     }
@@ -64,10 +85,11 @@ impl Document {
             *self = patch;
             return;
         };
-        let mut merged: std::collections::BTreeMap<_, _> = match std::mem::replace(self, Document::Null) {
-            Document::Map(entries) => entries.into_iter().collect(),
-            _ => Default::default(),
-        };
+        let mut merged: std::collections::BTreeMap<_, _> =
+            match std::mem::replace(self, Document::Null) {
+                Document::Map(entries) => entries.into_iter().collect(),
+                _ => Default::default(),
+            };
         for (key, change) in changes {
             if change.is_null() {
                 merged.remove(&key);
@@ -86,7 +108,9 @@ impl From<&Value> for Document {
             Value::Bool(_) | Value::Number(_) => Document::Plain(value.to_string()),
             Value::String(text) => Document::Text(text.clone()),
             Value::Array(items) => Document::List(items.iter().map(Document::from).collect()),
-            Value::Object(entries) => Document::Map(entries.iter().map(|(k, v)| (k.clone(), v.into())).collect()),
+            Value::Object(entries) => {
+                Document::Map(entries.iter().map(|(k, v)| (k.clone(), v.into())).collect())
+            }
         }
     }
 }

@@ -3,7 +3,9 @@
 use serde::de::{self, Deserializer as _, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Document, MAX_DEPTH, MAX_VALUES, SyntaxError, syntax_error, too_deep, too_many_values};
+use super::{
+    Document, MAX_DEPTH, MAX_VALUES, SyntaxError, syntax_error, too_deep, too_many_values,
+};
 
 /// `None` when the text is not JSON, and may be YAML.
 pub fn parse(text: &str) -> Option<Result<Document, SyntaxError>> {
@@ -20,16 +22,32 @@ fn convert(raw: &RawValue, depth: usize, budget: &mut usize) -> Result<Document,
         Some(opening @ (b'{' | b'[')) => {
             // The text is known to be JSON, so only the budget, or a key with a broken escape, can fail here.
             let children = serde_json::Deserializer::from_str(text)
-                .deserialize_any(Children { budget: &mut *budget })
-                .map_err(|error| if *budget == 0 { too_many_values() } else { invalid(error) })?;
-            let children = children.into_iter().map(|(key, raw)| Ok((key, convert(raw, depth + 1, budget)?)));
+                .deserialize_any(Children {
+                    budget: &mut *budget,
+                })
+                .map_err(|error| {
+                    if *budget == 0 {
+                        too_many_values()
+                    } else {
+                        invalid(error)
+                    }
+                })?;
+            let children = children
+                .into_iter()
+                .map(|(key, raw)| Ok((key, convert(raw, depth + 1, budget)?)));
             Ok(if *opening == b'{' {
                 Document::Map(children.collect::<Result<_, _>>()?)
             } else {
-                Document::List(children.map(|child| child.map(|(_, node)| node)).collect::<Result<_, _>>()?)
+                Document::List(
+                    children
+                        .map(|child| child.map(|(_, node)| node))
+                        .collect::<Result<_, _>>()?,
+                )
             })
         }
-        Some(b'"') => serde_json::from_str(text).map(Document::Text).map_err(invalid),
+        Some(b'"') => serde_json::from_str(text)
+            .map(Document::Text)
+            .map_err(invalid),
         Some(b'n') => Ok(Document::Null),
         _ => Ok(Document::Plain(text.to_owned())),
     }
@@ -47,7 +65,10 @@ impl Children<'_> {
     ) -> Result<Vec<(String, &'de RawValue)>, E> {
         let mut children = Vec::new();
         while let Some(child) = next()? {
-            *self.budget = self.budget.checked_sub(1).ok_or_else(|| E::custom("too many values"))?;
+            *self.budget = self
+                .budget
+                .checked_sub(1)
+                .ok_or_else(|| E::custom("too many values"))?;
             children.push(child);
         }
         Ok(children)

@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle};
 
-use super::{Document, MAX_DEPTH, MAX_VALUES, SyntaxError, syntax_error, too_deep, too_many_values};
+use super::{
+    Document, MAX_DEPTH, MAX_VALUES, SyntaxError, syntax_error, too_deep, too_many_values,
+};
 
 /// How much anchors and aliases may copy in one body.
 const MAX_COPIED_BYTES: usize = 32 << 20;
@@ -57,9 +59,23 @@ pub fn copies(text: &str) -> Copies {
     let mut open: Vec<(usize, Copies)> = Vec::new();
     for (event, _) in Parser::new_from_str(text).map_while(Result::ok) {
         let (anchor, size) = match event {
-            Event::Scalar { value, anchor_id, .. } => (anchor_id, Copies { values: 1, bytes: value.len() }),
+            Event::Scalar {
+                value, anchor_id, ..
+            } => (
+                anchor_id,
+                Copies {
+                    values: 1,
+                    bytes: value.len(),
+                },
+            ),
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
-                open.push((anchor_id, Copies { values: 1, bytes: 0 }));
+                open.push((
+                    anchor_id,
+                    Copies {
+                        values: 1,
+                        bytes: 0,
+                    },
+                ));
                 continue;
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => open.pop().unwrap_or_default(),
@@ -89,16 +105,25 @@ pub fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
                 return too_deep();
             }
             let (line, column) = (error.marker().line(), error.marker().col() + 1);
-            syntax_error(format!("invalid JSON or YAML at line {line}, column {column}: {}", error.info()))
+            syntax_error(format!(
+                "invalid JSON or YAML at line {line}, column {column}: {}",
+                error.info()
+            ))
         })?;
         // The parser spells a missing value as `~`, which in `env` would be text.
-        if let Event::Scalar { value, style: ScalarStyle::Plain { .. }, .. } = &mut event
+        if let Event::Scalar {
+            value,
+            style: ScalarStyle::Plain { .. },
+            ..
+        } = &mut event
             && value == "~"
             && span.slice(text) != Some("~")
         {
             *value = "".into();
         }
-        builder.take(event).map_err(|error| syntax_error(format!("line {}: {}", span.start.line(), error.message)))?;
+        builder.take(event).map_err(|error| {
+            syntax_error(format!("line {}: {}", span.start.line(), error.message))
+        })?;
     }
     Ok(builder.documents)
 }
@@ -106,20 +131,40 @@ pub fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
 impl Builder {
     fn take(&mut self, event: Event<'_>) -> Result<(), SyntaxError> {
         match event {
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
                 let tagged_text = tag.is_some_and(|tag| tag.to_string().ends_with("str"));
                 let bytes = value.len();
                 let plain = matches!(style, ScalarStyle::Plain { .. }) && !tagged_text;
-                let node = if plain { Document::Plain(value.into_owned()) } else { Document::Text(value.into_owned()) };
+                let node = if plain {
+                    Document::Plain(value.into_owned())
+                } else {
+                    Document::Text(value.into_owned())
+                };
                 self.count(1)?;
-                self.finish(Measured { node, values: 1, bytes, height: 0 }, anchor_id)
+                self.finish(
+                    Measured {
+                        node,
+                        values: 1,
+                        bytes,
+                        height: 0,
+                    },
+                    anchor_id,
+                )
             }
             Event::SequenceStart { anchor_id, .. } => self.begin(false, anchor_id),
             Event::MappingStart { anchor_id, .. } => self.begin(true, anchor_id),
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => self.end(),
             Event::Alias { anchor_id, .. } => {
                 let target = self.anchors.get(&anchor_id);
-                let copy = target.ok_or_else(|| syntax_error("an alias refers to the value that holds it"))?.clone();
+                let copy = target
+                    .ok_or_else(|| syntax_error("an alias refers to the value that holds it"))?
+                    .clone();
                 self.count_copy(&copy)?;
                 if self.open.len() + copy.height > MAX_DEPTH {
                     return Err(too_deep());
@@ -132,7 +177,11 @@ impl Builder {
 
     fn count(&mut self, values: usize) -> Result<(), SyntaxError> {
         self.values += values;
-        if self.values > MAX_VALUES { Err(too_many_values()) } else { Ok(()) }
+        if self.values > MAX_VALUES {
+            Err(too_many_values())
+        } else {
+            Ok(())
+        }
     }
 
     fn count_copy(&mut self, copy: &Measured) -> Result<(), SyntaxError> {
@@ -150,18 +199,41 @@ impl Builder {
         if self.open.len() >= MAX_DEPTH {
             return Err(too_deep());
         }
-        self.open.push(Open { is_map, anchor, children: Vec::new() });
+        self.open.push(Open {
+            is_map,
+            anchor,
+            children: Vec::new(),
+        });
         self.count(1)
     }
 
     fn end(&mut self) -> Result<(), SyntaxError> {
-        let Some(Open { is_map, anchor, children }) = self.open.pop() else { return Ok(()) };
+        let Some(Open {
+            is_map,
+            anchor,
+            children,
+        }) = self.open.pop()
+        else {
+            return Ok(());
+        };
         let values = 1 + children.iter().map(|child| child.values).sum::<usize>();
         let bytes = children.iter().map(|child| child.bytes).sum();
         let height = 1 + children.iter().map(|child| child.height).max().unwrap_or(0);
         let nodes = children.into_iter().map(|child| child.node);
-        let node = if is_map { pair_up(nodes)? } else { Document::List(nodes.collect()) };
-        self.finish(Measured { node, values, bytes, height }, anchor)
+        let node = if is_map {
+            pair_up(nodes)?
+        } else {
+            Document::List(nodes.collect())
+        };
+        self.finish(
+            Measured {
+                node,
+                values,
+                bytes,
+                height,
+            },
+            anchor,
+        )
     }
 
     fn finish(&mut self, value: Measured, anchor: usize) -> Result<(), SyntaxError> {
@@ -185,14 +257,24 @@ fn pair_up(mut nodes: impl Iterator<Item = Document>) -> Result<Document, Syntax
             (Document::Plain(key), Document::List(maps)) if key == "<<" => sources.extend(maps),
             (Document::Plain(key), map) if key == "<<" => sources.push(map),
             (Document::Plain(key) | Document::Text(key), value) => entries.push((key, value)),
-            _ => return Err(syntax_error("a key must be text; quote a value that starts with `{` or `[`")),
+            _ => {
+                return Err(syntax_error(
+                    "a key must be text; quote a value that starts with `{` or `[`",
+                ));
+            }
         }
     }
     if !sources.is_empty() {
         let mut seen: HashSet<_> = entries.iter().map(|(key, _)| key.clone()).collect();
         for source in sources {
-            let Document::Map(merged) = source else { return Err(syntax_error("`<<` takes a map or a list of maps")) };
-            entries.extend(merged.into_iter().filter(|(key, _)| seen.insert(key.clone())));
+            let Document::Map(merged) = source else {
+                return Err(syntax_error("`<<` takes a map or a list of maps"));
+            };
+            entries.extend(
+                merged
+                    .into_iter()
+                    .filter(|(key, _)| seen.insert(key.clone())),
+            );
         }
     }
     Ok(Document::Map(entries))

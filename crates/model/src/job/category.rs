@@ -44,6 +44,7 @@ pub fn final_state(outcome: &Outcome) -> RunState {
 
 /// The node that the next run should stay away from.
 pub fn bad_node(outcome: &Outcome) -> Option<&String> {
-    let blames_node = outcome.verdict == Verdict::Interrupted && of(outcome) != Some(Category::Deleted);
+    let blames_node =
+        outcome.verdict == Verdict::Interrupted && of(outcome) != Some(Category::Deleted);
     outcome.node.as_ref().filter(|_| blames_node)
 }

@@ -28,6 +28,10 @@ pub struct Leaders {
 
 impl Leaders {
     pub fn first(role: &str, count: u32) -> Self {
-        Self { role: role.to_owned(), count, below: count }
+        Self {
+            role: role.to_owned(),
+            count,
+            below: count,
+        }
     }
 }

@@ -68,7 +68,12 @@ pub struct Requirement {
 
 impl Requirement {
     pub fn is_met_by(&self, value: Option<&String>) -> bool {
-        let numbers = || value?.parse::<i64>().ok().zip(self.values.first()?.parse::<i64>().ok());
+        let numbers = || {
+            value?
+                .parse::<i64>()
+                .ok()
+                .zip(self.values.first()?.parse::<i64>().ok())
+        };
         match self.operator.as_str() {
             "In" => value.is_some_and(|value| self.values.contains(value)),
             "NotIn" => value.is_none_or(|value| !self.values.contains(value)),
@@ -90,8 +95,16 @@ pub enum Way<'a> {
 
 impl Demand {
     pub fn way_on(&self, cluster: &ClusterInfo) -> Option<Way<'_>> {
-        let served = self.kinds.iter().find(|kind| cluster.kinds.contains(kind)).map(|kind| Way::Operator(kind));
-        match cluster.preferences.operators.filter(|_| !self.insists_on_auto) {
+        let served = self
+            .kinds
+            .iter()
+            .find(|kind| cluster.kinds.contains(kind))
+            .map(|kind| Way::Operator(kind));
+        match cluster
+            .preferences
+            .operators
+            .filter(|_| !self.insists_on_auto)
+        {
             _ if self.kinds.is_empty() => Some(Way::Plain),
             _ if !self.can_run_plain => served,
             Some(OperatorUse::Always) => served,
@@ -104,9 +117,14 @@ impl Demand {
         self.way_on(cluster).is_some()
     }
 
-    pub fn explain_missing<'a>(&self, clusters: impl IntoIterator<Item = &'a ClusterInfo>) -> String {
-        let broken =
-            clusters.into_iter().flat_map(|cluster| &cluster.broken_kinds).find(|(kind, _)| self.kinds.contains(kind));
+    pub fn explain_missing<'a>(
+        &self,
+        clusters: impl IntoIterator<Item = &'a ClusterInfo>,
+    ) -> String {
+        let broken = clusters
+            .into_iter()
+            .flat_map(|cluster| &cluster.broken_kinds)
+            .find(|(kind, _)| self.kinds.contains(kind));
         match broken {
             Some((kind, why)) => format!("It needs {kind}, which cannot be used: {why}"),
             None => format!(
@@ -142,12 +160,16 @@ impl Toleration {
 
     pub fn validate(&self) -> Result<(), String> {
         match (self.operator.as_str(), self.effect.as_str()) {
-            (_, effect) if !["", "NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect) => {
+            (_, effect)
+                if !["", "NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect) =>
+            {
                 Err("`effect` must be NoSchedule, PreferNoSchedule or NoExecute".to_owned())
             }
             ("Exists", _) if self.value.is_empty() && self.key.is_empty() => Ok(()),
             ("Exists", _) if self.value.is_empty() => names::qualified(&self.key),
-            ("" | "Equal", _) => names::qualified(&self.key).and_then(|()| names::label_value(&self.value)),
+            ("" | "Equal", _) => {
+                names::qualified(&self.key).and_then(|()| names::label_value(&self.value))
+            }
             _ => Err("`operator` must be Equal, or Exists with no `value`".to_owned()),
         }
     }

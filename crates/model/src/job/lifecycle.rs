@@ -23,7 +23,12 @@ const MOST_RETURNS: u16 = 10;
 /// The wait after the setback of this number.
 fn backoff(first: Period, count: i64) -> Period {
     let doublings = count.clamp(1, 32) as u32 - 1;
-    Period(first.0.saturating_mul(1 << doublings).min(first.0.max(Period::seconds(3600).0)))
+    Period(
+        first
+            .0
+            .saturating_mul(1 << doublings)
+            .min(first.0.max(Period::seconds(3600).0)),
+    )
 }
 
 pub struct Next {
@@ -42,42 +47,75 @@ pub fn after_run(
     cancellation: Option<Reason>,
     requeue_backoff: Period,
 ) -> Next {
-    let end = |state, reason| Next { state, reason, wait: None };
+    let end = |state, reason| Next {
+        state,
+        reason,
+        wait: None,
+    };
     if let Some(reason) = cancellation {
         return end(JobState::Cancelled, reason);
     }
     let cause = outcome.reason.clone();
     let fail = |remark: &str| {
-        end(JobState::Failed, Reason::new(outcome.reason.code.clone(), format!("{} {remark}", outcome.reason.message)))
+        end(
+            JobState::Failed,
+            Reason::new(
+                outcome.reason.code.clone(),
+                format!("{} {remark}", outcome.reason.message),
+            ),
+        )
     };
     let again = |code: ReasonCode, lead: String, wait: Option<Period>| {
-        let when = wait.map(|wait| format!("It tries again after {wait}. ")).unwrap_or_default();
+        let when = wait
+            .map(|wait| format!("It tries again after {wait}. "))
+            .unwrap_or_default();
         Next {
             state: JobState::Queued,
             reason: Reason::new(code, format!("{lead}{when}{}", outcome.reason.message)),
             wait,
         }
     };
-    let withdrawal = (cause.code == ReasonCode::NotReady).then(|| backoff(requeue_backoff, so_far.withdrawals));
+    let withdrawal =
+        (cause.code == ReasonCode::NotReady).then(|| backoff(requeue_backoff, so_far.withdrawals));
     let (spent, allowed, budget, wait) = match outcome.verdict {
         Verdict::Succeeded => return end(JobState::Succeeded, cause),
         Verdict::Cancelled => return end(JobState::Cancelled, cause),
         Verdict::Aborted => return end(JobState::Failed, cause),
         Verdict::Preempted => return again(cause.code, String::new(), withdrawal),
         Verdict::Returned if so_far.returns > MOST_RETURNS.into() => {
-            return fail(&format!("It has been given back {MOST_RETURNS} times before, so it is not tried again."));
+            return fail(&format!(
+                "It has been given back {MOST_RETURNS} times before, so it is not tried again."
+            ));
         }
         Verdict::Returned => {
-            return again(ReasonCode::Returned, String::new(), Some(backoff(requeue_backoff, so_far.returns)));
+            return again(
+                ReasonCode::Returned,
+                String::new(),
+                Some(backoff(requeue_backoff, so_far.returns)),
+            );
         }
-        Verdict::Failed if !retry.selects(outcome) => return fail("Its `retry` does not select this failure."),
-        Verdict::Failed => {
-            (so_far.failures, retry.limit, "retry.limit", retry.backoff.map(|first| backoff(first, so_far.failures)))
+        Verdict::Failed if !retry.selects(outcome) => {
+            return fail("Its `retry` does not select this failure.");
         }
-        Verdict::Interrupted => (so_far.interruptions, retry.infrastructure, "retry.infrastructure", withdrawal),
+        Verdict::Failed => (
+            so_far.failures,
+            retry.limit,
+            "retry.limit",
+            retry.backoff.map(|first| backoff(first, so_far.failures)),
+        ),
+        Verdict::Interrupted => (
+            so_far.interruptions,
+            retry.infrastructure,
+            "retry.infrastructure",
+            withdrawal,
+        ),
     };
     if spent <= i64::from(allowed) {
-        again(ReasonCode::Retrying, format!("Retry {spent} of {allowed} ({budget}). "), wait)
+        again(
+            ReasonCode::Retrying,
+            format!("Retry {spent} of {allowed} ({budget}). "),
+            wait,
+        )
     } else if allowed == 0 {
         end(JobState::Failed, cause)
     } else {
@@ -95,15 +133,34 @@ mod tests {
 
     #[test]
     fn a_returned_lease_spends_no_retry_but_backs_off_and_is_capped() {
-        let (outcome, retry) =
-            (Outcome::new(Verdict::Returned, ReasonCode::Failed, "x"), Retry { infrastructure: 0, ..Retry::default() });
+        let (outcome, retry) = (
+            Outcome::new(Verdict::Returned, ReasonCode::Failed, "x"),
+            Retry {
+                infrastructure: 0,
+                ..Retry::default()
+            },
+        );
         let next = [1, 2, 10, 11].map(|returns| {
-            let next = after_run(&outcome, &retry, Setbacks { returns, ..Setbacks::default() }, None, MINUTE);
+            let next = after_run(
+                &outcome,
+                &retry,
+                Setbacks {
+                    returns,
+                    ..Setbacks::default()
+                },
+                None,
+                MINUTE,
+            );
             (next.state, next.wait.map_or(0, |wait| wait.0.as_secs()))
         });
         assert_eq!(
             next,
-            [(JobState::Queued, 60), (JobState::Queued, 120), (JobState::Queued, 3600), (JobState::Failed, 0)]
+            [
+                (JobState::Queued, 60),
+                (JobState::Queued, 120),
+                (JobState::Queued, 3600),
+                (JobState::Failed, 0)
+            ]
         );
     }
 

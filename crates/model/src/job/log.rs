@@ -91,7 +91,12 @@ pub struct Entry {
 
 impl Entry {
     pub fn gap(stream: i32, time: i64, what: &str) -> Self {
-        Self { stream, kind: EntryKind::Gap, time, bytes: Bytes::copy_from_slice(what.as_bytes()) }
+        Self {
+            stream,
+            kind: EntryKind::Gap,
+            time,
+            bytes: Bytes::copy_from_slice(what.as_bytes()),
+        }
     }
 }
 
@@ -100,7 +105,10 @@ fn to_base64<S: Serializer>(bytes: &Bytes, serializer: S) -> Result<S::Ok, S::Er
 }
 
 fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
-    BASE64_STANDARD.decode(String::deserialize(deserializer)?).map(Bytes::from).map_err(serde::de::Error::custom)
+    BASE64_STANDARD
+        .decode(String::deserialize(deserializer)?)
+        .map(Bytes::from)
+        .map_err(serde::de::Error::custom)
 }
 
 word_enum!(RecordType { Text = "text", Gap = "gap", End = "end" });
@@ -176,7 +184,10 @@ pub struct PlainText {
 
 impl PlainText {
     pub fn text(&mut self, out: &mut Vec<u8>, run: i32, prefix: Option<&str>, bytes: &[u8]) {
-        let goes_on = self.open_line.as_ref().is_some_and(|open| (open.0, open.1.as_deref()) == (run, prefix));
+        let goes_on = self
+            .open_line
+            .as_ref()
+            .is_some_and(|open| (open.0, open.1.as_deref()) == (run, prefix));
         if !goes_on {
             self.begin_line(out, prefix);
         }

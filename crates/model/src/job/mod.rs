@@ -151,9 +151,15 @@ pub struct JobPatch {
 impl JobPatch {
     pub fn apply_to(&self, spec: &mut JobSpec) {
         spec.priority = self.priority.unwrap_or(spec.priority);
-        spec.timeout = self.timeout.or(spec.timeout).filter(|timeout| !timeout.0.is_zero());
+        spec.timeout = self
+            .timeout
+            .or(spec.timeout)
+            .filter(|timeout| !timeout.0.is_zero());
         spec.queue = self.queue.clone().or(spec.queue.take());
-        for (changes, target) in [(&self.labels, &mut spec.labels), (&self.annotations, &mut spec.annotations)] {
+        for (changes, target) in [
+            (&self.labels, &mut spec.labels),
+            (&self.annotations, &mut spec.annotations),
+        ] {
             for (key, change) in changes {
                 match change {
                     Some(value) => target.insert(key.clone(), value.clone()),

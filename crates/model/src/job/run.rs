@@ -19,7 +19,12 @@ pub struct RunId {
 impl RunId {
     /// The name of the run's main object, and the stem of all others. It leaves 38 characters for suffixes.
     pub fn object_name(&self) -> String {
-        format!("{}{}-{}", names::OBJECT_PREFIX, self.job.strip_prefix('j').unwrap_or(&self.job), self.attempt)
+        format!(
+            "{}{}-{}",
+            names::OBJECT_PREFIX,
+            self.job.strip_prefix('j').unwrap_or(&self.job),
+            self.attempt
+        )
     }
 }
 
@@ -76,7 +81,14 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn new(verdict: Verdict, code: ReasonCode, message: impl AsRef<str>) -> Self {
-        Self { verdict, reason: Reason::new(code, message), exit_code: None, failure: None, category: None, node: None }
+        Self {
+            verdict,
+            reason: Reason::new(code, message),
+            exit_code: None,
+            failure: None,
+            category: None,
+            node: None,
+        }
     }
 }
 
@@ -175,6 +187,14 @@ pub struct Container {
 impl Container {
     /// How a sentence names it.
     pub fn title(&self) -> String {
-        format!("{}container {}", if self.kind == ContainerKind::Init { "init " } else { "" }, self.name)
+        format!(
+            "{}container {}",
+            if self.kind == ContainerKind::Init {
+                "init "
+            } else {
+                ""
+            },
+            self.name
+        )
     }
 }

@@ -28,20 +28,33 @@ struct Origin {
 
 impl Submission {
     pub fn of(jobs: Vec<JobSpec>) -> Self {
-        Self { origins: jobs.iter().map(|_| Origin::default()).collect(), jobs }
+        Self {
+            origins: jobs.iter().map(|_| Origin::default()).collect(),
+            jobs,
+        }
     }
 
     /// About how much memory the jobs of these documents will take, each with its copy of the ConfigMaps.
     pub fn memory_needed(documents: &[Document]) -> Result<usize, ValidationErrors> {
         let (items, _) = items_of(documents)?;
         check_batch_length(items.len())?;
-        let (config_maps, jobs): (Vec<&Document>, Vec<&Document>) =
-            items.iter().partition(|item| kind_of(item) == Some("ConfigMap"));
-        let total = |items: &[&Document]| items.iter().map(|item| item.size()).fold(Size::default(), Size::plus);
+        let (config_maps, jobs): (Vec<&Document>, Vec<&Document>) = items
+            .iter()
+            .partition(|item| kind_of(item) == Some("ConfigMap"));
+        let total = |items: &[&Document]| {
+            items
+                .iter()
+                .map(|item| item.size())
+                .fold(Size::default(), Size::plus)
+        };
         let copies = total(&config_maps).times(jobs.len().max(1));
         let needed = total(&jobs).plus(copies).memory();
         if needed > MAX_REQUEST_MEMORY {
-            let with = if config_maps.is_empty() { "" } else { ", each with a copy of the ConfigMaps," };
+            let with = if config_maps.is_empty() {
+                ""
+            } else {
+                ", each with a copy of the ConfigMaps,"
+            };
             return Err(ValidationErrors::of(
                 "",
                 format!("the jobs{with} take more than 128 MiB of memory; send fewer jobs at once"),
@@ -55,7 +68,10 @@ impl Submission {
         let submission = Self::batch(documents)?;
         match submission.jobs.len() {
             1 => Ok(submission),
-            count => Err(ValidationErrors::of("", format!("the body holds {count} jobs; send them to /jobs/batch"))),
+            count => Err(ValidationErrors::of(
+                "",
+                format!("the body holds {count} jobs; send them to /jobs/batch"),
+            )),
         }
     }
 
@@ -64,12 +80,26 @@ impl Submission {
     pub fn batch(documents: &[Document]) -> Result<Self, ValidationErrors> {
         let (items, is_list) = items_of(documents)?;
         check_batch_length(items.len())?;
-        let is_numbered =
-            is_list || items.iter().filter(|item| !matches!(kind_of(item), Some("ConfigMap" | "Secret"))).count() > 1;
-        let (mut submission, mut config_maps, mut faults) =
-            (Self { jobs: Vec::new(), origins: Vec::new() }, Vec::new(), ValidationErrors::default());
+        let is_numbered = is_list
+            || items
+                .iter()
+                .filter(|item| !matches!(kind_of(item), Some("ConfigMap" | "Secret")))
+                .count()
+                > 1;
+        let (mut submission, mut config_maps, mut faults) = (
+            Self {
+                jobs: Vec::new(),
+                origins: Vec::new(),
+            },
+            Vec::new(),
+            ValidationErrors::default(),
+        );
         for (index, item) in items.iter().enumerate() {
-            let path = if is_numbered { format!("jobs[{index}]") } else { String::new() };
+            let path = if is_numbered {
+                format!("jobs[{index}]")
+            } else {
+                String::new()
+            };
             let job = match kind_of(item) {
                 Some("ConfigMap") => {
                     config_maps.extend(faults.take(&path, decode::<Value>(item)));
@@ -79,12 +109,18 @@ impl Submission {
                     "kind",
                     "a Secret is not stored with a job; put its values in /secrets, and name them in `secrets`",
                 )),
-                Some(_) => decode(item).map(|manifest| JobSpec { manifest: Some(manifest), ..JobSpec::default() }),
+                Some(_) => decode(item).map(|manifest| JobSpec {
+                    manifest: Some(manifest),
+                    ..JobSpec::default()
+                }),
                 None => decode(item),
             };
             if let Some(job) = faults.take(&path, job) {
                 submission.jobs.push(with_manifests_metadata(job));
-                submission.origins.push(Origin { path, is_bare_manifest: kind_of(item).is_some() });
+                submission.origins.push(Origin {
+                    path,
+                    is_bare_manifest: kind_of(item).is_some(),
+                });
             } else if faults.is_full() {
                 break;
             }
@@ -104,12 +140,22 @@ impl Submission {
             return Ok(());
         }
         if self.jobs.iter().all(|job| job.manifest.is_none()) {
-            return Err(ValidationErrors::of("kind", "a ConfigMap goes only with a manifest; send files in `files`"));
+            return Err(ValidationErrors::of(
+                "kind",
+                "a ConfigMap goes only with a manifest; send files in `files`",
+            ));
         }
         if config_maps.len() > MAX_PARTS {
-            return Err(ValidationErrors::of("configMaps", format!("a job can have {MAX_PARTS}; remove some")));
+            return Err(ValidationErrors::of(
+                "configMaps",
+                format!("a job can have {MAX_PARTS}; remove some"),
+            ));
         }
-        let copies = config_maps.iter().map(Size::of).fold(Size::default(), Size::plus).times(self.jobs.len());
+        let copies = config_maps
+            .iter()
+            .map(Size::of)
+            .fold(Size::default(), Size::plus)
+            .times(self.jobs.len());
         if copies.bytes > MAX_COPIED_BYTES {
             return Err(ValidationErrors::of(
                 "",
@@ -126,29 +172,52 @@ impl Submission {
     /// Turns the faults of one job into faults of the request.
     pub fn locate(&self, index: usize, faults: ValidationErrors) -> ValidationErrors {
         let (origin, mut located) = (&self.origins[index], ValidationErrors::default());
-        located.nest(&origin.path, if origin.is_bare_manifest { faults.unnest("manifest") } else { faults });
+        located.nest(
+            &origin.path,
+            if origin.is_bare_manifest {
+                faults.unnest("manifest")
+            } else {
+                faults
+            },
+        );
         located
     }
 }
 
 fn check_batch_length(items: usize) -> Result<(), ValidationErrors> {
     if items > MAX_BATCH {
-        return Err(ValidationErrors::of("jobs", format!("a batch holds at most {MAX_BATCH} jobs; send it in parts")));
+        return Err(ValidationErrors::of(
+            "jobs",
+            format!("a batch holds at most {MAX_BATCH} jobs; send it in parts"),
+        ));
     }
     Ok(())
 }
 
 fn kind_of(document: &Document) -> Option<&str> {
-    document.get("apiVersion").and(document.get("kind")).and_then(Document::as_str)
+    document
+        .get("apiVersion")
+        .and(document.get("kind"))
+        .and_then(Document::as_str)
 }
 
 /// Also says whether they were written as a list.
 fn items_of(documents: &[Document]) -> Result<(&[Document], bool), ValidationErrors> {
-    let [document] = documents else { return Ok((documents, false)) };
-    match (document, document.get("jobs"), document.get("items").filter(|_| kind_of(document) == Some("List"))) {
+    let [document] = documents else {
+        return Ok((documents, false));
+    };
+    match (
+        document,
+        document.get("jobs"),
+        document
+            .get("items")
+            .filter(|_| kind_of(document) == Some("List")),
+    ) {
         (Document::List(items), ..) | (.., Some(Document::List(items))) => Ok((items, true)),
         (Document::Map(entries), Some(Document::List(items)), _) => {
-            let emptied = entries.iter().map(|(key, _)| (key.clone(), Document::List(Vec::new())));
+            let emptied = entries
+                .iter()
+                .map(|(key, _)| (key.clone(), Document::List(Vec::new())));
             decode::<Batch>(&Document::Map(emptied.collect())).map(|_| (items.as_slice(), true))
         }
         (_, Some(_), _) => Err(ValidationErrors::of("jobs", "must be a list of jobs")),
@@ -158,13 +227,23 @@ fn items_of(documents: &[Document]) -> Result<(&[Document], bool), ValidationErr
 
 /// A manifest's name and labels are the job's too, so that it can be found by them.
 fn with_manifests_metadata(mut job: JobSpec) -> JobSpec {
-    let Some(metadata) = job.manifest.as_ref().map(|manifest| &manifest["metadata"]) else { return job };
-    let name = metadata["name"].as_str().or(metadata["generateName"].as_str().map(|stem| stem.trim_end_matches('-')));
-    job.name = job.name.take().or(name.filter(|name| names::free_text(name, 256).is_ok()).map(str::to_owned));
+    let Some(metadata) = job.manifest.as_ref().map(|manifest| &manifest["metadata"]) else {
+        return job;
+    };
+    let name = metadata["name"].as_str().or(metadata["generateName"]
+        .as_str()
+        .map(|stem| stem.trim_end_matches('-')));
+    job.name = job.name.take().or(name
+        .filter(|name| names::free_text(name, 256).is_ok())
+        .map(str::to_owned));
     for (key, value) in metadata["labels"].as_object().into_iter().flatten() {
-        if let Some(value) = value.as_str().filter(|value| names::user_key(key).and(names::label_value(value)).is_ok())
+        if let Some(value) = value
+            .as_str()
+            .filter(|value| names::user_key(key).and(names::label_value(value)).is_ok())
         {
-            job.labels.entry(key.clone()).or_insert_with(|| value.to_owned());
+            job.labels
+                .entry(key.clone())
+                .or_insert_with(|| value.to_owned());
         }
     }
     job

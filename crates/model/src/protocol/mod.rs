@@ -40,7 +40,11 @@ pub trait ControlPlane: Send + Sync {
     async fn resign(&self, fence: Fence) -> Result<(), ProtocolError>;
 
     /// Waits up to `request.wait` for runs that the executor lacks or that have changed.
-    async fn lease(&self, fence: Fence, request: &LeaseRequest) -> Result<LeaseResponse, ProtocolError>;
+    async fn lease(
+        &self,
+        fence: Fence,
+        request: &LeaseRequest,
+    ) -> Result<LeaseResponse, ProtocolError>;
 
     /// Answers each report in order.
     async fn report(&self, fence: Fence, reports: &[Report]) -> Result<Vec<Ack>, ProtocolError>;
@@ -216,17 +220,26 @@ impl Report {
     pub fn reduced(&self) -> Self {
         let started = self.tasks.iter().filter(|task| task.started_at.is_some());
         let first = started.min_by_key(|task| task.started_at);
-        let bare = |task: &Task| Task { message: clean(&task.message), containers: Vec::new(), ..task.clone() };
+        let bare = |task: &Task| Task {
+            message: clean(&task.message),
+            containers: Vec::new(),
+            ..task.clone()
+        };
         let mut progress = self.progress.clone();
         match &mut progress {
             Progress::Created => {}
-            Progress::Delayed(reason) | Progress::Waiting(reason) | Progress::Running { reason, .. } => {
+            Progress::Delayed(reason)
+            | Progress::Waiting(reason)
+            | Progress::Running { reason, .. } => {
                 reason.message = clean(&reason.message);
             }
             Progress::Stopping(outcome) | Progress::Ended { outcome, .. } => {
                 outcome.reason.message = clean(&outcome.reason.message);
                 let failure = outcome.failure.take();
-                outcome.failure = failure.map(|failure| Failure { reason: clean(&failure.reason), ..failure });
+                outcome.failure = failure.map(|failure| Failure {
+                    reason: clean(&failure.reason),
+                    ..failure
+                });
             }
         }
         Self {

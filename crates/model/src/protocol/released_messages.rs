@@ -10,9 +10,9 @@ use super::{Ack, Claim, ExecutorTerm, Fence, LeaseRequest, LeaseResponse, LogBat
 /// A released reader passes over fields that it does not know.
 fn says_as_much(current: &Value, released: &Value) -> bool {
     match (current, released) {
-        (Value::Object(new), Value::Object(old)) => {
-            old.iter().all(|(name, old)| new.get(name).is_some_and(|new| says_as_much(new, old)))
-        }
+        (Value::Object(new), Value::Object(old)) => old
+            .iter()
+            .all(|(name, old)| new.get(name).is_some_and(|new| says_as_much(new, old))),
         (Value::Array(new), Value::Array(old)) => {
             new.len() == old.len() && new.iter().zip(old).all(|(new, old)| says_as_much(new, old))
         }
@@ -21,9 +21,13 @@ fn says_as_much(current: &Value, released: &Value) -> bool {
 }
 
 fn assert_survives<T: DeserializeOwned + Serialize>(released: &Value) {
-    let message: T = serde_json::from_str(&released.to_string()).unwrap_or_else(|error| panic!("{error}: {released}"));
+    let message: T = serde_json::from_str(&released.to_string())
+        .unwrap_or_else(|error| panic!("{error}: {released}"));
     let current = serde_json::to_value(message).unwrap();
-    assert!(says_as_much(&current, released), "{released}\nhas become\n{current}");
+    assert!(
+        says_as_much(&current, released),
+        "{released}\nhas become\n{current}"
+    );
 }
 
 fn assert_both_survive<Request, Answer>(exchange: &Value)
@@ -38,17 +42,29 @@ where
 #[test]
 fn released_messages_are_read_and_written_again_whole() {
     let mut checked = 0;
-    for entry in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/releases")).unwrap() {
+    for entry in std::fs::read_dir(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../tests/fixtures/releases"
+    ))
+    .unwrap()
+    {
         let folder = entry.unwrap().path();
         if !folder.is_dir() {
             continue;
         }
-        for line in std::fs::read_to_string(folder.join("executor.jsonl")).unwrap().lines() {
+        for line in std::fs::read_to_string(folder.join("executor.jsonl"))
+            .unwrap()
+            .lines()
+        {
             let exchange: Value = serde_json::from_str(line).unwrap();
             if exchange["caller"] != "executor" || exchange["status"] != 200 {
                 continue;
             }
-            match exchange["path"].as_str().unwrap().trim_start_matches("/api/v1/executor/") {
+            match exchange["path"]
+                .as_str()
+                .unwrap()
+                .trim_start_matches("/api/v1/executor/")
+            {
                 "claim" => assert_both_survive::<Claim, Option<ExecutorTerm>>(&exchange),
                 "resign" => assert_both_survive::<Fence, ()>(&exchange),
                 "lease" => assert_both_survive::<(Fence, LeaseRequest), LeaseResponse>(&exchange),

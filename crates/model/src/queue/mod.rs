@@ -99,7 +99,11 @@ pub struct Preemption {
 
 impl Default for Preemption {
     fn default() -> Self {
-        Self { within_queue: true, reclaim: Reclaim::Any, fair_share: false }
+        Self {
+            within_queue: true,
+            reclaim: Reclaim::Any,
+            fair_share: false,
+        }
     }
 }
 
@@ -146,12 +150,21 @@ impl Default for Queue {
 
 impl Queue {
     pub fn named(name: &str) -> Self {
-        Self { name: name.to_owned(), ..Self::default() }.with_defaults()
+        Self {
+            name: name.to_owned(),
+            ..Self::default()
+        }
+        .with_defaults()
     }
 
     pub fn with_defaults(mut self) -> Self {
         self.defaults.fill_from(
-            &[(CPU, Quantity::from_units(1)), (MEMORY, Quantity::from_units(1 << 30))].into_iter().collect(),
+            &[
+                (CPU, Quantity::from_units(1)),
+                (MEMORY, Quantity::from_units(1 << 30)),
+            ]
+            .into_iter()
+            .collect(),
         );
         self
     }
@@ -161,9 +174,17 @@ impl Queue {
         if !self.pools.is_empty() {
             return self.pools.clone();
         }
-        let (quota, borrowing_limit, lending_limit) =
-            (self.quota.clone(), self.borrowing_limit.clone(), self.lending_limit.clone());
-        vec![Allotment { pool: DEFAULT_POOL.to_owned(), quota, borrowing_limit, lending_limit }]
+        let (quota, borrowing_limit, lending_limit) = (
+            self.quota.clone(),
+            self.borrowing_limit.clone(),
+            self.lending_limit.clone(),
+        );
+        vec![Allotment {
+            pool: DEFAULT_POOL.to_owned(),
+            quota,
+            borrowing_limit,
+            lending_limit,
+        }]
     }
 
     pub fn lists(&self, pool: &str) -> bool {
@@ -178,7 +199,10 @@ impl Queue {
         let mut faults = ValidationErrors::default();
         faults.check("name", names::dns_label(&self.name));
         if self.name == "default-queue" {
-            faults.add("name", "is what PaddleFlow's clients call the queue `default`; choose another");
+            faults.add(
+                "name",
+                "is what PaddleFlow's clients call the queue `default`; choose another",
+            );
         }
         for (field, name) in [
             ("namespace", &self.namespace),
@@ -189,11 +213,22 @@ impl Queue {
             faults.check(field, name.as_deref().map_or(Ok(()), names::dns_label));
         }
         if self.kueue.is_some()
-            && (self.volcano.is_some() || self.allotments().iter().any(|allotment| !allotment.quota.is_empty()))
+            && (self.volcano.is_some()
+                || self
+                    .allotments()
+                    .iter()
+                    .any(|allotment| !allotment.quota.is_empty()))
         {
-            faults.add("kueue", "only one system can admit a job; remove `quota` and `volcano`, or `kueue`");
+            faults.add(
+                "kueue",
+                "only one system can admit a job; remove `quota` and `volcano`, or `kueue`",
+            );
         }
-        for (name, _) in self.defaults.iter().filter(|(_, amount)| *amount == Quantity::ZERO) {
+        for (name, _) in self
+            .defaults
+            .iter()
+            .filter(|(_, amount)| *amount == Quantity::ZERO)
+        {
             faults.add(format!("defaults.{name}"), "must be more than zero");
         }
         if !(1..=10_000).contains(&self.weight) {
@@ -202,11 +237,19 @@ impl Queue {
         if self.ready_timeout < Period::seconds(1) {
             faults.add("readyTimeout", "must be at least 1s");
         }
-        for (index, name) in self.clusters.iter().enumerate().filter(|(_, name)| !clusters.contains(name)) {
+        for (index, name) in self
+            .clusters
+            .iter()
+            .enumerate()
+            .filter(|(_, name)| !clusters.contains(name))
+        {
             if faults.is_full() {
                 break;
             }
-            faults.add(format!("clusters[{index}]"), unknown("cluster", name, clusters));
+            faults.add(
+                format!("clusters[{index}]"),
+                unknown("cluster", name, clusters),
+            );
         }
         self.check_allotments(pools, &mut faults);
         faults.into_result()
@@ -214,27 +257,43 @@ impl Queue {
 
     fn check_allotments(&self, pools: &[Pool], faults: &mut ValidationErrors) {
         if !self.pools.is_empty()
-            && [&self.quota, &self.borrowing_limit, &self.lending_limit].iter().any(|amounts| !amounts.is_empty())
+            && [&self.quota, &self.borrowing_limit, &self.lending_limit]
+                .iter()
+                .any(|amounts| !amounts.is_empty())
         {
-            faults.add("pools", "cannot be given beside `quota` and its limits; move those into one of the pools");
+            faults.add(
+                "pools",
+                "cannot be given beside `quota` and its limits; move those into one of the pools",
+            );
         }
-        let (allotments, known) = (self.allotments(), Vec::from_iter(pools.iter().map(|pool| &pool.name)));
+        let (allotments, known) = (
+            self.allotments(),
+            Vec::from_iter(pools.iter().map(|pool| &pool.name)),
+        );
         let mut listed = HashSet::new();
         for (index, allotment) in allotments.iter().enumerate() {
             if faults.is_full() {
                 break;
             }
             let field = |name: &str| {
-                join_path(&if self.pools.is_empty() { String::new() } else { format!("pools[{index}]") }, name)
+                join_path(
+                    &if self.pools.is_empty() {
+                        String::new()
+                    } else {
+                        format!("pools[{index}]")
+                    },
+                    name,
+                )
             };
             if !known.contains(&&allotment.pool) {
                 faults.add(field("pool"), unknown("pool", &allotment.pool, &known));
             } else if !listed.insert(&allotment.pool) {
                 faults.add(field("pool"), "is listed twice; keep one");
             }
-            for (list, limits) in
-                [("borrowingLimit", &allotment.borrowing_limit), ("lendingLimit", &allotment.lending_limit)]
-            {
+            for (list, limits) in [
+                ("borrowingLimit", &allotment.borrowing_limit),
+                ("lendingLimit", &allotment.lending_limit),
+            ] {
                 for (name, limit) in limits.iter() {
                     match allotment.quota.get(name) {
                         _ if self.cohort.is_none() => {
@@ -244,9 +303,10 @@ impl Queue {
                             field(&format!("{list}.{name}")),
                             "limits a resource that has no quota; add one, if only 0",
                         ),
-                        Some(quota) if list == "lendingLimit" && limit > quota => {
-                            faults.add(field(&format!("{list}.{name}")), format!("is more than the quota of {quota}"))
-                        }
+                        Some(quota) if list == "lendingLimit" && limit > quota => faults.add(
+                            field(&format!("{list}.{name}")),
+                            format!("is more than the quota of {quota}"),
+                        ),
                         Some(_) => {}
                     }
                 }
@@ -273,7 +333,10 @@ impl Pool {
         let mut faults = ValidationErrors::default();
         faults.check("name", names::dns_label(&self.name));
         for (key, value) in &self.node_selector {
-            faults.check(format!("nodeSelector.{key}"), names::qualified(key).and_then(|()| names::label_value(value)));
+            faults.check(
+                format!("nodeSelector.{key}"),
+                names::qualified(key).and_then(|()| names::label_value(value)),
+            );
         }
         for (index, toleration) in self.tolerations.iter().enumerate() {
             faults.check(format!("tolerations[{index}]"), toleration.validate());

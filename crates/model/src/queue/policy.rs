@@ -34,7 +34,9 @@ impl PodPolicy {
 
     pub fn allows_host_path(&self, path: &str) -> bool {
         let is_below = |folder: &String| std::path::Path::new(path).starts_with(folder);
-        names::absolute_path(path).is_ok() && !is_templated(path) && self.host_paths.iter().any(is_below)
+        names::absolute_path(path).is_ok()
+            && !is_templated(path)
+            && self.host_paths.iter().any(is_below)
     }
 }
 
@@ -45,6 +47,10 @@ pub fn is_templated(text: &str) -> bool {
 
 /// Regatta's own objects belong to other people's runs, so no pattern matches them.
 fn allows(patterns: &[String], name: &str) -> bool {
-    let matches = |pattern: &String| pattern.strip_suffix('*').map_or(pattern == name, |stem| name.starts_with(stem));
+    let matches = |pattern: &String| {
+        pattern
+            .strip_suffix('*')
+            .map_or(pattern == name, |stem| name.starts_with(stem))
+    };
     !name.starts_with(names::OBJECT_PREFIX) && !is_templated(name) && patterns.iter().any(matches)
 }

@@ -60,27 +60,53 @@ impl Ledger {
             })
         };
         let mut former = BTreeMap::<_, (&Queue, Resources)>::new();
-        for (queue, pool, requests) in held.into_iter().filter(|(queue, pool, _)| !queue.lists(pool)) {
-            former.entry((&queue.name, pool)).or_insert((queue, Resources::default())).1.add(&requests.times(0));
+        for (queue, pool, requests) in held
+            .into_iter()
+            .filter(|(queue, pool, _)| !queue.lists(pool))
+        {
+            former
+                .entry((&queue.name, pool))
+                .or_insert((queue, Resources::default()))
+                .1
+                .add(&requests.times(0));
         }
-        let former = former.into_iter().map(|((_, pool), (queue, quota))| Account {
-            queue: queue.name.clone(),
-            cohort: queue.cohort.clone(),
-            weight: queue.weight,
-            allotment: Allotment { pool: pool.to_owned(), quota, ..Allotment::default() },
-        });
-        let mut accounts: Vec<_> = queues.into_iter().flat_map(accounts_of).chain(former).collect();
+        let former = former
+            .into_iter()
+            .map(|((_, pool), (queue, quota))| Account {
+                queue: queue.name.clone(),
+                cohort: queue.cohort.clone(),
+                weight: queue.weight,
+                allotment: Allotment {
+                    pool: pool.to_owned(),
+                    quota,
+                    ..Allotment::default()
+                },
+            });
+        let mut accounts: Vec<_> = queues
+            .into_iter()
+            .flat_map(accounts_of)
+            .chain(former)
+            .collect();
         accounts.sort_by(|a, b| a.queue.cmp(&b.queue));
-        Self { used: accounts.iter().map(|_| Arc::default()).collect(), accounts: accounts.into() }
+        Self {
+            used: accounts.iter().map(|_| Arc::default()).collect(),
+            accounts: accounts.into(),
+        }
     }
 
     fn accounts_of<'a>(&'a self, queue: &'a str) -> impl Iterator<Item = (usize, &'a Account)> {
-        let first = self.accounts.partition_point(|account| account.queue.as_str() < queue);
-        (first..).zip(&self.accounts[first..]).take_while(move |(_, account)| account.queue == queue)
+        let first = self
+            .accounts
+            .partition_point(|account| account.queue.as_str() < queue);
+        (first..)
+            .zip(&self.accounts[first..])
+            .take_while(move |(_, account)| account.queue == queue)
     }
 
     fn find(&self, queue: &str, pool: &str) -> Option<usize> {
-        self.accounts_of(queue).find(|(_, account)| account.allotment.pool == pool).map(|(index, _)| index)
+        self.accounts_of(queue)
+            .find(|(_, account)| account.allotment.pool == pool)
+            .map(|(index, _)| index)
     }
 
     fn amount_used(&self, index: usize, resource: &str) -> Quantity {
@@ -88,27 +114,44 @@ impl Ledger {
     }
 
     /// The accounts that share a pool's resource with this one, itself included, each with its quota.
-    fn partners<'a>(&'a self, own: usize, resource: &'a str) -> impl Iterator<Item = (usize, Quantity)> + 'a {
-        let Account { cohort, allotment, .. } = &self.accounts[own];
-        let among = if cohort.is_some() { 0..self.accounts.len() } else { own..own + 1 };
+    fn partners<'a>(
+        &'a self,
+        own: usize,
+        resource: &'a str,
+    ) -> impl Iterator<Item = (usize, Quantity)> + 'a {
+        let Account {
+            cohort, allotment, ..
+        } = &self.accounts[own];
+        let among = if cohort.is_some() {
+            0..self.accounts.len()
+        } else {
+            own..own + 1
+        };
         let partners = among.map(|index| (index, &self.accounts[index]));
-        let partners =
-            partners.filter(move |(_, other)| other.cohort == *cohort && other.allotment.pool == allotment.pool);
-        partners.filter_map(move |(index, other)| Some((index, other.allotment.quota.get(resource)?)))
+        let partners = partners.filter(move |(_, other)| {
+            other.cohort == *cohort && other.allotment.pool == allotment.pool
+        });
+        partners
+            .filter_map(move |(index, other)| Some((index, other.allotment.quota.get(resource)?)))
     }
 
     fn lendable(&self, own: usize, resource: &str) -> Quantity {
-        self.partners(own, resource).fold(Quantity::ZERO, |all, (index, quota)| {
-            all.plus(quota.minus(self.accounts[index].kept(resource, quota)))
-        })
+        self.partners(own, resource)
+            .fold(Quantity::ZERO, |all, (index, quota)| {
+                all.plus(quota.minus(self.accounts[index].kept(resource, quota)))
+            })
     }
 
     pub fn charge(&mut self, queue: &str, pool: &str, requests: &Resources) {
-        self.find(queue, pool).into_iter().for_each(|index| Arc::make_mut(&mut self.used[index]).add(requests));
+        self.find(queue, pool)
+            .into_iter()
+            .for_each(|index| Arc::make_mut(&mut self.used[index]).add(requests));
     }
 
     pub fn refund(&mut self, queue: &str, pool: &str, requests: &Resources) {
-        self.find(queue, pool).into_iter().for_each(|index| Arc::make_mut(&mut self.used[index]).subtract(requests));
+        self.find(queue, pool)
+            .into_iter()
+            .for_each(|index| Arc::make_mut(&mut self.used[index]).subtract(requests));
     }
 
     /// `None` for a resource that is unlimited.
@@ -116,49 +159,84 @@ impl Ledger {
         let own = self.find(queue, pool)?;
         let (account, used) = (&self.accounts[own], self.amount_used(own, resource));
         let quota = account.allotment.quota.get(resource)?;
-        let drawn_by =
-            |(index, quota)| self.amount_used(index, resource).minus(self.accounts[index].kept(resource, quota));
-        let drawn = self.partners(own, resource).map(drawn_by).fold(Quantity::ZERO, Quantity::plus);
-        let available = account.kept(resource, quota).minus(used).plus(self.lendable(own, resource).minus(drawn));
+        let drawn_by = |(index, quota)| {
+            self.amount_used(index, resource)
+                .minus(self.accounts[index].kept(resource, quota))
+        };
+        let drawn = self
+            .partners(own, resource)
+            .map(drawn_by)
+            .fold(Quantity::ZERO, Quantity::plus);
+        let available = account
+            .kept(resource, quota)
+            .minus(used)
+            .plus(self.lendable(own, resource).minus(drawn));
         Some(
             account
                 .allotment
                 .borrowing_limit
                 .get(resource)
-                .map_or(available, |limit| available.min(quota.plus(limit).minus(used))),
+                .map_or(available, |limit| {
+                    available.min(quota.plus(limit).minus(used))
+                }),
         )
     }
 
     pub fn shortages(&self, queue: &str, pool: &str, requests: &Resources) -> Vec<Shortage> {
         let short = |(resource, needed): (&str, Quantity)| {
-            let available = self.available(queue, pool, resource).filter(|available| *available < needed)?;
-            Some(Shortage { resource: resource.to_owned(), needed, available })
+            let available = self
+                .available(queue, pool, resource)
+                .filter(|available| *available < needed)?;
+            Some(Shortage {
+                resource: resource.to_owned(),
+                needed,
+                available,
+            })
         };
         requests.iter().filter_map(short).collect()
     }
 
     /// The resources of which the queue would hold more than its own quota, with `extra` added.
     pub fn borrowed(&self, queue: &str, pool: &str, extra: &Resources) -> Resources {
-        let Some(index) = self.find(queue, pool) else { return Resources::default() };
-        let above = |(name, quota)| {
-            (name, self.amount_used(index, name).plus(extra.get(name).unwrap_or_default()).minus(quota))
+        let Some(index) = self.find(queue, pool) else {
+            return Resources::default();
         };
-        self.accounts[index].allotment.quota.iter().map(above).filter(|(_, amount)| *amount > Quantity::ZERO).collect()
+        let above = |(name, quota)| {
+            (
+                name,
+                self.amount_used(index, name)
+                    .plus(extra.get(name).unwrap_or_default())
+                    .minus(quota),
+            )
+        };
+        self.accounts[index]
+            .allotment
+            .quota
+            .iter()
+            .map(above)
+            .filter(|(_, amount)| *amount > Quantity::ZERO)
+            .collect()
     }
 
     /// Whether these requests would take the queue above its own quota in something that they ask for.
     pub fn would_borrow(&self, queue: &str, pool: &str, requests: &Resources) -> bool {
         self.borrowed(queue, pool, requests)
             .iter()
-            .any(|(name, _)| requests.get(name).is_some_and(|amount| amount > Quantity::ZERO))
+            .any(|(name, _)| {
+                requests
+                    .get(name)
+                    .is_some_and(|amount| amount > Quantity::ZERO)
+            })
     }
 
     /// The largest part that the queue has borrowed of any resource that its cohort lends, divided by its weight.
     pub fn share(&self, queue: &str) -> f64 {
-        if self
-            .accounts_of(queue)
-            .all(|(index, own)| own.allotment.quota.iter().all(|(name, quota)| self.amount_used(index, name) <= quota))
-        {
+        if self.accounts_of(queue).all(|(index, own)| {
+            own.allotment
+                .quota
+                .iter()
+                .all(|(name, quota)| self.amount_used(index, name) <= quota)
+        }) {
             return 0.0;
         }
         let (mut totals, mut weight) = (BTreeMap::<&str, (Quantity, Quantity)>::new(), 1);
@@ -172,14 +250,20 @@ impl Ledger {
                 );
             }
         }
-        let borrowing = totals.values().filter(|(borrowed, _)| *borrowed > Quantity::ZERO);
-        borrowing.map(|(borrowed, lendable)| borrowed.ratio(lendable.times(weight))).fold(0.0, f64::max)
+        let borrowing = totals
+            .values()
+            .filter(|(borrowed, _)| *borrowed > Quantity::ZERO);
+        borrowing
+            .map(|(borrowed, lendable)| borrowed.ratio(lendable.times(weight)))
+            .fold(0.0, f64::max)
     }
 
     /// Why a job of this size could never be admitted, as the rest of a sentence about it. Nothing must be in use.
     pub fn excess(&self, queue: &Queue, requests: &Resources, may_borrow: bool) -> Option<String> {
-        if let Some((name, most)) =
-            queue.user_quota.iter().find(|(name, most)| requests.get(name).is_some_and(|wanted| wanted > *most))
+        if let Some((name, most)) = queue
+            .user_quota
+            .iter()
+            .find(|(name, most)| requests.get(name).is_some_and(|wanted| wanted > *most))
         {
             return Some(format!(
                 "needs {} {name}, and queue {} lets one user hold {most}; ask for less",
@@ -203,6 +287,9 @@ impl Ledger {
                 queue.name
             ))
         });
-        Some(format!("needs {}; ask for less or choose another queue", by_pool.collect::<Option<Vec<_>>>()?.join("; ")))
+        Some(format!(
+            "needs {}; ask for less or choose another queue",
+            by_pool.collect::<Option<Vec<_>>>()?.join("; ")
+        ))
     }
 }

@@ -39,12 +39,19 @@ impl FromStr for Period {
         // humantime reads `M` as months, which someone who meant minutes would find out too late.
         let duration = match text.parse() {
             Ok(seconds) => Some(Duration::from_secs(seconds)),
-            Err(_) => humantime::parse_duration(text).ok().filter(|_| !text.contains('M')),
+            Err(_) => humantime::parse_duration(text)
+                .ok()
+                .filter(|_| !text.contains('M')),
         };
         match duration {
-            Some(duration) if duration <= LONGEST => Ok(Self(Duration::from_millis(duration.as_millis() as u64))),
+            Some(duration) if duration <= LONGEST => {
+                Ok(Self(Duration::from_millis(duration.as_millis() as u64)))
+            }
             Some(_) => Err(format!("{} is too long; the most is 36500d", quoted(text))),
-            None => Err(format!("{} is not a duration; write it like 90s, 15m, 1h30m or 7d", quoted(text))),
+            None => Err(format!(
+                "{} is not a duration; write it like 90s, 15m, 1h30m or 7d",
+                quoted(text)
+            )),
         }
     }
 }
@@ -55,7 +62,13 @@ impl fmt::Display for Period {
         if rest == 0 {
             return f.write_str("0s");
         }
-        for (size, unit) in [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s"), (1, "ms")] {
+        for (size, unit) in [
+            (86_400_000, "d"),
+            (3_600_000, "h"),
+            (60_000, "m"),
+            (1000, "s"),
+            (1, "ms"),
+        ] {
             if rest >= size {
                 write!(f, "{}{unit}", rest / size)?;
                 rest %= size;
@@ -73,7 +86,9 @@ impl Serialize for Period {
 
 impl<'de> Deserialize<'de> for Period {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(de::Error::custom)
     }
 }
 
@@ -85,7 +100,12 @@ mod tests {
 
     #[test]
     fn common_spellings_are_read_and_doubtful_ones_refused() {
-        for (text, seconds) in [("90", 90), ("1h30m", 5400), ("1.5h", 5400), ("2 days", 172_800)] {
+        for (text, seconds) in [
+            ("90", 90),
+            ("1h30m", 5400),
+            ("1.5h", 5400),
+            ("2 days", 172_800),
+        ] {
             assert_eq!(text.parse(), Ok(Period::seconds(seconds)), "{text}");
         }
         for text in ["", "-1s", "30M", "soon", "1:30", "99999999d"] {

@@ -32,7 +32,10 @@ impl Quantity {
 
     /// How many of `each` fit in this.
     pub fn holds(self, each: Self) -> u32 {
-        self.0.checked_div(each.0).and_then(|count| count.try_into().ok()).unwrap_or(u32::MAX)
+        self.0
+            .checked_div(each.0)
+            .and_then(|count| count.try_into().ok())
+            .unwrap_or(u32::MAX)
     }
 
     /// One division, so that equal fractions give equal results.
@@ -68,31 +71,48 @@ impl FromStr for Quantity {
     /// Anything finer than a thousandth is rounded up, as Kubernetes does for requests.
     fn from_str(text: &str) -> Result<Self, String> {
         let unsigned = text.strip_prefix('+').unwrap_or(text);
-        let number_end = unsigned.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(unsigned.len());
+        let number_end = unsigned
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(unsigned.len());
         let (number, suffix) = unsigned.split_at(number_end);
         let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         if text.starts_with('-') {
-            return Err(format!("{} is negative; give an amount of zero or more", quoted(text)));
+            return Err(format!(
+                "{} is negative; give an amount of zero or more",
+                quoted(text)
+            ));
         }
         if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
-            return Err(format!("{} is not a quantity; write it like 4, 500m or 16Gi", quoted(text)));
+            return Err(format!(
+                "{} is not a quantity; write it like 4, 500m or 16Gi",
+                quoted(text)
+            ));
         }
         let (twos, tens) = scale(suffix).ok_or_else(|| unknown_suffix(text, number, suffix))?;
 
         let fraction = fraction.trim_end_matches('0');
         let exponent = i64::from(tens) + 3 - fraction.len() as i64;
         let digits = format!("0{whole}{fraction}").parse::<u128>().ok();
-        let millis = digits.and_then(|digits| digits.checked_mul(1 << twos)).and_then(|value| {
-            let power = u32::try_from(exponent.abs()).ok().and_then(|exponent| 10u128.checked_pow(exponent));
-            match power {
-                _ if value == 0 => Some(0),
-                Some(power) if exponent < 0 => Some(value.div_ceil(power)),
-                None if exponent < 0 => Some(1),
-                power => value.checked_mul(power?),
-            }
-        });
+        let millis = digits
+            .and_then(|digits| digits.checked_mul(1 << twos))
+            .and_then(|value| {
+                let power = u32::try_from(exponent.abs())
+                    .ok()
+                    .and_then(|exponent| 10u128.checked_pow(exponent));
+                match power {
+                    _ if value == 0 => Some(0),
+                    Some(power) if exponent < 0 => Some(value.div_ceil(power)),
+                    None if exponent < 0 => Some(1),
+                    power => value.checked_mul(power?),
+                }
+            });
         let quantity = millis.map(Self).filter(|quantity| quantity.is_in_range());
-        quantity.ok_or_else(|| format!("{} is too large or has too many digits; the most is 7Ei", quoted(text)))
+        quantity.ok_or_else(|| {
+            format!(
+                "{} is too large or has too many digits; the most is 7Ei",
+                quoted(text)
+            )
+        })
     }
 }
 
@@ -117,9 +137,16 @@ fn unknown_suffix(text: &str, number: &str, suffix: &str) -> String {
     let initial = suffix.trim().chars().next().map(|c| c.to_ascii_uppercase());
     match BINARY.iter().find(|known| known.chars().next() == initial) {
         Some(meant) => {
-            format!("{} has an unknown unit; did you mean {}?", quoted(text), quoted(&format!("{number}{meant}")))
+            format!(
+                "{} has an unknown unit; did you mean {}?",
+                quoted(text),
+                quoted(&format!("{number}{meant}"))
+            )
         }
-        None => format!("{} has an unknown unit; use m, k, M, G, T, Ki, Mi, Gi or Ti", quoted(text)),
+        None => format!(
+            "{} has an unknown unit; use m, k, M, G, T, Ki, Mi, Gi or Ti",
+            quoted(text)
+        ),
     }
 }
 
@@ -133,9 +160,18 @@ impl fmt::Display for Quantity {
         if units < 100_000 {
             return write!(f, "{units}");
         }
-        let sizes = (1..).zip(BINARY).map(|(power, suffix)| (1024u128.pow(power), suffix));
-        let sizes = sizes.chain((1..).zip(DECIMAL).map(|(power, suffix)| (1000u128.pow(power), suffix)));
-        let (size, suffix) = sizes.filter(|(size, _)| units.is_multiple_of(*size)).max().unwrap_or((1, ""));
+        let sizes = (1..)
+            .zip(BINARY)
+            .map(|(power, suffix)| (1024u128.pow(power), suffix));
+        let sizes = sizes.chain(
+            (1..)
+                .zip(DECIMAL)
+                .map(|(power, suffix)| (1000u128.pow(power), suffix)),
+        );
+        let (size, suffix) = sizes
+            .filter(|(size, _)| units.is_multiple_of(*size))
+            .max()
+            .unwrap_or((1, ""));
         write!(f, "{}{suffix}", units / size)
     }
 }
@@ -148,7 +184,10 @@ impl Serialize for Quantity {
 
 impl<'de> Deserialize<'de> for Quantity {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.trim().parse().map_err(de::Error::custom)
+        String::deserialize(deserializer)?
+            .trim()
+            .parse()
+            .map_err(de::Error::custom)
     }
 }
 
@@ -182,10 +221,26 @@ mod tests {
 
     #[test]
     fn what_is_not_a_quantity_never_becomes_zero() {
-        for text in ["", ".", "Gi", "1.2.3", "-1", "1e", "1e1.5", "8Ei", "1e99", "1,5", "NaN", "1e99999999999"] {
+        for text in [
+            "",
+            ".",
+            "Gi",
+            "1.2.3",
+            "-1",
+            "1e",
+            "1e1.5",
+            "8Ei",
+            "1e99",
+            "1,5",
+            "NaN",
+            "1e99999999999",
+        ] {
             assert!(text.parse::<Quantity>().is_err(), "{text}");
         }
-        assert_eq!("6GiB".parse::<Quantity>().unwrap_err(), "`6GiB` has an unknown unit; did you mean `6Gi`?");
+        assert_eq!(
+            "6GiB".parse::<Quantity>().unwrap_err(),
+            "`6GiB` has an unknown unit; did you mean `6Gi`?"
+        );
     }
 
     #[test]

@@ -29,7 +29,9 @@ pub struct Resources(Vec<(Cow<'static, str>, Quantity)>);
 
 impl Resources {
     pub fn get(&self, name: &str) -> Option<Quantity> {
-        self.iter().find(|(own, _)| *own == name).map(|(_, amount)| amount)
+        self.iter()
+            .find(|(own, _)| *own == name)
+            .map(|(_, amount)| amount)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -61,7 +63,9 @@ impl Resources {
     }
 
     pub fn times(&self, count: u32) -> Resources {
-        self.iter().map(|(name, amount)| (name, amount.times(count))).collect()
+        self.iter()
+            .map(|(name, amount)| (name, amount.times(count)))
+            .collect()
     }
 
     fn combine(&mut self, other: &Resources, both: impl Fn(Quantity, Quantity) -> Quantity) {
@@ -74,23 +78,34 @@ impl Resources {
         match self.0.binary_search_by(|(own, _)| own.as_ref().cmp(name)) {
             Ok(place) => self.0[place].1 = both(self.0[place].1, amount),
             Err(place) => {
-                let usual =
-                    [CPU, MEMORY, GPU, STORAGE, crate::cluster::node::PODS].into_iter().find(|usual| *usual == name);
-                self.0.insert(place, (usual.map_or_else(|| name.to_owned().into(), Cow::Borrowed), amount));
+                let usual = [CPU, MEMORY, GPU, STORAGE, crate::cluster::node::PODS]
+                    .into_iter()
+                    .find(|usual| *usual == name);
+                self.0.insert(
+                    place,
+                    (
+                        usual.map_or_else(|| name.to_owned().into(), Cow::Borrowed),
+                        amount,
+                    ),
+                );
             }
         }
     }
 
     /// The same amounts under the names that Kubernetes uses.
     pub fn to_kubernetes(&self) -> BTreeMap<&str, Quantity> {
-        self.iter().map(|(name, amount)| (if name == GPU { NVIDIA_GPU } else { name }, amount)).collect()
+        self.iter()
+            .map(|(name, amount)| (if name == GPU { NVIDIA_GPU } else { name }, amount))
+            .collect()
     }
 }
 
 impl<'a> FromIterator<(&'a str, Quantity)> for Resources {
     fn from_iter<I: IntoIterator<Item = (&'a str, Quantity)>>(amounts: I) -> Self {
         let mut all = Self::default();
-        amounts.into_iter().for_each(|(name, amount)| all.put(short_name(name), amount, |_, later| later));
+        amounts
+            .into_iter()
+            .for_each(|(name, amount)| all.put(short_name(name), amount, |_, later| later));
         all
     }
 }
@@ -103,7 +118,13 @@ impl Serialize for Resources {
 
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.iter().map(|(name, amount)| format!("{name}={amount}")).collect::<Vec<_>>().join(", "))
+        f.write_str(
+            &self
+                .iter()
+                .map(|(name, amount)| format!("{name}={amount}"))
+                .collect::<Vec<_>>()
+                .join(", "),
+        )
     }
 }
 
@@ -135,9 +156,10 @@ pub fn parse_amount(name: &str, text: &str) -> Result<Quantity, String> {
             quoted(&format!("{number}Mi"))
         )),
         _ if is_bytes => Ok(Quantity::from_units(amount.units())),
-        _ if name != CPU && !amount.is_whole() => {
-            Err(format!("{} is a fraction, and devices cannot be split; ask for a whole number", quoted(text)))
-        }
+        _ if name != CPU && !amount.is_whole() => Err(format!(
+            "{} is a fraction, and devices cannot be split; ask for a whole number",
+            quoted(text)
+        )),
         _ => Ok(amount),
     }
 }
@@ -162,10 +184,14 @@ impl<'de> Visitor<'de> for ResourcesVisitor {
         while let Some(name) = map.next_key::<String>()? {
             let amount = map.next_value_seed(AmountOf(&name))?;
             if amounts.get(short_name(&name)).is_some() {
-                return Err(de::Error::custom(format!("`{GPU}` and `{NVIDIA_GPU}` are the same resource; keep one")));
+                return Err(de::Error::custom(format!(
+                    "`{GPU}` and `{NVIDIA_GPU}` are the same resource; keep one"
+                )));
             }
             if amounts.0.len() == MOST_NAMES {
-                return Err(de::Error::custom(format!("names more than {MOST_NAMES} resources")));
+                return Err(de::Error::custom(format!(
+                    "names more than {MOST_NAMES} resources"
+                )));
             }
             amounts.put(short_name(&name), amount, |_, later| later);
         }

@@ -24,7 +24,10 @@ pub struct Size {
 
 impl Size {
     pub fn of(value: &Value) -> Self {
-        let mut size = Self { bytes: json_bytes(value), ..Self::default() };
+        let mut size = Self {
+            bytes: json_bytes(value),
+            ..Self::default()
+        };
         size.count(value);
         size
     }
@@ -33,14 +36,20 @@ impl Size {
     pub fn estimate(value: &impl Serialize) -> Self {
         let mut size = Self::default();
         // A size takes every write, so only a value that is not JSON can fail, and that has no size.
-        serde_json::to_writer(&mut size, value).map(|()| size).unwrap_or_default()
+        serde_json::to_writer(&mut size, value)
+            .map(|()| size)
+            .unwrap_or_default()
     }
 
     /// Of JSON text. Braces and commas inside its strings count too.
     pub fn of_text(text: &[u8]) -> Self {
         let maps = memchr::memchr_iter(b'{', text).count();
         let values = memchr::memchr2_iter(b',', b'[', text).count();
-        Self { maps, values, bytes: text.len() }
+        Self {
+            maps,
+            values,
+            bytes: text.len(),
+        }
     }
 
     fn count(&mut self, value: &Value) {
@@ -119,6 +128,13 @@ mod tests {
     #[test]
     fn a_size_counts_every_map_value_and_byte() {
         let value = serde_json::json!({"a": [1, "é\n", null], "b": {}});
-        assert_eq!(Size::of(&value), Size { maps: 2, values: 6, bytes: value.to_string().len() });
+        assert_eq!(
+            Size::of(&value),
+            Size {
+                maps: 2,
+                values: 6,
+                bytes: value.to_string().len()
+            }
+        );
     }
 }

@@ -32,9 +32,14 @@ impl<'a> Choices<'a> {
 
     /// Checks the reference at `pointer`, if there is one.
     pub fn check(&self, object: &Value, pointer: &str, faults: &mut ValidationErrors) {
-        let Some(given) = object.at(pointer).as_str() else { return };
+        let Some(given) = object.at(pointer).as_str() else {
+            return;
+        };
         if !self.contains(given) && !faults.is_full() {
-            faults.add(field_of(pointer), unknown("value", given, self.as_written()));
+            faults.add(
+                field_of(pointer),
+                unknown("value", given, self.as_written()),
+            );
         }
     }
 }

@@ -17,26 +17,45 @@ use crate::contract::field_of;
 use crate::pod::request;
 use crate::{Json, PodSet};
 
-pub const KUEUE_LABELS: [&str; 3] =
-    ["kueue.x-k8s.io/priority-class", "kueue.x-k8s.io/prebuilt-workload-name", "kueue.x-k8s.io/max-exec-time-seconds"];
+pub const KUEUE_LABELS: [&str; 3] = [
+    "kueue.x-k8s.io/priority-class",
+    "kueue.x-k8s.io/prebuilt-workload-name",
+    "kueue.x-k8s.io/max-exec-time-seconds",
+];
 pub const REQUIRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-required-topology";
 pub const PREFERRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-preferred-topology";
 const UNCONSTRAINED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
 
 /// Whether the field `key`, in an object that is the field `parent`, holds the name of a ConfigMap.
 pub fn names_config_map(parent: &str, key: &str) -> bool {
-    let is = |text: &str, options: &[&str]| options.iter().any(|option| option.eq_ignore_ascii_case(text));
+    let is = |text: &str, options: &[&str]| {
+        options
+            .iter()
+            .any(|option| option.eq_ignore_ascii_case(text))
+    };
     is(key, &["sparkConfigMap", "hadoopConfigMap"])
-        || (is(key, &["name"]) && is(parent, &["configMap", "configMapRef", "configMapKeyRef", "configMaps"]))
+        || (is(key, &["name"])
+            && is(
+                parent,
+                &["configMap", "configMapRef", "configMapKeyRef", "configMaps"],
+            ))
 }
 
 pub fn kueue_labels(labels: &StringMap) -> ValidationErrors {
     let [class, workload, time] = KUEUE_LABELS;
     let mut faults = ValidationErrors::default();
     for label in [class, workload] {
-        faults.check(format!("labels.{label}"), labels.get(label).map_or(Ok(()), |name| names::dns_subdomain(name)));
+        faults.check(
+            format!("labels.{label}"),
+            labels
+                .get(label)
+                .map_or(Ok(()), |name| names::dns_subdomain(name)),
+        );
     }
-    if labels.get(time).is_some_and(|seconds| !seconds.parse::<i32>().is_ok_and(|seconds| seconds > 0)) {
+    if labels
+        .get(time)
+        .is_some_and(|seconds| !seconds.parse::<i32>().is_ok_and(|seconds| seconds > 0))
+    {
         faults.add(format!("labels.{time}"), "must be a whole number above 0");
     }
     faults
@@ -44,14 +63,21 @@ pub fn kueue_labels(labels: &StringMap) -> ValidationErrors {
 
 pub fn topology(annotations: &Value) -> ValidationErrors {
     let mut faults = ValidationErrors::default();
-    let given: Vec<_> = [REQUIRED_TOPOLOGY, PREFERRED_TOPOLOGY, UNCONSTRAINED_TOPOLOGY]
-        .into_iter()
-        .filter(|key| !annotations[key].is_null())
-        .collect();
+    let given: Vec<_> = [
+        REQUIRED_TOPOLOGY,
+        PREFERRED_TOPOLOGY,
+        UNCONSTRAINED_TOPOLOGY,
+    ]
+    .into_iter()
+    .filter(|key| !annotations[key].is_null())
+    .collect();
     if let [first, second, ..] = given[..] {
         faults.add(second, format!("cannot be given beside {first}; keep one"));
     }
-    for key in given.into_iter().filter(|key| *key != UNCONSTRAINED_TOPOLOGY) {
+    for key in given
+        .into_iter()
+        .filter(|key| *key != UNCONSTRAINED_TOPOLOGY)
+    {
         faults.check(key, names::qualified(annotations[key].text()));
     }
     faults
@@ -70,14 +96,25 @@ pub fn pod_sets(object: &Value, sets: &[PodSet], faults: &mut ValidationErrors) 
 /// Checks a number of pods, if it is given.
 pub fn count(object: &Value, pointer: &str, least: u32, faults: &mut ValidationErrors) {
     let value = object.at(pointer);
-    if !value.is_null() && value.count().is_none_or(|count| !(least..=MAX_REPLICAS).contains(&count)) {
-        faults.add(field_of(pointer), format!("must be from {least} to {MAX_REPLICAS}"));
+    if !value.is_null()
+        && value
+            .count()
+            .is_none_or(|count| !(least..=MAX_REPLICAS).contains(&count))
+    {
+        faults.add(
+            field_of(pointer),
+            format!("must be from {least} to {MAX_REPLICAS}"),
+        );
     }
 }
 
 /// Checks a word, if it is given.
 pub fn one_of(object: &Value, pointer: &str, known: &[&str], faults: &mut ValidationErrors) {
-    if let Some(given) = object.at(pointer).as_str().filter(|given| !known.contains(given)) {
+    if let Some(given) = object
+        .at(pointer)
+        .as_str()
+        .filter(|given| !known.contains(given))
+    {
         faults.add(field_of(pointer), unknown("value", given, known));
     }
 }
@@ -90,8 +127,16 @@ pub fn pod(template: &Value) -> ValidationErrors {
 /// Like [`pod`], for a template to which a controller will add the volumes in `added`.
 pub fn pod_with_volumes(template: &Value, added: &Choices<'_>) -> ValidationErrors {
     let (mut faults, spec) = (ValidationErrors::default(), &template["spec"]);
-    faults.nest("metadata.annotations", topology(template.at("/metadata/annotations")));
-    for (key, value) in template.at("/metadata/labels").as_object().into_iter().flatten() {
+    faults.nest(
+        "metadata.annotations",
+        topology(template.at("/metadata/annotations")),
+    );
+    for (key, value) in template
+        .at("/metadata/labels")
+        .as_object()
+        .into_iter()
+        .flatten()
+    {
         faults.check(
             format!("metadata.labels.{key}"),
             names::qualified(key).and_then(|()| names::label_value(value.text())),
@@ -100,7 +145,11 @@ pub fn pod_with_volumes(template: &Value, added: &Choices<'_>) -> ValidationErro
     if spec["containers"].items().is_empty() {
         faults.add("spec.containers", "needs at least one container");
     }
-    let volumes: Choices<'_> = spec["volumes"].items().iter().map(|volume| volume["name"].text()).collect();
+    let volumes: Choices<'_> = spec["volumes"]
+        .items()
+        .iter()
+        .map(|volume| volume["name"].text())
+        .collect();
     let mut names = HashSet::new();
     for list in ["initContainers", "containers"] {
         for (index, given) in spec[list].items().iter().enumerate() {
@@ -116,7 +165,10 @@ pub fn pod_with_volumes(template: &Value, added: &Choices<'_>) -> ValidationErro
                 let name = mount["name"].text();
                 if !volumes.contains(name) && !added.contains(name) && !own.is_full() {
                     let known = [volumes.as_written(), added.as_written()].concat();
-                    own.add(format!("volumeMounts[{index}].name"), unknown("volume", name, &known));
+                    own.add(
+                        format!("volumeMounts[{index}].name"),
+                        unknown("volume", name, &known),
+                    );
                 }
             }
             faults.nest(&format!("spec.{list}[{index}]"), own);
@@ -139,18 +191,25 @@ pub fn resources(resources: &Value) -> ValidationErrors {
     let mut faults = ValidationErrors::default();
     for list in ["requests", "limits"] {
         for (name, amount) in resources[list].as_object().into_iter().flatten() {
-            let (field, limit) = (format!("{list}.{name}"), request::quantity(&resources["limits"][name]));
-            let is_standard =
-                matches!(name.as_str(), "cpu" | "memory" | "ephemeral-storage") || name.starts_with("hugepages-");
+            let (field, limit) = (
+                format!("{list}.{name}"),
+                request::quantity(&resources["limits"][name]),
+            );
+            let is_standard = matches!(name.as_str(), "cpu" | "memory" | "ephemeral-storage")
+                || name.starts_with("hugepages-");
             match request::quantity(amount) {
                 Err(message) => faults.add(field, message),
-                Ok(_) if !is_standard && !name.contains('/') => {
-                    faults.add(field, unknown("resource", name, &["cpu", "memory", "nvidia.com/gpu"]))
+                Ok(_) if !is_standard && !name.contains('/') => faults.add(
+                    field,
+                    unknown("resource", name, &["cpu", "memory", "nvidia.com/gpu"]),
+                ),
+                Ok(amount) if !is_standard && !amount.is_whole() => faults.add(
+                    field,
+                    format!("{} is a fraction of a device", quoted(&amount.to_string())),
+                ),
+                Ok(amount) if limit.is_ok_and(|limit| limit < amount) => {
+                    faults.add(field, "is above its limit")
                 }
-                Ok(amount) if !is_standard && !amount.is_whole() => {
-                    faults.add(field, format!("{} is a fraction of a device", quoted(&amount.to_string())))
-                }
-                Ok(amount) if limit.is_ok_and(|limit| limit < amount) => faults.add(field, "is above its limit"),
                 Ok(_) => {}
             }
         }

@@ -24,8 +24,10 @@ use crate::kinds::spark;
 /// A path is cut to this many bytes, since a very long key would otherwise be copied for every field below it.
 const LONGEST_PATH: usize = 400;
 const APPARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
-const SECCOMP_ANNOTATIONS: [&str; 2] =
-    ["seccomp.security.alpha.kubernetes.io/pod", "container.seccomp.security.alpha.kubernetes.io/"];
+const SECCOMP_ANNOTATIONS: [&str; 2] = [
+    "seccomp.security.alpha.kubernetes.io/pod",
+    "container.seccomp.security.alpha.kubernetes.io/",
+];
 /// The values with which a field asks for nothing.
 const OFF: [&str; 7] = ["false", "no", "off", "0", "", "[]", "{}"];
 /// Kubernetes' baseline, and what RDMA needs.
@@ -106,7 +108,11 @@ const FREE_MAPS: [&str; 12] = [
 /// Checks the annotations that a change to a job adds or alters, since they reach its pods too.
 ///
 /// The others are left alone, so that a job can still be changed after its queue's policy has become stricter.
-pub fn check_new_annotations(old: &JobSpec, new: &JobSpec, queue: &Queue) -> Result<(), ValidationErrors> {
+pub fn check_new_annotations(
+    old: &JobSpec,
+    new: &JobSpec,
+    queue: &Queue,
+) -> Result<(), ValidationErrors> {
     let mut inspector = Inspector::new(queue, &[]);
     for (key, value) in &new.annotations {
         if old.annotations.get(key) != Some(value) {
@@ -121,7 +127,10 @@ fn lifts_confinement(key: &str, value: &str) -> bool {
     let is_confined = value == "runtime/default" || value.starts_with("localhost/");
     if key.starts_with(APPARMOR_ANNOTATION) {
         !is_confined && !value.is_empty()
-    } else if SECCOMP_ANNOTATIONS.iter().any(|prefix| key.starts_with(prefix)) {
+    } else if SECCOMP_ANNOTATIONS
+        .iter()
+        .any(|prefix| key.starts_with(prefix))
+    {
         !is_confined && value != "docker/default"
     } else {
         false
@@ -146,11 +155,20 @@ pub struct Inspector<'a> {
 
 impl<'a> Inspector<'a> {
     pub fn new(queue: &'a Queue, registered: &'a [Volume]) -> Self {
-        Self { queue, registered, faults: ValidationErrors::default() }
+        Self {
+            queue,
+            registered,
+            faults: ValidationErrors::default(),
+        }
     }
 
     pub fn inspect(mut self, spec: &JobSpec) -> ValidationErrors {
-        for (index, secret) in spec.secrets.iter().enumerate().filter(|(_, secret)| !secret.is_stored()) {
+        for (index, secret) in spec
+            .secrets
+            .iter()
+            .enumerate()
+            .filter(|(_, secret)| !secret.is_stored())
+        {
             self.secret(&secret.name, &format!("secrets[{index}].name"));
         }
         for (index, name) in spec.image_pull_secrets.iter().enumerate() {
@@ -168,10 +186,14 @@ impl<'a> Inspector<'a> {
                 _ => {}
             }
         }
-        let of_roles = spec.roles.iter().map(|(name, role)| (format!("roles.{name}.podTemplate"), &role.pod_template));
-        for (path, given) in
-            of_roles.chain([("podTemplate".to_owned(), &spec.pod_template), ("manifest".to_owned(), &spec.manifest)])
-        {
+        let of_roles = spec
+            .roles
+            .iter()
+            .map(|(name, role)| (format!("roles.{name}.podTemplate"), &role.pod_template));
+        for (path, given) in of_roles.chain([
+            ("podTemplate".to_owned(), &spec.pod_template),
+            ("manifest".to_owned(), &spec.manifest),
+        ]) {
             given.iter().for_each(|given| self.walk(given, "", &path));
         }
         self.faults
@@ -179,9 +201,10 @@ impl<'a> Inspector<'a> {
 
     fn walk(&mut self, value: &Value, parent: &str, path: &str) {
         match value {
-            Value::Array(items) => {
-                items.iter().enumerate().for_each(|(index, item)| self.walk(item, parent, &format!("{path}[{index}]")))
-            }
+            Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .for_each(|(index, item)| self.walk(item, parent, &format!("{path}[{index}]"))),
             Value::Object(fields) => {
                 for (key, field) in fields.iter().filter(|(_, field)| !field.is_null()) {
                     // Go folds two letters from outside ASCII into `s` and `k`.
@@ -215,7 +238,10 @@ impl<'a> Inspector<'a> {
         let text: &str = &written;
         let is_on = !OFF.iter().any(|off| text.eq_ignore_ascii_case(off));
         let holds_secret = parent.ends_with("secret")
-            || matches!(parent, "secretref" | "secretkeyref" | "secrets" | "imagepullsecrets");
+            || matches!(
+                parent,
+                "secretref" | "secretkeyref" | "secrets" | "imagepullsecrets"
+            );
         match (parent, key) {
             (_, "hostnetwork" | "hostpid" | "hostipc" | "hostcgroupnamespace" | "hostport")
                 if is_on && !policy.host_namespaces =>
@@ -228,35 +254,52 @@ impl<'a> Inspector<'a> {
             }
             (_, "privileged" | "hostprocess") if is_on => self.privilege(path),
             ("capabilities", "add")
-                if value
-                    .items()
-                    .iter()
-                    .any(|name| !PLAIN_CAPABILITIES.contains(&name.text().trim_start_matches("CAP_"))) =>
+                if value.items().iter().any(|name| {
+                    !PLAIN_CAPABILITIES.contains(&name.text().trim_start_matches("CAP_"))
+                }) =>
             {
                 self.privilege(path)
             }
             // Only the harmless values pass, since Argo can fill in any other at run time.
-            ("seccompprofile" | "apparmorprofile", "type") if !matches!(text, "RuntimeDefault" | "Localhost") => {
+            ("seccompprofile" | "apparmorprofile", "type")
+                if !matches!(text, "RuntimeDefault" | "Localhost") =>
+            {
                 self.lifted_confinement(path)
             }
             (_, "procmount") if text != "Default" => self.lifted_confinement(path),
             ("selinuxoptions", "type" | "user" | "role") | (_, "sysctls") => self.privilege(path),
-            ("hostpath", "path") if !policy.allows_host_path(text) => {
-                self.refuse(path, &format!("the host path {}", quoted(text)), "hostPaths")
-            }
+            ("hostpath", "path") if !policy.allows_host_path(text) => self.refuse(
+                path,
+                &format!("the host path {}", quoted(text)),
+                "hostPaths",
+            ),
             (_, "serviceaccountname" | "serviceaccount") => self.service_account(text, path),
             (_, "secretname") => self.secret(text, path),
             (_, "name") if holds_secret => self.secret(text, path),
-            (_, "imagepullsecrets") => {
-                value.items().iter().filter_map(Value::as_str).for_each(|name| self.secret(name, path))
-            }
+            (_, "imagepullsecrets") => value
+                .items()
+                .iter()
+                .filter_map(Value::as_str)
+                .for_each(|name| self.secret(name, path)),
             (_, "claimname")
-                if is_templated(text) || self.registered.iter().any(|volume| volume.claim.as_deref() == Some(text)) =>
+                if is_templated(text)
+                    || self
+                        .registered
+                        .iter()
+                        .any(|volume| volume.claim.as_deref() == Some(text)) =>
             {
-                self.faults.add(path, "this claim may be a registered volume; mount it through the job's `volumes`");
+                self.faults.add(
+                    path,
+                    "this claim may be a registered volume; mount it through the job's `volumes`",
+                );
             }
-            ("volumes" | "volumemounts", "name") if text.starts_with("regatta-") || is_templated(text) => {
-                self.faults.add(path, "names that begin with `regatta-` are Regatta's own; choose another")
+            ("volumes" | "volumemounts", "name")
+                if text.starts_with("regatta-") || is_templated(text) =>
+            {
+                self.faults.add(
+                    path,
+                    "names that begin with `regatta-` are Regatta's own; choose another",
+                )
             }
             (_, "mirrorvolumemounts") if is_on => self.unchecked(path),
             ("volumes", source) if !PLAIN_VOLUMES.contains(&source) => self.unchecked(path),
@@ -269,12 +312,15 @@ impl<'a> Inspector<'a> {
             (_, "servicetype") if text == "ClusterIP" => {}
             // An autoscaler's metric has a `resource` too, and only Argo's has an action.
             (_, "resource")
-                if value
-                    .as_object()
-                    .is_none_or(|fields| !fields.keys().any(|key| key.eq_ignore_ascii_case("action"))) => {}
+                if value.as_object().is_none_or(|fields| {
+                    !fields.keys().any(|key| key.eq_ignore_ascii_case("action"))
+                }) => {}
             _ if UNCHECKED.contains(&key) && is_on => self.unchecked(path),
-            _ if names_config_map(parent, key) && (text.starts_with(OBJECT_PREFIX) || is_templated(text)) => {
-                self.faults.add(path, "may be another run's ConfigMap; name your own")
+            _ if names_config_map(parent, key)
+                && (text.starts_with(OBJECT_PREFIX) || is_templated(text)) =>
+            {
+                self.faults
+                    .add(path, "may be another run's ConfigMap; name your own")
             }
             _ => {}
         }
@@ -296,7 +342,11 @@ impl<'a> Inspector<'a> {
 
     fn service_account(&mut self, name: &str, path: &str) {
         if !self.queue.pod_policy.allows_service_account(name) {
-            self.refuse(path, &format!("the service account {}", quoted(name)), "serviceAccounts");
+            self.refuse(
+                path,
+                &format!("the service account {}", quoted(name)),
+                "serviceAccounts",
+            );
         }
     }
 
@@ -353,7 +403,8 @@ mod tests {
         fn jobs(&self) -> Vec<Value> {
             let mut jobs = Vec::new();
             for list in ["containers", "initContainers"] {
-                let mut pod = json!({"metadata": {"annotations": self.annotations}, "spec": self.spec});
+                let mut pod =
+                    json!({"metadata": {"annotations": self.annotations}, "spec": self.spec});
                 pod["spec"][list] = json!([self.container]);
                 let patch = json!({"replicatedJobs": [{"template": {"spec": {"template": pod}}}]});
                 jobs.extend([
@@ -385,7 +436,10 @@ mod tests {
     fn faults(job: &Value, withheld: &str) -> String {
         let mut policy = json!({"hostPaths": ["/"], "hostNamespaces": true, "privileged": true, "unchecked": true});
         policy.remove(&format!("/{withheld}"));
-        let queue = Queue { pod_policy: serde_json::from_value(policy).unwrap(), ..Queue::named("q") };
+        let queue = Queue {
+            pod_policy: serde_json::from_value(policy).unwrap(),
+            ..Queue::named("q")
+        };
         let spec: JobSpec = input::decode(&Document::from(job)).unwrap();
         Inspector::new(&queue, &[]).inspect(&spec).to_string()
     }
@@ -393,11 +447,15 @@ mod tests {
     #[test]
     fn every_control_of_the_baseline_standard_holds_wherever_a_pod_is_described() {
         let controls: BTreeMap<String, Vec<Case>> =
-            serde_saphyr::from_str(include_str!("../../../../tests/fixtures/baseline.yaml")).unwrap();
+            serde_saphyr::from_str(include_str!("../../../../tests/fixtures/baseline.yaml"))
+                .unwrap();
         for case in controls.values().flatten() {
             for job in case.jobs() {
                 if let Some(setting) = &case.needs {
-                    assert!(faults(&job, setting).contains(&format!("podPolicy.{setting}")), "{job}");
+                    assert!(
+                        faults(&job, setting).contains(&format!("podPolicy.{setting}")),
+                        "{job}"
+                    );
                     assert_eq!(faults(&job, "nothing"), "", "{job}");
                 } else {
                     for setting in ["hostPaths", "hostNamespaces", "privileged", "unchecked"] {
@@ -419,7 +477,10 @@ mod tests {
             json!({"metadata": {"annotations": {key: parameter}}}),
         ] {
             let job = manifest(json!({"templates": [step]}));
-            assert!(faults(&job, "privileged").contains("podPolicy.privileged"), "{job}");
+            assert!(
+                faults(&job, "privileged").contains("podPolicy.privileged"),
+                "{job}"
+            );
         }
     }
 
@@ -430,10 +491,15 @@ mod tests {
         for job in [
             json!({"options": conf}),
             manifest(json!({"sparkConf": conf})),
-            manifest(json!({"podMetadata": {"annotations": {"{{workflow.parameters.key}}": "unconfined"}}})),
+            manifest(
+                json!({"podMetadata": {"annotations": {"{{workflow.parameters.key}}": "unconfined"}}}),
+            ),
             manifest(json!({"hooks": {"status": {"templateRef": {"name": "other"}}}})),
         ] {
-            assert!(faults(&job, "unchecked").contains("podPolicy.unchecked"), "{job}");
+            assert!(
+                faults(&job, "unchecked").contains("podPolicy.unchecked"),
+                "{job}"
+            );
         }
     }
 
@@ -442,11 +508,18 @@ mod tests {
         let queue = Queue::named("q");
         let plain = JobSpec::default();
         let mut lifted = plain.clone();
-        lifted.annotations.insert(format!("{APPARMOR_ANNOTATION}main"), "unconfined".to_owned());
+        lifted.annotations.insert(
+            format!("{APPARMOR_ANNOTATION}main"),
+            "unconfined".to_owned(),
+        );
         let mut noted = lifted.clone();
-        noted.annotations.insert("note".to_owned(), "hello".to_owned());
+        noted
+            .annotations
+            .insert("note".to_owned(), "hello".to_owned());
 
-        let refusal = check_new_annotations(&plain, &lifted, &queue).unwrap_err().to_string();
+        let refusal = check_new_annotations(&plain, &lifted, &queue)
+            .unwrap_err()
+            .to_string();
         assert!(refusal.contains("podPolicy.privileged"), "{refusal}");
         assert_eq!(check_new_annotations(&lifted, &noted, &queue), Ok(()));
         assert_eq!(check_new_annotations(&lifted, &plain, &queue), Ok(()));

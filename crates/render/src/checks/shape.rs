@@ -35,8 +35,9 @@ fn object(value: &Value, fields: &str, path: &str, faults: &mut ValidationErrors
         faults.add(path, "must be a map of keys and values");
         return json!({});
     };
-    let known: Vec<_> =
-        split(fields).map(|field| field.split_at(field.find(['!', ':', '{', '[']).unwrap_or(field.len()))).collect();
+    let known: Vec<_> = split(fields)
+        .map(|field| field.split_at(field.find(['!', ':', '{', '[']).unwrap_or(field.len())))
+        .collect();
     let base = known.iter().find_map(|(name, _)| name.strip_prefix('+'));
     let (mut result, mut others) = (Map::new(), Map::new());
     for (key, child) in given.iter().filter(|(_, child)| !child.is_null()) {
@@ -44,20 +45,35 @@ fn object(value: &Value, fields: &str, path: &str, faults: &mut ValidationErrors
         let child_path = || join_path(path, &shorten(key, LONGEST_FIELD));
         match known.iter().find(|(name, _)| name == key || *name == "*") {
             Some((_, shape)) => {
-                result.insert(key.clone(), any(child, shape.trim_start_matches('!'), &child_path(), faults));
+                result.insert(
+                    key.clone(),
+                    any(child, shape.trim_start_matches('!'), &child_path(), faults),
+                );
             }
             None if base.is_some() => drop(others.insert(key.clone(), child.clone())),
             None if faults.is_full() => {}
-            None => {
-                faults.add(child_path(), unknown("field", key, &Vec::from_iter(known.iter().map(|(name, _)| name))))
-            }
+            None => faults.add(
+                child_path(),
+                unknown(
+                    "field",
+                    key,
+                    &Vec::from_iter(known.iter().map(|(name, _)| name)),
+                ),
+            ),
         }
     }
-    for (name, _) in known.iter().filter(|(name, shape)| shape.starts_with('!') && !result.contains_key(*name)) {
+    for (name, _) in known
+        .iter()
+        .filter(|(name, shape)| shape.starts_with('!') && !result.contains_key(*name))
+    {
         faults.add(join_path(path, name), "is required");
     }
     if let Some(Value::Object(typed)) = base.map(|base| leaf(&others.into(), base, path, faults)) {
-        result.extend(typed.into_iter().filter(|(key, value)| key != "name" || value != ""));
+        result.extend(
+            typed
+                .into_iter()
+                .filter(|(key, value)| key != "name" || value != ""),
+        );
     }
     result.into()
 }
@@ -71,8 +87,15 @@ fn any(value: &Value, shape: &str, path: &str, faults: &mut ValidationErrors) ->
             faults.add(path, "must be a list");
             return json!([]);
         };
-        items.iter().enumerate().map(|(index, value)| any(value, item, &format!("{path}[{index}]"), faults)).collect()
-    } else if let Some(fields) = shape.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+        items
+            .iter()
+            .enumerate()
+            .map(|(index, value)| any(value, item, &format!("{path}[{index}]"), faults))
+            .collect()
+    } else if let Some(fields) = shape
+        .strip_prefix('{')
+        .and_then(|rest| rest.strip_suffix('}'))
+    {
         object(value, fields, path, faults)
     } else {
         leaf(value, shape.trim_start_matches(':'), path, faults)
@@ -104,7 +127,10 @@ fn leaf(value: &Value, name: &str, path: &str, faults: &mut ValidationErrors) ->
         "security" => typed::<core::SecurityContext>(value),
         "podSecurity" => typed::<core::PodSecurityContext>(value),
         "jobSpec" => typed::<batch::JobSpec>(value),
-        other => Err(ValidationErrors::of("", format!("has the type {other}, which this server does not know"))),
+        other => Err(ValidationErrors::of(
+            "",
+            format!("has the type {other}, which this server does not know"),
+        )),
     };
     // The checks that follow still see what is there, so that the user hears of all faults at once.
     faults.take(path, result).unwrap_or_else(|| value.clone())

@@ -39,11 +39,19 @@ pub struct RoleRule {
 
 impl RoleRule {
     const fn any(name: &'static str) -> Self {
-        Self { name, least: 0, most: u32::MAX, directs: false }
+        Self {
+            name,
+            least: 0,
+            most: u32::MAX,
+            directs: false,
+        }
     }
 
     const fn lone(name: &'static str) -> Self {
-        Self { most: 1, ..Self::any(name) }
+        Self {
+            most: 1,
+            ..Self::any(name)
+        }
     }
 
     const fn required(self) -> Self {
@@ -51,7 +59,10 @@ impl RoleRule {
     }
 
     const fn directing(self) -> Self {
-        Self { directs: true, ..self }
+        Self {
+            directs: true,
+            ..self
+        }
     }
 }
 
@@ -68,12 +79,18 @@ pub const ALL: &[Framework] = &[
     },
     distributed::PYTORCH,
     distributed::TENSORFLOW,
-    Framework { kinds: &[&kubeflow::PADDLE_JOB, &paddle_paddle::PaddleJob], ..distributed::PADDLE },
+    Framework {
+        kinds: &[&kubeflow::PADDLE_JOB, &paddle_paddle::PaddleJob],
+        ..distributed::PADDLE
+    },
     distributed::XGBOOST,
     distributed::JAX,
     Framework {
         name: "mpi",
-        roles: &[RoleRule::lone("launcher").required().directing(), WORKER.required()],
+        roles: &[
+            RoleRule::lone("launcher").required().directing(),
+            WORKER.required(),
+        ],
         spread: |all| vec![("launcher", 1), ("worker", all)],
         kinds: &[&kubeflow::MPI_JOB_V2, &kubeflow::MPI_JOB_V1],
         plain: None,
@@ -89,7 +106,10 @@ pub const ALL: &[Framework] = &[
     },
     Framework {
         name: "spark",
-        roles: &[RoleRule::lone("driver").required().directing(), RoleRule::any("executor").required()],
+        roles: &[
+            RoleRule::lone("driver").required().directing(),
+            RoleRule::any("executor").required(),
+        ],
         spread: |all| vec![("driver", 1), ("executor", all)],
         kinds: &[&spark::SparkApplication],
         plain: None,
@@ -131,14 +151,21 @@ fn find(spec: &JobSpec) -> Result<&'static Framework, ValidationErrors> {
 
 pub fn demand(spec: &JobSpec) -> Result<Demand, ValidationErrors> {
     let framework = find(spec)?;
-    let Some(operator) = framework.kinds[0].operator() else { return Ok(Demand::default()) };
+    let Some(operator) = framework.kinds[0].operator() else {
+        return Ok(Demand::default());
+    };
     match (spec.operator, framework.plain.is_some()) {
         (Some(OperatorUse::Never), true) => Ok(Demand::default()),
-        (Some(OperatorUse::Never), false) => {
-            Err(ValidationErrors::of("operator", format!("framework {} cannot run without {operator}", framework.name)))
-        }
+        (Some(OperatorUse::Never), false) => Err(ValidationErrors::of(
+            "operator",
+            format!("framework {} cannot run without {operator}", framework.name),
+        )),
         (choice, has_plain) => Ok(Demand {
-            kinds: framework.kinds.iter().map(|runtime| runtime.kind().id()).collect(),
+            kinds: framework
+                .kinds
+                .iter()
+                .map(|runtime| runtime.kind().id())
+                .collect(),
             operator: operator.to_owned(),
             can_run_plain: has_plain && choice != Some(OperatorUse::Always),
             insists_on_auto: choice == Some(OperatorUse::Auto),
@@ -147,16 +174,27 @@ pub fn demand(spec: &JobSpec) -> Result<Demand, ValidationErrors> {
     }
 }
 
-pub fn render(spec: &JobSpec, context: &Context<'_>, purpose: Purpose) -> Result<Rendered, ValidationErrors> {
+pub fn render(
+    spec: &JobSpec,
+    context: &Context<'_>,
+    purpose: Purpose,
+) -> Result<Rendered, ValidationErrors> {
     let (framework, demand) = (find(spec)?, demand(spec)?);
     let layout = Layout::of(framework, spec, context)?;
     let runtime = match (demand.way_on(context.info), &framework.plain) {
         (Some(Way::Plain), Some(plain)) => return peers::render(plain, &layout, purpose),
         (Some(Way::Plain), None) => framework.kinds[0],
-        (Some(Way::Operator(id)), _) => {
-            kinds::ALL.iter().copied().find(|runtime| runtime.kind().id() == id).unwrap_or(framework.kinds[0])
+        (Some(Way::Operator(id)), _) => kinds::ALL
+            .iter()
+            .copied()
+            .find(|runtime| runtime.kind().id() == id)
+            .unwrap_or(framework.kinds[0]),
+        (None, _) => {
+            return Err(ValidationErrors::of(
+                "framework",
+                demand.explain_missing([context.info]),
+            ));
         }
-        (None, _) => return Err(ValidationErrors::of("framework", demand.explain_missing([context.info]))),
     };
     let kind = runtime.kind();
     let mut object = json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": layout.name}});
@@ -173,5 +211,9 @@ pub fn render(spec: &JobSpec, context: &Context<'_>, purpose: Purpose) -> Result
             .into_iter()
             .for_each(|list| list.truncate(1));
     }
-    Ok(Rendered { completion: runtime.completion(&bare), workloads: vec![object], ..Default::default() })
+    Ok(Rendered {
+        completion: runtime.completion(&bare),
+        workloads: vec![object],
+        ..Default::default()
+    })
 }

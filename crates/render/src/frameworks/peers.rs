@@ -62,7 +62,11 @@ impl Group {
     }
 
     fn own_number(&self, first: u32) -> String {
-        if self.count == 1 { first.to_string() } else { format!("$({INDEX_VARIABLE})") }
+        if self.count == 1 {
+            first.to_string()
+        } else {
+            format!("$({INDEX_VARIABLE})")
+        }
     }
 
     fn job_name(&self, stem: &str) -> String {
@@ -87,29 +91,59 @@ pub struct Peers<'a> {
     pub all: Vec<Peer>,
 }
 
-pub fn render(plain: &Plain, layout: &Layout<'_>, purpose: Purpose) -> Result<Rendered, ValidationErrors> {
-    let pods: u64 = layout.roles.iter().map(|role| u64::from(role.replicas)).sum();
+pub fn render(
+    plain: &Plain,
+    layout: &Layout<'_>,
+    purpose: Purpose,
+) -> Result<Rendered, ValidationErrors> {
+    let pods: u64 = layout
+        .roles
+        .iter()
+        .map(|role| u64::from(role.replicas))
+        .sum();
     limits::check_pod_count(layout.spec, pods)?;
-    let (groups, name, run) = (groups(plain.split, layout), &layout.name, layout.context.run);
+    let (groups, name, run) = (
+        groups(plain.split, layout),
+        &layout.name,
+        layout.context.run,
+    );
     let first_local_port = LOCAL_PORTS.start
-        + name.bytes().fold(0, |hash, byte| (hash * 131 + u32::from(byte)) % LOCAL_PORTS.len() as u32);
+        + name.bytes().fold(0, |hash, byte| {
+            (hash * 131 + u32::from(byte)) % LOCAL_PORTS.len() as u32
+        });
     let peer = |group: &Group, offset: u32| {
         let (host, port) = match layout.context.info.local {
-            true => ("127.0.0.1".to_owned(), first_local_port + group.first_rank + offset),
-            false => (format!("{}-{offset}.{name}", group.job_name(name)), plain.port.into()),
+            true => (
+                "127.0.0.1".to_owned(),
+                first_local_port + group.first_rank + offset,
+            ),
+            false => (
+                format!("{}-{offset}.{name}", group.job_name(name)),
+                plain.port.into(),
+            ),
         };
-        Peer { role: group.role.clone(), host, port }
+        Peer {
+            role: group.role.clone(),
+            host,
+            port,
+        }
     };
     let peers = Peers {
         layout,
-        all: groups.iter().flat_map(|group| (0..group.count).map(move |offset| peer(group, offset))).collect(),
+        all: groups
+            .iter()
+            .flat_map(|group| (0..group.count).map(move |offset| peer(group, offset)))
+            .collect(),
     };
     limits::check_plain_jobs(groups.len(), size_of_jobs(plain, &peers, &groups))?;
     let groups = match (purpose, plain.split) {
         (Purpose::Planning, Split::ByRank) => join_by_role(&groups),
         _ => groups,
     };
-    let workloads = groups.iter().map(|group| indexed_job(group, (plain.env)(&peers, group), layout)).collect();
+    let workloads = groups
+        .iter()
+        .map(|group| indexed_job(group, (plain.env)(&peers, group), layout))
+        .collect();
 
     let selector = json!({JOB_LABEL: run.job, ATTEMPT_LABEL: run.attempt.to_string()});
     let service = json!({
@@ -127,7 +161,10 @@ pub fn render(plain: &Plain, layout: &Layout<'_>, purpose: Purpose) -> Result<Re
     }
     let completion = match layout.spec.elastic {
         Some(_) => Completion {
-            leaders: Some(Leaders { below: u32::MAX, ..Leaders::first("worker", 1) }),
+            leaders: Some(Leaders {
+                below: u32::MAX,
+                ..Leaders::first("worker", 1)
+            }),
             peers_finish: true,
             ..Default::default()
         },
@@ -139,24 +176,43 @@ pub fn render(plain: &Plain, layout: &Layout<'_>, purpose: Purpose) -> Result<Re
             spawned: None,
         },
     };
-    Ok(Rendered { workloads, companions: vec![service], completion, ..Default::default() })
+    Ok(Rendered {
+        workloads,
+        companions: vec![service],
+        completion,
+        ..Default::default()
+    })
 }
 
 /// About how large all the Jobs will be. Those of one role differ only in their numbers, so one stands for the rest.
 fn size_of_jobs(plain: &Plain, peers: &Peers<'_>, groups: &[Group]) -> Size {
     /// A toleration is a map with a key, an operator and an effect.
-    const TOLERATION: Size = Size { maps: 1, values: 4, bytes: 60 };
+    const TOLERATION: Size = Size {
+        maps: 1,
+        values: 4,
+        bytes: 60,
+    };
     let layout = peers.layout;
     // A Job and its template are both marked.
     let marks = metadata::size_of_marks(layout.spec).times(2);
     let mut total = Size::default();
     for of_role in groups.chunk_by(|one, next| one.role_position == next.role_position) {
         let first = &of_role[0];
-        let resources = layout.roles[first.role_position].settings.resources.to_kubernetes();
-        let tolerations = TOLERATION.times(resources.keys().filter(|name| name.contains('/')).count());
+        let resources = layout.roles[first.role_position]
+            .settings
+            .resources
+            .to_kubernetes();
+        let tolerations =
+            TOLERATION.times(resources.keys().filter(|name| name.contains('/')).count());
         let job = indexed_job(first, (plain.env)(peers, first), layout);
-        let of_cluster = defaults::size_to_add(job.at("/spec/template"), &layout.context.info.preferences.pod_defaults);
-        let each = Size::of(&job).plus(marks).plus(tolerations).plus(of_cluster);
+        let of_cluster = defaults::size_to_add(
+            job.at("/spec/template"),
+            &layout.context.info.preferences.pod_defaults,
+        );
+        let each = Size::of(&job)
+            .plus(marks)
+            .plus(tolerations)
+            .plus(of_cluster);
         total = total.plus(each.times(of_role.len()));
     }
     total
@@ -164,13 +220,22 @@ fn size_of_jobs(plain: &Plain, peers: &Peers<'_>, groups: &[Group]) -> Size {
 
 /// A role's Jobs ask the same of a cluster as one Job with all their pods, which is less to render and to store.
 fn join_by_role(groups: &[Group]) -> Vec<Group> {
-    let join = |of_role: &[Group]| Group { count: of_role.iter().map(|group| group.count).sum(), ..of_role[0].clone() };
-    groups.chunk_by(|one, next| one.role_position == next.role_position).map(join).collect()
+    let join = |of_role: &[Group]| Group {
+        count: of_role.iter().map(|group| group.count).sum(),
+        ..of_role[0].clone()
+    };
+    groups
+        .chunk_by(|one, next| one.role_position == next.role_position)
+        .map(join)
+        .collect()
 }
 
 fn groups(split: Split, layout: &Layout<'_>) -> Vec<Group> {
     let (mut groups, mut rank) = (Vec::new(), 0);
-    let alike = layout.roles.iter().all(|role| role.template == layout.roles[0].template);
+    let alike = layout
+        .roles
+        .iter()
+        .all(|role| role.template == layout.roles[0].template);
     if split == Split::ByRank && alike {
         return vec![Group {
             role: "worker".to_owned(),
@@ -185,7 +250,13 @@ fn groups(split: Split, layout: &Layout<'_>) -> Vec<Group> {
         while index < role.replicas {
             let is_alone = split == Split::ByRank || (split == Split::LeaderApart && rank == 0);
             let count = if is_alone { 1 } else { role.replicas - index };
-            groups.push(Group { role: role.name.clone(), count, first_index: index, first_rank: rank, role_position });
+            groups.push(Group {
+                role: role.name.clone(),
+                count,
+                first_index: index,
+                first_rank: rank,
+                role_position,
+            });
             (index, rank) = (index + count, rank + count);
         }
     }
@@ -196,12 +267,18 @@ fn indexed_job(group: &Group, env: Vec<(&str, String)>, layout: &Layout<'_>) -> 
     let from_field = |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
     // Kubernetes appends its own variable for the index last, where no other can refer to it.
     let known_to_kubelet = [
-        from_field(INDEX_VARIABLE, "metadata.annotations['batch.kubernetes.io/job-completion-index']"),
+        from_field(
+            INDEX_VARIABLE,
+            "metadata.annotations['batch.kubernetes.io/job-completion-index']",
+        ),
         from_field("POD_IP", "status.podIP"),
     ];
     let env: Vec<_> = known_to_kubelet
         .into_iter()
-        .chain(env.into_iter().map(|(name, value)| json!({"name": name, "value": value})))
+        .chain(
+            env.into_iter()
+                .map(|(name, value)| json!({"name": name, "value": value})),
+        )
         .collect();
     let labels = json!({ROLE_LABEL: group.role, FIRST_INDEX_LABEL: group.first_index.to_string()});
     let mut template = Layout::without_token(layout.roles[group.role_position].template.clone());

@@ -8,18 +8,27 @@ use crate::frameworks::Layout;
 use crate::metadata::{ROLE_LABEL, TASK_LABEL};
 use crate::{Completion, Json, Kind, Leaders, Overrides, Phase, PodSet, Runtime, Status, checks};
 
-pub const KIND: Kind = Kind { api_version: "batch/v1", name: "Job", plural: "jobs" };
+pub const KIND: Kind = Kind {
+    api_version: "batch/v1",
+    name: "Job",
+    plural: "jobs",
+};
 
 pub struct Job;
 
 /// How many pods a Job's spec runs at once.
 pub fn parallelism(spec: &Value) -> u32 {
-    spec["parallelism"].count().unwrap_or(1).min(spec["completions"].count().unwrap_or(u32::MAX))
+    spec["parallelism"]
+        .count()
+        .unwrap_or(1)
+        .min(spec["completions"].count().unwrap_or(u32::MAX))
 }
 
 /// Whether all of its pods start together.
 pub fn runs_at_once(spec: &Value) -> bool {
-    spec["completions"].count().is_none_or(|completions| completions == parallelism(spec))
+    spec["completions"]
+        .count()
+        .is_none_or(|completions| completions == parallelism(spec))
 }
 
 /// A limit for each index leaves the other pods and their logs in place when one fails.
@@ -35,8 +44,16 @@ pub fn restart_budget(regroupings: Option<u32>, pods: u32) -> u32 {
 /// Checks the Job spec at `at`.
 pub fn validate_spec(object: &Value, at: &str, faults: &mut ValidationErrors) {
     checks::count(object, &format!("{at}/parallelism"), 1, faults);
-    checks::one_of(object, &format!("{at}/completionMode"), &["Indexed", "NonIndexed"], faults);
-    if object.at(at)["completions"].as_i64().is_some_and(|completions| completions < 1) {
+    checks::one_of(
+        object,
+        &format!("{at}/completionMode"),
+        &["Indexed", "NonIndexed"],
+        faults,
+    );
+    if object.at(at)["completions"]
+        .as_i64()
+        .is_some_and(|completions| completions < 1)
+    {
         checks::count(object, &format!("{at}/completions"), 1, faults);
     }
 }
@@ -46,13 +63,35 @@ pub fn take_over_spec(object: &mut Value, at: &str, overrides: &mut Overrides) {
     if object.at(at)["backoffLimitPerIndex"].is_null() {
         overrides.set(object, &format!("{at}/backoffLimit"), 0, Overrides::RETRIES);
     } else {
-        overrides.set(object, &format!("{at}/backoffLimitPerIndex"), 0, Overrides::RETRIES);
+        overrides.set(
+            object,
+            &format!("{at}/backoffLimitPerIndex"),
+            0,
+            Overrides::RETRIES,
+        );
     }
-    overrides.set(object, &format!("{at}/template/spec/restartPolicy"), "Never", Overrides::RETRIES);
-    overrides.remove(object, &format!("{at}/podFailurePolicy"), Overrides::RETRIES);
-    overrides.remove(object, &format!("{at}/ttlSecondsAfterFinished"), Overrides::CLEAN_UP);
+    overrides.set(
+        object,
+        &format!("{at}/template/spec/restartPolicy"),
+        "Never",
+        Overrides::RETRIES,
+    );
+    overrides.remove(
+        object,
+        &format!("{at}/podFailurePolicy"),
+        Overrides::RETRIES,
+    );
+    overrides.remove(
+        object,
+        &format!("{at}/ttlSecondsAfterFinished"),
+        Overrides::CLEAN_UP,
+    );
     for field in ["selector", "manualSelector", "managedBy"] {
-        overrides.remove(object, &format!("{at}/{field}"), "each run has pods of its own");
+        overrides.remove(
+            object,
+            &format!("{at}/{field}"),
+            "each run has pods of its own",
+        );
     }
 }
 
@@ -72,12 +111,18 @@ impl Runtime for Job {
     fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let role = &layout.roles[0];
         let template = Layout::without_token(role.template.clone());
-        Ok(if role.replicas == 1 { json!({"template": template}) } else { indexed(template, role.replicas) })
+        Ok(if role.replicas == 1 {
+            json!({"template": template})
+        } else {
+            indexed(template, role.replicas)
+        })
     }
 
     fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
         validate_spec(object, "/spec", faults);
-        if object.at("/spec/completionMode") == "Indexed" && object.at("/spec/completions").is_null() {
+        if object.at("/spec/completionMode") == "Indexed"
+            && object.at("/spec/completions").is_null()
+        {
             faults.add("spec.completions", "is required for an Indexed Job");
         }
         checks::pod_sets(object, &self.pod_sets(object), faults);
@@ -91,8 +136,15 @@ impl Runtime for Job {
     }
 
     fn pod_sets(&self, object: &Value) -> Vec<PodSet> {
-        let role = object.at("/spec/template/metadata/labels")[ROLE_LABEL].as_str().unwrap_or("main");
-        vec![PodSet::at(object, role, parallelism(&object["spec"]), "/spec/template".to_owned())]
+        let role = object.at("/spec/template/metadata/labels")[ROLE_LABEL]
+            .as_str()
+            .unwrap_or("main");
+        vec![PodSet::at(
+            object,
+            role,
+            parallelism(&object["spec"]),
+            "/spec/template".to_owned(),
+        )]
     }
 
     fn completion(&self, object: &Value) -> Completion {
@@ -101,7 +153,9 @@ impl Runtime for Job {
         let has_one_container = object.at("/spec/template/spec/containers").items().len() == 1;
         Completion {
             pods,
-            leaders: pods.filter(|_| has_one_container).map(|pods| Leaders::first("main", pods)),
+            leaders: pods
+                .filter(|_| has_one_container)
+                .map(|pods| Leaders::first("main", pods)),
             gang: true,
             ..Default::default()
         }
@@ -113,12 +167,17 @@ impl Runtime for Job {
 
     fn status(&self, object: &Value) -> Status {
         let count = |field: &str| object["status"][field].count().unwrap_or(0);
-        let pods_ready = count("ready") > 0 && count("ready") + count("succeeded") >= parallelism(&object["spec"]);
+        let pods_ready = count("ready") > 0
+            && count("ready") + count("succeeded") >= parallelism(&object["spec"]);
         let phase = phase_of_conditions(object, "Complete").unwrap_or(if count("ready") > 0 {
             Phase::Running
         } else {
             Phase::Pending
         });
-        Status { phase, active: count("active") + count("terminating") > 0, pods_ready }
+        Status {
+            phase,
+            active: count("active") + count("terminating") > 0,
+            pods_ready,
+        }
     }
 }

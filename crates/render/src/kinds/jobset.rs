@@ -10,7 +10,11 @@ use crate::contract::field_of;
 use crate::frameworks::Layout;
 use crate::{Completion, Json, Kind, Overrides, Phase, PodSet, Runtime, Status, checks};
 
-pub const KIND: Kind = Kind { api_version: "jobset.x-k8s.io/v1alpha2", name: "JobSet", plural: "jobsets" };
+pub const KIND: Kind = Kind {
+    api_version: "jobset.x-k8s.io/v1alpha2",
+    name: "JobSet",
+    plural: "jobsets",
+};
 /// A pod's name must hold the run's name, this, two indexes and a suffix in 63 characters.
 const LONGEST_NAME: usize = 24;
 
@@ -28,10 +32,20 @@ fn job_spec(index: usize) -> String {
 pub fn status_of_jobs(object: &Value, success: &str, jobs: &Value) -> Status {
     let count = |job: &Value, field: &str| job[field].count().unwrap_or(0);
     let pods_ready = jobs.items().iter().any(|job| count(job, "ready") > 0)
-        && jobs.items().iter().all(|job| count(job, "ready") >= count(job, "active"));
-    let phase =
-        phase_of_conditions(object, success).unwrap_or(if pods_ready { Phase::Running } else { Phase::Pending });
-    Status { phase, active: jobs.items().iter().any(|job| count(job, "active") > 0), pods_ready }
+        && jobs
+            .items()
+            .iter()
+            .all(|job| count(job, "ready") >= count(job, "active"));
+    let phase = phase_of_conditions(object, success).unwrap_or(if pods_ready {
+        Phase::Running
+    } else {
+        Phase::Pending
+    });
+    Status {
+        phase,
+        active: jobs.items().iter().any(|job| count(job, "active") > 0),
+        pods_ready,
+    }
 }
 
 impl Runtime for JobSet {
@@ -74,7 +88,10 @@ impl Runtime for JobSet {
             }
             let name = replicated["name"].text();
             let at = format!("/spec/replicatedJobs/{index}");
-            if name.len() > LONGEST_NAME || names::dns_label(name).is_err() || job_names.contains(name) {
+            if name.len() > LONGEST_NAME
+                || names::dns_label(name).is_err()
+                || job_names.contains(name)
+            {
                 faults.add(
                     format!("{}.name", field_of(&at)),
                     format!("must be unique, of up to {LONGEST_NAME} lower-case letters, digits and inner `-`"),
@@ -85,12 +102,24 @@ impl Runtime for JobSet {
             for other in 0..replicated["dependsOn"].items().len() {
                 job_names.check(object, &format!("{at}/dependsOn/{other}/name"), faults);
             }
-            let of_template = checks::pod_with_volumes(replicated.at("/template/spec/template"), &claims);
-            faults.nest(&format!("{}.template", field_of(&job_spec(index))), of_template);
+            let of_template =
+                checks::pod_with_volumes(replicated.at("/template/spec/template"), &claims);
+            faults.nest(
+                &format!("{}.template", field_of(&job_spec(index))),
+                of_template,
+            );
             job_names.add(name);
         }
-        for target in 0..object.at("/spec/successPolicy/targetReplicatedJobs").items().len() {
-            job_names.check(object, &format!("/spec/successPolicy/targetReplicatedJobs/{target}"), faults);
+        for target in 0..object
+            .at("/spec/successPolicy/targetReplicatedJobs")
+            .items()
+            .len()
+        {
+            job_names.check(
+                object,
+                &format!("/spec/successPolicy/targetReplicatedJobs/{target}"),
+                faults,
+            );
         }
         job_names.check(object, "/spec/coordinator/replicatedJob", faults);
     }
@@ -106,7 +135,10 @@ impl Runtime for JobSet {
             job::take_over_spec(object, &at, overrides);
             object.set_default(&format!("/spec/replicatedJobs/{index}/replicas"), 1);
             object.set_default(&format!("{at}/completionMode"), "Indexed");
-            object.set_default(&format!("{at}/completions"), job::parallelism(object.at(&at)));
+            object.set_default(
+                &format!("{at}/completions"),
+                job::parallelism(object.at(&at)),
+            );
         }
     }
 
@@ -116,19 +148,31 @@ impl Runtime for JobSet {
                 .count()
                 .unwrap_or(1)
                 .saturating_mul(job::parallelism(object.at(&job_spec(index))));
-            PodSet::at(object, replicated["name"].text(), count, format!("{}/template", job_spec(index)))
+            PodSet::at(
+                object,
+                replicated["name"].text(),
+                count,
+                format!("{}/template", job_spec(index)),
+            )
         };
         jobs(object).iter().enumerate().map(set).collect()
     }
 
     fn completion(&self, object: &Value) -> Completion {
         let in_turn = object.at("/spec/startupPolicy/startupPolicyOrder") == "InOrder"
-            || jobs(object)
+            || jobs(object).iter().any(|job| {
+                !job["dependsOn"].items().is_empty() || !job::runs_at_once(job.at("/template/spec"))
+            });
+        let pods = (!in_turn).then(|| {
+            self.pod_sets(object)
                 .iter()
-                .any(|job| !job["dependsOn"].items().is_empty() || !job::runs_at_once(job.at("/template/spec")));
-        let pods =
-            (!in_turn).then(|| self.pod_sets(object).iter().fold(0, |all: u32, set| all.saturating_add(set.count)));
-        Completion { pods, gang: true, ..Default::default() }
+                .fold(0, |all: u32, set| all.saturating_add(set.count))
+        });
+        Completion {
+            pods,
+            gang: true,
+            ..Default::default()
+        }
     }
 
     fn pod_selector(&self, name: &str) -> String {
@@ -136,6 +180,10 @@ impl Runtime for JobSet {
     }
 
     fn status(&self, object: &Value) -> Status {
-        status_of_jobs(object, "Completed", object.at("/status/replicatedJobsStatus"))
+        status_of_jobs(
+            object,
+            "Completed",
+            object.at("/status/replicatedJobsStatus"),
+        )
     }
 }

@@ -30,24 +30,53 @@ pub const ALL: &[&dyn Runtime] = &[
     &workflow::Workflow,
 ];
 
-pub const POD: Kind = Kind { api_version: "v1", name: "Pod", plural: "pods" };
-pub const POD_GROUP: Kind =
-    Kind { api_version: "scheduling.volcano.sh/v1beta1", name: "PodGroup", plural: "podgroups" };
+pub const POD: Kind = Kind {
+    api_version: "v1",
+    name: "Pod",
+    plural: "pods",
+};
+pub const POD_GROUP: Kind = Kind {
+    api_version: "scheduling.volcano.sh/v1beta1",
+    name: "PodGroup",
+    plural: "podgroups",
+};
 const OTHERS: &[Kind] = &[
     POD,
     POD_GROUP,
-    Kind { api_version: "v1", name: "ConfigMap", plural: "configmaps" },
-    Kind { api_version: "v1", name: "Secret", plural: "secrets" },
-    Kind { api_version: "v1", name: "Service", plural: "services" },
-    Kind { api_version: "networking.k8s.io/v1", name: "Ingress", plural: "ingresses" },
-    Kind { api_version: "ray.io/v1", name: "RayCluster", plural: "rayclusters" },
+    Kind {
+        api_version: "v1",
+        name: "ConfigMap",
+        plural: "configmaps",
+    },
+    Kind {
+        api_version: "v1",
+        name: "Secret",
+        plural: "secrets",
+    },
+    Kind {
+        api_version: "v1",
+        name: "Service",
+        plural: "services",
+    },
+    Kind {
+        api_version: "networking.k8s.io/v1",
+        name: "Ingress",
+        plural: "ingresses",
+    },
+    Kind {
+        api_version: "ray.io/v1",
+        name: "RayCluster",
+        plural: "rayclusters",
+    },
 ];
 
 /// Where a kind without pod templates keeps one until [`Runtime::finish`].
 const STAND_IN: &str = "/regattaTemplate";
 
 pub fn find(api_version: &str, kind: &str) -> Option<&'static dyn Runtime> {
-    ALL.iter().copied().find(|runtime| (runtime.kind().api_version, runtime.kind().name) == (api_version, kind))
+    ALL.iter()
+        .copied()
+        .find(|runtime| (runtime.kind().api_version, runtime.kind().name) == (api_version, kind))
 }
 
 pub fn of(object: &Value) -> Option<&'static dyn Runtime> {
@@ -56,15 +85,24 @@ pub fn of(object: &Value) -> Option<&'static dyn Runtime> {
 
 /// Any kind that Regatta creates or reads.
 pub fn known(api_version: &str, kind: &str) -> Option<Kind> {
-    let mut all = ALL.iter().map(|runtime| runtime.kind()).chain(OTHERS.iter().copied());
+    let mut all = ALL
+        .iter()
+        .map(|runtime| runtime.kind())
+        .chain(OTHERS.iter().copied());
     all.find(|known| (known.api_version, known.name) == (api_version, kind))
 }
 
 /// The phase that conditions give, if any does. The first that ends the object counts, whatever has been added since.
 fn phase_of_conditions(object: &Value, success: &str) -> Option<Phase> {
-    let is_ending =
-        |entry: &&Value| entry["status"] == "True" && (entry["type"] == success || entry["type"] == "Failed");
-    match object.at("/status/conditions").items().iter().find(is_ending) {
+    let is_ending = |entry: &&Value| {
+        entry["status"] == "True" && (entry["type"] == success || entry["type"] == "Failed")
+    };
+    match object
+        .at("/status/conditions")
+        .items()
+        .iter()
+        .find(is_ending)
+    {
         Some(entry) if entry["type"] == success => Some(Phase::Succeeded),
         Some(entry) => Some(failure(&entry["reason"], &entry["message"])),
         None => object.condition("Suspended").map(|_| Phase::Suspended),
@@ -73,6 +111,11 @@ fn phase_of_conditions(object: &Value, success: &str) -> Option<Phase> {
 
 fn failure(reason: &Value, message: &Value) -> Phase {
     Phase::Failed(
-        Vec::from_iter([reason.text(), message.text()].into_iter().filter(|text| !text.is_empty())).join(": "),
+        Vec::from_iter(
+            [reason.text(), message.text()]
+                .into_iter()
+                .filter(|text| !text.is_empty()),
+        )
+        .join(": "),
     )
 }

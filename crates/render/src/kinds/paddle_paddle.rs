@@ -12,7 +12,11 @@ pub struct PaddleJob;
 
 impl Runtime for PaddleJob {
     fn kind(&self) -> Kind {
-        Kind { api_version: "batch.paddlepaddle.org/v1", name: "PaddleJob", plural: "paddlejobs" }
+        Kind {
+            api_version: "batch.paddlepaddle.org/v1",
+            name: "PaddleJob",
+            plural: "paddlejobs",
+        }
     }
 
     fn operator(&self) -> Option<&'static str> {
@@ -20,8 +24,9 @@ impl Runtime for PaddleJob {
     }
 
     fn shape(&self) -> String {
-        let roles =
-            ROLES.map(|role| format!("{role}{{replicas!:int requests:int limits:int template!:pod}}")).join(" ");
+        let roles = ROLES
+            .map(|role| format!("{role}{{replicas!:int requests:int limits:int template!:pod}}"))
+            .join(" ");
         format!(
             "{roles} cleanPodPolicy elastic:int intranet withGloo:int schedulingPolicy{{minAvailable:int minResources:map priorityClass queue}}"
         )
@@ -30,9 +35,12 @@ impl Runtime for PaddleJob {
     fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let mut spec = json!({"intranet": "PodIP"});
         for role in &layout.roles {
-            let name = if role.name == "master" { "ps" } else { &role.name };
-            spec[name] =
-                json!({"replicas": role.replicas, "template": Layout::without_token(role.template_with("paddle"))});
+            let name = if role.name == "master" {
+                "ps"
+            } else {
+                &role.name
+            };
+            spec[name] = json!({"replicas": role.replicas, "template": Layout::without_token(role.template_with("paddle"))});
         }
         if layout.role("master").is_some() {
             spec["withGloo"] = 1.into();
@@ -41,10 +49,20 @@ impl Runtime for PaddleJob {
     }
 
     fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
-        ROLES.iter().for_each(|role| checks::count(object, &format!("/spec/{role}/replicas"), 0, faults));
-        checks::one_of(object, "/spec/intranet", &["PodIP", "Service", "Host"], faults);
+        ROLES
+            .iter()
+            .for_each(|role| checks::count(object, &format!("/spec/{role}/replicas"), 0, faults));
+        checks::one_of(
+            object,
+            "/spec/intranet",
+            &["PodIP", "Service", "Host"],
+            faults,
+        );
         if object.at("/spec/intranet") == "Host"
-            && self.pod_sets(object).iter().any(|set| object.at(&set.template).at("/spec/hostNetwork") != true)
+            && self
+                .pod_sets(object)
+                .iter()
+                .any(|set| object.at(&set.template).at("/spec/hostNetwork") != true)
         {
             faults.add(
                 "spec.intranet",
@@ -58,13 +76,20 @@ impl Runtime for PaddleJob {
         overrides.set(object, "/spec/cleanPodPolicy", "Never", Overrides::CLEAN_UP);
         if self.completion(object).gang {
             for set in self.pod_sets(object) {
-                overrides.set(object, &format!("{}/spec/restartPolicy", set.template), "Never", Overrides::RETRIES);
+                overrides.set(
+                    object,
+                    &format!("{}/spec/restartPolicy", set.template),
+                    "Never",
+                    Overrides::RETRIES,
+                );
             }
         }
     }
 
     fn pod_sets(&self, object: &Value) -> Vec<PodSet> {
-        let present = ROLES.into_iter().filter(|role| object["spec"][role].is_object());
+        let present = ROLES
+            .into_iter()
+            .filter(|role| object["spec"][role].is_object());
         present
             .map(|role| {
                 PodSet::at(
@@ -79,7 +104,10 @@ impl Runtime for PaddleJob {
 
     fn completion(&self, object: &Value) -> Completion {
         // Its operator starts one role after another.
-        Completion { gang: object.at("/spec/elastic").is_null(), ..Default::default() }
+        Completion {
+            gang: object.at("/spec/elastic").is_null(),
+            ..Default::default()
+        }
     }
 
     /// Its operator puts no label with the job's name on pods.

@@ -23,7 +23,11 @@ fn has_submitter(object: &Value) -> bool {
 
 impl Runtime for RayJob {
     fn kind(&self) -> Kind {
-        Kind { api_version: "ray.io/v1", name: "RayJob", plural: "rayjobs" }
+        Kind {
+            api_version: "ray.io/v1",
+            name: "RayJob",
+            plural: "rayjobs",
+        }
     }
 
     fn operator(&self) -> Option<&'static str> {
@@ -51,19 +55,27 @@ impl Runtime for RayJob {
         let entrypoint = match &layout.spec.command {
             Some(Command::Shell(script)) => shlex::try_join(["/bin/sh", "-ec", script]),
             Some(Command::Argv(words)) => shlex::try_join(words.iter().map(String::as_str)),
-            None => return Err(ValidationErrors::of("command", "is required; it is the entry point of the Ray job")),
+            None => {
+                return Err(ValidationErrors::of(
+                    "command",
+                    "is required; it is the entry point of the Ray job",
+                ));
+            }
         };
         let parameters = |role: &str| {
             let prefix = format!("rayStartParams.{role}.");
             let options = layout.spec.options.iter();
-            let own = options.filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?.to_owned(), json!(value))));
+            let own = options.filter_map(|(key, value)| {
+                Some((key.strip_prefix(&prefix)?.to_owned(), json!(value)))
+            });
             Value::Object(own.collect())
         };
         let groups = layout.roles.iter().filter(|role| role.name != "head").map(|role| {
             let (count, template) = (role.replicas, role.template_without_jobs_command());
             json!({"groupName": role.name, "replicas": count, "minReplicas": count, "maxReplicas": count, "rayStartParams": parameters(&role.name), "template": template})
         });
-        let entrypoint = entrypoint.map_err(|error| ValidationErrors::of("command", error.to_string()))?;
+        let entrypoint =
+            entrypoint.map_err(|error| ValidationErrors::of("command", error.to_string()))?;
         // The templates are moved into place, since `json!` would copy them at each level.
         let mut spec = json!({"entrypoint": entrypoint});
         spec["rayClusterSpec"]["headGroupSpec"]["rayStartParams"] = parameters("head");
@@ -80,7 +92,10 @@ impl Runtime for RayJob {
                 "would run in a cluster that no queue has admitted; give a `rayClusterSpec`",
             );
         }
-        for field in ["rayClusterSpec", "entrypoint"].into_iter().filter(|field| object["spec"][field].is_null()) {
+        for field in ["rayClusterSpec", "entrypoint"]
+            .into_iter()
+            .filter(|field| object["spec"][field].is_null())
+        {
             if field != "entrypoint" || object.at("/spec/submissionMode") != "InteractiveMode" {
                 faults.add(format!("spec.{field}"), "is required");
             }
@@ -98,22 +113,36 @@ impl Runtime for RayJob {
             );
             ["replicas", "minReplicas", "numOfHosts"]
                 .iter()
-                .for_each(|field| checks::count(object, &format!("{GROUPS}/{index}/{field}"), 0, faults));
+                .for_each(|field| {
+                    checks::count(object, &format!("{GROUPS}/{index}/{field}"), 0, faults)
+                });
         }
-        let given: Vec<_> =
-            self.pod_sets(object).into_iter().filter(|set| object.at(&set.template).is_object()).collect();
+        let given: Vec<_> = self
+            .pod_sets(object)
+            .into_iter()
+            .filter(|set| object.at(&set.template).is_object())
+            .collect();
         checks::pod_sets(object, &given, faults);
     }
 
     fn take_over(&self, object: &mut Value, overrides: &mut Overrides) {
-        overrides.set(object, "/spec/shutdownAfterJobFinishes", true, "only then can a RayJob be held back");
-        overrides.set(object, "/spec/ttlSecondsAfterFinished", SHUTDOWN_SECONDS, Overrides::CLEAN_UP);
+        overrides.set(
+            object,
+            "/spec/shutdownAfterJobFinishes",
+            true,
+            "only then can a RayJob be held back",
+        );
+        overrides.set(
+            object,
+            "/spec/ttlSecondsAfterFinished",
+            SHUTDOWN_SECONDS,
+            Overrides::CLEAN_UP,
+        );
         overrides.remove(object, "/spec/deletionStrategy", Overrides::CLEAN_UP);
         overrides.set(object, "/spec/backoffLimit", 0, Overrides::RETRIES);
         if has_submitter(object) && object.at(SUBMITTER).is_null() {
             // KubeRay's own default, written out so that this pod, which has the job's output, gets our labels.
-            let resources =
-                json!({"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}});
+            let resources = json!({"requests": {"cpu": "500m", "memory": "200Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}});
             let container = json!({"name": "ray-job-submitter", "image": object.at(HEAD).at("/spec/containers/0/image"), "resources": resources});
             let mut pod = json!({"restartPolicy": "Never", "containers": [container]});
             pod.merge(&json!({"imagePullSecrets": object.at(HEAD).at("/spec/imagePullSecrets")}));
@@ -123,19 +152,44 @@ impl Runtime for RayJob {
 
     fn pod_sets(&self, object: &Value) -> Vec<PodSet> {
         let autoscales = object.at("/spec/rayClusterSpec/enableInTreeAutoscaling") == true;
-        let workers = object.at(GROUPS).items().iter().enumerate().map(|(index, group)| {
-            let (least, most) =
-                (group["minReplicas"].count().unwrap_or(0), group["maxReplicas"].count().unwrap_or(u32::MAX));
-            let replicas = if autoscales { most } else { group["replicas"].count().unwrap_or(0).min(most).max(least) };
-            let count = replicas.saturating_mul(group["numOfHosts"].count().unwrap_or(1).max(1));
-            PodSet::at(object, group["groupName"].text(), count, format!("{GROUPS}/{index}/template"))
-        });
-        let submitter = has_submitter(object).then(|| PodSet::at(object, "submitter", 1, SUBMITTER.to_owned()));
-        [PodSet::at(object, "head", 1, HEAD.to_owned())].into_iter().chain(workers).chain(submitter).collect()
+        let workers = object
+            .at(GROUPS)
+            .items()
+            .iter()
+            .enumerate()
+            .map(|(index, group)| {
+                let (least, most) = (
+                    group["minReplicas"].count().unwrap_or(0),
+                    group["maxReplicas"].count().unwrap_or(u32::MAX),
+                );
+                let replicas = if autoscales {
+                    most
+                } else {
+                    group["replicas"].count().unwrap_or(0).min(most).max(least)
+                };
+                let count =
+                    replicas.saturating_mul(group["numOfHosts"].count().unwrap_or(1).max(1));
+                PodSet::at(
+                    object,
+                    group["groupName"].text(),
+                    count,
+                    format!("{GROUPS}/{index}/template"),
+                )
+            });
+        let submitter =
+            has_submitter(object).then(|| PodSet::at(object, "submitter", 1, SUBMITTER.to_owned()));
+        [PodSet::at(object, "head", 1, HEAD.to_owned())]
+            .into_iter()
+            .chain(workers)
+            .chain(submitter)
+            .collect()
     }
 
     fn completion(&self, object: &Value) -> Completion {
-        Completion { spawned: Some(self.pod_selector(object.at("/metadata/name").text())), ..Default::default() }
+        Completion {
+            spawned: Some(self.pod_selector(object.at("/metadata/name").text())),
+            ..Default::default()
+        }
     }
 
     /// Its pods are labelled with the name of a cluster that KubeRay makes up.
@@ -145,14 +199,21 @@ impl Runtime for RayJob {
 
     fn status(&self, object: &Value) -> Status {
         let status = &object["status"];
-        Status::of(match (status["jobDeploymentStatus"].text(), status["jobStatus"].text()) {
-            ("Complete", "SUCCEEDED") => Phase::Succeeded,
-            ("Complete", _) => failure(&status["jobStatus"], &status["message"]),
-            ("Failed" | "ValidationFailed", _) => failure(&status["reason"], &status["message"]),
-            ("Suspending" | "Suspended", _) => Phase::Suspended,
-            ("Running", _) => Phase::Running,
-            _ => Phase::Pending,
-        })
+        Status::of(
+            match (
+                status["jobDeploymentStatus"].text(),
+                status["jobStatus"].text(),
+            ) {
+                ("Complete", "SUCCEEDED") => Phase::Succeeded,
+                ("Complete", _) => failure(&status["jobStatus"], &status["message"]),
+                ("Failed" | "ValidationFailed", _) => {
+                    failure(&status["reason"], &status["message"])
+                }
+                ("Suspending" | "Suspended", _) => Phase::Suspended,
+                ("Running", _) => Phase::Running,
+                _ => Phase::Pending,
+            },
+        )
     }
 
     fn hand_to_volcano(&self, object: &mut Value, queue: &str) -> bool {

@@ -8,11 +8,20 @@ use crate::frameworks::Layout;
 use crate::pod::{literal, overlay};
 use crate::{Completion, Json, Kind, Overrides, PodSet, Runtime, Status, checks};
 
-pub const KIND: Kind = Kind { api_version: "trainer.kubeflow.org/v1alpha1", name: "TrainJob", plural: "trainjobs" };
+pub const KIND: Kind = Kind {
+    api_version: "trainer.kubeflow.org/v1alpha1",
+    name: "TrainJob",
+    plural: "trainjobs",
+};
 const NODE: &str = "node";
 /// The main container's fields that `trainer` has, with their names there.
-const TRAINER_FIELDS: [(&str, &str); 5] =
-    [("image", "image"), ("command", "command"), ("args", "args"), ("env", "env"), ("resources", "resourcesPerNode")];
+const TRAINER_FIELDS: [(&str, &str); 5] = [
+    ("image", "image"),
+    ("command", "command"),
+    ("args", "args"),
+    ("env", "env"),
+    ("resources", "resourcesPerNode"),
+];
 const PATCHABLE: [&str; 10] = [
     "affinity",
     "containers",
@@ -26,8 +35,13 @@ const PATCHABLE: [&str; 10] = [
     "volumes",
 ];
 /// What Regatta sets by itself and a TrainJob can do without.
-const DISPENSABLE: [&str; 5] =
-    ["restartPolicy", "enableServiceLinks", "shareProcessNamespace", "priorityClassName", "imagePullPolicy"];
+const DISPENSABLE: [&str; 5] = [
+    "restartPolicy",
+    "enableServiceLinks",
+    "shareProcessNamespace",
+    "priorityClassName",
+    "imagePullPolicy",
+];
 
 pub struct TrainJob;
 
@@ -60,7 +74,10 @@ impl Runtime for TrainJob {
 
     fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
         checks::count(object, "/spec/trainer/numNodes", 1, faults);
-        faults.nest("spec.trainer.resourcesPerNode", checks::resources(object.at("/spec/trainer/resourcesPerNode")));
+        faults.nest(
+            "spec.trainer.resourcesPerNode",
+            checks::resources(object.at("/spec/trainer/resourcesPerNode")),
+        );
     }
 
     /// The count and size are always written, so that they and not the runtime's decide what is charged.
@@ -76,7 +93,11 @@ impl Runtime for TrainJob {
         for (field, in_trainer) in TRAINER_FIELDS {
             container.merge(&json!({field: object.remove(&format!("/spec/trainer/{in_trainer}"))}));
         }
-        overlay::merge(object.make(&format!("/spec{STAND_IN}")), &json!({"spec": {"containers": [container]}}), NODE);
+        overlay::merge(
+            object.make(&format!("/spec{STAND_IN}")),
+            &json!({"spec": {"containers": [container]}}),
+            NODE,
+        );
     }
 
     fn pod_sets(&self, object: &Value) -> Vec<PodSet> {
@@ -109,26 +130,42 @@ impl Runtime for TrainJob {
     }
 
     fn finish(&self, object: &mut Value, faults: &mut ValidationErrors) {
-        let mut template = object.remove(&format!("/spec{STAND_IN}")).unwrap_or_default();
+        let mut template = object
+            .remove(&format!("/spec{STAND_IN}"))
+            .unwrap_or_default();
         let command = template.at("/spec/containers/0/command").items().to_vec();
         if !command.is_empty()
             && let Some(folder) = template.remove("/spec/containers/0/workingDir")
         {
             // A TrainJob has no field for it.
-            let change_folder = [json!("/bin/sh"), json!("-c"), json!(literal(r#"cd "$0" && exec "$@""#)), folder];
-            *template.make("/spec/containers/0/command") = change_folder.into_iter().chain(command).collect();
+            let change_folder = [
+                json!("/bin/sh"),
+                json!("-c"),
+                json!(literal(r#"cd "$0" && exec "$@""#)),
+                folder,
+            ];
+            *template.make("/spec/containers/0/command") =
+                change_folder.into_iter().chain(command).collect();
         }
         for (field, in_trainer) in TRAINER_FIELDS {
             object.merge(
                 &json!({"spec": {"trainer": {in_trainer: template.remove(&format!("/spec/containers/0/{field}"))}}}),
             );
         }
-        for (pointer, kept) in
-            [("/spec", &PATCHABLE[..]), ("/spec/containers/0", &["name", "securityContext", "volumeMounts"])]
-        {
-            let Some(fields) = template.pointer_mut(pointer).and_then(Value::as_object_mut) else { continue };
+        for (pointer, kept) in [
+            ("/spec", &PATCHABLE[..]),
+            (
+                "/spec/containers/0",
+                &["name", "securityContext", "volumeMounts"],
+            ),
+        ] {
+            let Some(fields) = template.pointer_mut(pointer).and_then(Value::as_object_mut) else {
+                continue;
+            };
             for key in fields.keys().filter(|key| {
-                !kept.contains(&key.as_str()) && !DISPENSABLE.contains(&key.as_str()) && !fields[*key].is_null()
+                !kept.contains(&key.as_str())
+                    && !DISPENSABLE.contains(&key.as_str())
+                    && !fields[*key].is_null()
             }) {
                 faults.add(
                     "framework",

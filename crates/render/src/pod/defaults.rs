@@ -11,29 +11,55 @@ use super::overlay;
 use crate::{Json, Runtime};
 
 pub fn apply(template: &mut Value, defaults: &PodDefaults, runtime: &dyn Runtime) {
-    for (field, entries) in [("labels", &defaults.labels), ("annotations", &defaults.annotations)] {
+    for (field, entries) in [
+        ("labels", &defaults.labels),
+        ("annotations", &defaults.annotations),
+    ] {
         fill(
             template,
             &format!("/metadata/{field}"),
-            &entries.iter().map(|(key, value)| (key.clone(), json!(value))).collect(),
+            &entries
+                .iter()
+                .map(|(key, value)| (key.clone(), json!(value)))
+                .collect(),
         );
     }
     let pod = template.make("/spec");
-    for (field, name) in
-        [("/schedulerName", &defaults.scheduler_name), ("/runtimeClassName", &defaults.runtime_class_name)]
-    {
-        name.iter().filter(|_| runtime.can_set(&field[1..])).for_each(|name| pod.set_default(field, name.as_str()));
+    for (field, name) in [
+        ("/schedulerName", &defaults.scheduler_name),
+        ("/runtimeClassName", &defaults.runtime_class_name),
+    ] {
+        name.iter()
+            .filter(|_| runtime.can_set(&field[1..]))
+            .for_each(|name| pod.set_default(field, name.as_str()));
     }
     if runtime.can_set("securityContext") {
         fill(pod, "/securityContext", &defaults.security_context);
     }
-    let tolerations: Vec<_> = defaults.tolerations.iter().map(|toleration| json!(toleration)).collect();
+    let tolerations: Vec<_> = defaults
+        .tolerations
+        .iter()
+        .map(|toleration| json!(toleration))
+        .collect();
     overlay::add_missing(pod, "tolerations", &tolerations);
-    let secrets: Vec<_> = defaults.image_pull_secrets.iter().map(|name| json!({"name": name})).collect();
+    let secrets: Vec<_> = defaults
+        .image_pull_secrets
+        .iter()
+        .map(|name| json!({"name": name}))
+        .collect();
     overlay::add_missing(pod, "imagePullSecrets", &secrets);
     for list in ["initContainers", "containers"] {
-        for container in pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
-            fill(container, "/securityContext", &defaults.container_security_context);
+        for container in pod
+            .get_mut(list)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
+            fill(
+                container,
+                "/securityContext",
+                &defaults.container_security_context,
+            );
             for variable in missing_variables(container, &defaults.env) {
                 container.make("/env").push(variable);
             }
@@ -44,10 +70,19 @@ pub fn apply(template: &mut Value, defaults: &PodDefaults, runtime: &dyn Runtime
 /// About how much [`apply`] adds to the containers of a template.
 pub fn size_to_add(template: &Value, defaults: &PodDefaults) -> Size {
     /// A container that asks for nothing gets requests of zero.
-    const REQUESTS: Size = Size { maps: 2, values: 4, bytes: 50 };
+    const REQUESTS: Size = Size {
+        maps: 2,
+        values: 4,
+        bytes: 50,
+    };
     let count = defaults.env.len();
-    let variables = Size { maps: count, values: 3 * count, bytes: json_bytes(&defaults.env) };
-    let containers = template.at("/spec/initContainers").items().len() + template.at("/spec/containers").items().len();
+    let variables = Size {
+        maps: count,
+        values: 3 * count,
+        bytes: json_bytes(&defaults.env),
+    };
+    let containers = template.at("/spec/initContainers").items().len()
+        + template.at("/spec/containers").items().len();
     variables.plus(REQUESTS).times(containers)
 }
 
@@ -55,7 +90,11 @@ fn missing_variables(container: &Value, defaults: &StringMap) -> Vec<Value> {
     if defaults.is_empty() {
         return Vec::new();
     }
-    let own: HashSet<&str> = container["env"].items().iter().filter_map(|variable| variable["name"].as_str()).collect();
+    let own: HashSet<&str> = container["env"]
+        .items()
+        .iter()
+        .filter_map(|variable| variable["name"].as_str())
+        .collect();
     defaults
         .iter()
         .filter(|(name, _)| !own.contains(name.as_str()))

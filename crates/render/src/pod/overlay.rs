@@ -10,7 +10,12 @@ use crate::Json;
 /// A container that has no name, or is named `main`, stands for `main_container`.
 pub fn merge(template: &mut Value, overlay: &Value, main_container: &str) {
     let mut overlay = overlay.clone();
-    for container in overlay.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten() {
+    for container in overlay
+        .pointer_mut("/spec/containers")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         let can_have_name = container.is_object() || container.is_null();
         if can_have_name && matches!(container["name"].text(), "" | "main") {
             container["name"] = main_container.into();
@@ -26,7 +31,11 @@ pub fn add_missing(pod: &mut Value, list: &str, items: &[Value]) {
     }
     let missing: Vec<Value> = {
         let mut present: HashSet<&Value> = pod[list].items().iter().collect();
-        items.iter().filter(|item| present.insert(*item)).cloned().collect()
+        items
+            .iter()
+            .filter(|item| present.insert(*item))
+            .cloned()
+            .collect()
     };
     for item in missing {
         pod[list].push(item);
@@ -38,7 +47,9 @@ pub fn add_missing(pod: &mut Value, list: &str, items: &[Value]) {
 /// It takes them all at once because an overlay may name one container many times. That container's lists are then
 /// indexed once, and not once for each mention.
 fn merge_field(target: &mut Value, overlays: &[&Value], field: &str) {
-    for alike in overlays.chunk_by(|one, next| discriminant::<Value>(one) == discriminant::<Value>(next)) {
+    for alike in
+        overlays.chunk_by(|one, next| discriminant::<Value>(one) == discriminant::<Value>(next))
+    {
         match (alike[0], ListRule::of(field)) {
             (Value::Null, _) => {}
             (Value::Object(_), _) => merge_maps(target, alike),
@@ -101,7 +112,11 @@ fn merge_lists(target: &mut Value, mut lists: &[&Value], rule: ListRule) {
         merge_field(&mut merged[place], &overlays, "");
     }
     let mut all_places = 0_usize..;
-    merged.retain(|_| all_places.next().is_some_and(|place| !outdated.contains(&place)));
+    merged.retain(|_| {
+        all_places
+            .next()
+            .is_some_and(|place| !outdated.contains(&place))
+    });
 }
 
 /// How the items of two lists are matched. A list without a rule is replaced.
@@ -124,12 +139,30 @@ enum OnMatch {
 impl ListRule {
     fn of(field: &str) -> Option<Self> {
         match field {
-            "containers" | "initContainers" => Some(Self { key: Some("name"), on_match: OnMatch::Merge }),
-            "env" => Some(Self { key: Some("name"), on_match: OnMatch::MoveToEnd }),
-            "volumes" | "imagePullSecrets" => Some(Self { key: Some("name"), on_match: OnMatch::Replace }),
-            "volumeMounts" => Some(Self { key: Some("mountPath"), on_match: OnMatch::Replace }),
-            "ports" => Some(Self { key: Some("containerPort"), on_match: OnMatch::Replace }),
-            "tolerations" | "envFrom" => Some(Self { key: None, on_match: OnMatch::Replace }),
+            "containers" | "initContainers" => Some(Self {
+                key: Some("name"),
+                on_match: OnMatch::Merge,
+            }),
+            "env" => Some(Self {
+                key: Some("name"),
+                on_match: OnMatch::MoveToEnd,
+            }),
+            "volumes" | "imagePullSecrets" => Some(Self {
+                key: Some("name"),
+                on_match: OnMatch::Replace,
+            }),
+            "volumeMounts" => Some(Self {
+                key: Some("mountPath"),
+                on_match: OnMatch::Replace,
+            }),
+            "ports" => Some(Self {
+                key: Some("containerPort"),
+                on_match: OnMatch::Replace,
+            }),
+            "tolerations" | "envFrom" => Some(Self {
+                key: None,
+                on_match: OnMatch::Replace,
+            }),
             _ => None,
         }
     }
@@ -159,7 +192,8 @@ mod tests {
 
     #[test]
     fn a_variable_that_is_set_again_moves_to_the_end() {
-        let mut template = pod(json!([{"name": "app", "env": [variable("A", "1"), variable("B", "1")]}]));
+        let mut template =
+            pod(json!([{"name": "app", "env": [variable("A", "1"), variable("B", "1")]}]));
         let env = json!([variable("A", "2"), variable("C", "2"), variable("A", "3")]);
         merge(&mut template, &pod(json!([{"env": env}])), "app");
         let expected = json!([variable("B", "1"), variable("C", "2"), variable("A", "3")]);
@@ -168,9 +202,14 @@ mod tests {
 
     #[test]
     fn a_mount_is_replaced_whole_and_in_its_place() {
-        let mounts = json!([{"mountPath": "/a", "name": "old", "readOnly": true}, {"mountPath": "/b"}]);
+        let mounts =
+            json!([{"mountPath": "/a", "name": "old", "readOnly": true}, {"mountPath": "/b"}]);
         let mut template = pod(json!([{"name": "app", "volumeMounts": mounts}]));
-        merge(&mut template, &pod(json!([{"volumeMounts": [{"mountPath": "/a", "name": "new"}]}])), "app");
+        merge(
+            &mut template,
+            &pod(json!([{"volumeMounts": [{"mountPath": "/a", "name": "new"}]}])),
+            "app",
+        );
         let expected = json!([{"mountPath": "/a", "name": "new"}, {"mountPath": "/b"}]);
         assert_eq!(template["spec"]["containers"][0]["volumeMounts"], expected);
     }
@@ -178,7 +217,15 @@ mod tests {
     #[test]
     fn only_missing_items_are_added_and_no_empty_list_is_made() {
         let mut spec = json!({"tolerations": [{"key": "a"}]});
-        add_missing(&mut spec, "tolerations", &[json!({"key": "b"}), json!({"key": "a"}), json!({"key": "b"})]);
+        add_missing(
+            &mut spec,
+            "tolerations",
+            &[
+                json!({"key": "b"}),
+                json!({"key": "a"}),
+                json!({"key": "b"}),
+            ],
+        );
         add_missing(&mut spec, "imagePullSecrets", &[]);
         assert_eq!(spec, json!({"tolerations": [{"key": "a"}, {"key": "b"}]}));
     }
@@ -198,9 +245,13 @@ mod tests {
             (Value::Array(items), Some(rule)) if target.is_array() => {
                 let list = target.as_array_mut().unwrap();
                 for item in items {
-                    let found = list.iter().position(|known| rule.identity(known) == rule.identity(item));
+                    let found = list
+                        .iter()
+                        .position(|known| rule.identity(known) == rule.identity(item));
                     match (found, rule.on_match) {
-                        (Some(place), OnMatch::Merge) => merge_by_searching(&mut list[place], item, ""),
+                        (Some(place), OnMatch::Merge) => {
+                            merge_by_searching(&mut list[place], item, "")
+                        }
                         (Some(place), OnMatch::Replace) => list[place].clone_from(item),
                         (Some(place), OnMatch::MoveToEnd) => {
                             list.remove(place);
@@ -216,7 +267,8 @@ mod tests {
 
     /// Its few names make items meet often. It may be null, as a field that is left out.
     fn any_list() -> impl Strategy<Value = Value> {
-        let item = (0..3_u8, 0..3_u8).prop_map(|(name, value)| json!({"name": name, "value": value}));
+        let item =
+            (0..3_u8, 0..3_u8).prop_map(|(name, value)| json!({"name": name, "value": value}));
         prop::option::of(prop::collection::vec(item, 0..5)).prop_map(|items| json!(items))
     }
 

@@ -39,12 +39,19 @@ pub fn requested(resources: &Value) -> Resources {
 /// after the job has been charged.
 pub fn pin(template: &mut Value) {
     for list in ["/spec/initContainers", "/spec/containers"] {
-        for container in template.pointer_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+        for container in template
+            .pointer_mut(list)
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .flatten()
+        {
             let asked = requested(&container["resources"]);
             [CPU, MEMORY]
                 .into_iter()
                 .filter(|name| asked.get(name).is_none())
-                .for_each(|name| *container.make(&format!("/resources/requests/{name}")) = "0".into());
+                .for_each(|name| {
+                    *container.make(&format!("/resources/requests/{name}")) = "0".into()
+                });
         }
     }
 }
@@ -52,8 +59,10 @@ pub fn pin(template: &mut Value) {
 /// Gives a pod's main container what the pod does not ask for at all, so that nothing runs uncharged.
 pub fn fill_in(template: &mut Value, set: &PodSet, defaults: &Resources) -> Option<String> {
     let asked = of_pod(&template["spec"]);
-    let missing: Resources =
-        defaults.iter().filter(|(name, _)| asked.get(name).unwrap_or_default() == Quantity::ZERO).collect();
+    let missing: Resources = defaults
+        .iter()
+        .filter(|(name, _)| asked.get(name).unwrap_or_default() == Quantity::ZERO)
+        .collect();
     let containers = template.pointer_mut("/spec/containers")?.as_array_mut()?;
     let main = containers
         .iter_mut()
@@ -70,8 +79,10 @@ pub fn fill_in(template: &mut Value, set: &PodSet, defaults: &Resources) -> Opti
 /// Adds requests without limiting memory, which a manifest that names no amount does not expect.
 pub fn fill_resources(resources: &mut Value, defaults: &Resources) {
     let asked = requested(resources);
-    let missing: Resources =
-        defaults.iter().filter(|(name, _)| asked.get(name).unwrap_or_default() == Quantity::ZERO).collect();
+    let missing: Resources = defaults
+        .iter()
+        .filter(|(name, _)| asked.get(name).unwrap_or_default() == Quantity::ZERO)
+        .collect();
     for (name, amount) in missing.to_kubernetes() {
         let limit = (![CPU, MEMORY].contains(&name)).then_some(amount);
         resources.merge(&serde_json::json!({"requests": {name: amount}}));
@@ -83,9 +94,13 @@ pub fn fill_resources(resources: &mut Value, defaults: &Resources) {
 
 pub fn amounts(list: &Value) -> Resources {
     let entries = list.as_object().into_iter().flatten();
-    entries.filter_map(|(name, amount)| Some((name.as_str(), quantity(amount).ok()?))).collect()
+    entries
+        .filter_map(|(name, amount)| Some((name.as_str(), quantity(amount).ok()?)))
+        .collect()
 }
 
 pub fn quantity(amount: &Value) -> Result<Quantity, String> {
-    amount.as_str().map_or_else(|| amount.to_string().parse(), str::parse)
+    amount
+        .as_str()
+        .map_or_else(|| amount.to_string().parse(), str::parse)
 }

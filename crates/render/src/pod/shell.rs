@@ -13,7 +13,12 @@ exit $status"#;
 
 /// The arguments that go before the script.
 pub fn prefix() -> [String; 4] {
-    ["/bin/sh".to_owned(), "-c".to_owned(), literal(WRAPPER), "regatta".to_owned()]
+    [
+        "/bin/sh".to_owned(),
+        "-c".to_owned(),
+        literal(WRAPPER),
+        "regatta".to_owned(),
+    ]
 }
 
 /// Keeps the kubelet from expanding `$(NAME)` and from halving `$$`.

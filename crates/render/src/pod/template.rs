@@ -17,10 +17,9 @@ pub const MAIN: &str = "main";
 
 /// `role` has inherited from the job already, and `additions` are the job's. Faults are by the role's fields.
 pub fn render(spec: &JobSpec, role: &Role, additions: &Value) -> Result<Value, ValidationErrors> {
-    let image = role
-        .image
-        .as_ref()
-        .ok_or_else(|| ValidationErrors::of("image", "is required; name one such as `python:3.12`"))?;
+    let image = role.image.as_ref().ok_or_else(|| {
+        ValidationErrors::of("image", "is required; name one such as `python:3.12`")
+    })?;
     let mut main = json!({"name": MAIN, "env": [{"name": "PYTHONUNBUFFERED", "value": "1"}]});
     main.merge(&json!({"image": image, "imagePullPolicy": spec.image_pull_policy}));
     let pod = json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 30, "enableServiceLinks": false, "containers": [main]});
@@ -47,26 +46,47 @@ pub fn render(spec: &JobSpec, role: &Role, additions: &Value) -> Result<Value, V
 }
 
 /// Merges a user's `podTemplate`, in which the main container may also have the framework's name.
-pub fn apply_overlay(template: &mut Value, given: &Value, framework: &str, defaults: &Resources) -> ValidationErrors {
+pub fn apply_overlay(
+    template: &mut Value,
+    given: &Value,
+    framework: &str,
+    defaults: &Resources,
+) -> ValidationErrors {
     let mut faults = ValidationErrors::default();
     let mut conformed = shape::conform(given, "metadata:metadata spec:podSpec", &mut faults);
-    let containers = conformed.pointer_mut("/spec/containers").and_then(Value::as_array_mut).into_iter().flatten();
-    containers.filter(|container| container["name"] == framework).for_each(|container| container["name"] = MAIN.into());
+    let containers = conformed
+        .pointer_mut("/spec/containers")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten();
+    containers
+        .filter(|container| container["name"] == framework)
+        .for_each(|container| container["name"] = MAIN.into());
     overlay::merge(template, &conformed, MAIN);
     if template["spec"]["restartPolicy"] != "Never" {
-        faults.add("spec.restartPolicy", "must be Never; the job's `retry` says how often it starts again");
+        faults.add(
+            "spec.restartPolicy",
+            "must be Never; the job's `retry` says how often it starts again",
+        );
     }
     if template["spec"]["hostPID"] == true && given.at("/spec/shareProcessNamespace").is_null() {
         template.remove("/spec/shareProcessNamespace");
     }
-    request::fill_in(template, &PodSet::at(template, "", 1, String::new()), defaults);
+    request::fill_in(
+        template,
+        &PodSet::at(template, "", 1, String::new()),
+        defaults,
+    );
     faults.nest("", checks::pod(template));
     faults
 }
 
 pub fn argv(command: Option<&Command>, spec: &JobSpec) -> Option<Vec<String>> {
     command.map(|command| match command {
-        Command::Shell(script) => shell::prefix().into_iter().chain([users_text(script, spec)]).collect(),
+        Command::Shell(script) => shell::prefix()
+            .into_iter()
+            .chain([users_text(script, spec)])
+            .collect(),
         Command::Argv(words) => words.iter().map(|word| users_text(word, spec)).collect(),
     })
 }
@@ -83,33 +103,60 @@ fn resources(requests: &Resources, given_limits: &Resources) -> Result<Value, Va
             Some(request) if name.contains('/') || name == "gpu" => {
                 faults.check(
                     format!("limits.{name}"),
-                    if limit == request { Ok(()) } else { Err("must equal the request for a device".to_owned()) },
+                    if limit == request {
+                        Ok(())
+                    } else {
+                        Err("must equal the request for a device".to_owned())
+                    },
                 );
             }
-            None if name.contains('/') || name == "gpu" => {
-                faults.add(format!("limits.{name}"), "is a device; ask for it in `resources`")
-            }
+            None if name.contains('/') || name == "gpu" => faults.add(
+                format!("limits.{name}"),
+                "is a device; ask for it in `resources`",
+            ),
             _ => {}
         }
     }
     let mut limits = given_limits.clone();
     limits.fill_from(&requests.iter().filter(|(name, _)| *name != CPU).collect());
-    faults.into_result().map(|()| json!({"requests": requests.to_kubernetes(), "limits": limits.to_kubernetes()}))
+    faults
+        .into_result()
+        .map(|()| json!({"requests": requests.to_kubernetes(), "limits": limits.to_kubernetes()}))
 }
 
 /// Sidecars are native ones, which the kubelet ends when the main container has.
-fn add_helpers(template: &mut Value, shared: &Value, spec: &JobSpec, role: &Role) -> Result<(), ValidationErrors> {
-    let as_main: Resources = role.resources.iter().filter(|(name, _)| [CPU, MEMORY].contains(name)).collect();
+fn add_helpers(
+    template: &mut Value,
+    shared: &Value,
+    spec: &JobSpec,
+    role: &Role,
+) -> Result<(), ValidationErrors> {
+    let as_main: Resources = role
+        .resources
+        .iter()
+        .filter(|(name, _)| [CPU, MEMORY].contains(name))
+        .collect();
     let small: Resources = [(CPU, "100m"), (MEMORY, "256Mi")]
         .into_iter()
         .map(|(name, amount)| (name, amount.parse::<Quantity>().unwrap_or_default()))
         .collect();
     let mut names = vec![MAIN];
     let mut bytes = 0;
-    for (field, helpers, defaults) in
-        [("initContainers", &spec.init_containers, as_main), ("sidecars", &spec.sidecars, small)]
-    {
-        for (index, Helper { name, image, command, env, resources: own }) in helpers.iter().enumerate() {
+    for (field, helpers, defaults) in [
+        ("initContainers", &spec.init_containers, as_main),
+        ("sidecars", &spec.sidecars, small),
+    ] {
+        for (
+            index,
+            Helper {
+                name,
+                image,
+                command,
+                env,
+                resources: own,
+            },
+        ) in helpers.iter().enumerate()
+        {
             if names.contains(&name.as_str()) {
                 return Err(ValidationErrors::of(
                     format!("{field}[{index}].name"),

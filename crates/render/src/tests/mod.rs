@@ -13,12 +13,21 @@ use super::*;
 
 /// In the order of [`kinds::ALL`].
 fn manifests() -> Vec<Value> {
-    let documents = input::parse(include_bytes!("../../../../tests/fixtures/manifests.yaml")).unwrap();
-    Submission::batch(&documents).unwrap().jobs.into_iter().map(|job| job.manifest.unwrap()).collect()
+    let documents =
+        input::parse(include_bytes!("../../../../tests/fixtures/manifests.yaml")).unwrap();
+    Submission::batch(&documents)
+        .unwrap()
+        .jobs
+        .into_iter()
+        .map(|job| job.manifest.unwrap())
+        .collect()
 }
 
 fn manifest(kind: &str) -> Value {
-    manifests().into_iter().find(|manifest| manifest["kind"] == kind).unwrap()
+    manifests()
+        .into_iter()
+        .find(|manifest| manifest["kind"] == kind)
+        .unwrap()
 }
 
 fn changed(mut base: Value, patch: Value) -> Value {
@@ -36,8 +45,15 @@ fn job(fields: Value) -> Value {
     changed(json!({"image": "x", "command": ["app.py"]}), fields)
 }
 
-fn try_render(job: &Value, info: &ClusterInfo, run_settings: &RunSettings) -> Result<Rendered, ValidationErrors> {
-    let run = RunId { job: "j1".to_owned(), attempt: 1 };
+fn try_render(
+    job: &Value,
+    info: &ClusterInfo,
+    run_settings: &RunSettings,
+) -> Result<Rendered, ValidationErrors> {
+    let run = RunId {
+        job: "j1".to_owned(),
+        attempt: 1,
+    };
     render(
         &spec(job),
         &Context {
@@ -76,9 +92,16 @@ fn faulty_fields(job: &Value) -> Vec<String> {
 fn find<'a>(value: &'a Value, name: &str) -> Vec<&'a Value> {
     match value {
         Value::Array(items) => items.iter().flat_map(|item| find(item, name)).collect(),
-        Value::Object(fields) => {
-            fields.iter().flat_map(|(key, field)| if key == name { vec![field] } else { find(field, name) }).collect()
-        }
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(key, field)| {
+                if key == name {
+                    vec![field]
+                } else {
+                    find(field, name)
+                }
+            })
+            .collect(),
         _ => Vec::new(),
     }
 }

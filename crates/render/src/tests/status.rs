@@ -9,12 +9,19 @@ fn conditions(words: &str) -> Value {
 }
 
 fn phase(runtime: &dyn Runtime, status: Value) -> String {
-    format!("{:?}", runtime.status(&json!({"status": status})).phase).split('(').next().unwrap().to_lowercase()
+    format!("{:?}", runtime.status(&json!({"status": status})).phase)
+        .split('(')
+        .next()
+        .unwrap()
+        .to_lowercase()
 }
 
 #[test]
 fn kubeflow_kinds_go_by_the_first_ending_and_never_by_the_last_condition() {
-    for runtime in kinds::ALL.iter().filter(|runtime| runtime.kind().api_version.starts_with("kubeflow.org/")) {
+    for runtime in kinds::ALL
+        .iter()
+        .filter(|runtime| runtime.kind().api_version.starts_with("kubeflow.org/"))
+    {
         for (words, expected) in [
             ("", "pending"),
             ("Created", "pending"),
@@ -35,7 +42,10 @@ fn kubeflow_kinds_go_by_the_first_ending_and_never_by_the_last_condition() {
         let status = |roles| {
             runtime.status(&json!({"status": changed(conditions("Running"), json!({"replicaStatuses": roles}))}))
         };
-        assert!(status(json!({"Master": {}, "Worker": {"active": 2}})).active && status(json!({})).pods_ready);
+        assert!(
+            status(json!({"Master": {}, "Worker": {"active": 2}})).active
+                && status(json!({})).pods_ready
+        );
         assert!(!status(json!({"Master": {"succeeded": 1}, "Worker": {}})).active);
     }
 }
@@ -52,7 +62,11 @@ fn jobs_and_sets_of_jobs_have_no_running_condition() {
         (job, conditions("SuccessCriteriaMet Complete"), "succeeded"),
         (job, conditions("FailureTarget Failed"), "failed"),
         (job, conditions("Suspended"), "suspended"),
-        (job, changed(conditions("-Suspended"), json!({"active": 2, "ready": 0})), "pending"),
+        (
+            job,
+            changed(conditions("-Suspended"), json!({"active": 2, "ready": 0})),
+            "pending",
+        ),
         (job, json!({"active": 1, "ready": 1}), "running"),
         (set, json!({"replicatedJobsStatus": ready}), "running"),
         (set, conditions("Completed"), "succeeded"),
@@ -81,7 +95,13 @@ fn kinds_with_a_state_field_end_only_in_their_final_states() {
         ("Running", "SUCCEEDED", "running"),
         ("Suspended", "", "suspended"),
     ] {
-        assert_eq!(phase(&kinds::ray::RayJob, json!({"jobDeploymentStatus": deployment, "jobStatus": job})), expected);
+        assert_eq!(
+            phase(
+                &kinds::ray::RayJob,
+                json!({"jobDeploymentStatus": deployment, "jobStatus": job})
+            ),
+            expected
+        );
     }
     for (state, expected) in [
         ("COMPLETED", "succeeded"),
@@ -91,23 +111,43 @@ fn kinds_with_a_state_field_end_only_in_their_final_states() {
         ("UNKNOWN", "pending"),
         ("SUSPENDED", "suspended"),
     ] {
-        assert_eq!(phase(&kinds::spark::SparkApplication, json!({"applicationState": {"state": state}})), expected);
-    }
-    for (state, expected) in
-        [("Succeeded", "succeeded"), ("Failed", "failed"), ("Error", "failed"), ("Running", "running")]
-    {
         assert_eq!(
-            phase(&kinds::workflow::Workflow, changed(conditions("-PodRunning Completed"), json!({"phase": state}))),
+            phase(
+                &kinds::spark::SparkApplication,
+                json!({"applicationState": {"state": state}})
+            ),
+            expected
+        );
+    }
+    for (state, expected) in [
+        ("Succeeded", "succeeded"),
+        ("Failed", "failed"),
+        ("Error", "failed"),
+        ("Running", "running"),
+    ] {
+        assert_eq!(
+            phase(
+                &kinds::workflow::Workflow,
+                changed(conditions("-PodRunning Completed"), json!({"phase": state}))
+            ),
             expected
         );
     }
     assert_eq!(
-        kinds::workflow::Workflow.status(&json!({"spec": {"suspend": true}, "status": {"phase": "Running"}})).phase,
+        kinds::workflow::Workflow
+            .status(&json!({"spec": {"suspend": true}, "status": {"phase": "Running"}}))
+            .phase,
         Phase::Suspended
     );
-    for (state, expected) in
-        [("Completed", "succeeded"), ("Failed", "failed"), ("Starting", "pending"), ("Running", "running")]
-    {
-        assert_eq!(phase(&kinds::paddle_paddle::PaddleJob, json!({"phase": state})), expected);
+    for (state, expected) in [
+        ("Completed", "succeeded"),
+        ("Failed", "failed"),
+        ("Starting", "pending"),
+        ("Running", "running"),
+    ] {
+        assert_eq!(
+            phase(&kinds::paddle_paddle::PaddleJob, json!({"phase": state})),
+            expected
+        );
     }
 }

@@ -14,20 +14,30 @@ fn a_cohort_lends_and_borrows_within_its_limits() {
     ] {
         let mut queues = [of_a, of_b];
         for (queue, (name, quota)) in queues.iter_mut().zip([("a", 9), ("b", 12)]) {
-            (queue["name"], queue["cohort"], queue["quota"]) = (json!(name), json!("x"), json!({"cpu": quota}));
+            (queue["name"], queue["cohort"], queue["quota"]) =
+                (json!(name), json!("x"), json!({"cpu": quota}));
         }
         let mut ledger = Ledger::new(setting(json!(queues)).queues.values());
         ledger.charge(used.0, "default", &cpus(used.1));
-        assert_eq!(ledger.available(asking, "default", "cpu"), Some(Quantity::from_units(expected)));
+        assert_eq!(
+            ledger.available(asking, "default", "cpu"),
+            Some(Quantity::from_units(expected))
+        );
     }
 }
 
 #[test]
 fn a_small_job_passes_a_blocked_one_unless_the_order_is_strict() {
-    for (order, expected) in [("strict", ["quota", "queued", "queued"]), ("bestEffort", ["quota", "default", "quota"])]
-    {
+    for (order, expected) in [
+        ("strict", ["quota", "queued", "queued"]),
+        ("bestEffort", ["quota", "default", "quota"]),
+    ] {
         let mut snapshot = setting(json!([{"name": "q", "quota": {"cpu": 10}, "order": order}]));
-        snapshot.waiting = vec![job("w1", "q", 6, 0), job("w2", "q", 3, 0), job("w3", "q", 2, 0)];
+        snapshot.waiting = vec![
+            job("w1", "q", 6, 0),
+            job("w2", "q", 3, 0),
+            job("w3", "q", 2, 0),
+        ];
         assert_eq!(outcomes(&snapshot), ["default", "default", "quota"]);
         snapshot.running = vec![running(job("r", "q", 6, 0))];
         assert_eq!(outcomes(&snapshot), expected);
@@ -38,7 +48,11 @@ fn a_small_job_passes_a_blocked_one_unless_the_order_is_strict() {
 fn after_a_while_small_jobs_get_only_what_the_blocked_one_will_not_need() {
     let mut snapshot = setting(json!([{"name": "q", "quota": {"cpu": 10}}]));
     snapshot.running = vec![running(job("r", "q", 4, 0))];
-    snapshot.waiting = vec![job("large", "q", 8, 0), job("a", "q", 3, 0), job("b", "q", 0, 0)];
+    snapshot.waiting = vec![
+        job("large", "q", 8, 0),
+        job("a", "q", 3, 0),
+        job("b", "q", 0, 0),
+    ];
     assert_eq!(outcomes(&snapshot), ["quota", "default", "default"]);
     snapshot.now = at(600);
     assert_eq!(outcomes(&snapshot), ["quota", "queued", "default"]);
@@ -46,7 +60,10 @@ fn after_a_while_small_jobs_get_only_what_the_blocked_one_will_not_need() {
 
 #[test]
 fn with_timeouts_known_only_jobs_that_cannot_delay_the_blocked_one_pass() {
-    let lasting = |job, seconds| Candidate { longest: Some(Period::seconds(seconds)), ..job };
+    let lasting = |job, seconds| Candidate {
+        longest: Some(Period::seconds(seconds)),
+        ..job
+    };
     let mut snapshot = setting(json!([{"name": "q", "quota": {"cpu": 10}}]));
     snapshot.running = vec![running(lasting(job("r", "q", 4, 0), 100))];
     snapshot.waiting = vec![
@@ -55,7 +72,10 @@ fn with_timeouts_known_only_jobs_that_cannot_delay_the_blocked_one_pass() {
         lasting(job("long", "q", 1, 0), 101),
         lasting(job("short", "q", 1, 0), 100),
     ];
-    assert_eq!(outcomes(&snapshot), ["quota", "queued", "queued", "default"]);
+    assert_eq!(
+        outcomes(&snapshot),
+        ["quota", "queued", "queued", "default"]
+    );
 }
 
 #[test]
@@ -72,12 +92,17 @@ fn pools_are_tried_in_order_and_borrowing_can_be_left_for_last() {
 
 #[test]
 fn a_job_that_waits_for_something_other_than_its_turn_blocks_nobody() {
-    let mut snapshot = setting(json!([{"name": "q", "quota": {"cpu": 4}, "userQuota": {"cpu": 3}, "order": "strict"}]));
+    let mut snapshot = setting(
+        json!([{"name": "q", "quota": {"cpu": 4}, "userQuota": {"cpu": 3}, "order": "strict"}]),
+    );
     snapshot.running = vec![running(job("r", "q", 2, 0))];
     snapshot.waiting = vec![
         job("huge", "q", 9, 0),
         job("greedy", "q", 2, 0),
-        Candidate { owner: "other".into(), ..job("fair", "q", 2, 0) },
+        Candidate {
+            owner: "other".into(),
+            ..job("fair", "q", 2, 0)
+        },
     ];
     assert_eq!(outcomes(&snapshot), ["over_quota", "user_quota", "default"]);
 }
@@ -86,11 +111,23 @@ fn a_job_that_waits_for_something_other_than_its_turn_blocks_nobody() {
 fn a_lowered_quota_or_a_hold_stops_nothing_and_a_drain_spares_only_what_cannot_be_preempted() {
     for (state, expected) in [("open", &[][..]), ("held", &[]), ("draining", &["a"])] {
         let mut snapshot = setting(json!([{"name": "q", "quota": {"cpu": 1}, "state": state}]));
-        snapshot.running =
-            vec![running(job("a", "q", 4, 0)), running(Candidate { is_protected: true, ..job("b", "q", 4, 0) })];
+        snapshot.running = vec![
+            running(job("a", "q", 4, 0)),
+            running(Candidate {
+                is_protected: true,
+                ..job("b", "q", 4, 0)
+            }),
+        ];
         snapshot.waiting = vec![job("w", "q", 1, 0)];
         assert_eq!(victims(&snapshot), expected);
-        assert_eq!(outcomes(&snapshot), [if state == "open" { "quota" } else { "queue_held" }]);
+        assert_eq!(
+            outcomes(&snapshot),
+            [if state == "open" {
+                "quota"
+            } else {
+                "queue_held"
+            }]
+        );
     }
 }
 
@@ -98,7 +135,12 @@ fn a_lowered_quota_or_a_hold_stops_nothing_and_a_drain_spares_only_what_cannot_b
 fn a_job_that_cannot_be_preempted_does_not_borrow() {
     let queue = |name| json!({"name": name, "cohort": "x", "quota": {"cpu": 4}});
     let mut snapshot = setting(json!([queue("a"), queue("b")]));
-    snapshot.waiting = [5, 3, 2].map(|size| Candidate { is_protected: true, ..job("j", "a", size, 0) }).into();
+    snapshot.waiting = [5, 3, 2]
+        .map(|size| Candidate {
+            is_protected: true,
+            ..job("j", "a", size, 0)
+        })
+        .into();
     assert_eq!(outcomes(&snapshot), ["over_quota", "default", "quota"]);
 }
 

@@ -31,18 +31,38 @@ fn at(seconds: i64) -> DateTime {
 fn setting(queues: Value) -> Snapshot {
     let queues: Vec<Queue> = decode(&(&queues).into()).unwrap();
     Snapshot {
-        clusters: vec![ClusterRoom { name: "c".into(), most_runs: 1000, ..Default::default() }],
+        clusters: vec![ClusterRoom {
+            name: "c".into(),
+            most_runs: 1000,
+            ..Default::default()
+        }],
         pools: ["default", "spot"]
-            .map(|name| (name.to_owned(), Pool { name: name.to_owned(), ..Default::default() }))
+            .map(|name| {
+                (
+                    name.to_owned(),
+                    Pool {
+                        name: name.to_owned(),
+                        ..Default::default()
+                    },
+                )
+            })
             .into(),
-        queues: queues.into_iter().map(|queue| (queue.name.clone(), queue)).collect(),
+        queues: queues
+            .into_iter()
+            .map(|queue| (queue.name.clone(), queue))
+            .collect(),
         ..Default::default()
     }
 }
 
 fn gang(id: &str, queue: &str, pods: u32, each: u64) -> Candidate {
     let demand = Demand {
-        pod_sets: vec![PodDemand { role: "worker".into(), count: pods, requests: cpus(each), ..Default::default() }],
+        pod_sets: vec![PodDemand {
+            role: "worker".into(),
+            count: pods,
+            requests: cpus(each),
+            ..Default::default()
+        }],
         ..Default::default()
     };
     Candidate {
@@ -56,7 +76,10 @@ fn gang(id: &str, queue: &str, pods: u32, each: u64) -> Candidate {
 }
 
 fn job(id: &str, queue: &str, size: u64, priority: i32) -> Candidate {
-    Candidate { priority, ..gang(id, queue, 1, size) }
+    Candidate {
+        priority,
+        ..gang(id, queue, 1, size)
+    }
 }
 
 fn running(job: Candidate) -> RunningJob {
@@ -71,8 +94,16 @@ fn running(job: Candidate) -> RunningJob {
 }
 
 fn node(name: &str, size: u64, zone: &str) -> Node {
-    let room = cpus(size).iter().chain([(PODS, Quantity::from_units(110))]).collect();
-    Node { name: name.into(), labels: [("zone".to_owned(), zone.to_owned())].into(), room, ..Default::default() }
+    let room = cpus(size)
+        .iter()
+        .chain([(PODS, Quantity::from_units(110))])
+        .collect();
+    Node {
+        name: name.into(),
+        labels: [("zone".to_owned(), zone.to_owned())].into(),
+        room,
+        ..Default::default()
+    }
 }
 
 /// For each waiting job, its pool if it is admitted and otherwise its reason's code.
@@ -81,9 +112,18 @@ fn outcomes(snapshot: &Snapshot) -> Vec<String> {
         Decision::Admit(admission) => admission.pool,
         Decision::Wait(reason) => reason.code.to_string(),
     };
-    decide(snapshot).waiting.into_iter().flatten().map(word).collect()
+    decide(snapshot)
+        .waiting
+        .into_iter()
+        .flatten()
+        .map(word)
+        .collect()
 }
 
 fn victims(snapshot: &Snapshot) -> Vec<&str> {
-    decide(snapshot).evictions.keys().map(|index| snapshot.running[*index].job.id.as_str()).collect()
+    decide(snapshot)
+        .evictions
+        .keys()
+        .map(|index| snapshot.running[*index].job.id.as_str())
+        .collect()
 }

@@ -24,7 +24,11 @@ struct Simulation {
 impl Simulation {
     fn new(seed: u64, queues: Value, nodes: usize) -> Self {
         let mut snapshot = setting(queues);
-        snapshot.clusters[0].nodes = Some((0..nodes).map(|index| node(&index.to_string(), NODE_SIZE, "z")).collect());
+        snapshot.clusters[0].nodes = Some(
+            (0..nodes)
+                .map(|index| node(&index.to_string(), NODE_SIZE, "z"))
+                .collect(),
+        );
         Self {
             snapshot,
             rng: Rng::with_seed(seed),
@@ -39,16 +43,29 @@ impl Simulation {
     fn submit(&mut self, queue: &str, pods: u32, each: u64, priority: i32) -> String {
         self.submitted += 1;
         let id = format!("{:06}", self.submitted);
-        self.snapshot.waiting.push(Candidate { priority, submitted_at: at(self.tick), ..gang(&id, queue, pods, each) });
+        self.snapshot.waiting.push(Candidate {
+            priority,
+            submitted_at: at(self.tick),
+            ..gang(&id, queue, pods, each)
+        });
         id
     }
 
     fn held(&self, queue: &str) -> u64 {
-        self.snapshot.running.iter().filter(|holder| holder.job.queue == queue).map(|holder| size(&holder.job)).sum()
+        self.snapshot
+            .running
+            .iter()
+            .filter(|holder| holder.job.queue == queue)
+            .map(|holder| size(&holder.job))
+            .sum()
     }
 
     fn waiting_in(&self, queue: &str) -> usize {
-        self.snapshot.waiting.iter().filter(|job| job.queue == queue).count()
+        self.snapshot
+            .waiting
+            .iter()
+            .filter(|job| job.queue == queue)
+            .count()
     }
 
     fn nodes(&mut self) -> &mut Vec<Node> {
@@ -58,29 +75,46 @@ impl Simulation {
     fn step(&mut self) {
         self.tick += 1;
         self.snapshot.now = at(self.tick);
-        let ended: Vec<_> =
-            self.snapshot.running.extract_if(.., |holder| self.ends[&holder.job.id] <= self.tick).collect();
+        let ended: Vec<_> = self
+            .snapshot
+            .running
+            .extract_if(.., |holder| self.ends[&holder.job.id] <= self.tick)
+            .collect();
         for holder in ended {
-            self.nodes().iter_mut().for_each(|node| node.tenants.retain(|tenant| tenant.run.job != holder.job.id));
-            self.snapshot.waiting.extend(holder.is_stopping.then_some(holder.job));
+            self.nodes().iter_mut().for_each(|node| {
+                node.tenants
+                    .retain(|tenant| tenant.run.job != holder.job.id)
+            });
+            self.snapshot
+                .waiting
+                .extend(holder.is_stopping.then_some(holder.job));
         }
-        self.snapshot.waiting.sort_by_key(|job| (-job.priority, job.id.clone()));
+        self.snapshot
+            .waiting
+            .sort_by_key(|job| (-job.priority, job.id.clone()));
 
         let decisions = decide(&self.snapshot);
         for index in decisions.evictions.into_keys() {
             let holder = &mut self.snapshot.running[index];
             assert!(!holder.job.is_protected && !holder.is_stopping);
             holder.is_stopping = true;
-            self.ends.insert(holder.job.id.clone(), self.tick + self.rng.i64(1..4));
+            self.ends
+                .insert(holder.job.id.clone(), self.tick + self.rng.i64(1..4));
             self.evictions += 1;
         }
-        for (job, decision) in std::mem::take(&mut self.snapshot.waiting).into_iter().zip(decisions.waiting) {
+        for (job, decision) in std::mem::take(&mut self.snapshot.waiting)
+            .into_iter()
+            .zip(decisions.waiting)
+        {
             match decision.unwrap() {
-                Decision::Wait(reason) => self
-                    .snapshot
-                    .waiting
-                    .push(Candidate { is_preempting: reason.code == ReasonCode::Preempting, ..job }),
-                Decision::Admit(_) => self.start(Candidate { is_preempting: false, ..job }),
+                Decision::Wait(reason) => self.snapshot.waiting.push(Candidate {
+                    is_preempting: reason.code == ReasonCode::Preempting,
+                    ..job
+                }),
+                Decision::Admit(_) => self.start(Candidate {
+                    is_preempting: false,
+                    ..job
+                }),
             }
         }
     }
@@ -91,9 +125,14 @@ impl Simulation {
         let set = job.demand.pod_sets[0].clone();
         for _ in 0..set.count {
             let used = |node: &Node| {
-                node.tenants.iter().map(|tenant| tenant.requests.get("cpu").unwrap().units()).sum::<u64>()
+                node.tenants
+                    .iter()
+                    .map(|tenant| tenant.requests.get("cpu").unwrap().units())
+                    .sum::<u64>()
             };
-            let fits = |node: &&mut Node| used(node) + set.requests.get("cpu").unwrap().units() <= NODE_SIZE;
+            let fits = |node: &&mut Node| {
+                used(node) + set.requests.get("cpu").unwrap().units() <= NODE_SIZE
+            };
             let node = self
                 .nodes()
                 .iter_mut()
@@ -101,13 +140,19 @@ impl Simulation {
                 .max_by_key(|node| used(node))
                 .expect("a gang is split: one of its pods has no node");
             node.tenants.push(Tenant {
-                run: RunId { job: job.id.clone(), attempt: 1 },
+                run: RunId {
+                    job: job.id.clone(),
+                    attempt: 1,
+                },
                 pods: 1,
                 requests: set.requests.clone(),
             });
         }
-        self.ends
-            .insert(job.id.clone(), self.longest_run.map_or(i64::MAX, |longest| self.tick + self.rng.i64(1..=longest)));
+        self.ends.insert(
+            job.id.clone(),
+            self.longest_run
+                .map_or(i64::MAX, |longest| self.tick + self.rng.i64(1..=longest)),
+        );
         self.snapshot.running.push(RunningJob {
             admitted_at: at(self.tick),
             started_at: Some(at(self.tick)),
@@ -118,14 +163,21 @@ impl Simulation {
     /// By its own arithmetic, not the ledger's. A lowered quota can leave more held than it allows, but admits no more.
     fn check_quota(&self, job: &Candidate) {
         let amount = |resources: &Resources| resources.get("cpu").map(Quantity::units);
-        let (own, held) = (&self.snapshot.queues[&job.queue], self.held(&job.queue) + size(job));
-        let Some(quota) = amount(&own.quota) else { return };
-        assert!(held <= quota + amount(&own.borrowing_limit).unwrap_or(999), "{} borrows past its limit", own.name);
-        let others = self
-            .snapshot
-            .queues
-            .values()
-            .filter(|other| other.name != own.name && other.cohort.is_some() && other.cohort == own.cohort);
+        let (own, held) = (
+            &self.snapshot.queues[&job.queue],
+            self.held(&job.queue) + size(job),
+        );
+        let Some(quota) = amount(&own.quota) else {
+            return;
+        };
+        assert!(
+            held <= quota + amount(&own.borrowing_limit).unwrap_or(999),
+            "{} borrows past its limit",
+            own.name
+        );
+        let others = self.snapshot.queues.values().filter(|other| {
+            other.name != own.name && other.cohort.is_some() && other.cohort == own.cohort
+        });
         let spare: i64 = others
             .map(|other| {
                 (amount(&other.quota).unwrap() as i64 - self.held(&other.name) as i64)
@@ -133,7 +185,11 @@ impl Simulation {
             })
             .sum();
         let kept = quota - amount(&own.lending_limit).unwrap_or(quota);
-        assert!(held <= kept || held as i64 <= quota as i64 + spare, "{} takes more than its cohort has", own.name);
+        assert!(
+            held <= kept || held as i64 <= quota as i64 + spare,
+            "{} takes more than its cohort has",
+            own.name
+        );
     }
 }
 
@@ -153,8 +209,12 @@ fn mixed_queues() -> Value {
 
 fn submit_at_random(simulation: &mut Simulation) {
     let rng = &mut simulation.rng;
-    let (queue, pods, each, priority) =
-        (["a", "b", "c", "d"][rng.usize(..4)], rng.u32(1..4), 1 << rng.u32(..3), rng.i32(0..3));
+    let (queue, pods, each, priority) = (
+        ["a", "b", "c", "d"][rng.usize(..4)],
+        rng.u32(1..4),
+        1 << rng.u32(..3),
+        rng.i32(0..3),
+    );
     let is_protected = rng.u8(..10) == 0;
     simulation.submit(queue, pods, each, priority);
     simulation.snapshot.waiting.last_mut().unwrap().is_protected = is_protected;
@@ -170,25 +230,39 @@ fn quota_is_never_exceeded_and_no_gang_is_split() {
             }
             match simulation.rng.u8(..20) {
                 0 => {
-                    simulation.snapshot.queues.get_mut(["a", "b", "c", "d"][simulation.rng.usize(..4)]).unwrap().quota =
-                        cpus(simulation.rng.u64(4..13))
+                    simulation
+                        .snapshot
+                        .queues
+                        .get_mut(["a", "b", "c", "d"][simulation.rng.usize(..4)])
+                        .unwrap()
+                        .quota = cpus(simulation.rng.u64(4..13))
                 }
                 1 | 2 => drop(simulation.snapshot.waiting.pop()),
-                3 => {
-                    simulation.ends.extend(simulation.snapshot.running.first().map(|holder| (holder.job.id.clone(), 0)))
-                }
+                3 => simulation.ends.extend(
+                    simulation
+                        .snapshot
+                        .running
+                        .first()
+                        .map(|holder| (holder.job.id.clone(), 0)),
+                ),
                 _ => {}
             }
             simulation.step();
         }
-        assert!(simulation.ends.len() > 30 && simulation.evictions > 0, "seed {seed} has tested little");
+        assert!(
+            simulation.ends.len() > 30 && simulation.evictions > 0,
+            "seed {seed} has tested little"
+        );
     }
 }
 
 #[test]
 fn preemption_comes_to_rest() {
     for seed in 0..25 {
-        let mut simulation = Simulation { longest_run: None, ..Simulation::new(seed, mixed_queues(), 4) };
+        let mut simulation = Simulation {
+            longest_run: None,
+            ..Simulation::new(seed, mixed_queues(), 4)
+        };
         for _ in 0..25 {
             submit_at_random(&mut simulation);
             simulation.step();
@@ -197,7 +271,10 @@ fn preemption_comes_to_rest() {
         let evictions = simulation.evictions;
         assert!(evictions > 0, "seed {seed} has tested little");
         (0..15).for_each(|_| simulation.step());
-        assert_eq!(simulation.evictions, evictions, "seed {seed}: jobs still preempt one another");
+        assert_eq!(
+            simulation.evictions, evictions,
+            "seed {seed}: jobs still preempt one another"
+        );
     }
 }
 
@@ -206,12 +283,17 @@ fn a_large_job_waits_a_bounded_time_under_an_endless_stream_of_small_ones() {
     let patient = |name, quota| json!({"name": name, "quota": quota, "reserveAfter": "20s", "preemption": {"withinQueue": false}});
     for seed in 0..8 {
         // It is short of quota in its own queue, or of nodes beside another queue, as a borrower or not.
-        for (quota, cohort, small_ones) in
-            [(json!({"cpu": 20}), None, "q"), (json!({}), None, "other"), (json!({"cpu": 0}), Some("x"), "other")]
-        {
+        for (quota, cohort, small_ones) in [
+            (json!({"cpu": 20}), None, "q"),
+            (json!({}), None, "other"),
+            (json!({"cpu": 0}), Some("x"), "other"),
+        ] {
             let lender = json!({"name": "lender", "cohort": "x", "quota": {"cpu": 20}});
-            let mut simulation =
-                Simulation::new(seed, json!([patient("q", quota), patient("other", json!({})), lender]), 3);
+            let mut simulation = Simulation::new(
+                seed,
+                json!([patient("q", quota), patient("other", json!({})), lender]),
+                3,
+            );
             simulation.snapshot.queues.get_mut("q").unwrap().cohort = cohort.map(str::to_owned);
             let notebook = simulation.submit(small_ones, 1, 2, 0);
             simulation.step();
@@ -225,16 +307,23 @@ fn a_large_job_waits_a_bounded_time_under_an_endless_stream_of_small_ones() {
                     large = simulation.submit("q", 2, 8, 1);
                 }
                 simulation.step();
-                assert!(simulation.tick <= 10 + 20 + 12 + 1, "seed {seed}: it is starved by queue {small_ones}");
+                assert!(
+                    simulation.tick <= 10 + 20 + 12 + 1,
+                    "seed {seed}: it is starved by queue {small_ones}"
+                );
             }
-            assert!(simulation.tick >= 30, "seed {seed}: the small jobs never passed it");
+            assert!(
+                simulation.tick >= 30,
+                "seed {seed}: the small jobs never passed it"
+            );
         }
     }
 }
 
 #[test]
 fn shares_approach_the_weights() {
-    let borrower = |name, weight| json!({"name": name, "cohort": "x", "quota": {"cpu": 0}, "weight": weight});
+    let borrower =
+        |name, weight| json!({"name": name, "cohort": "x", "quota": {"cpu": 0}, "weight": weight});
     let queues = json!([borrower("a", 1), borrower("b", 2), borrower("c", 5), {"name": "lender", "cohort": "x", "quota": {"cpu": 48}}]);
     let (mut simulation, mut held) = (Simulation::new(1, queues, 8), [0; 3]);
     for _ in 0..150 {
@@ -245,10 +334,16 @@ fn shares_approach_the_weights() {
             }
         }
         simulation.step();
-        ["a", "b", "c"].iter().zip(&mut held).for_each(|(queue, total)| *total += simulation.held(queue));
+        ["a", "b", "c"]
+            .iter()
+            .zip(&mut held)
+            .for_each(|(queue, total)| *total += simulation.held(queue));
     }
     for (total, weight) in held.into_iter().zip([1.0, 2.0, 5.0]) {
         let share = total as f64 / (150.0 * 48.0);
-        assert!((share - weight / 8.0).abs() < 0.04, "weight {weight} has had {share:.3} of the cohort");
+        assert!(
+            (share - weight / 8.0).abs() < 0.04,
+            "weight {weight} has had {share:.3} of the cohort"
+        );
     }
 }

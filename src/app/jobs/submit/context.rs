@@ -44,7 +44,12 @@ pub struct SubmitContext {
 
 impl SubmitContext {
     pub fn new(service: &Service, caller: &Caller, catalogue: Arc<CatalogueSnapshot>) -> Self {
-        Self { service: service.clone(), caller: caller.clone(), catalogue, secrets: BTreeSet::new() }
+        Self {
+            service: service.clone(),
+            caller: caller.clone(),
+            catalogue,
+            secrets: BTreeSet::new(),
+        }
     }
 
     /// The database is not asked if the catalogue was current when the caller was authenticated.
@@ -52,16 +57,32 @@ impl SubmitContext {
         let cache = &service.db.catalogue;
         let catalogue = match caller.revision.and_then(|revision| cache.at(revision)) {
             Some(catalogue) => catalogue,
-            None => cache.current(&mut *service.db.main.acquire().await?).await?,
+            None => {
+                cache
+                    .current(&mut *service.db.main.acquire().await?)
+                    .await?
+            }
         };
         Ok(Self::new(service, caller, catalogue))
     }
 
     /// Finds which of the secrets that these jobs name are stored.
-    pub async fn load_secrets(&mut self, connection: &mut Connection, owner: &str, jobs: &[&JobSpec]) -> Result<()> {
-        let wanted: BTreeSet<_> = jobs.iter().flat_map(|job| &job.secrets).map(|secret| secret.name.as_str()).collect();
+    pub async fn load_secrets(
+        &mut self,
+        connection: &mut Connection,
+        owner: &str,
+        jobs: &[&JobSpec],
+    ) -> Result<()> {
+        let wanted: BTreeSet<_> = jobs
+            .iter()
+            .flat_map(|job| &job.secrets)
+            .map(|secret| secret.name.as_str())
+            .collect();
         if !wanted.is_empty() {
-            self.secrets = secrets::existing(connection, owner, &Vec::from_iter(wanted)).await?.into_iter().collect();
+            self.secrets = secrets::existing(connection, owner, &Vec::from_iter(wanted))
+                .await?
+                .into_iter()
+                .collect();
         }
         Ok(())
     }
@@ -73,12 +94,23 @@ impl SubmitContext {
     /// Afterwards the spec means the same whatever becomes of its flavour or the queue's defaults.
     pub fn settle(&self, spec: &mut JobSpec) -> std::result::Result<Plan, ValidationErrors> {
         let mut faults = spec.validate();
-        faults.nest("", self.apply_flavour(spec.flavour.as_deref(), &mut spec.resources));
+        faults.nest(
+            "",
+            self.apply_flavour(spec.flavour.as_deref(), &mut spec.resources),
+        );
         for (name, role) in &mut spec.roles {
-            faults.nest(&format!("roles.{name}"), self.apply_flavour(role.flavour.as_deref(), &mut role.resources));
+            faults.nest(
+                &format!("roles.{name}"),
+                self.apply_flavour(role.flavour.as_deref(), &mut role.resources),
+            );
         }
         let Some(queue) = self.queue(spec.queue()) else {
-            let visible = Vec::from_iter(self.catalogue.queues.keys().filter(|name| self.caller.has_any_role(name)));
+            let visible = Vec::from_iter(
+                self.catalogue
+                    .queues
+                    .keys()
+                    .filter(|name| self.caller.has_any_role(name)),
+            );
             faults.add("queue", unknown("queue", spec.queue(), &visible));
             return Err(faults);
         };
@@ -92,15 +124,16 @@ impl SubmitContext {
         }
         match self.plan(spec, queue) {
             Ok(plan) => {
-                if let Some(excess) = self.catalogue.ledger.excess(queue, &plan.requests, spec.is_preemptible()) {
+                if let Some(excess) =
+                    self.catalogue
+                        .ledger
+                        .excess(queue, &plan.requests, spec.is_preemptible())
+                {
                     faults.add("resources", format!("the job {excess}"));
                 }
-                if !self
-                    .catalogue
-                    .pools
-                    .iter()
-                    .any(|pool| queue.lists(&pool.name) && regatta_scheduler::suits_pool(&plan.demand, pool))
-                {
+                if !self.catalogue.pools.iter().any(|pool| {
+                    queue.lists(&pool.name) && regatta_scheduler::suits_pool(&plan.demand, pool)
+                }) {
                     faults.add(
                         "queue",
                         format!(
@@ -120,7 +153,14 @@ impl SubmitContext {
 
     /// Rendering is most of the cost of a submission, and the jobs of a sweep differ in little that it looks at.
     fn plan(&self, spec: &JobSpec, queue: &Queue) -> std::result::Result<Plan, ValidationErrors> {
-        let plans = || self.service.intake.plans.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let plans = || {
+            self.service
+                .intake
+                .plans
+                .0
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
         let likeness = regatta_render::likeness(spec);
         let serves = |(like, other, revision, _): &&(JobSpec, Queue, Uuid, Plan)| {
             Some(like) == likeness.as_ref()
@@ -130,29 +170,54 @@ impl SubmitContext {
         if let Some((.., plan)) = plans().iter().find(serves) {
             return Ok(plan.clone());
         }
-        let plan = regatta_render::plan(spec, queue, &self.run_settings(spec), &self.catalogue.volumes)?;
+        let plan = regatta_render::plan(
+            spec,
+            queue,
+            &self.run_settings(spec),
+            &self.catalogue.volumes,
+        )?;
         if let Some(likeness) = likeness.filter(is_small) {
             let mut plans = plans();
             plans.truncate(PLANS_KEPT);
-            plans.push_front((likeness, queue.clone(), self.catalogue.revision, plan.clone()));
+            plans.push_front((
+                likeness,
+                queue.clone(),
+                self.catalogue.revision,
+                plan.clone(),
+            ));
         }
         Ok(plan)
     }
 
     pub fn run_settings(&self, spec: &JobSpec) -> RunSettings {
-        self.queue(spec.queue()).map(|queue| run_settings(spec, queue, &self.catalogue.volumes)).unwrap_or_default()
+        self.queue(spec.queue())
+            .map(|queue| run_settings(spec, queue, &self.catalogue.volumes))
+            .unwrap_or_default()
     }
 
     fn apply_flavour(&self, name: Option<&str>, resources: &mut Resources) -> ValidationErrors {
         let mut faults = ValidationErrors::default();
         let Some(name) = name else { return faults };
-        let Some(flavour) = self.catalogue.flavours.iter().find(|flavour| flavour.name == name) else {
-            let known: Vec<_> = self.catalogue.flavours.iter().map(|flavour| &flavour.name).collect();
+        let Some(flavour) = self
+            .catalogue
+            .flavours
+            .iter()
+            .find(|flavour| flavour.name == name)
+        else {
+            let known: Vec<_> = self
+                .catalogue
+                .flavours
+                .iter()
+                .map(|flavour| &flavour.name)
+                .collect();
             return ValidationErrors::of("flavour", unknown("flavour", name, &known));
         };
         for (resource, amount) in flavour.resources.iter() {
             if resources.get(resource).is_some_and(|own| own != amount) {
-                let message = format!("flavour {} sets this to {amount}; give a flavour or resources", quoted(name));
+                let message = format!(
+                    "flavour {} sets this to {amount}; give a flavour or resources",
+                    quoted(name)
+                );
                 faults.add(format!("resources.{resource}"), message);
             }
         }
@@ -161,8 +226,16 @@ impl SubmitContext {
     }
 
     fn pin_secrets(&self, spec: &mut JobSpec, faults: &mut ValidationErrors) {
-        let holders = [(SecretSource::User, None), (SecretSource::Queue, spec.queue.clone())];
-        for (index, secret) in spec.secrets.iter_mut().enumerate().filter(|(_, secret)| secret.is_stored()) {
+        let holders = [
+            (SecretSource::User, None),
+            (SecretSource::Queue, spec.queue.clone()),
+        ];
+        for (index, secret) in spec
+            .secrets
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, secret)| secret.is_stored())
+        {
             let found = holders.iter().find(|(source, queue)| {
                 secret.source.is_none_or(|wanted| wanted == *source)
                     && self.secrets.contains(&(secret.name.clone(), queue.clone()))
@@ -183,7 +256,9 @@ impl SubmitContext {
 
 /// With the volumes that the queue may use.
 pub fn run_settings(spec: &JobSpec, queue: &Queue, volumes: &[Volume]) -> RunSettings {
-    let usable = volumes.iter().filter(|volume| !spec.volumes.is_empty() && volume.is_open_to(&queue.name));
+    let usable = volumes
+        .iter()
+        .filter(|volume| !spec.volumes.is_empty() && volume.is_open_to(&queue.name));
     RunSettings {
         volumes: usable.cloned().collect(),
         kueue: queue.kueue.clone(),

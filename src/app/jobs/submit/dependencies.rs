@@ -15,8 +15,9 @@ use crate::db::jobs::{search, sets};
 pub const MAX_EDGES: usize = 100_000;
 
 pub fn too_many_edges() -> ValidationErrors {
-    let message =
-        format!("one request has at most {MAX_EDGES} dependencies; let one job wait for the many, and the rest for it");
+    let message = format!(
+        "one request has at most {MAX_EDGES} dependencies; let one job wait for the many, and the rest for it"
+    );
     ValidationErrors::of("dependsOn", message)
 }
 
@@ -28,26 +29,58 @@ pub struct Known {
 }
 
 impl Known {
-    pub async fn load(connection: &mut Connection, caller: &Caller, specs: &[&JobSpec]) -> Result<Self> {
-        let own_names: HashSet<&str> = specs.iter().filter_map(|spec| spec.name.as_deref()).collect();
-        let dependencies = || specs.iter().flat_map(|spec| &spec.depends_on).take(MAX_EDGES);
+    pub async fn load(
+        connection: &mut Connection,
+        caller: &Caller,
+        specs: &[&JobSpec],
+    ) -> Result<Self> {
+        let own_names: HashSet<&str> = specs
+            .iter()
+            .filter_map(|spec| spec.name.as_deref())
+            .collect();
+        let dependencies = || {
+            specs
+                .iter()
+                .flat_map(|spec| &spec.depends_on)
+                .take(MAX_EDGES)
+        };
         let named_jobs = dependencies().filter_map(|dependency| dependency.job.as_deref());
         let ids: BTreeSet<&str> = named_jobs.filter(|id| !own_names.contains(id)).collect();
-        let sets: BTreeSet<&str> = dependencies().filter_map(|dependency| dependency.job_set.as_deref()).collect();
+        let sets: BTreeSet<&str> = dependencies()
+            .filter_map(|dependency| dependency.job_set.as_deref())
+            .collect();
 
         let mut known = Self::default();
         if !ids.is_empty() {
-            let visible = search::visible_among(connection, &Vec::from_iter(ids), &visible_to(caller)).await?;
-            known.by_name = visible.into_iter().map(|id| (id.clone(), vec![id])).collect();
+            let visible =
+                search::visible_among(connection, &Vec::from_iter(ids), &visible_to(caller))
+                    .await?;
+            known.by_name = visible
+                .into_iter()
+                .map(|id| (id.clone(), vec![id]))
+                .collect();
         }
         if !sets.is_empty() {
-            known.by_set = sets.iter().map(|name| ((*name).to_owned(), Vec::new())).collect();
-            let members = sets::members(connection, &caller.name, &Vec::from_iter(sets), MAX_EDGES as i64 + 1).await?;
+            known.by_set = sets
+                .iter()
+                .map(|name| ((*name).to_owned(), Vec::new()))
+                .collect();
+            let members = sets::members(
+                connection,
+                &caller.name,
+                &Vec::from_iter(sets),
+                MAX_EDGES as i64 + 1,
+            )
+            .await?;
             if members.len() > MAX_EDGES {
                 return Err(too_many_edges().into());
             }
             for member in members {
-                known.by_set.entry(member.job_set).or_default().push(member.id);
+                known
+                    .by_set
+                    .entry(member.job_set)
+                    .or_default()
+                    .push(member.id);
             }
         }
         Ok(known)
@@ -64,7 +97,11 @@ impl Known {
     }
 
     /// Each awaited job once, with the stricter of its conditions. It stops once there are more than [`MAX_EDGES`].
-    pub fn resolve(&self, dependencies: &[Dependency], faults: &mut ValidationErrors) -> BTreeMap<String, Condition> {
+    pub fn resolve(
+        &self,
+        dependencies: &[Dependency],
+        faults: &mut ValidationErrors,
+    ) -> BTreeMap<String, Condition> {
         let mut awaited = BTreeMap::new();
         let mut seen = HashSet::new();
         for (index, dependency) in dependencies.iter().enumerate() {
@@ -95,7 +132,10 @@ impl Known {
     fn jobs_of(&self, dependency: &Dependency) -> std::result::Result<&Vec<String>, String> {
         match (&dependency.job, &dependency.job_set) {
             (Some(name), None) => self.by_name.get(name).ok_or_else(|| {
-                format!("{} is neither a job's id nor the name of an earlier job in this request", quoted(name))
+                format!(
+                    "{} is neither a job's id nor the name of an earlier job in this request",
+                    quoted(name)
+                )
             }),
             (None, Some(name)) => {
                 let members = self.by_set.get(name).filter(|ids| !ids.is_empty());

@@ -32,7 +32,10 @@ impl RenderedObjects {
             let text = to_raw_value(&object).expect("a value is JSON");
             self.bytes += text.get().len();
             if self.bytes > MAX_RENDERED_BYTES {
-                return Err(ValidationErrors::of("", "the objects come to more than 64 MiB; try fewer jobs at once"));
+                return Err(ValidationErrors::of(
+                    "",
+                    "the objects come to more than 64 MiB; try fewer jobs at once",
+                ));
             }
             self.list.push(text);
         }
@@ -62,10 +65,19 @@ impl Service {
             let mut objects = RenderedObjects::default();
             let mut warnings = Vec::new();
             for job in jobs {
-                objects.add(render_first_run(&job, &terms, &clusters, &owner, &installation)?)?;
+                objects.add(render_first_run(
+                    &job,
+                    &terms,
+                    &clusters,
+                    &owner,
+                    &installation,
+                )?)?;
                 warnings.extend_from_slice(&job.family.warnings);
             }
-            Ok(DryRun { objects: objects.into_list(), warnings })
+            Ok(DryRun {
+                objects: objects.into_list(),
+                warnings,
+            })
         })
         .await?
     }
@@ -74,7 +86,9 @@ impl Service {
 /// One job is rendered at a time, and the text of all is held twice while the answer is written.
 fn memory_needed(jobs: &[NewJob]) -> usize {
     let specs = jobs.iter().map(|job| &job.family.first);
-    let each = Vec::from_iter(specs.map(|spec| regatta_render::rendering_memory(spec, Size::estimate(spec))));
+    let each = Vec::from_iter(
+        specs.map(|spec| regatta_render::rendering_memory(spec, Size::estimate(spec))),
+    );
     each.iter().max().unwrap_or(&0) + each.iter().sum::<usize>().min(2 * MAX_RENDERED_BYTES)
 }
 
@@ -89,16 +103,27 @@ fn render_first_run(
     let demand = &job.family.demand;
     let queue = terms.queue(spec.queue());
     let preferred = queue.and_then(|queue| queue.clusters.first());
-    let cluster = clusters.iter().find(|cluster| preferred.is_none_or(|name| *name == cluster.settings.name));
-    let mut info = cluster.map(|cluster| cluster.info.clone()).unwrap_or_default();
+    let cluster = clusters
+        .iter()
+        .find(|cluster| preferred.is_none_or(|name| *name == cluster.settings.name));
+    let mut info = cluster
+        .map(|cluster| cluster.info.clone())
+        .unwrap_or_default();
     if !demand.is_served_by(&info) {
         // A job that the cluster cannot run yet is shown as it would be once its operator is installed.
-        info = ClusterInfo { kinds: demand.kinds.clone(), local: false, ..info };
+        info = ClusterInfo {
+            kinds: demand.kinds.clone(),
+            local: false,
+            ..info
+        };
     }
     let of_queue = queue.and_then(|queue| queue.namespace.as_deref());
     let of_cluster = cluster.map(|cluster| cluster.settings.namespace.as_str());
     let context = regatta_render::Context {
-        run: &RunId { job: job.id.clone(), attempt: 1 },
+        run: &RunId {
+            job: job.id.clone(),
+            attempt: 1,
+        },
         owner,
         installation,
         cluster: cluster.map_or(DEFAULT_CLUSTER, |cluster| &cluster.settings.name),

@@ -38,10 +38,22 @@ pub fn memory_needed(submission: &Submission) -> usize {
     let mut largest_plan = 0;
     for spec in &submission.jobs {
         let size = Size::estimate(spec);
-        let members = spec.array.as_ref().map_or(1, Array::member_count).min(MAX_BATCH);
-        let awaits_set = spec.depends_on.iter().any(|dependency| dependency.job_set.is_some());
+        let members = spec
+            .array
+            .as_ref()
+            .map_or(1, Array::member_count)
+            .min(MAX_BATCH);
+        let awaits_set = spec
+            .depends_on
+            .iter()
+            .any(|dependency| dependency.job_set.is_some());
         jobs += members;
-        edges += members * if awaits_set { MAX_EDGES } else { spec.depends_on.len() };
+        edges += members
+            * if awaits_set {
+                MAX_EDGES
+            } else {
+                spec.depends_on.len()
+            };
         stored_bytes += members * (size.bytes - spec.array.as_ref().map_or(0, json_bytes));
         answered_bytes += size.bytes;
         largest_plan = largest_plan.max(regatta_render::planning_memory(spec, size));
@@ -72,7 +84,13 @@ pub fn expand(
             // A job that is refused still has its name, so that those after it are not blamed for naming it.
             ids.push(String::new());
         }
-        known.add(name, added.first().and_then(|job| job.family.first.job_set.as_deref()), &ids);
+        known.add(
+            name,
+            added
+                .first()
+                .and_then(|job| job.family.first.job_set.as_deref()),
+            &ids,
+        );
         if faults.is_full() {
             break;
         }
@@ -88,19 +106,37 @@ fn too_large() -> ValidationErrors {
 }
 
 impl Expanded {
-    fn add(&mut self, mut spec: JobSpec, terms: &SubmitContext, known: &Known) -> Result<(), ValidationErrors> {
+    fn add(
+        &mut self,
+        mut spec: JobSpec,
+        terms: &SubmitContext,
+        known: &Known,
+    ) -> Result<(), ValidationErrors> {
         let mut faults = ValidationErrors::default();
         let array = spec.array.take();
         // The dependencies of a job with an unknown queue have not been looked up.
-        let dependencies = if terms.queue(spec.queue()).is_some() { spec.depends_on.as_slice() } else { &[] };
+        let dependencies = if terms.queue(spec.queue()).is_some() {
+            spec.depends_on.as_slice()
+        } else {
+            &[]
+        };
         let awaited = known.resolve(dependencies, &mut faults);
-        let variables = faults.take("", array.as_ref().map(Array::variables).transpose()).flatten();
+        let variables = faults
+            .take("", array.as_ref().map(Array::variables).transpose())
+            .flatten();
         let plan = faults.take("", terms.settle(&mut spec));
-        let Some(plan) = plan.filter(|_| faults.is_empty()) else { return Err(faults) };
+        let Some(plan) = plan.filter(|_| faults.is_empty()) else {
+            return Err(faults);
+        };
 
         let size = variables.as_ref().map_or(1, Vec::len);
-        let copied_bytes = if size > 1 { size * json_bytes(&spec) } else { 0 };
-        if self.jobs.len() + size > MAX_BATCH || self.stored_bytes + copied_bytes > MAX_STORED_BYTES {
+        let copied_bytes = if size > 1 {
+            size * json_bytes(&spec)
+        } else {
+            0
+        };
+        if self.jobs.len() + size > MAX_BATCH || self.stored_bytes + copied_bytes > MAX_STORED_BYTES
+        {
             return Err(too_large());
         }
         if self.edges.len() + size * awaited.len() > MAX_EDGES {
@@ -108,13 +144,22 @@ impl Expanded {
         }
         let Some(variables) = variables else {
             let family = self.add_family(spec, plan)?;
-            return self.push(NewJob::new(names::new_job_id(), &family, &family.first), &awaited);
+            return self.push(
+                NewJob::new(names::new_job_id(), &family, &family.first),
+                &awaited,
+            );
         };
-        let parallelism = array.and_then(|array| array.parallelism).filter(|most| (*most as usize) < size);
+        let parallelism = array
+            .and_then(|array| array.parallelism)
+            .filter(|most| (*most as usize) < size);
         self.add_array(spec, plan, variables, parallelism, &awaited)
     }
 
-    fn add_family(&mut self, first: JobSpec, plan: regatta_render::Plan) -> Result<Arc<Family>, ValidationErrors> {
+    fn add_family(
+        &mut self,
+        first: JobSpec,
+        plan: regatta_render::Plan,
+    ) -> Result<Arc<Family>, ValidationErrors> {
         let family = Family::new(first, plan.requests, plan.demand, plan.warnings);
         self.count(family.planned_bytes)?;
         Ok(Arc::new(family))
@@ -129,16 +174,32 @@ impl Expanded {
         awaited: &BTreeMap<String, Condition>,
     ) -> Result<(), ValidationErrors> {
         let first_id = names::new_job_id();
-        let job_set = spec.job_set.get_or_insert_with(|| format!("array-{first_id}")).clone();
+        let job_set = spec
+            .job_set
+            .get_or_insert_with(|| format!("array-{first_id}"))
+            .clone();
         let size = variables.len() as u32;
         let family = self.add_family(member_of(&spec, 0, variables[0].clone()), plan)?;
         let mut faults = ValidationErrors::default();
         for (index, own_variables) in (0..size).zip(variables) {
             let member = member_of(&spec, index, own_variables);
-            faults.nest(&format!("array.parameters[{index}]"), member.validate().unnest("env"));
-            let id = if index == 0 { first_id.clone() } else { names::new_job_id() };
+            faults.nest(
+                &format!("array.parameters[{index}]"),
+                member.validate().unnest("env"),
+            );
+            let id = if index == 0 {
+                first_id.clone()
+            } else {
+                names::new_job_id()
+            };
             let mut job = NewJob::new(id, &family, &member);
-            job.array = Some(ArrayPlace { id: first_id.clone(), index, size, job_set: job_set.clone(), parallelism });
+            job.array = Some(ArrayPlace {
+                id: first_id.clone(),
+                index,
+                size,
+                job_set: job_set.clone(),
+                parallelism,
+            });
             if let Some(most) = parallelism.filter(|most| index >= *most) {
                 job.is_held = true;
                 job.reason = Reason::new(
@@ -151,13 +212,24 @@ impl Expanded {
         faults.into_result()
     }
 
-    fn push(&mut self, mut job: NewJob, awaited: &BTreeMap<String, Condition>) -> Result<(), ValidationErrors> {
+    fn push(
+        &mut self,
+        mut job: NewJob,
+        awaited: &BTreeMap<String, Condition>,
+    ) -> Result<(), ValidationErrors> {
         self.count(job.spec.get().len())?;
         if !awaited.is_empty() {
             job.dependencies = awaited.len();
-            job.reason = Reason::new(ReasonCode::Dependency, "Waiting for the jobs that it depends on.");
+            job.reason = Reason::new(
+                ReasonCode::Dependency,
+                "Waiting for the jobs that it depends on.",
+            );
         }
-        let edges = awaited.iter().map(|(id, when)| Edge { job: job.id.clone(), awaited: id.clone(), when: *when });
+        let edges = awaited.iter().map(|(id, when)| Edge {
+            job: job.id.clone(),
+            awaited: id.clone(),
+            when: *when,
+        });
         self.edges.extend(edges);
         self.jobs.push(job);
         Ok(())
@@ -166,13 +238,19 @@ impl Expanded {
     fn count(&mut self, bytes: usize) -> Result<(), ValidationErrors> {
         self.stored_bytes += bytes;
         // The margin is for the variables and names that an array adds to the 64 MiB of copies that it may make.
-        if self.stored_bytes > MAX_STORED_BYTES + (4 << 20) { Err(too_large()) } else { Ok(()) }
+        if self.stored_bytes > MAX_STORED_BYTES + (4 << 20) {
+            Err(too_large())
+        } else {
+            Ok(())
+        }
     }
 }
 
 fn member_of(array: &JobSpec, index: u32, variables: StringMap) -> JobSpec {
     let mut member = array.clone();
     member.env.extend(variables);
-    member.name = member.name.map(|name| format!("{}-{index}", shorten(&name, 240)));
+    member.name = member
+        .name
+        .map(|name| format!("{}-{index}", shorten(&name, 240)));
     member
 }

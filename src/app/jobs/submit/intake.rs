@@ -21,14 +21,25 @@ pub struct Intake {
 
 impl Service {
     /// Gives the time at which the jobs were stored, or none if their request had been before.
-    pub async fn commit(&self, accepted: Accepted, edges: &[Edge]) -> Result<(Accepted, Option<DateTime>)> {
-        let is_small = matches!(accepted.jobs.as_slice(), [job] if job.stored_bytes() <= SMALL_JOB_BYTES);
+    pub async fn commit(
+        &self,
+        accepted: Accepted,
+        edges: &[Edge],
+    ) -> Result<(Accepted, Option<DateTime>)> {
+        let is_small =
+            matches!(accepted.jobs.as_slice(), [job] if job.stored_bytes() <= SMALL_JOB_BYTES);
         let (accepted, time) = match is_small && edges.is_empty() {
             true => self.commit_with_others(accepted).await?,
             false => (accepted, None),
         };
-        let time = if time.is_some() { time } else { self.commit_alone(&accepted, edges).await? };
-        self.signals.submitted.send_modify(|count| *count = count.wrapping_add(1));
+        let time = if time.is_some() {
+            time
+        } else {
+            self.commit_alone(&accepted, edges).await?
+        };
+        self.signals
+            .submitted
+            .send_modify(|count| *count = count.wrapping_add(1));
         Ok((accepted, time))
     }
 
@@ -36,11 +47,16 @@ impl Service {
     async fn commit_with_others(&self, accepted: Accepted) -> Result<(Accepted, Option<DateTime>)> {
         let service = self.clone();
         let work = move |all: Vec<Accepted>| async move {
-            let times = match submissions::insert_together(&mut *service.db.main.acquire().await?, &all).await {
-                Ok(times) => times,
-                Err(error) if db::is_transient(&error) && !db::is_deadlock(&error) => return Err(error.into()),
-                Err(_) => vec![None; all.len()],
-            };
+            let times =
+                match submissions::insert_together(&mut *service.db.main.acquire().await?, &all)
+                    .await
+                {
+                    Ok(times) => times,
+                    Err(error) if db::is_transient(&error) && !db::is_deadlock(&error) => {
+                        return Err(error.into());
+                    }
+                    Err(_) => vec![None; all.len()],
+                };
             Ok(all.into_iter().zip(times).collect())
         };
         self.intake.commits.join(accepted, work).await
@@ -59,12 +75,16 @@ impl Service {
                     .map_or(Ok(None), |alias| Err(Error::exists("job", alias)));
             }
             Err(error) => {
-                return Err(Error::on_broken_reference(error, || Error::invalid("queue", "has just been deleted")));
+                return Err(Error::on_broken_reference(error, || {
+                    Error::invalid("queue", "has just been deleted")
+                }));
             }
         };
         if time.is_some() && !edges.is_empty() {
             let deleted = || Error::invalid("dependsOn", "names a job that has just been deleted");
-            gates::insert_edges(&mut tx, edges).await.map_err(|error| Error::on_broken_reference(error, deleted))?;
+            gates::insert_edges(&mut tx, edges)
+                .await
+                .map_err(|error| Error::on_broken_reference(error, deleted))?;
         }
         tx.commit().await?;
         Ok(time)

@@ -17,9 +17,21 @@ use crate::db::jobs::submissions::NewJob;
 
 impl Service {
     /// Submits a job again as the caller's, with `overrides` merged into its spec.
-    pub async fn rerun(&self, caller: &Caller, id: &str, overrides: Document, key: Option<&str>) -> Result<Submitted> {
+    pub async fn rerun(
+        &self,
+        caller: &Caller,
+        id: &str,
+        overrides: Document,
+        key: Option<&str>,
+    ) -> Result<Submitted> {
         self.check_access(caller, id, Access::Read).await?;
-        self.rerun_all(caller, vec![id.to_owned()], overrides, key.map(|key| (key, json!(id)))).await
+        self.rerun_all(
+            caller,
+            vec![id.to_owned()],
+            overrides,
+            key.map(|key| (key, json!(id))),
+        )
+        .await
     }
 
     /// `key` comes with what the request named.
@@ -32,28 +44,48 @@ impl Service {
     ) -> Result<Submitted> {
         let needed = self.footprint_of(&ids).await? + ids.len() * overrides.size().memory();
         if ids.len() > 1 && needed > MAX_REQUEST_MEMORY {
-            let message =
-                format!("the {} jobs with their changes take more than 128 MiB; rerun them one by one", ids.len());
+            let message = format!(
+                "the {} jobs with their changes take more than 128 MiB; rerun them one by one",
+                ids.len()
+            );
             return Err(Error::invalid("", message));
         }
         memory::reserve(2 * needed).await?;
         let (key, named) = key.unzip();
-        let request = request(&caller.name, key, &json!([named, decode::<Value>(&overrides).ok()]))?;
+        let request = request(
+            &caller.name,
+            key,
+            &json!([named, decode::<Value>(&overrides).ok()]),
+        )?;
         let old = search::get(&mut *self.db.main.acquire().await?, &ids, Detail::Whole).await?;
         let old_ids = Vec::from_iter(old.iter().map(|job| job.id.clone()));
-        let changed = move || old.into_iter().map(|job| with_overrides(job.spec, &overrides)).collect();
-        let specs: std::result::Result<Vec<JobSpec>, ValidationErrors> = memory::compute(changed).await?;
+        let changed = move || {
+            old.into_iter()
+                .map(|job| with_overrides(job.spec, &overrides))
+                .collect()
+        };
+        let specs: std::result::Result<Vec<JobSpec>, ValidationErrors> =
+            memory::compute(changed).await?;
         let link = |jobs: &mut [NewJob]| {
             let firsts = jobs.iter_mut().filter(|job| job.is_first_of_family());
-            firsts.zip(old_ids).for_each(|(job, old_id)| job.rerun_of = Some(old_id));
+            firsts
+                .zip(old_ids)
+                .for_each(|(job, old_id)| job.rerun_of = Some(old_id));
         };
-        self.accept(caller, Submission::of(specs?), request, link).await
+        self.accept(caller, Submission::of(specs?), request, link)
+            .await
     }
 }
 
-fn with_overrides(spec: JobSpec, overrides: &Document) -> std::result::Result<JobSpec, ValidationErrors> {
+fn with_overrides(
+    spec: JobSpec,
+    overrides: &Document,
+) -> std::result::Result<JobSpec, ValidationErrors> {
     // What it waited for has happened once, or never will.
-    let mut spec = Document::from(&json!(JobSpec { depends_on: Vec::new(), ..spec }));
+    let mut spec = Document::from(&json!(JobSpec {
+        depends_on: Vec::new(),
+        ..spec
+    }));
     // The stored spec has both, and a new value for one would contradict the other.
     for (given, outdated) in [("flavour", "resources"), ("resources", "flavour")] {
         if overrides.get(given).is_some_and(|value| !value.is_null()) {

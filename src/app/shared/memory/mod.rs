@@ -64,7 +64,8 @@ impl Books {
     }
 
     fn has_room(&self, user: &str, bytes: usize) -> bool {
-        self.total.saturating_add(bytes) <= POOL_BYTES && self.held_by(user).saturating_add(bytes) <= USER_BYTES
+        self.total.saturating_add(bytes) <= POOL_BYTES
+            && self.held_by(user).saturating_add(bytes) <= USER_BYTES
     }
 
     fn is_in_debt(&self, user: &str) -> bool {
@@ -127,7 +128,9 @@ impl Budget {
     /// Takes one of `turns` for a user who is not in debt.
     pub async fn turn(&self, turns: &Turns, user: &str) -> Result<Turn> {
         let turn = self.turn_when(turns, user, |books| !books.is_in_debt(user));
-        tokio::time::timeout(PATIENCE, turn).await.map_err(|_| Error::Busy)
+        tokio::time::timeout(PATIENCE, turn)
+            .await
+            .map_err(|_| Error::Busy)
     }
 }
 
@@ -160,7 +163,12 @@ enum Overdraft {
 
 impl Reservation {
     pub fn new(budget: Arc<Budget>) -> Self {
-        Self(Arc::new(Account { budget, user: OnceLock::new(), deadline: OnceLock::new(), held: Mutex::default() }))
+        Self(Arc::new(Account {
+            budget,
+            user: OnceLock::new(),
+            deadline: OnceLock::new(),
+            held: Mutex::default(),
+        }))
     }
 
     pub fn for_user(budget: Arc<Budget>, user: &str) -> Self {
@@ -180,12 +188,18 @@ impl Reservation {
 
     async fn patiently<T>(&self, wait: impl Future<Output = T>) -> Result<T> {
         let deadline = *self.0.deadline.get_or_init(|| Instant::now() + PATIENCE);
-        tokio::time::timeout_at(deadline, wait).await.map_err(|_| Error::Busy)
+        tokio::time::timeout_at(deadline, wait)
+            .await
+            .map_err(|_| Error::Busy)
     }
 
     async fn grow(&self, bytes: usize, overdraft: Overdraft) -> Result<()> {
-        let Account { budget, user, held, .. } = &*self.0;
-        let Some(user) = user.get() else { return Ok(()) };
+        let Account {
+            budget, user, held, ..
+        } = &*self.0;
+        let Some(user) = user.get() else {
+            return Ok(());
+        };
         let missing = {
             let mut held = held.lock();
             held.wanted = held.wanted.saturating_add(bytes);
@@ -201,7 +215,9 @@ impl Reservation {
             }
             has_room
         });
-        let overdrawn = budget.turn_when(&budget.overdraft, user, |books| books.allows_overdraft(user));
+        let overdrawn = budget.turn_when(&budget.overdraft, user, |books| {
+            books.allows_overdraft(user)
+        });
         self.patiently(async {
             tokio::select! {
                 biased;
@@ -219,13 +235,26 @@ impl Reservation {
 
     /// Gives back all but the size of the answer, which is held until the last of those bytes has been dropped.
     pub fn exchange_for(self, answer: Bytes) -> Bytes {
-        let Some(user) = self.0.user.get() else { return answer };
+        let Some(user) = self.0.user.get() else {
+            return answer;
+        };
         let mut held = self.0.held.lock();
-        self.0.budget.books.lock().replace(user, held.booked, answer.len());
-        *held = Held { wanted: answer.len(), booked: answer.len(), overdraft: None };
+        self.0
+            .budget
+            .books
+            .lock()
+            .replace(user, held.booked, answer.len());
+        *held = Held {
+            wanted: answer.len(),
+            booked: answer.len(),
+            overdraft: None,
+        };
         drop(held);
         self.0.budget.freed.notify_waiters();
-        Bytes::from_owner(CountedAnswer { answer, _reservation: self })
+        Bytes::from_owner(CountedAnswer {
+            answer,
+            _reservation: self,
+        })
     }
 }
 
@@ -252,13 +281,17 @@ impl AsRef<[u8]> for CountedAnswer {
 
 /// Counts the current request against a user, and waits while that user is in debt.
 pub async fn charge_to(user: &str) -> Result<()> {
-    let Some(reservation) = Reservation::current() else { return Ok(()) };
+    let Some(reservation) = Reservation::current() else {
+        return Ok(());
+    };
     reservation.0.user.get_or_init(|| user.to_owned());
     let budget = &reservation.0.budget;
     if !budget.books.lock().is_in_debt(user) {
         return Ok(());
     }
-    reservation.patiently(budget.until(|books| !books.is_in_debt(user))).await
+    reservation
+        .patiently(budget.until(|books| !books.is_in_debt(user)))
+        .await
 }
 
 /// Waits until the current request may take this much more. The caller must hold no database connection, since those
@@ -289,7 +322,9 @@ pub fn exchange_for(answer: Bytes) -> Bytes {
 /// Does work whose time grows with what the request has reserved: at once if that is little, or else on another thread.
 pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let is_heavy = |reservation: &Reservation| reservation.0.held.lock().wanted > LIGHT_BYTES;
-    let Some(reservation) = Reservation::current().filter(is_heavy) else { return Ok(work()) };
+    let Some(reservation) = Reservation::current().filter(is_heavy) else {
+        return Ok(work());
+    };
     let user = reservation.0.user.get().map_or("", String::as_str);
     let turn = reservation.0.budget.cores.take(user).await;
     // The thread goes on if the client hangs up, and so it keeps the turn and the reservation until it is done.

@@ -18,7 +18,9 @@ async fn a_user_who_has_taken_all_they_can_leaves_room_for_others() {
     let _half = holding(&budget, "greedy", USER_BYTES).await;
     let _overdrawn = holding(&budget, "greedy", 10 * POOL_BYTES).await;
 
-    let more = reservation(&budget, "greedy").scope(reserve(FREE_BYTES + 1)).await;
+    let more = reservation(&budget, "greedy")
+        .scope(reserve(FREE_BYTES + 1))
+        .await;
     assert!(matches!(more, Err(Error::Busy)));
     holding(&budget, "greedy", FREE_BYTES).await;
     holding(&budget, "other", USER_BYTES).await;
@@ -54,11 +56,21 @@ async fn requests_that_grow_in_steps_all_finish_within_the_pool_and_one_overdraf
     for seed in 0..20 {
         let budget: Arc<Budget> = Arc::default();
         let mut random = fastrand::Rng::with_seed(seed);
-        let reservations = Vec::from_iter((0..40).map(|_| reservation(&budget, &format!("user{}", random.u8(..4)))));
-        let accounts = Vec::from_iter(reservations.iter().map(|reservation| Arc::downgrade(&reservation.0)));
+        let reservations = Vec::from_iter(
+            (0..40).map(|_| reservation(&budget, &format!("user{}", random.u8(..4)))),
+        );
+        let accounts = Vec::from_iter(
+            reservations
+                .iter()
+                .map(|reservation| Arc::downgrade(&reservation.0)),
+        );
         let check = || {
             let live = accounts.iter().filter_map(std::sync::Weak::upgrade);
-            assert!(live.filter(|account| account.held.lock().overdraft.is_some()).count() <= 1);
+            assert!(
+                live.filter(|account| account.held.lock().overdraft.is_some())
+                    .count()
+                    <= 1
+            );
             assert!(budget.reserved_bytes() <= POOL_BYTES);
         };
         let requests = reservations.into_iter().map(|reservation| {

@@ -17,11 +17,20 @@ pub type Run = (String, u32);
 pub fn executions(journal: &[String]) -> BTreeMap<Run, usize> {
     let (mut printed, mut latest) = (BTreeMap::new(), HashMap::new());
     for line in journal {
-        let [job, attempt, what] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("a torn line: {line}") };
+        let [job, attempt, what] = line.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("a torn line: {line}")
+        };
         let run = (job.to_owned(), attempt.parse::<u32>().unwrap());
-        assert!(latest.insert(job, run.1) <= Some(run.1), "{run:?} overlapped a later run");
+        assert!(
+            latest.insert(job, run.1) <= Some(run.1),
+            "{run:?} overlapped a later run"
+        );
         match what {
-            "start" => assert_eq!(printed.insert(run.clone(), 0), None, "{run:?} was executed twice"),
+            "start" => assert_eq!(
+                printed.insert(run.clone(), 0),
+                None,
+                "{run:?} was executed twice"
+            ),
             _ => *printed.get_mut(&run).unwrap() += 1,
         }
     }
@@ -45,7 +54,11 @@ impl PodWatch {
         let (seen, namespace) = (Arc::<Mutex<Seen>>::default(), namespace.clone());
         let own = seen.clone();
         let watching = tokio::spawn(async move {
-            namespace.watch("pods", |pod, is_removed| own.lock().unwrap().note(&pod, is_removed)).await
+            namespace
+                .watch("pods", |pod, is_removed| {
+                    own.lock().unwrap().note(&pod, is_removed)
+                })
+                .await
         });
         Self(seen, AbortOnDropHandle::new(watching))
     }
@@ -62,9 +75,15 @@ impl PodWatch {
 impl Seen {
     fn note(&mut self, pod: &Value, is_removed: bool) {
         let (labels, uid) = (&pod["metadata"]["labels"], text(&pod["metadata"]["uid"]));
-        let run: Run =
-            (text(&labels["regatta.dev/job-id"]).to_owned(), text(&labels["regatta.dev/attempt"]).parse().unwrap());
-        if self.pods.insert(run.clone(), uid.to_owned()).is_some_and(|other| other != uid) {
+        let run: Run = (
+            text(&labels["regatta.dev/job-id"]).to_owned(),
+            text(&labels["regatta.dev/attempt"]).parse().unwrap(),
+        );
+        if self
+            .pods
+            .insert(run.clone(), uid.to_owned())
+            .is_some_and(|other| other != uid)
+        {
             self.violations.push(format!("{run:?} has had two pods"));
         }
         let status = &pod["status"];
@@ -75,11 +94,17 @@ impl Seen {
             self.live.remove(&run);
             return;
         }
-        if self.live.keys().any(|other| other.0 == run.0 && other.1 != run.1) {
-            self.violations.push(format!("{run:?} has a pod beside another run's"));
+        if self
+            .live
+            .keys()
+            .any(|other| other.0 == run.0 && other.1 != run.1)
+        {
+            self.violations
+                .push(format!("{run:?} has a pod beside another run's"));
         }
         let gpus = pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"].as_str();
-        self.live.insert(run, gpus.map_or(0, |gpus| gpus.parse().unwrap()));
+        self.live
+            .insert(run, gpus.map_or(0, |gpus| gpus.parse().unwrap()));
         self.most_gpus = self.most_gpus.max(self.live.values().sum());
     }
 }

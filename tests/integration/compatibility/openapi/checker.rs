@@ -7,8 +7,20 @@ use serde_json::{Value, json};
 
 use crate::compatibility::comparison::{differences, exactly};
 
-const LOWER_BOUNDS: [&str; 5] = ["minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties"];
-const UPPER_BOUNDS: [&str; 5] = ["maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties"];
+const LOWER_BOUNDS: [&str; 5] = [
+    "minimum",
+    "exclusiveMinimum",
+    "minLength",
+    "minItems",
+    "minProperties",
+];
+const UPPER_BOUNDS: [&str; 5] = [
+    "maximum",
+    "exclusiveMaximum",
+    "maxLength",
+    "maxItems",
+    "maxProperties",
+];
 /// Any change to one of these counts as narrowing, since there is no general way to tell.
 const OTHER_CONSTRAINTS: [&str; 5] = ["pattern", "const", "multipleOf", "uniqueItems", "not"];
 
@@ -27,7 +39,11 @@ struct Checker<'a> {
 
 /// A sentence for each break.
 pub fn breaks(released: &Value, current: &Value) -> Vec<String> {
-    let mut checker = Checker { released, current, ancestors: Vec::new() };
+    let mut checker = Checker {
+        released,
+        current,
+        ancestors: Vec::new(),
+    };
     let mut found = Vec::new();
     for (path, methods) in fields(&released["paths"]) {
         for (method, old) in fields(methods) {
@@ -62,7 +78,12 @@ impl Checker<'_> {
             found.push(format!("{place} request: it is now required"));
         }
         let request = format!("{place} request");
-        found.extend(self.each_schema(&request, &old_body["content"], &new_body["content"], Direction::Request));
+        found.extend(self.each_schema(
+            &request,
+            &old_body["content"],
+            &new_body["content"],
+            Direction::Request,
+        ));
 
         for (status, old_response) in fields(&old["responses"]) {
             let place = format!("{place} response {status}");
@@ -73,7 +94,12 @@ impl Checker<'_> {
             let old_response = resolve(self.released, old_response);
             let new_response = resolve(self.current, new_response);
             for part in ["content", "headers"] {
-                found.extend(self.each_schema(&place, &old_response[part], &new_response[part], Direction::Response));
+                found.extend(self.each_schema(
+                    &place,
+                    &old_response[part],
+                    &new_response[part],
+                    Direction::Response,
+                ));
             }
         }
         found
@@ -82,7 +108,10 @@ impl Checker<'_> {
     fn parameters(&mut self, place: &str, old: &[Value], new: &[Value]) -> Vec<String> {
         let title = |parameter: &Value| {
             let location = parameter["in"].as_str().unwrap();
-            format!("{place} {location} parameter {}", parameter["name"].as_str().unwrap())
+            format!(
+                "{place} {location} parameter {}",
+                parameter["name"].as_str().unwrap()
+            )
         };
         let mut found = Vec::new();
         for before in old {
@@ -94,11 +123,19 @@ impl Checker<'_> {
             if before["style"] != after["style"] || before["explode"] != after["explode"] {
                 found.push(format!("{place}: it is written in another way"));
             }
-            found.extend(self.schema(&place, &before["schema"], &after["schema"], Direction::Request));
+            found.extend(self.schema(
+                &place,
+                &before["schema"],
+                &after["schema"],
+                Direction::Request,
+            ));
         }
         for after in new.iter().filter(|after| after["required"] == true) {
             let place = title(after);
-            if !old.iter().any(|before| title(before) == place && before["required"] == true) {
+            if !old
+                .iter()
+                .any(|before| title(before) == place && before["required"] == true)
+            {
                 found.push(format!("{place}: it is now required"));
             }
         }
@@ -106,12 +143,23 @@ impl Checker<'_> {
     }
 
     /// Compares two maps of media types, or of headers.
-    fn each_schema(&mut self, place: &str, old: &Value, new: &Value, direction: Direction) -> Vec<String> {
+    fn each_schema(
+        &mut self,
+        place: &str,
+        old: &Value,
+        new: &Value,
+        direction: Direction,
+    ) -> Vec<String> {
         let mut found = Vec::new();
         for (name, before) in fields(old) {
             let place = format!("{place} {name}");
             match new.get(name) {
-                Some(after) => found.extend(self.schema(&place, &before["schema"], &after["schema"], direction)),
+                Some(after) => found.extend(self.schema(
+                    &place,
+                    &before["schema"],
+                    &after["schema"],
+                    direction,
+                )),
                 None => found.push(format!("{place}: it is gone")),
             }
         }
@@ -119,7 +167,13 @@ impl Checker<'_> {
     }
 
     /// Null stands for a schema that is not given, which allows anything.
-    fn schema(&mut self, place: &str, old: &Value, new: &Value, direction: Direction) -> Vec<String> {
+    fn schema(
+        &mut self,
+        place: &str,
+        old: &Value,
+        new: &Value,
+        direction: Direction,
+    ) -> Vec<String> {
         let pair = [old.clone(), new.clone()];
         if (old.is_null() && new.is_null()) || self.ancestors.contains(&pair) {
             return Vec::new();
@@ -140,18 +194,32 @@ impl Checker<'_> {
                 }
                 for before in &old_forms {
                     let candidates = new_forms.iter().filter(|after| has_room_for(after, before));
-                    let closest =
-                        candidates.map(|after| self.form(place, before, after, direction)).min_by_key(Vec::len);
-                    let lost = || vec![format!("{place}: it no longer takes the type {}", before["type"])];
+                    let closest = candidates
+                        .map(|after| self.form(place, before, after, direction))
+                        .min_by_key(Vec::len);
+                    let lost = || {
+                        vec![format!(
+                            "{place}: it no longer takes the type {}",
+                            before["type"]
+                        )]
+                    };
                     found.extend(closest.unwrap_or_else(lost));
                 }
             }
             Direction::Response => {
                 for after in &new_forms {
-                    let candidates = old_forms.iter().filter(|before| has_room_for(before, after));
-                    let closest =
-                        candidates.map(|before| self.form(place, before, after, direction)).min_by_key(Vec::len);
-                    let gained = || vec![format!("{place}: it can now have the type {}", after["type"])];
+                    let candidates = old_forms
+                        .iter()
+                        .filter(|before| has_room_for(before, after));
+                    let closest = candidates
+                        .map(|before| self.form(place, before, after, direction))
+                        .min_by_key(Vec::len);
+                    let gained = || {
+                        vec![format!(
+                            "{place}: it can now have the type {}",
+                            after["type"]
+                        )]
+                    };
                     found.extend(closest.unwrap_or_else(gained));
                 }
             }
@@ -167,9 +235,14 @@ impl Checker<'_> {
             faults.push("its format has changed".to_owned());
         }
         if direction == Direction::Request {
-            faults.extend(narrowed_constraints(old, new).map(|keyword| format!("its {keyword} is narrower")));
+            faults.extend(
+                narrowed_constraints(old, new).map(|keyword| format!("its {keyword} is narrower")),
+            );
         }
-        let mut found: Vec<_> = faults.iter().map(|fault| format!("{place}: {fault}")).collect();
+        let mut found: Vec<_> = faults
+            .iter()
+            .map(|fault| format!("{place}: {fault}"))
+            .collect();
 
         for (name, before) in fields(&old["properties"]) {
             let place = format!("{place} .{name}");
@@ -182,9 +255,18 @@ impl Checker<'_> {
             Direction::Request => (only_in(&new["required"], &old["required"]), "required"),
             Direction::Response => (only_in(&old["required"], &new["required"]), "optional"),
         };
-        found.extend(names.iter().map(|name| format!("{place} .{}: it is now {change}", name.as_str().unwrap())));
+        found.extend(
+            names
+                .iter()
+                .map(|name| format!("{place} .{}: it is now {change}", name.as_str().unwrap())),
+        );
         for part in ["items", "additionalProperties", "propertyNames"] {
-            found.extend(self.schema(&format!("{place} {part}"), &old[part], &new[part], direction));
+            found.extend(self.schema(
+                &format!("{place} {part}"),
+                &old[part],
+                &new[part],
+                direction,
+            ));
         }
         found
     }
@@ -195,9 +277,17 @@ fn enum_faults(old: &Value, new: &Value, direction: Direction) -> Vec<String> {
     let new_values = &new["enum"];
     let mut faults = Vec::new();
     if old_values.is_array() && new_values.is_array() {
-        faults.extend(only_in(old_values, new_values).iter().map(|value| format!("the value {value} is gone")));
+        faults.extend(
+            only_in(old_values, new_values)
+                .iter()
+                .map(|value| format!("the value {value} is gone")),
+        );
         if direction == Direction::Response {
-            faults.extend(only_in(new_values, old_values).iter().map(|value| format!("its closed list gains {value}")));
+            faults.extend(
+                only_in(new_values, old_values)
+                    .iter()
+                    .map(|value| format!("its closed list gains {value}")),
+            );
         }
     } else if new_values.is_array() && direction == Direction::Request {
         faults.push("it is now a closed list".to_owned());
@@ -210,10 +300,15 @@ fn enum_faults(old: &Value, new: &Value, direction: Direction) -> Vec<String> {
 fn narrowed_constraints(old: &Value, new: &Value) -> impl Iterator<Item = &'static str> {
     let lowest = |form: &Value, keyword: &str| form[keyword].as_f64().unwrap_or(f64::NEG_INFINITY);
     let highest = |form: &Value, keyword: &str| form[keyword].as_f64().unwrap_or(f64::INFINITY);
-    let raised = LOWER_BOUNDS.into_iter().filter(move |&keyword| lowest(new, keyword) > lowest(old, keyword));
-    let lowered = UPPER_BOUNDS.into_iter().filter(move |&keyword| highest(new, keyword) < highest(old, keyword));
-    let changed =
-        OTHER_CONSTRAINTS.into_iter().filter(move |&keyword| !new[keyword].is_null() && new[keyword] != old[keyword]);
+    let raised = LOWER_BOUNDS
+        .into_iter()
+        .filter(move |&keyword| lowest(new, keyword) > lowest(old, keyword));
+    let lowered = UPPER_BOUNDS
+        .into_iter()
+        .filter(move |&keyword| highest(new, keyword) < highest(old, keyword));
+    let changed = OTHER_CONSTRAINTS
+        .into_iter()
+        .filter(move |&keyword| !new[keyword].is_null() && new[keyword] != old[keyword]);
     raised.chain(lowered).chain(changed)
 }
 
@@ -224,18 +319,27 @@ fn forms(document: &Value, schema: &Value) -> Vec<Value> {
         return Vec::new();
     }
     if let Some(choices) = schema["oneOf"].as_array().or(schema["anyOf"].as_array()) {
-        return choices.iter().flat_map(|choice| forms(document, choice)).collect();
+        return choices
+            .iter()
+            .flat_map(|choice| forms(document, choice))
+            .collect();
     }
     if let Some(parts) = schema["allOf"].as_array() {
         let mut combined = vec![json!({})];
         for part in parts {
             let additions = forms(document, part);
-            combined = combined.iter().flat_map(|form| additions.iter().map(move |more| merged(form, more))).collect();
+            combined = combined
+                .iter()
+                .flat_map(|form| additions.iter().map(move |more| merged(form, more)))
+                .collect();
         }
         return combined;
     }
     match schema["type"].as_array() {
-        Some(types) => types.iter().map(|single| merged(schema, &json!({"type": single}))).collect(),
+        Some(types) => types
+            .iter()
+            .map(|single| merged(schema, &json!({"type": single})))
+            .collect(),
         None => vec![schema.clone()],
     }
 }
@@ -264,7 +368,12 @@ fn has_room_for(wider: &Value, narrower: &Value) -> bool {
 fn resolve<'a>(document: &'a Value, value: &'a Value) -> &'a Value {
     static NOTHING: Value = Value::Null;
     match value["$ref"].as_str() {
-        Some(reference) => resolve(document, document.pointer(reference.trim_start_matches('#')).unwrap_or(&NOTHING)),
+        Some(reference) => resolve(
+            document,
+            document
+                .pointer(reference.trim_start_matches('#'))
+                .unwrap_or(&NOTHING),
+        ),
         None => value,
     }
 }
@@ -278,5 +387,9 @@ fn list(array: &Value) -> &[Value] {
 }
 
 fn only_in(these: &Value, others: &Value) -> Vec<Value> {
-    list(these).iter().filter(|item| !list(others).contains(item)).cloned().collect()
+    list(these)
+        .iter()
+        .filter(|item| !list(others).contains(item))
+        .cloned()
+        .collect()
 }

@@ -10,7 +10,8 @@ use crate::support::assert_holds;
 /// Another test holds that the committed document is the one that the server serves.
 #[test]
 fn the_openapi_document_keeps_what_released_ones_promise() {
-    let current: Value = serde_json::from_str(&read(&checkout().join("openapi/openapi.json"))).unwrap();
+    let current: Value =
+        serde_json::from_str(&read(&checkout().join("openapi/openapi.json"))).unwrap();
     for release in Release::all() {
         let released: Value = release.json("openapi.json");
         release.assert_unbroken(&checker::breaks(&released, &current));
@@ -71,7 +72,11 @@ fn breaks_after(base: &str, path: &str, value: Value) -> String {
     let pointer = format!("{base}/{path}");
     let (holder, field) = pointer.rsplit_once('/').unwrap();
     let mut changed = sample();
-    let fields = changed.pointer_mut(holder).unwrap().as_object_mut().unwrap();
+    let fields = changed
+        .pointer_mut(holder)
+        .unwrap()
+        .as_object_mut()
+        .unwrap();
     if value.is_null() {
         fields.remove(field).unwrap();
     } else {
@@ -87,13 +92,25 @@ fn the_checker_notices_what_is_removed() {
         (ROUTE, "parameters", "query parameter queue: it is gone"),
         (ROUTE, "requestBody", "request application/json: it is gone"),
         (ROUTE, "responses/404", "response 404: it is gone"),
-        ("/components/responses/missing", "content", "response 404 text/plain: it is gone"),
+        (
+            "/components/responses/missing",
+            "content",
+            "response 404 text/plain: it is gone",
+        ),
         (SPEC, "properties/command", ".command: it is gone"),
         (NAMED, "properties/id", ".id: it is gone"),
         (JOB, "properties/labels", ".labels: it is gone"),
-        (JOB, "properties/state/enum", ".state: it is no longer a closed list"),
+        (
+            JOB,
+            "properties/state/enum",
+            ".state: it is no longer a closed list",
+        ),
         (JOB, "required", ".state: it is now optional"),
-        ("/components", "schemas/Named", "schema Named: its name is gone"),
+        (
+            "/components",
+            "schemas/Named",
+            "schema Named: its name is gone",
+        ),
     ] {
         assert_holds(&breaks_after(base, path, Value::Null), expected);
     }
@@ -101,29 +118,135 @@ fn the_checker_notices_what_is_removed() {
 
 #[test]
 fn the_checker_notices_what_changes_its_meaning() {
-    let tenant = json!([{"in": "query", "name": "tenant", "required": true, "schema": {"type": "string"}}]);
+    let tenant =
+        json!([{"in": "query", "name": "tenant", "required": true, "schema": {"type": "string"}}]);
     for (base, path, value, expected) in [
-        (ROUTE, "operationId", json!("create"), "its operationId has changed"),
-        (ROUTE, "parameters", tenant, "query parameter tenant: it is now required"),
-        (ROUTE, "parameters/0/required", json!(true), "query parameter queue: it is now required"),
-        (ROUTE, "parameters/0/schema/type", json!("integer"), "it no longer takes the type \"string\""),
-        (ROUTE, "requestBody/required", json!(true), "request: it is now required"),
-        (SPEC, "required", json!(["image", "pull"]), ".pull: it is now required"),
-        (SPEC, "properties/command", json!({"type": "string"}), "it no longer takes the type \"array\""),
-        (SPEC, "properties/command/oneOf/1/items/type", json!("integer"), ".command items: it no longer takes"),
-        (SPEC, "properties/replicas/type", json!("integer"), "it no longer takes the type \"null\""),
-        (SPEC, "properties/replicas/format", json!("int64"), "its format has changed"),
-        (SPEC, "properties/replicas/default", json!(2), "default was 1, and is 2"),
-        (SPEC, "properties/replicas/minimum", json!(1), "its minimum is narrower"),
-        (SPEC, "properties/image/maxLength", json!(100), "its maxLength is narrower"),
-        (SPEC, "properties/image/pattern", json!("^a"), "its pattern is narrower"),
-        (SPEC, "properties/image/enum", json!(["busybox"]), "it is now a closed list"),
-        (SPEC, "properties/pull/enum", json!(["always"]), "the value \"never\" is gone"),
-        (NAMED, "properties/id/type", json!("integer"), "it can now have the type \"integer\""),
-        (NAMED, "properties/id/type", json!(["string", "null"]), "it can now have the type \"null\""),
-        (JOB, "properties/labels/additionalProperties/type", json!("number"), "it can now have the type \"number\""),
-        (JOB, "properties/state/enum", json!(["queued"]), "the value \"ended\" is gone"),
-        (JOB, "properties/state/enum", json!(["queued", "held", "ended"]), "its closed list gains \"held\""),
+        (
+            ROUTE,
+            "operationId",
+            json!("create"),
+            "its operationId has changed",
+        ),
+        (
+            ROUTE,
+            "parameters",
+            tenant,
+            "query parameter tenant: it is now required",
+        ),
+        (
+            ROUTE,
+            "parameters/0/required",
+            json!(true),
+            "query parameter queue: it is now required",
+        ),
+        (
+            ROUTE,
+            "parameters/0/schema/type",
+            json!("integer"),
+            "it no longer takes the type \"string\"",
+        ),
+        (
+            ROUTE,
+            "requestBody/required",
+            json!(true),
+            "request: it is now required",
+        ),
+        (
+            SPEC,
+            "required",
+            json!(["image", "pull"]),
+            ".pull: it is now required",
+        ),
+        (
+            SPEC,
+            "properties/command",
+            json!({"type": "string"}),
+            "it no longer takes the type \"array\"",
+        ),
+        (
+            SPEC,
+            "properties/command/oneOf/1/items/type",
+            json!("integer"),
+            ".command items: it no longer takes",
+        ),
+        (
+            SPEC,
+            "properties/replicas/type",
+            json!("integer"),
+            "it no longer takes the type \"null\"",
+        ),
+        (
+            SPEC,
+            "properties/replicas/format",
+            json!("int64"),
+            "its format has changed",
+        ),
+        (
+            SPEC,
+            "properties/replicas/default",
+            json!(2),
+            "default was 1, and is 2",
+        ),
+        (
+            SPEC,
+            "properties/replicas/minimum",
+            json!(1),
+            "its minimum is narrower",
+        ),
+        (
+            SPEC,
+            "properties/image/maxLength",
+            json!(100),
+            "its maxLength is narrower",
+        ),
+        (
+            SPEC,
+            "properties/image/pattern",
+            json!("^a"),
+            "its pattern is narrower",
+        ),
+        (
+            SPEC,
+            "properties/image/enum",
+            json!(["busybox"]),
+            "it is now a closed list",
+        ),
+        (
+            SPEC,
+            "properties/pull/enum",
+            json!(["always"]),
+            "the value \"never\" is gone",
+        ),
+        (
+            NAMED,
+            "properties/id/type",
+            json!("integer"),
+            "it can now have the type \"integer\"",
+        ),
+        (
+            NAMED,
+            "properties/id/type",
+            json!(["string", "null"]),
+            "it can now have the type \"null\"",
+        ),
+        (
+            JOB,
+            "properties/labels/additionalProperties/type",
+            json!("number"),
+            "it can now have the type \"number\"",
+        ),
+        (
+            JOB,
+            "properties/state/enum",
+            json!(["queued"]),
+            "the value \"ended\" is gone",
+        ),
+        (
+            JOB,
+            "properties/state/enum",
+            json!(["queued", "held", "ended"]),
+            "its closed list gains \"held\"",
+        ),
     ] {
         assert_holds(&breaks_after(base, path, value), expected);
     }
@@ -138,7 +261,11 @@ fn the_checker_allows_additions() {
         (SPEC, "required", json!([])),
         (SPEC, "properties/timeout", json!({"type": "string"})),
         (SPEC, "properties/image/type", json!(["string", "object"])),
-        (SPEC, "properties/pull/enum", json!(["always", "never", "once"])),
+        (
+            SPEC,
+            "properties/pull/enum",
+            json!(["always", "never", "once"]),
+        ),
         (SPEC, "properties/replicas/minimum", json!(-1)),
         (JOB, "required", json!(["state", "labels"])),
         (JOB, "properties/owner", json!({"type": "string"})),

@@ -28,12 +28,18 @@ impl Catalogue {
     }
 
     pub async fn until_served(&self, kind: Kind) {
-        let _ = self.served.subscribe().wait_for(|served| !needs_operator(kind) || served.contains(&kind)).await;
+        let _ = self
+            .served
+            .subscribe()
+            .wait_for(|served| !needs_operator(kind) || served.contains(&kind))
+            .await;
     }
 
     pub fn note_watch(&self, namespace: &str, kind: Kind, refusal: Option<&String>) {
-        let (mut refusals, key) =
-            (self.refusals.lock().unwrap_or_else(PoisonError::into_inner), (kind.id(), namespace.to_owned()));
+        let (mut refusals, key) = (
+            self.refusals.lock().unwrap_or_else(PoisonError::into_inner),
+            (kind.id(), namespace.to_owned()),
+        );
         match refusal {
             Some(why) => refusals.insert(key, clean(why)),
             None => refusals.remove(&key),
@@ -50,8 +56,18 @@ impl Kubernetes {
                 found => break found.map(|served| self.catalogue.served.send_replace(served)),
             }
         };
-        let served: Vec<_> = self.catalogue.served.borrow().iter().map(|kind| kind.id()).collect();
-        let refusals = self.catalogue.refusals.lock().unwrap_or_else(PoisonError::into_inner);
+        let served: Vec<_> = self
+            .catalogue
+            .served
+            .borrow()
+            .iter()
+            .map(|kind| kind.id())
+            .collect();
+        let refusals = self
+            .catalogue
+            .refusals
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let broken_kinds: BTreeMap<_, _> = refusals
             .iter()
             // A namespace that is closed to us altogether says nothing of any one kind.
@@ -60,7 +76,10 @@ impl Kubernetes {
             })
             .map(|((id, _), why)| (id.clone(), why.clone()))
             .collect();
-        let mut kinds: Vec<_> = served.into_iter().filter(|id| !broken_kinds.contains_key(id)).collect();
+        let mut kinds: Vec<_> = served
+            .into_iter()
+            .filter(|id| !broken_kinds.contains_key(id))
+            .collect();
         kinds.sort();
         ClusterInfo {
             trouble: found.err().map(|error| clean(&error.to_string())),
@@ -72,15 +91,19 @@ impl Kubernetes {
 
     async fn served_kinds(&self) -> Result<HashSet<Kind>> {
         let (groups, mut served) = (self.read("/apis").await?, HashSet::new());
-        let wanted: Vec<_> =
-            kinds::ALL.iter().map(|runtime| runtime.kind()).filter(|kind| needs_operator(*kind)).collect();
+        let wanted: Vec<_> = kinds::ALL
+            .iter()
+            .map(|runtime| runtime.kind())
+            .filter(|kind| needs_operator(*kind))
+            .collect();
         let versions = groups["groups"]
             .items()
             .iter()
             .flat_map(|group| group["versions"].items())
             .map(|version| version["groupVersion"].text());
-        for version in
-            versions.filter(|version| wanted.iter().any(|kind| kind.api_version == *version)).collect::<Vec<_>>()
+        for version in versions
+            .filter(|version| wanted.iter().any(|kind| kind.api_version == *version))
+            .collect::<Vec<_>>()
         {
             let resources = match self.read(&format!("/apis/{version}")).await {
                 Err(Error::NotFound(_)) => continue,
@@ -88,7 +111,10 @@ impl Kubernetes {
             };
             let is_listed = |kind: &&Kind| {
                 kind.api_version == version
-                    && resources["resources"].items().iter().any(|resource| resource["name"] == kind.plural)
+                    && resources["resources"]
+                        .items()
+                        .iter()
+                        .any(|resource| resource["name"] == kind.plural)
             };
             served.extend(wanted.iter().filter(is_listed));
         }

@@ -35,19 +35,29 @@ impl Kubernetes {
                 Change::Put(object) => cache.put(kind, object),
                 Change::Removed(object) => cache.put_removed(kind, object),
             };
-            let Err(error) =
-                mirror.get_or_insert_with(|| ListWatch::new(self, namespace, kind, selector)).follow(&mut sink).await
+            let Err(error) = mirror
+                .get_or_insert_with(|| ListWatch::new(self, namespace, kind, selector))
+                .follow(&mut sink)
+                .await
             else {
                 continue;
             };
             self.catalogue.note_watch(
                 namespace,
                 kind,
-                if let Error::Forbidden(why) = &error { Some(why) } else { None },
+                if let Error::Forbidden(why) = &error {
+                    Some(why)
+                } else {
+                    None
+                },
             );
             tracing::warn!(%error, namespace, kind = kind.name, "a watch failed and will be started again");
             cache.doubt(namespace, kind, None);
-            pause = if began.elapsed() > LONGEST_PAUSE * 4 { FIRST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
+            pause = if began.elapsed() > LONGEST_PAUSE * 4 {
+                FIRST_PAUSE
+            } else {
+                (pause * 2).min(LONGEST_PAUSE)
+            };
             tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
         }
     }

@@ -42,7 +42,9 @@ impl<'de> Visitor<'de> for Trimmer {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| list.next_element().transpose()).map(|item| item.map(|Lean(value)| value)).collect()
+        std::iter::from_fn(|| list.next_element().transpose())
+            .map(|item| item.map(|Lean(value)| value))
+            .collect()
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
@@ -68,7 +70,8 @@ mod tests {
     #[test]
     fn only_the_managed_fields_of_objects_are_left_out() {
         let own = json!({"managedFields": "x", "items": "y"});
-        let lean = json!({"metadata": {"labels": own}, "spec": own, "items": [true, -1, 1, 0.5, "z"]});
+        let lean =
+            json!({"metadata": {"labels": own}, "spec": own, "items": [true, -1, 1, 0.5, "z"]});
         let mut whole = lean.clone();
         whole["metadata"]["managedFields"] = json!([{"fieldsV1": {"f:spec": {}}}]);
         let wrappers: [fn(&Value) -> Value; 4] = [
@@ -78,7 +81,10 @@ mod tests {
             |_| json!({"items": null}),
         ];
         for wrap in wrappers {
-            assert_eq!(parse(wrap(&whole).to_string().as_bytes()).unwrap(), wrap(&lean));
+            assert_eq!(
+                parse(wrap(&whole).to_string().as_bytes()).unwrap(),
+                wrap(&lean)
+            );
         }
     }
 }

@@ -58,13 +58,22 @@ pub struct ListWatch<'a> {
 
 impl<'a> ListWatch<'a> {
     pub fn new(cluster: &'a Kubernetes, namespace: &'a str, kind: Kind, selector: &'a str) -> Self {
-        let mirror = Self { cluster, namespace, kind, selector, key: (kind.id(), namespace.to_owned()) };
+        let mirror = Self {
+            cluster,
+            namespace,
+            kind,
+            selector,
+            key: (kind.id(), namespace.to_owned()),
+        };
         mirror.note_sync();
         mirror
     }
 
     fn note_sync(&self) {
-        self.cluster.freshness.times().insert(self.key.clone(), Instant::now());
+        self.cluster
+            .freshness
+            .times()
+            .insert(self.key.clone(), Instant::now());
     }
 
     /// Returns when it is time to list again.
@@ -74,23 +83,38 @@ impl<'a> ListWatch<'a> {
             loop {
                 let began = Instant::now();
                 match self.watch(&mut version, sink).await {
-                    Ok(()) | Err(Error::Throttled(_)) => tokio::time::sleep_until(began + REST).await,
+                    Ok(()) | Err(Error::Throttled(_)) => {
+                        tokio::time::sleep_until(began + REST).await
+                    }
                     Err(error) => return Err(error),
                 }
             }
         };
-        tokio::time::timeout(self.cluster.options.resync.0, watching).await.unwrap_or(Ok(()))
+        tokio::time::timeout(self.cluster.options.resync.0, watching)
+            .await
+            .unwrap_or(Ok(()))
     }
 
     async fn list(&self, sink: &mut impl FnMut(Change<'_>)) -> Result<String> {
         let mut next = String::new();
         loop {
-            let query = [("labelSelector", self.selector), ("limit", PAGE), ("continue", &next)];
-            let page = match self.cluster.read(&calls::path(self.namespace, self.kind, "", &query)).await {
+            let query = [
+                ("labelSelector", self.selector),
+                ("limit", PAGE),
+                ("continue", &next),
+            ];
+            let page = match self
+                .cluster
+                .read(&calls::path(self.namespace, self.kind, "", &query))
+                .await
+            {
                 Err(Error::Throttled(_)) => continue,
                 page => page?,
             };
-            page["items"].items().iter().for_each(|object| sink(Change::Listed(object)));
+            page["items"]
+                .items()
+                .iter()
+                .for_each(|object| sink(Change::Listed(object)));
             next = page.at("/metadata/continue").text().to_owned();
             if next.is_empty() {
                 sink(Change::ListEnded);
@@ -111,9 +135,19 @@ impl<'a> ListWatch<'a> {
             ("allowWatchBookmarks", "true"),
             ("timeoutSeconds", &seconds),
         ];
-        let body = self.cluster.open(&self.cluster.calls, &calls::path(self.namespace, self.kind, "", &query)).await?;
-        let (mut lines, deadline) =
-            (body.map_err(std::io::Error::other).into_async_read().lines(), Instant::now() + timeout + SLACK);
+        let body = self
+            .cluster
+            .open(
+                &self.cluster.calls,
+                &calls::path(self.namespace, self.kind, "", &query),
+            )
+            .await?;
+        let (mut lines, deadline) = (
+            body.map_err(std::io::Error::other)
+                .into_async_read()
+                .lines(),
+            Instant::now() + timeout + SLACK,
+        );
         loop {
             let event: Value = match tokio::time::timeout_at(deadline, lines.next()).await {
                 Ok(Some(Ok(line))) => lean::parse(line.as_bytes()).unwrap_or_default(),
@@ -132,7 +166,10 @@ impl<'a> ListWatch<'a> {
                 // The line was cut short.
                 _ => return Ok(()),
             }
-            object.at("/metadata/resourceVersion").text().clone_into(version);
+            object
+                .at("/metadata/resourceVersion")
+                .text()
+                .clone_into(version);
             self.note_sync();
         }
     }

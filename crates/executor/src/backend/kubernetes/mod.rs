@@ -74,13 +74,35 @@ impl Kubernetes {
             .is_ok_and(|found| found.is_none_or(|found| uid_of(&found) != object.uid))
     }
 
-    async fn change(&self, method: Method, namespace: &str, object: &ObjectRef, body: &Value) -> Result<()> {
+    async fn change(
+        &self,
+        method: Method,
+        namespace: &str,
+        object: &ObjectRef,
+        body: &Value,
+    ) -> Result<()> {
         let kind = kinds::known(&object.api_version, &object.kind);
-        let kind =
-            kind.ok_or_else(|| Error::Invalid(format!("this executor does not know the kind {}", object.kind)))?;
-        let stops_work = method == Method::DELETE || !body.at("/spec/activeDeadlineSeconds").is_null();
+        let kind = kind.ok_or_else(|| {
+            Error::Invalid(format!(
+                "this executor does not know the kind {}",
+                object.kind
+            ))
+        })?;
+        let stops_work =
+            method == Method::DELETE || !body.at("/spec/activeDeadlineSeconds").is_null();
         let request = calls::request(method, &calls::path(namespace, kind, &object.name, &[]));
-        match self.call(if stops_work { Lane::Urgent } else { Lane::Ordinary }, request, Some(body)).await {
+        match self
+            .call(
+                if stops_work {
+                    Lane::Urgent
+                } else {
+                    Lane::Ordinary
+                },
+                request,
+                Some(body),
+            )
+            .await
+        {
             Ok(_) | Err(Error::NotFound(_)) => Ok(()),
             Err(error @ Error::Throttled(_)) => Err(error),
             Err(_) if self.is_gone(namespace, kind, object).await => Ok(()),
@@ -88,7 +110,12 @@ impl Kubernetes {
         }
     }
 
-    async fn query(&self, namespace: &str, kind: Kind, query: &[(&str, &str)]) -> Result<Vec<Value>> {
+    async fn query(
+        &self,
+        namespace: &str,
+        kind: Kind,
+        query: &[(&str, &str)],
+    ) -> Result<Vec<Value>> {
         match self.read(&calls::path(namespace, kind, "", query)).await?["items"].take() {
             Value::Array(items) => Ok(items),
             _ => Ok(Vec::new()),
@@ -124,10 +151,17 @@ impl Backend for Kubernetes {
 
     async fn watch(&self, namespace: &str, selector: &str, cache: Arc<Cache>) {
         let all = kinds::ALL.iter().map(|runtime| runtime.kind()).chain([POD]);
-        futures::future::join_all(all.map(|kind| self.inform(namespace, kind, selector, &cache))).await;
+        futures::future::join_all(all.map(|kind| self.inform(namespace, kind, selector, &cache)))
+            .await;
     }
 
-    async fn create(&self, namespace: &str, kind: Kind, object: &Value, options: CreateOptions<'_>) -> Result<Value> {
+    async fn create(
+        &self,
+        namespace: &str,
+        kind: Kind,
+        object: &Value,
+        options: CreateOptions<'_>,
+    ) -> Result<Value> {
         let query = [
             ("fieldValidation", "Strict"),
             ("fieldManager", "regatta"),
@@ -141,9 +175,10 @@ impl Backend for Kubernetes {
                 return Err(Error::Invalid(format!("Regatta does not act as {user}")));
             }
             let groups = groups.iter().filter(|group| !is_reserved(group));
-            request = groups.fold(request.header("impersonate-user", user), |request, group| {
-                request.header("impersonate-group", group)
-            });
+            request = groups.fold(
+                request.header("impersonate-user", user),
+                |request, group| request.header("impersonate-group", group),
+            );
         }
         self.call(Lane::Ordinary, request, Some(object)).await
     }
@@ -156,7 +191,8 @@ impl Backend for Kubernetes {
     }
 
     async fn list(&self, namespace: &str, kind: Kind, selector: &str) -> Result<Vec<Value>> {
-        self.query(namespace, kind, &[("labelSelector", selector)]).await
+        self.query(namespace, kind, &[("labelSelector", selector)])
+            .await
     }
 
     async fn patch(&self, namespace: &str, object: &ObjectRef, patch: &Value) -> Result<()> {
@@ -166,14 +202,22 @@ impl Backend for Kubernetes {
         self.change(Method::PATCH, namespace, object, &patch).await
     }
 
-    async fn delete(&self, namespace: &str, object: &ObjectRef, propagation: Propagation) -> Result<()> {
+    async fn delete(
+        &self,
+        namespace: &str,
+        object: &ObjectRef,
+        propagation: Propagation,
+    ) -> Result<()> {
         let mut options = match propagation {
             Propagation::Foreground => json!({"propagationPolicy": "Foreground"}),
             Propagation::Background => json!({"propagationPolicy": "Background"}),
-            Propagation::Forced => json!({"propagationPolicy": "Background", "gracePeriodSeconds": 0}),
+            Propagation::Forced => {
+                json!({"propagationPolicy": "Background", "gracePeriodSeconds": 0})
+            }
         };
         options["preconditions"] = json!({"uid": object.uid});
-        self.change(Method::DELETE, namespace, object, &options).await
+        self.change(Method::DELETE, namespace, object, &options)
+            .await
     }
 
     async fn warnings(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>> {
@@ -181,8 +225,13 @@ impl Backend for Kubernetes {
     }
 
     async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>> {
-        let since = request.since.map(|since| since.to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
-        let permit = request.follow.then(|| self.log_streams.clone().try_acquire_owned().ok()).flatten();
+        let since = request
+            .since
+            .map(|since| since.to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
+        let permit = request
+            .follow
+            .then(|| self.log_streams.clone().try_acquire_owned().ok())
+            .flatten();
         if request.follow && permit.is_none() {
             self.log_polls.turn(request.is_quiet).await;
         }
@@ -194,7 +243,12 @@ impl Backend for Kubernetes {
             ("previous", &previous),
         ];
         query.extend(since.as_deref().map(|since| ("sinceTime", since)));
-        let path = calls::path(request.namespace, POD, &format!("{}/log", request.pod), &query);
+        let path = calls::path(
+            request.namespace,
+            POD,
+            &format!("{}/log", request.pod),
+            &query,
+        );
         let chunks = Box::pin(self.open(&self.log_calls, &path)).await?;
         Ok(Box::pin(async_stream::stream! {
             let _held = permit;

@@ -34,7 +34,10 @@ impl Pacer {
     pub fn new(per_second: u32, at_once: usize) -> Self {
         Self {
             interval: Duration::from_secs(1) / per_second,
-            clock: Mutex::new(Clock { next_call: Instant::now(), closed_until: Instant::now() }),
+            clock: Mutex::new(Clock {
+                next_call: Instant::now(),
+                closed_until: Instant::now(),
+            }),
             line: tokio::sync::Mutex::default(),
             urgent: Semaphore::new(at_once.div_ceil(4)),
             ordinary: Semaphore::new(at_once),
@@ -46,12 +49,26 @@ impl Pacer {
     }
 
     pub async fn turn(&self, lane: Lane) -> Option<SemaphorePermit<'_>> {
-        let permit = if lane == Lane::Urgent { &self.urgent } else { &self.ordinary }.acquire().await.ok();
-        let _first = if lane == Lane::Urgent { None } else { Some(self.line.lock().await) };
+        let permit = if lane == Lane::Urgent {
+            &self.urgent
+        } else {
+            &self.ordinary
+        }
+        .acquire()
+        .await
+        .ok();
+        let _first = if lane == Lane::Urgent {
+            None
+        } else {
+            Some(self.line.lock().await)
+        };
         loop {
             let time = {
                 let mut clock = self.clock();
-                let time = clock.next_call.max(clock.closed_until).max(Instant::now() - BURST);
+                let time = clock
+                    .next_call
+                    .max(clock.closed_until)
+                    .max(Instant::now() - BURST);
                 clock.next_call = time + self.interval;
                 time
             };
@@ -67,8 +84,12 @@ impl Pacer {
     /// Makes no call for at least as long as the API server has asked.
     pub fn take_break(&self, asked: Duration) {
         let mut clock = self.clock();
-        clock.closed_until =
-            clock.closed_until.max(Instant::now() + asked.min(LONGEST_BREAK).mul_f64(1.0 + fastrand::f64() / 4.0));
+        clock.closed_until = clock.closed_until.max(
+            Instant::now()
+                + asked
+                    .min(LONGEST_BREAK)
+                    .mul_f64(1.0 + fastrand::f64() / 4.0),
+        );
     }
 }
 
@@ -83,8 +104,19 @@ mod tests {
             let _turn = pacer.turn(lane).await;
             order.lock().unwrap().push(lane);
         };
-        futures::future::join_all([Lane::Ordinary; 20].into_iter().chain([Lane::Urgent]).map(call)).await;
-        let ahead = order.lock().unwrap().iter().position(|lane| *lane == Lane::Urgent).unwrap();
+        futures::future::join_all(
+            [Lane::Ordinary; 20]
+                .into_iter()
+                .chain([Lane::Urgent])
+                .map(call),
+        )
+        .await;
+        let ahead = order
+            .lock()
+            .unwrap()
+            .iter()
+            .position(|lane| *lane == Lane::Urgent)
+            .unwrap();
         // A stalled machine saves up calls, but no more than a burst.
         assert!(ahead <= 13, "{ahead} went ahead");
     }

@@ -23,8 +23,11 @@ impl Polls {
     }
 
     fn join(&self, is_quiet: bool) -> (Arc<()>, Duration) {
-        let (line, per_second) =
-            if is_quiet { (&self.quiet, QUIET_PER_SECOND) } else { (&self.active, ACTIVE_PER_SECOND) };
+        let (line, per_second) = if is_quiet {
+            (&self.quiet, QUIET_PER_SECOND)
+        } else {
+            (&self.active, ACTIVE_PER_SECOND)
+        };
         let round = Duration::from_secs(Arc::strong_count(line) as u64) / per_second;
         (line.clone(), round.max(SHORTEST))
     }
@@ -38,7 +41,10 @@ mod tests {
     fn quiet_logs_wait_longer_the_more_there_are_and_hold_up_none_that_prints() {
         let polls = Polls::default();
         let quiet = Vec::from_iter((0..3000).map(|_| polls.join(true)));
-        assert_eq!((quiet[0].1, quiet[2999].1), (SHORTEST, Duration::from_secs(200)));
+        assert_eq!(
+            (quiet[0].1, quiet[2999].1),
+            (SHORTEST, Duration::from_secs(200))
+        );
         assert_eq!(polls.join(false).1, SHORTEST);
         drop(quiet);
         assert_eq!(polls.join(true).1, SHORTEST);

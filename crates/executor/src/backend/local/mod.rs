@@ -40,13 +40,19 @@ pub struct Local {
 
 impl Local {
     pub fn new(folder: PathBuf) -> Self {
-        Self { registry: Arc::default(), folder, pods: TaskTracker::new() }
+        Self {
+            registry: Arc::default(),
+            folder,
+            pods: TaskTracker::new(),
+        }
     }
 
     /// Starts a released Job's pods. None is ever started again.
     fn start_pods(&self, job: &Value) {
         let (name, spec) = (job.at("/metadata/name").text(), &job["spec"]);
-        let count = spec["completions"].count().unwrap_or_else(|| job::parallelism(spec));
+        let count = spec["completions"]
+            .count()
+            .unwrap_or_else(|| job::parallelism(spec));
         let turns = Arc::new(tokio::sync::Semaphore::new(job::parallelism(spec) as usize));
         for index in 0..count.min(MAX_REPLICAS) {
             let mut pod = spec["template"].clone();
@@ -57,7 +63,12 @@ impl Local {
                 pod.merge(&json!({"metadata": {"labels": index, "annotations": index}}));
             }
             if let Ok(pod) = self.registry.insert(POD, pod) {
-                self.pods.spawn(pod::run(self.registry.clone(), self.folder.join(uid_of(&pod)), pod, turns.clone()));
+                self.pods.spawn(pod::run(
+                    self.registry.clone(),
+                    self.folder.join(uid_of(&pod)),
+                    pod,
+                    turns.clone(),
+                ));
             }
         }
     }
@@ -66,30 +77,57 @@ impl Local {
 #[async_trait]
 impl Backend for Local {
     async fn probe(&self) -> ClusterInfo {
-        ClusterInfo { local: true, ..ClusterInfo::default() }
+        ClusterInfo {
+            local: true,
+            ..ClusterInfo::default()
+        }
     }
 
     async fn watch(&self, _namespace: &str, _selector: &str, cache: Arc<Cache>) {
         self.registry.publish_to(cache);
     }
 
-    async fn create(&self, _namespace: &str, kind: Kind, object: &Value, options: CreateOptions<'_>) -> Result<Value> {
-        if options.dry_run { Ok(object.clone()) } else { self.registry.insert(kind, object.clone()) }
+    async fn create(
+        &self,
+        _namespace: &str,
+        kind: Kind,
+        object: &Value,
+        options: CreateOptions<'_>,
+    ) -> Result<Value> {
+        if options.dry_run {
+            Ok(object.clone())
+        } else {
+            self.registry.insert(kind, object.clone())
+        }
     }
 
     async fn get(&self, _namespace: &str, kind: Kind, name: &str) -> Result<Option<Value>> {
         Ok(self.registry.get(kind.name, name))
     }
 
-    async fn list(&self, _namespace: &str, wanted_kind: Kind, selector: &str) -> Result<Vec<Value>> {
-        let wanted: Vec<_> = selector.split(',').filter_map(|term| term.split_once('=')).collect();
+    async fn list(
+        &self,
+        _namespace: &str,
+        wanted_kind: Kind,
+        selector: &str,
+    ) -> Result<Vec<Value>> {
+        let wanted: Vec<_> = selector
+            .split(',')
+            .filter_map(|term| term.split_once('='))
+            .collect();
         Ok(self.registry.find(|kind, pod| {
-            kind == wanted_kind && wanted.iter().all(|(key, value)| pod["metadata"]["labels"][key] == *value)
+            kind == wanted_kind
+                && wanted
+                    .iter()
+                    .all(|(key, value)| pod["metadata"]["labels"][key] == *value)
         }))
     }
 
     async fn patch(&self, _namespace: &str, object: &ObjectRef, patch: &Value) -> Result<()> {
-        let Some((before, after)) = self.registry.update(&object.uid, |object| object.merge(patch)) else {
+        let Some((before, after)) = self
+            .registry
+            .update(&object.uid, |object| object.merge(patch))
+        else {
             return Ok(());
         };
         if before["spec"]["suspend"] == true && after["spec"]["suspend"] == false {
@@ -101,7 +139,12 @@ impl Backend for Local {
         Ok(())
     }
 
-    async fn delete(&self, _namespace: &str, object: &ObjectRef, _propagation: Propagation) -> Result<()> {
+    async fn delete(
+        &self,
+        _namespace: &str,
+        object: &ObjectRef,
+        _propagation: Propagation,
+    ) -> Result<()> {
         self.registry.delete(&object.uid);
         Ok(())
     }
@@ -111,9 +154,15 @@ impl Backend for Local {
     }
 
     async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>> {
-        let pod =
-            self.registry.get(POD.name, request.pod).ok_or_else(|| Error::NotFound("the pod is gone".to_owned()))?;
-        output::read(&output::path(&self.folder.join(uid_of(&pod)), request.container), request.follow).await
+        let pod = self
+            .registry
+            .get(POD.name, request.pod)
+            .ok_or_else(|| Error::NotFound("the pod is gone".to_owned()))?;
+        output::read(
+            &output::path(&self.folder.join(uid_of(&pod)), request.container),
+            request.follow,
+        )
+        .await
     }
 
     fn rotates_logs(&self) -> bool {
@@ -121,7 +170,10 @@ impl Backend for Local {
     }
 
     async fn shut_down(&self) {
-        self.registry.find(|kind, _| kind == POD).iter().for_each(|pod| self.registry.delete(uid_of(pod)));
+        self.registry
+            .find(|kind, _| kind == POD)
+            .iter()
+            .for_each(|pod| self.registry.delete(uid_of(pod)));
         self.pods.close();
         // Whatever is left is killed by its guard when this process exits.
         let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.pods.wait()).await;

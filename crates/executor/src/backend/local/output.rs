@@ -26,7 +26,10 @@ pub async fn record(mut output: impl AsyncRead + Unpin, mut file: File) -> std::
         if length == 0 {
             return file.flush().await;
         }
-        let (stamp, mut stamped) = (Utc::now().to_rfc3339_opts(SecondsFormat::Nanos, true) + " ", Vec::new());
+        let (stamp, mut stamped) = (
+            Utc::now().to_rfc3339_opts(SecondsFormat::Nanos, true) + " ",
+            Vec::new(),
+        );
         for part in buffer[..length].split_inclusive(|byte| *byte == b'\n') {
             if std::mem::replace(&mut at_line_start, part.ends_with(b"\n")) {
                 stamped.extend_from_slice(stamp.as_bytes());

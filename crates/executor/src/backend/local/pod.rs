@@ -22,16 +22,29 @@ struct Pod {
 }
 
 pub async fn run(registry: Arc<Registry>, folder: PathBuf, object: Value, turns: Arc<Semaphore>) {
-    let Some(orders) = registry.orders(uid_of(&object)) else { return };
-    let pod = Pod { registry, folder, object };
+    let Some(orders) = registry.orders(uid_of(&object)) else {
+        return;
+    };
+    let pod = Pod {
+        registry,
+        folder,
+        object,
+    };
     let sidecars_stop = orders.stop.child_token();
-    let (sidecars, inits): (Vec<_>, Vec<_>) =
-        pod.object.at("/spec/initContainers").items().iter().partition(|spec| spec["restartPolicy"] == "Always");
+    let (sidecars, inits): (Vec<_>, Vec<_>) = pod
+        .object
+        .at("/spec/initContainers")
+        .items()
+        .iter()
+        .partition(|spec| spec["restartPolicy"] == "Always");
     let turn = turns.acquire().await;
     let steps = async {
         let _then_stop_sidecars = sidecars_stop.clone().drop_guard();
         for spec in inits {
-            if !pod.run_container(spec, "initContainerStatuses", &orders.stop).await {
+            if !pod
+                .run_container(spec, "initContainerStatuses", &orders.stop)
+                .await
+            {
                 return false;
             }
         }
@@ -41,13 +54,19 @@ pub async fn run(registry: Arc<Registry>, folder: PathBuf, object: Value, turns:
             .into_iter()
             .all(|succeeded| succeeded)
     };
-    let beside =
-        join_all(sidecars.into_iter().map(|spec| pod.run_container(spec, "initContainerStatuses", &sidecars_stop)));
+    let beside = join_all(
+        sidecars
+            .into_iter()
+            .map(|spec| pod.run_container(spec, "initContainerStatuses", &sidecars_stop)),
+    );
     let (succeeded, _) = tokio::join!(steps, beside);
     let uid = uid_of(&pod.object);
-    pod.registry.update(uid, |pod| pod["status"]["phase"] = if succeeded { "Succeeded" } else { "Failed" }.into());
+    pod.registry.update(uid, |pod| {
+        pod["status"]["phase"] = if succeeded { "Succeeded" } else { "Failed" }.into()
+    });
     drop(turn);
-    pod.registry.settle_job(pod.object.at("/metadata/ownerReferences/0/uid").text());
+    pod.registry
+        .settle_job(pod.object.at("/metadata/ownerReferences/0/uid").text());
 
     orders.delete.cancelled().await;
     if let Err(error) = tokio::fs::remove_dir_all(&pod.folder).await {
@@ -63,14 +82,23 @@ impl Pod {
             return false;
         }
         let (name, started_at) = (spec["name"].text(), Utc::now());
-        let grace = Duration::from_secs(self.object.at("/spec/terminationGracePeriodSeconds").as_u64().unwrap_or(30));
+        let grace = Duration::from_secs(
+            self.object
+                .at("/spec/terminationGracePeriodSeconds")
+                .as_u64()
+                .unwrap_or(30),
+        );
         let started = async {
             let command = sandbox::prepare(&self.registry, &self.folder, &self.object, spec)?;
             process::start(command, &output::path(&self.folder, name)).await
         };
         let ending = match started.await {
             Ok(process) => {
-                self.set_state(statuses, name, json!({"running": {"startedAt": started_at}}));
+                self.set_state(
+                    statuses,
+                    name,
+                    json!({"running": {"startedAt": started_at}}),
+                );
                 let code = process.finish(stop, grace).await;
                 json!({"exitCode": code, "reason": if code == 0 { "Completed" } else { "Error" }, "startedAt": started_at, "finishedAt": Utc::now()})
             }
@@ -85,8 +113,14 @@ impl Pod {
 
     fn set_state(&self, statuses: &str, name: &str, state: Value) {
         self.registry.update(uid_of(&self.object), |pod| {
-            let others = pod["status"][statuses].items().iter().filter(|status| status["name"] != name).cloned();
-            pod["status"][statuses] = others.chain([json!({"name": name, "state": state})]).collect();
+            let others = pod["status"][statuses]
+                .items()
+                .iter()
+                .filter(|status| status["name"] != name)
+                .cloned();
+            pod["status"][statuses] = others
+                .chain([json!({"name": name, "state": state})])
+                .collect();
         });
     }
 }

@@ -48,7 +48,12 @@ pub async fn start(mut command: Command, log: &Path) -> anyhow::Result<Process> 
         .stdout(Stdio::null())
         .stderr(Stdio::null());
     let guard = guard.process_group(0).spawn()?;
-    Ok(Process { child, group, guard, recording: tokio::spawn(output::record(reader, file)) })
+    Ok(Process {
+        child,
+        group,
+        guard,
+        recording: tokio::spawn(output::record(reader, file)),
+    })
 }
 
 impl Process {
@@ -68,10 +73,15 @@ impl Process {
         };
         // Waiting closes the guard's input, so what the process left running ends with it, as in a container.
         let _ = self.guard.wait().await;
-        if !matches!(tokio::time::timeout(LAST_OUTPUT, &mut self.recording).await, Ok(Ok(Ok(())))) {
+        if !matches!(
+            tokio::time::timeout(LAST_OUTPUT, &mut self.recording).await,
+            Ok(Ok(Ok(())))
+        ) {
             tracing::warn!("the output of a local process may not have been recorded to its end");
             self.recording.abort();
         }
-        status.map_or(128, |status| status.code().unwrap_or(128 + status.signal().unwrap_or(0)))
+        status.map_or(128, |status| {
+            status.code().unwrap_or(128 + status.signal().unwrap_or(0))
+        })
     }
 }

@@ -45,7 +45,9 @@ impl State {
     }
 
     fn named(&self, kind: &str, name: &str) -> Option<&Stored> {
-        self.by_uid.values().find(|stored| stored.kind.name == kind && stored.object["metadata"]["name"] == name)
+        self.by_uid
+            .values()
+            .find(|stored| stored.kind.name == kind && stored.object["metadata"]["name"] == name)
     }
 }
 
@@ -73,19 +75,35 @@ impl Registry {
 
     pub fn insert(&self, kind: Kind, mut object: Value) -> Result<Value> {
         let mut state = self.state();
-        if state.named(kind.name, object.at("/metadata/name").text()).is_some() {
+        if state
+            .named(kind.name, object.at("/metadata/name").text())
+            .is_some()
+        {
             return Err(Error::AlreadyExists);
         }
-        let (uid, delete) = (format!("{LOCAL_UID}{}", uuid::Uuid::new_v4()), CancellationToken::new());
+        let (uid, delete) = (
+            format!("{LOCAL_UID}{}", uuid::Uuid::new_v4()),
+            CancellationToken::new(),
+        );
         object["metadata"]["uid"] = uid.as_str().into();
-        state
-            .by_uid
-            .insert(uid.clone(), Stored { kind, object, orders: Orders { stop: delete.child_token(), delete } });
+        state.by_uid.insert(
+            uid.clone(),
+            Stored {
+                kind,
+                object,
+                orders: Orders {
+                    stop: delete.child_token(),
+                    delete,
+                },
+            },
+        );
         Ok(state.publish(&uid).unwrap_or_default())
     }
 
     pub fn get(&self, kind: &str, name: &str) -> Option<Value> {
-        self.state().named(kind, name).map(|stored| stored.object.clone())
+        self.state()
+            .named(kind, name)
+            .map(|stored| stored.object.clone())
     }
 
     pub fn find(&self, wanted: impl Fn(Kind, &Value) -> bool) -> Vec<Value> {
@@ -108,17 +126,26 @@ impl Registry {
 
     /// Ends a Job once all of its pods have ended.
     pub fn settle_job(&self, uid: &str) {
-        let pods = self.find(|kind, object| kind == POD && object.at("/metadata/ownerReferences/0/uid") == uid);
-        let all_are = |phases: &[&str]| pods.iter().all(|pod| phases.contains(&pod.at("/status/phase").text()));
+        let pods = self.find(|kind, object| {
+            kind == POD && object.at("/metadata/ownerReferences/0/uid") == uid
+        });
+        let all_are = |phases: &[&str]| {
+            pods.iter()
+                .all(|pod| phases.contains(&pod.at("/status/phase").text()))
+        };
         if all_are(&["Succeeded", "Failed"]) {
-            let condition =
-                json!({"type": if all_are(&["Succeeded"]) { "Complete" } else { "Failed" }, "status": "True"});
-            self.update(uid, |job| job["status"] = json!({"conditions": [condition]}));
+            let condition = json!({"type": if all_are(&["Succeeded"]) { "Complete" } else { "Failed" }, "status": "True"});
+            self.update(uid, |job| {
+                job["status"] = json!({"conditions": [condition]})
+            });
         }
     }
 
     pub fn orders(&self, uid: &str) -> Option<Orders> {
-        self.state().by_uid.get(uid).map(|stored| stored.orders.clone())
+        self.state()
+            .by_uid
+            .get(uid)
+            .map(|stored| stored.orders.clone())
     }
 
     pub fn stop(&self, uid: &str) {
@@ -130,8 +157,15 @@ impl Registry {
         for owned in self.find(|_, object| object.at("/metadata/ownerReferences/0/uid") == uid) {
             self.delete(uid_of(&owned));
         }
-        if self.state().by_uid.get(uid).is_some_and(|stored| stored.kind == POD) {
-            self.update(uid, |pod| pod["metadata"]["deletionTimestamp"] = json!(chrono::Utc::now()));
+        if self
+            .state()
+            .by_uid
+            .get(uid)
+            .is_some_and(|stored| stored.kind == POD)
+        {
+            self.update(uid, |pod| {
+                pod["metadata"]["deletionTimestamp"] = json!(chrono::Utc::now())
+            });
             self.orders(uid).inspect(|orders| orders.delete.cancel());
         } else {
             self.remove(uid);

@@ -59,54 +59,99 @@ pub fn assess(evidence: &Evidence<'_>) -> Assessment {
         Some(all) if !pods.is_empty() => started.len() >= all as usize,
         _ => {
             !started.is_empty()
-                || evidence
-                    .objects
-                    .workloads()
-                    .any(|view| view.status.pods_ready && pods.is_empty() && view.object.kind != "Job")
+                || evidence.objects.workloads().any(|view| {
+                    view.status.pods_ready && pods.is_empty() && view.object.kind != "Job"
+                })
         }
     };
     if !has_started {
         return Assessment::Waiting(waiting::explain(&pods, evidence));
     }
-    let straggler =
-        pods.iter().any(|pod| pod.task.state == TaskState::Pending).then(|| waiting::explain(&pods, evidence));
-    Assessment::Running { since: started.into_iter().min(), reason: running(&pods), straggler }
+    let straggler = pods
+        .iter()
+        .any(|pod| pod.task.state == TaskState::Pending)
+        .then(|| waiting::explain(&pods, evidence));
+    Assessment::Running {
+        since: started.into_iter().min(),
+        reason: running(&pods),
+        straggler,
+    }
 }
 
 fn ending(evidence: &Evidence<'_>, pods: &[&PodView]) -> Option<Assessment> {
-    let Evidence { objects, completion, .. } = evidence;
+    let Evidence {
+        objects,
+        completion,
+        ..
+    } = evidence;
     if leaders_succeeded(completion, pods) {
         return Some(Assessment::Over(success()));
     }
     // Outside a gang, pods come and go as their operator sees fit.
-    let suspects: Vec<_> =
-        pods.iter().copied().filter(|pod| completion.gang || (!pod.removed && !pod.deleting)).collect();
+    let suspects: Vec<_> = pods
+        .iter()
+        .copied()
+        .filter(|pod| completion.gang || (!pod.removed && !pod.deleting))
+        .collect();
     let failure = failure::first(&suspects, pods.len() > 1, evidence.last_output);
     let fatal = failure.clone().filter(|_| completion.gang);
-    if let Some(outcome) = fatal.clone().filter(|outcome| outcome.verdict == Verdict::Failed) {
+    if let Some(outcome) = fatal
+        .clone()
+        .filter(|outcome| outcome.verdict == Verdict::Failed)
+    {
         return Some(Assessment::Over(outcome));
     }
-    let workloads: Vec<_> = evidence.expected.iter().map(|expected| objects.workloads.get(&expected.uid)).collect();
-    let phases = || workloads.iter().flatten().map(|workload| &workload.status.phase);
-    let outcome = if phases().filter(|phase| **phase == Phase::Succeeded).count() == workloads.len() {
+    let workloads: Vec<_> = evidence
+        .expected
+        .iter()
+        .map(|expected| objects.workloads.get(&expected.uid))
+        .collect();
+    let phases = || {
+        workloads
+            .iter()
+            .flatten()
+            .map(|workload| &workload.status.phase)
+    };
+    let outcome = if phases().filter(|phase| **phase == Phase::Succeeded).count() == workloads.len()
+    {
         // A program that exits 0 when it is evicted has not finished, whatever its controller thinks.
         let was_cut_short = |pod: &&PodView| {
-            pod.disruption.as_ref().is_some_and(|found| found.cause.is_some() || completion.leaders.is_some())
+            pod.disruption
+                .as_ref()
+                .is_some_and(|found| found.cause.is_some() || completion.leaders.is_some())
         };
-        fatal.filter(|_| pods.iter().any(was_cut_short)).unwrap_or_else(success)
-    } else if let Some(gone) = workloads.iter().position(|found| found.is_none_or(|view| view.removed || view.deleting))
+        fatal
+            .filter(|_| pods.iter().any(was_cut_short))
+            .unwrap_or_else(success)
+    } else if let Some(gone) = workloads
+        .iter()
+        .position(|found| found.is_none_or(|view| view.removed || view.deleting))
     {
         deleted(&evidence.expected[gone], workloads[gone].is_some())
-    } else if phases().any(|phase| *phase == Phase::Suspended) && pods.iter().any(|pod| pod.removed || pod.deleting) {
-        let by = if evidence.kueue.is_some() { "Kueue" } else { "something other than Regatta" };
-        Outcome::new(Verdict::Preempted, ReasonCode::Preempted, format!("It was suspended by {by}."))
+    } else if phases().any(|phase| *phase == Phase::Suspended)
+        && pods.iter().any(|pod| pod.removed || pod.deleting)
+    {
+        let by = if evidence.kueue.is_some() {
+            "Kueue"
+        } else {
+            "something other than Regatta"
+        };
+        Outcome::new(
+            Verdict::Preempted,
+            ReasonCode::Preempted,
+            format!("It was suspended by {by}."),
+        )
     } else if let Some(outcome) = fatal {
         outcome
-    } else if let Some(Phase::Failed(why)) = phases().find(|phase| matches!(phase, Phase::Failed(_))) {
+    } else if let Some(Phase::Failed(why)) =
+        phases().find(|phase| matches!(phase, Phase::Failed(_)))
+    {
         failure.unwrap_or_else(|| match completion.pods {
             // A Job fails only through its deadline or its pods, so one that has no failed pod has lost it.
             Some(all)
-                if pods.len() < all as usize && evidence.expected[0].kind == "Job" && !why.contains("Deadline") =>
+                if pods.len() < all as usize
+                    && evidence.expected[0].kind == "Job"
+                    && !why.contains("Deadline") =>
             {
                 Outcome::new(
                     Verdict::Interrupted,
@@ -128,15 +173,22 @@ fn ending(evidence: &Evidence<'_>, pods: &[&PodView]) -> Option<Assessment> {
 
 /// In a gang, a rank that failed before the leaders finished has spoilt their result.
 fn leaders_succeeded(completion: &Completion, pods: &[&PodView]) -> bool {
-    let Some(leaders) = &completion.leaders else { return false };
-    let leads = |pod: &PodView| pod.task.role == leaders.role && pod.task.index.unwrap_or(0) < leaders.below;
+    let Some(leaders) = &completion.leaders else {
+        return false;
+    };
+    let leads = |pod: &PodView| {
+        pod.task.role == leaders.role && pod.task.index.unwrap_or(0) < leaders.below
+    };
     let done: Vec<_> = pods
         .iter()
-        .filter(|pod| leads(pod) && pod.task.state == TaskState::Succeeded && pod.disruption.is_none())
+        .filter(|pod| {
+            leads(pod) && pod.task.state == TaskState::Succeeded && pod.disruption.is_none()
+        })
         .collect();
     let finished_at = done.iter().filter_map(|pod| pod.task.finished_at).max();
-    let failed_sooner =
-        |pod: &&PodView| pod.task.state == TaskState::Failed && Some(failure::time_of(pod).0) < finished_at;
+    let failed_sooner = |pod: &&PodView| {
+        pod.task.state == TaskState::Failed && Some(failure::time_of(pod).0) < finished_at
+    };
     done.len() >= leaders.count as usize && !(completion.gang && pods.iter().any(failed_sooner))
 }
 
@@ -146,7 +198,9 @@ fn overdraft(evidence: &Evidence<'_>, pods: &[&PodView]) -> Option<Outcome> {
     let mut held = Resources::default();
     pods.iter()
         .filter(|pod| {
-            pod.is_live() && !pod.deleting && matches!(pod.task.state, TaskState::Pending | TaskState::Running)
+            pod.is_live()
+                && !pod.deleting
+                && matches!(pod.task.state, TaskState::Pending | TaskState::Running)
         })
         .for_each(|pod| held.add(&pod.requests));
     held.iter().find_map(|(name, amount)| {
@@ -168,7 +222,11 @@ fn overdraft(evidence: &Evidence<'_>, pods: &[&PodView]) -> Option<Outcome> {
 fn success() -> Outcome {
     Outcome {
         exit_code: Some(0),
-        ..Outcome::new(Verdict::Succeeded, ReasonCode::Succeeded, "It finished successfully.")
+        ..Outcome::new(
+            Verdict::Succeeded,
+            ReasonCode::Succeeded,
+            "It finished successfully.",
+        )
     }
 }
 
@@ -183,11 +241,16 @@ fn deleted(workload: &ObjectRef, was_seen: bool) -> Outcome {
     }
     let (code, what) = match was_seen {
         true => (ReasonCode::Deleted, "was deleted, and not by Regatta"),
-        false => {
-            (ReasonCode::Missing, "is missing: it was deleted while nobody watched, or the cluster is another one now")
-        }
+        false => (
+            ReasonCode::Missing,
+            "is missing: it was deleted while nobody watched, or the cluster is another one now",
+        ),
     };
-    Outcome::new(Verdict::Aborted, code, format!("Its {} {} {what}.", workload.kind, workload.name))
+    Outcome::new(
+        Verdict::Aborted,
+        code,
+        format!("Its {} {} {what}.", workload.kind, workload.name),
+    )
 }
 
 fn running(pods: &[&PodView]) -> Reason {
@@ -195,11 +258,20 @@ fn running(pods: &[&PodView]) -> Reason {
         [] => Reason::new(ReasonCode::Running, "Running."),
         [pod] => Reason::new(
             ReasonCode::Running,
-            format!("Running on node {}.", pod.task.node.as_deref().unwrap_or("unknown")),
+            format!(
+                "Running on node {}.",
+                pod.task.node.as_deref().unwrap_or("unknown")
+            ),
         ),
         _ => {
-            let running = pods.iter().filter(|pod| pod.task.state == TaskState::Running).count();
-            Reason::new(ReasonCode::Running, format!("{running} of {} tasks are running.", pods.len()))
+            let running = pods
+                .iter()
+                .filter(|pod| pod.task.state == TaskState::Running)
+                .count();
+            Reason::new(
+                ReasonCode::Running,
+                format!("{running} of {} tasks are running.", pods.len()),
+            )
         }
     }
 }

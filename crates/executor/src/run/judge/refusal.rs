@@ -24,8 +24,11 @@ static OF_NAMESPACE: LazyLock<Pattern> = LazyLock::new(|| {
         .to_owned()
         .into()
 });
-static OF_ADMISSION: LazyLock<Pattern> =
-    LazyLock::new(|| "(admission webhook|ValidatingAdmissionPolicy) .* denied".to_owned().into());
+static OF_ADMISSION: LazyLock<Pattern> = LazyLock::new(|| {
+    "(admission webhook|ValidatingAdmissionPolicy) .* denied"
+        .to_owned()
+        .into()
+});
 
 /// Whether the refusal of a bare pod in a dry run shows that a Job's pods will be refused too.
 pub fn dooms_pods(message: &str, rules: &SubmissionRules) -> bool {
@@ -37,7 +40,10 @@ fn by_message(message: &str, rules: &SubmissionRules) -> Option<Refusal> {
     let any = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches(message));
     if any(&rules.recoverable_errors) {
         Some(Refusal::Recoverable)
-    } else if any(&rules.fatal_errors) || OF_NAMESPACE.matches(message) || OF_ADMISSION.matches(message) {
+    } else if any(&rules.fatal_errors)
+        || OF_NAMESPACE.matches(message)
+        || OF_ADMISSION.matches(message)
+    {
         Some(Refusal::Fatal)
     } else {
         message.contains("exceeded quota").then_some(Refusal::Quota)
@@ -55,6 +61,12 @@ pub fn of_call(error: &Error, rules: &SubmissionRules) -> Refusal {
 
 /// Of a controller's attempt to make pods, as an event tells it.
 pub fn of_pods(message: &str, rules: &SubmissionRules) -> Refusal {
-    let is_refused = ["forbidden", "denied", "invalid"].iter().any(|word| message.contains(word));
-    by_message(message, rules).unwrap_or(if is_refused { Refusal::Doubtful } else { Refusal::Recoverable })
+    let is_refused = ["forbidden", "denied", "invalid"]
+        .iter()
+        .any(|word| message.contains(word));
+    by_message(message, rules).unwrap_or(if is_refused {
+        Refusal::Doubtful
+    } else {
+        Refusal::Recoverable
+    })
 }

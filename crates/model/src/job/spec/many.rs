@@ -28,7 +28,8 @@ pub struct Array {
 
 impl Array {
     pub fn member_count(&self) -> usize {
-        self.size.map_or(self.parameters.len(), |size| size as usize)
+        self.size
+            .map_or(self.parameters.len(), |size| size as usize)
     }
 
     /// The variables of each job.
@@ -41,14 +42,18 @@ impl Array {
             ));
         }
         if self.parallelism == Some(0) {
-            return Err(ValidationErrors::of("array.parallelism", "must be at least 1; leave it out for no limit"));
+            return Err(ValidationErrors::of(
+                "array.parallelism",
+                "must be at least 1; leave it out for no limit",
+            ));
         }
         let mut faults = ValidationErrors::default();
         let all = (0..size).filter_map(|index| {
             let own = match self.parameters.get(index) {
                 None => Ok(StringMap::new()),
                 Some(map @ Value::Object(_)) => decode(&map.into()),
-                Some(value) => decode(&value.into()).map(|text| [("REGATTA_ARRAY_VALUE".to_owned(), text)].into()),
+                Some(value) => decode(&value.into())
+                    .map(|text| [("REGATTA_ARRAY_VALUE".to_owned(), text)].into()),
             };
             let mut own = faults.take(&format!("array.parameters[{index}]"), own)?;
             own.extend(
@@ -105,14 +110,22 @@ macro_rules! with_short_form {
                 struct Long($name);
 
                 impl<'de> Deserialize<'de> for Long {
-                    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                    fn deserialize<D: Deserializer<'de>>(
+                        deserializer: D,
+                    ) -> Result<Self, D::Error> {
                         $name::deserialize(deserializer).map(Long)
                     }
                 }
 
                 let given = Value::deserialize(deserializer)?;
-                let long = if given.is_object() { given } else { $short(given) };
-                decode(&(&long).into()).map(|Long(value)| value).map_err(de::Error::custom)
+                let long = if given.is_object() {
+                    given
+                } else {
+                    $short(given)
+                };
+                decode(&(&long).into())
+                    .map(|Long(value)| value)
+                    .map_err(de::Error::custom)
             }
         }
     };

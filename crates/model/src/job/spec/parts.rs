@@ -76,7 +76,9 @@ pub struct Port {
 
 impl Port {
     pub fn name(&self) -> String {
-        self.name.clone().unwrap_or_else(|| format!("port-{}", self.port))
+        self.name
+            .clone()
+            .unwrap_or_else(|| format!("port-{}", self.port))
     }
 }
 
@@ -111,6 +113,9 @@ pub struct Topology {
 
 impl Topology {
     pub fn label(&self) -> &str {
-        self.required.as_deref().or(self.preferred.as_deref()).unwrap_or_default()
+        self.required
+            .as_deref()
+            .or(self.preferred.as_deref())
+            .unwrap_or_default()
     }
 }

@@ -38,15 +38,28 @@ pub struct Retry {
 
 impl Default for Retry {
     fn default() -> Self {
-        let (on_exit_codes, on_out_of_memory, except_exit_codes, backoff, memory_factor) = Default::default();
-        Self { limit: 0, infrastructure: 3, on_exit_codes, on_out_of_memory, except_exit_codes, backoff, memory_factor }
+        let (on_exit_codes, on_out_of_memory, except_exit_codes, backoff, memory_factor) =
+            Default::default();
+        Self {
+            limit: 0,
+            infrastructure: 3,
+            on_exit_codes,
+            on_out_of_memory,
+            except_exit_codes,
+            backoff,
+            memory_factor,
+        }
     }
 }
 
 impl Retry {
     /// Whether this failure of the program is one to retry.
     pub fn selects(&self, outcome: &Outcome) -> bool {
-        let is_among = |codes: &[u8]| codes.iter().any(|code| Some(i32::from(*code)) == outcome.exit_code);
+        let is_among = |codes: &[u8]| {
+            codes
+                .iter()
+                .any(|code| Some(i32::from(*code)) == outcome.exit_code)
+        };
         let is_choosy = self.on_out_of_memory || !self.on_exit_codes.is_empty();
         (self.on_out_of_memory && outcome.reason.code == ReasonCode::OutOfMemory)
             || (!is_among(&self.except_exit_codes) && (!is_choosy || is_among(&self.on_exit_codes)))
@@ -56,12 +69,27 @@ impl Retry {
 impl JobSpec {
     pub(super) fn check_retry(&self, faults: &mut ValidationErrors) {
         let retry = &self.retry;
-        if retry.limit == 0 && *retry != (Retry { infrastructure: retry.infrastructure, ..Retry::default() }) {
-            faults.add("retry.limit", "is 0, so the other fields of `retry` would never apply; set it");
+        if retry.limit == 0
+            && *retry
+                != (Retry {
+                    infrastructure: retry.infrastructure,
+                    ..Retry::default()
+                })
+        {
+            faults.add(
+                "retry.limit",
+                "is 0, so the other fields of `retry` would never apply; set it",
+            );
         }
-        for (field, codes) in [("onExitCodes", &retry.on_exit_codes), ("exceptExitCodes", &retry.except_exit_codes)] {
+        for (field, codes) in [
+            ("onExitCodes", &retry.on_exit_codes),
+            ("exceptExitCodes", &retry.except_exit_codes),
+        ] {
             if codes.contains(&0) {
-                faults.add(format!("retry.{field}"), "holds 0, which is success; use codes from 1 to 255");
+                faults.add(
+                    format!("retry.{field}"),
+                    "holds 0, which is success; use codes from 1 to 255",
+                );
             }
         }
         match retry.memory_factor {
@@ -80,17 +108,32 @@ impl JobSpec {
         let raise = |amounts: &mut Resources| {
             let raised = |amount: Quantity| {
                 Quantity::from_units(
-                    ((amount.units() as f64 * factor / 1_048_576.0).ceil() as u64).saturating_mul(1 << 20),
+                    ((amount.units() as f64 * factor / 1_048_576.0).ceil() as u64)
+                        .saturating_mul(1 << 20),
                 )
             };
             *amounts = amounts
                 .iter()
-                .map(|(name, amount)| (name, if name == MEMORY { raised(amount) } else { amount }))
+                .map(|(name, amount)| {
+                    (
+                        name,
+                        if name == MEMORY {
+                            raised(amount)
+                        } else {
+                            amount
+                        },
+                    )
+                })
                 .collect();
         };
         if factor > 1.0 {
-            let of_roles = self.roles.values_mut().flat_map(|role| [&mut role.resources, &mut role.limits]);
-            of_roles.chain([&mut self.resources, &mut self.limits]).for_each(raise);
+            let of_roles = self
+                .roles
+                .values_mut()
+                .flat_map(|role| [&mut role.resources, &mut role.limits]);
+            of_roles
+                .chain([&mut self.resources, &mut self.limits])
+                .for_each(raise);
         }
         self
     }

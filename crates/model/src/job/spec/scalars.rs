@@ -53,7 +53,9 @@ impl<'de> Deserialize<'de> for Command {
             type Value = Command;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("a shell command or a list of arguments (quote a command that holds `: `)")
+                f.write_str(
+                    "a shell command or a list of arguments (quote a command that holds `: `)",
+                )
             }
 
             visit_scalars_as_text!(|text| Ok(Command::Shell(text)));
@@ -80,10 +82,17 @@ impl FromStr for Priority {
         if let Some(index) = NAMES.iter().position(|name| *name == word) {
             return Ok(Self(100 * (index as i32 - 2)));
         }
-        word.parse().map(Self).map_err(|_| match word.parse::<f64>() {
-            Ok(_) => format!("{} is not a whole number from {} to {}", quoted(text), i32::MIN, i32::MAX),
-            Err(_) => unknown("priority", text, &NAMES),
-        })
+        word.parse()
+            .map(Self)
+            .map_err(|_| match word.parse::<f64>() {
+                Ok(_) => format!(
+                    "{} is not a whole number from {} to {}",
+                    quoted(text),
+                    i32::MIN,
+                    i32::MAX
+                ),
+                Err(_) => unknown("priority", text, &NAMES),
+            })
     }
 }
 
@@ -120,9 +129,21 @@ pub struct File {
 impl File {
     pub fn from_bytes(bytes: Vec<u8>, executable: bool) -> Self {
         match String::from_utf8(bytes) {
-            Ok(text) if !text.contains('\0') => Self { text: Some(text), base64: None, executable },
-            Ok(text) => Self { text: None, base64: Some(STANDARD.encode(text)), executable },
-            Err(error) => Self { text: None, base64: Some(STANDARD.encode(error.as_bytes())), executable },
+            Ok(text) if !text.contains('\0') => Self {
+                text: Some(text),
+                base64: None,
+                executable,
+            },
+            Ok(text) => Self {
+                text: None,
+                base64: Some(STANDARD.encode(text)),
+                executable,
+            },
+            Err(error) => Self {
+                text: None,
+                base64: Some(STANDARD.encode(error.as_bytes())),
+                executable,
+            },
         }
     }
 
@@ -148,7 +169,10 @@ impl<'de> Deserialize<'de> for File {
                 f.write_str("the file's text, or a map with `text` or `base64`")
             }
 
-            visit_scalars_as_text!(|text| Ok(File { text: Some(text), ..File::default() }));
+            visit_scalars_as_text!(|text| Ok(File {
+                text: Some(text),
+                ..File::default()
+            }));
 
             fn visit_unit<E: de::Error>(self) -> Result<File, E> {
                 self.visit_str("")
@@ -160,8 +184,16 @@ impl<'de> Deserialize<'de> for File {
                     match key.as_str() {
                         "text" => file.text = map.next_value()?,
                         "base64" => file.base64 = map.next_value()?,
-                        "executable" => file.executable = map.next_value::<Option<_>>()?.unwrap_or_default(),
-                        _ => return Err(de::Error::custom(unknown("field", &key, &["text", "base64", "executable"]))),
+                        "executable" => {
+                            file.executable = map.next_value::<Option<_>>()?.unwrap_or_default()
+                        }
+                        _ => {
+                            return Err(de::Error::custom(unknown(
+                                "field",
+                                &key,
+                                &["text", "base64", "executable"],
+                            )));
+                        }
                     }
                 }
                 Ok(file)

@@ -31,17 +31,26 @@ impl JobSpec {
                 faults.check(field, names::free_text(text, 256));
             }
         }
-        if self.timeout.is_some_and(|timeout| timeout < Period::seconds(1)) {
+        if self
+            .timeout
+            .is_some_and(|timeout| timeout < Period::seconds(1))
+        {
             faults.add("timeout", "must be at least 1s; leave it out for no limit");
         }
-        if self.grace_period.is_some_and(|grace| grace > Period::days(1)) {
+        if self
+            .grace_period
+            .is_some_and(|grace| grace > Period::days(1))
+        {
             faults.add("gracePeriod", "must be at most 1d");
         }
         if let Some(folder) = &self.working_dir {
             faults.check("workingDir", names::absolute_path(folder));
         }
         for (index, name) in self.image_pull_secrets.iter().enumerate() {
-            faults.check(format!("imagePullSecrets[{index}]"), names::dns_subdomain(name));
+            faults.check(
+                format!("imagePullSecrets[{index}]"),
+                names::dns_subdomain(name),
+            );
         }
         match &self.topology {
             Some(topology) if topology.required.is_some() == topology.preferred.is_some() => {
@@ -79,39 +88,64 @@ impl JobSpec {
             }
         }
         if self.files.len() > MAX_FILES {
-            faults.add("files", format!("a job can carry {MAX_FILES} files; put the rest in the image"));
+            faults.add(
+                "files",
+                format!("a job can carry {MAX_FILES} files; put the rest in the image"),
+            );
         }
         if self.secrets.len() > MAX_SECRETS {
-            faults.add("secrets", format!("a job can use {MAX_SECRETS} secrets; remove some"));
+            faults.add(
+                "secrets",
+                format!("a job can use {MAX_SECRETS} secrets; remove some"),
+            );
         }
         faults
     }
 
     fn check_roles(&self, faults: &mut ValidationErrors) {
-        let counts = self.roles.iter().map(|(name, role)| (format!("roles.{name}.replicas"), role.replicas));
-        for (field, count) in counts
-            .chain([("replicas".to_owned(), self.replicas), ("processesPerPod".to_owned(), self.processes_per_pod)])
-        {
+        let counts = self
+            .roles
+            .iter()
+            .map(|(name, role)| (format!("roles.{name}.replicas"), role.replicas));
+        for (field, count) in counts.chain([
+            ("replicas".to_owned(), self.replicas),
+            ("processesPerPod".to_owned(), self.processes_per_pod),
+        ]) {
             if count.is_some_and(|count| !(1..=MAX_REPLICAS).contains(&count)) {
                 faults.add(field, format!("must be from 1 to {MAX_REPLICAS}"));
             }
         }
         if self.replicas.is_some() && !self.roles.is_empty() {
-            faults.add("replicas", "cannot be given beside `roles`; set it in each role");
+            faults.add(
+                "replicas",
+                "cannot be given beside `roles`; set it in each role",
+            );
         }
         for (name, role) in &self.roles {
             faults.nest(
                 &format!("roles.{name}"),
-                check_container(role.image.as_deref(), role.command.as_ref(), &role.env, &role.resources),
+                check_container(
+                    role.image.as_deref(),
+                    role.command.as_ref(),
+                    &role.env,
+                    &role.resources,
+                ),
             );
         }
     }
 
     fn check_helpers(&self, faults: &mut ValidationErrors) {
-        for (field, helpers) in [("initContainers", &self.init_containers), ("sidecars", &self.sidecars)] {
+        for (field, helpers) in [
+            ("initContainers", &self.init_containers),
+            ("sidecars", &self.sidecars),
+        ] {
             for (index, helper) in helpers.iter().enumerate() {
-                let mut own =
-                    check_container(helper.image.as_deref(), helper.command.as_ref(), &helper.env, &helper.resources);
+                let mut own = check_container(
+                    helper.image.as_deref(),
+                    helper.command.as_ref(),
+                    &helper.env,
+                    &helper.resources,
+                );
                 own.check("name", names::dns_label(&helper.name));
                 faults.nest(&format!("{field}[{index}]"), own);
             }
@@ -120,9 +154,14 @@ impl JobSpec {
 
     fn check_ports_and_volumes(&self, faults: &mut ValidationErrors) {
         for (index, port) in self.ports.iter().enumerate().take(MAX_PARTS) {
-            faults.check(format!("ports[{index}].name"), names::port_name(&port.name()));
+            faults.check(
+                format!("ports[{index}].name"),
+                names::port_name(&port.name()),
+            );
             if port.port == 0
-                || self.ports[..index].iter().any(|other| other.port == port.port || other.name() == port.name())
+                || self.ports[..index]
+                    .iter()
+                    .any(|other| other.port == port.port || other.name() == port.name())
             {
                 faults.add(
                     format!("ports[{index}].port"),
@@ -131,10 +170,16 @@ impl JobSpec {
             }
         }
         for (index, mount) in self.volumes.iter().enumerate() {
-            faults.check(format!("volumes[{index}].path"), names::absolute_path(&mount.path));
+            faults.check(
+                format!("volumes[{index}].path"),
+                names::absolute_path(&mount.path),
+            );
             if let Some(path) = &mount.sub_path {
-                let relative =
-                    if path.starts_with('/') { Err("must not begin with `/`".to_owned()) } else { names::path(path) };
+                let relative = if path.starts_with('/') {
+                    Err("must not begin with `/`".to_owned())
+                } else {
+                    names::path(path)
+                };
                 faults.check(format!("volumes[{index}].subPath"), relative);
             }
         }
@@ -142,16 +187,28 @@ impl JobSpec {
 
     fn check_metadata(&self, faults: &mut ValidationErrors) {
         for (key, value) in &self.labels {
-            faults.check(format!("labels.{key}"), names::user_key(key).and_then(|()| names::label_value(value)));
+            faults.check(
+                format!("labels.{key}"),
+                names::user_key(key).and_then(|()| names::label_value(value)),
+            );
         }
         if self.labels.len() > MAX_LABELS {
-            faults.add("labels", format!("a job can have {MAX_LABELS} labels; remove some"));
+            faults.add(
+                "labels",
+                format!("a job can have {MAX_LABELS} labels; remove some"),
+            );
         }
         for key in self.annotations.keys() {
             faults.check(format!("annotations.{key}"), names::user_key(key));
         }
         if size_of_map(&self.annotations) > MAX_ANNOTATION_BYTES {
-            faults.add("annotations", format!("hold more than {} KiB; shorten them", MAX_ANNOTATION_BYTES >> 10));
+            faults.add(
+                "annotations",
+                format!(
+                    "hold more than {} KiB; shorten them",
+                    MAX_ANNOTATION_BYTES >> 10
+                ),
+            );
         }
     }
 
@@ -165,17 +222,25 @@ impl JobSpec {
             let field = format!("files.{path}");
             faults.check(&field, names::path(path));
             faults.check(&field, file.bytes().map(|bytes| total += bytes.len()));
-            if self
-                .files
-                .keys()
-                .any(|other| other.strip_prefix(path.as_str()).is_some_and(|rest| rest.starts_with('/')))
-            {
-                faults.add(field, "is both a file and the folder of another file; rename one");
+            if self.files.keys().any(|other| {
+                other
+                    .strip_prefix(path.as_str())
+                    .is_some_and(|rest| rest.starts_with('/'))
+            }) {
+                faults.add(
+                    field,
+                    "is both a file and the folder of another file; rename one",
+                );
             }
         }
         if total > MAX_FILE_BYTES {
             let (total, most) = (total.div_ceil(1024), MAX_FILE_BYTES >> 10);
-            faults.add("files", format!("hold {total} KiB, and the most is {most} KiB; put large files in the image"));
+            faults.add(
+                "files",
+                format!(
+                    "hold {total} KiB, and the most is {most} KiB; put large files in the image"
+                ),
+            );
         }
     }
 
@@ -192,27 +257,45 @@ impl JobSpec {
                     faults.check(field("name"), names::dns_subdomain(&secret.name));
                     // Keys follow the rule for variables, but may begin with a digit.
                     if key.is_empty() || names::env_name(&format!("_{key}")).is_err() {
-                        faults.add(field("key"), "is not a valid key; use letters, digits, `_`, `-` and `.`");
+                        faults.add(
+                            field("key"),
+                            "is not a valid key; use letters, digits, `_`, `-` and `.`",
+                        );
                     }
                 }
-                (Some(SecretSource::Cluster), None) => faults.add(field("key"), "is required for a cluster's Secret"),
-                (_, Some(_)) => faults.add(field("key"), "only a cluster's Secret has keys; add `source: cluster`"),
+                (Some(SecretSource::Cluster), None) => {
+                    faults.add(field("key"), "is required for a cluster's Secret")
+                }
+                (_, Some(_)) => faults.add(
+                    field("key"),
+                    "only a cluster's Secret has keys; add `source: cluster`",
+                ),
                 (_, None) => faults.check(field("name"), names::word(&secret.name)),
             }
             if let Some(name) = &secret.env {
                 faults.check(field("env"), names::env_name(name));
-                if self.env.contains_key(name) || earlier.iter().any(|other| other.env == secret.env) {
+                if self.env.contains_key(name)
+                    || earlier.iter().any(|other| other.env == secret.env)
+                {
                     faults.add(field("env"), "this variable is already set; keep one");
                 }
             }
             if let Some(path) = &secret.path {
-                faults.check(field("path"), names::absolute_path(path).and_then(|()| names::path(path)));
-                if self.files.contains_key(path) || earlier.iter().any(|other| other.path == secret.path) {
+                faults.check(
+                    field("path"),
+                    names::absolute_path(path).and_then(|()| names::path(path)),
+                );
+                if self.files.contains_key(path)
+                    || earlier.iter().any(|other| other.path == secret.path)
+                {
                     faults.add(field("path"), "this path is already taken; keep one");
                 }
             }
             if secret.env.is_none() && secret.path.is_none() {
-                faults.add(field("env"), "say where the value goes, with `env` or `path`");
+                faults.add(
+                    field("env"),
+                    "say where the value goes, with `env` or `path`",
+                );
             }
         }
     }
@@ -233,22 +316,40 @@ fn check_container(
 
 fn check_image(image: Option<&str>, faults: &mut ValidationErrors) {
     let is_reference = |image: &str| {
-        (1..=512).contains(&image.len()) && image.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:@+[]".contains(c))
+        (1..=512).contains(&image.len())
+            && image
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "._-/:@+[]".contains(c))
     };
     if image.is_some_and(|image| !is_reference(image)) {
-        faults.add("image", "is not an image reference; write it like `python:3.12`");
+        faults.add(
+            "image",
+            "is not an image reference; write it like `python:3.12`",
+        );
     }
 }
 
 fn check_process(command: Option<&Command>, env: &StringMap, faults: &mut ValidationErrors) {
-    let too_long = || format!("is longer than {} KiB; send long text in `files`", MAX_ARGUMENT_BYTES >> 10);
+    let too_long = || {
+        format!(
+            "is longer than {} KiB; send long text in `files`",
+            MAX_ARGUMENT_BYTES >> 10
+        )
+    };
     let words = match command {
         Some(Command::Shell(script)) => std::slice::from_ref(script),
         Some(Command::Argv(words)) => words.as_slice(),
         None => &[],
     };
-    if command.is_some() && words.first().is_none_or(|program| program.trim().is_empty()) {
-        faults.add("command", "is empty; leave it out to run the image's own entry point");
+    if command.is_some()
+        && words
+            .first()
+            .is_none_or(|program| program.trim().is_empty())
+    {
+        faults.add(
+            "command",
+            "is empty; leave it out to run the image's own entry point",
+        );
     }
     if words.iter().any(|word| word.len() > MAX_ARGUMENT_BYTES) {
         faults.add("command", too_long());
@@ -259,14 +360,23 @@ fn check_process(command: Option<&Command>, env: &StringMap, faults: &mut Valida
             faults.add(format!("env.{name}"), too_long());
         }
     }
-    if words.iter().map(|word| word.len() + 4).sum::<usize>() + size_of_map(env) > MAX_COMMAND_AND_ENV_BYTES {
+    if words.iter().map(|word| word.len() + 4).sum::<usize>() + size_of_map(env)
+        > MAX_COMMAND_AND_ENV_BYTES
+    {
         let most = MAX_COMMAND_AND_ENV_BYTES >> 10;
-        faults.add("env", format!("`command` and `env` hold more than {most} KiB; send long text in `files`"));
+        faults.add(
+            "env",
+            format!("`command` and `env` hold more than {most} KiB; send long text in `files`"),
+        );
     }
 }
 
 pub fn check_resources(resources: &Resources, faults: &mut ValidationErrors) {
-    if let Some(bytes) = resources.get(MEMORY).map(Quantity::units).filter(|bytes| (1..LEAST_MEMORY).contains(bytes)) {
+    if let Some(bytes) = resources
+        .get(MEMORY)
+        .map(Quantity::units)
+        .filter(|bytes| (1..LEAST_MEMORY).contains(bytes))
+    {
         faults.add(
             "resources.memory",
             format!("is {bytes} bytes, too little for any container; write it like 512Mi or 16Gi"),
@@ -274,12 +384,17 @@ pub fn check_resources(resources: &Resources, faults: &mut ValidationErrors) {
     }
     for name in [CPU, MEMORY] {
         if resources.get(name) == Some(Quantity::ZERO) {
-            faults.add(format!("resources.{name}"), "must be more than zero; leave it out for the queue's default");
+            faults.add(
+                format!("resources.{name}"),
+                "must be more than zero; leave it out for the queue's default",
+            );
         }
     }
 }
 
 /// Counts what an entry costs in JSON too, so that many tiny entries are bounded as well.
 fn size_of_map(map: &StringMap) -> usize {
-    map.iter().map(|(key, value)| key.len() + value.len() + 24).sum()
+    map.iter()
+        .map(|(key, value)| key.len() + value.len() + 24)
+        .sum()
 }

@@ -44,16 +44,26 @@ pub fn first_pod(roles: &[(&str, u32)]) -> Leaders {
 }
 
 pub fn whole_first_role(roles: &[(&str, u32)]) -> Leaders {
-    roles.first().map_or(Leaders::first("", 1), |(role, count)| Leaders::first(role, *count))
+    roles
+        .first()
+        .map_or(Leaders::first("", 1), |(role, count)| {
+            Leaders::first(role, *count)
+        })
 }
 
 pub fn chief_or_first_worker(roles: &[(&str, u32)]) -> Leaders {
-    first_pod(&roles[roles.iter().position(|(role, _)| *role != "ps").unwrap_or(0)..])
+    first_pod(
+        &roles[roles
+            .iter()
+            .position(|(role, _)| *role != "ps")
+            .unwrap_or(0)..],
+    )
 }
 
 impl Kubeflow {
     fn is_elastic(&self, object: &Value) -> bool {
-        object.at("/spec/elasticPolicy").is_object() || object.at("/spec/enableDynamicWorker") == true
+        object.at("/spec/elasticPolicy").is_object()
+            || object.at("/spec/enableDynamicWorker") == true
     }
 
     fn role_pointer(&self, role: &str) -> String {
@@ -61,22 +71,40 @@ impl Kubeflow {
     }
 
     fn validate_roles(&self, object: &Value, faults: &mut ValidationErrors) {
-        let (specs, field) = (&object["spec"][self.replica_specs], format!("spec.{}", self.replica_specs));
+        let (specs, field) = (
+            &object["spec"][self.replica_specs],
+            format!("spec.{}", self.replica_specs),
+        );
         let known: Vec<_> = self.roles.iter().map(|(name, ..)| *name).collect();
-        for name in
-            specs.as_object().into_iter().flatten().map(|(name, _)| name).filter(|name| !known.contains(&name.as_str()))
+        for name in specs
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(name, _)| name)
+            .filter(|name| !known.contains(&name.as_str()))
         {
             faults.add(format!("{field}.{name}"), unknown("role", name, &known));
         }
         if specs.as_object().is_some_and(Map::is_empty) {
-            faults.add(&field, format!("needs a role; choose from {}", known.join(", ")));
+            faults.add(
+                &field,
+                format!("needs a role; choose from {}", known.join(", ")),
+            );
         }
         if specs["Chief"].is_object() && specs["Master"].is_object() {
-            faults.add(format!("{field}.Master"), "is the older name of Chief; keep one");
+            faults.add(
+                format!("{field}.Master"),
+                "is the older name of Chief; keep one",
+            );
         }
         for (name, least, most) in self.roles {
             let replicas = format!("{}/replicas", self.role_pointer(name));
-            checks::count(object, &replicas, u32::from(*least > 0 || *most == 1), faults);
+            checks::count(
+                object,
+                &replicas,
+                u32::from(*least > 0 || *most == 1),
+                faults,
+            );
             checks::one_of(
                 object,
                 &format!("{}/restartPolicy", self.role_pointer(name)),
@@ -88,7 +116,11 @@ impl Kubeflow {
                 && (*least > 0 || (*name == "Worker" && self.is_elastic(object)))
             {
                 faults.add(format!("{field}.{name}"), "is required");
-            } else if object.at(&replicas).count().is_some_and(|count| count > *most) {
+            } else if object
+                .at(&replicas)
+                .count()
+                .is_some_and(|count| count > *most)
+            {
                 faults.add(field_of(&replicas), format!("must be {most}"));
             }
         }
@@ -125,7 +157,8 @@ impl Runtime for Kubeflow {
                 *template.make("/spec/containers/0/name") = container.into();
             }
             template.remove("/spec/restartPolicy");
-            spec[self.replica_specs][name] = json!({"replicas": role.replicas, "template": template});
+            spec[self.replica_specs][name] =
+                json!({"replicas": role.replicas, "template": template});
         }
         (self.complete)(layout, &mut spec);
         Ok(spec)
@@ -137,34 +170,68 @@ impl Runtime for Kubeflow {
         checks::pod_sets(object, &sets, faults);
         for set in &sets {
             let containers = object.at(&set.template).at("/spec/containers").items();
-            if !containers.is_empty() && !containers.iter().any(|container| container["name"] == set.main_container) {
-                let message =
-                    format!("a {} needs a container named `{}`; rename this one", self.kind.name, set.main_container);
-                faults.add(format!("{}.spec.containers[0].name", field_of(&set.template)), message);
+            if !containers.is_empty()
+                && !containers
+                    .iter()
+                    .any(|container| container["name"] == set.main_container)
+            {
+                let message = format!(
+                    "a {} needs a container named `{}`; rename this one",
+                    self.kind.name, set.main_container
+                );
+                faults.add(
+                    format!("{}.spec.containers[0].name", field_of(&set.template)),
+                    message,
+                );
             }
         }
-        if !object.at("/spec/nprocPerNode").is_null() && !object.at("/spec/elasticPolicy/nProcPerNode").is_null() {
-            faults.add("spec.elasticPolicy.nProcPerNode", "cannot be given beside spec.nprocPerNode; keep one");
+        if !object.at("/spec/nprocPerNode").is_null()
+            && !object.at("/spec/elasticPolicy/nProcPerNode").is_null()
+        {
+            faults.add(
+                "spec.elasticPolicy.nProcPerNode",
+                "cannot be given beside spec.nprocPerNode; keep one",
+            );
         }
         for bound in ["minReplicas", "maxReplicas"] {
             checks::count(object, &format!("/spec/elasticPolicy/{bound}"), 1, faults);
         }
         let bound = |name: &str| object.at("/spec/elasticPolicy")[name].count();
-        if bound("minReplicas").zip(bound("maxReplicas")).is_some_and(|(least, most)| least > most) {
+        if bound("minReplicas")
+            .zip(bound("maxReplicas"))
+            .is_some_and(|(least, most)| least > most)
+        {
             faults.add("spec.elasticPolicy.minReplicas", "is above maxReplicas");
         }
-        if !object.at("/spec/nprocPerNode").text().parse::<u16>().is_ok_and(|count| count > 0) {
-            checks::one_of(object, "/spec/nprocPerNode", &["auto", "cpu", "gpu", "a whole number"], faults);
+        if !object
+            .at("/spec/nprocPerNode")
+            .text()
+            .parse::<u16>()
+            .is_ok_and(|count| count > 0)
+        {
+            checks::one_of(
+                object,
+                "/spec/nprocPerNode",
+                &["auto", "cpu", "gpu", "a whole number"],
+                faults,
+            );
         }
         if [PYTORCH_JOB.kind, MPI_JOB_V2.kind].contains(&self.kind)
-            && sets.iter().any(|set| set.role == "worker" && set.count == 0)
+            && sets
+                .iter()
+                .any(|set| set.role == "worker" && set.count == 0)
         {
             faults.add(
                 format!("spec.{}.Worker.replicas", self.replica_specs),
                 "must be at least 1; leave the role out for none",
             );
         }
-        checks::one_of(object, "/spec/mpiImplementation", &["OpenMPI", "Intel", "MPICH"], faults);
+        checks::one_of(
+            object,
+            "/spec/mpiImplementation",
+            &["OpenMPI", "Intel", "MPICH"],
+            faults,
+        );
     }
 
     fn take_over(&self, object: &mut Value, overrides: &mut Overrides) {
@@ -177,9 +244,18 @@ impl Runtime for Kubeflow {
             if is_elastic {
                 object.set_default(&format!("{role}/restartPolicy"), "OnFailure");
             } else {
-                overrides.set(object, &format!("{role}/restartPolicy"), "Never", Overrides::RETRIES);
+                overrides.set(
+                    object,
+                    &format!("{role}/restartPolicy"),
+                    "Never",
+                    Overrides::RETRIES,
+                );
             }
-            overrides.remove(object, &format!("{role}/template/spec/restartPolicy"), "the role's own policy applies");
+            overrides.remove(
+                object,
+                &format!("{role}/template/spec/restartPolicy"),
+                "the role's own policy applies",
+            );
         }
         if is_elastic {
             let budget = job::restart_budget(
@@ -188,44 +264,89 @@ impl Runtime for Kubeflow {
             );
             object.set_default("/spec/runPolicy/backoffLimit", budget);
         } else if self.kind == MPI_JOB_V2.kind {
-            overrides.set(object, "/spec/runPolicy/backoffLimit", 0, Overrides::RETRIES);
+            overrides.set(
+                object,
+                "/spec/runPolicy/backoffLimit",
+                0,
+                Overrides::RETRIES,
+            );
             // With no second try, the launcher must not start before it can reach the workers.
             object.set_default("/spec/launcherCreationPolicy", "WaitForWorkersReady");
         } else {
             overrides.remove(object, "/spec/runPolicy/backoffLimit", Overrides::RETRIES);
         }
-        overrides.set(object, "/spec/runPolicy/cleanPodPolicy", "None", Overrides::CLEAN_UP);
+        overrides.set(
+            object,
+            "/spec/runPolicy/cleanPodPolicy",
+            "None",
+            Overrides::CLEAN_UP,
+        );
         overrides.remove(object, "/spec/cleanPodPolicy", Overrides::CLEAN_UP);
-        overrides.remove(object, "/spec/runPolicy/ttlSecondsAfterFinished", Overrides::CLEAN_UP);
+        overrides.remove(
+            object,
+            "/spec/runPolicy/ttlSecondsAfterFinished",
+            Overrides::CLEAN_UP,
+        );
     }
 
     fn pod_sets(&self, object: &Value) -> Vec<PodSet> {
         let set = |name: &str| {
             let role = object.at(&self.role_pointer(name)).as_object()?;
             let default = u32::from(name != "Worker" || self.replica_specs != "mpiReplicaSpecs");
-            let mut count = role.get("replicas").and_then(Json::count).unwrap_or(default);
+            let mut count = role
+                .get("replicas")
+                .and_then(Json::count)
+                .unwrap_or(default);
             if name == "Worker" {
                 count = ["minReplicas", "maxReplicas"]
                     .iter()
                     .filter_map(|bound| object.at("/spec/elasticPolicy")[bound].count())
                     .fold(count, u32::max);
             }
-            let set = PodSet::at(object, &name.to_lowercase(), count, format!("{}/template", self.role_pointer(name)));
-            Some(PodSet { main_container: self.container.map_or(set.main_container.clone(), str::to_owned), ..set })
+            let set = PodSet::at(
+                object,
+                &name.to_lowercase(),
+                count,
+                format!("{}/template", self.role_pointer(name)),
+            );
+            Some(PodSet {
+                main_container: self
+                    .container
+                    .map_or(set.main_container.clone(), str::to_owned),
+                ..set
+            })
         };
-        self.roles.iter().filter_map(|(name, ..)| set(name)).collect()
+        self.roles
+            .iter()
+            .filter_map(|(name, ..)| set(name))
+            .collect()
     }
 
     fn completion(&self, object: &Value) -> Completion {
         if self.is_elastic(object) {
-            return Completion { peers_finish: true, ..Default::default() };
+            return Completion {
+                peers_finish: true,
+                ..Default::default()
+            };
         }
         let sets = self.pod_sets(object);
-        let roles: Vec<_> = sets.iter().filter(|set| set.count > 0).map(|set| (set.role.as_str(), set.count)).collect();
+        let roles: Vec<_> = sets
+            .iter()
+            .filter(|set| set.count > 0)
+            .map(|set| (set.role.as_str(), set.count))
+            .collect();
         // With this policy, and with several containers in a pod, the operator's own status is left to decide.
-        let is_plain = |set: &PodSet| object.at(&set.template).at("/spec/containers").items().len() == 1;
-        let leaders = (object.at("/spec/successPolicy") != "AllWorkers" && sets.iter().all(is_plain))
-            .then(|| (self.leaders)(&roles));
+        let is_plain = |set: &PodSet| {
+            object
+                .at(&set.template)
+                .at("/spec/containers")
+                .items()
+                .len()
+                == 1
+        };
+        let leaders = (object.at("/spec/successPolicy") != "AllWorkers"
+            && sets.iter().all(is_plain))
+        .then(|| (self.leaders)(&roles));
         Completion {
             pods: Some(roles.iter().map(|(_, count)| count).sum()),
             leaders,
@@ -236,7 +357,10 @@ impl Runtime for Kubeflow {
     }
 
     fn pod_selector(&self, name: &str) -> String {
-        format!("training.kubeflow.org/job-name={name},training.kubeflow.org/operator-name={}", self.operator_label)
+        format!(
+            "training.kubeflow.org/job-name={name},training.kubeflow.org/operator-name={}",
+            self.operator_label
+        )
     }
 
     fn suspension(&self, suspended: bool) -> Option<Value> {
@@ -245,17 +369,32 @@ impl Runtime for Kubeflow {
 
     fn status(&self, object: &Value) -> Status {
         let is_running = object.condition("Running").is_some();
-        let going =
-            if is_running && object.condition("Restarting").is_none() { Phase::Running } else { Phase::Pending };
-        let mut roles = object.at("/status/replicaStatuses").as_object().into_iter().flat_map(Map::values);
+        let going = if is_running && object.condition("Restarting").is_none() {
+            Phase::Running
+        } else {
+            Phase::Pending
+        };
+        let mut roles = object
+            .at("/status/replicaStatuses")
+            .as_object()
+            .into_iter()
+            .flat_map(Map::values);
         let active = roles.any(|role| role["active"].count().is_some_and(|active| active > 0));
-        Status { phase: phase_of_conditions(object, "Succeeded").unwrap_or(going), active, pods_ready: is_running }
+        Status {
+            phase: phase_of_conditions(object, "Succeeded").unwrap_or(going),
+            active,
+            pods_ready: is_running,
+        }
     }
 
     fn priority_class(&self, object: &Value) -> Option<String> {
-        let of_policy =
-            object.at("/spec/runPolicy/schedulingPolicy/priorityClass").as_str().filter(|name| !name.is_empty());
-        of_policy.map(str::to_owned).or_else(|| first_priority_class(self, object))
+        let of_policy = object
+            .at("/spec/runPolicy/schedulingPolicy/priorityClass")
+            .as_str()
+            .filter(|name| !name.is_empty());
+        of_policy
+            .map(str::to_owned)
+            .or_else(|| first_priority_class(self, object))
     }
 
     fn hand_to_volcano(&self, object: &mut Value, queue: &str) -> bool {

@@ -8,11 +8,19 @@ use crate::{Json, Kind};
 
 /// The job's command is the launcher's. Workers only wait for it, with a command that the operator gives them.
 fn template(role: &RoleLayout) -> Value {
-    if role.name == "worker" { role.template_without_jobs_command() } else { role.template.clone() }
+    if role.name == "worker" {
+        role.template_without_jobs_command()
+    } else {
+        role.template.clone()
+    }
 }
 
 pub const MPI_JOB_V1: Kubeflow = Kubeflow {
-    kind: Kind { api_version: "kubeflow.org/v1", name: "MPIJob", plural: "mpijobs" },
+    kind: Kind {
+        api_version: "kubeflow.org/v1",
+        name: "MPIJob",
+        plural: "mpijobs",
+    },
     operator_label: "mpijob-controller",
     replica_specs: "mpiReplicaSpecs",
     roles: &[("Launcher", 1, 1), ("Worker", 0, u32::MAX)],
@@ -26,7 +34,10 @@ pub const MPI_JOB_V1: Kubeflow = Kubeflow {
 };
 
 pub const MPI_JOB_V2: Kubeflow = Kubeflow {
-    kind: Kind { api_version: "kubeflow.org/v2beta1", ..MPI_JOB_V1.kind },
+    kind: Kind {
+        api_version: "kubeflow.org/v2beta1",
+        ..MPI_JOB_V1.kind
+    },
     operator: "the Kubeflow MPI Operator",
     operator_label: "mpi-operator",
     shape: "launcherCreationPolicy mpiImplementation runLauncherAsWorker:bool slotsPerWorker:int sshAuthMountPath",

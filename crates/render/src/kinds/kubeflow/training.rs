@@ -9,7 +9,11 @@ use crate::{Json, Kind};
 const ANY: u32 = u32::MAX;
 
 const fn kind(name: &'static str, plural: &'static str) -> Kind {
-    Kind { api_version: "kubeflow.org/v1", name, plural }
+    Kind {
+        api_version: "kubeflow.org/v1",
+        name,
+        plural,
+    }
 }
 
 pub const JAX_JOB: Kubeflow = Kubeflow {
@@ -57,7 +61,13 @@ pub const TF_JOB: Kubeflow = Kubeflow {
     kind: kind("TFJob", "tfjobs"),
     operator_label: "tfjob-controller",
     replica_specs: "tfReplicaSpecs",
-    roles: &[("Chief", 0, 1), ("Master", 0, 1), ("PS", 0, ANY), ("Worker", 0, ANY), ("Evaluator", 0, ANY)],
+    roles: &[
+        ("Chief", 0, 1),
+        ("Master", 0, 1),
+        ("PS", 0, ANY),
+        ("Worker", 0, ANY),
+        ("Evaluator", 0, ANY),
+    ],
     container: Some("tensorflow"),
     shape: "enableDynamicWorker:bool successPolicy",
     leaders: chief_or_first_worker,
