@@ -1,6 +1,8 @@
 //! Why an operation was refused or failed.
 
-use regatta_model::auth::Role;
+use std::fmt;
+use std::sync::Arc;
+
 use regatta_model::problem::{FieldError, ValidationErrors};
 use regatta_model::text::quoted;
 
@@ -8,6 +10,7 @@ use crate::db;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// The text of each variant is for the caller, but for the two with a [`Cause`], whose text is for the log.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The request cannot be parsed.
@@ -32,15 +35,48 @@ pub enum Error {
     Busy,
     /// The same request may work later.
     #[error("{0}")]
-    Unavailable(String),
+    Unavailable(Cause),
     /// Some other service is away.
     #[error("{0}")]
     Upstream(&'static str),
+    /// The same request would fail in the same way again.
     #[error("{0}")]
-    Internal(String),
+    Internal(Cause),
+}
+
+/// The error behind a failure, with the chain of its own causes. Requests that shared a statement share its error.
+#[derive(Clone, Debug)]
+pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+
+type AnyError = Box<dyn std::error::Error + Send + Sync>;
+
+impl fmt::Display for Cause {
+    /// Writes the whole chain. Some errors repeat their source in their own text, and that is written once.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.0.to_string();
+        let mut next = self.0.source();
+        while let Some(source) = next {
+            let own = source.to_string();
+            if !text.contains(&own) {
+                text = format!("{text}: {own}");
+            }
+            next = source.source();
+        }
+        f.write_str(&text)
+    }
 }
 
 impl Error {
+    /// `cause` is an error or a message.
+    pub fn unavailable(cause: impl Into<AnyError>) -> Self {
+        Self::Unavailable(Cause(cause.into().into()))
+    }
+
+    /// `cause` is an error or a message.
+    pub fn internal(cause: impl Into<AnyError>) -> Self {
+        Self::Internal(Cause(cause.into().into()))
+    }
+
     pub fn invalid(field: &str, message: impl Into<String>) -> Self {
         Self::Invalid(ValidationErrors::of(field, message))
     }
@@ -59,14 +95,7 @@ impl Error {
         }
     }
 
-    pub fn needs_role(role: Role, queue: &str) -> Self {
-        Self::Forbidden(format!(
-            "This needs the role `{role}` on queue {}; ask one of its managers.",
-            quoted(queue)
-        ))
-    }
-
-    /// For a statement that fails because of what refers to a row, or what a row refers to.
+    /// Gives `instead` if a statement failed because of what refers to a row, or what a row refers to.
     pub fn on_broken_reference(error: db::Error, instead: impl FnOnce() -> Self) -> Self {
         if db::is_broken_reference(&error) {
             instead()
@@ -74,15 +103,44 @@ impl Error {
             error.into()
         }
     }
+
+    /// Whether the same call would fail in the same way again, so that repeating it is pointless.
+    pub fn is_lasting(&self) -> bool {
+        matches!(
+            self,
+            Self::Internal(_) | Self::NotFound(_) | Self::Invalid(_) | Self::Conflict { .. }
+        )
+    }
 }
 
 impl From<db::Error> for Error {
     fn from(error: db::Error) -> Self {
         db::writes::note_error(&error);
         if db::is_transient(&error) {
-            Self::Unavailable(error.to_string())
+            Self::unavailable(error)
         } else {
-            Self::Internal(error.to_string())
+            Self::internal(error)
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_shows_each_of_its_causes_once() {
+        let chain = anyhow::anyhow!("connection reset")
+            .context("cannot read: connection reset")
+            .context("no jobs");
+        let deep = anyhow::anyhow!("disk error").context("cannot write");
+        assert_eq!(
+            Error::internal(chain).to_string(),
+            "no jobs: cannot read: connection reset"
+        );
+        assert_eq!(
+            Error::unavailable(deep).to_string(),
+            "cannot write: disk error"
+        );
     }
 }

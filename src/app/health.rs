@@ -1,6 +1,7 @@
 //! Whether this server can do its work, for probes, monitoring and people.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use regatta_model::auth::Caller;
@@ -8,10 +9,13 @@ use regatta_model::cluster::Cluster;
 use regatta_model::health::{Health, HealthCheck};
 use regatta_model::job::JobState;
 
-use super::clusters::{self, require_some_role};
-use super::{Error, Result, Service};
-use crate::background::driver::{Loop, Status};
-use crate::db::{self, writes};
+use super::clusters::{self};
+use super::{Error, Result};
+use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::shared::memory::Budget;
+use crate::app::shared::searches::Searches;
+use crate::app::shared::task_status::{Loop, TaskBoard, TaskStatus};
+use crate::db::{self, Db, writes};
 
 /// The name under which scrapes take their turns at the database. No account can have it.
 const SCRAPER: &str = "";
@@ -40,14 +44,21 @@ pub struct LoopVitals {
     pub failures: u64,
 }
 
-impl Service {
+pub struct Monitor {
+    pub(super) db: Db,
+    pub(super) searches: Searches,
+    pub(super) memory: Arc<Budget>,
+    pub(super) tasks: Arc<TaskBoard>,
+}
+
+impl Monitor {
     /// Succeeds if the database answers and takes writes.
     pub async fn check_database(&self) -> Result<()> {
         db::installation_id(&mut *self.db.main.acquire().await?).await?;
         if writes::is_disk_full() {
             return Err(Error::Upstream(DISK_FULL));
         }
-        if self.chores.first_failing(Loop::Database).is_some() {
+        if self.tasks.is_failing(Loop::Database) {
             // It may have come back since the last probe, and a replica that is ready should not have to wait for the next.
             let probe = writes::probe(&mut *self.db.main.acquire().await?).await;
             return probe
@@ -57,10 +68,18 @@ impl Service {
         Ok(())
     }
 
+    pub async fn probe_database(&self) -> Result<()> {
+        Ok(writes::probe(&mut *self.db.main.acquire().await?).await?)
+    }
+
+    pub async fn analyse_grown_tables(&self) -> Result<()> {
+        Ok(db::statistics::analyse_grown_tables(&mut *self.db.main.acquire().await?).await?)
+    }
+
     pub async fn health(&self, caller: &Caller) -> Result<Health> {
-        require_some_role(caller)?;
+        authorize(caller, Action::Read, Resource::Infrastructure)?;
         let mut troubles = BTreeMap::new();
-        for status in self.chores.statuses() {
+        for status in self.tasks.statuses() {
             let trouble = troubles.entry(status.part_of).or_insert(None);
             if status.is_failing() {
                 *trouble = Some(describe(&status, caller));
@@ -86,7 +105,7 @@ impl Service {
     }
 
     pub async fn census(&self) -> Result<Census> {
-        let mut connection = self.search(SCRAPER).await?;
+        let mut connection = self.searches.begin(SCRAPER).await?;
         Ok(Census {
             jobs: db::jobs::count_live(&mut connection).await?,
             clusters: clusters::views(&mut connection, None).await?,
@@ -96,7 +115,7 @@ impl Service {
 
     pub fn vitals(&self) -> Vitals {
         let mut loops = BTreeMap::<_, LoopVitals>::new();
-        for status in self.chores.statuses() {
+        for status in self.tasks.statuses() {
             let vitals = loops.entry(status.part_of.as_str()).or_default();
             vitals.age = vitals.age.max(status.succeeded_at.elapsed());
             vitals.is_failing |= status.is_failing();
@@ -110,13 +129,17 @@ impl Service {
     }
 }
 
-fn describe(status: &Status, caller: &Caller) -> String {
+fn describe(status: &TaskStatus, caller: &Caller) -> String {
     let seconds = status.succeeded_at.elapsed().as_secs();
     let sentence = format!(
         "The server has not been able to {} for {seconds} seconds",
-        status.task
+        status.purpose
     );
-    match status.error.as_ref().filter(|_| caller.admin) {
+    match status
+        .error
+        .as_ref()
+        .filter(|_| authorize(caller, Action::Change, Resource::Installation).is_ok())
+    {
         Some(error) => format!("{sentence}: {error}"),
         None => format!("{sentence}."),
     }

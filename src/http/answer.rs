@@ -1,5 +1,7 @@
 //! Answers that can be large.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::body::Body;
 use axum::http::header;
@@ -12,7 +14,7 @@ use serde::Serialize;
 
 use super::problem::Answer;
 use crate::app::shared::memory::{self, Reservation};
-use crate::app::{Error, Listing, Result, Service};
+use crate::app::{App, Error, Listing, Result};
 
 /// Writes JSON, on another thread if the request has reserved much.
 pub async fn json(value: impl Serialize + Send + 'static) -> Answer<Response> {
@@ -20,8 +22,8 @@ pub async fn json(value: impl Serialize + Send + 'static) -> Answer<Response> {
 }
 
 /// A page of jobs. One that is too large to hold at once is sent a slice at a time, as the client reads it.
-pub async fn job_page(service: Service, user: String, mut listing: Listing) -> Answer<Response> {
-    let first_jobs = service.load_slice(&mut listing).await?;
+pub async fn job_page(app: Arc<App>, user: String, mut listing: Listing) -> Answer<Response> {
+    let first_jobs = app.jobs.load_slice(&mut listing).await?;
     if listing.is_finished() {
         return json(Page {
             items: first_jobs,
@@ -37,7 +39,7 @@ pub async fn job_page(service: Service, user: String, mut listing: Listing) -> A
         let mut has_items = !first_items.is_empty();
         yield first_items;
         while !listing.is_finished() {
-            let items = next_items(&service, &user, &mut listing).await?;
+            let items = next_items(&app, &user, &mut listing).await?;
             if has_items && !items.is_empty() {
                 yield Bytes::from_static(b",");
             }
@@ -56,15 +58,15 @@ pub async fn job_page(service: Service, user: String, mut listing: Listing) -> A
 }
 
 /// It is too late to answer that the server is busy, so this waits for memory as long as the client does.
-async fn next_items(service: &Service, user: &str, listing: &mut Listing) -> Result<Bytes> {
+async fn next_items(app: &Arc<App>, user: &str, listing: &mut Listing) -> Result<Bytes> {
     loop {
         let load = async {
-            let jobs = service.load_slice(listing).await?;
+            let jobs = app.jobs.load_slice(listing).await?;
             Ok(memory::exchange_for(
                 memory::compute(move || as_items(&jobs)).await?,
             ))
         };
-        match Reservation::for_user(service.memory(), user)
+        match Reservation::for_user(app.memory.clone(), user)
             .scope(load)
             .await
         {

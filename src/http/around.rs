@@ -12,10 +12,14 @@ use futures::FutureExt;
 use tracing::Instrument;
 
 use super::problem::ApiError;
-use super::{App, REQUEST_ID, paddleflow, query};
+use super::{ApiState, REQUEST_ID, paddleflow, query};
 use crate::app::shared::memory::Reservation;
 
-pub async fn every_request(State(app): State<App>, mut request: Request, next: Next) -> Response {
+pub async fn every_request(
+    State(api): State<ApiState>,
+    mut request: Request,
+    next: Next,
+) -> Response {
     let new_id =
         || HeaderValue::from_str(&uuid::Uuid::new_v4().to_string()).expect("a UUID is plain text");
     let id = request
@@ -29,12 +33,12 @@ pub async fn every_request(State(app): State<App>, mut request: Request, next: N
         Instant::now(),
     );
     let span = tracing::info_span!("request", id = id.to_str().unwrap_or_default(), %method, path = request.uri().path());
-    let reservation = Reservation::new(app.service.memory());
+    let reservation = Reservation::new(api.app.memory.clone());
     let answering = reservation.scope(paddleflow::envelope(request, |request| {
         guarded(request, next)
     }));
     let mut response = counted(answering.instrument(span).await, reservation).await;
-    app.metrics
+    api.metrics
         .count(&method, route.as_ref(), response.status(), began.elapsed());
     response.headers_mut().insert(REQUEST_ID, id);
     // Keeps browsers from taking a log for a page.

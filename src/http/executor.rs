@@ -15,7 +15,7 @@ use regatta_model::protocol::{
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::App;
+use super::ApiState;
 use super::extract::{bearer, off_thread, read};
 use super::problem::{Answer, ApiError};
 use crate::app::{ClusterControl, Error};
@@ -24,7 +24,7 @@ const PART_BYTES: usize = 1 << 20;
 /// Larger messages are parsed off the threads that serve requests.
 const SMALL_MESSAGE: usize = 64 << 10;
 
-pub fn routes() -> Router<App> {
+pub fn routes() -> Router<ApiState> {
     let calls = [
         ("/claim", post(claim)),
         ("/resign", post(resign)),
@@ -41,12 +41,13 @@ pub fn routes() -> Router<App> {
     router
 }
 
-impl FromRequestParts<App> for ClusterControl {
+impl FromRequestParts<ApiState> for ClusterControl {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
-        Ok(app
-            .service
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Answer<Self> {
+        Ok(api
+            .app
+            .runs
             .authenticate_executor(bearer(&parts.headers)?)
             .await?)
     }
@@ -67,12 +68,12 @@ struct Call<T> {
     message: T,
 }
 
-impl<T: DeserializeOwned + Send + 'static> FromRequest<App> for Call<T> {
+impl<T: DeserializeOwned + Send + 'static> FromRequest<ApiState> for Call<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, app: &App) -> Answer<Self> {
+    async fn from_request(request: Request, api: &ApiState) -> Answer<Self> {
         let (mut head, body) = request.into_parts();
-        let control = ClusterControl::from_request_parts(&mut head, app).await?;
+        let control = ClusterControl::from_request_parts(&mut head, api).await?;
         let in_parts = head
             .extract::<Option<Path<(Uuid, usize)>>>()
             .await
@@ -104,7 +105,7 @@ impl From<ProtocolError> for ApiError {
                 tracing::error!(cause, "an executor's message was rejected");
                 Self::new(StatusCode::UNPROCESSABLE_ENTITY, "invalid_input", cause)
             }
-            ProtocolError::Unavailable(cause) => Error::Unavailable(cause).into(),
+            ProtocolError::Unavailable(cause) => Error::unavailable(cause).into(),
         }
     }
 }

@@ -16,7 +16,7 @@ use regatta_model::units::size::MAX_REQUEST_MEMORY;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
-use super::App;
+use super::ApiState;
 use super::problem::{Answer, ApiError};
 use crate::app::Error;
 use crate::app::shared::memory;
@@ -31,10 +31,10 @@ const SLOWEST_BYTES_PER_SECOND: u64 = 16 << 10;
 /// A body of unknown length is taken to be small until it has passed this.
 const SMALL_BODY: usize = 64 << 10;
 
-impl FromRequestParts<App> for Caller {
+impl FromRequestParts<ApiState> for Caller {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Answer<Self> {
         let token = match cookie(&parts.headers, SESSION_COOKIE)
             .filter(|_| !parts.headers.contains_key(header::AUTHORIZATION))
         {
@@ -42,7 +42,7 @@ impl FromRequestParts<App> for Caller {
             Some(token) => check_own_page(&parts.headers).map(|()| token)?,
             None => bearer(&parts.headers)?,
         };
-        Ok(app.service.authenticate(token).await?)
+        Ok(api.app.auth.authenticate(token).await?)
     }
 }
 
@@ -76,11 +76,11 @@ pub fn bearer(headers: &HeaderMap) -> Result<&str, Error> {
 /// A route's one path parameter.
 pub struct Name(pub String);
 
-impl FromRequestParts<App> for Name {
+impl FromRequestParts<ApiState> for Name {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
-        let path = Path::from_request_parts(parts, app).await;
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Answer<Self> {
+        let path = Path::from_request_parts(parts, api).await;
         path.map(|Path(name)| Self(name)).map_err(|error| {
             ApiError::new(
                 StatusCode::BAD_REQUEST,
@@ -93,17 +93,17 @@ impl FromRequestParts<App> for Name {
 
 pub struct ClientAddress(pub IpAddr);
 
-impl FromRequestParts<App> for ClientAddress {
+impl FromRequestParts<ApiState> for ClientAddress {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Answer<Self> {
         // Only the last entry is the proxy's own. The client may have written the others.
         let forwarded = parts
             .headers
             .get_all("x-forwarded-for")
             .iter()
             .next_back()
-            .filter(|_| app.options.trust_forwarded_for);
+            .filter(|_| api.options.trust_forwarded_for);
         let forwarded =
             forwarded.and_then(|list| list.to_str().ok()?.rsplit(',').next()?.trim().parse().ok());
         let peer = parts
@@ -119,10 +119,10 @@ impl FromRequestParts<App> for ClientAddress {
 /// The documents of a JSON or YAML body. The content type is ignored, since curl's default names neither.
 pub struct Documents<const LIMIT: usize = BODY_LIMIT>(pub Vec<Document>);
 
-impl<const LIMIT: usize> FromRequest<App> for Documents<LIMIT> {
+impl<const LIMIT: usize> FromRequest<ApiState> for Documents<LIMIT> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &App) -> Answer<Self> {
+    async fn from_request(request: Request, _: &ApiState) -> Answer<Self> {
         parse(read(request, LIMIT).await?, input::parse)
             .await
             .map(Self)
@@ -132,10 +132,10 @@ impl<const LIMIT: usize> FromRequest<App> for Documents<LIMIT> {
 /// A body of one document, as it is.
 pub struct OneDocument<const LIMIT: usize = BODY_LIMIT>(pub Document);
 
-impl<const LIMIT: usize> FromRequest<App> for OneDocument<LIMIT> {
+impl<const LIMIT: usize> FromRequest<ApiState> for OneDocument<LIMIT> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &App) -> Answer<Self> {
+    async fn from_request(request: Request, _: &ApiState) -> Answer<Self> {
         let node = parse(read(request, LIMIT).await?, input::parse_one).await?;
         // Every route decodes the document, or merges it into a stored one and decodes that.
         let (needed, node) = memory::compute(move || (node.size().memory(), node)).await?;
@@ -153,11 +153,13 @@ impl<const LIMIT: usize> FromRequest<App> for OneDocument<LIMIT> {
 
 pub struct Body<T, const LIMIT: usize = BODY_LIMIT>(pub T);
 
-impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<App> for Body<T, LIMIT> {
+impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<ApiState>
+    for Body<T, LIMIT>
+{
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, app: &App) -> Answer<Self> {
-        let OneDocument::<LIMIT>(node) = OneDocument::from_request(request, app).await?;
+    async fn from_request(request: Request, api: &ApiState) -> Answer<Self> {
+        let OneDocument::<LIMIT>(node) = OneDocument::from_request(request, api).await?;
         Ok(Self(memory::compute(move || input::decode(&node)).await??))
     }
 }

@@ -14,7 +14,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use regatta_model::job::JobState;
 
-use super::App;
+use super::ApiState;
 use super::problem::{Answer, ApiError};
 use crate::app::{Census, Vitals};
 
@@ -68,20 +68,20 @@ impl Metrics {
     }
 }
 
-pub async fn export(State(app): State<App>) -> Answer<Response> {
+pub async fn export(State(api): State<ApiState>) -> Answer<Response> {
     let mut registry = Registry::with_prefix("regatta");
     registry.register(
         "http_requests",
         "Requests answered",
-        app.metrics.requests.clone(),
+        api.metrics.requests.clone(),
     );
     registry.register(
         "http_request_duration_seconds",
         "Time until the response began",
-        app.metrics.durations.clone(),
+        api.metrics.durations.clone(),
     );
-    describe_server(&mut registry, &app.service.vitals());
-    let (census, writes) = tokio::join!(app.service.census(), app.service.check_database());
+    describe_server(&mut registry, &api.app.health.vitals());
+    let (census, writes) = tokio::join!(api.app.health.census(), api.app.health.check_database());
     let is_up = ConstGauge::new(i64::from(writes.is_ok()));
     registry.register(
         "database_up",

@@ -25,7 +25,7 @@ use utoipa_axum::router::OpenApiRouter;
 pub use v1::document::document;
 pub use v1::job_schema::job_schema;
 
-use crate::app::Service;
+use crate::app::App;
 
 const PREFIX: &str = "/api/v1";
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -43,13 +43,13 @@ pub struct Options {
 }
 
 #[derive(Clone)]
-pub struct App {
-    service: Service,
+pub struct ApiState {
+    app: Arc<App>,
     options: Arc<Options>,
     metrics: Arc<metrics::Metrics>,
 }
 
-fn routes() -> OpenApiRouter<App> {
+fn routes() -> OpenApiRouter<ApiState> {
     let parts = [
         v1::submissions::routes,
         v1::jobs::routes,
@@ -73,10 +73,10 @@ fn routes() -> OpenApiRouter<App> {
     )
 }
 
-pub fn router(service: Service, options: Options, pages: Router) -> Router {
+pub fn router(app: Arc<App>, options: Options, pages: Router) -> Router {
     let cors = cors(&options.cors_origins);
-    let app = App {
-        service,
+    let api = ApiState {
+        app,
         options: Arc::new(options),
         metrics: Arc::default(),
     };
@@ -100,17 +100,17 @@ pub fn router(service: Service, options: Options, pages: Router) -> Router {
                 format!("This route does not take {method}."),
             )
         });
-    let router = if app.options.cors_origins.is_empty() {
+    let router = if api.options.cors_origins.is_empty() {
         router
     } else {
         router.layer(cors)
     };
     router
         .layer(middleware::from_fn_with_state(
-            app.clone(),
+            api.clone(),
             around::every_request,
         ))
-        .with_state(app)
+        .with_state(api)
 }
 
 fn cors(origins: &[HeaderValue]) -> CorsLayer {

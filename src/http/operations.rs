@@ -14,9 +14,9 @@ use utoipa_axum::routes;
 
 use super::problem::{Answer, ApiError};
 use super::v1::document;
-use super::{App, metrics};
+use super::{ApiState, metrics};
 
-pub fn documented_routes() -> OpenApiRouter<App> {
+pub fn documented_routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new().routes(routes!(get_health))
 }
 
@@ -24,12 +24,12 @@ pub fn documented_routes() -> OpenApiRouter<App> {
 ///
 /// The answer is 200 whatever the checks say. Behind a load balancer, it is that of one replica.
 #[utoipa::path(get, path = "/health", tag = "clusters", responses((status = 200, body = Health)))]
-async fn get_health(State(app): State<App>, caller: Caller) -> Answer<Json<Health>> {
-    Ok(Json(app.service.health(&caller).await?))
+async fn get_health(State(api): State<ApiState>, caller: Caller) -> Answer<Json<Health>> {
+    Ok(Json(api.app.health.health(&caller).await?))
 }
 
 /// These need no token.
-pub fn routes() -> Router<App> {
+pub fn routes() -> Router<ApiState> {
     Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
@@ -46,11 +46,11 @@ pub fn routes() -> Router<App> {
         )
 }
 
-async fn ready(State(app): State<App>) -> Answer<&'static str> {
-    if app.options.shutdown.is_cancelled() {
+async fn ready(State(api): State<ApiState>) -> Answer<&'static str> {
+    if api.options.shutdown.is_cancelled() {
         return Err(ApiError::unavailable("The server is shutting down."));
     }
-    app.service.check_database().await?;
+    api.app.health.check_database().await?;
     Ok("ok\n")
 }
 

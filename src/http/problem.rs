@@ -76,13 +76,13 @@ impl From<Error> for ApiError {
                 ..plain(StatusCode::TOO_MANY_REQUESTS, "busy")
             },
             Error::Unavailable(cause) => {
-                tracing::warn!(cause, "a request has to be repeated");
+                tracing::warn!(%cause, "a request has to be repeated");
                 Self::unavailable(
                     "The server is busy or cannot reach its database. Try again shortly.",
                 )
             }
             Error::Upstream(detail) => Self::unavailable(detail),
-            Error::Internal(cause) => Self::internal(cause),
+            Error::Internal(cause) => Self::internal(&cause.to_string()),
         }
     }
 }

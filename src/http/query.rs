@@ -14,7 +14,7 @@ use serde_json::Value;
 use utoipa::IntoParams;
 use utoipa::openapi::path::ParameterIn;
 
-use super::App;
+use super::ApiState;
 use super::problem::{Answer, ApiError};
 
 const LISTS: [&str; 2] = ["state", "label"];
@@ -27,12 +27,12 @@ pub struct NoMore {}
 /// One or two groups of parameters.
 pub struct Query<A, B = NoMore>(pub A, pub B);
 
-impl<A: DeserializeOwned + IntoParams, B: DeserializeOwned + IntoParams> FromRequestParts<App>
+impl<A: DeserializeOwned + IntoParams, B: DeserializeOwned + IntoParams> FromRequestParts<ApiState>
     for Query<A, B>
 {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &App) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, _: &ApiState) -> Answer<Self> {
         let names = [names_of::<A>(), names_of::<B>()];
         let (mut groups, mut faults) = ([Vec::new(), Vec::new()], ValidationErrors::default());
         for (name, value) in

@@ -11,14 +11,14 @@ use chrono::Utc;
 use regatta_model::auth::{Caller, Credentials, Login, SESSION_COOKIE, cookie};
 use regatta_model::text::local_path;
 
-use super::App;
+use super::ApiState;
 use super::extract::{Body, ClientAddress, LOGIN_LIMIT, check_own_page};
 use super::problem::{Answer, ApiError};
 
 const FLOW_COOKIE: &str = "regatta_sign_on";
 const CALLBACK: &str = "/sso/callback";
 
-pub fn routes() -> Router<App> {
+pub fn routes() -> Router<ApiState> {
     Router::new()
         .route("/session", post(log_in).delete(log_out))
         .route("/sso", get(begin))
@@ -27,13 +27,13 @@ pub fn routes() -> Router<App> {
 
 /// `Lax`, since the issuer's redirect and a link from a chat both come from another site.
 fn set_cookie(
-    app: &App,
+    api: &ApiState,
     headers: &HeaderMap,
     name: &str,
     value: &str,
     seconds: i64,
 ) -> (HeaderName, String) {
-    let is_https = app.options.public_url.starts_with("https:")
+    let is_https = api.options.public_url.starts_with("https:")
         || headers
             .get("x-forwarded-proto")
             .is_some_and(|scheme| scheme == "https");
@@ -46,9 +46,9 @@ fn set_cookie(
     )
 }
 
-fn session(app: &App, headers: &HeaderMap, login: &Login) -> (HeaderName, String) {
+fn session(api: &ApiState, headers: &HeaderMap, login: &Login) -> (HeaderName, String) {
     set_cookie(
-        app,
+        api,
         headers,
         SESSION_COOKIE,
         &login.token,
@@ -59,41 +59,46 @@ fn session(app: &App, headers: &HeaderMap, login: &Login) -> (HeaderName, String
 }
 
 async fn log_in(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     ClientAddress(from): ClientAddress,
     headers: HeaderMap,
     Body(credentials): Body<Credentials, LOGIN_LIMIT>,
 ) -> Answer<impl IntoResponse> {
     check_own_page(&headers)?;
-    let login = app.service.login(credentials, from).await?;
-    Ok((StatusCode::NO_CONTENT, [session(&app, &headers, &login)]))
+    let login = api.app.auth.login(credentials, from).await?;
+    Ok((StatusCode::NO_CONTENT, [session(&api, &headers, &login)]))
 }
 
 async fn log_out(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     headers: HeaderMap,
 ) -> Answer<impl IntoResponse> {
-    app.service.revoke_token(&caller, "current").await?;
+    api.app.auth.revoke_token(&caller, "current").await?;
     Ok((
         StatusCode::NO_CONTENT,
-        [set_cookie(&app, &headers, SESSION_COOKIE, "", 0)],
+        [set_cookie(&api, &headers, SESSION_COOKIE, "", 0)],
     ))
 }
 
 type Parameters = Query<HashMap<String, String>>;
 
-async fn begin(State(app): State<App>, Query(query): Parameters, headers: HeaderMap) -> Response {
-    match app
-        .service
+async fn begin(
+    State(api): State<ApiState>,
+    Query(query): Parameters,
+    headers: HeaderMap,
+) -> Response {
+    match api
+        .app
+        .auth
         .begin_sso(
-            &format!("{}{CALLBACK}", app.options.public_url),
+            &format!("{}{CALLBACK}", api.options.public_url),
             local_path(query.get("next")),
         )
         .await
     {
         Ok((url, flow)) => (
-            [set_cookie(&app, &headers, FLOW_COOKIE, &flow, 600)],
+            [set_cookie(&api, &headers, FLOW_COOKIE, &flow, 600)],
             Redirect::to(&url),
         )
             .into_response(),
@@ -102,25 +107,26 @@ async fn begin(State(app): State<App>, Query(query): Parameters, headers: Header
 }
 
 async fn finish(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     ClientAddress(from): ClientAddress,
     Query(query): Parameters,
     headers: HeaderMap,
 ) -> Response {
     let [state, code] = ["state", "code"].map(|name| query.get(name).map_or("", String::as_str));
     let (callback, flow) = (
-        format!("{}{CALLBACK}", app.options.public_url),
+        format!("{}{CALLBACK}", api.options.public_url),
         cookie(&headers, FLOW_COOKIE).unwrap_or_default(),
     );
-    match app
-        .service
+    match api
+        .app
+        .auth
         .finish_sso(&callback, flow, state, code, from)
         .await
     {
         Ok((login, next)) => (
             AppendHeaders([
-                session(&app, &headers, &login),
-                set_cookie(&app, &headers, FLOW_COOKIE, "", 0),
+                session(&api, &headers, &login),
+                set_cookie(&api, &headers, FLOW_COOKIE, "", 0),
             ]),
             Redirect::to(&next),
         )

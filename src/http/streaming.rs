@@ -10,7 +10,7 @@ use futures::{Stream, StreamExt};
 use regatta_model::auth::Caller;
 use serde::Serialize;
 
-use super::App;
+use super::ApiState;
 use crate::app::{Error, Result};
 
 pub const EVENT_STREAM: &str = "text/event-stream";
@@ -34,17 +34,17 @@ pub fn write_event(out: &mut Vec<u8>, id: &str, data: &impl Serialize) {
 /// Sends `chunks` until they end, the server shuts down or the caller loses their rights. In the last two cases the
 /// connection is broken off, so that no client takes a part for the whole.
 pub fn respond(
-    app: App,
+    api: ApiState,
     caller: Caller,
     content_type: &'static str,
     chunks: impl Stream<Item = Result<Vec<u8>>> + Send + 'static,
 ) -> Response {
     let body = async_stream::try_stream! {
         let (mut chunks, mut checked) = (std::pin::pin!(chunks), Instant::now());
-        let stopping = || Error::Unavailable("the server is shutting down".to_owned());
-        while let Some(chunk) = app.options.shutdown.run_until_cancelled(chunks.next()).await.ok_or_else(stopping)? {
-            if checked.elapsed() >= app.options.heartbeat {
-                app.service.reauthenticate(&caller).await?;
+        let stopping = || Error::unavailable("the server is shutting down");
+        while let Some(chunk) = api.options.shutdown.run_until_cancelled(chunks.next()).await.ok_or_else(stopping)? {
+            if checked.elapsed() >= api.options.heartbeat {
+                api.app.auth.reauthenticate(&caller).await?;
                 checked = Instant::now();
             }
             yield Bytes::from(chunk?);

@@ -9,7 +9,7 @@ use regatta_model::auth::secret::SecretString;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::app::Service;
+use crate::app::App;
 
 const PERIOD: Duration = Duration::from_secs(2);
 
@@ -17,7 +17,7 @@ const PERIOD: Duration = Duration::from_secs(2);
 type Running = HashMap<String, (Result<SecretString, String>, DropGuard)>;
 
 pub async fn run(
-    service: Service,
+    app: Arc<App>,
     options: regatta_executor::Options,
     own: Option<Executor>,
     shutdown: CancellationToken,
@@ -29,7 +29,7 @@ pub async fn run(
         loop {
             // While the database is away, the executors go on as they are.
             if let Ok(Ok(mut wanted)) =
-                tokio::time::timeout(10 * PERIOD, service.stored_kubeconfigs()).await
+                tokio::time::timeout(10 * PERIOD, app.clusters.stored_kubeconfigs()).await
             {
                 running.retain(|name, (old, _)| {
                     wanted
@@ -44,7 +44,7 @@ pub async fn run(
                             let backend =
                                 Arc::new(Kubernetes::new(Source::Text(text.clone()), &options));
                             let executor = Executor {
-                                control: Arc::new(service.control_of(&name)),
+                                control: Arc::new(app.runs.control_of(&name)),
                                 backend,
                                 options: options.clone(),
                             };

@@ -23,9 +23,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use crate::app::{Permits, SecretKey, Service};
+use crate::app::{App, Permits, SecretKey};
 use crate::db::Db;
-use crate::{files, http, web};
+use crate::{background, files, http, web};
 
 /// What requests in flight get to finish in.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(15);
@@ -76,7 +76,7 @@ struct Server {
     settings: Settings,
     listener: Listener,
     db: Db,
-    service: Service,
+    app: Arc<App>,
     executor: Option<Executor>,
 }
 
@@ -106,7 +106,7 @@ impl Server {
             webhooks: settings.webhooks.clone(),
             oidc: settings.oidc.clone(),
         };
-        let service = Service::open(
+        let app = App::open(
             db.clone(),
             settings.limits.clone(),
             permits,
@@ -122,7 +122,7 @@ impl Server {
                 "the password that is set for `{ROOT}` is shorter than any other account's may be"
             );
         }
-        if let Some(password) = service.ensure_root(settings.root_password.clone()).await? {
+        if let Some(password) = app.auth.ensure_root(settings.root_password.clone()).await? {
             eprintln!(
                 "The administrator `{ROOT}` has the password {password} (shown only this once)."
             );
@@ -130,7 +130,7 @@ impl Server {
         let mut executor = None;
         if let Some((backend, namespace)) = cluster {
             let namespace = settings.cluster.namespace.as_ref().unwrap_or(&namespace);
-            let control = Arc::new(service.attach_cluster(DEFAULT_CLUSTER, namespace).await?);
+            let control = Arc::new(app.runs.attach_cluster(DEFAULT_CLUSTER, namespace).await?);
             executor = Some(Executor {
                 control,
                 backend,
@@ -141,7 +141,7 @@ impl Server {
             settings,
             listener,
             db,
-            service,
+            app,
             executor,
         })
     }
@@ -151,7 +151,7 @@ impl Server {
             settings,
             listener,
             db,
-            service,
+            app,
             executor,
         } = self;
         let options = http::Options {
@@ -170,24 +170,25 @@ impl Server {
             shutdown: shutdown.clone(),
         };
         let router = http::router(
-            service.clone(),
+            app.clone(),
             options,
-            web::pages(service.clone(), http::document),
+            web::pages(app.clone(), http::document),
         );
         eprintln!("Regatta is ready at {}", listener.url());
         // A part that crashes takes the server down, rather than leaving it up and doing half of its work.
         let serving = tokio::spawn(connections::serve(listener, router, shutdown.clone()));
         let fleet = tokio::spawn(fleet::run(
-            service.clone(),
+            app.clone(),
             settings.executor,
             executor,
             shutdown.clone(),
         ));
-        let looping = tokio::spawn(
+        let looping = async {
             shutdown
-                .clone()
-                .run_until_cancelled_owned(async move { service.run_loops().await }),
-        );
+                .run_until_cancelled(background::run(app))
+                .await
+                .unwrap_or(Ok(()))
+        };
         let all = async {
             tokio::try_join!(serving, looping, fleet)?;
             db.close().await;

@@ -13,11 +13,11 @@ pub async fn login(visit: Visit<Option<Caller>>) -> Markup {
     let body = html! {
         form.card.login method="post" data-call="POST /session" data-then=(next) {
             h1 { "Log in" }
-            @if visit.service.has_sso() { a.button.primary #sso href=(link("/sso", [("next", next)])) { "Continue with single sign-on" } p.hint { "Or use a password:" } }
+            @if visit.app.auth.has_sso() { a.button.primary #sso href=(link("/sso", [("next", next)])) { "Continue with single sign-on" } p.hint { "Or use a password:" } }
             .field { label for="username" { "Name" } input #username name="username" autocomplete="username" autocapitalize="none" required autofocus; }
             .field { label for="password" { "Password" } input #password name="password" type="password" autocomplete="current-password" required; }
             p.error role="alert" {}
-            button.primary[!visit.service.has_sso()] type="submit" { "Log in" }
+            button.primary[!visit.app.auth.has_sso()] type="submit" { "Log in" }
         }
     };
     layout::page(None, "", "Log in", body)
@@ -25,7 +25,8 @@ pub async fn login(visit: Visit<Option<Caller>>) -> Markup {
 
 pub async fn tokens(visit: Visit) -> Shown {
     let mut tokens = visit
-        .service
+        .app
+        .auth
         .list_tokens(&visit.caller, None, WHOLE_LIST)
         .await?
         .items;

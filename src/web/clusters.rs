@@ -12,13 +12,15 @@ use super::visit::{Shown, Visit, WHOLE_LIST};
 pub async fn page(visit: Visit) -> Shown {
     let mut sections = Vec::new();
     for cluster in visit
-        .service
+        .app
+        .clusters
         .list_clusters(&visit.caller, WHOLE_LIST)
         .await?
         .items
     {
         let mut nodes = visit
-            .service
+            .app
+            .clusters
             .list_nodes(&visit.caller, &cluster.settings.name, WHOLE_LIST)
             .await?
             .items;

@@ -1,7 +1,6 @@
 //! One job: why it stands as it does, its history, and what it is made of.
 
 use maud::{Markup, html};
-use regatta_model::auth::Role;
 use regatta_model::job::event::Event;
 use regatta_model::job::explanation::Explanation;
 use regatta_model::job::run::{Run, Task};
@@ -12,10 +11,12 @@ use serde_json::json;
 use super::layout;
 use super::parts::{amount, badge, length, link, moment, resource_name, size, table};
 use super::visit::{Shown, Visit, WHOLE_LIST};
+use crate::app::auth::authorize::{Action, Resource, authorize};
 
 /// The heading, the actions and the tabs, around one tab's content.
 pub fn frame(visit: &Visit, job: &Job, tab: &str, content: Markup) -> Markup {
-    let may_change = job.owner == visit.caller.name || visit.caller.has(Role::Manage, &job.queue);
+    let may_change = job.owner == visit.caller.name
+        || authorize(&visit.caller, Action::Change, Resource::JobsIn(&job.queue)).is_ok();
     let call = |action: &str| format!("POST /api/v1/jobs/{}/{action}", job.id);
     let body = html! {
         .heading #title data-live="events" {
@@ -26,7 +27,7 @@ pub fn frame(visit: &Visit, job: &Job, tab: &str, content: Markup) -> Markup {
                     @if job.state != JobState::Suspended { button #suspend data-call=(call("suspend")) { "Suspend" } }
                     button.danger #cancel data-call=(call("cancel")) data-confirm="Cancel this job?" { "Cancel" }
                 }
-                @if visit.caller.has(Role::Submit, &job.queue) {
+                @if authorize(&visit.caller, Action::Submit, Resource::Queue(&job.queue)).is_ok() {
                     button #rerun data-call=(call("rerun")) data-then="job" { "Rerun" }
                     a.button href=(link("/submit", [("from", &job.id)])) { "Edit as new" }
                 }
@@ -44,20 +45,18 @@ pub fn frame(visit: &Visit, job: &Job, tab: &str, content: Markup) -> Markup {
 
 pub async fn overview(visit: Visit) -> Shown {
     let Visit {
-        service,
-        caller,
-        id,
-        ..
+        app, caller, id, ..
     } = &visit;
     let (job, explanation) = (
-        service.job(caller, id).await?,
-        service.explain(caller, id).await?,
+        app.jobs.job(caller, id).await?,
+        app.scheduling.explain(caller, id).await?,
     );
     let (runs, events) = (
-        service.runs(caller, id, WHOLE_LIST).await?.items,
-        service.events(caller, id, WHOLE_LIST).await?.items,
+        app.jobs.runs(caller, id, WHOLE_LIST).await?.items,
+        app.jobs.events(caller, id, WHOLE_LIST).await?.items,
     );
-    let tasks = service
+    let tasks = app
+        .jobs
         .tasks(caller, id, Some(job.attempts), WHOLE_LIST)
         .await?
         .items;
@@ -170,8 +169,8 @@ fn task_table(job: &Job, tasks: &[Task]) -> Markup {
 }
 
 pub async fn spec(visit: Visit) -> Shown {
-    let job = visit.service.job(&visit.caller, &visit.id).await?;
-    let objects = visit.service.objects(&visit.caller, &visit.id).await;
+    let job = visit.app.jobs.job(&visit.caller, &visit.id).await?;
+    let objects = visit.app.jobs.objects(&visit.caller, &visit.id).await;
     let content = html! {
         .columns {
             section.card { h2 { "Spec" } pre #spec tabindex="0" { (yaml(&json!(job.spec))) } }

@@ -37,7 +37,8 @@ pub async fn page(visit: Visit) -> Shown {
         ..JobFilter::default()
     };
     let jobs = visit
-        .service
+        .app
+        .jobs
         .list_jobs(
             &visit.caller,
             &filter,
@@ -48,7 +49,8 @@ pub async fn page(visit: Visit) -> Shown {
         )
         .await?;
     let queues = visit
-        .service
+        .app
+        .catalogue
         .list_queues(&visit.caller, WHOLE_LIST)
         .await?
         .items;

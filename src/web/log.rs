@@ -6,13 +6,14 @@ use super::job::frame;
 use super::visit::{Shown, Visit, WHOLE_LIST};
 
 pub async fn page(visit: Visit) -> Shown {
-    let job = visit.service.job(&visit.caller, &visit.id).await?;
+    let job = visit.app.jobs.job(&visit.caller, &visit.id).await?;
     let (run, task) = (
         visit.get("run").unwrap_or_default(),
         visit.get("task").unwrap_or_default(),
     );
     let mut tasks = visit
-        .service
+        .app
+        .jobs
         .tasks(
             &visit.caller,
             &job.id,

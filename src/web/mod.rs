@@ -13,12 +13,14 @@ mod submit;
 mod usage;
 mod visit;
 
+use std::sync::Arc;
+
 use axum::Router;
 use axum::http::{HeaderValue, header};
 use axum::response::Response;
 use axum::routing::get;
 
-use crate::app::Service;
+use crate::app::App;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -40,7 +42,7 @@ const ASSETS: [(&str, &str, &str); 9] = [
 ];
 
 /// `document` gives the OpenAPI document.
-pub fn pages(service: Service, document: fn() -> String) -> Router {
+pub fn pages(app: Arc<App>, document: fn() -> String) -> Router {
     let router = Router::new()
         .route("/", get(job_list::page))
         .route("/jobs/{id}", get(job::overview))
@@ -64,7 +66,7 @@ pub fn pages(service: Service, document: fn() -> String) -> Router {
     });
     router
         .route_layer(axum::middleware::map_response(protect))
-        .with_state(service)
+        .with_state(app)
 }
 
 async fn protect(mut response: Response) -> Response {

@@ -13,7 +13,8 @@ const WAITING_SHOWN: i64 = 5;
 
 pub async fn page(visit: Visit) -> Shown {
     let queues = visit
-        .service
+        .app
+        .catalogue
         .list_queues(
             &visit.caller,
             &Paging {
@@ -25,13 +26,15 @@ pub async fn page(visit: Visit) -> Shown {
     let mut cards = Vec::new();
     for (queue, status) in queues.items.iter().zip(
         visit
-            .service
+            .app
+            .catalogue
             .queue_statuses(&visit.caller, &queues.items)
             .await?,
     ) {
         let waiting = if status.waiting > 0 {
             visit
-                .service
+                .app
+                .jobs
                 .next_in_line(&visit.caller, &queue.name, WAITING_SHOWN)
                 .await?
         } else {

@@ -1,7 +1,6 @@
 //! Submitting a job from a form or from YAML.
 
 use maud::{Markup, html};
-use regatta_model::auth::Role;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::queue::{DEFAULT_QUEUE, QueueState};
 use regatta_model::text::yaml;
@@ -10,6 +9,7 @@ use serde_json::json;
 use super::layout;
 use super::parts::empty;
 use super::visit::{Shown, Visit, WHOLE_LIST};
+use crate::app::auth::authorize::{Action, Resource, authorize};
 
 const EXAMPLE: &str =
     "image: python:3.12\ncommand: python -c 'print(6 * 7)'\nresources: {cpu: 1, memory: 1Gi}\n";
@@ -60,17 +60,19 @@ fn lines(name: &str, label: &str, example: &str) -> Markup {
 
 pub async fn page(visit: Visit) -> Shown {
     let mut queues = visit
-        .service
+        .app
+        .catalogue
         .list_queues(&visit.caller, WHOLE_LIST)
         .await?
         .items;
     queues.retain(|queue| {
-        visit.caller.has(Role::Submit, &queue.name) && queue.state != QueueState::Closed
+        authorize(&visit.caller, Action::Submit, Resource::Queue(&queue.name)).is_ok()
+            && queue.state != QueueState::Closed
     });
     let earlier = match visit.get("from") {
         Some(id) => Some(yaml(&json!(JobSpec {
             depends_on: Vec::new(),
-            ..visit.service.job(&visit.caller, &id).await?.spec
+            ..visit.app.jobs.job(&visit.caller, &id).await?.spec
         }))),
         None => None,
     };

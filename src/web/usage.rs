@@ -44,7 +44,8 @@ pub async fn page(visit: Visit) -> Shown {
             ..UsageQuery::default()
         };
         visit
-            .service
+            .app
+            .usage
             .usage(&visit.caller, &query)
             .await
             .map(|usage| usage.items)

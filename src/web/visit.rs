@@ -1,6 +1,7 @@
 //! Who is asking for which page, and what they see when that goes wrong.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, RawPathParams};
 use axum::http::StatusCode;
@@ -11,7 +12,7 @@ use regatta_model::auth::{Caller, SESSION_COOKIE, cookie};
 use regatta_model::page::Paging;
 
 use super::{layout, parts};
-use crate::app::{Error, Service};
+use crate::app::{App, Error};
 
 pub type Shown = Result<Markup, Trouble>;
 
@@ -22,7 +23,7 @@ pub const WHOLE_LIST: &Paging = &Paging {
 
 /// With `Option<Caller>`, for a page that needs no login.
 pub struct Visit<C = Caller> {
-    pub service: Service,
+    pub app: Arc<App>,
     pub caller: C,
     /// The route's path parameter.
     pub id: String,
@@ -35,12 +36,13 @@ impl<C> Visit<C> {
     }
 }
 
-impl FromRequestParts<Service> for Visit<Option<Caller>> {
+impl FromRequestParts<Arc<App>> for Visit<Option<Caller>> {
     type Rejection = Trouble;
 
-    async fn from_request_parts(parts: &mut Parts, service: &Service) -> Result<Self, Trouble> {
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Trouble> {
         let caller = match cookie(&parts.headers, SESSION_COOKIE) {
-            Some(token) => service
+            Some(token) => app
+                .auth
                 .authenticate(token)
                 .await
                 .map(Some)
@@ -53,14 +55,14 @@ impl FromRequestParts<Service> for Visit<Option<Caller>> {
                 })?,
             None => None,
         };
-        let id = RawPathParams::from_request_parts(parts, service)
+        let id = RawPathParams::from_request_parts(parts, app)
             .await
             .ok()
             .and_then(|found| Some(found.iter().next()?.1.to_owned()));
         let query =
             form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned();
         Ok(Self {
-            service: service.clone(),
+            app: app.clone(),
             caller,
             id: id.unwrap_or_default(),
             query: query.filter(|(_, value)| !value.is_empty()).collect(),
@@ -68,16 +70,16 @@ impl FromRequestParts<Service> for Visit<Option<Caller>> {
     }
 }
 
-impl FromRequestParts<Service> for Visit {
+impl FromRequestParts<Arc<App>> for Visit {
     type Rejection = Response;
 
-    async fn from_request_parts(parts: &mut Parts, service: &Service) -> Result<Self, Response> {
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
         let Visit::<Option<Caller>> {
-            service,
+            app,
             caller,
             id,
             query,
-        } = Visit::<Option<Caller>>::from_request_parts(parts, service)
+        } = Visit::<Option<Caller>>::from_request_parts(parts, app)
             .await
             .map_err(Trouble::into_response)?;
         let to_login = || {
@@ -94,7 +96,7 @@ impl FromRequestParts<Service> for Visit {
             .into_response()
         };
         Ok(Self {
-            service,
+            app,
             caller: caller.ok_or_else(to_login)?,
             id,
             query,
@@ -121,7 +123,7 @@ impl IntoResponse for Trouble {
                 "The server cannot reach its database. Try again shortly.".to_owned(),
             ),
             Error::Internal(cause) => {
-                tracing::error!(cause, "a page failed");
+                tracing::error!(%cause, "a page failed");
                 (
                     StatusCode::INTERNAL_SERVER_ERROR,
                     "The server failed. Its log has the cause.".to_owned(),

@@ -11,7 +11,10 @@ use regatta_model::page::{Page, Paging};
 use regatta_model::problem::ValidationErrors;
 use serde_json::json;
 
-use crate::app::{Error, Result, Service, random_bytes, require_admin};
+use super::Auth;
+use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::shared::crypto::random_bytes;
+use crate::app::{Error, Result};
 use crate::db::auth::{audit, tokens, users};
 use crate::db::{self, Lock, Transaction};
 
@@ -19,7 +22,7 @@ const SHORTEST_PASSWORD: usize = 8;
 const LONGEST_PASSWORD: usize = 1024;
 const MAX_GROUPS: usize = 100;
 
-impl Service {
+impl Auth {
     /// Makes the first administrator. Returns the password if it had to make one up.
     pub async fn ensure_root(&self, password: Option<SecretString>) -> Result<Option<String>> {
         if users::any_administrator(&mut *self.db.main.acquire().await?).await? {
@@ -45,7 +48,7 @@ impl Service {
     }
 
     pub async fn create_user(&self, caller: &Caller, user: NewUser) -> Result<User> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let mut faults = check(user.password.as_ref(), &user.groups);
         faults.check("name", names::account(&user.name));
         match (user.kind.unwrap_or(UserKind::Person), &user.password) {
@@ -74,16 +77,14 @@ impl Service {
     }
 
     pub async fn user(&self, caller: &Caller, name: &str) -> Result<User> {
-        if name != caller.name {
-            require_admin(caller)?;
-        }
+        authorize(caller, Action::Read, Resource::Account(name))?;
         users::get(&mut *self.db.main.acquire().await?, name)
             .await?
             .ok_or_else(|| Error::not_found("user", name))
     }
 
     pub async fn list_users(&self, caller: &Caller, paging: &Paging) -> Result<Page<User>> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let window = paging.window()?;
         let found = users::list(&mut *self.db.main.acquire().await?, &window).await?;
         Ok(window.page(found, |user| user.name.clone()))
@@ -109,7 +110,7 @@ impl Service {
     ) -> Result<User> {
         let is_fresh =
             tokens::is_fresh_login(&mut *self.db.main.acquire().await?, caller.token).await?;
-        if !is_fresh && !caller.admin {
+        if !is_fresh && authorize(caller, Action::Change, Resource::Installation).is_err() {
             return Err(Error::Forbidden(
                 "Log in again, and change the password within five minutes.".to_owned(),
             ));
@@ -134,7 +135,7 @@ impl Service {
     ) -> Result<User> {
         let user = self.user(caller, name).await?;
         if patch.admin.is_some() || patch.groups.is_some() || patch.disabled.is_some() {
-            require_admin(caller)?;
+            authorize(caller, Action::Change, Resource::Installation)?;
         }
         check(
             patch.password.as_ref(),
@@ -147,7 +148,10 @@ impl Service {
                 "a bot or a single sign-on account has none; use a token instead",
             ));
         }
-        if patch.password.is_some() && !caller.admin && !has_just_logged_in {
+        if patch.password.is_some()
+            && authorize(caller, Action::Change, Resource::Installation).is_err()
+            && !has_just_logged_in
+        {
             let current = patch.current_password.clone();
             let current = current.ok_or_else(|| {
                 Error::invalid("currentPassword", "is required to change the password")
@@ -170,7 +174,7 @@ impl Service {
     }
 
     pub async fn delete_user(&self, caller: &Caller, name: &str) -> Result<()> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, Lock::Administrators).await?;
         let in_use = || Error::Conflict {
@@ -193,9 +197,14 @@ impl Service {
         filter: &AuditFilter,
         paging: &Paging,
     ) -> Result<Page<AuditEntry>> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let window = paging.window()?;
-        let found = audit::list(&mut *self.search(&caller.name).await?, filter, &window).await?;
+        let found = audit::list(
+            &mut *self.searches.begin(&caller.name).await?,
+            filter,
+            &window,
+        )
+        .await?;
         Ok(window.page(found, |entry| entry.id))
     }
 }

@@ -7,8 +7,9 @@ use std::time::{Duration, Instant};
 use regatta_model::auth::Caller;
 use uuid::Uuid;
 
+use super::Auth;
+use crate::app::Result;
 use crate::app::shared::batcher::Batcher;
-use crate::app::{Result, Service};
 use crate::db::auth::tokens;
 use crate::db::catalogue;
 
@@ -30,15 +31,12 @@ impl Callers {
     }
 }
 
-impl Service {
+impl Auth {
     pub async fn holder_of(&self, digest: &[u8]) -> Result<Option<Caller>> {
-        let service = self.clone();
+        let pool = self.db.main.clone();
         let read = move |askers: Vec<()>| async move {
             Ok(vec![
-                catalogue::revision(
-                    &mut *service.db.main.acquire().await?
-                )
-                .await?;
+                catalogue::revision(&mut *pool.acquire().await?).await?;
                 askers.len()
             ])
         };

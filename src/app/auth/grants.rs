@@ -1,19 +1,19 @@
 //! Roles on queues.
 
-use regatta_model::auth::{Caller, Grant, NewGrant, Role};
+use regatta_model::auth::{Caller, Grant, NewGrant};
 use regatta_model::names;
 use regatta_model::page::{Page, Paging};
 use regatta_model::text::quoted;
 use serde_json::json;
 
-use crate::app::{Error, Result, Service};
+use super::Auth;
+use crate::app::auth::authorize::{Action, Resource, authorize, managed_queues};
+use crate::app::{Error, Result};
 use crate::db::auth::{audit, grants, users};
 
-impl Service {
+impl Auth {
     pub async fn grant(&self, caller: &Caller, wanted: NewGrant) -> Result<Grant> {
-        if !caller.has(Role::Manage, &wanted.queue) {
-            return Err(Error::needs_role(Role::Manage, &wanted.queue));
-        }
+        authorize(caller, Action::Change, Resource::Queue(&wanted.queue))?;
         names::dns_label(&wanted.queue).map_err(|message| Error::invalid("queue", message))?;
         let mut tx = self.db.main.begin().await?;
         match (&wanted.user, &wanted.group) {
@@ -52,7 +52,7 @@ impl Service {
 
     /// The caller's own grants, and all on the queues that they manage.
     pub async fn list_grants(&self, caller: &Caller, paging: &Paging) -> Result<Page<Grant>> {
-        let (managed, window) = (caller.queues_with(Role::Manage), paging.window()?);
+        let (managed, window) = (managed_queues(caller), paging.window()?);
         let found = grants::list(
             &mut *self.db.main.acquire().await?,
             managed.as_deref(),
@@ -68,8 +68,7 @@ impl Service {
         let number = id.parse().map_err(|_| missing())?;
         let mut tx = self.db.main.begin().await?;
         let grant =
-            grants::delete_if_on(&mut tx, number, caller.queues_with(Role::Manage).as_deref())
-                .await?;
+            grants::delete_if_on(&mut tx, number, managed_queues(caller).as_deref()).await?;
         audit::record(
             &mut tx,
             &caller.name,

@@ -11,14 +11,17 @@ use regatta_model::auth::secret::SecretString;
 use regatta_model::auth::{Credentials, Login, TokenKind};
 use serde_json::json;
 
-use crate::app::{Error, Result, Service, off_thread, sha256};
+use super::Auth;
+use crate::app::shared::crypto::sha256;
+use crate::app::shared::threads::off_thread;
+use crate::app::{Error, Result};
 use crate::db::auth::{audit, login_attempts, users};
 
 /// An address may fail this many times as often as it may for one account.
 const ACCOUNTS_PER_ADDRESS: i32 = 10;
 const HASHING_WAIT: Duration = Duration::from_secs(10);
 
-impl Service {
+impl Auth {
     pub async fn login(&self, credentials: Credentials, from: IpAddr) -> Result<Login> {
         let name = &credentials.username;
         if !self
@@ -94,7 +97,7 @@ impl Service {
             .with_argon2(move |argon2| argon2.hash_password(password.0.as_bytes()))
             .await?;
         hash.map(|hash: PasswordHash| Some(hash.to_string()))
-            .map_err(|error| Error::Internal(error.to_string()))
+            .map_err(Error::internal)
     }
 
     async fn with_argon2<T: Send + 'static>(
@@ -104,9 +107,7 @@ impl Service {
         let Ok(Ok(permit)) =
             tokio::time::timeout(HASHING_WAIT, self.hashing.clone().acquire_owned()).await
         else {
-            return Err(Error::Unavailable(
-                "too many passwords are being checked".to_owned(),
-            ));
+            return Err(Error::unavailable("too many passwords are being checked"));
         };
         off_thread(move || {
             let _permit = permit;

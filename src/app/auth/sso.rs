@@ -17,7 +17,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
-use crate::app::{Error, Result, Service, random_bytes, sha256};
+use super::Auth;
+use crate::app::shared::crypto::{random_bytes, sha256};
+use crate::app::{Error, Result};
 use crate::db::auth::{audit, users};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -166,7 +168,7 @@ fn not_completed(why: anyhow::Error) -> Error {
     )
 }
 
-impl Service {
+impl Auth {
     pub fn has_sso(&self) -> bool {
         self.sso.is_some()
     }
@@ -179,7 +181,7 @@ impl Service {
 
     /// Fetched again if it is old, or lacks the key.
     async fn published(&self, key_id: Option<&String>) -> Result<Arc<Published>> {
-        let (issuer, http) = (self.issuer()?, self.http().map_err(unreachable)?);
+        let (issuer, http) = (self.issuer()?, self.http.client().map_err(unreachable)?);
         let (known, failed_at) = &mut *issuer.known.lock().await;
         let is_good = |known: &&Arc<Published>| {
             let has_key = key_id.is_none()
@@ -343,7 +345,8 @@ impl Service {
             ("code_verifier", flow["verifier"].text()),
         ];
         let request = self
-            .http()
+            .http
+            .client()
             .map_err(unreachable)?
             .post(published.metadata["token_endpoint"].text());
         let answer = fetch(settings.token_request(request, &grant))

@@ -7,8 +7,11 @@ use regatta_model::{DateTime, names};
 use serde_json::json;
 use uuid::Uuid;
 
+use super::Auth;
+use crate::app::auth::authorize::{Action, Resource, authorize, reachable_account};
+use crate::app::shared::crypto::{random_bytes, sha256};
 use crate::app::shared::memory;
-use crate::app::{Error, Result, Service, random_bytes, require_admin, sha256};
+use crate::app::{Error, Result};
 use crate::db::Connection;
 use crate::db::auth::{audit, tokens, users};
 
@@ -17,7 +20,7 @@ const PREFIX: &str = "rgt_";
 const INVALID: Error =
     Error::Unauthenticated("The token is unknown, revoked or expired. Log in again.");
 
-impl Service {
+impl Auth {
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
         let caller = if self.sso.is_some() && token.contains('.') {
             self.authenticate_by_issuer(token).await?
@@ -66,7 +69,7 @@ impl Service {
         let user = wanted.user.as_deref().unwrap_or(&caller.name);
         let mut tx = self.db.main.begin().await?;
         if user != caller.name {
-            require_admin(caller)?;
+            authorize(caller, Action::Change, Resource::Installation)?;
             // Otherwise the audit trail could name a person for what an administrator did.
             if users::get(&mut tx, user)
                 .await?
@@ -112,9 +115,7 @@ impl Service {
         paging: &Paging,
     ) -> Result<Page<Token>> {
         let user = user.unwrap_or(&caller.name);
-        if user != caller.name {
-            require_admin(caller)?;
-        }
+        authorize(caller, Action::Read, Resource::Account(user))?;
         let window = paging.window()?;
         let found = tokens::list(&mut *self.db.main.acquire().await?, user, &window).await?;
         Ok(window.page(found, |token| token.id))
@@ -129,7 +130,7 @@ impl Service {
             Uuid::parse_str(id).map_err(|_| missing())?
         };
         let mut tx = self.db.main.begin().await?;
-        let owner = Some(caller.name.as_str()).filter(|_| !caller.admin);
+        let owner = reachable_account(caller);
         let user = tokens::delete_if_owned(&mut tx, uuid, owner)
             .await?
             .ok_or_else(missing)?;

@@ -6,15 +6,16 @@ use regatta_model::page::{Page, Paging};
 use regatta_model::queue::{DEFAULT_POOL, Pool};
 use serde_json::json;
 
+use super::Catalogue;
 use super::queues::{page_by_name, patched};
-use crate::app::clusters::require_some_role;
-use crate::app::{Error, Result, Service, require_admin};
+use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::{Error, Result};
 use crate::db::auth::audit;
 use crate::db::catalogue::{pools, queues};
 
-impl Service {
+impl Catalogue {
     pub async fn create_pool(&self, caller: &Caller, pool: Pool) -> Result<Pool> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         pool.validate()?;
         let mut tx = self.db.main.begin().await?;
         if !pools::insert_if_new(&mut tx, &pool).await? {
@@ -33,7 +34,7 @@ impl Service {
     }
 
     pub async fn list_pools(&self, caller: &Caller, paging: &Paging) -> Result<Page<Pool>> {
-        require_some_role(caller)?;
+        authorize(caller, Action::Read, Resource::Infrastructure)?;
         page_by_name(
             pools::all(&mut *self.db.main.acquire().await?).await?,
             paging,
@@ -42,7 +43,7 @@ impl Service {
     }
 
     pub async fn pool(&self, caller: &Caller, name: &str) -> Result<Pool> {
-        require_some_role(caller)?;
+        authorize(caller, Action::Read, Resource::Infrastructure)?;
         let all = pools::all(&mut *self.db.main.acquire().await?).await?;
         all.into_iter()
             .find(|pool| pool.name == name)
@@ -50,7 +51,7 @@ impl Service {
     }
 
     pub async fn update_pool(&self, caller: &Caller, name: &str, patch: Document) -> Result<Pool> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let mut tx = self.db.main.begin().await?;
         let old = pools::lock(&mut tx, name)
             .await?
@@ -65,8 +66,8 @@ impl Service {
     }
 
     pub async fn delete_pool(&self, caller: &Caller, name: &str) -> Result<()> {
-        require_admin(caller)?;
-        let (mut tx, _turn) = self.begin_between_passes(caller).await?;
+        authorize(caller, Action::Change, Resource::Installation)?;
+        let (mut tx, _turn) = self.scheduler_lock.begin(caller).await?;
         let queues = queues::named(&mut tx, None)
             .await?
             .into_iter()

@@ -11,17 +11,19 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::app::{Error, Result, Service, require_admin};
+use super::Catalogue;
+use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::{Error, Result};
 use crate::db::auth::audit;
 use crate::db::catalogue::{flavours, pools, queues};
 use crate::db::scheduling::admission;
-use crate::db::{self, clusters, jobs};
+use crate::db::{self, Db, clusters, jobs};
 
-impl Service {
+impl Catalogue {
     pub async fn create_queue(&self, caller: &Caller, queue: Queue) -> Result<Queue> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let queue = queue.with_defaults();
-        let (mut tx, _turn) = self.begin_between_passes(caller).await?;
+        let (mut tx, _turn) = self.scheduler_lock.begin(caller).await?;
         queue.validate(
             &pools::all(&mut tx).await?,
             &clusters::names(&mut tx).await?,
@@ -45,20 +47,12 @@ impl Service {
     /// The queues on which the caller has a role.
     pub async fn list_queues(&self, caller: &Caller, paging: &Paging) -> Result<Page<Queue>> {
         let mut all = queues::named(&mut *self.db.main.acquire().await?, None).await?;
-        all.retain(|queue| caller.has_any_role(&queue.name));
+        all.retain(|queue| authorize(caller, Action::Read, Resource::Queue(&queue.name)).is_ok());
         page_by_name(all, paging, |queue| &queue.name)
     }
 
     pub async fn queue(&self, caller: &Caller, name: &str) -> Result<Queue> {
-        let found = queues::named(
-            &mut *self.db.main.acquire().await?,
-            Some(&[name.to_owned()]),
-        )
-        .await?
-        .pop();
-        found
-            .filter(|_| caller.has_any_role(name))
-            .ok_or_else(|| Error::not_found("queue", name))
+        find_queue(&self.db, caller, name).await
     }
 
     /// Of each of these queues, which the caller has been shown.
@@ -68,7 +62,7 @@ impl Service {
         queues: &[Queue],
     ) -> Result<Vec<QueueStatus>> {
         let names = Vec::from_iter(queues.iter().map(|queue| queue.name.clone()));
-        let mut connection = self.search(&caller.name).await?;
+        let mut connection = self.searches.begin(&caller.name).await?;
         let waiting = admission::count_waiting(&mut connection, &names, 10_000).await?;
         let charges = admission::charges(&mut connection, &names).await?;
         let status = |(name, waiting)| {
@@ -98,8 +92,8 @@ impl Service {
         name: &str,
         patch: Document,
     ) -> Result<Queue> {
-        require_admin(caller)?;
-        let (mut tx, _turn) = self.begin_between_passes(caller).await?;
+        authorize(caller, Action::Change, Resource::Installation)?;
+        let (mut tx, _turn) = self.scheduler_lock.begin(caller).await?;
         let old = queues::lock(&mut tx, name)
             .await?
             .ok_or_else(|| Error::not_found("queue", name))?;
@@ -116,14 +110,14 @@ impl Service {
     }
 
     pub async fn delete_queue(&self, caller: &Caller, name: &str) -> Result<()> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let mut tx = self.db.main.begin().await?;
         remove_queue(&mut tx, caller, name).await?;
         Ok(tx.commit().await?)
     }
 
     pub async fn create_flavour(&self, caller: &Caller, flavour: Flavour) -> Result<Flavour> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         flavour.validate()?;
         let mut tx = self.db.main.begin().await?;
         if !flavours::insert_if_new(&mut tx, &flavour).await? {
@@ -162,7 +156,7 @@ impl Service {
         name: &str,
         patch: Document,
     ) -> Result<Flavour> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let mut tx = self.db.main.begin().await?;
         let old = flavours::lock(&mut tx, name)
             .await?
@@ -183,7 +177,7 @@ impl Service {
     }
 
     pub async fn delete_flavour(&self, caller: &Caller, name: &str) -> Result<()> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let mut tx = self.db.main.begin().await?;
         if !flavours::delete(&mut tx, name).await? {
             return Err(Error::not_found("flavour", name));
@@ -191,6 +185,12 @@ impl Service {
         audit::record(&mut tx, &caller.name, "flavour.delete", name, json!({})).await?;
         Ok(tx.commit().await?)
     }
+}
+
+pub async fn find_queue(db: &Db, caller: &Caller, name: &str) -> Result<Queue> {
+    authorize(caller, Action::Read, Resource::Queue(name))?;
+    let mut found = queues::named(&mut *db.main.acquire().await?, Some(&[name.to_owned()])).await?;
+    found.pop().ok_or_else(|| Error::not_found("queue", name))
 }
 
 pub async fn remove_queue(tx: &mut db::Transaction, caller: &Caller, name: &str) -> Result<()> {

@@ -6,14 +6,16 @@ use regatta_model::page::{Page, Paging};
 use regatta_model::queue::volume::Volume;
 use serde_json::json;
 
+use super::Catalogue;
 use super::queues::{page_by_name, patched};
-use crate::app::{Error, Result, Service, require_admin};
+use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::{Error, Result};
 use crate::db::auth::audit;
 use crate::db::catalogue::volumes;
 
-impl Service {
+impl Catalogue {
     pub async fn create_volume(&self, caller: &Caller, volume: Volume) -> Result<Volume> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         volume.validate()?;
         let mut tx = self.db.main.begin().await?;
         if !volumes::insert_if_new(&mut tx, &volume).await? {
@@ -51,7 +53,7 @@ impl Service {
         name: &str,
         patch: Document,
     ) -> Result<Volume> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let mut tx = self.db.main.begin().await?;
         let old = volumes::lock(&mut tx, name)
             .await?
@@ -65,7 +67,7 @@ impl Service {
     }
 
     pub async fn delete_volume(&self, caller: &Caller, name: &str) -> Result<()> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let mut tx = self.db.main.begin().await?;
         if !volumes::delete(&mut tx, name).await? {
             return Err(Error::not_found("volume", name));
@@ -86,9 +88,7 @@ impl Service {
 
     async fn usable_volumes(&self, caller: &Caller) -> Result<Vec<Volume>> {
         let mut all = volumes::all(&mut *self.db.main.acquire().await?).await?;
-        all.retain(|volume| {
-            caller.admin || caller.roles.keys().any(|queue| volume.is_open_to(queue))
-        });
+        all.retain(|volume| authorize(caller, Action::Read, Resource::Volume(volume)).is_ok());
         Ok(all)
     }
 }

@@ -13,8 +13,9 @@ use regatta_model::page::{decode_cursor, encode_cursor};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
-use crate::app::jobs::one::can_see;
-use crate::app::{Error, Result, Service};
+use super::Events;
+use crate::app::auth::authorize::{Action, JobRef, Resource, authorize};
+use crate::app::{Error, Result};
 use crate::db::events::{self, FeedEntry};
 use crate::db::jobs::search;
 
@@ -47,7 +48,7 @@ impl Followers {
 }
 
 pub struct FeedReader {
-    service: Service,
+    events: Events,
     caller: Caller,
     filter: JobFilter,
     position: i64,
@@ -64,7 +65,7 @@ struct Picked {
     through: i64,
 }
 
-impl Service {
+impl Events {
     /// Starts after `cursor`, or else with what happens from now on.
     pub async fn follow_events(
         &self,
@@ -81,7 +82,7 @@ impl Service {
             return Err(Error::CursorExpired);
         }
         Ok(FeedReader {
-            service: self.clone(),
+            events: self.clone(),
             caller: caller.clone(),
             filter,
             position,
@@ -134,7 +135,7 @@ impl FeedReader {
     }
 
     async fn pick(&self, head: i64, most: usize) -> Result<Picked> {
-        let mut batches = self.service.followers.batches.lock().await;
+        let mut batches = self.events.followers.batches.lock().await;
         // With the lock held, this lets other requests run between any two followers.
         tokio::task::yield_now().await;
         let serves = |batch: &&Batch| {
@@ -144,9 +145,9 @@ impl FeedReader {
             return Ok(self.pick_from(batch, most));
         }
         let read = self
-            .service
+            .events
             .read_batch(self.position, head.min(self.position + EVENTS_PER_BATCH));
-        let silent = |_| Error::Unavailable("the database did not answer".to_owned());
+        let silent = |_| Error::unavailable("the database did not answer");
         let batch = tokio::time::timeout(LONGEST_READ, read)
             .await
             .map_err(silent)??;
@@ -173,12 +174,14 @@ impl FeedReader {
 
     fn wants(&self, entry: &FeedEntry) -> bool {
         let filter = &self.filter;
-        can_see(
-            &self.caller,
-            &entry.owner,
-            &entry.queue,
-            entry.is_of_present_queue,
-        ) && (filter.state.is_empty() || filter.state.contains(&entry.state))
+        let job = JobRef {
+            id: &entry.job_id,
+            owner: &entry.owner,
+            queue: &entry.queue,
+            is_of_present_queue: entry.is_of_present_queue,
+        };
+        authorize(&self.caller, Action::Read, Resource::Job(job)).is_ok()
+            && (filter.state.is_empty() || filter.state.contains(&entry.state))
             && filter
                 .queue
                 .as_ref()
@@ -203,7 +206,7 @@ impl FeedReader {
             return Ok(());
         }
         let ids = Vec::from_iter(entries.iter().map(|entry| entry.job_id.as_str()));
-        let mut connection = self.service.search(&self.caller.name).await?;
+        let mut connection = self.events.searches.begin(&self.caller.name).await?;
         let matching = search::matching(&mut connection, &ids, &rest).await?;
         entries.retain(|entry| matching.contains(&entry.job_id));
         Ok(())

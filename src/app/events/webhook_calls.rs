@@ -1,17 +1,22 @@
 //! Calling webhooks, at least once for each change, signed as the Standard Webhooks specification says.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
 use base64::prelude::*;
 use chrono::Utc;
+use futures::FutureExt;
+use parking_lot::Mutex;
 use regatta_model::text::clean;
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
+use super::Events;
 use super::webhooks::{SECRET_PREFIX, place};
-use crate::app::{Result, Service};
+use crate::app::Result;
 use crate::db::events::webhooks::{self, Call};
 
 const EVENTS_PER_PASS: i64 = 5000;
@@ -22,7 +27,15 @@ const HOLD: Duration = Duration::from_secs(20);
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 pub const PATIENCE: Duration = Duration::from_secs(3 * 86_400);
 
-impl Service {
+/// The calls that this server is making. They are abandoned when this is dropped.
+#[derive(Default)]
+pub struct CallsUnderWay {
+    tasks: JoinSet<()>,
+    /// The webhooks that have a task.
+    busy: Arc<Mutex<HashSet<Uuid>>>,
+}
+
+impl Events {
     /// Turns the events in the feed into the calls that webhooks are owed.
     pub async fn queue_webhook_calls(&self) -> Result<()> {
         if !webhooks::any(&mut *self.db.main.acquire().await?).await? {
@@ -51,51 +64,39 @@ impl Service {
         }
     }
 
-    /// Runs until it is dropped. A slow receiver holds up only its own calls.
-    pub async fn call_webhooks(&self) {
-        let mut under_way = JoinSet::new();
-        let mut busy = HashMap::new();
-        loop {
-            tokio::select! {
-                Some(done) = under_way.join_next_with_id() => {
-                    busy.remove(&done.map_or_else(|panic| panic.id(), |(task, ())| task));
-                }
-                () = self.signals.webhook_calls.notified() => {}
-            }
-            let mut by_webhook = HashMap::<_, Vec<_>>::new();
-            let busy_webhooks = Vec::from_iter(busy.values().copied());
-            match tokio::time::timeout(HOLD, self.due_calls(&busy_webhooks))
-                .await
-                .unwrap_or(Ok(Vec::new()))
-            {
-                Ok(calls) => calls
-                    .into_iter()
-                    .for_each(|call| by_webhook.entry(call.webhook).or_default().push(call)),
-                Err(error) => {
-                    tracing::warn!(%error, "could not read the calls that webhooks are owed")
-                }
-            }
-            for (webhook, calls) in by_webhook {
-                let service = self.clone();
-                let task = under_way.spawn(async move {
-                    let all =
-                        futures::future::join_all(calls.iter().map(|call| service.make_call(call)));
-                    // Calls that are not settled by then are due again.
-                    let _ = tokio::time::timeout(HOLD, all).await;
-                });
-                busy.insert(task.id(), webhook);
-            }
-        }
-    }
-
-    async fn due_calls(&self, busy: &[Uuid]) -> Result<Vec<Call>> {
-        Ok(webhooks::take_due(
+    /// Starts the calls that are due, of the webhooks that have none under way. So a slow receiver holds up only its own.
+    pub async fn start_due_calls(&self, under_way: &mut CallsUnderWay) -> Result<()> {
+        while under_way.tasks.try_join_next().is_some() {}
+        let busy: Vec<Uuid> = under_way.busy.lock().iter().copied().collect();
+        let due = webhooks::take_due(
             &mut *self.db.main.acquire().await?,
-            busy,
+            &busy,
             PARALLEL_PER_WEBHOOK,
             HOLD,
         )
-        .await?)
+        .await?;
+        let mut by_webhook = HashMap::<Uuid, Vec<Call>>::new();
+        for call in due {
+            by_webhook.entry(call.webhook).or_default().push(call);
+        }
+        for (webhook, calls) in by_webhook {
+            let events = self.clone();
+            let busy = under_way.busy.clone();
+            busy.lock().insert(webhook);
+            under_way.tasks.spawn(async move {
+                let all =
+                    futures::future::join_all(calls.iter().map(|call| events.make_call(call)));
+                // Calls that have timed out or panicked are not settled, and so become due again.
+                let _ = tokio::time::timeout(HOLD, AssertUnwindSafe(all).catch_unwind()).await;
+                busy.lock().remove(&webhook);
+                events.signals.webhook_calls.notify_one();
+            });
+        }
+        Ok(())
+    }
+
+    pub async fn abandon_old_calls(&self) -> Result<()> {
+        Ok(webhooks::abandon_older_than(&mut *self.db.main.acquire().await?, PATIENCE).await?)
     }
 
     async fn make_call(&self, call: &Call) {
@@ -119,8 +120,7 @@ impl Service {
 
     async fn post(&self, call: &Call) -> std::result::Result<(), String> {
         let url = self
-            .permits
-            .webhooks
+            .destinations
             .admit(&call.url)
             .map_err(|message| format!("its URL {message}"))?;
         let secret = self
@@ -136,7 +136,8 @@ impl Service {
             format!("{id}.{time}.{}", call.body).as_bytes(),
         );
         let request = self
-            .http()?
+            .http
+            .client()?
             .post(url)
             .timeout(TIMEOUT)
             .header("content-type", "application/json")

@@ -8,8 +8,11 @@ use regatta_model::webhook::{NewWebhook, Webhook};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::app::clusters::require_some_role;
-use crate::app::{Error, Result, Service, random_bytes};
+use super::Events;
+use crate::app::auth::authorize::{Action, Resource, authorize, reachable_account};
+use crate::app::catalogue::queues::find_queue;
+use crate::app::shared::crypto::random_bytes;
+use crate::app::{Error, Result};
 use crate::db::auth::audit;
 use crate::db::events::webhooks;
 
@@ -21,12 +24,11 @@ pub fn place(id: Uuid) -> String {
     format!("webhook/{id}")
 }
 
-impl Service {
+impl Events {
     pub async fn create_webhook(&self, caller: &Caller, mut wanted: NewWebhook) -> Result<Webhook> {
-        require_some_role(caller)?;
+        authorize(caller, Action::Read, Resource::Infrastructure)?;
         let url = self
-            .permits
-            .webhooks
+            .destinations
             .admit(&wanted.url)
             .map_err(|message| Error::invalid("url", message))?;
         wanted
@@ -35,7 +37,7 @@ impl Service {
             .map_or(Ok(()), names::account)
             .map_err(|message| Error::invalid("jobOwner", message))?;
         if let Some(queue) = &wanted.queue {
-            self.queue(caller, queue).await?;
+            find_queue(&self.db, caller, queue).await?;
         }
         // A path or query often holds a token of the receiver's.
         let detail = json!({"origin": url.origin().ascii_serialization()});
@@ -92,7 +94,7 @@ impl Service {
         let window = paging.window()?;
         let found = webhooks::find(
             &mut *self.db.main.acquire().await?,
-            owner_filter(caller),
+            reachable_account(caller),
             None,
             &window,
         )
@@ -108,7 +110,7 @@ impl Service {
         );
         webhooks::find(
             &mut connection,
-            owner_filter(caller),
+            reachable_account(caller),
             Some(id),
             &Paging::default().window()?,
         )
@@ -131,8 +133,4 @@ impl Service {
         .await?;
         Ok(tx.commit().await?)
     }
-}
-
-fn owner_filter(caller: &Caller) -> Option<&str> {
-    (!caller.admin).then_some(&caller.name)
 }

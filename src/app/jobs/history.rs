@@ -6,21 +6,22 @@ use regatta_model::job::run::{Run, Task};
 use regatta_model::page::{Page, Paging};
 use regatta_model::reason::Reason;
 
-use super::one::{Access, authorise};
-use crate::app::{Result, Service};
+use super::Jobs;
+use crate::app::Result;
+use crate::app::auth::authorize::{Action, Resource, authorize, authorize_job};
 use crate::db::runs::preemptions::{self, Preemption};
 use crate::db::runs::{self, tasks};
 use crate::db::{Connection, events, jobs};
 
-impl Service {
+impl Jobs {
     pub async fn runs(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Run>> {
         let window = paging.window()?;
         let mut connection = self.db.main.acquire().await?;
-        authorise(
+        authorize_job(
             caller,
+            Action::Read,
             id,
             jobs::standing(&mut connection, id).await?,
-            Access::Read,
         )?;
         let mut found = runs::of_job(&mut connection, id, &window).await?;
         let preemptors = Preemptors::known_to(&mut connection, caller, id).await?;
@@ -42,11 +43,11 @@ impl Service {
     ) -> Result<Page<Task>> {
         let window = paging.window()?;
         let mut connection = self.db.main.acquire().await?;
-        authorise(
+        authorize_job(
             caller,
+            Action::Read,
             id,
             jobs::standing(&mut connection, id).await?,
-            Access::Read,
         )?;
         let found = tasks::of_job(&mut connection, id, run, &window).await?;
         Ok(window
@@ -57,11 +58,11 @@ impl Service {
     pub async fn events(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Event>> {
         let window = paging.window()?;
         let mut connection = self.db.main.acquire().await?;
-        authorise(
+        authorize_job(
             caller,
+            Action::Read,
             id,
             jobs::standing(&mut connection, id).await?,
-            Access::Read,
         )?;
         let mut found = events::of_job(&mut connection, id, &window).await?;
         let preemptors = Preemptors::known_to(&mut connection, caller, id).await?;
@@ -79,7 +80,9 @@ struct Preemptors(Vec<Preemption>);
 impl Preemptors {
     async fn known_to(connection: &mut Connection, caller: &Caller, job: &str) -> Result<Self> {
         let mut all = preemptions::of_job(connection, job).await?;
-        all.retain(|preemption| caller.has_any_role(&preemption.for_queue));
+        all.retain(|preemption| {
+            authorize(caller, Action::Read, Resource::Queue(&preemption.for_queue)).is_ok()
+        });
         Ok(Self(all))
     }
 

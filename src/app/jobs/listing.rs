@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 
-use regatta_model::auth::{Caller, Role};
+use regatta_model::auth::Caller;
 use regatta_model::job::{Job, JobFilter};
 use regatta_model::page::{Page, Paging, encode_cursor};
 
-use super::one::visible_to;
+use super::Jobs;
+use crate::app::Result;
+use crate::app::auth::authorize::{Action, Resource, authorize, visible_jobs};
 use crate::app::shared::memory;
-use crate::app::{Result, Service};
 use crate::db::jobs::search::{self, Detail, Found};
 use crate::db::scheduling::admission;
 
@@ -29,7 +30,7 @@ impl Listing {
     }
 }
 
-impl Service {
+impl Jobs {
     pub async fn find_jobs(
         &self,
         caller: &Caller,
@@ -37,8 +38,8 @@ impl Service {
         paging: &Paging,
     ) -> Result<Listing> {
         let window = paging.window()?;
-        let mut connection = self.search(&caller.name).await?;
-        let found = search::find(&mut connection, &visible_to(caller), filter, &window).await?;
+        let mut connection = self.searches.begin(&caller.name).await?;
+        let found = search::find(&mut connection, &visible_jobs(caller), filter, &window).await?;
         let page = window.page(found, |job| job.number);
         Ok(Listing {
             remaining: page.items.into(),
@@ -85,8 +86,9 @@ impl Service {
 
     /// The first of a queue's waiting jobs that the caller may see.
     pub async fn next_in_line(&self, caller: &Caller, queue: &str, most: i64) -> Result<Vec<Job>> {
-        let owner = Some(caller.name.as_str()).filter(|_| !caller.has(Role::View, queue));
-        let mut connection = self.search(&caller.name).await?;
+        let owner = Some(caller.name.as_str())
+            .filter(|_| authorize(caller, Action::Read, Resource::JobsIn(queue)).is_err());
+        let mut connection = self.searches.begin(&caller.name).await?;
         let ids = admission::first_in_line(&mut connection, queue, owner, most).await?;
         let found = search::measure(&mut connection, &ids, Detail::Brief).await?;
         drop(connection);

@@ -8,14 +8,15 @@ use regatta_model::page::{Paging, encode_cursor};
 use regatta_model::queue::{DEFAULT_CLUSTER, DEFAULT_POOL};
 use regatta_model::units::size::Size;
 
+use super::Jobs;
 use super::submit::RenderedObjects;
+use crate::app::Result;
 use crate::app::runs::control::run_settings;
 use crate::app::shared::memory;
-use crate::app::{Result, Service};
 use crate::db::catalogue::queues;
 use crate::db::{clusters, jobs};
 
-impl Service {
+impl Jobs {
     /// Those of its latest run, or of its first, rendered again by today's settings.
     pub async fn objects(&self, caller: &Caller, id: &str) -> Result<DryRun> {
         let job = self.job(caller, id).await?;

@@ -1,6 +1,6 @@
 //! Reading, changing, cancelling and deleting one job.
 
-use regatta_model::auth::{Caller, Role};
+use regatta_model::auth::Caller;
 use regatta_model::job::run::{Outcome, Verdict};
 use regatta_model::job::spec::{JobSpec, Priority};
 use regatta_model::job::{Job, JobPatch, JobState};
@@ -10,83 +10,46 @@ use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::size::Size;
 use serde_json::json;
 
+use super::Jobs;
 use super::listing::COPIES;
 use super::submit::SubmitContext;
+use crate::app::auth::authorize::{Action, Resource, authorize, authorize_job};
 use crate::app::shared::memory;
-use crate::app::{Error, Result, Service, scheduling};
+use crate::app::{Error, Result, scheduling};
 use crate::db::auth::audit;
 use crate::db::catalogue::queues;
-use crate::db::jobs::search::{Detail, Visible};
+use crate::db::jobs::search::Detail;
 use crate::db::jobs::{self, Change, Standing, gates, search};
 use crate::db::{Connection, Transaction, runs};
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Access {
-    Read,
-    Change,
-}
-
-/// A role on a queue gives no right to the jobs of an earlier queue that had its name.
-fn has_role_for(caller: &Caller, role: Role, queue: &str, is_of_present_queue: bool) -> bool {
-    caller.admin || (is_of_present_queue && caller.has(role, queue))
-}
-
-pub fn can_see(caller: &Caller, owner: &str, queue: &str, is_of_present_queue: bool) -> bool {
-    owner == caller.name || has_role_for(caller, Role::View, queue, is_of_present_queue)
-}
-
-/// A job that the caller may not see looks the same as one that does not exist.
-pub fn authorise(
-    caller: &Caller,
-    id: &str,
-    job: Option<Standing>,
-    access: Access,
-) -> Result<Standing> {
-    let job = job.filter(|job| can_see(caller, &job.owner, &job.queue, job.is_of_present_queue));
-    let job = job.ok_or_else(|| Error::not_found("job", id))?;
-    let may_change = job.owner == caller.name
-        || has_role_for(caller, Role::Manage, &job.queue, job.is_of_present_queue);
-    if access == Access::Change && !may_change {
-        return Err(Error::needs_role(Role::Manage, &job.queue));
-    }
-    Ok(job)
-}
-
-pub fn visible_to(caller: &Caller) -> Visible {
-    Visible {
-        owner: caller.name.clone(),
-        queues: caller.queues_with(Role::View),
-    }
-}
-
-impl Service {
+impl Jobs {
     /// Checks the caller's rights without taking any lock.
     pub async fn check_access(
         &self,
         caller: &Caller,
         id: &str,
-        access: Access,
+        action: Action,
     ) -> Result<Standing> {
-        authorise(
+        authorize_job(
             caller,
+            action,
             id,
             jobs::standing(&mut *self.db.main.acquire().await?, id).await?,
-            access,
         )
     }
 
     /// Locks a job that the caller may change, with memory reserved for answering with it.
     pub async fn begin_change(&self, caller: &Caller, id: &str) -> Result<(Transaction, Standing)> {
-        self.check_access(caller, id, Access::Change).await?;
+        self.check_access(caller, id, Action::Change).await?;
         memory::reserve(COPIES * self.footprint_of(&[id.to_owned()]).await?).await?;
         let mut tx = self.db.main.begin().await?;
         // The job may have moved to another queue since the first check.
-        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        let job = authorize_job(caller, Action::Change, id, jobs::lock(&mut tx, id).await?)?;
         Ok((tx, job))
     }
 
     pub async fn job(&self, caller: &Caller, id: &str) -> Result<Job> {
-        self.check_access(caller, id, Access::Read).await?;
+        self.check_access(caller, id, Action::Read).await?;
         self.load_jobs(&[id.to_owned()])
             .await?
             .pop()
@@ -96,7 +59,7 @@ impl Service {
     pub async fn update_job(&self, caller: &Caller, id: &str, patch: JobPatch) -> Result<Job> {
         if patch.queue.is_some() {
             // A job that moves is rendered again, and memory for that cannot be waited for under its lock.
-            self.check_access(caller, id, Access::Change).await?;
+            self.check_access(caller, id, Action::Change).await?;
             let spec = self.job(caller, id).await?.spec;
             memory::reserve(
                 memory::compute(move || {
@@ -169,20 +132,20 @@ impl Service {
     }
 
     pub async fn delete_job(&self, caller: &Caller, id: &str) -> Result<()> {
-        let job = self.check_access(caller, id, Access::Change).await?;
+        let job = self.check_access(caller, id, Action::Change).await?;
         if !job.state.is_final() {
             return Err(wrong_state(&job, "Cancel it and let it end first."));
         }
-        self.queue_calls_for_all_events().await?;
+        self.events.queue_calls_for_all_events().await?;
         let mut tx = self.db.main.begin().await?;
-        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        let job = authorize_job(caller, Action::Change, id, jobs::lock(&mut tx, id).await?)?;
         if !gates::is_watched(&mut tx, id).await? {
             return remove(tx, caller, id, &job).await;
         }
         // Other jobs have yet to hear of its end. That needs the scheduler's lock, which is taken before any job's.
         tx.rollback().await?;
-        let (mut tx, _turn) = self.begin_between_passes(caller).await?;
-        let job = authorise(caller, id, jobs::lock(&mut tx, id).await?, Access::Change)?;
+        let (mut tx, _turn) = self.scheduler_lock.begin(caller).await?;
+        let job = authorize_job(caller, Action::Change, id, jobs::lock(&mut tx, id).await?)?;
         scheduling::pass_on_endings(&mut tx, Some(id)).await?;
         remove(tx, caller, id, &job).await
     }
@@ -259,10 +222,9 @@ pub fn check_priority(
     queue: &Queue,
     priority: Priority,
 ) -> std::result::Result<(), ValidationErrors> {
-    match queue
-        .max_priority
-        .filter(|most| priority > *most && !caller.has(Role::Manage, &queue.name))
-    {
+    match queue.max_priority.filter(|most| {
+        priority > *most && authorize(caller, Action::Change, Resource::Queue(&queue.name)).is_err()
+    }) {
         Some(most) => Err(ValidationErrors::of(
             "priority",
             format!(
@@ -276,7 +238,7 @@ pub fn check_priority(
 
 /// A moved job has to meet its new queue's terms, at the size that it already has.
 async fn check_move(
-    service: &Service,
+    jobs: &Jobs,
     connection: &mut Connection,
     caller: &Caller,
     job: &Standing,
@@ -293,17 +255,11 @@ async fn check_move(
         ..spec.clone()
     };
     spec.roles.values_mut().for_each(|role| role.flavour = None);
-    let mut terms = SubmitContext::new(
-        service,
-        caller,
-        service.db.catalogue.current(connection).await?,
-    );
-    if terms.queue(spec.queue()).is_some() && !caller.has(Role::Submit, spec.queue()) {
-        return Err(Error::needs_role(Role::Submit, spec.queue()));
+    let mut terms = SubmitContext::new(jobs, caller, jobs.db.catalogue.current(connection).await?);
+    if let Some(queue) = terms.queue(spec.queue()) {
+        authorize(caller, Action::Submit, Resource::Queue(&queue.name))?;
+        super::submit::check_open(queue)?;
     }
-    terms
-        .queue(spec.queue())
-        .map_or(Ok(()), super::submit::check_open)?;
     terms.load_secrets(connection, &job.owner, &[&spec]).await?;
     memory::compute(move || terms.settle(&mut spec)).await??;
     Ok(())

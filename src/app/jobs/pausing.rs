@@ -6,13 +6,14 @@ use regatta_model::job::{Job, JobState};
 use regatta_model::reason::{Reason, ReasonCode};
 use serde_json::json;
 
+use super::Jobs;
 use super::one::wrong_state;
-use crate::app::{Result, Service};
+use crate::app::Result;
 use crate::db::auth::audit;
 use crate::db::jobs::{Change, Standing};
 use crate::db::{Transaction, jobs, runs};
 
-impl Service {
+impl Jobs {
     /// A job with a run is `stopping` until its pods are gone, and holds its quota until then.
     pub async fn suspend_job(&self, caller: &Caller, id: &str) -> Result<Job> {
         let (mut tx, job) = self.begin_change(caller, id).await?;

@@ -1,6 +1,6 @@
 //! Counting, cancelling, reprioritising and rerunning the jobs of a set.
 
-use regatta_model::auth::{Caller, Role};
+use regatta_model::auth::Caller;
 use regatta_model::input::Document;
 use regatta_model::job::set::{JobSet, JobSetPatch};
 use regatta_model::job::{JobState, MAX_BATCH};
@@ -8,9 +8,11 @@ use regatta_model::page::{Page, Paging};
 use regatta_model::reason::{Reason, ReasonCode};
 use serde_json::json;
 
+use super::Jobs;
 use super::one::{cancel, check_priority};
+use crate::app::auth::authorize::{Action, Resource, authorize, visible_jobs};
 use crate::app::shared::turns::Turn;
-use crate::app::{Error, Result, Service, Submitted};
+use crate::app::{Error, Result, Submitted};
 use crate::db::auth::audit;
 use crate::db::catalogue::queues;
 use crate::db::jobs::sets;
@@ -32,9 +34,7 @@ async fn visible_sets(
     most: i64,
 ) -> Result<Vec<JobSet>> {
     let owner = owner.unwrap_or(&caller.name);
-    let queues = caller
-        .queues_with(Role::View)
-        .filter(|_| owner != caller.name);
+    let queues = visible_jobs(caller).queues.filter(|_| owner != caller.name);
     Ok(sets::list(connection, owner, queues.as_deref(), first, most).await?)
 }
 
@@ -52,10 +52,10 @@ fn check_may_change<'a>(
     owner: &str,
     mut queues: impl Iterator<Item = &'a String>,
 ) -> Result<()> {
-    match queues.find(|queue| owner != caller.name && !caller.has(Role::Manage, queue)) {
-        Some(queue) => Err(Error::needs_role(Role::Manage, queue)),
-        None => Ok(()),
+    if authorize(caller, Action::Change, Resource::Account(owner)).is_ok() {
+        return Ok(());
     }
+    Ok(queues.try_for_each(|queue| authorize(caller, Action::Change, Resource::JobsIn(queue)))?)
 }
 
 /// The live jobs of a set, locked.
@@ -65,7 +65,7 @@ struct LockedSet {
     _turn: Turn,
 }
 
-impl Service {
+impl Jobs {
     pub async fn list_job_sets(
         &self,
         caller: &Caller,
@@ -74,7 +74,7 @@ impl Service {
     ) -> Result<Page<JobSet>> {
         let window = paging.window::<String>()?;
         let first = window.after.as_deref().unwrap_or_default();
-        let mut connection = self.search(&caller.name).await?;
+        let mut connection = self.searches.begin(&caller.name).await?;
         let mut found =
             visible_sets(&mut connection, caller, owner, first, window.fetch() + 1).await?;
         found.retain(|set| set.name != first);
@@ -82,11 +82,11 @@ impl Service {
     }
 
     pub async fn job_set(&self, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
-        find(&mut *self.search(&caller.name).await?, caller, set).await
+        find(&mut *self.searches.begin(&caller.name).await?, caller, set).await
     }
 
     async fn lock_set(&self, caller: &Caller, set: SetName<'_>) -> Result<LockedSet> {
-        let mut connection = self.search(&caller.name).await?;
+        let mut connection = self.searches.begin(&caller.name).await?;
         let owner = find(&mut connection, caller, set).await?.owner;
         check_may_change(
             caller,
@@ -96,7 +96,7 @@ impl Service {
                 .iter(),
         )?;
         drop(connection);
-        let (mut tx, turn) = self.begin_between_passes(caller).await?;
+        let (mut tx, turn) = self.scheduler_lock.begin(caller).await?;
         let members = sets::lock_live(&mut tx, &owner, set.name).await?;
         // Jobs may have joined the set or moved since the first check.
         check_may_change(caller, &owner, members.iter().map(|member| &member.queue))?;
@@ -181,7 +181,7 @@ impl Service {
         overrides: Document,
         key: Option<&str>,
     ) -> Result<Submitted> {
-        let mut connection = self.search(&caller.name).await?;
+        let mut connection = self.searches.begin(&caller.name).await?;
         find(&mut connection, caller, SetName { owner: None, name }).await?;
         let failed =
             sets::failed_for_good(&mut connection, &caller.name, name, MAX_BATCH as i64).await?;

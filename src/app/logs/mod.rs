@@ -21,13 +21,15 @@ use selection::Selection;
 use tokio::sync::broadcast;
 use tokio::time::Instant;
 
-use super::jobs::one::{Access, authorise};
-use super::{Error, Result, Service};
+use super::{Error, Result};
+use crate::app::Limits;
+use crate::app::auth::authorize::{Action, authorize_job};
+use crate::app::shared::signals::Signals;
 use crate::db::jobs::Standing;
 use crate::db::logs::chunks::Chunk;
-use crate::db::logs::{chunks, streams};
+use crate::db::logs::{chunks, partitions, streams};
 use crate::db::runs::{self, tasks};
-use crate::db::{Connection, jobs};
+use crate::db::{Connection, Db, jobs};
 
 /// What a line takes in memory beside its text.
 const LINE_BYTES: usize = 32;
@@ -36,7 +38,7 @@ const FAILURE_LINE_BYTES: usize = 500;
 
 /// Reads forwards, and holds no connection between reads.
 pub struct LogReader {
-    service: Service,
+    logs: Logs,
     job: String,
     selection: Selection,
     /// The number of the next entry to look at.
@@ -51,7 +53,23 @@ pub struct LogReader {
     end: Option<LogRecord>,
 }
 
-impl Service {
+#[derive(Clone)]
+pub struct Logs {
+    pub(super) db: Db,
+    pub(super) signals: Arc<Signals>,
+    pub(super) limits: Arc<Limits>,
+    pub(super) readers: Arc<LogReaders>,
+}
+
+impl Logs {
+    pub async fn create_partitions(&self) -> Result<()> {
+        Ok(partitions::create_ahead(&self.db).await?)
+    }
+
+    pub async fn drop_old_partitions(&self) -> Result<()> {
+        Ok(partitions::drop_expired(&self.db, self.limits.log_retention.as_delta()).await?)
+    }
+
     pub async fn read_logs(
         &self,
         caller: &Caller,
@@ -59,11 +77,11 @@ impl Service {
         query: &LogQuery,
     ) -> Result<LogReader> {
         let mut connection = self.db.logs.acquire().await?;
-        let job = authorise(
+        let job = authorize_job(
             caller,
+            Action::Read,
             id,
             jobs::standing(&mut connection, id).await?,
-            Access::Read,
         )?;
         let (selection, resume_at) = Selection::of(query, job.attempts)?;
         if job.state.is_final() || !query.follow {
@@ -117,9 +135,9 @@ impl Service {
     }
 
     fn reader(&self, job: &str, selection: Selection, follow: bool) -> LogReader {
-        let (service, changes) = (self.clone(), self.signals.logs.subscribe());
+        let (logs, changes) = (self.clone(), self.signals.logs.subscribe());
         LogReader {
-            service,
+            logs,
             job: job.to_owned(),
             selection,
             next: 0,
@@ -156,7 +174,7 @@ impl LogReader {
             let (before, progress) = (
                 self.next,
                 if self.follow {
-                    self.service.progress_of(&self.job).await?
+                    self.logs.progress_of(&self.job).await?
                 } else {
                     None
                 },
@@ -178,7 +196,7 @@ impl LogReader {
     }
 
     async fn read(&mut self) -> Result<Vec<Piece>> {
-        let mut connection = self.service.db.logs.acquire().await?;
+        let mut connection = self.logs.db.logs.acquire().await?;
         // The ending is read first: a run's log is stored before the run ends.
         let job = jobs::standing(&mut connection, &self.job)
             .await?
@@ -188,7 +206,7 @@ impl LogReader {
         self.next = self.next.max(wanted.start);
         let mut pieces = Vec::new();
         if self.next < wanted.end {
-            let mut room = self.service.readers.bytes_per_read();
+            let mut room = self.logs.readers.bytes_per_read();
             let chunks = chunks::first(
                 &mut connection,
                 &self.job,
@@ -352,14 +370,14 @@ impl LogReader {
     /// Moves to the start of the last `lines` lines that the selection takes.
     async fn seek_tail(&mut self, mut lines: u32) -> Result<()> {
         let mut rest = self
-            .entries(&mut *self.service.db.logs.acquire().await?)
+            .entries(&mut *self.logs.db.logs.acquire().await?)
             .await?;
         let mut counter = self.selection.backward_counter();
         self.next = rest.end;
         // Most tails begin in the last chunk.
         let mut at_once = 1;
         while lines > 0 {
-            let mut connection = self.service.db.logs.acquire().await?;
+            let mut connection = self.logs.db.logs.acquire().await?;
             let chunks = chunks::last(
                 &mut connection,
                 &self.job,

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::Logs;
+use crate::app::Result;
 use crate::app::shared::batcher::Batcher;
 use crate::app::shared::signals::POLL;
-use crate::app::{Result, Service};
 use crate::db::logs::chunks;
 
 /// How much text all readers together may hold. It takes several times that by the time it is sent.
@@ -30,12 +31,12 @@ pub fn until_next_poll() -> Duration {
     POLL - Duration::from_micros((now.as_micros() % POLL.as_micros()) as u64)
 }
 
-impl Service {
+impl Logs {
     /// A number that grows whenever the job or its log changes.
     pub async fn progress_of(&self, job: &str) -> Result<Option<i64>> {
-        let service = self.clone();
+        let pool = self.db.logs.clone();
         let read = move |jobs: Vec<String>| async move {
-            Ok(chunks::progress(&mut *service.db.logs.acquire().await?, &jobs).await?)
+            Ok(chunks::progress(&mut *pool.acquire().await?, &jobs).await?)
         };
         self.readers.polls.join(job.to_owned(), read).await
     }

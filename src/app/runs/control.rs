@@ -13,8 +13,11 @@ use regatta_model::protocol::{
 use regatta_model::text::clean;
 use tokio::time::Instant;
 
+use super::Runs;
+use crate::app::auth::secrets::secret_values;
 use crate::app::shared::signals::POLL;
-use crate::app::{Error, Result, Service, off_thread};
+use crate::app::shared::threads::off_thread;
+use crate::app::{Error, Result};
 use crate::db::catalogue::CatalogueSnapshot;
 use crate::db::clusters::{self, ClusterRow, terms};
 use crate::db::logs::{chunks, streams};
@@ -33,26 +36,18 @@ pub type Answer<T> = std::result::Result<T, ProtocolError>;
 /// The service, as the executor of one cluster may use it.
 #[derive(Clone)]
 pub struct ClusterControl {
-    pub service: Service,
+    pub runs: Runs,
     pub cluster: String,
 }
 
 impl From<Error> for ProtocolError {
     fn from(error: Error) -> Self {
-        if is_lasting(&error) {
+        if error.is_lasting() {
             Self::Rejected(error.to_string())
         } else {
             Self::Unavailable(error.to_string())
         }
     }
-}
-
-/// Whether the same call would fail in the same way again.
-pub fn is_lasting(error: &Error) -> bool {
-    matches!(
-        error,
-        Error::Internal(_) | Error::NotFound(_) | Error::Invalid(_) | Error::Conflict { .. }
-    )
 }
 
 fn from_store(error: db::Error) -> ProtocolError {
@@ -76,8 +71,8 @@ impl ClusterControl {
 
     async fn renew(&self, claim: &Claim) -> Result<Option<ExecutorTerm>> {
         let (mut connection, hold) = (
-            self.service.db.main.acquire().await?,
-            self.service.limits.executor_hold.0,
+            self.runs.db.main.acquire().await?,
+            self.runs.limits.executor_hold.0,
         );
         terms::take_over_if_free(&mut connection, &self.cluster, claim, hold).await?;
         let Some(fence) = terms::renew_if_held(&mut connection, &self.cluster, claim, hold).await?
@@ -87,8 +82,8 @@ impl ClusterControl {
         if let Some(trouble) = &claim.trouble {
             terms::note_failure(&mut connection, &self.cluster, &clean(trouble), hold).await?;
         }
-        self.service.signals.scheduler.notify_one();
-        let catalogue = self.service.db.catalogue.current(&mut connection).await?;
+        self.runs.signals.scheduler.notify_one();
+        let catalogue = self.runs.db.catalogue.current(&mut connection).await?;
         let Some(ClusterRow { settings, .. }) =
             clusters::named(&mut connection, Some(&self.cluster))
                 .await?
@@ -107,7 +102,7 @@ impl ClusterControl {
             cluster: self.cluster.clone(),
             fence,
             valid_for: hold,
-            installation: self.service.installation.to_string(),
+            installation: self.runs.installation.to_string(),
             namespaces: namespaces.into_iter().cloned().collect(),
         }))
     }
@@ -168,13 +163,13 @@ impl ClusterControl {
     /// Leaves out a run whose rows cannot be decoded, so that it holds up no other.
     async fn readable_leases(&self, tx: &mut Transaction, jobs: &[&str]) -> Result<Vec<Lease>> {
         match self.leases_of(tx, jobs).await {
-            Err(error) if is_lasting(&error) => {}
+            Err(error) if error.is_lasting() => {}
             all => return all,
         }
         let mut readable = Vec::new();
         for job in jobs {
             match self.leases_of(tx, &[*job]).await {
-                Err(error) if is_lasting(&error) => {
+                Err(error) if error.is_lasting() => {
                     tracing::error!(%error, %job, "could not read a run for its executor");
                     self.note_failure(
                         tx,
@@ -189,7 +184,7 @@ impl ClusterControl {
     }
 
     async fn leases_of(&self, tx: &mut Transaction, jobs: &[&str]) -> Result<Vec<Lease>> {
-        let catalogue = self.service.db.catalogue.current(tx).await?;
+        let catalogue = self.runs.db.catalogue.current(tx).await?;
         let mut complete = Vec::new();
         for (lease, pool) in leases::of_jobs(tx, jobs, &self.cluster).await? {
             let run_settings = run_settings(&catalogue, &lease.spec, &pool);
@@ -220,10 +215,8 @@ impl ClusterControl {
             ..set_up
         };
         if lease.objects.is_empty() {
-            lease.secret_values = self
-                .service
-                .secret_values(connection, &lease.owner, &lease.spec)
-                .await?;
+            lease.secret_values =
+                secret_values(&self.runs.key, connection, &lease.owner, &lease.spec).await?;
         } else {
             lease.tasks = tasks::of_run(connection, id).await?;
             lease.log_batches = chunks::totals(connection, &id.job)
@@ -252,7 +245,7 @@ impl ClusterControl {
         }
         self.store_batch(&mut tx, batch, chunks).await?;
         tx.commit().await?;
-        self.service.signals.log_changed(&batch.run.job);
+        self.runs.signals.log_changed(&batch.run.job);
         Ok(Ack::Accepted)
     }
 
@@ -272,7 +265,7 @@ impl ClusterControl {
                 .collect();
             streams::put(tx, &batch.run, &batch.streams, totals.entries, &gaps).await?;
             let closes = batch.streams.iter().any(|stream| stream.closed);
-            let cap = self.service.limits.log_bytes_per_job.units();
+            let cap = self.runs.limits.log_bytes_per_job.units();
             chunks::append(tx, &batch.run, batch.number, totals, chunks, closes, cap).await?;
         }
         Ok(())
@@ -310,7 +303,7 @@ impl ControlPlane for ClusterControl {
     }
 
     async fn resign(&self, fence: Fence) -> Answer<()> {
-        let mut connection = self.service.db.main.acquire().await.map_err(from_store)?;
+        let mut connection = self.runs.db.main.acquire().await.map_err(from_store)?;
         terms::release_if_held(&mut connection, &self.cluster, fence)
             .await
             .map_err(from_store)
@@ -318,19 +311,19 @@ impl ControlPlane for ClusterControl {
 
     async fn lease(&self, fence: Fence, request: &LeaseRequest) -> Answer<LeaseResponse> {
         let (mut changes, deadline) = (
-            self.service.signals.leases.subscribe(),
+            self.runs.signals.leases.subscribe(),
             Instant::now() + request.wait.min(LONGEST_WAIT),
         );
         if let Some(inventory) = &request.inventory {
-            let mut connection = self.service.db.main.acquire().await.map_err(from_store)?;
+            let mut connection = self.runs.db.main.acquire().await.map_err(from_store)?;
             terms::set_inventory(&mut connection, &self.cluster, fence, inventory)
                 .await
                 .map_err(from_store)?;
-            self.service.signals.scheduler.notify_one();
+            self.runs.signals.scheduler.notify_one();
         }
         let (mut response, mut seen) = (LeaseResponse::default(), None);
         loop {
-            let (mut tx, settings) = self.begin(&self.service.db.main, fence).await?;
+            let (mut tx, settings) = self.begin(&self.runs.db.main, fence).await?;
             let now = Some((
                 settings,
                 leases::digest(&mut tx, &self.cluster)
@@ -365,14 +358,14 @@ impl ControlPlane for ClusterControl {
     async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Answer<Ack> {
         let (entries, cap) = (
             batch.entries.clone(),
-            self.service.limits.log_bytes_per_job.units(),
+            self.runs.limits.log_bytes_per_job.units(),
         );
         let chunks = off_thread(move || chunks::pack(&entries, cap))
             .await?
             .map_err(from_store)?;
         Ok(self
             .append(
-                self.begin(&self.service.db.logs, fence).await?.0,
+                self.begin(&self.runs.db.logs, fence).await?.0,
                 batch,
                 &chunks,
             )

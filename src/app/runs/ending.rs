@@ -13,7 +13,8 @@ use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::resources::MEMORY;
 
 use crate::app::jobs::submit;
-use crate::app::{ClusterControl, Result, off_thread};
+use crate::app::shared::threads::off_thread;
+use crate::app::{ClusterControl, Result};
 use crate::db::catalogue::{pools, queues, volumes};
 use crate::db::jobs::{Change, Sizing, Standing};
 use crate::db::logs::{chunks, streams};
@@ -135,7 +136,7 @@ impl ClusterControl {
             .iter()
             .map(|stream| Entry::gap(stream.number, now, what))
             .collect();
-        let chunks = chunks::pack(&entries, self.service.limits.log_bytes_per_job.units())?;
+        let chunks = chunks::pack(&entries, self.runs.limits.log_bytes_per_job.units())?;
         self.store_batch(
             tx,
             &LogBatch {

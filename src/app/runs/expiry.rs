@@ -4,12 +4,12 @@ use regatta_model::job::run::{Outcome, RunId, Verdict};
 use regatta_model::reason::ReasonCode;
 use regatta_model::units::duration::Period;
 
-use super::control::is_lasting;
-use crate::app::{ClusterControl, Result, Service};
+use super::Runs;
+use crate::app::{ClusterControl, Result};
 use crate::db::runs::{self, tasks};
 use crate::db::{self, clusters, jobs};
 
-impl Service {
+impl Runs {
     pub async fn expire_leases_once(&self) -> Result<()> {
         let mut connection = self.db.main.acquire().await?;
         let (now, mut expired) = (db::now(&mut connection).await?, Vec::new());
@@ -35,7 +35,7 @@ impl Service {
         for (control, expiry, runs) in expired {
             for (run, ..) in runs {
                 match control.give_up_on(&run, expiry).await {
-                    Err(error) if is_lasting(&error) => {
+                    Err(error) if error.is_lasting() => {
                         tracing::error!(%error, %run, "could not give up on a run")
                     }
                     outcome => outcome?,
@@ -48,7 +48,7 @@ impl Service {
 
 impl ClusterControl {
     async fn give_up_on(&self, id: &RunId, expiry: Period) -> Result<()> {
-        let mut tx = self.service.db.main.begin().await?;
+        let mut tx = self.runs.db.main.begin().await?;
         // It may have come back while its other runs were being given up on.
         if clusters::named(&mut tx, Some(&self.cluster))
             .await?
@@ -88,8 +88,8 @@ impl ClusterControl {
         )
         .await?;
         tx.commit().await?;
-        self.service.signals.jobs_changed();
-        self.service.signals.log_changed(&id.job);
+        self.runs.signals.jobs_changed();
+        self.runs.signals.log_changed(&id.job);
         Ok(())
     }
 }

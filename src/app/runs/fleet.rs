@@ -1,13 +1,13 @@
 //! How each kind of executor comes by its cluster.
 
-use regatta_model::auth::secret::SecretString;
-use regatta_model::cluster::{ClusterSettings, Connection, kubeconfig};
+use regatta_model::cluster::{ClusterSettings, Connection};
 
-use crate::app::clusters::place;
-use crate::app::{ClusterControl, Error, Result, Service, sha256};
+use super::Runs;
+use crate::app::shared::crypto::sha256;
+use crate::app::{ClusterControl, Error, Result};
 use crate::db::{self, Lock, clusters};
 
-impl Service {
+impl Runs {
     /// Registers the cluster that the server's own settings name.
     pub async fn attach_cluster(&self, name: &str, namespace: &str) -> Result<ClusterControl> {
         let mut tx = self.db.main.begin().await?;
@@ -38,31 +38,6 @@ impl Service {
         Ok(self.control_of(name))
     }
 
-    /// The clusters that were added by kubeconfig, each with that or with why this server cannot use it.
-    pub async fn stored_kubeconfigs(
-        &self,
-    ) -> Result<Vec<(String, std::result::Result<SecretString, String>)>> {
-        let open = |(name, sealed): (String, Vec<u8>)| {
-            let text = self
-                .key
-                .open(&place(&name), &sealed)
-                .ok_or_else(|| "was encrypted with another secretKey".to_owned());
-            // The server's settings may allow less than they did when it was stored.
-            (
-                name,
-                text.and_then(|text| {
-                    kubeconfig::vet(&SecretString(text), &self.permits.kubeconfigs)
-                })
-                .map(|vetted| vetted.text),
-            )
-        };
-        Ok(clusters::kubeconfigs(&mut *self.db.main.acquire().await?)
-            .await?
-            .into_iter()
-            .map(open)
-            .collect())
-    }
-
     pub async fn authenticate_executor(&self, token: &str) -> Result<ClusterControl> {
         let name = clusters::with_token(
             &mut *self.db.main.acquire().await?,
@@ -77,7 +52,7 @@ impl Service {
 
     pub fn control_of(&self, cluster: &str) -> ClusterControl {
         ClusterControl {
-            service: self.clone(),
+            runs: self.clone(),
             cluster: cluster.to_owned(),
         }
     }

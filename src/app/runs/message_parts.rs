@@ -14,7 +14,7 @@ const BYTES_PER_CLUSTER: usize = 4 * MESSAGE_BYTES;
 
 impl ClusterControl {
     pub async fn store_part(&self, message: Uuid, number: i32, bytes: &[u8]) -> Result<()> {
-        let mut connection = self.service.db.main.acquire().await?;
+        let mut connection = self.runs.db.main.acquire().await?;
         message_parts::delete_older_than(&mut connection, LIFETIME).await?;
         let stored = message_parts::sizes(&mut connection, &self.cluster, message).await?;
         if stored.of_message as usize + bytes.len() > MESSAGE_BYTES {
@@ -24,7 +24,7 @@ impl ClusterControl {
             ));
         }
         if stored.of_cluster as usize + bytes.len() > BYTES_PER_CLUSTER {
-            return Err(Error::Unavailable(format!(
+            return Err(Error::unavailable(format!(
                 "cluster {} has too many unfinished messages",
                 self.cluster
             )));
@@ -34,10 +34,10 @@ impl ClusterControl {
 
     /// Gives the message whole, and forgets its parts. If any is missing, the executor has to send them all again.
     pub async fn assemble(&self, message: Uuid, count: usize) -> Result<Vec<u8>> {
-        let mut connection = self.service.db.main.acquire().await?;
+        let mut connection = self.runs.db.main.acquire().await?;
         let parts = message_parts::take(&mut connection, &self.cluster, message).await?;
         if parts.len() != count {
-            return Err(Error::Unavailable(format!(
+            return Err(Error::unavailable(format!(
                 "{} of a message's {count} parts were found",
                 parts.len()
             )));

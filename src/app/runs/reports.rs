@@ -13,7 +13,7 @@ use regatta_model::protocol::{Ack, Fence, Progress, Report};
 use regatta_model::reason::ReasonCode;
 use tokio::time::Instant;
 
-use super::control::{Answer, is_lasting};
+use super::control::Answer;
 use crate::app::{ClusterControl, Result};
 use crate::db::jobs::{Change, Standing};
 use crate::db::runs::{self, LiveRun, tasks};
@@ -50,7 +50,7 @@ impl ClusterControl {
     async fn take_group(&self, fence: Fence, reports: &[Report]) -> Answer<Vec<Ack>> {
         let preparing = Vec::from_iter(reports.iter().map(|report| self.prepare(report)));
         let prepared = join_all(preparing).await;
-        let (tx, _) = self.begin(&self.service.db.main, fence).await?;
+        let (tx, _) = self.begin(&self.runs.db.main, fence).await?;
         let mut together = self
             .record_together(tx, &prepared)
             .await
@@ -65,7 +65,7 @@ impl ClusterControl {
                 (None, None) => Ack::TryAgain,
             });
         }
-        let signals = &self.service.signals;
+        let signals = &self.runs.signals;
         signals.unplaced_events.notify_one();
         for report in reports
             .iter()
@@ -90,11 +90,12 @@ impl ClusterControl {
         } = &report.progress
         {
             let reading = self
-                .service
+                .runs
+                .logs
                 .last_lines(&report.run, &failure.task, &failure.container);
             match tokio::time::timeout(LAST_LINES_PATIENCE, reading).await {
                 Ok(Ok(lines)) => last_lines = lines,
-                Ok(Err(error)) if !is_lasting(&error) => {
+                Ok(Err(error)) if !error.is_lasting() => {
                     tracing::warn!(%error, run = %report.run, "could not read the last lines of a failed run");
                     return None;
                 }
@@ -144,13 +145,13 @@ impl ClusterControl {
 
     /// It fails only for what would fail every report: the fence has moved, or the database is away.
     async fn take_alone(&self, fence: Fence, own: &Prepared<'_>, deadline: Instant) -> Answer<Ack> {
-        let pool = &self.service.db.main;
+        let pool = &self.runs.db.main;
         let run = &own.report.run;
         let mut recorded = self
             .record_alone(self.begin(pool, fence).await?.0, own, deadline)
             .await;
         if let Err(error) = &recorded
-            && is_lasting(error)
+            && error.is_lasting()
         {
             tracing::error!(%error, %run, "a report cannot be recorded whole, so its details are left out");
             let report = own.report.reduced();
@@ -168,7 +169,7 @@ impl ClusterControl {
             Err(error) => error,
         };
         tracing::warn!(%error, %run, "could not record a report");
-        if is_lasting(&error) {
+        if error.is_lasting() {
             // Anyone with a role can read this, so it names no job.
             let failure =
                 "one of its executor's reports cannot be recorded; the server's log has the cause";

@@ -1,7 +1,9 @@
 //! The executor protocol against real PostgreSQL, with reports in orders that a cluster gives only by accident.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use regatta_model::auth::Caller;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::log::{Entry, EntryKind, Stream};
 use regatta_model::job::run::{ContainerKind, ObjectRef, Outcome, RunId, Verdict};
@@ -10,13 +12,14 @@ use regatta_model::job::{Job, JobState};
 use regatta_model::page::Paging;
 use regatta_model::protocol::*;
 use regatta_model::reason::{Reason, ReasonCode};
+use regatta_model::units::duration::Period;
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use crate::app::*;
+use crate::app::{App, *};
 
 struct Rig {
-    service: Service,
+    app: Arc<App>,
     root: Caller,
     control: ClusterControl,
     fence: Fence,
@@ -68,7 +71,7 @@ impl Rig {
             ..Limits::default()
         };
         let db = Db::open(url.as_str(), url.as_str(), 4, 2).await.unwrap();
-        let service = Service::open(
+        let app = App::open(
             db,
             limits,
             Permits::default(),
@@ -76,19 +79,20 @@ impl Rig {
         )
         .await
         .unwrap();
-        service.ensure_root(None).await.unwrap();
-        let root = service
-            .authenticate(&service.token_for_operator().await.unwrap())
+        app.auth.ensure_root(None).await.unwrap();
+        let root = app
+            .auth
+            .authenticate(&app.auth.token_for_operator().await.unwrap())
             .await
             .unwrap();
         let root = Caller {
             revision: None,
             ..root
         };
-        let control = service.attach_cluster("default", "jobs").await.unwrap();
+        let control = app.runs.attach_cluster("default", "jobs").await.unwrap();
         Self {
             fence: claim(&control).await.unwrap(),
-            service,
+            app,
             root,
             control,
             database,
@@ -99,15 +103,17 @@ impl Rig {
     async fn admit(&self) -> RunId {
         let spec = serde_json::from_value(json!({"image": "x", "retry": {"limit": 1}})).unwrap();
         let job = self
-            .service
+            .app
+            .jobs
             .submit(&self.root, Submission::of(vec![spec]), None)
             .await
             .unwrap()
             .jobs
             .remove(0)
             .id;
-        self.service
-            .schedule_once(Default::default())
+        self.app
+            .scheduling
+            .schedule_once(&Default::default())
             .await
             .unwrap();
         RunId { job, attempt: 1 }
@@ -122,12 +128,13 @@ impl Rig {
     }
 
     async fn job(&self, run: &RunId) -> Job {
-        self.service.job(&self.root, &run.job).await.unwrap()
+        self.app.jobs.job(&self.root, &run.job).await.unwrap()
     }
 
     async fn events(&self, run: &RunId) -> Vec<String> {
         let events = self
-            .service
+            .app
+            .jobs
             .events(&self.root, &run.job, &Paging::default())
             .await
             .unwrap();
@@ -222,7 +229,11 @@ async fn late_news_changes_nothing() {
     assert_eq!(rig.job(&first).await.state, JobState::Running);
 
     rig.report(&first, "a", ended(Verdict::Failed)).await;
-    rig.service.schedule_once(Default::default()).await.unwrap();
+    rig.app
+        .scheduling
+        .schedule_once(&Default::default())
+        .await
+        .unwrap();
     let second = RunId {
         attempt: 2,
         ..first.clone()
@@ -267,7 +278,7 @@ async fn a_report_that_fails_or_waits_for_a_lock_holds_back_no_other_of_its_batc
         [Ack::Accepted, Ack::Accepted]
     );
 
-    let mut holder = rig.service.db.main.begin().await.unwrap();
+    let mut holder = rig.app.runs.db.main.begin().await.unwrap();
     crate::db::jobs::lock(&mut holder, &second.job)
         .await
         .unwrap();
@@ -298,7 +309,12 @@ async fn a_report_that_cannot_be_recorded_makes_the_cluster_unhealthy_and_stops_
         rig.report(&run, "\0", Progress::Created).await,
         Ack::TryAgain
     );
-    let cluster = rig.service.cluster(&rig.root, "default").await.unwrap();
+    let cluster = rig
+        .app
+        .clusters
+        .cluster(&rig.root, "default")
+        .await
+        .unwrap();
     assert!(!cluster.healthy && cluster.stale_since.is_some());
     assert!(cluster.trouble.unwrap().contains("cannot be recorded"));
     assert_eq!(rig.job(&rig.admit().await).await.state, JobState::Starting);
@@ -308,7 +324,8 @@ async fn a_report_that_cannot_be_recorded_makes_the_cluster_unhealthy_and_stops_
         .await
         .unwrap();
     assert!(
-        rig.service
+        rig.app
+            .clusters
             .cluster(&rig.root, "default")
             .await
             .unwrap()
@@ -341,7 +358,8 @@ async fn a_run_that_cannot_be_read_keeps_no_other_from_being_leased() {
         [sound]
     );
     assert!(
-        !rig.service
+        !rig.app
+            .clusters
             .cluster(&rig.root, "default")
             .await
             .unwrap()
@@ -379,7 +397,7 @@ async fn an_answer_takes_only_a_few_leases_with_large_specs() {
 async fn a_run_cancelled_during_its_creation_is_not_released() {
     let rig = Rig::new().await;
     let run = rig.admit().await;
-    rig.service.cancel_job(&rig.root, &run.job).await.unwrap();
+    rig.app.jobs.cancel_job(&rig.root, &run.job).await.unwrap();
     assert!(matches!(
         rig.report(&run, "a", Progress::Created).await,
         Ack::Stop(_)
@@ -401,7 +419,7 @@ async fn a_replaced_executor_can_write_nothing_and_a_repeated_batch_is_stored_on
             .unwrap();
     }
     assert_eq!(
-        rig.service.last_lines(&run, "main", "main").await.unwrap(),
+        rig.app.logs.last_lines(&run, "main", "main").await.unwrap(),
         ["line", "line"]
     );
 
@@ -483,8 +501,8 @@ async fn admission_stays_quick_behind_an_old_snapshot_and_a_flood_of_logs() {
         .await
         .unwrap();
     let _all_log_connections = (
-        rig.service.db.logs.acquire().await.unwrap(),
-        rig.service.db.logs.acquire().await.unwrap(),
+        rig.app.runs.db.logs.acquire().await.unwrap(),
+        rig.app.runs.db.logs.acquire().await.unwrap(),
     );
 
     let mut quickest = Duration::MAX;
@@ -505,11 +523,12 @@ async fn a_queue_of_more_sizes_than_a_pass_reads_is_admitted_whole_and_in_order(
         &(&serde_json::Value::from_iter((101..=1300).chain(101..=1300).map(sized))).into(),
     )
     .unwrap();
-    rig.service
+    rig.app
+        .jobs
         .submit(&rig.root, Submission::of(jobs), None)
         .await
         .unwrap();
-    while crate::app::scheduling::pass(&rig.service.db, 1100, &|| {})
+    while crate::app::scheduling::pass(&rig.app.runs.db, 1100, &|| {})
         .await
         .unwrap()
         .has_changed_jobs

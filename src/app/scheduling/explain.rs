@@ -6,21 +6,24 @@ use regatta_model::job::explanation::Explanation;
 use regatta_model::job::run::{RunId, TaskState};
 use regatta_model::reason::{Reason, ReasonCode};
 
-use super::Outlook;
-use crate::app::jobs::one::Access;
-use crate::app::{Result, Service, scheduling};
-use crate::background::driver::Loop;
+use super::Scheduling;
+use super::pass::{self, Outlook};
+use crate::app::Result;
+use crate::app::auth::authorize::{Action, Resource, authorize, authorize_job};
+use crate::app::shared::task_status::Loop;
+use crate::db::jobs;
 use crate::db::jobs::gates;
 use crate::db::jobs::search::{self, Detail};
 use crate::db::runs::tasks;
 
 const TASKS_SHOWN: usize = 20;
 
-impl Service {
+impl Scheduling {
     pub async fn explain(&self, caller: &Caller, id: &str) -> Result<Explanation> {
-        let job = self.check_access(caller, id, Access::Read).await?;
+        let job = jobs::standing(&mut *self.db.main.acquire().await?, id).await?;
+        let job = authorize_job(caller, Action::Read, id, job)?;
         // The scheduler's statements get the plans that they have in a pass.
-        let mut connection = self.keyed_search(&caller.name).await?;
+        let mut connection = self.searches.begin_keyed(&caller.name).await?;
         let mut explanation = Explanation {
             state: job.state,
             reason: job.reason,
@@ -77,21 +80,21 @@ impl Service {
             reason,
             mut pools,
             position,
-        }) =
-            scheduling::explain(&self.db, &mut connection, id, self.limits.runs_per_cluster).await?
+        }) = pass::explain(&self.db, &mut connection, id, self.runs_per_cluster).await?
         {
             let holdings = pools
                 .iter_mut()
                 .flat_map(|pool| &mut pool.shortages)
                 .flat_map(|shortage| &mut shortage.holders);
             holdings
-                .filter(|holding| !caller.has_any_role(&holding.queue))
+                .filter(|holding| {
+                    authorize(caller, Action::Read, Resource::Queue(&holding.queue)).is_err()
+                })
                 .for_each(|holding| (holding.owner, holding.job) = (None, None));
             explanation.reason = reason;
             explanation.pools = pools;
             explanation.position = position;
-            if explanation.reason.code == ReasonCode::Next
-                && self.chores.first_failing(Loop::Scheduler).is_some()
+            if explanation.reason.code == ReasonCode::Next && self.tasks.is_failing(Loop::Scheduler)
             {
                 let message = "There is room for it, but the scheduler is failing. An administrator can see why with \
                                `regatta health`.";

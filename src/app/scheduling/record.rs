@@ -6,7 +6,6 @@ use std::time::Duration;
 use regatta_model::job::JobState;
 use regatta_model::job::run::{Outcome, RunId, Verdict};
 use regatta_model::reason::{Reason, ReasonCode};
-use regatta_scheduler::obstacles;
 use regatta_scheduler::snapshot::{Admission, Decision, Decisions, Eviction, RunningJob, Snapshot};
 
 use crate::db::jobs::Change;

@@ -67,7 +67,7 @@ impl<I: Send + 'static, O: Send + 'static, const AT_ONCE: usize> Batcher<I, O, A
         }
         answer
             .await
-            .map_err(|_| Error::Unavailable("the database did not answer".to_owned()))?
+            .map_err(|_| Error::unavailable("the database did not answer"))?
     }
 }
 

@@ -2,7 +2,7 @@
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
-use crate::app::{random_bytes, sha256};
+use crate::app::shared::crypto::{random_bytes, sha256};
 
 const VERSION: u8 = 1;
 const SHORTEST_KEY: usize = 32;

@@ -1,10 +1,12 @@
 //! Reads that may go through many rows. They have connections of their own, which users share fairly.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
 
-use super::turns::Turn;
-use crate::app::{Result, Service};
-use crate::db::{Connection, Transaction};
+use super::memory::Budget;
+use super::turns::{Turn, Turns};
+use crate::app::Result;
+use crate::db::{Connection, Db, DbPool, Transaction};
 
 /// A read-only transaction, which ends when this is dropped.
 pub struct Search {
@@ -12,20 +14,35 @@ pub struct Search {
     _turn: Turn,
 }
 
-impl Service {
-    pub async fn search(&self, user: &str) -> Result<Search> {
-        let turn = self.memory.turn(&self.searches, user).await?;
+#[derive(Clone)]
+pub struct Searches {
+    pool: DbPool,
+    turns: Arc<Turns>,
+    memory: Arc<Budget>,
+}
+
+impl Searches {
+    pub fn new(db: &Db, memory: Arc<Budget>) -> Self {
+        Self {
+            pool: db.searches.clone(),
+            turns: Arc::new(Turns::new(db.search_connections as usize)),
+            memory,
+        }
+    }
+
+    pub async fn begin(&self, user: &str) -> Result<Search> {
+        let turn = self.memory.turn(&self.turns, user).await?;
         Ok(Search {
-            tx: self.db.searches.begin_search().await?,
+            tx: self.pool.begin_search().await?,
             _turn: turn,
         })
     }
 
-    /// For a long read that finds its rows by key.
-    pub async fn keyed_search(&self, user: &str) -> Result<Search> {
-        let turn = self.memory.turn(&self.searches, user).await?;
+    /// Begins a long read that finds its rows by key.
+    pub async fn begin_keyed(&self, user: &str) -> Result<Search> {
+        let turn = self.memory.turn(&self.turns, user).await?;
         Ok(Search {
-            tx: self.db.searches.begin_keyed().await?,
+            tx: self.pool.begin_keyed().await?,
             _turn: turn,
         })
     }

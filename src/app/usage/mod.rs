@@ -8,14 +8,25 @@ use regatta_model::queue::usage::{GpuUse, Usage, UsageQuery};
 use regatta_model::text::unknown;
 use regatta_model::{DateTime, names};
 
-use super::jobs::one::visible_to;
-use super::{Error, Result, Service};
+use super::{Error, Result};
+use crate::app::auth::authorize::visible_jobs;
+use crate::app::jobs::Jobs;
+use crate::app::shared::outbound::OutboundHttp;
+use crate::app::shared::searches::Searches;
+use crate::db::Db;
 use crate::db::usage::{self, Grouping};
 
 const MOST_JOBS: i64 = 100_000;
 
-impl Service {
-    /// Job by job, of the runs that [`Service::usage`] covers.
+pub struct UsageReports {
+    pub(super) db: Db,
+    pub(super) searches: Searches,
+    pub(super) http: OutboundHttp,
+    pub(super) jobs: Jobs,
+}
+
+impl UsageReports {
+    /// Job by job, of the runs that [`UsageReports::usage`] covers.
     pub async fn gpu_use(
         &self,
         caller: &Caller,
@@ -23,8 +34,8 @@ impl Service {
         times: std::ops::Range<DateTime>,
     ) -> Result<Vec<GpuUse>> {
         let found = usage::gpu_use(
-            &mut *self.search(&caller.name).await?,
-            &visible_to(caller),
+            &mut *self.searches.begin(&caller.name).await?,
+            &visible_jobs(caller),
             queues,
             times,
             MOST_JOBS + 1,
@@ -80,8 +91,8 @@ impl Service {
             }
         }
         let items = usage::report(
-            &mut *self.search(&caller.name).await?,
-            &visible_to(caller),
+            &mut *self.searches.begin(&caller.name).await?,
+            &visible_jobs(caller),
             query,
             since..until,
             grouping,

@@ -17,7 +17,8 @@ use regatta_model::units::resources::{CPU, MEMORY};
 use regatta_render::Json;
 use serde_json::Value;
 
-use crate::app::{Error, Result, Service};
+use super::UsageReports;
+use crate::app::{Error, Result};
 use crate::db::runs::tasks;
 use crate::db::{clusters, jobs};
 
@@ -171,14 +172,14 @@ fn promql(template: &str, namespace: &str, tasks: &[Task]) -> String {
         .replace("PODS", &selector(""))
 }
 
-impl Service {
+impl UsageReports {
     pub async fn statistics(
         &self,
         caller: &Caller,
         id: &str,
         query: &StatisticsQuery,
     ) -> Result<Statistics> {
-        let job = self.job(caller, id).await?;
+        let job = self.jobs.job(caller, id).await?;
         if query
             .since
             .zip(query.until)
@@ -200,7 +201,7 @@ impl Service {
             limit: Some(1),
             cursor: Some(regatta_model::page::encode_cursor(attempt - 1)),
         };
-        let Some(run) = self.runs(caller, id, &paging).await?.items.pop() else {
+        let Some(run) = self.jobs.runs(caller, id, &paging).await?.items.pop() else {
             return Ok(Statistics::default());
         };
         let mut connection = self.db.main.acquire().await?;
@@ -296,6 +297,7 @@ impl Service {
             .filter(|_| sizing.memory_factor > 1.0)
         {
             let runs = self
+                .jobs
                 .runs(
                     caller,
                     &job.id,
@@ -330,7 +332,8 @@ impl Service {
             .extend_pairs(range.map(|(name, value)| (name, value.to_string())))
             .finish();
         let request = self
-            .http()?
+            .http
+            .client()?
             .post(format!("{}/api/v1/query_range", url.trim_end_matches('/')))
             .timeout(TIMEOUT);
         let response = request

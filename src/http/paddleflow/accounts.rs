@@ -11,7 +11,7 @@ use super::fields::Fields;
 use super::request::{Call, Posted, all};
 use super::words::{order, our_name, their_name};
 use super::{Answer, Failure, Reply};
-use crate::http::App;
+use crate::http::ApiState;
 use crate::http::extract::{ClientAddress, LOGIN_LIMIT, read};
 
 const ONLY_ROOT: (&str, &str) = ("AccessDenied", "OnlyRootAllowed");
@@ -20,7 +20,7 @@ const WEAK: (&str, &str) = ("InvalidArguments", "UserPasswordWeak");
 
 /// An unknown name is answered like a wrong password.
 pub async fn login(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     ClientAddress(from): ClientAddress,
     request: Request,
 ) -> Reply {
@@ -29,8 +29,9 @@ pub async fn login(
         username: fields.text("username")?,
         password: SecretString(fields.text("password")?),
     };
-    let login = app
-        .service
+    let login = api
+        .app
+        .auth
         .login(credentials, from)
         .await
         .recode(&[("AuthInvalidToken", "AuthFailed")])?;
@@ -51,7 +52,8 @@ pub async fn create_user(Posted(call, fields): Posted) -> Reply {
         groups: Vec::new(),
     };
     let created = call
-        .service
+        .app
+        .auth
         .create_user(&call.caller, user)
         .await
         .recode(&[ONLY_ROOT, WEAK, ("DuplicatedName", "UserNameDuplicated")])?;
@@ -64,14 +66,15 @@ pub async fn list_users(call: Call) -> Reply {
     if let Some(name) = call.query("user") {
         return Ok(view(
             &call
-                .service
+                .app
+                .auth
                 .user(&call.caller, name)
                 .await
                 .recode(&[NO_USER])?,
         )
         .into());
     }
-    let users = all(async |paging| call.service.list_users(&call.caller, &paging).await).await?;
+    let users = all(async |paging| call.app.auth.list_users(&call.caller, &paging).await).await?;
     call.page_of(
         "userList",
         users
@@ -86,7 +89,8 @@ pub async fn set_password(
     ClientAddress(from): ClientAddress,
     Posted(call, fields): Posted,
 ) -> Answer<()> {
-    call.service
+    call.app
+        .auth
         .set_password(
             &call.caller,
             &call.name,
@@ -105,7 +109,8 @@ pub async fn delete_user(call: Call) -> Answer<()> {
             "The user root cannot be deleted here.",
         ));
     }
-    call.service
+    call.app
+        .auth
         .delete_user(&call.caller, &call.name)
         .await
         .recode(&[ONLY_ROOT, NO_USER])
@@ -131,7 +136,7 @@ fn id_of(grant: &Grant) -> String {
 
 async fn grants(call: &Call, user: Option<&str>) -> Answer<Vec<Grant>> {
     let mut grants =
-        all(async |paging| call.service.list_grants(&call.caller, &paging).await).await?;
+        all(async |paging| call.app.auth.list_grants(&call.caller, &paging).await).await?;
     // PaddleFlow knows no groups, and its grant is the right to submit.
     grants.retain(|grant| {
         grant.role != Role::View
@@ -150,7 +155,8 @@ pub async fn grant(Posted(call, fields): Posted) -> Reply {
         queue_of(&fields.text("resourceType")?, &fields.text("resourceID")?)?,
     );
     if call
-        .service
+        .app
+        .auth
         .user(&call.caller, &user)
         .await
         .recode(&[NO_USER])?
@@ -161,7 +167,8 @@ pub async fn grant(Posted(call, fields): Posted) -> Reply {
             "An administrator may use every queue already.",
         ));
     }
-    call.service
+    call.app
+        .catalogue
         .queue(&call.caller, &queue)
         .await
         .recode(&[("RecordNotFound", "QueueNameNotFound")])?;
@@ -176,7 +183,8 @@ pub async fn grant(Posted(call, fields): Posted) -> Reply {
         ));
     }
     let grant = call
-        .service
+        .app
+        .auth
         .grant(
             &call.caller,
             NewGrant {
@@ -203,7 +211,8 @@ pub async fn revoke(call: Call) -> Answer<()> {
         ));
     }
     for grant in held {
-        call.service
+        call.app
+            .auth
             .revoke_grant(&call.caller, &grant.id.to_string())
             .await?;
     }

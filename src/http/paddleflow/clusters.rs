@@ -37,7 +37,7 @@ fn status(cluster: &Cluster) -> &'static str {
 }
 
 async fn views(call: &Call, clusters: &[Cluster]) -> Answer<Vec<(String, Value)>> {
-    let timestamps = call.service.timestamps("cluster").await?;
+    let timestamps = call.app.catalogue.timestamps("cluster").await?;
     let view = |cluster: &Cluster| {
         let (name, note) = (&cluster.settings.name, |key: &str| {
             cluster.settings.annotations.get(&format!("{NOTE}{key}"))
@@ -102,7 +102,8 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
         ..decode(&(&changes(&fields)?).into())?
     };
     let created = call
-        .service
+        .app
+        .clusters
         .create_cluster(&call.caller, settings)
         .await
         .recode(CODES)?;
@@ -139,7 +140,8 @@ pub async fn list(call: Call) -> Reply {
 
 async fn find(call: &Call) -> Answer<Cluster> {
     call.require_admin("AccessDenied")?;
-    call.service
+    call.app
+        .clusters
         .cluster(&call.caller, &our_name("cluster", &call.name))
         .await
         .recode(CODES)
@@ -178,7 +180,8 @@ pub async fn update(Posted(call, fields): Posted) -> Reply {
         ));
     }
     let updated = call
-        .service
+        .app
+        .clusters
         .update_cluster(&call.caller, &name, (&changes(&fields)?).into())
         .await
         .recode(CODES)?;
@@ -189,7 +192,8 @@ pub async fn update(Posted(call, fields): Posted) -> Reply {
 pub async fn delete(call: Call) -> Answer<()> {
     call.require_admin("OnlyRootAllowed")?;
     let deleted = call
-        .service
+        .app
+        .clusters
         .delete_cluster_and_queues(&call.caller, &our_name("cluster", &call.name))
         .await;
     deleted.recode(&[
@@ -200,7 +204,8 @@ pub async fn delete(call: Call) -> Answer<()> {
 
 async fn nodes_of(call: &Call, cluster: &Cluster) -> Answer<Vec<NodeStatus>> {
     all(async |paging| {
-        call.service
+        call.app
+            .clusters
             .list_nodes(&call.caller, &cluster.settings.name, &paging)
             .await
     })

@@ -28,7 +28,7 @@ pub fn sized(cpus: u64, gib: u64, gpus: u64) -> Resources {
 }
 
 pub async fn known(call: &Call) -> Answer<Vec<Flavour>> {
-    let mut flavours = all(async |paging| call.service.list_flavours(&paging).await).await?;
+    let mut flavours = all(async |paging| call.app.catalogue.list_flavours(&paging).await).await?;
     for (name, resources) in [
         ("flavour1", sized(1, 1, 0)),
         ("flavour2", sized(4, 8, 1)),
@@ -57,7 +57,7 @@ pub fn find<'a>(known: &'a [Flavour], name: &str) -> Answer<&'a Flavour> {
 }
 
 async fn views(call: &Call, flavours: &[Flavour]) -> Answer<Vec<(String, Value)>> {
-    let timestamps = call.service.timestamps("flavour").await?;
+    let timestamps = call.app.catalogue.timestamps("flavour").await?;
     let view = |flavour: &Flavour| {
         let mut item = spell(&flavour.resources, "");
         (item["name"], item["scalarResources"]) =
@@ -76,7 +76,8 @@ async fn views(call: &Call, flavours: &[Flavour]) -> Answer<Vec<(String, Value)>
 async fn check_cluster(call: &Call, name: Option<&str>) -> Answer<()> {
     match name {
         Some(name) => call
-            .service
+            .app
+            .clusters
             .cluster(&call.caller, &our_name("cluster", name))
             .await
             .recode(&[("RecordNotFound", "ClusterNameNotFound")])
@@ -106,7 +107,7 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
         name,
         resources: read(&fields, &Resources::default())?,
     };
-    Ok(json!({"name": call.service.create_flavour(&call.caller, flavour).await.recode(CODES)?.name}).into())
+    Ok(json!({"name": call.app.catalogue.create_flavour(&call.caller, flavour).await.recode(CODES)?.name}).into())
 }
 
 pub async fn list(call: Call) -> Reply {
@@ -129,9 +130,10 @@ pub async fn update(Posted(call, fields): Posted) -> Reply {
     check_cluster(&call, fields.given("clusterName")?.as_deref()).await?;
     let old = find(&known(&call).await?, &call.name)?.resources.clone();
     let resources = read(&fields, &old)?;
-    match call.service.flavour(&call.name).await {
+    match call.app.catalogue.flavour(&call.name).await {
         Ok(_) => {
-            call.service
+            call.app
+                .catalogue
                 .update_flavour(
                     &call.caller,
                     &call.name,
@@ -140,7 +142,8 @@ pub async fn update(Posted(call, fields): Posted) -> Reply {
                 .await
         }
         Err(_) => {
-            call.service
+            call.app
+                .catalogue
                 .create_flavour(
                     &call.caller,
                     Flavour {
@@ -157,7 +160,8 @@ pub async fn update(Posted(call, fields): Posted) -> Reply {
 
 pub async fn delete(call: Call) -> Answer<()> {
     find(&known(&call).await?, &call.name)?;
-    call.service
+    call.app
+        .catalogue
         .delete_flavour(&call.caller, &call.name)
         .await
         .map_err(|error| match error {

@@ -22,7 +22,7 @@ use super::request::{Call, Posted, all};
 use super::words::{parse_time, priority};
 use super::{Answer, Failure, Reply, flavours, queues, translate, view, volumes};
 use crate::app::shared::memory;
-use crate::http::App;
+use crate::http::ApiState;
 
 const CODES: &[(&str, &str)] = &[
     ("RecordNotFound", "JobNotFound"),
@@ -53,7 +53,8 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
             memory::compute(move || translate::job(&kind, &fields, &known, &namespace)).await??;
         queues::check_devices(&queue, &spec)?;
         Answer::Ok(
-            call.service
+            call.app
+                .jobs
                 .submit_translated(&call.caller, spec, provenance)
                 .await?,
         )
@@ -67,8 +68,9 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
 
 pub async fn find(call: &Call, name: &str) -> Answer<Job> {
     let found = call
-        .service
-        .job(&call.caller, &call.service.resolve_alias(name).await?)
+        .app
+        .jobs
+        .job(&call.caller, &call.app.jobs.resolve_alias(name).await?)
         .await;
     // The service's own message would give away the id behind someone else's alias.
     found.recode(CODES).map_err(|failure| match failure.code {
@@ -89,7 +91,8 @@ pub async fn latest_run(call: &Call, job: &Job) -> Answer<(Option<Run>, Vec<Task
         cursor: Some(encode_cursor(job.attempts - 1)),
     };
     let run = call
-        .service
+        .app
+        .jobs
         .runs(&call.caller, &job.id, &paging)
         .await
         .recode(CODES)?
@@ -98,7 +101,8 @@ pub async fn latest_run(call: &Call, job: &Job) -> Answer<(Option<Run>, Vec<Task
     Ok((
         run,
         all(async |paging| {
-            call.service
+            call.app
+                .jobs
                 .tasks(&call.caller, &job.id, Some(job.attempts), &paging)
                 .await
         })
@@ -160,7 +164,8 @@ pub async fn list(call: Call) -> Reply {
         );
     }
     let mut page = call
-        .service
+        .app
+        .jobs
         .list_jobs(&call.caller, &filter, &call.paging()?)
         .await?;
     page.items.retain(|job| {
@@ -179,7 +184,8 @@ pub async fn update(Posted(call, fields): Posted) -> Answer<()> {
             view::status(&job)
         )),
         Some("stop") => call
-            .service
+            .app
+            .jobs
             .cancel_job(&call.caller, &job.id)
             .await
             .recode(CODES)
@@ -210,7 +216,8 @@ pub async fn update(Posted(call, fields): Posted) -> Answer<()> {
                 annotations: merged("annotations")?,
                 ..JobPatch::default()
             };
-            call.service
+            call.app
+                .jobs
                 .update_job(&call.caller, &job.id, patch)
                 .await
                 .recode(CODES)
@@ -221,26 +228,28 @@ pub async fn update(Posted(call, fields): Posted) -> Answer<()> {
 }
 
 pub async fn delete(call: Call) -> Answer<()> {
-    call.service
+    call.app
+        .jobs
         .delete_job(&call.caller, &find(&call, &call.name).await?.id)
         .await
         .recode(CODES)
 }
 
 pub async fn follow(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     call: Call,
     upgrade: WebSocketUpgrade,
 ) -> Answer<Response> {
     let mut feed = call
-        .service
+        .app
+        .events
         .follow_events(&call.caller, JobFilter::default(), None)
         .await?;
-    let heartbeat = app.options.heartbeat;
+    let heartbeat = api.options.heartbeat;
     let rounds = async_stream::try_stream! {
         loop {
             let changed: BTreeSet<_> = feed.next(heartbeat, EVENTS_PER_ROUND).await?.iter().map(|entry| entry.job_id.clone()).collect();
-            call.service.reauthenticate(&call.caller).await?;
+            call.app.auth.reauthenticate(&call.caller).await?;
             for id in changed {
                 match whole(&call, &id).await {
                     Err(failure) if failure.code == "JobNotFound" => {}
@@ -250,7 +259,7 @@ pub async fn follow(
             tokio::time::sleep(ROUND).await;
         }
     };
-    let shutdown = app.options.shutdown.clone();
+    let shutdown = api.options.shutdown.clone();
     Ok(upgrade
         .max_message_size(64 << 10)
         .on_upgrade(async move |socket| {

@@ -100,7 +100,7 @@ pub async fn of_job(call: Call) -> Reply {
         );
     }
     let events =
-        all(async |paging| call.service.events(&call.caller, &job.id, &paging).await).await?;
+        all(async |paging| call.app.jobs.events(&call.caller, &job.id, &paging).await).await?;
     let events = events.iter().map(|event| {
         format!(
             "type: {}\treason: {}\teventsTime: {}\tmessage: {}",
@@ -131,7 +131,7 @@ async fn read(
         tail: limits.from_tail.then_some(limits.lines as u32 + 1),
         ..query
     };
-    let mut reader = call.service.read_logs(&call.caller, job, &query).await?;
+    let mut reader = call.app.logs.read_logs(&call.caller, job, &query).await?;
     let (mut lines, mut bytes, mut has_more, mut has_gap) =
         (VecDeque::<String>::new(), 0, false, false);
     while !reader.is_done() && (limits.from_tail || !has_more) {

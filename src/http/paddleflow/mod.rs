@@ -25,13 +25,13 @@ use failure::{Answer, Failure};
 use request::Call;
 use serde_json::{Value, json};
 
-use super::App;
+use super::ApiState;
 
 pub const PREFIX: &str = "/api/paddleflow/v1";
 
 type Reply = Answer<Json<Value>>;
 
-pub fn routes() -> Router<App> {
+pub fn routes() -> Router<ApiState> {
     let router = Router::new()
         .route("/login", post(accounts::login))
         .route("/version", get(version))

@@ -15,6 +15,7 @@ use super::fields::Fields;
 use super::request::{Call, Posted, all};
 use super::words::{NOTE, amounts, our_name, replacing, spell_twice, stamped, their_name};
 use super::{Answer, Failure, Reply};
+use crate::app::auth::authorize::{Action, Resource, authorize};
 
 const COHORT: &str = "elastic";
 const SPARE: &str = "elastic-spare";
@@ -48,10 +49,10 @@ fn note<T: serde::de::DeserializeOwned + Default>(notes: &StringMap, key: &str) 
 }
 
 pub async fn clusters(call: &Call) -> Answer<Vec<Cluster>> {
-    if !call.caller.admin && call.caller.roles.is_empty() {
+    if authorize(&call.caller, Action::Read, Resource::Infrastructure).is_err() {
         return Ok(Vec::new());
     }
-    all(async |paging| call.service.list_clusters(&call.caller, &paging).await).await
+    all(async |paging| call.app.clusters.list_clusters(&call.caller, &paging).await).await
 }
 
 /// The name of its first cluster, and its namespace there.
@@ -74,7 +75,7 @@ pub fn place(queue: &Queue, clusters: &[Cluster]) -> (String, String) {
 
 async fn views(call: &Call, queues: &[Queue]) -> Answer<Vec<(String, Value)>> {
     let (timestamps, clusters) = (
-        call.service.timestamps("queue").await?,
+        call.app.catalogue.timestamps("queue").await?,
         clusters(call).await?,
     );
     let view = |queue: &Queue| {
@@ -200,10 +201,11 @@ async fn lend_to(call: &Call, queue: &Queue) -> Answer<()> {
         .iter()
         .map(|(name, _)| (name, plenty(name)))
         .collect();
-    match call.service.queue(&call.caller, SPARE).await {
+    match call.app.catalogue.queue(&call.caller, SPARE).await {
         Ok(mut spare) => {
             spare.quota.fill_from(&offered);
-            call.service
+            call.app
+                .catalogue
                 .update_queue(&call.caller, SPARE, (&json!({"quota": spare.quota})).into())
                 .await?
         }
@@ -214,7 +216,7 @@ async fn lend_to(call: &Call, queue: &Queue) -> Answer<()> {
                 quota: offered,
                 ..Queue::named(SPARE)
             };
-            call.service.create_queue(&call.caller, spare).await?
+            call.app.catalogue.create_queue(&call.caller, spare).await?
         }
     };
     Ok(())
@@ -233,7 +235,8 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
         ));
     }
     let cluster = call
-        .service
+        .app
+        .clusters
         .cluster(
             &call.caller,
             &our_name("cluster", &fields.text("clusterName")?),
@@ -280,7 +283,8 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
     queue.preemption.within_queue = false;
     apply(&fields, &mut queue)?;
     let created = call
-        .service
+        .app
+        .catalogue
         .create_queue(
             &call.caller,
             Queue {
@@ -299,7 +303,7 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
 
 pub async fn visible(call: &Call) -> Answer<Vec<Queue>> {
     let mut queues =
-        all(async |paging| call.service.list_queues(&call.caller, &paging).await).await?;
+        all(async |paging| call.app.catalogue.list_queues(&call.caller, &paging).await).await?;
     queues.retain(|queue| queue.name != SPARE);
     Ok(queues)
 }
@@ -314,7 +318,8 @@ pub async fn list(call: Call) -> Reply {
 }
 
 pub async fn find(call: &Call, name: &str) -> Answer<Queue> {
-    call.service
+    call.app
+        .catalogue
         .queue(&call.caller, &our_name("queue", name))
         .await
         .recode(&[NOT_FOUND])
@@ -323,7 +328,8 @@ pub async fn find(call: &Call, name: &str) -> Answer<Queue> {
 pub async fn get(call: Call) -> Reply {
     let queues = [find(&call, &call.name).await?];
     let ([_, mut idle], mut used) = (bounds(&queues[0]), Resources::default());
-    call.service
+    call.app
+        .catalogue
         .queue_statuses(&call.caller, &queues)
         .await?
         .iter()
@@ -338,14 +344,16 @@ pub async fn get(call: Call) -> Reply {
 pub async fn update(Posted(call, fields): Posted) -> Reply {
     call.require_admin("OnlyRootAllowed")?;
     let old = call
-        .service
+        .app
+        .catalogue
         .queue(&call.caller, &our_name("queue", &call.name))
         .await?;
     let mut new = old.clone();
     apply(&fields, &mut new)?;
     let patch = json!({"quota": replacing(&old.quota, &new.quota), "borrowingLimit": replacing(&old.borrowing_limit, &new.borrowing_limit), "annotations": new.annotations});
     let updated = call
-        .service
+        .app
+        .catalogue
         .update_queue(&call.caller, &old.name, (&patch).into())
         .await
         .recode(&[("InvalidArguments", "QueueUpdateFailed")])?;
@@ -355,7 +363,8 @@ pub async fn update(Posted(call, fields): Posted) -> Reply {
 
 pub async fn delete(call: Call) -> Answer<()> {
     let deleted = call
-        .service
+        .app
+        .catalogue
         .delete_queue(&call.caller, &our_name("queue", &call.name))
         .await;
     deleted.recode(&[

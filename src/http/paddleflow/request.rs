@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
 use axum::http::Method;
@@ -13,9 +14,10 @@ use serde_json::{Value, json};
 
 use super::fields::Fields;
 use super::{Answer, Failure, Reply};
-use crate::app::Service;
+use crate::app::App;
+use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::shared::memory;
-use crate::http::App;
+use crate::http::ApiState;
 use crate::http::extract::{BODY_LIMIT, read};
 
 /// A body is held as it was parsed, as the part of it that is being read, and as what it is translated into.
@@ -23,17 +25,17 @@ const COPIES_OF_BODY: usize = 3;
 
 /// An authenticated request, without its body.
 pub struct Call {
-    pub service: Service,
+    pub app: Arc<App>,
     pub caller: Caller,
     /// The route's one path parameter.
     pub name: String,
     query: HashMap<String, String>,
 }
 
-impl FromRequestParts<App> for Call {
+impl FromRequestParts<ApiState> for Call {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, app: &App) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Answer<Self> {
         let token = parts
             .headers
             .get("x-pf-authorization")
@@ -45,14 +47,14 @@ impl FromRequestParts<App> for Call {
                 "Log in, and send the token as x-pf-authorization.",
             )
         })?;
-        let caller = app.service.authenticate(token).await?;
-        let parameters = RawPathParams::from_request_parts(parts, app)
+        let caller = api.app.auth.authenticate(token).await?;
+        let parameters = RawPathParams::from_request_parts(parts, api)
             .await
             .map_err(|error| Failure::of("InvalidURI", error.body_text()))?;
         let query =
             form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned();
         let call = Self {
-            service: app.service.clone(),
+            app: api.app.clone(),
             caller,
             name: parameters
                 .iter()
@@ -70,7 +72,9 @@ impl FromRequestParts<App> for Call {
 
 impl Call {
     fn check_user(&self, named: Option<&str>) -> Answer<()> {
-        match named.filter(|name| !self.caller.admin && *name != self.caller.name) {
+        match named
+            .filter(|name| authorize(&self.caller, Action::Read, Resource::Account(name)).is_err())
+        {
             Some(_) => Err(Failure::of(
                 "AuthIllegalUser",
                 "Only an administrator may name another user in `userName`.",
@@ -80,7 +84,7 @@ impl Call {
     }
 
     pub fn require_admin(&self, code: &'static str) -> Answer<()> {
-        if self.caller.admin {
+        if authorize(&self.caller, Action::Change, Resource::Installation).is_ok() {
             Ok(())
         } else {
             Err(Failure::of(code, "Only an administrator may do this."))
@@ -173,12 +177,12 @@ pub async fn all<T, F: Future<Output = crate::app::Result<Page<T>>>>(
 /// An authenticated request with its body. An empty body has no fields.
 pub struct Posted(pub Call, pub Fields);
 
-impl FromRequest<App> for Posted {
+impl FromRequest<ApiState> for Posted {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, app: &App) -> Answer<Self> {
+    async fn from_request(request: Request, api: &ApiState) -> Answer<Self> {
         let (mut parts, body) = request.into_parts();
-        let call = Call::from_request_parts(&mut parts, app).await?;
+        let call = Call::from_request_parts(&mut parts, api).await?;
         let bytes = read(Request::from_parts(parts, body), BODY_LIMIT).await?;
         memory::reserve(COPIES_OF_BODY * Size::of_text(&bytes).memory()).await?;
         let parse = move || {

@@ -16,7 +16,8 @@ pub async fn averages(call: Call) -> Reply {
     let job = jobs::find(&call, &call.name).await?;
     let mut by_metric = BTreeMap::<_, Vec<f64>>::new();
     for series in call
-        .service
+        .app
+        .usage
         .statistics(&call.caller, &job.id, &StatisticsQuery::default())
         .await?
         .items
@@ -60,7 +61,8 @@ pub async fn detail(call: Call) -> Reply {
         step,
     };
     let (statistics, mut by_pod) = (
-        call.service
+        call.app
+            .usage
             .statistics(&call.caller, &job.id, &query)
             .await?,
         BTreeMap::<_, Vec<_>>::new(),
@@ -126,7 +128,7 @@ async fn report(call: &Call, names: &[String], start: &str, end: &str) -> Reply 
     let queues: Vec<_> = visible
         .filter(|queue| names.iter().any(|name| our_name("queue", name) == *queue))
         .collect();
-    let used = call.service.gpu_use(&call.caller, &queues, times).await?;
+    let used = call.app.usage.gpu_use(&call.caller, &queues, times).await?;
     let of_job = |job: &GpuUse| {
         json!({"jobId": job.job, "cardTime": hours(std::slice::from_ref(job)), "deviceCount": job.gpus as u64,
             "createTime": time(job.created_at), "startTime": time(job.admitted_at), "finishTime": time(job.ended_at)})

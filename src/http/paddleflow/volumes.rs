@@ -34,7 +34,7 @@ fn view(volume: &Volume) -> Value {
 }
 
 pub async fn usable(call: &Call) -> Answer<Vec<Volume>> {
-    all(async |paging| call.service.list_volumes(&call.caller, &paging).await).await
+    all(async |paging| call.app.catalogue.list_volumes(&call.caller, &paging).await).await
 }
 
 pub async fn create(Posted(call, fields): Posted) -> Reply {
@@ -74,7 +74,12 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
             )));
         }
     }
-    let name = call.service.create_volume(&call.caller, volume).await?.name;
+    let name = call
+        .app
+        .catalogue
+        .create_volume(&call.caller, volume)
+        .await?
+        .name;
     Ok(json!({"fsName": name, "fsID": id_of(&name)}).into())
 }
 
@@ -92,9 +97,13 @@ pub async fn list(call: Call) -> Reply {
 }
 
 pub async fn get(call: Call) -> Reply {
-    Ok(view(&call.service.volume(&call.caller, &call.name).await?).into())
+    Ok(view(&call.app.catalogue.volume(&call.caller, &call.name).await?).into())
 }
 
 pub async fn delete(call: Call) -> Answer<()> {
-    Ok(call.service.delete_volume(&call.caller, &call.name).await?)
+    Ok(call
+        .app
+        .catalogue
+        .delete_volume(&call.caller, &call.name)
+        .await?)
 }

@@ -10,12 +10,12 @@ use regatta_model::queue::{Flavour, Pool, Queue, QueueStatus};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::App;
+use crate::http::ApiState;
 use crate::http::extract::{Body, Name, OneDocument};
 use crate::http::problem::Answer;
 use crate::http::query::Query;
 
-pub fn routes() -> OpenApiRouter<App> {
+pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
         .routes(routes!(create_queue, list_queues))
         .routes(routes!(get_queue, update_queue, delete_queue))
@@ -31,46 +31,47 @@ pub fn routes() -> OpenApiRouter<App> {
 /// Create a queue
 #[utoipa::path(post, path = "/queues", tag = "queues", request_body = Queue, responses((status = 201, body = Queue)))]
 async fn create_queue(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Body(queue): Body<Queue>,
 ) -> Answer<(StatusCode, Json<Queue>)> {
     Ok((
         StatusCode::CREATED,
-        Json(app.service.create_queue(&caller, queue).await?),
+        Json(api.app.catalogue.create_queue(&caller, queue).await?),
     ))
 }
 
 /// List the queues on which the caller has a role
 #[utoipa::path(get, path = "/queues", tag = "queues", params(Paging), responses((status = 200, body = Page<Queue>)))]
 async fn list_queues(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Query(paging, _): Query<Paging>,
 ) -> Answer<Json<Page<Queue>>> {
-    Ok(Json(app.service.list_queues(&caller, &paging).await?))
+    Ok(Json(api.app.catalogue.list_queues(&caller, &paging).await?))
 }
 
 /// Get a queue
 #[utoipa::path(get, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = 200, body = Queue)))]
 async fn get_queue(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
 ) -> Answer<Json<Queue>> {
-    Ok(Json(app.service.queue(&caller, &name).await?))
+    Ok(Json(api.app.catalogue.queue(&caller, &name).await?))
 }
 
 /// Get what a queue's jobs hold, and how many wait
 #[utoipa::path(get, path = "/queues/{name}/status", tag = "queues", params(("name" = String, Path)), responses((status = 200, body = QueueStatus)))]
 async fn get_queue_status(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
 ) -> Answer<Json<QueueStatus>> {
-    let queue = app.service.queue(&caller, &name).await?;
+    let queue = api.app.catalogue.queue(&caller, &name).await?;
     Ok(Json(
-        app.service
+        api.app
+            .catalogue
             .queue_statuses(&caller, &[queue])
             .await?
             .remove(0),
@@ -81,52 +82,61 @@ async fn get_queue_status(
 #[utoipa::path(patch, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)),
     request_body(content = Object, example = json!({"quota": {"gpu": "16"}})), responses((status = 200, body = Queue)))]
 async fn update_queue(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
     OneDocument(patch): OneDocument,
 ) -> Answer<Json<Queue>> {
-    Ok(Json(app.service.update_queue(&caller, &name, patch).await?))
+    Ok(Json(
+        api.app
+            .catalogue
+            .update_queue(&caller, &name, patch)
+            .await?,
+    ))
 }
 
 /// Delete a queue whose jobs have all ended
 #[utoipa::path(delete, path = "/queues/{name}", tag = "queues", params(("name" = String, Path)), responses((status = 204)))]
 async fn delete_queue(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
 ) -> Answer<StatusCode> {
-    app.service.delete_queue(&caller, &name).await?;
+    api.app.catalogue.delete_queue(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Create a flavour
 #[utoipa::path(post, path = "/flavours", tag = "flavours", request_body = Flavour, responses((status = 201, body = Flavour)))]
 async fn create_flavour(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Body(flavour): Body<Flavour>,
 ) -> Answer<(StatusCode, Json<Flavour>)> {
     Ok((
         StatusCode::CREATED,
-        Json(app.service.create_flavour(&caller, flavour).await?),
+        Json(api.app.catalogue.create_flavour(&caller, flavour).await?),
     ))
 }
 
 /// List flavours
 #[utoipa::path(get, path = "/flavours", tag = "flavours", params(Paging), responses((status = 200, body = Page<Flavour>)))]
 async fn list_flavours(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     _: Caller,
     Query(paging, _): Query<Paging>,
 ) -> Answer<Json<Page<Flavour>>> {
-    Ok(Json(app.service.list_flavours(&paging).await?))
+    Ok(Json(api.app.catalogue.list_flavours(&paging).await?))
 }
 
 /// Get a flavour
 #[utoipa::path(get, path = "/flavours/{name}", tag = "flavours", params(("name" = String, Path)), responses((status = 200, body = Flavour)))]
-async fn get_flavour(State(app): State<App>, _: Caller, Name(name): Name) -> Answer<Json<Flavour>> {
-    Ok(Json(app.service.flavour(&name).await?))
+async fn get_flavour(
+    State(api): State<ApiState>,
+    _: Caller,
+    Name(name): Name,
+) -> Answer<Json<Flavour>> {
+    Ok(Json(api.app.catalogue.flavour(&name).await?))
 }
 
 /// Change a flavour with a merge patch
@@ -135,58 +145,63 @@ async fn get_flavour(State(app): State<App>, _: Caller, Name(name): Name) -> Ans
 #[utoipa::path(patch, path = "/flavours/{name}", tag = "flavours", params(("name" = String, Path)),
     request_body(content = Object, example = json!({"resources": {"memory": "32Gi"}})), responses((status = 200, body = Flavour)))]
 async fn update_flavour(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
     OneDocument(patch): OneDocument,
 ) -> Answer<Json<Flavour>> {
     Ok(Json(
-        app.service.update_flavour(&caller, &name, patch).await?,
+        api.app
+            .catalogue
+            .update_flavour(&caller, &name, patch)
+            .await?,
     ))
 }
 
 /// Delete a flavour
 #[utoipa::path(delete, path = "/flavours/{name}", tag = "flavours", params(("name" = String, Path)), responses((status = 204)))]
 async fn delete_flavour(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
 ) -> Answer<StatusCode> {
-    app.service.delete_flavour(&caller, &name).await?;
+    api.app.catalogue.delete_flavour(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Register a volume
 #[utoipa::path(post, path = "/volumes", tag = "volumes", request_body = Volume, responses((status = 201, body = Volume)))]
 async fn create_volume(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Body(volume): Body<Volume>,
 ) -> Answer<(StatusCode, Json<Volume>)> {
     Ok((
         StatusCode::CREATED,
-        Json(app.service.create_volume(&caller, volume).await?),
+        Json(api.app.catalogue.create_volume(&caller, volume).await?),
     ))
 }
 
 /// List the volumes that the caller can use
 #[utoipa::path(get, path = "/volumes", tag = "volumes", params(Paging), responses((status = 200, body = Page<Volume>)))]
 async fn list_volumes(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Query(paging, _): Query<Paging>,
 ) -> Answer<Json<Page<Volume>>> {
-    Ok(Json(app.service.list_volumes(&caller, &paging).await?))
+    Ok(Json(
+        api.app.catalogue.list_volumes(&caller, &paging).await?,
+    ))
 }
 
 /// Get a volume
 #[utoipa::path(get, path = "/volumes/{name}", tag = "volumes", params(("name" = String, Path)), responses((status = 200, body = Volume)))]
 async fn get_volume(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
 ) -> Answer<Json<Volume>> {
-    Ok(Json(app.service.volume(&caller, &name).await?))
+    Ok(Json(api.app.catalogue.volume(&caller, &name).await?))
 }
 
 /// Change a volume with a merge patch
@@ -195,54 +210,61 @@ async fn get_volume(
 #[utoipa::path(patch, path = "/volumes/{name}", tag = "volumes", params(("name" = String, Path)),
     request_body(content = Object, example = json!({"readOnly": true})), responses((status = 200, body = Volume)))]
 async fn update_volume(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
     OneDocument(patch): OneDocument,
 ) -> Answer<Json<Volume>> {
     Ok(Json(
-        app.service.update_volume(&caller, &name, patch).await?,
+        api.app
+            .catalogue
+            .update_volume(&caller, &name, patch)
+            .await?,
     ))
 }
 
 /// Delete a volume
 #[utoipa::path(delete, path = "/volumes/{name}", tag = "volumes", params(("name" = String, Path)), responses((status = 204)))]
 async fn delete_volume(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
 ) -> Answer<StatusCode> {
-    app.service.delete_volume(&caller, &name).await?;
+    api.app.catalogue.delete_volume(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Create a pool
 #[utoipa::path(post, path = "/pools", tag = "pools", request_body = Pool, responses((status = 201, body = Pool)))]
 async fn create_pool(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Body(pool): Body<Pool>,
 ) -> Answer<(StatusCode, Json<Pool>)> {
     Ok((
         StatusCode::CREATED,
-        Json(app.service.create_pool(&caller, pool).await?),
+        Json(api.app.catalogue.create_pool(&caller, pool).await?),
     ))
 }
 
 /// List pools
 #[utoipa::path(get, path = "/pools", tag = "pools", params(Paging), responses((status = 200, body = Page<Pool>)))]
 async fn list_pools(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Query(paging, _): Query<Paging>,
 ) -> Answer<Json<Page<Pool>>> {
-    Ok(Json(app.service.list_pools(&caller, &paging).await?))
+    Ok(Json(api.app.catalogue.list_pools(&caller, &paging).await?))
 }
 
 /// Get a pool
 #[utoipa::path(get, path = "/pools/{name}", tag = "pools", params(("name" = String, Path)), responses((status = 200, body = Pool)))]
-async fn get_pool(State(app): State<App>, caller: Caller, Name(name): Name) -> Answer<Json<Pool>> {
-    Ok(Json(app.service.pool(&caller, &name).await?))
+async fn get_pool(
+    State(api): State<ApiState>,
+    caller: Caller,
+    Name(name): Name,
+) -> Answer<Json<Pool>> {
+    Ok(Json(api.app.catalogue.pool(&caller, &name).await?))
 }
 
 /// Change a pool with a merge patch
@@ -251,21 +273,23 @@ async fn get_pool(State(app): State<App>, caller: Caller, Name(name): Name) -> A
 #[utoipa::path(patch, path = "/pools/{name}", tag = "pools", params(("name" = String, Path)),
     request_body(content = Object, example = json!({"autoscaling": true})), responses((status = 200, body = Pool)))]
 async fn update_pool(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
     OneDocument(patch): OneDocument,
 ) -> Answer<Json<Pool>> {
-    Ok(Json(app.service.update_pool(&caller, &name, patch).await?))
+    Ok(Json(
+        api.app.catalogue.update_pool(&caller, &name, patch).await?,
+    ))
 }
 
 /// Delete a pool
 #[utoipa::path(delete, path = "/pools/{name}", tag = "pools", params(("name" = String, Path)), responses((status = 204)))]
 async fn delete_pool(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
 ) -> Answer<StatusCode> {
-    app.service.delete_pool(&caller, &name).await?;
+    api.app.catalogue.delete_pool(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

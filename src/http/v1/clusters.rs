@@ -10,12 +10,12 @@ use regatta_model::page::{Page, Paging};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::App;
+use crate::http::ApiState;
 use crate::http::extract::{Body, Name, OneDocument};
 use crate::http::problem::Answer;
 use crate::http::query::Query;
 
-pub fn routes() -> OpenApiRouter<App> {
+pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
         .routes(routes!(create_cluster, list_clusters))
         .routes(routes!(get_cluster, update_cluster, delete_cluster))
@@ -26,58 +26,63 @@ pub fn routes() -> OpenApiRouter<App> {
 /// Add a cluster
 #[utoipa::path(post, path = "/clusters", tag = "clusters", request_body = ClusterSettings, responses((status = 201, body = Cluster)))]
 async fn create_cluster(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Body(settings): Body<ClusterSettings>,
 ) -> Answer<(StatusCode, Json<Cluster>)> {
     Ok((
         StatusCode::CREATED,
-        Json(app.service.create_cluster(&caller, settings).await?),
+        Json(api.app.clusters.create_cluster(&caller, settings).await?),
     ))
 }
 
 /// List clusters, with their health, their free resources and the kinds that each can run
 #[utoipa::path(get, path = "/clusters", tag = "clusters", params(Paging), responses((status = 200, body = Page<Cluster>)))]
 async fn list_clusters(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Query(paging, _): Query<Paging>,
 ) -> Answer<Json<Page<Cluster>>> {
-    Ok(Json(app.service.list_clusters(&caller, &paging).await?))
+    Ok(Json(
+        api.app.clusters.list_clusters(&caller, &paging).await?,
+    ))
 }
 
 /// Get a cluster
 #[utoipa::path(get, path = "/clusters/{name}", tag = "clusters", params(("name" = String, Path)), responses((status = 200, body = Cluster)))]
 async fn get_cluster(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
 ) -> Answer<Json<Cluster>> {
-    Ok(Json(app.service.cluster(&caller, &name).await?))
+    Ok(Json(api.app.clusters.cluster(&caller, &name).await?))
 }
 
 /// Change a cluster's settings with a merge patch
 #[utoipa::path(patch, path = "/clusters/{name}", tag = "clusters", params(("name" = String, Path)),
     request_body(content = Object, example = json!({"cordoned": true})), responses((status = 200, body = Cluster)))]
 async fn update_cluster(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
     OneDocument(patch): OneDocument,
 ) -> Answer<Json<Cluster>> {
     Ok(Json(
-        app.service.update_cluster(&caller, &name, patch).await?,
+        api.app
+            .clusters
+            .update_cluster(&caller, &name, patch)
+            .await?,
     ))
 }
 
 /// Remove a cluster that holds no run
 #[utoipa::path(delete, path = "/clusters/{name}", tag = "clusters", params(("name" = String, Path)), responses((status = 204)))]
 async fn delete_cluster(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
 ) -> Answer<StatusCode> {
-    app.service.delete_cluster(&caller, &name).await?;
+    api.app.clusters.delete_cluster(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -85,20 +90,24 @@ async fn delete_cluster(
 #[utoipa::path(get, path = "/clusters/{name}/nodes", tag = "clusters", params(("name" = String, Path), Paging),
     responses((status = 200, body = Page<NodeStatus>)))]
 async fn list_nodes(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
     Query(paging, _): Query<Paging>,
 ) -> Answer<Json<Page<NodeStatus>>> {
-    Ok(Json(app.service.list_nodes(&caller, &name, &paging).await?))
+    Ok(Json(
+        api.app.clusters.list_nodes(&caller, &name, &paging).await?,
+    ))
 }
 
 /// Replace the token of a cluster's executor
 #[utoipa::path(post, path = "/clusters/{name}/token", tag = "clusters", params(("name" = String, Path)), responses((status = 200, body = Cluster)))]
 async fn renew_cluster_token(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
 ) -> Answer<Json<Cluster>> {
-    Ok(Json(app.service.renew_cluster_token(&caller, &name).await?))
+    Ok(Json(
+        api.app.clusters.renew_cluster_token(&caller, &name).await?,
+    ))
 }

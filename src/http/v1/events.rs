@@ -17,12 +17,12 @@ use utoipa_axum::routes;
 use crate::app::FeedEntry;
 use crate::http::problem::Answer;
 use crate::http::query::Query;
-use crate::http::{App, streaming};
+use crate::http::{ApiState, streaming};
 
 /// A follower that stops reading holds one chunk beside its connection's buffer.
 const EVENTS_PER_CHUNK: usize = 64;
 
-pub fn routes() -> OpenApiRouter<App> {
+pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new().routes(routes!(follow_events))
 }
 
@@ -40,17 +40,18 @@ struct Resume {
     params(JobFilter, Resume, ("Last-Event-ID" = Option<String>, Header, description = "The same as `cursor`.")),
     responses((status = 200, description = "Server-sent events.", body = Event, content_type = "text/event-stream")))]
 async fn follow_events(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Query(filter, resume): Query<JobFilter, Resume>,
     headers: HeaderMap,
 ) -> Answer<Response> {
     let cursor = streaming::resume_point(&headers, resume.cursor);
     let (mut reader, heartbeat) = (
-        app.service
+        api.app
+            .events
             .follow_events(&caller, filter, cursor.as_deref())
             .await?,
-        app.options.heartbeat,
+        api.options.heartbeat,
     );
     let chunks = async_stream::try_stream! {
         let mut events: Vec<Arc<FeedEntry>> = Vec::new();
@@ -68,7 +69,7 @@ async fn follow_events(
         }
     };
     Ok(streaming::respond(
-        app,
+        api,
         caller,
         streaming::EVENT_STREAM,
         chunks,

@@ -15,12 +15,12 @@ use utoipa_axum::routes;
 
 use super::submissions;
 use crate::app::SetName;
-use crate::http::App;
+use crate::http::ApiState;
 use crate::http::extract::{Body, Name, OneDocument};
 use crate::http::problem::Answer;
 use crate::http::query::Query;
 
-pub fn routes() -> OpenApiRouter<App> {
+pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
         .routes(routes!(list_job_sets))
         .routes(routes!(get_job_set, update_job_set))
@@ -47,12 +47,13 @@ impl Owner {
 /// List one owner's job sets
 #[utoipa::path(get, path = "/jobsets", tag = "job sets", params(Owner, Paging), responses((status = 200, body = Page<JobSet>)))]
 async fn list_job_sets(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Query(of, paging): Query<Owner, Paging>,
 ) -> Answer<Json<Page<JobSet>>> {
     Ok(Json(
-        app.service
+        api.app
+            .jobs
             .list_job_sets(&caller, of.owner.as_deref(), &paging)
             .await?,
     ))
@@ -63,26 +64,27 @@ async fn list_job_sets(
 /// To watch a set, follow `/events` with `jobSet` and `owner`.
 #[utoipa::path(get, path = "/jobsets/{name}", tag = "job sets", params(("name" = String, Path), Owner), responses((status = 200, body = JobSet)))]
 async fn get_job_set(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
     Query(of, _): Query<Owner>,
 ) -> Answer<Json<JobSet>> {
-    Ok(Json(app.service.job_set(&caller, of.set(&name)).await?))
+    Ok(Json(api.app.jobs.job_set(&caller, of.set(&name)).await?))
 }
 
 /// Change the priority of a set's jobs
 #[utoipa::path(patch, path = "/jobsets/{name}", tag = "job sets", params(("name" = String, Path), Owner), request_body = JobSetPatch,
     responses((status = 200, body = JobSet)))]
 async fn update_job_set(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
     Query(of, _): Query<Owner>,
     Body(patch): Body<JobSetPatch>,
 ) -> Answer<Json<JobSet>> {
     Ok(Json(
-        app.service
+        api.app
+            .jobs
             .update_job_set(&caller, of.set(&name), patch)
             .await?,
     ))
@@ -91,13 +93,13 @@ async fn update_job_set(
 /// Cancel a set's jobs
 #[utoipa::path(post, path = "/jobsets/{name}/cancel", tag = "job sets", params(("name" = String, Path), Owner), responses((status = 200, body = JobSet)))]
 async fn cancel_job_set(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
     Query(of, _): Query<Owner>,
 ) -> Answer<Json<JobSet>> {
     Ok(Json(
-        app.service.cancel_job_set(&caller, of.set(&name)).await?,
+        api.app.jobs.cancel_job_set(&caller, of.set(&name)).await?,
     ))
 }
 
@@ -109,7 +111,7 @@ async fn cancel_job_set(
     params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
     responses((status = 201, description = "The new jobs.", body = SubmittedBatch)))]
 async fn rerun_job_set(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
     headers: HeaderMap,
@@ -117,7 +119,8 @@ async fn rerun_job_set(
 ) -> Answer<Response> {
     let key = submissions::idempotency_key(&headers)?;
     submissions::created_batch(
-        app.service
+        api.app
+            .jobs
             .rerun_job_set(&caller, &name, overrides, key)
             .await?,
     )

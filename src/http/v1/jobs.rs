@@ -18,9 +18,9 @@ use utoipa_axum::routes;
 use crate::http::extract::{Body, Name};
 use crate::http::problem::Answer;
 use crate::http::query::Query;
-use crate::http::{App, answer};
+use crate::http::{ApiState, answer};
 
-pub fn routes() -> OpenApiRouter<App> {
+pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
         .routes(routes!(get_objects))
         .routes(routes!(list_jobs))
@@ -38,36 +38,40 @@ pub fn routes() -> OpenApiRouter<App> {
 /// List jobs, newest first
 #[utoipa::path(get, path = "/jobs", tag = "jobs", params(JobFilter, Paging), responses((status = 200, body = Page<Job>)))]
 async fn list_jobs(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Query(filter, paging): Query<JobFilter, Paging>,
 ) -> Answer<Response> {
-    let listing = app.service.find_jobs(&caller, &filter, &paging).await?;
-    answer::job_page(app.service, caller.name, listing).await
+    let listing = api.app.jobs.find_jobs(&caller, &filter, &paging).await?;
+    answer::job_page(api.app, caller.name, listing).await
 }
 
 /// Get a job
 #[utoipa::path(get, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn get_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
-    answer::json(app.service.job(&caller, &id).await?).await
+async fn get_job(State(api): State<ApiState>, caller: Caller, Name(id): Name) -> Answer<Response> {
+    answer::json(api.app.jobs.job(&caller, &id).await?).await
 }
 
 /// Change a job's priority, labels, annotations, timeout or queue
 #[utoipa::path(patch, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), request_body = JobPatch,
     responses((status = 200, body = Job)))]
 async fn update_job(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(id): Name,
     Body(patch): Body<JobPatch>,
 ) -> Answer<Response> {
-    answer::json(app.service.update_job(&caller, &id, patch).await?).await
+    answer::json(api.app.jobs.update_job(&caller, &id, patch).await?).await
 }
 
 /// Delete a job that has ended, with its history and log
 #[utoipa::path(delete, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 204)))]
-async fn delete_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<StatusCode> {
-    app.service.delete_job(&caller, &id).await?;
+async fn delete_job(
+    State(api): State<ApiState>,
+    caller: Caller,
+    Name(id): Name,
+) -> Answer<StatusCode> {
+    api.app.jobs.delete_job(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
@@ -75,49 +79,65 @@ async fn delete_job(State(app): State<App>, caller: Caller, Name(id): Name) -> A
 ///
 /// It is `stopping` until its pods are gone. A job that has ended stays as it is.
 #[utoipa::path(post, path = "/jobs/{id}/cancel", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn cancel_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
-    answer::json(app.service.cancel_job(&caller, &id).await?).await
+async fn cancel_job(
+    State(api): State<ApiState>,
+    caller: Caller,
+    Name(id): Name,
+) -> Answer<Response> {
+    answer::json(api.app.jobs.cancel_job(&caller, &id).await?).await
 }
 
 /// Suspend a job
 ///
 /// Its run, if it has one, is stopped, and its quota is freed once the pods are gone.
 #[utoipa::path(post, path = "/jobs/{id}/suspend", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn suspend_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
-    answer::json(app.service.suspend_job(&caller, &id).await?).await
+async fn suspend_job(
+    State(api): State<ApiState>,
+    caller: Caller,
+    Name(id): Name,
+) -> Answer<Response> {
+    answer::json(api.app.jobs.suspend_job(&caller, &id).await?).await
 }
 
 /// Send a suspended job back to its queue
 #[utoipa::path(post, path = "/jobs/{id}/resume", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn resume_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
-    answer::json(app.service.resume_job(&caller, &id).await?).await
+async fn resume_job(
+    State(api): State<ApiState>,
+    caller: Caller,
+    Name(id): Name,
+) -> Answer<Response> {
+    answer::json(api.app.jobs.resume_job(&caller, &id).await?).await
 }
 
 /// Stop a job's run and send it back to its queue, without spending a retry
 #[utoipa::path(post, path = "/jobs/{id}/preempt", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn preempt_job(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
-    answer::json(app.service.preempt_job(&caller, &id).await?).await
+async fn preempt_job(
+    State(api): State<ApiState>,
+    caller: Caller,
+    Name(id): Name,
+) -> Answer<Response> {
+    answer::json(api.app.jobs.preempt_job(&caller, &id).await?).await
 }
 
 /// Say why a job waits, or why it ended as it did
 #[utoipa::path(get, path = "/jobs/{id}/explain", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Explanation)))]
 async fn explain_job(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(id): Name,
 ) -> Answer<Json<Explanation>> {
-    Ok(Json(app.service.explain(&caller, &id).await?))
+    Ok(Json(api.app.scheduling.explain(&caller, &id).await?))
 }
 
 /// List a job's runs
 #[utoipa::path(get, path = "/jobs/{id}/runs", tag = "jobs", params(("id" = String, Path), Paging), responses((status = 200, body = Page<Run>)))]
 async fn list_runs(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(id): Name,
     Query(paging, _): Query<Paging>,
 ) -> Answer<Json<Page<Run>>> {
-    Ok(Json(app.service.runs(&caller, &id, &paging).await?))
+    Ok(Json(api.app.jobs.runs(&caller, &id, &paging).await?))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -131,31 +151,38 @@ struct TaskFilter {
 #[utoipa::path(get, path = "/jobs/{id}/tasks", tag = "jobs", params(("id" = String, Path), TaskFilter, Paging),
     responses((status = 200, body = Page<Task>)))]
 async fn list_tasks(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(id): Name,
     Query(filter, paging): Query<TaskFilter, Paging>,
 ) -> Answer<Json<Page<Task>>> {
     Ok(Json(
-        app.service.tasks(&caller, &id, filter.run, &paging).await?,
+        api.app
+            .jobs
+            .tasks(&caller, &id, filter.run, &paging)
+            .await?,
     ))
 }
 
 /// List a job's events, oldest first
 #[utoipa::path(get, path = "/jobs/{id}/events", tag = "jobs", params(("id" = String, Path), Paging), responses((status = 200, body = Page<Event>)))]
 async fn list_events(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(id): Name,
     Query(paging, _): Query<Paging>,
 ) -> Answer<Json<Page<Event>>> {
-    Ok(Json(app.service.events(&caller, &id, &paging).await?))
+    Ok(Json(api.app.jobs.events(&caller, &id, &paging).await?))
 }
 
 /// Render a job's Kubernetes objects
 ///
 /// They are those of its latest run, by today's settings. Secrets have no values here.
 #[utoipa::path(get, path = "/jobs/{id}/objects", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = DryRun)))]
-async fn get_objects(State(app): State<App>, caller: Caller, Name(id): Name) -> Answer<Response> {
-    answer::json(app.service.objects(&caller, &id).await?).await
+async fn get_objects(
+    State(api): State<ApiState>,
+    caller: Caller,
+    Name(id): Name,
+) -> Answer<Response> {
+    answer::json(api.app.jobs.objects(&caller, &id).await?).await
 }

@@ -18,14 +18,14 @@ use crate::app::{LogReader, Piece};
 use crate::http::extract::Name;
 use crate::http::problem::Answer;
 use crate::http::query::Query;
-use crate::http::{App, streaming};
+use crate::http::{ApiState, streaming};
 
 const DEFAULT_RECORDS: u32 = 1000;
 const MAX_RECORDS: u32 = 10_000;
 /// A page ends early once it holds this much text.
 const PAGE_BYTES: usize = 4 << 20;
 
-pub fn routes() -> OpenApiRouter<App> {
+pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new().routes(routes!(get_logs))
 }
 
@@ -37,14 +37,14 @@ pub fn routes() -> OpenApiRouter<App> {
     params(("id" = String, Path), LogQuery, ("Last-Event-ID" = Option<String>, Header, description = "The same as `cursor`.")),
     responses((status = 200, content((Page<LogRecord> = "application/json"), (String = "text/plain"), (LogRecord = "text/event-stream")))))]
 async fn get_logs(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(id): Name,
     Query(mut query, _): Query<LogQuery>,
     headers: HeaderMap,
 ) -> Answer<Response> {
     query.cursor = streaming::resume_point(&headers, query.cursor);
-    let reader = app.service.read_logs(&caller, &id, &query).await?;
+    let reader = api.app.logs.read_logs(&caller, &id, &query).await?;
     let accept = headers
         .get(header::ACCEPT)
         .and_then(|accept| accept.to_str().ok())
@@ -56,11 +56,11 @@ async fn get_logs(
         .min()
         .filter(|_| !query.download);
     let mut response = match first_named.map(|(_, form)| form) {
-        Some(streaming::EVENT_STREAM) => as_events(app, caller, reader),
+        Some(streaming::EVENT_STREAM) => as_events(api, caller, reader),
         Some("application/json") => {
-            Json(as_page(reader, &query, app.options.heartbeat).await?).into_response()
+            Json(as_page(reader, &query, api.options.heartbeat).await?).into_response()
         }
-        _ => as_text(app, caller, reader),
+        _ => as_text(api, caller, reader),
     };
     // The job was found, so its id is one of ours and safe in a header.
     if let Ok(disposition) = HeaderValue::from_str(&format!("attachment; filename=\"{id}.log\""))
@@ -73,8 +73,8 @@ async fn get_logs(
     Ok(response)
 }
 
-fn as_text(app: App, caller: Caller, mut reader: LogReader) -> Response {
-    let patience = app.options.heartbeat;
+fn as_text(api: ApiState, caller: Caller, mut reader: LogReader) -> Response {
+    let patience = api.options.heartbeat;
     let chunks = async_stream::try_stream! {
         let mut plain = PlainText::default();
         while !reader.is_done() {
@@ -83,11 +83,11 @@ fn as_text(app: App, caller: Caller, mut reader: LogReader) -> Response {
             yield out;
         }
     };
-    streaming::respond(app, caller, "text/plain; charset=utf-8", chunks)
+    streaming::respond(api, caller, "text/plain; charset=utf-8", chunks)
 }
 
-fn as_events(app: App, caller: Caller, mut reader: LogReader) -> Response {
-    let heartbeat = app.options.heartbeat;
+fn as_events(api: ApiState, caller: Caller, mut reader: LogReader) -> Response {
+    let heartbeat = api.options.heartbeat;
     let chunks = async_stream::try_stream! {
         let mut records: Vec<LogRecord> = Vec::new();
         loop {
@@ -103,7 +103,7 @@ fn as_events(app: App, caller: Caller, mut reader: LogReader) -> Response {
             records = reader.next(heartbeat).await?.iter().map(Piece::to_record).collect();
         }
     };
-    streaming::respond(app, caller, streaming::EVENT_STREAM, chunks)
+    streaming::respond(api, caller, streaming::EVENT_STREAM, chunks)
 }
 
 async fn as_page(

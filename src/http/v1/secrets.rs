@@ -11,12 +11,12 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::App;
+use crate::http::ApiState;
 use crate::http::extract::{Body, Name};
 use crate::http::problem::Answer;
 use crate::http::query::Query;
 
-pub fn routes() -> OpenApiRouter<App> {
+pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
         .routes(routes!(put_secret, list_secrets))
         .routes(routes!(delete_secret))
@@ -32,25 +32,26 @@ struct SecretOwner {
 /// Store or replace a secret
 #[utoipa::path(post, path = "/secrets", tag = "secrets", request_body = NewSecret, responses((status = 201, body = Secret)))]
 async fn put_secret(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Body(secret): Body<NewSecret>,
 ) -> Answer<(StatusCode, Json<Secret>)> {
     Ok((
         StatusCode::CREATED,
-        Json(app.service.put_secret(&caller, secret).await?),
+        Json(api.app.auth.put_secret(&caller, secret).await?),
     ))
 }
 
 /// List secrets, without their values
 #[utoipa::path(get, path = "/secrets", tag = "secrets", params(SecretOwner, Paging), responses((status = 200, body = Page<Secret>)))]
 async fn list_secrets(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Query(holder, paging): Query<SecretOwner, Paging>,
 ) -> Answer<Json<Page<Secret>>> {
     Ok(Json(
-        app.service
+        api.app
+            .auth
             .list_secrets(&caller, holder.queue.as_deref(), &paging)
             .await?,
     ))
@@ -59,12 +60,13 @@ async fn list_secrets(
 /// Delete a secret
 #[utoipa::path(delete, path = "/secrets/{name}", tag = "secrets", params(("name" = String, Path), SecretOwner), responses((status = 204)))]
 async fn delete_secret(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(name): Name,
     Query(holder, _): Query<SecretOwner>,
 ) -> Answer<StatusCode> {
-    app.service
+    api.app
+        .auth
         .delete_secret(&caller, holder.queue.as_deref(), &name)
         .await?;
     Ok(StatusCode::NO_CONTENT)

@@ -19,11 +19,11 @@ use crate::app::shared::memory;
 use crate::http::extract::{BATCH_LIMIT, Documents, Name, OneDocument};
 use crate::http::problem::{Answer, ApiError};
 use crate::http::query::Query;
-use crate::http::{App, PREFIX, answer};
+use crate::http::{ApiState, PREFIX, answer};
 
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
-pub fn routes() -> OpenApiRouter<App> {
+pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
         .routes(routes!(submit_job))
         .routes(routes!(submit_batch))
@@ -55,7 +55,7 @@ impl SubmitOptions {
     params(SubmitOptions, ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
     responses((status = 201, description = "The job.", body = Job), (status = 200, description = "A dry run.", body = DryRun)))]
 async fn submit_job(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Query(options, _): Query<SubmitOptions>,
     headers: HeaderMap,
@@ -63,10 +63,11 @@ async fn submit_job(
 ) -> Answer<Response> {
     let submission = options.apply_to(decode(documents, Submission::single).await?);
     if options.dry_run {
-        return answer::json(app.service.dry_run(&caller, submission).await?).await;
+        return answer::json(api.app.jobs.dry_run(&caller, submission).await?).await;
     }
     created(
-        app.service
+        api.app
+            .jobs
             .submit(&caller, submission, idempotency_key(&headers)?)
             .await?,
     )
@@ -80,7 +81,7 @@ async fn submit_job(
     params(SubmitOptions, ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
     responses((status = 201, description = "The jobs.", body = SubmittedBatch), (status = 200, description = "A dry run.", body = DryRun)))]
 async fn submit_batch(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Query(options, _): Query<SubmitOptions>,
     headers: HeaderMap,
@@ -88,10 +89,11 @@ async fn submit_batch(
 ) -> Answer<Response> {
     let submission = options.apply_to(decode(documents, Submission::batch).await?);
     if options.dry_run {
-        return answer::json(app.service.dry_run(&caller, submission).await?).await;
+        return answer::json(api.app.jobs.dry_run(&caller, submission).await?).await;
     }
     created_batch(
-        app.service
+        api.app
+            .jobs
             .submit(&caller, submission, idempotency_key(&headers)?)
             .await?,
     )
@@ -106,14 +108,15 @@ async fn submit_batch(
     params(("id" = String, Path), ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
     responses((status = 201, description = "The new job.", body = Job)))]
 async fn rerun_job(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(id): Name,
     headers: HeaderMap,
     OneDocument(overrides): OneDocument,
 ) -> Answer<Response> {
     created(
-        app.service
+        api.app
+            .jobs
             .rerun(&caller, &id, overrides, idempotency_key(&headers)?)
             .await?,
     )

@@ -12,12 +12,12 @@ use regatta_model::text::unknown;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::http::App;
+use crate::http::ApiState;
 use crate::http::extract::Name;
 use crate::http::problem::Answer;
 use crate::http::query::Query;
 
-pub fn routes() -> OpenApiRouter<App> {
+pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
         .routes(routes!(get_usage))
         .routes(routes!(get_statistics))
@@ -27,7 +27,7 @@ pub fn routes() -> OpenApiRouter<App> {
 #[utoipa::path(get, path = "/usage", tag = "usage", params(UsageQuery),
     responses((status = 200, content((Usage = "application/json"), (String = "text/csv")))))]
 async fn get_usage(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Query(query, _): Query<UsageQuery>,
     headers: HeaderMap,
@@ -44,7 +44,7 @@ async fn get_usage(
             );
         }
     };
-    let usage = app.service.usage(&caller, &query).await?;
+    let usage = api.app.usage.usage(&caller, &query).await?;
     Ok(if as_csv {
         (
             [(header::CONTENT_TYPE, "text/csv; charset=utf-8")],
@@ -61,10 +61,10 @@ async fn get_usage(
 /// The figures come from the Prometheus that the cluster's settings name. Without one, the answer is 409.
 #[utoipa::path(get, path = "/jobs/{id}/statistics", tag = "jobs", params(("id" = String, Path), StatisticsQuery), responses((status = 200, body = Statistics)))]
 async fn get_statistics(
-    State(app): State<App>,
+    State(api): State<ApiState>,
     caller: Caller,
     Name(id): Name,
     Query(query, _): Query<StatisticsQuery>,
 ) -> Answer<Json<Statistics>> {
-    Ok(Json(app.service.statistics(&caller, &id, &query).await?))
+    Ok(Json(api.app.usage.statistics(&caller, &id, &query).await?))
 }

@@ -65,7 +65,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let serving = async {
         let url = listener.url();
         let server = Server::start(settings, listener, &folder).await?;
-        SavedLogins::remember(&url, Some(server.service.token_for_operator().await?))?;
+        SavedLogins::remember(&url, Some(server.app.auth.token_for_operator().await?))?;
         eprintln!(
             "Data is kept in {}, and the `regatta` command is logged in.",
             folder.display()

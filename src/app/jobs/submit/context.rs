@@ -16,8 +16,11 @@ use regatta_model::units::size::Size;
 use regatta_render::Plan;
 use uuid::Uuid;
 
+use super::Intake;
+use crate::app::Result;
+use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::jobs::Jobs;
 use crate::app::jobs::one::check_priority;
-use crate::app::{Result, Service};
 use crate::db::Connection;
 use crate::db::auth::secrets;
 use crate::db::catalogue::CatalogueSnapshot;
@@ -35,7 +38,7 @@ pub struct Plans(Mutex<VecDeque<(JobSpec, Queue, Uuid, Plan)>>);
 
 /// All that is needed from the database, read once for a whole batch.
 pub struct SubmitContext {
-    service: Service,
+    intake: Arc<Intake>,
     caller: Caller,
     catalogue: Arc<CatalogueSnapshot>,
     /// By name, each with its queue or, for the owner's own, none.
@@ -43,9 +46,9 @@ pub struct SubmitContext {
 }
 
 impl SubmitContext {
-    pub fn new(service: &Service, caller: &Caller, catalogue: Arc<CatalogueSnapshot>) -> Self {
+    pub fn new(jobs: &Jobs, caller: &Caller, catalogue: Arc<CatalogueSnapshot>) -> Self {
         Self {
-            service: service.clone(),
+            intake: jobs.intake.clone(),
             caller: caller.clone(),
             catalogue,
             secrets: BTreeSet::new(),
@@ -53,17 +56,13 @@ impl SubmitContext {
     }
 
     /// The database is not asked if the catalogue was current when the caller was authenticated.
-    pub async fn current(service: &Service, caller: &Caller) -> Result<Self> {
-        let cache = &service.db.catalogue;
+    pub async fn current(jobs: &Jobs, caller: &Caller) -> Result<Self> {
+        let cache = &jobs.db.catalogue;
         let catalogue = match caller.revision.and_then(|revision| cache.at(revision)) {
             Some(catalogue) => catalogue,
-            None => {
-                cache
-                    .current(&mut *service.db.main.acquire().await?)
-                    .await?
-            }
+            None => cache.current(&mut *jobs.db.main.acquire().await?).await?,
         };
-        Ok(Self::new(service, caller, catalogue))
+        Ok(Self::new(jobs, caller, catalogue))
     }
 
     /// Finds which of the secrets that these jobs name are stored.
@@ -105,12 +104,9 @@ impl SubmitContext {
             );
         }
         let Some(queue) = self.queue(spec.queue()) else {
-            let visible = Vec::from_iter(
-                self.catalogue
-                    .queues
-                    .keys()
-                    .filter(|name| self.caller.has_any_role(name)),
-            );
+            let visible = Vec::from_iter(self.catalogue.queues.keys().filter(|name| {
+                authorize(&self.caller, Action::Read, Resource::Queue(name)).is_ok()
+            }));
             faults.add("queue", unknown("queue", spec.queue(), &visible));
             return Err(faults);
         };
@@ -154,8 +150,7 @@ impl SubmitContext {
     /// Rendering is most of the cost of a submission, and the jobs of a sweep differ in little that it looks at.
     fn plan(&self, spec: &JobSpec, queue: &Queue) -> std::result::Result<Plan, ValidationErrors> {
         let plans = || {
-            self.service
-                .intake
+            self.intake
                 .plans
                 .0
                 .lock()

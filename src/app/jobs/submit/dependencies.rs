@@ -8,7 +8,7 @@ use regatta_model::problem::ValidationErrors;
 use regatta_model::text::quoted;
 
 use crate::app::Result;
-use crate::app::jobs::one::visible_to;
+use crate::app::auth::authorize::visible_jobs;
 use crate::db::Connection;
 use crate::db::jobs::{search, sets};
 
@@ -53,7 +53,7 @@ impl Known {
         let mut known = Self::default();
         if !ids.is_empty() {
             let visible =
-                search::visible_among(connection, &Vec::from_iter(ids), &visible_to(caller))
+                search::visible_among(connection, &Vec::from_iter(ids), &visible_jobs(caller))
                     .await?;
             known.by_name = visible
                 .into_iter()

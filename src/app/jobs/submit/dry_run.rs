@@ -12,8 +12,9 @@ use regatta_render::Rendered;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::{Prepared, SubmitContext};
+use crate::app::Result;
+use crate::app::jobs::Jobs;
 use crate::app::shared::memory;
-use crate::app::{Result, Service};
 use crate::db::clusters::{self, ClusterRow};
 use crate::db::jobs::submissions::NewJob;
 
@@ -47,7 +48,7 @@ impl RenderedObjects {
     }
 }
 
-impl Service {
+impl Jobs {
     pub async fn dry_run(&self, caller: &Caller, submission: Submission) -> Result<DryRun> {
         let Prepared { terms, expanded } = self.prepare(caller, submission).await?;
         let mut jobs = expanded.jobs;

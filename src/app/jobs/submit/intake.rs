@@ -3,8 +3,9 @@
 use regatta_model::DateTime;
 
 use super::context::Plans;
+use crate::app::jobs::Jobs;
 use crate::app::shared::batcher::Batcher;
-use crate::app::{Error, Result, Service};
+use crate::app::{Error, Result};
 use crate::db;
 use crate::db::jobs::gates::{self, Edge};
 use crate::db::jobs::submissions::{self, Accepted};
@@ -19,7 +20,7 @@ pub struct Intake {
     commits: Batcher<Accepted, (Accepted, Option<DateTime>), 2>,
 }
 
-impl Service {
+impl Jobs {
     /// Gives the time at which the jobs were stored, or none if their request had been before.
     pub async fn commit(
         &self,
@@ -45,18 +46,16 @@ impl Service {
 
     /// One submission's fault fails the statement for all. Each is then tried alone, and so gets its own answer.
     async fn commit_with_others(&self, accepted: Accepted) -> Result<(Accepted, Option<DateTime>)> {
-        let service = self.clone();
+        let pool = self.db.main.clone();
         let work = move |all: Vec<Accepted>| async move {
-            let times =
-                match submissions::insert_together(&mut *service.db.main.acquire().await?, &all)
-                    .await
-                {
-                    Ok(times) => times,
-                    Err(error) if db::is_transient(&error) && !db::is_deadlock(&error) => {
-                        return Err(error.into());
-                    }
-                    Err(_) => vec![None; all.len()],
-                };
+            let times = match submissions::insert_together(&mut *pool.acquire().await?, &all).await
+            {
+                Ok(times) => times,
+                Err(error) if db::is_transient(&error) && !db::is_deadlock(&error) => {
+                    return Err(error.into());
+                }
+                Err(_) => vec![None; all.len()],
+            };
             Ok(all.into_iter().zip(times).collect())
         };
         self.intake.commits.join(accepted, work).await

@@ -15,7 +15,7 @@ use dependencies::Known;
 pub use dry_run::RenderedObjects;
 use expand::Expanded;
 pub use intake::Intake;
-use regatta_model::auth::{Caller, Role};
+use regatta_model::auth::Caller;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::job::submission::Submission;
 use regatta_model::job::{Job, JobState, Provenance};
@@ -23,8 +23,11 @@ use regatta_model::queue::{Queue, QueueState};
 use regatta_model::{DateTime, names};
 use serde::Serialize;
 
+use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::jobs::Jobs;
+use crate::app::shared::crypto::sha256;
 use crate::app::shared::memory;
-use crate::app::{Error, Result, Service, sha256};
+use crate::app::{Error, Result};
 use crate::db::jobs;
 use crate::db::jobs::submissions::{self, Accepted, NewJob, Request};
 
@@ -42,7 +45,7 @@ struct Prepared {
     expanded: Expanded,
 }
 
-impl Service {
+impl Jobs {
     pub async fn submit(
         &self,
         caller: &Caller,
@@ -107,9 +110,7 @@ impl Service {
         let (accepted, time) = self.commit(accepted, &expanded.edges).await?;
         let Some(created_at) = time else {
             drop(accepted.jobs);
-            let gone = || {
-                Error::Unavailable("the request's earlier jobs have just been deleted".to_owned())
-            };
+            let gone = || Error::unavailable("the request's earlier jobs have just been deleted");
             return self
                 .replay(accepted.request.as_ref())
                 .await?
@@ -166,9 +167,7 @@ impl Service {
             .iter()
             .filter_map(|job| terms.queue(job.queue()))
         {
-            if !caller.has(Role::Submit, &queue.name) {
-                return Err(Error::needs_role(Role::Submit, &queue.name));
-            }
+            authorize(caller, Action::Submit, Resource::Queue(&queue.name))?;
             check_open(queue)?;
         }
         let (needed, submission) =
@@ -260,8 +259,7 @@ fn request(user: &str, key: Option<&str>, content: &impl Serialize) -> Result<Op
         ));
     }
     let mut digester = Digester(digest::Context::new(&digest::SHA256));
-    serde_json::to_writer(&mut digester, content)
-        .map_err(|error| Error::Internal(error.to_string()))?;
+    serde_json::to_writer(&mut digester, content).map_err(Error::internal)?;
     Ok(Some(Request {
         key: sha256(format!("{user}\n{key}").as_bytes()),
         digest: digester.0.finish().as_ref().to_vec(),

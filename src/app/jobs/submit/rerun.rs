@@ -9,13 +9,14 @@ use regatta_model::units::size::MAX_REQUEST_MEMORY;
 use serde_json::{Value, json};
 
 use super::{Submitted, request};
-use crate::app::jobs::one::Access;
+use crate::app::auth::authorize::Action;
+use crate::app::jobs::Jobs;
 use crate::app::shared::memory;
-use crate::app::{Error, Result, Service};
+use crate::app::{Error, Result};
 use crate::db::jobs::search::{self, Detail};
 use crate::db::jobs::submissions::NewJob;
 
-impl Service {
+impl Jobs {
     /// Submits a job again as the caller's, with `overrides` merged into its spec.
     pub async fn rerun(
         &self,
@@ -24,7 +25,7 @@ impl Service {
         overrides: Document,
         key: Option<&str>,
     ) -> Result<Submitted> {
-        self.check_access(caller, id, Access::Read).await?;
+        self.check_access(caller, id, Action::Read).await?;
         self.rerun_all(
             caller,
             vec![id.to_owned()],

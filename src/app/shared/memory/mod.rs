@@ -29,6 +29,7 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::turns::{Turn, Turns};
+use crate::app::shared::threads::off_thread;
 use crate::app::{Error, Result};
 
 const FREE_BYTES: usize = 128 << 10;
@@ -328,7 +329,7 @@ pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
     let user = reservation.0.user.get().map_or("", String::as_str);
     let turn = reservation.0.budget.cores.take(user).await;
     // The thread goes on if the client hangs up, and so it keeps the turn and the reservation until it is done.
-    crate::app::off_thread(move || {
+    off_thread(move || {
         let output = work();
         drop((turn, reservation));
         output

@@ -1,7 +1,11 @@
 //! Adding, changing and showing clusters.
 
+use std::sync::Arc;
+
 use chrono::TimeDelta;
 use regatta_model::auth::Caller;
+use regatta_model::auth::secret::SecretString;
+use regatta_model::cluster::kubeconfig::Allowances;
 use regatta_model::cluster::node::NodeStatus;
 use regatta_model::cluster::{
     self, Cluster, ClusterInfo, ClusterSettings, JOBS_NAMESPACE, RuntimeSupport, kubeconfig,
@@ -12,24 +16,37 @@ use regatta_render::kinds;
 use serde_json::json;
 
 use super::catalogue::queues::{page_by_name, patched, remove_queue};
-use super::{Error, Result, Service, random_bytes, require_admin, sha256};
+use super::{Error, Result};
+use crate::app::SecretKey;
+use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::shared::crypto::{random_bytes, sha256};
+use crate::app::shared::searches::Searches;
+use crate::app::shared::signals::Signals;
 use crate::db::auth::audit;
 use crate::db::catalogue::queues;
 use crate::db::clusters::{self, ClusterRow};
-use crate::db::{self, Connection, Lock, Transaction, runs};
+use crate::db::{self, Connection, Db, Lock, Transaction, runs};
 
 const TOKEN_PREFIX: &str = "rgx_";
 
-impl Service {
+pub struct Clusters {
+    pub(super) db: Db,
+    pub(super) searches: Searches,
+    pub(super) signals: Arc<Signals>,
+    pub(super) key: Arc<SecretKey>,
+    pub(super) allowances: Allowances,
+}
+
+impl Clusters {
     pub async fn list_clusters(&self, caller: &Caller, paging: &Paging) -> Result<Page<Cluster>> {
-        require_some_role(caller)?;
+        authorize(caller, Action::Read, Resource::Infrastructure)?;
         page_by_name(self.clusters_for(caller, None).await?, paging, |cluster| {
             &cluster.settings.name
         })
     }
 
     pub async fn cluster(&self, caller: &Caller, name: &str) -> Result<Cluster> {
-        require_some_role(caller)?;
+        authorize(caller, Action::Read, Resource::Infrastructure)?;
         self.clusters_for(caller, Some(name))
             .await?
             .pop()
@@ -40,7 +57,7 @@ impl Service {
         let mut all = views(&mut *self.db.main.acquire().await?, name).await?;
         // A proxy's password, say.
         all.iter_mut()
-            .filter(|_| !caller.admin)
+            .filter(|_| authorize(caller, Action::Change, Resource::Installation).is_err())
             .for_each(|cluster| cluster.settings.pod_defaults.env.clear());
         Ok(all)
     }
@@ -52,7 +69,11 @@ impl Service {
         paging: &Paging,
     ) -> Result<Page<NodeStatus>> {
         self.cluster(caller, cluster).await?;
-        let nodes = clusters::nodes(&mut *self.search(&caller.name).await?, Some(cluster)).await?;
+        let nodes = clusters::nodes(
+            &mut *self.searches.begin(&caller.name).await?,
+            Some(cluster),
+        )
+        .await?;
         page_by_name(
             nodes
                 .into_values()
@@ -69,7 +90,7 @@ impl Service {
         caller: &Caller,
         mut settings: ClusterSettings,
     ) -> Result<Cluster> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let (sealed, mut token) = (self.settle_cluster(&mut settings)?, None);
         let mut tx = self.db.main.begin().await?;
         if !clusters::insert_if_new(&mut tx, &settings).await? {
@@ -100,7 +121,7 @@ impl Service {
         name: &str,
         patch: Document,
     ) -> Result<Cluster> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let (mut tx, old) = self.lock_cluster(name).await?;
         let mut settings = patched(&old.settings, patch)?;
         let sealed = self.settle_cluster(&mut settings)?;
@@ -132,7 +153,7 @@ impl Service {
 
     /// The old token stops working.
     pub async fn renew_cluster_token(&self, caller: &Caller, name: &str) -> Result<Cluster> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let (mut tx, old) = self.lock_cluster(name).await?;
         if old.connection != cluster::Connection::Executor {
             let detail = "The server reaches this cluster itself, so it has no token.".to_owned();
@@ -151,14 +172,14 @@ impl Service {
     }
 
     pub async fn delete_cluster(&self, caller: &Caller, name: &str) -> Result<()> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let (tx, old) = self.lock_cluster(name).await?;
         self.remove_cluster(caller, tx, &old).await
     }
 
     /// With the queues that have no other cluster. All go, or none.
     pub async fn delete_cluster_and_queues(&self, caller: &Caller, name: &str) -> Result<()> {
-        require_admin(caller)?;
+        authorize(caller, Action::Change, Resource::Installation)?;
         let (mut tx, old) = self.lock_cluster(name).await?;
         for queue in queues::named(&mut tx, None)
             .await?
@@ -208,6 +229,29 @@ impl Service {
         Ok(tx.commit().await?)
     }
 
+    /// The clusters that were added by kubeconfig, each with that or with why this server cannot use it.
+    pub async fn stored_kubeconfigs(
+        &self,
+    ) -> Result<Vec<(String, std::result::Result<SecretString, String>)>> {
+        let open = |(name, sealed): (String, Vec<u8>)| {
+            let text = self
+                .key
+                .open(&place(&name), &sealed)
+                .ok_or_else(|| "was encrypted with another secretKey".to_owned());
+            // The server's settings may allow less than they did when it was stored.
+            (
+                name,
+                text.and_then(|text| kubeconfig::vet(&SecretString(text), &self.allowances))
+                    .map(|vetted| vetted.text),
+            )
+        };
+        Ok(clusters::kubeconfigs(&mut *self.db.main.acquire().await?)
+            .await?
+            .into_iter()
+            .map(open)
+            .collect())
+    }
+
     async fn lock_cluster(&self, name: &str) -> Result<(Transaction, ClusterRow)> {
         let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, Lock::Scheduler).await?;
@@ -223,7 +267,7 @@ impl Service {
         let vetted = settings
             .kubeconfig
             .take()
-            .map(|text| kubeconfig::vet(&text, &self.permits.kubeconfigs));
+            .map(|text| kubeconfig::vet(&text, &self.allowances));
         let vetted = vetted
             .transpose()
             .map_err(|message| Error::invalid("kubeconfig", message))?;
@@ -247,16 +291,6 @@ async fn issue_token(tx: &mut Transaction, cluster: &str) -> Result<String> {
     let token = format!("{TOKEN_PREFIX}{}", hex::encode(random_bytes::<32>()));
     clusters::set_token(tx, cluster, &sha256(token.as_bytes())).await?;
     Ok(token)
-}
-
-pub fn require_some_role(caller: &Caller) -> Result<()> {
-    if caller.admin || !caller.roles.is_empty() {
-        Ok(())
-    } else {
-        Err(Error::Forbidden(
-            "This needs a role on some queue.".to_owned(),
-        ))
-    }
 }
 
 pub async fn views(connection: &mut Connection, name: Option<&str>) -> Result<Vec<Cluster>> {

@@ -1,0 +1,36 @@
+//! The scheduler's lock, for requests that change what a pass reads.
+
+use std::sync::Arc;
+
+use regatta_model::auth::Caller;
+
+use super::memory::Budget;
+use super::turns::{Turn, Turns};
+use crate::app::Result;
+use crate::db::{self, Db, DbPool, Lock, Transaction};
+
+/// A pass can hold the lock for seconds. Requests wait for it one at a time, so the others hold no connection.
+#[derive(Clone)]
+pub struct SchedulerLock {
+    pool: DbPool,
+    turns: Arc<Turns>,
+    memory: Arc<Budget>,
+}
+
+impl SchedulerLock {
+    pub fn new(db: &Db, memory: Arc<Budget>) -> Self {
+        Self {
+            pool: db.main.clone(),
+            turns: Arc::new(Turns::new(1)),
+            memory,
+        }
+    }
+
+    /// Begins a transaction during which no pass runs. The caller keeps the turn until the transaction ends.
+    pub async fn begin(&self, caller: &Caller) -> Result<(Transaction, Turn)> {
+        let turn = self.memory.turn(&self.turns, &caller.name).await?;
+        let mut tx = self.pool.begin().await?;
+        db::lock(&mut tx, Lock::Scheduler).await?;
+        Ok((tx, turn))
+    }
+}
