@@ -1,4 +1,4 @@
-# Regatta on one machine. docs/installation.md shows how to put the three secrets in `.env`.
+# Regatta on one machine. docs/operations/installation.md shows how to put the three secrets in `.env`.
 #
 #   docker compose up -d                        PostgreSQL and the server; jobs wait until a cluster is added
 #   docker compose --profile kubernetes up -d   also a one-node k3s, as the cluster `default`

@@ -1,4 +1,4 @@
-"""Submits a job, waits for it, and prints its log and its state. See docs/sdks.md."""
+"""Submits a job, waits for it, and prints its log and its state. See docs/guide/clients.md."""
 
 import os
 import sys
