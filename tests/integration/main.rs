@@ -6,6 +6,8 @@ mod cluster;
 mod compatibility;
 mod conveniences;
 mod dev;
+mod doc_links;
 mod paddleflow;
 mod support;
+mod tutorial;
 mod web;
