@@ -1,15 +1,15 @@
 //! What a user submits.
 
-mod many;
 mod parts;
+mod related_jobs;
 mod retry;
 mod scalars;
 mod validate;
 
 use std::collections::BTreeMap;
 
-pub use many::{Array, ArrayPlace, Condition, Dependency};
 pub use parts::{Elastic, Helper, Mount, OperatorUse, Port, Role, Topology};
+pub use related_jobs::{Array, ArrayPlace, Condition, Dependency};
 pub use retry::Retry;
 pub use scalars::{Command, File, Priority};
 use serde::{Deserialize, Serialize};
