@@ -1,5 +1,8 @@
-//! A serde deserializer over the tree that is lenient about scalar types, refuses unknown fields, and reports every
-//! fault with its path.
+//! Decodes a [`Document`] into any type that serde can read.
+//!
+//! The decoder is lenient about the types of scalars, refuses unknown fields, and reports every
+//! error with its path. Serde stops at the first error, so the decoder works in passes: each pass
+//! skips the values that failed in earlier ones, and so finds the next error.
 
 use std::cell::RefCell;
 use std::fmt;
@@ -8,125 +11,80 @@ use serde::de::value::StrDeserializer;
 use serde::de::{self, DeserializeOwned, DeserializeSeed, Deserializer, Visitor};
 
 use super::Document;
-use crate::problem::{LONGEST_FIELD, ValidationErrors, join_path};
-use crate::text::{list, quoted, shorten, unknown};
+use super::path::{Path, Step, render_steps};
+use crate::problem::ValidationErrors;
+use crate::text::{list, quoted, unknown};
 
-/// serde stops at the first fault, so decoding starts again without the faulty value, at most this often.
+/// This limit bounds the work for a document that is wrong throughout.
 const MAX_PASSES: usize = 20;
 
-pub fn decode<T: DeserializeOwned>(node: &Document) -> Result<T, ValidationErrors> {
-    let mut pass = Pass::default();
+/// Reads a `T` from the document, or says what is wrong with each of its fields.
+pub fn decode<T: DeserializeOwned>(document: &Document) -> Result<T, ValidationErrors> {
+    let mut findings = Findings::default();
     for _ in 0..MAX_PASSES {
-        let error = match T::deserialize(Reader {
-            node,
+        let reader = Reader {
+            document,
             path: &Path::Root,
-            pass: &pass,
-        }) {
-            Ok(value) => return pass.faults.into_inner().into_result().map(|()| value),
+            findings: &findings,
+        };
+        let error = match T::deserialize(reader) {
+            Ok(value) => {
+                findings.errors.into_inner().into_result()?;
+                return Ok(value);
+            }
             Err(error) => error,
         };
-        let steps = error.path.unwrap_or_default();
-        let mut field = steps.clone();
-        field.extend(error.missing.map(|name| Step::Key(name.to_owned())));
-        if !pass.skipped.contains(&field) {
-            pass.faults.get_mut().add(render(&field), error.message);
+        let failed_value = error.path.unwrap_or_default();
+        let mut field = failed_value.clone();
+        if let Some(name) = error.missing_field {
+            field.push(Step::Key(name.to_owned()));
         }
-        if steps.is_empty() {
+        // A required field that was skipped now seems to be missing, but has its error already.
+        if !findings.skipped.contains(&field) {
+            let errors = findings.errors.get_mut();
+            errors.add(render_steps(&field), error.message);
+        }
+        // The root cannot be skipped, so another pass would find nothing new.
+        if failed_value.is_empty() {
             break;
         }
-        pass.skipped.push(steps);
+        findings.skipped.push(failed_value);
     }
-    Err(pass.faults.into_inner())
+    Err(findings.errors.into_inner())
 }
 
+/// What the passes over one document have found so far.
 #[derive(Default)]
-struct Pass {
-    faults: RefCell<ValidationErrors>,
+struct Findings {
+    errors: RefCell<ValidationErrors>,
+    /// The paths of the values that have failed, which later passes leave out.
     skipped: Vec<Vec<Step>>,
 }
 
-impl Pass {
+impl Findings {
+    fn add_unknown_field(&self, path: &Path<'_>, key: &str, fields: &[&str]) {
+        let mut errors = self.errors.borrow_mut();
+        // The search for a suggestion is costly, so it is not made for an error that is dropped.
+        if !errors.is_full() {
+            errors.add(path.render(), unknown("field", key, fields));
+        }
+    }
+
+    /// Whether the value at this path has failed in an earlier pass.
     fn skips(&self, path: &Path<'_>) -> bool {
         self.skipped.iter().any(|steps| path.consists_of(steps))
     }
 }
 
-enum Path<'a> {
-    Root,
-    Key(&'a Path<'a>, &'a str),
-    Index(&'a Path<'a>, usize),
-}
-
-/// One step of a path that outlives the pass in which it was found.
-#[derive(Clone, Debug, PartialEq)]
-enum Step {
-    Key(String),
-    Index(usize),
-}
-
-impl Step {
-    fn append_to(&self, parent: &str) -> String {
-        match self {
-            Step::Key(key) => append_key(parent, key),
-            Step::Index(index) => format!("{parent}[{index}]"),
-        }
-    }
-}
-
-/// A key can be as long as the body, and would otherwise be copied for every fault below it.
-fn append_key(parent: &str, key: &str) -> String {
-    join_path(parent, &shorten(key, LONGEST_FIELD))
-}
-
-fn render(steps: &[Step]) -> String {
-    steps
-        .iter()
-        .fold(String::new(), |parent, step| step.append_to(&parent))
-}
-
-impl Path<'_> {
-    fn render(&self) -> String {
-        match self {
-            Path::Root => String::new(),
-            Path::Key(parent, key) => append_key(&parent.render(), key),
-            Path::Index(parent, index) => format!("{}[{index}]", parent.render()),
-        }
-    }
-
-    fn steps(&self) -> Vec<Step> {
-        let (parent, last) = match self {
-            Path::Root => return Vec::new(),
-            Path::Key(parent, key) => (parent, Step::Key((*key).to_owned())),
-            Path::Index(parent, index) => (parent, Step::Index(*index)),
-        };
-        let mut steps = parent.steps();
-        steps.push(last);
-        steps
-    }
-
-    /// Whether it consists of exactly these steps. This is asked of every value, so it compares from the end, where
-    /// neighbours differ.
-    fn consists_of(&self, steps: &[Step]) -> bool {
-        match (self, steps) {
-            (Path::Root, []) => true,
-            (Path::Key(parent, key), [rest @ .., Step::Key(last)]) => {
-                *key == last.as_str() && parent.consists_of(rest)
-            }
-            (Path::Index(parent, index), [rest @ .., Step::Index(last)]) => {
-                index == last && parent.consists_of(rest)
-            }
-            _ => false,
-        }
-    }
-}
-
+/// The error that ends one pass.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 struct Error {
     message: String,
-    /// Set by the innermost value that the error passes on its way out.
+    /// The innermost value that the error passes on its way out sets the path.
     path: Option<Vec<Step>>,
-    missing: Option<&'static str>,
+    /// The required field that the value at `path` lacks, if that is the error.
+    missing_field: Option<&'static str>,
 }
 
 impl de::Error for Error {
@@ -134,13 +92,13 @@ impl de::Error for Error {
         Error {
             message: message.to_string(),
             path: None,
-            missing: None,
+            missing_field: None,
         }
     }
 
     fn missing_field(name: &'static str) -> Self {
         Error {
-            missing: Some(name),
+            missing_field: Some(name),
             ..Self::custom("is required")
         }
     }
@@ -155,49 +113,56 @@ impl de::Error for Error {
     }
 
     fn invalid_value(given: de::Unexpected<'_>, expected: &dyn de::Expected) -> Self {
-        Self::custom(match expected.to_string().as_str() {
+        let message = match expected.to_string().as_str() {
             "u16" => format!("{given} is out of range; use 0 to {}", u16::MAX),
             "u32" => format!("{given} is out of range; use 0 to {}", u32::MAX),
             _ => format!("{given} is out of range"),
-        })
+        };
+        Self::custom(message)
     }
 }
 
+/// The deserializer for one value of the document.
 #[derive(Clone, Copy)]
 struct Reader<'a> {
-    node: &'a Document,
+    document: &'a Document,
     path: &'a Path<'a>,
-    pass: &'a Pass,
+    findings: &'a Findings,
 }
 
 impl<'a> Reader<'a> {
+    /// Returns the text of a scalar. `wanted` says what the field takes, for the error.
     fn scalar(self, wanted: &str) -> Result<&'a str, Error> {
-        self.node.as_str().ok_or_else(|| self.mismatch(wanted))
+        self.document.as_str().ok_or_else(|| self.mismatch(wanted))
     }
 
     fn mismatch(self, wanted: &str) -> Error {
-        let found = match self.node {
+        let found = match self.document {
             Document::List(_) => "a list",
             Document::Map(_) if wanted == "text" => "a map (quote text that holds `: `)",
             Document::Map(_) => "a map",
-            node if node.is_null() => "null",
+            document if document.is_null() => "null",
             _ => "a single value",
         };
         de::Error::custom(format!("must be {wanted}, not {found}"))
     }
 
+    /// Reads the value, and gives its path to an error that has none yet.
     fn read<'de, S: DeserializeSeed<'de>>(self, seed: S) -> Result<S::Value, Error> {
-        seed.deserialize(self).map_err(|error| Error {
-            path: error.path.or_else(|| Some(self.path.steps())),
-            ..error
+        seed.deserialize(self).map_err(|mut error| {
+            if error.path.is_none() {
+                error.path = Some(self.path.steps());
+            }
+            error
         })
     }
 
     fn entries(self, fields: Option<&'static [&'static str]>) -> Result<Entries<'a>, Error> {
-        let Document::Map(entries) = self.node else {
-            let keys = fields.map_or("keys and values".to_owned(), |fields| {
-                list(fields.iter().copied().take(4))
-            });
+        let Document::Map(entries) = self.document else {
+            let keys = match fields {
+                Some(fields) => list(fields.iter().copied().take(4)),
+                None => "keys and values".to_owned(),
+            };
             return Err(self.mismatch(&format!("a map of {keys}")));
         };
         Ok(Entries {
@@ -210,18 +175,39 @@ impl<'a> Reader<'a> {
 }
 
 /// Reads integers as Kubernetes' YAML does, where `0644` is octal.
-fn integer(text: &str) -> Option<i64> {
+fn parse_integer(text: &str) -> Option<i64> {
     let text = text.trim();
     let text = text.strip_suffix(".0").unwrap_or(text);
-    match text
-        .strip_prefix("0o")
-        .or_else(|| text.strip_prefix('0').filter(|rest| rest.len() >= 3))
-    {
-        Some(octal) => i64::from_str_radix(octal, 8).ok(),
-        None => text.parse().ok(),
+    if let Some(octal) = text.strip_prefix("0o") {
+        return i64::from_str_radix(octal, 8).ok();
+    }
+    match text.strip_prefix('0') {
+        Some(octal) if octal.len() >= 3 => i64::from_str_radix(octal, 8).ok(),
+        _ => text.parse().ok(),
     }
 }
 
+/// Visits an unquoted scalar for a reader that takes any type. The scalar becomes a boolean or a
+/// number only if printing that yields the same text, so that nothing is lost.
+fn visit_plain<'de, V: Visitor<'de>>(text: &str, visitor: V) -> Result<V::Value, Error> {
+    if let Ok(flag) = text.parse::<bool>() {
+        return visitor.visit_bool(flag);
+    }
+    if let Ok(number) = text.parse::<serde_json::Number>() {
+        let printed = number.to_string();
+        if printed == text {
+            if let Some(whole) = number.as_i64() {
+                return visitor.visit_i64(whole);
+            }
+            if number.is_f64() {
+                return visitor.visit_f64(number.as_f64().unwrap_or_default());
+            }
+        }
+    }
+    visitor.visit_str(text)
+}
+
+/// Implements each of the deserializer's methods on the left by calling the one on the right.
 macro_rules! forward {
     ($($method:ident)+ => $target:ident) => {
         $(fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -233,30 +219,12 @@ macro_rules! forward {
 impl<'de> Deserializer<'de> for Reader<'_> {
     type Error = Error;
 
-    /// Gives a scalar a type only where printing it again yields the same text, so that nothing is lost.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        match self.node {
+        match self.document {
             Document::List(_) => self.deserialize_seq(visitor),
             Document::Map(_) => self.deserialize_map(visitor),
             Document::Text(text) => visitor.visit_str(text),
-            Document::Plain(text) if !self.node.is_null() => {
-                let number = text
-                    .parse::<serde_json::Number>()
-                    .ok()
-                    .filter(|number| number.to_string() == *text);
-                match (
-                    text.parse(),
-                    number.as_ref().and_then(|n| n.as_i64()),
-                    number.filter(|n| n.is_f64()),
-                ) {
-                    (Ok(flag), ..) => visitor.visit_bool(flag),
-                    (_, Some(whole), _) => visitor.visit_i64(whole),
-                    (.., Some(fraction)) => {
-                        visitor.visit_f64(fraction.as_f64().unwrap_or_default())
-                    }
-                    _ => visitor.visit_str(text),
-                }
-            }
+            Document::Plain(text) if !self.document.is_null() => visit_plain(text, visitor),
             _ => visitor.visit_unit(),
         }
     }
@@ -274,19 +242,24 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
     fn deserialize_i64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let text = self.scalar("a whole number")?;
-        let not_whole = || de::Error::custom(format!("{} is not a whole number", quoted(text)));
-        visitor.visit_i64(integer(text).ok_or_else::<Error, _>(not_whole)?)
+        match parse_integer(text) {
+            Some(number) => visitor.visit_i64(number),
+            None => {
+                let message = format!("{} is not a whole number", quoted(text));
+                Err(de::Error::custom(message))
+            }
+        }
     }
 
     fn deserialize_f64<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         let text = self.scalar("a number")?;
-        let number = text
-            .trim()
-            .parse::<f64>()
-            .ok()
-            .filter(|number| number.is_finite());
-        let not_a_number = || de::Error::custom(format!("{} is not a number", quoted(text)));
-        visitor.visit_f64(number.ok_or_else::<Error, _>(not_a_number)?)
+        match text.trim().parse::<f64>() {
+            Ok(number) if number.is_finite() => visitor.visit_f64(number),
+            _ => {
+                let message = format!("{} is not a number", quoted(text));
+                Err(de::Error::custom(message))
+            }
+        }
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
@@ -294,7 +267,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        if self.node.is_null() {
+        if self.document.is_null() {
             visitor.visit_none()
         } else {
             visitor.visit_some(self)
@@ -311,9 +284,9 @@ impl<'de> Deserializer<'de> for Reader<'_> {
 
     /// A single value stands for a list of one.
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        let items = match self.node {
+        let items = match self.document {
             Document::List(items) => items.as_slice(),
-            Document::Plain(_) | Document::Text(_) => std::slice::from_ref(self.node),
+            Document::Plain(_) | Document::Text(_) => std::slice::from_ref(self.document),
             _ => return Err(self.mismatch("a list")),
         };
         visitor.visit_seq(Items {
@@ -348,9 +321,12 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     forward!(deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 => deserialize_i64);
     forward!(deserialize_f32 => deserialize_f64);
     forward!(deserialize_string deserialize_char deserialize_identifier => deserialize_str);
-    serde::forward_to_deserialize_any!(bytes byte_buf unit unit_struct tuple tuple_struct ignored_any);
+    serde::forward_to_deserialize_any! {
+        bytes byte_buf unit unit_struct tuple tuple_struct ignored_any
+    }
 }
 
+/// Hands serde the items of a list, without those that have failed in an earlier pass.
 struct Items<'a> {
     parent: Reader<'a>,
     rest: std::iter::Enumerate<std::slice::Iter<'a, Document>>,
@@ -363,27 +339,30 @@ impl<'de> de::SeqAccess<'de> for Items<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
-        let Reader { path, pass, .. } = self.parent;
-        let next = self
-            .rest
-            .find(|(index, _)| !pass.skips(&Path::Index(path, *index)));
-        next.map(|(index, node)| {
-            Reader {
-                node,
-                path: &Path::Index(path, index),
-                pass,
+        let findings = self.parent.findings;
+        for (index, document) in self.rest.by_ref() {
+            let path = Path::Index(self.parent.path, index);
+            if findings.skips(&path) {
+                continue;
             }
-            .read(seed)
-        })
-        .transpose()
+            let reader = Reader {
+                document,
+                path: &path,
+                findings,
+            };
+            return reader.read(seed).map(Some);
+        }
+        Ok(None)
     }
 }
 
+/// Hands serde the entries of a map, without those that have failed in an earlier pass.
 struct Entries<'a> {
     parent: Reader<'a>,
     rest: std::slice::Iter<'a, (String, Document)>,
-    /// The fields of a struct; `None` for a map with free keys.
+    /// The fields of the struct that is being read, or `None` for a map with free keys.
     fields: Option<&'static [&'static str]>,
+    /// The entry whose key serde has just read.
     current: Option<&'a (String, Document)>,
 }
 
@@ -394,35 +373,40 @@ impl<'de> de::MapAccess<'de> for Entries<'_> {
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, Error> {
-        let Reader { path, pass, .. } = self.parent;
-        self.current = self.rest.find(|(key, value)| {
-            let path = Path::Key(path, key);
-            match self.fields {
-                Some(fields) if !fields.contains(&key.as_str()) => {
-                    let mut faults = pass.faults.borrow_mut();
-                    if !faults.is_full() {
-                        faults.add(path.render(), unknown("field", key, fields));
-                    }
-                    false
+        let findings = self.parent.findings;
+        self.current = None;
+        for entry in self.rest.by_ref() {
+            let (key, value) = entry;
+            let path = Path::Key(self.parent.path, key);
+            if let Some(fields) = self.fields {
+                if !fields.contains(&key.as_str()) {
+                    findings.add_unknown_field(&path, key, fields);
+                    continue;
                 }
-                Some(_) if value.is_null() => false,
-                _ => !pass.skips(&path),
+                // A field that is null counts as left out, and so gets its default.
+                if value.is_null() {
+                    continue;
+                }
             }
-        });
-        self.current
-            .map(|(key, _)| seed.deserialize(StrDeserializer::new(key)))
-            .transpose()
+            if findings.skips(&path) {
+                continue;
+            }
+            self.current = Some(entry);
+            return seed.deserialize(StrDeserializer::new(key)).map(Some);
+        }
+        Ok(None)
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, Error> {
-        let (key, node) = self
-            .current
-            .ok_or_else::<Error, _>(|| de::Error::custom("a value without a key"))?;
-        Reader {
-            node,
-            path: &Path::Key(self.parent.path, key),
-            pass: self.parent.pass,
-        }
-        .read(seed)
+        let Some((key, document)) = self.current else {
+            return Err(de::Error::custom("a value without a key"));
+        };
+        let path = Path::Key(self.parent.path, key);
+        let reader = Reader {
+            document,
+            path: &path,
+            findings: self.parent.findings,
+        };
+        reader.read(seed)
     }
 }

@@ -1,9 +1,12 @@
 //! The tree that JSON, YAML and query strings are all read into.
 
+use std::collections::BTreeMap;
+
 use serde_json::Value;
 
 use crate::units::size::Size;
 
+/// A parsed value whose scalars have no type yet. A map keeps its entries in the order written.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Document {
     /// JSON's `null`.
@@ -17,6 +20,7 @@ pub enum Document {
 }
 
 impl Document {
+    /// Whether this is null in any of the spellings that JSON and YAML have for it.
     pub fn is_null(&self) -> bool {
         match self {
             Document::Null => true,
@@ -47,36 +51,34 @@ impl Document {
             return None;
         };
         let index = entries.iter().position(|(name, _)| name == key)?;
-        Some(entries.remove(index).1)
+        let (_, value) = entries.remove(index);
+        Some(value)
     }
 
-    /// Its `bytes` are those of its keys and scalars alone.
+    /// Measures the tree. The `bytes` of the result count only keys and scalars, not punctuation.
     pub fn size(&self) -> Size {
-        let own = Size {
-            maps: 0,
+        let mut size = Size {
             values: 1,
-            bytes: 0,
+            ..Size::default()
         };
         match self {
-            Document::Null => own,
-            Document::Plain(text) | Document::Text(text) => Size {
-                bytes: text.len(),
-                ..own
-            },
-            Document::List(items) => items.iter().map(Document::size).fold(own, Size::plus),
+            Document::Null => {}
+            Document::Plain(text) | Document::Text(text) => size.bytes = text.len(),
+            Document::List(items) => {
+                for item in items {
+                    size = size.plus(item.size());
+                }
+            }
             Document::Map(entries) => {
-                let keys = entries.iter().map(|(key, _)| key.len()).sum();
-                let own = Size {
-                    maps: usize::from(!entries.is_empty()),
-                    bytes: keys,
-                    ..own
-                };
-                entries
-                    .iter()
-                    .map(|(_, value)| value.size())
-                    .fold(own, Size::plus)
+                // An empty map allocates nothing, so it is not counted.
+                size.maps = usize::from(!entries.is_empty());
+                for (key, value) in entries {
+                    size.bytes += key.len();
+                    size = size.plus(value.size());
+                }
             }
         }
+        size
     }
 
     /// Applies a JSON merge patch (RFC 7386): maps merge, null removes, anything else replaces.
@@ -85,11 +87,10 @@ impl Document {
             *self = patch;
             return;
         };
-        let mut merged: std::collections::BTreeMap<_, _> =
-            match std::mem::replace(self, Document::Null) {
-                Document::Map(entries) => entries.into_iter().collect(),
-                _ => Default::default(),
-            };
+        let mut merged: BTreeMap<String, Document> = match std::mem::replace(self, Document::Null) {
+            Document::Map(entries) => entries.into_iter().collect(),
+            _ => BTreeMap::new(),
+        };
         for (key, change) in changes {
             if change.is_null() {
                 merged.remove(&key);
@@ -109,7 +110,10 @@ impl From<&Value> for Document {
             Value::String(text) => Document::Text(text.clone()),
             Value::Array(items) => Document::List(items.iter().map(Document::from).collect()),
             Value::Object(entries) => {
-                Document::Map(entries.iter().map(|(k, v)| (k.clone(), v.into())).collect())
+                let entries = entries
+                    .iter()
+                    .map(|(key, value)| (key.clone(), Document::from(value)));
+                Document::Map(entries.collect())
             }
         }
     }

@@ -1,29 +1,36 @@
-//! Reads what users send: bytes to a [`Document`] tree, and the tree to a type.
+//! Reads what users send, in two steps: [`parse`] turns bytes into a [`Document`] tree, and
+//! [`decode`] turns the tree into a type.
 //!
-//! The tree keeps each unquoted scalar as it was written, so that the field it lands in decides what it means:
-//! `3.10` and `no` stay text in `env`, and `"4"` is a number in `replicas`.
+//! The tree keeps each unquoted scalar as it was written, so that the field it lands in decides
+//! what it means: `3.10` and `no` stay text in `env`, and `"4"` is a number in `replicas`.
 
 mod decode;
 mod document;
 mod json;
+mod path;
 #[cfg(test)]
 mod tests;
 mod yaml;
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 pub use decode::decode;
 pub use document::Document;
 
 use crate::problem::{FieldError, join_path};
+use crate::text::{printable, shorten};
 
 /// How deep lists and maps may nest.
 pub const MAX_DEPTH: usize = 64;
 /// How many values one body may hold, with aliases expanded.
 const MAX_VALUES: usize = 1_000_000;
 
-/// What a value takes while it is parsed: its place in its parent, a first list of that parent's children, and its text.
+/// The bytes that one value takes while it is parsed. They cover its place in its parent, a first
+/// list of that parent's children, and its text.
 const MEMORY_OF_VALUE: usize = 128;
+/// How many bytes of a key a syntax error repeats.
+const LONGEST_SHOWN_KEY: usize = 200;
 
 /// Why a body could not be read at all.
 pub type SyntaxError = FieldError;
@@ -47,16 +54,15 @@ fn too_many_values() -> SyntaxError {
     ))
 }
 
-/// About the most memory that [`parse`] takes for these bytes.
+/// Estimates the most memory that [`parse`] takes for these bytes, so that the caller can reserve
+/// it first.
 pub fn memory_needed(bytes: &[u8]) -> usize {
-    // Nearly every value comes after one of these.
+    // Nearly every value comes after one of these characters, so counting them counts the values.
     let separators = memchr::memchr3_iter(b',', b':', b'[', bytes).count()
         + memchr::memchr2_iter(b'-', b'?', bytes).count();
-    let has_anchors = memchr::memchr(b'&', bytes).is_some();
-    let copied = if has_anchors {
-        to_text(bytes)
-            .map(|text| yaml::copies(&text))
-            .unwrap_or_default()
+    let may_have_anchors = memchr::memchr(b'&', bytes).is_some();
+    let copied = if may_have_anchors && let Ok(text) = to_text(bytes) {
+        yaml::copies(&text)
     } else {
         yaml::Copies::default()
     };
@@ -67,24 +73,24 @@ pub fn memory_needed(bytes: &[u8]) -> usize {
 /// Parses JSON or YAML, whatever the content type claims, into its non-empty documents.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Document>, SyntaxError> {
     let text = to_text(bytes)?;
-    if let Some(at) = text.find('\0') {
-        let line = text[..at].matches('\n').count() + 1;
+    if let Some(offset) = text.find('\0') {
+        let line = line_at(text.as_bytes(), offset);
         return Err(syntax_error(format!(
             "line {line} holds a NUL byte; remove it"
         )));
     }
-    let documents = match json::parse(&text) {
-        Some(document) => vec![document?],
+    let mut documents = match json::parse(&text) {
+        Some(parsed) => vec![parsed?],
         None => yaml::parse(&text)?,
     };
-    documents.iter().try_for_each(check)?;
-    Ok(documents
-        .into_iter()
-        .filter(|document| !document.is_null())
-        .collect())
+    for document in &documents {
+        check(document)?;
+    }
+    documents.retain(|document| !document.is_null());
+    Ok(documents)
 }
 
-/// Like [`parse`], for a body of one document. An empty body reads as an empty map.
+/// Parses a body that must hold at most one document. An empty body reads as an empty map.
 pub fn parse_one(bytes: &[u8]) -> Result<Document, SyntaxError> {
     let mut documents = parse(bytes)?;
     match documents.len() {
@@ -97,65 +103,84 @@ pub fn parse_one(bytes: &[u8]) -> Result<Document, SyntaxError> {
 
 /// Decodes UTF-8 or UTF-16, with or without a byte order mark.
 fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, SyntaxError> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks::<2>();
-        let text =
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        let text = text.ok().filter(|_| rest.is_empty());
-        text.map(Cow::Owned)
-            .ok_or_else(|| syntax_error("the text is not valid UTF-16; save it as UTF-8"))
-    };
     match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [1..=127, 0, _, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0, 1..=127, 0, _, ..] => utf16(bytes, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => std::str::from_utf8(rest)
-            .map(Cow::Borrowed)
-            .map_err(|error| {
-                let line = rest[..error.valid_up_to()]
-                    .iter()
-                    .filter(|byte| **byte == b'\n')
-                    .count()
-                    + 1;
-                syntax_error(format!(
-                    "line {line} is not valid UTF-8; save the file as UTF-8"
-                ))
-            }),
+        [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes).map(Cow::Owned),
+        [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes).map(Cow::Owned),
+        // Without a mark, UTF-16 shows by the zero byte beside each ASCII character.
+        [1..=127, 0, _, 0, ..] => from_utf16(bytes, u16::from_le_bytes).map(Cow::Owned),
+        [0, 1..=127, 0, _, ..] => from_utf16(bytes, u16::from_be_bytes).map(Cow::Owned),
+        [0xef, 0xbb, 0xbf, rest @ ..] => from_utf8(rest).map(Cow::Borrowed),
+        _ => from_utf8(bytes).map(Cow::Borrowed),
     }
 }
 
+fn from_utf16(bytes: &[u8], read_unit: fn([u8; 2]) -> u16) -> Result<String, SyntaxError> {
+    let (pairs, leftover) = bytes.as_chunks::<2>();
+    let units = pairs.iter().copied().map(read_unit);
+    let decoded: Result<String, _> = char::decode_utf16(units).collect();
+    match decoded {
+        Ok(text) if leftover.is_empty() => Ok(text),
+        _ => Err(syntax_error(
+            "the text is not valid UTF-16; save it as UTF-8",
+        )),
+    }
+}
+
+fn from_utf8(bytes: &[u8]) -> Result<&str, SyntaxError> {
+    std::str::from_utf8(bytes).map_err(|error| {
+        let line = line_at(bytes, error.valid_up_to());
+        syntax_error(format!(
+            "line {line} is not valid UTF-8; save the file as UTF-8"
+        ))
+    })
+}
+
+/// Returns the number, from 1, of the line that holds the byte at `offset`.
+fn line_at(bytes: &[u8], offset: usize) -> usize {
+    memchr::memchr_iter(b'\n', &bytes[..offset]).count() + 1
+}
+
 /// Refuses what both formats can spell but nothing can store: an escaped NUL, or one key twice.
-pub fn check(node: &Document) -> Result<(), SyntaxError> {
-    let under = |step: &str, error: SyntaxError| SyntaxError {
-        field: join_path(step, &error.field),
-        ..error
-    };
-    match node {
+pub fn check(document: &Document) -> Result<(), SyntaxError> {
+    match document {
         Document::Plain(text) | Document::Text(text) if text.contains('\0') => {
             Err(syntax_error("holds a NUL character; remove it"))
         }
-        Document::List(items) => items.iter().enumerate().try_for_each(|(index, item)| {
-            check(item).map_err(|error| under(&format!("[{index}]"), error))
-        }),
-        Document::Map(entries) => {
-            let mut seen = std::collections::HashSet::with_capacity(entries.len());
-            entries.iter().try_for_each(|(key, value)| {
-                let checked = if key.contains('\0') {
-                    Err(syntax_error("the key holds a NUL character; remove it"))
-                } else if !seen.insert(key) {
-                    Err(syntax_error("duplicate key; keep one"))
-                } else {
-                    check(value)
-                };
-                checked.map_err(|error| {
-                    under(
-                        &crate::text::printable(&crate::text::shorten(key, 200)),
-                        error,
-                    )
-                })
-            })
-        }
+        Document::List(items) => check_list(items),
+        Document::Map(entries) => check_map(entries),
         _ => Ok(()),
+    }
+}
+
+fn check_list(items: &[Document]) -> Result<(), SyntaxError> {
+    for (index, item) in items.iter().enumerate() {
+        check(item).map_err(|error| nest_under(&format!("[{index}]"), error))?;
+    }
+    Ok(())
+}
+
+fn check_map(entries: &[(String, Document)]) -> Result<(), SyntaxError> {
+    let mut seen = HashSet::with_capacity(entries.len());
+    for (key, value) in entries {
+        let checked = if key.contains('\0') {
+            Err(syntax_error("the key holds a NUL character; remove it"))
+        } else if !seen.insert(key) {
+            Err(syntax_error("duplicate key; keep one"))
+        } else {
+            check(value)
+        };
+        if let Err(error) = checked {
+            let shown_key = printable(&shorten(key, LONGEST_SHOWN_KEY));
+            return Err(nest_under(&shown_key, error));
+        }
+    }
+    Ok(())
+}
+
+/// Puts `step` before the path of an error that was found in a child.
+fn nest_under(step: &str, error: SyntaxError) -> SyntaxError {
+    SyntaxError {
+        field: join_path(step, &error.field),
+        message: error.message,
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of parsing and decoding together, mostly with job specs as the input.
+
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -8,16 +10,16 @@ fn spec(text: &str) -> JobSpec {
     decode(&parse_one(text.as_bytes()).unwrap()).unwrap()
 }
 
-fn faults(text: &str) -> Vec<String> {
-    let faults = decode::<JobSpec>(&parse_one(text.as_bytes()).unwrap()).unwrap_err();
-    faults
+fn decode_errors(text: &str) -> Vec<String> {
+    let errors = decode::<JobSpec>(&parse_one(text.as_bytes()).unwrap()).unwrap_err();
+    errors
         .into_sorted()
         .iter()
         .map(ToString::to_string)
         .collect()
 }
 
-fn refusal(text: &str) -> String {
+fn parse_error(text: &str) -> String {
     parse(text.as_bytes()).unwrap_err().to_string()
 }
 
@@ -35,13 +37,10 @@ fn unquoted_scalars_keep_their_text_in_env_and_arguments() {
         );
     }
     assert_eq!(spec("env:\n  A:\n").env["A"], "");
-    assert_eq!(
-        spec(r#"{"env": {"A": 3.10, "B": 1e-5}}"#)
-            .env
-            .into_values()
-            .collect::<Vec<_>>(),
-        ["3.10", "1e-5"]
-    );
+
+    let from_json = spec(r#"{"env": {"A": 3.10, "B": 1e-5}}"#);
+    let values: Vec<String> = from_json.env.into_values().collect();
+    assert_eq!(values, ["3.10", "1e-5"]);
     assert_eq!(
         spec("command: true").command,
         Some(Command::Shell("true".into()))
@@ -49,11 +48,13 @@ fn unquoted_scalars_keep_their_text_in_env_and_arguments() {
 }
 
 #[test]
-fn all_faults_are_reported_with_their_paths() {
+fn all_errors_are_reported_with_their_paths() {
+    let job = "imgae: x\n\
+               retry: {limit: many}\n\
+               env: {A: [1]}\n\
+               secrets: [{env: A}, {name: b, evn: B}]";
     assert_eq!(
-        faults(
-            "imgae: x\nretry: {limit: many}\nenv: {A: [1]}\nsecrets: [{env: A}, {name: b, evn: B}]"
-        ),
+        decode_errors(job),
         [
             "env.A: must be text, not a list",
             "imgae: unknown field `imgae`; did you mean `image`?",
@@ -65,10 +66,13 @@ fn all_faults_are_reported_with_their_paths() {
 }
 
 #[test]
-fn a_fault_below_a_long_key_is_named_by_the_start_of_its_path() {
+fn an_error_below_a_long_key_is_named_by_the_start_of_its_path() {
     let role = "r".repeat(10_000);
-    let job = json!({"roles": {role.as_str(): {"replicas": "many", "env": {"A": "1"}}}, "timeout": "soon"});
-    let found = faults(&job.to_string());
+    let job = json!({
+        "roles": {role.as_str(): {"replicas": "many", "env": {"A": "1"}}},
+        "timeout": "soon",
+    });
+    let found = decode_errors(&job.to_string());
     assert_eq!(found.len(), 2, "{found:?}");
     assert_eq!(
         found[0],
@@ -85,58 +89,61 @@ fn merge_keys_yield_to_the_maps_own_keys() {
 #[test]
 fn duplicate_keys_and_nul_are_refused_by_path() {
     assert_eq!(
-        refusal("env: {A: 1, A: 2}"),
+        parse_error("env: {A: 1, A: 2}"),
         "env.A: duplicate key; keep one"
     );
     assert_eq!(
-        refusal(r#"{"env": {"A": 1, "A": 2}}"#),
+        parse_error(r#"{"env": {"A": 1, "A": 2}}"#),
         "env.A: duplicate key; keep one"
     );
     assert_eq!(
-        refusal(r#"{"command": ["a\u0000"]}"#),
+        parse_error(r#"{"command": ["a\u0000"]}"#),
         "command[0]: holds a NUL character; remove it"
     );
     assert_eq!(
-        refusal("name: ab\nimage: a\0b"),
+        parse_error("name: ab\nimage: a\0b"),
         "line 2 holds a NUL byte; remove it"
     );
 }
 
 #[test]
-fn expansion_and_nesting_are_bounded() {
-    let mut bomb = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n".to_owned();
+fn what_aliases_expand_to_is_bounded() {
+    // Each level holds ten copies of the level before it.
+    let mut many_values = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n".to_owned();
     for level in 1..12 {
-        bomb += &format!(
-            "a{level}: &a{level} [{}]\n",
-            vec![format!("*a{}", level - 1); 10].join(", ")
-        );
+        let aliases = vec![format!("*a{}", level - 1); 10].join(", ");
+        many_values += &format!("a{level}: &a{level} [{aliases}]\n");
     }
-    assert!(refusal(&bomb).contains("aliases expand"));
-    let wide = format!(
-        "a: &a {}\nb: [{}]",
-        "x".repeat(1 << 20),
-        vec!["*a"; 100].join(", ")
-    );
-    assert!(refusal(&wide).contains("aliases expand"));
-    let chain: String = (1..100)
-        .map(|level| format!("a{level}: &a{level} [*a{}]\n", level - 1))
-        .collect();
-    assert!(refusal(&format!("a0: &a0 x\n{chain}")).contains("nested more than 64"));
-    assert!(
-        refusal(&format!("{}{}", "[".repeat(100_000), "]".repeat(100_000)))
-            .contains("nested more than 64")
-    );
-    assert!(refusal("a: &a [*a]").contains("alias"));
+    assert!(parse_error(&many_values).contains("aliases expand"));
+
+    let mebibyte = "x".repeat(1 << 20);
+    let aliases = vec!["*a"; 100].join(", ");
+    let many_bytes = format!("a: &a {mebibyte}\nb: [{aliases}]");
+    assert!(parse_error(&many_bytes).contains("aliases expand"));
+
+    let holds_itself = "a: &a [*a]";
+    assert!(parse_error(holds_itself).contains("alias"));
+}
+
+#[test]
+fn nesting_is_bounded() {
+    let mut by_aliases = "a0: &a0 x\n".to_owned();
+    for level in 1..100 {
+        by_aliases += &format!("a{level}: &a{level} [*a{}]\n", level - 1);
+    }
+    assert!(parse_error(&by_aliases).contains("nested more than 64"));
+
+    let by_brackets = format!("{}{}", "[".repeat(100_000), "]".repeat(100_000));
+    assert!(parse_error(&by_brackets).contains("nested more than 64"));
 }
 
 #[test]
 fn a_merge_patch_merges_maps_and_removes_nulls() {
-    let mut node = Document::from(&json!({"a": {"x": 1, "y": 2}, "b": [1], "c": 3}));
-    node.merge(Document::from(
-        &json!({"a": {"x": null, "z": 4}, "b": [2], "c": null}),
-    ));
+    let mut document = Document::from(&json!({"a": {"x": 1, "y": 2}, "b": [1], "c": 3}));
+    let patch = Document::from(&json!({"a": {"x": null, "z": 4}, "b": [2], "c": null}));
+    document.merge(patch);
     assert_eq!(
-        decode::<Value>(&node).unwrap(),
+        decode::<Value>(&document).unwrap(),
         json!({"a": {"y": 2, "z": 4}, "b": [2]})
     );
 }
@@ -155,6 +162,11 @@ fn any_json() -> impl Strategy<Value = Value> {
     })
 }
 
+/// Generates short texts of the words and punctuation that mean something to the parsers.
+fn noise() -> impl Strategy<Value = String> {
+    r#"(env|command|files|[-:,&*!|>#"'\[\]{}a1 \n]|<<){0,40}"#
+}
+
 proptest! {
     #![proptest_config(crate::seeded())]
 
@@ -162,16 +174,21 @@ proptest! {
     fn json_survives_the_tree_in_every_encoding(value in any_json()) {
         let value = json!({"it": value});
         let text = value.to_string();
+        let utf8 = text.clone().into_bytes();
+        let utf8_with_mark = format!("\u{feff}{text}").into_bytes();
         let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        for bytes in [text.clone().into_bytes(), format!("\u{feff}{text}").into_bytes(), utf16] {
-            prop_assert_eq!(&decode::<Value>(&parse_one(&bytes).unwrap()).unwrap(), &value);
+        for bytes in [utf8, utf8_with_mark, utf16] {
+            let document = parse_one(&bytes).unwrap();
+            prop_assert_eq!(&decode::<Value>(&document).unwrap(), &value);
         }
     }
 
     #[test]
-    fn noise_is_read_or_refused_with_a_message(text in r#"(env|command|files|[-:,&*!|>#"'\[\]{}a1 \n]|<<){0,40}"#) {
-        let read = parse_one(text.as_bytes()).map_err(|error| error.to_string());
-        let read = read.and_then(|node| decode::<JobSpec>(&node).map_err(|faults| faults.to_string()));
-        prop_assert!(read.err().is_none_or(|message| !message.is_empty()));
+    fn noise_is_read_or_refused_with_a_message(text in noise()) {
+        let message = match parse_one(text.as_bytes()) {
+            Ok(document) => decode::<JobSpec>(&document).err().map(|errors| errors.to_string()),
+            Err(error) => Some(error.to_string()),
+        };
+        prop_assert!(message.is_none_or(|message| !message.is_empty()));
     }
 }
