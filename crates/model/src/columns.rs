@@ -1,4 +1,5 @@
-//! How the model's types are held in columns.
+//! Lets sqlx read and write the model's types as PostgreSQL columns. An enum of words is stored as
+//! text, and a struct as JSON.
 
 use sqlx::encode::IsNull;
 use sqlx::error::BoxDynError;
@@ -19,48 +20,73 @@ use crate::queue::{Pool, Queue};
 use crate::reason::Reason;
 use crate::units::resources::Resources;
 
-macro_rules! columns {
-    ($($name:ty),+ as $carrier:ty, |$own:ident| $encode:expr, |$carried:ident| $decode:expr) => {$(
+/// Gives a type the column type and the array type of `$stored`.
+macro_rules! column_type {
+    ($name:ty, $stored:ty) => {
         impl Type<Postgres> for $name {
             fn type_info() -> PgTypeInfo {
-                <$carrier as Type<Postgres>>::type_info()
+                <$stored as Type<Postgres>>::type_info()
             }
         }
 
         impl PgHasArrayType for $name {
             fn array_type_info() -> PgTypeInfo {
-                <$carrier as PgHasArrayType>::array_type_info()
+                <$stored as PgHasArrayType>::array_type_info()
             }
         }
+    };
+}
+
+/// Stores each of these enums as its word.
+macro_rules! text_columns {
+    ($($name:ty),+ $(,)?) => {$(
+        column_type!($name, String);
 
         impl Encode<'_, Postgres> for $name {
             fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
-                let $own = self;
-                Encode::<Postgres>::encode($encode, buffer)
+                Encode::<Postgres>::encode(self.as_str(), buffer)
             }
         }
 
         impl Decode<'_, Postgres> for $name {
             fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
-                let $carried = <$carrier as Decode<Postgres>>::decode(value)?;
-                Ok($decode)
+                let word = <String as Decode<Postgres>>::decode(value)?;
+                Ok(word.parse()?)
             }
         }
     )+};
 }
 
-columns!(
+/// Stores each of these types as JSON.
+macro_rules! json_columns {
+    ($($name:ty),+ $(,)?) => {$(
+        column_type!($name, Json<Self>);
+
+        impl Encode<'_, Postgres> for $name {
+            fn encode_by_ref(&self, buffer: &mut PgArgumentBuffer) -> Result<IsNull, BoxDynError> {
+                Encode::<Postgres>::encode(Json(self), buffer)
+            }
+        }
+
+        impl Decode<'_, Postgres> for $name {
+            fn decode(value: PgValueRef<'_>) -> Result<Self, BoxDynError> {
+                let json = <Json<Self> as Decode<Postgres>>::decode(value)?;
+                Ok(json.0)
+            }
+        }
+    )+};
+}
+
+text_columns!(
     cluster::Connection,
     Condition,
     JobState,
     Role,
     RunState,
     TokenKind,
-    UserKind as String,
-    |word| word.as_str(),
-    |text| text.parse()?
+    UserKind
 );
-columns!(
+json_columns!(
     ArrayPlace,
     Pool,
     Capacity,
@@ -74,7 +100,5 @@ columns!(
     Resources,
     Stream,
     Task,
-    Volume as Json<Self>,
-    |value| Json(value),
-    |json| json.0
+    Volume
 );

@@ -1,4 +1,4 @@
-//! Whether a server can do its work.
+//! The health report, which says whether a server can do its work.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -30,6 +30,7 @@ impl Health {
 }
 
 impl HealthCheck {
+    /// A check is healthy if it has no trouble.
     pub fn new(name: impl Into<String>, trouble: Option<String>) -> Self {
         Self {
             name: name.into(),

@@ -1,4 +1,11 @@
-//! Types, validation, state machines and the executor protocol. No I/O.
+//! Regatta's types, their validation, and the executor protocol.
+//!
+//! This crate does no I/O and depends on no other crate of Regatta. [`job`], [`queue`], [`cluster`]
+//! and [`auth`] hold the things that the API deals in, [`input`] reads them from what users send,
+//! and [`protocol`] defines what executors and the server say to each other.
+//!
+//! The doc comments of types that derive `ToSchema` or `IntoParams` are published in the OpenAPI
+//! document, so they are written for the API's users.
 
 pub mod auth;
 pub mod cluster;
@@ -17,18 +24,24 @@ pub mod text;
 pub mod units;
 pub mod webhook;
 
-/// utoipa knows a time by this name.
+/// The alias has this name because utoipa recognises a time by it.
 pub type DateTime = chrono::DateTime<chrono::Utc>;
 
-/// Labels, annotations and environment variables.
+/// The type of labels, annotations and environment variables.
 pub type StringMap = std::collections::BTreeMap<String, String>;
 
 /// Declares an enum that has the same word per variant in JSON, SQL and messages.
 #[macro_export]
 macro_rules! word_enum {
-    ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:tt),+ $(,)? }) => {
+    (
+        $(#[$meta:meta])*
+        $name:ident {
+            $($(#[$variant_meta:meta])* $variant:ident = $word:tt),+ $(,)?
+        }
+    ) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
         pub enum $name {
             $($(#[$variant_meta])* #[serde(rename = $word)] $variant),+
         }
@@ -60,12 +73,12 @@ macro_rules! word_enum {
     };
 }
 
-/// For `skip_serializing_if`: leaves out a field that says nothing.
+/// Lets `skip_serializing_if` leave out a field that has its default value.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// Property tests use a fixed seed, so that a run can be repeated.
+/// Returns the settings for property tests. The seed is fixed, so that a run can be repeated.
 #[cfg(any(test, feature = "testing"))]
 pub fn seeded() -> proptest::test_runner::Config {
     proptest::test_runner::Config {

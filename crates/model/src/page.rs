@@ -1,4 +1,9 @@
-//! Keyset paging.
+//! Keyset paging for lists.
+//!
+//! A cursor holds the key of a page's last item, and the next page starts after that key. So items
+//! that come or go between two requests do not shift the pages.
+
+use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -32,7 +37,8 @@ pub struct Window<K> {
 }
 
 impl Paging {
-    pub fn window<K: std::str::FromStr>(&self) -> Result<Window<K>, ValidationErrors> {
+    /// Checks the limit and decodes the cursor.
+    pub fn window<K: FromStr>(&self) -> Result<Window<K>, ValidationErrors> {
         let limit = self.limit.unwrap_or(DEFAULT_LIMIT);
         if !(1..=MAX_LIMIT).contains(&limit) {
             return Err(ValidationErrors::of(
@@ -40,11 +46,10 @@ impl Paging {
                 format!("must be from 1 to {MAX_LIMIT}"),
             ));
         }
-        let after = self
-            .cursor
-            .as_deref()
-            .map(|cursor| decode_cursor("cursor", cursor))
-            .transpose()?;
+        let after = match &self.cursor {
+            Some(cursor) => Some(decode_cursor("cursor", cursor)?),
+            None => None,
+        };
         Ok(Window {
             after,
             limit: limit as usize,
@@ -53,18 +58,19 @@ impl Paging {
 }
 
 impl<K: ToString> Window<K> {
-    /// How many rows to fetch: one more than the page holds shows whether another follows.
+    /// Returns how many rows to fetch. One more than the page holds shows whether another page
+    /// follows.
     pub fn fetch(&self) -> i64 {
         self.limit as i64 + 1
     }
 
+    /// Makes a page of the fetched rows, with a cursor if there were more than it holds.
     pub fn page<T>(&self, mut items: Vec<T>, key: impl Fn(&T) -> K) -> Page<T> {
-        let more = items.len() > self.limit;
-        items.truncate(self.limit);
-        let next_cursor = items
-            .last()
-            .filter(|_| more)
-            .map(|last| encode_cursor(key(last)));
+        let mut next_cursor = None;
+        if items.len() > self.limit {
+            items.truncate(self.limit);
+            next_cursor = items.last().map(|last| encode_cursor(key(last)));
+        }
         Page { items, next_cursor }
     }
 }
@@ -83,21 +89,23 @@ pub fn encode_cursor(key: impl ToString) -> String {
     format!("c{}", hex::encode(key.to_string()))
 }
 
-pub fn decode_cursor<K: std::str::FromStr>(
-    field: &str,
-    cursor: &str,
-) -> Result<K, ValidationErrors> {
-    let bytes = cursor
-        .strip_prefix('c')
-        .and_then(|digits| hex::decode(digits).ok());
-    let text = bytes
-        .and_then(|bytes| String::from_utf8(bytes).ok())
-        .filter(|text| !text.contains('\0'));
-    let key = text.and_then(|text| text.parse().ok());
-    key.ok_or_else(|| {
+/// Reads the key in a cursor. An error is reported under the name `field`.
+pub fn decode_cursor<K: FromStr>(field: &str, cursor: &str) -> Result<K, ValidationErrors> {
+    parse_cursor(cursor).ok_or_else(|| {
         ValidationErrors::of(
             field,
             "is not a cursor from this route; start again without it",
         )
     })
+}
+
+fn parse_cursor<K: FromStr>(cursor: &str) -> Option<K> {
+    let digits = cursor.strip_prefix('c')?;
+    let bytes = hex::decode(digits).ok()?;
+    let key = String::from_utf8(bytes).ok()?;
+    // The key goes into a query, and PostgreSQL refuses NUL.
+    if key.contains('\0') {
+        return None;
+    }
+    key.parse().ok()
 }

@@ -1,4 +1,4 @@
-//! What a refusal looks like.
+//! The errors that the API returns, and the collection of errors in a user's input.
 
 use std::fmt;
 
@@ -37,72 +37,81 @@ impl fmt::Display for FieldError {
     }
 }
 
-/// How much of a field's path a fault shows.
+/// How many bytes of a field's path an error shows.
 pub const LONGEST_FIELD: usize = 400;
 
-/// Collects the faults of one input, so that the user hears of all at once.
+/// Collects the errors of one input, so that the user hears of all at once.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ValidationErrors(Vec<FieldError>);
 
 impl ValidationErrors {
-    /// Bounds the work and the reply for input that is wrong throughout.
+    /// This limit bounds the work and the reply for input that is wrong throughout.
     const LIMIT: usize = 50;
 
+    /// Makes a collection of one error.
     pub fn of(field: impl Into<String>, message: impl Into<String>) -> Self {
-        let mut faults = Self::default();
-        faults.add(field, message);
-        faults
+        let mut errors = Self::default();
+        errors.add(field, message);
+        errors
     }
 
+    /// Adds an error, unless the collection is full or has the same one already.
     pub fn add(&mut self, field: impl Into<String>, message: impl Into<String>) {
         if self.is_full() {
             return;
         }
-        let fault = FieldError {
+        let error = FieldError {
             field: crate::text::shorten(&field.into(), LONGEST_FIELD),
             message: message.into(),
         };
-        if !self.0.contains(&fault) {
-            self.0.push(fault);
+        if !self.0.contains(&error) {
+            self.0.push(error);
         }
     }
 
+    /// Adds the message of a check that has failed.
     pub fn check(&mut self, field: impl Into<String>, result: Result<(), String>) {
         if let Err(message) = result {
             self.add(field, message);
         }
     }
 
-    /// Adds the faults of a part that sits at `prefix`.
+    /// Adds the errors of a part that sits at `prefix`.
     pub fn nest(&mut self, prefix: &str, part: ValidationErrors) {
-        for fault in part.0 {
-            self.add(join_path(prefix, &fault.field), fault.message);
+        for error in part.0 {
+            self.add(join_path(prefix, &error.field), error.message);
         }
     }
 
-    /// For a part that was the whole document: its fields lose the `prefix` that the user never wrote.
+    /// Removes `prefix` from the paths. This is for a part that the user sent as the whole
+    /// document, and so without that prefix.
     pub fn unnest(mut self, prefix: &str) -> Self {
-        for fault in &mut self.0 {
-            if let Some(rest) = fault
-                .field
-                .strip_prefix(prefix)
-                .filter(|rest| rest.is_empty() || rest.starts_with('.'))
+        for error in &mut self.0 {
+            if let Some(rest) = error.field.strip_prefix(prefix)
+                && (rest.is_empty() || rest.starts_with('.'))
             {
-                fault.field = rest.trim_start_matches('.').to_owned();
+                error.field = rest.trim_start_matches('.').to_owned();
             }
         }
         self
     }
 
-    /// Adds the faults of a result, and gives its value if it has one.
+    /// Returns the value of a result, or else adds its errors under `prefix`.
     pub fn take<T>(&mut self, prefix: &str, result: Result<T, ValidationErrors>) -> Option<T> {
-        result.map_err(|found| self.nest(prefix, found)).ok()
+        match result {
+            Ok(value) => Some(value),
+            Err(found) => {
+                self.nest(prefix, found);
+                None
+            }
+        }
     }
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Whether further errors would be dropped, so that a costly check can stop.
     pub fn is_full(&self) -> bool {
         self.0.len() >= Self::LIMIT
     }
@@ -119,23 +128,19 @@ impl ValidationErrors {
 
 impl fmt::Display for ValidationErrors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lines: Vec<_> = self
-            .clone()
-            .into_sorted()
-            .iter()
-            .map(FieldError::to_string)
-            .collect();
+        let sorted = self.clone().into_sorted();
+        let lines: Vec<String> = sorted.iter().map(FieldError::to_string).collect();
         f.write_str(&lines.join("; "))
     }
 }
 
 impl std::error::Error for ValidationErrors {}
 
+/// Joins two parts of a field's path, with a dot unless one is empty or the child is an index.
 pub fn join_path(parent: &str, child: &str) -> String {
-    let dot = if parent.is_empty() || child.is_empty() || child.starts_with('[') {
-        ""
+    if parent.is_empty() || child.is_empty() || child.starts_with('[') {
+        format!("{parent}{child}")
     } else {
-        "."
-    };
-    format!("{parent}{dot}{child}")
+        format!("{parent}.{child}")
+    }
 }

@@ -1,7 +1,7 @@
 //! Why a job or a run is in its state.
 //!
-//! To add a reason, add a line to the list below, say in [`ReasonCode::category`] what kind of failure it is if it can
-//! end a run, and describe it in the reference of reasons in the docs.
+//! To add a reason, add a line to the list below and describe it in the reference of reasons in the
+//! docs. If it can end a run, also say in [`ReasonCode::category`] what kind of failure it is.
 
 use std::fmt;
 
@@ -21,6 +21,7 @@ pub struct Reason {
 }
 
 impl Reason {
+    /// The message is cleaned for storage, because it often quotes text from a cluster.
     pub fn new(code: ReasonCode, message: impl AsRef<str>) -> Self {
         Self {
             code,
@@ -29,6 +30,7 @@ impl Reason {
     }
 }
 
+/// Declares [`ReasonCode`] and its conversions from one list of variants and their words.
 macro_rules! reason_codes {
     ($($(#[$doc:meta])* $variant:ident = $word:literal,)+) => {
         /// The part of a [`Reason`] that programs go by. It is a word in JSON and in the database.
@@ -161,8 +163,8 @@ reason_codes! {
 }
 
 impl ReasonCode {
-    /// Whether the job could run nowhere even with no other job running. It is then parked: it leaves its queue's
-    /// line, so that it holds up no job behind it.
+    /// Whether the job could run nowhere even with no other job running. It is then parked: it
+    /// leaves its queue's line, so that it holds up no job behind it.
     pub fn parks(&self) -> bool {
         matches!(
             self,
@@ -175,7 +177,7 @@ impl ReasonCode {
         matches!(self, Self::Preempting | Self::Next)
     }
 
-    /// The kind of failure, for a run that has ended badly with this code.
+    /// Returns the kind of failure, for a run that has ended badly with this code.
     pub fn category(&self) -> Category {
         match self {
             Self::Failed | Self::Killed | Self::StartError => Category::Program,

@@ -1,14 +1,16 @@
-//! Helpers for the text in messages.
+//! Functions that shorten, quote and clean the text in messages.
 
-/// The longest stretch of a user's input that an error message repeats.
+/// How many bytes of a user's input an error message repeats.
 const QUOTE_LIMIT: usize = 80;
 /// The longest list of names in a message.
 const LIST_LIMIT: usize = 600;
-/// The search for a suggestion ends after this many pairs of letters, since a user's own document can define any
-/// number of names. It is enough for a thousand names of usual length.
+/// The search for a suggestion ends after this many pairs of letters, since a user's own document
+/// can define any number of names. The limit is enough for a thousand names of usual length.
 const MOST_COMPARISONS: usize = 200_000;
 /// How alike a name must be to what was given, from 0 to 1, to be suggested.
 const LEAST_SIMILARITY: f64 = 0.6;
+/// How many bytes of a cluster's message are stored.
+const STORED_LIMIT: usize = 4096;
 
 /// Cuts `text` to at most `limit` bytes on a character boundary, and marks the cut.
 pub fn shorten(text: &str, limit: usize) -> String {
@@ -19,50 +21,62 @@ pub fn shorten(text: &str, limit: usize) -> String {
     }
 }
 
+/// Makes a user's input safe to repeat in a message, and puts it in backticks.
 pub fn quoted(text: &str) -> String {
     format!("`{}`", printable(&shorten(text, QUOTE_LIMIT)))
 }
 
 /// Spells out control characters, so that text cannot steer a terminal or forge a line.
 pub fn printable(text: &str) -> String {
-    text.chars()
-        .map(|c| {
-            if c.is_control() {
-                c.escape_default().to_string()
-            } else {
-                c.to_string()
-            }
-        })
-        .collect()
+    let mut printed = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() {
+            printed.extend(c.escape_default());
+        } else {
+            printed.push(c);
+        }
+    }
+    printed
 }
 
 /// Makes text from a cluster fit for storage: PostgreSQL refuses NUL.
 pub fn clean(text: &str) -> String {
-    shorten(text.trim(), 4096).replace('\0', "\u{fffd}")
+    shorten(text.trim(), STORED_LIMIT).replace('\0', "\u{fffd}")
 }
 
 /// Says that `given` is not one of `known`, and suggests the closest or lists them all.
 pub fn unknown(what: &str, given: &str, known: &[impl AsRef<str>]) -> String {
-    let lower = shorten(given, QUOTE_LIMIT).to_lowercase();
-    let mut comparisons = 0;
-    let closest = known
-        .iter()
-        .take_while(|name| {
-            comparisons += 1 + lower.len() * name.as_ref().len().min(2 * QUOTE_LIMIT);
-            comparisons <= MOST_COMPARISONS
-        })
-        .map(|name| (similarity(&lower, name.as_ref()), name.as_ref()))
-        .filter(|(similarity, _)| *similarity >= LEAST_SIMILARITY)
-        .max_by(|a, b| a.0.total_cmp(&b.0));
-    let hint = match closest {
-        Some((_, name)) => format!("did you mean `{name}`?"),
+    let hint = match closest_name(given, known) {
+        Some(name) => format!("did you mean `{name}`?"),
         None if known.is_empty() => "there are none to choose from".to_owned(),
         None => format!("choose from {}", list(known.iter().map(AsRef::as_ref))),
     };
     format!("unknown {what} {}; {hint}", quoted(given))
 }
 
-/// Comparing costs the product of the two lengths, so a name that its length alone rules out is not compared.
+/// Finds the name that is most like `given`, if any is alike enough. Of equals, the last wins.
+fn closest_name<'a>(given: &str, known: &'a [impl AsRef<str>]) -> Option<&'a str> {
+    let lower = shorten(given, QUOTE_LIMIT).to_lowercase();
+    let mut comparisons = 0;
+    let mut closest = None;
+    let mut best_similarity = LEAST_SIMILARITY;
+    for name in known {
+        let name: &str = name.as_ref();
+        comparisons += 1 + lower.len() * name.len().min(2 * QUOTE_LIMIT);
+        if comparisons > MOST_COMPARISONS {
+            break;
+        }
+        let name_similarity = similarity(&lower, name);
+        if name_similarity >= best_similarity {
+            best_similarity = name_similarity;
+            closest = Some(name);
+        }
+    }
+    closest
+}
+
+/// Rates how alike two names are, from 0 to 1. Comparing costs the product of the two lengths, so a
+/// name that its length alone rules out is not compared.
 fn similarity(lower: &str, name: &str) -> f64 {
     let given_length = lower.chars().count();
     let name_length = name.chars().take(2 * given_length + 1).count();
@@ -87,19 +101,26 @@ pub fn list<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     shorten(&joined, LIST_LIMIT)
 }
 
-/// JSON is YAML too, and serves for a value that the writer refuses.
+/// Writes a value as YAML. A value that the YAML writer refuses is written as JSON, which is valid
+/// YAML too.
 pub fn yaml(value: &serde_json::Value) -> String {
     serde_saphyr::to_string(value).unwrap_or_else(|_| format!("{value:#}\n"))
 }
 
-/// The page to go to after a login, unless it could be on another site.
+/// Returns the page to go to after a login: `next`, or the home page if `next` could lead to
+/// another site.
 pub fn local_path(next: Option<&String>) -> &str {
-    let is_local = |path: &&str| {
-        path.starts_with('/')
-            && !path.starts_with("//")
-            && path.chars().all(|c| c.is_ascii_graphic() && c != '\\')
-    };
-    next.map(String::as_str).filter(is_local).unwrap_or("/")
+    match next {
+        Some(path) if is_local(path) => path.as_str(),
+        _ => "/",
+    }
+}
+
+/// Browsers read `//host` as another site, take `\` for `/`, and drop tabs and line breaks.
+fn is_local(path: &str) -> bool {
+    path.starts_with('/')
+        && !path.starts_with("//")
+        && path.chars().all(|c| c.is_ascii_graphic() && c != '\\')
 }
 
 #[cfg(test)]

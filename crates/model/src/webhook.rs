@@ -1,4 +1,4 @@
-//! Calls to users' services when jobs change state.
+//! Webhooks, which call users' services when jobs change state, and the URLs that they may call.
 
 use serde::{Deserialize, Serialize};
 use url::Url;
@@ -47,29 +47,37 @@ pub struct Webhook {
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Destinations {
-    /// Each allows its own URL and those below it.
+    /// Each entry allows its own URL and those below it.
     pub allow: Vec<String>,
 }
 
 impl Destinations {
+    /// Parses a webhook's URL, and refuses it unless the settings allow it.
     pub fn admit(&self, text: &str) -> Result<Url, String> {
         let url = names::url(text)?;
-        let covers = |allowed: Url| {
-            let rest = url
-                .path()
-                .strip_prefix(allowed.path().trim_end_matches('/'));
-            allowed.origin() == url.origin()
-                && rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-        };
-        let is_allowed = self
-            .allow
-            .iter()
-            .filter_map(|allowed| names::url(allowed).ok())
-            .any(covers);
-        is_allowed.then_some(url).ok_or_else(|| {
+        for entry in &self.allow {
+            if let Ok(allowed) = names::url(entry)
+                && is_at_or_below(&url, &allowed)
+            {
+                return Ok(url);
+            }
+        }
+        Err(
             "is not an allowed destination; an administrator can add it to webhooks.allow"
-                .to_owned()
-        })
+                .to_owned(),
+        )
+    }
+}
+
+/// Paths are compared by whole steps, so `/teams` is not below `/team`.
+fn is_at_or_below(url: &Url, base: &Url) -> bool {
+    if url.origin() != base.origin() {
+        return false;
+    }
+    let base_path = base.path().trim_end_matches('/');
+    match url.path().strip_prefix(base_path) {
+        Some(rest) => rest.is_empty() || rest.starts_with('/'),
+        None => false,
     }
 }
 

@@ -9,8 +9,17 @@ use utoipa::ToSchema;
 
 use crate::text::quoted;
 
-/// Keeps sums of times and durations far from overflow.
+/// This limit keeps sums of times and durations far from overflow.
 const LONGEST: Duration = Duration::from_secs(36_500 * 86_400);
+
+/// The units that a period is printed in, largest first, with the milliseconds in each.
+const UNITS: [(&str, u128); 5] = [
+    ("d", 86_400_000),
+    ("h", 3_600_000),
+    ("m", 60_000),
+    ("s", 1000),
+    ("ms", 1),
+];
 
 /// A length of time such as `90s`, `15m`, `1h30m` or `7d`. A bare number counts seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ToSchema)]
@@ -36,24 +45,29 @@ impl FromStr for Period {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
-        // humantime reads `M` as months, which someone who meant minutes would find out too late.
-        let duration = match text.parse() {
-            Ok(seconds) => Some(Duration::from_secs(seconds)),
-            Err(_) => humantime::parse_duration(text)
-                .ok()
-                .filter(|_| !text.contains('M')),
-        };
-        match duration {
-            Some(duration) if duration <= LONGEST => {
-                Ok(Self(Duration::from_millis(duration.as_millis() as u64)))
-            }
-            Some(_) => Err(format!("{} is too long; the most is 36500d", quoted(text))),
-            None => Err(format!(
+        let Some(duration) = parse_duration(text) else {
+            return Err(format!(
                 "{} is not a duration; write it like 90s, 15m, 1h30m or 7d",
                 quoted(text)
-            )),
+            ));
+        };
+        if duration > LONGEST {
+            return Err(format!("{} is too long; the most is 36500d", quoted(text)));
         }
+        // Anything finer than a millisecond is dropped, because it could not be printed again.
+        Ok(Self(Duration::from_millis(duration.as_millis() as u64)))
     }
+}
+
+fn parse_duration(text: &str) -> Option<Duration> {
+    if let Ok(seconds) = text.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    // humantime reads `M` as months, which someone who meant minutes would find out too late.
+    if text.contains('M') {
+        return None;
+    }
+    humantime::parse_duration(text).ok()
 }
 
 impl fmt::Display for Period {
@@ -62,16 +76,10 @@ impl fmt::Display for Period {
         if rest == 0 {
             return f.write_str("0s");
         }
-        for (size, unit) in [
-            (86_400_000, "d"),
-            (3_600_000, "h"),
-            (60_000, "m"),
-            (1000, "s"),
-            (1, "ms"),
-        ] {
-            if rest >= size {
-                write!(f, "{}{unit}", rest / size)?;
-                rest %= size;
+        for (unit, millis) in UNITS {
+            if rest >= millis {
+                write!(f, "{}{unit}", rest / millis)?;
+                rest %= millis;
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! MODULE
+//! Amounts and their text forms: durations, quantities, sets of resources and sizes of JSON.
 
 pub mod duration;
 pub mod quantity;

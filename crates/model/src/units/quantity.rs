@@ -1,4 +1,7 @@
 //! Kubernetes quantities as exact integers.
+//!
+//! A quantity counts thousandths of a unit, so that sums of CPU and memory never round. Its
+//! arithmetic saturates at both ends.
 
 use std::fmt;
 use std::str::FromStr;
@@ -25,20 +28,21 @@ impl Quantity {
         Self(units as u128 * 1000)
     }
 
-    /// Whole units, rounded up.
+    /// Returns the amount in whole units, rounded up.
     pub fn units(self) -> u64 {
         u64::try_from(self.0.div_ceil(1000)).unwrap_or(u64::MAX)
     }
 
-    /// How many of `each` fit in this.
+    /// Returns how many of `each` fit in this amount. Any number of zeros fit.
     pub fn holds(self, each: Self) -> u32 {
-        self.0
-            .checked_div(each.0)
-            .and_then(|count| count.try_into().ok())
-            .unwrap_or(u32::MAX)
+        match self.0.checked_div(each.0) {
+            Some(count) => u32::try_from(count).unwrap_or(u32::MAX),
+            None => u32::MAX,
+        }
     }
 
-    /// One division, so that equal fractions give equal results.
+    /// Returns this amount as a fraction of `whole`. It takes a single division, so that equal
+    /// fractions give equal results.
     pub fn ratio(self, whole: Self) -> f64 {
         self.0 as f64 / whole.0 as f64
     }
@@ -51,6 +55,7 @@ impl Quantity {
         Self(self.0.saturating_add(other.0))
     }
 
+    /// The difference stops at zero.
     pub fn minus(self, other: Self) -> Self {
         Self(self.0.saturating_sub(other.0))
     }
@@ -59,7 +64,8 @@ impl Quantity {
         Self(self.0.saturating_mul(count.into()))
     }
 
-    /// Whether the text of this amount can be read back. A sum or a product may have grown past that.
+    /// Whether the text of this amount can be read back. A sum or a product may have grown too
+    /// large for that.
     pub fn is_in_range(self) -> bool {
         self.0 <= MAX_MILLIS
     }
@@ -70,109 +76,125 @@ impl FromStr for Quantity {
 
     /// Anything finer than a thousandth is rounded up, as Kubernetes does for requests.
     fn from_str(text: &str) -> Result<Self, String> {
-        let unsigned = text.strip_prefix('+').unwrap_or(text);
-        let number_end = unsigned
-            .find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(unsigned.len());
-        let (number, suffix) = unsigned.split_at(number_end);
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         if text.starts_with('-') {
             return Err(format!(
                 "{} is negative; give an amount of zero or more",
                 quoted(text)
             ));
         }
+        let unsigned = text.strip_prefix('+').unwrap_or(text);
+        let number_end = unsigned
+            .find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(unsigned.len());
+        let (number, suffix) = unsigned.split_at(number_end);
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
         if (whole.is_empty() && fraction.is_empty()) || fraction.contains('.') {
             return Err(format!(
                 "{} is not a quantity; write it like 4, 500m or 16Gi",
                 quoted(text)
             ));
         }
-        let (twos, tens) = scale(suffix).ok_or_else(|| unknown_suffix(text, number, suffix))?;
-
-        let fraction = fraction.trim_end_matches('0');
-        let exponent = i64::from(tens) + 3 - fraction.len() as i64;
-        let digits = format!("0{whole}{fraction}").parse::<u128>().ok();
-        let millis = digits
-            .and_then(|digits| digits.checked_mul(1 << twos))
-            .and_then(|value| {
-                let power = u32::try_from(exponent.abs())
-                    .ok()
-                    .and_then(|exponent| 10u128.checked_pow(exponent));
-                match power {
-                    _ if value == 0 => Some(0),
-                    Some(power) if exponent < 0 => Some(value.div_ceil(power)),
-                    None if exponent < 0 => Some(1),
-                    power => value.checked_mul(power?),
-                }
-            });
-        let quantity = millis.map(Self).filter(|quantity| quantity.is_in_range());
-        quantity.ok_or_else(|| {
-            format!(
+        let Some(scale) = Scale::of_suffix(suffix) else {
+            return Err(unknown_suffix(text, number, suffix));
+        };
+        match to_millis(whole, fraction, scale) {
+            Some(millis) if millis <= MAX_MILLIS => Ok(Self(millis)),
+            _ => Err(format!(
                 "{} is too large or has too many digits; the most is 7Ei",
                 quoted(text)
-            )
-        })
+            )),
+        }
     }
 }
 
-/// The powers of two and of ten that a suffix stands for.
-fn scale(suffix: &str) -> Option<(usize, i32)> {
-    if let Some(index) = BINARY.iter().position(|known| *known == suffix) {
-        return Some((10 * (index + 1), 0));
-    }
-    if let Some(index) = DECIMAL.iter().position(|known| *known == suffix) {
-        return Some((0, 3 * (index as i32 + 1)));
-    }
-    match suffix {
-        "" => Some((0, 0)),
-        "m" => Some((0, -3)),
-        "u" => Some((0, -6)),
-        "n" => Some((0, -9)),
-        _ => Some((0, suffix.strip_prefix(['e', 'E'])?.parse().ok()?)),
+/// What a suffix multiplies its number by.
+#[derive(Clone, Copy)]
+enum Scale {
+    PowerOfTwo(usize),
+    PowerOfTen(i32),
+}
+
+impl Scale {
+    fn of_suffix(suffix: &str) -> Option<Self> {
+        if let Some(index) = BINARY.iter().position(|known| *known == suffix) {
+            return Some(Self::PowerOfTwo(10 * (index + 1)));
+        }
+        if let Some(index) = DECIMAL.iter().position(|known| *known == suffix) {
+            return Some(Self::PowerOfTen(3 * (index as i32 + 1)));
+        }
+        let exponent: i32 = match suffix {
+            "" => 0,
+            "m" => -3,
+            "u" => -6,
+            "n" => -9,
+            _ => suffix.strip_prefix(['e', 'E'])?.parse().ok()?,
+        };
+        Some(Self::PowerOfTen(exponent))
     }
 }
 
+/// Turns the digits before and after the point into thousandths, rounded up. Returns `None` on
+/// overflow.
+fn to_millis(whole: &str, fraction: &str, scale: Scale) -> Option<u128> {
+    // The amount in thousandths is `digits` times ten to the power of `exponent`.
+    let fraction = fraction.trim_end_matches('0');
+    let mut digits: u128 = format!("0{whole}{fraction}").parse().ok()?;
+    let mut exponent = 3 - fraction.len() as i64;
+    match scale {
+        Scale::PowerOfTwo(power) => digits = digits.checked_mul(1 << power)?,
+        Scale::PowerOfTen(power) => exponent += i64::from(power),
+    }
+    if digits == 0 {
+        return Some(0);
+    }
+    if exponent >= 0 {
+        return digits.checked_mul(power_of_ten(exponent)?);
+    }
+    match power_of_ten(-exponent) {
+        Some(divisor) => Some(digits.div_ceil(divisor)),
+        // The divisor is larger than any digits, so the amount rounds up to one thousandth.
+        None => Some(1),
+    }
+}
+
+fn power_of_ten(exponent: i64) -> Option<u128> {
+    10u128.checked_pow(u32::try_from(exponent).ok()?)
+}
+
+/// Words the error for a suffix such as `GB`, and suggests the binary one with the same initial.
 fn unknown_suffix(text: &str, number: &str, suffix: &str) -> String {
     let initial = suffix.trim().chars().next().map(|c| c.to_ascii_uppercase());
-    match BINARY.iter().find(|known| known.chars().next() == initial) {
-        Some(meant) => {
-            format!(
-                "{} has an unknown unit; did you mean {}?",
-                quoted(text),
-                quoted(&format!("{number}{meant}"))
-            )
-        }
-        None => format!(
-            "{} has an unknown unit; use m, k, M, G, T, Ki, Mi, Gi or Ti",
-            quoted(text)
-        ),
-    }
+    let similar = BINARY.iter().find(|known| known.chars().next() == initial);
+    let hint = match similar {
+        Some(similar) => format!("did you mean {}?", quoted(&format!("{number}{similar}"))),
+        None => "use m, k, M, G, T, Ki, Mi, Gi or Ti".to_owned(),
+    };
+    format!("{} has an unknown unit; {hint}", quoted(text))
 }
 
 impl fmt::Display for Quantity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let units = self.0 / 1000;
         if !self.is_whole() {
             return write!(f, "{}m", self.0);
         }
+        let units = self.0 / 1000;
         // Counts of CPUs and devices read best without a suffix.
         if units < 100_000 {
             return write!(f, "{units}");
         }
-        let sizes = (1..)
-            .zip(BINARY)
-            .map(|(power, suffix)| (1024u128.pow(power), suffix));
-        let sizes = sizes.chain(
-            (1..)
-                .zip(DECIMAL)
-                .map(|(power, suffix)| (1000u128.pow(power), suffix)),
-        );
-        let (size, suffix) = sizes
-            .filter(|(size, _)| units.is_multiple_of(*size))
-            .max()
-            .unwrap_or((1, ""));
-        write!(f, "{}{suffix}", units / size)
+        // Any other amount gets the largest suffix that divides it exactly.
+        let mut best_size = 1;
+        let mut best_suffix = "";
+        for (base, suffixes) in [(1024u128, BINARY), (1000u128, DECIMAL)] {
+            for (power, suffix) in (1u32..).zip(suffixes) {
+                let size = base.pow(power);
+                if size > best_size && units.is_multiple_of(size) {
+                    best_size = size;
+                    best_suffix = suffix;
+                }
+            }
+        }
+        write!(f, "{}{best_suffix}", units / best_size)
     }
 }
 
@@ -256,13 +278,19 @@ mod tests {
         #![proptest_config(crate::seeded())]
 
         #[test]
-        fn printing_and_reading_is_lossless(value in 0..1u128 << 30, twos in 0..30u32, tens in 0..4u32) {
+        fn printing_and_reading_is_lossless(
+            value in 0..1u128 << 30,
+            twos in 0..30u32,
+            tens in 0..4u32,
+        ) {
             let quantity = Quantity((value << twos) * 10u128.pow(tens));
             prop_assert_eq!(quantity.to_string().parse(), Ok(quantity));
         }
 
         #[test]
-        fn whatever_is_accepted_is_in_range(text in "[-+]?[0-9]{0,42}(\\.[0-9]{0,42})?([eE]-?[0-9]{1,3}|[KMGE]i|[numkMGE])?") {
+        fn whatever_is_accepted_is_in_range(
+            text in "[-+]?[0-9]{0,42}(\\.[0-9]{0,42})?([eE]-?[0-9]{1,3}|[KMGE]i|[numkMGE])?",
+        ) {
             prop_assert!(text.parse::<Quantity>().ok().is_none_or(Quantity::is_in_range));
         }
     }

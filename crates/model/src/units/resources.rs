@@ -1,4 +1,5 @@
-//! Amounts of named resources.
+//! Amounts of named resources, such as a pod's requests or a queue's quota, and the rules by which
+//! a user's amounts are read.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use super::quantity::Quantity;
+use crate::cluster::node::PODS;
 use crate::names;
 use crate::text::{quoted, unknown};
 
@@ -16,22 +18,31 @@ pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
 pub const GPU: &str = "gpu";
 const NVIDIA_GPU: &str = "nvidia.com/gpu";
+const STORAGE: &str = "ephemeral-storage";
+
 /// The most resources that one set of amounts, or one whole job, may name.
 pub const MOST_NAMES: usize = 256;
-const STORAGE: &str = "ephemeral-storage";
 
 /// Amounts by name: `cpu`, `memory`, `gpu` (short for `nvidia.com/gpu`), `ephemeral-storage`, `hugepages-*`, or an
 /// extended resource such as `amd.com/gpu`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, ToSchema)]
-#[schema(value_type = BTreeMap<String, Quantity>, example = json!({"cpu": "4", "memory": "16Gi", "gpu": "1"}))]
-// Sorted by name. The scheduler copies these by the thousand, and so the usual names are not allocated.
-pub struct Resources(Vec<(Cow<'static, str>, Quantity)>);
+#[schema(
+    value_type = BTreeMap<String, Quantity>,
+    example = json!({"cpu": "4", "memory": "16Gi", "gpu": "1"})
+)]
+// The entries are sorted by name.
+pub struct Resources(Vec<Entry>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Entry {
+    name: Cow<'static, str>,
+    amount: Quantity,
+}
 
 impl Resources {
     pub fn get(&self, name: &str) -> Option<Quantity> {
-        self.iter()
-            .find(|(own, _)| *own == name)
-            .map(|(_, amount)| amount)
+        let entry = self.0.iter().find(|entry| entry.name == name)?;
+        Some(entry.amount)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -39,7 +50,9 @@ impl Resources {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, Quantity)> {
-        self.0.iter().map(|(name, amount)| (name.as_ref(), *amount))
+        self.0
+            .iter()
+            .map(|entry| (entry.name.as_ref(), entry.amount))
     }
 
     /// Takes from `defaults` each resource that is not set here.
@@ -51,13 +64,15 @@ impl Resources {
         self.combine(other, Quantity::plus);
     }
 
-    /// Stops at zero.
+    /// Each amount stops at zero, and a resource that only `other` has is ignored.
     pub fn subtract(&mut self, other: &Resources) {
-        for (name, own) in &mut self.0 {
-            *own = own.minus(other.get(name).unwrap_or_default());
+        for entry in &mut self.0 {
+            let taken = other.get(&entry.name).unwrap_or_default();
+            entry.amount = entry.amount.minus(taken);
         }
     }
 
+    /// Raises each amount to at least what `other` has of it.
     pub fn raise_to(&mut self, other: &Resources) {
         self.combine(other, Quantity::max);
     }
@@ -68,45 +83,53 @@ impl Resources {
             .collect()
     }
 
-    fn combine(&mut self, other: &Resources, both: impl Fn(Quantity, Quantity) -> Quantity) {
+    fn combine(&mut self, other: &Resources, merge: impl Fn(Quantity, Quantity) -> Quantity) {
         for (name, amount) in other.iter() {
-            self.put(name, amount, &both);
+            self.insert_or_merge(name, amount, &merge);
         }
     }
 
-    fn put(&mut self, name: &str, amount: Quantity, both: impl Fn(Quantity, Quantity) -> Quantity) {
-        match self.0.binary_search_by(|(own, _)| own.as_ref().cmp(name)) {
-            Ok(place) => self.0[place].1 = both(self.0[place].1, amount),
-            Err(place) => {
-                let usual = [CPU, MEMORY, GPU, STORAGE, crate::cluster::node::PODS]
-                    .into_iter()
-                    .find(|usual| *usual == name);
-                self.0.insert(
-                    place,
-                    (
-                        usual.map_or_else(|| name.to_owned().into(), Cow::Borrowed),
-                        amount,
-                    ),
-                );
+    pub(crate) fn set(&mut self, name: &str, amount: Quantity) {
+        self.insert_or_merge(name, amount, |_, new| new);
+    }
+
+    /// If the resource is already present, it gets the result of `merge(old, amount)`.
+    fn insert_or_merge(
+        &mut self,
+        name: &str,
+        amount: Quantity,
+        merge: impl Fn(Quantity, Quantity) -> Quantity,
+    ) {
+        match self
+            .0
+            .binary_search_by(|entry| entry.name.as_ref().cmp(name))
+        {
+            Ok(index) => {
+                let entry = &mut self.0[index];
+                entry.amount = merge(entry.amount, amount);
+            }
+            Err(index) => {
+                let name = intern(name);
+                self.0.insert(index, Entry { name, amount });
             }
         }
     }
 
-    /// The same amounts under the names that Kubernetes uses.
+    /// Returns the same amounts under the names that Kubernetes uses.
     pub fn to_kubernetes(&self) -> BTreeMap<&str, Quantity> {
         self.iter()
-            .map(|(name, amount)| (if name == GPU { NVIDIA_GPU } else { name }, amount))
+            .map(|(name, amount)| (kubernetes_name(name), amount))
             .collect()
     }
 }
 
 impl<'a> FromIterator<(&'a str, Quantity)> for Resources {
     fn from_iter<I: IntoIterator<Item = (&'a str, Quantity)>>(amounts: I) -> Self {
-        let mut all = Self::default();
-        amounts
-            .into_iter()
-            .for_each(|(name, amount)| all.put(short_name(name), amount, |_, later| later));
-        all
+        let mut resources = Self::default();
+        for (name, amount) in amounts {
+            resources.set(short_name(name), amount);
+        }
+        resources
     }
 }
 
@@ -118,50 +141,78 @@ impl Serialize for Resources {
 
 impl fmt::Display for Resources {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(
-            &self
-                .iter()
-                .map(|(name, amount)| format!("{name}={amount}"))
-                .collect::<Vec<_>>()
-                .join(", "),
-        )
+        let pairs: Vec<String> = self
+            .iter()
+            .map(|(name, amount)| format!("{name}={amount}"))
+            .collect();
+        f.write_str(&pairs.join(", "))
     }
+}
+
+/// The scheduler copies resources by the thousand, so the usual names are not allocated.
+fn intern(name: &str) -> Cow<'static, str> {
+    for usual in [CPU, MEMORY, GPU, STORAGE, PODS] {
+        if usual == name {
+            return Cow::Borrowed(usual);
+        }
+    }
+    Cow::Owned(name.to_owned())
 }
 
 fn short_name(name: &str) -> &str {
     if name == NVIDIA_GPU { GPU } else { name }
 }
 
-/// For amounts that Kubernetes reports, which follow no rule for input: a node has `pods`, and memory in thousandths.
+fn kubernetes_name(name: &str) -> &str {
+    if name == GPU { NVIDIA_GPU } else { name }
+}
+
+/// Reads amounts that Kubernetes reports. They need not follow the rules for a user's input: a node
+/// has `pods`, and may give its memory in thousandths of a byte.
 pub fn as_reported<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Resources, D::Error> {
-    Ok(BTreeMap::<String, _>::deserialize(deserializer)?
+    let amounts = BTreeMap::<String, Quantity>::deserialize(deserializer)?;
+    let resources = amounts
         .iter()
         .map(|(name, amount)| (name.as_str(), *amount))
-        .collect())
+        .collect();
+    Ok(resources)
 }
 
 /// Reads a user's amount of one resource by that resource's rules.
 pub fn parse_amount(name: &str, text: &str) -> Result<Quantity, String> {
-    let is_bytes = name == MEMORY || name == STORAGE || name.starts_with("hugepages-");
-    if name.contains('/') {
-        names::qualified(name)?;
-    } else if !is_bytes && name != CPU && name != GPU {
-        return Err(unknown("resource", name, &[CPU, MEMORY, GPU, STORAGE]));
-    }
+    check_name(name)?;
     let amount: Quantity = text.trim().parse()?;
-    match text.trim().strip_suffix('m') {
-        Some(number) if is_bytes => Err(format!(
-            "{} means thousandths of a byte; did you mean {}?",
-            quoted(text),
-            quoted(&format!("{number}Mi"))
-        )),
-        _ if is_bytes => Ok(Quantity::from_units(amount.units())),
-        _ if name != CPU && !amount.is_whole() => Err(format!(
+    if is_measured_in_bytes(name) {
+        if let Some(number) = text.trim().strip_suffix('m') {
+            return Err(format!(
+                "{} means thousandths of a byte; did you mean {}?",
+                quoted(text),
+                quoted(&format!("{number}Mi"))
+            ));
+        }
+        return Ok(Quantity::from_units(amount.units()));
+    }
+    if name != CPU && !amount.is_whole() {
+        return Err(format!(
             "{} is a fraction, and devices cannot be split; ask for a whole number",
             quoted(text)
-        )),
-        _ => Ok(amount),
+        ));
     }
+    Ok(amount)
+}
+
+fn check_name(name: &str) -> Result<(), String> {
+    if name.contains('/') {
+        names::qualified(name)
+    } else if name == CPU || name == GPU || is_measured_in_bytes(name) {
+        Ok(())
+    } else {
+        Err(unknown("resource", name, &[CPU, MEMORY, GPU, STORAGE]))
+    }
+}
+
+fn is_measured_in_bytes(name: &str) -> bool {
+    name == MEMORY || name == STORAGE || name.starts_with("hugepages-")
 }
 
 impl<'de> Deserialize<'de> for Resources {
@@ -182,7 +233,7 @@ impl<'de> Visitor<'de> for ResourcesVisitor {
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Resources, A::Error> {
         let mut amounts = Resources::default();
         while let Some(name) = map.next_key::<String>()? {
-            let amount = map.next_value_seed(AmountOf(&name))?;
+            let amount = map.next_value_seed(AmountOf { resource: &name })?;
             if amounts.get(short_name(&name)).is_some() {
                 return Err(de::Error::custom(format!(
                     "`{GPU}` and `{NVIDIA_GPU}` are the same resource; keep one"
@@ -193,20 +244,25 @@ impl<'de> Visitor<'de> for ResourcesVisitor {
                     "names more than {MOST_NAMES} resources"
                 )));
             }
-            amounts.put(short_name(&name), amount, |_, later| later);
+            amounts.set(short_name(&name), amount);
         }
         Ok(amounts)
     }
 }
 
-/// Checks an amount while it is being read, so that a fault is reported at the resource's own path.
-struct AmountOf<'a>(&'a str);
+/// Checks an amount while it is being read, so that an error is reported at the resource's own
+/// path.
+struct AmountOf<'a> {
+    resource: &'a str,
+}
 
 impl<'de> DeserializeSeed<'de> for AmountOf<'_> {
     type Value = Quantity;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Quantity, D::Error> {
-        parse_amount(self.0, "1").map_err(de::Error::custom)?;
-        parse_amount(self.0, &String::deserialize(deserializer)?).map_err(de::Error::custom)
+        // A wrong name is reported first, even if its value is not text.
+        check_name(self.resource).map_err(de::Error::custom)?;
+        let text = String::deserialize(deserializer)?;
+        parse_amount(self.resource, &text).map_err(de::Error::custom)
     }
 }

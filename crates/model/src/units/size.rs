@@ -1,24 +1,24 @@
-//! How large JSON is, so that copies of it can be refused before they are made.
+//! Measures JSON, so that copies that would be too large can be refused before they are made.
 
 use serde::Serialize;
 use serde_json::Value;
 
 /// A map takes room for eleven entries as soon as it has one.
 const MEMORY_OF_MAP: usize = 640;
-/// A value's own place, and the least that its key and its text are given on the heap.
+/// A value takes its own place, and the smallest allocations for its key and its text.
 const MEMORY_OF_VALUE: usize = 96;
 
 /// The most memory that the jobs of one request may take once they are parsed.
 pub const MAX_REQUEST_MEMORY: usize = 128 << 20;
 
-/// The size of some JSON. The counts matter as much as the length, since `{"a":1}` takes a hundred times as much room
-/// in memory as it does as text.
+/// The size of some JSON. The counts matter as much as the length, since `{"a":1}` takes a hundred
+/// times as much room in memory as it does as text.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Size {
     pub maps: usize,
     /// Every map, list and scalar counts as one.
     pub values: usize,
-    /// The length of its text without spaces.
+    /// The length of the JSON's text, without spaces.
     pub bytes: usize,
 }
 
@@ -32,16 +32,18 @@ impl Size {
         size
     }
 
-    /// Of anything that can be written as JSON. The length is exact, and the counts err on the high side.
+    /// Measures anything that can be written as JSON. The length is exact, and the counts err on
+    /// the high side.
     pub fn estimate(value: &impl Serialize) -> Self {
         let mut size = Self::default();
-        // A size takes every write, so only a value that is not JSON can fail, and that has no size.
-        serde_json::to_writer(&mut size, value)
-            .map(|()| size)
-            .unwrap_or_default()
+        // Writing to a `Size` never fails, so an error means that the value is not JSON.
+        match serde_json::to_writer(&mut size, value) {
+            Ok(()) => size,
+            Err(_) => Self::default(),
+        }
     }
 
-    /// Of JSON text. Braces and commas inside its strings count too.
+    /// Measures JSON text without parsing it, so braces and commas inside its strings count too.
     pub fn of_text(text: &[u8]) -> Self {
         let maps = memchr::memchr_iter(b'{', text).count();
         let values = memchr::memchr2_iter(b',', b'[', text).count();
@@ -55,10 +57,16 @@ impl Size {
     fn count(&mut self, value: &Value) {
         self.values += 1;
         match value {
-            Value::Array(items) => items.iter().for_each(|item| self.count(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.count(item);
+                }
+            }
             Value::Object(fields) => {
                 self.maps += 1;
-                fields.values().for_each(|field| self.count(field));
+                for field in fields.values() {
+                    self.count(field);
+                }
             }
             _ => {}
         }
@@ -80,7 +88,7 @@ impl Size {
         }
     }
 
-    /// About how many bytes it takes as a [`Value`].
+    /// Estimates how many bytes the JSON takes as a [`Value`].
     pub fn memory(self) -> usize {
         let of_maps = self.maps.saturating_mul(MEMORY_OF_MAP);
         let of_values = self.values.saturating_mul(MEMORY_OF_VALUE);
@@ -99,11 +107,14 @@ impl std::io::Write for Size {
     }
 }
 
-/// The length of a value's JSON text, found without holding that text.
+/// Finds the length of a value's JSON text without holding that text.
 pub fn json_bytes(value: &impl Serialize) -> usize {
     let mut counter = ByteCounter { bytes: 0 };
-    // The counter takes every write, so only a value that is not JSON can fail, and that has no length.
-    serde_json::to_writer(&mut counter, value).map_or(0, |()| counter.bytes)
+    // Writing to the counter never fails, so an error means that the value is not JSON.
+    match serde_json::to_writer(&mut counter, value) {
+        Ok(()) => counter.bytes,
+        Err(_) => 0,
+    }
 }
 
 struct ByteCounter {
