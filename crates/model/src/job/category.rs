@@ -1,4 +1,5 @@
-//! The kinds of thing that end a run badly. Reason codes are finer, and say how it was found out.
+//! The kinds of cause that end a run badly. Reason codes are finer, and say how the cause was found
+//! out.
 
 use super::run::{Outcome, RunState, Verdict};
 use crate::word_enum;
@@ -33,6 +34,7 @@ pub fn of(outcome: &Outcome) -> Option<Category> {
     }
 }
 
+/// Returns the state in which a run with this outcome ends.
 pub fn final_state(outcome: &Outcome) -> RunState {
     match of(outcome) {
         Some(Category::Invalid) => RunState::Invalid,
@@ -42,9 +44,12 @@ pub fn final_state(outcome: &Outcome) -> RunState {
     }
 }
 
-/// The node that the next run should stay away from.
+/// Returns the node that the next run should stay away from. A node is blamed for an interruption,
+/// unless someone deleted the pod or the workload.
 pub fn bad_node(outcome: &Outcome) -> Option<&String> {
-    let blames_node =
-        outcome.verdict == Verdict::Interrupted && of(outcome) != Some(Category::Deleted);
-    outcome.node.as_ref().filter(|_| blames_node)
+    if outcome.verdict == Verdict::Interrupted && of(outcome) != Some(Category::Deleted) {
+        outcome.node.as_ref()
+    } else {
+        None
+    }
 }

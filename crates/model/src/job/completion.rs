@@ -1,4 +1,5 @@
-//! The rule that says when a run is over. It is worked out with the run's objects, and recorded with them.
+//! The rule that says when a run is over. It is worked out with the run's objects and recorded with
+//! them, so that an executor that takes the run over judges it in the same way.
 
 use serde::{Deserialize, Serialize};
 
@@ -13,11 +14,13 @@ pub struct Completion {
     pub gang: bool,
     /// The other tasks end by themselves at about the time that the leaders do.
     pub peers_finish: bool,
-    /// Its pods are decided on at run time, so they are sought by this selector and held to what the job was charged.
+    /// The label selector of the run's pods, if they are only decided on at run time. Such pods are
+    /// sought by this selector, and held to what the job was charged.
     pub spawned: Option<String>,
 }
 
-/// The run succeeds when the main containers of `count` tasks of this role have.
+/// The tasks that decide a run: it succeeds when the main containers of `count` tasks of this role
+/// have succeeded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Leaders {
     pub role: String,
@@ -27,6 +30,7 @@ pub struct Leaders {
 }
 
 impl Leaders {
+    /// Makes the first `count` tasks of the role the leaders.
     pub fn first(role: &str, count: u32) -> Self {
         Self {
             role: role.to_owned(),

@@ -1,5 +1,7 @@
 //! What a job needs of a cluster.
 
+use std::cmp::Ordering;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -9,41 +11,44 @@ use crate::cluster::node::Taint;
 use crate::units::resources::Resources;
 use crate::{StringMap, is_default, names};
 
+/// What the scheduler must know of a job to choose a cluster and nodes for it. It is stored with
+/// the job, so that the scheduler renders nothing.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Demand {
-    /// The operators' kinds that can run it, best first. Empty if it needs no operator.
+    /// The operators' kinds that can run the job, best first. The list is empty if the job needs no
+    /// operator.
     #[serde(skip_serializing_if = "is_default")]
     pub kinds: Vec<String>,
-    /// Who provides the first of them.
+    /// The name of the operator that provides the first of `kinds`.
     #[serde(skip_serializing_if = "is_default")]
     pub operator: String,
-    /// It can run as plain Jobs too, and leaves the choice to the cluster.
+    /// The job can also run as plain Jobs, and leaves the choice to the cluster.
     #[serde(skip_serializing_if = "is_default")]
     pub can_run_plain: bool,
-    /// It has said `operator: auto`, which overrules a cluster that prefers otherwise.
+    /// The job says `operator: auto`, which overrules a cluster that prefers otherwise.
     #[serde(skip_serializing_if = "is_default")]
     pub insists_on_auto: bool,
-    /// What must fit on nodes for it to start.
+    /// The pods that must fit on nodes for the job to start.
     pub pod_sets: Vec<PodDemand>,
-    /// For all of its pods together.
+    /// This topology holds for all of the job's pods together.
     #[serde(skip_serializing_if = "is_default")]
     pub topology: Option<Topology>,
-    /// Nodes that have failed its earlier runs.
+    /// The nodes that have failed the job's earlier runs.
     #[serde(skip_serializing_if = "is_default")]
     pub bad_nodes: Vec<String>,
-    /// The cluster that last gave it back or lost it, which is tried last.
+    /// The cluster that last gave the job back or lost it. That cluster is tried last.
     #[serde(skip_serializing_if = "is_default")]
     pub bad_cluster: Option<String>,
 }
 
-/// Pods that are alike.
+/// What a set of identical pods needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct PodDemand {
     pub role: String,
     pub count: u32,
-    /// Of each.
+    /// What each one of the pods requests.
     pub requests: Resources,
     #[serde(skip_serializing_if = "is_default")]
     pub node_selector: StringMap,
@@ -52,12 +57,12 @@ pub struct PodDemand {
     pub affinity: Vec<Vec<Requirement>>,
     #[serde(skip_serializing_if = "is_default")]
     pub tolerations: Vec<Toleration>,
-    /// For these pods alone.
+    /// This topology holds for these pods alone.
     #[serde(skip_serializing_if = "is_default")]
     pub topology: Option<Topology>,
 }
 
-/// As in a pod's node affinity.
+/// A condition on one label of a node, as in a pod's node affinity.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Requirement {
@@ -67,49 +72,55 @@ pub struct Requirement {
 }
 
 impl Requirement {
+    /// `value` is the node's value for the label `key`, if the node has that label.
     pub fn is_met_by(&self, value: Option<&String>) -> bool {
-        let numbers = || {
-            value?
-                .parse::<i64>()
-                .ok()
-                .zip(self.values.first()?.parse::<i64>().ok())
-        };
         match self.operator.as_str() {
             "In" => value.is_some_and(|value| self.values.contains(value)),
             "NotIn" => value.is_none_or(|value| !self.values.contains(value)),
             "Exists" => value.is_some(),
             "DoesNotExist" => value.is_none(),
-            "Gt" => numbers().is_some_and(|(own, bound)| own > bound),
-            "Lt" => numbers().is_some_and(|(own, bound)| own < bound),
+            "Gt" => self.compare_with_bound(value) == Some(Ordering::Greater),
+            "Lt" => self.compare_with_bound(value) == Some(Ordering::Less),
             _ => false,
         }
+    }
+
+    /// Returns `None` unless both the label's value and the bound are whole numbers.
+    fn compare_with_bound(&self, value: Option<&String>) -> Option<Ordering> {
+        let value: i64 = value?.parse().ok()?;
+        let bound: i64 = self.values.first()?.parse().ok()?;
+        Some(value.cmp(&bound))
     }
 }
 
 /// How a job runs on one cluster.
 #[derive(Debug, PartialEq)]
 pub enum Way<'a> {
+    /// The job runs without an operator.
     Plain,
+    /// The job runs as an object of this kind.
     Operator(&'a str),
 }
 
 impl Demand {
+    /// Chooses how the job runs on this cluster. Returns `None` if it would need an operator that
+    /// the cluster lacks.
     pub fn way_on(&self, cluster: &ClusterInfo) -> Option<Way<'_>> {
-        let served = self
-            .kinds
-            .iter()
-            .find(|kind| cluster.kinds.contains(kind))
-            .map(|kind| Way::Operator(kind));
-        match cluster
-            .preferences
-            .operators
-            .filter(|_| !self.insists_on_auto)
-        {
-            _ if self.kinds.is_empty() => Some(Way::Plain),
-            _ if !self.can_run_plain => served,
-            Some(OperatorUse::Always) => served,
-            Some(OperatorUse::Never) => Some(Way::Plain),
-            Some(OperatorUse::Auto) | None => served.or(Some(Way::Plain)),
+        if self.kinds.is_empty() {
+            return Some(Way::Plain);
+        }
+        let operator_use = if !self.can_run_plain {
+            OperatorUse::Always
+        } else if self.insists_on_auto {
+            OperatorUse::Auto
+        } else {
+            cluster.preferences.operators.unwrap_or(OperatorUse::Auto)
+        };
+        let served_kind = self.kinds.iter().find(|kind| cluster.kinds.contains(kind));
+        match (operator_use, served_kind) {
+            (OperatorUse::Always | OperatorUse::Auto, Some(kind)) => Some(Way::Operator(kind)),
+            (OperatorUse::Always, None) => None,
+            (OperatorUse::Auto, None) | (OperatorUse::Never, _) => Some(Way::Plain),
         }
     }
 
@@ -117,22 +128,23 @@ impl Demand {
         self.way_on(cluster).is_some()
     }
 
+    /// Tells the user why none of these clusters serves the job.
     pub fn explain_missing<'a>(
         &self,
         clusters: impl IntoIterator<Item = &'a ClusterInfo>,
     ) -> String {
-        let broken = clusters
-            .into_iter()
-            .flat_map(|cluster| &cluster.broken_kinds)
-            .find(|(kind, _)| self.kinds.contains(kind));
-        match broken {
-            Some((kind, why)) => format!("It needs {kind}, which cannot be used: {why}"),
-            None => format!(
-                "It needs {} ({}), which is not installed. It starts once that is.",
-                self.operator,
-                self.kinds.join(" or ")
-            ),
+        for cluster in clusters {
+            for (kind, why) in &cluster.broken_kinds {
+                if self.kinds.contains(kind) {
+                    return format!("It needs {kind}, which cannot be used: {why}");
+                }
+            }
         }
+        format!(
+            "It needs {} ({}), which is not installed. It starts once that is.",
+            self.operator,
+            self.kinds.join(" or ")
+        )
     }
 }
 
@@ -153,23 +165,22 @@ pub struct Toleration {
 
 impl Toleration {
     pub fn tolerates(&self, taint: &Taint) -> bool {
-        (self.key.is_empty() || self.key == taint.key)
-            && (self.operator == "Exists" || self.value == taint.value)
-            && (self.effect.is_empty() || self.effect == taint.effect)
+        let key_matches = self.key.is_empty() || self.key == taint.key;
+        let value_matches = self.operator == "Exists" || self.value == taint.value;
+        let effect_matches = self.effect.is_empty() || self.effect == taint.effect;
+        key_matches && value_matches && effect_matches
     }
 
     pub fn validate(&self) -> Result<(), String> {
-        match (self.operator.as_str(), self.effect.as_str()) {
-            (_, effect)
-                if !["", "NoSchedule", "PreferNoSchedule", "NoExecute"].contains(&effect) =>
-            {
-                Err("`effect` must be NoSchedule, PreferNoSchedule or NoExecute".to_owned())
-            }
-            ("Exists", _) if self.value.is_empty() && self.key.is_empty() => Ok(()),
-            ("Exists", _) if self.value.is_empty() => names::qualified(&self.key),
-            ("" | "Equal", _) => {
-                names::qualified(&self.key).and_then(|()| names::label_value(&self.value))
-            }
+        let effects = ["", "NoSchedule", "PreferNoSchedule", "NoExecute"];
+        if !effects.contains(&self.effect.as_str()) {
+            return Err("`effect` must be NoSchedule, PreferNoSchedule or NoExecute".to_owned());
+        }
+        match self.operator.as_str() {
+            // Without a key, `Exists` tolerates every taint.
+            "Exists" if self.value.is_empty() && self.key.is_empty() => Ok(()),
+            "Exists" if self.value.is_empty() => names::qualified(&self.key),
+            "" | "Equal" => names::label(&self.key, &self.value),
             _ => Err("`operator` must be Equal, or Exists with no `value`".to_owned()),
         }
     }

@@ -1,4 +1,4 @@
-//! A job's history.
+//! The events that make up a job's history and the event feed.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

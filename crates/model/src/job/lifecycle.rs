@@ -1,4 +1,8 @@
-//! What becomes of a job when one of its runs ends.
+//! Decides what becomes of a job when one of its runs ends.
+//!
+//! A job has two budgets of retries. The program's own failures spend `retry.limit`, and
+//! interruptions by the infrastructure spend `retry.infrastructure`. A run that was preempted or
+//! given back spends neither.
 
 use super::JobState;
 use super::run::{Outcome, Verdict};
@@ -6,40 +10,101 @@ use super::spec::Retry;
 use crate::reason::{Reason, ReasonCode};
 use crate::units::duration::Period;
 
-/// The runs that have ended badly so far, the latest included.
+/// Counts a job's runs that have ended badly so far, the latest included.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Setbacks {
     pub failures: i64,
     pub interruptions: i64,
-    /// Gangs that were not ready in time.
+    /// How many gangs were withdrawn because they were not ready in time.
     pub withdrawals: i64,
-    /// Leases that an executor gave back.
+    /// How many leases an executor has given back.
     pub returns: i64,
 }
 
 /// A job whose lease is returned more often than this has something wrong with it.
 const MOST_RETURNS: u16 = 10;
 
-/// The wait after the setback of this number.
+/// A wait stops doubling at this length, unless the first wait was longer already.
+const LONGEST_BACKOFF: Period = Period::seconds(3600);
+
+/// Returns the wait after setback number `count`. It starts at `first` and doubles each time.
 fn backoff(first: Period, count: i64) -> Period {
     let doublings = count.clamp(1, 32) as u32 - 1;
-    Period(
-        first
-            .0
-            .saturating_mul(1 << doublings)
-            .min(first.0.max(Period::seconds(3600).0)),
-    )
+    let doubled = Period(first.0.saturating_mul(1 << doublings));
+    let longest = first.max(LONGEST_BACKOFF);
+    doubled.min(longest)
 }
 
+/// Where a job goes after a run.
 pub struct Next {
-    /// `queued`, or final.
+    /// The state is either `queued` or final.
     pub state: JobState,
     pub reason: Reason,
-    /// How long it stays out of line.
+    /// How long a queued job waits before it may be admitted again.
     pub wait: Option<Period>,
 }
 
-/// `cancellation` is the reason of a cancel request, if one came. `requeue_backoff` is the queue's.
+impl Next {
+    fn end(state: JobState, reason: Reason) -> Self {
+        Self {
+            state,
+            reason,
+            wait: None,
+        }
+    }
+
+    /// Fails the job, with a remark after the cause that says why it is not tried again.
+    fn give_up(cause: &Reason, remark: &str) -> Self {
+        let message = format!("{} {remark}", cause.message);
+        Self::end(JobState::Failed, Reason::new(cause.code.clone(), message))
+    }
+
+    /// Queues the job again. Its message gives the `preface`, then the wait, and then the cause.
+    fn requeue(code: ReasonCode, preface: &str, cause: &Reason, wait: Option<Period>) -> Self {
+        let message = match wait {
+            Some(wait) => format!("{preface}It tries again after {wait}. {}", cause.message),
+            None => format!("{preface}{}", cause.message),
+        };
+        Self {
+            state: JobState::Queued,
+            reason: Reason::new(code, message),
+            wait,
+        }
+    }
+}
+
+/// One of a job's two budgets of retries.
+struct Budget {
+    /// The field of the job that sets the budget.
+    field: &'static str,
+    allowed: u16,
+    /// The count includes the retry that is being decided on.
+    spent: i64,
+}
+
+impl Budget {
+    fn retry_or_fail(self, cause: &Reason, wait: Option<Period>) -> Next {
+        let Self {
+            field,
+            allowed,
+            spent,
+        } = self;
+        if spent <= i64::from(allowed) {
+            let preface = format!("Retry {spent} of {allowed} ({field}). ");
+            Next::requeue(ReasonCode::Retrying, &preface, cause, wait)
+        } else if allowed == 0 {
+            Next::end(JobState::Failed, cause.clone())
+        } else {
+            let remark = format!("No retries are left ({field} is {allowed}).");
+            Next::give_up(cause, &remark)
+        }
+    }
+}
+
+/// Decides where a job goes after a run with this outcome.
+///
+/// `cancellation` is the reason of a request to cancel the job, if one came. `requeue_backoff` is
+/// the setting of the job's queue.
 pub fn after_run(
     outcome: &Outcome,
     retry: &Retry,
@@ -47,79 +112,49 @@ pub fn after_run(
     cancellation: Option<Reason>,
     requeue_backoff: Period,
 ) -> Next {
-    let end = |state, reason| Next {
-        state,
-        reason,
-        wait: None,
-    };
     if let Some(reason) = cancellation {
-        return end(JobState::Cancelled, reason);
+        return Next::end(JobState::Cancelled, reason);
     }
-    let cause = outcome.reason.clone();
-    let fail = |remark: &str| {
-        end(
-            JobState::Failed,
-            Reason::new(
-                outcome.reason.code.clone(),
-                format!("{} {remark}", outcome.reason.message),
-            ),
-        )
+    let cause = &outcome.reason;
+    let withdrawal_wait = match cause.code {
+        ReasonCode::NotReady => Some(backoff(requeue_backoff, so_far.withdrawals)),
+        _ => None,
     };
-    let again = |code: ReasonCode, lead: String, wait: Option<Period>| {
-        let when = wait
-            .map(|wait| format!("It tries again after {wait}. "))
-            .unwrap_or_default();
-        Next {
-            state: JobState::Queued,
-            reason: Reason::new(code, format!("{lead}{when}{}", outcome.reason.message)),
-            wait,
-        }
-    };
-    let withdrawal =
-        (cause.code == ReasonCode::NotReady).then(|| backoff(requeue_backoff, so_far.withdrawals));
-    let (spent, allowed, budget, wait) = match outcome.verdict {
-        Verdict::Succeeded => return end(JobState::Succeeded, cause),
-        Verdict::Cancelled => return end(JobState::Cancelled, cause),
-        Verdict::Aborted => return end(JobState::Failed, cause),
-        Verdict::Preempted => return again(cause.code, String::new(), withdrawal),
-        Verdict::Returned if so_far.returns > MOST_RETURNS.into() => {
-            return fail(&format!(
+    match outcome.verdict {
+        Verdict::Succeeded => Next::end(JobState::Succeeded, cause.clone()),
+        Verdict::Cancelled => Next::end(JobState::Cancelled, cause.clone()),
+        Verdict::Aborted => Next::end(JobState::Failed, cause.clone()),
+        Verdict::Preempted => Next::requeue(cause.code.clone(), "", cause, withdrawal_wait),
+        Verdict::Returned if so_far.returns > i64::from(MOST_RETURNS) => {
+            let remark = format!(
                 "It has been given back {MOST_RETURNS} times before, so it is not tried again."
-            ));
+            );
+            Next::give_up(cause, &remark)
         }
         Verdict::Returned => {
-            return again(
-                ReasonCode::Returned,
-                String::new(),
-                Some(backoff(requeue_backoff, so_far.returns)),
-            );
+            let wait = backoff(requeue_backoff, so_far.returns);
+            Next::requeue(ReasonCode::Returned, "", cause, Some(wait))
         }
         Verdict::Failed if !retry.selects(outcome) => {
-            return fail("Its `retry` does not select this failure.");
+            Next::give_up(cause, "Its `retry` does not select this failure.")
         }
-        Verdict::Failed => (
-            so_far.failures,
-            retry.limit,
-            "retry.limit",
-            retry.backoff.map(|first| backoff(first, so_far.failures)),
-        ),
-        Verdict::Interrupted => (
-            so_far.interruptions,
-            retry.infrastructure,
-            "retry.infrastructure",
-            withdrawal,
-        ),
-    };
-    if spent <= i64::from(allowed) {
-        again(
-            ReasonCode::Retrying,
-            format!("Retry {spent} of {allowed} ({budget}). "),
-            wait,
-        )
-    } else if allowed == 0 {
-        end(JobState::Failed, cause)
-    } else {
-        fail(&format!("No retries are left ({budget} is {allowed})."))
+        Verdict::Failed => {
+            let budget = Budget {
+                field: "retry.limit",
+                allowed: retry.limit,
+                spent: so_far.failures,
+            };
+            let wait = retry.backoff.map(|first| backoff(first, so_far.failures));
+            budget.retry_or_fail(cause, wait)
+        }
+        Verdict::Interrupted => {
+            let budget = Budget {
+                field: "retry.infrastructure",
+                allowed: retry.infrastructure,
+                spent: so_far.interruptions,
+            };
+            budget.retry_or_fail(cause, withdrawal_wait)
+        }
     }
 }
 
@@ -131,37 +166,35 @@ mod tests {
 
     const MINUTE: Period = Period::seconds(60);
 
+    fn outcome_with(verdict: Verdict) -> Outcome {
+        Outcome::new(verdict, ReasonCode::Failed, "x")
+    }
+
     #[test]
     fn a_returned_lease_spends_no_retry_but_backs_off_and_is_capped() {
-        let (outcome, retry) = (
-            Outcome::new(Verdict::Returned, ReasonCode::Failed, "x"),
-            Retry {
-                infrastructure: 0,
-                ..Retry::default()
-            },
-        );
-        let next = [1, 2, 10, 11].map(|returns| {
-            let next = after_run(
-                &outcome,
-                &retry,
-                Setbacks {
-                    returns,
-                    ..Setbacks::default()
-                },
-                None,
-                MINUTE,
+        let outcome = outcome_with(Verdict::Returned);
+        let retry = Retry {
+            infrastructure: 0,
+            ..Retry::default()
+        };
+        for (returns, state, wait_seconds) in [
+            (1, JobState::Queued, Some(60)),
+            (2, JobState::Queued, Some(120)),
+            (10, JobState::Queued, Some(3600)),
+            (11, JobState::Failed, None),
+        ] {
+            let so_far = Setbacks {
+                returns,
+                ..Setbacks::default()
+            };
+            let next = after_run(&outcome, &retry, so_far, None, MINUTE);
+            assert_eq!(next.state, state, "return {returns}");
+            assert_eq!(
+                next.wait,
+                wait_seconds.map(Period::seconds),
+                "return {returns}"
             );
-            (next.state, next.wait.map_or(0, |wait| wait.0.as_secs()))
-        });
-        assert_eq!(
-            next,
-            [
-                (JobState::Queued, 60),
-                (JobState::Queued, 120),
-                (JobState::Queued, 3600),
-                (JobState::Failed, 0)
-            ]
-        );
+        }
     }
 
     proptest! {
@@ -171,29 +204,34 @@ mod tests {
         fn each_budget_is_spent_by_its_own_cause_alone(
             limit in 0..4u16,
             infrastructure in 0..4u16,
-            interrupted in prop::collection::vec(any::<bool>(), 8),
+            runs in prop::collection::vec(any::<bool>(), 8),
         ) {
+            let retry = Retry { limit, infrastructure, ..Retry::default() };
             let mut so_far = Setbacks::default();
-            for interrupted in interrupted {
-                let verdict = if interrupted { Verdict::Interrupted } else { Verdict::Failed };
-                *(if interrupted { &mut so_far.interruptions } else { &mut so_far.failures }) += 1;
-                let retry = Retry { limit, infrastructure, ..Retry::default() };
-                let state = after_run(&Outcome::new(verdict, ReasonCode::Failed, "x"), &retry, so_far, None, MINUTE).state;
-                let within = so_far.failures <= limit.into() && so_far.interruptions <= infrastructure.into();
-                prop_assert_eq!(state, if within { JobState::Queued } else { JobState::Failed });
-                if !within {
+            for was_interrupted in runs {
+                let verdict = if was_interrupted {
+                    so_far.interruptions += 1;
+                    Verdict::Interrupted
+                } else {
+                    so_far.failures += 1;
+                    Verdict::Failed
+                };
+                let next = after_run(&outcome_with(verdict), &retry, so_far, None, MINUTE);
+                let is_overspent = so_far.failures > i64::from(limit)
+                    || so_far.interruptions > i64::from(infrastructure);
+                if is_overspent {
+                    prop_assert_eq!(next.state, JobState::Failed);
                     break;
                 }
+                prop_assert_eq!(next.state, JobState::Queued);
             }
         }
     }
 
     #[test]
     fn a_withdrawn_gang_waits_twice_as_long_each_time_up_to_an_hour() {
-        assert_eq!(
-            [1, 2, 3, 6, 7, 99].map(|count| backoff(Period::seconds(60), count).0.as_secs()),
-            [60, 120, 240, 1920, 3600, 3600]
-        );
+        let waits = [1, 2, 3, 6, 7, 99].map(|count| backoff(MINUTE, count));
+        assert_eq!(waits, [60, 120, 240, 1920, 3600, 3600].map(Period::seconds));
     }
 
     #[test]
@@ -201,7 +239,7 @@ mod tests {
         for &verdict in Verdict::ALL {
             let cancellation = Some(Reason::new(ReasonCode::Cancelled, "Cancelled."));
             let next = after_run(
-                &Outcome::new(verdict, ReasonCode::Failed, "x"),
+                &outcome_with(verdict),
                 &Retry::default(),
                 Setbacks::default(),
                 cancellation,

@@ -12,7 +12,7 @@ use crate::{DateTime, is_default, word_enum};
 /// The output of one start of one container.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Stream {
-    /// Unique within the run.
+    /// The number is unique within the run.
     pub number: i32,
     pub task: String,
     pub pod: String,
@@ -22,30 +22,29 @@ pub struct Stream {
     pub restart: i32,
     /// The run has no other task, so its lines need no prefix.
     pub alone: bool,
-    /// Where reading goes on. It is stored in the same transaction as the text before it.
+    /// Where reading resumes. The position is stored in the same transaction as the text before it.
     pub position: Option<Position>,
     /// How much of the node's current log file has been read, which tells when a rotation is due.
     pub file_bytes: u64,
-    /// Nothing more will come.
+    /// The stream has ended, and no more entries will come.
     pub closed: bool,
 }
 
 impl Stream {
-    /// Stands for output of which not even the container is known, so that a gap can be marked in it.
+    /// Makes a stream for output of which not even the container is known, so that a gap can be
+    /// marked in it.
     pub fn unseen(number: i32) -> Self {
-        let (pod, pod_uid, restart, position, file_bytes) = Default::default();
-        let (task, container) = ("unknown".to_owned(), "unknown".to_owned());
         Self {
             number,
-            task,
-            pod,
-            pod_uid,
-            container,
+            task: "unknown".to_owned(),
+            pod: String::new(),
+            pod_uid: String::new(),
+            container: "unknown".to_owned(),
             kind: ContainerKind::Main,
-            restart,
+            restart: 0,
             alone: true,
-            position,
-            file_bytes,
+            position: None,
+            file_bytes: 0,
             closed: true,
         }
     }
@@ -53,8 +52,8 @@ impl Stream {
 
 /// A place in a container's log that can be found again in a new request.
 ///
-/// Timestamps are not in order, and not unique. But the first line to bear the highest timestamp so far is unique,
-/// and the bytes after it always come in the same order.
+/// Timestamps are not in order, and not unique. But the first line to bear the highest timestamp so
+/// far is unique, and the bytes after it always come in the same order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Position {
@@ -67,9 +66,13 @@ pub struct Position {
 }
 
 impl Position {
-    /// The kubelet filters by whole seconds, and stdout and stderr can be out of order by a little.
+    /// Returns the time from which a new request should ask. It is a little early, because the
+    /// kubelet filters by whole seconds, and stdout and stderr can be slightly out of order.
     pub fn resume_time(self) -> DateTime {
-        DateTime::from_timestamp(self.earliest.div_euclid(1_000_000_000) - 2, 0).unwrap_or_default()
+        const MARGIN_SECONDS: i64 = 2;
+
+        let earliest_second = self.earliest.div_euclid(1_000_000_000);
+        DateTime::from_timestamp(earliest_second - MARGIN_SECONDS, 0).unwrap_or_default()
     }
 }
 
@@ -83,13 +86,14 @@ word_enum!(
 pub struct Entry {
     pub stream: i32,
     pub kind: EntryKind,
-    /// Nanoseconds since 1970.
+    /// The time counts nanoseconds since 1970.
     pub time: i64,
     #[serde(serialize_with = "to_base64", deserialize_with = "from_base64")]
     pub bytes: Bytes,
 }
 
 impl Entry {
+    /// Makes an entry that tells the reader `what` is missing.
     pub fn gap(stream: i32, time: i64, what: &str) -> Self {
         Self {
             stream,
@@ -105,8 +109,9 @@ fn to_base64<S: Serializer>(bytes: &Bytes, serializer: S) -> Result<S::Ok, S::Er
 }
 
 fn from_base64<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+    let encoded = String::deserialize(deserializer)?;
     BASE64_STANDARD
-        .decode(String::deserialize(deserializer)?)
+        .decode(encoded)
         .map(Bytes::from)
         .map_err(serde::de::Error::custom)
 }
@@ -175,24 +180,35 @@ pub struct LogQuery {
     pub limit: Option<u32>,
 }
 
-/// Turns records into plain text: the bytes as printed, with prefixes and gap markers on lines of their own.
+/// Turns records into plain text: the bytes as printed, with prefixes, and with gap markers on
+/// lines of their own.
 #[derive(Default)]
 pub struct PlainText {
-    /// The run and prefix of a line that has not ended.
-    open_line: Option<(i32, Option<String>)>,
+    open_line: Option<OpenLine>,
+}
+
+/// Says whose line has been begun but not ended. Only text from the same source may continue it.
+struct OpenLine {
+    run: i32,
+    prefix: Option<String>,
 }
 
 impl PlainText {
     pub fn text(&mut self, out: &mut Vec<u8>, run: i32, prefix: Option<&str>, bytes: &[u8]) {
-        let goes_on = self
+        let continues_line = self
             .open_line
             .as_ref()
-            .is_some_and(|open| (open.0, open.1.as_deref()) == (run, prefix));
-        if !goes_on {
+            .is_some_and(|line| line.run == run && line.prefix.as_deref() == prefix);
+        if !continues_line {
             self.begin_line(out, prefix);
         }
         out.extend_from_slice(bytes);
-        self.open_line = (!bytes.ends_with(b"\n")).then(|| (run, prefix.map(str::to_owned)));
+        self.open_line = if bytes.ends_with(b"\n") {
+            None
+        } else {
+            let prefix = prefix.map(str::to_owned);
+            Some(OpenLine { run, prefix })
+        };
     }
 
     pub fn gap(&mut self, out: &mut Vec<u8>, prefix: Option<&str>, what: &str) {
@@ -200,6 +216,7 @@ impl PlainText {
         out.extend_from_slice(format!("[regatta: {what}]\n").as_bytes());
     }
 
+    /// Ends the open line, if there is one, and writes the prefix of the next.
     fn begin_line(&mut self, out: &mut Vec<u8>, prefix: Option<&str>) {
         if self.open_line.take().is_some() {
             out.push(b'\n');

@@ -1,4 +1,8 @@
-//! A job as the API shows it.
+//! Jobs, as the API shows them.
+//!
+//! A user submits a [`JobSpec`], which is stored as a [`Job`]. Each attempt at the job is a
+//! [`run::Run`], and each pod of a run is a [`run::Task`]. When a run ends, [`lifecycle`] decides
+//! whether the job ends too or goes back to its queue.
 
 pub mod category;
 pub mod completion;
@@ -25,6 +29,7 @@ use crate::units::duration::Period;
 use crate::units::resources::Resources;
 use crate::{DateTime, StringMap, is_default, word_enum};
 
+/// The most jobs that one batch or one array may make.
 pub const MAX_BATCH: usize = 10_000;
 
 word_enum!(JobState {
@@ -39,6 +44,7 @@ word_enum!(JobState {
 });
 
 impl JobState {
+    /// Whether the job has ended.
     pub fn is_final(self) -> bool {
         matches!(self, Self::Succeeded | Self::Failed | Self::Cancelled)
     }
@@ -99,7 +105,7 @@ pub struct Job {
     pub warnings: Vec<String>,
 }
 
-/// What another API keeps with a job that came through it.
+/// What another API, such as PaddleFlow's, keeps with a job that was submitted through it.
 #[derive(Clone, Debug, Default)]
 pub struct Provenance {
     pub alias: Option<String>,
@@ -150,23 +156,30 @@ pub struct JobPatch {
 
 impl JobPatch {
     pub fn apply_to(&self, spec: &mut JobSpec) {
-        spec.priority = self.priority.unwrap_or(spec.priority);
-        spec.timeout = self
-            .timeout
-            .or(spec.timeout)
-            .filter(|timeout| !timeout.0.is_zero());
-        spec.queue = self.queue.clone().or(spec.queue.take());
-        for (changes, target) in [
-            (&self.labels, &mut spec.labels),
-            (&self.annotations, &mut spec.annotations),
-        ] {
-            for (key, change) in changes {
-                match change {
-                    Some(value) => target.insert(key.clone(), value.clone()),
-                    None => target.remove(key),
-                };
-            }
+        if let Some(priority) = self.priority {
+            spec.priority = priority;
         }
+        if let Some(timeout) = self.timeout {
+            spec.timeout = Some(timeout);
+        }
+        if spec.timeout == Some(Period::seconds(0)) {
+            spec.timeout = None;
+        }
+        if let Some(queue) = &self.queue {
+            spec.queue = Some(queue.clone());
+        }
+        apply_changes(&self.labels, &mut spec.labels);
+        apply_changes(&self.annotations, &mut spec.annotations);
+    }
+}
+
+/// Sets each key that has a value in `changes`, and removes each that has none.
+fn apply_changes(changes: &BTreeMap<String, Option<String>>, target: &mut StringMap) {
+    for (key, change) in changes {
+        match change {
+            Some(value) => target.insert(key.clone(), value.clone()),
+            None => target.remove(key),
+        };
     }
 }
 

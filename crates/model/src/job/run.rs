@@ -1,4 +1,4 @@
-//! Runs and their tasks.
+//! Runs and their tasks. A run is one attempt at a job, and a task is one pod of a run.
 
 use std::fmt;
 
@@ -12,19 +12,17 @@ use crate::{DateTime, names, word_enum};
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RunId {
     pub job: String,
-    /// From 1.
+    /// A job's attempts are numbered from 1.
     pub attempt: i32,
 }
 
 impl RunId {
-    /// The name of the run's main object, and the stem of all others. It leaves 38 characters for suffixes.
+    /// Returns the name of the run's main object, which is also the stem of all others. It leaves
+    /// 38 characters for suffixes.
     pub fn object_name(&self) -> String {
-        format!(
-            "{}{}-{}",
-            names::OBJECT_PREFIX,
-            self.job.strip_prefix('j').unwrap_or(&self.job),
-            self.attempt
-        )
+        // The prefix already ends in the `j` with which a job's id begins.
+        let id = self.job.strip_prefix('j').unwrap_or(&self.job);
+        format!("{}{id}-{}", names::OBJECT_PREFIX, self.attempt)
     }
 }
 
@@ -185,16 +183,11 @@ pub struct Container {
 }
 
 impl Container {
-    /// How a sentence names it.
+    /// Returns the words by which a message names the container.
     pub fn title(&self) -> String {
-        format!(
-            "{}container {}",
-            if self.kind == ContainerKind::Init {
-                "init "
-            } else {
-                ""
-            },
-            self.name
-        )
+        match self.kind {
+            ContainerKind::Init => format!("init container {}", self.name),
+            ContainerKind::Main | ContainerKind::Sidecar => format!("container {}", self.name),
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! One owner's jobs under one name.
+//! Job sets, which group one owner's jobs under one name.
 
 use std::collections::BTreeMap;
 

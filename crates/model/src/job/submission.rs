@@ -1,13 +1,16 @@
 //! Turns the documents of a request into jobs.
+//!
+//! A request holds *items*, each of which is a job spec, a Kubernetes manifest or a ConfigMap. A
+//! manifest becomes a job of its own, and gets a copy of every ConfigMap.
 
 use serde_json::Value;
 
-use super::spec::{JobSpec, MAX_PARTS};
+use super::spec::{JobSpec, LONGEST_NAME, MAX_PARTS};
 use super::{Batch, MAX_BATCH};
 use crate::input::{Document, decode};
 use crate::names;
 use crate::problem::ValidationErrors;
-use crate::units::size::{MAX_REQUEST_MEMORY, Size};
+use crate::units::size::{MAX_REQUEST_MEMORY, Size, json_bytes};
 
 /// The most text that the copies of a request's ConfigMaps, one for each job, may come to.
 const MAX_COPIED_BYTES: usize = 64 << 20;
@@ -16,13 +19,16 @@ const MAX_COPIED_BYTES: usize = 64 << 20;
 #[derive(Debug)]
 pub struct Submission {
     pub jobs: Vec<JobSpec>,
+    /// Each job has its origin at the same index.
     origins: Vec<Origin>,
 }
 
 /// How errors point at a job as the user wrote it.
 #[derive(Debug, Default)]
 struct Origin {
+    /// The path is `jobs[2]`, for example, or empty if the request holds only this job.
     path: String,
+    /// The user sent a manifest by itself, and so never wrote the field `manifest`.
     is_bare_manifest: bool,
 }
 
@@ -34,30 +40,37 @@ impl Submission {
         }
     }
 
-    /// About how much memory the jobs of these documents will take, each with its copy of the ConfigMaps.
+    /// Estimates how much memory the jobs of these documents will take, each with its copy of the
+    /// ConfigMaps. It refuses a request that would take too much.
     pub fn memory_needed(documents: &[Document]) -> Result<usize, ValidationErrors> {
-        let (items, _) = items_of(documents)?;
-        check_batch_length(items.len())?;
-        let (config_maps, jobs): (Vec<&Document>, Vec<&Document>) = items
-            .iter()
-            .partition(|item| kind_of(item) == Some("ConfigMap"));
-        let total = |items: &[&Document]| {
-            items
-                .iter()
-                .map(|item| item.size())
-                .fold(Size::default(), Size::plus)
-        };
-        let copies = total(&config_maps).times(jobs.len().max(1));
-        let needed = total(&jobs).plus(copies).memory();
-        if needed > MAX_REQUEST_MEMORY {
-            let with = if config_maps.is_empty() {
-                ""
+        let items = Items::find(documents)?;
+        items.check_length()?;
+
+        let mut job_count: usize = 0;
+        let mut size_of_jobs = Size::default();
+        let mut size_of_config_maps = Size::default();
+        let mut has_config_maps = false;
+        for item in items.documents {
+            if kind_of(item) == Some("ConfigMap") {
+                has_config_maps = true;
+                size_of_config_maps = size_of_config_maps.plus(item.size());
             } else {
-                ", each with a copy of the ConfigMaps,"
+                job_count += 1;
+                size_of_jobs = size_of_jobs.plus(item.size());
+            }
+        }
+
+        let size_of_copies = size_of_config_maps.times(job_count.max(1));
+        let needed = size_of_jobs.plus(size_of_copies).memory();
+        if needed > MAX_REQUEST_MEMORY {
+            let subject = if has_config_maps {
+                "the jobs, each with a copy of the ConfigMaps,"
+            } else {
+                "the jobs"
             };
             return Err(ValidationErrors::of(
                 "",
-                format!("the jobs{with} take more than 128 MiB of memory; send fewer jobs at once"),
+                format!("{subject} take more than 128 MiB of memory; send fewer jobs at once"),
             ));
         }
         Ok(needed)
@@ -75,67 +88,52 @@ impl Submission {
         }
     }
 
-    /// Reads `{jobs: [...]}`, a list of jobs, or a job per document. A job may be a Kubernetes manifest, and any
-    /// ConfigMaps among them go with the manifests.
+    /// Reads `{jobs: [...]}`, a list of jobs, or a job per document. A job may be a Kubernetes
+    /// manifest, and any ConfigMaps among them go with the manifests.
     pub fn batch(documents: &[Document]) -> Result<Self, ValidationErrors> {
-        let (items, is_list) = items_of(documents)?;
-        check_batch_length(items.len())?;
-        let is_numbered = is_list
-            || items
-                .iter()
-                .filter(|item| !matches!(kind_of(item), Some("ConfigMap" | "Secret")))
-                .count()
-                > 1;
-        let (mut submission, mut config_maps, mut faults) = (
-            Self {
-                jobs: Vec::new(),
-                origins: Vec::new(),
-            },
-            Vec::new(),
-            ValidationErrors::default(),
-        );
-        for (index, item) in items.iter().enumerate() {
-            let path = if is_numbered {
+        let items = Items::find(documents)?;
+        items.check_length()?;
+        let are_numbered = items.are_numbered();
+
+        let mut submission = Self::of(Vec::new());
+        let mut config_maps = Vec::new();
+        let mut errors = ValidationErrors::default();
+        for (index, item) in items.documents.iter().enumerate() {
+            if errors.is_full() {
+                break;
+            }
+            let path = if are_numbered {
                 format!("jobs[{index}]")
             } else {
                 String::new()
             };
-            let job = match kind_of(item) {
-                Some("ConfigMap") => {
-                    config_maps.extend(faults.take(&path, decode::<Value>(item)));
-                    continue;
+            match decode_item(item) {
+                Ok(Item::Job(job)) => {
+                    submission.jobs.push(*job);
+                    submission.origins.push(Origin {
+                        path,
+                        is_bare_manifest: kind_of(item).is_some(),
+                    });
                 }
-                Some("Secret") => Err(ValidationErrors::of(
-                    "kind",
-                    "a Secret is not stored with a job; put its values in /secrets, and name them in `secrets`",
-                )),
-                Some(_) => decode(item).map(|manifest| JobSpec {
-                    manifest: Some(manifest),
-                    ..JobSpec::default()
-                }),
-                None => decode(item),
-            };
-            if let Some(job) = faults.take(&path, job) {
-                submission.jobs.push(with_manifests_metadata(job));
-                submission.origins.push(Origin {
-                    path,
-                    is_bare_manifest: kind_of(item).is_some(),
-                });
-            } else if faults.is_full() {
-                break;
+                Ok(Item::ConfigMap(config_map)) => config_maps.push(config_map),
+                Err(found) => errors.nest(&path, found),
             }
         }
-        faults.into_result()?;
+        errors.into_result()?;
+
         if submission.jobs.is_empty() {
             return Err(ValidationErrors::of(
                 "",
-                "the body holds no job; send at least `image` and `command`, and with curl use --data-binary",
+                "the body holds no job; send at least `image` and `command`, \
+                 and with curl use --data-binary",
             ));
         }
-        submission.share_out(&config_maps).map(|()| submission)
+        submission.attach_config_maps(&config_maps)?;
+        Ok(submission)
     }
 
-    fn share_out(&mut self, config_maps: &[Value]) -> Result<(), ValidationErrors> {
+    /// Gives each job that has a manifest a copy of the ConfigMaps.
+    fn attach_config_maps(&mut self, config_maps: &[Value]) -> Result<(), ValidationErrors> {
         if config_maps.is_empty() {
             return Ok(());
         }
@@ -151,100 +149,170 @@ impl Submission {
                 format!("a job can have {MAX_PARTS}; remove some"),
             ));
         }
-        let copies = config_maps
-            .iter()
-            .map(Size::of)
-            .fold(Size::default(), Size::plus)
-            .times(self.jobs.len());
-        if copies.bytes > MAX_COPIED_BYTES {
+        let bytes_per_job: usize = config_maps.iter().map(json_bytes).sum();
+        if bytes_per_job.saturating_mul(self.jobs.len()) > MAX_COPIED_BYTES {
             return Err(ValidationErrors::of(
                 "",
-                "a copy of the ConfigMaps for each job comes to more than 64 MiB; send fewer jobs at once",
+                "a copy of the ConfigMaps for each job comes to more than 64 MiB; \
+                 send fewer jobs at once",
             ));
         }
-        self.jobs
-            .iter_mut()
-            .filter(|job| job.manifest.is_some())
-            .for_each(|job| job.config_maps.extend_from_slice(config_maps));
+        for job in &mut self.jobs {
+            if job.manifest.is_some() {
+                job.config_maps.extend_from_slice(config_maps);
+            }
+        }
         Ok(())
     }
 
-    /// Turns the faults of one job into faults of the request.
-    pub fn locate(&self, index: usize, faults: ValidationErrors) -> ValidationErrors {
-        let (origin, mut located) = (&self.origins[index], ValidationErrors::default());
-        located.nest(
-            &origin.path,
-            if origin.is_bare_manifest {
-                faults.unnest("manifest")
-            } else {
-                faults
-            },
-        );
+    /// Turns the errors of the job at `index` into errors of the request, with the paths that the
+    /// user wrote.
+    pub fn locate(&self, index: usize, mut errors: ValidationErrors) -> ValidationErrors {
+        let origin = &self.origins[index];
+        if origin.is_bare_manifest {
+            errors = errors.unnest("manifest");
+        }
+        let mut located = ValidationErrors::default();
+        located.nest(&origin.path, errors);
         located
     }
 }
 
-fn check_batch_length(items: usize) -> Result<(), ValidationErrors> {
-    if items > MAX_BATCH {
-        return Err(ValidationErrors::of(
-            "jobs",
-            format!("a batch holds at most {MAX_BATCH} jobs; send it in parts"),
-        ));
-    }
-    Ok(())
+/// The items of a request, before they are decoded.
+struct Items<'a> {
+    documents: &'a [Document],
+    /// The items were written as a list, and not as separate documents.
+    is_list: bool,
 }
 
-fn kind_of(document: &Document) -> Option<&str> {
-    document
-        .get("apiVersion")
-        .and(document.get("kind"))
-        .and_then(Document::as_str)
-}
-
-/// Also says whether they were written as a list.
-fn items_of(documents: &[Document]) -> Result<(&[Document], bool), ValidationErrors> {
-    let [document] = documents else {
-        return Ok((documents, false));
-    };
-    match (
-        document,
-        document.get("jobs"),
-        document
-            .get("items")
-            .filter(|_| kind_of(document) == Some("List")),
-    ) {
-        (Document::List(items), ..) | (.., Some(Document::List(items))) => Ok((items, true)),
-        (Document::Map(entries), Some(Document::List(items)), _) => {
-            let emptied = entries
-                .iter()
-                .map(|(key, _)| (key.clone(), Document::List(Vec::new())));
-            decode::<Batch>(&Document::Map(emptied.collect())).map(|_| (items.as_slice(), true))
+impl<'a> Items<'a> {
+    /// Finds the items, in whichever of the accepted forms they were sent.
+    fn find(documents: &'a [Document]) -> Result<Self, ValidationErrors> {
+        if let [document] = documents
+            && let Some(listed) = listed_items(document)?
+        {
+            return Ok(Self {
+                documents: listed,
+                is_list: true,
+            });
         }
-        (_, Some(_), _) => Err(ValidationErrors::of("jobs", "must be a list of jobs")),
-        _ => Ok((documents, false)),
+        Ok(Self {
+            documents,
+            is_list: false,
+        })
+    }
+
+    fn check_length(&self) -> Result<(), ValidationErrors> {
+        if self.documents.len() > MAX_BATCH {
+            return Err(ValidationErrors::of(
+                "jobs",
+                format!("a batch holds at most {MAX_BATCH} jobs; send it in parts"),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Whether errors need an index to say which job they are about.
+    fn are_numbered(&self) -> bool {
+        let jobs = self
+            .documents
+            .iter()
+            .filter(|item| !matches!(kind_of(item), Some("ConfigMap" | "Secret")));
+        self.is_list || jobs.count() > 1
     }
 }
 
-/// A manifest's name and labels are the job's too, so that it can be found by them.
-fn with_manifests_metadata(mut job: JobSpec) -> JobSpec {
-    let Some(metadata) = job.manifest.as_ref().map(|manifest| &manifest["metadata"]) else {
-        return job;
+/// Returns the items of a plain list, of a Kubernetes `List` or of `{jobs: [...]}`. Any other
+/// document is an item itself, and gives `None`.
+fn listed_items(document: &Document) -> Result<Option<&[Document]>, ValidationErrors> {
+    let entries = match document {
+        Document::List(items) => return Ok(Some(items.as_slice())),
+        Document::Map(entries) => entries,
+        _ => return Ok(None),
     };
-    let name = metadata["name"].as_str().or(metadata["generateName"]
-        .as_str()
-        .map(|stem| stem.trim_end_matches('-')));
-    job.name = job.name.take().or(name
-        .filter(|name| names::free_text(name, 256).is_ok())
-        .map(str::to_owned));
-    for (key, value) in metadata["labels"].as_object().into_iter().flatten() {
-        if let Some(value) = value
-            .as_str()
-            .filter(|value| names::user_key(key).and(names::label_value(value)).is_ok())
+    if kind_of(document) == Some("List")
+        && let Some(Document::List(items)) = document.get("items")
+    {
+        return Ok(Some(items.as_slice()));
+    }
+    match document.get("jobs") {
+        Some(Document::List(items)) => {
+            // Decoding the keys without their values reports any unknown field beside `jobs`.
+            let keys_only = entries
+                .iter()
+                .map(|(key, _)| (key.clone(), Document::List(Vec::new())))
+                .collect();
+            decode::<Batch>(&Document::Map(keys_only))?;
+            Ok(Some(items.as_slice()))
+        }
+        Some(_) => Err(ValidationErrors::of("jobs", "must be a list of jobs")),
+        None => Ok(None),
+    }
+}
+
+/// Returns the `kind` of a document that is a Kubernetes object.
+fn kind_of(document: &Document) -> Option<&str> {
+    document.get("apiVersion")?;
+    document.get("kind")?.as_str()
+}
+
+enum Item {
+    Job(Box<JobSpec>),
+    ConfigMap(Value),
+}
+
+fn decode_item(document: &Document) -> Result<Item, ValidationErrors> {
+    let mut job: JobSpec = match kind_of(document) {
+        Some("ConfigMap") => return decode(document).map(Item::ConfigMap),
+        Some("Secret") => {
+            return Err(ValidationErrors::of(
+                "kind",
+                "a Secret is not stored with a job; put its values in /secrets, \
+                 and name them in `secrets`",
+            ));
+        }
+        Some(_) => JobSpec {
+            manifest: Some(decode(document)?),
+            ..JobSpec::default()
+        },
+        None => decode(document)?,
+    };
+    adopt_manifest_metadata(&mut job);
+    Ok(Item::Job(Box::new(job)))
+}
+
+/// Gives a job the name and labels of its manifest, so that it can be found by them. The job's own
+/// come first, and any that would not be valid for a job are left out.
+fn adopt_manifest_metadata(job: &mut JobSpec) {
+    let Some(manifest) = &job.manifest else {
+        return;
+    };
+    let metadata = &manifest["metadata"];
+    if job.name.is_none()
+        && let Some(name) = object_name(metadata)
+        && names::free_text(name, LONGEST_NAME).is_ok()
+    {
+        job.name = Some(name.to_owned());
+    }
+
+    let Some(labels) = metadata["labels"].as_object() else {
+        return;
+    };
+    for (key, value) in labels {
+        if let Some(value) = value.as_str()
+            && names::user_label(key, value).is_ok()
         {
             job.labels
                 .entry(key.clone())
                 .or_insert_with(|| value.to_owned());
         }
     }
-    job
+}
+
+fn object_name(metadata: &Value) -> Option<&str> {
+    if let Some(name) = metadata["name"].as_str() {
+        return Some(name);
+    }
+    let stem = metadata["generateName"].as_str()?;
+    Some(stem.trim_end_matches('-'))
 }

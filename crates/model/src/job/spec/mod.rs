@@ -1,4 +1,7 @@
-//! What a user submits.
+//! The job that a user submits.
+//!
+//! [`JobSpec`] is both the API's input and what the database stores. Its doc comments, and those of
+//! its parts, are published in the OpenAPI document.
 
 mod parts;
 mod related_jobs;
@@ -15,6 +18,7 @@ pub use scalars::{Command, File, Priority};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
+pub(crate) use validate::LONGEST_NAME;
 pub use validate::{MAX_PARTS, MAX_REPLICAS, check_resources};
 
 use crate::auth::secret::SecretRef;
@@ -146,10 +150,12 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
+    /// A job is preemptible unless it says otherwise.
     pub fn is_preemptible(&self) -> bool {
         self.preemptible != Some(false)
     }
 
+    /// Returns the name of the job's queue, which is the default queue if the job names none.
     pub fn queue(&self) -> &str {
         self.queue.as_deref().unwrap_or(crate::queue::DEFAULT_QUEUE)
     }

@@ -75,10 +75,12 @@ pub struct Port {
 }
 
 impl Port {
+    /// Returns the name that the user gave, or else one made from the number.
     pub fn name(&self) -> String {
-        self.name
-            .clone()
-            .unwrap_or_else(|| format!("port-{}", self.port))
+        match &self.name {
+            Some(name) => name.clone(),
+            None => format!("port-{}", self.port),
+        }
     }
 }
 
@@ -112,6 +114,7 @@ pub struct Topology {
 }
 
 impl Topology {
+    /// Returns the node label, whether it is required or only preferred.
     pub fn label(&self) -> &str {
         self.required
             .as_deref()

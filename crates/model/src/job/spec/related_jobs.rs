@@ -2,10 +2,10 @@
 
 use serde::de::{self, Deserializer};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use crate::input::decode;
+use crate::input::{Document, decode};
 use crate::job::MAX_BATCH;
 use crate::problem::ValidationErrors;
 use crate::{StringMap, is_default, word_enum};
@@ -27,15 +27,19 @@ pub struct Array {
 }
 
 impl Array {
+    /// Returns how many jobs the array makes.
     pub fn member_count(&self) -> usize {
-        self.size
-            .map_or(self.parameters.len(), |size| size as usize)
+        match self.size {
+            Some(size) => size as usize,
+            None => self.parameters.len(),
+        }
     }
 
-    /// The variables of each job.
+    /// Checks the array, and returns the environment variables of each of its jobs.
     pub fn variables(&self) -> Result<Vec<StringMap>, ValidationErrors> {
         let size = self.member_count();
-        if !(1..=MAX_BATCH).contains(&size) || ![0, size].contains(&self.parameters.len()) {
+        let parameters_match_size = self.parameters.is_empty() || self.parameters.len() == size;
+        if !(1..=MAX_BATCH).contains(&size) || !parameters_match_size {
             return Err(ValidationErrors::of(
                 "array",
                 format!("needs either a `size` or `parameters`, for 1 to {MAX_BATCH} jobs"),
@@ -47,23 +51,34 @@ impl Array {
                 "must be at least 1; leave it out for no limit",
             ));
         }
-        let mut faults = ValidationErrors::default();
-        let all = (0..size).filter_map(|index| {
-            let own = match self.parameters.get(index) {
-                None => Ok(StringMap::new()),
-                Some(map @ Value::Object(_)) => decode(&map.into()),
-                Some(value) => decode(&value.into())
-                    .map(|text| [("REGATTA_ARRAY_VALUE".to_owned(), text)].into()),
-            };
-            let mut own = faults.take(&format!("array.parameters[{index}]"), own)?;
-            own.extend(
-                [("REGATTA_ARRAY_INDEX", index), ("REGATTA_ARRAY_SIZE", size)]
-                    .map(|(name, number)| (name.to_owned(), number.to_string())),
-            );
-            Some(own)
-        });
-        let all = all.collect();
-        faults.into_result().map(|()| all)
+
+        let mut errors = ValidationErrors::default();
+        let mut members = Vec::new();
+        for index in 0..size {
+            match self.parameter_variables(index) {
+                Ok(mut variables) => {
+                    variables.insert("REGATTA_ARRAY_INDEX".to_owned(), index.to_string());
+                    variables.insert("REGATTA_ARRAY_SIZE".to_owned(), size.to_string());
+                    members.push(variables);
+                }
+                Err(found) => errors.nest(&format!("array.parameters[{index}]"), found),
+            }
+        }
+        errors.into_result()?;
+        Ok(members)
+    }
+
+    /// Returns the variables that the job at `index` gets from its parameter, if it has one.
+    fn parameter_variables(&self, index: usize) -> Result<StringMap, ValidationErrors> {
+        let Some(parameter) = self.parameters.get(index) else {
+            return Ok(StringMap::new());
+        };
+        let document = Document::from(parameter);
+        if parameter.is_object() {
+            return decode(&document);
+        }
+        let value: String = decode(&document)?;
+        Ok(StringMap::from([("REGATTA_ARRAY_VALUE".to_owned(), value)]))
     }
 }
 
@@ -96,9 +111,13 @@ pub struct Dependency {
     pub when: Option<Condition>,
 }
 
-/// Implements serde's traits over the derived functions, with `$short` reading the forms that are not a map.
+/// Implements serde's traits for a type that may also be written in a short form, which is anything
+/// but a map. `$expand` turns the short form into the map that it stands for.
+///
+/// The type must have `#[serde(remote = "Self")]`. Serde then derives inherent functions in place
+/// of the traits, and these implementations call them.
 macro_rules! with_short_form {
-    ($name:ident, $short:expr) => {
+    ($name:ident, $expand:ident) => {
         impl Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 Self::serialize(self, serializer)
@@ -121,9 +140,9 @@ macro_rules! with_short_form {
                 let long = if given.is_object() {
                     given
                 } else {
-                    $short(given)
+                    $expand(given)
                 };
-                decode(&(&long).into())
+                decode(&Document::from(&long))
                     .map(|Long(value)| value)
                     .map_err(de::Error::custom)
             }
@@ -131,8 +150,17 @@ macro_rules! with_short_form {
     };
 }
 
-with_short_form!(
-    Array,
-    |given: Value| serde_json::json!({if given.is_array() { "parameters" } else { "size" }: given})
-);
-with_short_form!(Dependency, |given| serde_json::json!({"job": given}));
+with_short_form!(Array, expand_array);
+with_short_form!(Dependency, expand_dependency);
+
+fn expand_array(short: Value) -> Value {
+    if short.is_array() {
+        json!({"parameters": short})
+    } else {
+        json!({"size": short})
+    }
+}
+
+fn expand_dependency(short: Value) -> Value {
+    json!({"job": short})
+}

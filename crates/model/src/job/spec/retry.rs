@@ -38,16 +38,14 @@ pub struct Retry {
 
 impl Default for Retry {
     fn default() -> Self {
-        let (on_exit_codes, on_out_of_memory, except_exit_codes, backoff, memory_factor) =
-            Default::default();
         Self {
             limit: 0,
             infrastructure: 3,
-            on_exit_codes,
-            on_out_of_memory,
-            except_exit_codes,
-            backoff,
-            memory_factor,
+            on_exit_codes: Vec::new(),
+            on_out_of_memory: false,
+            except_exit_codes: Vec::new(),
+            backoff: None,
+            memory_factor: None,
         }
     }
 }
@@ -55,28 +53,38 @@ impl Default for Retry {
 impl Retry {
     /// Whether this failure of the program is one to retry.
     pub fn selects(&self, outcome: &Outcome) -> bool {
-        let is_among = |codes: &[u8]| {
-            codes
-                .iter()
-                .any(|code| Some(i32::from(*code)) == outcome.exit_code)
+        if self.on_out_of_memory && outcome.reason.code == ReasonCode::OutOfMemory {
+            return true;
+        }
+        if exited_with_one_of(outcome, &self.except_exit_codes) {
+            return false;
+        }
+        let selects_every_failure = !self.on_out_of_memory && self.on_exit_codes.is_empty();
+        selects_every_failure || exited_with_one_of(outcome, &self.on_exit_codes)
+    }
+
+    /// Whether a field is set that matters only when the program's own failures are retried.
+    fn has_rules_for_failures(&self) -> bool {
+        let without_rules = Self {
+            limit: self.limit,
+            infrastructure: self.infrastructure,
+            ..Self::default()
         };
-        let is_choosy = self.on_out_of_memory || !self.on_exit_codes.is_empty();
-        (self.on_out_of_memory && outcome.reason.code == ReasonCode::OutOfMemory)
-            || (!is_among(&self.except_exit_codes) && (!is_choosy || is_among(&self.on_exit_codes)))
+        *self != without_rules
     }
 }
 
+fn exited_with_one_of(outcome: &Outcome, codes: &[u8]) -> bool {
+    codes
+        .iter()
+        .any(|code| outcome.exit_code == Some(i32::from(*code)))
+}
+
 impl JobSpec {
-    pub(super) fn check_retry(&self, faults: &mut ValidationErrors) {
+    pub(super) fn check_retry(&self, errors: &mut ValidationErrors) {
         let retry = &self.retry;
-        if retry.limit == 0
-            && *retry
-                != (Retry {
-                    infrastructure: retry.infrastructure,
-                    ..Retry::default()
-                })
-        {
-            faults.add(
+        if retry.limit == 0 && retry.has_rules_for_failures() {
+            errors.add(
                 "retry.limit",
                 "is 0, so the other fields of `retry` would never apply; set it",
             );
@@ -86,55 +94,42 @@ impl JobSpec {
             ("exceptExitCodes", &retry.except_exit_codes),
         ] {
             if codes.contains(&0) {
-                faults.add(
+                errors.add(
                     format!("retry.{field}"),
                     "holds 0, which is success; use codes from 1 to 255",
                 );
             }
         }
-        match retry.memory_factor {
-            Some(factor) if factor <= 1.0 || factor > 16.0 => {
-                faults.add("retry.memoryFactor", "must be above 1 and at most 16")
+        if let Some(factor) = retry.memory_factor {
+            if factor <= 1.0 || factor > 16.0 {
+                errors.add("retry.memoryFactor", "must be above 1 and at most 16");
+            } else if self.manifest.is_some() {
+                errors.add("retry.memoryFactor", "cannot change a manifest; remove it");
             }
-            Some(_) if self.manifest.is_some() => {
-                faults.add("retry.memoryFactor", "cannot change a manifest; remove it")
-            }
-            _ => {}
         }
     }
 
-    /// The job with the memory of its pods multiplied, and rounded up to a MiB.
+    /// Returns the job with the memory of its pods multiplied, and rounded up to a MiB.
     pub fn with_memory_times(mut self, factor: f64) -> Self {
-        let raise = |amounts: &mut Resources| {
-            let raised = |amount: Quantity| {
-                Quantity::from_units(
-                    ((amount.units() as f64 * factor / 1_048_576.0).ceil() as u64)
-                        .saturating_mul(1 << 20),
-                )
-            };
-            *amounts = amounts
-                .iter()
-                .map(|(name, amount)| {
-                    (
-                        name,
-                        if name == MEMORY {
-                            raised(amount)
-                        } else {
-                            amount
-                        },
-                    )
-                })
-                .collect();
-        };
         if factor > 1.0 {
-            let of_roles = self
-                .roles
-                .values_mut()
-                .flat_map(|role| [&mut role.resources, &mut role.limits]);
-            of_roles
-                .chain([&mut self.resources, &mut self.limits])
-                .for_each(raise);
+            multiply_memory(&mut self.resources, factor);
+            multiply_memory(&mut self.limits, factor);
+            for role in self.roles.values_mut() {
+                multiply_memory(&mut role.resources, factor);
+                multiply_memory(&mut role.limits, factor);
+            }
         }
         self
     }
+}
+
+fn multiply_memory(resources: &mut Resources, factor: f64) {
+    const MEBIBYTE: u64 = 1 << 20;
+
+    let Some(memory) = resources.get(MEMORY) else {
+        return;
+    };
+    let mebibytes = (memory.units() as f64 * factor / MEBIBYTE as f64).ceil() as u64;
+    let multiplied = Quantity::from_units(mebibytes.saturating_mul(MEBIBYTE));
+    resources.set(MEMORY, multiplied);
 }

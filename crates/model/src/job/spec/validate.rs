@@ -1,7 +1,10 @@
-//! The checks on a job that need nothing but the job.
+//! The checks on a job that need nothing but the job itself.
+//!
+//! Each check adds to one [`ValidationErrors`], so that the user hears of every error at once.
+//! Checks that need the job's queue or its rendered objects are made at submission.
 
-use super::{Command, JobSpec};
-use crate::auth::secret::SecretSource;
+use super::{Command, Helper, JobSpec};
+use crate::auth::secret::{SecretRef, SecretSource};
 use crate::problem::ValidationErrors;
 use crate::units::duration::Period;
 use crate::units::quantity::Quantity;
@@ -13,68 +16,48 @@ const MAX_FILES: usize = 100;
 const MAX_FILE_BYTES: usize = 768 << 10;
 /// Linux refuses to start a program with an argument or variable of 128 KiB.
 const MAX_ARGUMENT_BYTES: usize = 120 << 10;
-/// Keeps a rendered object well under the 1.5 MiB that etcd stores.
+/// This limit keeps a rendered object well under the 1.5 MiB that etcd stores.
 const MAX_COMMAND_AND_ENV_BYTES: usize = 256 << 10;
 const MAX_LABELS: usize = 64;
 const MAX_ANNOTATION_BYTES: usize = 64 << 10;
+/// No container starts with less memory than this, so a smaller amount probably lacks its unit.
 const LEAST_MEMORY: u64 = 4 << 20;
 pub const MAX_REPLICAS: u32 = 10_000;
 /// The most roles, ports, volumes, init containers, sidecars or ConfigMaps of one job.
 pub const MAX_PARTS: usize = 32;
 const MAX_SECRETS: usize = 15;
+/// The most characters in the name of a job or of a job set.
+pub(crate) const LONGEST_NAME: usize = 256;
+/// What each word of a command and each entry of a map is taken to cost beside its text. Counting
+/// this bounds many tiny words and entries as well.
+const BYTES_AROUND_WORD: usize = 4;
+const BYTES_AROUND_ENTRY: usize = 24;
 
 impl JobSpec {
     pub fn validate(&self) -> ValidationErrors {
-        let mut faults = self.check_counts();
-        for (field, text) in [("name", &self.name), ("jobSet", &self.job_set)] {
-            if let Some(text) = text {
-                faults.check(field, names::free_text(text, 256));
-            }
-        }
-        if self
-            .timeout
-            .is_some_and(|timeout| timeout < Period::seconds(1))
-        {
-            faults.add("timeout", "must be at least 1s; leave it out for no limit");
-        }
-        if self
-            .grace_period
-            .is_some_and(|grace| grace > Period::days(1))
-        {
-            faults.add("gracePeriod", "must be at most 1d");
-        }
-        if let Some(folder) = &self.working_dir {
-            faults.check("workingDir", names::absolute_path(folder));
-        }
-        for (index, name) in self.image_pull_secrets.iter().enumerate() {
-            faults.check(
-                format!("imagePullSecrets[{index}]"),
-                names::dns_subdomain(name),
-            );
-        }
-        match &self.topology {
-            Some(topology) if topology.required.is_some() == topology.preferred.is_some() => {
-                faults.add("topology", "needs either `required` or `preferred`")
-            }
-            Some(topology) => faults.check("topology", names::qualified(topology.label())),
-            None => {}
-        }
-        self.check_retry(&mut faults);
-        self.check_roles(&mut faults);
-        self.check_helpers(&mut faults);
-        self.check_ports_and_volumes(&mut faults);
-        check_image(self.image.as_deref(), &mut faults);
-        check_process(self.command.as_ref(), &self.env, &mut faults);
-        check_resources(&self.resources, &mut faults);
-        self.check_metadata(&mut faults);
-        self.check_files(&mut faults);
-        self.check_secrets(&mut faults);
-        faults
+        let mut errors = self.check_counts();
+        self.check_names(&mut errors);
+        self.check_periods(&mut errors);
+        self.check_pod_settings(&mut errors);
+        self.check_retry(&mut errors);
+        self.check_replicas(&mut errors);
+        self.check_roles(&mut errors);
+        check_helpers("initContainers", &self.init_containers, &mut errors);
+        check_helpers("sidecars", &self.sidecars, &mut errors);
+        self.check_ports(&mut errors);
+        self.check_volumes(&mut errors);
+        check_image(self.image.as_deref(), &mut errors);
+        check_process(self.command.as_ref(), &self.env, &mut errors);
+        check_resources(&self.resources, &mut errors);
+        self.check_metadata(&mut errors);
+        self.check_files(&mut errors);
+        self.check_secrets(&mut errors);
+        errors
     }
 
     /// Checks the lengths of the lists that rendering multiplies by one another.
     pub fn check_counts(&self) -> ValidationErrors {
-        let mut faults = ValidationErrors::default();
+        let mut errors = ValidationErrors::default();
         for (field, count) in [
             ("ports", self.ports.len()),
             ("volumes", self.volumes.len()),
@@ -84,220 +67,261 @@ impl JobSpec {
             ("configMaps", self.config_maps.len()),
         ] {
             if count > MAX_PARTS {
-                faults.add(field, format!("a job can have {MAX_PARTS}; remove some"));
+                errors.add(field, format!("a job can have {MAX_PARTS}; remove some"));
             }
         }
         if self.files.len() > MAX_FILES {
-            faults.add(
+            errors.add(
                 "files",
                 format!("a job can carry {MAX_FILES} files; put the rest in the image"),
             );
         }
         if self.secrets.len() > MAX_SECRETS {
-            faults.add(
+            errors.add(
                 "secrets",
                 format!("a job can use {MAX_SECRETS} secrets; remove some"),
             );
         }
-        faults
+        errors
     }
 
-    fn check_roles(&self, faults: &mut ValidationErrors) {
-        let counts = self
-            .roles
-            .iter()
-            .map(|(name, role)| (format!("roles.{name}.replicas"), role.replicas));
-        for (field, count) in counts.chain([
-            ("replicas".to_owned(), self.replicas),
-            ("processesPerPod".to_owned(), self.processes_per_pod),
-        ]) {
-            if count.is_some_and(|count| !(1..=MAX_REPLICAS).contains(&count)) {
-                faults.add(field, format!("must be from 1 to {MAX_REPLICAS}"));
+    fn check_names(&self, errors: &mut ValidationErrors) {
+        if let Some(name) = &self.name {
+            errors.check("name", names::free_text(name, LONGEST_NAME));
+        }
+        if let Some(job_set) = &self.job_set {
+            errors.check("jobSet", names::free_text(job_set, LONGEST_NAME));
+        }
+    }
+
+    fn check_periods(&self, errors: &mut ValidationErrors) {
+        if let Some(timeout) = self.timeout
+            && timeout < Period::seconds(1)
+        {
+            errors.add("timeout", "must be at least 1s; leave it out for no limit");
+        }
+        if let Some(grace_period) = self.grace_period
+            && grace_period > Period::days(1)
+        {
+            errors.add("gracePeriod", "must be at most 1d");
+        }
+    }
+
+    fn check_pod_settings(&self, errors: &mut ValidationErrors) {
+        if let Some(folder) = &self.working_dir {
+            errors.check("workingDir", names::absolute_path(folder));
+        }
+        for (index, name) in self.image_pull_secrets.iter().enumerate() {
+            let field = format!("imagePullSecrets[{index}]");
+            errors.check(field, names::dns_subdomain(name));
+        }
+        if let Some(topology) = &self.topology {
+            match (&topology.required, &topology.preferred) {
+                (Some(label), None) | (None, Some(label)) => {
+                    errors.check("topology", names::qualified(label));
+                }
+                _ => errors.add("topology", "needs either `required` or `preferred`"),
             }
         }
+    }
+
+    fn check_replicas(&self, errors: &mut ValidationErrors) {
+        for (name, role) in &self.roles {
+            let field = format!("roles.{name}.replicas");
+            errors.check(field, check_replica_count(role.replicas));
+        }
+        errors.check("replicas", check_replica_count(self.replicas));
+        errors.check(
+            "processesPerPod",
+            check_replica_count(self.processes_per_pod),
+        );
         if self.replicas.is_some() && !self.roles.is_empty() {
-            faults.add(
+            errors.add(
                 "replicas",
                 "cannot be given beside `roles`; set it in each role",
             );
         }
+    }
+
+    fn check_roles(&self, errors: &mut ValidationErrors) {
         for (name, role) in &self.roles {
-            faults.nest(
-                &format!("roles.{name}"),
-                check_container(
-                    role.image.as_deref(),
-                    role.command.as_ref(),
-                    &role.env,
-                    &role.resources,
-                ),
+            let role_errors = check_container(
+                role.image.as_deref(),
+                role.command.as_ref(),
+                &role.env,
+                &role.resources,
             );
+            errors.nest(&format!("roles.{name}"), role_errors);
         }
     }
 
-    fn check_helpers(&self, faults: &mut ValidationErrors) {
-        for (field, helpers) in [
-            ("initContainers", &self.init_containers),
-            ("sidecars", &self.sidecars),
-        ] {
-            for (index, helper) in helpers.iter().enumerate() {
-                let mut own = check_container(
-                    helper.image.as_deref(),
-                    helper.command.as_ref(),
-                    &helper.env,
-                    &helper.resources,
-                );
-                own.check("name", names::dns_label(&helper.name));
-                faults.nest(&format!("{field}[{index}]"), own);
-            }
-        }
-    }
-
-    fn check_ports_and_volumes(&self, faults: &mut ValidationErrors) {
+    /// Each port is compared with the earlier ones, so ports past the limit are left to
+    /// [`Self::check_counts`].
+    fn check_ports(&self, errors: &mut ValidationErrors) {
         for (index, port) in self.ports.iter().enumerate().take(MAX_PARTS) {
-            faults.check(
-                format!("ports[{index}].name"),
-                names::port_name(&port.name()),
-            );
-            if port.port == 0
-                || self.ports[..index]
-                    .iter()
-                    .any(|other| other.port == port.port || other.name() == port.name())
-            {
-                faults.add(
+            let name = port.name();
+            errors.check(format!("ports[{index}].name"), names::port_name(&name));
+            let is_repeated = self.ports[..index]
+                .iter()
+                .any(|earlier| earlier.port == port.port || earlier.name() == name);
+            if port.port == 0 || is_repeated {
+                errors.add(
                     format!("ports[{index}].port"),
                     "must be from 1 to 65535, with a number and a name of its own",
                 );
             }
         }
+    }
+
+    fn check_volumes(&self, errors: &mut ValidationErrors) {
         for (index, mount) in self.volumes.iter().enumerate() {
-            faults.check(
-                format!("volumes[{index}].path"),
-                names::absolute_path(&mount.path),
-            );
-            if let Some(path) = &mount.sub_path {
-                let relative = if path.starts_with('/') {
-                    Err("must not begin with `/`".to_owned())
+            let field = format!("volumes[{index}].path");
+            errors.check(field, names::absolute_path(&mount.path));
+
+            if let Some(sub_path) = &mount.sub_path {
+                let field = format!("volumes[{index}].subPath");
+                if sub_path.starts_with('/') {
+                    errors.add(field, "must not begin with `/`");
                 } else {
-                    names::path(path)
-                };
-                faults.check(format!("volumes[{index}].subPath"), relative);
+                    errors.check(field, names::path(sub_path));
+                }
             }
         }
     }
 
-    fn check_metadata(&self, faults: &mut ValidationErrors) {
+    fn check_metadata(&self, errors: &mut ValidationErrors) {
         for (key, value) in &self.labels {
-            faults.check(
-                format!("labels.{key}"),
-                names::user_key(key).and_then(|()| names::label_value(value)),
-            );
+            errors.check(format!("labels.{key}"), names::user_label(key, value));
         }
         if self.labels.len() > MAX_LABELS {
-            faults.add(
-                "labels",
-                format!("a job can have {MAX_LABELS} labels; remove some"),
-            );
+            let message = format!("a job can have {MAX_LABELS} labels; remove some");
+            errors.add("labels", message);
         }
         for key in self.annotations.keys() {
-            faults.check(format!("annotations.{key}"), names::user_key(key));
+            errors.check(format!("annotations.{key}"), names::user_key(key));
         }
         if size_of_map(&self.annotations) > MAX_ANNOTATION_BYTES {
-            faults.add(
-                "annotations",
-                format!(
-                    "hold more than {} KiB; shorten them",
-                    MAX_ANNOTATION_BYTES >> 10
-                ),
-            );
+            let most = MAX_ANNOTATION_BYTES >> 10;
+            let message = format!("hold more than {most} KiB; shorten them");
+            errors.add("annotations", message);
         }
     }
 
-    /// Each file is compared with every other, so too many are left to [`Self::check_counts`].
-    fn check_files(&self, faults: &mut ValidationErrors) {
+    /// Each file is compared with every other, so a job with too many files is left to
+    /// [`Self::check_counts`].
+    fn check_files(&self, errors: &mut ValidationErrors) {
         if self.files.len() > MAX_FILES {
             return;
         }
-        let mut total = 0;
+        let mut total_bytes = 0;
         for (path, file) in &self.files {
             let field = format!("files.{path}");
-            faults.check(&field, names::path(path));
-            faults.check(&field, file.bytes().map(|bytes| total += bytes.len()));
-            if self.files.keys().any(|other| {
-                other
-                    .strip_prefix(path.as_str())
-                    .is_some_and(|rest| rest.starts_with('/'))
-            }) {
-                faults.add(
+            errors.check(&field, names::path(path));
+            match file.bytes() {
+                Ok(bytes) => total_bytes += bytes.len(),
+                Err(message) => errors.add(&field, message),
+            }
+            let as_folder = format!("{path}/");
+            if self.files.keys().any(|other| other.starts_with(&as_folder)) {
+                errors.add(
                     field,
                     "is both a file and the folder of another file; rename one",
                 );
             }
         }
-        if total > MAX_FILE_BYTES {
-            let (total, most) = (total.div_ceil(1024), MAX_FILE_BYTES >> 10);
-            faults.add(
-                "files",
-                format!(
-                    "hold {total} KiB, and the most is {most} KiB; put large files in the image"
-                ),
+        if total_bytes > MAX_FILE_BYTES {
+            let total = total_bytes.div_ceil(1024);
+            let most = MAX_FILE_BYTES >> 10;
+            let message = format!(
+                "hold {total} KiB, and the most is {most} KiB; put large files in the image"
             );
+            errors.add("files", message);
         }
     }
 
-    /// Each secret is compared with the earlier ones, so too many are left to [`Self::check_counts`].
-    fn check_secrets(&self, faults: &mut ValidationErrors) {
+    /// Each secret is compared with the earlier ones, so a job with too many secrets is left to
+    /// [`Self::check_counts`].
+    fn check_secrets(&self, errors: &mut ValidationErrors) {
         if self.secrets.len() > MAX_SECRETS {
             return;
         }
         for (index, secret) in self.secrets.iter().enumerate() {
-            let field = |name: &str| format!("secrets[{index}].{name}");
-            let earlier = &self.secrets[..index];
-            match (secret.source, &secret.key) {
-                (Some(SecretSource::Cluster), Some(key)) => {
-                    faults.check(field("name"), names::dns_subdomain(&secret.name));
-                    // Keys follow the rule for variables, but may begin with a digit.
-                    if key.is_empty() || names::env_name(&format!("_{key}")).is_err() {
-                        faults.add(
-                            field("key"),
-                            "is not a valid key; use letters, digits, `_`, `-` and `.`",
-                        );
-                    }
-                }
-                (Some(SecretSource::Cluster), None) => {
-                    faults.add(field("key"), "is required for a cluster's Secret")
-                }
-                (_, Some(_)) => faults.add(
-                    field("key"),
-                    "only a cluster's Secret has keys; add `source: cluster`",
-                ),
-                (_, None) => faults.check(field("name"), names::word(&secret.name)),
+            let mut secret_errors = ValidationErrors::default();
+            check_secret_source(secret, &mut secret_errors);
+            self.check_secret_targets(secret, &self.secrets[..index], &mut secret_errors);
+            errors.nest(&format!("secrets[{index}]"), secret_errors);
+        }
+    }
+
+    /// Checks that a secret goes to a variable or a file that nothing else has taken.
+    fn check_secret_targets(
+        &self,
+        secret: &SecretRef,
+        earlier: &[SecretRef],
+        errors: &mut ValidationErrors,
+    ) {
+        if let Some(name) = &secret.env {
+            errors.check("env", names::env_name(name));
+            let is_repeated = earlier.iter().any(|other| other.env == secret.env);
+            if is_repeated || self.env.contains_key(name) {
+                errors.add("env", "this variable is already set; keep one");
             }
-            if let Some(name) = &secret.env {
-                faults.check(field("env"), names::env_name(name));
-                if self.env.contains_key(name)
-                    || earlier.iter().any(|other| other.env == secret.env)
-                {
-                    faults.add(field("env"), "this variable is already set; keep one");
-                }
+        }
+        if let Some(path) = &secret.path {
+            let checked = names::absolute_path(path).and_then(|()| names::path(path));
+            errors.check("path", checked);
+            let is_repeated = earlier.iter().any(|other| other.path == secret.path);
+            if is_repeated || self.files.contains_key(path) {
+                errors.add("path", "this path is already taken; keep one");
             }
-            if let Some(path) = &secret.path {
-                faults.check(
-                    field("path"),
-                    names::absolute_path(path).and_then(|()| names::path(path)),
-                );
-                if self.files.contains_key(path)
-                    || earlier.iter().any(|other| other.path == secret.path)
-                {
-                    faults.add(field("path"), "this path is already taken; keep one");
-                }
-            }
-            if secret.env.is_none() && secret.path.is_none() {
-                faults.add(
-                    field("env"),
-                    "say where the value goes, with `env` or `path`",
+        }
+        if secret.env.is_none() && secret.path.is_none() {
+            errors.add("env", "say where the value goes, with `env` or `path`");
+        }
+    }
+}
+
+/// Checks the fields that say where a secret's value comes from.
+fn check_secret_source(secret: &SecretRef, errors: &mut ValidationErrors) {
+    match (secret.source, &secret.key) {
+        (Some(SecretSource::Cluster), Some(key)) => {
+            errors.check("name", names::dns_subdomain(&secret.name));
+            // Keys follow the rule for variables, but may begin with a digit.
+            if key.is_empty() || names::env_name(&format!("_{key}")).is_err() {
+                errors.add(
+                    "key",
+                    "is not a valid key; use letters, digits, `_`, `-` and `.`",
                 );
             }
         }
+        (Some(SecretSource::Cluster), None) => {
+            errors.add("key", "is required for a cluster's Secret");
+        }
+        (_, Some(_)) => errors.add(
+            "key",
+            "only a cluster's Secret has keys; add `source: cluster`",
+        ),
+        (_, None) => errors.check("name", names::word(&secret.name)),
+    }
+}
+
+fn check_replica_count(count: Option<u32>) -> Result<(), String> {
+    match count {
+        None | Some(1..=MAX_REPLICAS) => Ok(()),
+        Some(_) => Err(format!("must be from 1 to {MAX_REPLICAS}")),
+    }
+}
+
+fn check_helpers(field: &str, helpers: &[Helper], errors: &mut ValidationErrors) {
+    for (index, helper) in helpers.iter().enumerate() {
+        let mut helper_errors = check_container(
+            helper.image.as_deref(),
+            helper.command.as_ref(),
+            &helper.env,
+            &helper.resources,
+        );
+        helper_errors.check("name", names::dns_label(&helper.name));
+        errors.nest(&format!("{field}[{index}]"), helper_errors);
     }
 }
 
@@ -307,84 +331,82 @@ fn check_container(
     env: &StringMap,
     resources: &Resources,
 ) -> ValidationErrors {
-    let mut faults = ValidationErrors::default();
-    check_image(image, &mut faults);
-    check_process(command, env, &mut faults);
-    check_resources(resources, &mut faults);
-    faults
+    let mut errors = ValidationErrors::default();
+    check_image(image, &mut errors);
+    check_process(command, env, &mut errors);
+    check_resources(resources, &mut errors);
+    errors
 }
 
-fn check_image(image: Option<&str>, faults: &mut ValidationErrors) {
-    let is_reference = |image: &str| {
-        (1..=512).contains(&image.len())
-            && image
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "._-/:@+[]".contains(c))
+fn check_image(image: Option<&str>, errors: &mut ValidationErrors) {
+    let Some(image) = image else {
+        return;
     };
-    if image.is_some_and(|image| !is_reference(image)) {
-        faults.add(
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@+[]".contains(c);
+    let is_reference = (1..=512).contains(&image.len()) && image.chars().all(is_allowed);
+    if !is_reference {
+        errors.add(
             "image",
             "is not an image reference; write it like `python:3.12`",
         );
     }
 }
 
-fn check_process(command: Option<&Command>, env: &StringMap, faults: &mut ValidationErrors) {
-    let too_long = || {
-        format!(
-            "is longer than {} KiB; send long text in `files`",
-            MAX_ARGUMENT_BYTES >> 10
-        )
-    };
+/// Checks that Linux can start a process with this command and these variables.
+fn check_process(command: Option<&Command>, env: &StringMap, errors: &mut ValidationErrors) {
     let words = match command {
         Some(Command::Shell(script)) => std::slice::from_ref(script),
         Some(Command::Argv(words)) => words.as_slice(),
         None => &[],
     };
-    if command.is_some()
-        && words
-            .first()
-            .is_none_or(|program| program.trim().is_empty())
-    {
-        faults.add(
+    let has_program = words.first().is_some_and(|word| !word.trim().is_empty());
+    if command.is_some() && !has_program {
+        errors.add(
             "command",
             "is empty; leave it out to run the image's own entry point",
         );
     }
     if words.iter().any(|word| word.len() > MAX_ARGUMENT_BYTES) {
-        faults.add("command", too_long());
+        errors.add("command", argument_too_long());
     }
     for (name, value) in env {
-        faults.check(format!("env.{name}"), names::env_name(name));
+        let field = format!("env.{name}");
+        errors.check(&field, names::env_name(name));
         if value.len() > MAX_ARGUMENT_BYTES {
-            faults.add(format!("env.{name}"), too_long());
+            errors.add(field, argument_too_long());
         }
     }
-    if words.iter().map(|word| word.len() + 4).sum::<usize>() + size_of_map(env)
-        > MAX_COMMAND_AND_ENV_BYTES
-    {
+
+    let command_bytes: usize = words
+        .iter()
+        .map(|word| word.len() + BYTES_AROUND_WORD)
+        .sum();
+    if command_bytes + size_of_map(env) > MAX_COMMAND_AND_ENV_BYTES {
         let most = MAX_COMMAND_AND_ENV_BYTES >> 10;
-        faults.add(
+        errors.add(
             "env",
             format!("`command` and `env` hold more than {most} KiB; send long text in `files`"),
         );
     }
 }
 
-pub fn check_resources(resources: &Resources, faults: &mut ValidationErrors) {
-    if let Some(bytes) = resources
-        .get(MEMORY)
-        .map(Quantity::units)
-        .filter(|bytes| (1..LEAST_MEMORY).contains(bytes))
-    {
-        faults.add(
+fn argument_too_long() -> String {
+    let most = MAX_ARGUMENT_BYTES >> 10;
+    format!("is longer than {most} KiB; send long text in `files`")
+}
+
+/// Refuses amounts of CPU and memory with which no container could run.
+pub fn check_resources(resources: &Resources, errors: &mut ValidationErrors) {
+    let bytes = resources.get(MEMORY).unwrap_or_default().units();
+    if (1..LEAST_MEMORY).contains(&bytes) {
+        errors.add(
             "resources.memory",
             format!("is {bytes} bytes, too little for any container; write it like 512Mi or 16Gi"),
         );
     }
     for name in [CPU, MEMORY] {
         if resources.get(name) == Some(Quantity::ZERO) {
-            faults.add(
+            errors.add(
                 format!("resources.{name}"),
                 "must be more than zero; leave it out for the queue's default",
             );
@@ -392,9 +414,8 @@ pub fn check_resources(resources: &Resources, faults: &mut ValidationErrors) {
     }
 }
 
-/// Counts what an entry costs in JSON too, so that many tiny entries are bounded as well.
 fn size_of_map(map: &StringMap) -> usize {
     map.iter()
-        .map(|(key, value)| key.len() + value.len() + 24)
+        .map(|(key, value)| key.len() + value.len() + BYTES_AROUND_ENTRY)
         .sum()
 }
