@@ -17,7 +17,8 @@ use crate::cluster::node::Capacity;
 use crate::job::spec::OperatorUse;
 use crate::{DateTime, word_enum};
 
-/// Jobs never share the namespace of a server or executor that runs in the cluster.
+/// The default namespace for jobs. Jobs never share the namespace of a server or an executor that
+/// runs in the cluster.
 pub const JOBS_NAMESPACE: &str = "regatta-jobs";
 
 /// What an executor knows of its cluster.
@@ -26,13 +27,13 @@ pub const JOBS_NAMESPACE: &str = "regatta-jobs";
 pub struct ClusterInfo {
     /// Why the cluster cannot be reached, if it cannot.
     pub trouble: Option<String>,
-    /// It runs processes, not pods.
+    /// The cluster is the local back end, which runs processes in place of pods.
     pub local: bool,
-    /// The operators' kinds that it serves, each as `group/version/Kind`.
+    /// The operators' kinds that the cluster serves, each as `group/version/Kind`.
     pub kinds: Vec<String>,
-    /// Kinds that it serves but that cannot be used, each with the reason.
+    /// The kinds that the cluster serves but that cannot be used, each with the reason.
     pub broken_kinds: BTreeMap<String, String>,
-    /// Filled in from the cluster's settings.
+    /// The preferences are not sent by the executor, but filled in from the cluster's settings.
     #[serde(skip)]
     pub preferences: Preferences,
 }
@@ -47,14 +48,14 @@ pub struct Preferences {
 }
 
 impl Preferences {
+    /// Returns the PriorityClass with the highest threshold that a job's priority reaches.
     pub fn priority_class(&self, priority: i32) -> Option<&str> {
-        let reached = self
+        let (name, _) = self
             .priority_classes
             .iter()
-            .filter(|(_, from)| **from <= priority);
-        reached
-            .max_by_key(|(_, from)| **from)
-            .map(|(name, _)| name.as_str())
+            .filter(|(_, threshold)| **threshold <= priority)
+            .max_by_key(|(_, threshold)| **threshold)?;
+        Some(name.as_str())
     }
 }
 

@@ -13,7 +13,13 @@ pub const PODS: &str = "pods";
 word_enum!(
     /// Only a `ready` node takes pods. An `unreachable` one has stopped reporting.
     #[derive(Default)]
-    NodeState { #[default] Ready = "ready", Cordoned = "cordoned", NotReady = "notReady", Unreachable = "unreachable" }
+    NodeState {
+        #[default]
+        Ready = "ready",
+        Cordoned = "cordoned",
+        NotReady = "notReady",
+        Unreachable = "unreachable",
+    }
 );
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,23 +28,26 @@ pub struct Node {
     pub name: String,
     pub state: NodeState,
     pub labels: StringMap,
-    /// Those that keep pods away.
+    /// Only the taints that keep pods away are listed.
     pub taints: Vec<Taint>,
-    /// What it can hold.
+    /// What the node can hold in all.
     #[serde(deserialize_with = "as_reported")]
     pub capacity: Resources,
-    /// The same, less what other people's pods have taken.
+    /// The capacity, less what pods other than Regatta's have taken.
     #[serde(deserialize_with = "as_reported")]
     pub room: Resources,
+    /// Regatta's own pods are listed by run, so that the scheduler knows what stopping a run would
+    /// free.
     pub tenants: Vec<Tenant>,
 }
 
 impl Node {
+    /// Returns what no pod has requested.
     pub fn free(&self) -> Resources {
         let mut free = self.room.clone();
-        self.tenants
-            .iter()
-            .for_each(|tenant| free.subtract(&tenant.requests));
+        for tenant in &self.tenants {
+            free.subtract(&tenant.requests);
+        }
         free
     }
 }
@@ -109,7 +118,7 @@ pub struct Taint {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tenant {
     pub run: RunId,
-    /// Those that have ended too.
+    /// The count includes pods that have ended.
     pub pods: u32,
     #[serde(deserialize_with = "as_reported")]
     pub requests: Resources,

@@ -7,38 +7,44 @@ use serde::{Deserialize, Serialize};
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
+/// The most memory that one compiled expression may take.
+const MAX_COMPILED_BYTES: usize = 1 << 20;
+
 /// A regular expression, which may match anywhere in a text.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(from = "String", into = "String")]
 pub struct Pattern {
     text: String,
-    /// Compiled on first use, since most readers of a cluster's settings match nothing.
-    regex: OnceLock<Result<Regex, String>>,
+    /// The expression is compiled on first use, because most readers of a cluster's settings match
+    /// nothing.
+    regex: OnceLock<Result<Regex, regex::Error>>,
 }
 
 impl Pattern {
-    fn regex(&self) -> &Result<Regex, String> {
+    fn regex(&self) -> &Result<Regex, regex::Error> {
         self.regex.get_or_init(|| {
             RegexBuilder::new(&self.text)
-                .size_limit(1 << 20)
+                .size_limit(MAX_COMPILED_BYTES)
                 .build()
-                .map_err(|error| {
-                    format!(
-                        "is not a regular expression ({})",
-                        error.to_string().lines().last().unwrap_or_default()
-                    )
-                })
         })
     }
 
     pub fn validate(&self) -> Result<(), String> {
-        self.regex().as_ref().map(drop).map_err(String::clone)
+        let Err(error) = self.regex() else {
+            return Ok(());
+        };
+        // The error draws the expression over several lines, and only the last says what is wrong.
+        let description = error.to_string();
+        let summary = description.lines().last().unwrap_or_default();
+        Err(format!("is not a regular expression ({summary})"))
     }
 
+    /// A pattern that is not valid matches nothing.
     pub fn matches(&self, text: &str) -> bool {
-        self.regex()
-            .as_ref()
-            .is_ok_and(|regex| regex.is_match(text))
+        match self.regex() {
+            Ok(regex) => regex.is_match(text),
+            Err(_) => false,
+        }
     }
 }
 

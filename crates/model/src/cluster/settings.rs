@@ -176,6 +176,7 @@ impl Default for KeepFinished {
 }
 
 impl KeepFinished {
+    /// Returns how long the objects of a run that has ended are kept.
     pub fn period(self, has_succeeded: bool) -> Period {
         if has_succeeded {
             self.succeeded
@@ -196,122 +197,109 @@ impl ClusterSettings {
     }
 
     pub fn validate(&self) -> Result<(), ValidationErrors> {
-        let mut faults = ValidationErrors::default();
-        faults.check("name", names::dns_label(&self.name));
+        let mut errors = ValidationErrors::default();
+        self.check_names(&mut errors);
+        self.check_periods(&mut errors);
+        errors.nest("submission", self.submission.validate());
+        for (index, check) in self.pod_issues.checks.iter().enumerate() {
+            errors.nest(&format!("podIssues.checks[{index}]"), check.validate());
+        }
+        errors.nest("podDefaults", self.pod_defaults.validate());
+        errors.into_result()
+    }
+
+    fn check_names(&self, errors: &mut ValidationErrors) {
+        errors.check("name", names::dns_label(&self.name));
         if self.name == "default-cluster" {
-            faults.add(
+            errors.add(
                 "name",
                 "is what PaddleFlow's clients call the cluster `default`; choose another",
             );
         }
-        faults.check(
-            "prometheus",
-            self.prometheus
-                .as_deref()
-                .map_or(Ok(()), |url| names::url(url).map(drop)),
-        );
-        faults.check("namespace", names::dns_label(&self.namespace));
-        faults.check(
-            "ingress.domain",
-            self.ingress
-                .as_ref()
-                .map_or(Ok(()), |ingress| names::dns_subdomain(&ingress.domain)),
-        );
+        if let Some(url) = &self.prometheus
+            && let Err(message) = names::url(url)
+        {
+            errors.add("prometheus", message);
+        }
+        errors.check("namespace", names::dns_label(&self.namespace));
+        if let Some(ingress) = &self.ingress {
+            errors.check("ingress.domain", names::dns_subdomain(&ingress.domain));
+        }
         for class in self.priority_classes.keys() {
-            faults.check(
-                format!("priorityClasses.{class}"),
-                names::dns_subdomain(class),
-            );
+            let field = format!("priorityClasses.{class}");
+            errors.check(field, names::dns_subdomain(class));
         }
-        for (field, period) in [
-            ("leaseExpiry", self.lease_expiry),
-            (
-                "podIssues.nodeLossGrace",
-                Some(self.pod_issues.node_loss_grace),
-            ),
-        ] {
-            if period.is_some_and(|period| period < Period::seconds(1)) {
-                faults.add(field, "must be at least 1s");
-            }
+    }
+
+    fn check_periods(&self, errors: &mut ValidationErrors) {
+        let shortest = Period::seconds(1);
+        if self.lease_expiry.is_some_and(|expiry| expiry < shortest) {
+            errors.add("leaseExpiry", "must be at least 1s");
         }
-        let rules = &self.submission;
-        for (field, patterns) in [
-            ("fatalErrors", &rules.fatal_errors),
-            ("recoverableErrors", &rules.recoverable_errors),
-        ] {
-            for (index, pattern) in patterns.iter().enumerate() {
-                faults.check(format!("submission.{field}[{index}]"), pattern.validate());
-            }
+        if self.pod_issues.node_loss_grace < shortest {
+            errors.add("podIssues.nodeLossGrace", "must be at least 1s");
         }
-        for (index, check) in self.pod_issues.checks.iter().enumerate() {
-            faults.nest(&format!("podIssues.checks[{index}]"), check.validate());
+    }
+}
+
+impl SubmissionRules {
+    fn validate(&self) -> ValidationErrors {
+        let mut errors = ValidationErrors::default();
+        for (index, pattern) in self.fatal_errors.iter().enumerate() {
+            errors.check(format!("fatalErrors[{index}]"), pattern.validate());
         }
-        faults.nest("podDefaults", self.pod_defaults.validate());
-        faults.into_result()
+        for (index, pattern) in self.recoverable_errors.iter().enumerate() {
+            errors.check(format!("recoverableErrors[{index}]"), pattern.validate());
+        }
+        errors
     }
 }
 
 impl Check {
     fn validate(&self) -> ValidationErrors {
-        let given = [
-            ("event", &self.event),
-            ("waiting", &self.waiting),
-            ("failure", &self.failure),
-        ];
-        let given: Vec<_> = given
-            .into_iter()
-            .filter_map(|(field, pattern)| Some((field, pattern.as_ref()?)))
-            .collect();
-        let [(field, pattern)] = given[..] else {
-            return ValidationErrors::of(
-                "",
-                "needs exactly one of `event`, `waiting` and `failure`",
-            );
-        };
-        let mut faults = ValidationErrors::default();
-        faults.check(field, pattern.validate());
-        if self.failure.is_some() && (self.after.is_some() || self.action == CheckAction::Wait) {
-            faults.add(
-                "failure",
-                "cannot be waited out; leave out `after`, and use `retry` or `fail`",
-            );
+        let mut errors = ValidationErrors::default();
+        match (&self.event, &self.waiting, &self.failure) {
+            (Some(pattern), None, None) => errors.check("event", pattern.validate()),
+            (None, Some(pattern), None) => errors.check("waiting", pattern.validate()),
+            (None, None, Some(pattern)) => {
+                errors.check("failure", pattern.validate());
+                if self.after.is_some() || self.action == CheckAction::Wait {
+                    errors.add(
+                        "failure",
+                        "cannot be waited out; leave out `after`, and use `retry` or `fail`",
+                    );
+                }
+            }
+            _ => errors.add("", "needs exactly one of `event`, `waiting` and `failure`"),
         }
-        faults
+        errors
     }
 }
 
 impl PodDefaults {
     fn validate(&self) -> ValidationErrors {
-        let mut faults = ValidationErrors::default();
+        let mut errors = ValidationErrors::default();
         for (key, value) in &self.labels {
-            faults.check(
-                format!("labels.{key}"),
-                names::user_key(key).and_then(|()| names::label_value(value)),
-            );
+            errors.check(format!("labels.{key}"), names::user_label(key, value));
         }
-        self.annotations
-            .keys()
-            .for_each(|key| faults.check(format!("annotations.{key}"), names::user_key(key)));
-        self.env
-            .keys()
-            .for_each(|name| faults.check(format!("env.{name}"), names::env_name(name)));
+        for key in self.annotations.keys() {
+            errors.check(format!("annotations.{key}"), names::user_key(key));
+        }
+        for name in self.env.keys() {
+            errors.check(format!("env.{name}"), names::env_name(name));
+        }
         for (index, toleration) in self.tolerations.iter().enumerate() {
-            faults.check(format!("tolerations[{index}]"), toleration.validate());
+            errors.check(format!("tolerations[{index}]"), toleration.validate());
         }
-        let single = [
-            ("schedulerName", &self.scheduler_name),
-            ("runtimeClassName", &self.runtime_class_name),
-        ];
-        let single = single
-            .into_iter()
-            .filter_map(|(field, name)| Some((field, name.as_ref()?)));
-        for (field, name) in single.chain(
-            self.image_pull_secrets
-                .iter()
-                .map(|name| ("imagePullSecrets", name)),
-        ) {
-            faults.check(field, names::dns_subdomain(name));
+        if let Some(name) = &self.scheduler_name {
+            errors.check("schedulerName", names::dns_subdomain(name));
         }
-        faults
+        if let Some(name) = &self.runtime_class_name {
+            errors.check("runtimeClassName", names::dns_subdomain(name));
+        }
+        for name in &self.image_pull_secrets {
+            errors.check("imagePullSecrets", names::dns_subdomain(name));
+        }
+        errors
     }
 }

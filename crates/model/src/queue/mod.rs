@@ -1,24 +1,26 @@
 //! Queues, pools and flavours.
+//!
+//! A job waits in a [`Queue`]. A [`Pool`] is a class of nodes, and a queue has an [`Allotment`] of
+//! quota in each pool that it uses. A [`Flavour`] is a named size that a job can ask for.
 
 pub mod policy;
 pub mod quota;
 pub mod usage;
+mod validate;
 pub mod volume;
 
-use std::collections::HashSet;
+use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::job::demand::Toleration;
 use crate::job::spec::Priority;
-use crate::problem::{ValidationErrors, join_path};
 use crate::queue::policy::PodPolicy;
-use crate::text::unknown;
 use crate::units::duration::Period;
 use crate::units::quantity::Quantity;
 use crate::units::resources::{CPU, MEMORY, Resources};
-use crate::{StringMap, names, word_enum};
+use crate::{StringMap, word_enum};
 
 pub const DEFAULT_QUEUE: &str = "default";
 pub const DEFAULT_CLUSTER: &str = "default";
@@ -27,7 +29,10 @@ pub const DEFAULT_POOL: &str = "default";
 /// Where jobs wait, and the terms on which they run. Only `name` is required.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
-#[schema(example = json!({"name": "research", "quota": {"cpu": "64", "memory": "256Gi", "gpu": "8"}}))]
+#[schema(example = json!({
+    "name": "research",
+    "quota": {"cpu": "64", "memory": "256Gi", "gpu": "8"}
+}))]
 pub struct Queue {
     pub name: String,
     /// Where its pods run. The default is the cluster's namespace for jobs.
@@ -149,44 +154,39 @@ impl Default for Queue {
 }
 
 impl Queue {
+    /// Makes a queue with this name and every setting at its default.
     pub fn named(name: &str) -> Self {
-        Self {
+        let queue = Self {
             name: name.to_owned(),
             ..Self::default()
-        }
-        .with_defaults()
+        };
+        queue.with_defaults()
     }
 
+    /// Fills in the CPU and memory that pods get by default, where the queue does not say.
     pub fn with_defaults(mut self) -> Self {
-        self.defaults.fill_from(
-            &[
-                (CPU, Quantity::from_units(1)),
-                (MEMORY, Quantity::from_units(1 << 30)),
-            ]
-            .into_iter()
-            .collect(),
-        );
+        let mut built_in = Resources::default();
+        built_in.set(CPU, Quantity::from_units(1));
+        built_in.set(MEMORY, Quantity::from_units(1 << 30));
+        self.defaults.fill_from(&built_in);
         self
     }
 
-    /// In the order in which they are tried, however they were written.
+    /// Returns the queue's share of each pool, in the order in which they are tried. A queue
+    /// without `pools` has one share, of the default pool.
     pub fn allotments(&self) -> Vec<Allotment> {
         if !self.pools.is_empty() {
             return self.pools.clone();
         }
-        let (quota, borrowing_limit, lending_limit) = (
-            self.quota.clone(),
-            self.borrowing_limit.clone(),
-            self.lending_limit.clone(),
-        );
         vec![Allotment {
             pool: DEFAULT_POOL.to_owned(),
-            quota,
-            borrowing_limit,
-            lending_limit,
+            quota: self.quota.clone(),
+            borrowing_limit: self.borrowing_limit.clone(),
+            lending_limit: self.lending_limit.clone(),
         }]
     }
 
+    /// Whether the queue has a share of this pool.
     pub fn lists(&self, pool: &str) -> bool {
         if self.pools.is_empty() {
             pool == DEFAULT_POOL
@@ -194,131 +194,16 @@ impl Queue {
             self.pools.iter().any(|allotment| allotment.pool == pool)
         }
     }
-
-    pub fn validate(&self, pools: &[Pool], clusters: &[String]) -> Result<(), ValidationErrors> {
-        let mut faults = ValidationErrors::default();
-        faults.check("name", names::dns_label(&self.name));
-        if self.name == "default-queue" {
-            faults.add(
-                "name",
-                "is what PaddleFlow's clients call the queue `default`; choose another",
-            );
-        }
-        for (field, name) in [
-            ("namespace", &self.namespace),
-            ("cohort", &self.cohort),
-            ("kueue", &self.kueue),
-            ("volcano", &self.volcano),
-        ] {
-            faults.check(field, name.as_deref().map_or(Ok(()), names::dns_label));
-        }
-        if self.kueue.is_some()
-            && (self.volcano.is_some()
-                || self
-                    .allotments()
-                    .iter()
-                    .any(|allotment| !allotment.quota.is_empty()))
-        {
-            faults.add(
-                "kueue",
-                "only one system can admit a job; remove `quota` and `volcano`, or `kueue`",
-            );
-        }
-        for (name, _) in self
-            .defaults
-            .iter()
-            .filter(|(_, amount)| *amount == Quantity::ZERO)
-        {
-            faults.add(format!("defaults.{name}"), "must be more than zero");
-        }
-        if !(1..=10_000).contains(&self.weight) {
-            faults.add("weight", "must be from 1 to 10000");
-        }
-        if self.ready_timeout < Period::seconds(1) {
-            faults.add("readyTimeout", "must be at least 1s");
-        }
-        for (index, name) in self
-            .clusters
-            .iter()
-            .enumerate()
-            .filter(|(_, name)| !clusters.contains(name))
-        {
-            if faults.is_full() {
-                break;
-            }
-            faults.add(
-                format!("clusters[{index}]"),
-                unknown("cluster", name, clusters),
-            );
-        }
-        self.check_allotments(pools, &mut faults);
-        faults.into_result()
-    }
-
-    fn check_allotments(&self, pools: &[Pool], faults: &mut ValidationErrors) {
-        if !self.pools.is_empty()
-            && [&self.quota, &self.borrowing_limit, &self.lending_limit]
-                .iter()
-                .any(|amounts| !amounts.is_empty())
-        {
-            faults.add(
-                "pools",
-                "cannot be given beside `quota` and its limits; move those into one of the pools",
-            );
-        }
-        let (allotments, known) = (
-            self.allotments(),
-            Vec::from_iter(pools.iter().map(|pool| &pool.name)),
-        );
-        let mut listed = HashSet::new();
-        for (index, allotment) in allotments.iter().enumerate() {
-            if faults.is_full() {
-                break;
-            }
-            let field = |name: &str| {
-                join_path(
-                    &if self.pools.is_empty() {
-                        String::new()
-                    } else {
-                        format!("pools[{index}]")
-                    },
-                    name,
-                )
-            };
-            if !known.contains(&&allotment.pool) {
-                faults.add(field("pool"), unknown("pool", &allotment.pool, &known));
-            } else if !listed.insert(&allotment.pool) {
-                faults.add(field("pool"), "is listed twice; keep one");
-            }
-            for (list, limits) in [
-                ("borrowingLimit", &allotment.borrowing_limit),
-                ("lendingLimit", &allotment.lending_limit),
-            ] {
-                for (name, limit) in limits.iter() {
-                    match allotment.quota.get(name) {
-                        _ if self.cohort.is_none() => {
-                            faults.add(field(list), "needs a `cohort` to borrow from or lend to")
-                        }
-                        None => faults.add(
-                            field(&format!("{list}.{name}")),
-                            "limits a resource that has no quota; add one, if only 0",
-                        ),
-                        Some(quota) if list == "lendingLimit" && limit > quota => faults.add(
-                            field(&format!("{list}.{name}")),
-                            format!("is more than the quota of {quota}"),
-                        ),
-                        Some(_) => {}
-                    }
-                }
-            }
-        }
-    }
 }
 
 /// A class of nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
-#[schema(example = json!({"name": "spot", "nodeSelector": {"capacity": "spot"}, "tolerations": [{"key": "spot", "operator": "Exists"}]}))]
+#[schema(example = json!({
+    "name": "spot",
+    "nodeSelector": {"capacity": "spot"},
+    "tolerations": [{"key": "spot", "operator": "Exists"}]
+}))]
 pub struct Pool {
     pub name: String,
     #[schema(value_type = BTreeMap<String, String>)]
@@ -328,41 +213,15 @@ pub struct Pool {
     pub autoscaling: bool,
 }
 
-impl Pool {
-    pub fn validate(&self) -> Result<(), ValidationErrors> {
-        let mut faults = ValidationErrors::default();
-        faults.check("name", names::dns_label(&self.name));
-        for (key, value) in &self.node_selector {
-            faults.check(
-                format!("nodeSelector.{key}"),
-                names::qualified(key).and_then(|()| names::label_value(value)),
-            );
-        }
-        for (index, toleration) in self.tolerations.iter().enumerate() {
-            faults.check(format!("tolerations[{index}]"), toleration.validate());
-        }
-        faults.into_result()
-    }
-}
-
 /// A named size.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-#[schema(example = json!({"name": "gpu-small", "resources": {"cpu": "4", "memory": "16Gi", "gpu": "1"}}))]
+#[schema(example = json!({
+    "name": "gpu-small",
+    "resources": {"cpu": "4", "memory": "16Gi", "gpu": "1"}
+}))]
 pub struct Flavour {
     pub name: String,
     pub resources: Resources,
-}
-
-impl Flavour {
-    pub fn validate(&self) -> Result<(), ValidationErrors> {
-        let mut faults = ValidationErrors::default();
-        faults.check("name", names::word(&self.name));
-        if self.resources.is_empty() {
-            faults.add("resources", "name at least one amount, such as {cpu: 4}");
-        }
-        crate::job::spec::check_resources(&self.resources, &mut faults);
-        faults.into_result()
-    }
 }
 
 /// What a queue's jobs hold and wait for.
@@ -370,7 +229,7 @@ impl Flavour {
 pub struct QueueStatus {
     pub name: String,
     /// What its runs are charged, by pool.
-    pub used: std::collections::BTreeMap<String, Resources>,
+    pub used: BTreeMap<String, Resources>,
     pub runs: u32,
     /// Its queued jobs, counted up to 10,000.
     pub waiting: i64,

@@ -1,5 +1,7 @@
 //! What a queue's pods may reach in the cluster.
 
+use std::path::Path;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -33,24 +35,31 @@ impl PodPolicy {
     }
 
     pub fn allows_host_path(&self, path: &str) -> bool {
-        let is_below = |folder: &String| std::path::Path::new(path).starts_with(folder);
-        names::absolute_path(path).is_ok()
-            && !is_templated(path)
-            && self.host_paths.iter().any(is_below)
+        if names::absolute_path(path).is_err() || is_templated(path) {
+            return false;
+        }
+        let path = Path::new(path);
+        self.host_paths
+            .iter()
+            .any(|folder| path.starts_with(folder))
     }
 }
 
-/// Argo fills these in at run time.
+/// Whether the text holds a template. Argo fills templates in at run time, so such text cannot be
+/// checked in advance.
 pub fn is_templated(text: &str) -> bool {
     text.contains("{{")
 }
 
-/// Regatta's own objects belong to other people's runs, so no pattern matches them.
 fn allows(patterns: &[String], name: &str) -> bool {
-    let matches = |pattern: &String| {
-        pattern
-            .strip_suffix('*')
-            .map_or(pattern == name, |stem| name.starts_with(stem))
-    };
-    !name.starts_with(names::OBJECT_PREFIX) && !is_templated(name) && patterns.iter().any(matches)
+    // Regatta's own objects belong to other people's runs, so no pattern matches them.
+    if name.starts_with(names::OBJECT_PREFIX) || is_templated(name) {
+        return false;
+    }
+    patterns
+        .iter()
+        .any(|pattern| match pattern.strip_suffix('*') {
+            Some(stem) => name.starts_with(stem),
+            None => pattern == name,
+        })
 }

@@ -44,25 +44,27 @@ pub struct UsageRow {
 }
 
 impl Usage {
-    /// Names and label values begin with a letter or digit and hold no comma or quote, so no cell needs guarding.
+    /// Writes the report as CSV. No cell needs quoting or escaping, because names and label values
+    /// begin with a letter or digit and hold no comma or quote.
     pub fn to_csv(&self) -> String {
-        let line = |row: &UsageRow| {
-            let [queue, user, label] =
-                [&row.queue, &row.user, &row.label].map(|name| name.as_deref().unwrap_or_default());
-            format!(
+        let mut csv = "queue,user,label,runs,cpuHours,memoryGibHours,gpuHours\r\n".to_owned();
+        for row in &self.items {
+            let queue = row.queue.as_deref().unwrap_or_default();
+            let user = row.user.as_deref().unwrap_or_default();
+            let label = row.label.as_deref().unwrap_or_default();
+            csv += &format!(
                 "{queue},{user},{label},{},{:.6},{:.6},{:.6}\r\n",
                 row.runs, row.cpu_hours, row.memory_gib_hours, row.gpu_hours
-            )
-        };
-        "queue,user,label,runs,cpuHours,memoryGibHours,gpuHours\r\n".to_owned()
-            + &self.items.iter().map(line).collect::<String>()
+            );
+        }
+        csv
     }
 }
 
 /// One job's use of GPUs within a range of time.
 #[derive(Debug)]
 pub struct GpuUse {
-    /// Its alias, if it has one and still exists.
+    /// The job's alias if it has one and still exists, and otherwise its id.
     pub job: String,
     pub queue: String,
     pub owner: String,

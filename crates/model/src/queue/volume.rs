@@ -6,7 +6,8 @@ use utoipa::ToSchema;
 use crate::names;
 use crate::problem::ValidationErrors;
 
-/// The database adds this to the name of a volume's last queue when that is deleted, since an empty list means all.
+/// When the last queue on a volume's list is deleted, the database keeps its name with this suffix,
+/// because an empty list would open the volume to all queues.
 const DELETED_QUEUE: &str = ".deleted";
 
 /// Has one of `claim`, `nfs` and `hostPath`.
@@ -36,26 +37,27 @@ pub struct Nfs {
 }
 
 impl Volume {
+    /// Whether the jobs of this queue may mount the volume.
     pub fn is_open_to(&self, queue: &str) -> bool {
         self.queues.is_empty() || self.queues.iter().any(|name| name == queue)
     }
 
     pub fn validate(&self) -> Result<(), ValidationErrors> {
-        let mut faults = ValidationErrors::default();
-        faults.check("name", names::word(&self.name));
+        let mut errors = ValidationErrors::default();
+        errors.check("name", names::word(&self.name));
         match (&self.claim, &self.nfs, &self.host_path) {
-            (Some(claim), None, None) => faults.check("claim", names::dns_subdomain(claim)),
+            (Some(claim), None, None) => errors.check("claim", names::dns_subdomain(claim)),
             (None, Some(nfs), None) => {
-                faults.check("nfs.server", names::free_text(&nfs.server, 253));
-                faults.check("nfs.path", names::absolute_path(&nfs.path));
+                errors.check("nfs.server", names::free_text(&nfs.server, 253));
+                errors.check("nfs.path", names::absolute_path(&nfs.path));
             }
-            (None, None, Some(path)) => faults.check("hostPath", names::absolute_path(path)),
-            _ => faults.add("", "give exactly one of `claim`, `nfs` and `hostPath`"),
+            (None, None, Some(path)) => errors.check("hostPath", names::absolute_path(path)),
+            _ => errors.add("", "give exactly one of `claim`, `nfs` and `hostPath`"),
         }
         for (index, queue) in self.queues.iter().enumerate() {
             let name = queue.strip_suffix(DELETED_QUEUE).unwrap_or(queue);
-            faults.check(format!("queues[{index}]"), names::dns_label(name));
+            errors.check(format!("queues[{index}]"), names::dns_label(name));
         }
-        faults.into_result()
+        errors.into_result()
     }
 }
