@@ -1,4 +1,42 @@
-//! What executors and the server say to each other. Every call is safe to repeat.
+//! The executor protocol: what the executor of a cluster and the server say to each other.
+//!
+//! An executor never touches the database. It calls a [`ControlPlane`], which is either the server
+//! in the same process or a client that posts JSON to `/api/v1/executor/*`.
+//!
+//! # Terms
+//!
+//! - A **claim** asks for the right to act for a cluster. The executor repeats it to keep that
+//!   right.
+//! - A **term** is the time for which one executor has that right. It ends when the executor
+//!   resigns, or when its claims stop and another executor takes over.
+//! - The **fence** is the number of a term. Each takeover raises it, and every call but the claim
+//!   carries it.
+//! - A **lease** hands one run to the executor, with all that is needed to start the run or to
+//!   take it over.
+//! - A **report** tells the server of a run's objects, tasks and progress.
+//! - An **ack** answers one report or log batch: accepted, stop the run, obsolete, or try again.
+//!
+//! # Invariants
+//!
+//! - A cluster has one executor at a time. The transaction that checks a fence also locks it, so an
+//!   executor that has been replaced can write nothing.
+//! - Every call is safe to repeat. Log batches are numbered, so one that is sent twice is stored
+//!   only once.
+//! - Workloads are created held back, and released only after a report of their UIDs is accepted.
+//!   So a replaced executor may still create a workload, but does not start its pods. The one
+//!   kind that is an exception is described under "Starting at most once" in the docs.
+//! - Both sides pass over unknown fields, so either can be upgraded first.
+//!
+//! # Failure cases
+//!
+//! - If the server is away, calls wait and are repeated, and nothing is lost.
+//! - If the executor dies, its pods keep running. A successor claims the cluster when the term has
+//!   expired, and goes on from the objects, tasks and log positions in its leases.
+//! - If the executor was only cut off, its calls with the old fence get [`ProtocolError::Fenced`].
+//! - If a batch of reports keeps failing, each is repeated alone, and one that is rejected is sent
+//!   [without details](Report::reduced). A report that starts or ends a run is never dropped.
+//! - If a log batch is rejected twice, a gap is marked in its place, and the log goes on.
+//! - If the nodes are rejected, they are reported as unknown, and jobs are admitted by quota alone.
 
 #[cfg(test)]
 mod released_messages;
@@ -13,7 +51,6 @@ use uuid::Uuid;
 use crate::auth::secret::SecretString;
 use crate::cluster::node::{Capacity, Node};
 use crate::cluster::{ClusterInfo, ClusterSettings};
-use crate::job::Failure;
 use crate::job::completion::Completion;
 use crate::job::demand::Toleration;
 use crate::job::log::{Entry, Stream};
@@ -25,18 +62,19 @@ use crate::text::clean;
 use crate::units::resources::Resources;
 use crate::{DateTime, StringMap};
 
-/// Raised when a change would mislead an executor that has not been upgraded.
+/// The version is raised when a change would mislead an executor that has not been upgraded.
 pub const VERSION: u32 = 1;
-/// The largest message, whether it is sent whole or in parts. The nodes of a large cluster come to megabytes.
+/// The largest message, whether it is sent whole or in parts. The limit is high because the nodes
+/// of a large cluster come to megabytes.
 pub const MESSAGE_BYTES: usize = 64 << 20;
 
 /// The server, as the executor of one cluster sees it.
 #[async_trait]
 pub trait ControlPlane: Send + Sync {
-    /// Takes or renews the right to act for the cluster. `None` means that another executor holds it.
+    /// Begins or renews the executor's term. `None` means that another executor holds the cluster.
     async fn claim(&self, request: &Claim) -> Result<Option<ExecutorTerm>, ProtocolError>;
 
-    /// Gives that right up, so that a successor need not wait for it to expire.
+    /// Ends the term, so that a successor need not wait for it to expire.
     async fn resign(&self, fence: Fence) -> Result<(), ProtocolError>;
 
     /// Waits up to `request.wait` for runs that the executor lacks or that have changed.
@@ -46,9 +84,10 @@ pub trait ControlPlane: Send + Sync {
         request: &LeaseRequest,
     ) -> Result<LeaseResponse, ProtocolError>;
 
-    /// Answers each report in order.
+    /// Records the reports, and returns an ack for each in the same order.
     async fn report(&self, fence: Fence, reports: &[Report]) -> Result<Vec<Ack>, ProtocolError>;
 
+    /// Stores a batch of log entries, unless a batch with its number has been stored already.
     async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Result<Ack, ProtocolError>;
 }
 
@@ -67,36 +106,42 @@ pub enum ProtocolError {
     Unavailable(String),
 }
 
-/// Grows with each change of holder. The server refuses calls with an older one.
+/// The number of a term. It grows with each takeover, and the server refuses calls with an older
+/// one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fence(pub i64);
 
+/// An executor's request to begin or renew its term.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claim {
     pub version: u32,
     pub executor: Uuid,
     pub cluster: ClusterInfo,
-    /// By kind: how many seconds ago the executor was last sure to know every object.
+    /// For each kind, how many seconds ago the executor was last sure to know every object.
     pub synced: BTreeMap<String, u32>,
-    /// Why the executor's other calls keep failing, if they do. It is only shown, and changes nothing of scheduling.
+    /// Why the executor's other calls keep failing, if they do. The text is only shown to users,
+    /// and has no effect on scheduling.
     #[serde(default)]
     pub trouble: Option<String>,
 }
 
-/// Both are `None` where the executor cannot know the nodes. Jobs are then admitted by quota alone.
+/// The cluster's nodes. Both fields are `None` where the executor cannot know the nodes, and jobs
+/// are then admitted by quota alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inventory {
     pub capacity: Option<Capacity>,
     pub nodes: Option<Vec<Node>>,
 }
 
+/// The answer to a claim that has been granted.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ExecutorTerm {
     pub cluster: String,
     pub fence: Fence,
+    /// How long the term lasts unless another claim renews it.
     pub valid_for: Duration,
-    /// Marks this installation's objects, so that it never touches another's.
+    /// This id marks the installation's objects, so that it never touches those of another.
     pub installation: String,
     /// Where queues put their jobs, and so where objects may have been left behind.
     pub namespaces: Vec<String>,
@@ -107,14 +152,16 @@ pub struct ExecutorTerm {
 pub struct LeaseRequest {
     /// The runs that the executor is working on, each with the revision that it has.
     pub held: Vec<(RunId, i32)>,
-    /// Other runs that it has found objects of.
+    /// The other runs whose objects the executor has found in the cluster.
     pub found: Vec<RunId>,
-    /// Sent when it has changed. A cluster gets no run before its holder has sent one.
+    /// The inventory is sent when it has changed. A cluster gets no run before its current executor
+    /// has sent one.
     pub inventory: Option<Inventory>,
-    /// Of the cluster's settings that the executor has, or 0.
+    /// The revision of the cluster's settings that the executor has, or 0 if it has none.
     pub settings_revision: i32,
-    /// How many more runs it takes.
+    /// How many more runs the executor will take.
     pub max_leases: usize,
+    /// How long the server may wait for news before it answers.
     pub wait: Duration,
 }
 
@@ -124,13 +171,14 @@ pub struct LeaseResponse {
     pub leases: Vec<Lease>,
     /// Held runs to cancel or preempt.
     pub stops: Vec<Stop>,
-    /// With their revision, if the executor has another.
+    /// The cluster's settings and their revision, if the executor has another revision.
     pub settings: Option<(i32, ClusterSettings)>,
-    /// Of the runs held or found, those that have ended or never were. That cannot change, so even an executor that has
-    /// been replaced may remove their objects.
+    /// Those of the held and found runs that have ended or never existed. That cannot change, so
+    /// even an executor that has been replaced may remove their objects.
     pub ended: Vec<RunId>,
 }
 
+/// An order to stop a run, with the outcome that the run is to end with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stop {
     pub run: RunId,
@@ -143,7 +191,7 @@ pub struct Stop {
 #[serde(rename_all = "camelCase")]
 pub struct Lease {
     pub run: RunId,
-    /// Grows when the job is changed or asked to stop.
+    /// The revision grows when the job is changed or asked to stop.
     pub revision: i32,
     pub owner: String,
     pub groups: Vec<String>,
@@ -153,17 +201,18 @@ pub struct Lease {
     pub run_settings: RunSettings,
     /// What the run is charged.
     pub requests: Resources,
-    /// The values for `spec.secrets`, by position, until the objects exist. `None` where there is none to give.
+    /// The values for `spec.secrets`, in the same order. They are sent only until the objects
+    /// exist. An item is `None` where the server has no value to give.
     pub secret_values: Vec<Option<SecretString>>,
-    /// Empty until an executor has reported them.
+    /// The list is empty until an executor has reported the run's objects.
     pub objects: Vec<ObjectRef>,
-    /// Recorded with the objects, unless an older executor or server recorded those.
+    /// The rule is recorded with the objects, unless an older executor or server recorded those.
     #[serde(default)]
     pub completion: Option<Completion>,
-    /// Whether the objects have been let go.
+    /// Whether the objects have been released, so that they may start pods.
     pub released: bool,
     pub started_at: Option<DateTime>,
-    /// Set once the run has to stop.
+    /// The outcome is set once the run has to stop.
     pub outcome: Option<Outcome>,
     pub tasks: Vec<Task>,
     pub streams: Vec<Stream>,
@@ -175,18 +224,18 @@ pub struct Lease {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RunSettings {
-    /// Those that the job may mount.
+    /// The volumes that the job may mount.
     pub volumes: Vec<Volume>,
     pub kueue: Option<String>,
     pub volcano: Option<String>,
-    /// Of the pool that the run is in.
+    /// The node selector and the tolerations are those of the run's pool.
     pub node_selector: StringMap,
     pub tolerations: Vec<Toleration>,
     /// The zones or racks that admission has chosen.
     pub domains: Vec<Domain>,
     /// Nodes that have failed the job before.
     pub bad_nodes: Vec<String>,
-    /// Admission has found room without those, so they are ruled out, and not only avoided.
+    /// Admission has found room without `bad_nodes`, so they are ruled out, and not only avoided.
     pub excludes_bad_nodes: bool,
 }
 
@@ -195,18 +244,20 @@ pub struct RunSettings {
 pub struct Domain {
     pub role: Option<String>,
     pub label: String,
-    /// `None` where the nodes are not known, so that the pods have to find one among themselves.
+    /// The value is `None` where the nodes are not known, so that the pods have to agree on one
+    /// among themselves.
     pub value: Option<String>,
 }
 
+/// The executor's news of one run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub run: RunId,
     /// The run's workloads. Once some are recorded, a report that names others is ignored.
     pub objects: Vec<ObjectRef>,
-    /// Recorded with the workloads.
+    /// The endpoints are recorded with the workloads.
     pub endpoints: Vec<Endpoint>,
-    /// Recorded with the workloads.
+    /// The rule is recorded with the workloads.
     #[serde(default)]
     pub completion: Option<Completion>,
     /// The tasks that changed.
@@ -215,44 +266,38 @@ pub struct Report {
 }
 
 impl Report {
-    /// The least that still moves the run on, for when the whole report cannot be recorded. Of the tasks it keeps the
-    /// first to have started, since a run that has started must never be taken for one that has not.
+    /// Returns the least that still moves the run on, for when the whole report cannot be recorded.
+    ///
+    /// Of the tasks it keeps only the first to have started, because a run that has started must
+    /// never be taken for one that has not.
     pub fn reduced(&self) -> Self {
-        let started = self.tasks.iter().filter(|task| task.started_at.is_some());
-        let first = started.min_by_key(|task| task.started_at);
-        let bare = |task: &Task| Task {
-            message: clean(&task.message),
-            containers: Vec::new(),
-            ..task.clone()
-        };
-        let mut progress = self.progress.clone();
-        match &mut progress {
-            Progress::Created => {}
-            Progress::Delayed(reason)
-            | Progress::Waiting(reason)
-            | Progress::Running { reason, .. } => {
-                reason.message = clean(&reason.message);
-            }
-            Progress::Stopping(outcome) | Progress::Ended { outcome, .. } => {
-                outcome.reason.message = clean(&outcome.reason.message);
-                let failure = outcome.failure.take();
-                outcome.failure = failure.map(|failure| Failure {
-                    reason: clean(&failure.reason),
-                    ..failure
-                });
-            }
+        let first_started = self
+            .tasks
+            .iter()
+            .filter(|task| task.started_at.is_some())
+            .min_by_key(|task| task.started_at);
+        let mut tasks = Vec::new();
+        if let Some(task) = first_started {
+            tasks.push(Task {
+                message: clean(&task.message),
+                containers: Vec::new(),
+                ..task.clone()
+            });
         }
+        let mut progress = self.progress.clone();
+        progress.clean_messages();
         Self {
             run: self.run.clone(),
             objects: self.objects.clone(),
             endpoints: self.endpoints.clone(),
             completion: self.completion.clone(),
-            tasks: first.map(bare).into_iter().collect(),
+            tasks,
             progress,
         }
     }
 }
 
+/// How far a run has come.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum Progress {
@@ -262,10 +307,8 @@ pub enum Progress {
     Created,
     /// The objects are released, and the program has not started.
     Waiting(Reason),
-    Running {
-        since: DateTime,
-        reason: Reason,
-    },
+    /// The program has started.
+    Running { since: DateTime, reason: Reason },
     /// The outcome is settled, and pods are still to be stopped.
     Stopping(Outcome),
     /// No pod is running, and the logs are stored. The verdict `returned` gives the lease back.
@@ -275,11 +318,30 @@ pub enum Progress {
     },
 }
 
+impl Progress {
+    /// Makes the text that came from the cluster fit for storage.
+    fn clean_messages(&mut self) {
+        match self {
+            Self::Created => {}
+            Self::Delayed(reason) | Self::Waiting(reason) | Self::Running { reason, .. } => {
+                reason.message = clean(&reason.message);
+            }
+            Self::Stopping(outcome) | Self::Ended { outcome, .. } => {
+                outcome.reason.message = clean(&outcome.reason.message);
+                if let Some(failure) = &mut outcome.failure {
+                    failure.reason = clean(&failure.reason);
+                }
+            }
+        }
+    }
+}
+
+/// The server's answer to one report or log batch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Ack {
     Accepted,
-    /// Recorded, but the run has to stop.
+    /// The report was recorded, but the run has to stop.
     Stop(Box<Outcome>),
     /// The run has ended or is unknown, and nothing was recorded.
     Obsolete,
@@ -291,7 +353,8 @@ pub enum Ack {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogBatch {
     pub run: RunId,
-    /// Counts the run's batches from 1, so that one sent twice is stored once. A rejected batch leaves its number out.
+    /// A run's batches are numbered from 1, so that one sent twice is stored once. The number of a
+    /// rejected batch is not used again.
     pub number: i64,
     pub streams: Vec<Stream>,
     pub entries: Vec<Entry>,
