@@ -11,20 +11,26 @@ use crate::auth::secret::SecretString;
 use crate::units::duration::Period;
 use crate::{DateTime, word_enum};
 
+/// The name of the built-in administrator.
 pub const ROOT: &str = "root";
 /// The cookie that holds a browser's token.
 pub const SESSION_COOKIE: &str = "regatta_session";
 
+/// Returns the value of the request's first cookie with this name.
 pub fn cookie<'a>(headers: &'a http::HeaderMap, name: &str) -> Option<&'a str> {
-    let pairs = headers
-        .get_all(http::header::COOKIE)
-        .iter()
-        .filter_map(|line| line.to_str().ok())
-        .flat_map(|line| line.split(';'));
-    pairs
-        .filter_map(|pair| pair.trim().split_once('='))
-        .find(|(key, _)| *key == name)
-        .map(|(_, value)| value)
+    for header in headers.get_all(http::header::COOKIE) {
+        let Ok(line) = header.to_str() else {
+            continue;
+        };
+        for pair in line.split(';') {
+            if let Some((key, value)) = pair.trim().split_once('=')
+                && key == name
+            {
+                return Some(value);
+            }
+        }
+    }
+    None
 }
 
 word_enum!(
@@ -45,39 +51,15 @@ pub struct Caller {
     pub admin: bool,
     /// The id of the token that the request came with.
     pub token: uuid::Uuid,
-    /// That token's digest, so that a long request can be checked again.
+    /// The digest of that token, with which a long request can check it again.
     pub digest: Vec<u8>,
-    /// When a token from the single sign-on issuer ends. Regatta keeps no record of those.
+    /// When the token expires, if it comes from the single sign-on issuer. Regatta keeps no record
+    /// of such tokens.
     pub vouched_until: Option<DateTime>,
-    /// By queue, whether granted to the user or to one of their groups.
+    /// The caller's roles in each queue, whether granted to the user or to one of their groups.
     pub roles: std::sync::Arc<BTreeMap<String, Vec<Role>>>,
-    /// Of rights and the catalogue, if it was read for this request.
+    /// The revision of the rights and the catalogue, if it was read for this request.
     pub revision: Option<uuid::Uuid>,
-}
-
-impl Caller {
-    pub fn has(&self, role: Role, queue: &str) -> bool {
-        self.admin
-            || self
-                .roles
-                .get(queue)
-                .is_some_and(|held| held.contains(&role) || held.contains(&Role::Manage))
-    }
-
-    pub fn has_any_role(&self, queue: &str) -> bool {
-        self.admin || self.roles.contains_key(queue)
-    }
-
-    /// The queues in which the caller has a role; `None` for an administrator, who has it in all.
-    pub fn queues_with(&self, role: Role) -> Option<Vec<String>> {
-        (!self.admin).then(|| {
-            self.roles
-                .keys()
-                .filter(|queue| self.has(role, queue))
-                .cloned()
-                .collect()
-        })
-    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

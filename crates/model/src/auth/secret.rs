@@ -5,7 +5,8 @@ use utoipa::ToSchema;
 
 use crate::{DateTime, is_default, word_enum};
 
-/// With the most secrets that a job can use, this keeps a run's Secret under the 1 MiB that Kubernetes allows.
+/// Together with the limit on a job's number of secrets, this keeps a run's Secret under the 1 MiB
+/// that Kubernetes allows.
 pub const MAX_SECRET_BYTES: usize = 64 << 10;
 
 word_enum!(
