@@ -1,4 +1,7 @@
-//! Reads one start of one container to its end. The end of a response never means the end of the container.
+//! Reads one start of one container to its end, over as many responses as that takes.
+//!
+//! An executor has a follower for every running container. So the large futures of steps that are
+//! seldom under way are boxed, which keeps an idle follower small.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -7,6 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use chrono::Utc;
 use futures::StreamExt;
+use futures::future::join_all;
 use futures::stream::BoxStream;
 use regatta_model::DateTime;
 use regatta_model::job::log::{Entry, EntryKind, Position, Stream};
@@ -14,145 +18,149 @@ use regatta_model::job::run::RunId;
 use regatta_render::PodView;
 use regatta_render::kinds::POD;
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::parser::{Parser, ROTATED};
 use super::rotation::Rotations;
+use super::source::Source;
 use super::writer::Update;
+use super::{LogContext, nanoseconds};
 use crate::backend::{self, Error, LogRequest};
 use crate::cache::uid_of;
 use crate::retry::Backoff;
-use crate::term::Shared;
 use crate::timers::in_step;
 
-/// How long a line without its newline is held, and how long an ended container's open response may stay quiet.
+/// How long a line without its newline is held, and how long the followed response of a container
+/// that has ended may stay quiet.
 const SHORT_SILENCE: Duration = Duration::from_millis(300);
-const POLL: Duration = Duration::from_secs(1);
+/// The pause before a followed response that has ended is opened again.
+const REOPEN_PAUSE: Duration = Duration::from_millis(300);
+/// The pause between two reads of a log that cannot be followed.
+const POLL_PAUSE: Duration = Duration::from_secs(1);
+/// How long output is held back while more of it keeps coming.
+const LONGEST_HOLD: Duration = Duration::from_secs(1);
 /// How long the output of earlier containers may hold this one's back.
-const TURN: Duration = Duration::from_secs(10);
-/// How many times `logSilence` the stream of a quiet log may stay open.
+const EARLIER_STREAMS_WAIT: Duration = Duration::from_secs(10);
+/// How long a request to follow may still take to open once the source has changed.
+const OPENING_GRACE: Duration = Duration::from_secs(5);
+/// How long an open response is still read once the source is lost.
+const LOST_GRACE: Duration = Duration::from_secs(10);
+/// How long the node gets to say where its current file begins.
+const PROBE_DEADLINE: Duration = Duration::from_secs(10);
+/// The kubelet knows of a restart about this long before the API server does.
+const STATUS_LAG: Duration = Duration::from_millis(300);
+/// The response of a quiet log may stay open for this many times `logSilence`.
 const MOST_SILENCES: u32 = 8;
-/// While a rotation is due, output is gathered up to this size, so that the node is not asked about every line.
+/// While a rotation is due, output is gathered up to this size, so that the node is not asked about
+/// every line.
 const GATHERED_BYTES: usize = 2 << 20;
 
-/// Where a container's output can be read now.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
-    Running,
-    Ended,
-    /// It has been restarted once since.
-    Replaced,
-    Lost,
+type Body = BoxStream<'static, backend::Result<Bytes>>;
+
+/// How a log is requested.
+#[derive(Clone, Copy, PartialEq)]
+enum Mode {
+    /// The response stays open, and brings output as it is written.
+    Follow,
+    /// The response ends after the output that has been written so far.
+    Snapshot,
+}
+
+/// How reading one response has ended.
+enum ResponseEnd {
+    /// Nothing went wrong. `lacks_overlap` says that the position's line was not in the response.
+    Clean {
+        lacks_overlap: bool,
+    },
+    /// The kubelet wrote an error of its own into the response.
+    KubeletError,
+    Failed(Error),
 }
 
 pub struct Follower {
-    pub shared: Arc<Shared>,
+    pub context: Arc<LogContext>,
     pub run: RunId,
     pub namespace: String,
     pub stream: Stream,
     pub source: watch::Receiver<Source>,
-    /// Until the first request is made.
+    /// When the container started, if that is known. The first response takes this out.
     pub started_at: Option<DateTime>,
+    /// Whether the container can be restarted within its pod.
     pub may_restart: bool,
     pub updates: mpsc::Sender<Box<Update>>,
     pub rotations: Rotations,
+    /// The time of the latest line in nanoseconds, for the shipper to read.
     pub last_output: Arc<AtomicI64>,
-    /// When output was last passed on.
-    pub progressed: Instant,
+    /// When output was last passed on to the writer.
+    pub delivered_at: Instant,
     /// The last response had nothing new, nor had any for `logSilence` before it.
     pub is_quiet: bool,
 }
 
-fn nanoseconds(time: DateTime) -> i64 {
-    time.timestamp_nanos_opt().unwrap_or_default()
-}
-
 impl Follower {
+    /// Ships the stream once the `earlier` ones are done, and cancels `done` when it is stored.
     pub async fn run(mut self, earlier: Vec<CancellationToken>, done: CancellationToken) {
-        let _done = done.drop_guard();
+        let _cancel_on_exit = done.drop_guard();
         if self.stream.closed {
             return;
         }
-        let _ = timeout(
-            TURN,
-            futures::future::join_all(earlier.iter().map(CancellationToken::cancelled)),
-        )
-        .await;
-        let loss = self.read_to_end().await;
+        let earlier_done = join_all(earlier.iter().map(CancellationToken::cancelled));
+        let _ = timeout(EARLIER_STREAMS_WAIT, earlier_done).await;
+
+        let mut last_entries = Vec::new();
+        if let Some(loss) = self.read_to_end().await {
+            last_entries.push(self.gap(nanoseconds(Utc::now()), &loss));
+        }
         self.stream.closed = true;
-        let (stored, is_stored) = oneshot::channel();
-        self.send(
-            loss.map(|what| self.gap(nanoseconds(Utc::now()), &what))
-                .into_iter()
-                .collect(),
-            Some(stored),
-        )
-        .await;
-        let _ = is_stored.await;
+        let (notify_stored, stored) = oneshot::channel();
+        self.send(last_entries, Some(notify_stored)).await;
+        let _ = stored.await;
     }
 
-    /// Says what is missing from the end, if anything may be.
+    /// Reads responses until the log is over. If output may be missing from its end, this returns
+    /// the sentence for the gap.
     async fn read_to_end(&mut self) -> Option<String> {
-        let (mut backoff, mut polling, mut ended) = (Backoff::default(), false, None);
+        let mut backoff = Backoff::default();
+        let mut mode_while_running = Mode::Follow;
+        let mut first_failure_after_end = None;
         loop {
             let source = *self.source.borrow_and_update();
-            if source == Source::Lost {
-                let what = if self.stream.position.is_some() {
-                    "the end of this container's output"
-                } else {
-                    "this container's output"
-                };
-                return Some(format!(
-                    "{what} may be missing, because the container was removed before it was read"
-                ));
-            }
-            let mut parser = Parser::new(self.stream.number, self.stream.position);
-            let read = self
-                .read(source, source == Source::Running && !polling, &mut parser)
-                .await;
-            let is_whole = read.is_ok() && !parser.saw_noise();
-            parser.flush(is_whole && source != Source::Running);
-            self.deliver(&mut parser).await;
-            self.is_quiet =
-                is_whole && self.progressed.elapsed() >= self.shared.options.log_silence.0;
-            let trouble = match read {
-                Err(error) => error.to_string(),
-                Ok(()) if !is_whole => {
-                    // A node that has run out of inotify instances can still be read without following.
-                    polling = true;
-                    "the node sent an error in place of the log".to_owned()
-                }
-                Ok(()) if source != Source::Running => {
-                    return parser.lacks_overlap().then(|| ROTATED.to_owned());
-                }
-                Ok(()) => {
+            let mode = match source {
+                Source::Running => mode_while_running,
+                Source::Ended | Source::Replaced => Mode::Snapshot,
+                Source::Lost => return Some(self.describe_removal()),
+            };
+            let trouble = match self.ship_response(source, mode).await {
+                ResponseEnd::Clean { .. } if source == Source::Running => {
                     backoff = Backoff::default();
-                    if *self.source.borrow() == source {
-                        let _ = timeout(
-                            if polling { POLL } else { SHORT_SILENCE },
-                            self.source.changed(),
-                        )
-                        .await;
-                    }
+                    self.pause_while_running(mode).await;
                     continue;
                 }
+                ResponseEnd::Clean { lacks_overlap } => {
+                    return lacks_overlap.then(|| ROTATED.to_owned());
+                }
+                ResponseEnd::KubeletError => {
+                    // A node that has run out of inotify instances can still be polled.
+                    mode_while_running = Mode::Snapshot;
+                    "the node sent an error in place of the log".to_owned()
+                }
+                ResponseEnd::Failed(error) => error.to_string(),
             };
             tracing::debug!(
                 trouble,
                 container = self.stream.container,
                 "reading a log failed"
             );
-            if source != Source::Running
-                && self
-                    .progressed
-                    .max(*ended.get_or_insert_with(Instant::now))
-                    .elapsed()
-                    >= self.shared.options.log_drain.0
-            {
-                return Some(format!(
-                    "the end of this container's output may be missing, because it could not be read: {trouble}"
-                ));
+            if source != Source::Running {
+                let first_failure = *first_failure_after_end.get_or_insert_with(Instant::now);
+                let stuck_since = self.delivered_at.max(first_failure);
+                if stuck_since.elapsed() >= self.context.options.log_drain.0 {
+                    return Some(format!(
+                        "the end of this container's output may be missing, because it could not \
+                         be read: {trouble}"
+                    ));
+                }
             }
             tokio::select! {
                 () = backoff.pause() => {}
@@ -161,164 +169,240 @@ impl Follower {
         }
     }
 
-    /// Reads one response. One that is followed is given up when it falls silent, since a silent one may be dead.
-    async fn read(
+    fn describe_removal(&self) -> String {
+        let what = if self.stream.position.is_some() {
+            "the end of this container's output"
+        } else {
+            "this container's output"
+        };
+        format!("{what} may be missing, because the container was removed before it was read")
+    }
+
+    /// Pauses between two responses, but only for as long as the container runs.
+    async fn pause_while_running(&mut self, mode: Mode) {
+        let pause = match mode {
+            Mode::Follow => REOPEN_PAUSE,
+            Mode::Snapshot => POLL_PAUSE,
+        };
+        if *self.source.borrow() == Source::Running {
+            let _ = timeout(pause, self.source.changed()).await;
+        }
+    }
+
+    /// Reads one response and delivers what is new in it, even if it breaks off.
+    async fn ship_response(&mut self, source: Source, mode: Mode) -> ResponseEnd {
+        let mut parser = Parser::new(self.stream.number, self.stream.position);
+        let result = self.read_response(source, mode, &mut parser).await;
+        let is_clean = result.is_ok() && !parser.saw_noise();
+        if is_clean && source != Source::Running {
+            parser.finish();
+        } else {
+            parser.flush();
+        }
+        self.deliver(&mut parser).await;
+        self.is_quiet =
+            is_clean && self.delivered_at.elapsed() >= self.context.options.log_silence.0;
+        match result {
+            Ok(()) if is_clean => ResponseEnd::Clean {
+                lacks_overlap: parser.lacks_overlap(),
+            },
+            Ok(()) => ResponseEnd::KubeletError,
+            Err(error) => ResponseEnd::Failed(error),
+        }
+    }
+
+    /// Requests the log from the position on, and feeds the response to the parser.
+    async fn read_response(
         &mut self,
         source: Source,
-        follow: bool,
+        mode: Mode,
         parser: &mut Parser,
     ) -> backend::Result<()> {
-        // With no stream free, the request may be a long time coming.
+        // With no stream free, a request to follow may wait for a long time. It is given up soon
+        // after the source changes, so that the end of the log is not held up.
         let mut changes = self.source.clone();
-        let mut body = tokio::select! {
-            body = self.open(source, follow, self.stream.position.map(Position::resume_time)) => body?,
-            () = async { let _ = changes.changed().await; tokio::time::sleep(5 * POLL).await }, if follow => return Ok(()),
+        let outdated = async {
+            let _ = changes.changed().await;
+            sleep(OPENING_GRACE).await;
         };
-        if let Some(started) = self
-            .started_at
-            .take()
-            .filter(|_| self.stream.position.is_none())
+        let since = self.stream.position.map(Position::resume_time);
+        let mut body = tokio::select! {
+            body = self.open(source, mode, since) => body?,
+            () = outdated, if mode == Mode::Follow => return Ok(()),
+        };
+        if let Some(started_at) = self.started_at.take()
+            && self.stream.position.is_none()
         {
             self.rotations
-                .note_first_request(nanoseconds(started), nanoseconds(Utc::now()));
+                .note_first_request(nanoseconds(started_at), nanoseconds(Utc::now()));
         }
         Box::pin(self.confirm_instance(source)).await?;
-        let (mut heard, mut gathered, mut lost_at) = (Instant::now(), 0, None);
+        self.read_body(&mut body, mode, parser).await
+    }
+
+    /// Reads a response until it ends or falls silent, since a silent connection may be dead.
+    /// Silence is normal for a followed response, and an error for a snapshot.
+    async fn read_body(
+        &mut self,
+        body: &mut Body,
+        mode: Mode,
+        parser: &mut Parser,
+    ) -> backend::Result<()> {
+        let is_followed = mode == Mode::Follow;
+        let mut heard_at = Instant::now();
+        let mut gathered_bytes = 0;
+        let mut lost_at = None;
         loop {
             // A node that has been given up on may still be sending.
             if *self.source.borrow() == Source::Lost
-                && lost_at.get_or_insert_with(Instant::now).elapsed() >= TURN
+                && lost_at.get_or_insert_with(Instant::now).elapsed() >= LOST_GRACE
             {
                 return Ok(());
             }
             let has_ended = *self.source.borrow_and_update() != Source::Running;
-            let silence = self.allowed_silence(follow && !has_ended, heard);
-            let is_brief = parser.holds_output() || (follow && has_ended);
-            let chunk = tokio::select! {
-                chunk = timeout(if is_brief { SHORT_SILENCE } else { in_step(silence) }, body.next()) => chunk,
-                Ok(()) = self.source.changed(), if follow && !has_ended => continue,
+            let is_live = is_followed && !has_ended;
+            let allowed_silence = if is_live {
+                self.allowed_live_silence(heard_at)
+            } else {
+                self.context.options.log_silence.0
             };
-            let is_quiet = chunk.is_err();
-            if let Ok(chunk) = chunk {
-                let Some(bytes) = chunk.transpose()? else {
-                    return Ok(());
-                };
-                gathered += bytes.len();
-                parser.feed(&bytes);
-            }
-            // A progress bar never pauses and never ends its line.
-            let is_overdue = is_quiet || self.progressed.elapsed() >= POLL;
-            if is_quiet || (is_overdue && heard.elapsed() < SHORT_SILENCE) {
-                parser.flush(false);
-            }
-            if is_overdue || !self.rotations.is_due() || gathered >= GATHERED_BYTES {
-                gathered = 0;
-                self.deliver(parser).await;
-            }
-            if !is_quiet {
-                heard = Instant::now();
-            } else if follow
-                && (heard.elapsed() >= silence || (has_ended && self.rotations.is_current()))
-            {
-                return Ok(());
-            } else if heard.elapsed() >= silence {
-                return Err(Error::Unavailable("the node stopped sending".to_owned()));
+            let wait = if parser.holds_output() || (is_followed && has_ended) {
+                SHORT_SILENCE
+            } else {
+                in_step(allowed_silence)
+            };
+            let next = tokio::select! {
+                next = timeout(wait, body.next()) => next,
+                Ok(()) = self.source.changed(), if is_live => continue,
+            };
+            match next {
+                Ok(None) => return Ok(()),
+                Ok(Some(chunk)) => {
+                    let bytes = chunk?;
+                    gathered_bytes += bytes.len();
+                    parser.feed(&bytes);
+                    // Delivering may take long, and must not keep the connection's buffer alive.
+                    drop(bytes);
+
+                    let is_overdue = self.delivered_at.elapsed() >= LONGEST_HOLD;
+                    // A progress bar never pauses and never ends its line.
+                    if is_overdue && heard_at.elapsed() < SHORT_SILENCE {
+                        parser.flush();
+                    }
+                    if is_overdue || !self.rotations.is_due() || gathered_bytes >= GATHERED_BYTES {
+                        gathered_bytes = 0;
+                        self.deliver(parser).await;
+                    }
+                    heard_at = Instant::now();
+                }
+                Err(_timed_out) => {
+                    parser.flush();
+                    gathered_bytes = 0;
+                    self.deliver(parser).await;
+
+                    let is_silent = heard_at.elapsed() >= allowed_silence;
+                    let has_caught_up = has_ended && self.rotations.is_keeping_up();
+                    if is_followed && (is_silent || has_caught_up) {
+                        return Ok(());
+                    }
+                    if is_silent {
+                        return Err(Error::Unavailable("the node stopped sending".to_owned()));
+                    }
+                }
             }
         }
     }
 
-    /// Each opening costs a TLS handshake, so a log that has long been quiet is left for as long again. Not so before its
-    /// first line, since no overlap would then show what a dead stream has missed.
-    fn allowed_silence(&self, is_live: bool, heard: Instant) -> Duration {
-        let least = self.shared.options.log_silence.0;
-        let most = if is_live && self.stream.position.is_some() {
-            least * MOST_SILENCES
-        } else {
-            least
-        };
-        heard
-            .saturating_duration_since(self.progressed)
-            .clamp(least, most)
+    /// Returns how long the followed response of a running container may stay silent.
+    ///
+    /// Each opening costs a TLS handshake, so a log that has long been quiet is left for as long
+    /// again. That does not apply before its first line, since no overlap would then show what a
+    /// dead connection has missed.
+    fn allowed_live_silence(&self, heard_at: Instant) -> Duration {
+        let shortest = self.context.options.log_silence.0;
+        if self.stream.position.is_none() {
+            return shortest;
+        }
+        let quiet_for = heard_at.saturating_duration_since(self.delivered_at);
+        quiet_for.clamp(shortest, shortest * MOST_SILENCES)
     }
 
     async fn open(
         &self,
         source: Source,
-        follow: bool,
+        mode: Mode,
         since: Option<DateTime>,
-    ) -> backend::Result<BoxStream<'static, backend::Result<Bytes>>> {
-        let Stream { pod, container, .. } = &self.stream;
+    ) -> backend::Result<Body> {
         let request = LogRequest {
             namespace: &self.namespace,
-            pod,
-            container,
-            follow,
+            pod: &self.stream.pod,
+            container: &self.stream.container,
+            follow: mode == Mode::Follow,
             previous: source == Source::Replaced,
             since,
             is_quiet: self.is_quiet,
         };
-        self.shared.backend.log(&request).await
+        self.context.backend.log(&request).await
     }
 
-    /// A request cannot name which start of a container it means, so this checks afterwards which one it got.
-    async fn confirm_instance(&self, source: Source) -> backend::Result<()> {
+    /// Checks that the response just opened is that of this stream's start of the container. A
+    /// request cannot name the start that it means, so this can be told only afterwards.
+    async fn confirm_instance(&self, requested: Source) -> backend::Result<()> {
         if !self.may_restart {
             return Ok(());
         }
-        // The kubelet knows of a restart a moment before the API server does.
-        tokio::time::sleep(SHORT_SILENCE).await;
-        let pod = self
-            .shared
-            .backend
-            .get(&self.namespace, POD, &self.stream.pod)
-            .await?;
-        let Some(pod) = pod.filter(|pod| uid_of(pod) == self.stream.pod_uid) else {
-            return Ok(());
+        sleep(STATUS_LAG).await;
+        let backend = &self.context.backend;
+        let pod = match backend.get(&self.namespace, POD, &self.stream.pod).await? {
+            Some(pod) if uid_of(&pod) == self.stream.pod_uid => PodView::of(&pod, &self.run),
+            _ => return Ok(()),
         };
-        let view = PodView::of(&pod, &self.run);
-        let container = view
+        let current = pod
             .task
             .containers
             .iter()
-            .find(|container| container.name == self.stream.container);
-        match container.and_then(|container| Source::of(&view, container, self.stream.restart)) {
-            Some(now) if now == source || (source, now) == (Source::Running, Source::Ended) => {
-                Ok(())
-            }
-            _ => Err(Error::Unavailable("the container was restarted".to_owned())),
+            .find(|container| container.name == self.stream.container)
+            .and_then(|container| Source::of(&pod, container, self.stream.restart));
+        let has_just_ended = requested == Source::Running && current == Some(Source::Ended);
+        if current == Some(requested) || has_just_ended {
+            Ok(())
+        } else {
+            Err(Error::Unavailable("the container was restarted".to_owned()))
         }
     }
 
+    /// Passes the parser's entries on to the writer, together with the position after them.
     async fn deliver(&mut self, parser: &mut Parser) {
         let mut entries = parser.take();
         if entries.is_empty() {
             return;
         }
-        if self.shared.backend.rotates_logs() {
+        if self.context.backend.rotates_logs() {
             entries = Box::pin(self.mark_rotations(entries)).await;
         }
-        (self.stream.position, self.stream.file_bytes) =
-            (parser.position(), self.rotations.file_bytes);
-        self.last_output.store(
-            parser.position().map_or(0, |position| position.anchor),
-            Ordering::Relaxed,
-        );
+        self.stream.position = parser.position();
+        self.stream.file_bytes = self.rotations.file_bytes();
+        let last_output = self.stream.position.map_or(0, |position| position.anchor);
+        self.last_output.store(last_output, Ordering::Relaxed);
         self.send(entries, None).await;
-        self.progressed = Instant::now();
+        self.delivered_at = Instant::now();
     }
 
+    /// Inserts a gap wherever a rotation may have cost lines.
     async fn mark_rotations(&mut self, entries: Vec<Entry>) -> Vec<Entry> {
         let now = nanoseconds(Utc::now());
         if self.rotations.wants_probe(&entries, now)
-            && let Ok(Some(first_line)) = timeout(TURN, self.start_of_current_file()).await
+            && let Ok(Some(start)) = timeout(PROBE_DEADLINE, self.start_of_current_file()).await
         {
-            self.rotations.note_current_file(first_line);
+            self.rotations.note_current_file(start);
         }
         let mut marked: Vec<Entry> = Vec::with_capacity(entries.len());
         for entry in entries {
-            if self.rotations.pass(&entry, now)
-                && marked.last().is_none_or(|last| last.kind != EntryKind::Gap)
-            {
+            let follows_loss = self.rotations.advance(&entry, now);
+            let follows_gap = marked
+                .last()
+                .is_some_and(|last| last.kind == EntryKind::Gap);
+            if follows_loss && !follows_gap {
                 marked.push(self.gap(entry.time, ROTATED));
             }
             marked.push(entry);
@@ -326,34 +410,32 @@ impl Follower {
         marked
     }
 
+    /// Asks the node for the time of the first line in its current file.
     async fn start_of_current_file(&self) -> Option<i64> {
         let source = *self.source.borrow();
-        let (mut body, mut parser) = (
-            self.open(source, false, None).await.ok()?,
-            Parser::new(0, None),
-        );
-        loop {
-            parser.feed(&body.next().await?.ok()?);
-            parser.flush(true);
+        let mut body = self.open(source, Mode::Snapshot, None).await.ok()?;
+        let mut parser = Parser::new(0, None);
+        while let Some(Ok(bytes)) = body.next().await {
+            parser.feed(&bytes);
+            parser.finish();
             if let Some(first) = parser.take().first() {
                 return Some(first.time);
             }
         }
+        None
     }
 
-    fn gap(&self, time: i64, what: &str) -> Entry {
-        Entry::gap(self.stream.number, time, what)
+    fn gap(&self, time: i64, sentence: &str) -> Entry {
+        Entry::gap(self.stream.number, time, sentence)
     }
 
-    async fn send(&self, entries: Vec<Entry>, stored: Option<oneshot::Sender<()>>) {
-        // The writer outlives its followers.
-        let _ = self
-            .updates
-            .send(Box::new(Update {
-                stream: self.stream.clone(),
-                entries,
-                stored,
-            }))
-            .await;
+    async fn send(&self, entries: Vec<Entry>, notify_stored: Option<oneshot::Sender<()>>) {
+        let update = Box::new(Update {
+            stream: self.stream.clone(),
+            entries,
+            notify_stored,
+        });
+        // Sending cannot fail, because the writer outlives its followers.
+        let _ = self.updates.send(update).await;
     }
 }

@@ -1,27 +1,45 @@
-//! Recognises the losses that the kubelet's rotation causes without a word. Pure.
+//! Recognises the losses that the kubelet's rotation of a log causes without a word.
 //!
-//! A response serves only the newest file. One that is followed moves on to the newest file too, and so skips both
-//! what was written at the moment of rotation and any file that it was too slow to reach.
+//! A response serves only the newest file. One that is followed moves on to the newest file too,
+//! and so skips both what was written at the moment of rotation and any file that it was too slow
+//! to reach.
+//!
+//! This module counts bytes to tell when a rotation is due. The follower then *probes*: it asks the
+//! node where its current file begins. Nothing here does I/O, and all times are in nanoseconds.
+
+use std::ops::Range;
 
 use regatta_model::job::log::{Entry, EntryKind};
 
 const SECOND: i64 = 1_000_000_000;
-/// Just under the kubelet's default size for rotating a log.
+/// A file of this size is just under the kubelet's default size for rotating a log.
 const NEARLY_FULL: u64 = 9 << 20;
-/// What the container runtime writes before each line.
+/// The container runtime writes about this many bytes before each line.
 const LINE_OVERHEAD: u64 = 40;
+/// A line that arrives this long after it was written may have come from an old file.
+const LONG_LAG: i64 = 2 * SECOND;
+/// A jump of this length between the times of two lines may be a file that was skipped.
+const LONG_JUMP: i64 = 2 * SECOND;
 
+/// When a line was written, and how long after that it was read.
+#[derive(Clone, Copy)]
+struct Arrival {
+    time: i64,
+    lag: i64,
+}
+
+/// What is known of the node's files for one stream.
 pub struct Rotations {
     /// How much of the node's current file has been read.
-    pub file_bytes: u64,
+    file_bytes: u64,
     /// The time of the first line read from that file.
     file_start: Option<i64>,
     /// The time of the first line in a newer file, which the reader has yet to reach.
-    next_file: Option<i64>,
-    /// The latest line's time, and how long after that it arrived.
-    latest: Option<(i64, i64)>,
-    /// The times that a first line can have if earlier ones were rotated away before the reader came.
-    late_start: std::ops::Range<i64>,
+    next_file_start: Option<i64>,
+    latest_line: Option<Arrival>,
+    /// A first line with a time in this range suggests that earlier lines were rotated away before
+    /// the reader came.
+    late_start: Range<i64>,
 }
 
 impl Rotations {
@@ -29,74 +47,100 @@ impl Rotations {
         Self {
             file_bytes,
             file_start: None,
-            next_file: None,
-            latest: None,
+            next_file_start: None,
+            latest_line: None,
             late_start: 0..0,
         }
     }
 
-    /// The container's start is known only to the second, so a reader that is nearly on time cannot tell.
-    pub fn note_first_request(&mut self, started: i64, now: i64) {
-        if now - started > 5 * SECOND {
-            self.late_start = started + 2 * SECOND..now;
+    pub fn file_bytes(&self) -> u64 {
+        self.file_bytes
+    }
+
+    /// Notes how late the reader has come. The container's start is known only to the second, so a
+    /// reader that is nearly on time cannot tell whether it has missed anything.
+    pub fn note_first_request(&mut self, container_start: i64, now: i64) {
+        if now - container_start > 5 * SECOND {
+            self.late_start = container_start + 2 * SECOND..now;
         }
     }
 
+    /// Returns whether the current file is so full that the node may rotate it at any time.
     pub fn is_due(&self) -> bool {
         self.file_bytes >= NEARLY_FULL
     }
 
-    /// Whether the reader keeps up. One that lags may be in an old file, which only its open response can reach.
-    pub fn is_current(&self) -> bool {
-        self.latest.is_none_or(|(_, lag)| lag < SECOND)
+    /// Returns whether the reader keeps up. One that lags may be in an old file, which only its
+    /// open response can reach.
+    pub fn is_keeping_up(&self) -> bool {
+        self.latest_line.is_none_or(|line| line.lag < SECOND)
     }
 
-    /// Whether the node should be asked where its current file begins before these entries are judged.
+    /// Returns whether the node should be asked where its current file begins before these entries
+    /// are judged.
     pub fn wants_probe(&self, entries: &[Entry], now: i64) -> bool {
-        let times = || {
-            self.latest
-                .map(|(time, _)| time)
-                .into_iter()
-                .chain(entries.iter().map(|entry| entry.time))
-        };
-        let jumps = times()
-            .zip(times().skip(1))
-            .any(|(before, after)| after - before >= 2 * SECOND && now - after >= 2 * SECOND);
-        self.is_due() || jumps
+        if self.is_due() {
+            return true;
+        }
+        let mut previous_time = self.latest_line.map(|line| line.time);
+        for entry in entries {
+            let is_jump = previous_time.is_some_and(|time| entry.time - time >= LONG_JUMP);
+            if is_jump && now - entry.time >= LONG_LAG {
+                return true;
+            }
+            previous_time = Some(entry.time);
+        }
+        false
     }
 
+    /// Takes in the answer to a probe, which is the time of the first line in the node's file.
     pub fn note_current_file(&mut self, first_line: i64) {
-        if self.file_start.is_some_and(|start| first_line > start) {
-            self.next_file.get_or_insert(first_line);
+        let is_newer_file = self.file_start.is_some_and(|start| first_line > start);
+        if is_newer_file && self.next_file_start.is_none() {
+            self.next_file_start = Some(first_line);
         }
     }
 
-    /// Takes the next entry, and says whether lines may be missing before it.
-    pub fn pass(&mut self, entry: &Entry, now: i64) -> bool {
+    /// Takes in the next entry, and returns whether lines may be missing before it.
+    pub fn advance(&mut self, entry: &Entry, now: i64) -> bool {
         if entry.kind == EntryKind::Gap {
             // A new response has begun in a newer file.
-            (self.file_start, self.next_file, self.file_bytes) = (None, None, 0);
+            self.file_start = None;
+            self.next_file_start = None;
+            self.file_bytes = 0;
         }
         self.file_bytes += entry.bytes.len() as u64 + LINE_OVERHEAD;
         if entry.kind != EntryKind::Line {
             return false;
         }
-        self.file_start.get_or_insert(entry.time);
-        let Some((before, lag)) = self.latest.replace((entry.time, now - entry.time)) else {
-            return self.late_start.contains(&entry.time);
+        self.advance_to_line(Arrival {
+            time: entry.time,
+            lag: now - entry.time,
+        })
+    }
+
+    fn advance_to_line(&mut self, line: Arrival) -> bool {
+        if self.file_start.is_none() {
+            self.file_start = Some(line.time);
+        }
+        let Some(previous) = self.latest_line.replace(line) else {
+            return self.late_start.contains(&line.time);
         };
-        let Some(start) = self.next_file.take_if(|start| entry.time >= *start) else {
+        let Some(new_file_start) = self.next_file_start.take_if(|start| line.time >= *start) else {
             return false;
         };
-        // This line may be from a file that is newer still.
-        self.file_start = Some(entry.time);
-        if before >= start {
-            // It is not known how much of this file has been read, so its end may come at any time.
+        // This line may be from a file that is newer still, so its own time is what counts.
+        self.file_start = Some(line.time);
+        if previous.time >= new_file_start {
+            // The reader was in the new file already. It is not known how much of that has been
+            // read, so its end may come at any time.
             return false;
         }
         self.file_bytes = 0;
         // A program that was quiet while a reader that keeps up changed files has lost nothing.
-        entry.time - before < SECOND || lag >= 2 * SECOND || now - entry.time >= 2 * SECOND
+        let was_printing = line.time - previous.time < SECOND;
+        let was_lagging = previous.lag >= LONG_LAG || line.lag >= LONG_LAG;
+        was_printing || was_lagging
     }
 }
 
@@ -104,66 +148,77 @@ impl Rotations {
 mod tests {
     use super::*;
 
-    fn line(millisecond: i64) -> Entry {
+    // The tests give all times in milliseconds.
+    fn at(milliseconds: i64) -> i64 {
+        milliseconds * 1_000_000
+    }
+
+    fn line(time: i64) -> Entry {
         Entry {
             stream: 0,
             kind: EntryKind::Line,
-            time: millisecond * 1_000_000,
+            time: at(time),
             bytes: "x\n".into(),
         }
     }
 
-    /// Which of the lines get a marker, when they arrive `lag` late and the node's file begins at `rotation`.
-    fn marks(times: &[i64], rotation: i64, lag: i64) -> Vec<bool> {
+    fn line_that_fills_a_file(time: i64) -> Entry {
+        Entry {
+            bytes: vec![0; NEARLY_FULL as usize].into(),
+            ..line(time)
+        }
+    }
+
+    /// Returns which of the lines get a gap before them, when each arrives `lag` late and the
+    /// node's file begins at `rotation`.
+    fn gaps(times: &[i64], rotation: i64, lag: i64) -> Vec<bool> {
         let mut rotations = Rotations::new(0);
-        let pass = |time: &i64| {
-            rotations.note_current_file(line(rotation).time);
-            rotations.pass(&line(*time), line(time + lag).time)
-        };
-        times.iter().map(pass).collect()
+        let mut gaps = Vec::new();
+        for &time in times {
+            rotations.note_current_file(at(rotation));
+            gaps.push(rotations.advance(&line(time), at(time + lag)));
+        }
+        gaps
     }
 
     #[test]
     fn a_rotation_is_marked_if_the_program_was_printing_or_the_reader_lagged() {
-        assert_eq!(marks(&[0, 10, 20, 30], 20, 0), [false, false, true, false]);
-        assert_eq!(marks(&[0, 10, 9000, 9010], 9000, 0), [false; 4]);
-        assert_eq!(
-            marks(&[0, 10, 9000, 9010], 9000, 20_000),
-            [false, false, true, false]
-        );
-        assert_eq!(marks(&[0, 10, 9000, 9010], 0, 20_000), [false; 4]);
+        let printing = [0, 10, 20, 30];
+        let pausing = [0, 10, 9000, 9010];
+        assert_eq!(gaps(&printing, 20, 0), [false, false, true, false]);
+        assert_eq!(gaps(&pausing, 9000, 0), [false; 4]);
+        assert_eq!(gaps(&pausing, 9000, 20_000), [false, false, true, false]);
+        assert_eq!(gaps(&pausing, 0, 20_000), [false; 4]);
     }
 
     #[test]
     fn the_end_of_a_file_is_expected_after_a_whole_file_was_skipped() {
-        let (mut rotations, now) = (Rotations::new(0), line(60_000).time);
-        let big = |time| Entry {
-            bytes: vec![0; NEARLY_FULL as usize].into(),
-            ..line(time)
-        };
-        rotations.pass(&big(0), now);
-        rotations.note_current_file(line(10_000).time);
-        assert!(rotations.pass(&line(20_000), now) && !rotations.is_due());
-        rotations.pass(&big(20_010), now);
-        rotations.note_current_file(line(20_000).time);
-        assert!(!rotations.pass(&line(20_020), now) && rotations.is_due());
-        rotations.note_current_file(line(20_030).time);
-        assert!(rotations.pass(&line(20_030), now));
+        let mut rotations = Rotations::new(0);
+        let now = at(60_000);
+
+        rotations.advance(&line_that_fills_a_file(0), now);
+        rotations.note_current_file(at(10_000));
+        assert!(rotations.advance(&line(20_000), now));
+        assert!(!rotations.is_due());
+
+        rotations.advance(&line_that_fills_a_file(20_010), now);
+        rotations.note_current_file(at(20_000));
+        assert!(!rotations.advance(&line(20_020), now));
+        assert!(rotations.is_due());
+
+        rotations.note_current_file(at(20_030));
+        assert!(rotations.advance(&line(20_030), now));
     }
 
     #[test]
     fn a_late_reader_doubts_a_log_that_begins_long_after_its_container() {
-        for (opened, first_line, expected) in [
-            (60_000, 30_000, true),
-            (60_000, 500, false),
-            (1000, 30_000, false),
-        ] {
+        let begins_with_gap = |first_request: i64, first_line: i64| {
             let mut rotations = Rotations::new(0);
-            rotations.note_first_request(0, line(opened).time);
-            assert_eq!(
-                rotations.pass(&line(first_line), line(60_000).time),
-                expected
-            );
-        }
+            rotations.note_first_request(0, at(first_request));
+            rotations.advance(&line(first_line), at(60_000))
+        };
+        assert!(begins_with_gap(60_000, 30_000));
+        assert!(!begins_with_gap(60_000, 500));
+        assert!(!begins_with_gap(1000, 30_000));
     }
 }

@@ -1,4 +1,6 @@
-//! Gathers what a run's followers read into numbered batches. A batch that is rejected becomes a marked gap.
+//! Gathers what a run's followers read into numbered batches, and sends those to the server.
+//!
+//! A batch is repeated until it is stored. If it is rejected, gaps are sent in its place.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,44 +11,49 @@ use regatta_model::job::log::{Entry, Stream};
 use regatta_model::job::run::RunId;
 use regatta_model::protocol::{LogBatch, ProtocolError};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
+use super::LogContext;
 use crate::retry::Calls;
-use crate::term::Shared;
 
+/// How long a batch waits for more output before it is sent.
 const LINGER: Duration = Duration::from_millis(250);
-/// As JSON. This leaves room in one request for the streams' positions.
+/// The most that a batch's entries take as JSON. This leaves room in one request for the streams'
+/// positions.
 const BATCH_BYTES: usize = 900_000;
 /// The most that JSON adds to an entry's encoded text.
-const ENTRY_BYTES: usize = 88;
+const ENTRY_OVERHEAD: usize = 88;
 const REJECTED: &str =
     "output is missing here, because the server or a proxy before it rejected it";
 
+/// The news of one stream, on its way to the writer.
 pub struct Update {
-    /// With the position after these entries.
+    /// The stream, with its position after these entries.
     pub stream: Stream,
     pub entries: Vec<Entry>,
-    /// Told once this is stored, or given up on.
-    pub stored: Option<oneshot::Sender<()>>,
+    /// Whoever waits for this update is told here once it is stored, or given up on.
+    pub notify_stored: Option<oneshot::Sender<()>>,
 }
 
-/// The text travels in base64.
+/// Returns the most that these entries can take in a request, where their text is in base64.
 fn wire_size(entries: &[Entry]) -> usize {
     entries
         .iter()
-        .map(|entry| entry.bytes.len().div_ceil(3) * 4 + ENTRY_BYTES)
+        .map(|entry| entry.bytes.len().div_ceil(3) * 4 + ENTRY_OVERHEAD)
         .sum()
 }
 
 /// What the next batch will hold.
 #[derive(Default)]
 struct Draft {
+    /// The latest state of each stream, by its number.
     streams: BTreeMap<i32, Stream>,
     entries: Vec<Entry>,
 }
 
 impl Draft {
-    /// What stands for a lost batch: its positions, and one gap for each stream that had entries in it.
+    /// Makes what stands for a lost batch: its positions, and one gap for each stream that had
+    /// entries in it.
     fn in_place_of(lost: LogBatch) -> Self {
         let mut gaps = BTreeMap::new();
         for entry in &lost.entries {
@@ -65,116 +72,148 @@ impl Draft {
     }
 }
 
+/// What became of a batch.
+#[derive(Clone, Copy, PartialEq)]
+enum Delivery {
+    Stored,
+    Rejected,
+}
+
 pub struct Writer {
-    shared: Arc<Shared>,
+    context: Arc<LogContext>,
     run: RunId,
-    /// That of the last batch sent. None is used twice, since a batch may be rejected only when it is repeated.
-    number: i64,
+    /// The number of the last batch sent. No number is used for two batches, since a batch that has
+    /// been stored may still be rejected when it is repeated.
+    last_number: i64,
     draft: Draft,
-    /// Set while the server has not heard that a batch was lost.
+    /// Those who wait for the draft to be stored.
+    waiters: Vec<oneshot::Sender<()>>,
+    /// This is set while the server has not heard that a batch was lost.
     has_unmarked_loss: Arc<AtomicBool>,
-    /// Whether the last batch of output was rejected.
-    is_losing: bool,
+    /// What became of the last batch of output.
+    last_delivery: Delivery,
 }
 
 impl Writer {
     pub fn new(
-        shared: Arc<Shared>,
+        context: Arc<LogContext>,
         run: RunId,
         stored_batches: i64,
         has_unmarked_loss: Arc<AtomicBool>,
     ) -> Self {
         Self {
-            shared,
+            context,
             run,
-            number: stored_batches,
+            last_number: stored_batches,
             draft: Draft::default(),
+            waiters: Vec::new(),
             has_unmarked_loss,
-            is_losing: false,
+            last_delivery: Delivery::Stored,
         }
     }
 
+    /// Sends batches until the inbox is closed.
     pub async fn write(mut self, mut inbox: mpsc::Receiver<Box<Update>>) {
         let mut next = inbox.recv().await;
-        while next.is_some() {
-            let mut deadline = Instant::now() + LINGER;
-            let mut waiting = Vec::new();
-            let mut bytes = 0;
-            // An update is never cut, since its position holds only for all of it. A large one makes a batch alone.
-            while let Some(update) = next
-                .take_if(|update| bytes == 0 || bytes + wire_size(&update.entries) <= BATCH_BYTES)
-            {
-                let Update {
-                    stream,
-                    entries,
-                    stored,
-                } = *update;
-                bytes += wire_size(&entries);
-                self.draft.entries.extend(entries);
-                self.draft.streams.insert(stream.number, stream);
-                if let Some(stored) = stored {
-                    waiting.push(stored);
-                    deadline = Instant::now();
-                }
-                next = tokio::time::timeout_at(deadline, inbox.recv())
-                    .await
-                    .ok()
-                    .flatten();
-            }
+        while let Some(first) = next {
+            let left_over = self.fill_draft(first, &mut inbox).await;
+            // This future is large, and boxing it keeps an idle writer small.
             Box::pin(self.store_or_mark()).await;
-            for stored in waiting {
-                let _ = stored.send(());
+            for waiter in self.waiters.drain(..) {
+                let _ = waiter.send(());
             }
-            if next.is_none() {
-                next = inbox.recv().await;
-            }
+            next = match left_over {
+                Some(update) => Some(update),
+                None => inbox.recv().await,
+            };
         }
     }
 
-    /// If the gaps are rejected too, they stay in the draft and go with the next batch.
+    /// Adds updates to the draft until it is full or has lingered long enough. If an update did not
+    /// fit, this returns it.
+    ///
+    /// An update is never cut, since its position holds only for all of it. So a large one makes a
+    /// batch alone.
+    async fn fill_draft(
+        &mut self,
+        mut update: Box<Update>,
+        inbox: &mut mpsc::Receiver<Box<Update>>,
+    ) -> Option<Box<Update>> {
+        let mut deadline = Instant::now() + LINGER;
+        let mut bytes = 0;
+        loop {
+            let size = wire_size(&update.entries);
+            if bytes > 0 && bytes + size > BATCH_BYTES {
+                return Some(update);
+            }
+            bytes += size;
+            if update.notify_stored.is_some() {
+                // Somebody is waiting, so the batch takes only what is in the inbox already.
+                deadline = Instant::now();
+            }
+            self.add(*update);
+            update = match timeout_at(deadline, inbox.recv()).await {
+                Ok(Some(next)) => next,
+                Ok(None) | Err(_) => return None,
+            };
+        }
+    }
+
+    fn add(&mut self, update: Update) {
+        self.draft.entries.extend(update.entries);
+        self.draft
+            .streams
+            .insert(update.stream.number, update.stream);
+        if let Some(waiter) = update.notify_stored {
+            self.waiters.push(waiter);
+        }
+    }
+
+    /// Sends the draft, and then its gaps if it is rejected. If the gaps are rejected too, they
+    /// stay in the draft and go with the next batch.
     async fn store_or_mark(&mut self) {
-        self.is_losing = !self.send_draft().await;
-        let is_unmarked = self.is_losing && !self.send_draft().await;
+        self.last_delivery = self.send_draft().await;
+        let is_unmarked = match self.last_delivery {
+            Delivery::Stored => false,
+            Delivery::Rejected => self.send_draft().await == Delivery::Rejected,
+        };
         self.has_unmarked_loss.store(is_unmarked, Ordering::SeqCst);
     }
 
-    /// Says whether the draft was stored. If not, its gaps take its place.
-    async fn send_draft(&mut self) -> bool {
-        let Draft { streams, entries } = std::mem::take(&mut self.draft);
-        self.number += 1;
+    /// Sends the draft as the next batch. If that is rejected, its gaps become the new draft.
+    async fn send_draft(&mut self) -> Delivery {
+        let draft = std::mem::take(&mut self.draft);
+        self.last_number += 1;
         let batch = LogBatch {
             run: self.run.clone(),
-            number: self.number,
-            streams: streams.into_values().collect(),
-            entries,
+            number: self.last_number,
+            streams: draft.streams.into_values().collect(),
+            entries: draft.entries,
         };
-        let Shared {
-            control,
-            contact,
-            fence,
-            ..
-        } = self.shared.as_ref();
-        let mut calls = Calls::new(contact.clone(), "logs");
-        let mut is_confirmed = self.is_losing;
+        let context = self.context.as_ref();
+        let mut calls = Calls::new(context.contact.clone(), "logs");
+        // A proxy that rejects everything is an outage. So a rejection is believed only after a
+        // claim has been answered, or if the batch before was rejected too.
+        let mut believes_rejection = self.last_delivery == Delivery::Rejected;
         loop {
-            match calls.make(control.append_logs(*fence, &batch)).await {
-                Ok(_) => return true,
-                Err(error @ ProtocolError::Rejected(_)) if is_confirmed => {
-                    contact.complain(
-                        format!("its executor's logs are being lost: {error}"),
-                        Duration::ZERO,
-                    );
-                    self.draft = Draft::in_place_of(batch);
-                    return false;
+            let call = context.control.append_logs(context.fence, &batch);
+            let answer = calls.make(call).await;
+            match answer {
+                Ok(_) => return Delivery::Stored,
+                Err(error @ ProtocolError::Rejected(_)) if believes_rejection => {
+                    let complaint = format!("its executor's logs are being lost: {error}");
+                    context.contact.complain(complaint, Duration::ZERO);
+                    break;
                 }
-                // A proxy that rejects everything is an outage, so a rejection counts only once a claim has passed.
                 Err(ProtocolError::Rejected(_)) => {
-                    contact.wait(Duration::ZERO).await;
-                    is_confirmed = true;
+                    context.contact.wait(Duration::ZERO).await;
+                    believes_rejection = true;
                 }
                 Err(_) => calls.pause().await,
             }
         }
+        self.draft = Draft::in_place_of(batch);
+        Delivery::Rejected
     }
 }
 
@@ -197,10 +236,8 @@ mod tests {
     fn entries_are_never_larger_on_the_wire_than_estimated() {
         for length in [0, 1, 2, 3, 7, 64 << 10] {
             let entries = vec![entry(i32::MAX, i64::MIN, length); 3];
-            assert!(
-                serde_json::to_vec(&entries).unwrap().len() <= wire_size(&entries),
-                "{length}"
-            );
+            let json = serde_json::to_vec(&entries).unwrap();
+            assert!(json.len() <= wire_size(&entries), "{length}");
         }
     }
 
