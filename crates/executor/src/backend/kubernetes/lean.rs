@@ -1,63 +1,85 @@
-//! Reads the API server's JSON without `managedFields`, which nothing here needs and which is half of a pod.
+//! Reads the API server's JSON without `managedFields`, which nothing here needs and which makes up
+//! half of a pod.
+
+use std::fmt;
 
 use serde::Deserialize;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-/// An object, a list of them, or a watch's event.
+/// Parses an object, a list of objects, or an event of a watch.
 pub fn parse(json: &[u8]) -> serde_json::Result<Value> {
-    serde_json::from_slice(json).map(|Lean(value)| value)
+    let Lean(value) = serde_json::from_slice::<Lean>(json)?;
+    Ok(value)
 }
 
+/// A JSON value whose `managedFields` were skipped while it was read.
 struct Lean(Value);
 
 impl<'de> Deserialize<'de> for Lean {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Trimmer).map(Self)
+        deserializer.deserialize_any(LeanVisitor).map(Self)
     }
 }
 
-struct Trimmer;
+/// This visitor accepts every type of JSON, since a custom resource can hold anything under any
+/// name.
+struct LeanVisitor;
 
-/// A custom resource can hold anything under any name.
-macro_rules! keep {
-    ($($visit:ident: $type:ty),*) => {
-        $(fn $visit<E>(self, value: $type) -> Result<Value, E> {
-            Ok(value.into())
-        })*
-    };
-}
-
-impl<'de> Visitor<'de> for Trimmer {
+impl<'de> Visitor<'de> for LeanVisitor {
     type Value = Value;
 
-    fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str("JSON")
-    }
-
-    keep!(visit_bool: bool, visit_i64: i64, visit_u64: u64, visit_f64: f64, visit_str: &str);
-
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
-        std::iter::from_fn(|| list.next_element().transpose())
-            .map(|item| item.map(|Lean(value)| value))
-            .collect()
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Value, A::Error> {
         let mut kept = Map::new();
         while let Some(key) = fields.next_key::<String>()? {
             let value = match key.as_str() {
-                "managedFields" => fields.next_value::<IgnoredAny>().map(|_| None)?,
-                "object" | "items" | "metadata" => Some(fields.next_value::<Lean>()?.0),
-                _ => Some(fields.next_value()?),
+                "managedFields" => {
+                    fields.next_value::<IgnoredAny>()?;
+                    continue;
+                }
+                // Only these fields lead to an object's own metadata. All others are kept whole.
+                "object" | "items" | "metadata" => fields.next_value::<Lean>()?.0,
+                _ => fields.next_value::<Value>()?,
             };
-            kept.extend(value.map(|value| (key, value)));
+            kept.insert(key, value);
         }
-        Ok(kept.into())
+        Ok(Value::Object(kept))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Value, A::Error> {
+        let mut items = Vec::new();
+        while let Some(Lean(item)) = list.next_element::<Lean>()? {
+            items.push(item);
+        }
+        Ok(Value::Array(items))
+    }
+
+    fn visit_unit<E>(self) -> Result<Value, E> {
+        Ok(Value::Null)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Value, E> {
+        Ok(value.into())
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Value, E> {
+        Ok(value.into())
     }
 }
 
@@ -67,24 +89,30 @@ mod tests {
 
     use super::*;
 
+    fn parsed(sent: Value) -> Value {
+        parse(sent.to_string().as_bytes()).unwrap()
+    }
+
     #[test]
     fn only_the_managed_fields_of_objects_are_left_out() {
-        let own = json!({"managedFields": "x", "items": "y"});
-        let lean =
-            json!({"metadata": {"labels": own}, "spec": own, "items": [true, -1, 1, 0.5, "z"]});
+        let users_own = json!({"managedFields": "x", "items": "y"});
+        let lean = json!({
+            "metadata": {"labels": users_own},
+            "spec": users_own,
+            "items": [true, -1, 1, 0.5, "z"],
+        });
         let mut whole = lean.clone();
         whole["metadata"]["managedFields"] = json!([{"fieldsV1": {"f:spec": {}}}]);
-        let wrappers: [fn(&Value) -> Value; 4] = [
-            Value::clone,
-            |object| json!({"type": "ADDED", "object": object}),
-            |object| json!({"items": [object, object]}),
-            |_| json!({"items": null}),
-        ];
-        for wrap in wrappers {
-            assert_eq!(
-                parse(wrap(&whole).to_string().as_bytes()).unwrap(),
-                wrap(&lean)
-            );
-        }
+
+        assert_eq!(parsed(whole.clone()), lean);
+        assert_eq!(
+            parsed(json!({"type": "ADDED", "object": whole})),
+            json!({"type": "ADDED", "object": lean})
+        );
+        assert_eq!(
+            parsed(json!({"items": [whole, whole]})),
+            json!({"items": [lean, lean]})
+        );
+        assert_eq!(parsed(json!({"items": null})), json!({"items": null}));
     }
 }

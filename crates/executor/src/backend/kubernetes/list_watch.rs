@@ -1,182 +1,208 @@
-//! Lists a kind and then follows its changes. Objects are plain JSON, so none can fail the list by being strange.
+//! Lists a kind and then follows its changes.
 //!
-//! kube's own watcher is not used: it keeps one client for good, and does not say when a quiet watch was last alive.
+//! Objects are plain JSON, so none can fail the list by being strange. kube's own watcher is not
+//! used: it keeps one client for good, and does not say when a quiet watch was last alive.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use futures::{AsyncBufReadExt, StreamExt, TryStreamExt};
+use parking_lot::Mutex;
 use regatta_render::{Json, Kind};
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::{Kubernetes, calls, lean};
 use crate::backend::{Error, Result};
 
-const PAGE: &str = "100";
-/// What the API server gets, beyond the watch's own timeout, before the connection is taken for dead.
-const SLACK: Duration = Duration::from_secs(3);
-/// The least time between two watches.
-const REST: Duration = Duration::from_millis(500);
+const PAGE_SIZE: &str = "100";
+/// The API server gets this long beyond a watch's own timeout before the connection counts as dead.
+const TIMEOUT_SLACK: Duration = Duration::from_secs(3);
+/// The least time between the starts of two watch requests.
+const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 
+/// What a [`ListWatch`] tells its caller.
 pub enum Change<'a> {
+    /// The list holds this object.
     Listed(&'a Value),
+    /// The list is complete.
     ListEnded,
+    /// The object has been added or modified since the list.
     Put(&'a Value),
+    /// The object has been deleted, and this was its last state.
     Removed(&'a Value),
 }
 
-/// By kind and namespace: when each watch was last known to have missed nothing.
+/// Names the watch on one kind in one namespace.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WatchKey {
+    pub kind_id: String,
+    pub namespace: String,
+}
+
+impl WatchKey {
+    pub fn new(kind: Kind, namespace: &str) -> Self {
+        Self {
+            kind_id: kind.id(),
+            namespace: namespace.to_owned(),
+        }
+    }
+}
+
+/// Records when each watch was last known to have missed nothing.
 #[derive(Default)]
-pub struct Freshness(Mutex<BTreeMap<(String, String), Instant>>);
+pub struct Freshness {
+    synced_at: Mutex<BTreeMap<WatchKey, Instant>>,
+}
 
 impl Freshness {
-    fn times(&self) -> MutexGuard<'_, BTreeMap<(String, String), Instant>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Of each kind's stalest watch, in seconds.
+    /// Returns the age of each kind's stalest watch, in seconds.
     pub fn ages(&self) -> BTreeMap<String, u32> {
-        let mut ages = BTreeMap::<_, u32>::new();
-        for ((kind, _), time) in self.times().iter() {
-            let age = ages.entry(kind.clone()).or_default();
-            *age = (time.elapsed().as_secs() as u32).max(*age);
+        let mut ages = BTreeMap::<String, u32>::new();
+        for (key, synced_at) in self.synced_at.lock().iter() {
+            let age = synced_at.elapsed().as_secs() as u32;
+            let oldest = ages.entry(key.kind_id.clone()).or_default();
+            *oldest = age.max(*oldest);
         }
         ages
     }
 }
 
-/// Counts in the cluster's freshness for as long as it exists.
+/// Follows the objects of one kind. It counts in the cluster's [`Freshness`] for as long as it
+/// exists, so a caller keeps it across failures.
 pub struct ListWatch<'a> {
     cluster: &'a Kubernetes,
-    namespace: &'a str,
     kind: Kind,
     selector: &'a str,
-    key: (String, String),
+    key: WatchKey,
 }
 
 impl<'a> ListWatch<'a> {
-    pub fn new(cluster: &'a Kubernetes, namespace: &'a str, kind: Kind, selector: &'a str) -> Self {
-        let mirror = Self {
+    /// An empty namespace or selector matches all objects.
+    pub fn new(cluster: &'a Kubernetes, namespace: &str, kind: Kind, selector: &'a str) -> Self {
+        let list_watch = Self {
             cluster,
-            namespace,
             kind,
             selector,
-            key: (kind.id(), namespace.to_owned()),
+            key: WatchKey::new(kind, namespace),
         };
-        mirror.note_sync();
-        mirror
+        list_watch.note_sync();
+        list_watch
     }
 
-    fn note_sync(&self) {
-        self.cluster
-            .freshness
-            .times()
-            .insert(self.key.clone(), Instant::now());
+    /// Lists and then watches. This returns `Ok` when it is time to list again, after `resync`.
+    pub async fn follow(&self, on_change: &mut impl FnMut(Change<'_>)) -> Result<()> {
+        let version = self.list(on_change).await?;
+        let resync = self.cluster.options.resync.0;
+        match timeout(resync, self.watch_until_error(version, on_change)).await {
+            Ok(error) => Err(error),
+            Err(_timed_out) => Ok(()),
+        }
     }
 
-    /// Returns when it is time to list again.
-    pub async fn follow(&self, sink: &mut impl FnMut(Change<'_>)) -> Result<()> {
-        let mut version = self.list(sink).await?;
-        let watching = async {
-            loop {
-                let began = Instant::now();
-                match self.watch(&mut version, sink).await {
-                    Ok(()) | Err(Error::Throttled(_)) => {
-                        tokio::time::sleep_until(began + REST).await
-                    }
-                    Err(error) => return Err(error),
-                }
-            }
-        };
-        tokio::time::timeout(self.cluster.options.resync.0, watching)
-            .await
-            .unwrap_or(Ok(()))
-    }
-
-    async fn list(&self, sink: &mut impl FnMut(Change<'_>)) -> Result<String> {
-        let mut next = String::new();
+    /// Lists page by page, and returns the resource version that a watch can start from.
+    async fn list(&self, on_change: &mut impl FnMut(Change<'_>)) -> Result<String> {
+        let mut continue_token = String::new();
         loop {
-            let query = [
+            let path = self.path(&[
                 ("labelSelector", self.selector),
-                ("limit", PAGE),
-                ("continue", &next),
-            ];
-            let page = match self
-                .cluster
-                .read(&calls::path(self.namespace, self.kind, "", &query))
-                .await
-            {
+                ("limit", PAGE_SIZE),
+                ("continue", continue_token.as_str()),
+            ]);
+            let page = match self.cluster.read(&path).await {
+                Ok(page) => page,
+                // The pacer holds the next try back for as long as the API server has asked.
                 Err(Error::Throttled(_)) => continue,
-                page => page?,
+                Err(error) => return Err(error),
             };
-            page["items"]
-                .items()
-                .iter()
-                .for_each(|object| sink(Change::Listed(object)));
-            next = page.at("/metadata/continue").text().to_owned();
-            if next.is_empty() {
-                sink(Change::ListEnded);
+            for object in page["items"].items() {
+                on_change(Change::Listed(object));
+            }
+            continue_token = page.at("/metadata/continue").text().to_owned();
+            if continue_token.is_empty() {
+                on_change(Change::ListEnded);
                 self.note_sync();
-                return Ok(page.at("/metadata/resourceVersion").text().to_owned());
+                return Ok(resource_version(&page).to_owned());
             }
         }
     }
 
-    /// One request. However its connection ends, the next can go on from `version`.
-    async fn watch(&self, version: &mut String, sink: &mut impl FnMut(Change<'_>)) -> Result<()> {
-        let timeout = self.cluster.options.watch_timeout.0;
-        let seconds = timeout.as_secs().to_string();
-        let query = [
+    async fn watch_until_error(
+        &self,
+        mut version: String,
+        on_change: &mut impl FnMut(Change<'_>),
+    ) -> Error {
+        loop {
+            let began = Instant::now();
+            match self.watch_once(&mut version, on_change).await {
+                Ok(()) | Err(Error::Throttled(_)) => sleep_until(began + WATCH_INTERVAL).await,
+                Err(error) => return error,
+            }
+        }
+    }
+
+    /// Makes one watch request. However its connection ends, the next can go on from `version`.
+    async fn watch_once(
+        &self,
+        version: &mut String,
+        on_change: &mut impl FnMut(Change<'_>),
+    ) -> Result<()> {
+        let watch_timeout = self.cluster.options.watch_timeout.0;
+        let seconds = watch_timeout.as_secs().to_string();
+        let path = self.path(&[
             ("watch", "true"),
             ("labelSelector", self.selector),
-            ("resourceVersion", version),
+            ("resourceVersion", version.as_str()),
             ("allowWatchBookmarks", "true"),
-            ("timeoutSeconds", &seconds),
-        ];
-        let body = self
-            .cluster
-            .open(
-                &self.cluster.calls,
-                &calls::path(self.namespace, self.kind, "", &query),
-            )
-            .await?;
-        let (mut lines, deadline) = (
-            body.map_err(std::io::Error::other)
-                .into_async_read()
-                .lines(),
-            Instant::now() + timeout + SLACK,
-        );
+            ("timeoutSeconds", seconds.as_str()),
+        ]);
+        let body = self.cluster.open(&self.cluster.pacer, &path).await?;
+        let mut lines = body
+            .map_err(std::io::Error::other)
+            .into_async_read()
+            .lines();
+        let deadline = Instant::now() + watch_timeout + TIMEOUT_SLACK;
         loop {
-            let event: Value = match tokio::time::timeout_at(deadline, lines.next()).await {
+            let event: Value = match timeout_at(deadline, lines.next()).await {
                 Ok(Some(Ok(line))) => lean::parse(line.as_bytes()).unwrap_or_default(),
+                // The API server has ended the watch in good order, so nothing was missed.
                 Ok(None) => {
                     self.note_sync();
                     return Ok(());
                 }
+                // The connection has broken, or is dead.
                 Ok(Some(Err(_))) | Err(_) => return Ok(()),
             };
             let object = &event["object"];
             match event["type"].text() {
-                "ADDED" | "MODIFIED" => sink(Change::Put(object)),
-                "DELETED" => sink(Change::Removed(object)),
+                "ADDED" | "MODIFIED" => on_change(Change::Put(object)),
+                "DELETED" => on_change(Change::Removed(object)),
                 "BOOKMARK" => {}
                 "ERROR" => return Err(Error::Unavailable(object["message"].text().to_owned())),
                 // The line was cut short.
                 _ => return Ok(()),
             }
-            object
-                .at("/metadata/resourceVersion")
-                .text()
-                .clone_into(version);
+            resource_version(object).clone_into(version);
             self.note_sync();
         }
+    }
+
+    fn path(&self, query: &[(&str, &str)]) -> String {
+        calls::path(&self.key.namespace, self.kind, "", query)
+    }
+
+    fn note_sync(&self) {
+        let mut synced_at = self.cluster.freshness.synced_at.lock();
+        synced_at.insert(self.key.clone(), Instant::now());
     }
 }
 
 impl Drop for ListWatch<'_> {
     fn drop(&mut self) {
-        self.cluster.freshness.times().remove(&self.key);
+        self.cluster.freshness.synced_at.lock().remove(&self.key);
     }
+}
+
+fn resource_version(object: &Value) -> &str {
+    object.at("/metadata/resourceVersion").text()
 }

@@ -1,14 +1,20 @@
 //! The back end for a real cluster.
+//!
+//! Every request goes through `calls`, which paces it (`pacer`) and signs it (`credentials`). On
+//! top of that, `list_watch` follows one kind of object, for the cache (`informer`) and for the
+//! inventory (`nodes`). Objects are plain JSON throughout.
 
 mod calls;
 mod credentials;
 mod discovery;
 mod informer;
+mod kubeconfig;
 mod lean;
 mod list_watch;
 mod nodes;
 mod pacer;
 mod polls;
+mod proxy;
 mod warnings;
 
 use std::collections::BTreeMap;
@@ -16,11 +22,18 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use chrono::SecondsFormat;
 use credentials::Credentials;
 pub use credentials::Source;
+use discovery::Discovery;
+use futures::future::join_all;
 use futures::stream::BoxStream;
 use http::Method;
+use http::request::Builder;
+use list_watch::Freshness;
+use nodes::Nodes;
 use pacer::{Lane, Pacer};
+use polls::Polls;
 use regatta_model::DateTime;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::run::ObjectRef;
@@ -28,52 +41,50 @@ use regatta_model::protocol::Inventory;
 use regatta_render::kinds::{self, POD};
 use regatta_render::{Json, Kind};
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use warnings::Warnings;
 
 use super::{Backend, CreateOptions, Error, LogRequest, Propagation, Result, Warning};
 use crate::Options;
 use crate::cache::{Cache, uid_of};
 
-/// A node that is gone answers nothing, and many pods may be on it.
-const LOGS_OPENING: usize = 256;
+/// How many requests for logs may wait for their answer at once. The limit is high because a node
+/// that is gone answers nothing, and many pods may be on it.
+const PARALLEL_LOG_CALLS: usize = 256;
 
 pub struct Kubernetes {
     credentials: Credentials,
-    calls: Pacer,
-    /// The API server's own flow control does not cover logs, and they must not crowd out other calls.
-    log_calls: Pacer,
+    pacer: Pacer,
+    /// Logs are paced apart. The API server's own flow control does not cover them, and they must
+    /// not crowd out other calls.
+    log_pacer: Pacer,
+    /// Each followed log holds one of these permits. A log that gets none is polled.
     log_streams: Arc<Semaphore>,
-    log_polls: polls::Polls,
-    warnings: warnings::Warnings,
+    log_polls: Polls,
+    warnings: Warnings,
     options: Options,
-    catalogue: discovery::Catalogue,
-    nodes: nodes::Nodes,
-    freshness: list_watch::Freshness,
+    discovery: Discovery,
+    nodes: Nodes,
+    freshness: Freshness,
 }
 
 impl Kubernetes {
     pub fn new(source: Source, options: &Options) -> Self {
         Self {
             credentials: Credentials::new(source),
-            calls: Pacer::new(options.calls_per_second, options.parallel_calls.into()),
-            log_calls: Pacer::new(options.calls_per_second, LOGS_OPENING),
+            pacer: Pacer::new(options.calls_per_second, options.parallel_calls.into()),
+            log_pacer: Pacer::new(options.calls_per_second, PARALLEL_LOG_CALLS),
             log_streams: Arc::new(Semaphore::new(options.log_streams as usize)),
+            log_polls: Polls::default(),
+            warnings: Warnings::default(),
             options: options.clone(),
-            catalogue: Default::default(),
-            log_polls: Default::default(),
-            warnings: Default::default(),
-            nodes: Default::default(),
-            freshness: Default::default(),
+            discovery: Discovery::default(),
+            nodes: Nodes::default(),
+            freshness: Freshness::default(),
         }
     }
 
-    /// Whether the object with this UID is gone. Its replacement would fail a precondition, not give a 404.
-    async fn is_gone(&self, namespace: &str, kind: Kind, object: &ObjectRef) -> bool {
-        self.get(namespace, kind, &object.name)
-            .await
-            .is_ok_and(|found| found.is_none_or(|found| uid_of(&found) != object.uid))
-    }
-
+    /// Patches or deletes an object. That counts as done if the object is gone.
     async fn change(
         &self,
         method: Method,
@@ -81,46 +92,87 @@ impl Kubernetes {
         object: &ObjectRef,
         body: &Value,
     ) -> Result<()> {
-        let kind = kinds::known(&object.api_version, &object.kind);
-        let kind = kind.ok_or_else(|| {
-            Error::Invalid(format!(
-                "this executor does not know the kind {}",
-                object.kind
-            ))
-        })?;
+        let Some(kind) = kinds::known(&object.api_version, &object.kind) else {
+            let message = format!("this executor does not know the kind {}", object.kind);
+            return Err(Error::Invalid(message));
+        };
         let stops_work =
             method == Method::DELETE || !body.at("/spec/activeDeadlineSeconds").is_null();
-        let request = calls::request(method, &calls::path(namespace, kind, &object.name, &[]));
-        match self
-            .call(
-                if stops_work {
-                    Lane::Urgent
-                } else {
-                    Lane::Ordinary
-                },
-                request,
-                Some(body),
-            )
-            .await
-        {
+        let lane = if stops_work {
+            Lane::Urgent
+        } else {
+            Lane::Ordinary
+        };
+        let path = calls::path(namespace, kind, &object.name, &[]);
+        let request = calls::request(method, &path);
+        match self.call(lane, request, Some(body)).await {
             Ok(_) | Err(Error::NotFound(_)) => Ok(()),
             Err(error @ Error::Throttled(_)) => Err(error),
+            // If another object has taken the name, the answer is a failed precondition, not a 404.
             Err(_) if self.is_gone(namespace, kind, object).await => Ok(()),
             Err(error) => Err(error),
         }
     }
 
-    async fn query(
+    /// Returns whether a direct read proves that the object with this UID is gone.
+    async fn is_gone(&self, namespace: &str, kind: Kind, object: &ObjectRef) -> bool {
+        match self.get(namespace, kind, &object.name).await {
+            Ok(Some(found)) => uid_of(&found) != object.uid,
+            Ok(None) => true,
+            Err(_) => false,
+        }
+    }
+
+    /// Lists the objects that match a query, in one call.
+    async fn list_matching(
         &self,
         namespace: &str,
         kind: Kind,
         query: &[(&str, &str)],
     ) -> Result<Vec<Value>> {
-        match self.read(&calls::path(namespace, kind, "", query)).await?["items"].take() {
+        let mut list = self.read(&calls::path(namespace, kind, "", query)).await?;
+        match list["items"].take() {
             Value::Array(items) => Ok(items),
             _ => Ok(Vec::new()),
         }
     }
+
+    /// Takes a permit to follow a log, if the request asks for that. If none is free, this waits
+    /// for the log's turn to be polled.
+    async fn log_stream_permit(&self, request: &LogRequest<'_>) -> Option<OwnedSemaphorePermit> {
+        if !request.follow {
+            return None;
+        }
+        if let Ok(permit) = self.log_streams.clone().try_acquire_owned() {
+            return Some(permit);
+        }
+        let line = if request.is_quiet {
+            &self.log_polls.quiet
+        } else {
+            &self.log_polls.active
+        };
+        line.wait_for_turn().await;
+        None
+    }
+}
+
+/// Makes a request act as a user and their groups.
+fn impersonate(mut request: Builder, user: &str, groups: &[String]) -> Result<Builder> {
+    if is_reserved(user) {
+        return Err(Error::Invalid(format!("Regatta does not act as {user}")));
+    }
+    request = request.header("impersonate-user", user);
+    for group in groups {
+        if !is_reserved(group) {
+            request = request.header("impersonate-group", group);
+        }
+    }
+    Ok(request)
+}
+
+/// Returns whether a user or group is one of Kubernetes' own, some of which have every right.
+fn is_reserved(name: &str) -> bool {
+    name.starts_with("system:")
 }
 
 #[async_trait]
@@ -130,7 +182,7 @@ impl Backend for Kubernetes {
     }
 
     async fn watch_nodes(&self) {
-        self.take_inventory().await;
+        self.track_inventory().await;
     }
 
     fn inventory(&self, installation: &str) -> Option<Inventory> {
@@ -150,9 +202,12 @@ impl Backend for Kubernetes {
     }
 
     async fn watch(&self, namespace: &str, selector: &str, cache: Arc<Cache>) {
-        let all = kinds::ALL.iter().map(|runtime| runtime.kind()).chain([POD]);
-        futures::future::join_all(all.map(|kind| self.inform(namespace, kind, selector, &cache)))
-            .await;
+        let mut informers = Vec::new();
+        for runtime in kinds::ALL {
+            informers.push(self.inform(namespace, runtime.kind(), selector, &cache));
+        }
+        informers.push(self.inform(namespace, POD, selector, &cache));
+        join_all(informers).await;
     }
 
     async fn create(
@@ -162,37 +217,28 @@ impl Backend for Kubernetes {
         object: &Value,
         options: CreateOptions<'_>,
     ) -> Result<Value> {
-        let query = [
-            ("fieldValidation", "Strict"),
-            ("fieldManager", "regatta"),
-            ("dryRun", if options.dry_run { "All" } else { "" }),
-        ];
+        let mut query = vec![("fieldValidation", "Strict"), ("fieldManager", "regatta")];
+        if options.dry_run {
+            query.push(("dryRun", "All"));
+        }
         let mut request = calls::request(Method::POST, &calls::path(namespace, kind, "", &query));
         if let Some((user, groups)) = options.actor {
-            // These names are Kubernetes' own, and some have every right.
-            let is_reserved = |name: &str| name.starts_with("system:");
-            if is_reserved(user) {
-                return Err(Error::Invalid(format!("Regatta does not act as {user}")));
-            }
-            let groups = groups.iter().filter(|group| !is_reserved(group));
-            request = groups.fold(
-                request.header("impersonate-user", user),
-                |request, group| request.header("impersonate-group", group),
-            );
+            request = impersonate(request, user, groups)?;
         }
         self.call(Lane::Ordinary, request, Some(object)).await
     }
 
     async fn get(&self, namespace: &str, kind: Kind, name: &str) -> Result<Option<Value>> {
         match self.read(&calls::path(namespace, kind, name, &[])).await {
+            Ok(object) => Ok(Some(object)),
             Err(Error::NotFound(_)) => Ok(None),
-            found => found.map(Some),
+            Err(error) => Err(error),
         }
     }
 
     async fn list(&self, namespace: &str, kind: Kind, selector: &str) -> Result<Vec<Value>> {
-        self.query(namespace, kind, &[("labelSelector", selector)])
-            .await
+        let query = [("labelSelector", selector)];
+        self.list_matching(namespace, kind, &query).await
     }
 
     async fn patch(&self, namespace: &str, object: &ObjectRef, patch: &Value) -> Result<()> {
@@ -225,33 +271,26 @@ impl Backend for Kubernetes {
     }
 
     async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>> {
-        let since = request
-            .since
-            .map(|since| since.to_rfc3339_opts(chrono::SecondsFormat::Secs, true));
-        let permit = request
-            .follow
-            .then(|| self.log_streams.clone().try_acquire_owned().ok())
-            .flatten();
-        if request.follow && permit.is_none() {
-            self.log_polls.turn(request.is_quiet).await;
-        }
-        let (follow, previous) = (permit.is_some().to_string(), request.previous.to_string());
-        let mut query = vec![
+        let permit = self.log_stream_permit(request).await;
+        let follow = permit.is_some().to_string();
+        let previous = request.previous.to_string();
+        let since = match request.since {
+            Some(since) => since.to_rfc3339_opts(SecondsFormat::Secs, true),
+            None => String::new(),
+        };
+        let query = [
             ("container", request.container),
             ("timestamps", "true"),
-            ("follow", &follow),
-            ("previous", &previous),
+            ("follow", follow.as_str()),
+            ("previous", previous.as_str()),
+            ("sinceTime", since.as_str()),
         ];
-        query.extend(since.as_deref().map(|since| ("sinceTime", since)));
-        let path = calls::path(
-            request.namespace,
-            POD,
-            &format!("{}/log", request.pod),
-            &query,
-        );
-        let chunks = Box::pin(self.open(&self.log_calls, &path)).await?;
+        let name = format!("{}/log", request.pod);
+        let path = calls::path(request.namespace, POD, &name, &query);
+        // This future is large, and boxing it keeps a log small while it waits for its turn.
+        let chunks = Box::pin(self.open(&self.log_pacer, &path)).await?;
         Ok(Box::pin(async_stream::stream! {
-            let _held = permit;
+            let _held_while_reading = permit;
             for await chunk in chunks {
                 yield chunk;
             }

@@ -1,10 +1,10 @@
-//! The cluster's nodes, and what pods of any namespace take of them.
+//! Keeps track of the cluster's nodes, and of what the pods of all namespaces take of them.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use regatta_model::DateTime;
 use regatta_model::cluster::node::{Capacity, Node, NodeState, PODS, Taint, Tenant};
 use regatta_model::job::run::RunId;
@@ -26,35 +26,157 @@ const NODE: Kind = Kind {
     name: "Node",
     plural: "nodes",
 };
-const PAUSE: Duration = Duration::from_secs(2);
-const PAUSE_IF_REFUSED: Duration = Duration::from_secs(30);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
+const PAUSE_IF_FORBIDDEN: Duration = Duration::from_secs(30);
 
-/// What a bound pod takes.
-#[derive(PartialEq)]
-struct Load {
-    node: String,
-    requests: Resources,
-    /// The installation and run that it belongs to, if it is some Regatta's.
-    run: Option<(String, RunId)>,
+/// The little that the inventory keeps of one kind of object.
+trait Summary: PartialEq + Sized {
+    const KIND: Kind;
+
+    /// Summarises an object, unless it does not count in the inventory.
+    fn of(object: &Value) -> Option<Self>;
 }
 
+#[derive(PartialEq)]
+struct NodeSummary {
+    /// The node as it would be without any pods.
+    node: Node,
+    readiness_changed_at: Option<DateTime>,
+}
+
+impl NodeSummary {
+    fn is_unreachable(&self) -> bool {
+        self.node.state == NodeState::Unreachable
+    }
+}
+
+impl Summary for NodeSummary {
+    const KIND: Kind = NODE;
+
+    fn of(object: &Value) -> Option<Self> {
+        let conditions = object.at("/status/conditions").items();
+        let ready = conditions
+            .iter()
+            .find(|condition| condition["type"] == "Ready")
+            .unwrap_or(&Value::Null);
+        let state = match ready["status"].text() {
+            "True" if object.at("/spec/unschedulable") == true => NodeState::Cordoned,
+            "True" => NodeState::Ready,
+            "Unknown" => NodeState::Unreachable,
+            _ => NodeState::NotReady,
+        };
+        let taints = object
+            .at("/spec/taints")
+            .items()
+            .iter()
+            .filter_map(|taint| Taint::deserialize(taint).ok())
+            .filter(|taint| taint.effect != "PreferNoSchedule")
+            .collect();
+        let capacity = request::amounts(object.at("/status/allocatable"));
+        let node = Node {
+            name: object.at("/metadata/name").text().to_owned(),
+            state,
+            labels: Deserialize::deserialize(object.at("/metadata/labels")).unwrap_or_default(),
+            taints,
+            room: capacity.clone(),
+            capacity,
+            tenants: Vec::new(),
+        };
+        Some(Self {
+            node,
+            readiness_changed_at: ready["lastTransitionTime"].time(),
+        })
+    }
+}
+
+/// What a pod takes of the node that it is bound to.
+#[derive(PartialEq)]
+struct PodSummary {
+    node: String,
+    requests: Resources,
+    /// A pod has an owner if some installation of Regatta made it.
+    owner: Option<Owner>,
+}
+
+#[derive(PartialEq)]
+struct Owner {
+    installation: String,
+    run: RunId,
+}
+
+impl Summary for PodSummary {
+    const KIND: Kind = POD;
+
+    fn of(pod: &Value) -> Option<Self> {
+        let node = pod.at("/spec/nodeName").as_str()?.to_owned();
+        let has_ended = matches!(pod.at("/status/phase").text(), "Succeeded" | "Failed");
+        let requests = if has_ended {
+            Resources::default()
+        } else {
+            let pod_slot = (PODS, Quantity::from_units(1));
+            let requested = request::of_pod(&pod["spec"]);
+            requested.iter().chain([pod_slot]).collect()
+        };
+        let installation = pod["metadata"]["labels"][metadata::INSTALLATION_LABEL].text();
+        let owner = metadata::run_of(pod).map(|run| Owner {
+            installation: installation.to_owned(),
+            run,
+        });
+        Some(Self {
+            node,
+            requests,
+            owner,
+        })
+    }
+}
+
+/// What is known of all objects of one kind.
 #[derive(Default, PartialEq)]
 enum Known<T> {
+    /// The first list has not ended.
     #[default]
     NotYet,
-    Refused,
+    /// The executor may not list the kind.
+    Forbidden,
     ByUid(HashMap<String, T>),
 }
 
-fn lock<T>(known: &Mutex<Known<T>>) -> MutexGuard<'_, Known<T>> {
-    known.lock().unwrap_or_else(PoisonError::into_inner)
+/// Each of these methods returns whether it has changed anything.
+impl<T: Summary> Known<T> {
+    fn set(&mut self, new: Self) -> bool {
+        let has_changed = *self != new;
+        *self = new;
+        has_changed
+    }
+
+    fn put(&mut self, object: &Value) -> bool {
+        let Self::ByUid(summaries) = self else {
+            return false;
+        };
+        let Some(summary) = T::of(object) else {
+            return false;
+        };
+        let uid = uid_of(object);
+        if summaries.get(uid) == Some(&summary) {
+            return false;
+        }
+        summaries.insert(uid.to_owned(), summary);
+        true
+    }
+
+    fn remove(&mut self, uid: &str) -> bool {
+        match self {
+            Self::ByUid(summaries) => summaries.remove(uid).is_some(),
+            Self::NotYet | Self::Forbidden => false,
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Nodes {
-    /// Each with when its readiness last changed.
-    nodes: Mutex<Known<(Node, Option<DateTime>)>>,
-    loads: Mutex<Known<Load>>,
+    nodes: Mutex<Known<NodeSummary>>,
+    pods: Mutex<Known<PodSummary>>,
+    /// This number grows with every change to the nodes or the pods.
     revision: AtomicU64,
 }
 
@@ -67,177 +189,124 @@ impl Nodes {
         self.revision.fetch_add(1, Ordering::SeqCst);
     }
 
+    /// Returns `None` until nodes and pods have been listed, and an empty inventory if either list
+    /// is forbidden.
     pub fn inventory(&self, installation: &str) -> Option<Inventory> {
-        let (nodes, loads) = (lock(&self.nodes), lock(&self.loads));
-        let (nodes, loads) = match (&*nodes, &*loads) {
-            (Known::ByUid(nodes), Known::ByUid(loads)) => (nodes, loads),
-            (Known::Refused, _) | (_, Known::Refused) => return Some(Inventory::default()),
-            _ => return None,
-        };
-        let mut nodes: BTreeMap<_, _> = nodes
-            .values()
-            .map(|(node, _)| (&node.name, node.clone()))
-            .collect();
-        for load in loads.values() {
-            let Some(node) = nodes.get_mut(&load.node) else {
-                continue;
-            };
-            match load.run.as_ref().filter(|(owner, _)| owner == installation) {
-                Some((_, run)) => node.tenants.push(Tenant {
-                    run: run.clone(),
-                    pods: 1,
-                    requests: load.requests.clone(),
-                }),
-                None => node.room.subtract(&load.requests),
+        let nodes = self.nodes.lock();
+        let pods = self.pods.lock();
+        match (&*nodes, &*pods) {
+            (Known::ByUid(nodes), Known::ByUid(pods)) => {
+                Some(build_inventory(nodes, pods, installation))
             }
+            (Known::Forbidden, _) | (_, Known::Forbidden) => Some(Inventory::default()),
+            _ => None,
         }
-        let nodes = Vec::from_iter(nodes.into_values());
-        Some(Inventory {
-            capacity: Some(Capacity::of(&nodes)),
-            nodes: Some(nodes),
-        })
     }
 
-    /// When no node reports at all, the fault is likelier the control plane's, and the pods are probably still running.
+    /// Returns when a node stopped reporting, if it has.
     pub fn unreachable_since(&self, name: &str) -> Option<DateTime> {
-        let Known::ByUid(nodes) = &*lock(&self.nodes) else {
+        let known = self.nodes.lock();
+        let Known::ByUid(nodes) = &*known else {
             return None;
         };
-        let (_, since) = nodes
+        let unreachable = nodes
             .values()
-            .find(|(node, _)| node.state == NodeState::Unreachable && node.name == name)?;
-        since.filter(|_| {
-            nodes
-                .values()
-                .any(|(node, _)| node.state != NodeState::Unreachable)
-        })
+            .find(|summary| summary.is_unreachable() && summary.node.name == name)?;
+        // When no node reports at all, the fault is more likely the control plane's, and the pods
+        // are probably still running.
+        if nodes.values().all(NodeSummary::is_unreachable) {
+            return None;
+        }
+        unreachable.readiness_changed_at
     }
 }
 
-fn node(object: &Value) -> Option<(Node, Option<DateTime>)> {
-    let ready = object
-        .at("/status/conditions")
-        .items()
-        .iter()
-        .find(|entry| entry["type"] == "Ready")
-        .unwrap_or(&Value::Null);
-    let taints = object
-        .at("/spec/taints")
-        .items()
-        .iter()
-        .filter_map(|taint| Taint::deserialize(taint).ok());
-    let capacity = request::amounts(object.at("/status/allocatable"));
-    let node = Node {
-        name: object.at("/metadata/name").text().to_owned(),
-        state: match ready["status"].text() {
-            "True" if object.at("/spec/unschedulable") == true => NodeState::Cordoned,
-            "True" => NodeState::Ready,
-            "Unknown" => NodeState::Unreachable,
-            _ => NodeState::NotReady,
-        },
-        labels: Deserialize::deserialize(object.at("/metadata/labels")).unwrap_or_default(),
-        taints: taints
-            .filter(|taint| taint.effect != "PreferNoSchedule")
-            .collect(),
-        room: capacity.clone(),
-        capacity,
-        tenants: Vec::new(),
-    };
-    Some((node, ready["lastTransitionTime"].time()))
-}
-
-fn load(pod: &Value) -> Option<Load> {
-    let mut requests = Resources::default();
-    if !matches!(pod.at("/status/phase").text(), "Succeeded" | "Failed") {
-        requests = request::of_pod(&pod["spec"])
-            .iter()
-            .chain([(PODS, Quantity::from_units(1))])
-            .collect();
+/// Lists the installation's own pods as their nodes' tenants, and subtracts all other pods from
+/// their nodes' room.
+fn build_inventory(
+    nodes: &HashMap<String, NodeSummary>,
+    pods: &HashMap<String, PodSummary>,
+    installation: &str,
+) -> Inventory {
+    let mut by_name: BTreeMap<&str, Node> = nodes
+        .values()
+        .map(|summary| (summary.node.name.as_str(), summary.node.clone()))
+        .collect();
+    for pod in pods.values() {
+        let Some(node) = by_name.get_mut(pod.node.as_str()) else {
+            continue;
+        };
+        match &pod.owner {
+            Some(owner) if owner.installation == installation => node.tenants.push(Tenant {
+                run: owner.run.clone(),
+                pods: 1,
+                requests: pod.requests.clone(),
+            }),
+            _ => node.room.subtract(&pod.requests),
+        }
     }
-    let run = metadata::run_of(pod).map(|run| {
-        (
-            pod["metadata"]["labels"][metadata::INSTALLATION_LABEL]
-                .text()
-                .to_owned(),
-            run,
-        )
-    });
-    Some(Load {
-        node: pod.at("/spec/nodeName").as_str()?.to_owned(),
-        requests,
-        run,
-    })
+    let nodes: Vec<Node> = by_name.into_values().collect();
+    Inventory {
+        capacity: Some(Capacity::of(&nodes)),
+        nodes: Some(nodes),
+    }
 }
 
 impl Kubernetes {
-    /// Runs until it is dropped.
-    pub(super) async fn take_inventory(&self) {
-        tokio::join!(
-            self.keep_up(NODE, &self.nodes.nodes, node),
-            self.keep_up(POD, &self.nodes.loads, load)
-        );
+    /// Keeps the inventory up to date, until the future is dropped.
+    pub(super) async fn track_inventory(&self) {
+        tokio::join!(self.track(&self.nodes.nodes), self.track(&self.nodes.pods));
     }
 
-    async fn keep_up<T: PartialEq>(
-        &self,
-        kind: Kind,
-        known: &Mutex<Known<T>>,
-        read: fn(&Value) -> Option<T>,
-    ) {
-        let mut mirror = None;
+    /// Lists and watches one kind in all namespaces, again and again.
+    async fn track<T: Summary>(&self, known: &Mutex<Known<T>>) {
+        let mut list_watch = None;
         loop {
-            let (entry, mut listed) = (
-                |object: &Value| Some((uid_of(object).to_owned(), read(object)?)),
-                HashMap::new(),
-            );
-            let mut sink = |change: Change<'_>| match (change, &mut *lock(known)) {
-                (Change::Listed(object), _) => listed.extend(entry(object)),
-                (Change::ListEnded, known) => {
-                    let before =
-                        std::mem::replace(known, Known::ByUid(std::mem::take(&mut listed)));
-                    if before != *known {
-                        self.nodes.note_change();
-                    }
-                }
-                (Change::Put(object), Known::ByUid(all)) => {
-                    if let Some((uid, now)) =
-                        entry(object).filter(|(uid, now)| all.get(uid) != Some(now))
-                    {
-                        all.insert(uid, now);
-                        self.nodes.note_change();
-                    }
-                }
-                (Change::Removed(object), Known::ByUid(all))
-                    if all.contains_key(uid_of(object)) =>
-                {
-                    all.remove(uid_of(object));
-                    self.nodes.note_change();
-                }
-                _ => {}
-            };
-            match mirror
-                .get_or_insert_with(|| ListWatch::new(self, "", kind, ""))
-                .follow(&mut sink)
-                .await
-            {
+            let active = list_watch.get_or_insert_with(|| ListWatch::new(self, "", T::KIND, ""));
+            match self.track_once(active, known).await {
                 Ok(()) => {}
                 Err(Error::Forbidden(error)) => {
-                    mirror = None;
-                    if !matches!(
-                        std::mem::replace(&mut *lock(known), Known::Refused),
-                        Known::Refused
-                    ) {
+                    // A kind that may not be listed does not count as a stale watch.
+                    list_watch = None;
+                    let is_news = known.lock().set(Known::Forbidden);
+                    if is_news {
                         self.nodes.note_change();
                         tracing::warn!(
                             error,
                             "without the right to list {}, jobs are admitted by quota alone",
-                            kind.plural
+                            T::KIND.plural
                         );
                     }
-                    tokio::time::sleep(PAUSE_IF_REFUSED).await;
+                    tokio::time::sleep(PAUSE_IF_FORBIDDEN).await;
                 }
-                Err(_) => tokio::time::sleep(PAUSE).await,
+                Err(_) => tokio::time::sleep(PAUSE_AFTER_ERROR).await,
             }
         }
+    }
+
+    /// Applies one list and the changes after it. What was known stays until the list is complete.
+    async fn track_once<T: Summary>(
+        &self,
+        list_watch: &ListWatch<'_>,
+        known: &Mutex<Known<T>>,
+    ) -> Result<(), Error> {
+        let mut listed = HashMap::new();
+        let mut apply = |change: Change<'_>| {
+            let has_changed = match change {
+                Change::Listed(object) => {
+                    if let Some(summary) = T::of(object) {
+                        listed.insert(uid_of(object).to_owned(), summary);
+                    }
+                    false
+                }
+                Change::ListEnded => known.lock().set(Known::ByUid(std::mem::take(&mut listed))),
+                Change::Put(object) => known.lock().put(object),
+                Change::Removed(object) => known.lock().remove(uid_of(object)),
+            };
+            if has_changed {
+                self.nodes.note_change();
+            }
+        };
+        list_watch.follow(&mut apply).await
     }
 }

@@ -1,11 +1,15 @@
-//! Warning events. To find one object's, the API server reads all of the namespace's, so one list serves every run.
+//! Reads warning events.
+//!
+//! To find one object's events, the API server reads all of the namespace's. So the whole namespace
+//! is listed, and that list serves every run for a while.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use regatta_model::text::clean;
 use regatta_render::{Json, Kind};
+use serde_json::Value;
 
 use super::Kubernetes;
 use crate::backend::{Result, Warning};
@@ -15,69 +19,84 @@ const EVENT: Kind = Kind {
     name: "Event",
     plural: "events",
 };
-/// A list stands for this many times as long as it took, within the bounds below.
-const PACE: u32 = 20;
-const STANDS_FOR: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
+/// A list is reused for this many times as long as it took, within the bounds below.
+const REUSE_FACTOR: u32 = 20;
+const SHORTEST_REUSE: Duration = Duration::from_secs(1);
+const LONGEST_REUSE: Duration = Duration::from_secs(60);
+
+/// The warnings about each object, oldest first, by the object's UID.
+type WarningsByUid = HashMap<String, Vec<Warning>>;
 
 #[derive(Default)]
-struct Listed {
-    until: Option<Instant>,
-    by_uid: HashMap<String, Vec<Warning>>,
+struct CachedList {
+    expires_at: Option<Instant>,
+    by_uid: WarningsByUid,
 }
 
-/// By namespace.
 #[derive(Default)]
-pub struct Warnings(Mutex<HashMap<String, Listed>>);
+pub struct Warnings {
+    by_namespace: Mutex<HashMap<String, CachedList>>,
+}
 
 impl Warnings {
-    fn lists(&self) -> MutexGuard<'_, HashMap<String, Listed>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Returns whether the caller is the one to list again. Meanwhile the others get the old list.
+    fn begin_refresh(&self, namespace: &str) -> bool {
+        let mut lists = self.by_namespace.lock();
+        let list = lists.entry(namespace.to_owned()).or_default();
+        let now = Instant::now();
+        if list.expires_at.is_some_and(|expires_at| expires_at > now) {
+            return false;
+        }
+        // If the caller is dropped before it has finished, another takes over after this long.
+        list.expires_at = Some(now + LONGEST_REUSE);
+        true
     }
 
-    /// Whether the caller is the one to list again. Meanwhile the others get the old list.
-    fn take_turn(&self, namespace: &str) -> bool {
-        let (mut lists, now) = (self.lists(), Instant::now());
-        let until = &mut lists.entry(namespace.to_owned()).or_default().until;
-        until
-            .is_none_or(|until| until <= now)
-            .then(|| *until = Some(now + STANDS_FOR[1]))
-            .is_some()
+    /// Takes in a new list. If listing has failed, the old list is reused for as long.
+    fn end_refresh(
+        &self,
+        namespace: &str,
+        took: Duration,
+        events: Result<Vec<Value>>,
+    ) -> Result<()> {
+        let mut lists = self.by_namespace.lock();
+        let list = lists.entry(namespace.to_owned()).or_default();
+        let reuse = (took * REUSE_FACTOR).clamp(SHORTEST_REUSE, LONGEST_REUSE);
+        list.expires_at = Some(Instant::now() + reuse);
+        list.by_uid = group_by_object(events?);
+        Ok(())
     }
+
+    fn about(&self, namespace: &str, uid: &str) -> Vec<Warning> {
+        let lists = self.by_namespace.lock();
+        let warnings = lists.get(namespace).and_then(|list| list.by_uid.get(uid));
+        warnings.cloned().unwrap_or_default()
+    }
+}
+
+fn group_by_object(mut events: Vec<Value>) -> WarningsByUid {
+    events.sort_by_key(|event| event["lastTimestamp"].time().or(event["eventTime"].time()));
+    let mut by_uid = WarningsByUid::new();
+    for event in events {
+        let uid = event.at("/involvedObject/uid").text().to_owned();
+        by_uid.entry(uid).or_default().push(Warning {
+            reason: clean(event["reason"].text()),
+            message: clean(event["message"].text()),
+        });
+    }
+    by_uid
 }
 
 impl Kubernetes {
-    /// Oldest first.
+    /// Returns the warnings about one object, oldest first.
     pub(super) async fn warnings_about(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>> {
-        if self.warnings.take_turn(namespace) {
+        if self.warnings.begin_refresh(namespace) {
             let began = Instant::now();
-            let events = self
-                .query(namespace, EVENT, &[("fieldSelector", "type=Warning")])
-                .await;
-            let mut lists = self.warnings.lists();
-            let listed = lists.entry(namespace.to_owned()).or_default();
-            listed.until =
-                Some(Instant::now() + (began.elapsed() * PACE).clamp(STANDS_FOR[0], STANDS_FOR[1]));
-            let mut events = events?;
-            events.sort_by_key(|event| event["lastTimestamp"].time().or(event["eventTime"].time()));
-            listed.by_uid.clear();
-            for event in events {
-                let warning = Warning {
-                    reason: clean(event["reason"].text()),
-                    message: clean(event["message"].text()),
-                };
-                listed
-                    .by_uid
-                    .entry(event.at("/involvedObject/uid").text().to_owned())
-                    .or_default()
-                    .push(warning);
-            }
+            let query = [("fieldSelector", "type=Warning")];
+            let events = self.list_matching(namespace, EVENT, &query).await;
+            self.warnings
+                .end_refresh(namespace, began.elapsed(), events)?;
         }
-        Ok(self
-            .warnings
-            .lists()
-            .get(namespace)
-            .and_then(|listed| listed.by_uid.get(uid))
-            .cloned()
-            .unwrap_or_default())
+        Ok(self.warnings.about(namespace, uid))
     }
 }
