@@ -1,8 +1,13 @@
-//! A back end that runs containers' commands as processes on this machine. Images and limits do not apply.
+//! A back end that runs containers' commands as processes on this machine. Images and limits do not
+//! apply.
 //!
-//! It plays the API server, the Job controller and the kubelet for the objects that the runtimes render, so that
-//! everything above it is the code that also runs against Kubernetes.
+//! It plays the API server (`registry`), the Job controller (`jobs`) and the kubelet (`pod`) for
+//! the objects that are rendered, so that everything above it is the code that also runs against
+//! Kubernetes.
 
+mod environment;
+mod jobs;
+mod mounts;
 mod output;
 mod pod;
 mod process;
@@ -18,24 +23,24 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::run::ObjectRef;
-use regatta_model::job::spec::MAX_REPLICAS;
 use regatta_render::kinds::{POD, job};
 use regatta_render::{Json, Kind};
 use registry::Registry;
-use serde_json::{Value, json};
+use serde_json::Value;
+use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
 use super::{Backend, CreateOptions, Error, LogRequest, Propagation, Result, Warning};
 use crate::cache::{Cache, uid_of};
 
-/// What programs get to exit in when the server stops.
+/// How long programs get to exit when the server stops.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Local {
     registry: Arc<Registry>,
-    /// Holds a folder for each pod.
+    /// This folder holds a folder for each pod.
     folder: PathBuf,
-    pods: TaskTracker,
+    pod_tasks: TaskTracker,
 }
 
 impl Local {
@@ -43,35 +48,35 @@ impl Local {
         Self {
             registry: Arc::default(),
             folder,
-            pods: TaskTracker::new(),
+            pod_tasks: TaskTracker::new(),
         }
     }
 
-    /// Starts a released Job's pods. None is ever started again.
+    /// Starts a released Job's pods. A pod that fails is never started again.
     fn start_pods(&self, job: &Value) {
-        let (name, spec) = (job.at("/metadata/name").text(), &job["spec"]);
-        let count = spec["completions"]
-            .count()
-            .unwrap_or_else(|| job::parallelism(spec));
-        let turns = Arc::new(tokio::sync::Semaphore::new(job::parallelism(spec) as usize));
-        for index in 0..count.min(MAX_REPLICAS) {
-            let mut pod = spec["template"].clone();
-            let metadata = json!({"name": format!("{name}-{index}"), "namespace": job["metadata"]["namespace"], "ownerReferences": [{"uid": uid_of(job)}]});
-            pod.merge(&json!({"metadata": metadata, "spec": {"nodeName": "local"}, "status": {"phase": "Pending"}}));
-            if spec["completionMode"] == "Indexed" {
-                let index = json!({"batch.kubernetes.io/job-completion-index": index.to_string()});
-                pod.merge(&json!({"metadata": {"labels": index, "annotations": index}}));
-            }
+        let parallelism = job::parallelism(&job["spec"]);
+        let slots = Arc::new(Semaphore::new(parallelism as usize));
+        for pod in jobs::pods_of(job) {
             if let Ok(pod) = self.registry.insert(POD, pod) {
-                self.pods.spawn(pod::run(
-                    self.registry.clone(),
-                    self.folder.join(uid_of(&pod)),
-                    pod,
-                    turns.clone(),
-                ));
+                let folder = self.pod_folder(&pod);
+                let running = pod::run(self.registry.clone(), folder, pod, slots.clone());
+                self.pod_tasks.spawn(running);
             }
         }
     }
+
+    fn pod_folder(&self, pod: &Value) -> PathBuf {
+        self.folder.join(uid_of(pod))
+    }
+}
+
+/// Returns whether an object has the label of each `key=value` in a selector.
+fn matches_selector(object: &Value, selector: &str) -> bool {
+    let labels = &object["metadata"]["labels"];
+    selector
+        .split(',')
+        .filter_map(|requirement| requirement.split_once('='))
+        .all(|(key, value)| labels[key] == value)
 }
 
 #[async_trait]
@@ -95,46 +100,35 @@ impl Backend for Local {
         options: CreateOptions<'_>,
     ) -> Result<Value> {
         if options.dry_run {
-            Ok(object.clone())
-        } else {
-            self.registry.insert(kind, object.clone())
+            return Ok(object.clone());
         }
+        self.registry.insert(kind, object.clone())
     }
 
     async fn get(&self, _namespace: &str, kind: Kind, name: &str) -> Result<Option<Value>> {
         Ok(self.registry.get(kind.name, name))
     }
 
-    async fn list(
-        &self,
-        _namespace: &str,
-        wanted_kind: Kind,
-        selector: &str,
-    ) -> Result<Vec<Value>> {
-        let wanted: Vec<_> = selector
-            .split(',')
-            .filter_map(|term| term.split_once('='))
-            .collect();
-        Ok(self.registry.find(|kind, pod| {
-            kind == wanted_kind
-                && wanted
-                    .iter()
-                    .all(|(key, value)| pod["metadata"]["labels"][key] == *value)
-        }))
+    async fn list(&self, _namespace: &str, kind: Kind, selector: &str) -> Result<Vec<Value>> {
+        let objects = self
+            .registry
+            .find(|its_kind, object| its_kind == kind && matches_selector(object, selector));
+        Ok(objects)
     }
 
     async fn patch(&self, _namespace: &str, object: &ObjectRef, patch: &Value) -> Result<()> {
-        let Some((before, after)) = self
-            .registry
-            .update(&object.uid, |object| object.merge(patch))
-        else {
+        let uid = &object.uid;
+        let Some(update) = self.registry.update(uid, |object| object.merge(patch)) else {
             return Ok(());
         };
-        if before["spec"]["suspend"] == true && after["spec"]["suspend"] == false {
-            self.start_pods(&after);
+        let is_released =
+            update.before["spec"]["suspend"] == true && update.after["spec"]["suspend"] == false;
+        if is_released {
+            self.start_pods(&update.after);
         }
-        if !after["spec"]["activeDeadlineSeconds"].is_null() {
-            self.registry.stop(&object.uid);
+        // The executor sets a deadline to stop a pod without deleting it.
+        if !update.after["spec"]["activeDeadlineSeconds"].is_null() {
+            self.registry.stop(uid);
         }
         Ok(())
     }
@@ -154,15 +148,10 @@ impl Backend for Local {
     }
 
     async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>> {
-        let pod = self
-            .registry
-            .get(POD.name, request.pod)
-            .ok_or_else(|| Error::NotFound("the pod is gone".to_owned()))?;
-        output::read(
-            &output::path(&self.folder.join(uid_of(&pod)), request.container),
-            request.follow,
-        )
-        .await
+        let Some(pod) = self.registry.get(POD.name, request.pod) else {
+            return Err(Error::NotFound("the pod is gone".to_owned()));
+        };
+        output::read(&self.pod_folder(&pod), request).await
     }
 
     fn rotates_logs(&self) -> bool {
@@ -170,12 +159,11 @@ impl Backend for Local {
     }
 
     async fn shut_down(&self) {
-        self.registry
-            .find(|kind, _| kind == POD)
-            .iter()
-            .for_each(|pod| self.registry.delete(uid_of(pod)));
-        self.pods.close();
-        // Whatever is left is killed by its guard when this process exits.
-        let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.pods.wait()).await;
+        for pod in self.registry.find(|kind, _| kind == POD) {
+            self.registry.delete(uid_of(&pod));
+        }
+        self.pod_tasks.close();
+        // Whatever is left after this is killed by its guard when this process exits.
+        let _ = tokio::time::timeout(SHUTDOWN_GRACE, self.pod_tasks.wait()).await;
     }
 }

@@ -11,116 +11,166 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use super::registry::Registry;
-use super::{output, process, sandbox};
+use super::process::Process;
+use super::registry::{Registry, owner_uid};
+use super::{jobs, output, sandbox};
 use crate::cache::uid_of;
+
+/// Kubernetes' default for `terminationGracePeriodSeconds`.
+const DEFAULT_GRACE_SECONDS: u64 = 30;
+
+/// Which list of the pod's status a container is reported in.
+#[derive(Clone, Copy)]
+enum StatusList {
+    /// The list for init containers and sidecars.
+    Init,
+    Regular,
+}
+
+impl StatusList {
+    fn field(self) -> &'static str {
+        match self {
+            Self::Init => "initContainerStatuses",
+            Self::Regular => "containerStatuses",
+        }
+    }
+}
 
 struct Pod {
     registry: Arc<Registry>,
     folder: PathBuf,
+    /// The pod as it was created.
     object: Value,
 }
 
-pub async fn run(registry: Arc<Registry>, folder: PathBuf, object: Value, turns: Arc<Semaphore>) {
-    let Some(orders) = registry.orders(uid_of(&object)) else {
-        return;
-    };
+/// Runs a pod once one of its Job's `slots` is free, and keeps its files until it is deleted.
+pub async fn run(registry: Arc<Registry>, folder: PathBuf, object: Value, slots: Arc<Semaphore>) {
     let pod = Pod {
         registry,
         folder,
         object,
     };
-    let sidecars_stop = orders.stop.child_token();
-    let (sidecars, inits): (Vec<_>, Vec<_>) = pod
-        .object
-        .at("/spec/initContainers")
-        .items()
-        .iter()
-        .partition(|spec| spec["restartPolicy"] == "Always");
-    let turn = turns.acquire().await;
-    let steps = async {
-        let _then_stop_sidecars = sidecars_stop.clone().drop_guard();
-        for spec in inits {
-            if !pod
-                .run_container(spec, "initContainerStatuses", &orders.stop)
-                .await
-            {
-                return false;
-            }
-        }
-        let containers = pod.object.at("/spec/containers").items().iter();
-        join_all(containers.map(|spec| pod.run_container(spec, "containerStatuses", &orders.stop)))
-            .await
-            .into_iter()
-            .all(|succeeded| succeeded)
-    };
-    let beside = join_all(
-        sidecars
-            .into_iter()
-            .map(|spec| pod.run_container(spec, "initContainerStatuses", &sidecars_stop)),
-    );
-    let (succeeded, _) = tokio::join!(steps, beside);
     let uid = uid_of(&pod.object);
-    pod.registry.update(uid, |pod| {
-        pod["status"]["phase"] = if succeeded { "Succeeded" } else { "Failed" }.into()
-    });
-    drop(turn);
-    pod.registry
-        .settle_job(pod.object.at("/metadata/ownerReferences/0/uid").text());
+    let Some(signals) = pod.registry.signals(uid) else {
+        return;
+    };
 
-    orders.delete.cancelled().await;
+    let slot = slots.acquire().await;
+    let has_succeeded = pod.run_containers(&signals.stop).await;
+    let phase = if has_succeeded { "Succeeded" } else { "Failed" };
+    pod.registry
+        .update(uid, |object| object["status"]["phase"] = phase.into());
+    drop(slot);
+    if let Some(job_uid) = owner_uid(&pod.object) {
+        jobs::end_if_finished(&pod.registry, job_uid);
+    }
+
+    signals.delete.cancelled().await;
     if let Err(error) = tokio::fs::remove_dir_all(&pod.folder).await {
         tracing::debug!(%error, "could not remove {}", pod.folder.display());
     }
     pod.registry.remove(uid);
 }
 
+fn is_sidecar(init_container: &Value) -> bool {
+    init_container["restartPolicy"] == "Always"
+}
+
 impl Pod {
-    /// Says whether it exited 0.
-    async fn run_container(&self, spec: &Value, statuses: &str, stop: &CancellationToken) -> bool {
+    /// Runs the sidecars for as long as the other containers take, and returns whether all of those
+    /// others have succeeded.
+    async fn run_containers(&self, stop: &CancellationToken) -> bool {
+        let stop_sidecars = stop.child_token();
+        let mut sidecars = Vec::new();
+        for spec in self.object.at("/spec/initContainers").items() {
+            if is_sidecar(spec) {
+                sidecars.push(self.run_container(spec, StatusList::Init, &stop_sidecars));
+            }
+        }
+        let others = async {
+            let has_succeeded = self.run_init_then_regular(stop).await;
+            stop_sidecars.cancel();
+            has_succeeded
+        };
+        let (has_succeeded, _) = tokio::join!(others, join_all(sidecars));
+        has_succeeded
+    }
+
+    /// Runs the init containers one by one, and then the regular ones together.
+    async fn run_init_then_regular(&self, stop: &CancellationToken) -> bool {
+        for spec in self.object.at("/spec/initContainers").items() {
+            if is_sidecar(spec) {
+                continue;
+            }
+            if !self.run_container(spec, StatusList::Init, stop).await {
+                return false;
+            }
+        }
+        let mut containers = Vec::new();
+        for spec in self.object.at("/spec/containers").items() {
+            containers.push(self.run_container(spec, StatusList::Regular, stop));
+        }
+        let successes = join_all(containers).await;
+        successes.into_iter().all(|has_succeeded| has_succeeded)
+    }
+
+    /// Runs one container, and returns whether it has exited with 0.
+    async fn run_container(
+        &self,
+        spec: &Value,
+        list: StatusList,
+        stop: &CancellationToken,
+    ) -> bool {
         if stop.is_cancelled() {
             return false;
         }
-        let (name, started_at) = (spec["name"].text(), Utc::now());
-        let grace = Duration::from_secs(
-            self.object
-                .at("/spec/terminationGracePeriodSeconds")
-                .as_u64()
-                .unwrap_or(30),
-        );
-        let started = async {
-            let command = sandbox::prepare(&self.registry, &self.folder, &self.object, spec)?;
-            process::start(command, &output::path(&self.folder, name)).await
-        };
-        let ending = match started.await {
-            Ok(process) => {
-                self.set_state(
-                    statuses,
-                    name,
-                    json!({"running": {"startedAt": started_at}}),
-                );
-                let code = process.finish(stop, grace).await;
-                json!({"exitCode": code, "reason": if code == 0 { "Completed" } else { "Error" }, "startedAt": started_at, "finishedAt": Utc::now()})
-            }
+        let name = spec["name"].text();
+        let started_at = Utc::now();
+        let process = match self.start_process(spec).await {
+            Ok(process) => process,
             Err(error) => {
-                json!({"exitCode": 128, "reason": "StartError", "message": format!("{error:#}"), "finishedAt": Utc::now()})
+                let terminated = json!({
+                    "exitCode": 128,
+                    "reason": "StartError",
+                    "message": format!("{error:#}"),
+                    "finishedAt": Utc::now(),
+                });
+                self.set_state(list, name, json!({"terminated": terminated}));
+                return false;
             }
         };
-        let succeeded = ending["exitCode"] == 0;
-        self.set_state(statuses, name, json!({"terminated": ending}));
-        succeeded
+        self.set_state(list, name, json!({"running": {"startedAt": started_at}}));
+
+        let exit_code = process.finish(stop, self.grace_period()).await;
+        let reason = if exit_code == 0 { "Completed" } else { "Error" };
+        let terminated = json!({
+            "exitCode": exit_code,
+            "reason": reason,
+            "startedAt": started_at,
+            "finishedAt": Utc::now(),
+        });
+        self.set_state(list, name, json!({"terminated": terminated}));
+        exit_code == 0
     }
 
-    fn set_state(&self, statuses: &str, name: &str, state: Value) {
+    async fn start_process(&self, spec: &Value) -> anyhow::Result<Process> {
+        let command = sandbox::prepare(&self.registry, &self.folder, &self.object, spec)?;
+        let log = output::path(&self.folder, spec["name"].text());
+        Process::start(command, &log).await
+    }
+
+    fn grace_period(&self) -> Duration {
+        let seconds = self.object.at("/spec/terminationGracePeriodSeconds");
+        Duration::from_secs(seconds.as_u64().unwrap_or(DEFAULT_GRACE_SECONDS))
+    }
+
+    /// Replaces a container's entry in the pod's status.
+    fn set_state(&self, list: StatusList, name: &str, state: Value) {
         self.registry.update(uid_of(&self.object), |pod| {
-            let others = pod["status"][statuses]
-                .items()
-                .iter()
-                .filter(|status| status["name"] != name)
-                .cloned();
-            pod["status"][statuses] = others
-                .chain([json!({"name": name, "state": state})])
-                .collect();
+            let mut statuses = pod["status"][list.field()].items().to_vec();
+            statuses.retain(|status| status["name"] != name);
+            statuses.push(json!({"name": name, "state": state}));
+            pod["status"][list.field()] = Value::Array(statuses);
         });
     }
 }
