@@ -1,9 +1,15 @@
-//! The last known state of each run's objects. A watch fills it; only a direct read proves that something is absent.
+//! Holds the last known state of each run's objects.
+//!
+//! Watches fill the cache, and a run's driver reads it through a [`Subscription`]. The cache can
+//! lag, so only a direct read proves that an object is absent. When a watch may have missed
+//! something, the run is put *in doubt*, which makes its driver read directly. Objects that no
+//! driver looks after are *strays*, and are left to the sweeper.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
 use regatta_model::DateTime;
 use regatta_model::job::run::{ObjectRef, RunId, Task, TaskState};
 use regatta_render::kinds::{self, POD};
@@ -13,23 +19,29 @@ use tokio::sync::Notify;
 
 /// How the UIDs of the local back end begin. Its objects end with the process that holds them.
 pub const LOCAL_UID: &str = "local-";
-/// Gives a deletion that is under way the time to finish.
+/// A run without a driver becomes a stray after this long, so that a deletion that is under way has
+/// the time to finish.
 const STRAY_AGE: Duration = Duration::from_secs(2);
-/// The same for the garbage collector, once only pods are left.
-const COLLECTOR_TIME: Duration = Duration::from_secs(15);
+/// If only pods are left, Kubernetes' garbage collector gets this long to remove them.
+const STRAY_AGE_OF_PODS: Duration = Duration::from_secs(15);
 
+/// What the executor keeps of a workload, which is an object that owns pods.
 #[derive(Clone, Debug)]
 pub struct WorkloadView {
     pub object: ObjectRef,
     pub status: Status,
     /// Whether its controller has written any status at all.
     pub is_noticed: bool,
+    /// Its deletion has been asked for.
     pub deleting: bool,
+    /// It no longer exists, and this was its last known state.
     pub removed: bool,
     pub stamp: String,
 }
 
-/// A run's objects by UID, with those that have been removed. A map has room for eleven, so it holds only pointers.
+/// A run's objects by UID, including those that have been removed.
+///
+/// The maps hold pointers, because even the smallest `BTreeMap` has room for eleven values.
 #[derive(Clone, Debug, Default)]
 pub struct Objects {
     pub workloads: BTreeMap<String, Arc<WorkloadView>>,
@@ -45,42 +57,83 @@ impl Objects {
         self.workloads.values().map(Arc::as_ref)
     }
 
-    /// Owners first.
+    /// Returns the objects that have not been removed, with workloads before pods.
     pub fn present(&self) -> Vec<ObjectRef> {
         let workloads = self
             .workloads()
             .filter(|workload| !workload.removed)
             .map(|workload| workload.object.clone());
-        workloads
-            .chain(
-                self.pods()
-                    .filter(|pod| !pod.removed)
-                    .map(|pod| pod_ref(&pod.task)),
-            )
-            .collect()
+        let pods = self
+            .pods()
+            .filter(|pod| !pod.removed)
+            .map(|pod| pod_ref(&pod.task));
+        workloads.chain(pods).collect()
     }
 
-    /// When the last pod ended and whether all succeeded, if every pod has ended and nothing is being removed.
+    /// Returns when the last pod ended and whether all succeeded, if every pod has ended and
+    /// nothing is being removed.
     pub fn finished(&self) -> Option<(DateTime, bool)> {
-        let is_whole = !self.workloads.is_empty()
-            && self.workloads().all(|view| !view.removed && !view.deleting);
-        let containers = self.pods().flat_map(|pod| &pod.task.containers);
-        let last = containers
+        let is_being_removed = self.workloads().any(|view| view.removed || view.deleting);
+        let have_all_exited = self.pods().all(|pod| pod.has_exited() && !pod.removed);
+        if self.workloads.is_empty() || is_being_removed || !have_all_exited {
+            return None;
+        }
+        let finished_at = self
+            .pods()
+            .flat_map(|pod| &pod.task.containers)
             .filter_map(|container| container.finished_at)
-            .max();
+            .max()?;
         let has_succeeded = self
             .pods()
             .all(|pod| pod.task.state == TaskState::Succeeded);
-        last.filter(|_| is_whole && self.pods().all(|pod| pod.has_exited() && !pod.removed))
-            .map(|time| (time, has_succeeded))
+        Some((finished_at, has_succeeded))
+    }
+
+    fn put_pod(&mut self, run: &RunId, pod: &Value) {
+        let uid = uid_of(pod);
+        let mut view = PodView::of(pod, run);
+        if let Some(earlier) = self.pods.get(uid) {
+            view.follow(earlier);
+        }
+        self.pods.insert(uid.to_owned(), Arc::new(view));
+    }
+
+    fn put_workload(&mut self, kind: Kind, workload: &Value) {
+        let Some(runtime) = kinds::find(kind.api_version, kind.name) else {
+            return;
+        };
+        let uid = uid_of(workload);
+        let earlier = self.workloads.get(uid);
+        let status_fields = workload["status"].as_object();
+        let view = WorkloadView {
+            object: reference(kind, workload.at("/metadata/name").text(), uid),
+            status: runtime.status(workload),
+            is_noticed: status_fields.is_some_and(|fields| !fields.is_empty()),
+            deleting: !workload.at("/metadata/deletionTimestamp").is_null(),
+            // A late event does not bring an object back.
+            removed: earlier.is_some_and(|earlier| earlier.removed),
+            stamp: metadata::stamp_of(workload),
+        };
+        self.workloads.insert(uid.to_owned(), Arc::new(view));
+    }
+
+    fn mark_removed(&mut self, uid: &str) {
+        if let Some(pod) = self.pods.get_mut(uid) {
+            Arc::make_mut(pod).mark_removed();
+        }
+        if let Some(workload) = self.workloads.get_mut(uid) {
+            Arc::make_mut(workload).removed = true;
+        }
     }
 }
 
 /// What is left of a run that nobody drives.
 pub struct Stray {
     pub namespace: String,
-    /// Owners first. A pod that is being deleted comes with when it should be gone.
+    /// The objects, with workloads before pods. A pod that is being deleted comes with the time by
+    /// which it should be gone.
     pub objects: Vec<(ObjectRef, Option<DateTime>)>,
+    /// The result of [`Objects::finished`].
     pub finished: Option<(DateTime, bool)>,
 }
 
@@ -101,91 +154,115 @@ pub fn uid_of(object: &Value) -> &str {
     object.at("/metadata/uid").text()
 }
 
-struct Entry {
+/// All that the cache holds for one run.
+struct CachedRun {
     namespace: String,
     objects: Objects,
+    /// The newest resource version seen of each object, by UID.
     versions: HashMap<String, u64>,
-    /// Wakes the run's driver, if it has one.
+    /// This wakes the run's driver, if it has one.
     driver: Option<Arc<Notify>>,
-    /// The watch may have missed something.
+    /// A watch may have missed something.
     in_doubt: bool,
-    since: Instant,
+    /// When the run was first seen, or its last driver left.
+    undriven_since: Instant,
 }
 
-impl Entry {
+impl CachedRun {
     fn new(namespace: &str) -> Self {
-        let (objects, versions) = Default::default();
         Self {
             namespace: namespace.to_owned(),
-            objects,
-            versions,
+            objects: Objects::default(),
+            versions: HashMap::new(),
             driver: None,
             in_doubt: false,
-            since: Instant::now(),
+            undriven_since: Instant::now(),
         }
     }
 
-    fn wake(&self) {
-        self.driver.iter().for_each(|driver| driver.notify_one());
+    fn wake_driver(&self) {
+        if let Some(driver) = &self.driver {
+            driver.notify_one();
+        }
+    }
+
+    /// Records an object's version, and returns whether it is newer than the known one. A version
+    /// that is not a number cannot be compared, and counts as newer.
+    fn advance_version(&mut self, object: &Value) -> bool {
+        let Ok(version) = object.at("/metadata/resourceVersion").text().parse::<u64>() else {
+            return true;
+        };
+        let uid = uid_of(object);
+        if let Some(&known) = self.versions.get(uid)
+            && known >= version
+        {
+            return false;
+        }
+        self.versions.insert(uid.to_owned(), version);
+        true
+    }
+
+    /// Returns whether the watch on a kind may have missed something of this run. See
+    /// [`Cache::doubt`] for `listed_uids`.
+    fn may_be_stale(&self, kind: Kind, listed_uids: Option<&HashSet<String>>) -> bool {
+        let present = self.objects.present();
+        let mut of_kind = present.iter().filter(|object| object.kind == kind.name);
+        match listed_uids {
+            Some(listed) => of_kind.any(|object| !listed.contains(&object.uid)),
+            // Any run may have got a new pod while the watch was down.
+            None => kind == POD || of_kind.next().is_some(),
+        }
+    }
+
+    fn is_stray(&self) -> bool {
+        let has_workload = self.objects.workloads().any(|workload| !workload.removed);
+        let stray_age = if has_workload {
+            STRAY_AGE
+        } else {
+            STRAY_AGE_OF_PODS
+        };
+        self.driver.is_none() && self.undriven_since.elapsed() >= stray_age
+    }
+
+    fn to_stray(&self) -> Stray {
+        let mut objects = Vec::new();
+        for object in self.objects.present() {
+            let pod = self.objects.pods.get(&object.uid);
+            let gone_by = pod.and_then(|pod| pod.gone_by);
+            objects.push((object, gone_by));
+        }
+        Stray {
+            namespace: self.namespace.clone(),
+            objects,
+            finished: self.objects.finished(),
+        }
     }
 }
 
 #[derive(Default)]
-pub struct Cache(Mutex<HashMap<RunId, Entry>>);
+pub struct Cache {
+    runs: Mutex<HashMap<RunId, CachedRun>>,
+}
 
 impl Cache {
-    fn entries(&self) -> MutexGuard<'_, HashMap<RunId, Entry>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Takes in an object, unless a newer version is known.
+    /// Takes in an object, unless it belongs to no run or a newer version of it is known.
     pub fn put(&self, kind: Kind, object: &Value) {
         let Some(run) = metadata::run_of(object) else {
             return;
         };
-        let (uid, version) = (
-            uid_of(object),
-            object.at("/metadata/resourceVersion").text().parse().ok(),
-        );
-        let mut entries = self.entries();
-        let entry = entries
+        let mut runs = self.runs.lock();
+        let cached = runs
             .entry(run.clone())
-            .or_insert_with(|| Entry::new(object.at("/metadata/namespace").text()));
-        if version.is_some_and(|version| {
-            entry
-                .versions
-                .get(uid)
-                .is_some_and(|known| *known >= version)
-        }) {
+            .or_insert_with(|| CachedRun::new(object.at("/metadata/namespace").text()));
+        if !cached.advance_version(object) {
             return;
         }
-        entry
-            .versions
-            .extend(version.map(|version| (uid.to_owned(), version)));
         if kind == POD {
-            let mut view = PodView::of(object, &run);
-            if let Some(earlier) = entry.objects.pods.get(uid) {
-                view.follow(earlier);
-            }
-            entry.objects.pods.insert(uid.to_owned(), view.into());
-        } else if let Some(runtime) = kinds::find(kind.api_version, kind.name) {
-            let view = WorkloadView {
-                object: reference(kind, object.at("/metadata/name").text(), uid),
-                status: runtime.status(object),
-                is_noticed: object["status"]
-                    .as_object()
-                    .is_some_and(|status| !status.is_empty()),
-                deleting: !object.at("/metadata/deletionTimestamp").is_null(),
-                removed: entry
-                    .objects
-                    .workloads
-                    .get(uid)
-                    .is_some_and(|earlier| earlier.removed),
-                stamp: metadata::stamp_of(object),
-            };
-            entry.objects.workloads.insert(uid.to_owned(), view.into());
+            cached.objects.put_pod(&run, object);
+        } else {
+            cached.objects.put_workload(kind, object);
         }
-        entry.wake();
+        cached.wake_driver();
     }
 
     /// Takes in the last state of an object that has been deleted.
@@ -196,88 +273,54 @@ impl Cache {
         }
     }
 
+    /// Notes that an object no longer exists. A run without objects or a driver is forgotten.
     pub fn mark_removed(&self, run: &RunId, uid: &str) {
-        let mut entries = self.entries();
-        let Some(entry) = entries.get_mut(run) else {
+        let mut runs = self.runs.lock();
+        let Some(cached) = runs.get_mut(run) else {
             return;
         };
-        entry
-            .objects
-            .pods
-            .get_mut(uid)
-            .into_iter()
-            .for_each(|pod| Arc::make_mut(pod).mark_removed());
-        entry
-            .objects
-            .workloads
-            .get_mut(uid)
-            .into_iter()
-            .for_each(|workload| Arc::make_mut(workload).removed = true);
-        entry.wake();
-        if entry.driver.is_none() && entry.objects.present().is_empty() {
-            entries.remove(run);
+        cached.objects.mark_removed(uid);
+        cached.wake_driver();
+        if cached.driver.is_none() && cached.objects.present().is_empty() {
+            runs.remove(run);
         }
     }
 
-    /// Has drivers read their objects directly: those with one that a full list lacks, or with no list, all.
-    pub fn doubt(&self, namespace: &str, kind: Kind, listed: Option<&HashSet<String>>) {
-        for entry in self
-            .entries()
-            .values_mut()
-            .filter(|entry| entry.namespace == namespace)
-        {
-            let is_unlisted = |object: &ObjectRef| {
-                object.kind == kind.name && listed.is_none_or(|uids| !uids.contains(&object.uid))
-            };
-            if (listed.is_none() && kind == POD) || entry.objects.present().iter().any(is_unlisted)
-            {
-                entry.in_doubt = true;
-                entry.wake();
+    /// Has drivers read their objects directly, where the watch on a kind may have missed a change.
+    ///
+    /// After a full list, `listed_uids` holds its UIDs, and the runs with an object that it lacks
+    /// are put in doubt. After a failed watch it is `None`, and all runs that use the kind are.
+    pub fn doubt(&self, namespace: &str, kind: Kind, listed_uids: Option<&HashSet<String>>) {
+        let mut runs = self.runs.lock();
+        for cached in runs.values_mut() {
+            if cached.namespace == namespace && cached.may_be_stale(kind, listed_uids) {
+                cached.in_doubt = true;
+                cached.wake_driver();
             }
         }
     }
 
-    /// The runs that have had objects but no driver for a while.
+    /// Returns the runs that have had objects but no driver for a while.
     pub fn strays(&self) -> HashMap<RunId, Stray> {
-        let is_stray = |entry: &Entry| {
-            let has_owner = entry.objects.workloads().any(|workload| !workload.removed);
-            entry.driver.is_none()
-                && entry.since.elapsed() >= if has_owner { STRAY_AGE } else { COLLECTOR_TIME }
-        };
-        let stray = |Entry {
-                         namespace, objects, ..
-                     }: &Entry| Stray {
-            namespace: namespace.clone(),
-            objects: objects
-                .present()
-                .into_iter()
-                .map(|object| {
-                    (
-                        objects.pods.get(&object.uid).and_then(|pod| pod.gone_by),
-                        object,
-                    )
-                })
-                .map(|(time, object)| (object, time))
-                .collect(),
-            finished: objects.finished(),
-        };
-        self.entries()
-            .iter()
-            .filter(|(_, entry)| is_stray(entry))
-            .map(|(run, entry)| (run.clone(), stray(entry)))
+        let runs = self.runs.lock();
+        runs.iter()
+            .filter(|(_, cached)| cached.is_stray())
+            .map(|(run, cached)| (run.clone(), cached.to_stray()))
             .collect()
     }
 
     pub fn forget(&self, run: &RunId) {
-        self.entries().remove(run);
+        self.runs.lock().remove(run);
     }
 
+    /// Makes the caller the run's driver, until it drops the subscription.
     pub fn subscribe(self: &Arc<Self>, run: &RunId, namespace: &str) -> Subscription {
         let changed = Arc::new(Notify::new());
-        self.entries()
+        let mut runs = self.runs.lock();
+        let cached = runs
             .entry(run.clone())
-            .or_insert_with(|| Entry::new(namespace))
-            .driver = Some(changed.clone());
+            .or_insert_with(|| CachedRun::new(namespace));
+        cached.driver = Some(changed.clone());
         Subscription {
             cache: self.clone(),
             run: run.clone(),
@@ -294,49 +337,54 @@ pub struct Subscription {
 }
 
 impl Subscription {
+    /// Waits until one of the run's objects has changed, or the run is put in doubt.
     pub async fn changed(&self) {
         self.changed.notified().await;
     }
 
     pub fn objects(&self) -> Objects {
-        self.cache
-            .entries()
-            .get(&self.run)
-            .map(|entry| entry.objects.clone())
-            .unwrap_or_default()
+        let runs = self.cache.runs.lock();
+        match runs.get(&self.run) {
+            Some(cached) => cached.objects.clone(),
+            None => Objects::default(),
+        }
     }
 
+    /// Returns whether the run has been put in doubt since the last call.
     pub fn take_doubt(&self) -> bool {
-        self.cache
-            .entries()
-            .get_mut(&self.run)
-            .is_some_and(|entry| std::mem::take(&mut entry.in_doubt))
+        let mut runs = self.cache.runs.lock();
+        match runs.get_mut(&self.run) {
+            Some(cached) => std::mem::take(&mut cached.in_doubt),
+            None => false,
+        }
     }
 
     /// Adds the tasks of earlier reports whose pods a direct read has not found.
     pub fn remember(&self, tasks: &[Task]) {
-        if let Some(entry) = self.cache.entries().get_mut(&self.run) {
-            for task in tasks {
-                entry
-                    .objects
-                    .pods
-                    .entry(task.uid.clone())
-                    .or_insert_with(|| PodView::remembered(task.clone()).into());
-            }
+        let mut runs = self.cache.runs.lock();
+        let Some(cached) = runs.get_mut(&self.run) else {
+            return;
+        };
+        let pods = &mut cached.objects.pods;
+        for task in tasks {
+            pods.entry(task.uid.clone())
+                .or_insert_with(|| Arc::new(PodView::remembered(task.clone())));
         }
     }
 }
 
 impl Drop for Subscription {
-    /// What is left passes to the sweeper.
+    /// Leaves the objects that still exist to the sweeper.
     fn drop(&mut self) {
-        let mut entries = self.cache.entries();
-        match entries
-            .get_mut(&self.run)
-            .filter(|entry| !entry.objects.present().is_empty())
-        {
-            Some(entry) => (entry.driver, entry.since) = (None, Instant::now()),
-            None => drop(entries.remove(&self.run)),
+        let mut runs = self.cache.runs.lock();
+        let Some(cached) = runs.get_mut(&self.run) else {
+            return;
+        };
+        if cached.objects.present().is_empty() {
+            runs.remove(&self.run);
+        } else {
+            cached.driver = None;
+            cached.undriven_since = Instant::now();
         }
     }
 }
