@@ -1,4 +1,7 @@
-//! The server, reached over HTTP. No request is larger than 1 MiB, which is what proxies allow by default.
+//! The executor's control plane when the server is reached over HTTP.
+//!
+//! No request is larger than 1 MiB, which is what proxies allow by default. A larger message is
+//! sent in numbered parts, and a last request without a body has the server put them together.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -15,13 +18,27 @@ use uuid::Uuid;
 
 use crate::{Client, Error, Failure};
 
-const REQUEST_BYTES: usize = 1_000_000;
-/// A proxy that refuses this little does not refuse it for its size.
+const LARGEST_REQUEST_BYTES: usize = 1_000_000;
+/// A proxy that refuses a request this small does not refuse it for its size.
 const SMALLEST_REQUEST_BYTES: usize = 16 << 10;
-/// A server that does not know parts answers without reading the body, and a long body could break the connection
-/// before that answer is seen. So the first part is short.
+/// The first part is short. A server that does not know parts answers without reading the body, and
+/// a long body could break the connection before that answer is seen.
 const FIRST_PART_BYTES: usize = 512;
 
+const JSON: &str = "application/json";
+const OCTET_STREAM: &str = "application/octet-stream";
+
+/// Only these statuses are about the message itself. A proxy gives others, such as 404, while it
+/// has no server to pass requests to.
+const REJECTIONS: [StatusCode; 5] = [
+    StatusCode::BAD_REQUEST,
+    StatusCode::FORBIDDEN,
+    StatusCode::PAYLOAD_TOO_LARGE,
+    StatusCode::UNSUPPORTED_MEDIA_TYPE,
+    StatusCode::UNPROCESSABLE_ENTITY,
+];
+
+/// A [`ControlPlane`] that calls the server's `executor` routes. The executor does the retrying.
 pub struct Remote {
     client: Client,
     /// The most that one request carries. It shrinks when a proxy turns out to allow less.
@@ -32,10 +49,11 @@ impl Remote {
     pub fn new(client: Client) -> Self {
         Self {
             client,
-            request_bytes: AtomicUsize::new(REQUEST_BYTES),
+            request_bytes: AtomicUsize::new(LARGEST_REQUEST_BYTES),
         }
     }
 
+    /// Sends one message of the protocol, and decodes the answer.
     async fn call<T: DeserializeOwned>(
         &self,
         route: &str,
@@ -44,97 +62,104 @@ impl Remote {
         let body = serde_json::to_vec(message)
             .map_err(|error| ProtocolError::Rejected(error.to_string()))?;
         if body.len() > MESSAGE_BYTES {
-            return Err(ProtocolError::Rejected(format!(
-                "it is larger than {} MiB",
-                MESSAGE_BYTES >> 20
-            )));
+            let reason = format!("it is larger than {} MiB", MESSAGE_BYTES >> 20);
+            return Err(ProtocolError::Rejected(reason));
         }
         let response = self.deliver(route, body.into()).await.map_err(classify)?;
         response.json().await.map_err(|error| {
-            ProtocolError::Unavailable(format!("{:#}", anyhow::Error::from(error)))
+            let with_causes = format!("{:#}", anyhow::Error::from(error));
+            ProtocolError::Unavailable(with_causes)
         })
     }
 
+    /// Sends a body whole or in parts. After a 413, it tries again with requests of half the size.
     async fn deliver(&self, route: &str, body: Bytes) -> Result<Response, Failure> {
         loop {
             let size = self.request_bytes.load(Ordering::Relaxed).min(body.len());
             let is_split = size < body.len();
-            let sent = if is_split {
+            let result = if is_split {
                 self.post_in_parts(route, body.clone(), size).await
             } else {
-                self.post(&["executor", route], body.clone()).await
+                self.post_whole(route, body.clone()).await
             };
-            match sent.as_ref().err().and_then(|failure| failure.status) {
+            let failure = match result {
+                Ok(response) => return Ok(response),
+                Err(failure) => failure,
+            };
+            match failure.status {
                 Some(StatusCode::PAYLOAD_TOO_LARGE) if size / 2 >= SMALLEST_REQUEST_BYTES => {
                     self.request_bytes.fetch_min(size / 2, Ordering::Relaxed);
                 }
                 // An older server takes messages only whole.
                 Some(StatusCode::NOT_FOUND) if is_split => {
-                    return self.post(&["executor", route], body).await;
+                    return self.post_whole(route, body).await;
                 }
-                _ => return sent,
+                _ => return Err(failure),
             }
         }
+    }
+
+    async fn post_whole(&self, route: &str, body: Bytes) -> Result<Response, Failure> {
+        self.post(&["executor", route], JSON, body).await
     }
 
     async fn post_in_parts(
         &self,
         route: &str,
         mut rest: Bytes,
-        size: usize,
+        part_bytes: usize,
     ) -> Result<Response, Failure> {
-        let message = Uuid::new_v4().to_string();
-        let mut count = 0;
+        let message_id = Uuid::new_v4().to_string();
+        let mut parts_sent = 0;
         while !rest.is_empty() {
-            let most = if count == 0 { FIRST_PART_BYTES } else { size };
+            let most = if parts_sent == 0 {
+                FIRST_PART_BYTES
+            } else {
+                part_bytes
+            };
             let part = rest.split_to(most.min(rest.len()));
-            self.post(&["executor", "part", &message, &count.to_string()], part)
-                .await?;
-            count += 1;
+            let number = parts_sent.to_string();
+            let path = ["executor", "part", message_id.as_str(), number.as_str()];
+            self.post(&path, OCTET_STREAM, part).await?;
+            parts_sent += 1;
         }
-        self.post(
-            &["executor", route, &message, &count.to_string()],
-            Bytes::new(),
-        )
-        .await
+        let count = parts_sent.to_string();
+        let path = ["executor", route, message_id.as_str(), count.as_str()];
+        self.post(&path, JSON, Bytes::new()).await
     }
 
-    async fn post(&self, path: &[&str], body: Bytes) -> Result<Response, Failure> {
-        let kind = if path.contains(&"part") {
-            "application/octet-stream"
-        } else {
-            "application/json"
-        };
+    async fn post(
+        &self,
+        path: &[&str],
+        content_type: &str,
+        body: Bytes,
+    ) -> Result<Response, Failure> {
         let request = self
             .client
             .request(Method::POST, path)
-            .header(header::CONTENT_TYPE, kind);
-        // Some proxies refuse a POST without a length, which an empty body would not get.
-        self.client
-            .send_once(
-                request
-                    .header(header::CONTENT_LENGTH, body.len())
-                    .body(body),
-            )
-            .await
+            .header(header::CONTENT_TYPE, content_type)
+            // Some proxies refuse a POST without a length, which an empty body would not get.
+            .header(header::CONTENT_LENGTH, body.len())
+            .body(body);
+        self.client.send_once(request).await
     }
 }
 
-/// Only the statuses that are about the message count as rejections. A proxy gives others, such as 404, while it has no
-/// server to pass requests to.
+/// Sorts a failed request by what the executor should do about it.
 fn classify(failure: Failure) -> ProtocolError {
-    let is_rejection = failure
-        .status
-        .is_some_and(|status| [400, 403, 413, 415, 422].contains(&status.as_u16()));
-    match failure.error {
-        Error::Refused(problem) if problem.code == "fenced" => ProtocolError::Fenced,
-        Error::Refused(problem)
-            if ["unauthenticated", "executor_refused"].contains(&problem.code.as_str()) =>
-        {
-            ProtocolError::Refused(problem.detail)
+    if let Error::Refused(problem) = &failure.error {
+        match problem.code.as_str() {
+            "fenced" => return ProtocolError::Fenced,
+            "unauthenticated" | "executor_refused" => {
+                return ProtocolError::Refused(problem.detail.clone());
+            }
+            _ => {}
         }
-        other if is_rejection => ProtocolError::Rejected(other.to_string()),
-        other => ProtocolError::Unavailable(other.to_string()),
+    }
+    let message = failure.error.to_string();
+    match failure.status {
+        Some(status) if REJECTIONS.contains(&status) => ProtocolError::Rejected(message),
+        _ => ProtocolError::Unavailable(message),
     }
 }
 
