@@ -1,7 +1,7 @@
 //! Talks to a Regatta server over HTTP.
 //!
-//! [`Client`] calls the REST API, and repeats requests whose errors may pass. [`Remote`] carries the
-//! executor protocol for an executor that runs apart from the server.
+//! [`Client`] calls the REST API, and repeats requests whose errors may pass. [`Remote`] carries
+//! the executor protocol for an executor that runs apart from the server.
 
 mod error;
 mod logs;
