@@ -1,571 +1,368 @@
-//! The scheduler's decisions, as a pure function of a snapshot.
+//! One pass over the waiting jobs, which admits each or gives it a reason to wait.
 //!
-//! Queues take turns, the one that has borrowed least first. A job starts if it fits the present and spoils no promise.
-//! A promise is a later world in which a blocked job has started: once its victims are gone, or once enough runs have
-//! ended by themselves.
+//! [`decide`] is the loop, and `Planner::admit_or_explain` holds the steps for one job. The crate's
+//! own documentation explains the terms and has an example.
 
-use std::collections::{BTreeMap, BTreeSet};
-
-use regatta_model::DateTime;
-use regatta_model::queue::{Allotment, Order, Queue, QueueState};
+use regatta_model::queue::{Order, Queue};
 use regatta_model::reason::{Reason, ReasonCode};
 
+use crate::backfill::{self, Reservation};
 use crate::obstacles;
-use crate::order::{Line, Turns};
-use crate::preempt::Search;
-use crate::snapshot::{Admission, Candidate, Decision, Decisions, Eviction, RunningJob, Snapshot};
+use crate::order::{Cached, Line, Position, Turns, WaitingJob};
+use crate::placements::possible_placements;
+use crate::planner::Planner;
+use crate::snapshot::{Admission, Candidate, Decision, Decisions, Snapshot};
 use crate::state::{Allocation, ClusterState, Placement};
 
-/// Room that is kept for a blocked job.
-struct Reservation<'a> {
-    job: &'a Candidate,
-    world: ClusterState<'a>,
-    /// When that world will have come, if timeouts tell.
-    by: Option<DateTime>,
-    borrows: bool,
-    /// Until it has quota, a job keeps room only from those that share that quota.
-    has_quota: bool,
-}
-
-struct Planner<'a> {
-    snapshot: &'a Snapshot,
-    empty: ClusterState<'a>,
-    now: ClusterState<'a>,
-    /// Once the runs that are stopping have gone, and the jobs that wait for just that have started.
-    soon: ClusterState<'a>,
-    /// Of `snapshot.running`.
-    claims: Vec<Allocation<'a>>,
-    reservations: Vec<Reservation<'a>>,
-    /// Of `snapshot.running`. Nothing can be learnt of such a run, and it cannot be stopped, until its cluster is back.
-    is_out_of_reach: Vec<bool>,
-    evictions: BTreeMap<usize, Eviction>,
-    blocked_queues: BTreeSet<&'a str>,
-}
-
-/// `is_time_up` is asked before each job, and is told whether there is something to commit yet. The decisions up to any
-/// job are right by themselves.
+/// Decides what becomes of the snapshot's jobs.
+///
+/// `is_time_up` is asked before each job, and is told whether the pass has anything to commit yet.
+/// The pass may stop at any job, because no decision depends on a later one.
 pub fn decide(snapshot: &Snapshot, mut is_time_up: impl FnMut(bool) -> bool) -> Decisions {
     let mut planner = Planner::new(snapshot);
-    let mut turns = Turns::new(snapshot, &planner.soon.ledger);
+    planner.review_running_jobs();
+
     let mut decisions = Decisions {
         waiting: vec![None; snapshot.waiting.len()],
         ..Decisions::default()
     };
-    let mut has_moved_a_job = false;
-    while let Some(line) = turns.next(&planner.soon.ledger) {
-        if is_time_up(has_moved_a_job || !planner.evictions.is_empty()) {
+    let mut has_admitted_or_parked = false;
+    let mut turns = Turns::new(snapshot, &planner.after_evictions.ledger);
+    while let Some(line) = turns.next_line(&planner.after_evictions.ledger) {
+        let has_work_to_commit = has_admitted_or_parked || !planner.evictions.is_empty();
+        if is_time_up(has_work_to_commit) {
             decisions.ran_out_of_time = true;
             break;
         }
-        let Some((index, job)) = line.jobs.pop_front() else {
+        let Some(WaitingJob { index, job }) = line.pop() else {
             break;
         };
-        line.preempting -= usize::from(job.is_preempting);
+
         let evictions_before = planner.evictions.len();
-        let outcome = planner.consider(line, job);
-        let is_parked = outcome.as_ref().is_err_and(|reason| reason.code.parks());
-        let starts_soon = outcome
-            .as_ref()
-            .err()
-            .is_none_or(|reason| reason.code.awaits_stopping_runs());
-        if job.hides_others && starts_soon {
-            line.jobs.clear();
-        }
-        if job.hides_others && (starts_soon || is_parked) {
-            decisions.cut_short.insert(job.queue.clone());
+        let decision = planner.decide_job(line, job);
+        let is_parked = is_parked(&decision);
+
+        // Once this job is out of the way, one that the snapshot left out may be next.
+        if job.hides_others {
+            if starts_now_or_soon(&decision) {
+                // The rest of the line must not take room ahead of the jobs that were left out.
+                line.cut_short();
+                decisions.cut_short.insert(job.queue.clone());
+            } else if is_parked {
+                decisions.cut_short.insert(job.queue.clone());
+            }
         }
         if planner.evictions.len() > evictions_before {
-            turns.rank_cohort_again(&planner.soon.ledger);
+            turns.rank_cohort_again(&planner.after_evictions.ledger);
         }
-        has_moved_a_job |= outcome.is_ok() || is_parked;
-        decisions.waiting[index] = Some(outcome.map_or_else(Decision::Wait, Decision::Admit));
+        if is_parked || matches!(decision, Decision::Admit(_)) {
+            has_admitted_or_parked = true;
+        }
+        decisions.waiting[index] = Some(decision);
     }
-    let blocked_queues = planner.blocked_queues.into_iter().chain(turns.unfinished());
-    decisions.blocked_queues = blocked_queues
-        .map(str::to_owned)
-        .chain(decisions.cut_short.clone())
-        .collect();
+
+    let mut blocked_queues = decisions.cut_short.clone();
+    blocked_queues.extend(planner.blocked_queues.into_iter().map(str::to_owned));
+    blocked_queues.extend(turns.unfinished_queues().map(str::to_owned));
+    decisions.blocked_queues = blocked_queues;
     decisions.evictions = planner.evictions;
     decisions
 }
 
-fn is_within_reach(snapshot: &Snapshot, holder: &RunningJob) -> bool {
-    snapshot
-        .clusters
-        .iter()
-        .any(|cluster| cluster.name == holder.cluster && cluster.trouble.is_none())
-}
-
-fn is_gang(job: &Candidate) -> bool {
-    job.demand.pod_sets.iter().map(|set| set.count).sum::<u32>() > 1
-}
-
-/// Why a run has to go back to its queue, whoever else is waiting.
-fn withdrawal(snapshot: &Snapshot, holder: &RunningJob) -> Option<Reason> {
-    let queue = snapshot.queues.get(&holder.job.queue)?;
-    if queue.state == QueueState::Draining && !holder.job.is_protected {
-        return Some(Reason::new(
-            ReasonCode::Drained,
-            format!("Queue {} is being drained.", queue.name),
-        ));
+/// A job that could run nowhere is parked: it leaves its line until its obstacle has gone.
+fn is_parked(decision: &Decision) -> bool {
+    match decision {
+        Decision::Admit(_) => false,
+        Decision::Wait(reason) => reason.code.parks(),
     }
-    // Nothing is known of a run while its cluster cannot be reached, and under Kueue the waiting is Kueue's.
-    let is_watched = queue.kueue.is_none() && is_within_reach(snapshot, holder);
-    let is_late = holder.started_at.is_none()
-        && snapshot.now - holder.admitted_at >= queue.ready_timeout.as_delta();
-    (is_gang(&holder.job) && is_watched && is_late).then(|| {
-        Reason::new(
-            ReasonCode::NotReady,
-            format!(
-                "Not all of its pods started within {}, so it was withdrawn.",
-                queue.ready_timeout
-            ),
-        )
-    })
+}
+
+fn starts_now_or_soon(decision: &Decision) -> bool {
+    match decision {
+        Decision::Admit(_) => true,
+        Decision::Wait(reason) => reason.code.awaits_stopping_runs(),
+    }
 }
 
 impl<'a> Planner<'a> {
-    /// Begins with what becomes of the runs, whoever is waiting.
-    fn new(snapshot: &'a Snapshot) -> Self {
-        let (now, claims) = ClusterState::current(snapshot);
-        let mut planner = Planner {
-            snapshot,
-            empty: ClusterState::empty(snapshot),
-            soon: now.clone(),
-            now,
-            claims,
-            reservations: Vec::new(),
-            is_out_of_reach: snapshot
-                .running
-                .iter()
-                .map(|holder| !is_within_reach(snapshot, holder))
-                .collect(),
-            evictions: BTreeMap::new(),
-            blocked_queues: BTreeSet::new(),
-        };
-        for (index, holder) in snapshot.running.iter().enumerate() {
-            if planner.is_out_of_reach[index] {
-                // Nothing puts its queue on the agenda when the cluster comes back.
-                planner.blocked_queues.insert(&holder.job.queue);
-            }
-            if holder.is_stopping {
-                planner.expect_to_leave(index);
-            } else if let Some(reason) = withdrawal(snapshot, holder) {
-                planner.evict(index, Eviction::because(reason));
-            } else if holder.started_at.is_none() && is_gang(&holder.job) {
-                planner.blocked_queues.insert(&holder.job.queue);
-            }
+    /// Decides one job, and notes what that means for the rest of its line and for the next pass.
+    fn decide_job(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Decision {
+        // An array or a sweep fills a line with equal jobs, which all wait for the same reason.
+        if let Some(last) = &line.last_wait
+            && last.job.has_same_shape(job)
+        {
+            return Decision::Wait(last.value.clone());
         }
-        planner
-    }
 
-    fn consider(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Admission, Reason> {
-        let is_like = |other: &Candidate| {
-            other.has_same_needs(job) && other.owner == job.owner && other.longest == job.longest
-        };
-        if let Some((_, reason)) = line.last_wait.as_ref().filter(|(other, _)| is_like(other)) {
-            return Err(reason.clone());
-        }
-        let was_blocked = line.is_blocked;
-        let outcome = self.admit_or_explain(line, job);
-        let is_settled = match outcome.as_ref().map_err(|reason| &reason.code) {
-            Ok(_) => !is_gang(job),
-            Err(ReasonCode::QueueHeld | ReasonCode::UserQuota) => true,
-            Err(ReasonCode::Quota | ReasonCode::Queued | ReasonCode::Reserved) => {
-                (was_blocked && line.queue.order == Order::Strict)
-                    || !self.has_quota(line.queue, job)
-            }
-            // The end of the run that holds its quota puts the queue on the agenda. If that run's cluster goes silent,
-            // nothing does, and with other clusters there may then be another way for the job.
-            Err(ReasonCode::Next) if self.snapshot.clusters.len() == 1 => {
-                let fits = |Allotment { pool, .. }: &Allotment| {
-                    self.now.has_quota(
-                        job,
-                        Placement {
-                            pool,
-                            cluster: 0,
-                            without: &[],
-                        },
-                    )
-                };
-                !line.queue.allotments().iter().any(fits)
-            }
-            Err(_) => false,
-        };
-        if !is_settled {
+        let position = line.position;
+        let decision = self.admit_or_explain(line, job);
+        if self.needs_another_pass(line.queue, job, position, &decision) {
             self.blocked_queues.insert(&job.queue);
         }
-        if let Err(reason) = &outcome
-            && was_blocked == line.is_blocked
+
+        // A job that has blocked the line, or has been promised room, has changed what the next one
+        // will find. Its reason therefore cannot be reused.
+        if let Decision::Wait(reason) = &decision
+            && line.position == position
             && !reason.code.awaits_stopping_runs()
         {
-            line.last_wait = Some((job, reason.clone()));
+            line.last_wait = Some(Cached {
+                job,
+                value: reason.clone(),
+            });
         }
-        outcome
+        decision
     }
 
-    /// Whether some pool has quota for the job that is not kept for another, whatever its nodes are doing.
-    fn has_quota(&self, queue: &Queue, job: &Candidate) -> bool {
-        queue.allotments().iter().any(|Allotment { pool, .. }| {
-            let promised = self
-                .reservations
-                .iter()
-                .filter(|kept| kept.job.id != job.id && self.binds(kept, job, pool));
-            let mut worlds = [&self.now, &self.soon]
-                .into_iter()
-                .chain(promised.map(|kept| &kept.world));
-            worlds.all(|world| {
-                world.has_quota(
-                    job,
-                    Placement {
-                        pool,
-                        cluster: 0,
-                        without: &[],
-                    },
-                )
-            })
-        })
+    /// Takes one job through the steps of admission.
+    fn admit_or_explain(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Decision {
+        let queue = line.queue;
+
+        // Step 1: a job that waits for something other than its turn blocks nobody.
+        let mut placements = match self.placements(line, job) {
+            Ok(placements) => placements,
+            Err(reason) => return Decision::Wait(reason),
+        };
+        if let Some(reason) = self.wait_for_user_quota(line, job) {
+            return Decision::Wait(reason);
+        }
+
+        // Step 2: the job starts in the first placement that has room for it.
+        if queue.avoid_borrowing {
+            placements.sort_by_key(|placement| self.current.would_borrow(job, placement.pool));
+        }
+        if !line.position.must_wait_in(queue) {
+            for &placement in &placements {
+                if let Some(admission) = self.try_admit(job, placement) {
+                    return Decision::Admit(admission);
+                }
+            }
+        }
+
+        // Steps 3 and 4: the job has room made for it, or just waits.
+        let reason = match line.position {
+            Position::Front => self.wait_at_front(line, job, &placements),
+            Position::BehindBlockedJob => self.wait_behind_blocked_job(queue, job, &placements),
+        };
+        Decision::Wait(reason)
     }
 
-    fn shares_quota(&self, one: &Candidate, other: &Candidate) -> bool {
-        let cohort = |job: &Candidate| self.snapshot.queues[&job.queue].cohort.as_ref();
-        one.queue == other.queue || (cohort(one).is_some() && cohort(one) == cohort(other))
-    }
-
-    fn binds(&self, kept: &Reservation<'_>, job: &Candidate, pool: &str) -> bool {
-        let ends_by = job
-            .longest
-            .map(|longest| self.snapshot.now + longest.as_delta());
-        if ends_by
-            .zip(kept.by)
-            .is_some_and(|(end, needed)| end <= needed)
+    /// The job's [`possible_placements`], reused from the previous job if that has the same needs.
+    fn placements(
+        &self,
+        line: &mut Line<'a>,
+        job: &'a Candidate,
+    ) -> Result<Vec<Placement<'a>>, Reason> {
+        if let Some(last) = &line.last_placements
+            && last.job.has_same_needs(job)
         {
-            return false;
+            return Ok(last.value.clone());
         }
-        if !self.shares_quota(kept.job, job) {
-            return kept.has_quota;
-        }
-        // A borrower cannot keep another queue of its cohort from that queue's own quota.
-        kept.job.queue == job.queue
-            || !kept.borrows
-            || self
-                .now
-                .ledger
-                .would_borrow(&job.queue, pool, &job.requests)
+        let placements = possible_placements(&self.empty, line.queue, job)?;
+        line.last_placements = Some(Cached {
+            job,
+            value: placements.clone(),
+        });
+        Ok(placements)
     }
 
-    fn admit_or_explain(
+    /// The reason to wait, if the job's owner holds as much as one user may. Once such a job is
+    /// overdue, its owner's smaller jobs wait too, so that they cannot starve it.
+    fn wait_for_user_quota(&self, line: &mut Line<'a>, job: &'a Candidate) -> Option<Reason> {
+        let queue = line.queue;
+        let counts_against_user_quota = queue
+            .user_quota
+            .iter()
+            .any(|(resource, _)| job.requests.get(resource).is_some());
+        if counts_against_user_quota && let Some(reason) = line.held_users.get(job.owner.as_str()) {
+            return Some(reason.clone());
+        }
+
+        let reason = obstacles::user_quota(&self.current, queue, job)
+            .or_else(|| obstacles::user_quota(&self.after_evictions, queue, job))?;
+        if backfill::is_overdue(queue, job, self.snapshot.now) {
+            line.held_users.insert(&job.owner, reason.clone());
+        }
+        Some(reason)
+    }
+
+    /// Admits the job if it fits `current`, `after_evictions` and every reservation that binds it.
+    /// It then takes its allocation in each of those states.
+    fn try_admit(&mut self, job: &'a Candidate, placement: Placement<'a>) -> Option<Admission> {
+        // Most jobs that have to wait lack quota, which is cheap to find out.
+        if !self.current.has_quota(job, placement.pool) {
+            return None;
+        }
+
+        let mut states = vec![&self.current, &self.after_evictions];
+        let mut binding_reservations = Vec::new();
+        for (index, reservation) in self.reservations.iter().enumerate() {
+            if reservation.binds(&self.current, job, placement.pool) {
+                states.push(&reservation.state);
+                binding_reservations.push(index);
+            }
+        }
+        let allocation = ClusterState::fit(&states, job, placement)?;
+
+        self.current.take(&allocation);
+        self.after_evictions.take(&allocation);
+        for index in binding_reservations {
+            self.reservations[index].state.take(&allocation);
+        }
+        Some(admission(self.snapshot, allocation))
+    }
+
+    /// Handles a job that cannot start and has no blocked job ahead of it. Either room is made for
+    /// it, or it becomes the line's blocked job.
+    fn wait_at_front(
         &mut self,
         line: &mut Line<'a>,
         job: &'a Candidate,
-    ) -> Result<Admission, Reason> {
+        placements: &[Placement<'a>],
+    ) -> Reason {
         let queue = line.queue;
-        let mut sites = self.sites(line, job)?;
-        self.check_user_quota(line, job)?;
-        if queue.avoid_borrowing {
-            sites.sort_by_key(|site| {
-                self.now
-                    .ledger
-                    .would_borrow(&job.queue, site.pool, &job.requests)
-            });
+        // A job that fits at present is only held back by what was promised to others. Stopping
+        // runs for it would be wrong.
+        let fits_at_present = self.fits_at_present(job, placements);
+        if !fits_at_present && let Some(reason) = self.make_room(queue, job, placements) {
+            return reason;
         }
-        if !(line.is_blocked && queue.order == Order::Strict)
-            && let Some(admission) = sites.iter().find_map(|site| self.try_admit(job, *site))
-        {
-            return Ok(admission);
-        }
-        let fits_now = sites
-            .iter()
-            .any(|site| ClusterState::fit(&[&self.now], job, *site).is_some());
-        if line.is_blocked {
-            // A queue's own quota is its right, even while its first job waits to borrow.
-            let is_entitled = queue.cohort.is_some()
-                && queue.order == Order::BestEffort
-                && sites.iter().any(|site| {
-                    !self
-                        .soon
-                        .ledger
-                        .would_borrow(&job.queue, site.pool, &job.requests)
-                })
-                && self
-                    .reservations
-                    .iter()
-                    .all(|kept| kept.job.queue != job.queue);
-            if is_entitled
-                && !fits_now
-                && let Some(reason) = self.make_room(queue, job, &sites)
-            {
-                return Err(reason);
-            }
-            // These sentences hold no figures, so that they need not be rewritten for a whole queue at each change.
-            return Err(
-                match sites.iter().any(|site| self.now.has_quota(job, *site)) {
-                    true => Reason::new(
-                        ReasonCode::Queued,
-                        format!(
-                            "Waiting in queue {} behind jobs that come first.",
-                            queue.name
-                        ),
-                    ),
-                    false => Reason::new(
-                        ReasonCode::Quota,
-                        format!(
-                            "Waiting for quota of queue {}, behind jobs that come first.",
-                            queue.name
-                        ),
-                    ),
-                },
-            );
-        }
-        if !fits_now && let Some(reason) = self.make_room(queue, job, &sites) {
-            return Err(reason);
-        }
-        line.is_blocked = true;
-        self.reserve(queue, job, &sites);
-        Err(match fits_now {
-            true => Reason::new(
+
+        line.position = Position::BehindBlockedJob;
+        self.reserve(queue, job, placements);
+        if fits_at_present {
+            Reason::new(
                 ReasonCode::Reserved,
                 "There is room for it, but that is being kept for a job that comes first.",
-            ),
-            false => obstacles::blockage(&self.now, job, &sites),
-        })
-    }
-
-    fn sites(&self, line: &mut Line<'a>, job: &'a Candidate) -> Result<Vec<Placement<'a>>, Reason> {
-        if let Some((_, sites)) = line
-            .last_sites
-            .as_ref()
-            .filter(|(other, _)| other.has_same_needs(job))
-        {
-            return Ok(sites.clone());
+            )
+        } else {
+            obstacles::does_not_fit(&self.current, job, placements)
         }
-        let sites = obstacles::sites(&self.empty, line.queue, job)?;
-        line.last_sites = Some((job, sites.clone()));
-        Ok(sites)
     }
 
-    /// A job that has waited long for its owner's cap is not passed by their smaller ones.
-    fn check_user_quota(&self, line: &mut Line<'a>, job: &'a Candidate) -> Result<(), Reason> {
-        let queue = line.queue;
-        let is_capped = queue
-            .user_quota
-            .iter()
-            .any(|(name, _)| job.requests.get(name).is_some());
-        if let Some(reason) = line
-            .users_held
-            .get(job.owner.as_str())
-            .filter(|_| is_capped)
-        {
-            return Err(reason.clone());
-        }
-        let Some(reason) = [&self.now, &self.soon]
-            .into_iter()
-            .find_map(|world| obstacles::user_quota(world, queue, job))
-        else {
-            return Ok(());
-        };
-        if self.is_overdue(queue, job) {
-            line.users_held.insert(&job.owner, reason.clone());
-        }
-        Err(reason)
-    }
-
-    fn is_overdue(&self, queue: &Queue, job: &Candidate) -> bool {
-        queue.order == Order::Strict
-            || self.snapshot.now - job.submitted_at >= queue.reserve_after.as_delta()
-    }
-
-    fn try_admit(&mut self, job: &'a Candidate, site: Placement<'a>) -> Option<Admission> {
-        if !self.now.has_quota(job, site) {
-            return None;
-        }
-        let binding = Vec::from_iter(
-            (0..self.reservations.len())
-                .filter(|at| self.binds(&self.reservations[*at], job, site.pool)),
-        );
-        let promised = binding.iter().map(|at| &self.reservations[*at].world);
-        let claim = ClusterState::fit(
-            &Vec::from_iter([&self.now, &self.soon].into_iter().chain(promised)),
-            job,
-            site,
-        )?;
-        binding
-            .into_iter()
-            .for_each(|at| self.reservations[at].world.take(&claim));
-        self.now.take(&claim);
-        self.soon.take(&claim);
-        let (cluster, queue) = (
-            &self.snapshot.clusters[site.cluster],
-            &self.snapshot.queues[&job.queue],
-        );
-        let namespace = queue
-            .namespace
-            .clone()
-            .unwrap_or_else(|| cluster.namespace.clone());
-        Some(Admission {
-            cluster: cluster.name.clone(),
-            namespace,
-            pool: site.pool.to_owned(),
-            excludes_bad_nodes: !site.without.is_empty() && !claim.seating.seats.is_empty(),
-            domains: claim.seating.domains,
-        })
-    }
-
-    /// Promises the job what stopping runs will free, and stops more if that is needed and allowed.
-    fn make_room(
+    /// Handles a job that cannot start and stands behind a blocked one. It reserves nothing.
+    fn wait_behind_blocked_job(
         &mut self,
         queue: &'a Queue,
         job: &'a Candidate,
-        sites: &[Placement<'a>],
-    ) -> Option<Reason> {
-        let promised = self
-            .reservations
-            .iter()
-            .filter(|kept| kept.has_quota || self.shares_quota(kept.job, job));
-        let promised = promised
-            .map(|kept| &kept.world)
-            .filter(|_| !job.is_preempting);
-        let worlds = Vec::from_iter([&self.soon].into_iter().chain(promised));
-        if let Some(claim) = sites
-            .iter()
-            .find_map(|site| ClusterState::fit(&worlds, job, *site))
+        placements: &[Placement<'a>],
+    ) -> Reason {
+        if self.may_claim_own_quota(queue, job, placements)
+            && !self.fits_at_present(job, placements)
+            && let Some(reason) = self.make_room(queue, job, placements)
         {
-            self.soon.take(&claim);
-            self.reservations
-                .iter_mut()
-                .for_each(|kept| kept.world.take(&claim));
-            return Some(if job.is_preempting {
-                preempting()
-            } else {
-                Reason::new(
-                    ReasonCode::Next,
-                    "It starts when the jobs that are stopping have gone.",
-                )
-            });
+            return reason;
         }
-        let is_stoppable = |index: &usize| {
-            !self.snapshot.running[*index].job.is_protected && self.is_staying_within_reach(*index)
-        };
-        let stoppable: Vec<_> = self
-            .claims
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| is_stoppable(index))
-            .collect();
-        let searches = sites.iter().map(|&site| Search {
-            world: &self.soon,
-            stoppable: &stoppable,
-            job,
-            queue,
-            site,
-        });
-        let searches = Vec::from_iter(searches.filter(Search::has_candidates));
-        self.blocked_queues
-            .extend(searches.first().map(|_| job.queue.as_str()));
-        let (victims, claim) = searches
-            .iter()
-            .filter_map(|search| search.run())
-            .find(|(victims, _)| !victims.is_empty())?;
-        for victim in victims {
-            self.evict(victim, Eviction::of(self.claims[victim].job, job));
-        }
-        self.soon.take(&claim);
-        Some(preempting())
+        obstacles::behind_blocked_job(&self.current, job, placements)
     }
 
-    fn is_staying_within_reach(&self, index: usize) -> bool {
-        !self.is_out_of_reach[index]
-            && !self.snapshot.running[index].is_stopping
-            && !self.evictions.contains_key(&index)
-    }
-
-    /// A run that is out of reach may hold its room for ever, so no job is made to wait for that.
-    fn expect_to_leave(&mut self, index: usize) {
-        if !self.is_out_of_reach[index] {
-            self.soon.release(&self.claims[index]);
-        }
-    }
-
-    fn evict(&mut self, index: usize, eviction: Eviction) {
-        self.expect_to_leave(index);
-        self.blocked_queues
-            .insert(&self.snapshot.running[index].job.queue);
-        self.evictions.insert(index, eviction);
-    }
-
-    /// Where timeouts show when the job can start, that time is kept at once. Elsewhere others may pass it for a while.
-    fn reserve(&mut self, queue: &Queue, job: &'a Candidate, sites: &[Placement<'a>]) {
-        let now = self.snapshot.now;
-        let staying = (0..self.claims.len()).filter(|index| self.is_staying_within_reach(*index));
-        let mut timed: Vec<_> = staying
-            .filter_map(|index| Some((self.snapshot.running[index].ends_by(now)?, index)))
-            .collect();
-        timed.sort_unstable();
-        let has_quota = sites.iter().any(|site| self.soon.has_quota(job, *site));
-        let untimed = || {
-            let site = *sites
-                .iter()
-                .find(|site| self.soon.has_quota(job, **site))
-                .unwrap_or(&sites[0]);
-            let mut world = self.soon.for_promise();
-            let borrows = world
-                .ledger
-                .would_borrow(&job.queue, site.pool, &job.requests);
-            world.set_aside(job, site);
-            Reservation {
-                job,
-                world,
-                by: None,
-                borrows,
-                has_quota,
-            }
-        };
-        let reservation = self
-            .first_world_with_room(job, sites, timed, has_quota)
-            .or_else(|| self.is_overdue(queue, job).then(untimed));
-        self.reservations.extend(reservation);
-    }
-
-    fn first_world_with_room(
+    /// Whether room may be made for a job behind a blocked one. A queue in a cohort has a right to
+    /// its own quota even while its first job waits to borrow, until that job has a reservation.
+    fn may_claim_own_quota(
         &self,
-        job: &'a Candidate,
-        sites: &[Placement<'a>],
-        endings: Vec<(DateTime, usize)>,
-        has_quota: bool,
-    ) -> Option<Reservation<'a>> {
-        if endings.is_empty() && !has_quota {
-            return None;
+        queue: &Queue,
+        job: &Candidate,
+        placements: &[Placement<'a>],
+    ) -> bool {
+        if queue.cohort.is_none() || queue.order != Order::BestEffort {
+            return false;
         }
-        let mut world = self.soon.for_promise();
-        let mut by = None;
-        let mut endings = endings.into_iter();
-        loop {
-            if let Some(claim) = sites
+        let is_within_own_quota = placements
+            .iter()
+            .any(|placement| !self.after_evictions.would_borrow(job, placement.pool));
+        is_within_own_quota
+            && self
+                .reservations
                 .iter()
-                .find_map(|site| ClusterState::fit(&[&world], job, *site))
-            {
-                let borrows = world
-                    .ledger
-                    .would_borrow(&job.queue, claim.site.pool, &job.requests);
-                world.take(&claim);
-                return Some(Reservation {
-                    job,
-                    world,
-                    by,
-                    borrows,
-                    has_quota,
-                });
-            }
-            let (time, index) = endings.next()?;
-            world.release(&self.claims[index]);
-            by = Some(time);
+                .all(|reservation| reservation.job.queue != job.queue)
+    }
+
+    /// Whether the job would fit if nothing had been promised to others.
+    fn fits_at_present(&self, job: &'a Candidate, placements: &[Placement<'a>]) -> bool {
+        ClusterState::first_fit(&[&self.current], job, placements).is_some()
+    }
+
+    fn reserve(&mut self, queue: &Queue, job: &'a Candidate, placements: &[Placement<'a>]) {
+        let endings = self.known_endings();
+        let reservation = Reservation::for_blocked_job(
+            &self.after_evictions,
+            queue,
+            job,
+            placements,
+            &endings,
+            &self.allocations,
+        );
+        if let Some(reservation) = reservation {
+            self.reservations.push(reservation);
         }
+    }
+
+    /// Whether the decision could change although nothing changes in the job's queue or cohort.
+    ///
+    /// Such a change marks the queue as dirty, which brings it into a pass anyway. So a job that
+    /// waits only for quota costs nothing in the meantime, but one that waits for nodes, a cluster
+    /// or the clock must be looked at in every pass.
+    fn needs_another_pass(
+        &self,
+        queue: &Queue,
+        job: &Candidate,
+        position: Position,
+        decision: &Decision,
+    ) -> bool {
+        let reason = match decision {
+            // A gang has to be withdrawn if it does not start in time.
+            Decision::Admit(_) => return job.is_gang(),
+            Decision::Wait(reason) => reason,
+        };
+        match reason.code {
+            ReasonCode::QueueHeld | ReasonCode::UserQuota => false,
+            ReasonCode::Quota | ReasonCode::Queued | ReasonCode::Reserved => {
+                !position.must_wait_in(queue) && self.has_unreserved_quota(queue, job)
+            }
+            // If the job waits for a stopping run's quota, the end of that run marks the queue as
+            // dirty. If the run's cluster goes out of reach instead, nothing does, which matters
+            // only where another cluster may then offer the job a way.
+            ReasonCode::Next if self.snapshot.clusters.len() == 1 => queue
+                .allotments()
+                .iter()
+                .any(|allotment| self.current.has_quota(job, &allotment.pool)),
+            _ => true,
+        }
+    }
+
+    /// Whether some pool has quota for the job that is not kept for another, whatever the nodes.
+    fn has_unreserved_quota(&self, queue: &Queue, job: &Candidate) -> bool {
+        queue
+            .allotments()
+            .iter()
+            .any(|allotment| self.has_unreserved_quota_in(&allotment.pool, job))
+    }
+
+    fn has_unreserved_quota_in(&self, pool: &str, job: &Candidate) -> bool {
+        if !self.current.has_quota(job, pool) || !self.after_evictions.has_quota(job, pool) {
+            return false;
+        }
+        self.reservations
+            .iter()
+            .filter(|reservation| reservation.job.id != job.id)
+            .filter(|reservation| reservation.binds(&self.current, job, pool))
+            .all(|reservation| reservation.state.has_quota(job, pool))
     }
 }
 
-fn preempting() -> Reason {
-    Reason::new(
-        ReasonCode::Preempting,
-        "Other jobs are being stopped to make room for it.",
-    )
+/// Puts an allocation into the form in which the caller records it.
+fn admission(snapshot: &Snapshot, allocation: Allocation<'_>) -> Admission {
+    let placement = allocation.placement;
+    let cluster = &snapshot.clusters[placement.cluster];
+    let queue = &snapshot.queues[&allocation.job.queue];
+    let namespace = queue.namespace.as_ref().unwrap_or(&cluster.namespace);
+    // Pods are kept off bad nodes only where the fit has shown that the other nodes can hold them.
+    let has_checked_nodes = !allocation.node_fit.nodes.is_empty();
+    Admission {
+        cluster: cluster.name.clone(),
+        namespace: namespace.clone(),
+        pool: placement.pool.to_owned(),
+        domains: allocation.node_fit.domains,
+        excludes_bad_nodes: has_checked_nodes && !placement.excluded_nodes.is_empty(),
+    }
 }

@@ -1,304 +1,166 @@
-//! Why a job cannot start, in sentences.
+//! Why a job cannot start at present: in one sentence for its reason, and in figures for
+//! `regatta why`.
+
+use std::cmp::Reverse;
 
 use regatta_model::job::explanation::{Holding, PoolStanding, Short};
-use regatta_model::queue::quota::Shortage;
-use regatta_model::queue::{Queue, QueueState};
+use regatta_model::queue::Queue;
 use regatta_model::reason::{Reason, ReasonCode};
 
-use crate::nodes;
+use crate::occupancy::Occupancy;
+pub use crate::placements::possible_placements as sites;
 use crate::snapshot::{Candidate, Snapshot};
 use crate::state::{ClusterState, Placement};
 
+/// How many of the runs that hold a scarce resource are listed.
 const HOLDERS_SHOWN: usize = 10;
 
-/// Where the job could run if none of our jobs were in its way, in order of preference. A job that could run nowhere
-/// waits for something other than its turn, and so holds up no other.
-pub fn sites<'a>(
-    empty: &ClusterState<'a>,
+/// The reason to wait, if the job would take its owner above the queue's quota for one user.
+pub(crate) fn user_quota(
+    state: &ClusterState<'_>,
     queue: &Queue,
-    job: &'a Candidate,
-) -> Result<Vec<Placement<'a>>, Reason> {
-    let snapshot = empty.snapshot;
-    if matches!(queue.state, QueueState::Held | QueueState::Draining) {
-        return Err(Reason::new(
-            ReasonCode::QueueHeld,
-            format!(
-                "Queue {} is {}, and starts no job until it is opened.",
-                queue.name, queue.state
-            ),
-        ));
-    }
-    if let Some(excess) = empty.ledger.excess(queue, &job.requests, !job.is_protected) {
-        return Err(Reason::new(ReasonCode::OverQuota, format!("It {excess}.")));
-    }
-    let clusters = clusters(snapshot, queue, job)?;
-    let pools = queue
-        .allotments()
-        .into_iter()
-        .filter_map(|allotment| snapshot.pools.get(&allotment.pool));
-    let pools = pools.filter(|pool| nodes::suits_pool(&job.demand, pool));
-    let mut sites: Vec<_> = pools
-        .flat_map(|pool| {
-            clusters.iter().map(|&cluster| Placement {
-                pool: &pool.name,
-                cluster,
-                without: &[],
-            })
-        })
-        .collect();
-    sites.retain(|site| empty.has_quota(job, *site));
-    if sites.is_empty() {
-        return Err(Reason::new(
-            ReasonCode::NoPool,
-            format!(
-                "Its node selector or affinity rules out every pool of queue {} that is large enough.",
-                queue.name
-            ),
-        ));
-    }
-    let possible: Vec<_> = sites
-        .iter()
-        .copied()
-        .filter(|site| ClusterState::fit(&[empty], job, *site).is_some())
-        .collect();
-    if possible.is_empty() {
-        let why = nodes(empty, job, sites[0]).unwrap_or_default();
-        return Err(Reason::new(
-            ReasonCode::NoNodes,
-            format!(
-                "Waiting for nodes that can hold it. In pool {}, even with no other job running, {why}.",
-                sites[0].pool
-            ),
-        ));
-    }
-    // A bad node is better than none.
-    let elsewhere = possible
-        .iter()
-        .filter(|_| !job.demand.bad_nodes.is_empty())
-        .map(|site| Placement {
-            without: &job.demand.bad_nodes,
-            ..*site
-        });
-    let elsewhere: Vec<_> = elsewhere
-        .filter(|site| ClusterState::fit(&[empty], job, *site).is_some())
-        .collect();
-    Ok(if elsewhere.is_empty() {
-        possible
-    } else {
-        elsewhere
-    })
-}
-
-/// The queue's clusters, in its order.
-fn allowed(snapshot: &Snapshot, queue: &Queue) -> Vec<usize> {
-    if queue.clusters.is_empty() {
-        return (0..snapshot.clusters.len()).collect();
-    }
-    queue
-        .clusters
-        .iter()
-        .filter_map(|name| {
-            snapshot
-                .clusters
-                .iter()
-                .position(|cluster| cluster.name == *name)
-        })
-        .collect()
-}
-
-fn clusters(snapshot: &Snapshot, queue: &Queue, job: &Candidate) -> Result<Vec<usize>, Reason> {
-    let all = &snapshot.clusters;
-    let (open, closed): (Vec<_>, Vec<_>) = allowed(snapshot, queue)
-        .into_iter()
-        .partition(|index| all[*index].trouble.is_none() && !all[*index].is_cordoned);
-    let mut serving: Vec<_> = open
-        .iter()
-        .copied()
-        .filter(|index| job.demand.is_served_by(&all[*index].info))
-        .collect();
-    serving.sort_by_key(|index| Some(&all[*index].name) == job.demand.bad_cluster.as_ref());
-    if !serving.is_empty() {
-        return Ok(serving);
-    }
-    if !open.is_empty()
-        && !closed
-            .iter()
-            .any(|index| job.demand.is_served_by(&all[*index].info))
-    {
-        return Err(Reason::new(
-            ReasonCode::NoOperator,
-            job.demand
-                .explain_missing(open.iter().map(|index| &all[*index].info)),
-        ));
-    }
-    let troubles = closed.iter().map(|index| &all[*index]).map(|cluster| {
-        format!(
-            "cluster {}: {}",
-            cluster.name,
-            cluster.trouble.as_deref().unwrap_or("it is cordoned")
-        )
-    });
-    let why = Some(Vec::from_iter(troubles).join("; ")).filter(|why| !why.is_empty());
-    let why = why
-        .as_deref()
-        .unwrap_or("none is set up; add one, or start the server with KUBECONFIG set");
-    Err(Reason::new(
-        ReasonCode::NoCluster,
-        format!("Waiting for a cluster ({why})."),
-    ))
-}
-
-pub fn user_quota(now: &ClusterState<'_>, queue: &Queue, job: &Candidate) -> Option<Reason> {
-    let held = now
-        .by_user
-        .get(&(queue.name.as_str(), job.owner.as_str()))?;
-    let (name, most) = queue.user_quota.iter().find(|(name, most)| {
-        job.requests
-            .get(name)
-            .is_some_and(|wanted| wanted > most.minus(held.get(name).unwrap_or_default()))
-    })?;
-    Some(Reason::new(
-        ReasonCode::UserQuota,
-        format!(
-            "Waiting for {}'s other jobs: queue {} lets one user hold {most} {name}.",
-            job.owner, queue.name
-        ),
-    ))
-}
-
-fn nodes<'a>(world: &ClusterState<'a>, job: &Candidate, site: Placement<'a>) -> Option<String> {
-    let seater = ClusterState::seater(&[world], site).filter(|_| world.nodes_matter(job, site))?;
-    seater
-        .seat(&job.demand)
-        .is_none()
-        .then(|| seater.explain(&job.demand))
-}
-
-/// For a job that does not fit the present. It speaks of the site that is closest to taking the job.
-pub fn blockage<'a>(now: &ClusterState<'a>, job: &Candidate, sites: &[Placement<'a>]) -> Reason {
-    match sites.iter().find(|site| now.has_quota(job, **site)) {
-        Some(site) => match nodes(now, job, *site) {
-            Some(why) => Reason::new(
-                ReasonCode::NoRoom,
-                format!("Waiting for room in pool {}: {why}.", site.pool),
-            ),
-            None => Reason::new(
-                ReasonCode::ClusterFull,
-                format!(
-                    "Cluster {} holds as many runs as it may.",
-                    now.snapshot.clusters[site.cluster].name
-                ),
-            ),
-        },
-        None => {
-            let pool = sites[0].pool;
-            let short = |Shortage {
-                             resource,
-                             needed,
-                             available,
-                         }| {
-                format!("it needs {needed} {resource} and {available} is available")
-            };
-            let shortages = Vec::from_iter(
-                now.ledger
-                    .shortages(&job.queue, pool, &job.requests)
-                    .into_iter()
-                    .map(short),
-            )
-            .join("; ");
-            let shortages = if shortages.is_empty() {
-                "with `preemptible: false` it may not borrow"
-            } else {
-                &shortages
-            };
-            Reason::new(
-                ReasonCode::Quota,
-                format!(
-                    "Waiting for quota of queue {} in pool {pool}: {shortages}.",
-                    job.queue
-                ),
-            )
+    job: &Candidate,
+) -> Option<Reason> {
+    let held = state.held_by_owner(job)?;
+    for (resource, limit) in queue.user_quota.iter() {
+        let Some(wanted) = job.requests.get(resource) else {
+            continue;
+        };
+        let left = limit.minus(held.get(resource).unwrap_or_default());
+        if wanted > left {
+            let message = format!(
+                "Waiting for {}'s other jobs: queue {} lets one user hold {limit} {resource}.",
+                job.owner, queue.name
+            );
+            return Some(Reason::new(ReasonCode::UserQuota, message));
         }
     }
+    None
 }
 
-/// How a job stands in each pool of its queue at present.
+/// The reason for a blocked job that fits none of its placements. It speaks of the placement that
+/// is closest to taking the job, which is the first that has quota for it.
+pub(crate) fn does_not_fit<'a>(
+    current: &ClusterState<'a>,
+    job: &Candidate,
+    placements: &[Placement<'a>],
+) -> Reason {
+    let Some(placement) = current.first_with_quota(job, placements) else {
+        return lack_of_quota(current, job, placements[0].pool);
+    };
+    if let Some(why) = current.explain_nodes(job, placement) {
+        let message = format!("Waiting for room in pool {}: {why}.", placement.pool);
+        return Reason::new(ReasonCode::NoRoom, message);
+    }
+    // The job has quota and nodes, so only the cluster's limit on runs is left.
+    let cluster = &current.snapshot.clusters[placement.cluster];
+    let message = format!("Cluster {} holds as many runs as it may.", cluster.name);
+    Reason::new(ReasonCode::ClusterFull, message)
+}
+
+fn lack_of_quota(current: &ClusterState<'_>, job: &Candidate, pool: &str) -> Reason {
+    let mut clauses = Vec::new();
+    for shortage in current.ledger.shortages(&job.queue, pool, &job.requests) {
+        clauses.push(format!(
+            "it needs {} {} and {} is available",
+            shortage.needed, shortage.resource, shortage.available
+        ));
+    }
+    let why = if clauses.is_empty() {
+        "with `preemptible: false` it may not borrow".to_owned()
+    } else {
+        clauses.join("; ")
+    };
+    let message = format!(
+        "Waiting for quota of queue {} in pool {pool}: {why}.",
+        job.queue
+    );
+    Reason::new(ReasonCode::Quota, message)
+}
+
+/// The reason for a job that stands behind a blocked one. It holds no figures, so that it need not
+/// be rewritten for a whole queue whenever something changes.
+pub(crate) fn behind_blocked_job<'a>(
+    current: &ClusterState<'a>,
+    job: &Candidate,
+    placements: &[Placement<'a>],
+) -> Reason {
+    let queue = &job.queue;
+    if current.first_with_quota(job, placements).is_some() {
+        let message = format!("Waiting in queue {queue} behind jobs that come first.");
+        Reason::new(ReasonCode::Queued, message)
+    } else {
+        let message = format!("Waiting for quota of queue {queue}, behind jobs that come first.");
+        Reason::new(ReasonCode::Quota, message)
+    }
+}
+
+/// What the job lacks at present in each pool of its queue.
 pub fn standings(snapshot: &Snapshot, job: &Candidate) -> Vec<PoolStanding> {
-    let (Some(queue), (now, _)) = (
-        snapshot.queues.get(&job.queue),
-        ClusterState::current(snapshot),
-    ) else {
+    let Some(queue) = snapshot.queues.get(&job.queue) else {
         return Vec::new();
     };
-    let shares_quota = |other: &str| {
-        other == queue.name
-            || (queue.cohort.is_some()
-                && snapshot
-                    .queues
-                    .get(other)
-                    .is_some_and(|other| other.cohort == queue.cohort))
-    };
-    let short = |pool: &str,
-                 Shortage {
-                     resource,
-                     needed,
-                     available,
-                 }| {
-        let holders = snapshot
-            .running
-            .iter()
-            .filter(|holder| holder.pool == pool && shares_quota(&holder.job.queue))
-            .map(|holder| &holder.job);
-        let holding = |job: &Candidate| {
-            Some(Holding {
+    let current = Occupancy::of(snapshot).state;
+    let mut standings = Vec::new();
+    for pool in snapshot.pools_of(queue) {
+        standings.push(PoolStanding {
+            pool: pool.name.clone(),
+            shortages: shortages(&current, job, &pool.name),
+            nodes: lack_of_nodes(&current, queue, job, &pool.name),
+        });
+    }
+    standings
+}
+
+/// The resources for which the pool has too little quota, and who holds them.
+fn shortages(current: &ClusterState<'_>, job: &Candidate, pool: &str) -> Vec<Short> {
+    let mut shortages = Vec::new();
+    for shortage in current.ledger.shortages(&job.queue, pool, &job.requests) {
+        let holders = largest_holders(current.snapshot, &job.queue, pool, &shortage.resource);
+        shortages.push(Short {
+            resource: shortage.resource,
+            needed: shortage.needed,
+            available: shortage.available,
+            short: shortage.needed.minus(shortage.available),
+            holders,
+        });
+    }
+    shortages
+}
+
+/// The runs of the queue and its cohort that hold the most of the resource in the pool.
+fn largest_holders(snapshot: &Snapshot, queue: &str, pool: &str, resource: &str) -> Vec<Holding> {
+    let mut holdings = Vec::new();
+    for running_job in &snapshot.running {
+        let job = &running_job.job;
+        if running_job.pool == pool
+            && snapshot.shares_quota(queue, &job.queue)
+            && let Some(amount) = job.requests.get(resource)
+        {
+            holdings.push(Holding {
                 queue: job.queue.clone(),
                 owner: Some(job.owner.clone()),
                 job: Some(job.id.clone()),
-                amount: job.requests.get(&resource)?,
-            })
-        };
-        let mut holders: Vec<_> = holders.filter_map(holding).collect();
-        holders.sort_by_key(|holding| std::cmp::Reverse(holding.amount));
-        holders.truncate(HOLDERS_SHOWN);
-        Short {
-            short: needed.minus(available),
-            resource,
-            needed,
-            available,
-            holders,
+                amount,
+            });
         }
-    };
-    let standing = |pool: &'_ regatta_model::queue::Pool| {
-        let shortages = now
-            .ledger
-            .shortages(&job.queue, &pool.name, &job.requests)
-            .into_iter()
-            .map(|shortage| short(&pool.name, shortage))
-            .collect();
-        let by_cluster: Option<Vec<_>> = allowed(snapshot, queue)
-            .into_iter()
-            .map(|cluster| {
-                nodes(
-                    &now,
-                    job,
-                    Placement {
-                        pool: &snapshot.pools[&pool.name].name,
-                        cluster,
-                        without: &[],
-                    },
-                )
-            })
-            .collect();
-        PoolStanding {
-            pool: pool.name.clone(),
-            shortages,
-            nodes: by_cluster.and_then(|reasons| reasons.into_iter().next()),
-        }
-    };
-    queue
-        .allotments()
-        .iter()
-        .filter_map(|allotment| snapshot.pools.get(&allotment.pool))
-        .map(standing)
-        .collect()
+    }
+    holdings.sort_by_key(|holding| Reverse(holding.amount));
+    holdings.truncate(HOLDERS_SHOWN);
+    holdings
+}
+
+/// If nodes keep the job out of the pool in every cluster of its queue, says why for the first.
+fn lack_of_nodes<'a>(
+    current: &ClusterState<'a>,
+    queue: &Queue,
+    job: &Candidate,
+    pool: &'a str,
+) -> Option<String> {
+    let mut explanations = Vec::new();
+    for cluster in current.snapshot.clusters_of(queue) {
+        let explanation = current.explain_nodes(job, Placement::new(pool, cluster))?;
+        explanations.push(explanation);
+    }
+    explanations.into_iter().next()
 }

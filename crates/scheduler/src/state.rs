@@ -1,314 +1,276 @@
-//! What is held of quota and nodes: now, or on paper at some later time.
+//! What runs hold of quota and nodes, at present or at some later time, and whether one more fits.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use regatta_model::job::demand::Demand;
 use regatta_model::queue::quota::Ledger;
 use regatta_model::units::resources::Resources;
 
-use crate::nodes::{self, NodeFit, Seater};
-use crate::snapshot::{Candidate, RunningJob, Snapshot};
+use crate::nodes::{NodeFit, NodeFitter};
+use crate::snapshot::{Candidate, Snapshot};
 
-/// A pool of one cluster.
+/// A pool of one cluster, as a place for a job to run.
 #[derive(Clone, Copy)]
 pub struct Placement<'a> {
     pub pool: &'a str,
+    /// The cluster's index in the snapshot.
     pub cluster: usize,
-    /// Its nodes that are left out.
-    pub without: &'a [String],
+    /// The names of the nodes that the job's pods must stay off.
+    pub excluded_nodes: &'a [String],
 }
 
-/// What one run holds, or would.
-#[derive(Clone)]
-pub struct Allocation<'a> {
-    pub job: &'a Candidate,
-    pub site: Placement<'a>,
-    pub seating: NodeFit,
-}
-
-/// The pods of a run that no node holds yet.
-struct Unbound<'a> {
-    /// The run's place in the snapshot.
-    index: usize,
-    site: Placement<'a>,
-    pods: Demand,
-}
-
-impl Unbound<'_> {
-    fn is_like(&self, other: &Self) -> bool {
-        self.site.pool == other.site.pool
-            && self.site.cluster == other.site.cluster
-            && self.pods == other.pods
+impl<'a> Placement<'a> {
+    pub fn new(pool: &'a str, cluster: usize) -> Self {
+        Self {
+            pool,
+            cluster,
+            excluded_nodes: &[],
+        }
     }
 }
 
+/// What one run holds, or would hold: quota in a pool, a slot in a cluster, and room on nodes.
+#[derive(Clone)]
+pub struct Allocation<'a> {
+    pub job: &'a Candidate,
+    pub placement: Placement<'a>,
+    pub node_fit: NodeFit,
+}
+
+/// A user's quota is counted separately in each queue.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct UserInQueue<'a> {
+    queue: &'a str,
+    user: &'a str,
+}
+
+impl<'a> UserInQueue<'a> {
+    fn owner_of(job: &'a Candidate) -> Self {
+        Self {
+            queue: &job.queue,
+            user: &job.owner,
+        }
+    }
+}
+
+/// What our runs hold in one cluster.
+#[derive(Clone)]
+struct ClusterUsage {
+    runs: u32,
+    /// What is held on each node. A pass makes many states that differ in only a few nodes, and
+    /// the `Rc` lets them share the rest.
+    nodes: Vec<Rc<Resources>>,
+}
+
+/// The sum of a set of allocations, over all clusters.
 #[derive(Clone)]
 pub struct ClusterState<'a> {
     pub snapshot: &'a Snapshot,
+    /// What each queue holds of its own and its cohort's quota.
     pub ledger: Ledger,
-    /// By queue and owner.
-    pub by_user: BTreeMap<(&'a str, &'a str), Resources>,
-    /// By cluster and node. A pass makes many worlds that differ in a few nodes, and these share the rest.
-    on_nodes: Vec<Vec<Rc<Resources>>>,
-    runs: Vec<u32>,
+    users: BTreeMap<UserInQueue<'a>, Resources>,
+    /// The usage of each cluster, in the snapshot's order.
+    clusters: Vec<ClusterUsage>,
 }
 
 impl<'a> ClusterState<'a> {
+    /// The state in which none of our jobs runs.
     pub fn empty(snapshot: &'a Snapshot) -> Self {
-        let on_nodes = snapshot
-            .clusters
-            .iter()
-            .map(|cluster| {
-                std::iter::repeat_n(Rc::default(), cluster.nodes.as_ref().map_or(0, Vec::len))
-                    .collect()
-            })
-            .collect();
-        let held = snapshot.running.iter().filter_map(|holder| {
-            Some((
-                snapshot.queues.get(&holder.job.queue)?,
-                holder.pool.as_str(),
-                &holder.job.requests,
-            ))
+        let mut clusters = Vec::with_capacity(snapshot.clusters.len());
+        for cluster in &snapshot.clusters {
+            let node_count = cluster.nodes.as_ref().map_or(0, Vec::len);
+            clusters.push(ClusterUsage {
+                runs: 0,
+                nodes: std::iter::repeat_n(Rc::default(), node_count).collect(),
+            });
+        }
+        // A run may be in a pool that its queue no longer lists, and needs an account there too.
+        let held = snapshot.running.iter().filter_map(|running_job| {
+            let queue = snapshot.queues.get(&running_job.job.queue)?;
+            Some((queue, running_job.pool.as_str(), &running_job.job.requests))
         });
         Self {
             snapshot,
             ledger: Ledger::with_former_pools(snapshot.queues.values(), held),
-            by_user: BTreeMap::new(),
-            on_nodes,
-            runs: vec![0; snapshot.clusters.len()],
+            users: BTreeMap::new(),
+            clusters,
         }
     }
 
-    /// The present, and the claim of each running job. Pods that are not bound yet are seated on paper.
-    pub fn current(snapshot: &'a Snapshot) -> (Self, Vec<Allocation<'a>>) {
-        let mut bound = HashMap::<_, (u32, NodeFit)>::new();
-        for (index, node) in snapshot
-            .clusters
-            .iter()
-            .flat_map(|cluster| cluster.nodes.iter().flatten().enumerate())
-        {
-            for tenant in &node.tenants {
-                let (pods, seating) = bound
-                    .entry((tenant.run.job.as_str(), tenant.run.attempt))
-                    .or_default();
-                *pods += tenant.pods;
-                seating.seats.push((index, tenant.requests.clone()));
-            }
-        }
-        let (mut world, mut claims) = (Self::empty(snapshot), Vec::new());
-        for holder in &snapshot.running {
-            let (pods, seating) = bound
-                .remove(&(holder.job.id.as_str(), holder.attempt))
-                .unwrap_or_default();
-            let cluster = snapshot
-                .clusters
-                .iter()
-                .position(|cluster| cluster.name == holder.cluster)
-                .unwrap_or(usize::MAX);
-            let claim = Allocation {
-                job: &holder.job,
-                site: Placement {
-                    pool: &holder.pool,
-                    cluster,
-                    without: &[],
-                },
-                seating,
-            };
-            world.take(&claim);
-            claims.push((pods, claim));
-        }
-        let unbound = snapshot.running.iter().zip(&claims).enumerate().filter_map(
-            |(index, (holder, (pods, claim)))| {
-                Some(Unbound {
-                    index,
-                    site: claim.site,
-                    pods: world.unbound_pods(holder, *pods)?,
-                })
-            },
-        );
-        let unbound = Vec::from_iter(unbound);
-        let mut claims = Vec::from_iter(claims.into_iter().map(|(_, claim)| claim));
-        // A burst leaves thousands of equal runs unbound. Going through the nodes once for all gives the same seats.
-        for alike in unbound.chunk_by(Unbound::is_like) {
-            let first = &alike[0];
-            let together = Self::seater(&[&world], first.site)
-                .and_then(|seater| seater.seat_copies(&first.pods, alike.len()));
-            let mut together = together.into_iter().flatten();
-            for run in alike {
-                let seating = together
-                    .next()
-                    .or_else(|| Self::seater(&[&world], run.site)?.seat(&run.pods));
-                let Some(seating) = seating else { break };
-                let claim = &mut claims[run.index];
-                world.release(claim);
-                claim.seating.seats.extend(seating.seats);
-                world.take(claim);
-            }
-        }
-        (world, claims)
-    }
-
-    /// A copy to keep a promise in. Users' caps are checked only against the present, so it leaves those out.
-    pub fn for_promise(&self) -> Self {
+    /// A cheaper copy that leaves out what each user holds, since reservations do not check that.
+    pub fn clone_for_reservation(&self) -> Self {
         Self {
             snapshot: self.snapshot,
             ledger: self.ledger.clone(),
-            by_user: BTreeMap::new(),
-            on_nodes: self.on_nodes.clone(),
-            runs: self.runs.clone(),
+            users: BTreeMap::new(),
+            clusters: self.clusters.clone(),
         }
     }
 
-    fn unbound_pods(&self, holder: &RunningJob, mut bound: u32) -> Option<Demand> {
-        // A job that Kueue holds back has no pods.
-        let is_kueues = self
-            .snapshot
-            .queues
-            .get(&holder.job.queue)
-            .is_some_and(|queue| queue.kueue.is_some());
-        if is_kueues
-            || holder
-                .job
-                .demand
-                .pod_sets
-                .iter()
-                .map(|set| set.count)
-                .sum::<u32>()
-                <= bound
-        {
-            return None;
-        }
-        let mut rest = holder.job.demand.clone();
-        rest.topology = None;
-        for set in &mut rest.pod_sets {
-            (set.count, bound, set.topology) = (
-                set.count.saturating_sub(bound),
-                bound.saturating_sub(set.count),
-                None,
-            );
-            let domains = holder
-                .domains
-                .iter()
-                .filter(|domain| domain.role.as_ref().is_none_or(|role| *role == set.role));
-            set.node_selector.extend(
-                domains.filter_map(|domain| Some((domain.label.clone(), domain.value.clone()?))),
-            );
-        }
-        Some(rest)
-    }
-
-    pub fn take(&mut self, claim: &Allocation<'a>) {
+    /// Counts the allocation as held, whether or not it fits.
+    pub fn take(&mut self, allocation: &Allocation<'a>) {
+        let job = allocation.job;
+        let placement = allocation.placement;
         self.ledger
-            .charge(&claim.job.queue, claim.site.pool, &claim.job.requests);
-        self.book(claim, Resources::add, 1);
-    }
+            .charge(&job.queue, placement.pool, &job.requests);
+        let owner = UserInQueue::owner_of(job);
+        self.users.entry(owner).or_default().add(&job.requests);
 
-    pub fn release(&mut self, claim: &Allocation<'a>) {
-        self.ledger
-            .refund(&claim.job.queue, claim.site.pool, &claim.job.requests);
-        self.book(claim, Resources::subtract, -1);
-    }
-
-    fn book(&mut self, claim: &Allocation<'a>, change: fn(&mut Resources, &Resources), runs: i32) {
-        change(
-            self.by_user
-                .entry((&claim.job.queue, &claim.job.owner))
-                .or_default(),
-            &claim.job.requests,
-        );
-        let Some((count, nodes)) = self
-            .runs
-            .get_mut(claim.site.cluster)
-            .zip(self.on_nodes.get_mut(claim.site.cluster))
-        else {
+        let Some(cluster) = self.clusters.get_mut(placement.cluster) else {
             return;
         };
-        *count = count.saturating_add_signed(runs);
-        for (node, taken) in &claim.seating.seats {
-            if let Some(used) = nodes.get_mut(*node) {
-                change(Rc::make_mut(used), taken);
+        cluster.runs = cluster.runs.saturating_add(1);
+        for usage in &allocation.node_fit.nodes {
+            if let Some(held) = cluster.nodes.get_mut(usage.node) {
+                Rc::make_mut(held).add(&usage.resources);
             }
         }
     }
 
-    /// With what is free on each node in all of these worlds. `None` where the nodes are not known.
-    pub fn seater<'w>(worlds: &[&'w Self], site: Placement<'a>) -> Option<Seater<'w>> {
-        let snapshot = worlds.first()?.snapshot;
-        let nodes = snapshot.clusters.get(site.cluster)?.nodes.as_ref()?;
-        let used = worlds
+    /// Undoes [`Self::take`].
+    pub fn release(&mut self, allocation: &Allocation<'a>) {
+        let job = allocation.job;
+        let placement = allocation.placement;
+        self.ledger
+            .refund(&job.queue, placement.pool, &job.requests);
+        let owner = UserInQueue::owner_of(job);
+        self.users.entry(owner).or_default().subtract(&job.requests);
+
+        let Some(cluster) = self.clusters.get_mut(placement.cluster) else {
+            return;
+        };
+        cluster.runs = cluster.runs.saturating_sub(1);
+        for usage in &allocation.node_fit.nodes {
+            if let Some(held) = cluster.nodes.get_mut(usage.node) {
+                Rc::make_mut(held).subtract(&usage.resources);
+            }
+        }
+    }
+
+    /// What the job's owner holds in the job's queue.
+    pub fn held_by_owner<'s>(&'s self, job: &'s Candidate) -> Option<&'s Resources> {
+        self.users.get(&UserInQueue::owner_of(job))
+    }
+
+    /// Whether the job would take its queue above the queue's own quota in the pool.
+    pub fn would_borrow(&self, job: &Candidate, pool: &str) -> bool {
+        self.ledger.would_borrow(&job.queue, pool, &job.requests)
+    }
+
+    /// Whether the job's queue has quota for it in the pool, counting what the job may borrow.
+    pub fn has_quota(&self, job: &Candidate, pool: &str) -> bool {
+        let shortages = self.ledger.shortages(&job.queue, pool, &job.requests);
+        if !shortages.is_empty() {
+            return false;
+        }
+        // A lender could not get its quota back from a protected job.
+        !(job.is_protected && self.would_borrow(job, pool))
+    }
+
+    /// The first of the placements that has quota for the job, however full its nodes are.
+    pub fn first_with_quota(
+        &self,
+        job: &Candidate,
+        placements: &[Placement<'a>],
+    ) -> Option<Placement<'a>> {
+        placements
             .iter()
-            .map(|world| world.on_nodes[site.cluster].as_slice())
+            .copied()
+            .find(|placement| self.has_quota(job, placement.pool))
+    }
+
+    /// Whether the cluster may hold one more run.
+    fn has_slot(&self, cluster: usize) -> bool {
+        self.clusters[cluster].runs < self.snapshot.clusters[cluster].most_runs
+    }
+
+    /// Whether a lack of room on nodes keeps the job out of the pool. It does not if the pool has
+    /// an autoscaler or the queue hands over to Kueue, since those see to the nodes themselves.
+    pub fn must_fit_nodes(&self, job: &Candidate, pool: &str) -> bool {
+        let pool = self.snapshot.pools.get(pool);
+        let queue = self.snapshot.queues.get(&job.queue);
+        pool.is_some_and(|pool| !pool.autoscaling)
+            && queue.is_some_and(|queue| queue.kueue.is_none())
+    }
+
+    /// A fitter for the room that is free in all of these states at once. Returns `None` if the
+    /// placement's nodes are not known.
+    pub fn node_fitter<'s>(
+        states: &[&'s Self],
+        placement: Placement<'a>,
+    ) -> Option<NodeFitter<'s>> {
+        let snapshot = states.first()?.snapshot;
+        let nodes = snapshot.clusters.get(placement.cluster)?.nodes.as_ref()?;
+        let pool = snapshot.pools.get(placement.pool)?;
+        let held_in_states = states
+            .iter()
+            .map(|state| state.clusters[placement.cluster].nodes.as_slice())
             .collect();
-        Some(Seater {
+        Some(NodeFitter {
             nodes,
-            pool: snapshot.pools.get(site.pool)?,
-            without: site.without,
-            used,
+            pool,
+            excluded_nodes: placement.excluded_nodes,
+            held_in_states,
         })
     }
 
-    /// Keeps what the job needs from others, until runs that may end in any order have made room for it. If its pods do
-    /// not fit now, that is on every node that could take them, since nobody knows which will empty first.
-    pub fn set_aside(&mut self, job: &'a Candidate, site: Placement<'a>) {
-        let seating = Self::seater(&[self], site).filter(|_| self.nodes_matter(job, site));
-        let seating = seating.map(|seater| {
-            seater
-                .seat(&job.demand)
-                .unwrap_or_else(|| seater.everywhere(&job.demand))
-        });
-        self.take(&Allocation {
-            job,
-            site,
-            seating: seating.unwrap_or_default(),
-        });
-    }
-
-    pub fn has_quota(&self, job: &Candidate, site: Placement<'_>) -> bool {
-        self.ledger
-            .shortages(&job.queue, site.pool, &job.requests)
-            .is_empty()
-            && !(job.is_protected
-                && self
-                    .ledger
-                    .would_borrow(&job.queue, site.pool, &job.requests))
-    }
-
-    pub fn has_slot(&self, site: Placement<'_>) -> bool {
-        self.runs[site.cluster] < self.snapshot.clusters[site.cluster].most_runs
-    }
-
-    /// Whether nodes can keep a job from this site. Kueue and an autoscaler see to them themselves.
-    pub fn nodes_matter(&self, job: &Candidate, site: Placement<'_>) -> bool {
-        self.snapshot
-            .pools
-            .get(site.pool)
-            .is_some_and(|pool| !pool.autoscaling)
-            && self
-                .snapshot
-                .queues
-                .get(&job.queue)
-                .is_some_and(|queue| queue.kueue.is_none())
-    }
-
-    /// The job's claim, if it fits the site in all of these worlds.
+    /// What the job would hold, if it fits the placement in all of these states at once. There must
+    /// be at least one state.
     pub fn fit(
-        worlds: &[&Self],
+        states: &[&Self],
         job: &'a Candidate,
-        site: Placement<'a>,
+        placement: Placement<'a>,
     ) -> Option<Allocation<'a>> {
-        if !worlds
+        for state in states {
+            if !state.has_quota(job, placement.pool) || !state.has_slot(placement.cluster) {
+                return None;
+            }
+        }
+        let node_fit = Self::fit_nodes(states, job, placement)?;
+        Some(Allocation {
+            job,
+            placement,
+            node_fit,
+        })
+    }
+
+    /// Like [`Self::fit`], for the first of the placements that the job fits.
+    pub fn first_fit(
+        states: &[&Self],
+        job: &'a Candidate,
+        placements: &[Placement<'a>],
+    ) -> Option<Allocation<'a>> {
+        placements
             .iter()
-            .all(|world| world.has_quota(job, site) && world.has_slot(site))
-        {
+            .find_map(|placement| Self::fit(states, job, *placement))
+    }
+
+    /// Says why the job's pods do not fit the placement's nodes. Returns `None` if the nodes are
+    /// not what keeps the job out.
+    pub fn explain_nodes(&self, job: &Candidate, placement: Placement<'a>) -> Option<String> {
+        let fitter = Self::node_fitter(&[self], placement)?;
+        if !self.must_fit_nodes(job, placement.pool) || fitter.fit(&job.demand).is_some() {
             return None;
         }
-        let seating = match Self::seater(worlds, site).map(|seater| seater.seat(&job.demand)) {
-            Some(Some(seating)) => seating,
-            Some(None) if worlds[0].nodes_matter(job, site) => return None,
-            _ if worlds[0].snapshot.clusters[site.cluster].info.local => NodeFit::default(),
-            _ => nodes::unchecked(&job.demand),
-        };
-        Some(Allocation { job, site, seating })
+        Some(fitter.explain(&job.demand))
+    }
+
+    fn fit_nodes(states: &[&Self], job: &Candidate, placement: Placement<'a>) -> Option<NodeFit> {
+        let any_state = states[0];
+        if let Some(fitter) = Self::node_fitter(states, placement) {
+            if let Some(node_fit) = fitter.fit(&job.demand) {
+                return Some(node_fit);
+            }
+            if any_state.must_fit_nodes(job, placement.pool) {
+                return None;
+            }
+        }
+        // The nodes are not known, or somebody else will find them. A local cluster runs processes
+        // on one machine, and has no topology to keep to.
+        if any_state.snapshot.clusters[placement.cluster].info.local {
+            Some(NodeFit::default())
+        } else {
+            Some(NodeFit::unchecked(&job.demand))
+        }
     }
 }

@@ -1,3 +1,5 @@
+//! Tests of whole passes, and the builders for their snapshots.
+
 mod admission;
 mod nodes;
 mod preemption;
@@ -8,15 +10,15 @@ use regatta_model::cluster::node::{Node, PODS};
 use regatta_model::input::decode;
 use regatta_model::job::demand::{Demand, PodDemand};
 use regatta_model::queue::{Pool, Queue};
-use regatta_model::units::duration::Period;
 use regatta_model::units::quantity::Quantity;
 use regatta_model::units::resources::Resources;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::snapshot::*;
+use crate::snapshot::{Candidate, ClusterRoom, Decision, Decisions, RunningJob, Snapshot};
 
+/// Makes a pass with no time limit.
 fn decide(snapshot: &Snapshot) -> Decisions {
-    super::admit::decide(snapshot, |_| false)
+    crate::admit::decide(snapshot, |_| false)
 }
 
 fn cpus(count: u64) -> Resources {
@@ -27,61 +29,58 @@ fn at(seconds: i64) -> DateTime {
     DateTime::from_timestamp(seconds, 0).unwrap()
 }
 
-/// With one cluster whose nodes are not known, and the pools `default` and `spot`.
-fn setting(queues: Value) -> Snapshot {
-    let queues: Vec<Queue> = decode(&(&queues).into()).unwrap();
-    Snapshot {
-        clusters: vec![ClusterRoom {
-            name: "c".into(),
-            most_runs: 1000,
-            ..Default::default()
-        }],
-        pools: ["default", "spot"]
-            .map(|name| {
-                (
-                    name.to_owned(),
-                    Pool {
-                        name: name.to_owned(),
-                        ..Default::default()
-                    },
-                )
-            })
-            .into(),
-        queues: queues
-            .into_iter()
-            .map(|queue| (queue.name.clone(), queue))
-            .collect(),
+/// A snapshot with these queues, the pools `default` and `spot`, and one cluster whose nodes are
+/// not known.
+fn snapshot_with_queues(queues: Value) -> Snapshot {
+    let mut snapshot = Snapshot::default();
+    snapshot.clusters.push(ClusterRoom {
+        name: "c".into(),
+        most_runs: 1000,
         ..Default::default()
+    });
+    for name in ["default", "spot"] {
+        let pool = Pool {
+            name: name.to_owned(),
+            ..Default::default()
+        };
+        snapshot.pools.insert(name.to_owned(), pool);
     }
+    let queues: Vec<Queue> = decode(&(&queues).into()).unwrap();
+    for queue in queues {
+        snapshot.queues.insert(queue.name.clone(), queue);
+    }
+    snapshot
 }
 
-fn gang(id: &str, queue: &str, pods: u32, each: u64) -> Candidate {
-    let demand = Demand {
-        pod_sets: vec![PodDemand {
-            role: "worker".into(),
-            count: pods,
-            requests: cpus(each),
-            ..Default::default()
-        }],
+fn gang(id: &str, queue: &str, pods: u32, cpus_per_pod: u64) -> Candidate {
+    let workers = PodDemand {
+        role: "worker".into(),
+        count: pods,
+        requests: cpus(cpus_per_pod),
         ..Default::default()
     };
     Candidate {
         id: id.into(),
         queue: queue.into(),
         owner: "someone".into(),
-        requests: cpus(each).times(pods),
-        demand,
+        requests: cpus(cpus_per_pod).times(pods),
+        demand: Demand {
+            pod_sets: vec![workers],
+            ..Default::default()
+        },
         ..Default::default()
     }
 }
 
-fn job(id: &str, queue: &str, size: u64, priority: i32) -> Candidate {
+/// A job of one pod.
+fn job(id: &str, queue: &str, cpu_count: u64, priority: i32) -> Candidate {
     Candidate {
         priority,
-        ..gang(id, queue, 1, size)
+        ..gang(id, queue, 1, cpu_count)
     }
 }
 
+/// A run of the job that started at time 0 in the pool `default`.
 fn running(job: Candidate) -> RunningJob {
     RunningJob {
         job,
@@ -93,37 +92,37 @@ fn running(job: Candidate) -> RunningJob {
     }
 }
 
-fn node(name: &str, size: u64, zone: &str) -> Node {
-    let room = cpus(size)
-        .iter()
-        .chain([(PODS, Quantity::from_units(110))])
-        .collect();
+fn node(name: &str, cpu_count: u64, zone: &str) -> Node {
+    let room = [
+        ("cpu", Quantity::from_units(cpu_count)),
+        (PODS, Quantity::from_units(110)),
+    ];
     Node {
         name: name.into(),
         labels: [("zone".to_owned(), zone.to_owned())].into(),
-        room,
+        room: room.into_iter().collect(),
         ..Default::default()
     }
 }
 
-/// For each waiting job, its pool if it is admitted and otherwise its reason's code.
+/// Makes a pass, and gives for each waiting job its pool if it is admitted, or else its reason's
+/// code.
 fn outcomes(snapshot: &Snapshot) -> Vec<String> {
-    let word = |decision| match decision {
-        Decision::Admit(admission) => admission.pool,
-        Decision::Wait(reason) => reason.code.to_string(),
-    };
-    decide(snapshot)
-        .waiting
-        .into_iter()
-        .flatten()
-        .map(word)
-        .collect()
+    let mut outcomes = Vec::new();
+    for decision in decide(snapshot).waiting.into_iter().flatten() {
+        outcomes.push(match decision {
+            Decision::Admit(admission) => admission.pool,
+            Decision::Wait(reason) => reason.code.to_string(),
+        });
+    }
+    outcomes
 }
 
+/// Makes a pass, and gives the ids of the jobs that it evicts.
 fn victims(snapshot: &Snapshot) -> Vec<&str> {
     decide(snapshot)
         .evictions
         .keys()
-        .map(|index| snapshot.running[*index].job.id.as_str())
+        .map(|run| snapshot.running[*run].job.id.as_str())
         .collect()
 }

@@ -1,17 +1,20 @@
+//! Which runs are stopped for a job, and who gets the room that they free.
+
+use serde_json::json;
+
 use super::*;
 
 #[test]
 fn the_fewest_lower_jobs_are_stopped_and_none_if_that_is_not_enough() {
-    let mut snapshot = setting(json!([{"name": "q", "quota": {"cpu": 10}}]));
-    snapshot.running = [
-        job("a", "q", 2, 1),
-        job("b", "q", 5, 2),
-        job("c", "q", 3, 3),
-    ]
-    .map(running)
-    .into();
+    let mut snapshot = snapshot_with_queues(json!([{"name": "q", "quota": {"cpu": 10}}]));
+    snapshot.running = vec![
+        running(job("a", "q", 2, 1)),
+        running(job("b", "q", 5, 2)),
+        running(job("c", "q", 3, 3)),
+    ];
     snapshot.waiting = vec![job("new", "q", 5, 2)];
     assert!(victims(&snapshot).is_empty());
+
     snapshot.waiting = vec![job("new", "q", 5, 5)];
     assert_eq!(victims(&snapshot), ["b"]);
 
@@ -21,41 +24,41 @@ fn the_fewest_lower_jobs_are_stopped_and_none_if_that_is_not_enough() {
 
 #[test]
 fn while_a_victim_stops_no_other_is_taken_and_what_it_frees_is_kept() {
-    let mut snapshot = setting(json!([{"name": "q"}, {"name": "other"}]));
+    let mut snapshot = snapshot_with_queues(json!([{"name": "q"}, {"name": "other"}]));
     snapshot.clusters[0].nodes = Some(vec![node("n", 10, "a")]);
     snapshot.running = vec![running(job("a", "q", 3, 0)), running(job("b", "q", 5, 0))];
     snapshot.waiting = vec![job("urgent", "q", 7, 9)];
     assert_eq!(victims(&snapshot), ["b"]);
 
+    // While the victim stops, a job of an even higher priority arrives in another queue.
     snapshot.running[1].is_stopping = true;
-    snapshot.waiting = vec![
-        job("bystander", "other", 2, 99),
-        Candidate {
-            is_preempting: true,
-            ..job("urgent", "q", 7, 9)
-        },
-    ];
-    assert_eq!(
-        (victims(&snapshot), outcomes(&snapshot)),
-        (vec![], vec!["reserved".to_owned(), "preempting".to_owned()])
-    );
+    let urgent = Candidate {
+        is_preempting: true,
+        ..job("urgent", "q", 7, 9)
+    };
+    snapshot.waiting = vec![job("bystander", "other", 2, 99), urgent];
+    assert!(victims(&snapshot).is_empty());
+    assert_eq!(outcomes(&snapshot), ["reserved", "preempting"]);
+
+    // The victim has gone.
     snapshot.running.pop();
     assert_eq!(outcomes(&snapshot), ["no_room", "default"]);
 }
 
 #[test]
 fn lent_quota_is_reclaimed_from_the_latest_borrowers() {
-    for (reclaim, expected) in [("any", &["b2"][..]), ("lowerPriority", &[])] {
-        let queue = |name| json!({"name": name, "cohort": "x", "quota": {"cpu": 6}, "preemption": {"reclaim": reclaim}});
-        let mut snapshot = setting(json!([queue("a"), queue("b")]));
-        snapshot.running = [
-            job("a1", "a", 2, 1),
-            job("b1", "b", 4, 9),
-            job("b2", "b", 4, 9),
-            job("b3", "b", 2, 9),
-        ]
-        .map(running)
-        .into();
+    for (reclaim, expected) in [("any", vec!["b2"]), ("lowerPriority", vec![])] {
+        let preemption = json!({"reclaim": reclaim});
+        let mut snapshot = snapshot_with_queues(json!([
+            {"name": "a", "cohort": "x", "quota": {"cpu": 6}, "preemption": preemption},
+            {"name": "b", "cohort": "x", "quota": {"cpu": 6}, "preemption": preemption},
+        ]));
+        snapshot.running = vec![
+            running(job("a1", "a", 2, 1)),
+            running(job("b1", "b", 4, 9)),
+            running(job("b2", "b", 4, 9)),
+            running(job("b3", "b", 2, 9)),
+        ];
         snapshot.waiting = vec![job("new", "a", 4, 1)];
         assert_eq!(victims(&snapshot), expected);
     }
@@ -63,31 +66,38 @@ fn lent_quota_is_reclaimed_from_the_latest_borrowers() {
 
 #[test]
 fn fair_sharing_stops_borrowers_until_the_shares_match_the_weights() {
-    for (fair_share, weight_of_b, expected) in [(true, 1, 2), (true, 3, 1), (false, 1, 0)] {
-        let queue = |name, quota, weight| json!({"name": name, "cohort": "x", "quota": {"cpu": quota}, "weight": weight, "preemption": {"fairShare": fair_share}});
-        let mut snapshot = setting(json!([
+    for (fair_share, weight_of_b, victim_count) in [(true, 1, 2), (true, 3, 1), (false, 1, 0)] {
+        let queue = |name: &str, quota: u64, weight: u32| {
+            json!({
+                "name": name,
+                "cohort": "x",
+                "quota": {"cpu": quota},
+                "weight": weight,
+                "preemption": {"fairShare": fair_share},
+            })
+        };
+        let queues = [
             queue("a", 10, 1),
             queue("b", 10, weight_of_b),
-            queue("c", 20, 1)
-        ]));
-        snapshot.running = [job("a0", "a", 10, 0)]
-            .into_iter()
-            .chain(vec![job("b", "b", 5, 0); 6])
-            .map(running)
-            .collect();
+            queue("c", 20, 1),
+        ];
+        let mut snapshot = snapshot_with_queues(json!(queues));
+        snapshot.running = vec![running(job("a0", "a", 10, 0))];
+        snapshot
+            .running
+            .extend(vec![running(job("b", "b", 5, 0)); 6]);
         snapshot.waiting = vec![job("new", "a", 5, 0); 3];
-        assert_eq!(victims(&snapshot), vec!["b"; expected]);
+        assert_eq!(victims(&snapshot), vec!["b"; victim_count]);
     }
 }
 
 #[test]
 fn one_large_victim_is_preferred_to_several_small_ones() {
-    let mut snapshot = setting(json!([{"name": "q", "quota": {"cpu": 8}}]));
-    snapshot.running = [job("large", "q", 4, 0)]
-        .into_iter()
-        .chain(vec![job("small", "q", 1, 0); 4])
-        .map(running)
-        .collect();
+    let mut snapshot = snapshot_with_queues(json!([{"name": "q", "quota": {"cpu": 8}}]));
+    snapshot.running = vec![running(job("large", "q", 4, 0))];
+    snapshot
+        .running
+        .extend(vec![running(job("small", "q", 1, 0)); 4]);
     snapshot.waiting = vec![job("new", "q", 4, 1)];
     assert_eq!(victims(&snapshot), ["large"]);
 }
@@ -95,19 +105,14 @@ fn one_large_victim_is_preferred_to_several_small_ones() {
 #[test]
 fn a_queue_reclaims_its_quota_behind_a_blocked_job_and_from_a_queue_that_has_left_the_pool() {
     for pool_of_b in ["default", "spot"] {
-        let b = json!({"name": "b", "cohort": "x", "pools": [{"pool": pool_of_b, "quota": {"cpu": 0}}]});
-        let lender = |name| json!({"name": name, "cohort": "x", "quota": {"cpu": 8}});
-        let mut snapshot = setting(json!([lender("a"), b, lender("c")]));
-        snapshot.running = [job("b1", "b", 8, 0), job("b2", "b", 8, 0)]
-            .map(running)
-            .into();
+        let mut snapshot = snapshot_with_queues(json!([
+            {"name": "a", "cohort": "x", "quota": {"cpu": 8}},
+            {"name": "b", "cohort": "x", "pools": [{"pool": pool_of_b, "quota": {"cpu": 0}}]},
+            {"name": "c", "cohort": "x", "quota": {"cpu": 8}},
+        ]));
+        snapshot.running = vec![running(job("b1", "b", 8, 0)), running(job("b2", "b", 8, 0))];
         snapshot.waiting = vec![job("borrower", "a", 12, 0), job("within", "a", 4, 0)];
-        assert_eq!(
-            (victims(&snapshot), outcomes(&snapshot)),
-            (
-                vec!["b2"],
-                vec!["quota".to_owned(), "preempting".to_owned()]
-            )
-        );
+        assert_eq!(victims(&snapshot), ["b2"]);
+        assert_eq!(outcomes(&snapshot), ["quota", "preempting"]);
     }
 }
