@@ -1,25 +1,17 @@
 //! The commands that talk to a server. Results go to stdout, and everything else to stderr.
 
-mod apply;
 mod attachments;
-mod clusters;
-mod follow;
-mod health;
-mod job_sets;
-mod jobs;
-mod login;
+mod commands;
 mod output;
 mod progress;
-mod reports;
-mod run;
 pub mod saved_logins;
-mod setup;
-mod show;
-mod submit;
 
 use std::process::ExitCode;
 
 use clap::Subcommand;
+use commands::{
+    apply, clusters, follow, health, job_sets, jobs, login, reports, run, setup, show, submit,
+};
 pub use saved_logins::SavedLogins;
 
 #[derive(Subcommand)]
