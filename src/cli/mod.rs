@@ -1,16 +1,30 @@
 //! The commands that talk to a server. Results go to stdout, and everything else to stderr.
+//!
+//! Each file in `commands/` holds the arguments and the steps of one command, or of a few that
+//! belong together. What several commands share is in the modules beside that folder, and those
+//! never import a command.
 
+mod arguments;
 mod attachments;
 mod commands;
+mod follow;
+mod input;
+mod job_fields;
+mod job_output;
+mod job_set;
 mod output;
 mod progress;
-pub mod saved_logins;
+mod saved_logins;
+mod table;
+mod waiting;
 
 use std::process::ExitCode;
 
 use clap::Subcommand;
+use commands::jobs::JobAction;
 use commands::{
-    apply, clusters, follow, health, job_sets, jobs, login, reports, run, setup, show, submit,
+    apply, clusters, health, job_sets, jobs, login, logs, run, setup, show, submit, usage, wait,
+    why,
 };
 pub use saved_logins::SavedLogins;
 
@@ -29,9 +43,9 @@ pub enum Command {
     /// Show a job with its tasks and events
     Get(show::Get),
     /// Print a job's log
-    Logs(follow::Logs),
+    Logs(logs::Logs),
     /// Wait for jobs to end, and exit with the code of the first that did not succeed
-    Wait(follow::Wait),
+    Wait(wait::Wait),
     /// Change a job's priority, labels, annotations, timeout or queue
     Update(jobs::Update),
     /// Cancel jobs
@@ -41,7 +55,7 @@ pub enum Command {
     /// Delete jobs that have ended, with their logs
     Delete(jobs::Ids),
     /// Say why a job waits, or why it ended as it did
-    Why(reports::Why),
+    Why(why::Why),
     /// Take jobs off the cluster and out of their queues until they are resumed
     Suspend(jobs::Ids),
     /// Send suspended jobs back to their queues
@@ -52,7 +66,7 @@ pub enum Command {
     #[command(subcommand, alias = "jobsets")]
     Jobset(job_sets::Action),
     /// Report CPU-, memory- and GPU-hours
-    Usage(reports::Usage),
+    Usage(usage::Usage),
     /// Say whether the server can do its work, and exit with 1 if it cannot
     Health(health::Health),
     /// Make clusters, pools, flavours, queues, volumes, users and grants match a file
@@ -102,12 +116,13 @@ impl Command {
             Self::Logs(command) => command.run(client).await,
             Self::Wait(command) => command.run(client).await,
             Self::Update(command) => command.run(client).await,
-            Self::Cancel(ids) => ids.act(client, "cancel").await,
+            Self::Cancel(ids) => ids.act(client, JobAction::Cancel).await,
             Self::Rerun(command) => command.run(client).await,
+            Self::Delete(ids) => ids.delete(client).await,
             Self::Why(command) => command.run(client).await,
-            Self::Suspend(ids) => ids.act(client, "suspend").await,
-            Self::Resume(ids) => ids.act(client, "resume").await,
-            Self::Preempt(ids) => ids.act(client, "preempt").await,
+            Self::Suspend(ids) => ids.act(client, JobAction::Suspend).await,
+            Self::Resume(ids) => ids.act(client, JobAction::Resume).await,
+            Self::Preempt(ids) => ids.act(client, JobAction::Preempt).await,
             Self::Jobset(action) => action.run(client).await,
             Self::Usage(command) => command.run(client).await,
             Self::Health(command) => command.run(client).await,
@@ -122,14 +137,6 @@ impl Command {
             Self::Secret(action) => action.run(client, &setup::SECRETS).await,
             Self::Webhook(action) => action.run(client, &setup::WEBHOOKS).await,
             Self::Cluster(action) => action.run(client).await,
-            Self::Delete(ids) => ids.delete(client).await,
         }
     }
-}
-
-/// Reads `KEY=VALUE`.
-fn pair(text: &str) -> Result<(String, String), String> {
-    text.split_once('=')
-        .map(|(key, value)| (key.to_owned(), value.to_owned()))
-        .ok_or_else(|| "write it as KEY=VALUE".to_owned())
 }

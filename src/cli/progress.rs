@@ -1,51 +1,51 @@
-//! A line of progress on stderr: redrawn in a terminal, and elsewhere printed when it changes.
+//! A line of progress on stderr. A terminal has it redrawn in place, and cleared when it is
+//! dropped. A file or a pipe gets a new line whenever the text changes.
 
-use std::io::IsTerminal;
-use std::time::Instant;
-
-use regatta_model::text::{printable, shorten};
+use indicatif::{ProgressBar, ProgressStyle};
+use regatta_model::text::printable;
 use regatta_model::units::duration::Period;
 
 use super::output::note;
 
-pub struct Progress {
-    began: Instant,
-    shown: String,
-}
+/// The prefix is the time so far. The message is cut to the terminal's width.
+const TEMPLATE: &str = "[{prefix}] {wide_msg}";
 
-impl Default for Progress {
-    fn default() -> Self {
-        Self {
-            began: Instant::now(),
-            shown: String::new(),
-        }
-    }
+pub struct Progress {
+    /// The bar hides itself where stderr cannot be redrawn.
+    bar: ProgressBar,
+    last_text: Option<String>,
 }
 
 impl Progress {
+    pub fn start() -> Self {
+        let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
+        Self {
+            bar: ProgressBar::no_length().with_style(style),
+            last_text: None,
+        }
+    }
+
     pub fn show(&mut self, text: String) {
-        if std::io::stderr().is_terminal() {
-            // With wrapping turned off, so that a long line is still one line to redraw.
-            eprint!(
-                "\r\x1b[K\x1b[?7l[{}] {}\x1b[?7h",
-                Period::seconds(self.began.elapsed().as_secs()),
-                shorten(&printable(&text), 400)
-            );
-        } else if text != self.shown {
+        if !self.bar.is_hidden() {
+            let elapsed = Period::seconds(self.bar.elapsed().as_secs());
+            self.bar.set_prefix(elapsed.to_string());
+            self.bar.set_message(printable(&text));
+        } else if self.last_text.as_ref() != Some(&text) {
             note(&text);
         }
-        self.shown = text;
+        self.last_text = Some(text);
     }
 
-    pub fn is_blank(&self) -> bool {
-        self.shown.is_empty()
+    pub fn has_been_shown(&self) -> bool {
+        self.last_text.is_some()
     }
-}
 
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if !self.is_blank() && std::io::stderr().is_terminal() {
-            eprint!("\r\x1b[K");
+    /// Prints a line that stays, above the line of progress.
+    pub fn note(&self, text: String) {
+        if self.has_been_shown() {
+            self.bar.suspend(|| note(text));
+        } else {
+            note(text);
         }
     }
 }

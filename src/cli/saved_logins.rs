@@ -15,53 +15,60 @@ use crate::files;
 pub struct SavedLogins {
     /// The URL of the latest login.
     pub current: Option<String>,
-    /// By URL.
+    /// The token for each server's URL.
     pub tokens: BTreeMap<String, String>,
+}
+
+impl SavedLogins {
+    /// Reads the saved logins. There are none if the file, or even the home folder, is missing.
+    pub fn load() -> anyhow::Result<Self> {
+        let Ok(path) = path() else {
+            return Ok(Self::default());
+        };
+        let bytes = match std::fs::read(&path) {
+            Ok(bytes) => bytes,
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Self::default()),
+            Err(error) => return Err(error.into()),
+        };
+        serde_json::from_slice(&bytes)
+            .with_context(|| format!("{} is damaged; delete it and log in again", path.display()))
+    }
+
+    /// Makes `url` the server that commands talk to, and saves its token. `None` forgets the token.
+    pub fn remember(url: &str, token: Option<String>) -> anyhow::Result<()> {
+        let mut saved = Self::load()?;
+        saved.current = Some(url.to_owned());
+        if let Some(token) = token {
+            saved.tokens.insert(url.to_owned(), token);
+        } else {
+            saved.tokens.remove(url);
+        }
+        files::write_private(&path()?, &serde_json::to_string_pretty(&saved)?)
+    }
 }
 
 fn path() -> anyhow::Result<PathBuf> {
     Ok(files::config_folder()?.join("logins.json"))
 }
 
-impl SavedLogins {
-    pub fn load() -> anyhow::Result<Self> {
-        let Ok(path) = path() else {
-            return Ok(Self::default());
-        };
-        match std::fs::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Self::default()),
-            bytes => serde_json::from_slice(&bytes?).with_context(|| {
-                format!("{} is damaged; delete it and log in again", path.display())
-            }),
-        }
-    }
-
-    /// Makes `url` the server that commands talk to. `None` forgets its token.
-    pub fn remember(url: &str, token: Option<String>) -> anyhow::Result<()> {
-        let mut saved = Self::load()?;
-        saved.current = Some(url.to_owned());
-        saved.tokens.remove(url);
-        saved
-            .tokens
-            .extend(token.map(|token| (url.to_owned(), token)));
-        files::write_private(&path()?, &serde_json::to_string_pretty(&saved)?)
-    }
-}
-
-/// Uses `REGATTA_URL` and `REGATTA_TOKEN`, or else what a login saved. A saved token goes only to its own server.
+/// A client for `REGATTA_URL` and `REGATTA_TOKEN`, or else for what a login has saved. A saved
+/// token is sent only to its own server.
 pub fn client_from_environment() -> anyhow::Result<Client> {
-    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let url = variable("REGATTA_URL");
-    let token = variable("REGATTA_TOKEN");
+    let url = non_empty_variable("REGATTA_URL");
+    let token = non_empty_variable("REGATTA_TOKEN");
+    // With both variables set the file is not needed, so it does no harm if it is damaged.
     let saved = if url.is_some() && token.is_some() {
         SavedLogins::default()
     } else {
         SavedLogins::load()?
     };
-    let client = Client::new(
-        url.or(saved.current).as_deref().unwrap_or(DEFAULT_URL),
-        None,
-    )?;
+
+    let url = url.or(saved.current);
+    let client = Client::new(url.as_deref().unwrap_or(DEFAULT_URL), None)?;
     let token = token.or_else(|| saved.tokens.get(client.url()).cloned());
     Ok(client.with_token(token))
+}
+
+fn non_empty_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
 }

@@ -1,4 +1,4 @@
-//! The commands for clusters, beyond those that everything has.
+//! `regatta cluster`, which has a few actions beyond those that `setup.rs` gives every collection.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -8,8 +8,10 @@ use regatta_client::Client;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::output::Output;
 use super::setup;
+use crate::cli::output::Output;
+
+const NODE_COLUMNS: [&str; 4] = ["name", "state", "free", "capacity"];
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -31,39 +33,28 @@ pub enum Action {
 
 impl Action {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let cordon = |name: &str, cordoned| {
-            client.send(
-                client
-                    .request(Method::PATCH, &["clusters", name])
-                    .json(&json!({"cordoned": cordoned})),
-            )
-        };
         match self {
             Self::Common(action) => return action.run(client, &setup::CLUSTERS).await,
             Self::Nodes { name, output } => {
-                let items = client
-                    .list(&["clusters", &name, "nodes"], &(), usize::MAX)
-                    .await?;
-                output.print(&json!({"items": items}), || {
-                    Ok(setup::columns(
-                        &items,
-                        &["name", "state", "free", "capacity"],
-                    ))
-                })?;
+                let path = ["clusters", name.as_str(), "nodes"];
+                let nodes: Vec<Value> = client.list(&path, &(), usize::MAX).await?;
+                output.print_list(&nodes, &NODE_COLUMNS)?;
             }
-            Self::Cordon { name } => drop(cordon(&name, true).await?),
-            Self::Uncordon { name } => drop(cordon(&name, false).await?),
+            Self::Cordon { name } => update(client, &name, json!({"cordoned": true})).await?,
+            Self::Uncordon { name } => update(client, &name, json!({"cordoned": false})).await?,
             Self::Token { name } => {
-                let cluster: Value = client
-                    .fetch(client.post(&["clusters", &name, "token"]))
-                    .await?;
-                writeln!(
-                    std::io::stdout(),
-                    "{}",
-                    cluster["token"].as_str().unwrap_or_default()
-                )?;
+                let request = client.post(&["clusters", &name, "token"]);
+                let cluster: Value = client.fetch(request).await?;
+                let token = cluster["token"].as_str().unwrap_or_default();
+                writeln!(std::io::stdout(), "{token}")?;
             }
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+async fn update(client: &Client, name: &str, patch: Value) -> anyhow::Result<()> {
+    let request = client.request(Method::PATCH, &["clusters", name]);
+    client.send(request.json(&patch)).await?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! Whether the server can do its work.
+//! `regatta health`, which says whether the server can do its work.
 
 use std::process::ExitCode;
 
@@ -7,7 +7,8 @@ use regatta_model::health::{self, HealthCheck};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::output::{Output, or_dash, table};
+use crate::cli::output::Output;
+use crate::cli::table::{or_dash, table};
 
 #[derive(clap::Args)]
 pub struct Health {
@@ -19,21 +20,23 @@ impl Health {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         let answer: Value = client.get(&["health"]).await?;
         let health = health::Health::deserialize(&answer)?;
-        let row = |check: HealthCheck| {
-            [
-                check.name,
-                check.healthy.to_string(),
-                or_dash(check.trouble),
-            ]
-        };
-        let header = ["CHECK", "HEALTHY", "TROUBLE"];
-        self.output.print(&answer, || {
-            Ok(table(Some(header), health.checks.into_iter().map(row)))
-        })?;
-        Ok(if health.healthy {
-            ExitCode::SUCCESS
+        self.output
+            .print(&answer, || Ok(checks_table(health.checks)))?;
+        if health.healthy {
+            Ok(ExitCode::SUCCESS)
         } else {
-            ExitCode::FAILURE
-        })
+            Ok(ExitCode::FAILURE)
+        }
     }
+}
+
+fn checks_table(checks: Vec<HealthCheck>) -> String {
+    let rows = checks.into_iter().map(|check| {
+        [
+            check.name,
+            check.healthy.to_string(),
+            or_dash(check.trouble),
+        ]
+    });
+    table(["CHECK", "HEALTHY", "TROUBLE"], rows)
 }

@@ -1,29 +1,35 @@
-//! The commands for job sets.
+//! `regatta jobset`, which acts on all jobs of a set at once.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
 use clap::Subcommand;
-use regatta_client::{Client, Error};
+use regatta_client::Client;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::output::{Output, note};
-use super::progress::Progress;
-use super::run::Fields;
-use super::setup::columns;
-use super::submit::print_submitted;
-
-const COLUMNS: [&str; 4] = ["name", "owner", "total", "counts"];
+use crate::cli::job_fields::JobFields;
+use crate::cli::job_output::print_submitted;
+use crate::cli::job_set::{COLUMNS, JobSetName, print_job_set};
+use crate::cli::output::Output;
+use crate::cli::waiting::watch_job_set;
 
 #[derive(clap::Args)]
 pub struct Set {
-    pub name: String,
+    name: String,
     /// Another user's set
     #[arg(long)]
-    pub owner: Option<String>,
+    owner: Option<String>,
     #[command(flatten)]
-    pub output: Output,
+    output: Output,
+}
+
+impl Set {
+    fn full_name(&self) -> JobSetName<'_> {
+        JobSetName {
+            name: &self.name,
+            owner: self.owner.as_deref(),
+        }
+    }
 }
 
 #[derive(Subcommand)]
@@ -53,107 +59,45 @@ pub enum Action {
         #[command(flatten)]
         output: Output,
         #[command(flatten)]
-        fields: Box<Fields>,
+        fields: Box<JobFields>,
     },
-}
-
-impl Set {
-    async fn call(
-        &self,
-        client: &Client,
-        method: Method,
-        action: Option<&str>,
-        body: Value,
-    ) -> Result<Value, Error> {
-        let path = Vec::from_iter(["jobsets", &self.name].into_iter().chain(action));
-        let request = client
-            .request(method, &path)
-            .query(&[("owner", &self.owner)]);
-        client
-            .fetch(if body.is_null() {
-                request
-            } else {
-                request.json(&body)
-            })
-            .await
-    }
-
-    fn print(&self, set: &Value) -> anyhow::Result<ExitCode> {
-        self.output
-            .print(set, || Ok(columns(std::slice::from_ref(set), &COLUMNS)))
-            .map(|()| ExitCode::SUCCESS)
-    }
-
-    pub async fn watch(&self, client: &Client) -> anyhow::Result<ExitCode> {
-        let mut progress = Progress::default();
-        loop {
-            match self.call(client, Method::GET, None, Value::Null).await {
-                Ok(set) if !set["finishedAt"].is_null() => {
-                    drop(progress);
-                    self.print(&set)?;
-                    return Ok(if set["counts"]["succeeded"] == set["total"] {
-                        ExitCode::SUCCESS
-                    } else {
-                        ExitCode::FAILURE
-                    });
-                }
-                Ok(set) => {
-                    let counts = set["counts"]
-                        .as_object()
-                        .into_iter()
-                        .flatten()
-                        .map(|(state, count)| format!("{count} {state}"));
-                    progress.show(format!(
-                        "{} of {} jobs",
-                        Vec::from_iter(counts).join(", "),
-                        set["total"]
-                    ));
-                }
-                Err(error @ Error::Unreachable(_)) if !progress.is_blank() => {
-                    note(format!("{error}; trying again"))
-                }
-                Err(error) => return Err(error.into()),
-            }
-            tokio::time::sleep(Duration::from_secs(1)).await;
-        }
-    }
 }
 
 impl Action {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         match self {
             Self::List { owner, output } => {
-                let items = client
-                    .list(&["jobsets"], &[("owner", owner)], usize::MAX)
-                    .await?;
-                output
-                    .print(&json!({"items": items}), || Ok(columns(&items, &COLUMNS)))
-                    .map(|()| ExitCode::SUCCESS)
+                let query = [("owner", owner)];
+                let sets: Vec<Value> = client.list(&["jobsets"], &query, usize::MAX).await?;
+                output.print_list(&sets, &COLUMNS)?;
             }
-            Self::Get(set) => set.print(&set.call(client, Method::GET, None, Value::Null).await?),
-            Self::Watch(set) => set.watch(client).await,
-            Self::Cancel(set) => set.print(
-                &set.call(client, Method::POST, Some("cancel"), Value::Null)
-                    .await?,
-            ),
-            Self::Update { set, priority } => set.print(
-                &set.call(client, Method::PATCH, None, json!({"priority": priority}))
-                    .await?,
-            ),
+            Self::Get(set) => {
+                let answer = set.full_name().get(client).await?;
+                print_job_set(&answer, &set.output)?;
+            }
+            Self::Watch(set) => return watch_job_set(client, set.full_name(), &set.output).await,
+            Self::Cancel(set) => {
+                let request = set.full_name().request(client, Method::POST, &["cancel"]);
+                let answer: Value = client.fetch(request).await?;
+                print_job_set(&answer, &set.output)?;
+            }
+            Self::Update { set, priority } => {
+                let patch = json!({"priority": priority});
+                let request = set.full_name().request(client, Method::PATCH, &[]);
+                let answer: Value = client.fetch(request.json(&patch)).await?;
+                print_job_set(&answer, &set.output)?;
+            }
             Self::Rerun {
                 name,
                 output,
                 fields,
-            } => print_submitted(
-                &client
-                    .fetch(
-                        client
-                            .post(&["jobsets", &name, "rerun"])
-                            .json(&fields.to_json()?),
-                    )
-                    .await?,
-                &output,
-            ),
+            } => {
+                let changes = fields.to_json()?;
+                let request = client.post(&["jobsets", &name, "rerun"]).json(&changes);
+                let answer: Value = client.fetch(request).await?;
+                print_submitted(&answer, &output)?;
+            }
         }
+        Ok(ExitCode::SUCCESS)
     }
 }

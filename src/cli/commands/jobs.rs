@@ -1,4 +1,4 @@
-//! Changing, cancelling and deleting jobs.
+//! The commands that change jobs: `cancel`, `suspend`, `resume`, `preempt`, `delete` and `update`.
 
 use std::process::ExitCode;
 
@@ -6,9 +6,29 @@ use regatta_client::{Client, Error};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
-use super::output::{Output, note};
-use super::run::without_blanks;
-use super::show::print_jobs;
+use crate::cli::job_fields::without_blanks;
+use crate::cli::job_output::{print_job, print_jobs};
+use crate::cli::output::{Output, note};
+
+#[derive(Clone, Copy)]
+pub enum JobAction {
+    Cancel,
+    Suspend,
+    Resume,
+    Preempt,
+}
+
+impl JobAction {
+    /// The last segment of the action's path in the API.
+    fn route(self) -> &'static str {
+        match self {
+            Self::Cancel => "cancel",
+            Self::Suspend => "suspend",
+            Self::Resume => "resume",
+            Self::Preempt => "preempt",
+        }
+    }
+}
 
 #[derive(clap::Args)]
 pub struct Ids {
@@ -19,53 +39,57 @@ pub struct Ids {
 }
 
 impl Ids {
-    pub async fn act(self, client: &Client, action: &str) -> anyhow::Result<ExitCode> {
-        let (jobs, code) = self
-            .each(async |id| client.fetch(client.post(&["jobs", id, action])).await)
-            .await?;
-        if !jobs.is_empty() {
-            print_jobs(&jobs, self.ids.len() == 1, &self.output)?;
+    pub async fn act(self, client: &Client, action: JobAction) -> anyhow::Result<ExitCode> {
+        let mut jobs: Vec<Value> = Vec::new();
+        for id in &self.ids {
+            let request = client.post(&["jobs", id, action.route()]);
+            match client.fetch(request).await {
+                Ok(job) => jobs.push(job),
+                Err(error) => note_if_refused(id, error)?,
+            }
         }
-        Ok(code)
+        // Scripts get a bare job only if a single one was named, however many were refused.
+        match jobs.as_slice() {
+            [] => {}
+            [job] if self.ids.len() == 1 => print_job(job, &self.output)?,
+            several => print_jobs(several, &self.output)?,
+        }
+        Ok(self.exit_code(jobs.len()))
     }
 
     pub async fn delete(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let delete = async |id: &str| {
-            client
-                .send(client.request(Method::DELETE, &["jobs", id]))
-                .await
-                .map(|_| json!(id))
-        };
-        let (deleted, code) = self.each(delete).await?;
-        let lines = || {
-            Ok(deleted
-                .iter()
-                .filter_map(Value::as_str)
-                .map(|id| format!("deleted {id}\n"))
-                .collect())
-        };
-        self.output.print(&json!({"deleted": deleted}), lines)?;
-        Ok(code)
-    }
-
-    /// A refusal for one job does not keep the others from their turn.
-    async fn each(
-        &self,
-        action: impl AsyncFn(&str) -> Result<Value, Error>,
-    ) -> Result<(Vec<Value>, ExitCode), Error> {
-        let (mut results, mut code) = (Vec::new(), ExitCode::SUCCESS);
+        let mut deleted = Vec::new();
         for id in &self.ids {
-            match action(id).await {
-                Ok(result) => results.push(result),
-                Err(error @ Error::Refused(_)) => {
-                    note(format!("{id}: {error}"));
-                    code = ExitCode::FAILURE;
-                }
-                Err(error) => return Err(error),
+            let request = client.request(Method::DELETE, &["jobs", id]);
+            match client.send(request).await {
+                Ok(_) => deleted.push(id),
+                Err(error) => note_if_refused(id, error)?,
             }
         }
-        Ok((results, code))
+        self.output.print(&json!({"deleted": deleted}), || {
+            Ok(deleted.iter().map(|id| format!("deleted {id}\n")).collect())
+        })?;
+        Ok(self.exit_code(deleted.len()))
     }
+
+    /// The command succeeds only if the server has accepted it for every job.
+    fn exit_code(&self, accepted: usize) -> ExitCode {
+        if accepted == self.ids.len() {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// The server's refusal for one job is only noted, so that the other jobs still have their turn.
+/// Any other error ends the command.
+fn note_if_refused(id: &str, error: Error) -> Result<(), Error> {
+    if !matches!(error, Error::Refused(_)) {
+        return Err(error);
+    }
+    note(format!("{id}: {error}"));
+    Ok(())
 }
 
 #[derive(clap::Args)]
@@ -75,10 +99,10 @@ pub struct Update {
     priority: Option<String>,
     /// KEY=VALUE sets a label, and KEY- removes it
     #[arg(short, long = "label", value_parser = change)]
-    labels: Vec<(String, Value)>,
+    labels: Vec<Change>,
     /// KEY=VALUE sets an annotation, and KEY- removes it
     #[arg(long = "annotation", value_parser = change)]
-    annotations: Vec<(String, Value)>,
+    annotations: Vec<Change>,
     /// 0 removes the limit
     #[arg(long)]
     timeout: Option<String>,
@@ -89,26 +113,51 @@ pub struct Update {
     output: Output,
 }
 
-fn change(text: &str) -> Result<(String, Value), String> {
-    match (text.split_once('='), text.strip_suffix('-')) {
-        (Some((key, value)), _) => Ok((key.to_owned(), value.into())),
-        (None, Some(key)) => Ok((key.to_owned(), Value::Null)),
-        (None, None) => Err("write it as KEY=VALUE or KEY-".to_owned()),
+impl Update {
+    pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
+        let patch = without_blanks(json!({
+            "priority": self.priority,
+            "labels": merge_patch(&self.labels),
+            "annotations": merge_patch(&self.annotations),
+            "timeout": self.timeout,
+            "queue": self.queue,
+        }));
+        let request = client.request(Method::PATCH, &["jobs", &self.id]);
+        let job: Value = client.fetch(request.json(&patch)).await?;
+        print_job(&job, &self.output)?;
+        Ok(ExitCode::SUCCESS)
     }
 }
 
-impl Update {
-    pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let [labels, annotations] = [self.labels, self.annotations].map(Map::from_iter);
-        let patch = json!({"priority": self.priority, "labels": labels, "annotations": annotations, "timeout": self.timeout, "queue": self.queue});
-        let job = client
-            .fetch(
-                client
-                    .request(Method::PATCH, &["jobs", &self.id])
-                    .json(&without_blanks(patch)),
-            )
-            .await?;
-        print_jobs(&[job], true, &self.output)?;
-        Ok(ExitCode::SUCCESS)
+/// A change to one label or annotation.
+#[derive(Clone)]
+struct Change {
+    key: String,
+    /// `None` removes the key.
+    value: Option<String>,
+}
+
+/// Reads `KEY=VALUE` or `KEY-`.
+fn change(text: &str) -> Result<Change, String> {
+    if let Some((key, value)) = text.split_once('=') {
+        return Ok(Change {
+            key: key.to_owned(),
+            value: Some(value.to_owned()),
+        });
     }
+    let Some(key) = text.strip_suffix('-') else {
+        return Err("write it as KEY=VALUE or KEY-".to_owned());
+    };
+    Ok(Change {
+        key: key.to_owned(),
+        value: None,
+    })
+}
+
+/// In a merge patch, a null removes its key.
+fn merge_patch(changes: &[Change]) -> Map<String, Value> {
+    changes
+        .iter()
+        .map(|change| (change.key.clone(), json!(change.value)))
+        .collect()
 }

@@ -1,4 +1,4 @@
-//! Logging in and out.
+//! `regatta login` and `regatta logout`.
 
 use std::io::{IsTerminal, stdin};
 use std::process::ExitCode;
@@ -8,8 +8,8 @@ use regatta_model::auth::secret::SecretString;
 use regatta_model::auth::{self, Credentials, User};
 use reqwest::Method;
 
-use super::SavedLogins;
-use super::output::note;
+use crate::cli::output::note;
+use crate::cli::saved_logins::SavedLogins;
 
 #[derive(clap::Args)]
 pub struct Login {
@@ -28,30 +28,35 @@ pub struct Login {
 impl Login {
     pub async fn run(self, configured: &Client) -> anyhow::Result<ExitCode> {
         let anonymous = Client::new(self.url.as_deref().unwrap_or(configured.url()), None)?;
+        let url = anonymous.url();
         let token = if self.with_token {
             self.ask_secret("Token: ")?
         } else {
-            let username = self
-                .username
-                .clone()
-                .map_or_else(|| ask("Username: "), Ok)?;
-            let credentials = Credentials {
-                username,
-                password: SecretString(self.ask_secret("Password: ")?),
-            };
-            anonymous
-                .fetch::<auth::Login>(anonymous.post(&["login"]).json(&credentials))
-                .await?
-                .token
+            self.log_in_with_password(&anonymous).await?
         };
-        let user: User = Client::new(anonymous.url(), Some(token.clone()))?
-            .get(&["me"])
-            .await?;
-        SavedLogins::remember(anonymous.url(), Some(token))?;
-        note(format!("logged in to {} as {}", anonymous.url(), user.name));
+
+        // The token is saved only once the server has accepted it.
+        let logged_in = Client::new(url, Some(token.clone()))?;
+        let user: User = logged_in.get(&["me"]).await?;
+        SavedLogins::remember(url, Some(token))?;
+        note(format!("logged in to {url} as {}", user.name));
         Ok(ExitCode::SUCCESS)
     }
 
+    /// Asks for the credentials that the arguments do not give, and trades them for a token.
+    async fn log_in_with_password(&self, anonymous: &Client) -> anyhow::Result<String> {
+        let username = match &self.username {
+            Some(username) => username.clone(),
+            None => ask("Username: ")?,
+        };
+        let password = SecretString(self.ask_secret("Password: ")?);
+        let credentials = Credentials { username, password };
+        let request = anonymous.post(&["login"]).json(&credentials);
+        let login: auth::Login = anonymous.fetch(request).await?;
+        Ok(login.token)
+    }
+
+    /// Reads a line, which a terminal does not echo.
     fn ask_secret(&self, prompt: &str) -> std::io::Result<String> {
         if stdin().is_terminal() && !self.password_stdin {
             rpassword::prompt_password(prompt)
@@ -61,23 +66,27 @@ impl Login {
     }
 }
 
+/// Reads a line from stdin. The prompt is shown only if that is a terminal.
 fn ask(prompt: &str) -> std::io::Result<String> {
     if stdin().is_terminal() {
         eprint!("{prompt}");
     }
-    stdin().lines().next().unwrap_or(Ok(String::new()))
+    let line = stdin().lines().next().transpose()?;
+    Ok(line.unwrap_or_default())
 }
 
-/// Only a saved token is revoked: one in `REGATTA_TOKEN` may be in use elsewhere.
+/// Revokes and forgets the saved token. One in `REGATTA_TOKEN` is left alone, since it may be in
+/// use elsewhere.
 pub async fn logout(configured: &Client) -> anyhow::Result<ExitCode> {
-    if let Some(token) = SavedLogins::load()?.tokens.remove(configured.url()) {
+    let mut saved = SavedLogins::load()?;
+    if let Some(token) = saved.tokens.remove(configured.url()) {
         let client = Client::new(configured.url(), Some(token))?;
-        match client
-            .send(client.request(Method::DELETE, &["tokens", "current"]))
-            .await
-        {
+        let request = client.request(Method::DELETE, &["tokens", "current"]);
+        match client.send(request).await {
+            Ok(_) => {}
+            // The token has expired, or has been revoked already.
             Err(Error::Refused(problem)) if problem.status == 401 => {}
-            answer => drop(answer?),
+            Err(error) => return Err(error.into()),
         }
         SavedLogins::remember(client.url(), None)?;
     }

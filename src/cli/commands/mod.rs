@@ -1,16 +1,16 @@
-//! The commands.
+//! The commands. The doc comments on their arguments are the text of `regatta --help`.
 
 pub mod apply;
 pub mod clusters;
-pub mod follow;
 pub mod health;
 pub mod job_sets;
 pub mod jobs;
 pub mod login;
-pub mod reports;
+pub mod logs;
 pub mod run;
 pub mod setup;
 pub mod show;
 pub mod submit;
-
-use super::{SavedLogins, attachments, output, pair, progress};
+pub mod usage;
+pub mod wait;
+pub mod why;

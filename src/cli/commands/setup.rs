@@ -1,22 +1,27 @@
-//! The commands for what administrators set up. They differ only in their route and their columns.
+//! The commands for what is set up on a server, such as `regatta queue` and `regatta user`. They
+//! differ only in their route and their columns.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::Subcommand;
-use regatta_client::Client;
+use regatta_client::{Client, Error};
 use regatta_model::input;
 use regatta_model::text::yaml;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::output::{Output, grid};
-use super::{pair, submit};
+use crate::cli::arguments::key_value;
+use crate::cli::input::read_file;
+use crate::cli::output::Output;
+use crate::cli::table::cell;
 
+/// One kind of item that the API lists, creates, updates and deletes.
 pub struct Collection {
-    pub route: &'static str,
-    /// The fields that a list shows.
+    /// The collection's path below `/api/v1`.
+    route: &'static str,
+    /// The fields that a list shows. The first one identifies an item.
     columns: &'static [&'static str],
 }
 
@@ -32,34 +37,42 @@ pub const QUEUES: Collection = Collection {
         "namespace",
     ],
 };
+
 pub const POOLS: Collection = Collection {
     route: "pools",
     columns: &["name", "nodeSelector", "tolerations", "autoscaling"],
 };
+
 pub const FLAVOURS: Collection = Collection {
     route: "flavours",
     columns: &["name", "resources"],
 };
+
 pub const VOLUMES: Collection = Collection {
     route: "volumes",
     columns: &["name", "claim", "nfs", "hostPath", "readOnly", "queues"],
 };
+
 pub const USERS: Collection = Collection {
     route: "users",
     columns: &["name", "kind", "admin", "groups", "disabled"],
 };
+
 pub const GRANTS: Collection = Collection {
     route: "grants",
     columns: &["id", "queue", "user", "group", "role"],
 };
+
 pub const TOKENS: Collection = Collection {
     route: "tokens",
     columns: &["id", "name", "kind", "expiresAt", "lastUsedAt"],
 };
+
 pub const SECRETS: Collection = Collection {
     route: "secrets",
     columns: &["name", "updatedAt"],
 };
+
 pub const CLUSTERS: Collection = Collection {
     route: "clusters",
     columns: &[
@@ -72,10 +85,51 @@ pub const CLUSTERS: Collection = Collection {
         "trouble",
     ],
 };
+
 pub const WEBHOOKS: Collection = Collection {
     route: "webhooks",
     columns: &["id", "url", "states", "pending", "lastError"],
 };
+
+impl Collection {
+    async fn list(&self, client: &Client) -> Result<Vec<Value>, Error> {
+        client.list(&[self.route], &(), usize::MAX).await
+    }
+
+    async fn get(&self, client: &Client, name: &str) -> anyhow::Result<Value> {
+        let items = match client.get::<Value>(&[self.route, name]).await {
+            Ok(item) => vec![item],
+            // Some collections cannot be asked for one item, so their list is searched instead.
+            Err(error) if is_missing_route(&error) => self.list(client).await?,
+            Err(error) => return Err(error.into()),
+        };
+        let key = self.columns[0];
+        items
+            .into_iter()
+            .find(|item| cell(&item[key]) == name)
+            .with_context(|| format!("there is no `{name}` among the {}", self.route))
+    }
+
+    /// Changes the item that `name` in the patch names.
+    async fn update(&self, client: &Client, mut patch: Value) -> anyhow::Result<Value> {
+        let name = patch
+            .as_object_mut()
+            .and_then(|fields| fields.remove("name"))
+            .context("name what to update")?;
+        let request = client.request(Method::PATCH, &[self.route, &cell(&name)]);
+        Ok(client.fetch(request.json(&patch)).await?)
+    }
+}
+
+fn is_missing_route(error: &Error) -> bool {
+    let Error::Refused(problem) = error else {
+        return false;
+    };
+    matches!(
+        problem.code.as_str(),
+        "method_not_allowed" | "no_such_route"
+    )
+}
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -97,6 +151,40 @@ pub enum Action {
     },
 }
 
+impl Action {
+    pub async fn run(self, client: &Client, collection: &Collection) -> anyhow::Result<ExitCode> {
+        match self {
+            Self::List { output } => {
+                let items = collection.list(client).await?;
+                output.print_list(&items, collection.columns)?;
+            }
+            Self::Get { name, output } => {
+                let item = collection.get(client, &name).await?;
+                print_item(&item, &output)?;
+            }
+            Self::Create(fields) => {
+                let request = client.post(&[collection.route]).json(&fields.to_json()?);
+                let item: Value = client.fetch(request).await?;
+                print_item(&item, &fields.output)?;
+            }
+            Self::Update(fields) => {
+                let item = collection.update(client, fields.to_json()?).await?;
+                print_item(&item, &fields.output)?;
+            }
+            Self::Delete { name } => {
+                let request = client.request(Method::DELETE, &[collection.route, &name]);
+                client.send(request).await?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// People get a single item as YAML, since a row could not hold all of its fields.
+fn print_item(item: &Value, output: &Output) -> anyhow::Result<()> {
+    output.print(item, || Ok(yaml(item)))
+}
+
 #[derive(clap::Args)]
 pub struct Fields {
     /// The name, then FIELD=VALUE. A value is YAML, such as [a, b]; @FILE is that file's text, and @- stdin's
@@ -109,152 +197,57 @@ pub struct Fields {
     output: Output,
 }
 
-/// Keeps the text of scalars as written, as the server does.
-pub fn read_document(bytes: &[u8]) -> anyhow::Result<Value> {
-    Ok(input::decode(
-        &input::parse_one(bytes).map_err(|error| anyhow!("{error}"))?,
-    )?)
-}
-
 impl Fields {
+    /// The file's fields, if there is a file, overlaid with those of the arguments.
     fn to_json(&self) -> anyhow::Result<Value> {
-        let mut body = self
-            .file
-            .as_ref()
-            .map_or(Ok(json!({})), |file| read_document(&submit::read(file)?))?;
+        let mut body = match &self.file {
+            Some(file) => parse_document(&read_file(file)?)?,
+            None => json!({}),
+        };
         ensure!(body.is_object(), "the file must hold a map of fields");
+
         for (index, word) in self.words.iter().enumerate() {
-            let (path, text) = if index == 0 && !word.contains('=') {
-                ("name".to_owned(), word.clone())
-            } else {
-                pair(word).map_err(|hint| anyhow!("{word}: {hint}"))?
-            };
-            let value = match text.strip_prefix('@') {
-                Some(file) => String::from_utf8(submit::read(file.as_ref())?)?
-                    .trim_end_matches(['\r', '\n'])
-                    .into(),
-                None if text == "null" => Value::Null,
-                None if text.starts_with(['[', '{']) => read_document(text.as_bytes())?,
-                None => text.into(),
-            };
-            // Only the first dot divides, since a key such as `amd.com/gpu` has its own.
-            match path.split_once('.') {
-                Some((field, key)) if body[field].is_object() => body[field][key] = value,
-                Some((field, key)) => body[field] = json!({key: value}),
-                None => body[path] = value,
+            if index == 0 && !word.contains('=') {
+                body["name"] = parse_value(word)?;
+                continue;
             }
+            let field = key_value(word).map_err(|hint| anyhow!("{word}: {hint}"))?;
+            set_field(&mut body, &field.key, parse_value(&field.value)?);
         }
         Ok(body)
     }
 }
 
-fn cell(value: &Value) -> String {
-    let text = match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) => Vec::from_iter(items.iter().map(cell)).join("; "),
-        Value::Object(fields) => Vec::from_iter(
-            fields
-                .iter()
-                .map(|(key, field)| (key, cell(field)))
-                .filter(|(_, text)| text != "-")
-                .map(|(key, text)| format!("{key}={text}")),
-        )
-        .join(","),
-        other => other.to_string(),
-    };
-    if text.is_empty() {
-        "-".to_owned()
-    } else {
-        text
+/// Reads the `VALUE` of `FIELD=VALUE`. A scalar is sent as text, for the server to interpret.
+fn parse_value(text: &str) -> anyhow::Result<Value> {
+    if let Some(file) = text.strip_prefix('@') {
+        let contents = String::from_utf8(read_file(Path::new(file))?)?;
+        return Ok(Value::from(contents.trim_end_matches(['\r', '\n'])));
     }
+    if text == "null" {
+        return Ok(Value::Null);
+    }
+    if text.starts_with(['[', '{']) {
+        return parse_document(text.as_bytes());
+    }
+    Ok(Value::from(text))
 }
 
-/// A table of some fields of each item.
-pub fn columns(items: &[Value], fields: &[&str]) -> String {
-    let heading = |field: &&str| {
-        field
-            .chars()
-            .flat_map(|c| {
-                [
-                    c.is_uppercase().then_some(' '),
-                    Some(c.to_ascii_uppercase()),
-                ]
-            })
-            .flatten()
-            .collect()
-    };
-    grid(
-        [fields.iter().map(heading).collect()].into_iter().chain(
-            items
-                .iter()
-                .map(|item| fields.iter().map(|field| cell(&item[field])).collect()),
-        ),
-    )
+/// Parses YAML or JSON. It keeps the text of scalars as written, as the server does.
+fn parse_document(bytes: &[u8]) -> anyhow::Result<Value> {
+    let document = input::parse_one(bytes).map_err(|error| anyhow!("{error}"))?;
+    Ok(input::decode(&document)?)
 }
 
-impl Action {
-    pub async fn run(self, client: &Client, collection: &Collection) -> anyhow::Result<ExitCode> {
-        let route = collection.route;
-        let (answer, output): (Value, _) = match self {
-            Self::List { output } => {
-                let items = client.list(&[route], &(), usize::MAX).await?;
-                output.print(&json!({"items": items}), || {
-                    Ok(columns(&items, collection.columns))
-                })?;
-                return Ok(ExitCode::SUCCESS);
-            }
-            Self::Delete { name } => {
-                client
-                    .send(client.request(Method::DELETE, &[route, &name]))
-                    .await?;
-                return Ok(ExitCode::SUCCESS);
-            }
-            Self::Get { name, output } => {
-                let items: Vec<Value> = match client.get(&[route, &name]).await {
-                    Err(regatta_client::Error::Refused(problem))
-                        if matches!(
-                            problem.code.as_str(),
-                            "method_not_allowed" | "no_such_route"
-                        ) =>
-                    {
-                        client.list(&[route], &(), usize::MAX).await?
-                    }
-                    found => vec![found?],
-                };
-                (
-                    items
-                        .into_iter()
-                        .find(|item| cell(&item[collection.columns[0]]) == name)
-                        .ok_or_else(|| anyhow!("there is no `{name}` among the {route}"))?,
-                    output,
-                )
-            }
-            Self::Create(fields) => (
-                client
-                    .fetch(client.post(&[route]).json(&fields.to_json()?))
-                    .await?,
-                fields.output,
-            ),
-            Self::Update(fields) => {
-                let mut body = fields.to_json()?;
-                let name = body
-                    .as_object_mut()
-                    .and_then(|fields| fields.remove("name"))
-                    .ok_or_else(|| anyhow!("name what to update"))?;
-                (
-                    client
-                        .fetch(
-                            client
-                                .request(Method::PATCH, &[route, &cell(&name)])
-                                .json(&body),
-                        )
-                        .await?,
-                    fields.output,
-                )
-            }
-        };
-        output.print(&answer, || Ok(yaml(&answer)))?;
-        Ok(ExitCode::SUCCESS)
+/// Sets `FIELD` or `FIELD.KEY`. Only the first dot divides the path, since a key such as
+/// `amd.com/gpu` has dots of its own.
+fn set_field(body: &mut Value, path: &str, value: Value) {
+    let Some((field, key)) = path.split_once('.') else {
+        body[path] = value;
+        return;
+    };
+    if !body[field].is_object() {
+        body[field] = json!({});
     }
+    body[field][key] = value;
 }

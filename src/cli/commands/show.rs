@@ -1,6 +1,5 @@
-//! Listing and describing jobs.
+//! `regatta list` and `regatta get`, which show jobs.
 
-use std::fmt::Write;
 use std::process::ExitCode;
 
 use regatta_client::Client;
@@ -11,10 +10,15 @@ use regatta_model::job::run::Task;
 use regatta_model::job::spec::Command;
 use regatta_model::text::{printable, shorten};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::follow::moment;
-use super::output::{Format, Output, clock, or_dash, span, table};
+use crate::cli::arguments::moment;
+use crate::cli::job_output::print_jobs;
+use crate::cli::output::{Format, Output};
+use crate::cli::table::{align, local_time, or_dash, table};
+
+const MOST_TASKS: usize = 1000;
+const COMMAND_WIDTH: usize = 200;
 
 #[derive(clap::Args)]
 pub struct List {
@@ -43,7 +47,7 @@ pub struct List {
 
 impl List {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let filter = [
+        let query = [
             ("state", self.state),
             ("queue", self.queue),
             ("owner", self.owner),
@@ -52,47 +56,10 @@ impl List {
             ("name", self.name),
             ("createdAfter", self.since.map(|time| time.to_rfc3339())),
         ];
-        print_jobs(
-            &client.list(&["jobs"], &filter, self.limit).await?,
-            false,
-            &self.output,
-        )?;
+        let jobs: Vec<Value> = client.list(&["jobs"], &query, self.limit).await?;
+        print_jobs(&jobs, &self.output)?;
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// For scripts, a `single` job is printed bare, and any other number as `{items}`.
-pub fn print_jobs(jobs: &[Value], single: bool, output: &Output) -> anyhow::Result<()> {
-    let row = |job: Job| {
-        let ran = or_dash(job.started_at.map(|start| span(start, job.finished_at)));
-        [
-            job.id,
-            shorten(&job.name, 40),
-            job.queue,
-            job.owner,
-            job.state.to_string(),
-            span(job.created_at, None),
-            ran,
-            shorten(&job.reason.message, 70),
-        ]
-    };
-    let value = jobs
-        .first()
-        .filter(|_| single)
-        .cloned()
-        .unwrap_or_else(|| json!({"items": jobs}));
-    output.print(&value, || {
-        let rows = jobs
-            .iter()
-            .map(|job| Job::deserialize(job).map(row))
-            .collect::<Result<Vec<_>, _>>()?;
-        Ok(table(
-            Some([
-                "ID", "NAME", "QUEUE", "OWNER", "STATE", "AGE", "RAN", "REASON",
-            ]),
-            rows,
-        ))
-    })
 }
 
 #[derive(clap::Args)]
@@ -104,49 +71,44 @@ pub struct Get {
 
 impl Get {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let job: Value = client.get(&["jobs", &self.id]).await?;
-        let (mut tasks, mut events) = (Vec::new(), Vec::new());
+        let id = self.id.as_str();
+        let job: Value = client.get(&["jobs", id]).await?;
+
+        // Scripts get the job alone, so its tasks and events are fetched only for people.
+        let mut tasks: Vec<Task> = Vec::new();
+        let mut events: Vec<Event> = Vec::new();
         if self.output.format == Format::Table {
+            let latest_run = [("run", job["attempts"].as_i64())];
             tasks = client
-                .list(
-                    &["jobs", &self.id, "tasks"],
-                    &[("run", job["attempts"].as_i64())],
-                    1000,
-                )
+                .list(&["jobs", id, "tasks"], &latest_run, MOST_TASKS)
                 .await?;
             events = client
-                .list(&["jobs", &self.id, "events"], &(), usize::MAX)
+                .list(&["jobs", id, "events"], &(), usize::MAX)
                 .await?;
         }
-        self.output
-            .print(&job, || describe(&Job::deserialize(&job)?, tasks, events))?;
+        self.output.print(&job, || {
+            let job = Job::deserialize(&job)?;
+            Ok(describe(&job, tasks, events))
+        })?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
-fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> anyhow::Result<String> {
-    let command = job.spec.command.as_ref().map(|command| match command {
-        Command::Shell(script) => script.clone(),
-        Command::Argv(words) => {
-            shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
-        }
-    });
-    let labels: Vec<_> = job
-        .labels
-        .iter()
-        .map(|(key, value)| format!("{key}={value}"))
-        .collect();
-    let ports: Vec<_> = job
-        .endpoints
-        .iter()
-        .map(|port| {
-            format!(
-                "{} at {}",
-                port.name,
-                port.url.as_ref().unwrap_or(&port.address)
-            )
-        })
-        .collect();
+/// The sections that describe a job, with an empty line between them.
+fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> String {
+    let mut sections = vec![facts_table(job)];
+    if let Some(last_lines) = last_lines(job) {
+        sections.push(last_lines);
+    }
+    if !tasks.is_empty() {
+        sections.push(tasks_table(tasks));
+    }
+    sections.push(events_table(events));
+    sections.join("\n")
+}
+
+/// A row for each fact that the job has.
+fn facts_table(job: &Job) -> String {
     let facts = [
         ("Id", Some(job.id.clone())),
         ("Name", Some(job.name.clone())),
@@ -157,76 +119,106 @@ fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> anyhow::Result<S
         ("Owner", Some(job.owner.clone())),
         ("Job set", job.job_set.clone()),
         ("Priority", Some(job.priority.0.to_string())),
-        (
-            "Labels",
-            Some(labels.join(", ")).filter(|labels| !labels.is_empty()),
-        ),
-        (
-            "Framework",
-            job.spec.framework.clone().or(job
-                .spec
-                .manifest
-                .as_ref()
-                .and_then(|manifest| manifest["kind"].as_str().map(str::to_owned))),
-        ),
-        (
-            "Ports",
-            Some(ports.join(", ")).filter(|ports| !ports.is_empty()),
-        ),
+        ("Labels", labels(job)),
+        ("Framework", framework(job)),
+        ("Ports", ports(job)),
         ("Image", job.spec.image.clone()),
-        ("Command", command.map(|command| shorten(&command, 200))),
+        ("Command", command_line(job)),
         ("Requests", Some(job.requests.to_string())),
         ("Attempts", Some(job.attempts.to_string())),
         ("Rerun of", job.rerun_of.clone()),
-        ("Submitted", Some(clock(job.created_at))),
-        ("Started", job.started_at.map(clock)),
-        ("Finished", job.finished_at.map(clock)),
+        ("Submitted", Some(local_time(job.created_at))),
+        ("Started", job.started_at.map(local_time)),
+        ("Finished", job.finished_at.map(local_time)),
     ];
-    let mut text = table(
-        None,
-        facts
-            .into_iter()
-            .filter_map(|(name, value)| Some([format!("{name}:"), value?])),
+    let mut rows = Vec::new();
+    for (name, value) in facts {
+        if let Some(value) = value {
+            rows.push(vec![format!("{name}:"), value]);
+        }
+    }
+    align(&rows)
+}
+
+fn labels(job: &Job) -> Option<String> {
+    let labels: Vec<String> = job
+        .labels
+        .iter()
+        .map(|(key, value)| format!("{key}={value}"))
+        .collect();
+    join_if_any(&labels)
+}
+
+fn ports(job: &Job) -> Option<String> {
+    let mut ports = Vec::new();
+    for endpoint in &job.endpoints {
+        let address = endpoint.url.as_ref().unwrap_or(&endpoint.address);
+        ports.push(format!("{} at {address}", endpoint.name));
+    }
+    join_if_any(&ports)
+}
+
+fn join_if_any(parts: &[String]) -> Option<String> {
+    if parts.is_empty() {
+        return None;
+    }
+    Some(parts.join(", "))
+}
+
+/// The job's framework, or else the kind of the manifest that it was submitted as.
+fn framework(job: &Job) -> Option<String> {
+    if let Some(framework) = &job.spec.framework {
+        return Some(framework.clone());
+    }
+    let manifest = job.spec.manifest.as_ref()?;
+    manifest["kind"].as_str().map(str::to_owned)
+}
+
+/// The job's command, as it would be typed into a shell.
+fn command_line(job: &Job) -> Option<String> {
+    let line = match job.spec.command.as_ref()? {
+        Command::Shell(script) => script.clone(),
+        Command::Argv(words) => {
+            shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+        }
+    };
+    Some(shorten(&line, COMMAND_WIDTH))
+}
+
+/// What the container that failed the job printed last.
+fn last_lines(job: &Job) -> Option<String> {
+    let failure = job.failure.as_ref()?;
+    if failure.last_lines.is_empty() {
+        return None;
+    }
+    let mut text = format!(
+        "Last lines of container {} in task {}:\n",
+        printable(&failure.container),
+        printable(&failure.task)
     );
-    if let Some(failure) = job
-        .failure
-        .as_ref()
-        .filter(|failure| !failure.last_lines.is_empty())
-    {
-        writeln!(
-            text,
-            "\nLast lines of container {} in task {}:",
-            printable(&failure.container),
-            printable(&failure.task)
-        )?;
-        failure
-            .last_lines
-            .iter()
-            .try_for_each(|line| writeln!(text, "  {}", printable(&line.replace('\t', "    "))))?;
+    for line in &failure.last_lines {
+        let line = printable(&line.replace('\t', "    "));
+        text.push_str(&format!("  {line}\n"));
     }
-    if !tasks.is_empty() {
-        let rows = tasks.into_iter().map(|task| {
-            [
-                task.name,
-                task.state.to_string(),
-                or_dash(task.node),
-                or_dash(task.exit_code),
-                task.message,
-            ]
-        });
-        write!(
-            text,
-            "\n{}",
-            table(Some(["TASK", "STATE", "NODE", "EXIT", "MESSAGE"]), rows)
-        )?;
-    }
+    Some(text)
+}
+
+fn tasks_table(tasks: Vec<Task>) -> String {
+    let rows = tasks.into_iter().map(|task| {
+        [
+            task.name,
+            task.state.to_string(),
+            or_dash(task.node),
+            or_dash(task.exit_code),
+            task.message,
+        ]
+    });
+    table(["TASK", "STATE", "NODE", "EXIT", "MESSAGE"], rows)
+}
+
+fn events_table(events: Vec<Event>) -> String {
     let rows = events
         .into_iter()
-        .map(|event| [clock(event.time), event.kind, event.reason.message]);
-    write!(
-        text,
-        "\n{}",
-        table(Some(["TIME", "EVENT", "MESSAGE"]), rows)
-    )?;
-    Ok(text)
+        .map(|event| [local_time(event.time), event.kind, event.reason.message]);
+    table(["TIME", "EVENT", "MESSAGE"], rows)
 }

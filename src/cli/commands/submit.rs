@@ -1,16 +1,16 @@
-//! Submitting a file.
+//! `regatta submit`, which submits the jobs in a file.
 
-use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::ensure;
 use regatta_client::Client;
-use regatta_model::text::yaml;
 use serde_json::Value;
 
-use super::follow;
-use super::output::{Output, note};
+use crate::cli::follow::follow_new_job;
+use crate::cli::input::read_file;
+use crate::cli::job_output::{elements, print_dry_run, print_submitted};
+use crate::cli::output::Output;
 
 #[derive(clap::Args)]
 pub struct Submit {
@@ -31,86 +31,31 @@ pub struct Submit {
 
 impl Submit {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        // The server reads the bytes, so that a file means the same from here as from curl.
+        // The server parses the bytes, so that a file means the same from here as from curl.
+        let bytes = read_file(&self.file)?;
         let request = client
             .post(&["jobs", "batch"])
             .query(&[("dryRun", self.dry_run)])
-            .query(&[("queue", &self.queue)]);
-        let answer: Value = client.fetch(request.body(read(&self.file)?)).await?;
+            .query(&[("queue", &self.queue)])
+            .body(bytes);
+        let answer: Value = client.fetch(request).await?;
         if self.dry_run {
-            return print_dry_run(&answer, &self.output);
+            print_dry_run(&answer, &self.output)?;
+            return Ok(ExitCode::SUCCESS);
         }
-        match (answer["items"].as_array().map(Vec::as_slice), self.follow) {
-            (Some([job]), true) => follow::attend(client, job).await,
-            (Some([job]), false) => print_submitted(job, &self.output),
-            (_, false) => print_submitted(&answer, &self.output),
-            (_, true) => {
+
+        match elements(&answer["items"]) {
+            [job] if self.follow => return follow_new_job(client, job).await,
+            [job] => print_submitted(job, &self.output)?,
+            _ => {
                 print_submitted(&answer, &self.output)?;
-                bail!(
-                    "the jobs are submitted, but only one can be followed; use `regatta wait` or `regatta logs -f`"
-                )
+                ensure!(
+                    !self.follow,
+                    "the jobs are submitted, but only one can be followed; use `regatta wait` or \
+                     `regatta logs -f`"
+                );
             }
         }
+        Ok(ExitCode::SUCCESS)
     }
-}
-
-pub fn read(file: &Path) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if file == Path::new("-") {
-        std::io::stdin().read_to_end(&mut bytes)?;
-    } else {
-        bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    }
-    Ok(bytes)
-}
-
-pub fn note_warnings(answer: &Value) {
-    for warning in answer["warnings"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(Value::as_str)
-    {
-        note(format!("warning: {warning}"));
-    }
-}
-
-/// Prints ids alone, so that `id=$(regatta submit job.yaml)` works.
-pub fn print_submitted(answer: &Value, output: &Output) -> anyhow::Result<ExitCode> {
-    let jobs = answer["items"]
-        .as_array()
-        .map_or(std::slice::from_ref(answer), Vec::as_slice);
-    jobs.iter().take(10).for_each(note_warnings);
-    for array in jobs
-        .iter()
-        .map(|job| &job["array"])
-        .filter(|array| array.is_object())
-        .take(10)
-    {
-        note(format!(
-            "an array of {} jobs is in the job set {}; see `regatta jobset watch`",
-            array["size"], array["jobSet"]
-        ));
-    }
-    output.print(answer, || {
-        Ok(jobs
-            .iter()
-            .filter_map(|job| job["id"].as_str())
-            .map(|id| format!("{id}\n"))
-            .collect())
-    })?;
-    Ok(ExitCode::SUCCESS)
-}
-
-pub fn print_dry_run(answer: &Value, output: &Output) -> anyhow::Result<ExitCode> {
-    note_warnings(answer);
-    output.print(answer, || {
-        answer["objects"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|object| Ok(format!("---\n{}", yaml(object))))
-            .collect()
-    })?;
-    Ok(ExitCode::SUCCESS)
 }

@@ -1,0 +1,82 @@
+//! `regatta usage`, which reports the resources that runs have held.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use regatta_client::Client;
+use regatta_model::DateTime;
+use regatta_model::queue::usage::{self, UsageQuery, UsageRow};
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::cli::arguments::moment;
+use crate::cli::output::Output;
+use crate::cli::table::{or_dash, table};
+
+#[derive(clap::Args)]
+pub struct Usage {
+    /// Any of queue, user and label:KEY, with commas [default: queue,user]
+    #[arg(long, value_name = "GROUPS")]
+    by: Option<String>,
+    /// An RFC 3339 time, or how long ago [default: 30d]
+    #[arg(long, value_parser = moment)]
+    since: Option<DateTime>,
+    #[arg(long, value_parser = moment)]
+    until: Option<DateTime>,
+    #[arg(short, long)]
+    queue: Option<String>,
+    #[arg(long)]
+    user: Option<String>,
+    #[arg(long)]
+    csv: bool,
+    #[command(flatten)]
+    output: Output,
+}
+
+impl Usage {
+    pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
+        let query = UsageQuery {
+            group_by: self.by,
+            since: self.since,
+            until: self.until,
+            queue: self.queue,
+            user: self.user,
+            format: None,
+        };
+        let request = client.request(Method::GET, &["usage"]).query(&query);
+        let answer: Value = client.fetch(request).await?;
+        let report = usage::Usage::deserialize(&answer)?;
+        if self.csv {
+            std::io::stdout().write_all(report.to_csv().as_bytes())?;
+        } else {
+            self.output
+                .print(&answer, || Ok(usage_table(report.items)))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn usage_table(items: Vec<UsageRow>) -> String {
+    let header = [
+        "QUEUE",
+        "USER",
+        "LABEL",
+        "RUNS",
+        "CPU-HOURS",
+        "GIB-HOURS",
+        "GPU-HOURS",
+    ];
+    let rows = items.into_iter().map(|item| {
+        [
+            or_dash(item.queue),
+            or_dash(item.user),
+            or_dash(item.label),
+            item.runs.to_string(),
+            format!("{:.2}", item.cpu_hours),
+            format!("{:.2}", item.memory_gib_hours),
+            format!("{:.2}", item.gpu_hours),
+        ]
+    });
+    table(header, rows)
+}

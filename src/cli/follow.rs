@@ -1,0 +1,184 @@
+//! Printing a job's log, and staying with a new job as if it ran in this terminal.
+
+use std::convert::Infallible;
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use futures::StreamExt;
+use regatta_client::Client;
+use regatta_model::job::log::{LogQuery, LogRecord, PlainText, RecordType};
+use regatta_model::job::{Job, JobState};
+use regatta_model::text::yaml;
+use serde_json::{Value, json};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::job_output::note_warnings;
+use super::output::{Format, note};
+use super::waiting::{INTERRUPTED, exit_code, retry_message};
+
+/// How many records that have already arrived are printed with one write.
+const RECORDS_PER_WRITE: usize = 1024;
+const REASON_POLL_INTERVAL: Duration = Duration::from_secs(2);
+
+/// Shows the output of a job that has just been submitted, and returns its exit code. Ctrl-C
+/// cancels the job.
+pub async fn follow_new_job(client: &Client, job: &Value) -> anyhow::Result<ExitCode> {
+    let id = job["id"]
+        .as_str()
+        .context("the server's answer holds no job")?;
+    // The handler is installed before the user is told that Ctrl-C will work.
+    let interrupts = signal(SignalKind::interrupt())?;
+    note_warnings(job);
+    note(format!("job {id} is submitted; Ctrl-C cancels it"));
+
+    let query = LogQuery {
+        run: Some("all".to_owned()),
+        follow: true,
+        ..LogQuery::default()
+    };
+    let code = tokio::select! {
+        code = print_log(client, id, query, Format::Table) => code?,
+        code = cancel_on_interrupt(client, id, interrupts) => code?,
+        never = note_reasons_to_wait(client, id) => match never {},
+    };
+    Ok(ExitCode::from(code))
+}
+
+/// Cancels the job at the first Ctrl-C, and returns at the second.
+async fn cancel_on_interrupt(
+    client: &Client,
+    id: &str,
+    mut interrupts: Signal,
+) -> anyhow::Result<u8> {
+    interrupts.recv().await;
+    note("cancelling; Ctrl-C again leaves without waiting");
+    client.send(client.post(&["jobs", id, "cancel"])).await?;
+    interrupts.recv().await;
+    Ok(INTERRUPTED)
+}
+
+/// Says why the job is not running, whenever that changes.
+async fn note_reasons_to_wait(client: &Client, id: &str) -> Infallible {
+    let mut last_message = String::new();
+    loop {
+        tokio::time::sleep(REASON_POLL_INTERVAL).await;
+        let Ok(job) = client.get::<Job>(&["jobs", id]).await else {
+            continue;
+        };
+        let is_waiting = matches!(
+            job.state,
+            JobState::Queued | JobState::Starting | JobState::Suspended
+        );
+        if is_waiting && job.reason.message != last_message {
+            note(&job.reason.message);
+            last_message = job.reason.message;
+        }
+    }
+}
+
+/// Prints the log. If the query follows it, this returns the exit code that the log's end stands
+/// for, and otherwise 0.
+pub async fn print_log(
+    client: &Client,
+    id: &str,
+    query: LogQuery,
+    format: Format,
+) -> anyhow::Result<u8> {
+    let is_following = query.follow;
+    let records = client.log_records(id, query, |error| note(retry_message(error)));
+    let mut batches = std::pin::pin!(records.ready_chunks(RECORDS_PER_WRITE));
+    let mut printer = LogPrinter::new(format);
+    let mut code = 0;
+    while let Some(batch) = batches.next().await {
+        let last_record = printer.print(batch)?;
+        if is_following
+            && let Some(record) = last_record
+            && record.kind == RecordType::End
+        {
+            code = exit_code_of_end(&record);
+            if code != 0 {
+                note(format!("job {id}: {}", record.text));
+            }
+        }
+    }
+    Ok(code)
+}
+
+fn exit_code_of_end(end: &LogRecord) -> u8 {
+    // The end of a single run may come with no state of the job, and then its exit code decides.
+    let state = match end.state {
+        Some(state) => state,
+        None if end.exit_code == Some(0) => JobState::Succeeded,
+        None => JobState::Failed,
+    };
+    exit_code(state, end.exit_code)
+}
+
+struct LogPrinter {
+    format: Format,
+    /// This remembers a line that one record has left open for the next.
+    plain_text: PlainText,
+}
+
+impl LogPrinter {
+    fn new(format: Format) -> Self {
+        Self {
+            format,
+            plain_text: PlainText::default(),
+        }
+    }
+
+    /// Prints a batch with one write, and returns its last record. If the batch holds an error, the
+    /// records before it are still printed.
+    fn print(
+        &mut self,
+        batch: Vec<regatta_client::Result<LogRecord>>,
+    ) -> anyhow::Result<Option<LogRecord>> {
+        let mut buffer = Vec::new();
+        let last_record = self.write_batch(batch, &mut buffer);
+        let mut stdout = std::io::stdout();
+        stdout.write_all(&buffer)?;
+        stdout.flush()?;
+        last_record
+    }
+
+    fn write_batch(
+        &mut self,
+        batch: Vec<regatta_client::Result<LogRecord>>,
+        buffer: &mut Vec<u8>,
+    ) -> anyhow::Result<Option<LogRecord>> {
+        let mut last_record = None;
+        for record in batch {
+            let record = record?;
+            match self.format {
+                Format::Json => writeln!(buffer, "{}", json!(record))?,
+                Format::Yaml => write!(buffer, "---\n{}", yaml(&json!(record)))?,
+                Format::Table => self.write_plain(&record, buffer)?,
+            }
+            last_record = Some(record);
+        }
+        Ok(last_record)
+    }
+
+    fn write_plain(&mut self, record: &LogRecord, buffer: &mut Vec<u8>) -> anyhow::Result<()> {
+        let prefix = record.prefix.as_deref();
+        match record.kind {
+            RecordType::Text => {
+                // Output that is not valid UTF-8 has its exact bytes in `base64`.
+                let exact_bytes = match &record.base64 {
+                    Some(encoded) => Some(STANDARD.decode(encoded)?),
+                    None => None,
+                };
+                let bytes = exact_bytes.as_deref().unwrap_or(record.text.as_bytes());
+                self.plain_text.text(buffer, record.run, prefix, bytes);
+            }
+            RecordType::Gap => self.plain_text.gap(buffer, prefix, &record.text),
+            RecordType::End => {}
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,152 @@
+//! The flags that describe a job, for `run`, `rerun` and `jobset rerun`.
+
+use serde_json::{Map, Value, json};
+
+use super::arguments::{KeyValue, key_value};
+use super::attachments;
+
+/// The server checks the values, so that they mean the same as in a file.
+#[derive(clap::Args)]
+pub struct JobFields {
+    #[arg(long)]
+    image: Option<String>,
+    #[arg(long)]
+    name: Option<String>,
+    #[arg(short, long)]
+    queue: Option<String>,
+    #[arg(long)]
+    job_set: Option<String>,
+    /// Such as pytorch, tensorflow or jax
+    #[arg(long)]
+    framework: Option<String>,
+    /// How many pods
+    #[arg(long)]
+    replicas: Option<u32>,
+    /// Make this many jobs, each with its own REGATTA_ARRAY_INDEX
+    #[arg(long, value_name = "SIZE")]
+    array: Option<u32>,
+    /// Start only once this job has succeeded
+    #[arg(long, value_name = "ID")]
+    after: Vec<String>,
+    /// Mount a registered volume
+    #[arg(short, long = "volume", value_name = "NAME=PATH", value_parser = key_value)]
+    volumes: Vec<KeyValue>,
+    /// Give a port of the first pod a Service
+    #[arg(short, long = "port")]
+    ports: Vec<u16>,
+    /// Send a file or folder with the job, into its working directory
+    #[arg(long = "file", value_name = "PATH[:DESTINATION]")]
+    files: Vec<String>,
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = key_value)]
+    env: Vec<KeyValue>,
+    /// Set a variable from a stored secret
+    #[arg(long = "secret", value_name = "VARIABLE=SECRET", value_parser = key_value)]
+    secrets: Vec<KeyValue>,
+    #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = key_value)]
+    labels: Vec<KeyValue>,
+    #[arg(long)]
+    cpu: Option<String>,
+    /// Such as 16Gi
+    #[arg(long)]
+    memory: Option<String>,
+    #[arg(long)]
+    gpu: Option<String>,
+    /// A named size, in place of --cpu, --memory and --gpu
+    #[arg(long)]
+    flavour: Option<String>,
+    /// An integer, or very-low, low, normal, high or very-high
+    #[arg(long, allow_negative_numbers = true)]
+    priority: Option<String>,
+    /// Such as 90m
+    #[arg(long)]
+    timeout: Option<String>,
+    /// How often to start it again if it fails
+    #[arg(long)]
+    retries: Option<u16>,
+    #[arg(long, value_name = "FOLDER")]
+    working_dir: Option<String>,
+    /// The program and its arguments. One argument with spaces in it is run by a shell
+    #[arg(trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+impl JobFields {
+    /// The job's spec, with only the fields that were given. This reads the attached files.
+    pub fn to_json(&self) -> anyhow::Result<Value> {
+        let command = match self.command.as_slice() {
+            [script] if script.contains(char::is_whitespace) => json!(script),
+            words => json!(words),
+        };
+        let volumes: Vec<Value> = self
+            .volumes
+            .iter()
+            .map(|volume| json!({"name": volume.key, "path": volume.value}))
+            .collect();
+        let ports: Vec<Value> = self
+            .ports
+            .iter()
+            .map(|port| json!({"port": port}))
+            .collect();
+        let secrets: Vec<Value> = self
+            .secrets
+            .iter()
+            .map(|secret| json!({"name": secret.value, "env": secret.key}))
+            .collect();
+        let files = attachments::read(&self.files)?;
+        let resources = json!({"cpu": self.cpu, "memory": self.memory, "gpu": self.gpu});
+        let retry = json!({"limit": self.retries});
+
+        Ok(without_blanks(json!({
+            "image": self.image,
+            "name": self.name,
+            "queue": self.queue,
+            "jobSet": self.job_set,
+            "framework": self.framework,
+            "replicas": self.replicas,
+            "array": self.array,
+            "dependsOn": self.after,
+            "volumes": volumes,
+            "ports": ports,
+            "command": command,
+            "files": files,
+            "env": to_object(&self.env),
+            "secrets": secrets,
+            "labels": to_object(&self.labels),
+            "resources": without_blanks(resources),
+            "flavour": self.flavour,
+            "priority": self.priority,
+            "timeout": self.timeout,
+            "retry": without_blanks(retry),
+            "workingDir": self.working_dir,
+        })))
+    }
+
+    pub fn is_array(&self) -> bool {
+        self.array.is_some()
+    }
+}
+
+fn to_object(pairs: &[KeyValue]) -> Map<String, Value> {
+    pairs
+        .iter()
+        .map(|pair| (pair.key.clone(), json!(pair.value)))
+        .collect()
+}
+
+/// Drops the object's null and empty fields. In a rerun or an update, such a field would remove
+/// something that the flags did not mention.
+pub fn without_blanks(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !is_blank(value));
+    }
+    object
+}
+
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.is_empty(),
+        _ => false,
+    }
+}
