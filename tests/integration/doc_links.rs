@@ -6,7 +6,10 @@ use regex::Regex;
 
 /// Lists what is directly in a folder.
 fn entries(folder: &Path) -> Vec<PathBuf> {
-    std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
+    std::fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect()
 }
 
 /// Lists the Markdown files at the top of the repository and anywhere below `docs/`.
@@ -44,18 +47,29 @@ fn prose_lines(page: &Path) -> Vec<String> {
 
 /// Gives a heading's anchor as GitHub makes it: in lower case, with hyphens for spaces, and without other punctuation.
 fn anchor_of(heading: &str) -> String {
-    let mut anchor = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    let mut anchor = heading
+        .trim_start_matches('#')
+        .trim()
+        .to_lowercase()
+        .replace(' ', "-");
     anchor.retain(|character| character.is_alphanumeric() || character == '-' || character == '_');
     anchor
 }
 
 fn link_resolves(page: &Path, link: &str) -> bool {
     let (path, anchor) = link.split_once('#').unwrap_or((link, ""));
-    let target = if path.is_empty() { page.to_path_buf() } else { page.parent().unwrap().join(path) };
+    let target = if path.is_empty() {
+        page.to_path_buf()
+    } else {
+        page.parent().unwrap().join(path)
+    };
     if anchor.is_empty() {
         return target.exists();
     }
-    target.is_file() && prose_lines(&target).iter().any(|line| line.starts_with('#') && anchor_of(line) == anchor)
+    target.is_file()
+        && prose_lines(&target)
+            .iter()
+            .any(|line| line.starts_with('#') && anchor_of(line) == anchor)
 }
 
 #[test]
@@ -72,5 +86,9 @@ fn every_relative_link_resolves() {
             }
         }
     }
-    assert!(broken.is_empty(), "these links lead nowhere:\n{}", broken.join("\n"));
+    assert!(
+        broken.is_empty(),
+        "these links lead nowhere:\n{}",
+        broken.join("\n")
+    );
 }

@@ -26,11 +26,13 @@ const END_OF_COMMAND: &str = "--- exit code ";
 
 /// A reader types more slowly than the scheduler decides, but a script does not. This waits until no job has the reason
 /// that it was submitted with.
-const WAIT_FOR_SCHEDULER: &str = "while regatta list | grep -q 'Waiting in its queue'; do sleep 0.1; done\n";
+const WAIT_FOR_SCHEDULER: &str =
+    "while regatta list | grep -q 'Waiting in its queue'; do sleep 0.1; done\n";
 
 /// Matches a job's id, an age in seconds, the generated password and the server's address.
-static VARYING_TEXT: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\b(j[0-9a-z]{11}|[0-9]+s|[0-9a-f]{24}|127\.0\.0\.1:[0-9]+)\b").unwrap());
+static VARYING_TEXT: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"\b(j[0-9a-z]{11}|[0-9]+s|[0-9a-f]{24}|127\.0\.0\.1:[0-9]+)\b").unwrap()
+});
 
 /// Matches the sentence in which a command says why its job has not started. It appears only on a slow machine.
 static PROGRESS_NOTE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^regatta: [A-Z]").unwrap());
@@ -51,15 +53,24 @@ struct Outcome {
 fn code_blocks(language: &str) -> Vec<&'static str> {
     let opening = format!("{language}\n");
     let blocks = PAGE.split("```").skip(1).step_by(2);
-    blocks.filter_map(|block| block.strip_prefix(opening.as_str())).collect()
+    blocks
+        .filter_map(|block| block.strip_prefix(opening.as_str()))
+        .collect()
 }
 
 fn read_steps() -> Vec<Step> {
     let mut steps: Vec<Step> = Vec::new();
     for line in code_blocks("console").into_iter().flat_map(str::lines) {
         match line.strip_prefix("$ ") {
-            Some(command) => steps.push(Step { command, shown: Vec::new() }),
-            None => steps.last_mut().expect("output must follow a command").shown.push(line),
+            Some(command) => steps.push(Step {
+                command,
+                shown: Vec::new(),
+            }),
+            None => steps
+                .last_mut()
+                .expect("output must follow a command")
+                .shown
+                .push(line),
         }
     }
     steps
@@ -68,7 +79,9 @@ fn read_steps() -> Vec<Step> {
 fn save_files(folder: &Path) {
     for contents in code_blocks("yaml") {
         let first_line = contents.lines().next().unwrap_or_default();
-        let name = first_line.strip_prefix("# ").expect("a yaml block must start with its file's name in a comment");
+        let name = first_line
+            .strip_prefix("# ")
+            .expect("a yaml block must start with its file's name in a comment");
         std::fs::write(folder.join(name), contents).unwrap();
     }
 }
@@ -82,7 +95,9 @@ fn write_script(steps: &[Step]) -> String {
         }
         script.push_str(step.command);
         // The subshell restores the exit code, since the next command may show it.
-        script.push_str(&format!("\ncode=$?; echo \"{END_OF_COMMAND}$code\"; (exit $code)\n"));
+        script.push_str(&format!(
+            "\ncode=$?; echo \"{END_OF_COMMAND}$code\"; (exit $code)\n"
+        ));
     }
     script
 }
@@ -90,22 +105,36 @@ fn write_script(steps: &[Step]) -> String {
 /// Runs the steps in one shell, so that the later ones can use the variables that the earlier ones set.
 async fn run_in_shell(steps: &[Step], home: &Path) -> Vec<Outcome> {
     let binary_folder = Path::new(env!("CARGO_BIN_EXE_regatta")).parent().unwrap();
-    let search_path = format!("{}:{}", binary_folder.display(), std::env::var("PATH").unwrap());
+    let search_path = format!(
+        "{}:{}",
+        binary_folder.display(),
+        std::env::var("PATH").unwrap()
+    );
     let mut shell = command_at(Path::new("bash"), home);
-    shell.env("PATH", search_path).arg("-c").arg(write_script(steps));
+    shell
+        .env("PATH", search_path)
+        .arg("-c")
+        .arg(write_script(steps));
     let transcript = Process::run(&mut shell).await.stdout;
 
     let mut outcomes = Vec::new();
     let mut printed = String::new();
     for line in transcript.lines() {
         if let Some(exit_code) = line.strip_prefix(END_OF_COMMAND) {
-            outcomes.push(Outcome { printed: std::mem::take(&mut printed), exit_code: exit_code.parse().unwrap() });
+            outcomes.push(Outcome {
+                printed: std::mem::take(&mut printed),
+                exit_code: exit_code.parse().unwrap(),
+            });
         } else {
             printed.push_str(line);
             printed.push('\n');
         }
     }
-    assert_eq!(outcomes.len(), steps.len(), "the shell did not run every command:\n{transcript}");
+    assert_eq!(
+        outcomes.len(),
+        steps.len(),
+        "the shell did not run every command:\n{transcript}"
+    );
     outcomes
 }
 
@@ -138,7 +167,10 @@ fn lines_match(shown: &[&str], printed: &[&str]) -> bool {
 
 #[track_caller]
 fn assert_output_is_as_shown(step: &Step, printed: &str) {
-    let printed_lines: Vec<&str> = printed.lines().filter(|line| !PROGRESS_NOTE.is_match(line)).collect();
+    let printed_lines: Vec<&str> = printed
+        .lines()
+        .filter(|line| !PROGRESS_NOTE.is_match(line))
+        .collect();
     assert!(
         lines_match(&step.shown, &printed_lines),
         "for `{}`, the tutorial shows:\n{}\n\nbut the command printed:\n{printed}",
@@ -150,12 +182,18 @@ fn assert_output_is_as_shown(step: &Step, printed: &str) {
 #[tokio::test]
 async fn the_commands_of_the_tutorial_do_what_it_shows() {
     let all_steps = read_steps();
-    let (server_step, steps) = all_steps.split_first().expect("the tutorial has no commands");
+    let (server_step, steps) = all_steps
+        .split_first()
+        .expect("the tutorial has no commands");
     assert_eq!(server_step.command, "regatta dev");
     let home = TempDir::new().unwrap();
     save_files(home.path());
 
-    let mut server = Process::spawn(regatta(home.path()).arg("dev").env("REGATTA_LISTEN", "127.0.0.1:0"));
+    let mut server = Process::spawn(
+        regatta(home.path())
+            .arg("dev")
+            .env("REGATTA_LISTEN", "127.0.0.1:0"),
+    );
     server.url().await;
     assert_output_is_as_shown(server_step, &server.stderr());
 
@@ -163,9 +201,15 @@ async fn the_commands_of_the_tutorial_do_what_it_shows() {
     for (index, step) in steps.iter().enumerate() {
         let outcome = &outcomes[index];
         assert_output_is_as_shown(step, &outcome.printed);
-        let page_shows_exit_code = steps.get(index + 1).is_some_and(|next| next.command == SHOW_EXIT_CODE);
+        let page_shows_exit_code = steps
+            .get(index + 1)
+            .is_some_and(|next| next.command == SHOW_EXIT_CODE);
         if !page_shows_exit_code {
-            assert_eq!(outcome.exit_code, 0, "`{}` failed:\n{}", step.command, outcome.printed);
+            assert_eq!(
+                outcome.exit_code, 0,
+                "`{}` failed:\n{}",
+                step.command, outcome.printed
+            );
         }
     }
 
@@ -176,9 +220,18 @@ async fn the_commands_of_the_tutorial_do_what_it_shows() {
 
 #[test]
 fn output_may_differ_only_where_the_conventions_allow() {
-    assert!(lines_match(&["jzn09bm56dfm  failed  3s"], &["jq8614mf04mh failed 12s"]));
-    assert!(lines_match(&["...", "it needs ..."], &["one", "two", "it needs 4 cpu"]));
-    assert!(!lines_match(&["jzn09bm56dfm failed"], &["jzn09bm56dfm succeeded"]));
+    assert!(lines_match(
+        &["jzn09bm56dfm  failed  3s"],
+        &["jq8614mf04mh failed 12s"]
+    ));
+    assert!(lines_match(
+        &["...", "it needs ..."],
+        &["one", "two", "it needs 4 cpu"]
+    ));
+    assert!(!lines_match(
+        &["jzn09bm56dfm failed"],
+        &["jzn09bm56dfm succeeded"]
+    ));
     assert!(!lines_match(&["code 3"], &["code 4"]));
     assert!(!lines_match(&["one"], &["one", "two"]));
     assert!(!lines_match(&["...", "two"], &["one"]));
