@@ -41,9 +41,10 @@ async fn run_sends_files_prints_the_output_and_exits_with_the_jobs_code() {
         ])
         .await;
     assert_eq!(
-        (finished.stdout.as_str(), finished.code),
-        ("from a folder\ndata\n--a b 3e-4\n", Some(42))
+        finished.stdout.as_str(),
+        "from a folder\ndata\n--a b 3e-4\n"
     );
+    assert_eq!(finished.code, Some(42));
     assert_holds(&finished.stderr, "exited with code 42");
 
     let refused = server
@@ -65,10 +66,8 @@ async fn ctrl_c_cancels_the_job_and_shows_its_last_words() {
     run.printed("up").await;
     run.signal(Signal::SIGINT);
     let finished = run.finish().await;
-    assert_eq!(
-        (finished.stdout.as_str(), finished.code),
-        ("up\nsaved\n", Some(130))
-    );
+    assert_eq!(finished.stdout.as_str(), "up\nsaved\n");
+    assert_eq!(finished.code, Some(130));
 }
 
 #[tokio::test]
@@ -128,10 +127,8 @@ async fn jobs_are_managed_from_a_file_to_their_deletion() {
     );
 
     let partly = server.cli(&["delete", two, one]).await;
-    assert_eq!(
-        (partly.code, partly.stdout),
-        (Some(1), format!("deleted {one}\n"))
-    );
+    assert_eq!(partly.code, Some(1));
+    assert_eq!(partly.stdout, format!("deleted {one}\n"));
     assert_eq!(server.cli(&["cancel", two]).await.code, Some(0));
     assert_eq!(server.cli(&["logs", "-f", two]).await.code, Some(130));
 }
@@ -176,15 +173,14 @@ async fn following_outlasts_a_restart_of_the_server() {
     worker.reaches(&id, "failed").await;
     front.resume(json!({"listen": address})).await;
     let finished = follower.finish().await;
-    assert_eq!(
-        (finished.stdout.as_str(), finished.code),
-        ("before\nafter\n", Some(9))
-    );
+    assert_eq!(finished.stdout.as_str(), "before\nafter\n");
+    assert_eq!(finished.code, Some(9));
 }
 
 #[tokio::test]
 async fn a_login_is_saved_privately_and_sent_to_its_own_server_only() {
-    let (server, other) = (Server::idle().await, Server::idle().await);
+    let server = Server::idle().await;
+    let other = Server::idle().await;
     let cli = || regatta(server.home());
     fs::write(server.home().join("password"), format!("{PASSWORD}\n")).unwrap();
     let password = File::open(server.home().join("password")).unwrap();
@@ -258,10 +254,8 @@ async fn a_set_up_is_kept_in_a_file_and_changed_from_the_command_line() {
         "queues/vision updated",
     );
     let queue = server.read("/queues/vision").await;
-    assert_eq!(
-        (&queue["state"], &queue["userQuota"]),
-        (&json!("open"), &json!({"gpu": "8"}))
-    );
+    assert_eq!(queue["state"], "open");
+    assert_eq!(queue["userQuota"], json!({"gpu": "8"}));
 
     fs::write(
         server.home().join("wrong.yaml"),

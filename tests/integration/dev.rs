@@ -18,10 +18,8 @@ struct Machine {
 impl Machine {
     /// The home folder is closed to everyone else, as root's is.
     fn new(user: Option<User>) -> Self {
-        let (home, mut binary) = (
-            TempDir::new().unwrap(),
-            PathBuf::from(env!("CARGO_BIN_EXE_regatta")),
-        );
+        let home = TempDir::new().unwrap();
+        let mut binary = PathBuf::from(env!("CARGO_BIN_EXE_regatta"));
         std::fs::set_permissions(&home, std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .unwrap();
         if let Some(user) = &user {
@@ -119,7 +117,8 @@ async fn keeps_data_and_leaves_nothing_running(machine: Machine) {
         "hello",
     ]))
     .await;
-    assert_eq!((first.stdout.as_str(), first.code), ("hello\n", Some(0)));
+    assert_eq!(first.stdout.as_str(), "hello\n");
+    assert_eq!(first.code, Some(0));
     assert_holds(
         &Process::run(&mut machine.regatta(&["dev"])).await.stderr,
         "another `regatta dev`",

@@ -177,10 +177,8 @@ async fn each_role_allows_what_it_says_and_no_more() {
         ("view", 403, 200, 403, 403),
         ("manage", 201, 200, 200, 201),
     ] {
-        let (user, id) = (
-            server.user(role, &[(role, "default")]).await,
-            server.submit(job("true")).await,
-        );
+        let user = server.user(role, &[(role, "default")]).await;
+        let id = server.submit(job("true")).await;
         user.post("/jobs", job("true")).await.expect(submit);
         for part in ["", "/runs", "/tasks", "/events", "/logs"] {
             assert_eq!(
@@ -277,7 +275,9 @@ async fn a_new_password_needs_the_old_one_and_ends_other_logins() {
         .await
         .expect(201);
     let log_in = || Api::log_in(&server.url, "user@example.com", "first password");
-    let (here, elsewhere, path) = (log_in().await, log_in().await, "/users/user@example.com");
+    let here = log_in().await;
+    let elsewhere = log_in().await;
+    let path = "/users/user@example.com";
     let change = |current: &str| json!({"password": "second password", "currentPassword": current});
     assert_eq!(
         here.patch(path, change("wrong")).await.faulty_fields(),

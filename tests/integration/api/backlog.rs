@@ -107,10 +107,8 @@ async fn submits_that_share_a_commit_each_get_their_own_answer() {
             .map(|reply| reply.expect(201)),
     );
     for (number, pair) in items(&jobs).chunks(2).enumerate() {
-        assert_eq!(
-            (&pair[0]["id"], text(&pair[0]["name"])),
-            (&pair[1]["id"], number.to_string().as_str())
-        );
+        assert_eq!(pair[0]["id"], pair[1]["id"]);
+        assert_eq!(text(&pair[0]["name"]), number.to_string().as_str());
     }
     assert_eq!(server.job_count().await, 30);
 }
@@ -118,10 +116,8 @@ async fn submits_that_share_a_commit_each_get_their_own_answer() {
 #[tokio::test]
 async fn a_change_through_one_replica_holds_at_once_on_another() {
     let first = Server::idle().await;
-    let (second, mut bot) = (
-        first.replica().await,
-        first.user("bot", &[("submit", "default")]).await,
-    );
+    let second = first.replica().await;
+    let mut bot = first.user("bot", &[("submit", "default")]).await;
     bot.url.clone_from(&second.url);
     bot.submit(job("true")).await;
     first
@@ -160,13 +156,8 @@ async fn the_rows_of_a_slow_log_are_merged_under_its_follower() {
         .await;
     let lines = Value::from_iter((1..=50).map(|number| format!("{number}\n")));
     assert_eq!(items(&column(&records, "/text"))[..50], *items(&lines));
-    assert_eq!(
-        (
-            items(&records).len(),
-            server.log(&id, "tail=2").await.as_str()
-        ),
-        (51, "49\n50\n")
-    );
+    assert_eq!(items(&records).len(), 51);
+    assert_eq!(server.log(&id, "tail=2").await.as_str(), "49\n50\n");
     assert_eq!(
         server
             .database

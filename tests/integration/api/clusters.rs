@@ -200,10 +200,8 @@ async fn a_kubeconfig_is_kept_secret_and_may_use_nothing_of_the_server_unless_al
         .post("/clusters", with_user(json!({"token": "very-private"})))
         .await
         .expect(201);
-    assert_eq!(
-        (&created["namespace"], &created["connection"]),
-        (&json!("batch"), &json!("kubeconfig"))
-    );
+    assert_eq!(created["namespace"], "batch");
+    assert_eq!(created["connection"], "kubeconfig");
     let shown = [
         created,
         server

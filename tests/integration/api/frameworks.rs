@@ -94,14 +94,9 @@ async fn a_manifest_is_refused_by_its_own_paths() {
     let server = Server::idle().await;
     let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: a, labels: {team: vision}}\nspec:\n  containers: [{name: a, image: a}]\n";
     let created = server.post_raw("/jobs", pod).await.expect(201);
-    assert_eq!(
-        (
-            &created["name"],
-            &created["labels"],
-            &created["requests"]["cpu"]
-        ),
-        (&json!("a"), &json!({"team": "vision"}), &json!("1"))
-    );
+    assert_eq!(created["name"], "a");
+    assert_eq!(created["labels"], json!({"team": "vision"}));
+    assert_eq!(created["requests"]["cpu"], "1");
 
     let misspelt = server
         .post_raw(

@@ -63,7 +63,8 @@ async fn paging_gives_each_job_once_while_more_arrive() {
         .post("/jobs/batch", json!({"jobs": vec![job("true"); 25]}))
         .await
         .expect(201);
-    let (mut seen, mut cursor) = (Vec::new(), String::new());
+    let mut seen = Vec::new();
+    let mut cursor = String::new();
     loop {
         let page = server
             .read(&format!("/jobs?limit=10&cursor={cursor}"))
@@ -96,10 +97,9 @@ async fn only_some_fields_change_and_a_change_leaves_an_event() {
     let path = format!("/jobs/{id}");
     let patch = json!({"priority": "high", "labels": {"a": null, "c": "3"}, "annotations": {"note": "x y"}, "queue": "other"});
     let changed = server.patch(&path, patch).await.expect(200);
-    assert_eq!(
-        (&changed["priority"], &changed["labels"], &changed["queue"]),
-        (&json!(100), &json!({"b": "2", "c": "3"}), &json!("other"))
-    );
+    assert_eq!(changed["priority"], 100);
+    assert_eq!(changed["labels"], json!({"b": "2", "c": "3"}));
+    assert_eq!(changed["queue"], "other");
     assert_eq!(
         column(
             &server.read("/jobs?label=c&queue=other").await,
@@ -191,14 +191,9 @@ async fn failures_are_retried_up_to_the_limit() {
         ))
         .await;
     let failed = server.reaches(&id, "failed").await;
-    assert_eq!(
-        (
-            &failed["attempts"],
-            &failed["exitCode"],
-            &failed["failure"]["lastLines"]
-        ),
-        (&json!(3), &json!(7), &json!(["try 3"]))
-    );
+    assert_eq!(failed["attempts"], 3);
+    assert_eq!(failed["exitCode"], 7);
+    assert_eq!(failed["failure"]["lastLines"], json!(["try 3"]));
     assert_holds(text(&failed["reason"]["message"]), "No retries are left");
     assert_eq!(
         column(&server.history(&id, "runs").await, "/outcome/verdict"),
@@ -258,10 +253,8 @@ async fn jobs_wait_for_quota_and_start_by_priority() {
     server.reaches(&holder, "running").await;
     let order = server.home().join("order");
     let writer = |name: &str| job(format!("echo {name} >> {}", order.display()));
-    let (early, late) = (
-        server.submit(writer("early")).await,
-        server.submit(writer("late")).await,
-    );
+    let early = server.submit(writer("early")).await;
+    let late = server.submit(writer("late")).await;
     assert_holds(
         text(&server.until(&early, "/reason/code", "quota").await["reason"]["message"]),
         "it needs 1 cpu and 0 is available",

@@ -63,13 +63,8 @@ async fn a_log_can_be_tailed_searched_and_downloaded() {
         download.header("content-disposition"),
         format!("attachment; filename=\"{id}.log\"")
     );
-    assert_eq!(
-        (
-            download.header("content-type"),
-            download.header("x-content-type-options")
-        ),
-        ("text/plain; charset=utf-8", "nosniff")
-    );
+    assert_eq!(download.header("content-type"), "text/plain; charset=utf-8");
+    assert_eq!(download.header("x-content-type-options"), "nosniff");
     let stored = server
         .database
         .number("SELECT sum(length(data)) FROM log_chunks")
@@ -95,7 +90,8 @@ async fn records_come_in_pages_and_by_time() {
     let id = server
         .run(job("seq 4; sleep 0.5; seq 5 8; sleep 0.5; seq 9 12"))
         .await;
-    let (mut records, mut cursor) = (Vec::new(), String::new());
+    let mut records = Vec::new();
+    let mut cursor = String::new();
     loop {
         let page = server
             .read(&format!("/jobs/{id}/logs?limit=4&cursor={cursor}"))
@@ -108,10 +104,9 @@ async fn records_come_in_pages_and_by_time() {
         cursor = next.to_owned();
     }
     assert_eq!(joined(&json!(records)), numbers(1..=12));
-    assert_eq!(
-        (&records[12]["type"], &records[12]["state"], records.len()),
-        (&json!("end"), &json!("succeeded"), 13)
-    );
+    assert_eq!(records[12]["type"], "end");
+    assert_eq!(records[12]["state"], "succeeded");
+    assert_eq!(records.len(), 13);
     let range = format!(
         "since={}&until={}",
         text(&records[4]["time"]),
@@ -145,14 +140,10 @@ async fn following_crosses_retries_and_ends_with_the_outcome() {
     std::fs::write(gate, "").unwrap();
 
     let rest = stream.rest().await;
-    assert_eq!(
-        (column(&rest, "/type"), column(&rest, "/run")),
-        (json!(["text", "end"]), json!([2, 2]))
-    );
-    assert_eq!(
-        (&rest[1]["state"], &rest[1]["exitCode"]),
-        (&json!("failed"), &json!(3))
-    );
+    assert_eq!(column(&rest, "/type"), json!(["text", "end"]));
+    assert_eq!(column(&rest, "/run"), json!([2, 2]));
+    assert_eq!(rest[1]["state"], "failed");
+    assert_eq!(rest[1]["exitCode"], 3);
     assert_eq!(as_text.text().await.unwrap(), "try 1\ntry 2\n");
     for (query, expected) in [
         ("", "try 2\n"),
@@ -174,10 +165,8 @@ async fn a_quiet_stream_has_heartbeats_and_resumes_on_another_replica() {
         )))
         .await;
     server.logged(&id, "before").await;
-    let (mut leaving, path) = (
-        server.replica().await,
-        format!("/jobs/{id}/logs?follow=true"),
-    );
+    let mut leaving = server.replica().await;
+    let path = format!("/jobs/{id}/logs?follow=true");
     let mut stream = leaving.stream(&path, None).await;
     assert_eq!(stream.headers["x-accel-buffering"], "no");
     assert_eq!(joined(&stream.take(1).await), "before\n");
@@ -203,10 +192,8 @@ async fn a_quiet_stream_has_heartbeats_and_resumes_on_another_replica() {
         .await
         .rest()
         .await;
-    assert_eq!(
-        (joined(&rest), column(&rest, "/type")),
-        ("after\n".to_owned(), json!(["text", "end"]))
-    );
+    assert_eq!(joined(&rest), "after\n".to_owned());
+    assert_eq!(column(&rest, "/type"), json!(["text", "end"]));
 }
 
 #[tokio::test]
@@ -216,14 +203,10 @@ async fn past_the_cap_the_start_and_the_end_are_kept_and_the_cut_is_marked() {
     let log = server.log(&id, "").await;
     let (start, rest) = log.split_once("[regatta: ").unwrap();
     let (marker, end) = rest.split_once("]\n").unwrap();
-    let (kept_first, kept_last) = (start.lines().count() as u32, end.lines().count() as u32);
-    assert_eq!(
-        (start, end),
-        (
-            numbers(1..=kept_first).as_str(),
-            numbers(200_001 - kept_last..=200_000).as_str()
-        )
-    );
+    let kept_first = start.lines().count() as u32;
+    let kept_last = end.lines().count() as u32;
+    assert_eq!(start, numbers(1..=kept_first).as_str());
+    assert_eq!(end, numbers(200_001 - kept_last..=200_000).as_str());
     assert_eq!(
         marker,
         format!(
@@ -237,10 +220,8 @@ async fn past_the_cap_the_start_and_the_end_are_kept_and_the_cut_is_marked() {
 #[tokio::test]
 async fn retention_drops_whole_days_and_says_so() {
     let mut server = Server::local().await;
-    let (old, recent) = (
-        server.run(job("seq 3")).await,
-        server.run(job("seq 3")).await,
-    );
+    let old = server.run(job("seq 3")).await;
+    let recent = server.run(job("seq 3")).await;
     let age = format!(
         "CREATE TABLE log_chunks_20200101 PARTITION OF log_chunks FOR VALUES FROM ('2020-01-01') TO ('2020-01-02');
          UPDATE log_chunks SET day = '2020-01-01' WHERE job_id = '{old}'"

@@ -19,14 +19,9 @@ async fn an_array_makes_ordinary_jobs_and_keeps_to_its_limit() {
     let array =
         json!({"name": "try", "array": {"parameters": ["a b", 2, 3, 4, 5, 6], "parallelism": 2}});
     let first = server.post("/jobs", with(job("echo $REGATTA_ARRAY_INDEX/$REGATTA_ARRAY_SIZE $REGATTA_ARRAY_VALUE; sleep 0.5; [ $REGATTA_ARRAY_INDEX != 1 ]"), array)).await.expect(201);
-    assert_eq!(
-        (
-            &first["name"],
-            &first["array"]["size"],
-            &first["array"]["jobSet"]
-        ),
-        (&json!("try-0"), &json!(6), &first["jobSet"])
-    );
+    assert_eq!(first["name"], "try-0");
+    assert_eq!(first["array"]["size"], 6);
+    assert_eq!(first["array"]["jobSet"], first["jobSet"]);
     let last = server.read("/jobs?name=try-5").await["items"][0].take();
     assert_eq!(last["reason"]["code"], "array_limit");
     server.act(text(&last["id"]), "cancel").await;
@@ -97,10 +92,8 @@ async fn jobs_that_can_no_longer_start_are_cancelled_with_the_reason() {
 #[tokio::test]
 async fn a_wrong_array_or_dependency_stores_nothing() {
     let server = Server::idle().await;
-    let (hidden, bot) = (
-        server.submit(job("true")).await,
-        server.user("bot", &[("submit", "default")]).await,
-    );
+    let hidden = server.submit(job("true")).await;
+    let bot = server.user("bot", &[("submit", "default")]).await;
     for (fields, field) in [
         (json!({"array": 0}), "array"),
         (json!({"array": 10_001}), "array"),
@@ -128,10 +121,8 @@ async fn a_set_is_one_owners_and_is_reprioritised_cancelled_and_rerun_as_a_whole
         .patch("/queues/default", json!({"quota": {"cpu": 2}}))
         .await
         .expect(200);
-    let (bot, viewer) = (
-        server.user("bot", &[("submit", "default")]).await,
-        server.user("viewer", &[("view", "default")]).await,
-    );
+    let bot = server.user("bot", &[("submit", "default")]).await;
+    let viewer = server.user("viewer", &[("view", "default")]).await;
     let in_set = |command: &str| with(job(command), json!({"jobSet": "a/b c"}));
     let failed = bot.submit(in_set("false")).await;
     bot.reaches(&failed, "failed").await;

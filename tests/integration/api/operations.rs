@@ -45,13 +45,8 @@ async fn without_its_database_the_server_is_alive_but_not_ready() {
     assert_eq!(server.get_public("/healthz").await.status, 200);
     server.get_public("/readyz").await.expect(503);
     let refused = server.post("/jobs", job("true")).await;
-    assert_eq!(
-        (
-            refused.expect(503)["code"].as_str(),
-            refused.header("retry-after")
-        ),
-        (Some("unavailable"), "2")
-    );
+    assert_eq!(refused.expect(503)["code"].as_str(), Some("unavailable"));
+    assert_eq!(refused.header("retry-after"), "2");
 
     server.database.set_reachable(true).await;
     eventually(async || {
@@ -105,10 +100,8 @@ async fn responses_carry_a_request_id_and_allow_only_listed_origins() {
             .header("access-control-request-method", "POST")
             .header("access-control-request-headers", "authorization");
         let reply = Reply::to(preflight).await;
-        assert_eq!(
-            (reply.status, reply.header("access-control-allow-origin")),
-            (200, allowed)
-        );
+        assert_eq!(reply.status, 200);
+        assert_eq!(reply.header("access-control-allow-origin"), allowed);
         assert_eq!(
             reply.header("access-control-allow-headers"),
             "authorization"
@@ -118,7 +111,8 @@ async fn responses_carry_a_request_id_and_allow_only_listed_origins() {
 
 #[tokio::test]
 async fn it_speaks_tls_to_its_clients_and_its_database() {
-    let (home, database) = (TempDir::new().unwrap(), Database::create().await);
+    let home = TempDir::new().unwrap();
+    let database = Database::create().await;
     let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -days 1 -subj /CN=localhost \
                    -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
     assert!(
@@ -163,10 +157,8 @@ async fn it_speaks_tls_to_its_clients_and_its_database() {
 #[tokio::test]
 async fn a_request_in_flight_is_answered_before_the_server_stops() {
     let mut server = Server::idle().await;
-    let (address, body) = (
-        server.url["http://".len()..].to_owned(),
-        job("true").to_string(),
-    );
+    let address = server.url["http://".len()..].to_owned();
+    let body = job("true").to_string();
     let mut connection = tokio::net::TcpStream::connect(&address).await.unwrap();
     let head = format!(
         "POST /api/v1/jobs HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {}\r\nExpect: 100-continue\r\nContent-Length: {}\r\n\r\n",
@@ -223,7 +215,8 @@ async fn a_wrong_setting_is_named_and_nothing_starts() {
 
 #[tokio::test]
 async fn without_a_set_password_root_gets_a_random_one_that_is_shown_once() {
-    let (home, database) = (TempDir::new().unwrap(), Database::create().await);
+    let home = TempDir::new().unwrap();
+    let database = Database::create().await;
     let start = || {
         Process::spawn(
             regatta(home.path())

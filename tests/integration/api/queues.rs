@@ -58,10 +58,8 @@ async fn a_job_that_could_never_be_admitted_is_refused_with_the_numbers_and_a_lo
         "needs 7 gpu, and the most that queue default can get in pool default is 6",
     );
 
-    let (large, waiting) = (
-        running(&server, gpus(6, json!({}))).await,
-        server.submit(gpus(5, json!({}))).await,
-    );
+    let large = running(&server, gpus(6, json!({}))).await;
+    let waiting = server.submit(gpus(5, json!({}))).await;
     server
         .patch("/queues/default", json!({"quota": {"gpu": 1}}))
         .await
@@ -130,10 +128,8 @@ async fn a_lender_takes_its_quota_back_and_the_borrower_keeps_its_place_and_its_
             json!({"queue": "borrower", "retry": {"infrastructure": 0}}),
         )
     };
-    let (within, above) = (
-        running(&server, borrowing()).await,
-        running(&server, borrowing()).await,
-    );
+    let within = running(&server, borrowing()).await;
+    let above = running(&server, borrowing()).await;
     let later = server.submit(borrowing()).await;
     let owners = running(&server, gpus(2, json!({"queue": "owner"}))).await;
     assert_holds(
@@ -143,13 +139,8 @@ async fn a_lender_takes_its_quota_back_and_the_borrower_keeps_its_place_and_its_
 
     server.act(&owners, "cancel").await;
     assert_eq!(server.reaches(&above, "running").await["attempts"], 2);
-    assert_eq!(
-        (
-            &server.job(&within).await["attempts"],
-            &server.job(&later).await["state"]
-        ),
-        (&json!(1), &json!("queued"))
-    );
+    assert_eq!(server.job(&within).await["attempts"], 1);
+    assert_eq!(server.job(&later).await["state"], "queued");
 }
 
 #[tokio::test]
@@ -161,10 +152,8 @@ async fn a_queue_can_be_held_drained_and_closed() {
             .await
             .expect(200)
     };
-    let (movable, fixed) = (
-        running(&server, gpus(1, json!({}))).await,
-        running(&server, gpus(1, json!({"preemptible": false}))).await,
-    );
+    let movable = running(&server, gpus(1, json!({}))).await;
+    let fixed = running(&server, gpus(1, json!({"preemptible": false}))).await;
     set_state("held").await;
     let waiting = server.submit(job("true")).await;
     server.until(&waiting, "/reason/code", "queue_held").await;
@@ -236,10 +225,8 @@ async fn suspension_frees_the_quota_and_each_step_is_safe_to_repeat() {
         .patch("/queues/default", json!({"quota": {"gpu": 1}}))
         .await
         .expect(200);
-    let (first, second) = (
-        running(&server, gpus(1, json!({}))).await,
-        server.submit(gpus(1, json!({"preemptible": false}))).await,
-    );
+    let first = running(&server, gpus(1, json!({}))).await;
+    let second = server.submit(gpus(1, json!({"preemptible": false}))).await;
     for action in ["suspend", "suspend"] {
         server.act(&first, action).await;
     }
@@ -281,10 +268,8 @@ async fn an_explanation_says_what_is_short_and_who_holds_it() {
     let bot = server.user("bot", &[("submit", "ours")]).await;
     let holder = running(&server, gpus(3, json!({"queue": "ours"}))).await;
     running(&server, gpus(4, json!({"queue": "theirs"}))).await;
-    let (first, second) = (
-        bot.submit(gpus(4, json!({"queue": "ours"}))).await,
-        bot.submit(gpus(2, json!({"queue": "ours"}))).await,
-    );
+    let first = bot.submit(gpus(4, json!({"queue": "ours"}))).await;
+    let second = bot.submit(gpus(2, json!({"queue": "ours"}))).await;
 
     let explanation = bot.read(&format!("/jobs/{first}/explain")).await;
     assert_holds(

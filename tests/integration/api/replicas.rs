@@ -49,10 +49,8 @@ async fn while_the_database_is_away_jobs_run_on_and_the_api_asks_for_patience() 
     server.logged(&id, "before").await;
     server.database.set_reachable(false).await;
     let refusal = server.post("/jobs", job("true")).await;
-    assert_eq!(
-        (&refusal.expect(503)["code"], refusal.header("retry-after")),
-        (&json!("unavailable"), "2")
-    );
+    assert_eq!(refusal.expect(503)["code"], "unavailable");
+    assert_eq!(refusal.header("retry-after"), "2");
     std::fs::write(flag, "").unwrap();
     tokio::time::sleep(Duration::from_secs(4)).await;
     server.database.crash().await;
@@ -65,8 +63,6 @@ async fn while_the_database_is_away_jobs_run_on_and_the_api_asks_for_patience() 
     })
     .await;
     assert_eq!(server.reaches(&id, "succeeded").await["attempts"], 1);
-    assert_eq!(
-        (server.log(&id, "").await.as_str(), server.job_count().await),
-        ("before\n1\n2\n3\n", 1)
-    );
+    assert_eq!(server.log(&id, "").await.as_str(), "before\n1\n2\n3\n");
+    assert_eq!(server.job_count().await, 1);
 }

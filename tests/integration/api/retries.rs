@@ -48,10 +48,8 @@ async fn retries_are_selected_by_exit_code_and_back_off() {
 #[tokio::test]
 async fn old_jobs_and_audit_entries_go_and_their_usage_stays() {
     let mut server = Server::local().await;
-    let (old, recent) = (
-        server.run(job("echo old")).await,
-        server.run(job("echo recent")).await,
-    );
+    let old = server.run(job("echo old")).await;
+    let recent = server.run(job("echo recent")).await;
     let waiting = server
         .submit(with(
             job("true"),
@@ -85,11 +83,6 @@ async fn old_jobs_and_audit_entries_go_and_their_usage_stays() {
             "{table}"
         );
     }
-    assert_eq!(
-        (
-            server.log(&recent, "").await,
-            &server.job(&waiting).await["state"]
-        ),
-        ("recent\n".to_owned(), &json!("queued"))
-    );
+    assert_eq!(server.log(&recent, "").await, "recent\n".to_owned());
+    assert_eq!(server.job(&waiting).await["state"], "queued");
 }

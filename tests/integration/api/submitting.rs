@@ -20,10 +20,9 @@ async fn image_and_command_make_a_job_with_the_queues_defaults() {
     let server = Server::idle().await;
     let reply = server.post("/jobs", job("true")).await;
     let created = reply.expect(201);
-    assert_eq!(
-        (&created["state"], &created["queue"], &created["owner"]),
-        (&json!("queued"), &json!("default"), &json!("root"))
-    );
+    assert_eq!(created["state"], "queued");
+    assert_eq!(created["queue"], "default");
+    assert_eq!(created["owner"], "root");
     assert_eq!(created["requests"], json!({"cpu": "1", "memory": "1Gi"}));
     assert_eq!(
         reply.header("location"),
@@ -39,7 +38,8 @@ async fn image_and_command_make_a_job_with_the_queues_defaults() {
 #[tokio::test]
 async fn a_repeated_key_gives_the_first_job_on_any_replica_and_after_a_crash() {
     let mut server = Server::idle().await;
-    let (replica, body) = (server.replica().await, job("true"));
+    let replica = server.replica().await;
+    let body = job("true");
     let racing = (0..12).map(|turn| {
         keyed(
             if turn % 2 == 0 { &server } else { &replica },
@@ -198,15 +198,11 @@ async fn a_rerun_is_a_new_job_with_overrides() {
             json!({"env": {"A": "1", "B": "2"}, "resources": {"cpu": 2}}),
         ))
         .await;
-    let (path, overrides) = (
-        format!("/jobs/{id}/rerun"),
-        json!({"resources": {"memory": "8Gi"}, "env": {"B": null}}),
-    );
+    let path = format!("/jobs/{id}/rerun");
+    let overrides = json!({"resources": {"memory": "8Gi"}, "env": {"B": null}});
     let again = keyed(&server, &path, "k", &overrides).await.expect(201);
-    assert_eq!(
-        (&again["rerunOf"], &again["spec"]["env"]),
-        (&json!(id), &json!({"A": "1"}))
-    );
+    assert_eq!(again["rerunOf"], json!(id));
+    assert_eq!(again["spec"]["env"], json!({"A": "1"}));
     assert_eq!(again["requests"], json!({"cpu": "2", "memory": "8Gi"}));
     assert_eq!(
         keyed(&server, &path, "k", &overrides).await.expect(201)["id"],

@@ -6,7 +6,8 @@ use crate::support::{IMAGE, column, items, text};
 
 #[tokio::test]
 async fn a_distributed_job_runs_in_its_mount_and_keeps_its_tasks_and_logs() {
-    let (namespace, folder) = (Namespace::create().await, tempfile::TempDir::new().unwrap());
+    let namespace = Namespace::create().await;
+    let folder = tempfile::TempDir::new().unwrap();
     let server = namespace
         .server(json!({"clusterSettings": {"operators": "never"}}))
         .await;

@@ -123,7 +123,8 @@ async fn a_job_goes_from_login_to_deletion_and_shows_in_both_apis() {
     ] {
         let log = client.get(&format!("/log/job?{query}")).await;
         assert_keys(&log, "jobID name type taskList[] eventList[]");
-        let (task, info) = (&log["taskList"][0], &log["taskList"][0]["logInfo"]);
+        let task = &log["taskList"][0];
+        let info = &log["taskList"][0]["logInfo"];
         assert_eq!(
             task["taskID"],
             format!("{pod}_{}/main", text(&running["runtime"]["id"]))
@@ -131,14 +132,9 @@ async fn a_job_goes_from_login_to_deletion_and_shows_in_both_apis() {
         let shown = text(&info["logContent"])
             .lines()
             .map(|line| line.split_once("Z ").unwrap().1);
-        assert_eq!(
-            (
-                Vec::from_iter(shown).as_slice(),
-                &info["hasNextPage"],
-                &info["truncated"]
-            ),
-            (lines, &json!(has_more), &json!(false))
-        );
+        assert_eq!(Vec::from_iter(shown).as_slice(), lines);
+        assert_eq!(info["hasNextPage"], json!(has_more));
+        assert_eq!(info["truncated"], json!(false));
     }
     client.delete("/job/mine").await;
     assert_holds(
@@ -189,9 +185,10 @@ async fn the_go_sdks_zero_values_and_any_case_of_a_key_mean_what_they_do_in_go()
     let job = client.get(&format!("/job/{}", text(&id))).await;
     assert_readable(&job);
     assert_eq!(
-        (column(&job["members"], "/role"), &job["status"]),
-        (json!(["pserver", "worker"]), &json!("pending"))
+        column(&job["members"], "/role"),
+        json!(["pserver", "worker"])
     );
+    assert_eq!(job["status"], "pending");
     assert_eq!(
         client.get("/job?maxKeys=0&timestamp=0").await["maxKeys"],
         50
@@ -243,11 +240,8 @@ async fn lists_filter_page_and_show_only_what_the_caller_may_see() {
     ] {
         let page = root.get(&format!("/job?{query}")).await;
         items(&page["jobList"]).iter().for_each(assert_readable);
-        assert_eq!(
-            (column(&page["jobList"], "/id"), page.get("nextMarker")),
-            (ids, None),
-            "{query}"
-        );
+        assert_eq!(column(&page["jobList"], "/id"), ids, "{query}");
+        assert_eq!(page.get("nextMarker"), None, "{query}");
     }
     let first = root.get("/job?maxKeys=2").await;
     let second = root

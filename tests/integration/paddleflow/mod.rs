@@ -62,9 +62,10 @@ impl Client {
     /// Null for an empty body.
     async fn call(&self, method: Method, path: &str, body: Value) -> Value {
         let reply = Reply::to(self.request(method, path, &body)).await;
+        assert_eq!(reply.status, 200, "{path}: {}", reply.text());
         assert_eq!(
-            (reply.status, reply.header("content-type")),
-            (200, "application/json"),
+            reply.header("content-type"),
+            "application/json",
             "{path}: {}",
             reply.text()
         );

@@ -33,10 +33,8 @@ async fn prometheus(home: &std::path::Path, pods: &[&str], start: i64) -> (Proce
             .chain([("neighbour", 7.0)])
         {
             for second in (-300..=600).step_by(15) {
-                let (value, time) = (
-                    factor * (first + rise * second as f64),
-                    (start + second) * 1000,
-                );
+                let value = factor * (first + rise * second as f64);
+                let time = (start + second) * 1000;
                 writeln!(
                     samples,
                     r#"{name}{{{prefix}namespace="default",{prefix}pod="{pod}",container="main"}} {value} {time}"#
@@ -149,7 +147,8 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
             .get("/statistics/cardTime/default-queue?startTime=2026-01-01+00:00:00&endTime=2026-01-02%2000:00:00")
             .await
     );
-    let (queue, user) = (&report["data"][0], &report["data"][0]["detail"][0]);
+    let queue = &report["data"][0];
+    let user = &report["data"][0]["detail"][0];
     assert_eq!(
         json!([
             column(&report["data"], "/queueName"),
