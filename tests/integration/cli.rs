@@ -1,3 +1,5 @@
+//! The command line, run against a real server.
+
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 
@@ -40,10 +42,7 @@ async fn run_sends_files_prints_the_output_and_exits_with_the_jobs_code() {
             "--a b",
         ])
         .await;
-    assert_eq!(
-        finished.stdout.as_str(),
-        "from a folder\ndata\n--a b 3e-4\n"
-    );
+    assert_eq!(finished.stdout, "from a folder\ndata\n--a b 3e-4\n");
     assert_eq!(finished.code, Some(42));
     assert_holds(&finished.stderr, "exited with code 42");
 
@@ -66,7 +65,7 @@ async fn ctrl_c_cancels_the_job_and_shows_its_last_words() {
     run.printed("up").await;
     run.signal(Signal::SIGINT);
     let finished = run.finish().await;
-    assert_eq!(finished.stdout.as_str(), "up\nsaved\n");
+    assert_eq!(finished.stdout, "up\nsaved\n");
     assert_eq!(finished.code, Some(130));
 }
 
@@ -173,7 +172,7 @@ async fn following_outlasts_a_restart_of_the_server() {
     worker.reaches(&id, "failed").await;
     front.resume(json!({"listen": address})).await;
     let finished = follower.finish().await;
-    assert_eq!(finished.stdout.as_str(), "before\nafter\n");
+    assert_eq!(finished.stdout, "before\nafter\n");
     assert_eq!(finished.code, Some(9));
 }
 

@@ -1,3 +1,5 @@
+//! `regatta dev` runs its own PostgreSQL, keeps its data and leaves no process behind.
+
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,6 +11,7 @@ use tempfile::TempDir;
 use crate::support::process::{Process, command_at};
 use crate::support::{assert_holds, check, eventually};
 
+/// A home folder in which `regatta dev` runs, as `user` if one is given.
 struct Machine {
     home: TempDir,
     binary: PathBuf,
@@ -23,14 +26,12 @@ impl Machine {
         std::fs::set_permissions(&home, std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .unwrap();
         if let Some(user) = &user {
-            assert!(
-                Command::new("cp")
-                    .arg(&binary)
-                    .arg(home.path())
-                    .status()
-                    .unwrap()
-                    .success()
-            );
+            let copied = Command::new("cp")
+                .arg(&binary)
+                .arg(home.path())
+                .status()
+                .unwrap();
+            assert!(copied.success());
             std::os::unix::fs::chown(&home, Some(user.uid.as_raw()), None).unwrap();
             binary = home.path().join("regatta");
         }
@@ -71,8 +72,8 @@ impl Machine {
             Some(0)
         );
         [
-            first_number(&file).await,
-            first_number(
+            read_pid(&file).await,
+            read_pid(
                 &self
                     .home
                     .path()
@@ -83,7 +84,8 @@ impl Machine {
     }
 }
 
-async fn first_number(file: &Path) -> Pid {
+/// Waits until a file has a process id on its first line.
+async fn read_pid(file: &Path) -> Pid {
     let read = || {
         std::fs::read_to_string(file)
             .ok()?
@@ -117,7 +119,7 @@ async fn keeps_data_and_leaves_nothing_running(machine: Machine) {
         "hello",
     ]))
     .await;
-    assert_eq!(first.stdout.as_str(), "hello\n");
+    assert_eq!(first.stdout, "hello\n");
     assert_eq!(first.code, Some(0));
     assert_holds(
         &Process::run(&mut machine.regatta(&["dev"])).await.stderr,

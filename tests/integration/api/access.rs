@@ -1,3 +1,5 @@
+//! Who may do what: roles, groups, passwords, login limits and the audit trail.
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -5,7 +7,7 @@ use crate::support::api::{Api, Reply};
 use crate::support::server::{PASSWORD, Server};
 use crate::support::{column, items, job, text, with};
 
-/// What any account may do: it touches only what is the caller's own, or lists what the caller may see.
+/// Any account may call these operations. They touch only what is the caller's own, or list what the caller may see.
 const OPEN_TO_ALL: &[&str] = &[
     "login",
     "get_me",
@@ -24,6 +26,7 @@ const OPEN_TO_ALL: &[&str] = &[
     "put_secret",
 ];
 
+/// Gives the example of an operation's request body, or null if it has none.
 fn example(document: &Value, operation: &Value) -> Value {
     let content = &operation["requestBody"]["content"]["application/json"];
     let schema = content["schema"]["$ref"]
@@ -34,6 +37,28 @@ fn example(document: &Value, operation: &Value) -> Value {
         .or(schema.and_then(|schema| schema.get("example")))
         .cloned()
         .unwrap_or_default()
+}
+
+/// Replaces each parameter of a path with the id of an existing item of the path's collection.
+fn fill_path(template: &str, existing: &[(&str, String)]) -> String {
+    let segments: Vec<&str> = template
+        .strip_prefix("/api/v1")
+        .unwrap()
+        .split('/')
+        .collect();
+    let mut filled: Vec<&str> = Vec::new();
+    for &segment in &segments {
+        if segment.starts_with('{') {
+            let (_, id) = existing
+                .iter()
+                .find(|(collection, _)| *collection == segments[1])
+                .unwrap_or_else(|| panic!("no sample for {template}"));
+            filled.push(id.as_str());
+        } else {
+            filled.push(segment);
+        }
+    }
+    filled.join("/")
 }
 
 #[tokio::test]
@@ -101,28 +126,12 @@ async fn every_route_refuses_callers_without_rights() {
     let stranger = server.user("stranger", &[]).await;
     let document = server.get_public("/openapi.json").await.expect(200);
 
-    let mut walked = 0;
+    let mut checked_operations = 0;
     for (template, operations) in document["paths"].as_object().unwrap() {
-        let steps: Vec<_> = template
-            .strip_prefix("/api/v1")
-            .unwrap()
-            .split('/')
-            .collect();
-        let filled = |step: &&'_ str| match step.starts_with('{') {
-            true => existing
-                .iter()
-                .find(|(kind, _)| *kind == steps[1])
-                .unwrap_or_else(|| panic!("no sample for {template}"))
-                .1
-                .clone(),
-            false => (*step).to_owned(),
-        };
-        let path = steps.iter().map(filled).collect::<Vec<_>>().join("/");
+        let path = fill_path(template, &existing);
         for (method, operation) in operations.as_object().unwrap() {
-            let (method, name): (Method, _) = (
-                method.to_uppercase().parse().unwrap(),
-                text(&operation["operationId"]),
-            );
+            let method: Method = method.to_uppercase().parse().unwrap();
+            let name = text(&operation["operationId"]);
             let call = |api: &Api| {
                 api.request(method.clone(), &path)
                     .json(&example(&document, operation))
@@ -155,10 +164,10 @@ async fn every_route_refuses_callers_without_rights() {
                 json!(["nonsense"]),
                 "{name}"
             );
-            walked += 1;
+            checked_operations += 1;
         }
     }
-    assert!(walked > 35);
+    assert!(checked_operations > 35);
     assert_eq!(
         column(&server.read("/audit?actor=stranger").await, "/action"),
         json!(["secret.put"])

@@ -15,7 +15,7 @@ fn sized(cpu: u32, fields: Value) -> Value {
     )
 }
 
-async fn set_is(server: &Server, name: &str, counts: Value) {
+async fn until_set_has_counts(server: &Server, name: &str, counts: Value) {
     eventually(async || {
         let now = server.read(&format!("/jobsets/{name}")).await["counts"].take();
         check(now == counts, now)
@@ -44,7 +44,7 @@ async fn small_jobs_far_back_fill_the_room_that_those_before_them_cannot_use_in_
         .patch("/queues/default", json!({"state": "open"}))
         .await
         .expect(200);
-    set_is(&server, "earlier", json!({"running": 6, "queued": 2})).await;
+    until_set_has_counts(&server, "earlier", json!({"running": 6, "queued": 2})).await;
     let explanation = server.read(&format!("/jobs/{last}/explain")).await;
     assert_eq!(
         json!([explanation["reason"]["code"], explanation["position"]]),
@@ -69,23 +69,25 @@ async fn a_full_queue_is_left_alone_until_something_frees_its_quota() {
     server
         .submit(sized(1, json!({"queue": "a", "array": 100, "jobSet": "s"})))
         .await;
-    set_is(&server, "s", json!({"running": 1, "queued": 99})).await;
-    let pending = "SELECT (SELECT count(*) FROM contenders) + (SELECT count(*) FROM agenda WHERE due_at <= now())";
+    until_set_has_counts(&server, "s", json!({"running": 1, "queued": 99})).await;
+    let blocked_or_dirty_queues = "
+        SELECT (SELECT count(*) FROM contenders)
+             + (SELECT count(*) FROM agenda WHERE due_at <= now())";
     eventually(async || {
         check(
-            server.database.number(pending).await == 0,
+            server.database.number(blocked_or_dirty_queues).await == 0,
             "it is still looked at",
         )
     })
     .await;
 
     server.act(&lender, "cancel").await;
-    set_is(&server, "s", json!({"running": 2, "queued": 98})).await;
+    until_set_has_counts(&server, "s", json!({"running": 2, "queued": 98})).await;
     server
         .patch("/queues/b", json!({"quota": {"cpu": 3}}))
         .await
         .expect(200);
-    set_is(&server, "s", json!({"running": 4, "queued": 96})).await;
+    until_set_has_counts(&server, "s", json!({"running": 4, "queued": 96})).await;
 }
 
 #[tokio::test]
@@ -100,15 +102,11 @@ async fn submits_that_share_a_commit_each_get_their_own_answer() {
             json!({"name": (number / 2).to_string()}),
         )))
     };
-    let jobs = Value::from_iter(
-        join_all((0..60).map(post))
-            .await
-            .iter()
-            .map(|reply| reply.expect(201)),
-    );
+    let replies = join_all((0..60).map(post)).await;
+    let jobs: Value = replies.iter().map(|reply| reply.expect(201)).collect();
     for (number, pair) in items(&jobs).chunks(2).enumerate() {
         assert_eq!(pair[0]["id"], pair[1]["id"]);
-        assert_eq!(text(&pair[0]["name"]), number.to_string().as_str());
+        assert_eq!(text(&pair[0]["name"]), number.to_string());
     }
     assert_eq!(server.job_count().await, 30);
 }
@@ -154,10 +152,10 @@ async fn the_rows_of_a_slow_log_are_merged_under_its_follower() {
         .await
         .rest()
         .await;
-    let lines = Value::from_iter((1..=50).map(|number| format!("{number}\n")));
+    let lines: Value = (1..=50).map(|number| format!("{number}\n")).collect();
     assert_eq!(items(&column(&records, "/text"))[..50], *items(&lines));
     assert_eq!(items(&records).len(), 51);
-    assert_eq!(server.log(&id, "tail=2").await.as_str(), "49\n50\n");
+    assert_eq!(server.log(&id, "tail=2").await, "49\n50\n");
     assert_eq!(
         server
             .database

@@ -1,3 +1,5 @@
+//! Several clusters, with their executors, tokens and kubeconfigs.
+
 use std::path::Path;
 
 use reqwest::Method;
@@ -9,7 +11,7 @@ use crate::support::relay::Relay;
 use crate::support::server::Server;
 use crate::support::{assert_holds, job, text, with};
 
-/// One that runs jobs as local processes.
+/// Starts an executor that runs jobs as local processes.
 fn executor(home: &Path, url: &str, token: &Value) -> Process {
     std::fs::write(home.join("executor.yaml"), "cluster: {backend: local}").unwrap();
     Process::spawn(
@@ -102,15 +104,11 @@ async fn an_executors_token_is_good_for_its_own_cluster_and_nothing_else() {
     let server = Server::local().await;
     let id = server.submit(job("exec sleep 600")).await;
     server.reaches(&id, "running").await;
-    let other = Api::new(
-        &server.url,
-        text(
-            &server
-                .post("/clusters", json!({"name": "other"}))
-                .await
-                .expect(201)["token"],
-        ),
-    );
+    let cluster = server
+        .post("/clusters", json!({"name": "other"}))
+        .await
+        .expect(201);
+    let other = Api::new(&server.url, text(&cluster["token"]));
     other.get("/jobs").await.expect(401);
     let claim = |version| json!({"version": version, "executor": uuid::Uuid::nil(), "cluster": {}, "synced": {}});
     server.post("/executor/claim", claim(1)).await.expect(401);
@@ -120,10 +118,10 @@ async fn an_executors_token_is_good_for_its_own_cluster_and_nothing_else() {
     );
 
     let fence = other.post("/executor/claim", claim(1)).await.expect(200)["fence"].take();
-    let asking = json!({"held": [], "found": [], "settingsRevision": 0, "maxLeases": 9, "wait": {"secs": 0, "nanos": 0}});
+    let lease_request = json!({"held": [], "found": [], "settingsRevision": 0, "maxLeases": 9, "wait": {"secs": 0, "nanos": 0}});
     assert_eq!(
         other
-            .post("/executor/lease", json!([fence, asking]))
+            .post("/executor/lease", json!([fence, lease_request]))
             .await
             .expect(200)["leases"],
         json!([])
@@ -221,7 +219,8 @@ async fn a_kubeconfig_is_kept_secret_and_may_use_nothing_of_the_server_unless_al
         .patch("/clusters/west", with_user(exec(json!({}))))
         .await
         .expect(200);
-    server.cluster_until("west", "/trouble", "its credentials cannot be loaded: auth error: auth exec command '/bin/false' failed with status exit status: 1").await;
+    let trouble = "its credentials cannot be loaded: auth error: auth exec command '/bin/false' failed with status exit status: 1";
+    server.cluster_until("west", "/trouble", trouble).await;
 
     for (patch, field) in [
         (

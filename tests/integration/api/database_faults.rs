@@ -12,7 +12,7 @@ use crate::support::{assert_holds, check, eventually, items, job, setting, text}
 struct Backup(Child);
 
 impl Backup {
-    /// The database must hold more than a pipe does.
+    /// Starts the dump. The database must hold more than a pipe does, or the dump would finish.
     async fn begin(database: &Database) -> Self {
         let mut command = Command::new(format!("{}/pg_dump", setting("REGATTA_POSTGRES_BIN")));
         let backup = Self(
@@ -22,8 +22,11 @@ impl Backup {
                 .spawn()
                 .unwrap(),
         );
-        let copying = "SELECT count(*) FROM pg_stat_activity
-                       WHERE datname = current_database() AND application_name = 'pg_dump' AND query LIKE 'COPY%'";
+        let copying = "
+            SELECT count(*) FROM pg_stat_activity
+            WHERE datname = current_database()
+              AND application_name = 'pg_dump'
+              AND query LIKE 'COPY%'";
         until_count(database, copying, 1).await;
         backup
     }
@@ -57,8 +60,10 @@ async fn a_backup_holds_up_nothing_but_the_dropping_of_old_logs() {
     let due_work = "
         DO $$ BEGIN EXECUTE (SELECT 'DROP TABLE ' || max(inhrelid::regclass::text) FROM pg_inherits
                              WHERE inhparent = 'log_chunks'::regclass); END $$;
-        CREATE TABLE log_chunks_20200101 PARTITION OF log_chunks FOR VALUES FROM ('2020-01-01') TO ('2020-01-02');
-        INSERT INTO audit (time, actor, action, target, detail) VALUES ('2000-01-01', 'root', 'old', '', '{}')";
+        CREATE TABLE log_chunks_20200101 PARTITION OF log_chunks
+            FOR VALUES FROM ('2020-01-01') TO ('2020-01-02');
+        INSERT INTO audit (time, actor, action, target, detail)
+        VALUES ('2000-01-01', 'root', 'old', '', '{}')";
     server.database.execute(due_work).await;
     let before = server.database.number(partitions).await;
     let backup = Backup::begin(&server.database).await;
@@ -78,7 +83,9 @@ async fn a_backup_holds_up_nothing_but_the_dropping_of_old_logs() {
         )
     })
     .await;
-    let blocking = "SELECT count(*) FROM pg_locks WHERE relation = 'log_chunks'::regclass AND mode = 'AccessExclusiveLock'";
+    let blocking = "
+        SELECT count(*) FROM pg_locks
+        WHERE relation = 'log_chunks'::regclass AND mode = 'AccessExclusiveLock'";
     assert_eq!(server.database.number(blocking).await, 0);
     assert_eq!(replica.log(&id, "tail=1").await, "last\n");
     assert_eq!(
@@ -116,6 +123,7 @@ async fn assert_takes_no_writes(server: &Server, why: &str) {
     assert_holds(text(&database["trouble"]), why);
 }
 
+/// Gives SQL that changes a setting of the database, even from a session that is read-only.
 fn for_new_sessions(change: &str) -> String {
     format!(
         "SET default_transaction_read_only = off; COMMIT;
@@ -165,7 +173,9 @@ async fn a_full_disk_shows_though_small_writes_still_pass() {
     let server = Server::idle().await;
     let full = "
         CREATE FUNCTION no_space() RETURNS trigger LANGUAGE plpgsql AS $$
-        BEGIN RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device'; END $$;
+        BEGIN
+            RAISE disk_full USING MESSAGE = 'could not extend file: No space left on device';
+        END $$;
         CREATE TRIGGER no_space BEFORE INSERT ON jobs EXECUTE FUNCTION no_space()";
     server.database.execute(full).await;
     server.post("/jobs", job("true")).await.expect(503);
@@ -177,12 +187,14 @@ async fn the_planner_settings_that_an_earlier_version_gave_the_role_are_undone()
     let database = Database::create().await;
     let as_before = "DO $$ DECLARE setting text; BEGIN
         FOREACH setting IN ARRAY '{jit = off,enable_seqscan = off,work_mem = 8192}'::text[] LOOP
-            EXECUTE format('ALTER ROLE CURRENT_USER IN DATABASE %I SET %s', current_database(), setting);
+            EXECUTE format('ALTER ROLE CURRENT_USER IN DATABASE %I SET %s',
+                           current_database(), setting);
         END LOOP; END $$";
     database.execute(as_before).await;
     let server = Server::on(database, json!({})).await;
     server.run(job("true")).await;
-    let only_the_operators_own = "SELECT count(*) FROM pg_db_role_setting JOIN pg_database ON setdatabase = oid
-                                  WHERE datname = current_database() AND setconfig = '{work_mem=8192}'";
+    let only_the_operators_own = "
+        SELECT count(*) FROM pg_db_role_setting JOIN pg_database ON setdatabase = oid
+        WHERE datname = current_database() AND setconfig = '{work_mem=8192}'";
     assert_eq!(server.database.number(only_the_operators_own).await, 1);
 }

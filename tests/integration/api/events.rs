@@ -1,3 +1,5 @@
+//! The stream of events loses and repeats nothing, and shows only what the caller may see.
+
 use nix::sys::signal::Signal;
 use serde_json::json;
 use sqlx::{AssertSqlSafe, Connection};

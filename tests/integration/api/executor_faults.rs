@@ -54,7 +54,7 @@ impl Rig {
 
     async fn assert_counts_to(&self, last: u32) {
         let id = self.server.run(job(format!("seq 1 {last}"))).await;
-        let expected = String::from_iter((1..=last).map(|number| format!("{number}\n")));
+        let expected: String = (1..=last).map(|number| format!("{number}\n")).collect();
         let log = self.server.log(&id, "").await;
         assert!(
             log == expected,
@@ -159,9 +159,8 @@ async fn large_empty_cluster(uri: Uri) -> axum::Json<Value> {
     } else {
         0
     };
-    axum::Json(
-        json!({"metadata": {"resourceVersion": "1"}, "items": Vec::from_iter((0..count).map(node))}),
-    )
+    let nodes: Vec<Value> = (0..count).map(node).collect();
+    axum::Json(json!({"metadata": {"resourceVersion": "1"}, "items": nodes}))
 }
 
 #[tokio::test]
@@ -251,8 +250,12 @@ async fn a_cluster_is_unhealthy_while_its_reports_fail() {
 async fn a_command_waits_for_a_busy_server() {
     let server = Server::idle().await;
     let gateway = Gateway::before(&server.url).await;
-    let mut refusals = [429, 503].into_iter();
-    gateway.treat(move |_, _| refusals.next().map_or(Treatment::Pass, Treatment::Refuse));
+    let mut busy_statuses = [429, 503].into_iter();
+    gateway.treat(move |_, _| {
+        busy_statuses
+            .next()
+            .map_or(Treatment::Pass, Treatment::Refuse)
+    });
     let finished = Process::run(server.command(&["list"]).env("REGATTA_URL", &gateway.url)).await;
     assert_eq!(finished.code, Some(0), "{}", finished.stderr);
 }

@@ -1,3 +1,5 @@
+//! Distributed jobs, Kubernetes manifests, volumes and the examples.
+
 use serde_json::json;
 
 use crate::support::server::Server;
@@ -36,27 +38,17 @@ async fn every_example_is_accepted() {
     for file in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap() {
         let path = file.unwrap().path();
         if path.is_file() {
-            assert!(
-                !items(
-                    &server
-                        .post_raw("/jobs/batch?dryRun", std::fs::read(&path).unwrap())
-                        .await
-                        .expect(200)["objects"]
-                )
-                .is_empty()
-            );
+            let example = std::fs::read(&path).unwrap();
+            let dry_run = server
+                .post_raw("/jobs/batch?dryRun", example)
+                .await
+                .expect(200);
+            assert!(!items(&dry_run["objects"]).is_empty());
         }
     }
-    let id = text(
-        &server
-            .post_raw(
-                "/jobs",
-                include_str!("../../../examples/tensorflow-parameter-servers.yaml"),
-            )
-            .await
-            .expect(201)["id"],
-    )
-    .to_owned();
+    let example = include_str!("../../../examples/tensorflow-parameter-servers.yaml");
+    let created = server.post_raw("/jobs", example).await.expect(201);
+    let id = text(&created["id"]).to_owned();
     server.reaches(&id, "succeeded").await;
     assert_holds(
         &server.log(&id, "task=worker-1").await,
@@ -92,7 +84,10 @@ async fn a_job_that_needs_a_missing_operator_says_which_and_holds_up_no_other() 
 #[tokio::test]
 async fn a_manifest_is_refused_by_its_own_paths() {
     let server = Server::idle().await;
-    let pod = "apiVersion: v1\nkind: Pod\nmetadata: {name: a, labels: {team: vision}}\nspec:\n  containers: [{name: a, image: a}]\n";
+    let pod = "apiVersion: v1\n\
+               kind: Pod\n\
+               metadata: {name: a, labels: {team: vision}}\n\
+               spec:\n  containers: [{name: a, image: a}]\n";
     let created = server.post_raw("/jobs", pod).await.expect(201);
     assert_eq!(created["name"], "a");
     assert_eq!(created["labels"], json!({"team": "vision"}));

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::net::TcpStream;
 
-use super::lasting_rights::holding;
+use super::lasting_rights::hold_locks;
 use crate::support::api::{Api, Reply};
 use crate::support::database::Database;
 use crate::support::process::{Process, command_at};
@@ -93,10 +93,11 @@ async fn lists_of_large_jobs_arrive_whole() {
         .find(|reply| reply.status == 200)
         .unwrap()
         .expect(200);
-    assert_eq!(
-        column(&page, "/name"),
-        Value::from_iter((1..500).rev().map(|index| format!("large-{index}")))
-    );
+    let newest_first: Value = (1..500)
+        .rev()
+        .map(|index| format!("large-{index}"))
+        .collect();
+    assert_eq!(column(&page, "/name"), newest_first);
     assert!(
         items(&page)
             .iter()
@@ -115,12 +116,12 @@ async fn a_body_that_would_take_too_much_memory_is_refused() {
         job("true"),
         json!({"podTemplate": {"x": vec![json!({"a": 1}); 30]}}),
     );
-    let refusal = server
+    let error = server
         .post("/jobs/batch", json!(vec![tiny_maps; 6000]))
         .await
         .expect(422);
     assert_holds(
-        text(&refusal["detail"]),
+        text(&error["detail"]),
         "more than 128 MiB of memory; send fewer jobs",
     );
 }
@@ -129,7 +130,7 @@ async fn a_body_that_would_take_too_much_memory_is_refused() {
 async fn slow_searches_leave_connections_for_submits_and_for_other_users() {
     let server = Server::idle().await;
     let greedy = server.user("greedy", &[("view", "default")]).await;
-    let locks = holding(&server, "LOCK TABLE usage").await;
+    let locks = hold_locks(&server, "LOCK TABLE usage").await;
     let searches = join_all((0..50).map(|_| greedy.get("/usage")));
     let meanwhile = async {
         let waiting = "SELECT count(*) FROM pg_locks JOIN pg_database ON database = oid
@@ -149,7 +150,8 @@ async fn slow_searches_leave_connections_for_submits_and_for_other_users() {
         assert_eq!(items(&server.read("/jobs?name=needle").await).len(), 20);
         drop(locks);
     };
-    assert_answered_or_put_off(&tokio::join!(searches, meanwhile).0, 200);
+    let (replies, ()) = tokio::join!(searches, meanwhile);
+    assert_answered_or_put_off(&replies, 200);
 }
 
 #[tokio::test]
@@ -158,8 +160,12 @@ async fn followers_of_events_share_one_read() {
     let count_reads = "
         CREATE SEQUENCE reads;
         ALTER FUNCTION feed RENAME TO uncounted_feed;
-        CREATE FUNCTION feed(after bigint, through bigint) RETURNS TABLE (place bigint, event events, job jobs)
-        LANGUAGE sql AS $$ SELECT nextval('reads'); SELECT * FROM uncounted_feed(after, through) $$";
+        CREATE FUNCTION feed(after bigint, through bigint)
+        RETURNS TABLE (place bigint, event events, job jobs)
+        LANGUAGE sql AS $$
+            SELECT nextval('reads');
+            SELECT * FROM uncounted_feed(after, through)
+        $$";
     server.database.execute(count_reads).await;
     let mut followers = join_all((0..50).map(|_| server.stream("/events", None))).await;
     let mut by_name = server

@@ -1,3 +1,5 @@
+//! How the server reads job files and URLs, and what it says about wrong ones.
+
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -24,8 +26,14 @@ async fn a_job_file_means_the_same_however_it_was_saved() {
             .flat_map(unit)
             .collect::<Vec<_>>()
     };
-    let anchored = "# A job.\n---\n<<: {image: busybox}\ncommand: [echo, 1.50, yes] # Arguments.\nname: café\n\
-                    env: {<<: &base {A: no, B: on}, C: true, D: 3.10, E: 0755, F: 2e-5}\n...\n---\n";
+    let anchored = "# A job.\n\
+                    ---\n\
+                    <<: {image: busybox}\n\
+                    command: [echo, 1.50, yes] # Arguments.\n\
+                    name: café\n\
+                    env: {<<: &base {A: no, B: on}, C: true, D: 3.10, E: 0755, F: 2e-5}\n\
+                    ...\n\
+                    ---\n";
     let variants: [Vec<u8>; 6] = [
         format!("\u{feff}{FILE}").into(),
         FILE.replace('\n', "\r\n").into(),
@@ -187,6 +195,7 @@ async fn quantities_are_compared_by_value() {
 #[tokio::test]
 async fn what_cannot_be_parsed_is_refused_quickly() {
     let server = Server::idle().await;
+    // Each line refers three times to the one before it, so the expanded document would be huge.
     let bomb = (1..30).fold("a0: &a0 [x, x]\n".to_owned(), |text, n| {
         format!("{text}a{n}: &a{n} [*a{0}, *a{0}, *a{0}]\n", n - 1)
     });

@@ -1,3 +1,5 @@
+//! Listing, changing, running and deleting single jobs.
+
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -204,10 +206,8 @@ async fn failures_are_retried_up_to_the_limit() {
         json!([1, 2, 3])
     );
     let events = server.history(&id, "events").await;
-    assert_eq!(
-        column(&events, "/sequence"),
-        json!(Vec::from_iter(1..=items(&events).len()))
-    );
+    let without_gaps: Vec<usize> = (1..=items(&events).len()).collect();
+    assert_eq!(column(&events, "/sequence"), json!(without_gaps));
 }
 
 #[tokio::test]
@@ -249,8 +249,8 @@ async fn jobs_wait_for_quota_and_start_by_priority() {
         )
         .await
         .expect(200);
-    let holder = server.submit(job("sleep 600")).await;
-    server.reaches(&holder, "running").await;
+    let running_job = server.submit(job("sleep 600")).await;
+    server.reaches(&running_job, "running").await;
     let order = server.home().join("order");
     let writer = |name: &str| job(format!("echo {name} >> {}", order.display()));
     let early = server.submit(writer("early")).await;
@@ -263,7 +263,7 @@ async fn jobs_wait_for_quota_and_start_by_priority() {
         .patch(&format!("/jobs/{late}"), json!({"priority": "high"}))
         .await
         .expect(200);
-    server.act(&holder, "cancel").await;
+    server.act(&running_job, "cancel").await;
     server.reaches(&early, "succeeded").await;
     assert_eq!(std::fs::read_to_string(order).unwrap(), "late\nearly\n");
 }

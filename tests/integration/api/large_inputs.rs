@@ -65,8 +65,8 @@ async fn a_list_that_is_too_long_is_refused_with_its_limit() {
         (copied, "more than 1 MiB"),
     ];
     for (job, limit) in cases {
-        let refusal = Route::DryRun.post(&server, &job).await.expect(422);
-        assert_holds(&refusal["errors"].to_string(), limit);
+        let error = Route::DryRun.post(&server, &job).await.expect(422);
+        assert_holds(&error["errors"].to_string(), limit);
     }
 }
 
@@ -86,8 +86,8 @@ async fn paddleflow_refuses_a_list_that_is_too_long_with_its_limit() {
     ];
     for (job, limit) in cases {
         let reply = Route::PaddleFlow.post(&server, &job).await;
-        let refusal: Value = serde_json::from_slice(&reply.bytes).unwrap();
-        assert_eq!(refusal["code"], "JobCreateFailed");
-        assert_holds(text(&refusal["message"]), limit);
+        let error: Value = serde_json::from_slice(&reply.bytes).unwrap();
+        assert_eq!(error["code"], "JobCreateFailed");
+        assert_holds(text(&error["message"]), limit);
     }
 }

@@ -8,8 +8,8 @@ use crate::support::api::Api;
 use crate::support::server::Server;
 use crate::support::{assert_holds, column, items, job, text, with};
 
-/// The locks are held until the connection is dropped.
-pub async fn holding(server: &Server, locks: &str) -> PgConnection {
+/// Runs SQL in an open transaction, whose locks are held until the connection is dropped.
+pub async fn hold_locks(server: &Server, locks: &str) -> PgConnection {
     let mut connection = server.database.connect().await;
     sqlx::raw_sql(AssertSqlSafe(format!("BEGIN; {locks}")))
         .execute(&mut connection)
@@ -18,6 +18,7 @@ pub async fn holding(server: &Server, locks: &str) -> PgConnection {
     connection
 }
 
+/// This statement takes the advisory lock under which the scheduler works.
 pub const SCHEDULER_LOCK: &str = "SELECT pg_advisory_xact_lock(x'72677461'::int, 1)";
 
 #[tokio::test]
@@ -204,20 +205,20 @@ async fn an_api_token_makes_none_that_outlives_it() {
         .post("/tokens", json!({"name": "parent", "expiresIn": "1h"}))
         .await
         .expect(201);
-    let holder = Api::new(&server.url, text(&parent["token"]));
+    let with_parent = Api::new(&server.url, text(&parent["token"]));
     server.user("bot", &[]).await;
     for wanted in [
         json!({}),
         json!({"expiresIn": "30d"}),
         json!({"user": "bot"}),
     ] {
-        let child = holder
+        let child = with_parent
             .post("/tokens", with(wanted, json!({"name": "child"})))
             .await
             .expect(201);
         assert_eq!(expiry(&child), expiry(&parent));
     }
-    let brief = holder
+    let brief = with_parent
         .post("/tokens", json!({"name": "child", "expiresIn": "1m"}))
         .await
         .expect(201);
@@ -238,7 +239,7 @@ async fn a_caller_without_rights_is_refused_before_any_lock_is_waited_for() {
         .submit(with(job("true"), json!({"jobSet": "s"})))
         .await;
 
-    let locks = holding(
+    let locks = hold_locks(
         &server,
         &format!("{SCHEDULER_LOCK}; SELECT FROM jobs FOR UPDATE"),
     )
@@ -263,7 +264,7 @@ async fn a_caller_without_rights_is_refused_before_any_lock_is_waited_for() {
     }
     drop(locks);
 
-    let locks = holding(&server, "LOCK TABLE jobs").await;
+    let locks = hold_locks(&server, "LOCK TABLE jobs").await;
     let depending = with(job("true"), json!({"dependsOn": [id, {"jobSet": "s"}]}));
     stranger.post("/jobs", depending.clone()).await.expect(403);
     assert_eq!(

@@ -1,3 +1,5 @@
+//! Reading, searching and following logs, and the limits on their size and age.
+
 use std::path::Path;
 
 use nix::sys::signal::Signal;
@@ -10,11 +12,12 @@ pub fn numbers(range: std::ops::RangeInclusive<u32>) -> String {
     range.map(|number| format!("{number}\n")).collect()
 }
 
+/// Gives a shell command that waits for a file, with which a test lets its job go on.
 fn until_exists(file: &Path) -> String {
     format!("until [ -e {} ]; do sleep 0.1; done", file.display())
 }
 
-fn joined(records: &Value) -> String {
+fn joined_text(records: &Value) -> String {
     items(records)
         .iter()
         .filter(|record| record["type"] == "text")
@@ -78,8 +81,9 @@ async fn a_log_can_be_tailed_searched_and_downloaded() {
 #[tokio::test]
 async fn a_search_finds_text_that_was_printed_in_two_parts() {
     let server = Server::local().await;
-    let id =
-        server.run(job("echo other; printf 'a nee'; sleep 1; printf 'dle in'; sleep 1; echo ' hay'; echo other")).await;
+    let script =
+        "echo other; printf 'a nee'; sleep 1; printf 'dle in'; sleep 1; echo ' hay'; echo other";
+    let id = server.run(job(script)).await;
     assert_eq!(server.log(&id, "search=needle").await, "a needle in hay\n");
     assert_eq!(server.log(&id, "tail=2").await, "a needle in hay\nother\n");
 }
@@ -103,7 +107,7 @@ async fn records_come_in_pages_and_by_time() {
         };
         cursor = next.to_owned();
     }
-    assert_eq!(joined(&json!(records)), numbers(1..=12));
+    assert_eq!(joined_text(&json!(records)), numbers(1..=12));
     assert_eq!(records[12]["type"], "end");
     assert_eq!(records[12]["state"], "succeeded");
     assert_eq!(records.len(), 13);
@@ -131,7 +135,7 @@ async fn following_crosses_retries_and_ends_with_the_outcome() {
     let mut stream = server
         .stream(&format!("/jobs/{id}/logs?follow=true"), None)
         .await;
-    assert_eq!(joined(&stream.take(1).await), "try 1\n");
+    assert_eq!(joined_text(&stream.take(1).await), "try 1\n");
     let as_text = server
         .request(reqwest::Method::GET, &format!("/jobs/{id}/logs?follow"))
         .send()
@@ -169,12 +173,14 @@ async fn a_quiet_stream_has_heartbeats_and_resumes_on_another_replica() {
     let path = format!("/jobs/{id}/logs?follow=true");
     let mut stream = leaving.stream(&path, None).await;
     assert_eq!(stream.headers["x-accel-buffering"], "no");
-    assert_eq!(joined(&stream.take(1).await), "before\n");
+    assert_eq!(joined_text(&stream.take(1).await), "before\n");
     assert_eq!(stream.next_or_heartbeat().await, Some(Value::Null));
-    let idle = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND xact_start < now() - interval '1s'";
+    let open_transactions = "
+        SELECT count(*) FROM pg_stat_activity
+        WHERE datname = current_database() AND xact_start < now() - interval '1s'";
     eventually(async || {
         check(
-            server.database.number(idle).await == 0,
+            server.database.number(open_transactions).await == 0,
             "a transaction stays open",
         )
     })
@@ -192,7 +198,7 @@ async fn a_quiet_stream_has_heartbeats_and_resumes_on_another_replica() {
         .await
         .rest()
         .await;
-    assert_eq!(joined(&rest), "after\n".to_owned());
+    assert_eq!(joined_text(&rest), "after\n");
     assert_eq!(column(&rest, "/type"), json!(["text", "end"]));
 }
 
@@ -205,8 +211,8 @@ async fn past_the_cap_the_start_and_the_end_are_kept_and_the_cut_is_marked() {
     let (marker, end) = rest.split_once("]\n").unwrap();
     let kept_first = start.lines().count() as u32;
     let kept_last = end.lines().count() as u32;
-    assert_eq!(start, numbers(1..=kept_first).as_str());
-    assert_eq!(end, numbers(200_001 - kept_last..=200_000).as_str());
+    assert_eq!(start, numbers(1..=kept_first));
+    assert_eq!(end, numbers(200_001 - kept_last..=200_000));
     assert_eq!(
         marker,
         format!(
@@ -223,7 +229,8 @@ async fn retention_drops_whole_days_and_says_so() {
     let old = server.run(job("seq 3")).await;
     let recent = server.run(job("seq 3")).await;
     let age = format!(
-        "CREATE TABLE log_chunks_20200101 PARTITION OF log_chunks FOR VALUES FROM ('2020-01-01') TO ('2020-01-02');
+        "CREATE TABLE log_chunks_20200101 PARTITION OF log_chunks
+             FOR VALUES FROM ('2020-01-01') TO ('2020-01-02');
          UPDATE log_chunks SET day = '2020-01-01' WHERE job_id = '{old}'"
     );
     server.database.execute(&age).await;

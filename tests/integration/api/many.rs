@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 use crate::support::server::Server;
 use crate::support::{assert_holds, check, column, eventually, items, job, text, with};
 
-async fn ended(server: &Server, set: &str) -> Value {
+/// Waits until a job set has ended, and gives its number of jobs in each state.
+async fn final_counts(server: &Server, set: &str) -> Value {
     eventually(async || {
         let set = server.read(&format!("/jobsets/{set}")).await;
         check(set["finishedAt"].is_string(), &set).map(|()| set["counts"].clone())
@@ -18,7 +19,11 @@ async fn an_array_makes_ordinary_jobs_and_keeps_to_its_limit() {
     let server = Server::local().await;
     let array =
         json!({"name": "try", "array": {"parameters": ["a b", 2, 3, 4, 5, 6], "parallelism": 2}});
-    let first = server.post("/jobs", with(job("echo $REGATTA_ARRAY_INDEX/$REGATTA_ARRAY_SIZE $REGATTA_ARRAY_VALUE; sleep 0.5; [ $REGATTA_ARRAY_INDEX != 1 ]"), array)).await.expect(201);
+    let script = "echo $REGATTA_ARRAY_INDEX/$REGATTA_ARRAY_SIZE $REGATTA_ARRAY_VALUE; sleep 0.5; [ $REGATTA_ARRAY_INDEX != 1 ]";
+    let first = server
+        .post("/jobs", with(job(script), array))
+        .await
+        .expect(201);
     assert_eq!(first["name"], "try-0");
     assert_eq!(first["array"]["size"], 6);
     assert_eq!(first["array"]["jobSet"], first["jobSet"]);
@@ -27,11 +32,16 @@ async fn an_array_makes_ordinary_jobs_and_keeps_to_its_limit() {
     server.act(text(&last["id"]), "cancel").await;
 
     assert_eq!(
-        ended(&server, text(&first["jobSet"])).await,
+        final_counts(&server, text(&first["jobSet"])).await,
         json!({"succeeded": 4, "failed": 1, "cancelled": 1})
     );
     assert_eq!(server.log(text(&first["id"]), "").await, "0/6 a b\n");
-    let most_at_once = "SELECT max((SELECT count(*) FROM runs b WHERE b.created_at <= a.created_at AND b.finished_at > a.created_at + interval '50ms')) FROM runs a";
+    let most_at_once = "
+        SELECT max((
+            SELECT count(*) FROM runs b
+            WHERE b.created_at <= a.created_at AND b.finished_at > a.created_at + interval '50ms'
+        ))
+        FROM runs a";
     assert_eq!(server.database.number(most_at_once).await, 2);
 }
 
@@ -46,13 +56,19 @@ async fn a_pipeline_in_one_file_runs_in_order() {
         column(&created, "/name"),
         json!(["prepare", "train-0", "report"])
     );
-    assert_eq!(ended(&server, "sweep").await, json!({"succeeded": 5}));
+    assert_eq!(
+        final_counts(&server, "sweep").await,
+        json!({"succeeded": 5})
+    );
     assert_eq!(
         server.log(text(&created["items"][1]["id"]), "").await,
         "run 0 with a rate of 1e-2\n"
     );
-    let too_early = "SELECT count(*) FROM runs r JOIN jobs a ON a.id = r.job_id, jobs b
-                     WHERE b.number < a.number AND left(b.name, 5) <> left(a.name, 5) AND r.created_at + interval '50ms' < b.finished_at";
+    let too_early = "
+        SELECT count(*) FROM runs r JOIN jobs a ON a.id = r.job_id, jobs b
+        WHERE b.number < a.number
+          AND left(b.name, 5) <> left(a.name, 5)
+          AND r.created_at + interval '50ms' < b.finished_at";
     assert_eq!(server.database.number(too_early).await, 0);
 }
 
@@ -146,7 +162,7 @@ async fn a_set_is_one_owners_and_is_reprioritised_cancelled_and_rerun_as_a_whole
         .await
         .expect(200);
     assert_eq!(
-        ended(&server, "a%2Fb%20c?owner=bot").await,
+        final_counts(&server, "a%2Fb%20c?owner=bot").await,
         json!({"cancelled": 4, "failed": 1})
     );
     assert_eq!(server.reaches(&others, "running").await["priority"], 0);

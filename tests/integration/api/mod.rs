@@ -1,3 +1,5 @@
+//! Tests of the REST API. Each test has a server and a database of its own.
+
 mod access;
 mod backlog;
 mod clusters;

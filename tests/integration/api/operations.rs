@@ -1,3 +1,5 @@
+//! What the operator of a server relies on: probes, metrics, TLS, settings and shutdown.
+
 use std::process::Command;
 
 use nix::sys::signal::Signal;
@@ -45,7 +47,7 @@ async fn without_its_database_the_server_is_alive_but_not_ready() {
     assert_eq!(server.get_public("/healthz").await.status, 200);
     server.get_public("/readyz").await.expect(503);
     let refused = server.post("/jobs", job("true")).await;
-    assert_eq!(refused.expect(503)["code"].as_str(), Some("unavailable"));
+    assert_eq!(refused.expect(503)["code"], "unavailable");
     assert_eq!(refused.header("retry-after"), "2");
 
     server.database.set_reachable(true).await;
@@ -113,20 +115,19 @@ async fn responses_carry_a_request_id_and_allow_only_listed_origins() {
 async fn it_speaks_tls_to_its_clients_and_its_database() {
     let home = TempDir::new().unwrap();
     let database = Database::create().await;
-    let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -days 1 -subj /CN=localhost \
-                   -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE";
-    assert!(
-        Command::new("openssl")
-            .args(request.split_whitespace())
-            .current_dir(&home)
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
-    let mode = std::env::var("REGATTA_TEST_DATABASE_CA").map_or("require".to_owned(), |ca| {
-        format!("verify-full&sslrootcert={ca}")
-    });
+    let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -days 1 \
+                   -subj /CN=localhost -addext subjectAltName=IP:127.0.0.1 \
+                   -addext basicConstraints=critical,CA:FALSE";
+    let openssl = Command::new("openssl")
+        .args(request.split_whitespace())
+        .current_dir(&home)
+        .output()
+        .unwrap();
+    assert!(openssl.status.success());
+    let mode = match std::env::var("REGATTA_TEST_DATABASE_CA") {
+        Ok(ca) => format!("verify-full&sslrootcert={ca}"),
+        Err(_) => "require".to_owned(),
+    };
     let settings = json!({"listen": "127.0.0.1:0", "tls": {"certificate": "cert.pem", "key": "key.pem"}, "rootPassword": PASSWORD});
     let mut server = Process::spawn(
         serve(home.path(), &settings)
@@ -149,9 +150,9 @@ async fn it_speaks_tls_to_its_clients_and_its_database() {
             .stderr,
         "logged in",
     );
-    let plain = "SELECT count(*) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
+    let encrypted_sessions = "SELECT count(*) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
                  WHERE datname = current_database() AND application_name = 'regatta' AND ssl";
-    assert!(database.number(plain).await > 0);
+    assert!(database.number(encrypted_sessions).await > 0);
 }
 
 #[tokio::test]
@@ -161,7 +162,11 @@ async fn a_request_in_flight_is_answered_before_the_server_stops() {
     let body = job("true").to_string();
     let mut connection = tokio::net::TcpStream::connect(&address).await.unwrap();
     let head = format!(
-        "POST /api/v1/jobs HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {}\r\nExpect: 100-continue\r\nContent-Length: {}\r\n\r\n",
+        "POST /api/v1/jobs HTTP/1.1\r\n\
+         Host: x\r\n\
+         Authorization: Bearer {}\r\n\
+         Expect: 100-continue\r\n\
+         Content-Length: {}\r\n\r\n",
         server.token,
         body.len()
     );

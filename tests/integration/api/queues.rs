@@ -1,16 +1,19 @@
+//! Quotas, borrowing, preemption, the states of a queue, explanations and usage.
+
 use serde_json::{Value, json};
 
 use crate::support::server::Server;
 use crate::support::{assert_holds, column, items, job, text, with};
 
-fn gpus(count: u32, fields: Value) -> Value {
+fn gpu_job(count: u32, fields: Value) -> Value {
     with(
         with(job("exec sleep 600"), json!({"resources": {"gpu": count}})),
         fields,
     )
 }
 
-async fn running(server: &Server, job: Value) -> String {
+/// Submits a job and waits until it runs.
+async fn start_job(server: &Server, job: Value) -> String {
     let id = server.submit(job).await;
     server.reaches(&id, "running").await;
     id
@@ -25,13 +28,18 @@ async fn two_replicas_never_admit_more_than_the_quota() {
         .await
         .expect(200);
     let ids = futures::future::join_all((0..24).map(|turn| {
-        [&server, &replica][turn % 2].submit(gpus(1, json!({"command": "sleep 0.2"})))
+        [&server, &replica][turn % 2].submit(gpu_job(1, json!({"command": "sleep 0.2"})))
     }))
     .await;
     for id in &ids {
         server.reaches(id, "succeeded").await;
     }
-    let most_at_once = "SELECT max((SELECT count(*) FROM runs b WHERE b.created_at <= a.created_at AND b.finished_at > a.created_at + interval '50ms')) FROM runs a";
+    let most_at_once = "
+        SELECT max((
+            SELECT count(*) FROM runs b
+            WHERE b.created_at <= a.created_at AND b.finished_at > a.created_at + interval '50ms'
+        ))
+        FROM runs a";
     assert_eq!(server.database.number(most_at_once).await, 3);
 }
 
@@ -54,12 +62,17 @@ async fn a_job_that_could_never_be_admitted_is_refused_with_the_numbers_and_a_lo
         .await
         .expect(201);
     assert_holds(
-        text(&server.post("/jobs", gpus(7, json!({}))).await.expect(422)["detail"]),
+        text(
+            &server
+                .post("/jobs", gpu_job(7, json!({})))
+                .await
+                .expect(422)["detail"],
+        ),
         "needs 7 gpu, and the most that queue default can get in pool default is 6",
     );
 
-    let large = running(&server, gpus(6, json!({}))).await;
-    let waiting = server.submit(gpus(5, json!({}))).await;
+    let large = start_job(&server, gpu_job(6, json!({}))).await;
+    let waiting = server.submit(gpu_job(5, json!({}))).await;
     server
         .patch("/queues/default", json!({"quota": {"gpu": 1}}))
         .await
@@ -123,15 +136,15 @@ async fn a_lender_takes_its_quota_back_and_the_borrower_keeps_its_place_and_its_
             .expect(201);
     }
     let borrowing = || {
-        gpus(
+        gpu_job(
             2,
             json!({"queue": "borrower", "retry": {"infrastructure": 0}}),
         )
     };
-    let within = running(&server, borrowing()).await;
-    let above = running(&server, borrowing()).await;
+    let within = start_job(&server, borrowing()).await;
+    let above = start_job(&server, borrowing()).await;
     let later = server.submit(borrowing()).await;
-    let owners = running(&server, gpus(2, json!({"queue": "owner"}))).await;
+    let owners = start_job(&server, gpu_job(2, json!({"queue": "owner"}))).await;
     assert_holds(
         text(&server.history(&above, "runs").await[0]["outcome"]["reason"]["message"]),
         &owners,
@@ -152,8 +165,8 @@ async fn a_queue_can_be_held_drained_and_closed() {
             .await
             .expect(200)
     };
-    let movable = running(&server, gpus(1, json!({}))).await;
-    let fixed = running(&server, gpus(1, json!({"preemptible": false}))).await;
+    let movable = start_job(&server, gpu_job(1, json!({}))).await;
+    let fixed = start_job(&server, gpu_job(1, json!({"preemptible": false}))).await;
     set_state("held").await;
     let waiting = server.submit(job("true")).await;
     server.until(&waiting, "/reason/code", "queue_held").await;
@@ -181,19 +194,15 @@ async fn a_user_at_their_cap_hides_nobody_and_cannot_raise_their_priority_past_t
         .await
         .expect(200);
     let greedy = server.user("greedy", &[("submit", "default")]).await;
-    let first = text(
-        &greedy
-            .post("/jobs", gpus(1, json!({"array": 600, "jobSet": "s"})))
-            .await
-            .expect(201)["id"],
-    )
-    .to_owned();
+    let array = gpu_job(1, json!({"array": 600, "jobSet": "s"}));
+    let created = greedy.post("/jobs", array).await.expect(201);
+    let first = text(&created["id"]).to_owned();
     greedy.reaches(&first, "running").await;
     server
-        .run(gpus(1, json!({"command": "true", "priority": 999})))
+        .run(gpu_job(1, json!({"command": "true", "priority": 999})))
         .await;
     server
-        .run(gpus(1, json!({"command": "true", "priority": -1})))
+        .run(gpu_job(1, json!({"command": "true", "priority": -1})))
         .await;
     assert_eq!(
         greedy.read("/jobsets/s").await["counts"],
@@ -202,7 +211,7 @@ async fn a_user_at_their_cap_hides_nobody_and_cannot_raise_their_priority_past_t
 
     assert_eq!(
         greedy
-            .post("/jobs", gpus(1, json!({"priority": 101})))
+            .post("/jobs", gpu_job(1, json!({"priority": 101})))
             .await
             .faulty_fields(),
         json!(["priority"])
@@ -225,8 +234,10 @@ async fn suspension_frees_the_quota_and_each_step_is_safe_to_repeat() {
         .patch("/queues/default", json!({"quota": {"gpu": 1}}))
         .await
         .expect(200);
-    let first = running(&server, gpus(1, json!({}))).await;
-    let second = server.submit(gpus(1, json!({"preemptible": false}))).await;
+    let first = start_job(&server, gpu_job(1, json!({}))).await;
+    let second = server
+        .submit(gpu_job(1, json!({"preemptible": false})))
+        .await;
     for action in ["suspend", "suspend"] {
         server.act(&first, action).await;
     }
@@ -266,17 +277,17 @@ async fn an_explanation_says_what_is_short_and_who_holds_it() {
             .expect(201);
     }
     let bot = server.user("bot", &[("submit", "ours")]).await;
-    let holder = running(&server, gpus(3, json!({"queue": "ours"}))).await;
-    running(&server, gpus(4, json!({"queue": "theirs"}))).await;
-    let first = bot.submit(gpus(4, json!({"queue": "ours"}))).await;
-    let second = bot.submit(gpus(2, json!({"queue": "ours"}))).await;
+    let running_job = start_job(&server, gpu_job(3, json!({"queue": "ours"}))).await;
+    start_job(&server, gpu_job(4, json!({"queue": "theirs"}))).await;
+    let first = bot.submit(gpu_job(4, json!({"queue": "ours"}))).await;
+    let second = bot.submit(gpu_job(2, json!({"queue": "ours"}))).await;
 
     let explanation = bot.read(&format!("/jobs/{first}/explain")).await;
     assert_holds(
         text(&explanation["reason"]["message"]),
         "it needs 4 gpu and 1 is available",
     );
-    let holders = json!([{"queue": "theirs", "owner": null, "job": null, "amount": "4"}, {"queue": "ours", "owner": "root", "job": holder, "amount": "3"}]);
+    let holders = json!([{"queue": "theirs", "owner": null, "job": null, "amount": "4"}, {"queue": "ours", "owner": "root", "job": running_job, "amount": "3"}]);
     assert_eq!(
         explanation["pools"][0]["shortages"],
         json!([{"resource": "gpu", "needed": "4", "available": "1", "short": "3", "holders": holders}])
@@ -287,7 +298,7 @@ async fn an_explanation_says_what_is_short_and_who_holds_it() {
     );
     assert_holds(
         &server.cli(&["why", &first]).await.stdout,
-        &format!("3 is held by {holder} of root in queue ours"),
+        &format!("3 is held by {running_job} of root in queue ours"),
     );
 }
 
@@ -325,20 +336,18 @@ async fn usage_is_cut_to_the_range_and_outlives_its_jobs() {
     let csv = server.get(&format!("{day}&format=csv&user=bot")).await;
     assert_eq!(
         csv.text(),
-        "queue,user,label,runs,cpuHours,memoryGibHours,gpuHours\r\ndefault,bot,,1,9.000000,24.000000,6.000000\r\n"
+        "queue,user,label,runs,cpuHours,memoryGibHours,gpuHours\r\n\
+         default,bot,,1,9.000000,24.000000,6.000000\r\n"
     );
     assert_eq!(
         server.get("/usage?groupBy=team").await.faulty_fields(),
         json!(["groupBy"])
     );
 
-    running(&server, gpus(1, json!({}))).await;
+    start_job(&server, gpu_job(1, json!({}))).await;
     let since = server.read("/me").await["createdAt"].take();
-    assert!(
-        server.read(&format!("/usage?since={}", text(&since))).await["items"][0]["gpuHours"]
-            .as_f64()
-            > Some(0.0)
-    );
+    let usage = server.read(&format!("/usage?since={}", text(&since))).await;
+    assert!(usage["items"][0]["gpuHours"].as_f64() > Some(0.0));
 }
 
 #[tokio::test]
@@ -348,7 +357,7 @@ async fn any_number_of_jobs_that_could_run_nowhere_hide_no_other_and_return_when
         .patch("/queues/default", json!({"state": "held"}))
         .await
         .expect(200);
-    let first = server.submit(gpus(2, json!({"array": 1100}))).await;
+    let first = server.submit(gpu_job(2, json!({"array": 1100}))).await;
     server
         .patch(
             "/queues/default",

@@ -1,7 +1,9 @@
+//! Which failures are retried, and what retention removes of old jobs.
+
 use serde_json::json;
 
 use crate::support::server::Server;
-use crate::support::{assert_holds, job, text, with};
+use crate::support::{assert_holds, check, eventually, items, job, text, with};
 
 #[tokio::test]
 async fn retries_are_selected_by_exit_code_and_back_off() {
@@ -30,8 +32,12 @@ async fn retries_are_selected_by_exit_code_and_back_off() {
             json!(["program", "program", "program"])
         );
     }
-    let waited = "SELECT count(*) FROM runs a JOIN runs b ON (b.job_id, b.attempt) = (a.job_id, a.attempt + 1) JOIN job_specs s ON s.job_id = a.job_id
-                  WHERE s.spec -> 'retry' ? 'backoff' AND b.created_at >= a.finished_at + a.attempt * interval '1s' - interval '50ms'";
+    let waited = "
+        SELECT count(*) FROM runs a
+        JOIN runs b ON (b.job_id, b.attempt) = (a.job_id, a.attempt + 1)
+        JOIN job_specs s ON s.job_id = a.job_id
+        WHERE s.spec -> 'retry' ? 'backoff'
+          AND b.created_at >= a.finished_at + a.attempt * interval '1s' - interval '50ms'";
     assert_eq!(server.database.number(waited).await, 2);
     for (retry, field) in [
         (json!({"backoff": "1s"}), "limit"),
@@ -50,19 +56,20 @@ async fn old_jobs_and_audit_entries_go_and_their_usage_stays() {
     let mut server = Server::local().await;
     let old = server.run(job("echo old")).await;
     let recent = server.run(job("echo recent")).await;
+    let endless = server.submit(job("exec sleep 600")).await;
     let waiting = server
-        .submit(with(
-            job("true"),
-            json!({"dependsOn": [server.submit(job("exec sleep 600")).await]}),
-        ))
+        .submit(with(job("true"), json!({"dependsOn": [endless]})))
         .await;
-    let ageing = format!("UPDATE jobs SET created_at = now() - interval '200 days'; UPDATE jobs SET finished_at = now() - interval '91 days' WHERE id = '{old}';
-                          UPDATE jobs SET created_at = now() - interval '401 days' WHERE id = '{old}'");
+    let ageing = format!(
+        "UPDATE jobs SET created_at = now() - interval '200 days';
+         UPDATE jobs SET finished_at = now() - interval '91 days' WHERE id = '{old}';
+         UPDATE jobs SET created_at = now() - interval '401 days' WHERE id = '{old}'"
+    );
     server.database.execute(&ageing).await;
     server.restart(nix::sys::signal::Signal::SIGTERM).await;
-    crate::support::eventually(async || {
-        let left = crate::support::items(&server.read(&format!("/audit?target={old}")).await).len();
-        crate::support::check(left == 0, "the audit entry is still there")
+    eventually(async || {
+        let left = items(&server.read(&format!("/audit?target={old}")).await).len();
+        check(left == 0, "the audit entry is still there")
     })
     .await;
     server.get(&format!("/jobs/{old}")).await.expect(404);
@@ -83,6 +90,6 @@ async fn old_jobs_and_audit_entries_go_and_their_usage_stays() {
             "{table}"
         );
     }
-    assert_eq!(server.log(&recent, "").await, "recent\n".to_owned());
+    assert_eq!(server.log(&recent, "").await, "recent\n");
     assert_eq!(server.job(&waiting).await["state"], "queued");
 }

@@ -17,7 +17,7 @@ async fn without_own_cluster() -> Server {
     Server::with(json!({"cluster": {"backend": "none"}, "limits": {"executorHold": "60s"}})).await
 }
 
-/// Only a standstill fails this, so that it passes on a slow machine too.
+/// Waits for this many runs. Only a standstill fails the wait, so it passes on a slow machine too.
 async fn until_admitted(server: &Server, wanted: i64) {
     let mut admitted = 0;
     while admitted < wanted {
@@ -127,8 +127,10 @@ async fn scheduler_check(server: &Server, healthy: bool) -> Value {
 async fn a_job_whose_admission_cannot_be_stored_holds_up_no_other_and_shows_in_health() {
     let server = Server::local().await;
     let refuse = "
-        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'the row is damaged'; END $$;
-        CREATE TRIGGER refuse BEFORE UPDATE OF state ON jobs FOR EACH ROW WHEN (NEW.name = 'cursed') EXECUTE FUNCTION refuse()";
+        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN RAISE 'the row is damaged'; END $$;
+        CREATE TRIGGER refuse BEFORE UPDATE OF state ON jobs
+        FOR EACH ROW WHEN (NEW.name = 'cursed') EXECUTE FUNCTION refuse()";
     server.database.execute(refuse).await;
     let cursed = server
         .submit(with(job("true"), json!({"name": "cursed"})))
@@ -170,8 +172,10 @@ async fn a_job_whose_admission_cannot_be_stored_holds_up_no_other_and_shows_in_h
 async fn a_scheduler_that_cannot_commit_shows_in_health_and_in_explanations() {
     let server = Server::local().await;
     let refuse = "
-        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE 'no commit'; END $$;
-        CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON runs INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION refuse()";
+        CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$
+        BEGIN RAISE 'no commit'; END $$;
+        CREATE CONSTRAINT TRIGGER refuse AFTER INSERT ON runs INITIALLY DEFERRED
+        FOR EACH ROW EXECUTE FUNCTION refuse()";
     server.database.execute(refuse).await;
     let id = server.submit(job("true")).await;
     assert_holds(

@@ -1,3 +1,5 @@
+//! Which secret a job gets, and what happens when it cannot be decrypted.
+
 use nix::sys::signal::Signal;
 use serde_json::json;
 
@@ -7,10 +9,8 @@ use crate::support::{assert_holds, column, job, text, with};
 #[tokio::test]
 async fn the_owners_secret_wins_over_the_queues_and_nobody_gets_anothers() {
     let server = Server::local().await;
-    let [first, second] = [
-        server.user("first", &[("submit", "default")]).await,
-        server.user("second", &[("submit", "default")]).await,
-    ];
+    let first = server.user("first", &[("submit", "default")]).await;
+    let second = server.user("second", &[("submit", "default")]).await;
     let printing = with(
         job("echo $TOKEN"),
         json!({"secrets": [{"name": "token", "env": "TOKEN"}]}),

@@ -1,3 +1,5 @@
+//! Submitting jobs: defaults, idempotency keys, batches, dry runs, flavours and reruns.
+
 use nix::sys::signal::Signal;
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -6,7 +8,7 @@ use crate::support::api::{Api, Reply};
 use crate::support::server::Server;
 use crate::support::{assert_holds, column, items, job, text, with};
 
-async fn keyed(api: &Api, path: &str, key: &str, body: &Value) -> Reply {
+async fn post_with_key(api: &Api, path: &str, key: &str, body: &Value) -> Reply {
     Reply::to(
         api.request(Method::POST, path)
             .header("idempotency-key", key)
@@ -41,7 +43,7 @@ async fn a_repeated_key_gives_the_first_job_on_any_replica_and_after_a_crash() {
     let replica = server.replica().await;
     let body = job("true");
     let racing = (0..12).map(|turn| {
-        keyed(
+        post_with_key(
             if turn % 2 == 0 { &server } else { &replica },
             "/jobs",
             "k",
@@ -61,11 +63,13 @@ async fn a_repeated_key_gives_the_first_job_on_any_replica_and_after_a_crash() {
 
     server.restart(Signal::SIGKILL).await;
     assert_eq!(
-        keyed(&server, "/jobs", "k", &body).await.expect(201)["id"],
+        post_with_key(&server, "/jobs", "k", &body)
+            .await
+            .expect(201)["id"],
         id
     );
     assert_eq!(
-        keyed(&server, "/jobs", "k", &job("false"))
+        post_with_key(&server, "/jobs", "k", &job("false"))
             .await
             .expect(409)["code"],
         "idempotency_key_reused"
@@ -74,7 +78,7 @@ async fn a_repeated_key_gives_the_first_job_on_any_replica_and_after_a_crash() {
 
     let other = server.user("other", &[("submit", "default")]).await;
     assert_ne!(
-        keyed(&other, "/jobs", "k", &body).await.expect(201)["id"],
+        post_with_key(&other, "/jobs", "k", &body).await.expect(201)["id"],
         id
     );
 }
@@ -91,11 +95,15 @@ async fn a_batch_is_stored_whole_and_in_order_or_not_at_all() {
     assert_eq!(server.job_count().await, 0);
 
     let batch = json!({"jobs": [named("a"), named("b"), named("c")]});
-    let first = keyed(&server, "/jobs/batch", "k", &batch).await.expect(201);
+    let first = post_with_key(&server, "/jobs/batch", "k", &batch)
+        .await
+        .expect(201);
     assert_eq!(column(&first, "/name"), json!(["a", "b", "c"]));
     assert_eq!(
         column(
-            &keyed(&server, "/jobs/batch", "k", &batch).await.expect(201),
+            &post_with_key(&server, "/jobs/batch", "k", &batch)
+                .await
+                .expect(201),
             "/id"
         ),
         column(&first, "/id")
@@ -200,12 +208,16 @@ async fn a_rerun_is_a_new_job_with_overrides() {
         .await;
     let path = format!("/jobs/{id}/rerun");
     let overrides = json!({"resources": {"memory": "8Gi"}, "env": {"B": null}});
-    let again = keyed(&server, &path, "k", &overrides).await.expect(201);
+    let again = post_with_key(&server, &path, "k", &overrides)
+        .await
+        .expect(201);
     assert_eq!(again["rerunOf"], json!(id));
     assert_eq!(again["spec"]["env"], json!({"A": "1"}));
     assert_eq!(again["requests"], json!({"cpu": "2", "memory": "8Gi"}));
     assert_eq!(
-        keyed(&server, &path, "k", &overrides).await.expect(201)["id"],
+        post_with_key(&server, &path, "k", &overrides)
+            .await
+            .expect(201)["id"],
         again["id"]
     );
     assert_eq!(

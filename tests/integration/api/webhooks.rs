@@ -1,13 +1,16 @@
+//! Webhooks are signed, and are repeated until their receiver accepts them.
+
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
-use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::hmac;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use base64::prelude::*;
 use nix::sys::signal::Signal;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::lasting_rights::{SCHEDULER_LOCK, holding};
+use super::lasting_rights::{SCHEDULER_LOCK, hold_locks};
 use crate::support::server::Server;
 use crate::support::{assert_holds, check, eventually, job, text};
 
@@ -18,6 +21,7 @@ struct Call {
     body: String,
 }
 
+/// An HTTP server that records each call and answers it with `status`.
 #[derive(Clone, Default)]
 struct Receiver {
     url: String,
@@ -35,7 +39,7 @@ impl Receiver {
         };
         let own = receiver.clone();
         let handle = async move |uri: Uri, headers, body| {
-            own.calls.lock().unwrap().push(Call {
+            own.calls.lock().push(Call {
                 path: uri.path().to_owned(),
                 headers,
                 body,
@@ -49,12 +53,12 @@ impl Receiver {
         receiver
     }
 
-    async fn gets(&self, path: &str, count: usize) -> Vec<Call> {
+    /// Waits for at least `count` calls of a path, and gives them all.
+    async fn until_called(&self, path: &str, count: usize) -> Vec<Call> {
         eventually(async || {
             let calls: Vec<_> = self
                 .calls
                 .lock()
-                .unwrap()
                 .iter()
                 .filter(|call| call.path == path)
                 .cloned()
@@ -95,19 +99,16 @@ async fn each_change_of_state_is_sent_signed_to_those_who_may_see_the_job() {
     bot.reaches(&id, "cancelled").await;
     bot.delete(&format!("/jobs/{id}")).await.expect(204);
 
-    let mut calls = receiver.gets("/hooks/bot", 5).await;
+    let mut calls = receiver.until_called("/hooks/bot", 5).await;
     calls.sort_by_key(|call| data(call)["sequence"].as_i64());
     let states =
         ["queued", "starting", "running", "stopping", "cancelled"].map(|state| json!([id, state]));
-    assert_eq!(
-        Vec::from_iter(
-            calls
-                .iter()
-                .map(data)
-                .map(|data| json!([data["id"], data["state"]]))
-        ),
-        states
-    );
+    let sent: Vec<Value> = calls
+        .iter()
+        .map(data)
+        .map(|data| json!([data["id"], data["state"]]))
+        .collect();
+    assert_eq!(sent, states);
     let secret = text(&created["secret"]).strip_prefix("whsec_").unwrap();
     let key = hmac::Key::new(hmac::HMAC_SHA256, &BASE64_STANDARD.decode(secret).unwrap());
     for Call { headers, body, .. } in calls {
@@ -137,13 +138,13 @@ async fn a_call_is_repeated_under_one_id_through_a_crash_and_never_follows_a_red
         .expect(201);
     let path = format!("/webhooks/{}", text(&hook["id"]));
     server.run(job("true")).await;
-    receiver.gets("/a", 2).await;
+    receiver.until_called("/a", 2).await;
     assert_holds(text(&server.read(&path).await["lastError"]), "307");
     server.stop(Signal::SIGKILL).await;
     receiver.status.store(200, Ordering::Relaxed);
     server.resume(json!({})).await;
     eventually(async || check(server.read(&path).await["pending"] == 0, "it is still owed")).await;
-    let calls = receiver.calls.lock().unwrap().clone();
+    let calls = receiver.calls.lock().clone();
     assert!(
         calls.len() >= 3
             && calls.iter().all(|call| call.path == "/a"
@@ -166,7 +167,7 @@ async fn a_job_that_is_deleted_as_it_ends_still_gets_its_last_call() {
         .await
         .expect(201);
     let id = server.submit(job("true")).await;
-    receiver.gets("/hook", 1).await;
+    receiver.until_called("/hook", 1).await;
     let unplaced = "SELECT count(*) FROM feed_stretches WHERE position IS NULL";
     let has_settled = async || {
         server.job(&id).await["reason"]["code"] == "no_cluster"
@@ -176,8 +177,8 @@ async fn a_job_that_is_deleted_as_it_ends_still_gets_its_last_call() {
 
     // The pauses let a deletion that began before the job's end get ahead of the feed.
     let pause = || tokio::time::sleep(std::time::Duration::from_millis(300));
-    let scheduler = holding(&server, SCHEDULER_LOCK).await;
-    let feed = holding(&server, "SELECT FROM event_feed FOR UPDATE").await;
+    let scheduler = hold_locks(&server, SCHEDULER_LOCK).await;
+    let feed = hold_locks(&server, "SELECT FROM event_feed FOR UPDATE").await;
     let deleting = eventually(async || {
         check(
             server.delete(&format!("/jobs/{id}")).await.status == 204,
@@ -192,5 +193,8 @@ async fn a_job_that_is_deleted_as_it_ends_still_gets_its_last_call() {
         drop(feed);
     };
     tokio::join!(deleting, ending);
-    assert_holds(&receiver.gets("/hook", 2).await[1].body, "job.cancelled");
+    assert_holds(
+        &receiver.until_called("/hook", 2).await[1].body,
+        "job.cancelled",
+    );
 }

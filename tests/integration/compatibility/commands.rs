@@ -45,18 +45,20 @@ impl Interface {
                     "no value"
                 };
                 interface.offers.insert(format!("{subject} takes {value}"));
-                interface.offers.extend(
-                    parts
-                        .get(1)
-                        .map(|short| format!("{} stands for {subject}", short.as_str())),
-                );
+                if let Some(short) = parts.get(1) {
+                    interface
+                        .offers
+                        .insert(format!("{} stands for {subject}", short.as_str()));
+                }
             } else if let Some(parts) = argument.captures(line) {
                 arguments += 1;
                 subject = format!("argument {arguments}");
                 interface.offers.insert(format!("{subject} is taken"));
-                interface
-                    .offers
-                    .extend(parts.get(2).map(|_| format!("{subject} can be repeated")));
+                if parts.get(2).is_some() {
+                    interface
+                        .offers
+                        .insert(format!("{subject} can be repeated"));
+                }
                 if &parts[1] == "<" {
                     interface.demands.insert(subject.clone());
                 }
@@ -109,7 +111,7 @@ fn released_commands_keep_their_flags_defaults_and_variables() {
             breaks.extend(
                 found
                     .iter()
-                    .map(|fault| format!("regatta {words}: {fault}")),
+                    .map(|problem| format!("regatta {words}: {problem}")),
             );
         }
         release.assert_unbroken(&breaks);
@@ -202,10 +204,10 @@ struct Invocation {
 }
 
 /// A job that a command submits has an id and a time of its own.
-fn printed_values(field: &str, holder: &Value) -> Match {
+fn printed_values(field: &str, parent: &Value) -> Match {
     match field {
-        "id" | "createdAt" if holder["name"] == "with-flags" => Match::ByType,
-        _ => stored_values(field, holder),
+        "id" | "createdAt" if parent["name"] == "with-flags" => Match::ByType,
+        _ => stored_values(field, parent),
     }
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 /// How closely a field has to match.
 pub enum Match {
     Exactly,
-    /// For values that differ by their nature, such as the time of an event that happens in the test.
+    /// This is for values that differ by their nature, such as the time of an event that happens in the test.
     ByType,
     InAnyOrder,
 }
@@ -19,7 +19,7 @@ pub fn exactly(_: &str, _: &Value) -> Match {
     Match::Exactly
 }
 
-/// A sentence for each difference, which begins with `place` and the path to the field.
+/// Gives a sentence for each difference, which begins with `place` and the path to the field.
 pub fn differences(place: &str, released: &Value, current: &Value, rule: Rule) -> Vec<String> {
     let mut found = Vec::new();
     match (released, current) {

@@ -25,15 +25,15 @@ const REWRITTEN_REASONS: [&str; 7] = [
 ];
 
 /// Stored values match exactly. Sentences that the server makes up when it is asked may be worded anew.
-pub fn stored_values(field: &str, holder: &Value) -> Match {
-    let is_rewritten = holder["code"]
+pub fn stored_values(field: &str, parent: &Value) -> Match {
+    let is_rewritten = parent["code"]
         .as_str()
         .is_some_and(|code| REWRITTEN_REASONS.contains(&code));
     match field {
         "message" if is_rewritten => Match::ByType,
-        "detail" if holder["status"].is_number() => Match::ByType,
+        "detail" if parent["status"].is_number() => Match::ByType,
         "trouble" | "runtimes" | "lastUsedAt" => Match::ByType,
-        "time" if holder["type"] == "end" => Match::ByType,
+        "time" if parent["type"] == "end" => Match::ByType,
         // PaddleFlow's API gives times in the zone of the server's machine.
         "acceptTime" | "createTime" | "startTime" | "updateTime" | "finishTime" => Match::ByType,
         _ => Match::Exactly,

@@ -41,9 +41,9 @@ struct Keys {
     secret_key: String,
     /// The password of `ada`. That of `root` is the one that all test servers have.
     password: String,
-    /// By the name that the recorded exchanges give as their caller.
+    /// The tokens are listed by the name that the recorded exchanges give as their caller.
     tokens: BTreeMap<String, String>,
-    /// Ids, by the job's part in the tests.
+    /// The ids of the jobs are listed by the part that each plays in the tests.
     jobs: BTreeMap<String, String>,
 }
 

@@ -31,9 +31,9 @@ fn released_migrations_are_unchanged() {
 
 /// What a release's code relies on in a database.
 struct Schema {
-    /// By the statement's text: the types of its parameters and results, or why PostgreSQL refuses it.
+    /// Maps each statement's text to the types of its parameters and results, or why PostgreSQL refuses it.
     signatures: BTreeMap<String, Result<String, String>>,
-    /// By table, and then by name.
+    /// The columns are listed by table, and then by name.
     tables: BTreeMap<String, BTreeMap<String, TableColumn>>,
 }
 
@@ -47,10 +47,12 @@ struct TableColumn {
 }
 
 const COLUMNS: &str = "
-    SELECT relname::text AS table_name, attname::text AS name, format_type(atttypid, atttypmod) AS type_name,
+    SELECT relname::text AS table_name, attname::text AS name,
+           format_type(atttypid, atttypmod) AS type_name,
            NOT attnotnull AS is_nullable, atthasdef OR attidentity <> '' AS has_default
     FROM pg_attribute JOIN pg_class ON pg_class.oid = attrelid
-    WHERE relnamespace = 'public'::regnamespace AND relkind IN ('r', 'p', 'v') AND NOT relispartition
+    WHERE relnamespace = 'public'::regnamespace
+      AND relkind IN ('r', 'p', 'v') AND NOT relispartition
       AND attnum > 0 AND NOT attisdropped";
 
 impl Schema {
@@ -140,7 +142,7 @@ fn column_breaks(
     let gone = old.keys().filter(|name| !new.contains_key(*name));
     let mut breaks: Vec<_> = gone.map(|name| format!("{table}.{name} is gone")).collect();
     for (name, column) in new {
-        let fault = match old.get(name) {
+        let problem = match old.get(name) {
             None if !column.is_nullable && !column.has_default => {
                 "is new, and needs a default or has to allow null"
             }
@@ -150,7 +152,7 @@ fn column_breaks(
             Some(before) if before.has_default && !column.has_default => "has lost its default",
             _ => continue,
         };
-        breaks.push(format!("{table}.{name} {fault}"));
+        breaks.push(format!("{table}.{name} {problem}"));
     }
     breaks
 }
@@ -170,7 +172,9 @@ async fn released_statements_work_on_the_migrated_schema() {
 #[tokio::test]
 async fn a_migration_that_would_break_a_running_replica_is_noticed() {
     let database = Database::create().await;
-    let create = "DROP TABLE IF EXISTS notes; CREATE TABLE notes (id int PRIMARY KEY, size int NOT NULL DEFAULT 0, body text)";
+    let create = "
+        DROP TABLE IF EXISTS notes;
+        CREATE TABLE notes (id int PRIMARY KEY, size int NOT NULL DEFAULT 0, body text)";
     let statements = [
         "SELECT size FROM notes WHERE id = $1",
         "INSERT INTO notes VALUES ($1) ON CONFLICT (id) DO NOTHING",

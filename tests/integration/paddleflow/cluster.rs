@@ -1,3 +1,5 @@
+//! PaddleFlow's API on a real Kubernetes cluster.
+
 use serde_json::json;
 
 use super::{Client, assert_keys};
@@ -28,11 +30,10 @@ async fn a_distributed_job_runs_in_its_mount_and_keeps_its_tasks_and_logs() {
         .await;
     let runtime = client.until("d", "succeeded").await["distributedRuntime"].take();
     assert_keys(&runtime, "name namespace id status runtimes[]");
-    let mut roles = Vec::from_iter(
-        items(&runtime["runtimes"])
-            .iter()
-            .map(|task| (text(&task["role"]), text(&task["nodeName"]))),
-    );
+    let mut roles: Vec<_> = items(&runtime["runtimes"])
+        .iter()
+        .map(|task| (text(&task["role"]), text(&task["nodeName"])))
+        .collect();
     roles.sort_unstable();
     assert_eq!(roles, [("master", "localhost"), ("worker", "localhost")]);
     let logs = column(

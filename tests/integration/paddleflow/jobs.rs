@@ -1,3 +1,5 @@
+//! Submitting, listing, changing and watching jobs through PaddleFlow's API.
+
 use futures::{SinkExt, StreamExt};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
@@ -7,6 +9,7 @@ use super::{Client, assert_keys, single};
 use crate::support::server::Server;
 use crate::support::{PATIENCE, assert_holds, column, items, job, text, with};
 
+/// Asserts that a job has every key that PaddleFlow's clients read.
 #[track_caller]
 pub fn assert_readable(job: &Value) {
     assert_keys(
@@ -76,17 +79,17 @@ async fn a_job_goes_from_login_to_deletion_and_shows_in_both_apis() {
     );
     assert_holds(
         &client
-            .refusal("PUT /job/mine?action=modify", json!({"priority": "high"}))
+            .error("PUT /job/mine?action=modify", json!({"priority": "high"}))
             .await,
         "403 ActionNotAllowed",
     );
     assert_holds(
-        &client.refusal("DELETE /job/mine", Value::Null).await,
+        &client.error("DELETE /job/mine", Value::Null).await,
         "403 ActionNotAllowed",
     );
     assert_holds(
         &client
-            .refusal("POST /job/single", single("true", json!({"id": "mine"})))
+            .error("POST /job/single", single("true", json!({"id": "mine"})))
             .await,
         "400 JobCreateFailed: The job `mine` already",
     );
@@ -115,7 +118,8 @@ async fn a_job_goes_from_login_to_deletion_and_shows_in_both_apis() {
         ),
         (
             format!(
-                "name={pod}&namespace=default&type=pod&clusterName=default-cluster&sizeLimit=40&readFromTail=yes"
+                "name={pod}&namespace=default&type=pod&clusterName=default-cluster\
+                 &sizeLimit=40&readFromTail=yes"
             ),
             &["3"],
             true,
@@ -124,21 +128,22 @@ async fn a_job_goes_from_login_to_deletion_and_shows_in_both_apis() {
         let log = client.get(&format!("/log/job?{query}")).await;
         assert_keys(&log, "jobID name type taskList[] eventList[]");
         let task = &log["taskList"][0];
-        let info = &log["taskList"][0]["logInfo"];
+        let info = &task["logInfo"];
         assert_eq!(
             task["taskID"],
             format!("{pod}_{}/main", text(&running["runtime"]["id"]))
         );
-        let shown = text(&info["logContent"])
+        let shown: Vec<&str> = text(&info["logContent"])
             .lines()
-            .map(|line| line.split_once("Z ").unwrap().1);
-        assert_eq!(Vec::from_iter(shown).as_slice(), lines);
+            .map(|line| line.split_once("Z ").unwrap().1)
+            .collect();
+        assert_eq!(shown.as_slice(), lines);
         assert_eq!(info["hasNextPage"], json!(has_more));
         assert_eq!(info["truncated"], json!(false));
     }
     client.delete("/job/mine").await;
     assert_holds(
-        &client.refusal("GET /job/mine", Value::Null).await,
+        &client.error("GET /job/mine", Value::Null).await,
         "404 JobNotFound",
     );
     client
@@ -239,7 +244,9 @@ async fn lists_filter_page_and_show_only_what_the_caller_may_see() {
         ("startTime=2021-01-01+00:00:00", json!(["a"])),
     ] {
         let page = root.get(&format!("/job?{query}")).await;
-        items(&page["jobList"]).iter().for_each(assert_readable);
+        for listed in items(&page["jobList"]) {
+            assert_readable(listed);
+        }
         assert_eq!(column(&page["jobList"], "/id"), ids, "{query}");
         assert_eq!(page.get("nextMarker"), None, "{query}");
     }
@@ -271,13 +278,13 @@ async fn lists_filter_page_and_show_only_what_the_caller_may_see() {
         "GET /statistics/job/b",
     ] {
         assert_eq!(
-            user.refusal(call, Value::Null).await,
+            user.error(call, Value::Null).await,
             "404 JobNotFound: There is no job `b` that you can see."
         );
     }
     assert_holds(
         &user
-            .refusal(
+            .error(
                 "POST /job/single",
                 single("true", json!({"schedulingPolicy": {"queue": "held"}})),
             )
@@ -307,7 +314,7 @@ async fn the_websocket_echoes_and_sends_only_the_callers_jobs() {
     .unwrap();
     request
         .headers_mut()
-        .insert("x-pf-authorization", user.0.token.parse().unwrap());
+        .insert("x-pf-authorization", user.api.token.parse().unwrap());
     let (mut socket, _) = tokio_tungstenite::connect_async(request).await.unwrap();
     socket.send(Message::text("beat")).await.unwrap();
     let mut next = async || {

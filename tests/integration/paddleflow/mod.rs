@@ -12,23 +12,32 @@ use serde_json::{Value, json};
 
 use crate::support::api::{Api, Reply};
 use crate::support::server::PASSWORD;
-use crate::support::{check, eventually, text};
+use crate::support::{IMAGE, check, eventually, text, with};
 
-struct Client(Api);
+/// A caller of PaddleFlow's API.
+struct Client {
+    api: Api,
+}
 
 impl Client {
+    fn new(url: &str, token: &str) -> Self {
+        Self {
+            api: Api::new(url, token),
+        }
+    }
+
     async fn log_in(url: &str, name: &str, password: &str) -> Self {
-        let login = Self(Api::new(url, ""))
+        let login = Self::new(url, "")
             .post("/login", json!({"username": name, "password": password}))
             .await;
-        Self(Api::new(url, text(&login["authorization"])))
+        Self::new(url, text(&login["authorization"]))
     }
 
     async fn root(server: &Api) -> Self {
         Self::log_in(&server.url, "root", PASSWORD).await
     }
 
-    /// A new user who may submit to these queues.
+    /// Creates a user who may submit to these queues, and logs in as that user.
     async fn user(&self, name: &str, queues: &[&str]) -> Self {
         assert_eq!(
             self.post("/user", json!({"username": name, "password": "secret123"}))
@@ -42,16 +51,16 @@ impl Client {
             )
             .await;
         }
-        Self::log_in(&self.0.url, name, "secret123").await
+        Self::log_in(&self.api.url, name, "secret123").await
     }
 
-    /// With no content type, as the Go SDK sends it.
+    /// Builds a request with no content type, as the Go SDK sends it.
     fn request(&self, method: Method, path: &str, body: &Value) -> RequestBuilder {
         let request = self
-            .0
+            .api
             .http
-            .request(method, format!("{}/api/paddleflow/v1{path}", self.0.url))
-            .header("x-pf-authorization", &self.0.token);
+            .request(method, format!("{}/api/paddleflow/v1{path}", self.api.url))
+            .header("x-pf-authorization", &self.api.token);
         if body.is_null() {
             request
         } else {
@@ -59,7 +68,7 @@ impl Client {
         }
     }
 
-    /// Null for an empty body.
+    /// Sends a request that must succeed, and gives its answer. An empty body gives null.
     async fn call(&self, method: Method, path: &str, body: Value) -> Value {
         let reply = Reply::to(self.request(method, path, &body)).await;
         assert_eq!(reply.status, 200, "{path}: {}", reply.text());
@@ -101,10 +110,10 @@ impl Client {
         );
     }
 
-    /// `call` is the method and the path. Gives the status, code and message in one line.
-    async fn refusal(&self, call: &str, body: Value) -> String {
+    /// Sends a request that must fail, and gives the status, code and message in one line. `call` is the method and the path.
+    async fn error(&self, call: &str, body: Value) -> String {
         let (method, path) = call.split_once(' ').unwrap();
-        refusal_of(self.request(method.parse().unwrap(), path, &body)).await
+        error_of(self.request(method.parse().unwrap(), path, &body)).await
     }
 
     async fn until(&self, id: &str, status: &str) -> Value {
@@ -120,7 +129,7 @@ impl Client {
     }
 }
 
-async fn refusal_of(request: RequestBuilder) -> String {
+async fn error_of(request: RequestBuilder) -> String {
     let reply = Reply::to(request.header("x-pf-request-id", "mine")).await;
     let body: Value = serde_json::from_slice(&reply.bytes).unwrap_or_else(|_| panic!("{reply:?}"));
     assert_eq!(
@@ -165,9 +174,10 @@ fn assert_keys(item: &Value, keys: &str) {
     }
 }
 
+/// Gives the body of a request to `/job/single`.
 fn single(command: &str, fields: Value) -> Value {
-    crate::support::with(
-        json!({"schedulingPolicy": {"queue": "default-queue"}, "image": crate::support::IMAGE, "command": command}),
+    with(
+        json!({"schedulingPolicy": {"queue": "default-queue"}, "image": IMAGE, "command": command}),
         fields,
     )
 }

@@ -1,8 +1,9 @@
+//! The errors of PaddleFlow's API, and the rights that its routes need.
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{Client, refusal_of, single};
-use crate::support::api::Api;
+use super::{Client, error_of, single};
 use crate::support::server::Server;
 use crate::support::{assert_holds, with};
 
@@ -196,10 +197,10 @@ async fn every_refusal_has_the_three_keys_and_names_its_cause_and_nothing_is_sto
             "400 AuthFailed",
         ),
     ] {
-        assert_holds(&root.refusal(call, body).await, expected);
+        assert_holds(&root.error(call, body).await, expected);
     }
     assert_holds(
-        &refusal_of(
+        &error_of(
             root.request(Method::POST, "/job/single", &Value::Null)
                 .body("{"),
         )
@@ -258,8 +259,8 @@ async fn every_route_needs_a_token_and_set_up_needs_an_administrator() {
             ("made-up", "400 AuthInvalidToken"),
         ] {
             assert_holds(
-                &Client(Api::new(&server.url, token))
-                    .refusal(call, body.clone())
+                &Client::new(&server.url, token)
+                    .error(call, body.clone())
                     .await,
                 code,
             );
@@ -267,12 +268,12 @@ async fn every_route_needs_a_token_and_set_up_needs_an_administrator() {
     }
     for call in guarded {
         assert!(
-            user.refusal(call, body.clone()).await.starts_with("403"),
+            user.error(call, body.clone()).await.starts_with("403"),
             "{call}"
         );
     }
     assert_holds(
-        &user.refusal("GET /job?userName=root", Value::Null).await,
+        &user.error("GET /job?userName=root", Value::Null).await,
         "400 AuthIllegalUser",
     );
 }

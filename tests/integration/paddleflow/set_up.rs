@@ -1,3 +1,5 @@
+//! Queues, flavours, users, grants, file systems and clusters in PaddleFlow's API.
+
 use base64::prelude::*;
 use serde_json::{Value, json};
 
@@ -25,13 +27,13 @@ async fn an_elastic_queue_is_sure_of_its_minimum_and_borrows_up_to_its_maximum()
     };
     assert_holds(
         &client
-            .refusal("POST /job/single", sized(json!({"name": "flavour2"})))
+            .error("POST /job/single", sized(json!({"name": "flavour2"})))
             .await,
         "needs 1 gpu",
     );
     let xpu = json!({"cpu": "1", "mem": "1Gi", "scalarResources": {"baidu.com/xpu": "1"}});
     assert_holds(
-        &client.refusal("POST /job/single", sized(xpu)).await,
+        &client.error("POST /job/single", sized(xpu)).await,
         "needs baidu.com/xpu",
     );
     client
@@ -74,7 +76,7 @@ async fn an_elastic_queue_is_sure_of_its_minimum_and_borrows_up_to_its_maximum()
         json!(["default-queue", "q"])
     );
     assert_holds(
-        &client.refusal("DELETE /queue/q", Value::Null).await,
+        &client.error("DELETE /queue/q", Value::Null).await,
         "400 QueueIsInUse",
     );
 }
@@ -159,7 +161,7 @@ async fn flavours_users_grants_and_file_systems_have_what_the_clients_read() {
         .await;
     assert_holds(
         &alice
-            .refusal("PUT /user/alice", json!({"password": "stolen123"}))
+            .error("PUT /user/alice", json!({"password": "stolen123"}))
             .await,
         "Log in again",
     );
@@ -203,7 +205,7 @@ async fn a_cluster_never_shows_its_credential_and_takes_its_queues_with_it() {
     assert_keys(&client.post("/cluster", fields).await, "id");
     let queue = |namespace| json!({"name": "q", "namespace": namespace, "clusterName": "west", "quotaType": "volcanoCapabilityQuota", "maxResources": {"cpu": "0", "mem": "0"}});
     assert_holds(
-        &client.refusal("POST /queue", queue("b")).await,
+        &client.error("POST /queue", queue("b")).await,
         "400 NamespaceNotFound",
     );
     client.post("/queue", queue("a")).await;
@@ -244,7 +246,7 @@ async fn a_cluster_never_shows_its_credential_and_takes_its_queues_with_it() {
         )
         .await;
     assert_holds(
-        &client.refusal("DELETE /cluster/west", Value::Null).await,
+        &client.error("DELETE /cluster/west", Value::Null).await,
         "400 QueueIsInUse",
     );
     client.put("/job/j?action=stop", Value::Null).await;

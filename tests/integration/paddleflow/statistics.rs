@@ -1,3 +1,5 @@
+//! A job's statistics from Prometheus, and card time from the usage records.
+
 use std::fmt::Write;
 use std::process::Command;
 
@@ -35,11 +37,9 @@ async fn prometheus(home: &std::path::Path, pods: &[&str], start: i64) -> (Proce
             for second in (-300..=600).step_by(15) {
                 let value = factor * (first + rise * second as f64);
                 let time = (start + second) * 1000;
-                writeln!(
-                    samples,
-                    r#"{name}{{{prefix}namespace="default",{prefix}pod="{pod}",container="main"}} {value} {time}"#
-                )
-                .unwrap();
+                let labels = format!(r#"{prefix}namespace="default",{prefix}pod="{pod}""#);
+                let series = format!(r#"{name}{{{labels},container="main"}}"#);
+                writeln!(samples, "{series} {value} {time}").unwrap();
             }
         }
     }
@@ -86,15 +86,20 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
         )
         .await["id"]
         .take();
-    let (id, job) = (text(&id), client.until(text(&id), "succeeded").await);
+    let id = text(&id);
+    let job = client.until(id, "succeeded").await;
     // Prometheus takes only recent samples.
     let start = chrono::Utc::now().timestamp() - 900;
-    let dating = format!("UPDATE runs SET started_at = to_timestamp({start}), finished_at = to_timestamp({start} + 600);
-                          UPDATE usage SET admitted_at = to_timestamp({NEW_YEAR} - 3600), ended_at = to_timestamp({NEW_YEAR} + 600)");
+    let dating = format!(
+        "UPDATE runs SET started_at = to_timestamp({start}),
+                         finished_at = to_timestamp({start} + 600);
+         UPDATE usage SET admitted_at = to_timestamp({NEW_YEAR} - 3600),
+                          ended_at = to_timestamp({NEW_YEAR} + 600)"
+    );
     server.database.execute(&dating).await;
     assert_holds(
         &client
-            .refusal(&format!("GET /statistics/job/{id}"), Value::Null)
+            .error(&format!("GET /statistics/job/{id}"), Value::Null)
             .await,
         "cluster default names none",
     );
@@ -141,14 +146,11 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
     client.delete(&format!("/job/{id}")).await;
     let window = json!({"queueNames": ["default-queue", "unknown"], "startTime": "2026-01-01 00:00:00", "endTime": "2026-01-02 00:00:00"});
     let report = client.post("/statistics/cardTime", window).await;
-    assert_eq!(
-        report,
-        client
-            .get("/statistics/cardTime/default-queue?startTime=2026-01-01+00:00:00&endTime=2026-01-02%2000:00:00")
-            .await
-    );
+    let path = "/statistics/cardTime/default-queue\
+                ?startTime=2026-01-01+00:00:00&endTime=2026-01-02%2000:00:00";
+    assert_eq!(report, client.get(path).await);
     let queue = &report["data"][0];
-    let user = &report["data"][0]["detail"][0];
+    let user = &queue["detail"][0];
     assert_eq!(
         json!([
             column(&report["data"], "/queueName"),
@@ -168,7 +170,8 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
 async fn monitor(server: &Server, id: &str) -> Process {
     let start = chrono::Utc::now().timestamp() - 900;
     let dating = format!(
-        "UPDATE runs SET started_at = to_timestamp({start}), finished_at = to_timestamp({start} + 600)"
+        "UPDATE runs SET started_at = to_timestamp({start}),
+                         finished_at = to_timestamp({start} + 600)"
     );
     server.database.execute(&dating).await;
     let tasks = server.read(&format!("/jobs/{id}/tasks")).await;
@@ -229,8 +232,10 @@ async fn a_run_from_before_memory_was_raised_is_measured_by_what_it_had() {
         .run(with(job("test $REGATTA_ATTEMPT = 2"), retried))
         .await;
     // A local process has no memory limit, so the record is made to say that the first run had 4 GiB and ran out.
-    let history = r#"UPDATE runs SET outcome = jsonb_set(outcome, '{reason,code}', '"out_of_memory"') WHERE attempt = 1;
-                     UPDATE jobs SET memory_factor = 2"#;
+    let history = r#"
+        UPDATE runs SET outcome = jsonb_set(outcome, '{reason,code}', '"out_of_memory"')
+        WHERE attempt = 1;
+        UPDATE jobs SET memory_factor = 2"#;
     server.database.execute(history).await;
     let _prometheus = monitor(&server, &id).await;
     assert_eq!(

@@ -7,7 +7,13 @@ use super::{Client, single};
 use crate::support::server::Server;
 use crate::support::{column, items, text, with};
 
-async fn setting() -> (Server, Client) {
+/// A server with the file system `data`, and a client that is logged in as root.
+struct Fixture {
+    server: Server,
+    client: Client,
+}
+
+async fn set_up() -> Fixture {
     let server = Server::idle().await;
     server
         .patch(
@@ -20,10 +26,12 @@ async fn setting() -> (Server, Client) {
     client
         .post("/fs", json!({"name": "data", "url": "local://data"}))
         .await;
-    (server, client)
+    Fixture { server, client }
 }
 
-async fn object((server, client): &(Server, Client), kind: &str, request: Value) -> Value {
+/// Submits a job, and gives the first Kubernetes object that it would become.
+async fn object(fixture: &Fixture, kind: &str, request: Value) -> Value {
+    let Fixture { server, client } = fixture;
     let id = client.post(&format!("/job/{kind}"), request).await["id"].take();
     assert_readable(&client.get(&format!("/job/{}", text(&id))).await);
     let mut spec = server.job(text(&id)).await["spec"].take();
@@ -49,9 +57,9 @@ fn member(role: &str, replicas: u32, fields: Value) -> Value {
 
 #[tokio::test]
 async fn mounts_limits_and_variables_follow_paddleflows_conventions() {
-    let setting = setting().await;
+    let fixture = set_up().await;
     let pod = async |command, fields| {
-        object(&setting, "single", single(command, fields)).await["spec"]["template"]["spec"].take()
+        object(&fixture, "single", single(command, fields)).await["spec"]["template"]["spec"].take()
     };
     let mounts = json!({"fs": {"name": "data"}, "extraFS": [{"name": "data", "mountPath": "/in", "subPath": "a", "readOnly": true}]});
     let main = pod("bash -c 'python a.py'", mounts.clone()).await["containers"][0].take();
@@ -112,7 +120,7 @@ async fn mounts_limits_and_variables_follow_paddleflows_conventions() {
 
 #[tokio::test]
 async fn members_become_each_frameworks_roles() {
-    let setting = setting().await;
+    let fixture = set_up().await;
     let none = || json!({});
     for (framework, leader, specs, roles) in [
         (
@@ -131,7 +139,7 @@ async fn members_become_each_frameworks_roles() {
         ("mpi", "master", "mpiReplicaSpecs", ["Launcher", "Worker"]),
     ] {
         let made = object(
-            &setting,
+            &fixture,
             "distributed",
             json!({"framework": framework, "members": [member(leader, 1, none()), member("worker", 3, none())]}),
         )
@@ -157,7 +165,7 @@ async fn members_become_each_frameworks_roles() {
         member("worker", 1, none()),
     ];
     let ray = object(
-        &setting,
+        &fixture,
         "distributed",
         json!({"framework": "ray", "members": members}),
     )
@@ -173,7 +181,7 @@ async fn members_become_each_frameworks_roles() {
         json!(["small", "worker-2"])
     );
     let env = json!({"PF_JOB_SPARK_MAIN_FILE": "local:///a.jar", "PF_JOB_SPARK_MAIN_CLASS": "Pi", "PF_JOB_SPARK_ARGUMENTS": "1 2"});
-    let spark = object(&setting, "distributed", json!({"framework": "spark", "members": [member("driver", 1, json!({"env": env})), member("executor", 2, none())]})).await["spec"].take();
+    let spark = object(&fixture, "distributed", json!({"framework": "spark", "members": [member("driver", 1, json!({"env": env})), member("executor", 2, none())]})).await["spec"].take();
     assert_eq!(
         json!([
             spark["mainClass"],
@@ -186,13 +194,13 @@ async fn members_become_each_frameworks_roles() {
 
 #[tokio::test]
 async fn members_are_laid_over_a_template_and_the_pod_policy_still_holds() {
-    let setting = setting().await;
+    let fixture = set_up().await;
     let container = json!({"name": "pytorch", "image": "old", "env": [{"name": "A", "value": "template"}], "resources": {"limits": {"cpu": "9"}}});
     let pod = json!({"schedulerName": "volcano", "hostname": "kept", "containers": [container]});
     let template =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "x"}, "spec": pod});
     let made = object(
-        &setting,
+        &fixture,
         "single",
         single(
             "go",
@@ -217,9 +225,9 @@ async fn members_are_laid_over_a_template_and_the_pod_policy_still_holds() {
         json!({"extensionTemplate": with(template, json!({"spec": {"hostPID": true}}))}),
     );
     assert!(
-        setting
-            .1
-            .refusal("POST /job/single", privileged)
+        fixture
+            .client
+            .error("POST /job/single", privileged)
             .await
             .contains("podPolicy.hostNamespaces")
     );
@@ -227,7 +235,7 @@ async fn members_are_laid_over_a_template_and_the_pod_policy_still_holds() {
     let group = json!({"replicas": 1, "template": {"spec": pod}});
     let template = json!({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "spec": {"pytorchReplicaSpecs": {"Master": group, "Worker": group}}});
     let made = object(
-        &setting,
+        &fixture,
         "distributed",
         json!({"framework": "pytorch", "extensionTemplate": template, "members": [member("worker", 4, json!({}))]}),
     )
@@ -247,7 +255,7 @@ async fn members_are_laid_over_a_template_and_the_pod_policy_still_holds() {
         json!({"entrypoint": "a", "templates": [{"name": "a", "container": {"image": "x"}}]});
     let workflow = json!({"extensionTemplate": {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "spec": steps}, "framework": "ignored"});
     assert_eq!(
-        object(&setting, "workflow", workflow).await["kind"],
+        object(&fixture, "workflow", workflow).await["kind"],
         "Workflow"
     );
 }

@@ -1,3 +1,5 @@
+//! The pages for listing, submitting and steering jobs, and the page of tokens.
+
 use serde_json::{Value, json};
 
 use super::browser;
@@ -26,7 +28,9 @@ async fn the_list_is_live_keeps_its_filters_in_the_url_pages_and_cancels_a_selec
 
     browser.press("body", "/").await;
     browser.press(":focus", "sweep-5").await;
-    browser.until("location.search == '?name=sweep-5' && document.querySelectorAll('tbody tr').length == 11").await;
+    let is_filtered =
+        "location.search == '?name=sweep-5' && document.querySelectorAll('tbody tr').length == 11";
+    browser.until(is_filtered).await;
     browser.visit("/?name=sweep-5").await;
     browser.click("#select-all").await;
     browser.sees("#cancel-selected", "Cancel 11 selected").await;

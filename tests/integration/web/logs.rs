@@ -1,3 +1,5 @@
+//! The log viewer follows a log, draws it as a terminal would, and copes with a long one.
+
 use serde_json::{Value, json};
 
 use super::browser;
@@ -8,9 +10,14 @@ use crate::support::{job, with};
 async fn the_viewer_follows_and_draws_as_a_terminal_would() {
     let server = Server::local().await;
     let flag = server.home().join("go");
+    let drawing = concat!(
+        r"\033[31mred\nstill red\033[0m <b>\n",
+        r" 10%%\r 55%%\r100%%\n",
+        r"long old text\r\033[Knew\n",
+        r"a 1\nb 1\n\033[2Aa 2\nb 2\n",
+    );
     let script = format!(
-        r"printf '\033[31mred\nstill red\033[0m <b>\n 10%%\r 55%%\r100%%\nlong old text\r\033[Knew\na 1\nb 1\n\033[2Aa 2\nb 2\n'
-          until [ -e {} ]; do sleep 0.1; done; echo later",
+        "printf '{drawing}'\nuntil [ -e {} ]; do sleep 0.1; done; echo later",
         flag.display()
     );
     let id = server.submit(job(script)).await;
@@ -19,7 +26,8 @@ async fn the_viewer_follows_and_draws_as_a_terminal_would() {
     browser
         .sees("#log-lines", "red\nstill red <b>\n100%\nnew\na 2\nb 2")
         .await;
-    let colours = "[...document.querySelectorAll('#log-lines > div:nth-child(2) span')].map(span => span.style.color)";
+    let colours = "[...document.querySelectorAll('#log-lines > div:nth-child(2) span')]\
+                   .map(span => span.style.color)";
     assert_eq!(
         browser.evaluate(colours).await,
         json!(["rgb(255, 123, 114)", ""])
@@ -67,16 +75,17 @@ async fn a_million_lines_can_be_scrolled_and_searched() {
         (0.5, "\n500000\n"),
         (1.0, "999999\n1000000"),
     ] {
-        browser.evaluate(&format!("(log => log.scrollTop = {part} * (log.scrollHeight - log.clientHeight))(document.getElementById('log'))")).await;
+        let scroll = format!(
+            "(log => log.scrollTop = {part} * (log.scrollHeight - log.clientHeight))\
+             (document.getElementById('log'))"
+        );
+        browser.evaluate(&scroll).await;
         browser.sees("#log-lines", shown).await;
     }
-    assert!(
-        browser
-            .evaluate("document.querySelectorAll('*').length")
-            .await
-            .as_u64()
-            < Some(300)
-    );
+    let elements = browser
+        .evaluate("document.querySelectorAll('*').length")
+        .await;
+    assert!(elements.as_u64() < Some(300));
     browser.fill("#search", "777777").await;
     browser
         .sees("#log-status", "1 line. The log has ended")

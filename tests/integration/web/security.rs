@@ -1,3 +1,5 @@
+//! The pages refuse requests from other sites, escape what users write, and hide private jobs.
+
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -83,7 +85,10 @@ async fn what_users_write_stays_text_and_others_jobs_stay_hidden() {
         format!("/submit?from={id}"),
     ] {
         browser.visit(&page).await;
-        browser.until("(document.querySelector('#yaml')?.value ?? document.querySelector('#log, #objects, .why, tbody').innerText).includes('<img id=x')").await;
+        let shows_markup = "(document.querySelector('#yaml')?.value \
+            ?? document.querySelector('#log, #objects, .why, tbody').innerText)\
+            .includes('<img id=x')";
+        browser.until(shows_markup).await;
         assert_eq!(
             browser.evaluate("document.getElementById('x')").await,
             Value::Null,

@@ -1,5 +1,7 @@
+//! Single sign-on, against a stand-in for an OpenID Connect issuer.
+
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, KeyPair};
 use axum::extract::{Form, Query, State};
@@ -8,6 +10,7 @@ use axum::response::Redirect;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use base64::prelude::*;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::support::api::{Api, Reply};
@@ -17,19 +20,25 @@ use crate::support::{assert_holds, check, eventually, job, unique, with};
 
 type Parameters = HashMap<String, String>;
 
-/// Signs in everybody as one member of the group `vision`.
+/// This stand-in for an issuer signs in everybody as one member of the group `vision`.
 #[derive(Clone)]
 struct Issuer {
     url: String,
-    key: Arc<Mutex<(String, EcdsaKeyPair)>>,
+    key: Arc<Mutex<SigningKey>>,
+    /// These are the parameters of the latest request for authorization.
     asked: Arc<Mutex<Parameters>>,
 }
 
-fn new_key() -> (String, EcdsaKeyPair) {
-    (
-        unique("key-"),
-        EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap(),
-    )
+struct SigningKey {
+    id: String,
+    pair: EcdsaKeyPair,
+}
+
+fn new_key() -> SigningKey {
+    SigningKey {
+        id: unique("key-"),
+        pair: EcdsaKeyPair::generate(&ECDSA_P256_SHA256_FIXED_SIGNING).unwrap(),
+    }
 }
 
 fn encode(bytes: impl AsRef<[u8]>) -> String {
@@ -43,7 +52,7 @@ impl Issuer {
         let metadata = json!({"issuer": url, "jwks_uri": format!("{url}/keys"), "authorization_endpoint": format!("{url}/authorize"), "token_endpoint": format!("{url}/token")});
         let issuer = Self {
             url,
-            key: Arc::new(new_key().into()),
+            key: Arc::new(Mutex::new(new_key())),
             asked: Arc::default(),
         };
         let app = Router::new()
@@ -59,32 +68,28 @@ impl Issuer {
     }
 
     fn token(&self, changes: Value) -> String {
-        let (id, key) = &*self.key.lock().unwrap();
+        let SigningKey { id, pair } = &*self.key.lock();
         let claims = json!({"iss": self.url, "aud": "regatta", "sub": "1", "exp": chrono::Utc::now().timestamp() + 600, "email": "user@example.com", "groups": ["/vision"]});
         let signed = format!(
             "{}.{}",
             encode(json!({"alg": "ES256", "kid": id}).to_string()),
             encode(with(claims, changes).to_string())
         );
-        format!(
-            "{signed}.{}",
-            encode(
-                key.sign(&aws_lc_rs::rand::SystemRandom::new(), signed.as_bytes())
-                    .unwrap()
-            )
-        )
+        let random = aws_lc_rs::rand::SystemRandom::new();
+        let signature = pair.sign(&random, signed.as_bytes()).unwrap();
+        format!("{signed}.{}", encode(signature))
     }
 
     async fn keys(State(issuer): State<Self>) -> Json<Value> {
-        let (id, key) = &*issuer.key.lock().unwrap();
-        let (x, y) = key.public_key().as_ref()[1..].split_at(32);
+        let SigningKey { id, pair } = &*issuer.key.lock();
+        let (x, y) = pair.public_key().as_ref()[1..].split_at(32);
         Json(
             json!({"keys": [{"kty": "unheard-of"}, {"kty": "EC", "crv": "P-256", "kid": id, "x": encode(x), "y": encode(y)}]}),
         )
     }
 
     async fn authorize(State(issuer): State<Self>, Query(asked): Query<Parameters>) -> Redirect {
-        issuer.asked.lock().unwrap().clone_from(&asked);
+        issuer.asked.lock().clone_from(&asked);
         Redirect::to(&format!(
             "{}?code=c&state={}",
             asked["redirect_uri"], asked["state"]
@@ -103,10 +108,10 @@ impl Issuer {
             None => given.get("client_id").is_some_and(|id| id == "regatta"),
         };
         if !is_known {
-            let refusal = json!({"error": "invalid_client", "error_description": "The credentials are wrong."});
-            return (StatusCode::UNAUTHORIZED, Json(refusal));
+            let error = json!({"error": "invalid_client", "error_description": "The credentials are wrong."});
+            return (StatusCode::UNAUTHORIZED, Json(error));
         }
-        let asked = issuer.asked.lock().unwrap().clone();
+        let asked = issuer.asked.lock().clone();
         assert_eq!(
             encode(aws_lc_rs::digest::digest(
                 &aws_lc_rs::digest::SHA256,
@@ -235,23 +240,23 @@ async fn the_issuers_tokens_are_bearer_tokens_with_the_grants_of_their_groups() 
         .post("/users", json!({"name": "bot@example.com", "kind": "bot"}))
         .await
         .expect(201);
-    let holder = |changes| Api::new(&server.url, &issuer.token(changes));
+    let api_with_claims = |changes| Api::new(&server.url, &issuer.token(changes));
     assert_eq!(
-        holder(json!({}))
+        api_with_claims(json!({}))
             .post("/jobs", job("true"))
             .await
             .expect(201)["owner"],
         "user@example.com"
     );
-    holder(json!({"groups": []}))
+    api_with_claims(json!({"groups": []}))
         .post("/jobs", job("true"))
         .await
         .expect(403);
-    holder(json!({"groups": ["platform"]}))
+    api_with_claims(json!({"groups": ["platform"]}))
         .get("/users")
         .await
         .expect(200);
-    holder(json!({})).get("/users").await.expect(403);
+    api_with_claims(json!({})).get("/users").await.expect(403);
     for (changes, status) in [
         (json!({"aud": "other"}), 401),
         (json!({"iss": "http://127.0.0.1:1"}), 401),
@@ -261,20 +266,27 @@ async fn the_issuers_tokens_are_bearer_tokens_with_the_grants_of_their_groups() 
         (json!({"email": "bot@example.com", "groups": []}), 403),
         (json!({"sub": "someone else"}), 403),
     ] {
-        holder(changes).get("/me").await.expect(status);
+        api_with_claims(changes).get("/me").await.expect(status);
     }
-    let [good, other] = [json!({}), json!({"groups": ["platform"]})]
-        .map(|changes| Vec::from_iter(issuer.token(changes).split('.').map(str::to_owned)));
+    let token_parts = |changes: Value| -> Vec<String> {
+        issuer
+            .token(changes)
+            .split('.')
+            .map(str::to_owned)
+            .collect()
+    };
+    let good = token_parts(json!({}));
+    let other = token_parts(json!({"groups": ["platform"]}));
     for forged in [
         format!("{}.{}.{}", good[0], other[1], good[2]),
         format!("{}.{}.", encode(r#"{"alg":"none"}"#), good[1]),
     ] {
         Api::new(&server.url, &forged).get("/me").await.expect(401);
     }
-    *issuer.key.lock().unwrap() = new_key();
+    *issuer.key.lock() = new_key();
     eventually(async || {
         check(
-            holder(json!({})).get("/me").await.status == 200,
+            api_with_claims(json!({})).get("/me").await.status == 200,
             "the new key is not known",
         )
     })
@@ -283,7 +295,7 @@ async fn the_issuers_tokens_are_bearer_tokens_with_the_grants_of_their_groups() 
         .patch("/users/user@example.com", json!({"disabled": true}))
         .await
         .expect(200);
-    holder(json!({})).get("/me").await.expect(401);
+    api_with_claims(json!({})).get("/me").await.expect(401);
 }
 
 #[tokio::test]
@@ -297,7 +309,7 @@ async fn a_browser_signs_on_and_comes_back_to_the_page_that_it_wanted() {
     browser.sees("#queues", "default").await;
     browser.sees(".tools", "user@example.com").await;
     assert_eq!(browser.evaluate("document.cookie").await, "");
-    let state = issuer.asked.lock().unwrap()["state"].clone();
+    let state = issuer.asked.lock()["state"].clone();
     assert_holds(
         &server
             .get_public(&format!("/sso/callback?code=c&state={state}"))

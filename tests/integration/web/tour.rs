@@ -6,14 +6,33 @@ use super::browser;
 use crate::support::server::Server;
 use crate::support::{job, with};
 
-const TRAINING: &str = r"for i in $(seq 40); do printf 'epoch %s/40  \033[36mloss\033[0m 0.%s  \033[32maccuracy\033[0m 0.%s\n' $i $((990 - i * 19)) $((500 + i * 11)); done; exec sleep 600";
+const TRAINING: &str = concat!(
+    "for i in $(seq 40); do ",
+    r"printf 'epoch %s/40  \033[36mloss\033[0m 0.%s  \033[32maccuracy\033[0m 0.%s\n' ",
+    "$i $((990 - i * 19)) $((500 + i * 11)); done; exec sleep 600",
+);
+
+/// This SQL adds a month of usage and a second cluster, so that their pages have something to show.
 const PAST: &str = r#"
-    INSERT INTO usage SELECT 'old', 1, queue, 'nightly', '{}', ARRAY[8, 32, gpus], now() - day * interval '1 day', now() - day * interval '1 day' + (day * 7 % 11 + 4) * interval '1 hour'
+    INSERT INTO usage
+    SELECT 'old', 1, queue, 'nightly', '{}', ARRAY[8, 32, gpus],
+           now() - day * interval '1 day',
+           now() - day * interval '1 day' + (day * 7 % 11 + 4) * interval '1 hour'
     FROM generate_series(1, 29) day, (VALUES ('vision', 6), ('speech', 2)) queues (queue, gpus);
-    INSERT INTO clusters (name, settings, token_digest, held_until, nodes, capacity) VALUES ('west', '{"name": "west", "cordoned": true}', 'x', now() + interval '1 hour',
-        '[{"name": "gpu-1", "capacity": {"cpu": "64", "memory": "512Gi", "gpu": "8"}, "room": {"cpu": "40", "memory": "300Gi", "gpu": "3"}},
-          {"name": "gpu-2", "state": "unreachable", "capacity": {"cpu": "64", "memory": "512Gi", "gpu": "8"}}]',
-        '{"nodes": 2, "readyNodes": 1, "total": {"cpu": "64", "memory": "512Gi", "gpu": "8"}, "free": {"cpu": "40", "memory": "300Gi", "gpu": "3"}}');
+    INSERT INTO clusters (name, settings, token_digest, held_until, nodes, capacity)
+    VALUES (
+        'west', '{"name": "west", "cordoned": true}', 'x', now() + interval '1 hour',
+        '[{"name": "gpu-1",
+           "capacity": {"cpu": "64", "memory": "512Gi", "gpu": "8"},
+           "room": {"cpu": "40", "memory": "300Gi", "gpu": "3"}},
+          {"name": "gpu-2",
+           "state": "unreachable",
+           "capacity": {"cpu": "64", "memory": "512Gi", "gpu": "8"}}]',
+        '{"nodes": 2,
+          "readyNodes": 1,
+          "total": {"cpu": "64", "memory": "512Gi", "gpu": "8"},
+          "free": {"cpu": "40", "memory": "300Gi", "gpu": "3"}}'
+    );
     UPDATE clusters SET reported_fence = fence"#;
 
 #[tokio::test]
@@ -35,7 +54,11 @@ async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewher
     server
         .run(named("prepare the data set", "vision", 1, "true"))
         .await;
-    let crash = r"echo 'loading checkpoint'; printf '\033[31mRuntimeError\033[0m: shapes (32, 512) and (768, 10) do not match\n'; exit 1";
+    let crash = concat!(
+        "echo 'loading checkpoint'; ",
+        r"printf '\033[31mRuntimeError\033[0m: shapes (32, 512) and (768, 10) do not match\n'; ",
+        "exit 1",
+    );
     let failed = server
         .submit(with(
             named("fine-tune the encoder", "speech", 2, crash),
@@ -91,8 +114,12 @@ async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewher
             browser.visit(path).await;
             browser.sees("main", fact).await;
             browser.screenshot(&format!("{look}-{name}")).await;
-            let state = "[document.documentElement.scrollWidth <= innerWidth, getComputedStyle(document.body).backgroundColor,
-                          performance.getEntriesByType('resource').every(entry => entry.name.startsWith(location.origin))]";
+            let state = "[
+                document.documentElement.scrollWidth <= innerWidth,
+                getComputedStyle(document.body).backgroundColor,
+                performance.getEntriesByType('resource')
+                    .every(entry => entry.name.startsWith(location.origin))
+            ]";
             assert_eq!(
                 browser.evaluate(state).await,
                 json!([true, background, true]),

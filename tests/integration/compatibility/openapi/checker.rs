@@ -37,7 +37,7 @@ struct Checker<'a> {
     ancestors: Vec<[Value; 2]>,
 }
 
-/// A sentence for each break.
+/// Gives a sentence for each change that would break a program.
 pub fn breaks(released: &Value, current: &Value) -> Vec<String> {
     let mut checker = Checker {
         released,
@@ -230,18 +230,18 @@ impl Checker<'_> {
 
     /// Compares two forms of the same type.
     fn form(&mut self, place: &str, old: &Value, new: &Value, direction: Direction) -> Vec<String> {
-        let mut faults = enum_faults(old, new, direction);
+        let mut problems = enum_problems(old, new, direction);
         if old["format"] != new["format"] {
-            faults.push("its format has changed".to_owned());
+            problems.push("its format has changed".to_owned());
         }
         if direction == Direction::Request {
-            faults.extend(
+            problems.extend(
                 narrowed_constraints(old, new).map(|keyword| format!("its {keyword} is narrower")),
             );
         }
-        let mut found: Vec<_> = faults
+        let mut found: Vec<_> = problems
             .iter()
-            .map(|fault| format!("{place}: {fault}"))
+            .map(|problem| format!("{place}: {problem}"))
             .collect();
 
         for (name, before) in fields(&old["properties"]) {
@@ -272,29 +272,29 @@ impl Checker<'_> {
     }
 }
 
-fn enum_faults(old: &Value, new: &Value, direction: Direction) -> Vec<String> {
+fn enum_problems(old: &Value, new: &Value, direction: Direction) -> Vec<String> {
     let old_values = &old["enum"];
     let new_values = &new["enum"];
-    let mut faults = Vec::new();
+    let mut problems = Vec::new();
     if old_values.is_array() && new_values.is_array() {
-        faults.extend(
+        problems.extend(
             only_in(old_values, new_values)
                 .iter()
                 .map(|value| format!("the value {value} is gone")),
         );
         if direction == Direction::Response {
-            faults.extend(
+            problems.extend(
                 only_in(new_values, old_values)
                     .iter()
                     .map(|value| format!("its closed list gains {value}")),
             );
         }
     } else if new_values.is_array() && direction == Direction::Request {
-        faults.push("it is now a closed list".to_owned());
+        problems.push("it is now a closed list".to_owned());
     } else if old_values.is_array() && direction == Direction::Response {
-        faults.push("it is no longer a closed list".to_owned());
+        problems.push("it is no longer a closed list".to_owned());
     }
-    faults
+    problems
 }
 
 fn narrowed_constraints(old: &Value, new: &Value) -> impl Iterator<Item = &'static str> {

@@ -20,13 +20,13 @@ fn the_openapi_document_keeps_what_released_ones_promise() {
 
 /// One route, whose request and response have schemas of their own.
 fn sample() -> Value {
-    let to = |name: &str| json!({"$ref": format!("#/components/schemas/{name}")});
+    let reference = |name: &str| json!({"$ref": format!("#/components/schemas/{name}")});
     let operation = json!({
         "operationId": "submit",
         "parameters": [{"in": "query", "name": "queue", "required": false, "schema": {"type": "string"}}],
-        "requestBody": {"content": {"application/json": {"schema": to("Spec")}}},
+        "requestBody": {"content": {"application/json": {"schema": reference("Spec")}}},
         "responses": {
-            "201": {"content": {"application/json": {"schema": to("Job")}}},
+            "201": {"content": {"application/json": {"schema": reference("Job")}}},
             "404": {"$ref": "#/components/responses/missing"},
         },
     });
@@ -46,7 +46,7 @@ fn sample() -> Value {
         "properties": {
             "state": {"type": "string", "enum": ["queued", "ended"]},
             "labels": {"type": "object", "additionalProperties": {"type": "string"}},
-            "parent": {"oneOf": [to("Job"), {"type": "null"}]},
+            "parent": {"oneOf": [reference("Job"), {"type": "null"}]},
         },
     });
     json!({
@@ -56,7 +56,7 @@ fn sample() -> Value {
             "schemas": {
                 "Spec": spec,
                 "Named": {"type": "object", "required": ["id"], "properties": {"id": {"type": "string"}}},
-                "Job": {"allOf": [to("Named"), own_fields]},
+                "Job": {"allOf": [reference("Named"), own_fields]},
             },
         },
     })
@@ -67,13 +67,13 @@ const SPEC: &str = "/components/schemas/Spec";
 const NAMED: &str = "/components/schemas/Named";
 const JOB: &str = "/components/schemas/Job/allOf/1";
 
-/// The breaks after one field of the sample is set, or with null removed.
+/// Sets one field of the sample, or removes it if `value` is null, and gives the breaks that the checker finds.
 fn breaks_after(base: &str, path: &str, value: Value) -> String {
     let pointer = format!("{base}/{path}");
-    let (holder, field) = pointer.rsplit_once('/').unwrap();
+    let (parent, field) = pointer.rsplit_once('/').unwrap();
     let mut changed = sample();
     let fields = changed
-        .pointer_mut(holder)
+        .pointer_mut(parent)
         .unwrap()
         .as_object_mut()
         .unwrap();
