@@ -91,10 +91,9 @@ async fn jobs_are_managed_from_a_file_to_their_deletion() {
         "exited with code 5",
     );
     let table = server.cli(&["list", "--state", "failed"]).await.stdout;
-    assert!(
-        table.starts_with("ID ") && table.contains(one) && !table.contains(two),
-        "{table}"
-    );
+    assert!(table.starts_with("ID "), "{table}");
+    assert!(table.contains(one), "{table}");
+    assert!(!table.contains(two), "{table}");
 
     let as_json = async |arguments: &[&str]| {
         serde_json::from_str::<Value>(
@@ -117,13 +116,10 @@ async fn jobs_are_managed_from_a_file_to_their_deletion() {
         as_json(&["rerun", one, "--memory", "2Gi"]).await["requests"]["memory"],
         "2Gi"
     );
-    assert_eq!(
-        server
-            .cli(&["rerun", "--follow", one, "--", "echo", "mended"])
-            .await
-            .stdout,
-        "mended\n"
-    );
+    let finished = server
+        .cli(&["rerun", "--follow", one, "--", "echo", "mended"])
+        .await;
+    assert_eq!(finished.stdout, "mended\n");
 
     let partly = server.cli(&["delete", two, one]).await;
     assert_eq!(partly.code, Some(1));
@@ -148,7 +144,8 @@ async fn output_keeps_users_text_as_text() {
         assert_holds(&yaml, &format!("{name}: {value}\n"));
     }
     let described = server.cli(&["get", &id]).await.stdout;
-    assert!(described.contains("[2Jgone") && !described.contains('\u{1b}'));
+    assert!(described.contains("[2Jgone"));
+    assert!(!described.contains('\u{1b}'));
 }
 
 #[tokio::test]
@@ -183,16 +180,13 @@ async fn a_login_is_saved_privately_and_sent_to_its_own_server_only() {
     let cli = || regatta(server.home());
     fs::write(server.home().join("password"), format!("{PASSWORD}\n")).unwrap();
     let password = File::open(server.home().join("password")).unwrap();
-    assert_eq!(
-        Process::run(
-            cli()
-                .args(["login", &server.url, "-u", "root"])
-                .stdin(password)
-        )
-        .await
-        .code,
-        Some(0)
-    );
+    let finished = Process::run(
+        cli()
+            .args(["login", &server.url, "-u", "root"])
+            .stdin(password),
+    )
+    .await;
+    assert_eq!(finished.code, Some(0));
     assert_eq!(
         fs::metadata(server.home().join(".config/regatta/logins.json"))
             .unwrap()
@@ -202,12 +196,8 @@ async fn a_login_is_saved_privately_and_sent_to_its_own_server_only() {
         0o600
     );
     assert_eq!(Process::run(cli().arg("list")).await.code, Some(0));
-    assert_holds(
-        &Process::run(cli().arg("list").env("REGATTA_URL", &other.url))
-            .await
-            .stderr,
-        "Send a token",
-    );
+    let finished = Process::run(cli().arg("list").env("REGATTA_URL", &other.url)).await;
+    assert_holds(&finished.stderr, "Send a token");
 
     assert_eq!(Process::run(cli().arg("logout")).await.code, Some(0));
     assert_holds(
@@ -221,28 +211,27 @@ async fn a_set_up_is_kept_in_a_file_and_changed_from_the_command_line() {
     let server = Server::idle().await;
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/setup/lab.yaml");
     let first = server.cli(&["apply", "-f", file]).await;
+    assert_eq!(first.code, Some(0), "{first:?}");
     assert!(
-        first.code == Some(0) && first.stdout.lines().all(|line| line.ends_with(" created")),
+        first.stdout.lines().all(|line| line.ends_with(" created")),
         "{first:?}"
     );
+    let finished = server.cli(&["apply", "-f", file]).await;
     assert_eq!(
-        server.cli(&["apply", "-f", file]).await.stdout,
+        finished.stdout,
         first.stdout.replace("created", "unchanged")
     );
 
-    assert_eq!(
-        server
-            .cli(&[
-                "queue",
-                "update",
-                "vision",
-                "state=held",
-                "userQuota.amd.com/gpu=2"
-            ])
-            .await
-            .code,
-        Some(0)
-    );
+    let finished = server
+        .cli(&[
+            "queue",
+            "update",
+            "vision",
+            "state=held",
+            "userQuota.amd.com/gpu=2",
+        ])
+        .await;
+    assert_eq!(finished.code, Some(0));
     assert_holds(
         &server.cli(&["queue", "get", "vision"]).await.stdout,
         "amd.com/gpu",
@@ -270,19 +259,16 @@ async fn a_set_up_is_kept_in_a_file_and_changed_from_the_command_line() {
         &server.cli(&["pool", "delete", "spot"]).await.stderr,
         "used by queue vision",
     );
-    assert_eq!(
-        server
-            .cli(&[
-                "grant",
-                "create",
-                "queue=default",
-                "user=nightly",
-                "role=view"
-            ])
-            .await
-            .code,
-        Some(0)
-    );
+    let finished = server
+        .cli(&[
+            "grant",
+            "create",
+            "queue=default",
+            "user=nightly",
+            "role=view",
+        ])
+        .await;
+    assert_eq!(finished.code, Some(0));
     assert_eq!(
         server.cli(&["grant", "list"]).await.stdout.lines().count(),
         4
@@ -316,8 +302,9 @@ async fn a_sweep_is_explained_watched_rerun_and_accounted_for() {
         .cli(&["queue", "update", "default", "state=open"])
         .await;
     let watched = server.cli(&["jobset", "watch", "my sweep"]).await;
+    assert_eq!(watched.code, Some(1), "{watched:?}");
     assert!(
-        watched.code == Some(1) && watched.stdout.contains("failed=1,succeeded=2"),
+        watched.stdout.contains("failed=1,succeeded=2"),
         "{watched:?}"
     );
     let again = server

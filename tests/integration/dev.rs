@@ -65,12 +65,9 @@ impl Machine {
             "[ $REGATTA_ATTEMPT = 1 ] || exit 0; sleep 600 & echo $! > {}; wait",
             file.display()
         );
-        assert_eq!(
-            Process::run(&mut self.regatta(&["run", "-d", "--image", "x", &script]))
-                .await
-                .code,
-            Some(0)
-        );
+        let finished =
+            Process::run(&mut self.regatta(&["run", "-d", "--image", "x", &script])).await;
+        assert_eq!(finished.code, Some(0));
         [
             read_pid(&file).await,
             read_pid(
@@ -121,10 +118,8 @@ async fn keeps_data_and_leaves_nothing_running(machine: Machine) {
     .await;
     assert_eq!(first.stdout, "hello\n");
     assert_eq!(first.code, Some(0));
-    assert_holds(
-        &Process::run(&mut machine.regatta(&["dev"])).await.stderr,
-        "another `regatta dev`",
-    );
+    let finished = Process::run(&mut machine.regatta(&["dev"])).await;
+    assert_holds(&finished.stderr, "another `regatta dev`");
 
     for signal in [Signal::SIGKILL, Signal::SIGINT] {
         let processes = machine.busy_processes().await;

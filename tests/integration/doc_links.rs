@@ -1,4 +1,5 @@
-//! Checks that every relative link in the Markdown files leads to a file, and every `#anchor` to a heading in it.
+//! Checks that every relative link in the Markdown files leads to a file, and every `#anchor` to a
+//! heading in it.
 
 use std::path::{Path, PathBuf};
 
@@ -45,7 +46,8 @@ fn prose_lines(page: &Path) -> Vec<String> {
     lines
 }
 
-/// Gives a heading's anchor as GitHub makes it: in lower case, with hyphens for spaces, and without other punctuation.
+/// Gives a heading's anchor as GitHub makes it: in lower case, with hyphens for spaces, and without
+/// other punctuation.
 fn anchor_of(heading: &str) -> String {
     let mut anchor = heading
         .trim_start_matches('#')

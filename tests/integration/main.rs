@@ -1,4 +1,5 @@
-//! Tests of the real binary against real PostgreSQL and, under `cluster`, a real Kubernetes. `scripts/test` runs them.
+//! Tests of the real binary against real PostgreSQL and, under `cluster`, a real Kubernetes.
+//! `scripts/test` runs them.
 
 mod api;
 mod cli;

@@ -1,13 +1,16 @@
-//! Follows `docs/guide/tutorial.md` as a reader would, and checks that the reader sees what the page shows.
+//! Follows `docs/guide/tutorial.md` as a reader would, and checks that the reader sees what the
+//! page shows.
 //!
 //! The page keeps to these conventions:
 //!
-//! - In a `console` block, a line that starts with `$ ` is a command, and the lines after it are its output. The first
-//!   command is `regatta dev`, and the others run in one shell while that server is up.
+//! - In a `console` block, a line that starts with `$ ` is a command, and the lines after it are
+//!   its output. The first command is `regatta dev`, and the others run in one shell while that
+//!   server is up.
 //! - A command must succeed, unless the next command is `echo $?`, which shows its exit code.
-//! - In output, a line of `...` stands for any number of lines, and ` ...` at the end of a line for the rest of it.
-//!   Ids, ages, the password, the port and the widths of columns may differ.
-//! - A `yaml` block is a file for the reader to save. Its first line is a comment that holds the file's name.
+//! - In output, a line of `...` stands for any number of lines, and ` ...` at the end of a line for
+//!   the rest of it. Ids, ages, the password, the port and the widths of columns may differ.
+//! - A `yaml` block is a file for the reader to save. Its first line is a comment that holds the
+//!   file's name.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -24,8 +27,8 @@ const SHOW_EXIT_CODE: &str = "echo $?";
 /// The script prints this after each command, followed by the command's exit code.
 const END_OF_COMMAND: &str = "--- exit code ";
 
-/// A reader types more slowly than the scheduler decides, but a script does not. This waits until no job has the reason
-/// that it was submitted with.
+/// A reader types more slowly than the scheduler decides, but a script does not. This waits until
+/// no job has the reason that it was submitted with.
 const WAIT_FOR_SCHEDULER: &str =
     "while regatta list | grep -q 'Waiting in its queue'; do sleep 0.1; done\n";
 
@@ -34,7 +37,8 @@ static VARYING_TEXT: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\b(j[0-9a-z]{11}|[0-9]+s|[0-9a-f]{24}|127\.0\.0\.1:[0-9]+)\b").unwrap()
 });
 
-/// Matches the sentence in which a command says why its job has not started. It appears only on a slow machine.
+/// Matches the sentence in which a command says why its job has not started. It appears only on a
+/// slow machine.
 static PROGRESS_NOTE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^regatta: [A-Z]").unwrap());
 
 /// A command on the page, and the output that the page shows for it.
@@ -102,7 +106,8 @@ fn write_script(steps: &[Step]) -> String {
     script
 }
 
-/// Runs the steps in one shell, so that the later ones can use the variables that the earlier ones set.
+/// Runs the steps in one shell, so that the later ones can use the variables that the earlier ones
+/// set.
 async fn run_in_shell(steps: &[Step], home: &Path) -> Vec<Outcome> {
     let binary_folder = Path::new(env!("CARGO_BIN_EXE_regatta")).parent().unwrap();
     let search_path = format!(

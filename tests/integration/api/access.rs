@@ -7,7 +7,8 @@ use crate::support::api::{Api, Reply};
 use crate::support::server::{PASSWORD, Server};
 use crate::support::{column, items, job, text, with};
 
-/// Any account may call these operations. They touch only what is the caller's own, or list what the caller may see.
+/// Any account may call these operations. They touch only what is the caller's own, or list what
+/// the caller may see.
 const OPEN_TO_ALL: &[&str] = &[
     "login",
     "get_me",
@@ -168,10 +169,8 @@ async fn every_route_refuses_callers_without_rights() {
         }
     }
     assert!(checked_operations > 35);
-    assert_eq!(
-        column(&server.read("/audit?actor=stranger").await, "/action"),
-        json!(["secret.put"])
-    );
+    let answer = server.read("/audit?actor=stranger").await;
+    assert_eq!(column(&answer, "/action"), json!(["secret.put"]));
 }
 
 #[tokio::test]
@@ -269,13 +268,10 @@ async fn rights_follow_groups_and_end_at_once_even_on_open_streams() {
 #[tokio::test]
 async fn a_new_password_needs_the_old_one_and_ends_other_logins() {
     let server = Server::idle().await;
-    assert_eq!(
-        server
-            .post("/users", json!({"name": "a b", "password": "short"}))
-            .await
-            .faulty_fields(),
-        json!(["name", "password"])
-    );
+    let reply = server
+        .post("/users", json!({"name": "a b", "password": "short"}))
+        .await;
+    assert_eq!(reply.faulty_fields(), json!(["name", "password"]));
     server
         .post(
             "/users",
@@ -288,27 +284,18 @@ async fn a_new_password_needs_the_old_one_and_ends_other_logins() {
     let elsewhere = log_in().await;
     let path = "/users/user@example.com";
     let change = |current: &str| json!({"password": "second password", "currentPassword": current});
-    assert_eq!(
-        here.patch(path, change("wrong")).await.faulty_fields(),
-        json!(["currentPassword"])
-    );
+    let reply = here.patch(path, change("wrong")).await;
+    assert_eq!(reply.faulty_fields(), json!(["currentPassword"]));
     here.patch(path, change("first password")).await.expect(200);
     here.get("/me").await.expect(200);
     elsewhere.get("/me").await.expect(401);
 
     let dump = server.database.dump().await;
-    assert!(
-        dump.contains("$argon2id$")
-            && !dump.contains("second password")
-            && !dump.contains(&here.token[4..])
-    );
-    assert_eq!(
-        server
-            .patch("/users/root", json!({"admin": false}))
-            .await
-            .expect(409)["code"],
-        "last_administrator"
-    );
+    assert!(dump.contains("$argon2id$"));
+    assert!(!dump.contains("second password"));
+    assert!(!dump.contains(&here.token[4..]));
+    let reply = server.patch("/users/root", json!({"admin": false})).await;
+    assert_eq!(reply.expect(409)["code"], "last_administrator");
 }
 
 #[tokio::test]

@@ -46,10 +46,8 @@ async fn small_jobs_far_back_fill_the_room_that_those_before_them_cannot_use_in_
         .expect(200);
     until_set_has_counts(&server, "earlier", json!({"running": 6, "queued": 2})).await;
     let explanation = server.read(&format!("/jobs/{last}/explain")).await;
-    assert_eq!(
-        json!([explanation["reason"]["code"], explanation["position"]]),
-        json!(["quota", 702])
-    );
+    assert_eq!(explanation["reason"]["code"], "quota");
+    assert_eq!(explanation["position"], 702);
 }
 
 #[tokio::test]

@@ -67,14 +67,13 @@ async fn a_queue_spans_clusters_that_come_are_cordoned_and_go() {
         .await
         .expect(200);
     let waiting = server.submit(job("true")).await;
+    let waiting_job = server.until(&waiting, "/reason/code", "no_cluster").await;
     assert_holds(
-        text(&server.until(&waiting, "/reason/code", "no_cluster").await["reason"]["message"]),
+        text(&waiting_job["reason"]["message"]),
         "cluster far: it is cordoned",
     );
-    assert_holds(
-        text(&server.delete("/clusters/far").await.expect(409)["detail"]),
-        "queues: default",
-    );
+    let reply = server.delete("/clusters/far").await;
+    assert_holds(text(&reply.expect(409)["detail"]), "queues: default");
     server
         .patch("/queues/default", json!({"clusters": []}))
         .await
@@ -90,13 +89,10 @@ async fn a_queue_spans_clusters_that_come_are_cordoned_and_go() {
         &remote.finish().await.stderr,
         "not the token of any cluster",
     );
-    assert_eq!(
-        server
-            .patch("/queues/default", json!({"clusters": ["far"]}))
-            .await
-            .faulty_fields(),
-        json!(["clusters[0]"])
-    );
+    let reply = server
+        .patch("/queues/default", json!({"clusters": ["far"]}))
+        .await;
+    assert_eq!(reply.faulty_fields(), json!(["clusters[0]"]));
 }
 
 #[tokio::test]
@@ -110,43 +106,49 @@ async fn an_executors_token_is_good_for_its_own_cluster_and_nothing_else() {
         .expect(201);
     let other = Api::new(&server.url, text(&cluster["token"]));
     other.get("/jobs").await.expect(401);
-    let claim = |version| json!({"version": version, "executor": uuid::Uuid::nil(), "cluster": {}, "synced": {}});
+    let claim = |version| {
+        json!({
+            "version": version,
+            "executor": uuid::Uuid::nil(),
+            "cluster": {},
+            "synced": {},
+        })
+    };
     server.post("/executor/claim", claim(1)).await.expect(401);
-    assert_holds(
-        text(&other.post("/executor/claim", claim(99)).await.expect(409)["detail"]),
-        "version 99",
-    );
+    let reply = other.post("/executor/claim", claim(99)).await;
+    assert_holds(text(&reply.expect(409)["detail"]), "version 99");
 
     let fence = other.post("/executor/claim", claim(1)).await.expect(200)["fence"].take();
-    let lease_request = json!({"held": [], "found": [], "settingsRevision": 0, "maxLeases": 9, "wait": {"secs": 0, "nanos": 0}});
-    assert_eq!(
-        other
-            .post("/executor/lease", json!([fence, lease_request]))
-            .await
-            .expect(200)["leases"],
-        json!([])
-    );
+    let lease_request = json!({
+        "held": [],
+        "found": [],
+        "settingsRevision": 0,
+        "maxLeases": 9,
+        "wait": {"secs": 0, "nanos": 0},
+    });
+    let reply = other
+        .post("/executor/lease", json!([fence, lease_request]))
+        .await;
+    assert_eq!(reply.expect(200)["leases"], json!([]));
     let run = server.history(&id, "runs").await[0].take();
-    let report = json!({"run": {"job": id, "attempt": 1}, "objects": run["objects"], "endpoints": [], "tasks": [], "progress": "created"});
-    assert_eq!(
-        other
-            .post("/executor/report", json!([fence, [report]]))
-            .await
-            .expect(200),
-        json!(["obsolete"])
-    );
-    assert_eq!(
-        other
-            .post("/executor/report", json!([server.fence(), [report]]))
-            .await
-            .expect(409)["code"],
-        "fenced"
-    );
+    let report = json!({
+        "run": {"job": id, "attempt": 1},
+        "objects": run["objects"],
+        "endpoints": [],
+        "tasks": [],
+        "progress": "created",
+    });
+    let reply = other
+        .post("/executor/report", json!([fence, [report]]))
+        .await;
+    assert_eq!(reply.expect(200), json!(["obsolete"]));
+    let reply = other
+        .post("/executor/report", json!([server.fence(), [report]]))
+        .await;
+    assert_eq!(reply.expect(409)["code"], "fenced");
 
-    assert!(
-        !server.database.dump().await.contains(&other.token)
-            && server.read("/clusters/other").await["token"].is_null()
-    );
+    assert!(!server.database.dump().await.contains(&other.token));
+    assert!(server.read("/clusters/other").await["token"].is_null());
     let renewed = server.cli(&["cluster", "token", "other"]).await.stdout;
     other.post("/executor/claim", claim(1)).await.expect(401);
     Reply::to(
@@ -170,12 +172,20 @@ async fn a_kubeconfig_is_kept_secret_and_may_use_nothing_of_the_server_unless_al
         let file = json!({
             "clusters": [{"name": "c", "cluster": {"server": closed.url}}],
             "users": [{"name": "u", "user": user}],
-            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u", "namespace": "batch"}}],
+            "contexts": [
+                {"name": "x", "context": {"cluster": "c", "user": "u", "namespace": "batch"}},
+            ],
             "current-context": "x",
         });
         json!({"name": "west", "kubeconfig": file.to_string()})
     };
-    let exec = |fields| json!({"exec": with(json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "/bin/false"}), fields)});
+    let exec = |fields| {
+        let plugin = json!({
+            "apiVersion": "client.authentication.k8s.io/v1",
+            "command": "/bin/false",
+        });
+        json!({"exec": with(plugin, fields)})
+    };
     for (user, hint) in [
         (
             json!({"tokenFile": "/etc/hostname"}),
@@ -189,10 +199,8 @@ async fn a_kubeconfig_is_kept_secret_and_may_use_nothing_of_the_server_unless_al
         ),
         (json!({"auth-provider": {"name": "gcp"}}), "`auth-provider`"),
     ] {
-        assert_holds(
-            text(&server.post("/clusters", with_user(user)).await.expect(422)["detail"]),
-            hint,
-        );
+        let reply = server.post("/clusters", with_user(user)).await;
+        assert_holds(text(&reply.expect(422)["detail"]), hint);
     }
     let created = server
         .post("/clusters", with_user(json!({"token": "very-private"})))
@@ -213,13 +221,15 @@ async fn a_kubeconfig_is_kept_secret_and_may_use_nothing_of_the_server_unless_al
         server.database.dump().await.to_lowercase(),
         server.process.stderr(),
     ] {
-        assert!(!place.contains("very-private") && !place.contains(&hex::encode("very-private")));
+        assert!(!place.contains("very-private"));
+        assert!(!place.contains(&hex::encode("very-private")));
     }
     server
         .patch("/clusters/west", with_user(exec(json!({}))))
         .await
         .expect(200);
-    let trouble = "its credentials cannot be loaded: auth error: auth exec command '/bin/false' failed with status exit status: 1";
+    let trouble = "its credentials cannot be loaded: auth error: \
+                   auth exec command '/bin/false' failed with status exit status: 1";
     server.cluster_until("west", "/trouble", trouble).await;
 
     for (patch, field) in [

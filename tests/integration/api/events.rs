@@ -102,13 +102,8 @@ async fn an_expired_cursor_is_an_error() {
         )
     })
     .await;
-    assert_eq!(
-        server
-            .get(&format!("/events?cursor={start}"))
-            .await
-            .expect(410)["code"],
-        "cursor_expired"
-    );
+    let reply = server.get(&format!("/events?cursor={start}")).await;
+    assert_eq!(reply.expect(410)["code"], "cursor_expired");
     assert_eq!(
         server.get("/events?cursor=1").await.faulty_fields(),
         json!(["cursor"])

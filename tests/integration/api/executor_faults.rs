@@ -24,7 +24,8 @@ impl Rig {
         Self::with(json!({})).await
     }
 
-    /// The gateway starts with nginx's default limit. The executor runs local processes unless its settings differ.
+    /// The gateway starts with nginx's default limit. The executor runs local processes unless its
+    /// settings differ.
     async fn with(settings: Value) -> Self {
         let server = Server::idle().await;
         let gateway = Gateway::before(&server.url).await;
@@ -101,13 +102,10 @@ async fn a_failure_report_about_a_job_that_is_gone_is_obsolete() {
         "tasks": [],
         "progress": {"ended": {"outcome": outcome, "logsComplete": true}},
     });
-    assert_eq!(
-        executor
-            .post("/executor/report", json!([fence, [report]]))
-            .await
-            .expect(200),
-        json!(["obsolete"])
-    );
+    let reply = executor
+        .post("/executor/report", json!([fence, [report]]))
+        .await;
+    assert_eq!(reply.expect(200), json!(["obsolete"]));
 }
 
 #[tokio::test]
@@ -150,8 +148,19 @@ async fn large_empty_cluster(uri: Uri) -> axum::Json<Value> {
     let node = |number: u32| {
         let name = format!("node-{number}");
         json!({
-            "metadata": {"name": name, "uid": name, "labels": {"kubernetes.io/hostname": name, "a": "a".repeat(63), "b": "b".repeat(63)}},
-            "status": {"allocatable": {"cpu": "8", "memory": "32Gi", "pods": "110"}, "conditions": [{"type": "Ready", "status": "True"}]},
+            "metadata": {
+                "name": name,
+                "uid": name,
+                "labels": {
+                    "kubernetes.io/hostname": name,
+                    "a": "a".repeat(63),
+                    "b": "b".repeat(63),
+                },
+            },
+            "status": {
+                "allocatable": {"cpu": "8", "memory": "32Gi", "pods": "110"},
+                "conditions": [{"type": "Ready", "status": "True"}],
+            },
         })
     };
     let count = if uri.path() == "/api/v1/nodes" {
@@ -168,7 +177,12 @@ async fn the_nodes_of_a_large_cluster_pass_a_proxy_that_allows_one_mebibyte() {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let kubeconfig = tempfile::NamedTempFile::new().unwrap();
     let content = json!({
-        "clusters": [{"name": "large", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
+        "clusters": [
+            {
+                "name": "large",
+                "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())},
+            },
+        ],
         "contexts": [{"name": "large", "context": {"cluster": "large"}}],
         "current-context": "large",
     });

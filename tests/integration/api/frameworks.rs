@@ -66,8 +66,9 @@ async fn a_job_that_needs_a_missing_operator_says_which_and_holds_up_no_other() 
     let id = server
         .submit(with(job("python job.py"), json!({"framework": "ray"})))
         .await;
+    let waiting_job = server.until(&id, "/reason/code", "no_operator").await;
     assert_holds(
-        text(&server.until(&id, "/reason/code", "no_operator").await["reason"]["message"]),
+        text(&waiting_job["reason"]["message"]),
         "KubeRay (ray.io/v1/RayJob)",
     );
     server
@@ -113,25 +114,17 @@ async fn a_manifest_is_refused_by_its_own_paths() {
             format!("{pod}---\napiVersion: v1\nkind: Secret\nstringData: {{a: hunter2}}"),
         )
         .await;
-    assert!(
-        with_secret.status == 422
-            && with_secret.text().contains("/secrets")
-            && !with_secret.text().contains("hunter2")
-    );
-    assert_eq!(
-        server
-            .post_raw("/jobs", "apiVersion: apps/v1\nkind: Deployment")
-            .await
-            .faulty_fields(),
-        json!(["kind"])
-    );
-    assert_holds(
-        &server
-            .post_raw("/jobs", "apiVersion: ray.io/v1alpha1\nkind: RayJob")
-            .await
-            .text(),
-        "use ray.io/v1",
-    );
+    assert_eq!(with_secret.status, 422);
+    assert!(with_secret.text().contains("/secrets"));
+    assert!(!with_secret.text().contains("hunter2"));
+    let reply = server
+        .post_raw("/jobs", "apiVersion: apps/v1\nkind: Deployment")
+        .await;
+    assert_eq!(reply.faulty_fields(), json!(["kind"]));
+    let reply = server
+        .post_raw("/jobs", "apiVersion: ray.io/v1alpha1\nkind: RayJob")
+        .await;
+    assert_holds(&reply.text(), "use ray.io/v1");
     assert_eq!(server.job_count().await, 1);
 }
 
@@ -142,16 +135,13 @@ async fn a_volume_is_open_only_to_its_queues_and_stays_while_a_job_needs_it() {
         .post("/queues", json!({"name": "other"}))
         .await
         .expect(201);
-    assert_eq!(
-        server
-            .post(
-                "/volumes",
-                json!({"name": "data", "claim": "a", "hostPath": "/a"})
-            )
-            .await
-            .faulty_fields(),
-        json!([""])
-    );
+    let reply = server
+        .post(
+            "/volumes",
+            json!({"name": "data", "claim": "a", "hostPath": "/a"}),
+        )
+        .await;
+    assert_eq!(reply.faulty_fields(), json!([""]));
     server
         .post(
             "/volumes",
@@ -163,10 +153,8 @@ async fn a_volume_is_open_only_to_its_queues_and_stays_while_a_job_needs_it() {
         job("true"),
         json!({"volumes": [{"name": "data", "path": "/data"}]}),
     );
-    assert_eq!(
-        server.post("/jobs", mounting.clone()).await.faulty_fields(),
-        json!(["volumes[0].name"])
-    );
+    let reply = server.post("/jobs", mounting.clone()).await;
+    assert_eq!(reply.faulty_fields(), json!(["volumes[0].name"]));
     let id = server
         .submit(with(mounting, json!({"queue": "other"})))
         .await;

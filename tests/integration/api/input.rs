@@ -181,15 +181,11 @@ async fn quantities_are_compared_by_value() {
         (json!("1e7"), "10M"),
         (json!(536_870_912), "512Mi"),
     ] {
-        assert_eq!(
-            server.post("/jobs", sized(given)).await.expect(201)["requests"]["memory"],
-            stored
-        );
+        let reply = server.post("/jobs", sized(given)).await;
+        assert_eq!(reply.expect(201)["requests"]["memory"], stored);
     }
-    assert_holds(
-        text(&server.post("/jobs", sized(json!("1G"))).await.expect(422)["detail"]),
-        "needs 1G memory",
-    );
+    let reply = server.post("/jobs", sized(json!("1G"))).await;
+    assert_holds(text(&reply.expect(422)["detail"]), "needs 1G memory");
 }
 
 #[tokio::test]
@@ -224,13 +220,8 @@ async fn what_cannot_be_parsed_is_refused_quickly() {
         );
         assert!(began.elapsed() < Duration::from_secs(10));
     }
-    assert_eq!(
-        server
-            .post_raw("/login", vec![b' '; 17 << 10])
-            .await
-            .expect(413)["code"],
-        "body_too_large"
-    );
+    let reply = server.post_raw("/login", vec![b' '; 17 << 10]).await;
+    assert_eq!(reply.expect(413)["code"], "body_too_large");
     for body in ["", "null", "[]", "7", "text", "{\"jobs\": 1}"] {
         server.post_raw("/jobs", body).await.expect(422);
     }

@@ -50,11 +50,8 @@ async fn filters_narrow_the_list() {
         (format!("createdBefore={}", text(&middle)), vec![&first]),
         (format!("finishedAfter={}", text(&middle)), vec![&first]),
     ] {
-        assert_eq!(
-            column(&server.read(&format!("/jobs?{query}")).await, "/id"),
-            json!(expected),
-            "{query}"
-        );
+        let answer = server.read(&format!("/jobs?{query}")).await;
+        assert_eq!(column(&answer, "/id"), json!(expected), "{query}");
     }
 }
 
@@ -97,43 +94,28 @@ async fn only_some_fields_change_and_a_change_leaves_an_event() {
         .submit(with(job("true"), json!({"labels": {"a": "1", "b": "2"}})))
         .await;
     let path = format!("/jobs/{id}");
-    let patch = json!({"priority": "high", "labels": {"a": null, "c": "3"}, "annotations": {"note": "x y"}, "queue": "other"});
+    let patch = json!({
+        "priority": "high",
+        "labels": {"a": null, "c": "3"},
+        "annotations": {"note": "x y"},
+        "queue": "other",
+    });
     let changed = server.patch(&path, patch).await.expect(200);
     assert_eq!(changed["priority"], 100);
     assert_eq!(changed["labels"], json!({"b": "2", "c": "3"}));
     assert_eq!(changed["queue"], "other");
-    assert_eq!(
-        column(
-            &server.read("/jobs?label=c&queue=other").await,
-            "/annotations/note"
-        ),
-        json!(["x y"])
-    );
+    let answer = server.read("/jobs?label=c&queue=other").await;
+    assert_eq!(column(&answer, "/annotations/note"), json!(["x y"]));
     assert!(
         items(&column(&server.history(&id, "events").await, "/type")).contains(&json!("updated"))
     );
 
-    assert_eq!(
-        server
-            .patch(&path, json!({"image": "x"}))
-            .await
-            .faulty_fields(),
-        json!(["image"])
-    );
-    assert_eq!(
-        server
-            .patch(&path, json!({"labels": {"a": "x y"}}))
-            .await
-            .faulty_fields(),
-        json!(["labels.a"])
-    );
-    assert_eq!(
-        server
-            .patch(&path, json!({"queue": "tiny"}))
-            .await
-            .faulty_fields(),
-        json!(["resources"])
-    );
+    let reply = server.patch(&path, json!({"image": "x"})).await;
+    assert_eq!(reply.faulty_fields(), json!(["image"]));
+    let reply = server.patch(&path, json!({"labels": {"a": "x y"}})).await;
+    assert_eq!(reply.faulty_fields(), json!(["labels.a"]));
+    let reply = server.patch(&path, json!({"queue": "tiny"})).await;
+    assert_eq!(reply.faulty_fields(), json!(["resources"]));
     assert_eq!(
         server.delete("/queues/other").await.expect(409)["code"],
         "in_use"
@@ -218,10 +200,8 @@ async fn a_shell_command_stops_at_the_first_error() {
     assert_eq!(server.log(&id, "").await, "one\n");
 
     let missing = server.submit(job(["no-such-program"])).await;
-    assert_holds(
-        text(&server.reaches(&missing, "failed").await["reason"]["message"]),
-        "no-such-program",
-    );
+    let failed_job = server.reaches(&missing, "failed").await;
+    assert_holds(text(&failed_job["reason"]["message"]), "no-such-program");
 }
 
 #[tokio::test]
@@ -255,8 +235,9 @@ async fn jobs_wait_for_quota_and_start_by_priority() {
     let writer = |name: &str| job(format!("echo {name} >> {}", order.display()));
     let early = server.submit(writer("early")).await;
     let late = server.submit(writer("late")).await;
+    let waiting_job = server.until(&early, "/reason/code", "quota").await;
     assert_holds(
-        text(&server.until(&early, "/reason/code", "quota").await["reason"]["message"]),
+        text(&waiting_job["reason"]["message"]),
         "it needs 1 cpu and 0 is available",
     );
     server

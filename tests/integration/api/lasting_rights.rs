@@ -1,4 +1,5 @@
-//! Rights belong to a queue, a user or a token, and not to a name. They are checked before anything is locked.
+//! Rights belong to a queue, a user or a token, and not to a name. They are checked before anything
+//! is locked.
 
 use chrono::{DateTime, Utc};
 use serde_json::{Value, json};
@@ -72,8 +73,9 @@ async fn a_queue_that_is_made_again_shows_nothing_of_the_old_one() {
     for list in ["/jobs", "/jobsets?owner=owner", "/usage", "/volumes"] {
         assert_eq!(manager.read(list).await["items"], json!([]), "{list}");
     }
+    let answer = server.read("/volumes").await;
     assert_eq!(
-        column(&server.read("/volumes").await, "/queues"),
+        column(&answer, "/queues"),
         json!([["team.deleted"], ["default"]])
     );
     server
@@ -112,7 +114,12 @@ async fn a_new_account_does_not_see_the_usage_of_an_old_one_with_its_name() {
 async fn a_preemption_names_its_cause_only_to_those_with_a_role_on_that_queue() {
     let server = Server::local().await;
     for name in ["borrower", "lender"] {
-        let queue = json!({"name": name, "cohort": "c", "quota": {"cpu": 1}, "preemption": {"reclaim": "any"}});
+        let queue = json!({
+            "name": name,
+            "cohort": "c",
+            "quota": {"cpu": 1},
+            "preemption": {"reclaim": "any"},
+        });
         server.post("/queues", queue).await.expect(201);
     }
     let user = server.user("user", &[("submit", "borrower")]).await;
@@ -267,13 +274,10 @@ async fn a_caller_without_rights_is_refused_before_any_lock_is_waited_for() {
     let locks = hold_locks(&server, "LOCK TABLE jobs").await;
     let depending = with(job("true"), json!({"dependsOn": [id, {"jobSet": "s"}]}));
     stranger.post("/jobs", depending.clone()).await.expect(403);
-    assert_eq!(
-        stranger
-            .post("/jobs", with(depending, json!({"queue": "none"})))
-            .await
-            .faulty_fields(),
-        json!(["queue"])
-    );
+    let reply = stranger
+        .post("/jobs", with(depending, json!({"queue": "none"})))
+        .await;
+    assert_eq!(reply.faulty_fields(), json!(["queue"]));
     drop(locks);
     assert_eq!(items(&server.read("/jobs?state=queued").await).len(), 1);
 }

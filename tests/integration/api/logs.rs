@@ -53,13 +53,8 @@ async fn a_log_can_be_tailed_searched_and_downloaded() {
         ("run=2", "run"),
         ("tail=-1", "tail"),
     ] {
-        assert_eq!(
-            server
-                .get(&format!("/jobs/{id}/logs?{query}"))
-                .await
-                .faulty_fields(),
-            json!([field])
-        );
+        let reply = server.get(&format!("/jobs/{id}/logs?{query}")).await;
+        assert_eq!(reply.faulty_fields(), json!([field]));
     }
     let download = server.get(&format!("/jobs/{id}/logs?download")).await;
     assert_eq!(
@@ -220,7 +215,9 @@ async fn past_the_cap_the_start_and_the_end_are_kept_and_the_cut_is_marked() {
             200_000 - kept_first - kept_last
         )
     );
-    assert!(start.len() > 16 << 10 && end.len() > 16 << 10 && start.len() + end.len() <= 64 << 10);
+    assert!(start.len() > 16 << 10);
+    assert!(end.len() > 16 << 10);
+    assert!(start.len() + end.len() <= 64 << 10);
 }
 
 #[tokio::test]

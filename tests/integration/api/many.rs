@@ -19,7 +19,8 @@ async fn an_array_makes_ordinary_jobs_and_keeps_to_its_limit() {
     let server = Server::local().await;
     let array =
         json!({"name": "try", "array": {"parameters": ["a b", 2, 3, 4, 5, 6], "parallelism": 2}});
-    let script = "echo $REGATTA_ARRAY_INDEX/$REGATTA_ARRAY_SIZE $REGATTA_ARRAY_VALUE; sleep 0.5; [ $REGATTA_ARRAY_INDEX != 1 ]";
+    let script = "echo $REGATTA_ARRAY_INDEX/$REGATTA_ARRAY_SIZE $REGATTA_ARRAY_VALUE; sleep 0.5; \
+                  [ $REGATTA_ARRAY_INDEX != 1 ]";
     let first = server
         .post("/jobs", with(job(script), array))
         .await
@@ -87,16 +88,12 @@ async fn jobs_that_can_no_longer_start_are_cancelled_with_the_reason() {
     server
         .submit(with(job("exec sleep 600"), json!({"jobSet": "inputs"})))
         .await;
-    assert_eq!(
-        server.read(&format!("/jobs/{child}/explain")).await["dependencies"][0]["job"],
-        root
-    );
+    let answer = server.read(&format!("/jobs/{child}/explain")).await;
+    assert_eq!(answer["dependencies"][0]["job"], root);
 
     server.act(&root, "cancel").await;
-    assert_holds(
-        text(&server.reaches(&grandchild, "cancelled").await["reason"]["message"]),
-        &child,
-    );
+    let cancelled_job = server.reaches(&grandchild, "cancelled").await;
+    assert_holds(text(&cancelled_job["reason"]["message"]), &child);
     server.reaches(&regardless, "succeeded").await;
     server
         .reaches(&server.submit(after(json!(root))).await, "cancelled")
@@ -120,12 +117,8 @@ async fn a_wrong_array_or_dependency_stores_nothing() {
         (json!({"name": "me", "dependsOn": ["me"]}), "dependsOn[0]"),
         (json!({"dependsOn": [{"jobSet": "empty"}]}), "dependsOn[0]"),
     ] {
-        assert_eq!(
-            bot.post("/jobs", with(job("true"), fields))
-                .await
-                .faulty_fields(),
-            json!([field])
-        );
+        let reply = bot.post("/jobs", with(job("true"), fields)).await;
+        assert_eq!(reply.faulty_fields(), json!([field]));
     }
     assert_eq!(server.job_count().await, 1);
 }

@@ -128,7 +128,11 @@ async fn it_speaks_tls_to_its_clients_and_its_database() {
         Ok(ca) => format!("verify-full&sslrootcert={ca}"),
         Err(_) => "require".to_owned(),
     };
-    let settings = json!({"listen": "127.0.0.1:0", "tls": {"certificate": "cert.pem", "key": "key.pem"}, "rootPassword": PASSWORD});
+    let settings = json!({
+        "listen": "127.0.0.1:0",
+        "tls": {"certificate": "cert.pem", "key": "key.pem"},
+        "rootPassword": PASSWORD,
+    });
     let mut server = Process::spawn(
         serve(home.path(), &settings)
             .env("DATABASE_URL", format!("{}?sslmode={mode}", database.url)),
@@ -144,14 +148,11 @@ async fn it_speaks_tls_to_its_clients_and_its_database() {
     login
         .args(["login", &url, "-u", "root"])
         .stdin(std::fs::File::open(home.path().join("password")).unwrap());
-    assert_holds(
-        &Process::run(login.env("REGATTA_CA_FILE", "cert.pem"))
-            .await
-            .stderr,
-        "logged in",
-    );
-    let encrypted_sessions = "SELECT count(*) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
-                 WHERE datname = current_database() AND application_name = 'regatta' AND ssl";
+    let finished = Process::run(login.env("REGATTA_CA_FILE", "cert.pem")).await;
+    assert_holds(&finished.stderr, "logged in");
+    let encrypted_sessions = "
+        SELECT count(*) FROM pg_stat_ssl JOIN pg_stat_activity USING (pid)
+        WHERE datname = current_database() AND application_name = 'regatta' AND ssl";
     assert!(database.number(encrypted_sessions).await > 0);
 }
 

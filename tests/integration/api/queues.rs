@@ -61,13 +61,9 @@ async fn a_job_that_could_never_be_admitted_is_refused_with_the_numbers_and_a_lo
         )
         .await
         .expect(201);
+    let reply = server.post("/jobs", gpu_job(7, json!({}))).await;
     assert_holds(
-        text(
-            &server
-                .post("/jobs", gpu_job(7, json!({})))
-                .await
-                .expect(422)["detail"],
-        ),
+        text(&reply.expect(422)["detail"]),
         "needs 7 gpu, and the most that queue default can get in pool default is 6",
     );
 
@@ -102,13 +98,10 @@ async fn a_queue_that_makes_no_sense_is_refused_by_field() {
         (json!({"weight": 0}), "weight"),
         (json!({"state": "paused"}), "state"),
     ] {
-        assert_eq!(
-            server
-                .post("/queues", with(json!({"name": "q"}), fields))
-                .await
-                .faulty_fields(),
-            json!([field])
-        );
+        let reply = server
+            .post("/queues", with(json!({"name": "q"}), fields))
+            .await;
+        assert_eq!(reply.faulty_fields(), json!([field]));
     }
     server
         .post("/queues", json!({"name": "q"}))
@@ -209,21 +202,13 @@ async fn a_user_at_their_cap_hides_nobody_and_cannot_raise_their_priority_past_t
         json!({"running": 1, "queued": 599})
     );
 
-    assert_eq!(
-        greedy
-            .post("/jobs", gpu_job(1, json!({"priority": 101})))
-            .await
-            .faulty_fields(),
-        json!(["priority"])
-    );
+    let reply = greedy
+        .post("/jobs", gpu_job(1, json!({"priority": 101})))
+        .await;
+    assert_eq!(reply.faulty_fields(), json!(["priority"]));
     for path in [format!("/jobs/{first}"), "/jobsets/s".to_owned()] {
-        assert_eq!(
-            greedy
-                .patch(&path, json!({"priority": "very-high"}))
-                .await
-                .faulty_fields(),
-            json!(["priority"])
-        );
+        let reply = greedy.patch(&path, json!({"priority": "very-high"})).await;
+        assert_eq!(reply.faulty_fields(), json!(["priority"]));
     }
 }
 
@@ -287,17 +272,23 @@ async fn an_explanation_says_what_is_short_and_who_holds_it() {
         text(&explanation["reason"]["message"]),
         "it needs 4 gpu and 1 is available",
     );
-    let holders = json!([{"queue": "theirs", "owner": null, "job": null, "amount": "4"}, {"queue": "ours", "owner": "root", "job": running_job, "amount": "3"}]);
+    let holders = json!([
+        {"queue": "theirs", "owner": null, "job": null, "amount": "4"},
+        {"queue": "ours", "owner": "root", "job": running_job, "amount": "3"},
+    ]);
     assert_eq!(
         explanation["pools"][0]["shortages"],
-        json!([{"resource": "gpu", "needed": "4", "available": "1", "short": "3", "holders": holders}])
+        json!([
+            {"resource": "gpu", "needed": "4", "available": "1", "short": "3", "holders": holders},
+        ])
     );
     assert_eq!(
         bot.read(&format!("/jobs/{second}/explain")).await["position"],
         2
     );
+    let finished = server.cli(&["why", &first]).await;
     assert_holds(
-        &server.cli(&["why", &first]).await.stdout,
+        &finished.stdout,
         &format!("3 is held by {running_job} of root in queue ours"),
     );
 }
@@ -309,7 +300,11 @@ async fn usage_is_cut_to_the_range_and_outlives_its_jobs() {
     let sized = |team: &str| {
         with(
             job("true"),
-            json!({"replicas": 2, "resources": {"cpu": "1500m", "memory": "4Gi", "gpu": 1}, "labels": {"team": team}}),
+            json!({
+                "replicas": 2,
+                "resources": {"cpu": "1500m", "memory": "4Gi", "gpu": 1},
+                "labels": {"team": team},
+            }),
         )
     };
     for id in [
@@ -330,7 +325,15 @@ async fn usage_is_cut_to_the_range_and_outlives_its_jobs() {
     let by_team = server.read(&format!("{day}&groupBy=label:team")).await;
     assert_eq!(
         items(&by_team)[1],
-        json!({"queue": null, "user": null, "label": "vision", "runs": 2, "cpuHours": 18.0, "memoryGibHours": 48.0, "gpuHours": 12.0})
+        json!({
+            "queue": null,
+            "user": null,
+            "label": "vision",
+            "runs": 2,
+            "cpuHours": 18.0,
+            "memoryGibHours": 48.0,
+            "gpuHours": 12.0,
+        })
     );
     assert_eq!(column(&bot.read(day).await, "/user"), json!(["bot"]));
     let csv = server.get(&format!("{day}&format=csv&user=bot")).await;

@@ -19,8 +19,9 @@ async fn retries_are_selected_by_exit_code_and_back_off() {
         json!({"limit": 9, "exceptExitCodes": [43]}),
     ] {
         let id = server.submit(failing(retry)).await;
+        let failed_job = server.reaches(&id, "failed").await;
         assert_holds(
-            text(&server.reaches(&id, "failed").await["reason"]["message"]),
+            text(&failed_job["reason"]["message"]),
             "does not select this failure",
         );
         assert_eq!(
@@ -44,10 +45,8 @@ async fn retries_are_selected_by_exit_code_and_back_off() {
         (json!({"limit": 1, "onExitCodes": [0]}), "onExitCodes"),
         (json!({"limit": 1, "memoryFactor": 0.5}), "memoryFactor"),
     ] {
-        assert_eq!(
-            server.post("/jobs", failing(retry)).await.faulty_fields(),
-            json!([format!("retry.{field}")])
-        );
+        let reply = server.post("/jobs", failing(retry)).await;
+        assert_eq!(reply.faulty_fields(), json!([format!("retry.{field}")]));
     }
 }
 

@@ -158,10 +158,8 @@ async fn a_job_whose_admission_cannot_be_stored_holds_up_no_other_and_shows_in_h
         .await
         .read("/health")
         .await;
-    assert!(
-        to_user["healthy"] == false && !to_user.to_string().contains("damaged"),
-        "{to_user}"
-    );
+    assert_eq!(to_user["healthy"], false, "{to_user}");
+    assert!(!to_user.to_string().contains("damaged"), "{to_user}");
 
     server.database.execute("DROP TRIGGER refuse ON jobs").await;
     server.reaches(&cursed, "succeeded").await;
@@ -182,10 +180,8 @@ async fn a_scheduler_that_cannot_commit_shows_in_health_and_in_explanations() {
         text(&scheduler_check(&server, false).await["trouble"]),
         "no commit",
     );
-    assert_eq!(
-        server.read(&format!("/jobs/{id}/explain")).await["reason"]["code"],
-        "scheduler_failing"
-    );
+    let answer = server.read(&format!("/jobs/{id}/explain")).await;
+    assert_eq!(answer["reason"]["code"], "scheduler_failing");
     assert!(
         server
             .metric(r#"regatta_loop_failures_total{loop="scheduler"}"#)

@@ -19,10 +19,8 @@ async fn the_owners_secret_wins_over_the_queues_and_nobody_gets_anothers() {
         .post("/secrets", json!({"name": "token", "value": "own"}))
         .await
         .expect(201);
-    assert_eq!(
-        second.post("/jobs", printing.clone()).await.faulty_fields(),
-        json!(["secrets[0].name"])
-    );
+    let reply = second.post("/jobs", printing.clone()).await;
+    assert_eq!(reply.faulty_fields(), json!(["secrets[0].name"]));
     assert_eq!(column(&second.read("/secrets").await, "/name"), json!([]));
 
     let shared = json!({"name": "token", "value": "shared", "queue": "default"});
@@ -55,8 +53,9 @@ async fn a_secret_under_a_lost_key_fails_the_job_with_that_cause() {
     server
         .resume(json!({"secretKey": "k".repeat(32), "cluster": {"backend": "local"}}))
         .await;
+    let failed_job = server.reaches(&id, "failed").await;
     assert_holds(
-        text(&server.reaches(&id, "failed").await["reason"]["message"]),
+        text(&failed_job["reason"]["message"]),
         "stored under another key",
     );
 }

@@ -87,9 +87,12 @@ async fn a_repeated_key_gives_the_first_job_on_any_replica_and_after_a_crash() {
 async fn a_batch_is_stored_whole_and_in_order_or_not_at_all() {
     let server = Server::idle().await;
     let named = |name: &str| with(job("true"), json!({"name": name}));
-    let faulty = json!({"jobs": [named("a"), with(named("b"), json!({"queue": "nope"})), {"command": "true"}]});
+    let faulty = json!({
+        "jobs": [named("a"), with(named("b"), json!({"queue": "nope"})), {"command": "true"}],
+    });
+    let reply = server.post("/jobs/batch", faulty).await;
     assert_eq!(
-        server.post("/jobs/batch", faulty).await.faulty_fields(),
+        reply.faulty_fields(),
         json!(["jobs[1].queue", "jobs[2].image"])
     );
     assert_eq!(server.job_count().await, 0);
@@ -99,15 +102,8 @@ async fn a_batch_is_stored_whole_and_in_order_or_not_at_all() {
         .await
         .expect(201);
     assert_eq!(column(&first, "/name"), json!(["a", "b", "c"]));
-    assert_eq!(
-        column(
-            &post_with_key(&server, "/jobs/batch", "k", &batch)
-                .await
-                .expect(201),
-            "/id"
-        ),
-        column(&first, "/id")
-    );
+    let reply = post_with_key(&server, "/jobs/batch", "k", &batch).await;
+    assert_eq!(column(&reply.expect(201), "/id"), column(&first, "/id"));
     assert_eq!(
         column(&server.read("/jobs").await, "/name"),
         json!(["c", "b", "a"])
@@ -178,13 +174,10 @@ async fn a_flavour_sizes_a_job_once_and_for_all() {
         server.post("/jobs", clash).await.faulty_fields(),
         json!(["resources.cpu"])
     );
-    assert_holds(
-        &server
-            .post("/jobs", with(job("true"), json!({"flavour": "bigg"})))
-            .await
-            .text(),
-        "did you mean `big`",
-    );
+    let reply = server
+        .post("/jobs", with(job("true"), json!({"flavour": "bigg"})))
+        .await;
+    assert_holds(&reply.text(), "did you mean `big`");
 
     server
         .patch("/flavours/big", json!({"resources": {"cpu": 8}}))
@@ -214,19 +207,10 @@ async fn a_rerun_is_a_new_job_with_overrides() {
     assert_eq!(again["rerunOf"], json!(id));
     assert_eq!(again["spec"]["env"], json!({"A": "1"}));
     assert_eq!(again["requests"], json!({"cpu": "2", "memory": "8Gi"}));
-    assert_eq!(
-        post_with_key(&server, &path, "k", &overrides)
-            .await
-            .expect(201)["id"],
-        again["id"]
-    );
-    assert_eq!(
-        server
-            .post(&path, json!({"memory": "8Gi"}))
-            .await
-            .faulty_fields(),
-        json!(["memory"])
-    );
+    let reply = post_with_key(&server, &path, "k", &overrides).await;
+    assert_eq!(reply.expect(201)["id"], again["id"]);
+    let reply = server.post(&path, json!({"memory": "8Gi"})).await;
+    assert_eq!(reply.faulty_fields(), json!(["memory"]));
     server.post_raw(&path, "").await.expect(201);
     assert_eq!(server.job_count().await, 3);
 }

@@ -84,10 +84,8 @@ async fn each_change_of_state_is_sent_signed_to_those_who_may_see_the_job() {
         Server::with(json!({"webhooks": {"allow": [format!("{}/hooks", receiver.url)]}})).await;
     let bot = server.user("bot", &[("submit", "default")]).await;
     let hook = |path: &str| json!({"url": format!("{}{path}", receiver.url)});
-    assert_holds(
-        text(&server.post("/webhooks", hook("/admin")).await.expect(422)["detail"]),
-        "webhooks.allow",
-    );
+    let reply = server.post("/webhooks", hook("/admin")).await;
+    assert_holds(text(&reply.expect(422)["detail"]), "webhooks.allow");
     let created = bot.post("/webhooks", hook("/hooks/bot")).await.expect(201);
     server.run(job("true")).await;
     let id = bot.submit(job("exec sleep 600")).await;
@@ -119,10 +117,8 @@ async fn each_change_of_state_is_sent_signed_to_those_who_may_see_the_job() {
             .unwrap();
         hmac::verify(&key, format!("{id}.{time}.{body}").as_bytes(), &signature).unwrap();
     }
-    assert!(
-        !server.database.dump().await.contains(secret)
-            && !server.read("/webhooks").await.to_string().contains(secret)
-    );
+    assert!(!server.database.dump().await.contains(secret));
+    assert!(!server.read("/webhooks").await.to_string().contains(secret));
 }
 
 #[tokio::test]
@@ -145,10 +141,10 @@ async fn a_call_is_repeated_under_one_id_through_a_crash_and_never_follows_a_red
     server.resume(json!({})).await;
     eventually(async || check(server.read(&path).await["pending"] == 0, "it is still owed")).await;
     let calls = receiver.calls.lock().clone();
+    assert!(calls.len() >= 3);
     assert!(
-        calls.len() >= 3
-            && calls.iter().all(|call| call.path == "/a"
-                && call.headers["webhook-id"] == calls[0].headers["webhook-id"])
+        calls.iter().all(|call| call.path == "/a"
+            && call.headers["webhook-id"] == calls[0].headers["webhook-id"])
     );
 }
 

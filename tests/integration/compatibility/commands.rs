@@ -12,7 +12,8 @@ use super::comparison::{Match, differences};
 use super::data::stored_values;
 use crate::support::process::{Process, regatta};
 
-/// What the help of one command says, as short sentences. A later version may offer more and demand less.
+/// What the help of one command says, as short sentences. A later version may offer more and demand
+/// less.
 #[derive(Default)]
 struct Interface {
     offers: BTreeSet<String>,

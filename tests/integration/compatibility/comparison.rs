@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 /// How closely a field has to match.
 pub enum Match {
     Exactly,
-    /// This is for values that differ by their nature, such as the time of an event that happens in the test.
+    /// This is for values that differ by their nature, such as the time of an event that happens in
+    /// the test.
     ByType,
     InAnyOrder,
 }
@@ -78,7 +79,12 @@ fn only_new_fields_and_what_the_rule_allows_may_differ() {
         _ => Match::Exactly,
     };
     let released = json!({"items": [{"hours": 0.3}], "time": "then", "set": [1, 2], "note": null});
-    let allowed = json!({"items": [{"hours": 0.1 + 0.2, "new": 1}], "time": "now", "set": [2, 1], "note": null});
+    let allowed = json!({
+        "items": [{"hours": 0.1 + 0.2, "new": 1}],
+        "time": "now",
+        "set": [2, 1],
+        "note": null,
+    });
     assert_eq!(
         differences("answer", &released, &allowed, rule),
         Vec::<String>::new()

@@ -1,4 +1,5 @@
-//! A database that a release has left opens whole. `scripts/lib/release/history.py` shows what is in it.
+//! A database that a release has left opens whole. `scripts/lib/release/history.py` shows what is
+//! in it.
 
 use aws_lc_rs::hmac;
 use axum::http::HeaderMap;
@@ -12,8 +13,8 @@ use super::exchange::replay;
 use crate::support::api::Api;
 use crate::support::{PATIENCE, column, items, text};
 
-/// The scheduler keeps the sentences of waiting jobs up to date. Those of a preemption must not name a job of another
-/// queue, so an upgrade rewrites them.
+/// The scheduler keeps the sentences of waiting jobs up to date. Those of a preemption must not
+/// name a job of another queue, so an upgrade rewrites them.
 const REWRITTEN_REASONS: [&str; 7] = [
     "queued",
     "queue_held",
@@ -24,7 +25,8 @@ const REWRITTEN_REASONS: [&str; 7] = [
     "preempted",
 ];
 
-/// Stored values match exactly. Sentences that the server makes up when it is asked may be worded anew.
+/// Stored values match exactly. Sentences that the server makes up when it is asked may be worded
+/// anew.
 pub fn stored_values(field: &str, parent: &Value) -> Match {
     let is_rewritten = parent["code"]
         .as_str()
@@ -140,10 +142,8 @@ async fn a_queue_that_was_made_again_before_the_upgrade_hides_the_old_queues_job
     for release in Release::all() {
         let server = release.upgraded(json!({})).await;
         let newcomer = release.api_of("newcomer", &server);
-        assert_eq!(
-            column(&newcomer.read("/jobs").await, "/id"),
-            json!([release.job("of-new-queue")])
-        );
+        let answer = newcomer.read("/jobs").await;
+        assert_eq!(column(&answer, "/id"), json!([release.job("of-new-queue")]));
         let old_log = format!("/jobs/{}/logs", release.job("of-old-queue"));
         newcomer.get(&old_log).await.expect(404);
         assert_eq!(server.get(&old_log).await.text(), "for the old team\n");

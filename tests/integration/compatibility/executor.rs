@@ -1,8 +1,9 @@
 //! Released executors go on working when the server is upgraded under them.
 //!
-//! `executor.jsonl` begins at the moment of the dump, with one job running. A second executor takes that job over and
-//! sees it to its end, and three more jobs run. Between the executors' messages are the users' requests, which set
-//! those jobs off and read what has become of them. `scripts/lib/release/conversation.py` has the steps.
+//! `executor.jsonl` begins at the moment of the dump, with one job running. A second executor takes
+//! that job over and sees it to its end, and three more jobs run. Between the executors' messages
+//! are the users' requests, which set those jobs off and read what has become of them.
+//! `scripts/lib/release/conversation.py` has the steps.
 
 use std::collections::HashMap;
 
@@ -38,7 +39,8 @@ async fn released_executors_carry_a_running_job_on_and_run_new_ones() {
         let server = release
             .upgraded(json!({"limits": {"executorHold": "1h"}}))
             .await;
-        // The server's own cluster draws from the same sequence, so new fences are not the recorded ones.
+        // The server's own cluster draws from the same sequence, so new fences are not the recorded
+        // ones.
         let mut fences = HashMap::new();
         for mut exchange in release.lines::<Exchange>("executor.jsonl") {
             if let Some(body) = &mut exchange.body {

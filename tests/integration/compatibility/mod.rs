@@ -1,7 +1,9 @@
-//! The two promises to the users of every release: their programs keep working, and their data opens.
+//! The two promises to the users of every release: their programs keep working, and their data
+//! opens.
 //!
-//! Each folder of `tests/fixtures/releases/` holds what `scripts/record-release` recorded from one released binary.
-//! Every test here goes through all folders, so a release adds a folder and no code.
+//! Each folder of `tests/fixtures/releases/` holds what `scripts/record-release` recorded from one
+//! released binary. Every test here goes through all folders, so a release adds a folder and no
+//! code.
 
 mod commands;
 mod comparison;
@@ -100,7 +102,8 @@ impl Release {
     }
 
     async fn upgrade(&self, database: Database, settings: Value) -> Server {
-        // The data keeps its dates, so the usual retention would delete it some weeks after the release.
+        // The data keeps its dates, so the usual retention would delete it some weeks after the
+        // release.
         let limits = json!({
             "logRetention": CENTURY,
             "eventFeedRetention": CENTURY,

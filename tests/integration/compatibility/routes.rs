@@ -1,4 +1,5 @@
-//! What programs use of the server outside the OpenAPI document: probes, metrics and PaddleFlow's API.
+//! What programs use of the server outside the OpenAPI document: probes, metrics and PaddleFlow's
+//! API.
 
 use std::collections::BTreeSet;
 
@@ -19,7 +20,8 @@ fn status_and_code(field: &str, _: &Value) -> Match {
     }
 }
 
-/// The requests have no token. A route that is gone refuses them with another code than one that exists.
+/// The requests have no token. A route that is gone refuses them with another code than one that
+/// exists.
 #[tokio::test]
 async fn released_probes_and_paddleflow_routes_are_still_served() {
     let server = Server::idle().await;

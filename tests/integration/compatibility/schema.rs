@@ -1,4 +1,5 @@
-//! Migrations suit the replicas of a release, which go on running while the first new one migrates the database.
+//! Migrations suit the replicas of a release, which go on running while the first new one migrates
+//! the database.
 
 use std::collections::BTreeMap;
 
@@ -31,7 +32,8 @@ fn released_migrations_are_unchanged() {
 
 /// What a release's code relies on in a database.
 struct Schema {
-    /// Maps each statement's text to the types of its parameters and results, or why PostgreSQL refuses it.
+    /// Maps each statement's text to the types of its parameters and results, or why PostgreSQL
+    /// refuses it.
     signatures: BTreeMap<String, Result<String, String>>,
     /// The columns are listed by table, and then by name.
     tables: BTreeMap<String, BTreeMap<String, TableColumn>>,

@@ -23,7 +23,8 @@ fn released_settings_keep_their_defaults() {
     }
 }
 
-/// `regatta executor` checks all settings, and then stops for want of a token. So it uses none of their addresses.
+/// `regatta executor` checks all settings, and then stops for want of a token. So it uses none of
+/// their addresses.
 async fn complaint_about(settings: &str) -> String {
     let home = TempDir::new().unwrap();
     std::fs::write(home.path().join("settings.yaml"), settings).unwrap();

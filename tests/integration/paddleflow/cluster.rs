@@ -21,11 +21,24 @@ async fn a_distributed_job_runs_in_its_mount_and_keeps_its_tasks_and_logs() {
             json!({"name": "work", "url": format!("local:/{}", folder.path().display())}),
         )
         .await;
-    let member = |role: &str| json!({"role": role, "replicas": 1, "image": IMAGE, "command": "echo $RANK of $WORLD_SIZE $(cat input)", "fs": {"name": "work"}, "flavour": {"cpu": "200m", "mem": "64Mi"}});
+    let member = |role: &str| {
+        json!({
+            "role": role,
+            "replicas": 1,
+            "image": IMAGE,
+            "command": "echo $RANK of $WORLD_SIZE $(cat input)",
+            "fs": {"name": "work"},
+            "flavour": {"cpu": "200m", "mem": "64Mi"},
+        })
+    };
     client
         .post(
             "/job/distributed",
-            json!({"id": "d", "framework": "pytorch", "members": [member("master"), member("worker")]}),
+            json!({
+                "id": "d",
+                "framework": "pytorch",
+                "members": [member("master"), member("worker")],
+            }),
         )
         .await;
     let runtime = client.until("d", "succeeded").await["distributedRuntime"].take();
@@ -41,10 +54,8 @@ async fn a_distributed_job_runs_in_its_mount_and_keeps_its_tasks_and_logs() {
         "/logInfo/logContent",
     )
     .to_string();
-    assert!(
-        logs.contains(" 0 of 2 data") && logs.contains(" 1 of 2 data"),
-        "{logs}"
-    );
+    assert!(logs.contains(" 0 of 2 data"), "{logs}");
+    assert!(logs.contains(" 1 of 2 data"), "{logs}");
 
     let summary = client
         .get("/cluster/resource?clusterNames=default-cluster")
@@ -62,8 +73,9 @@ async fn a_distributed_job_runs_in_its_mount_and_keeps_its_tasks_and_logs() {
         &by_node["default-cluster"]["allocatable"]["localhost"],
         "cpu memory",
     );
+    let answer = client.get("/cluster/default-cluster/nodeInfos").await;
     assert_keys(
-        &client.get("/cluster/default-cluster/nodeInfos").await["nodeList"][0],
+        &answer["nodeList"][0],
         "nodeName podsCount# used{} capacity{} pods[]",
     );
 }

@@ -14,7 +14,8 @@ use crate::support::{PATIENCE, assert_holds, column, items, job, text, with};
 pub fn assert_readable(job: &Value) {
     assert_keys(
         job,
-        "id name UserName labels{}? annotations{}? schedulingPolicy{} flavour{} limitFlavour{} fs{} extraFS[]? image env{}? command",
+        "id name UserName labels{}? annotations{}? schedulingPolicy{} flavour{} limitFlavour{} \
+         fs{} extraFS[]? image env{}? command",
     );
     assert_keys(
         job,
@@ -26,7 +27,8 @@ pub fn assert_readable(job: &Value) {
     for member in job.get("members").map_or(&[][..], items) {
         assert_keys(
             member,
-            "id name role replicas# fs{} flavour{} limitFlavour{} priority clusterID queueID kindGroupVersion{} labels{} annotations{} image",
+            "id name role replicas# fs{} flavour{} limitFlavour{} priority clusterID queueID \
+             kindGroupVersion{} labels{} annotations{} image",
         );
     }
 }
@@ -35,7 +37,14 @@ pub fn assert_readable(job: &Value) {
 async fn a_job_goes_from_login_to_deletion_and_shows_in_both_apis() {
     let server = Server::local().await;
     let client = Client::root(&server).await;
-    let fields = json!({"id": "mine", "name": "A name", "labels": {"a": "1"}, "env": {"X": "y"}, "port": 80, "flavour": {"name": "flavour2", "cpu": ""}});
+    let fields = json!({
+        "id": "mine",
+        "name": "A name",
+        "labels": {"a": "1"},
+        "env": {"X": "y"},
+        "port": 80,
+        "flavour": {"name": "flavour2", "cpu": ""},
+    });
     let command = "false; echo $X $PF_JOB_NAMESPACE; seq 3; exec sleep 600";
     assert_eq!(
         client.post("/job/single", single(command, fields)).await,
@@ -45,12 +54,16 @@ async fn a_job_goes_from_login_to_deletion_and_shows_in_both_apis() {
     assert_readable(&running);
     assert_eq!(
         running["flavour"],
-        json!({"name": "flavour2", "cpu": "4", "mem": "8Gi", "scalarResources": {"nvidia.com/gpu": "1"}})
+        json!({
+            "name": "flavour2",
+            "cpu": "4",
+            "mem": "8Gi",
+            "scalarResources": {"nvidia.com/gpu": "1"},
+        })
     );
-    assert_eq!(
-        json!([running["command"], running["port"], running["framework"]]),
-        json!([command, 80, "standalone"])
-    );
+    assert_eq!(running["command"], json!(command));
+    assert_eq!(running["port"], 80);
+    assert_eq!(running["framework"], "standalone");
     assert_keys(
         &running["runtime"],
         "id name namespace status nodeName role index#",
@@ -64,35 +77,29 @@ async fn a_job_goes_from_login_to_deletion_and_shows_in_both_apis() {
         .logged(text(&native["id"]), "y default\n1\n2\n3\n")
         .await;
 
-    assert_eq!(
-        client
-            .put(
-                "/job/mine?action=modify",
-                json!({"priority": "", "labels": {"b": "2"}, "annotations": null})
-            )
-            .await,
-        Value::Null
-    );
+    let answer = client
+        .put(
+            "/job/mine?action=modify",
+            json!({"priority": "", "labels": {"b": "2"}, "annotations": null}),
+        )
+        .await;
+    assert_eq!(answer, Value::Null);
     assert_eq!(
         server.job(text(&native["id"])).await["labels"],
         json!({"a": "1", "b": "2"})
     );
-    assert_holds(
-        &client
-            .error("PUT /job/mine?action=modify", json!({"priority": "high"}))
-            .await,
-        "403 ActionNotAllowed",
-    );
+    let error = client
+        .error("PUT /job/mine?action=modify", json!({"priority": "high"}))
+        .await;
+    assert_holds(&error, "403 ActionNotAllowed");
     assert_holds(
         &client.error("DELETE /job/mine", Value::Null).await,
         "403 ActionNotAllowed",
     );
-    assert_holds(
-        &client
-            .error("POST /job/single", single("true", json!({"id": "mine"})))
-            .await,
-        "400 JobCreateFailed: The job `mine` already",
-    );
+    let error = client
+        .error("POST /job/single", single("true", json!({"id": "mine"})))
+        .await;
+    assert_holds(&error, "400 JobCreateFailed: The job `mine` already");
     assert_eq!(
         client.put("/job/mine?action=stop", Value::Null).await,
         Value::Null
@@ -156,8 +163,22 @@ async fn the_go_sdks_zero_values_and_any_case_of_a_key_mean_what_they_do_in_go()
     let server = Server::idle().await;
     let client = Client::root(&server).await;
     let blank = json!({"cpu": "", "mem": "", "name": ""});
-    let zeros = json!({"id": "", "name": "", "labels": null, "annotations": null, "UserName": "", "fs": {"name": "", "type": ""}, "extraFS": null,
-        "port": 0, "flavour": blank, "limitFlavour": blank, "extensionTemplate": null, "env": null, "args": null, "unheardOf": [1]});
+    let zeros = json!({
+        "id": "",
+        "name": "",
+        "labels": null,
+        "annotations": null,
+        "UserName": "",
+        "fs": {"name": "", "type": ""},
+        "extraFS": null,
+        "port": 0,
+        "flavour": blank,
+        "limitFlavour": blank,
+        "extensionTemplate": null,
+        "env": null,
+        "args": null,
+        "unheardOf": [1],
+    });
     let id = client
         .post(
             "/job/single",
@@ -169,14 +190,18 @@ async fn the_go_sdks_zero_values_and_any_case_of_a_key_mean_what_they_do_in_go()
         .await["id"]
         .take();
     let job = server.job(text(&id)).await;
-    assert_eq!(
-        json!([job["queue"], job["priority"], job["requests"]]),
-        json!(["default", -100, {"cpu": "1", "memory": "1Gi"}])
-    );
+    assert_eq!(job["queue"], "default");
+    assert_eq!(job["priority"], -100);
+    assert_eq!(job["requests"], json!({"cpu": "1", "memory": "1Gi"}));
     let member = |role, queue| {
         with(
             zeros.clone(),
-            json!({"role": role, "replicas": 2, "image": "x", "schedulingPolicy": {"queue": queue}}),
+            json!({
+                "role": role,
+                "replicas": 2,
+                "image": "x",
+                "schedulingPolicy": {"queue": queue},
+            }),
         )
     };
     let members = [member("pserver", json!("")), member("pworker", Value::Null)];
@@ -257,14 +282,9 @@ async fn lists_filter_page_and_show_only_what_the_caller_may_see() {
             text(&first["nextMarker"])
         ))
         .await;
-    assert_eq!(
-        json!([
-            first["isTruncated"],
-            second["isTruncated"],
-            second["jobList"][0]["command"]
-        ]),
-        json!([true, false, "true"])
-    );
+    assert_eq!(first["isTruncated"], true);
+    assert_eq!(second["isTruncated"], false);
+    assert_eq!(second["jobList"][0]["command"], "true");
 
     assert_eq!(
         column(&user.get("/job").await["jobList"], "/id"),
@@ -277,24 +297,24 @@ async fn lists_filter_page_and_show_only_what_the_caller_may_see() {
         "GET /log/job?jobID=b",
         "GET /statistics/job/b",
     ] {
+        let error = user.error(call, Value::Null).await;
         assert_eq!(
-            user.error(call, Value::Null).await,
+            error,
             "404 JobNotFound: There is no job `b` that you can see."
         );
     }
-    assert_holds(
-        &user
-            .error(
-                "POST /job/single",
-                single("true", json!({"schedulingPolicy": {"queue": "held"}})),
-            )
-            .await,
-        "JobCreateFailed",
-    );
+    let error = user
+        .error(
+            "POST /job/single",
+            single("true", json!({"schedulingPolicy": {"queue": "held"}})),
+        )
+        .await;
+    assert_holds(&error, "JobCreateFailed");
     root.put("/job/b?action=modify", json!({"priority": "very_high"}))
         .await;
+    let answer = root.get("/job/b").await;
     assert_eq!(
-        root.get("/job/b").await["schedulingPolicy"],
+        answer["schedulingPolicy"],
         json!({"queue": "held", "priority": "VERY_HIGH"})
     );
 }

@@ -110,7 +110,8 @@ impl Client {
         );
     }
 
-    /// Sends a request that must fail, and gives the status, code and message in one line. `call` is the method and the path.
+    /// Sends a request that must fail, and gives the status, code and message in one line. `call`
+    /// is the method and the path.
     async fn error(&self, call: &str, body: Value) -> String {
         let (method, path) = call.split_once(' ').unwrap();
         error_of(self.request(method.parse().unwrap(), path, &body)).await
@@ -136,10 +137,8 @@ async fn error_of(request: RequestBuilder) -> String {
         body,
         json!({"requestID": "mine", "code": body["code"], "message": body["message"]})
     );
-    assert!(
-        reply.header("x-pf-request-id") == "mine" && text(&body["message"]).len() > 10,
-        "{reply:?}"
-    );
+    assert_eq!(reply.header("x-pf-request-id"), "mine", "{reply:?}");
+    assert!(text(&body["message"]).len() > 10, "{reply:?}");
     format!(
         "{} {}: {}",
         reply.status,
@@ -148,8 +147,8 @@ async fn error_of(request: RequestBuilder) -> String {
     )
 }
 
-/// Each key is a string unless it ends in `#` for a number, `!` for a boolean, `[]` for a list or `{}` for an object.
-/// A `?` after that lets it be null.
+/// Each key is a string unless it ends in `#` for a number, `!` for a boolean, `[]` for a list or
+/// `{}` for an object. A `?` after that lets it be null.
 #[track_caller]
 fn assert_keys(item: &Value, keys: &str) {
     for key in keys.split_whitespace() {

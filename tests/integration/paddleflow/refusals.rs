@@ -18,7 +18,12 @@ async fn every_refusal_has_the_three_keys_and_names_its_cause_and_nothing_is_sto
         |role: &str, fields| with(json!({"role": role, "replicas": 1, "image": "x"}), fields);
     let queue = |fields| {
         with(
-            json!({"name": "q", "namespace": "n", "clusterName": "west", "maxResources": {"cpu": "1"}}),
+            json!({
+                "name": "q",
+                "namespace": "n",
+                "clusterName": "west",
+                "maxResources": {"cpu": "1"},
+            }),
             fields,
         )
     };
@@ -252,7 +257,14 @@ async fn every_route_needs_a_token_and_set_up_needs_an_administrator() {
         "POST /fs",
         "DELETE /fs/data",
     ];
-    let body = json!({"name": "x", "username": "alice", "password": "secret123", "cpu": "1", "mem": "1Gi", "url": "local://data"});
+    let body = json!({
+        "name": "x",
+        "username": "alice",
+        "password": "secret123",
+        "cpu": "1",
+        "mem": "1Gi",
+        "url": "local://data",
+    });
     for call in open.iter().chain(&guarded) {
         for (token, code) in [
             ("", "400 AuthWithoutToken"),
@@ -272,8 +284,6 @@ async fn every_route_needs_a_token_and_set_up_needs_an_administrator() {
             "{call}"
         );
     }
-    assert_holds(
-        &user.error("GET /job?userName=root", Value::Null).await,
-        "400 AuthIllegalUser",
-    );
+    let error = user.error("GET /job?userName=root", Value::Null).await;
+    assert_holds(&error, "400 AuthIllegalUser");
 }

@@ -12,25 +12,29 @@ async fn an_elastic_queue_is_sure_of_its_minimum_and_borrows_up_to_its_maximum()
     let server = Server::local().await;
     let client = Client::root(&server).await;
     let most = json!({"cpu": "8", "mem": "16Gi"});
-    let queue = json!({"name": "q", "namespace": "default", "clusterName": null, "maxResources": most, "minResources": {"cpu": "2", "mem": "1Gi"}, "schedulingPolicy": ["a", "b"], "location": {"k": "v"}});
+    let queue = json!({
+        "name": "q",
+        "namespace": "default",
+        "clusterName": null,
+        "maxResources": most,
+        "minResources": {"cpu": "2", "mem": "1Gi"},
+        "schedulingPolicy": ["a", "b"],
+        "location": {"k": "v"},
+    });
     assert_eq!(client.post("/queue", queue).await, json!({"name": "q"}));
     let native = server.read("/queues/q").await;
-    assert_eq!(
-        json!([native["quota"]["cpu"], native["borrowingLimit"]["cpu"]]),
-        json!(["2", "6"])
-    );
+    assert_eq!(native["quota"]["cpu"], "2");
+    assert_eq!(native["borrowingLimit"]["cpu"], "6");
     let sized = |flavour| {
         single(
             "exec sleep 600",
             json!({"id": "j", "schedulingPolicy": {"queue": "q"}, "flavour": flavour}),
         )
     };
-    assert_holds(
-        &client
-            .error("POST /job/single", sized(json!({"name": "flavour2"})))
-            .await,
-        "needs 1 gpu",
-    );
+    let error = client
+        .error("POST /job/single", sized(json!({"name": "flavour2"})))
+        .await;
+    assert_holds(&error, "needs 1 gpu");
     let xpu = json!({"cpu": "1", "mem": "1Gi", "scalarResources": {"baidu.com/xpu": "1"}});
     assert_holds(
         &client.error("POST /job/single", sized(xpu)).await,
@@ -44,35 +48,34 @@ async fn an_elastic_queue_is_sure_of_its_minimum_and_borrows_up_to_its_maximum()
     let shown = client.get("/queue/q").await;
     assert_keys(
         &shown,
-        "id name status namespace clusterName quotaType maxResources{} minResources{} createTime updateTime location{}",
+        "id name status namespace clusterName quotaType maxResources{} minResources{} createTime \
+         updateTime location{}",
     );
-    assert_eq!(
-        json!([
-            shown["usedResources"]["mem"],
-            shown["idleResources"]["memory"],
-            shown["idleResources"]["cpu"]
-        ]),
-        json!(["2Gi", "14Gi", "1"])
-    );
-    let change = json!({"clusterId": "", "maxResources": {"cpu": "", "mem": "", "scalarResources": {"nvidia.com/gpu": "2"}}, "schedulingPolicy": ["a-"], "location": {"k": ""}});
+    assert_eq!(shown["usedResources"]["mem"], "2Gi");
+    assert_eq!(shown["idleResources"]["memory"], "14Gi");
+    assert_eq!(shown["idleResources"]["cpu"], "1");
+    let change = json!({
+        "clusterId": "",
+        "maxResources": {"cpu": "", "mem": "", "scalarResources": {"nvidia.com/gpu": "2"}},
+        "schedulingPolicy": ["a-"],
+        "location": {"k": ""},
+    });
     let updated = client.put("/queue/q", change).await;
     assert_eq!(
         updated["maxResources"],
-        json!({"cpu": "8", "mem": "16Gi", "memory": "16Gi", "scalarResources": {"nvidia.com/gpu": "2"}})
+        json!({
+            "cpu": "8",
+            "mem": "16Gi",
+            "memory": "16Gi",
+            "scalarResources": {"nvidia.com/gpu": "2"},
+        })
     );
+    assert_eq!(updated["minResources"]["cpu"], "2");
+    assert_eq!(updated["schedulingPolicy"], json!(["b"]));
+    assert_eq!(updated["location"], json!({}));
+    let answer = client.get("/queue?maxKeys=100").await;
     assert_eq!(
-        json!([
-            updated["minResources"]["cpu"],
-            updated["schedulingPolicy"],
-            updated["location"]
-        ]),
-        json!(["2", ["b"], {}])
-    );
-    assert_eq!(
-        column(
-            &client.get("/queue?maxKeys=100").await["queueList"],
-            "/name"
-        ),
+        column(&answer["queueList"], "/name"),
         json!(["default-queue", "q"])
     );
     assert_holds(
@@ -103,12 +106,21 @@ async fn a_maximum_for_cpu_alone_leaves_the_rest_of_a_queue_without_quota_unlimi
 async fn flavours_users_grants_and_file_systems_have_what_the_clients_read() {
     let server = Server::idle().await;
     let client = Client::root(&server).await;
+    let answer = client.get("/version").await;
     assert_keys(
-        &client.get("/version").await,
+        &answer,
         "gitVersion gitCommit gitBranch buildDate goVersion compiler platform",
     );
     client
-        .post("/flavour", json!({"name": "big", "cpu": "8", "mem": "32Gi", "scalarResources": {"nvidia.com/gpu": "2"}}))
+        .post(
+            "/flavour",
+            json!({
+                "name": "big",
+                "cpu": "8",
+                "mem": "32Gi",
+                "scalarResources": {"nvidia.com/gpu": "2"},
+            }),
+        )
         .await;
     let updated = client
         .put("/flavour/big", json!({"cpu": "", "mem": "64Gi"}))
@@ -117,8 +129,9 @@ async fn flavours_users_grants_and_file_systems_have_what_the_clients_read() {
         &updated,
         "id name cpu mem scalarResources{} createTime updateTime",
     );
+    let answer = server.read("/flavours/big").await;
     assert_eq!(
-        server.read("/flavours/big").await["resources"],
+        answer["resources"],
         json!({"cpu": "8", "memory": "64Gi", "gpu": "2"})
     );
     assert_eq!(
@@ -140,12 +153,14 @@ async fn flavours_users_grants_and_file_systems_have_what_the_clients_read() {
     );
 
     let alice = client.user("alice", &["default-queue"]).await;
+    let answer = client.get("/user?maxKeys=100").await;
     assert_eq!(
-        client.get("/user?maxKeys=100").await["userList"],
+        answer["userList"],
         json!([client.get("/user?user=alice").await])
     );
+    let answer = client.get("/grant?username=alice").await;
     assert_keys(
-        &client.get("/grant?username=alice").await["grantList"][0],
+        &answer["grantList"][0],
         "grantID userName resourceType resourceID createTime updateTime",
     );
     assert_eq!(
@@ -159,12 +174,10 @@ async fn flavours_users_grants_and_file_systems_have_what_the_clients_read() {
         .database
         .execute("UPDATE tokens SET created_at = now() - interval '6 minutes'")
         .await;
-    assert_holds(
-        &alice
-            .error("PUT /user/alice", json!({"password": "stolen123"}))
-            .await,
-        "Log in again",
-    );
+    let error = alice
+        .error("PUT /user/alice", json!({"password": "stolen123"}))
+        .await;
+    assert_holds(&error, "Log in again");
     client
         .delete("/grant?username=alice&resourceType=queue&resourceID=default-queue")
         .await;
@@ -200,10 +213,28 @@ async fn flavours_users_grants_and_file_systems_have_what_the_clients_read() {
 async fn a_cluster_never_shows_its_credential_and_takes_its_queues_with_it() {
     let server = Server::idle().await;
     let client = Client::root(&server).await;
-    let kubeconfig = json!({"clusters": [{"name": "c", "cluster": {"server": server.url}}], "contexts": [{"name": "x", "context": {"cluster": "c"}}]});
-    let fields = json!({"clusterName": "west", "endpoint": "there", "clusterType": "Kubernetes", "version": "1.34", "namespaceList": ["a"], "credential": BASE64_STANDARD.encode(kubeconfig.to_string())});
+    let kubeconfig = json!({
+        "clusters": [{"name": "c", "cluster": {"server": server.url}}],
+        "contexts": [{"name": "x", "context": {"cluster": "c"}}],
+    });
+    let fields = json!({
+        "clusterName": "west",
+        "endpoint": "there",
+        "clusterType": "Kubernetes",
+        "version": "1.34",
+        "namespaceList": ["a"],
+        "credential": BASE64_STANDARD.encode(kubeconfig.to_string()),
+    });
     assert_keys(&client.post("/cluster", fields).await, "id");
-    let queue = |namespace| json!({"name": "q", "namespace": namespace, "clusterName": "west", "quotaType": "volcanoCapabilityQuota", "maxResources": {"cpu": "0", "mem": "0"}});
+    let queue = |namespace| {
+        json!({
+            "name": "q",
+            "namespace": namespace,
+            "clusterName": "west",
+            "quotaType": "volcanoCapabilityQuota",
+            "maxResources": {"cpu": "0", "mem": "0"},
+        })
+    };
     assert_holds(
         &client.error("POST /queue", queue("b")).await,
         "400 NamespaceNotFound",
@@ -219,22 +250,16 @@ async fn a_cluster_never_shows_its_credential_and_takes_its_queues_with_it() {
     let shown = client.get("/cluster/west").await;
     assert_keys(
         &shown,
-        "id clusterName description source clusterType version createTime updateTime setting namespaceList[]",
+        "id clusterName description source clusterType version createTime updateTime setting \
+         namespaceList[]",
     );
-    assert_eq!(
-        json!([
-            shown["credential"],
-            shown["endpoint"],
-            server.read("/clusters/west").await["cordoned"]
-        ]),
-        json!(["", "there", true])
-    );
-    assert_eq!(
-        client
-            .get("/cluster?clusterNames=west,east&clusterStatus=offline")
-            .await["clusterList"],
-        json!([shown])
-    );
+    assert_eq!(shown["credential"], "");
+    assert_eq!(shown["endpoint"], "there");
+    assert_eq!(server.read("/clusters/west").await["cordoned"], true);
+    let answer = client
+        .get("/cluster?clusterNames=west,east&clusterStatus=offline")
+        .await;
+    assert_eq!(answer["clusterList"], json!([shown]));
 
     client
         .post(

@@ -13,9 +13,11 @@ use crate::support::{assert_holds, check, column, eventually, items, job, settin
 const NEW_YEAR: i64 = 1_767_225_600;
 const GIB: f64 = 1_073_741_824.0;
 
-/// A real Prometheus with made-up samples of these pods, and of a neighbour that must not be counted.
+/// A real Prometheus with made-up samples of these pods, and of a neighbour that must not be
+/// counted.
 ///
-/// Each pod uses one core and 4 GiB. As with kube-prometheus-stack, there are no `container_spec_*` series.
+/// Each pod uses one core and 4 GiB. As with kube-prometheus-stack, there are no `container_spec_*`
+/// series.
 async fn prometheus(home: &std::path::Path, pods: &[&str], start: i64) -> (Process, String) {
     let mut samples = String::new();
     for (name, first, rise) in [
@@ -47,7 +49,11 @@ async fn prometheus(home: &std::path::Path, pods: &[&str], start: i64) -> (Proce
     let targets = json!([{"targets": [listener.local_addr().unwrap()]}]);
     let exporter = axum::Router::new().fallback(move || std::future::ready(samples.clone()));
     tokio::spawn(axum::serve(listener, exporter).into_future());
-    let scraping = json!({"scrape_configs": [{"job_name": "pods", "scrape_interval": "2s", "static_configs": targets}]});
+    let scraping = json!({
+        "scrape_configs": [
+            {"job_name": "pods", "scrape_interval": "2s", "static_configs": targets},
+        ],
+    });
     std::fs::write(home.join("prometheus.yml"), scraping.to_string()).unwrap();
     let address = std::net::TcpListener::bind("127.0.0.1:0")
         .unwrap()
@@ -97,26 +103,25 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
                           ended_at = to_timestamp({NEW_YEAR} + 600)"
     );
     server.database.execute(&dating).await;
-    assert_holds(
-        &client
-            .error(&format!("GET /statistics/job/{id}"), Value::Null)
-            .await,
-        "cluster default names none",
-    );
-    assert_eq!(
-        server
-            .get(&format!("/jobs/{id}/statistics"))
-            .await
-            .expect(409)["code"],
-        "no_prometheus"
-    );
+    let error = client
+        .error(&format!("GET /statistics/job/{id}"), Value::Null)
+        .await;
+    assert_holds(&error, "cluster default names none");
+    let reply = server.get(&format!("/jobs/{id}/statistics")).await;
+    assert_eq!(reply.expect(409)["code"], "no_prometheus");
 
     let (process, url) = prometheus(server.home(), &[text(&job["runtime"]["name"])], start).await;
     server
         .patch("/clusters/default", json!({"prometheus": url}))
         .await
         .expect(200);
-    let averages = json!({"cpu_usage_rate": "25.00%", "memory_usage_rate": "50.00%", "memory_usage": "4294967296.00(Bytes)", "net_receive_bytes": "500.00(B/s)", "gpu_util": "80.00%"});
+    let averages = json!({
+        "cpu_usage_rate": "25.00%",
+        "memory_usage_rate": "50.00%",
+        "memory_usage": "4294967296.00(Bytes)",
+        "net_receive_bytes": "500.00(B/s)",
+        "gpu_util": "80.00%",
+    });
     assert_eq!(
         client.get(&format!("/statistics/job/{id}")).await["metricsInfo"],
         averages
@@ -135,16 +140,15 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
         json!([0.8, 0.8, 0.8])
     );
     drop(process);
-    assert_eq!(
-        server
-            .get(&format!("/jobs/{id}/statistics"))
-            .await
-            .expect(409)["code"],
-        "prometheus_failed"
-    );
+    let reply = server.get(&format!("/jobs/{id}/statistics")).await;
+    assert_eq!(reply.expect(409)["code"], "prometheus_failed");
 
     client.delete(&format!("/job/{id}")).await;
-    let window = json!({"queueNames": ["default-queue", "unknown"], "startTime": "2026-01-01 00:00:00", "endTime": "2026-01-02 00:00:00"});
+    let window = json!({
+        "queueNames": ["default-queue", "unknown"],
+        "startTime": "2026-01-01 00:00:00",
+        "endTime": "2026-01-02 00:00:00",
+    });
     let report = client.post("/statistics/cardTime", window).await;
     let path = "/statistics/cardTime/default-queue\
                 ?startTime=2026-01-01+00:00:00&endTime=2026-01-02%2000:00:00";
@@ -152,21 +156,20 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
     let queue = &report["data"][0];
     let user = &queue["detail"][0];
     assert_eq!(
-        json!([
-            column(&report["data"], "/queueName"),
-            queue["cardTime"],
-            user["jobCount"],
-            user["totalCardTime"]
-        ]),
-        json!([["default-queue"], 0.33, 1, 0.33])
+        column(&report["data"], "/queueName"),
+        json!(["default-queue"])
     );
+    assert_eq!(queue["cardTime"], 0.33);
+    assert_eq!(user["jobCount"], 1);
+    assert_eq!(user["totalCardTime"], 0.33);
     assert_keys(
         &user["jobInfoList"][0],
         "jobId cardTime# createTime startTime finishTime deviceCount#",
     );
 }
 
-/// Dates every run back to the made-up samples, and gives the cluster a Prometheus that has them for the job's pods.
+/// Dates every run back to the made-up samples, and gives the cluster a Prometheus that has them
+/// for the job's pods.
 async fn monitor(server: &Server, id: &str) -> Process {
     let start = chrono::Utc::now().timestamp() - 900;
     let dating = format!(
@@ -231,7 +234,8 @@ async fn a_run_from_before_memory_was_raised_is_measured_by_what_it_had() {
     let id = server
         .run(with(job("test $REGATTA_ATTEMPT = 2"), retried))
         .await;
-    // A local process has no memory limit, so the record is made to say that the first run had 4 GiB and ran out.
+    // A local process has no memory limit, so the record is made to say that the first run had 4
+    // GiB and ran out.
     let history = r#"
         UPDATE runs SET outcome = jsonb_set(outcome, '{reason,code}', '"out_of_memory"')
         WHERE attempt = 1;

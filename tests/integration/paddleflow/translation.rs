@@ -18,7 +18,10 @@ async fn set_up() -> Fixture {
     server
         .patch(
             "/queues/default",
-            json!({"namespace": "ns", "podPolicy": {"serviceAccounts": ["spark"], "hostPaths": ["/para"]}}),
+            json!({
+                "namespace": "ns",
+                "podPolicy": {"serviceAccounts": ["spark"], "hostPaths": ["/para"]},
+            }),
         )
         .await
         .expect(200);
@@ -50,7 +53,12 @@ fn variable<'a>(container: &'a Value, name: &str) -> &'a Value {
 
 fn member(role: &str, replicas: u32, fields: Value) -> Value {
     with(
-        json!({"role": role, "replicas": replicas, "image": "theirs", "command": format!("run {role}")}),
+        json!({
+            "role": role,
+            "replicas": replicas,
+            "image": "theirs",
+            "command": format!("run {role}"),
+        }),
         fields,
     )
 }
@@ -61,20 +69,19 @@ async fn mounts_limits_and_variables_follow_paddleflows_conventions() {
     let pod = async |command, fields| {
         object(&fixture, "single", single(command, fields)).await["spec"]["template"]["spec"].take()
     };
-    let mounts = json!({"fs": {"name": "data"}, "extraFS": [{"name": "data", "mountPath": "/in", "subPath": "a", "readOnly": true}]});
+    let mounts = json!({
+        "fs": {"name": "data"},
+        "extraFS": [{"name": "data", "mountPath": "/in", "subPath": "a", "readOnly": true}],
+    });
     let main = pod("bash -c 'python a.py'", mounts.clone()).await["containers"][0].take();
     let folder = "/home/paddleflow/storage/mnt/fs-root-data";
+    assert_eq!(main["workingDir"], json!(folder));
+    assert_eq!(*variable(&main, "PF_WORK_DIR"), json!(folder));
+    assert_eq!(*variable(&main, "PF_JOB_NAMESPACE"), "ns");
+    assert_eq!(main["command"][4], "set +e; python a.py");
     assert_eq!(
-        json!([
-            main["workingDir"],
-            variable(&main, "PF_WORK_DIR"),
-            variable(&main, "PF_JOB_NAMESPACE")
-        ]),
-        json!([folder, folder, "ns"])
-    );
-    assert_eq!(
-        json!([main["command"][4], main["resources"]["limits"]]),
-        json!(["set +e; python a.py", {"cpu": "1", "memory": "1Gi"}])
+        main["resources"]["limits"],
+        json!({"cpu": "1", "memory": "1Gi"})
     );
     assert!(
         items(&main["volumeMounts"])
@@ -93,28 +100,33 @@ async fn mounts_limits_and_variables_follow_paddleflows_conventions() {
     )
     .await["containers"][0]
         .take();
-    assert_eq!(
-        json!([main["workingDir"], main["resources"]["limits"]["cpu"]]),
-        json!([null, null])
-    );
+    assert_eq!(main["workingDir"], json!(null));
+    assert_eq!(main["resources"]["limits"]["cpu"], json!(null));
     let main = pod(
         "",
         json!({"args": ["--n", "$1"], "limitFlavour": {"cpu": "2", "mem": "3Gi"}}),
     )
     .await["containers"][0]
         .take();
+    assert_eq!(main["command"], json!(null));
+    assert_eq!(main["args"], json!(["--n", "$$1"]));
     assert_eq!(
-        json!([main["command"], main["args"], main["resources"]["limits"]]),
-        json!([null, ["--n", "$$1"], {"cpu": "2", "memory": "3Gi"}])
+        main["resources"]["limits"],
+        json!({"cpu": "2", "memory": "3Gi"})
     );
-    let env = json!({"K3S_NODE_NAME": "n1", "PF_PADDLE_PARA_JOB": "1", "PF_PADDLE_PARA_CONFIG_FILE": "/para/gpu.json"});
+    let env = json!({
+        "K3S_NODE_NAME": "n1",
+        "PF_PADDLE_PARA_JOB": "1",
+        "PF_PADDLE_PARA_CONFIG_FILE": "/para/gpu.json",
+    });
     let shared = pod("x", json!({"env": env})).await;
     assert_eq!(
-        json!([
-            shared["nodeSelector"],
-            variable(&shared["containers"][0], "GPU_CONFIG_FILE")
-        ]),
-        json!([{"kubernetes.io/hostname": "n1"}, "/para/gpu.json"])
+        shared["nodeSelector"],
+        json!({"kubernetes.io/hostname": "n1"})
+    );
+    assert_eq!(
+        *variable(&shared["containers"][0], "GPU_CONFIG_FILE"),
+        "/para/gpu.json"
     );
 }
 
@@ -141,17 +153,17 @@ async fn members_become_each_frameworks_roles() {
         let made = object(
             &fixture,
             "distributed",
-            json!({"framework": framework, "members": [member(leader, 1, none()), member("worker", 3, none())]}),
+            json!({
+                "framework": framework,
+                "members": [member(leader, 1, none()), member("worker", 3, none())],
+            }),
         )
         .await;
         let [first, second] = roles.map(|role| &made["spec"][specs][role]);
+        assert_eq!(first["replicas"], 1, "{framework}");
+        assert_eq!(second["replicas"], 3, "{framework}");
         assert_eq!(
-            json!([
-                first["replicas"],
-                second["replicas"],
-                second["template"]["spec"]["containers"][0]["command"][4]
-            ]),
-            json!([1, 3, "set +e; run worker"]),
+            second["template"]["spec"]["containers"][0]["command"][4], "set +e; run worker",
             "{framework}"
         );
     }
@@ -180,22 +192,35 @@ async fn members_become_each_frameworks_roles() {
         column(&ray["rayClusterSpec"]["workerGroupSpecs"], "/groupName"),
         json!(["small", "worker-2"])
     );
-    let env = json!({"PF_JOB_SPARK_MAIN_FILE": "local:///a.jar", "PF_JOB_SPARK_MAIN_CLASS": "Pi", "PF_JOB_SPARK_ARGUMENTS": "1 2"});
-    let spark = object(&fixture, "distributed", json!({"framework": "spark", "members": [member("driver", 1, json!({"env": env})), member("executor", 2, none())]})).await["spec"].take();
-    assert_eq!(
-        json!([
-            spark["mainClass"],
-            spark["arguments"],
-            spark["executor"]["instances"]
-        ]),
-        json!(["Pi", ["1 2"], 2])
-    );
+    let env = json!({
+        "PF_JOB_SPARK_MAIN_FILE": "local:///a.jar",
+        "PF_JOB_SPARK_MAIN_CLASS": "Pi",
+        "PF_JOB_SPARK_ARGUMENTS": "1 2",
+    });
+    let spark = object(
+        &fixture,
+        "distributed",
+        json!({
+            "framework": "spark",
+            "members": [member("driver", 1, json!({"env": env})), member("executor", 2, none())],
+        }),
+    )
+    .await["spec"]
+        .take();
+    assert_eq!(spark["mainClass"], "Pi");
+    assert_eq!(spark["arguments"], json!(["1 2"]));
+    assert_eq!(spark["executor"]["instances"], 2);
 }
 
 #[tokio::test]
 async fn members_are_laid_over_a_template_and_the_pod_policy_still_holds() {
     let fixture = set_up().await;
-    let container = json!({"name": "pytorch", "image": "old", "env": [{"name": "A", "value": "template"}], "resources": {"limits": {"cpu": "9"}}});
+    let container = json!({
+        "name": "pytorch",
+        "image": "old",
+        "env": [{"name": "A", "value": "template"}],
+        "resources": {"limits": {"cpu": "9"}},
+    });
     let pod = json!({"schedulerName": "volcano", "hostname": "kept", "containers": [container]});
     let template =
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "x"}, "spec": pod});
@@ -210,16 +235,11 @@ async fn members_are_laid_over_a_template_and_the_pod_policy_still_holds() {
     .await["spec"]["template"]["spec"]
         .take();
     let main = &made["containers"][0];
-    assert_eq!(
-        json!([
-            made["hostname"],
-            made["schedulerName"],
-            variable(main, "A"),
-            variable(main, "B"),
-            main["resources"]["limits"]["cpu"]
-        ]),
-        json!(["kept", null, "template", "b", "1"])
-    );
+    assert_eq!(made["hostname"], "kept");
+    assert_eq!(made["schedulerName"], json!(null));
+    assert_eq!(*variable(main, "A"), "template");
+    assert_eq!(*variable(main, "B"), "b");
+    assert_eq!(main["resources"]["limits"]["cpu"], "1");
     let privileged = single(
         "go",
         json!({"extensionTemplate": with(template, json!({"spec": {"hostPID": true}}))}),
@@ -233,27 +253,40 @@ async fn members_are_laid_over_a_template_and_the_pod_policy_still_holds() {
     );
 
     let group = json!({"replicas": 1, "template": {"spec": pod}});
-    let template = json!({"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "spec": {"pytorchReplicaSpecs": {"Master": group, "Worker": group}}});
+    let template = json!({
+        "apiVersion": "kubeflow.org/v1",
+        "kind": "PyTorchJob",
+        "spec": {"pytorchReplicaSpecs": {"Master": group, "Worker": group}},
+    });
     let made = object(
         &fixture,
         "distributed",
-        json!({"framework": "pytorch", "extensionTemplate": template, "members": [member("worker", 4, json!({}))]}),
+        json!({
+            "framework": "pytorch",
+            "extensionTemplate": template,
+            "members": [member("worker", 4, json!({}))],
+        }),
     )
     .await;
     let [master, worker] =
         ["Master", "Worker"].map(|role| &made["spec"]["pytorchReplicaSpecs"][role]);
+    assert_eq!(worker["replicas"], 4);
     assert_eq!(
-        json!([
-            worker["replicas"],
-            worker["template"]["spec"]["containers"][0]["image"],
-            master["template"]["spec"]["containers"][0]["image"]
-        ]),
-        json!([4, "theirs", "old"])
+        worker["template"]["spec"]["containers"][0]["image"],
+        "theirs"
     );
+    assert_eq!(master["template"]["spec"]["containers"][0]["image"], "old");
 
     let steps =
         json!({"entrypoint": "a", "templates": [{"name": "a", "container": {"image": "x"}}]});
-    let workflow = json!({"extensionTemplate": {"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "spec": steps}, "framework": "ignored"});
+    let workflow = json!({
+        "extensionTemplate": {
+            "apiVersion": "argoproj.io/v1alpha1",
+            "kind": "Workflow",
+            "spec": steps,
+        },
+        "framework": "ignored",
+    });
     assert_eq!(
         object(&fixture, "workflow", workflow).await["kind"],
         "Workflow"

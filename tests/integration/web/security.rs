@@ -71,7 +71,12 @@ async fn a_cookie_changes_nothing_unless_the_request_comes_from_our_own_page() {
 async fn what_users_write_stays_text_and_others_jobs_stay_hidden() {
     let server = Server::local().await;
     let markup = r#"</textarea></pre>"'><img id=x src=x>"#;
-    let fields = json!({"name": markup, "jobSet": markup, "env": {"A": markup}, "annotations": {"a": markup}});
+    let fields = json!({
+        "name": markup,
+        "jobSet": markup,
+        "env": {"A": markup},
+        "annotations": {"a": markup},
+    });
     let id = server
         .submit(with(job("echo \"$A\"; exit 1"), fields))
         .await;

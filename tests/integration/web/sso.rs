@@ -49,7 +49,12 @@ impl Issuer {
     async fn start() -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let metadata = json!({"issuer": url, "jwks_uri": format!("{url}/keys"), "authorization_endpoint": format!("{url}/authorize"), "token_endpoint": format!("{url}/token")});
+        let metadata = json!({
+            "issuer": url,
+            "jwks_uri": format!("{url}/keys"),
+            "authorization_endpoint": format!("{url}/authorize"),
+            "token_endpoint": format!("{url}/token"),
+        });
         let issuer = Self {
             url,
             key: Arc::new(Mutex::new(new_key())),
@@ -69,7 +74,14 @@ impl Issuer {
 
     fn token(&self, changes: Value) -> String {
         let SigningKey { id, pair } = &*self.key.lock();
-        let claims = json!({"iss": self.url, "aud": "regatta", "sub": "1", "exp": chrono::Utc::now().timestamp() + 600, "email": "user@example.com", "groups": ["/vision"]});
+        let claims = json!({
+            "iss": self.url,
+            "aud": "regatta",
+            "sub": "1",
+            "exp": chrono::Utc::now().timestamp() + 600,
+            "email": "user@example.com",
+            "groups": ["/vision"],
+        });
         let signed = format!(
             "{}.{}",
             encode(json!({"alg": "ES256", "kid": id}).to_string()),
@@ -83,9 +95,12 @@ impl Issuer {
     async fn keys(State(issuer): State<Self>) -> Json<Value> {
         let SigningKey { id, pair } = &*issuer.key.lock();
         let (x, y) = pair.public_key().as_ref()[1..].split_at(32);
-        Json(
-            json!({"keys": [{"kty": "unheard-of"}, {"kty": "EC", "crv": "P-256", "kid": id, "x": encode(x), "y": encode(y)}]}),
-        )
+        Json(json!({
+            "keys": [
+                {"kty": "unheard-of"},
+                {"kty": "EC", "crv": "P-256", "kid": id, "x": encode(x), "y": encode(y)},
+            ],
+        }))
     }
 
     async fn authorize(State(issuer): State<Self>, Query(asked): Query<Parameters>) -> Redirect {
@@ -108,7 +123,10 @@ impl Issuer {
             None => given.get("client_id").is_some_and(|id| id == "regatta"),
         };
         if !is_known {
-            let error = json!({"error": "invalid_client", "error_description": "The credentials are wrong."});
+            let error = json!({
+                "error": "invalid_client",
+                "error_description": "The credentials are wrong.",
+            });
             return (StatusCode::UNAUTHORIZED, Json(error));
         }
         let asked = issuer.asked.lock().clone();
@@ -151,7 +169,8 @@ impl Issuer {
     }
 }
 
-/// Follows the redirects of the code flow as a browser would, and gives the answer of the server's callback.
+/// Follows the redirects of the code flow as a browser would, and gives the answer of the server's
+/// callback.
 async fn sign_on(server: &Server) -> Reply {
     let builder = reqwest::Client::builder().no_proxy().tls_certs_only([]);
     let http = builder
@@ -310,11 +329,8 @@ async fn a_browser_signs_on_and_comes_back_to_the_page_that_it_wanted() {
     browser.sees(".tools", "user@example.com").await;
     assert_eq!(browser.evaluate("document.cookie").await, "");
     let state = issuer.asked.lock()["state"].clone();
-    assert_holds(
-        &server
-            .get_public(&format!("/sso/callback?code=c&state={state}"))
-            .await
-            .text(),
-        "did not begin in this browser",
-    );
+    let reply = server
+        .get_public(&format!("/sso/callback?code=c&state={state}"))
+        .await;
+    assert_holds(&reply.text(), "did not begin in this browser");
 }

@@ -40,7 +40,14 @@ async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewher
     let server = Server::local().await;
     for name in ["vision", "speech"] {
         server
-            .post("/queues", json!({"name": name, "cohort": "lab", "quota": {"cpu": 64, "memory": "256Gi", "gpu": 8}}))
+            .post(
+                "/queues",
+                json!({
+                    "name": name,
+                    "cohort": "lab",
+                    "quota": {"cpu": 64, "memory": "256Gi", "gpu": 8},
+                }),
+            )
             .await
             .expect(201);
     }
@@ -48,7 +55,11 @@ async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewher
     let named = |name: &str, queue: &str, gpus: u32, command: &str| {
         with(
             job(command),
-            json!({"name": name, "queue": queue, "resources": {"cpu": 8, "memory": "32Gi", "gpu": gpus}}),
+            json!({
+                "name": name,
+                "queue": queue,
+                "resources": {"cpu": 8, "memory": "32Gi", "gpu": gpus},
+            }),
         )
     };
     server
@@ -72,7 +83,12 @@ async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewher
             json!({"array": 3}),
         ))
         .await;
-    let fields = json!({"framework": "pytorch", "replicas": 3, "labels": {"team": "vision"}, "ports": [{"name": "board", "port": 6006}]});
+    let fields = json!({
+        "framework": "pytorch",
+        "replicas": 3,
+        "labels": {"team": "vision"},
+        "ports": [{"name": "board", "port": 6006}],
+    });
     let running = server
         .submit(with(
             named("resnet-50, 3 nodes", "vision", 4, TRAINING),

@@ -1,7 +1,9 @@
-//! Finds the changes between two OpenAPI documents that would break a program written for the older one.
+//! Finds the changes between two OpenAPI documents that would break a program written for the older
+//! one.
 //!
-//! The rules depend on the direction. The server has to take every request that it took before, and may give only
-//! answers that it could have given before. In both directions, new optional fields are allowed.
+//! The rules depend on the direction. The server has to take every request that it took before, and
+//! may give only answers that it could have given before. In both directions, new optional fields
+//! are allowed.
 
 use serde_json::{Value, json};
 
@@ -54,7 +56,8 @@ pub fn breaks(released: &Value, current: &Value) -> Vec<String> {
             }
         }
     }
-    // Generated clients name their types after the schemas, and their functions after the operations.
+    // Generated clients name their types after the schemas, and their functions after the
+    // operations.
     for (name, _) in fields(&released["components"]["schemas"]) {
         if current["components"]["schemas"].get(name).is_none() {
             found.push(format!("schema {name}: its name is gone"));
@@ -312,7 +315,8 @@ fn narrowed_constraints(old: &Value, new: &Value) -> impl Iterator<Item = &'stat
     raised.chain(lowered).chain(changed)
 }
 
-/// The forms that a value of this schema can take. Each has at most one type, and no reference or choice at its top.
+/// The forms that a value of this schema can take. Each has at most one type, and no reference or
+/// choice at its top.
 fn forms(document: &Value, schema: &Value) -> Vec<Value> {
     let schema = resolve(document, schema);
     if schema.as_bool() == Some(false) {

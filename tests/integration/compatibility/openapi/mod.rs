@@ -23,7 +23,9 @@ fn sample() -> Value {
     let reference = |name: &str| json!({"$ref": format!("#/components/schemas/{name}")});
     let operation = json!({
         "operationId": "submit",
-        "parameters": [{"in": "query", "name": "queue", "required": false, "schema": {"type": "string"}}],
+        "parameters": [
+            {"in": "query", "name": "queue", "required": false, "schema": {"type": "string"}},
+        ],
         "requestBody": {"content": {"application/json": {"schema": reference("Spec")}}},
         "responses": {
             "201": {"content": {"application/json": {"schema": reference("Job")}}},
@@ -35,8 +37,15 @@ fn sample() -> Value {
         "required": ["image"],
         "properties": {
             "image": {"type": "string"},
-            "command": {"oneOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}]},
-            "replicas": {"type": ["integer", "null"], "format": "int32", "minimum": 0, "default": 1},
+            "command": {
+                "oneOf": [{"type": "string"}, {"type": "array", "items": {"type": "string"}}],
+            },
+            "replicas": {
+                "type": ["integer", "null"],
+                "format": "int32",
+                "minimum": 0,
+                "default": 1,
+            },
             "pull": {"type": "string", "enum": ["always", "never"]},
         },
     });
@@ -55,7 +64,11 @@ fn sample() -> Value {
             "responses": {"missing": {"content": {"text/plain": {"schema": {"type": "string"}}}}},
             "schemas": {
                 "Spec": spec,
-                "Named": {"type": "object", "required": ["id"], "properties": {"id": {"type": "string"}}},
+                "Named": {
+                    "type": "object",
+                    "required": ["id"],
+                    "properties": {"id": {"type": "string"}},
+                },
                 "Job": {"allOf": [reference("Named"), own_fields]},
             },
         },
@@ -67,7 +80,8 @@ const SPEC: &str = "/components/schemas/Spec";
 const NAMED: &str = "/components/schemas/Named";
 const JOB: &str = "/components/schemas/Job/allOf/1";
 
-/// Sets one field of the sample, or removes it if `value` is null, and gives the breaks that the checker finds.
+/// Sets one field of the sample, or removes it if `value` is null, and gives the breaks that the
+/// checker finds.
 fn breaks_after(base: &str, path: &str, value: Value) -> String {
     let pointer = format!("{base}/{path}");
     let (parent, field) = pointer.rsplit_once('/').unwrap();
