@@ -4,18 +4,17 @@ use std::collections::HashMap;
 
 use regatta_model::DateTime;
 use regatta_model::auth::Caller;
-use regatta_model::input::{Document, decode};
+use regatta_model::input::Document;
 use regatta_model::page::{Page, Paging};
-use regatta_model::queue::{DEFAULT_QUEUE, Flavour, Queue, QueueStatus};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use regatta_model::queue::{DEFAULT_QUEUE, Queue, QueueStatus};
 use serde_json::json;
 
 use super::Catalogue;
 use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::shared::named::{page_by_name, patched};
 use crate::app::{Error, Result};
 use crate::db::auth::audit;
-use crate::db::catalogue::{flavours, pools, queues};
+use crate::db::catalogue::{pools, queues};
 use crate::db::scheduling::admission;
 use crate::db::{self, Db, clusters, jobs};
 
@@ -115,76 +114,6 @@ impl Catalogue {
         remove_queue(&mut tx, caller, name).await?;
         Ok(tx.commit().await?)
     }
-
-    pub async fn create_flavour(&self, caller: &Caller, flavour: Flavour) -> Result<Flavour> {
-        authorize(caller, Action::Change, Resource::Installation)?;
-        flavour.validate()?;
-        let mut tx = self.db.main.begin().await?;
-        if !flavours::insert_if_new(&mut tx, &flavour).await? {
-            return Err(Error::exists("flavour", &flavour.name));
-        }
-        audit::record(
-            &mut tx,
-            &caller.name,
-            "flavour.create",
-            &flavour.name,
-            json!(flavour),
-        )
-        .await?;
-        tx.commit().await?;
-        Ok(flavour)
-    }
-
-    pub async fn list_flavours(&self, paging: &Paging) -> Result<Page<Flavour>> {
-        page_by_name(
-            flavours::all(&mut *self.db.main.acquire().await?).await?,
-            paging,
-            |flavour| &flavour.name,
-        )
-    }
-
-    pub async fn flavour(&self, name: &str) -> Result<Flavour> {
-        let all = flavours::all(&mut *self.db.main.acquire().await?).await?;
-        all.into_iter()
-            .find(|flavour| flavour.name == name)
-            .ok_or_else(|| Error::not_found("flavour", name))
-    }
-
-    pub async fn update_flavour(
-        &self,
-        caller: &Caller,
-        name: &str,
-        patch: Document,
-    ) -> Result<Flavour> {
-        authorize(caller, Action::Change, Resource::Installation)?;
-        let mut tx = self.db.main.begin().await?;
-        let old = flavours::lock(&mut tx, name)
-            .await?
-            .ok_or_else(|| Error::not_found("flavour", name))?;
-        let flavour = patched(&old, patch)?;
-        flavour.validate()?;
-        flavours::update(&mut tx, &flavour).await?;
-        audit::record(
-            &mut tx,
-            &caller.name,
-            "flavour.update",
-            name,
-            json!(flavour),
-        )
-        .await?;
-        tx.commit().await?;
-        Ok(flavour)
-    }
-
-    pub async fn delete_flavour(&self, caller: &Caller, name: &str) -> Result<()> {
-        authorize(caller, Action::Change, Resource::Installation)?;
-        let mut tx = self.db.main.begin().await?;
-        if !flavours::delete(&mut tx, name).await? {
-            return Err(Error::not_found("flavour", name));
-        }
-        audit::record(&mut tx, &caller.name, "flavour.delete", name, json!({})).await?;
-        Ok(tx.commit().await?)
-    }
 }
 
 pub async fn find_queue(db: &Db, caller: &Caller, name: &str) -> Result<Queue> {
@@ -216,30 +145,4 @@ pub async fn remove_queue(tx: &mut db::Transaction, caller: &Caller, name: &str)
         return Err(Error::not_found("queue", name));
     }
     Ok(audit::record(tx, &caller.name, "queue.delete", name, json!({})).await?)
-}
-
-/// Applies a merge patch to something whose name cannot change.
-pub fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: Document) -> Result<T> {
-    let mut node = Document::from(&json!(old));
-    let name = node
-        .get("name")
-        .and_then(Document::as_str)
-        .map(str::to_owned);
-    node.merge(patch);
-    if node.get("name").and_then(Document::as_str) != name.as_deref() {
-        return Err(Error::invalid("name", "cannot be changed"));
-    }
-    Ok(decode(&node)?)
-}
-
-/// Pages a list that is short enough to read whole.
-pub fn page_by_name<T>(
-    mut all: Vec<T>,
-    paging: &Paging,
-    name: fn(&T) -> &String,
-) -> Result<Page<T>> {
-    let window = paging.window::<String>()?;
-    all.retain(|item| Some(name(item)) > window.after.as_ref());
-    all.sort_by(|a, b| name(a).cmp(name(b)));
-    Ok(window.page(all, |item| name(item).clone()))
 }

@@ -7,8 +7,8 @@ use regatta_model::queue::volume::Volume;
 use serde_json::json;
 
 use super::Catalogue;
-use super::queues::{page_by_name, patched};
 use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::shared::named::{page_by_name, patched};
 use crate::app::{Error, Result};
 use crate::db::auth::audit;
 use crate::db::catalogue::volumes;

@@ -15,11 +15,12 @@ use regatta_model::page::{Page, Paging};
 use regatta_render::kinds;
 use serde_json::json;
 
-use super::catalogue::queues::{page_by_name, patched, remove_queue};
 use super::{Error, Result};
 use crate::app::SecretKey;
 use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::catalogue::queues::remove_queue;
 use crate::app::shared::crypto::{random_bytes, sha256};
+use crate::app::shared::named::{page_by_name, patched};
 use crate::app::shared::searches::Searches;
 use crate::app::shared::signals::Signals;
 use crate::db::auth::audit;

@@ -3,6 +3,7 @@
 pub mod batcher;
 pub mod crypto;
 pub mod memory;
+pub mod named;
 pub mod outbound;
 pub mod scheduler_lock;
 pub mod sealing;
