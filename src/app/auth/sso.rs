@@ -42,7 +42,7 @@ pub struct Oidc {
     pub issuer: String,
     pub client_id: String,
     pub client_secret: Option<SecretString>,
-    pub readers: Option<String>,
+    pub audience: Option<String>,
     pub username_claim: Option<String>,
     pub subject_claim: Option<String>,
     pub groups_claim: Option<String>,
@@ -210,7 +210,7 @@ impl Auth {
         Ok(known.insert(Arc::new(fresh)).clone())
     }
 
-    async fn verify(&self, token: &str, readers: &str) -> Result<Value> {
+    async fn verify(&self, token: &str, audience: &str) -> Result<Value> {
         // With a shared-secret algorithm, a public key would do for signing.
         let header = jsonwebtoken::decode_header(token).ok().filter(|header| {
             ![Algorithm::HS256, Algorithm::HS384, Algorithm::HS512].contains(&header.alg)
@@ -218,7 +218,7 @@ impl Auth {
         let header = header.ok_or(REFUSED)?;
         let mut rules = Validation::new(header.alg);
         rules.set_issuer(&[&self.issuer()?.settings.issuer]);
-        rules.set_audience(&[readers]);
+        rules.set_audience(&[audience]);
         rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
         rules.validate_nbf = true;
         let published = self.published(header.kid.as_ref()).await?;
@@ -278,7 +278,7 @@ impl Auth {
         let claims = self
             .verify(
                 token,
-                settings.readers.as_ref().unwrap_or(&settings.client_id),
+                settings.audience.as_ref().unwrap_or(&settings.client_id),
             )
             .await?;
         let vouched_until = DateTime::from_timestamp(claims["exp"].as_i64().unwrap_or(0), 0)
