@@ -10,7 +10,8 @@ use crate::db;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// The text of each variant is for the caller, but for the two with a [`Cause`], whose text is for the log.
+/// The text of a variant is for the caller. The exceptions are the two with a [`Cause`], whose text
+/// is for the log.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
     /// The request cannot be parsed.
@@ -36,7 +37,7 @@ pub enum Error {
     /// The same request may work later.
     #[error("{0}")]
     Unavailable(Cause),
-    /// Some other service is away.
+    /// Something that the server depends on, such as the issuer of single sign-on, cannot be used.
     #[error("{0}")]
     Upstream(&'static str),
     /// The same request would fail in the same way again.
@@ -44,7 +45,8 @@ pub enum Error {
     Internal(Cause),
 }
 
-/// The error behind a failure, with the chain of its own causes. Requests that shared a statement share its error.
+/// The error behind a failure, with the chain of its own causes. It can be cloned, because requests
+/// that shared a statement share its error.
 #[derive(Clone, Debug)]
 pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
 
@@ -67,12 +69,12 @@ impl fmt::Display for Cause {
 }
 
 impl Error {
-    /// `cause` is an error or a message.
+    /// Makes a failure that may pass, from an error or a message.
     pub fn unavailable(cause: impl Into<AnyError>) -> Self {
         Self::Unavailable(Cause(cause.into().into()))
     }
 
-    /// `cause` is an error or a message.
+    /// Makes a failure that would happen again, from an error or a message.
     pub fn internal(cause: impl Into<AnyError>) -> Self {
         Self::Internal(Cause(cause.into().into()))
     }
@@ -95,7 +97,15 @@ impl Error {
         }
     }
 
-    /// Gives `instead` if a statement failed because of what refers to a row, or what a row refers to.
+    /// Refuses to delete something, because of what `detail` says still needs it.
+    pub fn in_use(detail: impl Into<String>) -> Self {
+        Self::Conflict {
+            code: "in_use",
+            detail: detail.into(),
+        }
+    }
+
+    /// Converts a database error, and gives `instead` if it is the violation of a foreign key.
     pub fn on_broken_reference(error: db::Error, instead: impl FnOnce() -> Self) -> Self {
         if db::is_broken_reference(&error) {
             instead()

@@ -9,12 +9,11 @@ use regatta_model::cluster::Cluster;
 use regatta_model::health::{Health, HealthCheck};
 use regatta_model::job::JobState;
 
-use super::clusters::{self};
-use super::{Error, Result};
 use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::shared::memory::Budget;
 use crate::app::shared::searches::Searches;
 use crate::app::shared::task_status::{Loop, TaskBoard, TaskStatus};
+use crate::app::{Error, Result, clusters};
 use crate::db::{self, Db, writes};
 
 /// The name under which scrapes take their turns at the database. No account can have it.
@@ -23,9 +22,10 @@ const DISK_FULL: &str = "The database's disk is full, so it takes no writes.";
 
 /// Figures for monitoring that come from the database.
 pub struct Census {
-    /// Those that have not ended, by state.
+    /// How many jobs are in each of the states that are not final.
     pub jobs: Vec<(JobState, i64)>,
     pub clusters: Vec<Cluster>,
+    /// How many calls webhooks are still owed.
     pub webhook_calls: i64,
 }
 
@@ -36,9 +36,10 @@ pub struct Vitals {
     pub reserved_bytes: usize,
 }
 
+/// The figures of one [`Loop`], which cover all of its tasks.
 #[derive(Default)]
 pub struct LoopVitals {
-    /// How long ago the chore that has gone longest without success last had one.
+    /// The time since the last success, of the task that has gone longest without one.
     pub age: Duration,
     pub is_failing: bool,
     pub failures: u64,
@@ -59,49 +60,58 @@ impl Monitor {
             return Err(Error::Upstream(DISK_FULL));
         }
         if self.tasks.is_failing(Loop::Database) {
-            // It may have come back since the last probe, and a replica that is ready should not have to wait for the next.
-            let probe = writes::probe(&mut *self.db.main.acquire().await?).await;
-            return probe
-                .map_err(Error::from)
-                .map_err(|_| Error::Upstream("The database takes no writes."));
+            // The database may have come back since the last probe, and a replica that is ready
+            // should not have to wait for the next one.
+            let mut connection = self.db.main.acquire().await?;
+            if let Err(error) = writes::probe(&mut connection).await {
+                writes::note_error(&error);
+                return Err(Error::Upstream("The database takes no writes."));
+            }
         }
         Ok(())
     }
 
+    /// Writes one row, to find out whether the database takes writes.
     pub async fn probe_database(&self) -> Result<()> {
-        Ok(writes::probe(&mut *self.db.main.acquire().await?).await?)
+        let mut connection = self.db.main.acquire().await?;
+        Ok(writes::probe(&mut connection).await?)
     }
 
     pub async fn analyse_grown_tables(&self) -> Result<()> {
-        Ok(db::statistics::analyse_grown_tables(&mut *self.db.main.acquire().await?).await?)
+        let mut connection = self.db.main.acquire().await?;
+        Ok(db::statistics::analyse_grown_tables(&mut connection).await?)
     }
 
+    /// Gives one check for each of this server's loops, and one for each cluster.
     pub async fn health(&self, caller: &Caller) -> Result<Health> {
         authorize(caller, Action::Read, Resource::Infrastructure)?;
-        let mut troubles = BTreeMap::new();
-        for status in self.tasks.statuses() {
-            let trouble = troubles.entry(status.part_of).or_insert(None);
-            if status.is_failing() {
-                *trouble = Some(describe(&status, caller));
-            }
-        }
-        if writes::is_disk_full() {
-            troubles.insert(Loop::Database, Some(DISK_FULL.to_owned()));
-        }
-        let mut checks = Vec::from_iter(
-            troubles
-                .into_iter()
-                .map(|(of, trouble)| HealthCheck::new(of.as_str(), trouble)),
-        );
-        for cluster in clusters::views(&mut *self.db.main.acquire().await?, None).await? {
-            let name = format!("cluster/{}", cluster.settings.name);
+        let mut checks = self.loop_checks(caller);
+        let mut connection = self.db.main.acquire().await?;
+        for cluster in clusters::views(&mut connection, None).await? {
             checks.push(HealthCheck {
-                name,
+                name: format!("cluster/{}", cluster.settings.name),
                 healthy: cluster.healthy,
                 trouble: cluster.trouble,
             });
         }
         Ok(Health::of(checks))
+    }
+
+    fn loop_checks(&self, caller: &Caller) -> Vec<HealthCheck> {
+        let mut troubles: BTreeMap<Loop, Option<String>> = BTreeMap::new();
+        for status in self.tasks.statuses() {
+            let trouble = troubles.entry(status.part_of).or_default();
+            if status.is_failing() {
+                *trouble = Some(describe_failure(&status, caller));
+            }
+        }
+        if writes::is_disk_full() {
+            troubles.insert(Loop::Database, Some(DISK_FULL.to_owned()));
+        }
+        troubles
+            .into_iter()
+            .map(|(part_of, trouble)| HealthCheck::new(part_of.as_str(), trouble))
+            .collect()
     }
 
     pub async fn census(&self) -> Result<Census> {
@@ -129,18 +139,14 @@ impl Monitor {
     }
 }
 
-fn describe(status: &TaskStatus, caller: &Caller) -> String {
+/// Says what a task cannot do. Only administrators are shown the error itself.
+fn describe_failure(status: &TaskStatus, caller: &Caller) -> String {
+    let purpose = status.purpose;
     let seconds = status.succeeded_at.elapsed().as_secs();
-    let sentence = format!(
-        "The server has not been able to {} for {seconds} seconds",
-        status.purpose
-    );
-    match status
-        .error
-        .as_ref()
-        .filter(|_| authorize(caller, Action::Change, Resource::Installation).is_ok())
-    {
-        Some(error) => format!("{sentence}: {error}"),
-        None => format!("{sentence}."),
+    let sentence = format!("The server has not been able to {purpose} for {seconds} seconds");
+    let may_see_errors = authorize(caller, Action::Change, Resource::Installation).is_ok();
+    match &status.error {
+        Some(error) if may_see_errors => format!("{sentence}: {error}"),
+        _ => format!("{sentence}."),
     }
 }

@@ -50,6 +50,7 @@ pub struct Permits {
     pub oidc: Option<Oidc>,
 }
 
+/// All parts of the application. Routes, pages and background tasks each call the part they need.
 pub struct App {
     pub auth: auth::Auth,
     pub catalogue: catalogue::Catalogue,
@@ -75,18 +76,17 @@ impl App {
         key: SecretKey,
     ) -> Result<Arc<Self>> {
         let installation = db::installation_id(&mut *db.main.acquire().await?).await?;
-        let app = Self::new(
-            db,
-            installation.into(),
-            Arc::new(limits),
-            permits,
-            Arc::new(key),
-        );
+        let limits = Arc::new(limits);
+        let key = Arc::new(key);
+        let app = Self::new(db, installation.into(), limits, permits, key);
         app.catalogue.create_defaults().await?;
         let created = app.logs.create_partitions().await;
         let dropped = app.logs.drop_old_partitions().await;
         if let Err(error) = created.and(dropped) {
-            tracing::warn!(%error, "could not bring the log partitions up to date, and will try again");
+            tracing::warn!(
+                %error,
+                "could not bring the log partitions up to date, and will try again"
+            );
         }
         Ok(Arc::new(app))
     }
@@ -115,12 +115,14 @@ impl App {
             callers: Default::default(),
             hashing: Arc::new(tokio::sync::Semaphore::new(auth::HASHES_AT_ONCE)),
         };
+
         let catalogue = catalogue::Catalogue {
             db: db.clone(),
             searches: searches.clone(),
             scheduler_lock: scheduler_lock.clone(),
             signals: signals.clone(),
         };
+
         let clusters = clusters::Clusters {
             db: db.clone(),
             searches: searches.clone(),
@@ -128,6 +130,7 @@ impl App {
             key: key.clone(),
             allowances: permits.kubeconfigs,
         };
+
         let events = events::Events {
             db: db.clone(),
             searches: searches.clone(),
@@ -138,6 +141,7 @@ impl App {
             destinations: Arc::new(permits.webhooks),
             followers: Arc::default(),
         };
+
         let jobs = jobs::Jobs {
             db: db.clone(),
             searches: searches.clone(),
@@ -148,12 +152,14 @@ impl App {
             events: events.clone(),
             intake: Arc::default(),
         };
+
         let logs = logs::Logs {
             db: db.clone(),
             signals: signals.clone(),
             limits: limits.clone(),
             readers: Arc::default(),
         };
+
         let runs = runs::Runs {
             db: db.clone(),
             signals: signals.clone(),
@@ -162,6 +168,7 @@ impl App {
             key,
             logs: logs.clone(),
         };
+
         let scheduling = scheduling::Scheduling {
             db: db.clone(),
             searches: searches.clone(),
@@ -169,18 +176,21 @@ impl App {
             tasks: tasks.clone(),
             runs_per_cluster: limits.runs_per_cluster,
         };
+
         let usage = usage::UsageReports {
             db: db.clone(),
             searches: searches.clone(),
             http,
             jobs: jobs.clone(),
         };
+
         let health = health::Monitor {
             db,
             searches,
             memory: memory.clone(),
             tasks: tasks.clone(),
         };
+
         Self {
             auth,
             catalogue,

@@ -11,15 +11,16 @@ use crate::app::Error;
 use crate::app::shared::task_status::{Pulse, TaskBoard, TaskStatus};
 
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-/// The back-off grows to a task's period, or to this if that is shorter.
+/// The back-off grows to a task's period, or to this if the period is shorter.
 const SHORTEST_BACKOFF_CAP: Duration = Duration::from_secs(4);
-/// A task that is nudged all the time works for one part in this many.
+/// A task that is nudged all the time works for one part in this many, and rests for the others.
 const PACE: u32 = 8;
 /// A quiet task can save up this much rest, and so answer a few nudges at once.
 const SAVED_REST: Duration = Duration::from_millis(500);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 
-/// Runs until it is dropped. After a failure it waits, longer each time, whatever nudges the task.
+/// Repeats a task until this is dropped. After a failure it waits, longer each time, and no nudge
+/// cuts that wait short.
 pub async fn drive(mut task: Box<dyn Task>, board: Arc<TaskBoard>) {
     let schedule = task.schedule();
     let mut status = TaskStatus::new(schedule.part_of, schedule.purpose);
@@ -31,7 +32,9 @@ pub async fn drive(mut task: Box<dyn Task>, board: Arc<TaskBoard>) {
         let pulse = Pulse::default();
         let outcome = tokio::select! {
             outcome = task.pass(&pulse) => outcome,
-            () = pulse.silence() => Err(Error::unavailable("the database did not answer for a minute")),
+            () = pulse.silence() => {
+                Err(Error::unavailable("the database did not answer for a minute"))
+            }
         };
         status.record_pass(&outcome, &pulse);
         board.post(&status);
@@ -110,12 +113,10 @@ mod tests {
         let board = Arc::new(TaskBoard::default());
         let tried_at = Arc::new(Mutex::new(Vec::new()));
         let start = Instant::now();
-        let driving = drive(
-            Box::new(Failing {
-                tried_at: tried_at.clone(),
-            }),
-            board.clone(),
-        );
+        let task = Failing {
+            tried_at: tried_at.clone(),
+        };
+        let driving = drive(Box::new(task), board.clone());
         timeout(Duration::from_secs(80), driving).await.unwrap_err();
 
         let seconds: Vec<_> = tried_at

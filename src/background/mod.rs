@@ -37,7 +37,7 @@ trait Task: Send + 'static {
 
 struct Schedule {
     part_of: Loop,
-    /// What the task does, in words that follow "could not". No two tasks have the same.
+    /// What the task does, in words that follow "could not". No two tasks have the same purpose.
     purpose: &'static str,
     /// The longest time between two passes.
     period: Duration,
@@ -47,9 +47,10 @@ struct Schedule {
 /// What else starts a pass, beside the timer.
 enum Wake {
     TimerOnly,
-    /// A nudge does, after a rest that grows with the task's work, so that many nudges share a pass.
+    /// A nudge starts a pass after a rest that grows with the task's work, so that many nudges
+    /// share one pass.
     AfterRest(Arc<Notify>),
-    /// A nudge does at once.
+    /// A nudge starts a pass at once.
     AtOnce(Arc<Notify>),
 }
 

@@ -21,24 +21,16 @@ impl Catalogue {
         if !flavours::insert_if_new(&mut tx, &flavour).await? {
             return Err(Error::exists("flavour", &flavour.name));
         }
-        audit::record(
-            &mut tx,
-            &caller.name,
-            "flavour.create",
-            &flavour.name,
-            json!(flavour),
-        )
-        .await?;
+        let name = &flavour.name;
+        let detail = json!(flavour);
+        audit::record(&mut tx, &caller.name, "flavour.create", name, detail).await?;
         tx.commit().await?;
         Ok(flavour)
     }
 
     pub async fn list_flavours(&self, paging: &Paging) -> Result<Page<Flavour>> {
-        page_by_name(
-            flavours::all(&mut *self.db.main.acquire().await?).await?,
-            paging,
-            |flavour| &flavour.name,
-        )
+        let all = flavours::all(&mut *self.db.main.acquire().await?).await?;
+        page_by_name(all, paging, |flavour| &flavour.name)
     }
 
     pub async fn flavour(&self, name: &str) -> Result<Flavour> {
@@ -62,14 +54,8 @@ impl Catalogue {
         let flavour = patched(&old, patch)?;
         flavour.validate()?;
         flavours::update(&mut tx, &flavour).await?;
-        audit::record(
-            &mut tx,
-            &caller.name,
-            "flavour.update",
-            name,
-            json!(flavour),
-        )
-        .await?;
+        let detail = json!(flavour);
+        audit::record(&mut tx, &caller.name, "flavour.update", name, detail).await?;
         tx.commit().await?;
         Ok(flavour)
     }

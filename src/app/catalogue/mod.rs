@@ -13,8 +13,7 @@ use crate::app::Result;
 use crate::app::shared::scheduler_lock::SchedulerLock;
 use crate::app::shared::searches::Searches;
 use crate::app::shared::signals::Signals;
-use crate::db;
-use crate::db::Db;
+use crate::db::{self, Db};
 
 pub struct Catalogue {
     pub(super) db: Db,
@@ -30,8 +29,9 @@ impl Catalogue {
             name: DEFAULT_POOL.to_owned(),
             ..Pool::default()
         };
+        let queue = Queue::named(DEFAULT_QUEUE);
         let mut tx = self.db.main.begin().await?;
-        db::catalogue::queues::insert_if_new(&mut tx, &Queue::named(DEFAULT_QUEUE)).await?;
+        db::catalogue::queues::insert_if_new(&mut tx, &queue).await?;
         db::catalogue::pools::insert_if_new(&mut tx, &pool).await?;
         Ok(tx.commit().await?)
     }

@@ -1,4 +1,4 @@
-//! Classes of nodes.
+//! Pools, which are the classes of nodes that queues have quota in.
 
 use regatta_model::auth::Caller;
 use regatta_model::input::Document;
@@ -10,6 +10,7 @@ use super::Catalogue;
 use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::shared::named::{page_by_name, patched};
 use crate::app::{Error, Result};
+use crate::db::Connection;
 use crate::db::auth::audit;
 use crate::db::catalogue::{pools, queues};
 
@@ -21,25 +22,16 @@ impl Catalogue {
         if !pools::insert_if_new(&mut tx, &pool).await? {
             return Err(Error::exists("pool", &pool.name));
         }
-        audit::record(
-            &mut tx,
-            &caller.name,
-            "pool.create",
-            &pool.name,
-            json!(pool),
-        )
-        .await?;
+        let detail = json!(pool);
+        audit::record(&mut tx, &caller.name, "pool.create", &pool.name, detail).await?;
         tx.commit().await?;
         Ok(pool)
     }
 
     pub async fn list_pools(&self, caller: &Caller, paging: &Paging) -> Result<Page<Pool>> {
         authorize(caller, Action::Read, Resource::Infrastructure)?;
-        page_by_name(
-            pools::all(&mut *self.db.main.acquire().await?).await?,
-            paging,
-            |pool| &pool.name,
-        )
+        let all = pools::all(&mut *self.db.main.acquire().await?).await?;
+        page_by_name(all, paging, |pool| &pool.name)
     }
 
     pub async fn pool(&self, caller: &Caller, name: &str) -> Result<Pool> {
@@ -68,26 +60,10 @@ impl Catalogue {
     pub async fn delete_pool(&self, caller: &Caller, name: &str) -> Result<()> {
         authorize(caller, Action::Change, Resource::Installation)?;
         let (mut tx, _turn) = self.scheduler_lock.begin(caller).await?;
-        let queues = queues::named(&mut tx, None)
-            .await?
-            .into_iter()
-            .filter(|queue| queue.lists(name));
-        let jobs = pools::users(&mut tx, name)
-            .await?
-            .into_iter()
-            .map(|id| format!("job {id}"));
-        let new_queues =
-            (name == DEFAULT_POOL).then(|| "every queue that names no pool".to_owned());
-        let users: Vec<_> = queues
-            .map(|queue| format!("queue {}", queue.name))
-            .chain(jobs)
-            .chain(new_queues)
-            .collect();
-        if !users.is_empty() {
-            return Err(Error::Conflict {
-                code: "in_use",
-                detail: format!("The pool is used by {}.", users.join(", ")),
-            });
+        let dependants = dependants_of(&mut tx, name).await?;
+        if !dependants.is_empty() {
+            let detail = format!("The pool is used by {}.", dependants.join(", "));
+            return Err(Error::in_use(detail));
         }
         if !pools::delete(&mut tx, name).await? {
             return Err(Error::not_found("pool", name));
@@ -95,4 +71,21 @@ impl Catalogue {
         audit::record(&mut tx, &caller.name, "pool.delete", name, json!({})).await?;
         Ok(tx.commit().await?)
     }
+}
+
+/// Names what keeps a pool from being deleted, in words for the user.
+async fn dependants_of(connection: &mut Connection, pool: &str) -> Result<Vec<String>> {
+    let mut dependants = Vec::new();
+    for queue in queues::named(connection, None).await? {
+        if queue.lists(pool) {
+            dependants.push(format!("queue {}", queue.name));
+        }
+    }
+    for id in pools::some_running_jobs(connection, pool).await? {
+        dependants.push(format!("job {id}"));
+    }
+    if pool == DEFAULT_POOL {
+        dependants.push("every queue that names no pool".to_owned());
+    }
+    Ok(dependants)
 }

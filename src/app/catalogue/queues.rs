@@ -1,6 +1,6 @@
-//! What administrators set up for jobs to use: queues and flavours.
+//! Queues: their definitions, and how much of their quota is in use.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use regatta_model::DateTime;
 use regatta_model::auth::Caller;
@@ -16,34 +16,28 @@ use crate::app::{Error, Result};
 use crate::db::auth::audit;
 use crate::db::catalogue::{pools, queues};
 use crate::db::scheduling::admission;
-use crate::db::{self, Db, clusters, jobs};
+use crate::db::{self, Connection, Db, Transaction, clusters, jobs};
+
+/// A queue's waiting jobs are counted up to this number, so that a long line is cheap to show.
+const MOST_WAITING_COUNTED: i64 = 10_000;
 
 impl Catalogue {
     pub async fn create_queue(&self, caller: &Caller, queue: Queue) -> Result<Queue> {
         authorize(caller, Action::Change, Resource::Installation)?;
         let queue = queue.with_defaults();
         let (mut tx, _turn) = self.scheduler_lock.begin(caller).await?;
-        queue.validate(
-            &pools::all(&mut tx).await?,
-            &clusters::names(&mut tx).await?,
-        )?;
+        validate(&mut tx, &queue).await?;
         if !queues::insert_if_new(&mut tx, &queue).await? {
             return Err(Error::exists("queue", &queue.name));
         }
-        audit::record(
-            &mut tx,
-            &caller.name,
-            "queue.create",
-            &queue.name,
-            json!(queue),
-        )
-        .await?;
+        let detail = json!(queue);
+        audit::record(&mut tx, &caller.name, "queue.create", &queue.name, detail).await?;
         tx.commit().await?;
         self.signals.jobs_changed();
         Ok(queue)
     }
 
-    /// The queues on which the caller has a role.
+    /// Lists the queues on which the caller has a role.
     pub async fn list_queues(&self, caller: &Caller, paging: &Paging) -> Result<Page<Queue>> {
         let mut all = queues::named(&mut *self.db.main.acquire().await?, None).await?;
         all.retain(|queue| authorize(caller, Action::Read, Resource::Queue(&queue.name)).is_ok());
@@ -54,35 +48,41 @@ impl Catalogue {
         find_queue(&self.db, caller, name).await
     }
 
-    /// Of each of these queues, which the caller has been shown.
+    /// Gives the status of each queue. No rights are checked, so pass only queues that the caller
+    /// has been shown.
     pub async fn queue_statuses(
         &self,
         caller: &Caller,
         queues: &[Queue],
     ) -> Result<Vec<QueueStatus>> {
-        let names = Vec::from_iter(queues.iter().map(|queue| queue.name.clone()));
-        let mut connection = self.searches.begin(&caller.name).await?;
-        let waiting = admission::count_waiting(&mut connection, &names, 10_000).await?;
-        let charges = admission::charges(&mut connection, &names).await?;
-        let status = |(name, waiting)| {
+        let names: Vec<String> = queues.iter().map(|queue| queue.name.clone()).collect();
+        let mut search = self.searches.begin(&caller.name).await?;
+        let counts = admission::count_waiting(&mut search, &names, MOST_WAITING_COUNTED).await?;
+        let charges = admission::charges(&mut search, &names).await?;
+
+        let mut statuses = Vec::new();
+        for (name, waiting) in names.into_iter().zip(counts) {
             let mut status = QueueStatus {
                 name,
-                used: Default::default(),
+                used: BTreeMap::new(),
                 runs: 0,
                 waiting,
             };
-            for (_, pool, requests) in charges.iter().filter(|(queue, ..)| *queue == status.name) {
-                status.used.entry(pool.clone()).or_default().add(requests);
-                status.runs += 1;
+            for (queue, pool, requests) in &charges {
+                if *queue == status.name {
+                    status.used.entry(pool.clone()).or_default().add(requests);
+                    status.runs += 1;
+                }
             }
-            status
-        };
-        Ok(names.into_iter().zip(waiting).map(status).collect())
+            statuses.push(status);
+        }
+        Ok(statuses)
     }
 
-    /// When each `queue`, `flavour` or `cluster` was made and last changed.
+    /// Tells when each `queue`, `flavour` or `cluster` was made and last changed, by name.
     pub async fn timestamps(&self, kind: &str) -> Result<HashMap<String, [DateTime; 2]>> {
-        Ok(db::catalogue::timestamps::of(&mut *self.db.main.acquire().await?, kind).await?)
+        let mut connection = self.db.main.acquire().await?;
+        Ok(db::catalogue::timestamps::of(&mut connection, kind).await?)
     }
 
     pub async fn update_queue(
@@ -97,10 +97,7 @@ impl Catalogue {
             .await?
             .ok_or_else(|| Error::not_found("queue", name))?;
         let queue = patched(&old, patch)?.with_defaults();
-        queue.validate(
-            &pools::all(&mut tx).await?,
-            &clusters::names(&mut tx).await?,
-        )?;
+        validate(&mut tx, &queue).await?;
         queues::update(&mut tx, &queue).await?;
         audit::record(&mut tx, &caller.name, "queue.update", name, json!(queue)).await?;
         tx.commit().await?;
@@ -116,33 +113,41 @@ impl Catalogue {
     }
 }
 
+/// Checks a queue's definition against the pools and clusters that exist.
+async fn validate(connection: &mut Connection, queue: &Queue) -> Result<()> {
+    let pools = pools::all(connection).await?;
+    let clusters = clusters::names(connection).await?;
+    queue.validate(&pools, &clusters)?;
+    Ok(())
+}
+
+/// Reads a queue that the caller may see.
 pub async fn find_queue(db: &Db, caller: &Caller, name: &str) -> Result<Queue> {
     authorize(caller, Action::Read, Resource::Queue(name))?;
-    let mut found = queues::named(&mut *db.main.acquire().await?, Some(&[name.to_owned()])).await?;
+    let mut connection = db.main.acquire().await?;
+    let mut found = queues::named(&mut connection, Some(&[name.to_owned()])).await?;
     found.pop().ok_or_else(|| Error::not_found("queue", name))
 }
 
-pub async fn remove_queue(tx: &mut db::Transaction, caller: &Caller, name: &str) -> Result<()> {
-    let in_use = |detail: &str| Error::Conflict {
-        code: "in_use",
-        detail: detail.to_owned(),
-    };
+/// Deletes a queue as a part of `tx`. The caller must have been authorized already.
+pub async fn remove_queue(tx: &mut Transaction, caller: &Caller, name: &str) -> Result<()> {
     if name == DEFAULT_QUEUE {
-        return Err(in_use(
-            "Jobs that name no queue go to `default`, so it cannot be deleted.",
-        ));
+        let detail = "Jobs that name no queue go to `default`, so it cannot be deleted.";
+        return Err(Error::in_use(detail));
     }
+    // The jobs are read first, because a failed delete leaves the transaction unusable.
     let live = jobs::live_in_queue(tx, name).await?.join(", ");
     let has_jobs = || {
-        in_use(&format!(
+        Error::in_use(format!(
             "Queue {name} has jobs that have not ended ({live}). Cancel or move them first."
         ))
     };
-    if !queues::delete(tx, name)
+    let existed = queues::delete(tx, name)
         .await
-        .map_err(|error| Error::on_broken_reference(error, has_jobs))?
-    {
+        .map_err(|error| Error::on_broken_reference(error, has_jobs))?;
+    if !existed {
         return Err(Error::not_found("queue", name));
     }
-    Ok(audit::record(tx, &caller.name, "queue.delete", name, json!({})).await?)
+    audit::record(tx, &caller.name, "queue.delete", name, json!({})).await?;
+    Ok(())
 }

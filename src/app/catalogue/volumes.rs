@@ -21,22 +21,15 @@ impl Catalogue {
         if !volumes::insert_if_new(&mut tx, &volume).await? {
             return Err(Error::exists("volume", &volume.name));
         }
-        audit::record(
-            &mut tx,
-            &caller.name,
-            "volume.create",
-            &volume.name,
-            json!(volume),
-        )
-        .await?;
+        let detail = json!(volume);
+        audit::record(&mut tx, &caller.name, "volume.create", &volume.name, detail).await?;
         tx.commit().await?;
         Ok(volume)
     }
 
     pub async fn list_volumes(&self, caller: &Caller, paging: &Paging) -> Result<Page<Volume>> {
-        page_by_name(self.usable_volumes(caller).await?, paging, |volume| {
-            &volume.name
-        })
+        let usable = self.usable_volumes(caller).await?;
+        page_by_name(usable, paging, |volume| &volume.name)
     }
 
     pub async fn volume(&self, caller: &Caller, name: &str) -> Result<Volume> {
@@ -72,15 +65,11 @@ impl Catalogue {
         if !volumes::delete(&mut tx, name).await? {
             return Err(Error::not_found("volume", name));
         }
-        let users = volumes::users(&mut tx, name).await?;
-        if !users.is_empty() {
-            return Err(Error::Conflict {
-                code: "in_use",
-                detail: format!(
-                    "Jobs that have not ended mount it, such as {}.",
-                    users.join(", ")
-                ),
-            });
+        let jobs = volumes::some_mounting_jobs(&mut tx, name).await?;
+        if !jobs.is_empty() {
+            let jobs = jobs.join(", ");
+            let detail = format!("Jobs that have not ended mount it, such as {jobs}.");
+            return Err(Error::in_use(detail));
         }
         audit::record(&mut tx, &caller.name, "volume.delete", name, json!({})).await?;
         Ok(tx.commit().await?)

@@ -1,6 +1,6 @@
 //! Following the events of all jobs.
 //!
-//! Followers share their reads: the first that needs a part of the feed reads it as a batch, and the others pick their
+//! Followers share their reads: the first that needs a part of the feed reads it as a segment, and the others pick their
 //! events from that. They take turns under one lock, so however many there are, they use one connection and one thread.
 
 use std::collections::VecDeque;
@@ -19,41 +19,44 @@ use crate::app::{Error, Result};
 use crate::db::events::{self, FeedEntry};
 use crate::db::jobs::search;
 
-const EVENTS_PER_BATCH: i64 = 1000;
-const BATCHES_KEPT: usize = 16;
-const BATCH_LIFETIME: Duration = Duration::from_secs(30);
+const EVENTS_PER_SEGMENT: i64 = 1000;
+const SEGMENTS_KEPT: usize = 16;
+const SEGMENT_LIFETIME: Duration = Duration::from_secs(30);
 /// A connection that has gone dead gives no error, and would hold up every follower.
 const LONGEST_READ: Duration = Duration::from_secs(15);
 
 /// The events after one position of the feed, and up to another.
-struct Batch {
+struct Segment {
     after: i64,
     through: i64,
     read_at: Instant,
     entries: Vec<Arc<FeedEntry>>,
 }
 
+/// What all followers on this server share.
 #[derive(Default)]
 pub struct Followers {
-    /// The batch that was read last comes first.
-    batches: Mutex<VecDeque<Batch>>,
+    /// The segment that was read last comes first.
+    segments: Mutex<VecDeque<Segment>>,
 }
 
 impl Followers {
-    pub fn forget_old_batches(&self) {
-        if let Ok(mut batches) = self.batches.try_lock() {
-            batches.retain(|batch| batch.read_at.elapsed() < BATCH_LIFETIME);
+    pub fn forget_old_segments(&self) {
+        if let Ok(mut segments) = self.segments.try_lock() {
+            segments.retain(|segment| segment.read_at.elapsed() < SEGMENT_LIFETIME);
         }
     }
 }
 
+/// One follower of the feed. It holds no connection between reads.
 pub struct FeedReader {
     events: Events,
     caller: Caller,
     filter: JobFilter,
+    /// The reader has been given all of its events up to this position.
     position: i64,
-    /// A batch from before this may still count a job as its queue's, though the caller's role is on a new queue of that
-    /// name.
+    /// The reader uses no segment that was read before this time. Such a segment may still count a
+    /// job as its queue's, though the caller's role is on a new queue of that name.
     joined_at: Instant,
     /// The feed's last position, which one loop reads for all readers.
     head: watch::Receiver<i64>,
@@ -66,7 +69,7 @@ struct Picked {
 }
 
 impl Events {
-    /// Starts after `cursor`, or else with what happens from now on.
+    /// Starts a reader after `cursor`, or without one at the present head.
     pub async fn follow_events(
         &self,
         caller: &Caller,
@@ -91,12 +94,12 @@ impl Events {
         })
     }
 
-    async fn read_batch(&self, after: i64, through: i64) -> Result<Batch> {
+    async fn read_segment(&self, after: i64, through: i64) -> Result<Segment> {
         let read_at = Instant::now();
         let mut tx = self.db.main.begin_keyed().await?;
         let entries = events::between(&mut tx, after, through).await?;
         tx.commit().await?;
-        Ok(Batch {
+        Ok(Segment {
             after,
             through,
             read_at,
@@ -106,12 +109,12 @@ impl Events {
 }
 
 impl FeedReader {
-    /// Where the reader is, which moves on past events that do not match too.
+    /// Gives the reader's position, which also moves on past events that do not match.
     pub fn cursor(&self) -> String {
         encode_cursor(self.position)
     }
 
-    /// Up to `most` of the next events, or none if `patience` runs out.
+    /// Waits for the next events, and gives up to `most`. It gives none if `patience` runs out.
     pub async fn next(&mut self, patience: Duration, most: usize) -> Result<Vec<Arc<FeedEntry>>> {
         let deadline = Instant::now() + patience;
         while Instant::now() < deadline {
@@ -121,59 +124,61 @@ impl FeedReader {
                 let _ = tokio::time::timeout_at(deadline, self.head.changed()).await;
                 continue;
             }
-            let Picked {
-                mut entries,
-                through,
-            } = self.pick(head, most).await?;
-            self.apply_rest_of_filter(&mut entries).await?;
-            self.position = through;
-            if !entries.is_empty() {
-                return Ok(entries);
+            let mut picked = self.pick(head, most).await?;
+            self.apply_rest_of_filter(&mut picked.entries).await?;
+            self.position = picked.through;
+            if !picked.entries.is_empty() {
+                return Ok(picked.entries);
             }
         }
         Ok(Vec::new())
     }
 
+    /// Picks from the segment that follows the reader's position, and reads it if nobody has yet.
     async fn pick(&self, head: i64, most: usize) -> Result<Picked> {
-        let mut batches = self.events.followers.batches.lock().await;
-        // With the lock held, this lets other requests run between any two followers.
+        let mut segments = self.events.followers.segments.lock().await;
+        // Yielding with the lock held lets other requests run between any two followers.
         tokio::task::yield_now().await;
-        let serves = |batch: &&Batch| {
-            (batch.after..batch.through).contains(&self.position) && batch.read_at >= self.joined_at
-        };
-        if let Some(batch) = batches.iter().find(serves) {
-            return Ok(self.pick_from(batch, most));
+        if let Some(segment) = segments.iter().find(|segment| self.can_use(segment)) {
+            return Ok(self.pick_from(segment, most));
         }
-        let read = self
-            .events
-            .read_batch(self.position, head.min(self.position + EVENTS_PER_BATCH));
-        let silent = |_| Error::unavailable("the database did not answer");
-        let batch = tokio::time::timeout(LONGEST_READ, read)
-            .await
-            .map_err(silent)??;
-        let picked = self.pick_from(&batch, most);
-        batches.truncate(BATCHES_KEPT - 1);
-        batches.push_front(batch);
+
+        let through = head.min(self.position + EVENTS_PER_SEGMENT);
+        let read = self.events.read_segment(self.position, through);
+        let segment = match tokio::time::timeout(LONGEST_READ, read).await {
+            Ok(outcome) => outcome?,
+            Err(_) => return Err(Error::unavailable("the database did not answer")),
+        };
+        let picked = self.pick_from(&segment, most);
+        segments.truncate(SEGMENTS_KEPT - 1);
+        segments.push_front(segment);
         Ok(picked)
     }
 
-    fn pick_from(&self, batch: &Batch, most: usize) -> Picked {
-        let first = batch
-            .entries
-            .partition_point(|entry| entry.position <= self.position);
-        let wanted = batch.entries[first..]
-            .iter()
-            .filter(|entry| self.wants(entry));
-        let entries = Vec::from_iter(wanted.take(most).cloned());
-        let last_of_many = entries.last().filter(|_| entries.len() == most);
-        Picked {
-            through: last_of_many.map_or(batch.through, |last| last.position),
-            entries,
-        }
+    fn can_use(&self, segment: &Segment) -> bool {
+        let holds_next_position = (segment.after..segment.through).contains(&self.position);
+        holds_next_position && segment.read_at >= self.joined_at
     }
 
-    fn wants(&self, entry: &FeedEntry) -> bool {
-        let filter = &self.filter;
+    fn pick_from(&self, segment: &Segment, most: usize) -> Picked {
+        let first_unseen = segment
+            .entries
+            .partition_point(|entry| entry.position <= self.position);
+        let entries: Vec<_> = segment.entries[first_unseen..]
+            .iter()
+            .filter(|entry| self.may_see(entry) && self.matches_filter(entry))
+            .take(most)
+            .cloned()
+            .collect();
+        let through = match entries.last() {
+            // The rest of the segment may hold more events for this reader.
+            Some(last) if entries.len() == most => last.position,
+            _ => segment.through,
+        };
+        Picked { entries, through }
+    }
+
+    fn may_see(&self, entry: &FeedEntry) -> bool {
         let job = JobRef {
             id: &entry.job_id,
             owner: &entry.owner,
@@ -181,19 +186,24 @@ impl FeedReader {
             is_of_present_queue: entry.is_of_present_queue,
         };
         authorize(&self.caller, Action::Read, Resource::Job(job)).is_ok()
-            && (filter.state.is_empty() || filter.state.contains(&entry.state))
-            && filter
-                .queue
-                .as_ref()
-                .is_none_or(|queue| *queue == entry.queue)
-            && filter
-                .owner
-                .as_ref()
-                .is_none_or(|owner| *owner == entry.owner)
-            && (filter.job_set.is_none() || filter.job_set == entry.job_set)
     }
 
-    /// A batch does not hold labels, names and times, so the database is asked about those.
+    /// Applies those parts of the filter that need nothing but the entry.
+    fn matches_filter(&self, entry: &FeedEntry) -> bool {
+        let JobFilter {
+            state,
+            queue,
+            owner,
+            job_set,
+            ..
+        } = &self.filter;
+        (state.is_empty() || state.contains(&entry.state))
+            && queue.as_ref().is_none_or(|queue| *queue == entry.queue)
+            && owner.as_ref().is_none_or(|owner| *owner == entry.owner)
+            && (job_set.is_none() || *job_set == entry.job_set)
+    }
+
+    /// A segment does not hold labels, names and times, so the database is asked about those.
     async fn apply_rest_of_filter(&self, entries: &mut Vec<Arc<FeedEntry>>) -> Result<()> {
         let rest = JobFilter {
             state: Vec::new(),
@@ -205,7 +215,7 @@ impl FeedReader {
         if entries.is_empty() || rest == JobFilter::default() {
             return Ok(());
         }
-        let ids = Vec::from_iter(entries.iter().map(|entry| entry.job_id.as_str()));
+        let ids: Vec<&str> = entries.iter().map(|entry| entry.job_id.as_str()).collect();
         let mut connection = self.events.searches.begin(&self.caller.name).await?;
         let matching = search::matching(&mut connection, &ids, &rest).await?;
         entries.retain(|entry| matching.contains(&entry.job_id));

@@ -7,6 +7,7 @@ use crate::app::Result;
 use crate::app::shared::task_status::Pulse;
 use crate::db::events;
 
+/// How many event batches one statement places or drops.
 const BATCHES_AT_ONCE: i64 = 5000;
 
 impl Events {
@@ -20,16 +21,17 @@ impl Events {
                 break;
             }
         }
-        let head = events::feed(&mut *self.db.main.acquire().await?)
-            .await?
-            .head;
-        self.signals
-            .feed
-            .send_if_modified(|known| std::mem::replace(known, head) != head);
-        self.followers.forget_old_batches();
+        let feed = events::feed(&mut *self.db.main.acquire().await?).await?;
+        self.signals.feed.send_if_modified(|known_head| {
+            let has_moved = *known_head != feed.head;
+            *known_head = feed.head;
+            has_moved
+        });
+        self.followers.forget_old_segments();
         Ok(())
     }
 
+    /// Drops the event batches that are older than `limits.eventFeedRetention`.
     pub async fn shorten_feed(&self, pulse: &Pulse) -> Result<()> {
         let before = Utc::now() - self.limits.event_feed_retention.as_delta();
         let mut connection = self.db.main.acquire().await?;

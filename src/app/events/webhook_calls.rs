@@ -6,26 +6,32 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::hmac;
+use backon::{BackoffBuilder, ExponentialBuilder};
 use base64::prelude::*;
 use chrono::Utc;
 use futures::FutureExt;
+use futures::future::join_all;
 use parking_lot::Mutex;
 use regatta_model::text::clean;
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
 use super::Events;
-use super::webhooks::{SECRET_PREFIX, place};
+use super::webhooks::{SECRET_PREFIX, sealing_label};
 use crate::app::Result;
+use crate::app::shared::outbound::root_cause;
+use crate::db;
 use crate::db::events::webhooks::{self, Call};
 
 const EVENTS_PER_PASS: i64 = 5000;
 const PARALLEL_PER_WEBHOOK: i64 = 8;
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// When a call whose server died in the middle is made again.
+/// A call that has been taken is due again after this long, in case its server has died.
 const HOLD: Duration = Duration::from_secs(20);
-const LONGEST_WAIT: Duration = Duration::from_secs(3600);
-pub const PATIENCE: Duration = Duration::from_secs(3 * 86_400);
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
+/// A call that has not succeeded after this long is given up on.
+const PATIENCE: Duration = Duration::from_secs(3 * 86_400);
 
 /// The calls that this server is making. They are abandoned when this is dropped.
 #[derive(Default)]
@@ -47,7 +53,8 @@ impl Events {
         outcome
     }
 
-    /// A job's events go with it, so this comes between seeing that a job has ended and deleting it.
+    /// Queues the calls for every event that has been committed. A job's events are deleted with
+    /// it, so call this after seeing that a job has ended and before deleting it.
     pub async fn queue_calls_for_all_events(&self) -> Result<()> {
         self.place_events_once().await?;
         self.queue_webhook_calls().await
@@ -64,17 +71,17 @@ impl Events {
         }
     }
 
-    /// Starts the calls that are due, of the webhooks that have none under way. So a slow receiver holds up only its own.
+    /// Starts the calls that are due, except those of webhooks that have some under way. A slow
+    /// receiver therefore holds up only its own calls.
     pub async fn start_due_calls(&self, under_way: &mut CallsUnderWay) -> Result<()> {
+        // Tasks that have ended stay in the set until they are joined.
         while under_way.tasks.try_join_next().is_some() {}
+
         let busy: Vec<Uuid> = under_way.busy.lock().iter().copied().collect();
-        let due = webhooks::take_due(
-            &mut *self.db.main.acquire().await?,
-            &busy,
-            PARALLEL_PER_WEBHOOK,
-            HOLD,
-        )
-        .await?;
+        let mut connection = self.db.main.acquire().await?;
+        let due = webhooks::take_due(&mut connection, &busy, PARALLEL_PER_WEBHOOK, HOLD).await?;
+        drop(connection);
+
         let mut by_webhook = HashMap::<Uuid, Vec<Call>>::new();
         for call in due {
             by_webhook.entry(call.webhook).or_default().push(call);
@@ -84,9 +91,8 @@ impl Events {
             let busy = under_way.busy.clone();
             busy.lock().insert(webhook);
             under_way.tasks.spawn(async move {
-                let all =
-                    futures::future::join_all(calls.iter().map(|call| events.make_call(call)));
-                // Calls that have timed out or panicked are not settled, and so become due again.
+                let all = join_all(calls.iter().map(|call| events.make_call(call)));
+                // Calls that time out or panic are not settled, and so become due again.
                 let _ = tokio::time::timeout(HOLD, AssertUnwindSafe(all).catch_unwind()).await;
                 busy.lock().remove(&webhook);
                 events.signals.webhook_calls.notify_one();
@@ -96,67 +102,75 @@ impl Events {
     }
 
     pub async fn abandon_old_calls(&self) -> Result<()> {
-        Ok(webhooks::abandon_older_than(&mut *self.db.main.acquire().await?, PATIENCE).await?)
+        let mut connection = self.db.main.acquire().await?;
+        Ok(webhooks::abandon_older_than(&mut connection, PATIENCE).await?)
     }
 
     async fn make_call(&self, call: &Call) {
-        let error = self.post(call).await.err().map(|error| clean(&error));
-        let wait = Duration::from_secs(1 << (call.tries - 1).clamp(0, 12))
-            .min(LONGEST_WAIT)
-            .mul_f64(1.0 + fastrand::f64() / 4.0);
-        let settle = async {
-            webhooks::settle(
-                &mut *self.db.main.acquire().await?,
-                call,
-                error.as_deref(),
-                wait,
-            )
-            .await
-        };
-        if let Err(error) = settle.await {
-            tracing::warn!(%error, "could not record a webhook's answer, so the call will be made again");
+        let failure = self.post(call).await.err().map(|why| clean(&why));
+        if let Err(error) = self.settle(call, failure.as_deref()).await {
+            tracing::warn!(
+                %error,
+                "could not record a webhook's answer, so the call will be made again"
+            );
         }
     }
 
+    async fn settle(&self, call: &Call, failure: Option<&str>) -> db::Result<()> {
+        let mut connection = self.db.main.acquire().await?;
+        webhooks::settle(&mut connection, call, failure, pause_after(call.tries)).await
+    }
+
+    /// Sends one call. The error is for the webhook's owner to read.
     async fn post(&self, call: &Call) -> std::result::Result<(), String> {
         let url = self
             .destinations
             .admit(&call.url)
             .map_err(|message| format!("its URL {message}"))?;
-        let secret = self
-            .key
-            .open(&place(call.webhook), &call.sealed)
-            .ok_or("its secret was encrypted with another secretKey")?;
-        let key = BASE64_STANDARD
-            .decode(secret.trim_start_matches(SECRET_PREFIX))
-            .map_err(|error| error.to_string())?;
-        let (id, time) = (call.id.to_string(), Utc::now().timestamp());
-        let signature = hmac::sign(
-            &hmac::Key::new(hmac::HMAC_SHA256, &key),
-            format!("{id}.{time}.{}", call.body).as_bytes(),
-        );
+        let timestamp = Utc::now().timestamp();
+        let signature = self.sign(call, timestamp)?;
         let request = self
             .http
             .client()?
             .post(url)
             .timeout(TIMEOUT)
             .header("content-type", "application/json")
-            .header("webhook-id", id)
-            .header("webhook-timestamp", time)
-            .header(
-                "webhook-signature",
-                format!("v1,{}", BASE64_STANDARD.encode(signature)),
-            )
+            .header("webhook-id", call.id.to_string())
+            .header("webhook-timestamp", timestamp)
+            .header("webhook-signature", signature)
             .body(call.body.clone());
-        let status = request
-            .send()
-            .await
-            .map_err(|error| anyhow::Error::from(error).root_cause().to_string())?
-            .status();
-        if status.is_success() {
-            Ok(())
-        } else {
-            Err(format!("it answered {status}"))
+        let status = request.send().await.map_err(root_cause)?.status();
+        if !status.is_success() {
+            return Err(format!("it answered {status}"));
         }
+        Ok(())
     }
+
+    /// Makes the value of the header `webhook-signature`.
+    fn sign(&self, call: &Call, timestamp: i64) -> std::result::Result<String, String> {
+        let secret = self
+            .key
+            .open(&sealing_label(call.webhook), &call.sealed)
+            .ok_or("its secret was encrypted with another secretKey")?;
+        let key_bytes = BASE64_STANDARD
+            .decode(secret.trim_start_matches(SECRET_PREFIX))
+            .map_err(|error| error.to_string())?;
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &key_bytes);
+        let content = format!("{}.{timestamp}.{}", call.id, call.body);
+        let signature = hmac::sign(&key, content.as_bytes());
+        Ok(format!("v1,{}", BASE64_STANDARD.encode(signature)))
+    }
+}
+
+/// How long a call waits after it has failed `tries` times. Up to a quarter is added at random, so
+/// that calls which failed together do not all come back together.
+fn pause_after(tries: i32) -> Duration {
+    let mut pauses = ExponentialBuilder::new()
+        .with_min_delay(FIRST_PAUSE)
+        .with_max_delay(LONGEST_PAUSE)
+        .without_max_times()
+        .build();
+    let earlier_failures = usize::try_from(tries - 1).unwrap_or(0);
+    let pause = pauses.nth(earlier_failures).unwrap_or(LONGEST_PAUSE);
+    pause.mul_f64(1.0 + fastrand::f64() / 4.0)
 }

@@ -11,3 +11,8 @@ pub fn random_bytes<const N: usize>() -> [u8; N] {
     rand::fill(&mut bytes).expect("the system gives random numbers");
     bytes
 }
+
+/// Makes a secret that cannot be guessed: 32 random bytes, written in hexadecimal.
+pub fn random_secret() -> String {
+    hex::encode(random_bytes::<32>())
+}

@@ -10,16 +10,17 @@ use crate::app::{Error, Result};
 
 /// Applies a merge patch to something whose name cannot change.
 pub fn patched<T: Serialize + DeserializeOwned>(old: &T, patch: Document) -> Result<T> {
-    let mut node = Document::from(&json!(old));
-    let name = node
-        .get("name")
-        .and_then(Document::as_str)
-        .map(str::to_owned);
-    node.merge(patch);
-    if node.get("name").and_then(Document::as_str) != name.as_deref() {
+    let mut document = Document::from(&json!(old));
+    let old_name = name_in(&document).map(str::to_owned);
+    document.merge(patch);
+    if name_in(&document) != old_name.as_deref() {
         return Err(Error::invalid("name", "cannot be changed"));
     }
-    Ok(decode(&node)?)
+    Ok(decode(&document)?)
+}
+
+fn name_in(document: &Document) -> Option<&str> {
+    document.get("name").and_then(Document::as_str)
 }
 
 /// Pages a list that is short enough to read whole.
@@ -29,7 +30,9 @@ pub fn page_by_name<T>(
     name: fn(&T) -> &String,
 ) -> Result<Page<T>> {
     let window = paging.window::<String>()?;
-    all.retain(|item| Some(name(item)) > window.after.as_ref());
+    if let Some(after) = &window.after {
+        all.retain(|item| name(item) > after);
+    }
     all.sort_by(|a, b| name(a).cmp(name(b)));
     Ok(window.page(all, |item| name(item).clone()))
 }

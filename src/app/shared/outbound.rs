@@ -1,4 +1,4 @@
-//! The HTTP client with which the server calls webhooks, Prometheus and the issuer of single sign-on.
+//! The HTTP client for calls to webhooks, Prometheus and the issuer of single sign-on.
 
 use std::sync::{Arc, OnceLock};
 
@@ -20,4 +20,9 @@ impl OutboundHttp {
         });
         client.as_ref().map_err(String::clone)
     }
+}
+
+/// Says why a request got no answer. The outer errors are left out, since they repeat the URL.
+pub fn root_cause(error: reqwest::Error) -> String {
+    anyhow::Error::from(error).root_cause().to_string()
 }

@@ -2,17 +2,18 @@
 
 use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 
-use crate::app::shared::crypto::{random_bytes, sha256};
+use crate::app::shared::crypto::{random_bytes, random_secret, sha256};
 
 const VERSION: u8 = 1;
 const SHORTEST_KEY: usize = 32;
 
+/// The key with which secrets, kubeconfigs and the like are encrypted before they are stored.
 pub struct SecretKey(LessSafeKey);
 
 impl SecretKey {
-    /// The text of a new key.
+    /// Makes up the text of a new key.
     pub fn generate() -> String {
-        hex::encode(random_bytes::<32>())
+        random_secret()
     }
 
     pub fn from_text(text: &str) -> Result<Self, String> {
@@ -26,32 +27,29 @@ impl SecretKey {
         Ok(Self(LessSafeKey::new(key)))
     }
 
-    /// A version byte, the nonce, and the ciphertext. It opens only with the same `place`, so rows cannot be swapped.
-    pub fn seal(&self, place: &str, value: &str) -> Vec<u8> {
-        let nonce = random_bytes::<NONCE_LEN>();
-        let mut sealed = value.as_bytes().to_vec();
+    /// Encrypts a value, and gives a version byte, the nonce and the ciphertext.
+    ///
+    /// `label` names where the value is kept. The value opens only with the same label, so the
+    /// contents of two rows cannot be swapped.
+    pub fn seal(&self, label: &str, value: &str) -> Vec<u8> {
+        let nonce_bytes = random_bytes::<NONCE_LEN>();
+        let nonce = Nonce::assume_unique_for_key(nonce_bytes);
+        let mut ciphertext = value.as_bytes().to_vec();
         self.0
-            .seal_in_place_append_tag(
-                Nonce::assume_unique_for_key(nonce),
-                Aad::from(place),
-                &mut sealed,
-            )
+            .seal_in_place_append_tag(nonce, Aad::from(label), &mut ciphertext)
             .expect("a secret is far shorter than AES-GCM's limit");
-        [&[VERSION], nonce.as_slice(), &sealed].concat()
+        [&[VERSION], nonce_bytes.as_slice(), &ciphertext].concat()
     }
 
-    pub fn open(&self, place: &str, sealed: &[u8]) -> Option<String> {
-        let (nonce, ciphertext) = sealed
-            .strip_prefix(&[VERSION])?
-            .split_first_chunk::<NONCE_LEN>()?;
+    /// Decrypts a value. It gives `None` if the key or the label is not the one that sealed it.
+    pub fn open(&self, label: &str, sealed: &[u8]) -> Option<String> {
+        let rest = sealed.strip_prefix(&[VERSION])?;
+        let (nonce_bytes, ciphertext) = rest.split_first_chunk::<NONCE_LEN>()?;
+        let nonce = Nonce::assume_unique_for_key(*nonce_bytes);
         let mut buffer = ciphertext.to_vec();
         let value = self
             .0
-            .open_in_place(
-                Nonce::assume_unique_for_key(*nonce),
-                Aad::from(place),
-                &mut buffer,
-            )
+            .open_in_place(nonce, Aad::from(label), &mut buffer)
             .ok()?;
         String::from_utf8(value.to_vec()).ok()
     }
@@ -62,8 +60,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_value_opens_only_with_its_key_and_in_its_place() {
-        let [key, other] = [(); 2].map(|()| SecretKey::from_text(&SecretKey::generate()).unwrap());
+    fn a_value_opens_only_with_its_key_and_its_label() {
+        let key = SecretKey::from_text(&SecretKey::generate()).unwrap();
+        let other = SecretKey::from_text(&SecretKey::generate()).unwrap();
         let sealed = key.seal("user/a/token", "value");
         assert_eq!(key.open("user/a/token", &sealed).as_deref(), Some("value"));
         assert_eq!(key.open("user/b/token", &sealed), None);

@@ -30,6 +30,7 @@ impl Searches {
         }
     }
 
+    /// Waits for the user's turn, and begins a read whose statements are planned for their values.
     pub async fn begin(&self, user: &str) -> Result<Search> {
         let turn = self.memory.turn(&self.turns, user).await?;
         Ok(Search {

@@ -13,16 +13,20 @@ const LONGEST_REST: Duration = Duration::from_secs(1);
 const REST_PER_SUBMIT: Duration = Duration::from_millis(2);
 
 pub struct Signals {
+    /// Nudges the scheduler.
     pub scheduler: Arc<Notify>,
+    /// Nudges the task that places new events in the feed.
     pub unplaced_events: Arc<Notify>,
-    /// How many requests have made jobs. It is passed on to the two above, at a bounded rate.
+    /// Counts the requests that have made jobs. [`Signals::pass_on_submits`] turns its changes into
+    /// the two nudges above, at a bounded rate.
     pub submitted: watch::Sender<u32>,
     /// The last position in the feed of events.
     pub feed: watch::Sender<i64>,
+    /// Wakes the executors' calls that are waiting for news of their runs or settings.
     pub leases: watch::Sender<()>,
     /// The ids of jobs whose log has grown or whose run has ended.
     pub logs: broadcast::Sender<String>,
-    /// There are webhooks, and some of their calls may be due.
+    /// Nudges the task that calls webhooks, when some calls may be due.
     pub webhook_calls: Arc<Notify>,
 }
 
@@ -41,29 +45,32 @@ impl Default for Signals {
 }
 
 impl Signals {
-    /// A job has come, gone or changed in a way that the scheduler may care about.
+    /// Announces that a job has come, gone or changed in a way that the scheduler may care about.
     pub fn jobs_changed(&self) {
         self.scheduler.notify_one();
         self.unplaced_events.notify_one();
     }
 
-    /// Runs until it is dropped. A few submits each wake the scheduler and the feed at once. More of them do so five
-    /// times a second, and a flood once.
+    /// Wakes the scheduler and the feed after submits, until it is dropped.
+    ///
+    /// A few submits each wake them at once. A steady stream does so five times a second, and a
+    /// flood once a second.
     pub async fn pass_on_submits(&self) {
         let mut submitted = self.submitted.subscribe();
         let mut passed_on = 0;
-        let mut next = Instant::now();
-        while let Ok(count) = submitted
-            .wait_for(|count| *count != passed_on)
-            .await
-            .map(|count| *count)
-        {
+        let mut rested_at = Instant::now();
+        loop {
+            let count = match submitted.wait_for(|count| *count != passed_on).await {
+                Ok(count) => *count,
+                Err(_) => return,
+            };
             self.jobs_changed();
-            let rest = (REST_PER_SUBMIT * count.wrapping_sub(passed_on))
-                .clamp(SHORTEST_REST, LONGEST_REST);
+            let new_submits = count.wrapping_sub(passed_on);
             passed_on = count;
-            next = next.max(Instant::now() - LONGEST_REST) + rest;
-            tokio::time::sleep_until(next.into()).await;
+            let rest = (REST_PER_SUBMIT * new_submits).clamp(SHORTEST_REST, LONGEST_REST);
+            // A quiet time counts as rest, up to a limit, so the first few submits need none.
+            rested_at = rested_at.max(Instant::now() - LONGEST_REST) + rest;
+            tokio::time::sleep_until(rested_at.into()).await;
         }
     }
 

@@ -65,10 +65,12 @@ impl Pulse {
 
     /// Returns once there has been no beat for [`LONGEST_SILENCE`].
     pub async fn silence(&self) {
-        while tokio::time::timeout(LONGEST_SILENCE, self.beats.notified())
-            .await
-            .is_ok()
-        {}
+        loop {
+            let beat = tokio::time::timeout(LONGEST_SILENCE, self.beats.notified());
+            if beat.await.is_err() {
+                return;
+            }
+        }
     }
 }
 

@@ -2,7 +2,8 @@
 
 use crate::app::{Error, Result};
 
-/// Work for a user's request goes through [`compute`](super::memory::compute) instead, which also shares the cores.
+/// Runs `work` on a thread that may block. Work for a user's request goes through
+/// [`compute`](super::memory::compute) instead, which also shares the cores.
 pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work)
         .await

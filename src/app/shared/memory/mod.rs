@@ -53,6 +53,7 @@ pub struct Budget {
     cores: Turns,
 }
 
+/// How many bytes of the pool are reserved.
 #[derive(Default)]
 struct Books {
     total: usize,
@@ -106,7 +107,8 @@ impl Budget {
     /// Waits until `attempt` succeeds on the books.
     async fn until(&self, mut attempt: impl FnMut(&mut Books) -> bool) {
         loop {
-            // It is made first, so that it also hears of what is freed during the attempt.
+            // The listener is made first, so that it also hears of what is freed during the
+            // attempt.
             let freed = self.freed.notified();
             if attempt(&mut self.books.lock()) {
                 return;
@@ -141,7 +143,7 @@ pub struct Reservation(Arc<Account>);
 
 struct Account {
     budget: Arc<Budget>,
-    /// It is known once the request has been authenticated.
+    /// The user is known once the request has been authenticated.
     user: OnceLock<String>,
     deadline: OnceLock<Instant>,
     held: Mutex<Held>,
@@ -195,10 +197,9 @@ impl Reservation {
     }
 
     async fn grow(&self, bytes: usize, overdraft: Overdraft) -> Result<()> {
-        let Account {
-            budget, user, held, ..
-        } = &*self.0;
-        let Some(user) = user.get() else {
+        let budget = &self.0.budget;
+        let held = &self.0.held;
+        let Some(user) = self.0.user.get() else {
             return Ok(());
         };
         let missing = {
@@ -223,7 +224,9 @@ impl Reservation {
             tokio::select! {
                 biased;
                 () = from_pool => held.lock().booked += missing,
-                turn = overdrawn, if overdraft == Overdraft::Allowed => held.lock().overdraft = Some(turn),
+                turn = overdrawn, if overdraft == Overdraft::Allowed => {
+                    held.lock().overdraft = Some(turn);
+                }
             }
         })
         .await
@@ -240,18 +243,15 @@ impl Reservation {
             return answer;
         };
         let mut held = self.0.held.lock();
-        self.0
-            .budget
-            .books
-            .lock()
-            .replace(user, held.booked, answer.len());
+        let budget = &self.0.budget;
+        budget.books.lock().replace(user, held.booked, answer.len());
         *held = Held {
             wanted: answer.len(),
             booked: answer.len(),
             overdraft: None,
         };
         drop(held);
-        self.0.budget.freed.notify_waiters();
+        budget.freed.notify_waiters();
         Bytes::from_owner(CountedAnswer {
             answer,
             _reservation: self,
@@ -262,7 +262,9 @@ impl Reservation {
 impl Drop for Account {
     fn drop(&mut self) {
         let booked = self.held.get_mut().booked;
-        if let Some(user) = self.user.get().filter(|_| booked > 0) {
+        if let Some(user) = self.user.get()
+            && booked > 0
+        {
             self.budget.books.lock().replace(user, booked, 0);
             self.budget.freed.notify_waiters();
         }

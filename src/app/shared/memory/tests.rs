@@ -1,3 +1,7 @@
+//! Tests of how requests share memory, in paused time.
+
+use std::sync::Weak;
+
 use futures::poll;
 
 use super::*;
@@ -56,25 +60,23 @@ async fn requests_that_grow_in_steps_all_finish_within_the_pool_and_one_overdraf
     for seed in 0..20 {
         let budget: Arc<Budget> = Arc::default();
         let mut random = fastrand::Rng::with_seed(seed);
-        let reservations = Vec::from_iter(
-            (0..40).map(|_| reservation(&budget, &format!("user{}", random.u8(..4)))),
-        );
-        let accounts = Vec::from_iter(
-            reservations
-                .iter()
-                .map(|reservation| Arc::downgrade(&reservation.0)),
-        );
+        let reservations: Vec<Reservation> = (0..40)
+            .map(|_| reservation(&budget, &format!("user{}", random.u8(..4))))
+            .collect();
+        let accounts: Vec<Weak<Account>> = reservations
+            .iter()
+            .map(|reservation| Arc::downgrade(&reservation.0))
+            .collect();
         let check = || {
-            let live = accounts.iter().filter_map(std::sync::Weak::upgrade);
-            assert!(
-                live.filter(|account| account.held.lock().overdraft.is_some())
-                    .count()
-                    <= 1
-            );
+            let overdrawn = accounts
+                .iter()
+                .filter_map(Weak::upgrade)
+                .filter(|account| account.held.lock().overdraft.is_some());
+            assert!(overdrawn.count() <= 1);
             assert!(budget.reserved_bytes() <= POOL_BYTES);
         };
         let requests = reservations.into_iter().map(|reservation| {
-            let steps = Vec::from_iter((0..3).map(|_| random.usize(..USER_BYTES)));
+            let steps: Vec<usize> = (0..3).map(|_| random.usize(..USER_BYTES)).collect();
             reservation.scope(async move {
                 for bytes in steps {
                     reserve(bytes).await?;
