@@ -110,8 +110,9 @@ impl App {
             searches: searches.clone(),
             limits: limits.clone(),
             key: key.clone(),
-            http: http.clone(),
-            sso: permits.oidc.map(auth::sso::Issuer::new),
+            sso: permits
+                .oidc
+                .map(|settings| auth::sso::Issuer::new(settings, http.clone())),
             callers: Default::default(),
             hashing: Arc::new(tokio::sync::Semaphore::new(auth::HASHES_AT_ONCE)),
         };

@@ -1,4 +1,4 @@
-//! Users, and the audit trail.
+//! Creating, changing and deleting accounts, and reading the audit trail.
 
 use std::net::IpAddr;
 
@@ -22,8 +22,18 @@ const SHORTEST_PASSWORD: usize = 8;
 const LONGEST_PASSWORD: usize = 1024;
 const MAX_GROUPS: usize = 100;
 
+/// How a user who changes their own password shows that they know the present one.
+#[derive(Clone, Copy, PartialEq)]
+enum Proof {
+    /// They send it along with the new one.
+    CurrentPassword,
+    /// They logged in with it a moment ago.
+    FreshLogin,
+}
+
 impl Auth {
-    /// Makes the first administrator. Returns the password if it had to make one up.
+    /// Makes the first administrator, unless there is one. Returns the password if it had to make
+    /// one up.
     pub async fn ensure_root(&self, password: Option<SecretString>) -> Result<Option<String>> {
         if users::any_administrator(&mut *self.db.main.acquire().await?).await? {
             return Ok(None);
@@ -31,9 +41,8 @@ impl Auth {
         let invented = password
             .is_none()
             .then(|| hex::encode(random_bytes::<12>()));
-        let hash = self
-            .hash_password(password.or(invented.clone().map(SecretString)))
-            .await?;
+        let password = password.or_else(|| invented.clone().map(SecretString));
+        let hash = self.hash_password(password).await?;
         let root = NewUser {
             name: ROOT.to_owned(),
             kind: None,
@@ -41,36 +50,27 @@ impl Auth {
             admin: true,
             groups: Vec::new(),
         };
-        let created =
-            users::insert_if_new(&mut *self.db.main.acquire().await?, &root, hash.as_deref())
-                .await?;
-        Ok(created.and(invented))
+        let mut connection = self.db.main.acquire().await?;
+        match users::insert_if_new(&mut connection, &root, hash.as_deref()).await? {
+            Some(_) => Ok(invented),
+            // Another replica was first, so the password that was made up here is not the one.
+            None => Ok(None),
+        }
     }
 
     pub async fn create_user(&self, caller: &Caller, user: NewUser) -> Result<User> {
         authorize(caller, Action::Change, Resource::Installation)?;
-        let mut faults = check(user.password.as_ref(), &user.groups);
-        faults.check("name", names::account(&user.name));
-        match (user.kind.unwrap_or(UserKind::Person), &user.password) {
-            (UserKind::Person, None) => {
-                faults.add("password", "a person needs one; for a bot, set `kind: bot`")
-            }
-            (UserKind::Bot, Some(_)) => {
-                faults.add("password", "a bot has none; give it a token instead")
-            }
-            (UserKind::Sso, _) => faults.add(
-                "kind",
-                "such an account is made at its first single sign-on",
-            ),
-            _ => {}
-        }
-        faults.into_result()?;
+        check_new_user(&user).into_result()?;
         let hash = self.hash_password(user.password.clone()).await?;
         let mut tx = self.db.main.begin().await?;
-        let created = users::insert_if_new(&mut tx, &user, hash.as_deref()).await?;
-        let created = created.ok_or_else(|| Error::exists("user", &user.name))?;
-        let detail =
-            json!({"kind": created.kind, "admin": created.admin, "groups": created.groups});
+        let created = users::insert_if_new(&mut tx, &user, hash.as_deref())
+            .await?
+            .ok_or_else(|| Error::exists("user", &user.name))?;
+        let detail = json!({
+            "kind": created.kind,
+            "admin": created.admin,
+            "groups": created.groups,
+        });
         audit::record(&mut tx, &caller.name, "user.create", &user.name, detail).await?;
         tx.commit().await?;
         Ok(created)
@@ -97,10 +97,12 @@ impl Auth {
         patch: UserPatch,
         from: IpAddr,
     ) -> Result<User> {
-        self.change_user(caller, name, patch, from, false).await
+        self.change_user(caller, name, patch, from, Proof::CurrentPassword)
+            .await
     }
 
-    /// For clients that cannot send the current password: a login of a moment ago proves the same.
+    /// Changes a password for a client that cannot send the current one. A login of a moment ago
+    /// proves the same.
     pub async fn set_password(
         &self,
         caller: &Caller,
@@ -110,10 +112,9 @@ impl Auth {
     ) -> Result<User> {
         let is_fresh =
             tokens::is_fresh_login(&mut *self.db.main.acquire().await?, caller.token).await?;
-        if !is_fresh && authorize(caller, Action::Change, Resource::Installation).is_err() {
-            return Err(Error::Forbidden(
-                "Log in again, and change the password within five minutes.".to_owned(),
-            ));
+        if !is_fresh && !may_change_any_account(caller) {
+            let detail = "Log in again, and change the password within five minutes.";
+            return Err(Error::Forbidden(detail.to_owned()));
         }
         let patch = UserPatch {
             password: Some(password),
@@ -122,7 +123,8 @@ impl Auth {
             groups: None,
             disabled: None,
         };
-        self.change_user(caller, name, patch, from, is_fresh).await
+        self.change_user(caller, name, patch, from, Proof::FreshLogin)
+            .await
     }
 
     async fn change_user(
@@ -131,35 +133,26 @@ impl Auth {
         name: &str,
         patch: UserPatch,
         from: IpAddr,
-        has_just_logged_in: bool,
+        proof: Proof,
     ) -> Result<User> {
         let user = self.user(caller, name).await?;
-        if patch.admin.is_some() || patch.groups.is_some() || patch.disabled.is_some() {
+        let changes_rights =
+            patch.admin.is_some() || patch.groups.is_some() || patch.disabled.is_some();
+        if changes_rights {
             authorize(caller, Action::Change, Resource::Installation)?;
         }
-        check(
-            patch.password.as_ref(),
-            patch.groups.as_deref().unwrap_or_default(),
-        )
-        .into_result()?;
-        if patch.password.is_some() && user.kind != UserKind::Person {
-            return Err(Error::invalid(
-                "password",
-                "a bot or a single sign-on account has none; use a token instead",
-            ));
-        }
-        if patch.password.is_some()
-            && authorize(caller, Action::Change, Resource::Installation).is_err()
-            && !has_just_logged_in
-        {
-            let current = patch.current_password.clone();
-            let current = current.ok_or_else(|| {
-                Error::invalid("currentPassword", "is required to change the password")
-            })?;
-            if !self.check_password(name, current, from).await? {
-                return Err(Error::invalid("currentPassword", "is wrong"));
+        let groups = patch.groups.as_deref().unwrap_or_default();
+        check_password_and_groups(patch.password.as_ref(), groups).into_result()?;
+        if patch.password.is_some() {
+            if user.kind != UserKind::Person {
+                let message = "a bot or a single sign-on account has none; use a token instead";
+                return Err(Error::invalid("password", message));
+            }
+            if proof == Proof::CurrentPassword && !may_change_any_account(caller) {
+                self.require_current_password(name, &patch, from).await?;
             }
         }
+
         let hash = self.hash_password(patch.password.clone()).await?;
         let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, Lock::Administrators).await?;
@@ -167,24 +160,44 @@ impl Auth {
         if hash.is_some() {
             tokens::delete_logins_except(&mut tx, name, caller.token).await?;
         }
-        let detail = json!({"newPassword": hash.is_some(), "admin": patch.admin, "groups": patch.groups, "disabled": patch.disabled});
+        let detail = json!({
+            "newPassword": hash.is_some(),
+            "admin": patch.admin,
+            "groups": patch.groups,
+            "disabled": patch.disabled,
+        });
         audit::record(&mut tx, &caller.name, "user.update", name, detail).await?;
         let updated = updated.ok_or_else(|| Error::not_found("user", name))?;
-        commit_unless_locked_out(tx).await.map(|()| updated)
+        commit_unless_locked_out(tx).await?;
+        Ok(updated)
+    }
+
+    async fn require_current_password(
+        &self,
+        name: &str,
+        patch: &UserPatch,
+        from: IpAddr,
+    ) -> Result<()> {
+        let Some(current) = patch.current_password.clone() else {
+            let message = "is required to change the password";
+            return Err(Error::invalid("currentPassword", message));
+        };
+        if !self.check_password(name, current, from).await? {
+            return Err(Error::invalid("currentPassword", "is wrong"));
+        }
+        Ok(())
     }
 
     pub async fn delete_user(&self, caller: &Caller, name: &str) -> Result<()> {
         authorize(caller, Action::Change, Resource::Installation)?;
         let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, Lock::Administrators).await?;
-        let in_use = || Error::Conflict {
-            code: "in_use",
-            detail: "The user owns jobs. Delete them, or disable the account.".to_owned(),
-        };
-        if !users::delete(&mut tx, name)
+        let owns_jobs =
+            || Error::in_use("The user owns jobs. Delete them, or disable the account.");
+        let existed = users::delete(&mut tx, name)
             .await
-            .map_err(|error| Error::on_broken_reference(error, in_use))?
-        {
+            .map_err(|error| Error::on_broken_reference(error, owns_jobs))?;
+        if !existed {
             return Err(Error::not_found("user", name));
         }
         audit::record(&mut tx, &caller.name, "user.delete", name, json!({})).await?;
@@ -199,16 +212,18 @@ impl Auth {
     ) -> Result<Page<AuditEntry>> {
         authorize(caller, Action::Change, Resource::Installation)?;
         let window = paging.window()?;
-        let found = audit::list(
-            &mut *self.searches.begin(&caller.name).await?,
-            filter,
-            &window,
-        )
-        .await?;
+        let mut search = self.searches.begin(&caller.name).await?;
+        let found = audit::list(&mut search, filter, &window).await?;
         Ok(window.page(found, |entry| entry.id))
     }
 }
 
+fn may_change_any_account(caller: &Caller) -> bool {
+    authorize(caller, Action::Change, Resource::Installation).is_ok()
+}
+
+/// Commits a change of accounts if it leaves an administrator. The transaction must hold
+/// [`Lock::Administrators`], so that two changes cannot each remove one of the last two.
 async fn commit_unless_locked_out(mut tx: Transaction) -> Result<()> {
     if !users::any_administrator(&mut tx).await? {
         let detail = "No administrator could log in after this. Make another one first.".to_owned();
@@ -220,21 +235,42 @@ async fn commit_unless_locked_out(mut tx: Transaction) -> Result<()> {
     Ok(tx.commit().await?)
 }
 
-fn check(password: Option<&SecretString>, groups: &[String]) -> ValidationErrors {
-    let mut faults = ValidationErrors::default();
-    if password.is_some_and(|password| {
-        !(SHORTEST_PASSWORD..=LONGEST_PASSWORD).contains(&password.0.chars().count())
-    }) {
-        faults.add(
-            "password",
-            format!("must have {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters"),
-        );
+fn check_new_user(user: &NewUser) -> ValidationErrors {
+    let mut errors = check_password_and_groups(user.password.as_ref(), &user.groups);
+    errors.check("name", names::account(&user.name));
+    match user.kind.unwrap_or(UserKind::Person) {
+        UserKind::Person if user.password.is_none() => {
+            errors.add("password", "a person needs one; for a bot, set `kind: bot`");
+        }
+        UserKind::Bot if user.password.is_some() => {
+            errors.add("password", "a bot has none; give it a token instead");
+        }
+        UserKind::Sso => {
+            let message = "such an account is made at its first single sign-on";
+            errors.add("kind", message);
+        }
+        UserKind::Person | UserKind::Bot => {}
+    }
+    errors
+}
+
+fn check_password_and_groups(
+    password: Option<&SecretString>,
+    groups: &[String],
+) -> ValidationErrors {
+    let mut errors = ValidationErrors::default();
+    if let Some(password) = password {
+        let length = password.0.chars().count();
+        if !(SHORTEST_PASSWORD..=LONGEST_PASSWORD).contains(&length) {
+            let message = format!("must have {SHORTEST_PASSWORD} to {LONGEST_PASSWORD} characters");
+            errors.add("password", message);
+        }
     }
     if groups.len() > MAX_GROUPS {
-        faults.add("groups", format!("a user can be in {MAX_GROUPS} groups"));
+        errors.add("groups", format!("a user can be in {MAX_GROUPS} groups"));
     }
     for (index, group) in groups.iter().enumerate().take(MAX_GROUPS) {
-        faults.check(format!("groups[{index}]"), names::account(group));
+        errors.check(format!("groups[{index}]"), names::account(group));
     }
-    faults
+    errors
 }

@@ -14,7 +14,7 @@ use crate::db::jobs::search::Visible;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
     Read,
-    /// Putting jobs into a queue. On any other resource it needs the same rights as a change.
+    /// Putting jobs into a queue. On any other resource, this needs the same rights as a change.
     Submit,
     Change,
 }
@@ -63,6 +63,7 @@ pub enum Denial<'a> {
     },
 }
 
+/// Decides whether the caller may do `action` to `resource`. An administrator may do anything.
 pub fn authorize<'a>(
     caller: &Caller,
     action: Action,
@@ -76,13 +77,9 @@ pub fn authorize<'a>(
         (Resource::Infrastructure, Action::Read) => {
             allow_if(!caller.roles.is_empty(), Denial::NeedsSomeRole)
         }
-        (Resource::Queue(name), Action::Read) => allow_if(
-            caller.roles.contains_key(name),
-            Denial::Hidden {
-                kind: "queue",
-                name,
-            },
-        ),
+        (Resource::Queue(name), Action::Read) => {
+            hide_unless(caller.roles.contains_key(name), "queue", name)
+        }
         (Resource::Queue(name), Action::Submit) => require_role(caller, Role::Submit, name),
         (Resource::Queue(name), Action::Change) => require_role(caller, Role::Manage, name),
         (Resource::JobsIn(queue), Action::Read) => require_role(caller, Role::View, queue),
@@ -91,24 +88,12 @@ pub fn authorize<'a>(
         (Resource::Job(job), _) => {
             let is_visible =
                 job.is_of_present_queue && require_role(caller, Role::View, job.queue).is_ok();
-            allow_if(
-                is_visible,
-                Denial::Hidden {
-                    kind: "job",
-                    name: job.id,
-                },
-            )?;
+            hide_unless(is_visible, "job", job.id)?;
             authorize(caller, action, Resource::JobsIn(job.queue))
         }
         (Resource::Volume(volume), Action::Read) => {
             let is_usable = caller.roles.keys().any(|queue| volume.is_open_to(queue));
-            allow_if(
-                is_usable,
-                Denial::Hidden {
-                    kind: "volume",
-                    name: &volume.name,
-                },
-            )
+            hide_unless(is_usable, "volume", &volume.name)
         }
         (
             Resource::Installation
@@ -124,13 +109,17 @@ fn allow_if(is_allowed: bool, otherwise: Denial<'_>) -> Result<(), Denial<'_>> {
     if is_allowed { Ok(()) } else { Err(otherwise) }
 }
 
+fn hide_unless<'a>(is_visible: bool, kind: &'static str, name: &'a str) -> Result<(), Denial<'a>> {
+    allow_if(is_visible, Denial::Hidden { kind, name })
+}
+
 /// The role `manage` includes the other two.
 fn require_role<'a>(caller: &Caller, role: Role, queue: &'a str) -> Result<(), Denial<'a>> {
-    let held = caller.roles.get(queue).map_or(&[][..], Vec::as_slice);
-    allow_if(
-        held.contains(&role) || held.contains(&Role::Manage),
-        Denial::NeedsRole { role, queue },
-    )
+    let has_role = caller
+        .roles
+        .get(queue)
+        .is_some_and(|held| held.contains(&role) || held.contains(&Role::Manage));
+    allow_if(has_role, Denial::NeedsRole { role, queue })
 }
 
 /// Authorizes an action on a job that has just been looked up, and may not exist.
@@ -170,21 +159,19 @@ pub fn managed_queues(caller: &Caller) -> Option<Vec<String>> {
 
 /// The account whose tokens and webhooks the caller may reach. `None` stands for all accounts.
 pub fn reachable_account(caller: &Caller) -> Option<&str> {
-    (!caller.admin).then_some(&caller.name)
+    if caller.admin {
+        None
+    } else {
+        Some(&caller.name)
+    }
 }
 
 fn queues_where(caller: &Caller, is_allowed: impl Fn(&str) -> bool) -> Option<Vec<String>> {
     if caller.admin {
         return None;
     }
-    Some(
-        caller
-            .roles
-            .keys()
-            .filter(|queue| is_allowed(queue))
-            .cloned()
-            .collect(),
-    )
+    let allowed = caller.roles.keys().filter(|queue| is_allowed(queue));
+    Some(allowed.cloned().collect())
 }
 
 impl From<Denial<'_>> for Error {
@@ -207,22 +194,23 @@ impl From<Denial<'_>> for Error {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
     use std::sync::Arc;
 
     use super::*;
 
     fn caller(role: Option<Role>) -> Caller {
+        let mut roles = BTreeMap::new();
+        if let Some(role) = role {
+            roles.insert("ours".to_owned(), vec![role]);
+        }
         Caller {
             name: "me".to_owned(),
             admin: false,
             token: uuid::Uuid::nil(),
             digest: Vec::new(),
             vouched_until: None,
-            roles: Arc::new(
-                role.map(|role| ("ours".to_owned(), vec![role]))
-                    .into_iter()
-                    .collect(),
-            ),
+            roles: Arc::new(roles),
             revision: None,
         }
     }
@@ -268,13 +256,17 @@ mod tests {
             ),
             (Action::Read, Resource::Job(of_earlier_queue), ""),
         ];
+        let roles = [
+            None,
+            Some(Role::Submit),
+            Some(Role::View),
+            Some(Role::Manage),
+        ];
+        let administrator = Caller {
+            admin: true,
+            ..caller(None)
+        };
         for (action, resource, expected) in table {
-            let roles = [
-                None,
-                Some(Role::Submit),
-                Some(Role::View),
-                Some(Role::Manage),
-            ];
             let allowed = roles
                 .into_iter()
                 .filter(|role| authorize(&caller(*role), action, resource).is_ok());
@@ -282,17 +274,7 @@ mod tests {
                 .map(|role| role.map_or("none", Role::as_str))
                 .collect();
             assert_eq!(names.join(" "), expected, "{action:?} {resource:?}");
-            assert_eq!(
-                authorize(
-                    &Caller {
-                        admin: true,
-                        ..caller(None)
-                    },
-                    action,
-                    resource
-                ),
-                Ok(())
-            );
+            assert_eq!(authorize(&administrator, action, resource), Ok(()));
         }
     }
 

@@ -14,7 +14,6 @@ use std::sync::Arc;
 
 use tokio::sync::Semaphore;
 
-use crate::app::shared::outbound::OutboundHttp;
 use crate::app::shared::searches::Searches;
 use crate::app::{Limits, SecretKey};
 use crate::db::Db;
@@ -24,9 +23,9 @@ pub struct Auth {
     pub(super) searches: Searches,
     pub(super) limits: Arc<Limits>,
     pub(super) key: Arc<SecretKey>,
-    pub(super) http: OutboundHttp,
-    pub(super) sso: Option<Arc<sso::Issuer>>,
+    pub(super) sso: Option<sso::Issuer>,
     pub(super) callers: callers::Callers,
+    /// Has [`HASHES_AT_ONCE`] permits, one for each password that is being hashed.
     pub(super) hashing: Arc<Semaphore>,
 }
 

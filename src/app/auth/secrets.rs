@@ -1,8 +1,8 @@
-//! Write-only values of users and queues.
+//! The secrets of users and queues, which jobs can use but nobody can read back.
 
 use regatta_model::auth::Caller;
 use regatta_model::auth::secret::{
-    MAX_SECRET_BYTES, NewSecret, Secret, SecretRef, SecretSource, SecretString,
+    MAX_SECRET_BYTES, NewSecret, Secret, SecretSource, SecretString,
 };
 use regatta_model::job::spec::JobSpec;
 use regatta_model::names;
@@ -19,29 +19,23 @@ use crate::db::auth::{audit, secrets};
 
 impl Auth {
     pub async fn put_secret(&self, caller: &Caller, secret: NewSecret) -> Result<Secret> {
-        let holder = holder(caller, secret.queue.as_deref(), Action::Change)?;
-        let mut faults = ValidationErrors::default();
-        faults.check("name", names::word(&secret.name));
+        let owner = authorized_owner(caller, secret.queue.as_deref(), Action::Change)?;
+        let mut errors = ValidationErrors::default();
+        errors.check("name", names::word(&secret.name));
         if secret.value.0.len() > MAX_SECRET_BYTES {
-            faults.add(
-                "value",
-                format!("is longer than {} KiB", MAX_SECRET_BYTES >> 10),
-            );
+            let message = format!("is longer than {} KiB", MAX_SECRET_BYTES >> 10);
+            errors.add("value", message);
         }
-        faults.into_result()?;
-        let place = place(holder, &secret.name);
+        errors.into_result()?;
+
+        let label = sealing_label(owner, &secret.name);
+        let sealed = self.key.seal(&label, &secret.value.0);
+        let no_queue = || Error::invalid("queue", "there is no such queue");
         let mut tx = self.db.main.begin().await?;
-        let stored = secrets::put(
-            &mut tx,
-            holder,
-            &secret.name,
-            &self.key.seal(&place, &secret.value.0),
-        )
-        .await;
-        let stored = stored.map_err(|error| {
-            Error::on_broken_reference(error, || Error::invalid("queue", "there is no such queue"))
-        })?;
-        audit::record(&mut tx, &caller.name, "secret.put", &place, json!({})).await?;
+        let stored = secrets::put(&mut tx, owner, &secret.name, &sealed)
+            .await
+            .map_err(|error| Error::on_broken_reference(error, no_queue))?;
+        audit::record(&mut tx, &caller.name, "secret.put", &label, json!({})).await?;
         tx.commit().await?;
         Ok(stored)
     }
@@ -52,8 +46,9 @@ impl Auth {
         queue: Option<&str>,
         paging: &Paging,
     ) -> Result<Page<Secret>> {
-        let (holder, window) = (holder(caller, queue, Action::Submit)?, paging.window()?);
-        let found = secrets::list(&mut *self.db.main.acquire().await?, holder, &window).await?;
+        let owner = authorized_owner(caller, queue, Action::Submit)?;
+        let window = paging.window()?;
+        let found = secrets::list(&mut *self.db.main.acquire().await?, owner, &window).await?;
         Ok(window.page(found, |secret| secret.name.clone()))
     }
 
@@ -63,51 +58,45 @@ impl Auth {
         queue: Option<&str>,
         name: &str,
     ) -> Result<()> {
-        let holder = holder(caller, queue, Action::Change)?;
+        let owner = authorized_owner(caller, queue, Action::Change)?;
         let mut tx = self.db.main.begin().await?;
-        if !secrets::delete(&mut tx, holder, name).await? {
+        if !secrets::delete(&mut tx, owner, name).await? {
             return Err(Error::not_found("secret", name));
         }
-        audit::record(
-            &mut tx,
-            &caller.name,
-            "secret.delete",
-            &place(holder, name),
-            json!({}),
-        )
-        .await?;
+        let label = sealing_label(owner, name);
+        audit::record(&mut tx, &caller.name, "secret.delete", &label, json!({})).await?;
         Ok(tx.commit().await?)
     }
 }
 
-/// The values for a job's references, by position. One that is gone or will not open is `None`.
+/// Gives one value for each of `spec.secrets`, in the same order. A value is `None` if its secret
+/// is the cluster's own, is gone, or was sealed with another key.
 pub async fn secret_values(
     key: &SecretKey,
     connection: &mut Connection,
-    owner: &str,
+    job_owner: &str,
     spec: &JobSpec,
 ) -> Result<Vec<Option<SecretString>>> {
     let mut values = Vec::new();
-    for SecretRef { name, source, .. } in &spec.secrets {
-        let holder = match source {
-            Some(SecretSource::User) => SecretOwner::User(owner),
+    for reference in &spec.secrets {
+        let owner = match reference.source {
+            Some(SecretSource::User) => SecretOwner::User(job_owner),
             Some(SecretSource::Queue) => SecretOwner::Queue(spec.queue()),
             Some(SecretSource::Cluster) | None => {
                 values.push(None);
                 continue;
             }
         };
-        let sealed = secrets::sealed(connection, holder, name).await?;
-        values.push(
-            sealed
-                .and_then(|sealed| key.open(&place(holder, name), &sealed))
-                .map(SecretString),
-        );
+        let label = sealing_label(owner, &reference.name);
+        let sealed = secrets::sealed(connection, owner, &reference.name).await?;
+        let value = sealed.and_then(|sealed| key.open(&label, &sealed));
+        values.push(value.map(SecretString));
     }
     Ok(values)
 }
 
-fn holder<'a>(
+/// Decides whose secrets a request means: the queue's if it names one, and else the caller's.
+fn authorized_owner<'a>(
     caller: &'a Caller,
     queue: Option<&'a str>,
     action: Action,
@@ -121,8 +110,9 @@ fn holder<'a>(
     }
 }
 
-fn place(holder: SecretOwner<'_>, name: &str) -> String {
-    match holder {
+/// The label under which a secret is sealed, and by which the audit trail names it.
+fn sealing_label(owner: SecretOwner<'_>, name: &str) -> String {
+    match owner {
         SecretOwner::User(user) => format!("user/{user}/{name}"),
         SecretOwner::Queue(queue) => format!("queue/{queue}/{name}"),
     }

@@ -1,4 +1,4 @@
-//! Bearer tokens.
+//! Issuing, checking and revoking bearer tokens.
 
 use chrono::Utc;
 use regatta_model::auth::{Caller, NewToken, ROOT, Token, TokenKind, UserKind};
@@ -9,101 +9,98 @@ use uuid::Uuid;
 
 use super::Auth;
 use crate::app::auth::authorize::{Action, Resource, authorize, reachable_account};
-use crate::app::shared::crypto::{random_bytes, sha256};
+use crate::app::shared::crypto::{random_secret, sha256};
 use crate::app::shared::memory;
 use crate::app::{Error, Result};
 use crate::db::Connection;
 use crate::db::auth::{audit, tokens, users};
 
-/// Lets secret scanners recognise a leaked token.
+/// The prefix lets secret scanners recognise a leaked token.
 const PREFIX: &str = "rgt_";
+const LONGEST_NAME: usize = 256;
 const INVALID: Error =
     Error::Unauthenticated("The token is unknown, revoked or expired. Log in again.");
 
 impl Auth {
+    /// Finds out who sent a token, and counts the request's memory against that user.
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
+        // An issuer's token is a JWT, which has dots. Regatta's own tokens have none.
         let caller = if self.sso.is_some() && token.contains('.') {
             self.authenticate_by_issuer(token).await?
         } else {
-            self.holder_of(&sha256(token.as_bytes()))
-                .await?
-                .ok_or(INVALID)?
+            let digest = sha256(token.as_bytes());
+            self.caller_by_digest(&digest).await?.ok_or(INVALID)?
         };
         memory::charge_to(&caller.name).await?;
         Ok(caller)
     }
 
-    /// For streams: fails once the caller's token or rights are no longer what they were.
+    /// Fails if the caller's token or rights are no longer what they were. Streams call this from
+    /// time to time.
     pub async fn reauthenticate(&self, caller: &Caller) -> Result<()> {
-        let now = match caller.vouched_until {
-            None => self.holder_of(&caller.digest).await?.map(|now| Caller {
-                revision: caller.revision,
-                ..now
-            }),
-            vouched_until => users::caller(&mut *self.db.main.acquire().await?, &caller.name)
-                .await?
-                .filter(|_| vouched_until > Some(Utc::now()))
-                .map(|now| Caller {
-                    vouched_until,
-                    ..now
-                }),
+        let current = match caller.vouched_until {
+            None => {
+                let found = self.caller_by_digest(&caller.digest).await?;
+                // A new revision alone is no change, since it may be about someone else's rights.
+                Caller {
+                    revision: caller.revision,
+                    ..found.ok_or(INVALID)?
+                }
+            }
+            Some(vouched_until) => {
+                let mut connection = self.db.main.acquire().await?;
+                let found = users::caller(&mut connection, &caller.name).await?;
+                if vouched_until <= Utc::now() {
+                    return Err(INVALID);
+                }
+                Caller {
+                    vouched_until: Some(vouched_until),
+                    ..found.ok_or(INVALID)?
+                }
+            }
         };
-        now.filter(|now| now == caller).map(drop).ok_or(INVALID)
+        if current != *caller {
+            return Err(INVALID);
+        }
+        Ok(())
     }
 
-    /// A login for whoever started the server, who holds its database anyway.
+    /// Logs in whoever started the server as root, since they hold its database anyway.
     pub async fn token_for_operator(&self) -> Result<String> {
         let expires_at = Some(Utc::now() + self.limits.login_lifetime.as_delta());
-        let token = issue(
-            &mut *self.db.main.acquire().await?,
-            ROOT,
-            "regatta dev",
-            TokenKind::Login,
-            expires_at,
-        )
-        .await?;
+        let name = "regatta dev";
+        let mut connection = self.db.main.acquire().await?;
+        let token = issue(&mut connection, ROOT, name, TokenKind::Login, expires_at).await?;
         Ok(token.token.unwrap_or_default())
     }
 
+    /// Makes an API token for the caller, or for a bot if the caller is an administrator.
     pub async fn create_token(&self, caller: &Caller, wanted: NewToken) -> Result<Token> {
         let user = wanted.user.as_deref().unwrap_or(&caller.name);
         let mut tx = self.db.main.begin().await?;
         if user != caller.name {
             authorize(caller, Action::Change, Resource::Installation)?;
-            // Otherwise the audit trail could name a person for what an administrator did.
-            if users::get(&mut tx, user)
-                .await?
-                .is_none_or(|user| user.kind != UserKind::Bot)
-            {
-                return Err(Error::invalid(
-                    "user",
-                    "must name a bot; people make their own tokens",
-                ));
-            }
+            require_bot(&mut tx, user).await?;
         }
-        names::free_text(&wanted.name, 256).map_err(|message| Error::invalid("name", message))?;
+        names::free_text(&wanted.name, LONGEST_NAME)
+            .map_err(|message| Error::invalid("name", message))?;
         if wanted.expires_in.is_some_and(|period| period.0.is_zero()) {
-            return Err(Error::invalid(
-                "expiresIn",
-                "must be more than zero; leave it out for a token that lasts",
-            ));
+            let message = "must be more than zero; leave it out for a token that lasts";
+            return Err(Error::invalid("expiresIn", message));
         }
+
+        // A token cannot outlive the API token that made it. Otherwise whoever got hold of a
+        // short-lived token could keep its rights for good.
         let wanted_expiry = wanted
             .expires_in
             .map(|period| Utc::now() + period.as_delta());
-        // Otherwise whoever got hold of a short-lived token could keep its rights for good.
         let own_expiry = tokens::api_token_expiry(&mut tx, caller.token).await?;
-        let expires_at = wanted_expiry.into_iter().chain(own_expiry).min();
+        let expires_at = [wanted_expiry, own_expiry].into_iter().flatten().min();
+
         let token = issue(&mut tx, user, &wanted.name, TokenKind::Api, expires_at).await?;
+        let id = token.id.to_string();
         let detail = json!({"user": user, "name": token.name, "expiresAt": expires_at});
-        audit::record(
-            &mut tx,
-            &caller.name,
-            "token.create",
-            &token.id.to_string(),
-            detail,
-        )
-        .await?;
+        audit::record(&mut tx, &caller.name, "token.create", &id, detail).await?;
         tx.commit().await?;
         Ok(token)
     }
@@ -121,7 +118,7 @@ impl Auth {
         Ok(window.page(found, |token| token.id))
     }
 
-    /// `current` stands for the token that the request came with.
+    /// Revokes a token. The id `current` stands for the token that the request came with.
     pub async fn revoke_token(&self, caller: &Caller, id: &str) -> Result<()> {
         let missing = || Error::not_found("token", id);
         let uuid = if id == "current" {
@@ -134,37 +131,36 @@ impl Auth {
         let user = tokens::delete_if_owned(&mut tx, uuid, owner)
             .await?
             .ok_or_else(missing)?;
-        audit::record(
-            &mut tx,
-            &caller.name,
-            "token.revoke",
-            &uuid.to_string(),
-            json!({"user": user}),
-        )
-        .await?;
+        let target = uuid.to_string();
+        let detail = json!({"user": user});
+        audit::record(&mut tx, &caller.name, "token.revoke", &target, detail).await?;
         Ok(tx.commit().await?)
     }
 }
 
-pub async fn issue(
+/// An administrator makes tokens only for bots. With a token of a person's, the audit trail would
+/// name that person for what the administrator did.
+async fn require_bot(connection: &mut Connection, name: &str) -> Result<()> {
+    match users::get(connection, name).await? {
+        Some(user) if user.kind == UserKind::Bot => Ok(()),
+        _ => {
+            let message = "must name a bot; people make their own tokens";
+            Err(Error::invalid("user", message))
+        }
+    }
+}
+
+/// Makes a token and stores its digest. The result is the only place that has the token itself.
+pub(super) async fn issue(
     connection: &mut Connection,
     user: &str,
     name: &str,
     kind: TokenKind,
     expires_at: Option<DateTime>,
 ) -> Result<Token> {
-    let secret = format!("{PREFIX}{}", hex::encode(random_bytes::<32>()));
-    let token = tokens::insert(
-        connection,
-        user,
-        name,
-        kind,
-        &sha256(secret.as_bytes()),
-        expires_at,
-    )
-    .await?;
-    Ok(Token {
-        token: Some(secret),
-        ..token
-    })
+    let secret = format!("{PREFIX}{}", random_secret());
+    let digest = sha256(secret.as_bytes());
+    let mut token = tokens::insert(connection, user, name, kind, &digest, expires_at).await?;
+    token.token = Some(secret);
+    Ok(token)
 }

@@ -1,32 +1,32 @@
 //! Adding, changing and showing clusters.
 
+mod view;
+
 use std::sync::Arc;
 
-use chrono::TimeDelta;
 use regatta_model::auth::Caller;
 use regatta_model::auth::secret::SecretString;
 use regatta_model::cluster::kubeconfig::Allowances;
 use regatta_model::cluster::node::NodeStatus;
-use regatta_model::cluster::{
-    self, Cluster, ClusterInfo, ClusterSettings, JOBS_NAMESPACE, RuntimeSupport, kubeconfig,
-};
+use regatta_model::cluster::{self, Cluster, ClusterSettings, JOBS_NAMESPACE, kubeconfig};
 use regatta_model::input::Document;
 use regatta_model::page::{Page, Paging};
-use regatta_render::kinds;
 use serde_json::json;
+pub use view::views;
 
 use super::{Error, Result};
 use crate::app::SecretKey;
 use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::catalogue::queues::remove_queue;
-use crate::app::shared::crypto::{random_bytes, sha256};
+use crate::app::shared::crypto::{random_secret, sha256};
 use crate::app::shared::named::{page_by_name, patched};
 use crate::app::shared::searches::Searches;
 use crate::app::shared::signals::Signals;
 use crate::db::auth::audit;
 use crate::db::catalogue::queues;
 use crate::db::clusters::{self, ClusterRow};
-use crate::db::{self, Connection, Db, Lock, Transaction, runs};
+use crate::db::runs::leases;
+use crate::db::{self, Db, Lock, Transaction};
 
 const TOKEN_PREFIX: &str = "rgx_";
 
@@ -41,9 +41,8 @@ pub struct Clusters {
 impl Clusters {
     pub async fn list_clusters(&self, caller: &Caller, paging: &Paging) -> Result<Page<Cluster>> {
         authorize(caller, Action::Read, Resource::Infrastructure)?;
-        page_by_name(self.clusters_for(caller, None).await?, paging, |cluster| {
-            &cluster.settings.name
-        })
+        let all = self.clusters_for(caller, None).await?;
+        page_by_name(all, paging, |cluster| &cluster.settings.name)
     }
 
     pub async fn cluster(&self, caller: &Caller, name: &str) -> Result<Cluster> {
@@ -55,12 +54,15 @@ impl Clusters {
     }
 
     async fn clusters_for(&self, caller: &Caller, name: Option<&str>) -> Result<Vec<Cluster>> {
-        let mut all = views(&mut *self.db.main.acquire().await?, name).await?;
-        // A proxy's password, say.
-        all.iter_mut()
-            .filter(|_| authorize(caller, Action::Change, Resource::Installation).is_err())
-            .for_each(|cluster| cluster.settings.pod_defaults.env.clear());
-        Ok(all)
+        let mut found = views(&mut *self.db.main.acquire().await?, name).await?;
+        // The default environment can hold credentials, such as a proxy's password, so only
+        // administrators see it.
+        if authorize(caller, Action::Change, Resource::Installation).is_err() {
+            for cluster in &mut found {
+                cluster.settings.pod_defaults.env.clear();
+            }
+        }
+        Ok(found)
     }
 
     pub async fn list_nodes(
@@ -69,51 +71,44 @@ impl Clusters {
         cluster: &str,
         paging: &Paging,
     ) -> Result<Page<NodeStatus>> {
+        // This fails if the cluster does not exist, or if the caller may not see it.
         self.cluster(caller, cluster).await?;
-        let nodes = clusters::nodes(
-            &mut *self.searches.begin(&caller.name).await?,
-            Some(cluster),
-        )
-        .await?;
-        page_by_name(
-            nodes
-                .into_values()
-                .flatten()
-                .map(NodeStatus::from)
-                .collect(),
-            paging,
-            |node| &node.name,
-        )
+        let mut search = self.searches.begin(&caller.name).await?;
+        let mut by_cluster = clusters::nodes(&mut search, Some(cluster)).await?;
+        drop(search);
+        let nodes = by_cluster.remove(cluster).unwrap_or_default();
+        let statuses: Vec<NodeStatus> = nodes.into_iter().map(NodeStatus::from).collect();
+        page_by_name(statuses, paging, |node| &node.name)
     }
 
+    /// Adds a cluster. Without a kubeconfig it needs an executor of its own, whose token only this
+    /// answer shows.
     pub async fn create_cluster(
         &self,
         caller: &Caller,
         mut settings: ClusterSettings,
     ) -> Result<Cluster> {
         authorize(caller, Action::Change, Resource::Installation)?;
-        let (sealed, mut token) = (self.settle_cluster(&mut settings)?, None);
+        let sealed_kubeconfig = self.prepare_settings(&mut settings)?;
+        let name = &settings.name;
         let mut tx = self.db.main.begin().await?;
         if !clusters::insert_if_new(&mut tx, &settings).await? {
-            return Err(Error::exists("cluster", &settings.name));
+            return Err(Error::exists("cluster", name));
         }
-        match sealed {
-            Some(sealed) => clusters::set_kubeconfig(&mut tx, &settings.name, &sealed).await?,
-            None => token = Some(issue_token(&mut tx, &settings.name).await?),
-        }
-        audit::record(
-            &mut tx,
-            &caller.name,
-            "cluster.create",
-            &settings.name,
-            json!(settings),
-        )
-        .await?;
+        let token = match sealed_kubeconfig {
+            Some(sealed) => {
+                clusters::set_kubeconfig(&mut tx, name, &sealed).await?;
+                None
+            }
+            None => Some(issue_token(&mut tx, name).await?),
+        };
+        let detail = json!(settings);
+        audit::record(&mut tx, &caller.name, "cluster.create", name, detail).await?;
         tx.commit().await?;
-        Ok(Cluster {
-            token,
-            ..self.cluster(caller, &settings.name).await?
-        })
+
+        let mut cluster = self.cluster(caller, name).await?;
+        cluster.token = token;
+        Ok(cluster)
     }
 
     pub async fn update_cluster(
@@ -125,34 +120,30 @@ impl Clusters {
         authorize(caller, Action::Change, Resource::Installation)?;
         let (mut tx, old) = self.lock_cluster(name).await?;
         let mut settings = patched(&old.settings, patch)?;
-        let sealed = self.settle_cluster(&mut settings)?;
-        if old.connection == cluster::Connection::Server
-            && settings.namespace != old.settings.namespace
-        {
-            return Err(Error::invalid(
-                "namespace",
-                "comes from the server's own settings; change cluster.namespace there",
-            ));
+        let sealed_kubeconfig = self.prepare_settings(&mut settings)?;
+        let changes_namespace = settings.namespace != old.settings.namespace;
+        if changes_namespace && old.connection == cluster::Connection::Server {
+            let message = "comes from the server's own settings; change cluster.namespace there";
+            return Err(Error::invalid("namespace", message));
         }
-        if let Some(sealed) = &sealed {
+        if let Some(sealed) = &sealed_kubeconfig {
             if old.connection != cluster::Connection::Kubeconfig {
-                return Err(Error::invalid(
-                    "kubeconfig",
-                    "cannot be given to a cluster that was added without one",
-                ));
+                let message = "cannot be given to a cluster that was added without one";
+                return Err(Error::invalid("kubeconfig", message));
             }
             clusters::set_kubeconfig(&mut tx, name, sealed).await?;
         }
         clusters::update(&mut tx, &settings).await?;
-        let detail = json!({"settings": settings, "newKubeconfig": sealed.is_some()});
+        let detail = json!({"settings": settings, "newKubeconfig": sealed_kubeconfig.is_some()});
         audit::record(&mut tx, &caller.name, "cluster.update", name, detail).await?;
         tx.commit().await?;
+
         self.signals.jobs_changed();
         self.signals.leases.send_replace(());
         self.cluster(caller, name).await
     }
 
-    /// The old token stops working.
+    /// Gives a cluster's executor a new token. The old one stops working.
     pub async fn renew_cluster_token(&self, caller: &Caller, name: &str) -> Result<Cluster> {
         authorize(caller, Action::Change, Resource::Installation)?;
         let (mut tx, old) = self.lock_cluster(name).await?;
@@ -175,84 +166,50 @@ impl Clusters {
     pub async fn delete_cluster(&self, caller: &Caller, name: &str) -> Result<()> {
         authorize(caller, Action::Change, Resource::Installation)?;
         let (tx, old) = self.lock_cluster(name).await?;
-        self.remove_cluster(caller, tx, &old).await
+        remove_cluster(tx, caller, &old).await
     }
 
-    /// With the queues that have no other cluster. All go, or none.
+    /// Deletes a cluster along with the queues that have no other. Either all of them go, or none.
     pub async fn delete_cluster_and_queues(&self, caller: &Caller, name: &str) -> Result<()> {
         authorize(caller, Action::Change, Resource::Installation)?;
         let (mut tx, old) = self.lock_cluster(name).await?;
-        for queue in queues::named(&mut tx, None)
-            .await?
-            .iter()
-            .filter(|queue| queue.clusters == [name])
-        {
-            remove_queue(&mut tx, caller, &queue.name).await?;
+        let all_queues = queues::named(&mut tx, None).await?;
+        for queue in &all_queues {
+            if queue.clusters == [name] {
+                remove_queue(&mut tx, caller, &queue.name).await?;
+            }
         }
-        self.remove_cluster(caller, tx, &old).await
+        remove_cluster(tx, caller, &old).await
     }
 
-    async fn remove_cluster(
-        &self,
-        caller: &Caller,
-        mut tx: Transaction,
-        old: &ClusterRow,
-    ) -> Result<()> {
-        let name = &old.settings.name;
-        let in_use = |detail| {
-            Err(Error::Conflict {
-                code: "in_use",
-                detail,
-            })
-        };
-        let queues = queues::named(&mut tx, None)
-            .await?
-            .into_iter()
-            .filter(|queue| queue.clusters.contains(&old.settings.name));
-        let queues = Vec::from_iter(queues.map(|queue| queue.name)).join(", ");
-        if !queues.is_empty() {
-            return in_use(format!("The cluster is listed by these queues: {queues}."));
-        } else if let Some((run, ..)) = crate::db::runs::leases::revisions(&mut tx, name)
-            .await?
-            .first()
-        {
-            return in_use(format!(
-                "The cluster holds runs, such as that of job {}. Cordon it and let them end, or if it is gone for good, set its leaseExpiry.",
-                run.job
-            ));
-        } else if old.connection == cluster::Connection::Server && old.is_held {
-            return in_use(
-                "The server's own settings name this cluster. Set cluster.backend to `none` there first.".to_owned(),
-            );
-        }
-        clusters::delete(&mut tx, name).await?;
-        audit::record(&mut tx, &caller.name, "cluster.delete", name, json!({})).await?;
-        Ok(tx.commit().await?)
-    }
-
-    /// The clusters that were added by kubeconfig, each with that or with why this server cannot use it.
+    /// Gives the name of each cluster that was added by kubeconfig, with that kubeconfig or with
+    /// why this server cannot use it.
     pub async fn stored_kubeconfigs(
         &self,
     ) -> Result<Vec<(String, std::result::Result<SecretString, String>)>> {
-        let open = |(name, sealed): (String, Vec<u8>)| {
-            let text = self
-                .key
-                .open(&place(&name), &sealed)
-                .ok_or_else(|| "was encrypted with another secretKey".to_owned());
-            // The server's settings may allow less than they did when it was stored.
-            (
-                name,
-                text.and_then(|text| kubeconfig::vet(&SecretString(text), &self.allowances))
-                    .map(|vetted| vetted.text),
-            )
-        };
-        Ok(clusters::kubeconfigs(&mut *self.db.main.acquire().await?)
-            .await?
-            .into_iter()
-            .map(open)
-            .collect())
+        let rows = clusters::kubeconfigs(&mut *self.db.main.acquire().await?).await?;
+        let mut kubeconfigs = Vec::new();
+        for row in rows {
+            let opened = self.open_kubeconfig(&row.cluster, &row.sealed);
+            kubeconfigs.push((row.cluster, opened));
+        }
+        Ok(kubeconfigs)
     }
 
+    fn open_kubeconfig(
+        &self,
+        cluster: &str,
+        sealed: &[u8],
+    ) -> std::result::Result<SecretString, String> {
+        let Some(text) = self.key.open(&sealing_label(cluster), sealed) else {
+            return Err("was encrypted with another secretKey".to_owned());
+        };
+        // The server's settings may allow less than they did when the kubeconfig was stored.
+        let vetted = kubeconfig::vet(&SecretString(text), &self.allowances)?;
+        Ok(vetted.text)
+    }
+
+    /// Begins a transaction during which no scheduler pass runs, and reads the cluster in it.
     async fn lock_cluster(&self, name: &str) -> Result<(Transaction, ClusterRow)> {
         let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, Lock::Scheduler).await?;
@@ -263,86 +220,75 @@ impl Clusters {
         Ok((tx, row))
     }
 
-    /// Checks the settings and takes the kubeconfig out of them, to give it back encrypted.
-    fn settle_cluster(&self, settings: &mut ClusterSettings) -> Result<Option<Vec<u8>>> {
-        let vetted = settings
-            .kubeconfig
-            .take()
-            .map(|text| kubeconfig::vet(&text, &self.allowances));
-        let vetted = vetted
-            .transpose()
-            .map_err(|message| Error::invalid("kubeconfig", message))?;
+    /// Fills in the namespace and checks the settings. If they hold a kubeconfig, it is taken out
+    /// and returned encrypted.
+    fn prepare_settings(&self, settings: &mut ClusterSettings) -> Result<Option<Vec<u8>>> {
+        let mut default_namespace = JOBS_NAMESPACE.to_owned();
+        let mut sealed = None;
+        if let Some(text) = settings.kubeconfig.take() {
+            let vetted = kubeconfig::vet(&text, &self.allowances)
+                .map_err(|message| Error::invalid("kubeconfig", message))?;
+            let label = sealing_label(&settings.name);
+            sealed = Some(self.key.seal(&label, &vetted.text.0));
+            if let Some(namespace) = vetted.namespace {
+                default_namespace = namespace;
+            }
+        }
         if settings.namespace.is_empty() {
-            let of_context = vetted
-                .as_ref()
-                .and_then(|vetted| vetted.namespace.as_deref());
-            settings.namespace = of_context.unwrap_or(JOBS_NAMESPACE).to_owned();
+            settings.namespace = default_namespace;
         }
         settings.validate()?;
-        Ok(vetted.map(|vetted| self.key.seal(&place(&settings.name), &vetted.text.0)))
+        Ok(sealed)
     }
 }
 
-/// What a cluster's kubeconfig is sealed to.
-pub fn place(cluster: &str) -> String {
+/// The label under which a cluster's kubeconfig is sealed.
+fn sealing_label(cluster: &str) -> String {
     format!("cluster/{cluster}")
 }
 
 async fn issue_token(tx: &mut Transaction, cluster: &str) -> Result<String> {
-    let token = format!("{TOKEN_PREFIX}{}", hex::encode(random_bytes::<32>()));
+    let token = format!("{TOKEN_PREFIX}{}", random_secret());
     clusters::set_token(tx, cluster, &sha256(token.as_bytes())).await?;
     Ok(token)
 }
 
-pub async fn views(connection: &mut Connection, name: Option<&str>) -> Result<Vec<Cluster>> {
-    let counts = runs::count_live(connection).await?;
-    let view = |row: ClusterRow| {
-        let synced = row.synced.iter().filter_map(|(kind, age)| {
-            Some((
-                kind.clone(),
-                row.seen_at? - TimeDelta::seconds((*age).into()),
-            ))
-        });
-        let (trouble, stale_since) = match (row.trouble(), &row.failure) {
-            (Some(trouble), _) => (Some(trouble), Some(row.healthy_at)),
-            (None, Some(failure)) => (Some(failure.clone()), row.failing_since),
-            (None, None) => (None, None),
-        };
-        Cluster {
-            connection: row.connection,
-            token: None,
-            healthy: trouble.is_none(),
-            stale_since,
-            trouble,
-            last_seen_at: row.seen_at,
-            synced_at: synced.collect(),
-            runs: counts.get(&row.settings.name).copied().unwrap_or(0),
-            capacity: row.capacity,
-            runtimes: runtimes(&row.info),
-            settings: row.settings,
-        }
-    };
-    Ok(clusters::named(connection, name)
-        .await?
-        .into_iter()
-        .map(view)
-        .collect())
+async fn remove_cluster(mut tx: Transaction, caller: &Caller, row: &ClusterRow) -> Result<()> {
+    let name = &row.settings.name;
+    check_unused(&mut tx, row).await?;
+    clusters::delete(&mut tx, name).await?;
+    audit::record(&mut tx, &caller.name, "cluster.delete", name, json!({})).await?;
+    Ok(tx.commit().await?)
 }
 
-fn runtimes(info: &ClusterInfo) -> Vec<RuntimeSupport> {
-    let support = kinds::ALL.iter().map(|runtime| {
-        let (kind, id) = (runtime.kind(), runtime.kind().id());
-        let missing = runtime
-            .operator()
-            .filter(|_| !info.kinds.contains(&id))
-            .map(|operator| format!("{operator} is not installed"));
-        let reason = info.broken_kinds.get(&id).cloned().or(missing);
-        RuntimeSupport {
-            kind: kind.name.to_owned(),
-            api_version: kind.api_version.to_owned(),
-            available: reason.is_none(),
-            reason,
+async fn check_unused(tx: &mut Transaction, row: &ClusterRow) -> Result<()> {
+    let name = &row.settings.name;
+    let mut listing_queues = Vec::new();
+    for queue in queues::named(tx, None).await? {
+        if queue.clusters.contains(name) {
+            listing_queues.push(queue.name);
         }
-    });
-    support.collect()
+    }
+    if !listing_queues.is_empty() {
+        let names = listing_queues.join(", ");
+        let detail = format!("The cluster is listed by these queues: {names}.");
+        return Err(Error::in_use(detail));
+    }
+
+    let live_runs = leases::revisions(tx, name).await?;
+    if let Some((run, ..)) = live_runs.first() {
+        return Err(Error::in_use(format!(
+            "The cluster holds runs, such as that of job {}. Cordon it and let them end, or if it \
+             is gone for good, set its leaseExpiry.",
+            run.job
+        )));
+    }
+
+    if row.connection == cluster::Connection::Server && row.is_held {
+        return Err(Error::in_use(
+            "The server's own settings name this cluster. Set cluster.backend to `none` there \
+             first.",
+        ));
+    }
+    Ok(())
 }

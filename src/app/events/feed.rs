@@ -79,7 +79,10 @@ impl Events {
         let head = self.signals.feed.subscribe();
         self.place_events_once().await?;
         let feed = events::feed(&mut *self.db.main.acquire().await?).await?;
-        let position = cursor.map_or(Ok(feed.head), |cursor| decode_cursor("cursor", cursor))?;
+        let position = match cursor {
+            Some(cursor) => decode_cursor("cursor", cursor)?,
+            None => feed.head,
+        };
         // A cursor past the head comes from another database, or from before a restore.
         if !(feed.expired_through..=feed.head).contains(&position) {
             return Err(Error::CursorExpired);

@@ -1,6 +1,10 @@
-//! What queues, users and labels have used.
+//! Reports of what queues, users and labels have used, and the statistics of single jobs.
 
+mod metrics;
+mod prometheus;
 pub mod statistics;
+
+use std::ops::Range;
 
 use chrono::{TimeDelta, Utc};
 use regatta_model::auth::Caller;
@@ -17,6 +21,8 @@ use crate::db::Db;
 use crate::db::usage::{self, Grouping};
 
 const MOST_JOBS: i64 = 100_000;
+const DEFAULT_SPAN: TimeDelta = TimeDelta::days(30);
+const DEFAULT_GROUPING: &str = "queue,user";
 
 pub struct UsageReports {
     pub(super) db: Db,
@@ -26,82 +32,62 @@ pub struct UsageReports {
 }
 
 impl UsageReports {
-    /// Job by job, of the runs that [`UsageReports::usage`] covers.
+    /// Reports the use of GPUs job by job, for the runs that [`UsageReports::usage`] covers.
     pub async fn gpu_use(
         &self,
         caller: &Caller,
         queues: &[String],
-        times: std::ops::Range<DateTime>,
+        times: Range<DateTime>,
     ) -> Result<Vec<GpuUse>> {
-        let found = usage::gpu_use(
-            &mut *self.searches.begin(&caller.name).await?,
-            &visible_jobs(caller),
-            queues,
-            times,
-            MOST_JOBS + 1,
-        )
-        .await?;
+        let visible = visible_jobs(caller);
+        let mut search = self.searches.begin(&caller.name).await?;
+        let found = usage::gpu_use(&mut search, &visible, queues, times, MOST_JOBS + 1).await?;
         if found.len() as i64 > MOST_JOBS {
-            return Err(Error::invalid(
-                "",
-                format!("the range holds more than {MOST_JOBS} jobs; choose a shorter one"),
-            ));
+            let message =
+                format!("the range holds more than {MOST_JOBS} jobs; choose a shorter one");
+            return Err(Error::invalid("", message));
         }
         Ok(found)
     }
 
-    /// Covers the caller's own runs, and all in the queues that they may view.
+    /// Sums up the caller's own runs, and all runs in the queues that they may view.
     pub async fn usage(&self, caller: &Caller, query: &UsageQuery) -> Result<Usage> {
-        let until = query
-            .until
-            .unwrap_or_else(Utc::now)
-            .max(DateTime::UNIX_EPOCH);
-        let since = query
-            .since
-            .unwrap_or(until - TimeDelta::days(30))
-            .max(DateTime::UNIX_EPOCH);
+        let earliest = DateTime::UNIX_EPOCH;
+        let until = query.until.unwrap_or_else(Utc::now).max(earliest);
+        let since = query.since.unwrap_or(until - DEFAULT_SPAN).max(earliest);
         if since >= until {
             return Err(Error::invalid("since", "must be before `until`"));
         }
-        let mut grouping = Grouping {
-            by_queue: false,
-            by_user: false,
-            by_label: None,
-        };
-        for word in query.group_by.as_deref().unwrap_or("queue,user").split(',') {
-            match (word, word.strip_prefix("label:")) {
-                ("queue", _) => grouping.by_queue = true,
-                ("user", _) => grouping.by_user = true,
-                (_, Some(_)) if grouping.by_label.is_some() => {
-                    return Err(Error::invalid("groupBy", "can name one label"));
-                }
-                (_, Some(key)) => {
-                    grouping.by_label = Some(
-                        names::qualified(key)
-                            .map(|()| key)
-                            .map_err(|message| Error::invalid("groupBy", message))?,
-                    )
-                }
-                _ => {
-                    return Err(Error::invalid(
-                        "groupBy",
-                        unknown("grouping", word, &["queue", "user", "label:KEY"]),
-                    ));
-                }
-            }
-        }
-        let items = usage::report(
-            &mut *self.searches.begin(&caller.name).await?,
-            &visible_jobs(caller),
-            query,
-            since..until,
-            grouping,
-        )
-        .await?;
+        let grouping = parse_grouping(query.group_by.as_deref().unwrap_or(DEFAULT_GROUPING))
+            .map_err(|message| Error::invalid("groupBy", message))?;
+        let visible = visible_jobs(caller);
+        let mut search = self.searches.begin(&caller.name).await?;
+        let items = usage::report(&mut search, &visible, query, since..until, grouping).await?;
         Ok(Usage {
             since,
             until,
             items,
         })
     }
+}
+
+/// Reads a list such as `queue,label:team`.
+fn parse_grouping(text: &str) -> std::result::Result<Grouping<'_>, String> {
+    let mut grouping = Grouping::default();
+    for word in text.split(',') {
+        if word == "queue" {
+            grouping.by_queue = true;
+        } else if word == "user" {
+            grouping.by_user = true;
+        } else if let Some(key) = word.strip_prefix("label:") {
+            if grouping.by_label.is_some() {
+                return Err("can name one label".to_owned());
+            }
+            names::qualified(key)?;
+            grouping.by_label = Some(key);
+        } else {
+            return Err(unknown("grouping", word, &["queue", "user", "label:KEY"]));
+        }
+    }
+    Ok(grouping)
 }
