@@ -53,7 +53,8 @@ pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
 type AnyError = Box<dyn std::error::Error + Send + Sync>;
 
 impl fmt::Display for Cause {
-    /// Writes the whole chain. Some errors repeat their source in their own text, and that is written once.
+    /// Writes the whole chain. Some errors repeat their source in their own text, and that is
+    /// written once.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = self.0.to_string();
         let mut next = self.0.source();

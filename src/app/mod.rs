@@ -1,8 +1,9 @@
 //! What the server does, apart from how it is asked.
 //!
-//! Each part is a struct that holds only what it needs, and has its SQL in the folder of `db` with the same name. An
-//! operation takes the caller, asks [`authorize`](auth::authorize::authorize) first, and knows nothing of HTTP.
-//! [`App::open`] builds the parts, and shows which of them depend on which.
+//! Each part is a struct that holds only what it needs, and has its SQL in the folder of `db` with
+//! the same name. An operation takes the caller, asks [`authorize`](auth::authorize::authorize)
+//! first, and knows nothing of HTTP. [`App::open`] builds the parts, and shows which of them depend
+//! on which.
 
 pub mod auth;
 pub mod catalogue;

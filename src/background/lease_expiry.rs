@@ -1,7 +1,8 @@
 //! Gives up on the runs of silent clusters, where their settings ask for that.
 //!
-//! Clusters also look silent when it is the server or the database that was away, or took no writes. So leases expire
-//! only once both have been back for long enough that executors could have called.
+//! Clusters also look silent when it is the server or the database that was away, or took no
+//! writes. So leases expire only once both have been back for long enough that executors could have
+//! called.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

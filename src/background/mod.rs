@@ -1,12 +1,13 @@
 //! The work that the server does without being asked.
 //!
-//! A [`Task`] does one pass of some work, and the driver repeats it: on a timer, and sooner when it is nudged. Every
-//! task gets its own Tokio task, back-off after a failure, metrics and a health check, so a task has no loop and no
-//! retry of its own. A pass must be safe to run on every replica at once, and to abandon at any point.
+//! A [`Task`] does one pass of some work, and the driver repeats it: on a timer, and sooner when it
+//! is nudged. Every task gets its own Tokio task, back-off after a failure, metrics and a health
+//! check, so a task has no loop and no retry of its own. A pass must be safe to run on every
+//! replica at once, and to abandon at any point.
 //!
-//! To add a task, put its work in a method of the part of `app` that it belongs to, implement [`Task`] in a new file
-//! here, and add it to the list in [`run`]. If it fits none of the values of [`Loop`], add one there and to the table of
-//! health checks in the docs.
+//! To add a task, put its work in a method of the part of `app` that it belongs to, implement
+//! [`Task`] in a new file here, and add it to the list in [`run`]. If it fits none of the values of
+//! [`Loop`], add one there and to the table of health checks in the docs.
 
 mod analysis;
 mod driver;
@@ -31,7 +32,8 @@ use crate::app::{App, Result};
 trait Task: Send + 'static {
     fn schedule(&self) -> Schedule;
 
-    /// Does all the work that is due. A pass that may take more than a minute beats `pulse` as it goes.
+    /// Does all the work that is due. A pass that may take more than a minute beats `pulse` as it
+    /// goes.
     async fn pass(&mut self, pulse: &Pulse) -> Result<()>;
 }
 

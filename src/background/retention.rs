@@ -1,4 +1,5 @@
-//! Removes what is old, and does the other slow chores. Each is a task of its own, so one that fails holds up no other.
+//! Removes what is old, and does the other slow chores. Each is a task of its own, so one that
+//! fails holds up no other.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -29,7 +29,8 @@ impl Task for QueueCalls {
     }
 }
 
-/// Each pass of [`QueueCalls`] nudges this task while there are webhooks, and so does each group of calls that ends.
+/// Each pass of [`QueueCalls`] nudges this task while there are webhooks, and so does each group of
+/// calls that ends.
 pub struct MakeCalls {
     app: Arc<App>,
     under_way: CallsUnderWay,

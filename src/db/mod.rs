@@ -1,4 +1,5 @@
-//! All SQL, a file per table. Functions take a connection, so that the caller decides what commits together.
+//! All SQL, in folders that have the names of the parts of `app`. Functions take a connection, so
+//! that the caller decides what commits together.
 
 pub mod auth;
 pub mod catalogue;
@@ -28,18 +29,32 @@ pub type Result<T> = sqlx::Result<T>;
 
 /// One in this many of the connections is for searches.
 const CONNECTIONS_PER_SEARCH: u32 = 4;
+/// The pause is a random part of this, so that replicas which start together do not meet again.
 const BETWEEN_MIGRATION_TRIES: Duration = Duration::from_secs(3);
+
+/// The SQLSTATE classes and codes of errors that may pass.
+const TRANSIENT_CODES: [&str; 7] = [
+    "08",    // The connection failed.
+    "40",    // The transaction was rolled back, as after a deadlock.
+    "53",    // The database has run out of some resource.
+    "55",    // An object is locked or closed.
+    "57",    // An operator or a statement timeout intervened.
+    "25006", // The session is read-only, as after a failover.
+    "25P03", // Our own limit on idle transactions has passed.
+];
+const DEADLOCK: &str = "40P01";
+const LOCK_TIMEOUT: &str = "55P03";
 
 #[derive(Clone)]
 pub struct Db {
     pub main: DbPool,
     /// Logs have connections of their own, so that a flood of them cannot hold up anything else.
     pub logs: DbPool,
-    /// So do reads that may take long, such as lists and reports.
+    /// Reads that may take long, such as lists and reports, also have connections of their own.
     pub searches: DbPool,
     pub search_connections: u32,
     pub catalogue: Arc<catalogue::Cache>,
-    /// Leads past any pooler, for the little work that needs a session of its own.
+    /// These options lead past any pooler, for the little work that needs a session of its own.
     direct: Arc<PgConnectOptions>,
 }
 
@@ -70,24 +85,28 @@ impl Db {
         self.direct.connect().await
     }
 
-    /// A migration that waits for a table's lock holds up the replicas that are still running. So it waits only briefly,
-    /// and tries again until the backup or other long transaction that is in its way has ended.
+    /// Brings the schema up to date.
+    ///
+    /// A migration that waits for a table's lock holds up the replicas that are still running. So
+    /// it waits only briefly, and tries again until the backup or other long transaction that is in
+    /// its way has ended.
     async fn migrate(&self) -> Result<()> {
         loop {
-            // A failed try keeps the migrator's own lock, which goes only with its session.
+            // A failed try keeps the migrator's own lock, so each try has a session of its own.
             let mut session = self.open_session().await?;
             sqlx::query!("SET lock_timeout = '300ms'")
                 .execute(&mut session)
                 .await?;
             let outcome = sqlx::migrate!().run(&mut session).await;
-            match &outcome {
-                Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
-                    if is_lock_timeout(error) || is_deadlock(error) =>
-                {
-                    tracing::warn!(%error, "migration is waiting for a backup, another replica or a long transaction");
-                }
-                _ => return outcome.map_err(Error::from).and(session.close().await),
-            }
+            let Some(error) = lock_conflict(&outcome) else {
+                let closed = session.close().await;
+                outcome?;
+                return closed;
+            };
+            tracing::warn!(
+                %error,
+                "migration is waiting for a backup, another replica or a long transaction"
+            );
             drop(session);
             tokio::time::sleep(BETWEEN_MIGRATION_TRIES.mul_f64(fastrand::f64())).await;
         }
@@ -95,6 +114,18 @@ impl Db {
 
     pub async fn close(&self) {
         tokio::join!(self.main.close(), self.logs.close(), self.searches.close());
+    }
+}
+
+/// Gives the error of a migration that failed only because another session held a lock.
+fn lock_conflict(outcome: &std::result::Result<(), MigrateError>) -> Option<&Error> {
+    match outcome {
+        Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
+            if is_lock_timeout(error) || is_deadlock(error) =>
+        {
+            Some(error)
+        }
+        _ => None,
     }
 }
 
@@ -119,7 +150,8 @@ pub async fn savepoint(tx: &mut Transaction) -> Result<()> {
     Ok(())
 }
 
-/// Keeps the part, or undoes it and gives its lasting error. A passing error fails the whole transaction.
+/// Ends the part that [`savepoint`] began. If `outcome` is a lasting error, the part is undone and
+/// the error is handed back. An error that may pass fails the whole transaction.
 pub async fn end_savepoint(tx: &mut Transaction, outcome: Result<()>) -> Result<Option<Error>> {
     let failure = match outcome {
         Ok(()) => None,
@@ -137,6 +169,7 @@ pub async fn end_savepoint(tx: &mut Transaction, outcome: Result<()>) -> Result<
     Ok(failure)
 }
 
+/// Reads the id that tells this installation's objects from those of others in a cluster.
 pub async fn installation_id(connection: &mut Connection) -> Result<String> {
     sqlx::query_scalar!("SELECT id FROM installation")
         .fetch_one(connection)
@@ -158,6 +191,7 @@ pub enum Lock {
     Administrators = 3,
 }
 
+/// The first key of each advisory lock, which keeps ours apart from those of other programs.
 const LOCK_SPACE: i32 = i32::from_be_bytes(*b"rgta");
 
 /// Waits for a lock that lasts until the transaction ends.
@@ -172,6 +206,7 @@ pub async fn lock(tx: &mut Transaction, lock: Lock) -> Result<()> {
     Ok(())
 }
 
+/// Waits for a lock that lasts until the session ends.
 async fn lock_for_session(session: &mut Connection, lock: Lock) -> Result<()> {
     sqlx::query!(
         "SELECT FROM pg_advisory_lock($1, $2)",
@@ -191,17 +226,17 @@ pub fn is_transient(error: &Error) -> bool {
         | Error::Protocol(_)
         | Error::PoolTimedOut
         | Error::PoolClosed => true,
-        // Connection, rollback, resources, closed or locked, intervention; read-only after a failover; our timeout.
         Error::Database(error) => error.code().is_some_and(|code| {
-            ["08", "40", "53", "55", "57", "25006", "25P03"]
+            TRANSIENT_CODES
                 .iter()
-                .any(|class| code.starts_with(class))
+                .any(|prefix| code.starts_with(prefix))
         }),
         _ => false,
     }
 }
 
-/// Whether a statement failed because a row that it refers to is gone, or one that it removes is referred to.
+/// Whether a statement failed because a row that it refers to is gone, or one that it removes is
+/// referred to.
 pub fn is_broken_reference(error: &Error) -> bool {
     error
         .as_database_error()
@@ -215,13 +250,14 @@ pub fn is_duplicate(error: &Error) -> bool {
 }
 
 pub fn is_deadlock(error: &Error) -> bool {
-    error
-        .as_database_error()
-        .is_some_and(|error| error.code().is_some_and(|code| code == "40P01"))
+    has_code(error, DEADLOCK)
 }
 
 pub fn is_lock_timeout(error: &Error) -> bool {
-    error
-        .as_database_error()
-        .is_some_and(|error| error.code().is_some_and(|code| code == "55P03"))
+    has_code(error, LOCK_TIMEOUT)
+}
+
+fn has_code(error: &Error, wanted: &str) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code());
+    code.as_deref() == Some(wanted)
 }

@@ -9,12 +9,17 @@ use sqlx::{Connection as _, PgPool, Postgres};
 
 use super::{Connection, Result, Transaction, writes};
 
-/// A server that is paused in a transaction, between statements or in the middle of a large answer, must not hold its
-/// locks for long. Compiling one of our queries takes a hundred times as long as running it.
+/// Makes the SQL that begins a transaction, with the settings that all have and some more.
+///
+/// The timeouts keep a server that is paused in a transaction, between statements or in the middle
+/// of a large answer, from holding its locks for long. JIT is off, because compiling one of our
+/// queries takes a hundred times as long as running it.
 macro_rules! begin {
     ($more:literal) => {
         concat!(
-            "BEGIN; SET LOCAL idle_in_transaction_session_timeout = '6s'; SET LOCAL tcp_user_timeout = '6s'; ",
+            "BEGIN; ",
+            "SET LOCAL idle_in_transaction_session_timeout = '6s'; ",
+            "SET LOCAL tcp_user_timeout = '6s'; ",
             "SET LOCAL jit = off; ",
             $more
         )
@@ -22,11 +27,15 @@ macro_rules! begin {
 }
 
 const BEGIN: &str = begin!("");
-/// Looking rows up by key takes less time than planning it afresh, so plans are kept. A kept plan that scans or sorts a
-/// table that was small would stay in use however fast that table grows, so the planner is steered to the indexes.
+/// Looking rows up by key takes less time than planning it afresh, so plans are kept. A kept plan
+/// that scans or sorts a table that was small would stay in use however fast that table grows, so
+/// the planner is steered to the indexes.
 const BEGIN_KEYED: &str = begin!(
-    "SET LOCAL plan_cache_mode = force_generic_plan; SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off;
-     SET LOCAL enable_mergejoin = off; SET LOCAL enable_sort = off"
+    "SET LOCAL plan_cache_mode = force_generic_plan;
+     SET LOCAL enable_seqscan = off;
+     SET LOCAL enable_hashjoin = off;
+     SET LOCAL enable_mergejoin = off;
+     SET LOCAL enable_sort = off"
 );
 /// The best plan for a search depends on how rare its values are.
 const BEGIN_SEARCH: &str =
@@ -37,6 +46,8 @@ const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(5);
 const TRUSTED_FOR: Duration = Duration::from_millis(100);
 /// While the whole database is read-only, each connection is replaced at most this often.
 const SHORTEST_LIFE: Duration = Duration::from_secs(1);
+/// How often [`eagerly`] polls before it lets other tasks run.
+const POLLS_PER_TURN: usize = 32;
 
 #[derive(Clone)]
 pub struct DbPool(PgPool);
@@ -49,7 +60,8 @@ impl DbPool {
             .test_before_acquire(false)
             .before_acquire(|connection, about| Box::pin(is_usable(connection, about)))
             .after_release(|connection, _| {
-                // Otherwise every connection would keep room for the largest message that it has ever carried.
+                // Otherwise every connection would keep room for the largest message that it has
+                // ever carried.
                 connection.shrink_buffers();
                 Box::pin(std::future::ready(Ok(true)))
             });
@@ -64,12 +76,12 @@ impl DbPool {
         eagerly(self.0.begin_with(BEGIN)).await
     }
 
-    /// For frequent work that finds all of its rows by key.
+    /// Begins a transaction for frequent work that finds all of its rows by key.
     pub async fn begin_keyed(&self) -> Result<Transaction> {
         eagerly(self.0.begin_with(BEGIN_KEYED)).await
     }
 
-    /// For a read that may have to go through many rows.
+    /// Begins a transaction for a read that may have to go through many rows.
     pub async fn begin_search(&self) -> Result<Transaction> {
         eagerly(self.0.begin_with(BEGIN_SEARCH)).await
     }
@@ -79,25 +91,29 @@ impl DbPool {
     }
 }
 
-/// After a failover, sessions with the old primary can stay alive and refuse every write.
+/// Decides whether an idle connection may be used again.
 async fn is_usable(connection: &mut Connection, about: PoolConnectionMetadata) -> Result<bool> {
+    // After a failover, sessions with the old primary can stay alive and refuse every write.
     if about.age > SHORTEST_LIFE && writes::met_read_only_session_lately() {
-        return Ok(writes::is_read_only(connection)
-            .await
-            .is_ok_and(|is_read_only| !is_read_only));
+        let is_read_only = writes::is_read_only(connection).await;
+        return Ok(matches!(is_read_only, Ok(false)));
     }
     Ok(about.idle_for < TRUSTED_FOR || connection.ping().await.is_ok())
 }
 
-/// sqlx yields 800 times while it logs in. On a busy server each is a turn behind every other task, and a new connection
-/// would take longer than anyone waits for it.
+/// Awaits `work`, and polls it several times in a row.
+///
+/// sqlx yields 800 times while it logs in. On a busy server each yield is a turn behind every other
+/// task, and a new connection would take longer than anyone waits for it.
 async fn eagerly<T>(work: impl Future<Output = T>) -> T {
     let mut work = std::pin::pin!(work);
     std::future::poll_fn(|context| {
-        (0..32)
-            .map(|_| work.as_mut().poll(context))
-            .find(Poll::is_ready)
-            .unwrap_or(Poll::Pending)
+        for _ in 0..POLLS_PER_TURN {
+            if let Poll::Ready(output) = work.as_mut().poll(context) {
+                return Poll::Ready(output);
+            }
+        }
+        Poll::Pending
     })
     .await
 }

@@ -1,4 +1,4 @@
-//! A record of each run that outlives its job.
+//! The record of what each run has used, which outlives its job, and the reports that sum it up.
 
 use std::ops::Range;
 
@@ -11,22 +11,29 @@ use regatta_model::units::resources::{CPU, GPU, MEMORY, Resources};
 use super::jobs::search::Visible;
 use super::{Connection, Result};
 
-/// CPUs, GiB of memory and GPUs of any make.
+/// Gives the CPUs, the GiB of memory and the GPUs of any make, as the `amounts` columns hold them.
 pub fn amounts(requests: &Resources) -> [f64; 3] {
-    let gpus = requests
-        .iter()
-        .filter(|(name, _)| *name == GPU || name.ends_with("/gpu"))
-        .fold(Quantity::ZERO, |all, (_, amount)| all.plus(amount));
-    let of = |name| requests.get(name).unwrap_or_default();
-    [(of(CPU), 1), (of(MEMORY), 1 << 30), (gpus, 1)]
-        .map(|(amount, unit)| amount.ratio(Quantity::from_units(unit)))
+    let cpus = requests.get(CPU).unwrap_or_default();
+    let memory = requests.get(MEMORY).unwrap_or_default();
+    let mut gpus = Quantity::ZERO;
+    for (name, amount) in requests.iter() {
+        if name == GPU || name.ends_with("/gpu") {
+            gpus = gpus.plus(amount);
+        }
+    }
+    let one = Quantity::from_units(1);
+    let gibibyte = Quantity::from_units(1 << 30);
+    [cpus.ratio(one), memory.ratio(gibibyte), gpus.ratio(one)]
 }
 
-/// Once the run has ended.
+/// Records a run that has ended.
 pub async fn record(connection: &mut Connection, run: &RunId) -> Result<()> {
     sqlx::query!(
-        "INSERT INTO usage SELECT r.job_id, r.attempt, j.queue, j.owner, j.labels, j.amounts, r.created_at, r.finished_at
-         FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.job_id = $1 AND r.attempt = $2",
+        "INSERT INTO usage
+         SELECT r.job_id, r.attempt, j.queue, j.owner, j.labels, j.amounts,
+                r.created_at, r.finished_at
+         FROM runs r JOIN jobs j ON j.id = r.job_id
+         WHERE r.job_id = $1 AND r.attempt = $2",
         run.job,
         run.attempt
     )
@@ -35,13 +42,18 @@ pub async fn record(connection: &mut Connection, run: &RunId) -> Result<()> {
     Ok(())
 }
 
+/// What a report has separate rows for.
+#[derive(Default)]
 pub struct Grouping<'a> {
     pub by_queue: bool,
     pub by_user: bool,
     pub by_label: Option<&'a str>,
 }
 
-/// Runs that have not ended count up to now.
+/// Sums up what runs used within `times`. Runs that have not ended count up to now.
+///
+/// A name can be used again after its user or queue has been deleted. The new owner of the name is
+/// not shown what ended before that.
 pub async fn report(
     connection: &mut Connection,
     visible: &Visible,
@@ -51,21 +63,32 @@ pub async fn report(
 ) -> Result<Vec<UsageRow>> {
     sqlx::query_as!(
         UsageRow,
-        r#"SELECT CASE WHEN $7 THEN queue END AS queue, CASE WHEN $8 THEN owner END AS user, labels ->> $9::text AS label,
-                  count(*) AS "runs!", sum(amounts[1] * hours) AS "cpu_hours!",
-                  sum(amounts[2] * hours) AS "memory_gib_hours!", sum(amounts[3] * hours) AS "gpu_hours!"
+        r#"SELECT CASE WHEN $7 THEN queue END AS queue,
+                  CASE WHEN $8 THEN owner END AS user,
+                  labels ->> $9::text AS label,
+                  count(*) AS "runs!",
+                  sum(amounts[1] * hours) AS "cpu_hours!",
+                  sum(amounts[2] * hours) AS "memory_gib_hours!",
+                  sum(amounts[3] * hours) AS "gpu_hours!"
            FROM (SELECT queue, owner, labels, amounts, admitted_at, ended_at FROM usage
                  UNION ALL
                  SELECT j.queue, j.owner, j.labels, j.amounts, r.created_at, now()
-                 FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL) runs
-                LEFT JOIN deleted_names gone ON gone.kind = 'queues' AND gone.name = queue COLLATE "default",
-                LATERAL (SELECT extract(epoch FROM least(ended_at, $2) - greatest(admitted_at, $1))::float8 / 3600 AS hours) span
+                 FROM runs r JOIN jobs j ON j.id = r.job_id
+                 WHERE r.finished_at IS NULL) runs
+                LEFT JOIN deleted_names gone
+                  ON gone.kind = 'queues' AND gone.name = queue COLLATE "default",
+                LATERAL (
+                    SELECT extract(epoch FROM least(ended_at, $2) - greatest(admitted_at, $1))
+                           ::float8 / 3600 AS hours) span
            WHERE ended_at > $1 AND admitted_at < $2
              AND ($3::text[] IS NULL
-                  OR (owner = $4 AND ended_at > ALL (SELECT deleted_at FROM deleted_names WHERE kind = 'users' AND name = $4))
+                  OR (owner = $4 AND ended_at > ALL (
+                         SELECT deleted_at FROM deleted_names WHERE kind = 'users' AND name = $4))
                   OR (queue = ANY($3) AND coalesce(ended_at > gone.deleted_at, true)))
-             AND ($5::text IS NULL OR queue = $5) AND ($6::text IS NULL OR owner = $6)
-           GROUP BY 1, 2, 3 ORDER BY 1, 2, 3"#,
+             AND ($5::text IS NULL OR queue = $5)
+             AND ($6::text IS NULL OR owner = $6)
+           GROUP BY 1, 2, 3
+           ORDER BY 1, 2, 3"#,
         times.start,
         times.end,
         visible.queues.as_deref(),
@@ -80,6 +103,7 @@ pub async fn report(
     .await
 }
 
+/// Gives a row for each job in `queues` that held GPUs within `times`, up to `most` of them.
 pub async fn gpu_use(
     connection: &mut Connection,
     visible: &Visible,
@@ -89,21 +113,33 @@ pub async fn gpu_use(
 ) -> Result<Vec<GpuUse>> {
     sqlx::query_as!(
         GpuUse,
-        r#"SELECT coalesce((SELECT alias FROM job_specs WHERE job_id = runs.job_id), job_id) AS "job!", queue AS "queue!",
-                  owner AS "owner!", max(amounts[3]) AS "gpus!", min(admitted_at) AS "admitted_at!",
-                  sum(amounts[3] * extract(epoch FROM least(coalesce(ended_at, now()), $2) - greatest(admitted_at, $1))::float8 / 3600) AS "gpu_hours!",
-                  coalesce((SELECT created_at FROM jobs WHERE id = job_id), min(admitted_at)) AS "created_at!",
+        r#"SELECT coalesce((SELECT alias FROM job_specs WHERE job_id = runs.job_id), job_id)
+                      AS "job!",
+                  queue AS "queue!",
+                  owner AS "owner!",
+                  max(amounts[3]) AS "gpus!",
+                  min(admitted_at) AS "admitted_at!",
+                  sum(amounts[3] * extract(
+                      epoch FROM least(coalesce(ended_at, now()), $2) - greatest(admitted_at, $1)
+                  )::float8 / 3600) AS "gpu_hours!",
+                  coalesce((SELECT created_at FROM jobs WHERE id = job_id), min(admitted_at))
+                      AS "created_at!",
                   CASE WHEN bool_and(ended_at IS NOT NULL) THEN max(ended_at) END AS ended_at
-           FROM (SELECT job_id, queue, owner, amounts, admitted_at, ended_at FROM usage WHERE ended_at > $1
+           FROM (SELECT job_id, queue, owner, amounts, admitted_at, ended_at
+                 FROM usage
+                 WHERE ended_at > $1
                  UNION ALL
                  SELECT j.id, j.queue, j.owner, j.amounts, r.created_at, NULL
-                 FROM runs r JOIN jobs j ON j.id = r.job_id WHERE r.finished_at IS NULL AND now() > $1) runs
+                 FROM runs r JOIN jobs j ON j.id = r.job_id
+                 WHERE r.finished_at IS NULL AND now() > $1) runs
            WHERE admitted_at < $2 AND amounts[3] > 0 AND queue = ANY($3)
              AND ($4::text[] IS NULL
                   OR (owner = $5 AND coalesce(ended_at, now()) > ALL (
                          SELECT deleted_at FROM deleted_names WHERE kind = 'users' AND name = $5))
                   OR (queue = ANY($4) AND is_of_present_queue(queue, ended_at)))
-           GROUP BY job_id, queue, owner ORDER BY queue, owner, min(admitted_at) LIMIT $6"#,
+           GROUP BY job_id, queue, owner
+           ORDER BY queue, owner, min(admitted_at)
+           LIMIT $6"#,
         times.start,
         times.end,
         queues,

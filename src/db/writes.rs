@@ -1,7 +1,8 @@
 //! Whether the database takes writes.
 //!
-//! A database that answers may still be read-only or out of disk space. A probe finds the first. It can miss the second,
-//! since changing one row needs no new space, so the errors of all other statements are watched too.
+//! A database that answers may still be read-only or out of disk space. A probe finds the first. It
+//! can miss the second, since changing one row needs no new space, so the errors of all other
+//! statements are watched too.
 
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,8 @@ use super::{Connection, Error, Result};
 
 const READ_ONLY: &str = "25006";
 const DISK_FULL: &str = "53100";
-/// For this long after one read-only session has been met, every connection is checked before it is used.
+/// For this long after one read-only session has been met, every connection is checked before it is
+/// used.
 const READ_ONLY_SUSPICION: Duration = Duration::from_secs(10);
 /// For this long after a write has failed for lack of space, the disk counts as full.
 const DISK_FULL_SUSPICION: Duration = Duration::from_secs(30);
@@ -22,7 +24,8 @@ struct Refusals {
     disk_full_at: Option<Instant>,
 }
 
-/// Errors are converted in places that have no store at hand, and a process has only one database.
+/// This is global, because errors are converted in places that have no [`Db`](super::Db) at hand. A
+/// process has only one database.
 static REFUSALS: Mutex<Refusals> = Mutex::new(Refusals {
     count: 0,
     read_only_at: None,
@@ -70,6 +73,7 @@ pub async fn is_read_only(connection: &mut Connection) -> Result<bool> {
     .await
 }
 
+/// Writes to a row that exists only to be written to.
 pub async fn probe(connection: &mut Connection) -> Result<()> {
     sqlx::query!("UPDATE write_probe SET written_at = now()")
         .execute(connection)

@@ -1,7 +1,7 @@
 //! Every question of rights is answered here.
 //!
-//! [`authorize`] answers for one resource. Lists cannot ask about each row, so they take their filter from the
-//! functions below it, which are derived from the same rules.
+//! [`authorize`] answers for one resource. Lists cannot ask about each row, so they take their
+//! filter from the functions below it, which are derived from the same rules.
 
 use regatta_model::auth::{Caller, Role};
 use regatta_model::queue::volume::Volume;
@@ -21,15 +21,15 @@ pub enum Action {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Resource<'a> {
-    /// What only administrators see and set: all accounts, the audit trail, and the definitions of queues, pools,
-    /// flavours, volumes and clusters.
+    /// What only administrators see and set: all accounts, the audit trail, and the definitions of
+    /// queues, pools, flavours, volumes and clusters.
     Installation,
     /// Clusters, their nodes, pools and the server's health.
     Infrastructure,
     /// What belongs to the account with this name: its details, tokens, webhooks and job sets.
     Account(&'a str),
-    /// Reading a queue shows its definition and who holds its quota. Changing it means its grants and secrets, and
-    /// going above its limit on priority.
+    /// Reading a queue shows its definition and who holds its quota. Changing it means its grants
+    /// and secrets, and going above its limit on priority.
     Queue(&'a str),
     /// Everyone's jobs in a queue.
     JobsIn(&'a str),
@@ -47,7 +47,8 @@ pub struct JobRef<'a> {
     pub is_of_present_queue: bool,
 }
 
-/// Why an action is not allowed. Making one costs nothing, so `authorize(..).is_ok()` can filter long lists.
+/// Why an action is not allowed. Making one costs nothing, so `authorize(..).is_ok()` can filter
+/// long lists.
 #[derive(Debug, PartialEq)]
 pub enum Denial<'a> {
     NeedsAdministrator,
@@ -232,7 +233,8 @@ mod tests {
             is_of_present_queue: false,
             ..theirs
         };
-        // Each row lists who is allowed, of a user with no role and of users with each of the three roles.
+        // Each row lists who is allowed, of a user with no role and of users with each of the three
+        // roles.
         let table = [
             (Action::Read, Resource::Installation, ""),
             (Action::Read, Resource::Infrastructure, "submit view manage"),

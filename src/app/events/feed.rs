@@ -1,7 +1,8 @@
 //! Following the events of all jobs.
 //!
-//! Followers share their reads: the first that needs a part of the feed reads it as a segment, and the others pick their
-//! events from that. They take turns under one lock, so however many there are, they use one connection and one thread.
+//! Followers share their reads: the first that needs a part of the feed reads it as a segment, and
+//! the others pick their events from that. They take turns under one lock, so however many there
+//! are, they use one connection and one thread.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! Calling webhooks, at least once for each change, signed as the Standard Webhooks specification says.
+//! Calling webhooks, at least once for each change, signed as the Standard Webhooks specification
+//! says.
 
 use std::collections::{HashMap, HashSet};
 use std::panic::AssertUnwindSafe;

@@ -1,20 +1,21 @@
-//! A stored entry on its way to a reader.
+//! A stored entry on its way to a reader, as plain text or as a record.
 
 use std::sync::Arc;
 
-use base64::Engine;
+use base64::prelude::*;
 use chrono::DateTime;
 use regatta_model::job::log::{Entry, EntryKind, LogRecord, PlainText, RecordType, Stream};
 use regatta_model::job::run::ContainerKind;
-use regatta_model::page::{decode_cursor, encode_cursor};
-use regatta_model::problem::ValidationErrors;
+
+use super::cursor::Cursor;
 
 pub struct Piece {
     /// The number of the entry after this one.
     pub next: i64,
     pub run: i32,
-    /// None for a gap in the whole log.
+    /// This is `None` for a gap in the whole log.
     pub stream: Option<Arc<Stream>>,
+    /// Whether its lines are shown with the name of their task in front.
     pub prefixed: bool,
     pub entry: Entry,
 }
@@ -22,38 +23,41 @@ pub struct Piece {
 impl Piece {
     pub fn write_plain(&self, plain: &mut PlainText, out: &mut Vec<u8>) {
         let prefix = self.prefix();
-        match self.entry.kind {
-            EntryKind::Gap => plain.gap(
-                out,
-                prefix.as_deref(),
-                &String::from_utf8_lossy(&self.entry.bytes),
-            ),
-            _ => plain.text(out, self.run, prefix.as_deref(), &self.entry.bytes),
+        let bytes = &self.entry.bytes;
+        if self.entry.kind == EntryKind::Gap {
+            plain.gap(out, prefix.as_deref(), &String::from_utf8_lossy(bytes));
+        } else {
+            plain.text(out, self.run, prefix.as_deref(), bytes);
         }
     }
 
-    /// About how much memory it takes as a record, and again as that record's JSON.
+    /// Estimates the memory that the piece takes as a record, and again as that record's JSON.
     pub fn memory_as_record(&self) -> usize {
         2 * (size_of::<LogRecord>() + self.entry.bytes.len())
     }
 
     pub fn to_record(&self) -> LogRecord {
+        let cursor = Cursor {
+            run: self.run,
+            next: self.next,
+        };
+        let kind = if self.entry.kind == EntryKind::Gap {
+            RecordType::Gap
+        } else {
+            RecordType::Text
+        };
         let bytes = &self.entry.bytes;
+        // Bytes that are not UTF-8 are lost in `text`, so the record also carries them exactly.
+        let is_binary = str::from_utf8(bytes).is_err();
         LogRecord {
-            cursor: cursor(self.run, self.next),
-            kind: if self.entry.kind == EntryKind::Gap {
-                RecordType::Gap
-            } else {
-                RecordType::Text
-            },
+            cursor: cursor.encode(),
+            kind,
             run: self.run,
             task: self.stream.as_ref().map(|stream| stream.task.clone()),
             container: self.stream.as_ref().map(|stream| stream.container.clone()),
             time: DateTime::from_timestamp_nanos(self.entry.time),
             text: String::from_utf8_lossy(bytes).into_owned(),
-            base64: str::from_utf8(bytes)
-                .is_err()
-                .then(|| base64::engine::general_purpose::STANDARD.encode(bytes)),
+            base64: is_binary.then(|| BASE64_STANDARD.encode(bytes)),
             continuation: self.entry.kind == EntryKind::Continuation,
             prefix: self.prefix(),
             state: None,
@@ -62,34 +66,13 @@ impl Piece {
     }
 
     fn prefix(&self) -> Option<String> {
-        self.stream
-            .as_ref()
-            .filter(|_| self.prefixed)
-            .map(|stream| match stream.kind {
-                ContainerKind::Main => format!("[{}] ", stream.task),
-                _ => format!("[{}/{}] ", stream.task, stream.container),
-            })
-    }
-}
-
-pub fn cursor(run: i32, next: i64) -> String {
-    encode_cursor(format!("{run}.{next}"))
-}
-
-pub fn parse_cursor(cursor: &str) -> Result<(i32, i64), ValidationErrors> {
-    struct Key(i32, i64);
-
-    impl std::str::FromStr for Key {
-        type Err = ();
-
-        fn from_str(text: &str) -> Result<Self, ()> {
-            let (run, next) = text.split_once('.').ok_or(())?;
-            Ok(Self(
-                run.parse().map_err(drop)?,
-                next.parse().map_err(drop)?,
-            ))
+        if !self.prefixed {
+            return None;
+        }
+        let stream = self.stream.as_ref()?;
+        match stream.kind {
+            ContainerKind::Main => Some(format!("[{}] ", stream.task)),
+            _ => Some(format!("[{}/{}] ", stream.task, stream.container)),
         }
     }
-
-    decode_cursor("cursor", cursor).map(|Key(run, next)| (run, next))
 }

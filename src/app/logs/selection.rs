@@ -1,6 +1,6 @@
 //! Which entries of a log a query takes.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
 
 use memchr::memmem::Finder;
@@ -10,81 +10,91 @@ use regatta_model::job::run::Task;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::text::unknown;
 
-use super::piece::parse_cursor;
+use super::cursor::Cursor;
 
 /// How much of a long line a search holds back while it has not matched.
 const HELD_BYTES: usize = 256 << 10;
 const LONGEST_SEARCH: usize = 1024;
 
+/// Names a stream within a job's log. Each run numbers its streams afresh.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct StreamId {
+    pub run: i32,
+    pub number: i32,
+}
+
+impl StreamId {
+    pub fn of(run: i32, entry: &Entry) -> Self {
+        Self {
+            run,
+            number: entry.stream,
+        }
+    }
+}
+
 pub struct Selection {
     pub runs: RangeInclusive<i32>,
-    /// Set if the query names one run.
+    /// This is set if the query names one run.
     pub only_run: Option<i32>,
-    /// Nanoseconds since 1970.
+    /// The wanted times, in nanoseconds since 1970.
     pub times: Range<i64>,
     task: Option<String>,
     container: Option<String>,
     search: Option<Finder<'static>>,
-    /// By run and stream: a line that has begun. Its text is held until it matches.
-    open_lines: HashMap<(i32, i32), Option<Vec<u8>>>,
+    open_lines: HashMap<StreamId, OpenLine>,
+}
+
+/// A line of which a search has seen the start, but not the end.
+enum OpenLine {
+    /// The rest of the line is wanted, whatever it holds.
+    Matched,
+    /// The text so far is held back, in case a later entry of the line matches.
+    Unmatched(Vec<u8>),
 }
 
 impl Selection {
-    /// Also gives the entry at which the query's cursor resumes.
-    pub fn of(query: &LogQuery, attempts: i32) -> Result<(Self, Option<i64>), ValidationErrors> {
-        let resume = query.cursor.as_deref().map(parse_cursor).transpose()?;
-        let (runs, only_run) = match query.run.as_deref().map(|run| (run, run.parse())) {
-            None => (resume.map_or(attempts, |(run, _)| run)..=i32::MAX, None),
-            Some(("all", _)) => (0..=i32::MAX, None),
-            Some((_, Ok(run))) if run >= 1 && run <= attempts.max(1) => (run..=run, Some(run)),
-            Some(_) => {
-                return Err(ValidationErrors::of(
-                    "run",
-                    format!("must be `all` or a number from 1 to {}", attempts.max(1)),
-                ));
+    /// Checks a query for the log of a job that has had `attempts` runs.
+    pub fn of(
+        query: &LogQuery,
+        cursor: Option<Cursor>,
+        attempts: i32,
+    ) -> Result<Self, ValidationErrors> {
+        let mut only_run = None;
+        let runs = match query.run.as_deref() {
+            None => cursor.map_or(attempts, |cursor| cursor.run)..=i32::MAX,
+            Some("all") => 0..=i32::MAX,
+            Some(text) => {
+                let run = parse_run(text, attempts)?;
+                only_run = Some(run);
+                run..=run
             }
         };
-        if query
-            .search
-            .as_ref()
-            .is_some_and(|text| text.len() > LONGEST_SEARCH)
-        {
-            return Err(ValidationErrors::of(
-                "search",
-                format!("is longer than {LONGEST_SEARCH} bytes"),
-            ));
+        let search = query.search.as_deref();
+        if search.is_some_and(|text| text.len() > LONGEST_SEARCH) {
+            let message = format!("is longer than {LONGEST_SEARCH} bytes");
+            return Err(ValidationErrors::of("search", message));
         }
-        let nanos = |time: DateTime| {
-            time.timestamp_nanos_opt()
-                .unwrap_or(if time.timestamp() < 0 {
-                    i64::MIN
-                } else {
-                    i64::MAX
-                })
-        };
-        let selection = Self {
+        let since = query.since.map_or(i64::MIN, saturating_nanos);
+        let until = query.until.map_or(i64::MAX, saturating_nanos);
+        Ok(Self {
             runs,
             only_run,
-            times: query.since.map_or(i64::MIN, nanos)..query.until.map_or(i64::MAX, nanos),
+            times: since..until,
             task: query.task.clone(),
             container: query.container.clone(),
-            search: query
-                .search
-                .as_ref()
-                .map(|text| Finder::new(text).into_owned()),
+            search: search.map(|text| Finder::new(text).into_owned()),
             open_lines: HashMap::new(),
-        };
-        Ok((selection, resume.map(|(_, next)| next)))
+        })
     }
 
+    /// Selects all that one container of one run has printed.
     pub fn container(run: i32, task: &str, container: &str) -> Self {
-        let (task, container) = (Some(task.to_owned()), Some(container.to_owned()));
         Self {
             runs: run..=run,
             only_run: Some(run),
             times: i64::MIN..i64::MAX,
-            task,
-            container,
+            task: Some(task.to_owned()),
+            container: Some(container.to_owned()),
             search: None,
             open_lines: HashMap::new(),
         }
@@ -94,86 +104,84 @@ impl Selection {
         self.task.is_some()
     }
 
-    /// A misspelt name would otherwise look like an empty log.
+    /// Refuses a task or container that the run does not have, since a misspelt name would
+    /// otherwise look like an empty log.
     pub fn check_names(&self, tasks: &[Task]) -> Result<(), ValidationErrors> {
         if tasks.is_empty() {
             return Ok(());
         }
-        let named = |task: &Task, name: &String| task.name == *name || task.pod == *name;
-        if let Some(name) = self
-            .task
-            .as_ref()
-            .filter(|name| !tasks.iter().any(|task| named(task, name)))
-        {
-            return Err(ValidationErrors::of(
-                "task",
-                unknown(
-                    "task",
-                    name,
-                    &Vec::from_iter(tasks.iter().map(|task| &task.name)),
-                ),
-            ));
+        if let Some(name) = &self.task {
+            let is_named = |task: &Task| task.name == *name || task.pod == *name;
+            if !tasks.iter().any(is_named) {
+                let known: Vec<&String> = tasks.iter().map(|task| &task.name).collect();
+                return Err(ValidationErrors::of("task", unknown("task", name, &known)));
+            }
         }
-        let containers: std::collections::BTreeSet<_> = tasks
-            .iter()
-            .flat_map(|task| &task.containers)
-            .map(|container| &container.name)
-            .collect();
-        match self
-            .container
-            .as_ref()
-            .filter(|name| !containers.contains(name))
-        {
-            Some(name) => Err(ValidationErrors::of(
-                "container",
-                unknown("container", name, &Vec::from_iter(containers)),
-            )),
-            None => Ok(()),
+        if let Some(name) = &self.container {
+            let containers: BTreeSet<&String> = tasks
+                .iter()
+                .flat_map(|task| &task.containers)
+                .map(|container| &container.name)
+                .collect();
+            if !containers.contains(name) {
+                let known: Vec<&String> = containers.into_iter().collect();
+                let message = unknown("container", name, &known);
+                return Err(ValidationErrors::of("container", message));
+            }
         }
+        Ok(())
     }
 
+    /// Whether the entry is of a wanted task, container and time.
     fn covers(&self, stream: &Stream, entry: &Entry) -> bool {
-        self.task
-            .as_ref()
-            .is_none_or(|name| *name == stream.task || *name == stream.pod)
-            && self
-                .container
-                .as_ref()
-                .is_none_or(|name| *name == stream.container)
-            && self.times.contains(&entry.time)
+        let is_of_task = match &self.task {
+            Some(name) => *name == stream.task || *name == stream.pod,
+            None => true,
+        };
+        let is_of_container = match &self.container {
+            Some(name) => *name == stream.container,
+            None => true,
+        };
+        is_of_task && is_of_container && self.times.contains(&entry.time)
     }
 
-    /// The entry if it is wanted. A search joins the pieces of a line up to the one in which it matches.
+    fn matches_search(&self, bytes: &[u8]) -> bool {
+        self.search
+            .as_ref()
+            .is_none_or(|search| search.find(bytes).is_some())
+    }
+
+    /// Gives the entry back if it is wanted. Entries must come in order, because a search joins
+    /// those of one line up to the one in which it matches.
     pub fn pick(&mut self, run: i32, stream: &Stream, mut entry: Entry) -> Option<Entry> {
         if !self.covers(stream, &entry) {
             return None;
         }
-        let Some(search) = self
-            .search
-            .as_ref()
-            .filter(|_| entry.kind != EntryKind::Gap)
-        else {
+        if self.search.is_none() || entry.kind == EntryKind::Gap {
             return Some(entry);
-        };
-        let (key, goes_on) = ((run, entry.stream), !entry.bytes.ends_with(b"\n"));
-        let matched = match self
-            .open_lines
-            .remove(&key)
-            .filter(|_| entry.kind == EntryKind::Continuation)
-        {
-            Some(None) => true,
-            Some(Some(held)) => {
-                let kept = &held[held.len().saturating_sub(HELD_BYTES)..];
-                (entry.kind, entry.bytes) = (EntryKind::Line, [kept, &entry.bytes].concat().into());
-                search.find(&entry.bytes).is_some()
-            }
-            None => search.find(&entry.bytes).is_some(),
-        };
-        if goes_on {
-            self.open_lines
-                .insert(key, (!matched).then(|| entry.bytes.to_vec()));
         }
-        matched.then_some(entry)
+        let id = StreamId::of(run, &entry);
+        let ends_line = entry.bytes.ends_with(b"\n");
+        let continues_line = entry.kind == EntryKind::Continuation;
+        let is_match = match self.open_lines.remove(&id) {
+            Some(OpenLine::Matched) if continues_line => true,
+            Some(OpenLine::Unmatched(held)) if continues_line => {
+                let kept = &held[held.len().saturating_sub(HELD_BYTES)..];
+                entry.kind = EntryKind::Line;
+                entry.bytes = [kept, &entry.bytes].concat().into();
+                self.matches_search(&entry.bytes)
+            }
+            _ => self.matches_search(&entry.bytes),
+        };
+        if !ends_line {
+            let line = if is_match {
+                OpenLine::Matched
+            } else {
+                OpenLine::Unmatched(entry.bytes.to_vec())
+            };
+            self.open_lines.insert(id, line);
+        }
+        is_match.then_some(entry)
     }
 
     pub fn backward_counter(&self) -> BackwardCounter<'_> {
@@ -184,10 +192,31 @@ impl Selection {
     }
 }
 
-/// Finds the starts of wanted lines among entries that come last first.
+/// Run 1 can be asked for before it exists, so that a client can wait for it.
+fn parse_run(text: &str, attempts: i32) -> Result<i32, ValidationErrors> {
+    let last = attempts.max(1);
+    match text.parse::<i32>() {
+        Ok(run) if (1..=last).contains(&run) => Ok(run),
+        _ => {
+            let message = format!("must be `all` or a number from 1 to {last}");
+            Err(ValidationErrors::of("run", message))
+        }
+    }
+}
+
+fn saturating_nanos(time: DateTime) -> i64 {
+    match time.timestamp_nanos_opt() {
+        Some(nanos) => nanos,
+        None if time.timestamp() < 0 => i64::MIN,
+        None => i64::MAX,
+    }
+}
+
+/// Finds the starts of wanted lines, among entries that come in reverse order.
 pub struct BackwardCounter<'a> {
     selection: &'a Selection,
-    matched: HashSet<(i32, i32)>,
+    /// The streams in which a line has matched whose start has not been reached yet.
+    matched: HashSet<StreamId>,
 }
 
 impl BackwardCounter<'_> {
@@ -195,14 +224,10 @@ impl BackwardCounter<'_> {
         if entry.kind == EntryKind::Gap || !self.selection.covers(stream, entry) {
             return false;
         }
-        if self
-            .selection
-            .search
-            .as_ref()
-            .is_none_or(|search| search.find(&entry.bytes).is_some())
-        {
-            self.matched.insert((run, entry.stream));
+        let id = StreamId::of(run, entry);
+        if self.selection.matches_search(&entry.bytes) {
+            self.matched.insert(id);
         }
-        entry.kind == EntryKind::Line && self.matched.remove(&(run, entry.stream))
+        entry.kind == EntryKind::Line && self.matched.remove(&id)
     }
 }

@@ -9,7 +9,8 @@ use super::turns::{Turn, Turns};
 use crate::app::Result;
 use crate::db::{self, Db, DbPool, Lock, Transaction};
 
-/// A pass can hold the lock for seconds. Requests wait for it one at a time, so the others hold no connection.
+/// A pass can hold the lock for seconds. Requests wait for it one at a time, so the others hold no
+/// connection.
 #[derive(Clone)]
 pub struct SchedulerLock {
     pool: DbPool,
@@ -26,7 +27,8 @@ impl SchedulerLock {
         }
     }
 
-    /// Begins a transaction during which no pass runs. The caller keeps the turn until the transaction ends.
+    /// Begins a transaction during which no pass runs. The caller keeps the turn until the
+    /// transaction ends.
     pub async fn begin(&self, caller: &Caller) -> Result<(Transaction, Turn)> {
         let turn = self.memory.turn(&self.turns, &caller.name).await?;
         let mut tx = self.pool.begin().await?;

@@ -1,4 +1,5 @@
-//! Reads that may go through many rows. They have connections of their own, which users share fairly.
+//! Reads that may go through many rows. They have connections of their own, which users share
+//! fairly.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! Wake-ups within this process, sent after commit. Whoever waits for one also polls, for changes by other replicas.
+//! Wake-ups within this process, sent after commit. Whoever waits for one also polls, for changes
+//! by other replicas.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,7 +8,8 @@ use tokio::sync::{Notify, broadcast, watch};
 
 /// How long a change made by another replica can go unnoticed.
 pub const POLL: Duration = Duration::from_millis(500);
-/// The least and the most time between two wake-ups for submits, and what each submit adds to that time.
+/// The least and the most time between two wake-ups for submits, and what each submit adds to that
+/// time.
 const SHORTEST_REST: Duration = Duration::from_millis(200);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 const REST_PER_SUBMIT: Duration = Duration::from_millis(2);

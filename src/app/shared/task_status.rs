@@ -1,4 +1,5 @@
-//! How the server's background tasks are getting on. Their driver writes this, and health checks read it.
+//! How the server's background tasks are getting on. Their driver writes this, and health checks
+//! read it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -10,7 +11,8 @@ use tokio::time::Instant;
 
 use crate::app::{Error, Result};
 
-/// A connection that has gone dead gives no error, so a pass that is silent for this long counts as failed.
+/// A connection that has gone dead gives no error, so a pass that is silent for this long counts as
+/// failed.
 pub const LONGEST_SILENCE: Duration = Duration::from_secs(60);
 /// A backup holds up retention for as long as it lasts, and nobody waits for retention.
 const RETENTION_PATIENCE: Duration = Duration::from_secs(3600);
@@ -58,7 +60,8 @@ impl Pulse {
         self.beats.notify_one();
     }
 
-    /// Says that the pass had to leave out one item. The task shows as failing for a while, and keeps its usual pace.
+    /// Says that the pass had to leave out one item. The task shows as failing for a while, and
+    /// keeps its usual pace.
     pub fn skip(&self, error: Error) {
         *self.skipped.lock() = Some(error);
     }
@@ -83,7 +86,8 @@ pub struct TaskStatus {
     pub succeeded_at: Instant,
     pub failures_in_a_row: u32,
     pub failures: u64,
-    /// The error of the latest pass that failed or left something out, until the task is well again.
+    /// The error of the latest pass that failed or left something out, until the task is well
+    /// again.
     pub error: Option<Error>,
     skipped_at: Option<Instant>,
 }

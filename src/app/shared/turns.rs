@@ -1,4 +1,5 @@
-//! Taking turns at something scarce, so that one user's many requests cannot keep another user from it.
+//! Taking turns at something scarce, so that one user's many requests cannot keep another user from
+//! it.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -6,7 +7,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// A user's requests first queue among themselves, so that only a few of them stand in the queue that all users share.
+/// A user's requests first queue among themselves, so that only a few of them stand in the queue
+/// that all users share.
 pub struct Turns {
     shared: Arc<Semaphore>,
     by_user: Mutex<HashMap<String, Weak<Semaphore>>>,

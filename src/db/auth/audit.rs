@@ -1,4 +1,4 @@
-//! Who changed what.
+//! The audit trail, which records who changed what.
 
 use regatta_model::auth::{AuditEntry, AuditFilter};
 use regatta_model::page::Window;
@@ -35,6 +35,7 @@ pub async fn record_many(
     Ok(())
 }
 
+/// Reads the trail, newest first. Submits have no rows of their own, and are read from `jobs`.
 pub async fn list(
     connection: &mut Connection,
     filter: &AuditFilter,
@@ -42,17 +43,27 @@ pub async fn list(
 ) -> Result<Vec<AuditEntry>> {
     sqlx::query_as!(
         AuditEntry,
-        r#"SELECT id AS "id!", time AS "time!", actor AS "actor!", action AS "action!", target AS "target!", detail AS "detail!"
-           FROM ((SELECT id, time, actor, action, target, detail FROM audit
-                  WHERE id < $1 AND ($2::text IS NULL OR actor = $2) AND ($3::text IS NULL OR action = $3)
+        r#"SELECT id AS "id!", time AS "time!", actor AS "actor!", action AS "action!",
+                  target AS "target!", detail AS "detail!"
+           FROM ((SELECT id, time, actor, action, target, detail
+                  FROM audit
+                  WHERE id < $1
+                    AND ($2::text IS NULL OR actor = $2)
+                    AND ($3::text IS NULL OR action = $3)
                     AND ($4::text IS NULL OR target = $4)
-                  ORDER BY id DESC LIMIT $5)
+                  ORDER BY id DESC
+                  LIMIT $5)
                  UNION ALL
-                 (SELECT number, created_at, owner, 'job.submit', id, '{}' FROM jobs
-                  WHERE number < $1 AND ($2 IS NULL OR owner = $2) AND coalesce($3 = 'job.submit', true)
+                 (SELECT number, created_at, owner, 'job.submit', id, '{}'
+                  FROM jobs
+                  WHERE number < $1
+                    AND ($2 IS NULL OR owner = $2)
+                    AND coalesce($3 = 'job.submit', true)
                     AND ($4 IS NULL OR id = $4)
-                  ORDER BY number DESC LIMIT $5)) trail
-           ORDER BY id DESC LIMIT $5"#,
+                  ORDER BY number DESC
+                  LIMIT $5)) trail
+           ORDER BY id DESC
+           LIMIT $5"#,
         window.after.unwrap_or(i64::MAX),
         filter.actor,
         filter.action,

@@ -1,17 +1,20 @@
-//! Roles on queues.
+//! Grants, each of which gives a user or a group one role on one queue.
 
 use regatta_model::auth::{Grant, NewGrant};
 use regatta_model::page::Window;
 
 use crate::db::{Connection, Result};
 
-/// Granting twice gives the first grant.
+/// Stores a grant. If an equal one exists, that one is returned.
 pub async fn insert(connection: &mut Connection, grant: &NewGrant) -> Result<Grant> {
     sqlx::query_as!(
         Grant,
-        r#"INSERT INTO grants (queue, user_name, group_name, role) VALUES ($1, $2, $3, $4)
-           ON CONFLICT (coalesce(user_name, ''), coalesce(group_name, ''), queue, role) DO UPDATE SET role = $4
-           RETURNING id, queue, user_name AS user, group_name AS group, role AS "role: _", created_at"#,
+        r#"INSERT INTO grants (queue, user_name, group_name, role)
+           VALUES ($1, $2, $3, $4)
+           ON CONFLICT (coalesce(user_name, ''), coalesce(group_name, ''), queue, role)
+           DO UPDATE SET role = $4
+           RETURNING id, queue, user_name AS user, group_name AS group, role AS "role: _",
+                     created_at"#,
         grant.queue,
         grant.user,
         grant.group,
@@ -21,7 +24,8 @@ pub async fn insert(connection: &mut Connection, grant: &NewGrant) -> Result<Gra
     .await
 }
 
-/// The grants on `queues` (`None` for all), and those that `user` holds anywhere.
+/// Lists the grants on `queues`, and those that `user` holds anywhere. `None` stands for all
+/// queues.
 pub async fn list(
     connection: &mut Connection,
     queues: Option<&[String]>,
@@ -30,10 +34,13 @@ pub async fn list(
 ) -> Result<Vec<Grant>> {
     sqlx::query_as!(
         Grant,
-        r#"SELECT id, queue, user_name AS user, group_name AS group, role AS "role: _", created_at FROM grants
-           WHERE id > $3 AND ($1::text[] IS NULL OR queue = ANY($1) OR user_name = $2
-                              OR group_name IN (SELECT unnest(groups) FROM users WHERE name = $2))
-           ORDER BY id LIMIT $4"#,
+        r#"SELECT id, queue, user_name AS user, group_name AS group, role AS "role: _", created_at
+           FROM grants
+           WHERE id > $3
+             AND ($1::text[] IS NULL OR queue = ANY($1) OR user_name = $2
+                  OR group_name IN (SELECT unnest(groups) FROM users WHERE name = $2))
+           ORDER BY id
+           LIMIT $4"#,
         queues,
         user,
         window.after.unwrap_or(0),
@@ -43,6 +50,7 @@ pub async fn list(
     .await
 }
 
+/// Deletes a grant if it is on one of `queues`, and returns it. `None` stands for all queues.
 pub async fn delete_if_on(
     connection: &mut Connection,
     id: i64,
@@ -50,8 +58,10 @@ pub async fn delete_if_on(
 ) -> Result<Option<Grant>> {
     sqlx::query_as!(
         Grant,
-        r#"DELETE FROM grants WHERE id = $1 AND ($2::text[] IS NULL OR queue = ANY($2))
-           RETURNING id, queue, user_name AS user, group_name AS group, role AS "role: _", created_at"#,
+        r#"DELETE FROM grants
+           WHERE id = $1 AND ($2::text[] IS NULL OR queue = ANY($2))
+           RETURNING id, queue, user_name AS user, group_name AS group, role AS "role: _",
+                     created_at"#,
         id,
         queues
     )

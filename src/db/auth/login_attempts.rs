@@ -1,4 +1,4 @@
-//! Counts of login attempts.
+//! Counts of login attempts, which all replicas share.
 
 use std::time::Duration;
 
@@ -6,6 +6,7 @@ use crate::db::{Connection, Result};
 
 pub struct Count {
     pub attempts: i32,
+    /// The time until the count starts afresh.
     pub seconds_left: i64,
 }
 
@@ -13,11 +14,15 @@ pub struct Count {
 pub async fn count(connection: &mut Connection, subject: &str, window: Duration) -> Result<Count> {
     sqlx::query_as!(
         Count,
-        r#"INSERT INTO login_attempts AS old VALUES ($1, 1, now() + make_interval(secs => $2))
-           ON CONFLICT (subject) DO UPDATE SET
-               attempts = CASE WHEN old.resets_at > now() THEN least(old.attempts, 1000000) + 1 ELSE 1 END,
-               resets_at = CASE WHEN old.resets_at > now() THEN old.resets_at ELSE excluded.resets_at END
-           RETURNING attempts, ceil(extract(epoch FROM resets_at - now()))::bigint AS "seconds_left!""#,
+        r#"INSERT INTO login_attempts AS old
+           VALUES ($1, 1, now() + make_interval(secs => $2))
+           ON CONFLICT (subject) DO UPDATE
+           SET attempts = CASE WHEN old.resets_at > now() THEN least(old.attempts, 1000000) + 1
+                               ELSE 1 END,
+               resets_at = CASE WHEN old.resets_at > now() THEN old.resets_at
+                                ELSE excluded.resets_at END
+           RETURNING attempts,
+                     ceil(extract(epoch FROM resets_at - now()))::bigint AS "seconds_left!""#,
         subject,
         window.as_secs_f64()
     )

@@ -13,29 +13,38 @@ pub enum SecretOwner<'a> {
 }
 
 impl<'a> SecretOwner<'a> {
-    /// As the unique index spells it: the user and the queue, one of them empty.
-    fn key(self) -> (&'a str, &'a str) {
+    /// Gives the user's name as the unique index has it, which is empty for a queue's secret.
+    fn user(self) -> &'a str {
         match self {
-            SecretOwner::User(name) => (name, ""),
-            SecretOwner::Queue(name) => ("", name),
+            Self::User(name) => name,
+            Self::Queue(_) => "",
+        }
+    }
+
+    /// Gives the queue's name as the unique index has it, which is empty for a user's secret.
+    fn queue(self) -> &'a str {
+        match self {
+            Self::User(_) => "",
+            Self::Queue(name) => name,
         }
     }
 }
 
 pub async fn put(
     connection: &mut Connection,
-    holder: SecretOwner<'_>,
+    owner: SecretOwner<'_>,
     name: &str,
     sealed: &[u8],
 ) -> Result<Secret> {
-    let (user, queue) = holder.key();
     sqlx::query_as!(
         Secret,
-        "INSERT INTO secrets (user_name, queue, name, sealed) VALUES (nullif($1, ''), nullif($2, ''), $3, $4)
-         ON CONFLICT (coalesce(user_name, ''), coalesce(queue, ''), name) DO UPDATE SET sealed = $4, updated_at = now()
+        "INSERT INTO secrets (user_name, queue, name, sealed)
+         VALUES (nullif($1, ''), nullif($2, ''), $3, $4)
+         ON CONFLICT (coalesce(user_name, ''), coalesce(queue, ''), name)
+         DO UPDATE SET sealed = $4, updated_at = now()
          RETURNING name, queue, created_at, updated_at",
-        user,
-        queue,
+        owner.user(),
+        owner.queue(),
         name,
         sealed
     )
@@ -45,14 +54,15 @@ pub async fn put(
 
 pub async fn sealed(
     connection: &mut Connection,
-    holder: SecretOwner<'_>,
+    owner: SecretOwner<'_>,
     name: &str,
 ) -> Result<Option<Vec<u8>>> {
-    let (user, queue) = holder.key();
     sqlx::query_scalar!(
-        "SELECT sealed FROM secrets WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",
-        user,
-        queue,
+        "SELECT sealed
+         FROM secrets
+         WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",
+        owner.user(),
+        owner.queue(),
         name
     )
     .fetch_optional(connection)
@@ -61,16 +71,18 @@ pub async fn sealed(
 
 pub async fn list(
     connection: &mut Connection,
-    holder: SecretOwner<'_>,
+    owner: SecretOwner<'_>,
     window: &Window<String>,
 ) -> Result<Vec<Secret>> {
-    let (user, queue) = holder.key();
     sqlx::query_as!(
         Secret,
-        "SELECT name, queue, created_at, updated_at FROM secrets
-         WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name > $3 ORDER BY name LIMIT $4",
-        user,
-        queue,
+        "SELECT name, queue, created_at, updated_at
+         FROM secrets
+         WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name > $3
+         ORDER BY name
+         LIMIT $4",
+        owner.user(),
+        owner.queue(),
         window.after.as_deref().unwrap_or_default(),
         window.fetch()
     )
@@ -80,27 +92,30 @@ pub async fn list(
 
 pub async fn delete(
     connection: &mut Connection,
-    holder: SecretOwner<'_>,
+    owner: SecretOwner<'_>,
     name: &str,
 ) -> Result<bool> {
-    let (user, queue) = holder.key();
     let delete = sqlx::query!(
-        "DELETE FROM secrets WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",
-        user,
-        queue,
+        "DELETE FROM secrets
+         WHERE coalesce(user_name, '') = $1 AND coalesce(queue, '') = $2 AND name = $3",
+        owner.user(),
+        owner.queue(),
         name
     );
     Ok(delete.execute(connection).await?.rows_affected() > 0)
 }
 
-/// Which of these names the user or any queue has, each with its queue.
+/// Finds the secrets with these names that the user or any queue has. Each is given as its name and
+/// its queue, which is `None` for the user's own.
 pub async fn existing(
     connection: &mut Connection,
     user: &str,
     names: &[&str],
 ) -> Result<Vec<(String, Option<String>)>> {
     sqlx::query!(
-        "SELECT name, queue FROM secrets WHERE name = ANY($2) AND (user_name = $1 OR queue IS NOT NULL)",
+        "SELECT name, queue
+         FROM secrets
+         WHERE name = ANY($2) AND (user_name = $1 OR queue IS NOT NULL)",
         user,
         names as _
     )

@@ -1,5 +1,6 @@
 //! Tokens, of which only a digest is kept.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use regatta_model::page::Window;
 use sqlx::types::Json;
 use uuid::Uuid;
 
-use crate::db::{Connection, Result};
+use crate::db::{Connection, Result, writes};
 
 pub async fn insert(
     connection: &mut Connection,
@@ -21,9 +22,10 @@ pub async fn insert(
 ) -> Result<Token> {
     sqlx::query_as!(
         Token,
-        r#"INSERT INTO tokens (id, user_name, name, kind, digest, expires_at) VALUES (gen_random_uuid(), $1, $2, $3, $4, $5)
-           RETURNING id, name, user_name AS user, kind AS "kind: _", created_at, expires_at, last_used_at,
-                     NULL::text AS token"#,
+        r#"INSERT INTO tokens (id, user_name, name, kind, digest, expires_at)
+           VALUES (gen_random_uuid(), $1, $2, $3, $4, $5)
+           RETURNING id, name, user_name AS user, kind AS "kind: _", created_at, expires_at,
+                     last_used_at, NULL::text AS token"#,
         user,
         name,
         kind.as_str(),
@@ -34,55 +36,59 @@ pub async fn insert(
     .await
 }
 
-/// The holder of a valid token, with their roles, and how long it lasts. Notes the use at most once a minute.
-pub async fn caller(
-    connection: &mut Connection,
-    digest: &[u8],
-) -> Result<Option<(Caller, Duration)>> {
-    let row = sqlx::query!(
-        r#"SELECT t.id, u.name, u.admin, coalesce(t.last_used_at < now() - interval '1 minute', true) AS "stale!",
+/// The holder of a valid token, with their roles, and how long it lasts. Notes the use at most once
+/// a minute.
+pub struct ValidToken {
+    /// The token's user, with their roles.
+    pub caller: Caller,
+    /// The time until the token expires, which is `Duration::MAX` if it never does.
+    pub time_left: Duration,
+}
+
+/// Finds the token with this digest, unless it has expired or its account is disabled. Its use is
+/// noted, at most once a minute.
+pub async fn find_valid(connection: &mut Connection, digest: &[u8]) -> Result<Option<ValidToken>> {
+    let select = sqlx::query!(
+        r#"SELECT t.id, u.name, u.admin,
+                  coalesce(t.last_used_at < now() - interval '1 minute', true) AS "stale!",
                   extract(epoch FROM t.expires_at - now())::float8 AS lasts,
-                  (SELECT coalesce(jsonb_agg(jsonb_build_array(queue, role) ORDER BY id), '[]') FROM grants
+                  (SELECT coalesce(jsonb_agg(jsonb_build_array(queue, role) ORDER BY id), '[]')
+                   FROM grants
                    WHERE NOT u.admin AND (user_name = u.name OR group_name = ANY(u.groups))
                   ) AS "roles!: Json<Vec<(String, Role)>>"
            FROM tokens t JOIN users u ON u.name = t.user_name
            WHERE t.digest = $1 AND NOT u.disabled AND coalesce(t.expires_at > now(), true)"#,
         digest
     );
-    let Some(row) = row.fetch_optional(&mut *connection).await? else {
+    let Some(row) = select.fetch_optional(&mut *connection).await? else {
         return Ok(None);
     };
     if row.stale {
-        // A database that takes no writes can still be read from, and must not keep everyone from logging in.
-        if let Err(error) = sqlx::query!(
-            "UPDATE tokens SET last_used_at = now() WHERE id = $1",
-            row.id
-        )
-        .execute(connection)
-        .await
-        {
-            crate::db::writes::note_error(&error);
-        }
+        note_use(connection, row.id).await;
     }
-    let mut caller = Caller {
+    let mut roles: BTreeMap<String, Vec<Role>> = BTreeMap::new();
+    for (queue, role) in row.roles.0 {
+        roles.entry(queue).or_default().push(role);
+    }
+    let caller = Caller {
         name: row.name,
         admin: row.admin,
         token: row.id,
         digest: digest.to_vec(),
         vouched_until: None,
-        roles: Default::default(),
+        roles: Arc::new(roles),
         revision: None,
     };
-    for (queue, role) in row.roles.0 {
-        Arc::make_mut(&mut caller.roles)
-            .entry(queue)
-            .or_default()
-            .push(role);
+    let time_left = row.lasts.map_or(Duration::MAX, Duration::from_secs_f64);
+    Ok(Some(ValidToken { caller, time_left }))
+}
+
+/// A failure is only remembered, since a database that takes no writes must not lock everyone out.
+async fn note_use(connection: &mut Connection, id: Uuid) {
+    let update = sqlx::query!("UPDATE tokens SET last_used_at = now() WHERE id = $1", id);
+    if let Err(error) = update.execute(connection).await {
+        writes::note_error(&error);
     }
-    Ok(Some((
-        caller,
-        row.lasts.map_or(Duration::MAX, Duration::from_secs_f64),
-    )))
 }
 
 pub async fn list(
@@ -92,8 +98,12 @@ pub async fn list(
 ) -> Result<Vec<Token>> {
     sqlx::query_as!(
         Token,
-        r#"SELECT id, name, user_name AS user, kind AS "kind: _", created_at, expires_at, last_used_at, NULL::text AS token
-           FROM tokens WHERE user_name = $1 AND id > $2 AND coalesce(expires_at > now(), true) ORDER BY id LIMIT $3"#,
+        r#"SELECT id, name, user_name AS user, kind AS "kind: _", created_at, expires_at,
+                  last_used_at, NULL::text AS token
+           FROM tokens
+           WHERE user_name = $1 AND id > $2 AND coalesce(expires_at > now(), true)
+           ORDER BY id
+           LIMIT $3"#,
         user,
         window.after.unwrap_or_default(),
         window.fetch()
@@ -102,14 +112,16 @@ pub async fn list(
     .await
 }
 
-/// Deletes a token of `user` (`None` for anyone's), and says whose it was.
+/// Deletes a token if it is one of `user`'s, and says whose it was. `None` stands for any user.
 pub async fn delete_if_owned(
     connection: &mut Connection,
     id: Uuid,
     user: Option<&str>,
 ) -> Result<Option<String>> {
     sqlx::query_scalar!(
-        "DELETE FROM tokens WHERE id = $1 AND ($2::text IS NULL OR user_name = $2) RETURNING user_name",
+        "DELETE FROM tokens
+         WHERE id = $1 AND ($2::text IS NULL OR user_name = $2)
+         RETURNING user_name",
         id,
         user
     )
@@ -139,15 +151,18 @@ pub async fn delete_expired(connection: &mut Connection) -> Result<()> {
     Ok(())
 }
 
+/// Whether the token comes from a login within the last five minutes.
 pub async fn is_fresh_login(connection: &mut Connection, id: Uuid) -> Result<bool> {
     let fresh = sqlx::query!(
-        "SELECT id FROM tokens WHERE id = $1 AND kind = 'login' AND created_at > now() - interval '5 minutes'",
+        "SELECT id
+         FROM tokens
+         WHERE id = $1 AND kind = 'login' AND created_at > now() - interval '5 minutes'",
         id
     );
     Ok(fresh.fetch_optional(connection).await?.is_some())
 }
 
-/// When an API token expires. A login, and an API token that lasts, give nothing.
+/// Tells when an API token expires. It gives `None` for a login, and for a token that never does.
 pub async fn api_token_expiry(connection: &mut Connection, id: Uuid) -> Result<Option<DateTime>> {
     let expiry = sqlx::query_scalar!(
         "SELECT expires_at FROM tokens WHERE id = $1 AND kind = 'api'",

@@ -1,4 +1,4 @@
-//! Named sizes.
+//! The table of flavours, which are named sizes.
 
 use regatta_model::queue::Flavour;
 
@@ -16,7 +16,10 @@ pub async fn all(connection: &mut Connection) -> Result<Vec<Flavour>> {
 pub async fn lock(tx: &mut Transaction, name: &str) -> Result<Option<Flavour>> {
     sqlx::query_as!(
         Flavour,
-        r#"SELECT name, resources AS "resources: _" FROM flavours WHERE name = $1 FOR NO KEY UPDATE"#,
+        r#"SELECT name, resources AS "resources: _"
+           FROM flavours
+           WHERE name = $1
+           FOR NO KEY UPDATE"#,
         name
     )
     .fetch_optional(&mut **tx)
@@ -43,9 +46,6 @@ pub async fn update(connection: &mut Connection, flavour: &Flavour) -> Result<()
 }
 
 pub async fn delete(connection: &mut Connection, name: &str) -> Result<bool> {
-    Ok(sqlx::query!("DELETE FROM flavours WHERE name = $1", name)
-        .execute(connection)
-        .await?
-        .rows_affected()
-        > 0)
+    let delete = sqlx::query!("DELETE FROM flavours WHERE name = $1", name);
+    Ok(delete.execute(connection).await?.rows_affected() > 0)
 }

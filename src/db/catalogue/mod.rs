@@ -1,4 +1,7 @@
-//! What administrators have set up, read once for each revision of it.
+//! The catalogue: the queues, pools, flavours and volumes that administrators have set up.
+//!
+//! A trigger changes the *revision* whenever the catalogue or anyone's rights change. A server
+//! reads the catalogue once for each revision, and keeps it in a [`Cache`].
 
 pub mod flavours;
 pub mod pools;
@@ -7,8 +10,9 @@ pub mod timestamps;
 pub mod volumes;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use regatta_model::queue::quota::Ledger;
 use regatta_model::queue::volume::Volume;
 use regatta_model::queue::{Flavour, Pool, Queue};
@@ -19,7 +23,7 @@ use super::{Connection, Result};
 pub struct CatalogueSnapshot {
     pub revision: Uuid,
     pub queues: BTreeMap<String, Queue>,
-    /// With nothing in use, so that it tells what could ever be had.
+    /// This ledger has nothing in use, so it tells what a queue could ever have.
     pub ledger: Ledger,
     pub pools: Vec<Pool>,
     pub flavours: Vec<Flavour>,
@@ -27,17 +31,23 @@ pub struct CatalogueSnapshot {
 }
 
 impl CatalogueSnapshot {
-    /// The named queues and all that share a cohort with one of them. Some may come twice.
+    /// Gives the named queues and all that share a cohort with one of them. Some may come twice.
     pub fn with_cohorts<'a>(&self, names: impl Iterator<Item = &'a String>) -> Vec<&Queue> {
-        let named = Vec::from_iter(names.filter_map(|name| self.queues.get(name)));
-        let cohorts = BTreeSet::from_iter(named.iter().filter_map(|queue| queue.cohort.as_ref()));
-        let partners = self.queues.values().filter(|queue| {
-            queue
-                .cohort
-                .as_ref()
-                .is_some_and(|own| cohorts.contains(own))
-        });
-        partners.chain(named).collect()
+        let named: Vec<&Queue> = names.filter_map(|name| self.queues.get(name)).collect();
+        let cohorts: BTreeSet<_> = named
+            .iter()
+            .filter_map(|queue| queue.cohort.as_ref())
+            .collect();
+        let mut queues = Vec::new();
+        for queue in self.queues.values() {
+            if let Some(cohort) = &queue.cohort
+                && cohorts.contains(cohort)
+            {
+                queues.push(queue);
+            }
+        }
+        queues.extend(named);
+        queues
     }
 }
 
@@ -51,20 +61,19 @@ pub async fn revision(connection: &mut Connection) -> Result<Uuid> {
 pub struct Cache(Mutex<Option<Arc<CatalogueSnapshot>>>);
 
 impl Cache {
-    fn kept(&self) -> MutexGuard<'_, Option<Arc<CatalogueSnapshot>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
+    /// Gives the cached catalogue, if it is of this revision.
     pub fn at(&self, revision: Uuid) -> Option<Arc<CatalogueSnapshot>> {
-        self.kept().clone().filter(|kept| kept.revision == revision)
+        let cached = self.0.lock().clone()?;
+        (cached.revision == revision).then_some(cached)
     }
 
-    /// Not for a transaction that has changed the catalogue, since the revision moves only at commit.
+    /// Gives the present catalogue. Do not call this in a transaction that has changed the
+    /// catalogue, since the revision moves only at commit.
     pub async fn current(&self, connection: &mut Connection) -> Result<Arc<CatalogueSnapshot>> {
-        // The revision is read first, so what is kept under it is never older.
+        // The revision is read first, so that what is cached under it is never older than it.
         let revision = revision(connection).await?;
-        if let Some(kept) = self.at(revision) {
-            return Ok(kept);
+        if let Some(cached) = self.at(revision) {
+            return Ok(cached);
         }
         let queues = queues::named(connection, None).await?;
         let catalogue = Arc::new(CatalogueSnapshot {
@@ -78,7 +87,7 @@ impl Cache {
             flavours: flavours::all(connection).await?,
             volumes: volumes::all(connection).await?,
         });
-        *self.kept() = Some(catalogue.clone());
+        *self.0.lock() = Some(catalogue.clone());
         Ok(catalogue)
     }
 }

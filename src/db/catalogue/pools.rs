@@ -1,4 +1,4 @@
-//! Classes of nodes.
+//! The table of pools, which are classes of nodes.
 
 use regatta_model::queue::Pool;
 
@@ -40,15 +40,12 @@ pub async fn update(connection: &mut Connection, pool: &Pool) -> Result<()> {
 }
 
 pub async fn delete(connection: &mut Connection, name: &str) -> Result<bool> {
-    Ok(sqlx::query!("DELETE FROM pools WHERE name = $1", name)
-        .execute(connection)
-        .await?
-        .rows_affected()
-        > 0)
+    let delete = sqlx::query!("DELETE FROM pools WHERE name = $1", name);
+    Ok(delete.execute(connection).await?.rows_affected() > 0)
 }
 
-/// A few of the jobs that run in it.
-pub async fn users(connection: &mut Connection, name: &str) -> Result<Vec<String>> {
+/// Gives the ids of a few of the jobs that run in the pool.
+pub async fn some_running_jobs(connection: &mut Connection, name: &str) -> Result<Vec<String>> {
     sqlx::query_scalar!(
         "SELECT job_id FROM runs WHERE pool = $1 AND finished_at IS NULL LIMIT 5",
         name

@@ -1,13 +1,16 @@
-//! Queues.
+//! The table of queues, each of which has its definition as JSON.
 
 use regatta_model::queue::Queue;
 
 use crate::db::{Connection, Result, Transaction};
 
-/// By name; `None` for all.
+/// Reads the queues with these names, or all queues for `None`.
 pub async fn named(connection: &mut Connection, names: Option<&[String]>) -> Result<Vec<Queue>> {
     sqlx::query_scalar!(
-        r#"SELECT definition AS "queue: Queue" FROM queues WHERE $1::text[] IS NULL OR name = ANY($1) ORDER BY name"#,
+        r#"SELECT definition AS "queue: Queue"
+           FROM queues
+           WHERE $1::text[] IS NULL OR name = ANY($1)
+           ORDER BY name"#,
         names
     )
     .fetch_all(connection)
@@ -44,9 +47,6 @@ pub async fn update(connection: &mut Connection, queue: &Queue) -> Result<()> {
 }
 
 pub async fn delete(connection: &mut Connection, name: &str) -> Result<bool> {
-    Ok(sqlx::query!("DELETE FROM queues WHERE name = $1", name)
-        .execute(connection)
-        .await?
-        .rows_affected()
-        > 0)
+    let delete = sqlx::query!("DELETE FROM queues WHERE name = $1", name);
+    Ok(delete.execute(connection).await?.rows_affected() > 0)
 }

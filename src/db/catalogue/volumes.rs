@@ -1,4 +1,4 @@
-//! Registered volumes.
+//! The table of volumes, each of which has its definition as JSON.
 
 use regatta_model::queue::volume::Volume;
 
@@ -40,18 +40,17 @@ pub async fn update(connection: &mut Connection, volume: &Volume) -> Result<()> 
 }
 
 pub async fn delete(connection: &mut Connection, name: &str) -> Result<bool> {
-    Ok(sqlx::query!("DELETE FROM volumes WHERE name = $1", name)
-        .execute(connection)
-        .await?
-        .rows_affected()
-        > 0)
+    let delete = sqlx::query!("DELETE FROM volumes WHERE name = $1", name);
+    Ok(delete.execute(connection).await?.rows_affected() > 0)
 }
 
-/// A few of the jobs that mount it and have not ended.
-pub async fn users(connection: &mut Connection, name: &str) -> Result<Vec<String>> {
+/// Gives the ids of a few of the jobs that mount the volume and have not ended.
+pub async fn some_mounting_jobs(connection: &mut Connection, name: &str) -> Result<Vec<String>> {
     sqlx::query_scalar!(
-        "SELECT j.id FROM jobs j JOIN job_specs s ON s.job_id = j.id
-         WHERE j.finished_at IS NULL AND s.spec -> 'volumes' @> jsonb_build_array(jsonb_build_object('name', $1::text))
+        "SELECT j.id
+         FROM jobs j JOIN job_specs s ON s.job_id = j.id
+         WHERE j.finished_at IS NULL
+           AND s.spec -> 'volumes' @> jsonb_build_array(jsonb_build_object('name', $1::text))
          LIMIT 5",
         name
     )

@@ -17,45 +17,57 @@ pub struct ClusterRow {
     pub revision: i32,
     pub connection: cluster::Connection,
     pub info: ClusterInfo,
+    /// How many seconds old each of the executor's watches was at `seen_at`.
     pub synced: Json<BTreeMap<String, u32>>,
     pub capacity: Option<Capacity>,
+    /// Whether an executor holds the cluster at present.
     pub is_held: bool,
+    /// Whether that executor has reported since it took over.
     has_reported: bool,
     pub seen_at: Option<DateTime>,
     pub healthy_at: DateTime,
-    /// Why its executor's calls fail at present. This is no part of `trouble`, since one run may be all that it affects.
+    /// Why the executor's calls fail at present. This is no part of [`ClusterRow::trouble`], since
+    /// one run may be all that it affects.
     pub failure: Option<String>,
     pub failing_since: Option<DateTime>,
 }
 
 impl ClusterRow {
-    /// Why nothing can be started there now.
+    /// Says why nothing can be started in the cluster now, if that is so.
     pub fn trouble(&self) -> Option<String> {
-        match &self.info.trouble {
-            _ if !self.is_held => Some("no executor is connected".to_owned()),
-            None if !self.has_reported => Some("its executor is taking over".to_owned()),
-            trouble => trouble.clone(),
+        if !self.is_held {
+            return Some("no executor is connected".to_owned());
         }
+        if self.info.trouble.is_none() && !self.has_reported {
+            return Some("its executor is taking over".to_owned());
+        }
+        self.info.trouble.clone()
     }
 }
 
-/// By name; `None` for all.
+/// Reads the cluster with this name, or all clusters for `None`, with `default` first.
 pub async fn named(connection: &mut Connection, name: Option<&str>) -> Result<Vec<ClusterRow>> {
     let mut rows = sqlx::query_as!(
         ClusterRow,
-        r#"SELECT settings AS "settings: _", revision, info AS "info: _", synced AS "synced: _", capacity AS "capacity: _",
-                  CASE WHEN kubeconfig IS NOT NULL THEN 'kubeconfig' WHEN token_digest IS NOT NULL THEN 'executor'
+        r#"SELECT settings AS "settings: _", revision, info AS "info: _", synced AS "synced: _",
+                  capacity AS "capacity: _",
+                  CASE WHEN kubeconfig IS NOT NULL THEN 'kubeconfig'
+                       WHEN token_digest IS NOT NULL THEN 'executor'
                        ELSE 'server' END AS "connection!: _",
                   coalesce(held_until > now(), false) AS "is_held!",
-                  coalesce(reported_fence = fence, false) AS "has_reported!", seen_at, healthy_at,
+                  coalesce(reported_fence = fence, false) AS "has_reported!",
+                  seen_at, healthy_at,
                   CASE WHEN failing_until > now() THEN failure END AS failure, failing_since
-           FROM clusters WHERE $1::text IS NULL OR name = $1 ORDER BY name <> 'default', name"#,
+           FROM clusters
+           WHERE $1::text IS NULL OR name = $1
+           ORDER BY name <> 'default', name"#,
         name
     )
     .fetch_all(connection)
     .await?;
-    rows.iter_mut()
-        .for_each(|row| row.info.preferences = row.settings.preferences());
+    for row in &mut rows {
+        row.info.preferences = row.settings.preferences();
+    }
     Ok(rows)
 }
 
@@ -79,7 +91,9 @@ pub async fn insert_if_new(
 
 pub async fn update(connection: &mut Connection, settings: &ClusterSettings) -> Result<()> {
     sqlx::query!(
-        "UPDATE clusters SET settings = $2, revision = revision + 1, updated_at = now() WHERE name = $1",
+        "UPDATE clusters
+         SET settings = $2, revision = revision + 1, updated_at = now()
+         WHERE name = $1",
         settings.name,
         settings as _
     )
@@ -117,23 +131,32 @@ pub async fn delete(connection: &mut Connection, name: &str) -> Result<()> {
     Ok(())
 }
 
+/// Finds the name of the cluster whose executor has the token with this digest.
 pub async fn with_token(connection: &mut Connection, digest: &[u8]) -> Result<Option<String>> {
     sqlx::query_scalar!("SELECT name FROM clusters WHERE token_digest = $1", digest)
         .fetch_optional(connection)
         .await
 }
 
-/// Each with its cluster's name, still encrypted.
-pub async fn kubeconfigs(connection: &mut Connection) -> Result<Vec<(String, Vec<u8>)>> {
-    sqlx::query!(
-        r#"SELECT name, kubeconfig AS "sealed!" FROM clusters WHERE kubeconfig IS NOT NULL"#
+pub struct StoredKubeconfig {
+    pub cluster: String,
+    pub sealed: Vec<u8>,
+}
+
+/// Reads the kubeconfig of each cluster that has one, still encrypted.
+pub async fn kubeconfigs(connection: &mut Connection) -> Result<Vec<StoredKubeconfig>> {
+    sqlx::query_as!(
+        StoredKubeconfig,
+        r#"SELECT name AS cluster, kubeconfig AS "sealed!"
+           FROM clusters
+           WHERE kubeconfig IS NOT NULL"#
     )
-    .map(|row| (row.name, row.sealed))
     .fetch_all(connection)
     .await
 }
 
-/// By cluster, where they are known. `None` reads those of all clusters.
+/// Reads the nodes of one cluster, or of all for `None`, by the cluster's name. A cluster whose
+/// nodes are not known is left out.
 pub async fn nodes(
     connection: &mut Connection,
     name: Option<&str>,
@@ -142,11 +165,9 @@ pub async fn nodes(
         r#"SELECT name, nodes AS "nodes!: Json<Vec<Node>>" FROM clusters
            WHERE nodes IS NOT NULL AND ($1::text IS NULL OR name = $1)"#,
         name
-    );
-    Ok(rows
-        .fetch_all(connection)
-        .await?
-        .into_iter()
-        .map(|row| (row.name, row.nodes.0))
-        .collect())
+    )
+    .fetch_all(connection)
+    .await?;
+    let by_cluster = rows.into_iter().map(|row| (row.name, row.nodes.0));
+    Ok(by_cluster.collect())
 }

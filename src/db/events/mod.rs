@@ -1,4 +1,7 @@
-//! Jobs' events, and the feed that puts them all in one order. The statements that change jobs write them.
+//! Jobs' events, and the feed that puts them all in one order.
+//!
+//! Events are written by the statements that change jobs, and so not here. A row of
+//! `feed_stretches` is an event batch; `app::events` explains the terms.
 
 pub mod webhooks;
 
@@ -12,7 +15,9 @@ use serde_json::value::RawValue;
 use super::{Connection, Result, Transaction};
 
 pub struct Feed {
+    /// The last position that has been given to an event.
     pub head: i64,
+    /// Retention has dropped the feed up to this position.
     pub expired_through: i64,
 }
 
@@ -23,8 +28,12 @@ pub async fn of_job(
 ) -> Result<Vec<Event>> {
     sqlx::query_as!(
         Event,
-        r#"SELECT job_id, sequence, type AS kind, state AS "state: _", attempt, reason AS "reason: _", time
-           FROM events WHERE job_id = $1 AND sequence > $2 ORDER BY sequence LIMIT $3"#,
+        r#"SELECT job_id, sequence, type AS kind, state AS "state: _", attempt,
+                  reason AS "reason: _", time
+           FROM events
+           WHERE job_id = $1 AND sequence > $2
+           ORDER BY sequence
+           LIMIT $3"#,
         job,
         window.after.unwrap_or(0),
         window.fetch()
@@ -49,22 +58,31 @@ pub struct FeedEntry {
     pub job_set: Option<String>,
     /// The job's state after the event.
     pub state: JobState,
-    /// The [`Event`], written once for all who follow the feed.
+    /// The [`Event`], serialized once for all who follow the feed.
     pub json: Box<RawValue>,
 }
 
-/// The events after one position of the feed and up to another, in order.
+/// Reads the events after one position of the feed and up to another, in order.
 pub async fn between(
     connection: &mut Connection,
     after: i64,
     through: i64,
 ) -> Result<Vec<FeedEntry>> {
     sqlx::query!(
-        r#"SELECT place AS "position!", (event).job_id AS "job_id!", (event).sequence AS "sequence!", (event).type AS "kind!",
-                  (event).state AS "state!: JobState", (event).attempt AS "attempt!", (event).reason AS "reason!: Reason",
-                  (event).time AS "time!", (job).owner AS "owner!", (job).queue AS "queue!", (job).job_set,
+        r#"SELECT place AS "position!",
+                  (event).job_id AS "job_id!",
+                  (event).sequence AS "sequence!",
+                  (event).type AS "kind!",
+                  (event).state AS "state!: JobState",
+                  (event).attempt AS "attempt!",
+                  (event).reason AS "reason!: Reason",
+                  (event).time AS "time!",
+                  (job).owner AS "owner!",
+                  (job).queue AS "queue!",
+                  (job).job_set,
                   is_of_present_queue((job).queue, (job).finished_at) AS "is_of_present_queue!"
-           FROM feed($1, $2) ORDER BY place"#,
+           FROM feed($1, $2)
+           ORDER BY place"#,
         after,
         through
     )
@@ -101,18 +119,24 @@ pub async fn any_unplaced(connection: &mut Connection) -> Result<bool> {
     Ok(first.fetch_optional(connection).await?.is_some())
 }
 
-/// Gives up to `limit` committed stretches their places in the feed, and says how many it placed.
+/// Gives up to `limit` committed event batches their places in the feed, and says how many it
+/// placed.
 pub async fn place(tx: &mut Transaction, limit: i64) -> Result<i64> {
-    // Locking is a statement of its own, so that the next one sees what the previous holder placed.
+    // Locking is a statement of its own, so that the next statement sees all that was placed by
+    // whoever had the lock before.
     let head = sqlx::query_scalar!("SELECT head FROM event_feed FOR UPDATE")
         .fetch_one(&mut **tx)
         .await?;
     sqlx::query_scalar!(
         r#"WITH next AS (
                SELECT written, size, sum(size) OVER (ORDER BY written) AS reach
-               FROM (SELECT written, size FROM feed_stretches WHERE position IS NULL ORDER BY written LIMIT $2) oldest
+               FROM (SELECT written, size FROM feed_stretches
+                     WHERE position IS NULL
+                     ORDER BY written
+                     LIMIT $2) oldest
            ), placed AS (
-               UPDATE feed_stretches own SET position = $1 + reach FROM next
+               UPDATE feed_stretches own SET position = $1 + reach
+               FROM next
                WHERE own.written = next.written AND own.position IS NULL
            )
            UPDATE event_feed SET head = $1 + coalesce((SELECT max(reach) FROM next), 0)
@@ -124,7 +148,8 @@ pub async fn place(tx: &mut Transaction, limit: i64) -> Result<i64> {
     .await
 }
 
-/// Drops up to `limit` of the feed's oldest stretches, unless a webhook still needs them, and says whether any went.
+/// Drops up to `limit` of the feed's oldest event batches, unless a webhook still needs them, and
+/// says whether any went.
 pub async fn expire_feed(
     connection: &mut Connection,
     before: DateTime,
@@ -133,12 +158,17 @@ pub async fn expire_feed(
     let moved = sqlx::query!(
         "WITH old AS (
              SELECT max(position) AS position
-             FROM (SELECT position, time FROM feed_stretches WHERE position IS NOT NULL ORDER BY position LIMIT $2) oldest
+             FROM (SELECT position, time FROM feed_stretches
+                   WHERE position IS NOT NULL
+                   ORDER BY position
+                   LIMIT $2) oldest
              WHERE time < $1 AND position <= ALL (SELECT position FROM webhooks)
          ), dropped AS (
              DELETE FROM feed_stretches WHERE position <= (SELECT position FROM old)
          )
-         UPDATE event_feed SET expired_through = old.position FROM old WHERE old.position > expired_through",
+         UPDATE event_feed SET expired_through = old.position
+         FROM old
+         WHERE old.position > expired_through",
         before,
         limit
     );

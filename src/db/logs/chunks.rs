@@ -1,4 +1,9 @@
 //! A job's log: its running totals, and its entries in compressed chunks.
+//!
+//! A program that prints slowly would get a row for each line. So the small chunks at the end of a
+//! log count as *loose*, and are merged from time to time. Once they are large enough they are
+//! *sealed*, and are never merged again. A log that passes its size cap loses chunks from its
+//! middle, and the entries that have gone form the *cut*.
 
 use std::ops::Range;
 
@@ -8,20 +13,27 @@ use regatta_model::job::run::RunId;
 use super::codec;
 use crate::db::{Connection, Error, Result, Transaction};
 
-/// Large enough to compress well, and small enough that a tail reads little.
+/// This much text compresses well, and is still little for a tail to read.
 const CHUNK_BYTES: usize = 256 << 10;
-/// A program that prints slowly gets a row for each line. Those are merged this many at a time, up to this size.
+/// Loose chunks are merged when there are this many.
 const MOST_LOOSE_CHUNKS: i32 = 32;
+/// Loose chunks are merged and sealed when they hold this much text.
 const MOST_LOOSE_BYTES: i64 = 64 << 10;
 
 #[derive(Debug, Default)]
 pub struct Totals {
+    /// The run that wrote last.
     pub attempt: i32,
+    /// The number of that run's last batch.
     pub batches: i64,
+    /// How many entries the log has ever had, which is also the number of the next.
     pub entries: i64,
     kept_bytes: i64,
+    /// The cut begins at this entry. It is set when the log reaches half of its cap.
     cut_from: Option<i64>,
+    /// The cut ends before this entry. It is set when the first chunk is removed.
     cut_to: Option<i64>,
+    /// The first entry of the loose chunks.
     loose_from: i64,
     loose_chunks: i32,
     loose_bytes: i64,
@@ -36,32 +48,46 @@ impl Totals {
         }
     }
 
+    fn count(&mut self, chunk: &Packed) {
+        let bytes = i64::from(chunk.text_bytes);
+        self.entries += chunk.entries;
+        self.kept_bytes += bytes;
+        self.loose_chunks += 1;
+        self.loose_bytes += bytes;
+    }
+
     fn seal(&mut self) {
-        (self.loose_from, self.loose_chunks, self.loose_bytes) = (self.entries, 0, 0);
+        self.loose_from = self.entries;
+        self.loose_chunks = 0;
+        self.loose_bytes = 0;
     }
 
     /// The entries that the size cap has removed.
     pub fn cut(&self) -> Range<i64> {
-        self.cut_from
-            .zip(self.cut_to)
-            .map_or(0..0, |(from, to)| from..to)
+        match (self.cut_from, self.cut_to) {
+            (Some(from), Some(to)) => from..to,
+            _ => 0..0,
+        }
     }
 }
 
 pub async fn totals(connection: &mut Connection, job: &str) -> Result<Totals> {
     let totals = sqlx::query_as!(
         Totals,
-        "SELECT attempt, batches, entries, kept_bytes, cut_from, cut_to, loose_from, loose_chunks, loose_bytes
-         FROM job_logs WHERE job_id = $1",
+        "SELECT attempt, batches, entries, kept_bytes, cut_from, cut_to,
+                loose_from, loose_chunks, loose_bytes
+         FROM job_logs
+         WHERE job_id = $1",
         job
     );
     Ok(totals.fetch_optional(connection).await?.unwrap_or_default())
 }
 
-/// For each job, its events and log entries counted together, unless it is gone.
+/// Gives for each job the sum of its events and its log entries, or `None` if the job is gone.
 pub async fn progress(connection: &mut Connection, jobs: &[String]) -> Result<Vec<Option<i64>>> {
     sqlx::query_scalar!(
-        "SELECT (SELECT events FROM jobs WHERE id = wanted) + coalesce((SELECT entries FROM job_logs WHERE job_id = wanted), 0)
+        "SELECT (SELECT events FROM jobs WHERE id = wanted)
+                + coalesce((SELECT entries FROM job_logs WHERE job_id = wanted), 0)
          FROM unnest($1::text[]) AS wanted",
         jobs
     )
@@ -69,11 +95,15 @@ pub async fn progress(connection: &mut Connection, jobs: &[String]) -> Result<Ve
     .await
 }
 
+/// Reads a job's totals and locks them until the transaction ends. The row is made if it is
+/// missing.
 pub async fn lock_totals(tx: &mut Transaction, job: &str) -> Result<Totals> {
     sqlx::query_as!(
         Totals,
-        "INSERT INTO job_logs AS old (job_id) VALUES ($1) ON CONFLICT (job_id) DO UPDATE SET batches = old.batches
-         RETURNING attempt, batches, entries, kept_bytes, cut_from, cut_to, loose_from, loose_chunks, loose_bytes",
+        "INSERT INTO job_logs AS old (job_id) VALUES ($1)
+         ON CONFLICT (job_id) DO UPDATE SET batches = old.batches
+         RETURNING attempt, batches, entries, kept_bytes, cut_from, cut_to,
+                   loose_from, loose_chunks, loose_bytes",
         job
     )
     .fetch_one(&mut **tx)
@@ -89,33 +119,40 @@ pub struct Packed {
     data: Vec<u8>,
 }
 
-/// Compresses entries into chunks that are small beside the cap, so that cutting whole ones keeps to it.
-pub fn pack(mut entries: &[Entry], cap: u64) -> Result<Vec<Packed>> {
-    let target = CHUNK_BYTES.min(usize::try_from(cap / 8).unwrap_or(usize::MAX));
+/// Compresses entries into chunks that are small beside the cap, so that cutting whole ones keeps
+/// to it.
+pub fn pack(entries: &[Entry], cap: u64) -> Result<Vec<Packed>> {
+    let target_bytes = CHUNK_BYTES.min(usize::try_from(cap / 8).unwrap_or(usize::MAX));
     let mut chunks = Vec::new();
-    while !entries.is_empty() {
-        let mut text_bytes = 0;
-        let full = entries.iter().position(|entry| {
-            text_bytes += entry.bytes.len();
-            text_bytes >= target
-        });
-        let (chunk, rest) = entries.split_at(full.map_or(entries.len(), |last| last + 1));
-        let times = || chunk.iter().map(|entry| entry.time);
-        chunks.push(Packed {
-            entries: chunk.len() as i64,
-            earliest: times().min().unwrap_or_default(),
-            latest: times().max().unwrap_or_default(),
-            text_bytes: i32::try_from(text_bytes).unwrap_or(i32::MAX),
-            data: codec::encode(chunk).map_err(|error| Error::Encode(error.into()))?,
-        });
-        entries = rest;
+    let mut start = 0;
+    let mut text_bytes = 0;
+    for (index, entry) in entries.iter().enumerate() {
+        text_bytes += entry.bytes.len();
+        let is_last = index + 1 == entries.len();
+        if text_bytes >= target_bytes || is_last {
+            chunks.push(pack_one(&entries[start..=index], text_bytes)?);
+            start = index + 1;
+            text_bytes = 0;
+        }
     }
     Ok(chunks)
 }
 
+fn pack_one(entries: &[Entry], text_bytes: usize) -> Result<Packed> {
+    let times = entries.iter().map(|entry| entry.time);
+    Ok(Packed {
+        entries: entries.len() as i64,
+        earliest: times.clone().min().unwrap_or_default(),
+        latest: times.max().unwrap_or_default(),
+        text_bytes: i32::try_from(text_bytes).unwrap_or(i32::MAX),
+        data: codec::encode(entries).map_err(|error| Error::Encode(error.into()))?,
+    })
+}
+
 async fn insert(tx: &mut Transaction, run: &RunId, first_entry: i64, chunk: &Packed) -> Result<()> {
     sqlx::query!(
-        "INSERT INTO log_chunks (job_id, first_entry, end_entry, attempt, earliest, latest, text_bytes, data)
+        "INSERT INTO log_chunks
+             (job_id, first_entry, end_entry, attempt, earliest, latest, text_bytes, data)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
         run.job,
         first_entry,
@@ -131,17 +168,22 @@ async fn insert(tx: &mut Transaction, run: &RunId, first_entry: i64, chunk: &Pac
     Ok(())
 }
 
+/// Replaces the loose chunks with one that holds all of their entries, and is itself still loose.
 async fn merge_loose(tx: &mut Transaction, run: &RunId, totals: &mut Totals) -> Result<()> {
     let loose = sqlx::query_as!(
         Chunk,
-        r#"WITH loose AS (DELETE FROM log_chunks WHERE job_id = $1 AND end_entry > $2 RETURNING *)
-           SELECT first_entry, end_entry, attempt, earliest, data AS "data?" FROM loose ORDER BY end_entry"#,
+        r#"WITH loose AS (
+               DELETE FROM log_chunks WHERE job_id = $1 AND end_entry > $2 RETURNING *
+           )
+           SELECT first_entry, end_entry, attempt, earliest, data AS "data?"
+           FROM loose
+           ORDER BY end_entry"#,
         run.job,
         totals.loose_from
     );
     let mut entries = Vec::new();
     for chunk in loose.fetch_all(&mut **tx).await? {
-        entries.extend(chunk.entries()?.into_iter().map(|(_, entry)| entry));
+        entries.extend(chunk.entries()?.into_iter().map(|numbered| numbered.entry));
     }
     // Retention may have taken the first of them, but never any from the middle.
     let mut first_entry = totals.entries - entries.len() as i64;
@@ -153,7 +195,8 @@ async fn merge_loose(tx: &mut Transaction, run: &RunId, totals: &mut Totals) -> 
     Ok(())
 }
 
-/// Adds a run's next batch. Past `cap`, the log's first half stays and its oldest later chunks go.
+/// Adds a run's batch with this `number`. If the batch `closes` a stream, the loose chunks are
+/// merged. Past `cap`, the log's first half stays and its oldest later chunks go.
 pub async fn append(
     tx: &mut Transaction,
     run: &RunId,
@@ -170,17 +213,13 @@ pub async fn append(
     }
     for chunk in chunks {
         insert(tx, run, totals.entries, chunk).await?;
-        let bytes = i64::from(chunk.text_bytes);
-        (totals.entries, totals.kept_bytes) =
-            (totals.entries + chunk.entries, totals.kept_bytes + bytes);
-        (totals.loose_chunks, totals.loose_bytes) =
-            (totals.loose_chunks + 1, totals.loose_bytes + bytes);
+        totals.count(chunk);
+        // No chunk may lie across the start of the cut, so the loose ones are sealed there.
         let starts_cut = totals.cut_from.is_none() && totals.kept_bytes >= cap / 2;
         let is_full = starts_cut || totals.loose_bytes >= most_loose;
-        if totals.loose_chunks > 1
-            && bytes < most_loose
-            && (is_full || totals.loose_chunks >= MOST_LOOSE_CHUNKS)
-        {
+        let is_merge_due = is_full || totals.loose_chunks >= MOST_LOOSE_CHUNKS;
+        let is_small = i64::from(chunk.text_bytes) < most_loose;
+        if is_merge_due && is_small && totals.loose_chunks > 1 {
             merge_loose(tx, run, &mut totals).await?;
         }
         if starts_cut {
@@ -193,10 +232,23 @@ pub async fn append(
     if closes && totals.loose_chunks > 1 {
         merge_loose(tx, run, &mut totals).await?;
     }
+    cut_to_cap(tx, run, &mut totals, cap).await?;
+    store_totals(tx, run, number, &totals).await
+}
+
+/// Removes the chunks that follow the cut until the log fits its cap. The last chunk always stays.
+async fn cut_to_cap(
+    tx: &mut Transaction,
+    run: &RunId,
+    totals: &mut Totals,
+    cap: i64,
+) -> Result<()> {
     while totals.kept_bytes > cap {
         let oldest = sqlx::query!(
-            "DELETE FROM log_chunks WHERE job_id = $1 AND end_entry = (
-                 SELECT min(end_entry) FROM log_chunks WHERE job_id = $1 AND end_entry > $2 AND end_entry < $3)
+            "DELETE FROM log_chunks
+             WHERE job_id = $1
+               AND end_entry = (SELECT min(end_entry) FROM log_chunks
+                                WHERE job_id = $1 AND end_entry > $2 AND end_entry < $3)
              RETURNING end_entry, text_bytes",
             run.job,
             totals.cut_to.or(totals.cut_from),
@@ -208,13 +260,23 @@ pub async fn append(
         totals.kept_bytes -= i64::from(removed.text_bytes);
         totals.cut_to = Some(removed.end_entry);
     }
+    Ok(())
+}
+
+async fn store_totals(
+    tx: &mut Transaction,
+    run: &RunId,
+    batch_number: i64,
+    totals: &Totals,
+) -> Result<()> {
     sqlx::query!(
-        "UPDATE job_logs SET attempt = $2, batches = $3, entries = $4, kept_bytes = $5, cut_from = $6, cut_to = $7,
-                             loose_from = $8, loose_chunks = $9, loose_bytes = $10
+        "UPDATE job_logs
+         SET attempt = $2, batches = $3, entries = $4, kept_bytes = $5, cut_from = $6, cut_to = $7,
+             loose_from = $8, loose_chunks = $9, loose_bytes = $10
          WHERE job_id = $1",
         run.job,
         run.attempt,
-        number,
+        batch_number,
         totals.entries,
         totals.kept_bytes,
         totals.cut_from,
@@ -228,30 +290,37 @@ pub async fn append(
     Ok(())
 }
 
+/// A stored chunk, which holds the entries from `first_entry` up to but not including `end_entry`.
 pub struct Chunk {
     pub first_entry: i64,
     pub end_entry: i64,
     pub attempt: i32,
     pub earliest: i64,
-    /// Left out where the chunk lies outside the wanted times.
+    /// The data is left out if the chunk lies outside the wanted times.
     data: Option<Vec<u8>>,
 }
 
+pub struct NumberedEntry {
+    pub number: i64,
+    pub entry: Entry,
+}
+
 impl Chunk {
-    /// The entries with their numbers.
-    pub fn entries(&self) -> Result<Vec<(i64, Entry)>> {
-        let entries = self.data.as_deref().map(codec::decode).transpose();
-        Ok((self.first_entry..)
-            .zip(
-                entries
-                    .map_err(|error| Error::Decode(error.into()))?
-                    .unwrap_or_default(),
-            )
-            .collect())
+    /// Decompresses the entries. There are none if the data was left out.
+    pub fn entries(&self) -> Result<Vec<NumberedEntry>> {
+        let Some(data) = &self.data else {
+            return Ok(Vec::new());
+        };
+        let entries = codec::decode(data).map_err(|error| Error::Decode(error.into()))?;
+        let numbered = (self.first_entry..)
+            .zip(entries)
+            .map(|(number, entry)| NumberedEntry { number, entry });
+        Ok(numbered.collect())
     }
 }
 
-/// The first chunks that hold any of `entries`. The last may reach further, if it has just been merged.
+/// Reads the first chunks that hold any of `entries`. The last of them may reach further, if it has
+/// just been merged.
 pub async fn first(
     connection: &mut Connection,
     job: &str,
@@ -261,10 +330,14 @@ pub async fn first(
 ) -> Result<Vec<Chunk>> {
     sqlx::query_as!(
         Chunk,
-        "SELECT first_entry, end_entry, attempt, earliest, CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data
-         FROM log_chunks WHERE job_id = $1 AND end_entry > $2 AND first_entry < $3
-           AND end_entry <= coalesce((SELECT min(end_entry) FROM log_chunks WHERE job_id = $1 AND end_entry >= $3), $3)
-         ORDER BY end_entry LIMIT $6",
+        "SELECT first_entry, end_entry, attempt, earliest,
+                CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data
+         FROM log_chunks
+         WHERE job_id = $1 AND end_entry > $2 AND first_entry < $3
+           AND end_entry <= coalesce(
+               (SELECT min(end_entry) FROM log_chunks WHERE job_id = $1 AND end_entry >= $3), $3)
+         ORDER BY end_entry
+         LIMIT $6",
         job,
         entries.start,
         entries.end,
@@ -276,7 +349,7 @@ pub async fn first(
     .await
 }
 
-/// Like [`first`], from the end backwards.
+/// Reads chunks as [`first`] does, but from the end backwards.
 pub async fn last(
     connection: &mut Connection,
     job: &str,
@@ -286,10 +359,14 @@ pub async fn last(
 ) -> Result<Vec<Chunk>> {
     sqlx::query_as!(
         Chunk,
-        "SELECT first_entry, end_entry, attempt, earliest, CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data
-         FROM log_chunks WHERE job_id = $1 AND end_entry > $2 AND first_entry < $3
-           AND end_entry <= coalesce((SELECT min(end_entry) FROM log_chunks WHERE job_id = $1 AND end_entry >= $3), $3)
-         ORDER BY end_entry DESC LIMIT $6",
+        "SELECT first_entry, end_entry, attempt, earliest,
+                CASE WHEN latest >= $4 AND earliest < $5 THEN data END AS data
+         FROM log_chunks
+         WHERE job_id = $1 AND end_entry > $2 AND first_entry < $3
+           AND end_entry <= coalesce(
+               (SELECT min(end_entry) FROM log_chunks WHERE job_id = $1 AND end_entry >= $3), $3)
+         ORDER BY end_entry DESC
+         LIMIT $6",
         job,
         entries.start,
         entries.end,

@@ -1,4 +1,4 @@
-//! Stored logs.
+//! Stored logs: their chunks, the streams that they come from, and the partitions that hold them.
 
 pub mod chunks;
 pub mod codec;

@@ -1,18 +1,19 @@
 //! The daily partitions of `log_chunks`.
 //!
-//! Nothing here asks for an exclusive lock on `log_chunks` itself. A backup would keep that lock from being granted, and
-//! every reader and writer of logs would wait behind the request.
+//! Nothing here asks for an exclusive lock on `log_chunks` itself. A backup would keep that lock
+//! from being granted, and every reader and writer of logs would wait behind the request.
 
 use chrono::{Days, NaiveDate, TimeDelta};
 use sqlx::{AssertSqlSafe, Connection as _};
 
 use crate::db::{Connection, Db, Lock, Result};
 
-const NAME: &str = "log_chunks_%Y%m%d";
+const NAME_FORMAT: &str = "log_chunks_%Y%m%d";
 /// Partitions are made well ahead, so that a few failed passes never leave a day without one.
 const DAYS_AHEAD: u64 = 3;
 
-/// Dropping a partition takes several transactions, so an interrupted drop leaves it at any of these steps.
+/// Dropping a partition takes several transactions, so an interrupted drop leaves it at any of
+/// these steps.
 enum Attachment {
     Attached,
     Detaching,
@@ -27,23 +28,28 @@ struct Partition {
 async fn existing(connection: &mut Connection) -> Result<Vec<Partition>> {
     let rows = sqlx::query!(
         r#"SELECT relname::text AS "name!", inhdetachpending AS "is_detaching?"
-           FROM pg_class LEFT JOIN pg_inherits ON inhrelid = pg_class.oid
+           FROM pg_class
+           LEFT JOIN pg_inherits ON inhrelid = pg_class.oid
            WHERE relkind = 'r' AND relname LIKE 'log\_chunks\_%'
-             AND relnamespace = (SELECT relnamespace FROM pg_class WHERE oid = 'log_chunks'::regclass)
+             AND relnamespace = (SELECT relnamespace FROM pg_class
+                                 WHERE oid = 'log_chunks'::regclass)
            ORDER BY inhdetachpending DESC, relname"#
     )
     .fetch_all(connection)
     .await?;
-    let partitions = rows.into_iter().filter_map(|row| {
-        let day = NaiveDate::parse_from_str(&row.name, NAME).ok()?;
+    let mut partitions = Vec::new();
+    for row in rows {
+        let Ok(day) = NaiveDate::parse_from_str(&row.name, NAME_FORMAT) else {
+            continue;
+        };
         let attachment = match row.is_detaching {
             Some(false) => Attachment::Attached,
             Some(true) => Attachment::Detaching,
             None => Attachment::Detached,
         };
-        Some(Partition { day, attachment })
-    });
-    Ok(partitions.collect())
+        partitions.push(Partition { day, attachment });
+    }
+    Ok(partitions)
 }
 
 async fn missing_days(connection: &mut Connection) -> Result<Vec<NaiveDate>> {
@@ -67,18 +73,20 @@ pub async fn create_ahead(db: &Db) -> Result<()> {
     crate::db::lock(&mut tx, Lock::LogPartitions).await?;
     // Another replica may have made them while this one waited for the lock.
     for day in missing_days(&mut tx).await? {
-        let name = day.format(NAME);
+        let name = day.format(NAME_FORMAT);
         let next_day = day + Days::new(1);
         let statements = format!(
             "CREATE TABLE {name} (LIKE log_chunks INCLUDING DEFAULTS INCLUDING STORAGE);
-             ALTER TABLE log_chunks ATTACH PARTITION {name} FOR VALUES FROM ('{day}') TO ('{next_day}')"
+             ALTER TABLE log_chunks ATTACH PARTITION {name}
+             FOR VALUES FROM ('{day}') TO ('{next_day}')"
         );
         execute(&mut tx, statements).await?;
     }
     tx.commit().await
 }
 
-/// Those whose drop has begun come first, since a table can have only one partition that is being detached.
+/// Lists the partitions to drop. Those whose drop has begun come first, since a table can have only
+/// one partition that is being detached.
 async fn expired(connection: &mut Connection, keep: TimeDelta) -> Result<Vec<Partition>> {
     let first_kept = (crate::db::now(connection).await? - keep).date_naive();
     let mut partitions = existing(connection).await?;
@@ -88,22 +96,22 @@ async fn expired(connection: &mut Connection, keep: TimeDelta) -> Result<Vec<Par
     Ok(partitions)
 }
 
-/// Drops the partitions whose whole day is more than `keep` ago. While a backup reads them, this fails with a timeout.
+/// Drops the partitions whose whole day is more than `keep` ago. While a backup reads them, this
+/// fails with a timeout.
 pub async fn drop_expired(db: &Db, keep: TimeDelta) -> Result<()> {
-    if expired(&mut *db.main.acquire().await?, keep)
-        .await?
-        .is_empty()
-    {
+    let to_drop = expired(&mut *db.main.acquire().await?, keep).await?;
+    if to_drop.is_empty() {
         return Ok(());
     }
-    // Detaching concurrently cannot be done in a transaction, so the timeout and the lock belong to a session.
+    // Detaching concurrently cannot be done in a transaction, so the timeout and the lock belong to
+    // a session.
     let mut session = db.open_session().await?;
     sqlx::query!("SET lock_timeout = '500ms'")
         .execute(&mut session)
         .await?;
     crate::db::lock_for_session(&mut session, Lock::LogPartitions).await?;
     for partition in expired(&mut session, keep).await? {
-        let name = partition.day.format(NAME).to_string();
+        let name = partition.day.format(NAME_FORMAT).to_string();
         let detach = format!("ALTER TABLE log_chunks DETACH PARTITION {name}");
         match partition.attachment {
             Attachment::Attached => execute(&mut session, format!("{detach} CONCURRENTLY")).await?,
@@ -115,7 +123,7 @@ pub async fn drop_expired(db: &Db, keep: TimeDelta) -> Result<()> {
     session.close().await
 }
 
-/// The statements hold nothing but our own words and dates.
+/// Runs SQL that was put together here. That is safe, since it holds only our own words and dates.
 async fn execute(connection: &mut Connection, statements: String) -> Result<()> {
     sqlx::raw_sql(AssertSqlSafe(statements))
         .execute(connection)

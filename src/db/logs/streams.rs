@@ -12,7 +12,8 @@ pub struct StoredStream {
     pub stream: Stream,
 }
 
-/// `with_gaps` are the numbers of the streams that have just got a gap.
+/// Adds or updates streams. New ones begin at `first_entry`, and `with_gaps` holds the numbers of
+/// those that have just got a gap.
 pub async fn put(
     connection: &mut Connection,
     run: &RunId,
@@ -24,7 +25,8 @@ pub async fn put(
         "INSERT INTO log_streams AS old (job_id, attempt, number, first_entry, has_gap, detail)
          SELECT $1, $2, (detail ->> 'number')::int, $4, (detail ->> 'number')::int = ANY($5), detail
          FROM unnest($3::jsonb[]) AS detail
-         ON CONFLICT (job_id, attempt, number) DO UPDATE SET detail = excluded.detail, has_gap = old.has_gap OR excluded.has_gap",
+         ON CONFLICT (job_id, attempt, number) DO UPDATE
+         SET detail = excluded.detail, has_gap = old.has_gap OR excluded.has_gap",
         run.job,
         run.attempt,
         streams as _,
@@ -36,7 +38,7 @@ pub async fn put(
     Ok(())
 }
 
-/// Of one run, or of all.
+/// Reads the streams of one of a job's runs, or of all its runs for `None`.
 pub async fn of_job(
     connection: &mut Connection,
     job: &str,

@@ -1,20 +1,24 @@
 //! The memory that requests share.
 //!
-//! Each request has a [`Reservation`]. Before a step that takes much memory, such as reading a body, parsing it,
-//! expanding an array or loading jobs, the request calls [`reserve`] with an estimate. It keeps what it has reserved
-//! until its answer is ready, and from then on the size of that answer, until the client has read it.
+//! Each request has a [`Reservation`]. Before a step that takes much memory, such as reading a
+//! body, parsing it, expanding an array or loading jobs, the request calls [`reserve`] with an
+//! estimate. It keeps what it has reserved until its answer is ready, and from then on the size of
+//! that answer, until the client has read it.
 //!
 //! - The first [`FREE_BYTES`] are not counted, so a small request never waits.
 //! - The rest comes from a pool, of which one user may hold half.
-//! - One request at a time may overdraw: it then takes all that it needs, outside the pool. That is how a request larger
-//!   than the pool runs, and why requests that each hold a part and want more cannot wait for one another for ever.
-//! - A request never overdraws while it waits for its client, since a slow client could then hold up everyone.
-//! - An answer is counted even if it does not fit, since its request has already taken effect. A user whose unread
-//!   answers exceed their half is in debt, and all their new requests wait.
+//! - One request at a time may overdraw: it then takes all that it needs, outside the pool. That is
+//!   how a request larger than the pool runs, and why requests that each hold a part and want more
+//!   cannot wait for one another for ever.
+//! - A request never overdraws while it waits for its client, since a slow client could then hold
+//!   up everyone.
+//! - An answer is counted even if it does not fit, since its request has already taken effect. A
+//!   user whose unread answers exceed their half is in debt, and all their new requests wait.
 //! - A request that has waited for [`PATIENCE`] is refused as busy. It has had no effect by then.
 //!
-//! So requests hold at most the pool, some unread answers, and the largest request that the limits on input allow.
-//! Work that no user has asked for, such as an executor's, has no user and is not counted.
+//! So requests hold at most the pool, some unread answers, and the largest request that the limits
+//! on input allow. Work that no user has asked for, such as an executor's, has no user and is not
+//! counted.
 
 #[cfg(test)]
 mod tests;
@@ -117,7 +121,8 @@ impl Budget {
         }
     }
 
-    /// Takes a turn at a time when the books allow it. Whoever had the turn before may have changed them.
+    /// Takes a turn at a time when the books allow it. Whoever had the turn before may have changed
+    /// them.
     async fn turn_when(&self, turns: &Turns, user: &str, allows: impl Fn(&Books) -> bool) -> Turn {
         loop {
             self.until(|books| allows(books)).await;
@@ -237,7 +242,8 @@ impl Reservation {
         answer_bytes > FREE_BYTES as u64
     }
 
-    /// Gives back all but the size of the answer, which is held until the last of those bytes has been dropped.
+    /// Gives back all but the size of the answer, which is held until the last of those bytes has
+    /// been dropped.
     pub fn exchange_for(self, answer: Bytes) -> Bytes {
         let Some(user) = self.0.user.get() else {
             return answer;
@@ -297,8 +303,8 @@ pub async fn charge_to(user: &str) -> Result<()> {
         .await
 }
 
-/// Waits until the current request may take this much more. The caller must hold no database connection, since those
-/// that it waits for may need one to finish.
+/// Waits until the current request may take this much more. The caller must hold no database
+/// connection, since those that it waits for may need one to finish.
 pub async fn reserve(bytes: usize) -> Result<()> {
     match Reservation::current() {
         Some(reservation) => reservation.grow(bytes, Overdraft::Allowed).await,
@@ -322,7 +328,8 @@ pub fn exchange_for(answer: Bytes) -> Bytes {
     }
 }
 
-/// Does work whose time grows with what the request has reserved: at once if that is little, or else on another thread.
+/// Does work whose time grows with what the request has reserved: at once if that is little, or
+/// else on another thread.
 pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
     let is_heavy = |reservation: &Reservation| reservation.0.held.lock().wanted > LIGHT_BYTES;
     let Some(reservation) = Reservation::current().filter(is_heavy) else {
@@ -330,7 +337,8 @@ pub async fn compute<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stati
     };
     let user = reservation.0.user.get().map_or("", String::as_str);
     let turn = reservation.0.budget.cores.take(user).await;
-    // The thread goes on if the client hangs up, and so it keeps the turn and the reservation until it is done.
+    // The thread goes on if the client hangs up, and so it keeps the turn and the reservation until
+    // it is done.
     off_thread(move || {
         let output = work();
         drop((turn, reservation));
