@@ -16,9 +16,8 @@ pub struct Metric {
     /// PromQL with three placeholders. `PODS` selects the run's pods, `OWN` selects their
     /// containers without the sandbox, and `GPUS(series)` gives a series of DCGM for those pods.
     template: &'static str,
-    /// The resource whose request each value is divided by. Regatta divides by itself, because
-    /// common set-ups of Prometheus drop the `container_spec_*` series that tell a container's
-    /// size.
+    /// The resource whose request each value is divided by. Regatta does the division, because
+    /// common set-ups of Prometheus drop the `container_spec_*` series with a container's size.
     pub share_of: Option<&'static str>,
 }
 

@@ -36,8 +36,6 @@ pub async fn insert(
     .await
 }
 
-/// The holder of a valid token, with their roles, and how long it lasts. Notes the use at most once
-/// a minute.
 pub struct ValidToken {
     /// The token's user, with their roles.
     pub caller: Caller,

@@ -111,8 +111,7 @@ impl Budget {
     /// Waits until `attempt` succeeds on the books.
     async fn until(&self, mut attempt: impl FnMut(&mut Books) -> bool) {
         loop {
-            // The listener is made first, so that it also hears of what is freed during the
-            // attempt.
+            // The listener comes first, so that it also hears of what is freed during the attempt.
             let freed = self.freed.notified();
             if attempt(&mut self.books.lock()) {
                 return;
