@@ -18,13 +18,13 @@ const ADMISSIONS: usize = 200;
 pub async fn measure() {
     drop(compare(1, "one queue").await);
     let rig = compare(1000, "1,000 queues").await;
-    let [server, database] = cpu_use(&rig.server).await;
+    let cpu = cpu_use(&rig.server).await;
     bounded(
         "Idle, 1,000,000 waiting and 1,000 running (% of a core)",
-        server,
+        cpu.server,
         2.0,
     );
-    beside("The same, its database connections", database, None);
+    beside("The same, its database connections", cpu.database, None);
 
     for queue in 0..rig.queues {
         rig.server
@@ -37,7 +37,7 @@ pub async fn measure() {
     }
     rig.until_running(RUNNING).await;
     tokio::time::sleep(Duration::from_secs(60)).await;
-    let [server, database] = cpu_use(&rig.server).await;
+    let cpu = cpu_use(&rig.server).await;
     bounded(
         "Peak memory up to 1,000,000 waiting and 5,000 running (MB)",
         peak_memory(&rig.server),
@@ -45,24 +45,23 @@ pub async fn measure() {
     );
     bounded(
         "The same backlog with 5,000 running (% of a core)",
-        server,
+        cpu.server,
         2.0,
     );
-    beside("The same, its database connections", database, None);
+    beside("The same, its database connections", cpu.database, None);
 }
 
 async fn compare(queues: usize, place: &str) -> Rig {
     let rig = Rig::new(queues, if queues == 1 { 1 } else { 50 }).await;
-    // With some more, for those that run or are cancelled.
-    let (few, many) = (
-        sample(&rig, 0..FEW + BATCH).await,
-        sample(&rig, FEW + BATCH..MANY + RUNNING + BATCH).await,
-    );
-    for ((what, many), few) in ["Get", "Filtered list", "Explain", "Admission delay"]
-        .iter()
-        .zip(many)
-        .zip(few)
-    {
+    // Both backlogs get some more jobs, to make up for those that run or are cancelled.
+    let few = sample(&rig, 0..FEW + BATCH).await;
+    let many = sample(&rig, FEW + BATCH..MANY + RUNNING + BATCH).await;
+    for (what, many, few) in [
+        ("Get", many.get, few.get),
+        ("Filtered list", many.filtered_list, few.filtered_list),
+        ("Explain", many.explain, few.explain),
+        ("Admission delay", many.admission_delay, few.admission_delay),
+    ] {
         ratio(
             &format!("{what}, 99th percentile, {place} (ms)"),
             percentile(many, 0.99),
@@ -73,7 +72,16 @@ async fn compare(queues: usize, place: &str) -> Rig {
     rig
 }
 
-async fn sample(rig: &Rig, new_jobs: std::ops::Range<usize>) -> [Vec<f64>; 4] {
+/// The times that were measured at one size of the backlog, in milliseconds.
+struct Samples {
+    get: Vec<f64>,
+    filtered_list: Vec<f64>,
+    explain: Vec<f64>,
+    admission_delay: Vec<f64>,
+}
+
+/// Adds jobs to the backlog, and then measures.
+async fn sample(rig: &Rig, new_jobs: std::ops::Range<usize>) -> Samples {
     rig.post_batches(new_jobs.step_by(BATCH).map(|first| rig.batch(first)), 2)
         .await;
     rig.until_running(rig.queues).await;
@@ -92,30 +100,32 @@ async fn sample(rig: &Rig, new_jobs: std::ops::Range<usize>) -> [Vec<f64>; 4] {
         2 => format!("label=team%3Dteam-{}", number % 7),
         _ => "owner=bench&state=queued".to_owned(),
     };
-    let mut figures = [
-        time_each(2000, async |number| {
+    let mut samples = Samples {
+        get: time_each(2000, async |number| {
             get(format!("/jobs/{}", ids[number])).await
         })
         .await,
-        time_each(2000, async |number| {
+        filtered_list: time_each(2000, async |number| {
             get(format!("/jobs?limit=9&{}", filter(number))).await
         })
         .await,
-        time_each(500, async |number| {
+        explain: time_each(500, async |number| {
             get(format!("/jobs/{}/explain", ids[number])).await
         })
         .await,
-        Vec::new(),
-    ];
+        admission_delay: Vec::new(),
+    };
     for number in 0..ADMISSIONS {
-        figures[3].push(admission_delay(rig, number % rig.queues).await);
+        let delay = admission_delay(rig, number % rig.queues).await;
+        samples.admission_delay.push(delay);
     }
-    figures
+    samples
 }
 
-/// From the end of the job that holds a queue's quota until the next is admitted, by their events.
+/// Gives the milliseconds from the end of the job that holds a queue's quota until the next is
+/// admitted, by their events.
 async fn admission_delay(rig: &Rig, queue: usize) -> f64 {
-    let holder_but = async |old: &str| loop {
+    let running_job_other_than = async |old: &str| loop {
         let found = rig
             .user
             .read(&format!("/jobs?queue=q{queue}&state=starting,running"))
@@ -127,17 +137,13 @@ async fn admission_delay(rig: &Rig, queue: usize) -> f64 {
     };
     let time_of = async |id: &str, kind: &str| {
         let events = rig.user.history(id, "events").await;
-        text(
-            &items(&events)
-                .iter()
-                .find(|event| event["type"] == kind)
-                .unwrap()["time"],
-        )
-        .parse::<DateTime<Utc>>()
-        .unwrap()
+        let event = items(&events).iter().find(|event| event["type"] == kind);
+        text(&event.unwrap()["time"])
+            .parse::<DateTime<Utc>>()
+            .unwrap()
     };
-    let old = holder_but("").await;
+    let old = running_job_other_than("").await;
     rig.user.act(&old, "cancel").await;
-    let next = holder_but(&old).await;
+    let next = running_job_other_than(&old).await;
     (time_of(&next, "admitted").await - time_of(&old, "cancelled").await).as_seconds_f64() * 1000.0
 }

@@ -21,14 +21,14 @@ impl Goal {
 }
 
 fn rounded(value: f64) -> String {
-    format!(
-        "{value:.*}",
-        if value >= 100.0 {
-            0
-        } else {
-            1 + usize::from(value < 10.0)
-        }
-    )
+    let decimals: usize = if value >= 100.0 {
+        0
+    } else if value < 10.0 {
+        2
+    } else {
+        1
+    };
+    format!("{value:.decimals$}")
 }
 
 pub fn header() {
@@ -70,7 +70,7 @@ pub fn percentile(mut samples: Vec<f64>, part: f64) -> f64 {
     samples[(samples.len() as f64 * part).ceil() as usize - 1]
 }
 
-/// In milliseconds.
+/// Does the work so many times, and gives the milliseconds that each turn took.
 pub async fn time_each(count: usize, mut work: impl AsyncFnMut(usize)) -> Vec<f64> {
     let mut samples = Vec::new();
     for number in 0..count {
@@ -93,10 +93,18 @@ pub fn peak_memory(server: &Server) -> f64 {
     peak.parse::<f64>().unwrap() * 1024.0 / 1e6
 }
 
-/// The percentage of a core that the server takes over half a minute, and that its database connections take.
-pub async fn cpu_use(server: &Server) -> [f64; 2] {
+/// Processor time, as a percentage of one core.
+pub struct CpuUse {
+    pub server: f64,
+    /// What PostgreSQL's processes for the server's connections take together.
+    pub database: f64,
+}
+
+/// Measures processor time over half a minute.
+pub async fn cpu_use(server: &Server) -> CpuUse {
     const SECONDS: u64 = 30;
-    let query = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'regatta'";
+    let query = "SELECT pid FROM pg_stat_activity \
+                 WHERE datname = current_database() AND application_name = 'regatta'";
     let backends: Vec<i32> = sqlx::query_scalar(query)
         .fetch_all(&mut server.database.connect().await)
         .await
@@ -110,14 +118,13 @@ pub async fn cpu_use(server: &Server) -> [f64; 2] {
             .map(|ticks| ticks.parse::<f64>().unwrap())
             .sum::<f64>()
     };
-    let read = || {
-        [
-            ticks(&server.process.id().cast_signed()),
-            backends.iter().map(ticks).sum(),
-        ]
-    };
-    let before = read();
+    let server_ticks = || ticks(&server.process.id().cast_signed());
+    let database_ticks = || backends.iter().map(ticks).sum::<f64>();
+    let server_before = server_ticks();
+    let database_before = database_ticks();
     tokio::time::sleep(Duration::from_secs(SECONDS)).await;
-    let after = read();
-    [0, 1].map(|index| (after[index] - before[index]) / SECONDS as f64)
+    CpuUse {
+        server: (server_ticks() - server_before) / SECONDS as f64,
+        database: (database_ticks() - database_before) / SECONDS as f64,
+    }
 }

@@ -6,7 +6,8 @@ use crate::support::lists::{LONG_LISTS, LongList};
 use crate::support::server::Server;
 
 const REPEATS: usize = 9;
-/// For ten times the items. Sorted maps and the processor's caches add a little to 10, and a square would give 100.
+/// How much longer ten times the items may take. Sorted maps and the processor's caches add a
+/// little to 10, and a square would give 100.
 const MOST_GROWTH: f64 = 15.0;
 
 pub async fn measure() {

@@ -15,11 +15,10 @@ use crate::support::text;
 const JOBS: usize = 5000;
 
 pub async fn measure() {
-    let (mut rig, spec) = (Rig::new(0, 50).await, made_up(0.1, 0, json!({})));
-    let (direct, mut pods) = (
-        Direct::of(&rig.server, spec.clone(), rig.nodes.steering()).await,
-        Changes::of(&rig.namespace, "pods"),
-    );
+    let mut rig = Rig::new(0, 50).await;
+    let spec = made_up(0.1, 0, json!({}));
+    let direct = Direct::of(&rig.server, spec.clone(), rig.nodes.steering()).await;
+    let mut pods = Changes::of(&rig.namespace, "pods");
 
     let began = Instant::now();
     rig.post_batches(
@@ -29,24 +28,23 @@ pub async fn measure() {
     .await;
     until_gone(&mut pods, |_| {}).await;
     let ours = JOBS as f64 / began.elapsed().as_secs_f64();
-    let whole = "SELECT count(*) FROM jobs JOIN job_logs ON job_id = id WHERE state = 'succeeded' AND entries = 1";
+    let whole = "SELECT count(*) FROM jobs JOIN job_logs ON job_id = id \
+                 WHERE state = 'succeeded' AND entries = 1";
     assert_eq!(rig.server.database.number(whole).await, JOBS as i64);
     rig.server.stop(nix::sys::signal::Signal::SIGTERM).await;
 
-    let (began, (ended, to_delete)) = (
-        Instant::now(),
-        futures::channel::mpsc::unbounded::<String>(),
-    );
-    tokio::join!(
-        futures::stream::iter(0..JOBS).for_each_concurrent(CONNECTIONS, async |_| drop(
-            direct.create(&rig.namespace, false).await
-        )),
-        until_gone(&mut pods, move |name| ended
-            .unbounded_send(name.to_owned())
-            .unwrap()),
-        to_delete.for_each_concurrent(CONNECTIONS, async |name| delete_job(&rig.namespace, &name)
-            .await),
-    );
+    let began = Instant::now();
+    let (ended, to_delete) = futures::channel::mpsc::unbounded::<String>();
+    let creating = futures::stream::iter(0..JOBS).for_each_concurrent(CONNECTIONS, async |_| {
+        direct.create(&rig.namespace, false).await;
+    });
+    let watching = until_gone(&mut pods, move |name| {
+        ended.unbounded_send(name.to_owned()).unwrap();
+    });
+    let deleting = to_delete.for_each_concurrent(CONNECTIONS, async |name| {
+        delete_job(&rig.namespace, &name).await;
+    });
+    tokio::join!(creating, watching, deleting);
     ratio(
         "Jobs a second through their whole life",
         ours,
@@ -55,15 +53,20 @@ pub async fn measure() {
     );
 }
 
-/// Calls `succeeded` once with the name of each Job whose pod has.
+/// Waits until all pods are gone. It calls `succeeded` once with the name of each Job whose pod
+/// succeeds.
 async fn until_gone(pods: &mut Changes, succeeded: impl Fn(&str)) {
-    let (mut ended, mut gone) = (HashSet::new(), 0);
+    let mut ended = HashSet::new();
+    let mut gone = 0;
     while gone < JOBS {
-        let (pod, is_removed) = pods.next().await;
+        let change = pods.next().await;
+        let pod = &change.object;
         let name = text(&pod["metadata"]["labels"]["job-name"]);
         if pod["status"]["phase"] == "Succeeded" && ended.insert(name.to_owned()) {
             succeeded(name);
         }
-        gone += usize::from(is_removed);
+        if change.is_removal {
+            gone += 1;
+        }
     }
 }

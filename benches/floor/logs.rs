@@ -14,8 +14,9 @@ use crate::support::cluster::{FIRST, Namespace};
 use crate::support::{job, setting, text};
 
 const PODS: usize = 20;
-/// The pods wait this long for their readers, and then print for this long.
-const SECONDS: (i64, i64) = (15, 20);
+/// The pods wait this long for their readers before they print.
+const WAIT_SECONDS: i64 = 15;
+const PRINT_SECONDS: i64 = 20;
 
 #[derive(Default)]
 struct Count {
@@ -24,9 +25,23 @@ struct Count {
     unmarked_gaps: usize,
 }
 
-/// Lines are numbered and the last is `end`, so a gap shows. A rotation can cut a number in two, and a part is too small.
+impl Count {
+    fn add_gap(&mut self, is_marked: bool) {
+        if is_marked {
+            self.marked_gaps += 1;
+        } else {
+            self.unmarked_gaps += 1;
+        }
+    }
+}
+
+/// Lines are numbered and the last is `end`, so a gap shows. A rotation can cut a number in two,
+/// and a part is too small.
 async fn count(mut log: impl AsyncBufRead + Unpin) -> Count {
-    let (mut count, mut line, mut last, mut is_marked) = (Count::default(), Vec::new(), 0, false);
+    let mut count = Count::default();
+    let mut line = Vec::new();
+    let mut last = 0;
+    let mut is_marked = false;
     let mut has_ended = false;
     while log.read_until(b'\n', &mut line).await.unwrap() > 0 {
         let number = line
@@ -36,12 +51,11 @@ async fn count(mut log: impl AsyncBufRead + Unpin) -> Count {
             .filter(|number| *number > last);
         match number {
             Some(number) => {
-                let is_gap = std::mem::replace(&mut last, number) + 1 != number;
-                *(if std::mem::take(&mut is_marked) {
-                    &mut count.marked_gaps
-                } else {
-                    &mut count.unmarked_gaps
-                }) += usize::from(is_gap);
+                if number != last + 1 {
+                    count.add_gap(is_marked);
+                }
+                last = number;
+                is_marked = false;
                 count.bytes += line.len();
                 has_ended = line.ends_with(b"\tend\n");
             }
@@ -49,20 +63,19 @@ async fn count(mut log: impl AsyncBufRead + Unpin) -> Count {
         }
         line.clear();
     }
-    *(if is_marked {
-        &mut count.marked_gaps
-    } else {
-        &mut count.unmarked_gaps
-    }) += usize::from(!has_ended);
+    if !has_ended {
+        count.add_gap(is_marked);
+    }
     count
 }
 
 pub async fn measure() {
     let namespace = Namespace::create().await;
-    let (mut server, (wait, print)) = (namespace.server(settings()).await, SECONDS);
+    let mut server = namespace.server(settings()).await;
     let spec = || {
-        let began = Utc::now().trunc_subsecs(0) + TimeDelta::seconds(wait);
-        let (start, end) = (began.timestamp(), began.timestamp() + print);
+        let began = Utc::now().trunc_subsecs(0) + TimeDelta::seconds(WAIT_SECONDS);
+        let start = began.timestamp();
+        let end = began.timestamp() + PRINT_SECONDS;
         let script = format!(
             "{TRAINING}; training 5000 >/tmp/lines; sleep $(({start} - 1 - $(date +%s)))
              until [ $(date +%s) -ge {start} ]; do sleep 0.1; done
@@ -77,7 +90,8 @@ pub async fn measure() {
     for id in &ids {
         server.reaches(id, "succeeded").await;
     }
-    let (our_seconds, mut stored) = (seconds_since(began), Vec::new());
+    let our_seconds = seconds_since(began);
+    let mut stored = Vec::new();
     for id in &ids {
         stored.push(count(&server.get(&format!("/jobs/{id}/logs")).await.bytes[..]).await);
     }
@@ -114,7 +128,8 @@ pub async fn measure() {
         ))
         .await
     };
-    let (followed, their_seconds) = (join_all((0..PODS).map(follow)).await, seconds_since(began));
+    let followed = join_all((0..PODS).map(follow)).await;
+    let their_seconds = seconds_since(began);
 
     let total =
         |counts: &[Count], part: fn(&Count) -> usize| counts.iter().map(part).sum::<usize>() as f64;

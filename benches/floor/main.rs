@@ -1,4 +1,5 @@
-//! Regatta beside the floor: what PostgreSQL and Kubernetes cost by themselves. Run it with `scripts/benchmark`.
+//! Regatta beside the floor: what PostgreSQL and Kubernetes cost by themselves. Run it with
+//! `scripts/benchmark`.
 
 mod backlog;
 mod figures;
@@ -20,12 +21,11 @@ const LONGEST_PART: Duration = Duration::from_secs(40 * 60);
 
 #[tokio::main]
 async fn main() {
-    let wanted = Vec::from_iter(
-        std::env::args()
-            .skip(1)
-            .filter(|word| !word.starts_with('-')),
-    );
-    // The last leaves thousands of pods to be cleared away.
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
+    // The backlog comes last, because it leaves thousands of pods to be cleared away.
     let parts = [
         ("submits", submits::measure().boxed_local()),
         ("lists", lists::measure().boxed_local()),

@@ -1,4 +1,5 @@
-//! Large logs, slow logs and many readers. The jobs are local processes, since no kubelet keeps a gigabyte.
+//! Large logs, slow logs and many readers. The jobs are local processes, since no kubelet keeps a
+//! gigabyte.
 
 use std::time::Duration;
 
@@ -40,10 +41,8 @@ pub async fn measure() {
             "{TRAINING}; training 200000 >lines; while cat lines; do :; done | head -c {bytes}"
         ))
     };
-    let (small, large) = (
-        server.run(sized(1_000_000)).await,
-        server.submit(sized(1_000_000_000)).await,
-    );
+    let small = server.run(sized(1_000_000)).await;
+    let large = server.submit(sized(1_000_000_000)).await;
     while server.job(&large).await["finishedAt"].is_null() {
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
@@ -80,34 +79,25 @@ pub async fn measure() {
             r#"{TRAINING}; training 300 | while read -r line; do echo "$line"; sleep 0.12; done"#
         )))
         .await;
-    let (of_slow, of_small) = (
-        format!("/jobs/{slow}/logs?follow"),
-        format!("/jobs/{small}/logs?follow"),
-    );
+    let of_slow = format!("/jobs/{slow}/logs?follow");
+    let of_small = format!("/jobs/{small}/logs?follow");
     let sizes = join_all((0..FOLLOWERS).map(|_| download(&server, &of_slow))).await;
     assert!(sizes.iter().all(|size| *size == sizes[0]));
-    assert!(
-        join_all((0..FOLLOWERS).map(|_| download(&server, &of_small)))
-            .await
-            .iter()
-            .all(|size| *size == 1_000_000)
-    );
+    let small_sizes = join_all((0..FOLLOWERS).map(|_| download(&server, &of_small))).await;
+    assert!(small_sizes.iter().all(|size| *size == 1_000_000));
     let mut feeds =
         join_all((0..FOLLOWERS).map(|_| server.stream("/events?state=succeeded", None))).await;
     let id = server.run(job("true")).await;
-    assert!(
-        join_all(feeds.iter_mut().map(|feed| feed.next()))
-            .await
-            .into_iter()
-            .all(|event| event.unwrap()["jobId"] == id)
-    );
+    for event in join_all(feeds.iter_mut().map(|feed| feed.next())).await {
+        assert!(event.unwrap()["jobId"] == id);
+    }
     bounded(
         "Peak memory, 1,000 followers of logs or events (MB)",
         peak_memory(&server),
         250.0,
     );
 
-    // The row with its header, and its entry in the index.
+    // The 150 bytes stand for a row's header and its entry in the index.
     let rows = format!(
         "SELECT sum(octet_length(data) + 150)::bigint FROM log_chunks WHERE job_id = '{slow}'"
     );

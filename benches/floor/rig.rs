@@ -9,7 +9,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
 use crate::support::api::{Api, Reply};
-use crate::support::cluster::Namespace;
+use crate::support::cluster::{Change, Namespace};
 use crate::support::database::Database;
 use crate::support::nodes::{Nodes, made_up};
 use crate::support::server::Server;
@@ -18,16 +18,22 @@ use crate::support::{items, text, unique};
 pub const CONNECTIONS: usize = 32;
 pub const BATCH: usize = 1000;
 /// Prints so many lines of a training run's log.
-pub const TRAINING: &str = r#"training() { awk -v lines="$1" 'BEGIN { for (i = 1; i <= lines; i++) printf "INFO trainer: epoch %d step %d/200000 loss=%.4f accuracy=%.4f lr=%.2e %.1f samples/s\n", i / 5000, i, 9 / (3 + i / 20000) + rand() / 5, 1 - 2 / (3 + i / 20000) + rand() / 50, 3e-4 * (1 - i / 200000), 1800 + rand() * 40 }'; }"#;
+pub const TRAINING: &str = concat!(
+    r#"training() { awk -v lines="$1" 'BEGIN { for (i = 1; i <= lines; i++) "#,
+    r#"printf "INFO trainer: epoch %d step %d/200000 "#,
+    r#"loss=%.4f accuracy=%.4f lr=%.2e %.1f samples/s\n", "#,
+    "i / 5000, i, 9 / (3 + i / 20000) + rand() / 5, 1 - 2 / (3 + i / 20000) + rand() / 50, ",
+    "3e-4 * (1 - i / 200000), 1800 + rand() * 40 }'; }",
+);
 
-/// As the product ships, where the tests shorten waits.
+/// Gives the product's own defaults for the waits that the tests shorten.
 pub fn settings() -> Value {
     json!({"heartbeat": "15s", "limits": {"executorHold": "10s"}})
 }
 
 pub struct Rig {
     pub server: Server,
-    /// No administrator, and with a grant on each queue.
+    /// This user is no administrator, and has a grant on each queue.
     pub user: Api,
     pub queues: usize,
     pub nodes: Nodes,
@@ -35,36 +41,26 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// On made-up nodes that hold 110 pods each. Every queue has a quota of one GPU.
+    /// Starts a server on made-up nodes that hold 110 pods each. Every queue has a quota of one
+    /// GPU.
     pub async fn new(queues: usize, nodes: usize) -> Self {
         let namespace = Namespace::create().await;
-        let (nodes, server) = (
-            Nodes::create(&namespace, &vec![("east", 110); nodes]).await,
-            namespace.server(settings()).await,
-        );
+        let nodes = Nodes::create(&namespace, &vec![("east", 110); nodes]).await;
+        let server = namespace.server(settings()).await;
         server
             .patch("/pools/default", nodes.steering())
             .await
             .expect(200);
-        let names = Vec::from_iter((0..queues).map(|number| format!("q{number}")));
+        let names: Vec<String> = (0..queues).map(|number| format!("q{number}")).collect();
         for name in &names {
             server
                 .post("/queues", json!({"name": name, "quota": {"gpu": 1}}))
                 .await
                 .expect(201);
         }
-        let user = server
-            .user(
-                "bench",
-                &Vec::from_iter(
-                    names
-                        .iter()
-                        .map(String::as_str)
-                        .chain(["default"])
-                        .map(|name| ("submit", name)),
-                ),
-            )
-            .await;
+        let mut grants: Vec<_> = names.iter().map(|name| ("submit", name.as_str())).collect();
+        grants.push(("submit", "default"));
+        let user = server.user("bench", &grants).await;
         server.cluster_until("default", "/healthy", true).await;
         Self {
             server,
@@ -75,10 +71,15 @@ impl Rig {
         }
     }
 
-    /// In nine sizes. It needs one GPU, and runs until it is stopped.
+    /// Makes a job in one of nine sizes. The job needs one GPU, and runs until it is stopped.
     pub fn job(&self, number: usize) -> Value {
-        let (queue, nth) = (number % self.queues, number / self.queues);
-        let resources = json!({"cpu": format!("{}m", 100 << (nth % 3)), "memory": format!("{}Mi", 256 << (nth / 3 % 3)), "gpu": 1});
+        let queue = number % self.queues;
+        let nth = number / self.queues;
+        let resources = json!({
+            "cpu": format!("{}m", 100 << (nth % 3)),
+            "memory": format!("{}Mi", 256 << (nth / 3 % 3)),
+            "gpu": 1,
+        });
         let fields = json!({
             "name": format!("sweep {number}"),
             "queue": format!("q{queue}"),
@@ -92,8 +93,10 @@ impl Rig {
 
     /// The body of a batch that is spread over the queues.
     pub fn batch(&self, first: usize) -> String {
-        json!({"jobs": Value::from_iter((first..first + BATCH).map(|number| self.job(number)))})
-            .to_string()
+        let jobs: Vec<Value> = (first..first + BATCH)
+            .map(|number| self.job(number))
+            .collect();
+        json!({"jobs": jobs}).to_string()
     }
 
     pub async fn post_batches(&self, bodies: impl Iterator<Item = String>, at_once: usize) {
@@ -104,13 +107,8 @@ impl Rig {
     }
 
     pub async fn until_running(&self, count: usize) {
-        while self
-            .server
-            .database
-            .number("SELECT count(*) FROM jobs WHERE state = 'running'")
-            .await
-            < count as i64
-        {
+        let running = "SELECT count(*) FROM jobs WHERE state = 'running'";
+        while self.server.database.number(running).await < count as i64 {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
@@ -127,14 +125,10 @@ async fn post_with_key(api: &Api, path: &str, body: String) -> Reply {
     reply
 }
 
-/// Gives the job's id.
+/// Submits a job, and gives its id.
 pub async fn submit(api: &Api, spec: &Value) -> String {
-    text(
-        &post_with_key(api, "/jobs", spec.to_string())
-            .await
-            .expect(201)["id"],
-    )
-    .to_owned()
+    let reply = post_with_key(api, "/jobs", spec.to_string()).await;
+    text(&reply.expect(201)["id"]).to_owned()
 }
 
 /// Does at once the work that follows a sudden load.
@@ -155,7 +149,7 @@ impl Direct {
         job["spec"]["template"]["spec"] =
             crate::support::with(job["spec"]["template"]["spec"].take(), steering);
         let labels = &job["metadata"]["labels"];
-        // Under another installation's name, so that the server leaves it alone.
+        // The Job gets another installation's name, so that the server leaves it alone.
         Self {
             text: job
                 .to_string()
@@ -164,12 +158,12 @@ impl Direct {
         }
     }
 
-    /// Gives its name.
+    /// Creates the Job under a new name, and gives that name.
     pub async fn create(&self, namespace: &Namespace, is_suspended: bool) -> String {
         let mut job: Value =
             serde_json::from_str(&self.text.replace(&self.id, &unique("")[..11])).unwrap();
-        (job["spec"]["suspend"], job["metadata"]["namespace"]) =
-            (is_suspended.into(), namespace.name.as_str().into());
+        job["spec"]["suspend"] = is_suspended.into();
+        job["metadata"]["namespace"] = namespace.name.as_str().into();
         text(&namespace.call(Method::POST, "jobs", job).await["metadata"]["name"]).to_owned()
     }
 }
@@ -184,21 +178,20 @@ pub async fn delete_job(namespace: &Namespace, name: &str) {
         .await;
 }
 
-/// The changes of one kind of object, each with whether it is a removal.
+/// The changes of one kind of object.
 pub struct Changes {
-    receiver: mpsc::UnboundedReceiver<(Value, bool)>,
+    receiver: mpsc::UnboundedReceiver<Change>,
     _watch: JoinSet<()>,
 }
 
 impl Changes {
     pub fn of(namespace: &Namespace, resource: &'static str) -> Self {
-        let ((sender, receiver), namespace, mut task) =
-            (mpsc::unbounded_channel(), namespace.clone(), JoinSet::new());
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let namespace = namespace.clone();
+        let mut task = JoinSet::new();
         task.spawn(async move {
             namespace
-                .watch(resource, |object, is_removed| {
-                    drop(sender.send((object, is_removed)))
-                })
+                .watch(resource, |change| drop(sender.send(change)))
                 .await
         });
         Self {
@@ -207,14 +200,17 @@ impl Changes {
         }
     }
 
-    pub async fn next(&mut self) -> (Value, bool) {
+    pub async fn next(&mut self) -> Change {
         self.receiver.recv().await.unwrap()
     }
 
     /// Waits for an object whose name holds `part`.
     pub async fn until(&mut self, part: &str, ready: impl Fn(&Value) -> bool) {
-        while !matches!(self.next().await, (object, _) if text(&object["metadata"]["name"]).contains(part) && ready(&object))
-        {
+        loop {
+            let object = self.next().await.object;
+            if text(&object["metadata"]["name"]).contains(part) && ready(&object) {
+                return;
+            }
         }
     }
 }

@@ -26,19 +26,18 @@ async fn rest(shortest: u64, longest: u64) {
 }
 
 async fn releases() {
-    let (rig, spec) = (Rig::new(0, 1).await, made_up(0.1, 0, json!({})));
-    let (direct, mut jobs) = (
-        Direct::of(&rig.server, spec.clone(), rig.nodes.steering()).await,
-        Changes::of(&rig.namespace, "jobs"),
-    );
-    let (mut connection, is_released) = (rig.server.database.connect().await, |job: &Value| {
-        job["spec"]["suspend"] == false
-    });
+    let rig = Rig::new(0, 1).await;
+    let spec = made_up(0.1, 0, json!({}));
+    let direct = Direct::of(&rig.server, spec.clone(), rig.nodes.steering()).await;
+    let mut jobs = Changes::of(&rig.namespace, "jobs");
+    let mut connection = rig.server.database.connect().await;
+    let is_released = |job: &Value| job["spec"]["suspend"] == false;
     rig.server
         .database
         .execute("CREATE TABLE baseline (name text PRIMARY KEY)")
         .await;
-    let (mut ours, mut baseline) = (Vec::new(), Vec::new());
+    let mut ours = Vec::new();
+    let mut baseline = Vec::new();
     for _ in 0..RELEASES {
         rest(250, 350).await;
         let began = Instant::now();
@@ -78,17 +77,14 @@ async fn releases() {
 
 async fn echoes() {
     let namespace = Namespace::create().await;
-    let (server, spec) = (namespace.server(settings()).await, job("echo hello"));
+    let server = namespace.server(settings()).await;
+    let spec = job("echo hello");
     server.run(spec.clone()).await;
-    let (direct, mut pods) = (
-        Direct::of(&server, spec.clone(), json!({})).await,
-        Changes::of(&namespace, "pods"),
-    );
-    let (mut events, mut ours, mut baseline) = (
-        server.stream("/events?state=succeeded", None).await,
-        0.0,
-        0.0,
-    );
+    let direct = Direct::of(&server, spec.clone(), json!({})).await;
+    let mut pods = Changes::of(&namespace, "pods");
+    let mut events = server.stream("/events?state=succeeded", None).await;
+    let mut ours = 0.0;
+    let mut baseline = 0.0;
     for _ in 0..ECHOES {
         rest(0, 1000).await;
         let began = Instant::now();

@@ -17,11 +17,15 @@ use crate::support::{setting, unique};
 const PERIOD: Duration = Duration::from_secs(10);
 const BATCHES: usize = 100;
 const CREATES: usize = 2000;
-const EVENT: &str = r#"{"type": "submitted", "state": "queued", "reason": {"code": "queued", "message": "Waiting in its queue."}}"#;
+const EVENT: &str = concat!(
+    r#"{"type": "submitted", "state": "queued", "#,
+    r#""reason": {"code": "queued", "message": "Waiting in its queue."}}"#,
+);
 
 pub async fn measure() {
     let mut rig = Rig::new(10, 1).await;
     tokio::time::sleep(Duration::from_secs(15)).await;
+    // The first reading only resets the peak.
     peak_memory(&rig.server);
     bounded("Memory, idle (MB)", peak_memory(&rig.server), 50.0);
     rig.post_batches([rig.batch(0)].into_iter(), 1).await;
@@ -33,18 +37,22 @@ pub async fn measure() {
         .await
         .expect(201)
         .to_string();
-    let (singles, batches) = (
-        single_submits(&rig).await,
-        [batches(&rig, 1).await, batches(&rig, 2).await],
-    );
+    let singles = single_submits(&rig).await;
+    let batched_on_one = batches(&rig, 1).await;
+    let batched_on_two = batches(&rig, 2).await;
 
     // The baselines get a machine on which nothing is left to do.
     let direct = Direct::of(&rig.server, rig.job(0), rig.nodes.steering()).await;
     rig.server.stop(nix::sys::signal::Signal::SIGTERM).await;
     settle(&rig.server.database).await;
     let floor = Database::create().await;
-    floor.execute("CREATE TABLE jobs (id text PRIMARY KEY, job jsonb); CREATE TABLE events (job_id text, sequence int, event jsonb, PRIMARY KEY (job_id, sequence))").await;
-    let (pgbench, inserts) = (pgbench(&floor, &row).await, set_inserts(&floor, &row).await);
+    let tables = "CREATE TABLE jobs (id text PRIMARY KEY, job jsonb);
+                  CREATE TABLE events (
+                      job_id text, sequence int, event jsonb, PRIMARY KEY (job_id, sequence)
+                  )";
+    floor.execute(tables).await;
+    let pgbench = pgbench(&floor, &row).await;
+    let inserts = set_inserts(&floor, &row).await;
     settle(&floor).await;
     let began = Instant::now();
     futures::stream::iter(0..CREATES)
@@ -66,32 +74,30 @@ pub async fn measure() {
     );
     ratio(
         "Jobs a second in batches, one connection",
-        batches[0],
+        batched_on_one,
         inserts,
         AtLeast(0.25),
     );
     beside(
         "Jobs a second in batches, two connections",
-        batches[1],
+        batched_on_two,
         None,
     );
     clear(&rig.namespace).await;
 }
 
-/// Speaks HTTP itself, since a client library would take a good part of the cores.
+/// Gives the rate of single submits. It speaks HTTP itself, since a client library would take a
+/// good part of the cores.
 async fn single_submits(rig: &Rig) -> f64 {
-    let (address, began) = (rig.user.url.trim_start_matches("http://"), Instant::now());
-    let bodies = Vec::from_iter((0..900).map(|number| rig.job(number).to_string()));
+    let address = rig.user.url.trim_start_matches("http://");
+    let began = Instant::now();
+    let bodies: Vec<String> = (0..900).map(|number| rig.job(number).to_string()).collect();
     let client = async |client: usize| {
-        let (mut stream, mut done) = (
-            BufReader::new(TcpStream::connect(address).await.unwrap()),
-            0,
-        );
+        let mut stream = BufReader::new(TcpStream::connect(address).await.unwrap());
+        let mut done = 0;
         while began.elapsed() < PERIOD {
-            let (body, token) = (
-                &bodies[(done * CONNECTIONS + client) % bodies.len()],
-                &rig.user.token,
-            );
+            let body = &bodies[(done * CONNECTIONS + client) % bodies.len()];
+            let token = &rig.user.token;
             let request = format!(
                 "POST /api/v1/jobs HTTP/1.1\r\nhost: {address}\r\nauthorization: Bearer {token}\r\n\
                  idempotency-key: {client}-{done}\r\ncontent-length: {}\r\n\r\n{body}",
@@ -128,8 +134,11 @@ async fn single_submits(rig: &Rig) -> f64 {
 
 async fn pgbench(floor: &Database, row: &str) -> f64 {
     let script = tempfile::NamedTempFile::new().unwrap();
-    let statements = "\\set id random(1, 1000000000000000000)\nBEGIN;\nINSERT INTO jobs VALUES (:id, :job);\n\
-                      INSERT INTO events VALUES (:id, 1, :event);\nCOMMIT;\n";
+    let statements = "\\set id random(1, 1000000000000000000)\n\
+                      BEGIN;\n\
+                      INSERT INTO jobs VALUES (:id, :job);\n\
+                      INSERT INTO events VALUES (:id, 1, :event);\n\
+                      COMMIT;\n";
     std::fs::write(&script, statements).unwrap();
     let mut command = Command::new(format!("{}/pgbench", setting("REGATTA_POSTGRES_BIN")));
     command.args(
@@ -154,23 +163,25 @@ async fn pgbench(floor: &Database, row: &str) -> f64 {
 }
 
 async fn batches(rig: &Rig, at_once: usize) -> f64 {
-    let (bodies, began) = (
-        Vec::from_iter((0..BATCHES).map(|number| rig.batch(number * BATCH))),
-        Instant::now(),
-    );
+    let bodies: Vec<String> = (0..BATCHES)
+        .map(|number| rig.batch(number * BATCH))
+        .collect();
+    let began = Instant::now();
     rig.post_batches(bodies.into_iter(), at_once).await;
     (BATCHES * BATCH) as f64 / began.elapsed().as_secs_f64()
 }
 
 async fn set_inserts(floor: &Database, row: &str) -> f64 {
-    const INSERT: &str =
-        "WITH jobs AS (INSERT INTO jobs SELECT id, job::jsonb FROM unnest($1::text[], $2::text[]) given (id, job))
-                          INSERT INTO events SELECT unnest($1), 1, $3::text::jsonb";
-    let (mut connection, rows) = (floor.connect().await, vec![row; BATCH]);
-    let (ids, began) = (
-        Vec::from_iter((0..BATCHES * BATCH).map(|_| unique(""))),
-        Instant::now(),
-    );
+    const INSERT: &str = "
+        WITH jobs AS (
+            INSERT INTO jobs
+            SELECT id, job::jsonb FROM unnest($1::text[], $2::text[]) given (id, job)
+        )
+        INSERT INTO events SELECT unnest($1), 1, $3::text::jsonb";
+    let mut connection = floor.connect().await;
+    let rows = vec![row; BATCH];
+    let ids: Vec<String> = (0..BATCHES * BATCH).map(|_| unique("")).collect();
+    let began = Instant::now();
     for ids in ids.chunks(BATCH) {
         sqlx::query(INSERT)
             .bind(ids)

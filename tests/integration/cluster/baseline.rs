@@ -1,4 +1,5 @@
-//! The pod policy beside Kubernetes' own baseline Pod Security Standard. No pod is created: all are dry runs.
+//! The pod policy beside Kubernetes' own baseline Pod Security Standard. No pod is created: all are
+//! dry runs.
 
 use std::collections::BTreeMap;
 
@@ -21,7 +22,7 @@ struct Case {
 }
 
 impl Case {
-    /// Two pods: one with the case's container as its main one, and one with it as a sidecar.
+    /// Makes two pods: one with the case's container as its main one, and one with it as a sidecar.
     fn pods(&self) -> [Value; 2] {
         let container = with(
             json!({"name": "main", "image": IMAGE}),
@@ -33,7 +34,12 @@ impl Case {
             json!({"initContainers": [sidecar], "containers": [{"name": "other", "image": IMAGE}]});
         [as_main, as_sidecar].map(|containers| {
             let metadata = json!({"name": "case", "annotations": self.annotations});
-            json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": with(containers, json!(self.spec))})
+            json!({
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "metadata": metadata,
+                "spec": with(containers, json!(self.spec)),
+            })
         })
     }
 }
@@ -49,7 +55,8 @@ async fn kubernetes_refuses(namespace: &Namespace, pod: &Value) -> bool {
     {
         Ok(_) => false,
         Err(kube::Error::Api(status)) if status.message.contains("violates PodSecurity") => true,
-        // An API server without `--allow-privileged` refuses such pods before it applies the standard.
+        // An API server without `--allow-privileged` refuses such pods before it applies the
+        // standard.
         Err(kube::Error::Api(status))
             if status.message.contains("disallowed by cluster policy") =>
         {
@@ -109,7 +116,9 @@ async fn the_default_policy_refuses_what_the_baseline_standard_refuses() {
 #[tokio::test]
 async fn a_jobs_own_annotations_cannot_lift_confinement_at_submission_or_later() {
     let server = Server::idle().await;
-    let lifting = json!({"annotations": {"container.apparmor.security.beta.kubernetes.io/main": "unconfined"}});
+    let lifting = json!({
+        "annotations": {"container.apparmor.security.beta.kubernetes.io/main": "unconfined"},
+    });
     let field = json!(["annotations.container.apparmor.security.beta.kubernetes.io/main"]);
     assert_eq!(
         server

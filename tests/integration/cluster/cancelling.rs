@@ -1,3 +1,5 @@
+//! Stopping a job, by a cancel or by its timeout.
+
 use nix::sys::signal::Signal;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -8,8 +10,9 @@ use crate::support::cluster::Namespace;
 use crate::support::proxy::Fault;
 use crate::support::{column, items, job, with};
 
-/// Takes two seconds to save its work when it is told to stop.
-const TRAINER: &str = "trap 'sleep 2; echo checkpoint; exit 0' TERM; echo training; while :; do sleep 0.2; done 2>/dev/null";
+/// This program takes two seconds to save its work when it is told to stop.
+const TRAINER: &str = "trap 'sleep 2; echo checkpoint; exit 0' TERM; \
+    echo training; while :; do sleep 0.2; done 2>/dev/null";
 
 #[tokio::test]
 async fn the_signal_reaches_the_program_and_its_last_words_are_kept() {
@@ -87,10 +90,8 @@ async fn a_job_cancelled_while_queued_or_being_created_never_starts() {
         .expect(200);
     let gate = CancellationToken::new();
     proxy.always(CREATE, Fault::Delay(gate.clone()));
-    let (creating, queued) = (
-        server.submit(job("true")).await,
-        server.submit(job("true")).await,
-    );
+    let creating = server.submit(job("true")).await;
+    let queued = server.submit(job("true")).await;
     proxy.sees(CREATE, 1).await;
     assert_eq!(server.act(&queued, "cancel").await["state"], "cancelled");
     server.act(&creating, "cancel").await;
@@ -107,10 +108,8 @@ async fn a_cancel_survives_a_crash_and_spares_another_installations_jobs() {
     let namespace = Namespace::create().await;
     let (mut server, proxy) = namespace.server_behind_proxy(json!({})).await;
     let neighbour = namespace.server(json!({})).await;
-    let (ours, theirs) = (
-        server.submit(job("sleep 600")).await,
-        neighbour.submit(job("sleep 600")).await,
-    );
+    let ours = server.submit(job("sleep 600")).await;
+    let theirs = neighbour.submit(job("sleep 600")).await;
     server.reaches(&ours, "running").await;
     neighbour.reaches(&theirs, "running").await;
     for method in ["PATCH", "DELETE"] {
@@ -134,7 +133,10 @@ async fn a_cancel_survives_a_crash_and_spares_another_installations_jobs() {
 #[tokio::test]
 async fn a_cancel_ends_though_the_namespace_has_been_closed_to_the_executor() {
     let namespace = Namespace::create().await;
-    let settings = json!({"clusterSettings": {"podIssues": {"terminatingGrace": "2s"}}, "executor": {"logDrain": "2s"}});
+    let settings = json!({
+        "clusterSettings": {"podIssues": {"terminatingGrace": "2s"}},
+        "executor": {"logDrain": "2s"},
+    });
     let (server, proxy) = namespace.server_behind_proxy(settings).await;
     let id = server
         .submit(with(job("exec sleep 600"), json!({"gracePeriod": "1s"})))

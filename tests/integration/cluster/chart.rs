@@ -1,4 +1,5 @@
-//! The Helm chart on the real cluster. Its pods have no image, so the binary runs outside with their account's token.
+//! The Helm chart on the real cluster. Its pods have no image, so the binary runs outside with
+//! their account's token.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -46,9 +47,10 @@ async fn render(namespace: &str, values: Value) -> Vec<Value> {
 }
 
 impl Release {
-    /// Returns once Pod Security has admitted a pod of it.
+    /// Installs the chart, and returns once Pod Security has admitted one of its pods.
     async fn install(jobs: Namespace, values: Value) -> Self {
-        let (own, folder) = (Namespace::create().await, TempDir::new().unwrap());
+        let own = Namespace::create().await;
+        let folder = TempDir::new().unwrap();
         let restricted =
             json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
         call(
@@ -103,7 +105,7 @@ impl Release {
         text(&self.object("ConfigMap")["data"]["regatta.yaml"])
     }
 
-    /// Its only credential is a token of the pods' service account.
+    /// Writes a kubeconfig whose only credential is a token of the pods' service account.
     async fn kubeconfig(&self) -> PathBuf {
         let request = format!(
             "serviceaccounts/{}/token",
@@ -215,10 +217,8 @@ impl Drop for Release {
 
 /// The path at which objects like this one are created.
 fn collection(object: &Value) -> String {
-    let (version, kind) = (
-        text(&object["apiVersion"]),
-        text(&object["kind"]).to_lowercase(),
-    );
+    let version = text(&object["apiVersion"]);
+    let kind = text(&object["kind"]).to_lowercase();
     let root = if version.contains('/') { "apis" } else { "api" };
     let scope = object["metadata"]["namespace"]
         .as_str()
@@ -253,7 +253,8 @@ async fn a_server_runs_jobs_with_only_the_rights_that_the_chart_gives() {
 
 #[tokio::test]
 async fn an_executor_runs_jobs_with_only_the_rights_that_the_chart_gives() {
-    let (server, jobs) = (Server::idle().await, Namespace::create().await);
+    let server = Server::idle().await;
+    let jobs = Namespace::create().await;
     let cluster = server
         .post("/clusters", json!({"name": "west", "namespace": jobs.name}))
         .await

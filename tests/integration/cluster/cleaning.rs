@@ -1,3 +1,5 @@
+//! Which objects are removed from the cluster after a run, and when.
+
 use http::Method;
 use serde_json::{Value, json};
 
@@ -21,10 +23,8 @@ async fn finished_objects_are_kept_by_age_and_count_and_need_nobody_to_let_them_
     }
     namespace.is_cleared_of(&ids[0]).await;
     namespace.is_cleared_of(&ids[2]).await;
-    let (kept, file) = (
-        namespace.of_job("jobs", &ids[1]).await,
-        namespace.of_job("configmaps", &ids[1]).await,
-    );
+    let kept = namespace.of_job("jobs", &ids[1]).await;
+    let file = namespace.of_job("configmaps", &ids[1]).await;
     assert_eq!(column(&kept, "/metadata/finalizers"), json!([null]));
     assert_eq!(
         column(&file, "/metadata/ownerReferences/0/uid"),
@@ -76,8 +76,13 @@ async fn only_this_installations_orphans_are_removed() {
         ("next-door", json!({"regatta.dev/cluster": "other"})),
         ("ours", json!({})),
     ] {
-        let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "c", "image": IMAGE}]}});
-        let metadata = json!({"name": name, "labels": with(with(labels.clone(), changes), json!({"regatta.dev/job-id": name}))});
+        let pod = json!({
+            "spec": {"restartPolicy": "Never", "containers": [{"name": "c", "image": IMAGE}]},
+        });
+        let metadata = json!({
+            "name": name,
+            "labels": with(with(labels.clone(), changes), json!({"regatta.dev/job-id": name})),
+        });
         namespace
             .call(
                 Method::POST,
@@ -93,15 +98,22 @@ async fn only_this_installations_orphans_are_removed() {
     );
 }
 
-/// Adds a finalizer to the job's pod, and gives its path. Without its own, the Job controller would replace the pod.
-async fn hold_pod(namespace: &Namespace, id: &str) -> (String, Value) {
-    let path = format!(
-        "pods/{}",
-        text(&namespace.first("pods", id, |_| true).await["metadata"]["name"])
-    );
-    let finalizers = json!({"metadata": {"finalizers": ["batch.kubernetes.io/job-tracking", "example.com/hold"]}});
+/// A pod that cannot go away until its finalizers are removed.
+struct HeldPod {
+    path: String,
+    pod: Value,
+}
+
+/// Adds a finalizer to the job's pod. The Job controller's finalizer is kept, because the
+/// controller would otherwise replace the pod.
+async fn hold_pod(namespace: &Namespace, id: &str) -> HeldPod {
+    let pod = namespace.first("pods", id, |_| true).await;
+    let path = format!("pods/{}", text(&pod["metadata"]["name"]));
+    let finalizers = json!({
+        "metadata": {"finalizers": ["batch.kubernetes.io/job-tracking", "example.com/hold"]},
+    });
     let pod = namespace.call(Method::PATCH, &path, finalizers).await;
-    (path, pod)
+    HeldPod { path, pod }
 }
 
 #[tokio::test]
@@ -110,7 +122,7 @@ async fn a_pod_that_appears_while_its_owner_is_being_deleted_is_removed_too() {
     let server = namespace.server(json!({})).await;
     let id = server.submit(job("exec sleep 600")).await;
     server.reaches(&id, "running").await;
-    let (path, pod) = hold_pod(&namespace, &id).await;
+    let HeldPod { path, pod } = hold_pod(&namespace, &id).await;
     server.act(&id, "cancel").await;
     namespace
         .first("pods", &id, |pod| {
@@ -118,11 +130,12 @@ async fn a_pod_that_appears_while_its_owner_is_being_deleted_is_removed_too() {
         })
         .await;
 
-    let (labels, owners) = (
-        &pod["metadata"]["labels"],
-        &pod["metadata"]["ownerReferences"],
-    );
-    let late = json!({"metadata": {"name": "late", "labels": labels, "ownerReferences": owners}, "spec": pod["spec"]});
+    let labels = &pod["metadata"]["labels"];
+    let owners = &pod["metadata"]["ownerReferences"];
+    let late = json!({
+        "metadata": {"name": "late", "labels": labels, "ownerReferences": owners},
+        "spec": pod["spec"],
+    });
     namespace.call(Method::POST, "pods", late).await;
     eventually(async || {
         let pods = column(&namespace.of_job("pods", &id).await, "/metadata/name");
@@ -151,18 +164,11 @@ async fn somebody_elses_finalizer_does_not_hold_a_cancelled_job() {
         .await;
     let id = server.submit(job("exec sleep 600")).await;
     server.reaches(&id, "running").await;
-    let (path, _) = hold_pod(&namespace, &id).await;
+    let path = hold_pod(&namespace, &id).await.path;
     server.act(&id, "cancel").await;
     server.reaches(&id, "cancelled").await;
-    assert_eq!(
-        namespace
-            .call(
-                Method::PATCH,
-                &path,
-                json!({"metadata": {"finalizers": null}})
-            )
-            .await["status"]["phase"],
-        "Failed"
-    );
+    let no_finalizers = json!({"metadata": {"finalizers": null}});
+    let released = namespace.call(Method::PATCH, &path, no_finalizers).await;
+    assert_eq!(released["status"]["phase"], "Failed");
     namespace.is_cleared_of(&id).await;
 }

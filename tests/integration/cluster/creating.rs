@@ -11,7 +11,7 @@ use crate::support::proxy::Fault;
 use crate::support::server::Server;
 use crate::support::{IMAGE, assert_holds, column, items, job, text};
 
-/// Judged by the cluster's own events, which outlive the pods.
+/// Counts the pods that were created, by the cluster's own events, which outlive the pods.
 pub async fn pods_created(namespace: &Namespace) -> usize {
     items(
         &namespace
@@ -24,13 +24,8 @@ pub async fn pods_created(namespace: &Namespace) -> usize {
 async fn ran_once(server: &Server, namespace: &Namespace, id: &str) {
     assert_eq!(server.reaches(id, "succeeded").await["attempts"], 1);
     namespace.is_cleared_of(id).await;
-    assert_eq!(
-        (
-            server.log(id, "").await.as_str(),
-            pods_created(namespace).await
-        ),
-        ("ran\n", 1)
-    );
+    assert_eq!(server.log(id, "").await, "ran\n");
+    assert_eq!(pods_created(namespace).await, 1);
 }
 
 #[tokio::test]
@@ -95,7 +90,16 @@ async fn another_object_of_the_same_name_is_left_alone() {
     proxy.inject(CREATE, 1, Fault::Delay(gate.clone()));
     let id = server.submit(job("true")).await;
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "c", "image": IMAGE}]});
-    namespace.call(Method::POST, "jobs", json!({"metadata": {"name": format!("regatta-{id}-1")}, "spec": {"suspend": true, "template": {"spec": pod}}})).await;
+    namespace
+        .call(
+            Method::POST,
+            "jobs",
+            json!({
+                "metadata": {"name": format!("regatta-{id}-1")},
+                "spec": {"suspend": true, "template": {"spec": pod}},
+            }),
+        )
+        .await;
     gate.cancel();
     assert_holds(
         text(&server.reaches(&id, "failed").await["reason"]["message"]),

@@ -1,3 +1,5 @@
+//! The executor's credentials and rights, and what happens when they fall short.
+
 use http::Method;
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
@@ -34,15 +36,28 @@ async fn a_credential_that_runs_out_is_fetched_again_and_costs_no_job() {
                 json!({"spec": {"boundObjectRef": bond}}),
             )
             .await;
-        let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": token["status"]["token"]}});
+        let credential = json!({
+            "apiVersion": "client.authentication.k8s.io/v1",
+            "kind": "ExecCredential",
+            "status": {"token": token["status"]["token"]},
+        });
         std::fs::write(&file, credential.to_string()).unwrap();
         secret
     };
     let bond = issue().await;
     let mut kubeconfig: Value = json!(Kubeconfig::read_from(setting(namespace.cluster)).unwrap());
-    kubeconfig["users"][0]["user"] = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "cat", "args": [file]}});
+    kubeconfig["users"][0]["user"] = json!({
+        "exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "cat", "args": [file]},
+    });
     server
-        .post("/clusters", json!({"name": "west", "namespace": namespace.name, "kubeconfig": kubeconfig.to_string()}))
+        .post(
+            "/clusters",
+            json!({
+                "name": "west",
+                "namespace": namespace.name,
+                "kubeconfig": kubeconfig.to_string(),
+            }),
+        )
         .await
         .expect(201);
     let small = json!({"resources": {"cpu": "10m", "memory": "64Mi"}});
@@ -63,13 +78,8 @@ async fn a_credential_that_runs_out_is_fetched_again_and_costs_no_job() {
     );
     issue().await;
     server.run(with(job("true"), small)).await;
-    assert_eq!(
-        (
-            server.runs(&id, "/state").await,
-            &server.job(&id).await["staleSince"]
-        ),
-        (json!(["active"]), &Value::Null)
-    );
+    assert_eq!(server.runs(&id, "/state").await, json!(["active"]));
+    assert_eq!(server.job(&id).await["staleSince"], Value::Null);
 }
 
 #[tokio::test]
@@ -121,14 +131,10 @@ async fn a_namespace_that_is_closed_to_the_executor_fails_its_jobs_and_no_others
         )
         .await
         .expect(201);
-    let failed = server
-        .reaches(
-            &server
-                .submit(with(job("true"), json!({"queue": "closed"})))
-                .await,
-            "failed",
-        )
+    let id = server
+        .submit(with(job("true"), json!({"queue": "closed"})))
         .await;
+    let failed = server.reaches(&id, "failed").await;
     assert_eq!(failed["reason"]["code"], "refused");
     server.run(job("true")).await;
 }

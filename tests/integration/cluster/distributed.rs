@@ -9,20 +9,18 @@ use crate::support::{
     IMAGE, assert_holds, check, column, eventually, items, job, setting, text, with,
 };
 
-/// Each pod serves its own name, and asks for that of every address in `$PEERS` until it has an answer.
+/// Each pod serves its own name, and asks for that of every address in `$PEERS` until it has an
+/// answer.
 const MEETING: &str = r#"
 nc -ll -p "$PORT" -e echo "$SELF" &
-for peer in $PEERS; do until sleep 0.3 | nc -w 2 "${peer%:*}" "${peer#*:}" 2>/dev/null | grep .; do :; done; done
+for peer in $PEERS; do
+    until sleep 0.3 | nc -w 2 "${peer%:*}" "${peer#*:}" 2>/dev/null | grep .; do :; done
+done
 "#;
 
-fn plain(framework: &str, command: &str, fields: Value) -> Value {
-    with(
-        with(
-            job(command),
-            json!({"framework": framework, "operator": "never"}),
-        ),
-        fields,
-    )
+fn job_without_operator(framework: &str, command: &str, fields: Value) -> Value {
+    let without_operator = json!({"framework": framework, "operator": "never"});
+    with(with(job(command), without_operator), fields)
 }
 
 #[tokio::test]
@@ -39,10 +37,8 @@ async fn torchrun_all_reduces_over_two_pods_where_no_operator_is_installed() {
     })
     .await;
     // The node can pull no image, so PyTorch and its C library come from the host.
-    let (pytorch, libraries) = (
-        setting("REGATTA_TEST_PYTORCH"),
-        format!("/lib/{}-linux-gnu", std::env::consts::ARCH),
-    );
+    let pytorch = setting("REGATTA_TEST_PYTORCH");
+    let libraries = format!("/lib/{}-linux-gnu", std::env::consts::ARCH);
     let mut volumes = Vec::new();
     for (index, path) in [&pytorch, &libraries, "/lib64"]
         .into_iter()
@@ -60,7 +56,12 @@ async fn torchrun_all_reduces_over_two_pods_where_no_operator_is_installed() {
     }
     let example: Value =
         serde_saphyr::from_str(include_str!("../../../examples/pytorch-allreduce.yaml")).unwrap();
-    let changes = json!({"image": IMAGE, "volumes": volumes, "env": {"PATH": format!("{pytorch}/bin:/bin")}, "resources": {"cpu": "100m"}});
+    let changes = json!({
+        "image": IMAGE,
+        "volumes": volumes,
+        "env": {"PATH": format!("{pytorch}/bin:/bin")},
+        "resources": {"cpu": "100m"},
+    });
 
     let id = server.run(with(example, changes)).await;
     let log = server.log(&id, "search=the%20sum").await;
@@ -73,12 +74,13 @@ async fn torchrun_all_reduces_over_two_pods_where_no_operator_is_installed() {
     namespace.is_cleared_of(&id).await;
 }
 
-/// `expected` is what each task hears from its peers.
+/// Runs [`MEETING`] in each pod of a job. `expected` pairs each task's name with what it must hear
+/// from its peers.
 async fn meet(framework: &str, prelude: &str, fields: Value, expected: &[(&str, &str)]) {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
     let id = server
-        .submit(plain(
+        .submit(job_without_operator(
             framework,
             &format!("{prelude}{MEETING}echo met; exec sleep 600"),
             fields,
@@ -102,7 +104,10 @@ async fn meet(framework: &str, prelude: &str, fields: Value, expected: &[(&str, 
 
 #[tokio::test]
 async fn tensorflow_roles_reach_every_address_in_their_configuration() {
-    let prelude = r#"PORT=2222 PEERS=$(echo "$TF_CONFIG" | grep -o '[a-z0-9.-]*:2222') SELF=$(echo "$TF_CONFIG" | sed 's/.*"type":"\([a-z]*\)","index":\([0-9]*\).*/\1\2/')"#;
+    let prelude = concat!(
+        r#"PORT=2222 PEERS=$(echo "$TF_CONFIG" | grep -o '[a-z0-9.-]*:2222') "#,
+        r#"SELF=$(echo "$TF_CONFIG" | sed 's/.*"type":"\([a-z]*\)","index":\([0-9]*\).*/\1\2/')"#,
+    );
     let all = "ps0\nworker0\nworker1";
     meet(
         "tensorflow",
@@ -115,7 +120,10 @@ async fn tensorflow_roles_reach_every_address_in_their_configuration() {
 
 #[tokio::test]
 async fn paddle_workers_reach_a_leader_that_is_given_its_own_address() {
-    let prelude = r#"PORT=${PADDLE_MASTER#*:} PEERS=$PADDLE_MASTER SELF="leader of $PADDLE_NNODES"; [ "${PADDLE_MASTER%:*}" = "$(hostname -i)" ] || SELF=follower"#;
+    let prelude = concat!(
+        r#"PORT=${PADDLE_MASTER#*:} PEERS=$PADDLE_MASTER SELF="leader of $PADDLE_NNODES"; "#,
+        r#"[ "${PADDLE_MASTER%:*}" = "$(hostname -i)" ] || SELF=follower"#,
+    );
     meet(
         "paddle",
         prelude,
@@ -131,11 +139,13 @@ async fn paddle_workers_reach_a_leader_that_is_given_its_own_address() {
 
 #[tokio::test]
 async fn xgboost_ranks_reach_the_tracker_and_one_another() {
-    let prelude = r#"PORT=$MASTER_PORT SELF=$RANK=$DMLC_TASK_ID PEERS="$DMLC_TRACKER_URI:$DMLC_TRACKER_PORT $(echo "$WORKER_ADDRS," | sed "s/,/:$WORKER_PORT /g")""#;
-    let (roles, all) = (
-        json!({"roles": {"master": {"env": {"A": "differs"}}, "worker": {"replicas": 2}}}),
-        "0=0\n1=1\n2=2",
+    let prelude = concat!(
+        r#"PORT=$MASTER_PORT SELF=$RANK=$DMLC_TASK_ID "#,
+        r#"PEERS="$DMLC_TRACKER_URI:$DMLC_TRACKER_PORT "#,
+        r#"$(echo "$WORKER_ADDRS," | sed "s/,/:$WORKER_PORT /g")""#,
     );
+    let roles = json!({"roles": {"master": {"env": {"A": "differs"}}, "worker": {"replicas": 2}}});
+    let all = "0=0\n1=1\n2=2";
     meet(
         "xgboost",
         prelude,
@@ -147,7 +157,10 @@ async fn xgboost_ranks_reach_the_tracker_and_one_another() {
 
 #[tokio::test]
 async fn jax_processes_reach_the_coordinator_by_both_spellings() {
-    let prelude = r#"PORT=$COORDINATOR_PORT SELF=$PROCESS_ID/$JAX_NUM_PROCESSES PEERS="$COORDINATOR_ADDRESS:$COORDINATOR_PORT $JAX_COORDINATOR_ADDRESS""#;
+    let prelude = concat!(
+        r#"PORT=$COORDINATOR_PORT SELF=$PROCESS_ID/$JAX_NUM_PROCESSES "#,
+        r#"PEERS="$COORDINATOR_ADDRESS:$COORDINATOR_PORT $JAX_COORDINATOR_ADDRESS""#,
+    );
     meet(
         "jax",
         prelude,
@@ -164,11 +177,12 @@ async fn the_rank_that_failed_first_is_named_and_the_whole_gang_runs_again() {
     // Rank 0 dies of rank 1's death, and rank 2 hangs.
     let script = r#"case $RANK in
         0) nc -l -p 5000 -e true; sleep 0.3; echo connection reset; exit 2;;
-        1) sleep 3; until nc $MASTER_ADDR 5000 2>/dev/null; do sleep 0.5; done; echo bad batch; exit 7;;
+        1) sleep 3; until nc $MASTER_ADDR 5000 2>/dev/null; do sleep 0.5; done
+           echo bad batch; exit 7;;
         2) echo waiting; exec sleep 600;;
     esac"#;
     let id = server
-        .submit(plain(
+        .submit(job_without_operator(
             "pytorch",
             script,
             json!({"replicas": 3, "retry": {"limit": 1}}),
@@ -179,27 +193,18 @@ async fn the_rank_that_failed_first_is_named_and_the_whole_gang_runs_again() {
         text(&failed["reason"]["message"]),
         "Task worker-1 failed first",
     );
-    assert_eq!(
-        (
-            &failed["exitCode"],
-            &failed["failure"]["lastLines"],
-            &failed["attempts"]
-        ),
-        (&json!(7), &json!(["bad batch"]), &json!(2))
-    );
+    assert_eq!(failed["exitCode"], json!(7));
+    assert_eq!(failed["failure"]["lastLines"], json!(["bad batch"]));
+    assert_eq!(failed["attempts"], json!(2));
     assert_eq!(
         server.log(&id, "task=worker-2&run=all").await,
         "waiting\nwaiting\n"
     );
 
-    let (runs, tasks) = (
-        server.history(&id, "runs").await,
-        server.history(&id, "tasks").await,
-    );
-    assert_eq!(
-        (items(&tasks).len(), column(&runs, "/logsComplete")),
-        (6, json!([true, true]))
-    );
+    let runs = server.history(&id, "runs").await;
+    let tasks = server.history(&id, "tasks").await;
+    assert_eq!(items(&tasks).len(), 6);
+    assert_eq!(column(&runs, "/logsComplete"), json!([true, true]));
     assert!(text(&runs[0]["finishedAt"]) < text(&runs[1]["createdAt"]));
     assert_eq!(namespace.of_job("pods", &id).await, json!([]));
 }
@@ -209,7 +214,7 @@ async fn parameter_servers_are_stopped_when_the_chief_has_finished() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
     let id = server
-        .run(plain(
+        .run(job_without_operator(
             "tensorflow",
             "sleep 1",
             json!({"roles": {"chief": {}, "ps": {"command": "exec sleep 600"}}}),
@@ -218,7 +223,8 @@ async fn parameter_servers_are_stopped_when_the_chief_has_finished() {
     assert_eq!(namespace.of_job("pods", &id).await, json!([]));
 }
 
-/// The chief ends only after a restart of the server, by when the job may no longer mount its volume.
+/// The chief ends only after a restart of the server, by when the job may no longer mount its
+/// volume.
 async fn assert_ends_after_a_takeover(statement_meanwhile: Option<&str>) {
     let namespace = Namespace::create().await;
     let mut server = namespace.server(json!({})).await;
@@ -235,7 +241,7 @@ async fn assert_ends_after_a_takeover(statement_meanwhile: Option<&str>) {
         "volumes": [{"name": "signals", "path": "/signals"}],
     });
     let id = server
-        .submit(plain(
+        .submit(job_without_operator(
             "tensorflow",
             "until [ -e /signals/go ]; do sleep 0.2; done",
             fields,
@@ -269,9 +275,10 @@ async fn a_successor_works_out_the_completion_rule_that_an_older_version_did_not
 async fn each_start_of_an_elastic_worker_has_its_own_log() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
-    let script = "echo x >> /regatta/work/starts; n=$(wc -l < /regatta/work/starts); echo start $n; sleep 2; echo end $n; [ $n = 3 ]";
+    let script = "echo x >> /regatta/work/starts; n=$(wc -l < /regatta/work/starts); \
+                  echo start $n; sleep 2; echo end $n; [ $n = 3 ]";
     let id = server
-        .run(plain(
+        .run(job_without_operator(
             "pytorch",
             script,
             json!({"elastic": {"minReplicas": 1, "maxRestarts": 5}, "files": {"a": ""}}),
@@ -292,9 +299,10 @@ async fn starts_that_were_missed_are_marked_and_the_last_but_one_is_still_read()
     let namespace = Namespace::create().await;
     let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
     proxy.always(&["/log?"], Fault::Refuse(503, "ServiceUnavailable"));
-    let script = "echo x >> /regatta/work/starts; n=$(wc -l < /regatta/work/starts); echo start $n; [ $n = 3 ]; exec sleep 600";
+    let script = "echo x >> /regatta/work/starts; n=$(wc -l < /regatta/work/starts); \
+                  echo start $n; [ $n = 3 ]; exec sleep 600";
     let id = server
-        .submit(plain(
+        .submit(job_without_operator(
             "pytorch",
             script,
             json!({"elastic": {"minReplicas": 1, "maxRestarts": 5}, "files": {"a": ""}}),

@@ -80,21 +80,23 @@ async fn a_gang_is_handed_to_volcano_as_one_group() {
     let id = server
         .submit(with(
             job("true"),
-            json!({"framework": "tensorflow", "operator": "never", "roles": {"ps": {}, "worker": {"replicas": 2}}}),
+            json!({
+                "framework": "tensorflow",
+                "operator": "never",
+                "roles": {"ps": {}, "worker": {"replicas": 2}},
+            }),
         ))
         .await;
-    let group = namespace.first(POD_GROUP.1, &id, |_| true).await;
+    let group = namespace.first(POD_GROUP.resource, &id, |_| true).await;
     assert_eq!(
         group["spec"],
         json!({"queue": "gpus", "minMember": 3, "minResources": {"cpu": "30m", "memory": "384Mi"}})
     );
     let pod = namespace.first("pods", &id, |_| true).await;
+    assert_eq!(pod["spec"]["schedulerName"], json!("volcano"));
     assert_eq!(
-        (
-            &pod["spec"]["schedulerName"],
-            &pod["metadata"]["annotations"]["scheduling.k8s.io/group-name"]
-        ),
-        (&json!("volcano"), &group["metadata"]["name"])
+        pod["metadata"]["annotations"]["scheduling.k8s.io/group-name"],
+        group["metadata"]["name"]
     );
 
     let objects = server

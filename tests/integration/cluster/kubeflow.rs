@@ -16,10 +16,8 @@ async fn server(namespace: &Namespace) -> Server {
 #[tokio::test]
 async fn each_framework_runs_as_its_own_kind() {
     let namespace = Namespace::create().await;
-    let (_operator, server) = (
-        training_operator(&namespace).await,
-        server(&namespace).await,
-    );
+    let _operator = training_operator(&namespace).await;
+    let server = server(&namespace).await;
     let checks = ["pytorch", "tensorflow", "paddle", "xgboost", "jax"]
         .into_iter()
         .zip(TRAINING)
@@ -33,7 +31,7 @@ async fn each_framework_runs_as_its_own_kind() {
             server.reaches(&id, "running").await;
             assert_eq!(
                 column(&server.history(&id, "runs").await[0]["objects"], "/kind"),
-                json!([crd.2])
+                json!([crd.kind])
             );
             for task in items(&server.history(&id, "tasks").await) {
                 server
@@ -42,13 +40,8 @@ async fn each_framework_runs_as_its_own_kind() {
             }
             server.act(&id, "cancel").await;
             server.reaches(&id, "cancelled").await;
-            assert_eq!(
-                (
-                    namespace.of_job(crd.1, &id).await,
-                    namespace.of_job("pods", &id).await
-                ),
-                (json!([]), json!([]))
-            );
+            assert_eq!(namespace.of_job(crd.resource, &id).await, json!([]));
+            assert_eq!(namespace.of_job("pods", &id).await, json!([]));
         });
     futures::future::join_all(checks).await;
 }
@@ -56,11 +49,11 @@ async fn each_framework_runs_as_its_own_kind() {
 #[tokio::test]
 async fn workers_reach_the_master_and_its_success_is_the_jobs() {
     let namespace = Namespace::create().await;
-    let (_operator, server) = (
-        training_operator(&namespace).await,
-        server(&namespace).await,
-    );
-    let script = "if [ $RANK = 0 ]; then nc -l -p 5000 -e sh -c 'head -n 1 >&2'; else until echo rank $RANK | nc $MASTER_ADDR 5000 2>/dev/null; do sleep 0.5; done; fi";
+    let _operator = training_operator(&namespace).await;
+    let server = server(&namespace).await;
+    let script = "if [ $RANK = 0 ]; then nc -l -p 5000 -e sh -c 'head -n 1 >&2'; \
+                  else until echo rank $RANK | nc $MASTER_ADDR 5000 2>/dev/null; \
+                  do sleep 0.5; done; fi";
     let id = server
         .run(with(
             job(script),
@@ -78,10 +71,8 @@ async fn workers_reach_the_master_and_its_success_is_the_jobs() {
 #[tokio::test]
 async fn a_failed_worker_stops_the_rest_and_is_named() {
     let namespace = Namespace::create().await;
-    let (_operator, server) = (
-        training_operator(&namespace).await,
-        server(&namespace).await,
-    );
+    let _operator = training_operator(&namespace).await;
+    let server = server(&namespace).await;
     let roles = json!({"master": {}, "worker": {"command": "echo out of data; exit 3"}});
     let id = server
         .submit(with(
@@ -92,7 +83,13 @@ async fn a_failed_worker_stops_the_rest_and_is_named() {
     let failure = server.reaches(&id, "failed").await["failure"].take();
     assert_eq!(
         failure,
-        json!({"task": "worker-0", "container": "pytorch", "reason": "Error", "exitCode": 3, "lastLines": ["out of data"]})
+        json!({
+            "task": "worker-0",
+            "container": "pytorch",
+            "reason": "Error",
+            "exitCode": 3,
+            "lastLines": ["out of data"],
+        })
     );
     assert_eq!(namespace.of_job("pods", &id).await, json!([]));
 }
@@ -100,10 +97,8 @@ async fn a_failed_worker_stops_the_rest_and_is_named() {
 #[tokio::test]
 async fn a_manifest_runs_with_its_config_map_from_the_command_line() {
     let namespace = Namespace::create().await;
-    let (_operator, server) = (
-        training_operator(&namespace).await,
-        server(&namespace).await,
-    );
+    let _operator = training_operator(&namespace).await;
+    let server = server(&namespace).await;
     let manifest = include_str!("../../../examples/pytorchjob-manifest.yaml")
         .replace("image: busybox", &format!("image: {IMAGE}"));
     std::fs::write(server.home().join("job.yaml"), manifest).unwrap();
@@ -115,8 +110,6 @@ async fn a_manifest_runs_with_its_config_map_from_the_command_line() {
         "warning: The ConfigMap `greeting` is copied",
     );
     let listed = server.read("/jobs").await["items"][0].take();
-    assert_eq!(
-        (&listed["name"], &listed["requests"]),
-        (&json!("ranks"), &json!({"cpu": "20m", "memory": "128Mi"}))
-    );
+    assert_eq!(listed["name"], json!("ranks"));
+    assert_eq!(listed["requests"], json!({"cpu": "20m", "memory": "128Mi"}));
 }

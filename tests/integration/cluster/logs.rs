@@ -13,14 +13,23 @@ use crate::support::{assert_holds, column, items, job};
 /// Prints `bursts` times 1,000 numbered lines of 1 KiB, with a pause after each thousand.
 fn bulk(bursts: u32, pause: &str) -> String {
     format!(
-        "for b in $(seq 0 {}); do awk -v b=$b 'BEGIN {{for (i = 1; i <= 1000; i++) printf \"%d %01015d\\n\", b * 1000 + i, 0}}'; sleep {pause}; done",
+        "for b in $(seq 0 {}); do awk -v b=$b \
+         'BEGIN {{for (i = 1; i <= 1000; i++) printf \"%d %01015d\\n\", b * 1000 + i, 0}}'; \
+         sleep {pause}; done",
         bursts - 1
     )
 }
 
-/// Asserts that numbers only rise and that every jump is marked. Gives the last number and how many are missing.
-fn check_numbering(log: &str) -> (usize, usize) {
-    let (mut last, mut missing, mut marked) = (0, 0, false);
+struct Numbering {
+    last: usize,
+    missing: usize,
+}
+
+/// Asserts that the numbers of the lines only rise, and that every jump is marked.
+fn check_numbering(log: &str) -> Numbering {
+    let mut last = 0;
+    let mut missing = 0;
+    let mut marked = false;
     for line in log.lines() {
         if line.starts_with("[regatta: ") {
             marked = true;
@@ -31,9 +40,11 @@ fn check_numbering(log: &str) -> (usize, usize) {
             number == last + 1 || (marked && number > last),
             "line {number} follows line {last}"
         );
-        (missing, last, marked) = (missing + number - last - 1, number, false);
+        missing += number - last - 1;
+        last = number;
+        marked = false;
     }
-    (last, missing)
+    Numbering { last, missing }
 }
 
 #[tokio::test]
@@ -76,10 +87,8 @@ async fn a_node_that_cannot_follow_is_polled_and_its_error_stays_out_of_the_log(
     proxy.sees(&["/log?", "follow=false"], 1).await;
     let_go(&namespace, &id).await;
     server.logged(&id, "after").await;
-    assert_eq!(
-        (server.log(&id, "").await.as_str(), proxy.count(FOLLOW)),
-        ("before\nafter\n", 1)
-    );
+    assert_eq!(server.log(&id, "").await, "before\nafter\n");
+    assert_eq!(proxy.count(FOLLOW), 1);
 }
 
 #[tokio::test]
@@ -90,7 +99,12 @@ async fn every_line_comes_once_through_cut_streams_and_a_crash() {
         proxy.inject(FOLLOW, 1, Fault::CutAfter(bytes));
     }
     proxy.always(FOLLOW, Fault::EndAfter(Duration::from_millis(700), ""));
-    let id = server.submit(job("for i in $(seq 3000); do echo out $i; echo same; echo err $i >&2; echo same >&2; [ $((i % 25)) != 0 ] || sleep 0.1; done")).await;
+    let id = server
+        .submit(job(
+            "for i in $(seq 3000); do echo out $i; echo same; echo err $i >&2; echo same >&2; \
+         [ $((i % 25)) != 0 ] || sleep 0.1; done",
+        ))
+        .await;
     server.logged(&id, "out 1000\n").await;
     server.restart(Signal::SIGKILL).await;
     server.reaches(&id, "succeeded").await;
@@ -102,15 +116,13 @@ async fn every_line_comes_once_through_cut_streams_and_a_crash() {
             .filter_map(|line| line.strip_prefix(stream)?.parse().ok())
             .collect();
         assert!(
-            numbers == Vec::from_iter(1..=3000),
+            numbers == (1..=3000).collect::<Vec<u32>>(),
             "{stream}has {} lines",
             numbers.len()
         );
     }
-    assert_eq!(
-        (log.matches("same\n").count(), log.lines().count()),
-        (6000, 12_000)
-    );
+    assert_eq!(log.matches("same\n").count(), 6000);
+    assert_eq!(log.lines().count(), 12_000);
     assert!(proxy.count(FOLLOW) > 4);
 }
 
@@ -125,8 +137,9 @@ async fn a_log_is_followed_through_rotation() {
     proxy.sees(FOLLOW, 1).await;
     let_go(&namespace, &id).await;
     server.reaches(&id, "succeeded").await;
-    // The kubelet itself drops what is written in the instant of a rotation, which is at most one burst here.
-    let (last, missing) = check_numbering(&server.log(&id, "").await);
+    // The kubelet itself drops what is written in the instant of a rotation, which is at most one
+    // burst here.
+    let Numbering { last, missing } = check_numbering(&server.log(&id, "").await);
     assert!(
         last >= 49_000 && missing <= 5000,
         "{missing} lines are missing before line {last}"
@@ -164,7 +177,9 @@ async fn lines_that_were_rotated_away_unread_are_marked() {
         &log[..200.min(log.len())],
         "1\n[regatta: lines may be missing here",
     );
-    assert!(matches!(check_numbering(&log), (15_001, missing) if missing > 0));
+    let numbering = check_numbering(&log);
+    assert_eq!(numbering.last, 15_001);
+    assert!(numbering.missing > 0);
     assert_eq!(
         column(&server.history(&id, "runs").await, "/logsComplete"),
         json!([false])
@@ -175,7 +190,12 @@ async fn lines_that_were_rotated_away_unread_are_marked() {
 async fn long_lines_and_odd_bytes_are_kept_exactly() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
-    let id = server.run(job(r"yes 日本語 | head -n 4600 | tr -d '\n'; echo; printf 'a\0b\377\n'; printf '1%%\r2%%\ndone\n'; printf 'no newline'")).await;
+    let id = server
+        .run(job(concat!(
+            r"yes 日本語 | head -n 4600 | tr -d '\n'; echo; printf 'a\0b\377\n'; ",
+            r"printf '1%%\r2%%\ndone\n'; printf 'no newline'",
+        )))
+        .await;
     let expected = [
         "日本語".repeat(4600).as_bytes(),
         b"\na\0b\xff\n1%\r2%\ndone\nno newline",
@@ -187,10 +207,8 @@ async fn long_lines_and_odd_bytes_are_kept_exactly() {
         .iter()
         .find(|record| record["base64"].is_string())
         .unwrap();
-    assert_eq!(
-        (&odd["text"], &odd["base64"]),
-        (&json!("a\0b\u{fffd}\n"), &json!("YQBi/wo="))
-    );
+    assert_eq!(odd["text"], json!("a\0b\u{fffd}\n"));
+    assert_eq!(odd["base64"], json!("YQBi/wo="));
 }
 
 #[tokio::test]
@@ -208,10 +226,8 @@ async fn a_hundred_megabytes_without_a_newline_pass_in_bounded_memory() {
     server.reaches(&id, "succeeded").await;
 
     let log = server.get(&format!("/jobs/{id}/logs")).await.bytes;
-    let (kept, is_marked) = (
-        memchr::memchr_iter(0, &log).count(),
-        memchr::memmem::find(&log, b"[regatta: ").is_some(),
-    );
+    let kept = memchr::memchr_iter(0, &log).count();
+    let is_marked = memchr::memmem::find(&log, b"[regatta: ").is_some();
     assert!(
         kept == 100 << 20 || (is_marked && (50 << 20..100 << 20).contains(&kept)),
         "{kept} bytes are kept"
@@ -238,7 +254,10 @@ async fn a_progress_bar_shows_before_its_line_ends() {
     let server = namespace.server(json!({})).await;
     // The container runtime holds a line back until it has 16 KiB of it.
     let id = server
-        .submit(job(r"echo $PYTHONUNBUFFERED; for i in $(seq 3000); do printf '\rstep %d' $i; done; exec sleep 600"))
+        .submit(job(concat!(
+            r"echo $PYTHONUNBUFFERED; for i in $(seq 3000); do printf '\rstep %d' $i; ",
+            r"done; exec sleep 600",
+        )))
         .await;
     server.logged(&id, "1\n\rstep 1\rstep 2\r").await;
     server.act(&id, "cancel").await;
@@ -263,13 +282,8 @@ async fn the_log_of_a_pod_first_seen_finished_is_read_before_it_is_removed() {
             job["status"]["completionTime"].is_string()
         })
         .await;
-    assert_eq!(
-        (
-            &finished["spec"]["ttlSecondsAfterFinished"],
-            &finished["spec"]["activeDeadlineSeconds"]
-        ),
-        (&json!(null), &json!(null))
-    );
+    assert_eq!(finished["spec"]["ttlSecondsAfterFinished"], json!(null));
+    assert_eq!(finished["spec"]["activeDeadlineSeconds"], json!(null));
     proxy.heal();
     server.reaches(&id, "succeeded").await;
     assert_eq!(server.log(&id, "").await, "blink\n");

@@ -92,11 +92,17 @@ async fn a_flood_of_jobs_keeps_to_the_rate_waits_when_told_to_and_lets_a_cancel_
     let running = server.submit(job("exec sleep 600")).await;
     server.reaches(&running, "running").await;
     proxy.inject(CREATE, 1, Fault::Refuse(429, "TooManyRequests"));
-    let flood = json!({"array": 2000, "jobSet": "flood", "resources": {"example.com/none": 1}, "retry": {"infrastructure": 0}});
+    let flood = json!({
+        "array": 2000,
+        "jobSet": "flood",
+        "resources": {"example.com/none": 1},
+        "retry": {"infrastructure": 0},
+    });
     server.submit(with(job("true"), flood)).await;
     proxy.sees(CREATE, 40).await;
     server.act(&running, "cancel").await;
-    let (before, stop) = (proxy.count(&[""]), ["PATCH /api/v1", &running[1..]]);
+    let before = proxy.count(&[""]);
+    let stop = ["PATCH /api/v1", &running[1..]];
     proxy.sees(&stop, 1).await;
     // Two hundred runs are waiting for their turns, with two calls each.
     let ahead = proxy
@@ -107,7 +113,8 @@ async fn a_flood_of_jobs_keeps_to_the_rate_waits_when_told_to_and_lets_a_cancel_
         .saturating_sub(before);
     assert!(ahead < 150, "{ahead} calls went ahead of the cancel");
 
-    let (refused_at, calls) = (proxy.times(CREATE)[1], proxy.times(&["POST "]));
+    let refused_at = proxy.times(CREATE)[1];
+    let calls = proxy.times(&["POST "]);
     let since = |seconds| refused_at + Duration::from_secs_f64(seconds);
     assert!(
         !calls
@@ -115,25 +122,17 @@ async fn a_flood_of_jobs_keeps_to_the_rate_waits_when_told_to_and_lets_a_cancel_
             .any(|time| (since(1.0)..since(2.0)).contains(time)),
         "it did not wait"
     );
-    let (first, all) = (
-        calls[0],
-        proxy.times(&["fieldManager"]).len() + proxy.count(&["PATCH "]),
-    );
+    let first = calls[0];
+    let all = proxy.times(&["fieldManager"]).len() + proxy.count(&["PATCH "]);
     assert!(
         all as f64 <= 10.0 * first.elapsed().as_secs_f64() + 10.0,
         "{all} calls in {:?}",
         first.elapsed()
     );
     let counts = server.read("/jobsets/flood").await["counts"].take();
-    assert!(
-        counts["failed"].is_null()
-            && server
-                .database
-                .number("SELECT max(attempt)::bigint FROM runs")
-                .await
-                == 1,
-        "{counts}"
-    );
+    assert!(counts["failed"].is_null(), "{counts}");
+    let most_attempts = "SELECT max(attempt)::bigint FROM runs";
+    assert_eq!(server.database.number(most_attempts).await, 1, "{counts}");
 }
 
 #[tokio::test]
@@ -142,8 +141,8 @@ async fn logs_past_the_cap_on_streams_are_polled_and_lose_nothing() {
     let (server, proxy) = namespace
         .server_behind_proxy(json!({"executor": {"logStreams": 1}}))
         .await;
-    let holder = server.submit(job("echo up; exec sleep 600")).await;
-    server.logged(&holder, "up").await;
+    let streamed = server.submit(job("echo up; exec sleep 600")).await;
+    server.logged(&streamed, "up").await;
     let id = server
         .run(job("for i in 1 2 3 4 5; do echo $i; sleep 1; done"))
         .await;
@@ -155,7 +154,9 @@ async fn logs_past_the_cap_on_streams_are_polled_and_lose_nothing() {
 async fn errors_are_fatal_or_recoverable_as_the_cluster_says_and_a_lease_is_returned_when_they_last()
  {
     let namespace = Namespace::create().await;
-    let rules = json!({"submission": {"fatalErrors": ["Ba+nned"], "recoverableErrors": ["Passing"], "grace": "2s"}});
+    let rules = json!({
+        "submission": {"fatalErrors": ["Ba+nned"], "recoverableErrors": ["Passing"], "grace": "2s"},
+    });
     let (server, proxy) = namespace
         .server_behind_proxy(json!({"clusterSettings": rules}))
         .await;
@@ -179,12 +180,7 @@ async fn errors_are_fatal_or_recoverable_as_the_cluster_says_and_a_lease_is_retu
     proxy.heal();
     server.reaches(&id, "succeeded").await;
     let run = server.history(&id, "runs").await[0].take();
-    assert_eq!(
-        json!([
-            run["state"],
-            run["outcome"]["verdict"],
-            run["outcome"]["category"]
-        ]),
-        json!(["failedSubmission", "returned", "submission"])
-    );
+    assert_eq!(run["state"], "failedSubmission");
+    assert_eq!(run["outcome"]["verdict"], "returned");
+    assert_eq!(run["outcome"]["category"], "submission");
 }

@@ -1,3 +1,5 @@
+//! Tests against a real Kubernetes cluster, each in a namespace of its own.
+
 mod baseline;
 mod cancelling;
 mod chart;
@@ -33,16 +35,18 @@ const UNTIL_LET_GO: &str = "until grep -q ^go= /labels/all; do sleep 0.2; done";
 
 fn mount_labels(job: &mut Value) {
     let pod = &mut job["spec"]["template"]["spec"];
-    pod["volumes"] = json!([{"name": "labels", "downwardAPI": {"items": [{"path": "all", "fieldRef": {"fieldPath": "metadata.labels"}}]}}]);
+    pod["volumes"] = json!([{
+        "name": "labels",
+        "downwardAPI": {"items": [{"path": "all", "fieldRef": {"fieldPath": "metadata.labels"}}]},
+    }]);
     pod["containers"][0]["volumeMounts"] = json!([{"name": "labels", "mountPath": "/labels"}]);
 }
 
-/// The kubelet rewrites the file when it next syncs the pod, so this keeps giving it cause to.
+/// Ends the wait of [`UNTIL_LET_GO`] by labelling the pod. The kubelet rewrites the file of labels
+/// only when it next syncs the pod, so the label is changed several times.
 async fn let_go(namespace: &Namespace, id: &str) {
-    let path = format!(
-        "pods/{}",
-        text(&namespace.first("pods", id, |_| true).await["metadata"]["name"])
-    );
+    let pod = namespace.first("pods", id, |_| true).await;
+    let path = format!("pods/{}", text(&pod["metadata"]["name"]));
     for turn in 0..3 {
         let patch = json!({"metadata": {"labels": {"go": turn.to_string()}}});
         let _ = call(

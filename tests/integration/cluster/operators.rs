@@ -4,7 +4,10 @@ use http::Method;
 use serde_json::{Value, json};
 
 use crate::support::cluster::{Namespace, call};
-use crate::support::operators::*;
+use crate::support::operators::{
+    Crd, JOB_SET, MPI_V1, MPI_V2, PADDLE, PADDLE_PADDLE, RAY, SPARK, TRAIN_JOB, TRAINING, WORKFLOW,
+    conditions, owned_by,
+};
 use crate::support::proxy::Fault;
 use crate::support::server::Server;
 use crate::support::{IMAGE, assert_holds, check, column, eventually, items, job, text, with};
@@ -14,13 +17,15 @@ fn manifest(crd: Crd) -> Value {
     let all: Value = serde_saphyr::from_str(&file).unwrap();
     items(&all)
         .iter()
-        .find(|manifest| manifest["kind"] == crd.2 && manifest["apiVersion"] == crd.api_version())
+        .find(|manifest| {
+            manifest["kind"] == crd.kind && manifest["apiVersion"] == crd.api_version()
+        })
         .unwrap()
         .clone()
 }
 
-/// Uses as many of a job's fields as any kind can take.
-fn rich(framework: &str) -> Value {
+/// Makes a job that uses as many of a job's fields as any kind can take.
+fn rich_job(framework: &str) -> Value {
     let fields = json!({
         "framework": framework,
         "replicas": if framework == "argo" { 1 } else { 2 },
@@ -40,7 +45,9 @@ async fn availability(server: &Server, crd: Crd, wanted: bool) -> Value {
         let runtimes = server.read("/clusters").await["items"][0]["runtimes"].take();
         let runtime = items(&runtimes)
             .iter()
-            .find(|runtime| runtime["kind"] == crd.2 && runtime["apiVersion"] == crd.api_version())
+            .find(|runtime| {
+                runtime["kind"] == crd.kind && runtime["apiVersion"] == crd.api_version()
+            })
             .unwrap();
         check(runtime["available"] == wanted, runtime).map(|()| runtime.clone())
     })
@@ -49,7 +56,7 @@ async fn availability(server: &Server, crd: Crd, wanted: bool) -> Value {
 
 async fn released(namespace: &Namespace, crd: Crd, id: &str) -> Value {
     namespace
-        .first(crd.1, id, |object| {
+        .first(crd.resource, id, |object| {
             object["spec"]["suspend"] != true && object["spec"]["runPolicy"]["suspend"] != true
         })
         .await
@@ -72,11 +79,19 @@ async fn ends_with_its_status(
     server.reaches(&id, expected).await;
     eventually(async || {
         check(
-            namespace.of_job(crd.1, &id).await == json!([]),
+            namespace.of_job(crd.resource, &id).await == json!([]),
             "the object is left",
         )
     })
     .await;
+}
+
+/// A kind, the framework that makes it, and the statuses with which its operator ends it.
+struct KindCase {
+    crd: Crd,
+    framework: &'static str,
+    success: Value,
+    failure: Value,
 }
 
 #[tokio::test]
@@ -85,35 +100,45 @@ async fn every_kind_is_accepted_and_ends_as_its_status_says() {
     let ray = |state| json!({"jobDeploymentStatus": state, "jobStatus": "SUCCEEDED"});
     let spark = |state| json!({"applicationState": {"state": state}, "driverInfo": {}});
     let cases = [
-        (
-            TRAIN_JOB,
-            "trainjob",
-            conditions(&["Complete"]),
-            conditions(&["Failed"]),
-        ),
-        (
-            JOB_SET,
-            "jobset",
-            conditions(&["Completed"]),
-            conditions(&["Failed"]),
-        ),
-        (RAY, "ray", ray("Complete"), ray("Failed")),
-        (SPARK, "spark", spark("COMPLETED"), spark("FAILED")),
-        (
-            WORKFLOW,
-            "argo",
-            json!({"phase": "Succeeded"}),
-            json!({"phase": "Error"}),
-        ),
-        (
-            PADDLE_PADDLE,
-            "paddle",
-            json!({"phase": "Completed"}),
-            json!({"phase": "Failed"}),
-        ),
+        KindCase {
+            crd: TRAIN_JOB,
+            framework: "trainjob",
+            success: conditions(&["Complete"]),
+            failure: conditions(&["Failed"]),
+        },
+        KindCase {
+            crd: JOB_SET,
+            framework: "jobset",
+            success: conditions(&["Completed"]),
+            failure: conditions(&["Failed"]),
+        },
+        KindCase {
+            crd: RAY,
+            framework: "ray",
+            success: ray("Complete"),
+            failure: ray("Failed"),
+        },
+        KindCase {
+            crd: SPARK,
+            framework: "spark",
+            success: spark("COMPLETED"),
+            failure: spark("FAILED"),
+        },
+        KindCase {
+            crd: WORKFLOW,
+            framework: "argo",
+            success: json!({"phase": "Succeeded"}),
+            failure: json!({"phase": "Error"}),
+        },
+        KindCase {
+            crd: PADDLE_PADDLE,
+            framework: "paddle",
+            success: json!({"phase": "Completed"}),
+            failure: json!({"phase": "Failed"}),
+        },
     ];
-    for (crd, ..) in &cases {
-        crd.install(&namespace).await;
+    for case in &cases {
+        case.crd.install(&namespace).await;
     }
     let (server, proxy) = namespace
         .server_behind_proxy(json!({"clusterSettings": {"operators": "always"}}))
@@ -128,12 +153,18 @@ async fn every_kind_is_accepted_and_ends_as_its_status_says() {
         .post("/secrets", json!({"name": "token", "value": "x"}))
         .await
         .expect(201);
-    let checks = cases.map(async |(crd, framework, success, failure)| {
+    let checks = cases.map(async |case| {
+        let KindCase {
+            crd,
+            framework,
+            success,
+            failure,
+        } = case;
         ends_with_its_status(
             &server,
             &namespace,
             crd,
-            rich(framework),
+            rich_job(framework),
             success,
             "succeeded",
         )
@@ -161,15 +192,18 @@ async fn the_training_operators_kinds_fit_their_schemas() {
         crd.install(&namespace).await;
         availability(&server, crd, true).await;
         let elastic = with(
-            rich(framework),
-            json!({"elastic": (framework == "pytorch").then(|| json!({"minReplicas": 1})), "sidecars": [{"name": "side"}]}),
+            rich_job(framework),
+            json!({
+                "elastic": (framework == "pytorch").then(|| json!({"minReplicas": 1})),
+                "sidecars": [{"name": "side"}],
+            }),
         );
-        for job in [rich(framework), elastic, manifest(crd)] {
+        for job in [rich_job(framework), elastic, manifest(crd)] {
             let object = server.post("/jobs?dryRun", job).await.expect(200)["objects"][0].take();
             namespace
                 .call(
                     Method::POST,
-                    &format!("{}?dryRun=All&fieldValidation=Strict", crd.1),
+                    &format!("{}?dryRun=All&fieldValidation=Strict", crd.resource),
                     object,
                 )
                 .await;
@@ -214,15 +248,16 @@ async fn a_crd_is_noticed_when_it_comes_changes_or_is_closed_to_us() {
         .await
         .unwrap();
         server.reaches(&waiting, "succeeded").await;
-        ends_with_its_status(&server, &namespace, crd, rich("mpi"), done, "succeeded").await;
-        if crd.1 == MPI_V1.1 {
+        ends_with_its_status(&server, &namespace, crd, rich_job("mpi"), done, "succeeded").await;
+        if crd.resource == MPI_V1.resource {
             crd.uninstall(&namespace).await;
             availability(&server, crd, false).await;
         }
     }
 
     proxy.always(&["/mpijobs"], Fault::Refuse(403, "Forbidden"));
-    let (before, began) = (proxy.count(&["/mpijobs"]), std::time::Instant::now());
+    let before = proxy.count(&["/mpijobs"]);
+    let began = std::time::Instant::now();
     proxy.cut_streams();
     assert_holds(
         text(&availability(&server, MPI_V2, false).await["reason"]),
@@ -242,25 +277,42 @@ async fn an_object_that_cannot_be_understood_spoils_no_list_and_a_silent_operato
     let namespace = Namespace::create().await;
     WORKFLOW.install(&namespace).await;
     let server = namespace
-        .server(json!({"clusterSettings": {"podIssues": {"startGrace": "3s"}}, "executor": {"resync": "1s"}}))
+        .server(json!({
+            "clusterSettings": {"podIssues": {"startGrace": "3s"}},
+            "executor": {"resync": "1s"},
+        }))
         .await;
     let id = server.submit(manifest(WORKFLOW)).await;
     let mut labels = released(&namespace, WORKFLOW, &id).await["metadata"]["labels"].take();
     labels["regatta.dev/attempt"] = "first".into();
-    let odd = json!({"apiVersion": WORKFLOW.api_version(), "kind": WORKFLOW.2, "metadata": {"name": "odd", "labels": labels}, "spec": {}, "status": {"phase": "?"}});
-    namespace.call(Method::POST, WORKFLOW.1, odd).await;
+    let odd = json!({
+        "apiVersion": WORKFLOW.api_version(),
+        "kind": WORKFLOW.kind,
+        "metadata": {"name": "odd", "labels": labels},
+        "spec": {},
+        "status": {"phase": "?"},
+    });
+    namespace.call(Method::POST, WORKFLOW.resource, odd).await;
     assert_holds(
         text(&server.reaches(&id, "failed").await["reason"]["message"]),
         "Argo Workflows to take it up",
     );
     assert_eq!(
-        column(&namespace.list(WORKFLOW.1).await, "/metadata/name"),
+        column(&namespace.list(WORKFLOW.resource).await, "/metadata/name"),
         json!(["odd"])
     );
 }
 
 fn pod(command: &str, cpu: &str) -> Value {
-    json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": IMAGE, "command": ["sh", "-c", command], "resources": {"requests": {"cpu": cpu}}}]})
+    json!({
+        "restartPolicy": "Never",
+        "containers": [{
+            "name": "main",
+            "image": IMAGE,
+            "command": ["sh", "-c", command],
+            "resources": {"requests": {"cpu": cpu}},
+        }],
+    })
 }
 
 #[tokio::test]
@@ -273,17 +325,35 @@ async fn what_a_train_job_spawns_is_traced_through_its_owners() {
     let id = server.submit(manifest(TRAIN_JOB)).await;
     let parent = released(&namespace, TRAIN_JOB, &id).await;
     let name = text(&parent["metadata"]["name"]);
-    let metadata = json!({"name": name, "ownerReferences": owned_by(&parent, TRAIN_JOB.api_version(), TRAIN_JOB.2)});
+    let metadata = json!({
+        "name": name,
+        "ownerReferences": owned_by(&parent, TRAIN_JOB.api_version(), TRAIN_JOB.kind),
+    });
     let set = namespace
         .call(
             Method::POST,
-            JOB_SET.1,
-            json!({"apiVersion": JOB_SET.api_version(), "kind": JOB_SET.2, "metadata": metadata, "spec": {}}),
+            JOB_SET.resource,
+            json!({
+                "apiVersion": JOB_SET.api_version(),
+                "kind": JOB_SET.kind,
+                "metadata": metadata,
+                "spec": {},
+            }),
         )
         .await;
-    let labels = json!({"jobset.sigs.k8s.io/jobset-name": name, "jobset.sigs.k8s.io/replicatedjob-name": "fetch"});
-    let spec = json!({"completionMode": "Indexed", "completions": 1, "template": {"metadata": {"labels": labels}, "spec": pod("echo fetched", "10m")}});
-    let metadata = json!({"name": format!("{name}-fetch-0"), "ownerReferences": owned_by(&set, JOB_SET.api_version(), JOB_SET.2)});
+    let labels = json!({
+        "jobset.sigs.k8s.io/jobset-name": name,
+        "jobset.sigs.k8s.io/replicatedjob-name": "fetch",
+    });
+    let spec = json!({
+        "completionMode": "Indexed",
+        "completions": 1,
+        "template": {"metadata": {"labels": labels}, "spec": pod("echo fetched", "10m")},
+    });
+    let metadata = json!({
+        "name": format!("{name}-fetch-0"),
+        "ownerReferences": owned_by(&set, JOB_SET.api_version(), JOB_SET.kind),
+    });
     namespace
         .call(
             Method::POST,
@@ -295,7 +365,10 @@ async fn what_a_train_job_spawns_is_traced_through_its_owners() {
         .call(
             Method::POST,
             "pods",
-            json!({"metadata": {"name": "namesake", "labels": labels}, "spec": pod("echo foreign", "10m")}),
+            json!({
+                "metadata": {"name": "namesake", "labels": labels},
+                "spec": pod("echo foreign", "10m"),
+            }),
         )
         .await;
 
@@ -327,16 +400,21 @@ async fn a_workflow_that_spawns_more_than_it_was_charged_is_stopped() {
     let id = server.submit(manifest(WORKFLOW)).await;
     let parent = released(&namespace, WORKFLOW, &id).await;
     let spawn = async |step: &str, cpu: &str| {
-        let (name, owners) = (
-            text(&parent["metadata"]["name"]),
-            owned_by(&parent, WORKFLOW.api_version(), WORKFLOW.2),
-        );
-        let metadata = json!({"name": format!("{name}-{step}"), "labels": {"workflows.argoproj.io/workflow": name}, "ownerReferences": owners});
+        let name = text(&parent["metadata"]["name"]);
+        let owners = owned_by(&parent, WORKFLOW.api_version(), WORKFLOW.kind);
+        let metadata = json!({
+            "name": format!("{name}-{step}"),
+            "labels": {"workflows.argoproj.io/workflow": name},
+            "ownerReferences": owners,
+        });
         namespace
             .call(
                 Method::POST,
                 "pods",
-                json!({"metadata": metadata, "spec": pod("trap exit TERM; echo up; sleep 600 & wait", cpu)}),
+                json!({
+                    "metadata": metadata,
+                    "spec": pod("trap exit TERM; echo up; sleep 600 & wait", cpu),
+                }),
             )
             .await;
     };

@@ -1,9 +1,10 @@
 //! Reaching the real API server from behind `HTTPS_PROXY`.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use base64::prelude::*;
 use kube::config::Kubeconfig;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
@@ -39,7 +40,7 @@ impl TunnelProxy {
     }
 
     fn requests(&self) -> Vec<String> {
-        self.requests.lock().unwrap().clone()
+        self.requests.lock().clone()
     }
 }
 
@@ -57,7 +58,7 @@ async fn tunnel(client: TcpStream, requests: Arc<Mutex<Vec<String>>>) -> std::io
             return Ok(());
         }
     }
-    requests.lock().unwrap().push(head);
+    requests.lock().push(head);
     let mut cluster = TcpStream::connect(api_server().authority()).await?;
     client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
     tokio::io::copy_bidirectional(&mut client, &mut cluster).await?;
@@ -71,7 +72,8 @@ fn api_server() -> url::Url {
         .unwrap()
 }
 
-/// Runs a job through an executor that has these variables, and whose kubeconfig calls the cluster `host`.
+/// Runs a job through an executor that has these variables, and whose kubeconfig calls the cluster
+/// `host`.
 async fn run_job_with(host: &str, variables: &[(&str, &str)]) {
     let namespace = Namespace::create().await;
     let server = Server::idle().await;

@@ -50,7 +50,11 @@ async fn a_registered_volume_is_mounted_by_sub_path_and_read_only_if_either_side
             json!({"volumes": [{"name": "open", "path": "/all"}]}),
         ))
         .await;
-    let volumes = json!([{"name": "closed", "path": "/a", "subPath": "set"}, {"name": "open", "path": "/b", "readOnly": true}, {"name": "open", "path": "/all"}]);
+    let volumes = json!([
+        {"name": "closed", "path": "/a", "subPath": "set"},
+        {"name": "open", "path": "/b", "readOnly": true},
+        {"name": "open", "path": "/all"},
+    ]);
     let id = server
         .run(with(
             job("cat /a/file; touch /a/x || touch /b/x || echo closed; rm -r /all/set"),
@@ -75,7 +79,11 @@ async fn init_containers_run_first_and_sidecars_end_with_the_command() {
     let server = namespace.server(json!({})).await;
     let init =
         json!([{"name": "fetch", "command": "echo fetching; echo $SET > /regatta/work/data"}]);
-    let sidecars = json!([{"name": "board", "command": "echo watching; touch /regatta/work/up; exec sleep 600", "resources": {"cpu": "20m"}}]);
+    let sidecars = json!([{
+        "name": "board",
+        "command": "echo watching; touch /regatta/work/up; exec sleep 600",
+        "resources": {"cpu": "20m"},
+    }]);
     let command = "until [ -e /regatta/work/up ]; do sleep 0.1; done; cat /regatta/work/data";
     let id = server
         .run(with(
@@ -100,18 +108,23 @@ async fn init_containers_run_first_and_sidecars_end_with_the_command() {
 async fn an_injected_sidecar_that_never_ends_does_not_hold_the_job() {
     let namespace = Namespace::create().await;
     let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
-    proxy.always(CREATE, Fault::Rewrite(|job| {
-        let proxy = json!({"name": "mesh", "image": IMAGE, "command": ["sh", "-c", "trap 'exit 9' TERM; sleep 600 & wait"]});
-        job["spec"]["template"]["spec"]["containers"].as_array_mut().unwrap().insert(0, proxy);
-    }));
-    let id = server.run(job("echo done")).await;
-    assert_eq!(
-        (
-            server.log(&id, "").await.as_str(),
-            &server.job(&id).await["exitCode"]
-        ),
-        ("done\n", &json!(0))
+    proxy.always(
+        CREATE,
+        Fault::Rewrite(|job| {
+            let proxy = json!({
+                "name": "mesh",
+                "image": IMAGE,
+                "command": ["sh", "-c", "trap 'exit 9' TERM; sleep 600 & wait"],
+            });
+            job["spec"]["template"]["spec"]["containers"]
+                .as_array_mut()
+                .unwrap()
+                .insert(0, proxy);
+        }),
     );
+    let id = server.run(job("echo done")).await;
+    assert_eq!(server.log(&id, "").await, "done\n");
+    assert_eq!(server.job(&id).await["exitCode"], json!(0));
     assert_eq!(namespace.of_job("pods", &id).await, json!([]));
 }
 
@@ -119,7 +132,9 @@ async fn an_injected_sidecar_that_never_ends_does_not_hold_the_job() {
 async fn ports_lead_to_the_first_task_and_go_with_the_run() {
     let namespace = Namespace::create().await;
     let server = namespace
-        .server(json!({"clusterSettings": {"ingress": {"domain": "jobs.example.com", "tlsSecret": "wildcard"}}}))
+        .server(json!({
+            "clusterSettings": {"ingress": {"domain": "jobs.example.com", "tlsSecret": "wildcard"}},
+        }))
         .await;
     let ports = json!([{"name": "board", "port": 6006, "ingress": true}, {"port": 8000}]);
     let id = server
@@ -130,7 +145,11 @@ async fn ports_lead_to_the_first_task_and_go_with_the_run() {
         .await;
     let host = format!("regatta-{id}-1-ports.{}.svc", namespace.name);
     let expected = json!([
-        {"name": "board", "address": format!("{host}:6006"), "url": format!("https://board-{id}.jobs.example.com")},
+        {
+            "name": "board",
+            "address": format!("{host}:6006"),
+            "url": format!("https://board-{id}.jobs.example.com"),
+        },
         {"name": "port-8000", "address": format!("{host}:8000"), "url": null},
     ]);
     assert_eq!(server.reaches(&id, "running").await["endpoints"], expected);
@@ -139,11 +158,8 @@ async fn ports_lead_to_the_first_task_and_go_with_the_run() {
             slice["endpoints"].is_array()
         })
         .await;
-    let [target] = &column(&slice["endpoints"], "/targetRef/name")
-        .as_array()
-        .unwrap()
-        .clone()[..]
-    else {
+    let targets = column(&slice["endpoints"], "/targetRef/name");
+    let [target] = &targets.as_array().unwrap()[..] else {
         panic!("{slice}")
     };
     assert!(text(target).starts_with(&format!("regatta-{id}-1-0-")));
@@ -159,12 +175,10 @@ async fn ports_lead_to_the_first_task_and_go_with_the_run() {
 
     server.act(&id, "cancel").await;
     let cancelled = server.reaches(&id, "cancelled").await;
+    assert_eq!(cancelled["endpoints"], json!([]));
     assert_eq!(
-        (
-            &cancelled["endpoints"],
-            column(&server.history(&id, "tasks").await, "/exitCode")
-        ),
-        (&json!([]), json!([143, 143]))
+        column(&server.history(&id, "tasks").await, "/exitCode"),
+        json!([143, 143])
     );
     namespace.is_cleared_of(&id).await;
 }
@@ -173,17 +187,46 @@ async fn ports_lead_to_the_first_task_and_go_with_the_run() {
 async fn job_and_pod_manifests_keep_their_meaning() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
-    let container = |name: &str, script: &str| json!({"name": name, "image": IMAGE, "command": ["sh", "-c", script]});
-    let template = json!({"spec": {"restartPolicy": "OnFailure", "containers": [container("work", "echo item $(JOB_COMPLETION_INDEX)")]}});
-    let spec = json!({"completionMode": "Indexed", "completions": 3, "parallelism": 1, "template": template});
-    let id =
-        server.run(json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "a"}, "spec": spec})).await;
+    let container = |name: &str, script: &str| {
+        json!({
+            "name": name,
+            "image": IMAGE,
+            "command": ["sh", "-c", script],
+        })
+    };
+    let template = json!({
+        "spec": {
+            "restartPolicy": "OnFailure",
+            "containers": [container("work", "echo item $(JOB_COMPLETION_INDEX)")],
+        },
+    });
+    let spec = json!({
+        "completionMode": "Indexed",
+        "completions": 3,
+        "parallelism": 1,
+        "template": template,
+    });
+    let id = server
+        .run(json!({
+            "apiVersion": "batch/v1",
+            "kind": "Job",
+            "metadata": {"name": "a"},
+            "spec": spec,
+        }))
+        .await;
     assert_eq!(
         server.log(&id, "").await,
         "[main-0] item 0\n[main-1] item 1\n[main-2] item 2\n"
     );
 
-    let pod = |containers| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "b"}, "spec": {"containers": containers}});
+    let pod = |containers| {
+        json!({
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": "b"},
+            "spec": {"containers": containers},
+        })
+    };
     let id = server
         .submit(pod([
             container("good", "true"),

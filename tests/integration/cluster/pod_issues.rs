@@ -1,3 +1,5 @@
+//! What becomes of a job whose pods are refused, cannot start or fail.
+
 use http::Method;
 use serde_json::json;
 
@@ -29,10 +31,16 @@ async fn a_pod_that_a_policy_refuses_fails_at_once_whether_a_dry_run_or_an_event
         assert_eq!(proxy.count(&["PATCH /apis/batch"]), releases);
         proxy.always(&["dryRun=All"], Fault::Refuse(403, "may not create pods"));
     }
-    let context = json!({"runAsNonRoot": true, "runAsUser": 1234, "seccompProfile": {"type": "RuntimeDefault"}});
+    let context = json!({
+        "runAsNonRoot": true,
+        "runAsUser": 1234,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    });
     let of_containers =
         json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}});
-    let defaults = json!({"podDefaults": {"securityContext": context, "containerSecurityContext": of_containers}});
+    let defaults = json!({
+        "podDefaults": {"securityContext": context, "containerSecurityContext": of_containers},
+    });
     server
         .patch("/clusters/default", defaults)
         .await
@@ -94,12 +102,10 @@ async fn a_pod_that_no_node_takes_goes_back_to_its_queue_at_no_cost() {
         "It tries again after 1m",
     );
     assert_eq!(
-        (
-            server.runs(&id, "/outcome/category").await,
-            namespace.of_job("pods", &id).await
-        ),
-        (json!(["unschedulable"]), json!([]))
+        server.runs(&id, "/outcome/category").await,
+        json!(["unschedulable"])
     );
+    assert_eq!(namespace.of_job("pods", &id).await, json!([]));
 }
 
 #[tokio::test]
@@ -125,13 +131,14 @@ async fn a_clusters_checks_choose_between_waiting_retrying_and_failing() {
     let needing = |name| {
         with(
             job("true"),
-            json!({"retry": {"infrastructure": 1}, "secrets": [{"name": name, "source": "cluster", "key": "k", "env": "K"}]}),
+            json!({
+                "retry": {"infrastructure": 1},
+                "secrets": [{"name": name, "source": "cluster", "key": "k", "env": "K"}],
+            }),
         )
     };
-    let (patient, hasty) = (
-        server.submit(needing("patient")).await,
-        server.submit(needing("hasty")).await,
-    );
+    let patient = server.submit(needing("patient")).await;
+    let hasty = server.submit(needing("hasty")).await;
     let large = server
         .submit(with(
             job("true"),
@@ -185,13 +192,8 @@ async fn a_job_that_runs_out_of_memory_gets_more_while_its_queue_has_it() {
         json!(["out_of_memory", null])
     );
     let job = server.job(&fed).await;
-    assert_eq!(
-        (
-            &job["requests"]["memory"],
-            &job["spec"]["resources"]["memory"]
-        ),
-        (&json!("128Mi"), &json!("32Mi"))
-    );
+    assert_eq!(job["requests"]["memory"], json!("128Mi"));
+    assert_eq!(job["spec"]["resources"]["memory"], json!("32Mi"));
     let starved = server.submit(hungry("300M")).await;
     assert_eq!(
         server.reaches(&starved, "failed").await["requests"]["memory"],

@@ -26,38 +26,26 @@ async fn a_job_outlives_its_pod_and_a_restart_of_the_server() {
     assert_eq!(server.job(id).await, done);
     assert!(done["exitCode"] == 0 && done["startedAt"].is_string());
     let tasks = server.history(id, "tasks").await;
-    assert_eq!(
-        (
-            column(&tasks, "/state"),
-            column(&tasks, "/containers/0/exitCode")
-        ),
-        (json!(["succeeded"]), json!([0]))
-    );
+    assert_eq!(column(&tasks, "/state"), json!(["succeeded"]));
+    assert_eq!(column(&tasks, "/containers/0/exitCode"), json!([0]));
     assert!(tasks[0]["node"].is_string());
     assert_eq!(
         server.log(id, "").await,
         format!("hello from {}\n", text(&tasks[0]["pod"]))
     );
     let runs = server.history(id, "runs").await;
-    assert_eq!(
-        (
-            column(&runs, "/logsComplete"),
-            column(&runs, "/objects/0/kind")
-        ),
-        (json!([true]), json!(["Job"]))
-    );
+    assert_eq!(column(&runs, "/logsComplete"), json!([true]));
+    assert_eq!(column(&runs, "/objects/0/kind"), json!(["Job"]));
 }
 
 #[tokio::test]
 async fn any_name_and_owner_make_valid_objects() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
-    let (user, name) = (
-        server
-            .user("ci+nightly@example.com", &[("submit", "default")])
-            .await,
-        format!("7 <b>résnet</b> {}", "x".repeat(70)),
-    );
+    let user = server
+        .user("ci+nightly@example.com", &[("submit", "default")])
+        .await;
+    let name = format!("7 <b>résnet</b> {}", "x".repeat(70));
     let id = user
         .submit(with(job("sleep 600"), json!({"name": name})))
         .await;
@@ -67,12 +55,10 @@ async fn any_name_and_owner_make_valid_objects() {
         text(&metadata["name"]).len() <= 40
             && text(&metadata["name"]).starts_with(char::is_alphabetic)
     );
+    assert_eq!(metadata["annotations"]["regatta.dev/name"], json!(name));
     assert_eq!(
-        (
-            &metadata["annotations"]["regatta.dev/name"],
-            &metadata["annotations"]["regatta.dev/owner"]
-        ),
-        (&json!(name), &json!("ci+nightly@example.com"))
+        metadata["annotations"]["regatta.dev/owner"],
+        json!("ci+nightly@example.com")
     );
 }
 
@@ -99,7 +85,8 @@ async fn the_process_gets_the_submitted_bytes_unless_expansion_is_asked_for() {
     for (spec, expected) in cases {
         assert_eq!(server.log(&server.run(spec).await, "").await, expected);
     }
-    let file = "image: local/busybox:1\ncommand: echo $A $B $C $D $E $F\nenv: {A: no, B: on, C: true, D: 3.10, E: 0755, F: 2e-5}";
+    let file = "image: local/busybox:1\ncommand: echo $A $B $C $D $E $F\n\
+         env: {A: no, B: on, C: true, D: 3.10, E: 0755, F: 2e-5}";
     let id = text(&server.post_raw("/jobs", file).await.expect(201)["id"]).to_owned();
     assert_eq!(
         server.log(&id, "follow").await,
@@ -111,8 +98,13 @@ async fn the_process_gets_the_submitted_bytes_unless_expansion_is_asked_for() {
 async fn files_arrive_in_the_working_directory_and_go_with_the_run() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
-    let script = json!({"text": "#!/bin/sh\npwd; od -An -tx1 data/blob; cat /etc/app.conf; touch new", "executable": true});
-    let files = json!({"files": {"run.sh": script, "data/blob": {"base64": "AP8="}, "/etc/app.conf": "conf\n"}});
+    let script = json!({
+        "text": "#!/bin/sh\npwd; od -An -tx1 data/blob; cat /etc/app.conf; touch new",
+        "executable": true,
+    });
+    let files = json!({
+        "files": {"run.sh": script, "data/blob": {"base64": "AP8="}, "/etc/app.conf": "conf\n"},
+    });
     for (folder, expected) in [(json!(null), "/regatta/work"), (json!("/tmp"), "/tmp")] {
         let id = server
             .run(with(
@@ -144,7 +136,10 @@ async fn a_secret_reaches_the_program_and_shows_nowhere_else() {
             json!({"metadata": {"name": "team-db"}, "stringData": {"password": "12345"}}),
         )
         .await;
-    let secrets = json!([{"name": "token", "env": "A", "path": "/run/token"}, {"name": "team-db", "source": "cluster", "key": "password", "env": "B"}]);
+    let secrets = json!([
+        {"name": "token", "env": "A", "path": "/run/token"},
+        {"name": "team-db", "source": "cluster", "key": "password", "env": "B"},
+    ]);
     let spec = with(
         job("[ \"$A\" = \"$(cat /run/token)\" ]; echo ${#A} ${#B}; sleep 600"),
         json!({"secrets": secrets, "imagePullSecrets": ["team-db"]}),
@@ -238,16 +233,15 @@ async fn changed_labels_and_annotations_reach_the_live_objects() {
             })
             .await["metadata"]
             .take();
-        assert_eq!(
-            (&metadata["labels"]["old"], &metadata["annotations"]["note"]),
-            (&json!(null), &json!("x y"))
-        );
+        assert_eq!(metadata["labels"]["old"], json!(null));
+        assert_eq!(metadata["annotations"]["note"], json!("x y"));
     }
 }
 
 #[tokio::test]
 async fn a_queue_runs_its_jobs_in_its_own_namespace() {
-    let (home, other) = (Namespace::create().await, Namespace::create().await);
+    let home = Namespace::create().await;
+    let other = Namespace::create().await;
     let server = home
         .server(json!({"clusterSettings": {"podIssues": {"startGrace": "1s"}}}))
         .await;
@@ -267,13 +261,8 @@ async fn a_queue_runs_its_jobs_in_its_own_namespace() {
         .submit(with(job("sleep 600"), json!({"queue": "other"})))
         .await;
     server.reaches(&id, "running").await;
-    assert_eq!(
-        (
-            items(&home.list("pods").await).len(),
-            items(&other.list("pods").await).len()
-        ),
-        (0, 1)
-    );
+    assert_eq!(items(&home.list("pods").await).len(), 0);
+    assert_eq!(items(&other.list("pods").await).len(), 1);
     let lost = server
         .submit(with(job("true"), json!({"queue": "lost"})))
         .await;

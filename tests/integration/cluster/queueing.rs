@@ -8,13 +8,8 @@ use crate::support::nodes::Nodes;
 use crate::support::{IMAGE, assert_holds, check, column, eventually, job, text, with};
 
 fn gang(pods: u32, gpus: u32, fields: Value) -> Value {
-    with(
-        with(
-            job("true"),
-            json!({"replicas": pods, "resources": {"gpu": gpus}}),
-        ),
-        fields,
-    )
+    let size = json!({"replicas": pods, "resources": {"gpu": gpus}});
+    with(with(job("true"), size), fields)
 }
 
 async fn nodes_of(namespace: &Namespace, id: &str) -> Vec<String> {
@@ -44,12 +39,19 @@ async fn a_preempted_job_saves_its_work_holds_its_quota_meanwhile_and_goes_on_la
         .patch("/queues/default", json!({"quota": {"cpu": "30m"}}))
         .await
         .expect(200);
-    let trainer = "if [ -e /saved/step ]; then echo resumed at $(cat /saved/step); rm /saved/step; exit; fi
-                   trap 'sleep 4; echo 41 > /saved/step; echo saved; exit 0' TERM; echo training; sleep 600 & wait";
+    let trainer = "if [ -e /saved/step ]; then \
+                       echo resumed at $(cat /saved/step); rm /saved/step; exit; fi
+                   trap 'sleep 4; echo 41 > /saved/step; echo saved; exit 0' TERM; \
+                   echo training; sleep 600 & wait";
     let bystander = server.submit(job("exec sleep 600")).await;
     server.reaches(&bystander, "running").await;
     let volumes = json!([{"name": "checkpoints", "path": "/saved"}]);
-    let fields = json!({"volumes": volumes, "sidecars": [{"name": "side", "command": "exec sleep 600", "resources": {"cpu": "10m"}}], "gracePeriod": "2m", "retry": {"infrastructure": 0}});
+    let fields = json!({
+        "volumes": volumes,
+        "sidecars": [{"name": "side", "command": "exec sleep 600", "resources": {"cpu": "10m"}}],
+        "gracePeriod": "2m",
+        "retry": {"infrastructure": 0},
+    });
     let victim = server.submit(with(job(trainer), fields)).await;
     server.logged(&victim, "training").await;
 
@@ -82,7 +84,8 @@ async fn a_preempted_job_saves_its_work_holds_its_quota_meanwhile_and_goes_on_la
 async fn an_eviction_is_an_interruption_on_its_own_budget_whatever_the_exit_code() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
-    let script = "trap 'exit $(( (REGATTA_ATTEMPT - 1) * 143 ))' TERM; echo up $REGATTA_ATTEMPT; sleep 600 & wait";
+    let script = "trap 'exit $(( (REGATTA_ATTEMPT - 1) * 143 ))' TERM; echo up $REGATTA_ATTEMPT; \
+         sleep 600 & wait";
     let id = server
         .submit(with(
             job(script),
@@ -98,7 +101,11 @@ async fn an_eviction_is_an_interruption_on_its_own_budget_whatever_the_exit_code
             .await;
         let name = text(&pod["metadata"]["name"]);
         // A mark alone ends nothing.
-        let marked = json!({"type": "DisruptionTarget", "status": "True", "reason": "PreemptionByScheduler"});
+        let marked = json!({
+            "type": "DisruptionTarget",
+            "status": "True",
+            "reason": "PreemptionByScheduler",
+        });
         let conditions: Vec<_> = pod["status"]["conditions"]
             .as_array()
             .unwrap()
@@ -136,12 +143,10 @@ async fn an_eviction_is_an_interruption_on_its_own_budget_whatever_the_exit_code
     );
     let runs = server.history(&id, "runs").await;
     assert_eq!(
-        (
-            column(&runs, "/outcome/reason/code"),
-            column(&runs, "/outcome/exitCode")
-        ),
-        (json!(["evicted", "evicted"]), json!([0, 143]))
+        column(&runs, "/outcome/reason/code"),
+        json!(["evicted", "evicted"])
     );
+    assert_eq!(column(&runs, "/outcome/exitCode"), json!([0, 143]));
 }
 
 #[tokio::test]
@@ -155,16 +160,18 @@ async fn overrunning_its_own_disk_limit_is_the_jobs_failure() {
         ))
         .await;
     let failed = server.reaches(&id, "failed").await;
-    assert_eq!(
-        (&failed["reason"]["code"], &failed["attempts"]),
-        (&json!("out_of_disk"), &json!(1))
-    );
+    assert_eq!(failed["reason"]["code"], json!("out_of_disk"));
+    assert_eq!(failed["attempts"], json!(1));
 }
 
 #[tokio::test]
 async fn a_limit_range_cannot_add_to_what_a_job_was_charged() {
     let namespace = Namespace::create().await;
-    let limits = json!([{"type": "Container", "default": {"cpu": "400m"}, "defaultRequest": {"cpu": "300m", "memory": "100Mi"}}]);
+    let limits = json!([{
+        "type": "Container",
+        "default": {"cpu": "400m"},
+        "defaultRequest": {"cpu": "300m", "memory": "100Mi"},
+    }]);
     namespace
         .call(
             Method::POST,
@@ -173,7 +180,14 @@ async fn a_limit_range_cannot_add_to_what_a_job_was_charged() {
         )
         .await;
     let server = namespace.server(json!({})).await;
-    let container = |name: &str, resources: Value| json!({"name": name, "image": IMAGE, "command": ["sleep", "600"], "resources": resources});
+    let container = |name: &str, resources: Value| {
+        json!({
+            "name": name,
+            "image": IMAGE,
+            "command": ["sleep", "600"],
+            "resources": resources,
+        })
+    };
     let inits = [
         with(
             container("side", json!({})),
@@ -184,7 +198,10 @@ async fn a_limit_range_cannot_add_to_what_a_job_was_charged() {
             json!({"command": ["true"]}),
         ),
     ];
-    let pod = json!({"initContainers": inits, "containers": [container("main", json!({"limits": {"cpu": "50m", "memory": "64Mi"}}))]});
+    let pod = json!({
+        "initContainers": inits,
+        "containers": [container("main", json!({"limits": {"cpu": "50m", "memory": "64Mi"}}))],
+    });
     let id = server
         .submit(json!({"apiVersion": "v1", "kind": "Pod", "spec": pod}))
         .await;
@@ -199,7 +216,10 @@ async fn a_limit_range_cannot_add_to_what_a_job_was_charged() {
     ]);
     assert_eq!(
         requests,
-        json!([[{"cpu": "0", "memory": "0"}, {"cpu": "200m", "memory": "0"}], [{"cpu": "50m", "memory": "64Mi"}]])
+        json!([
+            [{"cpu": "0", "memory": "0"}, {"cpu": "200m", "memory": "0"}],
+            [{"cpu": "50m", "memory": "64Mi"}],
+        ])
     );
 }
 
@@ -229,10 +249,8 @@ async fn a_gang_is_admitted_only_where_all_of_its_pods_fit() {
         .patch("/queues/default", json!({"state": "held"}))
         .await
         .expect(200);
-    let (wide, four) = (
-        server.submit(gang(1, 8, json!({}))).await,
-        server.submit(gang(4, 4, json!({}))).await,
-    );
+    let wide = server.submit(gang(1, 8, json!({}))).await;
+    let four = server.submit(gang(4, 4, json!({}))).await;
     eventually(async || {
         let explanation = server.read(&format!("/jobs/{wide}/explain")).await;
         let of_four = server
@@ -293,7 +311,12 @@ async fn a_gang_that_does_not_start_is_withdrawn_and_tries_again_later() {
         .await
         .expect(200);
     let roles = json!({"chief": {}, "worker": {"resources": {"example.com/tpu": 1}}});
-    let fields = json!({"framework": "tensorflow", "operator": "never", "roles": roles, "retry": {"infrastructure": 0}});
+    let fields = json!({
+        "framework": "tensorflow",
+        "operator": "never",
+        "roles": roles,
+        "retry": {"infrastructure": 0},
+    });
     let id = server.submit(with(job("exec sleep 600"), fields)).await;
     let waiting = eventually(async || {
         let job = server.job(&id).await;
@@ -310,13 +333,9 @@ async fn a_gang_that_does_not_start_is_withdrawn_and_tries_again_later() {
     );
     assert_eq!(namespace.of_job("pods", &id).await, json!([]));
     server.until(&id, "/attempts", 2).await;
-    assert_eq!(
-        server
-            .database
-            .number("SELECT count(*) FROM runs a, runs b WHERE b.created_at >= a.finished_at + interval '3s'")
-            .await,
-        1
-    );
+    let after_backoff = "SELECT count(*) FROM runs a, runs b
+                         WHERE b.created_at >= a.finished_at + interval '3s'";
+    assert_eq!(server.database.number(after_backoff).await, 1);
 }
 
 #[tokio::test]

@@ -28,7 +28,13 @@ async fn a_failed_job_names_the_container_the_reason_and_the_exit_code_and_has_i
     let last_lines: Vec<_> = (81..=100).map(|line| line.to_string()).collect();
     assert_eq!(
         failed["failure"],
-        json!({"task": "main", "container": "main", "reason": "Error", "exitCode": 3, "lastLines": last_lines})
+        json!({
+            "task": "main",
+            "container": "main",
+            "reason": "Error",
+            "exitCode": 3,
+            "lastLines": last_lines,
+        })
     );
     assert_eq!(
         message(&failed),
@@ -52,7 +58,11 @@ async fn what_keeps_a_pod_from_starting_shows_at_once_and_fails_the_job_after_it
         .patch("/queues/default", json!({"podPolicy": {"secrets": ["*"]}}))
         .await
         .expect(200);
-    let secret = |place: Value| json!({"secrets": [with(json!({"name": "late", "source": "cluster", "key": "k"}), place)]});
+    let secret = |place: Value| {
+        json!({
+            "secrets": [with(json!({"name": "late", "source": "cluster", "key": "k"}), place)],
+        })
+    };
     let cases = [
         (
             json!({"image": MISSING_IMAGE, "imagePullSecrets": ["registry"]}),
@@ -84,14 +94,9 @@ async fn what_keeps_a_pod_from_starting_shows_at_once_and_fails_the_job_after_it
         assert_eq!(waiting["state"], "starting");
         assert_holds(message(&waiting), cause);
         let failed = server.reaches(&id, "failed").await;
-        assert_eq!(
-            (
-                &failed["reason"]["code"],
-                &failed["attempts"],
-                &failed["startedAt"]
-            ),
-            (&json!(code), &json!(1), &json!(null))
-        );
+        assert_eq!(failed["reason"]["code"], json!(code));
+        assert_eq!(failed["attempts"], json!(1));
+        assert_eq!(failed["startedAt"], json!(null));
         assert_eq!(
             namespace.of_job("pods", &id).await,
             json!([]),
@@ -149,7 +154,11 @@ async fn an_init_container_is_named_when_it_fails_or_cannot_be_pulled() {
         .server_behind_proxy(json!({"clusterSettings": {"podIssues": {"startGrace": "2s"}}}))
         .await;
     fn add_init(job: &mut Value, image: &str) {
-        job["spec"]["template"]["spec"]["initContainers"] = json!([{"name": "fetch", "image": image, "command": ["sh", "-c", "echo no data; exit 4"]}]);
+        job["spec"]["template"]["spec"]["initContainers"] = json!([{
+            "name": "fetch",
+            "image": image,
+            "command": ["sh", "-c", "echo no data; exit 4"],
+        }]);
     }
     proxy.inject(CREATE, 1, Fault::Rewrite(|job| add_init(job, IMAGE)));
     proxy.inject(
@@ -161,13 +170,8 @@ async fn an_init_container_is_named_when_it_fails_or_cannot_be_pulled() {
     let id = server.submit(job("echo main")).await;
     let failed = server.reaches(&id, "failed").await;
     assert_holds(message(&failed), "init container fetch exited with code 4");
-    assert_eq!(
-        (
-            &failed["failure"]["lastLines"],
-            server.log(&id, "").await.as_str()
-        ),
-        (&json!(["no data"]), "no data\n")
-    );
+    assert_eq!(failed["failure"]["lastLines"], json!(["no data"]));
+    assert_eq!(server.log(&id, "").await, "no data\n");
     assert_eq!(
         column(
             &server.history(&id, "tasks").await[0]["containers"],
@@ -191,7 +195,8 @@ async fn running_out_of_memory_is_named_with_the_limit() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;
     let small = |command: Value| with(job(command), json!({"resources": {"memory": "32Mi"}}));
-    // The runtime learns of the kill by an event, which a container that ends at that moment can outrun.
+    // The runtime learns of the kill by an event, which a container that ends at that moment can
+    // outrun.
     let id = server
         .submit(small(json!([
             "sh",
@@ -209,14 +214,9 @@ async fn running_out_of_memory_is_named_with_the_limit() {
         )))
         .await;
     let failed = server.reaches(&id, "failed").await;
-    assert_eq!(
-        (
-            &failed["reason"]["code"],
-            &failed["failure"]["reason"],
-            &failed["attempts"]
-        ),
-        (&json!("out_of_memory"), &json!("OOMKilled"), &json!(1))
-    );
+    assert_eq!(failed["reason"]["code"], json!("out_of_memory"));
+    assert_eq!(failed["failure"]["reason"], json!("OOMKilled"));
+    assert_eq!(failed["attempts"], json!(1));
 
     let id = server.submit(small(json!("kill -9 $$"))).await;
     assert_holds(

@@ -15,10 +15,8 @@ async fn a_deletion_that_no_watch_reports_is_found_by_the_next_list() {
     let (server, proxy) = namespace
         .server_behind_proxy(json!({"executor": {"resync": "4s"}}))
         .await;
-    let (doomed, spared) = (
-        server.submit(job("sleep 600")).await,
-        server.submit(job("sleep 600")).await,
-    );
+    let doomed = server.submit(job("sleep 600")).await;
+    let spared = server.submit(job("sleep 600")).await;
     for id in [&doomed, &spared] {
         server.reaches(id, "running").await;
     }
@@ -29,10 +27,8 @@ async fn a_deletion_that_no_watch_reports_is_found_by_the_next_list() {
         .await;
 
     let failed = server.reaches(&doomed, "failed").await;
-    assert_eq!(
-        (&failed["reason"]["code"], &failed["attempts"]),
-        (&json!("deleted"), &json!(1))
-    );
+    assert_eq!(failed["reason"]["code"], json!("deleted"));
+    assert_eq!(failed["attempts"], json!(1));
     assert_eq!(server.job(&spared).await["state"], "running");
 }
 
@@ -40,10 +36,8 @@ async fn a_deletion_that_no_watch_reports_is_found_by_the_next_list() {
 async fn an_unreachable_cluster_fails_nothing_and_an_expired_watch_is_made_good() {
     let namespace = Namespace::create().await;
     let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
-    let (doomed, spared) = (
-        server.submit(job("sleep 600")).await,
-        server.submit(job("sleep 600")).await,
-    );
+    let doomed = server.submit(job("sleep 600")).await;
+    let spared = server.submit(job("sleep 600")).await;
     for id in [&doomed, &spared] {
         server.reaches(id, "running").await;
     }
@@ -54,11 +48,9 @@ async fn an_unreachable_cluster_fails_nothing_and_an_expired_watch_is_made_good(
         .delete("jobs", &namespace.first("jobs", &doomed, |_| true).await)
         .await;
     namespace.is_cleared_of(&doomed).await;
+    let list_of_jobs = ["GET /apis/batch/v1/namespaces", "jobs?"];
     proxy
-        .sees(
-            &["GET /apis/batch/v1/namespaces", "jobs?"],
-            proxy.count(&["GET /apis/batch/v1/namespaces", "jobs?"]) + 1,
-        )
+        .sees(&list_of_jobs, proxy.count(&list_of_jobs) + 1)
         .await;
     assert_eq!(server.job(&doomed).await["state"], "running");
 
@@ -78,11 +70,9 @@ async fn what_happened_while_the_server_was_down_is_read_from_the_cluster() {
     proxy.always(super::CREATE, Fault::Rewrite(super::mount_labels));
     let waiting = format!("echo start; {}; echo end", super::UNTIL_LET_GO);
     let waiting = waiting.as_str();
-    let [deleted, finished, collected] = [
-        server.submit(job(waiting)).await,
-        server.submit(job(waiting)).await,
-        server.submit(job(waiting)).await,
-    ];
+    let deleted = server.submit(job(waiting)).await;
+    let finished = server.submit(job(waiting)).await;
+    let collected = server.submit(job(waiting)).await;
     for id in [&deleted, &finished, &collected] {
         server.logged(id, "start").await;
     }

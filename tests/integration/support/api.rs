@@ -43,7 +43,7 @@ impl Reply {
             .map_or("", |value| value.to_str().unwrap())
     }
 
-    /// The body, once the status is as expected.
+    /// Asserts the status, and gives the body as JSON.
     #[track_caller]
     pub fn expect(&self, status: u16) -> Value {
         assert_eq!(self.status, status, "{}", self.text());
@@ -82,7 +82,7 @@ impl Api {
         Self::new(url, text(&login["token"]))
     }
 
-    /// A new bot with these roles on these queues.
+    /// Creates a bot with these roles on these queues, and gives the API as it sees it.
     pub async fn user(&self, name: &str, roles: &[(&str, &str)]) -> Self {
         self.post("/users", json!({"name": name, "kind": "bot"}))
             .await
@@ -95,15 +95,9 @@ impl Api {
             .await
             .expect(201);
         }
-        Self::new(
-            &self.url,
-            text(
-                &self
-                    .post("/tokens", json!({"name": "test", "user": name}))
-                    .await
-                    .expect(201)["token"],
-            ),
-        )
+        let request = json!({"name": "test", "user": name});
+        let created = self.post("/tokens", request).await.expect(201);
+        Self::new(&self.url, text(&created["token"]))
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
@@ -121,7 +115,7 @@ impl Api {
         Reply::to(self.request(Method::GET, path)).await
     }
 
-    /// Outside `/api/v1`, and without a token.
+    /// Gets a path outside `/api/v1`, without a token.
     pub async fn get_public(&self, path: &str) -> Reply {
         Reply::to(self.http.get(format!("{}{path}", self.url))).await
     }
@@ -139,7 +133,7 @@ impl Api {
         Reply::to(self.request(Method::POST, path).json(&body)).await
     }
 
-    /// As `curl --data-binary` sends it.
+    /// Posts a body as `curl --data-binary` sends it.
     pub async fn post_raw(&self, path: &str, body: impl Into<Vec<u8>>) -> Reply {
         Reply::to(
             self.request(Method::POST, path)
@@ -165,7 +159,7 @@ impl Api {
         self.read(&format!("/jobs/{id}")).await
     }
 
-    /// A job's `runs`, `tasks` or `events`.
+    /// Reads a job's `runs`, `tasks` or `events`.
     pub async fn history(&self, id: &str, what: &str) -> Value {
         self.read(&format!("/jobs/{id}/{what}?limit=1000")).await["items"].take()
     }
@@ -214,13 +208,11 @@ impl Api {
     pub async fn logged(&self, id: &str, part: &str) {
         eventually(async || {
             let log = self.log(id, "").await;
+            let tail = &log[log.floor_char_boundary(log.len().saturating_sub(500))..];
+            let job = self.job(id).await;
             check(
                 log.contains(part),
-                format!(
-                    "{part:?} is not in the log: {:?}\n{:#}",
-                    &log[log.floor_char_boundary(log.len().saturating_sub(500))..],
-                    self.job(id).await
-                ),
+                format!("{part:?} is not in the log: {tail:?}\n{job:#}"),
             )
         })
         .await;
@@ -245,7 +237,7 @@ impl Api {
         .await
     }
 
-    /// One field of each of a job's runs.
+    /// Collects one field of each of a job's runs.
     pub async fn runs(&self, id: &str, pointer: &str) -> Value {
         column(&self.history(id, "runs").await, pointer)
     }
@@ -255,15 +247,13 @@ impl Api {
     }
 
     pub async fn stream(&self, path: &str, last_event_id: Option<&str>) -> Events {
-        let request = self
+        let mut request = self
             .request(Method::GET, path)
             .header("accept", "text/event-stream");
-        let response = last_event_id
-            .into_iter()
-            .fold(request, |request, id| request.header("last-event-id", id))
-            .send()
-            .await
-            .unwrap();
+        if let Some(id) = last_event_id {
+            request = request.header("last-event-id", id);
+        }
+        let response = request.send().await.unwrap();
         assert_eq!(response.status(), 200);
         Events {
             headers: response.headers().clone(),
@@ -274,7 +264,7 @@ impl Api {
     }
 }
 
-/// Server-sent events.
+/// An open stream of server-sent events.
 pub struct Events {
     pub headers: HeaderMap,
     body: BoxStream<'static, reqwest::Result<Bytes>>,
@@ -283,7 +273,8 @@ pub struct Events {
 }
 
 impl Events {
-    /// The next event, which is null for a heartbeat. `None` once the connection has ended.
+    /// Gives the next event, which is null for a heartbeat, or `None` once the connection has
+    /// ended.
     pub async fn next_or_heartbeat(&mut self) -> Option<Value> {
         loop {
             if let Some(end) = self.buffer.windows(2).position(|pair| pair == b"\n\n") {

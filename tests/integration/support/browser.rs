@@ -19,15 +19,9 @@ impl Browser {
     pub async fn open(site: &str) -> Self {
         let driver = Process::spawn(std::process::Command::new("chromedriver").arg("--port=0"));
         driver.printed("started successfully on port").await;
-        let port = String::from_iter(
-            driver
-                .stdout()
-                .rsplit("on port ")
-                .next()
-                .unwrap()
-                .chars()
-                .take_while(char::is_ascii_digit),
-        );
+        let output = driver.stdout();
+        let from_port = output.rsplit("on port ").next().unwrap();
+        let port: String = from_port.chars().take_while(char::is_ascii_digit).collect();
         let mut browser = Self {
             session: format!("http://127.0.0.1:{port}/session"),
             site: site.to_owned(),
@@ -42,7 +36,10 @@ impl Browser {
             "--no-proxy-server",
             "--disable-background-networking",
         ];
-        let wanted = json!({"goog:chromeOptions": {"args": arguments}, "goog:loggingPrefs": {"browser": "SEVERE"}});
+        let wanted = json!({
+            "goog:chromeOptions": {"args": arguments},
+            "goog:loggingPrefs": {"browser": "SEVERE"},
+        });
         let session = browser
             .command("", json!({"capabilities": {"alwaysMatch": wanted}}))
             .await
@@ -62,22 +59,16 @@ impl Browser {
     }
 
     async fn command(&self, path: &str, body: Value) -> Result<Value, String> {
-        let request = self.http.request(
-            if body.is_null() {
-                Method::GET
-            } else {
-                Method::POST
-            },
-            format!("{}{path}", self.session),
-        );
-        let reply = Reply::to(if body.is_null() {
-            request
+        let url = format!("{}{path}", self.session);
+        let request = if body.is_null() {
+            self.http.request(Method::GET, url)
         } else {
-            request.json(&body)
-        })
-        .await;
-        check(reply.status == 200, reply.text())
-            .map(|()| serde_json::from_slice::<Value>(&reply.bytes).unwrap()["value"].take())
+            self.http.request(Method::POST, url).json(&body)
+        };
+        let reply = Reply::to(request).await;
+        check(reply.status == 200, reply.text())?;
+        let mut answer: Value = serde_json::from_slice(&reply.bytes).unwrap();
+        Ok(answer["value"].take())
     }
 
     pub async fn visit(&self, path: &str) {
@@ -119,15 +110,11 @@ impl Browser {
     }
 
     pub async fn text(&self, selector: &str) -> String {
-        text(
-            &self
-                .evaluate(&format!(
-                    "[...document.querySelectorAll({})].map(found => found.innerText).join('\\n')",
-                    json!(selector)
-                ))
-                .await,
-        )
-        .to_owned()
+        let script = format!(
+            "[...document.querySelectorAll({})].map(found => found.innerText).join('\\n')",
+            json!(selector)
+        );
+        text(&self.evaluate(&script).await).to_owned()
     }
 
     pub async fn sees(&self, selector: &str, part: &str) {
@@ -141,7 +128,7 @@ impl Browser {
         .await;
     }
 
-    /// Tries again if the element is replaced in between.
+    /// Acts on an element, and tries again if the element is replaced in between.
     async fn on(&self, selector: &str, action: &str, body: Value) {
         eventually(async || {
             let found = self
@@ -150,14 +137,9 @@ impl Browser {
                     json!({"using": "css selector", "value": selector}),
                 )
                 .await?;
-            self.command(
-                &format!(
-                    "/element/{}/{action}",
-                    text(found.as_object().unwrap().values().next().unwrap())
-                ),
-                body.clone(),
-            )
-            .await
+            let element = text(found.as_object().unwrap().values().next().unwrap());
+            self.command(&format!("/element/{element}/{action}"), body.clone())
+                .await
         })
         .await;
     }
@@ -179,7 +161,8 @@ impl Browser {
         self.press(selector, keys).await;
     }
 
-    /// Script errors and violations of the content security policy, but not the refusals that a test has asked for.
+    /// Gives script errors and violations of the content security policy, but not the refusals that
+    /// a test has asked for.
     pub async fn errors(&self) -> Vec<Value> {
         let log = self
             .command("/se/log", json!({"type": "browser"}))
@@ -192,14 +175,11 @@ impl Browser {
             .collect()
     }
 
-    /// Only if `REGATTA_TEST_SCREENSHOTS` names a folder.
+    /// Saves a screenshot if `REGATTA_TEST_SCREENSHOTS` names a folder.
     pub async fn screenshot(&self, name: &str) {
         if let Ok(folder) = std::env::var("REGATTA_TEST_SCREENSHOTS") {
-            let image = BASE64_STANDARD
-                .decode(text(
-                    &self.command("/screenshot", Value::Null).await.unwrap(),
-                ))
-                .unwrap();
+            let encoded = self.command("/screenshot", Value::Null).await.unwrap();
+            let image = BASE64_STANDARD.decode(text(&encoded)).unwrap();
             std::fs::write(format!("{folder}/{name}.png"), image).unwrap();
         }
     }

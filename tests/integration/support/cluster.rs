@@ -13,7 +13,7 @@ use super::server::Server;
 use super::{check, clean_up, column, eventually, items, setting, unique, with};
 
 pub const FIRST: &str = "REGATTA_TEST_KUBECONFIG";
-/// It has no node of its own.
+/// The second cluster has no node of its own.
 pub const SECOND: &str = "REGATTA_TEST_SECOND_KUBECONFIG";
 
 pub async fn client_of(cluster: &str) -> kube::Client {
@@ -42,16 +42,19 @@ pub async fn call(
     } else {
         body.to_string().into_bytes()
     };
-    client
-        .request(
-            Request::builder()
-                .method(method)
-                .uri(path)
-                .header("content-type", content_type)
-                .body(body)
-                .unwrap(),
-        )
-        .await
+    let request = Request::builder()
+        .method(method)
+        .uri(path)
+        .header("content-type", content_type)
+        .body(body)
+        .unwrap();
+    client.request(request).await
+}
+
+/// One event of a watch.
+pub struct Change {
+    pub object: Value,
+    pub is_removal: bool,
 }
 
 #[derive(Clone)]
@@ -62,15 +65,17 @@ pub struct Namespace {
     _removal: std::sync::Arc<Removal>,
 }
 
-struct Removal(String, &'static str);
+/// Deletes a namespace and its pods once the last clone of its [`Namespace`] is dropped.
+struct Removal {
+    namespace: String,
+    cluster: &'static str,
+}
 
 impl Drop for Removal {
     fn drop(&mut self) {
         clean_up(async || {
-            let (client, path) = (
-                client_of(self.1).await,
-                format!("/api/v1/namespaces/{}", self.0),
-            );
+            let client = client_of(self.cluster).await;
+            let path = format!("/api/v1/namespaces/{}", self.namespace);
             let _ = call(&client, Method::DELETE, &path, Value::Null).await;
             let _ = call(
                 &client,
@@ -89,7 +94,8 @@ impl Namespace {
     }
 
     pub async fn create_in(cluster: &'static str) -> Self {
-        let (name, client) = (unique("test-"), client_of(cluster).await);
+        let name = unique("test-");
+        let client = client_of(cluster).await;
         call(
             &client,
             Method::POST,
@@ -98,8 +104,12 @@ impl Namespace {
         )
         .await
         .unwrap();
+        let removal = Removal {
+            namespace: name.clone(),
+            cluster,
+        };
         let namespace = Self {
-            _removal: Removal(name.clone(), cluster).into(),
+            _removal: removal.into(),
             cluster,
             name,
             client,
@@ -182,8 +192,16 @@ impl Namespace {
 
     /// Gives a `User`, `Group` or `ServiceAccount` every right in this namespace.
     pub async fn admit(&self, kind: &str, name: &str) {
-        let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"});
-        let binding = json!({"metadata": {"name": name}, "roleRef": role, "subjects": [{"kind": kind, "name": name}]});
+        let role = json!({
+            "apiGroup": "rbac.authorization.k8s.io",
+            "kind": "ClusterRole",
+            "name": "cluster-admin",
+        });
+        let binding = json!({
+            "metadata": {"name": name},
+            "roleRef": role,
+            "subjects": [{"kind": kind, "name": name}],
+        });
         self.call(
             Method::POST,
             "rbac.authorization.k8s.io/v1/rolebindings",
@@ -192,10 +210,16 @@ impl Namespace {
         .await;
     }
 
-    /// Calls `seen` with each change of an object, and whether that is its removal, until this is dropped.
-    pub async fn watch(&self, resource: &str, mut seen: impl FnMut(Value, bool)) {
+    /// Calls `seen` with each object that exists and then with each change, until the future is
+    /// dropped.
+    pub async fn watch(&self, resource: &str, mut seen: impl FnMut(Change)) {
         let list = self.call(Method::GET, resource, Value::Null).await;
-        items(&list).iter().for_each(|pod| seen(pod.clone(), false));
+        for object in items(&list) {
+            seen(Change {
+                object: object.clone(),
+                is_removal: false,
+            });
+        }
         let mut version = super::text(&list["metadata"]["resourceVersion"]).to_owned();
         loop {
             let request = Request::get(format!(
@@ -213,13 +237,16 @@ impl Namespace {
                 assert_ne!(event["type"], "ERROR", "{event}");
                 version = super::text(&event["object"]["metadata"]["resourceVersion"]).to_owned();
                 if event["type"] != "BOOKMARK" {
-                    seen(event["object"].take(), event["type"] == "DELETED");
+                    seen(Change {
+                        object: event["object"].take(),
+                        is_removal: event["type"] == "DELETED",
+                    });
                 }
             }
         }
     }
 
-    /// A server that runs its jobs here, with small default sizes.
+    /// Starts a server that runs its jobs here, with small default sizes.
     pub async fn server(&self, settings: Value) -> Server {
         self.server_through(
             Database::create().await,
@@ -234,7 +261,8 @@ impl Namespace {
         let server = self
             .server_through(Database::create().await, &proxy.kubeconfig(), settings)
             .await;
-        // A fault that came before the executor's first look at the nodes would keep every job waiting.
+        // A fault that came before the executor's first look at the nodes would keep every job
+        // waiting.
         server.cluster_until("default", "/healthy", true).await;
         (server, proxy)
     }
@@ -245,7 +273,11 @@ impl Namespace {
         kubeconfig: &Path,
         settings: Value,
     ) -> Server {
-        let cluster = json!({"backend": "kubernetes", "kubeconfig": PathBuf::from(kubeconfig), "namespace": self.name});
+        let cluster = json!({
+            "backend": "kubernetes",
+            "kubeconfig": PathBuf::from(kubeconfig),
+            "namespace": self.name,
+        });
         let server = Server::on(database, with(json!({"cluster": cluster}), settings)).await;
         server
             .patch(

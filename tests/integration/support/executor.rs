@@ -1,4 +1,5 @@
-//! An executor that only holds its cluster and reports nodes. The runs that it is given never start.
+//! An executor that only holds its cluster and reports nodes. The runs that it is given never
+//! start.
 
 use std::time::Duration;
 
@@ -42,7 +43,11 @@ impl IdleExecutor {
             }
         });
         let request = json!({
-            "held": [], "found": [], "inventory": {"nodes": nodes}, "settingsRevision": 0, "maxLeases": 0,
+            "held": [],
+            "found": [],
+            "inventory": {"nodes": nodes},
+            "settingsRevision": 0,
+            "maxLeases": 0,
             "wait": {"secs": 0, "nanos": 0},
         });
         executor

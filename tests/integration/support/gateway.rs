@@ -1,11 +1,12 @@
 //! An HTTP proxy before a Regatta server, such as an ingress, that makes chosen requests go wrong.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 pub enum Treatment {
@@ -18,7 +19,7 @@ pub enum Treatment {
     DropBody,
 }
 
-/// It is given a request's path and body.
+/// A rule chooses the treatment from a request's path and body.
 type Rule = Box<dyn FnMut(&str, &str) -> Treatment + Send>;
 
 struct Shared {
@@ -61,7 +62,7 @@ impl Gateway {
 
     /// Replaces the rule.
     pub fn treat(&self, rule: impl FnMut(&str, &str) -> Treatment + Send + 'static) {
-        *self.shared.rule.lock().unwrap() = Box::new(rule);
+        *self.shared.rule.lock() = Box::new(rule);
     }
 
     pub fn limit_bodies_to(&self, bytes: usize) {
@@ -95,7 +96,7 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
         return StatusCode::BAD_REQUEST.into_response();
     };
     let treatment = {
-        let mut rule = shared.rule.lock().unwrap();
+        let mut rule = shared.rule.lock();
         (*rule)(head.uri.path(), &String::from_utf8_lossy(&body))
     };
     if let Treatment::Refuse(status) = treatment {

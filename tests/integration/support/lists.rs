@@ -1,4 +1,5 @@
-//! Requests that each hold one kind of long list or map. The tests check the answers, and the benchmark times them.
+//! Requests that each hold one kind of long list or map. The tests check the answers, and the
+//! benchmark times them.
 
 use reqwest::Method;
 use serde_json::{Map, Value, json};
@@ -10,7 +11,7 @@ use super::{IMAGE, job, with};
 pub enum Route {
     DryRun,
     BatchDryRun,
-    /// It has no dry run, so the job is stored.
+    /// PaddleFlow's route has no dry run, so the job is stored.
     PaddleFlow,
 }
 
@@ -30,7 +31,7 @@ impl Route {
 
 pub struct LongList {
     pub name: &'static str,
-    /// Close to the most items that the server accepts, or that are quick to test.
+    /// The length is close to the most items that the server accepts, or that are quick to test.
     pub length: usize,
     pub route: Route,
     /// Makes the request with so many items.
@@ -226,9 +227,9 @@ fn mounts(count: usize) -> Value {
         count,
         |name| json!({"name": name, "mountPath": format!("/{name}")}),
     );
-    plain_job(
-        json!({"podTemplate": {"spec": {"volumes": volumes, "containers": [{"volumeMounts": mounts}]}}}),
-    )
+    plain_job(json!({
+        "podTemplate": {"spec": {"volumes": volumes, "containers": [{"volumeMounts": mounts}]}},
+    }))
 }
 
 fn tolerations(count: usize) -> Value {
@@ -258,14 +259,14 @@ pub fn replicated_jobs(count: usize) -> Value {
 fn workflow_steps(count: usize) -> Value {
     let steps = list(count, |name| json!({"name": name, "template": name}));
     let mut templates = vec![json!({"name": "all", "steps": [steps]})];
-    templates.extend(
-        (0..count).map(|number| json!({"name": item_name(number), "container": {"image": "x"}})),
-    );
+    for number in 0..count {
+        templates.push(json!({"name": item_name(number), "container": {"image": "x"}}));
+    }
     let spec = json!({"entrypoint": "all", "parallelism": 1, "templates": templates});
     json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Workflow", "spec": spec})
 }
 
-/// It has a name, so that every text in it is searched for the host names of its groups.
+/// The RayJob has a name, so that every text in it is searched for the host names of its groups.
 fn ray_groups(count: usize) -> Value {
     let groups = list(
         count,
@@ -279,7 +280,10 @@ fn ray_groups(count: usize) -> Value {
 
 fn chain(count: usize) -> Value {
     let link = |number: usize| {
-        let earlier: Vec<_> = number.checked_sub(1).map(item_name).into_iter().collect();
+        let earlier = match number {
+            0 => Vec::new(),
+            _ => vec![item_name(number - 1)],
+        };
         plain_job(json!({"name": item_name(number), "dependsOn": earlier}))
     };
     (0..count).map(link).collect()

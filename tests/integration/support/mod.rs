@@ -1,3 +1,6 @@
+//! What the integration tests and the benchmark share: servers, clusters, proxies and small
+//! helpers.
+
 pub mod api;
 pub mod browser;
 pub mod cluster;
@@ -17,7 +20,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-/// Long enough for a loaded machine. A test that passes never waits for it.
+/// How long a test waits for anything, which is enough for a loaded machine. A test that passes
+/// never waits for it.
 pub const PATIENCE: Duration = Duration::from_secs(90);
 pub const IMAGE: &str = "local/busybox:1";
 
@@ -30,13 +34,11 @@ pub fn with(mut base: Value, changes: Value) -> Value {
     match changes {
         Value::Object(changes) => {
             for (key, change) in changes {
-                base[&key] = with(
-                    base.get(&key)
-                        .filter(|old| old.is_object())
-                        .cloned()
-                        .unwrap_or(json!({})),
-                    change,
-                );
+                let old = match base.get(&key) {
+                    Some(old) if old.is_object() => old.clone(),
+                    _ => json!({}),
+                };
+                base[&key] = with(old, change);
             }
             base
         }
@@ -57,7 +59,7 @@ pub fn items(list: &Value) -> &[Value] {
         .unwrap_or_else(|| panic!("{list} is not a list"))
 }
 
-/// One field of each item.
+/// Collects one field of each item.
 pub fn column(list: &Value, pointer: &str) -> Value {
     items(list)
         .iter()
@@ -96,10 +98,8 @@ pub fn setting(name: &str) -> String {
 }
 
 pub fn unique(prefix: &str) -> String {
-    format!(
-        "{prefix}{}",
-        &uuid::Uuid::new_v4().simple().to_string()[..12]
-    )
+    let random = uuid::Uuid::new_v4().simple().to_string();
+    format!("{prefix}{}", &random[..12])
 }
 
 /// Runs asynchronous clean-up from a `Drop`.

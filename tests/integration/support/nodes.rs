@@ -18,55 +18,52 @@ pub struct Nodes {
     _tasks: JoinSet<()>,
 }
 
-/// A job for these nodes.
+/// Makes a job that runs on these nodes for so many seconds, and then exits with this code.
 pub fn made_up(seconds: f64, exit_code: u8, fields: Value) -> Value {
-    with(
-        with(
-            job("true"),
-            json!({"env": {"MADE_UP": format!("{seconds} {exit_code}")}}),
-        ),
-        fields,
-    )
+    let script = json!({"env": {"MADE_UP": format!("{seconds} {exit_code}")}});
+    with(with(job("true"), script), fields)
 }
 
 impl Nodes {
-    /// One for each zone that is named, with that many GPUs.
+    /// Creates one node for each entry, in that zone and with that many GPUs.
     pub async fn create(namespace: &Namespace, zones: &[(&str, u32)]) -> Self {
-        let (key, mut statuses, kubelet) = (namespace.name.clone(), Vec::new(), Kubelet::default());
+        let key = namespace.name.clone();
+        let mut statuses = Vec::new();
+        let kubelet = Kubelet::default();
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         for (index, (zone, gpus)) in zones.iter().enumerate() {
-            let (name, size) = (
-                format!("{key}-{index}"),
-                json!({"cpu": "64", "memory": "256Gi", "pods": "110", "nvidia.com/gpu": gpus.to_string()}),
-            );
+            let name = format!("{key}-{index}");
+            let size = json!({
+                "cpu": "64",
+                "memory": "256Gi",
+                "pods": "110",
+                "nvidia.com/gpu": gpus.to_string(),
+            });
             let metadata = json!({"name": name, "labels": {&key: "yes", "zone": zone}});
-            let node = json!({"metadata": metadata, "spec": {"taints": [{"key": key, "effect": "NoSchedule"}]}});
+            let node = json!({
+                "metadata": metadata,
+                "spec": {"taints": [{"key": key, "effect": "NoSchedule"}]},
+            });
             call(&namespace.client, Method::POST, "/api/v1/nodes", node)
                 .await
                 .unwrap();
             let endpoints =
                 json!({"kubeletEndpoint": {"Port": listener.local_addr().unwrap().port()}});
             let addresses = json!([{"type": "Hostname", "address": "127.0.0.1"}]);
-            statuses.push((
-                name,
-                json!({"capacity": size, "allocatable": size, "daemonEndpoints": endpoints, "addresses": addresses}),
-            ));
+            let status = json!({
+                "capacity": size,
+                "allocatable": size,
+                "daemonEndpoints": endpoints,
+                "addresses": addresses,
+            });
+            statuses.push(NodeStatus { name, status });
         }
-        let (client, dead, mut tasks) = (
+        let mut tasks = JoinSet::new();
+        tasks.spawn(send_heartbeats(
             namespace.client.clone(),
-            kubelet.dead.clone(),
-            JoinSet::new(),
-        );
-        tasks.spawn(async move {
-            loop {
-                for (name, status) in statuses.iter().filter(|(name, _)| !dead.lock().unwrap().contains(name)) {
-                    let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": chrono::Utc::now().to_rfc3339()});
-                    let patch = json!({"status": with(json!({"conditions": [ready]}), status.clone())});
-                    let _ = call(&client, Method::PATCH, &format!("/api/v1/nodes/{name}/status"), patch).await;
-                }
-                tokio::time::sleep(Duration::from_secs(5)).await;
-            }
-        });
+            kubelet.clone(),
+            statuses,
+        ));
         tasks.spawn(kubelet.clone().run(namespace.clone()));
         tasks.spawn(kubelet.clone().serve_logs(listener));
         Self {
@@ -79,12 +76,38 @@ impl Nodes {
 
     /// The fields of a pool, and of a pod's spec, that lead to these nodes.
     pub fn steering(&self) -> Value {
-        json!({"nodeSelector": {&self.key: "yes"}, "tolerations": [{"key": self.key, "operator": "Exists"}]})
+        json!({
+            "nodeSelector": {&self.key: "yes"},
+            "tolerations": [{"key": self.key, "operator": "Exists"}],
+        })
     }
 
-    /// The node no longer reports on itself or on its pods.
+    /// Stops the node from reporting on itself or on its pods.
     pub fn power_off(&self, node: &str) {
-        self.kubelet.dead.lock().unwrap().insert(node.to_owned());
+        self.kubelet.dead.lock().insert(node.to_owned());
+    }
+}
+
+/// What a node reports about itself, apart from being ready.
+struct NodeStatus {
+    name: String,
+    status: Value,
+}
+
+/// Keeps the nodes ready, except for those that have been powered off.
+async fn send_heartbeats(client: kube::Client, kubelet: Kubelet, nodes: Vec<NodeStatus>) {
+    loop {
+        for node in &nodes {
+            if kubelet.dead.lock().contains(&node.name) {
+                continue;
+            }
+            let now = chrono::Utc::now().to_rfc3339();
+            let ready = json!({"type": "Ready", "status": "True", "lastHeartbeatTime": now});
+            let status = with(json!({"conditions": [ready]}), node.status.clone());
+            let path = format!("/api/v1/nodes/{}/status", node.name);
+            let _ = call(&client, Method::PATCH, &path, json!({"status": status})).await;
+        }
+        tokio::time::sleep(Duration::from_secs(5)).await;
     }
 }
 
@@ -92,15 +115,8 @@ impl Drop for Nodes {
     fn drop(&mut self) {
         let path = format!("/api/v1/nodes?labelSelector={}", self.key);
         clean_up(async || {
-            drop(
-                call(
-                    &client_of(self.cluster).await,
-                    Method::DELETE,
-                    &path,
-                    Value::Null,
-                )
-                .await,
-            )
+            let client = client_of(self.cluster).await;
+            let _ = call(&client, Method::DELETE, &path, Value::Null).await;
         });
     }
 }

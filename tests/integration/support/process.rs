@@ -9,7 +9,7 @@ use nix::unistd::Pid;
 
 use super::{check, eventually, unique};
 
-/// With nothing of the user's own set-up in reach.
+/// Makes a command that has nothing of the user's own set-up in reach.
 pub fn command_at(binary: &Path, home: &Path) -> Command {
     let mut command = Command::new(binary);
     command
@@ -43,8 +43,8 @@ pub struct Finished {
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Self {
-        let [stdout, stderr] = ["regatta-stdout-", "regatta-stderr-"]
-            .map(|name| std::env::temp_dir().join(unique(name)));
+        let stdout = std::env::temp_dir().join(unique("regatta-stdout-"));
+        let stderr = std::env::temp_dir().join(unique("regatta-stderr-"));
         let child = command
             .stdout(File::create(&stdout).unwrap())
             .stderr(File::create(&stderr).unwrap())
@@ -124,6 +124,7 @@ impl Drop for Process {
         if std::thread::panicking() {
             eprintln!("--- stderr of process {}\n{}", self.id(), self.stderr());
         }
-        let _ = [&self.stdout, &self.stderr].map(std::fs::remove_file);
+        let _ = std::fs::remove_file(&self.stdout);
+        let _ = std::fs::remove_file(&self.stderr);
     }
 }

@@ -1,15 +1,17 @@
 //! A proxy before the real API server that makes chosen requests go wrong.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::StreamExt;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 use tokio_util::sync::CancellationToken;
@@ -38,18 +40,42 @@ pub enum Fault {
 }
 
 struct Rule {
-    /// All must occur in `METHOD URI`.
+    /// The rule applies to a request if all of these occur in its `METHOD URI`.
     parts: Vec<String>,
     fault: Fault,
     times: usize,
 }
 
+struct SeenRequest {
+    /// The request as `METHOD URI`.
+    line: String,
+    arrived_at: Instant,
+}
+
 #[derive(Default)]
 struct Shared {
     rules: Vec<Rule>,
-    seen: Vec<(String, Instant)>,
+    seen: Vec<SeenRequest>,
     streams: CancellationToken,
     faults_applied: usize,
+}
+
+impl Shared {
+    /// Records a request, and uses up one turn of the first rule that applies to it.
+    fn take_fault(&mut self, line: String) -> Option<Fault> {
+        let rule = self
+            .rules
+            .iter_mut()
+            .find(|rule| rule.times > 0 && matches(&line, &rule.parts));
+        self.seen.push(SeenRequest {
+            line,
+            arrived_at: Instant::now(),
+        });
+        let rule = rule?;
+        rule.times -= 1;
+        self.faults_applied += 1;
+        Some(rule.fault.clone())
+    }
 }
 
 pub struct Proxy {
@@ -64,13 +90,14 @@ fn matches(request: &str, parts: &[impl AsRef<str>]) -> bool {
 
 impl Proxy {
     pub async fn start(client: kube::Client) -> Self {
-        let (listener, shared) = (
-            tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(),
-            Arc::default(),
-        );
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let shared = Arc::new(Mutex::new(Shared::default()));
         let kubeconfig = NamedTempFile::new().unwrap();
         let content = json!({
-            "clusters": [{"name": "proxy", "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())}}],
+            "clusters": [{
+                "name": "proxy",
+                "cluster": {"server": format!("http://{}", listener.local_addr().unwrap())},
+            }],
             "contexts": [{"name": "proxy", "context": {"cluster": "proxy"}}],
             "current-context": "proxy",
         });
@@ -93,7 +120,7 @@ impl Proxy {
     }
 
     pub fn inject(&self, parts: &[&str], times: usize, fault: Fault) {
-        self.shared.lock().unwrap().rules.push(Rule {
+        self.shared.lock().rules.push(Rule {
             parts: parts.iter().map(ToString::to_string).collect(),
             fault,
             times,
@@ -105,31 +132,30 @@ impl Proxy {
     }
 
     pub fn faults_applied(&self) -> usize {
-        self.shared.lock().unwrap().faults_applied
+        self.shared.lock().faults_applied
     }
 
     pub fn heal(&self) {
-        self.shared.lock().unwrap().rules.clear();
+        self.shared.lock().rules.clear();
     }
 
     /// Ends every open watch and log stream.
     pub fn cut_streams(&self) {
-        std::mem::take(&mut self.shared.lock().unwrap().streams).cancel();
+        std::mem::take(&mut self.shared.lock().streams).cancel();
     }
 
     pub fn count(&self, parts: &[&str]) -> usize {
         self.times(parts).len()
     }
 
-    /// When each such request arrived.
+    /// Gives the time at which each such request arrived.
     pub fn times(&self, parts: &[&str]) -> Vec<Instant> {
         self.shared
             .lock()
-            .unwrap()
             .seen
             .iter()
-            .filter(|(request, _)| matches(request, parts))
-            .map(|(_, time)| *time)
+            .filter(|request| matches(&request.line, parts))
+            .map(|request| request.arrived_at)
             .collect()
     }
 
@@ -144,8 +170,15 @@ impl Proxy {
     }
 }
 
-fn refusal(code: u16, reason: &str) -> Response {
-    let status = json!({"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": code, "reason": reason, "message": reason});
+fn error_response(code: u16, reason: &str) -> Response {
+    let status = json!({
+        "kind": "Status",
+        "apiVersion": "v1",
+        "status": "Failure",
+        "code": code,
+        "reason": reason,
+        "message": reason,
+    });
     (
         StatusCode::from_u16(code).unwrap(),
         [("retry-after", "2")],
@@ -161,30 +194,20 @@ async fn handle(
     let line = format!("{} {}", request.method(), request.uri());
     let (mut parts, body) = request.into_parts();
     let Ok(mut body) = axum::body::to_bytes(body, usize::MAX).await else {
-        return refusal(400, "BadRequest");
+        return error_response(400, "BadRequest");
     };
     let (fault, cut) = {
-        let mut shared = shared.lock().unwrap();
-        let rule = shared
-            .rules
-            .iter_mut()
-            .find(|rule| rule.times > 0 && matches(&line, &rule.parts));
-        let fault = rule.map(|rule| {
-            rule.times -= 1;
-            rule.fault.clone()
-        });
-        shared.faults_applied += usize::from(fault.is_some());
-        shared.seen.push((line, Instant::now()));
-        (fault, shared.streams.clone())
+        let mut shared = shared.lock();
+        (shared.take_fault(line), shared.streams.clone())
     };
-    parts.headers = parts
-        .headers
-        .remove("content-type")
-        .map(|kind| (axum::http::header::CONTENT_TYPE, kind))
-        .into_iter()
-        .collect();
+    // Of the headers, only the content type is passed on.
+    let content_type = parts.headers.remove(CONTENT_TYPE);
+    parts.headers.clear();
+    if let Some(content_type) = content_type {
+        parts.headers.insert(CONTENT_TYPE, content_type);
+    }
     match &fault {
-        Some(Fault::Refuse(code, reason)) => return refusal(*code, reason),
+        Some(Fault::Refuse(code, reason)) => return error_response(*code, reason),
         Some(Fault::Rewrite(change)) => {
             let mut object = serde_json::from_slice(&body).unwrap();
             change(&mut object);
@@ -198,14 +221,16 @@ async fn handle(
         None
     };
     let forwarding = tokio::spawn(async move {
-        futures::future::OptionFuture::from(gate.map(CancellationToken::cancelled_owned)).await;
+        if let Some(gate) = gate {
+            gate.cancelled().await;
+        }
         client.send(Request::from_parts(parts, body.into())).await
     });
     let Ok(Ok(response)) = forwarding.await else {
-        return refusal(502, "BadGateway");
+        return error_response(502, "BadGateway");
     };
     match &fault {
-        Some(Fault::LoseReply) => return refusal(504, "Timeout"),
+        Some(Fault::LoseReply) => return error_response(504, "Timeout"),
         Some(Fault::DelayReply(gate)) => gate.cancelled().await,
         _ => {}
     }

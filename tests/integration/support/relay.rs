@@ -1,40 +1,43 @@
 //! A TCP relay that can be cut, and pointed at another server.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
 pub struct Relay {
     pub url: String,
-    /// Where it leads, and what ends the connections that it has made.
-    link: Arc<Mutex<(String, CancellationToken)>>,
+    link: Arc<Mutex<Link>>,
     _serving: AbortOnDropHandle<()>,
+}
+
+#[derive(Clone, Default)]
+struct Link {
+    /// The address to which new connections lead.
+    address: String,
+    /// Cancelling this ends the connections that were made over this link.
+    cut: CancellationToken,
 }
 
 impl Relay {
     pub async fn to(url: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (own, link) = (
-            listener.local_addr().unwrap(),
-            Arc::<Mutex<(String, CancellationToken)>>::default(),
-        );
+        let own_address = listener.local_addr().unwrap();
+        let link = Arc::new(Mutex::new(Link::default()));
         let current = link.clone();
         let serving = tokio::spawn(async move {
             while let Ok((mut near, _)) = listener.accept().await {
-                let (address, cut) = current.lock().unwrap().clone();
+                let Link { address, cut } = current.lock().clone();
                 tokio::spawn(cut.run_until_cancelled_owned(async move {
-                    tokio::io::copy_bidirectional(
-                        &mut near,
-                        &mut TcpStream::connect(address).await?,
-                    )
-                    .await
+                    let mut far = TcpStream::connect(address).await?;
+                    tokio::io::copy_bidirectional(&mut near, &mut far).await
                 }));
             }
         });
         let relay = Self {
-            url: format!("http://{own}"),
+            url: format!("http://{own_address}"),
             link,
             _serving: AbortOnDropHandle::new(serving),
         };
@@ -43,13 +46,13 @@ impl Relay {
     }
 
     pub fn cut(&self) {
-        self.link.lock().unwrap().1.cancel();
+        self.link.lock().cut.cancel();
     }
 
     pub fn lead_to(&self, url: &str) {
-        *self.link.lock().unwrap() = (
-            url.trim_start_matches("http://").to_owned(),
-            CancellationToken::new(),
-        );
+        *self.link.lock() = Link {
+            address: url.trim_start_matches("http://").to_owned(),
+            cut: CancellationToken::new(),
+        };
     }
 }

@@ -2,13 +2,13 @@
 //! `REGATTA_TEST_FAULT_SEED` choose a longer or another run.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use futures::StreamExt;
 use http::Method;
 use nix::sys::signal::Signal;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::witnesses::{PodWatch, Run, executions};
@@ -20,13 +20,17 @@ use crate::support::proxy::{Fault, Proxy};
 use crate::support::server::Server;
 use crate::support::{PATIENCE, check, eventually, items, job, text, with};
 
+/// What runs on the real node. It keeps the same journal as the made-up kubelet does.
 const REAL_PROGRAM: &str = r#"note() { echo "$REGATTA_JOB_ID $REGATTA_ATTEMPT $1" >> /journal/all; }
     note start; for i in $(seq $LINES); do echo line $i; note tick; sleep 0.2; done; exit $CODE"#;
 
-const NEEDLESS: &str = "SELECT count(*) FROM runs WHERE outcome ->> 'verdict' NOT IN ('succeeded', 'failed', 'cancelled')";
+/// Counts the runs that were cut short by something other than their program or a cancel.
+const RUNS_CUT_SHORT: &str = "
+    SELECT count(*) FROM runs
+    WHERE outcome ->> 'verdict' NOT IN ('succeeded', 'failed', 'cancelled')";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Blow {
+enum Disruption {
     KillHolder,
     KillOther,
     PauseHolder,
@@ -37,22 +41,23 @@ enum Blow {
     DeletePods,
 }
 
-const BLOWS: [Blow; 8] = [
-    Blow::KillHolder,
-    Blow::KillOther,
-    Blow::PauseHolder,
-    Blow::CrashDatabase,
-    Blow::LoseReplies,
-    Blow::Overload,
-    Blow::CutStreams,
-    Blow::DeletePods,
+const DISRUPTIONS: [Disruption; 8] = [
+    Disruption::KillHolder,
+    Disruption::KillOther,
+    Disruption::PauseHolder,
+    Disruption::CrashDatabase,
+    Disruption::LoseReplies,
+    Disruption::Overload,
+    Disruption::CutStreams,
+    Disruption::DeletePods,
 ];
 
-fn number(name: &str, default: u64) -> u64 {
+fn number_from_env(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
-struct Arena {
+/// Everything that the schedule breaks.
+struct System {
     servers: [Server; 2],
     proxy: Proxy,
     namespace: Namespace,
@@ -60,29 +65,36 @@ struct Arena {
     pods_deleted: usize,
 }
 
-impl Arena {
-    async fn strike(&mut self, blow: Blow, doors: &Doors) {
+impl System {
+    async fn disrupt(&mut self, disruption: Disruption, replicas: &Replicas) {
+        // The replica with the higher fence holds the cluster.
         let holder = usize::from(self.servers[1].fence() > self.servers[0].fence());
-        match blow {
-            Blow::KillHolder | Blow::KillOther => {
-                let index = holder ^ usize::from(blow == Blow::KillOther);
+        match disruption {
+            Disruption::KillHolder | Disruption::KillOther => {
+                let index = if disruption == Disruption::KillHolder {
+                    holder
+                } else {
+                    1 - holder
+                };
                 self.servers[index].restart(Signal::SIGKILL).await;
-                doors.0.lock().unwrap()[index] = Api::clone(&self.servers[index]);
+                replicas.apis.lock()[index] = Api::clone(&self.servers[index]);
             }
-            Blow::PauseHolder => {
+            Disruption::PauseHolder => {
                 self.servers[holder].process.signal(Signal::SIGSTOP);
                 tokio::time::sleep(Duration::from_millis(self.rng.u64(4000..9000))).await;
                 self.servers[holder].process.signal(Signal::SIGCONT);
             }
-            Blow::CrashDatabase => self.servers[0].database.crash().await,
-            Blow::LoseReplies => [
-                "POST /apis/batch",
-                "PATCH /apis/batch",
-                "DELETE /apis/batch",
-            ]
-            .iter()
-            .for_each(|call| self.proxy.inject(&[call], 3, Fault::LoseReply)),
-            Blow::Overload => {
+            Disruption::CrashDatabase => self.servers[0].database.crash().await,
+            Disruption::LoseReplies => {
+                for request in [
+                    "POST /apis/batch",
+                    "PATCH /apis/batch",
+                    "DELETE /apis/batch",
+                ] {
+                    self.proxy.inject(&[request], 3, Fault::LoseReply);
+                }
+            }
+            Disruption::Overload => {
                 for (code, part) in [
                     (429, "POST "),
                     (500, "POST "),
@@ -94,7 +106,7 @@ impl Arena {
                         .inject(&[part], 2, Fault::Refuse(code, "Overloaded"));
                 }
             }
-            Blow::CutStreams => {
+            Disruption::CutStreams => {
                 self.proxy.inject(
                     &["watch=true", &self.namespace.name],
                     2,
@@ -102,52 +114,51 @@ impl Arena {
                 );
                 self.proxy.cut_streams();
             }
-            Blow::DeletePods => {
-                let running = || async {
-                    self.namespace
-                        .list("pods?fieldSelector=status.phase%3DRunning")
-                        .await
-                };
-                let pods = eventually(async || {
-                    Some(running().await)
-                        .filter(|pods| !items(pods).is_empty())
-                        .ok_or("no pod runs".to_owned())
-                })
-                .await;
-                let (real, others): (Vec<_>, Vec<_>) = items(&pods)
-                    .iter()
-                    .partition(|pod| pod["spec"]["nodeName"] == "localhost");
-                for pod in self
-                    .rng
-                    .choice(real)
-                    .into_iter()
-                    .chain(self.rng.choose_multiple(others, 3))
-                {
-                    let path = self
-                        .namespace
-                        .path(&format!("pods/{}", text(&pod["metadata"]["name"])));
-                    self.pods_deleted += usize::from(
-                        call(&self.namespace.client, Method::DELETE, &path, Value::Null)
-                            .await
-                            .is_ok(),
-                    );
-                }
-            }
+            Disruption::DeletePods => self.delete_pods().await,
         }
         tokio::time::sleep(Duration::from_millis(self.rng.u64(1000..4000))).await;
+    }
+
+    /// Deletes one running pod of the real node, and up to three of the made-up nodes.
+    async fn delete_pods(&mut self) {
+        let namespace = &self.namespace;
+        let pods = eventually(async || {
+            let pods = namespace
+                .list("pods?fieldSelector=status.phase%3DRunning")
+                .await;
+            check(!items(&pods).is_empty(), "no pod runs").map(|()| pods)
+        })
+        .await;
+        let (real, others): (Vec<_>, Vec<_>) = items(&pods)
+            .iter()
+            .partition(|pod| pod["spec"]["nodeName"] == "localhost");
+        let mut victims = Vec::new();
+        if let Some(pod) = self.rng.choice(real) {
+            victims.push(pod);
+        }
+        victims.extend(self.rng.choose_multiple(others, 3));
+        for pod in victims {
+            let path = namespace.path(&format!("pods/{}", text(&pod["metadata"]["name"])));
+            let deleted = call(&namespace.client, Method::DELETE, &path, Value::Null).await;
+            if deleted.is_ok() {
+                self.pods_deleted += 1;
+            }
+        }
     }
 }
 
 /// The replicas, as a client finds them.
-struct Doors(Mutex<[Api; 2]>);
+struct Replicas {
+    apis: Mutex<[Api; 2]>,
+}
 
-impl Doors {
+impl Replicas {
     /// Repeats the request, on either replica, until one acknowledges it.
     async fn post(&self, path: &str, key: usize, body: &Value) -> Value {
         let mut turn = key;
         eventually(async || {
             turn += 1;
-            let request = self.0.lock().unwrap()[turn % 2]
+            let request = self.apis.lock()[turn % 2]
                 .request(Method::POST, path)
                 .header("idempotency-key", key);
             let response = request
@@ -168,41 +179,53 @@ impl Doors {
     }
 }
 
-/// A job, and the state that it must end in.
-fn draw(rng: &mut Rng, is_real: bool) -> (Value, &'static str) {
-    let (lines, code, state) = match rng.u8(..10) {
+struct PlannedJob {
+    /// The idempotency key of its submission.
+    key: usize,
+    spec: Value,
+    /// The state that it must end in.
+    end_state: &'static str,
+}
+
+/// Draws a job at random, for the real node or for the made-up ones.
+fn draw(rng: &mut Rng, key: usize, is_real: bool) -> PlannedJob {
+    let (lines, code, end_state) = match rng.u8(..10) {
         0 => (6000, 0, "cancelled"),
         1 | 2 => (rng.u32(1..20), 3, "failed"),
         _ => (rng.u32(1..30), 0, "succeeded"),
     };
-    let common = json!({"retry": {"limit": 1, "infrastructure": 99}, "gracePeriod": "2s", "files": {"a": "b"}});
-    let job = match is_real {
-        true => with(
-            job(REAL_PROGRAM),
-            json!({"env": {"LINES": lines, "CODE": code}, "volumes": [{"name": "journal", "path": "/journal"}]}),
-        ),
-        false => made_up(
-            f64::from(lines) / 10.0,
-            code,
-            json!({"queue": "made-up", "resources": {"gpu": 1}}),
-        ),
+    let common = json!({
+        "retry": {"limit": 1, "infrastructure": 99},
+        "gracePeriod": "2s",
+        "files": {"a": "b"},
+    });
+    let spec = if is_real {
+        let fields = json!({
+            "env": {"LINES": lines, "CODE": code},
+            "volumes": [{"name": "journal", "path": "/journal"}],
+        });
+        with(job(REAL_PROGRAM), fields)
+    } else {
+        let fields = json!({"queue": "made-up", "resources": {"gpu": 1}});
+        made_up(f64::from(lines) / 10.0, code, fields)
     };
-    (with(job, common), state)
+    PlannedJob {
+        key,
+        spec: with(spec, common),
+        end_state,
+    }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fail() {
-    let (total, seed) = (
-        number("REGATTA_TEST_FAULT_JOBS", 160) as usize,
-        number("REGATTA_TEST_FAULT_SEED", 1),
-    );
-    // Few enough that jobs wait for them.
+    let total = number_from_env("REGATTA_TEST_FAULT_JOBS", 160) as usize;
+    let seed = number_from_env("REGATTA_TEST_FAULT_SEED", 1);
+    // The GPUs are few enough that jobs wait for them.
     let gpus = (total as u32 / 125).clamp(6, 40);
-    let (namespace, journal) = (Namespace::create().await, tempfile::TempDir::new().unwrap());
-    let (nodes, proxy) = (
-        Nodes::create(&namespace, &[("east", gpus); 3]).await,
-        Proxy::start(namespace.client.clone()).await,
-    );
+    let namespace = Namespace::create().await;
+    let journal = tempfile::TempDir::new().unwrap();
+    let nodes = Nodes::create(&namespace, &[("east", gpus); 3]).await;
+    let proxy = Proxy::start(namespace.client.clone()).await;
     let first = namespace
         .server_through(Database::alone().await, &proxy.kubeconfig(), json!({}))
         .await;
@@ -221,15 +244,19 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
         .patch("/queues/default", json!({"quota": {"cpu": "50m"}}))
         .await
         .expect(200);
-    let queue = json!({"name": "made-up", "pools": [{"pool": "made-up", "quota": {"gpu": gpus}}], "defaults": {"cpu": "10m"}});
+    let queue = json!({
+        "name": "made-up",
+        "pools": [{"pool": "made-up", "quota": {"gpu": gpus}}],
+        "defaults": {"cpu": "10m"},
+    });
     first.post("/queues", queue).await.expect(201);
-    let (second, witness, began) = (
-        first.replica().await,
-        PodWatch::start(&namespace),
-        Instant::now(),
-    );
-    let doors = Doors(Mutex::new([Api::clone(&first), Api::clone(&second)]));
-    let mut arena = Arena {
+    let second = first.replica().await;
+    let witness = PodWatch::start(&namespace);
+    let began = Instant::now();
+    let replicas = Replicas {
+        apis: Mutex::new([Api::clone(&first), Api::clone(&second)]),
+    };
+    let mut system = System {
         servers: [first, second],
         proxy,
         namespace: namespace.clone(),
@@ -237,47 +264,49 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
         pods_deleted: 0,
     };
 
-    let (mut rng, mut expected, mut struck) = (
-        Rng::with_seed(seed),
-        BTreeMap::new(),
-        BTreeMap::<_, usize>::new(),
-    );
-    let per_blow = (total / (2 * BLOWS.len())).clamp(1, 50);
-    let (mut schedule, mut to_cancel) = (Vec::new(), Vec::<String>::new());
+    let mut rng = Rng::with_seed(seed);
+    let mut expected = BTreeMap::new();
+    let mut disruption_counts = BTreeMap::<_, usize>::new();
+    let jobs_per_disruption = (total / (2 * DISRUPTIONS.len())).clamp(1, 50);
+    let mut schedule = Vec::new();
+    let mut to_cancel = Vec::<String>::new();
     while expected.len() < total {
         if schedule.is_empty() {
-            schedule = BLOWS.to_vec();
+            schedule = DISRUPTIONS.to_vec();
             rng.shuffle(&mut schedule);
         }
-        let blow = schedule.pop().unwrap();
-        let jobs: Vec<_> = (0..per_blow)
-            .map(|place| (expected.len() + place, draw(&mut rng, place == 0)))
+        let disruption = schedule.pop().unwrap();
+        let jobs: Vec<_> = (0..jobs_per_disruption)
+            .map(|place| draw(&mut rng, expected.len() + place, place == 0))
             .collect();
         let client = async {
             let doomed = std::mem::take(&mut to_cancel);
-            for (key, (job, state)) in jobs {
-                let id = text(&doors.post("/jobs", key, &job).await["id"]).to_owned();
-                to_cancel.extend((state == "cancelled").then(|| id.clone()));
-                assert_eq!(expected.insert(id, state), None);
+            for planned in jobs {
+                let created = replicas.post("/jobs", planned.key, &planned.spec).await;
+                let id = text(&created["id"]).to_owned();
+                if planned.end_state == "cancelled" {
+                    to_cancel.push(id.clone());
+                }
+                assert_eq!(expected.insert(id, planned.end_state), None);
                 tokio::time::sleep(Duration::from_millis(100)).await;
             }
             for id in doomed {
-                doors
+                replicas
                     .post(&format!("/jobs/{id}/cancel"), 0, &json!({}))
                     .await;
             }
         };
-        tokio::join!(client, arena.strike(blow, &doors));
-        *struck.entry(blow).or_default() += 1;
+        tokio::join!(client, system.disrupt(disruption, &replicas));
+        *disruption_counts.entry(disruption).or_default() += 1;
     }
     for id in to_cancel {
-        doors
+        replicas
             .post(&format!("/jobs/{id}/cancel"), 0, &json!({}))
             .await;
     }
-    arena.proxy.heal();
+    system.proxy.heal();
 
-    let server = &arena.servers[0];
+    let server = &system.servers[0];
     until_all_have_ended(server).await;
     let mut journal: Vec<_> = std::fs::read_to_string(journal.path().join("all"))
         .unwrap()
@@ -285,7 +314,7 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
         .map(str::to_owned)
         .collect();
     let on_real_node = executions(&journal).len();
-    journal.extend(nodes.kubelet.journal.lock().unwrap().iter().cloned());
+    journal.extend(nodes.kubelet.journal.lock().iter().cloned());
     let printed = executions(&journal);
     let checks = expected
         .iter()
@@ -295,12 +324,15 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
         .collect::<Vec<_>>()
         .await;
     // A pod that is cancelled as it starts can be removed before it is known to have printed.
-    let [with_gaps, cancelled_with_gaps] = [false, true].map(|is_cancelled| {
-        gaps.iter()
-            .filter(|(state, _)| (*state == "cancelled") == is_cancelled)
-            .map(|(_, count)| count)
-            .sum::<usize>()
-    });
+    let mut with_gaps = 0;
+    let mut cancelled_with_gaps = 0;
+    for (state, count) in gaps {
+        if state == "cancelled" {
+            cancelled_with_gaps += count;
+        } else {
+            with_gaps += count;
+        }
+    }
     assert_eq!(
         server.database.number("SELECT count(*) FROM jobs").await,
         expected.len() as i64
@@ -311,13 +343,11 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
         "{}",
         witness.most_gpus_at_once()
     );
-    let (needless, deleted) = (
-        server.database.number(NEEDLESS).await as usize,
-        arena.pods_deleted,
-    );
+    let cut_short = server.database.number(RUNS_CUT_SHORT).await as usize;
+    let deleted = system.pods_deleted;
     assert!(
-        needless <= deleted,
-        "{needless} runs were cut short, and {deleted} pods deleted"
+        cut_short <= deleted,
+        "{cut_short} runs were cut short, and {deleted} pods deleted"
     );
     assert!(
         with_gaps <= deleted,
@@ -334,39 +364,39 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
         .run(with(job("true"), json!({"resources": {"cpu": "50m"}})))
         .await;
     for resource in ["jobs", "pods", "configmaps"] {
-        let left = async || {
-            namespace
-                .list(&format!("{resource}?labelSelector=regatta.dev%2Fjob-id"))
-                .await
-        };
+        let of_any_job = format!("{resource}?labelSelector=regatta.dev%2Fjob-id");
         eventually(async || {
-            Some(left().await)
-                .filter(|left| !items(left).is_empty())
-                .map_or(Ok(()), |left| Err(left.to_string()))
+            let left = namespace.list(&of_any_job).await;
+            check(items(&left).is_empty(), &left)
         })
         .await;
     }
-    assert!(on_real_node > 0 && arena.pods_deleted > 0 && arena.proxy.faults_applied() >= 20);
+    assert!(on_real_node > 0 && system.pods_deleted > 0 && system.proxy.faults_applied() >= 20);
     println!(
-        "seed {seed}: {} jobs in {:.0?}; {} runs executed, {on_real_node} of them by the real kubelet; {with_gaps} logs with a marked gap, and {cancelled_with_gaps} of cancelled jobs; {} pods deleted; {} calls spoilt; {struck:?}",
+        "seed {seed}: {} jobs in {:.0?}; \
+             {} runs executed, {on_real_node} of them by the real kubelet; \
+             {with_gaps} logs with a marked gap, and {cancelled_with_gaps} of cancelled jobs; \
+         {} pods deleted; {} calls spoilt; {disruption_counts:?}",
         expected.len(),
         began.elapsed(),
         printed.len(),
-        arena.pods_deleted,
-        arena.proxy.faults_applied()
+        system.pods_deleted,
+        system.proxy.faults_applied()
     );
 }
 
 /// Waits for as long as jobs keep ending.
 async fn until_all_have_ended(server: &Server) {
-    let (mut fewest, mut progressed) = (i64::MAX, Instant::now());
+    let mut fewest = i64::MAX;
+    let mut progressed = Instant::now();
     while fewest > 0 {
         let left = server
             .database
             .number("SELECT count(*) FROM jobs WHERE finished_at IS NULL")
             .await;
         if left < fewest {
-            (fewest, progressed) = (left, Instant::now());
+            fewest = left;
+            progressed = Instant::now();
         }
         assert!(
             progressed.elapsed() < PATIENCE,
@@ -379,14 +409,15 @@ async fn until_all_have_ended(server: &Server) {
     }
 }
 
-/// Says how many of its runs' logs have a gap.
+/// Checks how a job ended and what its runs logged, and says how many of their logs have a gap.
 async fn check_job(
     server: &Server,
     id: &str,
     state: &str,
     printed: &BTreeMap<Run, usize>,
 ) -> usize {
-    let (job, runs) = (server.job(id).await, server.history(id, "runs").await);
+    let job = server.job(id).await;
+    let runs = server.history(id, "runs").await;
     assert_eq!(job["state"], state, "{runs:#}");
     let count = |verdict: &str| {
         items(&runs)
@@ -395,25 +426,27 @@ async fn check_job(
             .count()
     };
     if state != "cancelled" {
-        let wanted = if state == "failed" {
-            (json!(3), 0, 2)
+        if state == "failed" {
+            assert_eq!(job["exitCode"], 3, "{runs:#}");
+            assert_eq!(count("succeeded"), 0, "{runs:#}");
+            assert_eq!(count("failed"), 2, "{runs:#}");
         } else {
-            (json!(0), 1, 0)
-        };
-        assert_eq!(
-            (job["exitCode"].clone(), count("succeeded"), count("failed")),
-            wanted,
-            "{runs:#}"
-        );
+            assert_eq!(job["exitCode"], 0, "{runs:#}");
+            assert_eq!(count("succeeded"), 1, "{runs:#}");
+            assert_eq!(count("failed"), 0, "{runs:#}");
+        }
         assert!(
-            printed.contains_key(&(id.to_owned(), items(&runs).len() as u32)),
+            printed.contains_key(&Run::new(id, items(&runs).len() as u32)),
             "the last run of {id} never ran"
         );
     }
     let mut with_gaps = 0;
-    for ((_, attempt), ticks) in printed.range((id.to_owned(), 0)..(id.to_owned(), u32::MAX)) {
+    for (run, ticks) in printed.range(Run::new(id, 0)..Run::new(id, u32::MAX)) {
+        let attempt = run.attempt;
         let log = server.log(id, &format!("run={attempt}")).await;
-        let (mut last, mut is_after_gap, mut has_gap) = (0, false, false);
+        let mut last = 0;
+        let mut is_after_gap = false;
+        let mut has_gap = false;
         for line in log.lines() {
             match line
                 .strip_prefix("line ")
@@ -424,9 +457,13 @@ async fn check_job(
                         number == last + 1 || (is_after_gap && number > last),
                         "run {attempt} of {id}:\n{log}"
                     );
-                    (last, is_after_gap) = (number, false);
+                    last = number;
+                    is_after_gap = false;
                 }
-                None => (is_after_gap, has_gap) = (line.contains("missing"), true),
+                None => {
+                    is_after_gap = line.contains("missing");
+                    has_gap = true;
+                }
             }
         }
         assert!(

@@ -1,4 +1,5 @@
-//! Tests whose pods run on made-up nodes. The API server has to reach this machine's loopback for their logs.
+//! Tests whose pods run on made-up nodes. The API server has to reach this machine's loopback for
+//! their logs.
 
 mod faults;
 mod node_loss;

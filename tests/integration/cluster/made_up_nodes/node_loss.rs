@@ -1,11 +1,21 @@
+//! What becomes of a job whose node stops answering.
+
 use serde_json::{Value, json};
 
 use crate::support::cluster::Namespace;
 use crate::support::nodes::{Nodes, made_up};
 use crate::support::server::Server;
-use crate::support::{assert_holds, column, items, text};
+use crate::support::{assert_holds, column, items, job, text, with};
 
-async fn setting(issues: Value) -> (Namespace, Nodes, Server) {
+struct Setup {
+    namespace: Namespace,
+    nodes: Nodes,
+    server: Server,
+}
+
+/// Starts a server with these `podIssues` settings on two nodes of one GPU each. The tests bind all
+/// three fields, so that the server is dropped first and the namespace last.
+async fn set_up(issues: Value) -> Setup {
     let namespace = Namespace::create().await;
     let nodes = Nodes::create(&namespace, &[("east", 1), ("east", 1)]).await;
     let server = namespace
@@ -15,20 +25,23 @@ async fn setting(issues: Value) -> (Namespace, Nodes, Server) {
         .patch("/pools/default", nodes.steering())
         .await
         .expect(200);
-    (namespace, nodes, server)
-}
-
-async fn running_on(server: &Server) -> (String, String) {
-    let id = server.submit(made_up(600.0, 0, json!({}))).await;
-    server.logged(&id, "line 1").await;
-    let node = text(&server.history(&id, "tasks").await[0]["node"]).to_owned();
-    (id, node)
+    Setup {
+        namespace,
+        nodes,
+        server,
+    }
 }
 
 #[tokio::test]
 async fn a_job_on_a_node_that_is_powered_off_says_so_and_then_runs_elsewhere() {
-    let (namespace, nodes, server) = setting(json!({"nodeLossGrace": "8s"})).await;
-    let (id, node) = running_on(&server).await;
+    let Setup {
+        namespace,
+        nodes,
+        server,
+    } = set_up(json!({"nodeLossGrace": "8s"})).await;
+    let id = server.submit(made_up(600.0, 0, json!({}))).await;
+    server.logged(&id, "line 1").await;
+    let node = text(&server.history(&id, "tasks").await[0]["node"]).to_owned();
     nodes.power_off(&node);
     assert_holds(
         text(&server.until(&id, "/reason/code", "node_unreachable").await["reason"]["message"]),
@@ -39,10 +52,8 @@ async fn a_job_on_a_node_that_is_powered_off_says_so_and_then_runs_elsewhere() {
         .iter()
         .find(|listed| listed["name"] == node)
         .unwrap();
-    assert_eq!(
-        (&lost["capacity"]["gpu"], &lost["free"]["cpu"]),
-        (&json!("1"), &json!("63990m"))
-    );
+    assert_eq!(lost["capacity"]["gpu"], json!("1"));
+    assert_eq!(lost["free"]["cpu"], json!("63990m"));
     server.until(&id, "/attempts", 2).await;
     server.reaches(&id, "running").await;
 
@@ -64,16 +75,19 @@ async fn a_job_on_a_node_that_is_powered_off_says_so_and_then_runs_elsewhere() {
 
 #[tokio::test]
 async fn a_pod_stuck_terminating_is_forced_and_its_node_avoided_even_if_that_means_waiting() {
-    let (namespace, nodes, server) = setting(json!({"terminatingGrace": "2s"})).await;
-    let (one, two) = (
-        made_up(
-            600.0,
-            0,
-            json!({"resources": {"gpu": 1}, "gracePeriod": "1s"}),
-        ),
-        made_up(600.0, 0, json!({"resources": {"gpu": 1}})),
+    let Setup {
+        namespace,
+        nodes,
+        server,
+    } = set_up(json!({"terminatingGrace": "2s"})).await;
+    let one = made_up(
+        600.0,
+        0,
+        json!({"resources": {"gpu": 1}, "gracePeriod": "1s"}),
     );
-    let (id, neighbour) = (server.submit(one).await, server.submit(two).await);
+    let two = made_up(600.0, 0, json!({"resources": {"gpu": 1}}));
+    let id = server.submit(one).await;
+    let neighbour = server.submit(two).await;
     server.reaches(&neighbour, "running").await;
     let pod = namespace
         .first("pods", &id, |pod| pod["status"]["phase"] == "Running")
@@ -100,12 +114,13 @@ async fn a_pod_stuck_terminating_is_forced_and_its_node_avoided_even_if_that_mea
 
 #[tokio::test]
 async fn a_pod_that_its_node_never_takes_up_is_tried_on_another() {
-    let (_namespace, _nodes, server) = setting(json!({"mountGrace": "2s"})).await;
+    let Setup {
+        namespace: _namespace,
+        nodes: _nodes,
+        server,
+    } = set_up(json!({"mountGrace": "2s"})).await;
     let id = server
-        .submit(crate::support::with(
-            crate::support::job("true"),
-            json!({"retry": {"infrastructure": 1}}),
-        ))
+        .submit(with(job("true"), json!({"retry": {"infrastructure": 1}})))
         .await;
     server.reaches(&id, "failed").await;
     assert_eq!(

@@ -1,3 +1,5 @@
+//! Executors that lose their cluster, because they are cut off or paused.
+
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
@@ -9,15 +11,24 @@ use crate::support::process::{Process, regatta};
 use crate::support::relay::Relay;
 use crate::support::{assert_holds, check, eventually, setting, text};
 
+/// The log of a made-up pod that has printed so many lines.
+fn numbered_lines(count: u32) -> String {
+    (1..=count)
+        .map(|number| format!("line {number}\n"))
+        .collect()
+}
+
 #[tokio::test]
 async fn a_cluster_that_is_cut_off_keeps_its_jobs_until_its_settings_say_otherwise() {
-    let (near, far) = (
-        Namespace::create().await,
-        Namespace::create_in(SECOND).await,
-    );
+    let near = Namespace::create().await;
+    let far = Namespace::create_in(SECOND).await;
     let nodes = Nodes::create(&far, &[("far", 8)]).await;
     let mut server = near.server(json!({})).await;
-    let settings = json!({"name": "far", "namespace": far.name, "podDefaults": {"tolerations": nodes.steering()["tolerations"]}});
+    let settings = json!({
+        "name": "far",
+        "namespace": far.name,
+        "podDefaults": {"tolerations": nodes.steering()["tolerations"]},
+    });
     let token = server.post("/clusters", settings).await.expect(201)["token"].take();
     let relay = Relay::to(&server.url).await;
     let environment = [
@@ -37,12 +48,10 @@ async fn a_cluster_that_is_cut_off_keeps_its_jobs_until_its_settings_say_otherwi
     server
         .run(made_up(0.1, 0, json!({"resources": {"gpu": 1}})))
         .await;
-    let (brief, long) = (
-        server
-            .submit(made_up(8.0, 0, json!({"resources": {"gpu": 1}})))
-            .await,
-        server.submit(made_up(600.0, 0, json!({}))).await,
-    );
+    let brief = server
+        .submit(made_up(8.0, 0, json!({"resources": {"gpu": 1}})))
+        .await;
+    let long = server.submit(made_up(600.0, 0, json!({}))).await;
     for id in [&brief, &long] {
         server.logged(id, "line 1").await;
     }
@@ -59,18 +68,12 @@ async fn a_cluster_that_is_cut_off_keeps_its_jobs_until_its_settings_say_otherwi
     far.first("pods", &brief, |pod| pod["status"]["phase"] == "Succeeded")
         .await;
     let stale = server.job(&brief).await;
-    assert_eq!(
-        (&stale["state"], &stale["staleSince"]),
-        (&json!("running"), &since)
-    );
-    let explanation = server
-        .read(&format!(
-            "/jobs/{}/explain",
-            server
-                .submit(made_up(0.1, 0, json!({"resources": {"gpu": 1}})))
-                .await
-        ))
+    assert_eq!(stale["state"], json!("running"));
+    assert_eq!(stale["staleSince"], since);
+    let blocked = server
+        .submit(made_up(0.1, 0, json!({"resources": {"gpu": 1}})))
         .await;
+    let explanation = server.read(&format!("/jobs/{blocked}/explain")).await;
     assert_eq!(
         explanation["pools"][0]["shortages"][0]["holders"][0]["job"],
         brief
@@ -82,10 +85,7 @@ async fn a_cluster_that_is_cut_off_keeps_its_jobs_until_its_settings_say_otherwi
 
     relay.lead_to(&server.url);
     assert_eq!(server.reaches(&brief, "succeeded").await["attempts"], 1);
-    assert_eq!(
-        server.log(&brief, "").await,
-        String::from_iter((1..=80).map(|number| format!("line {number}\n")))
-    );
+    assert_eq!(server.log(&brief, "").await, numbered_lines(80));
     // Reports can get through before the hold is renewed.
     server.cluster_until("far", "/healthy", true).await;
     assert_eq!(server.job(&long).await["staleSince"], Value::Null);
@@ -97,11 +97,12 @@ async fn a_cluster_that_is_cut_off_keeps_its_jobs_until_its_settings_say_otherwi
         .expect(200);
     server.reaches(&long, "succeeded").await;
     assert_eq!(
-        (
-            server.runs(&long, "/cluster").await,
-            server.runs(&long, "/outcome/category").await
-        ),
-        (json!(["far", "default"]), json!(["cluster", null]))
+        server.runs(&long, "/cluster").await,
+        json!(["far", "default"])
+    );
+    assert_eq!(
+        server.runs(&long, "/outcome/category").await,
+        json!(["cluster", null])
     );
     assert_holds(
         &server.log(&long, "run=1").await,
@@ -178,12 +179,9 @@ async fn a_paused_holder_is_replaced_within_fifteen_seconds_and_can_then_write_n
     })
     .await;
     second.reaches(&talker, "succeeded").await;
+    assert_eq!(second.log(&talker, "").await, numbered_lines(250));
     assert_eq!(
-        second.log(&talker, "").await,
-        String::from_iter((1..=250).map(|number| format!("line {number}\n")))
-    );
-    assert_eq!(
-        super::witnesses::executions(&nodes.kubelet.journal.lock().unwrap()).len(),
+        super::witnesses::executions(&nodes.kubelet.journal.lock()).len(),
         102
     );
     assert_eq!(witness.most_gpus_at_once(), 4);

@@ -1,28 +1,42 @@
 //! Evidence of what really ran, none of which passes through Regatta.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use serde_json::Value;
+use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::support::cluster::Namespace;
+use crate::support::cluster::{Change, Namespace};
 use crate::support::text;
 
-/// A job and an attempt.
-pub type Run = (String, u32);
+/// One attempt of a job. Runs sort by job first, so those of one job lie together in a map.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Run {
+    pub job: String,
+    pub attempt: u32,
+}
 
-/// How many lines each run has printed, by a journal that its programs wrote. Fails if one started twice, or wrote
-/// after a later run of its job had started.
+impl Run {
+    pub fn new(job: &str, attempt: u32) -> Self {
+        Self {
+            job: job.to_owned(),
+            attempt,
+        }
+    }
+}
+
+/// Counts how many lines each run has printed, by a journal that its programs wrote. Fails if one
+/// started twice, or wrote after a later run of its job had started.
 pub fn executions(journal: &[String]) -> BTreeMap<Run, usize> {
-    let (mut printed, mut latest) = (BTreeMap::new(), HashMap::new());
+    let mut printed = BTreeMap::new();
+    let mut latest = HashMap::new();
     for line in journal {
         let [job, attempt, what] = line.split(' ').collect::<Vec<_>>()[..] else {
             panic!("a torn line: {line}")
         };
-        let run = (job.to_owned(), attempt.parse::<u32>().unwrap());
+        let run = Run::new(job, attempt.parse().unwrap());
         assert!(
-            latest.insert(job, run.1) <= Some(run.1),
+            latest.insert(job, run.attempt) <= Some(run.attempt),
             "{run:?} overlapped a later run"
         );
         match what {
@@ -39,44 +53,52 @@ pub fn executions(journal: &[String]) -> BTreeMap<Run, usize> {
 
 #[derive(Default)]
 struct Seen {
+    /// The UID of the pod of each run.
     pods: HashMap<Run, String>,
-    /// Those that may run a program, with their GPUs.
+    /// The runs whose pods may be running a program, with their GPUs.
     live: HashMap<Run, u32>,
     most_gpus: u32,
     violations: Vec<String>,
 }
 
-/// For jobs of one pod.
-pub struct PodWatch(Arc<Mutex<Seen>>, AbortOnDropHandle<()>);
+/// Watches the pods of a namespace. It is only right for jobs of one pod.
+pub struct PodWatch {
+    seen: Arc<Mutex<Seen>>,
+    watching: AbortOnDropHandle<()>,
+}
 
 impl PodWatch {
     pub fn start(namespace: &Namespace) -> Self {
-        let (seen, namespace) = (Arc::<Mutex<Seen>>::default(), namespace.clone());
+        let seen = Arc::<Mutex<Seen>>::default();
+        let namespace = namespace.clone();
         let own = seen.clone();
         let watching = tokio::spawn(async move {
             namespace
-                .watch("pods", |pod, is_removed| {
-                    own.lock().unwrap().note(&pod, is_removed)
-                })
+                .watch("pods", |change| own.lock().note(&change))
                 .await
         });
-        Self(seen, AbortOnDropHandle::new(watching))
+        Self {
+            seen,
+            watching: AbortOnDropHandle::new(watching),
+        }
     }
 
     /// Fails if a run has had two pods, or two runs of a job had pods at once.
     pub fn most_gpus_at_once(&self) -> u32 {
-        assert!(!self.1.is_finished(), "the watch has broken off");
-        let seen = self.0.lock().unwrap();
+        assert!(!self.watching.is_finished(), "the watch has broken off");
+        let seen = self.seen.lock();
         assert_eq!(seen.violations, [""; 0]);
         seen.most_gpus
     }
 }
 
 impl Seen {
-    fn note(&mut self, pod: &Value, is_removed: bool) {
-        let (labels, uid) = (&pod["metadata"]["labels"], text(&pod["metadata"]["uid"]));
-        let run: Run = (
-            text(&labels["regatta.dev/job-id"]).to_owned(),
+    fn note(&mut self, change: &Change) {
+        let pod = &change.object;
+        let labels = &pod["metadata"]["labels"];
+        let uid = text(&pod["metadata"]["uid"]);
+        let run = Run::new(
+            text(&labels["regatta.dev/job-id"]),
             text(&labels["regatta.dev/attempt"]).parse().unwrap(),
         );
         if self
@@ -87,7 +109,7 @@ impl Seen {
             self.violations.push(format!("{run:?} has had two pods"));
         }
         let status = &pod["status"];
-        if is_removed
+        if change.is_removal
             || status["phase"] == "Failed"
             || status["containerStatuses"][0]["state"]["terminated"].is_object()
         {
@@ -97,7 +119,7 @@ impl Seen {
         if self
             .live
             .keys()
-            .any(|other| other.0 == run.0 && other.1 != run.1)
+            .any(|other| other.job == run.job && other.attempt != run.attempt)
         {
             self.violations
                 .push(format!("{run:?} has a pod beside another run's"));
