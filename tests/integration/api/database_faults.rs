@@ -184,7 +184,7 @@ async fn a_full_disk_shows_though_small_writes_still_pass() {
 
 #[tokio::test]
 async fn the_planner_settings_that_an_earlier_version_gave_the_role_are_undone() {
-    let database = Database::create().await;
+    let database = Database::empty().await;
     let as_before = "DO $$ DECLARE setting text; BEGIN
         FOREACH setting IN ARRAY '{jit = off,enable_seqscan = off,work_mem = 8192}'::text[] LOOP
             EXECUTE format('ALTER ROLE CURRENT_USER IN DATABASE %I SET %s',

@@ -114,7 +114,7 @@ async fn responses_carry_a_request_id_and_allow_only_listed_origins() {
 #[tokio::test]
 async fn it_speaks_tls_to_its_clients_and_its_database() {
     let home = TempDir::new().unwrap();
-    let database = Database::create().await;
+    let database = Database::empty().await;
     let request = "req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -days 1 \
                    -subj /CN=localhost -addext subjectAltName=IP:127.0.0.1 \
                    -addext basicConstraints=critical,CA:FALSE";
@@ -222,7 +222,7 @@ async fn a_wrong_setting_is_named_and_nothing_starts() {
 #[tokio::test]
 async fn without_a_set_password_root_gets_a_random_one_that_is_shown_once() {
     let home = TempDir::new().unwrap();
-    let database = Database::create().await;
+    let database = Database::empty().await;
     let start = || {
         Process::spawn(
             regatta(home.path())

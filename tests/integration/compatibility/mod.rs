@@ -91,7 +91,7 @@ impl Release {
 
     /// A database as the release left it.
     async fn database(&self) -> Database {
-        let database = Database::create().await;
+        let database = Database::empty().await;
         database.execute(&self.text("database.sql")).await;
         database
     }

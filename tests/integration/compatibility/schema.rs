@@ -173,7 +173,7 @@ async fn released_statements_work_on_the_migrated_schema() {
 
 #[tokio::test]
 async fn a_migration_that_would_break_a_running_replica_is_noticed() {
-    let database = Database::create().await;
+    let database = Database::empty().await;
     let create = "
         DROP TABLE IF EXISTS notes;
         CREATE TABLE notes (id int PRIMARY KEY, size int NOT NULL DEFAULT 0, body text)";
