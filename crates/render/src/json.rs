@@ -1,25 +1,46 @@
-//! Lenient access to Kubernetes objects held as JSON: what is missing or of another type reads as empty.
+//! Lenient access to Kubernetes objects that are held as JSON.
+//!
+//! An object may be a user's manifest, so a value that is missing or of another type reads as
+//! empty.
 
 use regatta_model::DateTime;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub trait Json {
-    /// The value at a JSON pointer, or null.
+    /// Returns the value at a JSON pointer, or null.
     fn at(&self, pointer: &str) -> &Value;
+
     fn text(&self) -> &str;
+
     fn items(&self) -> &[Value];
+
+    /// Returns the items of the list at a JSON pointer, without making a list that is missing.
+    fn items_at_mut(&mut self, pointer: &str) -> &mut [Value];
+
+    /// Returns the keys and values of a map.
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)>;
+
     fn count(&self) -> Option<u32>;
+
     fn time(&self) -> Option<DateTime>;
-    /// The value at a JSON pointer, made along with its parents where missing.
+
+    /// Returns the value at a JSON pointer, and makes it and its parents where they are missing.
     fn make(&mut self, pointer: &str) -> &mut Value;
+
+    /// Appends to a list. Any other value is replaced by a list of this one item.
     fn push(&mut self, item: Value);
-    /// Takes out the field at a JSON pointer.
+
+    /// Takes out the field at a JSON pointer, and returns it unless it was null.
     fn remove(&mut self, pointer: &str) -> Option<Value>;
+
     /// Sets the field at a JSON pointer unless it has a value.
     fn set_default(&mut self, pointer: &str, value: impl Into<Value>);
-    /// The entry of `status.conditions` of this type, if it is true.
+
+    /// Returns the entry of `status.conditions` that has this type, if it is true.
     fn condition(&self, kind: &str) -> Option<&Value>;
-    /// Applies a JSON merge patch.
+
+    /// Applies a JSON merge patch. A null in the patch removes its field, so merging is also the
+    /// way to write fields from `Option`s without leaving nulls behind.
     fn merge(&mut self, patch: &Value);
 }
 
@@ -36,31 +57,33 @@ impl Json for Value {
         self.as_array().map_or(&[], Vec::as_slice)
     }
 
+    fn items_at_mut(&mut self, pointer: &str) -> &mut [Value] {
+        match self.pointer_mut(pointer) {
+            Some(Value::Array(items)) => items.as_mut_slice(),
+            _ => &mut [],
+        }
+    }
+
+    fn entries(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.as_object().into_iter().flatten()
+    }
+
     fn count(&self) -> Option<u32> {
-        self.as_u64().and_then(|count| count.try_into().ok())
+        self.as_u64()?.try_into().ok()
     }
 
     fn time(&self) -> Option<DateTime> {
+        let time: DateTime = self.as_str()?.parse().ok()?;
         // Kubernetes writes the start of 1970 for a container that never started.
-        self.as_str()?
-            .parse::<DateTime>()
-            .ok()
-            .filter(|time| time.timestamp() > 0)
+        (time.timestamp() > 0).then_some(time)
     }
 
     fn make(&mut self, pointer: &str) -> &mut Value {
-        pointer
-            .split('/')
-            .skip(1)
-            .fold(self, |value, step| match step.parse::<usize>() {
-                Ok(index) if index < value.items().len() => &mut value[index],
-                _ => {
-                    if !value.is_object() {
-                        *value = Value::Object(Default::default());
-                    }
-                    &mut value[step.replace("~1", "/").replace("~0", "~")]
-                }
-            })
+        let mut value = self;
+        for step in pointer.split('/').skip(1) {
+            value = make_child(value, step);
+        }
+        value
     }
 
     fn push(&mut self, item: Value) {
@@ -72,10 +95,9 @@ impl Json for Value {
 
     fn remove(&mut self, pointer: &str) -> Option<Value> {
         let (parent, key) = pointer.rsplit_once('/')?;
-        self.pointer_mut(parent)?
-            .as_object_mut()?
-            .remove(&key.replace("~1", "/"))
-            .filter(|value| !value.is_null())
+        let fields = self.pointer_mut(parent)?.as_object_mut()?;
+        let removed = fields.remove(&key.replace("~1", "/"));
+        removed.filter(|value| !value.is_null())
     }
 
     fn set_default(&mut self, pointer: &str, value: impl Into<Value>) {
@@ -93,16 +115,46 @@ impl Json for Value {
 
     fn merge(&mut self, patch: &Value) {
         let Value::Object(changes) = patch else {
-            return self.clone_from(patch);
+            self.clone_from(patch);
+            return;
         };
         if !self.is_object() {
-            *self = Value::Object(Default::default());
+            *self = Value::Object(Map::new());
         }
         for (key, change) in changes {
-            match self.as_object_mut() {
-                Some(fields) if change.is_null() => drop(fields.remove(key)),
-                _ => self[key].merge(change),
+            if !change.is_null() {
+                self[key].merge(change);
+            } else if let Some(fields) = self.as_object_mut() {
+                fields.remove(key);
             }
         }
     }
+}
+
+/// Follows one step of a JSON pointer. A step that names no existing item of a list names a field.
+fn make_child<'a>(parent: &'a mut Value, step: &str) -> &'a mut Value {
+    if let Ok(index) = step.parse::<usize>()
+        && index < parent.items().len()
+    {
+        return &mut parent[index];
+    }
+    if !parent.is_object() {
+        *parent = Value::Object(Map::new());
+    }
+    let key = step.replace("~1", "/").replace("~0", "~");
+    &mut parent[key]
+}
+
+/// Writes a JSON pointer as the path that a message shows: `/a/0/b` becomes `a[0].b`.
+pub fn field_of(pointer: &str) -> String {
+    let mut path = String::new();
+    for step in pointer.split('/').skip(1) {
+        if step.parse::<usize>().is_ok() {
+            path.push_str(&format!("[{step}]"));
+        } else {
+            path.push('.');
+            path.push_str(&step.replace("~1", "/"));
+        }
+    }
+    path.trim_start_matches('.').to_owned()
 }

@@ -1,8 +1,9 @@
 //! Keeps the work of rendering in proportion to the job.
 //!
-//! Rendering makes copies: each role and each helper container gets the job's variables, each pod template of a
-//! manifest gets its annotations, and a job without an operator may need a Job for each pod. A small job can therefore
-//! stand for gigabytes. Whatever makes such copies first works out their size, and refuses here if they cannot be used.
+//! Rendering makes copies: each role and each helper container gets the job's variables, each pod
+//! template of a manifest gets its annotations, and a job without an operator may need a Job for
+//! each pod. A small job can therefore stand for gigabytes. Whatever makes such copies first works
+//! out their size, and asks here whether to refuse the job.
 
 use std::collections::HashSet;
 
@@ -13,66 +14,72 @@ use regatta_model::units::resources::MOST_NAMES;
 use regatta_model::units::size::{Size, json_bytes};
 use serde_json::Value;
 
-use crate::Json;
+use crate::json::Json;
 use crate::pod::request;
 
-/// etcd stores 1.5 MiB, and the API server adds a record of who set each field.
+/// Bounds one object. etcd stores 1.5 MiB, and the API server adds a record of who set each field.
 pub const MAX_OBJECT_BYTES: usize = 1 << 20;
-/// Rendering stops at an estimate above this. The margin allows for the little that later steps take out again.
+/// Rendering stops at an estimate above this. The margin allows for the little that later steps
+/// take out again.
 pub const MAX_ESTIMATED_BYTES: usize = MAX_OBJECT_BYTES * 3 / 2;
-/// For what a job is given as, and for its pod templates together. 1 MiB holds fewer than 40,000 variables.
+/// Bounds the maps in a job as it was written, and in its pod templates together. Each variable is
+/// a map, and 1 MiB holds fewer than 40,000 variables.
 const MAX_MAPS: usize = 50_000;
 /// Applies where [`MAX_MAPS`] does. 1 MiB holds about this many of the shortest values.
 const MAX_VALUES: usize = 500_000;
-/// For the containers and volumes of one pod together. Checking one takes about 5 kB, however little it holds.
+/// Bounds the containers and volumes of one pod together. Checking one takes about 5 kB, however
+/// little it holds.
 const MAX_POD_PARTS: usize = 10_000;
-/// For all the plain Jobs of one run together. It is room for about 3,000 Jobs with few settings.
+/// Bounds all the plain Jobs of one run together. It is room for about 3,000 simple Jobs.
 const MAX_RUN_MEMORY: usize = 128 << 20;
 /// Kubernetes allows a domain of 253 characters, a slash, and a name of 63.
 const LONGEST_RESOURCE_NAME: usize = 317;
 
 /// The limits in this file keep rendering below this.
 const MAX_RENDERING_MEMORY: usize = 160 << 20;
-/// What an object takes that holds nothing of the job's own.
+/// An object takes this much memory even if it holds nothing of the job's own.
 const MEMORY_OF_BARE_OBJECT: usize = 40 << 10;
+/// A template is held as the role's, in its object, in the pod sets, and while it is merged.
+const COPIES_OF_TEMPLATE: usize = 4;
+/// The address of one pod takes this much memory.
+const MEMORY_OF_PEER: usize = 200;
 
-/// About how much memory it takes to plan a job of this size.
+/// Estimates how much memory it takes to plan a job of this size.
 pub fn planning_memory(spec: &JobSpec, size: Size) -> usize {
-    // A template is held as the role's, in its object, in the list of pod sets, and while it is merged.
-    const COPIES_OF_TEMPLATE: usize = 4;
-    const MEMORY_OF_PEER: usize = 200;
     let implied_roles = if spec.framework.is_some() { 3 } else { 1 };
+    let roles = spec.roles.len().max(implied_roles);
     let containers = 1 + spec.init_containers.len() + spec.sidecars.len();
-    // Each variable becomes a map of its own.
-    let template = Size {
-        maps: size.maps + spec.env.len(),
-        ..size
-    }
-    .times(containers)
-    .memory()
-        + MEMORY_OF_BARE_OBJECT / 4;
-    let templates =
-        template.saturating_mul(spec.roles.len().max(implied_roles) * COPIES_OF_TEMPLATE);
+    let of_containers = size_of_container(spec, size).times(containers).memory();
+    let of_template = of_containers + MEMORY_OF_BARE_OBJECT / 4;
+    let of_templates = of_template.saturating_mul(roles * COPIES_OF_TEMPLATE);
+
     // Any map of a manifest may be a pod template, which gets the job's labels and annotations.
-    let marks = Size::estimate(&[&spec.labels, &spec.annotations]).bytes
-        * spec.manifest.as_ref().map_or(0, |_| size.maps);
-    templates
-        .saturating_add(marks)
+    let marked_maps = if spec.manifest.is_some() {
+        size.maps
+    } else {
+        0
+    };
+    let of_marks = Size::estimate(&[&spec.labels, &spec.annotations]).bytes * marked_maps;
+    of_templates
+        .saturating_add(of_marks)
         .saturating_add(pod_count(spec) * MEMORY_OF_PEER)
         .min(MAX_RENDERING_MEMORY)
 }
 
-/// The same for a whole run, which may need a Job for each pod.
+/// Estimates how much memory it takes to render a whole run, which may need a Job for each pod.
 pub fn rendering_memory(spec: &JobSpec, size: Size) -> usize {
-    let plain_job = Size {
-        maps: size.maps + spec.env.len(),
-        ..size
-    }
-    .memory()
-        + MEMORY_OF_BARE_OBJECT;
+    let of_plain_job = size_of_container(spec, size).memory() + MEMORY_OF_BARE_OBJECT;
     planning_memory(spec, size)
-        .saturating_add(plain_job.saturating_mul(pod_count(spec)))
+        .saturating_add(of_plain_job.saturating_mul(pod_count(spec)))
         .min(MAX_RENDERING_MEMORY)
+}
+
+/// A container can hold the whole job, and each variable becomes a map of its own there.
+fn size_of_container(spec: &JobSpec, size_of_job: Size) -> Size {
+    Size {
+        maps: size_of_job.maps + spec.env.len(),
+        ..size_of_job
+    }
 }
 
 fn pod_count(spec: &JobSpec) -> usize {
@@ -84,7 +91,7 @@ fn pod_count(spec: &JobSpec) -> usize {
     of_roles + spec.replicas.unwrap_or(0) as usize
 }
 
-/// Refuses what is too large as it was written.
+/// Refuses a job that is too large as it was written.
 pub fn check_job(spec: &JobSpec) -> Result<(), ValidationErrors> {
     spec.check_counts().into_result()?;
     check_estimate(spec, json_bytes(&spec.options))?;
@@ -100,11 +107,13 @@ pub fn check_job(spec: &JobSpec) -> Result<(), ValidationErrors> {
     check_resource_names(spec)
 }
 
-/// The parts of a job that describe pods in Kubernetes' own terms.
+/// Lists the parts of a job that describe pods in Kubernetes' own terms.
 fn pod_descriptions(spec: &JobSpec) -> impl Iterator<Item = &Value> {
-    overlays(spec).chain(spec.manifest.as_ref().map(|manifest| &manifest["spec"]))
+    let of_manifest = spec.manifest.as_ref().map(|manifest| &manifest["spec"]);
+    overlays(spec).chain(of_manifest)
 }
 
+/// Lists the `podTemplate` of each role, and the job's own.
 fn overlays(spec: &JobSpec) -> impl Iterator<Item = &Value> {
     spec.roles
         .values()
@@ -134,6 +143,7 @@ fn size_as_written(spec: &JobSpec) -> Size {
         .fold(of_lists, Size::plus)
 }
 
+/// Tells whether a pod at any depth has more than [`MAX_POD_PARTS`].
 fn has_crowded_pod(value: &Value) -> bool {
     const LISTS: [&str; 4] = [
         "containers",
@@ -154,27 +164,9 @@ fn has_crowded_pod(value: &Value) -> bool {
     }
 }
 
-/// Every sum over containers and pods carries a copy of all the names.
+/// Bounds the names of resources, since every sum over containers and pods copies all of them.
 fn check_resource_names(spec: &JobSpec) -> Result<(), ValidationErrors> {
-    let mut names = HashSet::new();
-    for part in pod_descriptions(spec) {
-        find_resource_names(part, &mut names);
-    }
-    let of_roles = spec
-        .roles
-        .values()
-        .flat_map(|role| [&role.resources, &role.limits]);
-    let of_helpers = spec
-        .init_containers
-        .iter()
-        .chain(&spec.sidecars)
-        .map(|helper| &helper.resources);
-    for amounts in of_roles
-        .chain(of_helpers)
-        .chain([&spec.resources, &spec.limits])
-    {
-        names.extend(amounts.to_kubernetes().into_keys());
-    }
+    let names = resource_names(spec);
     if names.len() > MOST_NAMES {
         let message = format!(
             "the job names {} resources, and the most is {MOST_NAMES}; remove some",
@@ -182,11 +174,12 @@ fn check_resource_names(spec: &JobSpec) -> Result<(), ValidationErrors> {
         );
         return Err(ValidationErrors::of(whole_job(spec), message));
     }
-    if let Some(name) = names
+    // The set has no order, so the smallest name is reported to give the same error each time.
+    let too_long = names
         .into_iter()
         .filter(|name| name.len() > LONGEST_RESOURCE_NAME)
-        .min()
-    {
+        .min();
+    if let Some(name) = too_long {
         let message = format!(
             "the resource {} has a name of more than {LONGEST_RESOURCE_NAME} bytes",
             quoted(name)
@@ -196,11 +189,32 @@ fn check_resource_names(spec: &JobSpec) -> Result<(), ValidationErrors> {
     Ok(())
 }
 
+fn resource_names(spec: &JobSpec) -> HashSet<&str> {
+    let mut names = HashSet::new();
+    for part in pod_descriptions(spec) {
+        find_resource_names(part, &mut names);
+    }
+    let mut lists = vec![&spec.resources, &spec.limits];
+    for role in spec.roles.values() {
+        lists.push(&role.resources);
+        lists.push(&role.limits);
+    }
+    for helper in spec.init_containers.iter().chain(&spec.sidecars) {
+        lists.push(&helper.resources);
+    }
+    for amounts in lists {
+        names.extend(amounts.to_kubernetes().into_keys());
+    }
+    names
+}
+
 fn find_resource_names<'a>(value: &'a Value, names: &mut HashSet<&'a str>) {
     match value {
-        Value::Array(items) => items
-            .iter()
-            .for_each(|item| find_resource_names(item, names)),
+        Value::Array(items) => {
+            for item in items {
+                find_resource_names(item, names);
+            }
+        }
         Value::Object(fields) => {
             for (key, field) in fields {
                 match key.as_str() {
@@ -218,7 +232,7 @@ fn find_resource_names<'a>(value: &'a Value, names: &mut HashSet<&'a str>) {
 }
 
 fn add_resource_names<'a>(amounts: &'a Value, names: &mut HashSet<&'a str>) {
-    for (name, amount) in amounts.as_object().into_iter().flatten() {
+    for (name, amount) in amounts.entries() {
         if request::quantity(amount).is_ok() {
             names.insert(name.as_str());
         }
@@ -240,20 +254,21 @@ pub fn check_maps_and_values(spec: &JobSpec, size: Size) -> Result<(), Validatio
         return Ok(());
     }
     let message = format!(
-        "the job's pod templates would hold more than {MAX_MAPS} maps or {MAX_VALUES} values, where each variable of \
-         each container is a map; use fewer variables, containers or roles"
+        "the job's pod templates would hold more than {MAX_MAPS} maps or {MAX_VALUES} values, \
+         where each variable of each container is a map; use fewer variables, containers or roles"
     );
     Err(ValidationErrors::of(whole_job(spec), message))
 }
 
-/// Refuses a job whose plain Jobs together will have this size.
+/// Refuses a job whose `count` plain Jobs, of this size together, would take too much memory.
 pub fn check_plain_jobs(count: usize, size: Size) -> Result<(), ValidationErrors> {
     if size.memory() <= MAX_RUN_MEMORY {
         return Ok(());
     }
     let message = format!(
-        "without an operator the job needs {count} Kubernetes Jobs, which together would take more than {} MiB of \
-         memory; give all roles the same settings, so that one Job is enough, or use the operator",
+        "without an operator the job needs {count} Kubernetes Jobs, which together would take \
+         more than {} MiB of memory; give all roles the same settings, so that one Job is enough, \
+         or use the operator",
         MAX_RUN_MEMORY >> 20
     );
     Err(ValidationErrors::of("roles", message))
@@ -263,20 +278,17 @@ pub fn check_pod_count(spec: &JobSpec, pods: u64) -> Result<(), ValidationErrors
     if (1..=u64::from(MAX_REPLICAS)).contains(&pods) {
         return Ok(());
     }
-    Err(ValidationErrors::of(
-        whole_job(spec),
-        format!("the job has {pods} pods, and must have from 1 to {MAX_REPLICAS}"),
-    ))
+    let message = format!("the job has {pods} pods, and must have from 1 to {MAX_REPLICAS}");
+    Err(ValidationErrors::of(whole_job(spec), message))
 }
 
 pub fn object_too_large(field: &str) -> ValidationErrors {
-    ValidationErrors::of(
-        field,
-        "the job makes a Kubernetes object of more than 1 MiB; move long text to `files` or the image",
-    )
+    let message = "the job makes a Kubernetes object of more than 1 MiB; move long text to `files` \
+                   or the image";
+    ValidationErrors::of(field, message)
 }
 
-/// The field that is blamed for a fault of the job as a whole.
+/// Returns the field that is blamed for an error of the job as a whole.
 pub fn whole_job(spec: &JobSpec) -> &'static str {
     if spec.manifest.is_some() {
         "manifest"

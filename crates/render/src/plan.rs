@@ -1,7 +1,7 @@
-//! What accepting a job means: its faults, its charge, and what it needs of a cluster.
+//! Accepting a job: finding its errors, its charge, and what it needs of a cluster.
 
 use regatta_model::cluster::ClusterInfo;
-use regatta_model::job::demand::{Demand, PodDemand};
+use regatta_model::job::demand::{Demand, PodDemand, Requirement};
 use regatta_model::job::run::RunId;
 use regatta_model::job::spec::{Command, JobSpec, Topology};
 use regatta_model::problem::ValidationErrors;
@@ -11,30 +11,27 @@ use regatta_model::queue::volume::Volume;
 use regatta_model::units::resources::Resources;
 use regatta_model::units::size::json_bytes;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::checks::policy::Inspector;
+use crate::context::{Context, Purpose};
+use crate::json::Json;
 use crate::pod::request;
-use crate::{
-    Context, Json, PodSet, Purpose, checks, frameworks, kinds, limits, manifest,
-    render_within_limits,
-};
+use crate::policy::{Inspector, kueue};
+use crate::workload::{PodSet, Rendered};
+use crate::{frameworks, kinds, limits, manifest, pipeline};
 
+/// What the server keeps of a job that it accepts.
 #[derive(Clone)]
 pub struct Plan {
-    /// Over all its pods.
+    /// The sum of the requests of all the job's pods, which is what the job is charged.
     pub requests: Resources,
     pub demand: Demand,
     pub warnings: Vec<String>,
 }
 
-pub fn demand(spec: &JobSpec) -> Result<Demand, ValidationErrors> {
-    spec.manifest
-        .as_ref()
-        .map_or_else(|| frameworks::demand(spec), manifest::demand)
-}
-
-/// Checks a job by rendering it, and charges it for the pods that come out. `registered` is every volume there is.
+/// Checks a job by rendering it, and charges it for the pods that come out.
+///
+/// `registered` lists every registered volume, including those that the queue may not use.
 pub fn plan(
     spec: &JobSpec,
     queue: &Queue,
@@ -42,25 +39,74 @@ pub fn plan(
     registered: &[Volume],
 ) -> Result<Plan, ValidationErrors> {
     limits::check_job(spec)?;
-    let mut faults = Inspector::new(queue, registered).inspect(spec);
-    faults.nest("", checks::kueue_labels(&spec.labels));
-    faults.nest(
-        "annotations",
-        checks::topology(&serde_json::json!(spec.annotations)),
-    );
-    let Some(mut demand) = faults.take("", demand(spec)) else {
-        return Err(faults);
+    let mut errors = Inspector::new(queue, registered).inspect(spec);
+    errors.nest("", kueue::check_labels(&spec.labels));
+    let annotations = json!(spec.annotations);
+    errors.nest("annotations", kueue::check_topology(&annotations));
+    let Some(mut demand) = errors.take("", demand_for_kinds(spec)) else {
+        return Err(errors);
     };
-    let (run, info) = (
-        RunId {
-            job: "j00000000000".to_owned(),
-            attempt: 1,
-        },
-        ClusterInfo {
-            kinds: demand.kinds.clone(),
-            ..Default::default()
-        },
-    );
+    let Some(rendered) = errors.take("", render_sample(spec, &demand, run_settings)) else {
+        return Err(errors);
+    };
+
+    let starts_together = rendered
+        .workloads
+        .iter()
+        .filter_map(kinds::of)
+        .all(|runtime| runtime.starts_together());
+    let mut requests = Resources::default();
+    let mut pods = 0_u64;
+    for (set, template) in &rendered.pod_sets {
+        let mut needed = pod_demand(set, template);
+        requests.add(&needed.requests.times(set.count));
+        pods += u64::from(set.count);
+        if !starts_together {
+            needed.count = needed.count.min(1);
+        }
+        demand.pod_sets.push(needed);
+    }
+    let shared_topology = take_shared_topology(&mut demand.pod_sets);
+    demand.topology = spec.topology.clone().or(shared_topology);
+
+    errors.take("", limits::check_pod_count(spec, pods));
+    if requests.iter().any(|(_, amount)| !amount.is_in_range()) {
+        errors.add("resources", "the total over all pods is too large");
+    }
+    let is_too_large = |object: &Value| json_bytes(object) > limits::MAX_OBJECT_BYTES;
+    if rendered.workloads.iter().any(is_too_large) {
+        errors.nest("", limits::object_too_large(limits::whole_job(spec)));
+    }
+    errors.into_result()?;
+    Ok(Plan {
+        requests,
+        demand,
+        warnings: rendered.warnings,
+    })
+}
+
+/// Returns the part of a job's demand that says which kinds a cluster must serve.
+fn demand_for_kinds(spec: &JobSpec) -> Result<Demand, ValidationErrors> {
+    match &spec.manifest {
+        Some(manifest) => manifest::demand(manifest),
+        None => frameworks::demand(spec),
+    }
+}
+
+/// Renders a made-up run of the job, for a made-up cluster that serves every kind the job can use.
+fn render_sample(
+    spec: &JobSpec,
+    demand: &Demand,
+    run_settings: &RunSettings,
+) -> Result<Rendered, ValidationErrors> {
+    let run = RunId {
+        job: "j00000000000".to_owned(),
+        attempt: 1,
+    };
+    let info = ClusterInfo {
+        kinds: demand.kinds.clone(),
+        ..Default::default()
+    };
     let context = Context {
         run: &run,
         owner: "",
@@ -71,168 +117,137 @@ pub fn plan(
         run_settings,
         secret_values: None,
     };
-    let Some(rendered) = faults.take("", render_within_limits(spec, &context, Purpose::Planning))
-    else {
-        return Err(faults);
-    };
+    pipeline::render_within_limits(spec, &context, Purpose::Planning)
+}
 
-    let starts_together = rendered
-        .workloads
+/// Takes a topology that every pod set has off those sets. It then holds for the whole gang,
+/// however the roles are later split into objects.
+fn take_shared_topology(sets: &mut [PodDemand]) -> Option<Topology> {
+    let shared = sets.first()?.topology.clone()?;
+    let is_shared = sets
         .iter()
-        .filter_map(kinds::of)
-        .all(|runtime| runtime.starts_together());
-    let (mut requests, mut pods) = (Resources::default(), 0_u64);
-    for (set, template) in &rendered.pod_sets {
-        let each = set
-            .requests
-            .clone()
-            .unwrap_or_else(|| request::of_pod(&template["spec"]));
-        requests.add(&each.times(set.count));
-        demand
-            .pod_sets
-            .push(pod_demand(set, template, each, starts_together));
-        pods += u64::from(set.count);
+        .all(|set| set.topology.as_ref() == Some(&shared));
+    if !is_shared {
+        return None;
     }
-    // One annotation on every role is taken for the whole gang, however its roles are later split into objects.
-    let shared = demand
-        .pod_sets
-        .first()
-        .and_then(|first| first.topology.clone())
-        .filter(|first| {
-            demand
-                .pod_sets
-                .iter()
-                .all(|set| set.topology.as_ref() == Some(first))
-        });
-    if shared.is_some() {
-        demand
-            .pod_sets
-            .iter_mut()
-            .for_each(|set| set.topology = None);
+    for set in sets {
+        set.topology = None;
     }
-    demand.topology = spec.topology.clone().or(shared);
-    faults.take("", limits::check_pod_count(spec, pods));
-    if requests.iter().any(|(_, amount)| !amount.is_in_range()) {
-        faults.add("resources", "the total over all pods is too large");
-    }
-    if rendered
-        .workloads
-        .iter()
-        .any(|object| json_bytes(object) > limits::MAX_OBJECT_BYTES)
-    {
-        faults.nest("", limits::object_too_large(limits::whole_job(spec)));
-    }
-    faults.into_result().map(|()| Plan {
+    Some(shared)
+}
+
+fn pod_demand(set: &PodSet, template: &Value) -> PodDemand {
+    let requests = match &set.requests {
+        Some(requests) => requests.clone(),
+        None => request::of_pod(&template["spec"]),
+    };
+    PodDemand {
+        role: set.role.clone(),
+        count: set.count,
         requests,
-        demand,
-        warnings: rendered.warnings,
+        node_selector: read_or_default(template.at("/spec/nodeSelector")),
+        affinity: required_affinity(template),
+        tolerations: read_or_default(template.at("/spec/tolerations")),
+        topology: topology(template),
+    }
+}
+
+/// Returns the requirements of each term of a template's required node affinity.
+fn required_affinity(template: &Value) -> Vec<Vec<Requirement>> {
+    let terms = template
+        .at("/spec/affinity/nodeAffinity")
+        .at("/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms");
+    let mut affinity = Vec::new();
+    for term in terms.items() {
+        let mut requirements: Vec<Requirement> = read_or_default(&term["matchExpressions"]);
+        let on_fields: Vec<Requirement> = read_or_default(&term["matchFields"]);
+        requirements.extend(on_fields);
+        affinity.push(requirements);
+    }
+    affinity
+}
+
+fn topology(template: &Value) -> Option<Topology> {
+    let annotations = template.at("/metadata/annotations");
+    let required: Option<String> = read_or_default(&annotations[kueue::REQUIRED_TOPOLOGY]);
+    let preferred: Option<String> = read_or_default(&annotations[kueue::PREFERRED_TOPOLOGY]);
+    if required.is_none() && preferred.is_none() {
+        return None;
+    }
+    Some(Topology {
+        required,
+        preferred,
     })
 }
 
-/// A job of one container without what its plan does not depend on, so that jobs with the same likeness can share one.
+fn read_or_default<T: DeserializeOwned + Default>(value: &Value) -> T {
+    T::deserialize(value).unwrap_or_default()
+}
+
+/// Strips a job of what its plan does not depend on, so that jobs with the same likeness can share
+/// one plan. Only a job of a single container has a likeness.
 pub fn likeness(spec: &JobSpec) -> Option<JobSpec> {
-    let is_plain =
-        spec.framework.is_none() && spec.manifest.is_none() && spec.pod_template.is_none();
-    (is_plain
+    let is_single_container = spec.framework.is_none()
+        && spec.manifest.is_none()
+        && spec.pod_template.is_none()
         && spec.roles.is_empty()
         && spec.init_containers.is_empty()
         && spec.sidecars.is_empty()
-        && spec.files.is_empty())
-    .then(|| {
-        let mut like = JobSpec {
-            name: None,
-            job_set: None,
-            depends_on: Vec::new(),
-            ..spec.clone()
-        };
-        // Registered volumes and host paths are open to queues by name.
-        like.queue.take_if(|_| spec.volumes.is_empty());
-        match &mut like.command {
-            Some(Command::Shell(text)) => text.clear(),
-            Some(Command::Argv(words)) => words.clear(),
-            None => {}
-        }
-        like.env.values_mut().for_each(String::clear);
-        like.labels.retain(|key, _| key.contains('/'));
-        like
-    })
+        && spec.files.is_empty();
+    if !is_single_container {
+        return None;
+    }
+    let mut likeness = JobSpec {
+        name: None,
+        job_set: None,
+        depends_on: Vec::new(),
+        ..spec.clone()
+    };
+    // Registered volumes are open to queues by name, so the queue matters to a job that mounts one.
+    if spec.volumes.is_empty() {
+        likeness.queue = None;
+    }
+    match &mut likeness.command {
+        Some(Command::Shell(text)) => text.clear(),
+        Some(Command::Argv(words)) => words.clear(),
+        None => {}
+    }
+    for value in likeness.env.values_mut() {
+        value.clear();
+    }
+    likeness.labels.retain(|key, _| key.contains('/'));
+    Some(likeness)
 }
 
-/// Whether jobs of one likeness get the same plan in both queues.
+/// Tells whether jobs of one likeness get the same plan in both queues.
 pub fn plans_alike(one: &Queue, other: &Queue) -> bool {
-    (&one.pod_policy, &one.kueue, &one.volcano) == (&other.pod_policy, &other.kueue, &other.volcano)
+    one.pod_policy == other.pod_policy && one.kueue == other.kueue && one.volcano == other.volcano
 }
 
-fn pod_demand(
-    set: &PodSet,
-    template: &Value,
-    requests: Resources,
-    starts_together: bool,
-) -> PodDemand {
-    fn read<T: DeserializeOwned + Default>(value: &Value) -> T {
-        T::deserialize(value).unwrap_or_default()
-    }
-
-    let terms = template
-        .at("/spec/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms")
-        .items()
-        .iter();
-    let [required, preferred] = [checks::REQUIRED_TOPOLOGY, checks::PREFERRED_TOPOLOGY]
-        .map(|key| read::<Option<String>>(&template.at("/metadata/annotations")[key]));
-    PodDemand {
-        role: set.role.clone(),
-        count: if starts_together {
-            set.count
-        } else {
-            set.count.min(1)
-        },
-        requests,
-        node_selector: read(template.at("/spec/nodeSelector")),
-        affinity: terms
-            .map(|term| {
-                ["matchExpressions", "matchFields"]
-                    .into_iter()
-                    .flat_map(|list| read::<Vec<_>>(&term[list]))
-                    .collect()
-            })
-            .collect(),
-        tolerations: read(template.at("/spec/tolerations")),
-        topology: (required.is_some() || preferred.is_some()).then_some(Topology {
-            required,
-            preferred,
-        }),
-    }
-}
-
-/// Kueue reads these labels when it admits a job, and refuses to have them changed afterwards.
+/// Checks a change to a job's labels and annotations.
+///
+/// Kueue reads some of them when it admits a job, and refuses to have them changed afterwards.
 pub fn check_update(
     old: &JobSpec,
     new: &JobSpec,
     is_waiting: bool,
 ) -> Result<(), ValidationErrors> {
-    let mut faults = checks::kueue_labels(&new.labels);
-    for label in checks::KUEUE_LABELS
-        .into_iter()
-        .filter(|label| !is_waiting && old.labels.get(*label) != new.labels.get(*label))
-    {
-        faults.add(
-            format!("labels.{label}"),
-            "can change only while the job waits",
-        );
+    let mut errors = kueue::check_labels(&new.labels);
+    for label in kueue::ADMISSION_LABELS {
+        if !is_waiting && old.labels.get(label) != new.labels.get(label) {
+            let message = "can change only while the job waits";
+            errors.add(format!("labels.{label}"), message);
+        }
     }
-    for key in [checks::REQUIRED_TOPOLOGY, checks::PREFERRED_TOPOLOGY] {
+    for key in [kueue::REQUIRED_TOPOLOGY, kueue::PREFERRED_TOPOLOGY] {
         if new.annotations.get(key) != old.annotations.get(key) {
-            faults.add(
-                format!("annotations.{key}"),
-                "cannot change; rerun the job with another",
-            );
+            let message = "cannot change; rerun the job with another";
+            errors.add(format!("annotations.{key}"), message);
         }
     }
     if new.annotations != old.annotations {
-        faults.nest(
-            "annotations",
-            checks::topology(&serde_json::json!(new.annotations)),
-        );
+        let annotations = json!(new.annotations);
+        errors.nest("annotations", kueue::check_topology(&annotations));
     }
-    faults.into_result()
+    errors.into_result()
 }
