@@ -1,4 +1,5 @@
-//! What a job's own fields add to any pod, a manifest's too: variables, files, secrets and volumes.
+//! What a job's own fields add to any pod, including a manifest's: variables, files, secrets and
+//! volumes.
 
 use regatta_model::StringMap;
 use regatta_model::job::spec::JobSpec;
@@ -7,171 +8,157 @@ use regatta_model::text::unknown;
 use regatta_model::units::quantity::Quantity;
 use serde_json::{Value, json};
 
-use super::literal;
-use crate::{Context, Json, companions};
+use super::shell;
+use crate::companions;
+use crate::context::Context;
+use crate::json::Json;
 
-/// A folder that a pod's containers share. It is the working directory of a job that has files and names none.
+/// A folder that a pod's containers share. It is the working directory of a job that has files and
+/// names no other.
 pub const WORK_FOLDER: &str = "/regatta/work";
 
-struct Additions {
-    pod: Value,
-    container: Value,
-    faults: ValidationErrors,
-}
-
-/// An overlay whose one container stands for the main one.
-pub fn additions(spec: &JobSpec, context: &Context<'_>) -> Result<Value, ValidationErrors> {
+/// Returns the additions as an overlay, whose one container stands for the main one.
+pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Value, ValidationErrors> {
     let mut additions = Additions {
         pod: json!({}),
         container: json!({"name": ""}),
-        faults: ValidationErrors::default(),
+        errors: ValidationErrors::default(),
     };
-    let own = [
-        ("REGATTA_JOB_ID", context.run.job.clone()),
-        ("REGATTA_ATTEMPT", context.run.attempt.to_string()),
-    ];
-    let is_set = |name: &str| {
-        spec.env.contains_key(name)
-            || spec
-                .secrets
-                .iter()
-                .any(|secret| secret.env.as_deref() == Some(name))
-    };
-    let own = own
-        .into_iter()
-        .filter(|(name, _)| !is_set(name))
-        .map(|(name, value)| json!({"name": name, "value": value}));
-    additions.container["env"] = own.chain(variables(&spec.env, spec)).collect();
+    additions.add_variables(spec, context);
+    additions.add_work_folder(spec);
     additions.add_files(spec, context);
     additions.add_secrets(spec, context);
     additions.add_volumes(spec, context);
-    if let Some(size) = spec.shared_memory.filter(|size| *size != Quantity::ZERO) {
-        additions.mount(
-            "sharedMemory",
-            shared_memory(size),
-            json!({"mountPath": "/dev/shm"}),
-        );
-    }
-    let Additions {
-        mut pod,
-        mut container,
-        faults,
-    } = additions;
-    container.merge(
-        &json!({"workingDir": spec.working_dir.as_deref().or(container["workingDir"].as_str())}),
-    );
-    for name in &spec.image_pull_secrets {
-        pod["imagePullSecrets"].push(json!({"name": name}));
-    }
-    if let Some(grace) = spec.grace_period {
-        pod["terminationGracePeriodSeconds"] = (grace.0.as_millis().div_ceil(1000) as u64).into();
-    }
-    pod["containers"] = json!([container]);
-    faults.into_result().map(|()| json!({"spec": pod}))
+    additions.add_shared_memory(spec);
+    additions.add_pod_settings(spec);
+    additions.into_overlay()
 }
 
-pub fn shared_memory(size: Quantity) -> Value {
+pub fn shared_memory_volume(size: Quantity) -> Value {
     json!({"name": "regatta-shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}})
 }
 
+/// Prepares a user's text for the kubelet, which may expand `$(NAME)` only if the job asks for it.
 pub fn users_text(text: &str, spec: &JobSpec) -> String {
     if spec.expand_variables {
         text.to_owned()
     } else {
-        literal(text)
+        shell::literal(text)
     }
 }
 
-/// Kubernetes expands only the variables that come earlier, so those that refer to others go last.
+/// Returns the entries of a container's `env`. Kubernetes expands only the variables that come
+/// earlier, so those that refer to others go last.
 pub fn variables(env: &StringMap, spec: &JobSpec) -> Vec<Value> {
-    let (referring, plain): (Vec<_>, Vec<_>) = env
-        .iter()
-        .partition(|(_, value)| spec.expand_variables && value.contains("$("));
+    let mut plain = Vec::new();
+    let mut referring = Vec::new();
+    for (name, value) in env {
+        let variable = json!({"name": name, "value": users_text(value, spec)});
+        if spec.expand_variables && value.contains("$(") {
+            referring.push(variable);
+        } else {
+            plain.push(variable);
+        }
+    }
+    plain.extend(referring);
     plain
-        .into_iter()
-        .chain(referring)
-        .map(|(name, value)| json!({"name": name, "value": users_text(value, spec)}))
-        .collect()
+}
+
+fn sets_variable(spec: &JobSpec, name: &str) -> bool {
+    let is_from_secret = spec
+        .secrets
+        .iter()
+        .any(|secret| secret.env.as_deref() == Some(name));
+    is_from_secret || spec.env.contains_key(name)
+}
+
+/// The pod's spec and its main container, as far as they have been built.
+struct Additions {
+    pod: Value,
+    container: Value,
+    errors: ValidationErrors,
 }
 
 impl Additions {
-    fn mount(&mut self, field: &str, volume: Value, mut mount: Value) {
-        if self.container["volumeMounts"]
-            .items()
-            .iter()
-            .any(|other| other["mountPath"] == mount["mountPath"])
-        {
-            self.faults.add(
-                field,
-                format!(
-                    "two things would be at {}; move one",
-                    mount["mountPath"].text()
-                ),
-            );
+    fn add_variables(&mut self, spec: &JobSpec, context: &Context<'_>) {
+        let mut env = Vec::new();
+        for (name, value) in [
+            ("REGATTA_JOB_ID", context.run.job.clone()),
+            ("REGATTA_ATTEMPT", context.run.attempt.to_string()),
+        ] {
+            if !sets_variable(spec, name) {
+                env.push(json!({"name": name, "value": value}));
+            }
         }
-        mount["name"] = volume["name"].clone();
-        self.container["volumeMounts"].push(mount);
-        if !self.pod["volumes"].items().contains(&volume) {
-            self.pod["volumes"].push(volume);
+        env.extend(variables(&spec.env, spec));
+        self.container["env"] = Value::Array(env);
+    }
+
+    fn add_work_folder(&mut self, spec: &JobSpec) {
+        let has_relative_files = spec.files.keys().any(|path| !path.starts_with('/'));
+        let works_there = spec.working_dir.is_none() && has_relative_files;
+        if let Some(folder) = &spec.working_dir {
+            self.container["workingDir"] = folder.as_str().into();
+        } else if works_there {
+            self.container["workingDir"] = WORK_FOLDER.into();
+        }
+        if works_there || !spec.init_containers.is_empty() || !spec.sidecars.is_empty() {
+            let volume = json!({"name": "regatta-work", "emptyDir": {}});
+            self.mount("files", volume, json!({"mountPath": WORK_FOLDER}));
         }
     }
 
     /// Each file is mounted alone, so that it hides nothing else in its folder.
     fn add_files(&mut self, spec: &JobSpec, context: &Context<'_>) {
-        let works_there =
-            spec.working_dir.is_none() && spec.files.keys().any(|path| !path.starts_with('/'));
-        if works_there {
-            self.container["workingDir"] = WORK_FOLDER.into();
+        let mut items = Vec::new();
+        for (index, file) in spec.files.values().enumerate() {
+            let key = companions::file_key(index);
+            let mode = if file.executable { 0o555 } else { 0o444 };
+            items.push(json!({"key": key, "path": key, "mode": mode}));
         }
-        if works_there || !spec.init_containers.is_empty() || !spec.sidecars.is_empty() {
-            self.mount(
-                "files",
-                json!({"name": "regatta-work", "emptyDir": {}}),
-                json!({"mountPath": WORK_FOLDER}),
-            );
-        }
-        let item = |(index, file): (usize, &regatta_model::job::spec::File)| json!({"key": companions::file_key(index), "path": companions::file_key(index), "mode": if file.executable { 0o555 } else { 0o444 }});
-        let items: Vec<_> = spec.files.values().enumerate().map(item).collect();
-        let volume = json!({"name": "regatta-files", "configMap": {"name": companions::files_name(context.run), "items": items}});
-        let folder = spec
-            .working_dir
-            .as_deref()
-            .unwrap_or(WORK_FOLDER)
-            .trim_end_matches('/');
+        let volume = json!({
+            "name": "regatta-files",
+            "configMap": {"name": companions::files_name(context.run), "items": items},
+        });
+
+        let folder = spec.working_dir.as_deref().unwrap_or(WORK_FOLDER);
+        let folder = folder.trim_end_matches('/');
         for (index, path) in spec.files.keys().enumerate() {
             let path = if path.starts_with('/') {
                 path.clone()
             } else {
                 format!("{folder}/{path}")
             };
-            self.mount(
-                "files",
-                volume.clone(),
-                json!({"mountPath": path, "subPath": companions::file_key(index), "readOnly": true}),
-            );
+            let key = companions::file_key(index);
+            let mount = json!({"mountPath": path, "subPath": key, "readOnly": true});
+            self.mount("files", volume.clone(), mount);
         }
     }
 
     fn add_secrets(&mut self, spec: &JobSpec, context: &Context<'_>) {
         for (index, secret) in spec.secrets.iter().enumerate() {
-            let (name, key) = match &secret.key {
-                Some(key) if !secret.is_stored() => (secret.name.clone(), key.clone()),
-                _ => (
-                    companions::secret_name(context.run),
-                    companions::secret_key(index),
-                ),
+            // A secret that Regatta stores is in the run's own Secret. Any other is the cluster's.
+            let source = match &secret.key {
+                Some(key) if !secret.is_stored() => json!({"name": secret.name, "key": key}),
+                _ => json!({
+                    "name": companions::secret_name(context.run),
+                    "key": companions::secret_key(index),
+                }),
             };
-            if let Some(variable) = &secret.env {
-                self.container["env"]
-                    .push(json!({"name": variable, "valueFrom": {"secretKeyRef": {"name": name, "key": key}}}));
+            if let Some(name) = &secret.env {
+                let variable = json!({"name": name, "valueFrom": {"secretKeyRef": source}});
+                self.container["env"].push(variable);
             }
             if let Some(path) = &secret.path {
-                let volume = json!({"name": format!("regatta-secret-{index}"), "secret": {"secretName": name, "items": [{"key": key, "path": "value"}]}});
-                self.mount(
-                    &format!("secrets[{index}].path"),
-                    volume,
-                    json!({"mountPath": path, "subPath": "value", "readOnly": true}),
-                );
+                let volume = json!({
+                    "name": format!("regatta-secret-{index}"),
+                    "secret": {
+                        "secretName": source["name"],
+                        "items": [{"key": source["key"], "path": "value"}],
+                    },
+                });
+                let mount = json!({"mountPath": path, "subPath": "value", "readOnly": true});
+                self.mount(&format!("secrets[{index}].path"), volume, mount);
             }
         }
     }
@@ -181,21 +168,66 @@ impl Additions {
         for (index, wanted) in spec.volumes.iter().enumerate() {
             let Some(position) = usable.iter().position(|volume| volume.name == wanted.name) else {
                 let names: Vec<_> = usable.iter().map(|volume| &volume.name).collect();
-                self.faults.add(
+                self.errors.add(
                     format!("volumes[{index}].name"),
                     unknown("volume for this queue", &wanted.name, &names),
                 );
                 continue;
             };
-            let (found, mut volume, mut mount) = (&usable[position], json!({}), json!({}));
-            volume.merge(&json!({
-                "name": format!("regatta-volume-{position}"),
-                "persistentVolumeClaim": found.claim.as_ref().map(|claim| json!({"claimName": claim})),
-                "nfs": found.nfs,
-                "hostPath": found.host_path.as_ref().map(|path| json!({"path": path})),
-            }));
-            mount.merge(&json!({"mountPath": wanted.path, "subPath": wanted.sub_path, "readOnly": found.read_only || wanted.read_only}));
+            let registered = &usable[position];
+            let mut volume = json!({"name": format!("regatta-volume-{position}")});
+            volume.merge(&json!({"nfs": registered.nfs}));
+            if let Some(claim) = &registered.claim {
+                volume["persistentVolumeClaim"] = json!({"claimName": claim});
+            }
+            if let Some(path) = &registered.host_path {
+                volume["hostPath"] = json!({"path": path});
+            }
+            let is_read_only = registered.read_only || wanted.read_only;
+            let mut mount = json!({"readOnly": is_read_only});
+            mount.merge(&json!({"mountPath": wanted.path, "subPath": wanted.sub_path}));
             self.mount(&format!("volumes[{index}].path"), volume, mount);
         }
+    }
+
+    fn add_shared_memory(&mut self, spec: &JobSpec) {
+        if let Some(size) = spec.shared_memory
+            && size != Quantity::ZERO
+        {
+            let mount = json!({"mountPath": "/dev/shm"});
+            self.mount("sharedMemory", shared_memory_volume(size), mount);
+        }
+    }
+
+    fn add_pod_settings(&mut self, spec: &JobSpec) {
+        for name in &spec.image_pull_secrets {
+            self.pod["imagePullSecrets"].push(json!({"name": name}));
+        }
+        if let Some(grace) = spec.grace_period {
+            let seconds = grace.0.as_millis().div_ceil(1000) as u64;
+            self.pod["terminationGracePeriodSeconds"] = seconds.into();
+        }
+    }
+
+    /// Mounts a volume in the main container. `field` is blamed if the path is already taken.
+    fn mount(&mut self, field: &str, volume: Value, mut mount: Value) {
+        let path = &mount["mountPath"];
+        let mounts = self.container["volumeMounts"].items();
+        if mounts.iter().any(|other| other["mountPath"] == *path) {
+            let message = format!("two things would be at {}; move one", path.text());
+            self.errors.add(field, message);
+        }
+        mount["name"] = volume["name"].clone();
+        self.container["volumeMounts"].push(mount);
+        if !self.pod["volumes"].items().contains(&volume) {
+            self.pod["volumes"].push(volume);
+        }
+    }
+
+    fn into_overlay(self) -> Result<Value, ValidationErrors> {
+        self.errors.into_result()?;
+        let mut pod = self.pod;
+        pod["containers"] = Value::Array(vec![self.container]);
+        Ok(json!({"spec": pod}))
     }
 }

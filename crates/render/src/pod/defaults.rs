@@ -1,4 +1,4 @@
-//! A cluster's defaults for pods. What the job says comes first.
+//! A cluster's defaults for pods. They fill in only what the job has not set.
 
 use std::collections::HashSet;
 
@@ -7,67 +7,62 @@ use regatta_model::cluster::PodDefaults;
 use regatta_model::units::size::{Size, json_bytes};
 use serde_json::{Map, Value, json};
 
-use super::overlay;
-use crate::{Json, Runtime};
+use super::{overlay, shell};
+use crate::json::Json;
 
-pub fn apply(template: &mut Value, defaults: &PodDefaults, runtime: &dyn Runtime) {
-    for (field, entries) in [
-        ("labels", &defaults.labels),
-        ("annotations", &defaults.annotations),
-    ] {
-        fill(
-            template,
-            &format!("/metadata/{field}"),
-            &entries
-                .iter()
-                .map(|(key, value)| (key.clone(), json!(value)))
-                .collect(),
-        );
-    }
+/// Fills in a pod template. `can_set` tells whether the workload's kind has a place for a field of
+/// the pod's spec.
+pub fn apply(template: &mut Value, defaults: &PodDefaults, can_set: impl Fn(&str) -> bool) {
+    fill_texts(template, "/metadata/labels", &defaults.labels);
+    fill_texts(template, "/metadata/annotations", &defaults.annotations);
+
     let pod = template.make("/spec");
-    for (field, name) in [
-        ("/schedulerName", &defaults.scheduler_name),
-        ("/runtimeClassName", &defaults.runtime_class_name),
-    ] {
-        name.iter()
-            .filter(|_| runtime.can_set(&field[1..]))
-            .for_each(|name| pod.set_default(field, name.as_str()));
+    if let Some(name) = &defaults.scheduler_name
+        && can_set("schedulerName")
+    {
+        pod.set_default("/schedulerName", name.as_str());
     }
-    if runtime.can_set("securityContext") {
+    if let Some(name) = &defaults.runtime_class_name
+        && can_set("runtimeClassName")
+    {
+        pod.set_default("/runtimeClassName", name.as_str());
+    }
+    if can_set("securityContext") {
         fill(pod, "/securityContext", &defaults.security_context);
     }
-    let tolerations: Vec<_> = defaults
+    add_to_lists(pod, defaults);
+    for list in ["/initContainers", "/containers"] {
+        for container in pod.items_at_mut(list) {
+            apply_to_container(container, defaults);
+        }
+    }
+}
+
+fn add_to_lists(pod: &mut Value, defaults: &PodDefaults) {
+    let tolerations: Vec<Value> = defaults
         .tolerations
         .iter()
         .map(|toleration| json!(toleration))
         .collect();
     overlay::add_missing(pod, "tolerations", &tolerations);
-    let secrets: Vec<_> = defaults
+
+    let secrets: Vec<Value> = defaults
         .image_pull_secrets
         .iter()
         .map(|name| json!({"name": name}))
         .collect();
     overlay::add_missing(pod, "imagePullSecrets", &secrets);
-    for list in ["initContainers", "containers"] {
-        for container in pod
-            .get_mut(list)
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-        {
-            fill(
-                container,
-                "/securityContext",
-                &defaults.container_security_context,
-            );
-            for variable in missing_variables(container, &defaults.env) {
-                container.make("/env").push(variable);
-            }
-        }
+}
+
+fn apply_to_container(container: &mut Value, defaults: &PodDefaults) {
+    let security_context = &defaults.container_security_context;
+    fill(container, "/securityContext", security_context);
+    for variable in missing_variables(container, &defaults.env) {
+        container.make("/env").push(variable);
     }
 }
 
-/// About how much [`apply`] adds to the containers of a template.
+/// Estimates how much [`apply`] adds to the containers of a template.
 pub fn size_to_add(template: &Value, defaults: &PodDefaults) -> Size {
     /// A container that asks for nothing gets requests of zero.
     const REQUESTS: Size = Size {
@@ -98,10 +93,19 @@ fn missing_variables(container: &Value, defaults: &StringMap) -> Vec<Value> {
     defaults
         .iter()
         .filter(|(name, _)| !own.contains(name.as_str()))
-        .map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}))
+        .map(|(name, value)| json!({"name": name, "value": shell::literal(value)}))
         .collect()
 }
 
+fn fill_texts(object: &mut Value, pointer: &str, texts: &StringMap) {
+    let entries: Map<String, Value> = texts
+        .iter()
+        .map(|(key, text)| (key.clone(), json!(text)))
+        .collect();
+    fill(object, pointer, &entries);
+}
+
+/// Adds to the map at `pointer` the entries that it has no value for.
 fn fill(object: &mut Value, pointer: &str, entries: &Map<String, Value>) {
     for (key, value) in entries {
         if object.at(pointer)[key].is_null() {

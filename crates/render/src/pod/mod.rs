@@ -1,13 +1,12 @@
-//! Pods: the template that a job describes, what one requests, and what its status says.
+//! Pods: editing their templates, and reading what they request and what their status says.
 
-mod additions;
+pub mod additions;
+mod containers;
 pub mod defaults;
 pub mod overlay;
 pub mod request;
-mod shell;
-pub mod template;
+pub mod shell;
 mod view;
 
-pub use additions::{WORK_FOLDER, additions};
-pub use shell::literal;
+pub use additions::WORK_FOLDER;
 pub use view::PodView;

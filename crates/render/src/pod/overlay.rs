@@ -1,21 +1,17 @@
-//! Merging one pod template over another, as `kubectl patch` would.
+//! Merges one pod template over another, as `kubectl patch` would.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::mem::discriminant;
 
 use serde_json::Value;
 
-use crate::Json;
+use crate::json::Json;
 
-/// A container that has no name, or is named `main`, stands for `main_container`.
+/// Merges `overlay` into `template`. A container of the overlay that has no name, or is named
+/// `main`, stands for `main_container`.
 pub fn merge(template: &mut Value, overlay: &Value, main_container: &str) {
     let mut overlay = overlay.clone();
-    for container in overlay
-        .pointer_mut("/spec/containers")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
+    for container in overlay.items_at_mut("/spec/containers") {
         let can_have_name = container.is_object() || container.is_null();
         if can_have_name && matches!(container["name"].text(), "" | "main") {
             container["name"] = main_container.into();
@@ -29,14 +25,13 @@ pub fn add_missing(pod: &mut Value, list: &str, items: &[Value]) {
     if items.is_empty() {
         return;
     }
-    let missing: Vec<Value> = {
-        let mut present: HashSet<&Value> = pod[list].items().iter().collect();
-        items
-            .iter()
-            .filter(|item| present.insert(*item))
-            .cloned()
-            .collect()
-    };
+    let mut present: HashSet<&Value> = pod[list].items().iter().collect();
+    let mut missing = Vec::new();
+    for item in items {
+        if present.insert(item) {
+            missing.push(item.clone());
+        }
+    }
     for item in missing {
         pod[list].push(item);
     }
@@ -44,12 +39,12 @@ pub fn add_missing(pod: &mut Value, list: &str, items: &[Value]) {
 
 /// Has the effect of merging the overlays one after another.
 ///
-/// It takes them all at once because an overlay may name one container many times. That container's lists are then
-/// indexed once, and not once for each mention.
+/// The overlays come all at once because an overlay may name one container many times. That
+/// container's lists are then indexed once, and not once for each mention.
 fn merge_field(target: &mut Value, overlays: &[&Value], field: &str) {
-    for alike in
-        overlays.chunk_by(|one, next| discriminant::<Value>(one) == discriminant::<Value>(next))
-    {
+    let runs_of_one_type =
+        overlays.chunk_by(|one, next| discriminant::<Value>(one) == discriminant::<Value>(next));
+    for alike in runs_of_one_type {
         match (alike[0], ListRule::of(field)) {
             (Value::Null, _) => {}
             (Value::Object(_), _) => merge_maps(target, alike),
@@ -64,9 +59,11 @@ fn merge_maps(target: &mut Value, maps: &[&Value]) {
         *target = Value::Object(Default::default());
     }
     let mut by_key: BTreeMap<&str, Vec<&Value>> = BTreeMap::new();
-    for (key, value) in maps.iter().filter_map(|map| map.as_object()).flatten() {
-        if !value.is_null() {
-            by_key.entry(key.as_str()).or_default().push(value);
+    for &map in maps {
+        for (key, value) in map.entries() {
+            if !value.is_null() {
+                by_key.entry(key.as_str()).or_default().push(value);
+            }
         }
     }
     for (key, values) in by_key {
@@ -82,7 +79,7 @@ fn merge_lists(target: &mut Value, mut lists: &[&Value], rule: ListRule) {
     let Value::Array(merged) = target else { return };
     let items: Vec<&Value> = lists.iter().flat_map(|list| list.items()).collect();
 
-    // For each identity that the new items have, this holds the places of the items that have it, in order.
+    // For each identity among the new items, this lists where the merged list has it, in order.
     let mut places: HashMap<&Value, VecDeque<usize>> = HashMap::new();
     for &item in &items {
         places.entry(rule.identity(item)).or_default();
@@ -93,6 +90,7 @@ fn merge_lists(target: &mut Value, mut lists: &[&Value], rule: ListRule) {
         }
     }
 
+    // Merging into items and removing them are put off, so that the places stay valid.
     let mut to_merge: BTreeMap<usize, Vec<&Value>> = BTreeMap::new();
     let mut outdated: HashSet<usize> = HashSet::new();
     for item in items {
@@ -102,7 +100,9 @@ fn merge_lists(target: &mut Value, mut lists: &[&Value], rule: ListRule) {
             (Some(place), OnMatch::Merge) => to_merge.entry(place).or_default().push(item),
             (Some(place), OnMatch::Replace) => merged[place].clone_from(item),
             (Some(_), OnMatch::MoveToEnd) | (None, _) => {
-                outdated.extend(same.pop_front());
+                if let Some(old_place) = same.pop_front() {
+                    outdated.insert(old_place);
+                }
                 same.push_back(merged.len());
                 merged.push(item.clone());
             }
@@ -111,12 +111,16 @@ fn merge_lists(target: &mut Value, mut lists: &[&Value], rule: ListRule) {
     for (place, overlays) in to_merge {
         merge_field(&mut merged[place], &overlays, "");
     }
-    let mut all_places = 0_usize..;
-    merged.retain(|_| {
-        all_places
-            .next()
-            .is_some_and(|place| !outdated.contains(&place))
-    });
+    remove_places(merged, &outdated);
+}
+
+fn remove_places(list: &mut Vec<Value>, places: &HashSet<usize>) {
+    let old_items = std::mem::take(list);
+    for (place, item) in old_items.into_iter().enumerate() {
+        if !places.contains(&place) {
+            list.push(item);
+        }
+    }
 }
 
 /// How the items of two lists are matched. A list without a rule is replaced.
@@ -127,43 +131,38 @@ struct ListRule {
     on_match: OnMatch,
 }
 
+/// What happens to an item that an item of the overlay matches.
 #[derive(Clone, Copy)]
 enum OnMatch {
     Merge,
     /// The item is replaced whole, so that no part of ours can be kept and another changed.
     Replace,
-    /// The item is replaced and goes last, so that a variable comes after whatever its new value refers to.
+    /// The item is replaced and goes last, so that a variable comes after whatever its new value
+    /// refers to.
     MoveToEnd,
 }
 
 impl ListRule {
     fn of(field: &str) -> Option<Self> {
-        match field {
-            "containers" | "initContainers" => Some(Self {
-                key: Some("name"),
-                on_match: OnMatch::Merge,
-            }),
-            "env" => Some(Self {
-                key: Some("name"),
-                on_match: OnMatch::MoveToEnd,
-            }),
-            "volumes" | "imagePullSecrets" => Some(Self {
-                key: Some("name"),
-                on_match: OnMatch::Replace,
-            }),
-            "volumeMounts" => Some(Self {
-                key: Some("mountPath"),
-                on_match: OnMatch::Replace,
-            }),
-            "ports" => Some(Self {
-                key: Some("containerPort"),
-                on_match: OnMatch::Replace,
-            }),
-            "tolerations" | "envFrom" => Some(Self {
+        let rule = match field {
+            "containers" | "initContainers" => Self::by_key("name", OnMatch::Merge),
+            "env" => Self::by_key("name", OnMatch::MoveToEnd),
+            "volumes" | "imagePullSecrets" => Self::by_key("name", OnMatch::Replace),
+            "volumeMounts" => Self::by_key("mountPath", OnMatch::Replace),
+            "ports" => Self::by_key("containerPort", OnMatch::Replace),
+            "tolerations" | "envFrom" => Self {
                 key: None,
                 on_match: OnMatch::Replace,
-            }),
-            _ => None,
+            },
+            _ => return None,
+        };
+        Some(rule)
+    }
+
+    fn by_key(key: &'static str, on_match: OnMatch) -> Self {
+        Self {
+            key: Some(key),
+            on_match,
         }
     }
 
@@ -265,7 +264,7 @@ mod tests {
         }
     }
 
-    /// Its few names make items meet often. It may be null, as a field that is left out.
+    /// Makes a list with few names, so that items often match, or null for a field left out.
     fn any_list() -> impl Strategy<Value = Value> {
         let item =
             (0..3_u8, 0..3_u8).prop_map(|(name, value)| json!({"name": name, "value": value}));
@@ -275,7 +274,8 @@ mod tests {
     fn any_pod() -> impl Strategy<Value = Value> {
         let container = (0..3_u8, any_list(), any_list())
             .prop_map(|(name, env, args)| json!({"name": name, "env": env, "args": args}));
-        (prop::collection::vec(container, 0..5), any_list(), any_list()).prop_map(|(containers, volumes, tolerations)| {
+        let containers = prop::collection::vec(container, 0..5);
+        (containers, any_list(), any_list()).prop_map(|(containers, volumes, tolerations)| {
             json!({"containers": containers, "volumes": volumes, "tolerations": tolerations})
         })
     }

@@ -1,6 +1,6 @@
 //! What a pod's status says, in a form small enough to keep for every pod.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use chrono::TimeDelta;
 use regatta_model::DateTime;
@@ -9,42 +9,45 @@ use regatta_model::text::clean;
 use regatta_model::units::resources::Resources;
 use serde_json::Value;
 
-use super::request;
-use crate::Json;
-use crate::metadata::{self, FIRST_INDEX_LABEL, MAIN_CONTAINER_ANNOTATION, ROLE_LABEL, TASK_LABEL};
+use super::{containers, request};
+use crate::json::Json;
+use crate::metadata::{
+    self, COMPLETION_INDEX_LABEL, FIRST_INDEX_LABEL, REPLICA_INDEX_LABEL, ROLE_LABEL, TASK_LABEL,
+};
 
-const INDEX_LABELS: [&str; 3] = [
-    "batch.kubernetes.io/job-completion-index",
-    "training.kubeflow.org/replica-index",
-    "spark-exec-id",
-];
+/// The labels in which controllers put a pod's index.
+const INDEX_LABELS: [&str; 3] = [COMPLETION_INDEX_LABEL, REPLICA_INDEX_LABEL, "spark-exec-id"];
+/// Kubernetes gives this grace period to a pod that names none.
+const DEFAULT_GRACE_SECONDS: u64 = 30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodView {
     pub task: Task,
-    /// Its phase is final, so no container will run again.
+    /// The pod's phase is final, so no container will run again.
     pub ended: bool,
+    /// The pod no longer exists in the cluster.
     pub removed: bool,
     pub deleting: bool,
     /// When a pod that is being deleted should be gone.
     pub gone_by: Option<DateTime>,
-    /// It is being deleted, and the cluster no longer waits for its node.
+    /// The pod is being deleted, and the cluster no longer waits for its node.
     pub is_written_off: bool,
     /// Why the pod as a whole failed, as Kubernetes' reason and message.
     pub failure: Option<(String, String)>,
     pub disruption: Option<Disruption>,
-    /// The scheduler's words for why no node takes it.
+    /// The Kubernetes scheduler's words for why no node takes the pod.
     pub unschedulable: Option<String>,
-    /// Its volumes and network are in place.
+    /// The pod's volumes and network are in place.
     pub has_sandbox: bool,
-    /// Its node has reported on its containers.
+    /// The pod's node has reported on its containers.
     pub is_acknowledged: bool,
-    /// By container.
+    /// The memory limit of each container that has one, by the container's name.
     pub memory_limits: BTreeMap<String, String>,
     /// Whether the kubelet starts a failed container again.
     pub restarts_in_place: bool,
     pub requests: Resources,
     pub grace_seconds: u64,
+    /// Records which of the job's labels and annotations the pod has. See [`metadata::update`].
     pub stamp: String,
 }
 
@@ -52,114 +55,50 @@ pub struct PodView {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Disruption {
     pub time: DateTime,
-    /// Kubernetes' account of an eviction, preemption or node failure. None for a plain deletion.
+    /// Kubernetes' account of an eviction, preemption or node failure. A plain deletion has none.
     pub cause: Option<String>,
 }
 
 impl PodView {
     pub fn of(pod: &Value, run: &RunId) -> Self {
-        let (labels, status) = (pod.at("/metadata/labels"), &pod["status"]);
-        let name = clean(pod.at("/metadata/name").text());
-        let role = [ROLE_LABEL, "jobset.sigs.k8s.io/replicatedjob-name"]
-            .iter()
-            .find_map(|label| labels[label].as_str());
-        let role = clean(role.unwrap_or("main"));
-        let number = |label: &str| labels[label].text().parse::<u32>().ok();
-        let index = INDEX_LABELS
-            .into_iter()
-            .find_map(number)
-            .map(|index| index.saturating_add(number(FIRST_INDEX_LABEL).unwrap_or(0)));
-        let task_name = match (
-            labels[TASK_LABEL].as_str(),
-            index,
-            number("jobset.sigs.k8s.io/job-index").filter(|job| *job > 0),
-        ) {
-            (Some(task), ..) => clean(task),
-            (None, Some(index), Some(job)) => format!("{role}-{job}-{index}"),
-            (None, Some(index), None) => format!("{role}-{index}"),
-            (None, None, _) => match name.strip_prefix(&run.object_name()) {
-                Some(rest) if rest.contains(&role) || role == "step" && !rest.is_empty() => {
-                    rest.trim_start_matches('-').to_owned()
-                }
-                Some(rest) => format!("{role}{rest}"),
-                None => name.clone(),
-            },
-        };
-        let containers = containers(pod);
-        let main = containers
-            .iter()
-            .find(|container| container.kind == ContainerKind::Main);
-        let conditions = status["conditions"].items();
-        let unscheduled = conditions
-            .iter()
-            .find(|entry| entry["type"] == "PodScheduled" && entry["status"] == "False");
-        let specs = || {
-            pod.at("/spec/initContainers")
-                .items()
-                .iter()
-                .chain(pod.at("/spec/containers").items())
-        };
-        let limit = |spec: &Value| {
-            Some((
-                clean(spec["name"].text()),
-                clean(spec.at("/resources/limits/memory").as_str()?),
-            ))
-        };
+        let status = &pod["status"];
+        let task = task_of(pod, run);
+        // A disruption does not matter if the main container had already ended.
+        let disruption = disruption_of(pod)
+            .filter(|disruption| task.finished_at.is_none_or(|end| end >= disruption.time));
+        let deletion_time = pod.at("/metadata/deletionTimestamp");
+        let restart_policy = pod.at("/spec/restartPolicy").text();
+        let grace_seconds = pod.at("/spec/terminationGracePeriodSeconds").as_u64();
         let mut view = Self {
+            task,
             ended: matches!(status["phase"].text(), "Succeeded" | "Failed"),
             removed: false,
-            deleting: !pod.at("/metadata/deletionTimestamp").is_null(),
-            gone_by: pod.at("/metadata/deletionTimestamp").time(),
+            deleting: !deletion_time.is_null(),
+            gone_by: deletion_time.time(),
             is_written_off: pod.at("/metadata/deletionGracePeriodSeconds") == 0,
-            failure: (status["phase"] == "Failed").then(|| {
-                (
-                    clean(status["reason"].text()),
-                    clean(status["message"].text()),
-                )
-            }),
-            disruption: disruption(pod).filter(|found| {
-                main.and_then(|main| main.finished_at)
-                    .is_none_or(|end| end >= found.time)
-            }),
-            unschedulable: unscheduled
-                .map(|entry| clean(entry["message"].as_str().unwrap_or(entry["reason"].text()))),
+            failure: None,
+            disruption,
+            unschedulable: why_unschedulable(pod),
             has_sandbox: pod.condition("PodReadyToStartContainers").is_some(),
             is_acknowledged: !status["containerStatuses"].is_null(),
-            memory_limits: specs().filter_map(limit).collect(),
-            restarts_in_place: matches!(
-                pod.at("/spec/restartPolicy").text(),
-                "OnFailure" | "Always"
-            ),
+            memory_limits: memory_limits(pod),
+            restarts_in_place: matches!(restart_policy, "OnFailure" | "Always"),
             requests: request::of_pod(&pod["spec"]),
-            grace_seconds: pod
-                .at("/spec/terminationGracePeriodSeconds")
-                .as_u64()
-                .unwrap_or(30),
+            grace_seconds: grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
             stamp: metadata::stamp_of(pod),
-            task: Task {
-                name: task_name,
-                attempt: run.attempt,
-                role,
-                index,
-                pod: name,
-                uid: clean(pod.at("/metadata/uid").text()),
-                node: pod.at("/spec/nodeName").as_str().map(clean),
-                state: TaskState::Pending,
-                message: String::new(),
-                exit_code: main.and_then(|main| main.exit_code),
-                started_at: main.and_then(|main| main.started_at),
-                finished_at: main.and_then(|main| main.finished_at),
-                containers,
-            },
         };
+        if status["phase"] == "Failed" {
+            let reason = clean(status["reason"].text());
+            let message = clean(status["message"].text());
+            view.failure = Some((reason, message));
+        }
         view.summarise();
         view
     }
 
-    /// A pod that is known only from an earlier report.
+    /// Makes the view of a pod that is known only from an earlier report.
     pub fn remembered(task: Task) -> Self {
         let ended = matches!(task.state, TaskState::Succeeded | TaskState::Failed);
-        let (failure, disruption, unschedulable, memory_limits, stamp) = Default::default();
         let mut view = Self {
             task,
             ended,
@@ -167,45 +106,41 @@ impl PodView {
             deleting: false,
             gone_by: None,
             is_written_off: false,
-            failure,
-            disruption,
-            unschedulable,
+            failure: None,
+            disruption: None,
+            unschedulable: None,
             has_sandbox: false,
             is_acknowledged: false,
-            memory_limits,
+            memory_limits: BTreeMap::new(),
             restarts_in_place: false,
             requests: Resources::default(),
             grace_seconds: 0,
-            stamp,
+            stamp: String::new(),
         };
         view.mark_removed();
         view
     }
 
-    /// Keeps what an earlier view knew better: times count whole seconds, and a deletion's time moves.
+    /// Keeps what an earlier view of the same pod knew better.
     pub fn follow(&mut self, earlier: &Self) {
-        if earlier.deleting
-            || earlier
-                .main()
-                .is_some_and(|main| main.state == ContainerState::Terminated)
-        {
-            let cause = self.disruption.take().and_then(|now| now.cause);
-            self.disruption = earlier.disruption.clone().map(|then| Disruption {
-                cause: then.cause.or(cause),
-                ..then
-            });
+        // Kubernetes' times count whole seconds, and a deletion's time moves. So only the order of
+        // the views tells whether the disruption came before the main container's end.
+        let main_had_ended = earlier.main_state() == Some(ContainerState::Terminated);
+        if earlier.deleting || main_had_ended {
+            let newer_cause = self.disruption.take().and_then(|newer| newer.cause);
+            if let Some(older) = &earlier.disruption {
+                self.disruption = Some(Disruption {
+                    time: older.time,
+                    cause: older.cause.clone().or(newer_cause),
+                });
+            }
         }
         // When the kubelet has lost a container, it makes up a status for it.
-        for (now, then) in self
-            .task
-            .containers
-            .iter_mut()
-            .zip(&earlier.task.containers)
-        {
-            if now.reason.as_deref() == Some("ContainerStatusUnknown")
-                && then.state != ContainerState::Running
-            {
-                now.clone_from(then);
+        let containers = self.task.containers.iter_mut();
+        for (newer, older) in containers.zip(&earlier.task.containers) {
+            let is_made_up = newer.reason.as_deref() == Some("ContainerStatusUnknown");
+            if is_made_up && older.state != ContainerState::Running {
+                newer.clone_from(older);
             }
         }
         self.removed = earlier.removed;
@@ -222,194 +157,199 @@ impl PodView {
     }
 
     pub fn main(&self) -> Option<&Container> {
-        self.task
-            .containers
-            .iter()
-            .find(|container| container.kind == ContainerKind::Main)
+        find_main(&self.task.containers)
     }
 
-    /// Whether some container may be running, now or later.
+    /// Tells whether some container may be running, now or later.
     pub fn is_live(&self) -> bool {
         !self.ended && !self.removed
     }
 
-    /// A pod's phase follows the end of its last container by a moment.
+    /// Tells whether all containers have ended for good. The pod's phase follows a moment later.
     pub fn has_exited(&self) -> bool {
-        self.ended
-            || (!self.restarts_in_place
-                && self
-                    .task
-                    .containers
-                    .iter()
-                    .all(|container| container.state == ContainerState::Terminated))
+        let all_terminated = self
+            .task
+            .containers
+            .iter()
+            .all(|container| container.state == ContainerState::Terminated);
+        self.ended || (all_terminated && !self.restarts_in_place)
     }
 
-    /// The first init or main container that has failed for good. `OOMKilled` is a failure even with exit code 0.
+    /// Returns the first init or main container that has failed for good.
     pub fn failed_container(&self) -> Option<&Container> {
-        let failed = |container: &&Container| {
-            container.kind != ContainerKind::Sidecar
-                && container.state == ContainerState::Terminated
-                && (container.exit_code != Some(0)
-                    || container.reason.as_deref() == Some("OOMKilled"))
-        };
+        if self.restarts_in_place && !self.ended {
+            return None;
+        }
         self.task
             .containers
             .iter()
-            .find(failed)
-            .filter(|_| self.ended || !self.restarts_in_place)
+            .find(|container| containers::has_failed(container))
     }
 
+    fn main_state(&self) -> Option<ContainerState> {
+        self.main().map(|main| main.state)
+    }
+
+    /// Derives the task's state and message from the rest of the view.
     fn summarise(&mut self) {
-        let main_state = self.main().map(|main| main.state);
+        self.task.state = self.task_state();
+        self.task.message = self.task_message();
+    }
+
+    fn task_state(&self) -> TaskState {
         let main_succeeded =
-            main_state == Some(ContainerState::Terminated) && self.task.exit_code == Some(0);
-        self.task.state =
-            if self.failed_container().is_some() || (self.failure.is_some() && !main_succeeded) {
-                TaskState::Failed
-            } else if main_succeeded || self.ended {
-                TaskState::Succeeded
-            } else if self.removed {
-                TaskState::Removed
-            } else if self.task.started_at.is_some() {
-                TaskState::Running
-            } else {
-                TaskState::Pending
-            };
-        let mut parts: Vec<_> = self.task.containers.iter().filter_map(describe).collect();
-        parts.extend(
-            self.unschedulable
-                .iter()
-                .map(|why| format!("no node takes it: {why}")),
-        );
-        // Regatta stops pods through their deadline, and the job's own reason says why.
-        let failure = self
-            .failure
-            .iter()
-            .filter(|(reason, _)| !reason.is_empty() && reason != "DeadlineExceeded");
-        parts.extend(failure.map(|(reason, message)| format!("pod {reason}: {message}")));
-        if self.task.state == TaskState::Removed {
-            parts = vec!["the pod was removed before it ended".to_owned()];
+            self.main_state() == Some(ContainerState::Terminated) && self.task.exit_code == Some(0);
+        if self.failed_container().is_some() || (self.failure.is_some() && !main_succeeded) {
+            TaskState::Failed
+        } else if main_succeeded || self.ended {
+            TaskState::Succeeded
+        } else if self.removed {
+            TaskState::Removed
+        } else if self.task.started_at.is_some() {
+            TaskState::Running
+        } else {
+            TaskState::Pending
         }
-        self.task.message = if parts.is_empty() {
+    }
+
+    fn task_message(&self) -> String {
+        if self.task.state == TaskState::Removed {
+            return "the pod was removed before it ended".to_owned();
+        }
+        let mut parts: Vec<String> = self
+            .task
+            .containers
+            .iter()
+            .filter_map(containers::describe)
+            .collect();
+        if let Some(why) = &self.unschedulable {
+            parts.push(format!("no node takes it: {why}"));
+        }
+        // Regatta stops pods through their deadline, and the job's own reason then says why.
+        if let Some((reason, message)) = &self.failure
+            && !reason.is_empty()
+            && reason != "DeadlineExceeded"
+        {
+            parts.push(format!("pod {reason}: {message}"));
+        }
+        if parts.is_empty() {
             "waiting for a node".to_owned()
         } else {
             clean(&parts.join("; "))
-        };
+        }
     }
 }
 
-fn describe(container: &Container) -> Option<String> {
-    let state = match (container.state, container.exit_code) {
-        (ContainerState::Waiting, _) => format!("is waiting ({})", container.reason.as_ref()?),
-        (ContainerState::Running, _) => "is running".to_owned(),
-        (_, Some(0)) if container.kind == ContainerKind::Init => return None,
-        (_, code) => format!(
-            "exited with code {} ({})",
-            code.unwrap_or(-1),
-            container.reason.as_deref().unwrap_or("no reason given")
-        ),
+fn find_main(containers: &[Container]) -> Option<&Container> {
+    containers
+        .iter()
+        .find(|container| container.kind == ContainerKind::Main)
+}
+
+/// Reads a pod as a task, whose state and message are left for [`PodView::summarise`].
+fn task_of(pod: &Value, run: &RunId) -> Task {
+    let labels = pod.at("/metadata/labels");
+    let pod_name = clean(pod.at("/metadata/name").text());
+    let role = role_of(labels);
+    let containers = containers::of_pod(pod);
+    let main = find_main(&containers);
+    Task {
+        name: task_name(labels, &role, &pod_name, run),
+        attempt: run.attempt,
+        role,
+        index: index_of(labels),
+        pod: pod_name,
+        uid: clean(pod.at("/metadata/uid").text()),
+        node: pod.at("/spec/nodeName").as_str().map(clean),
+        state: TaskState::Pending,
+        message: String::new(),
+        exit_code: main.and_then(|main| main.exit_code),
+        started_at: main.and_then(|main| main.started_at),
+        finished_at: main.and_then(|main| main.finished_at),
+        containers,
+    }
+}
+
+fn role_of(labels: &Value) -> String {
+    let role = labels[ROLE_LABEL]
+        .as_str()
+        .or(labels["jobset.sigs.k8s.io/replicatedjob-name"].as_str());
+    clean(role.unwrap_or("main"))
+}
+
+/// Returns a pod's index within its role.
+fn index_of(labels: &Value) -> Option<u32> {
+    let index = INDEX_LABELS
+        .into_iter()
+        .find_map(|label| number_in(labels, label))?;
+    let first_index = number_in(labels, FIRST_INDEX_LABEL).unwrap_or(0);
+    Some(index.saturating_add(first_index))
+}
+
+fn number_in(labels: &Value, label: &str) -> Option<u32> {
+    labels[label].text().parse().ok()
+}
+
+/// Names a task after its role and index, such as `worker-3`, or else after its pod.
+fn task_name(labels: &Value, role: &str, pod_name: &str, run: &RunId) -> String {
+    if let Some(name) = labels[TASK_LABEL].as_str() {
+        return clean(name);
+    }
+    if let Some(index) = index_of(labels) {
+        return match number_in(labels, "jobset.sigs.k8s.io/job-index") {
+            Some(job) if job > 0 => format!("{role}-{job}-{index}"),
+            _ => format!("{role}-{index}"),
+        };
+    }
+    let Some(suffix) = pod_name.strip_prefix(&run.object_name()) else {
+        return pod_name.to_owned();
     };
-    let detail = container
-        .message
-        .as_ref()
-        .map(|message| format!(": {message}"))
-        .unwrap_or_default();
-    Some(format!("{} {state}{detail}", container.title()))
-}
-
-fn disruption(pod: &Value) -> Option<Disruption> {
-    if let Some(condition) = pod.condition("DisruptionTarget") {
-        let cause = clean(&format!(
-            "{}: {}",
-            condition["reason"].text(),
-            condition["message"].text()
-        ));
-        return Some(Disruption {
-            time: condition["lastTransitionTime"].time().unwrap_or_default(),
-            cause: Some(cause),
-        });
+    // Argo names a pod after its step, which says more than the role `step` does.
+    let names_step = role == "step" && !suffix.is_empty();
+    if suffix.contains(role) || names_step {
+        suffix.trim_start_matches('-').to_owned()
+    } else {
+        format!("{role}{suffix}")
     }
-    let grace = TimeDelta::try_seconds(
-        pod.at("/metadata/deletionGracePeriodSeconds")
-            .as_i64()
-            .unwrap_or(0),
-    )?;
-    Some(Disruption {
-        time: pod
-            .at("/metadata/deletionTimestamp")
-            .time()?
-            .checked_sub_signed(grace)?,
-        cause: None,
-    })
 }
 
-/// Init containers first. The main one is found by name, since admission webhooks put others in front of it.
-fn containers(pod: &Value) -> Vec<Container> {
-    let (inits, others) = (
-        pod.at("/spec/initContainers").items(),
-        pod.at("/spec/containers").items(),
-    );
-    let wanted = &pod["metadata"]["annotations"][MAIN_CONTAINER_ANNOTATION];
-    let named = |name: &Value| others.iter().find(|spec| spec["name"] == *name);
-    let main = named(wanted)
-        .or(named(&"main".into()))
-        .or(others.first())
-        .map(|spec| &spec["name"]);
-    let init_statuses = by_name(pod.at("/status/initContainerStatuses"));
-    let other_statuses = by_name(pod.at("/status/containerStatuses"));
-    let inits = inits.iter().map(|spec| {
-        let kind = if spec["restartPolicy"] == "Always" {
-            ContainerKind::Sidecar
-        } else {
-            ContainerKind::Init
-        };
-        container(spec, kind, &init_statuses)
-    });
-    let others = others.iter().map(|spec| {
-        let kind = if Some(&spec["name"]) == main {
-            ContainerKind::Main
-        } else {
-            ContainerKind::Sidecar
-        };
-        container(spec, kind, &other_statuses)
-    });
-    inits.chain(others).collect()
-}
-
-fn by_name(statuses: &Value) -> HashMap<&str, &Value> {
-    statuses
+fn why_unschedulable(pod: &Value) -> Option<String> {
+    let condition = pod
+        .at("/status/conditions")
         .items()
         .iter()
-        .map(|status| (status["name"].text(), status))
-        .collect()
+        .find(|entry| entry["type"] == "PodScheduled" && entry["status"] == "False")?;
+    let reason = condition["reason"].text();
+    Some(clean(condition["message"].as_str().unwrap_or(reason)))
 }
 
-fn container(spec: &Value, kind: ContainerKind, statuses: &HashMap<&str, &Value>) -> Container {
-    let status = statuses
-        .get(spec["name"].text())
-        .copied()
-        .unwrap_or(&Value::Null);
-    let (state, detail) = [
-        (ContainerState::Terminated, "terminated"),
-        (ContainerState::Running, "running"),
-    ]
-    .into_iter()
-    .map(|(state, field)| (state, &status["state"][field]))
-    .find(|(_, detail)| detail.is_object())
-    .unwrap_or((ContainerState::Waiting, &status["state"]["waiting"]));
-    let text = |field: &str| Some(clean(detail[field].text())).filter(|text| !text.is_empty());
-    let number = |value: &Value| value.as_i64().and_then(|number| i32::try_from(number).ok());
-    Container {
-        name: clean(spec["name"].text()),
-        kind,
-        state,
-        reason: text("reason"),
-        message: text("message"),
-        exit_code: number(&detail["exitCode"]),
-        restarts: number(&status["restartCount"]).unwrap_or(0),
-        started_at: detail["startedAt"]
-            .time()
-            .or_else(|| status.at("/lastState/terminated/startedAt").time()),
-        finished_at: detail["finishedAt"].time(),
+fn memory_limits(pod: &Value) -> BTreeMap<String, String> {
+    let mut limits = BTreeMap::new();
+    for list in ["/spec/initContainers", "/spec/containers"] {
+        for container in pod.at(list).items() {
+            if let Some(limit) = container.at("/resources/limits/memory").as_str() {
+                limits.insert(clean(container["name"].text()), clean(limit));
+            }
+        }
     }
+    limits
+}
+
+fn disruption_of(pod: &Value) -> Option<Disruption> {
+    if let Some(condition) = pod.condition("DisruptionTarget") {
+        let reason = condition["reason"].text();
+        let message = condition["message"].text();
+        return Some(Disruption {
+            time: condition["lastTransitionTime"].time().unwrap_or_default(),
+            cause: Some(clean(&format!("{reason}: {message}"))),
+        });
+    }
+    // The deletion's timestamp is the end of the grace period, so the deletion began before it.
+    let gone_by = pod.at("/metadata/deletionTimestamp").time()?;
+    let grace_seconds = pod.at("/metadata/deletionGracePeriodSeconds").as_i64();
+    let grace = TimeDelta::try_seconds(grace_seconds.unwrap_or(0))?;
+    Some(Disruption {
+        time: gone_by.checked_sub_signed(grace)?,
+        cause: None,
+    })
 }

@@ -1,218 +1,155 @@
-//! The checks that a cluster would make late, or not at all.
-
-mod choices;
-pub mod policy;
-pub mod shape;
+//! Checks of values that a cluster would make late, or not at all.
+//!
+//! An operator makes its pods long after the job was accepted, and a pod that is refused then says
+//! little. These checks find such errors at submission.
 
 use std::collections::HashSet;
 
-pub use choices::Choices;
 use regatta_model::job::spec::MAX_REPLICAS;
+use regatta_model::names;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::text::{quoted, unknown};
-use regatta_model::{StringMap, names};
 use serde_json::Value;
 
-use crate::contract::field_of;
+use super::choices::Choices;
+use super::kueue;
+use crate::json::{Json, field_of};
 use crate::pod::request;
-use crate::{Json, PodSet};
+use crate::workload::PodSet;
 
-pub const KUEUE_LABELS: [&str; 3] = [
-    "kueue.x-k8s.io/priority-class",
-    "kueue.x-k8s.io/prebuilt-workload-name",
-    "kueue.x-k8s.io/max-exec-time-seconds",
-];
-pub const REQUIRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-required-topology";
-pub const PREFERRED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-preferred-topology";
-const UNCONSTRAINED_TOPOLOGY: &str = "kueue.x-k8s.io/podset-unconstrained-topology";
-
-/// Whether the field `key`, in an object that is the field `parent`, holds the name of a ConfigMap.
-pub fn names_config_map(parent: &str, key: &str) -> bool {
-    let is = |text: &str, options: &[&str]| {
-        options
-            .iter()
-            .any(|option| option.eq_ignore_ascii_case(text))
-    };
-    is(key, &["sparkConfigMap", "hadoopConfigMap"])
-        || (is(key, &["name"])
-            && is(
-                parent,
-                &["configMap", "configMapRef", "configMapKeyRef", "configMaps"],
-            ))
-}
-
-pub fn kueue_labels(labels: &StringMap) -> ValidationErrors {
-    let [class, workload, time] = KUEUE_LABELS;
-    let mut faults = ValidationErrors::default();
-    for label in [class, workload] {
-        faults.check(
-            format!("labels.{label}"),
-            labels
-                .get(label)
-                .map_or(Ok(()), |name| names::dns_subdomain(name)),
-        );
-    }
-    if labels
-        .get(time)
-        .is_some_and(|seconds| !seconds.parse::<i32>().is_ok_and(|seconds| seconds > 0))
-    {
-        faults.add(format!("labels.{time}"), "must be a whole number above 0");
-    }
-    faults
-}
-
-pub fn topology(annotations: &Value) -> ValidationErrors {
-    let mut faults = ValidationErrors::default();
-    let given: Vec<_> = [
-        REQUIRED_TOPOLOGY,
-        PREFERRED_TOPOLOGY,
-        UNCONSTRAINED_TOPOLOGY,
-    ]
-    .into_iter()
-    .filter(|key| !annotations[key].is_null())
-    .collect();
-    if let [first, second, ..] = given[..] {
-        faults.add(second, format!("cannot be given beside {first}; keep one"));
-    }
-    for key in given
-        .into_iter()
-        .filter(|key| *key != UNCONSTRAINED_TOPOLOGY)
-    {
-        faults.check(key, names::qualified(annotations[key].text()));
-    }
-    faults
-}
-
-/// Checks each set's count and template. Faults are by the object's fields.
-pub fn pod_sets(object: &Value, sets: &[PodSet], faults: &mut ValidationErrors) {
+/// Checks each set's template. The errors name fields of the whole object.
+pub fn pod_sets(object: &Value, sets: &[PodSet], errors: &mut ValidationErrors) {
     for set in sets {
-        if faults.is_full() {
+        if errors.is_full() {
             return;
         }
-        faults.nest(&field_of(&set.template), pod(object.at(&set.template)));
+        errors.nest(&field_of(&set.template), pod(object.at(&set.template)));
     }
 }
 
-/// Checks a number of pods, if it is given.
-pub fn count(object: &Value, pointer: &str, least: u32, faults: &mut ValidationErrors) {
+/// Checks the number of pods at `pointer`, if one is given.
+pub fn count(object: &Value, pointer: &str, least: u32, errors: &mut ValidationErrors) {
     let value = object.at(pointer);
-    if !value.is_null()
-        && value
-            .count()
-            .is_none_or(|count| !(least..=MAX_REPLICAS).contains(&count))
-    {
-        faults.add(
-            field_of(pointer),
-            format!("must be from {least} to {MAX_REPLICAS}"),
-        );
+    if value.is_null() {
+        return;
+    }
+    let allowed = least..=MAX_REPLICAS;
+    if value.count().is_none_or(|count| !allowed.contains(&count)) {
+        let message = format!("must be from {least} to {MAX_REPLICAS}");
+        errors.add(field_of(pointer), message);
     }
 }
 
-/// Checks a word, if it is given.
-pub fn one_of(object: &Value, pointer: &str, known: &[&str], faults: &mut ValidationErrors) {
-    if let Some(given) = object
-        .at(pointer)
-        .as_str()
-        .filter(|given| !known.contains(given))
+/// Checks the word at `pointer`, if one is given.
+pub fn one_of(object: &Value, pointer: &str, known: &[&str], errors: &mut ValidationErrors) {
+    if let Some(given) = object.at(pointer).as_str()
+        && !known.contains(&given)
     {
-        faults.add(field_of(pointer), unknown("value", given, known));
+        errors.add(field_of(pointer), unknown("value", given, known));
     }
 }
 
-/// Checks a pod or a pod template. An operator makes pods later, and one that is refused then says little.
+/// Checks a pod or a pod template.
 pub fn pod(template: &Value) -> ValidationErrors {
     pod_with_volumes(template, &Choices::default())
 }
 
-/// Like [`pod`], for a template to which a controller will add the volumes in `added`.
+/// Checks a template to which a controller will add the volumes in `added`.
 pub fn pod_with_volumes(template: &Value, added: &Choices<'_>) -> ValidationErrors {
-    let (mut faults, spec) = (ValidationErrors::default(), &template["spec"]);
-    faults.nest(
-        "metadata.annotations",
-        topology(template.at("/metadata/annotations")),
-    );
-    for (key, value) in template
-        .at("/metadata/labels")
-        .as_object()
-        .into_iter()
-        .flatten()
-    {
-        faults.check(
-            format!("metadata.labels.{key}"),
-            names::qualified(key).and_then(|()| names::label_value(value.text())),
-        );
-    }
+    let mut errors = pod_metadata(&template["metadata"]);
+    let spec = &template["spec"];
     if spec["containers"].items().is_empty() {
-        faults.add("spec.containers", "needs at least one container");
+        errors.add("spec.containers", "needs at least one container");
     }
     let volumes: Choices<'_> = spec["volumes"]
         .items()
         .iter()
         .map(|volume| volume["name"].text())
         .collect();
-    let mut names = HashSet::new();
+    let mut seen_names = HashSet::new();
     for list in ["initContainers", "containers"] {
         for (index, given) in spec[list].items().iter().enumerate() {
-            if faults.is_full() {
-                return faults;
+            if errors.is_full() {
+                return errors;
             }
-            let mut own = container(given);
-            own.check("name", names::dns_label(given["name"].text()));
-            if !names.insert(given["name"].text()) {
-                own.add("name", "another container has this name");
+            let mut of_container = container(given);
+            if !seen_names.insert(given["name"].text()) {
+                of_container.add("name", "another container has this name");
             }
-            for (index, mount) in given["volumeMounts"].items().iter().enumerate() {
-                let name = mount["name"].text();
-                if !volumes.contains(name) && !added.contains(name) && !own.is_full() {
-                    let known = [volumes.as_written(), added.as_written()].concat();
-                    own.add(
-                        format!("volumeMounts[{index}].name"),
-                        unknown("volume", name, &known),
-                    );
-                }
-            }
-            faults.nest(&format!("spec.{list}[{index}]"), own);
+            mounts(given, &volumes, added, &mut of_container);
+            errors.nest(&format!("spec.{list}[{index}]"), of_container);
         }
     }
-    faults
+    errors
 }
 
-pub fn container(container: &Value) -> ValidationErrors {
-    let mut faults = ValidationErrors::default();
+fn pod_metadata(metadata: &Value) -> ValidationErrors {
+    let mut errors = ValidationErrors::default();
+    let of_topology = kueue::check_topology(&metadata["annotations"]);
+    errors.nest("metadata.annotations", of_topology);
+    for (key, value) in metadata["labels"].entries() {
+        let verdict = names::qualified(key).and_then(|()| names::label_value(value.text()));
+        errors.check(format!("metadata.labels.{key}"), verdict);
+    }
+    errors
+}
+
+fn container(container: &Value) -> ValidationErrors {
+    let mut errors = ValidationErrors::default();
     if container["image"].text().trim().is_empty() {
-        faults.add("image", "is required");
+        errors.add("image", "is required");
     }
-    faults.nest("resources", resources(&container["resources"]));
-    faults
+    errors.nest("resources", resources(&container["resources"]));
+    errors.check("name", names::dns_label(container["name"].text()));
+    errors
 }
 
-/// An amount that cannot be read could not be charged.
-pub fn resources(resources: &Value) -> ValidationErrors {
-    let mut faults = ValidationErrors::default();
-    for list in ["requests", "limits"] {
-        for (name, amount) in resources[list].as_object().into_iter().flatten() {
-            let (field, limit) = (
-                format!("{list}.{name}"),
-                request::quantity(&resources["limits"][name]),
-            );
-            let is_standard = matches!(name.as_str(), "cpu" | "memory" | "ephemeral-storage")
-                || name.starts_with("hugepages-");
-            match request::quantity(amount) {
-                Err(message) => faults.add(field, message),
-                Ok(_) if !is_standard && !name.contains('/') => faults.add(
-                    field,
-                    unknown("resource", name, &["cpu", "memory", "nvidia.com/gpu"]),
-                ),
-                Ok(amount) if !is_standard && !amount.is_whole() => faults.add(
-                    field,
-                    format!("{} is a fraction of a device", quoted(&amount.to_string())),
-                ),
-                Ok(amount) if limit.is_ok_and(|limit| limit < amount) => {
-                    faults.add(field, "is above its limit")
-                }
-                Ok(_) => {}
-            }
+/// Checks that each of a container's mounts names one of the pod's own or added volumes.
+fn mounts(
+    container: &Value,
+    own: &Choices<'_>,
+    added: &Choices<'_>,
+    errors: &mut ValidationErrors,
+) {
+    for (index, mount) in container["volumeMounts"].items().iter().enumerate() {
+        if errors.is_full() {
+            return;
+        }
+        let name = mount["name"].text();
+        if !own.contains(name) && !added.contains(name) {
+            let known = [own.as_written(), added.as_written()].concat();
+            let message = unknown("volume", name, &known);
+            errors.add(format!("volumeMounts[{index}].name"), message);
         }
     }
-    faults
+}
+
+/// Checks a `resources` field, since an amount that cannot be read could not be charged.
+pub fn resources(resources: &Value) -> ValidationErrors {
+    let mut errors = ValidationErrors::default();
+    for list in ["requests", "limits"] {
+        for (name, given) in resources[list].entries() {
+            let limit = &resources["limits"][name];
+            errors.check(format!("{list}.{name}"), amount(name, given, limit));
+        }
+    }
+    errors
+}
+
+fn amount(name: &str, given: &Value, limit: &Value) -> Result<(), String> {
+    let amount = request::quantity(given)?;
+    let is_standard =
+        matches!(name, "cpu" | "memory" | "ephemeral-storage") || name.starts_with("hugepages-");
+    if !is_standard && !name.contains('/') {
+        let examples = ["cpu", "memory", "nvidia.com/gpu"];
+        return Err(unknown("resource", name, &examples));
+    }
+    if !is_standard && !amount.is_whole() {
+        let written = quoted(&amount.to_string());
+        return Err(format!("{written} is a fraction of a device"));
+    }
+    if request::quantity(limit).is_ok_and(|limit| limit < amount) {
+        return Err("is above its limit".to_owned());
+    }
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The names that a manifest defines and refers to elsewhere, such as those of its volumes or templates.
+//! The names that a manifest defines and refers to elsewhere, such as those of its volumes.
 
 use std::collections::HashSet;
 
@@ -6,10 +6,10 @@ use regatta_model::problem::ValidationErrors;
 use regatta_model::text::unknown;
 use serde_json::Value;
 
-use crate::Json;
-use crate::contract::field_of;
+use crate::json::{Json, field_of};
 
-/// A manifest may hold thousands of names and thousands of references, so a look-up does not search the list.
+/// The names that a reference may use. A manifest may hold thousands of names and thousands of
+/// references, so they are kept as a set for look-ups, and as a list for messages.
 #[derive(Default)]
 pub struct Choices<'a> {
     as_written: Vec<&'a str>,
@@ -31,12 +31,12 @@ impl<'a> Choices<'a> {
     }
 
     /// Checks the reference at `pointer`, if there is one.
-    pub fn check(&self, object: &Value, pointer: &str, faults: &mut ValidationErrors) {
+    pub fn check(&self, object: &Value, pointer: &str, errors: &mut ValidationErrors) {
         let Some(given) = object.at(pointer).as_str() else {
             return;
         };
-        if !self.contains(given) && !faults.is_full() {
-            faults.add(
+        if !self.contains(given) && !errors.is_full() {
+            errors.add(
                 field_of(pointer),
                 unknown("value", given, self.as_written()),
             );
@@ -47,7 +47,9 @@ impl<'a> Choices<'a> {
 impl<'a> FromIterator<&'a str> for Choices<'a> {
     fn from_iter<I: IntoIterator<Item = &'a str>>(names: I) -> Self {
         let mut choices = Self::default();
-        names.into_iter().for_each(|name| choices.add(name));
+        for name in names {
+            choices.add(name);
+        }
         choices
     }
 }

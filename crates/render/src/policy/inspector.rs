@@ -1,10 +1,10 @@
 //! Holds a job to its queue's pod policy.
 //!
-//! It goes by field names, wherever they are in what the user wrote, and so covers every kind and every depth at once.
-//! Some operators read field names in any case, so it does too.
+//! The policy goes by field names, wherever they are in what the user wrote, and so covers every
+//! kind and every depth at once. Some operators read field names in any case, so it does too.
 //!
-//! The default policy covers every control of Kubernetes' baseline Pod Security Standard. The cases in
-//! `tests/fixtures/baseline.yaml` list those controls, and the two exceptions.
+//! The default policy covers every control of Kubernetes' baseline Pod Security Standard. The cases
+//! in `tests/fixtures/baseline.yaml` list those controls, and the two exceptions.
 
 use std::borrow::Cow;
 
@@ -17,97 +17,17 @@ use regatta_model::queue::volume::Volume;
 use regatta_model::text::{quoted, shorten};
 use serde_json::Value;
 
-use super::names_config_map;
-use crate::Json;
-use crate::kinds::spark;
+use super::rules::{self, FREE_MAPS, PLAIN_VOLUMES, UNCHECKED};
+use crate::json::Json;
 
-/// A path is cut to this many bytes, since a very long key would otherwise be copied for every field below it.
+/// A path is cut to this many bytes, since a very long key would otherwise be copied for every
+/// field below it.
 const LONGEST_PATH: usize = 400;
-const APPARMOR_ANNOTATION: &str = "container.apparmor.security.beta.kubernetes.io/";
-const SECCOMP_ANNOTATIONS: [&str; 2] = [
-    "seccomp.security.alpha.kubernetes.io/pod",
-    "container.seccomp.security.alpha.kubernetes.io/",
-];
-/// The values with which a field asks for nothing.
-const OFF: [&str; 7] = ["false", "no", "off", "0", "", "[]", "{}"];
-/// Kubernetes' baseline, and what RDMA needs.
-const PLAIN_CAPABILITIES: [&str; 14] = [
-    "AUDIT_WRITE",
-    "CHOWN",
-    "DAC_OVERRIDE",
-    "FOWNER",
-    "FSETID",
-    "KILL",
-    "MKNOD",
-    "NET_BIND_SERVICE",
-    "SETFCAP",
-    "SETGID",
-    "SETPCAP",
-    "SETUID",
-    "SYS_CHROOT",
-    "IPC_LOCK",
-];
-/// Any other source could reach storage that is registered for other queues.
-const PLAIN_VOLUMES: [&str; 10] = [
-    "name",
-    "emptydir",
-    "configmap",
-    "secret",
-    "downwardapi",
-    "projected",
-    "ephemeral",
-    "persistentvolumeclaim",
-    "hostpath",
-    "image",
-];
-/// Fields that decide at run time what is created, or that reach past the scheduler or the quota.
-const UNCHECKED: [&str; 26] = [
-    "podspecpatch",
-    "templateref",
-    "workflowtemplateref",
-    "resource",
-    "plugin",
-    "executorplugins",
-    "artifactrepositoryref",
-    "usesdkcreds",
-    "memoize",
-    "synchronization",
-    "enableintreeautoscaling",
-    "headservice",
-    "enableingress",
-    "servicetype",
-    "driveringressoptions",
-    "gcsfaulttoleranceoptions",
-    "networkpolicy",
-    "sparkconfigmap",
-    "kubernetesmaster",
-    "nodename",
-    "resourceclaims",
-    "ephemeralcontainers",
-    "volumename",
-    "datasource",
-    "datasourceref",
-    "podname",
-];
-/// Their keys are the user's own words.
-const FREE_MAPS: [&str; 12] = [
-    "nodeselector",
-    "matchlabels",
-    "envvars",
-    "raystartparams",
-    "hadoopconf",
-    "limits",
-    "requests",
-    "minresources",
-    "withitems",
-    "parameters",
-    "resourcefieldref",
-    "status",
-];
 
 /// Checks the annotations that a change to a job adds or alters, since they reach its pods too.
 ///
-/// The others are left alone, so that a job can still be changed after its queue's policy has become stricter.
+/// The other annotations are left alone, so that a job can still be changed after its queue's
+/// policy has become stricter.
 pub fn check_new_annotations(
     old: &JobSpec,
     new: &JobSpec,
@@ -116,28 +36,14 @@ pub fn check_new_annotations(
     let mut inspector = Inspector::new(queue, &[]);
     for (key, value) in &new.annotations {
         if old.annotations.get(key) != Some(value) {
-            inspector.annotation(key, value, &format!("annotations.{key}"));
+            inspector.check_annotation(key, value, &format!("annotations.{key}"));
         }
     }
-    inspector.faults.into_result()
+    inspector.errors.into_result()
 }
 
-/// Whether an annotation asks for an AppArmor or seccomp profile that is neither the runtime's nor the node's.
-fn lifts_confinement(key: &str, value: &str) -> bool {
-    let is_confined = value == "runtime/default" || value.starts_with("localhost/");
-    if key.starts_with(APPARMOR_ANNOTATION) {
-        !is_confined && !value.is_empty()
-    } else if SECCOMP_ANNOTATIONS
-        .iter()
-        .any(|prefix| key.starts_with(prefix))
-    {
-        !is_confined && value != "docker/default"
-    } else {
-        false
-    }
-}
-
-/// A value as text. Lists and maps show only whether they are empty, so that no part of the input is read twice.
+/// Returns a value as text. Lists and maps show only whether they are empty, so that no part of the
+/// input is read twice.
 fn text_of(value: &Value) -> Cow<'_, str> {
     match value {
         Value::String(text) => Cow::Borrowed(text.as_str()),
@@ -147,10 +53,12 @@ fn text_of(value: &Value) -> Cow<'_, str> {
     }
 }
 
+/// Walks through a job, and collects an error for each thing that its queue does not allow.
 pub struct Inspector<'a> {
     queue: &'a Queue,
+    /// Every registered volume, including those that the queue may not use.
     registered: &'a [Volume],
-    faults: ValidationErrors,
+    errors: ValidationErrors,
 }
 
 impl<'a> Inspector<'a> {
@@ -158,91 +66,93 @@ impl<'a> Inspector<'a> {
         Self {
             queue,
             registered,
-            faults: ValidationErrors::default(),
+            errors: ValidationErrors::default(),
         }
     }
 
     pub fn inspect(mut self, spec: &JobSpec) -> ValidationErrors {
-        for (index, secret) in spec
-            .secrets
-            .iter()
-            .enumerate()
-            .filter(|(_, secret)| !secret.is_stored())
-        {
-            self.secret(&secret.name, &format!("secrets[{index}].name"));
+        self.check_own_fields(spec);
+        for (name, role) in &spec.roles {
+            if let Some(template) = &role.pod_template {
+                self.walk(template, "", &format!("roles.{name}.podTemplate"));
+            }
+        }
+        if let Some(template) = &spec.pod_template {
+            self.walk(template, "", "podTemplate");
+        }
+        if let Some(manifest) = &spec.manifest {
+            self.walk(manifest, "", "manifest");
+        }
+        self.errors
+    }
+
+    /// Checks the fields that are Regatta's own, as opposed to those in Kubernetes' terms.
+    fn check_own_fields(&mut self, spec: &JobSpec) {
+        for (index, secret) in spec.secrets.iter().enumerate() {
+            if !secret.is_stored() {
+                self.check_secret(&secret.name, &format!("secrets[{index}].name"));
+            }
         }
         for (index, name) in spec.image_pull_secrets.iter().enumerate() {
-            self.secret(name, &format!("imagePullSecrets[{index}]"));
+            self.check_secret(name, &format!("imagePullSecrets[{index}]"));
         }
         // The job's own annotations are put on each of its pods.
         for (key, value) in &spec.annotations {
-            self.annotation(key, value, &format!("annotations.{key}"));
+            self.check_annotation(key, value, &format!("annotations.{key}"));
         }
         for (key, value) in &spec.options {
             let path = format!("options.{key}");
-            match key.as_str() {
-                "serviceAccount" => self.service_account(value, &path),
-                _ if spark::is_unchecked_setting(key) => self.unchecked(&path),
-                _ => {}
+            if key == "serviceAccount" {
+                self.check_service_account(value, &path);
+            } else if rules::is_unchecked_spark_setting(key) {
+                self.require_unchecked(&path);
             }
         }
-        let of_roles = spec
-            .roles
-            .iter()
-            .map(|(name, role)| (format!("roles.{name}.podTemplate"), &role.pod_template));
-        for (path, given) in of_roles.chain([
-            ("podTemplate".to_owned(), &spec.pod_template),
-            ("manifest".to_owned(), &spec.manifest),
-        ]) {
-            given.iter().for_each(|given| self.walk(given, "", &path));
-        }
-        self.faults
     }
 
+    /// Checks all that is inside a value. `parent` is the name of its field, in lower case.
     fn walk(&mut self, value: &Value, parent: &str, path: &str) {
-        match value {
-            Value::Array(items) => items
-                .iter()
-                .enumerate()
-                .for_each(|(index, item)| self.walk(item, parent, &format!("{path}[{index}]"))),
-            Value::Object(fields) => {
-                for (key, field) in fields.iter().filter(|(_, field)| !field.is_null()) {
-                    // Go folds two letters from outside ASCII into `s` and `k`.
-                    let word = key.to_lowercase().replace('ſ', "s");
-                    let path = shorten(&join_path(path, key), LONGEST_PATH);
-                    match parent {
-                        "labels" | "annotations" | "labelsfrom" if key.starts_with(OWN_DOMAIN) => {
-                            self.faults.add(path, "is set by Regatta; remove it")
-                        }
-                        "annotations" => self.annotation(key, &text_of(field), &path),
-                        "labels" | "labelsfrom" => {}
-                        // The user names Argo's hooks, and a name such as `status` must not hide what is in one.
-                        "hooks" => self.walk(field, "hook", &path),
-                        "sparkconf" if spark::is_unchecked_setting(key) => self.unchecked(&path),
-                        "envsecretkeyrefs" => self.secret(field["name"].text(), &path),
-                        _ if FREE_MAPS.contains(&word.as_str()) => {}
-                        _ => {
-                            self.field(parent, &word, field, &path);
-                            self.walk(field, &word, &path);
-                        }
-                    }
-                }
+        for (index, item) in value.items().iter().enumerate() {
+            self.walk(item, parent, &format!("{path}[{index}]"));
+        }
+        for (key, child) in value.entries() {
+            if !child.is_null() {
+                let path = shorten(&join_path(path, key), LONGEST_PATH);
+                self.check_entry(parent, key, child, &path);
             }
-            _ => {}
         }
     }
 
-    fn field(&mut self, parent: &str, key: &str, value: &Value, path: &str) {
+    /// Checks one entry of a map, whose key is either a field name or a word of the user's.
+    fn check_entry(&mut self, parent: &str, key: &str, value: &Value, path: &str) {
+        // Go folds two letters from outside ASCII into `s` and `k`. Lower-casing covers the `k`.
+        let folded = key.to_lowercase().replace('ſ', "s");
+        match parent {
+            "labels" | "annotations" | "labelsfrom" if key.starts_with(OWN_DOMAIN) => {
+                self.errors.add(path, "is set by Regatta; remove it")
+            }
+            "annotations" => self.check_annotation(key, &text_of(value), path),
+            "labels" | "labelsfrom" => {}
+            // The user names Argo's hooks, and a name such as `status` must not hide their content.
+            "hooks" => self.walk(value, "hook", path),
+            "sparkconf" if rules::is_unchecked_spark_setting(key) => self.require_unchecked(path),
+            "envsecretkeyrefs" => self.check_secret(value["name"].text(), path),
+            _ if FREE_MAPS.contains(&folded.as_str()) => {}
+            _ => {
+                self.check_field(parent, &folded, value, path);
+                self.walk(value, &folded, path);
+            }
+        }
+    }
+
+    /// Applies the first rule that matches a field. `parent` and `key` are in lower case.
+    fn check_field(&mut self, parent: &str, key: &str, value: &Value, path: &str) {
         let policy = &self.queue.pod_policy;
         let written = text_of(value);
         let text: &str = &written;
-        let is_on = !OFF.iter().any(|off| text.eq_ignore_ascii_case(off));
-        let holds_secret = parent.ends_with("secret")
-            || matches!(
-                parent,
-                "secretref" | "secretkeyref" | "secrets" | "imagepullsecrets"
-            );
+        let is_on = rules::is_on(text);
         match (parent, key) {
+            // These fields reach the node's network and processes.
             (_, "hostnetwork" | "hostpid" | "hostipc" | "hostcgroupnamespace" | "hostport")
                 if is_on && !policy.host_namespaces =>
             {
@@ -252,95 +162,94 @@ impl<'a> Inspector<'a> {
             ("httpget" | "tcpsocket", "host") if !text.is_empty() && !policy.host_namespaces => {
                 self.refuse(path, "probes and hooks that name a host", "hostNamespaces")
             }
-            (_, "privileged" | "hostprocess") if is_on => self.privilege(path),
-            ("capabilities", "add")
-                if value.items().iter().any(|name| {
-                    !PLAIN_CAPABILITIES.contains(&name.text().trim_start_matches("CAP_"))
-                }) =>
-            {
-                self.privilege(path)
+
+            // These fields give a container privileges.
+            (_, "privileged" | "hostprocess") if is_on => self.require_privileged(path),
+            ("capabilities", "add") if rules::adds_privilege(value) => {
+                self.require_privileged(path)
             }
             // Only the harmless values pass, since Argo can fill in any other at run time.
             ("seccompprofile" | "apparmorprofile", "type")
                 if !matches!(text, "RuntimeDefault" | "Localhost") =>
             {
-                self.lifted_confinement(path)
+                self.require_unconfined(path)
             }
-            (_, "procmount") if text != "Default" => self.lifted_confinement(path),
-            ("selinuxoptions", "type" | "user" | "role") | (_, "sysctls") => self.privilege(path),
-            ("hostpath", "path") if !policy.allows_host_path(text) => self.refuse(
-                path,
-                &format!("the host path {}", quoted(text)),
-                "hostPaths",
-            ),
-            (_, "serviceaccountname" | "serviceaccount") => self.service_account(text, path),
-            (_, "secretname") => self.secret(text, path),
-            (_, "name") if holds_secret => self.secret(text, path),
-            (_, "imagepullsecrets") => value
-                .items()
-                .iter()
-                .filter_map(Value::as_str)
-                .for_each(|name| self.secret(name, path)),
-            (_, "claimname")
-                if is_templated(text)
-                    || self
-                        .registered
-                        .iter()
-                        .any(|volume| volume.claim.as_deref() == Some(text)) =>
-            {
-                self.faults.add(
-                    path,
-                    "this claim may be a registered volume; mount it through the job's `volumes`",
-                );
+            (_, "procmount") if text != "Default" => self.require_unconfined(path),
+            ("selinuxoptions", "type" | "user" | "role") | (_, "sysctls") => {
+                self.require_privileged(path)
             }
-            ("volumes" | "volumemounts", "name")
-                if text.starts_with("regatta-") || is_templated(text) =>
-            {
-                self.faults.add(
-                    path,
-                    "names that begin with `regatta-` are Regatta's own; choose another",
-                )
+            ("hostpath", "path") if !policy.allows_host_path(text) => {
+                let what = format!("the host path {}", quoted(text));
+                self.refuse(path, &what, "hostPaths");
             }
-            (_, "mirrorvolumemounts") if is_on => self.unchecked(path),
-            ("volumes", source) if !PLAIN_VOLUMES.contains(&source) => self.unchecked(path),
+
+            // These fields name credentials.
+            (_, "serviceaccountname" | "serviceaccount") => self.check_service_account(text, path),
+            (_, "secretname") => self.check_secret(text, path),
+            (_, "name") if rules::refers_to_secret(parent) => self.check_secret(text, path),
+            (_, "imagepullsecrets") => {
+                for name in value.items().iter().filter_map(Value::as_str) {
+                    self.check_secret(name, path);
+                }
+            }
+
+            // These fields could reach storage that the queue was not given.
+            (_, "claimname") if self.may_be_registered(text) => {
+                let message =
+                    "this claim may be a registered volume; mount it through the job's `volumes`";
+                self.errors.add(path, message);
+            }
+            ("volumes" | "volumemounts", "name") if may_start_with(text, "regatta-") => {
+                let message = "names that begin with `regatta-` are Regatta's own; choose another";
+                self.errors.add(path, message);
+            }
+            (_, "mirrorvolumemounts") if is_on => self.require_unchecked(path),
+            ("volumes", source) if !PLAIN_VOLUMES.contains(&source) => self.require_unchecked(path),
+
+            // What these fields do cannot be checked before the job runs.
             (_, "priorityclassname" | "priorityclass" | "podpriorityclassname")
-                if text.starts_with("system-") || is_templated(text) =>
+                if may_start_with(text, "system-") =>
             {
-                self.unchecked(path)
+                self.require_unchecked(path)
             }
-            ("runtimeref", "kind") if text != "ClusterTrainingRuntime" => self.unchecked(path),
+            ("runtimeref", "kind") if text != "ClusterTrainingRuntime" => {
+                self.require_unchecked(path)
+            }
             (_, "servicetype") if text == "ClusterIP" => {}
-            // An autoscaler's metric has a `resource` too, and only Argo's has an action.
-            (_, "resource")
-                if value.as_object().is_none_or(|fields| {
-                    !fields.keys().any(|key| key.eq_ignore_ascii_case("action"))
-                }) => {}
-            _ if UNCHECKED.contains(&key) && is_on => self.unchecked(path),
-            _ if names_config_map(parent, key)
-                && (text.starts_with(OBJECT_PREFIX) || is_templated(text)) =>
-            {
-                self.faults
-                    .add(path, "may be another run's ConfigMap; name your own")
+            (_, "resource") if !rules::has_action(value) => {}
+            _ if UNCHECKED.contains(&key) && is_on => self.require_unchecked(path),
+
+            _ if rules::names_config_map(parent, key) && may_start_with(text, OBJECT_PREFIX) => {
+                let message = "may be another run's ConfigMap; name your own";
+                self.errors.add(path, message);
             }
             _ => {}
         }
     }
 
-    fn annotation(&mut self, key: &str, value: &str, path: &str) {
-        if lifts_confinement(key, value) {
-            self.lifted_confinement(path);
+    fn may_be_registered(&self, claim: &str) -> bool {
+        let is_registered = self
+            .registered
+            .iter()
+            .any(|volume| volume.claim.as_deref() == Some(claim));
+        is_registered || is_templated(claim)
+    }
+
+    fn check_annotation(&mut self, key: &str, value: &str, path: &str) {
+        if rules::lifts_confinement(key, value) {
+            self.require_unconfined(path);
         } else if is_templated(key) {
-            self.unchecked(path);
+            self.require_unchecked(path);
         }
     }
 
-    fn secret(&mut self, name: &str, path: &str) {
+    fn check_secret(&mut self, name: &str, path: &str) {
         if !self.queue.pod_policy.allows_secret(name) {
             self.refuse(path, &format!("the Secret {}", quoted(name)), "secrets");
         }
     }
 
-    fn service_account(&mut self, name: &str, path: &str) {
+    fn check_service_account(&mut self, name: &str, path: &str) {
         if !self.queue.pod_policy.allows_service_account(name) {
             self.refuse(
                 path,
@@ -350,33 +259,38 @@ impl<'a> Inspector<'a> {
         }
     }
 
-    fn privilege(&mut self, path: &str) {
+    fn require_privileged(&mut self, path: &str) {
         if !self.queue.pod_policy.privileged {
             self.refuse(path, "privileged containers", "privileged");
         }
     }
 
-    fn lifted_confinement(&mut self, path: &str) {
+    fn require_unconfined(&mut self, path: &str) {
         if !self.queue.pod_policy.privileged {
             self.refuse(path, "lifting a container's confinement", "privileged");
         }
     }
 
-    fn unchecked(&mut self, path: &str) {
+    fn require_unchecked(&mut self, path: &str) {
         if !self.queue.pod_policy.unchecked {
             self.refuse(path, "what cannot be checked before it runs", "unchecked");
         }
     }
 
+    /// Adds the error that tells which setting of the pod policy would allow `what`.
     fn refuse(&mut self, path: &str, what: &str, setting: &str) {
-        self.faults.add(
-            path,
-            format!(
-                "queue {} does not allow {what}; an administrator can allow it in `podPolicy.{setting}`",
-                self.queue.name
-            ),
+        let message = format!(
+            "queue {} does not allow {what}; an administrator can allow it in \
+             `podPolicy.{setting}`",
+            self.queue.name
         );
+        self.errors.add(path, message);
     }
+}
+
+/// Tells whether a name has this prefix, or could have it once Argo has filled in its parameters.
+fn may_start_with(name: &str, prefix: &str) -> bool {
+    name.starts_with(prefix) || is_templated(name)
 }
 
 #[cfg(test)]
@@ -388,7 +302,9 @@ mod tests {
     use serde_json::{Map, json};
 
     use super::*;
+    use crate::policy::rules::APPARMOR_ANNOTATION;
 
+    /// One case of `baseline.yaml`. `needs` names the setting of the policy that allows it.
     #[derive(Default, Deserialize)]
     #[serde(default)]
     struct Case {
@@ -399,7 +315,7 @@ mod tests {
     }
 
     impl Case {
-        /// A job for each way in which the case can reach a pod.
+        /// Makes a job for each way in which the case can reach a pod.
         fn jobs(&self) -> Vec<Value> {
             let mut jobs = Vec::new();
             for list in ["containers", "initContainers"] {
@@ -407,12 +323,13 @@ mod tests {
                     json!({"metadata": {"annotations": self.annotations}, "spec": self.spec});
                 pod["spec"][list] = json!([self.container]);
                 let patch = json!({"replicatedJobs": [{"template": {"spec": {"template": pod}}}]});
+                let runtime_patch = json!({"trainingRuntimeSpec": {"template": {"spec": patch}}});
                 jobs.extend([
                     json!({"podTemplate": pod}),
                     json!({"roles": {"worker": {"podTemplate": pod}}}),
                     json!({"manifest": pod}),
                     manifest(json!({"template": pod})),
-                    manifest(json!({"runtimePatches": [{"trainingRuntimeSpec": {"template": {"spec": patch}}}]})),
+                    manifest(json!({"runtimePatches": [runtime_patch]})),
                 ]);
             }
             if !self.annotations.is_empty() {
@@ -432,9 +349,14 @@ mod tests {
         json!({"manifest": {"spec": spec}})
     }
 
-    /// The faults of a job, in a queue whose policy allows everything but what the setting `withheld` does.
-    fn faults(job: &Value, withheld: &str) -> String {
-        let mut policy = json!({"hostPaths": ["/"], "hostNamespaces": true, "privileged": true, "unchecked": true});
+    /// Returns the errors of a job in a queue whose policy has every setting but `withheld`.
+    fn errors(job: &Value, withheld: &str) -> String {
+        let mut policy = json!({
+            "hostPaths": ["/"],
+            "hostNamespaces": true,
+            "privileged": true,
+            "unchecked": true,
+        });
         policy.remove(&format!("/{withheld}"));
         let queue = Queue {
             pod_policy: serde_json::from_value(policy).unwrap(),
@@ -453,13 +375,13 @@ mod tests {
             for job in case.jobs() {
                 if let Some(setting) = &case.needs {
                     assert!(
-                        faults(&job, setting).contains(&format!("podPolicy.{setting}")),
+                        errors(&job, setting).contains(&format!("podPolicy.{setting}")),
                         "{job}"
                     );
-                    assert_eq!(faults(&job, "nothing"), "", "{job}");
+                    assert_eq!(errors(&job, "nothing"), "", "{job}");
                 } else {
                     for setting in ["hostPaths", "hostNamespaces", "privileged", "unchecked"] {
-                        assert_eq!(faults(&job, setting), "", "{job}");
+                        assert_eq!(errors(&job, setting), "", "{job}");
                     }
                 }
             }
@@ -478,7 +400,7 @@ mod tests {
         ] {
             let job = manifest(json!({"templates": [step]}));
             assert!(
-                faults(&job, "privileged").contains("podPolicy.privileged"),
+                errors(&job, "privileged").contains("podPolicy.privileged"),
                 "{job}"
             );
         }
@@ -488,16 +410,15 @@ mod tests {
     fn indirect_ways_to_annotate_a_pod_count_as_unchecked() {
         let setting = format!("spark.kubernetes.driver.annotation.{APPARMOR_ANNOTATION}main");
         let conf = json!({setting: "unconfined"});
+        let templated = json!({"{{workflow.parameters.key}}": "unconfined"});
         for job in [
             json!({"options": conf}),
             manifest(json!({"sparkConf": conf})),
-            manifest(
-                json!({"podMetadata": {"annotations": {"{{workflow.parameters.key}}": "unconfined"}}}),
-            ),
+            manifest(json!({"podMetadata": {"annotations": templated}})),
             manifest(json!({"hooks": {"status": {"templateRef": {"name": "other"}}}})),
         ] {
             assert!(
-                faults(&job, "unchecked").contains("podPolicy.unchecked"),
+                errors(&job, "unchecked").contains("podPolicy.unchecked"),
                 "{job}"
             );
         }
@@ -517,10 +438,10 @@ mod tests {
             .annotations
             .insert("note".to_owned(), "hello".to_owned());
 
-        let refusal = check_new_annotations(&plain, &lifted, &queue)
+        let error = check_new_annotations(&plain, &lifted, &queue)
             .unwrap_err()
             .to_string();
-        assert!(refusal.contains("podPolicy.privileged"), "{refusal}");
+        assert!(error.contains("podPolicy.privileged"), "{error}");
         assert_eq!(check_new_annotations(&lifted, &noted, &queue), Ok(()));
         assert_eq!(check_new_annotations(&lifted, &plain, &queue), Ok(()));
     }

@@ -1,8 +1,18 @@
-//! Checks the field names and types of a manifest, and gives each scalar the type that its field has.
+//! Checks a manifest's field names and types, and gives each scalar the type that its field has.
 //!
-//! A shape lists fields with spaces between them: `name` is text, `name:int` has a type, `name{...}` has fields,
-//! and `name[]...` is a list of those. `!` after a name requires it, `*` stands for any name, and `+type` among the
-//! fields takes all others as that type's. The types are `int`, `bool`, `map`, `any`, and Kubernetes' own below.
+//! A *shape* lists the fields of a map, with white space between them:
+//!
+//! | Notation | Meaning |
+//! |---|---|
+//! | `name` | The field holds text. |
+//! | `name:int` | The field has this type. |
+//! | `name{a b}` | The field is a map with the fields `a` and `b`. |
+//! | `name[]`, `name[]:int`, `name[]{a b}` | The field is a list of one of the above. |
+//! | `name!`, `name!:int` | The field is required. |
+//! | `*{a b}` | A field of any name has this shape. |
+//! | `+container` | All fields that are not listed are those of this type. |
+//!
+//! The types are `int`, `bool`, `map`, `any`, and those of Kubernetes that `conform_typed` lists.
 
 use k8s_openapi::api::batch::v1 as batch;
 use k8s_openapi::api::core::v1 as core;
@@ -15,94 +25,129 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
-/// The value as it should be, without what is wrong in it.
-pub fn conform(value: &Value, fields: &str, faults: &mut ValidationErrors) -> Value {
-    object(value, fields, "", faults)
+/// Returns the value with its scalars converted and without the fields that the shape lacks.
+pub fn conform(value: &Value, shape: &str, errors: &mut ValidationErrors) -> Value {
+    conform_map(value, shape, "", errors)
 }
 
-/// Splits at the spaces that are outside braces.
-fn split(fields: &str) -> impl Iterator<Item = &str> {
-    let mut depth = 0;
-    let is_gap = move |c: char| {
-        depth += i32::from(c == '{') - i32::from(c == '}');
-        depth == 0 && c.is_whitespace()
-    };
-    fields.split(is_gap).filter(|field| !field.is_empty())
+/// One field of a shape.
+struct Field<'a> {
+    name: &'a str,
+    is_required: bool,
+    /// The notation for the field's value, such as `:int` or `[]{a b}`.
+    shape: &'a str,
 }
 
-fn object(value: &Value, fields: &str, path: &str, faults: &mut ValidationErrors) -> Value {
-    let Some(given) = value.as_object() else {
-        faults.add(path, "must be a map of keys and values");
-        return json!({});
-    };
-    let known: Vec<_> = split(fields)
-        .map(|field| field.split_at(field.find(['!', ':', '{', '[']).unwrap_or(field.len())))
-        .collect();
-    let base = known.iter().find_map(|(name, _)| name.strip_prefix('+'));
-    let (mut result, mut others) = (Map::new(), Map::new());
-    for (key, child) in given.iter().filter(|(_, child)| !child.is_null()) {
-        // A key can be as long as the body, and its path is copied for everything below it.
-        let child_path = || join_path(path, &shorten(key, LONGEST_FIELD));
-        match known.iter().find(|(name, _)| name == key || *name == "*") {
-            Some((_, shape)) => {
-                result.insert(
-                    key.clone(),
-                    any(child, shape.trim_start_matches('!'), &child_path(), faults),
-                );
-            }
-            None if base.is_some() => drop(others.insert(key.clone(), child.clone())),
-            None if faults.is_full() => {}
-            None => faults.add(
-                child_path(),
-                unknown(
-                    "field",
-                    key,
-                    &Vec::from_iter(known.iter().map(|(name, _)| name)),
-                ),
-            ),
+impl<'a> Field<'a> {
+    fn parse(text: &'a str) -> Self {
+        let end_of_name = text.find(['!', ':', '{', '[']).unwrap_or(text.len());
+        let (name, rest) = text.split_at(end_of_name);
+        Self {
+            name,
+            is_required: rest.starts_with('!'),
+            shape: rest.trim_start_matches('!'),
         }
     }
-    for (name, _) in known
+
+    fn matches(&self, key: &str) -> bool {
+        self.name == key || self.name == "*"
+    }
+}
+
+/// Splits a shape at the white space that is outside braces.
+fn parse_fields(shape: &str) -> Vec<Field<'_>> {
+    let mut depth = 0_i32;
+    let is_gap = move |character: char| {
+        match character {
+            '{' => depth += 1,
+            '}' => depth -= 1,
+            _ => {}
+        }
+        depth == 0 && character.is_whitespace()
+    };
+    shape
+        .split(is_gap)
+        .filter(|text| !text.is_empty())
+        .map(Field::parse)
+        .collect()
+}
+
+fn conform_map(value: &Value, shape: &str, path: &str, errors: &mut ValidationErrors) -> Value {
+    let Some(given) = value.as_object() else {
+        errors.add(path, "must be a map of keys and values");
+        return json!({});
+    };
+    let fields = parse_fields(shape);
+    let base_type = fields.iter().find_map(|field| field.name.strip_prefix('+'));
+    let mut conformed = Map::new();
+    let mut unlisted = Map::new();
+    for (key, child) in given {
+        if child.is_null() {
+            continue;
+        }
+        if let Some(field) = fields.iter().find(|field| field.matches(key)) {
+            let child = conform_value(child, field.shape, &child_path(path, key), errors);
+            conformed.insert(key.clone(), child);
+        } else if base_type.is_some() {
+            unlisted.insert(key.clone(), child.clone());
+        } else if !errors.is_full() {
+            let names: Vec<&str> = fields.iter().map(|field| field.name).collect();
+            errors.add(child_path(path, key), unknown("field", key, &names));
+        }
+    }
+    for field in &fields {
+        if field.is_required && !conformed.contains_key(field.name) {
+            errors.add(join_path(path, field.name), "is required");
+        }
+    }
+    if let Some(base_type) = base_type
+        && let Value::Object(typed) = conform_typed(&unlisted.into(), base_type, path, errors)
+    {
+        for (key, child) in typed {
+            // Decoding gives an empty name to a container that had none.
+            if key != "name" || child != "" {
+                conformed.insert(key, child);
+            }
+        }
+    }
+    conformed.into()
+}
+
+/// The key is cut, since it can be as long as the body and is copied for everything below it.
+fn child_path(path: &str, key: &str) -> String {
+    join_path(path, &shorten(key, LONGEST_FIELD))
+}
+
+fn conform_value(value: &Value, shape: &str, path: &str, errors: &mut ValidationErrors) -> Value {
+    if errors.is_full() {
+        // The job is refused, and no further error would be shown.
+        return value.clone();
+    }
+    if let Some(item_shape) = shape.strip_prefix("[]") {
+        return conform_list(value, item_shape, path, errors);
+    }
+    if let Some(rest) = shape.strip_prefix('{')
+        && let Some(fields) = rest.strip_suffix('}')
+    {
+        return conform_map(value, fields, path, errors);
+    }
+    conform_typed(value, shape.trim_start_matches(':'), path, errors)
+}
+
+fn conform_list(value: &Value, shape: &str, path: &str, errors: &mut ValidationErrors) -> Value {
+    let Some(items) = value.as_array() else {
+        errors.add(path, "must be a list");
+        return json!([]);
+    };
+    items
         .iter()
-        .filter(|(name, shape)| shape.starts_with('!') && !result.contains_key(*name))
-    {
-        faults.add(join_path(path, name), "is required");
-    }
-    if let Some(Value::Object(typed)) = base.map(|base| leaf(&others.into(), base, path, faults)) {
-        result.extend(
-            typed
-                .into_iter()
-                .filter(|(key, value)| key != "name" || value != ""),
-        );
-    }
-    result.into()
+        .enumerate()
+        .map(|(index, item)| conform_value(item, shape, &format!("{path}[{index}]"), errors))
+        .collect()
 }
 
-fn any(value: &Value, shape: &str, path: &str, faults: &mut ValidationErrors) -> Value {
-    if faults.is_full() {
-        // The job is refused, and no further fault would be shown.
-        value.clone()
-    } else if let Some(item) = shape.strip_prefix("[]") {
-        let Some(items) = value.as_array() else {
-            faults.add(path, "must be a list");
-            return json!([]);
-        };
-        items
-            .iter()
-            .enumerate()
-            .map(|(index, value)| any(value, item, &format!("{path}[{index}]"), faults))
-            .collect()
-    } else if let Some(fields) = shape
-        .strip_prefix('{')
-        .and_then(|rest| rest.strip_suffix('}'))
-    {
-        object(value, fields, path, faults)
-    } else {
-        leaf(value, shape.trim_start_matches(':'), path, faults)
-    }
-}
-
-fn leaf(value: &Value, name: &str, path: &str, faults: &mut ValidationErrors) -> Value {
+/// Converts a value by decoding it as the type with this name.
+fn conform_typed(value: &Value, name: &str, path: &str, errors: &mut ValidationErrors) -> Value {
     fn typed<T: DeserializeOwned + Serialize>(value: &Value) -> Result<Value, ValidationErrors> {
         decode::<T>(&Document::from(value)).map(|typed| json!(typed))
     }
@@ -132,6 +177,6 @@ fn leaf(value: &Value, name: &str, path: &str, faults: &mut ValidationErrors) ->
             format!("has the type {other}, which this server does not know"),
         )),
     };
-    // The checks that follow still see what is there, so that the user hears of all faults at once.
-    faults.take(path, result).unwrap_or_else(|| value.clone())
+    // Later checks still see a value that is wrong, so that the user hears of all errors at once.
+    errors.take(path, result).unwrap_or_else(|| value.clone())
 }

@@ -1,0 +1,127 @@
+//! Reads the state of a pod's containers from its spec and status.
+
+use std::collections::HashMap;
+
+use regatta_model::job::run::{Container, ContainerKind, ContainerState};
+use regatta_model::text::clean;
+use serde_json::Value;
+
+use crate::json::Json;
+use crate::metadata::MAIN_CONTAINER_ANNOTATION;
+
+/// Lists a pod's containers, with the init containers first.
+pub fn of_pod(pod: &Value) -> Vec<Container> {
+    let mut containers = Vec::new();
+
+    let statuses = by_name(pod.at("/status/initContainerStatuses"));
+    for spec in pod.at("/spec/initContainers").items() {
+        let kind = if spec["restartPolicy"] == "Always" {
+            ContainerKind::Sidecar
+        } else {
+            ContainerKind::Init
+        };
+        containers.push(container(spec, kind, &statuses));
+    }
+
+    let main = main_name(pod);
+    let statuses = by_name(pod.at("/status/containerStatuses"));
+    for spec in pod.at("/spec/containers").items() {
+        let kind = if Some(&spec["name"]) == main {
+            ContainerKind::Main
+        } else {
+            ContainerKind::Sidecar
+        };
+        containers.push(container(spec, kind, &statuses));
+    }
+    containers
+}
+
+/// The main container is found by name, since admission webhooks put others in front of it.
+fn main_name(pod: &Value) -> Option<&Value> {
+    let specs = pod.at("/spec/containers").items();
+    let annotated = &pod["metadata"]["annotations"][MAIN_CONTAINER_ANNOTATION];
+    let main = specs
+        .iter()
+        .find(|spec| spec["name"] == *annotated)
+        .or_else(|| specs.iter().find(|spec| spec["name"] == "main"))
+        .or(specs.first())?;
+    Some(&main["name"])
+}
+
+fn by_name(statuses: &Value) -> HashMap<&str, &Value> {
+    statuses
+        .items()
+        .iter()
+        .map(|status| (status["name"].text(), status))
+        .collect()
+}
+
+fn container(spec: &Value, kind: ContainerKind, statuses: &HashMap<&str, &Value>) -> Container {
+    let name = spec["name"].text();
+    let status = statuses.get(name).copied().unwrap_or(&Value::Null);
+    let state = state_of(status);
+    let detail = match state {
+        ContainerState::Terminated => status.at("/state/terminated"),
+        ContainerState::Running => status.at("/state/running"),
+        ContainerState::Waiting => status.at("/state/waiting"),
+    };
+    let previous_start = status.at("/lastState/terminated/startedAt").time();
+    Container {
+        name: clean(name),
+        kind,
+        state,
+        reason: non_empty_text(&detail["reason"]),
+        message: non_empty_text(&detail["message"]),
+        exit_code: integer(&detail["exitCode"]),
+        restarts: integer(&status["restartCount"]).unwrap_or(0),
+        started_at: detail["startedAt"].time().or(previous_start),
+        finished_at: detail["finishedAt"].time(),
+    }
+}
+
+fn state_of(status: &Value) -> ContainerState {
+    if status.at("/state/terminated").is_object() {
+        ContainerState::Terminated
+    } else if status.at("/state/running").is_object() {
+        ContainerState::Running
+    } else {
+        ContainerState::Waiting
+    }
+}
+
+fn non_empty_text(value: &Value) -> Option<String> {
+    let text = clean(value.text());
+    (!text.is_empty()).then_some(text)
+}
+
+fn integer(value: &Value) -> Option<i32> {
+    value.as_i64()?.try_into().ok()
+}
+
+/// Says what a container is doing, unless that is not worth telling.
+pub fn describe(container: &Container) -> Option<String> {
+    let state = match (container.state, container.exit_code) {
+        (ContainerState::Waiting, _) => format!("is waiting ({})", container.reason.as_ref()?),
+        (ContainerState::Running, _) => "is running".to_owned(),
+        (_, Some(0)) if container.kind == ContainerKind::Init => return None,
+        (_, code) => format!(
+            "exited with code {} ({})",
+            code.unwrap_or(-1),
+            container.reason.as_deref().unwrap_or("no reason given")
+        ),
+    };
+    let title = container.title();
+    Some(match &container.message {
+        Some(message) => format!("{title} {state}: {message}"),
+        None => format!("{title} {state}"),
+    })
+}
+
+/// Tells whether an init or main container has ended badly. `OOMKilled` is a failure even with exit
+/// code 0.
+pub fn has_failed(container: &Container) -> bool {
+    let was_oom_killed = container.reason.as_deref() == Some("OOMKilled");
+    container.kind != ContainerKind::Sidecar
+        && container.state == ContainerState::Terminated
+        && (container.exit_code != Some(0) || was_oom_killed)
+}
