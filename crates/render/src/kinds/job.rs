@@ -1,12 +1,17 @@
-//! batch/v1 Job.
+//! Kubernetes' own Job, and the helpers for kinds that contain a Job's spec.
 
+use regatta_model::job::completion::{Completion, Leaders};
 use regatta_model::problem::ValidationErrors;
 use serde_json::{Value, json};
 
-use super::phase_of_conditions;
-use crate::frameworks::Layout;
+use super::conditions::phase_of_conditions;
+use super::overrides::Overrides;
+use super::runtime::Runtime;
+use crate::json::Json;
+use crate::layout::{Layout, without_token};
 use crate::metadata::{ROLE_LABEL, TASK_LABEL};
-use crate::{Completion, Json, Kind, Leaders, Overrides, Phase, PodSet, Runtime, Status, checks};
+use crate::policy::checks;
+use crate::workload::{Kind, Phase, PodSet, Status};
 
 pub const KIND: Kind = Kind {
     api_version: "batch/v1",
@@ -16,82 +21,69 @@ pub const KIND: Kind = Kind {
 
 pub struct Job;
 
-/// How many pods a Job's spec runs at once.
+/// Returns how many pods a Job's spec runs at once.
 pub fn parallelism(spec: &Value) -> u32 {
-    spec["parallelism"]
-        .count()
-        .unwrap_or(1)
-        .min(spec["completions"].count().unwrap_or(u32::MAX))
+    let parallelism = spec["parallelism"].count().unwrap_or(1);
+    match spec["completions"].count() {
+        Some(completions) => parallelism.min(completions),
+        None => parallelism,
+    }
 }
 
-/// Whether all of its pods start together.
+/// Tells whether all the pods of a Job's spec start together.
 pub fn runs_at_once(spec: &Value) -> bool {
     spec["completions"]
         .count()
         .is_none_or(|completions| completions == parallelism(spec))
 }
 
-/// A limit for each index leaves the other pods and their logs in place when one fails.
+/// Makes the spec of an Indexed Job whose pods all run at once.
 pub fn indexed(template: Value, count: u32) -> Value {
-    json!({"completionMode": "Indexed", "completions": count, "parallelism": count, "backoffLimitPerIndex": 0, "template": template})
+    json!({
+        "completionMode": "Indexed",
+        "completions": count,
+        "parallelism": count,
+        // A limit for each index leaves the other pods and their logs in place when one fails.
+        "backoffLimitPerIndex": 0,
+        "template": template,
+    })
 }
 
-/// How many container restarts an elastic job gets in all, so that a crash loop ends.
-pub fn restart_budget(regroupings: Option<u32>, pods: u32) -> u32 {
-    regroupings.unwrap_or(3).clamp(1, 100).saturating_mul(pods)
+/// Returns how many container restarts an elastic job gets in all, so that a crash loop ends.
+pub fn restart_budget(max_restarts: Option<u32>, pods: u32) -> u32 {
+    let restarts_of_each = max_restarts.unwrap_or(3).clamp(1, 100);
+    restarts_of_each.saturating_mul(pods)
 }
 
-/// Checks the Job spec at `at`.
-pub fn validate_spec(object: &Value, at: &str, faults: &mut ValidationErrors) {
-    checks::count(object, &format!("{at}/parallelism"), 1, faults);
-    checks::one_of(
-        object,
-        &format!("{at}/completionMode"),
-        &["Indexed", "NonIndexed"],
-        faults,
-    );
-    if object.at(at)["completions"]
-        .as_i64()
-        .is_some_and(|completions| completions < 1)
-    {
-        checks::count(object, &format!("{at}/completions"), 1, faults);
+/// Checks the Job spec at the JSON pointer `spec`.
+pub fn validate_spec(object: &Value, spec: &str, errors: &mut ValidationErrors) {
+    checks::count(object, &format!("{spec}/parallelism"), 1, errors);
+    let modes = ["Indexed", "NonIndexed"];
+    checks::one_of(object, &format!("{spec}/completionMode"), &modes, errors);
+
+    // Completions have no upper limit, since those pods need not run at once.
+    let completions = format!("{spec}/completions");
+    let given = object.at(&completions).as_i64();
+    if given.is_some_and(|count| count < 1) {
+        checks::count(object, &completions, 1, errors);
     }
 }
 
-/// Takes over the Job spec at `at`.
-pub fn take_over_spec(object: &mut Value, at: &str, overrides: &mut Overrides) {
-    if object.at(at)["backoffLimitPerIndex"].is_null() {
-        overrides.set(object, &format!("{at}/backoffLimit"), 0, Overrides::RETRIES);
+/// Takes over the Job spec at the JSON pointer `spec`.
+pub fn take_over_spec(object: &mut Value, spec: &str, overrides: &mut Overrides) {
+    let at = |field: &str| format!("{spec}/{field}");
+    let retry_limit = if object.at(spec)["backoffLimitPerIndex"].is_null() {
+        at("backoffLimit")
     } else {
-        overrides.set(
-            object,
-            &format!("{at}/backoffLimitPerIndex"),
-            0,
-            Overrides::RETRIES,
-        );
-    }
-    overrides.set(
-        object,
-        &format!("{at}/template/spec/restartPolicy"),
-        "Never",
-        Overrides::RETRIES,
-    );
-    overrides.remove(
-        object,
-        &format!("{at}/podFailurePolicy"),
-        Overrides::RETRIES,
-    );
-    overrides.remove(
-        object,
-        &format!("{at}/ttlSecondsAfterFinished"),
-        Overrides::CLEAN_UP,
-    );
+        at("backoffLimitPerIndex")
+    };
+    overrides.set(object, &retry_limit, 0, Overrides::RETRIES);
+    let restart_policy = at("template/spec/restartPolicy");
+    overrides.set(object, &restart_policy, "Never", Overrides::RETRIES);
+    overrides.remove(object, &at("podFailurePolicy"), Overrides::RETRIES);
+    overrides.remove(object, &at("ttlSecondsAfterFinished"), Overrides::CLEAN_UP);
     for field in ["selector", "manualSelector", "managedBy"] {
-        overrides.remove(
-            object,
-            &format!("{at}/{field}"),
-            "each run has pods of its own",
-        );
+        overrides.remove(object, &at(field), "each run has pods of its own");
     }
 }
 
@@ -110,22 +102,21 @@ impl Runtime for Job {
 
     fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let role = &layout.roles[0];
-        let template = Layout::without_token(role.template.clone());
-        Ok(if role.replicas == 1 {
-            json!({"template": template})
+        let template = without_token(role.template.clone());
+        if role.replicas == 1 {
+            Ok(json!({"template": template}))
         } else {
-            indexed(template, role.replicas)
-        })
+            Ok(indexed(template, role.replicas))
+        }
     }
 
-    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
-        validate_spec(object, "/spec", faults);
-        if object.at("/spec/completionMode") == "Indexed"
-            && object.at("/spec/completions").is_null()
-        {
-            faults.add("spec.completions", "is required for an Indexed Job");
+    fn validate(&self, object: &Value, errors: &mut ValidationErrors) {
+        validate_spec(object, "/spec", errors);
+        let spec = &object["spec"];
+        if spec["completionMode"] == "Indexed" && spec["completions"].is_null() {
+            errors.add("spec.completions", "is required for an Indexed Job");
         }
-        checks::pod_sets(object, &self.pod_sets(object), faults);
+        checks::pod_sets(object, &self.pod_sets(object), errors);
     }
 
     fn take_over(&self, object: &mut Value, overrides: &mut Overrides) {
@@ -136,29 +127,28 @@ impl Runtime for Job {
     }
 
     fn pod_sets(&self, object: &Value) -> Vec<PodSet> {
-        let role = object.at("/spec/template/metadata/labels")[ROLE_LABEL]
-            .as_str()
-            .unwrap_or("main");
-        vec![PodSet::at(
-            object,
-            role,
-            parallelism(&object["spec"]),
-            "/spec/template".to_owned(),
-        )]
+        let labels = object.at("/spec/template/metadata/labels");
+        let role = labels[ROLE_LABEL].as_str().unwrap_or("main");
+        let count = parallelism(&object["spec"]);
+        vec![PodSet::at(object, role, count, "/spec/template".to_owned())]
     }
 
     fn completion(&self, object: &Value) -> Completion {
-        let pods = Some(parallelism(&object["spec"])).filter(|_| runs_at_once(&object["spec"]));
-        // Where a manifest has several containers it means all of them to finish, and the Job's status tells that.
-        let has_one_container = object.at("/spec/template/spec/containers").items().len() == 1;
-        Completion {
-            pods,
-            leaders: pods
-                .filter(|_| has_one_container)
-                .map(|pods| Leaders::first("main", pods)),
+        let spec = &object["spec"];
+        let mut completion = Completion {
             gang: true,
             ..Default::default()
+        };
+        if runs_at_once(spec) {
+            let pods = parallelism(spec);
+            completion.pods = Some(pods);
+            // A manifest with several containers means all of them to finish, and only the Job's
+            // status tells that.
+            if spec.at("/template/spec/containers").items().len() == 1 {
+                completion.leaders = Some(Leaders::first("main", pods));
+            }
         }
+        completion
     }
 
     fn pod_selector(&self, name: &str) -> String {
@@ -167,17 +157,16 @@ impl Runtime for Job {
 
     fn status(&self, object: &Value) -> Status {
         let count = |field: &str| object["status"][field].count().unwrap_or(0);
-        let pods_ready = count("ready") > 0
-            && count("ready") + count("succeeded") >= parallelism(&object["spec"]);
-        let phase = phase_of_conditions(object, "Complete").unwrap_or(if count("ready") > 0 {
+        let ready = count("ready");
+        let ongoing = if ready > 0 {
             Phase::Running
         } else {
             Phase::Pending
-        });
+        };
         Status {
-            phase,
+            phase: phase_of_conditions(object, "Complete").unwrap_or(ongoing),
             active: count("active") + count("terminating") > 0,
-            pods_ready,
+            pods_ready: ready > 0 && ready + count("succeeded") >= parallelism(&object["spec"]),
         }
     }
 }

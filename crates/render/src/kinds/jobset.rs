@@ -1,49 +1,120 @@
-//! JobSet.
+//! The JobSet, which runs a list of replicated Jobs as one workload.
 
+use regatta_model::job::completion::Completion;
 use regatta_model::names;
 use regatta_model::problem::ValidationErrors;
 use serde_json::{Value, json};
 
-use super::{job, phase_of_conditions};
-use crate::checks::Choices;
-use crate::contract::field_of;
-use crate::frameworks::Layout;
-use crate::{Completion, Json, Kind, Overrides, Phase, PodSet, Runtime, Status, checks};
+use super::conditions::phase_of_conditions;
+use super::job;
+use super::overrides::Overrides;
+use super::runtime::Runtime;
+use crate::json::{Json, field_of};
+use crate::layout::{Layout, without_token};
+use crate::policy::{Choices, checks};
+use crate::workload::{Kind, Phase, PodSet, Status};
 
 pub const KIND: Kind = Kind {
     api_version: "jobset.x-k8s.io/v1alpha2",
     name: "JobSet",
     plural: "jobsets",
 };
-/// A pod's name must hold the run's name, this, two indexes and a suffix in 63 characters.
+
+/// Bounds the name of a replicated Job. A pod's name must hold the run's name, this name, two
+/// indexes and a suffix in 63 characters.
 const LONGEST_NAME: usize = 24;
+
+const SHAPE: &str = "
+    replicatedJobs![]{
+        name! groupName replicas:int dependsOn[]{name! status!}
+        template!{metadata:metadata spec!:jobSpec}
+    }
+    coordinator{replicatedJob! jobIndex:int podIndex:int}
+    failurePolicy{maxRestarts:int restartStrategy rules:any}
+    managedBy
+    network{enableDNSHostnames:bool publishNotReadyAddresses:bool subdomain}
+    startupPolicy{startupPolicyOrder!}
+    successPolicy{operator! targetReplicatedJobs[]}
+    suspend:bool ttlSecondsAfterFinished:int
+    volumeClaimPolicies[]{retentionPolicy{whenDeleted} templates:any}";
 
 pub struct JobSet;
 
-fn jobs(object: &Value) -> &[Value] {
+fn replicated_jobs(object: &Value) -> &[Value] {
     object.at("/spec/replicatedJobs").items()
 }
 
-fn job_spec(index: usize) -> String {
+fn job_spec_pointer(index: usize) -> String {
     format!("/spec/replicatedJobs/{index}/template/spec")
 }
 
-/// For the kinds whose status counts Jobs by name.
+/// Lists the JobSet's own claims. The controller gives each pod a volume for each of them.
+fn claim_names(object: &Value) -> Choices<'_> {
+    let mut claims = Choices::default();
+    for policy in object.at("/spec/volumeClaimPolicies").items() {
+        for claim in policy["templates"].items() {
+            claims.add(claim.at("/metadata/name").text());
+        }
+    }
+    claims
+}
+
+/// Checks one replicated Job, which can depend only on the `earlier` ones.
+fn validate_job(
+    object: &Value,
+    index: usize,
+    earlier: &Choices<'_>,
+    claims: &Choices<'_>,
+    errors: &mut ValidationErrors,
+) {
+    let pointer = format!("/spec/replicatedJobs/{index}");
+    let replicated = object.at(&pointer);
+    let name = replicated["name"].text();
+    if name.len() > LONGEST_NAME || names::dns_label(name).is_err() || earlier.contains(name) {
+        let message = format!(
+            "must be unique, of up to {LONGEST_NAME} lower-case letters, digits and inner `-`"
+        );
+        errors.add(format!("{}.name", field_of(&pointer)), message);
+    }
+    checks::count(object, &format!("{pointer}/replicas"), 0, errors);
+    let spec = job_spec_pointer(index);
+    job::validate_spec(object, &spec, errors);
+    for position in 0..replicated["dependsOn"].items().len() {
+        let dependency = format!("{pointer}/dependsOn/{position}/name");
+        earlier.check(object, &dependency, errors);
+    }
+    let template = format!("{spec}/template");
+    let of_template = checks::pod_with_volumes(object.at(&template), claims);
+    errors.nest(&field_of(&template), of_template);
+}
+
+/// Tells whether some pods start only after others.
+fn starts_in_turn(object: &Value) -> bool {
+    if object.at("/spec/startupPolicy/startupPolicyOrder") == "InOrder" {
+        return true;
+    }
+    replicated_jobs(object).iter().any(|replicated| {
+        let has_dependencies = !replicated["dependsOn"].items().is_empty();
+        has_dependencies || !job::runs_at_once(replicated.at("/template/spec"))
+    })
+}
+
+/// Reads the status of a kind that lists counts for each replicated Job, as `jobs` does. `success`
+/// is the type of the kind's condition for success.
 pub fn status_of_jobs(object: &Value, success: &str, jobs: &Value) -> Status {
-    let count = |job: &Value, field: &str| job[field].count().unwrap_or(0);
-    let pods_ready = jobs.items().iter().any(|job| count(job, "ready") > 0)
-        && jobs
-            .items()
-            .iter()
-            .all(|job| count(job, "ready") >= count(job, "active"));
-    let phase = phase_of_conditions(object, success).unwrap_or(if pods_ready {
+    let jobs = jobs.items();
+    let ready = |job: &Value| job["ready"].count().unwrap_or(0);
+    let active = |job: &Value| job["active"].count().unwrap_or(0);
+    let some_are_ready = jobs.iter().any(|job| ready(job) > 0);
+    let pods_ready = some_are_ready && jobs.iter().all(|job| ready(job) >= active(job));
+    let ongoing = if pods_ready {
         Phase::Running
     } else {
         Phase::Pending
-    });
+    };
     Status {
-        phase,
-        active: jobs.items().iter().any(|job| count(job, "active") > 0),
+        phase: phase_of_conditions(object, success).unwrap_or(ongoing),
+        active: jobs.iter().any(|job| active(job) > 0),
         pods_ready,
     }
 }
@@ -58,116 +129,74 @@ impl Runtime for JobSet {
     }
 
     fn shape(&self) -> String {
-        "replicatedJobs![]{name! groupName replicas:int dependsOn[]{name! status!} template!{metadata:metadata spec!:jobSpec}}
-         coordinator{replicatedJob! jobIndex:int podIndex:int} failurePolicy{maxRestarts:int restartStrategy rules:any} managedBy
-         network{enableDNSHostnames:bool publishNotReadyAddresses:bool subdomain} startupPolicy{startupPolicyOrder!}
-         successPolicy{operator! targetReplicatedJobs[]} suspend:bool ttlSecondsAfterFinished:int
-         volumeClaimPolicies[]{retentionPolicy{whenDeleted} templates:any}"
-            .to_owned()
+        SHAPE.to_owned()
     }
 
     fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
-        let replicated = layout.roles.iter().map(|role| json!({"name": role.name, "template": {"spec": job::indexed(Layout::without_token(role.template.clone()), role.replicas)}}));
+        let mut jobs = Vec::new();
+        for role in &layout.roles {
+            let job_spec = job::indexed(without_token(role.template.clone()), role.replicas);
+            jobs.push(json!({"name": role.name, "template": {"spec": job_spec}}));
+        }
+        // The Jobs are moved into place, since `json!` would copy them.
         let mut spec = json!({});
-        spec["replicatedJobs"] = replicated.collect();
+        spec["replicatedJobs"] = Value::Array(jobs);
         Ok(spec)
     }
 
-    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
-        // The controller adds a volume for each of the JobSet's own claims.
-        let policies = object.at("/spec/volumeClaimPolicies").items().iter();
-        let claims: Choices<'_> = policies
-            .flat_map(|policy| policy["templates"].items())
-            .map(|claim| claim.at("/metadata/name").text())
-            .collect();
-        // It grows as the Jobs are read, since a Job can depend only on those before it.
+    fn validate(&self, object: &Value, errors: &mut ValidationErrors) {
+        let claims = claim_names(object);
         let mut job_names = Choices::default();
-        for (index, replicated) in jobs(object).iter().enumerate() {
-            if faults.is_full() {
+        for (index, replicated) in replicated_jobs(object).iter().enumerate() {
+            if errors.is_full() {
                 return;
             }
-            let name = replicated["name"].text();
-            let at = format!("/spec/replicatedJobs/{index}");
-            if name.len() > LONGEST_NAME
-                || names::dns_label(name).is_err()
-                || job_names.contains(name)
-            {
-                faults.add(
-                    format!("{}.name", field_of(&at)),
-                    format!("must be unique, of up to {LONGEST_NAME} lower-case letters, digits and inner `-`"),
-                );
-            }
-            checks::count(object, &format!("{at}/replicas"), 0, faults);
-            job::validate_spec(object, &job_spec(index), faults);
-            for other in 0..replicated["dependsOn"].items().len() {
-                job_names.check(object, &format!("{at}/dependsOn/{other}/name"), faults);
-            }
-            let of_template =
-                checks::pod_with_volumes(replicated.at("/template/spec/template"), &claims);
-            faults.nest(
-                &format!("{}.template", field_of(&job_spec(index))),
-                of_template,
-            );
-            job_names.add(name);
+            validate_job(object, index, &job_names, &claims, errors);
+            job_names.add(replicated["name"].text());
         }
-        for target in 0..object
-            .at("/spec/successPolicy/targetReplicatedJobs")
-            .items()
-            .len()
-        {
-            job_names.check(
-                object,
-                &format!("/spec/successPolicy/targetReplicatedJobs/{target}"),
-                faults,
-            );
+        let targets = "/spec/successPolicy/targetReplicatedJobs";
+        for index in 0..object.at(targets).items().len() {
+            job_names.check(object, &format!("{targets}/{index}"), errors);
         }
-        job_names.check(object, "/spec/coordinator/replicatedJob", faults);
+        job_names.check(object, "/spec/coordinator/replicatedJob", errors);
     }
 
-    /// JobSet's defaults come from its webhook, so they are written out.
     fn take_over(&self, object: &mut Value, overrides: &mut Overrides) {
         overrides.remove(object, "/spec/failurePolicy", Overrides::RETRIES);
         overrides.remove(object, "/spec/ttlSecondsAfterFinished", Overrides::CLEAN_UP);
+        // JobSet's defaults come from its webhook, so they are written out.
         object.set_default("/spec/successPolicy/operator", "All");
         object.set_default("/spec/network/enableDNSHostnames", true);
-        for index in 0..jobs(object).len() {
-            let at = job_spec(index);
-            job::take_over_spec(object, &at, overrides);
+        for index in 0..replicated_jobs(object).len() {
+            let spec = job_spec_pointer(index);
+            job::take_over_spec(object, &spec, overrides);
             object.set_default(&format!("/spec/replicatedJobs/{index}/replicas"), 1);
-            object.set_default(&format!("{at}/completionMode"), "Indexed");
-            object.set_default(
-                &format!("{at}/completions"),
-                job::parallelism(object.at(&at)),
-            );
+            object.set_default(&format!("{spec}/completionMode"), "Indexed");
+            let parallelism = job::parallelism(object.at(&spec));
+            object.set_default(&format!("{spec}/completions"), parallelism);
         }
     }
 
     fn pod_sets(&self, object: &Value) -> Vec<PodSet> {
-        let set = |(index, replicated): (usize, &Value)| {
-            let count = replicated["replicas"]
-                .count()
-                .unwrap_or(1)
-                .saturating_mul(job::parallelism(object.at(&job_spec(index))));
-            PodSet::at(
-                object,
-                replicated["name"].text(),
-                count,
-                format!("{}/template", job_spec(index)),
-            )
-        };
-        jobs(object).iter().enumerate().map(set).collect()
+        let mut sets = Vec::new();
+        for (index, replicated) in replicated_jobs(object).iter().enumerate() {
+            let spec = job_spec_pointer(index);
+            let jobs = replicated["replicas"].count().unwrap_or(1);
+            let count = jobs.saturating_mul(job::parallelism(object.at(&spec)));
+            let role = replicated["name"].text();
+            sets.push(PodSet::at(object, role, count, format!("{spec}/template")));
+        }
+        sets
     }
 
     fn completion(&self, object: &Value) -> Completion {
-        let in_turn = object.at("/spec/startupPolicy/startupPolicyOrder") == "InOrder"
-            || jobs(object).iter().any(|job| {
-                !job["dependsOn"].items().is_empty() || !job::runs_at_once(job.at("/template/spec"))
-            });
-        let pods = (!in_turn).then(|| {
-            self.pod_sets(object)
-                .iter()
-                .fold(0, |all: u32, set| all.saturating_add(set.count))
-        });
+        let pods = if starts_in_turn(object) {
+            None
+        } else {
+            let sets = self.pod_sets(object);
+            let counts = sets.iter().map(|set| set.count);
+            Some(counts.fold(0, u32::saturating_add))
+        };
         Completion {
             pods,
             gang: true,
@@ -180,10 +209,7 @@ impl Runtime for JobSet {
     }
 
     fn status(&self, object: &Value) -> Status {
-        status_of_jobs(
-            object,
-            "Completed",
-            object.at("/status/replicatedJobsStatus"),
-        )
+        let jobs = object.at("/status/replicatedJobsStatus");
+        status_of_jobs(object, "Completed", jobs)
     }
 }

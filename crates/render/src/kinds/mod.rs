@@ -1,18 +1,25 @@
 //! The kinds that Regatta can run, each with its [`Runtime`].
 
+mod conditions;
 pub mod job;
 pub mod jobset;
 pub mod kubeflow;
+mod overrides;
 pub mod paddle_paddle;
 pub mod ray;
+mod runtime;
 pub mod spark;
 pub mod trainjob;
 pub mod workflow;
 
+pub use overrides::Overrides;
+pub use runtime::{PodGroupMaker, Runtime};
 use serde_json::Value;
 
-use crate::{Json, Kind, Phase, Runtime};
+use crate::json::Json;
+use crate::workload::Kind;
 
+/// Lists the runtime of every kind of workload. A new kind is added here.
 pub const ALL: &[&dyn Runtime] = &[
     &job::Job,
     &kubeflow::PYTORCH_JOB,
@@ -40,6 +47,8 @@ pub const POD_GROUP: Kind = Kind {
     name: "PodGroup",
     plural: "podgroups",
 };
+
+/// Regatta creates or reads these kinds too, but they are not workloads and have no runtime.
 const OTHERS: &[Kind] = &[
     POD,
     POD_GROUP,
@@ -70,52 +79,29 @@ const OTHERS: &[Kind] = &[
     },
 ];
 
-/// Where a kind without pod templates keeps one until [`Runtime::finish`].
-const STAND_IN: &str = "/regattaTemplate";
-
+/// Finds the runtime of a kind.
 pub fn find(api_version: &str, kind: &str) -> Option<&'static dyn Runtime> {
     ALL.iter()
         .copied()
-        .find(|runtime| (runtime.kind().api_version, runtime.kind().name) == (api_version, kind))
+        .find(|runtime| is_named(runtime.kind(), api_version, kind))
 }
 
+/// Finds the runtime of an object.
 pub fn of(object: &Value) -> Option<&'static dyn Runtime> {
     find(object["apiVersion"].text(), object["kind"].text())
 }
 
-/// Any kind that Regatta creates or reads.
+/// Finds any kind that Regatta creates or reads, whether or not it has a runtime.
 pub fn known(api_version: &str, kind: &str) -> Option<Kind> {
-    let mut all = ALL
-        .iter()
-        .map(|runtime| runtime.kind())
-        .chain(OTHERS.iter().copied());
-    all.find(|known| (known.api_version, known.name) == (api_version, kind))
-}
-
-/// The phase that conditions give, if any does. The first that ends the object counts, whatever has been added since.
-fn phase_of_conditions(object: &Value, success: &str) -> Option<Phase> {
-    let is_ending = |entry: &&Value| {
-        entry["status"] == "True" && (entry["type"] == success || entry["type"] == "Failed")
-    };
-    match object
-        .at("/status/conditions")
-        .items()
-        .iter()
-        .find(is_ending)
-    {
-        Some(entry) if entry["type"] == success => Some(Phase::Succeeded),
-        Some(entry) => Some(failure(&entry["reason"], &entry["message"])),
-        None => object.condition("Suspended").map(|_| Phase::Suspended),
+    if let Some(runtime) = find(api_version, kind) {
+        return Some(runtime.kind());
     }
+    OTHERS
+        .iter()
+        .copied()
+        .find(|other| is_named(*other, api_version, kind))
 }
 
-fn failure(reason: &Value, message: &Value) -> Phase {
-    Phase::Failed(
-        Vec::from_iter(
-            [reason.text(), message.text()]
-                .into_iter()
-                .filter(|text| !text.is_empty()),
-        )
-        .join(": "),
-    )
+fn is_named(kind: Kind, api_version: &str, name: &str) -> bool {
+    kind.api_version == api_version && kind.name == name
 }

@@ -1,20 +1,50 @@
-//! Kubeflow Trainer's TrainJob. Its pods come from a runtime in the cluster, which a submission cannot see.
+//! Kubeflow Trainer's TrainJob.
+//!
+//! Its pods come from a training runtime in the cluster, which a submission cannot see. The shared
+//! code therefore edits a stand-in template, which ends up in `spec.trainer` and a runtime patch.
 
+use regatta_model::job::completion::Completion;
 use regatta_model::problem::ValidationErrors;
 use serde_json::{Value, json};
 
-use super::{STAND_IN, jobset};
-use crate::frameworks::Layout;
-use crate::pod::{literal, overlay};
-use crate::{Completion, Json, Kind, Overrides, PodSet, Runtime, Status, checks};
+use super::jobset;
+use super::overrides::Overrides;
+use super::runtime::{Runtime, STAND_IN, STAND_IN_FIELD};
+use crate::json::Json;
+use crate::layout::Layout;
+use crate::pod::{overlay, shell};
+use crate::policy::checks;
+use crate::workload::{Kind, PodSet, Status};
 
 pub const KIND: Kind = Kind {
     api_version: "trainer.kubeflow.org/v1alpha1",
     name: "TrainJob",
     plural: "trainjobs",
 };
+
+const SHAPE: &str = "
+    runtimeRef!{apiGroup kind name!}
+    activeDeadlineSeconds:int managedBy suspend:bool
+    initializer{
+        dataset{env[]:env secretRef{name} storageUri}
+        model{env[]:env secretRef{name} storageUri}
+    }
+    trainer{
+        image command[] args[] env[]:env numNodes:int numProcPerNode:any resourcesPerNode:resources
+    }
+    runtimePatches[]{
+        manager! time
+        trainingRuntimeSpec{template{
+            metadata:metadata
+            spec{replicatedJobs[]{name! template{metadata:metadata spec{template:pod}}}}
+        }}
+    }";
+
+/// Trainer gives this name to its one role, and to that role's main container.
 const NODE: &str = "node";
-/// The main container's fields that `trainer` has, with their names there.
+const NUM_NODES: &str = "/spec/trainer/numNodes";
+const MAIN_CONTAINER: &str = "/spec/containers/0";
+/// Maps the fields of the main container that `spec.trainer` has to their names there.
 const TRAINER_FIELDS: [(&str, &str); 5] = [
     ("image", "image"),
     ("command", "command"),
@@ -22,7 +52,8 @@ const TRAINER_FIELDS: [(&str, &str); 5] = [
     ("env", "env"),
     ("resources", "resourcesPerNode"),
 ];
-const PATCHABLE: [&str; 10] = [
+/// A runtime patch can set these fields of a pod's spec.
+const PATCHABLE_IN_POD: [&str; 10] = [
     "affinity",
     "containers",
     "imagePullSecrets",
@@ -34,7 +65,9 @@ const PATCHABLE: [&str; 10] = [
     "tolerations",
     "volumes",
 ];
-/// What Regatta sets by itself and a TrainJob can do without.
+/// A runtime patch can set these fields of a container.
+const PATCHABLE_IN_CONTAINER: [&str; 3] = ["name", "securityContext", "volumeMounts"];
+/// Regatta sets these fields by itself, and a TrainJob can do without them.
 const DISPENSABLE: [&str; 5] = [
     "restartPolicy",
     "enableServiceLinks",
@@ -44,6 +77,44 @@ const DISPENSABLE: [&str; 5] = [
 ];
 
 pub struct TrainJob;
+
+/// Has the command change to its working directory, since a TrainJob has no field for that.
+fn move_working_dir_into_command(template: &mut Value) {
+    let command = template.at("/spec/containers/0/command").items().to_vec();
+    if command.is_empty() {
+        return;
+    }
+    let Some(folder) = template.remove("/spec/containers/0/workingDir") else {
+        return;
+    };
+    let script = shell::literal(r#"cd "$0" && exec "$@""#);
+    let mut wrapped = vec![json!("/bin/sh"), json!("-c"), json!(script), folder];
+    wrapped.extend(command);
+    *template.make("/spec/containers/0/command") = Value::Array(wrapped);
+}
+
+/// Keeps only the `patchable` fields of the map at `pointer`, and reports those that are missed.
+fn keep_patchable(
+    template: &mut Value,
+    pointer: &str,
+    patchable: &[&str],
+    errors: &mut ValidationErrors,
+) {
+    let Some(Value::Object(fields)) = template.pointer_mut(pointer) else {
+        return;
+    };
+    fields.retain(|_, value| !value.is_null());
+    for key in fields.keys() {
+        if !patchable.contains(&key.as_str()) && !DISPENSABLE.contains(&key.as_str()) {
+            let message = format!(
+                "a TrainJob cannot set a pod's `{key}`; set it in the runtime, or use framework \
+                 pytorch"
+            );
+            errors.add("framework", message);
+        }
+    }
+    fields.retain(|key, _| patchable.contains(&key.as_str()));
+}
 
 impl Runtime for TrainJob {
     fn kind(&self) -> Kind {
@@ -55,12 +126,7 @@ impl Runtime for TrainJob {
     }
 
     fn shape(&self) -> String {
-        "runtimeRef!{apiGroup kind name!} activeDeadlineSeconds:int managedBy suspend:bool
-         initializer{dataset{env[]:env secretRef{name} storageUri} model{env[]:env secretRef{name} storageUri}}
-         trainer{image command[] args[] env[]:env numNodes:int numProcPerNode:any resourcesPerNode:resources}
-         runtimePatches[]{manager! time trainingRuntimeSpec{template{metadata:metadata
-           spec{replicatedJobs[]{name! template{metadata:metadata spec{template:pod}}}}}}}"
-            .to_owned()
+        SHAPE.to_owned()
     }
 
     fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
@@ -68,45 +134,39 @@ impl Runtime for TrainJob {
         Ok(json!({
             "runtimeRef": {"name": layout.option("runtime").unwrap_or("torch-distributed")},
             "trainer": {"numNodes": role.replicas, "numProcPerNode": layout.processes_per_pod()},
-            &STAND_IN[1..]: role.template_with(NODE),
+            STAND_IN_FIELD: role.template_with(NODE),
         }))
     }
 
-    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
-        checks::count(object, "/spec/trainer/numNodes", 1, faults);
-        faults.nest(
+    fn validate(&self, object: &Value, errors: &mut ValidationErrors) {
+        checks::count(object, NUM_NODES, 1, errors);
+        errors.nest(
             "spec.trainer.resourcesPerNode",
             checks::resources(object.at("/spec/trainer/resourcesPerNode")),
         );
     }
 
-    /// The count and size are always written, so that they and not the runtime's decide what is charged.
+    /// The count and size are always written, so that the runtime's do not decide what is charged.
     fn take_over(&self, object: &mut Value, overrides: &mut Overrides) {
-        if object.at("/spec/trainer/numNodes").is_null() {
-            overrides.warnings.push(
-                "spec.trainer.numNodes is 1, whatever the runtime says: a job is charged for what it states."
-                    .to_owned(),
+        if object.at(NUM_NODES).is_null() {
+            overrides.warn(
+                "spec.trainer.numNodes is 1, whatever the runtime says: a job is charged for what \
+                 it states.",
             );
-            *object.make("/spec/trainer/numNodes") = 1.into();
+            *object.make(NUM_NODES) = 1.into();
         }
         let mut container = json!({"name": NODE});
         for (field, in_trainer) in TRAINER_FIELDS {
-            container.merge(&json!({field: object.remove(&format!("/spec/trainer/{in_trainer}"))}));
+            let value = object.remove(&format!("/spec/trainer/{in_trainer}"));
+            container.merge(&json!({field: value}));
         }
-        overlay::merge(
-            object.make(&format!("/spec{STAND_IN}")),
-            &json!({"spec": {"containers": [container]}}),
-            NODE,
-        );
+        let from_trainer = json!({"spec": {"containers": [container]}});
+        overlay::merge(object.make(STAND_IN), &from_trainer, NODE);
     }
 
     fn pod_sets(&self, object: &Value) -> Vec<PodSet> {
-        vec![PodSet::at(
-            object,
-            NODE,
-            object.at("/spec/trainer/numNodes").count().unwrap_or(1),
-            format!("/spec{STAND_IN}"),
-        )]
+        let count = object.at(NUM_NODES).count().unwrap_or(1);
+        vec![PodSet::at(object, NODE, count, STAND_IN.to_owned())]
     }
 
     fn completion(&self, object: &Value) -> Completion {
@@ -126,55 +186,29 @@ impl Runtime for TrainJob {
     }
 
     fn can_set(&self, field: &str) -> bool {
-        PATCHABLE.contains(&field)
+        PATCHABLE_IN_POD.contains(&field)
     }
 
-    fn finish(&self, object: &mut Value, faults: &mut ValidationErrors) {
-        let mut template = object
-            .remove(&format!("/spec{STAND_IN}"))
-            .unwrap_or_default();
-        let command = template.at("/spec/containers/0/command").items().to_vec();
-        if !command.is_empty()
-            && let Some(folder) = template.remove("/spec/containers/0/workingDir")
-        {
-            // A TrainJob has no field for it.
-            let change_folder = [
-                json!("/bin/sh"),
-                json!("-c"),
-                json!(literal(r#"cd "$0" && exec "$@""#)),
-                folder,
-            ];
-            *template.make("/spec/containers/0/command") =
-                change_folder.into_iter().chain(command).collect();
-        }
+    fn finish(&self, object: &mut Value, errors: &mut ValidationErrors) {
+        let mut template = object.remove(STAND_IN).unwrap_or_default();
+        move_working_dir_into_command(&mut template);
         for (field, in_trainer) in TRAINER_FIELDS {
-            object.merge(
-                &json!({"spec": {"trainer": {in_trainer: template.remove(&format!("/spec/containers/0/{field}"))}}}),
-            );
+            let value = template.remove(&format!("{MAIN_CONTAINER}/{field}"));
+            object.merge(&json!({"spec": {"trainer": {in_trainer: value}}}));
         }
-        for (pointer, kept) in [
-            ("/spec", &PATCHABLE[..]),
-            (
-                "/spec/containers/0",
-                &["name", "securityContext", "volumeMounts"],
-            ),
-        ] {
-            let Some(fields) = template.pointer_mut(pointer).and_then(Value::as_object_mut) else {
-                continue;
-            };
-            for key in fields.keys().filter(|key| {
-                !kept.contains(&key.as_str())
-                    && !DISPENSABLE.contains(&key.as_str())
-                    && !fields[*key].is_null()
-            }) {
-                faults.add(
-                    "framework",
-                    format!("a TrainJob cannot set a pod's `{key}`; set it in the runtime, or use framework pytorch"),
-                );
-            }
-            fields.retain(|key, value| kept.contains(&key.as_str()) && !value.is_null());
-        }
-        let node = json!({"name": NODE, "template": {"spec": {"template": template}}});
-        object.make("/spec/runtimePatches").push(json!({"manager": "regatta.dev/executor", "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [node]}}}}));
+
+        keep_patchable(&mut template, "/spec", &PATCHABLE_IN_POD, errors);
+        keep_patchable(
+            &mut template,
+            MAIN_CONTAINER,
+            &PATCHABLE_IN_CONTAINER,
+            errors,
+        );
+        let job = json!({"name": NODE, "template": {"spec": {"template": template}}});
+        let patch = json!({
+            "manager": "regatta.dev/executor",
+            "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [job]}}},
+        });
+        object.make("/spec/runtimePatches").push(patch);
     }
 }

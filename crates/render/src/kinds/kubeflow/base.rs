@@ -1,128 +1,230 @@
 //! What the kubeflow.org kinds share: replica specs by role, a run policy, and conditions.
 
-mod mpi;
-mod training;
-
-pub use mpi::{MPI_JOB_V1, MPI_JOB_V2};
+use regatta_model::job::completion::Completion;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::text::unknown;
 use serde_json::{Map, Value, json};
-pub use training::{JAX_JOB, PADDLE_JOB, PYTORCH_JOB, TF_JOB, XGBOOST_JOB};
 
-use super::{job, phase_of_conditions};
-use crate::contract::{field_of, first_priority_class};
-use crate::frameworks::{Layout, RoleLayout};
-use crate::{Completion, Json, Kind, Leaders, Overrides, Phase, PodSet, Runtime, Status, checks};
+use crate::json::{Json, field_of};
+use crate::kinds::conditions::phase_of_conditions;
+use crate::kinds::job;
+use crate::kinds::overrides::Overrides;
+use crate::kinds::runtime::{PodGroupMaker, Runtime, first_priority_class};
+use crate::layout::{Layout, RoleLayout};
+use crate::leaders::{LeaderRule, RoleCount};
+use crate::policy::checks;
+use crate::workload::{Kind, Phase, PodSet, Status};
 
-const SHARED_SHAPE: &str = "runPolicy{activeDeadlineSeconds:int backoffLimit:int cleanPodPolicy managedBy suspend:bool ttlSecondsAfterFinished:int
-    schedulingPolicy{minAvailable:int minResources:map priorityClass queue scheduleTimeoutSeconds:int}}";
+const RUN_POLICY_SHAPE: &str = "
+    runPolicy{
+        activeDeadlineSeconds:int backoffLimit:int cleanPodPolicy managedBy suspend:bool
+        ttlSecondsAfterFinished:int
+        schedulingPolicy{
+            minAvailable:int minResources:map priorityClass queue scheduleTimeoutSeconds:int
+        }
+    }";
+const ROLES_SHAPE: &str = "{*{replicas:int restartPolicy template!:pod}}";
 
-/// One kind, as what sets it apart.
+const BACKOFF_LIMIT: &str = "/spec/runPolicy/backoffLimit";
+const RESTART_POLICIES: [&str; 4] = ["Always", "OnFailure", "Never", "ExitCode"];
+const ELASTIC_BOUNDS: [&str; 2] = ["minReplicas", "maxReplicas"];
+
+/// Describes one Kubeflow kind by what sets it apart from the others.
 pub struct Kubeflow {
-    kind: Kind,
-    operator: &'static str,
+    pub(super) kind: Kind,
+    pub(super) operator: &'static str,
     /// The value of the label by which the operator finds its pods.
-    operator_label: &'static str,
+    pub(super) operator_label: &'static str,
     /// The field of `spec` that holds the roles.
-    replica_specs: &'static str,
-    /// In rank order, each with the fewest and most replicas that it may have.
-    roles: &'static [(&'static str, u32, u32)],
-    /// The name that the main container must have. Without one, it is the first.
-    container: Option<&'static str>,
-    /// Its other fields.
-    shape: &'static str,
-    /// Whose success is the job's, given each role with its count.
-    leaders: fn(&[(&str, u32)]) -> Leaders,
-    peers_finish: bool,
-    template: fn(&RoleLayout) -> Value,
-    /// Adds its other fields to a `spec` that has the roles.
-    complete: fn(&Layout<'_>, &mut Value),
+    pub(super) replica_specs: &'static str,
+    /// The kind's roles, in rank order.
+    pub(super) roles: &'static [ReplicaRule],
+    /// The number of workers that the operator assumes where `replicas` is left out.
+    pub(super) default_workers: u32,
+    /// Whether the role `Worker` may be given with no replicas.
+    pub(super) allows_zero_workers: bool,
+    /// Whether the operator retries a failed launcher unless it is told not to.
+    pub(super) retries_launcher: bool,
+    /// The name that the main container must have. Without one, the first container is the main.
+    pub(super) container: Option<&'static str>,
+    /// The fields of `spec` other than the run policy and the roles.
+    pub(super) shape: &'static str,
+    pub(super) leaders: LeaderRule,
+    /// Whether the other pods end by themselves at about the time that the leaders do.
+    pub(super) peers_finish: bool,
+    /// Makes a role's pod template.
+    pub(super) template: fn(&RoleLayout) -> Value,
+    /// Adds the kind's other fields to a `spec` that has the roles.
+    pub(super) complete: fn(&Layout<'_>, &mut Value),
 }
 
-pub fn first_pod(roles: &[(&str, u32)]) -> Leaders {
-    Leaders::first(roles.first().map_or("", |(role, _)| role), 1)
+/// One role of a kind, with the fewest and the most replicas that it may have.
+pub struct ReplicaRule {
+    name: &'static str,
+    least: u32,
+    most: u32,
 }
 
-pub fn whole_first_role(roles: &[(&str, u32)]) -> Leaders {
-    roles
-        .first()
-        .map_or(Leaders::first("", 1), |(role, count)| {
-            Leaders::first(role, *count)
-        })
+impl ReplicaRule {
+    /// Makes an optional role with any number of replicas.
+    pub const fn any(name: &'static str) -> Self {
+        Self {
+            name,
+            least: 0,
+            most: u32::MAX,
+        }
+    }
+
+    /// Makes an optional role with one replica.
+    pub const fn single(name: &'static str) -> Self {
+        Self {
+            most: 1,
+            ..Self::any(name)
+        }
+    }
+
+    pub const fn required(self) -> Self {
+        Self { least: 1, ..self }
+    }
 }
 
-pub fn chief_or_first_worker(roles: &[(&str, u32)]) -> Leaders {
-    first_pod(
-        &roles[roles
-            .iter()
-            .position(|(role, _)| *role != "ps")
-            .unwrap_or(0)..],
-    )
+fn is_elastic(object: &Value) -> bool {
+    object.at("/spec/elasticPolicy").is_object() || object.at("/spec/enableDynamicWorker") == true
+}
+
+fn validate_elastic_policy(object: &Value, errors: &mut ValidationErrors) {
+    let policy = object.at("/spec/elasticPolicy");
+    if !object.at("/spec/nprocPerNode").is_null() && !policy["nProcPerNode"].is_null() {
+        let message = "cannot be given beside spec.nprocPerNode; keep one";
+        errors.add("spec.elasticPolicy.nProcPerNode", message);
+    }
+    for bound in ELASTIC_BOUNDS {
+        checks::count(object, &format!("/spec/elasticPolicy/{bound}"), 1, errors);
+    }
+    if let Some(least) = policy["minReplicas"].count()
+        && let Some(most) = policy["maxReplicas"].count()
+        && least > most
+    {
+        errors.add("spec.elasticPolicy.minReplicas", "is above maxReplicas");
+    }
+}
+
+fn validate_processes_per_node(object: &Value, errors: &mut ValidationErrors) {
+    let pointer = "/spec/nprocPerNode";
+    let given = object.at(pointer).text();
+    let is_count = given.parse::<u16>().is_ok_and(|count| count > 0);
+    if !is_count {
+        let known = ["auto", "cpu", "gpu", "a whole number"];
+        checks::one_of(object, pointer, &known, errors);
+    }
+}
+
+/// Writes out a role's default count, and decides whether its pods restart.
+fn take_over_role(object: &mut Value, set: &PodSet, overrides: &mut Overrides) {
+    let role = set.template.trim_end_matches("/template");
+    object.set_default(&format!("{role}/replicas"), set.count.min(1));
+    let restart_policy = format!("{role}/restartPolicy");
+    if is_elastic(object) {
+        // An elastic job exists to outlive its workers' failures, so it keeps restarting them.
+        object.set_default(&restart_policy, "OnFailure");
+    } else {
+        overrides.set(object, &restart_policy, "Never", Overrides::RETRIES);
+    }
+    let in_template = format!("{role}/template/spec/restartPolicy");
+    overrides.remove(object, &in_template, "the role's own policy applies");
 }
 
 impl Kubeflow {
-    fn is_elastic(&self, object: &Value) -> bool {
-        object.at("/spec/elasticPolicy").is_object()
-            || object.at("/spec/enableDynamicWorker") == true
-    }
-
     fn role_pointer(&self, role: &str) -> String {
         format!("/spec/{}/{role}", self.replica_specs)
     }
 
-    fn validate_roles(&self, object: &Value, faults: &mut ValidationErrors) {
-        let (specs, field) = (
-            &object["spec"][self.replica_specs],
-            format!("spec.{}", self.replica_specs),
-        );
-        let known: Vec<_> = self.roles.iter().map(|(name, ..)| *name).collect();
-        for name in specs
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(name, _)| name)
-            .filter(|name| !known.contains(&name.as_str()))
-        {
-            faults.add(format!("{field}.{name}"), unknown("role", name, &known));
+    /// Spells one of a job's roles as the kind does, such as `PS` for `ps`.
+    fn spelling_of<'a>(&self, role: &'a str) -> &'a str {
+        for rule in self.roles {
+            if rule.name.eq_ignore_ascii_case(role) {
+                return rule.name;
+            }
+        }
+        role
+    }
+
+    /// Returns the pod set of a role, if the object has that role.
+    fn pod_set(&self, object: &Value, role: &str) -> Option<PodSet> {
+        let pointer = self.role_pointer(role);
+        let role_spec = object.at(&pointer);
+        if !role_spec.is_object() {
+            return None;
+        }
+        let replicas = role_spec["replicas"].count();
+        let count = if role == "Worker" {
+            // An elastic job is charged for the most workers that it can grow to.
+            let policy = object.at("/spec/elasticPolicy");
+            let bounds = ELASTIC_BOUNDS
+                .iter()
+                .filter_map(|bound| policy[bound].count());
+            bounds.fold(replicas.unwrap_or(self.default_workers), u32::max)
+        } else {
+            replicas.unwrap_or(1)
+        };
+        let template = format!("{pointer}/template");
+        let mut set = PodSet::at(object, &role.to_lowercase(), count, template);
+        if let Some(name) = self.container {
+            set.main_container = name.to_owned();
+        }
+        Some(set)
+    }
+
+    fn validate_role_names(&self, object: &Value, errors: &mut ValidationErrors) {
+        let specs = &object["spec"][self.replica_specs];
+        let field = format!("spec.{}", self.replica_specs);
+        let known: Vec<&str> = self.roles.iter().map(|rule| rule.name).collect();
+        for (name, _) in specs.entries() {
+            if !known.contains(&name.as_str()) {
+                errors.add(format!("{field}.{name}"), unknown("role", name, &known));
+            }
         }
         if specs.as_object().is_some_and(Map::is_empty) {
-            faults.add(
-                &field,
-                format!("needs a role; choose from {}", known.join(", ")),
-            );
+            let message = format!("needs a role; choose from {}", known.join(", "));
+            errors.add(&field, message);
         }
         if specs["Chief"].is_object() && specs["Master"].is_object() {
-            faults.add(
-                format!("{field}.Master"),
-                "is the older name of Chief; keep one",
-            );
+            let message = "is the older name of Chief; keep one";
+            errors.add(format!("{field}.Master"), message);
         }
-        for (name, least, most) in self.roles {
-            let replicas = format!("{}/replicas", self.role_pointer(name));
-            checks::count(
-                object,
-                &replicas,
-                u32::from(*least > 0 || *most == 1),
-                faults,
+    }
+
+    fn validate_role(&self, object: &Value, rule: &ReplicaRule, errors: &mut ValidationErrors) {
+        let pointer = self.role_pointer(rule.name);
+        let replicas = format!("{pointer}/replicas");
+        let needs_replica = rule.least > 0 || rule.most == 1;
+        checks::count(object, &replicas, u32::from(needs_replica), errors);
+        let restart_policy = format!("{pointer}/restartPolicy");
+        checks::one_of(object, &restart_policy, &RESTART_POLICIES, errors);
+
+        let specs = &object["spec"][self.replica_specs];
+        let is_missing = specs.is_object() && specs[rule.name].is_null();
+        let is_required = rule.least > 0 || (rule.name == "Worker" && is_elastic(object));
+        let count = object.at(&replicas).count();
+        if is_missing && is_required {
+            errors.add(field_of(&pointer), "is required");
+        } else if count.is_some_and(|count| count > rule.most) {
+            errors.add(field_of(&replicas), format!("must be {}", rule.most));
+        }
+    }
+
+    fn validate_main_container(&self, object: &Value, set: &PodSet, errors: &mut ValidationErrors) {
+        let containers = object.at(&set.template).at("/spec/containers").items();
+        let has_main = containers
+            .iter()
+            .any(|container| container["name"] == set.main_container);
+        if !containers.is_empty() && !has_main {
+            let field = format!("{}.spec.containers[0].name", field_of(&set.template));
+            let message = format!(
+                "a {} needs a container named `{}`; rename this one",
+                self.kind.name, set.main_container
             );
-            checks::one_of(
-                object,
-                &format!("{}/restartPolicy", self.role_pointer(name)),
-                &["Always", "OnFailure", "Never", "ExitCode"],
-                faults,
-            );
-            if specs[name].is_null()
-                && specs.is_object()
-                && (*least > 0 || (*name == "Worker" && self.is_elastic(object)))
-            {
-                faults.add(format!("{field}.{name}"), "is required");
-            } else if object
-                .at(&replicas)
-                .count()
-                .is_some_and(|count| count > *most)
-            {
-                faults.add(field_of(&replicas), format!("must be {most}"));
-            }
+            errors.add(field, message);
         }
     }
 }
@@ -138,7 +240,7 @@ impl Runtime for Kubeflow {
 
     fn shape(&self) -> String {
         format!(
-            "{SHARED_SHAPE} {} {}!{{*{{replicas:int restartPolicy template!:pod}}}}",
+            "{RUN_POLICY_SHAPE} {} {}!{ROLES_SHAPE}",
             self.shape, self.replica_specs
         )
     }
@@ -146,17 +248,12 @@ impl Runtime for Kubeflow {
     fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let mut spec = json!({});
         for role in &layout.roles {
-            let name = self
-                .roles
-                .iter()
-                .map(|(name, ..)| *name)
-                .find(|name| name.eq_ignore_ascii_case(&role.name))
-                .unwrap_or(&role.name);
             let mut template = (self.template)(role);
             if let Some(container) = self.container {
                 *template.make("/spec/containers/0/name") = container.into();
             }
             template.remove("/spec/restartPolicy");
+            let name = self.spelling_of(&role.name);
             spec[self.replica_specs][name] =
                 json!({"replicas": role.replicas, "template": template});
         }
@@ -164,192 +261,85 @@ impl Runtime for Kubeflow {
         Ok(spec)
     }
 
-    fn validate(&self, object: &Value, faults: &mut ValidationErrors) {
-        self.validate_roles(object, faults);
+    fn validate(&self, object: &Value, errors: &mut ValidationErrors) {
+        self.validate_role_names(object, errors);
+        for rule in self.roles {
+            self.validate_role(object, rule, errors);
+        }
         let sets = self.pod_sets(object);
-        checks::pod_sets(object, &sets, faults);
+        checks::pod_sets(object, &sets, errors);
         for set in &sets {
-            let containers = object.at(&set.template).at("/spec/containers").items();
-            if !containers.is_empty()
-                && !containers
-                    .iter()
-                    .any(|container| container["name"] == set.main_container)
-            {
-                let message = format!(
-                    "a {} needs a container named `{}`; rename this one",
-                    self.kind.name, set.main_container
-                );
-                faults.add(
-                    format!("{}.spec.containers[0].name", field_of(&set.template)),
-                    message,
-                );
-            }
+            self.validate_main_container(object, set, errors);
         }
-        if !object.at("/spec/nprocPerNode").is_null()
-            && !object.at("/spec/elasticPolicy/nProcPerNode").is_null()
-        {
-            faults.add(
-                "spec.elasticPolicy.nProcPerNode",
-                "cannot be given beside spec.nprocPerNode; keep one",
-            );
-        }
-        for bound in ["minReplicas", "maxReplicas"] {
-            checks::count(object, &format!("/spec/elasticPolicy/{bound}"), 1, faults);
-        }
-        let bound = |name: &str| object.at("/spec/elasticPolicy")[name].count();
-        if bound("minReplicas")
-            .zip(bound("maxReplicas"))
-            .is_some_and(|(least, most)| least > most)
-        {
-            faults.add("spec.elasticPolicy.minReplicas", "is above maxReplicas");
-        }
-        if !object
-            .at("/spec/nprocPerNode")
-            .text()
-            .parse::<u16>()
-            .is_ok_and(|count| count > 0)
-        {
-            checks::one_of(
-                object,
-                "/spec/nprocPerNode",
-                &["auto", "cpu", "gpu", "a whole number"],
-                faults,
-            );
-        }
-        if [PYTORCH_JOB.kind, MPI_JOB_V2.kind].contains(&self.kind)
-            && sets
-                .iter()
-                .any(|set| set.role == "worker" && set.count == 0)
-        {
-            faults.add(
+        validate_elastic_policy(object, errors);
+        validate_processes_per_node(object, errors);
+
+        let has_zero_workers = sets
+            .iter()
+            .any(|set| set.role == "worker" && set.count == 0);
+        if has_zero_workers && !self.allows_zero_workers {
+            errors.add(
                 format!("spec.{}.Worker.replicas", self.replica_specs),
                 "must be at least 1; leave the role out for none",
             );
         }
-        checks::one_of(
-            object,
-            "/spec/mpiImplementation",
-            &["OpenMPI", "Intel", "MPICH"],
-            faults,
-        );
+        let implementations = ["OpenMPI", "Intel", "MPICH"];
+        checks::one_of(object, "/spec/mpiImplementation", &implementations, errors);
     }
 
     fn take_over(&self, object: &mut Value, overrides: &mut Overrides) {
-        // An elastic job exists to outlive its workers' failures, so it keeps restarting them.
-        let is_elastic = self.is_elastic(object);
         let sets = self.pod_sets(object);
         for set in &sets {
-            let role = set.template.trim_end_matches("/template");
-            object.set_default(&format!("{role}/replicas"), u32::from(set.count > 0));
-            if is_elastic {
-                object.set_default(&format!("{role}/restartPolicy"), "OnFailure");
-            } else {
-                overrides.set(
-                    object,
-                    &format!("{role}/restartPolicy"),
-                    "Never",
-                    Overrides::RETRIES,
-                );
-            }
-            overrides.remove(
-                object,
-                &format!("{role}/template/spec/restartPolicy"),
-                "the role's own policy applies",
-            );
+            take_over_role(object, set, overrides);
         }
-        if is_elastic {
-            let budget = job::restart_budget(
-                object.at("/spec/elasticPolicy/maxRestarts").count(),
-                sets.iter().map(|set| set.count).sum(),
-            );
-            object.set_default("/spec/runPolicy/backoffLimit", budget);
-        } else if self.kind == MPI_JOB_V2.kind {
-            overrides.set(
-                object,
-                "/spec/runPolicy/backoffLimit",
-                0,
-                Overrides::RETRIES,
-            );
+        if is_elastic(object) {
+            let max_restarts = object.at("/spec/elasticPolicy/maxRestarts").count();
+            let pods: u32 = sets.iter().map(|set| set.count).sum();
+            object.set_default(BACKOFF_LIMIT, job::restart_budget(max_restarts, pods));
+        } else if self.retries_launcher {
+            overrides.set(object, BACKOFF_LIMIT, 0, Overrides::RETRIES);
             // With no second try, the launcher must not start before it can reach the workers.
             object.set_default("/spec/launcherCreationPolicy", "WaitForWorkersReady");
         } else {
-            overrides.remove(object, "/spec/runPolicy/backoffLimit", Overrides::RETRIES);
+            overrides.remove(object, BACKOFF_LIMIT, Overrides::RETRIES);
         }
-        overrides.set(
-            object,
-            "/spec/runPolicy/cleanPodPolicy",
-            "None",
-            Overrides::CLEAN_UP,
-        );
-        overrides.remove(object, "/spec/cleanPodPolicy", Overrides::CLEAN_UP);
-        overrides.remove(
-            object,
-            "/spec/runPolicy/ttlSecondsAfterFinished",
-            Overrides::CLEAN_UP,
-        );
+        let why = Overrides::CLEAN_UP;
+        overrides.set(object, "/spec/runPolicy/cleanPodPolicy", "None", why);
+        overrides.remove(object, "/spec/cleanPodPolicy", why);
+        overrides.remove(object, "/spec/runPolicy/ttlSecondsAfterFinished", why);
     }
 
     fn pod_sets(&self, object: &Value) -> Vec<PodSet> {
-        let set = |name: &str| {
-            let role = object.at(&self.role_pointer(name)).as_object()?;
-            let default = u32::from(name != "Worker" || self.replica_specs != "mpiReplicaSpecs");
-            let mut count = role
-                .get("replicas")
-                .and_then(Json::count)
-                .unwrap_or(default);
-            if name == "Worker" {
-                count = ["minReplicas", "maxReplicas"]
-                    .iter()
-                    .filter_map(|bound| object.at("/spec/elasticPolicy")[bound].count())
-                    .fold(count, u32::max);
-            }
-            let set = PodSet::at(
-                object,
-                &name.to_lowercase(),
-                count,
-                format!("{}/template", self.role_pointer(name)),
-            );
-            Some(PodSet {
-                main_container: self
-                    .container
-                    .map_or(set.main_container.clone(), str::to_owned),
-                ..set
-            })
-        };
         self.roles
             .iter()
-            .filter_map(|(name, ..)| set(name))
+            .filter_map(|rule| self.pod_set(object, rule.name))
             .collect()
     }
 
     fn completion(&self, object: &Value) -> Completion {
-        if self.is_elastic(object) {
+        if is_elastic(object) {
             return Completion {
                 peers_finish: true,
                 ..Default::default()
             };
         }
         let sets = self.pod_sets(object);
-        let roles: Vec<_> = sets
+        let roles: Vec<RoleCount> = sets
             .iter()
             .filter(|set| set.count > 0)
-            .map(|set| (set.role.as_str(), set.count))
+            .map(|set| RoleCount::new(&set.role, set.count))
             .collect();
-        // With this policy, and with several containers in a pod, the operator's own status is left to decide.
-        let is_plain = |set: &PodSet| {
-            object
-                .at(&set.template)
-                .at("/spec/containers")
-                .items()
-                .len()
-                == 1
-        };
-        let leaders = (object.at("/spec/successPolicy") != "AllWorkers"
-            && sets.iter().all(is_plain))
-        .then(|| (self.leaders)(&roles));
+        let all_have_one_container = sets.iter().all(|set| {
+            let containers = object.at(&set.template).at("/spec/containers");
+            containers.items().len() == 1
+        });
+        // With the policy `AllWorkers`, or several containers in a pod, only the operator's own
+        // status tells the outcome.
+        let has_leaders =
+            all_have_one_container && object.at("/spec/successPolicy") != "AllWorkers";
         Completion {
-            pods: Some(roles.iter().map(|(_, count)| count).sum()),
-            leaders,
+            pods: Some(roles.iter().map(|role| role.count).sum()),
+            leaders: has_leaders.then(|| (self.leaders)(&roles)),
             gang: true,
             peers_finish: self.peers_finish,
             spawned: None,
@@ -369,36 +359,32 @@ impl Runtime for Kubeflow {
 
     fn status(&self, object: &Value) -> Status {
         let is_running = object.condition("Running").is_some();
-        let going = if is_running && object.condition("Restarting").is_none() {
+        let ongoing = if is_running && object.condition("Restarting").is_none() {
             Phase::Running
         } else {
             Phase::Pending
         };
-        let mut roles = object
+        let active = object
             .at("/status/replicaStatuses")
-            .as_object()
-            .into_iter()
-            .flat_map(Map::values);
-        let active = roles.any(|role| role["active"].count().is_some_and(|active| active > 0));
+            .entries()
+            .any(|(_, role)| role["active"].count().is_some_and(|pods| pods > 0));
         Status {
-            phase: phase_of_conditions(object, "Succeeded").unwrap_or(going),
+            phase: phase_of_conditions(object, "Succeeded").unwrap_or(ongoing),
             active,
             pods_ready: is_running,
         }
     }
 
     fn priority_class(&self, object: &Value) -> Option<String> {
-        let of_policy = object
-            .at("/spec/runPolicy/schedulingPolicy/priorityClass")
-            .as_str()
-            .filter(|name| !name.is_empty());
-        of_policy
-            .map(str::to_owned)
-            .or_else(|| first_priority_class(self, object))
+        let of_policy = object.at("/spec/runPolicy/schedulingPolicy/priorityClass");
+        match of_policy.text() {
+            "" => first_priority_class(object, &self.pod_sets(object)),
+            class => Some(class.to_owned()),
+        }
     }
 
-    fn hand_to_volcano(&self, object: &mut Value, queue: &str) -> bool {
+    fn hand_to_volcano(&self, object: &mut Value, queue: &str) -> PodGroupMaker {
         *object.make("/spec/runPolicy/schedulingPolicy/queue") = queue.into();
-        true
+        PodGroupMaker::Operator
     }
 }

@@ -1,12 +1,14 @@
-//! The Training Operator's kinds.
+//! The Training Operator's kinds. JAXJob is the simplest, so the others say how they differ.
 
 use serde_json::{Value, json};
 
-use super::{Kubeflow, chief_or_first_worker, whole_first_role};
-use crate::frameworks::Layout;
-use crate::{Json, Kind};
+use super::base::{Kubeflow, ReplicaRule};
+use crate::json::Json;
+use crate::layout::{Layout, without_token};
+use crate::leaders;
+use crate::workload::Kind;
 
-const ANY: u32 = u32::MAX;
+pub const TRAINING_OPERATOR: &str = "the Kubeflow Training Operator";
 
 const fn kind(name: &'static str, plural: &'static str) -> Kind {
     Kind {
@@ -18,15 +20,18 @@ const fn kind(name: &'static str, plural: &'static str) -> Kind {
 
 pub const JAX_JOB: Kubeflow = Kubeflow {
     kind: kind("JAXJob", "jaxjobs"),
-    operator: "the Kubeflow Training Operator",
+    operator: TRAINING_OPERATOR,
     operator_label: "jaxjob-controller",
     replica_specs: "jaxReplicaSpecs",
-    roles: &[("Worker", 1, ANY)],
+    roles: &[ReplicaRule::any("Worker").required()],
+    default_workers: 1,
+    allows_zero_workers: true,
+    retries_launcher: false,
     container: Some("jax"),
     shape: "",
-    leaders: whole_first_role,
+    leaders: leaders::whole_first_role,
     peers_finish: true,
-    template: |role| Layout::without_token(role.template.clone()),
+    template: |role| without_token(role.template.clone()),
     complete: |_, _| {},
 };
 
@@ -34,10 +39,15 @@ pub const PYTORCH_JOB: Kubeflow = Kubeflow {
     kind: kind("PyTorchJob", "pytorchjobs"),
     operator_label: "pytorchjob-controller",
     replica_specs: "pytorchReplicaSpecs",
-    roles: &[("Master", 0, 1), ("Worker", 0, ANY)],
+    roles: &[ReplicaRule::single("Master"), ReplicaRule::any("Worker")],
+    allows_zero_workers: false,
     container: Some("pytorch"),
-    shape: "nprocPerNode elasticPolicy{minReplicas:int maxReplicas:int maxRestarts:int metrics:any nProcPerNode:int
-        rdzvBackend rdzvConf[]{key value} rdzvHost rdzvId rdzvPort:int standalone:bool}",
+    shape: "
+        nprocPerNode
+        elasticPolicy{
+            minReplicas:int maxReplicas:int maxRestarts:int metrics:any nProcPerNode:int
+            rdzvBackend rdzvConf[]{key value} rdzvHost rdzvId rdzvPort:int standalone:bool
+        }",
     complete: complete_pytorch,
     ..JAX_JOB
 };
@@ -45,15 +55,25 @@ pub const PYTORCH_JOB: Kubeflow = Kubeflow {
 fn complete_pytorch(layout: &Layout<'_>, spec: &mut Value) {
     spec["nprocPerNode"] = layout.processes_per_pod().to_string().into();
     if let Some(elastic) = layout.spec.elastic {
-        let restarts = elastic.max_restarts.unwrap_or(3);
-        spec["elasticPolicy"] = json!({"rdzvBackend": "c10d", "minReplicas": elastic.min_replicas, "maxReplicas": layout.pods(), "maxRestarts": restarts});
+        spec["elasticPolicy"] = json!({
+            "rdzvBackend": "c10d",
+            "minReplicas": elastic.min_replicas,
+            "maxReplicas": layout.pods(),
+            "maxRestarts": elastic.max_restarts.unwrap_or(3),
+        });
     } else if layout.role("master").is_none() {
-        // The operator sets no rank and no address without a Master, so the first worker becomes one.
-        let roles = &mut spec["pytorchReplicaSpecs"];
-        let master = json!({"replicas": 1, "template": roles["Worker"]["template"]});
-        roles.merge(
-            &json!({"Master": master, "Worker": (layout.pods() > 1).then(|| json!({"replicas": layout.pods() - 1}))}),
-        );
+        promote_first_worker(&mut spec["pytorchReplicaSpecs"], layout.pods());
+    }
+}
+
+/// Makes one worker the Master, since the operator sets no rank and no address without one.
+fn promote_first_worker(roles: &mut Value, workers: u32) {
+    let master = json!({"replicas": 1, "template": roles["Worker"]["template"]});
+    roles.merge(&json!({"Master": master}));
+    if workers > 1 {
+        roles["Worker"]["replicas"] = (workers - 1).into();
+    } else {
+        roles.remove("/Worker");
     }
 }
 
@@ -62,15 +82,15 @@ pub const TF_JOB: Kubeflow = Kubeflow {
     operator_label: "tfjob-controller",
     replica_specs: "tfReplicaSpecs",
     roles: &[
-        ("Chief", 0, 1),
-        ("Master", 0, 1),
-        ("PS", 0, ANY),
-        ("Worker", 0, ANY),
-        ("Evaluator", 0, ANY),
+        ReplicaRule::single("Chief"),
+        ReplicaRule::single("Master"),
+        ReplicaRule::any("PS"),
+        ReplicaRule::any("Worker"),
+        ReplicaRule::any("Evaluator"),
     ],
     container: Some("tensorflow"),
     shape: "enableDynamicWorker:bool successPolicy",
-    leaders: chief_or_first_worker,
+    leaders: leaders::chief_or_first_worker,
     ..JAX_JOB
 };
 
@@ -78,7 +98,7 @@ pub const PADDLE_JOB: Kubeflow = Kubeflow {
     kind: kind("PaddleJob", "paddlejobs"),
     operator_label: "paddlejob-controller",
     replica_specs: "paddleReplicaSpecs",
-    roles: &[("Master", 0, ANY), ("Worker", 0, ANY)],
+    roles: &[ReplicaRule::any("Master"), ReplicaRule::any("Worker")],
     container: Some("paddle"),
     shape: "elasticPolicy{minReplicas:int maxReplicas:int maxRestarts:int metrics:any}",
     ..JAX_JOB
@@ -88,7 +108,10 @@ pub const XGBOOST_JOB: Kubeflow = Kubeflow {
     kind: kind("XGBoostJob", "xgboostjobs"),
     operator_label: "xgboostjob-controller",
     replica_specs: "xgbReplicaSpecs",
-    roles: &[("Master", 1, 1), ("Worker", 0, ANY)],
+    roles: &[
+        ReplicaRule::single("Master").required(),
+        ReplicaRule::any("Worker"),
+    ],
     container: Some("xgboost"),
     ..JAX_JOB
 };
