@@ -1,218 +1,207 @@
-//! The frameworks that also run without an operator, each with the variables that its operator would set.
+//! The frameworks that also run without an operator, each with the variables that its operator
+//! would set.
 
-use serde_json::{Map, json};
+use serde_json::json;
 
-use super::peers::{Group, Peers, Plain, Split};
-use super::{Framework, RoleRule, WORKER};
-use crate::kinds::kubeflow::{self, first_pod, whole_first_role};
+use super::framework::{Feature, Framework, RoleRule};
+use super::peers::{Group, Peers, Plain, Split, Variables};
+use crate::json::Json;
+use crate::kinds::{kubeflow, paddle_paddle};
+use crate::leaders::{self, RoleCount};
 
-type Variables = Vec<(&'static str, String)>;
-
-fn master_and_workers(all: u32) -> Vec<(&'static str, u32)> {
-    vec![("master", 1), ("worker", all - 1)]
+fn master_and_workers(replicas: u32) -> Vec<RoleCount> {
+    vec![
+        RoleCount::new("master", 1),
+        RoleCount::new("worker", replicas - 1),
+    ]
 }
 
-fn workers(all: u32) -> Vec<(&'static str, u32)> {
-    vec![("worker", all)]
+fn only_workers(replicas: u32) -> Vec<RoleCount> {
+    vec![RoleCount::new("worker", replicas)]
 }
 
 pub const PYTORCH: Framework = Framework {
     name: "pytorch",
-    roles: &[RoleRule::lone("master"), WORKER],
+    roles: &[RoleRule::single("master"), RoleRule::any("worker")],
     spread: master_and_workers,
     kinds: &[&kubeflow::PYTORCH_JOB],
     plain: Some(Plain {
         port: 23456,
         split: Split::ByRank,
-        env: pytorch,
-        leaders: first_pod,
+        env: pytorch_env,
+        leaders: leaders::first_pod,
         peers_finish: true,
     }),
-    takes: &["processesPerPod", "elastic"],
+    features: &[Feature::ProcessesPerPod, Feature::Elastic],
+    options: &[],
 };
 
-fn pytorch(peers: &Peers<'_>, group: &Group) -> Variables {
-    let (master, pods, processes) = (
-        &peers.all[0],
-        peers.all.len() as u32,
-        peers.layout.processes_per_pod(),
-    );
-    let mut env = vec![("PET_NPROC_PER_NODE", processes.to_string())];
+fn pytorch_env(peers: &Peers<'_>, group: &Group) -> Variables {
+    let master = &peers.all[0];
+    let pods = peers.all.len() as u32;
+    let processes = peers.layout.processes_per_pod();
+    let mut env = Variables::default();
+    env.set("PET_NPROC_PER_NODE", processes);
     if let Some(elastic) = peers.layout.spec.elastic {
-        env.extend([
-            ("PET_NNODES", format!("{}:{pods}", elastic.min_replicas)),
-            (
-                "PET_RDZV_ENDPOINT",
-                format!("{}:{}", master.host, master.port),
-            ),
-            ("PET_RDZV_BACKEND", "c10d".to_owned()),
-            (
-                "PET_MAX_RESTARTS",
-                elastic.max_restarts.unwrap_or(3).to_string(),
-            ),
-        ]);
+        env.set("PET_NNODES", format!("{}:{pods}", elastic.min_replicas));
+        env.set("PET_RDZV_ENDPOINT", master.address());
+        env.set("PET_RDZV_BACKEND", "c10d");
+        env.set("PET_MAX_RESTARTS", elastic.max_restarts.unwrap_or(3));
         return env;
     }
-    env.extend([
-        ("PET_NNODES", pods.to_string()),
-        ("WORLD_SIZE", (pods * processes).to_string()),
-    ]);
-    env.extend(["MASTER_ADDR", "PET_MASTER_ADDR"].map(|name| (name, master.host.clone())));
-    env.extend(["MASTER_PORT", "PET_MASTER_PORT"].map(|name| (name, master.port.to_string())));
-    env.extend(["RANK", "PET_NODE_RANK"].map(|name| (name, group.rank())));
+    env.set("PET_NNODES", pods);
+    env.set("WORLD_SIZE", pods * processes);
+    env.set("MASTER_ADDR", &master.host);
+    env.set("PET_MASTER_ADDR", &master.host);
+    env.set("MASTER_PORT", master.port);
+    env.set("PET_MASTER_PORT", master.port);
+    env.set("RANK", group.rank());
+    env.set("PET_NODE_RANK", group.rank());
     env
 }
 
 pub const TENSORFLOW: Framework = Framework {
     name: "tensorflow",
     roles: &[
-        RoleRule::lone("chief"),
-        RoleRule::lone("master"),
+        RoleRule::single("chief"),
+        RoleRule::single("master"),
         RoleRule::any("ps"),
-        WORKER,
-        RoleRule::lone("evaluator"),
+        RoleRule::any("worker"),
+        RoleRule::single("evaluator"),
     ],
-    spread: workers,
+    spread: only_workers,
     kinds: &[&kubeflow::TF_JOB],
     plain: Some(Plain {
         port: 2222,
         split: Split::ByRole,
-        env: tensorflow,
-        leaders: kubeflow::chief_or_first_worker,
+        env: tensorflow_env,
+        leaders: leaders::chief_or_first_worker,
         peers_finish: true,
     }),
-    takes: &[],
+    features: &[],
+    options: &[],
 };
 
-fn tensorflow(peers: &Peers<'_>, group: &Group) -> Variables {
+fn tensorflow_env(peers: &Peers<'_>, group: &Group) -> Variables {
+    let mut env = Variables::default();
     if peers.all.len() == 1 {
-        return Vec::new();
+        return env;
     }
-    let mut cluster = Map::new();
+    let mut cluster = json!({});
     for peer in &peers.all {
-        if let Some(addresses) = cluster
-            .entry(&peer.role)
-            .or_insert(json!([]))
-            .as_array_mut()
-        {
-            addresses.push(format!("{}:{}", peer.host, peer.port).into());
-        }
+        cluster[&peer.role].push(peer.address().into());
     }
     // The index is a number only once the kubelet has expanded it, so this cannot be built as JSON.
     let task = format!(r#"{{"type":"{}","index":{}}}"#, group.role, group.index());
-    vec![(
-        "TF_CONFIG",
-        format!(
-            r#"{{"cluster":{},"task":{task},"environment":"cloud"}}"#,
-            json!(cluster)
-        ),
-    )]
+    let config = format!(r#"{{"cluster":{cluster},"task":{task},"environment":"cloud"}}"#);
+    env.set("TF_CONFIG", config);
+    env
 }
 
-/// Its `master` pods are the parameter servers.
+/// Paddle's `master` pods are its parameter servers.
 pub const PADDLE: Framework = Framework {
     name: "paddle",
-    roles: &[RoleRule::any("master"), WORKER.required()],
-    spread: workers,
-    kinds: &[],
+    roles: &[RoleRule::any("master"), RoleRule::any("worker").required()],
+    spread: only_workers,
+    kinds: &[&kubeflow::PADDLE_JOB, &paddle_paddle::PaddleJob],
     plain: Some(Plain {
         port: 36543,
         split: Split::LeaderApart,
-        env: paddle,
-        leaders: whole_first_role,
+        env: paddle_env,
+        leaders: leaders::whole_first_role,
         peers_finish: true,
     }),
-    takes: &[],
+    features: &[],
+    options: &[],
 };
 
-fn paddle(peers: &Peers<'_>, group: &Group) -> Variables {
+fn paddle_env(peers: &Peers<'_>, group: &Group) -> Variables {
     let leader = &peers.all[0];
-    // The launcher takes the lead only where this address is its own.
+    // Paddle's launcher takes the lead only where this address is its own.
     let host = if group.is_leader_alone() {
         "$(POD_IP)"
     } else {
-        &leader.host
+        leader.host.as_str()
     };
-    let mut env = vec![
-        ("PADDLE_JOB_ID", peers.layout.name.clone()),
-        ("PADDLE_NNODES", peers.all.len().to_string()),
-        ("PADDLE_MASTER", format!("{host}:{}", leader.port)),
-    ];
-    if leader.role == "master" {
-        env.push((
-            if group.role == "master" {
-                "PADDLE_SERVER_NUM"
-            } else {
-                "PADDLE_TRAINER_NUM"
-            },
-            "1".to_owned(),
-        ));
+    let mut env = Variables::default();
+    env.set("PADDLE_JOB_ID", &peers.layout.name);
+    env.set("PADDLE_NNODES", peers.all.len());
+    env.set("PADDLE_MASTER", format!("{host}:{}", leader.port));
+    let has_parameter_servers = leader.role == "master";
+    if has_parameter_servers {
+        if group.role == "master" {
+            env.set("PADDLE_SERVER_NUM", 1);
+        } else {
+            env.set("PADDLE_TRAINER_NUM", 1);
+        }
     }
     env
 }
 
 pub const XGBOOST: Framework = Framework {
     name: "xgboost",
-    roles: &[RoleRule::lone("master").required(), WORKER],
+    roles: &[
+        RoleRule::single("master").required(),
+        RoleRule::any("worker"),
+    ],
     spread: master_and_workers,
     kinds: &[&kubeflow::XGBOOST_JOB],
     plain: Some(Plain {
         port: 9999,
         split: Split::ByRank,
-        env: xgboost,
-        leaders: first_pod,
+        env: xgboost_env,
+        leaders: leaders::first_pod,
         peers_finish: true,
     }),
-    takes: &[],
+    features: &[],
+    options: &[],
 };
 
-fn xgboost(peers: &Peers<'_>, group: &Group) -> Variables {
-    let (master, others) = (&peers.all[0], &peers.all[1..]);
-    let mut env = Variables::new();
-    env.extend(["MASTER_ADDR", "DMLC_TRACKER_URI"].map(|name| (name, master.host.clone())));
-    env.extend(["MASTER_PORT", "DMLC_TRACKER_PORT"].map(|name| (name, master.port.to_string())));
-    env.extend(["WORLD_SIZE", "DMLC_NUM_WORKER"].map(|name| (name, peers.all.len().to_string())));
-    env.extend(["RANK", "DMLC_TASK_ID"].map(|name| (name, group.rank())));
-    if let Some(first) = others.first() {
-        env.extend([
-            ("WORKER_PORT", first.port.to_string()),
-            (
-                "WORKER_ADDRS",
-                Vec::from_iter(others.iter().map(|peer| peer.host.as_str())).join(","),
-            ),
-        ]);
+fn xgboost_env(peers: &Peers<'_>, group: &Group) -> Variables {
+    let master = &peers.all[0];
+    let workers = &peers.all[1..];
+    let mut env = Variables::default();
+    env.set("MASTER_ADDR", &master.host);
+    env.set("DMLC_TRACKER_URI", &master.host);
+    env.set("MASTER_PORT", master.port);
+    env.set("DMLC_TRACKER_PORT", master.port);
+    env.set("WORLD_SIZE", peers.all.len());
+    env.set("DMLC_NUM_WORKER", peers.all.len());
+    env.set("RANK", group.rank());
+    env.set("DMLC_TASK_ID", group.rank());
+    if let Some(first) = workers.first() {
+        let hosts: Vec<&str> = workers.iter().map(|peer| peer.host.as_str()).collect();
+        env.set("WORKER_PORT", first.port);
+        env.set("WORKER_ADDRS", hosts.join(","));
     }
     env
 }
 
 pub const JAX: Framework = Framework {
     name: "jax",
-    roles: &[WORKER.required()],
-    spread: workers,
+    roles: &[RoleRule::any("worker").required()],
+    spread: only_workers,
     kinds: &[&kubeflow::JAX_JOB],
     plain: Some(Plain {
         port: 6666,
         split: Split::ByRank,
-        env: jax,
-        leaders: whole_first_role,
+        env: jax_env,
+        leaders: leaders::whole_first_role,
         peers_finish: false,
     }),
-    takes: &[],
+    features: &[],
+    options: &[],
 };
 
-fn jax(peers: &Peers<'_>, group: &Group) -> Variables {
+fn jax_env(peers: &Peers<'_>, group: &Group) -> Variables {
     let coordinator = &peers.all[0];
-    let mut env = vec![
-        ("COORDINATOR_ADDRESS", coordinator.host.clone()),
-        ("COORDINATOR_PORT", coordinator.port.to_string()),
-        (
-            "JAX_COORDINATOR_ADDRESS",
-            format!("{}:{}", coordinator.host, coordinator.port),
-        ),
-    ];
-    env.extend(
-        ["NUM_PROCESSES", "JAX_NUM_PROCESSES"].map(|name| (name, peers.all.len().to_string())),
-    );
-    env.extend(["PROCESS_ID", "JAX_PROCESS_ID"].map(|name| (name, group.rank())));
+    let mut env = Variables::default();
+    env.set("COORDINATOR_ADDRESS", &coordinator.host);
+    env.set("COORDINATOR_PORT", coordinator.port);
+    env.set("JAX_COORDINATOR_ADDRESS", coordinator.address());
+    env.set("NUM_PROCESSES", peers.all.len());
+    env.set("JAX_NUM_PROCESSES", peers.all.len());
+    env.set("PROCESS_ID", group.rank());
+    env.set("JAX_PROCESS_ID", group.rank());
     env
 }

@@ -1,39 +1,75 @@
-//! Distributed training without an operator: Indexed Jobs whose pods find one another through a headless Service.
+//! Runs distributed training without an operator, as Indexed Jobs whose pods find one another
+//! through a headless Service.
+//!
+//! A pod's *index* counts within its role, and its *rank* counts across all roles. A variable can
+//! hold a pod's index in its Job, but the kubelet cannot add anything to it. So a pod whose number
+//! is not that index needs a Job of its own, in which the number is a constant.
 
+use std::fmt::Display;
+use std::ops::Range;
+
+use regatta_model::job::completion::{Completion, Leaders};
 use regatta_model::problem::ValidationErrors;
 use regatta_model::units::size::Size;
 use serde_json::{Value, json};
 
-use super::Layout;
+use super::template::MAIN;
+use crate::context::Purpose;
+use crate::json::Json;
 use crate::kinds::job;
-use crate::metadata::{self, ATTEMPT_LABEL, FIRST_INDEX_LABEL, JOB_LABEL, ROLE_LABEL};
-use crate::pod::template::MAIN;
+use crate::layout::{Layout, without_token};
+use crate::leaders::{LeaderRule, RoleCount};
+use crate::limits;
+use crate::metadata::{self, FIRST_INDEX_LABEL, ROLE_LABEL};
 use crate::pod::{defaults, overlay};
-use crate::{Completion, Json, Leaders, Purpose, Rendered, limits};
+use crate::workload::Rendered;
 
+/// Holds a pod's index in its Job. Kubernetes' own variable for that comes last, where no other
+/// variable can refer to it.
 const INDEX_VARIABLE: &str = "REGATTA_INDEX";
-/// Local processes share one address, so each run takes ports of its own from below the ephemeral range.
-const LOCAL_PORTS: std::ops::Range<u32> = 10_000..30_000;
+const INDEX_FIELD: &str = "metadata.annotations['batch.kubernetes.io/job-completion-index']";
+/// Local processes share one address, so each run takes ports of its own from this range, which is
+/// below the ephemeral ports.
+const LOCAL_PORTS: Range<u32> = 10_000..30_000;
 
 /// What a framework needs to run as plain Jobs.
 pub struct Plain {
+    /// The port on which the pods reach one another.
     pub port: u16,
     pub split: Split,
-    /// The variables that the framework's operator would set.
-    pub env: fn(&Peers<'_>, &Group) -> Vec<(&'static str, String)>,
-    /// Whose success is the job's, given each role with its count.
-    pub leaders: fn(&[(&str, u32)]) -> Leaders,
+    /// Makes the variables that the framework's operator would set in a group's pods.
+    pub env: fn(&Peers<'_>, &Group) -> Variables,
+    pub leaders: LeaderRule,
+    /// Whether the other pods end by themselves at about the time that the leaders do.
     pub peers_finish: bool,
 }
 
-/// How pods are put in Jobs. A variable can hold a pod's index in its Job, but nothing can be added to it.
+/// How pods are put in Jobs.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Split {
-    /// Ranks run across roles: one Job if all pods are alike, or else one for each pod.
+    /// Pods need their ranks, so they share one Job if all are alike, and otherwise get one each.
     ByRank,
+    /// Each role gets one Job.
     ByRole,
-    /// By role, with the very first pod in a Job of its own.
+    /// Each role gets one Job, except that the very first pod gets a Job of its own.
     LeaderApart,
+}
+
+/// The entries of a container's `env`, in the order in which they were set.
+#[derive(Default)]
+pub struct Variables(Vec<Value>);
+
+impl Variables {
+    pub fn set(&mut self, name: &str, value: impl Display) {
+        self.0
+            .push(json!({"name": name, "value": value.to_string()}));
+    }
+
+    /// Has the kubelet set a variable from a field of the pod.
+    fn set_from_field(&mut self, name: &str, path: &str) {
+        let source = json!({"fieldRef": {"fieldPath": path}});
+        self.0.push(json!({"name": name, "valueFrom": source}));
+    }
 }
 
 /// The pods of one Job.
@@ -43,16 +79,17 @@ pub struct Group {
     count: u32,
     first_index: u32,
     first_rank: u32,
-    /// Which of the layout's roles has its template.
+    /// The position in the layout of the role whose template these pods have.
     role_position: usize,
 }
 
 impl Group {
-    /// Within the role, as text that the kubelet expands.
+    /// Returns a pod's index, as text that the kubelet expands.
     pub fn index(&self) -> String {
         self.own_number(self.first_index)
     }
 
+    /// Returns a pod's rank, as text that the kubelet expands.
     pub fn rank(&self) -> String {
         self.own_number(self.first_rank)
     }
@@ -69,11 +106,11 @@ impl Group {
         }
     }
 
-    fn job_name(&self, stem: &str) -> String {
+    fn job_name(&self, run_name: &str) -> String {
         if self.first_index == 0 {
-            format!("{stem}-{}", self.role)
+            format!("{run_name}-{}", self.role)
         } else {
-            format!("{stem}-{}-{}", self.role, self.first_index)
+            format!("{run_name}-{}-{}", self.role, self.first_index)
         }
     }
 }
@@ -85,12 +122,19 @@ pub struct Peer {
     pub port: u32,
 }
 
+impl Peer {
+    pub fn address(&self) -> String {
+        format!("{}:{}", self.host, self.port)
+    }
+}
+
 pub struct Peers<'a> {
     pub layout: &'a Layout<'a>,
-    /// In rank order.
+    /// Every pod of the run, in rank order.
     pub all: Vec<Peer>,
 }
 
+/// Makes the Jobs of a run, and their Service.
 pub fn render(
     plain: &Plain,
     layout: &Layout<'_>,
@@ -102,141 +146,34 @@ pub fn render(
         .map(|role| u64::from(role.replicas))
         .sum();
     limits::check_pod_count(layout.spec, pods)?;
-    let (groups, name, run) = (
-        groups(plain.split, layout),
-        &layout.name,
-        layout.context.run,
-    );
-    let first_local_port = LOCAL_PORTS.start
-        + name.bytes().fold(0, |hash, byte| {
-            (hash * 131 + u32::from(byte)) % LOCAL_PORTS.len() as u32
-        });
-    let peer = |group: &Group, offset: u32| {
-        let (host, port) = match layout.context.info.local {
-            true => (
-                "127.0.0.1".to_owned(),
-                first_local_port + group.first_rank + offset,
-            ),
-            false => (
-                format!("{}-{offset}.{name}", group.job_name(name)),
-                plain.port.into(),
-            ),
-        };
-        Peer {
-            role: group.role.clone(),
-            host,
-            port,
-        }
-    };
+
+    let mut groups = split_into_groups(plain.split, layout);
     let peers = Peers {
         layout,
-        all: groups
-            .iter()
-            .flat_map(|group| (0..group.count).map(move |offset| peer(group, offset)))
-            .collect(),
+        all: list_peers(plain, layout, &groups),
     };
     limits::check_plain_jobs(groups.len(), size_of_jobs(plain, &peers, &groups))?;
-    let groups = match (purpose, plain.split) {
-        (Purpose::Planning, Split::ByRank) => join_by_role(&groups),
-        _ => groups,
-    };
+    if purpose == Purpose::Planning && plain.split == Split::ByRank {
+        groups = join_by_role(&groups);
+    }
     let workloads = groups
         .iter()
-        .map(|group| indexed_job(group, (plain.env)(&peers, group), layout))
+        .map(|group| indexed_job(plain, &peers, group))
         .collect();
-
-    let selector = json!({JOB_LABEL: run.job, ATTEMPT_LABEL: run.attempt.to_string()});
-    let service = json!({
-        "apiVersion": "v1",
-        "kind": "Service",
-        "metadata": {"name": name},
-        "spec": {"clusterIP": "None", "publishNotReadyAddresses": true, "selector": selector},
-    });
-    let mut counts: Vec<(&str, u32)> = Vec::new();
-    for group in &groups {
-        match counts.last_mut().filter(|(role, _)| *role == group.role) {
-            Some((_, count)) => *count += group.count,
-            None => counts.push((&group.role, group.count)),
-        }
-    }
-    let completion = match layout.spec.elastic {
-        Some(_) => Completion {
-            leaders: Some(Leaders {
-                below: u32::MAX,
-                ..Leaders::first("worker", 1)
-            }),
-            peers_finish: true,
-            ..Default::default()
-        },
-        None => Completion {
-            pods: Some(layout.pods()),
-            leaders: Some((plain.leaders)(&counts)),
-            gang: true,
-            peers_finish: plain.peers_finish,
-            spawned: None,
-        },
-    };
     Ok(Rendered {
         workloads,
-        companions: vec![service],
-        completion,
+        companions: vec![headless_service(layout)],
+        completion: completion(plain, layout, &groups),
         ..Default::default()
     })
 }
 
-/// About how large all the Jobs will be. Those of one role differ only in their numbers, so one stands for the rest.
-fn size_of_jobs(plain: &Plain, peers: &Peers<'_>, groups: &[Group]) -> Size {
-    /// A toleration is a map with a key, an operator and an effect.
-    const TOLERATION: Size = Size {
-        maps: 1,
-        values: 4,
-        bytes: 60,
-    };
-    let layout = peers.layout;
-    // A Job and its template are both marked.
-    let marks = metadata::size_of_marks(layout.spec).times(2);
-    let mut total = Size::default();
-    for of_role in groups.chunk_by(|one, next| one.role_position == next.role_position) {
-        let first = &of_role[0];
-        let resources = layout.roles[first.role_position]
-            .settings
-            .resources
-            .to_kubernetes();
-        let tolerations =
-            TOLERATION.times(resources.keys().filter(|name| name.contains('/')).count());
-        let job = indexed_job(first, (plain.env)(peers, first), layout);
-        let of_cluster = defaults::size_to_add(
-            job.at("/spec/template"),
-            &layout.context.info.preferences.pod_defaults,
-        );
-        let each = Size::of(&job)
-            .plus(marks)
-            .plus(tolerations)
-            .plus(of_cluster);
-        total = total.plus(each.times(of_role.len()));
-    }
-    total
-}
-
-/// A role's Jobs ask the same of a cluster as one Job with all their pods, which is less to render and to store.
-fn join_by_role(groups: &[Group]) -> Vec<Group> {
-    let join = |of_role: &[Group]| Group {
-        count: of_role.iter().map(|group| group.count).sum(),
-        ..of_role[0].clone()
-    };
-    groups
-        .chunk_by(|one, next| one.role_position == next.role_position)
-        .map(join)
-        .collect()
-}
-
-fn groups(split: Split, layout: &Layout<'_>) -> Vec<Group> {
-    let (mut groups, mut rank) = (Vec::new(), 0);
-    let alike = layout
+fn split_into_groups(split: Split, layout: &Layout<'_>) -> Vec<Group> {
+    let all_alike = layout
         .roles
         .iter()
         .all(|role| role.template == layout.roles[0].template);
-    if split == Split::ByRank && alike {
+    if split == Split::ByRank && all_alike {
         return vec![Group {
             role: "worker".to_owned(),
             count: layout.pods(),
@@ -245,11 +182,16 @@ fn groups(split: Split, layout: &Layout<'_>) -> Vec<Group> {
             role_position: 0,
         }];
     }
+    let mut groups = Vec::new();
+    let mut rank = 0;
     for (role_position, role) in layout.roles.iter().enumerate() {
         let mut index = 0;
         while index < role.replicas {
-            let is_alone = split == Split::ByRank || (split == Split::LeaderApart && rank == 0);
-            let count = if is_alone { 1 } else { role.replicas - index };
+            let count = match split {
+                Split::ByRank => 1,
+                Split::LeaderApart if rank == 0 => 1,
+                Split::LeaderApart | Split::ByRole => role.replicas - index,
+            };
             groups.push(Group {
                 role: role.name.clone(),
                 count,
@@ -257,40 +199,171 @@ fn groups(split: Split, layout: &Layout<'_>) -> Vec<Group> {
                 first_rank: rank,
                 role_position,
             });
-            (index, rank) = (index + count, rank + count);
+            index += count;
+            rank += count;
         }
     }
     groups
 }
 
-fn indexed_job(group: &Group, env: Vec<(&str, String)>, layout: &Layout<'_>) -> Value {
-    let from_field = |name: &str, path: &str| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
-    // Kubernetes appends its own variable for the index last, where no other can refer to it.
-    let known_to_kubelet = [
-        from_field(
-            INDEX_VARIABLE,
-            "metadata.annotations['batch.kubernetes.io/job-completion-index']",
-        ),
-        from_field("POD_IP", "status.podIP"),
-    ];
-    let env: Vec<_> = known_to_kubelet
-        .into_iter()
-        .chain(
-            env.into_iter()
-                .map(|(name, value)| json!({"name": name, "value": value})),
-        )
-        .collect();
-    let labels = json!({ROLE_LABEL: group.role, FIRST_INDEX_LABEL: group.first_index.to_string()});
-    let mut template = Layout::without_token(layout.roles[group.role_position].template.clone());
-    overlay::merge(
-        &mut template,
-        &json!({"metadata": {"labels": labels}, "spec": {"subdomain": layout.name, "containers": [{"env": env}]}}),
-        MAIN,
-    );
-    let mut spec = job::indexed(template, group.count);
-    if let Some(elastic) = layout.spec.elastic {
-        spec.remove("/backoffLimitPerIndex");
-        spec.merge(&json!({"backoffLimit": job::restart_budget(elastic.max_restarts.map(u32::from), group.count), "template": {"spec": {"restartPolicy": "OnFailure"}}}));
+/// Returns the groups of each role in turn.
+fn by_role(groups: &[Group]) -> impl Iterator<Item = &[Group]> {
+    groups.chunk_by(|one, next| one.role_position == next.role_position)
+}
+
+/// Joins each role's groups into one. A role's Jobs ask the same of a cluster as one Job with all
+/// their pods, which is less to render and to store.
+fn join_by_role(groups: &[Group]) -> Vec<Group> {
+    let mut joined = Vec::new();
+    for of_role in by_role(groups) {
+        joined.push(Group {
+            count: of_role.iter().map(|group| group.count).sum(),
+            ..of_role[0].clone()
+        });
     }
-    json!({"apiVersion": job::KIND.api_version, "kind": job::KIND.name, "metadata": {"name": group.job_name(&layout.name)}, "spec": spec})
+    joined
+}
+
+fn list_peers(plain: &Plain, layout: &Layout<'_>, groups: &[Group]) -> Vec<Peer> {
+    let run_name = &layout.name;
+    let first_local_port = first_local_port(run_name);
+    let mut peers = Vec::new();
+    for group in groups {
+        for offset in 0..group.count {
+            let role = group.role.clone();
+            let peer = if layout.context.info.local {
+                Peer {
+                    role,
+                    host: "127.0.0.1".to_owned(),
+                    port: first_local_port + group.first_rank + offset,
+                }
+            } else {
+                Peer {
+                    role,
+                    host: format!("{}-{offset}.{run_name}", group.job_name(run_name)),
+                    port: plain.port.into(),
+                }
+            };
+            peers.push(peer);
+        }
+    }
+    peers
+}
+
+/// Hashes a run's name to a port, so that local runs rarely meet.
+fn first_local_port(run_name: &str) -> u32 {
+    let port_count = LOCAL_PORTS.end - LOCAL_PORTS.start;
+    let mut hash = 0;
+    for byte in run_name.bytes() {
+        hash = (hash * 131 + u32::from(byte)) % port_count;
+    }
+    LOCAL_PORTS.start + hash
+}
+
+/// Estimates the size of all the Jobs. Those of one role differ only in their numbers, so the first
+/// stands for the rest.
+fn size_of_jobs(plain: &Plain, peers: &Peers<'_>, groups: &[Group]) -> Size {
+    /// A toleration is a map with a key, an operator and an effect.
+    const TOLERATION: Size = Size {
+        maps: 1,
+        values: 4,
+        bytes: 60,
+    };
+    let layout = peers.layout;
+    let pod_defaults = &layout.context.info.preferences.pod_defaults;
+    // A Job and its template are both marked.
+    let marks = metadata::size_of_marks(layout.spec).times(2);
+    let mut total = Size::default();
+    for of_role in by_role(groups) {
+        let first = &of_role[0];
+        let role = &layout.roles[first.role_position];
+        let resources = role.settings.resources.to_kubernetes();
+        let devices = resources.keys().filter(|name| name.contains('/')).count();
+        let job = indexed_job(plain, peers, first);
+        let each = Size::of(&job)
+            .plus(marks)
+            .plus(TOLERATION.times(devices))
+            .plus(defaults::size_to_add(
+                job.at("/spec/template"),
+                pod_defaults,
+            ));
+        total = total.plus(each.times(of_role.len()));
+    }
+    total
+}
+
+fn indexed_job(plain: &Plain, peers: &Peers<'_>, group: &Group) -> Value {
+    let layout = peers.layout;
+    let mut spec = job::indexed(pod_template(plain, peers, group), group.count);
+    if let Some(elastic) = layout.spec.elastic {
+        let budget = job::restart_budget(elastic.max_restarts.map(u32::from), group.count);
+        spec.remove("/backoffLimitPerIndex");
+        spec["backoffLimit"] = budget.into();
+        *spec.make("/template/spec/restartPolicy") = "OnFailure".into();
+    }
+    json!({
+        "apiVersion": job::KIND.api_version,
+        "kind": job::KIND.name,
+        "metadata": {"name": group.job_name(&layout.name)},
+        "spec": spec,
+    })
+}
+
+fn pod_template(plain: &Plain, peers: &Peers<'_>, group: &Group) -> Value {
+    let layout = peers.layout;
+    // These two come first, so that the framework's variables can refer to them.
+    let mut env = Variables::default();
+    env.set_from_field(INDEX_VARIABLE, INDEX_FIELD);
+    env.set_from_field("POD_IP", "status.podIP");
+    let of_framework = (plain.env)(peers, group);
+    env.0.extend(of_framework.0);
+
+    let labels = json!({ROLE_LABEL: group.role, FIRST_INDEX_LABEL: group.first_index.to_string()});
+    let additions = json!({
+        "metadata": {"labels": labels},
+        "spec": {"subdomain": layout.name, "containers": [{"env": env.0}]},
+    });
+    let mut template = without_token(layout.roles[group.role_position].template.clone());
+    overlay::merge(&mut template, &additions, MAIN);
+    template
+}
+
+/// Makes the Service that gives each pod a host name, even before the pod is ready.
+fn headless_service(layout: &Layout<'_>) -> Value {
+    json!({
+        "apiVersion": "v1",
+        "kind": "Service",
+        "metadata": {"name": layout.name},
+        "spec": {
+            "clusterIP": "None",
+            "publishNotReadyAddresses": true,
+            "selector": metadata::run_labels(layout.context.run),
+        },
+    })
+}
+
+fn completion(plain: &Plain, layout: &Layout<'_>, groups: &[Group]) -> Completion {
+    if layout.spec.elastic.is_some() {
+        // An elastic job has no fixed leader, so the success of any one worker is the job's.
+        let any_worker = Leaders {
+            below: u32::MAX,
+            ..Leaders::first("worker", 1)
+        };
+        return Completion {
+            leaders: Some(any_worker),
+            peers_finish: true,
+            ..Default::default()
+        };
+    }
+    let roles: Vec<RoleCount> = join_by_role(groups)
+        .iter()
+        .map(|group| RoleCount::new(&group.role, group.count))
+        .collect();
+    Completion {
+        pods: Some(layout.pods()),
+        leaders: Some((plain.leaders)(&roles)),
+        gang: true,
+        peers_finish: plain.peers_finish,
+        spawned: None,
+    }
 }

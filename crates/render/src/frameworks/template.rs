@@ -1,186 +1,220 @@
-//! The pod template of one role of a job.
+//! Makes the pod template of one role of a job.
 
 use regatta_model::job::spec::{Command, Helper, JobSpec, Role};
 use regatta_model::problem::ValidationErrors;
 use regatta_model::units::quantity::Quantity;
-use regatta_model::units::resources::{CPU, MEMORY, Resources};
+use regatta_model::units::resources::{CPU, GPU, MEMORY, Resources};
 use regatta_model::units::size::json_bytes;
 use serde_json::{Value, json};
 
-use super::additions::{self, users_text, variables};
-use super::{overlay, request, shell};
-use crate::checks::{self, shape};
-use crate::{Json, PodSet, limits};
+use crate::json::Json;
+use crate::limits;
+use crate::pod::additions::{shared_memory_volume, users_text, variables};
+use crate::pod::{overlay, request, shell};
+use crate::policy::{checks, shape};
+use crate::workload::PodSet;
 
-/// The name of the main container, until a kind that needs another renames it.
+/// The main container has this name, until a kind that needs another renames it.
 pub const MAIN: &str = "main";
 
-/// `role` has inherited from the job already, and `additions` are the job's. Faults are by the role's fields.
+/// Makes the template of a role that has already inherited from the job.
+///
+/// `additions` is what the job adds to every pod. The errors name fields of the role.
 pub fn render(spec: &JobSpec, role: &Role, additions: &Value) -> Result<Value, ValidationErrors> {
-    let image = role.image.as_ref().ok_or_else(|| {
-        ValidationErrors::of("image", "is required; name one such as `python:3.12`")
-    })?;
-    let mut main = json!({"name": MAIN, "env": [{"name": "PYTHONUNBUFFERED", "value": "1"}]});
-    main.merge(&json!({"image": image, "imagePullPolicy": spec.image_pull_policy}));
-    let pod = json!({"restartPolicy": "Never", "terminationGracePeriodSeconds": 30, "enableServiceLinks": false, "containers": [main]});
-    let mut template = json!({"spec": pod});
+    let mut template = bare_template(spec, role)?;
     overlay::merge(&mut template, additions, MAIN);
-    let memory = role.limits.get(MEMORY).or(role.resources.get(MEMORY));
-    if let Some(size) = memory.filter(|_| spec.shared_memory.is_none()) {
-        let mount = json!({"volumeMounts": [{"name": "regatta-shm", "mountPath": "/dev/shm"}]});
-        overlay::merge(
-            &mut template,
-            &json!({"spec": {"volumes": [additions::shared_memory(size)], "containers": [mount]}}),
-            MAIN,
-        );
+    if spec.shared_memory.is_none() {
+        add_default_shared_memory(&mut template, role);
     }
-    let shared = template["spec"]["containers"][0].clone();
-    let own = json!({"env": variables(&role.env, spec), "resources": resources(&role.resources, &role.limits)?, "command": argv(role.command.as_ref(), spec)});
-    overlay::merge(&mut template, &json!({"spec": {"containers": [own]}}), MAIN);
-    add_helpers(&mut template, &shared, spec, role)?;
+    // Helper containers start from the main one as it is now, without the role's own settings.
+    let base_container = template["spec"]["containers"][0].clone();
+
+    let own = json!({
+        "env": variables(&role.env, spec),
+        "resources": resources(&role.resources, &role.limits)?,
+        "command": argv(role.command.as_ref(), spec),
+    });
+    merge_into_main(&mut template, &own);
+    add_helpers(&mut template, &base_container, spec, role)?;
     if !matches!(role.command, Some(Command::Shell(_))) {
-        // As the first process of its own namespace, a program with no handler for SIGTERM would ignore it.
+        // As the first process of its own namespace, a program with no handler for SIGTERM would
+        // ignore it.
         template["spec"]["shareProcessNamespace"] = true.into();
     }
     Ok(template)
 }
 
-/// Merges a user's `podTemplate`, in which the main container may also have the framework's name.
+fn bare_template(spec: &JobSpec, role: &Role) -> Result<Value, ValidationErrors> {
+    let Some(image) = &role.image else {
+        let message = "is required; name one such as `python:3.12`";
+        return Err(ValidationErrors::of("image", message));
+    };
+    let mut main = json!({"name": MAIN, "env": [{"name": "PYTHONUNBUFFERED", "value": "1"}]});
+    main.merge(&json!({"image": image, "imagePullPolicy": spec.image_pull_policy}));
+    Ok(json!({"spec": {
+        "restartPolicy": "Never",
+        "terminationGracePeriodSeconds": 30,
+        "enableServiceLinks": false,
+        "containers": [main],
+    }}))
+}
+
+fn merge_into_main(template: &mut Value, container: &Value) {
+    let changes = json!({"spec": {"containers": [container]}});
+    overlay::merge(template, &changes, MAIN);
+}
+
+/// Lets `/dev/shm` grow as large as the role's memory.
+fn add_default_shared_memory(template: &mut Value, role: &Role) {
+    let Some(size) = role.limits.get(MEMORY).or(role.resources.get(MEMORY)) else {
+        return;
+    };
+    let volume = shared_memory_volume(size);
+    let mount = json!({"name": volume["name"], "mountPath": "/dev/shm"});
+    let changes = json!({"spec": {"volumes": [volume], "containers": [{"volumeMounts": [mount]}]}});
+    overlay::merge(template, &changes, MAIN);
+}
+
+/// Merges a user's `podTemplate` into a role's template, and checks the result.
+///
+/// The user may call the main container by the framework's name, as operators do. `defaults` are
+/// requested where the merged pod asks for none of a resource.
 pub fn apply_overlay(
     template: &mut Value,
     given: &Value,
     framework: &str,
     defaults: &Resources,
 ) -> ValidationErrors {
-    let mut faults = ValidationErrors::default();
-    let mut conformed = shape::conform(given, "metadata:metadata spec:podSpec", &mut faults);
-    let containers = conformed
-        .pointer_mut("/spec/containers")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten();
-    containers
-        .filter(|container| container["name"] == framework)
-        .for_each(|container| container["name"] = MAIN.into());
-    overlay::merge(template, &conformed, MAIN);
-    if template["spec"]["restartPolicy"] != "Never" {
-        faults.add(
-            "spec.restartPolicy",
-            "must be Never; the job's `retry` says how often it starts again",
-        );
+    let mut errors = ValidationErrors::default();
+    let mut conformed = shape::conform(given, "metadata:metadata spec:podSpec", &mut errors);
+    for container in conformed.items_at_mut("/spec/containers") {
+        if container["name"] == framework {
+            container["name"] = MAIN.into();
+        }
     }
+    overlay::merge(template, &conformed, MAIN);
+
+    if template["spec"]["restartPolicy"] != "Never" {
+        let message = "must be Never; the job's `retry` says how often it starts again";
+        errors.add("spec.restartPolicy", message);
+    }
+    // Kubernetes refuses a pod that has both of these, so Regatta's own setting gives way.
     if template["spec"]["hostPID"] == true && given.at("/spec/shareProcessNamespace").is_null() {
         template.remove("/spec/shareProcessNamespace");
     }
-    request::fill_in(
-        template,
-        &PodSet::at(template, "", 1, String::new()),
-        defaults,
-    );
-    faults.nest("", checks::pod(template));
-    faults
+    let only_pod = PodSet::at(template, "", 1, String::new());
+    request::fill_in(template, &only_pod, defaults);
+    errors.nest("", checks::pod(template));
+    errors
 }
 
-pub fn argv(command: Option<&Command>, spec: &JobSpec) -> Option<Vec<String>> {
-    command.map(|command| match command {
-        Command::Shell(script) => shell::prefix()
-            .into_iter()
-            .chain([users_text(script, spec)])
-            .collect(),
+fn argv(command: Option<&Command>, spec: &JobSpec) -> Option<Vec<String>> {
+    let words = match command? {
+        Command::Shell(script) => shell::command_line(users_text(script, spec)),
         Command::Argv(words) => words.iter().map(|word| users_text(word, spec)).collect(),
-    })
+    };
+    Some(words)
 }
 
-/// CPU alone can be borrowed without harm, so it alone has no limit unless one is asked for.
+/// Makes a container's `resources` field.
+///
+/// Each resource is limited to its request, unless a limit is given. CPU is the exception, since it
+/// alone can be borrowed without harm.
 fn resources(requests: &Resources, given_limits: &Resources) -> Result<Value, ValidationErrors> {
-    let mut faults = ValidationErrors::default();
+    let mut errors = ValidationErrors::default();
     for (name, limit) in given_limits.iter() {
-        match requests.get(name) {
-            Some(request) if limit < request => faults.add(
-                format!("limits.{name}"),
-                format!("is below the request of {request}; raise it, or lower `resources`"),
-            ),
-            Some(request) if name.contains('/') || name == "gpu" => {
-                faults.check(
-                    format!("limits.{name}"),
-                    if limit == request {
-                        Ok(())
-                    } else {
-                        Err("must equal the request for a device".to_owned())
-                    },
-                );
-            }
-            None if name.contains('/') || name == "gpu" => faults.add(
-                format!("limits.{name}"),
-                "is a device; ask for it in `resources`",
-            ),
-            _ => {}
-        }
+        let verdict = check_limit(name, limit, requests.get(name));
+        errors.check(format!("limits.{name}"), verdict);
     }
+    errors.into_result()?;
+
+    let implied_limits: Resources = requests.iter().filter(|(name, _)| *name != CPU).collect();
     let mut limits = given_limits.clone();
-    limits.fill_from(&requests.iter().filter(|(name, _)| *name != CPU).collect());
-    faults
-        .into_result()
-        .map(|()| json!({"requests": requests.to_kubernetes(), "limits": limits.to_kubernetes()}))
+    limits.fill_from(&implied_limits);
+    Ok(json!({"requests": requests.to_kubernetes(), "limits": limits.to_kubernetes()}))
 }
 
-/// Sidecars are native ones, which the kubelet ends when the main container has.
+fn check_limit(name: &str, limit: Quantity, request: Option<Quantity>) -> Result<(), String> {
+    let is_device = name.contains('/') || name == GPU;
+    match request {
+        Some(request) if limit < request => Err(format!(
+            "is below the request of {request}; raise it, or lower `resources`"
+        )),
+        Some(request) if is_device && limit != request => {
+            Err("must equal the request for a device".to_owned())
+        }
+        None if is_device => Err("is a device; ask for it in `resources`".to_owned()),
+        _ => Ok(()),
+    }
+}
+
+/// The helper containers in one of a job's fields, and what they have in common.
+struct HelperList<'a> {
+    field: &'static str,
+    helpers: &'a [Helper],
+    default_requests: Resources,
+    restart_policy: Option<&'static str>,
+}
+
+/// Adds the job's init containers and sidecars. Sidecars are Kubernetes' native ones: init
+/// containers that restart, which the kubelet ends when the main container has.
 fn add_helpers(
     template: &mut Value,
-    shared: &Value,
+    base_container: &Value,
     spec: &JobSpec,
     role: &Role,
 ) -> Result<(), ValidationErrors> {
-    let as_main: Resources = role
-        .resources
-        .iter()
-        .filter(|(name, _)| [CPU, MEMORY].contains(name))
-        .collect();
-    let small: Resources = [(CPU, "100m"), (MEMORY, "256Mi")]
-        .into_iter()
-        .map(|(name, amount)| (name, amount.parse::<Quantity>().unwrap_or_default()))
-        .collect();
+    let init_containers = HelperList {
+        field: "initContainers",
+        helpers: &spec.init_containers,
+        default_requests: request::only_cpu_and_memory(&role.resources),
+        restart_policy: None,
+    };
+    let sidecars = HelperList {
+        field: "sidecars",
+        helpers: &spec.sidecars,
+        default_requests: request::amounts(&json!({CPU: "100m", MEMORY: "256Mi"})),
+        restart_policy: Some("Always"),
+    };
     let mut names = vec![MAIN];
     let mut bytes = 0;
-    for (field, helpers, defaults) in [
-        ("initContainers", &spec.init_containers, as_main),
-        ("sidecars", &spec.sidecars, small),
-    ] {
-        for (
-            index,
-            Helper {
-                name,
-                image,
-                command,
-                env,
-                resources: own,
-            },
-        ) in helpers.iter().enumerate()
-        {
-            if names.contains(&name.as_str()) {
+    for list in [init_containers, sidecars] {
+        for (index, helper) in list.helpers.iter().enumerate() {
+            if names.contains(&helper.name.as_str()) {
                 return Err(ValidationErrors::of(
-                    format!("{field}[{index}].name"),
+                    format!("{}[{index}].name", list.field),
                     "another container has this name; choose a new one",
                 ));
             }
-            names.push(name);
-            let mut requests = own.clone();
-            requests.fill_from(&defaults);
-            let mut pod = json!({"spec": {"containers": [shared]}});
-            let own = json!({
-                "image": image,
-                "command": argv(command.as_ref(), spec),
-                "env": variables(env, spec),
-                "resources": resources(&requests, &Resources::default())?,
-                "restartPolicy": (field == "sidecars").then_some("Always"),
-            });
-            overlay::merge(&mut pod, &json!({"spec": {"containers": [own]}}), MAIN);
-            let mut container = pod["spec"]["containers"][0].take();
-            container["name"] = name.as_str().into();
+            names.push(&helper.name);
+            let container = helper_container(helper, &list, base_container, spec)?;
             bytes += json_bytes(&container);
             limits::check_estimate(spec, bytes)?;
             template["spec"]["initContainers"].push(container);
         }
     }
     Ok(())
+}
+
+fn helper_container(
+    helper: &Helper,
+    list: &HelperList<'_>,
+    base_container: &Value,
+    spec: &JobSpec,
+) -> Result<Value, ValidationErrors> {
+    let mut requests = helper.resources.clone();
+    requests.fill_from(&list.default_requests);
+    let own = json!({
+        "image": helper.image,
+        "command": argv(helper.command.as_ref(), spec),
+        "env": variables(&helper.env, spec),
+        "resources": resources(&requests, &Resources::default())?,
+        "restartPolicy": list.restart_policy,
+    });
+    // Overlays apply to pods, so the container is put in one to be merged.
+    let mut pod = json!({"spec": {"containers": [base_container]}});
+    merge_into_main(&mut pod, &own);
+    let mut container = pod["spec"]["containers"][0].take();
+    container["name"] = helper.name.as_str().into();
+    Ok(container)
 }

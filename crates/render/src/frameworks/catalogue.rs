@@ -1,0 +1,129 @@
+//! The frameworks that a job can name.
+
+use regatta_model::job::spec::JobSpec;
+use regatta_model::problem::ValidationErrors;
+use regatta_model::text::unknown;
+
+use super::distributed;
+use super::framework::{Feature, Framework, RoleRule};
+use crate::kinds::{job, jobset, kubeflow, ray, spark, trainjob, workflow};
+use crate::leaders::RoleCount;
+
+/// Lists every framework. A new framework is added here.
+const ALL: &[Framework] = &[
+    STANDALONE,
+    distributed::PYTORCH,
+    distributed::TENSORFLOW,
+    distributed::PADDLE,
+    distributed::XGBOOST,
+    distributed::JAX,
+    MPI,
+    RAY,
+    SPARK,
+    TRAINJOB,
+    JOBSET,
+    ARGO,
+];
+
+/// A job that names no framework gets this one.
+const STANDALONE: Framework = Framework {
+    name: "standalone",
+    roles: &[RoleRule::any("main").required()],
+    spread: |replicas| vec![RoleCount::new("main", replicas)],
+    kinds: &[&job::Job],
+    plain: None,
+    features: &[],
+    options: &[],
+};
+
+const MPI: Framework = Framework {
+    name: "mpi",
+    roles: &[
+        RoleRule::single("launcher").required().directing(),
+        RoleRule::any("worker").required(),
+    ],
+    spread: |replicas| {
+        vec![
+            RoleCount::new("launcher", 1),
+            RoleCount::new("worker", replicas),
+        ]
+    },
+    kinds: &[&kubeflow::MPI_JOB_V2, &kubeflow::MPI_JOB_V1],
+    plain: None,
+    features: &[Feature::ProcessesPerPod],
+    options: &["mpiImplementation"],
+};
+
+const RAY: Framework = Framework {
+    name: "ray",
+    roles: &[],
+    spread: |replicas| {
+        vec![
+            RoleCount::new("head", 1),
+            RoleCount::new("worker", replicas - 1),
+        ]
+    },
+    kinds: &[&ray::RayJob],
+    plain: None,
+    features: &[],
+    options: &["rayVersion", "runtimeEnv", "rayStartParams.*"],
+};
+
+const SPARK: Framework = Framework {
+    name: "spark",
+    roles: &[
+        RoleRule::single("driver").required().directing(),
+        RoleRule::any("executor").required(),
+    ],
+    spread: |replicas| {
+        vec![
+            RoleCount::new("driver", 1),
+            RoleCount::new("executor", replicas),
+        ]
+    },
+    kinds: &[&spark::SparkApplication],
+    plain: None,
+    features: &[],
+    options: &["mainClass", "sparkVersion", "serviceAccount", "spark.*"],
+};
+
+const TRAINJOB: Framework = Framework {
+    name: "trainjob",
+    roles: &[RoleRule::any("node").required()],
+    spread: |replicas| vec![RoleCount::new("node", replicas)],
+    kinds: &[&trainjob::TrainJob],
+    plain: None,
+    features: &[Feature::ProcessesPerPod],
+    options: &["runtime"],
+};
+
+const JOBSET: Framework = Framework {
+    name: "jobset",
+    roles: &[],
+    spread: |replicas| vec![RoleCount::new("worker", replicas)],
+    kinds: &[&jobset::JobSet],
+    plain: None,
+    features: &[],
+    options: &[],
+};
+
+const ARGO: Framework = Framework {
+    name: "argo",
+    roles: &[RoleRule::single("step").required()],
+    spread: |replicas| vec![RoleCount::new("step", replicas)],
+    kinds: &[&workflow::Workflow],
+    plain: None,
+    features: &[],
+    options: &["serviceAccount"],
+};
+
+/// Finds the framework that a job names.
+pub fn find(spec: &JobSpec) -> Result<&'static Framework, ValidationErrors> {
+    let name = spec.framework.as_deref().unwrap_or(STANDALONE.name);
+    if let Some(framework) = ALL.iter().find(|framework| framework.name == name) {
+        return Ok(framework);
+    }
+    let names: Vec<&str> = ALL.iter().map(|framework| framework.name).collect();
+    let message = unknown("framework", name, &names);
+    Err(ValidationErrors::of("framework", message))
+}
