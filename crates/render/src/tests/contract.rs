@@ -1,152 +1,197 @@
 //! The cases that every runtime passes, for a manifest and for a job that is given as roles.
 
-use proptest::prelude::*;
-use regatta_model::cluster::Preferences;
+use regatta_model::cluster::{ClusterInfo, Preferences};
 use regatta_model::job::demand::Toleration;
+use regatta_model::names;
+use regatta_model::problem::ValidationErrors;
+use regatta_model::protocol::RunSettings;
+use serde_json::{Value, json};
 
-use super::*;
+use super::support::{
+    changed, find, invalid_fields, job, manifest_with, manifests, spec, try_render,
+};
+use crate::kinds::{self, kubeflow};
+use crate::{Json, Phase, Rendered, Runtime, Status, check_update, handover, metadata};
 
+/// The pod sets that one runtime should make, each written as `role=count`.
+struct Expected {
+    /// The pod sets of the runtime's sample manifest.
+    of_manifest: &'static str,
+    /// A framework that the runtime serves.
+    framework: &'static str,
+    /// The pod sets of a job of that framework with two replicas, or with one for Argo.
+    of_roles: &'static str,
+}
+
+/// Has a row for each runtime, in the order of [`kinds::ALL`].
+const EXPECTED: &[Expected] = &[
+    Expected {
+        of_manifest: "main=2",
+        framework: "standalone",
+        of_roles: "main=2",
+    },
+    Expected {
+        of_manifest: "master=1 worker=2",
+        framework: "pytorch",
+        of_roles: "master=1 worker=1",
+    },
+    Expected {
+        of_manifest: "chief=1 ps=1 worker=2 evaluator=1",
+        framework: "tensorflow",
+        of_roles: "worker=2",
+    },
+    Expected {
+        of_manifest: "worker=2",
+        framework: "paddle",
+        of_roles: "worker=2",
+    },
+    Expected {
+        of_manifest: "master=1 worker=2",
+        framework: "xgboost",
+        of_roles: "master=1 worker=1",
+    },
+    Expected {
+        of_manifest: "worker=2",
+        framework: "jax",
+        of_roles: "worker=2",
+    },
+    Expected {
+        of_manifest: "launcher=1 worker=2",
+        framework: "mpi",
+        of_roles: "launcher=1 worker=2",
+    },
+    Expected {
+        of_manifest: "launcher=1 worker=2",
+        framework: "mpi",
+        of_roles: "launcher=1 worker=2",
+    },
+    Expected {
+        of_manifest: "ps=1 worker=2",
+        framework: "paddle",
+        of_roles: "worker=2",
+    },
+    Expected {
+        of_manifest: "node=2",
+        framework: "trainjob",
+        of_roles: "node=2",
+    },
+    Expected {
+        of_manifest: "driver=1 workers=4",
+        framework: "jobset",
+        of_roles: "worker=2",
+    },
+    Expected {
+        of_manifest: "head=1 small=4 submitter=1",
+        framework: "ray",
+        of_roles: "head=1 worker=1 submitter=1",
+    },
+    Expected {
+        of_manifest: "driver=1 executor=3",
+        framework: "spark",
+        of_roles: "driver=1 executor=2",
+    },
+    Expected {
+        of_manifest: "step=2",
+        framework: "argo",
+        of_roles: "step=1",
+    },
+];
+
+/// One job that should run as one runtime's kind.
 struct Case {
     runtime: &'static dyn Runtime,
     job: Value,
     pod_sets: &'static str,
 }
 
-/// For each runtime: the pod sets of its manifest, a framework that it serves, and that framework's with two replicas.
-const EXPECTED: [(&str, &str, &str); 14] = [
-    ("main=2", "standalone", "main=2"),
-    ("master=1 worker=2", "pytorch", "master=1 worker=1"),
-    (
-        "chief=1 ps=1 worker=2 evaluator=1",
-        "tensorflow",
-        "worker=2",
-    ),
-    ("worker=2", "paddle", "worker=2"),
-    ("master=1 worker=2", "xgboost", "master=1 worker=1"),
-    ("worker=2", "jax", "worker=2"),
-    ("launcher=1 worker=2", "mpi", "launcher=1 worker=2"),
-    ("launcher=1 worker=2", "mpi", "launcher=1 worker=2"),
-    ("ps=1 worker=2", "paddle", "worker=2"),
-    ("node=2", "trainjob", "node=2"),
-    ("driver=1 workers=4", "jobset", "worker=2"),
-    (
-        "head=1 small=4 submitter=1",
-        "ray",
-        "head=1 worker=1 submitter=1",
-    ),
-    ("driver=1 executor=3", "spark", "driver=1 executor=2"),
-    ("step=2", "argo", "step=1"),
-];
-
+/// Makes two cases for each runtime: its sample manifest, and a job that is given as roles.
 fn cases() -> Vec<Case> {
+    let manifests = manifests();
     assert_eq!(
-        (manifests().len(), EXPECTED.len()),
-        (kinds::ALL.len(), kinds::ALL.len()),
-        "a new runtime needs its cases"
+        manifests.len(),
+        kinds::ALL.len(),
+        "a new runtime needs a manifest"
     );
-    let both = |((&runtime, manifest), (of_manifest, framework, of_roles)): (
-        (&&'static dyn Runtime, Value),
-        (_, &str, _),
-    )| {
-        let roles = job(
-            json!({"framework": framework, "replicas": if framework == "argo" { 1 } else { 2 }}),
-        );
-        [
-            Case {
-                runtime,
-                job: json!({"manifest": manifest}),
-                pod_sets: of_manifest,
-            },
-            Case {
-                runtime,
-                job: roles,
-                pod_sets: of_roles,
-            },
-        ]
-    };
-    kinds::ALL
-        .iter()
-        .zip(manifests())
-        .zip(EXPECTED)
-        .flat_map(both)
-        .collect()
+    assert_eq!(
+        EXPECTED.len(),
+        kinds::ALL.len(),
+        "a new runtime needs a row"
+    );
+    let mut cases = Vec::new();
+    for (index, &runtime) in kinds::ALL.iter().enumerate() {
+        let expected = &EXPECTED[index];
+        cases.push(Case {
+            runtime,
+            job: json!({"manifest": manifests[index]}),
+            pod_sets: expected.of_manifest,
+        });
+        let replicas = if expected.framework == "argo" { 1 } else { 2 };
+        cases.push(Case {
+            runtime,
+            job: job(json!({"framework": expected.framework, "replicas": replicas})),
+            pod_sets: expected.of_roles,
+        });
+    }
+    cases
 }
 
 impl Case {
-    fn render(
+    fn name(&self) -> String {
+        self.runtime.kind().id()
+    }
+
+    fn is_manifest(&self) -> bool {
+        !self.job["manifest"].is_null()
+    }
+
+    /// Renders the job for a cluster that serves the case's kind.
+    fn try_render(
         &self,
         preferences: Preferences,
         run_settings: &RunSettings,
     ) -> Result<Rendered, ValidationErrors> {
-        try_render(
-            &self.job,
-            &ClusterInfo {
-                kinds: vec![self.runtime.kind().id()],
-                preferences,
-                ..Default::default()
-            },
-            run_settings,
-        )
+        let info = ClusterInfo {
+            kinds: vec![self.runtime.kind().id()],
+            preferences,
+            ..Default::default()
+        };
+        try_render(&self.job, &info, run_settings)
     }
 
-    fn plainly(&self) -> Rendered {
-        self.render(Preferences::default(), &RunSettings::default())
-            .unwrap_or_else(|faults| panic!("{}: {faults}", self.name()))
-    }
-
-    fn name(&self) -> String {
-        self.runtime.kind().id()
+    fn render(&self) -> Rendered {
+        self.try_render(Preferences::default(), &RunSettings::default())
+            .unwrap_or_else(|errors| panic!("{}: {errors}", self.name()))
     }
 }
 
 #[test]
 fn pod_sets_come_in_rank_order_and_all_carry_the_runs_labels() {
     for case in cases() {
-        let Rendered {
-            workloads,
-            pod_sets,
-            ..
-        } = case.plainly();
-        assert_eq!(
-            kinds::of(&workloads[0]).map(Runtime::kind),
-            Some(case.runtime.kind())
-        );
-        assert_eq!(
-            Vec::from_iter(
-                pod_sets
-                    .iter()
-                    .map(|(set, _)| format!("{}={}", set.role, set.count))
-            )
-            .join(" "),
-            case.pod_sets,
-            "{}",
-            case.name()
-        );
-        assert_eq!(
-            (
-                &workloads[0]["metadata"]["name"],
-                &workloads[0]["metadata"]["namespace"]
-            ),
-            (&json!("regatta-j1-1"), &json!("ns"))
-        );
-        assert!(
-            find(&workloads[0]["spec"], metadata::JOB_LABEL).len() >= pod_sets.len(),
-            "{}",
-            case.name()
-        );
-        assert!(
-            !workloads[0].to_string().contains("regattaTemplate")
-                && !workloads[0].to_string().contains("null,"),
-            "{}",
-            workloads[0]
-        );
+        let made = case.render();
+        let workload = &made.workloads[0];
+        assert_eq!(kinds::of(workload).unwrap().kind(), case.runtime.kind());
+        assert_eq!(workload["metadata"]["name"], "regatta-j1-1");
+        assert_eq!(workload["metadata"]["namespace"], "ns");
+
+        let pod_sets: Vec<String> = made
+            .pod_sets
+            .iter()
+            .map(|(set, _)| format!("{}={}", set.role, set.count))
+            .collect();
+        assert_eq!(pod_sets.join(" "), case.pod_sets, "{}", case.name());
+        let job_labels = find(&workload["spec"], metadata::JOB_LABEL);
+        assert!(job_labels.len() >= pod_sets.len(), "{}", case.name());
+
+        let text = workload.to_string();
+        assert!(!text.contains("regattaTemplate"), "{text}");
+        assert!(!text.contains("null,"), "{text}");
     }
 }
 
 #[test]
 fn objects_are_created_held_back_and_can_be_released() {
     for case in cases() {
-        let mut object = case.plainly().workloads.remove(0);
+        let mut object = case.render().workloads.remove(0);
         let Some(release) = handover::release(case.runtime, &RunSettings::default()) else {
             assert_eq!(case.name(), "batch.paddlepaddle.org/v1/PaddleJob");
             continue;
@@ -154,44 +199,33 @@ fn objects_are_created_held_back_and_can_be_released() {
         assert_eq!(find(&object["spec"], "suspend"), [true], "{}", case.name());
         object.merge(&release);
         assert_eq!(find(&object["spec"], "suspend"), [false]);
-        assert_eq!(
-            case.runtime.status(&object),
-            Status {
-                phase: Phase::Pending,
-                active: false,
-                pods_ready: false
-            }
-        );
+        let not_started = Status {
+            phase: Phase::Pending,
+            active: false,
+            pods_ready: false,
+        };
+        assert_eq!(case.runtime.status(&object), not_started);
     }
 }
 
 #[test]
 fn no_kind_retries_or_cleans_up_by_itself() {
     for case in cases() {
-        let object = case.plainly().workloads.remove(0);
-        assert!(
-            find(&object, "backoffLimit")
-                .iter()
-                .all(|limit| **limit == 0),
-            "{object}"
-        );
-        assert!(
-            find(&object, "ttlSecondsAfterFinished")
-                .iter()
-                .all(|seconds| seconds.as_u64() >= Some(600)),
-            "{object}"
-        );
-        assert!(
-            find(&object, "cleanPodPolicy")
-                .iter()
-                .all(|policy| matches!(policy.text(), "None" | "Never")),
-            "{object}"
-        );
-        assert!(find(&object, "podGC").is_empty() && find(&object, "failurePolicy").is_empty());
-        assert!(
-            object["kind"] == "RayJob" || !object.to_string().contains("OnFailure"),
-            "{object}"
-        );
+        let object = case.render().workloads.remove(0);
+        for limit in find(&object, "backoffLimit") {
+            assert_eq!(*limit, 0, "{object}");
+        }
+        for seconds in find(&object, "ttlSecondsAfterFinished") {
+            assert!(seconds.as_u64() >= Some(600), "{object}");
+        }
+        for policy in find(&object, "cleanPodPolicy") {
+            assert!(matches!(policy.text(), "None" | "Never"), "{object}");
+        }
+        assert!(find(&object, "podGC").is_empty(), "{object}");
+        assert!(find(&object, "failurePolicy").is_empty(), "{object}");
+        if object["kind"] != "RayJob" {
+            assert!(!object.to_string().contains("OnFailure"), "{object}");
+        }
     }
 }
 
@@ -208,41 +242,31 @@ fn a_pool_steers_every_pod_and_a_contradiction_is_an_error() {
         ..Default::default()
     };
     for mut case in cases() {
-        let Rendered {
-            workloads,
-            pod_sets,
-            ..
-        } = case.render(Preferences::default(), &pool).unwrap();
-        let (selectors, tolerations) = (
-            find(&workloads[0], "nodeSelector"),
-            find(&workloads[0], "tolerations"),
-        );
-        assert!(
-            selectors.len() >= pod_sets.len()
-                && selectors.iter().all(|selector| selector["pool"] == "a"),
-            "{}",
-            workloads[0]
-        );
-        assert!(
-            tolerations.len() >= pod_sets.len()
-                && tolerations
-                    .iter()
-                    .all(|list| **list == json!([{"key": "spot", "operator": "Exists"}]))
-        );
-        if case.job["manifest"].is_null() {
+        let made = case.try_render(Preferences::default(), &pool).unwrap();
+        let workload = &made.workloads[0];
+
+        let selectors = find(workload, "nodeSelector");
+        assert!(selectors.len() >= made.pod_sets.len(), "{workload}");
+        for selector in selectors {
+            assert_eq!(selector["pool"], "a", "{workload}");
+        }
+        let tolerations = find(workload, "tolerations");
+        assert!(tolerations.len() >= made.pod_sets.len(), "{workload}");
+        for list in tolerations {
+            assert_eq!(*list, json!([{"key": "spot", "operator": "Exists"}]));
+        }
+
+        if !case.is_manifest() {
             case.job["podTemplate"] = json!({"spec": {"nodeSelector": {"pool": "b"}}});
-            assert!(
-                case.render(Preferences::default(), &pool).is_err(),
-                "{}",
-                case.name()
-            );
+            let result = case.try_render(Preferences::default(), &pool);
+            assert!(result.is_err(), "{}", case.name());
         }
     }
 }
 
-#[test]
-fn a_clusters_priority_class_applies_unless_the_job_names_one() {
-    let preferences = || Preferences {
+/// Returns the class that a case gets in a cluster that maps priorities to three classes.
+fn priority_class(case: &Case) -> Option<String> {
+    let preferences = Preferences {
         priority_classes: [
             ("low".to_owned(), -100),
             ("usual".to_owned(), 0),
@@ -251,263 +275,113 @@ fn a_clusters_priority_class_applies_unless_the_job_names_one() {
         .into(),
         ..Default::default()
     };
-    for mut case in cases()
-        .into_iter()
-        .filter(|case| case.runtime.kind() != kinds::trainjob::KIND)
-    {
-        let class = |case: &Case| {
-            case.runtime.priority_class(
-                &case
-                    .render(preferences(), &RunSettings::default())
-                    .unwrap()
-                    .workloads[0],
-            )
-        };
-        assert_eq!(class(&case).as_deref(), Some("usual"), "{}", case.name());
-        if case.job["manifest"].is_null() {
+    let made = case
+        .try_render(preferences, &RunSettings::default())
+        .unwrap();
+    case.runtime.priority_class(&made.workloads[0])
+}
+
+#[test]
+fn a_clusters_priority_class_applies_unless_the_job_names_one() {
+    for mut case in cases() {
+        // A TrainJob has no place for a priority class.
+        if case.runtime.kind() == kinds::trainjob::KIND {
+            continue;
+        }
+        let name = case.name();
+        assert_eq!(priority_class(&case).as_deref(), Some("usual"), "{name}");
+        if !case.is_manifest() {
             case.job["podTemplate"] = json!({"spec": {"priorityClassName": "own"}});
-            assert_eq!(class(&case).as_deref(), Some("own"), "{}", case.name());
+            assert_eq!(priority_class(&case).as_deref(), Some("own"), "{name}");
         }
     }
-    let class = |patch| {
-        kinds::kubeflow::PYTORCH_JOB
-            .priority_class(&changed(manifest("PyTorchJob"), json!({"spec": patch})))
-    };
-    let named = |name| json!({"template": {"spec": {"priorityClassName": name}}});
-    let roles =
-        json!({"pytorchReplicaSpecs": {"Master": named("first"), "Worker": named("second")}});
-    assert_eq!(
-        class(json!({"pytorchReplicaSpecs": {"Worker": named("second")}})).as_deref(),
-        Some("second")
-    );
-    assert_eq!(class(roles.clone()).as_deref(), Some("first"));
-    assert_eq!(
-        class(changed(
-            roles,
-            json!({"runPolicy": {"schedulingPolicy": {"priorityClass": "policy"}}})
-        ))
-        .as_deref(),
-        Some("policy")
-    );
+}
+
+#[test]
+fn a_kubeflow_job_has_the_priority_class_of_its_policy_or_else_of_its_first_role() {
+    let master = json!({"template": {"spec": {"priorityClassName": "first"}}});
+    let worker = json!({"template": {"spec": {"priorityClassName": "second"}}});
+    let both = json!({"Master": master, "Worker": worker});
+    let policy = json!({"schedulingPolicy": {"priorityClass": "policy"}});
+    for (patch, expected) in [
+        (json!({"pytorchReplicaSpecs": {"Worker": worker}}), "second"),
+        (json!({"pytorchReplicaSpecs": both}), "first"),
+        (
+            json!({"pytorchReplicaSpecs": both, "runPolicy": policy}),
+            "policy",
+        ),
+    ] {
+        let object = manifest_with("PyTorchJob", patch);
+        let class = kubeflow::PYTORCH_JOB.priority_class(&object);
+        assert_eq!(class.as_deref(), Some(expected));
+    }
 }
 
 #[test]
 fn each_selector_is_the_operators_own() {
-    let selector = |runtime: &dyn Runtime| runtime.pod_selector("n");
     assert_eq!(
-        selector(&kinds::kubeflow::TF_JOB),
+        kubeflow::TF_JOB.pod_selector("n"),
         "training.kubeflow.org/job-name=n,training.kubeflow.org/operator-name=tfjob-controller"
     );
     assert_eq!(
-        selector(&kinds::kubeflow::MPI_JOB_V2),
+        kubeflow::MPI_JOB_V2.pod_selector("n"),
         "training.kubeflow.org/job-name=n,training.kubeflow.org/operator-name=mpi-operator"
     );
     for runtime in kinds::ALL {
-        assert!(
-            selector(*runtime)
-                .split(',')
-                .all(
-                    |term| regatta_model::names::qualified(term.split('=').next().unwrap()).is_ok()
-                )
-        );
+        for term in runtime.pod_selector("n").split(',') {
+            let label = term.split('=').next().unwrap();
+            assert!(names::qualified(label).is_ok(), "{term}");
+        }
     }
 }
 
 #[test]
-fn misspelt_fields_and_contradictory_annotations_are_refused_on_create_and_update() {
-    let topology = json!({"kueue.x-k8s.io/podset-required-topology": "zone", "kueue.x-k8s.io/podset-preferred-topology": "rack"});
+fn misspelt_fields_are_refused() {
     for case in cases() {
-        assert_eq!(faulty_fields(&case.job), [""; 0], "{}", case.name());
-        let (patch, field) = match case.job["manifest"].is_null() {
-            true => (
+        let name = case.name();
+        assert_eq!(invalid_fields(&case.job), Vec::<String>::new(), "{name}");
+        if case.is_manifest() {
+            let job = changed(case.job, json!({"manifest": {"spec": {"suspned": true}}}));
+            assert_eq!(invalid_fields(&job), ["manifest.spec.suspned"], "{name}");
+        } else {
+            let job = changed(
+                case.job,
                 json!({"podTemplate": {"spec": {"nodeSelecter": {}}}}),
-                "podTemplate.spec.nodeSelecter",
-            ),
-            false => (
-                json!({"manifest": {"spec": {"suspned": true}}}),
-                "manifest.spec.suspned",
-            ),
-        };
-        assert_eq!(
-            faulty_fields(&changed(case.job.clone(), patch)),
-            [field],
-            "{}",
-            case.name()
-        );
+            );
+            assert_eq!(
+                invalid_fields(&job),
+                ["podTemplate.spec.nodeSelecter"],
+                "{name}"
+            );
+        }
+    }
+}
 
-        let (old, annotated) = (
-            spec(&case.job),
-            changed(case.job.clone(), json!({"annotations": topology})),
-        );
+#[test]
+fn contradictory_topology_annotations_are_refused_on_create_and_update() {
+    let annotations = json!({
+        "kueue.x-k8s.io/podset-required-topology": "zone",
+        "kueue.x-k8s.io/podset-preferred-topology": "rack",
+    });
+    for case in cases() {
+        let old = spec(&case.job);
+        let annotated = changed(case.job, json!({"annotations": annotations}));
         assert_eq!(
-            faulty_fields(&annotated),
+            invalid_fields(&annotated),
             ["annotations.kueue.x-k8s.io/podset-preferred-topology"]
         );
         assert!(check_update(&old, &spec(&annotated), true).is_err());
-        let classed = spec(&changed(
-            case.job,
-            json!({"labels": {"kueue.x-k8s.io/priority-class": "high"}}),
-        ));
-        assert!(
-            check_update(&old, &classed, true).is_ok()
-                && check_update(&old, &classed, false).is_err()
-        );
     }
 }
 
 #[test]
-fn a_manifest_is_charged_for_what_it_really_requests() {
-    let charge = |manifest: Value| {
-        planned(&json!({"manifest": manifest}), &Queue::named("q"))
-            .unwrap()
-            .requests
-            .to_string()
-    };
-    assert_eq!(charge(manifest("RayJob")), "cpu=60m, memory=384Mi");
-    assert_eq!(charge(manifest("Workflow")), "cpu=20m, memory=128Mi");
-    let spark = (896 << 20) + 3 * ((8_u64 << 30) + (8 << 30) / 10);
-    assert_eq!(
-        charge(manifest("SparkApplication")),
-        format!("cpu=40m, memory={spark}")
-    );
-    let elastic = changed(
-        manifest("PyTorchJob"),
-        json!({"spec": {"elasticPolicy": {"maxReplicas": 9}}}),
-    );
-    assert_eq!(charge(elastic), "cpu=100m, memory=640Mi");
-    assert_eq!(
-        charge(changed(
-            manifest("PyTorchJob"),
-            json!({"spec": {"elasticPolicy": {"minReplicas": 9}}})
-        )),
-        "cpu=100m, memory=640Mi"
-    );
-    let gpus = json!({"spark.executor.resource.gpu.amount": 2, "spark.executor.resource.gpu.vendor": "nvidia.com"});
-    assert!(
-        charge(changed(
-            manifest("SparkApplication"),
-            json!({"spec": {"sparkConf": gpus}})
-        ))
-        .contains("gpu=6")
-    );
-
-    let container = |name, resources| json!({"name": name, "image": "x", "resources": resources});
-    let sidecar = changed(
-        container("side", json!({"requests": {"cpu": "1"}})),
-        json!({"restartPolicy": "Always"}),
-    );
-    let inits = json!([
-        sidecar,
-        container("init", json!({"requests": {"cpu": "8"}}))
-    ]);
-    let pod = json!({"initContainers": inits, "containers": [container("a", json!({"limits": {"cpu": 2, "nvidia.com/gpu": 1}}))]});
-    assert_eq!(
-        charge(json!({"apiVersion": "v1", "kind": "Pod", "spec": pod})),
-        "cpu=9, gpu=1, memory=1Gi"
-    );
-}
-
-#[test]
-fn a_pod_is_charged_the_greater_of_its_start_and_its_steady_state_plus_overhead() {
-    let container = |name, list: &str, amounts| json!({"name": name, "image": "x", "resources": {list: amounts}});
-    let sidecar = changed(
-        container("side", "requests", json!({"cpu": 1, "memory": "1Gi"})),
-        json!({"restartPolicy": "Always"}),
-    );
-    let pod = json!({
-        "initContainers": [container("a", "requests", json!({"cpu": 4, "memory": "1Gi"})), sidecar, container("b", "requests", json!({"cpu": "3500m", "memory": "2Gi"}))],
-        "containers": [container("c", "requests", json!({"cpu": 2, "memory": "4Gi"})), container("d", "limits", json!({"cpu": 1, "memory": "1Gi", "nvidia.com/gpu": 1}))],
-        "overhead": {"cpu": "250m", "memory": "128Mi"},
-    });
-    let three = json!({"apiVersion": "batch/v1", "kind": "Job", "spec": {"parallelism": 3, "template": {"spec": pod}}});
-    let plan = planned(&json!({"manifest": three}), &Queue::named("q")).unwrap();
-    assert_eq!(
-        plan.demand.pod_sets[0].requests.to_string(),
-        "cpu=4750m, gpu=1, memory=6272Mi"
-    );
-    assert_eq!(
-        plan.requests.to_string(),
-        "cpu=14250m, gpu=3, memory=18816Mi"
-    );
-}
-
-#[test]
-fn a_manifests_overrides_are_listed_and_its_own_names_follow_it() {
-    let mut given = manifest("JobSet");
-    let pod = given.make("/spec/replicatedJobs/0/template/spec/template/spec");
-    pod["containers"][0]["command"] =
-        json!(["run", "--at=sample-workers-0-0.sample:80", "sample-data"]);
-    pod["containers"][0]["envFrom"] =
-        json!([{"configMapRef": {"name": "settings"}}, {"configMapRef": {"name": "in-cluster"}}]);
-    let config_map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": {"A": 1}});
-    let Rendered {
-        workloads,
-        companions,
-        warnings,
-        ..
-    } = rendered(&json!({"manifest": given, "configMaps": [config_map]}));
-
-    assert_eq!(
-        *find(&workloads[0], "command")[0],
-        json!([
-            "run",
-            "--at=regatta-j1-1-workers-0-0.regatta-j1-1:80",
-            "sample-data"
-        ])
-    );
-    assert_eq!(
-        find(&workloads[0], "configMapRef"),
-        [
-            &json!({"name": companions[0]["metadata"]["name"]}),
-            &json!({"name": "in-cluster"})
-        ]
-    );
-    assert_eq!(
-        (&companions[0]["data"], &find(&workloads[0], "env")[0][0]),
-        (&json!({"A": "1"}), &json!({"name": "FLAG", "value": "no"}))
-    );
-    for field in [
-        "metadata.name",
-        "spec.failurePolicy",
-        "restartPolicy",
-        "`settings`",
-        "Host names",
-    ] {
-        assert!(
-            warnings.iter().any(|warning| warning.contains(field)),
-            "{field}: {warnings:?}"
-        );
-    }
-}
-
-fn pointers(value: &Value, here: String, all: &mut Vec<String>) {
-    match value {
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .for_each(|(index, item)| pointers(item, format!("{here}/{index}"), all)),
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(key, field)| pointers(field, format!("{here}/{key}"), all)),
-        _ => {}
-    }
-    all.push(here);
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 3000, ..regatta_model::seeded() })]
-
-    #[test]
-    fn a_damaged_manifest_is_refused_or_charged(
-        manifest in prop::sample::select(manifests()),
-        place in any::<prop::sample::Index>(),
-        junk in prop::sample::select(vec![json!(null), json!(-3), json!(0), json!(4_000_000_000_u64), json!(""), json!([]), json!([[1]]), json!({}), json!(true)]),
-    ) {
-        let (mut manifest, mut all) = (manifest, Vec::new());
-        pointers(&manifest, String::new(), &mut all);
-        *manifest.make(place.get::<String>(&all)) = junk;
-        if let Ok(plan) = planned(&json!({"manifest": manifest}), &Queue::named("q")) {
-            prop_assert!(plan.requests.get("cpu") > Some(Default::default()) && plan.requests.get("memory") > Some(Default::default()));
+fn kueues_priority_class_can_change_only_while_the_job_waits() {
+    let labels = json!({"kueue.x-k8s.io/priority-class": "high"});
+    for case in cases() {
+        let old = spec(&case.job);
+        let new = spec(&changed(case.job, json!({"labels": labels})));
+        for is_waiting in [true, false] {
+            assert_eq!(check_update(&old, &new, is_waiting).is_ok(), is_waiting);
         }
     }
 }

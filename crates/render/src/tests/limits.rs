@@ -1,32 +1,33 @@
-//! Jobs that are small to send and large to render.
+//! Tests of jobs that are small to send and large to render.
 
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::protocol::RunSettings;
-use regatta_model::queue::Queue;
 use serde_json::{Map, Value, json};
 
-use super::{job, planned, rendered, try_render};
+use super::support::{job, planned, rendered, try_render};
 
 const OBJECT_TOO_LARGE: &str = "a Kubernetes object of more than 1 MiB";
 const TOO_MANY_MAPS: &str = "more than 50000 maps";
 
 #[track_caller]
 fn assert_refused(job: &Value, cause: &str) {
-    let Err(faults) = planned(job, &Queue::named("q")) else {
+    let Err(errors) = planned(job) else {
         panic!("the job was accepted")
     };
     assert!(
-        faults.to_string().contains(cause),
-        "expected {cause:?} in: {faults}"
+        errors.to_string().contains(cause),
+        "expected {cause:?} in: {errors}"
     );
 }
 
+/// Makes a list of `count` items, each from a name of its own.
 fn list(count: usize, item: impl Fn(String) -> Value) -> Value {
     (0..count)
         .map(|number| item(format!("n{number}")))
         .collect()
 }
 
+/// Makes a map in which `count` keys have this value.
 fn map(count: usize, value: Value) -> Value {
     let entries: Map<String, Value> = (0..count)
         .map(|number| (format!("n{number}"), value.clone()))
@@ -44,10 +45,14 @@ fn job_set(jobs: usize) -> Value {
         jobs,
         |name| json!({"name": name, "template": {"spec": {"template": pod}}}),
     );
-    json!({"apiVersion": "jobset.x-k8s.io/v1alpha2", "kind": "JobSet", "spec": {"replicatedJobs": replicated}})
+    json!({
+        "apiVersion": "jobset.x-k8s.io/v1alpha2",
+        "kind": "JobSet",
+        "spec": {"replicatedJobs": replicated},
+    })
 }
 
-/// Its master differs from its workers, so that each pod needs a Job of its own.
+/// Makes a job whose master differs from its workers, so that each pod needs a Job of its own.
 fn job_for_each_pod(workers: u32) -> Value {
     let roles = json!({"master": {"env": {"LEADS": "yes"}}, "worker": {"replicas": workers}});
     job(json!({"framework": "pytorch", "operator": "never", "roles": roles}))
@@ -58,7 +63,7 @@ fn variables_are_refused_when_their_copies_for_roles_or_sidecars_pass_the_size_o
     let with_roles = |count| {
         job(json!({"framework": "jobset", "env": long_variable(), "roles": map(count, json!({}))}))
     };
-    assert!(planned(&with_roles(10), &Queue::named("q")).is_ok());
+    assert!(planned(&with_roles(10)).is_ok());
     assert_refused(&with_roles(32), OBJECT_TOO_LARGE);
 
     let sidecars = list(32, |name| json!({"name": name}));
@@ -70,17 +75,9 @@ fn variables_are_refused_when_their_copies_for_roles_or_sidecars_pass_the_size_o
 
 #[test]
 fn variables_are_refused_when_their_copies_for_a_manifests_templates_pass_the_size_of_an_object() {
-    assert!(
-        planned(
-            &json!({"manifest": job_set(10), "env": long_variable()}),
-            &Queue::named("q")
-        )
-        .is_ok()
-    );
-    assert_refused(
-        &json!({"manifest": job_set(1000), "env": long_variable()}),
-        OBJECT_TOO_LARGE,
-    );
+    let with_jobs = |count| json!({"manifest": job_set(count), "env": long_variable()});
+    assert!(planned(&with_jobs(10)).is_ok());
+    assert_refused(&with_jobs(1000), OBJECT_TOO_LARGE);
 
     let templates = list(
         1000,
@@ -142,7 +139,7 @@ fn resources_are_limited_in_number_and_in_the_length_of_their_names() {
 
 #[test]
 fn a_job_for_each_pod_is_planned_by_role_and_rendered_by_pod() {
-    let plan = planned(&job_for_each_pod(999), &Queue::named("q")).unwrap();
+    let plan = planned(&job_for_each_pod(999)).unwrap();
     let counts: Vec<_> = plan
         .demand
         .pod_sets
@@ -168,8 +165,8 @@ fn a_clusters_variables_are_not_copied_into_more_containers_than_an_object_holds
         .insert("LONG".to_owned(), "x".repeat(100_000));
     let containers = list(100, |name| json!({"name": name, "image": "x"}));
     let crowded = job(json!({"podTemplate": {"spec": {"containers": containers}}}));
-    let Err(faults) = try_render(&crowded, &info, &RunSettings::default()) else {
+    let Err(errors) = try_render(&crowded, &info, &RunSettings::default()) else {
         panic!("it was rendered")
     };
-    assert!(faults.to_string().contains(OBJECT_TOO_LARGE), "{faults}");
+    assert!(errors.to_string().contains(OBJECT_TOO_LARGE), "{errors}");
 }

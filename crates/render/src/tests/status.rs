@@ -1,27 +1,55 @@
-//! The statuses that operators write, and what each means.
+//! Tests of the statuses that operators write, and of what each means.
 
-use super::*;
+use serde_json::{Value, json};
+
+use super::support::changed;
+use crate::kinds::job::Job;
+use crate::kinds::jobset::JobSet;
+use crate::kinds::paddle_paddle::PaddleJob;
+use crate::kinds::ray::RayJob;
+use crate::kinds::spark::SparkApplication;
+use crate::kinds::trainjob::TrainJob;
+use crate::kinds::workflow::Workflow;
+use crate::{Phase, Runtime, kinds};
 
 /// Reads `Created -Running Failed` as conditions in that order, where `-` marks one that is false.
 fn conditions(words: &str) -> Value {
-    let condition = |word: &str| json!({"type": word.trim_start_matches('-'), "status": if word.starts_with('-') { "False" } else { "True" }});
-    json!({"conditions": Vec::from_iter(words.split_whitespace().map(condition))})
+    let mut conditions = Vec::new();
+    for word in words.split_whitespace() {
+        conditions.push(match word.strip_prefix('-') {
+            Some(name) => json!({"type": name, "status": "False"}),
+            None => json!({"type": word, "status": "True"}),
+        });
+    }
+    json!({"conditions": conditions})
 }
 
-fn phase(runtime: &dyn Runtime, status: Value) -> String {
-    format!("{:?}", runtime.status(&json!({"status": status})).phase)
-        .split('(')
-        .next()
-        .unwrap()
-        .to_lowercase()
+#[track_caller]
+fn assert_phase(runtime: &dyn Runtime, status: Value, expected: &str) {
+    let phase = match runtime.status(&json!({"status": status})).phase {
+        Phase::Pending => "pending",
+        Phase::Running => "running",
+        Phase::Suspended => "suspended",
+        Phase::Succeeded => "succeeded",
+        Phase::Failed(_) => "failed",
+    };
+    assert_eq!(phase, expected, "{}: {status}", runtime.kind().id());
+}
+
+fn kubeflow_runtimes() -> Vec<&'static dyn Runtime> {
+    let mut runtimes = kinds::ALL.to_vec();
+    runtimes.retain(|runtime| runtime.kind().api_version.starts_with("kubeflow.org/"));
+    runtimes
+}
+
+/// Returns the counts of one replicated Job that is ready.
+fn one_ready_job() -> Value {
+    json!([{"name": "w", "ready": 1, "active": 1, "succeeded": 0, "failed": 0, "suspended": 0}])
 }
 
 #[test]
 fn kubeflow_kinds_go_by_the_first_ending_and_never_by_the_last_condition() {
-    for runtime in kinds::ALL
-        .iter()
-        .filter(|runtime| runtime.kind().api_version.starts_with("kubeflow.org/"))
-    {
+    for runtime in kubeflow_runtimes() {
         for (words, expected) in [
             ("", "pending"),
             ("Created", "pending"),
@@ -37,55 +65,59 @@ fn kubeflow_kinds_go_by_the_first_ending_and_never_by_the_last_condition() {
             ("Created Succeeded Restarting", "succeeded"),
             ("Created -Running Succeeded Failed", "succeeded"),
         ] {
-            assert_eq!(phase(*runtime, conditions(words)), expected, "{words}");
+            assert_phase(runtime, conditions(words), expected);
         }
-        let status = |roles| {
-            runtime.status(&json!({"status": changed(conditions("Running"), json!({"replicaStatuses": roles}))}))
+    }
+}
+
+#[test]
+fn kubeflow_kinds_are_active_while_any_role_has_active_pods() {
+    for runtime in kubeflow_runtimes() {
+        let status_with = |roles: Value| {
+            let status = changed(conditions("Running"), json!({"replicaStatuses": roles}));
+            runtime.status(&json!({"status": status}))
         };
-        assert!(
-            status(json!({"Master": {}, "Worker": {"active": 2}})).active
-                && status(json!({})).pods_ready
-        );
-        assert!(!status(json!({"Master": {"succeeded": 1}, "Worker": {}})).active);
+        assert!(status_with(json!({"Master": {}, "Worker": {"active": 2}})).active);
+        assert!(!status_with(json!({"Master": {"succeeded": 1}, "Worker": {}})).active);
+        assert!(status_with(json!({})).pods_ready);
     }
 }
 
 #[test]
-fn jobs_and_sets_of_jobs_have_no_running_condition() {
-    let (job, set, train) = (
-        &kinds::job::Job as &dyn Runtime,
-        &kinds::jobset::JobSet as &dyn Runtime,
-        &kinds::trainjob::TrainJob as &dyn Runtime,
+fn a_job_runs_once_a_pod_is_ready() {
+    assert_phase(&Job, conditions("SuccessCriteriaMet Complete"), "succeeded");
+    assert_phase(&Job, conditions("FailureTarget Failed"), "failed");
+    assert_phase(&Job, conditions("Suspended"), "suspended");
+    let starting = changed(conditions("-Suspended"), json!({"active": 2, "ready": 0}));
+    assert_phase(&Job, starting, "pending");
+    assert_phase(&Job, json!({"active": 1, "ready": 1}), "running");
+}
+
+#[test]
+fn a_job_set_runs_once_its_jobs_are_ready() {
+    assert_phase(
+        &JobSet,
+        json!({"replicatedJobsStatus": one_ready_job()}),
+        "running",
     );
-    let ready = json!([{"name": "w", "ready": 1, "active": 1, "succeeded": 0, "failed": 0, "suspended": 0}]);
-    for (runtime, status, expected) in [
-        (job, conditions("SuccessCriteriaMet Complete"), "succeeded"),
-        (job, conditions("FailureTarget Failed"), "failed"),
-        (job, conditions("Suspended"), "suspended"),
-        (
-            job,
-            changed(conditions("-Suspended"), json!({"active": 2, "ready": 0})),
-            "pending",
-        ),
-        (job, json!({"active": 1, "ready": 1}), "running"),
-        (set, json!({"replicatedJobsStatus": ready}), "running"),
-        (set, conditions("Completed"), "succeeded"),
-        (set, conditions("Failed"), "failed"),
-        (set, conditions("RestartingJobSet"), "pending"),
-        (set, conditions("-RestartingJobSet Failed"), "failed"),
-        (set, conditions("Suspended"), "suspended"),
-        (set, conditions("-Suspended"), "pending"),
-        (train, json!({"jobsStatus": ready}), "running"),
-        (train, conditions("Suspended"), "suspended"),
-        (train, conditions("-Suspended Complete"), "succeeded"),
-        (train, conditions("Failed"), "failed"),
-    ] {
-        assert_eq!(phase(runtime, status.clone()), expected, "{status}");
-    }
+    assert_phase(&JobSet, conditions("Completed"), "succeeded");
+    assert_phase(&JobSet, conditions("Failed"), "failed");
+    assert_phase(&JobSet, conditions("RestartingJobSet"), "pending");
+    assert_phase(&JobSet, conditions("-RestartingJobSet Failed"), "failed");
+    assert_phase(&JobSet, conditions("Suspended"), "suspended");
+    assert_phase(&JobSet, conditions("-Suspended"), "pending");
 }
 
 #[test]
-fn kinds_with_a_state_field_end_only_in_their_final_states() {
+fn a_train_job_runs_once_its_jobs_are_ready() {
+    assert_phase(&TrainJob, json!({"jobsStatus": one_ready_job()}), "running");
+    assert_phase(&TrainJob, conditions("Suspended"), "suspended");
+    assert_phase(&TrainJob, conditions("-Suspended Complete"), "succeeded");
+    assert_phase(&TrainJob, conditions("Failed"), "failed");
+}
+
+#[test]
+fn a_ray_job_ends_only_when_its_deployment_does() {
     for (deployment, job, expected) in [
         ("Complete", "SUCCEEDED", "succeeded"),
         ("Complete", "STOPPED", "failed"),
@@ -95,14 +127,13 @@ fn kinds_with_a_state_field_end_only_in_their_final_states() {
         ("Running", "SUCCEEDED", "running"),
         ("Suspended", "", "suspended"),
     ] {
-        assert_eq!(
-            phase(
-                &kinds::ray::RayJob,
-                json!({"jobDeploymentStatus": deployment, "jobStatus": job})
-            ),
-            expected
-        );
+        let status = json!({"jobDeploymentStatus": deployment, "jobStatus": job});
+        assert_phase(&RayJob, status, expected);
     }
+}
+
+#[test]
+fn a_spark_application_ends_only_in_its_final_states() {
     for (state, expected) in [
         ("COMPLETED", "succeeded"),
         ("SUBMISSION_FAILED", "pending"),
@@ -111,43 +142,34 @@ fn kinds_with_a_state_field_end_only_in_their_final_states() {
         ("UNKNOWN", "pending"),
         ("SUSPENDED", "suspended"),
     ] {
-        assert_eq!(
-            phase(
-                &kinds::spark::SparkApplication,
-                json!({"applicationState": {"state": state}})
-            ),
-            expected
-        );
+        let status = json!({"applicationState": {"state": state}});
+        assert_phase(&SparkApplication, status, expected);
     }
-    for (state, expected) in [
+}
+
+#[test]
+fn a_workflow_goes_by_its_phase_and_not_by_its_conditions() {
+    for (phase, expected) in [
         ("Succeeded", "succeeded"),
         ("Failed", "failed"),
         ("Error", "failed"),
         ("Running", "running"),
     ] {
-        assert_eq!(
-            phase(
-                &kinds::workflow::Workflow,
-                changed(conditions("-PodRunning Completed"), json!({"phase": state}))
-            ),
-            expected
-        );
+        let status = changed(conditions("-PodRunning Completed"), json!({"phase": phase}));
+        assert_phase(&Workflow, status, expected);
     }
-    assert_eq!(
-        kinds::workflow::Workflow
-            .status(&json!({"spec": {"suspend": true}, "status": {"phase": "Running"}}))
-            .phase,
-        Phase::Suspended
-    );
-    for (state, expected) in [
+    let suspended = json!({"spec": {"suspend": true}, "status": {"phase": "Running"}});
+    assert_eq!(Workflow.status(&suspended).phase, Phase::Suspended);
+}
+
+#[test]
+fn paddle_paddles_job_goes_by_its_phase() {
+    for (phase, expected) in [
         ("Completed", "succeeded"),
         ("Failed", "failed"),
         ("Starting", "pending"),
         ("Running", "running"),
     ] {
-        assert_eq!(
-            phase(&kinds::paddle_paddle::PaddleJob, json!({"phase": state})),
-            expected
-        );
+        assert_phase(&PaddleJob, json!({"phase": phase}), expected);
     }
 }
