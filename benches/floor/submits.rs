@@ -45,7 +45,7 @@ pub async fn measure() {
     let direct = Direct::of(&rig.server, rig.job(0), rig.nodes.steering()).await;
     rig.server.stop(nix::sys::signal::Signal::SIGTERM).await;
     settle(&rig.server.database).await;
-    let floor = Database::create().await;
+    let floor = Database::empty().await;
     let tables = "CREATE TABLE jobs (id text PRIMARY KEY, job jsonb);
                   CREATE TABLE events (
                       job_id text, sequence int, event jsonb, PRIMARY KEY (job_id, sequence)
