@@ -6,7 +6,7 @@ use regatta_model::text::local_path;
 
 use super::layout;
 use super::parts::{ago, empty, link, moment, table};
-use super::visit::{Shown, Visit, WHOLE_LIST};
+use super::request::{Shown, Visit, WHOLE_LIST};
 
 pub async fn login(visit: Visit<Option<Caller>>) -> Markup {
     let next = local_path(visit.query.get("next"));

@@ -7,7 +7,7 @@ use regatta_model::units::resources::{CPU, GPU, MEMORY};
 
 use super::layout;
 use super::parts::{ago, amount, badge, bar, empty, table};
-use super::visit::{Shown, Visit, WHOLE_LIST};
+use super::request::{Shown, Visit, WHOLE_LIST};
 
 pub async fn page(visit: Visit) -> Shown {
     let mut sections = Vec::new();

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::layout;
 use super::parts::{amount, badge, length, link, moment, resource_name, size, table};
-use super::visit::{Shown, Visit, WHOLE_LIST};
+use super::request::{Shown, Visit, WHOLE_LIST};
 use crate::app::auth::authorize::{Action, Resource, authorize};
 
 /// The heading, the actions and the tabs, around one tab's content.

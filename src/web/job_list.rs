@@ -7,7 +7,7 @@ use regatta_model::problem::ValidationErrors;
 
 use super::layout;
 use super::parts::{ago, badge, empty, job_link, length, link, size};
-use super::visit::{Shown, Visit, WHOLE_LIST};
+use super::request::{Shown, Visit, WHOLE_LIST};
 
 const PAGE: u32 = 50;
 const ACTIVE: &str = "queued,starting,running,stopping,suspended";

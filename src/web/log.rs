@@ -3,7 +3,7 @@
 use maud::html;
 
 use super::job::frame;
-use super::visit::{Shown, Visit, WHOLE_LIST};
+use super::request::{Shown, Visit, WHOLE_LIST};
 
 pub async fn page(visit: Visit) -> Shown {
     let job = visit.app.jobs.job(&visit.caller, &visit.id).await?;

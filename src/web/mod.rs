@@ -9,9 +9,9 @@ mod log;
 mod parts;
 mod queues;
 mod reference;
+mod request;
 mod submit;
 mod usage;
-mod visit;
 
 use std::sync::Arc;
 

@@ -7,7 +7,7 @@ use regatta_model::queue::{Queue, QueueStatus};
 
 use super::layout;
 use super::parts::{ago, amount, badge, bar, empty, job_link, link, size};
-use super::visit::{Shown, Visit};
+use super::request::{Shown, Visit};
 
 const WAITING_SHOWN: i64 = 5;
 

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::layout;
 use super::parts::table;
-use super::visit::Visit;
+use super::request::Visit;
 
 fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::layout;
 use super::parts::empty;
-use super::visit::{Shown, Visit, WHOLE_LIST};
+use super::request::{Shown, Visit, WHOLE_LIST};
 use crate::app::auth::authorize::{Action, Resource, authorize};
 
 const EXAMPLE: &str =

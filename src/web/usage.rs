@@ -7,7 +7,7 @@ use regatta_model::queue::usage::{UsageQuery, UsageRow};
 
 use super::layout;
 use super::parts::{empty, link};
-use super::visit::{Shown, Visit};
+use super::request::{Shown, Visit};
 
 type Measure = (&'static str, &'static str, fn(&UsageRow) -> f64);
 
