@@ -1,8 +1,11 @@
-//! What every page has around it.
+//! The frame that every page has around its content.
 
 use maud::{DOCTYPE, Markup, html};
 use regatta_model::auth::Caller;
 
+use super::parts::aria_current;
+
+/// The path and the name of each link in the top bar.
 const SECTIONS: [(&str, &str); 5] = [
     ("/", "Jobs"),
     ("/queues", "Queues"),
@@ -11,9 +14,8 @@ const SECTIONS: [(&str, &str); 5] = [
     ("/docs", "API"),
 ];
 
-/// `section` is the path of the link to mark as current.
+/// Makes a whole document of `body`. `section` is the path of the link to mark as current.
 pub fn page(caller: Option<&Caller>, section: &str, title: &str, body: Markup) -> Markup {
-    let current = |path: &str| (path == section).then_some("page");
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -27,21 +29,40 @@ pub fn page(caller: Option<&Caller>, section: &str, title: &str, body: Markup) -
             }
             body {
                 a.skip href="#content" { "Skip to the content" }
-                header.top {
-                    a.brand href="/" { img src="/assets/icon.svg" alt="" width="24" height="24"; "Regatta" }
-                    @if caller.is_some() {
-                        nav aria-label="Sections" { @for (path, name) in SECTIONS { a href=(path) aria-current=[current(path)] { (name) } } }
-                    }
-                    .tools {
-                        button.quiet #theme type="button" aria-label="Switch between light and dark" title="Light or dark" { "◐" }
-                        @if let Some(caller) = caller {
-                            a href="/tokens" aria-current=[current("/tokens")] title="Your tokens" { (caller.name) }
-                            button.quiet type="button" data-call="DELETE /session" data-then="/login" { "Log out" }
-                        }
-                    }
-                }
+                (top_bar(caller, section))
                 main #content { (body) }
                 p #notice role="alert" hidden {}
+            }
+        }
+    }
+}
+
+fn top_bar(caller: Option<&Caller>, section: &str) -> Markup {
+    let current = |path: &str| aria_current(path == section);
+    html! {
+        header.top {
+            a.brand href="/" {
+                img src="/assets/icon.svg" alt="" width="24" height="24";
+                "Regatta"
+            }
+            @if caller.is_some() {
+                nav aria-label="Sections" {
+                    @for (path, name) in SECTIONS {
+                        a href=(path) aria-current=[current(path)] { (name) }
+                    }
+                }
+            }
+            .tools {
+                button.quiet #theme type="button" aria-label="Switch between light and dark"
+                    title="Light or dark" { "◐" }
+                @if let Some(caller) = caller {
+                    a href="/tokens" aria-current=[current("/tokens")] title="Your tokens" {
+                        (caller.name)
+                    }
+                    button.quiet type="button" data-call="DELETE /session" data-then="/login" {
+                        "Log out"
+                    }
+                }
             }
         }
     }

@@ -1,9 +1,16 @@
-//! The web pages. They are rendered here, and their scripts change things only through `/api/v1`.
+//! The web pages.
+//!
+//! Each page is rendered on the server, from a `PageRequest`. The scripts in `assets/` keep it up
+//! to date by fetching it again, and they change things only through `/api/v1`.
 
 mod account;
+mod assets;
 mod clusters;
+mod error;
 mod job;
 mod job_list;
+mod job_overview;
+mod job_spec;
 mod layout;
 mod log;
 mod parts;
@@ -22,32 +29,17 @@ use axum::routing::get;
 
 use crate::app::App;
 
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
-                      form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const ASSETS: [(&str, &str, &str); 9] = [
-    (
-        "style.css",
-        "text/css; charset=utf-8",
-        include_str!("assets/style.css"),
-    ),
-    ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
-    ("main.js", SCRIPT, include_str!("assets/main.js")),
-    ("page.js", SCRIPT, include_str!("assets/page.js")),
-    ("live.js", SCRIPT, include_str!("assets/live.js")),
-    ("actions.js", SCRIPT, include_str!("assets/actions.js")),
-    ("submit.js", SCRIPT, include_str!("assets/submit.js")),
-    ("terminal.js", SCRIPT, include_str!("assets/terminal.js")),
-    ("viewer.js", SCRIPT, include_str!("assets/viewer.js")),
-];
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    img-src 'self'; connect-src 'self'; form-action 'self'; base-uri 'none'; \
+    frame-ancestors 'none'";
 
-/// `document` gives the OpenAPI document.
+/// Returns the routes of all pages and their assets. `document` gives the OpenAPI document.
 pub fn pages(app: Arc<App>, document: fn() -> String) -> Router {
-    let router = Router::new()
+    Router::new()
         .route("/", get(job_list::page))
-        .route("/jobs/{id}", get(job::overview))
+        .route("/jobs/{id}", get(job_overview::page))
         .route("/jobs/{id}/log", get(log::page))
-        .route("/jobs/{id}/spec", get(job::spec))
+        .route("/jobs/{id}/spec", get(job_spec::page))
         .route("/submit", get(submit::page))
         .route("/queues", get(queues::page))
         .route("/clusters", get(clusters::page))
@@ -56,27 +48,22 @@ pub fn pages(app: Arc<App>, document: fn() -> String) -> Router {
         .route("/login", get(account::login))
         .route(
             "/docs",
-            get(async move |visit| reference::page(visit, &document())),
-        );
-    let router = ASSETS.iter().fold(router, |router, &(name, kind, text)| {
-        router.route(
-            &format!("/assets/{name}"),
-            get(async move || ([(header::CONTENT_TYPE, kind)], text)),
+            get(async move |request| reference::page(request, &document())),
         )
-    });
-    router
-        .route_layer(axum::middleware::map_response(protect))
+        .merge(assets::routes())
+        .route_layer(axum::middleware::map_response(add_security_headers))
         .with_state(app)
 }
 
-async fn protect(mut response: Response) -> Response {
+async fn add_security_headers(mut response: Response) -> Response {
     let headers = [
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         (header::REFERRER_POLICY, "same-origin"),
         (header::CACHE_CONTROL, "private, no-cache"),
     ];
-    response
-        .headers_mut()
-        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    for (name, value) in headers {
+        let value = HeaderValue::from_static(value);
+        response.headers_mut().insert(name, value);
+    }
     response
 }

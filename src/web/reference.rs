@@ -1,14 +1,229 @@
-//! The OpenAPI document as a page.
+//! The API's reference page, which is rendered from the OpenAPI document.
 
 use std::collections::BTreeMap;
+use std::iter;
 
 use maud::{Markup, html};
 use regatta_model::auth::Caller;
 use serde_json::Value;
 
 use super::layout;
-use super::parts::table;
-use super::request::Visit;
+use super::parts::{prose, table};
+use super::request::PageRequest;
+
+/// The operations with this tag come first. The other tags follow in alphabetical order.
+const FIRST_TAG: &str = "jobs";
+
+pub fn page(request: PageRequest<Option<Caller>>, document: &str) -> Markup {
+    let document: Value = serde_json::from_str(document).unwrap_or_default();
+    let mut operations = operations_by_tag(&document);
+    let first_operations = operations.remove(FIRST_TAG);
+    let body = html! {
+        .heading {
+            h1 { "API" }
+            .actions {
+                a.button href="/openapi.json" { "OpenAPI document" }
+                a.button href="/job.schema.json" { "Schema for job files" }
+            }
+        }
+        p {
+            "Send a token as "
+            code { "Authorization: Bearer TOKEN" }
+            ". Bodies are JSON or YAML, and lists come in pages."
+        }
+        @if let Some(tagged) = &first_operations {
+            (tag_section(FIRST_TAG, tagged))
+        }
+        @for (tag, tagged) in &operations {
+            (tag_section(tag, tagged))
+        }
+        h2 { "Schemas" }
+        @for (name, schema) in entries(&document["components"]["schemas"]) {
+            (schema_section(name, schema))
+        }
+    };
+    layout::page(request.caller.as_ref(), "/docs", "API", body)
+}
+
+fn operations_by_tag(document: &Value) -> BTreeMap<&str, Vec<Markup>> {
+    let mut by_tag: BTreeMap<&str, Vec<Markup>> = BTreeMap::new();
+    for (path, path_item) in entries(&document["paths"]) {
+        for (method, operation) in entries(path_item) {
+            let tag = text(&operation["tags"][0]);
+            let details = operation_details(method, path, operation);
+            by_tag.entry(tag).or_default().push(details);
+        }
+    }
+    by_tag
+}
+
+fn tag_section(tag: &str, operations: &[Markup]) -> Markup {
+    html! {
+        section.card {
+            h2.tag { (tag) }
+            @for operation in operations {
+                (operation)
+            }
+        }
+    }
+}
+
+fn operation_details(method: &str, path: &str, operation: &Value) -> Markup {
+    let parameters = items(&operation["parameters"]);
+    // A body is the same in every media type, so the first one stands for all.
+    let body = entries(&operation["requestBody"]["content"]).next();
+    html! {
+        details id=(text(&operation["operationId"])) {
+            summary {
+                span.method { (method.to_uppercase()) }
+                code { (path) }
+                " "
+                span.hint { (text(&operation["summary"])) }
+            }
+            p { (description(operation)) }
+            @if !parameters.is_empty() {
+                (parameter_table(parameters))
+            }
+            @if let Some((_, content)) = body {
+                p { "Body: " (type_name(&content["schema"])) }
+                @if let Some(example) = content.get("example") {
+                    pre { (format!("{example:#}")) }
+                }
+            }
+            (response_list(&operation["responses"]))
+        }
+    }
+}
+
+fn parameter_table(parameters: &[Value]) -> Markup {
+    let rows = html! {
+        @for parameter in parameters {
+            tr {
+                td { code { (text(&parameter["name"])) } }
+                td { (text(&parameter["in"])) }
+                td { (type_name(&parameter["schema"])) }
+                td { (description(parameter)) }
+            }
+        }
+    };
+    table(&["Parameter", "In", "Type", "Meaning"], rows)
+}
+
+/// Describes each successful response. Errors all have one form, so only their statuses are listed.
+fn response_list(responses: &Value) -> Markup {
+    let mut successes = Vec::new();
+    let mut error_statuses = Vec::new();
+    for (status, response) in entries(responses) {
+        if status.starts_with('2') {
+            successes.push(success_response(status, response));
+        } else {
+            error_statuses.push(status.as_str());
+        }
+    }
+    html! {
+        @for success in successes {
+            (success)
+        }
+        p.hint {
+            "A "
+            a href="#Problem" { "Problem" }
+            " with " (error_statuses.join(", ")) "."
+        }
+    }
+}
+
+fn success_response(status: &str, response: &Value) -> Markup {
+    html! {
+        p {
+            (status) ": " (description(response))
+            @for (media_type, content) in entries(&response["content"]) {
+                " " (type_name(&content["schema"])) " as "
+                code { (media_type) }
+            }
+        }
+    }
+}
+
+fn schema_section(name: &str, schema: &Value) -> Markup {
+    let parts: Vec<&Value> = iter::once(schema).chain(items(&schema["allOf"])).collect();
+    let rows = html! {
+        @for part in &parts {
+            @for (field, property) in entries(&part["properties"]) {
+                tr {
+                    td { code { (field) } }
+                    td { (type_name(property)) }
+                    td { (property_description(property)) }
+                }
+            }
+        }
+    };
+    let has_fields = !rows.0.is_empty();
+    html! {
+        section.card id=(name) {
+            h3 { (name) }
+            p {
+                (description(schema))
+                @for part in &parts {
+                    @if part.get("$ref").is_some() {
+                        " It has the fields of " (type_name(part)) "."
+                    }
+                }
+            }
+            @if has_fields {
+                (table(&["Field", "Type", "Meaning"], rows))
+            } @else {
+                p { (type_name(schema)) }
+            }
+            @if let Some(example) = schema.get("example") {
+                pre { (example) }
+            }
+        }
+    }
+}
+
+/// Says in a few words which values a schema allows.
+fn type_name(schema: &Value) -> Markup {
+    // A nullable type is written as a list, such as `["string", "null"]`.
+    let base_type = items(&schema["type"]).first().unwrap_or(&schema["type"]);
+    let choices = items(&schema["oneOf"])
+        .iter()
+        .filter(|choice| choice["type"] != "null");
+    html! {
+        @if let Some((_, name)) = text(&schema["$ref"]).rsplit_once('/') {
+            a href={ "#" (name) } { (name) }
+        } @else if schema["oneOf"].is_array() {
+            @for (index, choice) in choices.enumerate() {
+                @if index > 0 { " or " }
+                (type_name(choice))
+            }
+        } @else if schema["enum"].is_array() {
+            @for word in items(&schema["enum"]) {
+                code { (text(word)) }
+                " "
+            }
+        } @else if base_type == "array" {
+            "list of " (type_name(&schema["items"]))
+        } @else if schema["additionalProperties"].is_object() {
+            "map of " (type_name(&schema["additionalProperties"]))
+        } @else {
+            (schema["format"].as_str().unwrap_or(text(base_type)))
+        }
+    }
+}
+
+fn description(object: &Value) -> Markup {
+    prose(text(&object["description"]))
+}
+
+/// An optional reference is written as a `oneOf`, and its description is on one of the choices.
+fn property_description(property: &Value) -> Markup {
+    let described = iter::once(property)
+        .chain(items(&property["oneOf"]))
+        .find(|part| part.get("description").is_some());
+    description(described.unwrap_or(property))
+}
+
+// These accessors treat a value that is missing, or of another type, as empty.
 
 fn entries(object: &Value) -> impl Iterator<Item = (&String, &Value)> {
     object.as_object().into_iter().flatten()
@@ -20,89 +235,4 @@ fn items(list: &Value) -> &[Value] {
 
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
-}
-
-/// With `code` in backticks.
-pub fn prose(value: &Value) -> Markup {
-    html! { @for (index, part) in text(value).split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } } }
-}
-
-fn kind(schema: &Value) -> Markup {
-    let choices = items(&schema["oneOf"])
-        .iter()
-        .filter(|choice| choice["type"] != "null");
-    let own = items(&schema["type"]).first().unwrap_or(&schema["type"]);
-    html! {
-        @if let Some((_, name)) = text(&schema["$ref"]).rsplit_once('/') { a href={ "#" (name) } { (name) } }
-        @else if schema["oneOf"].is_array() { @for (index, choice) in choices.enumerate() { @if index > 0 { " or " } (kind(choice)) } }
-        @else if schema["enum"].is_array() { @for word in items(&schema["enum"]) { code { (text(word)) } " " } }
-        @else if own == "array" { "list of " (kind(&schema["items"])) }
-        @else if schema["additionalProperties"].is_object() { "map of " (kind(&schema["additionalProperties"])) }
-        @else { (schema["format"].as_str().unwrap_or(text(own))) }
-    }
-}
-
-fn operation(method: &str, path: &str, operation: &Value) -> Markup {
-    let parameters = html! {
-        @for parameter in items(&operation["parameters"]) {
-            tr { td { code { (text(&parameter["name"])) } } td { (text(&parameter["in"])) } td { (kind(&parameter["schema"])) } td { (prose(&parameter["description"])) } }
-        }
-    };
-    let (answers, refusals): (Vec<_>, Vec<_>) =
-        entries(&operation["responses"]).partition(|(status, _)| status.starts_with('2'));
-    html! {
-        details id=(text(&operation["operationId"])) {
-            summary { span.method { (method.to_uppercase()) } code { (path) } " " span.hint { (text(&operation["summary"])) } }
-            p { (prose(&operation["description"])) }
-            @if !items(&operation["parameters"]).is_empty() { (table(&["Parameter", "In", "Type", "Meaning"], parameters)) }
-            @for (_, content) in entries(&operation["requestBody"]["content"]).take(1) {
-                p { "Body: " (kind(&content["schema"])) }
-                @if let Some(example) = content.get("example") { pre { (format!("{example:#}")) } }
-            }
-            @for (status, answer) in answers { p { (status) ": " (prose(&answer["description"])) @for (form, content) in entries(&answer["content"]) { " " (kind(&content["schema"])) " as " code { (form) } } } }
-            p.hint { "A " a href="#Problem" { "Problem" } " with " (Vec::from_iter(refusals.iter().map(|(status, _)| status.as_str())).join(", ")) "." }
-        }
-    }
-}
-
-fn schema(name: &str, schema: &Value) -> Markup {
-    let parts = || [schema].into_iter().chain(items(&schema["allOf"]));
-    let rows = html! {
-        @for (field, property) in parts().flat_map(|part| entries(&part["properties"])) {
-            @let described = [property].into_iter().chain(items(&property["oneOf"])).find_map(|part| part.get("description"));
-            tr { td { code { (field) } } td { (kind(property)) } td { (prose(described.unwrap_or(&Value::Null))) } }
-        }
-    };
-    html! {
-        section.card id=(name) {
-            h3 { (name) }
-            p { (prose(&schema["description"])) @for base in parts().filter(|part| part.get("$ref").is_some()) { " It has the fields of " (kind(base)) "." } }
-            @if rows.0.is_empty() { p { (kind(schema)) } } @else { (table(&["Field", "Type", "Meaning"], rows)) }
-            @if let Some(example) = schema.get("example") { pre { (example) } }
-        }
-    }
-}
-
-pub fn page(visit: Visit<Option<Caller>>, document: &str) -> Markup {
-    let (document, mut by_tag) = (
-        serde_json::from_str::<Value>(document).unwrap_or_default(),
-        BTreeMap::<_, Vec<_>>::new(),
-    );
-    for (path, item) in entries(&document["paths"]) {
-        for (method, own) in entries(item) {
-            let tag = text(&own["tags"][0]);
-            by_tag
-                .entry((tag != "jobs", tag))
-                .or_default()
-                .push(operation(method, path, own));
-        }
-    }
-    let body = html! {
-        .heading { h1 { "API" } .actions { a.button href="/openapi.json" { "OpenAPI document" } a.button href="/job.schema.json" { "Schema for job files" } } }
-        p { "Send a token as " code { "Authorization: Bearer TOKEN" } ". Bodies are JSON or YAML, and lists come in pages." }
-        @for ((_, tag), operations) in by_tag { section.card { h2.tag { (tag) } @for operation in operations { (operation) } } }
-        h2 { "Schemas" }
-        @for (name, own) in entries(&document["components"]["schemas"]) { (schema(name, own)) }
-    };
-    layout::page(visit.caller.as_ref(), "/docs", "API", body)
 }

@@ -1,146 +1,107 @@
-//! Who is asking for which page, and what they see when that goes wrong.
+//! The extractor that tells a page who is asking for it, and with which parameters.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, RawPathParams};
-use axum::http::StatusCode;
+use axum::http::Uri;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Redirect, Response};
-use maud::{Markup, html};
 use regatta_model::auth::{Caller, SESSION_COOKIE, cookie};
 use regatta_model::page::Paging;
 
-use super::{layout, parts};
+use super::error::PageError;
+use super::parts::link;
 use crate::app::{App, Error};
 
-pub type Shown = Result<Markup, Trouble>;
-
+/// The largest page that a list allows, for the lists that are shown without paging.
 pub const WHOLE_LIST: &Paging = &Paging {
     limit: Some(1000),
     cursor: None,
 };
 
-/// With `Option<Caller>`, for a page that needs no login.
-pub struct Visit<C = Caller> {
+/// A request for a page. A visitor who is not logged in is redirected to the login page, unless
+/// the handler takes a `PageRequest<Option<Caller>>`.
+pub struct PageRequest<C = Caller> {
     pub app: Arc<App>,
     pub caller: C,
-    /// The route's path parameter.
+    /// The route's path parameter, which is empty if the route has none.
     pub id: String,
+    /// The query's parameters. Empty ones are left out, since a form sends its blank fields too.
     pub query: HashMap<String, String>,
 }
 
-impl<C> Visit<C> {
-    pub fn get(&self, name: &str) -> Option<String> {
+impl<C> PageRequest<C> {
+    pub fn parameter(&self, name: &str) -> Option<String> {
         self.query.get(name).cloned()
+    }
+
+    pub fn parameter_is(&self, name: &str, value: &str) -> bool {
+        self.query.get(name).is_some_and(|given| given == value)
     }
 }
 
-impl FromRequestParts<Arc<App>> for Visit<Option<Caller>> {
-    type Rejection = Trouble;
+impl FromRequestParts<Arc<App>> for PageRequest<Option<Caller>> {
+    type Rejection = PageError;
 
-    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Trouble> {
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, PageError> {
         let caller = match cookie(&parts.headers, SESSION_COOKIE) {
-            Some(token) => app
-                .auth
-                .authenticate(token)
-                .await
-                .map(Some)
-                .or_else(|error| {
-                    if let Error::Unauthenticated(_) = error {
-                        Ok(None)
-                    } else {
-                        Err(error)
-                    }
-                })?,
+            Some(token) => session_caller(app, token).await?,
             None => None,
         };
-        let id = RawPathParams::from_request_parts(parts, app)
-            .await
-            .ok()
-            .and_then(|found| Some(found.iter().next()?.1.to_owned()));
-        let query =
-            form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned();
+        let id = path_parameter(parts, app).await.unwrap_or_default();
         Ok(Self {
             app: app.clone(),
             caller,
-            id: id.unwrap_or_default(),
-            query: query.filter(|(_, value)| !value.is_empty()).collect(),
+            id,
+            query: query_parameters(&parts.uri),
         })
     }
 }
 
-impl FromRequestParts<Arc<App>> for Visit {
+impl FromRequestParts<Arc<App>> for PageRequest {
     type Rejection = Response;
 
     async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Response> {
-        let Visit::<Option<Caller>> {
-            app,
-            caller,
-            id,
-            query,
-        } = Visit::<Option<Caller>>::from_request_parts(parts, app)
+        let request = PageRequest::<Option<Caller>>::from_request_parts(parts, app)
             .await
-            .map_err(Trouble::into_response)?;
-        let to_login = || {
-            Redirect::to(&parts::link(
-                "/login",
-                [(
-                    "next",
-                    parts
-                        .uri
-                        .path_and_query()
-                        .map_or("/", |target| target.as_str()),
-                )],
-            ))
-            .into_response()
+            .map_err(PageError::into_response)?;
+        let Some(caller) = request.caller else {
+            return Err(redirect_to_login(&parts.uri));
         };
         Ok(Self {
-            app,
-            caller: caller.ok_or_else(to_login)?,
-            id,
-            query,
+            app: request.app,
+            caller,
+            id: request.id,
+            query: request.query,
         })
     }
 }
 
-pub struct Trouble(Error);
-
-impl<E: Into<Error>> From<E> for Trouble {
-    fn from(error: E) -> Self {
-        Self(error.into())
+/// Finds whose session a token is. A token that is no longer valid counts as no login at all.
+async fn session_caller(app: &App, token: &str) -> Result<Option<Caller>, Error> {
+    match app.auth.authenticate(token).await {
+        Ok(caller) => Ok(Some(caller)),
+        Err(Error::Unauthenticated(_)) => Ok(None),
+        Err(error) => Err(error),
     }
 }
 
-impl IntoResponse for Trouble {
-    fn into_response(self) -> Response {
-        let (status, message) = match &self.0 {
-            Error::NotFound(message) => (StatusCode::NOT_FOUND, message.clone()),
-            Error::Forbidden(message) => (StatusCode::FORBIDDEN, message.clone()),
-            Error::Busy => (StatusCode::TOO_MANY_REQUESTS, self.0.to_string()),
-            Error::Unavailable(_) => (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "The server cannot reach its database. Try again shortly.".to_owned(),
-            ),
-            Error::Internal(cause) => {
-                tracing::error!(%cause, "a page failed");
-                (
-                    StatusCode::INTERNAL_SERVER_ERROR,
-                    "The server failed. Its log has the cause.".to_owned(),
-                )
-            }
-            other => (StatusCode::UNPROCESSABLE_ENTITY, other.to_string()),
-        };
-        let title = status.canonical_reason().unwrap_or_default();
-        (
-            status,
-            layout::page(
-                None,
-                "",
-                title,
-                html! { (parts::empty(title, html! { span #trouble { (super::reference::prose(&message.into())) } " " a href="/" { "Back to the jobs" } })) },
-            ),
-        )
-            .into_response()
-    }
+async fn path_parameter(parts: &mut Parts, app: &Arc<App>) -> Option<String> {
+    let parameters = RawPathParams::from_request_parts(parts, app).await.ok()?;
+    let (_name, value) = parameters.iter().next()?;
+    Some(value.to_owned())
+}
+
+fn query_parameters(uri: &Uri) -> HashMap<String, String> {
+    let query = uri.query().unwrap_or_default();
+    form_urlencoded::parse(query.as_bytes())
+        .into_owned()
+        .filter(|(_, value)| !value.is_empty())
+        .collect()
+}
+
+fn redirect_to_login(wanted: &Uri) -> Response {
+    let next = wanted.path_and_query().map_or("/", |path| path.as_str());
+    Redirect::to(&link("/login", [("next", next)])).into_response()
 }

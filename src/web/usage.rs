@@ -1,129 +1,286 @@
-//! Usage, as charts.
+//! The usage page: a chart of usage over time, and a ranking of queues, users or labels.
 
 use chrono::{NaiveTime, TimeDelta, Utc};
 use maud::{Markup, html};
 use regatta_model::DateTime;
 use regatta_model::queue::usage::{UsageQuery, UsageRow};
 
+use super::error::{PageError, PageResult};
 use super::layout;
-use super::parts::{empty, link};
-use super::request::{Shown, Visit};
+use super::parts::{empty_state, link};
+use super::request::PageRequest;
 
-type Measure = (&'static str, &'static str, fn(&UsageRow) -> f64);
-
-const MEASURES: [Measure; 3] = [
-    ("gpu", "GPU-hours", |row| row.gpu_hours),
-    ("cpu", "CPU-hours", |row| row.cpu_hours),
-    ("memory", "GiB-hours", |row| row.memory_gib_hours),
-];
+const RANGES_IN_DAYS: [i64; 3] = [7, 30, 90];
+const DEFAULT_DAYS: i64 = 30;
 const GROUPS_SHOWN: usize = 20;
 
-fn figure(hours: f64) -> String {
-    format!("{hours:.0$}", if hours < 10.0 { 2 } else { 0 })
+/// The resource whose hours are shown.
+#[derive(Clone, Copy, PartialEq)]
+enum Measure {
+    Gpu,
+    Cpu,
+    Memory,
 }
 
-pub async fn page(visit: Visit) -> Shown {
-    let days = [7, 30, 90]
-        .into_iter()
-        .find(|days| visit.get("days") == Some(days.to_string()))
-        .unwrap_or(30);
-    let group = visit
-        .get("label")
-        .map(|key| format!("label:{key}"))
-        .or(visit.get("by"))
-        .unwrap_or_else(|| "queue".to_owned());
-    let since = (Utc::now() - TimeDelta::days(days - 1))
-        .date_naive()
-        .and_time(NaiveTime::MIN)
-        .and_utc();
-    let report = async |since, until| {
-        let query = UsageQuery {
-            group_by: Some(group.clone()),
-            since: Some(since),
-            until,
-            ..UsageQuery::default()
-        };
-        visit
-            .app
-            .usage
-            .usage(&visit.caller, &query)
-            .await
-            .map(|usage| usage.items)
-    };
-    let mut groups = report(since, None).await?;
-    let usual = &MEASURES[usize::from(groups.iter().all(|row| row.gpu_hours == 0.0))];
-    let &(key, title, measure) = MEASURES
-        .iter()
-        .find(|(key, ..)| {
-            visit
-                .query
-                .get("measure")
-                .is_some_and(|chosen| chosen == key)
-        })
-        .unwrap_or(usual);
-    groups.sort_by(|a, b| measure(b).total_cmp(&measure(a)));
-    let (step, mut periods) = (if days > 30 { 3 } else { 1 }, Vec::new());
-    for start in (0..days)
-        .step_by(step)
-        .map(|day| since + TimeDelta::days(day))
-    {
-        periods.push((
-            start,
-            report(start, Some(start + TimeDelta::days(step as i64)))
-                .await?
-                .iter()
-                .map(measure)
-                .fold(0.0, |all, part| all + part),
-        ));
-    }
-    let most = groups.first().map_or(0.0, measure).max(f64::MIN_POSITIVE);
-    let body = html! {
-        .heading { h1 { "Usage" } }
-        form.filters data-instant {
-            select name="measure" aria-label="Measure" { @for (own, title, _) in MEASURES { option value=(own) selected[own == key] { (title) } } }
-            select name="days" aria-label="Range" { @for own in [7, 30, 90] { option value=(own) selected[own == days] { (own) " days" } } }
-            select name="by" aria-label="Grouping" { @for own in ["queue", "user"] { option value=(own) selected[own == group] { "By " (own) } } }
-            input name="label" value=[visit.get("label")] placeholder="or by the label…" aria-label="Label to group by";
+impl Measure {
+    const ALL: [Self; 3] = [Self::Gpu, Self::Cpu, Self::Memory];
+
+    /// Takes the visitor's choice. Without one, GPUs are shown if any were used, and else CPUs.
+    fn choose(request: &PageRequest, groups: &[UsageRow]) -> Self {
+        for measure in Self::ALL {
+            if request.parameter_is("measure", measure.key()) {
+                return measure;
+            }
         }
+        if groups.iter().all(|row| row.gpu_hours == 0.0) {
+            Self::Cpu
+        } else {
+            Self::Gpu
+        }
+    }
+
+    fn key(self) -> &'static str {
+        match self {
+            Self::Gpu => "gpu",
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+        }
+    }
+
+    fn title(self) -> &'static str {
+        match self {
+            Self::Gpu => "GPU-hours",
+            Self::Cpu => "CPU-hours",
+            Self::Memory => "GiB-hours",
+        }
+    }
+
+    fn hours(self, row: &UsageRow) -> f64 {
+        match self {
+            Self::Gpu => row.gpu_hours,
+            Self::Cpu => row.cpu_hours,
+            Self::Memory => row.memory_gib_hours,
+        }
+    }
+}
+
+/// The time that the page covers, and how usage is grouped.
+struct Scope {
+    days: i64,
+    /// The midnight, in UTC, with which the first day begins. The last day is today.
+    since: DateTime,
+    group_by: String,
+}
+
+impl Scope {
+    fn of(request: &PageRequest) -> Self {
+        let days = RANGES_IN_DAYS
+            .into_iter()
+            .find(|days| request.parameter_is("days", &days.to_string()))
+            .unwrap_or(DEFAULT_DAYS);
+        let first_day = (Utc::now() - TimeDelta::days(days - 1)).date_naive();
+        let group_by = match (request.parameter("label"), request.parameter("by")) {
+            (Some(key), _) => format!("label:{key}"),
+            (None, Some(grouping)) => grouping,
+            (None, None) => "queue".to_owned(),
+        };
+        Self {
+            days,
+            since: first_day.and_time(NaiveTime::MIN).and_utc(),
+            group_by,
+        }
+    }
+
+    fn days_per_column(&self) -> i64 {
+        if self.days > 30 { 3 } else { 1 }
+    }
+}
+
+/// One column of the chart.
+struct Column {
+    start: DateTime,
+    hours: f64,
+}
+
+impl Column {
+    fn day(&self) -> String {
+        self.start.format("%-d %b").to_string()
+    }
+}
+
+pub async fn page(request: PageRequest) -> PageResult {
+    let scope = Scope::of(&request);
+    let mut groups = load_groups(&request, &scope, scope.since, None).await?;
+    let measure = Measure::choose(&request, &groups);
+    groups.sort_by(|a, b| measure.hours(b).total_cmp(&measure.hours(a)));
+    let columns = load_columns(&request, &scope, measure).await?;
+    let body = html! {
+        .heading {
+            h1 { "Usage" }
+        }
+        (filter_form(&request, &scope, measure))
         #usage data-live="never" {
             @if groups.is_empty() {
-                (empty("Nothing has run in this time", html! { "A job counts from its admission until its pods are gone." }))
+                (nothing_has_run())
             } @else {
-                section.card { h2 { (title) @if step > 1 { " every " (step) " days" } @else { " a day" } } (columns(&periods, title)) }
-                section.card {
-                    .heading {
-                        h2 { (title) " by " (group.replace(':', " ")) }
-                        a.button download="usage.csv" href=(link("/api/v1/usage", [("format", "csv"), ("groupBy", &group), ("since", &since.to_rfc3339())])) { "CSV" }
-                    }
-                    @for row in groups.iter().take(GROUPS_SHOWN) {
-                        @let name = row.queue.as_deref().or(row.user.as_deref()).or(row.label.as_deref()).unwrap_or("(none)");
-                        .bar.ranked { span { (name) } progress value=(measure(row) / most) aria-label=(name) {} span.figure { (figure(measure(row))) } }
+                (chart_card(&scope, measure, &columns))
+                (ranking_card(&scope, measure, &groups))
+            }
+        }
+    };
+    Ok(layout::page(Some(&request.caller), "/usage", "Usage", body))
+}
+
+async fn load_groups(
+    request: &PageRequest,
+    scope: &Scope,
+    since: DateTime,
+    until: Option<DateTime>,
+) -> Result<Vec<UsageRow>, PageError> {
+    let query = UsageQuery {
+        group_by: Some(scope.group_by.clone()),
+        since: Some(since),
+        until,
+        ..UsageQuery::default()
+    };
+    let usage = request.app.usage.usage(&request.caller, &query).await?;
+    Ok(usage.items)
+}
+
+async fn load_columns(
+    request: &PageRequest,
+    scope: &Scope,
+    measure: Measure,
+) -> Result<Vec<Column>, PageError> {
+    let width = TimeDelta::days(scope.days_per_column());
+    let end = scope.since + TimeDelta::days(scope.days);
+    let mut columns = Vec::new();
+    let mut start = scope.since;
+    while start < end {
+        // `Iterator::sum` would give -0.0 for no rows, and the chart would show the sign.
+        let mut hours = 0.0;
+        for row in load_groups(request, scope, start, Some(start + width)).await? {
+            hours += measure.hours(&row);
+        }
+        columns.push(Column { start, hours });
+        start += width;
+    }
+    Ok(columns)
+}
+
+fn filter_form(request: &PageRequest, scope: &Scope, chosen: Measure) -> Markup {
+    html! {
+        form.filters data-instant {
+            select name="measure" aria-label="Measure" {
+                @for measure in Measure::ALL {
+                    option value=(measure.key()) selected[measure == chosen] { (measure.title()) }
+                }
+            }
+            select name="days" aria-label="Range" {
+                @for days in RANGES_IN_DAYS {
+                    option value=(days) selected[days == scope.days] { (days) " days" }
+                }
+            }
+            select name="by" aria-label="Grouping" {
+                @for group in ["queue", "user"] {
+                    option value=(group) selected[group == scope.group_by] { "By " (group) }
+                }
+            }
+            input name="label" value=[request.parameter("label")] placeholder="or by the label…"
+                aria-label="Label to group by";
+        }
+    }
+}
+
+fn nothing_has_run() -> Markup {
+    let advice = html! { "A job counts from its admission until its pods are gone." };
+    empty_state("Nothing has run in this time", advice)
+}
+
+/// Draws usage over time. There is always at least one column.
+fn chart_card(scope: &Scope, measure: Measure, columns: &[Column]) -> Markup {
+    let total: f64 = columns.iter().map(|column| column.hours).sum();
+    // The heights are divided by this, so it must not be zero.
+    let highest = columns
+        .iter()
+        .map(|column| column.hours)
+        .fold(f64::MIN_POSITIVE, f64::max);
+    let labelled_columns = [0, columns.len() / 2, columns.len() - 1];
+    html! {
+        section.card {
+            h2 {
+                (measure.title())
+                @if scope.days_per_column() > 1 {
+                    " every " (scope.days_per_column()) " days"
+                } @else {
+                    " a day"
+                }
+            }
+            p.hint {
+                (format_hours(total)) " in all. The highest bar is " (format_hours(highest)) "."
+            }
+            svg.chart viewBox={ "0 0 " (columns.len() * 10) " 100" } preserveAspectRatio="none"
+                role="img" aria-label={ (measure.title()) " over time" }
+            {
+                @for (index, column) in columns.iter().enumerate() {
+                    @let height = column.hours / highest * 100.0;
+                    rect x=(index * 10 + 1) width="8" y=(100.0 - height) height=(height) {
+                        title { (column.day()) ": " (format_hours(column.hours)) }
                     }
                 }
             }
-        }
-    };
-    Ok(layout::page(Some(&visit.caller), "/usage", "Usage", body))
-}
-
-fn columns(periods: &[(DateTime, f64)], title: &str) -> Markup {
-    let most = periods
-        .iter()
-        .map(|(_, hours)| *hours)
-        .fold(f64::MIN_POSITIVE, f64::max);
-    let day = |index: usize| {
-        periods
-            .get(index)
-            .map(|(start, _)| start.format("%-d %b").to_string())
-            .unwrap_or_default()
-    };
-    html! {
-        p.hint { (figure(periods.iter().map(|(_, hours)| hours).sum())) " in all. The highest bar is " (figure(most)) "." }
-        svg.chart viewBox={ "0 0 " (periods.len() * 10) " 100" } preserveAspectRatio="none" role="img" aria-label={ (title) " over time" } {
-            @for (index, (_, hours)) in periods.iter().enumerate() {
-                rect x=(index * 10 + 1) width="8" y=(100.0 - hours / most * 100.0) height=(hours / most * 100.0) { title { (day(index)) ": " (figure(*hours)) } }
+            .axis {
+                @for index in labelled_columns {
+                    span { (columns[index].day()) }
+                }
             }
         }
-        .axis { @for index in [0, periods.len() / 2, periods.len() - 1] { span { (day(index)) } } }
+    }
+}
+
+/// Ranks the groups, which must be sorted with the largest first.
+fn ranking_card(scope: &Scope, measure: Measure, groups: &[UsageRow]) -> Markup {
+    let largest = groups
+        .first()
+        .map_or(0.0, |row| measure.hours(row))
+        .max(f64::MIN_POSITIVE);
+    let since = scope.since.to_rfc3339();
+    let csv_query = [
+        ("format", "csv"),
+        ("groupBy", scope.group_by.as_str()),
+        ("since", since.as_str()),
+    ];
+    html! {
+        section.card {
+            .heading {
+                h2 { (measure.title()) " by " (scope.group_by.replace(':', " ")) }
+                a.button download="usage.csv" href=(link("/api/v1/usage", csv_query)) { "CSV" }
+            }
+            @for row in groups.iter().take(GROUPS_SHOWN) {
+                @let name = group_name(row);
+                @let hours = measure.hours(row);
+                .bar.ranked {
+                    span { (name) }
+                    progress value=(hours / largest) aria-label=(name) {}
+                    span.figure { (format_hours(hours)) }
+                }
+            }
+        }
+    }
+}
+
+fn group_name(row: &UsageRow) -> &str {
+    row.queue
+        .as_deref()
+        .or(row.user.as_deref())
+        .or(row.label.as_deref())
+        .unwrap_or("(none)")
+}
+
+fn format_hours(hours: f64) -> String {
+    if hours < 10.0 {
+        format!("{hours:.2}")
+    } else {
+        format!("{hours:.0}")
     }
 }
