@@ -1,6 +1,7 @@
 //! Regatta, a job server for machine-learning and batch work on Kubernetes.
 //!
-//! The stable interfaces are the REST API, the command line and the settings. This library only holds the program.
+//! The stable interfaces are the REST API, the command line and the settings. This library only
+//! holds the program.
 
 mod app;
 mod background;
@@ -11,10 +12,13 @@ mod http;
 mod server;
 mod web;
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+
+/// What a shell reports for a program whose reader has left, as in `regatta list | head`.
+const BROKEN_PIPE_STATUS: u8 = 141;
 
 #[derive(Parser)]
 #[command(name = "regatta", version, about)]
@@ -35,43 +39,41 @@ enum Command {
 
 /// Runs the `regatta` command with this process's arguments.
 pub fn run() -> ExitCode {
-    // Left to choose, rustls panics at the first connection if a dependency ever brings in a second provider.
+    // Left to choose, rustls panics at the first connection if a dependency ever brings in a second
+    // provider.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let command = Arguments::parse().command;
-    let outcome = tokio::runtime::Runtime::new()
-        .map_err(anyhow::Error::from)
-        .and_then(|runtime| {
-            let outcome = match command {
-                Command::Server(command) => {
-                    runtime.block_on(command.run()).map(|()| ExitCode::SUCCESS)
-                }
-                Command::Client(command) => runtime.block_on(command.run()),
-                Command::Completions { shell } => {
-                    let mut script = Vec::new();
-                    clap_complete::generate(
-                        shell,
-                        &mut Arguments::command(),
-                        "regatta",
-                        &mut script,
-                    );
-                    std::io::stdout()
-                        .write_all(&script)
-                        .map(|()| ExitCode::SUCCESS)
-                        .map_err(Into::into)
-                }
-            };
-            runtime.shutdown_background();
-            outcome
-        });
-    outcome.unwrap_or_else(|error| {
-        // What a shell reports for a program whose reader has left, as in `regatta list | head`.
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-        {
-            return ExitCode::from(141);
+    match run_in_runtime(Arguments::parse().command) {
+        Ok(status) => status,
+        Err(error) if is_broken_pipe(&error) => ExitCode::from(BROKEN_PIPE_STATUS),
+        Err(error) => {
+            eprintln!("regatta: {error:#}");
+            ExitCode::FAILURE
         }
-        eprintln!("regatta: {error:#}");
-        ExitCode::FAILURE
-    })
+    }
+}
+
+fn run_in_runtime(command: Command) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = match command {
+        Command::Server(command) => runtime.block_on(command.run()).map(|()| ExitCode::SUCCESS),
+        Command::Client(command) => runtime.block_on(command.run()),
+        Command::Completions { shell } => print_completions(shell),
+    };
+    // Dropping the runtime would wait for blocking tasks that may never end.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    // The generator panics if a write fails, so it writes to memory first.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "regatta", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn is_broken_pipe(error: &anyhow::Error) -> bool {
+    error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
 }

@@ -1,4 +1,9 @@
+//! The `regatta` binary: it sets up the allocator, and leaves the rest to the library.
+
+use std::process::ExitCode;
 use std::time::Duration;
+
+const COLLECTION_PERIOD: Duration = Duration::from_secs(3);
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -8,13 +13,16 @@ unsafe extern "C" {
     safe fn mi_collect(force: bool);
 }
 
-fn main() -> std::process::ExitCode {
-    // Left alone, the allocator returns memory only while it is busy, and an idle server would keep its last peak.
-    std::thread::spawn(|| {
-        loop {
-            std::thread::sleep(Duration::from_secs(3));
-            mi_collect(true);
-        }
-    });
+fn main() -> ExitCode {
+    std::thread::spawn(return_free_memory);
     regatta::run()
+}
+
+/// Left alone, the allocator returns memory to the system only while it is busy, so an idle server
+/// would stay at its last peak.
+fn return_free_memory() {
+    loop {
+        std::thread::sleep(COLLECTION_PERIOD);
+        mi_collect(true);
+    }
 }

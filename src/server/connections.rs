@@ -14,10 +14,12 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tower_service::Service;
 
-/// The longest wait for a request's headers, whether on a new connection or an idle one. It is above the 60 seconds after
-/// which nginx and AWS's load balancers close an idle connection, so they never send a request on one that we are closing.
+/// The longest wait for a request's headers, whether on a new connection or an idle one. It is
+/// above the 60 seconds after which nginx and AWS's load balancers close an idle connection, so
+/// they never send a request on one that we are closing.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(65);
-/// The most that is buffered for one connection in each direction, which also limits a request's headers.
+/// The most that is buffered for one connection in each direction, which also limits a request's
+/// headers.
 const BUFFER_BYTES: usize = 64 << 10;
 
 /// Returns once `shutdown` has been cancelled and every request in flight has been answered.
@@ -35,6 +37,7 @@ pub async fn serve(
             shutdown.clone(),
         ));
     }
+    // New connections are refused while the open ones finish.
     drop(listener);
     connections.close();
     connections.wait().await;
@@ -46,7 +49,7 @@ async fn serve_connection(
     router: Router,
     shutdown: CancellationToken,
 ) {
-    let answer = hyper::service::service_fn(move |mut request: hyper::Request<Incoming>| {
+    let service = hyper::service::service_fn(move |mut request: hyper::Request<Incoming>| {
         request.extensions_mut().insert(ConnectInfo(peer));
         router.clone().call(request)
     });
@@ -54,7 +57,7 @@ async fn serve_connection(
         .timer(TokioTimer::new())
         .header_read_timeout(HEADER_TIMEOUT)
         .max_buf_size(BUFFER_BYTES)
-        .serve_connection(TokioIo::new(stream), answer)
+        .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
     let mut connection = std::pin::pin!(connection);
     let outcome = match shutdown.run_until_cancelled(connection.as_mut()).await {
@@ -69,20 +72,6 @@ async fn serve_connection(
     }
 }
 
-/// Many systems allow a process 1,024 open files unless it asks for more, and every connection takes one.
-pub fn raise_open_file_limit() {
-    use nix::sys::resource::{Resource, getrlimit, setrlimit};
-
-    /// macOS refuses an unlimited number, and programs that jobs start inherit the limit.
-    const WANTED: u64 = 65_536;
-    let raised = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(soft, hard)| {
-        setrlimit(Resource::RLIMIT_NOFILE, soft.max(WANTED.min(hard)), hard)
-    });
-    if let Err(error) = raised {
-        tracing::warn!(%error, "could not raise the limit on open files");
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -90,32 +79,34 @@ mod tests {
 
     use super::*;
 
+    /// Sends `sent` on a new connection, and returns all that arrives until the server closes it.
+    async fn read_until_closed(sent: &str) -> String {
+        let (mut client, server) = tokio::io::duplex(4096);
+        let peer = SocketAddr::from(([127, 0, 0, 1], 1));
+        let router = Router::new().route("/", axum::routing::get(async || "ok"));
+        let shutdown = CancellationToken::new();
+        tokio::spawn(serve_connection(server, peer, router, shutdown));
+
+        client.write_all(sent.as_bytes()).await.unwrap();
+        let mut received = String::new();
+        let reading = client.read_to_string(&mut received);
+        tokio::time::timeout(Duration::from_secs(75), reading)
+            .await
+            .expect("the server left the connection open")
+            .unwrap();
+        received
+    }
+
     #[tokio::test(start_paused = true)]
     async fn silent_half_sent_and_idle_connections_are_closed() {
-        for (sent, answers) in [
+        for (sent, responses) in [
             ("", 0),
             ("GET / HTTP/1.1\r\nHost", 0),
             ("GET / HTTP/1.1\r\nHost: x\r\n\r\n", 1),
         ] {
-            let (mut client, server) = tokio::io::duplex(4096);
-            let router = Router::new().route("/", axum::routing::get(async || "ok"));
-            tokio::spawn(serve_connection(
-                server,
-                ([127, 0, 0, 1], 1).into(),
-                router,
-                CancellationToken::new(),
-            ));
-            client.write_all(sent.as_bytes()).await.unwrap();
             let began = Instant::now();
-            let mut received = String::new();
-            tokio::time::timeout(
-                Duration::from_secs(75),
-                client.read_to_string(&mut received),
-            )
-            .await
-            .unwrap()
-            .unwrap();
-            assert_eq!(received.matches("200 OK").count(), answers);
+            let received = read_until_closed(sent).await;
+            assert_eq!(received.matches("200 OK").count(), responses);
             assert!(
                 began.elapsed() > Duration::from_secs(60),
                 "{sent:?} was closed before a proxy would"

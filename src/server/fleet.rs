@@ -6,70 +6,116 @@ use std::time::Duration;
 
 use regatta_executor::{Executor, Kubernetes, Source};
 use regatta_model::auth::secret::SecretString;
+use regatta_model::protocol::ProtocolError;
 use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::app::App;
 
-const PERIOD: Duration = Duration::from_secs(2);
+/// How often the stored kubeconfigs are read again.
+const POLL_PERIOD: Duration = Duration::from_secs(2);
+const READ_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// By cluster. Dropping the guard stops the executor.
-type Running = HashMap<String, (Result<SecretString, String>, DropGuard)>;
+/// A stored kubeconfig's text, or the reason why this server cannot use it.
+type Kubeconfig = Result<SecretString, String>;
 
+/// A cluster with a stored kubeconfig. One whose kubeconfig is unusable has no executor, but is
+/// remembered all the same, so that its error is logged only once.
+struct StoredCluster {
+    kubeconfig: Kubeconfig,
+    /// Dropping this guard stops the cluster's executor.
+    _stop: DropGuard,
+}
+
+struct Fleet {
+    app: Arc<App>,
+    options: regatta_executor::Options,
+    shutdown: CancellationToken,
+    clusters_by_name: HashMap<String, StoredCluster>,
+    executors: JoinSet<Result<(), ProtocolError>>,
+}
+
+/// Runs the executors until `shutdown` is cancelled, and then waits for them to stop.
 pub async fn run(
     app: Arc<App>,
     options: regatta_executor::Options,
-    own: Option<Executor>,
+    own_executor: Option<Executor>,
     shutdown: CancellationToken,
 ) {
-    let (mut running, mut tasks) = (Running::new(), JoinSet::new());
-    own.into_iter()
-        .for_each(|executor| drop(tasks.spawn(executor.run(shutdown.clone()))));
-    let follow = async {
-        loop {
-            // While the database is away, the executors go on as they are.
-            if let Ok(Ok(mut wanted)) =
-                tokio::time::timeout(10 * PERIOD, app.clusters.stored_kubeconfigs()).await
-            {
-                running.retain(|name, (old, _)| {
-                    wanted
-                        .iter()
-                        .any(|(other, new)| other == name && new == old)
-                });
-                wanted.retain(|(name, _)| !running.contains_key(name));
-                for (name, kubeconfig) in wanted {
-                    let stop = shutdown.child_token();
-                    match &kubeconfig {
-                        Ok(text) => {
-                            let backend =
-                                Arc::new(Kubernetes::new(Source::Text(text.clone()), &options));
-                            let executor = Executor {
-                                control: Arc::new(app.runs.control_of(&name)),
-                                backend,
-                                options: options.clone(),
-                            };
-                            tasks.spawn(executor.run(stop.clone()));
-                        }
-                        Err(why) => tracing::error!(
-                            "this server cannot serve cluster {name}: its kubeconfig {why}"
-                        ),
-                    }
-                    running.insert(name, (kubeconfig, stop.drop_guard()));
-                }
-            }
-            if let Ok(Some(Err(crash))) = tokio::time::timeout(PERIOD, next_end(&mut tasks)).await {
-                std::panic::resume_unwind(crash.into_panic());
-            }
-        }
+    let mut fleet = Fleet {
+        app,
+        options,
+        shutdown: shutdown.clone(),
+        clusters_by_name: HashMap::new(),
+        executors: JoinSet::new(),
     };
-    shutdown.run_until_cancelled(follow).await;
-    tasks.join_all().await;
+    if let Some(executor) = own_executor {
+        fleet.executors.spawn(executor.run(shutdown.clone()));
+    }
+    shutdown.run_until_cancelled(fleet.follow_database()).await;
+    fleet.executors.join_all().await;
 }
 
-async fn next_end<T: 'static>(tasks: &mut JoinSet<T>) -> Option<Result<T, tokio::task::JoinError>> {
-    if tasks.is_empty() {
-        std::future::pending().await
-    } else {
-        tasks.join_next().await
+impl Fleet {
+    async fn follow_database(&mut self) {
+        loop {
+            let reading = self.app.clusters.stored_kubeconfigs();
+            let stored = tokio::time::timeout(READ_TIMEOUT, reading).await;
+            // While the database is away, the executors go on as they are.
+            if let Ok(Ok(stored)) = stored {
+                self.reconcile(stored);
+            }
+            self.pause().await;
+        }
+    }
+
+    /// Stops the executors whose kubeconfig has changed or gone, and starts the missing ones.
+    fn reconcile(&mut self, stored: Vec<(String, Kubeconfig)>) {
+        self.clusters_by_name.retain(|name, cluster| {
+            stored.iter().any(|(stored_name, kubeconfig)| {
+                stored_name == name && *kubeconfig == cluster.kubeconfig
+            })
+        });
+        for (name, kubeconfig) in stored {
+            if !self.clusters_by_name.contains_key(&name) {
+                self.add_cluster(name, kubeconfig);
+            }
+        }
+    }
+
+    fn add_cluster(&mut self, name: String, kubeconfig: Kubeconfig) {
+        let stop = self.shutdown.child_token();
+        match &kubeconfig {
+            Ok(text) => {
+                let backend = Kubernetes::new(Source::Text(text.clone()), &self.options);
+                let executor = Executor {
+                    control: Arc::new(self.app.runs.control_of(&name)),
+                    backend: Arc::new(backend),
+                    options: self.options.clone(),
+                };
+                self.executors.spawn(executor.run(stop.clone()));
+            }
+            Err(reason) => {
+                tracing::error!("this server cannot serve cluster {name}: its kubeconfig {reason}");
+            }
+        }
+        let cluster = StoredCluster {
+            kubeconfig,
+            _stop: stop.drop_guard(),
+        };
+        self.clusters_by_name.insert(name, cluster);
+    }
+
+    /// Waits for one period, or until an executor ends. An executor's panic is passed on, so that
+    /// it takes the server down.
+    async fn pause(&mut self) {
+        if self.executors.is_empty() {
+            tokio::time::sleep(POLL_PERIOD).await;
+            return;
+        }
+        let ended = tokio::time::timeout(POLL_PERIOD, self.executors.join_next()).await;
+        if let Ok(Some(Err(crash))) = ended {
+            std::panic::resume_unwind(crash.into_panic());
+        }
     }
 }

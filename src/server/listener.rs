@@ -16,27 +16,30 @@ use tokio_util::either::Either;
 
 use super::settings::{Settings, Tls};
 
-const HANDSHAKE: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
 type Connection = Either<TcpStream, TlsStream<TcpStream>>;
+
+/// A connection whose TLS handshake has succeeded.
+struct Secured {
+    stream: TlsStream<TcpStream>,
+    peer: SocketAddr,
+}
 
 pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
-    /// They run beside one another, so that a slow client holds up nobody.
-    handshakes: JoinSet<Option<(Connection, SocketAddr)>>,
+    /// TLS handshakes run as tasks of their own, so that a slow client holds up nobody.
+    handshakes: JoinSet<Option<Secured>>,
 }
 
 impl Listener {
     pub async fn bind(settings: &Settings) -> anyhow::Result<Self> {
-        let tls = settings.tls.as_ref().map(acceptor).transpose()?;
-        let socket = TcpListener::bind(&settings.listen).await;
-        let socket = socket.with_context(|| {
-            format!(
-                "cannot listen on {}; REGATTA_LISTEN chooses another address",
-                settings.listen
-            )
+        let tls = settings.tls.as_ref().map(tls_acceptor).transpose()?;
+        let listen = &settings.listen;
+        let socket = TcpListener::bind(listen).await.with_context(|| {
+            format!("cannot listen on {listen}; REGATTA_LISTEN chooses another address")
         })?;
         Ok(Self {
             address: socket.local_addr()?,
@@ -51,11 +54,8 @@ impl Listener {
     }
 
     pub fn url(&self) -> String {
-        format!(
-            "{}://{}",
-            if self.tls.is_some() { "https" } else { "http" },
-            self.address
-        )
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        format!("{scheme}://{}", self.address)
     }
 }
 
@@ -68,19 +68,23 @@ impl axum::serve::Listener for Listener {
             let (stream, peer) = tokio::select! {
                 accepted = axum::serve::Listener::accept(&mut self.socket) => accepted,
                 Some(handshake) = self.handshakes.join_next() => match handshake {
-                    Ok(Some(secured)) => return secured,
+                    Ok(Some(secured)) => return (Either::Right(secured.stream), secured.peer),
                     _ => continue,
                 },
             };
-            if let Err(error) = tune(&stream) {
+            if let Err(error) = set_socket_options(&stream) {
                 tracing::debug!(%error, %peer, "could not set a connection's options");
             }
             let Some(tls) = &self.tls else {
                 return (Either::Left(stream), peer);
             };
-            let handshake = tokio::time::timeout(HANDSHAKE, tls.accept(stream));
-            self.handshakes
-                .spawn(async move { Some((Either::Right(handshake.await.ok()?.ok()?), peer)) });
+            let handshake = tokio::time::timeout(HANDSHAKE_TIMEOUT, tls.accept(stream));
+            self.handshakes.spawn(async move {
+                match handshake.await {
+                    Ok(Ok(stream)) => Some(Secured { stream, peer }),
+                    _ => None,
+                }
+            });
         }
     }
 
@@ -89,7 +93,7 @@ impl axum::serve::Listener for Listener {
     }
 }
 
-fn tune(stream: &TcpStream) -> io::Result<()> {
+fn set_socket_options(stream: &TcpStream) -> io::Result<()> {
     stream.set_nodelay(true)?;
     #[cfg(target_os = "linux")]
     {
@@ -102,20 +106,17 @@ fn tune(stream: &TcpStream) -> io::Result<()> {
     Ok(())
 }
 
-fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
-    let chain = CertificateDer::pem_file_iter(&tls.certificate).and_then(Iterator::collect);
-    let chain = chain
+fn tls_acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
+    let chain = CertificateDer::pem_file_iter(&tls.certificate)
+        .and_then(|certificates| certificates.collect::<Result<Vec<_>, _>>())
         .with_context(|| format!("tls.certificate: cannot read {}", tls.certificate.display()))?;
     let key = PrivateKeyDer::from_pem_file(&tls.key)
         .with_context(|| format!("tls.key: cannot read {}", tls.key.display()))?;
-    let builder = rustls::ServerConfig::builder_with_provider(Arc::new(
-        rustls::crypto::aws_lc_rs::default_provider(),
-    ));
-    let config = builder
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let config = rustls::ServerConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
-        .with_single_cert(chain, key);
-    Ok(TlsAcceptor::from(Arc::new(config.context(
-        "tls: the certificate and the key do not go together",
-    )?)))
+        .with_single_cert(chain, key)
+        .context("tls: the certificate and the key do not go together")?;
+    Ok(TlsAcceptor::from(Arc::new(config)))
 }

@@ -4,10 +4,12 @@ mod connections;
 mod dev;
 mod fleet;
 mod listener;
+mod own_cluster;
+mod process;
 mod remote;
 mod settings;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,20 +17,21 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use clap::Subcommand;
 use listener::Listener;
-use regatta_executor::{Backend, Executor, Kubernetes, Local, Source};
+use own_cluster::ConnectedCluster;
+use regatta_executor::Executor;
 use regatta_model::auth::ROOT;
 use regatta_model::queue::DEFAULT_CLUSTER;
-use settings::{BackendChoice, LogFormat, Settings};
-use tokio::signal::unix::{SignalKind, signal};
+use settings::Settings;
 use tokio_util::sync::CancellationToken;
-use tracing_subscriber::EnvFilter;
 
 use crate::app::{App, Permits, SecretKey};
 use crate::db::Db;
 use crate::{background, files, http, web};
 
-/// What requests in flight get to finish in.
+/// How long requests in flight may take to finish once the server is told to stop.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(15);
+/// Other accounts are refused a shorter password. The administrator's only draws a warning.
+const SHORTEST_PASSWORD: usize = 8;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -52,31 +55,36 @@ impl Command {
     pub async fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Dev(arguments) => dev::run(arguments).await,
-            Self::Serve { config } => {
-                let settings = Settings::load(config.as_deref())?;
-                init_logging(settings.log_format, "info");
-                let shutdown = on_termination()?;
-                let listener = Listener::bind(&settings).await?;
-                let server = Server::start(
-                    settings,
-                    listener,
-                    &files::data_folder().unwrap_or_default(),
-                )
-                .await?;
-                server.run(shutdown).await
-            }
+            Self::Serve { config } => serve(config.as_deref()).await,
             Self::Executor(arguments) => remote::run(arguments).await,
-            Self::Schema => Ok(std::io::stdout().write_all(http::job_schema().as_bytes())?),
-            Self::Openapi => Ok(std::io::stdout().write_all(http::document().as_bytes())?),
+            Self::Schema => print(&http::job_schema()),
+            Self::Openapi => print(&http::document()),
         }
     }
 }
 
+fn print(text: &str) -> anyhow::Result<()> {
+    std::io::stdout().write_all(text.as_bytes())?;
+    Ok(())
+}
+
+async fn serve(config: Option<&Path>) -> anyhow::Result<()> {
+    let settings = Settings::load(config)?;
+    process::init_logging(settings.log_format, "info");
+    let shutdown = process::cancel_on_termination()?;
+    let listener = Listener::bind(&settings).await?;
+    let data_folder = files::data_folder().unwrap_or_default();
+    let server = Server::start(settings, listener, &data_folder).await?;
+    server.run(shutdown).await
+}
+
+/// A server that has opened its database, and is ready to answer requests.
 struct Server {
     settings: Settings,
     listener: Listener,
     db: Db,
     app: Arc<App>,
+    /// The executor of the server's own cluster, if it has one.
     executor: Option<Executor>,
 }
 
@@ -86,57 +94,25 @@ impl Server {
         listener: Listener,
         data_folder: &Path,
     ) -> anyhow::Result<Self> {
-        connections::raise_open_file_limit();
+        process::raise_open_file_limit();
         let url = settings
             .database_url
             .as_ref()
             .context("no database is set; set REGATTA_DATABASE_URL, or try `regatta dev`")?;
-        let cluster = connect_cluster(&settings, data_folder).await?;
-        let direct_url = settings.migration_url.as_ref().unwrap_or(url);
-        let db = Db::open(
-            &url.0,
-            &direct_url.0,
-            settings.database_connections,
-            settings.log_connections,
-        )
-        .await;
-        let db = db.map_err(|error| anyhow!("cannot open the database: {error}"))?;
+        let cluster = own_cluster::connect(&settings, data_folder).await?;
+        let db = open_database(&settings, &url.0).await?;
         let permits = Permits {
             kubeconfigs: settings.kubeconfigs.clone(),
             webhooks: settings.webhooks.clone(),
             oidc: settings.oidc.clone(),
         };
-        let app = App::open(
-            db.clone(),
-            settings.limits.clone(),
-            permits,
-            secret_key(&settings, data_folder)?,
-        )
-        .await?;
-        if settings
-            .root_password
-            .as_ref()
-            .is_some_and(|password| password.0.len() < 8)
-        {
-            tracing::warn!(
-                "the password that is set for `{ROOT}` is shorter than any other account's may be"
-            );
-        }
-        if let Some(password) = app.auth.ensure_root(settings.root_password.clone()).await? {
-            eprintln!(
-                "The administrator `{ROOT}` has the password {password} (shown only this once)."
-            );
-        }
-        let mut executor = None;
-        if let Some((backend, namespace)) = cluster {
-            let namespace = settings.cluster.namespace.as_ref().unwrap_or(&namespace);
-            let control = Arc::new(app.runs.attach_cluster(DEFAULT_CLUSTER, namespace).await?);
-            executor = Some(Executor {
-                control,
-                backend,
-                options: settings.executor.clone(),
-            });
-        }
+        let key = secret_key(&settings, data_folder)?;
+        let app = App::open(db.clone(), settings.limits.clone(), permits, key).await?;
+        ensure_root_account(&app, &settings).await?;
+        let executor = match cluster {
+            Some(cluster) => Some(attach_own_cluster(&app, &settings, cluster).await?),
+            None => None,
+        };
         Ok(Self {
             settings,
             listener,
@@ -146,6 +122,7 @@ impl Server {
         })
     }
 
+    /// Runs the HTTP server, the executors and the background tasks until `shutdown` is cancelled.
     async fn run(self, shutdown: CancellationToken) -> anyhow::Result<()> {
         let Self {
             settings,
@@ -154,49 +131,36 @@ impl Server {
             app,
             executor,
         } = self;
-        let options = http::Options {
-            cors_origins: settings
-                .cors_origins
-                .iter()
-                .filter_map(|origin| origin.parse().ok())
-                .collect(),
-            trust_forwarded_for: settings.trust_forwarded_for,
-            heartbeat: settings.heartbeat.0,
-            public_url: settings
-                .public_url
-                .unwrap_or_else(|| listener.url())
-                .trim_end_matches('/')
-                .to_owned(),
-            shutdown: shutdown.clone(),
-        };
-        let router = http::router(
-            app.clone(),
-            options,
-            web::pages(app.clone(), http::document),
-        );
+        let options = http_options(&settings, &listener, shutdown.clone());
+        let pages = web::pages(app.clone(), http::document);
+        let router = http::router(app.clone(), options, pages);
         eprintln!("Regatta is ready at {}", listener.url());
-        // A part that crashes takes the server down, rather than leaving it up and doing half of its work.
+
         let serving = tokio::spawn(connections::serve(listener, router, shutdown.clone()));
-        let fleet = tokio::spawn(fleet::run(
+        let executors = tokio::spawn(fleet::run(
             app.clone(),
             settings.executor,
             executor,
             shutdown.clone(),
         ));
-        let looping = async {
-            shutdown
-                .run_until_cancelled(background::run(app))
-                .await
-                .unwrap_or(Ok(()))
+        let background_tasks = async {
+            let outcome = shutdown.run_until_cancelled(background::run(app)).await;
+            outcome.unwrap_or(Ok(()))
         };
-        let all = async {
-            tokio::try_join!(serving, looping, fleet)?;
+        let all_parts = async {
+            // A part that crashes takes the server down, rather than leaving it up and doing half
+            // of its work.
+            tokio::try_join!(serving, background_tasks, executors)?;
             db.close().await;
             anyhow::Ok(())
         };
+        let grace_period = async {
+            shutdown.cancelled().await;
+            tokio::time::sleep(SHUTDOWN_GRACE).await;
+        };
         tokio::select! {
-            ended = all => ended,
-            () = async { shutdown.cancelled().await; tokio::time::sleep(SHUTDOWN_GRACE).await } => {
+            outcome = all_parts => outcome,
+            () = grace_period => {
                 tracing::warn!("stopping with work still in flight");
                 Ok(())
             }
@@ -204,48 +168,19 @@ impl Server {
     }
 }
 
-/// The back end of cluster `default`, with its namespace for jobs.
-async fn connect_cluster(
-    settings: &Settings,
-    data_folder: &Path,
-) -> anyhow::Result<Option<(Arc<dyn Backend>, String)>> {
-    let kubeconfigs = match (settings.cluster.backend, &settings.cluster.kubeconfig) {
-        (BackendChoice::None, _) => return Ok(None),
-        (BackendChoice::Local, _) => {
-            return Ok(Some((
-                Arc::new(Local::new(data_folder.join("pods"))),
-                "default".to_owned(),
-            )));
-        }
-        (BackendChoice::Kubernetes, Some(file)) => vec![file.clone()],
-        (BackendChoice::Kubernetes, None) => {
-            let listed = std::env::var_os("KUBECONFIG").unwrap_or_default();
-            std::env::split_paths(&listed)
-                .filter(|path| !path.as_os_str().is_empty())
-                .collect()
-        }
+async fn open_database(settings: &Settings, url: &str) -> anyhow::Result<Db> {
+    let direct_url = match &settings.migration_url {
+        Some(migration_url) => migration_url.0.as_str(),
+        None => url,
     };
-    if kubeconfigs.is_empty() && std::env::var_os("KUBERNETES_SERVICE_HOST").is_none() {
-        tracing::warn!(
-            "KUBECONFIG is not set and this is not a pod, so there is no cluster `{DEFAULT_CLUSTER}` here"
-        );
-        return Ok(None);
-    }
-    let source = if kubeconfigs.is_empty() {
-        Source::Pod
-    } else {
-        Source::Files(kubeconfigs)
-    };
-    let namespace = source
-        .namespace()
+    let connections = settings.database_connections;
+    // The error's own text includes its cause, which `context` would print a second time.
+    Db::open(url, direct_url, connections, settings.log_connections)
         .await
-        .context("cannot load the cluster's credentials")?;
-    Ok(Some((
-        Arc::new(Kubernetes::new(source, &settings.executor)),
-        namespace,
-    )))
+        .map_err(|error| anyhow!("cannot open the database: {error}"))
 }
 
+/// Takes the key from the settings, or else from a file that is made at the first start.
 fn secret_key(settings: &Settings, data_folder: &Path) -> anyhow::Result<SecretKey> {
     let text = match &settings.secret_key {
         Some(key) => key.0.clone(),
@@ -262,28 +197,56 @@ fn secret_key(settings: &Settings, data_folder: &Path) -> anyhow::Result<SecretK
     SecretKey::from_text(&text).map_err(|message| anyhow!("secretKey: {message}"))
 }
 
-fn init_logging(format: LogFormat, level: &str) {
-    // Informers report their own failures, so kube's would come twice.
-    let filter = EnvFilter::try_from_env("REGATTA_LOG")
-        .unwrap_or_else(|_| EnvFilter::new(format!("{level},kube=off,sqlx=warn")));
-    let logger = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal());
-    match format {
-        LogFormat::Text => logger.init(),
-        LogFormat::Json => logger.json().with_ansi(false).init(),
+async fn ensure_root_account(app: &App, settings: &Settings) -> anyhow::Result<()> {
+    if let Some(password) = &settings.root_password
+        && password.0.len() < SHORTEST_PASSWORD
+    {
+        tracing::warn!(
+            "the password that is set for `{ROOT}` is shorter than any other account's may be"
+        );
     }
+    let generated = app.auth.ensure_root(settings.root_password.clone()).await?;
+    if let Some(password) = generated {
+        eprintln!("The administrator `{ROOT}` has the password {password} (shown only this once).");
+    }
+    Ok(())
 }
 
-fn on_termination() -> anyhow::Result<CancellationToken> {
-    let shutdown = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, shutdown) = (signal(kind)?, shutdown.clone());
-        tokio::spawn(async move {
-            signals.recv().await;
-            shutdown.cancel();
-        });
+/// Registers the server's own cluster as `default`, and returns the executor that will serve it.
+async fn attach_own_cluster(
+    app: &App,
+    settings: &Settings,
+    cluster: ConnectedCluster,
+) -> anyhow::Result<Executor> {
+    let configured = settings.cluster.namespace.as_ref();
+    let namespace = configured.unwrap_or(&cluster.namespace);
+    let control = app.runs.attach_cluster(DEFAULT_CLUSTER, namespace).await?;
+    Ok(Executor {
+        control: Arc::new(control),
+        backend: cluster.backend,
+        options: settings.executor.clone(),
+    })
+}
+
+fn http_options(
+    settings: &Settings,
+    listener: &Listener,
+    shutdown: CancellationToken,
+) -> http::Options {
+    let cors_origins = settings
+        .cors_origins
+        .iter()
+        .filter_map(|origin| origin.parse().ok())
+        .collect();
+    let public_url = match &settings.public_url {
+        Some(url) => url.clone(),
+        None => listener.url(),
+    };
+    http::Options {
+        cors_origins,
+        trust_forwarded_for: settings.trust_forwarded_for,
+        heartbeat: settings.heartbeat.0,
+        public_url: public_url.trim_end_matches('/').to_owned(),
+        shutdown,
     }
-    Ok(shutdown)
 }

@@ -1,6 +1,7 @@
-//! `regatta executor`.
+//! `regatta executor`: an executor that runs beside its cluster, and calls the server over HTTP.
 
-use std::path::PathBuf;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -9,7 +10,7 @@ use regatta_executor::Executor;
 use tokio_util::sync::CancellationToken;
 
 use super::settings::Settings;
-use super::{connect_cluster, connections, init_logging, on_termination};
+use super::{connections, own_cluster, process};
 use crate::files;
 
 #[derive(clap::Args)]
@@ -22,7 +23,7 @@ pub struct Arguments {
     token_file: Option<PathBuf>,
     /// Answer /healthz at this address, for a pod's probes
     #[arg(long, value_name = "ADDRESS")]
-    listen: Option<std::net::SocketAddr>,
+    listen: Option<SocketAddr>,
     /// A file of settings, of which `cluster`, `executor` and `logFormat` apply
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -30,35 +31,45 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let settings = Settings::load(arguments.config.as_deref())?;
-    init_logging(settings.log_format, "info");
-    connections::raise_open_file_limit();
-    let token = match &arguments.token_file {
-        Some(file) => std::fs::read_to_string(file)
-            .with_context(|| format!("cannot read {}", file.display()))?,
-        None => std::env::var("REGATTA_TOKEN")
-            .ok()
-            .context("set REGATTA_TOKEN to the token that `regatta cluster create NAME` shows")?,
-    };
-    let control = Arc::new(Remote::new(Client::new(&arguments.url, Some(token))?));
-    let cluster = connect_cluster(&settings, &files::data_folder().unwrap_or_default()).await?;
-    let (backend, _) =
-        cluster.context("there is no cluster to serve; run this in a pod, or set KUBECONFIG")?;
+    process::init_logging(settings.log_format, "info");
+    process::raise_open_file_limit();
+    let token = read_token(arguments.token_file.as_deref())?;
+    let client = Client::new(&arguments.url, Some(token))?;
+    let control = Arc::new(Remote::new(client));
+    let data_folder = files::data_folder().unwrap_or_default();
+    let cluster = own_cluster::connect(&settings, &data_folder)
+        .await?
+        .context("there is no cluster to serve; run this in a pod, or set KUBECONFIG")?;
     if let Some(address) = arguments.listen {
-        let listener = tokio::net::TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address}"))?;
-        let router = axum::Router::new().route("/healthz", axum::routing::get(async || "ok\n"));
-        tokio::spawn(connections::serve(
-            listener,
-            router,
-            CancellationToken::new(),
-        ));
+        spawn_health_check(address).await?;
     }
-    Ok(Executor {
+    let executor = Executor {
         control,
-        backend,
+        backend: cluster.backend,
         options: settings.executor,
+    };
+    let shutdown = process::cancel_on_termination()?;
+    executor.run(shutdown).await?;
+    Ok(())
+}
+
+fn read_token(file: Option<&Path>) -> anyhow::Result<String> {
+    if let Some(file) = file {
+        return std::fs::read_to_string(file)
+            .with_context(|| format!("cannot read {}", file.display()));
     }
-    .run(on_termination()?)
-    .await?)
+    std::env::var("REGATTA_TOKEN")
+        .ok()
+        .context("set REGATTA_TOKEN to the token that `regatta cluster create NAME` shows")
+}
+
+/// Answers `/healthz` for as long as the process lives.
+async fn spawn_health_check(address: SocketAddr) -> anyhow::Result<()> {
+    let listener = tokio::net::TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address}"))?;
+    let router = axum::Router::new().route("/healthz", axum::routing::get(async || "ok\n"));
+    let never_cancelled = CancellationToken::new();
+    tokio::spawn(connections::serve(listener, router, never_cancelled));
+    Ok(())
 }

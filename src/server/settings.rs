@@ -1,4 +1,5 @@
-//! Settings: a file, then the environment. `config/regatta.yaml` explains each.
+//! The server's settings, which are read from a file and then overridden by the environment.
+//! `config/regatta.yaml` explains each of them.
 
 use std::path::{Path, PathBuf};
 
@@ -14,7 +15,8 @@ use serde::Deserialize;
 
 use crate::app::{Limits, Oidc};
 
-/// Later ones win.
+/// Each environment variable, with the setting that it overrides. Of two variables for the same
+/// setting, the later one wins.
 const VARIABLES: [(&str, &str); 6] = [
     ("DATABASE_URL", "databaseUrl"),
     ("REGATTA_DATABASE_URL", "databaseUrl"),
@@ -101,44 +103,39 @@ pub struct OwnCluster {
 
 impl Settings {
     pub fn load(file: Option<&Path>) -> anyhow::Result<Self> {
-        let mut node = Document::Map(Vec::new());
-        if let Some(file) = file {
-            let bytes =
-                std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-            node =
-                input::parse_one(&bytes).map_err(|error| anyhow!("{}: {error}", file.display()))?;
-        }
+        let mut document = match file {
+            Some(file) => read_document(file)?,
+            None => Document::Map(Vec::new()),
+        };
         refuse_misspelt_variables()?;
-        for (variable, setting) in VARIABLES {
-            if let Some(value) = std::env::var(variable)
-                .ok()
-                .filter(|value| !value.is_empty())
-            {
-                // A file that is not a map is reported below, and must not be replaced here.
-                if matches!(node, Document::Map(_)) {
-                    node.merge(Document::Map(vec![(
-                        setting.to_owned(),
-                        Document::Text(value),
-                    )]));
-                }
-            }
-        }
-        let mut settings = input::decode(&node)
-            .and_then(Self::checked)
+        apply_variables(&mut document);
+        let mut settings = input::decode(&document)
+            .and_then(Self::validated)
             .context("the settings are not valid")?;
-        if let Some((oidc, secret)) = settings.oidc.as_mut().zip(
-            std::env::var("REGATTA_OIDC_CLIENT_SECRET")
-                .ok()
-                .filter(|secret| !secret.is_empty()),
-        ) {
+        if let Some(oidc) = &mut settings.oidc
+            && let Some(secret) = non_empty_variable("REGATTA_OIDC_CLIENT_SECRET")
+        {
             oidc.client_secret = Some(SecretString(secret));
         }
         Ok(settings)
     }
 
-    fn checked(self) -> Result<Self, ValidationErrors> {
-        let mut faults = ValidationErrors::default();
-        let (limits, executor) = (&self.limits, &self.executor);
+    fn validated(self) -> Result<Self, ValidationErrors> {
+        let mut errors = ValidationErrors::default();
+        self.check_periods(&mut errors);
+        self.check_counts(&mut errors);
+        self.check_cors_origins(&mut errors);
+        if let Some(namespace) = &self.cluster.namespace {
+            errors.check("cluster.namespace", names::dns_label(namespace));
+        }
+        self.check_urls(&mut errors);
+        errors.into_result()?;
+        Ok(self)
+    }
+
+    fn check_periods(&self, errors: &mut ValidationErrors) {
+        let limits = &self.limits;
+        let executor = &self.executor;
         for (field, period) in [
             ("heartbeat", self.heartbeat),
             ("limits.executorHold", limits.executor_hold),
@@ -150,80 +147,103 @@ impl Settings {
             ("executor.callTimeout", executor.call_timeout),
         ] {
             if period < Period::seconds(1) {
-                faults.add(field, "must be at least 1s");
+                errors.add(field, "must be at least 1s");
             }
         }
-        for (field, value, least) in [
-            (
-                "databaseConnections",
-                u64::from(self.database_connections),
-                2,
-            ),
-            ("logConnections", self.log_connections.into(), 1),
-            (
-                "executor.callsPerSecond",
-                executor.calls_per_second.into(),
-                1,
-            ),
-            ("executor.parallelCalls", executor.parallel_calls.into(), 1),
-            (
-                "executor.parallelStarts",
-                executor.parallel_starts.into(),
-                1,
-            ),
-            ("limits.loginAttempts", limits.login_attempts.into(), 1),
-            ("limits.runsPerCluster", limits.runs_per_cluster.into(), 1),
-            (
-                "limits.logBytesPerJob",
-                limits.log_bytes_per_job.units(),
-                4096,
-            ),
-        ] {
+    }
+
+    fn check_counts(&self, errors: &mut ValidationErrors) {
+        let limits = &self.limits;
+        let executor = &self.executor;
+        let mut at_least = |least: u64, field: &str, value: u64| {
             if value < least {
-                faults.add(field, format!("must be at least {least}"));
+                errors.add(field, format!("must be at least {least}"));
             }
-        }
+        };
+        at_least(2, "databaseConnections", self.database_connections.into());
+        at_least(1, "logConnections", self.log_connections.into());
+        at_least(
+            1,
+            "executor.callsPerSecond",
+            executor.calls_per_second.into(),
+        );
+        at_least(1, "executor.parallelCalls", executor.parallel_calls.into());
+        at_least(
+            1,
+            "executor.parallelStarts",
+            executor.parallel_starts.into(),
+        );
+        at_least(1, "limits.loginAttempts", limits.login_attempts.into());
+        at_least(1, "limits.runsPerCluster", limits.runs_per_cluster.into());
+        at_least(
+            4096,
+            "limits.logBytesPerJob",
+            limits.log_bytes_per_job.units(),
+        );
+    }
+
+    fn check_cors_origins(&self, errors: &mut ValidationErrors) {
         for (index, origin) in self.cors_origins.iter().enumerate() {
             let is_origin = origin
                 .parse::<reqwest::Url>()
                 .is_ok_and(|url| url.origin().ascii_serialization() == *origin);
             if !is_origin && origin != "*" {
-                faults.add(
+                errors.add(
                     format!("corsOrigins[{index}]"),
                     "must be `*` or an origin such as https://ui.example.com, with no path",
                 );
             }
         }
-        if let Some(namespace) = &self.cluster.namespace {
-            faults.check("cluster.namespace", names::dns_label(namespace));
+    }
+
+    fn check_urls(&self, errors: &mut ValidationErrors) {
+        let mut check_url = |field: &str, url: &str| errors.check(field, names::url(url).map(drop));
+        if let Some(url) = &self.public_url {
+            check_url("publicUrl", url);
         }
-        for (field, url) in [
-            ("publicUrl", self.public_url.as_ref()),
-            ("oidc.issuer", self.oidc.as_ref().map(|oidc| &oidc.issuer)),
-        ] {
-            faults.check(field, url.map_or(Ok(()), |url| names::url(url).map(drop)));
+        if let Some(oidc) = &self.oidc {
+            check_url("oidc.issuer", &oidc.issuer);
         }
         for (index, url) in self.webhooks.allow.iter().enumerate() {
-            faults.check(
-                format!("webhooks.allow[{index}]"),
-                names::url(url).map(drop),
-            );
+            check_url(&format!("webhooks.allow[{index}]"), url);
         }
-        faults.into_result().map(|()| self)
     }
 }
 
-/// Only near misses are refused: Kubernetes itself sets `REGATTA_PORT` and others beside a Service named `regatta`.
+fn read_document(file: &Path) -> anyhow::Result<Document> {
+    let bytes = std::fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
+    input::parse_one(&bytes).map_err(|error| anyhow!("{}: {error}", file.display()))
+}
+
+fn apply_variables(document: &mut Document) {
+    // Merging would replace a document that is not a map, and decoding could then not report it.
+    if !matches!(document, Document::Map(_)) {
+        return;
+    }
+    for (variable, setting) in VARIABLES {
+        if let Some(value) = non_empty_variable(variable) {
+            let entry = (setting.to_owned(), Document::Text(value));
+            document.merge(Document::Map(vec![entry]));
+        }
+    }
+}
+
+fn non_empty_variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Refuses only near misses of known names, because Kubernetes itself sets `REGATTA_PORT` and
+/// others beside a Service named `regatta`.
 fn refuse_misspelt_variables() -> anyhow::Result<()> {
-    for name in std::env::vars_os()
+    let names = std::env::vars_os()
         .filter_map(|(name, _)| name.into_string().ok())
-        .filter(|name| name.starts_with("REGATTA_"))
-    {
-        if let Some((known, _)) = VARIABLES
-            .iter()
-            .find(|(known, _)| (1..=2).contains(&strsim::damerau_levenshtein(known, &name)))
-        {
-            bail!("unknown setting {name}; did you mean {known}?");
+        .filter(|name| name.starts_with("REGATTA_"));
+    for name in names {
+        for (known, _) in VARIABLES {
+            let edits = strsim::damerau_levenshtein(known, &name);
+            if (1..=2).contains(&edits) {
+                bail!("unknown setting {name}; did you mean {known}?");
+            }
         }
     }
     Ok(())
@@ -235,10 +255,8 @@ mod tests {
 
     #[test]
     fn the_commented_file_states_the_defaults() {
-        let node = input::parse_one(include_bytes!("../../config/regatta.yaml")).unwrap();
-        assert_eq!(
-            input::decode::<Settings>(&node).unwrap(),
-            Settings::default()
-        );
+        let document = input::parse_one(include_bytes!("../../config/regatta.yaml")).unwrap();
+        let settings = input::decode::<Settings>(&document).unwrap();
+        assert_eq!(settings, Settings::default());
     }
 }

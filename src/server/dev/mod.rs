@@ -4,15 +4,16 @@ mod postgres;
 mod postgres_programs;
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use postgres::Postgres;
 use regatta_model::auth::secret::SecretString;
+use tokio_util::sync::CancellationToken;
 
 use super::listener::Listener;
 use super::settings::{BackendChoice, Settings};
-use super::{Server, init_logging, on_termination};
+use super::{Server, process};
 use crate::cli::SavedLogins;
 use crate::files;
 
@@ -31,18 +32,10 @@ pub struct Arguments {
 
 pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     let mut settings = Settings::load(arguments.config.as_deref())?;
-    init_logging(settings.log_format, "warn");
-    let shutdown = on_termination()?;
-    let folder = std::path::absolute(
-        arguments
-            .data_dir
-            .map_or_else(|| files::data_folder().map(|data| data.join("dev")), Ok)?,
-    )?;
-    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    let lock = File::create(folder.join("lock"))
-        .with_context(|| format!("cannot write in {}", folder.display()))?;
-    lock.try_lock()
-        .map_err(|_| anyhow!("another `regatta dev` is using {}", folder.display()))?;
+    process::init_logging(settings.log_format, "warn");
+    let shutdown = process::cancel_on_termination()?;
+    let folder = create_data_folder(arguments.data_dir)?;
+    let _lock = lock_folder(&folder)?;
     let listener = Listener::bind(&settings).await?;
     ensure!(
         listener.is_loopback(),
@@ -50,37 +43,63 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
         settings.listen
     );
 
-    let is_local = arguments.kubeconfig.is_none();
-    settings.cluster.backend = if is_local {
-        BackendChoice::Local
-    } else {
-        BackendChoice::Kubernetes
+    settings.cluster.backend = match arguments.kubeconfig {
+        Some(_) => BackendChoice::Kubernetes,
+        None => BackendChoice::Local,
     };
     settings.cluster.kubeconfig = arguments.kubeconfig;
-    // What a server that was killed has left of its jobs' working directories.
+    // A server that was killed leaves its jobs' working directories behind.
     let _ = fs::remove_dir_all(folder.join("pods"));
     let mut postgres = Postgres::start(&folder).await?;
     settings.database_url = Some(SecretString(postgres.url.clone()));
 
-    let serving = async {
-        let url = listener.url();
-        let server = Server::start(settings, listener, &folder).await?;
-        SavedLogins::remember(&url, Some(server.app.auth.token_for_operator().await?))?;
-        eprintln!(
-            "Data is kept in {}, and the `regatta` command is logged in.",
-            folder.display()
-        );
-        if is_local {
-            eprintln!(
-                "Jobs run as your own processes on this machine: images and resource limits do not apply."
-            );
-        }
-        server.run(shutdown).await
-    };
     let outcome = tokio::select! {
-        outcome = serving => outcome,
+        outcome = serve(settings, listener, &folder, shutdown) => outcome,
         error = postgres.failure() => Err(error),
     };
     postgres.stop().await;
     outcome
+}
+
+fn create_data_folder(chosen: Option<PathBuf>) -> anyhow::Result<PathBuf> {
+    let folder = match chosen {
+        Some(folder) => folder,
+        None => files::data_folder()?.join("dev"),
+    };
+    let folder = std::path::absolute(folder)?;
+    fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    Ok(folder)
+}
+
+/// Keeps other servers out of the folder for as long as the returned file is open.
+fn lock_folder(folder: &Path) -> anyhow::Result<File> {
+    let lock = File::create(folder.join("lock"))
+        .with_context(|| format!("cannot write in {}", folder.display()))?;
+    lock.try_lock()
+        .map_err(|_| anyhow!("another `regatta dev` is using {}", folder.display()))?;
+    Ok(lock)
+}
+
+/// Starts the server, logs the command line in to it, and runs it until `shutdown` is cancelled.
+async fn serve(
+    settings: Settings,
+    listener: Listener,
+    folder: &Path,
+    shutdown: CancellationToken,
+) -> anyhow::Result<()> {
+    let url = listener.url();
+    let server = Server::start(settings, listener, folder).await?;
+    let token = server.app.auth.token_for_operator().await?;
+    SavedLogins::remember(&url, Some(token))?;
+    eprintln!(
+        "Data is kept in {}, and the `regatta` command is logged in.",
+        folder.display()
+    );
+    if server.settings.cluster.backend == BackendChoice::Local {
+        eprintln!(
+            "Jobs run as your own processes on this machine: images and resource limits do not \
+             apply."
+        );
+    }
+    server.run(shutdown).await
 }

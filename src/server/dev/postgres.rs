@@ -16,11 +16,19 @@ use super::postgres_programs;
 use crate::app::SecretKey;
 use crate::files;
 
-/// Asks for a fast shutdown when its own input closes, which it does however this process ends.
-const GUARD: &str = r#"read -r line; kill -s INT "$1" 2>/dev/null"#;
-const START: Duration = Duration::from_secs(120);
-/// After a crash, the previous server can take this long to shut down.
-const PREDECESSOR: Duration = Duration::from_secs(10);
+/// The guard is a shell that asks PostgreSQL for a fast shutdown when its own input closes. This
+/// process holds the other end of that pipe, so the input closes however this process ends.
+const GUARD_SCRIPT: &str = r#"read -r line; kill -s INT "$1" 2>/dev/null"#;
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+/// A failed start is retried for this long, since after a crash the previous server may still be
+/// shutting down.
+const RETRY_WINDOW: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const READINESS_POLL: Duration = Duration::from_millis(50);
+/// How many of the log's last lines an error quotes.
+const LOG_LINES_QUOTED: usize = 5;
+/// The index of the line in `postmaster.pid` that holds the server's status.
+const STATUS_LINE: usize = 7;
 
 pub struct Postgres {
     pub url: String,
@@ -33,9 +41,11 @@ pub struct Postgres {
 struct Home {
     programs: PathBuf,
     path: PathBuf,
-    /// The same folder as those programs reach it.
+    /// The path by which the programs reach the same folder.
     path_for_programs: PathBuf,
+    /// The user whom the programs run as, if this process runs as root.
     user: Option<User>,
+    /// The open folder that `path_for_programs` refers to, which the programs inherit.
     _inherited: Option<File>,
 }
 
@@ -51,40 +61,41 @@ impl Postgres {
         loop {
             let mut postgres = home.launch(&password, folder.join("postgres.log"))?;
             let pid = postgres.server.id().unwrap_or_default();
-            while postgres.server.try_wait()?.is_none() && began.elapsed() < START {
+            while postgres.server.try_wait()?.is_none() && began.elapsed() < START_TIMEOUT {
                 if home.is_ready(pid) {
                     return Ok(postgres);
                 }
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                tokio::time::sleep(READINESS_POLL).await;
             }
-            let error = postgres.explain("did not start");
+            let error = postgres.error_with_log("did not start");
             postgres.stop().await;
-            if began.elapsed() >= PREDECESSOR {
+            if began.elapsed() >= RETRY_WINDOW {
                 return Err(error);
             }
-            tokio::time::sleep(Duration::from_millis(500)).await;
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
     /// Waits for the server to end by itself.
     pub async fn failure(&mut self) -> anyhow::Error {
         let _ = self.server.wait().await;
-        self.explain("has stopped")
+        self.error_with_log("has stopped")
     }
 
     pub async fn stop(mut self) {
-        // Waiting closes the guard's input.
+        // Waiting for the guard closes its input, which makes it stop the server.
         let _ = self.guard.wait().await;
         let _ = self.server.wait().await;
     }
 
-    fn explain(&self, what: &str) -> anyhow::Error {
+    fn error_with_log(&self, what_happened: &str) -> anyhow::Error {
         let log = fs::read_to_string(&self.log).unwrap_or_default();
         let lines: Vec<_> = log.lines().collect();
+        let first_quoted = lines.len().saturating_sub(LOG_LINES_QUOTED);
         anyhow!(
-            "PostgreSQL {what}. The end of {}:\n{}",
+            "PostgreSQL {what_happened}. The end of {}:\n{}",
             self.log.display(),
-            lines[lines.len().saturating_sub(5)..].join("\n")
+            lines[first_quoted..].join("\n")
         )
     }
 }
@@ -103,30 +114,33 @@ impl Home {
             user: None,
             _inherited: None,
         };
-        if !Uid::effective().is_root() {
-            return Ok(home);
+        if Uid::effective().is_root() {
+            home.hand_to_unprivileged_user()?;
         }
-        let user = ["postgres", "nobody"]
-            .iter()
-            .find_map(|name| User::from_name(name).ok().flatten());
-        let user = user.context(
-            "PostgreSQL refuses to run as root, and there is no user `postgres` or `nobody`",
-        )?;
-        chown(&home.path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
-        if cfg!(target_os = "linux") {
-            // That user cannot pass through root's home, but can use a folder that it is handed open.
-            let folder = File::open(&home.path)?;
-            fcntl(&folder, FcntlArg::F_SETFD(FdFlag::empty()))?;
-            home.path_for_programs = format!("/proc/self/fd/{}", folder.as_raw_fd()).into();
-            home._inherited = Some(folder);
-        }
-        Ok(Self {
-            user: Some(user),
-            ..home
-        })
+        Ok(home)
     }
 
-    /// In a process group of its own, so that Ctrl-C does not stop the database before the server.
+    fn hand_to_unprivileged_user(&mut self) -> anyhow::Result<()> {
+        let user = ["postgres", "nobody"]
+            .iter()
+            .find_map(|name| User::from_name(name).ok().flatten())
+            .context(
+                "PostgreSQL refuses to run as root, and there is no user `postgres` or `nobody`",
+            )?;
+        chown(&self.path, Some(user.uid.as_raw()), Some(user.gid.as_raw()))?;
+        if cfg!(target_os = "linux") {
+            // That user cannot pass through root's home, but can use a folder that is already open.
+            let folder = File::open(&self.path)?;
+            fcntl(&folder, FcntlArg::F_SETFD(FdFlag::empty()))?;
+            self.path_for_programs = format!("/proc/self/fd/{}", folder.as_raw_fd()).into();
+            self._inherited = Some(folder);
+        }
+        self.user = Some(user);
+        Ok(())
+    }
+
+    /// Prepares to run one of PostgreSQL's programs. It gets a process group of its own, so that
+    /// Ctrl-C does not stop the database before the server.
     fn command(&self, program: &str) -> Command {
         let mut command = Command::new(self.programs.join(program));
         command
@@ -140,25 +154,24 @@ impl Home {
         command
     }
 
-    /// Works in a folder of its own, so that a start that is cut short leaves no half-made database.
+    /// Creates the database in a draft folder and then renames that, so that a start that is cut
+    /// short leaves no half-made database.
     async fn initialise(&self, password: &str) -> anyhow::Result<()> {
-        let (draft, password_file) = (self.path.join("draft"), self.path.join("password"));
+        let draft = self.path.join("draft");
+        let password_file = self.path.join("password");
         let _ = fs::remove_dir_all(&draft);
         fs::write(&password_file, password)?;
         fs::set_permissions(&password_file, fs::Permissions::from_mode(0o644))?;
-        let mut initdb = self.command("initdb");
-        initdb.args([
-            "--username=regatta",
-            "--auth=scram-sha-256",
-            "--encoding=UTF8",
-            "--locale=C",
-        ]);
-        initdb
+        let output = self
+            .command("initdb")
+            .arg("--username=regatta")
+            .arg("--auth=scram-sha-256")
+            .arg("--encoding=UTF8")
+            .arg("--locale=C")
             .arg("--pwfile")
             .arg(self.path_for_programs.join("password"))
             .arg("--pgdata")
-            .arg(self.path_for_programs.join("draft"));
-        let output = initdb
+            .arg(self.path_for_programs.join("draft"))
             .output()
             .await
             .with_context(|| format!("cannot run initdb in {}", self.programs.display()))?;
@@ -168,20 +181,18 @@ impl Home {
             "initdb failed: {}",
             String::from_utf8_lossy(&output.stderr).trim()
         );
-        Ok(fs::rename(draft, self.path.join("data"))?)
+        fs::rename(draft, self.path.join("data"))?;
+        Ok(())
     }
 
     fn launch(&self, password: &str, log: PathBuf) -> anyhow::Result<Postgres> {
-        let port = std::net::TcpListener::bind("127.0.0.1:0")?
-            .local_addr()?
-            .port();
+        let port = free_port()?;
         let output = File::create(&log)?;
-        let mut server = self.command("postgres");
-        server
+        let server = self
+            .command("postgres")
             .arg("-D")
             .arg(self.path_for_programs.join("data"))
-            .args(["-h", "127.0.0.1", "-p", &port.to_string(), "-k", ""]);
-        let server = server
+            .args(["-h", "127.0.0.1", "-p", &port.to_string(), "-k", ""])
             .stdout(output.try_clone()?)
             .stderr(output)
             .spawn()
@@ -189,29 +200,38 @@ impl Home {
         let Some(pid) = server.id() else {
             bail!("postgres ended at once")
         };
-        let mut guard = Command::new("/bin/sh");
-        guard
-            .args(["-c", GUARD, "regatta-guard", &pid.to_string()])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
+        let guard = spawn_guard(pid)?;
         let url =
             format!("postgres://regatta:{password}@127.0.0.1:{port}/postgres?sslmode=disable");
         Ok(Postgres {
             url,
             server,
-            guard: guard.process_group(0).spawn()?,
+            guard,
             log,
         })
     }
 
-    /// This is how pg_ctl tells.
+    /// Reads the server's status from its pid file, as `pg_ctl` does.
     fn is_ready(&self, pid: u32) -> bool {
         let text = fs::read_to_string(self.path.join("data/postmaster.pid")).unwrap_or_default();
-        text.lines().next() == Some(&pid.to_string())
-            && text
-                .lines()
-                .nth(7)
-                .is_some_and(|status| status.trim() == "ready")
+        let pid = pid.to_string();
+        let is_this_server = text.lines().next() == Some(pid.as_str());
+        let status = text.lines().nth(STATUS_LINE).unwrap_or_default();
+        is_this_server && status.trim() == "ready"
     }
+}
+
+fn free_port() -> std::io::Result<u16> {
+    let socket = std::net::TcpListener::bind("127.0.0.1:0")?;
+    Ok(socket.local_addr()?.port())
+}
+
+fn spawn_guard(server_pid: u32) -> std::io::Result<Child> {
+    Command::new("/bin/sh")
+        .args(["-c", GUARD_SCRIPT, "regatta-guard", &server_pid.to_string()])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .process_group(0)
+        .spawn()
 }
