@@ -1,55 +1,86 @@
-// Keeps the parts of a page that are marked `data-live` up to date, by asking the server for the page again.
+// Keeps the parts of a page that are marked `data-live` up to date, by asking the server for the
+// page again. The attribute's value says when that happens:
+//
+// - "events": when the event feed reports a change, and on a timer.
+// - "timer": on the timer alone.
+// - "never": only after an action, or when a filter changes.
 
 import { filledIn, findAll, notify } from "./page.js";
 import { render } from "./terminal.js";
 
-const LEAST_PAUSE = 700;
-const TIMER = 5000;
+/** The shortest time between two refreshes, however many events arrive. */
+const TICK_MS = 700;
+const TIMER_MS = 5000;
+const TYPING_PAUSE_MS = 200;
 
-/** What the server last sent for each part, by its id. */
-const sent = new Map(findAll("[data-live]", HTMLElement).map((part) => [part.id, part.innerHTML]));
+/**
+ * The HTML that the server last sent for each part, by the part's id. The page's own HTML will not
+ * do for comparing, since `decorate` changes it.
+ */
+const lastSent = new Map(liveParts().map((part) => [part.id, part.innerHTML]));
 let latestRequest = 0;
 
-/** @param {ParentNode} within */
-function finish(within) {
+function liveParts() {
+  return findAll("[data-live]", HTMLElement);
+}
+
+/**
+ * Shows times in the reader's own zone, and a program's output in its colours.
+ * @param {ParentNode} within
+ */
+function decorate(within) {
   for (const time of findAll("time.local", HTMLTimeElement, within)) {
-    time.textContent = new Date(time.dateTime).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+    const date = new Date(time.dateTime);
+    time.textContent = date.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
   }
   for (const block of findAll("[data-ansi]", HTMLElement, within)) {
-    block.replaceChildren(...block.textContent.split("\n").flatMap((line) => [...render(line), "\n"]));
+    const lines = block.textContent.split("\n");
+    block.replaceChildren(...lines.flatMap((line) => [...render(line), "\n"]));
   }
 }
 
 /**
- * Keeps the focus and the ticked boxes.
+ * Returns a key by which a control can be found again once it has been replaced.
+ * @param {Element} control
+ */
+function keyOf(control) {
+  return control.id || control.getAttribute("href");
+}
+
+/**
+ * Replaces the content of a part, keeping the focus and the ticked boxes.
  * @param {HTMLElement} part
  * @param {HTMLElement} fresh
  */
 function replace(part, fresh) {
   const ticked = new Set(findAll("input:checked", HTMLInputElement, part).map((box) => box.id));
-  const keyOf = (/** @type {Element} */ control) => control.id || control.getAttribute("href");
-  const focus = document.activeElement && part.contains(document.activeElement) && keyOf(document.activeElement);
-  sent.set(part.id, fresh.innerHTML);
+  const focused = document.activeElement;
+  const focusedKey = focused && part.contains(focused) ? keyOf(focused) : null;
+  lastSent.set(part.id, fresh.innerHTML);
   part.replaceChildren(...fresh.childNodes);
-  finish(part);
+  decorate(part);
   for (const control of findAll("a, button, input", HTMLElement, part)) {
     if (control instanceof HTMLInputElement) control.checked = ticked.has(control.id);
-    if (focus && keyOf(control) === focus) control.focus({ preventScroll: true });
+    if (focusedKey && keyOf(control) === focusedKey) control.focus({ preventScroll: true });
   }
   part.dispatchEvent(new Event("change", { bubbles: true }));
 }
 
+/** Fetches the page again, and replaces the parts that have changed. A failure changes nothing. */
 export async function refresh() {
-  const request = ++latestRequest;
+  latestRequest += 1;
+  const request = latestRequest;
   const response = await fetch(location.href).catch(() => null);
-  if (response?.redirected) location.reload();
-  const text = (await response?.text().catch(() => "")) ?? "";
+  if (!response) return;
+  // The server redirects to the login page once the session has ended.
+  if (response.redirected) location.reload();
+  const text = await response.text().catch(() => "");
   if (request !== latestRequest) return;
   const page = new DOMParser().parseFromString(text, "text/html");
-  if (response?.status === 422) notify(page.getElementById("trouble")?.textContent ?? "");
-  for (const part of findAll("[data-live]", HTMLElement)) {
+  if (response.status === 422) notify(page.getElementById("trouble")?.textContent ?? "");
+  for (const part of liveParts()) {
     const fresh = page.getElementById(part.id);
-    if (fresh && fresh.innerHTML !== sent.get(part.id)) replace(part, fresh);
+    if (fresh && fresh.innerHTML !== lastSent.get(part.id)) replace(part, fresh);
   }
 }
 
@@ -57,39 +88,68 @@ export async function refresh() {
 function filterAsTyped(form) {
   let timer = 0;
   const apply = () => {
-    history.replaceState(null, "", `${location.pathname}?${new URLSearchParams(filledIn(form))}`.replace(/\?$/, ""));
+    const query = new URLSearchParams(filledIn(form)).toString();
+    history.replaceState(null, "", query ? `${location.pathname}?${query}` : location.pathname);
     void refresh();
   };
   form.addEventListener("submit", (event) => event.preventDefault());
   form.addEventListener("input", () => {
     clearTimeout(timer);
-    timer = setTimeout(apply, 200);
+    timer = setTimeout(apply, TYPING_PAUSE_MS);
   });
 }
 
-export function keepLive() {
-  finish(document);
-  findAll("form[data-instant]", HTMLFormElement).forEach(filterAsTyped);
-  if (!document.querySelector('[data-live="events"], [data-live="timer"]')) return;
-  let hasNews = false;
-  let refreshedAt = Date.now();
+/** Refreshes the page when the event feed reports a change, or when the timer runs out. */
+class Refresher {
   /** @type {EventSource | null} */
-  let events = null;
-  const tick = async () => {
-    // A browser allows one host few connections, so a hidden tab gives its own up.
-    if (document.hidden || events?.readyState === EventSource.CLOSED) {
-      events?.close();
-      events = null;
-    } else if (!events && document.querySelector('[data-live="events"]')) {
-      events = new EventSource("/api/v1/events");
-      events.onmessage = events.onopen = () => (hasNews = true);
-    }
-    const isReading = !getSelection()?.isCollapsed;
-    if (!document.hidden && !isReading && (hasNews || Date.now() - refreshedAt > TIMER)) {
-      [hasNews, refreshedAt] = [false, Date.now()];
+  #feed = null;
+  #hasChanges = false;
+  #refreshedAt = Date.now();
+
+  scheduleTick() {
+    setTimeout(() => this.#tick(), TICK_MS);
+  }
+
+  async #tick() {
+    this.#maintainFeed();
+    if (this.#isDue()) {
+      this.#hasChanges = false;
+      this.#refreshedAt = Date.now();
       await refresh();
     }
-    setTimeout(tick, LEAST_PAUSE);
-  };
-  setTimeout(tick, LEAST_PAUSE);
+    this.scheduleTick();
+  }
+
+  #maintainFeed() {
+    // A browser allows few connections to one host, so a hidden tab gives its own up.
+    if (document.hidden || this.#feed?.readyState === EventSource.CLOSED) {
+      this.#feed?.close();
+      this.#feed = null;
+    } else if (!this.#feed && document.querySelector('[data-live="events"]')) {
+      const noteChange = () => {
+        this.#hasChanges = true;
+      };
+      this.#feed = new EventSource("/api/v1/events");
+      this.#feed.onmessage = noteChange;
+      // Events may have been missed while the feed was closed.
+      this.#feed.onopen = noteChange;
+    }
+  }
+
+  #isDue() {
+    // A refresh would take away the text that the reader has selected.
+    const hasSelection = !getSelection()?.isCollapsed;
+    if (document.hidden || hasSelection) return false;
+    return this.#hasChanges || Date.now() - this.#refreshedAt > TIMER_MS;
+  }
+}
+
+export function keepLive() {
+  decorate(document);
+  for (const form of findAll("form[data-instant]", HTMLFormElement)) {
+    filterAsTyped(form);
+  }
+  if (document.querySelector('[data-live="events"], [data-live="timer"]')) {
+    new Refresher().scheduleTick();
+  }
 }

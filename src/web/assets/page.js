@@ -1,8 +1,12 @@
-// Finding and making elements, and calling the API. Text only ever enters the page as text.
+// Helpers for finding and making elements, and for calling the API. Text only ever enters the page
+// as text, never as HTML.
 
 /**
- * @typedef {{ detail: string, errors?: { field: string, message: string }[] }} Problem
+ * @typedef {{ field: string, message: string }} FieldError
+ * @typedef {{ detail: string, errors?: FieldError[] }} Problem
  */
+
+const NOTICE_MS = 8000;
 
 /**
  * @template {Element} T
@@ -12,7 +16,11 @@
  * @returns {T[]}
  */
 export function findAll(selector, kind, within = document) {
-  return [...within.querySelectorAll(selector)].flatMap((found) => (found instanceof kind ? [found] : []));
+  const elements = [];
+  for (const found of within.querySelectorAll(selector)) {
+    if (found instanceof kind) elements.push(found);
+  }
+  return elements;
 }
 
 /**
@@ -34,19 +42,27 @@ export function find(selector, kind, within = document) {
  * @returns {HTMLElement}
  */
 export function element(tag, text) {
-  return Object.assign(document.createElement(tag), { textContent: text });
+  const created = document.createElement(tag);
+  created.textContent = text;
+  return created;
 }
 
 /**
- * The fields that are filled in.
+ * Returns the name and the value of each field that is filled in.
  * @param {HTMLFormElement} form
  * @returns {[string, string][]}
  */
 export function filledIn(form) {
-  return [...new FormData(form)].flatMap(([name, value]) => (value === "" ? [] : [[name, String(value)]]));
+  /** @type {[string, string][]} */
+  const fields = [];
+  for (const [name, value] of new FormData(form)) {
+    if (value !== "") fields.push([name, String(value)]);
+  }
+  return fields;
 }
 
-export class Refusal extends Error {
+/** An error that the API answered with, as opposed to a failure to reach it. */
+export class ApiError extends Error {
   /** @param {Problem} problem */
   constructor(problem) {
     super(problem.detail);
@@ -59,10 +75,12 @@ export class Refusal extends Error {
  * @returns {string}
  */
 export function describe(error) {
-  return error instanceof Refusal ? error.message : "The server cannot be reached. Try again.";
+  return error instanceof ApiError ? error.message : "The server cannot be reached. Try again.";
 }
 
 /**
+ * Calls the API and returns its JSON. The `x-regatta-page` header shows that the call comes from
+ * one of our pages, since a form on another site cannot send it.
  * @param {string} method
  * @param {string} path
  * @param {string} [body]
@@ -70,17 +88,28 @@ export function describe(error) {
  * @returns {Promise<any>}
  */
 export async function call(method, path, body, headers = {}) {
-  const response = await fetch(path, { method, body: body ?? null, headers: { "x-regatta-page": "1", ...headers } });
+  const response = await fetch(path, {
+    method,
+    body: body ?? null,
+    headers: { "x-regatta-page": "1", ...headers },
+  });
   const answer = response.status === 204 ? null : await response.json();
-  if (!response.ok) throw new Refusal(answer);
+  if (!response.ok) throw new ApiError(answer);
   return answer;
 }
 
 let noticeTimer = 0;
 
-/** @param {string} text */
+/**
+ * Shows a message for a few seconds.
+ * @param {string} text
+ */
 export function notify(text) {
-  const notice = Object.assign(find("#notice", HTMLElement), { textContent: text, hidden: false });
+  const notice = find("#notice", HTMLElement);
+  notice.textContent = text;
+  notice.hidden = false;
   clearTimeout(noticeTimer);
-  noticeTimer = setTimeout(() => (notice.hidden = true), 8000);
+  noticeTimer = setTimeout(() => {
+    notice.hidden = true;
+  }, NOTICE_MS);
 }

@@ -1,12 +1,16 @@
-// The log viewer. It holds the lines as strings and draws only those in view, so their number hardly matters.
+// The log viewer. It holds the lines as strings and draws only those in view, so their number
+// hardly matters.
 
-import { Refusal, describe, element, filledIn, find } from "./page.js";
+import { ApiError, describe, element, filledIn, find } from "./page.js";
 import { Screen, render } from "./terminal.js";
 
 const LINE_HEIGHT = 18;
 /** Browsers cut an element off at some 17 million pixels, so past this the scroll bar is scaled. */
-const TALLEST = 8_000_000;
-const FIRST_LINES = 10_000;
+const MAX_HEIGHT = 8_000_000;
+/** How many of the log's last lines are loaded, until the reader asks for the earlier ones. */
+const TAIL_LINES = 10_000;
+const RETRY_MS = 2000;
+const TYPING_PAUSE_MS = 250;
 
 class Viewer {
   form = find("#log-choice", HTMLFormElement);
@@ -15,30 +19,42 @@ class Viewer {
   loadAll = find("#load-all", HTMLButtonElement);
   screen = new Screen();
   reading = new AbortController();
-  state = "";
+  status = "";
   search = "";
   wantsAll = false;
   isDrawDue = false;
 
   draw() {
     const { box, screen } = this;
-    const inView = Math.floor(box.clientHeight / LINE_HEIGHT);
-    find("#log-height", HTMLElement).style.height = `${Math.min(screen.length * LINE_HEIGHT, TALLEST)}px`;
+    const rowsInView = Math.floor(box.clientHeight / LINE_HEIGHT);
+    const height = Math.min(screen.length * LINE_HEIGHT, MAX_HEIGHT);
+    find("#log-height", HTMLElement).style.height = `${height}px`;
     if (this.follow.checked) box.scrollTop = box.scrollHeight;
-    const part = box.scrollTop / Math.max(box.scrollHeight - box.clientHeight, 1);
-    const first = Math.round(Math.min(part, 1) * Math.max(screen.length - inView, 0));
-    const rows = screen.lines.slice(first, first + inView).map((line, offset) => {
-      const row = element("div", "");
-      row.append(...render(line, screen.styles.get(first + offset), this.search, screen.isShared));
-      row.classList.toggle("gap", line.includes("[regatta: "));
-      return row;
-    });
+
+    const scrollRange = Math.max(box.scrollHeight - box.clientHeight, 1);
+    const scrolled = Math.min(box.scrollTop / scrollRange, 1);
+    const first = Math.round(scrolled * Math.max(screen.length - rowsInView, 0));
+    const lines = screen.lines.slice(first, first + rowsInView);
+    const rows = lines.map((line, offset) => this.renderRow(line, first + offset));
     find("#log-lines", HTMLElement).replaceChildren(...rows);
-    this.loadAll.hidden = this.wantsAll || screen.length < FIRST_LINES / 2;
+
+    this.loadAll.hidden = this.wantsAll || screen.length < TAIL_LINES / 2;
     const count = screen.length === 1 ? "1 line" : `${screen.length.toLocaleString("en")} lines`;
-    find("#log-status", HTMLElement).textContent = `${count}. ${this.state}`;
+    find("#log-status", HTMLElement).textContent = `${count}. ${this.status}`;
   }
 
+  /**
+   * @param {string} line
+   * @param {number} index
+   */
+  renderRow(line, index) {
+    const row = element("div", "");
+    row.append(...render(line, this.screen.styles.get(index), this.search, this.screen.isShared));
+    row.classList.toggle("gap", line.includes("[regatta: "));
+    return row;
+  }
+
+  /** Draws at the next frame, however often it is called before then. */
   drawSoon() {
     if (this.isDrawDue) return;
     this.isDrawDue = true;
@@ -48,50 +64,96 @@ class Viewer {
     });
   }
 
-  /** @param {string} state */
-  say(state) {
-    this.state = state;
+  /** @param {string} status */
+  setStatus(status) {
+    this.status = status;
     this.drawSoon();
   }
 
+  /** Loads the log that the form has chosen, in place of the one that is shown. */
   async load() {
     this.reading.abort();
-    const { signal } = (this.reading = new AbortController());
+    this.reading = new AbortController();
+    const { signal } = this.reading;
     const choice = new URLSearchParams(filledIn(this.form));
     const url = `/api/v1/jobs/${this.box.dataset.job}/logs?${choice}`;
     this.search = choice.get("search") ?? "";
     history.replaceState(null, "", `?${choice}`);
     find("#download", HTMLAnchorElement).href = `${url}&download`;
     try {
-      this.say("Waiting for output.");
-      const response = await fetch(`${url}&follow${this.wantsAll ? "" : `&tail=${FIRST_LINES}`}`, { signal });
-      if (!response.ok || !response.body) throw response.status < 500 ? new Refusal(await response.json()) : new Error();
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      this.screen = new Screen();
-      this.drawSoon();
-      for (let piece = await reader.read(); !piece.done && !signal.aborted; piece = await reader.read()) {
-        this.screen.isShared = !choice.has("task") && find("#tasks", HTMLSelectElement).length > 2;
-        this.screen.write(piece.value);
-        this.say("More may come.");
-      }
-      if (!signal.aborted) this.say("The log has ended.");
+      this.setStatus("Waiting for output.");
+      const tail = this.wantsAll ? "" : `&tail=${TAIL_LINES}`;
+      const reader = await openLog(`${url}&follow${tail}`, signal);
+      await this.readToEnd(reader, choice, signal);
     } catch (error) {
-      if (signal.aborted) return;
-      this.say(error instanceof Refusal ? describe(error) : "The connection was lost. Trying again.");
-      if (!(error instanceof Refusal)) setTimeout(() => signal.aborted || this.load(), 2000);
+      if (!signal.aborted) this.handleFailure(error, signal);
     }
   }
+
+  /**
+   * @param {ReadableStreamDefaultReader<string>} reader
+   * @param {URLSearchParams} choice
+   * @param {AbortSignal} signal
+   */
+  async readToEnd(reader, choice, signal) {
+    this.screen = new Screen();
+    this.drawSoon();
+    for (;;) {
+      const piece = await reader.read();
+      if (signal.aborted) return;
+      if (piece.done) break;
+      // The first option is "All tasks". The others may appear while the log is being read.
+      const taskCount = find("#tasks", HTMLSelectElement).length - 1;
+      this.screen.isShared = !choice.has("task") && taskCount > 1;
+      this.screen.write(piece.value);
+      this.setStatus("More may come.");
+    }
+    this.setStatus("The log has ended.");
+  }
+
+  /**
+   * @param {unknown} error
+   * @param {AbortSignal} signal
+   */
+  handleFailure(error, signal) {
+    if (error instanceof ApiError) {
+      this.setStatus(describe(error));
+      return;
+    }
+    this.setStatus("The connection was lost. Trying again.");
+    setTimeout(() => {
+      if (!signal.aborted) void this.load();
+    }, RETRY_MS);
+  }
+}
+
+/**
+ * Opens a log as a stream of text. It throws an `ApiError` if trying again would not help.
+ * @param {string} url
+ * @param {AbortSignal} signal
+ */
+async function openLog(url, signal) {
+  const response = await fetch(url, { signal });
+  if (response.ok && response.body) {
+    return response.body.pipeThrough(new TextDecoderStream()).getReader();
+  }
+  if (response.status < 500) throw new ApiError(await response.json());
+  throw new Error(`The server answered ${response.status}.`);
 }
 
 export function showLog() {
   const viewer = new Viewer();
   const { form, box, follow, loadAll } = viewer;
-  let [timer, lastTop] = [0, 0];
+  let timer = 0;
+  let lastTop = 0;
   form.addEventListener("submit", (event) => event.preventDefault());
   form.addEventListener("input", ({ target }) => {
-    if (target === follow) return viewer.drawSoon();
+    if (target === follow) {
+      viewer.drawSoon();
+      return;
+    }
     clearTimeout(timer);
-    timer = setTimeout(() => viewer.load(), 250);
+    timer = setTimeout(() => viewer.load(), TYPING_PAUSE_MS);
   });
   loadAll.addEventListener("click", () => {
     viewer.wantsAll = true;
@@ -99,6 +161,7 @@ export function showLog() {
   });
   box.addEventListener("scroll", () => {
     const isAtEnd = box.scrollTop + box.clientHeight >= box.scrollHeight - LINE_HEIGHT;
+    // Scrolling up stops following the log, and scrolling to the end starts it again.
     if (isAtEnd || box.scrollTop < lastTop) follow.checked = isAtEnd;
     lastTop = box.scrollTop;
     viewer.drawSoon();
