@@ -1,13 +1,13 @@
 //! Takes one run from its lease to its end: launch, observe, wind down. Any step can be picked up by a successor.
 
-mod adopt;
 mod crashes;
 pub mod judge;
 mod launch;
 mod observe;
 mod orders;
+mod spawned;
 mod submitter;
-mod wind_down;
+mod tear_down;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
