@@ -1,4 +1,6 @@
-//! Sends the reports of all runs in batches. A report that has failed is repeated alone, so that it holds up no other.
+//! Sends the reports of all runs to the server in batches.
+//!
+//! A report that has failed in a batch is repeated alone, so that it holds up no other.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,86 +12,96 @@ use tokio::time::Instant;
 use crate::contact::Contact;
 use crate::retry::Calls;
 
-const BATCH: usize = 100;
-/// Reports that keep coming faster than this are gathered, since a batch costs the server little more than one.
-const PER_REPORT: Duration = Duration::from_millis(25);
+const MAX_BATCH: usize = 100;
+/// Each report that is sent earns this much rest. Reports that keep coming faster are gathered,
+/// since a batch costs the server little more than one report does.
+const REST_PER_REPORT: Duration = Duration::from_millis(25);
 const LONGEST_REST: Duration = Duration::from_millis(250);
+/// Up to this much idle time counts as rest already taken, so that a short burst is not delayed.
 const SAVED_REST: Duration = Duration::from_secs(1);
 const PARALLEL_REPEATS: usize = 8;
 
-type Waiting = (Report, oneshot::Sender<Ack>);
+struct QueuedReport {
+    report: Report,
+    reply: oneshot::Sender<Ack>,
+}
 
 pub struct Reporter {
     control: Arc<dyn ControlPlane>,
     contact: Arc<Contact>,
     fence: Fence,
-    outbox: mpsc::UnboundedSender<Waiting>,
+    outbox: mpsc::UnboundedSender<QueuedReport>,
+    /// Bounds how many reports are being repeated alone at one time.
     repeats: Semaphore,
 }
 
-/// It needs no bound, since each driver waits for its answer.
-pub struct Outbox(mpsc::UnboundedReceiver<Waiting>);
+/// The reports that wait to be sent. It needs no bound, since each driver waits for its answer.
+pub struct Outbox(mpsc::UnboundedReceiver<QueuedReport>);
 
 impl Reporter {
-    /// Nothing is sent until the outbox is given to [`Self::deliver`].
+    /// Makes a reporter that sends nothing until its outbox is given to [`Self::deliver`].
     pub fn new(
         control: Arc<dyn ControlPlane>,
         contact: Arc<Contact>,
         fence: Fence,
     ) -> (Self, Outbox) {
-        let (outbox, receiver) = mpsc::unbounded_channel();
-        (
-            Self {
-                control,
-                contact,
-                fence,
-                outbox,
-                repeats: Semaphore::new(PARALLEL_REPEATS),
-            },
-            Outbox(receiver),
-        )
+        let (sender, receiver) = mpsc::unbounded_channel();
+        let reporter = Self {
+            control,
+            contact,
+            fence,
+            outbox: sender,
+            repeats: Semaphore::new(PARALLEL_REPEATS),
+        };
+        (reporter, Outbox(receiver))
     }
 
-    /// Waits until the server has recorded the report. A run can neither start nor end without that, but other news is
-    /// given up on if it keeps failing while the server is there, and the answer is then `TryAgain`.
+    /// Waits until the server has recorded the report.
+    ///
+    /// A run can neither start nor end without that. Any other report is given up on if it keeps
+    /// failing while the server is there, and the answer is then `TryAgain`.
     pub async fn send(&self, report: Report) -> Ack {
         let (reply, answer) = oneshot::channel();
-        let _ = self.outbox.send((report.clone(), reply));
+        let _ = self.outbox.send(QueuedReport {
+            report: report.clone(),
+            reply,
+        });
         match answer.await {
             Ok(Ack::TryAgain) => Box::pin(self.repeat(report)).await,
             Ok(ack) => ack,
-            // The tenure is over. Any answer made up here would have the driver act on a run that is not ours.
+            // The term is over. A made-up answer would have the driver act on another's run.
             Err(_) => std::future::pending().await,
         }
     }
 
+    /// Repeats one report alone. If the server keeps rejecting it, it is cut to its essentials.
     async fn repeat(&self, mut report: Report) -> Ack {
-        let is_needed = matches!(report.progress, Progress::Created | Progress::Ended { .. });
+        let is_essential = matches!(report.progress, Progress::Created | Progress::Ended { .. });
         let mut calls = Calls::new(self.contact.clone(), "reports");
         let mut is_reduced = false;
         loop {
             calls.pause().await;
             let _turn = self.repeats.acquire().await;
-            match calls.make(self.send_alone(&report)).await {
+            let error = match calls.make(self.send_alone(&report)).await {
                 Ok(ack) => return ack,
-                Err(_) if !calls.keep_failing() => {}
-                Err(ProtocolError::Rejected(_)) if !is_reduced => {
-                    report = report.reduced();
-                    is_reduced = true;
-                }
-                Err(_) if is_needed => {}
-                Err(_) => return Ack::TryAgain,
+                Err(error) => error,
+            };
+            if !calls.keep_failing() {
+                continue;
+            }
+            if matches!(error, ProtocolError::Rejected(_)) && !is_reduced {
+                report = report.reduced();
+                is_reduced = true;
+            } else if !is_essential {
+                return Ack::TryAgain;
             }
         }
     }
 
     async fn send_alone(&self, report: &Report) -> Result<Ack, ProtocolError> {
-        match self
-            .control
-            .report(self.fence, std::slice::from_ref(report))
-            .await?
-            .pop()
-        {
+        let batch = std::slice::from_ref(report);
+        let mut acks = self.control.report(self.fence, batch).await?;
+        match acks.pop() {
             Some(Ack::TryAgain) | None => Err(ProtocolError::Unavailable(
                 "it could not record a report".to_owned(),
             )),
@@ -97,26 +109,29 @@ impl Reporter {
         }
     }
 
-    /// Runs until it is dropped.
-    pub async fn deliver(&self, Outbox(mut outbox): Outbox) {
+    /// Sends what comes into the outbox, until it is dropped.
+    pub async fn deliver(&self, outbox: Outbox) {
+        let Outbox(mut queue) = outbox;
         let mut batch = Vec::new();
-        let mut next = Instant::now() - SAVED_REST;
-        while outbox.recv_many(&mut batch, BATCH).await > 0 {
-            let (reports, replies): (Vec<_>, Vec<_>) = batch.drain(..).unzip();
+        let mut rest_until = Instant::now() - SAVED_REST;
+        while queue.recv_many(&mut batch, MAX_BATCH).await > 0 {
+            let (reports, replies): (Vec<_>, Vec<_>) = batch
+                .drain(..)
+                .map(|queued| (queued.report, queued.reply))
+                .unzip();
             let mut acks = self.send_batch(&reports).await.into_iter();
             for reply in replies {
                 let _ = reply.send(acks.next().unwrap_or(Ack::TryAgain));
             }
-            next = next.max(Instant::now() - SAVED_REST)
-                + (PER_REPORT * reports.len() as u32).min(LONGEST_REST);
-            next = next.min(Instant::now() + LONGEST_REST);
-            if next > Instant::now() && outbox.len() < BATCH / 2 {
-                tokio::time::sleep_until(next).await;
+            rest_until = extend_rest(rest_until, reports.len());
+            if rest_until > Instant::now() && queue.len() < MAX_BATCH / 2 {
+                tokio::time::sleep_until(rest_until).await;
             }
         }
     }
 
-    /// Gives no answers if the fault seems to lie in the batch, since any one of its reports may be the cause.
+    /// Returns no answers if the fault seems to lie in the batch, since any one of its reports may
+    /// be the cause.
     async fn send_batch(&self, reports: &[Report]) -> Vec<Ack> {
         let mut calls = Calls::new(self.contact.clone(), "reports");
         loop {
@@ -130,6 +145,14 @@ impl Reporter {
     }
 }
 
+/// Returns when the next batch may go, now that this many more reports have been sent.
+fn extend_rest(rest_until: Instant, reports: usize) -> Instant {
+    let now = Instant::now();
+    let earned = (REST_PER_REPORT * reports as u32).min(LONGEST_REST);
+    let from = rest_until.max(now - SAVED_REST);
+    (from + earned).min(now + LONGEST_REST)
+}
+
 #[cfg(test)]
 mod tests {
     use async_trait::async_trait;
@@ -139,11 +162,11 @@ mod tests {
 
     use super::*;
 
-    /// Fails every call that holds a report of the job `bad`.
-    struct Choosy(ProtocolError);
+    /// This server fails every call that holds a report of the job `bad`.
+    struct FailingServer(ProtocolError);
 
     #[async_trait]
-    impl ControlPlane for Choosy {
+    impl ControlPlane for FailingServer {
         async fn report(&self, _: Fence, reports: &[Report]) -> Result<Vec<Ack>, ProtocolError> {
             if reports.iter().any(|report| report.run.job == "bad") {
                 return Err(self.0.clone());
@@ -168,7 +191,7 @@ mod tests {
         }
     }
 
-    fn waiting(job: &str) -> Report {
+    fn waiting_report(job: &str) -> Report {
         Report {
             run: RunId {
                 job: job.to_owned(),
@@ -200,10 +223,10 @@ mod tests {
         ] {
             let contact = Arc::new(Contact::default());
             let (reporter, outbox) =
-                Reporter::new(Arc::new(Choosy(error)), contact.clone(), Fence(1));
+                Reporter::new(Arc::new(FailingServer(error)), contact.clone(), Fence(1));
             let sending = futures::future::join(
-                reporter.send(waiting("bad")),
-                reporter.send(waiting("good")),
+                reporter.send(waiting_report("bad")),
+                reporter.send(waiting_report("good")),
             );
             let background =
                 futures::future::join(reporter.deliver(outbox), answer_claims(&contact));

@@ -1,37 +1,51 @@
-//! Trying again.
+//! Repeating calls that have failed, and telling when a failure has lasted too long.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
 use regatta_model::protocol::ProtocolError;
+use tokio::time::Instant;
 
 use crate::backend;
 use crate::contact::Contact;
 
-const FIRST: Duration = Duration::from_millis(100);
-const LONGEST: Duration = Duration::from_secs(5);
+/// Jitter makes each pause up to twice as long as these bounds say.
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_millis(2500);
 pub const CALL_DEADLINE: Duration = Duration::from_secs(60);
-/// In answered time.
+/// Calls that have failed for this much answered time have a fault of their own.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Pauses that double up to a cap, with jitter.
-#[derive(Default)]
-pub struct Backoff(Duration);
+pub struct Backoff(ExponentialBackoff);
+
+impl Default for Backoff {
+    fn default() -> Self {
+        let pauses = ExponentialBuilder::new()
+            .with_min_delay(FIRST_PAUSE)
+            .with_max_delay(LONGEST_PAUSE)
+            .with_jitter()
+            .without_max_times()
+            .build();
+        Self(pauses)
+    }
+}
 
 impl Backoff {
     pub async fn pause(&mut self) {
-        self.0 = (self.0 * 2).clamp(FIRST, LONGEST);
-        tokio::time::sleep(self.0.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        let pause = self.0.next().unwrap_or(LONGEST_PAUSE);
+        tokio::time::sleep(pause).await;
     }
 }
 
 /// Calls of one kind to the server, and how long they have been failing.
 pub struct Calls {
     contact: Arc<Contact>,
-    /// What they carry, in the plural.
+    /// What the calls carry, in the plural, as messages name it.
     what: &'static str,
     backoff: Backoff,
-    /// In answered time.
+    /// The answered time at which the first of the failed calls began.
     failing_since: Option<Duration>,
 }
 
@@ -62,17 +76,16 @@ impl Calls {
                 tracing::warn!(%error, "could not send {} to the server", self.what);
                 self.failing_since.get_or_insert(began_at_answered_time);
                 if self.keep_failing() {
-                    self.contact.complain(
-                        format!("its executor's {} fail: {error}", self.what),
-                        began.elapsed(),
-                    );
+                    let complaint = format!("its executor's {} fail: {error}", self.what);
+                    self.contact.complain(complaint, began.elapsed());
                 }
             }
         }
         answer
     }
 
-    /// Whether they have failed for so long while the server was there that the fault must be their own.
+    /// Whether the calls have failed for so long, while the server was there, that the fault must
+    /// be their own.
     pub fn keep_failing(&self) -> bool {
         self.failing_since
             .is_some_and(|since| self.contact.answered_time() - since >= PATIENCE)
@@ -83,9 +96,15 @@ impl Calls {
     }
 }
 
-/// A refusal by the cluster that trying again has not mended.
+/// Tracks for how long the cluster has been refusing one kind of call.
 #[derive(Default)]
-pub struct Refusals(Option<(Instant, String)>);
+pub struct Refusals(Option<Streak>);
+
+/// A series of refusals with no success between them.
+struct Streak {
+    since: Instant,
+    latest: backend::Error,
+}
 
 impl Refusals {
     /// Takes in the result of a try. An error that may pass proves nothing either way.
@@ -93,28 +112,35 @@ impl Refusals {
         match result {
             Ok(()) => self.0 = None,
             Err(error) if error.is_lasting() => {
-                let since = self.0.take().map_or_else(Instant::now, |(since, _)| since);
-                self.0 = Some((since, error.to_string()));
+                let since = match &self.0 {
+                    Some(streak) => streak.since,
+                    None => Instant::now(),
+                };
+                self.0 = Some(Streak {
+                    since,
+                    latest: error.clone(),
+                });
             }
             Err(_) => {}
         }
     }
 
-    /// The cluster's latest words, once it has been refusing for this long.
-    pub fn outlasting(&self, grace: Duration) -> Option<String> {
-        self.0
-            .as_ref()
-            .filter(|(since, _)| since.elapsed() >= grace)
-            .map(|(_, why)| why.clone())
+    /// Returns the latest refusal, once the cluster has been refusing for this long.
+    pub fn outlasting(&self, grace: Duration) -> Option<backend::Error> {
+        match &self.0 {
+            Some(streak) if streak.since.elapsed() >= grace => Some(streak.latest.clone()),
+            _ => None,
+        }
     }
 }
 
-/// A connection that has gone dead gives no error, so each call to the server has a deadline.
+/// Gives a call to the server a deadline, since a connection that has gone dead gives no error.
 pub async fn within<T>(
     deadline: Duration,
     call: impl Future<Output = Result<T, ProtocolError>>,
 ) -> Result<T, ProtocolError> {
-    tokio::time::timeout(deadline, call)
-        .await
-        .unwrap_or_else(|_| Err(ProtocolError::Unavailable("the call timed out".to_owned())))
+    match tokio::time::timeout(deadline, call).await {
+        Ok(answer) => answer,
+        Err(_) => Err(ProtocolError::Unavailable("the call timed out".to_owned())),
+    }
 }

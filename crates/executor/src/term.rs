@@ -1,290 +1,381 @@
-//! The work of the executor that holds a cluster: exchanging leases, and a driver for each run.
+//! The work of the executor that holds a cluster: it exchanges leases with the server, and starts
+//! a driver for each run.
+//!
+//! One exchange names every run that the executor holds, and brings back new runs, orders to stop,
+//! the cluster's settings, and the runs that have ended. The server holds the request open until
+//! it has news or the request's `wait` is over.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use regatta_model::cluster::{ClusterInfo, ClusterSettings};
+use parking_lot::RwLock;
+use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::run::RunId;
 use regatta_model::protocol::{
-    ControlPlane, ExecutorTerm, Fence, Inventory, Lease, LeaseRequest, LeaseResponse, ProtocolError,
+    ControlPlane, ExecutorTerm, Fence, Inventory, Lease, LeaseRequest, LeaseResponse,
+    ProtocolError, Stop,
 };
 use regatta_render::metadata;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::backend::Backend;
-use crate::cache::Cache;
+use crate::clock::SystemClock;
 use crate::contact::Contact;
+use crate::logs::LogContext;
+use crate::options::Options;
 use crate::reporter::Reporter;
 use crate::retry::{CALL_DEADLINE, Calls, within};
-use crate::run::{self, Crashes, Orders, Submitter};
+use crate::run::{self, Crashes, Orders, Submitter, TermContext};
 use crate::sweeper::Sweeper;
-use crate::{Executor, Options};
 
-/// The most runs that may wait for their first pod. One with a large spec counts as several.
-const BACKLOG: usize = 200;
+/// At most this many runs may wait for their first pod. A run with a large spec counts as several.
+const MAX_BACKLOG: usize = 200;
+/// No more runs are asked for while the backlog is above this.
+const BUSY_BACKLOG: usize = MAX_BACKLOG / 2;
+const BACKLOG_POLL: Duration = Duration::from_millis(50);
 const LEASE_WAIT: Duration = Duration::from_secs(1);
-/// An exchange names every run, so with many it is made more rarely while neither side has news.
+/// An exchange names every run, so with many runs it is made more rarely while there is no news.
 const WAIT_PER_RUN: Duration = Duration::from_millis(1);
-/// For when the next request will differ soon.
+/// A request waits only this long while the next one is likely to bring the first inventory.
 const SHORT_WAIT: Duration = Duration::from_millis(200);
-/// What the driver of a run that has ended gets to finish in. One that the server has given up on would go on for ever.
-const LAST_WORDS: Duration = Duration::from_secs(5);
+/// Two inventories are sent at least this far apart.
+const INVENTORY_GAP: Duration = Duration::from_millis(500);
+/// The driver of a run that has ended gets this long to finish. Without a limit, the driver of a
+/// run that the server has given up on would go on for ever.
+const LEAVING_GRACE: Duration = Duration::from_secs(5);
 
-/// What all drivers of one tenure share.
-pub struct Shared {
+/// One period in which this executor holds the cluster, under one fence.
+pub struct Term {
     pub control: Arc<dyn ControlPlane>,
-    pub contact: Arc<Contact>,
     pub backend: Arc<dyn Backend>,
-    pub cache: Arc<Cache>,
-    pub reporter: Reporter,
-    pub submitter: Submitter,
-    pub crashes: Crashes,
+    pub contact: Arc<Contact>,
     pub options: Options,
+    /// What the server granted when the term began.
+    pub granted: ExecutorTerm,
+    /// What the server has granted since. A renewal may name more namespaces.
+    pub renewals: watch::Receiver<Option<ExecutorTerm>>,
     pub info: watch::Receiver<ClusterInfo>,
-    /// With their revision.
-    settings: watch::Sender<(i32, Arc<ClusterSettings>)>,
-    pub fence: Fence,
-    pub installation: String,
-    pub cluster: String,
 }
 
-impl Shared {
-    pub fn settings(&self) -> Arc<ClusterSettings> {
-        self.settings.borrow().1.clone()
+impl Term {
+    /// Runs until it is dropped, which ends every task that the term has started.
+    pub async fn serve(&self) {
+        let fence = self.granted.fence;
+        let (reporter, outbox) = Reporter::new(self.control.clone(), self.contact.clone(), fence);
+        let context = Arc::new(self.context(reporter));
+        let client = LeaseClient {
+            control: self.control.clone(),
+            fence,
+            calls: Calls::new(self.contact.clone(), "requests for runs"),
+        };
+        let mut dispatcher = Dispatcher::new(context.clone(), client);
+        let leasing = async {
+            loop {
+                for namespace in self.namespaces() {
+                    dispatcher.watch_namespace(&namespace);
+                }
+                dispatcher.exchange_once().await;
+            }
+        };
+        tokio::join!(leasing, context.reporter.deliver(outbox));
+    }
+
+    fn context(&self, reporter: Reporter) -> TermContext {
+        let logs = LogContext {
+            control: self.control.clone(),
+            contact: self.contact.clone(),
+            backend: self.backend.clone(),
+            options: self.options.clone(),
+            fence: self.granted.fence,
+        };
+        TermContext {
+            installation: self.granted.installation.clone(),
+            cluster: self.granted.cluster.clone(),
+            backend: self.backend.clone(),
+            cache: Arc::default(),
+            clock: Arc::new(SystemClock),
+            contact: self.contact.clone(),
+            reporter,
+            submitter: Submitter::new(self.options.parallel_starts.into()),
+            logs: Arc::new(logs),
+            info: self.info.clone(),
+            latest_settings: RwLock::default(),
+        }
+    }
+
+    fn namespaces(&self) -> Vec<String> {
+        match self.renewals.borrow().as_ref() {
+            Some(renewal) => renewal.namespaces.clone(),
+            None => Vec::new(),
+        }
     }
 }
 
-struct Work {
-    shared: Arc<Shared>,
-    /// Dropping this ends everything that the tenure has started.
-    tasks: JoinSet<()>,
-    drivers: HashMap<RunId, (watch::Sender<Orders>, AbortHandle)>,
-    /// Those whose runs have ended, and since when that is known.
-    leaving: Vec<(Instant, AbortHandle)>,
-    sweeper: Sweeper,
-    watched: HashSet<String>,
-    /// When the server was last sent one, and its revision.
-    inventory: Option<(Instant, u64)>,
-    lease_calls: Calls,
+/// Makes the term's lease requests.
+struct LeaseClient {
+    control: Arc<dyn ControlPlane>,
+    fence: Fence,
+    calls: Calls,
 }
 
-/// Runs until it is dropped.
-pub async fn serve(
-    executor: &Executor,
-    term: &ExecutorTerm,
-    renewals: watch::Receiver<Option<ExecutorTerm>>,
-    info: watch::Receiver<ClusterInfo>,
-    contact: Arc<Contact>,
-) {
-    let (reporter, outbox) = Reporter::new(executor.control.clone(), contact.clone(), term.fence);
-    let shared = Arc::new(Shared {
-        control: executor.control.clone(),
-        contact: contact.clone(),
-        backend: executor.backend.clone(),
-        cache: Arc::default(),
-        reporter,
-        submitter: Submitter::new(executor.options.parallel_starts.into()),
-        crashes: Crashes::default(),
-        info,
-        settings: watch::Sender::default(),
-        options: executor.options.clone(),
-        fence: term.fence,
-        installation: term.installation.clone(),
-        cluster: term.cluster.clone(),
-    });
-    let mut work = Work {
-        shared: shared.clone(),
-        tasks: JoinSet::new(),
-        drivers: HashMap::new(),
-        leaving: Vec::new(),
-        sweeper: Sweeper::default(),
-        watched: HashSet::new(),
-        inventory: None,
-        lease_calls: Calls::new(contact, "requests for runs"),
-    };
-    let leasing = async {
+impl LeaseClient {
+    /// Repeats a request until it is answered. After a takeover it never is, and the caller is
+    /// dropped with the term.
+    ///
+    /// A request that keeps being rejected is also tried with the nodes unknown, so that runs still
+    /// start and stop.
+    async fn exchange(&mut self, request: &LeaseRequest) -> LeaseResponse {
         loop {
-            let namespaces = renewals
-                .borrow()
-                .as_ref()
-                .map(|term| term.namespaces.clone())
-                .unwrap_or_default();
-            namespaces
-                .iter()
-                .for_each(|namespace| work.watch(namespace));
-            work.pass().await;
-        }
-    };
-    tokio::join!(leasing, shared.reporter.deliver(outbox));
-}
-
-/// Repeats a lease request until it is answered. After a takeover that is never, and the caller is dropped.
-///
-/// If the request keeps being rejected, it is also tried with the nodes unknown, so that runs still start and stop.
-async fn exchange(shared: &Shared, calls: &mut Calls, request: &LeaseRequest) -> LeaseResponse {
-    loop {
-        match calls
-            .make(shared.control.lease(shared.fence, request))
-            .await
-        {
-            Ok(response) => return response,
-            Err(ProtocolError::Rejected(_))
-                if request.inventory.is_some() && calls.keep_failing() =>
-            {
+            let call = self.control.lease(self.fence, request);
+            let is_rejected = match self.calls.make(call).await {
+                Ok(response) => return response,
+                Err(error) => matches!(error, ProtocolError::Rejected(_)),
+            };
+            if is_rejected && request.inventory.is_some() && self.calls.keep_failing() {
                 let without_nodes = LeaseRequest {
                     inventory: Some(Inventory::default()),
                     ..request.clone()
                 };
-                if let Ok(response) = within(
-                    CALL_DEADLINE,
-                    shared.control.lease(shared.fence, &without_nodes),
-                )
-                .await
-                {
+                let call = self.control.lease(self.fence, &without_nodes);
+                if let Ok(response) = within(CALL_DEADLINE, call).await {
                     return response;
                 }
             }
-            Err(_) => {}
+            self.calls.pause().await;
         }
-        calls.pause().await;
     }
 }
 
-impl Work {
-    async fn pass(&mut self) {
-        self.reap();
-        let shared = self.shared.clone();
-        let (inventory, backlog) = (self.changed_inventory(), shared.submitter.backlog());
-        let found = self.sweeper.unexplained(&shared.cache);
-        let is_quiet = inventory.is_none() && found.is_empty();
-        let mut request = LeaseRequest {
-            held: self
-                .drivers
-                .iter()
-                .map(|(run, (orders, _))| (run.clone(), orders.borrow().revision))
-                .collect(),
-            found,
-            inventory,
-            settings_revision: shared.settings.borrow().0,
-            max_leases: if backlog > BACKLOG / 2 {
-                0
-            } else {
-                BACKLOG - backlog
-            },
-            wait: match self.inventory {
-                None => SHORT_WAIT,
-                Some(_) if is_quiet => LEASE_WAIT + WAIT_PER_RUN * self.drivers.len() as u32,
-                Some(_) => LEASE_WAIT,
-            },
-        };
-        let sent_inventory = self.inventory;
-        let nodes_change = async {
-            tokio::time::sleep(2 * LEASE_WAIT).await;
-            while sent_inventory.is_none_or(|(_, sent)| sent == shared.backend.inventory_revision())
-            {
-                tokio::time::sleep(LEASE_WAIT).await;
-            }
-        };
-        let room = async {
-            while shared.submitter.backlog() > BACKLOG / 2 {
-                tokio::time::sleep(SHORT_WAIT / 4).await;
-            }
-        };
-        let answer = tokio::select! {
-            response = exchange(&shared, &mut self.lease_calls, &request) => Some(response),
-            () = room, if request.max_leases == 0 => None,
-            // The next request carries the nodes, and so is not given up in turn.
-            () = nodes_change, if is_quiet => return,
-        };
-        let response = match answer {
-            Some(response) => response,
-            None => {
-                request.max_leases = BACKLOG.saturating_sub(shared.submitter.backlog());
-                exchange(&shared, &mut self.lease_calls, &request).await
-            }
-        };
-        if self.lease_calls.keep_failing() {
-            // The answer came without the nodes having been taken, so they are offered again.
-            self.inventory = None;
+struct DriverHandle {
+    orders: watch::Sender<Orders>,
+    task: AbortHandle,
+}
+
+/// The driver of a run that the server has called ended.
+struct LeavingDriver {
+    since: Instant,
+    task: AbortHandle,
+}
+
+#[derive(Clone, Copy)]
+struct SentInventory {
+    at: Instant,
+    revision: u64,
+}
+
+/// Asks the server for runs, and passes its answers on to drivers and to the sweeper.
+struct Dispatcher {
+    context: Arc<TermContext>,
+    client: LeaseClient,
+    /// Dropping this set ends every driver, watch and sweep of the term.
+    tasks: JoinSet<()>,
+    drivers: HashMap<RunId, DriverHandle>,
+    leaving: Vec<LeavingDriver>,
+    crashes: Arc<Crashes>,
+    sweeper: Sweeper,
+    watched_namespaces: HashSet<String>,
+    sent_inventory: Option<SentInventory>,
+    /// The revision of the cluster's settings in the context, or 0 before the first have come.
+    settings_revision: i32,
+}
+
+impl Dispatcher {
+    fn new(context: Arc<TermContext>, client: LeaseClient) -> Self {
+        Self {
+            context,
+            client,
+            tasks: JoinSet::new(),
+            drivers: HashMap::new(),
+            leaving: Vec::new(),
+            crashes: Arc::default(),
+            sweeper: Sweeper::default(),
+            watched_namespaces: HashSet::new(),
+            sent_inventory: None,
+            settings_revision: 0,
         }
-        if let Some((revision, settings)) = response.settings {
-            shared.settings.send_replace((revision, Arc::new(settings)));
-        }
-        response
-            .leases
-            .into_iter()
-            .for_each(|lease| self.take(lease));
-        for stop in response.stops {
-            if let Some((orders, _)) = self.drivers.get(&stop.run) {
-                orders.send_modify(|orders| {
-                    orders.revision = stop.revision;
-                    orders.outcome = Some(stop.outcome);
-                });
-            }
-        }
-        self.leaving.extend(
-            response
-                .ended
-                .iter()
-                .filter_map(|run| Some((Instant::now(), self.drivers.remove(run)?.1))),
-        );
-        self.sweeper.sweep(&shared, response.ended, &mut self.tasks);
     }
 
+    async fn exchange_once(&mut self) {
+        self.reap();
+        let request = self.next_request();
+        let Some(response) = self.send(request).await else {
+            return;
+        };
+        if self.client.calls.keep_failing() {
+            // Only the request without the nodes was answered, so they are offered again.
+            self.sent_inventory = None;
+        }
+        self.apply(response);
+    }
+
+    /// Forgets the tasks that have finished, and ends the leaving drivers whose time is up.
     fn reap(&mut self) {
-        while let Some(ended) = self.tasks.try_join_next() {
-            if let Some(error) = ended.err().filter(tokio::task::JoinError::is_panic) {
+        while let Some(result) = self.tasks.try_join_next() {
+            if let Err(error) = result
+                && error.is_panic()
+            {
                 tracing::error!(%error, "a task of the executor crashed");
             }
         }
-        self.drivers.retain(|_, (_, task)| !task.is_finished());
-        self.leaving
-            .extract_if(.., |(since, _)| since.elapsed() >= LAST_WORDS)
-            .for_each(|(_, task)| task.abort());
+        self.drivers.retain(|_, driver| !driver.task.is_finished());
+        let overdue = self
+            .leaving
+            .extract_if(.., |driver| driver.since.elapsed() >= LEAVING_GRACE);
+        for driver in overdue {
+            driver.task.abort();
+        }
     }
 
-    fn changed_inventory(&mut self) -> Option<Inventory> {
-        let revision = self.shared.backend.inventory_revision();
-        if self
-            .inventory
-            .is_some_and(|(sent, known)| known == revision || sent.elapsed() < LEASE_WAIT / 2)
+    fn next_request(&mut self) -> LeaseRequest {
+        let inventory = self.take_changed_inventory();
+        let backlog = self.context.submitter.backlog();
+        let max_leases = if backlog > BUSY_BACKLOG {
+            0
+        } else {
+            MAX_BACKLOG - backlog
+        };
+        let held = self
+            .drivers
+            .iter()
+            .map(|(run, driver)| (run.clone(), driver.orders.borrow().revision))
+            .collect();
+        let mut request = LeaseRequest {
+            held,
+            found: self.sweeper.unexplained(&self.context.cache),
+            inventory,
+            settings_revision: self.settings_revision,
+            max_leases,
+            wait: LEASE_WAIT,
+        };
+        if self.sent_inventory.is_none() {
+            request.wait = SHORT_WAIT;
+        } else if is_quiet(&request) {
+            request.wait += WAIT_PER_RUN * self.drivers.len() as u32;
+        }
+        request
+    }
+
+    /// Returns the inventory if it is due to be sent, and notes it as sent.
+    fn take_changed_inventory(&mut self) -> Option<Inventory> {
+        let backend = &self.context.backend;
+        let revision = backend.inventory_revision();
+        if let Some(sent) = self.sent_inventory
+            && (sent.revision == revision || sent.at.elapsed() < INVENTORY_GAP)
         {
             return None;
         }
-        let inventory = self.shared.backend.inventory(&self.shared.installation)?;
-        self.inventory = Some((Instant::now(), revision));
+        let inventory = backend.inventory(&self.context.installation)?;
+        self.sent_inventory = Some(SentInventory {
+            at: Instant::now(),
+            revision,
+        });
         Some(inventory)
     }
 
-    fn take(&mut self, lease: Lease) {
-        if let Some((updates, _)) = self.drivers.get(&lease.run) {
-            updates.send_replace(Orders::of(&lease));
-            return;
+    /// Sends a request and waits for its answer, unless the request goes out of date first.
+    ///
+    /// A request for no runs is sent again once there is room for some. A quiet request is given up
+    /// when the nodes change, and the result is then `None`. The next request carries the nodes, so
+    /// it is not given up in turn.
+    async fn send(&mut self, mut request: LeaseRequest) -> Option<LeaseResponse> {
+        let submitter = &self.context.submitter;
+        let backend = self.context.backend.as_ref();
+        tokio::select! {
+            response = self.client.exchange(&request) => return Some(response),
+            () = nodes_change(backend, self.sent_inventory), if is_quiet(&request) => return None,
+            () = backlog_shrinks(submitter), if request.max_leases == 0 => {}
         }
-        self.watch(&lease.namespace);
-        let run = lease.run.clone();
-        let (updates, orders) = watch::channel(Orders::of(&lease));
-        let start_permit = self.shared.submitter.enlist(&lease.spec);
-        let driver = run::drive_guarded(self.shared.clone(), Box::new(lease), orders, start_permit);
-        let task = self
-            .tasks
-            .spawn(driver.instrument(tracing::info_span!("run", id = %run)));
-        self.drivers.insert(run, (updates, task));
+        request.max_leases = MAX_BACKLOG.saturating_sub(submitter.backlog());
+        Some(self.client.exchange(&request).await)
     }
 
-    fn watch(&mut self, namespace: &str) {
-        if self.watched.insert(namespace.to_owned()) {
-            let (shared, namespace) = (self.shared.clone(), namespace.to_owned());
-            let selector = metadata::selector(&shared.installation, &shared.cluster);
-            self.tasks.spawn(async move {
-                shared
-                    .backend
-                    .watch(&namespace, &selector, shared.cache.clone())
-                    .await
+    fn apply(&mut self, response: LeaseResponse) {
+        if let Some((revision, settings)) = response.settings {
+            self.settings_revision = revision;
+            self.context.set_settings(settings);
+        }
+        for lease in response.leases {
+            self.take_lease(lease);
+        }
+        for stop in response.stops {
+            self.order_stop(stop);
+        }
+        for run in &response.ended {
+            if let Some(driver) = self.drivers.remove(run) {
+                self.leaving.push(LeavingDriver {
+                    since: Instant::now(),
+                    task: driver.task,
+                });
+            }
+        }
+        self.sweeper
+            .sweep(&self.context, response.ended, &mut self.tasks);
+    }
+
+    /// Gives the run's driver its new orders, or starts one if it has none.
+    fn take_lease(&mut self, lease: Lease) {
+        if let Some(driver) = self.drivers.get(&lease.run) {
+            driver.orders.send_replace(Orders::of(&lease));
+            return;
+        }
+        self.watch_namespace(&lease.namespace);
+        let run = lease.run.clone();
+        let orders = watch::Sender::new(Orders::of(&lease));
+        let start_permit = self.context.submitter.start_permit(&lease.spec);
+        let driver = run::drive_guarded(
+            self.context.clone(),
+            self.crashes.clone(),
+            Arc::new(lease),
+            orders.subscribe(),
+            start_permit,
+        );
+        let span = tracing::info_span!("run", id = %run);
+        let task = self.tasks.spawn(driver.instrument(span));
+        self.drivers.insert(run, DriverHandle { orders, task });
+    }
+
+    fn order_stop(&self, stop: Stop) {
+        if let Some(driver) = self.drivers.get(&stop.run) {
+            driver.orders.send_modify(|orders| {
+                orders.revision = stop.revision;
+                orders.outcome = Some(stop.outcome);
             });
         }
+    }
+
+    /// Starts to feed the cache from a namespace, unless that is being done already.
+    fn watch_namespace(&mut self, namespace: &str) {
+        if !self.watched_namespaces.insert(namespace.to_owned()) {
+            return;
+        }
+        let backend = self.context.backend.clone();
+        let cache = self.context.cache.clone();
+        let namespace = namespace.to_owned();
+        let selector = metadata::selector(&self.context.installation, &self.context.cluster);
+        self.tasks
+            .spawn(async move { backend.watch(&namespace, &selector, cache).await });
+    }
+}
+
+/// Whether a request has no news for the server.
+fn is_quiet(request: &LeaseRequest) -> bool {
+    request.inventory.is_none() && request.found.is_empty()
+}
+
+/// Waits until a request has been open for long and the nodes differ from those last sent.
+async fn nodes_change(backend: &dyn Backend, sent: Option<SentInventory>) {
+    tokio::time::sleep(2 * LEASE_WAIT).await;
+    while sent.is_none_or(|sent| sent.revision == backend.inventory_revision()) {
+        tokio::time::sleep(LEASE_WAIT).await;
+    }
+}
+
+async fn backlog_shrinks(submitter: &Submitter) {
+    while submitter.backlog() > BUSY_BACKLOG {
+        tokio::time::sleep(BACKLOG_POLL).await;
     }
 }

@@ -1,7 +1,12 @@
 //! The part of the Kubernetes API that an executor uses.
+//!
+//! `kubernetes` implements it with a real cluster, and `local` with processes on this machine.
+//! Unit tests use `scripted`, which keeps its objects in memory.
 
 pub mod kubernetes;
 pub mod local;
+#[cfg(test)]
+pub mod scripted;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -55,11 +60,12 @@ pub struct LogRequest<'a> {
     pub pod: &'a str,
     pub container: &'a str,
     pub follow: bool,
-    /// The instance before the container's latest restart.
+    /// Whether to read the instance before the container's latest restart.
     pub previous: bool,
-    /// A whole second. Earlier lines may be left out.
+    /// Lines before this time, which is a whole second, may be left out.
     pub since: Option<DateTime>,
-    /// It has printed nothing of late, and so may wait longer if it cannot be followed.
+    /// The container has printed nothing of late, so the request may wait longer if the log cannot
+    /// be followed.
     pub is_quiet: bool,
 }
 
@@ -70,17 +76,19 @@ pub struct CreateOptions<'a> {
     pub dry_run: bool,
 }
 
-/// A warning event.
+/// A Kubernetes event of the type `Warning`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Warning {
     pub reason: String,
     pub message: String,
 }
 
+/// How a deletion treats what depends on the object.
 #[derive(Clone, Copy, Debug)]
 pub enum Propagation {
     /// The object stays until its pods are gone.
     Foreground,
+    /// The object goes at once, and the garbage collector removes its pods later.
     Background,
     /// A pod goes at once, whether or not its node has stopped it.
     Forced,
@@ -88,33 +96,35 @@ pub enum Propagation {
 
 #[async_trait]
 pub trait Backend: Send + Sync {
+    /// Asks the cluster whether it can be used, and which kinds it serves.
     async fn probe(&self) -> ClusterInfo;
 
     /// Keeps what is known of nodes up to date, until it is dropped.
     async fn watch_nodes(&self) {}
 
-    /// `None` until the nodes have been listed or refused. The installation's own pods are listed, and all others'
-    /// subtracted.
+    /// Returns the nodes, or `None` until they have been listed or the list has been refused. The
+    /// installation's own pods are listed on each node, and all other pods are subtracted from it.
     fn inventory(&self, _installation: &str) -> Option<Inventory> {
         Some(Inventory::default())
     }
 
-    /// Grows whenever the inventory may have changed.
+    /// Returns a number that grows whenever the inventory may have changed.
     fn inventory_revision(&self) -> u64 {
         0
     }
 
-    /// When a node stopped reporting, if it has.
+    /// Returns when a node stopped reporting, if it has.
     fn unreachable_since(&self, _node: &str) -> Option<DateTime> {
         None
     }
 
-    /// By watched kind: how many seconds ago all of its objects were last known.
+    /// Returns, for each watched kind, how many seconds ago all of its objects were last known.
     fn sync_ages(&self) -> BTreeMap<String, u32> {
         BTreeMap::new()
     }
 
-    /// Keeps the cache up to date with a namespace's matching workloads and pods, until it is dropped.
+    /// Keeps the cache up to date with a namespace's matching workloads and pods, until it is
+    /// dropped.
     async fn watch(&self, namespace: &str, selector: &str, cache: Arc<Cache>);
 
     async fn create(
@@ -139,10 +149,10 @@ pub trait Backend: Send + Sync {
         propagation: Propagation,
     ) -> Result<()>;
 
-    /// About one object, oldest first.
+    /// Returns the warnings about one object, oldest first.
     async fn warnings(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>>;
 
-    /// A container's output, with an RFC 3339 time and a space before each line.
+    /// Streams a container's output, with an RFC 3339 time and a space before each line.
     async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>>;
 
     /// Whether a log's older part can be taken away while its container runs.

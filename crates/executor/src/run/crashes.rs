@@ -1,59 +1,68 @@
-//! A run whose driver panics is leased again and gets a new one, but only a few times.
+//! Contains a driver's panic. The run is leased again and gets a new driver, but only a few times.
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use futures::FutureExt;
+use parking_lot::Mutex;
 use regatta_model::job::run::{Outcome, RunId, Verdict};
 use regatta_model::protocol::{Lease, Progress, Report};
 use regatta_model::reason::ReasonCode;
 use tokio::sync::watch;
 
-use super::{Orders, StartPermit, drive};
-use crate::term::Shared;
+use super::context::TermContext;
+use super::orders::Orders;
+use super::phases::drive;
+use super::submitter::StartPermit;
 
-const MOST_CRASHES: u32 = 3;
+const MAX_CRASHES: u32 = 3;
 
-/// How often each run's driver has panicked in this tenure.
+/// Counts how often each run's driver has panicked in this term.
 #[derive(Default)]
 pub struct Crashes(Mutex<HashMap<RunId, u32>>);
 
 impl Crashes {
-    fn counts(&self) -> MutexGuard<'_, HashMap<RunId, u32>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Takes a run's count out, so that a run that ends well leaves no entry behind.
+    fn take(&self, run: &RunId) -> u32 {
+        self.0.lock().remove(run).unwrap_or(0)
+    }
+
+    fn set(&self, run: RunId, count: u32) {
+        self.0.lock().insert(run, count);
     }
 }
 
-/// Drives a run to its end, or ends it if its drivers keep panicking.
+/// Drives a run to its end, or ends it at once if its drivers keep panicking.
 pub async fn drive_guarded(
-    shared: Arc<Shared>,
-    lease: Box<Lease>,
+    context: Arc<TermContext>,
+    crashes: Arc<Crashes>,
+    lease: Arc<Lease>,
     orders: watch::Receiver<Orders>,
     start_permit: StartPermit,
 ) {
     let run = lease.run.clone();
-    let crashes = shared.crashes.counts().remove(&run).unwrap_or(0);
-    if crashes >= MOST_CRASHES {
-        return Box::pin(give_up(&shared, &lease)).await;
+    let earlier_crashes = crashes.take(&run);
+    if earlier_crashes >= MAX_CRASHES {
+        Box::pin(give_up(&context, &lease)).await;
+        return;
     }
-    if AssertUnwindSafe(drive(shared.clone(), lease.into(), orders, start_permit))
+    let result = AssertUnwindSafe(drive(context, lease, orders, start_permit))
         .catch_unwind()
-        .await
-        .is_err()
-    {
+        .await;
+    if result.is_err() {
         tracing::error!("the run's driver crashed, and the run will be leased again");
-        shared.crashes.counts().insert(run, crashes + 1);
+        crashes.set(run, earlier_crashes + 1);
     }
 }
 
-/// Only the server is told, since the run's objects may be what causes the panic. The sweeper then removes them.
-async fn give_up(shared: &Shared, lease: &Lease) {
+/// Tells the server that the run has ended. The run's objects may be what causes the panic, so they
+/// are left for the sweeper to remove.
+async fn give_up(context: &TermContext, lease: &Lease) {
     let message = format!(
-        "Regatta's executor crashed {MOST_CRASHES} times on this run, and its pods are being removed. \
-         This is a bug in Regatta; the executor's log has the cause."
+        "Regatta's executor crashed {MAX_CRASHES} times on this run, and its pods are being \
+         removed. This is a bug in Regatta; the executor's log has the cause."
     );
-    let outcome = Outcome::new(Verdict::Aborted, ReasonCode::LeftRunning, message);
     let report = Report {
         run: lease.run.clone(),
         objects: lease.objects.clone(),
@@ -61,9 +70,9 @@ async fn give_up(shared: &Shared, lease: &Lease) {
         completion: None,
         tasks: Vec::new(),
         progress: Progress::Ended {
-            outcome,
+            outcome: Outcome::new(Verdict::Aborted, ReasonCode::LeftRunning, message),
             logs_complete: false,
         },
     };
-    shared.reporter.send(report).await;
+    context.reporter.send(report).await;
 }

@@ -1,123 +1,178 @@
-//! Following a released run until it has an outcome.
+//! The phase `Observe`: follows a released run until it has an outcome.
+//!
+//! The phase goes in rounds. Each round has the judge assess the run's objects, reports what is
+//! new, and enforces the run's limits. The next round begins when there is news, or when a limit
+//! may have passed.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use chrono::Utc;
+use chrono::TimeDelta;
 use regatta_model::DateTime;
-use regatta_model::job::run::{Outcome, TaskState, Verdict};
+use regatta_model::job::run::{Outcome, Verdict};
 use regatta_model::protocol::Progress;
 use regatta_model::reason::{Reason, ReasonCode};
-use regatta_render::{Json, Kind, metadata};
+use regatta_render::PodView;
+use tokio::time::Instant;
 
-use super::judge::{self, Assessment, Evidence, Wait, issues};
-use super::{Driver, Halt};
-use crate::backend::{Error, Propagation, Warning};
+use super::driver::{Basis, Driver, Halt};
+use super::judge::issues::{self, SchedulingGrace};
+use super::judge::{self, Assessment, Evidence, Wait};
+use crate::backend::{Propagation, Warning};
 use crate::cache::{Objects, pod_ref};
-use crate::timers::in_step;
+use crate::timers::in_step_from;
 
+/// The longest time between two rounds while something is waited for.
 const WAITING_TICK: Duration = Duration::from_secs(1);
-/// A starting pod passes through several steps quickly, so news of one is held this long for that of the next.
-const BRIEF: Duration = Duration::from_millis(900);
-const ADOPTION_TICK: Duration = Duration::from_secs(3);
-const FIRST_POD: Duration = Duration::from_secs(10);
-const SETTLING: Duration = Duration::from_secs(2);
+/// The longest time between two rounds while all is well.
 const RUNNING_TICK: Duration = Duration::from_secs(30);
-/// Most pods start before their events are first read. After that the reads thin out up to this.
-const FIRST_WARNINGS: Duration = Duration::from_secs(2);
-const RAREST_WARNINGS: Duration = Duration::from_secs(60);
+/// A run whose pods are decided on at run time is searched for new ones this often.
+const SPAWNED_PODS_TICK: Duration = Duration::from_secs(3);
+/// A starting pod takes several quick steps, so news of one is held this long for that of the next.
+const NEWS_DELAY: Duration = Duration::from_millis(900);
+/// A run that has no pod after this long gives up its place in the backlog.
+const FIRST_POD_WAIT: Duration = Duration::from_secs(10);
+/// When a run seems over, its pods' statuses and last output each get this long to arrive.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+/// Most pods start before their events are first read. After that, the reads grow rarer.
+const SHORTEST_WARNINGS_GAP: Duration = Duration::from_secs(2);
+const LONGEST_WARNINGS_GAP: Duration = Duration::from_secs(60);
 
-/// What a driver remembers between looks. A successor starts afresh, and so is only more patient.
+/// What a driver remembers between rounds. A successor starts afresh, and so is only more patient.
 struct ObserveState {
     began: Instant,
+    /// When the run's program started, which is what its timeout counts from.
     started_at: Option<DateTime>,
     warnings: Vec<Warning>,
     next_warnings: Instant,
-    next_adoption: Instant,
-    /// Since when news has been held back.
-    news_since: Option<Instant>,
-    /// The objects have just been read directly, because a limit seemed to have passed.
-    has_looked: bool,
-    /// When each kind of fault was first and last seen.
-    faults: HashMap<String, (Instant, Instant)>,
+    next_spawned_pods: Instant,
+    news_held_since: Option<Instant>,
+    /// The basis is a direct read in the round after a limit has seemed to pass.
+    basis: Basis,
+    /// The issues that keep pods from starting, by the key of their limit.
+    issues: HashMap<String, Sightings>,
+}
+
+struct Sightings {
+    first: Instant,
+    last: Instant,
+}
+
+impl ObserveState {
+    fn new(started_at: Option<DateTime>) -> Self {
+        let began = Instant::now();
+        Self {
+            began,
+            started_at,
+            warnings: Vec::new(),
+            next_warnings: began + SHORTEST_WARNINGS_GAP,
+            next_spawned_pods: began,
+            news_held_since: None,
+            basis: Basis::Watch,
+            issues: HashMap::new(),
+        }
+    }
+
+    /// Notes that an issue has been seen now, and returns how long it has lasted.
+    fn note_issue(&mut self, key: String, grace: Duration) -> Duration {
+        // An issue flickers while the kubelet tries again, so only a long absence clears it.
+        let clears_after = grace.max(RUNNING_TICK);
+        self.issues
+            .retain(|_, sightings| sightings.last.elapsed() < clears_after);
+        let now = Instant::now();
+        let sightings = self.issues.entry(key).or_insert(Sightings {
+            first: now,
+            last: now,
+        });
+        sightings.last = now;
+        sightings.first.elapsed()
+    }
+
+    fn set_warnings(&mut self, warnings: Vec<Warning>) {
+        let gap = (self.began.elapsed() / 4).clamp(SHORTEST_WARNINGS_GAP, LONGEST_WARNINGS_GAP);
+        self.warnings = warnings;
+        self.next_warnings = Instant::now() + gap;
+    }
 }
 
 impl Driver {
     pub(super) async fn observe(&mut self) -> Halt {
-        let (began, started_at) = (Instant::now(), self.orders.borrow().started_at);
-        let mut state = ObserveState {
-            began,
-            started_at,
-            warnings: Vec::new(),
-            next_warnings: began + FIRST_WARNINGS,
-            next_adoption: began,
-            news_since: None,
-            has_looked: false,
-            faults: HashMap::new(),
-        };
+        let started_at = self.orders.borrow().started_at;
+        let mut state = ObserveState::new(started_at);
         loop {
+            // The round is boxed, so that a run holds none of its memory while it waits.
             match Box::pin(self.observe_once(&mut state)).await {
-                Ok(longest) => self.pause(longest).await,
+                Ok(longest) => self.wait_for_news(longest).await,
                 Err(halt) => return halt,
             }
         }
     }
 
-    /// Says how long the next look may wait if nothing happens.
+    /// Does one round, and returns how long the next may wait if nothing happens.
     async fn observe_once(&mut self, state: &mut ObserveState) -> Result<Duration, Halt> {
         self.check_for_stop()?;
-        if self.completion.spawned.is_some() && Instant::now() >= state.next_adoption {
-            self.adopt_spawned().await;
-            state.next_adoption = Instant::now() + ADOPTION_TICK;
+        if self.completion.spawned.is_some() && Instant::now() >= state.next_spawned_pods {
+            self.label_spawned_pods().await;
+            state.next_spawned_pods = Instant::now() + SPAWNED_PODS_TICK;
         }
         let mut objects = self.refresh().await;
-        self.start_permit
-            .take_if(|_| !objects.pods.is_empty() || state.began.elapsed() > FIRST_POD);
-        let mut assessment = self.assess(&objects, &state.warnings);
-        let is_contested = objects.pods.len() > 1
-            && matches!(&assessment, Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome) if outcome.failure.is_some());
-        if is_contested {
-            // One rank's failure brings down others, and their statuses may arrive before its own.
-            tokio::time::sleep(SETTLING).await;
+        if !objects.pods.is_empty() || state.began.elapsed() > FIRST_POD_WAIT {
+            self.start_permit = None;
         }
-        if is_contested || matches!(assessment, Assessment::ApparentlyOver(_)) {
-            self.adopt_spawned().await;
-            self.look().await;
-            self.refresh().await;
-            let _ = tokio::time::timeout(SETTLING, self.shipper.drain()).await;
-            objects = self.refresh().await;
+
+        let mut assessment = self.assess(&objects, &state.warnings);
+        // One rank's failure brings down others, and their statuses may arrive before its own.
+        let is_blame_unsure = objects.pods.len() > 1 && assessment.blames_a_container();
+        if is_blame_unsure {
+            tokio::time::sleep(SETTLING_TIME).await;
+        }
+        if is_blame_unsure || matches!(assessment, Assessment::ApparentlyOver(_)) {
+            objects = self.gather_all_evidence().await;
             assessment = self.assess(&objects, &state.warnings);
         }
-        let settings = self.shared.settings();
-        let (progress, wait) = match assessment {
+
+        let result = match assessment {
             Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome) => {
+                let settings = self.context.settings();
                 return Err(issues::reconsider(outcome, &settings.pod_issues).into());
             }
-            Assessment::Waiting(wait) => (Progress::Waiting(wait.reason.clone()), Some(wait)),
+            Assessment::Waiting(wait) => {
+                let progress = Progress::Waiting(wait.reason.clone());
+                self.supervise(progress, Some(wait), &objects, state).await
+            }
             Assessment::Running {
                 since,
                 reason,
                 straggler,
-            } => (
-                Progress::Running {
-                    since: *state
-                        .started_at
-                        .get_or_insert(since.unwrap_or_else(Utc::now)),
-                    reason,
-                },
-                straggler,
-            ),
+            } => {
+                let first_start = since.unwrap_or_else(|| self.context.clock.now());
+                let since = *state.started_at.get_or_insert(first_start);
+                let progress = Progress::Running { since, reason };
+                self.supervise(progress, straggler, &objects, state).await
+            }
         };
-        let next = self.supervise(progress, wait, &objects, state).await;
-        let gives_up = matches!(next, Err(Halt::Stop(_))) && self.orders.borrow().outcome.is_none();
-        if gives_up && !self.confirm(&mut state.has_looked).await {
+
+        let gives_up = matches!(result, Err(Halt::Stop(_))) && !self.is_ordered_to_stop();
+        if gives_up && !self.confirm(&mut state.basis).await {
+            // The next round judges again, on the direct read that has just been made.
             return Ok(Duration::ZERO);
         }
-        state.has_looked = false;
-        next
+        state.basis = Basis::Watch;
+        result
     }
 
-    /// Reports on a run that goes on, and enforces its limits.
+    /// Reads the objects of a run that seems over directly, and waits briefly for its last output,
+    /// which tells which pod failed first.
+    async fn gather_all_evidence(&mut self) -> Objects {
+        self.label_spawned_pods().await;
+        self.read_directly().await;
+        self.refresh().await;
+        let _ = tokio::time::timeout(SETTLING_TIME, self.shipper.drain()).await;
+        self.refresh().await
+    }
+
+    /// Reports on a run that goes on, and enforces its limits. Returns how long the next round may
+    /// wait.
     async fn supervise(
         &mut self,
         mut progress: Progress,
@@ -125,51 +180,148 @@ impl Driver {
         objects: &Objects,
         state: &mut ObserveState,
     ) -> Result<Duration, Halt> {
-        let (settings, silence) = (self.shared.settings(), self.check_silences(objects).await?);
-        if let (Some(notice), Progress::Waiting(reason) | Progress::Running { reason, .. }) =
-            (&silence, &mut progress)
+        let silence_notice = self.check_silences(objects).await?;
+        if let Some(notice) = &silence_notice
+            && let Progress::Waiting(reason) | Progress::Running { reason, .. } = &mut progress
         {
             reason.clone_from(notice);
         }
-        let is_minor =
-            matches!(progress, Progress::Waiting(_)) && self.has_news(&progress, objects);
-        state.news_since = state
-            .news_since
-            .or(Some(Instant::now()))
-            .filter(|since| is_minor && since.elapsed() < BRIEF);
-        if state.news_since.is_none() {
-            self.report(progress, objects).await?;
-        }
-        self.update_metadata(objects).await;
-        let mut longest = if self.completion.spawned.is_some() {
-            ADOPTION_TICK
-        } else {
-            in_step(RUNNING_TICK)
-        };
-        // A node's loss does not always show in its pods.
-        longest = longest.min(if silence.is_some() {
+        self.report_or_hold(progress, objects, state).await?;
+        self.update_labels(objects).await;
+
+        let silence_tick = if silence_notice.is_some() {
             WAITING_TICK
         } else {
-            settings.pod_issues.node_loss_grace.0 / 2
-        });
+            // A node's loss does not always show in its pods, so it has to be looked for.
+            self.context.settings().pod_issues.node_loss_grace.0 / 2
+        };
+        let mut longest = self.ordinary_tick().min(silence_tick);
         if let Some(wait) = wait {
-            self.check_patience(&wait, objects, state)?;
-            self.read_warnings(objects, state).await;
+            self.check_wait(&wait, objects, state)?;
+            if Instant::now() >= state.next_warnings {
+                let warnings = self.read_warnings(objects).await;
+                state.set_warnings(warnings);
+            }
             longest = WAITING_TICK;
         }
-        let timeout = self.orders.borrow().timeout;
-        if let Some((since, timeout)) = state.started_at.zip(timeout) {
-            // The start is cut to a whole second, and the program is owed all of its time.
-            let left =
-                (since + timeout.as_delta() + chrono::TimeDelta::seconds(1) - Utc::now()).to_std();
-            let message = format!("It was still running after its timeout of {timeout}.");
-            longest = longest.min(
-                left.map_err(|_| Outcome::new(Verdict::Failed, ReasonCode::Timeout, message))?,
-            );
+        if let Some(time_left) = self.check_timeout(state.started_at)? {
+            longest = longest.min(time_left);
         }
         Ok(longest)
     }
 
+    fn ordinary_tick(&self) -> Duration {
+        if self.completion.spawned.is_some() {
+            SPAWNED_PODS_TICK
+        } else {
+            in_step_from(self.context.clock.now(), RUNNING_TICK)
+        }
+    }
+
+    /// Reports the progress, unless it is fresh news of a wait, which is likely to change soon.
+    async fn report_or_hold(
+        &mut self,
+        progress: Progress,
+        objects: &Objects,
+        state: &mut ObserveState,
+    ) -> Result<(), Halt> {
+        if matches!(progress, Progress::Waiting(_)) && self.has_news(&progress, objects) {
+            let held_since = state.news_held_since.get_or_insert_with(Instant::now);
+            if held_since.elapsed() < NEWS_DELAY {
+                return Ok(());
+            }
+        }
+        state.news_held_since = None;
+        self.report(progress, objects).await
+    }
+
+    /// Halts a run that has passed its timeout, and otherwise returns how long it has left.
+    fn check_timeout(&self, started_at: Option<DateTime>) -> Result<Option<Duration>, Halt> {
+        let Some(started_at) = started_at else {
+            return Ok(None);
+        };
+        let Some(timeout) = self.orders.borrow().timeout else {
+            return Ok(None);
+        };
+        // The start is cut to a whole second, and the program is owed all of its time.
+        let deadline = started_at + timeout.as_delta() + TimeDelta::seconds(1);
+        let time_left = deadline - self.context.clock.now();
+        if time_left > TimeDelta::zero() {
+            return Ok(time_left.to_std().ok());
+        }
+        let message = format!("It was still running after its timeout of {timeout}.");
+        Err(Outcome::new(Verdict::Failed, ReasonCode::Timeout, message).into())
+    }
+
+    /// Halts a run whose wait has lasted longer than its grace.
+    fn check_wait(
+        &self,
+        wait: &Wait,
+        objects: &Objects,
+        state: &mut ObserveState,
+    ) -> Result<(), Halt> {
+        let settings = self.context.settings();
+        let scheduling_grace = self.scheduling_grace(objects);
+        let limit = self.with_evidence(objects, &state.warnings, |evidence| {
+            issues::limit(wait, evidence, &settings.pod_issues, scheduling_grace)
+        });
+        let Some(limit) = limit else {
+            return Ok(());
+        };
+        let lasted = state.note_issue(limit.key, limit.grace.0);
+        if lasted >= limit.grace.0 {
+            return Err(limit.outcome.into());
+        }
+        Ok(())
+    }
+
+    fn scheduling_grace(&self, objects: &Objects) -> SchedulingGrace {
+        let orders = self.orders.borrow();
+        let is_handed_over = orders.kueue.is_some() || orders.volcano.is_some();
+        let is_gathering_pods = self.completion.pods != Some(1) && !objects.pods.is_empty();
+        if is_handed_over || is_gathering_pods {
+            SchedulingGrace::Waived
+        } else {
+            SchedulingGrace::Applies
+        }
+    }
+
+    /// Gives up on pods that have been silent for too long. Returns what to show of a silent pod
+    /// that still has time.
+    async fn check_silences(&self, objects: &Objects) -> Result<Option<Reason>, Halt> {
+        let mut notice = None;
+        for silence in self.silences(objects) {
+            let pod = silence.pod;
+            let is_needed = self.cannot_do_without(pod, objects);
+            if !silence.is_overdue(self.context.clock.now()) {
+                let is_worth_showing = is_needed || silence.reason.code != ReasonCode::Terminating;
+                if notice.is_none() && is_worth_showing {
+                    notice = Some(silence.reason);
+                }
+            } else if is_needed {
+                return Err(silence.outcome.into());
+            } else if !pod.is_written_off {
+                // The pod's operator replaces it once it is gone.
+                let _ = self.delete(&pod_ref(&pod.task), Propagation::Forced).await;
+            }
+        }
+        Ok(notice)
+    }
+
+    /// Whether the run ends if it loses this pod.
+    fn cannot_do_without(&self, pod: &PodView, objects: &Objects) -> bool {
+        let leaders = self.completion.leaders.as_ref();
+        self.completion.gang
+            || leaders.is_some_and(|leaders| leaders.role == pod.task.role)
+            || objects.pods().filter(|pod| pod.is_live()).count() == 1
+    }
+
+    fn assess(&self, objects: &Objects, warnings: &[Warning]) -> Assessment {
+        self.with_evidence(objects, warnings, judge::assess)
+    }
+
+    /// Lends the evidence to a function of the judge. The evidence borrows the orders, which must
+    /// not stay locked across an `await`.
     fn with_evidence<T>(
         &self,
         objects: &Objects,
@@ -177,185 +329,17 @@ impl Driver {
         weigh: impl FnOnce(&Evidence<'_>) -> T,
     ) -> T {
         let orders = self.orders.borrow();
+        let settings = self.context.settings();
+        let last_output = self.shipper.last_output();
         weigh(&Evidence {
             objects,
-            expected: &self.workloads,
+            recorded: &self.workloads,
             completion: &self.completion,
             warnings,
             charge: &orders.requests,
             kueue: orders.kueue.as_deref(),
-            rules: &self.shared.settings().submission,
-            last_output: &self.shipper.last_output(),
+            rules: &settings.submission,
+            last_output: &last_output,
         })
-    }
-
-    fn assess(&self, objects: &Objects, warnings: &[Warning]) -> Assessment {
-        self.with_evidence(objects, warnings, judge::assess)
-    }
-
-    fn check_patience(
-        &self,
-        wait: &Wait,
-        objects: &Objects,
-        state: &mut ObserveState,
-    ) -> Result<(), Halt> {
-        let is_ours = {
-            let orders = self.orders.borrow();
-            orders.kueue.is_none()
-                && orders.volcano.is_none()
-                && (self.completion.pods == Some(1) || objects.pods.is_empty())
-        };
-        let rules = &self.shared.settings().pod_issues;
-        let Some(limit) = self.with_evidence(objects, &state.warnings, |evidence| {
-            issues::limit(wait, evidence, rules, is_ours)
-        }) else {
-            return Ok(());
-        };
-        // A fault flickers while the kubelet tries again, so only a long absence clears it.
-        state
-            .faults
-            .retain(|_, (_, last)| last.elapsed() < limit.grace.0.max(RUNNING_TICK));
-        let now = Instant::now();
-        let (first, last) = state.faults.entry(limit.key).or_insert((now, now));
-        *last = now;
-        if first.elapsed() < limit.grace.0 {
-            Ok(())
-        } else {
-            Err(limit.outcome.into())
-        }
-    }
-
-    /// Gives up on pods that have been silent for too long, and says what to show of one that has not yet.
-    async fn check_silences(&self, objects: &Objects) -> Result<Option<Reason>, Halt> {
-        let mut notice = None;
-        for (pod, silence) in self.silences(objects) {
-            let leads = self
-                .completion
-                .leaders
-                .as_ref()
-                .is_some_and(|leaders| leaders.role == pod.task.role);
-            let is_needed = self.completion.gang
-                || leads
-                || objects.pods().filter(|pod| pod.is_live()).count() == 1;
-            if silence.until > Utc::now() {
-                notice = notice.or(Some(silence.reason)
-                    .filter(|reason| is_needed || reason.code != ReasonCode::Terminating));
-            } else if is_needed {
-                return Err(silence.outcome.into());
-            } else if !pod.is_written_off {
-                // Its operator replaces it once it is gone.
-                let _ = self.delete(&pod_ref(&pod.task), Propagation::Forced).await;
-            }
-        }
-        Ok(notice)
-    }
-
-    /// Some causes show only in events: of a pending pod, or else of the workloads that fail to make pods.
-    async fn read_warnings(&self, objects: &Objects, state: &mut ObserveState) {
-        if Instant::now() < state.next_warnings {
-            return;
-        }
-        let pending = objects
-            .pods()
-            .find(|pod| pod.task.state == TaskState::Pending)
-            .map(|pod| pod_ref(&pod.task));
-        let mut warnings = Vec::new();
-        for object in pending
-            .as_ref()
-            .map_or(self.workloads.as_slice(), std::slice::from_ref)
-            .iter()
-            .take(8)
-        {
-            match self
-                .shared
-                .backend
-                .warnings(&self.namespace, &object.uid)
-                .await
-            {
-                Ok(found) => warnings.extend(found),
-                Err(error) => tracing::debug!(%error, "could not read events"),
-            }
-        }
-        // Events outlast what they tell of.
-        let pod = pending.and_then(|pod| objects.pods.get(&pod.uid));
-        warnings.retain(|warning: &Warning| match warning.reason.as_str() {
-            "FailedScheduling" => pod.is_none_or(|pod| pod.task.node.is_none()),
-            "FailedMount" | "FailedAttachVolume" | "FailedCreatePodSandBox" => {
-                pod.is_none_or(|pod| !pod.has_sandbox)
-            }
-            _ => true,
-        });
-        warnings.extend(self.kueues_reason().await);
-        state.warnings = warnings;
-        state.next_warnings =
-            Instant::now() + (state.began.elapsed() / 4).clamp(FIRST_WARNINGS, RAREST_WARNINGS);
-    }
-
-    /// Kueue says why it holds a job back in the Workload that it makes for it.
-    async fn kueues_reason(&self) -> Option<Warning> {
-        self.orders.borrow().kueue.as_ref()?;
-        let selector = format!("kueue.x-k8s.io/job-uid={}", self.workloads.first()?.uid);
-        for api_version in ["kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1"] {
-            let kind = Kind {
-                api_version,
-                name: "Workload",
-                plural: "workloads",
-            };
-            if let Ok(found) = self
-                .shared
-                .backend
-                .list(&self.namespace, kind, &selector)
-                .await
-            {
-                let reserved = found
-                    .first()?
-                    .at("/status/conditions")
-                    .items()
-                    .iter()
-                    .find(|entry| entry["type"] == "QuotaReserved")?;
-                return Some(Warning {
-                    reason: "QuotaReserved".to_owned(),
-                    message: reserved["message"].text().to_owned(),
-                });
-            }
-        }
-        None
-    }
-
-    /// Carries changed labels and annotations to the live objects. A failure is tried again at the next look, but what
-    /// the cluster calls invalid only once the job has changed again.
-    async fn update_metadata(&mut self, objects: &Objects) {
-        let revision = self.orders.borrow().revision;
-        if self.refused_metadata == Some(revision) {
-            return;
-        }
-        let workloads = objects
-            .workloads()
-            .filter(|view| !view.removed)
-            .map(|view| (view.object.clone(), &view.stamp));
-        let pods = objects
-            .pods()
-            .filter(|pod| !pod.removed)
-            .map(|pod| (pod_ref(&pod.task), &pod.stamp));
-        let patches: Vec<_> = {
-            let spec = &self.orders.borrow().metadata;
-            workloads
-                .chain(pods)
-                .filter_map(|(object, stamp)| Some((object, metadata::update(spec, stamp)?)))
-                .collect()
-        };
-        for (object, patch) in patches {
-            if let Err(error) = self
-                .shared
-                .backend
-                .patch(&self.namespace, &object, &patch)
-                .await
-            {
-                tracing::warn!(%error, "could not update the labels of {} {}", object.kind, object.name);
-                if matches!(error, Error::Invalid(_)) {
-                    self.refused_metadata = Some(revision);
-                }
-            }
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! What a driver keeps of its lease once the objects exist.
+//! What a driver keeps of its lease once the run's objects exist.
 
 use regatta_model::DateTime;
 use regatta_model::job::run::Outcome;
@@ -7,19 +7,24 @@ use regatta_model::protocol::Lease;
 use regatta_model::units::duration::Period;
 use regatta_model::units::resources::Resources;
 
-/// A spec can be a megabyte and thousands of runs can be going, so this leaves out whatever only rendering needs.
+/// What the server wants of a run now.
+///
+/// A spec can be a megabyte and thousands of runs can be going, so this leaves out whatever only
+/// rendering needs.
 pub struct Orders {
     pub revision: i32,
-    /// Set once the run has to stop.
+    /// The server sets an outcome once the run has to stop.
     pub outcome: Option<Outcome>,
     pub started_at: Option<DateTime>,
     pub timeout: Option<Period>,
     /// What the run is charged.
     pub requests: Resources,
+    /// The LocalQueue, if Kueue admits the job.
     pub kueue: Option<String>,
+    /// Volcano's queue, if Volcano places the job's pods.
     pub volcano: Option<String>,
     pub has_ports: bool,
-    /// A spec with only the job's labels and annotations.
+    /// This spec holds only the job's labels and annotations.
     pub metadata: JobSpec,
 }
 

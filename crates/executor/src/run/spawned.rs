@@ -1,79 +1,89 @@
-//! Finds the pods that a workload has spawned without our labels, by their owner references, and labels them.
+//! Finds the pods that a workload has spawned without Regatta's labels, and labels them.
+//!
+//! The watch sees only labelled pods. An unlabelled pod is the run's if a chain of owner references
+//! leads from it to one of the run's workloads.
 
 use regatta_render::Json;
 use regatta_render::kinds::{self, POD};
 use regatta_render::metadata::{self, JOB_LABEL};
 use serde_json::Value;
 
-use super::Driver;
+use super::driver::Driver;
 use crate::backend::Result;
 use crate::cache::{reference, uid_of};
 
-/// A pod, its Job, a JobSet and a TrainJob, under a Workflow.
-const DEEPEST: usize = 5;
+/// The longest chain leads from a pod through a Job, a JobSet and a TrainJob to a Workflow.
+const MAX_OWNER_DEPTH: usize = 5;
 
 impl Driver {
-    /// A failure is made good at the next call.
-    pub(super) async fn adopt_spawned(&mut self) {
-        if let Err(error) = self.try_adopt().await {
+    /// Labels the run's spawned pods. A failure is made good by the next call.
+    pub(super) async fn label_spawned_pods(&mut self) {
+        if let Err(error) = self.try_to_label_spawned_pods().await {
             tracing::warn!(%error, "could not look for spawned pods");
         }
     }
 
-    async fn try_adopt(&mut self) -> Result<()> {
-        let Some(own) = &self.completion.spawned else {
+    async fn try_to_label_spawned_pods(&mut self) -> Result<()> {
+        let Some(operators_selector) = &self.completion.spawned else {
             return Ok(());
         };
-        let (backend, selector) = (self.shared.backend.clone(), format!("!{JOB_LABEL},{own}"));
-        let candidates = backend
-            .list(&self.namespace, POD, selector.trim_end_matches(','))
-            .await?;
-        self.strangers
+        let selector = format!("!{JOB_LABEL},{operators_selector}");
+        let selector = selector.trim_end_matches(',');
+        let backend = self.context.backend.clone();
+        let candidates = backend.list(&self.namespace, POD, selector).await?;
+        self.foreign_pods
             .retain(|uid| candidates.iter().any(|pod| uid_of(pod) == uid));
         for pod in &candidates {
-            if self.strangers.contains(uid_of(pod)) {
+            let uid = uid_of(pod);
+            if self.foreign_pods.contains(uid) {
                 continue;
             }
-            match self.workload_above(pod).await? {
-                Some(workload) => {
-                    let pod = reference(POD, pod.at("/metadata/name").text(), uid_of(pod));
-                    backend
-                        .patch(&self.namespace, &pod, &metadata::adoption(&workload))
-                        .await?;
-                }
-                None => drop(self.strangers.insert(uid_of(pod).to_owned())),
-            }
+            let Some(workload) = self.workload_above(pod).await? else {
+                self.foreign_pods.insert(uid.to_owned());
+                continue;
+            };
+            let pod = reference(POD, pod.at("/metadata/name").text(), uid);
+            let patch = metadata::adoption(&workload);
+            backend.patch(&self.namespace, &pod, &patch).await?;
         }
         Ok(())
     }
 
-    /// Names repeat, so each step is checked by UID.
+    /// Returns the run's workload that owns a pod, directly or through other objects.
     async fn workload_above(&self, pod: &Value) -> Result<Option<Value>> {
-        let mut owners = pod.at("/metadata/ownerReferences").items().to_vec();
-        for _ in 0..DEEPEST {
-            for owner in std::mem::take(&mut owners) {
-                let Some(kind) = kinds::known(owner["apiVersion"].text(), owner["kind"].text())
-                else {
+        let mut references = owner_references(pod).to_vec();
+        for _ in 0..MAX_OWNER_DEPTH {
+            let mut next_level = Vec::new();
+            for owner_reference in &references {
+                let Some(owner) = self.fetch_owner(owner_reference).await? else {
                     continue;
                 };
-                let found = self
-                    .shared
-                    .backend
-                    .get(&self.namespace, kind, owner["name"].text())
-                    .await?;
-                let Some(found) = found.filter(|found| owner["uid"] == uid_of(found)) else {
-                    continue;
-                };
-                if self
-                    .workloads
-                    .iter()
-                    .any(|workload| workload.uid == uid_of(&found))
-                {
-                    return Ok(Some(found));
+                let uid = uid_of(&owner);
+                if self.workloads.iter().any(|workload| workload.uid == uid) {
+                    return Ok(Some(owner));
                 }
-                owners.extend_from_slice(found.at("/metadata/ownerReferences").items());
+                next_level.extend_from_slice(owner_references(&owner));
             }
+            references = next_level;
         }
         Ok(None)
     }
+
+    /// Fetches the object that an owner reference names. Names repeat, so the UID has to match too.
+    async fn fetch_owner(&self, owner: &Value) -> Result<Option<Value>> {
+        let Some(kind) = kinds::known(owner["apiVersion"].text(), owner["kind"].text()) else {
+            return Ok(None);
+        };
+        let name = owner["name"].text();
+        let found = self
+            .context
+            .backend
+            .get(&self.namespace, kind, name)
+            .await?;
+        Ok(found.filter(|found| owner["uid"] == uid_of(found)))
+    }
+}
+
+fn owner_references(object: &Value) -> &[Value] {
+    object.at("/metadata/ownerReferences").items()
 }

@@ -1,32 +1,322 @@
-//! Ending a run: stop its pods, store their logs, and only then remove anything.
+//! The phase `TearDown`: stops a run's pods, stores their logs, and only then removes anything.
+//!
+//! A run that has ended by itself has nothing to stop. Its end is reported first, and its objects
+//! are then deleted or kept for inspection. Any other run is reported as ended only once its pods
+//! are gone, so that its job's next run never overlaps it.
 
 use std::collections::HashSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use chrono::Utc;
 use regatta_model::job::run::{ContainerState, ObjectRef, Outcome, Verdict};
 use regatta_model::protocol::Progress;
 use regatta_model::reason::{Reason, ReasonCode};
 use regatta_render::kinds::POD;
-use regatta_render::{Phase, PodView};
+use regatta_render::{Phase as WorkloadPhase, PodView};
 use serde_json::json;
+use tokio::time::Instant;
 
-use super::{Driver, Halt};
+use super::driver::{Basis, Driver, Halt};
 use crate::backend::{self, Propagation};
 use crate::cache::{LOCAL_UID, Objects, pod_ref};
 use crate::retry::Refusals;
 
 const TICK: Duration = Duration::from_secs(1);
-/// What a kubelet gets beyond the grace period before its pods are deleted under it.
-const SLACK: Duration = Duration::from_secs(15);
+/// Once the leader has finished, the other ranks get this long to finish before they are stopped.
+const PEERS_GRACE: Duration = Duration::from_secs(10);
+/// A kubelet gets this long beyond a pod's grace period before the pod is deleted under it.
+const KUBELET_SLACK: Duration = Duration::from_secs(15);
+/// A pod's grace period counts for at most a day.
+const MAX_GRACE_SECONDS: u64 = 86_400;
+/// If the watch says nothing for this long during a removal, the objects are read directly.
+const WATCH_PATIENCE: Duration = Duration::from_secs(5);
+/// A kubelet needs this long to kill the containers of a pod that was deleted by force.
+const KILL_TIME: Duration = Duration::from_secs(4);
 
-/// What the other ranks get to finish in once the leader has, before they are stopped.
-const PEERS: Duration = Duration::from_secs(10);
+/// How removing a run's objects has ended.
+enum Removal {
+    Done,
+    Refused(backend::Error),
+}
 
-/// What a kubelet needs to kill the containers of a pod that was deleted by force.
-const AFTER_FORCE: Duration = Duration::from_secs(4);
+impl Driver {
+    /// Ends the run. It halts only if the server has no more use for its reports.
+    pub(super) async fn tear_down(&mut self, mut outcome: Outcome) -> Result<(), Halt> {
+        self.start_permit = None;
+        self.is_tearing_down = true;
+        if outcome.verdict == Verdict::Succeeded && self.completion.peers_finish {
+            self.wait_for_peers(&mut outcome).await;
+        }
+        let ended_by_itself = !self.is_ordered_to_stop() && self.is_settled(&self.view.objects());
+        if !ended_by_itself {
+            outcome = self.stop_and_remove(outcome).await?;
+        }
 
-fn has_vanished(pod: &PodView) -> bool {
+        let objects = self.refresh().await;
+        if self.has_unseen_output(&outcome, &objects) {
+            self.shipper.mark_unseen().await;
+        }
+        self.shipper.drain().await;
+        if outcome.exit_code.is_none() && objects.pods.len() == 1 {
+            outcome.exit_code = objects.pods().next().and_then(|pod| pod.task.exit_code);
+        }
+        let keeps_objects = self.keeps_objects(outcome.verdict);
+        let ended = Progress::Ended {
+            outcome,
+            logs_complete: self.shipper.is_complete(),
+        };
+        self.report(ended, &objects).await?;
+
+        if !keeps_objects {
+            for workload in present_workloads(&objects) {
+                // The sweeper removes whatever is left after a failure.
+                let _ = self.delete(&workload, Propagation::Background).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Lets the other ranks finish after the leader, and notes in the outcome if one of them fails.
+    async fn wait_for_peers(&mut self, outcome: &mut Outcome) {
+        let deadline = Instant::now() + PEERS_GRACE;
+        loop {
+            let objects = self.refresh().await;
+            let is_any_running = objects.pods().any(is_running);
+            if !is_any_running || Instant::now() >= deadline {
+                break;
+            }
+            self.wait_for_news(TICK).await;
+        }
+        let objects = self.view.objects();
+        let failed_late = objects.pods().find(|pod| pod.failed_container().is_some());
+        if let Some(pod) = failed_late {
+            outcome.reason.message += &format!(
+                " Task {} failed, but not before the leader had finished.",
+                pod.task.name
+            );
+        }
+    }
+
+    /// Stops the pods and removes the objects. Returns the run's outcome, which changes if pods may
+    /// have been left running.
+    async fn stop_and_remove(&mut self, mut outcome: Outcome) -> Result<Outcome, Halt> {
+        self.stop_pods(&outcome).await?;
+        self.shipper.drain().await;
+        let removal = self.remove_objects(&outcome).await?;
+        if let Removal::Refused(error) = removal
+            && self.may_have_live_pods()
+        {
+            outcome = left_running(outcome, &error);
+        }
+        let objects = self.view.objects();
+        let is_any_unconfirmed = objects.pods().any(was_removed_while_live);
+        if is_any_unconfirmed {
+            tokio::time::sleep(KILL_TIME).await;
+        }
+        Ok(outcome)
+    }
+
+    fn may_have_live_pods(&self) -> bool {
+        if !self.has_workloads() {
+            return false;
+        }
+        self.lasting_read_refusal().is_some() || !self.is_settled(&self.view.objects())
+    }
+
+    /// Whether the run's objects stay for inspection. Those of a run with ports never do, since the
+    /// next run's ports would have the same addresses.
+    fn keeps_objects(&self, verdict: Verdict) -> bool {
+        let keep_finished = self.context.settings().keep_finished;
+        let period = keep_finished.period(verdict == Verdict::Succeeded);
+        !period.0.is_zero() && !self.orders.borrow().has_ports
+    }
+
+    /// Whether a pod of a Job may have run and been removed without ever being seen to start.
+    fn has_unseen_output(&self, outcome: &Outcome, objects: &Objects) -> bool {
+        let may_have_run = matches!(
+            outcome.reason.code,
+            ReasonCode::Succeeded
+                | ReasonCode::PodDeleted
+                | ReasonCode::Deleted
+                | ReasonCode::Missing
+        );
+        let first_workload = self.workloads.first();
+        let is_job = first_workload.is_some_and(|workload| workload.kind == "Job");
+        let Some(expected_pods) = self.completion.pods else {
+            return false;
+        };
+        let pods_accounted_for = objects
+            .pods()
+            .filter(|pod| {
+                pod.task.started_at.is_some() || pod.ended || pod.deleting || !pod.removed
+            })
+            .count();
+        may_have_run && is_job && pods_accounted_for < expected_pods as usize
+    }
+
+    /// Whether all pods have ended and no more can come, so that there is nothing to stop.
+    fn is_settled(&self, objects: &Objects) -> bool {
+        if !self.has_workloads() || !objects.pods().all(PodView::has_exited) {
+            return false;
+        }
+        let is_whole_gang =
+            self.completion.gang && self.completion.pods == u32::try_from(objects.pods.len()).ok();
+        is_whole_gang
+            || self
+                .workloads
+                .iter()
+                .all(|workload| has_finished(workload, objects))
+    }
+
+    /// Returns the UIDs of the silent pods whose nodes have had their time to report.
+    fn lost_pods(&self, objects: &Objects) -> HashSet<String> {
+        let now = self.context.clock.now();
+        self.silences(objects)
+            .iter()
+            .filter(|silence| silence.is_overdue(now))
+            .map(|silence| silence.pod.task.uid.clone())
+            .collect()
+    }
+
+    /// Has the run's pods stopped, and waits until they have or until their grace period is over.
+    async fn stop_pods(&mut self, outcome: &Outcome) -> Result<(), Halt> {
+        let began = Instant::now();
+        let mut signalled = HashSet::new();
+        let mut basis = Basis::Watch;
+        loop {
+            let objects = self.report_stopping(outcome).await?;
+            self.signal_pods(&objects, &mut signalled).await;
+            let lost = self.lost_pods(&objects);
+            let is_any_running = objects
+                .pods()
+                .any(|pod| is_running(pod) && !lost.contains(&pod.task.uid));
+            if is_any_running && began.elapsed() < time_to_stop(&objects) {
+                basis = Basis::Watch;
+                self.wait_for_news(TICK).await;
+            } else if self.is_settled(&objects) || self.confirm(&mut basis).await {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Gives each live pod a deadline in the past, unless its UID is in `signalled` already.
+    ///
+    /// The kubelet then ends the pod with SIGTERM and its grace period. Unlike deleting the pod,
+    /// this leaves its logs to be read.
+    async fn signal_pods(&self, objects: &Objects, signalled: &mut HashSet<String>) {
+        let backend = &self.context.backend;
+        let patch = json!({"spec": {"activeDeadlineSeconds": 1}});
+        for pod in objects.pods() {
+            if !pod.is_live() || pod.deleting || signalled.contains(&pod.task.uid) {
+                continue;
+            }
+            let object = pod_ref(&pod.task);
+            match backend.patch(&self.namespace, &object, &patch).await {
+                Ok(()) => {
+                    signalled.insert(pod.task.uid.clone());
+                }
+                Err(error) => tracing::warn!(%error, "could not stop pod {}", pod.task.pod),
+            }
+        }
+    }
+
+    /// Deletes the run's objects, and waits until a direct read finds nothing left.
+    ///
+    /// It gives up once only somebody else's finalizers keep the objects, or once the cluster has
+    /// kept refusing to delete or show them. The sweeper then goes on trying.
+    async fn remove_objects(&mut self, outcome: &Outcome) -> Result<Removal, Halt> {
+        let mut refused_deletions = Refusals::default();
+        let mut deleted = HashSet::new();
+        let mut basis = Basis::Watch;
+        let mut only_finalizers_since: Option<Instant> = None;
+        loop {
+            let objects = self.report_stopping(outcome).await?;
+            if objects.present().is_empty() {
+                only_finalizers_since = None;
+                if !self.confirm(&mut basis).await {
+                    continue;
+                }
+                return Ok(match self.lasting_read_refusal() {
+                    Some(error) => Removal::Refused(error),
+                    None => Removal::Done,
+                });
+            }
+            basis = Basis::Watch;
+
+            let grace = self.context.settings().pod_issues.terminating_grace.0;
+            if awaits_only_finalizers(&objects) {
+                let since = only_finalizers_since.get_or_insert_with(Instant::now);
+                if since.elapsed() >= grace {
+                    return Ok(Removal::Done);
+                }
+            } else {
+                only_finalizers_since = None;
+            }
+
+            let deletions = self.delete_what_is_left(&objects, &mut deleted).await;
+            refused_deletions.note(&deletions);
+            let lasting_refusal = refused_deletions
+                .outlasting(grace)
+                .or_else(|| self.lasting_read_refusal());
+            if let Some(error) = lasting_refusal {
+                return Ok(Removal::Refused(error));
+            }
+
+            let news = tokio::time::timeout(WATCH_PATIENCE, self.view.changed()).await;
+            if news.is_err() {
+                self.read_directly().await;
+            }
+        }
+    }
+
+    /// Deletes the objects whose UIDs are not in `deleted` yet, and lost pods by force. It tries
+    /// them all, and returns the first error.
+    async fn delete_what_is_left(
+        &self,
+        objects: &Objects,
+        deleted: &mut HashSet<String>,
+    ) -> backend::Result<()> {
+        let mut result = Ok(());
+        for object in objects_to_delete(objects) {
+            if deleted.contains(&object.uid) {
+                continue;
+            }
+            let deletion = self.delete(&object, Propagation::Foreground).await;
+            if deletion.is_ok() {
+                deleted.insert(object.uid);
+            }
+            result = result.and(deletion);
+        }
+        if !are_owners_going(objects) {
+            return result;
+        }
+        let lost = self.lost_pods(objects);
+        for pod in objects.pods() {
+            if lost.contains(&pod.task.uid) && !pod.is_written_off {
+                let deletion = self.delete(&pod_ref(&pod.task), Propagation::Forced).await;
+                result = result.and(deletion);
+            }
+        }
+        result
+    }
+
+    /// Reports that the run is stopping, and returns its objects as now known.
+    async fn report_stopping(&mut self, outcome: &Outcome) -> Result<Objects, Halt> {
+        let objects = self.refresh().await;
+        let stopping = Progress::Stopping(outcome.clone());
+        match self.report(stopping, &objects).await {
+            Ok(()) | Err(Halt::Stop(_)) => Ok(objects),
+            Err(Halt::Obsolete) => Err(Halt::Obsolete),
+        }
+    }
+}
+
+fn is_running(pod: &PodView) -> bool {
+    let mut containers = pod.task.containers.iter();
+    pod.is_live() && containers.any(|container| container.state == ContainerState::Running)
+}
+
+/// Whether a pod has gone from the cluster while its containers may still be running on its node.
+fn was_removed_while_live(pod: &PodView) -> bool {
     pod.removed
         && !pod.ended
         && pod.task.node.is_some()
@@ -34,294 +324,77 @@ fn has_vanished(pod: &PodView) -> bool {
         && !pod.task.uid.starts_with(LOCAL_UID)
 }
 
-fn is_running(pod: &PodView) -> bool {
-    pod.is_live()
-        && pod
-            .task
-            .containers
-            .iter()
-            .any(|container| container.state == ContainerState::Running)
+fn has_finished(workload: &ObjectRef, objects: &Objects) -> bool {
+    let Some(view) = objects.workloads.get(&workload.uid) else {
+        return false;
+    };
+    let has_final_phase = matches!(
+        view.status.phase,
+        WorkloadPhase::Succeeded | WorkloadPhase::Failed(_)
+    );
+    has_final_phase && !view.status.active
 }
 
-/// How removing a run's objects has ended.
-enum Removal {
-    Done,
-    /// With the cluster's words.
-    Refused(String),
+/// Returns how long the run's pods may take to stop.
+fn time_to_stop(objects: &Objects) -> Duration {
+    let longest_grace = objects.pods().map(|pod| pod.grace_seconds).max();
+    let seconds = longest_grace.unwrap_or(0).min(MAX_GRACE_SECONDS);
+    Duration::from_secs(seconds) + KUBELET_SLACK
 }
 
-/// The outcome of a run whose pods may still be going. It is one that no other run follows.
-fn left_running(outcome: Outcome, why: &str) -> Outcome {
+fn present_workloads(objects: &Objects) -> Vec<ObjectRef> {
+    let mut present = objects.present();
+    present.retain(|object| object.kind != POD.name);
+    present
+}
+
+/// Whether every workload is gone or being deleted, so that none would replace a pod.
+fn are_owners_going(objects: &Objects) -> bool {
+    objects
+        .workloads()
+        .all(|workload| workload.removed || workload.deleting)
+}
+
+/// Whether nothing runs any more and everything has been deleted, if not yet removed.
+fn awaits_only_finalizers(objects: &Objects) -> bool {
+    are_owners_going(objects)
+        && objects
+            .pods()
+            .all(|pod| pod.removed || pod.is_written_off || (pod.ended && pod.deleting))
+}
+
+/// Returns the workloads, and the pods that will not go with them.
+///
+/// The garbage collector overlooks orphans, and a pod that was made just as its owner's deletion
+/// began. Such pods are deleted once no owner could replace them.
+fn objects_to_delete(objects: &Objects) -> Vec<ObjectRef> {
+    let mut to_delete = present_workloads(objects);
+    if !are_owners_going(objects) {
+        return to_delete;
+    }
+    let are_owners_gone = to_delete.is_empty();
+    for pod in objects.pods() {
+        if !pod.removed && !pod.deleting && (are_owners_gone || !pod.ended) {
+            to_delete.push(pod_ref(&pod.task));
+        }
+    }
+    to_delete
+}
+
+/// Returns the outcome of a run whose pods may still be going. No other run follows such a run.
+fn left_running(outcome: Outcome, error: &backend::Error) -> Outcome {
     let message = format!(
-        "{} Its pods may still be running, so it is not run again. The cluster refuses to let them be removed: {why}",
+        "{} Its pods may still be running, so it is not run again. The cluster refuses to let \
+         them be removed: {error}",
         outcome.reason.message
     );
-    let is_final = matches!(outcome.verdict, Verdict::Succeeded | Verdict::Cancelled);
-    let verdict = if is_final {
-        outcome.verdict
-    } else {
-        Verdict::Aborted
+    let verdict = match outcome.verdict {
+        Verdict::Succeeded | Verdict::Cancelled => outcome.verdict,
+        _ => Verdict::Aborted,
     };
     Outcome {
         verdict,
         reason: Reason::new(ReasonCode::LeftRunning, message),
         ..outcome
-    }
-}
-
-impl Driver {
-    pub(super) async fn wind_down(&mut self, outcome: Outcome) {
-        // The only error is that the run is obsolete, and then the sweep takes over.
-        let _ = self.try_wind_down(outcome).await;
-    }
-
-    async fn try_wind_down(&mut self, mut outcome: Outcome) -> Result<(), Halt> {
-        if outcome.verdict == Verdict::Succeeded && self.completion.peers_finish {
-            let deadline = Instant::now() + PEERS;
-            while self.refresh().await.pods().any(is_running) && Instant::now() < deadline {
-                self.pause(TICK).await;
-            }
-            if let Some(late) = self
-                .view
-                .objects()
-                .pods()
-                .find(|pod| pod.failed_container().is_some())
-            {
-                outcome.reason.message += &format!(
-                    " Task {} failed, but not before the leader had finished.",
-                    late.task.name
-                );
-            }
-        }
-        let ended_by_itself =
-            self.orders.borrow().outcome.is_none() && self.is_settled(&self.view.objects());
-        if !ended_by_itself {
-            self.stop_pods(&outcome).await?;
-            self.shipper.drain().await;
-            if let Removal::Refused(why) = self.remove_objects(&outcome).await? {
-                // A run with nothing on record has released nothing.
-                let is_harmless = self.workloads.is_empty()
-                    || (self.blindness().is_none() && self.is_settled(&self.view.objects()));
-                if !is_harmless {
-                    outcome = left_running(outcome, &why);
-                }
-            }
-            if self.view.objects().pods().any(has_vanished) {
-                tokio::time::sleep(AFTER_FORCE).await;
-            }
-        }
-        let objects = self.refresh().await;
-        if self.has_unseen_output(&outcome, &objects) {
-            self.shipper.mark_unseen().await;
-        }
-        self.shipper.drain().await;
-        if let [pod] = Vec::from_iter(objects.pods()).as_slice() {
-            outcome.exit_code = outcome.exit_code.or(pod.task.exit_code);
-        }
-        let logs_complete = self.shipper.is_complete();
-        // The next run's ports would have the same addresses.
-        let keep = self
-            .shared
-            .settings()
-            .keep_finished
-            .period(outcome.verdict == Verdict::Succeeded);
-        let is_kept = !keep.0.is_zero() && !self.orders.borrow().has_ports;
-        self.report(
-            Progress::Ended {
-                outcome,
-                logs_complete,
-            },
-            &objects,
-        )
-        .await?;
-        for workload in objects
-            .present()
-            .iter()
-            .filter(|object| !is_kept && object.kind != POD.name)
-        {
-            let _ = self.delete(workload, Propagation::Background).await;
-        }
-        Ok(())
-    }
-
-    /// Whether a pod of a Job may have run and been removed between two looks.
-    fn has_unseen_output(&self, outcome: &Outcome, objects: &Objects) -> bool {
-        let seen = objects.pods().filter(|pod| {
-            pod.task.started_at.is_some() || pod.ended || pod.deleting || !pod.removed
-        });
-        matches!(
-            outcome.reason.code,
-            ReasonCode::Succeeded
-                | ReasonCode::PodDeleted
-                | ReasonCode::Deleted
-                | ReasonCode::Missing
-        ) && self
-            .workloads
-            .first()
-            .is_some_and(|workload| workload.kind == "Job")
-            && self
-                .completion
-                .pods
-                .is_some_and(|all| seen.count() < all as usize)
-    }
-
-    /// The pods whose nodes have had their time to report.
-    fn hopeless(&self, objects: &Objects) -> HashSet<String> {
-        let overdue = self
-            .silences(objects)
-            .into_iter()
-            .filter(|(_, silence)| silence.until <= Utc::now());
-        overdue.map(|(pod, _)| pod.task.uid.clone()).collect()
-    }
-
-    /// Whether all pods have ended and no more can come, so that there is nothing to stop.
-    fn is_settled(&self, objects: &Objects) -> bool {
-        let finished = |workload: &ObjectRef| {
-            objects.workloads.get(&workload.uid).is_some_and(|view| {
-                !view.status.active
-                    && matches!(view.status.phase, Phase::Succeeded | Phase::Failed(_))
-            })
-        };
-        let is_whole =
-            self.completion.gang && self.completion.pods == u32::try_from(objects.pods.len()).ok();
-        !self.workloads.is_empty()
-            && objects.pods().all(PodView::has_exited)
-            && (is_whole || self.workloads.iter().all(finished))
-    }
-
-    /// A deadline in the past has the kubelet end a pod with SIGTERM and its grace period. Unlike deleting the pod, it
-    /// leaves the logs to be read.
-    async fn stop_pods(&mut self, outcome: &Outcome) -> Result<(), Halt> {
-        let (began, mut told, mut has_looked) = (Instant::now(), HashSet::new(), false);
-        loop {
-            let objects = self.report_stopping(outcome).await?;
-            for pod in objects.pods().filter(|pod| pod.is_live() && !pod.deleting) {
-                if told.contains(&pod.task.uid) {
-                    continue;
-                }
-                match self
-                    .shared
-                    .backend
-                    .patch(
-                        &self.namespace,
-                        &pod_ref(&pod.task),
-                        &json!({"spec": {"activeDeadlineSeconds": 1}}),
-                    )
-                    .await
-                {
-                    Ok(()) => drop(told.insert(pod.task.uid.clone())),
-                    Err(error) => tracing::warn!(%error, "could not stop pod {}", pod.task.pod),
-                }
-            }
-            let (hopeless, grace) = (
-                self.hopeless(&objects),
-                objects.pods().map(|pod| pod.grace_seconds).max(),
-            );
-            let is_late =
-                began.elapsed() >= Duration::from_secs(grace.unwrap_or(0).min(86_400)) + SLACK;
-            if !is_late
-                && objects
-                    .pods()
-                    .any(|pod| is_running(pod) && !hopeless.contains(&pod.task.uid))
-            {
-                has_looked = false;
-                self.pause(TICK).await;
-            } else if self.is_settled(&objects) || self.confirm(&mut has_looked).await {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Returns once a direct read finds nothing left, or only what somebody else's finalizers keep, or once the cluster
-    /// has kept refusing to delete or show the objects. The sweeper goes on trying.
-    async fn remove_objects(&mut self, outcome: &Outcome) -> Result<Removal, Halt> {
-        let mut refused_deletions = Refusals::default();
-        let (mut deleted, mut has_looked, mut dead_since) = (HashSet::new(), false, None);
-        loop {
-            let objects = self.report_stopping(outcome).await?;
-            let present = objects.present();
-            let is_ownerless = objects
-                .workloads()
-                .all(|view| view.removed || view.deleting);
-            let is_dead = is_ownerless
-                && objects
-                    .pods()
-                    .all(|pod| pod.removed || pod.is_written_off || (pod.ended && pod.deleting));
-            dead_since =
-                (is_dead && !present.is_empty()).then(|| dead_since.unwrap_or_else(Instant::now));
-            let grace = self.shared.settings().pod_issues.terminating_grace.0;
-            if dead_since.is_some_and(|since: Instant| since.elapsed() >= grace) {
-                return Ok(Removal::Done);
-            }
-            if present.is_empty() {
-                if self.confirm(&mut has_looked).await {
-                    return Ok(self.blindness().map_or(Removal::Done, Removal::Refused));
-                }
-                continue;
-            }
-            has_looked = false;
-            // Pods go with their owners, but for orphans, and one made just as its owner's deletion began, which the
-            // collector overlooks. Those are deleted once no owner could replace them.
-            let owners =
-                Vec::from_iter(present.into_iter().filter(|object| object.kind != POD.name));
-            let is_left = |pod: &&PodView| {
-                is_ownerless && !pod.removed && !pod.deleting && (owners.is_empty() || !pod.ended)
-            };
-            let left = Vec::from_iter(objects.pods().filter(is_left).map(|pod| pod_ref(&pod.task)));
-            let mut deletions = Ok(());
-            for object in owners.iter().chain(&left) {
-                if !deleted.contains(&object.uid) {
-                    let deletion = self.delete(object, Propagation::Foreground).await;
-                    deleted.extend(deletion.is_ok().then(|| object.uid.clone()));
-                    deletions = deletions.and(deletion);
-                }
-            }
-            let hopeless = self.hopeless(&objects);
-            for pod in objects.pods().filter(|pod| {
-                is_ownerless && !pod.is_written_off && hopeless.contains(&pod.task.uid)
-            }) {
-                deletions =
-                    deletions.and(self.delete(&pod_ref(&pod.task), Propagation::Forced).await);
-            }
-            refused_deletions.note(&deletions);
-            if let Some(why) = refused_deletions
-                .outlasting(grace)
-                .or_else(|| self.blindness())
-            {
-                return Ok(Removal::Refused(why));
-            }
-            if tokio::time::timeout(5 * TICK, self.view.changed())
-                .await
-                .is_err()
-            {
-                self.look().await;
-            }
-        }
-    }
-
-    async fn report_stopping(&mut self, outcome: &Outcome) -> Result<Objects, Halt> {
-        let objects = self.refresh().await;
-        match self
-            .report(Progress::Stopping(outcome.clone()), &objects)
-            .await
-        {
-            Ok(()) | Err(Halt::Stop(_)) => Ok(objects),
-            Err(obsolete) => Err(obsolete),
-        }
-    }
-
-    pub(super) async fn delete(
-        &self,
-        object: &ObjectRef,
-        propagation: Propagation,
-    ) -> backend::Result<()> {
-        let deleted = self
-            .shared
-            .backend
-            .delete(&self.namespace, object, propagation)
-            .await;
-        deleted.inspect_err(
-            |error| tracing::warn!(%error, "could not remove {} {}", object.kind, object.name),
-        )
     }
 }

@@ -1,6 +1,4 @@
-//! Why a pod failed, and whose fault it was.
-
-use std::collections::HashMap;
+//! Why a pod has failed, and whose fault that is.
 
 use regatta_model::DateTime;
 use regatta_model::job::Failure;
@@ -8,173 +6,179 @@ use regatta_model::job::run::{Container, Outcome, TaskState, Verdict};
 use regatta_model::reason::ReasonCode;
 use regatta_render::PodView;
 
-/// The failure that came first. Statuses count whole seconds: within one, an eviction is likelier to be the cause and
-/// a deletion the effect, and of two programs the one that fell silent sooner.
-pub fn first(
-    pods: &[&PodView],
-    among_others: bool,
-    last_output: &HashMap<String, i64>,
-) -> Option<Outcome> {
-    let order = |pod: &PodView| {
-        (
-            time_of(pod),
-            last_output.get(&pod.task.uid).copied().unwrap_or(0),
-        )
-    };
-    let failures = pods.iter().filter_map(|pod| {
-        Some((
-            order(pod),
-            Outcome {
-                node: pod.task.node.clone(),
-                ..of(pod, among_others)?
-            },
-        ))
-    });
-    failures
-        .min_by_key(|(order, _)| *order)
-        .map(|(_, outcome)| outcome)
+use super::evidence::Evidence;
+
+/// A process that has been killed with SIGKILL has this exit code.
+const KILLED_EXIT_CODE: i32 = 137;
+
+/// Orders failures from the likeliest cause to the likeliest effect. Statuses count whole seconds,
+/// so the time alone often ties.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FailureOrder {
+    time: DateTime,
+    trigger: Trigger,
+    /// Of two programs, the one that fell silent sooner is taken to have failed first.
+    last_output: i64,
 }
 
-pub fn time_of(pod: &PodView) -> (DateTime, u8) {
-    match (
-        &pod.disruption,
-        pod.failed_container()
-            .and_then(|container| container.finished_at),
-    ) {
-        (Some(disruption), _) => (
-            disruption.time,
-            if disruption.cause.is_some() { 0 } else { 2 },
-        ),
-        (None, time) => (time.unwrap_or(DateTime::MAX_UTC), 1),
+/// Within one second, an eviction is likelier to be the cause, and a deletion the effect.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Trigger {
+    Eviction,
+    Program,
+    Deletion,
+}
+
+/// Returns the outcome of the failure that came first, if any pod has failed.
+pub fn first(evidence: &Evidence<'_>) -> Option<Outcome> {
+    // Outside a gang, pods come and go as their operator sees fit.
+    let mut suspects: Vec<&PodView> = evidence
+        .objects
+        .pods()
+        .filter(|pod| evidence.completion.gang || (!pod.removed && !pod.deleting))
+        .collect();
+    suspects.sort_by_cached_key(|pod| order_of(pod, evidence));
+    for pod in suspects {
+        if let Some(mut outcome) = of_pod(pod, evidence) {
+            outcome.node = pod.task.node.clone();
+            return Some(outcome);
+        }
+    }
+    None
+}
+
+fn order_of(pod: &PodView, evidence: &Evidence<'_>) -> FailureOrder {
+    let trigger = match &pod.disruption {
+        Some(disruption) if disruption.cause.is_some() => Trigger::Eviction,
+        Some(_) => Trigger::Deletion,
+        None => Trigger::Program,
+    };
+    let last_output = evidence.last_output.get(&pod.task.uid);
+    FailureOrder {
+        time: time_of(pod),
+        trigger,
+        last_output: last_output.copied().unwrap_or(0),
     }
 }
 
-fn of(pod: &PodView, among_others: bool) -> Option<Outcome> {
-    let subject = if among_others {
-        format!("Task {}", pod.task.name)
-    } else {
-        "Its pod".to_owned()
-    };
-    let interrupted = |code, what: &str| {
-        Some(Outcome::new(
-            Verdict::Interrupted,
-            code,
-            format!("{subject} {what}"),
-        ))
-    };
-    let (reason, message) = pod.failure.clone().unwrap_or_default();
+/// Returns when a pod failed. A failure of unknown time counts as later than all others.
+pub fn time_of(pod: &PodView) -> DateTime {
+    if let Some(disruption) = &pod.disruption {
+        return disruption.time;
+    }
+    pod.failed_container()
+        .and_then(|container| container.finished_at)
+        .unwrap_or(DateTime::MAX_UTC)
+}
+
+/// Returns the outcome that a pod's failure gives its run, or `None` if the pod has not failed.
+fn of_pod(pod: &PodView, evidence: &Evidence<'_>) -> Option<Outcome> {
     if matches!(pod.task.state, TaskState::Pending | TaskState::Running) {
         // A pod that is marked for disruption may yet be spared.
         return None;
     }
-    if reason == "Evicted" && message.contains("exceed") && message.contains("limit") {
+    let subject = evidence.subject(pod);
+    let (pod_reason, pod_message) = pod.failure.clone().unwrap_or_default();
+
+    if pod_reason == "Evicted" && pod_message.contains("exceed") && pod_message.contains("limit") {
+        let message = format!("{subject} used more disk than it asked for: {pod_message}");
         return Some(Outcome::new(
             Verdict::Failed,
             ReasonCode::OutOfDisk,
-            format!("{subject} used more disk than it asked for: {message}"),
+            message,
         ));
     }
-    match (&pod.disruption, pod.failed_container()) {
-        (Some(disruption), _) => match &disruption.cause {
+    if let Some(disruption) = &pod.disruption {
+        return Some(match &disruption.cause {
             Some(cause) => interrupted(
                 ReasonCode::Evicted,
-                &format!("was stopped by the cluster ({cause})."),
+                format!("{subject} was stopped by the cluster ({cause})."),
             ),
-            None => interrupted(ReasonCode::PodDeleted, "was deleted, and not by Regatta."),
-        },
-        _ if pod.task.state == TaskState::Removed => {
-            interrupted(ReasonCode::PodDeleted, "disappeared before it ended.")
-        }
-        _ if pod.task.state == TaskState::Succeeded => {
-            // Where a manifest's other containers have failed the pod, they are the cause.
-            let other = pod
-                .task
-                .containers
-                .iter()
-                .find(|container| container.exit_code.is_some_and(|code| code != 0));
-            other
-                .filter(|_| pod.failure.is_some() && reason.is_empty())
-                .map(|container| of_container(pod, container, among_others))
-        }
-        _ if reason == "DeadlineExceeded" => Some(Outcome::new(
-            Verdict::Failed,
-            ReasonCode::Timeout,
-            format!("{subject} passed its own deadline."),
-        )),
-        (None, Some(container))
-            if reason.is_empty()
-                && container.reason.as_deref() != Some("ContainerStatusUnknown") =>
-        {
-            Some(of_container(pod, container, among_others))
-        }
-        _ => interrupted(
-            ReasonCode::PodLost,
-            &format!(
-                "was lost by its node ({}).",
-                format!("{reason} {message}").trim()
+            None => interrupted(
+                ReasonCode::PodDeleted,
+                format!("{subject} was deleted, and not by Regatta."),
             ),
-        ),
+        });
     }
+    if pod.task.state == TaskState::Removed {
+        let message = format!("{subject} disappeared before it ended.");
+        return Some(interrupted(ReasonCode::PodDeleted, message));
+    }
+    if pod.task.state == TaskState::Succeeded {
+        // The main container has succeeded, but another of a manifest's may have failed the pod.
+        if pod.failure.is_none() || !pod_reason.is_empty() {
+            return None;
+        }
+        let mut containers = pod.task.containers.iter();
+        let other = containers.find(|other| other.exit_code.is_some_and(|code| code != 0))?;
+        return Some(of_container(pod, other, evidence));
+    }
+    if pod_reason == "DeadlineExceeded" {
+        let message = format!("{subject} passed its own deadline.");
+        return Some(Outcome::new(Verdict::Failed, ReasonCode::Timeout, message));
+    }
+    if let Some(container) = pod.failed_container()
+        && pod_reason.is_empty()
+        && container.reason.as_deref() != Some("ContainerStatusUnknown")
+    {
+        return Some(of_container(pod, container, evidence));
+    }
+    let account = format!("{pod_reason} {pod_message}");
+    let message = format!("{subject} was lost by its node ({}).", account.trim());
+    Some(interrupted(ReasonCode::PodLost, message))
 }
 
-fn of_container(pod: &PodView, container: &Container, among_others: bool) -> Outcome {
-    let (reason, exit_code) = (
-        container.reason.as_deref().unwrap_or("Error"),
-        container.exit_code.unwrap_or(-1),
-    );
-    let limit = pod
-        .memory_limits
-        .get(&container.name)
-        .map(|limit| format!(" (its limit is {limit})"))
-        .unwrap_or_default();
-    let (code, what) = match (reason, exit_code) {
-        ("OOMKilled", _) => (
-            ReasonCode::OutOfMemory,
-            format!(
-                "ran out of memory{limit}, with exit code {exit_code}; ask for more in resources.memory"
-            ),
-        ),
-        ("StartError" | "ContainerCannotRun", _) => {
-            (ReasonCode::StartError, "could not start".to_owned())
-        }
-        (_, 137) => (
-            ReasonCode::Killed,
-            format!("was killed with exit code 137, possibly out of memory{limit}"),
-        ),
-        _ => (
-            ReasonCode::Failed,
-            format!("exited with code {exit_code} ({reason})"),
-        ),
+fn interrupted(code: ReasonCode, message: String) -> Outcome {
+    Outcome::new(Verdict::Interrupted, code, message)
+}
+
+/// Returns the outcome of a run that has failed through one of its own containers.
+fn of_container(pod: &PodView, container: &Container, evidence: &Evidence<'_>) -> Outcome {
+    let failure = blame(pod, container);
+    let exit_code = container.exit_code.unwrap_or(-1);
+    let code = match failure.reason.as_str() {
+        "OOMKilled" => ReasonCode::OutOfMemory,
+        "StartError" | "ContainerCannotRun" => ReasonCode::StartError,
+        _ if exit_code == KILLED_EXIT_CODE => ReasonCode::Killed,
+        _ => ReasonCode::Failed,
     };
-    let place = if among_others {
+    let limit = match pod.memory_limits.get(&container.name) {
+        Some(limit) => format!(" (its limit is {limit})"),
+        None => String::new(),
+    };
+    let what_happened = match code {
+        ReasonCode::OutOfMemory => format!(
+            "ran out of memory{limit}, with exit code {exit_code}; ask for more in resources.memory"
+        ),
+        ReasonCode::StartError => "could not start".to_owned(),
+        ReasonCode::Killed => {
+            format!("was killed with exit code {exit_code}, possibly out of memory{limit}")
+        }
+        _ => format!("exited with code {exit_code} ({})", failure.reason),
+    };
+    let opening = if evidence.has_several_pods() {
         format!("Task {} failed first: its", pod.task.name)
     } else {
         "The".to_owned()
     };
-    let detail = container
-        .message
-        .as_ref()
-        .map_or(".".to_owned(), |message| format!(": {message}"));
-    let outcome = Outcome::new(
-        Verdict::Failed,
-        code,
-        format!("{place} {} {what}{detail}", container.title()),
-    );
+    let ending = match &container.message {
+        Some(message) => format!(": {message}"),
+        None => ".".to_owned(),
+    };
+    let message = format!("{opening} {} {what_happened}{ending}", container.title());
     Outcome {
         exit_code: container.exit_code,
-        failure: Some(blame(pod, container)),
-        ..outcome
+        failure: Some(failure),
+        ..Outcome::new(Verdict::Failed, code, message)
     }
 }
 
+/// Names a container as the cause of a run's failure. The server adds the last lines of its log.
 pub fn blame(pod: &PodView, container: &Container) -> Failure {
     Failure {
         task: pod.task.name.clone(),
         container: container.name.clone(),
-        reason: container
-            .reason
-            .clone()
-            .unwrap_or_else(|| "Error".to_owned()),
+        reason: container.reason.as_deref().unwrap_or("Error").to_owned(),
         exit_code: container.exit_code,
         last_lines: Vec::new(),
     }

@@ -1,88 +1,121 @@
-//! What to do about pods that do not start, do not end, or are cut off: the cluster's checks, then the defaults.
+//! Applies a cluster's `podIssues`: how long a pod may fail to start, and whose fault a failure is.
+//!
+//! The first of the cluster's checks that matches decides. If none does, the built-in graces apply.
 
-use regatta_model::DateTime;
+use regatta_model::cluster::pattern::Pattern;
 use regatta_model::cluster::{CheckAction, PodIssues};
-use regatta_model::job::run::{ContainerState, Outcome, TaskState, Verdict};
-use regatta_model::reason::{Reason, ReasonCode};
+use regatta_model::job::run::{ContainerState, Outcome, Verdict};
+use regatta_model::reason::ReasonCode;
 use regatta_model::units::duration::Period;
-use regatta_render::PodView;
 
-use super::{Evidence, Patience, Wait};
+use super::evidence::Evidence;
+use super::waiting::{Patience, Wait};
 
-/// How long a wait may go on, and how the run ends if it does.
+const NO_GRACE: Period = Period::seconds(0);
+
+/// How long a wait may go on, and how the run ends if it goes on longer.
 pub struct Limit {
-    /// Tells one trouble from another, so that each has its own clock.
+    /// The key tells one issue from another, so that each is timed on its own.
     pub key: String,
     pub grace: Period,
     pub outcome: Outcome,
 }
 
-/// `None` for a wait that may last for ever. `is_ours` is false where another system, or the queue's `readyTimeout`,
-/// decides how long pods may lack nodes.
+/// Whether `schedulingGrace` limits how long a run's pods may lack nodes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum SchedulingGrace {
+    Applies,
+    /// Kueue, Volcano or the queue's `readyTimeout` sets the limit instead.
+    Waived,
+}
+
+/// One of the cluster's checks that matches the evidence.
+struct MatchedCheck {
+    /// The check's position in the cluster's list.
+    index: usize,
+    /// The text that it has matched, as `Reason: message`.
+    text: String,
+}
+
+/// Returns the limit of a wait, or `None` if the wait may last for ever.
 pub fn limit(
     wait: &Wait,
     evidence: &Evidence<'_>,
     rules: &PodIssues,
-    is_ours: bool,
+    scheduling_grace: SchedulingGrace,
 ) -> Option<Limit> {
-    let mut code = wait.reason.code.clone();
-    let (key, grace, verdict, detail) = match (first_check(evidence, rules), wait.patience) {
-        (Some((index, text)), _) => {
-            let check = &rules.checks[index];
-            let detail = if wait
-                .reason
-                .message
-                .contains(text.split_once(": ").map_or("", |(_, message)| message))
-            {
-                String::new()
-            } else {
-                format!(" ({text})")
-            };
-            (
-                format!("check {index}"),
-                check.after.unwrap_or(Period::seconds(0)),
-                verdict_of(check.action)?,
-                detail,
-            )
-        }
-        (None, patience) => {
-            let (grace, verdict) = match patience {
-                Patience::None => (Period::seconds(0), Verdict::Aborted),
-                Patience::Start => (rules.start_grace, Verdict::Aborted),
-                Patience::Mount => (rules.mount_grace, Verdict::Aborted),
-                Patience::Node => (rules.mount_grace, Verdict::Interrupted),
-                Patience::Scheduling if is_ours => (rules.scheduling_grace, Verdict::Returned),
-                Patience::Scheduling | Patience::Endless => return None,
-            };
-            if code == ReasonCode::Creating {
-                code = match patience {
-                    Patience::Node => ReasonCode::NodeSilent,
-                    _ if evidence.objects.pods.is_empty() => ReasonCode::PodsMissing,
-                    _ => ReasonCode::Unschedulable,
-                };
-            }
-            (code.to_string(), grace, verdict, String::new())
-        }
-    };
-    let lead = if grace.0.is_zero() {
-        "It cannot start.".to_owned()
-    } else {
-        format!("It could not start within {grace}.")
-    };
-    let outcome = Outcome::new(
-        verdict,
-        code,
-        format!("{lead} {}{detail}", wait.reason.message),
-    );
+    match first_matching_check(evidence, rules) {
+        Some(matched) => limit_by_check(wait, &matched, rules),
+        None => built_in_limit(wait, evidence, rules, scheduling_grace),
+    }
+}
+
+fn limit_by_check(wait: &Wait, matched: &MatchedCheck, rules: &PodIssues) -> Option<Limit> {
+    let check = &rules.checks[matched.index];
+    let verdict = verdict_of(check.action)?;
+    let grace = check.after.unwrap_or(NO_GRACE);
+    let mut message = give_up_message(wait, grace);
+    // What the check has matched is added, unless the wait's own message says it already.
+    let (_, matched_message) = matched.text.split_once(": ").unwrap_or_default();
+    if !wait.reason.message.contains(matched_message) {
+        message += &format!(" ({})", matched.text);
+    }
     Some(Limit {
-        key,
+        key: format!("check {}", matched.index),
         grace,
-        outcome: Outcome {
-            failure: wait.culprit.clone(),
-            node: wait.node.clone(),
-            ..outcome
-        },
+        outcome: give_up(wait, verdict, wait.reason.code.clone(), message),
     })
+}
+
+fn built_in_limit(
+    wait: &Wait,
+    evidence: &Evidence<'_>,
+    rules: &PodIssues,
+    scheduling_grace: SchedulingGrace,
+) -> Option<Limit> {
+    let grace = match wait.patience {
+        Patience::None => NO_GRACE,
+        Patience::Start => rules.start_grace,
+        Patience::Mount | Patience::Node => rules.mount_grace,
+        Patience::Scheduling if scheduling_grace == SchedulingGrace::Applies => {
+            rules.scheduling_grace
+        }
+        Patience::Scheduling | Patience::Endless => return None,
+    };
+    let verdict = match wait.patience {
+        Patience::Node => Verdict::Interrupted,
+        Patience::Scheduling => Verdict::Returned,
+        _ => Verdict::Aborted,
+    };
+    // `creating` describes an ordinary step, so a run that ends in it gets a code for what stalled.
+    let code = match &wait.reason.code {
+        ReasonCode::Creating if wait.patience == Patience::Node => ReasonCode::NodeSilent,
+        ReasonCode::Creating if !evidence.has_pods() => ReasonCode::PodsMissing,
+        ReasonCode::Creating => ReasonCode::Unschedulable,
+        other => other.clone(),
+    };
+    Some(Limit {
+        key: code.to_string(),
+        grace,
+        outcome: give_up(wait, verdict, code, give_up_message(wait, grace)),
+    })
+}
+
+fn give_up_message(wait: &Wait, grace: Period) -> String {
+    let why = &wait.reason.message;
+    if grace.0.is_zero() {
+        format!("It cannot start. {why}")
+    } else {
+        format!("It could not start within {grace}. {why}")
+    }
+}
+
+fn give_up(wait: &Wait, verdict: Verdict, code: ReasonCode, message: String) -> Outcome {
+    Outcome {
+        failure: wait.culprit.clone(),
+        node: wait.node.clone(),
+        ..Outcome::new(verdict, code, message)
+    }
 }
 
 fn verdict_of(action: CheckAction) -> Option<Verdict> {
@@ -93,115 +126,64 @@ fn verdict_of(action: CheckAction) -> Option<Verdict> {
     }
 }
 
-/// The first check that matches, with the text that it matched.
-fn first_check(evidence: &Evidence<'_>, rules: &PodIssues) -> Option<(usize, String)> {
-    rules.checks.iter().enumerate().find_map(|(index, check)| {
-        let events = evidence.warnings.iter().map(|warning| {
-            (
-                &check.event,
-                format!("{}: {}", warning.reason, warning.message),
-            )
-        });
-        let pending = evidence
-            .objects
-            .pods()
-            .filter(|pod| pod.task.state == TaskState::Pending);
-        let waiting = pending
-            .flat_map(|pod| &pod.task.containers)
-            .filter(|container| container.state == ContainerState::Waiting);
-        let waiting = waiting.filter_map(|container| {
-            Some((
-                &check.waiting,
-                format!(
-                    "{}: {}",
-                    container.reason.as_ref()?,
-                    container.message.as_deref().unwrap_or_default()
-                ),
-            ))
-        });
-        let (_, text) = events.chain(waiting).find(|(pattern, text)| {
-            pattern
-                .as_ref()
-                .is_some_and(|pattern| pattern.matches(text))
-        })?;
-        Some((index, text))
-    })
+fn first_matching_check(evidence: &Evidence<'_>, rules: &PodIssues) -> Option<MatchedCheck> {
+    for (index, check) in rules.checks.iter().enumerate() {
+        if let Some(pattern) = &check.event
+            && let Some(text) = matching_event(pattern, evidence)
+        {
+            return Some(MatchedCheck { index, text });
+        }
+        if let Some(pattern) = &check.waiting
+            && let Some(text) = matching_container(pattern, evidence)
+        {
+            return Some(MatchedCheck { index, text });
+        }
+    }
+    None
+}
+
+/// Returns the text of the first warning that matches.
+fn matching_event(pattern: &Pattern, evidence: &Evidence<'_>) -> Option<String> {
+    evidence
+        .warnings
+        .iter()
+        .map(|warning| format!("{}: {}", warning.reason, warning.message))
+        .find(|text| pattern.matches(text))
+}
+
+/// Returns the text of the first waiting container of a pending pod that matches.
+fn matching_container(pattern: &Pattern, evidence: &Evidence<'_>) -> Option<String> {
+    for pod in evidence.pending_pods() {
+        for container in &pod.task.containers {
+            if container.state == ContainerState::Waiting
+                && let Some(reason) = &container.reason
+            {
+                let message = container.message.as_deref().unwrap_or_default();
+                let text = format!("{reason}: {message}");
+                if pattern.matches(&text) {
+                    return Some(text);
+                }
+            }
+        }
+    }
+    None
 }
 
 /// Lets the cluster's checks say whose fault a failure is.
 pub fn reconsider(mut outcome: Outcome, rules: &PodIssues) -> Outcome {
-    let matching = rules.checks.iter().find(|check| {
-        check
-            .failure
-            .as_ref()
-            .is_some_and(|pattern| pattern.matches(&outcome.reason.message))
-    });
-    let is_failure = [Verdict::Failed, Verdict::Interrupted].contains(&outcome.verdict);
-    if let Some(verdict) = matching
-        .filter(|_| is_failure)
-        .and_then(|check| verdict_of(check.action))
-    {
-        if (outcome.verdict, verdict) == (Verdict::Failed, Verdict::Interrupted) {
-            outcome.reason.code = ReasonCode::KnownFault;
-        }
-        outcome.verdict = verdict;
+    if !matches!(outcome.verdict, Verdict::Failed | Verdict::Interrupted) {
+        return outcome;
     }
-    outcome
-}
-
-/// A pod that its node may never report on again.
-pub struct Silence {
-    pub reason: Reason,
-    /// When it is given up on.
-    pub until: DateTime,
-    pub outcome: Outcome,
-}
-
-pub fn silence(
-    pod: &PodView,
-    unreachable_since: Option<DateTime>,
-    rules: &PodIssues,
-) -> Option<Silence> {
-    let (task, node) = (
-        &pod.task.name,
-        pod.task.node.as_ref().filter(|_| pod.is_live())?,
-    );
-    let overdue = pod
-        .gone_by
-        .map(|time| time + rules.terminating_grace.as_delta());
-    let (reason, until, code, message) = match unreachable_since {
-        Some(since) => (
-            Reason::new(
-                ReasonCode::NodeUnreachable,
-                format!(
-                    "Node {node} of task {task} is unreachable. It is given up on after {}.",
-                    rules.node_loss_grace
-                ),
-            ),
-            overdue
-                .into_iter()
-                .fold(since + rules.node_loss_grace.as_delta(), DateTime::min),
-            ReasonCode::NodeLost,
-            format!("Node {node} of task {task} was lost. The program may still be running there."),
-        ),
-        None => (
-            Reason::new(
-                ReasonCode::Terminating,
-                format!("The pod of task {task} is being deleted, and not by Regatta."),
-            ),
-            overdue?,
-            ReasonCode::StuckTerminating,
-            format!(
-                "The pod of task {task} was deleted, and node {node} has not confirmed its end."
-            ),
-        ),
+    let matching = rules.checks.iter().find(|check| {
+        let pattern = check.failure.as_ref();
+        pattern.is_some_and(|pattern| pattern.matches(&outcome.reason.message))
+    });
+    let Some(verdict) = matching.and_then(|check| verdict_of(check.action)) else {
+        return outcome;
     };
-    Some(Silence {
-        reason,
-        until,
-        outcome: Outcome {
-            node: Some(node.clone()),
-            ..Outcome::new(Verdict::Interrupted, code, message)
-        },
-    })
+    if outcome.verdict == Verdict::Failed && verdict == Verdict::Interrupted {
+        outcome.reason.code = ReasonCode::KnownFault;
+    }
+    outcome.verdict = verdict;
+    outcome
 }

@@ -1,0 +1,46 @@
+//! Renders a leased run into the objects that run it.
+
+use std::sync::Arc;
+
+use regatta_model::cluster::ClusterInfo;
+use regatta_model::problem::ValidationErrors;
+use regatta_model::protocol::Lease;
+use regatta_render::Rendered;
+
+use super::context::TermContext;
+
+/// Renders off the async threads, since a large job takes long.
+pub(super) async fn render(
+    context: Arc<TermContext>,
+    lease: Arc<Lease>,
+    info: ClusterInfo,
+) -> Result<Rendered, ValidationErrors> {
+    let rendering = tokio::task::spawn_blocking(move || {
+        // A lease carries the values of secrets only until the run's objects exist.
+        let secret_values = if lease.objects.is_empty() {
+            Some(lease.secret_values.as_slice())
+        } else {
+            None
+        };
+        let render_context = regatta_render::Context {
+            run: &lease.run,
+            owner: &lease.owner,
+            installation: &context.installation,
+            cluster: &context.cluster,
+            info: &info,
+            namespace: &lease.namespace,
+            run_settings: &lease.run_settings,
+            secret_values,
+        };
+        regatta_render::render(&lease.spec, &render_context)
+    });
+    match rendering.await {
+        Ok(rendered) => rendered,
+        Err(error) if error.is_panic() => {
+            let message = format!("rendering it failed: {error}");
+            Err(ValidationErrors::of("", message))
+        }
+        // The task was cancelled because the process is exiting, which says nothing of the job.
+        Err(_) => std::future::pending().await,
+    }
+}
