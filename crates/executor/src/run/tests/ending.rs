@@ -1,0 +1,145 @@
+//! Observing a running run, and tearing it down.
+
+use regatta_model::job::run::{Outcome, Verdict};
+use regatta_model::protocol::Ack;
+use regatta_model::reason::ReasonCode;
+use regatta_model::units::duration::Period;
+
+use super::harness::{AN_HOUR, Harness, cancelled, lease, pass_seconds};
+use crate::backend::Error;
+use crate::backend::scripted::Call;
+use crate::backend::scripted::Event::{Deleted, Ended, LogStored, PodForced, PodStopped};
+use crate::fixtures::{at, deleting, exited_pod, running_pod, succeeded_pod};
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_ends_by_itself_is_reported_before_its_objects_are_deleted() {
+    let cases = [
+        (succeeded_pod(0), Verdict::Succeeded, ReasonCode::Succeeded),
+        (
+            exited_pod(0, 3, "Error", 2),
+            Verdict::Failed,
+            ReasonCode::Failed,
+        ),
+    ];
+    for (pod, verdict, code) in cases {
+        let mut harness = Harness::running(lease()).await;
+        harness.cluster.put(pod);
+        harness.assert_ends(verdict, code, 2).await;
+        assert_eq!(harness.events(), [LogStored, Ended, Deleted]);
+        assert!(harness.are_logs_complete());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cancelled_run_has_its_log_stored_before_its_objects_are_deleted() {
+    let mut harness = Harness::running(lease()).await;
+    harness.order_stop(cancelled());
+    harness
+        .assert_ends(Verdict::Cancelled, ReasonCode::Cancelled, 2)
+        .await;
+    assert_eq!(harness.events(), [PodStopped, LogStored, Deleted, Ended]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_program_gets_all_of_its_timeout_and_is_then_stopped() {
+    let mut limited = lease();
+    limited.spec.timeout = Some(Period::seconds(100));
+    let mut harness = Harness::running(limited).await;
+    harness
+        .assert_ends(Verdict::Failed, ReasonCode::Timeout, 101)
+        .await;
+    assert_eq!(harness.events(), [PodStopped, LogStored, Deleted, Ended]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_on_an_unreachable_node_says_so_and_is_interrupted_after_its_grace() {
+    let mut harness = Harness::running(lease()).await;
+    harness.cluster.script.lock().is_kubelet_stuck = true;
+    harness.cluster.script.lock().node_unreachable_since = Some(at(2));
+    pass_seconds(60).await;
+    assert_eq!(harness.shown_code(), ReasonCode::NodeUnreachable);
+    harness
+        .assert_ends(Verdict::Interrupted, ReasonCode::NodeLost, 242)
+        .await;
+    assert!(harness.events().contains(&PodForced));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_is_stuck_terminating_is_forced_after_its_grace() {
+    let mut harness = Harness::running(lease()).await;
+    harness.cluster.script.lock().is_kubelet_stuck = true;
+    harness.cluster.put(deleting(running_pod(0), at(2)));
+    // The pod's own grace period is 30 seconds, and `terminatingGrace` is 60.
+    harness
+        .assert_ends(Verdict::Interrupted, ReasonCode::StuckTerminating, 92)
+        .await;
+    assert!(harness.events().contains(&PodForced));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_does_not_stop_is_deleted_and_then_forced() {
+    let mut harness = Harness::running(lease()).await;
+    harness.cluster.script.lock().is_kubelet_stuck = true;
+    harness.order_stop(cancelled());
+    // The kubelet gets 45 seconds to stop the pod, and then 90 to confirm its deletion.
+    pass_seconds(44).await;
+    assert_eq!(harness.events(), [PodStopped]);
+    harness
+        .assert_ends(Verdict::Cancelled, ReasonCode::Cancelled, 137)
+        .await;
+    assert_eq!(
+        harness.events(),
+        [PodStopped, Deleted, PodForced, LogStored, Ended]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_whose_pod_cannot_be_removed_is_not_run_again() {
+    let mut harness = Harness::running(lease()).await;
+    harness.fail(Call::Patch, Error::Forbidden("no".to_owned()));
+    harness.fail(Call::Delete, Error::Forbidden("no".to_owned()));
+    let preempted = Outcome::new(Verdict::Preempted, ReasonCode::Preempted, "It made way.");
+    harness.order_stop(preempted);
+    // Stopping the pod is tried for 45 seconds, and deleting its Job for 60.
+    harness
+        .assert_ends(Verdict::Aborted, ReasonCode::LeftRunning, 107)
+        .await;
+    assert_eq!(harness.events(), [Ended]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_that_becomes_obsolete_while_stopping_is_left_to_the_sweeper() {
+    let mut harness = Harness::running(lease()).await;
+    harness.server.script.lock().answer = Some(Ack::Obsolete);
+    harness.order_stop(cancelled());
+    harness.finish().await;
+    assert!(harness.events().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_whose_log_cannot_be_stored_ends_at_the_drain_deadline() {
+    let mut harness = Harness::running(lease()).await;
+    harness.server.script.lock().fails_logs = true;
+    harness.cluster.put(succeeded_pod(0));
+    // The deadline is five times `logDrain`.
+    harness
+        .assert_ends(Verdict::Succeeded, ReasonCode::Succeeded, 300)
+        .await;
+    assert!(!harness.are_logs_complete());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_of_the_server_does_not_count_towards_the_drain_deadline() {
+    let mut harness = Harness::running(lease()).await;
+    harness.server.script.lock().fails_logs = true;
+    harness.stop_answering_claims();
+    harness.cluster.put(succeeded_pod(0));
+    pass_seconds(AN_HOUR).await;
+    assert!(harness.events().is_empty());
+
+    harness.server.script.lock().fails_logs = false;
+    harness
+        .assert_ends(Verdict::Succeeded, ReasonCode::Succeeded, AN_HOUR)
+        .await;
+    assert!(harness.are_logs_complete());
+}
