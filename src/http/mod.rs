@@ -1,14 +1,14 @@
 //! The HTTP API. It translates, and has no rules of its own.
 
-mod answer;
-mod around;
 mod executor;
 mod extract;
 mod metrics;
+mod middleware;
 mod operations;
 mod paddleflow;
 mod problem;
 mod query;
+mod response;
 mod sessions;
 mod streaming;
 pub mod v1;
@@ -16,8 +16,9 @@ pub mod v1;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
-use axum::{Router, middleware};
+use axum::middleware::from_fn_with_state;
 use problem::ApiError;
 use tokio_util::sync::CancellationToken;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
@@ -106,10 +107,7 @@ pub fn router(app: Arc<App>, options: Options, pages: Router) -> Router {
         router.layer(cors)
     };
     router
-        .layer(middleware::from_fn_with_state(
-            api.clone(),
-            around::every_request,
-        ))
+        .layer(from_fn_with_state(api.clone(), middleware::every_request))
         .with_state(api)
 }
 

@@ -17,10 +17,10 @@ use regatta_model::{DateTime, StringMap, names};
 use serde_json::{Value, json};
 
 use super::failure::Recode;
-use super::members::Known;
 use super::request::{Call, Posted, all};
+use super::translate::members::Known;
 use super::words::{parse_time, priority};
-use super::{Answer, Failure, Reply, flavours, queues, translate, view, volumes};
+use super::{Answer, Failure, Reply, flavours, job_view, queues, translate, volumes};
 use crate::app::shared::memory;
 use crate::http::ApiState;
 
@@ -63,7 +63,7 @@ pub async fn create(Posted(call, fields): Posted) -> Reply {
         "MalformedJSON" | "InternalError" => failure,
         _ => Failure::of("JobCreateFailed", failure.message),
     })?;
-    Ok(json!({"id": view::id(&submitted.jobs[0])}).into())
+    Ok(json!({"id": job_view::id(&submitted.jobs[0])}).into())
 }
 
 pub async fn find(call: &Call, name: &str) -> Answer<Job> {
@@ -114,7 +114,7 @@ pub async fn latest_run(call: &Call, job: &Job) -> Answer<(Option<Run>, Vec<Task
 async fn whole(call: &Call, name: &str) -> Answer<Value> {
     let job = find(call, name).await?;
     let (run, tasks) = latest_run(call, &job).await?;
-    Ok(view::job(&job, run.as_ref(), &tasks))
+    Ok(job_view::job(&job, run.as_ref(), &tasks))
 }
 
 pub async fn get(call: Call) -> Reply {
@@ -132,7 +132,10 @@ pub async fn list(call: Call) -> Reply {
         .map(|text| parse_time("startTime", text, "InvalidURI"))
         .transpose()?;
     let mut filter = JobFilter {
-        state: call.query("status").map(view::states).unwrap_or_default(),
+        state: call
+            .query("status")
+            .map(job_view::states)
+            .unwrap_or_default(),
         label: labels
             .iter()
             .map(|(key, value)| format!("{key}={value}"))
@@ -170,9 +173,9 @@ pub async fn list(call: Call) -> Reply {
         .await?;
     page.items.retain(|job| {
         call.query("status")
-            .is_none_or(|wanted| wanted == view::status(job))
+            .is_none_or(|wanted| wanted == job_view::status(job))
     });
-    call.page("jobList", page.map(|job| view::job(&job, None, &[])))
+    call.page("jobList", page.map(|job| job_view::job(&job, None, &[])))
 }
 
 pub async fn update(Posted(call, fields): Posted) -> Answer<()> {
@@ -181,7 +184,7 @@ pub async fn update(Posted(call, fields): Posted) -> Answer<()> {
     match call.query("action") {
         Some("stop") if job.state.is_final() => not_allowed(format!(
             "The job has already ended as {}.",
-            view::status(&job)
+            job_view::status(&job)
         )),
         Some("stop") => call
             .app
@@ -195,10 +198,10 @@ pub async fn update(Posted(call, fields): Posted) -> Answer<()> {
                 .given("priority")?
                 .map(|word| priority(&word).map(Priority))
                 .transpose()?;
-            if priority.is_some() && !["init", "pending"].contains(&view::status(&job)) {
+            if priority.is_some() && !["init", "pending"].contains(&job_view::status(&job)) {
                 return not_allowed(format!(
                     "The job is {}, and its priority can change only while it waits.",
-                    view::status(&job)
+                    job_view::status(&job)
                 ));
             }
             let merged = |name| {

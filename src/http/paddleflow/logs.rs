@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::request::{Call, all};
 use super::words::time;
-use super::{Answer, Failure, Reply, jobs, view};
+use super::{Answer, Failure, Reply, job_view, jobs};
 
 /// One answer holds every container's text, and is built in memory.
 const MOST_BYTES: u64 = 32 << 20;
@@ -111,7 +111,7 @@ pub async fn of_job(call: Call) -> Reply {
         )
     });
     Ok(json!({
-        "jobID": view::id(&job),
+        "jobID": job_view::id(&job),
         "name": format!("{}/{name}", run.map(|run| run.namespace).unwrap_or_default()),
         "type": call.query("type").unwrap_or("pod"),
         "taskList": task_list,

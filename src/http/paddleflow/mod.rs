@@ -5,15 +5,13 @@ mod clusters;
 mod failure;
 mod fields;
 mod flavours;
+mod job_view;
 mod jobs;
 mod logs;
-mod members;
 mod queues;
 mod request;
 mod statistics;
-mod templates;
 mod translate;
-mod view;
 mod volumes;
 mod words;
 

@@ -18,7 +18,7 @@ use utoipa_axum::routes;
 use crate::http::extract::{Body, Name};
 use crate::http::problem::Answer;
 use crate::http::query::Query;
-use crate::http::{ApiState, answer};
+use crate::http::{ApiState, response};
 
 pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
@@ -43,13 +43,13 @@ async fn list_jobs(
     Query(filter, paging): Query<JobFilter, Paging>,
 ) -> Answer<Response> {
     let listing = api.app.jobs.find_jobs(&caller, &filter, &paging).await?;
-    answer::job_page(api.app, caller.name, listing).await
+    response::job_page(api.app, caller.name, listing).await
 }
 
 /// Get a job
 #[utoipa::path(get, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
 async fn get_job(State(api): State<ApiState>, caller: Caller, Name(id): Name) -> Answer<Response> {
-    answer::json(api.app.jobs.job(&caller, &id).await?).await
+    response::json(api.app.jobs.job(&caller, &id).await?).await
 }
 
 /// Change a job's priority, labels, annotations, timeout or queue
@@ -61,7 +61,7 @@ async fn update_job(
     Name(id): Name,
     Body(patch): Body<JobPatch>,
 ) -> Answer<Response> {
-    answer::json(api.app.jobs.update_job(&caller, &id, patch).await?).await
+    response::json(api.app.jobs.update_job(&caller, &id, patch).await?).await
 }
 
 /// Delete a job that has ended, with its history and log
@@ -84,7 +84,7 @@ async fn cancel_job(
     caller: Caller,
     Name(id): Name,
 ) -> Answer<Response> {
-    answer::json(api.app.jobs.cancel_job(&caller, &id).await?).await
+    response::json(api.app.jobs.cancel_job(&caller, &id).await?).await
 }
 
 /// Suspend a job
@@ -96,7 +96,7 @@ async fn suspend_job(
     caller: Caller,
     Name(id): Name,
 ) -> Answer<Response> {
-    answer::json(api.app.jobs.suspend_job(&caller, &id).await?).await
+    response::json(api.app.jobs.suspend_job(&caller, &id).await?).await
 }
 
 /// Send a suspended job back to its queue
@@ -106,7 +106,7 @@ async fn resume_job(
     caller: Caller,
     Name(id): Name,
 ) -> Answer<Response> {
-    answer::json(api.app.jobs.resume_job(&caller, &id).await?).await
+    response::json(api.app.jobs.resume_job(&caller, &id).await?).await
 }
 
 /// Stop a job's run and send it back to its queue, without spending a retry
@@ -116,7 +116,7 @@ async fn preempt_job(
     caller: Caller,
     Name(id): Name,
 ) -> Answer<Response> {
-    answer::json(api.app.jobs.preempt_job(&caller, &id).await?).await
+    response::json(api.app.jobs.preempt_job(&caller, &id).await?).await
 }
 
 /// Say why a job waits, or why it ended as it did
@@ -184,5 +184,5 @@ async fn get_objects(
     caller: Caller,
     Name(id): Name,
 ) -> Answer<Response> {
-    answer::json(api.app.jobs.objects(&caller, &id).await?).await
+    response::json(api.app.jobs.objects(&caller, &id).await?).await
 }

@@ -19,7 +19,7 @@ use crate::app::shared::memory;
 use crate::http::extract::{BATCH_LIMIT, Documents, Name, OneDocument};
 use crate::http::problem::{Answer, ApiError};
 use crate::http::query::Query;
-use crate::http::{ApiState, PREFIX, answer};
+use crate::http::{ApiState, PREFIX, response};
 
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
@@ -63,7 +63,7 @@ async fn submit_job(
 ) -> Answer<Response> {
     let submission = options.apply_to(decode(documents, Submission::single).await?);
     if options.dry_run {
-        return answer::json(api.app.jobs.dry_run(&caller, submission).await?).await;
+        return response::json(api.app.jobs.dry_run(&caller, submission).await?).await;
     }
     created(
         api.app
@@ -89,7 +89,7 @@ async fn submit_batch(
 ) -> Answer<Response> {
     let submission = options.apply_to(decode(documents, Submission::batch).await?);
     if options.dry_run {
-        return answer::json(api.app.jobs.dry_run(&caller, submission).await?).await;
+        return response::json(api.app.jobs.dry_run(&caller, submission).await?).await;
     }
     created_batch(
         api.app
@@ -149,7 +149,7 @@ async fn created(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
         .next()
         .ok_or_else(|| ApiError::internal("a submission made no job"))?;
     let location = [(header::LOCATION, format!("{PREFIX}/jobs/{}", job.id))];
-    let body = answer::json(job).await?;
+    let body = response::json(job).await?;
     Ok((
         StatusCode::CREATED,
         location,
@@ -160,7 +160,7 @@ async fn created(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
 }
 
 pub async fn created_batch(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
-    let body = answer::json(SubmittedBatch { items: jobs }).await?;
+    let body = response::json(SubmittedBatch { items: jobs }).await?;
     Ok((
         StatusCode::CREATED,
         AppendHeaders(replayed.then_some((REPLAYED, "true"))),

@@ -8,9 +8,9 @@ use regatta_model::units::size::json_bytes;
 use regatta_render::MAX_ESTIMATED_BYTES;
 use serde_json::{Value, json};
 
-use super::Answer;
 use super::members::{Member, refuse};
-use super::translate::{environment, ray_environment, ray_parameters};
+use super::{environment, ray_environment, ray_parameters};
+use crate::http::paddleflow::Answer;
 
 /// Keeps the kubelet from expanding anything in them.
 pub fn literal(words: &[String]) -> Value {

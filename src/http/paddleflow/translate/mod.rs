@@ -1,5 +1,8 @@
 //! A PaddleFlow job as a Regatta job.
 
+pub mod members;
+mod templates;
+
 use std::collections::{HashMap, HashSet};
 
 use regatta_model::StringMap;
@@ -9,10 +12,10 @@ use regatta_model::text::quoted;
 use regatta_model::units::duration::Period;
 use serde_json::{Value, json};
 
+use super::Answer;
 use super::fields::Fields;
-use super::members::{Known, Member, refuse};
 use super::words::{our_name, priority};
-use super::{Answer, templates};
+use members::{Known, Member, refuse};
 
 /// Stands in for a pod that restarts without end.
 const RESTARTS: u16 = 100;

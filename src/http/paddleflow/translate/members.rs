@@ -8,9 +8,9 @@ use regatta_model::text::quoted;
 use regatta_model::units::resources::Resources;
 use serde_json::{Value, json};
 
-use super::fields::Fields;
-use super::words::{amounts, is_sized, spell};
-use super::{Answer, Failure, flavours, volumes};
+use crate::http::paddleflow::fields::Fields;
+use crate::http::paddleflow::words::{amounts, is_sized, spell};
+use crate::http::paddleflow::{Answer, Failure, flavours, volumes};
 
 /// What a request's names refer to.
 pub struct Known {
