@@ -1,7 +1,8 @@
 //! The executor protocol over HTTP. Only Regatta speaks it, so it is not in the OpenAPI document.
 //!
-//! A proxy may limit the size of requests. So an executor posts a large message in pieces to `/part/{message}/{number}`,
-//! and then makes its call with no body and with the message's id and its count of parts at the end of the path.
+//! A proxy may limit the size of requests. So an executor posts a large message in parts to
+//! `/part/{message}/{number}`. It then makes its call with no body, and with the message's id and
+//! its count of parts at the end of the path.
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
 use axum::http::StatusCode;
@@ -16,13 +17,14 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::ApiState;
-use super::extract::{bearer, off_thread, read};
-use super::problem::{Answer, ApiError};
+use super::extract::bearer_token;
+use super::problem::{ApiError, ApiResult};
+use super::upload::read_body;
 use crate::app::{ClusterControl, Error};
 
-const PART_BYTES: usize = 1 << 20;
+const MAX_PART_BYTES: usize = 1 << 20;
 /// Larger messages are parsed off the threads that serve requests.
-const SMALL_MESSAGE: usize = 64 << 10;
+const SMALL_MESSAGE_BYTES: usize = 64 << 10;
 
 pub fn routes() -> Router<ApiState> {
     let calls = [
@@ -44,25 +46,17 @@ pub fn routes() -> Router<ApiState> {
 impl FromRequestParts<ApiState> for ClusterControl {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Answer<Self> {
-        Ok(api
-            .app
-            .runs
-            .authenticate_executor(bearer(&parts.headers)?)
-            .await?)
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> ApiResult<Self> {
+        let token = bearer_token(&parts.headers)?;
+        Ok(api.app.runs.authenticate_executor(token).await?)
     }
 }
 
 fn malformed(error: impl ToString) -> ApiError {
-    ApiError::new(
-        StatusCode::BAD_REQUEST,
-        "malformed_request",
-        error.to_string(),
-    )
+    ApiError::malformed(error.to_string())
 }
 
-/// A message, and the cluster whose executor sent it. Unknown fields are passed over, since the two sides are upgraded
-/// at different times.
+/// A message, and the cluster whose executor sent it.
 struct Call<T> {
     control: ClusterControl,
     message: T,
@@ -71,29 +65,29 @@ struct Call<T> {
 impl<T: DeserializeOwned + Send + 'static> FromRequest<ApiState> for Call<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, api: &ApiState) -> Answer<Self> {
+    async fn from_request(request: Request, api: &ApiState) -> ApiResult<Self> {
         let (mut head, body) = request.into_parts();
         let control = ClusterControl::from_request_parts(&mut head, api).await?;
-        let in_parts = head
-            .extract::<Option<Path<(Uuid, usize)>>>()
-            .await
-            .map_err(malformed)?;
-        let bytes = match in_parts {
-            Some(Path((message, count))) => control.assemble(message, count).await?,
-            None => read(Request::from_parts(head, body), MESSAGE_BYTES).await?,
+        // The path is `None` for a call that has its message in its body.
+        let path = head.extract::<Option<Path<(Uuid, usize)>>>().await;
+        let bytes = match path.map_err(malformed)? {
+            Some(Path((id, part_count))) => control.assemble(id, part_count).await?,
+            None => read_body(Request::from_parts(head, body), MESSAGE_BYTES).await?,
         };
-        let is_small = bytes.len() <= SMALL_MESSAGE;
-        let parse = move || serde_json::from_slice::<T>(&bytes);
-        let parsed = if is_small {
-            parse()
-        } else {
-            off_thread(parse).await?
-        };
-        Ok(Self {
-            control,
-            message: parsed.map_err(malformed)?,
-        })
+        let message = parse_message(bytes).await?;
+        Ok(Self { control, message })
     }
+}
+
+/// Unknown fields are ignored, because servers and executors are upgraded at different times.
+async fn parse_message<T: DeserializeOwned + Send + 'static>(bytes: Vec<u8>) -> ApiResult<T> {
+    if bytes.len() <= SMALL_MESSAGE_BYTES {
+        return serde_json::from_slice(&bytes).map_err(malformed);
+    }
+    let parsed = tokio::task::spawn_blocking(move || serde_json::from_slice::<T>(&bytes))
+        .await
+        .map_err(|error| ApiError::internal(&error.to_string()))?;
+    parsed.map_err(malformed)
 }
 
 impl From<ProtocolError> for ApiError {
@@ -110,35 +104,33 @@ impl From<ProtocolError> for ApiError {
     }
 }
 
-async fn store_part(control: ClusterControl, request: Request) -> Answer<Json<()>> {
+async fn store_part(control: ClusterControl, request: Request) -> ApiResult<Json<()>> {
     let (mut head, body) = request.into_parts();
-    let Path((message, number)) = head
-        .extract::<Path<(Uuid, i32)>>()
-        .await
-        .map_err(malformed)?;
-    let bytes = read(Request::from_parts(head, body), PART_BYTES).await?;
-    Ok(Json(control.store_part(message, number, &bytes).await?))
+    let path = head.extract::<Path<(Uuid, i32)>>().await;
+    let Path((id, number)) = path.map_err(malformed)?;
+    let bytes = read_body(Request::from_parts(head, body), MAX_PART_BYTES).await?;
+    Ok(Json(control.store_part(id, number, &bytes).await?))
 }
 
-async fn claim(call: Call<Claim>) -> Answer<Json<Option<ExecutorTerm>>> {
+async fn claim(call: Call<Claim>) -> ApiResult<Json<Option<ExecutorTerm>>> {
     Ok(Json(call.control.claim(&call.message).await?))
 }
 
-async fn resign(call: Call<Fence>) -> Answer<Json<()>> {
+async fn resign(call: Call<Fence>) -> ApiResult<Json<()>> {
     Ok(Json(call.control.resign(call.message).await?))
 }
 
-async fn lease(call: Call<(Fence, LeaseRequest)>) -> Answer<Json<LeaseResponse>> {
+async fn lease(call: Call<(Fence, LeaseRequest)>) -> ApiResult<Json<LeaseResponse>> {
     let (fence, request) = call.message;
     Ok(Json(call.control.lease(fence, &request).await?))
 }
 
-async fn report(call: Call<(Fence, Vec<Report>)>) -> Answer<Json<Vec<Ack>>> {
+async fn report(call: Call<(Fence, Vec<Report>)>) -> ApiResult<Json<Vec<Ack>>> {
     let (fence, reports) = call.message;
     Ok(Json(call.control.report(fence, &reports).await?))
 }
 
-async fn append_logs(call: Call<(Fence, LogBatch)>) -> Answer<Json<Ack>> {
+async fn append_logs(call: Call<(Fence, LogBatch)>) -> ApiResult<Json<Ack>> {
     let (fence, batch) = call.message;
     Ok(Json(call.control.append_logs(fence, &batch).await?))
 }

@@ -1,76 +1,80 @@
-//! The parts of a request, each refused with a problem when it is wrong.
+//! The extractors for a request's caller, path, address and body.
+//!
+//! They stand in for axum's own, so that each reports what is wrong as a problem, and so that a
+//! body is parsed only once there is memory for it.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::time::Duration;
 
-use axum::body::BodyDataStream;
 use axum::extract::{ConnectInfo, FromRequest, FromRequestParts, Path, Request};
 use axum::http::request::Parts;
-use axum::http::{HeaderMap, StatusCode, header};
-use bytes::Bytes;
-use futures::StreamExt;
+use axum::http::{HeaderMap, header};
 use regatta_model::auth::{Caller, SESSION_COOKIE, cookie};
 use regatta_model::input::{self, Document};
 use regatta_model::problem::ValidationErrors;
 use regatta_model::units::size::MAX_REQUEST_MEMORY;
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
 
 use super::ApiState;
-use super::problem::{Answer, ApiError};
+use super::problem::{ApiError, ApiResult};
+use super::upload::{BODY_LIMIT, read_body};
 use crate::app::Error;
 use crate::app::shared::memory;
-
-pub const BODY_LIMIT: usize = 2 << 20;
-pub const BATCH_LIMIT: usize = 32 << 20;
-/// For the one body that is read before anyone has been authenticated.
-pub const LOGIN_LIMIT: usize = 16 << 10;
-const BODY_SILENCE: Duration = Duration::from_secs(30);
-/// After its first [`BODY_SILENCE`], a body must arrive at this rate, since memory is held for it meanwhile.
-const SLOWEST_BYTES_PER_SECOND: u64 = 16 << 10;
-/// A body of unknown length is taken to be small until it has passed this.
-const SMALL_BODY: usize = 64 << 10;
 
 impl FromRequestParts<ApiState> for Caller {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Answer<Self> {
-        let token = match cookie(&parts.headers, SESSION_COOKIE)
-            .filter(|_| !parts.headers.contains_key(header::AUTHORIZATION))
-        {
-            Some(token) if parts.method.is_safe() => token,
-            Some(token) => check_own_page(&parts.headers).map(|()| token)?,
-            None => bearer(&parts.headers)?,
-        };
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> ApiResult<Self> {
+        let token = caller_token(parts)?;
         Ok(api.app.auth.authenticate(token).await?)
     }
 }
 
-/// A browser sends cookies with other sites' requests too, but never lets those have both a cookie and this header.
-pub fn check_own_page(headers: &HeaderMap) -> Result<(), Error> {
-    let is_own = headers.contains_key("x-regatta-page")
-        && headers
-            .get("sec-fetch-site")
-            .is_none_or(|site| site == "same-origin");
-    if is_own {
-        Ok(())
-    } else {
-        Err(Error::Forbidden(
-            "Only Regatta's own pages may change things with a cookie. Send a token.".to_owned(),
-        ))
+/// Takes the token from the `Authorization` header or, if there is none, from a browser's cookie.
+fn caller_token(parts: &Parts) -> Result<&str, Error> {
+    let headers = &parts.headers;
+    if !headers.contains_key(header::AUTHORIZATION)
+        && let Some(token) = cookie(headers, SESSION_COOKIE)
+    {
+        if !parts.method.is_safe() {
+            check_own_page(headers)?;
+        }
+        return Ok(token);
     }
+    bearer_token(headers)
 }
 
-pub fn bearer(headers: &HeaderMap) -> Result<&str, Error> {
-    let given = headers
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.to_str().ok()?.split_once(' '));
-    let token = given
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-        .map(|(_, token)| token.trim());
-    token.ok_or(Error::Unauthenticated(
+/// Guards against cross-site request forgery. A browser sends cookies with other sites' requests
+/// too, but never lets those have both a cookie and our own header.
+pub fn check_own_page(headers: &HeaderMap) -> Result<(), Error> {
+    let is_same_origin = headers
+        .get("sec-fetch-site")
+        .is_none_or(|site| site == "same-origin");
+    if is_same_origin && headers.contains_key("x-regatta-page") {
+        return Ok(());
+    }
+    let detail = "Only Regatta's own pages may change things with a cookie. Send a token.";
+    Err(Error::Forbidden(detail.to_owned()))
+}
+
+pub fn bearer_token(headers: &HeaderMap) -> Result<&str, Error> {
+    if let Some(value) = headers.get(header::AUTHORIZATION)
+        && let Ok(text) = value.to_str()
+        && let Some((scheme, token)) = text.split_once(' ')
+        && scheme.eq_ignore_ascii_case("bearer")
+    {
+        return Ok(token.trim());
+    }
+    Err(Error::Unauthenticated(
         "Send a token as `Authorization: Bearer TOKEN`. POST /api/v1/login gives one.",
     ))
+}
+
+/// Returns the `Accept` header, or the empty string if there is no readable one.
+pub fn accept_header(headers: &HeaderMap) -> &str {
+    match headers.get(header::ACCEPT) {
+        Some(value) => value.to_str().unwrap_or_default(),
+        None => "",
+    }
 }
 
 /// A route's one path parameter.
@@ -79,183 +83,101 @@ pub struct Name(pub String);
 impl FromRequestParts<ApiState> for Name {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Answer<Self> {
-        let path = Path::from_request_parts(parts, api).await;
-        path.map(|Path(name)| Self(name)).map_err(|error| {
-            ApiError::new(
-                StatusCode::BAD_REQUEST,
-                "malformed_request",
-                error.body_text(),
-            )
-        })
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> ApiResult<Self> {
+        match Path::<String>::from_request_parts(parts, api).await {
+            Ok(Path(name)) => Ok(Self(name)),
+            Err(rejection) => Err(ApiError::malformed(rejection.body_text())),
+        }
     }
 }
 
+/// The address that a request comes from, by which attempts to log in are counted.
 pub struct ClientAddress(pub IpAddr);
 
 impl FromRequestParts<ApiState> for ClientAddress {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Answer<Self> {
-        // Only the last entry is the proxy's own. The client may have written the others.
-        let forwarded = parts
-            .headers
-            .get_all("x-forwarded-for")
-            .iter()
-            .next_back()
-            .filter(|_| api.options.trust_forwarded_for);
-        let forwarded =
-            forwarded.and_then(|list| list.to_str().ok()?.rsplit(',').next()?.trim().parse().ok());
-        let peer = parts
-            .extensions
-            .get::<ConnectInfo<SocketAddr>>()
-            .map(|peer| peer.ip());
-        Ok(Self(
-            forwarded.or(peer).unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
-        ))
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> ApiResult<Self> {
+        if api.options.trust_forwarded_for
+            && let Some(address) = forwarded_address(&parts.headers)
+        {
+            return Ok(Self(address));
+        }
+        match parts.extensions.get::<ConnectInfo<SocketAddr>>() {
+            Some(peer) => Ok(Self(peer.ip())),
+            None => Ok(Self(Ipv4Addr::UNSPECIFIED.into())),
+        }
     }
 }
 
-/// The documents of a JSON or YAML body. The content type is ignored, since curl's default names neither.
+/// Only the last entry of `X-Forwarded-For` is the proxy's own. The client may have written the
+/// others.
+fn forwarded_address(headers: &HeaderMap) -> Option<IpAddr> {
+    let last_header = headers.get_all("x-forwarded-for").iter().next_back()?;
+    let last_entry = last_header.to_str().ok()?.rsplit(',').next()?;
+    last_entry.trim().parse().ok()
+}
+
+/// The documents of a JSON or YAML body. The content type is ignored, because the one that curl
+/// sends by default names neither.
 pub struct Documents<const LIMIT: usize = BODY_LIMIT>(pub Vec<Document>);
 
 impl<const LIMIT: usize> FromRequest<ApiState> for Documents<LIMIT> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &ApiState) -> Answer<Self> {
-        parse(read(request, LIMIT).await?, input::parse)
-            .await
-            .map(Self)
+    async fn from_request(request: Request, _: &ApiState) -> ApiResult<Self> {
+        let bytes = read_body(request, LIMIT).await?;
+        let documents = parse(bytes, input::parse).await?;
+        Ok(Self(documents))
     }
 }
 
-/// A body of one document, as it is.
+/// A body of one document that is not decoded yet, such as a merge patch.
 pub struct OneDocument<const LIMIT: usize = BODY_LIMIT>(pub Document);
 
 impl<const LIMIT: usize> FromRequest<ApiState> for OneDocument<LIMIT> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, _: &ApiState) -> Answer<Self> {
-        let node = parse(read(request, LIMIT).await?, input::parse_one).await?;
-        // Every route decodes the document, or merges it into a stored one and decodes that.
-        let (needed, node) = memory::compute(move || (node.size().memory(), node)).await?;
+    async fn from_request(request: Request, _: &ApiState) -> ApiResult<Self> {
+        let bytes = read_body(request, LIMIT).await?;
+        let document = parse(bytes, input::parse_one).await?;
+        // Every route decodes the document, or merges it into a stored one and decodes that. The
+        // memory for this is reserved here.
+        let (needed, document) =
+            memory::compute(move || (document.size().memory(), document)).await?;
         if needed > MAX_REQUEST_MEMORY {
-            return Err(ValidationErrors::of(
-                "",
-                "the body takes more than 128 MiB of memory; send less at once",
-            )
-            .into());
+            let message = "the body takes more than 128 MiB of memory; send less at once";
+            return Err(ValidationErrors::of("", message).into());
         }
         memory::reserve(needed).await?;
-        Ok(Self(node))
+        Ok(Self(document))
     }
 }
 
+/// A body of one document, decoded as a `T`.
 pub struct Body<T, const LIMIT: usize = BODY_LIMIT>(pub T);
 
-impl<T: DeserializeOwned + Send + 'static, const LIMIT: usize> FromRequest<ApiState>
-    for Body<T, LIMIT>
+impl<T, const LIMIT: usize> FromRequest<ApiState> for Body<T, LIMIT>
+where
+    T: DeserializeOwned + Send + 'static,
 {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, api: &ApiState) -> Answer<Self> {
-        let OneDocument::<LIMIT>(node) = OneDocument::from_request(request, api).await?;
-        Ok(Self(memory::compute(move || input::decode(&node)).await??))
+    async fn from_request(request: Request, api: &ApiState) -> ApiResult<Self> {
+        let OneDocument(document) = OneDocument::<LIMIT>::from_request(request, api).await?;
+        let value: T = memory::compute(move || input::decode(&document)).await??;
+        Ok(Self(value))
     }
 }
 
-/// A body that is arriving.
-struct Upload {
-    chunks: BodyDataStream,
-    limit: usize,
-    received: usize,
-    began: Instant,
-}
-
-impl Upload {
-    async fn next(&mut self) -> Answer<Option<Bytes>> {
-        let earned = Duration::from_secs(self.received as u64 / SLOWEST_BYTES_PER_SECOND);
-        let deadline = Instant::now().min(self.began + earned) + BODY_SILENCE;
-        let Ok(Ok(chunk)) = tokio::time::timeout_at(deadline, self.chunks.next())
-            .await
-            .map(Option::transpose)
-        else {
-            let detail = "The body did not arrive whole, or came too slowly. Send it again.";
-            return Err(ApiError::new(
-                StatusCode::BAD_REQUEST,
-                "malformed_request",
-                detail,
-            ));
-        };
-        self.received += chunk.as_ref().map_or(0, Bytes::len);
-        if self.received > self.limit {
-            Err(too_large(self.limit))
-        } else {
-            Ok(chunk)
-        }
-    }
-
-    async fn reserve(&mut self, bytes: usize) -> Answer<()> {
-        let reserved = memory::reserve_for_upload(bytes).await;
-        // The time that the server has made the client wait is not the client's fault.
-        self.began = Instant::now();
-        if reserved.is_err() {
-            // A client that is still sending would see a broken connection, and not the answer that tells it to wait.
-            while self.next().await?.is_some() {}
-        }
-        Ok(reserved?)
-    }
-}
-
-fn too_large(limit: usize) -> ApiError {
-    let detail = format!(
-        "The body is larger than this route's limit of {} KiB. Send less at once.",
-        limit >> 10
-    );
-    ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", detail)
-}
-
-/// Reads a body once there is memory for it.
-pub async fn read(request: Request, limit: usize) -> Answer<Vec<u8>> {
-    let announced: Option<usize> = request
-        .headers()
-        .get(header::CONTENT_LENGTH)
-        .and_then(|length| length.to_str().ok()?.parse().ok());
-    if announced.is_some_and(|length| length > limit) {
-        return Err(too_large(limit));
-    }
-    let mut upload = Upload {
-        chunks: request.into_body().into_data_stream(),
-        limit,
-        received: 0,
-        began: Instant::now(),
-    };
-    let mut reserved = announced.unwrap_or(SMALL_BODY.min(limit));
-    upload.reserve(reserved).await?;
-    let mut bytes = Vec::with_capacity(announced.unwrap_or(0));
-    while let Some(chunk) = upload.next().await? {
-        if upload.received > reserved {
-            upload.reserve(limit - reserved).await?;
-            reserved = limit;
-        }
-        bytes.extend_from_slice(&chunk);
-    }
-    Ok(bytes)
-}
-
+/// Reserves the memory that parsing `bytes` takes, and then parses them.
 async fn parse<T: Send + 'static>(
     bytes: Vec<u8>,
     parser: fn(&[u8]) -> Result<T, input::SyntaxError>,
-) -> Answer<T> {
+) -> ApiResult<T> {
+    // The work may run on another thread, so it takes the bytes and hands them back.
     let (needed, bytes) = memory::compute(move || (input::memory_needed(&bytes), bytes)).await?;
     memory::reserve(needed).await?;
-    Ok(memory::compute(move || parser(&bytes))
-        .await?
-        .map_err(Error::Malformed)?)
-}
-
-pub async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Answer<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| ApiError::internal(&error.to_string()))
+    let parsed = memory::compute(move || parser(&bytes)).await?;
+    Ok(parsed.map_err(Error::Malformed)?)
 }

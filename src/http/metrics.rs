@@ -1,4 +1,7 @@
-//! Prometheus metrics. They name no user, job or queue, since anyone who can reach the port can read them.
+//! Prometheus metrics. They name no user, job or queue, because anyone who can reach the port can
+//! read them.
+//!
+//! Only the metrics of requests are kept here. The others are gathered anew for each scrape.
 
 use std::time::Duration;
 
@@ -12,13 +15,18 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use regatta_model::cluster::Cluster;
 use regatta_model::job::JobState;
 
 use super::ApiState;
-use super::problem::{Answer, ApiError};
+use super::problem::{ApiError, ApiResult};
 use crate::app::{Census, Vitals};
 
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const KNOWN_METHODS: [&str; 6] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"];
+
 type Labels = Vec<(&'static str, String)>;
+type Gauges = Family<Labels, Gauge>;
 
 pub struct Metrics {
     requests: Family<Labels, Counter>,
@@ -27,187 +35,150 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let durations = Family::new_with_constructor(
-            (|| Histogram::new(exponential_buckets(0.001, 2.0, 15))) as fn() -> Histogram,
-        );
+        let new_histogram: fn() -> Histogram =
+            || Histogram::new(exponential_buckets(0.001, 2.0, 15));
         Self {
             requests: Family::default(),
-            durations,
+            durations: Family::new_with_constructor(new_histogram),
         }
     }
 }
 
 impl Metrics {
-    pub fn count(
+    /// Records a request whose response has begun.
+    pub fn record(
         &self,
         method: &Method,
         route: Option<&MatchedPath>,
         status: StatusCode,
-        time: Duration,
+        duration: Duration,
     ) {
         // A client can make up methods and paths, and each would be a series of its own.
-        let known = [
-            Method::GET,
-            Method::HEAD,
-            Method::POST,
-            Method::PUT,
-            Method::PATCH,
-            Method::DELETE,
-        ]
-        .contains(method);
-        let (method, route) = (
-            if known { method.as_str() } else { "other" },
-            route.map_or("other", MatchedPath::as_str),
-        );
+        let method = match method.as_str() {
+            known if KNOWN_METHODS.contains(&known) => known,
+            _ => "other",
+        };
+        let route = route.map_or("other", MatchedPath::as_str);
+
         let mut labels = vec![("method", method.to_owned()), ("route", route.to_owned())];
-        self.durations
-            .get_or_create(&labels)
-            .observe(time.as_secs_f64());
+        let seconds = duration.as_secs_f64();
+        self.durations.get_or_create(&labels).observe(seconds);
         labels.push(("status", status.as_str().to_owned()));
         self.requests.get_or_create(&labels).inc();
     }
+
+    fn register(&self, registry: &mut Registry) {
+        registry.register("http_requests", "Requests answered", self.requests.clone());
+        registry.register(
+            "http_request_duration_seconds",
+            "Time until the response began",
+            self.durations.clone(),
+        );
+    }
 }
 
-pub async fn export(State(api): State<ApiState>) -> Answer<Response> {
+pub async fn export(State(api): State<ApiState>) -> ApiResult<Response> {
+    let health = &api.app.health;
     let mut registry = Registry::with_prefix("regatta");
-    registry.register(
-        "http_requests",
-        "Requests answered",
-        api.metrics.requests.clone(),
-    );
-    registry.register(
-        "http_request_duration_seconds",
-        "Time until the response began",
-        api.metrics.durations.clone(),
-    );
-    describe_server(&mut registry, &api.app.health.vitals());
-    let (census, writes) = tokio::join!(api.app.health.census(), api.app.health.check_database());
-    let is_up = ConstGauge::new(i64::from(writes.is_ok()));
+    api.metrics.register(&mut registry);
+    register_vitals(&mut registry, &health.vitals());
+
+    let (census, database) = tokio::join!(health.census(), health.check_database());
     registry.register(
         "database_up",
         "Whether the database answered this scrape and takes writes",
-        is_up,
+        ConstGauge::new(i64::from(database.is_ok())),
     );
-    census
-        .iter()
-        .for_each(|census| describe(&mut registry, census));
+    // A scrape still succeeds while the database is away, only without the figures from it.
+    if let Ok(census) = census {
+        register_jobs(&mut registry, &census);
+        register_clusters(&mut registry, &census.clusters);
+    }
+
     let mut text = String::new();
     encode(&mut text, &registry).map_err(|error| ApiError::internal(&error.to_string()))?;
-    Ok((
-        [(
-            header::CONTENT_TYPE,
-            "application/openmetrics-text; version=1.0.0; charset=utf-8",
-        )],
-        text,
-    )
-        .into_response())
+    Ok(([(header::CONTENT_TYPE, OPEN_METRICS)], text).into_response())
 }
 
-fn gauge(
-    registry: &mut Registry,
-    name: &str,
-    help: &str,
-    values: impl IntoIterator<Item = (Labels, i64)>,
-) {
-    let family = Family::<Labels, Gauge>::default();
-    for (labels, value) in values {
-        family.get_or_create(&labels).set(value);
-    }
-    registry.register(name, help, family);
+/// Registers a family of gauges, and returns a handle through which to set them.
+fn new_gauges(registry: &mut Registry, name: &str, help: &str) -> Gauges {
+    let gauges = Gauges::default();
+    registry.register(name, help, gauges.clone());
+    gauges
 }
 
-fn describe_server(registry: &mut Registry, vitals: &Vitals) {
-    let loops = || {
-        vitals
-            .loops
-            .iter()
-            .map(|(name, vitals)| (vec![("loop", (*name).to_owned())], vitals))
-    };
-    let ages = loops().map(|(labels, vitals)| (labels, vitals.age.as_secs() as i64));
-    gauge(
+fn set(gauges: &Gauges, labels: &Labels, value: i64) {
+    gauges.get_or_create(labels).set(value);
+}
+
+fn register_vitals(registry: &mut Registry, vitals: &Vitals) {
+    let ages = new_gauges(
         registry,
         "loop_age_seconds",
         "Time since this server last finished a pass",
-        ages,
     );
-    let failing = loops().map(|(labels, vitals)| (labels, vitals.is_failing.into()));
-    gauge(
+    let failing = new_gauges(
         registry,
         "loop_failing",
         "Whether this server's passes keep failing",
-        failing,
     );
     let failures = Family::<Labels, Counter>::default();
-    for (labels, vitals) in loops() {
-        failures.get_or_create(&labels).inc_by(vitals.failures);
+    for (name, status) in &vitals.loops {
+        let labels = vec![("loop", (*name).to_owned())];
+        set(&ages, &labels, status.age.as_secs() as i64);
+        set(&failing, &labels, status.is_failing.into());
+        failures.get_or_create(&labels).inc_by(status.failures);
     }
     registry.register("loop_failures", "Passes that have failed", failures);
-    let refused_writes = ConstCounter::new(vitals.refused_writes);
     registry.register(
         "database_write_failures",
         "Writes refused by a database that is read-only or full",
-        refused_writes,
+        ConstCounter::new(vitals.refused_writes),
     );
-    let reserved = ConstGauge::new(vitals.reserved_bytes as i64);
     registry.register(
         "request_memory_bytes",
         "Memory reserved by large requests and unread answers",
-        reserved,
+        ConstGauge::new(vitals.reserved_bytes as i64),
     );
 }
 
-fn describe(registry: &mut Registry, census: &Census) {
-    let count = |state| {
-        census
-            .jobs
-            .iter()
-            .find(|(counted, _)| counted == state)
-            .map_or(0, |(_, count)| *count)
-    };
-    let live = JobState::ALL.iter().filter(|state| !state.is_final());
-    gauge(
-        registry,
-        "jobs",
-        "Jobs that have not ended",
-        live.map(|state| (vec![("state", state.to_string())], count(state))),
-    );
+fn register_jobs(registry: &mut Registry, census: &Census) {
+    let jobs = new_gauges(registry, "jobs", "Jobs that have not ended");
+    // The census leaves out a state that has no jobs, but its series must still read zero.
+    for state in JobState::ALL.iter().filter(|state| !state.is_final()) {
+        let counted = census.jobs.iter().find(|(counted, _)| counted == state);
+        let count = counted.map_or(0, |(_, count)| *count);
+        let labels = vec![("state", state.to_string())];
+        set(&jobs, &labels, count);
+    }
     registry.register(
         "webhook_calls_pending",
         "Calls that have not succeeded yet",
         ConstGauge::new(census.webhook_calls),
     );
+}
 
-    let clusters = || {
-        census
-            .clusters
-            .iter()
-            .map(|cluster| (vec![("cluster", cluster.settings.name.clone())], cluster))
-    };
-    let health = clusters().map(|(labels, cluster)| (labels, cluster.healthy.into()));
-    gauge(
+fn register_clusters(registry: &mut Registry, clusters: &[Cluster]) {
+    let healthy = new_gauges(
         registry,
         "cluster_healthy",
         "Whether an executor reaches the cluster and its reports are stored",
-        health,
     );
-    gauge(
-        registry,
-        "cluster_runs",
-        "Runs that have not ended",
-        clusters().map(|(labels, cluster)| (labels, cluster.runs)),
-    );
-    let ages = clusters().flat_map(|(labels, cluster)| {
-        cluster.synced_at.iter().map(move |(kind, time)| {
-            (
-                [labels.clone(), vec![("kind", kind.clone())]].concat(),
-                (Utc::now() - time).num_seconds().max(0),
-            )
-        })
-    });
-    gauge(
+    let runs = new_gauges(registry, "cluster_runs", "Runs that have not ended");
+    let sync_ages = new_gauges(
         registry,
         "cluster_sync_age_seconds",
         "Time since the executor was last sure to know every object",
-        ages,
     );
+    for cluster in clusters {
+        let name = &cluster.settings.name;
+        let labels = vec![("cluster", name.clone())];
+        set(&healthy, &labels, cluster.healthy.into());
+        set(&runs, &labels, cluster.runs);
+        for (kind, synced_at) in &cluster.synced_at {
+            let labels = vec![("cluster", name.clone()), ("kind", kind.clone())];
+            let age = Utc::now() - synced_at;
+            set(&sync_ages, &labels, age.num_seconds().max(0));
+        }
+    }
 }

@@ -1,4 +1,11 @@
-//! The HTTP API. It translates, and has no rules of its own.
+//! The HTTP API. It translates requests into calls of the application, and has no rules of its own.
+//!
+//! There are three APIs: Regatta's own in `v1`, the protocol of remote executors in `executor`, and
+//! PaddleFlow's in `paddleflow`. `sessions` has the routes that give browsers their cookies, and
+//! `operations` those for probes and monitoring.
+//!
+//! Every request passes through `middleware`. A handler takes its input from the extractors in
+//! `extract` and `query`, and reports an error as a `problem`.
 
 mod executor;
 mod extract;
@@ -11,38 +18,40 @@ mod query;
 mod response;
 mod sessions;
 mod streaming;
-pub mod v1;
+mod upload;
+mod v1;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::FromRef;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::from_fn_with_state;
 use problem::ApiError;
 use tokio_util::sync::CancellationToken;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
-use utoipa_axum::router::OpenApiRouter;
 pub use v1::document::document;
 pub use v1::job_schema::job_schema;
 
 use crate::app::App;
 
-const PREFIX: &str = "/api/v1";
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 pub struct Options {
-    /// Origins whose pages may call the API. `*` allows all.
+    /// The origins whose pages may call the API. `*` allows all.
     pub cors_origins: Vec<HeaderValue>,
-    /// Take the client's address from the proxy's `X-Forwarded-For`.
+    /// Whether to take the client's address from the proxy's `X-Forwarded-For`.
     pub trust_forwarded_for: bool,
+    /// How often an idle stream sends a heartbeat, and checks its caller's token again.
     pub heartbeat: Duration,
-    /// As browsers reach the server, with no slash at the end.
+    /// The URL at which browsers reach the server, with no slash at the end.
     pub public_url: String,
-    /// Ends streams and fails the readiness check.
+    /// Cancelling this ends streams and fails the readiness check.
     pub shutdown: CancellationToken,
 }
 
+/// The router's state. A handler that needs only the application takes `State<Arc<App>>`.
 #[derive(Clone)]
 pub struct ApiState {
     app: Arc<App>,
@@ -50,65 +59,43 @@ pub struct ApiState {
     metrics: Arc<metrics::Metrics>,
 }
 
-fn routes() -> OpenApiRouter<ApiState> {
-    let parts = [
-        v1::submissions::routes,
-        v1::jobs::routes,
-        v1::job_sets::routes,
-        v1::usage::routes,
-        v1::logs::routes,
-        v1::events::routes,
-        v1::catalogue::routes,
-        v1::clusters::routes,
-        v1::webhooks::routes,
-        v1::secrets::routes,
-        v1::grants::routes,
-        v1::accounts::routes,
-        operations::documented_routes,
-    ];
-    OpenApiRouter::new().nest(
-        PREFIX,
-        parts
-            .iter()
-            .fold(OpenApiRouter::new(), |all, part| all.merge(part())),
-    )
+impl FromRef<ApiState> for Arc<App> {
+    fn from_ref(api: &ApiState) -> Self {
+        api.app.clone()
+    }
 }
 
+/// Builds the router for everything that the server serves, including the web `pages`.
 pub fn router(app: Arc<App>, options: Options, pages: Router) -> Router {
-    let cors = cors(&options.cors_origins);
     let api = ApiState {
         app,
         options: Arc::new(options),
         metrics: Arc::default(),
     };
-    let router = Router::from(routes())
-        .nest(&format!("{PREFIX}/executor"), executor::routes())
+    let mut router = Router::from(v1::routes())
+        .nest(&format!("{}/executor", v1::PREFIX), executor::routes())
         .nest(paddleflow::PREFIX, paddleflow::routes())
         .merge(operations::routes())
         .merge(sessions::routes())
         .merge(pages.with_state(()))
-        .fallback(async || {
-            ApiError::new(
-                StatusCode::NOT_FOUND,
-                "no_such_route",
-                "There is no such route. See /openapi.json.",
-            )
-        })
-        .method_not_allowed_fallback(async |method: Method| {
-            ApiError::new(
-                StatusCode::METHOD_NOT_ALLOWED,
-                "method_not_allowed",
-                format!("This route does not take {method}."),
-            )
-        });
-    let router = if api.options.cors_origins.is_empty() {
-        router
-    } else {
-        router.layer(cors)
-    };
+        .fallback(no_such_route)
+        .method_not_allowed_fallback(method_not_allowed);
+    if !api.options.cors_origins.is_empty() {
+        router = router.layer(cors(&api.options.cors_origins));
+    }
     router
         .layer(from_fn_with_state(api.clone(), middleware::every_request))
         .with_state(api)
+}
+
+async fn no_such_route() -> ApiError {
+    let detail = "There is no such route. See /openapi.json.";
+    ApiError::new(StatusCode::NOT_FOUND, "no_such_route", detail)
+}
+
+async fn method_not_allowed(method: Method) -> ApiError {
+    let detail = format!("This route does not take {method}.");
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", detail)
 }
 
 fn cors(origins: &[HeaderValue]) -> CorsLayer {
@@ -123,7 +110,7 @@ fn cors(origins: &[HeaderValue]) -> CorsLayer {
         .allow_headers(AllowHeaders::mirror_request())
         .expose_headers([
             REQUEST_ID,
-            v1::submissions::REPLAYED,
+            v1::REPLAYED,
             header::LOCATION,
             header::RETRY_AFTER,
             header::CONTENT_DISPOSITION,

@@ -1,52 +1,30 @@
-//! The routes for probes and monitoring.
+//! The routes that need no token: probes, metrics, and the documents that describe the API.
 
 use std::sync::LazyLock;
 
+use axum::Router;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
 use axum::routing::get;
-use axum::{Json, Router};
-use regatta_model::auth::Caller;
-use regatta_model::health::Health;
-use utoipa_axum::router::OpenApiRouter;
-use utoipa_axum::routes;
 
-use super::problem::{Answer, ApiError};
-use super::v1::document;
+use super::problem::{ApiError, ApiResult};
 use super::{ApiState, metrics};
 
-pub fn documented_routes() -> OpenApiRouter<ApiState> {
-    OpenApiRouter::new().routes(routes!(get_health))
-}
-
-/// Say whether the server can do its work
-///
-/// The answer is 200 whatever the checks say. Behind a load balancer, it is that of one replica.
-#[utoipa::path(get, path = "/health", tag = "clusters", responses((status = 200, body = Health)))]
-async fn get_health(State(api): State<ApiState>, caller: Caller) -> Answer<Json<Health>> {
-    Ok(Json(api.app.health.health(&caller).await?))
-}
-
-/// These need no token.
 pub fn routes() -> Router<ApiState> {
     Router::new()
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(alive))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics::export))
         .route("/openapi.json", get(openapi))
-        .route(
-            "/job.schema.json",
-            get(async || {
-                (
-                    [(header::CONTENT_TYPE, "application/schema+json")],
-                    super::job_schema(),
-                )
-            }),
-        )
+        .route("/job.schema.json", get(job_schema))
 }
 
-async fn ready(State(api): State<ApiState>) -> Answer<&'static str> {
+async fn alive() -> &'static str {
+    "ok\n"
+}
+
+async fn ready(State(api): State<ApiState>) -> ApiResult<&'static str> {
     if api.options.shutdown.is_cancelled() {
         return Err(ApiError::unavailable("The server is shutting down."));
     }
@@ -55,9 +33,12 @@ async fn ready(State(api): State<ApiState>) -> Answer<&'static str> {
 }
 
 async fn openapi() -> impl IntoResponse {
-    static DOCUMENT: LazyLock<String> = LazyLock::new(document::document);
-    (
-        [(header::CONTENT_TYPE, "application/json")],
-        DOCUMENT.as_str(),
-    )
+    static DOCUMENT: LazyLock<String> = LazyLock::new(super::document);
+    let headers = [(header::CONTENT_TYPE, "application/json")];
+    (headers, DOCUMENT.as_str())
+}
+
+async fn job_schema() -> impl IntoResponse {
+    let headers = [(header::CONTENT_TYPE, "application/schema+json")];
+    (headers, super::job_schema())
 }

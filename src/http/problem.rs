@@ -1,4 +1,4 @@
-//! Errors as RFC 9457 problems.
+//! Turns errors into responses, whose bodies are the "problem details" of RFC 9457.
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
@@ -7,18 +7,20 @@ use regatta_model::problem::{FieldError, Problem, ValidationErrors};
 
 use crate::app::Error;
 
-/// When a client is told to try again, if the server is busy or its database is away.
+/// A client is told to try again after this time if the server is busy or its database is away.
 pub const RETRY_SECONDS: i64 = 2;
 
-pub type Answer<T> = Result<T, ApiError>;
+pub type ApiResult<T> = Result<T, ApiError>;
 
+/// An error as the client is told it.
 #[derive(Debug)]
 pub struct ApiError {
     pub status: StatusCode,
+    /// Programs tell errors apart by this code, so it never changes.
     code: &'static str,
     pub detail: String,
     errors: Vec<FieldError>,
-    retry_after: Option<i64>,
+    retry_after_seconds: Option<i64>,
 }
 
 impl ApiError {
@@ -28,8 +30,13 @@ impl ApiError {
             code,
             detail: detail.into(),
             errors: Vec::new(),
-            retry_after: None,
+            retry_after_seconds: None,
         }
+    }
+
+    /// Reports a request that cannot be parsed.
+    pub fn malformed(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "malformed_request", detail)
     }
 
     /// The cause goes to the server's log, where the request's id finds it.
@@ -44,7 +51,7 @@ impl ApiError {
 
     pub fn unavailable(detail: &str) -> Self {
         Self {
-            retry_after: Some(RETRY_SECONDS),
+            retry_after_seconds: Some(RETRY_SECONDS),
             ..Self::new(StatusCode::SERVICE_UNAVAILABLE, "unavailable", detail)
         }
     }
@@ -52,28 +59,28 @@ impl ApiError {
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
-        let plain = |status, code| Self::new(status, code, error.to_string());
+        let with_code = |status, code| Self::new(status, code, error.to_string());
         match &error {
-            Error::Malformed(fault) => Self {
-                errors: vec![fault.clone()],
-                ..plain(StatusCode::BAD_REQUEST, "malformed_request")
+            Error::Malformed(field_error) => Self {
+                errors: vec![field_error.clone()],
+                ..Self::malformed(error.to_string())
             },
-            Error::Invalid(faults) => Self {
-                errors: faults.clone().into_sorted(),
-                ..plain(StatusCode::UNPROCESSABLE_ENTITY, "invalid_input")
+            Error::Invalid(errors) => Self {
+                errors: errors.clone().into_sorted(),
+                ..with_code(StatusCode::UNPROCESSABLE_ENTITY, "invalid_input")
             },
-            Error::Unauthenticated(_) => plain(StatusCode::UNAUTHORIZED, "unauthenticated"),
-            Error::Forbidden(_) => plain(StatusCode::FORBIDDEN, "forbidden"),
-            Error::NotFound(_) => plain(StatusCode::NOT_FOUND, "not_found"),
-            Error::Conflict { code, .. } => plain(StatusCode::CONFLICT, code),
-            Error::CursorExpired => plain(StatusCode::GONE, "cursor_expired"),
+            Error::Unauthenticated(_) => with_code(StatusCode::UNAUTHORIZED, "unauthenticated"),
+            Error::Forbidden(_) => with_code(StatusCode::FORBIDDEN, "forbidden"),
+            Error::NotFound(_) => with_code(StatusCode::NOT_FOUND, "not_found"),
+            Error::Conflict { code, .. } => with_code(StatusCode::CONFLICT, code),
+            Error::CursorExpired => with_code(StatusCode::GONE, "cursor_expired"),
             Error::Throttled { seconds } => Self {
-                retry_after: Some(*seconds),
-                ..plain(StatusCode::TOO_MANY_REQUESTS, "too_many_attempts")
+                retry_after_seconds: Some(*seconds),
+                ..with_code(StatusCode::TOO_MANY_REQUESTS, "too_many_attempts")
             },
             Error::Busy => Self {
-                retry_after: Some(RETRY_SECONDS),
-                ..plain(StatusCode::TOO_MANY_REQUESTS, "busy")
+                retry_after_seconds: Some(RETRY_SECONDS),
+                ..with_code(StatusCode::TOO_MANY_REQUESTS, "busy")
             },
             Error::Unavailable(cause) => {
                 tracing::warn!(%cause, "a request has to be repeated");
@@ -88,39 +95,28 @@ impl From<Error> for ApiError {
 }
 
 impl From<ValidationErrors> for ApiError {
-    fn from(faults: ValidationErrors) -> Self {
-        Error::Invalid(faults).into()
+    fn from(errors: ValidationErrors) -> Self {
+        Error::Invalid(errors).into()
     }
 }
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let Self {
-            status,
-            code,
-            detail,
-            errors,
-            retry_after,
-        } = self;
-        let title = status.canonical_reason().unwrap_or_default().to_owned();
-        let mut response = (
-            status,
-            Json(Problem {
-                title,
-                status: status.as_u16(),
-                code: code.to_owned(),
-                detail,
-                errors,
-            }),
-        )
-            .into_response();
+        let status = self.status;
+        let problem = Problem {
+            title: status.canonical_reason().unwrap_or_default().to_owned(),
+            status: status.as_u16(),
+            code: self.code.to_owned(),
+            detail: self.detail,
+            errors: self.errors,
+        };
+        let mut response = (status, Json(problem)).into_response();
         let headers = response.headers_mut();
-        headers.insert(
-            header::CONTENT_TYPE,
-            HeaderValue::from_static("application/problem+json"),
-        );
-        headers
-            .extend(retry_after.map(|seconds| (header::RETRY_AFTER, HeaderValue::from(seconds))));
+        let content_type = HeaderValue::from_static("application/problem+json");
+        headers.insert(header::CONTENT_TYPE, content_type);
+        if let Some(seconds) = self.retry_after_seconds {
+            headers.insert(header::RETRY_AFTER, HeaderValue::from(seconds));
+        }
         if status == StatusCode::UNAUTHORIZED {
             headers.insert(header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
         }

@@ -1,10 +1,13 @@
-//! Query strings, read like bodies: unknown names are refused, and faults are reported by name.
+//! Reads query strings by the same rules as bodies: an unknown name is refused, and each error
+//! names its parameter.
 
 use std::sync::LazyLock;
 
 use axum::extract::{FromRequestParts, MatchedPath, Request};
 use axum::http::request::Parts;
+use chrono::NaiveDate;
 use regatta_model::input::{Document, decode};
+use regatta_model::page::Paging;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::text::{printable, unknown};
 use regatta_model::{DateTime, names};
@@ -15,107 +18,171 @@ use utoipa::IntoParams;
 use utoipa::openapi::path::ParameterIn;
 
 use super::ApiState;
-use super::problem::{Answer, ApiError};
+use super::problem::{ApiError, ApiResult};
 
+/// These parameters may be repeated, and may hold several items with commas between them.
 const LISTS: [&str; 2] = ["state", "label"];
-/// True when given without a value.
+/// These parameters are true when they are given without a value.
 const FLAGS: [&str; 3] = ["dryRun", "follow", "download"];
 
+/// A request's query, as the two groups of parameters that a route can have.
+pub struct Query<T, P = NoParams> {
+    /// The route's own parameters, such as a filter.
+    pub params: T,
+    /// The parameters that say where a list or a stream goes on.
+    pub paging: P,
+}
+
+/// The query of a list that has no parameters of its own.
+pub type PagingQuery = Query<NoParams, Paging>;
+
 #[derive(Deserialize, IntoParams)]
-pub struct NoMore {}
+pub struct NoParams {}
 
-/// One or two groups of parameters.
-pub struct Query<A, B = NoMore>(pub A, pub B);
-
-impl<A: DeserializeOwned + IntoParams, B: DeserializeOwned + IntoParams> FromRequestParts<ApiState>
-    for Query<A, B>
+impl<T, P> FromRequestParts<ApiState> for Query<T, P>
+where
+    T: DeserializeOwned + IntoParams,
+    P: DeserializeOwned + IntoParams,
 {
     type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &ApiState) -> Answer<Self> {
-        let names = [names_of::<A>(), names_of::<B>()];
-        let (mut groups, mut faults) = ([Vec::new(), Vec::new()], ValidationErrors::default());
-        for (name, value) in
-            form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes())
-        {
-            match names
-                .iter()
-                .position(|known| known.iter().any(|known| *known == name))
-            {
-                Some(group) => faults.check(name.as_ref(), add(&mut groups[group], &name, &value)),
-                None => faults.add(
-                    printable(&name),
-                    unknown("parameter", &name, &names.concat()),
-                ),
+    async fn from_request_parts(parts: &mut Parts, _: &ApiState) -> ApiResult<Self> {
+        let mut params = Group::of::<T>();
+        let mut paging = Group::of::<P>();
+        let mut errors = ValidationErrors::default();
+        let query = parts.uri.query().unwrap_or_default();
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            let name: &str = &name;
+            if params.takes(name) {
+                errors.check(name, params.add(name, &value));
+            } else if paging.takes(name) {
+                errors.check(name, paging.add(name, &value));
+            } else {
+                let known = [params.names.as_slice(), paging.names.as_slice()].concat();
+                errors.add(printable(name), unknown("parameter", name, &known));
             }
         }
-        faults.into_result()?;
-        let [first, second] = groups.map(Document::Map);
-        Ok(Self(decode(&first)?, decode(&second)?))
+        errors.into_result()?;
+        Ok(Self {
+            params: decode(&Document::Map(params.entries))?,
+            paging: decode(&Document::Map(paging.entries))?,
+        })
     }
 }
 
-fn names_of<T: IntoParams>() -> Vec<String> {
-    T::into_params(|| Some(ParameterIn::Query))
-        .into_iter()
-        .map(|parameter| parameter.name)
-        .collect()
+/// The parameters of one struct, gathered as the entries of a document to decode it from.
+struct Group {
+    names: Vec<String>,
+    entries: Vec<(String, Document)>,
 }
 
-fn add(entries: &mut Vec<(String, Document)>, name: &str, value: &str) -> Result<(), String> {
-    let items = || {
-        value
-            .split(',')
-            .filter(|item| !item.is_empty())
-            .map(|item| Document::Text(item.to_owned()))
-    };
-    let is_time =
-        matches!(name, "since" | "until") || name.ends_with("After") || name.ends_with("Before");
-    if name == "label" {
-        value
-            .split(',')
-            .filter(|term| !term.is_empty())
-            .try_for_each(|term| names::qualified(term.split('=').next().unwrap_or_default()))?;
+impl Group {
+    fn of<T: IntoParams>() -> Self {
+        let parameters = T::into_params(|| Some(ParameterIn::Query));
+        Self {
+            names: parameters.into_iter().map(|param| param.name).collect(),
+            entries: Vec::new(),
+        }
     }
-    let node = match entries.iter_mut().find(|(known, _)| known == name) {
-        Some((_, Document::List(earlier))) => {
-            earlier.extend(items());
-            return Ok(());
+
+    fn takes(&self, name: &str) -> bool {
+        self.names.iter().any(|known| known == name)
+    }
+
+    fn add(&mut self, name: &str, value: &str) -> Result<(), String> {
+        if name == "label" {
+            check_label_keys(value)?;
         }
-        Some(_) => return Err("is given twice; keep one".to_owned()),
-        None if LISTS.contains(&name) => Document::List(items().collect()),
-        None if value.is_empty() && FLAGS.contains(&name) => Document::Plain("true".to_owned()),
-        None if value.is_empty() => Document::Null,
-        // The `+` of a time zone that was not escaped arrives as a space.
-        None if is_time && value.contains('T') => Document::Text(value.replace(' ', "+")),
-        None if is_time && value.parse::<chrono::NaiveDate>().is_ok() => {
-            Document::Text(format!("{value}T00:00:00Z"))
+        match self.entries.iter_mut().find(|(given, _)| given == name) {
+            Some((_, Document::List(earlier))) => earlier.extend(list_items(value)),
+            Some(_) => return Err("is given twice; keep one".to_owned()),
+            None => {
+                let document = parse_value(name, value)?;
+                self.entries.push((name.to_owned(), document));
+            }
         }
-        None if is_time && value.parse::<DateTime>().is_err() => {
-            return Err("is not a time; write it like 2026-01-31T12:00:00Z".to_owned());
-        }
-        None => Document::Text(value.to_owned()),
-    };
-    entries.push((name.to_owned(), node));
+        Ok(())
+    }
+}
+
+/// Checks the keys in a list such as `team=vision,urgent`.
+fn check_label_keys(list: &str) -> Result<(), String> {
+    for term in list.split(',').filter(|term| !term.is_empty()) {
+        let key = term.split('=').next().unwrap_or_default();
+        names::qualified(key)?;
+    }
     Ok(())
 }
 
-/// Refuses a query on a route that takes none: `?dryRun=true` must not pass unnoticed where it has no effect.
-pub fn unexpected(request: &Request) -> Option<ApiError> {
+fn list_items(list: &str) -> Vec<Document> {
+    list.split(',')
+        .filter(|item| !item.is_empty())
+        .map(|item| Document::Text(item.to_owned()))
+        .collect()
+}
+
+fn parse_value(name: &str, value: &str) -> Result<Document, String> {
+    if LISTS.contains(&name) {
+        return Ok(Document::List(list_items(value)));
+    }
+    if value.is_empty() && FLAGS.contains(&name) {
+        return Ok(Document::Plain("true".to_owned()));
+    }
+    if value.is_empty() {
+        return Ok(Document::Null);
+    }
+    if names_a_time(name) {
+        return Ok(Document::Text(normalise_time(value)?));
+    }
+    Ok(Document::Text(value.to_owned()))
+}
+
+fn names_a_time(name: &str) -> bool {
+    matches!(name, "since" | "until") || name.ends_with("After") || name.ends_with("Before")
+}
+
+/// Accepts the forms of a time that people type into a URL, such as a bare date.
+fn normalise_time(value: &str) -> Result<String, String> {
+    if value.contains('T') {
+        // The `+` of a time zone arrives as a space if it was not escaped.
+        Ok(value.replace(' ', "+"))
+    } else if value.parse::<NaiveDate>().is_ok() {
+        Ok(format!("{value}T00:00:00Z"))
+    } else if value.parse::<DateTime>().is_ok() {
+        Ok(value.to_owned())
+    } else {
+        Err("is not a time; write it like 2026-01-31T12:00:00Z".to_owned())
+    }
+}
+
+/// Refuses a query on a route that takes none. Such a route has no [`Query`] to do it, and
+/// `?dryRun=true` must not pass unnoticed where it has no effect.
+pub fn refuse_if_unexpected(request: &Request) -> ApiResult<()> {
+    let query = request.uri().query().unwrap_or_default();
+    if let Some((name, _)) = form_urlencoded::parse(query.as_bytes()).next()
+        && let Some(operation) = documented_operation(request)
+        && !takes_query(operation)
+    {
+        let message = "this route takes no parameters; remove it";
+        return Err(ValidationErrors::of(printable(&name), message).into());
+    }
+    Ok(())
+}
+
+/// Looks the request's route up in the OpenAPI document, which has only the routes of `v1`.
+fn documented_operation(request: &Request) -> Option<&'static Value> {
     static DOCUMENT: LazyLock<Value> =
         LazyLock::new(|| serde_json::from_str(&super::document()).unwrap_or_default());
-    let (name, _) = form_urlencoded::parse(request.uri().query()?.as_bytes()).next()?;
     let route = request.extensions().get::<MatchedPath>()?;
-    let operation =
-        DOCUMENT["paths"][route.as_str()].get(request.method().as_str().to_lowercase())?;
-    let takes_some = operation["parameters"]
-        .as_array()
-        .is_some_and(|all| all.iter().any(|parameter| parameter["in"] == "query"));
-    (!takes_some).then(|| {
-        ValidationErrors::of(
-            printable(&name),
-            "this route takes no parameters; remove it",
-        )
-        .into()
-    })
+    let method = request.method().as_str().to_lowercase();
+    DOCUMENT["paths"][route.as_str()].get(method)
+}
+
+fn takes_query(operation: &Value) -> bool {
+    let Some(parameters) = operation["parameters"].as_array() else {
+        return false;
+    };
+    parameters
+        .iter()
+        .any(|parameter| parameter["in"] == "query")
 }

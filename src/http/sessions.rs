@@ -1,144 +1,139 @@
-//! How a browser comes by its cookie, and gives it up.
+//! The routes by which a browser gets its session cookie, with a password or by single sign-on, and
+//! gives it up.
 
 use std::collections::HashMap;
 
 use axum::Router;
 use axum::extract::{Query, State};
-use axum::http::{HeaderMap, HeaderName, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use chrono::Utc;
 use regatta_model::auth::{Caller, Credentials, Login, SESSION_COOKIE, cookie};
 use regatta_model::text::local_path;
 
-use super::ApiState;
-use super::extract::{Body, ClientAddress, LOGIN_LIMIT, check_own_page};
-use super::problem::{Answer, ApiError};
+use super::extract::{Body, ClientAddress, check_own_page};
+use super::problem::{ApiError, ApiResult};
+use super::upload::LOGIN_LIMIT;
+use super::{ApiState, Options};
 
+/// This cookie holds the state of a single sign-on while the browser is away at the issuer.
 const FLOW_COOKIE: &str = "regatta_sign_on";
-const CALLBACK: &str = "/sso/callback";
+const FLOW_SECONDS: i64 = 600;
+const CALLBACK_PATH: &str = "/sso/callback";
 
 pub fn routes() -> Router<ApiState> {
     Router::new()
         .route("/session", post(log_in).delete(log_out))
-        .route("/sso", get(begin))
-        .route(CALLBACK, get(finish))
+        .route("/sso", get(begin_sso))
+        .route(CALLBACK_PATH, get(finish_sso))
 }
 
-/// `Lax`, since the issuer's redirect and a link from a chat both come from another site.
-fn set_cookie(
-    api: &ApiState,
-    headers: &HeaderMap,
-    name: &str,
-    value: &str,
-    seconds: i64,
-) -> (HeaderName, String) {
-    let is_https = api.options.public_url.starts_with("https:")
-        || headers
+/// Writes the values of `Set-Cookie` for the response to one request.
+struct CookieWriter {
+    is_https: bool,
+}
+
+impl CookieWriter {
+    fn new(options: &Options, headers: &HeaderMap) -> Self {
+        let is_behind_https_proxy = headers
             .get("x-forwarded-proto")
             .is_some_and(|scheme| scheme == "https");
-    (
-        header::SET_COOKIE,
-        format!(
-            "{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{}",
-            if is_https { "; Secure" } else { "" }
-        ),
-    )
-}
+        Self {
+            is_https: options.public_url.starts_with("https:") || is_behind_https_proxy,
+        }
+    }
 
-fn session(api: &ApiState, headers: &HeaderMap, login: &Login) -> (HeaderName, String) {
-    set_cookie(
-        api,
-        headers,
-        SESSION_COOKIE,
-        &login.token,
-        login
-            .expires_at
-            .map_or(0, |end| (end - Utc::now()).num_seconds()),
-    )
+    /// Cookies are `Lax`, because the issuer's redirect and a link in a chat both come from another
+    /// site.
+    fn set(&self, name: &str, value: &str, seconds: i64) -> String {
+        let secure = if self.is_https { "; Secure" } else { "" };
+        format!("{name}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}")
+    }
+
+    fn clear(&self, name: &str) -> String {
+        self.set(name, "", 0)
+    }
+
+    fn session(&self, login: &Login) -> String {
+        let seconds = match login.expires_at {
+            Some(expires_at) => (expires_at - Utc::now()).num_seconds(),
+            None => 0,
+        };
+        self.set(SESSION_COOKIE, &login.token, seconds)
+    }
 }
 
 async fn log_in(
     State(api): State<ApiState>,
-    ClientAddress(from): ClientAddress,
+    ClientAddress(address): ClientAddress,
     headers: HeaderMap,
     Body(credentials): Body<Credentials, LOGIN_LIMIT>,
-) -> Answer<impl IntoResponse> {
+) -> ApiResult<impl IntoResponse> {
     check_own_page(&headers)?;
-    let login = api.app.auth.login(credentials, from).await?;
-    Ok((StatusCode::NO_CONTENT, [session(&api, &headers, &login)]))
+    let login = api.app.auth.login(credentials, address).await?;
+    let session = CookieWriter::new(&api.options, &headers).session(&login);
+    Ok((StatusCode::NO_CONTENT, [(header::SET_COOKIE, session)]))
 }
 
 async fn log_out(
     State(api): State<ApiState>,
     caller: Caller,
     headers: HeaderMap,
-) -> Answer<impl IntoResponse> {
+) -> ApiResult<impl IntoResponse> {
     api.app.auth.revoke_token(&caller, "current").await?;
-    Ok((
-        StatusCode::NO_CONTENT,
-        [set_cookie(&api, &headers, SESSION_COOKIE, "", 0)],
-    ))
+    let cleared = CookieWriter::new(&api.options, &headers).clear(SESSION_COOKIE);
+    Ok((StatusCode::NO_CONTENT, [(header::SET_COOKIE, cleared)]))
 }
 
-type Parameters = Query<HashMap<String, String>>;
-
-async fn begin(
+/// Sends the browser to the issuer.
+async fn begin_sso(
     State(api): State<ApiState>,
-    Query(query): Parameters,
+    Query(query): Query<HashMap<String, String>>,
     headers: HeaderMap,
 ) -> Response {
-    match api
-        .app
-        .auth
-        .begin_sso(
-            &format!("{}{CALLBACK}", api.options.public_url),
-            local_path(query.get("next")),
-        )
-        .await
-    {
-        Ok((url, flow)) => (
-            [set_cookie(&api, &headers, FLOW_COOKIE, &flow, 600)],
-            Redirect::to(&url),
-        )
-            .into_response(),
-        Err(error) => failed(error.into()),
-    }
+    let callback = callback_url(&api.options);
+    let next_page = local_path(query.get("next"));
+    let (issuer_url, flow) = match api.app.auth.begin_sso(&callback, next_page).await {
+        Ok(begun) => begun,
+        Err(error) => return sso_failure(error.into()),
+    };
+    let cookies = CookieWriter::new(&api.options, &headers);
+    let flow_cookie = cookies.set(FLOW_COOKIE, &flow, FLOW_SECONDS);
+    let set_cookie = [(header::SET_COOKIE, flow_cookie)];
+    (set_cookie, Redirect::to(&issuer_url)).into_response()
 }
 
-async fn finish(
+/// Takes the browser back from the issuer, and sends it on to the page that it first asked for.
+async fn finish_sso(
     State(api): State<ApiState>,
-    ClientAddress(from): ClientAddress,
-    Query(query): Parameters,
+    ClientAddress(address): ClientAddress,
+    Query(query): Query<HashMap<String, String>>,
     headers: HeaderMap,
 ) -> Response {
-    let [state, code] = ["state", "code"].map(|name| query.get(name).map_or("", String::as_str));
-    let (callback, flow) = (
-        format!("{}{CALLBACK}", api.options.public_url),
-        cookie(&headers, FLOW_COOKIE).unwrap_or_default(),
-    );
-    match api
-        .app
-        .auth
-        .finish_sso(&callback, flow, state, code, from)
-        .await
-    {
-        Ok((login, next)) => (
-            AppendHeaders([
-                session(&api, &headers, &login),
-                set_cookie(&api, &headers, FLOW_COOKIE, "", 0),
-            ]),
-            Redirect::to(&next),
-        )
-            .into_response(),
-        Err(error) => failed(error.into()),
-    }
+    let callback = callback_url(&api.options);
+    let flow = cookie(&headers, FLOW_COOKIE).unwrap_or_default();
+    let state = query.get("state").map_or("", String::as_str);
+    let code = query.get("code").map_or("", String::as_str);
+    let auth = &api.app.auth;
+    let (login, next_page) = match auth.finish_sso(&callback, flow, state, code, address).await {
+        Ok(finished) => finished,
+        Err(error) => return sso_failure(error.into()),
+    };
+    let cookies = CookieWriter::new(&api.options, &headers);
+    let set_cookies = AppendHeaders([
+        (header::SET_COOKIE, cookies.session(&login)),
+        (header::SET_COOKIE, cookies.clear(FLOW_COOKIE)),
+    ]);
+    (set_cookies, Redirect::to(&next_page)).into_response()
 }
 
-fn failed(refusal: ApiError) -> Response {
-    (
-        refusal.status,
-        format!("Single sign-on failed. {}\n", refusal.detail),
-    )
-        .into_response()
+fn callback_url(options: &Options) -> String {
+    format!("{}{CALLBACK_PATH}", options.public_url)
+}
+
+/// A person reads this response in a browser, so it is plain text and not a problem in JSON.
+fn sso_failure(error: ApiError) -> Response {
+    let text = format!("Single sign-on failed. {}\n", error.detail);
+    (error.status, text).into_response()
 }

@@ -1,5 +1,7 @@
-//! What long responses have in common.
+//! What the long responses, which are logs and the event feed, have in common.
 
+use std::future::ready;
+use std::pin::pin;
 use std::time::Instant;
 
 use axum::body::Body;
@@ -14,25 +16,31 @@ use super::ApiState;
 use crate::app::{Error, Result};
 
 pub const EVENT_STREAM: &str = "text/event-stream";
-pub const HEARTBEAT: &[u8] = b": heartbeat\n\n";
 
-/// A browser's reconnection repeats the first URL, so its header wins over the query.
+/// Returns the cursor from which a stream goes on. A browser that reconnects repeats its first URL,
+/// so its `Last-Event-ID` wins over the query.
 pub fn resume_point(headers: &HeaderMap, from_query: Option<String>) -> Option<String> {
-    let header = headers
-        .get("last-event-id")
-        .map(|id| String::from_utf8_lossy(id.as_bytes()).into_owned());
-    header.filter(|id| !id.is_empty()).or(from_query)
+    match headers.get("last-event-id") {
+        Some(id) if !id.is_empty() => Some(String::from_utf8_lossy(id.as_bytes()).into_owned()),
+        _ => from_query,
+    }
 }
 
-/// JSON holds no line break, so a record is always one `data` line.
+/// Writes a server-sent event. Compact JSON holds no line break, so one `data` line is enough.
 pub fn write_event(out: &mut Vec<u8>, id: &str, data: &impl Serialize) {
     out.extend_from_slice(format!("id: {id}\ndata: ").as_bytes());
     serde_json::to_writer(&mut *out, data).expect("our own types serialise");
     out.extend_from_slice(b"\n\n");
 }
 
-/// Sends `chunks` until they end, the server shuts down or the caller loses their rights. In the last two cases the
-/// connection is broken off, so that no client takes a part for the whole.
+/// Writes a heartbeat. It has an id, so that a client which has seen no event yet can still resume
+/// without missing one.
+pub fn write_heartbeat(out: &mut Vec<u8>, id: &str) {
+    out.extend_from_slice(format!("id: {id}\n: heartbeat\n\n").as_bytes());
+}
+
+/// Sends `chunks` until they end, the server shuts down or the caller loses their rights. In the
+/// last two cases the connection is broken off, so that no client takes a part for the whole.
 pub fn respond(
     api: ApiState,
     caller: Caller,
@@ -40,26 +48,30 @@ pub fn respond(
     chunks: impl Stream<Item = Result<Vec<u8>>> + Send + 'static,
 ) -> Response {
     let body = async_stream::try_stream! {
-        let (mut chunks, mut checked) = (std::pin::pin!(chunks), Instant::now());
-        let stopping = || Error::unavailable("the server is shutting down");
-        while let Some(chunk) = api.options.shutdown.run_until_cancelled(chunks.next()).await.ok_or_else(stopping)? {
-            if checked.elapsed() >= api.options.heartbeat {
+        let mut chunks = pin!(chunks);
+        let mut authenticated_at = Instant::now();
+        loop {
+            let next = api.options.shutdown.run_until_cancelled(chunks.next()).await;
+            let next = next.ok_or_else(|| Error::unavailable("the server is shutting down"))?;
+            let Some(chunk) = next else {
+                break;
+            };
+            if authenticated_at.elapsed() >= api.options.heartbeat {
                 api.app.auth.reauthenticate(&caller).await?;
-                checked = Instant::now();
+                authenticated_at = Instant::now();
             }
             yield Bytes::from(chunk?);
         }
     };
+    let body = body.filter(|chunk: &Result<Bytes>| {
+        let is_empty = chunk.as_ref().is_ok_and(Bytes::is_empty);
+        ready(!is_empty)
+    });
+    // The last two headers keep proxies from holding chunks back.
     let headers = [
         (header::CONTENT_TYPE.as_str(), content_type),
         (header::CACHE_CONTROL.as_str(), "no-store, no-transform"),
         ("x-accel-buffering", "no"),
     ];
-    (
-        headers,
-        Body::from_stream(body.filter(|chunk: &Result<Bytes>| {
-            std::future::ready(!chunk.as_ref().is_ok_and(Bytes::is_empty))
-        })),
-    )
-        .into_response()
+    (headers, Body::from_stream(body)).into_response()
 }

@@ -1,5 +1,7 @@
 //! The routes for clusters.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -10,10 +12,11 @@ use regatta_model::page::{Page, Paging};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::app::App;
 use crate::http::ApiState;
 use crate::http::extract::{Body, Name, OneDocument};
-use crate::http::problem::Answer;
-use crate::http::query::Query;
+use crate::http::problem::ApiResult;
+use crate::http::query::{PagingQuery, Query};
 
 pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
@@ -24,90 +27,123 @@ pub fn routes() -> OpenApiRouter<ApiState> {
 }
 
 /// Add a cluster
-#[utoipa::path(post, path = "/clusters", tag = "clusters", request_body = ClusterSettings, responses((status = 201, body = Cluster)))]
+#[utoipa::path(
+    post,
+    path = "/clusters",
+    tag = "clusters",
+    request_body = ClusterSettings,
+    responses((status = 201, body = Cluster))
+)]
 async fn create_cluster(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Body(settings): Body<ClusterSettings>,
-) -> Answer<(StatusCode, Json<Cluster>)> {
-    Ok((
-        StatusCode::CREATED,
-        Json(api.app.clusters.create_cluster(&caller, settings).await?),
-    ))
+) -> ApiResult<(StatusCode, Json<Cluster>)> {
+    let created = app.clusters.create_cluster(&caller, settings).await?;
+    Ok((StatusCode::CREATED, Json(created)))
 }
 
 /// List clusters, with their health, their free resources and the kinds that each can run
-#[utoipa::path(get, path = "/clusters", tag = "clusters", params(Paging), responses((status = 200, body = Page<Cluster>)))]
+#[utoipa::path(
+    get,
+    path = "/clusters",
+    tag = "clusters",
+    params(Paging),
+    responses((status = 200, body = Page<Cluster>))
+)]
 async fn list_clusters(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
-    Query(paging, _): Query<Paging>,
-) -> Answer<Json<Page<Cluster>>> {
-    Ok(Json(
-        api.app.clusters.list_clusters(&caller, &paging).await?,
-    ))
+    Query { paging, .. }: PagingQuery,
+) -> ApiResult<Json<Page<Cluster>>> {
+    let page = app.clusters.list_clusters(&caller, &paging).await?;
+    Ok(Json(page))
 }
 
 /// Get a cluster
-#[utoipa::path(get, path = "/clusters/{name}", tag = "clusters", params(("name" = String, Path)), responses((status = 200, body = Cluster)))]
+#[utoipa::path(
+    get,
+    path = "/clusters/{name}",
+    tag = "clusters",
+    params(("name" = String, Path)),
+    responses((status = 200, body = Cluster))
+)]
 async fn get_cluster(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(name): Name,
-) -> Answer<Json<Cluster>> {
-    Ok(Json(api.app.clusters.cluster(&caller, &name).await?))
+) -> ApiResult<Json<Cluster>> {
+    let cluster = app.clusters.cluster(&caller, &name).await?;
+    Ok(Json(cluster))
 }
 
 /// Change a cluster's settings with a merge patch
-#[utoipa::path(patch, path = "/clusters/{name}", tag = "clusters", params(("name" = String, Path)),
-    request_body(content = Object, example = json!({"cordoned": true})), responses((status = 200, body = Cluster)))]
+#[utoipa::path(
+    patch,
+    path = "/clusters/{name}",
+    tag = "clusters",
+    params(("name" = String, Path)),
+    request_body(content = Object, example = json!({"cordoned": true})),
+    responses((status = 200, body = Cluster))
+)]
 async fn update_cluster(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(name): Name,
     OneDocument(patch): OneDocument,
-) -> Answer<Json<Cluster>> {
-    Ok(Json(
-        api.app
-            .clusters
-            .update_cluster(&caller, &name, patch)
-            .await?,
-    ))
+) -> ApiResult<Json<Cluster>> {
+    let cluster = app.clusters.update_cluster(&caller, &name, patch).await?;
+    Ok(Json(cluster))
 }
 
 /// Remove a cluster that holds no run
-#[utoipa::path(delete, path = "/clusters/{name}", tag = "clusters", params(("name" = String, Path)), responses((status = 204)))]
+#[utoipa::path(
+    delete,
+    path = "/clusters/{name}",
+    tag = "clusters",
+    params(("name" = String, Path)),
+    responses((status = 204))
+)]
 async fn delete_cluster(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(name): Name,
-) -> Answer<StatusCode> {
-    api.app.clusters.delete_cluster(&caller, &name).await?;
+) -> ApiResult<StatusCode> {
+    app.clusters.delete_cluster(&caller, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// List a cluster's nodes
-#[utoipa::path(get, path = "/clusters/{name}/nodes", tag = "clusters", params(("name" = String, Path), Paging),
-    responses((status = 200, body = Page<NodeStatus>)))]
+#[utoipa::path(
+    get,
+    path = "/clusters/{name}/nodes",
+    tag = "clusters",
+    params(("name" = String, Path), Paging),
+    responses((status = 200, body = Page<NodeStatus>))
+)]
 async fn list_nodes(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(name): Name,
-    Query(paging, _): Query<Paging>,
-) -> Answer<Json<Page<NodeStatus>>> {
-    Ok(Json(
-        api.app.clusters.list_nodes(&caller, &name, &paging).await?,
-    ))
+    Query { paging, .. }: PagingQuery,
+) -> ApiResult<Json<Page<NodeStatus>>> {
+    let page = app.clusters.list_nodes(&caller, &name, &paging).await?;
+    Ok(Json(page))
 }
 
 /// Replace the token of a cluster's executor
-#[utoipa::path(post, path = "/clusters/{name}/token", tag = "clusters", params(("name" = String, Path)), responses((status = 200, body = Cluster)))]
+#[utoipa::path(
+    post,
+    path = "/clusters/{name}/token",
+    tag = "clusters",
+    params(("name" = String, Path)),
+    responses((status = 200, body = Cluster))
+)]
 async fn renew_cluster_token(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(name): Name,
-) -> Answer<Json<Cluster>> {
-    Ok(Json(
-        api.app.clusters.renew_cluster_token(&caller, &name).await?,
-    ))
+) -> ApiResult<Json<Cluster>> {
+    let cluster = app.clusters.renew_cluster_token(&caller, &name).await?;
+    Ok(Json(cluster))
 }

@@ -1,4 +1,4 @@
-//! The stream of all jobs' events.
+//! The route that streams the events of all jobs.
 
 use std::sync::Arc;
 
@@ -15,11 +15,13 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::app::FeedEntry;
-use crate::http::problem::Answer;
+use crate::http::ApiState;
+use crate::http::problem::ApiResult;
 use crate::http::query::Query;
-use crate::http::{ApiState, streaming};
+use crate::http::streaming::{self, EVENT_STREAM};
 
-/// A follower that stops reading holds one chunk beside its connection's buffer.
+/// Chunks are small, because a follower that stops reading holds one beside its connection's
+/// buffer.
 const EVENTS_PER_CHUNK: usize = 64;
 
 pub fn routes() -> OpenApiRouter<ApiState> {
@@ -36,42 +38,54 @@ struct Resume {
 /// Follow the events of all jobs that the caller may see
 ///
 /// `state` matches the state after an event. Heartbeats carry an id too. An id that is too old gets 410.
-#[utoipa::path(get, path = "/events", tag = "jobs",
-    params(JobFilter, Resume, ("Last-Event-ID" = Option<String>, Header, description = "The same as `cursor`.")),
-    responses((status = 200, description = "Server-sent events.", body = Event, content_type = "text/event-stream")))]
+#[utoipa::path(
+    get,
+    path = "/events",
+    tag = "jobs",
+    params(
+        JobFilter,
+        Resume,
+        ("Last-Event-ID" = Option<String>, Header, description = "The same as `cursor`.")
+    ),
+    responses(
+        (
+            status = 200,
+            description = "Server-sent events.",
+            body = Event,
+            content_type = "text/event-stream"
+        )
+    )
+)]
 async fn follow_events(
     State(api): State<ApiState>,
     caller: Caller,
-    Query(filter, resume): Query<JobFilter, Resume>,
+    Query {
+        params: filter,
+        paging: resume,
+    }: Query<JobFilter, Resume>,
     headers: HeaderMap,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     let cursor = streaming::resume_point(&headers, resume.cursor);
-    let (mut reader, heartbeat) = (
-        api.app
-            .events
-            .follow_events(&caller, filter, cursor.as_deref())
-            .await?,
-        api.options.heartbeat,
-    );
+    let mut reader = api
+        .app
+        .events
+        .follow_events(&caller, filter, cursor.as_deref())
+        .await?;
+    let heartbeat = api.options.heartbeat;
     let chunks = async_stream::try_stream! {
+        // The first chunk has no events, so that the client gets a cursor at once.
         let mut events: Vec<Arc<FeedEntry>> = Vec::new();
         loop {
-            let mut out = Vec::new();
-            for entry in events {
-                streaming::write_event(&mut out, &encode_cursor(entry.position), &entry.json);
+            let mut chunk = Vec::new();
+            for event in events {
+                streaming::write_event(&mut chunk, &encode_cursor(event.position), &event.json);
             }
-            if out.is_empty() {
-                // With the id, a client that has seen no event yet can still resume without missing one.
-                out = [format!("id: {}\n", reader.cursor()).as_bytes(), streaming::HEARTBEAT].concat();
+            if chunk.is_empty() {
+                streaming::write_heartbeat(&mut chunk, &reader.cursor());
             }
-            yield out;
+            yield chunk;
             events = reader.next(heartbeat, EVENTS_PER_CHUNK).await?;
         }
     };
-    Ok(streaming::respond(
-        api,
-        caller,
-        streaming::EVENT_STREAM,
-        chunks,
-    ))
+    Ok(streaming::respond(api, caller, EVENT_STREAM, chunks))
 }

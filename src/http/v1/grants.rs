@@ -1,5 +1,7 @@
 //! The routes for roles on queues.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -8,10 +10,11 @@ use regatta_model::page::{Page, Paging};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::app::App;
 use crate::http::ApiState;
 use crate::http::extract::{Body, Name};
-use crate::http::problem::Answer;
-use crate::http::query::Query;
+use crate::http::problem::ApiResult;
+use crate::http::query::{PagingQuery, Query};
 
 pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
@@ -20,35 +23,52 @@ pub fn routes() -> OpenApiRouter<ApiState> {
 }
 
 /// Give a user or a group a role on a queue
-#[utoipa::path(post, path = "/grants", tag = "access", request_body = NewGrant, responses((status = 201, body = Grant)))]
+#[utoipa::path(
+    post,
+    path = "/grants",
+    tag = "access",
+    request_body = NewGrant,
+    responses((status = 201, body = Grant))
+)]
 async fn create_grant(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Body(grant): Body<NewGrant>,
-) -> Answer<(StatusCode, Json<Grant>)> {
-    Ok((
-        StatusCode::CREATED,
-        Json(api.app.auth.grant(&caller, grant).await?),
-    ))
+) -> ApiResult<(StatusCode, Json<Grant>)> {
+    let created = app.auth.grant(&caller, grant).await?;
+    Ok((StatusCode::CREATED, Json(created)))
 }
 
 /// List the caller's grants, and all on the queues that they manage
-#[utoipa::path(get, path = "/grants", tag = "access", params(Paging), responses((status = 200, body = Page<Grant>)))]
+#[utoipa::path(
+    get,
+    path = "/grants",
+    tag = "access",
+    params(Paging),
+    responses((status = 200, body = Page<Grant>))
+)]
 async fn list_grants(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
-    Query(paging, _): Query<Paging>,
-) -> Answer<Json<Page<Grant>>> {
-    Ok(Json(api.app.auth.list_grants(&caller, &paging).await?))
+    Query { paging, .. }: PagingQuery,
+) -> ApiResult<Json<Page<Grant>>> {
+    let page = app.auth.list_grants(&caller, &paging).await?;
+    Ok(Json(page))
 }
 
 /// Take a grant back
-#[utoipa::path(delete, path = "/grants/{id}", tag = "access", params(("id" = i64, Path)), responses((status = 204)))]
+#[utoipa::path(
+    delete,
+    path = "/grants/{id}",
+    tag = "access",
+    params(("id" = i64, Path)),
+    responses((status = 204))
+)]
 async fn delete_grant(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-) -> Answer<StatusCode> {
-    api.app.auth.revoke_grant(&caller, &id).await?;
+) -> ApiResult<StatusCode> {
+    app.auth.revoke_grant(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,34 +1,22 @@
-//! A JSON Schema for job files, made from the OpenAPI document's, for editors.
+//! Builds the JSON Schema with which editors check job files, from the OpenAPI document.
+//!
+//! The OpenAPI document describes a job as the server writes it. A job file may use short forms and
+//! may not have unknown fields, so each schema is adapted to those rules of input.
 
 use serde_json::{Map, Value, json};
 
-const PREFIX: &str = "#/components/schemas/";
+use super::document::document;
 
+const OPENAPI_SCHEMAS: &str = "#/components/schemas/";
+
+/// Returns the schema as indented JSON.
 pub fn job_schema() -> String {
-    let document: Value = serde_json::from_str(&super::document::document()).unwrap_or_default();
-    let (mut definitions, mut wanted) = (Map::new(), vec!["JobSpec".to_owned()]);
-    while let Some(name) = wanted.pop() {
-        if !definitions.contains_key(&name) {
-            let mut schema = document["components"]["schemas"][&name].clone();
-            for_files(&mut schema, &mut wanted);
-            definitions.insert(name, schema);
-        }
-    }
-    // The short forms that input may take.
-    let names = json!({"enum": ["very-low", "low", "normal", "high", "very-high"]});
-    for (name, short) in [
-        ("Priority", names),
-        ("JobArray", json!({"type": ["integer", "array"]})),
-        ("Dependency", json!({"type": "string"})),
-        ("File", json!({"type": "string"})),
-    ] {
-        definitions
-            .entry(name)
-            .and_modify(|long| *long = json!({"anyOf": [short, long]}));
-    }
+    let mut definitions = collect_definitions();
+    add_short_forms(&mut definitions);
     let schema = json!({
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "A Regatta job",
+        // A job file may also hold a Kubernetes manifest, which is not checked.
         "if": {"required": ["apiVersion", "kind"]},
         "else": {"$ref": "#/definitions/JobSpec"},
         "definitions": definitions,
@@ -36,42 +24,80 @@ pub fn job_schema() -> String {
     format!("{schema:#}\n")
 }
 
-/// Input refuses unknown fields, and takes any scalar for text. Notes the schemas that this one refers to.
-fn for_files(schema: &mut Value, wanted: &mut Vec<String>) {
-    let Some(fields) = schema.as_object_mut() else {
+/// Collects and adapts the schema of `JobSpec`, and all those that it leads to.
+fn collect_definitions() -> Map<String, Value> {
+    let openapi: Value = serde_json::from_str(&document()).unwrap_or_default();
+    let mut definitions = Map::new();
+    let mut pending = vec!["JobSpec".to_owned()];
+    while let Some(name) = pending.pop() {
+        if !definitions.contains_key(&name) {
+            let mut schema = openapi["components"]["schemas"][&name].clone();
+            adapt_to_input(&mut schema, &mut pending);
+            definitions.insert(name, schema);
+        }
+    }
+    definitions
+}
+
+fn add_short_forms(definitions: &mut Map<String, Value>) {
+    let priority_names = ["very-low", "low", "normal", "high", "very-high"];
+    let short_forms = [
+        ("Priority", json!({"enum": priority_names})),
+        ("JobArray", json!({"type": ["integer", "array"]})),
+        ("Dependency", json!({"type": "string"})),
+        ("File", json!({"type": "string"})),
+    ];
+    for (name, short_form) in short_forms {
+        if let Some(definition) = definitions.get_mut(name) {
+            let long_form = definition.take();
+            *definition = json!({"anyOf": [short_form, long_form]});
+        }
+    }
+}
+
+/// Adapts a schema and those within it. The names of those that it refers to go into `referenced`.
+fn adapt_to_input(schema: &mut Value, referenced: &mut Vec<String>) {
+    let Some(keywords) = schema.as_object_mut() else {
         return;
     };
-    if let Some(name) = fields
-        .get("$ref")
-        .and_then(|target| target.as_str()?.strip_prefix(PREFIX))
-        .map(str::to_owned)
+    if let Some(Value::String(target)) = keywords.get_mut("$ref")
+        && let Some(name) = target.strip_prefix(OPENAPI_SCHEMAS)
     {
-        fields.insert("$ref".to_owned(), format!("#/definitions/{name}").into());
-        wanted.push(name);
+        referenced.push(name.to_owned());
+        *target = format!("#/definitions/{name}");
     }
-    if fields
-        .get("type")
-        .is_some_and(|kind| *kind == "string" || *kind == json!(["string", "null"]))
-        && !fields.contains_key("enum")
-    {
-        fields.insert(
-            "type".to_owned(),
-            json!(["string", "number", "boolean", "null"]),
-        );
+    // Input takes any scalar where it expects text.
+    if is_free_text(keywords) {
+        let scalars = json!(["string", "number", "boolean", "null"]);
+        keywords.insert("type".to_owned(), scalars);
     }
-    if fields.contains_key("properties") {
-        fields.insert("additionalProperties".to_owned(), false.into());
+    // Input refuses unknown fields.
+    if keywords.contains_key("properties") {
+        keywords.insert("additionalProperties".to_owned(), false.into());
     }
-    for (key, value) in fields {
-        match (key.as_str(), value) {
-            ("properties", Value::Object(properties)) => properties
-                .values_mut()
-                .for_each(|property| for_files(property, wanted)),
-            ("oneOf" | "anyOf" | "allOf", Value::Array(choices)) => choices
-                .iter_mut()
-                .for_each(|choice| for_files(choice, wanted)),
-            ("items" | "additionalProperties", part) => for_files(part, wanted),
+
+    for (keyword, value) in keywords {
+        match (keyword.as_str(), value) {
+            ("properties", Value::Object(properties)) => {
+                for property in properties.values_mut() {
+                    adapt_to_input(property, referenced);
+                }
+            }
+            ("oneOf" | "anyOf" | "allOf", Value::Array(choices)) => {
+                for choice in choices {
+                    adapt_to_input(choice, referenced);
+                }
+            }
+            ("items" | "additionalProperties", inner) => adapt_to_input(inner, referenced),
             _ => {}
         }
     }
+}
+
+fn is_free_text(keywords: &Map<String, Value>) -> bool {
+    let Some(json_type) = keywords.get("type") else {
+        return false;
+    };
+    let is_text = *json_type == "string" || *json_type == json!(["string", "null"]);
+    is_text && !keywords.contains_key("enum")
 }

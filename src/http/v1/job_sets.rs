@@ -1,5 +1,7 @@
 //! The routes for job sets.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::HeaderMap;
@@ -14,10 +16,10 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::submissions;
-use crate::app::SetName;
+use crate::app::{App, SetName};
 use crate::http::ApiState;
 use crate::http::extract::{Body, Name, OneDocument};
-use crate::http::problem::Answer;
+use crate::http::problem::ApiResult;
 use crate::http::query::Query;
 
 pub fn routes() -> OpenApiRouter<ApiState> {
@@ -36,7 +38,7 @@ struct Owner {
 }
 
 impl Owner {
-    fn set<'a>(&'a self, name: &'a str) -> SetName<'a> {
+    fn set_named<'a>(&'a self, name: &'a str) -> SetName<'a> {
         SetName {
             owner: self.owner.as_deref(),
             name,
@@ -45,84 +47,118 @@ impl Owner {
 }
 
 /// List one owner's job sets
-#[utoipa::path(get, path = "/jobsets", tag = "job sets", params(Owner, Paging), responses((status = 200, body = Page<JobSet>)))]
+#[utoipa::path(
+    get,
+    path = "/jobsets",
+    tag = "job sets",
+    params(Owner, Paging),
+    responses((status = 200, body = Page<JobSet>))
+)]
 async fn list_job_sets(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
-    Query(of, paging): Query<Owner, Paging>,
-) -> Answer<Json<Page<JobSet>>> {
-    Ok(Json(
-        api.app
-            .jobs
-            .list_job_sets(&caller, of.owner.as_deref(), &paging)
-            .await?,
-    ))
+    Query { params, paging }: Query<Owner, Paging>,
+) -> ApiResult<Json<Page<JobSet>>> {
+    let page = app
+        .jobs
+        .list_job_sets(&caller, params.owner.as_deref(), &paging)
+        .await?;
+    Ok(Json(page))
 }
 
 /// Count a set's jobs by state
 ///
 /// To watch a set, follow `/events` with `jobSet` and `owner`.
-#[utoipa::path(get, path = "/jobsets/{name}", tag = "job sets", params(("name" = String, Path), Owner), responses((status = 200, body = JobSet)))]
+#[utoipa::path(
+    get,
+    path = "/jobsets/{name}",
+    tag = "job sets",
+    params(("name" = String, Path), Owner),
+    responses((status = 200, body = JobSet))
+)]
 async fn get_job_set(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(name): Name,
-    Query(of, _): Query<Owner>,
-) -> Answer<Json<JobSet>> {
-    Ok(Json(api.app.jobs.job_set(&caller, of.set(&name)).await?))
+    Query { params, .. }: Query<Owner>,
+) -> ApiResult<Json<JobSet>> {
+    let job_set = app.jobs.job_set(&caller, params.set_named(&name)).await?;
+    Ok(Json(job_set))
 }
 
 /// Change the priority of a set's jobs
-#[utoipa::path(patch, path = "/jobsets/{name}", tag = "job sets", params(("name" = String, Path), Owner), request_body = JobSetPatch,
-    responses((status = 200, body = JobSet)))]
+#[utoipa::path(
+    patch,
+    path = "/jobsets/{name}",
+    tag = "job sets",
+    params(("name" = String, Path), Owner),
+    request_body = JobSetPatch,
+    responses((status = 200, body = JobSet))
+)]
 async fn update_job_set(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(name): Name,
-    Query(of, _): Query<Owner>,
+    Query { params, .. }: Query<Owner>,
     Body(patch): Body<JobSetPatch>,
-) -> Answer<Json<JobSet>> {
-    Ok(Json(
-        api.app
-            .jobs
-            .update_job_set(&caller, of.set(&name), patch)
-            .await?,
-    ))
+) -> ApiResult<Json<JobSet>> {
+    let job_set = app
+        .jobs
+        .update_job_set(&caller, params.set_named(&name), patch)
+        .await?;
+    Ok(Json(job_set))
 }
 
 /// Cancel a set's jobs
-#[utoipa::path(post, path = "/jobsets/{name}/cancel", tag = "job sets", params(("name" = String, Path), Owner), responses((status = 200, body = JobSet)))]
+#[utoipa::path(
+    post,
+    path = "/jobsets/{name}/cancel",
+    tag = "job sets",
+    params(("name" = String, Path), Owner),
+    responses((status = 200, body = JobSet))
+)]
 async fn cancel_job_set(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(name): Name,
-    Query(of, _): Query<Owner>,
-) -> Answer<Json<JobSet>> {
-    Ok(Json(
-        api.app.jobs.cancel_job_set(&caller, of.set(&name)).await?,
-    ))
+    Query { params, .. }: Query<Owner>,
+) -> ApiResult<Json<JobSet>> {
+    let job_set = app
+        .jobs
+        .cancel_job_set(&caller, params.set_named(&name))
+        .await?;
+    Ok(Json(job_set))
 }
 
 /// Rerun the failed jobs of one of the caller's sets
 ///
 /// A job that has been rerun within the set is left out. The body is merged into each job's spec.
-#[utoipa::path(post, path = "/jobsets/{name}/rerun", tag = "job sets",
+#[utoipa::path(
+    post,
+    path = "/jobsets/{name}/rerun",
+    tag = "job sets",
     request_body(content = Option<Object>, example = json!({"resources": {"memory": "32Gi"}})),
-    params(("name" = String, Path), ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
-    responses((status = 201, description = "The new jobs.", body = SubmittedBatch)))]
+    params(
+        ("name" = String, Path),
+        (
+            "Idempotency-Key" = Option<String>,
+            Header,
+            description = "Makes the request safe to repeat."
+        )
+    ),
+    responses((status = 201, description = "The new jobs.", body = SubmittedBatch))
+)]
 async fn rerun_job_set(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(name): Name,
     headers: HeaderMap,
     OneDocument(overrides): OneDocument,
-) -> Answer<Response> {
+) -> ApiResult<Response> {
     let key = submissions::idempotency_key(&headers)?;
-    submissions::created_batch(
-        api.app
-            .jobs
-            .rerun_job_set(&caller, &name, overrides, key)
-            .await?,
-    )
-    .await
+    let submitted = app
+        .jobs
+        .rerun_job_set(&caller, &name, overrides, key)
+        .await?;
+    submissions::created_batch(submitted).await
 }

@@ -1,5 +1,7 @@
 //! The routes that read and change jobs.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -15,9 +17,10 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::app::App;
 use crate::http::extract::{Body, Name};
-use crate::http::problem::Answer;
-use crate::http::query::Query;
+use crate::http::problem::ApiResult;
+use crate::http::query::{PagingQuery, Query};
 use crate::http::{ApiState, response};
 
 pub fn routes() -> OpenApiRouter<ApiState> {
@@ -36,108 +39,180 @@ pub fn routes() -> OpenApiRouter<ApiState> {
 }
 
 /// List jobs, newest first
-#[utoipa::path(get, path = "/jobs", tag = "jobs", params(JobFilter, Paging), responses((status = 200, body = Page<Job>)))]
+#[utoipa::path(
+    get,
+    path = "/jobs",
+    tag = "jobs",
+    params(JobFilter, Paging),
+    responses((status = 200, body = Page<Job>))
+)]
 async fn list_jobs(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
-    Query(filter, paging): Query<JobFilter, Paging>,
-) -> Answer<Response> {
-    let listing = api.app.jobs.find_jobs(&caller, &filter, &paging).await?;
-    response::job_page(api.app, caller.name, listing).await
+    Query { params, paging }: Query<JobFilter, Paging>,
+) -> ApiResult<Response> {
+    let listing = app.jobs.find_jobs(&caller, &params, &paging).await?;
+    response::job_page(app, caller.name, listing).await
 }
 
 /// Get a job
-#[utoipa::path(get, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
-async fn get_job(State(api): State<ApiState>, caller: Caller, Name(id): Name) -> Answer<Response> {
-    response::json(api.app.jobs.job(&caller, &id).await?).await
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}",
+    tag = "jobs",
+    params(("id" = String, Path)),
+    responses((status = 200, body = Job))
+)]
+async fn get_job(
+    State(app): State<Arc<App>>,
+    caller: Caller,
+    Name(id): Name,
+) -> ApiResult<Response> {
+    let job = app.jobs.job(&caller, &id).await?;
+    response::json(job).await
 }
 
 /// Change a job's priority, labels, annotations, timeout or queue
-#[utoipa::path(patch, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), request_body = JobPatch,
-    responses((status = 200, body = Job)))]
+#[utoipa::path(
+    patch,
+    path = "/jobs/{id}",
+    tag = "jobs",
+    params(("id" = String, Path)),
+    request_body = JobPatch,
+    responses((status = 200, body = Job))
+)]
 async fn update_job(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
     Body(patch): Body<JobPatch>,
-) -> Answer<Response> {
-    response::json(api.app.jobs.update_job(&caller, &id, patch).await?).await
+) -> ApiResult<Response> {
+    let job = app.jobs.update_job(&caller, &id, patch).await?;
+    response::json(job).await
 }
 
 /// Delete a job that has ended, with its history and log
-#[utoipa::path(delete, path = "/jobs/{id}", tag = "jobs", params(("id" = String, Path)), responses((status = 204)))]
+#[utoipa::path(
+    delete,
+    path = "/jobs/{id}",
+    tag = "jobs",
+    params(("id" = String, Path)),
+    responses((status = 204))
+)]
 async fn delete_job(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-) -> Answer<StatusCode> {
-    api.app.jobs.delete_job(&caller, &id).await?;
+) -> ApiResult<StatusCode> {
+    app.jobs.delete_job(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Cancel a job
 ///
 /// It is `stopping` until its pods are gone. A job that has ended stays as it is.
-#[utoipa::path(post, path = "/jobs/{id}/cancel", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+#[utoipa::path(
+    post,
+    path = "/jobs/{id}/cancel",
+    tag = "jobs",
+    params(("id" = String, Path)),
+    responses((status = 200, body = Job))
+)]
 async fn cancel_job(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-) -> Answer<Response> {
-    response::json(api.app.jobs.cancel_job(&caller, &id).await?).await
+) -> ApiResult<Response> {
+    let job = app.jobs.cancel_job(&caller, &id).await?;
+    response::json(job).await
 }
 
 /// Suspend a job
 ///
 /// Its run, if it has one, is stopped, and its quota is freed once the pods are gone.
-#[utoipa::path(post, path = "/jobs/{id}/suspend", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+#[utoipa::path(
+    post,
+    path = "/jobs/{id}/suspend",
+    tag = "jobs",
+    params(("id" = String, Path)),
+    responses((status = 200, body = Job))
+)]
 async fn suspend_job(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-) -> Answer<Response> {
-    response::json(api.app.jobs.suspend_job(&caller, &id).await?).await
+) -> ApiResult<Response> {
+    let job = app.jobs.suspend_job(&caller, &id).await?;
+    response::json(job).await
 }
 
 /// Send a suspended job back to its queue
-#[utoipa::path(post, path = "/jobs/{id}/resume", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+#[utoipa::path(
+    post,
+    path = "/jobs/{id}/resume",
+    tag = "jobs",
+    params(("id" = String, Path)),
+    responses((status = 200, body = Job))
+)]
 async fn resume_job(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-) -> Answer<Response> {
-    response::json(api.app.jobs.resume_job(&caller, &id).await?).await
+) -> ApiResult<Response> {
+    let job = app.jobs.resume_job(&caller, &id).await?;
+    response::json(job).await
 }
 
 /// Stop a job's run and send it back to its queue, without spending a retry
-#[utoipa::path(post, path = "/jobs/{id}/preempt", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Job)))]
+#[utoipa::path(
+    post,
+    path = "/jobs/{id}/preempt",
+    tag = "jobs",
+    params(("id" = String, Path)),
+    responses((status = 200, body = Job))
+)]
 async fn preempt_job(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-) -> Answer<Response> {
-    response::json(api.app.jobs.preempt_job(&caller, &id).await?).await
+) -> ApiResult<Response> {
+    let job = app.jobs.preempt_job(&caller, &id).await?;
+    response::json(job).await
 }
 
 /// Say why a job waits, or why it ended as it did
-#[utoipa::path(get, path = "/jobs/{id}/explain", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = Explanation)))]
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}/explain",
+    tag = "jobs",
+    params(("id" = String, Path)),
+    responses((status = 200, body = Explanation))
+)]
 async fn explain_job(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-) -> Answer<Json<Explanation>> {
-    Ok(Json(api.app.scheduling.explain(&caller, &id).await?))
+) -> ApiResult<Json<Explanation>> {
+    let explanation = app.scheduling.explain(&caller, &id).await?;
+    Ok(Json(explanation))
 }
 
 /// List a job's runs
-#[utoipa::path(get, path = "/jobs/{id}/runs", tag = "jobs", params(("id" = String, Path), Paging), responses((status = 200, body = Page<Run>)))]
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}/runs",
+    tag = "jobs",
+    params(("id" = String, Path), Paging),
+    responses((status = 200, body = Page<Run>))
+)]
 async fn list_runs(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-    Query(paging, _): Query<Paging>,
-) -> Answer<Json<Page<Run>>> {
-    Ok(Json(api.app.jobs.runs(&caller, &id, &paging).await?))
+    Query { paging, .. }: PagingQuery,
+) -> ApiResult<Json<Page<Run>>> {
+    let page = app.jobs.runs(&caller, &id, &paging).await?;
+    Ok(Json(page))
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -148,41 +223,56 @@ struct TaskFilter {
 }
 
 /// List a job's tasks
-#[utoipa::path(get, path = "/jobs/{id}/tasks", tag = "jobs", params(("id" = String, Path), TaskFilter, Paging),
-    responses((status = 200, body = Page<Task>)))]
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}/tasks",
+    tag = "jobs",
+    params(("id" = String, Path), TaskFilter, Paging),
+    responses((status = 200, body = Page<Task>))
+)]
 async fn list_tasks(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-    Query(filter, paging): Query<TaskFilter, Paging>,
-) -> Answer<Json<Page<Task>>> {
-    Ok(Json(
-        api.app
-            .jobs
-            .tasks(&caller, &id, filter.run, &paging)
-            .await?,
-    ))
+    Query { params, paging }: Query<TaskFilter, Paging>,
+) -> ApiResult<Json<Page<Task>>> {
+    let page = app.jobs.tasks(&caller, &id, params.run, &paging).await?;
+    Ok(Json(page))
 }
 
 /// List a job's events, oldest first
-#[utoipa::path(get, path = "/jobs/{id}/events", tag = "jobs", params(("id" = String, Path), Paging), responses((status = 200, body = Page<Event>)))]
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}/events",
+    tag = "jobs",
+    params(("id" = String, Path), Paging),
+    responses((status = 200, body = Page<Event>))
+)]
 async fn list_events(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-    Query(paging, _): Query<Paging>,
-) -> Answer<Json<Page<Event>>> {
-    Ok(Json(api.app.jobs.events(&caller, &id, &paging).await?))
+    Query { paging, .. }: PagingQuery,
+) -> ApiResult<Json<Page<Event>>> {
+    let page = app.jobs.events(&caller, &id, &paging).await?;
+    Ok(Json(page))
 }
 
 /// Render a job's Kubernetes objects
 ///
 /// They are those of its latest run, by today's settings. Secrets have no values here.
-#[utoipa::path(get, path = "/jobs/{id}/objects", tag = "jobs", params(("id" = String, Path)), responses((status = 200, body = DryRun)))]
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}/objects",
+    tag = "jobs",
+    params(("id" = String, Path)),
+    responses((status = 200, body = DryRun))
+)]
 async fn get_objects(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-) -> Answer<Response> {
-    response::json(api.app.jobs.objects(&caller, &id).await?).await
+) -> ApiResult<Response> {
+    let objects = app.jobs.objects(&caller, &id).await?;
+    response::json(objects).await
 }

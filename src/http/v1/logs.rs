@@ -1,4 +1,4 @@
-//! A job's log as plain text, as server-sent events, or as pages of JSON.
+//! The route for a job's log, which it gives as plain text, server-sent events or pages of JSON.
 
 use std::time::Duration;
 
@@ -15,72 +15,114 @@ use utoipa_axum::routes;
 
 use crate::app::shared::memory;
 use crate::app::{LogReader, Piece};
-use crate::http::extract::Name;
-use crate::http::problem::Answer;
+use crate::http::extract::{Name, accept_header};
+use crate::http::problem::ApiResult;
 use crate::http::query::Query;
 use crate::http::{ApiState, streaming};
 
 const DEFAULT_RECORDS: u32 = 1000;
 const MAX_RECORDS: u32 = 10_000;
 /// A page ends early once it holds this much text.
-const PAGE_BYTES: usize = 4 << 20;
+const MAX_PAGE_BYTES: usize = 4 << 20;
 
 pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new().routes(routes!(get_logs))
+}
+
+#[derive(Clone, Copy)]
+enum Format {
+    Events,
+    Json,
+    Text,
+}
+
+impl Format {
+    const ALL: [Self; 3] = [Self::Events, Self::Json, Self::Text];
+
+    fn media_type(self) -> &'static str {
+        match self {
+            Self::Events => streaming::EVENT_STREAM,
+            Self::Json => "application/json",
+            Self::Text => "text/plain",
+        }
+    }
+
+    /// Chooses the format that `Accept` names first. A download is always text.
+    fn choose(query: &LogQuery, headers: &HeaderMap) -> Self {
+        if query.download {
+            return Self::Text;
+        }
+        let accept = accept_header(headers);
+        Self::ALL
+            .into_iter()
+            .filter(|format| accept.contains(format.media_type()))
+            .min_by_key(|format| accept.find(format.media_type()))
+            .unwrap_or(Self::Text)
+    }
 }
 
 /// Read a job's log
 ///
 /// `Accept` chooses the form. Plain text is the bytes as printed. The other two give records that can be resumed
 /// from, and only their `end` record means that the job has finished. With `follow`, a page of JSON waits for news.
-#[utoipa::path(get, path = "/jobs/{id}/logs", tag = "jobs",
-    params(("id" = String, Path), LogQuery, ("Last-Event-ID" = Option<String>, Header, description = "The same as `cursor`.")),
-    responses((status = 200, content((Page<LogRecord> = "application/json"), (String = "text/plain"), (LogRecord = "text/event-stream")))))]
+#[utoipa::path(
+    get,
+    path = "/jobs/{id}/logs",
+    tag = "jobs",
+    params(
+        ("id" = String, Path),
+        LogQuery,
+        ("Last-Event-ID" = Option<String>, Header, description = "The same as `cursor`.")
+    ),
+    responses(
+        (
+            status = 200,
+            content(
+                (Page<LogRecord> = "application/json"),
+                (String = "text/plain"),
+                (LogRecord = "text/event-stream")
+            )
+        )
+    )
+)]
 async fn get_logs(
     State(api): State<ApiState>,
     caller: Caller,
     Name(id): Name,
-    Query(mut query, _): Query<LogQuery>,
+    Query { mut params, .. }: Query<LogQuery>,
     headers: HeaderMap,
-) -> Answer<Response> {
-    query.cursor = streaming::resume_point(&headers, query.cursor);
-    let reader = api.app.logs.read_logs(&caller, &id, &query).await?;
-    let accept = headers
-        .get(header::ACCEPT)
-        .and_then(|accept| accept.to_str().ok())
-        .unwrap_or_default();
-    let forms = [streaming::EVENT_STREAM, "application/json", "text/plain"];
-    let first_named = forms
-        .into_iter()
-        .filter_map(|form| Some((accept.find(form)?, form)))
-        .min()
-        .filter(|_| !query.download);
-    let mut response = match first_named.map(|(_, form)| form) {
-        Some(streaming::EVENT_STREAM) => as_events(api, caller, reader),
-        Some("application/json") => {
-            Json(as_page(reader, &query, api.options.heartbeat).await?).into_response()
+) -> ApiResult<Response> {
+    params.cursor = streaming::resume_point(&headers, params.cursor);
+    let reader = api.app.logs.read_logs(&caller, &id, &params).await?;
+    let mut response = match Format::choose(&params, &headers) {
+        Format::Events => as_events(api, caller, reader),
+        Format::Json => {
+            let page = as_page(reader, &params, api.options.heartbeat).await?;
+            Json(page).into_response()
         }
-        _ => as_text(api, caller, reader),
+        Format::Text => as_text(api, caller, reader),
     };
-    // The job was found, so its id is one of ours and safe in a header.
-    if let Ok(disposition) = HeaderValue::from_str(&format!("attachment; filename=\"{id}.log\""))
-        && query.download
-    {
-        response
-            .headers_mut()
-            .insert(header::CONTENT_DISPOSITION, disposition);
+    if params.download {
+        // The job was found, so its id is one of ours and safe in a header.
+        let disposition = format!("attachment; filename=\"{id}.log\"");
+        if let Ok(value) = HeaderValue::from_str(&disposition) {
+            let headers = response.headers_mut();
+            headers.insert(header::CONTENT_DISPOSITION, value);
+        }
     }
     Ok(response)
 }
 
 fn as_text(api: ApiState, caller: Caller, mut reader: LogReader) -> Response {
-    let patience = api.options.heartbeat;
+    let timeout = api.options.heartbeat;
     let chunks = async_stream::try_stream! {
         let mut plain = PlainText::default();
         while !reader.is_done() {
-            let mut out = Vec::new();
-            reader.next(patience).await?.iter().for_each(|piece| piece.write_plain(&mut plain, &mut out));
-            yield out;
+            let mut chunk = Vec::new();
+            for piece in reader.next(timeout).await? {
+                piece.write_plain(&mut plain, &mut chunk);
+            }
+            yield chunk;
         }
     };
     streaming::respond(api, caller, "text/plain; charset=utf-8", chunks)
@@ -89,14 +131,18 @@ fn as_text(api: ApiState, caller: Caller, mut reader: LogReader) -> Response {
 fn as_events(api: ApiState, caller: Caller, mut reader: LogReader) -> Response {
     let heartbeat = api.options.heartbeat;
     let chunks = async_stream::try_stream! {
+        // The first chunk is sent before anything is read, so that the client gets a cursor at
+        // once.
         let mut records: Vec<LogRecord> = Vec::new();
         loop {
-            let mut out = Vec::new();
-            records.iter().chain(reader.end()).for_each(|record| streaming::write_event(&mut out, &record.cursor, record));
-            if out.is_empty() {
-                out = [format!("id: {}\n", reader.cursor()).as_bytes(), streaming::HEARTBEAT].concat();
+            let mut chunk = Vec::new();
+            for record in records.iter().chain(reader.end()) {
+                streaming::write_event(&mut chunk, &record.cursor, record);
             }
-            yield out;
+            if chunk.is_empty() {
+                streaming::write_heartbeat(&mut chunk, &reader.cursor());
+            }
+            yield chunk;
             if reader.is_done() {
                 break;
             }
@@ -106,51 +152,53 @@ fn as_events(api: ApiState, caller: Caller, mut reader: LogReader) -> Response {
     streaming::respond(api, caller, streaming::EVENT_STREAM, chunks)
 }
 
+/// Reads one page of records. With `follow`, it waits up to `timeout` for the first of them.
 async fn as_page(
     mut reader: LogReader,
     query: &LogQuery,
-    patience: Duration,
-) -> Answer<Page<LogRecord>> {
-    let limit = query.limit.unwrap_or(DEFAULT_RECORDS);
-    if !(1..=MAX_RECORDS).contains(&limit) {
-        return Err(
-            ValidationErrors::of("limit", format!("must be from 1 to {MAX_RECORDS}")).into(),
-        );
-    }
-    let (mut items, mut bytes) = (Vec::<LogRecord>::new(), 0);
+    timeout: Duration,
+) -> ApiResult<Page<LogRecord>> {
+    let limit = page_limit(query)?;
+    let mut items: Vec<LogRecord> = Vec::new();
+    let mut bytes = 0;
     loop {
-        let pieces = reader.next(patience).await?;
-        memory::reserve(
-            pieces
-                .iter()
-                .take(limit as usize - items.len())
-                .map(Piece::memory_as_record)
-                .sum(),
-        )
-        .await?;
+        let pieces = reader.next(timeout).await?;
+        let room = limit - items.len();
+        let needed: usize = pieces.iter().take(room).map(Piece::memory_as_record).sum();
+        memory::reserve(needed).await?;
+
         for piece in &pieces {
-            if items.len() >= limit as usize || bytes >= PAGE_BYTES {
-                return Ok(Page {
-                    next_cursor: items.last().map(|last| last.cursor.clone()),
-                    items,
-                });
+            if items.len() >= limit || bytes >= MAX_PAGE_BYTES {
+                let next_cursor = items.last().map(|last| last.cursor.clone());
+                return Ok(Page { items, next_cursor });
             }
             let record = piece.to_record();
             bytes += record.text.len();
             items.push(record);
         }
-        if reader.is_done() && (reader.end().is_none() || items.len() < limit as usize) {
-            items.extend(reader.end().cloned());
+        // The `end` record counts against the limit, so after a full page it comes in the next.
+        let end_fits = reader.end().is_none() || items.len() < limit;
+        if reader.is_done() && end_fits {
+            if let Some(end) = reader.end() {
+                items.push(end.clone());
+            }
             return Ok(Page {
                 items,
                 next_cursor: None,
             });
         }
         if query.follow || pieces.is_empty() {
-            return Ok(Page {
-                items,
-                next_cursor: Some(reader.cursor()),
-            });
+            let next_cursor = Some(reader.cursor());
+            return Ok(Page { items, next_cursor });
         }
     }
+}
+
+fn page_limit(query: &LogQuery) -> Result<usize, ValidationErrors> {
+    let limit = query.limit.unwrap_or(DEFAULT_RECORDS);
+    if !(1..=MAX_RECORDS).contains(&limit) {
+        let message = format!("must be from 1 to {MAX_RECORDS}");
+        return Err(ValidationErrors::of("limit", message));
+    }
+    Ok(limit as usize)
 }

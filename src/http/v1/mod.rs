@@ -1,16 +1,46 @@
-//! The routes under `/api/v1`, and the documents that describe them.
+//! Regatta's own API under `/api/v1`, and the documents that describe it.
+//!
+//! The OpenAPI document is made from the handlers. Their names, their doc comments and their
+//! `#[utoipa::path]` attributes are all published in it, as are the doc comments of parameters.
 
-pub mod accounts;
-pub mod catalogue;
-pub mod clusters;
+mod accounts;
+mod catalogue;
+mod clusters;
 pub mod document;
-pub mod events;
-pub mod grants;
+mod events;
+mod grants;
+mod health;
 pub mod job_schema;
-pub mod job_sets;
-pub mod jobs;
-pub mod logs;
-pub mod secrets;
-pub mod submissions;
-pub mod usage;
-pub mod webhooks;
+mod job_sets;
+mod jobs;
+mod logs;
+mod secrets;
+mod submissions;
+mod usage;
+mod webhooks;
+
+pub use submissions::REPLAYED;
+use utoipa_axum::router::OpenApiRouter;
+
+use super::ApiState;
+
+pub const PREFIX: &str = "/api/v1";
+
+/// Gathers every route of this API. What is listed here is both served and documented.
+pub fn routes() -> OpenApiRouter<ApiState> {
+    let routes = OpenApiRouter::new()
+        .merge(submissions::routes())
+        .merge(jobs::routes())
+        .merge(job_sets::routes())
+        .merge(usage::routes())
+        .merge(logs::routes())
+        .merge(events::routes())
+        .merge(catalogue::routes())
+        .merge(clusters::routes())
+        .merge(webhooks::routes())
+        .merge(secrets::routes())
+        .merge(grants::routes())
+        .merge(accounts::routes())
+        .merge(health::routes());
+    OpenApiRouter::new().nest(PREFIX, routes)
+}

@@ -1,5 +1,7 @@
 //! The routes for stored secrets.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -11,9 +13,10 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::app::App;
 use crate::http::ApiState;
 use crate::http::extract::{Body, Name};
-use crate::http::problem::Answer;
+use crate::http::problem::ApiResult;
 use crate::http::query::Query;
 
 pub fn routes() -> OpenApiRouter<ApiState> {
@@ -30,44 +33,55 @@ struct SecretOwner {
 }
 
 /// Store or replace a secret
-#[utoipa::path(post, path = "/secrets", tag = "secrets", request_body = NewSecret, responses((status = 201, body = Secret)))]
+#[utoipa::path(
+    post,
+    path = "/secrets",
+    tag = "secrets",
+    request_body = NewSecret,
+    responses((status = 201, body = Secret))
+)]
 async fn put_secret(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Body(secret): Body<NewSecret>,
-) -> Answer<(StatusCode, Json<Secret>)> {
-    Ok((
-        StatusCode::CREATED,
-        Json(api.app.auth.put_secret(&caller, secret).await?),
-    ))
+) -> ApiResult<(StatusCode, Json<Secret>)> {
+    let created = app.auth.put_secret(&caller, secret).await?;
+    Ok((StatusCode::CREATED, Json(created)))
 }
 
 /// List secrets, without their values
-#[utoipa::path(get, path = "/secrets", tag = "secrets", params(SecretOwner, Paging), responses((status = 200, body = Page<Secret>)))]
+#[utoipa::path(
+    get,
+    path = "/secrets",
+    tag = "secrets",
+    params(SecretOwner, Paging),
+    responses((status = 200, body = Page<Secret>))
+)]
 async fn list_secrets(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
-    Query(holder, paging): Query<SecretOwner, Paging>,
-) -> Answer<Json<Page<Secret>>> {
-    Ok(Json(
-        api.app
-            .auth
-            .list_secrets(&caller, holder.queue.as_deref(), &paging)
-            .await?,
-    ))
+    Query { params, paging }: Query<SecretOwner, Paging>,
+) -> ApiResult<Json<Page<Secret>>> {
+    let queue = params.queue.as_deref();
+    let page = app.auth.list_secrets(&caller, queue, &paging).await?;
+    Ok(Json(page))
 }
 
 /// Delete a secret
-#[utoipa::path(delete, path = "/secrets/{name}", tag = "secrets", params(("name" = String, Path), SecretOwner), responses((status = 204)))]
+#[utoipa::path(
+    delete,
+    path = "/secrets/{name}",
+    tag = "secrets",
+    params(("name" = String, Path), SecretOwner),
+    responses((status = 204))
+)]
 async fn delete_secret(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(name): Name,
-    Query(holder, _): Query<SecretOwner>,
-) -> Answer<StatusCode> {
-    api.app
-        .auth
-        .delete_secret(&caller, holder.queue.as_deref(), &name)
-        .await?;
+    Query { params, .. }: Query<SecretOwner>,
+) -> ApiResult<StatusCode> {
+    let queue = params.queue.as_deref();
+    app.auth.delete_secret(&caller, queue, &name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -1,8 +1,10 @@
 //! The routes that make jobs.
 
+use std::sync::Arc;
+
 use axum::extract::State;
-use axum::http::{HeaderMap, HeaderName, StatusCode, header};
-use axum::response::{AppendHeaders, IntoResponse, Response};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
 use regatta_model::auth::Caller;
 use regatta_model::input::Document;
 use regatta_model::job::spec::JobSpec;
@@ -14,13 +16,16 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::app::Submitted;
+use super::PREFIX;
 use crate::app::shared::memory;
-use crate::http::extract::{BATCH_LIMIT, Documents, Name, OneDocument};
-use crate::http::problem::{Answer, ApiError};
+use crate::app::{App, Submitted};
+use crate::http::extract::{Documents, Name, OneDocument};
+use crate::http::problem::{ApiError, ApiResult};
 use crate::http::query::Query;
-use crate::http::{ApiState, PREFIX, response};
+use crate::http::upload::BATCH_LIMIT;
+use crate::http::{ApiState, response};
 
+/// This header marks a response whose jobs were made by an earlier request with the same key.
 pub const REPLAYED: HeaderName = HeaderName::from_static("idempotent-replayed");
 
 pub fn routes() -> OpenApiRouter<ApiState> {
@@ -42,129 +47,166 @@ struct SubmitOptions {
 }
 
 impl SubmitOptions {
-    fn apply_to(&self, mut submission: Submission) -> Submission {
-        for job in &mut submission.jobs {
-            job.queue = self.queue.clone().or(job.queue.take());
+    fn apply_to(&self, submission: &mut Submission) {
+        if let Some(queue) = &self.queue {
+            for job in &mut submission.jobs {
+                job.queue = Some(queue.clone());
+            }
         }
-        submission
     }
 }
 
 /// Submit a job
-#[utoipa::path(post, path = "/jobs", tag = "jobs", request_body = JobSpec,
-    params(SubmitOptions, ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
-    responses((status = 201, description = "The job.", body = Job), (status = 200, description = "A dry run.", body = DryRun)))]
+#[utoipa::path(
+    post,
+    path = "/jobs",
+    tag = "jobs",
+    request_body = JobSpec,
+    params(
+        SubmitOptions,
+        (
+            "Idempotency-Key" = Option<String>,
+            Header,
+            description = "Makes the request safe to repeat."
+        )
+    ),
+    responses(
+        (status = 201, description = "The job.", body = Job),
+        (status = 200, description = "A dry run.", body = DryRun)
+    )
+)]
 async fn submit_job(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
-    Query(options, _): Query<SubmitOptions>,
+    Query { params, .. }: Query<SubmitOptions>,
     headers: HeaderMap,
     Documents(documents): Documents,
-) -> Answer<Response> {
-    let submission = options.apply_to(decode(documents, Submission::single).await?);
-    if options.dry_run {
-        return response::json(api.app.jobs.dry_run(&caller, submission).await?).await;
+) -> ApiResult<Response> {
+    let mut submission = decode(documents, Submission::single).await?;
+    params.apply_to(&mut submission);
+    if params.dry_run {
+        let dry_run = app.jobs.dry_run(&caller, submission).await?;
+        return response::json(dry_run).await;
     }
-    created(
-        api.app
-            .jobs
-            .submit(&caller, submission, idempotency_key(&headers)?)
-            .await?,
-    )
-    .await
+    let key = idempotency_key(&headers)?;
+    let submitted = app.jobs.submit(&caller, submission, key).await?;
+    created_job(submitted).await
 }
 
 /// Submit up to 10,000 jobs, all or none
 ///
 /// The body may also be a list of jobs, or a YAML file with a job in each document.
-#[utoipa::path(post, path = "/jobs/batch", tag = "jobs", request_body = Batch,
-    params(SubmitOptions, ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
-    responses((status = 201, description = "The jobs.", body = SubmittedBatch), (status = 200, description = "A dry run.", body = DryRun)))]
+#[utoipa::path(
+    post,
+    path = "/jobs/batch",
+    tag = "jobs",
+    request_body = Batch,
+    params(
+        SubmitOptions,
+        (
+            "Idempotency-Key" = Option<String>,
+            Header,
+            description = "Makes the request safe to repeat."
+        )
+    ),
+    responses(
+        (status = 201, description = "The jobs.", body = SubmittedBatch),
+        (status = 200, description = "A dry run.", body = DryRun)
+    )
+)]
 async fn submit_batch(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
-    Query(options, _): Query<SubmitOptions>,
+    Query { params, .. }: Query<SubmitOptions>,
     headers: HeaderMap,
     Documents(documents): Documents<BATCH_LIMIT>,
-) -> Answer<Response> {
-    let submission = options.apply_to(decode(documents, Submission::batch).await?);
-    if options.dry_run {
-        return response::json(api.app.jobs.dry_run(&caller, submission).await?).await;
+) -> ApiResult<Response> {
+    let mut submission = decode(documents, Submission::batch).await?;
+    params.apply_to(&mut submission);
+    if params.dry_run {
+        let dry_run = app.jobs.dry_run(&caller, submission).await?;
+        return response::json(dry_run).await;
     }
-    created_batch(
-        api.app
-            .jobs
-            .submit(&caller, submission, idempotency_key(&headers)?)
-            .await?,
-    )
-    .await
+    let key = idempotency_key(&headers)?;
+    let submitted = app.jobs.submit(&caller, submission, key).await?;
+    created_batch(submitted).await
 }
 
 /// Submit a job again as a new one
 ///
 /// The body, which may be empty, is merged into the job's spec: maps merge, and null removes a field.
-#[utoipa::path(post, path = "/jobs/{id}/rerun", tag = "jobs",
+#[utoipa::path(
+    post,
+    path = "/jobs/{id}/rerun",
+    tag = "jobs",
     request_body(content = Option<Object>, example = json!({"resources": {"memory": "32Gi"}})),
-    params(("id" = String, Path), ("Idempotency-Key" = Option<String>, Header, description = "Makes the request safe to repeat.")),
-    responses((status = 201, description = "The new job.", body = Job)))]
+    params(
+        ("id" = String, Path),
+        (
+            "Idempotency-Key" = Option<String>,
+            Header,
+            description = "Makes the request safe to repeat."
+        )
+    ),
+    responses((status = 201, description = "The new job.", body = Job))
+)]
 async fn rerun_job(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
     headers: HeaderMap,
     OneDocument(overrides): OneDocument,
-) -> Answer<Response> {
-    created(
-        api.app
-            .jobs
-            .rerun(&caller, &id, overrides, idempotency_key(&headers)?)
-            .await?,
-    )
-    .await
+) -> ApiResult<Response> {
+    let key = idempotency_key(&headers)?;
+    let submitted = app.jobs.rerun(&caller, &id, overrides, key).await?;
+    created_job(submitted).await
 }
 
 pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<&str>, ValidationErrors> {
-    headers
-        .get("idempotency-key")
-        .map(|key| {
-            key.to_str()
-                .map_err(|_| ValidationErrors::of("Idempotency-Key", "must be ASCII"))
-        })
-        .transpose()
+    let Some(value) = headers.get("idempotency-key") else {
+        return Ok(None);
+    };
+    match value.to_str() {
+        Ok(key) => Ok(Some(key)),
+        Err(_) => Err(ValidationErrors::of("Idempotency-Key", "must be ASCII")),
+    }
 }
 
+/// Reserves the memory that decoding the documents takes, and then decodes them.
 async fn decode(
     documents: Vec<Document>,
     decoder: fn(&[Document]) -> Result<Submission, ValidationErrors>,
-) -> Answer<Submission> {
+) -> ApiResult<Submission> {
     let (needed, documents) =
         memory::compute(move || (Submission::memory_needed(&documents), documents)).await?;
     memory::reserve(needed?).await?;
     Ok(memory::compute(move || decoder(&documents)).await??)
 }
 
-async fn created(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
-    let job = jobs
-        .into_iter()
-        .next()
-        .ok_or_else(|| ApiError::internal("a submission made no job"))?;
+async fn created_job(submitted: Submitted) -> ApiResult<Response> {
+    let Some(job) = submitted.jobs.into_iter().next() else {
+        return Err(ApiError::internal("a submission made no job"));
+    };
     let location = [(header::LOCATION, format!("{PREFIX}/jobs/{}", job.id))];
     let body = response::json(job).await?;
-    Ok((
-        StatusCode::CREATED,
-        location,
-        AppendHeaders(replayed.then_some((REPLAYED, "true"))),
-        body,
-    )
-        .into_response())
+    let mut response = (StatusCode::CREATED, location, body).into_response();
+    if submitted.replayed {
+        mark_as_replayed(&mut response);
+    }
+    Ok(response)
 }
 
-pub async fn created_batch(Submitted { jobs, replayed }: Submitted) -> Answer<Response> {
-    let body = response::json(SubmittedBatch { items: jobs }).await?;
-    Ok((
-        StatusCode::CREATED,
-        AppendHeaders(replayed.then_some((REPLAYED, "true"))),
-        body,
-    )
-        .into_response())
+pub async fn created_batch(submitted: Submitted) -> ApiResult<Response> {
+    let items = submitted.jobs;
+    let body = response::json(SubmittedBatch { items }).await?;
+    let mut response = (StatusCode::CREATED, body).into_response();
+    if submitted.replayed {
+        mark_as_replayed(&mut response);
+    }
+    Ok(response)
+}
+
+fn mark_as_replayed(response: &mut Response) {
+    let headers = response.headers_mut();
+    headers.insert(REPLAYED, HeaderValue::from_static("true"));
 }

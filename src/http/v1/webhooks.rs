@@ -1,5 +1,7 @@
 //! The routes for webhooks.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -9,10 +11,11 @@ use regatta_model::webhook::{NewWebhook, Webhook};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::app::App;
 use crate::http::ApiState;
 use crate::http::extract::{Body, Name};
-use crate::http::problem::Answer;
-use crate::http::query::Query;
+use crate::http::problem::ApiResult;
+use crate::http::query::{PagingQuery, Query};
 
 pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
@@ -21,45 +24,69 @@ pub fn routes() -> OpenApiRouter<ApiState> {
 }
 
 /// Have a URL called when jobs change state
-#[utoipa::path(post, path = "/webhooks", tag = "webhooks", request_body = NewWebhook, responses((status = 201, body = Webhook)))]
+#[utoipa::path(
+    post,
+    path = "/webhooks",
+    tag = "webhooks",
+    request_body = NewWebhook,
+    responses((status = 201, body = Webhook))
+)]
 async fn create_webhook(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
-    Body(wanted): Body<NewWebhook>,
-) -> Answer<(StatusCode, Json<Webhook>)> {
-    Ok((
-        StatusCode::CREATED,
-        Json(api.app.events.create_webhook(&caller, wanted).await?),
-    ))
+    Body(webhook): Body<NewWebhook>,
+) -> ApiResult<(StatusCode, Json<Webhook>)> {
+    let created = app.events.create_webhook(&caller, webhook).await?;
+    Ok((StatusCode::CREATED, Json(created)))
 }
 
 /// List the caller's webhooks, or for an administrator, all
-#[utoipa::path(get, path = "/webhooks", tag = "webhooks", params(Paging), responses((status = 200, body = Page<Webhook>)))]
+#[utoipa::path(
+    get,
+    path = "/webhooks",
+    tag = "webhooks",
+    params(Paging),
+    responses((status = 200, body = Page<Webhook>))
+)]
 async fn list_webhooks(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
-    Query(paging, _): Query<Paging>,
-) -> Answer<Json<Page<Webhook>>> {
-    Ok(Json(api.app.events.list_webhooks(&caller, &paging).await?))
+    Query { paging, .. }: PagingQuery,
+) -> ApiResult<Json<Page<Webhook>>> {
+    let page = app.events.list_webhooks(&caller, &paging).await?;
+    Ok(Json(page))
 }
 
 /// Get a webhook
-#[utoipa::path(get, path = "/webhooks/{id}", tag = "webhooks", params(("id" = String, Path)), responses((status = 200, body = Webhook)))]
+#[utoipa::path(
+    get,
+    path = "/webhooks/{id}",
+    tag = "webhooks",
+    params(("id" = String, Path)),
+    responses((status = 200, body = Webhook))
+)]
 async fn get_webhook(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-) -> Answer<Json<Webhook>> {
-    Ok(Json(api.app.events.webhook(&caller, &id).await?))
+) -> ApiResult<Json<Webhook>> {
+    let webhook = app.events.webhook(&caller, &id).await?;
+    Ok(Json(webhook))
 }
 
 /// Delete a webhook, with the calls that it is still owed
-#[utoipa::path(delete, path = "/webhooks/{id}", tag = "webhooks", params(("id" = String, Path)), responses((status = 204)))]
+#[utoipa::path(
+    delete,
+    path = "/webhooks/{id}",
+    tag = "webhooks",
+    params(("id" = String, Path)),
+    responses((status = 204))
+)]
 async fn delete_webhook(
-    State(api): State<ApiState>,
+    State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
-) -> Answer<StatusCode> {
-    api.app.events.delete_webhook(&caller, &id).await?;
+) -> ApiResult<StatusCode> {
+    app.events.delete_webhook(&caller, &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
