@@ -1,161 +1,168 @@
-//! JSON as Go decodes it: names in any case, unknown ones passed over, null the same as zero, and types strict.
+//! A JSON object, read as Go's decoder reads it into a struct.
+//!
+//! PaddleFlow's clients rely on these rules. Names match in any case, unknown names are ignored,
+//! and a null or missing field has its type's zero value. A value of the wrong type is an error.
 
-use regatta_model::StringMap;
+use std::fmt::Display;
+
 use regatta_model::problem::join_path;
+use regatta_model::{StringMap, input};
 use serde_json::{Map, Value};
 
-use super::{Answer, Failure};
+use super::{Code, Failure, Result};
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
 #[derive(Clone, Debug, Default)]
 pub struct Fields {
     entries: Map<String, Value>,
+    /// Where this object is in the body, for error messages. It is empty for the body itself.
     path: String,
 }
 
 impl Fields {
-    pub fn parse(bytes: &[u8]) -> Answer<Self> {
-        let malformed = |why: &dyn std::fmt::Display| {
-            Failure::of(
-                "MalformedJSON",
-                format!("The body is not a JSON object: {why}"),
-            )
-        };
-        let value: Value =
-            serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes))
-                .map_err(|error| malformed(&error))?;
-        regatta_model::input::check(&(&value).into()).map_err(|fault| malformed(&fault))?;
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let bytes = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+        let value: Value = serde_json::from_slice(bytes).map_err(malformed)?;
+        input::check(&(&value).into()).map_err(malformed)?;
         match value {
             // The body can be large, so it is not copied.
             Value::Object(entries) => Ok(Self {
                 entries,
                 path: String::new(),
             }),
-            other => Self::of(&other, String::new()),
+            other => Self::from_value(&other, String::new()),
         }
     }
 
-    fn of(value: &Value, path: String) -> Answer<Self> {
-        match value {
-            Value::Null => Ok(Self {
-                entries: Map::new(),
-                path,
-            }),
-            Value::Object(entries) => Ok(Self {
-                entries: entries.clone(),
-                path,
-            }),
-            _ => Err(mistyped(&path, "an object")),
-        }
+    fn from_value(value: &Value, path: String) -> Result<Self> {
+        let entries = match value {
+            Value::Null => Map::new(),
+            Value::Object(entries) => entries.clone(),
+            _ => return Err(wrong_type(&path, "an object")),
+        };
+        Ok(Self { entries, path })
     }
 
+    /// Returns the full path of a field, such as `members[0].port`.
     pub fn path(&self, name: &str) -> String {
         join_path(&self.path, name)
     }
 
+    /// Looks a field up. An exact match wins over one that differs in case.
     fn get(&self, name: &str) -> &Value {
-        let any_case = || {
-            self.entries
-                .iter()
-                .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                .map(|(_, value)| value)
-        };
-        self.entries
-            .get(name)
-            .or_else(any_case)
-            .unwrap_or(&Value::Null)
+        if let Some(value) = self.entries.get(name) {
+            return value;
+        }
+        for (key, value) in &self.entries {
+            if key.eq_ignore_ascii_case(name) {
+                return value;
+            }
+        }
+        &Value::Null
     }
 
+    /// Reads a field with `convert`, which returns `None` if the value is not of the type
+    /// that `expected` describes.
     fn typed<T: Default>(
         &self,
         name: &str,
-        wanted: &str,
-        read: impl Fn(&Value) -> Option<T>,
-    ) -> Answer<T> {
+        expected: &str,
+        convert: impl Fn(&Value) -> Option<T>,
+    ) -> Result<T> {
         let value = self.get(name);
         if value.is_null() {
-            Ok(T::default())
-        } else {
-            read(value).ok_or_else(|| mistyped(&self.path(name), wanted))
+            return Ok(T::default());
         }
+        convert(value).ok_or_else(|| wrong_type(&self.path(name), expected))
     }
 
-    pub fn text(&self, name: &str) -> Answer<String> {
-        self.typed(name, "a string", text)
+    pub fn text(&self, name: &str) -> Result<String> {
+        self.typed(name, "a string", as_text)
     }
 
-    /// `None` for the empty string, which means that it is not set.
-    pub fn given(&self, name: &str) -> Answer<Option<String>> {
-        self.text(name)
-            .map(|text| Some(text).filter(|text| !text.is_empty()))
+    /// Returns `None` for the empty string, which is how Go says that a string is not set.
+    pub fn optional_text(&self, name: &str) -> Result<Option<String>> {
+        let text = self.text(name)?;
+        Ok(if text.is_empty() { None } else { Some(text) })
     }
 
-    pub fn number(&self, name: &str) -> Answer<i64> {
+    pub fn number(&self, name: &str) -> Result<i64> {
         self.typed(name, "a whole number", Value::as_i64)
     }
 
-    pub fn flag(&self, name: &str) -> Answer<bool> {
+    pub fn flag(&self, name: &str) -> Result<bool> {
         self.typed(name, "true or false", Value::as_bool)
     }
 
-    pub fn texts(&self, name: &str) -> Answer<Vec<String>> {
-        self.typed(name, "a list of strings", |list| {
-            list.as_array()?.iter().map(text).collect()
-        })
+    pub fn texts(&self, name: &str) -> Result<Vec<String>> {
+        self.typed(name, "a list of strings", as_texts)
     }
 
-    pub fn map(&self, name: &str) -> Answer<StringMap> {
-        self.typed(name, "a map of strings", |map| {
-            map.as_object()?
-                .iter()
-                .map(|(key, value)| Some((key.clone(), text(value)?)))
-                .collect()
-        })
+    pub fn map(&self, name: &str) -> Result<StringMap> {
+        self.typed(name, "a map of strings", as_string_map)
     }
 
-    pub fn object(&self, name: &str) -> Answer<Self> {
-        Self::of(self.get(name), self.path(name))
+    pub fn object(&self, name: &str) -> Result<Self> {
+        Self::from_value(self.get(name), self.path(name))
     }
 
-    /// The length of a list, by which it can be refused before it is read. Anything else has none.
-    pub fn length(&self, name: &str) -> usize {
+    /// Returns the length of a list, so that a long one can be refused before it is read. It is
+    /// zero for anything that is not a list.
+    pub fn list_length(&self, name: &str) -> usize {
         self.get(name).as_array().map_or(0, Vec::len)
     }
 
-    pub fn objects(&self, name: &str) -> Answer<Vec<Self>> {
+    pub fn objects(&self, name: &str) -> Result<Vec<Self>> {
         let path = self.path(name);
         match self.get(name) {
             Value::Null => Ok(Vec::new()),
             Value::Array(items) => items
                 .iter()
                 .enumerate()
-                .map(|(index, item)| Self::of(item, format!("{path}[{index}]")))
+                .map(|(index, item)| Self::from_value(item, format!("{path}[{index}]")))
                 .collect(),
-            _ => Err(mistyped(&path, "a list")),
+            _ => Err(wrong_type(&path, "a list")),
         }
     }
 
-    /// An object as it is, unless it is empty.
-    pub fn raw(&self, name: &str) -> Answer<Option<Value>> {
-        Ok(Some(self.object(name)?.entries)
-            .filter(|entries| !entries.is_empty())
-            .map(Value::Object))
+    /// Returns an object as plain JSON, or `None` if it is empty.
+    pub fn raw_object(&self, name: &str) -> Result<Option<Value>> {
+        let entries = self.object(name)?.entries;
+        if entries.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(Value::Object(entries)))
     }
 }
 
-fn text(value: &Value) -> Option<String> {
-    if value.is_null() {
-        Some(String::new())
-    } else {
-        value.as_str().map(str::to_owned)
+fn as_text(value: &Value) -> Option<String> {
+    match value {
+        Value::Null => Some(String::new()),
+        Value::String(text) => Some(text.clone()),
+        _ => None,
     }
 }
 
-fn mistyped(path: &str, wanted: &str) -> Failure {
-    Failure::of(
-        "MalformedJSON",
-        format!(
-            "{} must be {wanted}.",
-            if path.is_empty() { "The body" } else { path }
-        ),
-    )
+fn as_texts(value: &Value) -> Option<Vec<String>> {
+    value.as_array()?.iter().map(as_text).collect()
+}
+
+fn as_string_map(value: &Value) -> Option<StringMap> {
+    let mut map = StringMap::new();
+    for (key, value) in value.as_object()? {
+        map.insert(key.clone(), as_text(value)?);
+    }
+    Some(map)
+}
+
+fn malformed(error: impl Display) -> Failure {
+    let message = format!("The body is not a JSON object: {error}");
+    Failure::new(Code::MalformedJson, message)
+}
+
+fn wrong_type(path: &str, expected: &str) -> Failure {
+    let subject = if path.is_empty() { "The body" } else { path };
+    let message = format!("{subject} must be {expected}.");
+    Failure::new(Code::MalformedJson, message)
 }

@@ -3,288 +3,273 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::State;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
-use axum::http::StatusCode;
 use axum::response::Response;
-use chrono::Local;
 use futures::StreamExt;
-use regatta_model::job::run::{Run, Task};
-use regatta_model::job::spec::Priority;
+use futures::stream::BoxStream;
 use regatta_model::job::{Job, JobFilter, JobPatch};
 use regatta_model::page::{Page, Paging, encode_cursor};
-use regatta_model::{DateTime, StringMap, names};
+use regatta_model::text::quoted;
+use regatta_model::{StringMap, names};
 use serde_json::{Value, json};
 
 use super::failure::Recode;
-use super::request::{Call, Posted, all};
-use super::translate::members::Known;
-use super::words::{parse_time, priority};
-use super::{Answer, Failure, Reply, flavours, job_view, queues, translate, volumes};
+use super::fields::Fields;
+use super::paging::{self, all_pages};
+use super::request::{Call, Posted};
+use super::run_view::RunDetails;
+use super::translate::{self, JobType, Translation};
+use super::{Code, Failure, Reply, Result};
+use super::{clusters, flavours, job_view, priority, queues, quotas, times, volumes};
+use crate::app::Submitted;
 use crate::app::shared::memory;
 use crate::http::ApiState;
 
-const CODES: &[(&str, &str)] = &[
-    ("RecordNotFound", "JobNotFound"),
-    ("AccessDenied", "ActionNotAllowed"),
-];
-/// A job that changes often is sent at most this often.
-const ROUND: Duration = Duration::from_secs(1);
+/// The WebSocket sends changed jobs in rounds, with this pause after each. So a job that changes
+/// often is sent only once for many changes.
+const ROUND_PAUSE: Duration = Duration::from_secs(1);
 const EVENTS_PER_ROUND: usize = 1000;
+/// A client of the WebSocket sends nothing but heartbeats.
+const MAX_CLIENT_MESSAGE_BYTES: usize = 64 << 10;
 
-pub async fn create(Posted(call, fields): Posted) -> Reply {
-    if !["single", "distributed", "workflow"].contains(&call.name.as_str()) {
-        return Err(Failure::new(
-            StatusCode::METHOD_NOT_ALLOWED,
-            "MethodNotAllowed",
-            "Post a job to /job/single, /job/distributed or /job/workflow.",
-        ));
+fn with_job_codes<T>(result: Result<T, impl Into<Failure>>) -> Result<T> {
+    result
+        .recode(Code::RecordNotFound, Code::JobNotFound)
+        .recode(Code::AccessDenied, Code::ActionNotAllowed)
+}
+
+/// The path parameter is the type of the job here, and not its id.
+pub async fn create(Posted { call, fields }: Posted) -> Reply {
+    let Some(job_type) = JobType::from_name(&call.name) else {
+        let message = "Post a job to /job/single, /job/distributed or /job/workflow.";
+        return Err(Failure::new(Code::MethodNotAllowed, message));
+    };
+    match submit(&call, job_type, fields).await {
+        Ok(submitted) => Ok(Json(json!({"id": job_view::id(&submitted.jobs[0])}))),
+        Err(failure) => match failure.code {
+            Code::MalformedJson | Code::InternalError => Err(failure),
+            // PaddleFlow has one code for whatever else is wrong with a job.
+            _ => Err(Failure::new(Code::JobCreateFailed, failure.message)),
+        },
     }
-    let accept = async {
-        let queue = queues::find(&call, &fields.object("schedulingPolicy")?.text("queue")?).await?;
-        let (_, namespace) = queues::place(&queue, &queues::clusters(&call).await?);
-        let known = Known {
-            flavours: flavours::known(&call).await?,
-            volumes: volumes::usable(&call).await?,
-            user: call.caller.name.clone(),
-        };
-        let kind = call.name.clone();
-        let (spec, provenance) =
-            memory::compute(move || translate::job(&kind, &fields, &known, &namespace)).await??;
-        queues::check_devices(&queue, &spec)?;
-        Answer::Ok(
-            call.app
-                .jobs
-                .submit_translated(&call.caller, spec, provenance)
-                .await?,
-        )
+}
+
+async fn submit(call: &Call, job_type: JobType, fields: Fields) -> Result<Submitted> {
+    let queue_name = fields.object("schedulingPolicy")?.text("queue")?;
+    let queue = queues::find(call, &queue_name).await?;
+    let clusters = clusters::visible(call).await?;
+    let context = translate::Context {
+        flavours: flavours::all(call).await?,
+        volumes: volumes::usable(call).await?,
+        user: call.caller.name.clone(),
+        namespace: queues::namespace_of(&queue, &clusters),
     };
-    let submitted = accept.await.map_err(|failure| match failure.code {
-        "MalformedJSON" | "InternalError" => failure,
-        _ => Failure::of("JobCreateFailed", failure.message),
-    })?;
-    Ok(json!({"id": job_view::id(&submitted.jobs[0])}).into())
+    let Translation { spec, provenance } =
+        memory::compute(move || translate::job(job_type, &fields, &context)).await??;
+    quotas::check_devices(&queue, &spec)?;
+    let jobs = &call.app.jobs;
+    Ok(jobs
+        .submit_translated(&call.caller, spec, provenance)
+        .await?)
 }
 
-pub async fn find(call: &Call, name: &str) -> Answer<Job> {
-    let found = call
-        .app
-        .jobs
-        .job(&call.caller, &call.app.jobs.resolve_alias(name).await?)
-        .await;
-    // The service's own message would give away the id behind someone else's alias.
-    found.recode(CODES).map_err(|failure| match failure.code {
-        "JobNotFound" => Failure::of(
-            "JobNotFound",
-            format!(
-                "There is no job {} that you can see.",
-                regatta_model::text::quoted(name)
-            ),
-        ),
-        _ => failure,
-    })
+/// Finds a job by the id that its client chose, or by Regatta's.
+pub async fn find(call: &Call, name: &str) -> Result<Job> {
+    let id = call.app.jobs.resolve_alias(name).await?;
+    match with_job_codes(call.app.jobs.job(&call.caller, &id).await) {
+        // The application's own message would give away the id behind someone else's alias.
+        Err(failure) if failure.code == Code::JobNotFound => {
+            let message = format!("There is no job {} that you can see.", quoted(name));
+            Err(Failure::new(Code::JobNotFound, message))
+        }
+        outcome => outcome,
+    }
 }
 
-pub async fn latest_run(call: &Call, job: &Job) -> Answer<(Option<Run>, Vec<Task>)> {
-    let paging = Paging {
+/// Loads the run with the number `attempt`, if the job has had it.
+pub async fn load_run(call: &Call, job: &Job, attempt: i32) -> Result<Option<RunDetails>> {
+    let Call { app, caller, .. } = call;
+    // Runs are listed by their attempt, so this page holds the one after `attempt - 1`.
+    let one_run = Paging {
         limit: Some(1),
-        cursor: Some(encode_cursor(job.attempts - 1)),
+        cursor: Some(encode_cursor(attempt - 1)),
     };
-    let run = call
-        .app
-        .jobs
-        .runs(&call.caller, &job.id, &paging)
-        .await
-        .recode(CODES)?
-        .items
-        .pop();
-    Ok((
-        run,
-        all(async |paging| {
-            call.app
-                .jobs
-                .tasks(&call.caller, &job.id, Some(job.attempts), &paging)
-                .await
-        })
-        .await
-        .recode(CODES)?,
-    ))
+    let mut runs = with_job_codes(app.jobs.runs(caller, &job.id, &one_run).await)?;
+    let tasks = all_pages(async |page| app.jobs.tasks(caller, &job.id, Some(attempt), &page).await);
+    let tasks = with_job_codes(tasks.await)?;
+    Ok(runs.items.pop().map(|run| RunDetails { run, tasks }))
 }
 
-async fn whole(call: &Call, name: &str) -> Answer<Value> {
+/// Shows a job with its latest run.
+async fn full_view(call: &Call, name: &str) -> Result<Value> {
     let job = find(call, name).await?;
-    let (run, tasks) = latest_run(call, &job).await?;
-    Ok(job_view::job(&job, run.as_ref(), &tasks))
+    let details = load_run(call, &job, job.attempts).await?;
+    Ok(job_view::view(&job, details.as_ref()))
 }
 
 pub async fn get(call: Call) -> Reply {
-    Ok(whole(&call, &call.name).await?.into())
+    Ok(Json(full_view(&call, &call.name).await?))
 }
 
 pub async fn list(call: Call) -> Reply {
-    let invalid = |message: &str| Failure::of("InvalidURI", message);
-    let labels: StringMap = call
-        .query("labels")
-        .map_or(Ok(StringMap::new()), serde_json::from_str)
-        .map_err(|_| invalid("`labels` must be a JSON object of strings."))?;
-    let started = call
-        .query("startTime")
-        .map(|text| parse_time("startTime", text, "InvalidURI"))
-        .transpose()?;
-    let mut filter = JobFilter {
-        state: call
-            .query("status")
-            .map(job_view::states)
-            .unwrap_or_default(),
-        label: labels
-            .iter()
-            .map(|(key, value)| format!("{key}={value}"))
-            .collect(),
-        started_after: started.map(|time| {
-            time.and_local_timezone(Local)
-                .earliest()
-                .map_or(time.and_utc(), |time| time.to_utc())
-        }),
-        updated_after: call
-            .number::<u32>("timestamp")?
-            .filter(|seconds| *seconds > 0)
-            .and_then(|seconds| DateTime::from_timestamp(seconds.into(), 0)),
-        ..JobFilter::default()
+    let Some(filter) = read_filter(&call).await? else {
+        let empty = Page {
+            items: Vec::new(),
+            next_cursor: None,
+        };
+        return paging::reply(&call, "jobList", empty);
     };
-    if let Some(name) = call.query("queue") {
-        filter.queue = Some(queues::find(&call, name).await?.name);
+    let requested = paging::requested(&call)?;
+    let jobs = &call.app.jobs;
+    let mut page = jobs.list_jobs(&call.caller, &filter, &requested).await?;
+    // A job that is stopping can have one of several statuses, which the filter cannot tell apart.
+    if let Some(status) = call.query("status") {
+        page.items.retain(|job| job_view::status(job) == status);
     }
-    let are_labels_possible = labels
-        .iter()
-        .all(|(key, value)| names::qualified(key).and(names::label_value(value)).is_ok());
-    if !are_labels_possible || (call.query("status").is_some() && filter.state.is_empty()) {
-        return call.page(
-            "jobList",
-            Page {
-                items: Vec::new(),
-                next_cursor: None,
-            },
-        );
-    }
-    let mut page = call
-        .app
-        .jobs
-        .list_jobs(&call.caller, &filter, &call.paging()?)
-        .await?;
-    page.items.retain(|job| {
-        call.query("status")
-            .is_none_or(|wanted| wanted == job_view::status(job))
-    });
-    call.page("jobList", page.map(|job| job_view::job(&job, None, &[])))
+    paging::reply(&call, "jobList", page.map(|job| job_view::view(&job, None)))
 }
 
-pub async fn update(Posted(call, fields): Posted) -> Answer<()> {
-    let not_allowed = |message: String| Err(Failure::of("ActionNotAllowed", message));
+/// Reads the filter of a list. Returns `None` if no job can match, because the request names an
+/// unknown status or an impossible label. PaddleFlow does not take those for errors.
+async fn read_filter(call: &Call) -> Result<Option<JobFilter>> {
+    let mut filter = JobFilter::default();
+    let labels = read_label_filter(call)?;
+    for (key, value) in &labels {
+        filter.label.push(format!("{key}={value}"));
+    }
+    if let Some(text) = call.query("startTime") {
+        let time = times::parse("startTime", text, Code::InvalidUri)?;
+        filter.started_after = Some(times::from_local(time));
+    }
+    filter.updated_after = call.query_unix_time("timestamp")?;
+    if let Some(name) = call.query("queue") {
+        filter.queue = Some(queues::find(call, name).await?.name);
+    }
+    if let Some(status) = call.query("status") {
+        filter.state = job_view::states_with_status(status);
+        if filter.state.is_empty() {
+            return Ok(None);
+        }
+    }
+    for (key, value) in &labels {
+        if names::qualified(key).is_err() || names::label_value(value).is_err() {
+            return Ok(None);
+        }
+    }
+    Ok(Some(filter))
+}
+
+fn read_label_filter(call: &Call) -> Result<StringMap> {
+    let Some(text) = call.query("labels") else {
+        return Ok(StringMap::new());
+    };
+    let message = "`labels` must be a JSON object of strings.";
+    serde_json::from_str(text).map_err(|_| Failure::new(Code::InvalidUri, message))
+}
+
+pub async fn update(Posted { call, fields }: Posted) -> Result<()> {
     let job = find(&call, &call.name).await?;
     match call.query("action") {
-        Some("stop") if job.state.is_final() => not_allowed(format!(
-            "The job has already ended as {}.",
-            job_view::status(&job)
-        )),
-        Some("stop") => call
-            .app
-            .jobs
-            .cancel_job(&call.caller, &job.id)
-            .await
-            .recode(CODES)
-            .map(drop),
-        Some("modify") => {
-            let priority = fields
-                .given("priority")?
-                .map(|word| priority(&word).map(Priority))
-                .transpose()?;
-            if priority.is_some() && !["init", "pending"].contains(&job_view::status(&job)) {
-                return not_allowed(format!(
-                    "The job is {}, and its priority can change only while it waits.",
-                    job_view::status(&job)
-                ));
-            }
-            let merged = |name| {
-                Answer::Ok(
-                    fields
-                        .map(name)?
-                        .into_iter()
-                        .map(|(key, value)| (key, Some(value)))
-                        .collect(),
-                )
-            };
-            let patch = JobPatch {
-                priority,
-                labels: merged("labels")?,
-                annotations: merged("annotations")?,
-                ..JobPatch::default()
-            };
-            call.app
-                .jobs
-                .update_job(&call.caller, &job.id, patch)
-                .await
-                .recode(CODES)
-                .map(drop)
+        Some("stop") => stop(&call, &job).await,
+        Some("modify") => modify(&call, &job, &fields).await,
+        _ => {
+            let message = "`action` must be stop or modify.";
+            Err(Failure::new(Code::ActionNotAllowed, message))
         }
-        _ => not_allowed("`action` must be stop or modify.".to_owned()),
     }
 }
 
-pub async fn delete(call: Call) -> Answer<()> {
-    call.app
-        .jobs
-        .delete_job(&call.caller, &find(&call, &call.name).await?.id)
-        .await
-        .recode(CODES)
+async fn stop(call: &Call, job: &Job) -> Result<()> {
+    if job.state.is_final() {
+        let message = format!("The job has already ended as {}.", job_view::status(job));
+        return Err(Failure::new(Code::ActionNotAllowed, message));
+    }
+    with_job_codes(call.app.jobs.cancel_job(&call.caller, &job.id).await)?;
+    Ok(())
 }
 
+async fn modify(call: &Call, job: &Job, fields: &Fields) -> Result<()> {
+    let priority = priority::read(fields)?;
+    let status = job_view::status(job);
+    if priority.is_some() && !matches!(status, "init" | "pending") {
+        let message =
+            format!("The job is {status}, and its priority can change only while it waits.");
+        return Err(Failure::new(Code::ActionNotAllowed, message));
+    }
+    let mut patch = JobPatch {
+        priority,
+        ..JobPatch::default()
+    };
+    for (key, value) in fields.map("labels")? {
+        patch.labels.insert(key, Some(value));
+    }
+    for (key, value) in fields.map("annotations")? {
+        patch.annotations.insert(key, Some(value));
+    }
+    with_job_codes(call.app.jobs.update_job(&call.caller, &job.id, patch).await)?;
+    Ok(())
+}
+
+pub async fn delete(call: Call) -> Result<()> {
+    let job = find(&call, &call.name).await?;
+    with_job_codes(call.app.jobs.delete_job(&call.caller, &job.id).await)
+}
+
+/// Opens a WebSocket that sends the full view of each job that changes.
 pub async fn follow(
     State(api): State<ApiState>,
     call: Call,
     upgrade: WebSocketUpgrade,
-) -> Answer<Response> {
+) -> Result<Response> {
     let mut feed = call
         .app
         .events
         .follow_events(&call.caller, JobFilter::default(), None)
         .await?;
     let heartbeat = api.options.heartbeat;
-    let rounds = async_stream::try_stream! {
+    let views = async_stream::try_stream! {
         loop {
-            let changed: BTreeSet<_> = feed.next(heartbeat, EVENTS_PER_ROUND).await?.iter().map(|entry| entry.job_id.clone()).collect();
+            let mut changed = BTreeSet::new();
+            for event in feed.next(heartbeat, EVENTS_PER_ROUND).await? {
+                changed.insert(event.job_id.clone());
+            }
             call.app.auth.reauthenticate(&call.caller).await?;
             for id in changed {
-                match whole(&call, &id).await {
-                    Err(failure) if failure.code == "JobNotFound" => {}
+                match full_view(&call, &id).await {
+                    // The job may have been deleted since its event.
+                    Err(failure) if failure.code == Code::JobNotFound => {}
                     view => yield view?,
                 }
             }
-            tokio::time::sleep(ROUND).await;
+            tokio::time::sleep(ROUND_PAUSE).await;
         }
     };
     let shutdown = api.options.shutdown.clone();
-    Ok(upgrade
-        .max_message_size(64 << 10)
-        .on_upgrade(async move |socket| {
-            shutdown
-                .run_until_cancelled(relay(socket, rounds.boxed()))
-                .await;
-        }))
+    let upgrade = upgrade.max_message_size(MAX_CLIENT_MESSAGE_BYTES);
+    Ok(upgrade.on_upgrade(async move |socket| {
+        let relaying = relay(socket, views.boxed());
+        shutdown.run_until_cancelled(relaying).await;
+    }))
 }
 
-/// Sends the jobs, and echoes what the client sends as its heartbeat.
-async fn relay(
-    mut socket: WebSocket,
-    mut jobs: futures::stream::BoxStream<'static, Answer<Value>>,
-) -> Option<()> {
+/// Sends the views, and echoes what the client sends as its heartbeat, until either side ends.
+async fn relay(mut socket: WebSocket, mut views: BoxStream<'static, Result<Value>>) {
     loop {
         let message = tokio::select! {
-            job = jobs.next() => Message::text(job?.ok()?.to_string()),
-            received = socket.recv() => match received?.ok()? {
-                echo @ (Message::Text(_) | Message::Binary(_)) => echo,
-                _ => continue,
+            view = views.next() => match view {
+                Some(Ok(view)) => Message::text(view.to_string()),
+                Some(Err(_)) | None => return,
+            },
+            received = socket.recv() => match received {
+                Some(Ok(echo @ (Message::Text(_) | Message::Binary(_)))) => echo,
+                Some(Ok(_)) => continue,
+                Some(Err(_)) | None => return,
             },
         };
-        socket.send(message).await.ok()?;
+        if socket.send(message).await.is_err() {
+            return;
+        }
     }
 }

@@ -1,173 +1,295 @@
-//! A job's stored log, container by container, each line behind its time.
+//! The route for a job's stored log. It gives an excerpt of each container's, with a time on
+//! each line.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use axum::Json;
 use chrono::SecondsFormat;
-use regatta_model::job::log::{LogQuery, RecordType};
+use regatta_model::job::log::{LogQuery, LogRecord, RecordType};
+use regatta_model::job::run::Task;
 use regatta_model::names::OBJECT_PREFIX;
 use regatta_model::units::quantity::Quantity;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::request::{Call, all};
-use super::words::time;
-use super::{Answer, Failure, Reply, job_view, jobs};
+use super::paging::all_pages;
+use super::{Call, Code, Failure, Reply, Result, job_view, jobs, times};
 
-/// One answer holds every container's text, and is built in memory.
-const MOST_BYTES: u64 = 32 << 20;
+/// One response holds every container's text and is built in memory, so they share this limit.
+const MAX_RESPONSE_BYTES: u64 = 32 << 20;
+const DEFAULT_LINES: usize = 1000;
+const MAX_LINES: i64 = 1_000_000;
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
+pub async fn get(call: Call) -> Reply {
+    let target = Target::read(&call)?;
+    let job = jobs::find(&call, &target.job).await?;
+    let attempt = match target.attempt {
+        Some(attempt) if (1..=job.attempts).contains(&attempt) => attempt,
+        _ => job.attempts,
+    };
+    let mut namespace = String::new();
+    let mut tasks = Vec::new();
+    if let Some(details) = jobs::load_run(&call, &job, attempt).await? {
+        namespace = details.run.namespace;
+        tasks = details.tasks;
+    }
+    if target.scope == Scope::OnePod {
+        tasks.retain(|task| task.pod == target.name);
+    }
+    let task_list = container_logs(&call, &job.id, &tasks).await?;
+    let event_list = event_lines(&call, &job.id).await?;
+    Ok(Json(json!({
+        "jobID": job_view::id(&job),
+        "name": format!("{namespace}/{}", target.name),
+        "type": call.query("type").unwrap_or("pod"),
+        "taskList": task_list,
+        "eventList": event_list,
+    })))
+}
+
+/// The job or pod whose log a request asks for.
+struct Target {
+    /// The name as the request gives it.
+    name: String,
+    scope: Scope,
+    /// The id or alias of the job.
+    job: String,
+    /// The attempt that a pod's name gives.
+    attempt: Option<i32>,
+}
+
+#[derive(PartialEq, Eq)]
+enum Scope {
+    WholeJob,
+    OnePod,
+}
+
+impl Target {
+    fn read(call: &Call) -> Result<Self> {
+        if let Some(job) = call.query("jobID") {
+            return Ok(Self::whole_job(job));
+        }
+        let Some(name) = call.query("name") else {
+            let message = "Name a job in `jobID`, or one of its pods in `name`.";
+            return Err(Failure::new(Code::InvalidUri, message));
+        };
+        let kind = call.query("type").unwrap_or("pod");
+        if !matches!(kind, "pod" | "deploy" | "deployment") {
+            let message = "`type` must be pod or deployment.";
+            return Err(Failure::new(Code::InvalidUri, message));
+        }
+        Ok(Self::one_pod(name).unwrap_or_else(|| Self::whole_job(name)))
+    }
+
+    fn whole_job(name: &str) -> Self {
+        Self {
+            name: name.to_owned(),
+            scope: Scope::WholeJob,
+            job: name.to_owned(),
+            attempt: None,
+        }
+    }
+
+    /// Only the pods of jobs can be read, and their names hold the job's id and the attempt.
+    fn one_pod(name: &str) -> Option<Self> {
+        let (id, rest) = name.strip_prefix(OBJECT_PREFIX)?.split_once('-')?;
+        let attempt = rest.split('-').next()?;
+        Some(Self {
+            name: name.to_owned(),
+            scope: Scope::OnePod,
+            job: format!("j{id}"),
+            attempt: attempt.parse().ok(),
+        })
+    }
+}
+
+/// The end of a log that an excerpt is taken from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum End {
+    Head,
+    Tail,
+}
+
+/// How much of each container's log is given.
 #[derive(Clone, Copy)]
 struct Limits {
-    from_tail: bool,
+    end: End,
     lines: usize,
     bytes: usize,
 }
 
-pub async fn of_job(call: Call) -> Reply {
-    let name = call.query("jobID").or(call.query("name")).ok_or_else(|| {
-        Failure::of(
-            "InvalidURI",
-            "Name a job in `jobID`, or one of its pods in `name`.",
-        )
-    })?;
-    if call.query("jobID").is_none()
-        && call
-            .query("type")
-            .is_some_and(|kind| !["pod", "deploy", "deployment"].contains(&kind))
-    {
-        return Err(Failure::of(
-            "InvalidURI",
-            "`type` must be pod or deployment.",
-        ));
-    }
-    // Only the pods of jobs can be read, and their names hold the job's id and attempt.
-    let pod = name
-        .strip_prefix(OBJECT_PREFIX)
-        .and_then(|rest| rest.split_once('-'))
-        .filter(|_| call.query("jobID").is_none());
-    let mut job = jobs::find(
-        &call,
-        &pod.map_or(name.to_owned(), |(id, _)| format!("j{id}")),
-    )
-    .await?;
-    job.attempts = pod
-        .and_then(|(_, rest)| rest.split('-').next()?.parse().ok())
-        .filter(|attempt| (1..=job.attempts).contains(attempt))
-        .unwrap_or(job.attempts);
-    let (run, mut tasks) = jobs::latest_run(&call, &job).await?;
-    tasks.retain(|task| pod.is_none() || task.pod == name);
-    let containers: Vec<_> = tasks
-        .iter()
-        .flat_map(|task| {
-            task.containers
-                .iter()
-                .map(move |container| (task, container))
-        })
-        .collect();
-    let size = call.query("sizeLimit").and_then(|text| {
-        text.trim_end_matches(['B', 'b'])
-            .replace('K', "k")
-            .replace("ki", "Ki")
-            .parse::<Quantity>()
-            .ok()
-    });
-    let limits = Limits {
-        from_tail: call
-            .query("readFromTail")
-            .is_some_and(|word| !["0", "f", "false", "no"].contains(&word.to_lowercase().as_str())),
-        lines: call
-            .number::<i64>("lineLimit")?
-            .filter(|lines| (1..=1_000_000).contains(lines))
-            .unwrap_or(1000) as usize,
-        bytes: size
-            .map(Quantity::units)
-            .filter(|size| *size > 0)
-            .unwrap_or(u64::MAX)
-            .min(MOST_BYTES / containers.len().max(1) as u64) as usize,
-    };
-    let mut task_list = Vec::new();
-    for (task, container) in containers {
-        let query = LogQuery {
-            run: Some(task.attempt.to_string()),
-            task: Some(task.pod.clone()),
-            container: Some(container.name.clone()),
-            ..LogQuery::default()
+impl Limits {
+    fn read(call: &Call, container_count: usize) -> Result<Self> {
+        let from_tail = call.query("readFromTail").unwrap_or("false");
+        let end = match from_tail.to_lowercase().as_str() {
+            "0" | "f" | "false" | "no" => End::Head,
+            _ => End::Tail,
         };
-        let (content, has_more, has_gap) = read(&call, &job.id, query, limits).await?;
-        let id = format!("{}_{}/{}", task.pod, task.uid, container.name);
-        task_list.push(
-            json!({"taskID": id, "logInfo": {"logContent": content, "hasNextPage": has_more, "truncated": has_gap}}),
-        );
+        let lines = match call.query_number::<i64>("lineLimit")? {
+            Some(lines @ 1..=MAX_LINES) => lines as usize,
+            _ => DEFAULT_LINES,
+        };
+        let share = MAX_RESPONSE_BYTES / container_count.max(1) as u64;
+        let bytes = match call.query("sizeLimit").and_then(parse_size) {
+            Some(size) if size > 0 => size.min(share),
+            _ => share,
+        };
+        Ok(Self {
+            end,
+            lines,
+            bytes: bytes as usize,
+        })
     }
-    let events =
-        all(async |paging| call.app.jobs.events(&call.caller, &job.id, &paging).await).await?;
-    let events = events.iter().map(|event| {
-        format!(
+}
+
+/// Reads a size such as `100KB` or `1MiB`, by spelling it as a Kubernetes quantity first.
+fn parse_size(text: &str) -> Option<u64> {
+    let text = text
+        .trim_end_matches(['B', 'b'])
+        .replace('K', "k")
+        .replace("ki", "Ki");
+    let quantity: Quantity = text.parse().ok()?;
+    Some(quantity.units())
+}
+
+async fn container_logs(call: &Call, job_id: &str, tasks: &[Task]) -> Result<Vec<Value>> {
+    let container_count: usize = tasks.iter().map(|task| task.containers.len()).sum();
+    let limits = Limits::read(call, container_count)?;
+    let mut logs = Vec::new();
+    for task in tasks {
+        for container in &task.containers {
+            let excerpt = read_excerpt(call, job_id, task, &container.name, limits).await?;
+            let content: String = excerpt.lines.into_iter().collect();
+            logs.push(json!({
+                "taskID": format!("{}_{}/{}", task.pod, task.uid, container.name),
+                "logInfo": {
+                    "logContent": content,
+                    "hasNextPage": excerpt.has_more,
+                    "truncated": excerpt.has_gap,
+                },
+            }));
+        }
+    }
+    Ok(logs)
+}
+
+async fn read_excerpt(
+    call: &Call,
+    job_id: &str,
+    task: &Task,
+    container: &str,
+    limits: Limits,
+) -> Result<Excerpt> {
+    let tail = match limits.end {
+        End::Head => None,
+        // One line more than is wanted shows whether any are left out.
+        End::Tail => Some(limits.lines as u32 + 1),
+    };
+    let query = LogQuery {
+        run: Some(task.attempt.to_string()),
+        task: Some(task.pod.clone()),
+        container: Some(container.to_owned()),
+        tail,
+        ..LogQuery::default()
+    };
+    let mut reader = call
+        .app
+        .logs
+        .read_logs(&call.caller, job_id, &query)
+        .await?;
+    let mut excerpt = Excerpt::new(limits);
+    while !reader.is_done() && !excerpt.is_complete() {
+        for piece in reader.next(READ_TIMEOUT).await? {
+            excerpt.push(piece.to_record());
+        }
+    }
+    Ok(excerpt)
+}
+
+/// The first or last lines of a container's log that fit within the limits.
+struct Excerpt {
+    limits: Limits,
+    lines: VecDeque<String>,
+    bytes: usize,
+    /// Whether the limits have left lines out.
+    has_more: bool,
+    /// Whether the stored log itself lacks lines.
+    has_gap: bool,
+}
+
+impl Excerpt {
+    fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            lines: VecDeque::new(),
+            bytes: 0,
+            has_more: false,
+            has_gap: false,
+        }
+    }
+
+    /// An excerpt from the head ends at the first line that does not fit.
+    fn is_complete(&self) -> bool {
+        self.limits.end == End::Head && self.has_more
+    }
+
+    fn has_room_for(&self, record: &LogRecord, text: &str) -> bool {
+        let has_room_for_line = record.continuation || self.lines.len() < self.limits.lines;
+        has_room_for_line && self.bytes + text.len() <= self.limits.bytes
+    }
+
+    fn push(&mut self, record: LogRecord) {
+        self.has_gap |= record.kind == RecordType::Gap;
+        let text = with_time(&record);
+        if self.limits.end == End::Tail {
+            while !self.has_room_for(&record, &text)
+                && let Some(oldest) = self.lines.pop_front()
+            {
+                self.bytes -= oldest.len();
+                self.has_more = true;
+            }
+        }
+        if self.is_complete() || !self.has_room_for(&record, &text) {
+            self.has_more = true;
+            return;
+        }
+        self.bytes += text.len();
+        if record.continuation
+            && let Some(last) = self.lines.back_mut()
+        {
+            last.push_str(&text);
+        } else {
+            self.lines.push_back(text);
+        }
+    }
+}
+
+/// Puts a record's time before its text, unless the record continues a line.
+fn with_time(record: &LogRecord) -> String {
+    let time = record.time.to_rfc3339_opts(SecondsFormat::Nanos, true);
+    if record.kind == RecordType::Gap {
+        format!("{time} [regatta: {}]\n", record.text)
+    } else if record.continuation {
+        record.text.clone()
+    } else {
+        format!("{time} {}", record.text)
+    }
+}
+
+/// Writes the job's events as PaddleFlow writes those of Kubernetes.
+async fn event_lines(call: &Call, job_id: &str) -> Result<Vec<String>> {
+    let Call { app, caller, .. } = call;
+    let events = all_pages(async |page| app.jobs.events(caller, job_id, &page).await).await?;
+    let mut lines = Vec::new();
+    for event in events {
+        lines.push(format!(
             "type: {}\treason: {}\teventsTime: {}\tmessage: {}",
             event.kind,
             event.reason.code,
-            time(event.time),
+            times::format(event.time),
             event.reason.message
-        )
-    });
-    Ok(json!({
-        "jobID": job_view::id(&job),
-        "name": format!("{}/{name}", run.map(|run| run.namespace).unwrap_or_default()),
-        "type": call.query("type").unwrap_or("pod"),
-        "taskList": task_list,
-        "eventList": Vec::from_iter(events),
-    })
-    .into())
-}
-
-/// The text, whether the limits left lines out, and whether the log itself has a gap there.
-async fn read(
-    call: &Call,
-    job: &str,
-    query: LogQuery,
-    limits: Limits,
-) -> Answer<(String, bool, bool)> {
-    let query = LogQuery {
-        tail: limits.from_tail.then_some(limits.lines as u32 + 1),
-        ..query
-    };
-    let mut reader = call.app.logs.read_logs(&call.caller, job, &query).await?;
-    let (mut lines, mut bytes, mut has_more, mut has_gap) =
-        (VecDeque::<String>::new(), 0, false, false);
-    while !reader.is_done() && (limits.from_tail || !has_more) {
-        for record in reader
-            .next(Duration::from_secs(10))
-            .await?
-            .iter()
-            .map(|piece| piece.to_record())
-        {
-            let stamp = record.time.to_rfc3339_opts(SecondsFormat::Nanos, true);
-            has_gap |= record.kind == RecordType::Gap;
-            let text = match record.kind {
-                RecordType::Gap => format!("{stamp} [regatta: {}]\n", record.text),
-                _ if record.continuation => record.text,
-                _ => format!("{stamp} {}", record.text),
-            };
-            let is_full = |lines: &VecDeque<String>, bytes| {
-                bytes + text.len() > limits.bytes
-                    || (!record.continuation && lines.len() >= limits.lines)
-            };
-            while limits.from_tail
-                && is_full(&lines, bytes)
-                && let Some(first) = lines.pop_front()
-            {
-                (bytes, has_more) = (bytes - first.len(), true);
-            }
-            if is_full(&lines, bytes) || (has_more && !limits.from_tail) {
-                has_more = true;
-                continue;
-            }
-            bytes += text.len();
-            match lines.back_mut().filter(|_| record.continuation) {
-                Some(last) => last.push_str(&text),
-                None => lines.push_back(text),
-            }
-        }
+        ));
     }
-    Ok((lines.into_iter().collect(), has_more, has_gap))
+    Ok(lines)
 }

@@ -1,25 +1,45 @@
-//! PaddleFlow's API, as a translation onto the same service.
+//! PaddleFlow's REST API, translated onto the same application as Regatta's own.
+//!
+//! PaddleFlow's clients work against it unchanged. So everything that is peculiar to PaddleFlow
+//! stays in this folder: its error codes, its names and formats, and the way Go decodes JSON.
+//!
+//! - The handlers are in `accounts`, `clusters`, `flavours`, `jobs`, `logs`, `nodes`, `queues`,
+//!   `statistics` and `volumes`.
+//! - `request`, `fields` and `paging` read requests. `code`, `failure` and `envelope` write errors.
+//! - `translate` turns a PaddleFlow job into a Regatta job. `job_view` and `run_view` go the other
+//!   way.
+//! - `amounts`, `entity`, `notes`, `priority`, `quotas` and `times` convert single values.
 
 mod accounts;
+mod amounts;
 mod clusters;
+mod code;
+mod entity;
+mod envelope;
 mod failure;
 mod fields;
 mod flavours;
 mod job_view;
 mod jobs;
 mod logs;
+mod nodes;
+mod notes;
+mod paging;
+mod priority;
 mod queues;
+mod quotas;
 mod request;
+mod run_view;
 mod statistics;
+mod times;
 mod translate;
 mod volumes;
-mod words;
 
-use axum::http::StatusCode;
 use axum::routing::{any, get, post, put};
 use axum::{Json, Router};
-pub use failure::envelope;
-use failure::{Answer, Failure};
+use code::Code;
+pub use envelope::with_envelope;
+use failure::{Failure, Result};
 use request::Call;
 use serde_json::{Value, json};
 
@@ -27,10 +47,26 @@ use super::ApiState;
 
 pub const PREFIX: &str = "/api/paddleflow/v1";
 
-type Reply = Answer<Json<Value>>;
+/// The parts of PaddleFlow's API that Regatta has no counterpart for.
+const UNSUPPORTED_PATHS: [&str; 11] = [
+    "pipeline",
+    "run",
+    "runjson",
+    "runCache",
+    "schedule",
+    "artifact",
+    "fsCache",
+    "fsSts",
+    "link",
+    "resourcepool",
+    "log/run",
+];
+
+/// What a handler returns if its response has a body.
+type Reply = Result<Json<Value>>;
 
 pub fn routes() -> Router<ApiState> {
-    let router = Router::new()
+    let mut router = Router::new()
         .route("/login", post(accounts::login))
         .route("/version", get(version))
         .route("/job", get(jobs::list))
@@ -42,7 +78,7 @@ pub fn routes() -> Router<ApiState> {
                 .delete(jobs::delete),
         )
         .route("/wsjob", get(jobs::follow))
-        .route("/log/job", get(logs::of_job))
+        .route("/log/job", get(logs::get))
         .route("/queue", get(queues::list).post(queues::create))
         .route(
             "/queue/{name}",
@@ -58,7 +94,7 @@ pub fn routes() -> Router<ApiState> {
         .route("/cluster", get(clusters::list).post(clusters::create))
         .route(
             "/cluster/resource",
-            get(clusters::resources).post(clusters::resources_by_node),
+            get(nodes::resources).post(nodes::resources_by_node),
         )
         .route(
             "/cluster/{name}",
@@ -66,7 +102,7 @@ pub fn routes() -> Router<ApiState> {
                 .put(clusters::update)
                 .delete(clusters::delete),
         )
-        .route("/cluster/{name}/nodeInfos", get(clusters::nodes))
+        .route("/cluster/{name}/nodeInfos", get(nodes::list))
         .route("/cluster/{name}/k8s/object", any(raw_objects))
         .route(
             "/user",
@@ -79,8 +115,8 @@ pub fn routes() -> Router<ApiState> {
         .route(
             "/grant",
             get(accounts::list_grants)
-                .post(accounts::grant)
-                .delete(accounts::revoke),
+                .post(accounts::create_grant)
+                .delete(accounts::delete_grant),
         )
         .route("/fs", get(volumes::list).post(volumes::create))
         .route("/fs/{name}", get(volumes::get).delete(volumes::delete))
@@ -91,24 +127,12 @@ pub fn routes() -> Router<ApiState> {
             "/statistics/cardTime/{queue}",
             get(statistics::card_time_of_queue),
         );
-    let absent = [
-        "pipeline",
-        "run",
-        "runjson",
-        "runCache",
-        "schedule",
-        "artifact",
-        "fsCache",
-        "fsSts",
-        "link",
-        "resourcepool",
-        "log/run",
-    ];
-    absent.iter().fold(router, |router, name| {
-        router
-            .route(&format!("/{name}"), any(out_of_scope))
-            .route(&format!("/{name}/{{*rest}}"), any(out_of_scope))
-    })
+    for path in UNSUPPORTED_PATHS {
+        router = router
+            .route(&format!("/{path}"), any(unsupported))
+            .route(&format!("/{path}/{{*rest}}"), any(unsupported));
+    }
+    router
 }
 
 async fn version(_: Call) -> Json<Value> {
@@ -124,14 +148,12 @@ async fn version(_: Call) -> Json<Value> {
 }
 
 async fn raw_objects(_: Call) -> Failure {
-    Failure::new(
-        StatusCode::FORBIDDEN,
-        "ActionNotAllowed",
-        "Regatta gives no access to a cluster's raw objects. Use kubectl.",
-    )
+    let message = "Regatta gives no access to a cluster's raw objects. Use kubectl.";
+    Failure::new(Code::ActionNotAllowed, message)
 }
 
-async fn out_of_scope(_: Call) -> Failure {
-    let message = "This server is Regatta, which manages jobs. It has no pipelines, schedules, resource pools or FUSE file system.";
-    Failure::new(StatusCode::NOT_FOUND, "PathNotFound", message)
+async fn unsupported(_: Call) -> Failure {
+    let message = "This server is Regatta, which manages jobs. It has no pipelines, schedules, \
+                   resource pools or FUSE file system.";
+    Failure::new(Code::PathNotFound, message)
 }

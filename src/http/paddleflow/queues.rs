@@ -1,375 +1,251 @@
-//! Queues. The minimum is the quota, and the rest up to the maximum may be borrowed.
-//!
-//! PaddleFlow's elastic queues borrow whatever the cluster has free, and Regatta's borrow only from queues. So they
-//! share a cohort with a closed queue that has quota to spare.
+//! The routes for queues. `quotas` explains how their resources are translated.
 
-use regatta_model::cluster::Cluster;
+use axum::Json;
+use regatta_model::cluster::{Cluster, ClusterSettings};
 use regatta_model::queue::{Queue, QueueState};
-use regatta_model::units::quantity::Quantity;
-use regatta_model::units::resources::{CPU, GPU, MEMORY, Resources};
+use regatta_model::units::resources::Resources;
 use regatta_model::{StringMap, names};
 use serde_json::{Value, json};
 
+use super::entity::{DEFAULT_NAME, Entity, Timestamps};
 use super::failure::Recode;
 use super::fields::Fields;
-use super::request::{Call, Posted, all};
-use super::words::{NOTE, amounts, our_name, replacing, spell_twice, stamped, their_name};
-use super::{Answer, Failure, Reply};
-use crate::app::auth::authorize::{Action, Resource, authorize};
+use super::paging::{self, ListItem, all_pages};
+use super::quotas::{self, Bounds, ELASTIC_COHORT, SPARE_QUEUE};
+use super::request::{Call, Posted};
+use super::{Code, Failure, Reply, Result, amounts, clusters, notes};
 
-const COHORT: &str = "elastic";
-const SPARE: &str = "elastic-spare";
+/// PaddleFlow's two values of `quotaType`.
 const ELASTIC: &str = "elasticQuota";
 const CAPPED: &str = "volcanoCapabilityQuota";
-const NOT_FOUND: (&str, &str) = ("RecordNotFound", "QueueNameNotFound");
 
-/// The minimum and the maximum, over all of its pools.
-fn bounds(queue: &Queue) -> [Resources; 2] {
-    let [mut least, mut most] = <[Resources; 2]>::default();
-    for allotment in queue.allotments() {
-        least.add(&allotment.quota);
-        most.add(&allotment.quota);
-        most.add(&allotment.borrowing_limit);
+/// Lists the caller's queues, without the spare queue, which PaddleFlow's clients never see.
+pub async fn visible(call: &Call) -> Result<Vec<Queue>> {
+    let Call { app, caller, .. } = call;
+    let mut queues = all_pages(async |page| app.catalogue.list_queues(caller, &page).await).await?;
+    queues.retain(|queue| queue.name != SPARE_QUEUE);
+    Ok(queues)
+}
+
+/// Finds a queue by PaddleFlow's name for it.
+pub async fn find(call: &Call, name: &str) -> Result<Queue> {
+    let name = Entity::Queue.regatta_name(name);
+    let found = call.app.catalogue.queue(&call.caller, &name).await;
+    found.recode(Code::RecordNotFound, Code::QueueNameNotFound)
+}
+
+/// A PaddleFlow queue is in exactly one cluster, so only a queue's first is shown.
+fn cluster_of(queue: &Queue) -> &str {
+    queue.clusters.first().map_or(DEFAULT_NAME, String::as_str)
+}
+
+/// Returns a queue's own namespace, or else its cluster's, if that is among `clusters`.
+pub fn namespace_of(queue: &Queue, clusters: &[Cluster]) -> String {
+    if let Some(namespace) = &queue.namespace {
+        return namespace.clone();
     }
-    [
-        if queue.cohort.is_some() {
-            least
-        } else {
-            Resources::default()
-        },
-        most,
-    ]
-}
-
-fn note<T: serde::de::DeserializeOwned + Default>(notes: &StringMap, key: &str) -> T {
-    notes
-        .get(&format!("{NOTE}{key}"))
-        .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default()
-}
-
-pub async fn clusters(call: &Call) -> Answer<Vec<Cluster>> {
-    if authorize(&call.caller, Action::Read, Resource::Infrastructure).is_err() {
-        return Ok(Vec::new());
-    }
-    all(async |paging| call.app.clusters.list_clusters(&call.caller, &paging).await).await
-}
-
-/// The name of its first cluster, and its namespace there.
-pub fn place(queue: &Queue, clusters: &[Cluster]) -> (String, String) {
-    let cluster = queue.clusters.first().map_or("default", String::as_str);
-    let of_cluster = clusters
+    let name = cluster_of(queue);
+    match clusters
         .iter()
-        .find(|known| known.settings.name == cluster)
-        .map(|known| &known.settings.namespace);
-    (
-        cluster.to_owned(),
-        queue
-            .namespace
-            .as_ref()
-            .or(of_cluster)
-            .cloned()
-            .unwrap_or_default(),
-    )
-}
-
-async fn views(call: &Call, queues: &[Queue]) -> Answer<Vec<(String, Value)>> {
-    let (timestamps, clusters) = (
-        call.app.catalogue.timestamps("queue").await?,
-        clusters(call).await?,
-    );
-    let view = |queue: &Queue| {
-        let ([least, most], (cluster, namespace)) = (bounds(queue), place(queue, &clusters));
-        let mut item = json!({
-            "name": their_name("queue", &queue.name),
-            "namespace": namespace,
-            "clusterName": their_name("cluster", &cluster),
-            "quotaType": if queue.cohort.is_some() { ELASTIC } else { CAPPED },
-            "maxResources": spell_twice(&most),
-            "minResources": spell_twice(&least),
-            "location": note::<StringMap>(&queue.annotations, "location"),
-            "status": match queue.state {
-                QueueState::Open => "open",
-                QueueState::Held => "unavailable",
-                QueueState::Draining => "closing",
-                QueueState::Closed => "closed",
-            },
-        });
-        let policy: Vec<String> = note(&queue.annotations, "schedulingPolicy");
-        if !policy.is_empty() {
-            item["schedulingPolicy"] = policy.into();
-        }
-        stamped("queue", &queue.name, timestamps.get(&queue.name), item)
-    };
-    Ok(queues.iter().map(view).collect())
-}
-
-/// Lays a request's resources and notes over a queue.
-fn apply(fields: &Fields, queue: &mut Queue) -> Answer<()> {
-    let [old_least, old_most] = bounds(queue);
-    let read = |name, old| {
-        amounts(&fields.object(name)?, old)
-            .recode(&[("InvalidArguments", "InvalidComputeResource")])
-    };
-    let (mut least, mut most) = (
-        read("minResources", &old_least)?,
-        read("maxResources", &old_most)?,
-    );
-    if queue.name.is_empty() || (&least, &most) != (&old_least, &old_most) {
-        if queue.cohort.is_none() && most.iter().all(|(_, amount)| amount == Quantity::ZERO) {
-            most = Resources::default();
-        } else if queue.name.is_empty() {
-            // What a new PaddleFlow queue does not list, it does not have.
-            most.fill_from(
-                &[CPU, MEMORY, GPU]
-                    .into_iter()
-                    .map(|name| (name, Quantity::ZERO))
-                    .collect(),
-            );
-        }
-        if queue.cohort.is_none() {
-            queue.quota = most;
-        } else if let Some((name, _)) = least
-            .iter()
-            .find(|(name, amount)| *amount > most.get(name).unwrap_or_default())
-        {
-            return Err(Failure::of(
-                "InvalidComputeResource",
-                format!("The minimum of {name} is more than its maximum."),
-            ));
-        } else {
-            least.fill_from(&most.times(0));
-            most.subtract(&least);
-            (queue.quota, queue.borrowing_limit) = (least, most);
-        }
+        .find(|cluster| cluster.settings.name == name)
+    {
+        Some(cluster) => cluster.settings.namespace.clone(),
+        None => String::new(),
     }
-    let (mut location, mut policy): (StringMap, Vec<String>) = (
-        note(&queue.annotations, "location"),
-        note(&queue.annotations, "schedulingPolicy"),
-    );
+}
+
+async fn views(call: &Call, queues: &[Queue]) -> Result<Vec<ListItem>> {
+    let timestamps = Timestamps::load(call, Entity::Queue).await?;
+    let clusters = clusters::visible(call).await?;
+    let mut items = Vec::new();
+    for queue in queues {
+        items.push(timestamps.stamp(&queue.name, settings_view(queue, &clusters)));
+    }
+    Ok(items)
+}
+
+async fn view(call: &Call, queue: &Queue) -> Result<Value> {
+    let mut items = views(call, std::slice::from_ref(queue)).await?;
+    Ok(items.remove(0).view)
+}
+
+fn settings_view(queue: &Queue, clusters: &[Cluster]) -> Value {
+    let bounds = Bounds::of(queue);
+    let location: StringMap = notes::read_json(&queue.annotations, "location");
+    let policies: Vec<String> = notes::read_json(&queue.annotations, "schedulingPolicy");
+    let status = match queue.state {
+        QueueState::Open => "open",
+        QueueState::Held => "unavailable",
+        QueueState::Draining => "closing",
+        QueueState::Closed => "closed",
+    };
+    let mut view = json!({
+        "name": Entity::Queue.paddleflow_name(&queue.name),
+        "namespace": namespace_of(queue, clusters),
+        "clusterName": Entity::Cluster.paddleflow_name(cluster_of(queue)),
+        "quotaType": if quotas::is_elastic(queue) { ELASTIC } else { CAPPED },
+        "maxResources": amounts::capacity_view(&bounds.max),
+        "minResources": amounts::capacity_view(&bounds.min),
+        "location": location,
+        "status": status,
+    });
+    if !policies.is_empty() {
+        view["schedulingPolicy"] = policies.into();
+    }
+    view
+}
+
+/// Merges a request's `location` and `schedulingPolicy` into a queue's notes. An empty value
+/// removes a location, and a policy with `-` at its end removes that policy.
+fn update_notes(queue: &mut Queue, fields: &Fields) -> Result<()> {
+    let annotations = &mut queue.annotations;
+
+    let mut location: StringMap = notes::read_json(annotations, "location");
     location.extend(fields.map("location")?);
     location.retain(|_, value| !value.is_empty());
-    for word in fields.texts("schedulingPolicy")? {
-        policy.retain(|known| known != word.trim_end_matches('-'));
-        policy.extend(Some(word).filter(|word| !word.ends_with('-')));
+    annotations.insert(notes::key("location"), json!(location).to_string());
+
+    let mut policies: Vec<String> = notes::read_json(annotations, "schedulingPolicy");
+    for change in fields.texts("schedulingPolicy")? {
+        policies.retain(|policy| policy != change.trim_end_matches('-'));
+        if !change.ends_with('-') {
+            policies.push(change);
+        }
     }
-    queue.annotations.extend(
-        [
-            ("location", json!(location)),
-            ("schedulingPolicy", json!(policy)),
-        ]
-        .map(|(key, value)| (format!("{NOTE}{key}"), value.to_string())),
-    );
+    annotations.insert(notes::key("schedulingPolicy"), json!(policies).to_string());
     Ok(())
 }
 
-/// In PaddleFlow, a queue with a maximum has none of the devices that it does not list.
-pub fn check_devices(queue: &Queue, spec: &regatta_model::job::spec::JobSpec) -> Answer<()> {
-    let [_, most] = bounds(queue);
-    let asked = spec
-        .roles
-        .values()
-        .map(|role| &role.resources)
-        .chain([&spec.resources])
-        .flat_map(Resources::iter);
-    let mut unlisted = asked.filter(|(name, amount)| {
-        name.contains('/') && *amount > Quantity::ZERO && most.get(name).is_none()
-    });
-    match unlisted.next().filter(|_| most.iter().next().is_some()) {
-        Some((name, _)) => Err(Failure::of(
-            "JobCreateFailed",
-            format!("The job needs {name}, and the queue's maximum has none."),
-        )),
-        None => Ok(()),
-    }
-}
-
-/// Has the cohort offer each of the queue's resources. An amount that an administrator has lowered stays.
-async fn lend_to(call: &Call, queue: &Queue) -> Answer<()> {
-    if queue.cohort.as_deref() != Some(COHORT) {
-        return Ok(());
-    }
-    let plenty = |name: &str| {
-        Quantity::from_units(if name == CPU || name.contains(GPU) {
-            1 << 20
-        } else {
-            1 << 50
-        })
-    };
-    let offered: Resources = queue
-        .quota
-        .iter()
-        .map(|(name, _)| (name, plenty(name)))
-        .collect();
-    match call.app.catalogue.queue(&call.caller, SPARE).await {
-        Ok(mut spare) => {
-            spare.quota.fill_from(&offered);
-            call.app
-                .catalogue
-                .update_queue(&call.caller, SPARE, (&json!({"quota": spare.quota})).into())
-                .await?
-        }
-        Err(_) => {
-            let spare = Queue {
-                state: QueueState::Closed,
-                cohort: queue.cohort.clone(),
-                quota: offered,
-                ..Queue::named(SPARE)
-            };
-            call.app.catalogue.create_queue(&call.caller, spare).await?
-        }
-    };
-    Ok(())
-}
-
-pub async fn create(Posted(call, fields): Posted) -> Reply {
-    call.require_admin("OnlyRootAllowed")?;
-    let name = fields
-        .given("name")?
-        .ok_or_else(|| Failure::of("QueueNameNotFound", "A queue needs a `name`."))?;
-    names::dns_label(&name).map_err(|why| Failure::of("InvalidNamePattern", why))?;
-    if name == SPARE {
-        return Err(Failure::of(
-            "QueueNameDuplicated",
-            "This name is taken by the queue that elastic queues borrow from.",
-        ));
-    }
-    let cluster = call
-        .app
-        .clusters
-        .cluster(
-            &call.caller,
-            &our_name("cluster", &fields.text("clusterName")?),
-        )
-        .await;
-    let cluster = cluster
-        .recode(&[("RecordNotFound", "ClusterNotFound")])?
-        .settings;
-    if cluster.cordoned {
-        return Err(Failure::of(
-            "InvalidClusterStatus",
-            "The cluster is offline.",
-        ));
-    }
-    let (namespace, allowed) = (
-        fields.text("namespace")?,
-        note::<Vec<String>>(&cluster.annotations, "namespaceList"),
-    );
-    names::dns_label(&namespace)
-        .map_err(|why| Failure::of("NamespaceNotFound", format!("namespace: {why}")))?;
-    if !allowed.is_empty() && !allowed.contains(&namespace) {
-        return Err(Failure::of(
-            "NamespaceNotFound",
-            format!("The cluster's namespaces are {}.", allowed.join(", ")),
-        ));
-    }
-    let cohort = match fields.text("quotaType")?.as_str() {
-        "" | ELASTIC => Some(COHORT.to_owned()),
-        CAPPED => None,
-        _ => {
-            return Err(Failure::of(
-                "QueueQuotaTypeIsNotSupported",
-                format!("`quotaType` must be {ELASTIC} or {CAPPED}."),
-            ));
-        }
-    };
+pub async fn create(Posted { call, fields }: Posted) -> Reply {
+    call.require_admin(Code::OnlyRootAllowed)?;
+    let name = read_new_name(&fields)?;
+    let cluster = find_online_cluster(&call, &fields.text("clusterName")?).await?;
+    let namespace = read_namespace(&fields, &cluster)?;
     let mut queue = Queue {
+        name: Entity::Queue.regatta_name(&name),
         namespace: Some(namespace),
         clusters: vec![cluster.name],
-        cohort,
+        cohort: read_cohort(&fields)?,
         ..Queue::default()
     };
     // PaddleFlow orders jobs by priority, and does not stop one for another of its queue.
     queue.preemption.within_queue = false;
-    apply(&fields, &mut queue)?;
-    let created = call
-        .app
-        .catalogue
-        .create_queue(
-            &call.caller,
-            Queue {
-                name: our_name("queue", &name),
-                ..queue
-            },
-        )
-        .await;
-    lend_to(
-        &call,
-        &created.recode(&[("DuplicatedName", "QueueNameDuplicated")])?,
-    )
-    .await?;
-    Ok(json!({"name": name}).into())
+    quotas::set_initial_bounds(&mut queue, &fields)?;
+    update_notes(&mut queue, &fields)?;
+
+    let created = call.app.catalogue.create_queue(&call.caller, queue).await;
+    let created = created.recode(Code::DuplicatedName, Code::QueueNameDuplicated)?;
+    quotas::stock_spare_queue(&call, &created).await?;
+    Ok(Json(json!({"name": name})))
 }
 
-pub async fn visible(call: &Call) -> Answer<Vec<Queue>> {
-    let mut queues =
-        all(async |paging| call.app.catalogue.list_queues(&call.caller, &paging).await).await?;
-    queues.retain(|queue| queue.name != SPARE);
-    Ok(queues)
+fn read_new_name(fields: &Fields) -> Result<String> {
+    let Some(name) = fields.optional_text("name")? else {
+        let message = "A queue needs a `name`.";
+        return Err(Failure::new(Code::QueueNameNotFound, message));
+    };
+    names::dns_label(&name).map_err(|why| Failure::new(Code::InvalidNamePattern, why))?;
+    if name == SPARE_QUEUE {
+        let message = "This name is taken by the queue that elastic queues borrow from.";
+        return Err(Failure::new(Code::QueueNameDuplicated, message));
+    }
+    Ok(name)
+}
+
+async fn find_online_cluster(call: &Call, name: &str) -> Result<ClusterSettings> {
+    let name = Entity::Cluster.regatta_name(name);
+    let found = call.app.clusters.cluster(&call.caller, &name).await;
+    let cluster = found.recode(Code::RecordNotFound, Code::ClusterNotFound)?;
+    if cluster.settings.cordoned {
+        let message = "The cluster is offline.";
+        return Err(Failure::new(Code::InvalidClusterStatus, message));
+    }
+    Ok(cluster.settings)
+}
+
+/// The namespace must be one of the cluster's, if the cluster lists any.
+fn read_namespace(fields: &Fields, cluster: &ClusterSettings) -> Result<String> {
+    let namespace = fields.text("namespace")?;
+    names::dns_label(&namespace)
+        .map_err(|why| Failure::new(Code::NamespaceNotFound, format!("namespace: {why}")))?;
+    let allowed: Vec<String> = notes::read_json(&cluster.annotations, "namespaceList");
+    if !allowed.is_empty() && !allowed.contains(&namespace) {
+        let message = format!("The cluster's namespaces are {}.", allowed.join(", "));
+        return Err(Failure::new(Code::NamespaceNotFound, message));
+    }
+    Ok(namespace)
+}
+
+fn read_cohort(fields: &Fields) -> Result<Option<String>> {
+    match fields.text("quotaType")?.as_str() {
+        "" | ELASTIC => Ok(Some(ELASTIC_COHORT.to_owned())),
+        CAPPED => Ok(None),
+        _ => {
+            let message = format!("`quotaType` must be {ELASTIC} or {CAPPED}.");
+            Err(Failure::new(Code::QueueQuotaTypeIsNotSupported, message))
+        }
+    }
 }
 
 pub async fn list(call: Call) -> Reply {
     let mut queues = visible(&call).await?;
-    queues.retain(|queue| {
-        call.query("name")
-            .is_none_or(|name| our_name("queue", name) == queue.name)
-    });
-    call.page_of("queueList", views(&call, &queues).await?)
-}
-
-pub async fn find(call: &Call, name: &str) -> Answer<Queue> {
-    call.app
-        .catalogue
-        .queue(&call.caller, &our_name("queue", name))
-        .await
-        .recode(&[NOT_FOUND])
+    if let Some(name) = call.query("name") {
+        let name = Entity::Queue.regatta_name(name);
+        queues.retain(|queue| queue.name == name);
+    }
+    let items = views(&call, &queues).await?;
+    paging::reply_from_list(&call, "queueList", items)
 }
 
 pub async fn get(call: Call) -> Reply {
-    let queues = [find(&call, &call.name).await?];
-    let ([_, mut idle], mut used) = (bounds(&queues[0]), Resources::default());
-    call.app
+    let queue = find(&call, &call.name).await?;
+    let statuses = call
+        .app
         .catalogue
-        .queue_statuses(&call.caller, &queues)
-        .await?
-        .iter()
-        .flat_map(|status| status.used.values())
-        .for_each(|part| used.add(part));
+        .queue_statuses(&call.caller, std::slice::from_ref(&queue))
+        .await?;
+    let mut used = Resources::default();
+    for status in &statuses {
+        for used_in_pool in status.used.values() {
+            used.add(used_in_pool);
+        }
+    }
+    let mut idle = Bounds::of(&queue).max;
     idle.subtract(&used);
-    let mut item = views(&call, &queues).await?.remove(0).1;
-    (item["usedResources"], item["idleResources"]) = (spell_twice(&used), spell_twice(&idle));
-    Ok(item.into())
+
+    let mut view = view(&call, &queue).await?;
+    view["usedResources"] = amounts::capacity_view(&used);
+    view["idleResources"] = amounts::capacity_view(&idle);
+    Ok(Json(view))
 }
 
-pub async fn update(Posted(call, fields): Posted) -> Reply {
-    call.require_admin("OnlyRootAllowed")?;
-    let old = call
-        .app
-        .catalogue
-        .queue(&call.caller, &our_name("queue", &call.name))
-        .await?;
+pub async fn update(Posted { call, fields }: Posted) -> Reply {
+    call.require_admin(Code::OnlyRootAllowed)?;
+    let catalogue = &call.app.catalogue;
+    let name = Entity::Queue.regatta_name(&call.name);
+    let old = catalogue.queue(&call.caller, &name).await?;
     let mut new = old.clone();
-    apply(&fields, &mut new)?;
-    let patch = json!({"quota": replacing(&old.quota, &new.quota), "borrowingLimit": replacing(&old.borrowing_limit, &new.borrowing_limit), "annotations": new.annotations});
-    let updated = call
-        .app
-        .catalogue
+    quotas::update_bounds(&mut new, &fields)?;
+    update_notes(&mut new, &fields)?;
+
+    let patch = json!({
+        "quota": amounts::merge_patch(&old.quota, &new.quota),
+        "borrowingLimit": amounts::merge_patch(&old.borrowing_limit, &new.borrowing_limit),
+        "annotations": new.annotations,
+    });
+    let updated = catalogue
         .update_queue(&call.caller, &old.name, (&patch).into())
         .await
-        .recode(&[("InvalidArguments", "QueueUpdateFailed")])?;
-    lend_to(&call, &updated).await?;
-    Ok(views(&call, &[updated]).await?.remove(0).1.into())
+        .recode(Code::InvalidArguments, Code::QueueUpdateFailed)?;
+    quotas::stock_spare_queue(&call, &updated).await?;
+    Ok(Json(view(&call, &updated).await?))
 }
 
-pub async fn delete(call: Call) -> Answer<()> {
-    let deleted = call
-        .app
-        .catalogue
-        .delete_queue(&call.caller, &our_name("queue", &call.name))
-        .await;
-    deleted.recode(&[
-        NOT_FOUND,
-        ("ActionNotAllowed", "QueueIsInUse"),
-        ("AccessDenied", "OnlyRootAllowed"),
-    ])
+pub async fn delete(call: Call) -> Result<()> {
+    let name = Entity::Queue.regatta_name(&call.name);
+    let deleted = call.app.catalogue.delete_queue(&call.caller, &name).await;
+    deleted
+        .recode(Code::RecordNotFound, Code::QueueNameNotFound)
+        .recode(Code::ActionNotAllowed, Code::QueueIsInUse)
+        .recode(Code::AccessDenied, Code::OnlyRootAllowed)
 }

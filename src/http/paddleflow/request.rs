@@ -1,33 +1,33 @@
-//! The parts of a request that most routes need.
+//! The extractors that authenticate a request and read its path, query and body.
 
 use std::collections::HashMap;
 use std::str::FromStr;
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, FromRequestParts, RawPathParams, Request};
-use axum::http::Method;
 use axum::http::request::Parts;
+use axum::http::{HeaderMap, Method, Uri};
+use regatta_model::DateTime;
 use regatta_model::auth::Caller;
-use regatta_model::page::{Page, Paging, decode_cursor, encode_cursor};
 use regatta_model::units::size::Size;
-use serde_json::{Value, json};
 
 use super::fields::Fields;
-use super::{Answer, Failure, Reply};
+use super::{Code, Failure, Result};
 use crate::app::App;
 use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::shared::memory;
 use crate::http::ApiState;
-use crate::http::extract::{BODY_LIMIT, read};
+use crate::http::upload::{BODY_LIMIT, read_body};
 
-/// A body is held as it was parsed, as the part of it that is being read, and as what it is translated into.
+/// A body is in memory three times: as it was parsed, as the part of it that is being read, and as
+/// what it is translated into.
 const COPIES_OF_BODY: usize = 3;
 
 /// An authenticated request, without its body.
 pub struct Call {
     pub app: Arc<App>,
     pub caller: Caller,
-    /// The route's one path parameter.
+    /// The route's one path parameter. It is empty if the route has none.
     pub name: String,
     query: HashMap<String, String>,
 }
@@ -35,165 +35,113 @@ pub struct Call {
 impl FromRequestParts<ApiState> for Call {
     type Rejection = Failure;
 
-    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Answer<Self> {
-        let token = parts
-            .headers
-            .get("x-pf-authorization")
-            .and_then(|token| token.to_str().ok())
-            .filter(|token| !token.is_empty());
-        let token = token.ok_or_else(|| {
-            Failure::of(
-                "AuthWithoutToken",
-                "Log in, and send the token as x-pf-authorization.",
-            )
-        })?;
+    async fn from_request_parts(parts: &mut Parts, api: &ApiState) -> Result<Self> {
+        let Some(token) = token(&parts.headers) else {
+            let message = "Log in, and send the token as x-pf-authorization.";
+            return Err(Failure::new(Code::AuthWithoutToken, message));
+        };
         let caller = api.app.auth.authenticate(token).await?;
-        let parameters = RawPathParams::from_request_parts(parts, api)
+        let path_parameters = RawPathParams::from_request_parts(parts, api)
             .await
-            .map_err(|error| Failure::of("InvalidURI", error.body_text()))?;
-        let query =
-            form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned();
+            .map_err(|error| Failure::new(Code::InvalidUri, error.body_text()))?;
+        let name = match path_parameters.iter().next() {
+            Some((_, value)) => value.to_owned(),
+            None => String::new(),
+        };
         let call = Self {
             app: api.app.clone(),
             caller,
-            name: parameters
-                .iter()
-                .next()
-                .map(|(_, name)| name.to_owned())
-                .unwrap_or_default(),
-            query: query.filter(|(_, value)| !value.is_empty()).collect(),
+            name,
+            query: parse_query(&parts.uri),
         };
-        if ![Method::POST, Method::PUT].contains(&parts.method) {
-            call.check_user(call.query("userName"))?;
+        // A POST or PUT names its user in the body, which `Posted` checks.
+        if parts.method != Method::POST && parts.method != Method::PUT {
+            call.check_named_user(call.query("userName"))?;
         }
         Ok(call)
     }
 }
 
+fn token(headers: &HeaderMap) -> Option<&str> {
+    let token = headers.get("x-pf-authorization")?.to_str().ok()?;
+    if token.is_empty() { None } else { Some(token) }
+}
+
+/// A parameter with an empty value counts as not given.
+fn parse_query(uri: &Uri) -> HashMap<String, String> {
+    let query = uri.query().unwrap_or_default();
+    form_urlencoded::parse(query.as_bytes())
+        .into_owned()
+        .filter(|(_, value)| !value.is_empty())
+        .collect()
+}
+
 impl Call {
-    fn check_user(&self, named: Option<&str>) -> Answer<()> {
-        match named
-            .filter(|name| authorize(&self.caller, Action::Read, Resource::Account(name)).is_err())
+    fn check_named_user(&self, user: Option<&str>) -> Result<()> {
+        if let Some(user) = user
+            && authorize(&self.caller, Action::Read, Resource::Account(user)).is_err()
         {
-            Some(_) => Err(Failure::of(
-                "AuthIllegalUser",
-                "Only an administrator may name another user in `userName`.",
-            )),
-            None => Ok(()),
+            let message = "Only an administrator may name another user in `userName`.";
+            return Err(Failure::new(Code::AuthIllegalUser, message));
         }
+        Ok(())
     }
 
-    pub fn require_admin(&self, code: &'static str) -> Answer<()> {
-        if authorize(&self.caller, Action::Change, Resource::Installation).is_ok() {
-            Ok(())
-        } else {
-            Err(Failure::of(code, "Only an administrator may do this."))
+    /// Fails with `code`, which differs from route to route, unless the caller is an administrator.
+    pub fn require_admin(&self, code: Code) -> Result<()> {
+        if authorize(&self.caller, Action::Change, Resource::Installation).is_err() {
+            return Err(Failure::new(code, "Only an administrator may do this."));
         }
+        Ok(())
     }
 
     pub fn query(&self, name: &str) -> Option<&str> {
         self.query.get(name).map(String::as_str)
     }
 
-    pub fn number<T: FromStr>(&self, name: &str) -> Answer<Option<T>> {
-        let parse = |text: &str| {
-            text.parse().map_err(|_| {
-                Failure::of(
-                    "InvalidURI",
-                    format!("`{name}` must be a whole number, and not negative."),
-                )
-            })
+    pub fn query_number<T: FromStr>(&self, name: &str) -> Result<Option<T>> {
+        let Some(text) = self.query(name) else {
+            return Ok(None);
         };
-        self.query(name).map(parse).transpose()
-    }
-
-    pub fn paging(&self) -> Answer<Paging> {
-        let limit = match self.number("maxKeys")? {
-            None | Some(0) => 50,
-            Some(most @ ..=1000) => most,
-            Some(_) => {
-                return Err(Failure::of(
-                    "InvalidURI",
-                    "`maxKeys` must be from 1 to 1000.",
-                ));
-            }
+        let Ok(number) = text.parse() else {
+            let message = format!("`{name}` must be a whole number, and not negative.");
+            return Err(Failure::new(Code::InvalidUri, message));
         };
-        Ok(Paging {
-            limit: Some(limit),
-            cursor: self.query("marker").map(str::to_owned),
-        })
+        Ok(Some(number))
     }
 
-    pub fn page(&self, key: &str, page: Page<Value>) -> Reply {
-        let mut body = json!({"maxKeys": self.paging()?.limit, "isTruncated": page.next_cursor.is_some(), key: page.items});
-        page.next_cursor
-            .into_iter()
-            .for_each(|marker| body["nextMarker"] = marker.into());
-        Ok(body.into())
-    }
-
-    /// Pages a short list, in the order of its items' keys.
-    pub fn page_of(&self, key: &str, mut all: Vec<(String, Value)>) -> Reply {
-        let Paging { limit, cursor } = self.paging()?;
-        let after: Option<String> = cursor
-            .map(|marker| decode_cursor("cursor", &marker))
-            .transpose()?;
-        all.retain(|(order, _)| Some(order) > after.as_ref());
-        all.sort_by(|a, b| a.0.cmp(&b.0));
-        let rest = all.split_off(all.len().min(limit.unwrap_or_default() as usize));
-        let next_cursor = all
-            .last()
-            .filter(|_| !rest.is_empty())
-            .map(|(order, _)| encode_cursor(order));
-        self.page(
-            key,
-            Page {
-                items: all.into_iter().map(|(_, item)| item).collect(),
-                next_cursor,
-            },
-        )
-    }
-}
-
-/// Every page of one of the service's lists.
-pub async fn all<T, F: Future<Output = crate::app::Result<Page<T>>>>(
-    list: impl Fn(Paging) -> F,
-) -> Answer<Vec<T>> {
-    let (mut items, mut cursor) = (Vec::new(), None);
-    loop {
-        let page = list(Paging {
-            limit: Some(1000),
-            cursor,
-        })
-        .await?;
-        items.extend(page.items);
-        cursor = page.next_cursor;
-        if cursor.is_none() {
-            return Ok(items);
+    /// Reads a parameter in seconds since 1970. Zero counts as not given.
+    pub fn query_unix_time(&self, name: &str) -> Result<Option<DateTime>> {
+        match self.query_number::<u32>(name)? {
+            None | Some(0) => Ok(None),
+            Some(seconds) => Ok(DateTime::from_timestamp(seconds.into(), 0)),
         }
     }
 }
 
 /// An authenticated request with its body. An empty body has no fields.
-pub struct Posted(pub Call, pub Fields);
+pub struct Posted {
+    pub call: Call,
+    pub fields: Fields,
+}
 
 impl FromRequest<ApiState> for Posted {
     type Rejection = Failure;
 
-    async fn from_request(request: Request, api: &ApiState) -> Answer<Self> {
+    async fn from_request(request: Request, api: &ApiState) -> Result<Self> {
         let (mut parts, body) = request.into_parts();
         let call = Call::from_request_parts(&mut parts, api).await?;
-        let bytes = read(Request::from_parts(parts, body), BODY_LIMIT).await?;
+        let bytes = read_body(Request::from_parts(parts, body), BODY_LIMIT).await?;
         memory::reserve(COPIES_OF_BODY * Size::of_text(&bytes).memory()).await?;
-        let parse = move || {
-            if bytes.is_empty() {
-                Ok(Fields::default())
-            } else {
-                Fields::parse(&bytes)
-            }
-        };
-        let fields = memory::compute(parse).await??;
-        call.check_user(fields.given("userName")?.as_deref())?;
-        Ok(Self(call, fields))
+        let fields = memory::compute(move || parse_body(&bytes)).await??;
+        call.check_named_user(fields.optional_text("userName")?.as_deref())?;
+        Ok(Self { call, fields })
     }
+}
+
+fn parse_body(bytes: &[u8]) -> Result<Fields> {
+    if bytes.is_empty() {
+        return Ok(Fields::default());
+    }
+    Fields::parse(bytes)
 }

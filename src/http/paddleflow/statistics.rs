@@ -1,149 +1,173 @@
-//! What jobs have used, and card time.
+//! The routes for what jobs have used, and for *card time*, which is PaddleFlow's GPU-hours.
 
 use std::collections::BTreeMap;
 
-use regatta_model::DateTime;
+use axum::Json;
 use regatta_model::job::statistics::StatisticsQuery;
 use regatta_model::queue::usage::GpuUse;
 use regatta_model::units::duration::Period;
 use serde_json::{Value, json};
 
+use super::entity::Entity;
 use super::request::{Call, Posted};
-use super::words::{our_name, parse_time, their_name, time};
-use super::{Answer, Failure, Reply, jobs, queues};
+use super::{Code, Failure, Reply, jobs, queues, times};
 
+const DEFAULT_STEP_SECONDS: u32 = 60;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Metric {
+    name: String,
+    unit: String,
+}
+
+/// Gives the mean of each metric over all of a job's pods and all of its time.
 pub async fn averages(call: Call) -> Reply {
     let job = jobs::find(&call, &call.name).await?;
-    let mut by_metric = BTreeMap::<_, Vec<f64>>::new();
-    for series in call
-        .app
-        .usage
-        .statistics(&call.caller, &job.id, &StatisticsQuery::default())
-        .await?
-        .items
-    {
-        by_metric
-            .entry((series.metric, series.unit))
-            .or_default()
-            .extend(series.points.iter().map(|point| point.value));
+    let query = StatisticsQuery::default();
+    let usage = &call.app.usage;
+    let statistics = usage.statistics(&call.caller, &job.id, &query).await?;
+
+    let mut values_by_metric: BTreeMap<Metric, Vec<f64>> = BTreeMap::new();
+    for series in statistics.items {
+        let metric = Metric {
+            name: series.metric,
+            unit: series.unit,
+        };
+        let values = values_by_metric.entry(metric).or_default();
+        values.extend(series.points.iter().map(|point| point.value));
     }
-    let written = |((metric, unit), values): ((String, String), Vec<f64>)| {
+    let mut means = BTreeMap::new();
+    for (metric, values) in values_by_metric {
         let mean = values.iter().sum::<f64>() / values.len() as f64;
-        let text = match unit.as_str() {
+        let text = match metric.unit.as_str() {
             "ratio" => format!("{:.2}%", mean * 100.0),
             "bytes" => format!("{mean:.2}(Bytes)"),
             _ => format!("{mean:.2}(B/s)"),
         };
-        (metric, text)
-    };
-    Ok(json!({"metricsInfo": BTreeMap::from_iter(by_metric.into_iter().map(written))}).into())
+        means.insert(metric.name, text);
+    }
+    Ok(Json(json!({"metricsInfo": means})))
 }
 
+/// Gives each metric of each of a job's pods over time.
 pub async fn detail(call: Call) -> Reply {
     let job = jobs::find(&call, &call.name).await?;
-    let moment = |name| {
-        Answer::Ok(
-            call.number::<u32>(name)?
-                .filter(|seconds| *seconds > 0)
-                .and_then(|seconds| DateTime::from_timestamp(seconds.into(), 0)),
-        )
+    let step_seconds = match call.query_number::<u32>("step")? {
+        None | Some(0) => DEFAULT_STEP_SECONDS,
+        Some(seconds) => seconds,
     };
-    let step = Some(Period::seconds(
-        call.number::<u32>("step")?
-            .filter(|step| *step > 0)
-            .unwrap_or(60)
-            .into(),
-    ));
     let query = StatisticsQuery {
         run: None,
-        since: moment("start")?,
-        until: moment("end")?,
-        step,
+        since: call.query_unix_time("start")?,
+        until: call.query_unix_time("end")?,
+        step: Some(Period::seconds(step_seconds.into())),
     };
-    let (statistics, mut by_pod) = (
-        call.app
-            .usage
-            .statistics(&call.caller, &job.id, &query)
-            .await?,
-        BTreeMap::<_, Vec<_>>::new(),
-    );
+    let usage = &call.app.usage;
+    let statistics = usage.statistics(&call.caller, &job.id, &query).await?;
+
+    let mut series_by_pod: BTreeMap<String, Vec<Value>> = BTreeMap::new();
     for series in statistics.items {
-        let values = Vec::from_iter(
-            series
-                .points
-                .iter()
-                .map(|point| json!([point.time.timestamp(), point.value])),
-        );
-        by_pod
-            .entry(series.pod)
-            .or_default()
-            .push(json!({"metric": series.metric, "values": values}));
+        let values: Vec<Value> = series
+            .points
+            .iter()
+            .map(|point| json!([point.time.timestamp(), point.value]))
+            .collect();
+        let view = json!({"metric": series.metric, "values": values});
+        series_by_pod.entry(series.pod).or_default().push(view);
     }
-    let result = Vec::from_iter(
-        by_pod
-            .into_iter()
-            .map(|(pod, series)| json!({"taskName": pod, "taskInfo": series})),
-    );
-    Ok(json!({"result": result, "truncated": statistics.truncated}).into())
+    let pods: Vec<Value> = series_by_pod
+        .into_iter()
+        .map(|(pod, series)| json!({"taskName": pod, "taskInfo": series}))
+        .collect();
+    Ok(Json(
+        json!({"result": pods, "truncated": statistics.truncated}),
+    ))
 }
 
-pub async fn card_time(Posted(call, fields): Posted) -> Reply {
-    report(
-        &call,
-        &fields.texts("queueNames")?,
-        &fields.text("startTime")?,
-        &fields.text("endTime")?,
-    )
-    .await
+pub async fn card_time(Posted { call, fields }: Posted) -> Reply {
+    let queue_names = fields.texts("queueNames")?;
+    let start = fields.text("startTime")?;
+    let end = fields.text("endTime")?;
+    report_card_time(&call, &queue_names, &start, &end).await
 }
 
 pub async fn card_time_of_queue(call: Call) -> Reply {
-    report(
-        &call,
-        std::slice::from_ref(&call.name),
-        call.query("startTime").unwrap_or_default(),
-        call.query("endTime").unwrap_or_default(),
-    )
-    .await
+    let queue_names = std::slice::from_ref(&call.name);
+    let start = call.query("startTime").unwrap_or_default();
+    let end = call.query("endTime").unwrap_or_default();
+    report_card_time(&call, queue_names, start, end).await
 }
 
-fn hours(jobs: &[GpuUse]) -> f64 {
-    // A sum that is a hair short of a round figure must not lose its last digit.
-    (jobs.iter().map(|job| job.gpu_hours).sum::<f64>() * 100.0 + 1e-6).floor() / 100.0
-}
-
-async fn report(call: &Call, names: &[String], start: &str, end: &str) -> Reply {
-    let times = parse_time("startTime", start, "InvalidArguments")?.and_utc()
-        ..parse_time("endTime", end, "InvalidArguments")?.and_utc();
-    if times.is_empty() {
-        return Err(Failure::of(
-            "InvalidArguments",
-            "`startTime` must be before `endTime`.",
-        ));
+/// Reports card time by queue, user and job. Queues that the caller cannot see are left out.
+async fn report_card_time(call: &Call, queue_names: &[String], start: &str, end: &str) -> Reply {
+    let start = times::parse("startTime", start, Code::InvalidArguments)?.and_utc();
+    let end = times::parse("endTime", end, Code::InvalidArguments)?.and_utc();
+    if start >= end {
+        let message = "`startTime` must be before `endTime`.";
+        return Err(Failure::new(Code::InvalidArguments, message));
     }
-    let visible = queues::visible(call)
-        .await?
-        .into_iter()
-        .map(|queue| queue.name);
-    let queues: Vec<_> = visible
-        .filter(|queue| names.iter().any(|name| our_name("queue", name) == *queue))
+    let wanted: Vec<String> = queue_names
+        .iter()
+        .map(|name| Entity::Queue.regatta_name(name))
         .collect();
-    let used = call.app.usage.gpu_use(&call.caller, &queues, times).await?;
-    let of_job = |job: &GpuUse| {
-        json!({"jobId": job.job, "cardTime": hours(std::slice::from_ref(job)), "deviceCount": job.gpus as u64,
-            "createTime": time(job.created_at), "startTime": time(job.admitted_at), "finishTime": time(job.ended_at)})
-    };
-    let of_user = |jobs: &[GpuUse]| json!({"userName": jobs[0].owner, "jobCount": jobs.len(), "totalCardTime": hours(jobs), "jobInfoList": Vec::from_iter(jobs.iter().map(of_job))});
-    let of_queue = |queue: &String| {
-        let jobs = used
-            .chunk_by(|a, b| a.queue == b.queue)
-            .find(|jobs| jobs[0].queue == *queue)
-            .unwrap_or_default();
-        let detail: Value = jobs
-            .chunk_by(|a, b| a.owner == b.owner)
-            .map(of_user)
-            .collect();
-        json!({"queueName": their_name("queue", queue), "cardTime": hours(jobs), "deviceType": "nvidia.com/gpu", "detail": detail})
-    };
-    Ok(json!({"data": Vec::from_iter(queues.iter().map(of_queue))}).into())
+    let mut reported = Vec::new();
+    for queue in queues::visible(call).await? {
+        if wanted.contains(&queue.name) {
+            reported.push(queue.name);
+        }
+    }
+    let usage = &call.app.usage;
+    let all_jobs = usage.gpu_use(&call.caller, &reported, start..end).await?;
+    let data: Vec<Value> = reported
+        .iter()
+        .map(|queue| queue_card_time(queue, &all_jobs))
+        .collect();
+    Ok(Json(json!({"data": data})))
+}
+
+/// `all_jobs` must be sorted by queue, and then by owner.
+fn queue_card_time(queue: &str, all_jobs: &[GpuUse]) -> Value {
+    let jobs = all_jobs
+        .chunk_by(|a, b| a.queue == b.queue)
+        .find(|jobs| jobs[0].queue == queue)
+        .unwrap_or_default();
+    let users: Vec<Value> = jobs
+        .chunk_by(|a, b| a.owner == b.owner)
+        .map(user_card_time)
+        .collect();
+    json!({
+        "queueName": Entity::Queue.paddleflow_name(queue),
+        "cardTime": total_hours(jobs),
+        "deviceType": "nvidia.com/gpu",
+        "detail": users,
+    })
+}
+
+/// `jobs` are those of one user, and there is at least one.
+fn user_card_time(jobs: &[GpuUse]) -> Value {
+    let job_list: Vec<Value> = jobs.iter().map(job_card_time).collect();
+    json!({
+        "userName": jobs[0].owner,
+        "jobCount": jobs.len(),
+        "totalCardTime": total_hours(jobs),
+        "jobInfoList": job_list,
+    })
+}
+
+fn job_card_time(job: &GpuUse) -> Value {
+    json!({
+        "jobId": job.job,
+        "cardTime": total_hours(std::slice::from_ref(job)),
+        "deviceCount": job.gpus as u64,
+        "createTime": times::format(job.created_at),
+        "startTime": times::format(job.admitted_at),
+        "finishTime": times::format(job.ended_at),
+    })
+}
+
+/// Sums GPU-hours, and rounds down to two decimals.
+fn total_hours(jobs: &[GpuUse]) -> f64 {
+    let hours: f64 = jobs.iter().map(|job| job.gpu_hours).sum();
+    // A sum that is a hair short of a round figure must not lose its last digit.
+    (hours * 100.0 + 1e-6).floor() / 100.0
 }

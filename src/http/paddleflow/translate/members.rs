@@ -1,169 +1,144 @@
-//! One member of a job, as a request gives it, with its flavour and file systems looked up.
+//! One member of a job as a request gives it, with its flavour and file systems looked up.
 
 use regatta_model::StringMap;
-use regatta_model::job::spec::{Command, Mount};
-use regatta_model::queue::Flavour;
-use regatta_model::queue::volume::Volume;
-use regatta_model::text::quoted;
+use regatta_model::job::spec::Command;
 use regatta_model::units::resources::Resources;
 use serde_json::{Value, json};
 
+use super::mounts::FileSystems;
+use super::{Context, refuse};
 use crate::http::paddleflow::fields::Fields;
-use crate::http::paddleflow::words::{amounts, is_sized, spell};
-use crate::http::paddleflow::{Answer, Failure, flavours, volumes};
-
-/// What a request's names refer to.
-pub struct Known {
-    pub flavours: Vec<Flavour>,
-    pub volumes: Vec<Volume>,
-    pub user: String,
-}
+use crate::http::paddleflow::{Result, amounts, flavours};
 
 pub struct Member {
-    pub name: String,
+    name: String,
+    /// PaddleFlow's name for the role.
     pub role: String,
     pub replicas: u32,
     pub image: Option<String>,
-    pub command: String,
+    command: String,
     pub args: Vec<String>,
-    pub env: StringMap,
+    env: StringMap,
+    /// The port is shown again, but has no effect.
     port: i64,
-    flavour: String,
+    flavour_name: String,
     pub resources: Resources,
-    /// Empty for none.
+    /// This is empty if the member has no limits.
     pub limits: Resources,
-    /// Each also as PaddleFlow shows it.
-    pub mounts: Vec<(Mount, Value)>,
-    has_main_mount: bool,
-}
-
-pub fn refuse<T>(message: impl Into<String>) -> Answer<T> {
-    Err(Failure::of("JobCreateFailed", message))
+    pub file_systems: FileSystems,
 }
 
 impl Member {
-    /// A single job has no role and no count.
-    pub fn read(fields: &Fields, known: &Known, is_single: bool) -> Answer<Self> {
-        let (role, replicas) = if is_single {
-            ("worker".to_owned(), 1)
-        } else {
-            (fields.text("role")?, fields.number("replicas")?)
-        };
-        let (port, env, given) = (
-            fields.number("port")?,
-            fields.map("env")?,
-            fields.object("flavour")?,
-        );
-        let Some(replicas) = u32::try_from(replicas).ok().filter(|count| *count > 0) else {
+    /// Reads a single job, which has the fields of a member apart from `role` and `replicas`.
+    pub fn read_single(fields: &Fields, context: &Context) -> Result<Self> {
+        Self::read(fields, context, "worker".to_owned(), 1)
+    }
+
+    /// Reads one of the `members` of a distributed job.
+    pub fn read_distributed(fields: &Fields, context: &Context) -> Result<Self> {
+        let mut role = fields.text("role")?;
+        if role == "pworker" {
+            role = "worker".to_owned();
+        }
+        Self::read(fields, context, role, fields.number("replicas")?)
+    }
+
+    fn read(fields: &Fields, context: &Context, role: String, replicas: i64) -> Result<Self> {
+        let port = fields.number("port")?;
+        let mut env = fields.map("env")?;
+        env.insert("PF_JOB_NAMESPACE".to_owned(), context.namespace.clone());
+        let flavour = fields.object("flavour")?;
+        let Ok(replicas @ 1..) = u32::try_from(replicas) else {
             return refuse(format!("{} must be at least 1.", fields.path("replicas")));
         };
         if !(0..65_535).contains(&port) {
             return refuse(format!("{} must be from 0 to 65534.", fields.path("port")));
         }
-        let flavour = given.text("name")?;
-        let resources = match flavour.as_str() {
-            "" | "customFlavour" => Some(amounts(&given, &Resources::default())?)
-                .filter(is_sized)
-                .unwrap_or_else(|| flavours::sized(1, 1, 0)),
-            name => flavours::find(&known.flavours, name)?.resources.clone(),
-        };
-        let main = Some(fields.object("fs")?).filter(|fs| {
-            ["name", "id"]
-                .iter()
-                .any(|key| fs.given(key).is_ok_and(|text| text.is_some()))
-        });
-        let mounts = main
-            .iter()
-            .chain(&fields.objects("extraFS")?)
-            .map(|fs| mount(fs, known))
-            .collect::<Answer<_>>()?;
+        let flavour_name = flavour.text("name")?;
+        let resources = read_requests(&flavour_name, &flavour, context)?;
+        let file_systems = FileSystems::read(fields, context)?;
         Ok(Self {
             name: fields.text("name")?,
-            role: if role == "pworker" {
-                "worker".to_owned()
-            } else {
-                role
-            },
+            role,
             replicas,
-            image: fields.given("image")?,
+            image: fields.optional_text("image")?,
             command: fields.text("command")?,
             args: fields.texts("args")?,
-            limits: limits(&fields.object("limitFlavour")?, &env, &resources, known)?,
+            limits: read_limits(&fields.object("limitFlavour")?, &env, &resources, context)?,
             env,
             port,
-            flavour,
+            flavour_name,
             resources,
-            mounts,
-            has_main_mount: main.is_some(),
+            file_systems,
         })
     }
 
+    /// Returns a variable of `env`, unless it is empty. PaddleFlow takes many settings that way.
     pub fn variable(&self, name: &str) -> Option<&str> {
-        self.env
-            .get(name)
-            .map(String::as_str)
-            .filter(|value| !value.is_empty())
+        variable(&self.env, name)
     }
 
-    pub fn work_folder(&self) -> Option<&str> {
-        let is_wanted = self
-            .variable("PF_MOUNT_PATH")
-            .is_none_or(|path| !path.eq_ignore_ascii_case("none"));
-        self.mounts
-            .first()
-            .filter(|_| is_wanted && !self.command.is_empty())
-            .map(|(mount, _)| mount.path.as_str())
+    pub fn restarts_on_failure(&self) -> bool {
+        let policy = self.variable("PF_JOB_RESTART_POLICY");
+        matches!(policy, Some("Always" | "OnFailure"))
     }
 
-    /// The command without the shell that it may name.
-    pub fn line(&self) -> Option<String> {
-        let line = self.command.trim();
-        let script = ["bash -c", "sh -c"]
-            .iter()
-            .find_map(|shell| line.strip_prefix(shell))
-            .map(str::trim_start);
-        // What follows `sh -c` is often quoted as one word, which would be taken for a program's name.
-        let script = script.map(|script| {
-            shlex::split(script)
-                .filter(|words| words.len() == 1)
-                .map_or(script.to_owned(), |mut words| words.remove(0))
-        });
-        Some(script.unwrap_or_else(|| line.to_owned())).filter(|line| !line.is_empty())
+    /// Returns the variables of the member's container.
+    pub fn container_env(&self) -> StringMap {
+        let mut env = self.env.clone();
+        if let Some(folder) = self.working_dir() {
+            env.insert("PF_WORK_DIR".to_owned(), folder.to_owned());
+        }
+        env
     }
 
-    /// PaddleFlow's shell goes on after a command fails, and Regatta's would stop.
-    pub fn program(&self) -> Option<Command> {
-        let line = self.line()?;
-        Some(match self.args.is_empty() {
-            true => Command::Shell(format!("set +e; {line}")),
-            false => Command::Argv(
-                ["sh", "-c", &line]
-                    .into_iter()
-                    .map(str::to_owned)
-                    .chain(self.args.iter().cloned())
-                    .collect(),
-            ),
-        })
+    /// A command runs in the member's first file system, unless `PF_MOUNT_PATH` is `none`.
+    pub fn working_dir(&self) -> Option<&str> {
+        let mount_path = self.variable("PF_MOUNT_PATH").unwrap_or_default();
+        if self.command.is_empty() || mount_path.eq_ignore_ascii_case("none") {
+            return None;
+        }
+        let first = self.file_systems.iter().next()?;
+        Some(&first.mount.path)
     }
 
-    /// Without what belongs to the whole job and can change.
-    pub fn view(&self) -> Value {
-        let named = |name: &str, mut amounts: Value| {
-            amounts["name"] = name.into();
-            amounts
+    /// Returns the command without the shell that it may name, or `None` if that leaves nothing.
+    pub fn script(&self) -> Option<String> {
+        let command = self.command.trim();
+        let after_shell = command
+            .strip_prefix("bash -c")
+            .or_else(|| command.strip_prefix("sh -c"));
+        let script = match after_shell {
+            Some(rest) => unquote(rest.trim_start()),
+            None => command.to_owned(),
         };
-        let mut mounts = self.mounts.iter().map(|(_, shown)| shown);
-        let main = self
-            .has_main_mount
-            .then(|| mounts.next())
-            .flatten()
-            .cloned()
-            .unwrap_or(json!({"name": "", "type": ""}));
-        let limits = if self.limits == self.resources {
-            &Resources::default()
+        if script.is_empty() {
+            None
         } else {
-            &self.limits
+            Some(script)
+        }
+    }
+
+    /// Returns the command of the member's container.
+    pub fn container_command(&self) -> Option<Command> {
+        let script = self.script()?;
+        if self.args.is_empty() {
+            return Some(shell_command(&script));
+        }
+        let mut words = vec!["sh".to_owned(), "-c".to_owned(), script];
+        words.extend_from_slice(&self.args);
+        Some(Command::Argv(words))
+    }
+
+    /// Shows the member as PaddleFlow does, without what belongs to the whole job and can change.
+    pub fn view(&self) -> Value {
+        let mut flavour = amounts::flavour_view(&self.resources);
+        flavour["name"] = self.flavour_name.as_str().into();
+        let main_fs = match &self.file_systems.main {
+            Some(main) => main.view.clone(),
+            None => json!({"name": "", "type": ""}),
         };
+        let extra_fs: Vec<&Value> = self.file_systems.extra.iter().map(|fs| &fs.view).collect();
         json!({
             "name": self.name,
             "role": self.role,
@@ -173,74 +148,79 @@ impl Member {
             "args": self.args,
             "env": self.env,
             "port": self.port,
-            "flavour": named(&self.flavour, spell(&self.resources, "")),
-            "limitFlavour": named(if self.limits.is_empty() { "NONE" } else { "" }, spell(limits, "")),
-            "fs": main,
-            "extraFS": Vec::from_iter(mounts),
+            "flavour": flavour,
+            "limitFlavour": self.limits_view(),
+            "fs": main_fs,
+            "extraFS": extra_fs,
         })
     }
+
+    /// Limits that equal the requests are the default, and are shown without amounts.
+    fn limits_view(&self) -> Value {
+        let mut view = if self.limits == self.resources {
+            amounts::flavour_view(&Resources::default())
+        } else {
+            amounts::flavour_view(&self.limits)
+        };
+        let name = if self.limits.is_empty() { "NONE" } else { "" };
+        view["name"] = name.into();
+        view
+    }
 }
 
-fn limits(
-    given: &Fields,
+/// Runs a script as PaddleFlow's shell does, which goes on after a command fails. Regatta's shell
+/// would stop.
+pub fn shell_command(script: &str) -> Command {
+    Command::Shell(format!("set +e; {script}"))
+}
+
+/// What follows `sh -c` is often quoted as one word, which would be taken for a program's name.
+fn unquote(script: &str) -> String {
+    match shlex::split(script).as_deref() {
+        Some([word]) => word.clone(),
+        _ => script.to_owned(),
+    }
+}
+
+fn variable<'a>(env: &'a StringMap, name: &str) -> Option<&'a str> {
+    let value = env.get(name)?;
+    if value.is_empty() { None } else { Some(value) }
+}
+
+/// A member names a flavour or gives its own amounts. With neither, it gets 1 CPU and 1 GiB.
+fn read_requests(name: &str, flavour: &Fields, context: &Context) -> Result<Resources> {
+    if !name.is_empty() && name != "customFlavour" {
+        return Ok(flavours::find(&context.flavours, name)?.resources.clone());
+    }
+    let custom = amounts::read(flavour)?;
+    if amounts::has_cpu_and_memory(&custom) {
+        Ok(custom)
+    } else {
+        Ok(flavours::SMALLEST.resources())
+    }
+}
+
+/// `PF_JOB_LIMIT_FLAVOUR` wins over `limitFlavour`. The name `none` means no limits, and limits
+/// that are missing or incomplete default to the requests.
+fn read_limits(
+    limit_flavour: &Fields,
     env: &StringMap,
     requests: &Resources,
-    known: &Known,
-) -> Answer<Resources> {
-    let from_env = env
-        .get("PF_JOB_LIMIT_FLAVOUR")
-        .filter(|name| !name.is_empty());
-    if from_env
-        .unwrap_or(&given.text("name")?)
-        .eq_ignore_ascii_case("none")
-    {
+    context: &Context,
+) -> Result<Resources> {
+    let name_in_env = variable(env, "PF_JOB_LIMIT_FLAVOUR");
+    let name_in_body = limit_flavour.text("name")?;
+    let name = name_in_env.unwrap_or(&name_in_body);
+    if name.eq_ignore_ascii_case("none") {
         return Ok(Resources::default());
     }
-    let limits = match from_env {
-        Some(name) => flavours::find(&known.flavours, name)?.resources.clone(),
-        None => amounts(given, &Resources::default())?,
+    let limits = match name_in_env {
+        Some(name) => flavours::find(&context.flavours, name)?.resources.clone(),
+        None => amounts::read(limit_flavour)?,
     };
-    Ok(if is_sized(&limits) {
-        limits
+    if amounts::has_cpu_and_memory(&limits) {
+        Ok(limits)
     } else {
-        requests.clone()
-    })
-}
-
-fn mount(fs: &Fields, known: &Known) -> Answer<(Mount, Value)> {
-    let (name, given_id) = (fs.text("name")?, fs.text("id")?);
-    let is_meant = |volume: &&Volume| {
-        volume.name == name || (name.is_empty() && given_id == volumes::id_of(&volume.name))
-    };
-    let Some(volume) = known.volumes.iter().find(is_meant) else {
-        return refuse(format!(
-            "{}: there is no file system {} that you can use.",
-            fs.path("name"),
-            quoted(if name.is_empty() { &given_id } else { &name })
-        ));
-    };
-    // Scripts spell this path out, with the id that PaddleFlow would have made.
-    let id = if given_id.is_empty() {
-        format!("fs-{}-{name}", known.user)
-    } else {
-        given_id
-    };
-    let path = fs
-        .given("mountPath")?
-        .unwrap_or_else(|| format!("/home/paddleflow/storage/mnt/{id}"));
-    let mount = Mount {
-        name: volume.name.clone(),
-        path: path.trim_end_matches('/').to_owned(),
-        sub_path: fs.given("subPath")?,
-        read_only: fs.flag("readOnly")?,
-    };
-    let mut shown = json!({"id": id, "name": volume.name, "type": volumes::type_of(volume), "mountPath": path, "readOnly": mount.read_only});
-    [
-        ("hostPath", &volume.host_path),
-        ("subPath", &mount.sub_path),
-    ]
-    .iter()
-    .filter(|(_, text)| text.is_some())
-    .for_each(|(key, text)| shown[key] = json!(text));
-    Ok((mount, shown))
+        Ok(requests.clone())
+    }
 }

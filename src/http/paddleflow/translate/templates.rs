@@ -1,4 +1,8 @@
-//! Laying a job's members over its `extensionTemplate`.
+//! Lays a job's members over its `extensionTemplate`, which is a whole Kubernetes object.
+//!
+//! The object has a *group* for each role, such as `spec.pytorchReplicaSpecs.Worker`, with a count
+//! of replicas and a pod template. A member sets that count, and gives the group's containers its
+//! image, resources, variables and command. A bare Pod is its own only group.
 
 use std::collections::HashSet;
 
@@ -8,234 +12,249 @@ use regatta_model::units::size::json_bytes;
 use regatta_render::MAX_ESTIMATED_BYTES;
 use serde_json::{Value, json};
 
-use super::members::{Member, refuse};
-use super::{environment, ray_environment, ray_parameters};
-use crate::http::paddleflow::Answer;
+use super::framework::Framework;
+use super::members::Member;
+use super::{NamedMember, literal_words, ray, refuse};
+use crate::http::paddleflow::Result;
 
-/// Keeps the kubelet from expanding anything in them.
-pub fn literal(words: &[String]) -> Value {
-    words.iter().map(|word| word.replace('$', "$$")).collect()
-}
-
-/// `members` come with Regatta's names for their roles.
-pub fn overlay<'a>(
-    mut object: Value,
-    framework: &str,
-    members: impl Iterator<Item = (&'a str, &'a Member)>,
-) -> Answer<Value> {
-    let kind = match framework {
-        "standalone" => "Pod",
-        "paddle" => "PaddleJob",
-        "pytorch" => "PyTorchJob",
-        "tensorflow" => "TFJob",
-        "mpi" => "MPIJob",
-        "ray" => "RayJob",
-        "spark" => "SparkApplication",
-        _ => "Workflow",
-    };
-    if object["kind"] != kind {
+/// Returns the job's manifest.
+pub fn overlay(
+    mut template: Value,
+    framework: Framework,
+    members: &[NamedMember],
+) -> Result<Value> {
+    let kind = framework.template_kind();
+    if template["kind"] != kind {
         return refuse(format!(
             "The `extensionTemplate` of this job must be a {kind}, and its kind is {}.",
-            object["kind"]
+            template["kind"]
         ));
     }
-    if object["apiVersion"] == "ray.io/v1alpha1" {
-        object["apiVersion"] = "ray.io/v1".into();
+    if template["apiVersion"] == "ray.io/v1alpha1" {
+        template["apiVersion"] = "ray.io/v1".into();
     }
-    leave_scheduling_to_the_queue(&mut object);
-    let mut worker_groups = 0..;
-    let mut filled_bytes = 0;
-    for (role, member) in members.filter(|_| kind != "SparkApplication") {
-        let title = if role == "ps" {
-            "PS".to_owned()
-        } else {
-            format!(
-                "{}{}",
-                role.get(..1).unwrap_or_default().to_uppercase(),
-                role.get(1..).unwrap_or_default()
-            )
-        };
-        let place = match (kind, role) {
-            ("Pod", _) => String::new(),
-            ("RayJob", "head") => "/spec/rayClusterSpec/headGroupSpec".to_owned(),
-            ("RayJob", _) => {
-                format!(
-                    "/spec/rayClusterSpec/workerGroupSpecs/{}",
-                    worker_groups.next().unwrap_or_default()
-                )
-            }
-            ("PaddleJob", _) if object["apiVersion"] != "kubeflow.org/v1" => {
-                format!("/spec/{}", role.replace("master", "ps"))
-            }
-            _ => format!(
-                "/spec/{}ReplicaSpecs/{title}",
-                framework.replace("tensorflow", "tf")
-            ),
-        };
-        let containers = if kind == "Pod" {
-            "/spec/containers".to_owned()
-        } else {
-            format!("{place}/template/spec/containers")
-        };
-        let Some(list) = object
-            .pointer_mut(&containers)
-            .and_then(Value::as_array_mut)
-            .filter(|list| !list.is_empty() && list.iter().all(Value::is_object))
-        else {
-            return refuse(format!(
-                "The `extensionTemplate` has no containers at {containers}, for the role {}.",
-                member.role
-            ));
-        };
-        let filling = Filling::of(member);
-        for container in list
-            .iter_mut()
-            .take(if kind == "Pod" { 1 } else { usize::MAX })
-        {
-            filling.apply(container);
-            if kind != "RayJob" {
-                filling.apply_command(container);
-            }
-            filled_bytes += json_bytes(&*container);
-            if filled_bytes > MAX_ESTIMATED_BYTES {
-                return refuse(
-                    "With a copy of its member's `env` and `command` in each container, the `extensionTemplate` makes \
-                     a Kubernetes object of more than 1 MiB; shorten them, or use fewer containers.",
-                );
-            }
-        }
-        if let Some(group) = object
-            .pointer_mut(&place)
-            .filter(|group| group.is_object() && kind != "Pod" && role != "head")
-        {
-            group["replicas"] = member.replicas.into();
-        }
-        if kind == "RayJob" {
-            fill_ray(&mut object, &place, role, member)?;
-        }
+    remove_scheduling_fields(&mut template);
+    // A SparkApplication has no lists of containers to fill, so it is taken as it is.
+    if framework == Framework::Spark {
+        return Ok(template);
     }
-    Ok(object)
+
+    let mut overlay = Overlay {
+        template,
+        framework,
+        ray_worker_groups: 0,
+        filled_bytes: 0,
+    };
+    for named in members {
+        overlay.add_member(named)?;
+    }
+    Ok(overlay.template)
 }
 
-/// PaddleFlow overwrites these with its own Volcano's.
-fn leave_scheduling_to_the_queue(value: &mut Value) {
+/// Removes the fields that PaddleFlow would overwrite for its own scheduler. In Regatta, the queue
+/// decides these things.
+fn remove_scheduling_fields(value: &mut Value) {
     match value {
         Value::Object(fields) => {
-            if fields.contains_key("containers") {
-                fields.retain(|key, _| {
-                    !["schedulerName", "priorityClassName", "restartPolicy"].contains(&key.as_str())
-                });
+            let is_pod_spec = fields.contains_key("containers");
+            if is_pod_spec {
+                fields.remove("schedulerName");
+                fields.remove("priorityClassName");
+                fields.remove("restartPolicy");
             }
             fields.remove("schedulingPolicy");
-            fields.values_mut().for_each(leave_scheduling_to_the_queue);
+            for field in fields.values_mut() {
+                remove_scheduling_fields(field);
+            }
         }
-        Value::Array(items) => items.iter_mut().for_each(leave_scheduling_to_the_queue),
+        Value::Array(items) => {
+            for item in items {
+                remove_scheduling_fields(item);
+            }
+        }
         _ => {}
     }
 }
 
+/// A template that is being filled, one member at a time.
+struct Overlay {
+    template: Value,
+    framework: Framework,
+    /// How many of Ray's worker groups are filled. They are matched to members by their order.
+    ray_worker_groups: usize,
+    /// The size of the containers that are filled. Each gets a copy of its member's settings, so a
+    /// small request could otherwise grow into a huge object.
+    filled_bytes: usize,
+}
+
+impl Overlay {
+    fn add_member(&mut self, named: &NamedMember) -> Result<()> {
+        let NamedMember { role_name, member } = named;
+        if self.framework == Framework::Standalone {
+            return self.fill_containers("/spec/containers", member);
+        }
+        let group_pointer = self.next_group_pointer(role_name);
+        let containers_pointer = format!("{group_pointer}/template/spec/containers");
+        self.fill_containers(&containers_pointer, member)?;
+        // Ray's head is always one pod, and its group has no count.
+        if role_name != ray::HEAD
+            && let Some(Value::Object(group)) = self.template.pointer_mut(&group_pointer)
+        {
+            group.insert("replicas".to_owned(), member.replicas.into());
+        }
+        if self.framework == Framework::Ray {
+            ray::fill_template(&mut self.template, &group_pointer, named)?;
+        }
+        Ok(())
+    }
+
+    /// Returns the JSON pointer to the group of the next member, whose role is `role_name`.
+    fn next_group_pointer(&mut self, role_name: &str) -> String {
+        match self.framework {
+            Framework::Ray if role_name == ray::HEAD => {
+                "/spec/rayClusterSpec/headGroupSpec".to_owned()
+            }
+            Framework::Ray => {
+                let index = self.ray_worker_groups;
+                self.ray_worker_groups += 1;
+                format!("/spec/rayClusterSpec/workerGroupSpecs/{index}")
+            }
+            // Paddle's own operator has a PaddleJob too, with the groups `ps` and `worker`.
+            Framework::Paddle if self.template["apiVersion"] != "kubeflow.org/v1" => {
+                let group = if role_name == "master" {
+                    "ps"
+                } else {
+                    role_name
+                };
+                format!("/spec/{group}")
+            }
+            Framework::TensorFlow => format!("/spec/tfReplicaSpecs/{}", replica_type(role_name)),
+            other => format!(
+                "/spec/{}ReplicaSpecs/{}",
+                other.name(),
+                replica_type(role_name)
+            ),
+        }
+    }
+
+    fn fill_containers(&mut self, pointer: &str, member: &Member) -> Result<()> {
+        let Some(mut containers) = containers_at(&mut self.template, pointer) else {
+            return refuse(format!(
+                "The `extensionTemplate` has no containers at {pointer}, for the role {}.",
+                member.role
+            ));
+        };
+        // In a bare Pod, only the first container is the member's.
+        if self.framework == Framework::Standalone {
+            containers = &mut containers[..1];
+        }
+        let settings = ContainerSettings::of(member);
+        for container in containers {
+            settings.apply_image_and_resources(container);
+            settings.apply_env(container);
+            // KubeRay writes its containers' commands itself.
+            if self.framework != Framework::Ray {
+                settings.apply_command(container);
+            }
+            self.filled_bytes += json_bytes(&*container);
+            if self.filled_bytes > MAX_ESTIMATED_BYTES {
+                return refuse(
+                    "With a copy of its member's `env` and `command` in each container, the \
+                     `extensionTemplate` makes a Kubernetes object of more than 1 MiB; shorten \
+                     them, or use fewer containers.",
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Returns Kubeflow's name for a role, such as `Worker` or `PS`.
+fn replica_type(role_name: &str) -> String {
+    if role_name == "ps" {
+        return "PS".to_owned();
+    }
+    let (initial, rest) = role_name.split_at_checked(1).unwrap_or_default();
+    format!("{}{rest}", initial.to_uppercase())
+}
+
+/// Returns the list at `pointer`, if it holds one or more objects and nothing else.
+fn containers_at<'a>(template: &'a mut Value, pointer: &str) -> Option<&'a mut [Value]> {
+    let list = template.pointer_mut(pointer)?.as_array_mut()?;
+    if list.is_empty() || !list.iter().all(Value::is_object) {
+        return None;
+    }
+    Some(list.as_mut_slice())
+}
+
 /// What a member gives to each of its containers, worked out once for them all.
-struct Filling<'a> {
+struct ContainerSettings<'a> {
     member: &'a Member,
-    program: Option<Command>,
+    command: Option<Command>,
     resources: Value,
     env: StringMap,
 }
 
-impl<'a> Filling<'a> {
+impl<'a> ContainerSettings<'a> {
     fn of(member: &'a Member) -> Self {
-        // A device can only be asked for as a limit.
+        let requests = member.resources.to_kubernetes();
         let mut limits = member.limits.to_kubernetes();
-        limits.extend(
-            member
-                .resources
-                .to_kubernetes()
-                .into_iter()
-                .filter(|(name, _)| name.contains('/')),
-        );
-        let resources = json!({"requests": member.resources.to_kubernetes(), "limits": limits});
+        // Kubernetes gives a container a device only if it is among the limits.
+        for (&name, &amount) in &requests {
+            if name.contains('/') {
+                limits.insert(name, amount);
+            }
+        }
         Self {
             member,
-            program: member.program(),
-            resources,
-            env: environment(member),
+            command: member.container_command(),
+            resources: json!({"requests": requests, "limits": limits}),
+            env: member.container_env(),
         }
     }
 
-    /// The container's own variables win over the member's, and come after them.
-    fn apply(&self, container: &mut Value) {
+    fn apply_image_and_resources(&self, container: &mut Value) {
         if let Some(image) = &self.member.image {
             container["image"] = image.as_str().into();
         }
         container["resources"] = self.resources.clone();
+    }
+
+    /// The container's own variables win over the member's, and come after them.
+    fn apply_env(&self, container: &mut Value) {
         let own: Vec<Value> = container["env"].as_array().cloned().unwrap_or_default();
         let own_names: HashSet<&str> = own
             .iter()
             .filter_map(|variable| variable["name"].as_str())
             .collect();
-        let added = self
-            .env
-            .iter()
-            .filter(|(name, _)| !own_names.contains(name.as_str()));
-        container["env"] = added
-            .map(|(name, value)| json!({"name": name, "value": value.replace('$', "$$")}))
-            .chain(own.iter().cloned())
-            .collect();
+        let mut env = Vec::new();
+        for (name, value) in &self.env {
+            if !own_names.contains(name.as_str()) {
+                env.push(json!({"name": name, "value": value.replace('$', "$$")}));
+            }
+        }
+        env.extend(own);
+        container["env"] = Value::Array(env);
     }
 
     fn apply_command(&self, container: &mut Value) {
-        match &self.program {
+        match &self.command {
             Some(Command::Argv(words)) => {
-                container["command"] = literal(words);
+                container["command"] = literal_words(words);
                 container["args"] = Value::Null;
             }
-            Some(Command::Shell(line)) => {
-                container["command"] = literal(&["sh".to_owned(), "-c".to_owned(), line.clone()]);
+            Some(Command::Shell(script)) => {
+                let words = ["sh".to_owned(), "-c".to_owned(), script.clone()];
+                container["command"] = literal_words(&words);
                 container["args"] = Value::Null;
             }
-            None if !self.member.args.is_empty() => container["args"] = literal(&self.member.args),
+            None if !self.member.args.is_empty() => {
+                container["args"] = literal_words(&self.member.args);
+            }
             None => {}
         }
-        if let Some(folder) = self.member.work_folder() {
+        if let Some(folder) = self.member.working_dir() {
             container["workingDir"] = folder.into();
         }
     }
-}
-
-fn fill_ray(object: &mut Value, place: &str, role: &str, member: &Member) -> Answer<()> {
-    if let Some(group) = object.pointer_mut(place).and_then(Value::as_object_mut) {
-        let mut parameters = group
-            .get("rayStartParams")
-            .and_then(Value::as_object)
-            .cloned()
-            .unwrap_or_default();
-        parameters.extend(
-            ray_parameters(member)?
-                .into_iter()
-                .map(|(key, value)| (key.to_owned(), value.into())),
-        );
-        group.insert("rayStartParams".to_owned(), parameters.into());
-        for (field, variable) in [
-            ("minReplicas", "RAY_JOB_WORKER_MIN_REPLICAS"),
-            ("maxReplicas", "RAY_JOB_WORKER_MAX_REPLICAS"),
-        ] {
-            let count = member
-                .variable(variable)
-                .and_then(|text| text.parse::<u32>().ok())
-                .unwrap_or(member.replicas);
-            group.extend((role != "head").then(|| (field.to_owned(), count.into())));
-        }
-    }
-    if let Some(spec) = object["spec"].as_object_mut().filter(|_| role == "head") {
-        let given = [
-            ("entrypoint", member.line()),
-            ("runtimeEnvYAML", ray_environment(member)),
-        ];
-        spec.extend(
-            given
-                .into_iter()
-                .filter_map(|(field, text)| Some((field.to_owned(), text?.into()))),
-        );
-    }
-    Ok(())
 }
