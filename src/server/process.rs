@@ -13,11 +13,18 @@ use super::settings::LogFormat;
 /// jobs start inherit it.
 const WANTED_OPEN_FILES: u64 = 65_536;
 
+/// Filters name the executor as `regatta::executor`, whatever its crate is called.
+fn parse_filter(directives: &str) -> Option<EnvFilter> {
+    EnvFilter::try_new(directives.replace("regatta::executor", "regatta_executor")).ok()
+}
+
 /// Logs to standard error at `level`, unless `REGATTA_LOG` holds a filter.
 pub fn init_logging(format: LogFormat, level: &str) {
+    let wanted = std::env::var("REGATTA_LOG").ok();
     // The executor's watches report their own failures, so kube's reports would repeat them.
-    let filter = EnvFilter::try_from_env("REGATTA_LOG")
-        .unwrap_or_else(|_| EnvFilter::new(format!("{level},kube=off,sqlx=warn")));
+    let filter = wanted
+        .and_then(|directives| parse_filter(&directives))
+        .unwrap_or_else(|| EnvFilter::new(format!("{level},kube=off,sqlx=warn")));
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_writer(std::io::stderr)

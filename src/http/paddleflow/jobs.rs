@@ -21,8 +21,10 @@ use super::paging::{self, all_pages};
 use super::request::{Call, Posted};
 use super::run_view::RunDetails;
 use super::translate::{self, JobType, Translation};
-use super::{Code, Failure, Reply, Result};
-use super::{clusters, flavours, job_view, priority, queues, quotas, times, volumes};
+use super::{
+    Code, Failure, Reply, Result, clusters, flavours, job_view, priority, queues, quotas, times,
+    volumes,
+};
 use crate::app::Submitted;
 use crate::app::shared::memory;
 use crate::http::ApiState;

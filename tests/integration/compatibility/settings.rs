@@ -7,10 +7,10 @@ use tempfile::TempDir;
 use super::comparison::{differences, exactly};
 use super::{Release, checkout, read};
 use crate::support::api::Api;
-use crate::support::assert_holds;
 use crate::support::database::Database;
 use crate::support::process::{Process, regatta};
 use crate::support::server::serve;
+use crate::support::{assert_holds, check, eventually};
 
 /// A unit test of the settings holds that `config/regatta.yaml` states the defaults of the code.
 #[test]
@@ -85,4 +85,18 @@ async fn released_variables_still_win_over_the_file() {
         Api::log_in(&server.url().await, "root", "from a variable").await;
         assert_holds(&server.stderr(), "TRACE");
     }
+}
+
+#[tokio::test]
+async fn the_log_filter_that_the_released_settings_suggest_still_selects_the_executor() {
+    let home = TempDir::new().unwrap();
+    let database = Database::create().await;
+    let settings = json!({
+        "listen": "127.0.0.1:0",
+        "databaseUrl": database.url,
+        "cluster": {"backend": "local"},
+    });
+    let mut command = serve(home.path(), &settings);
+    let server = Process::spawn(command.env("REGATTA_LOG", "off,regatta::executor=debug"));
+    eventually(async || check(server.stderr().contains("fence="), "the executor is silent")).await;
 }
