@@ -1,4 +1,5 @@
-//! Pieces of executors' large messages. They wait here so that any replica can put a message together.
+//! The parts of executors' large messages. They wait in the database so that any replica can put a
+//! message together.
 
 use std::time::Duration;
 
@@ -6,7 +7,7 @@ use uuid::Uuid;
 
 use crate::db::{Connection, Result};
 
-/// Storing a part again changes nothing.
+/// Stores one part. Storing it again changes nothing.
 pub async fn insert(
     connection: &mut Connection,
     cluster: &str,
@@ -15,7 +16,9 @@ pub async fn insert(
     bytes: &[u8],
 ) -> Result<()> {
     sqlx::query!(
-        "INSERT INTO message_parts (cluster, message, number, bytes) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+        "INSERT INTO message_parts (cluster, message, number, bytes)
+         VALUES ($1, $2, $3, $4)
+         ON CONFLICT DO NOTHING",
         cluster,
         message,
         number,
@@ -36,7 +39,7 @@ pub async fn delete_older_than(connection: &mut Connection, age: Duration) -> Re
     Ok(())
 }
 
-/// How many bytes are stored.
+/// The bytes that are stored so far.
 pub struct Sizes {
     pub of_cluster: i64,
     pub of_message: i64,
@@ -47,7 +50,8 @@ pub async fn sizes(connection: &mut Connection, cluster: &str, message: Uuid) ->
         Sizes,
         r#"SELECT coalesce(sum(octet_length(bytes)), 0) AS "of_cluster!",
                   coalesce(sum(octet_length(bytes)) FILTER (WHERE message = $2), 0) AS "of_message!"
-           FROM message_parts WHERE cluster = $1"#,
+           FROM message_parts
+           WHERE cluster = $1"#,
         cluster,
         message
     )
@@ -55,14 +59,18 @@ pub async fn sizes(connection: &mut Connection, cluster: &str, message: Uuid) ->
     .await
 }
 
-/// Removes a message's parts, and gives them in order.
+/// Removes a message's parts, and returns them in order.
 pub async fn take(
     connection: &mut Connection,
     cluster: &str,
     message: Uuid,
 ) -> Result<Vec<Vec<u8>>> {
     sqlx::query_scalar!(
-        r#"WITH taken AS (DELETE FROM message_parts WHERE cluster = $1 AND message = $2 RETURNING number, bytes)
+        r#"WITH taken AS (
+               DELETE FROM message_parts
+               WHERE cluster = $1 AND message = $2
+               RETURNING number, bytes
+           )
            SELECT bytes AS "bytes!" FROM taken ORDER BY number"#,
         cluster,
         message

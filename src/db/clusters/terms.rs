@@ -1,4 +1,7 @@
-//! Which executor holds each cluster, and what it says of it.
+//! Which executor holds each cluster, and what that executor reports of it.
+//!
+//! An executor holds its cluster for a term, which it has to keep renewing. Each term has a new
+//! fence, and a call that carries an older fence changes nothing.
 
 use std::time::Duration;
 
@@ -7,8 +10,8 @@ use sqlx::types::Json;
 
 use crate::db::{Connection, Result, Transaction};
 
-/// Raises the fence if nobody else holds the cluster, or if the holder has long been unable to reach it and the
-/// claimant can. The holder itself keeps its fence.
+/// Begins a new term if nobody else holds the cluster, or if the holder has long been unable to
+/// reach it and the claimant can. A claim by the holder itself changes nothing here.
 pub async fn take_over_if_free(
     connection: &mut Connection,
     name: &str,
@@ -16,10 +19,13 @@ pub async fn take_over_if_free(
     hold: Duration,
 ) -> Result<()> {
     sqlx::query!(
-        "UPDATE clusters SET executor = $2, fence = nextval('fences'), held_until = now() + make_interval(secs => $3)
+        "UPDATE clusters
+         SET executor = $2, fence = nextval('fences'),
+             held_until = now() + make_interval(secs => $3)
          WHERE name = $1 AND executor IS DISTINCT FROM $2
            AND (coalesce(held_until <= now(), true)
-                OR ($4 AND info ->> 'trouble' IS NOT NULL AND healthy_at < now() - make_interval(secs => $3)))",
+                OR ($4 AND info ->> 'trouble' IS NOT NULL
+                    AND healthy_at < now() - make_interval(secs => $3)))",
         name,
         claim.executor,
         hold.as_secs_f64(),
@@ -30,6 +36,7 @@ pub async fn take_over_if_free(
     Ok(())
 }
 
+/// Extends the claimant's term and returns its fence, or `None` if another holds the cluster.
 pub async fn renew_if_held(
     connection: &mut Connection,
     name: &str,
@@ -37,22 +44,28 @@ pub async fn renew_if_held(
     hold: Duration,
 ) -> Result<Option<Fence>> {
     let fence = sqlx::query_scalar!(
-        "UPDATE clusters SET held_until = now() + make_interval(secs => $3), seen_at = now(), info = $4, synced = $5,
-                             healthy_at = CASE WHEN $6 THEN now() ELSE healthy_at END
-         WHERE name = $1 AND executor = $2 RETURNING fence",
+        "UPDATE clusters
+         SET held_until = now() + make_interval(secs => $3), seen_at = now(), info = $4,
+             synced = $5, healthy_at = CASE WHEN $6 THEN now() ELSE healthy_at END
+         WHERE name = $1 AND executor = $2
+         RETURNING fence",
         name,
         claim.executor,
         hold.as_secs_f64(),
         &claim.cluster as _,
         Json(&claim.synced) as _,
         claim.cluster.trouble.is_none()
-    );
-    Ok(fence.fetch_optional(connection).await?.map(Fence))
+    )
+    .fetch_optional(connection)
+    .await?;
+    Ok(fence.map(Fence))
 }
 
+/// Ends the term that has this fence, so that another executor can take over at once.
 pub async fn release_if_held(connection: &mut Connection, name: &str, fence: Fence) -> Result<()> {
     sqlx::query!(
-        "UPDATE clusters SET executor = NULL, held_until = NULL, fence = nextval('fences') WHERE name = $1 AND fence = $2",
+        "UPDATE clusters SET executor = NULL, held_until = NULL, fence = nextval('fences')
+         WHERE name = $1 AND fence = $2",
         name,
         fence.0
     )
@@ -61,7 +74,8 @@ pub async fn release_if_held(connection: &mut Connection, name: &str, fence: Fen
     Ok(())
 }
 
-/// The revision of the cluster's settings, if the fence is current. It then stays so until the transaction ends.
+/// Returns the revision of the cluster's settings if the fence is current. The fence then stays
+/// current until the transaction ends.
 pub async fn pin_fence(tx: &mut Transaction, name: &str, fence: Fence) -> Result<Option<i32>> {
     sqlx::query_scalar!(
         "SELECT revision FROM clusters WHERE name = $1 AND fence = $2 FOR KEY SHARE",
@@ -72,6 +86,7 @@ pub async fn pin_fence(tx: &mut Transaction, name: &str, fence: Fence) -> Result
     .await
 }
 
+/// Stores the cluster's nodes and capacity, if the fence is current.
 pub async fn set_inventory(
     connection: &mut Connection,
     name: &str,
@@ -79,7 +94,8 @@ pub async fn set_inventory(
     inventory: &Inventory,
 ) -> Result<()> {
     sqlx::query!(
-        "UPDATE clusters SET nodes = $3, capacity = $4, reported_fence = fence WHERE name = $1 AND fence = $2",
+        "UPDATE clusters SET nodes = $3, capacity = $4, reported_fence = fence
+         WHERE name = $1 AND fence = $2",
         name,
         fence.0,
         inventory.nodes.as_ref().map(Json) as _,
@@ -90,7 +106,7 @@ pub async fn set_inventory(
     Ok(())
 }
 
-/// Has the cluster shown as unhealthy for a while, with this as the reason.
+/// Shows the cluster as unhealthy for a while, with `failure` as the reason.
 pub async fn note_failure(
     connection: &mut Connection,
     name: &str,
@@ -98,8 +114,10 @@ pub async fn note_failure(
     lasts: Duration,
 ) -> Result<()> {
     sqlx::query!(
-        "UPDATE clusters SET failure = $2, failing_until = greatest(failing_until, now() + make_interval(secs => $3)),
-                             failing_since = CASE WHEN failing_until > now() THEN failing_since ELSE now() END
+        "UPDATE clusters
+         SET failure = $2,
+             failing_until = greatest(failing_until, now() + make_interval(secs => $3)),
+             failing_since = CASE WHEN failing_until > now() THEN failing_since ELSE now() END
          WHERE name = $1",
         name,
         failure,

@@ -6,83 +6,117 @@ pub mod sets;
 pub mod submissions;
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use regatta_model::DateTime;
 use regatta_model::job::JobState;
 use regatta_model::job::demand::Demand;
 use regatta_model::job::spec::JobSpec;
-use regatta_model::reason::Reason;
+use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::resources::Resources;
 
 use super::{Connection, Result, Transaction};
 
-/// The longest that a run can hold its room once it has started.
-pub fn longest_seconds(spec: &JobSpec) -> Option<i64> {
-    Some(
-        spec.timeout?.as_delta().num_seconds()
-            + spec
-                .grace_period
-                .map_or(30, |grace| grace.as_delta().num_seconds())
-            + 1,
-    )
+/// This is Kubernetes' grace period for a pod that sets none.
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
+/// Returns the longest that a run can hold its room once it has started, if the job has a timeout.
+fn longest_seconds(spec: &JobSpec) -> Option<i64> {
+    let timeout = spec.timeout?.as_delta().num_seconds();
+    let grace = match spec.grace_period {
+        Some(grace) => grace.as_delta().num_seconds(),
+        None => DEFAULT_GRACE_SECONDS,
+    };
+    Some(timeout + grace + 1)
 }
 
+/// Returns the reason of a job that waits for nothing but its turn.
+fn waiting_in_queue() -> Reason {
+    Reason::new(ReasonCode::Queued, "Waiting in its queue.")
+}
+
+/// Returns the id of the job that has this alias.
 pub async fn with_alias(connection: &mut Connection, alias: &str) -> Result<Option<String>> {
     sqlx::query_scalar!("SELECT job_id FROM job_specs WHERE alias = $1", alias)
         .fetch_optional(connection)
         .await
 }
 
-/// What decides who may touch a job and what may happen to it.
+/// The part of a job that decides who may touch it and what may happen to it.
 pub struct Standing {
     pub owner: String,
     pub queue: String,
-    /// False once its queue has been deleted, even if another has been made with that name.
+    /// This is false once the job's queue has been deleted, even if another has taken its name.
     pub is_of_present_queue: bool,
     pub state: JobState,
     pub reason: Reason,
+    /// This is set once someone has asked to cancel the job, which may still be stopping.
     pub cancellation: Option<Reason>,
+    /// This is set from a request to suspend the job until the job is resumed.
     pub suspension: Option<Reason>,
     pub attempts: i32,
+}
+
+impl Standing {
+    /// Says whether the job has neither a live run nor a final state.
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.state, JobState::Queued | JobState::Suspended)
+    }
 }
 
 pub async fn standing(connection: &mut Connection, id: &str) -> Result<Option<Standing>> {
     sqlx::query_as!(
         Standing,
-        r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _", cancellation AS "cancellation: _",
-                  suspension AS "suspension: _", attempts,
-                  (finished_at IS NULL OR is_of_present_queue(queue, finished_at)) AS "is_of_present_queue!"
-           FROM jobs WHERE id = $1"#,
+        r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _",
+                  cancellation AS "cancellation: _", suspension AS "suspension: _", attempts,
+                  (finished_at IS NULL OR is_of_present_queue(queue, finished_at))
+                      AS "is_of_present_queue!"
+           FROM jobs
+           WHERE id = $1"#,
         id
     )
     .fetch_optional(connection)
     .await
 }
 
-/// Whoever changes a job or its runs takes this lock first.
+/// Locks a job. Whoever changes a job or its runs takes this lock first.
 pub async fn lock(tx: &mut Transaction, id: &str) -> Result<Option<Standing>> {
     sqlx::query_as!(
         Standing,
-        r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _", cancellation AS "cancellation: _",
-                  suspension AS "suspension: _", attempts,
-                  (finished_at IS NULL OR is_of_present_queue(queue, finished_at)) AS "is_of_present_queue!"
-           FROM jobs WHERE id = $1 FOR NO KEY UPDATE"#,
+        r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _",
+                  cancellation AS "cancellation: _", suspension AS "suspension: _", attempts,
+                  (finished_at IS NULL OR is_of_present_queue(queue, finished_at))
+                      AS "is_of_present_queue!"
+           FROM jobs
+           WHERE id = $1
+           FOR NO KEY UPDATE"#,
         id
     )
     .fetch_optional(&mut **tx)
     .await
 }
 
-/// Locks those of the jobs that nobody else has.
-pub async fn lock_free(tx: &mut Transaction, ids: &[&str]) -> Result<HashMap<String, Standing>> {
+/// Locks those of the jobs that nobody else has locked, and returns them by id. It never waits.
+pub async fn lock_available(
+    tx: &mut Transaction,
+    ids: &[&str],
+) -> Result<HashMap<String, Standing>> {
     let rows = sqlx::query!(
         r#"SELECT id, owner, queue, state AS "state: JobState", reason AS "reason: Reason",
-                  cancellation AS "cancellation: Reason", suspension AS "suspension: Reason", attempts,
-                  (finished_at IS NULL OR is_of_present_queue(queue, finished_at)) AS "is_of_present_queue!"
-           FROM jobs WHERE id = ANY($1) FOR NO KEY UPDATE SKIP LOCKED"#,
+                  cancellation AS "cancellation: Reason", suspension AS "suspension: Reason",
+                  attempts,
+                  (finished_at IS NULL OR is_of_present_queue(queue, finished_at))
+                      AS "is_of_present_queue!"
+           FROM jobs
+           WHERE id = ANY($1)
+           FOR NO KEY UPDATE SKIP LOCKED"#,
         ids as _
     )
-    .map(|row| {
+    .fetch_all(&mut **tx)
+    .await?;
+
+    let mut jobs = HashMap::new();
+    for row in rows {
         let standing = Standing {
             owner: row.owner,
             queue: row.queue,
@@ -93,9 +127,9 @@ pub async fn lock_free(tx: &mut Transaction, ids: &[&str]) -> Result<HashMap<Str
             suspension: row.suspension,
             attempts: row.attempts,
         };
-        (row.id, standing)
-    });
-    Ok(rows.fetch_all(&mut **tx).await?.into_iter().collect())
+        jobs.insert(row.id, standing);
+    }
+    Ok(jobs)
 }
 
 pub async fn spec(connection: &mut Connection, id: &str) -> Result<JobSpec> {
@@ -107,7 +141,7 @@ pub async fn spec(connection: &mut Connection, id: &str) -> Result<JobSpec> {
     .await
 }
 
-/// What a job's next or current run needs, which earlier runs may have changed.
+/// The needs of a job's next or current run, which earlier runs may have changed.
 pub struct Sizing {
     pub requests: Resources,
     pub demand: Demand,
@@ -117,7 +151,9 @@ pub struct Sizing {
 pub async fn sizing(connection: &mut Connection, id: &str) -> Result<Sizing> {
     sqlx::query_as!(
         Sizing,
-        r#"SELECT requests AS "requests: _", demand AS "demand: _", memory_factor FROM jobs WHERE id = $1"#,
+        r#"SELECT requests AS "requests: _", demand AS "demand: _", memory_factor
+           FROM jobs
+           WHERE id = $1"#,
         id
     )
     .fetch_one(connection)
@@ -126,7 +162,8 @@ pub async fn sizing(connection: &mut Connection, id: &str) -> Result<Sizing> {
 
 pub async fn resize(connection: &mut Connection, id: &str, sizing: &Sizing) -> Result<()> {
     sqlx::query!(
-        "UPDATE jobs SET requests = $2, amounts = $3, demand = $4, memory_factor = $5 WHERE id = $1",
+        "UPDATE jobs SET requests = $2, amounts = $3, demand = $4, memory_factor = $5
+         WHERE id = $1",
         id,
         &sizing.requests as _,
         &super::usage::amounts(&sizing.requests),
@@ -138,6 +175,7 @@ pub async fn resize(connection: &mut Connection, id: &str, sizing: &Sizing) -> R
     Ok(())
 }
 
+/// A change of state. It applies only to jobs that are still in the state `from`.
 pub struct Change<'a> {
     pub from: JobState,
     pub to: JobState,
@@ -156,36 +194,41 @@ impl Change<'_> {
     }
 }
 
-/// Moves those of the jobs that are in the expected state, and returns their ids. Admission counts an attempt.
+/// Moves those of the jobs that are in the expected state, and returns their ids. An admission
+/// counts as an attempt.
 pub async fn change(
     connection: &mut Connection,
     ids: &[impl AsRef<str>],
     change: Change<'_>,
 ) -> Result<Vec<String>> {
     let ids: Vec<_> = ids.iter().map(AsRef::as_ref).collect();
-    let admits = change.from == JobState::Queued && change.to == JobState::Starting;
+    let is_admission = change.from == JobState::Queued && change.to == JobState::Starting;
     sqlx::query_scalar!(
         "WITH changed AS (
-             UPDATE jobs SET state = $3, reason = $4, events = events + 1, attempts = attempts + $6, parked_as = NULL,
-                             finished_at = CASE WHEN $7 THEN clock_timestamp() END
-             WHERE id = ANY($1) AND state = $2 AND finished_at IS NULL RETURNING id, events, attempts
+             UPDATE jobs
+             SET state = $3, reason = $4, events = events + 1, attempts = attempts + $6,
+                 parked_as = NULL, finished_at = CASE WHEN $7 THEN clock_timestamp() END
+             WHERE id = ANY($1) AND state = $2 AND finished_at IS NULL
+             RETURNING id, events, attempts
          )
          INSERT INTO events (job_id, sequence, type, state, attempt, reason)
-         SELECT id, events, $5, $3, attempts, $4 FROM changed RETURNING job_id",
+         SELECT id, events, $5, $3, attempts, $4 FROM changed
+         RETURNING job_id",
         &ids as _,
         change.from.as_str(),
         change.to.as_str(),
         change.reason as _,
         change.event_type(),
-        i32::from(admits),
+        i32::from(is_admission),
         change.to.is_final()
     )
     .fetch_all(connection)
     .await
 }
 
-/// Updates the reason of the jobs in `state`. A new code gets an event; new wording under the same code does not.
-pub async fn explain(
+/// Updates the reason of those jobs that are in `state`, skipping any that someone else has locked.
+/// A new code gets an event, but new wording under the same code does not.
+pub async fn set_reason(
     connection: &mut Connection,
     ids: &[&str],
     state: JobState,
@@ -193,15 +236,21 @@ pub async fn explain(
 ) -> Result<()> {
     sqlx::query!(
         "WITH stale AS (
-             SELECT id, reason -> 'code' <> $3::jsonb -> 'code' AS is_news FROM jobs
-             WHERE id = ANY($1) AND state = $2 AND reason <> $3 FOR NO KEY UPDATE SKIP LOCKED
+             SELECT id, reason -> 'code' <> $3::jsonb -> 'code' AS is_news
+             FROM jobs
+             WHERE id = ANY($1) AND state = $2 AND reason <> $3
+             FOR NO KEY UPDATE SKIP LOCKED
          ), changed AS (
-             UPDATE jobs SET reason = $3, events = events + is_news::int FROM stale WHERE jobs.id = stale.id
+             UPDATE jobs SET reason = $3, events = events + is_news::int
+             FROM stale
+             WHERE jobs.id = stale.id
              RETURNING jobs.id, events, attempts, is_news
          )
          INSERT INTO events (job_id, sequence, type, state, attempt, reason)
-         SELECT id, events, CASE WHEN $2 = 'running' THEN 'note' ELSE 'waiting' END, $2, attempts, $3
-         FROM changed WHERE is_news",
+         SELECT id, events, CASE WHEN $2 = 'running' THEN 'note' ELSE 'waiting' END,
+                $2, attempts, $3
+         FROM changed
+         WHERE is_news",
         ids as _,
         state.as_str(),
         reason as _
@@ -216,14 +265,16 @@ pub async fn update_spec(
     connection: &mut Connection,
     id: &str,
     spec: &JobSpec,
-    what: &Reason,
+    event_reason: &Reason,
 ) -> Result<()> {
     sqlx::query!(
         "WITH changed AS (
-             UPDATE jobs SET queue = $2::jsonb ->> 'queue', priority = ($2 ->> 'priority')::int,
-                             labels = coalesce($2 -> 'labels', '{}'), longest_seconds = $4, parked_as = NULL,
-                             events = events + 1
-             WHERE id = $1 RETURNING events, state, attempts
+             UPDATE jobs
+             SET queue = $2::jsonb ->> 'queue', priority = ($2 ->> 'priority')::int,
+                 labels = coalesce($2 -> 'labels', '{}'), longest_seconds = $4, parked_as = NULL,
+                 events = events + 1
+             WHERE id = $1
+             RETURNING events, state, attempts
          ), specs AS (
              UPDATE job_specs SET spec = $2 WHERE job_id = $1
          )
@@ -231,7 +282,7 @@ pub async fn update_spec(
          SELECT $1, events, 'updated', state, attempts, $3 FROM changed",
         id,
         spec as _,
-        what as _,
+        event_reason as _,
         longest_seconds(spec)
     )
     .execute(connection)
@@ -239,6 +290,7 @@ pub async fn update_spec(
     Ok(())
 }
 
+/// Stores the request to cancel these jobs, without changing their state.
 pub async fn note_cancellation(
     connection: &mut Connection,
     ids: &[String],
@@ -254,6 +306,7 @@ pub async fn note_cancellation(
     Ok(())
 }
 
+/// Stores the request to suspend a job, or withdraws it if `reason` is `None`.
 pub async fn note_suspension(
     connection: &mut Connection,
     id: &str,
@@ -270,11 +323,7 @@ pub async fn note_suspension(
 }
 
 /// Keeps the job out of its queue's line for a while.
-pub async fn put_off(
-    connection: &mut Connection,
-    id: &str,
-    wait: std::time::Duration,
-) -> Result<()> {
+pub async fn put_off(connection: &mut Connection, id: &str, wait: Duration) -> Result<()> {
     sqlx::query!(
         "UPDATE jobs SET not_before = clock_timestamp() + make_interval(secs => $2) WHERE id = $1",
         id,
@@ -285,7 +334,7 @@ pub async fn put_off(
     Ok(())
 }
 
-/// A few of a queue's jobs that have not ended.
+/// Returns a few of a queue's jobs that have not ended.
 pub async fn live_in_queue(connection: &mut Connection, queue: &str) -> Result<Vec<String>> {
     sqlx::query_scalar!(
         "SELECT id FROM jobs WHERE queue = $1 AND finished_at IS NULL LIMIT 5",
@@ -295,10 +344,12 @@ pub async fn live_in_queue(connection: &mut Connection, queue: &str) -> Result<V
     .await
 }
 
-/// A cluster's clock may lag or count whole seconds, so the start is kept from preceding the submission.
+/// Records when a job first started. A cluster's clock may lag or count whole seconds, so the start
+/// is kept between the submission and now.
 pub async fn note_first_start(connection: &mut Connection, id: &str, time: DateTime) -> Result<()> {
     sqlx::query!(
-        "UPDATE jobs SET started_at = least(greatest($2, created_at), now()) WHERE id = $1 AND started_at IS NULL",
+        "UPDATE jobs SET started_at = least(greatest($2, created_at), now())
+         WHERE id = $1 AND started_at IS NULL",
         id,
         time
     )
@@ -320,33 +371,44 @@ pub async fn delete_ended(connection: &mut Connection, id: &str) -> Result<()> {
     Ok(())
 }
 
-/// Deletes up to `most` jobs that ended before a time, with all that is kept of them, and says how many.
+/// Deletes up to `limit` jobs that ended before a time, with all that is kept of them. Returns how
+/// many it deleted.
 pub async fn delete_ended_before(
     connection: &mut Connection,
     before: DateTime,
-    most: i64,
+    limit: i64,
 ) -> Result<i64> {
     sqlx::query_scalar!(
         r#"WITH gone AS (
-               DELETE FROM jobs WHERE id = ANY(ARRAY(
-                   SELECT id FROM jobs WHERE finished_at < $1 AND NOT watched LIMIT $2 FOR UPDATE SKIP LOCKED)) RETURNING id
+               DELETE FROM jobs
+               WHERE id = ANY(ARRAY(
+                   SELECT id FROM jobs
+                   WHERE finished_at < $1 AND NOT watched
+                   LIMIT $2
+                   FOR UPDATE SKIP LOCKED))
+               RETURNING id
            ), logs AS (
                DELETE FROM log_chunks WHERE job_id IN (SELECT id FROM gone)
            )
            SELECT count(*) AS "count!" FROM gone"#,
         before,
-        most
+        limit
     )
     .fetch_one(connection)
     .await
 }
 
-/// How many jobs are in each state that is not final.
+/// Counts the jobs in each state that is not final.
 pub async fn count_live(connection: &mut Connection) -> Result<Vec<(JobState, i64)>> {
     sqlx::query!(
-        r#"SELECT 'queued' AS "state!: JobState", count(*) AS "count!" FROM jobs WHERE state = 'queued'
+        r#"SELECT 'queued' AS "state!: JobState", count(*) AS "count!"
+           FROM jobs
+           WHERE state = 'queued'
            UNION ALL
-           SELECT state, count(*) FROM jobs WHERE state IN ('starting', 'running', 'stopping', 'suspended') GROUP BY state"#
+           SELECT state, count(*)
+           FROM jobs
+           WHERE state IN ('starting', 'running', 'stopping', 'suspended')
+           GROUP BY state"#
     )
     .map(|row| (row.state, row.count))
     .fetch_all(connection)

@@ -1,7 +1,11 @@
-//! Reading jobs, and finding them by filter. Filters build their SQL, so that each gets its own plan.
+//! Reading jobs, and finding them by filter.
+//!
+//! The SQL for a filter is built at run time, so that each filter gets its own plan. Filters
+//! combine into more statements than are worth keeping, so none of them is cached.
 
 use std::collections::HashSet;
 
+use regatta_model::DateTime;
 use regatta_model::job::run::{Endpoint, Outcome};
 use regatta_model::job::spec::{ArrayPlace, JobSpec};
 use regatta_model::job::{Job, JobFilter, JobState};
@@ -22,7 +26,7 @@ pub struct Visible {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     Whole,
-    /// Without the spec's files, manifest and ConfigMaps.
+    /// The spec's files, manifest and ConfigMaps are left out.
     Brief,
 }
 
@@ -30,17 +34,18 @@ pub enum Detail {
 pub struct Found {
     pub number: i64,
     pub id: String,
-    documents: i64,
+    /// The memory that its spec, origin and warnings take once they are parsed.
+    document_bytes: i64,
 }
 
 impl Found {
-    /// About how much memory it takes once it is loaded.
+    /// Estimates how much memory the job takes once it is loaded.
     pub fn footprint(&self) -> usize {
-        size_of::<Job>() + self.documents as usize
+        size_of::<Job>() + self.document_bytes as usize
     }
 }
 
-/// In the order of `ids`.
+/// Finds out how large the jobs are without loading them. They come in the order of `ids`.
 pub async fn measure(
     connection: &mut Connection,
     ids: &[String],
@@ -49,8 +54,9 @@ pub async fn measure(
     sqlx::query_as!(
         Found,
         r#"SELECT j.number, j.id,
-                  footprint((CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[] ELSE s.spec END)::text)
-                  + footprint(concat(s.origin, s.warnings)) AS "documents!"
+                  footprint((CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[]
+                                  ELSE s.spec END)::text)
+                  + footprint(concat(s.origin, s.warnings)) AS "document_bytes!"
            FROM unnest($1::text[]) WITH ORDINALITY AS wanted (id, place)
            JOIN jobs j ON j.id = wanted.id
            JOIN job_specs s ON s.job_id = j.id
@@ -62,17 +68,23 @@ pub async fn measure(
     .await
 }
 
-/// In the order of `ids`.
+/// Loads jobs, in the order of `ids`.
 pub async fn get(connection: &mut Connection, ids: &[String], detail: Detail) -> Result<Vec<Job>> {
     sqlx::query!(
-        r#"SELECT j.id, j.name, j.queue, j.owner, j.state AS "state: JobState", j.reason AS "reason: Reason",
-                  j.requests AS "requests: Resources", j.attempts, j.created_at, j.started_at, j.finished_at,
-                  CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[] ELSE s.spec END AS "spec!: JobSpec",
-                  s.warnings, s.rerun_of, s.alias, s.origin, s.array_place AS "array_place: ArrayPlace",
+        r#"SELECT j.id, j.name, j.queue, j.owner, j.state AS "state: JobState",
+                  j.reason AS "reason: Reason", j.requests AS "requests: Resources", j.attempts,
+                  j.created_at, j.started_at, j.finished_at,
+                  CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[] ELSE s.spec END
+                      AS "spec!: JobSpec",
+                  s.warnings, s.rerun_of, s.alias, s.origin,
+                  s.array_place AS "array_place: ArrayPlace",
                   CASE WHEN j.finished_at IS NOT NULL THEN r.outcome END AS "outcome?: Outcome",
-                  CASE WHEN r.finished_at IS NULL THEN r.endpoints END AS "endpoints?: Json<Vec<Endpoint>>",
-                  (SELECT healthy_at FROM clusters WHERE name = r.cluster AND r.finished_at IS NULL
-                      AND (coalesce(held_until <= now(), true) OR info ->> 'trouble' IS NOT NULL)) AS stale_since
+                  CASE WHEN r.finished_at IS NULL THEN r.endpoints END
+                      AS "endpoints?: Json<Vec<Endpoint>>",
+                  (SELECT healthy_at FROM clusters
+                   WHERE name = r.cluster AND r.finished_at IS NULL
+                     AND (coalesce(held_until <= now(), true) OR info ->> 'trouble' IS NOT NULL))
+                      AS stale_since
            FROM unnest($1::text[]) WITH ORDINALITY AS wanted (id, place)
            JOIN jobs j ON j.id = wanted.id
            JOIN job_specs s ON s.job_id = j.id
@@ -95,8 +107,14 @@ pub async fn get(connection: &mut Connection, ids: &[String], detail: Detail) ->
         requests: row.requests,
         attempts: row.attempts,
         exit_code: row.outcome.as_ref().and_then(|outcome| outcome.exit_code),
-        failure: row.outcome.and_then(|outcome| outcome.failure).filter(|_| row.state == JobState::Failed),
-        endpoints: row.endpoints.map(|endpoints| endpoints.0).unwrap_or_default(),
+        failure: match row.outcome {
+            Some(outcome) if row.state == JobState::Failed => outcome.failure,
+            _ => None,
+        },
+        endpoints: row
+            .endpoints
+            .map(|endpoints| endpoints.0)
+            .unwrap_or_default(),
         stale_since: row.stale_since,
         array: row.array_place,
         rerun_of: row.rerun_of,
@@ -112,7 +130,7 @@ pub async fn get(connection: &mut Connection, ids: &[String], detail: Detail) ->
     .await
 }
 
-/// The matching jobs, newest first.
+/// Finds one page of the visible jobs that match, newest first.
 pub async fn find(
     connection: &mut Connection,
     visible: &Visible,
@@ -126,7 +144,6 @@ pub async fn find(
     query
         .push(" ORDER BY j.number DESC LIMIT ")
         .push_bind(window.fetch());
-    // Filters combine into more statements than are worth keeping.
     let ids: Vec<String> = query
         .build_query_scalar()
         .persistent(false)
@@ -135,7 +152,7 @@ pub async fn find(
     measure(connection, &ids, Detail::Brief).await
 }
 
-/// Those of the jobs that match.
+/// Returns those of the jobs that match the filter.
 pub async fn matching(
     connection: &mut Connection,
     ids: &[&str],
@@ -144,16 +161,15 @@ pub async fn matching(
     let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.id = ANY(");
     query.push_bind(ids).push(")");
     push_filter(&mut query, filter);
-    Ok(query
+    let found: Vec<String> = query
         .build_query_scalar()
         .persistent(false)
         .fetch_all(connection)
-        .await?
-        .into_iter()
-        .collect())
+        .await?;
+    Ok(found.into_iter().collect())
 }
 
-/// Those of the jobs that exist and may be seen.
+/// Returns those of the jobs that exist and may be seen.
 pub async fn visible_among(
     connection: &mut Connection,
     ids: &[&str],
@@ -189,15 +205,9 @@ fn push_filter(query: &mut QueryBuilder<Postgres>, filter: &JobFilter) {
             .collect();
         query.push(format!(" AND j.state IN ({})", states.join(", ")));
     }
-    for (column, value) in [
-        ("queue", &filter.queue),
-        ("owner", &filter.owner),
-        ("job_set", &filter.job_set),
-    ] {
-        if let Some(value) = value {
-            query.push(format!(" AND j.{column} = ")).push_bind(value);
-        }
-    }
+    push_equality(query, "queue", filter.queue.as_deref());
+    push_equality(query, "owner", filter.owner.as_deref());
+    push_equality(query, "job_set", filter.job_set.as_deref());
     for label in &filter.label {
         query.push(" AND j.labels <> '{}' AND j.labels ");
         match label.split_once('=') {
@@ -217,24 +227,29 @@ fn push_filter(query: &mut QueryBuilder<Postgres>, filter: &JobFilter) {
             .push_bind(alias)
             .push(")");
     }
-    for (condition, time) in [
-        ("j.created_at >=", filter.created_after),
-        ("j.created_at <", filter.created_before),
-        ("j.started_at >=", filter.started_after),
-        ("j.finished_at >=", filter.finished_after),
-        ("j.finished_at <", filter.finished_before),
-        (
-            "(SELECT time FROM events WHERE job_id = j.id AND sequence = j.events) >=",
-            filter.updated_after,
-        ),
-    ] {
-        if let Some(time) = time {
-            // RFC 3339 has years that PostgreSQL lacks.
-            let time = time.clamp(
-                chrono::DateTime::UNIX_EPOCH,
-                chrono::DateTime::from_timestamp_nanos(i64::MAX),
-            );
-            query.push(format!(" AND {condition} ")).push_bind(time);
-        }
+    push_time_bound(query, "j.created_at >=", filter.created_after);
+    push_time_bound(query, "j.created_at <", filter.created_before);
+    push_time_bound(query, "j.started_at >=", filter.started_after);
+    push_time_bound(query, "j.finished_at >=", filter.finished_after);
+    push_time_bound(query, "j.finished_at <", filter.finished_before);
+    push_time_bound(
+        query,
+        "(SELECT time FROM events WHERE job_id = j.id AND sequence = j.events) >=",
+        filter.updated_after,
+    );
+}
+
+fn push_equality(query: &mut QueryBuilder<Postgres>, column: &str, value: Option<&str>) {
+    if let Some(value) = value {
+        query.push(format!(" AND j.{column} = ")).push_bind(value);
+    }
+}
+
+fn push_time_bound(query: &mut QueryBuilder<Postgres>, comparison: &str, time: Option<DateTime>) {
+    if let Some(time) = time {
+        // RFC 3339 has years that PostgreSQL lacks.
+        let latest = DateTime::from_timestamp_nanos(i64::MAX);
+        let time = time.clamp(DateTime::UNIX_EPOCH, latest);
+        query.push(format!(" AND {comparison} ")).push_bind(time);
     }
 }

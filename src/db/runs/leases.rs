@@ -10,34 +10,35 @@ use sqlx::types::Json;
 
 use crate::db::{Connection, Result};
 
-/// A cluster's runs that have not ended, oldest first, each with its revision and, if it has to stop, its outcome.
+/// Returns a cluster's runs that have not ended, oldest first. Each comes with its revision and, if
+/// it has to stop, its outcome.
 pub async fn revisions(
     connection: &mut Connection,
     cluster: &str,
 ) -> Result<Vec<(RunId, i32, Option<Outcome>)>> {
     sqlx::query!(
-        r#"SELECT job_id, attempt, revision, outcome AS "outcome: Outcome" FROM runs
-           WHERE cluster = $1 AND finished_at IS NULL ORDER BY created_at"#,
+        r#"SELECT job_id, attempt, revision, outcome AS "outcome: Outcome"
+           FROM runs
+           WHERE cluster = $1 AND finished_at IS NULL
+           ORDER BY created_at"#,
         cluster
     )
     .map(|row| {
-        (
-            RunId {
-                job: row.job_id,
-                attempt: row.attempt,
-            },
-            row.revision,
-            row.outcome,
-        )
+        let run = RunId {
+            job: row.job_id,
+            attempt: row.attempt,
+        };
+        (run, row.revision, row.outcome)
     })
     .fetch_all(connection)
     .await
 }
 
-/// A number that changes with what `revisions` gives.
+/// Returns a number that changes whenever the answer of [`revisions`] does.
 pub async fn digest(connection: &mut Connection, cluster: &str) -> Result<Option<i64>> {
     sqlx::query_scalar!(
-        "SELECT sum(hashtextextended(job_id, attempt::bigint << 32 | revision) >> 24)::bigint FROM runs
+        "SELECT sum(hashtextextended(job_id, attempt::bigint << 32 | revision) >> 24)::bigint
+         FROM runs
          WHERE cluster = $1 AND finished_at IS NULL",
         cluster
     )
@@ -45,7 +46,8 @@ pub async fn digest(connection: &mut Connection, cluster: &str) -> Result<Option
     .await
 }
 
-/// How many of these jobs, from the first, it takes for their specs to reach `bytes`. No later spec is read.
+/// Counts how many of these jobs, from the first, it takes for their specs to reach `bytes`. No
+/// later spec is read.
 pub async fn count_filling(
     connection: &mut Connection,
     jobs: &[&str],
@@ -55,39 +57,58 @@ pub async fn count_filling(
         r#"WITH RECURSIVE taken (jobs, bytes) AS (
                SELECT 0, 0::bigint
                UNION ALL
-               SELECT jobs + 1, bytes + coalesce(
-                   (SELECT octet_length(spec::text) FROM job_specs WHERE job_id = ($1::text[])[jobs + 1]), 0)
-               FROM taken WHERE jobs < cardinality($1::text[]) AND bytes < $2)
+               SELECT jobs + 1,
+                      bytes + coalesce((SELECT octet_length(spec::text) FROM job_specs
+                                        WHERE job_id = ($1::text[])[jobs + 1]), 0)
+               FROM taken
+               WHERE jobs < cardinality($1::text[]) AND bytes < $2
+           )
            SELECT max(jobs) AS "count!" FROM taken"#,
         jobs as _,
         bytes
-    );
-    Ok(count.fetch_one(connection).await? as usize)
+    )
+    .fetch_one(connection)
+    .await?;
+    Ok(count as usize)
 }
 
-/// The live runs of these jobs on a cluster, each with its pool, and with what the rows of the job and the run hold.
+/// A lease with only what the rows of its job and its run hold. It still lacks its secrets, tasks,
+/// log streams and the settings that come from the catalogue.
+pub struct PartialLease {
+    pub lease: Lease,
+    pub pool: String,
+}
+
+/// Reads the leases of those jobs that have a live run on the cluster.
 pub async fn of_jobs(
     connection: &mut Connection,
     jobs: &[&str],
     cluster: &str,
-) -> Result<Vec<(Lease, String)>> {
+) -> Result<Vec<PartialLease>> {
     sqlx::query!(
-        r#"SELECT r.job_id, r.attempt, r.revision, r.pool, r.namespace, r.domains AS "domains: Json<Vec<Domain>>",
-                  r.excludes_bad_nodes, r.objects AS "objects: Json<Vec<ObjectRef>>", r.released, r.started_at,
-                  r.completion AS "completion: Json<Completion>",
-                  r.outcome AS "outcome: Outcome", j.owner, j.requests AS "requests: Resources", j.demand AS "demand: Demand",
-                  j.memory_factor, (SELECT spec FROM job_specs WHERE job_id = wanted.id) AS "spec!: JobSpec",
+        r#"SELECT r.job_id, r.attempt, r.revision, r.pool, r.namespace,
+                  r.domains AS "domains: Json<Vec<Domain>>", r.excludes_bad_nodes,
+                  r.objects AS "objects: Json<Vec<ObjectRef>>", r.released, r.started_at,
+                  r.completion AS "completion: Json<Completion>", r.outcome AS "outcome: Outcome",
+                  j.owner, j.requests AS "requests: Resources", j.demand AS "demand: Demand",
+                  j.memory_factor,
+                  (SELECT spec FROM job_specs WHERE job_id = wanted.id) AS "spec!: JobSpec",
                   (SELECT groups FROM users WHERE name = j.owner COLLATE "default") AS "groups!"
            FROM unnest($1::text[]) AS wanted (id),
                 LATERAL (SELECT * FROM jobs WHERE id = wanted.id LIMIT 1) j,
-                LATERAL (SELECT * FROM runs WHERE job_id = wanted.id AND attempt = j.attempts LIMIT 1) r
+                LATERAL (SELECT * FROM runs
+                         WHERE job_id = wanted.id AND attempt = j.attempts
+                         LIMIT 1) r
            WHERE r.cluster = $2 AND r.finished_at IS NULL"#,
         jobs as _,
         cluster
     )
     .map(|row| {
         let lease = Lease {
-            run: RunId { job: row.job_id, attempt: row.attempt },
+            run: RunId {
+                job: row.job_id,
+                attempt: row.attempt,
+            },
             revision: row.revision,
             owner: row.owner,
             groups: row.groups,
@@ -110,7 +131,10 @@ pub async fn of_jobs(
             streams: Vec::new(),
             log_batches: 0,
         };
-        (lease, row.pool)
+        PartialLease {
+            lease,
+            pool: row.pool,
+        }
     })
     .fetch_all(connection)
     .await

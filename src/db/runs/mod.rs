@@ -1,6 +1,7 @@
-//! Attempts at jobs.
+//! Runs, which are the attempts at a job. A run is live until it has ended.
 //!
-//! Where a run is wanted by its key, `num_nulls` stands for `IS NULL`, which would let the planner scan all live runs.
+//! Where a live run is wanted by its key, `num_nulls(finished_at) = 1` stands for `finished_at IS
+//! NULL`, which would let the planner scan the index of all live runs.
 
 pub mod leases;
 pub mod preemptions;
@@ -13,39 +14,50 @@ use regatta_model::DateTime;
 use regatta_model::job::category;
 use regatta_model::job::completion::Completion;
 use regatta_model::job::lifecycle::Setbacks;
-use regatta_model::job::run::{Endpoint, ObjectRef, Outcome, Run, RunId, RunState};
+use regatta_model::job::run::{Endpoint, ObjectRef, Outcome, Run, RunId, RunState, Verdict};
 use regatta_model::page::Window;
+use regatta_model::reason::ReasonCode;
 use regatta_scheduler::snapshot::Admission;
 use sqlx::types::Json;
 
 use super::{Connection, Result, Transaction};
 
 /// Makes a run for the current attempt of each job.
-pub async fn insert(connection: &mut Connection, jobs: &[String], to: &Admission) -> Result<()> {
+pub async fn insert(
+    connection: &mut Connection,
+    jobs: &[String],
+    admission: &Admission,
+) -> Result<()> {
     sqlx::query!(
-        "INSERT INTO runs (job_id, attempt, queue, cluster, namespace, pool, excludes_bad_nodes, domains, state)
+        "INSERT INTO runs (job_id, attempt, queue, cluster, namespace, pool, excludes_bad_nodes,
+                           domains, state)
          SELECT id, attempts, queue, $2, $3, $4, $5, $6, 'leased' FROM jobs WHERE id = ANY($1)",
         jobs,
-        to.cluster,
-        to.namespace,
-        to.pool,
-        to.excludes_bad_nodes,
-        Json(&to.domains) as _
+        admission.cluster,
+        admission.namespace,
+        admission.pool,
+        admission.excludes_bad_nodes,
+        Json(&admission.domains) as _
     )
     .execute(connection)
     .await?;
     Ok(())
 }
 
+/// Returns one page of a job's runs, oldest first.
 pub async fn of_job(
     connection: &mut Connection,
     job: &str,
     window: &Window<i32>,
 ) -> Result<Vec<Run>> {
     sqlx::query!(
-        r#"SELECT attempt, cluster, namespace, pool, state AS "state: RunState", outcome AS "outcome: Outcome",
-                  objects AS "objects: Json<Vec<ObjectRef>>", logs_complete, created_at, started_at, finished_at
-           FROM runs WHERE job_id = $1 AND attempt > $2 ORDER BY attempt LIMIT $3"#,
+        r#"SELECT attempt, cluster, namespace, pool, state AS "state: RunState",
+                  outcome AS "outcome: Outcome", objects AS "objects: Json<Vec<ObjectRef>>",
+                  logs_complete, created_at, started_at, finished_at
+           FROM runs
+           WHERE job_id = $1 AND attempt > $2
+           ORDER BY attempt
+           LIMIT $3"#,
         job,
         window.after.unwrap_or(0),
         window.fetch()
@@ -67,16 +79,18 @@ pub async fn of_job(
     .await
 }
 
+/// The part of a live run that reports can change.
 #[derive(Clone, PartialEq)]
 pub struct LiveRun {
     pub state: RunState,
     pub objects: Json<Vec<ObjectRef>>,
     pub released: bool,
+    /// This is set once the run is stopping.
     pub outcome: Option<Outcome>,
     pub started_at: Option<DateTime>,
 }
 
-/// The run, if it has not ended and is on this cluster.
+/// Returns the run if it has not ended and is on this cluster.
 pub async fn live(
     connection: &mut Connection,
     run: &RunId,
@@ -84,8 +98,10 @@ pub async fn live(
 ) -> Result<Option<LiveRun>> {
     sqlx::query_as!(
         LiveRun,
-        r#"SELECT state AS "state: _", objects AS "objects: _", released, outcome AS "outcome: _", started_at
-           FROM runs WHERE job_id = $1 AND attempt = $2 AND cluster = $3 AND num_nulls(finished_at) = 1"#,
+        r#"SELECT state AS "state: _", objects AS "objects: _", released, outcome AS "outcome: _",
+                  started_at
+           FROM runs
+           WHERE job_id = $1 AND attempt = $2 AND cluster = $3 AND num_nulls(finished_at) = 1"#,
         run.job,
         run.attempt,
         cluster
@@ -94,41 +110,58 @@ pub async fn live(
     .await
 }
 
-/// The same for the current runs of several jobs.
+/// Returns the live runs that these jobs have on this cluster.
 pub async fn live_of_jobs(
     connection: &mut Connection,
     jobs: &[&str],
     cluster: &str,
 ) -> Result<HashMap<RunId, LiveRun>> {
     let rows = sqlx::query!(
-        r#"SELECT job_id, attempt, state AS "state: RunState", objects AS "objects: Json<Vec<ObjectRef>>", released,
+        r#"SELECT job_id, attempt, state AS "state: RunState",
+                  objects AS "objects: Json<Vec<ObjectRef>>", released,
                   outcome AS "outcome: Outcome", started_at
-           FROM runs WHERE job_id = ANY($1) AND cluster = $2 AND num_nulls(finished_at) = 1"#,
+           FROM runs
+           WHERE job_id = ANY($1) AND cluster = $2 AND num_nulls(finished_at) = 1"#,
         jobs as _,
         cluster
     )
-    .map(|row| {
-        let (state, objects, released, outcome) = (row.state, row.objects, row.released, row.outcome);
-        let run = LiveRun { state, objects, released, outcome, started_at: row.started_at };
-        (RunId { job: row.job_id, attempt: row.attempt }, run)
-    });
-    Ok(rows.fetch_all(connection).await?.into_iter().collect())
+    .fetch_all(connection)
+    .await?;
+
+    let mut runs = HashMap::new();
+    for row in rows {
+        let id = RunId {
+            job: row.job_id,
+            attempt: row.attempt,
+        };
+        let run = LiveRun {
+            state: row.state,
+            objects: row.objects,
+            released: row.released,
+            outcome: row.outcome,
+            started_at: row.started_at,
+        };
+        runs.insert(id, run);
+    }
+    Ok(runs)
 }
 
-/// How many runs each cluster holds.
+/// Counts the live runs of each cluster.
 pub async fn count_live(connection: &mut Connection) -> Result<HashMap<String, i64>> {
     let rows = sqlx::query!(
-        r#"SELECT cluster, count(*) AS "count!" FROM runs WHERE finished_at IS NULL GROUP BY cluster"#
-    );
-    Ok(rows
-        .fetch_all(connection)
-        .await?
-        .into_iter()
-        .map(|row| (row.cluster, row.count))
-        .collect())
+        r#"SELECT cluster, count(*) AS "count!"
+           FROM runs
+           WHERE finished_at IS NULL
+           GROUP BY cluster"#
+    )
+    .fetch_all(connection)
+    .await?;
+    let counts = rows.into_iter().map(|row| (row.cluster, row.count));
+    Ok(counts.collect())
 }
 
-/// Makes the transaction fail, with an error that counts as transient, if it has to wait this long for any lock.
+/// Makes the transaction fail, with an error that counts as transient, if it has to wait this long
+/// for any lock.
 pub async fn limit_lock_waits(tx: &mut Transaction, longest: Duration) -> Result<()> {
     // PostgreSQL takes 0 for no limit.
     let milliseconds = longest.as_millis().max(1).to_string();
@@ -141,7 +174,8 @@ pub async fn limit_lock_waits(tx: &mut Transaction, longest: Duration) -> Result
     Ok(())
 }
 
-/// Writes a live run back. The first completion rule that is given stays. The caller holds the job's lock.
+/// Writes a live run back. The first completion rule that is given stays. The caller holds the
+/// job's lock.
 pub async fn update(
     connection: &mut Connection,
     id: &RunId,
@@ -149,8 +183,9 @@ pub async fn update(
     completion: Option<&Completion>,
 ) -> Result<()> {
     sqlx::query!(
-        "UPDATE runs SET state = $3, objects = $4, released = $5, outcome = $6, started_at = $7,
-                         completion = coalesce(completion, $8)
+        "UPDATE runs
+         SET state = $3, objects = $4, released = $5, outcome = $6, started_at = $7,
+             completion = coalesce(completion, $8)
          WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1",
         id.job,
         id.attempt,
@@ -189,7 +224,8 @@ pub async fn end(
     logs_complete: bool,
 ) -> Result<()> {
     sqlx::query!(
-        "UPDATE runs SET state = $5, outcome = $3, logs_complete = $4, finished_at = clock_timestamp()
+        "UPDATE runs
+         SET state = $5, outcome = $3, logs_complete = $4, finished_at = clock_timestamp()
          WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1",
         run.job,
         run.attempt,
@@ -202,7 +238,7 @@ pub async fn end(
     Ok(())
 }
 
-/// Has the jobs' live runs stopped, unless they are stopping already.
+/// Asks the executors to stop the jobs' live runs, unless those are stopping already.
 pub async fn request_stop(
     connection: &mut Connection,
     jobs: &[impl AsRef<str>],
@@ -210,7 +246,8 @@ pub async fn request_stop(
 ) -> Result<()> {
     let jobs: Vec<_> = jobs.iter().map(AsRef::as_ref).collect();
     sqlx::query!(
-        "UPDATE runs SET state = 'stopping', outcome = $2, revision = revision + 1 WHERE job_id = ANY($1) AND outcome IS NULL",
+        "UPDATE runs SET state = 'stopping', outcome = $2, revision = revision + 1
+         WHERE job_id = ANY($1) AND outcome IS NULL",
         &jobs as _,
         outcome as _
     )
@@ -219,7 +256,7 @@ pub async fn request_stop(
     Ok(())
 }
 
-/// Has the job's live run sent to its executor again.
+/// Raises the revision of the job's live run, so that its executor is sent the lease again.
 pub async fn revise(connection: &mut Connection, job: &str) -> Result<()> {
     sqlx::query!(
         "UPDATE runs SET revision = revision + 1 WHERE job_id = $1 AND finished_at IS NULL",
@@ -230,28 +267,36 @@ pub async fn revise(connection: &mut Connection, job: &str) -> Result<()> {
     Ok(())
 }
 
+/// Counts the job's runs that have ended badly, by the budget that each is charged to.
 pub async fn setbacks(connection: &mut Connection, job: &str) -> Result<Setbacks> {
+    let not_ready = ReasonCode::NotReady;
     sqlx::query_as!(
         Setbacks,
-        r#"SELECT count(*) FILTER (WHERE outcome ->> 'verdict' = 'failed') AS "failures!",
-                  count(*) FILTER (WHERE outcome ->> 'verdict' = 'interrupted') AS "interruptions!",
-                  count(*) FILTER (WHERE outcome -> 'reason' ->> 'code' = 'not_ready') AS "withdrawals!",
-                  count(*) FILTER (WHERE outcome ->> 'verdict' = 'returned') AS "returns!"
-           FROM runs WHERE job_id = $1"#,
-        job
+        r#"SELECT count(*) FILTER (WHERE outcome ->> 'verdict' = $2) AS "failures!",
+                  count(*) FILTER (WHERE outcome ->> 'verdict' = $3) AS "interruptions!",
+                  count(*) FILTER (WHERE outcome -> 'reason' ->> 'code' = $4) AS "withdrawals!",
+                  count(*) FILTER (WHERE outcome ->> 'verdict' = $5) AS "returns!"
+           FROM runs
+           WHERE job_id = $1"#,
+        job,
+        Verdict::Failed.as_str(),
+        Verdict::Interrupted.as_str(),
+        not_ready.as_str(),
+        Verdict::Returned.as_str()
     )
     .fetch_one(connection)
     .await
 }
 
-/// The outcome of a run that has ended.
+/// Returns the outcome of a run, if the run has ended.
 pub async fn final_outcome(
     connection: &mut Connection,
     job: &str,
     attempt: i32,
 ) -> Result<Option<Outcome>> {
     sqlx::query_scalar!(
-        r#"SELECT outcome AS "outcome!: Outcome" FROM runs WHERE job_id = $1 AND attempt = $2 AND finished_at IS NOT NULL"#,
+        r#"SELECT outcome AS "outcome!: Outcome" FROM runs
+           WHERE job_id = $1 AND attempt = $2 AND finished_at IS NOT NULL"#,
         job,
         attempt
     )

@@ -28,11 +28,13 @@ pub async fn insert(
     Ok(())
 }
 
-/// Those for which the other queue is still the one that has its name.
+/// Returns a job's preemptions, except those for a queue that has since been deleted. A new queue
+/// may have taken that name, and its users have no right to the old one's jobs.
 pub async fn of_job(connection: &mut Connection, job: &str) -> Result<Vec<Preemption>> {
     sqlx::query_as!(
         Preemption,
-        "SELECT attempt, for_job, for_queue FROM preemptions JOIN runs USING (job_id, attempt)
+        "SELECT attempt, for_job, for_queue
+         FROM preemptions JOIN runs USING (job_id, attempt)
          WHERE job_id = $1 AND is_of_present_queue(for_queue, runs.finished_at)",
         job
     )

@@ -1,10 +1,11 @@
-//! The last known state of each pod.
+//! Tasks, which hold the last known state of each of a run's pods.
 
 use regatta_model::job::run::{RunId, Task};
 use regatta_model::page::Window;
 
 use crate::db::{Connection, Result};
 
+/// Stores the tasks. The row of a task that has not changed is not written again.
 pub async fn put_changed(connection: &mut Connection, run: &RunId, tasks: &[Task]) -> Result<()> {
     if tasks.is_empty() {
         return Ok(());
@@ -12,7 +13,8 @@ pub async fn put_changed(connection: &mut Connection, run: &RunId, tasks: &[Task
     sqlx::query!(
         "INSERT INTO tasks AS old (job_id, attempt, uid, detail)
          SELECT $1, $2, detail ->> 'uid', detail FROM unnest($3::jsonb[]) AS detail
-         ON CONFLICT (job_id, attempt, uid) DO UPDATE SET detail = excluded.detail WHERE old.detail <> excluded.detail",
+         ON CONFLICT (job_id, attempt, uid) DO UPDATE SET detail = excluded.detail
+         WHERE old.detail <> excluded.detail",
         run.job,
         run.attempt,
         tasks as _
@@ -24,7 +26,9 @@ pub async fn put_changed(connection: &mut Connection, run: &RunId, tasks: &[Task
 
 pub async fn of_run(connection: &mut Connection, run: &RunId) -> Result<Vec<Task>> {
     sqlx::query_scalar!(
-        r#"SELECT detail AS "task: Task" FROM tasks WHERE job_id = $1 AND attempt = $2 ORDER BY number"#,
+        r#"SELECT detail AS "task: Task" FROM tasks
+           WHERE job_id = $1 AND attempt = $2
+           ORDER BY number"#,
         run.job,
         run.attempt
     )
@@ -32,30 +36,40 @@ pub async fn of_run(connection: &mut Connection, run: &RunId) -> Result<Vec<Task
     .await
 }
 
-/// In the order in which they were first seen, each with its key for paging.
+pub struct NumberedTask {
+    /// Numbers rise in the order in which tasks were first seen, and are the key for paging.
+    pub number: i64,
+    pub task: Task,
+}
+
+/// Returns one page of the tasks of one run, or of all the job's runs.
 pub async fn of_job(
     connection: &mut Connection,
     job: &str,
     attempt: Option<i32>,
     window: &Window<i64>,
-) -> Result<Vec<(i64, Task)>> {
-    sqlx::query!(
+) -> Result<Vec<NumberedTask>> {
+    sqlx::query_as!(
+        NumberedTask,
         r#"SELECT number, detail AS "task: Task" FROM tasks
-           WHERE job_id = $1 AND ($2::int IS NULL OR attempt = $2) AND number > $3 ORDER BY number LIMIT $4"#,
+           WHERE job_id = $1 AND ($2::int IS NULL OR attempt = $2) AND number > $3
+           ORDER BY number
+           LIMIT $4"#,
         job,
         attempt,
         window.after.unwrap_or(0),
         window.fetch()
     )
-    .map(|row| (row.number, row.task))
     .fetch_all(connection)
     .await
 }
 
-/// For a run that is given up on: nothing more will be known of the pods that had not ended.
+/// Marks the unfinished tasks of a run as removed. It is for a run that is given up on, since
+/// nothing more will be known of its pods.
 pub async fn abandon(connection: &mut Connection, run: &RunId, message: &str) -> Result<()> {
     sqlx::query!(
-        "UPDATE tasks SET detail = detail || jsonb_build_object('state', 'removed', 'message', $3::text)
+        "UPDATE tasks
+         SET detail = detail || jsonb_build_object('state', 'removed', 'message', $3::text)
          WHERE job_id = $1 AND attempt = $2 AND detail ->> 'state' IN ('pending', 'running')",
         run.job,
         run.attempt,

@@ -1,27 +1,37 @@
-//! Which queues the scheduler has to look at. Triggers put a queue on the agenda whenever it or one of its jobs changes.
+//! Which queues the scheduler has to look at.
+//!
+//! Dirty queues are kept in the table `agenda`. Triggers add a row there whenever a queue or one of
+//! its jobs changes, with the time from which it is due. Blocked queues are kept in the table
+//! `contenders`, and every pass looks at them.
 
 use crate::db::{Connection, Result, Transaction};
 
-/// Takes the `most` queues that have been due longest off the agenda.
-pub async fn take_due(tx: &mut Transaction, most: i64) -> Result<Vec<String>> {
+/// Returns the `limit` dirty queues that have been due longest, and marks them as clean.
+pub async fn take_due(tx: &mut Transaction, limit: i64) -> Result<Vec<String>> {
     sqlx::query_scalar!(
         r#"WITH chosen AS (
-               SELECT queue FROM agenda WHERE due_at <= now() GROUP BY queue ORDER BY min(due_at) LIMIT $1
+               SELECT queue FROM agenda
+               WHERE due_at <= now()
+               GROUP BY queue
+               ORDER BY min(due_at)
+               LIMIT $1
            ), taken AS (
-               -- As a test and not a join, it gets a hash table.
-               DELETE FROM agenda WHERE due_at <= now() AND (queue IN (SELECT queue FROM chosen)) IS TRUE
+               -- IS TRUE makes this a test and not a join, so that it gets a hash table.
+               DELETE FROM agenda
+               WHERE due_at <= now() AND (queue IN (SELECT queue FROM chosen)) IS TRUE
            )
            SELECT queue AS "queue!" FROM chosen"#,
-        most
+        limit
     )
     .fetch_all(&mut **tx)
     .await
 }
 
-/// Has every queue looked at once in the next ten minutes, a twentieth of them at a time.
+/// Makes every queue due once in the next ten minutes, a twentieth of them at a time.
 pub async fn plan_round(connection: &mut Connection) -> Result<()> {
     sqlx::query!(
-        "INSERT INTO agenda SELECT name, now() + (row_number() OVER () % 20) * interval '30 seconds' FROM queues"
+        "INSERT INTO agenda
+         SELECT name, now() + (row_number() OVER () % 20) * interval '30 seconds' FROM queues"
     )
     .execute(connection)
     .await?;
@@ -34,6 +44,7 @@ pub async fn blocked_queues(connection: &mut Connection) -> Result<Vec<String>> 
         .await
 }
 
+/// Replaces the list of blocked queues.
 pub async fn set_blocked_queues(tx: &mut Transaction, queues: &[String]) -> Result<()> {
     sqlx::query!(
         "WITH settled AS (DELETE FROM contenders WHERE queue <> ALL($1))
