@@ -1,4 +1,7 @@
-//! Lists of jobs. A page of large jobs can come to a gigabyte, so its jobs are loaded a slice at a time.
+//! Finding and loading jobs.
+//!
+//! A page of large jobs can come to a gigabyte, so its jobs are found first, and then loaded a
+//! slice at a time.
 
 use std::collections::VecDeque;
 
@@ -13,10 +16,10 @@ use crate::app::shared::memory;
 use crate::db::jobs::search::{self, Detail, Found};
 use crate::db::scheduling::admission;
 
-/// How much memory the jobs of one slice take, unless a single job takes more.
+/// The jobs of one slice take this much memory, unless a single job takes more.
 const SLICE_BYTES: usize = 6 << 20;
-/// A job is held as a row, as a value and as its answer.
-pub const COPIES: usize = 3;
+/// A job is held in memory three times: as a row, as a value and as its answer.
+const COPIES: usize = 3;
 
 /// A page of jobs that have been found, and are yet to be loaded.
 pub struct Listing {
@@ -31,6 +34,7 @@ impl Listing {
 }
 
 impl Jobs {
+    /// Finds one page of jobs, to be loaded with [`Self::load_slice`].
     pub async fn find_jobs(
         &self,
         caller: &Caller,
@@ -59,12 +63,13 @@ impl Jobs {
             bytes += job.footprint();
         }
         memory::reserve(COPIES * bytes).await?;
-        let jobs = search::get(&mut *self.db.main.acquire().await?, &ids, Detail::Brief).await?;
+        let mut connection = self.db.main.acquire().await?;
+        let jobs = search::get(&mut connection, &ids, Detail::Brief).await?;
         listing.remaining.drain(..ids.len());
         Ok(jobs)
     }
 
-    /// The page ends early if its jobs are large.
+    /// Finds and loads one page of jobs. The page ends early if its jobs are large.
     pub async fn list_jobs(
         &self,
         caller: &Caller,
@@ -73,41 +78,51 @@ impl Jobs {
     ) -> Result<Page<Job>> {
         let mut listing = self.find_jobs(caller, filter, paging).await?;
         let items = self.load_slice(&mut listing).await?;
-        // A cursor holds the number that the next page's jobs are below.
-        let rest = listing
-            .remaining
-            .front()
-            .map(|next| encode_cursor(next.number + 1));
-        Ok(Page {
-            items,
-            next_cursor: rest.or(listing.next_cursor),
-        })
+        let next_cursor = match listing.remaining.front() {
+            // A cursor holds the number that the next page's jobs are below.
+            Some(next) => Some(encode_cursor(next.number + 1)),
+            None => listing.next_cursor,
+        };
+        Ok(Page { items, next_cursor })
     }
 
-    /// The first of a queue's waiting jobs that the caller may see.
-    pub async fn next_in_line(&self, caller: &Caller, queue: &str, most: i64) -> Result<Vec<Job>> {
-        let owner = Some(caller.name.as_str())
-            .filter(|_| authorize(caller, Action::Read, Resource::JobsIn(queue)).is_err());
+    /// Returns the first of a queue's waiting jobs that the caller may see.
+    pub async fn next_in_line(&self, caller: &Caller, queue: &str, limit: i64) -> Result<Vec<Job>> {
+        let may_see_all = authorize(caller, Action::Read, Resource::JobsIn(queue)).is_ok();
+        let only_owner = if may_see_all {
+            None
+        } else {
+            Some(caller.name.as_str())
+        };
         let mut connection = self.searches.begin(&caller.name).await?;
-        let ids = admission::first_in_line(&mut connection, queue, owner, most).await?;
+        let ids = admission::first_in_line(&mut connection, queue, only_owner, limit).await?;
         let found = search::measure(&mut connection, &ids, Detail::Brief).await?;
         drop(connection);
-        self.load_slice(&mut Listing {
+
+        let mut listing = Listing {
             remaining: found.into(),
             next_cursor: None,
-        })
-        .await
+        };
+        self.load_slice(&mut listing).await
     }
 
     /// Loads stored jobs whole, once there is memory for them.
-    pub async fn load_jobs(&self, ids: &[String]) -> Result<Vec<Job>> {
-        memory::reserve(COPIES * self.footprint_of(ids).await?).await?;
-        Ok(search::get(&mut *self.db.main.acquire().await?, ids, Detail::Whole).await?)
+    pub(super) async fn load_jobs(&self, ids: &[String]) -> Result<Vec<Job>> {
+        self.reserve_for_loading(ids).await?;
+        let mut connection = self.db.main.acquire().await?;
+        Ok(search::get(&mut connection, ids, Detail::Whole).await?)
     }
 
-    pub async fn footprint_of(&self, ids: &[String]) -> Result<usize> {
-        let found =
-            search::measure(&mut *self.db.main.acquire().await?, ids, Detail::Whole).await?;
+    /// Waits until there is memory for loading these jobs whole and answering with them.
+    pub(super) async fn reserve_for_loading(&self, ids: &[String]) -> Result<()> {
+        let footprint = self.footprint_of(ids).await?;
+        memory::reserve(COPIES * footprint).await
+    }
+
+    /// Estimates how much memory one copy of these jobs takes.
+    pub(super) async fn footprint_of(&self, ids: &[String]) -> Result<usize> {
+        let mut connection = self.db.main.acquire().await?;
+        let found = search::measure(&mut connection, ids, Detail::Whole).await?;
         Ok(found.iter().map(Found::footprint).sum())
     }
 }

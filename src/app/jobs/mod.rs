@@ -1,13 +1,19 @@
 //! Submitting, finding and changing jobs.
+//!
+//! Each file adds its operations to [`Jobs`]. One that changes a job locks it first, and [`access`]
+//! has the steps for that. Asking again for what is already so changes nothing and is no error, so
+//! a cancellation or a suspension is safe to repeat.
 
-pub mod history;
+mod access;
+mod cancel;
+mod deletion;
+mod history;
 pub mod listing;
-pub mod objects;
-pub mod one;
-pub mod pausing;
-mod retention;
+mod objects;
+mod pausing;
 pub mod sets;
 pub mod submit;
+mod update;
 
 use std::sync::Arc;
 

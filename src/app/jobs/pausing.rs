@@ -7,112 +7,89 @@ use regatta_model::reason::{Reason, ReasonCode};
 use serde_json::json;
 
 use super::Jobs;
-use super::one::wrong_state;
+use super::access::wrong_state;
 use crate::app::Result;
 use crate::db::auth::audit;
 use crate::db::jobs::{Change, Standing};
 use crate::db::{Transaction, jobs, runs};
 
 impl Jobs {
-    /// A job with a run is `stopping` until its pods are gone, and holds its quota until then.
+    /// Suspends a job. One that has a run is `stopping` until its pods are gone, and holds its
+    /// quota until then.
     pub async fn suspend_job(&self, caller: &Caller, id: &str) -> Result<Job> {
         let (mut tx, job) = self.begin_change(caller, id).await?;
         if job.state.is_final() || job.cancellation.is_some() {
             return Err(wrong_state(&job, "It can no longer be suspended."));
         }
-        if job.suspension.is_none() {
-            let reason = Reason::new(
-                ReasonCode::Suspended,
-                format!("Suspended by {}.", caller.name),
-            );
-            jobs::note_suspension(&mut tx, id, Some(&reason)).await?;
-            if job.state == JobState::Queued {
-                jobs::change(
-                    &mut tx,
-                    &[id],
-                    Change {
-                        from: job.state,
-                        to: JobState::Suspended,
-                        reason: &reason,
-                    },
-                )
-                .await?;
-            } else {
-                stop_run(&mut tx, id, &job, &reason).await?;
-            }
-            audit::record(&mut tx, &caller.name, "job.suspend", id, json!({})).await?;
+        if job.suspension.is_some() {
+            return self.commit_change(tx, id).await;
         }
+
+        let message = format!("Suspended by {}.", caller.name);
+        let reason = Reason::new(ReasonCode::Suspended, message);
+        jobs::note_suspension(&mut tx, id, Some(&reason)).await?;
+        if job.state == JobState::Queued {
+            let change = Change {
+                from: JobState::Queued,
+                to: JobState::Suspended,
+                reason: &reason,
+            };
+            jobs::change(&mut tx, &[id], change).await?;
+        } else {
+            stop_run(&mut tx, id, &job, &reason).await?;
+        }
+        audit::record(&mut tx, &caller.name, "job.suspend", id, json!({})).await?;
         self.commit_change(tx, id).await
     }
 
-    /// The job goes back to its old place in its queue, and is admitted afresh.
+    /// Puts a suspended job back at its old place in its queue, to be admitted afresh.
     pub async fn resume_job(&self, caller: &Caller, id: &str) -> Result<Job> {
         let (mut tx, job) = self.begin_change(caller, id).await?;
         if job.suspension.is_some() && !job.state.is_final() {
             jobs::note_suspension(&mut tx, id, None).await?;
-            let reason = Reason::new(
-                ReasonCode::Queued,
-                format!("Resumed by {}, and waiting in its queue.", caller.name),
-            );
-            jobs::change(
-                &mut tx,
-                &[id],
-                Change {
-                    from: JobState::Suspended,
-                    to: JobState::Queued,
-                    reason: &reason,
-                },
-            )
-            .await?;
+            let message = format!("Resumed by {}, and waiting in its queue.", caller.name);
+            let reason = Reason::new(ReasonCode::Queued, message);
+            // A job that is still stopping is not changed here. It is queued when its run ends.
+            let change = Change {
+                from: JobState::Suspended,
+                to: JobState::Queued,
+                reason: &reason,
+            };
+            jobs::change(&mut tx, &[id], change).await?;
             audit::record(&mut tx, &caller.name, "job.resume", id, json!({})).await?;
         }
         self.commit_change(tx, id).await
     }
 
+    /// Stops a job's run, after which the job waits in its queue again.
     pub async fn preempt_job(&self, caller: &Caller, id: &str) -> Result<Job> {
         let (mut tx, job) = self.begin_change(caller, id).await?;
         if matches!(job.state, JobState::Starting | JobState::Running) {
-            stop_run(
-                &mut tx,
-                id,
-                &job,
-                &Reason::new(
-                    ReasonCode::Preempted,
-                    format!("Preempted by {}.", caller.name),
-                ),
-            )
-            .await?;
+            let message = format!("Preempted by {}.", caller.name);
+            let reason = Reason::new(ReasonCode::Preempted, message);
+            stop_run(&mut tx, id, &job, &reason).await?;
             audit::record(&mut tx, &caller.name, "job.preempt", id, json!({})).await?;
         }
         self.commit_change(tx, id).await
     }
 }
 
+/// Stops a job's run as a preemption, which costs the job no retry.
 async fn stop_run(tx: &mut Transaction, id: &str, job: &Standing, reason: &Reason) -> Result<()> {
     if job.state == JobState::Stopping {
         return Ok(());
     }
     if !jobs::spec(tx, id).await?.is_preemptible() {
-        return Err(wrong_state(
-            job,
-            "It has `preemptible: false`, so its run can only be cancelled.",
-        ));
+        let advice = "It has `preemptible: false`, so its run can only be cancelled.";
+        return Err(wrong_state(job, advice));
     }
-    runs::request_stop(
-        tx,
-        &[id],
-        &Outcome::new(Verdict::Preempted, reason.code.clone(), &reason.message),
-    )
-    .await?;
-    jobs::change(
-        tx,
-        &[id],
-        Change {
-            from: job.state,
-            to: JobState::Stopping,
-            reason,
-        },
-    )
-    .await?;
+    let outcome = Outcome::new(Verdict::Preempted, reason.code.clone(), &reason.message);
+    runs::request_stop(tx, &[id], &outcome).await?;
+    let change = Change {
+        from: job.state,
+        to: JobState::Stopping,
+        reason,
+    };
+    jobs::change(tx, &[id], change).await?;
     Ok(())
 }

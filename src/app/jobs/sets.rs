@@ -1,5 +1,7 @@
 //! Counting, cancelling, reprioritising and rerunning the jobs of a set.
 
+use std::collections::BTreeSet;
+
 use regatta_model::auth::Caller;
 use regatta_model::input::Document;
 use regatta_model::job::set::{JobSet, JobSetPatch};
@@ -9,14 +11,14 @@ use regatta_model::reason::{Reason, ReasonCode};
 use serde_json::json;
 
 use super::Jobs;
-use super::one::{cancel, check_priority};
+use super::access::check_priority;
+use super::cancel::cancel_locked;
 use crate::app::auth::authorize::{Action, Resource, authorize, visible_jobs};
 use crate::app::shared::turns::Turn;
 use crate::app::{Error, Result, Submitted};
 use crate::db::auth::audit;
 use crate::db::catalogue::queues;
-use crate::db::jobs::sets;
-use crate::db::jobs::sets::Member;
+use crate::db::jobs::sets::{self, Member};
 use crate::db::{Connection, Transaction};
 
 /// A set is named by its owner and its name. The owner is the caller unless given.
@@ -26,39 +28,7 @@ pub struct SetName<'a> {
     pub name: &'a str,
 }
 
-async fn visible_sets(
-    connection: &mut Connection,
-    caller: &Caller,
-    owner: Option<&str>,
-    first: &str,
-    most: i64,
-) -> Result<Vec<JobSet>> {
-    let owner = owner.unwrap_or(&caller.name);
-    let queues = visible_jobs(caller).queues.filter(|_| owner != caller.name);
-    Ok(sets::list(connection, owner, queues.as_deref(), first, most).await?)
-}
-
-async fn find(connection: &mut Connection, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
-    visible_sets(connection, caller, set.owner, set.name, 1)
-        .await?
-        .pop()
-        .filter(|found| found.name == set.name)
-        .ok_or_else(|| Error::not_found("job set", set.name))
-}
-
-/// Either all of a set's live jobs may be changed, or none is.
-fn check_may_change<'a>(
-    caller: &Caller,
-    owner: &str,
-    mut queues: impl Iterator<Item = &'a String>,
-) -> Result<()> {
-    if authorize(caller, Action::Change, Resource::Account(owner)).is_ok() {
-        return Ok(());
-    }
-    Ok(queues.try_for_each(|queue| authorize(caller, Action::Change, Resource::JobsIn(queue)))?)
-}
-
-/// The live jobs of a set, locked.
+/// The live jobs of a set, and the transaction that holds their locks and the scheduler's.
 struct LockedSet {
     tx: Transaction,
     members: Vec<Member>,
@@ -73,69 +43,39 @@ impl Jobs {
         paging: &Paging,
     ) -> Result<Page<JobSet>> {
         let window = paging.window::<String>()?;
-        let first = window.after.as_deref().unwrap_or_default();
+        let after = window.after.as_deref().unwrap_or_default();
+        // The list begins with the set that the cursor names, so one more is read and then dropped.
+        let limit = window.fetch() + 1;
         let mut connection = self.searches.begin(&caller.name).await?;
-        let mut found =
-            visible_sets(&mut connection, caller, owner, first, window.fetch() + 1).await?;
-        found.retain(|set| set.name != first);
+        let mut found = visible_sets(&mut connection, caller, owner, after, limit).await?;
+        found.retain(|set| set.name != after);
         Ok(window.page(found, |set| set.name.clone()))
     }
 
     pub async fn job_set(&self, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
-        find(&mut *self.searches.begin(&caller.name).await?, caller, set).await
-    }
-
-    async fn lock_set(&self, caller: &Caller, set: SetName<'_>) -> Result<LockedSet> {
         let mut connection = self.searches.begin(&caller.name).await?;
-        let owner = find(&mut connection, caller, set).await?.owner;
-        check_may_change(
-            caller,
-            &owner,
-            sets::live_queues(&mut connection, &owner, set.name)
-                .await?
-                .iter(),
-        )?;
-        drop(connection);
-        let (mut tx, turn) = self.scheduler_lock.begin(caller).await?;
-        let members = sets::lock_live(&mut tx, &owner, set.name).await?;
-        // Jobs may have joined the set or moved since the first check.
-        check_may_change(caller, &owner, members.iter().map(|member| &member.queue))?;
-        Ok(LockedSet {
-            tx,
-            members,
-            _turn: turn,
-        })
+        find_set(&mut connection, caller, set).await
     }
 
     pub async fn cancel_job_set(&self, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
-        let LockedSet {
-            mut tx,
-            members,
-            _turn,
-        } = self.lock_set(caller, set).await?;
-        let reason = Reason::new(
-            ReasonCode::Cancelled,
-            format!("Cancelled by {}, with its job set.", caller.name),
-        );
+        let mut locked = self.lock_set(caller, set).await?;
+        let tx = &mut locked.tx;
+        let message = format!("Cancelled by {}, with its job set.", caller.name);
+        let reason = Reason::new(ReasonCode::Cancelled, message);
         for &state in JobState::ALL {
-            let ids: Vec<_> = members
+            let ids: Vec<_> = locked
+                .members
                 .iter()
                 .filter(|member| member.state == state)
                 .map(|member| member.id.clone())
                 .collect();
             if !ids.is_empty() {
-                cancel(&mut tx, &ids, state, &reason).await?;
-                audit::record_many(
-                    &mut tx,
-                    &caller.name,
-                    "job.cancel",
-                    &ids,
-                    json!({"jobSet": set.name}),
-                )
-                .await?;
+                cancel_locked(tx, &ids, state, &reason).await?;
+                let detail = json!({"jobSet": set.name});
+                audit::record_many(tx, &caller.name, "job.cancel", &ids, detail).await?;
             }
         }
-        self.commit_set(tx, caller, set).await
+        self.commit_set(locked, caller, set).await
     }
 
     pub async fn update_job_set(
@@ -144,33 +84,20 @@ impl Jobs {
         set: SetName<'_>,
         patch: JobSetPatch,
     ) -> Result<JobSet> {
-        let LockedSet {
-            mut tx,
-            members,
-            _turn,
-        } = self.lock_set(caller, set).await?;
-        let names = Vec::from_iter(std::collections::BTreeSet::from_iter(
-            members.iter().map(|member| member.queue.clone()),
-        ));
-        queues::named(&mut tx, Some(&names))
-            .await?
-            .iter()
-            .try_for_each(|queue| check_priority(caller, queue, patch.priority))?;
-        let ids: Vec<_> = members.into_iter().map(|member| member.id).collect();
-        let what = Reason::new(
-            ReasonCode::Updated,
-            format!("{} changed its priority, with its job set's.", caller.name),
-        );
-        sets::set_priority(&mut tx, &ids, patch.priority.0, &what).await?;
-        audit::record_many(
-            &mut tx,
-            &caller.name,
-            "job.update",
-            &ids,
-            json!({"priority": patch.priority, "jobSet": set.name}),
-        )
-        .await?;
-        self.commit_set(tx, caller, set).await
+        let mut locked = self.lock_set(caller, set).await?;
+        let tx = &mut locked.tx;
+        let queue_names = queues_of(&locked.members);
+        for queue in queues::named(tx, Some(&queue_names)).await? {
+            check_priority(caller, &queue, patch.priority)?;
+        }
+
+        let ids: Vec<_> = locked.members.iter().map(|job| job.id.clone()).collect();
+        let message = format!("{} changed its priority, with its job set's.", caller.name);
+        let reason = Reason::new(ReasonCode::Updated, message);
+        sets::set_priority(tx, &ids, patch.priority.0, &reason).await?;
+        let detail = json!({"priority": patch.priority, "jobSet": set.name});
+        audit::record_many(tx, &caller.name, "job.update", &ids, detail).await?;
+        self.commit_set(locked, caller, set).await
     }
 
     /// Reruns each failed job of the caller's own set that has not been rerun yet.
@@ -182,29 +109,97 @@ impl Jobs {
         key: Option<&str>,
     ) -> Result<Submitted> {
         let mut connection = self.searches.begin(&caller.name).await?;
-        find(&mut connection, caller, SetName { owner: None, name }).await?;
-        let failed =
-            sets::failed_for_good(&mut connection, &caller.name, name, MAX_BATCH as i64).await?;
+        find_set(&mut connection, caller, SetName { owner: None, name }).await?;
+        let limit = MAX_BATCH as i64;
+        let failed = sets::failed_without_rerun(&mut connection, &caller.name, name, limit).await?;
         drop(connection);
-        self.rerun_all(
-            caller,
-            failed,
-            overrides,
-            key.map(|key| (key, json!({"jobSet": name}))),
-        )
-        .await
+
+        let target = json!({"jobSet": name});
+        self.rerun_all(caller, failed, overrides, key, target).await
     }
 
+    /// Locks the live jobs of a set, if the caller may change all of them.
+    async fn lock_set(&self, caller: &Caller, set: SetName<'_>) -> Result<LockedSet> {
+        // Rights are checked first, so that a caller who has none never holds up the scheduler.
+        let mut connection = self.searches.begin(&caller.name).await?;
+        let owner = find_set(&mut connection, caller, set).await?.owner;
+        let live_queues = sets::live_queues(&mut connection, &owner, set.name).await?;
+        check_may_change(caller, &owner, &live_queues)?;
+        drop(connection);
+
+        let (mut tx, turn) = self.scheduler_lock.begin(caller).await?;
+        let members = sets::lock_live(&mut tx, &owner, set.name).await?;
+        // Jobs may have joined the set or moved since the first check.
+        check_may_change(caller, &owner, members.iter().map(|member| &member.queue))?;
+        Ok(LockedSet {
+            tx,
+            members,
+            _turn: turn,
+        })
+    }
+
+    /// Commits a change, wakes whatever may wait for it, and returns the set as it now is.
     async fn commit_set(
         &self,
-        mut tx: Transaction,
+        mut locked: LockedSet,
         caller: &Caller,
         set: SetName<'_>,
     ) -> Result<JobSet> {
-        let found = find(&mut tx, caller, set).await?;
-        tx.commit().await?;
+        let found = find_set(&mut locked.tx, caller, set).await?;
+        locked.tx.commit().await?;
         self.signals.jobs_changed();
         self.signals.leases.send_replace(());
         Ok(found)
     }
+}
+
+/// Lists an owner's sets by name, from `first` on, counting only the jobs that the caller may see.
+async fn visible_sets(
+    connection: &mut Connection,
+    caller: &Caller,
+    owner: Option<&str>,
+    first: &str,
+    limit: i64,
+) -> Result<Vec<JobSet>> {
+    let owner = owner.unwrap_or(&caller.name);
+    let only_queues = if owner == caller.name {
+        None
+    } else {
+        visible_jobs(caller).queues
+    };
+    Ok(sets::list(connection, owner, only_queues.as_deref(), first, limit).await?)
+}
+
+async fn find_set(
+    connection: &mut Connection,
+    caller: &Caller,
+    set: SetName<'_>,
+) -> Result<JobSet> {
+    let mut listed = visible_sets(connection, caller, set.owner, set.name, 1).await?;
+    match listed.pop() {
+        Some(found) if found.name == set.name => Ok(found),
+        _ => Err(Error::not_found("job set", set.name)),
+    }
+}
+
+/// Checks that the caller may change the owner's jobs in all of these queues. A set is changed
+/// whole or not at all.
+fn check_may_change<'a>(
+    caller: &Caller,
+    owner: &str,
+    queues: impl IntoIterator<Item = &'a String>,
+) -> Result<()> {
+    if authorize(caller, Action::Change, Resource::Account(owner)).is_ok() {
+        return Ok(());
+    }
+    for queue in queues {
+        authorize(caller, Action::Change, Resource::JobsIn(queue))?;
+    }
+    Ok(())
+}
+
+/// Returns the name of each queue that holds some of these jobs, once.
+fn queues_of(members: &[Member]) -> Vec<String> {
+    let names: BTreeSet<_> = members.iter().map(|member| &member.queue).collect();
+    names.into_iter().cloned().collect()
 }

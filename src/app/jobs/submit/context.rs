@@ -1,7 +1,7 @@
-//! Checks a job against what is set up, and fills in what it leaves out.
+//! Checking a job against the catalogue, and filling in what the job leaves out.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use regatta_model::auth::Caller;
 use regatta_model::auth::secret::SecretSource;
@@ -14,35 +14,33 @@ use regatta_model::text::{quoted, unknown};
 use regatta_model::units::resources::Resources;
 use regatta_model::units::size::Size;
 use regatta_render::Plan;
-use uuid::Uuid;
 
 use super::Intake;
+use super::plan_cache::CachedPlan;
 use crate::app::Result;
 use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::jobs::Jobs;
-use crate::app::jobs::one::check_priority;
+use crate::app::jobs::access::check_priority;
 use crate::db::Connection;
 use crate::db::auth::secrets;
 use crate::db::catalogue::CatalogueSnapshot;
 
-const PLANS_KEPT: usize = 64;
+/// A job up to this size is cheap to render, and cheap to keep in the cache of plans.
 const SMALL_JOB_MEMORY: usize = 64 << 10;
 
-fn is_small(spec: &JobSpec) -> bool {
-    Size::estimate(spec).memory() <= SMALL_JOB_MEMORY
-}
-
-/// The latest plans, each with all that it depends on.
-#[derive(Default)]
-pub struct Plans(Mutex<VecDeque<(JobSpec, Queue, Uuid, Plan)>>);
-
-/// All that is needed from the database, read once for a whole batch.
+/// All that checking jobs needs from the database, read once for a whole submission.
 pub struct SubmitContext {
     intake: Arc<Intake>,
     caller: Caller,
     catalogue: Arc<CatalogueSnapshot>,
-    /// By name, each with its queue or, for the owner's own, none.
-    secrets: BTreeSet<(String, Option<String>)>,
+    secrets: BTreeSet<StoredSecret>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct StoredSecret {
+    name: String,
+    /// This is `None` for a secret of the job's owner.
+    queue: Option<String>,
 }
 
 impl SubmitContext {
@@ -55,33 +53,38 @@ impl SubmitContext {
         }
     }
 
-    /// The database is not asked if the catalogue was current when the caller was authenticated.
+    /// Makes a context with the current catalogue. The database is not asked if the cached
+    /// catalogue was current when the caller was authenticated.
     pub async fn current(jobs: &Jobs, caller: &Caller) -> Result<Self> {
         let cache = &jobs.db.catalogue;
-        let catalogue = match caller.revision.and_then(|revision| cache.at(revision)) {
-            Some(catalogue) => catalogue,
-            None => cache.current(&mut *jobs.db.main.acquire().await?).await?,
-        };
+        if let Some(revision) = caller.revision
+            && let Some(catalogue) = cache.at(revision)
+        {
+            return Ok(Self::new(jobs, caller, catalogue));
+        }
+        let mut connection = jobs.db.main.acquire().await?;
+        let catalogue = cache.current(&mut connection).await?;
         Ok(Self::new(jobs, caller, catalogue))
     }
 
-    /// Finds which of the secrets that these jobs name are stored.
+    /// Finds out which of the secrets that these jobs name are stored.
     pub async fn load_secrets(
         &mut self,
         connection: &mut Connection,
         owner: &str,
-        jobs: &[&JobSpec],
+        specs: &[&JobSpec],
     ) -> Result<()> {
-        let wanted: BTreeSet<_> = jobs
+        let names: BTreeSet<&str> = specs
             .iter()
-            .flat_map(|job| &job.secrets)
+            .flat_map(|spec| &spec.secrets)
             .map(|secret| secret.name.as_str())
             .collect();
-        if !wanted.is_empty() {
-            self.secrets = secrets::existing(connection, owner, &Vec::from_iter(wanted))
-                .await?
-                .into_iter()
-                .collect();
+        if names.is_empty() {
+            return Ok(());
+        }
+        let names: Vec<&str> = names.into_iter().collect();
+        for (name, queue) in secrets::existing(connection, owner, &names).await? {
+            self.secrets.insert(StoredSecret { name, queue });
         }
         Ok(())
     }
@@ -90,174 +93,198 @@ impl SubmitContext {
         self.catalogue.queues.get(name)
     }
 
-    /// Afterwards the spec means the same whatever becomes of its flavour or the queue's defaults.
-    pub fn settle(&self, spec: &mut JobSpec) -> std::result::Result<Plan, ValidationErrors> {
-        let mut faults = spec.validate();
-        faults.nest(
-            "",
-            self.apply_flavour(spec.flavour.as_deref(), &mut spec.resources),
-        );
-        for (name, role) in &mut spec.roles {
-            faults.nest(
-                &format!("roles.{name}"),
-                self.apply_flavour(role.flavour.as_deref(), &mut role.resources),
-            );
-        }
-        let Some(queue) = self.queue(spec.queue()) else {
-            let visible = Vec::from_iter(self.catalogue.queues.keys().filter(|name| {
-                authorize(&self.caller, Action::Read, Resource::Queue(name)).is_ok()
-            }));
-            faults.add("queue", unknown("queue", spec.queue(), &visible));
-            return Err(faults);
-        };
-        spec.queue = Some(queue.name.clone());
-        spec.resources.fill_from(&queue.defaults);
-        faults.take("", check_priority(&self.caller, queue, spec.priority));
-        self.pin_secrets(spec, &mut faults);
-        // Rendering finds further faults, which saves the user a round. That is worth it only while it costs little.
-        if faults.is_full() || (!faults.is_empty() && !is_small(spec)) {
-            return Err(faults);
-        }
-        match self.plan(spec, queue) {
-            Ok(plan) => {
-                if let Some(excess) =
-                    self.catalogue
-                        .ledger
-                        .excess(queue, &plan.requests, spec.is_preemptible())
-                {
-                    faults.add("resources", format!("the job {excess}"));
-                }
-                if !self.catalogue.pools.iter().any(|pool| {
-                    queue.lists(&pool.name) && regatta_scheduler::suits_pool(&plan.demand, pool)
-                }) {
-                    faults.add(
-                        "queue",
-                        format!(
-                            "has no pool that agrees with the job's node selector and affinity; see the pools of {}",
-                            queue.name
-                        ),
-                    );
-                }
-                faults.into_result().map(|()| plan)
-            }
-            Err(found) => {
-                faults.nest("", found);
-                Err(faults)
-            }
+    pub fn run_settings(&self, spec: &JobSpec) -> RunSettings {
+        match self.queue(spec.queue()) {
+            Some(queue) => run_settings(spec, queue, &self.catalogue.volumes),
+            None => RunSettings::default(),
         }
     }
 
-    /// Rendering is most of the cost of a submission, and the jobs of a sweep differ in little that it looks at.
-    fn plan(&self, spec: &JobSpec, queue: &Queue) -> std::result::Result<Plan, ValidationErrors> {
-        let plans = || {
-            self.intake
-                .plans
-                .0
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
+    /// Validates and plans a job, and writes its defaults into its spec. Afterwards the spec means
+    /// the same, whatever becomes of its flavour or of its queue's defaults.
+    pub fn settle(&self, spec: &mut JobSpec) -> std::result::Result<Plan, ValidationErrors> {
+        let mut errors = spec.validate();
+        self.apply_flavours(spec, &mut errors);
+        let Some(queue) = self.queue(spec.queue()) else {
+            errors.add("queue", self.unknown_queue(spec.queue()));
+            return Err(errors);
         };
-        let likeness = regatta_render::likeness(spec);
-        let serves = |(like, other, revision, _): &&(JobSpec, Queue, Uuid, Plan)| {
-            Some(like) == likeness.as_ref()
-                && *revision == self.catalogue.revision
-                && regatta_render::plans_alike(queue, other)
-        };
-        if let Some((.., plan)) = plans().iter().find(serves) {
-            return Ok(plan.clone());
+        spec.queue = Some(queue.name.clone());
+        spec.resources.fill_from(&queue.defaults);
+        errors.take("", check_priority(&self.caller, queue, spec.priority));
+        self.pin_secrets(spec, &mut errors);
+
+        // Rendering an invalid job finds further errors, which saves the user a round. That is
+        // worth doing only while it costs little.
+        if errors.is_full() || (!errors.is_empty() && !is_small(spec)) {
+            return Err(errors);
         }
-        let plan = regatta_render::plan(
-            spec,
-            queue,
-            &self.run_settings(spec),
-            &self.catalogue.volumes,
-        )?;
-        if let Some(likeness) = likeness.filter(is_small) {
-            let mut plans = plans();
-            plans.truncate(PLANS_KEPT);
-            plans.push_front((
+        let Some(plan) = errors.take("", self.plan(spec, queue)) else {
+            return Err(errors);
+        };
+        self.check_could_run(spec, queue, &plan, &mut errors);
+        errors.into_result()?;
+        Ok(plan)
+    }
+
+    /// Makes the message for an unknown queue. It suggests only queues that the caller may see.
+    fn unknown_queue(&self, name: &str) -> String {
+        let visible: Vec<_> = self
+            .catalogue
+            .queues
+            .keys()
+            .filter(|queue| authorize(&self.caller, Action::Read, Resource::Queue(queue)).is_ok())
+            .collect();
+        unknown("queue", name, &visible)
+    }
+
+    fn plan(&self, spec: &JobSpec, queue: &Queue) -> std::result::Result<Plan, ValidationErrors> {
+        let cache = &self.intake.plans;
+        let catalogue_revision = self.catalogue.revision;
+        let likeness = regatta_render::likeness(spec);
+        if let Some(likeness) = &likeness
+            && let Some(plan) = cache.get(likeness, queue, catalogue_revision)
+        {
+            return Ok(plan);
+        }
+
+        let settings = self.run_settings(spec);
+        let plan = regatta_render::plan(spec, queue, &settings, &self.catalogue.volumes)?;
+        if let Some(likeness) = likeness
+            && is_small(&likeness)
+        {
+            cache.insert(CachedPlan {
                 likeness,
-                queue.clone(),
-                self.catalogue.revision,
-                plan.clone(),
-            ));
+                queue: queue.clone(),
+                catalogue_revision,
+                plan: plan.clone(),
+            });
         }
         Ok(plan)
     }
 
-    pub fn run_settings(&self, spec: &JobSpec) -> RunSettings {
-        self.queue(spec.queue())
-            .map(|queue| run_settings(spec, queue, &self.catalogue.volumes))
-            .unwrap_or_default()
+    /// Refuses a job that would wait for ever, even if nothing else were running.
+    fn check_could_run(
+        &self,
+        spec: &JobSpec,
+        queue: &Queue,
+        plan: &Plan,
+        errors: &mut ValidationErrors,
+    ) {
+        let ledger = &self.catalogue.ledger;
+        if let Some(excess) = ledger.excess(queue, &plan.requests, spec.is_preemptible()) {
+            errors.add("resources", format!("the job {excess}"));
+        }
+
+        let pools = &self.catalogue.pools;
+        let has_pool = pools.iter().any(|pool| {
+            queue.lists(&pool.name) && regatta_scheduler::suits_pool(&plan.demand, pool)
+        });
+        if !has_pool {
+            let message = format!(
+                "has no pool that agrees with the job's node selector and affinity; \
+                 see the pools of {}",
+                queue.name
+            );
+            errors.add("queue", message);
+        }
     }
 
-    fn apply_flavour(&self, name: Option<&str>, resources: &mut Resources) -> ValidationErrors {
-        let mut faults = ValidationErrors::default();
-        let Some(name) = name else { return faults };
-        let Some(flavour) = self
-            .catalogue
-            .flavours
-            .iter()
-            .find(|flavour| flavour.name == name)
-        else {
-            let known: Vec<_> = self
-                .catalogue
-                .flavours
-                .iter()
-                .map(|flavour| &flavour.name)
-                .collect();
+    /// Fills in the resources of the job, and of each of its roles, from their flavours.
+    fn apply_flavours(&self, spec: &mut JobSpec, errors: &mut ValidationErrors) {
+        if let Some(flavour) = &spec.flavour {
+            errors.nest("", self.apply_flavour(flavour, &mut spec.resources));
+        }
+        for (name, role) in &mut spec.roles {
+            if let Some(flavour) = &role.flavour {
+                let of_role = self.apply_flavour(flavour, &mut role.resources);
+                errors.nest(&format!("roles.{name}"), of_role);
+            }
+        }
+    }
+
+    fn apply_flavour(&self, name: &str, resources: &mut Resources) -> ValidationErrors {
+        let flavours = &self.catalogue.flavours;
+        let Some(flavour) = flavours.iter().find(|flavour| flavour.name == name) else {
+            let known: Vec<_> = flavours.iter().map(|flavour| &flavour.name).collect();
             return ValidationErrors::of("flavour", unknown("flavour", name, &known));
         };
+        let mut errors = ValidationErrors::default();
         for (resource, amount) in flavour.resources.iter() {
             if resources.get(resource).is_some_and(|own| own != amount) {
                 let message = format!(
                     "flavour {} sets this to {amount}; give a flavour or resources",
                     quoted(name)
                 );
-                faults.add(format!("resources.{resource}"), message);
+                errors.add(format!("resources.{resource}"), message);
             }
         }
         resources.fill_from(&flavour.resources);
-        faults
+        errors
     }
 
-    fn pin_secrets(&self, spec: &mut JobSpec, faults: &mut ValidationErrors) {
-        let holders = [
-            (SecretSource::User, None),
-            (SecretSource::Queue, spec.queue.clone()),
-        ];
-        for (index, secret) in spec
-            .secrets
-            .iter_mut()
-            .enumerate()
-            .filter(|(_, secret)| secret.is_stored())
-        {
-            let found = holders.iter().find(|(source, queue)| {
-                secret.source.is_none_or(|wanted| wanted == *source)
-                    && self.secrets.contains(&(secret.name.clone(), queue.clone()))
-            });
-            match found {
-                Some((source, _)) => secret.source = Some(*source),
-                None => faults.add(
-                    format!("secrets[{index}].name"),
-                    format!(
+    /// Writes into the spec whose secret each name means, so that a secret which is stored later
+    /// cannot change that.
+    fn pin_secrets(&self, spec: &mut JobSpec, errors: &mut ValidationErrors) {
+        for (index, secret) in spec.secrets.iter_mut().enumerate() {
+            if !secret.is_stored() {
+                continue;
+            }
+            match self.find_secret(&secret.name, secret.source, spec.queue.as_deref()) {
+                Some(source) => secret.source = Some(source),
+                None => {
+                    let message = format!(
                         "no secret {} is stored; store it at /secrets, or add `source: cluster`",
                         quoted(&secret.name)
-                    ),
-                ),
+                    );
+                    errors.add(format!("secrets[{index}].name"), message);
+                }
             }
         }
     }
+
+    /// Looks for a secret among the owner's and then the queue's, or only in the `wanted` source.
+    fn find_secret(
+        &self,
+        name: &str,
+        wanted: Option<SecretSource>,
+        queue: Option<&str>,
+    ) -> Option<SecretSource> {
+        let allows = |source: SecretSource| wanted.is_none_or(|wanted| wanted == source);
+        if allows(SecretSource::User) && self.has_secret(name, None) {
+            Some(SecretSource::User)
+        } else if allows(SecretSource::Queue) && self.has_secret(name, queue) {
+            Some(SecretSource::Queue)
+        } else {
+            None
+        }
+    }
+
+    fn has_secret(&self, name: &str, queue: Option<&str>) -> bool {
+        self.secrets.contains(&StoredSecret {
+            name: name.to_owned(),
+            queue: queue.map(str::to_owned),
+        })
+    }
 }
 
-/// With the volumes that the queue may use.
+fn is_small(spec: &JobSpec) -> bool {
+    Size::estimate(spec).memory() <= SMALL_JOB_MEMORY
+}
+
+/// Returns the settings that a job's runs get from its queue. A job that mounts any volume gets all
+/// of those that the queue may use.
 pub fn run_settings(spec: &JobSpec, queue: &Queue, volumes: &[Volume]) -> RunSettings {
-    let usable = volumes
-        .iter()
-        .filter(|volume| !spec.volumes.is_empty() && volume.is_open_to(&queue.name));
-    RunSettings {
-        volumes: usable.cloned().collect(),
+    let mut settings = RunSettings {
         kueue: queue.kueue.clone(),
         volcano: queue.volcano.clone(),
-        ..Default::default()
+        ..RunSettings::default()
+    };
+    if !spec.volumes.is_empty() {
+        let usable = volumes
+            .iter()
+            .filter(|volume| volume.is_open_to(&queue.name));
+        settings.volumes = usable.cloned().collect();
     }
+    settings
 }

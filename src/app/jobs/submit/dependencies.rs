@@ -1,4 +1,4 @@
-//! From what a job says that it depends on to the ids of the jobs that it waits for.
+//! Turning what a job says that it depends on into the ids of the jobs that it waits for.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -14,107 +14,137 @@ use crate::db::jobs::{search, sets};
 
 pub const MAX_EDGES: usize = 100_000;
 
+/// The ids of the jobs that one job waits for, each with its condition.
+pub type AwaitedJobs = BTreeMap<String, Condition>;
+
 pub fn too_many_edges() -> ValidationErrors {
     let message = format!(
-        "one request has at most {MAX_EDGES} dependencies; let one job wait for the many, and the rest for it"
+        "one request has at most {MAX_EDGES} dependencies; \
+         let one job wait for the many, and the rest for it"
     );
     ValidationErrors::of("dependsOn", message)
 }
 
-/// The jobs that a request's dependencies can name: stored ones that the caller may see, and the request's own so far.
+/// The jobs that a request's dependencies can name. These are the stored jobs that the caller may
+/// see, and the request's own jobs so far.
 #[derive(Default)]
-pub struct Known {
-    by_name: HashMap<String, Vec<String>>,
-    by_set: HashMap<String, Vec<String>>,
+pub struct KnownJobs {
+    /// A stored job is named by its id. The name of an array stands for all of its jobs.
+    ids_by_name: HashMap<String, Vec<String>>,
+    /// Only the sets that some dependency names have an entry.
+    ids_by_set: HashMap<String, Vec<String>>,
 }
 
-impl Known {
+/// The stored jobs and the sets that a request's dependencies name, each once.
+struct References<'a> {
+    ids: Vec<&'a str>,
+    sets: Vec<&'a str>,
+}
+
+impl<'a> References<'a> {
+    fn of(specs: &[&'a JobSpec]) -> Self {
+        let own_names: HashSet<&str> = specs
+            .iter()
+            .filter_map(|spec| spec.name.as_deref())
+            .collect();
+        let mut ids = BTreeSet::new();
+        let mut sets = BTreeSet::new();
+        let dependencies = specs.iter().copied().flat_map(|spec| &spec.depends_on);
+        for dependency in dependencies.take(MAX_EDGES) {
+            if let Some(job) = dependency.job.as_deref()
+                && !own_names.contains(job)
+            {
+                ids.insert(job);
+            }
+            if let Some(set) = dependency.job_set.as_deref() {
+                sets.insert(set);
+            }
+        }
+        Self {
+            ids: ids.into_iter().collect(),
+            sets: sets.into_iter().collect(),
+        }
+    }
+}
+
+impl KnownJobs {
+    /// Looks up the stored jobs and the sets that these specs depend on.
     pub async fn load(
         connection: &mut Connection,
         caller: &Caller,
         specs: &[&JobSpec],
     ) -> Result<Self> {
-        let own_names: HashSet<&str> = specs
-            .iter()
-            .filter_map(|spec| spec.name.as_deref())
-            .collect();
-        let dependencies = || {
-            specs
-                .iter()
-                .flat_map(|spec| &spec.depends_on)
-                .take(MAX_EDGES)
-        };
-        let named_jobs = dependencies().filter_map(|dependency| dependency.job.as_deref());
-        let ids: BTreeSet<&str> = named_jobs.filter(|id| !own_names.contains(id)).collect();
-        let sets: BTreeSet<&str> = dependencies()
-            .filter_map(|dependency| dependency.job_set.as_deref())
-            .collect();
-
+        let references = References::of(specs);
         let mut known = Self::default();
-        if !ids.is_empty() {
-            let visible =
-                search::visible_among(connection, &Vec::from_iter(ids), &visible_jobs(caller))
-                    .await?;
-            known.by_name = visible
-                .into_iter()
-                .map(|id| (id.clone(), vec![id]))
-                .collect();
+        if !references.ids.is_empty() {
+            let visible = visible_jobs(caller);
+            for id in search::visible_among(connection, &references.ids, &visible).await? {
+                known.ids_by_name.insert(id.clone(), vec![id]);
+            }
         }
-        if !sets.is_empty() {
-            known.by_set = sets
-                .iter()
-                .map(|name| ((*name).to_owned(), Vec::new()))
-                .collect();
-            let members = sets::members(
-                connection,
-                &caller.name,
-                &Vec::from_iter(sets),
-                MAX_EDGES as i64 + 1,
-            )
-            .await?;
-            if members.len() > MAX_EDGES {
-                return Err(too_many_edges().into());
-            }
-            for member in members {
-                known
-                    .by_set
-                    .entry(member.job_set)
-                    .or_default()
-                    .push(member.id);
-            }
+        if !references.sets.is_empty() {
+            known
+                .load_sets(connection, &caller.name, &references.sets)
+                .await?;
         }
         Ok(known)
     }
 
-    /// Lets later jobs of the request name these.
+    async fn load_sets(
+        &mut self,
+        connection: &mut Connection,
+        owner: &str,
+        names: &[&str],
+    ) -> Result<()> {
+        let members = sets::members(connection, owner, names, MAX_EDGES as i64 + 1).await?;
+        if members.len() > MAX_EDGES {
+            return Err(too_many_edges().into());
+        }
+        // A set with no stored jobs gets an entry too, since the request's own jobs may join it.
+        for &name in names {
+            self.ids_by_set.insert(name.to_owned(), Vec::new());
+        }
+        for member in members {
+            let ids = self.ids_by_set.entry(member.job_set).or_default();
+            ids.push(member.id);
+        }
+        Ok(())
+    }
+
+    /// Lets later jobs of the request depend on these, by their name or their set.
     pub fn add(&mut self, name: Option<String>, job_set: Option<&str>, ids: &[String]) {
-        if let Some(members) = job_set.and_then(|set| self.by_set.get_mut(set)) {
+        if let Some(job_set) = job_set
+            && let Some(members) = self.ids_by_set.get_mut(job_set)
+        {
             members.extend_from_slice(ids);
         }
         if let Some(name) = name {
-            self.by_name.entry(name).or_default().extend_from_slice(ids);
+            let named = self.ids_by_name.entry(name).or_default();
+            named.extend_from_slice(ids);
         }
     }
 
-    /// Each awaited job once, with the stricter of its conditions. It stops once there are more than [`MAX_EDGES`].
+    /// Returns each awaited job once, with the stricter of its conditions. It stops early once it
+    /// has found more than [`MAX_EDGES`].
     pub fn resolve(
         &self,
         dependencies: &[Dependency],
-        faults: &mut ValidationErrors,
-    ) -> BTreeMap<String, Condition> {
-        let mut awaited = BTreeMap::new();
+        errors: &mut ValidationErrors,
+    ) -> AwaitedJobs {
+        let mut awaited = AwaitedJobs::new();
         let mut seen = HashSet::new();
         for (index, dependency) in dependencies.iter().enumerate() {
             let when = dependency.when.unwrap_or(Condition::Succeeded);
-            let ids = match self.jobs_of(dependency) {
+            let ids = match self.ids_of(dependency) {
                 Ok(ids) => ids,
                 Err(message) => {
-                    faults.add(format!("dependsOn[{index}]"), message);
+                    errors.add(format!("dependsOn[{index}]"), message);
                     continue;
                 }
             };
-            // A large set that is named many times is gone through once.
-            if !seen.insert((&dependency.job, &dependency.job_set, when.as_str())) {
+            // A large set that is named many times is gone through only once.
+            let is_new = seen.insert((&dependency.job, &dependency.job_set, when.as_str()));
+            if !is_new {
                 continue;
             }
             for id in ids {
@@ -129,18 +159,19 @@ impl Known {
         awaited
     }
 
-    fn jobs_of(&self, dependency: &Dependency) -> std::result::Result<&Vec<String>, String> {
+    fn ids_of(&self, dependency: &Dependency) -> std::result::Result<&[String], String> {
         match (&dependency.job, &dependency.job_set) {
-            (Some(name), None) => self.by_name.get(name).ok_or_else(|| {
-                format!(
+            (Some(name), None) => match self.ids_by_name.get(name) {
+                Some(ids) => Ok(ids.as_slice()),
+                None => Err(format!(
                     "{} is neither a job's id nor the name of an earlier job in this request",
                     quoted(name)
-                )
-            }),
-            (None, Some(name)) => {
-                let members = self.by_set.get(name).filter(|ids| !ids.is_empty());
-                members.ok_or_else(|| format!("you have no job in the set {}", quoted(name)))
-            }
+                )),
+            },
+            (None, Some(name)) => match self.ids_by_set.get(name) {
+                Some(ids) if !ids.is_empty() => Ok(ids.as_slice()),
+                _ => Err(format!("you have no job in the set {}", quoted(name))),
+            },
             _ => Err("name either a `job` or a `jobSet`".to_owned()),
         }
     }

@@ -1,8 +1,11 @@
 //! Checking jobs and rendering their first runs, with nothing stored.
 
+use std::sync::Arc;
+
 use regatta_model::auth::Caller;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::DryRun;
+use regatta_model::job::demand::Demand;
 use regatta_model::job::run::RunId;
 use regatta_model::job::submission::Submission;
 use regatta_model::problem::ValidationErrors;
@@ -20,7 +23,8 @@ use crate::db::jobs::submissions::NewJob;
 
 const MAX_RENDERED_BYTES: usize = 64 << 20;
 
-/// Objects are kept as text, which takes a tenth of the memory that they take as values.
+/// The objects of an answer. They are kept as text, which takes a tenth of the memory that they
+/// take as values.
 #[derive(Default)]
 pub struct RenderedObjects {
     list: Vec<Box<RawValue>>,
@@ -33,10 +37,8 @@ impl RenderedObjects {
             let text = to_raw_value(&object).expect("a value is JSON");
             self.bytes += text.get().len();
             if self.bytes > MAX_RENDERED_BYTES {
-                return Err(ValidationErrors::of(
-                    "",
-                    "the objects come to more than 64 MiB; try fewer jobs at once",
-                ));
+                let message = "the objects come to more than 64 MiB; try fewer jobs at once";
+                return Err(ValidationErrors::of("", message));
             }
             self.list.push(text);
         }
@@ -49,89 +51,103 @@ impl RenderedObjects {
 }
 
 impl Jobs {
+    /// Checks a submission, and renders each of its jobs. Of an array, it renders only the first.
     pub async fn dry_run(&self, caller: &Caller, submission: Submission) -> Result<DryRun> {
-        let Prepared { terms, expanded } = self.prepare(caller, submission).await?;
+        let Prepared { context, expanded } = self.prepare(caller, submission).await?;
         let mut jobs = expanded.jobs;
         jobs.retain(NewJob::is_first_of_family);
-        let (jobs, needed) = memory::compute(move || {
+        let (needed, jobs) = memory::compute(move || {
             let needed = memory_needed(&jobs);
-            (jobs, needed)
+            (needed, jobs)
         })
         .await?;
         memory::reserve(needed).await?;
-        let clusters = clusters::named(&mut *self.db.main.acquire().await?, None).await?;
-        let installation = self.installation.clone();
-        let owner = caller.name.clone();
-        memory::compute(move || {
-            let mut objects = RenderedObjects::default();
-            let mut warnings = Vec::new();
-            for job in jobs {
-                objects.add(render_first_run(
-                    &job,
-                    &terms,
-                    &clusters,
-                    &owner,
-                    &installation,
-                )?)?;
-                warnings.extend_from_slice(&job.family.warnings);
-            }
-            Ok(DryRun {
-                objects: objects.into_list(),
-                warnings,
-            })
-        })
-        .await?
-    }
-}
 
-/// One job is rendered at a time, and the text of all is held twice while the answer is written.
-fn memory_needed(jobs: &[NewJob]) -> usize {
-    let specs = jobs.iter().map(|job| &job.family.first);
-    let each = Vec::from_iter(
-        specs.map(|spec| regatta_render::rendering_memory(spec, Size::estimate(spec))),
-    );
-    each.iter().max().unwrap_or(&0) + each.iter().sum::<usize>().min(2 * MAX_RENDERED_BYTES)
-}
+        let mut connection = self.db.main.acquire().await?;
+        let clusters = clusters::named(&mut connection, None).await?;
+        drop(connection);
 
-fn render_first_run(
-    job: &NewJob,
-    terms: &SubmitContext,
-    clusters: &[ClusterRow],
-    owner: &str,
-    installation: &str,
-) -> std::result::Result<Rendered, ValidationErrors> {
-    let spec = &job.family.first;
-    let demand = &job.family.demand;
-    let queue = terms.queue(spec.queue());
-    let preferred = queue.and_then(|queue| queue.clusters.first());
-    let cluster = clusters
-        .iter()
-        .find(|cluster| preferred.is_none_or(|name| *name == cluster.settings.name));
-    let mut info = cluster
-        .map(|cluster| cluster.info.clone())
-        .unwrap_or_default();
-    if !demand.is_served_by(&info) {
-        // A job that the cluster cannot run yet is shown as it would be once its operator is installed.
-        info = ClusterInfo {
-            kinds: demand.kinds.clone(),
-            local: false,
-            ..info
+        let renderer = Renderer {
+            context,
+            clusters,
+            owner: caller.name.clone(),
+            installation: self.installation.clone(),
         };
+        memory::compute(move || renderer.render_all(jobs)).await?
     }
-    let of_queue = queue.and_then(|queue| queue.namespace.as_deref());
-    let of_cluster = cluster.map(|cluster| cluster.settings.namespace.as_str());
-    let context = regatta_render::Context {
-        run: &RunId {
+}
+
+/// Estimates the memory of a dry run. One job is rendered at a time, and the text of all of them is
+/// held twice while the answer is written.
+fn memory_needed(jobs: &[NewJob]) -> usize {
+    let mut largest = 0_usize;
+    let mut total = 0_usize;
+    for job in jobs {
+        let spec = &job.family.first;
+        let needed = regatta_render::rendering_memory(spec, Size::estimate(spec));
+        largest = largest.max(needed);
+        total += needed;
+    }
+    largest + total.min(2 * MAX_RENDERED_BYTES)
+}
+
+/// What rendering needs beside the jobs. It owns its parts, since it may move to another thread.
+struct Renderer {
+    context: SubmitContext,
+    clusters: Vec<ClusterRow>,
+    owner: String,
+    installation: Arc<str>,
+}
+
+impl Renderer {
+    fn render_all(&self, jobs: Vec<NewJob>) -> Result<DryRun> {
+        let mut objects = RenderedObjects::default();
+        let mut warnings = Vec::new();
+        for job in jobs {
+            objects.add(self.render_first_run(&job)?)?;
+            warnings.extend_from_slice(&job.family.warnings);
+        }
+        Ok(DryRun {
+            objects: objects.into_list(),
+            warnings,
+        })
+    }
+
+    fn render_first_run(&self, job: &NewJob) -> std::result::Result<Rendered, ValidationErrors> {
+        let spec = &job.family.first;
+        let queue = self.context.queue(spec.queue());
+        let cluster = match queue.and_then(|queue| queue.clusters.first()) {
+            Some(name) => self.clusters.iter().find(|row| row.settings.name == *name),
+            None => self.clusters.first(),
+        };
+        let mut info = cluster.map(|row| row.info.clone()).unwrap_or_default();
+        assume_operator(&mut info, &job.family.demand);
+
+        let queue_namespace = queue.and_then(|queue| queue.namespace.as_deref());
+        let cluster_namespace = cluster.map(|row| row.settings.namespace.as_str());
+        let run = RunId {
             job: job.id.clone(),
             attempt: 1,
-        },
-        owner,
-        installation,
-        cluster: cluster.map_or(DEFAULT_CLUSTER, |cluster| &cluster.settings.name),
-        namespace: of_queue.or(of_cluster).unwrap_or("default"),
-        secret_values: None,
-        info: &info,
-        run_settings: &terms.run_settings(spec),
-    };
-    regatta_render::render(spec, &context)
+        };
+        let render_context = regatta_render::Context {
+            run: &run,
+            owner: &self.owner,
+            installation: &self.installation,
+            cluster: cluster.map_or(DEFAULT_CLUSTER, |row| &row.settings.name),
+            namespace: queue_namespace.or(cluster_namespace).unwrap_or("default"),
+            secret_values: None,
+            info: &info,
+            run_settings: &self.context.run_settings(spec),
+        };
+        regatta_render::render(spec, &render_context)
+    }
+}
+
+/// Pretends that a cluster has the operator that a job needs. A job that the cluster cannot run yet
+/// is then shown as it would be once that operator is installed.
+pub fn assume_operator(info: &mut ClusterInfo, demand: &Demand) {
+    if !demand.is_served_by(info) {
+        info.kinds.clone_from(&demand.kinds);
+        info.local = false;
+    }
 }

@@ -1,91 +1,107 @@
-//! Committing submissions. Small ones that arrive together share a statement and a flush.
+//! Storing submissions. Small ones that arrive together share a statement and a flush to disk.
 
 use regatta_model::DateTime;
 
-use super::context::Plans;
+use super::plan_cache::PlanCache;
 use crate::app::jobs::Jobs;
 use crate::app::shared::batcher::Batcher;
 use crate::app::{Error, Result};
-use crate::db;
 use crate::db::jobs::gates::{self, Edge};
 use crate::db::jobs::submissions::{self, Accepted};
+use crate::db::{self, DbPool};
 
-/// Up to 256 jobs of this size share a statement.
+/// A job up to this size may share its statement with those of other requests.
 const SMALL_JOB_BYTES: usize = 16 << 10;
+/// One statement runs while another waits for its flush.
+const STATEMENTS_AT_ONCE: usize = 2;
 
+/// What all submissions to this replica share.
 #[derive(Default)]
 pub struct Intake {
-    pub plans: Plans,
-    /// One statement runs while another waits for its flush.
-    commits: Batcher<Accepted, (Accepted, Option<DateTime>), 2>,
+    pub(super) plans: PlanCache,
+    batcher: Batcher<Accepted, StoreResult, STATEMENTS_AT_ONCE>,
+}
+
+/// A request's jobs, handed back after an attempt to store them.
+pub struct StoreResult {
+    pub accepted: Accepted,
+    /// This is `None` if the attempt did not store the jobs.
+    pub stored_at: Option<DateTime>,
 }
 
 impl Jobs {
-    /// Gives the time at which the jobs were stored, or none if their request had been before.
-    pub async fn commit(
-        &self,
-        accepted: Accepted,
-        edges: &[Edge],
-    ) -> Result<(Accepted, Option<DateTime>)> {
-        let is_small =
-            matches!(accepted.jobs.as_slice(), [job] if job.stored_bytes() <= SMALL_JOB_BYTES);
-        let (accepted, time) = match is_small && edges.is_empty() {
-            true => self.commit_with_others(accepted).await?,
-            false => (accepted, None),
-        };
-        let time = if time.is_some() {
-            time
+    /// Stores a request's jobs and their dependencies, unless the request has been stored before.
+    pub(super) async fn store(&self, accepted: Accepted, edges: &[Edge]) -> Result<StoreResult> {
+        let mut result = if is_one_small_job(&accepted) && edges.is_empty() {
+            let pool = self.db.main.clone();
+            let work = move |requests: Vec<Accepted>| store_together(pool, requests);
+            self.intake.batcher.join(accepted, work).await?
         } else {
-            self.commit_alone(&accepted, edges).await?
+            StoreResult {
+                accepted,
+                stored_at: None,
+            }
         };
+        if result.stored_at.is_none() {
+            result.stored_at = self.store_alone(&result.accepted, edges).await?;
+        }
         self.signals
             .submitted
             .send_modify(|count| *count = count.wrapping_add(1));
-        Ok((accepted, time))
+        Ok(result)
     }
 
-    /// One submission's fault fails the statement for all. Each is then tried alone, and so gets its own answer.
-    async fn commit_with_others(&self, accepted: Accepted) -> Result<(Accepted, Option<DateTime>)> {
-        let pool = self.db.main.clone();
-        let work = move |all: Vec<Accepted>| async move {
-            let times = match submissions::insert_together(&mut *pool.acquire().await?, &all).await
-            {
-                Ok(times) => times,
-                Err(error) if db::is_transient(&error) && !db::is_deadlock(&error) => {
-                    return Err(error.into());
-                }
-                Err(_) => vec![None; all.len()],
-            };
-            Ok(all.into_iter().zip(times).collect())
-        };
-        self.intake.commits.join(accepted, work).await
-    }
-
-    async fn commit_alone(&self, accepted: &Accepted, edges: &[Edge]) -> Result<Option<DateTime>> {
+    /// Returns when the jobs were stored, or `None` if the request has been stored before.
+    async fn store_alone(&self, accepted: &Accepted, edges: &[Edge]) -> Result<Option<DateTime>> {
         let mut tx = self.db.main.begin_keyed().await?;
-        let time = match submissions::insert(&mut tx, accepted).await {
-            Ok(time) => time,
+        let stored_at = match submissions::insert(&mut tx, accepted).await {
+            Ok(stored_at) => stored_at,
             Err(error) if db::is_duplicate(&error) => {
-                // The same request arrived twice at once, and the other has just committed.
-                return accepted.jobs[0]
-                    .provenance
-                    .alias
-                    .as_ref()
-                    .map_or(Ok(None), |alias| Err(Error::exists("job", alias)));
+                return match &accepted.jobs[0].provenance.alias {
+                    Some(alias) => Err(Error::exists("job", alias)),
+                    // The same request arrived twice at once, and the other has just committed.
+                    None => Ok(None),
+                };
             }
             Err(error) => {
-                return Err(Error::on_broken_reference(error, || {
-                    Error::invalid("queue", "has just been deleted")
-                }));
+                let deleted = || Error::invalid("queue", "has just been deleted");
+                return Err(Error::on_broken_reference(error, deleted));
             }
         };
-        if time.is_some() && !edges.is_empty() {
+        if stored_at.is_some() && !edges.is_empty() {
             let deleted = || Error::invalid("dependsOn", "names a job that has just been deleted");
             gates::insert_edges(&mut tx, edges)
                 .await
                 .map_err(|error| Error::on_broken_reference(error, deleted))?;
         }
         tx.commit().await?;
-        Ok(time)
+        Ok(stored_at)
     }
+}
+
+fn is_one_small_job(accepted: &Accepted) -> bool {
+    matches!(accepted.jobs.as_slice(), [job] if job.stored_bytes() <= SMALL_JOB_BYTES)
+}
+
+/// Stores several requests in one statement.
+///
+/// An error that one request causes fails the statement for all. They are then all handed back as
+/// not stored, so that each is tried alone and gets its own answer.
+async fn store_together(pool: DbPool, requests: Vec<Accepted>) -> Result<Vec<StoreResult>> {
+    let mut connection = pool.acquire().await?;
+    let times = match submissions::insert_together(&mut connection, &requests).await {
+        Ok(times) => times,
+        Err(error) if db::is_transient(&error) && !db::is_deadlock(&error) => {
+            return Err(error.into());
+        }
+        Err(_) => vec![None; requests.len()],
+    };
+    let results = requests
+        .into_iter()
+        .zip(times)
+        .map(|(accepted, stored_at)| StoreResult {
+            accepted,
+            stored_at,
+        });
+    Ok(results.collect())
 }

@@ -1,48 +1,81 @@
 //! Accepting jobs.
+//!
+//! A submission goes through three steps:
+//!
+//! 1. It is prepared. Rights are checked, memory is reserved, and what the jobs refer to is read
+//!    from the database ([`context`], [`dependencies`]).
+//! 2. It is expanded. Each job is validated and planned, arrays become their members, and
+//!    dependencies become edges ([`expand`]). A dry run stops here, and renders the result.
+//! 3. It is stored, whole or not at all ([`intake`]).
+//!
+//! A request with an idempotency key that has been stored before gets the earlier jobs instead
+//! ([`idempotency`]).
 
 mod context;
 mod dependencies;
 mod dry_run;
 mod expand;
+mod idempotency;
 mod intake;
+mod plan_cache;
 mod rerun;
 
 use std::sync::Arc;
 
-use aws_lc_rs::digest;
 pub use context::{SubmitContext, run_settings};
-use dependencies::Known;
-pub use dry_run::RenderedObjects;
+use dependencies::KnownJobs;
+pub use dry_run::{RenderedObjects, assume_operator};
 use expand::Expanded;
 pub use intake::Intake;
+use intake::StoreResult;
 use regatta_model::auth::Caller;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::job::submission::Submission;
 use regatta_model::job::{Job, JobState, Provenance};
 use regatta_model::queue::{Queue, QueueState};
 use regatta_model::{DateTime, names};
-use serde::Serialize;
 
 use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::jobs::Jobs;
-use crate::app::shared::crypto::sha256;
 use crate::app::shared::memory;
 use crate::app::{Error, Result};
 use crate::db::jobs;
-use crate::db::jobs::submissions::{self, Accepted, NewJob, Request};
-
-const LONGEST_KEY: usize = 255;
+use crate::db::jobs::submissions::{Accepted, Idempotency, NewJob};
 
 pub struct Submitted {
     pub jobs: Vec<Job>,
-    /// An earlier request with the same key made them.
+    /// This is true if an earlier request with the same key made the jobs.
     pub replayed: bool,
 }
 
 /// A submission that has passed every check.
 struct Prepared {
-    terms: SubmitContext,
+    context: SubmitContext,
     expanded: Expanded,
+}
+
+/// Where the jobs of a submission come from, which is stored with them.
+enum Source {
+    Direct,
+    /// The one job has come through another API.
+    Translated(Provenance),
+    /// Each spec is a rerun of the stored job whose id is at the same place in this list.
+    Rerun(Vec<String>),
+}
+
+impl Source {
+    fn record_in(self, jobs: &mut [NewJob]) {
+        match self {
+            Self::Direct => {}
+            Self::Translated(provenance) => jobs[0].provenance = provenance,
+            Self::Rerun(old_ids) => {
+                let firsts = jobs.iter_mut().filter(|job| job.is_first_of_family());
+                for (job, old_id) in firsts.zip(old_ids) {
+                    job.rerun_of = Some(old_id);
+                }
+            }
+        }
+    }
 }
 
 impl Jobs {
@@ -54,13 +87,16 @@ impl Jobs {
     ) -> Result<Submitted> {
         let user = caller.name.clone();
         let key = key.map(str::to_owned);
-        let (request, submission) =
-            memory::compute(move || (request(&user, key.as_deref(), &submission.jobs), submission))
-                .await?;
-        self.accept(caller, submission, request?, |_| {}).await
+        let (identified, submission) = memory::compute(move || {
+            let identified = idempotency::identify(&user, key.as_deref(), &submission.jobs);
+            (identified, submission)
+        })
+        .await?;
+        self.accept(caller, submission, identified?, Source::Direct)
+            .await
     }
 
-    /// For a job that has come through another API.
+    /// Submits a job that has come through another API.
     pub async fn submit_translated(
         &self,
         caller: &Caller,
@@ -70,139 +106,143 @@ impl Jobs {
         if let Some(alias) = &provenance.alias {
             names::dns_label(alias).map_err(|message| Error::invalid("id", message))?;
             if names::is_job_id(alias) {
-                return Err(Error::invalid(
-                    "id",
-                    "looks like one that the server makes; choose another",
-                ));
+                let message = "looks like one that the server makes; choose another";
+                return Err(Error::invalid("id", message));
             }
         }
-        self.accept(caller, Submission::of(vec![spec]), None, |jobs| {
-            jobs[0].provenance = provenance
-        })
-        .await
+        let submission = Submission::of(vec![spec]);
+        let source = Source::Translated(provenance);
+        self.accept(caller, submission, None, source).await
     }
 
-    /// The id of the job with this alias, or else the name as it is.
+    /// Returns the id of the job that has this alias, or else the name as it is.
     pub async fn resolve_alias(&self, name: &str) -> Result<String> {
-        Ok(jobs::with_alias(&mut *self.db.main.acquire().await?, name)
-            .await?
-            .unwrap_or_else(|| name.to_owned()))
+        let mut connection = self.db.main.acquire().await?;
+        let id = jobs::with_alias(&mut connection, name).await?;
+        Ok(id.unwrap_or_else(|| name.to_owned()))
     }
 
     async fn accept(
         &self,
         caller: &Caller,
         submission: Submission,
-        request: Option<Request>,
-        finish: impl FnOnce(&mut [NewJob]),
+        idempotency: Option<Idempotency>,
+        source: Source,
     ) -> Result<Submitted> {
         let mut expanded = match self.prepare(caller, submission).await {
             Ok(prepared) => prepared.expanded,
             // A repeat gets the first answer, even if its queue has closed since.
-            Err(error) => return self.replay(request.as_ref()).await?.ok_or(error),
+            Err(error) => return self.replay(idempotency.as_ref()).await?.ok_or(error),
         };
-        finish(&mut expanded.jobs);
+        source.record_in(&mut expanded.jobs);
         let accepted = Accepted {
             owner: caller.name.clone(),
             jobs: expanded.jobs,
-            request,
+            idempotency,
         };
-        let (accepted, time) = self.commit(accepted, &expanded.edges).await?;
-        let Some(created_at) = time else {
+
+        let StoreResult {
+            accepted,
+            stored_at,
+        } = self.store(accepted, &expanded.edges).await?;
+        let Some(stored_at) = stored_at else {
+            // The new jobs make way in memory for the earlier ones.
             drop(accepted.jobs);
-            let gone = || Error::unavailable("the request's earlier jobs have just been deleted");
-            return self
-                .replay(accepted.request.as_ref())
-                .await?
-                .ok_or_else(gone);
+            let earlier = self.replay(accepted.idempotency.as_ref()).await?;
+            let message = "the request's earlier jobs have just been deleted";
+            return earlier.ok_or_else(|| Error::unavailable(message));
         };
-        let jobs = memory::compute(move || {
-            let Accepted {
-                owner, mut jobs, ..
-            } = accepted;
-            // An array is answered with its first job.
-            jobs.retain(NewJob::is_first_of_family);
-            jobs.into_iter()
-                .map(|job| view(job, &owner, created_at))
-                .collect()
-        });
+        let jobs = memory::compute(move || answer(accepted, stored_at)).await?;
         Ok(Submitted {
-            jobs: jobs.await?,
+            jobs,
             replayed: false,
         })
     }
 
-    async fn replay(&self, request: Option<&Request>) -> Result<Option<Submitted>> {
-        let Some(request) = request else {
-            return Ok(None);
-        };
-        let earlier =
-            submissions::of_request(&mut *self.db.main.acquire().await?, &request.key).await?;
-        let (ids, digests): (Vec<_>, Vec<_>) = earlier.into_iter().unzip();
-        match digests.first() {
-            None => Ok(None),
-            Some(digest) if *digest == request.digest => {
-                let jobs = self.load_jobs(&ids).await?;
-                Ok(Some(Submitted {
-                    jobs,
-                    replayed: true,
-                })
-                .filter(|found| !found.jobs.is_empty()))
-            }
-            Some(_) => Err(Error::Conflict {
-                code: "idempotency_key_reused",
-                detail: format!(
-                    "This Idempotency-Key made job {} from a different request. Use a new key.",
-                    ids[0]
-                ),
-            }),
-        }
-    }
-
-    /// Rights are checked before anything is looked up, reserved or rendered for the jobs.
+    /// Checks and expands a submission. Rights are checked before anything is looked up, reserved
+    /// or rendered for its jobs.
     async fn prepare(&self, caller: &Caller, submission: Submission) -> Result<Prepared> {
-        let mut terms = SubmitContext::current(self, caller).await?;
-        for queue in submission
-            .jobs
-            .iter()
-            .filter_map(|job| terms.queue(job.queue()))
-        {
-            authorize(caller, Action::Submit, Resource::Queue(&queue.name))?;
-            check_open(queue)?;
+        let mut context = SubmitContext::current(self, caller).await?;
+        for spec in &submission.jobs {
+            // An unknown queue is reported later, with the job's other errors.
+            if let Some(queue) = context.queue(spec.queue()) {
+                check_may_submit(caller, queue)?;
+            }
         }
-        let (needed, submission) =
-            memory::compute(move || (expand::memory_needed(&submission), submission)).await?;
+
+        let (needed, submission) = memory::compute(move || {
+            let needed = expand::memory_needed(&submission);
+            (needed, submission)
+        })
+        .await?;
         memory::reserve(needed).await?;
 
-        let in_known_queues = Vec::from_iter(
-            submission
-                .jobs
-                .iter()
-                .filter(|job| terms.queue(job.queue()).is_some()),
-        );
-        let mut known = Known::default();
-        if in_known_queues
-            .iter()
-            .any(|job| !job.secrets.is_empty() || !job.depends_on.is_empty())
-        {
-            let mut connection = self.db.main.acquire().await?;
-            terms
-                .load_secrets(&mut connection, &caller.name, &in_known_queues)
-                .await?;
-            known = Known::load(&mut connection, caller, &in_known_queues).await?;
-        }
+        let known_jobs = self
+            .look_up_references(caller, &mut context, &submission)
+            .await?;
         memory::compute(move || {
-            Ok(Prepared {
-                expanded: expand::expand(submission, &terms, known)?,
-                terms,
-            })
+            let expanded = expand::expand(submission, &context, known_jobs)?;
+            Ok(Prepared { context, expanded })
         })
         .await?
     }
+
+    /// Loads the secrets that a submission names into the context, and returns the stored jobs that
+    /// it names. Most submissions name neither, and take no connection.
+    async fn look_up_references(
+        &self,
+        caller: &Caller,
+        context: &mut SubmitContext,
+        submission: &Submission,
+    ) -> Result<KnownJobs> {
+        // The caller's rights have been checked only for the jobs whose queue exists.
+        let specs: Vec<_> = submission
+            .jobs
+            .iter()
+            .filter(|spec| context.queue(spec.queue()).is_some())
+            .collect();
+        let has_references = specs
+            .iter()
+            .any(|spec| !spec.secrets.is_empty() || !spec.depends_on.is_empty());
+        if !has_references {
+            return Ok(KnownJobs::default());
+        }
+        let mut connection = self.db.main.acquire().await?;
+        context
+            .load_secrets(&mut connection, &caller.name, &specs)
+            .await?;
+        KnownJobs::load(&mut connection, caller, &specs).await
+    }
 }
 
-/// A job as it is just after it has been stored. It is the first of its family.
-fn view(job: NewJob, owner: &str, created_at: DateTime) -> Job {
+/// Checks that the caller may submit to the queue, and that the queue takes new jobs.
+pub fn check_may_submit(caller: &Caller, queue: &Queue) -> Result<()> {
+    authorize(caller, Action::Submit, Resource::Queue(&queue.name))?;
+    if queue.state == QueueState::Closed {
+        return Err(Error::Conflict {
+            code: "queue_closed",
+            detail: format!(
+                "Queue {} is closed and takes no new jobs. Choose another.",
+                queue.name
+            ),
+        });
+    }
+    Ok(())
+}
+
+/// Describes the jobs that have just been stored, without reading them back. An array is answered
+/// with its first job.
+fn answer(accepted: Accepted, created_at: DateTime) -> Vec<Job> {
+    let mut jobs = accepted.jobs;
+    // The others are dropped first, so that each family has one owner and need not be cloned.
+    jobs.retain(NewJob::is_first_of_family);
+    jobs.into_iter()
+        .map(|job| describe(job, &accepted.owner, created_at))
+        .collect()
+}
+
+/// Describes the first job of a family as it is just after it has been stored.
+fn describe(job: NewJob, owner: &str, created_at: DateTime) -> Job {
     let family = Arc::unwrap_or_clone(job.family);
     let spec = family.first;
     Job {
@@ -231,51 +271,5 @@ fn view(job: NewJob, owner: &str, created_at: DateTime) -> Job {
         finished_at: None,
         spec,
         warnings: family.warnings,
-    }
-}
-
-pub fn check_open(queue: &Queue) -> Result<()> {
-    let closed = || Error::Conflict {
-        code: "queue_closed",
-        detail: format!(
-            "Queue {} is closed and takes no new jobs. Choose another.",
-            queue.name
-        ),
-    };
-    if queue.state == QueueState::Closed {
-        Err(closed())
-    } else {
-        Ok(())
-    }
-}
-
-/// The digest is of the parsed request, so that a repeat need not be the same byte for byte.
-fn request(user: &str, key: Option<&str>, content: &impl Serialize) -> Result<Option<Request>> {
-    let Some(key) = key else { return Ok(None) };
-    if key.is_empty() || key.len() > LONGEST_KEY {
-        return Err(Error::invalid(
-            "Idempotency-Key",
-            format!("must have 1 to {LONGEST_KEY} characters"),
-        ));
-    }
-    let mut digester = Digester(digest::Context::new(&digest::SHA256));
-    serde_json::to_writer(&mut digester, content).map_err(Error::internal)?;
-    Ok(Some(Request {
-        key: sha256(format!("{user}\n{key}").as_bytes()),
-        digest: digester.0.finish().as_ref().to_vec(),
-    }))
-}
-
-/// Hashes a request without holding its text.
-struct Digester(digest::Context);
-
-impl std::io::Write for Digester {
-    fn write(&mut self, text: &[u8]) -> std::io::Result<usize> {
-        self.0.update(text);
-        Ok(text.len())
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
     }
 }

@@ -2,19 +2,20 @@
 
 use regatta_model::auth::Caller;
 use regatta_model::input::{Document, decode};
+use regatta_model::job::Job;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::job::submission::Submission;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::units::size::MAX_REQUEST_MEMORY;
 use serde_json::{Value, json};
 
-use super::{Submitted, request};
+use super::idempotency::identify;
+use super::{Source, Submitted};
 use crate::app::auth::authorize::Action;
 use crate::app::jobs::Jobs;
 use crate::app::shared::memory;
 use crate::app::{Error, Result};
 use crate::db::jobs::search::{self, Detail};
-use crate::db::jobs::submissions::NewJob;
 
 impl Jobs {
     /// Submits a job again as the caller's, with `overrides` merged into its spec.
@@ -26,22 +27,21 @@ impl Jobs {
         key: Option<&str>,
     ) -> Result<Submitted> {
         self.check_access(caller, id, Action::Read).await?;
-        self.rerun_all(
-            caller,
-            vec![id.to_owned()],
-            overrides,
-            key.map(|key| (key, json!(id))),
-        )
-        .await
+        let ids = vec![id.to_owned()];
+        self.rerun_all(caller, ids, overrides, key, json!(id)).await
     }
 
-    /// `key` comes with what the request named.
-    pub async fn rerun_all(
+    /// Reruns jobs that the caller is known to have the right to read.
+    ///
+    /// `target` is the job or the set that the request named. A repeat is recognised by that, since
+    /// the ids of a set's failed jobs differ from one request to the next.
+    pub(in crate::app::jobs) async fn rerun_all(
         &self,
         caller: &Caller,
         ids: Vec<String>,
         overrides: Document,
-        key: Option<(&str, Value)>,
+        key: Option<&str>,
+        target: Value,
     ) -> Result<Submitted> {
         let needed = self.footprint_of(&ids).await? + ids.len() * overrides.size().memory();
         if ids.len() > 1 && needed > MAX_REQUEST_MEMORY {
@@ -52,47 +52,49 @@ impl Jobs {
             return Err(Error::invalid("", message));
         }
         memory::reserve(2 * needed).await?;
-        let (key, named) = key.unzip();
-        let request = request(
-            &caller.name,
-            key,
-            &json!([named, decode::<Value>(&overrides).ok()]),
-        )?;
-        let old = search::get(&mut *self.db.main.acquire().await?, &ids, Detail::Whole).await?;
-        let old_ids = Vec::from_iter(old.iter().map(|job| job.id.clone()));
-        let changed = move || {
-            old.into_iter()
-                .map(|job| with_overrides(job.spec, &overrides))
-                .collect()
-        };
-        let specs: std::result::Result<Vec<JobSpec>, ValidationErrors> =
-            memory::compute(changed).await?;
-        let link = |jobs: &mut [NewJob]| {
-            let firsts = jobs.iter_mut().filter(|job| job.is_first_of_family());
-            firsts
-                .zip(old_ids)
-                .for_each(|(job, old_id)| job.rerun_of = Some(old_id));
-        };
-        self.accept(caller, Submission::of(specs?), request, link)
+
+        let content = json!([target, decode::<Value>(&overrides).ok()]);
+        let idempotency = identify(&caller.name, key, &content)?;
+        drop(content);
+
+        let mut connection = self.db.main.acquire().await?;
+        let old_jobs = search::get(&mut connection, &ids, Detail::Whole).await?;
+        drop(connection);
+
+        let source = Source::Rerun(old_jobs.iter().map(|job| job.id.clone()).collect());
+        let specs = memory::compute(move || new_specs(old_jobs, &overrides)).await??;
+        self.accept(caller, Submission::of(specs), idempotency, source)
             .await
     }
 }
 
+fn new_specs(
+    old_jobs: Vec<Job>,
+    overrides: &Document,
+) -> std::result::Result<Vec<JobSpec>, ValidationErrors> {
+    old_jobs
+        .into_iter()
+        .map(|job| with_overrides(job.spec, overrides))
+        .collect()
+}
+
 fn with_overrides(
-    spec: JobSpec,
+    mut spec: JobSpec,
     overrides: &Document,
 ) -> std::result::Result<JobSpec, ValidationErrors> {
-    // What it waited for has happened once, or never will.
-    let mut spec = Document::from(&json!(JobSpec {
-        depends_on: Vec::new(),
-        ..spec
-    }));
-    // The stored spec has both, and a new value for one would contradict the other.
-    for (given, outdated) in [("flavour", "resources"), ("resources", "flavour")] {
-        if overrides.get(given).is_some_and(|value| !value.is_null()) {
-            spec.remove(outdated);
-        }
+    // What the old job waited for has happened already, or never will.
+    spec.depends_on.clear();
+    let mut document = Document::from(&json!(spec));
+    drop(spec);
+
+    // A stored spec has both fields, and a new value for one would contradict the other.
+    let is_overridden = |field: &str| overrides.get(field).is_some_and(|value| !value.is_null());
+    if is_overridden("flavour") {
+        document.remove("resources");
     }
-    spec.merge(overrides.clone());
-    decode(&spec)
+    if is_overridden("resources") {
+        document.remove("flavour");
+    }
+    document.merge(overrides.clone());
+    decode(&document)
 }

@@ -1,0 +1,124 @@
+//! Changing the spec of a stored job, which includes moving the job to another queue.
+
+use regatta_model::auth::Caller;
+use regatta_model::job::spec::JobSpec;
+use regatta_model::job::{Job, JobPatch};
+use regatta_model::reason::{Reason, ReasonCode};
+use regatta_model::units::size::Size;
+use serde_json::{Value, json};
+
+use super::Jobs;
+use super::access::{check_priority, wrong_state};
+use super::submit::{SubmitContext, check_may_submit};
+use crate::app::Result;
+use crate::app::auth::authorize::Action;
+use crate::app::shared::memory;
+use crate::db::auth::audit;
+use crate::db::catalogue::queues;
+use crate::db::jobs::{self, Standing};
+use crate::db::{Connection, runs};
+
+impl Jobs {
+    pub async fn update_job(&self, caller: &Caller, id: &str, patch: JobPatch) -> Result<Job> {
+        if patch.queue.is_some() {
+            self.reserve_for_move(caller, id).await?;
+        }
+        let (mut tx, job) = self.begin_change(caller, id).await?;
+        let old = jobs::spec(&mut tx, id).await?;
+        let mut new = old.clone();
+        patch.apply_to(&mut new);
+        self.check_update(&mut tx, caller, &job, &old, &new).await?;
+
+        if new != old {
+            let changes = json!(patch);
+            let message = format!("{} changed its {}.", caller.name, field_names(&changes));
+            let reason = Reason::new(ReasonCode::Updated, message);
+            jobs::update_spec(&mut tx, id, &new, &reason).await?;
+            runs::revise(&mut tx, id).await?;
+            audit::record(&mut tx, &caller.name, "job.update", id, changes).await?;
+        }
+        self.commit_change(tx, id).await
+    }
+
+    /// A job that moves is rendered again. The memory for that is reserved first, because a request
+    /// must not wait for memory while it holds the job's lock.
+    async fn reserve_for_move(&self, caller: &Caller, id: &str) -> Result<()> {
+        self.check_access(caller, id, Action::Change).await?;
+        let spec = self.job(caller, id).await?.spec;
+        let estimate = move || regatta_render::planning_memory(&spec, Size::estimate(&spec));
+        let needed = memory::compute(estimate).await?;
+        memory::reserve(needed).await
+    }
+
+    async fn check_update(
+        &self,
+        connection: &mut Connection,
+        caller: &Caller,
+        job: &Standing,
+        old: &JobSpec,
+        new: &JobSpec,
+    ) -> Result<()> {
+        new.validate().into_result()?;
+        regatta_render::check_update(old, new, job.is_waiting())?;
+        if job.state.is_final() && (new.priority != old.priority || new.timeout != old.timeout) {
+            let advice = "Only its labels and annotations can still change.";
+            return Err(wrong_state(job, advice));
+        }
+        if new.queue != old.queue {
+            self.check_move(connection, caller, job, new).await?;
+        }
+
+        let queue_name = [new.queue().to_owned()];
+        if new.annotations != old.annotations
+            && let Some(queue) = queues::named(connection, Some(&queue_name)).await?.pop()
+        {
+            regatta_render::check_new_annotations(old, new, &queue)?;
+        }
+        if new.priority > old.priority
+            && let Some(queue) = queues::named(connection, Some(&queue_name)).await?.pop()
+        {
+            check_priority(caller, &queue, new.priority)?;
+        }
+        Ok(())
+    }
+
+    /// Checks a moved job as a submission to its new queue would be checked.
+    async fn check_move(
+        &self,
+        connection: &mut Connection,
+        caller: &Caller,
+        job: &Standing,
+        spec: &JobSpec,
+    ) -> Result<()> {
+        if !job.is_waiting() {
+            let advice = "Its queue can change only while it waits.";
+            return Err(wrong_state(job, advice));
+        }
+        // The job keeps the size that it already has, whatever has become of its flavours.
+        let mut spec = spec.clone();
+        spec.flavour = None;
+        for role in spec.roles.values_mut() {
+            role.flavour = None;
+        }
+
+        let catalogue = self.db.catalogue.current(connection).await?;
+        let mut context = SubmitContext::new(self, caller, catalogue);
+        if let Some(queue) = context.queue(spec.queue()) {
+            check_may_submit(caller, queue)?;
+        }
+        context
+            .load_secrets(connection, &job.owner, &[&spec])
+            .await?;
+        memory::compute(move || context.settle(&mut spec)).await??;
+        Ok(())
+    }
+}
+
+/// Lists the fields that a patch sets, for the job's event.
+fn field_names(patch: &Value) -> String {
+    let Some(fields) = patch.as_object() else {
+        return String::new();
+    };
+    let names: Vec<_> = fields.keys().map(String::as_str).collect();
+    names.join(", ")
+}
