@@ -1,29 +1,40 @@
-//! Why a job waits, or why it ended as it did.
+//! Explaining why a job waits, or why it ended as it did.
 
 use regatta_model::auth::Caller;
 use regatta_model::job::JobState;
-use regatta_model::job::explanation::Explanation;
+use regatta_model::job::explanation::{Explanation, PoolStanding};
 use regatta_model::job::run::{RunId, TaskState};
 use regatta_model::reason::{Reason, ReasonCode};
+use regatta_scheduler::snapshot::Decision;
 
 use super::Scheduling;
-use super::pass::{self, Outlook};
+use super::loader::SnapshotLoader;
+use super::time_budget::compute;
 use crate::app::Result;
 use crate::app::auth::authorize::{Action, Resource, authorize, authorize_job};
 use crate::app::shared::task_status::Loop;
-use crate::db::jobs;
-use crate::db::jobs::gates;
 use crate::db::jobs::search::{self, Detail};
+use crate::db::jobs::{self, gates};
 use crate::db::runs::tasks;
+use crate::db::scheduling::{admission, dirty_queues};
+use crate::db::{self, Connection};
 
 const TASKS_SHOWN: usize = 20;
+/// A job's place in line is counted only this far back.
+const LAST_POSITION: i64 = 10_000;
+
+/// What the next pass would say of a job.
+struct Outlook {
+    reason: Reason,
+    pools: Vec<PoolStanding>,
+    position: Option<i64>,
+}
 
 impl Scheduling {
     pub async fn explain(&self, caller: &Caller, id: &str) -> Result<Explanation> {
-        let job = jobs::standing(&mut *self.db.main.acquire().await?, id).await?;
-        let job = authorize_job(caller, Action::Read, id, job)?;
-        // The scheduler's statements get the plans that they have in a pass.
-        let mut connection = self.searches.begin_keyed(&caller.name).await?;
+        let found = jobs::standing(&mut *self.db.main.acquire().await?, id).await?;
+        let job = authorize_job(caller, Action::Read, id, found)?;
+        let is_waiting = job.is_waiting();
         let mut explanation = Explanation {
             state: job.state,
             reason: job.reason,
@@ -32,75 +43,139 @@ impl Scheduling {
             pools: Vec::new(),
             tasks: Vec::new(),
         };
-        if !matches!(job.state, JobState::Queued | JobState::Suspended) {
-            let tasks = tasks::of_run(
-                &mut connection,
-                &RunId {
-                    job: id.to_owned(),
-                    attempt: job.attempts,
-                },
-            )
-            .await?;
-            let troubled = tasks
-                .iter()
-                .filter(|task| matches!(task.state, TaskState::Pending | TaskState::Failed))
-                .take(TASKS_SHOWN);
-            explanation.tasks = troubled
-                .map(|task| format!("{}: {}", task.name, task.message))
-                .collect();
-            if let Some(since) = search::get(&mut connection, &[id.to_owned()], Detail::Brief)
-                .await?
-                .pop()
-                .and_then(|job| job.stale_since)
-            {
-                let message = format!(
-                    "Its cluster has been out of reach since {}. Last known: {}",
-                    since.format("%F %T UTC"),
-                    explanation.reason.message
-                );
-                explanation.reason = Reason::new(ReasonCode::Stale, message);
-            }
-            return Ok(explanation);
-        }
-        explanation.dependencies = gates::awaited_by(&mut connection, id).await?;
-        if let Some(first) = explanation
-            .dependencies
-            .first()
-            .filter(|_| job.state == JobState::Queued)
-        {
-            explanation.reason = Reason::new(
-                ReasonCode::Dependency,
-                format!(
-                    "Waiting until job {}, which is {}, has {}.",
-                    first.job, first.state, first.when
-                ),
-            );
-        }
-        if let Some(Outlook {
-            reason,
-            mut pools,
-            position,
-        }) = pass::explain(&self.db, &mut connection, id, self.runs_per_cluster).await?
-        {
-            let holdings = pools
-                .iter_mut()
-                .flat_map(|pool| &mut pool.shortages)
-                .flat_map(|shortage| &mut shortage.holders);
-            holdings
-                .filter(|holding| {
-                    authorize(caller, Action::Read, Resource::Queue(&holding.queue)).is_err()
-                })
-                .for_each(|holding| (holding.owner, holding.job) = (None, None));
-            explanation.reason = reason;
-            explanation.pools = pools;
-            explanation.position = position;
-            if explanation.reason.code == ReasonCode::Next && self.tasks.is_failing(Loop::Scheduler)
-            {
-                let message = "There is room for it, but the scheduler is failing. An administrator can see why with \
-                               `regatta health`.";
-                explanation.reason = Reason::new(ReasonCode::SchedulerFailing, message);
-            }
+
+        // In a keyed transaction, the scheduler's statements get the plans that they get in a pass.
+        let mut connection = self.searches.begin_keyed(&caller.name).await?;
+        if is_waiting {
+            self.explain_wait(&mut connection, caller, id, &mut explanation)
+                .await?;
+        } else {
+            let run = RunId {
+                job: id.to_owned(),
+                attempt: job.attempts,
+            };
+            explain_run(&mut connection, &run, &mut explanation).await?;
         }
         Ok(explanation)
+    }
+
+    /// Adds what a job without a run waits for: other jobs, or the scheduler's decision.
+    async fn explain_wait(
+        &self,
+        connection: &mut Connection,
+        caller: &Caller,
+        id: &str,
+        explanation: &mut Explanation,
+    ) -> Result<()> {
+        explanation.dependencies = gates::awaited_by(connection, id).await?;
+        if explanation.state == JobState::Queued
+            && let Some(first) = explanation.dependencies.first()
+        {
+            let message = format!(
+                "Waiting until job {}, which is {}, has {}.",
+                first.job, first.state, first.when
+            );
+            explanation.reason = Reason::new(ReasonCode::Dependency, message);
+        }
+
+        let Some(mut outlook) = self.outlook(connection, id).await? else {
+            return Ok(());
+        };
+        hide_unreadable_holders(caller, &mut outlook.pools);
+        explanation.reason = outlook.reason;
+        explanation.pools = outlook.pools;
+        explanation.position = outlook.position;
+        if explanation.reason.code == ReasonCode::Next && self.tasks.is_failing(Loop::Scheduler) {
+            let message = "There is room for it, but the scheduler is failing. \
+                           An administrator can see why with `regatta health`.";
+            explanation.reason = Reason::new(ReasonCode::SchedulerFailing, message);
+        }
+        Ok(())
+    }
+
+    /// Decides as the next pass would, but records nothing. Returns `None` for a job that the
+    /// scheduler would not consider, such as one that is suspended or waits for another job.
+    async fn outlook(&self, connection: &mut Connection, id: &str) -> db::Result<Option<Outlook>> {
+        let Some(job) = admission::eligible(connection, id).await? else {
+            return Ok(None);
+        };
+        let position = admission::position(connection, &job, LAST_POSITION).await?;
+        let catalogue = self.db.catalogue.current(connection).await?;
+        let blocked = dirty_queues::blocked_queues(connection).await?;
+        let queues = catalogue.with_cohorts(blocked.iter().chain([&job.queue]));
+
+        let mut loader =
+            SnapshotLoader::begin(connection, &catalogue, queues, self.runs_per_cluster).await?;
+        loader.include(job);
+        loader.read_other_runs(connection).await?;
+        let mut decisions = loader.decide(connection, &|| {}).await?;
+        let snapshot = loader.snapshot();
+        let Some(index) = snapshot.waiting.iter().position(|job| job.id == id) else {
+            return Ok(None);
+        };
+
+        let reason = reason_for(decisions.waiting.swap_remove(index));
+        let pools = compute(connection, &|| {}, move |_| {
+            regatta_scheduler::obstacles::standings(&snapshot, &snapshot.waiting[index])
+        })
+        .await?;
+        Ok(Some(Outlook {
+            reason,
+            pools,
+            position,
+        }))
+    }
+}
+
+/// Adds the tasks of a run that are pending or have failed, and says so if the news of it is old.
+async fn explain_run(
+    connection: &mut Connection,
+    run: &RunId,
+    explanation: &mut Explanation,
+) -> Result<()> {
+    let all_tasks = tasks::of_run(connection, run).await?;
+    explanation.tasks = all_tasks
+        .iter()
+        .filter(|task| matches!(task.state, TaskState::Pending | TaskState::Failed))
+        .take(TASKS_SHOWN)
+        .map(|task| format!("{}: {}", task.name, task.message))
+        .collect();
+
+    let ids = std::slice::from_ref(&run.job);
+    let job = search::get(connection, ids, Detail::Brief).await?.pop();
+    if let Some(since) = job.and_then(|job| job.stale_since) {
+        let message = format!(
+            "Its cluster has been out of reach since {}. Last known: {}",
+            since.format("%F %T UTC"),
+            explanation.reason.message
+        );
+        explanation.reason = Reason::new(ReasonCode::Stale, message);
+    }
+    Ok(())
+}
+
+fn reason_for(decision: Option<Decision>) -> Reason {
+    match decision {
+        Some(Decision::Wait(reason)) => reason,
+        Some(Decision::Admit(admission)) => {
+            let message = format!("It is about to be admitted to pool {}.", admission.pool);
+            Reason::new(ReasonCode::Next, message)
+        }
+        None => {
+            let message = "Waiting behind more jobs than the scheduler starts in one pass.";
+            Reason::new(ReasonCode::Queued, message)
+        }
+    }
+}
+
+/// Leaves out the owners and ids of the jobs in queues on which the caller has no role.
+fn hide_unreadable_holders(caller: &Caller, pools: &mut [PoolStanding]) {
+    for shortage in pools.iter_mut().flat_map(|pool| &mut pool.shortages) {
+        for holding in &mut shortage.holders {
+            if authorize(caller, Action::Read, Resource::Queue(&holding.queue)).is_err() {
+                holding.owner = None;
+                holding.job = None;
+            }
+        }
     }
 }
