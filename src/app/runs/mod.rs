@@ -1,15 +1,36 @@
 //! The server's side of the executor protocol.
+//!
+//! An executor reaches the server through a [`ClusterControl`](control::ClusterControl), which is
+//! bound to one cluster. [`fleet`] hands those out, and [`control`] routes each call:
+//!
+//! | Call | Where it is handled |
+//! |---|---|
+//! | `claim`, `resign` | [`terms`] |
+//! | `lease` | [`leases`] |
+//! | `report` | [`reports`], then [`progress`], and for a last report [`ending`] and [`next_run`] |
+//! | `append_logs` | [`log_batches`] |
+//!
+//! Every call is safe to repeat. A call that changes a run checks its fence in the same
+//! transaction, so an executor that has been replaced can change nothing.
 
 pub mod control;
-pub mod ending;
-pub mod expiry;
-pub mod fleet;
-pub mod message_parts;
-pub mod reports;
+mod ending;
+mod expiry;
+mod fleet;
+mod leases;
+mod log_batches;
+mod message_parts;
+mod next_run;
+mod progress;
+mod reports;
+mod terms;
 #[cfg(test)]
 mod tests;
 
 use std::sync::Arc;
+use std::time::Duration;
+
+pub use leases::run_settings_in_pool;
 
 use crate::app::logs::Logs;
 use crate::app::shared::signals::Signals;
@@ -28,7 +49,7 @@ pub struct Runs {
 
 impl Runs {
     /// An executor keeps its cluster for this long without renewing its claim.
-    pub fn executor_hold(&self) -> std::time::Duration {
+    pub fn executor_hold(&self) -> Duration {
         self.limits.executor_hold.0
     }
 }

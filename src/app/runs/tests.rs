@@ -1,23 +1,32 @@
-//! The executor protocol against real PostgreSQL, with reports in orders that a cluster gives only by accident.
+//! The executor protocol against real PostgreSQL, with reports in orders that a cluster gives only
+//! by accident.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use regatta_model::auth::Caller;
-use regatta_model::cluster::ClusterInfo;
+use regatta_model::cluster::{Cluster, ClusterInfo};
+use regatta_model::input::{Document, decode};
 use regatta_model::job::log::{Entry, EntryKind, Stream};
 use regatta_model::job::run::{ContainerKind, ObjectRef, Outcome, RunId, Verdict};
+use regatta_model::job::spec::JobSpec;
 use regatta_model::job::submission::Submission;
 use regatta_model::job::{Job, JobState};
 use regatta_model::page::Paging;
-use regatta_model::protocol::*;
+use regatta_model::protocol::{
+    Ack, Claim, ControlPlane, Fence, Inventory, Lease, LeaseRequest, LogBatch, Progress,
+    ProtocolError, Report, VERSION,
+};
 use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::duration::Period;
-use serde_json::json;
+use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use crate::app::{App, *};
+use crate::app::scheduling::run_pass;
+use crate::app::{App, ClusterControl, Limits, Permits, SecretKey};
+use crate::db::{self, Db};
 
+/// An app with a database of its own, and one cluster whose executor the test plays.
 struct Rig {
     app: Arc<App>,
     root: Caller,
@@ -27,15 +36,117 @@ struct Rig {
     url: String,
 }
 
-async fn administer(statement: String) {
-    let url = std::env::var("REGATTA_TEST_DATABASE_URL").expect("run the tests with scripts/test");
-    sqlx::raw_sql(AssertSqlSafe(statement))
-        .execute(&mut PgConnection::connect(&url).await.unwrap())
-        .await
-        .unwrap();
+impl Rig {
+    async fn new() -> Self {
+        let database = format!("regatta_test_{}", uuid::Uuid::new_v4().simple());
+        administer(format!("CREATE DATABASE {database}")).await;
+        let mut url: reqwest::Url = server_url().parse().unwrap();
+        url.set_path(&database);
+
+        let db = Db::open(url.as_str(), url.as_str(), 4, 2).await.unwrap();
+        let limits = Limits {
+            executor_hold: Period::days(1),
+            ..Limits::default()
+        };
+        let key = SecretKey::from_text(&SecretKey::generate()).unwrap();
+        let app = App::open(db, limits, Permits::default(), key)
+            .await
+            .unwrap();
+
+        app.auth.ensure_root(None).await.unwrap();
+        let token = app.auth.token_for_operator().await.unwrap();
+        let mut root = app.auth.authenticate(&token).await.unwrap();
+        // Without a revision, each submission reads the current catalogue.
+        root.revision = None;
+
+        let control = app.runs.attach_cluster("default", "jobs").await.unwrap();
+        let fence = claim_as_new_executor(&control).await.unwrap();
+        Self {
+            app,
+            root,
+            control,
+            fence,
+            database,
+            url: url.into(),
+        }
+    }
+
+    async fn submit(&self, specs: Vec<JobSpec>) -> Vec<Job> {
+        let submitted = self
+            .app
+            .jobs
+            .submit(&self.root, Submission::of(specs), None);
+        submitted.await.unwrap().jobs
+    }
+
+    async fn schedule(&self) {
+        let scheduling = &self.app.scheduling;
+        scheduling.schedule_once(&Default::default()).await.unwrap();
+    }
+
+    /// Submits a job that has one retry, and returns its first run.
+    async fn admit(&self) -> RunId {
+        let spec = serde_json::from_value(json!({"image": "x", "retry": {"limit": 1}})).unwrap();
+        let job = self.submit(vec![spec]).await.remove(0).id;
+        self.schedule().await;
+        RunId { job, attempt: 1 }
+    }
+
+    /// Asks for leases as an executor that holds no runs.
+    async fn leases(&self, fence: Fence) -> Vec<Lease> {
+        let request = request_with_room();
+        self.control.lease(fence, &request).await.unwrap().leases
+    }
+
+    async fn report(&self, run: &RunId, uid: &str, progress: Progress) -> Ack {
+        let reports = [report(run, uid, progress)];
+        let mut acks = self.control.report(self.fence, &reports).await.unwrap();
+        acks.remove(0)
+    }
+
+    async fn state(&self, run: &RunId) -> JobState {
+        self.app.jobs.job(&self.root, &run.job).await.unwrap().state
+    }
+
+    async fn events(&self, run: &RunId) -> Vec<String> {
+        let paging = Paging::default();
+        let page = self.app.jobs.events(&self.root, &run.job, &paging).await;
+        let events = page.unwrap().items;
+        events.into_iter().map(|event| event.kind).collect()
+    }
+
+    async fn cluster(&self) -> Cluster {
+        let clusters = &self.app.clusters;
+        clusters.cluster(&self.root, "default").await.unwrap()
+    }
+
+    async fn connect(&self) -> PgConnection {
+        PgConnection::connect(&self.url).await.unwrap()
+    }
+
+    async fn execute(&self, sql: &'static str) {
+        let mut connection = self.connect().await;
+        sqlx::raw_sql(sql).execute(&mut connection).await.unwrap();
+    }
+
+    async fn close(self) {
+        administer(format!("DROP DATABASE {} WITH (FORCE)", self.database)).await;
+    }
 }
 
-async fn claim(control: &ClusterControl) -> Option<Fence> {
+fn server_url() -> String {
+    std::env::var("REGATTA_TEST_DATABASE_URL").expect("run the tests with scripts/test")
+}
+
+/// Runs a statement outside the test's own database.
+async fn administer(statement: String) {
+    let mut connection = PgConnection::connect(&server_url()).await.unwrap();
+    let statement = sqlx::raw_sql(AssertSqlSafe(statement));
+    statement.execute(&mut connection).await.unwrap();
+}
+
+/// Claims the cluster and sends an inventory, after which jobs can be admitted to it.
+async fn claim_as_new_executor(control: &ClusterControl) -> Option<Fence> {
     let claim = Claim {
         version: VERSION,
         executor: uuid::Uuid::new_v4(),
@@ -44,112 +155,22 @@ async fn claim(control: &ClusterControl) -> Option<Fence> {
         trouble: None,
     };
     let fence = control.claim(&claim).await.unwrap()?.fence;
-    control
-        .lease(
-            fence,
-            &LeaseRequest {
-                inventory: Some(Inventory::default()),
-                ..Default::default()
-            },
-        )
-        .await
-        .unwrap();
+    let request = LeaseRequest {
+        inventory: Some(Inventory::default()),
+        ..Default::default()
+    };
+    control.lease(fence, &request).await.unwrap();
     Some(fence)
 }
 
-impl Rig {
-    async fn new() -> Self {
-        let database = format!("regatta_test_{}", uuid::Uuid::new_v4().simple());
-        administer(format!("CREATE DATABASE {database}")).await;
-        let mut url: reqwest::Url = std::env::var("REGATTA_TEST_DATABASE_URL")
-            .unwrap()
-            .parse()
-            .unwrap();
-        url.set_path(&database);
-        let limits = Limits {
-            executor_hold: Period::days(1),
-            ..Limits::default()
-        };
-        let db = Db::open(url.as_str(), url.as_str(), 4, 2).await.unwrap();
-        let app = App::open(
-            db,
-            limits,
-            Permits::default(),
-            SecretKey::from_text(&SecretKey::generate()).unwrap(),
-        )
-        .await
-        .unwrap();
-        app.auth.ensure_root(None).await.unwrap();
-        let root = app
-            .auth
-            .authenticate(&app.auth.token_for_operator().await.unwrap())
-            .await
-            .unwrap();
-        let root = Caller {
-            revision: None,
-            ..root
-        };
-        let control = app.runs.attach_cluster("default", "jobs").await.unwrap();
-        Self {
-            fence: claim(&control).await.unwrap(),
-            app,
-            root,
-            control,
-            database,
-            url: url.into(),
-        }
-    }
-
-    async fn admit(&self) -> RunId {
-        let spec = serde_json::from_value(json!({"image": "x", "retry": {"limit": 1}})).unwrap();
-        let job = self
-            .app
-            .jobs
-            .submit(&self.root, Submission::of(vec![spec]), None)
-            .await
-            .unwrap()
-            .jobs
-            .remove(0)
-            .id;
-        self.app
-            .scheduling
-            .schedule_once(&Default::default())
-            .await
-            .unwrap();
-        RunId { job, attempt: 1 }
-    }
-
-    async fn report(&self, run: &RunId, uid: &str, progress: Progress) -> Ack {
-        self.control
-            .report(self.fence, &[report(run, uid, progress)])
-            .await
-            .unwrap()
-            .remove(0)
-    }
-
-    async fn job(&self, run: &RunId) -> Job {
-        self.app.jobs.job(&self.root, &run.job).await.unwrap()
-    }
-
-    async fn events(&self, run: &RunId) -> Vec<String> {
-        let events = self
-            .app
-            .jobs
-            .events(&self.root, &run.job, &Paging::default())
-            .await
-            .unwrap();
-        events.items.into_iter().map(|event| event.kind).collect()
-    }
-
-    async fn connect(&self) -> PgConnection {
-        PgConnection::connect(&self.url).await.unwrap()
-    }
-
-    async fn close(self) {
-        administer(format!("DROP DATABASE {} WITH (FORCE)", self.database)).await;
+fn request_with_room() -> LeaseRequest {
+    LeaseRequest {
+        max_leases: 9,
+        ..Default::default()
     }
 }
 
+/// Makes a report on a run whose one object has this uid.
 fn report(run: &RunId, uid: &str, progress: Progress) -> Report {
     let job = ObjectRef {
         api_version: "batch/v1".into(),
@@ -182,31 +203,30 @@ fn ended(verdict: Verdict) -> Progress {
 }
 
 fn log_batch(run: &RunId, number: i64, text: Vec<u8>) -> LogBatch {
-    let name = || "main".to_owned();
-    let kind = ContainerKind::Main;
     let stream = Stream {
         number: 0,
-        task: name(),
-        pod: name(),
-        pod_uid: name(),
-        container: name(),
-        kind,
+        task: "main".to_owned(),
+        pod: "main".to_owned(),
+        pod_uid: "main".to_owned(),
+        container: "main".to_owned(),
+        kind: ContainerKind::Main,
         restart: 0,
         alone: true,
         position: None,
         file_bytes: 0,
         closed: false,
     };
+    let entry = Entry {
+        stream: 0,
+        kind: EntryKind::Line,
+        time: 1,
+        bytes: text.into(),
+    };
     LogBatch {
         run: run.clone(),
         number,
         streams: vec![stream],
-        entries: vec![Entry {
-            stream: 0,
-            kind: EntryKind::Line,
-            time: 1,
-            bytes: text.into(),
-        }],
+        entries: vec![entry],
     }
 }
 
@@ -215,89 +235,78 @@ async fn late_news_changes_nothing() {
     let rig = Rig::new().await;
     let first = rig.admit().await;
     assert_eq!(rig.report(&first, "a", running()).await, Ack::Accepted);
-    rig.report(
-        &first,
-        "a",
-        Progress::Waiting(Reason::new(ReasonCode::Creating, "x")),
-    )
-    .await;
-    assert_eq!(
-        rig.report(&first, "another", ended(Verdict::Succeeded))
-            .await,
-        Ack::Obsolete
-    );
-    assert_eq!(rig.job(&first).await.state, JobState::Running);
+    let waiting = Progress::Waiting(Reason::new(ReasonCode::Creating, "x"));
+    rig.report(&first, "a", waiting).await;
+    let ack = rig
+        .report(&first, "another", ended(Verdict::Succeeded))
+        .await;
+    assert_eq!(ack, Ack::Obsolete);
+    assert_eq!(rig.state(&first).await, JobState::Running);
 
     rig.report(&first, "a", ended(Verdict::Failed)).await;
-    rig.app
-        .scheduling
-        .schedule_once(&Default::default())
-        .await
-        .unwrap();
+    rig.schedule().await;
+    let ack = rig.report(&first, "a", ended(Verdict::Failed)).await;
+    assert_eq!(ack, Ack::Obsolete);
+
     let second = RunId {
+        job: first.job.clone(),
         attempt: 2,
-        ..first.clone()
     };
-    assert_eq!(
-        rig.report(&first, "a", ended(Verdict::Failed)).await,
-        Ack::Obsolete
-    );
     rig.report(&second, "b", ended(Verdict::Succeeded)).await;
     for late in [running(), ended(Verdict::Aborted)] {
         assert_eq!(rig.report(&second, "b", late).await, Ack::Obsolete);
     }
-    assert_eq!(
-        rig.events(&first).await,
-        [
-            "submitted",
-            "admitted",
-            "running",
-            "requeued",
-            "admitted",
-            "succeeded"
-        ]
-    );
+    let expected = [
+        "submitted",
+        "admitted",
+        "running",
+        "requeued",
+        "admitted",
+        "succeeded",
+    ];
+    assert_eq!(rig.events(&first).await, expected);
     rig.close().await;
 }
 
 #[tokio::test]
 async fn a_report_that_fails_or_waits_for_a_lock_holds_back_no_other_of_its_batch() {
     let rig = Rig::new().await;
-    let (first, second) = (rig.admit().await, rig.admit().await);
-    // PostgreSQL stores no NUL.
+    let first = rig.admit().await;
+    let second = rig.admit().await;
+    // PostgreSQL cannot store a NUL.
     let unstorable = Progress::Waiting(Reason {
+        code: ReasonCode::Creating,
         message: "\0".to_owned(),
-        ..Reason::new(ReasonCode::Creating, "")
     });
     let batch = [
         report(&first, "a", running()),
         report(&second, "b", unstorable),
     ];
-    assert_eq!(
-        rig.control.report(rig.fence, &batch).await.unwrap(),
-        [Ack::Accepted, Ack::Accepted]
-    );
+    let acks = rig.control.report(rig.fence, &batch).await;
+    assert_eq!(acks.unwrap(), [Ack::Accepted, Ack::Accepted]);
 
-    let mut holder = rig.app.runs.db.main.begin().await.unwrap();
-    crate::db::jobs::lock(&mut holder, &second.job)
-        .await
-        .unwrap();
-    let batch = [(&second, "b"), (&first, "a"), (&first, "a")]
-        .map(|(run, uid)| report(run, uid, ended(Verdict::Succeeded)));
-    let release = async {
-        while rig.job(&first).await.state != JobState::Succeeded {
+    let mut locking_tx = rig.app.runs.db.main.begin().await.unwrap();
+    db::jobs::lock(&mut locking_tx, &second.job).await.unwrap();
+    let batch = [
+        report(&second, "b", ended(Verdict::Succeeded)),
+        report(&first, "a", ended(Verdict::Succeeded)),
+        report(&first, "a", ended(Verdict::Succeeded)),
+    ];
+    let unlock_once_first_has_ended = async {
+        while rig.state(&first).await != JobState::Succeeded {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        assert_eq!(rig.job(&second).await.state, JobState::Starting);
-        holder.rollback().await.unwrap();
+        assert_eq!(rig.state(&second).await, JobState::Starting);
+        locking_tx.rollback().await.unwrap();
     };
-    let (acks, ()) = tokio::join!(rig.control.report(rig.fence, &batch), release);
+    let reporting = rig.control.report(rig.fence, &batch);
+    let (acks, ()) = tokio::join!(reporting, unlock_once_first_has_ended);
     assert_eq!(acks.unwrap(), [Ack::Accepted, Ack::Accepted, Ack::Obsolete]);
     assert_eq!(
         rig.events(&first).await,
         ["submitted", "admitted", "running", "succeeded"]
     );
-    assert_eq!(rig.job(&second).await.state, JobState::Succeeded);
+    assert_eq!(rig.state(&second).await, JobState::Succeeded);
     rig.close().await;
 }
 
@@ -305,32 +314,18 @@ async fn a_report_that_fails_or_waits_for_a_lock_holds_back_no_other_of_its_batc
 async fn a_report_that_cannot_be_recorded_makes_the_cluster_unhealthy_and_stops_no_admission() {
     let rig = Rig::new().await;
     let run = rig.admit().await;
-    assert_eq!(
-        rig.report(&run, "\0", Progress::Created).await,
-        Ack::TryAgain
-    );
-    let cluster = rig
-        .app
-        .clusters
-        .cluster(&rig.root, "default")
-        .await
-        .unwrap();
-    assert!(!cluster.healthy && cluster.stale_since.is_some());
+    let ack = rig.report(&run, "\0", Progress::Created).await;
+    assert_eq!(ack, Ack::TryAgain);
+    let cluster = rig.cluster().await;
+    assert!(!cluster.healthy);
+    assert!(cluster.stale_since.is_some());
     assert!(cluster.trouble.unwrap().contains("cannot be recorded"));
-    assert_eq!(rig.job(&rig.admit().await).await.state, JobState::Starting);
+    let next = rig.admit().await;
+    assert_eq!(rig.state(&next).await, JobState::Starting);
 
-    sqlx::raw_sql("UPDATE clusters SET failing_until = now()")
-        .execute(&mut rig.connect().await)
-        .await
-        .unwrap();
-    assert!(
-        rig.app
-            .clusters
-            .cluster(&rig.root, "default")
-            .await
-            .unwrap()
-            .healthy
-    );
+    rig.execute("UPDATE clusters SET failing_until = now()")
+        .await;
+    assert!(rig.cluster().await.healthy);
     rig.close().await;
 }
 
@@ -339,32 +334,16 @@ async fn a_run_that_cannot_be_read_keeps_no_other_from_being_leased() {
     let rig = Rig::new().await;
     let damaged = rig.admit().await;
     let sound = rig.admit().await;
-    let damage = sqlx::query(r#"UPDATE job_specs SET spec = '{"image": 1}' WHERE job_id = $1"#)
-        .bind(&damaged.job);
-    damage.execute(&mut rig.connect().await).await.unwrap();
-    let answer = rig
-        .control
-        .lease(
-            rig.fence,
-            &LeaseRequest {
-                max_leases: 9,
-                ..Default::default()
-            },
-        )
+    sqlx::query(r#"UPDATE job_specs SET spec = '{"image": 1}' WHERE job_id = $1"#)
+        .bind(&damaged.job)
+        .execute(&mut rig.connect().await)
         .await
         .unwrap();
-    assert_eq!(
-        Vec::from_iter(answer.leases.into_iter().map(|lease| lease.run)),
-        [sound]
-    );
-    assert!(
-        !rig.app
-            .clusters
-            .cluster(&rig.root, "default")
-            .await
-            .unwrap()
-            .healthy
-    );
+
+    let leases = rig.leases(rig.fence).await;
+    let leased: Vec<_> = leases.into_iter().map(|lease| lease.run).collect();
+    assert_eq!(leased, [sound]);
+    assert!(!rig.cluster().await.healthy);
     rig.close().await;
 }
 
@@ -374,21 +353,17 @@ async fn an_answer_takes_only_a_few_leases_with_large_specs() {
     for _ in 0..6 {
         rig.admit().await;
     }
-    let inflate = "UPDATE job_specs SET spec = spec || jsonb_build_object('workingDir', repeat('x', 1 << 20))";
-    sqlx::raw_sql(inflate)
-        .execute(&mut rig.connect().await)
-        .await
-        .unwrap();
-    let mut request = LeaseRequest {
-        max_leases: 9,
-        ..Default::default()
-    };
+    let inflate = "UPDATE job_specs
+                   SET spec = spec || jsonb_build_object('workingDir', repeat('x', 1 << 20))";
+    rig.execute(inflate).await;
+
+    let mut request = request_with_room();
     for expected in [4, 2] {
         let leases = rig.control.lease(rig.fence, &request).await.unwrap().leases;
         assert_eq!(leases.len(), expected);
-        request
-            .held
-            .extend(leases.into_iter().map(|lease| (lease.run, lease.revision)));
+        for lease in leases {
+            request.held.push((lease.run, lease.revision));
+        }
     }
     rig.close().await;
 }
@@ -398,12 +373,10 @@ async fn a_run_cancelled_during_its_creation_is_not_released() {
     let rig = Rig::new().await;
     let run = rig.admit().await;
     rig.app.jobs.cancel_job(&rig.root, &run.job).await.unwrap();
-    assert!(matches!(
-        rig.report(&run, "a", Progress::Created).await,
-        Ack::Stop(_)
-    ));
+    let ack = rig.report(&run, "a", Progress::Created).await;
+    assert!(matches!(ack, Ack::Stop(_)));
     rig.report(&run, "a", ended(Verdict::Succeeded)).await;
-    assert_eq!(rig.job(&run).await.state, JobState::Cancelled);
+    assert_eq!(rig.state(&run).await, JobState::Cancelled);
     rig.close().await;
 }
 
@@ -413,63 +386,39 @@ async fn a_replaced_executor_can_write_nothing_and_a_repeated_batch_is_stored_on
     let run = rig.admit().await;
     rig.report(&run, "a", running()).await;
     for number in [1, 1, 3, 3] {
-        rig.control
-            .append_logs(rig.fence, &log_batch(&run, number, b"line\n".to_vec()))
-            .await
-            .unwrap();
+        let batch = log_batch(&run, number, b"line\n".to_vec());
+        rig.control.append_logs(rig.fence, &batch).await.unwrap();
     }
-    assert_eq!(
-        rig.app.logs.last_lines(&run, "main", "main").await.unwrap(),
-        ["line", "line"]
-    );
+    let lines = rig.app.logs.last_lines(&run, "main", "main").await.unwrap();
+    assert_eq!(lines, ["line", "line"]);
 
-    assert_eq!(claim(&rig.control).await, None);
-    sqlx::raw_sql("UPDATE clusters SET held_until = now()")
-        .execute(&mut rig.connect().await)
-        .await
-        .unwrap();
-    let successor = claim(&rig.control).await.unwrap();
-    let report = report(&run, "a", ended(Verdict::Failed));
-    assert!(matches!(
-        rig.control.report(rig.fence, &[report]).await,
-        Err(ProtocolError::Fenced)
-    ));
-    assert!(matches!(
-        rig.control
-            .append_logs(rig.fence, &log_batch(&run, 4, vec![1]))
-            .await,
-        Err(ProtocolError::Fenced)
-    ));
-    let leases = rig
-        .control
-        .lease(
-            successor,
-            &LeaseRequest {
-                max_leases: 9,
-                ..Default::default()
-            },
-        )
-        .await
-        .unwrap()
-        .leases;
-    assert_eq!(
-        (
-            leases[0].log_batches,
-            leases[0].streams.len(),
-            leases[0].released
-        ),
-        (3, 1, true)
-    );
+    assert_eq!(claim_as_new_executor(&rig.control).await, None);
+    rig.execute("UPDATE clusters SET held_until = now()").await;
+    let successor = claim_as_new_executor(&rig.control).await.unwrap();
+
+    let late_reports = [report(&run, "a", ended(Verdict::Failed))];
+    let answer = rig.control.report(rig.fence, &late_reports).await;
+    assert!(matches!(answer, Err(ProtocolError::Fenced)));
+    let late_batch = log_batch(&run, 4, vec![1]);
+    let answer = rig.control.append_logs(rig.fence, &late_batch).await;
+    assert!(matches!(answer, Err(ProtocolError::Fenced)));
+
+    let lease = rig.leases(successor).await.remove(0);
+    assert_eq!(lease.log_batches, 3);
+    assert_eq!(lease.streams.len(), 1);
+    assert!(lease.released);
     rig.close().await;
 }
 
 #[tokio::test]
 async fn a_report_with_no_news_writes_no_row() {
     let rig = Rig::new().await;
-    let (run, mut connection) = (rig.admit().await, rig.connect().await);
+    let run = rig.admit().await;
+    let mut connection = rig.connect().await;
     let mut versions = Vec::new();
     for _ in 0..2 {
         rig.report(&run, "a", running()).await;
+        // A row's `ctid` changes whenever the row is written.
         let query =
             sqlx::query_scalar::<_, String>("SELECT concat(jobs.ctid, runs.ctid) FROM jobs, runs");
         versions.push(query.fetch_one(&mut connection).await.unwrap());
@@ -481,34 +430,35 @@ async fn a_report_with_no_news_writes_no_row() {
 #[tokio::test]
 async fn admission_stays_quick_behind_an_old_snapshot_and_a_flood_of_logs() {
     let rig = Rig::new().await;
-    let (flooding, mut snapshot) = (rig.admit().await, rig.connect().await);
+    let flooding = rig.admit().await;
+    let mut old_snapshot = rig.connect().await;
     sqlx::raw_sql("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM jobs")
-        .execute(&mut snapshot)
+        .execute(&mut old_snapshot)
         .await
         .unwrap();
     // None of the row versions that these jobs leave behind can be vacuumed.
     let passing_through = "
-        INSERT INTO jobs (id, number, name, owner, queue, state, reason, priority, labels, requests, demand)
-        SELECT n, nextval('job_numbers'), '', 'root', 'default', 'queued', '{}', 0, '{}', '{}', '{}'
+        INSERT INTO jobs (id, number, name, owner, queue, state,
+                          reason, priority, labels, requests, demand)
+        SELECT n, nextval('job_numbers'), '', 'root', 'default', 'queued',
+               '{}', 0, '{}', '{}', '{}'
         FROM generate_series(1, 100000) n;
         UPDATE jobs SET state = 'succeeded', finished_at = now() WHERE state = 'queued'";
-    sqlx::raw_sql(passing_through)
-        .execute(&mut rig.connect().await)
-        .await
-        .unwrap();
-    rig.control
-        .append_logs(rig.fence, &log_batch(&flooding, 1, vec![b'x'; 1 << 20]))
-        .await
-        .unwrap();
-    let _all_log_connections = (
-        rig.app.runs.db.logs.acquire().await.unwrap(),
-        rig.app.runs.db.logs.acquire().await.unwrap(),
-    );
+    rig.execute(passing_through).await;
+
+    let flood = log_batch(&flooding, 1, vec![b'x'; 1 << 20]);
+    rig.control.append_logs(rig.fence, &flood).await.unwrap();
+    let log_pool = &rig.app.runs.db.logs;
+    let _all_log_connections = [
+        log_pool.acquire().await.unwrap(),
+        log_pool.acquire().await.unwrap(),
+    ];
 
     let mut quickest = Duration::MAX;
     for _ in 0..5 {
         let began = Instant::now();
-        assert_eq!(rig.job(&rig.admit().await).await.state, JobState::Starting);
+        let run = rig.admit().await;
+        assert_eq!(rig.state(&run).await, JobState::Starting);
         quickest = quickest.min(began.elapsed());
     }
     assert!(quickest < Duration::from_secs(1), "{quickest:?}");
@@ -518,27 +468,27 @@ async fn admission_stays_quick_behind_an_old_snapshot_and_a_flood_of_logs() {
 #[tokio::test]
 async fn a_queue_of_more_sizes_than_a_pass_reads_is_admitted_whole_and_in_order() {
     let rig = Rig::new().await;
-    let sized = |size| json!({"image": "x", "command": "true", "resources": {"memory": format!("{size}Mi")}});
-    let jobs = regatta_model::input::decode(
-        &(&serde_json::Value::from_iter((101..=1300).chain(101..=1300).map(sized))).into(),
-    )
-    .unwrap();
-    rig.app
-        .jobs
-        .submit(&rig.root, Submission::of(jobs), None)
-        .await
-        .unwrap();
-    while crate::app::scheduling::pass(&rig.app.runs.db, 1100, &|| {})
-        .await
-        .unwrap()
-        .has_changed_jobs
-    {}
-    let first_ones =
-        "SELECT count(*), max(number) - min(number) + 1 FROM jobs WHERE state = 'starting'";
-    let admitted: (i64, i64) = sqlx::query_as(first_ones)
+    let mut specs = Vec::new();
+    for size in (101..=1300).chain(101..=1300) {
+        let resources = json!({"memory": format!("{size}Mi")});
+        specs.push(json!({"image": "x", "command": "true", "resources": resources}));
+    }
+    let document = Document::from(&Value::Array(specs));
+    rig.submit(decode(&document).unwrap()).await;
+
+    let runs_per_cluster = 1100;
+    loop {
+        let outcome = run_pass(&rig.app.runs.db, runs_per_cluster, &|| {}).await;
+        if !outcome.unwrap().has_changed_jobs {
+            break;
+        }
+    }
+    let query = "SELECT count(*), max(number) - min(number) + 1 FROM jobs WHERE state = 'starting'";
+    let (admitted, span_of_numbers): (i64, i64) = sqlx::query_as(query)
         .fetch_one(&mut rig.connect().await)
         .await
         .unwrap();
-    assert_eq!(admitted, (1100, 1100));
+    assert_eq!(admitted, 1100);
+    assert_eq!(span_of_numbers, 1100);
     rig.close().await;
 }
