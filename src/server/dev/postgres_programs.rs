@@ -1,7 +1,7 @@
 //! Finds PostgreSQL's server programs, which most systems keep off the PATH.
 
 use std::cmp::Reverse;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::bail;
