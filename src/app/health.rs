@@ -7,13 +7,13 @@ use std::time::Duration;
 use regatta_model::auth::Caller;
 use regatta_model::cluster::Cluster;
 use regatta_model::health::{Health, HealthCheck};
-use regatta_model::job::JobState;
 
 use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::shared::memory::Budget;
 use crate::app::shared::searches::Searches;
 use crate::app::shared::task_status::{Loop, TaskBoard, TaskStatus};
 use crate::app::{Error, Result, clusters};
+use crate::db::jobs::StateCount;
 use crate::db::{self, Db, writes};
 
 /// The name under which scrapes take their turns at the database. No account can have it.
@@ -23,7 +23,7 @@ const DISK_FULL: &str = "The database's disk is full, so it takes no writes.";
 /// Figures for monitoring that come from the database.
 pub struct Census {
     /// How many jobs are in each of the states that are not final.
-    pub jobs: Vec<(JobState, i64)>,
+    pub jobs: Vec<StateCount>,
     pub clusters: Vec<Cluster>,
     /// How many calls webhooks are still owed.
     pub webhook_calls: i64,

@@ -11,8 +11,22 @@ use regatta_model::units::resources::{CPU, GPU, MEMORY, Resources};
 use super::jobs::search::Visible;
 use super::{Connection, Result};
 
-/// Gives the CPUs, the GiB of memory and the GPUs of any make, as the `amounts` columns hold them.
-pub fn amounts(requests: &Resources) -> [f64; 3] {
+/// The resources for which usage is counted.
+pub struct Amounts {
+    pub cpus: f64,
+    pub memory_gib: f64,
+    /// GPUs of every make are counted together.
+    pub gpus: f64,
+}
+
+impl Amounts {
+    /// Returns the amounts in the order in which the `amounts` columns hold them.
+    pub fn to_column(&self) -> [f64; 3] {
+        [self.cpus, self.memory_gib, self.gpus]
+    }
+}
+
+pub fn amounts(requests: &Resources) -> Amounts {
     let cpus = requests.get(CPU).unwrap_or_default();
     let memory = requests.get(MEMORY).unwrap_or_default();
     let mut gpus = Quantity::ZERO;
@@ -23,7 +37,11 @@ pub fn amounts(requests: &Resources) -> [f64; 3] {
     }
     let one = Quantity::from_units(1);
     let gibibyte = Quantity::from_units(1 << 30);
-    [cpus.ratio(one), memory.ratio(gibibyte), gpus.ratio(one)]
+    Amounts {
+        cpus: cpus.ratio(one),
+        memory_gib: memory.ratio(gibibyte),
+        gpus: gpus.ratio(one),
+    }
 }
 
 /// Records a run that has ended.

@@ -146,8 +146,8 @@ fn register_jobs(registry: &mut Registry, census: &Census) {
     let jobs = new_gauges(registry, "jobs", "Jobs that have not ended");
     // The census leaves out a state that has no jobs, but its series must still read zero.
     for state in JobState::ALL.iter().filter(|state| !state.is_final()) {
-        let counted = census.jobs.iter().find(|(counted, _)| counted == state);
-        let count = counted.map_or(0, |(_, count)| *count);
+        let counted = census.jobs.iter().find(|jobs| jobs.state == *state);
+        let count = counted.map_or(0, |jobs| jobs.count);
         let labels = vec![("state", state.to_string())];
         set(&jobs, &labels, count);
     }

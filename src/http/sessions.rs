@@ -94,14 +94,14 @@ async fn begin_sso(
 ) -> Response {
     let callback = callback_url(&api.options);
     let next_page = local_path(query.get("next"));
-    let (issuer_url, flow) = match api.app.auth.begin_sso(&callback, next_page).await {
+    let begun = match api.app.auth.begin_sso(&callback, next_page).await {
         Ok(begun) => begun,
         Err(error) => return sso_failure(error.into()),
     };
     let cookies = CookieWriter::new(&api.options, &headers);
-    let flow_cookie = cookies.set(FLOW_COOKIE, &flow, FLOW_SECONDS);
+    let flow_cookie = cookies.set(FLOW_COOKIE, &begun.cookie, FLOW_SECONDS);
     let set_cookie = [(header::SET_COOKIE, flow_cookie)];
-    (set_cookie, Redirect::to(&issuer_url)).into_response()
+    (set_cookie, Redirect::to(&begun.issuer_url)).into_response()
 }
 
 /// Takes the browser back from the issuer, and sends it on to the page that it first asked for.
@@ -116,16 +116,16 @@ async fn finish_sso(
     let state = query.get("state").map_or("", String::as_str);
     let code = query.get("code").map_or("", String::as_str);
     let auth = &api.app.auth;
-    let (login, next_page) = match auth.finish_sso(&callback, flow, state, code, address).await {
+    let finished = match auth.finish_sso(&callback, flow, state, code, address).await {
         Ok(finished) => finished,
         Err(error) => return sso_failure(error.into()),
     };
     let cookies = CookieWriter::new(&api.options, &headers);
     let set_cookies = AppendHeaders([
-        (header::SET_COOKIE, cookies.session(&login)),
+        (header::SET_COOKIE, cookies.session(&finished.login)),
         (header::SET_COOKIE, cookies.clear(FLOW_COOKIE)),
     ]);
-    (set_cookies, Redirect::to(&next_page)).into_response()
+    (set_cookies, Redirect::to(&finished.next_page)).into_response()
 }
 
 fn callback_url(options: &Options) -> String {

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::app::App;
+use crate::app::clusters::OpenedKubeconfig;
 
 /// How often the stored kubeconfigs are read again.
 const POLL_PERIOD: Duration = Duration::from_secs(2);
@@ -70,15 +71,15 @@ impl Fleet {
     }
 
     /// Stops the executors whose kubeconfig has changed or gone, and starts the missing ones.
-    fn reconcile(&mut self, stored: Vec<(String, Kubeconfig)>) {
+    fn reconcile(&mut self, stored: Vec<OpenedKubeconfig>) {
         self.clusters_by_name.retain(|name, cluster| {
-            stored.iter().any(|(stored_name, kubeconfig)| {
-                stored_name == name && *kubeconfig == cluster.kubeconfig
-            })
+            stored
+                .iter()
+                .any(|opened| opened.cluster == *name && opened.text == cluster.kubeconfig)
         });
-        for (name, kubeconfig) in stored {
-            if !self.clusters_by_name.contains_key(&name) {
-                self.add_cluster(name, kubeconfig);
+        for opened in stored {
+            if !self.clusters_by_name.contains_key(&opened.cluster) {
+                self.add_cluster(opened.cluster, opened.text);
             }
         }
     }

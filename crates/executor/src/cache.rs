@@ -72,7 +72,7 @@ impl Objects {
 
     /// Returns when the last pod ended and whether all succeeded, if every pod has ended and
     /// nothing is being removed.
-    pub fn finished(&self) -> Option<(DateTime, bool)> {
+    pub fn finished(&self) -> Option<Finish> {
         let is_being_removed = self.workloads().any(|view| view.removed || view.deleting);
         let have_all_exited = self.pods().all(|pod| pod.has_exited() && !pod.removed);
         if self.workloads.is_empty() || is_being_removed || !have_all_exited {
@@ -86,7 +86,10 @@ impl Objects {
         let has_succeeded = self
             .pods()
             .all(|pod| pod.task.state == TaskState::Succeeded);
-        Some((finished_at, has_succeeded))
+        Some(Finish {
+            at: finished_at,
+            has_succeeded,
+        })
     }
 
     fn put_pod(&mut self, run: &RunId, pod: &Value) {
@@ -127,14 +130,28 @@ impl Objects {
     }
 }
 
+/// How the pods of a run have ended. Finishes are ordered by their time first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Finish {
+    /// When the last pod ended.
+    pub at: DateTime,
+    /// Whether every pod succeeded.
+    pub has_succeeded: bool,
+}
+
+pub struct StrayObject {
+    pub object: ObjectRef,
+    /// When the object should be gone, if it is a pod that is being deleted.
+    pub gone_by: Option<DateTime>,
+}
+
 /// What is left of a run that nobody drives.
 pub struct Stray {
     pub namespace: String,
-    /// The objects, with workloads before pods. A pod that is being deleted comes with the time by
-    /// which it should be gone.
-    pub objects: Vec<(ObjectRef, Option<DateTime>)>,
+    /// The objects, with workloads before pods.
+    pub objects: Vec<StrayObject>,
     /// The result of [`Objects::finished`].
-    pub finished: Option<(DateTime, bool)>,
+    pub finished: Option<Finish>,
 }
 
 pub fn reference(kind: Kind, name: &str, uid: &str) -> ObjectRef {
@@ -229,7 +246,7 @@ impl CachedRun {
         for object in self.objects.present() {
             let pod = self.objects.pods.get(&object.uid);
             let gone_by = pod.and_then(|pod| pod.gone_by);
-            objects.push((object, gone_by));
+            objects.push(StrayObject { object, gone_by });
         }
         Stray {
             namespace: self.namespace.clone(),

@@ -12,7 +12,7 @@ use regatta_model::job::run::RunId;
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::backend::Propagation;
-use crate::cache::{Cache, Stray};
+use crate::cache::{Cache, Stray, StrayObject};
 use crate::run::TermContext;
 
 /// A run whose objects could not be removed is left alone for this long.
@@ -73,8 +73,8 @@ fn due_for_removal(context: &TermContext, candidates: Vec<EndedRun>) -> Vec<Ende
     let mut kept = Vec::new();
     let mut due = Vec::new();
     for candidate in candidates {
-        if let Some((finished_at, has_succeeded)) = candidate.stray.finished
-            && now - finished_at < keep.period(has_succeeded).as_delta()
+        if let Some(finish) = candidate.stray.finished
+            && now - finish.at < keep.period(finish.has_succeeded).as_delta()
         {
             kept.push(candidate);
         } else {
@@ -91,7 +91,7 @@ fn due_for_removal(context: &TermContext, candidates: Vec<EndedRun>) -> Vec<Ende
 async fn remove(context: Arc<TermContext>, run: RunId, stray: Stray) {
     let grace = context.settings().pod_issues.terminating_grace;
     let stuck_before = context.clock.now() - grace.as_delta();
-    for (object, gone_by) in &stray.objects {
+    for StrayObject { object, gone_by } in &stray.objects {
         let propagation = if gone_by.is_some_and(|time| time < stuck_before) {
             Propagation::Forced
         } else {

@@ -13,8 +13,8 @@ use parking_lot::RwLock;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::run::RunId;
 use regatta_model::protocol::{
-    ControlPlane, ExecutorTerm, Fence, Inventory, Lease, LeaseRequest, LeaseResponse,
-    ProtocolError, Stop,
+    ControlPlane, ExecutorTerm, Fence, HeldRun, Inventory, Lease, LeaseRequest, LeaseResponse,
+    ProtocolError, RevisedSettings, Stop,
 };
 use regatta_render::metadata;
 use tokio::sync::watch;
@@ -241,7 +241,10 @@ impl Dispatcher {
         let held = self
             .drivers
             .iter()
-            .map(|(run, driver)| (run.clone(), driver.orders.borrow().revision))
+            .map(|(run, driver)| HeldRun {
+                run: run.clone(),
+                revision: driver.orders.borrow().revision,
+            })
             .collect();
         let mut request = LeaseRequest {
             held,
@@ -294,7 +297,7 @@ impl Dispatcher {
     }
 
     fn apply(&mut self, response: LeaseResponse) {
-        if let Some((revision, settings)) = response.settings {
+        if let Some(RevisedSettings { revision, settings }) = response.settings {
             self.settings_revision = revision;
             self.context.set_settings(settings);
         }

@@ -10,7 +10,7 @@ use crate::json::Json;
 use crate::kinds::{self, POD_GROUP, PodGroupMaker, Runtime};
 use crate::pod::request;
 use crate::policy::kueue;
-use crate::workload::Rendered;
+use crate::workload::{Rendered, RenderedPodSet};
 
 /// Returns the merge patch that releases a held-back workload.
 ///
@@ -87,7 +87,7 @@ fn pod_group(rendered: &Rendered, queue: &str, name: &str) -> Value {
     let mut spec = json!({"queue": queue, "minMember": gang_size.unwrap_or(1)});
     if gang_size.is_some() {
         let mut total = Resources::default();
-        for (set, template) in &rendered.pod_sets {
+        for RenderedPodSet { set, template } in &rendered.pod_sets {
             total.add(&request::of_pod(&template["spec"]).times(set.count));
         }
         spec["minResources"] = json!(total.to_kubernetes());

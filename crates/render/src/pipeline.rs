@@ -11,7 +11,7 @@ use crate::context::{Context, Purpose};
 use crate::json::Json;
 use crate::kinds::{self, Runtime};
 use crate::pod::{defaults, request};
-use crate::workload::{PodSet, Rendered};
+use crate::workload::{PodSet, Rendered, RenderedPodSet};
 use crate::{companions, frameworks, handover, limits, manifest, metadata, placement, ports};
 
 /// Renders the objects of one run. Its workloads come back held back, so they start no pods yet.
@@ -70,12 +70,12 @@ fn prepare_workloads(
         for set in sets {
             // A role may be split over thousands of Jobs, so they share one copy of its template.
             let template = match rendered.pod_sets.last() {
-                Some((earlier, template)) if is_split && earlier.role == set.role => {
-                    Arc::clone(template)
+                Some(earlier) if is_split && earlier.set.role == set.role => {
+                    Arc::clone(&earlier.template)
                 }
                 _ => Arc::new(object.at(&set.template).clone()),
             };
-            rendered.pod_sets.push((set, template));
+            rendered.pod_sets.push(RenderedPodSet { set, template });
         }
     }
     Ok(())

@@ -17,7 +17,7 @@ use crate::context::{Context, Purpose};
 use crate::json::Json;
 use crate::pod::request;
 use crate::policy::{Inspector, kueue};
-use crate::workload::{PodSet, Rendered};
+use crate::workload::{PodSet, Rendered, RenderedPodSet};
 use crate::{frameworks, kinds, limits, manifest, pipeline};
 
 /// What the server keeps of a job that it accepts.
@@ -57,7 +57,7 @@ pub fn plan(
         .all(|runtime| runtime.starts_together());
     let mut requests = Resources::default();
     let mut pods = 0_u64;
-    for (set, template) in &rendered.pod_sets {
+    for RenderedPodSet { set, template } in &rendered.pod_sets {
         let mut needed = pod_demand(set, template);
         requests.add(&needed.requests.times(set.count));
         pods += u64::from(set.count);

@@ -9,7 +9,7 @@ use crate::context::Context;
 use crate::json::Json;
 use crate::kinds;
 use crate::metadata::{self, COMPLETION_INDEX_LABEL, REPLICA_INDEX_LABEL, ROLE_LABEL};
-use crate::workload::Rendered;
+use crate::workload::{Rendered, RenderedPodSet};
 
 /// Adds the objects for the job's ports to a run, and lists the addresses that they will have.
 pub fn render(rendered: &mut Rendered, spec: &JobSpec, context: &Context<'_>) {
@@ -118,7 +118,7 @@ fn ingress_object(name: &str, ports: &[&Port], ingress: &Ingress, run: &RunId) -
 /// Selects the first pod of the first role, as closely as the labels of its kind allow.
 fn leader_selector(rendered: &Rendered, run: &RunId) -> Value {
     let mut selector = metadata::run_labels(run);
-    let Some((leader, _)) = rendered.pod_sets.first() else {
+    let Some(RenderedPodSet { set: leader, .. }) = rendered.pod_sets.first() else {
         return selector;
     };
     let Some(object) = rendered.workloads.first() else {

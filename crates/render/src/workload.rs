@@ -85,6 +85,14 @@ impl Status {
     }
 }
 
+/// A pod set with its finished template.
+pub struct RenderedPodSet {
+    pub set: PodSet,
+    /// Where a role is split over many Jobs, which differ only in their ranks, all share the
+    /// template of the first.
+    pub template: Arc<Value>,
+}
+
 /// The objects of one run, and what was learned in making them.
 #[derive(Default)]
 pub struct Rendered {
@@ -93,9 +101,8 @@ pub struct Rendered {
     /// The other objects that the pods need. The first workload is to own these.
     pub companions: Vec<Value>,
     pub completion: Completion,
-    /// The pod sets of all workloads, each with its template. Where a role is split over many Jobs,
-    /// which differ only in their ranks, all share the template of the first.
-    pub pod_sets: Vec<(PodSet, Arc<Value>)>,
+    /// The pod sets of all workloads.
+    pub pod_sets: Vec<RenderedPodSet>,
     pub endpoints: Vec<Endpoint>,
     pub warnings: Vec<String>,
 }

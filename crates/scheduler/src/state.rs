@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use regatta_model::queue::quota::Ledger;
+use regatta_model::queue::quota::{self, Ledger};
 use regatta_model::units::resources::Resources;
 
 use crate::nodes::{NodeFit, NodeFitter};
@@ -87,7 +87,11 @@ impl<'a> ClusterState<'a> {
         // A run may be in a pool that its queue no longer lists, and needs an account there too.
         let held = snapshot.running.iter().filter_map(|running_job| {
             let queue = snapshot.queues.get(&running_job.job.queue)?;
-            Some((queue, running_job.pool.as_str(), &running_job.job.requests))
+            Some(quota::Allocation {
+                queue,
+                pool: &running_job.pool,
+                requests: &running_job.job.requests,
+            })
         });
         Self {
             snapshot,

@@ -13,6 +13,7 @@ use crate::app::Result;
 use crate::app::shared::scheduler_lock::SchedulerLock;
 use crate::app::shared::searches::Searches;
 use crate::app::shared::signals::Signals;
+pub use crate::db::catalogue::timestamps::{EntryKind, EntryTimes};
 use crate::db::{self, Db};
 
 pub struct Catalogue {

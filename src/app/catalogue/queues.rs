@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use regatta_model::DateTime;
 use regatta_model::auth::Caller;
 use regatta_model::input::Document;
 use regatta_model::page::{Page, Paging};
 use regatta_model::queue::{DEFAULT_QUEUE, Queue, QueueStatus};
 use serde_json::json;
 
-use super::Catalogue;
+use super::{Catalogue, EntryKind, EntryTimes};
 use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::shared::named::{page_by_name, patched};
 use crate::app::{Error, Result};
@@ -68,9 +67,10 @@ impl Catalogue {
                 runs: 0,
                 waiting,
             };
-            for (queue, pool, requests) in &charges {
-                if *queue == status.name {
-                    status.used.entry(pool.clone()).or_default().add(requests);
+            for charge in &charges {
+                if charge.queue == status.name {
+                    let used = status.used.entry(charge.pool.clone()).or_default();
+                    used.add(&charge.requests);
                     status.runs += 1;
                 }
             }
@@ -79,8 +79,8 @@ impl Catalogue {
         Ok(statuses)
     }
 
-    /// Tells when each `queue`, `flavour` or `cluster` was made and last changed, by name.
-    pub async fn timestamps(&self, kind: &str) -> Result<HashMap<String, [DateTime; 2]>> {
+    /// Tells when each entry of this kind was made and last changed, by name.
+    pub async fn timestamps(&self, kind: EntryKind) -> Result<HashMap<String, EntryTimes>> {
         let mut connection = self.db.main.acquire().await?;
         Ok(db::catalogue::timestamps::of(&mut connection, kind).await?)
     }

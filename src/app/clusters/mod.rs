@@ -30,6 +30,13 @@ use crate::db::{self, Db, Lock, Transaction};
 
 const TOKEN_PREFIX: &str = "rgx_";
 
+/// A cluster's stored kubeconfig, after this server has tried to decrypt it.
+pub struct OpenedKubeconfig {
+    pub cluster: String,
+    /// The kubeconfig's text, or the reason why this server cannot use it.
+    pub text: std::result::Result<SecretString, String>,
+}
+
 pub struct Clusters {
     pub(super) db: Db,
     pub(super) searches: Searches,
@@ -182,16 +189,16 @@ impl Clusters {
         remove_cluster(tx, caller, &old).await
     }
 
-    /// Gives the name of each cluster that was added by kubeconfig, with that kubeconfig or with
-    /// why this server cannot use it.
-    pub async fn stored_kubeconfigs(
-        &self,
-    ) -> Result<Vec<(String, std::result::Result<SecretString, String>)>> {
+    /// Gives the kubeconfig of each cluster that was added by one.
+    pub async fn stored_kubeconfigs(&self) -> Result<Vec<OpenedKubeconfig>> {
         let rows = clusters::kubeconfigs(&mut *self.db.main.acquire().await?).await?;
         let mut kubeconfigs = Vec::new();
         for row in rows {
             let opened = self.open_kubeconfig(&row.cluster, &row.sealed);
-            kubeconfigs.push((row.cluster, opened));
+            kubeconfigs.push(OpenedKubeconfig {
+                cluster: row.cluster,
+                text: opened,
+            });
         }
         Ok(kubeconfigs)
     }
@@ -276,11 +283,11 @@ async fn check_unused(tx: &mut Transaction, row: &ClusterRow) -> Result<()> {
     }
 
     let live_runs = leases::revisions(tx, name).await?;
-    if let Some((run, ..)) = live_runs.first() {
+    if let Some(oldest) = live_runs.first() {
         return Err(Error::in_use(format!(
             "The cluster holds runs, such as that of job {}. Cordon it and let them end, or if it \
              is gone for good, set its leaseExpiry.",
-            run.job
+            oldest.run.job
         )));
     }
 

@@ -45,7 +45,7 @@ impl Runs {
             if cluster.trouble().is_some() && now - cluster.healthy_at > expiry.as_delta() {
                 let name = cluster.settings.name;
                 let live = leases::revisions(&mut connection, &name).await?;
-                let runs = live.into_iter().map(|(run, ..)| run).collect();
+                let runs = live.into_iter().map(|row| row.run).collect();
                 expired.push(ExpiredCluster { name, expiry, runs });
             }
         }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use regatta_model::job::run::RunId;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::protocol::{
-    Fence, Inventory, Lease, LeaseRequest, LeaseResponse, RunSettings, Stop,
+    Fence, Inventory, Lease, LeaseRequest, LeaseResponse, RevisedSettings, RunSettings, Stop,
 };
 use tokio::time::Instant;
 
@@ -102,13 +102,18 @@ impl ClusterControl {
         let held: HashMap<&RunId, i32> = request
             .held
             .iter()
-            .map(|(run, revision)| (run, *revision))
+            .map(|held| (&held.run, held.revision))
             .collect();
 
         let mut response = LeaseResponse::default();
         let mut jobs_to_lease = Vec::new();
         let mut room = request.max_leases;
-        for (run, revision, outcome) in &live {
+        for leases::RunRevision {
+            run,
+            revision,
+            outcome,
+        } in &live
+        {
             if held.get(run) == Some(revision) {
                 continue;
             }
@@ -136,7 +141,7 @@ impl ClusterControl {
             response.leases = self.readable_leases(tx, &jobs_to_lease[..count]).await?;
         }
 
-        let live_ids: HashSet<&RunId> = live.iter().map(|(run, ..)| run).collect();
+        let live_ids: HashSet<&RunId> = live.iter().map(|row| &row.run).collect();
         for run in request.found.iter().chain(held.into_keys()) {
             if !live_ids.contains(run) {
                 response.ended.push(run.clone());
@@ -144,7 +149,10 @@ impl ClusterControl {
         }
         if settings_revision != request.settings_revision {
             let cluster = clusters::named(tx, Some(&self.cluster)).await?.pop();
-            response.settings = cluster.map(|row| (row.revision, row.settings));
+            response.settings = cluster.map(|row| RevisedSettings {
+                revision: row.revision,
+                settings: row.settings,
+            });
         }
         Ok(response)
     }

@@ -14,7 +14,7 @@ use regatta_model::job::submission::Submission;
 use regatta_model::job::{Job, JobState};
 use regatta_model::page::Paging;
 use regatta_model::protocol::{
-    Ack, Claim, ControlPlane, Fence, Inventory, Lease, LeaseRequest, LogBatch, Progress,
+    Ack, Claim, ControlPlane, Fence, HeldRun, Inventory, Lease, LeaseRequest, LogBatch, Progress,
     ProtocolError, Report, VERSION,
 };
 use regatta_model::reason::{Reason, ReasonCode};
@@ -362,7 +362,10 @@ async fn an_answer_takes_only_a_few_leases_with_large_specs() {
         let leases = rig.control.lease(rig.fence, &request).await.unwrap().leases;
         assert_eq!(leases.len(), expected);
         for lease in leases {
-            request.held.push((lease.run, lease.revision));
+            request.held.push(HeldRun {
+                run: lease.run,
+                revision: lease.revision,
+            });
         }
     }
     rig.close().await;

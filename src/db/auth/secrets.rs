@@ -105,13 +105,19 @@ pub async fn delete(
     Ok(delete.execute(connection).await?.rows_affected() > 0)
 }
 
-/// Finds the secrets with these names that the user or any queue has. Each is given as its name and
-/// its queue, which is `None` for the user's own.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct StoredSecret {
+    pub name: String,
+    /// The queue that has the secret, or `None` if the user has it.
+    pub queue: Option<String>,
+}
+
+/// Finds the secrets with these names that the user or any queue has.
 pub async fn existing(
     connection: &mut Connection,
     user: &str,
     names: &[&str],
-) -> Result<Vec<(String, Option<String>)>> {
+) -> Result<Vec<StoredSecret>> {
     sqlx::query!(
         "SELECT name, queue
          FROM secrets
@@ -119,7 +125,10 @@ pub async fn existing(
         user,
         names as _
     )
-    .map(|row| (row.name, row.queue))
+    .map(|row| StoredSecret {
+        name: row.name,
+        queue: row.queue,
+    })
     .fetch_all(connection)
     .await
 }

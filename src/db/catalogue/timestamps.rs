@@ -6,9 +6,29 @@ use regatta_model::DateTime;
 
 use crate::db::{Connection, Result};
 
-/// Gives the times of creation and of the last change, by name. `kind` is `queue`, `flavour` or
-/// `cluster`.
-pub async fn of(connection: &mut Connection, kind: &str) -> Result<HashMap<String, [DateTime; 2]>> {
+#[derive(Clone, Copy)]
+pub enum EntryKind {
+    Cluster,
+    Flavour,
+    Queue,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct EntryTimes {
+    pub created_at: DateTime,
+    pub updated_at: DateTime,
+}
+
+/// Gives the times of each entry of this kind, by its name.
+pub async fn of(
+    connection: &mut Connection,
+    kind: EntryKind,
+) -> Result<HashMap<String, EntryTimes>> {
+    let kind = match kind {
+        EntryKind::Cluster => "cluster",
+        EntryKind::Flavour => "flavour",
+        EntryKind::Queue => "queue",
+    };
     let rows = sqlx::query!(
         r#"SELECT name AS "name!", created_at AS "created_at!", updated_at AS "updated_at!"
            FROM queues WHERE $1 = 'queue'
@@ -20,8 +40,13 @@ pub async fn of(connection: &mut Connection, kind: &str) -> Result<HashMap<Strin
     )
     .fetch_all(connection)
     .await?;
-    let by_name = rows
-        .into_iter()
-        .map(|row| (row.name, [row.created_at, row.updated_at]));
-    Ok(by_name.collect())
+    let mut by_name = HashMap::new();
+    for row in rows {
+        let times = EntryTimes {
+            created_at: row.created_at,
+            updated_at: row.updated_at,
+        };
+        by_name.insert(row.name, times);
+    }
+    Ok(by_name)
 }

@@ -166,7 +166,7 @@ pub async fn resize(connection: &mut Connection, id: &str, sizing: &Sizing) -> R
          WHERE id = $1",
         id,
         &sizing.requests as _,
-        &super::usage::amounts(&sizing.requests),
+        &super::usage::amounts(&sizing.requests).to_column(),
         &sizing.demand as _,
         sizing.memory_factor
     )
@@ -398,8 +398,13 @@ pub async fn delete_ended_before(
     .await
 }
 
+pub struct StateCount {
+    pub state: JobState,
+    pub count: i64,
+}
+
 /// Counts the jobs in each state that is not final.
-pub async fn count_live(connection: &mut Connection) -> Result<Vec<(JobState, i64)>> {
+pub async fn count_live(connection: &mut Connection) -> Result<Vec<StateCount>> {
     sqlx::query!(
         r#"SELECT 'queued' AS "state!: JobState", count(*) AS "count!"
            FROM jobs
@@ -410,7 +415,10 @@ pub async fn count_live(connection: &mut Connection) -> Result<Vec<(JobState, i6
            WHERE state IN ('starting', 'running', 'stopping', 'suspended')
            GROUP BY state"#
     )
-    .map(|row| (row.state, row.count))
+    .map(|row| StateCount {
+        state: row.state,
+        count: row.count,
+    })
     .fetch_all(connection)
     .await
 }

@@ -208,10 +208,10 @@ async fn insert_rows(connection: &mut Connection, rows: &[Row<'_>]) -> Result<St
     let mut memory = Vec::new();
     let mut gpus = Vec::new();
     for row in rows {
-        let [own_cpus, own_memory, own_gpus] = usage::amounts(&row.job.family.requests);
-        cpus.push(own_cpus);
-        memory.push(own_memory);
-        gpus.push(own_gpus);
+        let amounts = usage::amounts(&row.job.family.requests);
+        cpus.push(amounts.cpus);
+        memory.push(amounts.memory_gib);
+        gpus.push(amounts.gpus);
     }
     let continues_request = rows.first().is_some_and(|row| row.index > 1);
 

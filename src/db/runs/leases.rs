@@ -10,12 +10,15 @@ use sqlx::types::Json;
 
 use crate::db::{Connection, Result};
 
-/// Returns a cluster's runs that have not ended, oldest first. Each comes with its revision and, if
-/// it has to stop, its outcome.
-pub async fn revisions(
-    connection: &mut Connection,
-    cluster: &str,
-) -> Result<Vec<(RunId, i32, Option<Outcome>)>> {
+pub struct RunRevision {
+    pub run: RunId,
+    pub revision: i32,
+    /// The outcome that the run is to end with, if it has to stop.
+    pub outcome: Option<Outcome>,
+}
+
+/// Returns a cluster's runs that have not ended, oldest first.
+pub async fn revisions(connection: &mut Connection, cluster: &str) -> Result<Vec<RunRevision>> {
     sqlx::query!(
         r#"SELECT job_id, attempt, revision, outcome AS "outcome: Outcome"
            FROM runs
@@ -28,7 +31,11 @@ pub async fn revisions(
             job: row.job_id,
             attempt: row.attempt,
         };
-        (run, row.revision, row.outcome)
+        RunRevision {
+            run,
+            revision: row.revision,
+            outcome: row.outcome,
+        }
     })
     .fetch_all(connection)
     .await

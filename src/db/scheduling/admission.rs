@@ -299,18 +299,26 @@ pub async fn count_waiting(
     .await
 }
 
-/// Returns the queue, the pool and the requests of each live run of these queues.
-pub async fn charges(
-    connection: &mut Connection,
-    queues: &[String],
-) -> Result<Vec<(String, String, Resources)>> {
+/// What a live run holds of its queue's quota.
+pub struct Charge {
+    pub queue: String,
+    pub pool: String,
+    pub requests: Resources,
+}
+
+/// Returns the charge of each live run of these queues.
+pub async fn charges(connection: &mut Connection, queues: &[String]) -> Result<Vec<Charge>> {
     sqlx::query!(
         r#"SELECT j.queue, r.pool, j.requests AS "requests: Resources"
            FROM runs r JOIN jobs j ON j.id = r.job_id
            WHERE r.finished_at IS NULL AND r.queue = ANY($1)"#,
         queues
     )
-    .map(|row| (row.queue, row.pool, row.requests))
+    .map(|row| Charge {
+        queue: row.queue,
+        pool: row.pool,
+        requests: row.requests,
+    })
     .fetch_all(connection)
     .await
 }

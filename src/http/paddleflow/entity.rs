@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use regatta_model::DateTime;
 use serde_json::Value;
 
 use super::paging::ListItem;
 use super::{Call, Result, times};
+use crate::app::catalogue::{EntryKind, EntryTimes};
 
 /// Regatta's name for what PaddleFlow calls `default-queue` and `default-cluster`.
 pub const DEFAULT_NAME: &str = "default";
@@ -60,21 +60,26 @@ impl Entity {
 /// When each entity of one kind was created and last updated.
 pub struct Timestamps {
     entity: Entity,
-    by_name: HashMap<String, [DateTime; 2]>,
+    by_name: HashMap<String, EntryTimes>,
 }
 
 impl Timestamps {
     pub async fn load(call: &Call, entity: Entity) -> Result<Self> {
-        let by_name = call.app.catalogue.timestamps(entity.as_str()).await?;
+        let kind = match entity {
+            Entity::Cluster => EntryKind::Cluster,
+            Entity::Flavour => EntryKind::Flavour,
+            Entity::Queue => EntryKind::Queue,
+        };
+        let by_name = call.app.catalogue.timestamps(kind).await?;
         Ok(Self { entity, by_name })
     }
 
     /// Completes an entity's view with its id and its times.
     pub fn stamp(&self, name: &str, mut view: Value) -> ListItem {
-        let [created_at, updated_at] = self.by_name.get(name).copied().unwrap_or_default();
+        let entry = self.by_name.get(name).copied().unwrap_or_default();
         view["id"] = self.entity.id(name).into();
-        view["createTime"] = times::format(created_at).into();
-        view["updateTime"] = times::format(updated_at).into();
-        ListItem::by_age(created_at, name, view)
+        view["createTime"] = times::format(entry.created_at).into();
+        view["updateTime"] = times::format(entry.updated_at).into();
+        ListItem::by_age(entry.created_at, name, view)
     }
 }

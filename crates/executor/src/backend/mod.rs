@@ -69,10 +69,17 @@ pub struct LogRequest<'a> {
     pub is_quiet: bool,
 }
 
+/// A user whom a call impersonates.
+#[derive(Clone, Copy)]
+pub struct Actor<'a> {
+    pub user: &'a str,
+    pub groups: &'a [String],
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct CreateOptions<'a> {
-    /// The user to act as, and their groups.
-    pub actor: Option<(&'a str, &'a [String])>,
+    /// The user to act as, in place of the executor itself.
+    pub actor: Option<Actor<'a>>,
     pub dry_run: bool,
 }
 

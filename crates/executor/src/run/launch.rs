@@ -7,7 +7,7 @@ use regatta_model::job::run::{ObjectRef, Outcome, Verdict};
 use regatta_model::protocol::{Lease, Progress};
 use regatta_model::reason::ReasonCode;
 use regatta_render::kinds::{self, POD};
-use regatta_render::{Json, Kind, Rendered, metadata};
+use regatta_render::{Json, Kind, Rendered, RenderedPodSet, metadata};
 use serde_json::{Value, json};
 
 use super::driver::{Driver, Halt};
@@ -15,7 +15,7 @@ use super::judge::refusal;
 use super::render::render;
 use super::retries::Retries;
 use super::submitter::DryRunKey;
-use crate::backend::{self, CreateOptions, Error};
+use crate::backend::{self, Actor, CreateOptions, Error};
 use crate::cache::{Objects, reference, uid_of};
 
 /// How one try at creating a run's objects has ended.
@@ -81,7 +81,10 @@ impl Driver {
 
         let mut options = CreateOptions::default();
         if context.settings().impersonate {
-            options.actor = Some((lease.owner.as_str(), lease.groups.as_slice()));
+            options.actor = Some(Actor {
+                user: &lease.owner,
+                groups: &lease.groups,
+            });
         }
         let (dry_run, created) = tokio::join!(
             self.dry_run_pods(lease, &rendered),
@@ -110,11 +113,11 @@ impl Driver {
         }
         let submitter = &self.context.submitter;
         let settings = self.context.settings();
-        for (pod_set, template) in &rendered.pod_sets {
+        for RenderedPodSet { set, template } in &rendered.pod_sets {
             let key = DryRunKey {
                 namespace: self.namespace.clone(),
                 owner: lease.owner.clone(),
-                role: pod_set.role.clone(),
+                role: set.role.clone(),
                 image: template.at("/spec/containers/0/image").to_string(),
             };
             if submitter.has_passed_dry_run(&key) {

@@ -151,7 +151,7 @@ pub struct ExecutorTerm {
 #[serde(rename_all = "camelCase")]
 pub struct LeaseRequest {
     /// The runs that the executor is working on, each with the revision that it has.
-    pub held: Vec<(RunId, i32)>,
+    pub held: Vec<HeldRun>,
     /// The other runs whose objects the executor has found in the cluster.
     pub found: Vec<RunId>,
     /// The inventory is sent when it has changed. A cluster gets no run before its current executor
@@ -172,10 +172,50 @@ pub struct LeaseResponse {
     /// Held runs to cancel or preempt.
     pub stops: Vec<Stop>,
     /// The cluster's settings and their revision, if the executor has another revision.
-    pub settings: Option<(i32, ClusterSettings)>,
+    pub settings: Option<RevisedSettings>,
     /// Those of the held and found runs that have ended or never existed. That cannot change, so
     /// even an executor that has been replaced may remove their objects.
     pub ended: Vec<RunId>,
+}
+
+/// A run that an executor is working on. It is sent as the array `[run, revision]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "(RunId, i32)", into = "(RunId, i32)")]
+pub struct HeldRun {
+    pub run: RunId,
+    pub revision: i32,
+}
+
+impl From<(RunId, i32)> for HeldRun {
+    fn from((run, revision): (RunId, i32)) -> Self {
+        Self { run, revision }
+    }
+}
+
+impl From<HeldRun> for (RunId, i32) {
+    fn from(held: HeldRun) -> Self {
+        (held.run, held.revision)
+    }
+}
+
+/// A cluster's settings at one revision. They are sent as the array `[revision, settings]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "(i32, ClusterSettings)", into = "(i32, ClusterSettings)")]
+pub struct RevisedSettings {
+    pub revision: i32,
+    pub settings: ClusterSettings,
+}
+
+impl From<(i32, ClusterSettings)> for RevisedSettings {
+    fn from((revision, settings): (i32, ClusterSettings)) -> Self {
+        Self { revision, settings }
+    }
+}
+
+impl From<RevisedSettings> for (i32, ClusterSettings) {
+    fn from(revised: RevisedSettings) -> Self {
+        (revised.revision, revised.settings)
+    }
 }
 
 /// An order to stop a run, with the outcome that the run is to end with.

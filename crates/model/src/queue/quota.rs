@@ -79,6 +79,13 @@ pub struct Shortage {
     pub available: Quantity,
 }
 
+/// What one run holds of a queue's quota.
+pub struct Allocation<'a> {
+    pub queue: &'a Queue,
+    pub pool: &'a str,
+    pub requests: &'a Resources,
+}
+
 impl Ledger {
     /// Makes a ledger in which nothing is in use.
     pub fn new<'a>(queues: impl IntoIterator<Item = &'a Queue>) -> Self {
@@ -88,13 +95,18 @@ impl Ledger {
     /// Makes a ledger that also has accounts for pools that a queue no longer lists, but still has
     /// runs in. Their quota is zero, so what those runs hold counts as borrowed.
     ///
-    /// `held` gives the queue, the pool and the requests of each run. The runs are not charged yet.
+    /// `held` has one allocation for each run. The runs are not charged yet.
     pub fn with_former_pools<'a>(
         queues: impl IntoIterator<Item = &'a Queue>,
-        held: impl IntoIterator<Item = (&'a Queue, &'a str, &'a Resources)>,
+        held: impl IntoIterator<Item = Allocation<'a>>,
     ) -> Self {
         let mut former_accounts: BTreeMap<(&str, &str), Account> = BTreeMap::new();
-        for (queue, pool, requests) in held {
+        for Allocation {
+            queue,
+            pool,
+            requests,
+        } in held
+        {
             if queue.lists(pool) {
                 continue;
             }

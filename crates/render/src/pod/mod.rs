@@ -9,4 +9,4 @@ pub mod shell;
 mod view;
 
 pub use additions::WORK_FOLDER;
-pub use view::PodView;
+pub use view::{PodFailure, PodView};

@@ -32,8 +32,8 @@ pub struct PodView {
     pub gone_by: Option<DateTime>,
     /// The pod is being deleted, and the cluster no longer waits for its node.
     pub is_written_off: bool,
-    /// Why the pod as a whole failed, as Kubernetes' reason and message.
-    pub failure: Option<(String, String)>,
+    /// Why the pod as a whole failed.
+    pub failure: Option<PodFailure>,
     pub disruption: Option<Disruption>,
     /// The Kubernetes scheduler's words for why no node takes the pod.
     pub unschedulable: Option<String>,
@@ -49,6 +49,13 @@ pub struct PodView {
     pub grace_seconds: u64,
     /// Records which of the job's labels and annotations the pod has. See [`metadata::update`].
     pub stamp: String,
+}
+
+/// Kubernetes' account of a pod's failure. Either part may be empty.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodFailure {
+    pub reason: String,
+    pub message: String,
 }
 
 /// Something outside the program has begun to end the pod.
@@ -90,7 +97,7 @@ impl PodView {
         if status["phase"] == "Failed" {
             let reason = clean(status["reason"].text());
             let message = clean(status["message"].text());
-            view.failure = Some((reason, message));
+            view.failure = Some(PodFailure { reason, message });
         }
         view.summarise();
         view
@@ -226,7 +233,7 @@ impl PodView {
             parts.push(format!("no node takes it: {why}"));
         }
         // Regatta stops pods through their deadline, and the job's own reason then says why.
-        if let Some((reason, message)) = &self.failure
+        if let Some(PodFailure { reason, message }) = &self.failure
             && !reason.is_empty()
             && reason != "DeadlineExceeded"
         {

@@ -176,7 +176,7 @@ fn pod_sets_come_in_rank_order_and_all_carry_the_runs_labels() {
         let pod_sets: Vec<String> = made
             .pod_sets
             .iter()
-            .map(|(set, _)| format!("{}={}", set.role, set.count))
+            .map(|pods| format!("{}={}", pods.set.role, pods.set.count))
             .collect();
         assert_eq!(pod_sets.join(" "), case.pod_sets, "{}", case.name());
         let job_labels = find(&workload["spec"], metadata::JOB_LABEL);

@@ -35,6 +35,19 @@ const UNKNOWN_FLOW: Error = Error::Unauthenticated(
     "This sign-on did not begin in this browser, or took too long. Try again.",
 );
 
+pub struct BegunSignOn {
+    /// The address to send the browser to.
+    pub issuer_url: String,
+    /// The value of a cookie that the browser has to bring back.
+    pub cookie: String,
+}
+
+pub struct FinishedSignOn {
+    pub login: Login,
+    /// The page that the browser had asked for.
+    pub next_page: String,
+}
+
 /// A sign-on that is under way. The browser keeps it in a sealed cookie, so any replica can finish.
 #[derive(Serialize, Deserialize)]
 struct Flow {
@@ -85,9 +98,8 @@ impl Auth {
         Ok(caller)
     }
 
-    /// Begins a browser's sign-on. Gives the address to send it to, and the value of a cookie that
-    /// it has to bring back.
-    pub async fn begin_sso(&self, callback: &str, next: &str) -> Result<(String, String)> {
+    /// Begins a browser's sign-on.
+    pub async fn begin_sso(&self, callback: &str, next: &str) -> Result<BegunSignOn> {
         let issuer = self.issuer()?;
         let flow = Flow {
             state: random_secret(),
@@ -108,10 +120,13 @@ impl Auth {
             ("code_challenge_method", "S256"),
         ];
         let url = issuer.authorization_url(&query).await?;
-        Ok((url, flow.to_cookie(&self.key)))
+        Ok(BegunSignOn {
+            issuer_url: url,
+            cookie: flow.to_cookie(&self.key),
+        })
     }
 
-    /// Finishes a browser's sign-on. Gives its login, and the page that it had asked for.
+    /// Finishes a browser's sign-on.
     pub async fn finish_sso(
         &self,
         callback: &str,
@@ -119,7 +134,7 @@ impl Auth {
         state: &str,
         code: &str,
         from: IpAddr,
-    ) -> Result<(Login, String)> {
+    ) -> Result<FinishedSignOn> {
         let flow = Flow::from_cookie(cookie, &self.key).ok_or(UNKNOWN_FLOW)?;
         if flow.state != state {
             return Err(UNKNOWN_FLOW);
@@ -138,7 +153,10 @@ impl Auth {
         }
         let caller = self.sync_account(&claims).await?;
         let login = self.start_session(&caller.name, from).await?;
-        Ok((login, flow.next))
+        Ok(FinishedSignOn {
+            login,
+            next_page: flow.next,
+        })
     }
 
     /// Makes the account that verified claims describe, or brings it up to date.

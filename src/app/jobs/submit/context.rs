@@ -22,7 +22,7 @@ use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::jobs::Jobs;
 use crate::app::jobs::access::check_priority;
 use crate::db::Connection;
-use crate::db::auth::secrets;
+use crate::db::auth::secrets::{self, StoredSecret};
 use crate::db::catalogue::CatalogueSnapshot;
 
 /// A job up to this size is cheap to render, and cheap to keep in the cache of plans.
@@ -34,13 +34,6 @@ pub struct SubmitContext {
     caller: Caller,
     catalogue: Arc<CatalogueSnapshot>,
     secrets: BTreeSet<StoredSecret>,
-}
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct StoredSecret {
-    name: String,
-    /// This is `None` for a secret of the job's owner.
-    queue: Option<String>,
 }
 
 impl SubmitContext {
@@ -83,9 +76,8 @@ impl SubmitContext {
             return Ok(());
         }
         let names: Vec<&str> = names.into_iter().collect();
-        for (name, queue) in secrets::existing(connection, owner, &names).await? {
-            self.secrets.insert(StoredSecret { name, queue });
-        }
+        let existing = secrets::existing(connection, owner, &names).await?;
+        self.secrets.extend(existing);
         Ok(())
     }
 

@@ -222,8 +222,8 @@ impl Backend for Kubernetes {
             query.push(("dryRun", "All"));
         }
         let mut request = calls::request(Method::POST, &calls::path(namespace, kind, "", &query));
-        if let Some((user, groups)) = options.actor {
-            request = impersonate(request, user, groups)?;
+        if let Some(actor) = options.actor {
+            request = impersonate(request, actor.user, actor.groups)?;
         }
         self.call(Lane::Ordinary, request, Some(object)).await
     }

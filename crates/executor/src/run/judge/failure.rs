@@ -78,7 +78,9 @@ fn of_pod(pod: &PodView, evidence: &Evidence<'_>) -> Option<Outcome> {
         return None;
     }
     let subject = evidence.subject(pod);
-    let (pod_reason, pod_message) = pod.failure.clone().unwrap_or_default();
+    let pod_failure = pod.failure.clone().unwrap_or_default();
+    let pod_reason = pod_failure.reason;
+    let pod_message = pod_failure.message;
 
     if pod_reason == "Evicted" && pod_message.contains("exceed") && pod_message.contains("limit") {
         let message = format!("{subject} used more disk than it asked for: {pod_message}");
