@@ -93,7 +93,7 @@ async fn begin_sso(
     headers: HeaderMap,
 ) -> Response {
     let callback = callback_url(&api.options);
-    let next_page = local_path(query.get("next"));
+    let next_page = local_path(query.get("next").map(String::as_str));
     let begun = match api.app.auth.begin_sso(&callback, next_page).await {
         Ok(begun) => begun,
         Err(error) => return sso_failure(error.into()),

@@ -12,7 +12,7 @@ use super::parts::{ago, empty_state, link, local_time, table};
 use super::request::{PageRequest, WHOLE_LIST};
 
 pub async fn login(request: PageRequest<Option<Caller>>) -> Markup {
-    let next = local_path(request.query.get("next"));
+    let next = local_path(request.query.get("next").map(String::as_str));
     let has_sso = request.app.auth.has_sso();
     let body = html! {
         form.card.login method="post" data-call="POST /session" data-then=(next) {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use regatta_model::DateTime;
-use regatta_model::job::run::{ObjectRef, RunId, Task, TaskState};
+use regatta_model::job::run::{ObjectRef, RunId, Task, TaskState, Verdict};
 use regatta_render::kinds::{self, POD};
 use regatta_render::{Json, Kind, PodView, Status, metadata};
 use serde_json::Value;
@@ -137,6 +137,17 @@ pub struct Finish {
     pub at: DateTime,
     /// Whether every pod succeeded.
     pub has_succeeded: bool,
+}
+
+impl Finish {
+    /// Returns the verdict as far as the pods alone show it.
+    pub fn verdict(self) -> Verdict {
+        if self.has_succeeded {
+            Verdict::Succeeded
+        } else {
+            Verdict::Failed
+        }
+    }
 }
 
 pub struct StrayObject {

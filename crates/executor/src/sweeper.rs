@@ -74,7 +74,7 @@ fn due_for_removal(context: &TermContext, candidates: Vec<EndedRun>) -> Vec<Ende
     let mut due = Vec::new();
     for candidate in candidates {
         if let Some(finish) = candidate.stray.finished
-            && now - finish.at < keep.period(finish.has_succeeded).as_delta()
+            && now - finish.at < keep.period(finish.verdict()).as_delta()
         {
             kept.push(candidate);
         } else {

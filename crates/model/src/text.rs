@@ -109,9 +109,9 @@ pub fn yaml(value: &serde_json::Value) -> String {
 
 /// Returns the page to go to after a login: `next`, or the home page if `next` could lead to
 /// another site.
-pub fn local_path(next: Option<&String>) -> &str {
+pub fn local_path(next: Option<&str>) -> &str {
     match next {
-        Some(path) if is_local(path) => path.as_str(),
+        Some(path) if is_local(path) => path,
         _ => "/",
     }
 }

@@ -224,17 +224,20 @@ pub fn plans_alike(one: &Queue, other: &Queue) -> bool {
     one.pod_policy == other.pod_policy && one.kueue == other.kueue && one.volcano == other.volcano
 }
 
+/// How far a job has come when it is changed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum JobStage {
+    Waiting,
+    PastWaiting,
+}
+
 /// Checks a change to a job's labels and annotations.
 ///
 /// Kueue reads some of them when it admits a job, and refuses to have them changed afterwards.
-pub fn check_update(
-    old: &JobSpec,
-    new: &JobSpec,
-    is_waiting: bool,
-) -> Result<(), ValidationErrors> {
+pub fn check_update(old: &JobSpec, new: &JobSpec, stage: JobStage) -> Result<(), ValidationErrors> {
     let mut errors = kueue::check_labels(&new.labels);
     for label in kueue::ADMISSION_LABELS {
-        if !is_waiting && old.labels.get(label) != new.labels.get(label) {
+        if stage == JobStage::PastWaiting && old.labels.get(label) != new.labels.get(label) {
             let message = "can change only while the job waits";
             errors.add(format!("labels.{label}"), message);
         }

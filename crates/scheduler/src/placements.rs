@@ -1,5 +1,6 @@
 //! Where a job could run if none of our other jobs were in its way.
 
+use regatta_model::queue::quota::Borrowing;
 use regatta_model::queue::{Queue, QueueState};
 use regatta_model::reason::{Reason, ReasonCode};
 
@@ -24,8 +25,12 @@ pub fn possible_placements<'a>(
         );
         return Err(Reason::new(ReasonCode::QueueHeld, message));
     }
-    let may_borrow = !job.is_protected;
-    if let Some(excess) = empty.ledger.excess(queue, &job.requests, may_borrow) {
+    let borrowing = if job.is_protected {
+        Borrowing::Forbidden
+    } else {
+        Borrowing::Allowed
+    };
+    if let Some(excess) = empty.ledger.excess(queue, &job.requests, borrowing) {
         return Err(Reason::new(ReasonCode::OverQuota, format!("It {excess}.")));
     }
 

@@ -23,7 +23,7 @@ fn set_suits_pool(set: &PodDemand, pool: &Pool) -> bool {
         }
     }
     meets_affinity(set, |requirement| {
-        let value = pool.node_selector.get(&requirement.key);
+        let value = pool.node_selector.get(&requirement.key).map(String::as_str);
         value.is_none() || requirement.is_met_by(value)
     })
 }
@@ -37,9 +37,9 @@ pub fn suits_node(set: &PodDemand, pool: &Pool, node: &Node) -> bool {
     }
     let node_meets = |requirement: &Requirement| {
         let value = if requirement.key == NODE_NAME_KEY {
-            Some(&node.name)
+            Some(node.name.as_str())
         } else {
-            node.labels.get(&requirement.key)
+            node.labels.get(&requirement.key).map(String::as_str)
         };
         requirement.is_met_by(value)
     };

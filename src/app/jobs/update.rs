@@ -5,6 +5,7 @@ use regatta_model::job::spec::JobSpec;
 use regatta_model::job::{Job, JobPatch};
 use regatta_model::reason::{Reason, ReasonCode};
 use regatta_model::units::size::Size;
+use regatta_render::JobStage;
 use serde_json::{Value, json};
 
 use super::Jobs;
@@ -59,7 +60,12 @@ impl Jobs {
         new: &JobSpec,
     ) -> Result<()> {
         new.validate().into_result()?;
-        regatta_render::check_update(old, new, job.is_waiting())?;
+        let stage = if job.is_waiting() {
+            JobStage::Waiting
+        } else {
+            JobStage::PastWaiting
+        };
+        regatta_render::check_update(old, new, stage)?;
         if job.state.is_final() && (new.priority != old.priority || new.timeout != old.timeout) {
             let advice = "Only its labels and annotations can still change.";
             return Err(wrong_state(job, advice));

@@ -97,9 +97,13 @@ impl ClusterControl {
             .collect();
         streams::put(tx, run, &batch.streams, totals.entries, &streams_with_gaps).await?;
 
-        let closes_stream = batch.streams.iter().any(|stream| stream.closed);
-        let cap = self.log_cap();
-        chunks::append(tx, run, batch.number, totals, packed, closes_stream, cap).await?;
+        let packed_batch = chunks::PackedBatch {
+            run,
+            number: batch.number,
+            chunks: packed,
+            closes_stream: batch.streams.iter().any(|stream| stream.closed),
+        };
+        chunks::append(tx, &packed_batch, totals, self.log_cap()).await?;
         Ok(())
     }
 

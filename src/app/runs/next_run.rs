@@ -5,7 +5,7 @@ use regatta_model::job::category::{self, Category};
 use regatta_model::job::run::{Outcome, RunId, Verdict};
 use regatta_model::job::spec::JobSpec;
 use regatta_model::queue::Queue;
-use regatta_model::queue::quota::Ledger;
+use regatta_model::queue::quota::{Borrowing, Ledger};
 use regatta_model::reason::ReasonCode;
 use regatta_model::units::resources::MEMORY;
 
@@ -39,9 +39,9 @@ pub async fn adjust(
 
     let bad_nodes = &mut sizing.demand.bad_nodes;
     if let Some(node) = category::bad_node(outcome)
-        && !bad_nodes.contains(node)
+        && !bad_nodes.iter().any(|known| known == node)
     {
-        bad_nodes.push(node.clone());
+        bad_nodes.push(node.to_owned());
     }
     // The oldest are forgiven first.
     let excess = bad_nodes.len().saturating_sub(MAX_BAD_NODES);
@@ -66,7 +66,7 @@ async fn raise_memory(
     let total_factor = sizing.memory_factor * factor;
     let all_volumes = volumes::all(tx).await?;
     let spec = spec.with_memory_times(total_factor);
-    let is_preemptible = spec.is_preemptible();
+    let borrowing = Borrowing::for_job(&spec);
     let own_queue = queue.clone();
     let planning = move || {
         let settings = submit::run_settings(&spec, &own_queue, &all_volumes);
@@ -79,10 +79,7 @@ async fn raise_memory(
 
     let ledger = Ledger::new(&queues::named(tx, None).await?);
     let memory = plan.requests.get(MEMORY).unwrap_or_default();
-    if ledger
-        .excess(queue, &plan.requests, is_preemptible)
-        .is_some()
-    {
+    if ledger.excess(queue, &plan.requests, borrowing).is_some() {
         return Ok(format!(
             "Its memory stays as it is, since queue {} cannot hold {memory}.",
             queue.name

@@ -195,23 +195,29 @@ async fn merge_loose(tx: &mut Transaction, run: &RunId, totals: &mut Totals) -> 
     Ok(())
 }
 
-/// Adds a run's batch with this `number`. If the batch `closes` a stream, the loose chunks are
-/// merged. Past `cap`, the log's first half stays and its oldest later chunks go.
+/// A batch of a run's log, with its entries packed.
+pub struct PackedBatch<'a> {
+    pub run: &'a RunId,
+    pub number: i64,
+    pub chunks: &'a [Packed],
+    pub closes_stream: bool,
+}
+
+/// Adds a batch to its job's log. If the batch closes a stream, the loose chunks are merged. Past
+/// `cap`, the log's first half stays and its oldest later chunks go.
 pub async fn append(
     tx: &mut Transaction,
-    run: &RunId,
-    number: i64,
+    batch: &PackedBatch<'_>,
     mut totals: Totals,
-    chunks: &[Packed],
-    closes: bool,
     cap: u64,
 ) -> Result<()> {
+    let run = batch.run;
     let cap = i64::try_from(cap).unwrap_or(i64::MAX);
     let most_loose = MOST_LOOSE_BYTES.min(cap / 16);
     if totals.attempt != run.attempt {
         totals.seal();
     }
-    for chunk in chunks {
+    for chunk in batch.chunks {
         insert(tx, run, totals.entries, chunk).await?;
         totals.count(chunk);
         // No chunk may lie across the start of the cut, so the loose ones are sealed there.
@@ -229,11 +235,11 @@ pub async fn append(
             totals.seal();
         }
     }
-    if closes && totals.loose_chunks > 1 {
+    if batch.closes_stream && totals.loose_chunks > 1 {
         merge_loose(tx, run, &mut totals).await?;
     }
     cut_to_cap(tx, run, &mut totals, cap).await?;
-    store_totals(tx, run, number, &totals).await
+    store_totals(tx, run, batch.number, &totals).await
 }
 
 /// Removes the chunks that follow the cut until the log fits its cap. The last chunk always stays.

@@ -9,7 +9,7 @@ use futures::future::join_all;
 use regatta_model::job::log::{Entry, Stream};
 use regatta_model::job::run::{Container, ContainerKind, RunId};
 use regatta_model::protocol::Lease;
-use regatta_render::PodView;
+use regatta_render::{Completion, PodView};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
@@ -121,19 +121,19 @@ impl Shipper {
     }
 
     /// Starts following containers that have started, and tells the followers of those that have
-    /// ended. `alone` says that the run has only one task, so that its lines need no prefix.
-    pub fn follow<'a>(&mut self, pods: impl Iterator<Item = &'a PodView>, alone: bool) {
+    /// ended. `completion` tells whether the run has only one task, whose lines need no prefix.
+    pub fn follow<'a>(&mut self, pods: impl Iterator<Item = &'a PodView>, completion: &Completion) {
         if self.has_given_up {
             return;
         }
         for pod in pods {
             for container in &pod.task.containers {
-                self.follow_container(pod, container, alone);
+                self.follow_container(pod, container, completion);
             }
         }
     }
 
-    fn follow_container(&mut self, pod: &PodView, container: &Container, alone: bool) {
+    fn follow_container(&mut self, pod: &PodView, container: &Container, completion: &Completion) {
         for restart in 0..=container.restarts {
             let Some(source) = Source::of(pod, container, restart) else {
                 continue;
@@ -157,7 +157,7 @@ impl Shipper {
                     container: container.name.clone(),
                     kind: container.kind,
                     restart,
-                    alone,
+                    alone: completion.pods == Some(1),
                     position: None,
                     file_bytes: 0,
                     closed: false,

@@ -197,8 +197,7 @@ impl Driver {
             self.read_directly().await;
         }
         let objects = self.view.objects();
-        let has_one_pod = self.completion.pods == Some(1);
-        self.shipper.follow(objects.pods(), has_one_pod);
+        self.shipper.follow(objects.pods(), &self.completion);
         objects
     }
 

@@ -126,7 +126,7 @@ impl Driver {
     /// next run's ports would have the same addresses.
     fn keeps_objects(&self, verdict: Verdict) -> bool {
         let keep_finished = self.context.settings().keep_finished;
-        let period = keep_finished.period(verdict == Verdict::Succeeded);
+        let period = keep_finished.period(verdict);
         !period.0.is_zero() && !self.orders.borrow().has_ports
     }
 

@@ -10,6 +10,7 @@ use super::Preferences;
 use super::pattern::Pattern;
 use crate::auth::secret::SecretString;
 use crate::job::demand::Toleration;
+use crate::job::run::Verdict;
 use crate::job::spec::OperatorUse;
 use crate::problem::ValidationErrors;
 use crate::units::duration::Period;
@@ -177,8 +178,8 @@ impl Default for KeepFinished {
 
 impl KeepFinished {
     /// Returns how long the objects of a run that has ended are kept.
-    pub fn period(self, has_succeeded: bool) -> Period {
-        if has_succeeded {
+    pub fn period(self, verdict: Verdict) -> Period {
+        if verdict == Verdict::Succeeded {
             self.succeeded
         } else {
             self.failed

@@ -46,9 +46,9 @@ pub fn final_state(outcome: &Outcome) -> RunState {
 
 /// Returns the node that the next run should stay away from. A node is blamed for an interruption,
 /// unless someone deleted the pod or the workload.
-pub fn bad_node(outcome: &Outcome) -> Option<&String> {
+pub fn bad_node(outcome: &Outcome) -> Option<&str> {
     if outcome.verdict == Verdict::Interrupted && of(outcome) != Some(Category::Deleted) {
-        outcome.node.as_ref()
+        outcome.node.as_deref()
     } else {
         None
     }

@@ -73,10 +73,11 @@ pub struct Requirement {
 
 impl Requirement {
     /// `value` is the node's value for the label `key`, if the node has that label.
-    pub fn is_met_by(&self, value: Option<&String>) -> bool {
+    pub fn is_met_by(&self, value: Option<&str>) -> bool {
+        let is_listed = |value: &str| self.values.iter().any(|listed| listed == value);
         match self.operator.as_str() {
-            "In" => value.is_some_and(|value| self.values.contains(value)),
-            "NotIn" => value.is_none_or(|value| !self.values.contains(value)),
+            "In" => value.is_some_and(is_listed),
+            "NotIn" => value.is_none_or(|value| !is_listed(value)),
             "Exists" => value.is_some(),
             "DoesNotExist" => value.is_none(),
             "Gt" => self.compare_with_bound(value) == Some(Ordering::Greater),
@@ -86,7 +87,7 @@ impl Requirement {
     }
 
     /// Returns `None` unless both the label's value and the bound are whole numbers.
-    fn compare_with_bound(&self, value: Option<&String>) -> Option<Ordering> {
+    fn compare_with_bound(&self, value: Option<&str>) -> Option<Ordering> {
         let value: i64 = value?.parse().ok()?;
         let bound: i64 = self.values.first()?.parse().ok()?;
         Some(value.cmp(&bound))

@@ -14,6 +14,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::{Allotment, Queue};
+use crate::job::spec::JobSpec;
 use crate::units::quantity::Quantity;
 use crate::units::resources::Resources;
 
@@ -77,6 +78,24 @@ pub struct Shortage {
     pub resource: String,
     pub needed: Quantity,
     pub available: Quantity,
+}
+
+/// Whether a job may use quota that other queues of its cohort lend.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Borrowing {
+    Allowed,
+    Forbidden,
+}
+
+impl Borrowing {
+    /// Only a job that can be preempted may borrow, since a lender must get its quota back.
+    pub fn for_job(spec: &JobSpec) -> Self {
+        if spec.is_preemptible() {
+            Self::Allowed
+        } else {
+            Self::Forbidden
+        }
+    }
 }
 
 /// What one run holds of a queue's quota.
@@ -237,7 +256,12 @@ impl Ledger {
 
     /// Says why a job of this size could never be admitted, as the rest of a sentence about the
     /// job. Returns `None` if it could be. The ledger must have nothing in use.
-    pub fn excess(&self, queue: &Queue, requests: &Resources, may_borrow: bool) -> Option<String> {
+    pub fn excess(
+        &self,
+        queue: &Queue,
+        requests: &Resources,
+        borrowing: Borrowing,
+    ) -> Option<String> {
         for (name, most) in queue.user_quota.iter() {
             if let Some(needed) = requests.get(name)
                 && needed > most
@@ -249,7 +273,7 @@ impl Ledger {
             }
         }
 
-        let is_held_to_own_quota = !may_borrow && queue.cohort.is_some();
+        let is_held_to_own_quota = borrowing == Borrowing::Forbidden && queue.cohort.is_some();
         let mut obstacles = Vec::new();
         for allotment in queue.allotments() {
             if is_held_to_own_quota && let Some(obstacle) = excess_over_own(&allotment, requests) {

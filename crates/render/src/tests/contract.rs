@@ -11,7 +11,7 @@ use super::support::{
     changed, find, invalid_fields, job, manifest_with, manifests, spec, try_render,
 };
 use crate::kinds::{self, kubeflow};
-use crate::{Json, Phase, Rendered, Runtime, Status, check_update, handover, metadata};
+use crate::{JobStage, Json, Phase, Rendered, Runtime, Status, check_update, handover, metadata};
 
 /// The pod sets that one runtime should make, each written as `role=count`.
 struct Expected {
@@ -370,7 +370,7 @@ fn contradictory_topology_annotations_are_refused_on_create_and_update() {
             invalid_fields(&annotated),
             ["annotations.kueue.x-k8s.io/podset-preferred-topology"]
         );
-        assert!(check_update(&old, &spec(&annotated), true).is_err());
+        assert!(check_update(&old, &spec(&annotated), JobStage::Waiting).is_err());
     }
 }
 
@@ -380,8 +380,7 @@ fn kueues_priority_class_can_change_only_while_the_job_waits() {
     for case in cases() {
         let old = spec(&case.job);
         let new = spec(&changed(case.job, json!({"labels": labels})));
-        for is_waiting in [true, false] {
-            assert_eq!(check_update(&old, &new, is_waiting).is_ok(), is_waiting);
-        }
+        assert!(check_update(&old, &new, JobStage::Waiting).is_ok());
+        assert!(check_update(&old, &new, JobStage::PastWaiting).is_err());
     }
 }

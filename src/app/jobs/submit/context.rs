@@ -9,6 +9,7 @@ use regatta_model::job::spec::JobSpec;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::protocol::RunSettings;
 use regatta_model::queue::Queue;
+use regatta_model::queue::quota::Borrowing;
 use regatta_model::queue::volume::Volume;
 use regatta_model::text::{quoted, unknown};
 use regatta_model::units::resources::Resources;
@@ -164,7 +165,7 @@ impl SubmitContext {
         errors: &mut ValidationErrors,
     ) {
         let ledger = &self.catalogue.ledger;
-        if let Some(excess) = ledger.excess(queue, &plan.requests, spec.is_preemptible()) {
+        if let Some(excess) = ledger.excess(queue, &plan.requests, Borrowing::for_job(spec)) {
             errors.add("resources", format!("the job {excess}"));
         }
 
