@@ -9,6 +9,7 @@ use super::error::PageResult;
 use super::layout;
 use super::parts::{ago, amount, badge, empty_state, job_link, link, size, usage_bar};
 use super::request::PageRequest;
+use crate::app::catalogue::queues::MAX_WAITING_COUNTED;
 
 const QUEUES_PER_PAGE: u32 = 24;
 const WAITING_SHOWN: i64 = 5;
@@ -80,8 +81,7 @@ fn queue_card(queue: &Queue, status: &QueueStatus, waiting: &[Job]) -> Markup {
 
 fn summary(queue: &Queue, status: &QueueStatus) -> Markup {
     let jobs_url = |states: &str| link("/", [("queue", queue.name.as_str()), ("state", states)]);
-    // The server stops counting a queue's waiting jobs at this number.
-    let may_be_more = status.waiting >= 10_000;
+    let may_be_more = status.waiting >= MAX_WAITING_COUNTED;
     html! {
         p.hint {
             a href=(jobs_url("starting,running,stopping")) { (status.runs) " running" }

@@ -60,7 +60,7 @@ impl Paging {
 impl<K: ToString> Window<K> {
     /// Returns how many rows to fetch. One more than the page holds shows whether another page
     /// follows.
-    pub fn fetch(&self) -> i64 {
+    pub fn fetch_limit(&self) -> i64 {
         self.limit as i64 + 1
     }
 

@@ -184,9 +184,9 @@ fn read_or_default<T: DeserializeOwned + Default>(value: &Value) -> T {
     T::deserialize(value).unwrap_or_default()
 }
 
-/// Strips a job of what its plan does not depend on, so that jobs with the same likeness can share
-/// one plan. Only a job of a single container has a likeness.
-pub fn likeness(spec: &JobSpec) -> Option<JobSpec> {
+/// Strips a job of what its plan does not depend on, so that jobs with the same key can share one
+/// plan. Only a job of a single container has a key.
+pub fn plan_cache_key(spec: &JobSpec) -> Option<JobSpec> {
     let is_single_container = spec.framework.is_none()
         && spec.manifest.is_none()
         && spec.pod_template.is_none()
@@ -197,7 +197,7 @@ pub fn likeness(spec: &JobSpec) -> Option<JobSpec> {
     if !is_single_container {
         return None;
     }
-    let mut likeness = JobSpec {
+    let mut key = JobSpec {
         name: None,
         job_set: None,
         depends_on: Vec::new(),
@@ -205,21 +205,21 @@ pub fn likeness(spec: &JobSpec) -> Option<JobSpec> {
     };
     // Registered volumes are open to queues by name, so the queue matters to a job that mounts one.
     if spec.volumes.is_empty() {
-        likeness.queue = None;
+        key.queue = None;
     }
-    match &mut likeness.command {
+    match &mut key.command {
         Some(Command::Shell(text)) => text.clear(),
         Some(Command::Argv(words)) => words.clear(),
         None => {}
     }
-    for value in likeness.env.values_mut() {
+    for value in key.env.values_mut() {
         value.clear();
     }
-    likeness.labels.retain(|key, _| key.contains('/'));
-    Some(likeness)
+    key.labels.retain(|label, _| label.contains('/'));
+    Some(key)
 }
 
-/// Tells whether jobs of one likeness get the same plan in both queues.
+/// Tells whether jobs with one cache key get the same plan in both queues.
 pub fn plans_alike(one: &Queue, other: &Queue) -> bool {
     one.pod_policy == other.pod_policy && one.kueue == other.kueue && one.volcano == other.volcano
 }

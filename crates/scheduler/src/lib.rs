@@ -53,7 +53,7 @@ mod nodes;
 pub mod obstacles;
 mod occupancy;
 mod order;
-mod placements;
+pub mod placements;
 mod planner;
 mod preempt;
 mod selectors;

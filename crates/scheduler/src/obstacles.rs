@@ -8,7 +8,6 @@ use regatta_model::queue::Queue;
 use regatta_model::reason::{Reason, ReasonCode};
 
 use crate::occupancy::Occupancy;
-pub use crate::placements::possible_placements as sites;
 use crate::snapshot::{Candidate, Snapshot};
 use crate::state::{ClusterState, Placement};
 

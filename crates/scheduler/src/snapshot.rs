@@ -88,7 +88,7 @@ pub struct ClusterRoom {
     /// A cordoned cluster keeps its runs, but gets no new ones.
     pub is_cordoned: bool,
     /// How many runs the cluster may hold at once.
-    pub most_runs: u32,
+    pub max_runs: u32,
     pub info: ClusterInfo,
     /// The ready nodes, without the taints that every pod there tolerates. `None` means that the
     /// nodes are not known.

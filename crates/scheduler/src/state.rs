@@ -185,7 +185,7 @@ impl<'a> ClusterState<'a> {
 
     /// Whether the cluster may hold one more run.
     fn has_slot(&self, cluster: usize) -> bool {
-        self.clusters[cluster].runs < self.snapshot.clusters[cluster].most_runs
+        self.clusters[cluster].runs < self.snapshot.clusters[cluster].max_runs
     }
 
     /// Whether a lack of room on nodes keeps the job out of the pool. It does not if the pool has

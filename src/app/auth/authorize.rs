@@ -8,7 +8,7 @@ use regatta_model::queue::volume::Volume;
 use regatta_model::text::quoted;
 
 use crate::app::Error;
-use crate::db::jobs::Standing;
+use crate::db::jobs::JobStatus;
 use crate::db::jobs::search::Visible;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -128,8 +128,8 @@ pub fn authorize_job(
     caller: &Caller,
     action: Action,
     id: &str,
-    found: Option<Standing>,
-) -> Result<Standing, Error> {
+    found: Option<JobStatus>,
+) -> Result<JobStatus, Error> {
     let job = found.ok_or_else(|| Error::not_found("job", id))?;
     let reference = JobRef {
         id,

@@ -59,7 +59,7 @@ impl Catalogue {
 
     pub async fn delete_pool(&self, caller: &Caller, name: &str) -> Result<()> {
         authorize(caller, Action::Change, Resource::Installation)?;
-        let (mut tx, _turn) = self.scheduler_lock.begin(caller).await?;
+        let mut tx = self.scheduler_lock.begin(caller).await?;
         let dependants = dependants_of(&mut tx, name).await?;
         if !dependants.is_empty() {
             let detail = format!("The pool is used by {}.", dependants.join(", "));
@@ -77,7 +77,7 @@ impl Catalogue {
 async fn dependants_of(connection: &mut Connection, pool: &str) -> Result<Vec<String>> {
     let mut dependants = Vec::new();
     for queue in queues::named(connection, None).await? {
-        if queue.lists(pool) {
+        if queue.has_pool(pool) {
             dependants.push(format!("queue {}", queue.name));
         }
     }

@@ -18,13 +18,13 @@ use crate::db::scheduling::admission;
 use crate::db::{self, Connection, Db, Transaction, clusters, jobs};
 
 /// A queue's waiting jobs are counted up to this number, so that a long line is cheap to show.
-const MOST_WAITING_COUNTED: i64 = 10_000;
+pub const MAX_WAITING_COUNTED: i64 = 10_000;
 
 impl Catalogue {
     pub async fn create_queue(&self, caller: &Caller, queue: Queue) -> Result<Queue> {
         authorize(caller, Action::Change, Resource::Installation)?;
         let queue = queue.with_defaults();
-        let (mut tx, _turn) = self.scheduler_lock.begin(caller).await?;
+        let mut tx = self.scheduler_lock.begin(caller).await?;
         validate(&mut tx, &queue).await?;
         if !queues::insert_if_new(&mut tx, &queue).await? {
             return Err(Error::exists("queue", &queue.name));
@@ -56,7 +56,7 @@ impl Catalogue {
     ) -> Result<Vec<QueueStatus>> {
         let names: Vec<String> = queues.iter().map(|queue| queue.name.clone()).collect();
         let mut search = self.searches.begin(&caller.name).await?;
-        let counts = admission::count_waiting(&mut search, &names, MOST_WAITING_COUNTED).await?;
+        let counts = admission::count_waiting(&mut search, &names, MAX_WAITING_COUNTED).await?;
         let charges = admission::charges(&mut search, &names).await?;
 
         let mut statuses = Vec::new();
@@ -92,7 +92,7 @@ impl Catalogue {
         patch: Document,
     ) -> Result<Queue> {
         authorize(caller, Action::Change, Resource::Installation)?;
-        let (mut tx, _turn) = self.scheduler_lock.begin(caller).await?;
+        let mut tx = self.scheduler_lock.begin(caller).await?;
         let old = queues::lock(&mut tx, name)
             .await?
             .ok_or_else(|| Error::not_found("queue", name))?;

@@ -10,7 +10,7 @@ use super::Jobs;
 use crate::app::auth::authorize::{Action, Resource, authorize, authorize_job};
 use crate::app::{Error, Result};
 use crate::db::jobs::search::{self, Detail};
-use crate::db::jobs::{self, Standing};
+use crate::db::jobs::{self, JobStatus};
 use crate::db::{Connection, Transaction};
 
 impl Jobs {
@@ -26,9 +26,9 @@ impl Jobs {
         caller: &Caller,
         id: &str,
         action: Action,
-    ) -> Result<Standing> {
+    ) -> Result<JobStatus> {
         let mut connection = self.db.main.acquire().await?;
-        let found = jobs::standing(&mut connection, id).await?;
+        let found = jobs::status(&mut connection, id).await?;
         authorize_job(caller, action, id, found)
     }
 
@@ -37,7 +37,7 @@ impl Jobs {
         &self,
         caller: &Caller,
         id: &str,
-    ) -> Result<(Transaction, Standing)> {
+    ) -> Result<(Transaction, JobStatus)> {
         self.check_access(caller, id, Action::Change).await?;
         self.reserve_for_loading(&[id.to_owned()]).await?;
         let mut tx = self.db.main.begin().await?;
@@ -59,14 +59,14 @@ impl Jobs {
 
 /// Checks that the caller may read a job, on a connection that the operation holds already.
 pub async fn check_may_read(connection: &mut Connection, caller: &Caller, id: &str) -> Result<()> {
-    let found = jobs::standing(connection, id).await?;
+    let found = jobs::status(connection, id).await?;
     authorize_job(caller, Action::Read, id, found)?;
     Ok(())
 }
 
 /// Locks a job and checks the caller's rights again, since the job may have moved to another queue
 /// after the first check.
-pub async fn lock_for_change(tx: &mut Transaction, caller: &Caller, id: &str) -> Result<Standing> {
+pub async fn lock_for_change(tx: &mut Transaction, caller: &Caller, id: &str) -> Result<JobStatus> {
     let found = jobs::lock(tx, id).await?;
     authorize_job(caller, Action::Change, id, found)
 }
@@ -92,7 +92,7 @@ pub fn check_priority(
 }
 
 /// Makes the error for an operation that the job's state does not allow.
-pub fn wrong_state(job: &Standing, advice: &str) -> Error {
+pub fn wrong_state(job: &JobStatus, advice: &str) -> Error {
     Error::Conflict {
         code: "wrong_state",
         detail: format!("The job is {}. {advice}", job.state),

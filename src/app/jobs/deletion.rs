@@ -13,7 +13,7 @@ use crate::app::shared::task_status::Pulse;
 use crate::app::{Result, scheduling};
 use crate::db::Transaction;
 use crate::db::auth::audit;
-use crate::db::jobs::{self, Standing, gates};
+use crate::db::jobs::{self, JobStatus, gates};
 
 const JOBS_PER_TRANSACTION: i64 = 500;
 
@@ -28,16 +28,18 @@ impl Jobs {
         let mut tx = self.db.main.begin().await?;
         let job = lock_for_change(&mut tx, caller, id).await?;
         if !gates::is_watched(&mut tx, id).await? {
-            return delete_and_commit(tx, caller, id, &job).await;
+            delete_locked(&mut tx, caller, id, &job).await?;
+            return Ok(tx.commit().await?);
         }
 
         // Other jobs have yet to hear of this one's end. Telling them needs the scheduler's lock,
         // which has to be taken before any job's, so the transaction begins again.
         tx.rollback().await?;
-        let (mut tx, _turn) = self.scheduler_lock.begin(caller).await?;
+        let mut tx = self.scheduler_lock.begin(caller).await?;
         let job = lock_for_change(&mut tx, caller, id).await?;
         scheduling::pass_on_endings(&mut tx, Some(id)).await?;
-        delete_and_commit(tx, caller, id, &job).await
+        delete_locked(&mut tx, caller, id, &job).await?;
+        Ok(tx.commit().await?)
     }
 
     /// Deletes the jobs that ended longer ago than jobs are kept.
@@ -57,15 +59,14 @@ impl Jobs {
 }
 
 /// Deletes a job that is locked and has ended.
-async fn delete_and_commit(
-    mut tx: Transaction,
+async fn delete_locked(
+    tx: &mut Transaction,
     caller: &Caller,
     id: &str,
-    job: &Standing,
+    job: &JobStatus,
 ) -> Result<()> {
-    jobs::delete_ended(&mut tx, id).await?;
+    jobs::delete_ended(tx, id).await?;
     let detail = json!({"owner": job.owner, "queue": job.queue});
-    audit::record(&mut tx, &caller.name, "job.delete", id, detail).await?;
-    tx.commit().await?;
+    audit::record(tx, &caller.name, "job.delete", id, detail).await?;
     Ok(())
 }

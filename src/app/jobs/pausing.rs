@@ -10,7 +10,7 @@ use super::Jobs;
 use super::access::wrong_state;
 use crate::app::Result;
 use crate::db::auth::audit;
-use crate::db::jobs::{Change, Standing};
+use crate::db::jobs::{Change, JobStatus};
 use crate::db::{Transaction, jobs, runs};
 
 impl Jobs {
@@ -75,7 +75,7 @@ impl Jobs {
 }
 
 /// Stops a job's run as a preemption, which costs the job no retry.
-async fn stop_run(tx: &mut Transaction, id: &str, job: &Standing, reason: &Reason) -> Result<()> {
+async fn stop_run(tx: &mut Transaction, id: &str, job: &JobStatus, reason: &Reason) -> Result<()> {
     if job.state == JobState::Stopping {
         return Ok(());
     }

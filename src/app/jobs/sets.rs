@@ -14,12 +14,12 @@ use super::Jobs;
 use super::access::check_priority;
 use super::cancel::cancel_locked;
 use crate::app::auth::authorize::{Action, Resource, authorize, visible_jobs};
-use crate::app::shared::turns::Turn;
+use crate::app::shared::scheduler_lock::SchedulerGuard;
 use crate::app::{Error, Result, Submitted};
+use crate::db::Connection;
 use crate::db::auth::audit;
 use crate::db::catalogue::queues;
 use crate::db::jobs::sets::{self, Member};
-use crate::db::{Connection, Transaction};
 
 /// A set is named by its owner and its name. The owner is the caller unless given.
 #[derive(Clone, Copy)]
@@ -30,9 +30,8 @@ pub struct SetName<'a> {
 
 /// The live jobs of a set, and the transaction that holds their locks and the scheduler's.
 struct LockedSet {
-    tx: Transaction,
+    tx: SchedulerGuard,
     members: Vec<Member>,
-    _turn: Turn,
 }
 
 impl Jobs {
@@ -45,7 +44,7 @@ impl Jobs {
         let window = paging.window::<String>()?;
         let after = window.after.as_deref().unwrap_or_default();
         // The list begins with the set that the cursor names, so one more is read and then dropped.
-        let limit = window.fetch() + 1;
+        let limit = window.fetch_limit() + 1;
         let mut connection = self.searches.begin(&caller.name).await?;
         let mut found = visible_sets(&mut connection, caller, owner, after, limit).await?;
         found.retain(|set| set.name != after);
@@ -127,15 +126,11 @@ impl Jobs {
         check_may_change(caller, &owner, &live_queues)?;
         drop(connection);
 
-        let (mut tx, turn) = self.scheduler_lock.begin(caller).await?;
+        let mut tx = self.scheduler_lock.begin(caller).await?;
         let members = sets::lock_live(&mut tx, &owner, set.name).await?;
         // Jobs may have joined the set or moved since the first check.
         check_may_change(caller, &owner, members.iter().map(|member| &member.queue))?;
-        Ok(LockedSet {
-            tx,
-            members,
-            _turn: turn,
-        })
+        Ok(LockedSet { tx, members })
     }
 
     /// Commits a change, wakes whatever may wait for it, and returns the set as it now is.

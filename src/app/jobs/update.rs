@@ -16,7 +16,7 @@ use crate::app::auth::authorize::Action;
 use crate::app::shared::memory;
 use crate::db::auth::audit;
 use crate::db::catalogue::queues;
-use crate::db::jobs::{self, Standing};
+use crate::db::jobs::{self, JobStatus};
 use crate::db::{Connection, runs};
 
 impl Jobs {
@@ -55,7 +55,7 @@ impl Jobs {
         &self,
         connection: &mut Connection,
         caller: &Caller,
-        job: &Standing,
+        job: &JobStatus,
         old: &JobSpec,
         new: &JobSpec,
     ) -> Result<()> {
@@ -93,7 +93,7 @@ impl Jobs {
         &self,
         connection: &mut Connection,
         caller: &Caller,
-        job: &Standing,
+        job: &JobStatus,
         spec: &JobSpec,
     ) -> Result<()> {
         if !job.is_waiting() {

@@ -61,7 +61,7 @@ impl Logs {
         query: &LogQuery,
     ) -> Result<LogReader> {
         let mut connection = self.db.logs.acquire().await?;
-        let found = jobs::standing(&mut connection, id).await?;
+        let found = jobs::status(&mut connection, id).await?;
         let job = authorize_job(caller, Action::Read, id, found)?;
         let cursor = query.cursor.as_deref().map(Cursor::decode).transpose()?;
         let selection = Selection::of(query, cursor, job.attempts)?;

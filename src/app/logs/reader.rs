@@ -15,7 +15,7 @@ use super::readers::{Registration, until_next_poll};
 use super::selection::{Selection, StreamId};
 use super::{Logs, Piece};
 use crate::app::{Error, Result};
-use crate::db::jobs::Standing;
+use crate::db::jobs::JobStatus;
 use crate::db::logs::chunks::{self, Chunk, NumberedEntry};
 use crate::db::logs::streams;
 use crate::db::{Connection, jobs, runs};
@@ -134,7 +134,7 @@ impl LogReader {
         let mut connection = self.logs.db.logs.acquire().await?;
         // A run's log is stored before the run ends. So with the ending read first, no entry that
         // belongs before it can be missed.
-        let job = jobs::standing(&mut connection, &self.job)
+        let job = jobs::status(&mut connection, &self.job)
             .await?
             .ok_or_else(|| Error::not_found("job", &self.job))?;
         let ending = self.ending(&mut connection, job).await?;
@@ -278,7 +278,7 @@ impl LogReader {
     async fn ending(
         &self,
         connection: &mut Connection,
-        job: Standing,
+        job: JobStatus,
     ) -> Result<Option<LogRecord>> {
         let has_job_ended = job.state.is_final();
         // One chosen run ends with its own outcome, unless the job has ended with it.

@@ -10,7 +10,7 @@ use regatta_model::reason::{Reason, ReasonCode};
 use super::next_run;
 use crate::app::{ClusterControl, Result};
 use crate::db::catalogue::queues;
-use crate::db::jobs::{Change, Standing};
+use crate::db::jobs::{Change, JobStatus};
 use crate::db::logs::streams;
 use crate::db::runs::{self, tasks};
 use crate::db::{Transaction, jobs, usage};
@@ -28,7 +28,7 @@ impl ClusterControl {
         &self,
         tx: &mut Transaction,
         id: &RunId,
-        job: Standing,
+        job: JobStatus,
         end: RunEnd,
     ) -> Result<()> {
         let spec = jobs::spec(tx, &id.job).await?;
@@ -44,7 +44,7 @@ impl ClusterControl {
         &self,
         tx: &mut Transaction,
         id: &RunId,
-        job: Standing,
+        job: JobStatus,
         spec: JobSpec,
         outcome: &Outcome,
     ) -> Result<()> {

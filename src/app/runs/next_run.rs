@@ -90,7 +90,7 @@ async fn raise_memory(
     let all_pools = pools::all(tx).await?;
     let can_grow = all_pools
         .iter()
-        .any(|pool| pool.autoscaling && queue.lists(&pool.name));
+        .any(|pool| pool.autoscaling && queue.has_pool(&pool.name));
     let nodes_by_cluster = clusters::nodes(tx, None).await?;
     let largest_node = nodes_by_cluster
         .values()

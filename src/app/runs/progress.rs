@@ -8,7 +8,7 @@ use regatta_model::reason::ReasonCode;
 
 use super::ending::RunEnd;
 use crate::app::{ClusterControl, Result};
-use crate::db::jobs::{Change, Standing};
+use crate::db::jobs::{Change, JobStatus};
 use crate::db::runs::{self, LiveRun, tasks};
 use crate::db::{Transaction, jobs};
 
@@ -38,7 +38,7 @@ impl ClusterControl {
         &self,
         tx: &mut Transaction,
         prepared: &PreparedReport<'_>,
-        job: Standing,
+        job: JobStatus,
         mut run: LiveRun,
     ) -> Result<Ack> {
         let report = prepared.report;
@@ -130,7 +130,7 @@ fn final_outcome(reported: &Outcome, requested_stop: Option<Outcome>) -> Outcome
 async fn advance(
     tx: &mut Transaction,
     id: &RunId,
-    job: &Standing,
+    job: &JobStatus,
     run: &mut LiveRun,
     progress: &Progress,
 ) -> Result<()> {

@@ -32,7 +32,7 @@ struct Outlook {
 
 impl Scheduling {
     pub async fn explain(&self, caller: &Caller, id: &str) -> Result<Explanation> {
-        let found = jobs::standing(&mut *self.db.main.acquire().await?, id).await?;
+        let found = jobs::status(&mut *self.db.main.acquire().await?, id).await?;
         let job = authorize_job(caller, Action::Read, id, found)?;
         let is_waiting = job.is_waiting();
         let mut explanation = Explanation {

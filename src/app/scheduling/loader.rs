@@ -323,7 +323,7 @@ async fn read_clusters(
             is_cordoned: cluster.settings.cordoned,
             name: cluster.settings.name,
             namespace: cluster.settings.namespace,
-            most_runs: runs_per_cluster,
+            max_runs: runs_per_cluster,
             info: cluster.info,
         });
     }

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use regatta_scheduler::obstacles;
+use regatta_scheduler::placements::possible_placements;
 use regatta_scheduler::snapshot::{Candidate, Snapshot};
 use regatta_scheduler::state::ClusterState;
 
@@ -45,7 +45,7 @@ fn find_freed(snapshot: &Snapshot, parked: &[Candidate], budget: &TimeBudget) ->
             break;
         }
         let obstacle = match snapshot.queues.get(&job.queue) {
-            Some(queue) => obstacles::sites(&empty_state, queue, job).err(),
+            Some(queue) => possible_placements(&empty_state, queue, job).err(),
             None => None,
         };
         let is_freed = match obstacle {

@@ -1,5 +1,6 @@
 //! The scheduler's lock, for requests that change what a pass reads.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use regatta_model::auth::Caller;
@@ -27,12 +28,38 @@ impl SchedulerLock {
         }
     }
 
-    /// Begins a transaction during which no pass runs. The caller keeps the turn until the
-    /// transaction ends.
-    pub async fn begin(&self, caller: &Caller) -> Result<(Transaction, Turn)> {
+    /// Begins a transaction during which no pass runs.
+    pub async fn begin(&self, caller: &Caller) -> Result<SchedulerGuard> {
         let turn = self.memory.turn(&self.turns, &caller.name).await?;
         let mut tx = self.pool.begin().await?;
         db::lock(&mut tx, Lock::Scheduler).await?;
-        Ok((tx, turn))
+        Ok(SchedulerGuard { tx, _turn: turn })
+    }
+}
+
+/// A transaction that holds the scheduler's lock. The next request gets its turn when the guard is
+/// committed or dropped.
+pub struct SchedulerGuard {
+    tx: Transaction,
+    _turn: Turn,
+}
+
+impl SchedulerGuard {
+    pub async fn commit(self) -> db::Result<()> {
+        self.tx.commit().await
+    }
+}
+
+impl Deref for SchedulerGuard {
+    type Target = Transaction;
+
+    fn deref(&self) -> &Transaction {
+        &self.tx
+    }
+}
+
+impl DerefMut for SchedulerGuard {
+    fn deref_mut(&mut self) -> &mut Transaction {
+        &mut self.tx
     }
 }

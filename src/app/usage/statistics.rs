@@ -118,8 +118,8 @@ impl UsageReports {
 
     async fn chosen_attempt(&self, id: &str, query: &StatisticsQuery) -> Result<i32> {
         let mut connection = self.db.main.acquire().await?;
-        let standing = jobs::standing(&mut connection, id).await?;
-        let latest = standing.map_or(0, |job| job.attempts);
+        let status = jobs::status(&mut connection, id).await?;
+        let latest = status.map_or(0, |job| job.attempts);
         match query.run {
             None => Ok(latest),
             Some(attempt) if (1..=latest).contains(&attempt) => Ok(attempt),

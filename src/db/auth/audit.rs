@@ -68,7 +68,7 @@ pub async fn list(
         filter.actor,
         filter.action,
         filter.target,
-        window.fetch()
+        window.fetch_limit()
     )
     .fetch_all(connection)
     .await

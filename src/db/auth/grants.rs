@@ -44,7 +44,7 @@ pub async fn list(
         queues,
         user,
         window.after.unwrap_or(0),
-        window.fetch()
+        window.fetch_limit()
     )
     .fetch_all(connection)
     .await

@@ -84,7 +84,7 @@ pub async fn list(
         owner.user(),
         owner.queue(),
         window.after.as_deref().unwrap_or_default(),
-        window.fetch()
+        window.fetch_limit()
     )
     .fetch_all(connection)
     .await

@@ -104,7 +104,7 @@ pub async fn list(
            LIMIT $3"#,
         user,
         window.after.unwrap_or_default(),
-        window.fetch()
+        window.fetch_limit()
     )
     .fetch_all(connection)
     .await

@@ -51,7 +51,7 @@ pub async fn list(connection: &mut Connection, window: &Window<String>) -> Resul
            ORDER BY name
            LIMIT $2"#,
         window.after.as_deref().unwrap_or_default(),
-        window.fetch()
+        window.fetch_limit()
     )
     .fetch_all(connection)
     .await

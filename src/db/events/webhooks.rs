@@ -52,7 +52,7 @@ pub async fn find(
         owner,
         id,
         window.after.unwrap_or_default(),
-        window.fetch()
+        window.fetch_limit()
     )
     .fetch_all(connection)
     .await

@@ -43,7 +43,7 @@ pub async fn with_alias(connection: &mut Connection, alias: &str) -> Result<Opti
 }
 
 /// The part of a job that decides who may touch it and what may happen to it.
-pub struct Standing {
+pub struct JobStatus {
     pub owner: String,
     pub queue: String,
     /// This is false once the job's queue has been deleted, even if another has taken its name.
@@ -57,16 +57,16 @@ pub struct Standing {
     pub attempts: i32,
 }
 
-impl Standing {
+impl JobStatus {
     /// Says whether the job has neither a live run nor a final state.
     pub fn is_waiting(&self) -> bool {
         matches!(self.state, JobState::Queued | JobState::Suspended)
     }
 }
 
-pub async fn standing(connection: &mut Connection, id: &str) -> Result<Option<Standing>> {
+pub async fn status(connection: &mut Connection, id: &str) -> Result<Option<JobStatus>> {
     sqlx::query_as!(
-        Standing,
+        JobStatus,
         r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _",
                   cancellation AS "cancellation: _", suspension AS "suspension: _", attempts,
                   (finished_at IS NULL OR is_of_present_queue(queue, finished_at))
@@ -80,9 +80,9 @@ pub async fn standing(connection: &mut Connection, id: &str) -> Result<Option<St
 }
 
 /// Locks a job. Whoever changes a job or its runs takes this lock first.
-pub async fn lock(tx: &mut Transaction, id: &str) -> Result<Option<Standing>> {
+pub async fn lock(tx: &mut Transaction, id: &str) -> Result<Option<JobStatus>> {
     sqlx::query_as!(
-        Standing,
+        JobStatus,
         r#"SELECT owner, queue, state AS "state: _", reason AS "reason: _",
                   cancellation AS "cancellation: _", suspension AS "suspension: _", attempts,
                   (finished_at IS NULL OR is_of_present_queue(queue, finished_at))
@@ -100,7 +100,7 @@ pub async fn lock(tx: &mut Transaction, id: &str) -> Result<Option<Standing>> {
 pub async fn lock_available(
     tx: &mut Transaction,
     ids: &[&str],
-) -> Result<HashMap<String, Standing>> {
+) -> Result<HashMap<String, JobStatus>> {
     let rows = sqlx::query!(
         r#"SELECT id, owner, queue, state AS "state: JobState", reason AS "reason: Reason",
                   cancellation AS "cancellation: Reason", suspension AS "suspension: Reason",
@@ -117,7 +117,7 @@ pub async fn lock_available(
 
     let mut jobs = HashMap::new();
     for row in rows {
-        let standing = Standing {
+        let status = JobStatus {
             owner: row.owner,
             queue: row.queue,
             is_of_present_queue: row.is_of_present_queue,
@@ -127,7 +127,7 @@ pub async fn lock_available(
             suspension: row.suspension,
             attempts: row.attempts,
         };
-        jobs.insert(row.id, standing);
+        jobs.insert(row.id, status);
     }
     Ok(jobs)
 }

@@ -143,7 +143,7 @@ pub async fn find(
     push_filter(&mut query, filter);
     query
         .push(" ORDER BY j.number DESC LIMIT ")
-        .push_bind(window.fetch());
+        .push_bind(window.fetch_limit());
     let ids: Vec<String> = query
         .build_query_scalar()
         .persistent(false)

@@ -60,7 +60,7 @@ pub async fn of_job(
            LIMIT $3"#,
         job,
         window.after.unwrap_or(0),
-        window.fetch()
+        window.fetch_limit()
     )
     .map(|row| Run {
         attempt: row.attempt,

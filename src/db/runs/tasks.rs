@@ -58,7 +58,7 @@ pub async fn of_job(
         job,
         attempt,
         window.after.unwrap_or(0),
-        window.fetch()
+        window.fetch_limit()
     )
     .fetch_all(connection)
     .await

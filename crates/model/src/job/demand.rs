@@ -96,7 +96,7 @@ impl Requirement {
 
 /// How a job runs on one cluster.
 #[derive(Debug, PartialEq)]
-pub enum Way<'a> {
+pub enum RunMode<'a> {
     /// The job runs without an operator.
     Plain,
     /// The job runs as an object of this kind.
@@ -106,9 +106,9 @@ pub enum Way<'a> {
 impl Demand {
     /// Chooses how the job runs on this cluster. Returns `None` if it would need an operator that
     /// the cluster lacks.
-    pub fn way_on(&self, cluster: &ClusterInfo) -> Option<Way<'_>> {
+    pub fn run_mode_on(&self, cluster: &ClusterInfo) -> Option<RunMode<'_>> {
         if self.kinds.is_empty() {
-            return Some(Way::Plain);
+            return Some(RunMode::Plain);
         }
         let operator_use = if !self.can_run_plain {
             OperatorUse::Always
@@ -119,14 +119,14 @@ impl Demand {
         };
         let served_kind = self.kinds.iter().find(|kind| cluster.kinds.contains(kind));
         match (operator_use, served_kind) {
-            (OperatorUse::Always | OperatorUse::Auto, Some(kind)) => Some(Way::Operator(kind)),
+            (OperatorUse::Always | OperatorUse::Auto, Some(kind)) => Some(RunMode::Operator(kind)),
             (OperatorUse::Always, None) => None,
-            (OperatorUse::Auto, None) | (OperatorUse::Never, _) => Some(Way::Plain),
+            (OperatorUse::Auto, None) | (OperatorUse::Never, _) => Some(RunMode::Plain),
         }
     }
 
     pub fn is_served_by(&self, cluster: &ClusterInfo) -> bool {
-        self.way_on(cluster).is_some()
+        self.run_mode_on(cluster).is_some()
     }
 
     /// Tells the user why none of these clusters serves the job.

@@ -187,7 +187,7 @@ impl Queue {
     }
 
     /// Whether the queue has a share of this pool.
-    pub fn lists(&self, pool: &str) -> bool {
+    pub fn has_pool(&self, pool: &str) -> bool {
         if self.pools.is_empty() {
             pool == DEFAULT_POOL
         } else {

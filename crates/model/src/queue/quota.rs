@@ -126,7 +126,7 @@ impl Ledger {
             requests,
         } in held
         {
-            if queue.lists(pool) {
+            if queue.has_pool(pool) {
                 continue;
             }
             let key = (queue.name.as_str(), pool);

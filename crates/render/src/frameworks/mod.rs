@@ -13,7 +13,7 @@ mod roles;
 mod template;
 
 use regatta_model::job::completion::Completion;
-use regatta_model::job::demand::{Demand, Way};
+use regatta_model::job::demand::{Demand, RunMode};
 use regatta_model::job::spec::{JobSpec, OperatorUse};
 use regatta_model::problem::ValidationErrors;
 use regatta_model::units::size::json_bytes;
@@ -58,9 +58,9 @@ pub fn render(
     let framework = catalogue::find(spec)?;
     let demand = demand(spec)?;
     let layout = lay_out::lay_out(framework, spec, context)?;
-    match demand.way_on(context.info) {
-        Some(Way::Operator(id)) => render_as(framework.kind_with_id(id), layout),
-        Some(Way::Plain) => match &framework.plain {
+    match demand.run_mode_on(context.info) {
+        Some(RunMode::Operator(id)) => render_as(framework.kind_with_id(id), layout),
+        Some(RunMode::Plain) => match &framework.plain {
             Some(plain) => peers::render(plain, &layout, purpose),
             // Kubernetes itself provides this framework's kind.
             None => render_as(framework.preferred_kind(), layout),

@@ -35,7 +35,7 @@ fn snapshot_with_queues(queues: Value) -> Snapshot {
     let mut snapshot = Snapshot::default();
     snapshot.clusters.push(ClusterRoom {
         name: "c".into(),
-        most_runs: 1000,
+        max_runs: 1000,
         ..Default::default()
     });
     for name in ["default", "spot"] {

@@ -134,20 +134,20 @@ impl SubmitContext {
     fn plan(&self, spec: &JobSpec, queue: &Queue) -> std::result::Result<Plan, ValidationErrors> {
         let cache = &self.intake.plans;
         let catalogue_revision = self.catalogue.revision;
-        let likeness = regatta_render::likeness(spec);
-        if let Some(likeness) = &likeness
-            && let Some(plan) = cache.get(likeness, queue, catalogue_revision)
+        let key = regatta_render::plan_cache_key(spec);
+        if let Some(key) = &key
+            && let Some(plan) = cache.get(key, queue, catalogue_revision)
         {
             return Ok(plan);
         }
 
         let settings = self.run_settings(spec);
         let plan = regatta_render::plan(spec, queue, &settings, &self.catalogue.volumes)?;
-        if let Some(likeness) = likeness
-            && is_small(&likeness)
+        if let Some(key) = key
+            && is_small(&key)
         {
             cache.insert(CachedPlan {
-                likeness,
+                key,
                 queue: queue.clone(),
                 catalogue_revision,
                 plan: plan.clone(),
@@ -171,7 +171,7 @@ impl SubmitContext {
 
         let pools = &self.catalogue.pools;
         let has_pool = pools.iter().any(|pool| {
-            queue.lists(&pool.name) && regatta_scheduler::suits_pool(&plan.demand, pool)
+            queue.has_pool(&pool.name) && regatta_scheduler::suits_pool(&plan.demand, pool)
         });
         if !has_pool {
             let message = format!(

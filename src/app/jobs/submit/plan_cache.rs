@@ -17,7 +17,7 @@ const OLDER_PLANS_KEPT: usize = 64;
 /// A plan, with all that it depends on.
 pub struct CachedPlan {
     /// The job's spec without the parts that planning ignores.
-    pub likeness: JobSpec,
+    pub key: JobSpec,
     pub queue: Queue,
     pub catalogue_revision: Uuid,
     pub plan: Plan,
@@ -29,10 +29,10 @@ pub struct PlanCache {
 }
 
 impl PlanCache {
-    pub fn get(&self, likeness: &JobSpec, queue: &Queue, catalogue_revision: Uuid) -> Option<Plan> {
+    pub fn get(&self, key: &JobSpec, queue: &Queue, catalogue_revision: Uuid) -> Option<Plan> {
         let plans = self.newest_first.lock();
         let cached = plans.iter().find(|cached| {
-            cached.likeness == *likeness
+            cached.key == *key
                 && cached.catalogue_revision == catalogue_revision
                 && regatta_render::plans_alike(queue, &cached.queue)
         })?;
