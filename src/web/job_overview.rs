@@ -92,7 +92,7 @@ fn pool_obstacles(pool: &PoolStanding) -> Markup {
                 " short. Held by: "
                 @for (index, holding) in shortage.holders.iter().enumerate() {
                     @if index > 0 { ", " }
-                    (holder(holding))
+                    (held_by(holding))
                     " (" (named_amount(&shortage.resource, holding.amount)) ")"
                 }
             }
@@ -104,7 +104,7 @@ fn pool_obstacles(pool: &PoolStanding) -> Markup {
 }
 
 /// Names the job that holds a resource, or only its queue if the explanation names no job.
-fn holder(holding: &Holding) -> Markup {
+fn held_by(holding: &Holding) -> Markup {
     match (&holding.job, &holding.owner) {
         (Some(id), Some(owner)) => html! { (job_id_link(id)) " of " (owner) },
         _ => html! { "queue " (holding.queue) },

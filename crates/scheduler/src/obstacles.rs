@@ -12,7 +12,7 @@ use crate::snapshot::{Candidate, Snapshot};
 use crate::state::{ClusterState, Placement};
 
 /// How many of the runs that hold a scarce resource are listed.
-const HOLDERS_SHOWN: usize = 10;
+const HOLDINGS_SHOWN: usize = 10;
 
 /// The reason to wait, if the job would take its owner above the queue's quota for one user.
 pub(crate) fn user_quota(
@@ -115,7 +115,7 @@ pub fn standings(snapshot: &Snapshot, job: &Candidate) -> Vec<PoolStanding> {
 fn shortages(current: &ClusterState<'_>, job: &Candidate, pool: &str) -> Vec<Short> {
     let mut shortages = Vec::new();
     for shortage in current.ledger.shortages(&job.queue, pool, &job.requests) {
-        let holders = largest_holders(current.snapshot, &job.queue, pool, &shortage.resource);
+        let holders = largest_holdings(current.snapshot, &job.queue, pool, &shortage.resource);
         shortages.push(Short {
             resource: shortage.resource,
             needed: shortage.needed,
@@ -128,7 +128,7 @@ fn shortages(current: &ClusterState<'_>, job: &Candidate, pool: &str) -> Vec<Sho
 }
 
 /// The runs of the queue and its cohort that hold the most of the resource in the pool.
-fn largest_holders(snapshot: &Snapshot, queue: &str, pool: &str, resource: &str) -> Vec<Holding> {
+fn largest_holdings(snapshot: &Snapshot, queue: &str, pool: &str, resource: &str) -> Vec<Holding> {
     let mut holdings = Vec::new();
     for running_job in &snapshot.running {
         let job = &running_job.job;
@@ -145,7 +145,7 @@ fn largest_holders(snapshot: &Snapshot, queue: &str, pool: &str, resource: &str)
         }
     }
     holdings.sort_by_key(|holding| Reverse(holding.amount));
-    holdings.truncate(HOLDERS_SHOWN);
+    holdings.truncate(HOLDINGS_SHOWN);
     holdings
 }
 

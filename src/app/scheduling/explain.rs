@@ -81,7 +81,7 @@ impl Scheduling {
         let Some(mut outlook) = self.outlook(connection, id).await? else {
             return Ok(());
         };
-        hide_unreadable_holders(caller, &mut outlook.pools);
+        hide_unreadable_holdings(caller, &mut outlook.pools);
         explanation.reason = outlook.reason;
         explanation.pools = outlook.pools;
         explanation.position = outlook.position;
@@ -169,7 +169,7 @@ fn reason_for(decision: Option<Decision>) -> Reason {
 }
 
 /// Leaves out the owners and ids of the jobs in queues on which the caller has no role.
-fn hide_unreadable_holders(caller: &Caller, pools: &mut [PoolStanding]) {
+fn hide_unreadable_holdings(caller: &Caller, pools: &mut [PoolStanding]) {
     for shortage in pools.iter_mut().flat_map(|pool| &mut pool.shortages) {
         for holding in &mut shortage.holders {
             if authorize(caller, Action::Read, Resource::Queue(&holding.queue)).is_err() {

@@ -65,7 +65,8 @@ impl UsageReports {
         query: &StatisticsQuery,
     ) -> Result<Statistics> {
         let job = self.jobs.job(caller, id).await?;
-        if let (Some(since), Some(until)) = (query.since, query.until)
+        if let Some(since) = query.since
+            && let Some(until) = query.until
             && since > until
         {
             return Err(Error::invalid("since", "must not be after `until`"));

@@ -62,13 +62,13 @@ fn write_standing(text: &mut String, standing: &PoolStanding) -> fmt::Result {
         )?;
         for holding in &shortage.holders {
             // The server names a job only to readers who have a role on its queue.
-            let holder = match (&holding.job, &holding.owner) {
+            let running_job = match (&holding.job, &holding.owner) {
                 (Some(job), Some(owner)) => format!("{job} of {owner}"),
                 _ => "a job".to_owned(),
             };
             writeln!(
                 text,
-                "    {} is held by {holder} in queue {}.",
+                "    {} is held by {running_job} in queue {}.",
                 holding.amount, holding.queue
             )?;
         }

@@ -155,7 +155,9 @@ pub async fn caller(connection: &mut Connection, name: &str) -> Result<Option<Ca
     let mut roles: BTreeMap<String, Vec<Role>> = BTreeMap::new();
     for row in rows {
         // An account without grants has one row, with neither.
-        if let (Some(queue), Some(role)) = (row.queue, row.role) {
+        if let Some(queue) = row.queue
+            && let Some(role) = row.role
+        {
             roles.entry(queue).or_default().push(role);
         }
     }

@@ -10,13 +10,13 @@ use super::{check, clean_up, eventually, items, text};
 
 pub struct Browser {
     session: String,
-    site: String,
+    base_url: String,
     http: reqwest::Client,
     _driver: Process,
 }
 
 impl Browser {
-    pub async fn open(site: &str) -> Self {
+    pub async fn open(base_url: &str) -> Self {
         let driver = Process::spawn(std::process::Command::new("chromedriver").arg("--port=0"));
         driver.printed("started successfully on port").await;
         let output = driver.stdout();
@@ -24,7 +24,7 @@ impl Browser {
         let port: String = from_port.chars().take_while(char::is_ascii_digit).collect();
         let mut browser = Self {
             session: format!("http://127.0.0.1:{port}/session"),
-            site: site.to_owned(),
+            base_url: base_url.to_owned(),
             http: Api::new("", "").http,
             _driver: driver,
         };
@@ -49,8 +49,8 @@ impl Browser {
         browser
     }
 
-    pub async fn log_in(site: &str, name: &str, password: &str) -> Self {
-        let browser = Self::open(site).await;
+    pub async fn log_in(base_url: &str, name: &str, password: &str) -> Self {
+        let browser = Self::open(base_url).await;
         browser.visit("/").await;
         browser.fill("#username", name).await;
         browser.fill("#password", &format!("{password}\n")).await;
@@ -72,7 +72,7 @@ impl Browser {
     }
 
     pub async fn visit(&self, path: &str) {
-        self.command("/url", json!({"url": format!("{}{path}", self.site)}))
+        self.command("/url", json!({"url": format!("{}{path}", self.base_url)}))
             .await
             .unwrap();
     }

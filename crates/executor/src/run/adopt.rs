@@ -37,7 +37,7 @@ impl Driver {
             Ok(rendered) => rendered.completion,
             Err(errors) => {
                 tracing::error!(
-                    faults = %errors,
+                    %errors,
                     "the run cannot be rendered again, so only its workloads' status can end it"
                 );
                 Completion::default()
