@@ -16,7 +16,7 @@ use crate::db::{Connection, Transaction};
 impl Jobs {
     pub async fn job(&self, caller: &Caller, id: &str) -> Result<Job> {
         self.check_access(caller, id, Action::Read).await?;
-        let mut found = self.load_jobs(&[id.to_owned()]).await?;
+        let mut found = self.load_jobs(caller, &[id.to_owned()]).await?;
         found.pop().ok_or_else(|| Error::not_found("job", id))
     }
 
@@ -39,7 +39,7 @@ impl Jobs {
         id: &str,
     ) -> Result<(Transaction, JobStatus)> {
         self.check_access(caller, id, Action::Change).await?;
-        self.reserve_for_loading(&[id.to_owned()]).await?;
+        self.reserve_for_loading(caller, &[id.to_owned()]).await?;
         let mut tx = self.db.main.begin().await?;
         let job = lock_for_change(&mut tx, caller, id).await?;
         Ok((tx, job))

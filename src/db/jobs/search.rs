@@ -30,15 +30,21 @@ pub enum Detail {
     Brief,
 }
 
-/// A job that has not been loaded yet.
-pub struct Found {
+/// A job that a search has found.
+pub struct Match {
+    pub number: i64,
+    pub id: String,
+}
+
+/// A job that has been measured, and not loaded yet.
+pub struct Measured {
     pub number: i64,
     pub id: String,
     /// The memory that its spec, origin and warnings take once they are parsed.
     document_bytes: i64,
 }
 
-impl Found {
+impl Measured {
     /// Estimates how much memory the job takes once it is loaded.
     pub fn footprint(&self) -> usize {
         size_of::<Job>() + self.document_bytes as usize
@@ -50,9 +56,9 @@ pub async fn measure(
     connection: &mut Connection,
     ids: &[String],
     detail: Detail,
-) -> Result<Vec<Found>> {
+) -> Result<Vec<Measured>> {
     sqlx::query_as!(
-        Found,
+        Measured,
         r#"SELECT j.number, j.id,
                   footprint((CASE WHEN $2 THEN s.spec - '{files,manifest,configMaps}'::text[]
                                   ELSE s.spec END)::text)
@@ -136,20 +142,20 @@ pub async fn find(
     visible: &Visible,
     filter: &JobFilter,
     window: &Window<i64>,
-) -> Result<Vec<Found>> {
-    let mut query = QueryBuilder::new("SELECT j.id FROM jobs j WHERE j.number < ");
+) -> Result<Vec<Match>> {
+    let mut query = QueryBuilder::new("SELECT j.number, j.id FROM jobs j WHERE j.number < ");
     query.push_bind(window.after.unwrap_or(i64::MAX));
     push_visibility(&mut query, visible);
     push_filter(&mut query, filter);
     query
         .push(" ORDER BY j.number DESC LIMIT ")
         .push_bind(window.fetch_limit());
-    let ids: Vec<String> = query
-        .build_query_scalar()
-        .persistent(false)
-        .fetch_all(&mut *connection)
-        .await?;
-    measure(connection, &ids, Detail::Brief).await
+    let query = query.build_query_as().persistent(false);
+    let rows: Vec<(i64, String)> = query.fetch_all(connection).await?;
+    Ok(rows
+        .into_iter()
+        .map(|(number, id)| Match { number, id })
+        .collect())
 }
 
 /// Returns those of the jobs that match the filter.

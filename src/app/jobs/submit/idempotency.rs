@@ -1,6 +1,7 @@
 //! Answering a repeated submission with the jobs that it made the first time.
 
 use aws_lc_rs::digest;
+use regatta_model::auth::Caller;
 use serde::Serialize;
 
 use super::Submitted;
@@ -38,6 +39,7 @@ impl Jobs {
     /// Returns the jobs that an earlier request with the same key made, if any are still stored.
     pub(super) async fn replay(
         &self,
+        caller: &Caller,
         idempotency: Option<&Idempotency>,
     ) -> Result<Option<Submitted>> {
         let Some(idempotency) = idempotency else {
@@ -61,7 +63,7 @@ impl Jobs {
         }
 
         let ids: Vec<_> = earlier.into_iter().map(|job| job.id).collect();
-        let jobs = self.load_jobs(&ids).await?;
+        let jobs = self.load_jobs(caller, &ids).await?;
         if jobs.is_empty() {
             return Ok(None);
         }

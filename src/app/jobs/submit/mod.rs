@@ -132,7 +132,12 @@ impl Jobs {
         let mut expanded = match self.prepare(caller, submission).await {
             Ok(prepared) => prepared.expanded,
             // A repeat gets the first answer, even if its queue has closed since.
-            Err(error) => return self.replay(idempotency.as_ref()).await?.ok_or(error),
+            Err(error) => {
+                return self
+                    .replay(caller, idempotency.as_ref())
+                    .await?
+                    .ok_or(error);
+            }
         };
         source.record_in(&mut expanded.jobs);
         let accepted = Accepted {
@@ -148,7 +153,7 @@ impl Jobs {
         let Some(stored_at) = stored_at else {
             // The new jobs make way in memory for the earlier ones.
             drop(accepted.jobs);
-            let earlier = self.replay(accepted.idempotency.as_ref()).await?;
+            let earlier = self.replay(caller, accepted.idempotency.as_ref()).await?;
             let message = "the request's earlier jobs have just been deleted";
             return earlier.ok_or_else(|| Error::unavailable(message));
         };

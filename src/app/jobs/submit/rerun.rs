@@ -43,7 +43,7 @@ impl Jobs {
         key: Option<&str>,
         target: Value,
     ) -> Result<Submitted> {
-        let needed = self.footprint_of(&ids).await? + ids.len() * overrides.size().memory();
+        let needed = self.footprint_of(caller, &ids).await? + ids.len() * overrides.size().memory();
         if ids.len() > 1 && needed > MAX_REQUEST_MEMORY {
             let message = format!(
                 "the {} jobs with their changes take more than 128 MiB; rerun them one by one",
