@@ -73,3 +73,14 @@ async fn the_examples_of_single_jobs_run_as_their_comments_say() {
         assert_holds(&finished.stdout, output);
     }
 }
+
+#[test]
+fn every_reason_code_is_described_in_the_reference() {
+    let reference = include_str!("../../docs/reference/reasons.md");
+    for code in regatta_model::reason::ReasonCode::KNOWN {
+        assert!(
+            reference.contains(&format!("`{code}`")),
+            "{code} is missing"
+        );
+    }
+}

@@ -34,20 +34,8 @@
 //! | 9 | `pipeline` | [`render`], which calls those steps in order |
 //! | 10 | `plan` | [`plan()`], which accepts or refuses a job |
 //!
-//! # Adding a kind
-//!
-//! 1. Implement [`Runtime`] in a new file under `kinds/`, and list it in [`kinds::ALL`].
-//!    `kinds/paddle_paddle.rs` is a short model. A Kubeflow kind is only a constant, like those in
-//!    `kinds/kubeflow/training.rs`.
-//! 2. If the kind has fields of its own for secrets, accounts or pod patches, add their names to
-//!    `policy/inspector.rs` or to the lists in `policy/rules.rs`.
-//! 3. Add a manifest to the repository's `tests/fixtures/manifests.yaml`, and a row to `EXPECTED`
-//!    in this crate's `tests/contract.rs`. The shared cases fail until both are there.
-//!
-//! # Adding a framework
-//!
-//! Add a `Framework`, with its roles, kinds and options, to `ALL` in `frameworks/catalogue.rs`. To
-//! let it run without an operator, give it a `Plain`, as those in `frameworks/distributed.rs` have.
+//! A new kind implements [`Runtime`] under `kinds/`, and a new framework is an entry in
+//! `frameworks/catalogue.rs`. `docs/internals/adding.md` has all the steps for both.
 
 mod companions;
 mod context;

@@ -57,7 +57,7 @@ struct Stock {
 
 /// What one queue has borrowed of one resource, and what it could, over all of its pools.
 #[derive(Default)]
-struct Borrowing {
+struct BorrowedPart {
     borrowed: Quantity,
     lendable: Quantity,
 }
@@ -236,7 +236,7 @@ impl Ledger {
             return 0.0;
         }
         let mut weight = 1;
-        let mut by_resource: BTreeMap<&str, Borrowing> = BTreeMap::new();
+        let mut by_resource: BTreeMap<&str, BorrowedPart> = BTreeMap::new();
         for (index, account) in self.accounts_of(queue) {
             weight = account.weight;
             for (resource, quota) in account.allotment.quota.iter() {
