@@ -57,10 +57,12 @@ pub fn respond(
                 break;
             };
             if authenticated_at.elapsed() >= api.options.heartbeat {
-                api.app.auth.reauthenticate(&caller).await?;
+                // In a box, the query takes room only while it runs, and not in every idle stream.
+                Box::pin(api.app.auth.reauthenticate(&caller)).await?;
                 authenticated_at = Instant::now();
             }
-            yield Bytes::from(chunk?);
+            // A client that stops reading keeps its chunks in memory, so they have no spare room.
+            yield Bytes::from(chunk?.into_boxed_slice());
         }
     };
     let body = body.filter(|chunk: &Result<Bytes>| {

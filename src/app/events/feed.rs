@@ -129,7 +129,8 @@ impl FeedReader {
                 continue;
             }
             let mut picked = self.pick(head, most).await?;
-            self.apply_rest_of_filter(&mut picked.entries).await?;
+            // In a box, a query takes room only while it runs, and not in every idle reader.
+            Box::pin(self.apply_rest_of_filter(&mut picked.entries)).await?;
             self.position = picked.through;
             if !picked.entries.is_empty() {
                 return Ok(picked.entries);
@@ -148,7 +149,7 @@ impl FeedReader {
         }
 
         let through = head.min(self.position + EVENTS_PER_SEGMENT);
-        let read = self.events.read_segment(self.position, through);
+        let read = Box::pin(self.events.read_segment(self.position, through));
         let segment = match tokio::time::timeout(LONGEST_READ, read).await {
             Ok(outcome) => outcome?,
             Err(_) => return Err(Error::unavailable("the database did not answer")),

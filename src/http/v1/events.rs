@@ -20,9 +20,8 @@ use crate::http::problem::ApiResult;
 use crate::http::query::Query;
 use crate::http::streaming::{self, EVENT_STREAM};
 
-/// Chunks are small, because a follower that stops reading holds one beside its connection's
-/// buffer.
-const EVENTS_PER_CHUNK: usize = 64;
+/// A follower that stops reading keeps this many events alive.
+const EVENTS_AT_ONCE: usize = 64;
 
 pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new().routes(routes!(follow_events))
@@ -73,18 +72,21 @@ async fn follow_events(
         .await?;
     let heartbeat = api.options.heartbeat;
     let chunks = async_stream::try_stream! {
-        // The first chunk has no events, so that the client gets a cursor at once.
+        // The stream begins with a heartbeat, so that the client gets a cursor at once.
         let mut events: Vec<Arc<FeedEntry>> = Vec::new();
         loop {
-            let mut chunk = Vec::new();
-            for event in events {
-                streaming::write_event(&mut chunk, &encode_cursor(event.position), &event.json);
-            }
-            if chunk.is_empty() {
+            if events.is_empty() {
+                let mut chunk = Vec::new();
                 streaming::write_heartbeat(&mut chunk, &reader.cursor());
+                yield chunk;
             }
-            yield chunk;
-            events = reader.next(heartbeat, EVENTS_PER_CHUNK).await?;
+            // A connection buffers 16 chunks, so with one event in each, it holds little.
+            for event in events {
+                let mut chunk = Vec::new();
+                streaming::write_event(&mut chunk, &encode_cursor(event.position), &event.json);
+                yield chunk;
+            }
+            events = reader.next(heartbeat, EVENTS_AT_ONCE).await?;
         }
     };
     Ok(streaming::respond(api, caller, EVENT_STREAM, chunks))

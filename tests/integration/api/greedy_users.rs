@@ -16,17 +16,17 @@ use crate::support::server::Server;
 use crate::support::{assert_holds, check, column, eventually, items, job, text, with};
 
 #[cfg(target_os = "linux")]
-fn assert_stayed_under_500_mb(server: &Server) {
+fn peak_bytes(server: &Server) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.process.id())).unwrap();
-    let peak = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:"))
-        .unwrap();
-    let kibibytes: u64 = peak.trim_end_matches("kB").trim().parse().unwrap();
-    assert!(
-        kibibytes * 1024 < 500_000_000,
-        "the server has held {kibibytes} KiB"
-    );
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let kibibytes: u64 = peak.unwrap().trim_end_matches("kB").trim().parse().unwrap();
+    kibibytes * 1024
+}
+
+#[cfg(target_os = "linux")]
+fn assert_stayed_under_500_mb(server: &Server) {
+    let peak = peak_bytes(server);
+    assert!(peak < 500_000_000, "the server has held {peak} bytes");
 }
 
 /// Every reply has the status, or says that the server is busy. At least one has the status.
@@ -152,6 +152,31 @@ async fn slow_searches_leave_connections_for_submits_and_for_other_users() {
     };
     let (replies, ()) = tokio::join!(searches, meanwhile);
     assert_answered_or_put_off(&replies, 200);
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn followers_that_never_read_hold_little_memory() {
+    const FOLLOWERS: u64 = 400;
+    let server = Server::idle().await;
+    let mut reader = server.stream("/events", None).await;
+    reader.next_or_heartbeat().await;
+    let start = reader.last_id.clone();
+    let array = with(job("true"), json!({"array": 3000}));
+    server.submit(array).await;
+    reader.take(3000).await;
+
+    let before = peak_bytes(&server);
+    let followers = (0..FOLLOWERS).map(|_| server.stream("/events", Some(&start)));
+    let _followers = join_all(followers).await;
+    // Followers take turns, so when a later one has read all, the others have filled their buffers.
+    server
+        .stream("/events", Some(&start))
+        .await
+        .take(3000)
+        .await;
+    let each = (peak_bytes(&server) - before) / FOLLOWERS;
+    assert!(each < 125_000, "each follower holds {each} bytes");
 }
 
 #[tokio::test]
