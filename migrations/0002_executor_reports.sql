@@ -1,6 +1,3 @@
--- How the run's pods decide its outcome. It is null for a run that an older executor or server recorded.
-ALTER TABLE runs ADD COLUMN completion jsonb;
-
 -- Why calls of the cluster's executor fail. The note lapses by itself unless the failure is seen again.
 ALTER TABLE clusters
     ADD COLUMN failure       text,

@@ -40,12 +40,22 @@ CREATE FUNCTION is_of_present_queue(queue_name text, ended_at timestamptz) RETUR
 $$;
 
 -- A volume that was opened to a queue that has been deleted is not open to a new queue of that name.
-CREATE FUNCTION close_volumes_to_deleted_queue() RETURNS trigger LANGUAGE plpgsql AS $$
-BEGIN
+CREATE FUNCTION close_volumes_to(queue_name text) RETURNS void LANGUAGE sql AS $$
     -- An empty list would open the volume to all queues, so the last name is replaced by one that no queue can have.
     UPDATE volumes SET definition = jsonb_set(definition, '{queues}',
-        coalesce(nullif((definition -> 'queues') - OLD.name, '[]'), jsonb_build_array(OLD.name || '.deleted')))
-    WHERE definition -> 'queues' ? OLD.name;
+        coalesce(nullif((definition -> 'queues') - queue_name, '[]'), jsonb_build_array(queue_name || '.deleted')))
+    WHERE definition -> 'queues' ? queue_name
+$$;
+
+CREATE FUNCTION close_volumes_to_deleted_queue() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM close_volumes_to(OLD.name);
     RETURN NULL;
 END $$;
 CREATE TRIGGER close_volumes AFTER DELETE ON queues FOR EACH ROW EXECUTE FUNCTION close_volumes_to_deleted_queue();
+
+-- Version 0.1.0 left the names of deleted queues in volumes. A name that no queue has had yet stays.
+SELECT close_volumes_to(name)
+FROM (SELECT name FROM deleted_names WHERE kind = 'queues'
+      UNION SELECT target FROM audit WHERE action = 'queue.delete'
+      EXCEPT SELECT name FROM queues) gone;

@@ -23,7 +23,7 @@ const LONGEST_REST: Duration = Duration::from_secs(1);
 /// cuts that wait short.
 pub async fn drive(mut task: Box<dyn Task>, board: Arc<TaskBoard>) {
     let schedule = task.schedule();
-    let mut status = TaskStatus::new(schedule.part_of, schedule.purpose);
+    let mut status = TaskStatus::new(schedule.part_of, schedule.purpose, schedule.period);
     board.post(&status);
     let mut pauses = backoff(&schedule);
     let mut rested_at = Instant::now();

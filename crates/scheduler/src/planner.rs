@@ -139,10 +139,9 @@ impl<'a> Planner<'a> {
 }
 
 fn is_cluster_reachable(snapshot: &Snapshot, name: &str) -> bool {
-    snapshot
-        .clusters
-        .iter()
-        .any(|cluster| cluster.name == name && cluster.trouble.is_none())
+    snapshot.clusters.iter().any(|cluster| {
+        cluster.name == name && cluster.trouble.is_none() && !cluster.has_failing_reports
+    })
 }
 
 /// Whether the run has several pods, and has not started yet.

@@ -85,6 +85,8 @@ pub struct ClusterRoom {
     pub namespace: String,
     /// Why the cluster is out of reach, if it is.
     pub trouble: Option<String>,
+    /// Its executor is connected, but the end of a run may not get through. It still gets new runs.
+    pub has_failing_reports: bool,
     /// A cordoned cluster keeps its runs, but gets no new ones.
     pub is_cordoned: bool,
     /// How many runs the cluster may hold at once.

@@ -14,6 +14,7 @@ use super::submit::{SubmitContext, check_may_submit};
 use crate::app::Result;
 use crate::app::auth::authorize::Action;
 use crate::app::shared::memory;
+use crate::app::shared::threads::off_thread;
 use crate::db::auth::audit;
 use crate::db::catalogue::queues;
 use crate::db::jobs::{self, JobStatus};
@@ -115,7 +116,8 @@ impl Jobs {
         context
             .load_secrets(connection, &job.owner, &[&spec])
             .await?;
-        memory::compute(move || context.settle(&mut spec)).await??;
+        // The job is locked, so this does not wait for a turn behind the caller's other requests.
+        off_thread(move || context.settle(&mut spec)).await??;
         Ok(())
     }
 }

@@ -319,6 +319,7 @@ async fn read_clusters(
             .map(|nodes| usable_nodes(nodes, tolerations));
         rooms.push(ClusterRoom {
             trouble: cluster.trouble(),
+            has_failing_reports: cluster.failure.is_some(),
             nodes,
             is_cordoned: cluster.settings.cordoned,
             name: cluster.settings.name,

@@ -89,12 +89,14 @@ pub struct TaskStatus {
     /// The error of the latest pass that failed or left something out, until the task is well
     /// again.
     pub error: Option<Error>,
+    period: Duration,
     skipped_at: Option<Instant>,
 }
 
 impl TaskStatus {
-    pub fn new(part_of: Loop, purpose: &'static str) -> Self {
+    pub fn new(part_of: Loop, purpose: &'static str, period: Duration) -> Self {
         Self {
+            period,
             part_of,
             purpose,
             succeeded_at: Instant::now(),
@@ -132,7 +134,7 @@ impl TaskStatus {
         }
         self.failures_in_a_row >= FAILURES_THAT_COUNT
             || self.has_skipped_lately()
-            || age > LONGEST_SILENCE
+            || age > self.period + LONGEST_SILENCE
     }
 
     fn has_skipped_lately(&self) -> bool {

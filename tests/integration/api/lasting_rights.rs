@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use sqlx::{AssertSqlSafe, PgConnection};
 
 use crate::support::api::Api;
+use crate::support::database::Database;
 use crate::support::server::Server;
 use crate::support::{assert_holds, column, items, job, text, with};
 
@@ -280,4 +281,22 @@ async fn a_caller_without_rights_is_refused_before_any_lock_is_waited_for() {
     assert_eq!(reply.faulty_fields(), json!(["queue"]));
     drop(locks);
     assert_eq!(items(&server.read("/jobs?state=queued").await).len(), 1);
+}
+
+#[tokio::test]
+async fn a_queue_that_was_deleted_before_the_upgrade_leaves_its_volumes() {
+    let database = Database::empty().await;
+    let mut connection = database.connect().await;
+    sqlx::migrate!().run_to(1, &mut connection).await.unwrap();
+    let as_released = r#"
+        INSERT INTO volumes VALUES
+            ('a', '{"name": "a", "claim": "c", "queues": ["gone"]}'),
+            ('b', '{"name": "b", "claim": "c", "queues": ["gone", "planned"]}');
+        INSERT INTO audit (actor, action, target, detail)
+        VALUES ('root', 'queue.delete', 'gone', '{}')"#;
+    database.execute(as_released).await;
+
+    let server = Server::on(database, json!({})).await;
+    let queues = column(&server.read("/volumes").await, "/queues");
+    assert_eq!(queues, json!([["gone.deleted"], ["planned"]]));
 }

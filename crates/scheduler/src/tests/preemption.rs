@@ -116,3 +116,22 @@ fn a_queue_reclaims_its_quota_behind_a_blocked_job_and_from_a_queue_that_has_lef
         assert_eq!(outcomes(&snapshot), ["quota", "preempting"]);
     }
 }
+
+#[test]
+fn a_run_is_no_victim_while_its_clusters_reports_fail() {
+    let mut snapshot = snapshot_with_queues(json!([{"name": "q", "quota": {"cpu": 2}}]));
+    snapshot.clusters.push(ClusterRoom {
+        name: "far".into(),
+        ..snapshot.clusters[0].clone()
+    });
+    let latest = RunningJob {
+        cluster: "far".into(),
+        ..running(job("latest", "q", 1, 0))
+    };
+    snapshot.running = vec![running(job("earlier", "q", 1, 0)), latest];
+    snapshot.waiting = vec![job("urgent", "q", 1, 9)];
+    assert_eq!(victims(&snapshot), ["latest"]);
+
+    snapshot.clusters[1].has_failing_reports = true;
+    assert_eq!(victims(&snapshot), ["earlier"]);
+}

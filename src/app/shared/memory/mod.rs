@@ -61,6 +61,8 @@ pub struct Budget {
 #[derive(Default)]
 struct Books {
     total: usize,
+    /// The same without what users owe above their half, which is no reason for others to wait.
+    within_shares: usize,
     by_user: HashMap<String, usize>,
 }
 
@@ -70,7 +72,7 @@ impl Books {
     }
 
     fn has_room(&self, user: &str, bytes: usize) -> bool {
-        self.total.saturating_add(bytes) <= POOL_BYTES
+        self.within_shares.saturating_add(bytes) <= POOL_BYTES
             && self.held_by(user).saturating_add(bytes) <= USER_BYTES
     }
 
@@ -84,7 +86,10 @@ impl Books {
 
     fn replace(&mut self, user: &str, old: usize, new: usize) {
         self.total = self.total - old + new;
-        match self.held_by(user) - old + new {
+        let before = self.held_by(user);
+        let after = before - old + new;
+        self.within_shares = self.within_shares - before.min(USER_BYTES) + after.min(USER_BYTES);
+        match after {
             0 => self.by_user.remove(user),
             held => self.by_user.insert(user.to_owned(), held),
         };

@@ -91,3 +91,12 @@ async fn requests_that_grow_in_steps_all_finish_within_the_pool_and_one_overdraf
         assert_eq!(budget.reserved_bytes(), 0);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unread_answer_larger_than_the_pool_leaves_others_their_half() {
+    let budget: Arc<Budget> = Arc::default();
+    let _unread = Reservation::for_user(budget.clone(), "slow")
+        .exchange_for(Bytes::from(vec![0; POOL_BYTES + 1]));
+    let upload = Reservation::for_user(budget, "other").scope(reserve_for_upload(USER_BYTES));
+    upload.await.unwrap();
+}
