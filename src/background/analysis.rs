@@ -1,4 +1,5 @@
-//! Refreshes the planner's statistics for tables that grow faster than autovacuum looks at them.
+//! Refreshes the statistics of PostgreSQL's query planner, for tables that grow faster than
+//! autovacuum looks at them.
 
 use std::sync::Arc;
 use std::time::Duration;

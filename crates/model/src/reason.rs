@@ -2,6 +2,12 @@
 //!
 //! To add a reason, add a line to the list below and describe it in the reference of reasons in the
 //! docs. If it can end a run, also say in [`ReasonCode::category`] what kind of failure it is.
+//! The category sets the run's final state. With the verdict, it also decides whether the node is
+//! blamed and whether the next run avoids the cluster.
+//!
+//! A reason that ends a run is made with `Outcome::new(verdict, code, message)`. The verdict
+//! decides whether the job is retried, in [`crate::job::lifecycle`]. The verdicts are listed in
+//! `docs/internals/adding.md`.
 
 use std::fmt;
 

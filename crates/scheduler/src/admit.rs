@@ -61,10 +61,10 @@ pub fn decide(snapshot: &Snapshot, mut is_time_up: impl FnMut(bool) -> bool) -> 
         decisions.waiting[index] = Some(decision);
     }
 
-    let mut blocked_queues = decisions.cut_short.clone();
-    blocked_queues.extend(planner.blocked_queues.into_iter().map(str::to_owned));
-    blocked_queues.extend(turns.unfinished_queues().map(str::to_owned));
-    decisions.blocked_queues = blocked_queues;
+    let mut queues_to_revisit = decisions.cut_short.clone();
+    queues_to_revisit.extend(planner.queues_to_revisit.into_iter().map(str::to_owned));
+    queues_to_revisit.extend(turns.unfinished_queues().map(str::to_owned));
+    decisions.queues_to_revisit = queues_to_revisit;
     decisions.evictions = planner.evictions;
     decisions
 }
@@ -97,7 +97,7 @@ impl<'a> Planner<'a> {
         let position = line.position;
         let decision = self.admit_or_explain(line, job);
         if self.needs_another_pass(line.queue, job, position, &decision) {
-            self.blocked_queues.insert(&job.queue);
+            self.queues_to_revisit.insert(&job.queue);
         }
 
         // A job that has blocked the line, or has been promised room, has changed what the next one

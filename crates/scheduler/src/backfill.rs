@@ -1,8 +1,11 @@
 //! Reservations, which let small jobs pass a blocked one without starving it.
 //!
 //! A reservation is a copy of the state at a later time, in which the blocked job has started. A
-//! job that it binds is admitted only if it fits that state too. There are two kinds:
+//! job that it binds is admitted only if it fits that state too. There are three cases:
 //!
+//! - If the blocked job fits before any further run has ended, what holds it back is other
+//!   reservations or runs that are still stopping. It gets a reservation at once. That has no time,
+//!   although `timed` makes it, so no job is short enough to be exempt.
 //! - If the timeouts of running jobs show when the blocked job will fit, it gets a *timed*
 //!   reservation at once. That does not bind jobs that will have ended by then.
 //! - Otherwise others may pass freely until the blocked job is overdue. It then gets an *untimed*

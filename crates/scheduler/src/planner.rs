@@ -32,7 +32,7 @@ pub struct Planner<'a> {
     /// The runs that this pass sends back to their queues.
     pub evictions: BTreeMap<usize, Eviction>,
     /// The queues that the next pass must look at even if nothing marks them as dirty.
-    pub blocked_queues: BTreeSet<&'a str>,
+    pub queues_to_revisit: BTreeSet<&'a str>,
 }
 
 impl<'a> Planner<'a> {
@@ -52,7 +52,7 @@ impl<'a> Planner<'a> {
             allocations: occupancy.allocations,
             is_reachable,
             evictions: BTreeMap::new(),
-            blocked_queues: BTreeSet::new(),
+            queues_to_revisit: BTreeSet::new(),
         }
     }
 
@@ -64,7 +64,7 @@ impl<'a> Planner<'a> {
             let job = &running_job.job;
             if !self.is_reachable[run] {
                 // Nothing marks the queue as dirty when the cluster comes back.
-                self.blocked_queues.insert(&job.queue);
+                self.queues_to_revisit.insert(&job.queue);
             }
             if running_job.is_stopping {
                 self.expect_to_leave(run);
@@ -72,7 +72,7 @@ impl<'a> Planner<'a> {
                 self.evict(run, Eviction::because(reason));
             } else if is_starting_gang(running_job) {
                 // A later pass has to notice if the gang's time to start runs out.
-                self.blocked_queues.insert(&job.queue);
+                self.queues_to_revisit.insert(&job.queue);
             }
         }
     }
@@ -104,7 +104,7 @@ impl<'a> Planner<'a> {
     /// Sends the run back to its queue. It stays in `current`, since it takes time to stop.
     pub fn evict(&mut self, run: usize, eviction: Eviction) {
         self.expect_to_leave(run);
-        self.blocked_queues
+        self.queues_to_revisit
             .insert(&self.snapshot.running[run].job.queue);
         self.evictions.insert(run, eviction);
     }

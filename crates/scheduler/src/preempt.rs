@@ -55,15 +55,19 @@ impl<'a> Planner<'a> {
             SearchOutcome::NoCandidates => None,
             SearchOutcome::NotEnough => {
                 // A change on the nodes could make the candidates enough, and marks no queue dirty.
-                self.blocked_queues.insert(&job.queue);
+                self.queues_to_revisit.insert(&job.queue);
                 None
             }
             SearchOutcome::Found(preemption) => {
-                self.blocked_queues.insert(&job.queue);
+                self.queues_to_revisit.insert(&job.queue);
                 for run in preemption.victims {
                     let eviction = Eviction::of(self.allocations[run].job, job);
                     self.evict(run, eviction);
                 }
+                // Unlike above, the reservations are not charged. `evict` does not release the
+                // victims from their states, so the room that passes to this job would count twice.
+                // This is not exact: the job may take more than its victims hold, and a timed
+                // reservation has already released the victims that would have ended by its time.
                 self.after_evictions.take(&preemption.allocation);
                 Some(preempting_reason())
             }

@@ -197,7 +197,7 @@ pub struct Decisions {
     pub cut_short: BTreeSet<String>,
     /// The queues that the next pass must look at even if nothing changes in them or their cohorts,
     /// because they wait for something else, such as nodes or a cluster.
-    pub blocked_queues: BTreeSet<String>,
+    pub queues_to_revisit: BTreeSet<String>,
     /// The runs to send back to their queues, by their index in [`Snapshot::running`].
     pub evictions: BTreeMap<usize, Eviction>,
     /// Whether the pass stopped before it had gone through every line.

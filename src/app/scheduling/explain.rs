@@ -101,8 +101,8 @@ impl Scheduling {
         };
         let position = admission::position(connection, &job, LAST_POSITION).await?;
         let catalogue = self.db.catalogue.current(connection).await?;
-        let blocked = dirty_queues::blocked_queues(connection).await?;
-        let queues = catalogue.with_cohorts(blocked.iter().chain([&job.queue]));
+        let to_revisit = dirty_queues::queues_to_revisit(connection).await?;
+        let queues = catalogue.with_cohorts(to_revisit.iter().chain([&job.queue]));
 
         let mut loader =
             SnapshotLoader::begin(connection, &catalogue, queues, self.runs_per_cluster).await?;

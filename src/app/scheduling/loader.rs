@@ -171,8 +171,8 @@ impl SnapshotLoader {
 
             let has_more_runs =
                 depends_on_other_runs(&decisions) && self.read_other_runs(connection).await?;
-            // Each line is read deeply at most once. One that stays cut short counts as blocked, so
-            // the next pass goes on with it.
+            // Each line is read deeply at most once. One that stays cut short is revisited, so the
+            // next pass goes on with it.
             let too_shallow = &decisions.cut_short - &read_deeply;
             if !too_shallow.is_empty()
                 && !decisions.ran_out_of_time
@@ -234,7 +234,7 @@ fn depends_on_other_runs(decisions: &Decisions) -> bool {
         .waiting
         .iter()
         .any(|decision| matches!(decision, Some(Decision::Admit(_))));
-    admits_any || !decisions.blocked_queues.is_empty()
+    admits_any || !decisions.queues_to_revisit.is_empty()
 }
 
 /// What has been read of the jobs of one shape in a line.

@@ -7,15 +7,15 @@
 //!
 //! 1. It passes on the endings of jobs that others wait for ([`gates`]).
 //! 2. It chooses its queues ([`pass`]). A queue is *dirty* when it or one of its jobs has changed,
-//!    which triggers in the database note. A queue is *blocked* when the last pass found that it
-//!    waits for something that would not make it dirty, such as room on the nodes. A pass takes
-//!    some of the dirty queues and all of the blocked ones, each with its whole cohort.
+//!    which triggers in the database note. A *queue to revisit* is one that the last pass found
+//!    waiting for something that would not make it dirty, such as room on the nodes. A pass takes
+//!    some of the dirty queues and all of those to revisit, each with its whole cohort.
 //! 3. It loads a *snapshot* ([`loader`]): the clusters, the live runs, and the front of each
 //!    queue's line. Parked jobs whose obstacle has gone are put back in line first ([`parking`]).
 //! 4. It decides on another thread, within a *time budget* ([`time_budget`]). The budget begins to
 //!    run only once there is something to commit, so even a slow pass makes progress. The queues
-//!    that it has not finished count as blocked, and the next pass goes on with them.
-//! 5. It *records* the decisions ([`record`]), stores the new list of blocked queues, and commits.
+//!    that it has not finished are revisited, so the next pass goes on with them.
+//! 5. It *records* the decisions ([`record`]), stores the new queues to revisit, and commits.
 //!
 //! [`explain`] takes steps 3 and 4 for one job, with no lock, and records nothing.
 //!

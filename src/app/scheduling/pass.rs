@@ -23,7 +23,7 @@ pub struct PassOutcome {
     pub first_failure: Option<db::Error>,
 }
 
-/// Runs one pass over the dirty and the blocked queues.
+/// Runs one pass over the dirty queues and the queues to revisit.
 ///
 /// After a lasting error, the pass is run again with each job recorded by itself.
 pub async fn run_pass(
@@ -50,39 +50,39 @@ async fn try_pass(
     let has_passed_on_endings = pass_on_endings(&mut tx, None).await?;
 
     let dirty = dirty_queues::take_due(&mut tx, DIRTY_QUEUES_PER_PASS as i64).await?;
-    let blocked = dirty_queues::blocked_queues(&mut tx).await?;
+    let to_revisit = dirty_queues::queues_to_revisit(&mut tx).await?;
     let mut outcome = PassOutcome {
         has_changed_jobs: has_passed_on_endings || dirty.len() == DIRTY_QUEUES_PER_PASS,
         first_failure: None,
     };
-    if dirty.is_empty() && blocked.is_empty() {
+    if dirty.is_empty() && to_revisit.is_empty() {
         tx.commit().await?;
         return Ok(outcome);
     }
     let catalogue = db.catalogue.current(&mut tx).await?;
-    let queues = catalogue.with_cohorts(dirty.iter().chain(&blocked));
-    if blocked.is_empty() && !has_anything_to_decide(&mut tx, &queues).await? {
+    let queues = catalogue.with_cohorts(dirty.iter().chain(&to_revisit));
+    if to_revisit.is_empty() && !has_anything_to_decide(&mut tx, &queues).await? {
         tx.commit().await?;
         return Ok(outcome);
     }
 
     let mut loader = SnapshotLoader::begin(&mut tx, &catalogue, queues, runs_per_cluster).await?;
-    let mut next_blocked = BTreeSet::new();
-    // A queue counts as blocked from the pass that parks one of its jobs, for as long as it has a
-    // parked job. So where no queue is blocked, there is nothing to unpark.
-    if !blocked.is_empty() {
+    let mut next_to_revisit = BTreeSet::new();
+    // A queue is revisited from the pass that parks one of its jobs, for as long as it has a parked
+    // job. So where there is no queue to revisit, there is nothing to unpark.
+    if !to_revisit.is_empty() {
         loader.read_other_runs(&mut tx).await?;
-        next_blocked.extend(unpark_freed_jobs(&mut tx, loader.snapshot(), heartbeat).await?);
+        next_to_revisit.extend(unpark_freed_jobs(&mut tx, loader.snapshot(), heartbeat).await?);
     }
     let decisions = loader.decide(&mut tx, heartbeat).await?;
     let recorded = record(&mut tx, &loader.snapshot(), &decisions, mode).await?;
 
-    next_blocked.extend(decisions.blocked_queues);
-    next_blocked.extend(recorded.unsettled_queues);
-    let blocked: BTreeSet<String> = blocked.into_iter().collect();
-    if next_blocked != blocked {
-        let names: Vec<String> = next_blocked.into_iter().collect();
-        dirty_queues::set_blocked_queues(&mut tx, &names).await?;
+    next_to_revisit.extend(decisions.queues_to_revisit);
+    next_to_revisit.extend(recorded.unsettled_queues);
+    let to_revisit: BTreeSet<String> = to_revisit.into_iter().collect();
+    if next_to_revisit != to_revisit {
+        let names: Vec<String> = next_to_revisit.into_iter().collect();
+        dirty_queues::set_queues_to_revisit(&mut tx, &names).await?;
     }
     tx.commit().await?;
     outcome.has_changed_jobs |= recorded.has_changed_jobs;

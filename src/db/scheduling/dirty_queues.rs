@@ -1,8 +1,8 @@
 //! Which queues the scheduler has to look at.
 //!
 //! Dirty queues are kept in the table `agenda`. Triggers add a row there whenever a queue or one of
-//! its jobs changes, with the time from which it is due. Blocked queues are kept in the table
-//! `contenders`, and every pass looks at them.
+//! its jobs changes, with the time from which it is due. Every pass also looks at the queues to
+//! revisit, whether or not they are dirty.
 
 use crate::db::{Connection, Result, Transaction};
 
@@ -38,14 +38,15 @@ pub async fn plan_round(connection: &mut Connection) -> Result<()> {
     Ok(())
 }
 
-pub async fn blocked_queues(connection: &mut Connection) -> Result<Vec<String>> {
+/// Reads the queues to revisit. Their table is named `contenders`.
+pub async fn queues_to_revisit(connection: &mut Connection) -> Result<Vec<String>> {
     sqlx::query_scalar!("SELECT queue FROM contenders ORDER BY queue")
         .fetch_all(connection)
         .await
 }
 
-/// Replaces the list of blocked queues.
-pub async fn set_blocked_queues(tx: &mut Transaction, queues: &[String]) -> Result<()> {
+/// Replaces the list of queues to revisit.
+pub async fn set_queues_to_revisit(tx: &mut Transaction, queues: &[String]) -> Result<()> {
     sqlx::query!(
         "WITH settled AS (DELETE FROM contenders WHERE queue <> ALL($1))
          INSERT INTO contenders SELECT unnest($1::text[]) ON CONFLICT DO NOTHING",

@@ -68,12 +68,12 @@ async fn a_full_queue_is_left_alone_until_something_frees_its_quota() {
         .submit(sized(1, json!({"queue": "a", "array": 100, "jobSet": "s"})))
         .await;
     until_set_has_counts(&server, "s", json!({"running": 1, "queued": 99})).await;
-    let blocked_or_dirty_queues = "
+    let queues_to_look_at = "
         SELECT (SELECT count(*) FROM contenders)
              + (SELECT count(*) FROM agenda WHERE due_at <= now())";
     eventually(async || {
         check(
-            server.database.number(blocked_or_dirty_queues).await == 0,
+            server.database.number(queues_to_look_at).await == 0,
             "it is still looked at",
         )
     })
