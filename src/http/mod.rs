@@ -35,8 +35,10 @@ pub use v1::document::document;
 pub use v1::job_schema::job_schema;
 
 use crate::app::App;
+use crate::app::shared::turns::Turns;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const SOCKET_VIEWS_AT_ONCE: usize = 2;
 
 pub struct Options {
     /// The origins whose pages may call the API. `*` allows all.
@@ -57,6 +59,8 @@ pub struct ApiState {
     app: Arc<App>,
     options: Arc<Options>,
     metrics: Arc<metrics::Metrics>,
+    /// PaddleFlow's WebSockets all hear of a change at once, so they take turns to load the job.
+    socket_views: Arc<Turns>,
 }
 
 impl FromRef<ApiState> for Arc<App> {
@@ -71,6 +75,7 @@ pub fn router(app: Arc<App>, options: Options, pages: Router) -> Router {
         app,
         options: Arc::new(options),
         metrics: Arc::default(),
+        socket_views: Arc::new(Turns::new(SOCKET_VIEWS_AT_ONCE)),
     };
     let mut router = Router::from(v1::routes())
         .nest(&format!("{}/executor", v1::PREFIX), executor::routes())

@@ -1,18 +1,26 @@
 //! The tab that shows a job's spec beside the Kubernetes objects that are made from it.
 
-use maud::html;
+use maud::{Markup, html};
+use regatta_model::job::{DryRun, Job};
 use regatta_model::text::yaml;
 use serde_json::json;
 
 use super::error::PageResult;
 use super::job::{Tab, frame};
 use super::request::PageRequest;
+use crate::app::Result;
+use crate::app::shared::memory;
 
 pub async fn page(request: PageRequest) -> PageResult {
     let caller = &request.caller;
     let job = request.app.jobs.job(caller, &request.id).await?;
     let objects = request.app.jobs.objects(caller, &request.id).await;
-    let content = html! {
+    let write = move || frame(&request.caller, &job, Tab::Spec, columns(&job, objects));
+    Ok(memory::compute(write).await?)
+}
+
+fn columns(job: &Job, objects: Result<DryRun>) -> Markup {
+    html! {
         .columns {
             section.card {
                 h2 { "Spec" }
@@ -32,6 +40,5 @@ pub async fn page(request: PageRequest) -> PageResult {
                 }
             }
         }
-    };
-    Ok(frame(caller, &job, Tab::Spec, content))
+    }
 }

@@ -39,6 +39,11 @@ impl Failure {
             message,
         }
     }
+
+    /// Whether the server had no room for the request, so that it may be tried again.
+    pub fn is_busy(&self) -> bool {
+        self.status == StatusCode::TOO_MANY_REQUESTS
+    }
 }
 
 impl From<Error> for Failure {

@@ -1,19 +1,21 @@
 //! The routes for jobs.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
-use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
-use axum::response::Response;
+use axum::extract::ws::{Message, Utf8Bytes, WebSocket, WebSocketUpgrade};
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use regatta_model::job::{Job, JobFilter, JobPatch};
 use regatta_model::page::{Page, Paging, encode_cursor};
 use regatta_model::text::quoted;
 use regatta_model::{StringMap, names};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::failure::Recode;
 use super::fields::Fields;
@@ -26,7 +28,8 @@ use super::{
     volumes,
 };
 use crate::app::Submitted;
-use crate::app::shared::memory;
+use crate::app::shared::memory::{self, Reservation};
+use crate::app::shared::turns::Turns;
 use crate::http::ApiState;
 
 /// The WebSocket sends changed jobs in rounds, with this pause after each. So a job that changes
@@ -104,24 +107,25 @@ pub async fn load_run(call: &Call, job: &Job, attempt: i32) -> Result<Option<Run
     Ok(runs.items.pop().map(|run| RunDetails { run, tasks }))
 }
 
-/// Shows a job with its latest run.
-async fn full_view(call: &Call, name: &str) -> Result<Value> {
+/// Loads a job with its latest run, which is what its full view shows.
+async fn load_with_run(call: &Call, name: &str) -> Result<(Job, Option<RunDetails>)> {
     let job = find(call, name).await?;
     let details = load_run(call, &job, job.attempts).await?;
-    Ok(job_view::view(&job, details.as_ref()))
+    Ok((job, details))
 }
 
 pub async fn get(call: Call) -> Reply {
-    Ok(Json(full_view(&call, &call.name).await?))
+    let (job, details) = load_with_run(&call, &call.name).await?;
+    Ok(Json(job_view::view(&job, details.as_ref())))
 }
 
-pub async fn list(call: Call) -> Reply {
+pub async fn list(call: Call) -> Result<Response> {
     let Some(filter) = read_filter(&call).await? else {
         let empty = Page {
             items: Vec::new(),
             next_cursor: None,
         };
-        return paging::reply(&call, "jobList", empty);
+        return Ok(paging::reply(&call, "jobList", empty)?.into_response());
     };
     let requested = paging::requested(&call)?;
     let jobs = &call.app.jobs;
@@ -130,7 +134,11 @@ pub async fn list(call: Call) -> Reply {
     if let Some(status) = call.query("status") {
         page.items.retain(|job| job_view::status(job) == status);
     }
-    paging::reply(&call, "jobList", page.map(|job| job_view::view(&job, None)))
+    memory::compute(move || {
+        let views = page.map(|job| job_view::view(&job, None));
+        paging::reply(&call, "jobList", views).map(IntoResponse::into_response)
+    })
+    .await?
 }
 
 /// Reads the filter of a list. Returns `None` if no job can match, because the request names an
@@ -231,6 +239,8 @@ pub async fn follow(
         .follow_events(&call.caller, JobFilter::default(), None)
         .await?;
     let heartbeat = api.options.heartbeat;
+    let turns = api.socket_views.clone();
+    let call = Arc::new(call);
     let views = async_stream::try_stream! {
         loop {
             let mut changed = BTreeSet::new();
@@ -239,7 +249,7 @@ pub async fn follow(
             }
             call.app.auth.reauthenticate(&call.caller).await?;
             for id in changed {
-                match full_view(&call, &id).await {
+                match wait_for_view(&call, &turns, &id).await {
                     // The job may have been deleted since its event.
                     Err(failure) if failure.code == Code::JobNotFound => {}
                     view => yield view?,
@@ -256,12 +266,39 @@ pub async fn follow(
     }))
 }
 
+/// Makes a job's view for a WebSocket. It is too late to answer that the server is busy, so this
+/// waits for as long as the client does.
+async fn wait_for_view(call: &Arc<Call>, turns: &Arc<Turns>, id: &str) -> Result<Utf8Bytes> {
+    loop {
+        let reservation = Reservation::for_user(call.app.memory.clone(), &call.caller.name);
+        let load = view_as_text(call.clone(), turns.clone(), id.to_owned());
+        // The socket's task stands still while its client does not read an echo. The load has a
+        // task of its own, so that it does not keep its turn or a connection meanwhile.
+        let task = tokio::spawn(reservation.scope(load));
+        drop(reservation);
+        match task.await {
+            Ok(Err(failure)) if failure.is_busy() => {}
+            Ok(outcome) => return outcome,
+            Err(error) => return Err(Failure::new(Code::InternalError, error.to_string())),
+        }
+    }
+}
+
+/// Writes a job's full view. The text counts against the memory budget until it has been sent.
+async fn view_as_text(call: Arc<Call>, turns: Arc<Turns>, id: String) -> Result<Utf8Bytes> {
+    let _turn = call.app.memory.turn(&turns, &call.caller.name).await?;
+    let (job, details) = load_with_run(&call, &id).await?;
+    let text = memory::compute(move || job_view::view(&job, details.as_ref()).to_string()).await?;
+    let counted = memory::exchange_for(Bytes::from(text));
+    Ok(Utf8Bytes::try_from(counted).expect("the bytes are those of a string"))
+}
+
 /// Sends the views, and echoes what the client sends as its heartbeat, until either side ends.
-async fn relay(mut socket: WebSocket, mut views: BoxStream<'static, Result<Value>>) {
+async fn relay(mut socket: WebSocket, mut views: BoxStream<'static, Result<Utf8Bytes>>) {
     loop {
         let message = tokio::select! {
             view = views.next() => match view {
-                Some(Ok(view)) => Message::text(view.to_string()),
+                Some(Ok(view)) => Message::Text(view),
                 Some(Err(_)) | None => return,
             },
             received = socket.recv() => match received {

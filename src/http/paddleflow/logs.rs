@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use axum::Json;
+use axum::response::{IntoResponse, Response};
 use chrono::SecondsFormat;
 use regatta_model::job::log::{LogQuery, LogRecord, RecordType};
 use regatta_model::job::run::Task;
@@ -13,15 +14,18 @@ use regatta_model::units::quantity::Quantity;
 use serde_json::{Value, json};
 
 use super::paging::all_pages;
-use super::{Call, Code, Failure, Reply, Result, job_view, jobs, times};
+use super::{Call, Code, Failure, Result, job_view, jobs, times};
+use crate::app::shared::memory;
 
 /// One response holds every container's text and is built in memory, so they share this limit.
 const MAX_RESPONSE_BYTES: u64 = 32 << 20;
+/// The text is in memory three times: as lines, as one string and as the answer.
+const COPIES_OF_TEXT: usize = 3;
 const DEFAULT_LINES: usize = 1000;
 const MAX_LINES: i64 = 1_000_000;
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub async fn get(call: Call) -> Reply {
+pub async fn get(call: Call) -> Result<Response> {
     let target = Target::read(&call)?;
     let job = jobs::find(&call, &target.job).await?;
     let attempt = match target.attempt {
@@ -37,15 +41,21 @@ pub async fn get(call: Call) -> Reply {
     if target.scope == Scope::OnePod {
         tasks.retain(|task| task.pod == target.name);
     }
-    let task_list = container_logs(&call, &job.id, &tasks).await?;
+    let excerpts = read_excerpts(&call, &job.id, &tasks).await?;
     let event_list = event_lines(&call, &job.id).await?;
-    Ok(Json(json!({
-        "jobID": job_view::id(&job),
-        "name": format!("{namespace}/{}", target.name),
-        "type": call.query("type").unwrap_or("pod"),
-        "taskList": task_list,
-        "eventList": event_list,
-    })))
+    let event_bytes: usize = event_list.iter().map(String::len).sum();
+    memory::reserve(COPIES_OF_TEXT * event_bytes).await?;
+    let write = move || {
+        let mut body = json!({
+            "jobID": job_view::id(&job),
+            "name": format!("{namespace}/{}", target.name),
+            "type": call.query("type").unwrap_or("pod"),
+        });
+        body["taskList"] = excerpts.into_iter().map(container_log).collect();
+        body["eventList"] = event_list.into();
+        Json(body).into_response()
+    };
+    Ok(memory::compute(write).await?)
 }
 
 /// The job or pod whose log a request asks for.
@@ -153,25 +163,34 @@ fn parse_size(text: &str) -> Option<u64> {
     Some(quantity.units())
 }
 
-async fn container_logs(call: &Call, job_id: &str, tasks: &[Task]) -> Result<Vec<Value>> {
+/// Gives each container's excerpt, with the id that PaddleFlow has for the container.
+async fn read_excerpts(
+    call: &Call,
+    job_id: &str,
+    tasks: &[Task],
+) -> Result<Vec<(String, Excerpt)>> {
     let container_count: usize = tasks.iter().map(|task| task.containers.len()).sum();
     let limits = Limits::read(call, container_count)?;
-    let mut logs = Vec::new();
+    let mut excerpts = Vec::new();
     for task in tasks {
         for container in &task.containers {
             let excerpt = read_excerpt(call, job_id, task, &container.name, limits).await?;
-            let content: String = excerpt.lines.into_iter().collect();
-            logs.push(json!({
-                "taskID": format!("{}_{}/{}", task.pod, task.uid, container.name),
-                "logInfo": {
-                    "logContent": content,
-                    "hasNextPage": excerpt.has_more,
-                    "truncated": excerpt.has_gap,
-                },
-            }));
+            let id = format!("{}_{}/{}", task.pod, task.uid, container.name);
+            excerpts.push((id, excerpt));
         }
     }
-    Ok(logs)
+    Ok(excerpts)
+}
+
+fn container_log((id, excerpt): (String, Excerpt)) -> Value {
+    let content: String = excerpt.lines.into_iter().collect();
+    let mut log = json!({
+        "taskID": id,
+        "logInfo": {"hasNextPage": excerpt.has_more, "truncated": excerpt.has_gap},
+    });
+    // The text is moved in afterwards, because `json!` would copy it.
+    log["logInfo"]["logContent"] = content.into();
+    log
 }
 
 async fn read_excerpt(
@@ -199,9 +218,15 @@ async fn read_excerpt(
         .read_logs(&call.caller, job_id, &query)
         .await?;
     let mut excerpt = Excerpt::new(limits);
+    let mut counted_bytes = 0;
     while !reader.is_done() && !excerpt.is_complete() {
         for piece in reader.next(READ_TIMEOUT).await? {
             excerpt.push(piece.to_record());
+        }
+        // An excerpt from the tail also shrinks, so only what exceeds its largest size is new.
+        if excerpt.bytes > counted_bytes {
+            memory::reserve(COPIES_OF_TEXT * (excerpt.bytes - counted_bytes)).await?;
+            counted_bytes = excerpt.bytes;
         }
     }
     Ok(excerpt)

@@ -3,16 +3,21 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
+use axum::response::{IntoResponse, Response};
 use regatta_model::job::statistics::StatisticsQuery;
 use regatta_model::queue::usage::GpuUse;
 use regatta_model::units::duration::Period;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::entity::Entity;
 use super::request::{Call, Posted};
-use super::{Code, Failure, Reply, jobs, queues, times};
+use super::{Code, Failure, Reply, Result, jobs, queues, times};
+use crate::app::shared::memory;
 
 const DEFAULT_STEP_SECONDS: u32 = 60;
+/// A job's card time takes about this much as a row, as a view and as text together.
+const BYTES_PER_CARD_TIME: usize = 768;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Metric {
@@ -84,14 +89,14 @@ pub async fn detail(call: Call) -> Reply {
     ))
 }
 
-pub async fn card_time(Posted { call, fields }: Posted) -> Reply {
+pub async fn card_time(Posted { call, fields }: Posted) -> Result<Response> {
     let queue_names = fields.texts("queueNames")?;
     let start = fields.text("startTime")?;
     let end = fields.text("endTime")?;
     report_card_time(&call, &queue_names, &start, &end).await
 }
 
-pub async fn card_time_of_queue(call: Call) -> Reply {
+pub async fn card_time_of_queue(call: Call) -> Result<Response> {
     let queue_names = std::slice::from_ref(&call.name);
     let start = call.query("startTime").unwrap_or_default();
     let end = call.query("endTime").unwrap_or_default();
@@ -99,7 +104,12 @@ pub async fn card_time_of_queue(call: Call) -> Reply {
 }
 
 /// Reports card time by queue, user and job. Queues that the caller cannot see are left out.
-async fn report_card_time(call: &Call, queue_names: &[String], start: &str, end: &str) -> Reply {
+async fn report_card_time(
+    call: &Call,
+    queue_names: &[String],
+    start: &str,
+    end: &str,
+) -> Result<Response> {
     let start = times::parse("startTime", start, Code::InvalidArguments)?.and_utc();
     let end = times::parse("endTime", end, Code::InvalidArguments)?.and_utc();
     if start >= end {
@@ -118,51 +128,89 @@ async fn report_card_time(call: &Call, queue_names: &[String], start: &str, end:
     }
     let usage = &call.app.usage;
     let all_jobs = usage.gpu_use(&call.caller, &reported, start..end).await?;
-    let data: Vec<Value> = reported
-        .iter()
-        .map(|queue| queue_card_time(queue, &all_jobs))
-        .collect();
-    Ok(Json(json!({"data": data})))
+    memory::reserve(BYTES_PER_CARD_TIME * all_jobs.len()).await?;
+    let write = move || {
+        let data = reported
+            .iter()
+            .map(|queue| queue_card_time(queue, &all_jobs))
+            .collect();
+        Json(CardTimeReport { data }).into_response()
+    };
+    Ok(memory::compute(write).await?)
+}
+
+/// A report can hold 100,000 jobs, which would take several times the memory as JSON values.
+#[derive(Serialize)]
+struct CardTimeReport<'a> {
+    data: Vec<QueueCardTime<'a>>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct QueueCardTime<'a> {
+    card_time: f64,
+    detail: Vec<UserCardTime<'a>>,
+    device_type: &'static str,
+    queue_name: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct UserCardTime<'a> {
+    job_count: usize,
+    job_info_list: Vec<JobCardTime<'a>>,
+    total_card_time: f64,
+    user_name: &'a str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct JobCardTime<'a> {
+    card_time: f64,
+    create_time: String,
+    device_count: u64,
+    finish_time: String,
+    job_id: &'a str,
+    start_time: String,
 }
 
 /// `all_jobs` must be sorted by queue, and then by owner.
-fn queue_card_time(queue: &str, all_jobs: &[GpuUse]) -> Value {
+fn queue_card_time<'a>(queue: &str, all_jobs: &'a [GpuUse]) -> QueueCardTime<'a> {
     let jobs = all_jobs
         .chunk_by(|a, b| a.queue == b.queue)
         .find(|jobs| jobs[0].queue == queue)
         .unwrap_or_default();
-    let users: Vec<Value> = jobs
+    let users = jobs
         .chunk_by(|a, b| a.owner == b.owner)
         .map(user_card_time)
         .collect();
-    json!({
-        "queueName": Entity::Queue.paddleflow_name(queue),
-        "cardTime": total_hours(jobs),
-        "deviceType": "nvidia.com/gpu",
-        "detail": users,
-    })
+    QueueCardTime {
+        card_time: total_hours(jobs),
+        detail: users,
+        device_type: "nvidia.com/gpu",
+        queue_name: Entity::Queue.paddleflow_name(queue),
+    }
 }
 
 /// `jobs` are those of one user, and there is at least one.
-fn user_card_time(jobs: &[GpuUse]) -> Value {
-    let job_list: Vec<Value> = jobs.iter().map(job_card_time).collect();
-    json!({
-        "userName": jobs[0].owner,
-        "jobCount": jobs.len(),
-        "totalCardTime": total_hours(jobs),
-        "jobInfoList": job_list,
-    })
+fn user_card_time(jobs: &[GpuUse]) -> UserCardTime<'_> {
+    UserCardTime {
+        job_count: jobs.len(),
+        job_info_list: jobs.iter().map(job_card_time).collect(),
+        total_card_time: total_hours(jobs),
+        user_name: &jobs[0].owner,
+    }
 }
 
-fn job_card_time(job: &GpuUse) -> Value {
-    json!({
-        "jobId": job.job,
-        "cardTime": total_hours(std::slice::from_ref(job)),
-        "deviceCount": job.gpus as u64,
-        "createTime": times::format(job.created_at),
-        "startTime": times::format(job.admitted_at),
-        "finishTime": times::format(job.ended_at),
-    })
+fn job_card_time(job: &GpuUse) -> JobCardTime<'_> {
+    JobCardTime {
+        card_time: total_hours(std::slice::from_ref(job)),
+        create_time: times::format(job.created_at),
+        device_count: job.gpus as u64,
+        finish_time: times::format(job.ended_at),
+        job_id: &job.job,
+        start_time: times::format(job.admitted_at),
+    }
 }
 
 /// Sums GPU-hours, and rounds down to two decimals.
