@@ -463,6 +463,8 @@ async fn check_job(
                 None => {
                     is_after_gap = line.contains("missing");
                     has_gap = true;
+                    let reason = &runs[attempt as usize - 1]["outcome"]["reason"]["code"];
+                    eprintln!("run {attempt} of {id} ({reason}), after line {last}: {line}");
                 }
             }
         }
