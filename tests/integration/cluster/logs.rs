@@ -68,6 +68,23 @@ async fn a_stream_that_ends_or_falls_silent_is_opened_again() {
 }
 
 #[tokio::test]
+async fn a_last_read_that_ends_early_is_not_taken_for_a_rotation() {
+    const LAST_READ: &[&str] = &["/log?", "follow=false", "sinceTime="];
+    let namespace = Namespace::create().await;
+    let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
+    proxy.always(CREATE, Fault::Rewrite(mount_labels));
+    proxy.inject(LAST_READ, 1, Fault::EmptyReply);
+    let id = server
+        .submit(job(format!("echo before; {UNTIL_LET_GO}; echo after")))
+        .await;
+    server.logged(&id, "before").await;
+    let_go(&namespace, &id).await;
+    server.reaches(&id, "succeeded").await;
+    assert_eq!(server.log(&id, "").await, "before\nafter\n");
+    assert_eq!(proxy.count(LAST_READ), 2);
+}
+
+#[tokio::test]
 async fn a_node_that_cannot_follow_is_polled_and_its_error_stays_out_of_the_log() {
     let namespace = Namespace::create().await;
     let (server, proxy) = namespace.server_behind_proxy(json!({})).await;

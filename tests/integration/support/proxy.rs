@@ -23,6 +23,8 @@ use super::{check, eventually};
 pub enum Fault {
     /// Answers with this status and reason and `Retry-After: 2`, and passes nothing on.
     Refuse(u16, &'static str),
+    /// Answers 200 with nothing, and passes nothing on.
+    EmptyReply,
     /// Passes the request on, and answers 504.
     LoseReply,
     /// Passes the request on once the token is cancelled, even if its sender has gone.
@@ -208,6 +210,7 @@ async fn handle(
     }
     match &fault {
         Some(Fault::Refuse(code, reason)) => return error_response(*code, reason),
+        Some(Fault::EmptyReply) => return Response::default(),
         Some(Fault::Rewrite(change)) => {
             let mut object = serde_json::from_slice(&body).unwrap();
             change(&mut object);

@@ -124,6 +124,7 @@ impl Follower {
         let mut backoff = Backoff::default();
         let mut mode_while_running = Mode::Follow;
         let mut first_failure_after_end = None;
+        let mut has_asked_again = false;
         loop {
             let source = *self.source.borrow_and_update();
             let mode = match source {
@@ -135,6 +136,14 @@ impl Follower {
                 ResponseEnd::Clean { .. } if source == Source::Running => {
                     backoff = Backoff::default();
                     self.pause_while_running(mode).await;
+                    continue;
+                }
+                // A response that was ended early looks like that of a log that was rotated away.
+                ResponseEnd::Clean {
+                    lacks_overlap: true,
+                } if !has_asked_again => {
+                    has_asked_again = true;
+                    backoff.pause().await;
                     continue;
                 }
                 ResponseEnd::Clean { lacks_overlap } => {
