@@ -66,8 +66,10 @@ fn cluster_card(cluster: &Cluster, nodes: &[NodeStatus]) -> Markup {
                     " " (badge("cordoned"))
                 }
             }
-            @if let (Some(trouble), Some(since)) = (&cluster.trouble, cluster.stale_since) {
-                p.error { "Last healthy " (ago(since)) ": " (trouble) }
+            @if let Some(trouble) = &cluster.trouble {
+                @if let Some(since) = cluster.stale_since {
+                    p.error { "Last healthy " (ago(since)) ": " (trouble) }
+                }
             }
             p.hint { (cluster.runs) " running · serves " (available_kinds(cluster)) }
             @if let Some(capacity) = &cluster.capacity {

@@ -163,7 +163,10 @@ fn is_same_grant(one: &Value, other: &Value) -> bool {
 
 /// The JSON merge patch that turns `old` into `new`.
 fn merge_patch(old: &Value, new: &Value) -> Value {
-    let (Some(old_fields), Some(new_fields)) = (old.as_object(), new.as_object()) else {
+    let Some(old_fields) = old.as_object() else {
+        return new.clone();
+    };
+    let Some(new_fields) = new.as_object() else {
         return new.clone();
     };
     let mut patch = Map::new();
