@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use regatta_model::DateTime;
 use regatta_model::job::run::{ObjectRef, RunId, Task, TaskState, Verdict};
 use regatta_render::kinds::{self, POD};
-use regatta_render::{Json, Kind, PodView, Status, metadata};
+use regatta_render::{Json, Kind, Kill, PodView, Status, handover, metadata};
 use serde_json::Value;
 use tokio::sync::Notify;
 
@@ -32,6 +32,12 @@ pub struct WorkloadView {
     pub status: Status,
     /// Whether its controller has written any status at all.
     pub is_noticed: bool,
+    /// Its spec asks for it to be suspended.
+    pub is_suspended: bool,
+    /// It was suspended after it had made pods, and may have been resumed since.
+    pub was_taken_back: bool,
+    /// The LocalQueue that it is in, even if Kueue's webhook has put it there.
+    pub kueue_queue: Option<String>,
     /// Its deletion has been asked for.
     pub deleting: bool,
     /// It no longer exists, and this was its last known state.
@@ -55,6 +61,22 @@ impl Objects {
 
     pub fn workloads(&self) -> impl Iterator<Item = &WorkloadView> + Clone {
         self.workloads.values().map(Arc::as_ref)
+    }
+
+    /// Whether some pod has been deleted, by anyone.
+    pub fn has_lost_pods(&self) -> bool {
+        self.pods().any(|pod| pod.removed || pod.deleting)
+    }
+
+    /// Returns the workload that has made this pod, if that is one that the watch sees.
+    pub fn controller_of(&self, pod: &PodView) -> Option<&WorkloadView> {
+        self.workloads.get(pod.controller.as_ref()?).map(Arc::as_ref)
+    }
+
+    /// Returns the LocalQueue in which Kueue manages the run, if it does.
+    pub fn kueue_queue(&self) -> Option<&str> {
+        self.workloads()
+            .find_map(|workload| workload.kueue_queue.as_deref())
     }
 
     /// Returns the objects that have not been removed, with workloads before pods.
@@ -108,7 +130,14 @@ impl Objects {
         let uid = uid_of(workload);
         let earlier = self.workloads.get(uid);
         let status_fields = workload["status"].as_object();
+        let is_suspended = runtime.is_suspended(workload);
+        let was_taken_back = earlier.is_some_and(|earlier| {
+            earlier.was_taken_back || (is_suspended && !earlier.is_suspended && !self.pods.is_empty())
+        });
         let view = WorkloadView {
+            is_suspended,
+            was_taken_back,
+            kueue_queue: handover::kueue_queue(workload).map(str::to_owned),
             object: reference(kind, workload.at("/metadata/name").text(), uid),
             status: runtime.status(workload),
             is_noticed: status_fields.is_some_and(|fields| !fields.is_empty()),
@@ -384,6 +413,16 @@ impl Subscription {
         match runs.get_mut(&self.run) {
             Some(cached) => std::mem::take(&mut cached.in_doubt),
             None => false,
+        }
+    }
+
+    /// Notes that the kubelet has killed one of a pod's containers.
+    pub fn note_kill(&self, pod_uid: &str, kill: Kill) {
+        let mut runs = self.cache.runs.lock();
+        if let Some(cached) = runs.get_mut(&self.run)
+            && let Some(pod) = cached.objects.pods.get_mut(pod_uid)
+        {
+            Arc::make_mut(pod).note_kill(kill);
         }
     }
 

@@ -121,6 +121,8 @@ reason_codes! {
     PodsMissing = "pods_missing",
     ImagePull = "image_pull",
     ContainerConfig = "container_config",
+    /// A sidecar or an init container keeps ending, and the main container waits for it.
+    CrashLoop = "crash_loop",
     /// The cluster refuses the run's objects.
     Refused = "refused",
     PodRefused = "pod_refused",
@@ -135,7 +137,7 @@ reason_codes! {
     Failed = "failed",
     OutOfMemory = "out_of_memory",
     OutOfDisk = "out_of_disk",
-    /// The exit code is 137, and no cause is given.
+    /// The kubelet has killed it for a probe or a hook, or the exit code is 137 with no cause given.
     Killed = "killed",
     StartError = "start_error",
     Timeout = "timeout",
@@ -186,7 +188,7 @@ impl ReasonCode {
     /// Returns the kind of failure, for a run that has ended badly with this code.
     pub fn category(&self) -> Category {
         match self {
-            Self::Failed | Self::Killed | Self::StartError => Category::Program,
+            Self::Failed | Self::Killed | Self::StartError | Self::CrashLoop => Category::Program,
             Self::OutOfMemory => Category::OutOfMemory,
             Self::OutOfDisk => Category::OutOfDisk,
             Self::Timeout => Category::Deadline,

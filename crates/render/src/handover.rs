@@ -7,10 +7,19 @@ use serde_json::{Value, json};
 
 use crate::context::Context;
 use crate::json::Json;
-use crate::kinds::{self, POD_GROUP, PodGroupMaker, Runtime};
+use crate::kinds::{self, Overrides, POD_GROUP, PodGroupMaker, Runtime};
 use crate::pod::request;
 use crate::policy::kueue;
 use crate::workload::{Rendered, RenderedPodSet};
+
+/// A held-back workload waits in this LocalQueue, which does not exist. Without a queue, Kueue's
+/// webhook would put it in the namespace's default one, and Kueue would start it from there.
+const HOLDING_QUEUE: &str = "regatta-held-back";
+
+/// Returns the LocalQueue that a workload is in, whoever has put it there.
+pub fn kueue_queue(workload: &Value) -> Option<&str> {
+    workload["metadata"]["labels"][kueue::QUEUE_LABEL].as_str()
+}
 
 /// Returns the merge patch that releases a held-back workload.
 ///
@@ -29,6 +38,9 @@ pub(crate) fn apply(
 ) -> Result<(), ValidationErrors> {
     if context.run_settings.kueue.is_some() {
         check_for_kueue(rendered)?;
+        for workload in &mut rendered.workloads {
+            workload["metadata"]["labels"][kueue::QUEUE_LABEL] = HOLDING_QUEUE.into();
+        }
     }
     if let Some(queue) = &context.run_settings.volcano
         && !context.info.local
@@ -58,16 +70,21 @@ fn check_for_kueue(rendered: &mut Rendered) -> Result<(), ValidationErrors> {
 
 fn hand_to_volcano(rendered: &mut Rendered, queue: &str, group_name: &str) {
     let mut needs_group = false;
+    let mut overrides = Overrides::default();
     for object in &mut rendered.workloads {
         let Some(runtime) = kinds::of(object) else {
             continue;
         };
-        let joins_our_group = runtime.hand_to_volcano(object, queue) == PodGroupMaker::Regatta;
+        let group_maker = runtime.hand_to_volcano(object, queue, &mut overrides);
+        let joins_our_group = group_maker == PodGroupMaker::Regatta;
         needs_group |= joins_our_group;
         for set in runtime.pod_sets(object) {
-            let template = object.make(&set.template);
-            template["spec"]["schedulerName"] = "volcano".into();
+            if runtime.can_set("schedulerName") {
+                let scheduler = format!("{}/spec/schedulerName", set.template);
+                overrides.set(object, &scheduler, "volcano", Overrides::VOLCANO);
+            }
             if joins_our_group {
+                let template = object.make(&set.template);
                 template.merge(&json!({"metadata": {"annotations": {
                     "scheduling.k8s.io/group-name": group_name,
                     "volcano.sh/task-spec": set.role,
@@ -75,6 +92,8 @@ fn hand_to_volcano(rendered: &mut Rendered, queue: &str, group_name: &str) {
             }
         }
     }
+    overrides.warnings.dedup();
+    rendered.warnings.extend(overrides.warnings);
     if needs_group {
         let group = pod_group(rendered, queue, group_name);
         rendered.companions.push(group);

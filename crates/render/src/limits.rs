@@ -139,6 +139,7 @@ fn size_as_written(spec: &JobSpec) -> Size {
     overlays(spec)
         .chain(&spec.manifest)
         .chain(&spec.config_maps)
+        .chain(&spec.services)
         .map(Size::of)
         .fold(of_lists, Size::plus)
 }

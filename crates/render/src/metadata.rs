@@ -23,12 +23,17 @@ pub const ROLE_LABEL: &str = "regatta.dev/role";
 /// Names the task of a pod that has no index.
 pub const TASK_LABEL: &str = "regatta.dev/task";
 /// Holds the number to add to a pod's index in its Job, where one role is split over several Jobs.
+/// A pod with no index of its own has this one.
 pub const FIRST_INDEX_LABEL: &str = "regatta.dev/first-index";
 pub const MAIN_CONTAINER_ANNOTATION: &str = "regatta.dev/main-container";
+/// Marks a pod whose deadline is not its own, but Regatta's way of stopping it.
+pub const STOPPED_ANNOTATION: &str = "regatta.dev/stopped";
 const STAMP_ANNOTATION: &str = "regatta.dev/applied";
 
 /// Kubernetes sets this label to a pod's index in an Indexed Job.
 pub(crate) const COMPLETION_INDEX_LABEL: &str = "batch.kubernetes.io/job-completion-index";
+/// KubeRay sets this label to a worker's index in its group.
+pub(crate) const RAY_INDEX_LABEL: &str = "ray.io/worker-group-replica-index";
 /// Kubeflow's operators set this label to a pod's index in its role.
 pub(crate) const REPLICA_INDEX_LABEL: &str = "training.kubeflow.org/replica-index";
 
@@ -142,6 +147,11 @@ fn ownership(context: &Context<'_>) -> Value {
         INSTALLATION_LABEL: context.installation,
         CLUSTER_LABEL: context.cluster,
     }}})
+}
+
+/// Gives the only pod of a role the index 0, which its operator does not.
+pub(crate) fn mark_as_only_pod(template: &mut Value) {
+    template.merge(&json!({"metadata": {"labels": {FIRST_INDEX_LABEL: "0"}}}));
 }
 
 pub(crate) fn mark_companion(object: &mut Value, context: &Context<'_>) {

@@ -60,8 +60,56 @@ pub enum Phase {
     Running,
     Suspended,
     Succeeded,
-    /// The text is the controller's own account of the failure.
-    Failed(String),
+    Failed(WorkloadFailure),
+}
+
+impl Phase {
+    /// Tells whether the controller has given its verdict.
+    pub fn is_final(&self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed(_))
+    }
+}
+
+/// A controller's verdict that its workload has failed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct WorkloadFailure {
+    /// The controller's own words.
+    pub account: String,
+    pub cause: FailureCause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum FailureCause {
+    /// The workload has passed a deadline of its own.
+    Deadline,
+    /// The program has exited with this code, which no container's status shows.
+    ExitCode(i32),
+    Other,
+}
+
+/// The host names that a kind derives from its object's name.
+#[derive(Debug, Default)]
+pub struct HostNames {
+    pub pods: Vec<HostPattern>,
+    /// The Service that the controller makes, and that the pods' names are under.
+    pub service: Option<String>,
+}
+
+/// A host name is the object's name, then the stem, and then some indexes with a dash before each.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPattern {
+    pub stem: String,
+    pub indexes: usize,
+}
+
+impl HostPattern {
+    /// Makes the pattern of `NAME-ROLE`, followed by this many indexes.
+    pub fn of_role(role: &str, indexes: usize) -> Self {
+        Self {
+            stem: format!("-{role}"),
+            indexes,
+        }
+    }
 }
 
 /// What a workload's `status` says.
@@ -101,6 +149,8 @@ pub struct Rendered {
     /// The other objects that the pods need. The first workload is to own these.
     pub companions: Vec<Value>,
     pub completion: Completion,
+    /// The status that the first workload is to begin with, where earlier runs did part of its work.
+    pub initial_status: Option<Value>,
     /// The pod sets of all workloads.
     pub pod_sets: Vec<RenderedPodSet>,
     pub endpoints: Vec<Endpoint>,

@@ -11,6 +11,8 @@ metadata:
   labels: {{- include "regatta.labels" $ | nindent 4 }}
 rules:
   - {apiGroups: [batch], resources: [jobs], verbs: {{ $run }}}
+  {{- /* A Job's next run is told which of its indexes have finished. */}}
+  - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
   {{- /* These go with the run's main object. `get` finds one again when the answer to its creation was lost. */}}

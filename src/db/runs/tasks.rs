@@ -1,5 +1,6 @@
 //! Tasks, which hold the last known state of each of a run's pods.
 
+use regatta_model::job::completion::FinishedTasks;
 use regatta_model::job::run::{RunId, Task};
 use regatta_model::page::Window;
 
@@ -34,6 +35,25 @@ pub async fn of_run(connection: &mut Connection, run: &RunId) -> Result<Vec<Task
     )
     .fetch_all(connection)
     .await
+}
+
+/// Returns the tasks that have completed in a job's runs before this one.
+pub async fn completed_before(connection: &mut Connection, run: &RunId) -> Result<FinishedTasks> {
+    let row = sqlx::query!(
+        r#"SELECT array_agg(DISTINCT index ORDER BY index) FILTER (WHERE index IS NOT NULL) AS indexes,
+                  count(*) FILTER (WHERE index IS NULL) AS "without_index!"
+           FROM (SELECT (detail ->> 'index')::bigint AS index FROM tasks
+                 WHERE job_id = $1 AND attempt < $2 AND detail ->> 'completed' = 'true') AS completed"#,
+        run.job,
+        run.attempt
+    )
+    .fetch_one(connection)
+    .await?;
+    let indexes = row.indexes.unwrap_or_default();
+    Ok(FinishedTasks {
+        indexes: indexes.into_iter().map(|index| index as u32).collect(),
+        without_index: row.without_index as u32,
+    })
 }
 
 pub struct NumberedTask {

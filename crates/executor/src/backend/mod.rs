@@ -18,8 +18,8 @@ use regatta_model::DateTime;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::run::ObjectRef;
 use regatta_model::protocol::Inventory;
-use regatta_render::Kind;
-use serde_json::Value;
+use regatta_render::{Kill, Kind};
+use serde_json::{Value, json};
 
 use crate::cache::Cache;
 
@@ -90,6 +90,13 @@ pub struct Warning {
     pub message: String,
 }
 
+/// An event in which the kubelet says that it kills a container for a probe or a hook.
+#[derive(Clone, Debug)]
+pub struct KillEvent {
+    pub pod_uid: String,
+    pub kill: Kill,
+}
+
 /// How a deletion treats what depends on the object.
 #[derive(Clone, Copy, Debug)]
 pub enum Propagation {
@@ -149,6 +156,11 @@ pub trait Backend: Send + Sync {
     /// Applies a merge patch. Like `delete`, it does nothing once the object with that UID is gone.
     async fn patch(&self, namespace: &str, object: &ObjectRef, patch: &Value) -> Result<()>;
 
+    /// Applies a merge patch to an object's status.
+    async fn patch_status(&self, namespace: &str, object: &ObjectRef, status: &Value) -> Result<()> {
+        self.patch(namespace, object, &json!({"status": status})).await
+    }
+
     async fn delete(
         &self,
         namespace: &str,
@@ -158,6 +170,16 @@ pub trait Backend: Send + Sync {
 
     /// Returns the warnings about one object, oldest first.
     async fn warnings(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>>;
+
+    /// Returns the kills that the namespace's events tell of now, oldest first.
+    async fn kills(&self, _namespace: &str) -> Result<Vec<KillEvent>> {
+        Ok(Vec::new())
+    }
+
+    /// Whether the cluster has controllers that make a pod again when it has ended or gone.
+    fn replaces_pods(&self) -> bool {
+        true
+    }
 
     /// Streams a container's output, with an RFC 3339 time and a space before each line.
     async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>>;

@@ -162,6 +162,9 @@ impl Follower {
                 "reading a log failed"
             );
             if source != Source::Running {
+                if Box::pin(self.is_pod_gone()).await {
+                    return Some(self.describe_removal());
+                }
                 let first_failure = *first_failure_after_end.get_or_insert_with(Instant::now);
                 let stuck_since = self.delivered_at.max(first_failure);
                 if stuck_since.elapsed() >= self.context.options.log_drain.0 {
@@ -175,6 +178,19 @@ impl Follower {
                 () = backoff.pause() => {}
                 Ok(()) = self.source.changed() => {}
             }
+        }
+    }
+
+    /// Whether the node will never serve the log again. It forgets a pod that it has written off,
+    /// even while a finalizer keeps that pod in the cluster.
+    async fn is_pod_gone(&self) -> bool {
+        let backend = &self.context.backend;
+        match backend.get(&self.namespace, POD, &self.stream.pod).await {
+            Ok(Some(pod)) if uid_of(&pod) == self.stream.pod_uid => {
+                PodView::of(&pod, &self.run).is_written_off
+            }
+            Ok(_) => true,
+            Err(_) => false,
         }
     }
 

@@ -281,7 +281,8 @@ impl Shipper {
         for (key, follower) in &self.followers {
             if follower.kind == ContainerKind::Main {
                 let time = follower.last_output.load(Ordering::Relaxed);
-                times.insert(key.pod_uid.clone(), time);
+                let latest = times.entry(key.pod_uid.clone()).or_insert(time);
+                *latest = time.max(*latest);
             }
         }
         times

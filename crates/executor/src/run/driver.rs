@@ -54,6 +54,8 @@ pub(super) struct Driver {
     pub completion: Completion,
     /// The UIDs of unlabelled pods that are known not to be this run's.
     pub foreign_pods: HashSet<String>,
+    /// How many ends of its containers each pod had when its events were last read, by its UID.
+    pub checked_ends: HashMap<String, usize>,
     pub shipper: Shipper,
     pub start_permit: Option<StartPermit>,
     /// The revision of the job whose labels and annotations the cluster has called invalid.
@@ -89,6 +91,7 @@ impl Driver {
             endpoints: Vec::new(),
             completion: Completion::default(),
             foreign_pods: HashSet::new(),
+            checked_ends: HashMap::new(),
             shipper,
             start_permit: Some(start_permit),
             refused_metadata: None,

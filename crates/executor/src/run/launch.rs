@@ -164,6 +164,9 @@ impl Driver {
             let name = created.at("/metadata/name").text();
             workloads.push(reference(kind, name, uid_of(&created)));
         }
+        if let Some(status) = &rendered.initial_status {
+            self.set_initial_status(&workloads[0], status).await?;
+        }
         for companion in &rendered.companions {
             // The first workload owns the companions, so that they are removed with it.
             let mut companion = companion.clone();
@@ -172,6 +175,18 @@ impl Driver {
             self.create_or_find(kind, &companion, options).await?;
         }
         Ok(workloads)
+    }
+
+    /// An executor that may not write the status still runs the job, which then does all its work.
+    async fn set_initial_status(&self, workload: &ObjectRef, status: &Value) -> backend::Result<()> {
+        let backend = &self.context.backend;
+        match backend.patch_status(&self.namespace, workload, status).await {
+            Err(error) if error.is_lasting() => {
+                tracing::warn!(%error, "could not mark finished indexes, so they run again");
+                Ok(())
+            }
+            result => result,
+        }
     }
 
     /// Creates an object. Its name is derived from the run, so if an earlier try has created it and

@@ -27,7 +27,9 @@
 //!   executor that has been replaced can still create an object but can never get it released.
 //! - A successor can pick up any phase from the lease and the cluster alone.
 //! - A limit ends a run, and an object counts as gone, only after a direct read.
-//! - Pods are stopped and their logs are stored before anything is deleted.
+//! - A run stops in this order: no controller can make a new pod, the pods stop, their logs are
+//!   stored, and only then are the pods deleted.
+//! - A controller's verdict, and a pod's own, outrank what exit codes and deletions suggest.
 //! - Wall time comes from the context's clock and elapsed time from Tokio, so tests control both.
 //!
 //! # Failure cases
@@ -40,13 +42,17 @@
 
 mod adopt;
 mod context;
+mod controllers;
 mod crashes;
 mod driver;
 mod judge;
+mod kills;
+mod kueue;
 mod labels;
 mod launch;
 mod observe;
 mod orders;
+mod peers;
 mod phases;
 mod release;
 mod render;

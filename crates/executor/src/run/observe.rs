@@ -34,6 +34,10 @@ const NEWS_DELAY: Duration = Duration::from_millis(900);
 const FIRST_POD_WAIT: Duration = Duration::from_secs(10);
 /// When a run seems over, its pods' statuses and last output each get this long to arrive.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
+/// A controller that has a verdict to give does so within this long of a pod's last change. It
+/// first deletes all of its pods, which takes longer the more there are.
+const VERDICT_SILENCE: Duration = Duration::from_secs(5);
+const LONGEST_VERDICT_WAIT: Duration = Duration::from_secs(120);
 /// Most pods start before their events are first read. After that, the reads grow rarer.
 const SHORTEST_WARNINGS_GAP: Duration = Duration::from_secs(2);
 const LONGEST_WARNINGS_GAP: Duration = Duration::from_secs(60);
@@ -115,12 +119,16 @@ impl Driver {
             self.label_spawned_pods().await;
             state.next_spawned_pods = Instant::now() + SPAWNED_PODS_TICK;
         }
-        let mut objects = self.refresh().await;
+        let mut objects = self.refresh_with_kills().await;
         if !objects.pods.is_empty() || state.began.elapsed() > FIRST_POD_WAIT {
             self.start_permit = None;
         }
 
         let mut assessment = self.assess(&objects, &state.warnings);
+        if self.completion.awaits_verdict && assessment.is_setback() {
+            objects = self.wait_for_verdict().await;
+            assessment = self.assess(&objects, &state.warnings);
+        }
         // One rank's failure brings down others, and their statuses may arrive before its own.
         let is_blame_unsure = objects.pods.len() > 1 && assessment.blames_a_container();
         if is_blame_unsure {
@@ -133,6 +141,7 @@ impl Driver {
 
         let result = match assessment {
             Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome) => {
+                let outcome = self.explain_eviction(outcome, &objects).await;
                 let settings = self.context.settings();
                 return Err(issues::reconsider(outcome, &settings.pod_issues).into());
             }
@@ -166,9 +175,28 @@ impl Driver {
     async fn gather_all_evidence(&mut self) -> Objects {
         self.label_spawned_pods().await;
         self.read_directly().await;
-        self.refresh().await;
-        let _ = tokio::time::timeout(SETTLING_TIME, self.shipper.drain()).await;
-        self.refresh().await
+        // A controller may be about to replace a pod that is lost, so then nothing is waited for.
+        if !self.refresh().await.has_lost_pods() {
+            let _ = tokio::time::timeout(SETTLING_TIME, self.shipper.drain()).await;
+        }
+        self.refresh_with_kills().await
+    }
+
+    /// Waits for a controller that may have ended pods on purpose to say so, for as long as the
+    /// run's objects keep changing.
+    async fn wait_for_verdict(&mut self) -> Objects {
+        let deadline = Instant::now() + LONGEST_VERDICT_WAIT;
+        loop {
+            let objects = self.refresh_with_kills().await;
+            let has_verdict = self.with_evidence(&objects, &[], judge::has_verdict);
+            if has_verdict || Instant::now() >= deadline || self.is_ordered_to_stop() {
+                return objects;
+            }
+            let news = tokio::time::timeout(VERDICT_SILENCE, self.view.changed()).await;
+            if news.is_err() {
+                return objects;
+            }
+        }
     }
 
     /// Reports on a run that goes on, and enforces its limits. Returns how long the next round may
@@ -236,7 +264,7 @@ impl Driver {
     }
 
     /// Halts a run that has passed its timeout, and otherwise returns how long it has left.
-    fn check_timeout(&self, started_at: Option<DateTime>) -> Result<Option<Duration>, Halt> {
+    pub(super) fn check_timeout(&self, started_at: Option<DateTime>) -> Result<Option<Duration>, Halt> {
         let Some(started_at) = started_at else {
             return Ok(None);
         };
@@ -276,8 +304,8 @@ impl Driver {
     }
 
     fn scheduling_grace(&self, objects: &Objects) -> SchedulingGrace {
-        let orders = self.orders.borrow();
-        let is_handed_over = orders.kueue.is_some() || orders.volcano.is_some();
+        let is_handed_over =
+            self.kueue_queue(objects).is_some() || self.orders.borrow().volcano.is_some();
         let is_gathering_pods = self.completion.pods != Some(1) && !objects.pods.is_empty();
         if is_handed_over || is_gathering_pods {
             SchedulingGrace::Waived
@@ -312,6 +340,7 @@ impl Driver {
     fn cannot_do_without(&self, pod: &PodView, objects: &Objects) -> bool {
         let leaders = self.completion.leaders.as_ref();
         self.completion.gang
+            || self.completion.vital_role.as_ref() == Some(&pod.task.role)
             || leaders.is_some_and(|leaders| leaders.role == pod.task.role)
             || objects.pods().filter(|pod| pod.is_live()).count() == 1
     }
@@ -337,7 +366,7 @@ impl Driver {
             completion: &self.completion,
             warnings,
             charge: &orders.requests,
-            kueue: orders.kueue.as_deref(),
+            kueue: orders.kueue.as_deref().or(objects.kueue_queue()),
             rules: &settings.submission,
             last_output: &last_output,
         })

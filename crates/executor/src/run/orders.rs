@@ -17,6 +17,7 @@ pub struct Orders {
     pub outcome: Option<Outcome>,
     pub started_at: Option<DateTime>,
     pub timeout: Option<Period>,
+    pub peer_timeout: Option<Period>,
     /// What the run is charged.
     pub requests: Resources,
     /// The LocalQueue, if Kueue admits the job.
@@ -36,6 +37,7 @@ impl Orders {
             outcome: lease.outcome.clone(),
             started_at: lease.started_at,
             timeout: spec.timeout,
+            peer_timeout: spec.peer_timeout,
             requests: lease.requests.clone(),
             kueue: lease.run_settings.kueue.clone(),
             volcano: lease.run_settings.volcano.clone(),

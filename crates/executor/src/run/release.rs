@@ -25,7 +25,13 @@ impl Driver {
     /// Patches each workload by its recorded UID, so that no other object of that name can start.
     async fn try_to_release(&self, run_settings: &RunSettings) -> backend::Result<()> {
         let backend = &self.context.backend;
+        let objects = self.view.objects();
         for workload in &self.workloads {
+            // Kueue's webhook has claimed it, so Kueue would stop whatever another has started.
+            let view = objects.workloads.get(&workload.uid);
+            if run_settings.kueue.is_none() && view.is_some_and(|view| view.kueue_queue.is_some()) {
+                continue;
+            }
             let patch = kinds::find(&workload.api_version, &workload.kind)
                 .and_then(|runtime| handover::release(runtime, run_settings));
             if let Some(patch) = patch {

@@ -1,4 +1,5 @@
-//! The phase `TearDown`: stops a run's pods, stores their logs, and only then removes anything.
+//! The phase `TearDown`: stops a run's controllers and then its pods, stores the pods' logs, and
+//! only then removes the pods.
 //!
 //! A run that has ended by itself has nothing to stop. Its end is reported first, and its objects
 //! are then deleted or kept for inspection. Any other run is reported as ended only once its pods
@@ -11,7 +12,8 @@ use regatta_model::job::run::{ContainerState, ObjectRef, Outcome, Verdict};
 use regatta_model::protocol::Progress;
 use regatta_model::reason::{Reason, ReasonCode};
 use regatta_render::kinds::POD;
-use regatta_render::{Phase as WorkloadPhase, PodView};
+use regatta_render::PodView;
+use regatta_render::metadata::STOPPED_ANNOTATION;
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -21,8 +23,6 @@ use crate::cache::{LOCAL_UID, Objects, pod_ref};
 use crate::retry::Refusals;
 
 const TICK: Duration = Duration::from_secs(1);
-/// Once the leader has finished, the other ranks get this long to finish before they are stopped.
-const PEERS_GRACE: Duration = Duration::from_secs(10);
 /// A kubelet gets this long beyond a pod's grace period before the pod is deleted under it.
 const KUBELET_SLACK: Duration = Duration::from_secs(15);
 /// A pod's grace period counts for at most a day.
@@ -44,7 +44,7 @@ impl Driver {
         self.start_permit = None;
         self.is_tearing_down = true;
         if outcome.verdict == Verdict::Succeeded && self.completion.peers_finish {
-            self.wait_for_peers(&mut outcome).await;
+            self.wait_for_peers(&mut outcome).await?;
         }
         let ended_by_itself = !self.is_ordered_to_stop() && self.is_settled(&self.view.objects());
         if !ended_by_itself {
@@ -67,7 +67,7 @@ impl Driver {
         self.report(ended, &objects).await?;
 
         if !keeps_objects {
-            for workload in present_workloads(&objects) {
+            for workload in self.present_workloads(&objects) {
                 // The sweeper removes whatever is left after a failure.
                 let _ = self.delete(&workload, Propagation::Background).await;
             }
@@ -75,30 +75,12 @@ impl Driver {
         Ok(())
     }
 
-    /// Lets the other ranks finish after the leader, and notes in the outcome if one of them fails.
-    async fn wait_for_peers(&mut self, outcome: &mut Outcome) {
-        let deadline = Instant::now() + PEERS_GRACE;
-        loop {
-            let objects = self.refresh().await;
-            let is_any_running = objects.pods().any(is_running);
-            if !is_any_running || Instant::now() >= deadline {
-                break;
-            }
-            self.wait_for_news(TICK).await;
-        }
-        let objects = self.view.objects();
-        let failed_late = objects.pods().find(|pod| pod.failed_container().is_some());
-        if let Some(pod) = failed_late {
-            outcome.reason.message += &format!(
-                " Task {} failed, but not before the leader had finished.",
-                pod.task.name
-            );
-        }
-    }
-
     /// Stops the pods and removes the objects. Returns the run's outcome, which changes if pods may
     /// have been left running.
     async fn stop_and_remove(&mut self, mut outcome: Outcome) -> Result<Outcome, Halt> {
+        // The server must know the outcome first, or a successor would blame the deletion.
+        let objects = self.report_stopping(&outcome).await?;
+        self.stop_controllers(&objects).await;
         self.stop_pods(&outcome).await?;
         self.shipper.drain().await;
         let removal = self.remove_objects(&outcome).await?;
@@ -158,9 +140,7 @@ impl Driver {
         if !self.has_workloads() || !objects.pods().all(PodView::has_exited) {
             return false;
         }
-        let is_whole_gang =
-            self.completion.gang && self.completion.pods == u32::try_from(objects.pods.len()).ok();
-        is_whole_gang
+        self.has_final_pods(objects)
             || self
                 .workloads
                 .iter()
@@ -204,7 +184,10 @@ impl Driver {
     /// this leaves its logs to be read.
     async fn signal_pods(&self, objects: &Objects, signalled: &mut HashSet<String>) {
         let backend = &self.context.backend;
-        let patch = json!({"spec": {"activeDeadlineSeconds": 1}});
+        let patch = json!({
+            "metadata": {"annotations": {STOPPED_ANNOTATION: "true"}},
+            "spec": {"activeDeadlineSeconds": 1},
+        });
         for pod in objects.pods() {
             if !pod.is_live() || pod.deleting || signalled.contains(&pod.task.uid) {
                 continue;
@@ -276,11 +259,16 @@ impl Driver {
         deleted: &mut HashSet<String>,
     ) -> backend::Result<()> {
         let mut result = Ok(());
-        for object in objects_to_delete(objects) {
+        for object in objects_to_delete(self.present_workloads(objects), objects) {
             if deleted.contains(&object.uid) {
                 continue;
             }
-            let deletion = self.delete(&object, Propagation::Foreground).await;
+            let propagation = if object.kind == POD.name {
+                Propagation::Background
+            } else {
+                Propagation::Foreground
+            };
+            let deletion = self.delete(&object, propagation).await;
             if deletion.is_ok() {
                 deleted.insert(object.uid);
             }
@@ -328,11 +316,7 @@ fn has_finished(workload: &ObjectRef, objects: &Objects) -> bool {
     let Some(view) = objects.workloads.get(&workload.uid) else {
         return false;
     };
-    let has_final_phase = matches!(
-        view.status.phase,
-        WorkloadPhase::Succeeded | WorkloadPhase::Failed(_)
-    );
-    has_final_phase && !view.status.active
+    view.status.phase.is_final() && !view.status.active
 }
 
 /// Returns how long the run's pods may take to stop.
@@ -340,12 +324,6 @@ fn time_to_stop(objects: &Objects) -> Duration {
     let longest_grace = objects.pods().map(|pod| pod.grace_seconds).max();
     let seconds = longest_grace.unwrap_or(0).min(MAX_GRACE_SECONDS);
     Duration::from_secs(seconds) + KUBELET_SLACK
-}
-
-fn present_workloads(objects: &Objects) -> Vec<ObjectRef> {
-    let mut present = objects.present();
-    present.retain(|object| object.kind != POD.name);
-    present
 }
 
 /// Whether every workload is gone or being deleted, so that none would replace a pod.
@@ -365,10 +343,10 @@ fn awaits_only_finalizers(objects: &Objects) -> bool {
 
 /// Returns the workloads, and the pods that will not go with them.
 ///
-/// The garbage collector overlooks orphans, and a pod that was made just as its owner's deletion
-/// began. Such pods are deleted once no owner could replace them.
-fn objects_to_delete(objects: &Objects) -> Vec<ObjectRef> {
-    let mut to_delete = present_workloads(objects);
+/// The garbage collector leaves the pods that were kept for their logs, and overlooks one that was
+/// made just as its owner's deletion began. Such pods are deleted once no owner could replace them.
+fn objects_to_delete(workloads: Vec<ObjectRef>, objects: &Objects) -> Vec<ObjectRef> {
+    let mut to_delete = workloads;
     if !are_owners_going(objects) {
         return to_delete;
     }

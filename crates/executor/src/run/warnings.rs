@@ -1,7 +1,7 @@
 //! Reads the warning events of a run that waits, since some causes of a wait show nowhere else.
 
 use regatta_model::job::run::TaskState;
-use regatta_render::{Json, Kind, PodView};
+use regatta_render::PodView;
 
 use super::driver::Driver;
 use crate::backend::Warning;
@@ -9,8 +9,6 @@ use crate::cache::Objects;
 
 /// The events of at most this many workloads of one run are read.
 const MAX_WORKLOADS_READ: usize = 8;
-/// The versions of Kueue's API are tried in this order.
-const KUEUE_API_VERSIONS: [&str; 2] = ["kueue.x-k8s.io/v1beta2", "kueue.x-k8s.io/v1beta1"];
 
 impl Driver {
     /// Returns the warnings about a pending pod, or if there is none, about the workloads that fail
@@ -28,7 +26,7 @@ impl Driver {
                 warnings.extend(self.warnings_about(&workload.uid).await);
             }
         }
-        if let Some(warning) = self.kueues_reason().await {
+        if let Some(warning) = self.kueues_reason(objects).await {
             warnings.push(warning);
         }
         warnings
@@ -42,35 +40,6 @@ impl Driver {
                 Vec::new()
             }
         }
-    }
-
-    /// Returns why Kueue holds the job back, which it says in the Workload that it makes for it.
-    async fn kueues_reason(&self) -> Option<Warning> {
-        let uses_kueue = self.orders.borrow().kueue.is_some();
-        if !uses_kueue {
-            return None;
-        }
-        let backend = &self.context.backend;
-        let selector = format!("kueue.x-k8s.io/job-uid={}", self.workloads.first()?.uid);
-        for api_version in KUEUE_API_VERSIONS {
-            let kind = Kind {
-                api_version,
-                name: "Workload",
-                plural: "workloads",
-            };
-            let Ok(found) = backend.list(&self.namespace, kind, &selector).await else {
-                continue;
-            };
-            let conditions = found.first()?.at("/status/conditions").items();
-            let quota_reserved = conditions
-                .iter()
-                .find(|condition| condition["type"] == "QuotaReserved")?;
-            return Some(Warning {
-                reason: "QuotaReserved".to_owned(),
-                message: quota_reserved["message"].text().to_owned(),
-            });
-        }
-        None
     }
 }
 

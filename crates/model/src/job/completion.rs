@@ -12,6 +12,14 @@ pub struct Completion {
     pub leaders: Option<Leaders>,
     /// The run fails when any task does.
     pub gang: bool,
+    /// A gang's other tasks go on after a failure, and its controller says when it has failed.
+    pub outlives_failures: bool,
+    /// The controller may delete pods on purpose, at a deadline or by a success policy. It does so
+    /// before it gives its verdict, which is therefore waited for.
+    pub awaits_verdict: bool,
+    /// The run cannot outlive a pod of this role. Its operator would replace the pod, and the
+    /// program would start again.
+    pub vital_role: Option<String>,
     /// The other tasks end by themselves at about the time that the leaders do.
     pub peers_finish: bool,
     /// The label selector of the run's pods, if they are only decided on at run time. Such pods are
@@ -38,4 +46,13 @@ impl Leaders {
             below: count,
         }
     }
+}
+
+/// The pods of a Job that have finished in the job's earlier runs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FinishedTasks {
+    /// The indexes of those that have one, in rising order.
+    pub indexes: Vec<u32>,
+    /// How many have no index.
+    pub without_index: u32,
 }

@@ -9,6 +9,7 @@ pub mod completion;
 pub mod demand;
 pub mod event;
 pub mod explanation;
+mod exported;
 pub mod lifecycle;
 pub mod log;
 pub mod run;

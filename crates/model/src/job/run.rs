@@ -156,6 +156,9 @@ pub struct Task {
     /// The pod's and its containers' states in a sentence.
     pub message: String,
     pub exit_code: Option<i32>,
+    /// Its program came to its end by itself, and succeeded. One that exits 0 when it is stopped has not.
+    #[serde(default)]
+    pub completed: bool,
     pub containers: Vec<Container>,
     pub started_at: Option<DateTime>,
     pub finished_at: Option<DateTime>,

@@ -1,18 +1,21 @@
 //! Turns the documents of a request into jobs.
 //!
-//! A request holds *items*, each of which is a job spec, a Kubernetes manifest or a ConfigMap. A
-//! manifest becomes a job of its own, and gets a copy of every ConfigMap.
+//! A request holds *items*, each of which is a job spec, a Kubernetes manifest or an *attachment*,
+//! which is a ConfigMap or a Service. A manifest becomes a job of its own, and gets a copy of every
+//! attachment.
 
-use serde_json::Value;
+use std::borrow::Cow;
+
+use serde_json::{Value, json};
 
 use super::spec::{JobSpec, LONGEST_NAME, MAX_PARTS};
-use super::{Batch, MAX_BATCH};
+use super::{Batch, MAX_BATCH, exported};
 use crate::input::{Document, decode};
 use crate::names;
 use crate::problem::ValidationErrors;
 use crate::units::size::{MAX_REQUEST_MEMORY, Size, json_bytes};
 
-/// The most text that the copies of a request's ConfigMaps, one for each job, may come to.
+/// The most text that the copies of a request's attachments, one for each job, may come to.
 const MAX_COPIED_BYTES: usize = 64 << 20;
 
 /// Jobs that are accepted or refused together.
@@ -30,6 +33,8 @@ struct Origin {
     path: String,
     /// The user sent a manifest by itself, and so never wrote the field `manifest`.
     is_bare_manifest: bool,
+    /// Says what was dropped from the manifest as it was read.
+    warning: Option<String>,
 }
 
 impl Submission {
@@ -41,30 +46,30 @@ impl Submission {
     }
 
     /// Estimates how much memory the jobs of these documents will take, each with its copy of the
-    /// ConfigMaps. It refuses a request that would take too much.
+    /// attachments. It refuses a request that would take too much.
     pub fn memory_needed(documents: &[Document]) -> Result<usize, ValidationErrors> {
         let items = Items::find(documents)?;
         items.check_length()?;
 
         let mut job_count: usize = 0;
         let mut size_of_jobs = Size::default();
-        let mut size_of_config_maps = Size::default();
-        let mut has_config_maps = false;
+        let mut size_of_attachments = Size::default();
+        let mut has_attachments = false;
         for item in items.documents {
-            if kind_of(item) == Some("ConfigMap") {
-                has_config_maps = true;
-                size_of_config_maps = size_of_config_maps.plus(item.size());
+            if Attachment::of(item).is_some() {
+                has_attachments = true;
+                size_of_attachments = size_of_attachments.plus(item.size());
             } else {
                 job_count += 1;
                 size_of_jobs = size_of_jobs.plus(item.size());
             }
         }
 
-        let size_of_copies = size_of_config_maps.times(job_count.max(1));
+        let size_of_copies = size_of_attachments.times(job_count.max(1));
         let needed = size_of_jobs.plus(size_of_copies).memory();
         if needed > MAX_REQUEST_MEMORY {
-            let subject = if has_config_maps {
-                "the jobs, each with a copy of the ConfigMaps,"
+            let subject = if has_attachments {
+                "the jobs, each with a copy of the ConfigMaps and Services,"
             } else {
                 "the jobs"
             };
@@ -89,14 +94,14 @@ impl Submission {
     }
 
     /// Reads `{jobs: [...]}`, a list of jobs, or a job per document. A job may be a Kubernetes
-    /// manifest, and any ConfigMaps among them go with the manifests.
+    /// manifest, and any attachments among them go with the manifests.
     pub fn batch(documents: &[Document]) -> Result<Self, ValidationErrors> {
         let items = Items::find(documents)?;
         items.check_length()?;
         let are_numbered = items.are_numbered();
 
         let mut submission = Self::of(Vec::new());
-        let mut config_maps = Vec::new();
+        let mut attachments = Attachments::default();
         let mut errors = ValidationErrors::default();
         for (index, item) in items.documents.iter().enumerate() {
             if errors.is_full() {
@@ -107,15 +112,20 @@ impl Submission {
             } else {
                 String::new()
             };
-            match decode_item(item) {
-                Ok(Item::Job(job)) => {
+            let item = items.with_type(item);
+            match decode_item(&item) {
+                Ok(Item::Job(mut job)) => {
+                    let manifest = job.manifest.as_mut();
+                    let warning = manifest.and_then(exported::remove_clusters_marks);
+                    adopt_manifest_metadata(&mut job);
                     submission.jobs.push(*job);
                     submission.origins.push(Origin {
                         path,
-                        is_bare_manifest: kind_of(item).is_some(),
+                        is_bare_manifest: kind_of(&item).is_some(),
+                        warning,
                     });
                 }
-                Ok(Item::ConfigMap(config_map)) => config_maps.push(config_map),
+                Ok(Item::Attachment(kind, object)) => attachments.add(kind, object),
                 Err(found) => errors.nest(&path, found),
             }
         }
@@ -128,41 +138,13 @@ impl Submission {
                  and with curl use --data-binary",
             ));
         }
-        submission.attach_config_maps(&config_maps)?;
+        attachments.copy_to(&mut submission.jobs)?;
         Ok(submission)
     }
 
-    /// Gives each job that has a manifest a copy of the ConfigMaps.
-    fn attach_config_maps(&mut self, config_maps: &[Value]) -> Result<(), ValidationErrors> {
-        if config_maps.is_empty() {
-            return Ok(());
-        }
-        if self.jobs.iter().all(|job| job.manifest.is_none()) {
-            return Err(ValidationErrors::of(
-                "kind",
-                "a ConfigMap goes only with a manifest; send files in `files`",
-            ));
-        }
-        if config_maps.len() > MAX_PARTS {
-            return Err(ValidationErrors::of(
-                "configMaps",
-                format!("a job can have {MAX_PARTS}; remove some"),
-            ));
-        }
-        let bytes_per_job: usize = config_maps.iter().map(json_bytes).sum();
-        if bytes_per_job.saturating_mul(self.jobs.len()) > MAX_COPIED_BYTES {
-            return Err(ValidationErrors::of(
-                "",
-                "a copy of the ConfigMaps for each job comes to more than 64 MiB; \
-                 send fewer jobs at once",
-            ));
-        }
-        for job in &mut self.jobs {
-            if job.manifest.is_some() {
-                job.config_maps.extend_from_slice(config_maps);
-            }
-        }
-        Ok(())
+    /// Takes the warning that reading the job at `index` gave, if it gave one.
+    pub fn take_warning(&mut self, index: usize) -> Option<String> {
+        self.origins[index].warning.take()
     }
 
     /// Turns the errors of the job at `index` into errors of the request, with the paths that the
@@ -178,11 +160,84 @@ impl Submission {
     }
 }
 
+/// The kinds of object that go with the manifests of a request.
+#[derive(Clone, Copy)]
+enum Attachment {
+    ConfigMap,
+    Service,
+}
+
+impl Attachment {
+    fn of(document: &Document) -> Option<Self> {
+        // Other groups have kinds called Service too.
+        let is_core = document.get("apiVersion")?.as_str() == Some("v1");
+        match kind_of(document)? {
+            "ConfigMap" => Some(Self::ConfigMap),
+            "Service" if is_core => Some(Self::Service),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Default)]
+struct Attachments {
+    config_maps: Vec<Value>,
+    services: Vec<Value>,
+}
+
+impl Attachments {
+    fn add(&mut self, kind: Attachment, mut object: Value) {
+        if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+            metadata.remove("managedFields");
+        }
+        match kind {
+            Attachment::ConfigMap => self.config_maps.push(object),
+            Attachment::Service => self.services.push(object),
+        }
+    }
+
+    /// Gives each job that has a manifest a copy of the attachments.
+    fn copy_to(&self, jobs: &mut [JobSpec]) -> Result<(), ValidationErrors> {
+        let has_manifest = jobs.iter().any(|job| job.manifest.is_some());
+        if !has_manifest && !self.config_maps.is_empty() {
+            let message = "a ConfigMap goes only with a manifest; send files in `files`";
+            return Err(ValidationErrors::of("kind", message));
+        }
+        if !has_manifest && !self.services.is_empty() {
+            let message = "a Service goes only with a manifest; list the job's `ports`";
+            return Err(ValidationErrors::of("kind", message));
+        }
+        let mut bytes_per_job = 0;
+        for (field, objects) in [
+            ("configMaps", &self.config_maps),
+            ("services", &self.services),
+        ] {
+            if objects.len() > MAX_PARTS {
+                let message = format!("a job can have {MAX_PARTS}; remove some");
+                return Err(ValidationErrors::of(field, message));
+            }
+            bytes_per_job += objects.iter().map(json_bytes).sum::<usize>();
+        }
+        if bytes_per_job.saturating_mul(jobs.len()) > MAX_COPIED_BYTES {
+            return Err(ValidationErrors::of(
+                "",
+                "a copy of the ConfigMaps and Services for each job comes to more than 64 MiB; \
+                 send fewer jobs at once",
+            ));
+        }
+        for job in jobs.iter_mut().filter(|job| job.manifest.is_some()) {
+            job.config_maps.extend_from_slice(&self.config_maps);
+            job.services.extend_from_slice(&self.services);
+        }
+        Ok(())
+    }
+}
+
 /// The items of a request, before they are decoded.
 struct Items<'a> {
     documents: &'a [Document],
-    /// The items were written as a list, and not as separate documents.
-    is_list: bool,
+    /// The document that lists the items, unless they were written as separate documents.
+    list: Option<&'a Document>,
 }
 
 impl<'a> Items<'a> {
@@ -193,12 +248,12 @@ impl<'a> Items<'a> {
         {
             return Ok(Self {
                 documents: listed,
-                is_list: true,
+                list: Some(document),
             });
         }
         Ok(Self {
             documents,
-            is_list: false,
+            list: None,
         })
     }
 
@@ -212,17 +267,35 @@ impl<'a> Items<'a> {
         Ok(())
     }
 
+    /// Gives an item of a typed list, such as a `JobList`, the type that an API server leaves out.
+    fn with_type(&self, item: &'a Document) -> Cow<'a, Document> {
+        let Some(list) = self.list else {
+            return Cow::Borrowed(item);
+        };
+        let item_kind = kind_of(list).and_then(|kind| kind.strip_suffix("List"));
+        let item_kind = item_kind.unwrap_or_default();
+        if item_kind.is_empty() || kind_of(item).is_some() {
+            return Cow::Borrowed(item);
+        }
+        let api_version = list.get("apiVersion").and_then(Document::as_str);
+        let mut typed = item.clone();
+        typed.merge(Document::from(
+            &json!({"apiVersion": api_version, "kind": item_kind}),
+        ));
+        Cow::Owned(typed)
+    }
+
     /// Whether errors need an index to say which job they are about.
     fn are_numbered(&self) -> bool {
         let jobs = self
             .documents
             .iter()
-            .filter(|item| !matches!(kind_of(item), Some("ConfigMap" | "Secret")));
-        self.is_list || jobs.count() > 1
+            .filter(|item| Attachment::of(item).is_none() && kind_of(item) != Some("Secret"));
+        self.list.is_some() || jobs.count() > 1
     }
 }
 
-/// Returns the items of a plain list, of a Kubernetes `List` or of `{jobs: [...]}`. Any other
+/// Returns the items of a plain list, of a Kubernetes list or of `{jobs: [...]}`. Any other
 /// document is an item itself, and gives `None`.
 fn listed_items(document: &Document) -> Result<Option<&[Document]>, ValidationErrors> {
     let entries = match document {
@@ -230,7 +303,7 @@ fn listed_items(document: &Document) -> Result<Option<&[Document]>, ValidationEr
         Document::Map(entries) => entries,
         _ => return Ok(None),
     };
-    if kind_of(document) == Some("List")
+    if kind_of(document).is_some_and(|kind| kind.ends_with("List"))
         && let Some(Document::List(items)) = document.get("items")
     {
         return Ok(Some(items.as_slice()));
@@ -258,12 +331,14 @@ fn kind_of(document: &Document) -> Option<&str> {
 
 enum Item {
     Job(Box<JobSpec>),
-    ConfigMap(Value),
+    Attachment(Attachment, Value),
 }
 
 fn decode_item(document: &Document) -> Result<Item, ValidationErrors> {
-    let mut job: JobSpec = match kind_of(document) {
-        Some("ConfigMap") => return decode(document).map(Item::ConfigMap),
+    if let Some(kind) = Attachment::of(document) {
+        return Ok(Item::Attachment(kind, decode(document)?));
+    }
+    let job: JobSpec = match kind_of(document) {
         Some("Secret") => {
             return Err(ValidationErrors::of(
                 "kind",
@@ -277,7 +352,6 @@ fn decode_item(document: &Document) -> Result<Item, ValidationErrors> {
         },
         None => decode(document)?,
     };
-    adopt_manifest_metadata(&mut job);
     Ok(Item::Job(Box::new(job)))
 }
 

@@ -51,7 +51,7 @@ use uuid::Uuid;
 use crate::auth::secret::SecretString;
 use crate::cluster::node::{Capacity, Node};
 use crate::cluster::{ClusterInfo, ClusterSettings};
-use crate::job::completion::Completion;
+use crate::job::completion::{Completion, FinishedTasks};
 use crate::job::demand::Toleration;
 use crate::job::log::{Entry, Stream};
 use crate::job::run::{Endpoint, ObjectRef, Outcome, RunId, Task};
@@ -260,7 +260,7 @@ pub struct Lease {
     pub log_batches: i64,
 }
 
-/// What administrators have set up that shapes a run's objects.
+/// What shapes a run's objects beside its job: administrators' settings, and the job's history.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct RunSettings {
@@ -277,6 +277,8 @@ pub struct RunSettings {
     pub bad_nodes: Vec<String>,
     /// Admission has found room without `bad_nodes`, so they are ruled out, and not only avoided.
     pub excludes_bad_nodes: bool,
+    /// What earlier runs have done of a Job's work, and this one need not do again.
+    pub finished: FinishedTasks,
 }
 
 /// Keeps one role's pods, or all, under one value of a node label.

@@ -57,6 +57,12 @@ fn pytorch_env(peers: &Peers<'_>, group: &Group) -> Variables {
     env.set("PET_MASTER_PORT", master.port);
     env.set("RANK", group.rank());
     env.set("PET_NODE_RANK", group.rank());
+    // Lightning reads this one. A job that sets it knows better.
+    let mut roles = peers.layout.roles.iter();
+    let is_set_by_role = roles.any(|role| role.settings.env.contains_key("NODE_RANK"));
+    if !is_set_by_role && !peers.layout.spec.env.contains_key("NODE_RANK") {
+        env.set("NODE_RANK", group.rank());
+    }
     env
 }
 

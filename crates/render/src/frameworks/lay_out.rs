@@ -67,6 +67,13 @@ fn check_settings(framework: &Framework, spec: &JobSpec) -> ValidationErrors {
         let message = "go only with a manifest; send files in `files`";
         errors.add("configMaps", message);
     }
+    if !spec.services.is_empty() {
+        errors.add("services", "go only with a manifest; list the job's `ports`");
+    }
+    if spec.main_container.is_some() {
+        let message = "goes only with a manifest; this job ends with its `command`";
+        errors.add("mainContainer", message);
+    }
     errors
 }
 

@@ -82,6 +82,7 @@ fn render_as(runtime: &dyn Runtime, layout: Layout<'_>) -> Result<Rendered, Vali
         "metadata": {"name": layout.name},
     });
     object["spec"] = runtime.build(&layout)?;
+    let companions = runtime.companions(&layout)?;
     // The templates are in the object now, and a large job should not hold them twice.
     drop(layout);
     limits::check_estimate(spec, json_bytes(&object))?;
@@ -89,6 +90,7 @@ fn render_as(runtime: &dyn Runtime, layout: Layout<'_>) -> Result<Rendered, Vali
     Ok(Rendered {
         completion: completion_by_main_containers(runtime, &object),
         workloads: vec![object],
+        companions,
         ..Default::default()
     })
 }

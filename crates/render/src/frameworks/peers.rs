@@ -21,7 +21,7 @@ use crate::layout::{Layout, without_token};
 use crate::leaders::{LeaderRule, RoleCount};
 use crate::limits;
 use crate::metadata::{self, FIRST_INDEX_LABEL, ROLE_LABEL};
-use crate::pod::{defaults, overlay};
+use crate::pod::{defaults, overlay, shell};
 use crate::workload::Rendered;
 
 /// Holds a pod's index in its Job. Kubernetes' own variable for that comes last, where no other
@@ -31,6 +31,11 @@ const INDEX_FIELD: &str = "metadata.annotations['batch.kubernetes.io/job-complet
 /// Local processes share one address, so each run takes ports of its own from this range, which is
 /// below the ephemeral ports.
 const LOCAL_PORTS: Range<u32> = 10_000..30_000;
+
+/// Tells elastic PyTorch's first worker that it hosts the rendezvous. It would otherwise decide that
+/// from one look-up of its own name, which fails if DNS is a moment behind.
+const NAME_RENDEZVOUS_HOST: &str = r#"[ "$REGATTA_INDEX" != 0 ] ||
+    export PET_RDZV_CONF="is_host=1${PET_RDZV_CONF:+,$PET_RDZV_CONF}""#;
 
 /// What a framework needs to run as plain Jobs.
 pub struct Plain {
@@ -325,6 +330,10 @@ fn pod_template(plain: &Plain, peers: &Peers<'_>, group: &Group) -> Value {
     });
     let mut template = without_token(layout.roles[group.role_position].template.clone());
     overlay::merge(&mut template, &additions, MAIN);
+    let main = template.make("/spec/containers/0");
+    if layout.spec.elastic.is_some() && shell::can_take_prelude(main) {
+        shell::add_prelude(main, NAME_RENDEZVOUS_HOST);
+    }
     template
 }
 
@@ -364,6 +373,6 @@ fn completion(plain: &Plain, layout: &Layout<'_>, groups: &[Group]) -> Completio
         leaders: Some((plain.leaders)(&roles)),
         gang: true,
         peers_finish: plain.peers_finish,
-        spawned: None,
+        ..Default::default()
     }
 }

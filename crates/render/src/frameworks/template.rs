@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::json::Json;
 use crate::limits;
 use crate::pod::additions::{shared_memory_volume, users_text, variables};
-use crate::pod::{overlay, request, shell};
+use crate::pod::{DEFAULT_GRACE_SECONDS, overlay, request, shell};
 use crate::policy::{checks, shape};
 use crate::workload::PodSet;
 
@@ -53,7 +53,7 @@ fn bare_template(spec: &JobSpec, role: &Role) -> Result<Value, ValidationErrors>
     main.merge(&json!({"image": image, "imagePullPolicy": spec.image_pull_policy}));
     Ok(json!({"spec": {
         "restartPolicy": "Never",
-        "terminationGracePeriodSeconds": 30,
+        "terminationGracePeriodSeconds": DEFAULT_GRACE_SECONDS,
         "enableServiceLinks": false,
         "containers": [main],
     }}))

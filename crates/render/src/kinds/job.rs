@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use super::conditions::phase_of_conditions;
 use super::overrides::Overrides;
 use super::runtime::Runtime;
-use crate::json::Json;
+use crate::json::{Json, field_of};
 use crate::layout::{Layout, without_token};
 use crate::metadata::{ROLE_LABEL, TASK_LABEL};
 use crate::policy::checks;
-use crate::workload::{Kind, Phase, PodSet, Status};
+use crate::workload::{HostNames, HostPattern, Kind, Phase, PodSet, Status};
 
 pub const KIND: Kind = Kind {
     api_version: "batch/v1",
@@ -35,6 +35,18 @@ pub fn runs_at_once(spec: &Value) -> bool {
     spec["completions"]
         .count()
         .is_none_or(|completions| completions == parallelism(spec))
+}
+
+/// Tells whether a Job's controller goes on with the other indexes when one has failed.
+pub fn tolerates_failures(spec: &Value) -> bool {
+    !spec["backoffLimitPerIndex"].is_null() && spec["maxFailedIndexes"] != 0
+}
+
+/// Tells whether a Job's controller may delete pods that have done nothing wrong.
+pub fn may_end_pods(spec: &Value) -> bool {
+    ["activeDeadlineSeconds", "successPolicy", "maxFailedIndexes"]
+        .iter()
+        .any(|field| !spec[field].is_null())
 }
 
 /// Makes the spec of an Indexed Job whose pods all run at once.
@@ -77,6 +89,11 @@ pub fn take_over_spec(object: &mut Value, spec: &str, overrides: &mut Overrides)
     } else {
         at("backoffLimitPerIndex")
     };
+    if object.at(&retry_limit).is_null() {
+        let field = field_of(&retry_limit);
+        let why = Overrides::RETRIES;
+        overrides.warn(format!("{field} is 0 in place of Kubernetes' default of 6: {why}."));
+    }
     overrides.set(object, &retry_limit, 0, Overrides::RETRIES);
     let restart_policy = at("template/spec/restartPolicy");
     overrides.set(object, &restart_policy, "Never", Overrides::RETRIES);
@@ -137,18 +154,34 @@ impl Runtime for Job {
         let spec = &object["spec"];
         let mut completion = Completion {
             gang: true,
+            awaits_verdict: may_end_pods(spec),
             ..Default::default()
         };
         if runs_at_once(spec) {
             let pods = parallelism(spec);
             completion.pods = Some(pods);
-            // A manifest with several containers means all of them to finish, and only the Job's
-            // status tells that.
-            if spec.at("/template/spec/containers").items().len() == 1 {
+            // With several containers, or a success policy, only the Job's status tells the outcome.
+            let has_one_container = spec.at("/template/spec/containers").items().len() == 1;
+            if has_one_container && spec["successPolicy"].is_null() {
                 completion.leaders = Some(Leaders::first("main", pods));
             }
         }
         completion
+    }
+
+    fn tolerates_failures(&self, manifest: &Value) -> bool {
+        tolerates_failures(&manifest["spec"])
+    }
+
+    fn host_names(&self, manifest: &Value) -> HostNames {
+        let mut names = HostNames::default();
+        if manifest.at("/spec/completionMode") == "Indexed" {
+            names.pods.push(HostPattern {
+                stem: String::new(),
+                indexes: 1,
+            });
+        }
+        names
     }
 
     fn pod_selector(&self, name: &str) -> String {
@@ -164,7 +197,7 @@ impl Runtime for Job {
             Phase::Pending
         };
         Status {
-            phase: phase_of_conditions(object, "Complete").unwrap_or(ongoing),
+            phase: phase_of_conditions(object, &["Complete", "SuccessCriteriaMet"]).unwrap_or(ongoing),
             active: count("active") + count("terminating") > 0,
             pods_ready: ready > 0 && ready + count("succeeded") >= parallelism(&object["spec"]),
         }

@@ -11,8 +11,9 @@ use super::overrides::Overrides;
 use super::runtime::Runtime;
 use crate::json::{Json, field_of};
 use crate::layout::{Layout, without_token};
+use crate::metadata;
 use crate::policy::{Choices, checks};
-use crate::workload::{Kind, Phase, PodSet, Status};
+use crate::workload::{HostNames, HostPattern, Kind, Phase, PodSet, Status};
 
 pub const KIND: Kind = Kind {
     api_version: "jobset.x-k8s.io/v1alpha2",
@@ -42,6 +43,11 @@ pub struct JobSet;
 
 fn replicated_jobs(object: &Value) -> &[Value] {
     object.at("/spec/replicatedJobs").items()
+}
+
+fn job_specs(object: &Value) -> impl Iterator<Item = &Value> {
+    let jobs = replicated_jobs(object).iter();
+    jobs.map(|replicated| replicated.at("/template/spec"))
 }
 
 fn job_spec_pointer(index: usize) -> String {
@@ -113,7 +119,7 @@ pub fn status_of_jobs(object: &Value, success: &str, jobs: &Value) -> Status {
         Phase::Pending
     };
     Status {
-        phase: phase_of_conditions(object, success).unwrap_or(ongoing),
+        phase: phase_of_conditions(object, &[success]).unwrap_or(ongoing),
         active: jobs.iter().any(|job| active(job) > 0),
         pods_ready,
     }
@@ -164,9 +170,8 @@ impl Runtime for JobSet {
     fn take_over(&self, object: &mut Value, overrides: &mut Overrides) {
         overrides.remove(object, "/spec/failurePolicy", Overrides::RETRIES);
         overrides.remove(object, "/spec/ttlSecondsAfterFinished", Overrides::CLEAN_UP);
-        // JobSet's defaults come from its webhook, so they are written out.
-        object.set_default("/spec/successPolicy/operator", "All");
-        object.set_default("/spec/network/enableDNSHostnames", true);
+        let why = "each run has a Service of its own";
+        overrides.remove(object, "/spec/network/subdomain", why);
         for index in 0..replicated_jobs(object).len() {
             let spec = job_spec_pointer(index);
             job::take_over_spec(object, &spec, overrides);
@@ -197,10 +202,27 @@ impl Runtime for JobSet {
             let counts = sets.iter().map(|set| set.count);
             Some(counts.fold(0, u32::saturating_add))
         };
+        let has_success_policy = !object.at("/spec/successPolicy").is_null();
         Completion {
             pods,
             gang: true,
+            awaits_verdict: has_success_policy || job_specs(object).any(job::may_end_pods),
             ..Default::default()
+        }
+    }
+
+    fn tolerates_failures(&self, manifest: &Value) -> bool {
+        job_specs(manifest).any(job::tolerates_failures)
+    }
+
+    fn host_names(&self, manifest: &Value) -> HostNames {
+        let sets = self.pod_sets(manifest);
+        let patterns = sets.iter().map(|set| HostPattern::of_role(&set.role, 2));
+        let subdomain = manifest.at("/spec/network/subdomain").as_str();
+        let service = subdomain.or(manifest.at("/metadata/name").as_str());
+        HostNames {
+            pods: patterns.collect(),
+            service: service.map(str::to_owned),
         }
     }
 
@@ -211,5 +233,16 @@ impl Runtime for JobSet {
     fn status(&self, object: &Value) -> Status {
         let jobs = object.at("/status/replicatedJobsStatus");
         status_of_jobs(object, "Completed", jobs)
+    }
+
+    /// A JobSet's status does not say why one of its Jobs has ended. So a Job that may end its own
+    /// pods gets the run's labels, by which the executor sees its verdict.
+    fn finish(&self, object: &mut Value, _errors: &mut ValidationErrors) {
+        let run_labels = metadata::adoption(object);
+        for replicated in object.items_at_mut("/spec/replicatedJobs") {
+            if job::may_end_pods(replicated.at("/template/spec")) {
+                replicated["template"].merge(&run_labels);
+            }
+        }
     }
 }

@@ -15,6 +15,8 @@ impl Overrides {
     pub const RETRIES: &str = "only Regatta retries; see the job's `retry`";
     /// Explains why a kind's own clean-up is turned off.
     pub const CLEAN_UP: &str = "Regatta removes a run's objects once its logs are stored";
+    /// Explains why a kind's own choice of a scheduler or its queue is replaced.
+    pub const VOLCANO: &str = "the job's queue hands it to Volcano";
 
     pub fn set(&mut self, object: &mut Value, pointer: &str, value: impl Into<Value>, why: &str) {
         let value: Value = value.into();
@@ -24,6 +26,13 @@ impl Overrides {
             self.warn(format!("{field} is {value} in place of {old}: {why}."));
         }
         *object.make(pointer) = value;
+    }
+
+    /// Like [`Self::set`], but leaves out a field that is not given, since `value` is its default.
+    pub fn reset(&mut self, object: &mut Value, pointer: &str, value: impl Into<Value>, why: &str) {
+        if !object.at(pointer).is_null() {
+            self.set(object, pointer, value, why);
+        }
     }
 
     pub fn remove(&mut self, object: &mut Value, pointer: &str, why: &str) {

@@ -4,12 +4,13 @@ use regatta_model::job::completion::Completion;
 use regatta_model::problem::ValidationErrors;
 use serde_json::{Value, json};
 
+use super::conditions::failure;
 use super::overrides::Overrides;
 use super::runtime::{PodGroupMaker, Runtime};
 use crate::json::Json;
 use crate::layout::{Layout, without_token};
 use crate::policy::checks;
-use crate::workload::{Kind, Phase, PodSet, Status};
+use crate::workload::{FailureCause, Kind, Phase, PodSet, Status};
 
 const ROLES: [&str; 3] = ["ps", "worker", "heter"];
 const ROLE_SHAPE: &str = "{replicas!:int requests:int limits:int template!:pod}";
@@ -122,15 +123,20 @@ impl Runtime for PaddleJob {
     fn status(&self, object: &Value) -> Status {
         let phase = match object.at("/status/phase").text() {
             "Completed" => Phase::Succeeded,
-            "Failed" => Phase::Failed("a pod failed".to_owned()),
+            "Failed" => failure(FailureCause::Other, "", "a pod failed"),
             "Running" => Phase::Running,
             _ => Phase::Pending,
         };
         Status::of(phase)
     }
 
-    fn hand_to_volcano(&self, object: &mut Value, queue: &str) -> PodGroupMaker {
-        *object.make("/spec/schedulingPolicy/queue") = queue.into();
+    fn hand_to_volcano(
+        &self,
+        object: &mut Value,
+        queue: &str,
+        overrides: &mut Overrides,
+    ) -> PodGroupMaker {
+        overrides.set(object, "/spec/schedulingPolicy/queue", queue, Overrides::VOLCANO);
         PodGroupMaker::Operator
     }
 }

@@ -11,14 +11,17 @@ use super::overrides::Overrides;
 use super::runtime::{PodGroupMaker, Runtime};
 use crate::json::Json;
 use crate::layout::{Layout, RoleLayout};
+use crate::metadata;
 use crate::policy::checks;
-use crate::workload::{Kind, Phase, PodSet, Status};
+use crate::workload::{FailureCause, HostNames, HostPattern, Kind, Phase, PodSet, Status};
 
 const HEAD: &str = "/spec/rayClusterSpec/headGroupSpec/template";
 const GROUPS: &str = "/spec/rayClusterSpec/workerGroupSpecs";
 const SUBMITTER: &str = "/spec/submitterPodTemplate";
 /// Leaves time to read the logs before KubeRay takes the cluster down. Regatta removes it sooner.
 const SHUTDOWN_SECONDS: u32 = 600;
+const SCRIPT_FOLDER: &str = "/regatta/entrypoint";
+const FIRST_VERSION_WITH_TOKENS: [u32; 2] = [2, 61];
 
 const SHAPE: &str = "
     entrypoint entrypointNumCpus:any entrypointNumGpus:any entrypointResources runtimeEnvYAML jobId
@@ -64,17 +67,69 @@ fn default_submitter(head: &Value) -> Value {
     json!({"spec": pod})
 }
 
-/// Writes the job's command as the one line of shell that Ray takes.
-fn entrypoint(command: Option<&Command>) -> Result<String, ValidationErrors> {
-    let line = match command {
-        Some(Command::Shell(script)) => shlex::try_join(["/bin/sh", "-ec", script]),
-        Some(Command::Argv(words)) => shlex::try_join(words.iter().map(String::as_str)),
+/// Writes the job's command as a script. It travels as a file, since KubeRay, the kubelet and Ray
+/// each quote or expand an entry point in their own way.
+fn script(command: Option<&Command>) -> Result<String, ValidationErrors> {
+    match command {
+        Some(Command::Shell(script)) => Ok(script.clone()),
+        Some(Command::Argv(words)) => match shlex::try_join(words.iter().map(String::as_str)) {
+            Ok(line) => Ok(format!("exec {line}")),
+            Err(error) => Err(ValidationErrors::of("command", error.to_string())),
+        },
         None => {
             let message = "is required; it is the entry point of the Ray job";
-            return Err(ValidationErrors::of("command", message));
+            Err(ValidationErrors::of("command", message))
         }
+    }
+}
+
+fn script_config_map(layout: &Layout<'_>) -> String {
+    format!("{}-entrypoint", layout.name)
+}
+
+/// Returns a role's template with the script in it. Ray may run the entry point on any node.
+fn template_with_script(role: &RoleLayout, layout: &Layout<'_>) -> Value {
+    let mut template = role.template_without_jobs_command();
+    let name = "regatta-entrypoint";
+    let volume = json!({"name": name, "configMap": {"name": script_config_map(layout)}});
+    template.make("/spec/volumes").push(volume);
+    let mount = json!({"name": name, "mountPath": SCRIPT_FOLDER});
+    template.make("/spec/containers/0/volumeMounts").push(mount);
+    template
+}
+
+/// Returns the job's version of Ray: the one that it states, or else the tag of an official image.
+fn ray_version<'a>(layout: &'a Layout<'_>, head: &'a RoleLayout) -> Option<&'a str> {
+    if let Some(version) = layout.option("rayVersion") {
+        return Some(version);
+    }
+    let (repository, tag) = head.settings.image.as_deref()?.rsplit_once(':')?;
+    let version = tag.split('-').next()?;
+    repository.contains("rayproject/ray").then_some(version)
+}
+
+/// Tells whether this version of Ray refuses to start without a token, which KubeRay must then make.
+fn needs_token(version: &str) -> bool {
+    let numbers = version.split('.').map_while(|part| part.parse::<u32>().ok());
+    numbers.take(2).ge(FIRST_VERSION_WITH_TOKENS)
+}
+
+/// Reads a failure. Ray's message goes on with the end of the log, which the run has already.
+fn failure_of(reason: &str, message: &str) -> Phase {
+    let (summary, _log) = message
+        .split_once(", last available logs")
+        .unwrap_or((message, ""));
+    let exit_code = summary
+        .split_once("failed with exit code ")
+        .and_then(|(_, rest)| rest.split(['.', ' ']).next()?.parse::<i32>().ok());
+    let cause = match exit_code {
+        _ if reason.ends_with("DeadlineExceeded") => FailureCause::Deadline,
+        // Python gives a signal as a negative code, and a shell adds 128 to it.
+        Some(code) if code < 0 => FailureCause::ExitCode(128_i32.saturating_sub(code)),
+        Some(code) => FailureCause::ExitCode(code),
+        None => FailureCause::Other,
     };
-    line.map_err(|error| ValidationErrors::of("command", error.to_string()))
+    failure(cause, reason, summary)
 }
 
 /// Collects the job's options of the form `rayStartParams.ROLE.NAME`.
@@ -96,7 +151,7 @@ fn worker_group(role: &RoleLayout, layout: &Layout<'_>) -> Value {
         "minReplicas": role.replicas,
         "maxReplicas": role.replicas,
         "rayStartParams": start_parameters(layout, &role.name),
-        "template": role.template_without_jobs_command(),
+        "template": template_with_script(role, layout),
     })
 }
 
@@ -136,13 +191,12 @@ impl Runtime for RayJob {
             .role("head")
             .filter(|head| head.replicas == 1)
             .ok_or_else(|| ValidationErrors::of("roles.head", "is required, with one replica"))?;
-        let entrypoint = entrypoint(layout.spec.command.as_ref())?;
-        let mut spec = json!({"entrypoint": entrypoint});
+        let mut spec = json!({"entrypoint": format!("/bin/sh -e {SCRIPT_FOLDER}/script")});
 
         // The templates are moved into place, since `json!` would copy them at each level.
         let cluster = &mut spec["rayClusterSpec"];
         cluster["headGroupSpec"]["rayStartParams"] = start_parameters(layout, "head");
-        cluster["headGroupSpec"]["template"] = head.template_without_jobs_command();
+        cluster["headGroupSpec"]["template"] = template_with_script(head, layout);
         cluster["workerGroupSpecs"] = layout
             .roles
             .iter()
@@ -153,7 +207,24 @@ impl Runtime for RayJob {
             "runtimeEnvYAML": layout.option("runtimeEnv"),
             "rayClusterSpec": {"rayVersion": layout.option("rayVersion")},
         }));
+        if let Some(version) = ray_version(layout, head)
+            && needs_token(version)
+            && !layout.spec.env.contains_key("RAY_AUTH_MODE")
+        {
+            let cluster = json!({"rayVersion": version, "authOptions": {"mode": "token"}});
+            spec["rayClusterSpec"].merge(&cluster);
+        }
         Ok(spec)
+    }
+
+    fn companions(&self, layout: &Layout<'_>) -> Result<Vec<Value>, ValidationErrors> {
+        Ok(vec![json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": script_config_map(layout)},
+            "immutable": true,
+            "data": {"script": script(layout.spec.command.as_ref())?},
+        })])
     }
 
     fn validate(&self, object: &Value, errors: &mut ValidationErrors) {
@@ -193,10 +264,14 @@ impl Runtime for RayJob {
         let time_to_live = "/spec/ttlSecondsAfterFinished";
         overrides.set(object, time_to_live, SHUTDOWN_SECONDS, Overrides::CLEAN_UP);
         overrides.remove(object, "/spec/deletionStrategy", Overrides::CLEAN_UP);
-        overrides.set(object, "/spec/backoffLimit", 0, Overrides::RETRIES);
+        overrides.reset(object, "/spec/backoffLimit", 0, Overrides::RETRIES);
         if has_submitter(object) && object.at(SUBMITTER).is_null() {
             let submitter = default_submitter(object.at(HEAD));
             *object.make(SUBMITTER) = submitter;
+        }
+        metadata::mark_as_only_pod(object.make(HEAD));
+        if has_submitter(object) {
+            metadata::mark_as_only_pod(object.make(SUBMITTER));
         }
     }
 
@@ -215,8 +290,16 @@ impl Runtime for RayJob {
 
     fn completion(&self, object: &Value) -> Completion {
         Completion {
+            vital_role: Some("head".to_owned()),
             spawned: Some(self.pod_selector(object.at("/metadata/name").text())),
             ..Default::default()
+        }
+    }
+
+    fn host_names(&self, _manifest: &Value) -> HostNames {
+        HostNames {
+            pods: vec![HostPattern::of_role("head-svc", 0)],
+            service: None,
         }
     }
 
@@ -227,10 +310,11 @@ impl Runtime for RayJob {
 
     fn status(&self, object: &Value) -> Status {
         let status = &object["status"];
+        let message = status["message"].text();
         let phase = match status["jobDeploymentStatus"].text() {
             "Complete" if status["jobStatus"] == "SUCCEEDED" => Phase::Succeeded,
-            "Complete" => failure(&status["jobStatus"], &status["message"]),
-            "Failed" | "ValidationFailed" => failure(&status["reason"], &status["message"]),
+            "Complete" => failure_of(status["jobStatus"].text(), message),
+            "Failed" | "ValidationFailed" => failure_of(status["reason"].text(), message),
             "Suspending" | "Suspended" => Phase::Suspended,
             "Running" => Phase::Running,
             _ => Phase::Pending,
@@ -238,11 +322,16 @@ impl Runtime for RayJob {
         Status::of(phase)
     }
 
-    fn hand_to_volcano(&self, object: &mut Value, queue: &str) -> PodGroupMaker {
-        object.merge(&json!({"metadata": {"labels": {
-            "ray.io/scheduler-name": "volcano",
-            "volcano.sh/queue-name": queue,
-        }}}));
+    fn hand_to_volcano(
+        &self,
+        object: &mut Value,
+        queue: &str,
+        overrides: &mut Overrides,
+    ) -> PodGroupMaker {
+        let scheduler = "/metadata/labels/ray.io~1scheduler-name";
+        overrides.set(object, scheduler, "volcano", Overrides::VOLCANO);
+        let queue_label = "/metadata/labels/volcano.sh~1queue-name";
+        overrides.set(object, queue_label, queue, Overrides::VOLCANO);
         PodGroupMaker::Operator
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::overrides::Overrides;
 use crate::json::Json;
 use crate::layout::Layout;
-use crate::workload::{Kind, PodSet, Status};
+use crate::workload::{HostNames, HostPattern, Kind, PodSet, Status};
 
 /// The field of `spec` in which a kind without pod templates keeps a *stand-in*: a template for the
 /// shared code to write to. [`Runtime::finish`] moves its content to the kind's own fields.
@@ -41,6 +41,11 @@ pub trait Runtime: Sync {
     /// Builds the `spec` for a job that is given as roles.
     fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors>;
 
+    /// Makes the other objects that the result of `build` refers to.
+    fn companions(&self, _layout: &Layout<'_>) -> Result<Vec<Value>, ValidationErrors> {
+        Ok(Vec::new())
+    }
+
     /// Reports what the operator's webhook would refuse, and what the operator would accept and
     /// then not run.
     fn validate(&self, object: &Value, errors: &mut ValidationErrors);
@@ -60,6 +65,21 @@ pub trait Runtime: Sync {
     /// Says how the object's pods decide the run's outcome.
     fn completion(&self, object: &Value) -> Completion;
 
+    /// Tells whether a manifest asks its controller to go on after a pod has failed.
+    fn tolerates_failures(&self, _manifest: &Value) -> bool {
+        false
+    }
+
+    /// Lists the host names that a manifest's author could rely on.
+    fn host_names(&self, manifest: &Value) -> HostNames {
+        let sets = self.pod_sets(manifest);
+        let patterns = sets.iter().map(|set| HostPattern::of_role(&set.role, 1));
+        HostNames {
+            pods: patterns.collect(),
+            service: None,
+        }
+    }
+
     /// Tells whether all pods need room at once. If not, one pod of each role is enough to begin.
     fn starts_together(&self) -> bool {
         true
@@ -74,6 +94,11 @@ pub trait Runtime: Sync {
         Some(json!({"spec": {"suspend": suspended}}))
     }
 
+    /// Tells whether the field that [`Runtime::suspension`] sets is on.
+    fn is_suspended(&self, object: &Value) -> bool {
+        object.at("/spec/suspend") == true
+    }
+
     fn status(&self, object: &Value) -> Status;
 
     /// Returns the PriorityClass that the object names.
@@ -82,7 +107,12 @@ pub trait Runtime: Sync {
     }
 
     /// Sets the kind's own fields for Volcano. A kind that has none needs a PodGroup made for it.
-    fn hand_to_volcano(&self, _object: &mut Value, _queue: &str) -> PodGroupMaker {
+    fn hand_to_volcano(
+        &self,
+        _object: &mut Value,
+        _queue: &str,
+        _overrides: &mut Overrides,
+    ) -> PodGroupMaker {
         PodGroupMaker::Regatta
     }
 

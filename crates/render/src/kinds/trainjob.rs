@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use super::jobset;
 use super::overrides::Overrides;
-use super::runtime::{Runtime, STAND_IN, STAND_IN_FIELD};
+use super::runtime::{PodGroupMaker, Runtime, STAND_IN, STAND_IN_FIELD};
 use crate::json::Json;
 use crate::layout::Layout;
-use crate::pod::{overlay, shell};
+use crate::pod::{DEFAULT_GRACE_SECONDS, overlay, shell};
 use crate::policy::checks;
-use crate::workload::{Kind, PodSet, Status};
+use crate::workload::{HostNames, HostPattern, Kind, PodSet, Status};
 
 pub const KIND: Kind = Kind {
     api_version: "trainer.kubeflow.org/v1alpha1",
@@ -76,7 +76,46 @@ const DISPENSABLE: [&str; 5] = [
     "imagePullPolicy",
 ];
 
+/// JobSet has the kubelet restart a container that fails, and a TrainJob cannot turn that off. With
+/// this prelude a second start only waits, until Regatta has seen the failure and stops the pod.
+const START_ONCE: &str = "if [ -e /regatta/once/started ]; then
+    trap 'exit 143' TERM
+    while :; do sleep 3600 & wait; done
+fi
+: > /regatta/once/started";
+/// The keys of these maps are the user's own words, and an empty value means something there.
+const FREE_MAPS: [&str; 4] = ["labels", "annotations", "nodeSelector", "matchLabels"];
+
 pub struct TrainJob;
+
+fn keep_from_starting_again(template: &mut Value) {
+    let container = template.make(MAIN_CONTAINER);
+    if !shell::can_take_prelude(container) {
+        return;
+    }
+    shell::add_prelude(container, START_ONCE);
+    let mount = json!({"name": "regatta-once", "mountPath": "/regatta/once"});
+    container.make("/volumeMounts").push(mount);
+    let volume = json!({"name": "regatta-once", "emptyDir": {}});
+    template.make("/spec/volumes").push(volume);
+}
+
+/// Removes the fields that Go leaves out when it writes the object back. Most of a TrainJob is
+/// immutable, so with one of them in it, every update by Kueue would be refused.
+fn drop_empty_fields(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_empty_fields),
+        Value::Object(fields) => fields.retain(|key, field| {
+            if !FREE_MAPS.contains(&key.as_str()) {
+                drop_empty_fields(field);
+            }
+            let is_empty_list = field.as_array().is_some_and(Vec::is_empty);
+            let is_default_access = key == "readOnly" && *field == false;
+            !(*field == "" || is_empty_list || is_default_access)
+        }),
+        _ => {}
+    }
+}
 
 /// Has the command change to its working directory, since a TrainJob has no field for that.
 fn move_working_dir_into_command(template: &mut Value) {
@@ -131,10 +170,16 @@ impl Runtime for TrainJob {
 
     fn build(&self, layout: &Layout<'_>) -> Result<Value, ValidationErrors> {
         let role = &layout.roles[0];
+        let mut template = role.template_with(NODE);
+        // Trainer 2.2 has no place for a grace period, so one is sent only if the job asks for it.
+        let grace = "/spec/terminationGracePeriodSeconds";
+        if layout.spec.grace_period.is_none() && template.at(grace) == DEFAULT_GRACE_SECONDS {
+            template.remove(grace);
+        }
         Ok(json!({
             "runtimeRef": {"name": layout.option("runtime").unwrap_or("torch-distributed")},
             "trainer": {"numNodes": role.replicas, "numProcPerNode": layout.processes_per_pod()},
-            STAND_IN_FIELD: role.template_with(NODE),
+            STAND_IN_FIELD: template,
         }))
     }
 
@@ -160,6 +205,12 @@ impl Runtime for TrainJob {
             let value = object.remove(&format!("/spec/trainer/{in_trainer}"));
             container.merge(&json!({field: value}));
         }
+        if !shell::can_take_prelude(&container) && object.at(STAND_IN).is_null() {
+            overrides.warn(
+                "The kubelet restarts a TrainJob's program when it fails, so it may start once more \
+                 before the run is stopped. Begin spec.trainer.command with `sh -c` to prevent that.",
+            );
+        }
         let from_trainer = json!({"spec": {"containers": [container]}});
         overlay::merge(object.make(STAND_IN), &from_trainer, NODE);
     }
@@ -177,12 +228,38 @@ impl Runtime for TrainJob {
         }
     }
 
+    fn host_names(&self, manifest: &Value) -> HostNames {
+        HostNames {
+            pods: vec![HostPattern::of_role(NODE, 2)],
+            service: manifest.at("/metadata/name").as_str().map(str::to_owned),
+        }
+    }
+
     fn pod_selector(&self, name: &str) -> String {
         jobset::JobSet.pod_selector(name)
     }
 
     fn status(&self, object: &Value) -> Status {
         jobset::status_of_jobs(object, "Complete", object.at("/status/jobsStatus"))
+    }
+
+    /// Trainer makes the PodGroup, and reads its queue from the JobSet's annotations.
+    fn hand_to_volcano(
+        &self,
+        object: &mut Value,
+        queue: &str,
+        overrides: &mut Overrides,
+    ) -> PodGroupMaker {
+        overrides.warn(
+            "Volcano places a TrainJob's pods only if its runtime has `podGroupPolicy.volcano` and \
+             `schedulerName: volcano`.",
+        );
+        let metadata = json!({"annotations": {"scheduling.volcano.sh/queue-name": queue}});
+        object.make("/spec/runtimePatches").push(json!({
+            "manager": "regatta.dev/volcano",
+            "trainingRuntimeSpec": {"template": {"metadata": metadata}},
+        }));
+        PodGroupMaker::Operator
     }
 
     fn can_set(&self, field: &str) -> bool {
@@ -192,6 +269,7 @@ impl Runtime for TrainJob {
     fn finish(&self, object: &mut Value, errors: &mut ValidationErrors) {
         let mut template = object.remove(STAND_IN).unwrap_or_default();
         move_working_dir_into_command(&mut template);
+        keep_from_starting_again(&mut template);
         for (field, in_trainer) in TRAINER_FIELDS {
             let value = template.remove(&format!("{MAIN_CONTAINER}/{field}"));
             object.merge(&json!({"spec": {"trainer": {in_trainer: value}}}));
@@ -210,5 +288,6 @@ impl Runtime for TrainJob {
             "trainingRuntimeSpec": {"template": {"spec": {"replicatedJobs": [job]}}},
         });
         object.make("/spec/runtimePatches").push(patch);
+        drop_empty_fields(&mut object["spec"]);
     }
 }

@@ -19,7 +19,7 @@ use crate::layout::Layout;
 use crate::limits;
 use crate::pod::{overlay, request};
 use crate::policy::{Choices, checks};
-use crate::workload::{Kind, Phase, PodSet, Status};
+use crate::workload::{FailureCause, Kind, Phase, PodSet, Status};
 
 pub const KIND: Kind = Kind {
     api_version: "argoproj.io/v1alpha1",
@@ -212,6 +212,16 @@ fn copy_container_fields(object: &mut Value, mut additions: Value) {
     }
 }
 
+/// Argo gives no reason beside its message.
+fn cause_of(message: &str) -> FailureCause {
+    let of_deadlines = ["exceeded its deadline", "Max duration limit exceeded"];
+    if of_deadlines.iter().any(|words| message.contains(words)) {
+        FailureCause::Deadline
+    } else {
+        FailureCause::Other
+    }
+}
+
 impl Runtime for Workflow {
     fn kind(&self) -> Kind {
         KIND
@@ -379,7 +389,10 @@ impl Runtime for Workflow {
         let status = &object["status"];
         let phase = match status["phase"].text() {
             "Succeeded" => Phase::Succeeded,
-            "Failed" | "Error" => failure(&status["phase"], &status["message"]),
+            "Failed" | "Error" => {
+                let message = status["message"].text();
+                failure(cause_of(message), status["phase"].text(), message)
+            },
             _ if object.at("/spec/suspend") == true => Phase::Suspended,
             "Running" => Phase::Running,
             _ => Phase::Pending,

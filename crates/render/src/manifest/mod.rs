@@ -4,15 +4,19 @@
 //! warning for each of those that the manifest had set.
 
 mod config_maps;
+mod containers;
+mod finished;
 mod hosts;
-
-use std::collections::{BTreeSet, HashSet};
+mod renaming;
+mod services;
+mod unsupported;
+mod words;
 
 use regatta_model::is_default;
+use regatta_model::job::completion::Completion;
 use regatta_model::job::demand::Demand;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::problem::ValidationErrors;
-use regatta_model::text::{quoted, unknown};
 use regatta_model::units::size::{Size, json_bytes};
 use serde_json::{Value, json};
 
@@ -21,7 +25,7 @@ use crate::json::Json;
 use crate::kinds::{self, Overrides, Runtime, job};
 use crate::pod::{additions, overlay, request};
 use crate::policy::{checks, kueue, shape};
-use crate::workload::{Kind, Rendered};
+use crate::workload::Rendered;
 use crate::{limits, metadata};
 
 /// The fields that every manifest has, beside its `spec`.
@@ -64,23 +68,47 @@ pub fn render(
         .take("", additions::render(spec, context))
         .unwrap_or_default();
     let copies = config_maps::copy(&mut object, spec, context, &mut overrides);
-    let companions = errors.take("", copies).unwrap_or_default();
+    let mut companions = errors.take("", copies).unwrap_or_default();
+    let services = errors.take("", services::read(spec)).unwrap_or_default();
     errors.into_result()?;
 
     let added = size_to_add(runtime, &object, spec, &additions);
     limits::check_estimate(spec, added.bytes)?;
     limits::check_maps_and_values(spec, added.plus(Size::of(&object["spec"])))?;
 
-    take_over_shared_fields(runtime, &mut object, context, &mut overrides);
+    let mut renamer = hosts::Renamer::new(runtime, &object, context);
+    containers::make_helpers_sidecars(runtime, &mut object, spec)?;
+    take_over_shared_fields(&mut object, context, &mut overrides);
     runtime.take_over(&mut object, &mut overrides);
     complete_templates(runtime, &mut object, spec, &additions, &mut overrides);
+    let copies = services::copy(services, runtime, &object, &mut renamer, context, &mut overrides);
+    renaming::apply(renamer, &mut object, &mut companions, spec, &mut overrides);
+    companions.extend(copies);
+
+    let completion = completion(runtime, &object);
+    let initial_status = finished::skip(&mut object, &context.run_settings.finished);
     Ok(Rendered {
-        completion: runtime.completion(&object),
+        completion,
+        initial_status,
         workloads: vec![object],
         companions,
         warnings: overrides.warnings,
         ..Default::default()
     })
+}
+
+fn completion(runtime: &dyn Runtime, object: &Value) -> Completion {
+    let completion = runtime.completion(object);
+    if !runtime.tolerates_failures(object) {
+        return completion;
+    }
+    // Such pods do not need one another, and a later run has only those that have not finished.
+    Completion {
+        pods: None,
+        leaders: None,
+        outlives_failures: true,
+        ..completion
+    }
 }
 
 fn is_pod(manifest: &Value) -> bool {
@@ -91,31 +119,7 @@ fn runtime_of(manifest: &Value) -> Result<&'static dyn Runtime, ValidationErrors
     if is_pod(manifest) {
         return Ok(&job::Job);
     }
-    kinds::of(manifest).ok_or_else(|| unsupported(manifest))
-}
-
-/// Explains whether it is the manifest's kind or only its version that Regatta cannot run.
-fn unsupported(manifest: &Value) -> ValidationErrors {
-    let mut supported: Vec<Kind> = kinds::ALL.iter().map(|runtime| runtime.kind()).collect();
-    supported.push(kinds::POD);
-    let versions: Vec<&str> = supported
-        .iter()
-        .filter(|kind| manifest["kind"] == kind.name)
-        .map(|kind| kind.api_version)
-        .collect();
-    if versions.is_empty() {
-        let distinct: BTreeSet<&str> = supported.iter().map(|kind| kind.name).collect();
-        let names: Vec<&str> = distinct.into_iter().collect();
-        let not_known = unknown("kind of job", manifest["kind"].text(), &names);
-        let message = format!("{not_known}; apply other objects with kubectl");
-        return ValidationErrors::of("manifest.kind", message);
-    }
-    let message = format!(
-        "{} is not supported; use {}",
-        quoted(manifest["apiVersion"].text()),
-        versions.join(" or ")
-    );
-    ValidationErrors::of("manifest.apiVersion", message)
+    kinds::of(manifest).ok_or_else(|| unsupported::explain(manifest))
 }
 
 /// Refuses the job's fields that a manifest says itself. A second opinion would have to be ignored
@@ -195,7 +199,6 @@ fn size_to_add(runtime: &dyn Runtime, object: &Value, spec: &JobSpec, additions:
 
 /// Takes over what Regatta owns in every kind: the object's identity, and when and where it starts.
 fn take_over_shared_fields(
-    runtime: &dyn Runtime,
     object: &mut Value,
     context: &Context<'_>,
     overrides: &mut Overrides,
@@ -219,16 +222,6 @@ fn take_over_shared_fields(
     }
     for pointer in ["/spec/managedBy", "/spec/runPolicy/managedBy"] {
         overrides.remove(object, pointer, "Regatta chooses the cluster");
-    }
-
-    if let Some(old_name) = old["name"].as_str() {
-        let renamer = hosts::Renamer::new(old_name, &name, runtime.pod_sets(object));
-        if renamer.rename_all(&mut object["spec"]) {
-            overrides.warn(format!(
-                "Host names that begin with {} follow the object's new name.",
-                quoted(old_name)
-            ));
-        }
     }
 }
 
@@ -265,7 +258,7 @@ fn complete_templates(
     for set in runtime.pod_sets(object) {
         let template = object.make(&set.template);
         overlay::merge(template, additions, &set.main_container);
-        drop_repeated_variables(template);
+        containers::take_over(template, &set, overrides);
         if set.requests.is_some() {
             continue;
         }
@@ -275,19 +268,5 @@ fn complete_templates(
         {
             overrides.warn(warning);
         }
-    }
-}
-
-/// Keeps only the last of the variables that share a name. A pod would do the same, but a CRD's
-/// schema refuses them.
-fn drop_repeated_variables(template: &mut Value) {
-    for container in template.items_at_mut("/spec/containers") {
-        let Some(Value::Array(env)) = container.get_mut("env") else {
-            continue;
-        };
-        let mut seen = HashSet::new();
-        env.reverse();
-        env.retain(|variable| seen.insert(variable["name"].text().to_owned()));
-        env.reverse();
     }
 }

@@ -183,8 +183,10 @@ impl Additions {
             if let Some(path) = &registered.host_path {
                 volume["hostPath"] = json!({"path": path});
             }
-            let is_read_only = registered.read_only || wanted.read_only;
-            let mut mount = json!({"readOnly": is_read_only});
+            let mut mount = json!({});
+            if registered.read_only || wanted.read_only {
+                mount["readOnly"] = true.into();
+            }
             mount.merge(&json!({"mountPath": wanted.path, "subPath": wanted.sub_path}));
             self.mount(&format!("volumes[{index}].path"), volume, mount);
         }

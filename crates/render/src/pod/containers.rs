@@ -79,6 +79,55 @@ fn container(spec: &Value, kind: ContainerKind, statuses: &HashMap<&str, &Value>
     }
 }
 
+/// Returns how each container that has been restarted, or waits to be, ended the last time.
+pub fn last_ends(pod: &Value, containers: &[Container]) -> Vec<Container> {
+    let mut statuses = by_name(pod.at("/status/initContainerStatuses"));
+    statuses.extend(by_name(pod.at("/status/containerStatuses")));
+    let mut ends = Vec::new();
+    for current in containers {
+        let Some(status) = statuses.get(current.name.as_str()) else {
+            continue;
+        };
+        let end = status.at("/lastState/terminated");
+        if end.is_object() && end["reason"] != "ContainerStatusUnknown" {
+            ends.push(Container {
+                state: ContainerState::Terminated,
+                reason: non_empty_text(&end["reason"]),
+                message: non_empty_text(&end["message"]),
+                exit_code: integer(&end["exitCode"]),
+                started_at: end["startedAt"].time(),
+                finished_at: end["finishedAt"].time(),
+                ..current.clone()
+            });
+        }
+    }
+    ends
+}
+
+/// Returns the init container or sidecar that the containers after it are waiting for.
+pub fn holding_up(pod: &Value) -> Option<String> {
+    let statuses = pod.at("/status/initContainerStatuses").items();
+    let has_begun = |status: &&Value| {
+        state_of(status) != ContainerState::Waiting || status.at("/lastState/terminated").is_object()
+    };
+    let latest = statuses.iter().rfind(has_begun)?;
+    let mut specs = pod.at("/spec/initContainers").items().iter();
+    let spec = specs.find(|spec| spec["name"] == latest["name"])?;
+    let lets_others_start = if spec["restartPolicy"] == "Always" {
+        latest["started"] == true
+    } else {
+        latest.at("/state/terminated/exitCode") == 0
+    };
+    (!lets_others_start).then(|| clean(latest["name"].text()))
+}
+
+/// Tells whether the kubelet kills one of a pod's containers if a probe or a hook fails.
+pub fn has_deadly_checks(pod: &Value) -> bool {
+    let checks = ["/livenessProbe", "/startupProbe", "/lifecycle/postStart"];
+    let mut specs = pod.at("/spec/containers").items().iter();
+    specs.any(|spec| checks.iter().any(|check| spec.at(check).is_object()))
+}
+
 fn state_of(status: &Value) -> ContainerState {
     if status.at("/state/terminated").is_object() {
         ContainerState::Terminated

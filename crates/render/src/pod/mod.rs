@@ -9,4 +9,4 @@ pub mod shell;
 mod view;
 
 pub use additions::WORK_FOLDER;
-pub use view::{PodFailure, PodView};
+pub use view::{DEFAULT_GRACE_SECONDS, Kill, PodFailure, PodView};

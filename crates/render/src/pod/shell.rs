@@ -1,4 +1,21 @@
-//! Runs a command that is given as a string.
+//! Runs a command that is given as a string, and puts lines of shell before a command.
+
+use serde_json::{Value, json};
+
+use crate::json::Json;
+
+/// An image with one of these programs is taken to have `/bin/sh`. Other programs may be the only
+/// file in theirs.
+const PROGRAMS_WITH_SHELL: [&str; 8] = [
+    "sh",
+    "bash",
+    "python",
+    "torchrun",
+    "accelerate",
+    "deepspeed",
+    "mpirun",
+    "uv",
+];
 
 /// Runs `$1` under `sh -e`.
 ///
@@ -27,4 +44,20 @@ pub fn command_line(script: String) -> Vec<String> {
 /// Keeps the kubelet from expanding `$(NAME)` and from halving `$$`.
 pub fn literal(text: &str) -> String {
     text.replace('$', "$$")
+}
+
+/// Tells whether a container has a command, and one that shows that its image has a shell.
+pub fn can_take_prelude(container: &Value) -> bool {
+    let path = container.at("/command/0").text();
+    let program = path.rsplit('/').next().unwrap_or(path);
+    let without_version = program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    PROGRAMS_WITH_SHELL.contains(&without_version)
+}
+
+/// Has a shell run `prelude`, and then become the container's command.
+pub fn add_prelude(container: &mut Value, prelude: &str) {
+    let script = literal(&format!("{prelude}\nexec \"$@\""));
+    let mut command = vec![json!("/bin/sh"), json!("-c"), json!(script), json!("regatta")];
+    command.extend_from_slice(container["command"].items());
+    container["command"] = Value::Array(command);
 }

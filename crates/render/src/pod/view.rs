@@ -12,13 +12,13 @@ use serde_json::Value;
 use super::{containers, request};
 use crate::json::Json;
 use crate::metadata::{
-    self, COMPLETION_INDEX_LABEL, FIRST_INDEX_LABEL, REPLICA_INDEX_LABEL, ROLE_LABEL, TASK_LABEL,
+    self, COMPLETION_INDEX_LABEL, FIRST_INDEX_LABEL, RAY_INDEX_LABEL, REPLICA_INDEX_LABEL, ROLE_LABEL, STOPPED_ANNOTATION, TASK_LABEL,
 };
 
 /// The labels in which controllers put a pod's index.
-const INDEX_LABELS: [&str; 3] = [COMPLETION_INDEX_LABEL, REPLICA_INDEX_LABEL, "spark-exec-id"];
+const INDEX_LABELS: [&str; 4] = [COMPLETION_INDEX_LABEL, REPLICA_INDEX_LABEL, RAY_INDEX_LABEL, "spark-exec-id"];
 /// Kubernetes gives this grace period to a pod that names none.
-const DEFAULT_GRACE_SECONDS: u64 = 30;
+pub const DEFAULT_GRACE_SECONDS: u64 = 30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PodView {
@@ -35,6 +35,21 @@ pub struct PodView {
     /// Why the pod as a whole failed.
     pub failure: Option<PodFailure>,
     pub disruption: Option<Disruption>,
+    /// Regatta has asked the kubelet to stop the pod.
+    pub is_stopped: bool,
+    /// The kubelet may kill a container for a probe or a hook, which only an event then shows.
+    pub has_deadly_checks: bool,
+    pub kill: Option<Kill>,
+    /// The kubelet may end the pod for a limit of time or disk, which only its final phase shows.
+    has_own_limits: bool,
+    /// How each container that the kubelet starts again has ended the last time.
+    pub last_ends: Vec<Container>,
+    /// The first failure of an init or main container, even if the kubelet has started it again.
+    pub first_crash: Option<Container>,
+    /// The name of the init container or sidecar that the later containers wait for.
+    pub held_up_by: Option<String>,
+    /// The UID of the Job or other object that has made the pod.
+    pub controller: Option<String>,
     /// The Kubernetes scheduler's words for why no node takes the pod.
     pub unschedulable: Option<String>,
     /// The pod's volumes and network are in place.
@@ -58,6 +73,26 @@ pub struct PodFailure {
     pub message: String,
 }
 
+impl PodFailure {
+    pub fn is_deadline(&self) -> bool {
+        self.reason == "DeadlineExceeded"
+    }
+
+    /// Tells whether the pod has used more disk than its own limit, as opposed to its node's.
+    pub fn is_out_of_disk(&self) -> bool {
+        self.reason == "Evicted" && self.message.contains("exceed") && self.message.contains("limit")
+    }
+}
+
+/// The kubelet has killed a container for a probe or a hook, whatever the exit code says.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Kill {
+    pub container: String,
+    /// Says what has failed, such as `liveness probe`.
+    pub check: &'static str,
+    pub time: DateTime,
+}
+
 /// Something outside the program has begun to end the pod.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Disruption {
@@ -77,7 +112,15 @@ impl PodView {
         let restart_policy = pod.at("/spec/restartPolicy").text();
         let grace_seconds = pod.at("/spec/terminationGracePeriodSeconds").as_u64();
         let mut view = Self {
+            last_ends: containers::last_ends(pod, &task.containers),
             task,
+            is_stopped: !pod["metadata"]["annotations"][STOPPED_ANNOTATION].is_null(),
+            has_deadly_checks: containers::has_deadly_checks(pod),
+            kill: None,
+            has_own_limits: has_own_limits(&pod["spec"]),
+            first_crash: None,
+            held_up_by: containers::holding_up(pod),
+            controller: controller_of(pod),
             ended: matches!(status["phase"].text(), "Succeeded" | "Failed"),
             removed: false,
             deleting: !deletion_time.is_null(),
@@ -99,6 +142,8 @@ impl PodView {
             let message = clean(status["message"].text());
             view.failure = Some(PodFailure { reason, message });
         }
+        let mut ends = view.last_ends.iter().chain(&view.task.containers);
+        view.first_crash = ends.find(|end| containers::has_failed(end)).cloned();
         view.summarise();
         view
     }
@@ -115,6 +160,14 @@ impl PodView {
             is_written_off: false,
             failure: None,
             disruption: None,
+            is_stopped: false,
+            has_deadly_checks: false,
+            kill: None,
+            has_own_limits: false,
+            last_ends: Vec::new(),
+            first_crash: None,
+            held_up_by: None,
+            controller: None,
             unschedulable: None,
             has_sandbox: false,
             is_acknowledged: false,
@@ -151,9 +204,42 @@ impl PodView {
             }
         }
         self.removed = earlier.removed;
+        self.kill.clone_from(&earlier.kill);
+        self.first_crash = earlier.first_crash.clone().or(self.first_crash.take());
+        self.controller = earlier.controller.clone().or(self.controller.take());
+        // A program that was seen to finish has finished, whatever befalls its pod afterwards.
+        self.task.completed = earlier.task.completed && !self.restarts_in_place;
         self.task.exit_code = self.main().and_then(|main| main.exit_code);
         self.task.started_at = self.task.started_at.or(earlier.task.started_at);
         self.summarise();
+    }
+
+    /// Takes in an event of the kubelet's, unless it is about an earlier start of the container.
+    pub fn note_kill(&mut self, kill: Kill) {
+        self.kill = Some(kill);
+        if self.killed_container().is_some() {
+            self.task.completed = false;
+            self.summarise();
+        } else {
+            self.kill = None;
+        }
+    }
+
+    /// Returns the container that has ended because the kubelet killed it.
+    pub fn killed_container(&self) -> Option<&Container> {
+        let kill = self.kill.as_ref()?;
+        self.task.containers.iter().find(|container| {
+            container.name == kill.container
+                && container.state == ContainerState::Terminated
+                && container.started_at.is_none_or(|start| start <= kill.time)
+        })
+    }
+
+    /// Tells whether the kubelet has ended the pod for passing a limit that the pod itself sets.
+    pub fn has_passed_own_limit(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| {
+            failure.is_out_of_disk() || (failure.is_deadline() && !self.is_stopped)
+        })
     }
 
     pub fn mark_removed(&mut self) {
@@ -200,13 +286,23 @@ impl PodView {
     /// Derives the task's state and message from the rest of the view.
     fn summarise(&mut self) {
         self.task.state = self.task_state();
+        let is_undisturbed = self.disruption.is_none() && !self.is_stopped;
+        self.task.completed = self.task.state == TaskState::Succeeded
+            && (self.task.completed || is_undisturbed);
         self.task.message = self.task_message();
     }
 
     fn task_state(&self) -> TaskState {
         let main_succeeded =
             self.main_state() == Some(ContainerState::Terminated) && self.task.exit_code == Some(0);
-        if self.failed_container().is_some() || (self.failure.is_some() && !main_succeeded) {
+        let was_killed = self.killed_container().is_some_and(|killed| killed.kind == ContainerKind::Main);
+        let was_cut_short = was_killed || (self.has_passed_own_limit() && !self.task.completed);
+        if self.awaits_final_phase() {
+            TaskState::Running
+        } else if self.failed_container().is_some()
+            || was_cut_short
+            || (self.failure.is_some() && !main_succeeded)
+        {
             TaskState::Failed
         } else if main_succeeded || self.ended {
             TaskState::Succeeded
@@ -217,6 +313,13 @@ impl PodView {
         } else {
             TaskState::Pending
         }
+    }
+
+    /// When the kubelet ends a pod for a limit, the pod's status says so only a moment after its
+    /// containers have ended. Their exit codes alone would mislead.
+    fn awaits_final_phase(&self) -> bool {
+        let is_in_doubt = self.has_own_limits && !self.is_stopped && !self.task.completed;
+        is_in_doubt && self.has_exited() && self.is_live()
     }
 
     fn task_message(&self) -> String {
@@ -233,11 +336,14 @@ impl PodView {
             parts.push(format!("no node takes it: {why}"));
         }
         // Regatta stops pods through their deadline, and the job's own reason then says why.
-        if let Some(PodFailure { reason, message }) = &self.failure
-            && !reason.is_empty()
-            && reason != "DeadlineExceeded"
+        if let Some(failure) = &self.failure
+            && !failure.reason.is_empty()
+            && !(failure.is_deadline() && self.is_stopped)
         {
-            parts.push(format!("pod {reason}: {message}"));
+            parts.push(format!("pod {}: {}", failure.reason, failure.message));
+        }
+        if let Some(kill) = &self.kill {
+            parts.push(format!("container {} was killed for its {}", kill.container, kill.check));
         }
         if parts.is_empty() {
             "waiting for a node".to_owned()
@@ -271,6 +377,7 @@ fn task_of(pod: &Value, run: &RunId) -> Task {
         state: TaskState::Pending,
         message: String::new(),
         exit_code: main.and_then(|main| main.exit_code),
+        completed: false,
         started_at: main.and_then(|main| main.started_at),
         finished_at: main.and_then(|main| main.finished_at),
         containers,
@@ -288,9 +395,12 @@ fn role_of(labels: &Value) -> String {
 fn index_of(labels: &Value) -> Option<u32> {
     let index = INDEX_LABELS
         .into_iter()
-        .find_map(|label| number_in(labels, label))?;
-    let first_index = number_in(labels, FIRST_INDEX_LABEL).unwrap_or(0);
-    Some(index.saturating_add(first_index))
+        .find_map(|label| number_in(labels, label));
+    let first_index = number_in(labels, FIRST_INDEX_LABEL);
+    match index {
+        Some(index) => Some(index.saturating_add(first_index.unwrap_or(0))),
+        None => first_index,
+    }
 }
 
 fn number_in(labels: &Value, label: &str) -> Option<u32> {
@@ -303,6 +413,9 @@ fn task_name(labels: &Value, role: &str, pod_name: &str, run: &RunId) -> String 
         return clean(name);
     }
     if let Some(index) = index_of(labels) {
+        if let Some(host) = number_in(labels, "ray.io/replica-host-index") {
+            return format!("{role}-{index}-{host}");
+        }
         return match number_in(labels, "jobset.sigs.k8s.io/job-index") {
             Some(job) if job > 0 => format!("{role}-{job}-{index}"),
             _ => format!("{role}-{index}"),
@@ -318,6 +431,26 @@ fn task_name(labels: &Value, role: &str, pod_name: &str, run: &RunId) -> String 
     } else {
         format!("{role}{suffix}")
     }
+}
+
+fn controller_of(pod: &Value) -> Option<String> {
+    let mut owners = pod.at("/metadata/ownerReferences").items().iter();
+    let controller = owners.find(|owner| owner["controller"] == true)?;
+    Some(controller["uid"].text().to_owned())
+}
+
+/// Tells whether a pod has a deadline, or a limit on the disk that it may fill.
+fn has_own_limits(spec: &Value) -> bool {
+    let limits_disk = |container: &Value| {
+        let limit = container.at("/resources/limits/ephemeral-storage");
+        !limit.is_null()
+    };
+    let is_limited_folder = |volume: &Value| {
+        !volume.at("/emptyDir/sizeLimit").is_null() && volume.at("/emptyDir/medium") != "Memory"
+    };
+    !spec["activeDeadlineSeconds"].is_null()
+        || spec["containers"].items().iter().any(limits_disk)
+        || spec["volumes"].items().iter().any(is_limited_folder)
 }
 
 fn why_unschedulable(pod: &Value) -> Option<String> {

@@ -17,6 +17,7 @@ use regatta_model::queue::volume::Volume;
 use regatta_model::text::{quoted, shorten};
 use serde_json::Value;
 
+use super::parameters::Parameters;
 use super::rules::{self, FREE_MAPS, PLAIN_VOLUMES, UNCHECKED};
 use crate::json::Json;
 
@@ -58,6 +59,7 @@ pub struct Inspector<'a> {
     queue: &'a Queue,
     /// Every registered volume, including those that the queue may not use.
     registered: &'a [Volume],
+    parameters: Parameters,
     errors: ValidationErrors,
 }
 
@@ -66,6 +68,7 @@ impl<'a> Inspector<'a> {
         Self {
             queue,
             registered,
+            parameters: Parameters::default(),
             errors: ValidationErrors::default(),
         }
     }
@@ -81,6 +84,7 @@ impl<'a> Inspector<'a> {
             self.walk(template, "", "podTemplate");
         }
         if let Some(manifest) = &spec.manifest {
+            self.parameters = Parameters::of(manifest);
             self.walk(manifest, "", "manifest");
         }
         self.errors
@@ -149,7 +153,8 @@ impl<'a> Inspector<'a> {
     fn check_field(&mut self, parent: &str, key: &str, value: &Value, path: &str) {
         let policy = &self.queue.pod_policy;
         let written = text_of(value);
-        let text: &str = &written;
+        let filled_in = self.parameters.fill_in(&written);
+        let text: &str = filled_in.as_deref().unwrap_or(&written);
         let is_on = rules::is_on(text);
         match (parent, key) {
             // These fields reach the node's network and processes.
@@ -194,12 +199,15 @@ impl<'a> Inspector<'a> {
             }
 
             // These fields could reach storage that the queue was not given.
-            (_, "claimname") if self.may_be_registered(text) => {
+            (_, "claimname") | ("volumes" | "volumemounts", "name") if is_templated(text) => {
+                self.require_unchecked(path)
+            }
+            (_, "claimname") if self.is_registered(text) => {
                 let message =
-                    "this claim may be a registered volume; mount it through the job's `volumes`";
+                    "this claim is a registered volume; mount it through the job's `volumes`";
                 self.errors.add(path, message);
             }
-            ("volumes" | "volumemounts", "name") if may_start_with(text, "regatta-") => {
+            ("volumes" | "volumemounts", "name") if text.starts_with("regatta-") => {
                 let message = "names that begin with `regatta-` are Regatta's own; choose another";
                 self.errors.add(path, message);
             }
@@ -219,7 +227,10 @@ impl<'a> Inspector<'a> {
             (_, "resource") if !rules::has_action(value) => {}
             _ if UNCHECKED.contains(&key) && is_on => self.require_unchecked(path),
 
-            _ if rules::names_config_map(parent, key) && may_start_with(text, OBJECT_PREFIX) => {
+            _ if rules::names_config_map(parent, key) && is_templated(text) => {
+                self.require_unchecked(path)
+            }
+            _ if rules::names_config_map(parent, key) && text.starts_with(OBJECT_PREFIX) => {
                 let message = "may be another run's ConfigMap; name your own";
                 self.errors.add(path, message);
             }
@@ -227,12 +238,10 @@ impl<'a> Inspector<'a> {
         }
     }
 
-    fn may_be_registered(&self, claim: &str) -> bool {
-        let is_registered = self
-            .registered
+    fn is_registered(&self, claim: &str) -> bool {
+        self.registered
             .iter()
-            .any(|volume| volume.claim.as_deref() == Some(claim));
-        is_registered || is_templated(claim)
+            .any(|volume| volume.claim.as_deref() == Some(claim))
     }
 
     fn check_annotation(&mut self, key: &str, value: &str, path: &str) {

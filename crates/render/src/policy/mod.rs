@@ -7,6 +7,7 @@ pub mod checks;
 mod choices;
 mod inspector;
 pub mod kueue;
+mod parameters;
 mod rules;
 pub mod shape;
 

@@ -171,6 +171,7 @@ fn conform_typed(value: &Value, name: &str, path: &str, errors: &mut ValidationE
         "affinity" => typed::<core::Affinity>(value),
         "security" => typed::<core::SecurityContext>(value),
         "podSecurity" => typed::<core::PodSecurityContext>(value),
+        "serviceSpec" => typed::<core::ServiceSpec>(value),
         "jobSpec" => typed::<batch::JobSpec>(value),
         other => Err(ValidationErrors::of(
             "",

@@ -85,7 +85,8 @@ pub fn expand(
     for (index, spec) in specs.into_iter().enumerate() {
         let name = spec.name.clone();
         let count_before = expanded.jobs.len();
-        if let Err(of_job) = expanded.add(spec, context, &known_jobs) {
+        let warning = submission.take_warning(index);
+        if let Err(of_job) = expanded.add(spec, warning, context, &known_jobs) {
             errors.nest("", submission.locate(index, of_job));
         }
 
@@ -110,6 +111,7 @@ impl Expanded {
     fn add(
         &mut self,
         mut spec: JobSpec,
+        warning: Option<String>,
         context: &SubmitContext,
         known_jobs: &KnownJobs,
     ) -> Result<(), ValidationErrors> {
@@ -124,10 +126,11 @@ impl Expanded {
             Some(array) => errors.take("", array.variables()),
             None => None,
         };
-        let plan = match errors.take("", context.settle(&mut spec)) {
+        let mut plan = match errors.take("", context.settle(&mut spec)) {
             Some(plan) if errors.is_empty() => plan,
             _ => return Err(errors),
         };
+        plan.warnings.extend(warning);
 
         let size = variables.as_ref().map_or(1, Vec::len);
         self.check_room(&spec, size, &awaited)?;

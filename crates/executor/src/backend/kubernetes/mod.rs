@@ -44,7 +44,7 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use warnings::Warnings;
 
-use super::{Backend, CreateOptions, Error, LogRequest, Propagation, Result, Warning};
+use super::{Backend, CreateOptions, Error, KillEvent, LogRequest, Propagation, Result, Warning};
 use crate::Options;
 use crate::cache::{Cache, uid_of};
 
@@ -92,10 +92,7 @@ impl Kubernetes {
         object: &ObjectRef,
         body: &Value,
     ) -> Result<()> {
-        let Some(kind) = kinds::known(&object.api_version, &object.kind) else {
-            let message = format!("this executor does not know the kind {}", object.kind);
-            return Err(Error::Invalid(message));
-        };
+        let kind = kind_of(object)?;
         let stops_work =
             method == Method::DELETE || !body.at("/spec/activeDeadlineSeconds").is_null();
         let lane = if stops_work {
@@ -154,6 +151,12 @@ impl Kubernetes {
         line.wait_for_turn().await;
         None
     }
+}
+
+fn kind_of(object: &ObjectRef) -> Result<Kind> {
+    kinds::known(&object.api_version, &object.kind).ok_or_else(|| {
+        Error::Invalid(format!("this executor does not know the kind {}", object.kind))
+    })
 }
 
 /// Makes a request act as a user and their groups.
@@ -248,6 +251,15 @@ impl Backend for Kubernetes {
         self.change(Method::PATCH, namespace, object, &patch).await
     }
 
+    async fn patch_status(&self, namespace: &str, object: &ObjectRef, status: &Value) -> Result<()> {
+        let subresource = format!("{}/status", object.name);
+        let path = calls::path(namespace, kind_of(object)?, &subresource, &[]);
+        let patch = json!({"metadata": {"uid": object.uid}, "status": status});
+        let request = calls::request(Method::PATCH, &path);
+        self.call(Lane::Ordinary, request, Some(&patch)).await?;
+        Ok(())
+    }
+
     async fn delete(
         &self,
         namespace: &str,
@@ -268,6 +280,10 @@ impl Backend for Kubernetes {
 
     async fn warnings(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>> {
         self.warnings_about(namespace, uid).await
+    }
+
+    async fn kills(&self, namespace: &str) -> Result<Vec<KillEvent>> {
+        self.list_kills(namespace).await
     }
 
     async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>> {

@@ -1,4 +1,4 @@
-//! Reads warning events.
+//! Reads warning events, and those that tell of killed containers.
 //!
 //! To find one object's events, the API server reads all of the namespace's. So the whole namespace
 //! is listed, and that list serves every run for a while.
@@ -7,12 +7,13 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use regatta_model::DateTime;
 use regatta_model::text::clean;
-use regatta_render::{Json, Kind};
+use regatta_render::{Json, Kill, Kind};
 use serde_json::Value;
 
 use super::Kubernetes;
-use crate::backend::{Result, Warning};
+use crate::backend::{KillEvent, Result, Warning};
 
 const EVENT: Kind = Kind {
     api_version: "v1",
@@ -75,7 +76,7 @@ impl Warnings {
 }
 
 fn group_by_object(mut events: Vec<Value>) -> WarningsByUid {
-    events.sort_by_key(|event| event["lastTimestamp"].time().or(event["eventTime"].time()));
+    events.sort_by_key(time_of);
     let mut by_uid = WarningsByUid::new();
     for event in events {
         let uid = event.at("/involvedObject/uid").text().to_owned();
@@ -87,7 +88,44 @@ fn group_by_object(mut events: Vec<Value>) -> WarningsByUid {
     by_uid
 }
 
+fn time_of(event: &Value) -> Option<DateTime> {
+    event["lastTimestamp"].time().or(event["eventTime"].time())
+}
+
+/// Reads a `Killing` event. The kubelet writes one for each container that it stops, so most of them
+/// are about no probe or hook.
+fn kill_of(event: &Value) -> Option<KillEvent> {
+    let message = event["message"].text();
+    let check = if message.contains("failed liveness probe") {
+        "liveness probe"
+    } else if message.contains("failed startup probe") {
+        "startup probe"
+    } else if message.contains("FailedPostStartHook") {
+        "postStart hook"
+    } else {
+        return None;
+    };
+    let field = event.at("/involvedObject/fieldPath").text();
+    let container = field.strip_prefix("spec.containers{")?.strip_suffix('}')?;
+    Some(KillEvent {
+        pod_uid: event.at("/involvedObject/uid").text().to_owned(),
+        kill: Kill {
+            container: clean(container),
+            check,
+            time: time_of(event)?,
+        },
+    })
+}
+
 impl Kubernetes {
+    /// No earlier list is reused here, since a run's outcome rests on the answer.
+    pub(super) async fn list_kills(&self, namespace: &str) -> Result<Vec<KillEvent>> {
+        let query = [("fieldSelector", "reason=Killing")];
+        let mut events = self.list_matching(namespace, EVENT, &query).await?;
+        events.sort_by_key(time_of);
+        Ok(events.iter().filter_map(kill_of).collect())
+    }
+
     /// Returns the warnings about one object, oldest first.
     pub(super) async fn warnings_about(&self, namespace: &str, uid: &str) -> Result<Vec<Warning>> {
         if self.warnings.begin_refresh(namespace) {

@@ -1,5 +1,7 @@
 //! Does what Kubernetes' Job controller would: it makes a Job's pods, and ends the Job with them.
 
+use std::collections::HashSet;
+
 use regatta_model::job::spec::MAX_REPLICAS;
 use regatta_render::Json;
 use regatta_render::kinds::{POD, job};
@@ -11,13 +13,30 @@ use crate::cache::uid_of;
 /// The label and annotation that give each pod of an indexed Job its index.
 pub const COMPLETION_INDEX: &str = "batch.kubernetes.io/job-completion-index";
 
-/// Makes one pod for each completion that a Job asks for.
+/// Makes one pod for each completion that a Job still lacks.
 pub fn pods_of(job: &Value) -> impl Iterator<Item = Value> {
     let spec = &job["spec"];
     let completions = spec["completions"]
         .count()
         .unwrap_or_else(|| job::parallelism(spec));
-    (0..completions.min(MAX_REPLICAS)).map(move |index| make_pod(job, index))
+    let completed = completed_indexes(job);
+    (0..completions.min(MAX_REPLICAS))
+        .filter(move |index| !completed.contains(index))
+        .map(move |index| make_pod(job, index))
+}
+
+/// Reads a list such as `0-2,5`.
+fn completed_indexes(job: &Value) -> HashSet<u32> {
+    let mut indexes = HashSet::new();
+    for range in job.at("/status/completedIndexes").text().split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        if let Ok(first) = first.parse::<u32>()
+            && let Ok(last) = last.parse()
+        {
+            indexes.extend(first..=last);
+        }
+    }
+    indexes
 }
 
 fn make_pod(job: &Value, index: u32) -> Value {

@@ -63,6 +63,8 @@ impl Local {
                 self.pod_tasks.spawn(running);
             }
         }
+        // Earlier runs may have left nothing to do.
+        jobs::end_if_finished(&self.registry, uid_of(job));
     }
 
     fn pod_folder(&self, pod: &Value) -> PathBuf {
@@ -152,6 +154,10 @@ impl Backend for Local {
             return Err(Error::NotFound("the pod is gone".to_owned()));
         };
         output::read(&self.pod_folder(&pod), request).await
+    }
+
+    fn replaces_pods(&self) -> bool {
+        false
     }
 
     fn rotates_logs(&self) -> bool {

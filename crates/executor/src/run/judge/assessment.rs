@@ -1,7 +1,7 @@
 //! The judge's main question: is the run waiting, running or over?
 
 use regatta_model::DateTime;
-use regatta_model::job::run::{Outcome, TaskState};
+use regatta_model::job::run::{ContainerKind, ContainerState, Outcome, TaskState, Verdict};
 use regatta_model::reason::{Reason, ReasonCode};
 use regatta_render::PodView;
 
@@ -26,6 +26,16 @@ pub enum Assessment {
 }
 
 impl Assessment {
+    /// Whether the run is over, and has failed or been interrupted.
+    pub fn is_setback(&self) -> bool {
+        match self {
+            Self::Over(outcome) | Self::ApparentlyOver(outcome) => {
+                matches!(outcome.verdict, Verdict::Failed | Verdict::Interrupted)
+            }
+            Self::Waiting(_) | Self::Running { .. } => false,
+        }
+    }
+
     /// Whether the run is over through the failure of a particular container.
     pub fn blames_a_container(&self) -> bool {
         match self {
@@ -36,11 +46,8 @@ impl Assessment {
 }
 
 pub fn assess(evidence: &Evidence<'_>) -> Assessment {
-    if let Some(outcome) = ending::certain(evidence) {
-        return Assessment::Over(outcome);
-    }
-    if let Some(outcome) = ending::apparent(evidence) {
-        return Assessment::ApparentlyOver(outcome);
+    if let Some(ending) = ending::of(evidence) {
+        return ending;
     }
     let pods: Vec<&PodView> = evidence.objects.pods().collect();
     if !has_started(evidence, &pods) {
@@ -53,7 +60,7 @@ pub fn assess(evidence: &Evidence<'_>) -> Assessment {
     };
     Assessment::Running {
         since: pods.iter().filter_map(|pod| pod.task.started_at).min(),
-        reason: running_reason(&pods),
+        reason: lingering_helper(evidence).unwrap_or_else(|| running_reason(&pods)),
         straggler,
     }
 }
@@ -75,6 +82,27 @@ fn has_started(evidence: &Evidence<'_>, pods: &[&PodView]) -> bool {
         Some(expected) => started >= expected as usize,
         None => started > 0,
     }
+}
+
+/// Names a container that keeps the run going although every main container has finished.
+fn lingering_helper(evidence: &Evidence<'_>) -> Option<Reason> {
+    let mut pods = evidence.objects.pods();
+    let is_work_done = pods.clone().all(|pod| pod.task.state == TaskState::Succeeded);
+    if !evidence.completion.gang || !is_work_done {
+        return None;
+    }
+    let pod = pods.find(|pod| pod.is_live() && !pod.has_exited())?;
+    let helper = pod.task.containers.iter().find(|container| {
+        container.kind == ContainerKind::Sidecar && container.state == ContainerState::Running
+    })?;
+    let message = format!(
+        "{} has finished its {}, but its {} is still running. A manifest's `mainContainer` ends \
+         such helpers.",
+        evidence.subject(pod),
+        pod.main()?.title(),
+        helper.title()
+    );
+    Some(Reason::new(ReasonCode::Running, message))
 }
 
 fn running_reason(pods: &[&PodView]) -> Reason {

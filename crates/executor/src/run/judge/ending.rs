@@ -6,48 +6,59 @@ use regatta_model::units::quantity::Quantity;
 use regatta_model::units::resources::{CPU, MEMORY, Resources};
 use regatta_render::{Leaders, Phase, PodView};
 
+use super::assessment::Assessment;
 use super::evidence::Evidence;
-use super::failure;
+use super::{failure, verdict};
 use crate::cache::{LOCAL_UID, WorkloadView};
 
-/// Returns the outcome that the run's pods prove, whatever its workloads say.
-pub fn certain(evidence: &Evidence<'_>) -> Option<Outcome> {
+/// Returns the outcome of a run that is over. The first rule that applies decides.
+pub fn of(evidence: &Evidence<'_>) -> Option<Assessment> {
     if have_leaders_succeeded(evidence) {
-        return Some(success());
+        return Some(Assessment::Over(success()));
     }
-    gang_failure(evidence).filter(|outcome| outcome.verdict == Verdict::Failed)
+    if let Some(outcome) = by_verdict(evidence) {
+        return Some(Assessment::ApparentlyOver(outcome));
+    }
+    match fatal_failure(evidence) {
+        Some(outcome) if outcome.verdict == Verdict::Failed => Some(Assessment::Over(outcome)),
+        interruption => apparent(interruption, evidence).map(Assessment::ApparentlyOver),
+    }
 }
 
-/// Returns the outcome that the run's objects suggest. The first rule that applies decides.
-pub fn apparent(evidence: &Evidence<'_>) -> Option<Outcome> {
-    // A recorded workload that has never been seen is missing from this list.
-    let workloads: Vec<&WorkloadView> = evidence
-        .recorded
-        .iter()
-        .filter_map(|recorded| view_of(recorded, evidence))
-        .collect();
-    let succeeded = workloads
-        .iter()
-        .filter(|workload| workload.status.phase == Phase::Succeeded)
-        .count();
-    if succeeded == evidence.recorded.len() {
+/// Returns the outcome that a controller has decided, whatever then became of the pods.
+fn by_verdict(evidence: &Evidence<'_>) -> Option<Outcome> {
+    // Where leaders decide, an operator's success does not make up for a rank that failed sooner.
+    if evidence.completion.leaders.is_none() && have_workloads_succeeded(evidence) {
         return Some(success_unless_cut_short(evidence));
     }
-    if let Some(outcome) = lost_workload(evidence) {
+    if let Some(outcome) = verdict::failure_with_cause(evidence) {
         return Some(outcome);
     }
-    if let Some(outcome) = suspension(&workloads, evidence) {
+    let suspension = verdict::suspension(evidence)?;
+    Some(lost_workload(evidence).unwrap_or(suspension))
+}
+
+/// Returns the outcome that the run's objects suggest. `interruption` is that of its pods.
+fn apparent(interruption: Option<Outcome>, evidence: &Evidence<'_>) -> Option<Outcome> {
+    if have_workloads_succeeded(evidence) {
+        return Some(success_unless_cut_short(evidence));
+    }
+    if let Some(outcome) = lost_workload(evidence).or(interruption) {
         return Some(outcome);
     }
-    if let Some(outcome) = gang_failure(evidence) {
-        return Some(outcome);
-    }
-    for workload in workloads {
-        if let Phase::Failed(why) = &workload.status.phase {
-            return Some(workload_failure(why, evidence));
+    for workload in evidence.workloads() {
+        if let Phase::Failed(failure) = &workload.status.phase {
+            return Some(workload_failure(&failure.account, evidence));
         }
     }
     overcharge(evidence)
+}
+
+fn have_workloads_succeeded(evidence: &Evidence<'_>) -> bool {
+    let succeeded = evidence
+        .workloads()
+        .filter(|workload| workload.status.phase == Phase::Succeeded);
+    succeeded.count() == evidence.recorded.len()
 }
 
 fn view_of<'a>(recorded: &ObjectRef, evidence: &Evidence<'a>) -> Option<&'a WorkloadView> {
@@ -93,27 +104,45 @@ fn is_leader(pod: &PodView, leaders: &Leaders) -> bool {
     pod.task.role == leaders.role && pod.task.index.unwrap_or(0) < leaders.below
 }
 
-/// Returns the first failure of a pod, if the run is a gang and so ends with it.
-fn gang_failure(evidence: &Evidence<'_>) -> Option<Outcome> {
-    if evidence.completion.gang {
-        failure::first(evidence)
-    } else {
-        None
+/// Returns the first failure of a pod that the run cannot outlive.
+fn fatal_failure(evidence: &Evidence<'_>) -> Option<Outcome> {
+    let completion = evidence.completion;
+    if completion.gang && !completion.outlives_failures {
+        return failure::first(evidence);
     }
+    let vital_role = completion.vital_role.as_ref()?;
+    let phase = &evidence.workloads().next()?.status.phase;
+    // An operator may take its cluster down once it has given its verdict.
+    if phase.is_final() {
+        return None;
+    }
+    // Until the program begins, all pods are needed, and one that crashes is replaced for ever.
+    let is_vital = |pod: &&PodView| {
+        let has_crashed = pod.first_crash.is_some() && pod.disruption.is_none();
+        pod.task.role == *vital_role || (*phase == Phase::Pending && has_crashed)
+    };
+    let vital: Vec<&PodView> = evidence.objects.pods().filter(is_vital).collect();
+    if let Some(outcome) = failure::first_of(vital.clone(), evidence) {
+        return Some(outcome);
+    }
+    let ended = vital.iter().find(|pod| pod.task.state == TaskState::Succeeded)?;
+    let message = format!("Task {} ended before the job had.", ended.task.name);
+    Some(Outcome::new(Verdict::Failed, ReasonCode::Failed, message))
 }
 
-/// A program that exits 0 when it is evicted has not finished, whatever its controller thinks.
+/// A program that exits 0 when it is evicted or killed has not finished, whatever its controller
+/// thinks. Only where leaders decide does the controller never delete a pod on purpose.
 fn success_unless_cut_short(evidence: &Evidence<'_>) -> Outcome {
-    let has_leaders = evidence.completion.leaders.is_some();
-    let was_cut_short = evidence
-        .objects
-        .pods()
-        .filter_map(|pod| pod.disruption.as_ref())
-        .any(|disruption| disruption.cause.is_some() || has_leaders);
-    if was_cut_short && let Some(outcome) = gang_failure(evidence) {
-        return outcome;
-    }
-    success()
+    let completion = evidence.completion;
+    let was_cut_short = |pod: &&PodView| {
+        let was_disrupted = pod.disruption.as_ref().is_some_and(|disruption| {
+            disruption.cause.is_some() || completion.leaders.is_some()
+        });
+        let was_killed = pod.killed_container().is_some();
+        completion.gang && pod.task.exit_code == Some(0) && (was_disrupted || was_killed)
+    };
+    let cut_short = evidence.objects.pods().filter(was_cut_short).collect();
+    failure::first_of(cut_short, evidence).unwrap_or_else(success)
 }
 
 /// Returns the outcome of a run one of whose workloads has been deleted. Someone meant to end the
@@ -143,30 +172,6 @@ fn lost_workload(evidence: &Evidence<'_>) -> Option<Outcome> {
     None
 }
 
-/// Returns the outcome of a run that was suspended again after it had been given pods.
-fn suspension(workloads: &[&WorkloadView], evidence: &Evidence<'_>) -> Option<Outcome> {
-    let is_suspended = workloads
-        .iter()
-        .any(|workload| workload.status.phase == Phase::Suspended);
-    let is_losing_pods = evidence
-        .objects
-        .pods()
-        .any(|pod| pod.removed || pod.deleting);
-    if !is_suspended || !is_losing_pods {
-        return None;
-    }
-    let message = if evidence.kueue.is_some() {
-        "It was suspended by Kueue."
-    } else {
-        "It was suspended by something other than Regatta."
-    };
-    Some(Outcome::new(
-        Verdict::Preempted,
-        ReasonCode::Preempted,
-        message,
-    ))
-}
-
 /// Returns the outcome of a run whose controller says that it has failed, in the words `why`.
 fn workload_failure(why: &str, evidence: &Evidence<'_>) -> Outcome {
     if let Some(outcome) = failure::first(evidence) {
@@ -175,7 +180,7 @@ fn workload_failure(why: &str, evidence: &Evidence<'_>) -> Outcome {
     // A Job fails only through its deadline or its pods, so one with no failed pod has lost a pod.
     let expected_pods = evidence.completion.pods.unwrap_or(0) as usize;
     let lacks_pods = evidence.objects.pods.len() < expected_pods;
-    if lacks_pods && evidence.recorded[0].kind == "Job" && !why.contains("Deadline") {
+    if lacks_pods && evidence.recorded[0].kind == "Job" {
         let message = "One of its pods was removed before anything was seen of it.";
         return Outcome::new(Verdict::Interrupted, ReasonCode::Missing, message);
     }

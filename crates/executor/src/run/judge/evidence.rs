@@ -8,7 +8,7 @@ use regatta_model::units::resources::Resources;
 use regatta_render::{Completion, PodView};
 
 use crate::backend::Warning;
-use crate::cache::Objects;
+use crate::cache::{Objects, WorkloadView};
 
 pub struct Evidence<'a> {
     pub objects: &'a Objects,
@@ -27,6 +27,13 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
+    /// Lists the workloads that are on record. One that has never been seen is missing.
+    pub(super) fn workloads(&self) -> impl Iterator<Item = &WorkloadView> {
+        let views = &self.objects.workloads;
+        let recorded = self.recorded.iter();
+        recorded.filter_map(|object| Some(views.get(&object.uid)?.as_ref()))
+    }
+
     /// Whether any pod has been seen, even one that has been removed since.
     pub(super) fn has_pods(&self) -> bool {
         !self.objects.pods.is_empty()

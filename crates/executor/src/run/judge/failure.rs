@@ -4,7 +4,7 @@ use regatta_model::DateTime;
 use regatta_model::job::Failure;
 use regatta_model::job::run::{Container, Outcome, TaskState, Verdict};
 use regatta_model::reason::ReasonCode;
-use regatta_render::PodView;
+use regatta_render::{Phase, PodView};
 
 use super::evidence::Evidence;
 
@@ -31,12 +31,19 @@ enum Trigger {
 
 /// Returns the outcome of the failure that came first, if any pod has failed.
 pub fn first(evidence: &Evidence<'_>) -> Option<Outcome> {
-    // Outside a gang, pods come and go as their operator sees fit.
-    let mut suspects: Vec<&PodView> = evidence
-        .objects
-        .pods()
-        .filter(|pod| evidence.completion.gang || (!pod.removed && !pod.deleting))
-        .collect();
+    // Outside a gang, pods come and go as their operator sees fit. So do those of a Job that has met
+    // its success policy.
+    let is_suspect = |pod: &&PodView| {
+        let controller = evidence.objects.controller_of(pod);
+        let has_met_policy = evidence.completion.leaders.is_none()
+            && controller.is_some_and(|job| job.status.phase == Phase::Succeeded);
+        !has_met_policy && (evidence.completion.gang || (!pod.removed && !pod.deleting))
+    };
+    first_of(evidence.objects.pods().filter(is_suspect).collect(), evidence)
+}
+
+/// Returns the outcome of the failure that came first among these pods.
+pub fn first_of(mut suspects: Vec<&PodView>, evidence: &Evidence<'_>) -> Option<Outcome> {
     suspects.sort_by_cached_key(|pod| order_of(pod, evidence));
     for pod in suspects {
         if let Some(mut outcome) = of_pod(pod, evidence) {
@@ -66,23 +73,28 @@ pub fn time_of(pod: &PodView) -> DateTime {
     if let Some(disruption) = &pod.disruption {
         return disruption.time;
     }
-    pod.failed_container()
+    pod.first_crash
+        .as_ref()
+        .or(pod.killed_container())
         .and_then(|container| container.finished_at)
         .unwrap_or(DateTime::MAX_UTC)
 }
 
 /// Returns the outcome that a pod's failure gives its run, or `None` if the pod has not failed.
 fn of_pod(pod: &PodView, evidence: &Evidence<'_>) -> Option<Outcome> {
+    if let Some(crash) = unwanted_restart(pod, evidence) {
+        return Some(of_container(pod, crash, evidence));
+    }
     if matches!(pod.task.state, TaskState::Pending | TaskState::Running) {
         // A pod that is marked for disruption may yet be spared.
         return None;
     }
     let subject = evidence.subject(pod);
     let pod_failure = pod.failure.clone().unwrap_or_default();
-    let pod_reason = pod_failure.reason;
-    let pod_message = pod_failure.message;
+    let pod_reason = &pod_failure.reason;
+    let pod_message = &pod_failure.message;
 
-    if pod_reason == "Evicted" && pod_message.contains("exceed") && pod_message.contains("limit") {
+    if pod_failure.is_out_of_disk() && !pod.task.completed {
         let message = format!("{subject} used more disk than it asked for: {pod_message}");
         return Some(Outcome::new(
             Verdict::Failed,
@@ -106,6 +118,13 @@ fn of_pod(pod: &PodView, evidence: &Evidence<'_>) -> Option<Outcome> {
         let message = format!("{subject} disappeared before it ended.");
         return Some(interrupted(ReasonCode::PodDeleted, message));
     }
+    if pod_failure.is_deadline() && !pod.is_stopped {
+        let message = format!("{subject} passed its own deadline.");
+        return Some(Outcome::new(Verdict::Failed, ReasonCode::Timeout, message));
+    }
+    if let Some(container) = pod.killed_container() {
+        return Some(of_container(pod, container, evidence));
+    }
     if pod.task.state == TaskState::Succeeded {
         // The main container has succeeded, but another of a manifest's may have failed the pod.
         if pod.failure.is_none() || !pod_reason.is_empty() {
@@ -114,10 +133,6 @@ fn of_pod(pod: &PodView, evidence: &Evidence<'_>) -> Option<Outcome> {
         let mut containers = pod.task.containers.iter();
         let other = containers.find(|other| other.exit_code.is_some_and(|code| code != 0))?;
         return Some(of_container(pod, other, evidence));
-    }
-    if pod_reason == "DeadlineExceeded" {
-        let message = format!("{subject} passed its own deadline.");
-        return Some(Outcome::new(Verdict::Failed, ReasonCode::Timeout, message));
     }
     if let Some(container) = pod.failed_container()
         && pod_reason.is_empty()
@@ -130,6 +145,19 @@ fn of_pod(pod: &PodView, evidence: &Evidence<'_>) -> Option<Outcome> {
     Some(interrupted(ReasonCode::PodLost, message))
 }
 
+/// Returns the failure of a container that the kubelet starts again, though the run needs its first
+/// start to succeed. Some operators do not let that be turned off.
+fn unwanted_restart<'a>(pod: &'a PodView, evidence: &Evidence<'_>) -> Option<&'a Container> {
+    let completion = evidence.completion;
+    let needs_first_start = completion.gang || completion.vital_role.is_some();
+    let is_undisturbed = pod.disruption.is_none() && pod.failure.is_none();
+    if needs_first_start && pod.restarts_in_place && is_undisturbed {
+        pod.first_crash.as_ref()
+    } else {
+        None
+    }
+}
+
 fn interrupted(code: ReasonCode, message: String) -> Outcome {
     Outcome::new(Verdict::Interrupted, code, message)
 }
@@ -138,8 +166,10 @@ fn interrupted(code: ReasonCode, message: String) -> Outcome {
 fn of_container(pod: &PodView, container: &Container, evidence: &Evidence<'_>) -> Outcome {
     let failure = blame(pod, container);
     let exit_code = container.exit_code.unwrap_or(-1);
+    let kill = pod.kill.as_ref().filter(|kill| kill.container == container.name);
     let code = match failure.reason.as_str() {
         "OOMKilled" => ReasonCode::OutOfMemory,
+        _ if kill.is_some() => ReasonCode::Killed,
         "StartError" | "ContainerCannotRun" => ReasonCode::StartError,
         _ if exit_code == KILLED_EXIT_CODE => ReasonCode::Killed,
         _ => ReasonCode::Failed,
@@ -153,9 +183,13 @@ fn of_container(pod: &PodView, container: &Container, evidence: &Evidence<'_>) -
             "ran out of memory{limit}, with exit code {exit_code}; ask for more in resources.memory"
         ),
         ReasonCode::StartError => "could not start".to_owned(),
-        ReasonCode::Killed => {
-            format!("was killed with exit code {exit_code}, possibly out of memory{limit}")
-        }
+        ReasonCode::Killed => match kill {
+            Some(kill) => format!(
+                "was killed because its {} failed, and exited with code {exit_code}",
+                kill.check
+            ),
+            None => format!("was killed with exit code {exit_code}, possibly out of memory{limit}"),
+        },
         _ => format!("exited with code {exit_code} ({})", failure.reason),
     };
     let opening = if evidence.has_several_pods() {

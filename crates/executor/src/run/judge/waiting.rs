@@ -77,7 +77,7 @@ fn for_kueue(evidence: &Evidence<'_>) -> Option<Wait> {
     let is_held_back = evidence
         .objects
         .workloads()
-        .any(|workload| !workload.is_noticed || workload.status.phase == Phase::Suspended);
+        .any(|workload| !workload.is_noticed || workload.is_suspended || workload.status.phase == Phase::Suspended);
     if !is_held_back {
         return None;
     }
@@ -148,6 +148,9 @@ fn of_pending_pod(pod: &PodView, evidence: &Evidence<'_>) -> Wait {
         if let Some(wait) = of_stuck_container(pod, container, evidence) {
             return wait;
         }
+    }
+    if let Some(wait) = of_helper_that_holds_up(pod, evidence) {
+        return wait;
     }
     let running_init = containers.iter().find(|container| {
         container.kind == ContainerKind::Init && container.state == ContainerState::Running
@@ -246,6 +249,37 @@ fn of_stuck_container(
     Some(Wait {
         culprit: Some(blame(pod, container)),
         ..Wait::new(obstacle.patience, obstacle.code, message)
+    })
+}
+
+/// Returns the wait of a pod whose sidecar has not started, or whose init container keeps failing.
+fn of_helper_that_holds_up(pod: &PodView, evidence: &Evidence<'_>) -> Option<Wait> {
+    let name = pod.held_up_by.as_ref()?;
+    let helper = pod.task.containers.iter().find(|container| container.name == *name)?;
+    let is_sidecar = helper.kind == ContainerKind::Sidecar;
+    let last_end = match helper.state {
+        ContainerState::Terminated => Some(helper),
+        // An init container that is running again may be getting on with its work.
+        ContainerState::Running if !is_sidecar => return None,
+        _ => pod.last_ends.iter().find(|end| end.name == *name),
+    };
+    let subject = evidence.subject(pod);
+    let title = if is_sidecar {
+        format!("sidecar {name}")
+    } else {
+        helper.title()
+    };
+    let Some(end) = last_end else {
+        let message = format!("{subject} is waiting for its {title} to pass its startup probe.");
+        return Some(Wait::new(Patience::Endless, ReasonCode::Initialising, message));
+    };
+    let message = format!(
+        "{subject} is waiting for its {title}, which keeps ending. It last exited with code {}.",
+        end.exit_code.unwrap_or(-1)
+    );
+    Some(Wait {
+        culprit: Some(blame(pod, end)),
+        ..Wait::new(Patience::Start, ReasonCode::CrashLoop, message)
     })
 }
 

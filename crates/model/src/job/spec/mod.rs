@@ -72,6 +72,13 @@ pub struct JobSpec {
     #[serde(skip_serializing_if = "is_default")]
     #[schema(value_type = Vec<Object>)]
     pub config_maps: Vec<Value>,
+    /// Services that lead to the manifest's pods. Each run gets copies.
+    #[serde(skip_serializing_if = "is_default")]
+    #[schema(value_type = Vec<Object>)]
+    pub services: Vec<Value>,
+    /// For a manifest: the container whose end is its pod's end. The others then run as sidecars.
+    #[serde(skip_serializing_if = "is_default")]
+    pub main_container: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub image: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -141,6 +148,9 @@ pub struct JobSpec {
     /// The time between SIGTERM and SIGKILL. The default is 30 seconds.
     #[serde(skip_serializing_if = "is_default")]
     pub grace_period: Option<Period>,
+    /// How long the other ranks may go on once the leader has succeeded. The default is 10 seconds.
+    #[serde(skip_serializing_if = "is_default")]
+    pub peer_timeout: Option<Period>,
     #[serde(skip_serializing_if = "is_default")]
     #[schema(value_type = BTreeMap<String, String>)]
     pub labels: StringMap,

@@ -23,7 +23,7 @@ const MAX_ANNOTATION_BYTES: usize = 64 << 10;
 /// No container starts with less memory than this, so a smaller amount probably lacks its unit.
 const LEAST_MEMORY: u64 = 4 << 20;
 pub const MAX_REPLICAS: u32 = 10_000;
-/// The most roles, ports, volumes, init containers, sidecars or ConfigMaps of one job.
+/// The most roles, ports, volumes, init containers, sidecars, ConfigMaps or Services of one job.
 pub const MAX_PARTS: usize = 32;
 const MAX_SECRETS: usize = 15;
 /// The most characters in the name of a job or of a job set.
@@ -65,6 +65,7 @@ impl JobSpec {
             ("initContainers", self.init_containers.len()),
             ("sidecars", self.sidecars.len()),
             ("configMaps", self.config_maps.len()),
+            ("services", self.services.len()),
         ] {
             if count > MAX_PARTS {
                 errors.add(field, format!("a job can have {MAX_PARTS}; remove some"));
@@ -104,6 +105,11 @@ impl JobSpec {
             && grace_period > Period::days(1)
         {
             errors.add("gracePeriod", "must be at most 1d");
+        }
+        if let Some(peer_timeout) = self.peer_timeout
+            && peer_timeout > Period::days(1)
+        {
+            errors.add("peerTimeout", "must be at most 1d");
         }
     }
 

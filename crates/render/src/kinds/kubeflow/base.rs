@@ -12,8 +12,9 @@ use crate::kinds::overrides::Overrides;
 use crate::kinds::runtime::{PodGroupMaker, Runtime, first_priority_class};
 use crate::layout::{Layout, RoleLayout};
 use crate::leaders::{LeaderRule, RoleCount};
+use crate::metadata;
 use crate::policy::checks;
-use crate::workload::{Kind, Phase, PodSet, Status};
+use crate::workload::{HostNames, HostPattern, Kind, Phase, PodSet, Status};
 
 const RUN_POLICY_SHAPE: &str = "
     runPolicy{
@@ -56,6 +57,8 @@ pub struct Kubeflow {
     pub(super) template: fn(&RoleLayout) -> Value,
     /// Adds the kind's other fields to a `spec` that has the roles.
     pub(super) complete: fn(&Layout<'_>, &mut Value),
+    /// Makes the last changes to any object of the kind, once its templates are final.
+    pub(super) finish: fn(&mut Value),
 }
 
 /// One role of a kind, with the fewest and the most replicas that it may have.
@@ -129,6 +132,9 @@ fn take_over_role(object: &mut Value, set: &PodSet, overrides: &mut Overrides) {
         object.set_default(&restart_policy, "OnFailure");
     } else {
         overrides.set(object, &restart_policy, "Never", Overrides::RETRIES);
+    }
+    if set.role == "launcher" {
+        metadata::mark_as_only_pod(object.make(&set.template));
     }
     let in_template = format!("{role}/template/spec/restartPolicy");
     overrides.remove(object, &in_template, "the role's own policy applies");
@@ -298,8 +304,6 @@ impl Runtime for Kubeflow {
             object.set_default(BACKOFF_LIMIT, job::restart_budget(max_restarts, pods));
         } else if self.retries_launcher {
             overrides.set(object, BACKOFF_LIMIT, 0, Overrides::RETRIES);
-            // With no second try, the launcher must not start before it can reach the workers.
-            object.set_default("/spec/launcherCreationPolicy", "WaitForWorkersReady");
         } else {
             overrides.remove(object, BACKOFF_LIMIT, Overrides::RETRIES);
         }
@@ -337,13 +341,29 @@ impl Runtime for Kubeflow {
         // status tells the outcome.
         let has_leaders =
             all_have_one_container && object.at("/spec/successPolicy") != "AllWorkers";
+        // Only a launcher that is a Job has its pod deleted at the deadline.
+        let has_deadline = !object.at("/spec/runPolicy/activeDeadlineSeconds").is_null();
         Completion {
             pods: Some(roles.iter().map(|role| role.count).sum()),
             leaders: has_leaders.then(|| (self.leaders)(&roles)),
             gang: true,
             peers_finish: self.peers_finish,
-            spawned: None,
+            awaits_verdict: self.retries_launcher && has_deadline,
+            ..Default::default()
         }
+    }
+
+    fn host_names(&self, manifest: &Value) -> HostNames {
+        let mut names = HostNames::default();
+        for set in self.pod_sets(manifest) {
+            if set.role == "launcher" {
+                names.pods.push(HostPattern::of_role(&set.role, 0));
+                names.service = manifest.at("/metadata/name").as_str().map(str::to_owned);
+            } else {
+                names.pods.push(HostPattern::of_role(&set.role, 1));
+            }
+        }
+        names
     }
 
     fn pod_selector(&self, name: &str) -> String {
@@ -355,6 +375,10 @@ impl Runtime for Kubeflow {
 
     fn suspension(&self, suspended: bool) -> Option<Value> {
         Some(json!({"spec": {"runPolicy": {"suspend": suspended}}}))
+    }
+
+    fn is_suspended(&self, object: &Value) -> bool {
+        object.at("/spec/runPolicy/suspend") == true
     }
 
     fn status(&self, object: &Value) -> Status {
@@ -369,7 +393,7 @@ impl Runtime for Kubeflow {
             .entries()
             .any(|(_, role)| role["active"].count().is_some_and(|pods| pods > 0));
         Status {
-            phase: phase_of_conditions(object, "Succeeded").unwrap_or(ongoing),
+            phase: phase_of_conditions(object, &["Succeeded"]).unwrap_or(ongoing),
             active,
             pods_ready: is_running,
         }
@@ -383,8 +407,18 @@ impl Runtime for Kubeflow {
         }
     }
 
-    fn hand_to_volcano(&self, object: &mut Value, queue: &str) -> PodGroupMaker {
-        *object.make("/spec/runPolicy/schedulingPolicy/queue") = queue.into();
+    fn hand_to_volcano(
+        &self,
+        object: &mut Value,
+        queue: &str,
+        overrides: &mut Overrides,
+    ) -> PodGroupMaker {
+        let pointer = "/spec/runPolicy/schedulingPolicy/queue";
+        overrides.set(object, pointer, queue, Overrides::VOLCANO);
         PodGroupMaker::Operator
+    }
+
+    fn finish(&self, object: &mut Value, _errors: &mut ValidationErrors) {
+        (self.finish)(object);
     }
 }

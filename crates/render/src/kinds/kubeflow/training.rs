@@ -6,6 +6,7 @@ use super::base::{Kubeflow, ReplicaRule};
 use crate::json::Json;
 use crate::layout::{Layout, without_token};
 use crate::leaders;
+use crate::pod::shell;
 use crate::workload::Kind;
 
 pub const TRAINING_OPERATOR: &str = "the Kubeflow Training Operator";
@@ -33,6 +34,7 @@ pub const JAX_JOB: Kubeflow = Kubeflow {
     peers_finish: true,
     template: |role| without_token(role.template.clone()),
     complete: |_, _| {},
+    finish: |_| {},
 };
 
 pub const PYTORCH_JOB: Kubeflow = Kubeflow {
@@ -61,8 +63,32 @@ fn complete_pytorch(layout: &Layout<'_>, spec: &mut Value) {
             "maxReplicas": layout.pods(),
             "maxRestarts": elastic.max_restarts.unwrap_or(3),
         });
-    } else if layout.role("master").is_none() {
-        promote_first_worker(&mut spec["pytorchReplicaSpecs"], layout.pods());
+        return;
+    }
+    let roles = &mut spec["pytorchReplicaSpecs"];
+    if layout.role("master").is_none() {
+        promote_first_worker(roles, layout.pods());
+    }
+    set_node_rank(&mut roles["Master"], 0);
+    if let Some(workers) = roles.get_mut("Worker") {
+        set_node_rank(workers, 1);
+    }
+}
+
+/// Sets `NODE_RANK`, which Lightning reads and the operator does not set. The operator's variables
+/// come after a template's own, so where a role has several pods, only a shell can copy theirs.
+fn set_node_rank(role: &mut Value, first_rank: u32) {
+    let is_alone = role["replicas"] == 1;
+    let container = role.make("/template/spec/containers/0");
+    let mut variables = container["env"].items().iter();
+    if variables.any(|variable| variable["name"] == "NODE_RANK") {
+        return;
+    }
+    if is_alone {
+        let variable = json!({"name": "NODE_RANK", "value": first_rank.to_string()});
+        container["env"].push(variable);
+    } else if shell::can_take_prelude(container) {
+        shell::add_prelude(container, r#"export NODE_RANK="$RANK""#);
     }
 }
 

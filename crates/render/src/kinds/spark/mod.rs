@@ -18,7 +18,7 @@ use crate::json::Json;
 use crate::layout::{Layout, RoleLayout};
 use crate::pod::WORK_FOLDER;
 use crate::policy::{checks, kueue};
-use crate::workload::{Kind, Phase, PodSet, Status};
+use crate::workload::{FailureCause, Kind, Phase, PodSet, Status};
 
 const ROLES: [&str; 2] = ["driver", "executor"];
 /// Spark does not start with a smaller heap.
@@ -268,7 +268,7 @@ impl Runtime for SparkApplication {
         let state = object.at("/status/applicationState");
         let phase = match state["state"].text() {
             "COMPLETED" => Phase::Succeeded,
-            "FAILED" => failure(&state["state"], &state["errorMessage"]),
+            "FAILED" => failure(FailureCause::Other, "FAILED", state["errorMessage"].text()),
             "SUSPENDING" | "SUSPENDED" => Phase::Suspended,
             "RUNNING" | "SUCCEEDING" | "FAILING" => Phase::Running,
             _ => Phase::Pending,
@@ -290,11 +290,15 @@ impl Runtime for SparkApplication {
             .map(str::to_owned)
     }
 
-    fn hand_to_volcano(&self, object: &mut Value, queue: &str) -> PodGroupMaker {
-        object.merge(&json!({"spec": {
-            "batchScheduler": "volcano",
-            "batchSchedulerOptions": {"queue": queue},
-        }}));
+    fn hand_to_volcano(
+        &self,
+        object: &mut Value,
+        queue: &str,
+        overrides: &mut Overrides,
+    ) -> PodGroupMaker {
+        let why = Overrides::VOLCANO;
+        overrides.set(object, "/spec/batchScheduler", "volcano", why);
+        overrides.set(object, "/spec/batchSchedulerOptions/queue", queue, why);
         PodGroupMaker::Operator
     }
 
