@@ -3,6 +3,9 @@
 
 create_bridge() {
   ip link add "$BRIDGE" type bridge
+  # Left alone, a bridge takes the lowest address of its ports. That changes as pods come and go,
+  # and running pods then lose their gateway and their name server for half a minute.
+  ip link set "$BRIDGE" address 02:00:0a:d5:00:01
   ip link set "$BRIDGE" alias "$STATE" up
   ip address add "$POD_NET.1/24" dev "$BRIDGE"
 }
