@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use regatta_model::DateTime;
 use regatta_model::job::run::{ObjectRef, RunId, Task, TaskState, Verdict};
 use regatta_render::kinds::{self, POD};
-use regatta_render::{Json, Kind, Kill, PodView, Status, handover, metadata};
+use regatta_render::{Json, Kill, Kind, PodView, Status, handover, metadata};
 use serde_json::Value;
 use tokio::sync::Notify;
 
@@ -70,7 +70,9 @@ impl Objects {
 
     /// Returns the workload that has made this pod, if that is one that the watch sees.
     pub fn controller_of(&self, pod: &PodView) -> Option<&WorkloadView> {
-        self.workloads.get(pod.controller.as_ref()?).map(Arc::as_ref)
+        self.workloads
+            .get(pod.controller.as_ref()?)
+            .map(Arc::as_ref)
     }
 
     /// Returns the LocalQueue in which Kueue manages the run, if it does.
@@ -132,7 +134,8 @@ impl Objects {
         let status_fields = workload["status"].as_object();
         let is_suspended = runtime.is_suspended(workload);
         let was_taken_back = earlier.is_some_and(|earlier| {
-            earlier.was_taken_back || (is_suspended && !earlier.is_suspended && !self.pods.is_empty())
+            earlier.was_taken_back
+                || (is_suspended && !earlier.is_suspended && !self.pods.is_empty())
         });
         let view = WorkloadView {
             is_suspended,

@@ -74,6 +74,11 @@ pub fn job() -> Value {
     })
 }
 
+/// Returns the run's Job once it may make pods.
+pub fn released_job() -> Value {
+    with(job(), json!({"spec": {"suspend": false}}))
+}
+
 /// Returns the run's pod with this index, before any node has been chosen for it.
 pub fn new_pod(index: u32) -> Value {
     let name = format!("{}-{index}", run_id().object_name());

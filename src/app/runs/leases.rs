@@ -208,7 +208,8 @@ impl ClusterControl {
             lease.secret_values =
                 secret_values(&self.runs.key, connection, &lease.owner, &lease.spec).await?;
             if lease.run.attempt > 1 && lease.spec.manifest.is_some() {
-                lease.run_settings.finished = tasks::completed_before(connection, &lease.run).await?;
+                lease.run_settings.finished =
+                    tasks::completed_before(connection, &lease.run).await?;
             }
         } else {
             // The executor may be taking the run over, and goes on from what has been stored.

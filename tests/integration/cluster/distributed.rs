@@ -5,9 +5,7 @@ use serde_json::{Value, json};
 
 use crate::support::cluster::Namespace;
 use crate::support::proxy::Fault;
-use crate::support::{
-    IMAGE, assert_holds, check, column, eventually, items, job, setting, text, with,
-};
+use crate::support::{assert_holds, column, items, job, text, with};
 
 /// Each pod serves its own name, and asks for that of every address in `$PEERS` until it has an
 /// answer.
@@ -21,57 +19,6 @@ done
 fn job_without_operator(framework: &str, command: &str, fields: Value) -> Value {
     let without_operator = json!({"framework": framework, "operator": "never"});
     with(with(job(command), without_operator), fields)
-}
-
-#[tokio::test]
-async fn torchrun_all_reduces_over_two_pods_where_no_operator_is_installed() {
-    let namespace = Namespace::create().await;
-    let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
-    proxy.always(&["GET /apis/kubeflow.org"], Fault::Refuse(404, "NotFound"));
-    eventually(async || {
-        let cluster = server.read("/clusters").await["items"][0].take();
-        check(
-            cluster["healthy"] == true && cluster["runtimes"][1]["available"] == false,
-            cluster,
-        )
-    })
-    .await;
-    // The node can pull no image, so PyTorch and its C library come from the host.
-    let pytorch = setting("REGATTA_TEST_PYTORCH");
-    let libraries = format!("/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let mut volumes = Vec::new();
-    for (index, path) in [&pytorch, &libraries, "/lib64"]
-        .into_iter()
-        .filter(|path| std::path::Path::new(path).exists())
-        .enumerate()
-    {
-        server
-            .post(
-                "/volumes",
-                json!({"name": format!("host-{index}"), "hostPath": path, "readOnly": true}),
-            )
-            .await
-            .expect(201);
-        volumes.push(json!({"name": format!("host-{index}"), "path": path}));
-    }
-    let example: Value =
-        serde_saphyr::from_str(include_str!("../../../examples/pytorch-allreduce.yaml")).unwrap();
-    let changes = json!({
-        "image": IMAGE,
-        "volumes": volumes,
-        "env": {"PATH": format!("{pytorch}/bin:/bin")},
-        "resources": {"cpu": "100m"},
-    });
-
-    let id = server.run(with(example, changes)).await;
-    let log = server.log(&id, "search=the%20sum").await;
-    assert_holds(&log, "[worker-0] rank 0 of 2: the sum is 3\n");
-    assert_holds(&log, "[worker-1] rank 1 of 2: the sum is 3\n");
-    assert_eq!(
-        column(&server.history(&id, "runs").await[0]["objects"], "/kind"),
-        json!(["Job"])
-    );
-    namespace.is_cleared_of(&id).await;
 }
 
 /// Runs [`MEETING`] in each pod of a job. `expected` pairs each task's name with what it must hear

@@ -3,8 +3,9 @@
 use serde_json::json;
 
 use crate::support::cluster::Namespace;
-use crate::support::operators::{TRAINING, training_operator};
+use crate::support::operators::TRAINING;
 use crate::support::server::Server;
+use crate::support::stand_ins::{self, Operator};
 use crate::support::{IMAGE, assert_holds, column, items, job, text, with};
 
 async fn server(namespace: &Namespace) -> Server {
@@ -16,7 +17,7 @@ async fn server(namespace: &Namespace) -> Server {
 #[tokio::test]
 async fn each_framework_runs_as_its_own_kind() {
     let namespace = Namespace::create().await;
-    let _operator = training_operator(&namespace).await;
+    let _operator = stand_ins::play(&namespace, &[Operator::Training]).await;
     let server = server(&namespace).await;
     let checks = ["pytorch", "tensorflow", "paddle", "xgboost", "jax"]
         .into_iter()
@@ -49,7 +50,7 @@ async fn each_framework_runs_as_its_own_kind() {
 #[tokio::test]
 async fn workers_reach_the_master_and_its_success_is_the_jobs() {
     let namespace = Namespace::create().await;
-    let _operator = training_operator(&namespace).await;
+    let _operator = stand_ins::play(&namespace, &[Operator::Training]).await;
     let server = server(&namespace).await;
     let script = "if [ $RANK = 0 ]; then nc -l -p 5000 -e sh -c 'head -n 1 >&2'; \
                   else until echo rank $RANK | nc $MASTER_ADDR 5000 2>/dev/null; \
@@ -71,7 +72,7 @@ async fn workers_reach_the_master_and_its_success_is_the_jobs() {
 #[tokio::test]
 async fn a_failed_worker_stops_the_rest_and_is_named() {
     let namespace = Namespace::create().await;
-    let _operator = training_operator(&namespace).await;
+    let _operator = stand_ins::play(&namespace, &[Operator::Training]).await;
     let server = server(&namespace).await;
     let roles = json!({"master": {}, "worker": {"command": "echo out of data; exit 3"}});
     let id = server
@@ -97,7 +98,7 @@ async fn a_failed_worker_stops_the_rest_and_is_named() {
 #[tokio::test]
 async fn a_manifest_runs_with_its_config_map_from_the_command_line() {
     let namespace = Namespace::create().await;
-    let _operator = training_operator(&namespace).await;
+    let _operator = stand_ins::play(&namespace, &[Operator::Training]).await;
     let server = server(&namespace).await;
     let manifest = include_str!("../../../examples/pytorchjob-manifest.yaml")
         .replace("image: busybox", &format!("image: {IMAGE}"));

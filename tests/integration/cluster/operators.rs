@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use crate::support::cluster::{Namespace, call};
 use crate::support::operators::{
-    Crd, JOB_SET, MPI_V1, MPI_V2, PADDLE, PADDLE_PADDLE, RAY, SPARK, TRAIN_JOB, TRAINING, WORKFLOW,
-    conditions, owned_by,
+    Crd, JOB_SET, MPI_CRD, MPI_V1, MPI_V2, PADDLE, PADDLE_PADDLE, RAY, SPARK, TRAIN_JOB, TRAINING,
+    WORKFLOW, conditions, owned_by,
 };
 use crate::support::proxy::Fault;
 use crate::support::server::Server;
@@ -211,9 +211,9 @@ async fn the_training_operators_kinds_fit_their_schemas() {
     }
 }
 
-/// The two MPIJobs share one CRD name, and no other test uses it.
 #[tokio::test]
 async fn a_crd_is_noticed_when_it_comes_changes_or_is_closed_to_us() {
+    let _crd = MPI_CRD.lock().await;
     let namespace = Namespace::create().await;
     MPI_V1.uninstall(&namespace).await;
     let (server, proxy) = namespace.server_behind_proxy(json!({})).await;

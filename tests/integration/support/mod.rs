@@ -9,12 +9,14 @@ pub mod executor;
 pub mod gateway;
 pub mod kubelet;
 pub mod lists;
+pub mod marks;
 pub mod nodes;
 pub mod operators;
 pub mod process;
 pub mod proxy;
 pub mod relay;
 pub mod server;
+pub mod stand_ins;
 
 use std::time::{Duration, Instant};
 

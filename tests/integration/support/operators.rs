@@ -1,17 +1,15 @@
-//! The operators' CRDs, and a stand-in for the Training Operator.
+//! The operators' CRDs.
 //!
 //! `REGATTA_TEST_CRDS` names a folder with the upstream CRDs; without it, CRDs that take anything
-//! are made up. `REGATTA_TEST_REAL_OPERATOR` turns the stand-in off.
+//! are made up.
 
 use std::process::Command;
-use std::time::Duration;
 
 use http::{Method, Request};
 use serde_json::{Value, json};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::cluster::{Namespace, call};
-use super::{check, eventually, items, text, with};
+use super::{check, eventually, text};
 
 const CRDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
 
@@ -60,6 +58,8 @@ pub const MPI_V2: Crd = Crd {
     resource: "kubeflow.org/v2beta1/mpijobs",
     kind: "MPIJob",
 };
+/// The two MPIJobs share one CRD name, so a test that needs either holds this lock.
+pub static MPI_CRD: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
 pub const PADDLE_PADDLE: Crd = Crd {
     file: "paddlejob-paddlepaddle",
     resource: "batch.paddlepaddle.org/v1/paddlejobs",
@@ -243,92 +243,4 @@ pub fn owned_by(owner: &Value, api_version: &str, kind: &str) -> Value {
         "controller": true,
         "blockOwnerDeletion": true,
     }])
-}
-
-/// Installs the Training Operator's CRDs and, until the result is dropped, plays its part in one
-/// namespace.
-pub async fn training_operator(namespace: &Namespace) -> Option<AbortOnDropHandle<()>> {
-    for crd in TRAINING {
-        crd.install(namespace).await;
-    }
-    let namespace = namespace.clone();
-    let playing = async move {
-        loop {
-            for crd in TRAINING {
-                let all = call(
-                    &namespace.client,
-                    Method::GET,
-                    &namespace.path(crd.resource),
-                    Value::Null,
-                )
-                .await
-                .unwrap_or(json!([]));
-                for object in items(&all) {
-                    let is_released = object["spec"]["runPolicy"]["suspend"] == false;
-                    if is_released && object["status"].is_null() {
-                        start_pods(&namespace, crd, object).await;
-                    }
-                }
-            }
-            tokio::time::sleep(Duration::from_millis(300)).await;
-        }
-    };
-    if std::env::var("REGATTA_TEST_REAL_OPERATOR").is_ok() {
-        return None;
-    }
-    Some(AbortOnDropHandle::new(tokio::spawn(playing)))
-}
-
-/// Creates a pod and a service for each replica. Of the operator's variables, only the rank and the
-/// first pod's address are set.
-async fn start_pods(namespace: &Namespace, crd: Crd, object: &Value) {
-    let name = text(&object["metadata"]["name"]);
-    let spec = object["spec"].as_object().unwrap();
-    let (_, roles) = spec
-        .iter()
-        .find(|(key, _)| key.ends_with("ReplicaSpecs"))
-        .unwrap();
-    let roles = roles.as_object().unwrap();
-    let pods = roles.iter().flat_map(|(role, spec)| {
-        (0..spec["replicas"].as_u64().unwrap()).map(move |index| (role.to_lowercase(), index, spec))
-    });
-    for (rank, (role, index, spec)) in pods.enumerate() {
-        let labels = json!({
-            "training.kubeflow.org/job-name": name,
-            "training.kubeflow.org/replica-type": role,
-            "training.kubeflow.org/replica-index": index.to_string(),
-        });
-        let metadata = json!({
-            "name": format!("{name}-{role}-{index}"),
-            "labels": labels,
-            "ownerReferences": owned_by(object, crd.api_version(), crd.kind),
-        });
-        let mut pod = with(
-            spec["template"].clone(),
-            json!({"metadata": metadata, "spec": {"restartPolicy": spec["restartPolicy"]}}),
-        );
-        let env = [
-            json!({"name": "RANK", "value": rank.to_string()}),
-            json!({"name": "MASTER_ADDR", "value": format!("{name}-master-0")}),
-        ];
-        pod["spec"]["containers"][0]["env"]
-            .as_array_mut()
-            .unwrap()
-            .extend(env);
-        namespace.call(Method::POST, "pods", pod).await;
-        namespace
-            .call(
-                Method::POST,
-                "services",
-                json!({"metadata": metadata, "spec": {"clusterIP": "None", "selector": labels}}),
-            )
-            .await;
-    }
-    crd.set_status(
-        namespace,
-        object,
-        with(conditions(&["Created"]), json!({"replicaStatuses": {}})),
-    )
-    .await
-    .unwrap();
 }

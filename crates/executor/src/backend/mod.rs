@@ -157,8 +157,14 @@ pub trait Backend: Send + Sync {
     async fn patch(&self, namespace: &str, object: &ObjectRef, patch: &Value) -> Result<()>;
 
     /// Applies a merge patch to an object's status.
-    async fn patch_status(&self, namespace: &str, object: &ObjectRef, status: &Value) -> Result<()> {
-        self.patch(namespace, object, &json!({"status": status})).await
+    async fn patch_status(
+        &self,
+        namespace: &str,
+        object: &ObjectRef,
+        status: &Value,
+    ) -> Result<()> {
+        self.patch(namespace, object, &json!({"status": status}))
+            .await
     }
 
     async fn delete(

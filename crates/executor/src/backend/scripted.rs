@@ -263,7 +263,11 @@ impl Backend for ScriptedBackend {
             self.note(Event::Deleted);
             self.remove(&found);
             for pod in self.all(POD) {
-                self.delete_pod(pod);
+                // The garbage collector spares an object while any of its owners exists.
+                let owners = pod.at("/metadata/ownerReferences").items();
+                if !owners.iter().any(|owner| owner["uid"] == uid_of(&pod)) {
+                    self.delete_pod(pod);
+                }
             }
         } else if matches!(propagation, Propagation::Forced) {
             self.note(Event::PodForced);

@@ -31,7 +31,10 @@ impl Driver {
             .workloads()
             .any(|workload| workload.is_suspended || workload.was_taken_back);
         // A Job with no retries fails when it loses a pod, but an operator makes that pod again.
-        let has_operator = self.workloads.iter().any(|object| object.kind != job::KIND.name);
+        let has_operator = self
+            .workloads
+            .iter()
+            .any(|object| object.kind != job::KIND.name);
         is_whole_gang && !is_taken_back && !(has_operator && objects.has_lost_pods())
     }
 
@@ -51,7 +54,11 @@ impl Driver {
         }
         for workload in self.present_workloads(objects) {
             // A workload that is deleted in the foreground outlasts the controllers below it.
-            if self.delete(&workload, Propagation::Foreground).await.is_err() {
+            if self
+                .delete(&workload, Propagation::Foreground)
+                .await
+                .is_err()
+            {
                 return;
             }
         }

@@ -178,9 +178,16 @@ impl Driver {
     }
 
     /// An executor that may not write the status still runs the job, which then does all its work.
-    async fn set_initial_status(&self, workload: &ObjectRef, status: &Value) -> backend::Result<()> {
+    async fn set_initial_status(
+        &self,
+        workload: &ObjectRef,
+        status: &Value,
+    ) -> backend::Result<()> {
         let backend = &self.context.backend;
-        match backend.patch_status(&self.namespace, workload, status).await {
+        match backend
+            .patch_status(&self.namespace, workload, status)
+            .await
+        {
             Err(error) if error.is_lasting() => {
                 tracing::warn!(%error, "could not mark finished indexes, so they run again");
                 Ok(())

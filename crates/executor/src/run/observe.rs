@@ -264,7 +264,10 @@ impl Driver {
     }
 
     /// Halts a run that has passed its timeout, and otherwise returns how long it has left.
-    pub(super) fn check_timeout(&self, started_at: Option<DateTime>) -> Result<Option<Duration>, Halt> {
+    pub(super) fn check_timeout(
+        &self,
+        started_at: Option<DateTime>,
+    ) -> Result<Option<Duration>, Halt> {
         let Some(started_at) = started_at else {
             return Ok(None);
         };

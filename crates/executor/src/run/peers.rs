@@ -41,7 +41,10 @@ impl Driver {
                     "The leader has succeeded. These tasks get {peer_timeout} to finish: {running}."
                 );
                 let reason = Reason::new(ReasonCode::Running, message);
-                match self.report(Progress::Running { since, reason }, &objects).await {
+                match self
+                    .report(Progress::Running { since, reason }, &objects)
+                    .await
+                {
                     Ok(()) => {}
                     Err(Halt::Stop(_)) => break objects,
                     Err(Halt::Obsolete) => return Err(Halt::Obsolete),
@@ -78,6 +81,11 @@ fn is_unfinished(pod: &PodView) -> bool {
 /// Lists the names of the tasks that pass a test, in the order of their ranks.
 fn names_of(objects: &Objects, is_wanted: fn(&PodView) -> bool) -> String {
     let mut pods: Vec<&PodView> = objects.pods().filter(|pod| is_wanted(pod)).collect();
-    pods.sort_by(|a, b| a.task.role.cmp(&b.task.role).then(a.task.index.cmp(&b.task.index)));
+    pods.sort_by(|a, b| {
+        a.task
+            .role
+            .cmp(&b.task.role)
+            .then(a.task.index.cmp(&b.task.index))
+    });
     list(pods.iter().map(|pod| pod.task.name.as_str()))
 }

@@ -68,7 +68,10 @@ fn check_settings(framework: &Framework, spec: &JobSpec) -> ValidationErrors {
         errors.add("configMaps", message);
     }
     if !spec.services.is_empty() {
-        errors.add("services", "go only with a manifest; list the job's `ports`");
+        errors.add(
+            "services",
+            "go only with a manifest; list the job's `ports`",
+        );
     }
     if spec.main_container.is_some() {
         let message = "goes only with a manifest; this job ends with its `command`";

@@ -92,7 +92,9 @@ pub fn take_over_spec(object: &mut Value, spec: &str, overrides: &mut Overrides)
     if object.at(&retry_limit).is_null() {
         let field = field_of(&retry_limit);
         let why = Overrides::RETRIES;
-        overrides.warn(format!("{field} is 0 in place of Kubernetes' default of 6: {why}."));
+        overrides.warn(format!(
+            "{field} is 0 in place of Kubernetes' default of 6: {why}."
+        ));
     }
     overrides.set(object, &retry_limit, 0, Overrides::RETRIES);
     let restart_policy = at("template/spec/restartPolicy");
@@ -197,7 +199,8 @@ impl Runtime for Job {
             Phase::Pending
         };
         Status {
-            phase: phase_of_conditions(object, &["Complete", "SuccessCriteriaMet"]).unwrap_or(ongoing),
+            phase: phase_of_conditions(object, &["Complete", "SuccessCriteriaMet"])
+                .unwrap_or(ongoing),
             active: count("active") + count("terminating") > 0,
             pods_ready: ready > 0 && ready + count("succeeded") >= parallelism(&object["spec"]),
         }

@@ -136,7 +136,12 @@ impl Runtime for PaddleJob {
         queue: &str,
         overrides: &mut Overrides,
     ) -> PodGroupMaker {
-        overrides.set(object, "/spec/schedulingPolicy/queue", queue, Overrides::VOLCANO);
+        overrides.set(
+            object,
+            "/spec/schedulingPolicy/queue",
+            queue,
+            Overrides::VOLCANO,
+        );
         PodGroupMaker::Operator
     }
 }

@@ -110,7 +110,9 @@ fn ray_version<'a>(layout: &'a Layout<'_>, head: &'a RoleLayout) -> Option<&'a s
 
 /// Tells whether this version of Ray refuses to start without a token, which KubeRay must then make.
 fn needs_token(version: &str) -> bool {
-    let numbers = version.split('.').map_while(|part| part.parse::<u32>().ok());
+    let numbers = version
+        .split('.')
+        .map_while(|part| part.parse::<u32>().ok());
     numbers.take(2).ge(FIRST_VERSION_WITH_TOKENS)
 }
 

@@ -392,7 +392,7 @@ impl Runtime for Workflow {
             "Failed" | "Error" => {
                 let message = status["message"].text();
                 failure(cause_of(message), status["phase"].text(), message)
-            },
+            }
             _ if object.at("/spec/suspend") == true => Phase::Suspended,
             "Running" => Phase::Running,
             _ => Phase::Pending,

@@ -69,7 +69,10 @@ pub fn take_over(template: &mut Value, set: &PodSet, overrides: &mut Overrides) 
         let field = format!("{}.spec.containers[{index}]", field_of(&set.template));
         for key in ["restartPolicy", "restartPolicyRules"] {
             if container.remove(&format!("/{key}")).is_some() {
-                overrides.warn(format!("{field}.{key} is left out: {}.", Overrides::RETRIES));
+                overrides.warn(format!(
+                    "{field}.{key} is left out: {}.",
+                    Overrides::RETRIES
+                ));
             }
         }
         let repeated = drop_repeated_variables(container);

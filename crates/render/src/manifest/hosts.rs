@@ -46,7 +46,9 @@ const TITLES_OF_HOSTS: [&str; 13] = [
     "leader",
 ];
 /// A variable or flag whose name ends like this holds a path.
-const TITLES_OF_PATHS: [&str; 7] = ["dir", "path", "file", "folder", "output", "prefix", "bucket"];
+const TITLES_OF_PATHS: [&str; 7] = [
+    "dir", "path", "file", "folder", "output", "prefix", "bucket",
+];
 /// No kind has more indexes in a host name.
 const MOST_INDEXES: usize = 2;
 
@@ -166,11 +168,17 @@ impl Renamer {
             if pattern.stem.is_empty() && under_service.is_none() && usage != Usage::Host {
                 return None;
             }
-            renamed.push(format!("{}{}", self.new_name, &first[self.old_name.len()..]));
+            renamed.push(format!(
+                "{}{}",
+                self.new_name,
+                &first[self.old_name.len()..]
+            ));
         } else if under_service.is_some() && (is_qualified || self.may_be_pod(first)) {
             renamed.push((*first).to_owned());
         } else {
-            let has_namespace = domain.first().is_some_and(|label| self.is_own_namespace(label));
+            let has_namespace = domain
+                .first()
+                .is_some_and(|label| self.is_own_namespace(label));
             if !is_qualified && !has_namespace && usage != Usage::Host {
                 return None;
             }
@@ -190,8 +198,8 @@ impl Renamer {
         if let Some((namespace, cluster_domain)) = rest.split_first() {
             let is_qualified = cluster_domain.first() == Some(&"svc");
             // A manifest that names no namespace may have been applied in any.
-            let is_own = self.is_own_namespace(namespace)
-                || (is_qualified && self.old_namespace.is_none());
+            let is_own =
+                self.is_own_namespace(namespace) || (is_qualified && self.old_namespace.is_none());
             if namespace.is_empty() || is_placeholder(namespace) {
                 new.push((*namespace).to_owned());
             } else if is_own && (is_qualified || cluster_domain.is_empty()) {
@@ -254,7 +262,10 @@ fn without_index(label: &str) -> Option<&str> {
 
 /// `previous` is the word before this one, which may be the name of a variable or flag.
 fn usage_of(word: &Word<'_>, previous: &str) -> Usage {
-    if BEFORE_HOSTS.iter().any(|start| word.before.ends_with(start)) {
+    if BEFORE_HOSTS
+        .iter()
+        .any(|start| word.before.ends_with(start))
+    {
         return Usage::Host;
     }
     let is_in_path = word.before.ends_with('/') || word.after.starts_with('/');

@@ -81,7 +81,14 @@ pub fn render(
     take_over_shared_fields(&mut object, context, &mut overrides);
     runtime.take_over(&mut object, &mut overrides);
     complete_templates(runtime, &mut object, spec, &additions, &mut overrides);
-    let copies = services::copy(services, runtime, &object, &mut renamer, context, &mut overrides);
+    let copies = services::copy(
+        services,
+        runtime,
+        &object,
+        &mut renamer,
+        context,
+        &mut overrides,
+    );
     renaming::apply(renamer, &mut object, &mut companions, spec, &mut overrides);
     companions.extend(copies);
 
@@ -198,11 +205,7 @@ fn size_to_add(runtime: &dyn Runtime, object: &Value, spec: &JobSpec, additions:
 }
 
 /// Takes over what Regatta owns in every kind: the object's identity, and when and where it starts.
-fn take_over_shared_fields(
-    object: &mut Value,
-    context: &Context<'_>,
-    overrides: &mut Overrides,
-) {
+fn take_over_shared_fields(object: &mut Value, context: &Context<'_>, overrides: &mut Overrides) {
     let name = context.run.object_name();
     let old = object["metadata"].take();
     object.remove("/status");

@@ -129,8 +129,14 @@ fn rename_inside(value: &mut Value, title: &str, renamer: &mut Renamer) {
             }
         }
         // A variable's name, and whatever it takes its value from, are no hosts.
-        Value::Object(fields) if fields.contains_key("value") || fields.contains_key("valueFrom") => {
-            let name = fields.get("name").map(Json::text).unwrap_or_default().to_owned();
+        Value::Object(fields)
+            if fields.contains_key("value") || fields.contains_key("valueFrom") =>
+        {
+            let name = fields
+                .get("name")
+                .map(Json::text)
+                .unwrap_or_default()
+                .to_owned();
             if let Some(value) = fields.get_mut("value") {
                 rename_inside(value, &name, renamer);
             }

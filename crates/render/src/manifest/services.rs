@@ -90,7 +90,9 @@ fn selects(selector: &Value, template: &Value, object_name: &str) -> bool {
         if NAME_LABELS.contains(&label.as_str()) {
             return value == object_name;
         }
-        let is_controllers = CONTROLLERS_LABELS.iter().any(|start| label.starts_with(start));
+        let is_controllers = CONTROLLERS_LABELS
+            .iter()
+            .any(|start| label.starts_with(start));
         is_controllers || template["metadata"]["labels"][label] == *value
     };
     selector.entries().next().is_some() && selector.entries().all(matches)

@@ -52,7 +52,9 @@ fn group_of(api_version: &str) -> &str {
 /// Returns the advice for a kind that people are known to send.
 fn advice(group: &str, kind: &str) -> Option<String> {
     let run_once = |field: &str, what: &str| {
-        format!("Regatta does not run schedules; to run a {kind} once, submit its `{field}` as {what}")
+        format!(
+            "Regatta does not run schedules; to run a {kind} once, submit its `{field}` as {what}"
+        )
     };
     let advice = match (group, kind) {
         ("batch.volcano.sh", "Job") => "Volcano Jobs are not supported; write its `tasks` as the \
@@ -73,9 +75,18 @@ fn advice(group: &str, kind: &str) -> Option<String> {
         ),
         (
             _,
-            "Namespace" | "PersistentVolume" | "PersistentVolumeClaim" | "ServiceAccount" | "Role"
-            | "RoleBinding" | "ClusterRole" | "ClusterRoleBinding" | "TrainingRuntime"
-            | "ClusterTrainingRuntime" | "WorkflowTemplate" | "PodGroup",
+            "Namespace"
+            | "PersistentVolume"
+            | "PersistentVolumeClaim"
+            | "ServiceAccount"
+            | "Role"
+            | "RoleBinding"
+            | "ClusterRole"
+            | "ClusterRoleBinding"
+            | "TrainingRuntime"
+            | "ClusterTrainingRuntime"
+            | "WorkflowTemplate"
+            | "PodGroup",
         ) => format!(
             "a {kind} is not a job, and outlives one; take it out of the file, and apply it with \
              kubectl"

@@ -82,7 +82,9 @@ fn enclosed(inside: &[u8], end: &[u8]) -> Option<usize> {
         .take(LONGEST_PLACEHOLDER)
         .take_while(|byte| is_in_name(**byte) || b"+.".contains(byte))
         .count();
-    inside[length..].starts_with(end).then_some(length + end.len())
+    inside[length..]
+        .starts_with(end)
+        .then_some(length + end.len())
 }
 
 fn is_in_name(byte: u8) -> bool {

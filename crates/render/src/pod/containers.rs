@@ -108,7 +108,8 @@ pub fn last_ends(pod: &Value, containers: &[Container]) -> Vec<Container> {
 pub fn holding_up(pod: &Value) -> Option<String> {
     let statuses = pod.at("/status/initContainerStatuses").items();
     let has_begun = |status: &&Value| {
-        state_of(status) != ContainerState::Waiting || status.at("/lastState/terminated").is_object()
+        state_of(status) != ContainerState::Waiting
+            || status.at("/lastState/terminated").is_object()
     };
     let latest = statuses.iter().rfind(has_begun)?;
     let mut specs = pod.at("/spec/initContainers").items().iter();

@@ -57,7 +57,12 @@ pub fn can_take_prelude(container: &Value) -> bool {
 /// Has a shell run `prelude`, and then become the container's command.
 pub fn add_prelude(container: &mut Value, prelude: &str) {
     let script = literal(&format!("{prelude}\nexec \"$@\""));
-    let mut command = vec![json!("/bin/sh"), json!("-c"), json!(script), json!("regatta")];
+    let mut command = vec![
+        json!("/bin/sh"),
+        json!("-c"),
+        json!(script),
+        json!("regatta"),
+    ];
     command.extend_from_slice(container["command"].items());
     container["command"] = Value::Array(command);
 }

@@ -12,11 +12,17 @@ use serde_json::Value;
 use super::{containers, request};
 use crate::json::Json;
 use crate::metadata::{
-    self, COMPLETION_INDEX_LABEL, FIRST_INDEX_LABEL, RAY_INDEX_LABEL, REPLICA_INDEX_LABEL, ROLE_LABEL, STOPPED_ANNOTATION, TASK_LABEL,
+    self, COMPLETION_INDEX_LABEL, FIRST_INDEX_LABEL, RAY_INDEX_LABEL, REPLICA_INDEX_LABEL,
+    ROLE_LABEL, STOPPED_ANNOTATION, TASK_LABEL,
 };
 
 /// The labels in which controllers put a pod's index.
-const INDEX_LABELS: [&str; 4] = [COMPLETION_INDEX_LABEL, REPLICA_INDEX_LABEL, RAY_INDEX_LABEL, "spark-exec-id"];
+const INDEX_LABELS: [&str; 4] = [
+    COMPLETION_INDEX_LABEL,
+    REPLICA_INDEX_LABEL,
+    RAY_INDEX_LABEL,
+    "spark-exec-id",
+];
 /// Kubernetes gives this grace period to a pod that names none.
 pub const DEFAULT_GRACE_SECONDS: u64 = 30;
 
@@ -80,7 +86,9 @@ impl PodFailure {
 
     /// Tells whether the pod has used more disk than its own limit, as opposed to its node's.
     pub fn is_out_of_disk(&self) -> bool {
-        self.reason == "Evicted" && self.message.contains("exceed") && self.message.contains("limit")
+        self.reason == "Evicted"
+            && self.message.contains("exceed")
+            && self.message.contains("limit")
     }
 }
 
@@ -287,15 +295,17 @@ impl PodView {
     fn summarise(&mut self) {
         self.task.state = self.task_state();
         let is_undisturbed = self.disruption.is_none() && !self.is_stopped;
-        self.task.completed = self.task.state == TaskState::Succeeded
-            && (self.task.completed || is_undisturbed);
+        self.task.completed =
+            self.task.state == TaskState::Succeeded && (self.task.completed || is_undisturbed);
         self.task.message = self.task_message();
     }
 
     fn task_state(&self) -> TaskState {
         let main_succeeded =
             self.main_state() == Some(ContainerState::Terminated) && self.task.exit_code == Some(0);
-        let was_killed = self.killed_container().is_some_and(|killed| killed.kind == ContainerKind::Main);
+        let was_killed = self
+            .killed_container()
+            .is_some_and(|killed| killed.kind == ContainerKind::Main);
         let was_cut_short = was_killed || (self.has_passed_own_limit() && !self.task.completed);
         if self.awaits_final_phase() {
             TaskState::Running
@@ -343,7 +353,10 @@ impl PodView {
             parts.push(format!("pod {}: {}", failure.reason, failure.message));
         }
         if let Some(kill) = &self.kill {
-            parts.push(format!("container {} was killed for its {}", kill.container, kill.check));
+            parts.push(format!(
+                "container {} was killed for its {}",
+                kill.container, kill.check
+            ));
         }
         if parts.is_empty() {
             "waiting for a node".to_owned()

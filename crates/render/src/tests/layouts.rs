@@ -140,7 +140,7 @@ fn an_mpi_launcher_holds_no_gpu_and_its_workers_run_no_command() {
 
     let made = rendered_with_kind(&job, "kubeflow.org/v2beta1/MPIJob");
     let spec = &made.workloads[0]["spec"];
-    assert_eq!(find(spec, "command").len(), 1);
+    assert!(find(&spec["mpiReplicaSpecs"]["Worker"], "command").is_empty());
     assert_eq!(spec["slotsPerWorker"], 4);
 }
 

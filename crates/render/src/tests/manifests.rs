@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use regatta_model::units::quantity::Quantity;
 use serde_json::{Value, json};
 
-use super::support::{find, manifest, manifests, planned, rendered};
+use super::support::{assert_warns, find, manifest, manifests, planned, rendered};
 use crate::Json;
 
 #[test]
@@ -41,7 +41,6 @@ fn a_manifests_overrides_are_listed_and_its_own_names_follow_it() {
         json!({"name": "FLAG", "value": "no"})
     );
 
-    let warnings = &made.warnings;
     for subject in [
         "metadata.name",
         "spec.failurePolicy",
@@ -49,10 +48,7 @@ fn a_manifests_overrides_are_listed_and_its_own_names_follow_it() {
         "`settings`",
         "Host names",
     ] {
-        assert!(
-            warnings.iter().any(|warning| warning.contains(subject)),
-            "{subject}: {warnings:?}"
-        );
+        assert_warns(&made, subject);
     }
 }
 

@@ -2,9 +2,12 @@
 
 mod charging;
 mod contract;
+mod fields;
+mod hosts;
 mod layouts;
 mod limits;
 mod manifests;
+mod operators;
 mod pod_policy;
 mod status;
 mod support;

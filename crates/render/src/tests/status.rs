@@ -10,7 +10,7 @@ use crate::kinds::ray::RayJob;
 use crate::kinds::spark::SparkApplication;
 use crate::kinds::trainjob::TrainJob;
 use crate::kinds::workflow::Workflow;
-use crate::{Phase, Runtime, kinds};
+use crate::{FailureCause, Phase, Runtime, kinds};
 
 /// Reads `Created -Running Failed` as conditions in that order, where `-` marks one that is false.
 fn conditions(words: &str) -> Value {
@@ -129,6 +129,58 @@ fn a_ray_job_ends_only_when_its_deployment_does() {
     ] {
         let status = json!({"jobDeploymentStatus": deployment, "jobStatus": job});
         assert_phase(&RayJob, status, expected);
+    }
+}
+
+#[test]
+fn a_failure_has_the_cause_that_its_controller_names() {
+    let condition = |reason: &str, message: &str| {
+        let failed =
+            json!({"type": "Failed", "status": "True", "reason": reason, "message": message});
+        json!({"conditions": [failed]})
+    };
+    let ray = |reason: &str, message: &str| json!({"jobDeploymentStatus": "Failed", "reason": reason, "message": message});
+    let exited = |code: i32| {
+        format!(
+            "Job entrypoint command failed with exit code {code}, last available logs (truncated \
+             to 20,000 chars):\nfailed with exit code 9"
+        )
+    };
+    let too_long = "Job x has failed because it was active longer than specified deadline";
+    let pytorch = kinds::find("kubeflow.org/v1", "PyTorchJob").unwrap();
+    let cases: [(&dyn Runtime, Value, FailureCause); 6] = [
+        (
+            &Job,
+            condition("DeadlineExceeded", ""),
+            FailureCause::Deadline,
+        ),
+        (
+            &Job,
+            condition("BackoffLimitExceeded", ""),
+            FailureCause::Other,
+        ),
+        (
+            pytorch,
+            condition("PyTorchJobFailed", too_long),
+            FailureCause::Deadline,
+        ),
+        (&RayJob, ray("DeadlineExceeded", ""), FailureCause::Deadline),
+        (
+            &RayJob,
+            ray("AppFailed", &exited(3)),
+            FailureCause::ExitCode(3),
+        ),
+        (
+            &RayJob,
+            ray("AppFailed", &exited(-9)),
+            FailureCause::ExitCode(137),
+        ),
+    ];
+    for (runtime, status, expected) in cases {
+        let Phase::Failed(failure) = runtime.status(&json!({"status": status})).phase else {
+            panic!("not a failure: {status}");
+        };
+        assert_eq!(failure.cause, expected, "{status}");
     }
 }
 

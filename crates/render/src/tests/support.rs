@@ -86,6 +86,13 @@ pub fn rendered_with_kind(job: &Value, kind: &str) -> Rendered {
     try_render(job, &info, &RunSettings::default()).unwrap()
 }
 
+#[track_caller]
+pub fn assert_warns(made: &Rendered, words: &str) {
+    let warnings = &made.warnings;
+    let is_given = warnings.iter().any(|warning| warning.contains(words));
+    assert!(is_given, "no warning has {words:?}: {warnings:#?}");
+}
+
 /// Plans a job in a queue with the default policy.
 pub fn planned(job: &Value) -> Result<Plan, ValidationErrors> {
     plan(&spec(job), &Queue::named("q"), &RunSettings::default(), &[])

@@ -155,7 +155,10 @@ impl Kubernetes {
 
 fn kind_of(object: &ObjectRef) -> Result<Kind> {
     kinds::known(&object.api_version, &object.kind).ok_or_else(|| {
-        Error::Invalid(format!("this executor does not know the kind {}", object.kind))
+        Error::Invalid(format!(
+            "this executor does not know the kind {}",
+            object.kind
+        ))
     })
 }
 
@@ -251,7 +254,12 @@ impl Backend for Kubernetes {
         self.change(Method::PATCH, namespace, object, &patch).await
     }
 
-    async fn patch_status(&self, namespace: &str, object: &ObjectRef, status: &Value) -> Result<()> {
+    async fn patch_status(
+        &self,
+        namespace: &str,
+        object: &ObjectRef,
+        status: &Value,
+    ) -> Result<()> {
         let subresource = format!("{}/status", object.name);
         let path = calls::path(namespace, kind_of(object)?, &subresource, &[]);
         let patch = json!({"metadata": {"uid": object.uid}, "status": status});

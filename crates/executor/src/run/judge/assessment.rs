@@ -87,7 +87,9 @@ fn has_started(evidence: &Evidence<'_>, pods: &[&PodView]) -> bool {
 /// Names a container that keeps the run going although every main container has finished.
 fn lingering_helper(evidence: &Evidence<'_>) -> Option<Reason> {
     let mut pods = evidence.objects.pods();
-    let is_work_done = pods.clone().all(|pod| pod.task.state == TaskState::Succeeded);
+    let is_work_done = pods
+        .clone()
+        .all(|pod| pod.task.state == TaskState::Succeeded);
     if !evidence.completion.gang || !is_work_done {
         return None;
     }

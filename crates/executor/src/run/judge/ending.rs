@@ -125,7 +125,9 @@ fn fatal_failure(evidence: &Evidence<'_>) -> Option<Outcome> {
     if let Some(outcome) = failure::first_of(vital.clone(), evidence) {
         return Some(outcome);
     }
-    let ended = vital.iter().find(|pod| pod.task.state == TaskState::Succeeded)?;
+    let ended = vital
+        .iter()
+        .find(|pod| pod.task.state == TaskState::Succeeded)?;
     let message = format!("Task {} ended before the job had.", ended.task.name);
     Some(Outcome::new(Verdict::Failed, ReasonCode::Failed, message))
 }
@@ -135,9 +137,10 @@ fn fatal_failure(evidence: &Evidence<'_>) -> Option<Outcome> {
 fn success_unless_cut_short(evidence: &Evidence<'_>) -> Outcome {
     let completion = evidence.completion;
     let was_cut_short = |pod: &&PodView| {
-        let was_disrupted = pod.disruption.as_ref().is_some_and(|disruption| {
-            disruption.cause.is_some() || completion.leaders.is_some()
-        });
+        let was_disrupted = pod
+            .disruption
+            .as_ref()
+            .is_some_and(|disruption| disruption.cause.is_some() || completion.leaders.is_some());
         let was_killed = pod.killed_container().is_some();
         completion.gang && pod.task.exit_code == Some(0) && (was_disrupted || was_killed)
     };

@@ -39,7 +39,10 @@ pub fn first(evidence: &Evidence<'_>) -> Option<Outcome> {
             && controller.is_some_and(|job| job.status.phase == Phase::Succeeded);
         !has_met_policy && (evidence.completion.gang || (!pod.removed && !pod.deleting))
     };
-    first_of(evidence.objects.pods().filter(is_suspect).collect(), evidence)
+    first_of(
+        evidence.objects.pods().filter(is_suspect).collect(),
+        evidence,
+    )
 }
 
 /// Returns the outcome of the failure that came first among these pods.
@@ -166,7 +169,10 @@ fn interrupted(code: ReasonCode, message: String) -> Outcome {
 fn of_container(pod: &PodView, container: &Container, evidence: &Evidence<'_>) -> Outcome {
     let failure = blame(pod, container);
     let exit_code = container.exit_code.unwrap_or(-1);
-    let kill = pod.kill.as_ref().filter(|kill| kill.container == container.name);
+    let kill = pod
+        .kill
+        .as_ref()
+        .filter(|kill| kill.container == container.name);
     let code = match failure.reason.as_str() {
         "OOMKilled" => ReasonCode::OutOfMemory,
         _ if kill.is_some() => ReasonCode::Killed,

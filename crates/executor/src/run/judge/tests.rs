@@ -17,8 +17,8 @@ use super::{Assessment, Evidence, Wait, assess};
 use crate::backend::{Error, Warning};
 use crate::cache::{Cache, uid_of};
 use crate::fixtures::{
-    NAMESPACE, at, deleting, exited_pod, job, kind_of, new_pod, reference_to, run_id, running_pod,
-    scheduled_pod, succeeded_pod, unschedulable_pod, waiting_pod, warning, with,
+    NAMESPACE, at, deleting, exited_pod, job, kind_of, new_pod, reference_to, released_job, run_id,
+    running_pod, scheduled_pod, succeeded_pod, unschedulable_pod, waiting_pod, warning, with,
 };
 
 /// A run as the judge is shown it.
@@ -37,7 +37,7 @@ struct Run {
 fn run(pods: Vec<Value>) -> Run {
     let count = pods.len().max(1) as u32;
     Run {
-        workload: job(),
+        workload: released_job(),
         pods,
         removed_pods: Vec::new(),
         completion: Completion {
@@ -65,7 +65,10 @@ impl Run {
 
     fn with_condition(self, condition: &str, reason: &str) -> Self {
         let entry = json!({"type": condition, "status": "True", "reason": reason});
-        self.with_workload(with(job(), json!({"status": {"conditions": [entry]}})))
+        self.with_workload(with(
+            released_job(),
+            json!({"status": {"conditions": [entry]}}),
+        ))
     }
 
     fn with_removed_pod(mut self, pod: Value) -> Self {
@@ -75,6 +78,12 @@ impl Run {
 
     fn with_warning(mut self, reason: &str, message: &str) -> Self {
         self.warnings.push(warning(reason, message));
+        self
+    }
+
+    /// Leaves the outcome to the workload's status, as a success policy does.
+    fn without_leaders(mut self) -> Self {
+        self.completion.leaders = None;
         self
     }
 
@@ -226,7 +235,7 @@ fn what_the_program_did_is_a_failure() {
         ),
         (
             run(vec![]).with_condition("Failed", "DeadlineExceeded"),
-            ReasonCode::Failed,
+            ReasonCode::Timeout,
         ),
     ];
     assert_outcomes(Verdict::Failed, cases);
@@ -271,6 +280,64 @@ fn a_deleted_workload_aborts_its_run_and_a_suspended_one_is_preempted() {
     assert_outcomes(Verdict::Aborted, vec![(deleted, ReasonCode::Deleted)]);
     let suspended = run_of(deleting(running_pod(0), at(1))).with_condition("Suspended", "");
     assert_outcomes(Verdict::Preempted, vec![(suspended, ReasonCode::Preempted)]);
+}
+
+#[test]
+fn a_controllers_verdict_outranks_the_pods_that_it_deleted() {
+    let deleted = |index| deleting(failed_pod(index, 143, "Error"), at(1));
+    for condition in ["FailureTarget", "Failed"] {
+        let late = run_of(deleted(0)).with_condition(condition, "DeadlineExceeded");
+        assert_outcomes(Verdict::Failed, vec![(late, ReasonCode::Timeout)]);
+    }
+    for condition in ["SuccessCriteriaMet", "Complete"] {
+        let led = run(vec![succeeded_pod(0), deleted(1)])
+            .without_leaders()
+            .with_condition(condition, "SuccessPolicy");
+        assert_outcomes(Verdict::Succeeded, vec![(led, ReasonCode::Succeeded)]);
+    }
+}
+
+#[test]
+fn a_program_that_exits_zero_at_its_pods_deadline_has_failed() {
+    let cut_short = failed_as(succeeded_pod(0), "DeadlineExceeded", "");
+    assert_outcomes(
+        Verdict::Failed,
+        vec![(run_of(cut_short), ReasonCode::Timeout)],
+    );
+
+    // The kubelet reports the exit code a moment before it gives the pod's own verdict.
+    let undecided = with(
+        succeeded_pod(0),
+        json!({"spec": {"activeDeadlineSeconds": 2}, "status": {"phase": "Running"}}),
+    );
+    assert!(run_of(undecided).is_running());
+}
+
+#[test]
+fn a_gang_has_failed_once_the_kubelet_restarts_one_of_its_programs() {
+    let status = json!({
+        "name": "main",
+        "restartCount": 1,
+        "state": {"running": {"startedAt": at(3)}},
+        "lastState": {"terminated": {"exitCode": 3, "reason": "Error", "finishedAt": at(2)}},
+    });
+    let restarted = with(
+        running_pod(0),
+        json!({"spec": {"restartPolicy": "OnFailure"}, "status": {"containerStatuses": [status]}}),
+    );
+    let mut run = run_of(restarted);
+    assert_eq!(run.outcome().exit_code, Some(3));
+    run.completion.gang = false;
+    assert!(run.is_running());
+}
+
+#[test]
+fn a_job_that_tolerates_failed_indexes_fails_only_when_its_controller_says_so() {
+    let mut shards = run(vec![failed_pod(0, 3, "Error"), running_pod(1)]).without_leaders();
+    shards.completion.outlives_failures = true;
+    assert!(shards.is_running());
+    let ended = shards.with_condition("Failed", "FailedIndexes");
+    assert_eq!(ended.outcome().exit_code, Some(3));
 }
 
 #[test]
@@ -441,7 +508,10 @@ fn what_is_only_slow_is_waited_for_without_a_limit() {
         ),
         (run_of(fetching), ReasonCode::Initialising),
         (over_quota, ReasonCode::NamespaceQuota),
-        (run(vec![]).under_kueue(), ReasonCode::Kueue),
+        (
+            run(vec![]).with_workload(job()).under_kueue(),
+            ReasonCode::Kueue,
+        ),
     ];
     assert_waits(Patience::Endless, cases);
 }

@@ -13,7 +13,10 @@ use super::failure;
 /// Whether the controllers have said all that they will of the pods that have ended so far.
 pub fn has_verdict(evidence: &Evidence<'_>) -> bool {
     let objects = evidence.objects;
-    if evidence.workloads().any(|workload| workload.status.phase.is_final()) {
+    if evidence
+        .workloads()
+        .any(|workload| workload.status.phase.is_final())
+    {
         return true;
     }
     let mut lost_pods = objects.pods().filter(|pod| pod.removed || pod.deleting);
@@ -67,7 +70,9 @@ fn of_entry_point(exit_code: i32, evidence: &Evidence<'_>) -> Outcome {
 /// Returns the outcome of a run that was suspended again after it had been given pods.
 pub fn suspension(evidence: &Evidence<'_>) -> Option<Outcome> {
     let is_suspended = evidence.workloads().any(|workload| {
-        workload.is_suspended || workload.was_taken_back || workload.status.phase == Phase::Suspended
+        workload.is_suspended
+            || workload.was_taken_back
+            || workload.status.phase == Phase::Suspended
     });
     if !is_suspended || !evidence.objects.has_lost_pods() {
         return None;

@@ -74,10 +74,9 @@ pub fn explain(evidence: &Evidence<'_>) -> Wait {
 /// Returns the wait of a run that Kueue has not admitted.
 fn for_kueue(evidence: &Evidence<'_>) -> Option<Wait> {
     let queue = evidence.kueue?;
-    let is_held_back = evidence
-        .objects
-        .workloads()
-        .any(|workload| !workload.is_noticed || workload.is_suspended || workload.status.phase == Phase::Suspended);
+    let is_held_back = evidence.objects.workloads().any(|workload| {
+        !workload.is_noticed || workload.is_suspended || workload.status.phase == Phase::Suspended
+    });
     if !is_held_back {
         return None;
     }
@@ -255,7 +254,11 @@ fn of_stuck_container(
 /// Returns the wait of a pod whose sidecar has not started, or whose init container keeps failing.
 fn of_helper_that_holds_up(pod: &PodView, evidence: &Evidence<'_>) -> Option<Wait> {
     let name = pod.held_up_by.as_ref()?;
-    let helper = pod.task.containers.iter().find(|container| container.name == *name)?;
+    let helper = pod
+        .task
+        .containers
+        .iter()
+        .find(|container| container.name == *name)?;
     let is_sidecar = helper.kind == ContainerKind::Sidecar;
     let last_end = match helper.state {
         ContainerState::Terminated => Some(helper),
@@ -271,7 +274,11 @@ fn of_helper_that_holds_up(pod: &PodView, evidence: &Evidence<'_>) -> Option<Wai
     };
     let Some(end) = last_end else {
         let message = format!("{subject} is waiting for its {title} to pass its startup probe.");
-        return Some(Wait::new(Patience::Endless, ReasonCode::Initialising, message));
+        return Some(Wait::new(
+            Patience::Endless,
+            ReasonCode::Initialising,
+            message,
+        ));
     };
     let message = format!(
         "{subject} is waiting for its {title}, which keeps ending. It last exited with code {}.",

@@ -4,12 +4,14 @@ use regatta_model::job::run::{Outcome, Verdict};
 use regatta_model::protocol::Ack;
 use regatta_model::reason::ReasonCode;
 use regatta_model::units::duration::Period;
+use regatta_render::kinds::POD;
+use serde_json::json;
 
 use super::harness::{AN_HOUR, Harness, cancelled, lease, pass_seconds};
 use crate::backend::Error;
 use crate::backend::scripted::Call;
 use crate::backend::scripted::Event::{Deleted, Ended, LogStored, PodForced, PodStopped};
-use crate::fixtures::{at, deleting, exited_pod, running_pod, succeeded_pod};
+use crate::fixtures::{at, deleting, exited_pod, released_job, running_pod, succeeded_pod};
 
 #[tokio::test(start_paused = true)]
 async fn a_run_that_ends_by_itself_is_reported_before_its_objects_are_deleted() {
@@ -38,6 +40,33 @@ async fn a_cancelled_run_has_its_log_stored_before_its_objects_are_deleted() {
         .assert_ends(Verdict::Cancelled, ReasonCode::Cancelled, 2)
         .await;
     assert_eq!(harness.events(), [PodStopped, LogStored, Deleted, Ended]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_that_could_make_another_pod_is_deleted_before_its_pod_is_stopped() {
+    let container = json!({"name": "main", "image": "busybox"});
+    let manifest = json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "spec": {"completions": 3, "template": {"spec": {"containers": [container]}}},
+    });
+    let spec = json!({"manifest": manifest, "resources": {"cpu": "1", "memory": "1Gi"}});
+    let mut in_turn = lease();
+    in_turn.spec = serde_json::from_value(spec).unwrap();
+    let mut under_kueue = lease();
+    under_kueue.run_settings.kueue = Some("team".to_owned());
+
+    for lease in [in_turn, under_kueue] {
+        let mut harness = Harness::running(lease).await;
+        harness.cluster.put(released_job());
+        harness.order_stop(cancelled());
+        harness
+            .assert_ends(Verdict::Cancelled, ReasonCode::Cancelled, 2)
+            .await;
+        assert_eq!(harness.events(), [Deleted, PodStopped, LogStored, Ended]);
+        assert!(harness.are_logs_complete());
+        assert!(harness.cluster.all(POD).is_empty());
+    }
 }
 
 #[tokio::test(start_paused = true)]

@@ -14,8 +14,8 @@ use crate::backend::Error;
 use crate::backend::scripted::Call;
 use crate::backend::scripted::Event::{Created, Deleted, Ended, LogStored, Recorded, Released};
 use crate::fixtures::{
-    job, reference_to, running_pod, scheduled_pod, succeeded_pod, unschedulable_pod, waiting_pod,
-    warning, with,
+    job, reference_to, released_job, running_pod, scheduled_pod, succeeded_pod, unschedulable_pod,
+    waiting_pod, warning, with,
 };
 
 fn is_held_back(harness: &Harness) -> bool {
@@ -232,7 +232,7 @@ async fn a_successor_releases_a_recorded_workload_and_creates_nothing() {
 #[tokio::test(start_paused = true)]
 async fn a_successor_follows_a_running_run_to_its_end() {
     let mut harness = Harness::new();
-    harness.cluster.put(job());
+    harness.cluster.put(released_job());
     harness.cluster.put(running_pod(0));
     let released = Lease {
         released: true,

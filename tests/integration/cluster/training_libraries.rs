@@ -1,0 +1,99 @@
+//! The examples for PyTorch, Lightning and Accelerate, on two pods with the real packages.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::support::cluster::Namespace;
+use crate::support::proxy::Fault;
+use crate::support::server::Server;
+use crate::support::stand_ins::{self, Operator};
+use crate::support::{IMAGE, assert_holds, check, column, eventually, setting, with};
+
+/// Imports take both cores of a small machine, so only one example runs at a time.
+static CORES: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+/// Returns the changes by which an example runs here. The node can pull no image, so the packages
+/// and their C library come from the host.
+async fn with_hosts_packages(server: &Server) -> Value {
+    let pytorch = setting("REGATTA_TEST_PYTORCH");
+    let libraries = format!("/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let paths = [&pytorch, &libraries, "/lib64"].into_iter();
+    let mut volumes = Vec::new();
+    for (index, path) in paths.filter(|path| Path::new(path).exists()).enumerate() {
+        let name = format!("host-{index}");
+        let volume = json!({"name": name, "hostPath": path, "readOnly": true});
+        server.post("/volumes", volume).await.expect(201);
+        volumes.push(json!({"name": name, "path": path}));
+    }
+    json!({
+        "image": IMAGE,
+        "volumes": volumes,
+        "env": {"PATH": format!("{pytorch}/bin:/bin"), "USER": "root"},
+        "resources": {"cpu": "200m"},
+    })
+}
+
+/// Runs an example in which each rank prints its number and `result`.
+async fn assert_both_ranks_agree(
+    server: &Server,
+    example: &str,
+    changes: Value,
+    result: &str,
+) -> String {
+    let _cores = CORES.lock().await;
+    let example: Value = serde_saphyr::from_str(example).unwrap();
+    let id = server.run(with(example, changes)).await;
+    let log = server.log(&id, "").await;
+    for rank in [0, 1] {
+        assert_holds(&log, &format!("rank {rank} of 2: {result}\n"));
+    }
+    id
+}
+
+#[tokio::test]
+async fn torchrun_all_reduces_over_two_pods_where_no_operator_is_installed() {
+    let namespace = Namespace::create().await;
+    let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
+    proxy.always(&["GET /apis/kubeflow.org"], Fault::Refuse(404, "NotFound"));
+    eventually(async || {
+        let cluster = server.read("/clusters").await["items"][0].take();
+        check(
+            cluster["healthy"] == true && cluster["runtimes"][1]["available"] == false,
+            cluster,
+        )
+    })
+    .await;
+    let example = include_str!("../../../examples/pytorch-allreduce.yaml");
+    let changes = with_hosts_packages(&server).await;
+    let id = assert_both_ranks_agree(&server, example, changes, "the sum is 3").await;
+    assert_eq!(
+        column(&server.history(&id, "runs").await[0]["objects"], "/kind"),
+        json!(["Job"])
+    );
+    namespace.is_cleared_of(&id).await;
+}
+
+/// Each rank has data of its own, so the weight is right only if their gradients were averaged.
+async fn assert_trains_with_and_without_the_operator(example: &str) {
+    let namespace = Namespace::create().await;
+    let _operator = stand_ins::play(&namespace, &[Operator::Training]).await;
+    let server = namespace.server(json!({})).await;
+    let packages = with_hosts_packages(&server).await;
+    for operator in ["never", "always"] {
+        let changes = with(packages.clone(), json!({"operator": operator}));
+        assert_both_ranks_agree(&server, example, changes, "the weight is 3.0").await;
+    }
+}
+
+#[tokio::test]
+async fn lightning_trains_on_two_pods_when_python_starts_it() {
+    let example = include_str!("../../../examples/lightning.yaml");
+    assert_trains_with_and_without_the_operator(example).await;
+}
+
+#[tokio::test]
+async fn accelerate_trains_on_two_pods() {
+    let example = include_str!("../../../examples/accelerate.yaml");
+    assert_trains_with_and_without_the_operator(example).await;
+}
