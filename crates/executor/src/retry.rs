@@ -39,6 +39,22 @@ impl Backoff {
     }
 }
 
+/// Makes a call to the cluster, and repeats it a few times while it fails in a way that may pass.
+pub async fn persist<T, F>(call: impl Fn() -> F) -> backend::Result<T>
+where
+    F: Future<Output = backend::Result<T>>,
+{
+    const REPEATS: u32 = 8;
+    let mut backoff = Backoff::default();
+    for _ in 0..REPEATS {
+        match call().await {
+            Err(error) if !error.is_lasting() => backoff.pause().await,
+            result => return result,
+        }
+    }
+    call().await
+}
+
 /// Calls of one kind to the server, and how long they have been failing.
 pub struct Calls {
     contact: Arc<Contact>,

@@ -1,6 +1,6 @@
 //! Starts a run's writer and a follower for each start of each container, and waits for them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
@@ -286,6 +286,15 @@ impl Shipper {
             }
         }
         times
+    }
+
+    /// Returns the UIDs of the pods that have a stream which is not yet closed and stored.
+    pub fn pods_being_read(&self) -> HashSet<&str> {
+        let open = self
+            .followers
+            .iter()
+            .filter(|(_, follower)| !follower.done.is_cancelled());
+        open.map(|(key, _)| key.pod_uid.as_str()).collect()
     }
 
     /// Returns whether every stream is closed and stored, with a gap for each loss.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use regatta_model::job::run::ObjectRef;
-use regatta_render::kinds::{POD, job};
+use regatta_render::kinds::{self, POD, job};
 use regatta_render::{Json, PodView};
 use serde_json::json;
 use tokio::time::Instant;
@@ -17,6 +17,7 @@ use tokio::time::Instant;
 use super::driver::Driver;
 use crate::backend::{self, Propagation};
 use crate::cache::{Objects, pod_ref};
+use crate::retry::persist;
 
 /// The pods are stopped after this long even if the garbage collector has not removed their owners.
 const LONGEST_REMOVAL: Duration = Duration::from_secs(10);
@@ -38,27 +39,42 @@ impl Driver {
         is_whole_gang && !is_taken_back && !(has_operator && objects.has_lost_pods())
     }
 
+    fn may_get_more_pods(&self, objects: &Objects) -> bool {
+        if !self.context.backend.replaces_pods() {
+            return false;
+        }
+        // Kueue can suspend and resume a run at any time, even while its pods are stopping.
+        if self.kueue_queue(objects).is_some() {
+            return true;
+        }
+        let mut runtimes = self
+            .workloads
+            .iter()
+            .filter_map(|object| kinds::find(&object.api_version, &object.kind));
+        runtimes.any(|runtime| runtime.makes_more_pods()) && !self.has_final_pods(objects)
+    }
+
     /// Deletes the run's workloads and keeps its pods, if a controller could make another pod. What
     /// fails here is tried again when the objects are removed.
     pub(super) async fn stop_controllers(&mut self, objects: &Objects) {
-        // Kueue can suspend and resume a run at any time, even while its pods are stopping.
-        let is_safe = self.has_final_pods(objects) && self.kueue_queue(objects).is_none();
-        if is_safe || !self.context.backend.replaces_pods() {
+        if !self.may_get_more_pods(objects) {
             return;
         }
-        let staying = objects.pods().filter(|pod| !pod.removed && !pod.deleting);
-        for result in join_all(staying.map(|pod| self.keep_pod(pod))).await {
+        let being_read = self.shipper.pods_being_read();
+        let has_log_to_keep = |pod: &&PodView| {
+            let is_going = pod.removed || pod.deleting;
+            !is_going && (pod.is_live() || being_read.contains(pod.task.uid.as_str()))
+        };
+        let keeping = objects.pods().filter(has_log_to_keep);
+        for result in join_all(keeping.map(|pod| persist(|| self.keep_pod(pod)))).await {
             if let Err(error) = result {
                 tracing::warn!(%error, "could not keep a pod for its log");
             }
         }
         for workload in self.present_workloads(objects) {
             // A workload that is deleted in the foreground outlasts the controllers below it.
-            if self
-                .delete(&workload, Propagation::Foreground)
-                .await
-                .is_err()
-            {
+            let deletion = persist(|| self.delete(&workload, Propagation::Foreground));
+            if deletion.await.is_err() {
                 return;
             }
         }

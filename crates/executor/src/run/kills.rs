@@ -11,21 +11,24 @@ use regatta_render::PodView;
 use super::driver::Driver;
 use crate::backend::KillEvent;
 use crate::cache::Objects;
-use crate::retry::Backoff;
+use crate::retry::persist;
 
 /// The kubelet sends events apart from statuses, so one may arrive this much later.
 const EVENT_LAG: Duration = Duration::from_millis(500);
-/// A run is judged without its events if they cannot be read in this many tries.
-const MOST_TRIES: u32 = 8;
+/// The pods of a large Job end all the time. After this many reads, newer ends wait for the next round.
+const MOST_READS: u32 = 3;
 
 impl Driver {
     /// Returns the run's objects like [`Driver::refresh`], with the kills of their containers noted.
     pub(super) async fn refresh_with_kills(&mut self) -> Objects {
+        let mut reads = 0;
         loop {
             let objects = self.refresh().await;
-            if !self.note_new_ends(&objects) {
+            let goes_on = objects.pods().any(|pod| !pod.removed && !pod.has_exited());
+            if (reads >= MOST_READS && goes_on) || !self.note_new_ends(&objects) {
                 return objects;
             }
+            reads += 1;
             tokio::time::sleep(EVENT_LAG).await;
             for event in self.read_kills().await {
                 self.view.note_kill(&event.pod_uid, event.kill);
@@ -44,21 +47,13 @@ impl Driver {
         has_news
     }
 
+    /// A run is judged without its events if they cannot be read.
     async fn read_kills(&self) -> Vec<KillEvent> {
-        let mut backoff = Backoff::default();
-        for _ in 0..MOST_TRIES {
-            match self.context.backend.kills(&self.namespace).await {
-                Ok(kills) => return kills,
-                Err(error) => {
-                    tracing::warn!(%error, "could not read whether a container was killed");
-                    if error.is_lasting() {
-                        break;
-                    }
-                }
-            }
-            backoff.pause().await;
-        }
-        Vec::new()
+        let read = persist(|| self.context.backend.kills(&self.namespace)).await;
+        read.unwrap_or_else(|error| {
+            tracing::warn!(%error, "could not read whether a container was killed");
+            Vec::new()
+        })
     }
 }
 

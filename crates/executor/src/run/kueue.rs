@@ -46,7 +46,7 @@ impl Driver {
     }
 
     /// Adds Kueue's own account to the outcome of a run that it has suspended. A run that has used
-    /// up its time has failed, and must not come back as a preempted one does.
+    /// up its time, or was deactivated, must not come back as a preempted one does.
     pub(super) async fn explain_eviction(&self, outcome: Outcome, objects: &Objects) -> Outcome {
         if outcome.verdict != Verdict::Preempted || self.kueue_queue(objects).is_none() {
             return outcome;
@@ -56,8 +56,11 @@ impl Driver {
             return outcome;
         };
         let message = format!("{} {}", outcome.reason.message, eviction["message"].text());
-        if eviction["reason"].text().contains("MaximumExecutionTime") {
+        let cause = eviction["reason"].text();
+        if cause.contains("MaximumExecutionTime") {
             Outcome::new(Verdict::Failed, ReasonCode::Timeout, message)
+        } else if cause.starts_with("Deactivated") {
+            Outcome::new(Verdict::Aborted, ReasonCode::Refused, message)
         } else {
             Outcome::new(outcome.verdict, outcome.reason.code, message)
         }

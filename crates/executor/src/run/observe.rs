@@ -125,7 +125,7 @@ impl Driver {
         }
 
         let mut assessment = self.assess(&objects, &state.warnings);
-        if self.completion.awaits_verdict && assessment.is_setback() {
+        if self.completion.awaits_verdict && assessment.may_be_controllers_doing() {
             objects = self.wait_for_verdict().await;
             assessment = self.assess(&objects, &state.warnings);
         }

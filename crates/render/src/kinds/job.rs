@@ -37,9 +37,18 @@ pub fn runs_at_once(spec: &Value) -> bool {
         .is_none_or(|completions| completions == parallelism(spec))
 }
 
-/// Tells whether a Job's controller goes on with the other indexes when one has failed.
+/// Tells whether a Job asks its controller to go on with the other indexes when one has failed.
+///
+/// Pods that all run at once, and ask only to be retried, may be waiting for one another. They would
+/// wait for ever, since the retries are turned off.
 pub fn tolerates_failures(spec: &Value) -> bool {
-    !spec["backoffLimitPerIndex"].is_null() && spec["maxFailedIndexes"] != 0
+    let Some(retries) = spec["backoffLimitPerIndex"].count() else {
+        return false;
+    };
+    match spec["maxFailedIndexes"].count() {
+        Some(most) => most > 0,
+        None => retries == 0 || !runs_at_once(spec),
+    }
 }
 
 /// Tells whether a Job's controller may delete pods that have done nothing wrong.
@@ -89,6 +98,14 @@ pub fn take_over_spec(object: &mut Value, spec: &str, overrides: &mut Overrides)
     } else {
         at("backoffLimitPerIndex")
     };
+    let given = object.at(spec);
+    let has_retries_by_index = given["backoffLimitPerIndex"].count() > Some(0);
+    if has_retries_by_index && given["maxFailedIndexes"].is_null() && !tolerates_failures(given) {
+        overrides.warn(format!(
+            "The run ends when one index fails. To let the others go on, set {}.",
+            field_of(&at("maxFailedIndexes"))
+        ));
+    }
     if object.at(&retry_limit).is_null() {
         let field = field_of(&retry_limit);
         let why = Overrides::RETRIES;

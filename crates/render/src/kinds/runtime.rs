@@ -80,6 +80,11 @@ pub trait Runtime: Sync {
         }
     }
 
+    /// Tells whether the operator can make further pods once those of a run have been stopped.
+    fn makes_more_pods(&self) -> bool {
+        true
+    }
+
     /// Tells whether all pods need room at once. If not, one pod of each role is enough to begin.
     fn starts_together(&self) -> bool {
         true

@@ -78,27 +78,19 @@ const DISPENSABLE: [&str; 5] = [
 
 /// JobSet has the kubelet restart a container that fails, and a TrainJob cannot turn that off. With
 /// this prelude a second start only waits, until Regatta has seen the failure and stops the pod.
-const START_ONCE: &str = "if [ -e /regatta/once/started ]; then
+///
+/// The mark is in `/dev/shm`, which lasts as long as the pod. A volume would not reach the pod of a
+/// runtime that runs the command in a launcher.
+const START_ONCE: &str = r#"mark="/dev/shm/.regatta-$REGATTA_JOB_ID-$REGATTA_ATTEMPT-$JOB_COMPLETION_INDEX"
+if [ -e "$mark" ]; then
     trap 'exit 143' TERM
     while :; do sleep 3600 & wait; done
 fi
-: > /regatta/once/started";
+true > "$mark""#;
 /// The keys of these maps are the user's own words, and an empty value means something there.
 const FREE_MAPS: [&str; 4] = ["labels", "annotations", "nodeSelector", "matchLabels"];
 
 pub struct TrainJob;
-
-fn keep_from_starting_again(template: &mut Value) {
-    let container = template.make(MAIN_CONTAINER);
-    if !shell::can_take_prelude(container) {
-        return;
-    }
-    shell::add_prelude(container, START_ONCE);
-    let mount = json!({"name": "regatta-once", "mountPath": "/regatta/once"});
-    container.make("/volumeMounts").push(mount);
-    let volume = json!({"name": "regatta-once", "emptyDir": {}});
-    template.make("/spec/volumes").push(volume);
-}
 
 /// Removes the fields that Go leaves out when it writes the object back. Most of a TrainJob is
 /// immutable, so with one of them in it, every update by Kueue would be refused.
@@ -223,6 +215,8 @@ impl Runtime for TrainJob {
     fn completion(&self, object: &Value) -> Completion {
         Completion {
             gang: true,
+            // Its runtime may have a success policy.
+            awaits_verdict: true,
             spawned: Some(self.pod_selector(object.at("/metadata/name").text())),
             ..Default::default()
         }
@@ -269,7 +263,10 @@ impl Runtime for TrainJob {
     fn finish(&self, object: &mut Value, errors: &mut ValidationErrors) {
         let mut template = object.remove(STAND_IN).unwrap_or_default();
         move_working_dir_into_command(&mut template);
-        keep_from_starting_again(&mut template);
+        let container = template.make(MAIN_CONTAINER);
+        if shell::can_take_prelude(container) {
+            shell::add_prelude(container, START_ONCE);
+        }
         for (field, in_trainer) in TRAINER_FIELDS {
             let value = template.remove(&format!("{MAIN_CONTAINER}/{field}"));
             object.merge(&json!({"spec": {"trainer": {in_trainer: value}}}));

@@ -97,12 +97,19 @@ pub fn take_over(template: &mut Value, set: &PodSet, overrides: &mut Overrides) 
 }
 
 /// Keeps only the last of the variables that share a name, and returns those names. A pod would do
-/// the same, but a CRD's schema refuses them.
+/// the same, but a CRD's schema refuses them. An earlier value matters where variables refer to one
+/// another, so then all stay.
 fn drop_repeated_variables(container: &mut Value) -> Vec<String> {
     let mut repeated = Vec::new();
     let Some(Value::Array(env)) = container.get_mut("env") else {
         return repeated;
     };
+    if env
+        .iter()
+        .any(|variable| variable["value"].text().contains("$("))
+    {
+        return repeated;
+    }
     let mut seen = HashSet::new();
     env.reverse();
     env.retain(|variable| {

@@ -3,7 +3,7 @@
 //! This holds only for a Job whose pods are independent pieces of work. Where all pods run at once
 //! and fail together, they are taken to need one another, and all run again.
 
-use regatta_model::job::completion::FinishedTasks;
+use regatta_model::job::completion::{Completion, FinishedTasks};
 use serde_json::{Value, json};
 
 use crate::json::Json;
@@ -11,14 +11,17 @@ use crate::kinds::job;
 
 /// Lowers the completions of a Job without indexes. For an Indexed Job, this returns the status by
 /// which its controller passes over the finished indexes, as it does after a suspension.
-pub fn skip(object: &mut Value, finished: &FinishedTasks) -> Option<Value> {
-    if object["kind"] != job::KIND.name || *finished == FinishedTasks::default() {
+pub fn skip(
+    object: &mut Value,
+    completion: &Completion,
+    finished: &FinishedTasks,
+) -> Option<Value> {
+    let is_one_gang = completion.pods.is_some();
+    if object["kind"] != job::KIND.name || is_one_gang || *finished == FinishedTasks::default() {
         return None;
     }
     let spec = &mut object["spec"];
-    if job::runs_at_once(spec) && !job::tolerates_failures(spec) {
-        return None;
-    }
+
     if spec["completionMode"] != "Indexed" {
         let completions = spec["completions"].count()?;
         spec["completions"] = completions.saturating_sub(finished.without_index).into();

@@ -14,7 +14,7 @@ use crate::json::Json;
 use crate::kinds::Runtime;
 use crate::workload::HostPattern;
 
-/// After these a host follows. Under other schemes, such as `s3://`, the name is a bucket's.
+/// After these a host follows. Under other schemes, such as `s3://`, a bare name is a bucket's.
 const BEFORE_HOSTS: [&str; 12] = [
     "tcp://",
     "udp://",
@@ -138,7 +138,7 @@ impl Renamer {
     pub fn rename_in_text(&mut self, text: &str, title: &str) -> String {
         let mut renamed = String::new();
         let mut copied = 0;
-        let mut previous = title;
+        let mut previous = as_title(title);
         for word in words::of(text) {
             let usage = usage_of(&word, previous);
             if usage != Usage::Path
@@ -149,7 +149,7 @@ impl Renamer {
                 copied = word.before.len() + word.text.len();
                 self.changes.insert(word.text.to_owned(), host);
             } else {
-                previous = word.text;
+                previous = as_title(word.text);
             }
         }
         renamed.push_str(&text[copied..]);
@@ -260,25 +260,41 @@ fn without_index(label: &str) -> Option<&str> {
     (is_number || is_placeholder(index)).then_some(stem)
 }
 
+/// Takes the brackets off the end of a variable's name, as in `${HOST}`.
+fn as_title(word: &str) -> &str {
+    word.trim_end_matches([')', '}'])
+}
+
+/// Tells whether text begins with a colon and a port, as opposed to a tag such as `:8b`.
+fn begins_with_port(text: &str) -> bool {
+    let Some(port) = text.strip_prefix(':') else {
+        return false;
+    };
+    let rest = port.trim_start_matches(|digit: char| digit.is_ascii_digit());
+    let is_number = rest.len() < port.len()
+        && !rest.starts_with(|next: char| next.is_ascii_alphabetic() || next == '.');
+    is_number || is_placeholder(port)
+}
+
 /// `previous` is the word before this one, which may be the name of a variable or flag.
 fn usage_of(word: &Word<'_>, previous: &str) -> Usage {
-    if BEFORE_HOSTS
-        .iter()
-        .any(|start| word.before.ends_with(start))
+    let has_port = begins_with_port(word.after);
+    let is_address = word.before.ends_with("://") && (has_port || word.labels.len() > 1);
+    if is_address
+        || BEFORE_HOSTS
+            .iter()
+            .any(|start| word.before.ends_with(start))
     {
         return Usage::Host;
     }
     let is_in_path = word.before.ends_with('/') || word.after.starts_with('/');
-    let title = previous.trim_end_matches([')', '}']).as_bytes();
+    let title = previous.as_bytes();
     let is_titled = |ends: &[&str]| {
         ends.iter().any(|end| {
             let start = title.len().saturating_sub(end.len());
             title[start..].eq_ignore_ascii_case(end.as_bytes())
         })
     };
-    let has_port = word.after.strip_prefix(':').is_some_and(|port| {
-        is_placeholder(port) || port.starts_with(|first: char| first.is_ascii_digit())
-    });
     if is_in_path {
         Usage::Path
     } else if has_port || is_titled(&TITLES_OF_HOSTS) {

@@ -76,6 +76,7 @@ pub fn render(
     limits::check_estimate(spec, added.bytes)?;
     limits::check_maps_and_values(spec, added.plus(Size::of(&object["spec"])))?;
 
+    let tolerates_failures = runtime.tolerates_failures(&object);
     let mut renamer = hosts::Renamer::new(runtime, &object, context);
     containers::make_helpers_sidecars(runtime, &mut object, spec)?;
     take_over_shared_fields(&mut object, context, &mut overrides);
@@ -92,8 +93,11 @@ pub fn render(
     renaming::apply(renamer, &mut object, &mut companions, spec, &mut overrides);
     companions.extend(copies);
 
-    let completion = completion(runtime, &object);
-    let initial_status = finished::skip(&mut object, &context.run_settings.finished);
+    let mut completion = runtime.completion(&object);
+    if tolerates_failures {
+        completion = outliving_failures(completion);
+    }
+    let initial_status = finished::skip(&mut object, &completion, &context.run_settings.finished);
     Ok(Rendered {
         completion,
         initial_status,
@@ -104,12 +108,8 @@ pub fn render(
     })
 }
 
-fn completion(runtime: &dyn Runtime, object: &Value) -> Completion {
-    let completion = runtime.completion(object);
-    if !runtime.tolerates_failures(object) {
-        return completion;
-    }
-    // Such pods do not need one another, and a later run has only those that have not finished.
+/// Such pods do not need one another, and a later run has only those that have not finished.
+fn outliving_failures(completion: Completion) -> Completion {
     Completion {
         pods: None,
         leaders: None,

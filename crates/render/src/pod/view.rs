@@ -48,6 +48,8 @@ pub struct PodView {
     pub kill: Option<Kill>,
     /// The kubelet may end the pod for a limit of time or disk, which only its final phase shows.
     has_own_limits: bool,
+    /// The pod's other `containers`, if it has any, have all exited 0 by themselves.
+    have_helpers_finished: bool,
     /// How each container that the kubelet starts again has ended the last time.
     pub last_ends: Vec<Container>,
     /// The first failure of an init or main container, even if the kubelet has started it again.
@@ -126,6 +128,7 @@ impl PodView {
             has_deadly_checks: containers::has_deadly_checks(pod),
             kill: None,
             has_own_limits: has_own_limits(&pod["spec"]),
+            have_helpers_finished: have_helpers_finished(pod),
             first_crash: None,
             held_up_by: containers::holding_up(pod),
             controller: controller_of(pod),
@@ -172,6 +175,7 @@ impl PodView {
             has_deadly_checks: false,
             kill: None,
             has_own_limits: false,
+            have_helpers_finished: false,
             last_ends: Vec::new(),
             first_crash: None,
             held_up_by: None,
@@ -294,9 +298,10 @@ impl PodView {
     /// Derives the task's state and message from the rest of the view.
     fn summarise(&mut self) {
         self.task.state = self.task_state();
-        let is_undisturbed = self.disruption.is_none() && !self.is_stopped;
+        let has_finished =
+            self.disruption.is_none() && !self.is_stopped && self.have_helpers_finished;
         self.task.completed =
-            self.task.state == TaskState::Succeeded && (self.task.completed || is_undisturbed);
+            self.task.state == TaskState::Succeeded && (self.task.completed || has_finished);
         self.task.message = self.task_message();
     }
 
@@ -450,6 +455,13 @@ fn controller_of(pod: &Value) -> Option<String> {
     let mut owners = pod.at("/metadata/ownerReferences").items().iter();
     let controller = owners.find(|owner| owner["controller"] == true)?;
     Some(controller["uid"].text().to_owned())
+}
+
+fn have_helpers_finished(pod: &Value) -> bool {
+    if pod.at("/spec/containers").items().len() == 1 {
+        return true;
+    }
+    pod.at("/status/phase") == "Succeeded" && disruption_of(pod).is_none()
 }
 
 /// Tells whether a pod has a deadline, or a limit on the disk that it may fill.

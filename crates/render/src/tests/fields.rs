@@ -96,6 +96,34 @@ fn no_field_of_an_operators_run_policy_changes_without_a_warning() {
     assert_kept_or_warned_of(sample("TrainJob"), "/spec", of_train_job);
 }
 
+#[test]
+fn a_variable_that_builds_on_its_earlier_value_keeps_both() {
+    let env = json!([{"name": "FLAGS", "value": "-a"}, {"name": "FLAGS", "value": "$(FLAGS) -b"}]);
+    let containers = json!([{"name": "work", "image": "x", "env": env}]);
+    let manifest = manifest_with(
+        "Job",
+        json!({"template": {"spec": {"containers": containers}}}),
+    );
+    let made = rendered(&json!({"manifest": manifest}));
+    assert_eq!(
+        find(&made.workloads[0], "env")[0].items()[..2],
+        *env.items()
+    );
+}
+
+#[test]
+fn ranks_that_ask_only_for_retries_fail_together() {
+    let with_limits = |limits: Value| {
+        let gang = json!({"completionMode": "Indexed", "completions": 4, "parallelism": 4});
+        rendered(&json!({"manifest": manifest_with("Job", changed(gang, limits))}))
+    };
+    let retried = with_limits(json!({"backoffLimitPerIndex": 3}));
+    assert!(!retried.completion.outlives_failures);
+    assert_warns(&retried, "set spec.maxFailedIndexes");
+    let tolerant = with_limits(json!({"backoffLimitPerIndex": 3, "maxFailedIndexes": 1}));
+    assert!(tolerant.completion.outlives_failures);
+}
+
 fn job_with_helper() -> Value {
     let containers = json!([{"name": "work", "image": "x"}, {"name": "proxy", "image": "x"}]);
     manifest_with(

@@ -57,6 +57,8 @@ fn a_pods_host_name_follows_the_run_however_it_is_written() {
         ("f'gpt-worker-{rank}'", "f'RUN-worker-{rank}'"),
         ("${ADDR:-gpt-master-0}", "${ADDR:-RUN-master-0}"),
         ("gpt-master-0.lab", "RUN-master-0.ns"),
+        ("nats://gpt-master-0:4222/x", "nats://RUN-master-0:4222/x"),
+        ("wss://gpt-master-0.lab/x", "wss://RUN-master-0.ns/x"),
         (
             "gpt-master-0.lab.svc.cluster.local",
             "RUN-master-0.ns.svc.cluster.local",
@@ -106,7 +108,7 @@ fn config_maps_are_renamed_and_files_are_only_warned_of() {
 #[test]
 fn each_run_has_its_own_copy_of_a_service_that_selects_its_pods() {
     let made = rendered(&json!({
-        "manifest": indexed_job(json!({"args": ["grid-0.mesh --shard grid-1"]})),
+        "manifest": indexed_job(json!({"args": ["grid-0.mesh --shard grid-1 mesh:8b"]})),
         "services": [service(json!({"clusterIP": "None", "selector": {"job-name": "grid"}}))],
     }));
     let copy = &made.companions[0];
@@ -119,7 +121,10 @@ fn each_run_has_its_own_copy_of_a_service_that_selects_its_pods() {
         find(&made.workloads[0], "subdomain"),
         ["regatta-j1-1-svc-0"]
     );
-    assert_eq!(first_argument(&made), "RUN-0.RUN-svc-0 --shard grid-1");
+    assert_eq!(
+        first_argument(&made),
+        "RUN-0.RUN-svc-0 --shard grid-1 mesh:8b"
+    );
 }
 
 #[test]

@@ -21,7 +21,11 @@ fn a_train_job_has_no_field_that_trainer_lacks_or_drops() {
         volcano: Some("gpus".to_owned()),
         ..RunSettings::default()
     };
-    let made = try_render(&job(fields), &ClusterInfo::default(), &settings).unwrap();
+    let info = ClusterInfo {
+        kinds: vec![TRAIN_JOB.to_owned()],
+        ..ClusterInfo::default()
+    };
+    let made = try_render(&job(fields), &info, &settings).unwrap();
     let object = &made.workloads[0];
     assert!(find(object, "terminationGracePeriodSeconds").is_empty());
     assert!(find(object, "schedulerName").is_empty());

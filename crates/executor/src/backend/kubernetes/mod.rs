@@ -93,8 +93,9 @@ impl Kubernetes {
         body: &Value,
     ) -> Result<()> {
         let kind = kind_of(object)?;
-        let stops_work =
-            method == Method::DELETE || !body.at("/spec/activeDeadlineSeconds").is_null();
+        let stops_work = method == Method::DELETE
+            || !body.at("/spec/activeDeadlineSeconds").is_null()
+            || !body.at("/metadata/ownerReferences").is_null();
         let lane = if stops_work {
             Lane::Urgent
         } else {

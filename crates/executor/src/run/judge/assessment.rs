@@ -26,11 +26,12 @@ pub enum Assessment {
 }
 
 impl Assessment {
-    /// Whether the run is over, and has failed or been interrupted.
-    pub fn is_setback(&self) -> bool {
+    /// Whether the run has had a setback that its controller may have caused. No controller evicts.
+    pub fn may_be_controllers_doing(&self) -> bool {
         match self {
             Self::Over(outcome) | Self::ApparentlyOver(outcome) => {
                 matches!(outcome.verdict, Verdict::Failed | Verdict::Interrupted)
+                    && outcome.reason.code != ReasonCode::Evicted
             }
             Self::Waiting(_) | Self::Running { .. } => false,
         }

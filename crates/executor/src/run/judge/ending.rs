@@ -107,7 +107,10 @@ fn is_leader(pod: &PodView, leaders: &Leaders) -> bool {
 /// Returns the first failure of a pod that the run cannot outlive.
 fn fatal_failure(evidence: &Evidence<'_>) -> Option<Outcome> {
     let completion = evidence.completion;
-    if completion.gang && !completion.outlives_failures {
+    if completion.outlives_failures {
+        return failure::first_interruption(evidence);
+    }
+    if completion.gang {
         return failure::first(evidence);
     }
     let vital_role = completion.vital_role.as_ref()?;

@@ -45,6 +45,22 @@ pub fn first(evidence: &Evidence<'_>) -> Option<Outcome> {
     )
 }
 
+/// Returns the outcome of a run that tolerates its programs' failures, but has lost a pod. Its
+/// controller would count that pod's index as failed, though another run can do it.
+pub fn first_interruption(evidence: &Evidence<'_>) -> Option<Outcome> {
+    let mut workloads = evidence.objects.workloads();
+    if workloads.any(|workload| workload.status.phase.is_final()) {
+        return None;
+    }
+    let is_interrupted = |pod: &&PodView| {
+        of_pod(pod, evidence).is_some_and(|outcome| outcome.verdict == Verdict::Interrupted)
+    };
+    first_of(
+        evidence.objects.pods().filter(is_interrupted).collect(),
+        evidence,
+    )
+}
+
 /// Returns the outcome of the failure that came first among these pods.
 pub fn first_of(mut suspects: Vec<&PodView>, evidence: &Evidence<'_>) -> Option<Outcome> {
     suspects.sort_by_cached_key(|pod| order_of(pod, evidence));
@@ -85,11 +101,12 @@ pub fn time_of(pod: &PodView) -> DateTime {
 
 /// Returns the outcome that a pod's failure gives its run, or `None` if the pod has not failed.
 fn of_pod(pod: &PodView, evidence: &Evidence<'_>) -> Option<Outcome> {
-    if let Some(crash) = unwanted_restart(pod, evidence) {
-        return Some(of_container(pod, crash, evidence));
+    if let Some(outcome) = of_unwanted_restart(pod, evidence) {
+        return Some(outcome);
     }
-    if matches!(pod.task.state, TaskState::Pending | TaskState::Running) {
-        // A pod that is marked for disruption may yet be spared.
+    // A pod that is only marked for disruption may yet be spared.
+    let is_unfinished = matches!(pod.task.state, TaskState::Pending | TaskState::Running);
+    if is_unfinished && !is_about_to_be_replaced(pod, evidence) {
         return None;
     }
     let subject = evidence.subject(pod);
@@ -148,17 +165,34 @@ fn of_pod(pod: &PodView, evidence: &Evidence<'_>) -> Option<Outcome> {
     Some(interrupted(ReasonCode::PodLost, message))
 }
 
-/// Returns the failure of a container that the kubelet starts again, though the run needs its first
-/// start to succeed. Some operators do not let that be turned off.
-fn unwanted_restart<'a>(pod: &'a PodView, evidence: &Evidence<'_>) -> Option<&'a Container> {
-    let completion = evidence.completion;
-    let needs_first_start = completion.gang || completion.vital_role.is_some();
+/// An operator may replace a pod that is being deleted before it has stopped. The program would then
+/// start a second time, so its end is not waited for.
+fn is_about_to_be_replaced(pod: &PodView, evidence: &Evidence<'_>) -> bool {
+    let has_operator = evidence.recorded.iter().any(|object| object.kind != "Job");
+    has_operator && needs_first_start(evidence) && pod.deleting && pod.disruption.is_some()
+}
+
+fn needs_first_start(evidence: &Evidence<'_>) -> bool {
+    evidence.completion.gang || evidence.completion.vital_role.is_some()
+}
+
+/// Returns the outcome of a run that needs a container's first start to succeed, if the kubelet
+/// starts it again. Some operators do not let that be turned off.
+fn of_unwanted_restart(pod: &PodView, evidence: &Evidence<'_>) -> Option<Outcome> {
     let is_undisturbed = pod.disruption.is_none() && pod.failure.is_none();
-    if needs_first_start && pod.restarts_in_place && is_undisturbed {
-        pod.first_crash.as_ref()
-    } else {
-        None
+    if !(needs_first_start(evidence) && pod.restarts_in_place && is_undisturbed) {
+        return None;
     }
+    if let Some(crash) = &pod.first_crash {
+        return Some(of_container(pod, crash, evidence));
+    }
+    let main = pod.main().filter(|main| main.restarts > 0)?;
+    let message = format!(
+        "{} lost its {}, which its node has started again.",
+        evidence.subject(pod),
+        main.title()
+    );
+    Some(interrupted(ReasonCode::PodLost, message))
 }
 
 fn interrupted(code: ReasonCode, message: String) -> Outcome {

@@ -7,7 +7,7 @@ use regatta_model::cluster::{PodIssues, SubmissionRules};
 use regatta_model::job::run::{Outcome, Verdict};
 use regatta_model::reason::ReasonCode;
 use regatta_model::units::resources::Resources;
-use regatta_render::{Completion, Leaders};
+use regatta_render::{Completion, Json, Leaders, PodView};
 use serde_json::{Value, json};
 
 use super::issues::{self, Limit, SchedulingGrace};
@@ -338,6 +338,60 @@ fn a_job_that_tolerates_failed_indexes_fails_only_when_its_controller_says_so() 
     assert!(shards.is_running());
     let ended = shards.with_condition("Failed", "FailedIndexes");
     assert_eq!(ended.outcome().exit_code, Some(3));
+}
+
+#[test]
+fn a_job_that_tolerates_failed_indexes_is_still_interrupted_by_an_eviction() {
+    let pods = vec![
+        failed_pod(0, 3, "Error"),
+        evicted(exited_pod(1, 143, "Error", 3)),
+    ];
+    let mut shards = run(pods).without_leaders();
+    shards.completion.outlives_failures = true;
+    assert_outcomes(Verdict::Interrupted, vec![(shards, ReasonCode::Evicted)]);
+}
+
+#[test]
+fn a_gang_is_interrupted_before_its_operator_or_kubelet_can_start_a_program_again() {
+    let kind = json!({"apiVersion": "trainer.kubeflow.org/v1alpha1", "kind": "TrainJob"});
+    let under_trainer = |pod| run_of(pod).with_workload(with(released_job(), kind.clone()));
+    let draining = deleting(evicted(running_pod(0)), at(2));
+    let status = json!({
+        "name": "main",
+        "restartCount": 1,
+        "state": {"running": {"startedAt": at(3)}},
+        "lastState": {"terminated": {"exitCode": 137, "reason": "ContainerStatusUnknown"}},
+    });
+    let lost = with(
+        running_pod(0),
+        json!({"spec": {"restartPolicy": "OnFailure"}, "status": {"containerStatuses": [status]}}),
+    );
+    let cases = vec![
+        (under_trainer(draining.clone()), ReasonCode::Evicted),
+        (under_trainer(lost), ReasonCode::PodLost),
+    ];
+    assert_outcomes(Verdict::Interrupted, cases);
+    assert!(run_of(draining).is_running());
+}
+
+#[test]
+fn an_index_is_finished_only_when_all_containers_of_its_pod_are() {
+    let with_helper = |phase: &str, state: Value| {
+        let mut pod = succeeded_pod(0);
+        pod["spec"]["containers"].push(json!({"name": "upload"}));
+        pod["status"]["containerStatuses"].push(json!({"name": "upload", "state": state}));
+        pod["status"]["phase"] = phase.into();
+        PodView::of(&pod, &run_id()).task.completed
+    };
+    assert!(with_helper(
+        "Succeeded",
+        json!({"terminated": {"exitCode": 0}})
+    ));
+    assert!(!with_helper(
+        "Failed",
+        json!({"terminated": {"exitCode": 1}})
+    ));
+    assert!(!with_helper("Running", json!({"running": {}})));
 }
 
 #[test]

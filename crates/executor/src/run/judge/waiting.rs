@@ -11,6 +11,9 @@ use super::refusal::{self, Refusal};
 use crate::backend::Warning;
 use crate::cache::LOCAL_UID;
 
+/// A sidecar that has been restarted this often is not expected to start, even while it runs.
+const RESTARTS_OF_A_LOOP: i32 = 3;
+
 /// Which grace a wait gets. The variants are ordered from the most pressing to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Patience {
@@ -262,8 +265,9 @@ fn of_helper_that_holds_up(pod: &PodView, evidence: &Evidence<'_>) -> Option<Wai
     let is_sidecar = helper.kind == ContainerKind::Sidecar;
     let last_end = match helper.state {
         ContainerState::Terminated => Some(helper),
-        // An init container that is running again may be getting on with its work.
+        // A helper that is running again may be getting on with its work.
         ContainerState::Running if !is_sidecar => return None,
+        ContainerState::Running if helper.restarts < RESTARTS_OF_A_LOOP => None,
         _ => pod.last_ends.iter().find(|end| end.name == *name),
     };
     let subject = evidence.subject(pod);

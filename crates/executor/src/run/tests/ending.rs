@@ -59,9 +59,13 @@ async fn a_job_that_could_make_another_pod_is_deleted_before_its_pod_is_stopped(
     for lease in [in_turn, under_kueue] {
         let mut harness = Harness::running(lease).await;
         harness.cluster.put(released_job());
+        // A passing error must not change the order.
+        harness.fail(Call::Delete, Error::Unavailable("busy".to_owned()));
         harness.order_stop(cancelled());
+        pass_seconds(1).await;
+        harness.cluster.script.lock().failures.clear();
         harness
-            .assert_ends(Verdict::Cancelled, ReasonCode::Cancelled, 2)
+            .assert_ends(Verdict::Cancelled, ReasonCode::Cancelled, 3)
             .await;
         assert_eq!(harness.events(), [Deleted, PodStopped, LogStored, Ended]);
         assert!(harness.are_logs_complete());

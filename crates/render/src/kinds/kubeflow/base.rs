@@ -304,6 +304,10 @@ impl Runtime for Kubeflow {
             object.set_default(BACKOFF_LIMIT, job::restart_budget(max_restarts, pods));
         } else if self.retries_launcher {
             overrides.set(object, BACKOFF_LIMIT, 0, Overrides::RETRIES);
+            overrides.warn(
+                "The launcher gets no second try, so whatever spec.launcherCreationPolicy says, it \
+                 waits for any workers in an init container. That needs /bin/sh in its image.",
+            );
         } else {
             overrides.remove(object, BACKOFF_LIMIT, Overrides::RETRIES);
         }

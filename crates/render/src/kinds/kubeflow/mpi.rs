@@ -95,7 +95,7 @@ fn complete_v2(layout: &Layout<'_>, spec: &mut Value) {
 /// `WaitForWorkersReady` does nothing for an object that was created suspended.
 fn make_launcher_wait(object: &mut Value) {
     let has_workers = object.at("/spec/mpiReplicaSpecs/Worker").is_object();
-    if !has_workers || object.at("/spec/launcherCreationPolicy") == "AtStartup" {
+    if !has_workers {
         return;
     }
     let hostfile = format!("{}-config", object.at("/metadata/name").text());

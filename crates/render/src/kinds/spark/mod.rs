@@ -256,6 +256,11 @@ impl Runtime for SparkApplication {
         }
     }
 
+    /// The operator starts one driver, and it is the driver that makes the executors.
+    fn makes_more_pods(&self) -> bool {
+        false
+    }
+
     fn starts_together(&self) -> bool {
         false
     }
