@@ -161,7 +161,8 @@ impl Stage {
     }
 
     async fn succeeds_with_whole_logs(&self) {
-        let script = "for word in one two; do echo said $word; done; seq 3000";
+        // containerd drops the output that it has not read when a container ends.
+        let script = "for word in one two; do echo said $word; done; seq 3000; sleep 2";
         let id = self.submit("success", script).await;
         self.server.reaches(&id, "succeeded").await;
         let numbers: Vec<String> = (1..=3000).map(|number| number.to_string()).collect();

@@ -37,8 +37,15 @@ async fn a_program_that_exits_zero_when_the_kubelet_kills_it_has_failed() {
         assert_eq!(failed["attempts"], 1);
     }
 
-    let content = json!({"livenessProbe": {"exec": {"command": ["true"]}, "timeoutSeconds": 30}});
-    server.run(with_main_container("true", content)).await;
+    // A probe that fails without killing does not spoil a success.
+    let lenient =
+        json!({"exec": {"command": ["false"]}, "periodSeconds": 1, "failureThreshold": 100});
+    server
+        .run(with_main_container(
+            "sleep 3",
+            json!({"livenessProbe": lenient}),
+        ))
+        .await;
 }
 
 #[tokio::test]

@@ -228,6 +228,10 @@ impl PodView {
 
     /// Takes in an event of the kubelet's, unless it is about an earlier start of the container.
     pub fn note_kill(&mut self, kill: Kill) {
+        // The kubelet writes the same event when it stops a container for one of these causes.
+        if self.is_stopped || self.disruption.is_some() || self.has_passed_own_limit() {
+            return;
+        }
         self.kill = Some(kill);
         if self.killed_container().is_some() {
             self.task.completed = false;

@@ -92,38 +92,78 @@ fn time_of(event: &Value) -> Option<DateTime> {
     event["lastTimestamp"].time().or(event["eventTime"].time())
 }
 
-/// Reads a `Killing` event. The kubelet writes one for each container that it stops, so most of them
-/// are about no probe or hook.
-fn kill_of(event: &Value) -> Option<KillEvent> {
+/// Names the container that an event is about.
+#[derive(PartialEq, Eq, Hash)]
+struct Subject<'a> {
+    pod_uid: &'a str,
+    container: &'a str,
+}
+
+impl<'a> Subject<'a> {
+    fn of(event: &'a Value) -> Option<Self> {
+        let field = event.at("/involvedObject/fieldPath").text();
+        Some(Self {
+            pod_uid: event.at("/involvedObject/uid").text(),
+            container: field.strip_prefix("spec.containers{")?.strip_suffix('}')?,
+        })
+    }
+}
+
+/// Returns the probe or hook that a `Killing` or `Unhealthy` event names.
+fn failed_check(event: &Value) -> Option<&'static str> {
     let message = event["message"].text();
-    let check = if message.contains("failed liveness probe") {
-        "liveness probe"
-    } else if message.contains("failed startup probe") {
-        "startup probe"
+    if message.starts_with("Liveness probe failed") || message.contains("failed liveness probe") {
+        Some("liveness probe")
+    } else if message.starts_with("Startup probe failed")
+        || message.contains("failed startup probe")
+    {
+        Some("startup probe")
     } else if message.contains("FailedPostStartHook") {
-        "postStart hook"
+        Some("postStart hook")
     } else {
-        return None;
+        None
+    }
+}
+
+/// Finds the kills for a probe or a hook. The kubelet writes a `Killing` event for each container
+/// that it stops. For a pod's last container that event gives no cause, and an `Unhealthy` one does.
+fn find_kills(killing: &[Value], unhealthy: &[Value]) -> Vec<KillEvent> {
+    let mut failed_probes = HashMap::new();
+    for event in unhealthy {
+        if let Some(subject) = Subject::of(event)
+            && let Some(check) = failed_check(event)
+        {
+            failed_probes.insert(subject, check);
+        }
+    }
+    let kill_of = |event: &Value| {
+        let subject = Subject::of(event)?;
+        let check = failed_check(event).or_else(|| failed_probes.get(&subject).copied())?;
+        Some(KillEvent {
+            pod_uid: subject.pod_uid.to_owned(),
+            kill: Kill {
+                container: clean(subject.container),
+                check,
+                time: time_of(event)?,
+            },
+        })
     };
-    let field = event.at("/involvedObject/fieldPath").text();
-    let container = field.strip_prefix("spec.containers{")?.strip_suffix('}')?;
-    Some(KillEvent {
-        pod_uid: event.at("/involvedObject/uid").text().to_owned(),
-        kill: Kill {
-            container: clean(container),
-            check,
-            time: time_of(event)?,
-        },
-    })
+    killing.iter().filter_map(kill_of).collect()
 }
 
 impl Kubernetes {
     /// No earlier list is reused here, since a run's outcome rests on the answer.
     pub(super) async fn list_kills(&self, namespace: &str) -> Result<Vec<KillEvent>> {
-        let query = [("fieldSelector", "reason=Killing")];
+        let killing = self.events_in_order(namespace, "reason=Killing").await?;
+        let unhealthy = self.events_in_order(namespace, "reason=Unhealthy").await?;
+        Ok(find_kills(&killing, &unhealthy))
+    }
+
+    async fn events_in_order(&self, namespace: &str, selector: &str) -> Result<Vec<Value>> {
+        let query = [("fieldSelector", selector)];
         let mut events = self.list_matching(namespace, EVENT, &query).await?;
         events.sort_by_key(time_of);
-        Ok(events.iter().filter_map(kill_of).collect())
+        Ok(events)
     }
 
     /// Returns the warnings about one object, oldest first.
