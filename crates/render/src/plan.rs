@@ -137,10 +137,11 @@ fn take_shared_topology(sets: &mut [PodDemand]) -> Option<Topology> {
 }
 
 fn pod_demand(set: &PodSet, template: &Value) -> PodDemand {
-    let requests = match &set.requests {
+    let mut requests = match &set.requests {
         Some(requests) => requests.clone(),
         None => request::of_pod(&template["spec"]),
     };
+    requests.raise_to(&set.injected);
     PodDemand {
         role: set.role.clone(),
         count: set.count,

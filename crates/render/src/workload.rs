@@ -37,6 +37,8 @@ pub struct PodSet {
     pub main_container: String,
     /// What each pod asks for, where the template does not tell.
     pub requests: Option<Resources>,
+    /// What an init container requests that the operator adds to each pod.
+    pub injected: Resources,
 }
 
 impl PodSet {
@@ -49,6 +51,7 @@ impl PodSet {
             main_container: main_container.to_owned(),
             template,
             requests: None,
+            injected: Resources::default(),
         }
     }
 }

@@ -22,6 +22,15 @@ use crate::retry::persist;
 /// The pods are stopped after this long even if the garbage collector has not removed their owners.
 const LONGEST_REMOVAL: Duration = Duration::from_secs(10);
 
+/// Says how to delete an object of a run that has to stop. One that is deleted in the foreground
+/// outlasts the controllers below it, so its removal shows that they are gone.
+pub(super) fn propagation_for(object: &ObjectRef) -> Propagation {
+    match kinds::find(&object.api_version, &object.kind) {
+        Some(runtime) if runtime.heeds_deletion() => Propagation::Foreground,
+        _ => Propagation::Background,
+    }
+}
+
 impl Driver {
     /// Whether the run has all the pods that it will ever have, unless it is suspended and resumed.
     pub(super) fn has_final_pods(&self, objects: &Objects) -> bool {
@@ -72,8 +81,7 @@ impl Driver {
             }
         }
         for workload in self.present_workloads(objects) {
-            // A workload that is deleted in the foreground outlasts the controllers below it.
-            let deletion = persist(|| self.delete(&workload, Propagation::Foreground));
+            let deletion = persist(|| self.delete(&workload, propagation_for(&workload)));
             if deletion.await.is_err() {
                 return;
             }
@@ -85,7 +93,9 @@ impl Driver {
             let has_pods_to_stop = objects.pods().any(|pod| pod.is_live() && !pod.deleting);
             // A pod that is being deleted holds up its owner's removal until it has stopped.
             let is_held_up = objects.pods().any(|pod| pod.deleting && pod.is_live());
-            let are_gone = objects.workloads().all(|workload| workload.removed);
+            // The garbage collector takes a controller that is gone off the list of a pod's owners.
+            let are_gone = objects.workloads().all(|workload| workload.removed)
+                && objects.pods().all(|pod| pod.is_orphan || !pod.is_live());
             let time_left = deadline.saturating_duration_since(Instant::now());
             if are_gone || !has_pods_to_stop || is_held_up || time_left.is_zero() {
                 return;

@@ -12,11 +12,12 @@ use regatta_model::job::run::{ContainerState, ObjectRef, Outcome, Verdict};
 use regatta_model::protocol::Progress;
 use regatta_model::reason::{Reason, ReasonCode};
 use regatta_render::PodView;
-use regatta_render::kinds::POD;
+
 use regatta_render::metadata::STOPPED_ANNOTATION;
 use serde_json::json;
 use tokio::time::Instant;
 
+use super::controllers::propagation_for;
 use super::driver::{Basis, Driver, Halt};
 use crate::backend::{self, Propagation};
 use crate::cache::{LOCAL_UID, Objects, pod_ref};
@@ -263,12 +264,7 @@ impl Driver {
             if deleted.contains(&object.uid) {
                 continue;
             }
-            let propagation = if object.kind == POD.name {
-                Propagation::Background
-            } else {
-                Propagation::Foreground
-            };
-            let deletion = self.delete(&object, propagation).await;
+            let deletion = self.delete(&object, propagation_for(&object)).await;
             if deletion.is_ok() {
                 deleted.insert(object.uid);
             }

@@ -4,6 +4,7 @@ use regatta_model::job::completion::Completion;
 use regatta_model::job::spec::Command;
 use regatta_model::names;
 use regatta_model::problem::ValidationErrors;
+use regatta_model::units::resources::Resources;
 use serde_json::{Map, Value, json};
 
 use super::conditions::failure;
@@ -12,6 +13,7 @@ use super::runtime::{PodGroupMaker, Runtime};
 use crate::json::Json;
 use crate::layout::{Layout, RoleLayout};
 use crate::metadata;
+use crate::pod::request;
 use crate::policy::checks;
 use crate::workload::{FailureCause, HostNames, HostPattern, Kind, Phase, PodSet, Status};
 
@@ -157,6 +159,11 @@ fn worker_group(role: &RoleLayout, layout: &Layout<'_>) -> Value {
     })
 }
 
+/// Returns the requests of the init container in which KubeRay has a worker wait for the head.
+fn waiter_requests() -> Resources {
+    request::requested(&json!({"requests": {"cpu": "200m", "memory": "256Mi"}}))
+}
+
 /// Returns the largest number of pods that one of the object's worker groups can have.
 fn most_pods(object: &Value, group: &Value) -> u32 {
     let least = group["minReplicas"].count().unwrap_or(0);
@@ -282,7 +289,10 @@ impl Runtime for RayJob {
         for (index, group) in object.at(GROUPS).items().iter().enumerate() {
             let role = group["groupName"].text();
             let template = format!("{GROUPS}/{index}/template");
-            sets.push(PodSet::at(object, role, most_pods(object, group), template));
+            sets.push(PodSet {
+                injected: waiter_requests(),
+                ..PodSet::at(object, role, most_pods(object, group), template)
+            });
         }
         if has_submitter(object) {
             sets.push(PodSet::at(object, "submitter", 1, SUBMITTER.to_owned()));

@@ -85,6 +85,11 @@ pub trait Runtime: Sync {
         true
     }
 
+    /// Tells whether the operator leaves an object alone that is being deleted but still exists.
+    fn heeds_deletion(&self) -> bool {
+        true
+    }
+
     /// Tells whether all pods need room at once. If not, one pod of each role is enough to begin.
     fn starts_together(&self) -> bool {
         true

@@ -222,6 +222,11 @@ impl Runtime for TrainJob {
         }
     }
 
+    /// Trainer 2.3 makes the JobSet again for as long as the TrainJob exists.
+    fn heeds_deletion(&self) -> bool {
+        false
+    }
+
     fn host_names(&self, manifest: &Value) -> HostNames {
         HostNames {
             pods: vec![HostPattern::of_role(NODE, 2)],

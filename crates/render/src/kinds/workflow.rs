@@ -350,6 +350,7 @@ impl Runtime for Workflow {
             template: STAND_IN.to_owned(),
             main_container: "main".to_owned(),
             requests: has_defaults.then(|| largest_step(object, &defaults)),
+            injected: Resources::default(),
         }]
     }
 

@@ -58,6 +58,8 @@ pub struct PodView {
     pub held_up_by: Option<String>,
     /// The UID of the Job or other object that has made the pod.
     pub controller: Option<String>,
+    /// The pod has no controller any more.
+    pub is_orphan: bool,
     /// The Kubernetes scheduler's words for why no node takes the pod.
     pub unschedulable: Option<String>,
     /// The pod's volumes and network are in place.
@@ -132,6 +134,7 @@ impl PodView {
             first_crash: None,
             held_up_by: containers::holding_up(pod),
             controller: controller_of(pod),
+            is_orphan: controller_of(pod).is_none(),
             ended: matches!(status["phase"].text(), "Succeeded" | "Failed"),
             removed: false,
             deleting: !deletion_time.is_null(),
@@ -180,6 +183,7 @@ impl PodView {
             first_crash: None,
             held_up_by: None,
             controller: None,
+            is_orphan: true,
             unschedulable: None,
             has_sandbox: false,
             is_acknowledged: false,

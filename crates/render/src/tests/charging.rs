@@ -22,7 +22,7 @@ fn sidecar(requests: Value) -> Value {
 fn pods_that_an_operator_adds_are_charged_for() {
     assert_eq!(
         charge_of_manifest(manifest("RayJob")),
-        "cpu=60m, memory=384Mi"
+        "cpu=820m, memory=1152Mi"
     );
     assert_eq!(
         charge_of_manifest(manifest("Workflow")),

@@ -7,7 +7,7 @@ use http::Method;
 use serde_json::{Value, json};
 
 use super::are_operators_real;
-use super::scene::{Scene, has_ended};
+use super::scene::{Scene, has_ended, is_being_deleted};
 use crate::support::cluster::{Namespace, call, client_of};
 use crate::support::{IMAGE, check, clean_up, eventually, with};
 
@@ -36,16 +36,18 @@ impl Workload {
 }
 
 pub(super) async fn reconcile(scene: &Scene<'_>, mut workloads: Vec<Workload>) {
-    for object in scene.staying("jobs").await {
+    for object in scene.all("jobs").await {
         let resource = "jobs";
         workloads.push(Workload { resource, object });
     }
-    workloads.retain(|workload| workload.label(QUEUE_LABEL) == QUEUE);
+    workloads.retain(|workload| {
+        workload.label(QUEUE_LABEL) == QUEUE && !is_being_deleted(&workload.object)
+    });
     let is_rival = |workload: &Workload| workload.label(PRIORITY_LABEL).is_string();
     let has_rival = workloads.iter().any(is_rival);
     let is_quota_free = scene.pods.iter().all(|pod| {
         let is_scheduled = pod["spec"]["nodeName"].is_string();
-        !is_scheduled || has_ended(pod) || pod["metadata"]["deletionTimestamp"].is_string()
+        !is_scheduled || has_ended(pod) || is_being_deleted(pod)
     });
     for workload in &workloads {
         let is_suspended = if is_rival(workload) {

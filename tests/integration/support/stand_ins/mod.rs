@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::cluster::Namespace;
 use super::operators::{Crd, JOB_SET, MPI_V2, RAY, TRAIN_JOB, TRAINING};
-use scene::Scene;
+use scene::{Scene, is_being_deleted};
 
 const PAUSE: Duration = Duration::from_millis(300);
 
@@ -75,7 +75,10 @@ async fn act_once(namespace: &Namespace, operators: &[Operator]) {
     let mut workloads = Vec::new();
     for operator in operators {
         for crd in operator.crds() {
-            for object in scene.staying(crd.resource).await {
+            for object in scene.all(crd.resource).await {
+                if is_being_deleted(&object) && *operator != Operator::Trainer {
+                    continue;
+                }
                 match operator {
                     Operator::Training => training::reconcile(&scene, *crd, &object).await,
                     Operator::JobSet => job_set::reconcile(&scene, &object).await,

@@ -6,7 +6,7 @@
 
 use serde_json::{Value, json};
 
-use super::scene::{Scene, has_condition, has_ended, name_of, serving};
+use super::scene::{Scene, extend, has_condition, has_ended, name_of, serving};
 use crate::support::operators::{RAY, owned_by};
 use crate::support::{items, text, with};
 
@@ -100,7 +100,15 @@ fn cluster_pods(object: &Value) -> Vec<Value> {
                 "ray.io/worker-group-replica-index": index.to_string(),
             });
             let name = format!("{cluster}-{role}-worker-w{index}f8d");
-            pods.push(pod(group, name, labels, serving("")));
+            let mut worker = pod(group, name, labels, serving(""));
+            let waiter = json!({
+                "name": "wait-gcs-ready",
+                "image": worker["spec"]["containers"][0]["image"],
+                "command": ["true"],
+                "resources": {"requests": {"cpu": "200m", "memory": "256Mi"}},
+            });
+            extend(&mut worker["spec"]["initContainers"], [waiter]);
+            pods.push(worker);
         }
     }
     pods

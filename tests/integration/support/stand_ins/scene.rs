@@ -26,12 +26,9 @@ impl<'a> Scene<'a> {
         }
     }
 
-    /// Lists the objects of a kind that are not being deleted.
-    pub async fn staying(&self, resource: &str) -> Vec<Value> {
+    pub async fn all(&self, resource: &str) -> Vec<Value> {
         let all = self.try_call(Method::GET, resource, Value::Null).await;
-        let mut objects = items(&all.unwrap_or(json!([]))).to_vec();
-        objects.retain(|object| object["metadata"]["deletionTimestamp"].is_null());
-        objects
+        items(&all.unwrap_or(json!([]))).to_vec()
     }
 
     pub fn pods_of(&self, owner: &Value) -> Vec<&Value> {
@@ -106,6 +103,10 @@ pub fn has_condition(object: &Value, wanted: &str) -> bool {
     let conditions = object["status"]["conditions"].as_array();
     let mut conditions = conditions.into_iter().flatten();
     conditions.any(|condition| condition["type"] == wanted && condition["status"] == "True")
+}
+
+pub fn is_being_deleted(object: &Value) -> bool {
+    object["metadata"]["deletionTimestamp"].is_string()
 }
 
 pub fn has_ended(pod: &Value) -> bool {

@@ -1,15 +1,20 @@
 //! Kubeflow Trainer, whose runtime names no restart policy and no limit of retries. It makes one
-//! JobSet, and passes that JobSet's state on.
+//! JobSet, and passes that JobSet's state on. The real one makes the JobSet again even while the
+//! TrainJob is being deleted. This one is too slow to win that race, so it refuses such a TrainJob.
 
 use serde_json::{Value, json};
 
-use super::scene::{Scene, has_condition, name_of};
+use super::scene::{Scene, has_condition, is_being_deleted, name_of};
 use crate::support::operators::{JOB_SET, TRAIN_JOB, owned_by};
 use crate::support::{items, with};
 
 pub async fn reconcile(scene: &Scene<'_>, train_job: &Value) {
     let is_suspended = train_job["spec"]["suspend"] == true;
-    let sets = scene.staying(JOB_SET.resource).await;
+    assert!(
+        !is_being_deleted(train_job),
+        "Trainer would make the JobSet again, and the program would start twice"
+    );
+    let sets = scene.all(JOB_SET.resource).await;
     let Some(set) = sets.iter().find(|set| name_of(set) == name_of(train_job)) else {
         return scene.create(JOB_SET.resource, job_set(train_job)).await;
     };

@@ -7,6 +7,7 @@ use std::path::Path;
 use regatta_model::job::completion::Completion;
 use regatta_model::job::spec::{Command, JobSpec};
 use regatta_model::problem::ValidationErrors;
+use regatta_model::units::resources::Resources;
 use regatta_model::units::resources::{CPU, MEMORY};
 use serde_json::{Map, Value, json};
 use sizing::{LEAST_OVERHEAD, MIB};
@@ -161,6 +162,7 @@ fn pod_set(spec: &Value, role: &str, count: u32) -> PodSet {
         template: format!("/spec/{role}/template"),
         main_container: sizing::main_container(role),
         requests: Some(sizing::requests(spec, role)),
+        injected: Resources::default(),
     }
 }
 
