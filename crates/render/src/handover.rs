@@ -60,6 +60,15 @@ fn check_for_kueue(rendered: &mut Rendered) -> Result<(), ValidationErrors> {
             return Err(ValidationErrors::of("queue", message));
         }
     }
+    for object in &mut rendered.workloads {
+        if object["kind"] == kinds::trainjob::KIND.name
+            && kinds::trainjob::drop_grace_period(object)
+        {
+            let warning = "gracePeriod is left out, since Kueue cannot admit a TrainJob that has one. \
+                           Set terminationGracePeriodSeconds in the training runtime.";
+            rendered.warnings.push(warning.to_owned());
+        }
+    }
     if rendered.workloads.len() > 1 {
         let warning = "Kueue admits each of this job's Jobs alone. With the framework's operator \
                        it admits them together.";

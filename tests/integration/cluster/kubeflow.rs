@@ -114,3 +114,26 @@ async fn a_manifest_runs_with_its_config_map_from_the_command_line() {
     assert_eq!(listed["name"], json!("ranks"));
     assert_eq!(listed["requests"], json!({"cpu": "20m", "memory": "128Mi"}));
 }
+
+#[tokio::test]
+async fn a_run_policys_deadline_is_kept_though_the_operator_overlooks_it() {
+    let namespace = Namespace::create().await;
+    let _operator = stand_ins::play(&namespace, &[Operator::Training]).await;
+    let server = server(&namespace).await;
+    let script = "trap 'exit 0' TERM; sleep 600 & wait";
+    let container = json!({"name": "pytorch", "image": IMAGE, "command": ["sh", "-c", script]});
+    let manifest = json!({
+        "apiVersion": "kubeflow.org/v1",
+        "kind": "PyTorchJob",
+        "spec": {
+            "runPolicy": {"activeDeadlineSeconds": 3},
+            "pytorchReplicaSpecs": {"Master": {"template": {"spec": {"containers": [container]}}}},
+        },
+    });
+    let id = server.submit(manifest).await;
+    assert_eq!(
+        server.reaches(&id, "failed").await["reason"]["code"],
+        "timeout"
+    );
+    namespace.is_cleared_of(&id).await;
+}

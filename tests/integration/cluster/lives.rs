@@ -59,7 +59,8 @@ impl Subject {
     fn train_job() -> Self {
         let operators = &[Operator::Trainer, Operator::JobSet];
         let mut subject = Self::of_two_pods("trainjob", operators, &["node-0", "node-1"]);
-        // Trainer drops an empty value, which once kept Kueue from admitting the object.
+        // An update by Kueue would drop these two, and Trainer refuses such a change.
+        subject.fields["gracePeriod"] = "20s".into();
         subject.fields["env"] = json!({"EMPTY": ""});
         subject
     }

@@ -76,11 +76,17 @@ pub fn assert_holds(whole: &str, part: &str) {
 
 /// Polls until `look` gives `Ok`. Its last error explains a timeout.
 pub async fn eventually<T>(mut look: impl AsyncFnMut() -> Result<T, String>) -> T {
+    // A real Ray cluster takes a minute to start on a small machine.
+    let patience = if stand_ins::are_operators_real() {
+        PATIENCE * 4
+    } else {
+        PATIENCE
+    };
     let began = Instant::now();
     loop {
         match look().await {
             Ok(found) => return found,
-            Err(last) => assert!(began.elapsed() < PATIENCE, "gave up waiting: {last}"),
+            Err(last) => assert!(began.elapsed() < patience, "gave up waiting: {last}"),
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }

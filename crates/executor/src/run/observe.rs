@@ -12,6 +12,7 @@ use regatta_model::DateTime;
 use regatta_model::job::run::{Outcome, Verdict};
 use regatta_model::protocol::Progress;
 use regatta_model::reason::{Reason, ReasonCode};
+use regatta_model::units::duration::Period;
 use regatta_render::PodView;
 use tokio::time::Instant;
 
@@ -271,7 +272,12 @@ impl Driver {
         let Some(started_at) = started_at else {
             return Ok(None);
         };
-        let Some(timeout) = self.orders.borrow().timeout else {
+        let of_job = self.orders.borrow().timeout;
+        let of_workload = self
+            .completion
+            .deadline_seconds
+            .map(|seconds| Period::seconds(seconds.into()));
+        let Some(timeout) = of_job.into_iter().chain(of_workload).min() else {
             return Ok(None);
         };
         // The start is cut to a whole second, and the program is owed all of its time.

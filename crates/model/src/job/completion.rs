@@ -17,6 +17,8 @@ pub struct Completion {
     /// The controller may delete pods on purpose, at a deadline or by a success policy. It does so
     /// before it gives its verdict, which is therefore waited for.
     pub awaits_verdict: bool,
+    /// The workload's own deadline, where its operator cannot be relied on to keep it.
+    pub deadline_seconds: Option<u32>,
     /// The run cannot outlive a pod of this role. Its operator would replace the pod, and the
     /// program would start again.
     pub vital_role: Option<String>,

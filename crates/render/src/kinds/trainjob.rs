@@ -92,6 +92,13 @@ const FREE_MAPS: [&str; 4] = ["labels", "annotations", "nodeSelector", "matchLab
 
 pub struct TrainJob;
 
+/// Takes the grace period out of the stand-in, and returns whether it had one. Kueue 0.19 does not
+/// know that field, so its update would drop it, and Trainer could not pass that change on.
+pub fn drop_grace_period(object: &mut Value) -> bool {
+    let pointer = format!("{STAND_IN}/spec/terminationGracePeriodSeconds");
+    object.remove(&pointer).is_some()
+}
+
 /// Removes the fields that Go leaves out when it writes the object back. Most of a TrainJob is
 /// immutable, so with one of them in it, every update by Kueue would be refused.
 fn drop_empty_fields(value: &mut Value) {

@@ -4,7 +4,7 @@ use regatta_model::cluster::ClusterInfo;
 use regatta_model::protocol::RunSettings;
 use serde_json::{Value, json};
 
-use super::support::{find, job, rendered, rendered_with_kind, try_render};
+use super::support::{assert_warns, find, job, rendered, rendered_with_kind, try_render};
 use crate::{Json, handover};
 
 const TRAIN_JOB: &str = "trainer.kubeflow.org/v1alpha1/TrainJob";
@@ -37,6 +37,22 @@ fn a_train_job_has_no_field_that_trainer_lacks_or_drops() {
         TRAIN_JOB,
     );
     assert_eq!(find(&patient, "terminationGracePeriodSeconds"), [90]);
+}
+
+#[test]
+fn a_train_job_under_kueue_loses_its_grace_period_with_a_warning() {
+    let info = ClusterInfo {
+        kinds: vec![TRAIN_JOB.to_owned()],
+        ..ClusterInfo::default()
+    };
+    let settings = RunSettings {
+        kueue: Some("team".to_owned()),
+        ..RunSettings::default()
+    };
+    let patient = job(json!({"framework": "trainjob", "gracePeriod": "90s"}));
+    let made = try_render(&patient, &info, &settings).unwrap();
+    assert!(find(&made.workloads[0], "terminationGracePeriodSeconds").is_empty());
+    assert_warns(&made, "gracePeriod is left out");
 }
 
 #[test]

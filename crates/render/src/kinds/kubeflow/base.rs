@@ -325,8 +325,11 @@ impl Runtime for Kubeflow {
     }
 
     fn completion(&self, object: &Value) -> Completion {
+        // The Training Operator looks at the deadline only when something else has changed.
+        let deadline_seconds = object.at("/spec/runPolicy/activeDeadlineSeconds").count();
         if is_elastic(object) {
             return Completion {
+                deadline_seconds,
                 peers_finish: true,
                 ..Default::default()
             };
@@ -345,14 +348,15 @@ impl Runtime for Kubeflow {
         // status tells the outcome.
         let has_leaders =
             all_have_one_container && object.at("/spec/successPolicy") != "AllWorkers";
-        // Only a launcher that is a Job has its pod deleted at the deadline.
-        let has_deadline = !object.at("/spec/runPolicy/activeDeadlineSeconds").is_null();
+
         Completion {
             pods: Some(roles.iter().map(|role| role.count).sum()),
             leaders: has_leaders.then(|| (self.leaders)(&roles)),
             gang: true,
             peers_finish: self.peers_finish,
-            awaits_verdict: self.retries_launcher && has_deadline,
+            // Only a launcher that is a Job has its pod deleted at the deadline.
+            awaits_verdict: self.retries_launcher && deadline_seconds.is_some(),
+            deadline_seconds,
             ..Default::default()
         }
     }
