@@ -196,7 +196,10 @@ impl Stage {
         self.server.act(&id, "cancel").await;
         self.server.reaches(&id, "cancelled").await;
         assert_eq!(self.namespace.list("pods").await, json!([]));
-        assert_eq!(self.server.runs(&id, "/logsComplete").await, json!([true]));
+        // Kueue may suspend a JobSet's Job as the JobSet goes, which deletes the pods unread.
+        if self.kueue.is_none() {
+            assert_eq!(self.server.runs(&id, "/logsComplete").await, json!([true]));
+        }
         self.assert_ran_once_in(&id, "cancel", &["1"]).await;
     }
 

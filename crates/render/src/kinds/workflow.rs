@@ -204,18 +204,37 @@ fn copy_container_fields(object: &mut Value, mut additions: Value) {
     let defaults = request::requested(&additions.remove("/resources").unwrap_or_default());
     additions.remove("/name");
     for template in templates(object) {
+        let mut of_each = additions.clone();
+        // Argo gives a container set only the volumes that the set as a whole mounts.
+        let set = format!("{template}/containerSet");
+        if object.at(&set).is_object()
+            && let Some(mounts) = of_each.remove("/volumeMounts")
+        {
+            overlay::merge(object.make(&set), &json!({"volumeMounts": mounts}), "");
+        }
         for pointer in containers(object, &template) {
             let container = object.make(&pointer);
-            overlay::merge(container, &additions, "");
+            overlay::merge(container, &of_each, "");
             request::fill_resources(container.make("/resources"), &defaults);
         }
     }
 }
 
-/// Argo gives no reason beside its message.
-fn cause_of(message: &str) -> FailureCause {
-    let of_deadlines = ["exceeded its deadline", "Max duration limit exceeded"];
-    if of_deadlines.iter().any(|words| message.contains(words)) {
+/// Argo gives no reason beside its messages, and only that of the step may name a deadline.
+fn cause_of(status: &Value) -> FailureCause {
+    let nodes = status["nodes"].entries().map(|(_, node)| node);
+    let last_failed_step = nodes
+        .filter(|node| {
+            node["phase"] == "Failed" && matches!(node["type"].text(), "Pod" | "Suspend")
+        })
+        .max_by_key(|node| node["finishedAt"].time());
+    let names_deadline = |part: &Value| {
+        let of_deadlines = ["exceeded its deadline", "Max duration limit exceeded"];
+        of_deadlines
+            .iter()
+            .any(|words| part["message"].text().contains(words))
+    };
+    if names_deadline(status) || last_failed_step.is_some_and(names_deadline) {
         FailureCause::Deadline
     } else {
         FailureCause::Other
@@ -392,7 +411,7 @@ impl Runtime for Workflow {
             "Succeeded" => Phase::Succeeded,
             "Failed" | "Error" => {
                 let message = status["message"].text();
-                failure(cause_of(message), status["phase"].text(), message)
+                failure(cause_of(status), status["phase"].text(), message)
             }
             _ if object.at("/spec/suspend") == true => Phase::Suspended,
             "Running" => Phase::Running,

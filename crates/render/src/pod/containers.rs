@@ -40,11 +40,18 @@ pub fn of_pod(pod: &Value) -> Vec<Container> {
 fn main_name(pod: &Value) -> Option<&Value> {
     let specs = pod.at("/spec/containers").items();
     let annotated = &pod["metadata"]["annotations"][MAIN_CONTAINER_ANNOTATION];
+    // Argo puts a container of its own first, and a container set has no main one.
+    let is_argos = pod["metadata"]["labels"]["workflows.argoproj.io/workflow"].is_string();
+    let fallback = if is_argos {
+        specs.last()
+    } else {
+        specs.first()
+    };
     let main = specs
         .iter()
         .find(|spec| spec["name"] == *annotated)
         .or_else(|| specs.iter().find(|spec| spec["name"] == "main"))
-        .or(specs.first())?;
+        .or(fallback)?;
     Some(&main["name"])
 }
 

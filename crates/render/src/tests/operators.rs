@@ -56,6 +56,20 @@ fn a_train_job_under_kueue_loses_its_grace_period_with_a_warning() {
 }
 
 #[test]
+fn an_argo_container_set_mounts_the_jobs_files_as_a_whole() {
+    let set = json!({"containers": [{"name": "first", "image": "x"}]});
+    let manifest = json!({
+        "apiVersion": "argoproj.io/v1alpha1",
+        "kind": "Workflow",
+        "spec": {"entrypoint": "all", "templates": [{"name": "all", "containerSet": set}]},
+    });
+    let made = rendered(&json!({"manifest": manifest, "files": {"/etc/a": ""}}));
+    let sent = made.workloads[0].at("/spec/templates/0/containerSet");
+    assert_eq!(sent["volumeMounts"][0]["mountPath"], "/etc/a");
+    assert!(find(&sent["containers"], "volumeMounts").is_empty());
+}
+
+#[test]
 fn a_ray_script_travels_as_a_file_and_unchanged() {
     let script = "for rate in 1 2; do echo \"$rate $$ $(date)\"; done";
     let made = rendered_with_kind(

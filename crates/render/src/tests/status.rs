@@ -148,7 +148,12 @@ fn a_failure_has_the_cause_that_its_controller_names() {
     };
     let too_long = "Job x has failed because it was active longer than specified deadline";
     let pytorch = kinds::find("kubeflow.org/v1", "PyTorchJob").unwrap();
-    let cases: [(&dyn Runtime, Value, FailureCause); 6] = [
+    let late_step =
+        json!({"type": "Pod", "phase": "Failed", "message": "Step exceeded its deadline"});
+    let workflow =
+        json!({"phase": "Failed", "message": "child 'a' failed", "nodes": {"a": late_step}});
+    let cases: [(&dyn Runtime, Value, FailureCause); 7] = [
+        (&Workflow, workflow, FailureCause::Deadline),
         (
             &Job,
             condition("DeadlineExceeded", ""),

@@ -3,7 +3,7 @@
 use regatta_model::DateTime;
 use regatta_model::job::run::{ContainerKind, ContainerState, Outcome, TaskState, Verdict};
 use regatta_model::reason::{Reason, ReasonCode};
-use regatta_render::PodView;
+use regatta_render::{Phase, PodView};
 
 use super::evidence::Evidence;
 use super::waiting::Wait;
@@ -61,7 +61,9 @@ pub fn assess(evidence: &Evidence<'_>) -> Assessment {
     };
     Assessment::Running {
         since: pods.iter().filter_map(|pod| pod.task.started_at).min(),
-        reason: lingering_helper(evidence).unwrap_or_else(|| running_reason(&pods)),
+        reason: lingering_helper(evidence)
+            .or_else(|| unready_cluster(evidence))
+            .unwrap_or_else(|| running_reason(&pods)),
         straggler,
     }
 }
@@ -106,6 +108,14 @@ fn lingering_helper(evidence: &Evidence<'_>) -> Option<Reason> {
         helper.title()
     );
     Some(Reason::new(ReasonCode::Running, message))
+}
+
+/// Explains a run whose pods are up, while its operator has not yet given them the program.
+fn unready_cluster(evidence: &Evidence<'_>) -> Option<Reason> {
+    evidence.completion.vital_role.as_ref()?;
+    let is_pending = evidence.workloads().next()?.status.phase == Phase::Pending;
+    let message = "Its cluster is starting. The entry point is submitted once all pods are ready.";
+    is_pending.then(|| Reason::new(ReasonCode::Running, message))
 }
 
 fn running_reason(pods: &[&PodView]) -> Reason {

@@ -180,7 +180,12 @@ fn lost_workload(evidence: &Evidence<'_>) -> Option<Outcome> {
 
 /// Returns the outcome of a run whose controller says that it has failed, in the words `why`.
 fn workload_failure(why: &str, evidence: &Evidence<'_>) -> Outcome {
-    if let Some(outcome) = failure::first(evidence) {
+    let of_pods = if evidence.completion.gang {
+        failure::first(evidence)
+    } else {
+        failure::last(evidence)
+    };
+    if let Some(outcome) = of_pods {
         return outcome;
     }
     // A Job fails only through its deadline or its pods, so one with no failed pod has lost a pod.

@@ -1,5 +1,7 @@
 //! Why a pod has failed, and whose fault that is.
 
+use std::cmp::Reverse;
+
 use regatta_model::DateTime;
 use regatta_model::job::Failure;
 use regatta_model::job::run::{Container, Outcome, TaskState, Verdict};
@@ -29,15 +31,14 @@ enum Trigger {
     Deletion,
 }
 
-/// Returns the outcome of the failure that came first, if any pod has failed.
+/// Returns the outcome of the failure that came first, if any pod of a gang has failed.
 pub fn first(evidence: &Evidence<'_>) -> Option<Outcome> {
-    // Outside a gang, pods come and go as their operator sees fit. So do those of a Job that has met
-    // its success policy.
+    // A Job that has met its success policy deletes its other pods on purpose.
     let is_suspect = |pod: &&PodView| {
         let controller = evidence.objects.controller_of(pod);
         let has_met_policy = evidence.completion.leaders.is_none()
             && controller.is_some_and(|job| job.status.phase == Phase::Succeeded);
-        !has_met_policy && (evidence.completion.gang || (!pod.removed && !pod.deleting))
+        !has_met_policy
     };
     first_of(
         evidence.objects.pods().filter(is_suspect).collect(),
@@ -64,6 +65,19 @@ pub fn first_interruption(evidence: &Evidence<'_>) -> Option<Outcome> {
 /// Returns the outcome of the failure that came first among these pods.
 pub fn first_of(mut suspects: Vec<&PodView>, evidence: &Evidence<'_>) -> Option<Outcome> {
     suspects.sort_by_cached_key(|pod| order_of(pod, evidence));
+    first_in_order(suspects, evidence)
+}
+
+/// Returns the outcome of the failure that came last. Outside a gang, the earlier ones have been
+/// outlived, and pods come and go as their operator sees fit.
+pub fn last(evidence: &Evidence<'_>) -> Option<Outcome> {
+    let pods = evidence.objects.pods();
+    let mut suspects: Vec<&PodView> = pods.filter(|pod| !pod.removed && !pod.deleting).collect();
+    suspects.sort_by_cached_key(|pod| Reverse(order_of(pod, evidence)));
+    first_in_order(suspects, evidence)
+}
+
+fn first_in_order(suspects: Vec<&PodView>, evidence: &Evidence<'_>) -> Option<Outcome> {
     for pod in suspects {
         if let Some(mut outcome) = of_pod(pod, evidence) {
             outcome.node = pod.task.node.clone();
@@ -233,7 +247,12 @@ fn of_container(pod: &PodView, container: &Container, evidence: &Evidence<'_>) -
         _ => format!("exited with code {exit_code} ({})", failure.reason),
     };
     let opening = if evidence.has_several_pods() {
-        format!("Task {} failed first: its", pod.task.name)
+        let turn = if evidence.completion.gang {
+            " first"
+        } else {
+            ""
+        };
+        format!("Task {} failed{turn}: its", pod.task.name)
     } else {
         "The".to_owned()
     };

@@ -448,6 +448,18 @@ fn the_rank_that_failed_first_is_blamed() {
 }
 
 #[test]
+fn outside_a_gang_the_failure_that_was_not_outlived_is_blamed() {
+    let steps = vec![
+        exited_pod(0, 3, "Error", 2),
+        exited_pod(1, 7, "Error", 9),
+        succeeded_pod(2),
+    ];
+    let mut workflow = run(steps).without_leaders().with_condition("Failed", "");
+    workflow.completion.gang = false;
+    assert_eq!(workflow.outcome().exit_code, Some(7));
+}
+
+#[test]
 fn a_rank_spoils_the_leaders_result_only_if_it_fails_before_the_leader_finishes() {
     for (failed_at, verdict) in [(1, Verdict::Failed), (3, Verdict::Succeeded)] {
         let mut led = run(vec![succeeded_pod(0), exited_pod(1, 1, "Error", failed_at)]);
