@@ -162,10 +162,10 @@ async fn members_become_each_frameworks_roles() {
         let [first, second] = roles.map(|role| &made["spec"][specs][role]);
         assert_eq!(first["replicas"], 1, "{framework}");
         assert_eq!(second["replicas"], 3, "{framework}");
-        assert_eq!(
-            second["template"]["spec"]["containers"][0]["command"][4], "set +e; run worker",
-            "{framework}"
-        );
+        let command = second["template"]["spec"]["containers"][0]["command"]
+            .as_array()
+            .unwrap();
+        assert_eq!(command.last().unwrap(), "set +e; run worker", "{framework}");
     }
     let members = [
         member("master", 1, json!({"args": ["port: 6379"]})),

@@ -49,7 +49,7 @@ impl Driver {
     }
 
     fn may_get_more_pods(&self, objects: &Objects) -> bool {
-        if !self.context.backend.replaces_pods() {
+        if !self.context.backend.replaces_pods() || !self.has_workloads() {
             return false;
         }
         // Kueue can suspend and resume a run at any time, even while its pods are stopping.
@@ -66,6 +66,12 @@ impl Driver {
     /// Deletes the run's workloads and keeps its pods, if a controller could make another pod. What
     /// fails here is tried again when the objects are removed.
     pub(super) async fn stop_controllers(&mut self, objects: &Objects) {
+        if !self.may_get_more_pods(objects) {
+            return;
+        }
+        // A pod that the watch has missed would go with its workload.
+        self.read_directly().await;
+        let objects = &self.refresh().await;
         if !self.may_get_more_pods(objects) {
             return;
         }

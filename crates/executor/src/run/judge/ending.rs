@@ -48,7 +48,7 @@ fn apparent(interruption: Option<Outcome>, evidence: &Evidence<'_>) -> Option<Ou
     }
     for workload in evidence.workloads() {
         if let Phase::Failed(failure) = &workload.status.phase {
-            return Some(workload_failure(&failure.account, evidence));
+            return workload_failure(&failure.account, evidence);
         }
     }
     overcharge(evidence)
@@ -179,24 +179,33 @@ fn lost_workload(evidence: &Evidence<'_>) -> Option<Outcome> {
 }
 
 /// Returns the outcome of a run whose controller says that it has failed, in the words `why`.
-fn workload_failure(why: &str, evidence: &Evidence<'_>) -> Outcome {
+fn workload_failure(why: &str, evidence: &Evidence<'_>) -> Option<Outcome> {
     let of_pods = if evidence.completion.gang {
         failure::first(evidence)
     } else {
         failure::last(evidence)
     };
-    if let Some(outcome) = of_pods {
-        return outcome;
+    if of_pods.is_some() {
+        return of_pods;
+    }
+    // A Job fails as soon as somebody deletes its pod. That pod's end will tell the cause.
+    let mut pods = evidence.objects.pods();
+    if evidence.completion.gang && pods.any(|pod| pod.deleting && pod.is_live()) {
+        return None;
     }
     // A Job fails only through its deadline or its pods, so one with no failed pod has lost a pod.
     let expected_pods = evidence.completion.pods.unwrap_or(0) as usize;
     let lacks_pods = evidence.objects.pods.len() < expected_pods;
     if lacks_pods && evidence.recorded[0].kind == "Job" {
         let message = "One of its pods was removed before anything was seen of it.";
-        return Outcome::new(Verdict::Interrupted, ReasonCode::Missing, message);
+        return Some(Outcome::new(
+            Verdict::Interrupted,
+            ReasonCode::Missing,
+            message,
+        ));
     }
     let message = format!("Its controller reports that it failed ({why}).");
-    Outcome::new(Verdict::Failed, ReasonCode::Failed, message)
+    Some(Outcome::new(Verdict::Failed, ReasonCode::Failed, message))
 }
 
 /// Holds pods that are decided on at run time, and so could ask for anything, to the job's charge.

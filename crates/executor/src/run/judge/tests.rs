@@ -474,6 +474,13 @@ fn a_run_goes_on_while_it_may_still_succeed() {
     assert!(run_of(evicted(running_pod(0))).is_running());
     assert!(run(vec![succeeded_pod(0), running_pod(1)]).is_running());
 
+    let deleted = run_of(deleting(running_pod(0), at(1)));
+    assert!(
+        deleted
+            .with_condition("FailureTarget", "BackoffLimitExceeded")
+            .is_running()
+    );
+
     let mut elastic = run(vec![running_pod(0), failed_pod(1, 1, "Error")]);
     elastic.completion.gang = false;
     assert!(elastic.is_running());
