@@ -34,6 +34,10 @@ async fn set_up() -> Fixture {
 
 /// Submits a job, and gives the first Kubernetes object that it would become.
 async fn object(fixture: &Fixture, kind: &str, request: Value) -> Value {
+    objects(fixture, kind, request).await[0].take()
+}
+
+async fn objects(fixture: &Fixture, kind: &str, request: Value) -> Value {
     let Fixture { server, client } = fixture;
     let id = client.post(&format!("/job/{kind}"), request).await["id"].take();
     assert_readable(&client.get(&format!("/job/{}", text(&id))).await);
@@ -41,7 +45,7 @@ async fn object(fixture: &Fixture, kind: &str, request: Value) -> Value {
     if spec["framework"].is_string() {
         spec["operator"] = "always".into();
     }
-    server.post("/jobs?dryRun=true", spec).await.expect(200)["objects"][0].take()
+    server.post("/jobs?dryRun=true", spec).await.expect(200)["objects"].take()
 }
 
 fn variable<'a>(container: &'a Value, name: &str) -> &'a Value {
@@ -176,14 +180,14 @@ async fn members_become_each_frameworks_roles() {
         ),
         member("worker", 1, none()),
     ];
-    let ray = object(
+    let made = objects(
         &fixture,
         "distributed",
         json!({"framework": "ray", "members": members}),
     )
-    .await["spec"]
-        .take();
-    assert!(text(&ray["entrypoint"]).contains("run master"));
+    .await;
+    let ray = &made[0]["spec"];
+    assert!(text(&made[1]["data"]["script"]).contains("run master"));
     assert_eq!(
         ray["rayClusterSpec"]["headGroupSpec"]["rayStartParams"],
         json!({"port": "6379"})
