@@ -75,6 +75,9 @@ webhooks:
   # URLs at or below which users may have webhooks, such as https://hooks.example.com/regatta.
   allow: []
 
+# New code, outputs and checkpoints go to S3 in place of the database. Credentials come from the AWS_* variables.
+# storage: {url: "s3://BUCKET/PREFIX", endpoint: "https://s3.example.org"}
+
 limits:
   # The most log text kept for one job. Past it, the first half and the latest half are kept.
   logBytesPerJob: 256Mi
@@ -90,6 +93,16 @@ limits:
   loginWindow: 5m
   # How long the token from a login lasts.
   loginLifetime: 30d
+  # The most that one folder of `code` may hold.
+  codeBytes: 512Mi
+  codeFiles: 100000
+  # The most that one job may store as outputs, and again as checkpoints.
+  resultBytesPerJob: 20Gi
+  resultFilesPerJob: 100000
+  # All of one user's code, outputs and checkpoints. Equal content counts once.
+  storedBytesPerUser: 200Gi
+  # Code that no job has, and uploads that were never finished, are removed this long after their last use.
+  uploadRetention: 1d
   # The most runs that one cluster holds at once. Further jobs wait in their queues.
   runsPerCluster: 5000
   # How long after an executor falls silent another may take its cluster over.
@@ -101,6 +114,12 @@ executor:
   parallelCalls: 32
   # How many runs have their objects created at once.
   parallelStarts: 16
+  # How many pods of a cluster get or give files at once.
+  parallelTransfers: 8
+  # How many pods' programs are waited for over a standing connection. The others are asked every 20 seconds.
+  agentConnections: 200
+  # How often the outputs and checkpoints of a running program are stored.
+  resultsInterval: 3m
   # How many logs are followed at once. The others are read every few seconds.
   logStreams: 1500
   # How long one watch lasts. Keep it under the idle limit of any load balancer before the API server.

@@ -14,6 +14,11 @@ unsafe extern "C" {
 }
 
 fn main() -> ExitCode {
+    // The local back end runs this same program as the agent of its jobs.
+    let mut arguments = std::env::args_os().skip(1);
+    if arguments.next().is_some_and(|first| first == "agent") {
+        return regatta_agent::main(arguments.collect());
+    }
     std::thread::spawn(return_free_memory);
     regatta::run()
 }

@@ -18,6 +18,12 @@ pub struct Limits {
     pub login_lifetime: Period,
     pub runs_per_cluster: u32,
     pub executor_hold: Period,
+    pub code_bytes: Quantity,
+    pub code_files: u32,
+    pub result_bytes_per_job: Quantity,
+    pub result_files_per_job: u32,
+    pub stored_bytes_per_user: Quantity,
+    pub upload_retention: Period,
 }
 
 impl Default for Limits {
@@ -33,6 +39,12 @@ impl Default for Limits {
             login_lifetime: Period::days(30),
             runs_per_cluster: 5000,
             executor_hold: Period::seconds(10),
+            code_bytes: Quantity::from_units(512 << 20),
+            code_files: 100_000,
+            result_bytes_per_job: Quantity::from_units(20 << 30),
+            result_files_per_job: 100_000,
+            stored_bytes_per_user: Quantity::from_units(200 << 30),
+            upload_retention: Period::days(1),
         }
     }
 }

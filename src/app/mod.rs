@@ -6,6 +6,7 @@
 //! on which.
 
 pub mod auth;
+pub mod blobs;
 pub mod catalogue;
 pub mod clusters;
 mod error;
@@ -49,11 +50,13 @@ pub struct Permits {
     pub kubeconfigs: Allowances,
     pub webhooks: Destinations,
     pub oidc: Option<Oidc>,
+    pub objects: Option<blobs::Objects>,
 }
 
 /// All parts of the application. Routes, pages and background tasks each call the part they need.
 pub struct App {
     pub auth: auth::Auth,
+    pub blobs: blobs::Blobs,
     pub catalogue: catalogue::Catalogue,
     pub clusters: clusters::Clusters,
     pub events: events::Events,
@@ -118,6 +121,12 @@ impl App {
             hashing: Arc::new(tokio::sync::Semaphore::new(auth::HASHES_AT_ONCE)),
         };
 
+        let blobs = blobs::Blobs {
+            db: db.clone(),
+            limits: limits.clone(),
+            objects: permits.objects,
+        };
+
         let catalogue = catalogue::Catalogue {
             db: db.clone(),
             searches: searches.clone(),
@@ -169,6 +178,7 @@ impl App {
             installation,
             key,
             logs: logs.clone(),
+            blobs: blobs.clone(),
         };
 
         let scheduling = scheduling::Scheduling {
@@ -195,6 +205,7 @@ impl App {
 
         Self {
             auth,
+            blobs,
             catalogue,
             clusters,
             events,

@@ -19,10 +19,11 @@ pub enum Chore {
     ShortenFeed,
     AbandonOldCalls,
     RemoveOldRecords,
+    RemoveOrphans,
 }
 
 impl Chore {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::CreateLogPartitions,
         Self::DropOldLogs,
         Self::PlanRound,
@@ -30,6 +31,7 @@ impl Chore {
         Self::ShortenFeed,
         Self::AbandonOldCalls,
         Self::RemoveOldRecords,
+        Self::RemoveOrphans,
     ];
 
     fn purpose(self) -> &'static str {
@@ -41,6 +43,7 @@ impl Chore {
             Self::ShortenFeed => "shorten the event feed",
             Self::AbandonOldCalls => "give up on old webhook calls",
             Self::RemoveOldRecords => "remove old jobs and audit entries",
+            Self::RemoveOrphans => "remove stored files that no job has",
         }
     }
 }
@@ -70,6 +73,7 @@ impl Task for Retention {
             Chore::RemoveExpiredLogins => app.auth.remove_expired_logins().await,
             Chore::ShortenFeed => app.events.shorten_feed(pulse).await,
             Chore::AbandonOldCalls => app.events.abandon_old_calls().await,
+            Chore::RemoveOrphans => app.blobs.remove_orphans(pulse).await,
             Chore::RemoveOldRecords => {
                 // A deleted job leaves an audit entry, which may be old enough to go at once.
                 let of_jobs = app.jobs.remove_old_jobs(pulse).await;

@@ -1,13 +1,22 @@
-//! The flags that describe a job, for `run`, `rerun` and `jobset rerun`.
+//! The flags that describe a job, for `run`, `submit`, `rerun` and `jobset rerun`.
 
 use serde_json::{Map, Value, json};
 
 use super::arguments::{KeyValue, key_value};
 use super::attachments;
 
-/// The server checks the values, so that they mean the same as in a file.
 #[derive(clap::Args)]
 pub struct JobFields {
+    #[command(flatten)]
+    flags: JobFlags,
+    /// The program and its arguments. One argument with spaces in it is run by a shell
+    #[arg(trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+/// The server checks the values, so that they mean the same as in a file.
+#[derive(clap::Args)]
+pub struct JobFlags {
     #[arg(long)]
     image: Option<String>,
     #[arg(long)]
@@ -37,7 +46,20 @@ pub struct JobFields {
     /// Send a file or folder with the job, into its working directory
     #[arg(long = "file", value_name = "PATH[:DESTINATION]")]
     files: Vec<String>,
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = key_value)]
+    /// Send a folder of code, in which the job starts
+    #[arg(long, value_name = "FOLDER")]
+    code: Option<String>,
+    /// Keep these files and folders of the working directory
+    #[arg(long, value_name = "PATTERN")]
+    outputs: Vec<String>,
+    /// Carry $REGATTA_CHECKPOINT_DIR over to the job's next run
+    #[arg(long)]
+    checkpoints: bool,
+    /// Wait for another job, and put its outputs in the working directory
+    #[arg(long = "input", value_name = "ID[:FOLDER]")]
+    inputs: Vec<String>,
+    /// Set a variable. With only a name, it gets the value that it has here
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<KeyValue>,
     /// Set a variable from a stored secret
     #[arg(long = "secret", value_name = "VARIABLE=SECRET", value_parser = key_value)]
@@ -65,9 +87,6 @@ pub struct JobFields {
     retries: Option<u16>,
     #[arg(long, value_name = "FOLDER")]
     working_dir: Option<String>,
-    /// The program and its arguments. One argument with spaces in it is run by a shell
-    #[arg(trailing_var_arg = true)]
-    command: Vec<String>,
 }
 
 impl JobFields {
@@ -77,6 +96,23 @@ impl JobFields {
             [script] if script.contains(char::is_whitespace) => json!(script),
             words => json!(words),
         };
+        let mut fields = self.flags.to_json()?;
+        fields["command"] = command;
+        Ok(without_blanks(fields))
+    }
+
+    pub fn is_array(&self) -> bool {
+        self.flags.array.is_some()
+    }
+}
+
+impl JobFlags {
+    pub fn to_json(&self) -> anyhow::Result<Value> {
+        let to_input = |input: &String| match input.split_once(':') {
+            Some((job, path)) => json!({"job": job, "path": path.trim_end_matches('/')}),
+            None => json!({"job": input}),
+        };
+        let inputs: Vec<Value> = self.inputs.iter().map(to_input).collect();
         let volumes: Vec<Value> = self
             .volumes
             .iter()
@@ -107,7 +143,10 @@ impl JobFields {
             "dependsOn": self.after,
             "volumes": volumes,
             "ports": ports,
-            "command": command,
+            "code": self.code,
+        "inputs": inputs,
+        "outputs": self.outputs,
+        "checkpoints": self.checkpoints.then_some(true),
             "files": files,
             "env": to_object(&self.env),
             "secrets": secrets,
@@ -120,10 +159,18 @@ impl JobFields {
             "workingDir": self.working_dir,
         })))
     }
+}
 
-    pub fn is_array(&self) -> bool {
-        self.array.is_some()
+fn variable(text: &str) -> Result<KeyValue, String> {
+    if text.contains('=') {
+        return key_value(text);
     }
+    let value =
+        std::env::var(text).map_err(|_| format!("{text} is not set here; write NAME=VALUE"))?;
+    Ok(KeyValue {
+        key: text.to_owned(),
+        value,
+    })
 }
 
 fn to_object(pairs: &[KeyValue]) -> Map<String, Value> {

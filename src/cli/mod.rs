@@ -6,14 +6,18 @@
 
 mod arguments;
 mod attachments;
+mod code;
 mod commands;
+mod fetching;
 mod follow;
+mod hashing;
 mod input;
 mod job_fields;
 mod job_output;
 mod job_set;
 mod output;
 mod progress;
+mod project;
 mod saved_logins;
 mod table;
 mod waiting;
@@ -23,8 +27,8 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use commands::jobs::JobAction;
 use commands::{
-    apply, clusters, health, job_sets, jobs, login, logs, run, setup, show, submit, usage, wait,
-    why,
+    apply, clusters, health, job_sets, jobs, login, logs, outputs, run, setup, show, submit, usage,
+    wait, why,
 };
 pub use saved_logins::SavedLogins;
 
@@ -37,13 +41,17 @@ pub enum Command {
     /// Run a command as a job, show its output, and exit with its exit code
     Run(Box<run::Run>),
     /// Submit the jobs in a YAML or JSON file
-    Submit(submit::Submit),
+    Submit(Box<submit::Submit>),
     /// List jobs, newest first
     List(show::List),
     /// Show a job with its tasks and events
     Get(show::Get),
     /// Print a job's log
     Logs(logs::Logs),
+    /// List the files that a job has stored
+    Outputs(outputs::Outputs),
+    /// Download a job's outputs, checkpoints or code
+    Download(outputs::Download),
     /// Wait for jobs to end, and exit with the code of the first that did not succeed
     Wait(wait::Wait),
     /// Change a job's priority, labels, annotations, timeout or queue
@@ -114,6 +122,8 @@ impl Command {
             Self::List(command) => command.run(client).await,
             Self::Get(command) => command.run(client).await,
             Self::Logs(command) => command.run(client).await,
+            Self::Outputs(command) => command.run(client).await,
+            Self::Download(command) => command.run(client).await,
             Self::Wait(command) => command.run(client).await,
             Self::Update(command) => command.run(client).await,
             Self::Cancel(ids) => ids.act(client, JobAction::Cancel).await,

@@ -49,3 +49,13 @@ impl Progress {
         }
     }
 }
+
+/// Makes a bar for a transfer. It shows only in a terminal, and is cleared when it is dropped.
+pub fn byte_bar(title: &'static str, bytes: u64) -> indicatif::ProgressBar {
+    let template = "{msg} {wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}";
+    let bar = indicatif::ProgressBar::new(bytes).with_message(title);
+    match indicatif::ProgressStyle::with_template(template) {
+        Ok(style) => bar.with_style(style),
+        Err(_) => bar,
+    }
+}

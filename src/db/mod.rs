@@ -2,6 +2,7 @@
 //! that the caller decides what commits together.
 
 pub mod auth;
+pub mod blobs;
 pub mod catalogue;
 pub mod clusters;
 pub mod events;
@@ -48,7 +49,7 @@ const LOCK_TIMEOUT: &str = "55P03";
 #[derive(Clone)]
 pub struct Db {
     pub main: DbPool,
-    /// Logs have connections of their own, so that a flood of them cannot hold up anything else.
+    /// Logs and blobs have connections of their own, so that a flood of them cannot hold up anything else.
     pub logs: DbPool,
     /// Reads that may take long, such as lists and reports, also have connections of their own.
     pub searches: DbPool,

@@ -9,10 +9,13 @@ use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::routing::post;
 use axum::{Json, RequestPartsExt, Router};
+use bytes::Bytes;
+use regatta_model::protocol::files::{Commit, FileStore, Provisions, TaskRef, Wishes};
 use regatta_model::protocol::{
     Ack, Claim, ControlPlane, ExecutorTerm, Fence, LeaseRequest, LeaseResponse, LogBatch,
     MESSAGE_BYTES, ProtocolError, Report,
 };
+use regatta_model::storage::{Digest, ResultKind, bundle};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
@@ -33,6 +36,11 @@ pub fn routes() -> Router<ApiState> {
         ("/lease", post(lease)),
         ("/report", post(report)),
         ("/logs", post(append_logs)),
+        ("/provisions", post(provisions)),
+        ("/read-blobs", post(read_blobs)),
+        ("/write-blobs", post(write_blobs)),
+        ("/wishes", post(wishes)),
+        ("/commit", post(commit)),
     ];
     let mut router = Router::new().route("/part/{message}/{number}", post(store_part));
     for (path, call) in calls {
@@ -62,7 +70,23 @@ struct Call<T> {
     message: T,
 }
 
+/// A message that has not been parsed.
+struct RawCall {
+    control: ClusterControl,
+    bytes: Vec<u8>,
+}
+
 impl<T: DeserializeOwned + Send + 'static> FromRequest<ApiState> for Call<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, api: &ApiState) -> ApiResult<Self> {
+        let RawCall { control, bytes } = RawCall::from_request(request, api).await?;
+        let message = parse_message(bytes).await?;
+        Ok(Self { control, message })
+    }
+}
+
+impl FromRequest<ApiState> for RawCall {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, api: &ApiState) -> ApiResult<Self> {
@@ -74,8 +98,7 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<ApiState> for Call<T> {
             Some(Path((id, part_count))) => control.assemble(id, part_count).await?,
             None => read_body(Request::from_parts(head, body), MESSAGE_BYTES).await?,
         };
-        let message = parse_message(bytes).await?;
-        Ok(Self { control, message })
+        Ok(Self { control, bytes })
     }
 }
 
@@ -133,4 +156,34 @@ async fn report(call: Call<(Fence, Vec<Report>)>) -> ApiResult<Json<Vec<Ack>>> {
 async fn append_logs(call: Call<(Fence, LogBatch)>) -> ApiResult<Json<Ack>> {
     let (fence, batch) = call.message;
     Ok(Json(call.control.append_logs(fence, &batch).await?))
+}
+
+async fn provisions(call: Call<TaskRef>) -> ApiResult<Json<Provisions>> {
+    Ok(Json(call.control.provisions(&call.message).await?))
+}
+
+async fn read_blobs(call: Call<(TaskRef, Vec<Digest>)>) -> ApiResult<Bytes> {
+    let (task, digests) = call.message;
+    Ok(bundle::pack(
+        &call.control.read_blobs(&task, &digests).await?,
+    ))
+}
+
+/// The message is a line of JSON that names the task, and then a bundle.
+async fn write_blobs(call: RawCall) -> ApiResult<Json<Vec<Digest>>> {
+    let body = Bytes::from(call.bytes);
+    let end = memchr::memchr(b'\n', &body).ok_or_else(|| malformed("the task is missing"))?;
+    let task = serde_json::from_slice(&body[..end]).map_err(malformed)?;
+    let blobs = bundle::unpack(body.slice(end + 1..)).map_err(malformed)?;
+    Ok(Json(call.control.write_blobs(&task, &blobs).await?))
+}
+
+async fn wishes(call: Call<(TaskRef, ResultKind)>) -> ApiResult<Json<Wishes>> {
+    let (task, kind) = call.message;
+    Ok(Json(call.control.wishes(&task, kind).await?))
+}
+
+async fn commit(call: Call<(TaskRef, Commit)>) -> ApiResult<Json<()>> {
+    let (task, commit) = call.message;
+    Ok(Json(call.control.commit(&task, &commit).await?))
 }

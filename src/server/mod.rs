@@ -24,6 +24,7 @@ use regatta_model::queue::DEFAULT_CLUSTER;
 use settings::Settings;
 use tokio_util::sync::CancellationToken;
 
+use crate::app::blobs::Objects;
 use crate::app::{App, Permits, SecretKey};
 use crate::db::Db;
 use crate::{background, files, http, web};
@@ -105,6 +106,7 @@ impl Server {
             kubeconfigs: settings.kubeconfigs.clone(),
             webhooks: settings.webhooks.clone(),
             oidc: settings.oidc.clone(),
+            objects: settings.storage.as_ref().map(Objects::new).transpose()?,
         };
         let key = secret_key(&settings, data_folder)?;
         let app = App::open(db.clone(), settings.limits.clone(), permits, key).await?;

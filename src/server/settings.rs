@@ -13,6 +13,7 @@ use regatta_model::webhook::Destinations;
 use regatta_model::{names, word_enum};
 use serde::Deserialize;
 
+use crate::app::blobs::Storage;
 use crate::app::{Limits, Oidc};
 
 /// Each environment variable, with the setting that it overrides. Of two variables for the same
@@ -46,6 +47,7 @@ pub struct Settings {
     pub cluster: OwnCluster,
     pub kubeconfigs: Allowances,
     pub webhooks: Destinations,
+    pub storage: Option<Storage>,
     pub limits: Limits,
     pub executor: regatta_executor::Options,
 }
@@ -70,6 +72,7 @@ impl Default for Settings {
             cluster: OwnCluster::default(),
             kubeconfigs: Allowances::default(),
             webhooks: Destinations::default(),
+            storage: None,
             limits: Limits::default(),
             executor: regatta_executor::Options::default(),
         }

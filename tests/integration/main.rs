@@ -8,6 +8,7 @@ mod compatibility;
 mod conveniences;
 mod dev;
 mod doc_links;
+mod files;
 mod paddleflow;
 mod support;
 mod tutorial;

@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use regatta_model::protocol::files::{Commit, FileStore, Provisions, TaskRef, Wishes};
 use regatta_model::protocol::{
     Ack, Claim, ControlPlane, ExecutorTerm, Fence, LeaseRequest, LeaseResponse, LogBatch,
     MESSAGE_BYTES, ProtocolError, Report,
 };
+use regatta_model::storage::{Digest, ResultKind, bundle};
 use reqwest::{Method, Response, StatusCode, header};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -59,17 +61,16 @@ impl Remote {
         route: &str,
         message: &impl Serialize,
     ) -> Result<T, ProtocolError> {
-        let body = serde_json::to_vec(message)
-            .map_err(|error| ProtocolError::Rejected(error.to_string()))?;
+        let response = self.exchange(route, to_json(message)?).await?;
+        response.json().await.map_err(broken_answer)
+    }
+
+    async fn exchange(&self, route: &str, body: Vec<u8>) -> Result<Response, ProtocolError> {
         if body.len() > MESSAGE_BYTES {
             let reason = format!("it is larger than {} MiB", MESSAGE_BYTES >> 20);
             return Err(ProtocolError::Rejected(reason));
         }
-        let response = self.deliver(route, body.into()).await.map_err(classify)?;
-        response.json().await.map_err(|error| {
-            let with_causes = format!("{:#}", anyhow::Error::from(error));
-            ProtocolError::Unavailable(with_causes)
-        })
+        self.deliver(route, body.into()).await.map_err(classify)
     }
 
     /// Sends a body whole or in parts. After a 413, it tries again with requests of half the size.
@@ -145,6 +146,14 @@ impl Remote {
     }
 }
 
+fn to_json(message: &impl Serialize) -> Result<Vec<u8>, ProtocolError> {
+    serde_json::to_vec(message).map_err(|error| ProtocolError::Rejected(error.to_string()))
+}
+
+fn broken_answer(error: reqwest::Error) -> ProtocolError {
+    ProtocolError::Unavailable(format!("{:#}", anyhow::Error::from(error)))
+}
+
 /// Sorts a failed request by what the executor should do about it.
 fn classify(failure: Failure) -> ProtocolError {
     if let Error::Refused(problem) = &failure.error {
@@ -187,5 +196,45 @@ impl ControlPlane for Remote {
 
     async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Result<Ack, ProtocolError> {
         self.call("logs", &(fence, batch)).await
+    }
+}
+
+#[async_trait]
+impl FileStore for Remote {
+    async fn provisions(&self, task: &TaskRef) -> Result<Provisions, ProtocolError> {
+        self.call("provisions", task).await
+    }
+
+    async fn read_blobs(
+        &self,
+        task: &TaskRef,
+        digests: &[Digest],
+    ) -> Result<Vec<Bytes>, ProtocolError> {
+        let response = self
+            .exchange("read-blobs", to_json(&(task, digests))?)
+            .await?;
+        let body = response.bytes().await.map_err(broken_answer)?;
+        bundle::unpack(body).map_err(ProtocolError::Unavailable)
+    }
+
+    /// The message is a line of JSON that names the task, and then a bundle.
+    async fn write_blobs(
+        &self,
+        task: &TaskRef,
+        blobs: &[Bytes],
+    ) -> Result<Vec<Digest>, ProtocolError> {
+        let mut body = to_json(task)?;
+        body.push(b'\n');
+        body.extend_from_slice(&bundle::pack(blobs));
+        let response = self.exchange("write-blobs", body).await?;
+        response.json().await.map_err(broken_answer)
+    }
+
+    async fn wishes(&self, task: &TaskRef, kind: ResultKind) -> Result<Wishes, ProtocolError> {
+        self.call("wishes", &(task, kind)).await
+    }
+
+    async fn commit(&self, task: &TaskRef, commit: &Commit) -> Result<(), ProtocolError> {
+        self.call("commit", &(task, commit)).await
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use backon::{BackoffBuilder, ExponentialBuilder};
 use regatta_model::cluster::ClusterInfo;
-use regatta_model::protocol::{Claim, ControlPlane, ExecutorTerm, Fence, ProtocolError, VERSION};
+use regatta_model::protocol::{Claim, ExecutorTerm, Fence, ProtocolError, Server, VERSION};
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -30,7 +30,7 @@ const CLAIM_DEADLINE: Duration = Duration::from_secs(5);
 const RENEWALS_PER_VALIDITY: u32 = 4;
 
 pub struct Executor {
-    pub control: Arc<dyn ControlPlane>,
+    pub control: Arc<dyn Server>,
     pub backend: Arc<dyn Backend>,
     pub options: Options,
 }

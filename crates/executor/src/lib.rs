@@ -28,6 +28,7 @@ mod run;
 mod sweeper;
 mod term;
 mod timers;
+mod transfer;
 
 pub use backend::Backend;
 pub use backend::kubernetes::{Kubernetes, Source};

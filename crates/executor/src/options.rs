@@ -16,6 +16,9 @@ pub struct Options {
     pub log_drain: Period,
     pub resync: Period,
     pub call_timeout: Period,
+    pub parallel_transfers: u16,
+    pub agent_connections: u16,
+    pub results_interval: Period,
 }
 
 impl Default for Options {
@@ -30,6 +33,9 @@ impl Default for Options {
             log_drain: Period::seconds(60),
             resync: Period::seconds(300),
             call_timeout: Period::seconds(30),
+            parallel_transfers: 8,
+            agent_connections: 200,
+            results_interval: Period::seconds(180),
         }
     }
 }

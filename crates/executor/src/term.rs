@@ -13,8 +13,8 @@ use parking_lot::RwLock;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::run::RunId;
 use regatta_model::protocol::{
-    ControlPlane, ExecutorTerm, Fence, HeldRun, Inventory, Lease, LeaseRequest, LeaseResponse,
-    ProtocolError, RevisedSettings, Stop,
+    ExecutorTerm, Fence, HeldRun, Inventory, Lease, LeaseRequest, LeaseResponse, ProtocolError,
+    RevisedSettings, Server, Stop,
 };
 use regatta_render::metadata;
 use tokio::sync::watch;
@@ -31,6 +31,7 @@ use crate::reporter::Reporter;
 use crate::retry::{CALL_DEADLINE, Calls, within};
 use crate::run::{self, Crashes, Orders, Submitter, TermContext};
 use crate::sweeper::Sweeper;
+use crate::transfer::TransferContext;
 
 /// At most this many runs may wait for their first pod. A run with a large spec counts as several.
 const MAX_BACKLOG: usize = 200;
@@ -50,7 +51,7 @@ const LEAVING_GRACE: Duration = Duration::from_secs(5);
 
 /// One period in which this executor holds the cluster, under one fence.
 pub struct Term {
-    pub control: Arc<dyn ControlPlane>,
+    pub control: Arc<dyn Server>,
     pub backend: Arc<dyn Backend>,
     pub contact: Arc<Contact>,
     pub options: Options,
@@ -92,6 +93,12 @@ impl Term {
             options: self.options.clone(),
             fence: self.granted.fence,
         };
+        let transfers = TransferContext::new(
+            self.control.clone(),
+            self.backend.clone(),
+            self.options.clone(),
+            self.granted.fence,
+        );
         TermContext {
             installation: self.granted.installation.clone(),
             cluster: self.granted.cluster.clone(),
@@ -102,6 +109,7 @@ impl Term {
             reporter,
             submitter: Submitter::new(self.options.parallel_starts.into()),
             logs: Arc::new(logs),
+            transfers: Arc::new(transfers),
             info: self.info.clone(),
             latest_settings: RwLock::default(),
         }
@@ -117,7 +125,7 @@ impl Term {
 
 /// Makes the term's lease requests.
 struct LeaseClient {
-    control: Arc<dyn ControlPlane>,
+    control: Arc<dyn Server>,
     fence: Fence,
     calls: Calls,
 }

@@ -137,6 +137,10 @@ reason_codes! {
     Failed = "failed",
     OutOfMemory = "out_of_memory",
     OutOfDisk = "out_of_disk",
+    /// The program has succeeded, but its outputs or checkpoints could not all be stored.
+    NotStored = "not_stored",
+    /// The executor may not or cannot speak to the agent in the run's pod.
+    AgentUnreachable = "agent_unreachable",
     /// The kubelet has killed it for a probe or a hook, or the exit code is 137 with no cause given.
     Killed = "killed",
     StartError = "start_error",
@@ -193,9 +197,11 @@ impl ReasonCode {
             Self::OutOfDisk => Category::OutOfDisk,
             Self::Timeout => Category::Deadline,
             Self::ImagePull => Category::Image,
-            Self::ContainerConfig | Self::Volume | Self::OverCharge | Self::OperatorSilent => {
-                Category::Configuration
-            }
+            Self::ContainerConfig
+            | Self::AgentUnreachable
+            | Self::Volume
+            | Self::OverCharge
+            | Self::OperatorSilent => Category::Configuration,
             Self::Invalid => Category::Invalid,
             Self::Refused | Self::PodRefused | Self::ClusterUnavailable | Self::NamespaceQuota => {
                 Category::Submission

@@ -64,6 +64,7 @@ pub use kinds::{Overrides, Runtime};
 pub use limits::{MAX_ESTIMATED_BYTES, planning_memory, rendering_memory};
 pub use pipeline::render;
 pub use plan::{JobStage, Plan, check_update, plan, plan_cache_key, plans_alike};
+pub use pod::agent;
 pub use pod::{Kill, PodFailure, PodView, WORK_FOLDER, request};
 pub use policy::check_new_annotations;
 pub use regatta_model::job::completion::{Completion, Leaders};

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use regatta_model::job::spec::JobSpec;
+use regatta_model::job::completion::AgentWork;
+use regatta_model::job::spec::{JobSpec, Outputs};
 use regatta_model::problem::ValidationErrors;
 use regatta_model::units::size::Size;
 use serde_json::Value;
@@ -10,7 +11,7 @@ use serde_json::Value;
 use crate::context::{Context, Purpose};
 use crate::json::Json;
 use crate::kinds::{self, Runtime};
-use crate::pod::{defaults, request};
+use crate::pod::{agent, defaults, request};
 use crate::workload::{PodSet, Rendered, RenderedPodSet};
 use crate::{companions, frameworks, handover, limits, manifest, metadata, placement, ports};
 
@@ -32,6 +33,12 @@ pub fn render_within_limits(
     };
     let mut errors = ValidationErrors::default();
     prepare_workloads(&mut rendered, spec, context, &mut errors)?;
+    if spec.field_needing_agent().is_some() {
+        rendered.completion.agent = Some(AgentWork {
+            outputs: spec.outputs != Outputs::None,
+            checkpoints: spec.checkpoints,
+        });
+    }
     errors.take("", handover::apply(&mut rendered, context));
     ports::render(&mut rendered, spec, context);
     for object in &mut rendered.workloads {
@@ -64,6 +71,7 @@ fn prepare_workloads(
         let sets = runtime.pod_sets(object);
         check_room_for_defaults(object, &sets, spec, context)?;
         apply_defaults(runtime, object, &sets, context);
+        errors.take("", agent::apply(runtime, object, &sets, spec, context));
         metadata::mark_workload(object, &sets, spec, context);
         errors.nest("", placement::apply(runtime, object, &sets, spec, context));
 

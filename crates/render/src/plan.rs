@@ -50,6 +50,7 @@ pub fn plan(
         return Err(errors);
     };
 
+    demand.needs_agent = rendered.completion.agent.is_some();
     let starts_together = rendered
         .workloads
         .iter()

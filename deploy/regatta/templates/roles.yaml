@@ -15,6 +15,8 @@ rules:
   - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
+  {{- /* Code, outputs and checkpoints travel through an exec. */}}
+  - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
   {{- /* These go with the run's main object. `get` finds one again when the answer to its creation was lost. */}}
   - {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [create, get]}
   - {apiGroups: [""], resources: [events], verbs: [list]}

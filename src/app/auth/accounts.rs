@@ -200,6 +200,7 @@ impl Auth {
         if !existed {
             return Err(Error::not_found("user", name));
         }
+        db::blobs::disown(&mut tx, name).await?;
         audit::record(&mut tx, &caller.name, "user.delete", name, json!({})).await?;
         commit_unless_locked_out(tx).await
     }

@@ -35,6 +35,8 @@ pub enum Resource<'a> {
     JobsIn(&'a str),
     Job(JobRef<'a>),
     Volume(&'a Volume),
+    /// The caller's own uploads of code.
+    Storage,
 }
 
 /// What decides the rights to one job.
@@ -77,6 +79,11 @@ pub fn authorize<'a>(
         (Resource::Account(name), _) if name == caller.name => Ok(()),
         (Resource::Infrastructure, Action::Read) => {
             allow_if(!caller.roles.is_empty(), Denial::NeedsSomeRole)
+        }
+        (Resource::Storage, _) => {
+            let mut queues = caller.roles.keys();
+            let may_submit = queues.any(|queue| require_role(caller, Role::Submit, queue).is_ok());
+            allow_if(may_submit, Denial::NeedsSomeRole)
         }
         (Resource::Queue(name), Action::Read) => {
             hide_unless(caller.roles.contains_key(name), "queue", name)

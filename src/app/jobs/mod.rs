@@ -4,7 +4,7 @@
 //! has the steps for that. Asking again for what is already so changes nothing and is no error, so
 //! a cancellation or a suspension is safe to repeat.
 
-mod access;
+pub(super) mod access;
 mod cancel;
 mod deletion;
 mod history;

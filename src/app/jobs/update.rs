@@ -116,6 +116,7 @@ impl Jobs {
         context
             .load_secrets(connection, &job.owner, &[&spec])
             .await?;
+        context.assume_snapshots(std::slice::from_ref(&spec));
         // The job is locked, so this does not wait for a turn behind the caller's other requests.
         off_thread(move || context.settle(&mut spec)).await??;
         Ok(())

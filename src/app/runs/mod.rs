@@ -9,6 +9,7 @@
 //! | `lease` | [`leases`] |
 //! | `report` | [`reports`], then [`progress`], and for a last report [`ending`] and [`next_run`] |
 //! | `append_logs` | [`log_batches`] |
+//! | Those of `FileStore` | [`files`] |
 //!
 //! Every call is safe to repeat. A call that changes a run checks its fence in the same
 //! transaction, so an executor that has been replaced can change nothing.
@@ -16,6 +17,7 @@
 pub mod control;
 mod ending;
 mod expiry;
+mod files;
 mod fleet;
 mod leases;
 mod log_batches;
@@ -32,6 +34,7 @@ use std::time::Duration;
 
 pub use leases::run_settings_in_pool;
 
+use crate::app::blobs::Blobs;
 use crate::app::logs::Logs;
 use crate::app::shared::signals::Signals;
 use crate::app::{Limits, SecretKey};
@@ -45,6 +48,7 @@ pub struct Runs {
     pub(super) installation: Arc<str>,
     pub(super) key: Arc<SecretKey>,
     pub(super) logs: Logs,
+    pub(super) blobs: Blobs,
 }
 
 impl Runs {

@@ -7,6 +7,7 @@ use regatta_client::Client;
 use reqwest::Method;
 use serde_json::{Value, json};
 
+use crate::cli::code::{self, Sending};
 use crate::cli::job_fields::JobFields;
 use crate::cli::job_output::print_submitted;
 use crate::cli::job_set::{COLUMNS, JobSetName, print_job_set};
@@ -92,7 +93,8 @@ impl Action {
                 output,
                 fields,
             } => {
-                let changes = fields.to_json()?;
+                let mut changes = fields.to_json()?;
+                code::send_all(client, std::slice::from_mut(&mut changes), Sending::Real).await?;
                 let request = client.post(&["jobsets", &name, "rerun"]).json(&changes);
                 let answer: Value = client.fetch(request).await?;
                 print_submitted(&answer, &output)?;

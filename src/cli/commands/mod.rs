@@ -7,6 +7,7 @@ pub mod job_sets;
 pub mod jobs;
 pub mod login;
 pub mod logs;
+pub mod outputs;
 pub mod run;
 pub mod setup;
 pub mod show;

@@ -5,10 +5,12 @@ use std::process::ExitCode;
 use regatta_client::Client;
 use serde_json::Value;
 
+use crate::cli::code::{self, Sending};
 use crate::cli::follow::follow_new_job;
 use crate::cli::job_fields::JobFields;
 use crate::cli::job_output::{print_dry_run, print_submitted};
-use crate::cli::output::Output;
+use crate::cli::output::{Output, note};
+use crate::cli::project;
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -26,7 +28,16 @@ pub struct Run {
 
 impl Run {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let spec = self.fields.to_json()?;
+        let mut spec = self.fields.to_json()?;
+        if let Some(defaults) = project::defaults()? {
+            spec = project::overlaid(&defaults, &spec)?;
+        }
+        code::send_all(
+            client,
+            std::slice::from_mut(&mut spec),
+            Sending::of(self.dry_run),
+        )
+        .await?;
         let request = client
             .post(&["jobs"])
             .query(&[("dryRun", self.dry_run)])
@@ -59,9 +70,13 @@ pub struct Rerun {
 
 impl Rerun {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let changes = self.fields.to_json()?;
+        let mut changes = self.fields.to_json()?;
+        code::send_all(client, std::slice::from_mut(&mut changes), Sending::Real).await?;
         let request = client.post(&["jobs", &self.id, "rerun"]).json(&changes);
         let job: Value = client.fetch(request).await?;
+        if job["spec"]["code"].is_string() && changes["code"].is_null() {
+            note("it uses the code of the old job; --code sends the present one");
+        }
         if self.follow {
             return follow_new_job(client, &job).await;
         }

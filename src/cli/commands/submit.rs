@@ -1,24 +1,27 @@
 //! `regatta submit`, which submits the jobs in a file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::ensure;
 use regatta_client::Client;
-use serde_json::Value;
+use regatta_model::input;
+use regatta_model::job::submission::Submission;
+use serde_json::{Value, json};
 
+use crate::cli::code::{self, Sending};
 use crate::cli::follow::follow_new_job;
 use crate::cli::input::read_file;
+use crate::cli::job_fields::JobFlags;
 use crate::cli::job_output::{elements, print_dry_run, print_submitted};
 use crate::cli::output::Output;
+use crate::cli::project;
 
 #[derive(clap::Args)]
 pub struct Submit {
     /// A job, a Kubernetes manifest, or several of either. `-` reads stdin
     file: PathBuf,
-    /// Use this queue, whatever the file names
-    #[arg(short, long)]
-    queue: Option<String>,
+
     /// Print the Kubernetes objects instead of submitting anything
     #[arg(long)]
     dry_run: bool,
@@ -27,16 +30,21 @@ pub struct Submit {
     follow: bool,
     #[command(flatten)]
     output: Output,
+    #[command(flatten, next_help_heading = "Changes to the file's jobs")]
+    flags: JobFlags,
 }
 
 impl Submit {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        // The server parses the bytes, so that a file means the same from here as from curl.
-        let bytes = read_file(&self.file)?;
+        let mut changes = self.flags.to_json()?;
+        let queue = changes
+            .as_object_mut()
+            .and_then(|fields| fields.remove("queue"));
+        let bytes = self.body(client, &changes).await?;
         let request = client
             .post(&["jobs", "batch"])
             .query(&[("dryRun", self.dry_run)])
-            .query(&[("queue", &self.queue)])
+            .query(&[("queue", queue)])
             .body(bytes);
         let answer: Value = client.fetch(request).await?;
         if self.dry_run {
@@ -57,5 +65,34 @@ impl Submit {
             }
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// Returns the file as it is, unless there is something to add to its jobs. The server then
+    /// parses it, so that it means the same from here as from curl.
+    async fn body(&self, client: &Client, changes: &Value) -> anyhow::Result<Vec<u8>> {
+        let bytes = read_file(&self.file)?;
+        let documents = input::parse(&bytes).unwrap_or_default();
+        let Ok(submission) = Submission::batch(&documents) else {
+            return Ok(bytes);
+        };
+        let defaults = project::defaults()?;
+        let has_code = submission.jobs.iter().any(|job| job.code.is_some());
+        if !has_code && defaults.is_none() && *changes == json!({}) {
+            return Ok(bytes);
+        }
+        let folder = self.file.parent().unwrap_or(Path::new(""));
+        let mut jobs = Vec::new();
+        for spec in &submission.jobs {
+            let mut job = project::given_fields(spec, folder);
+            // A manifest describes its own pods, and would refuse an image or a command.
+            if let Some(defaults) = &defaults
+                && spec.manifest.is_none()
+            {
+                job = project::overlaid(defaults, &job)?;
+            }
+            jobs.push(project::overlaid(&job, changes)?);
+        }
+        code::send_all(client, &mut jobs, Sending::of(self.dry_run)).await?;
+        Ok(serde_json::to_vec(&jobs)?)
     }
 }

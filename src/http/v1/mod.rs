@@ -8,6 +8,7 @@ mod catalogue;
 mod clusters;
 pub mod document;
 mod events;
+mod files;
 mod grants;
 mod health;
 pub mod job_schema;
@@ -34,6 +35,7 @@ pub fn routes() -> OpenApiRouter<ApiState> {
         .merge(job_sets::routes())
         .merge(usage::routes())
         .merge(logs::routes())
+        .merge(files::routes())
         .merge(events::routes())
         .merge(catalogue::routes())
         .merge(clusters::routes())

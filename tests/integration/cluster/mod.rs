@@ -8,6 +8,7 @@ mod creating;
 mod credentials;
 mod differential;
 mod distributed;
+mod files;
 mod handover;
 mod kubeflow;
 mod lives;

@@ -1,14 +1,16 @@
-//! The examples for PyTorch, Lightning and Accelerate, on two pods with the real packages.
+//! The examples for PyTorch, Lightning and Accelerate, and the example project, on two pods with the real packages.
 
 use std::path::Path;
 
 use serde_json::{Value, json};
 
 use crate::support::cluster::Namespace;
+use crate::support::process::Process;
+use crate::support::project::Project;
 use crate::support::proxy::Fault;
 use crate::support::server::Server;
 use crate::support::stand_ins::{self, Operator};
-use crate::support::{IMAGE, assert_holds, check, column, eventually, setting, with};
+use crate::support::{IMAGE, assert_holds, check, column, eventually, setting, text, with};
 
 /// Imports take both cores of a small machine, so only one example runs at a time.
 static CORES: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
@@ -96,4 +98,49 @@ async fn lightning_trains_on_two_pods_when_python_starts_it() {
 async fn accelerate_trains_on_two_pods() {
     let example = include_str!("../../../examples/accelerate.yaml");
     assert_trains_with_and_without_the_operator(example).await;
+}
+
+#[tokio::test]
+async fn the_example_project_resumes_after_a_preemption_and_gives_its_model_back() {
+    let namespace = Namespace::create().await;
+    let server = namespace
+        .server(json!({"clusterSettings": {"operators": "never"}}))
+        .await;
+    let defaults = with(
+        with_hosts_packages(&server).await,
+        json!({"resources": {"memory": "2Gi"}}),
+    );
+    let project = Project::with(&[(".regatta.yaml", &defaults.to_string())]);
+    project.shell(&format!(
+        "cp -R '{}/examples/project/.' .",
+        env!("CARGO_MANIFEST_DIR")
+    ));
+
+    let _cores = CORES.lock().await;
+    let command = format!(
+        "run --image {IMAGE} --code . --outputs out --checkpoints --framework pytorch --replicas 2 \
+         -- torchrun -m net.train"
+    );
+    let arguments: Vec<&str> = command.split(' ').collect();
+    let mut running = Process::spawn(&mut project.command(&server, &arguments));
+    running.printed("epoch=3 ").await;
+    let id = server.read("/jobs").await["items"][0]["id"].take();
+    project.ok(&server, &["preempt", text(&id)]).await;
+    server.until(text(&id), "/attempts", 2).await;
+    let finished = running.finish().await;
+    assert_eq!(finished.code, Some(0), "{finished:#?}");
+    assert_holds(&finished.stdout, "rank 0 resumes at epoch");
+    assert_holds(&finished.stdout, "rank 1 resumes at epoch");
+    assert_eq!(finished.stdout.matches("epoch=3 ").count(), 1);
+
+    project
+        .ok(&server, &["download", text(&id), "--to", "results/"])
+        .await;
+    let judge = "import torch; from net.model import *; model = network(); \
+                 model.load_state_dict(torch.load('results/out/model.pt')); x, y = batch(500); \
+                 assert ((model(x) - y) ** 2).mean() < 0.05";
+    project.shell(&format!(
+        "{}/bin/python -c \"{judge}\"",
+        setting("REGATTA_TEST_PYTORCH")
+    ));
 }

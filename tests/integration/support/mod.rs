@@ -13,8 +13,10 @@ pub mod marks;
 pub mod nodes;
 pub mod operators;
 pub mod process;
+pub mod project;
 pub mod proxy;
 pub mod relay;
+pub mod s3;
 pub mod server;
 pub mod stand_ins;
 

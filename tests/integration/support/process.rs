@@ -15,6 +15,11 @@ pub fn command_at(binary: &Path, home: &Path) -> Command {
     command
         .env_clear()
         .env("HOME", home)
+        // Without a key, S3's client would ask the cloud's metadata service for one.
+        .envs([
+            ("AWS_ACCESS_KEY_ID", "test"),
+            ("AWS_SECRET_ACCESS_KEY", "test"),
+        ])
         .current_dir(home)
         .stdin(Stdio::null());
     command.envs(

@@ -21,6 +21,8 @@ use regatta_model::protocol::Inventory;
 use regatta_render::{Kill, Kind};
 use serde_json::{Value, json};
 
+use tokio::io::{AsyncRead, AsyncWrite};
+
 use crate::cache::Cache;
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -67,6 +69,20 @@ pub struct LogRequest<'a> {
     /// The container has printed nothing of late, so the request may wait longer if the log cannot
     /// be followed.
     pub is_quiet: bool,
+}
+
+pub struct ExecRequest<'a> {
+    pub namespace: &'a str,
+    pub pod: &'a str,
+    pub container: &'a str,
+}
+
+/// A command that runs in a container.
+pub struct Exec {
+    pub input: Box<dyn AsyncWrite + Send + Unpin>,
+    pub output: Box<dyn AsyncRead + Send + Unpin>,
+    /// Dropping this lets go of the command.
+    pub process: Box<dyn Send>,
 }
 
 /// A user whom a call impersonates.
@@ -189,6 +205,16 @@ pub trait Backend: Send + Sync {
 
     /// Streams a container's output, with an RFC 3339 time and a space before each line.
     async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>>;
+
+    /// Makes the agent's program available to a namespace's pods.
+    async fn install_agent(&self, _namespace: &str) -> Result<()> {
+        Ok(())
+    }
+
+    /// Starts the agent's service in a running container.
+    async fn reach_agent(&self, _request: &ExecRequest<'_>) -> Result<Exec> {
+        Err(Error::Invalid("this back end has no agent".to_owned()))
+    }
 
     /// Whether a log's older part can be taken away while its container runs.
     fn rotates_logs(&self) -> bool;

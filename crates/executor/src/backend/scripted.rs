@@ -16,10 +16,12 @@ use parking_lot::Mutex;
 use regatta_model::DateTime;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::run::ObjectRef;
+use regatta_model::protocol::files::{Commit, FileStore, Provisions, TaskRef, Wishes};
 use regatta_model::protocol::{
     Ack, Claim, ControlPlane, ExecutorTerm, Fence, LeaseRequest, LeaseResponse, LogBatch, Progress,
     ProtocolError, Report,
 };
+use regatta_model::storage::{Digest, ResultKind};
 use regatta_render::kinds::POD;
 use regatta_render::{Json, Kind};
 use serde_json::{Value, json};
@@ -339,6 +341,30 @@ impl ScriptedControlPlane {
 }
 
 type Answer<T> = std::result::Result<T, ProtocolError>;
+
+/// No scripted run has files to move.
+#[async_trait]
+impl FileStore for ScriptedControlPlane {
+    async fn provisions(&self, _: &TaskRef) -> Answer<Provisions> {
+        unreachable!()
+    }
+
+    async fn read_blobs(&self, _: &TaskRef, _: &[Digest]) -> Answer<Vec<Bytes>> {
+        unreachable!()
+    }
+
+    async fn write_blobs(&self, _: &TaskRef, _: &[Bytes]) -> Answer<Vec<Digest>> {
+        unreachable!()
+    }
+
+    async fn wishes(&self, _: &TaskRef, _: ResultKind) -> Answer<Wishes> {
+        unreachable!()
+    }
+
+    async fn commit(&self, _: &TaskRef, _: &Commit) -> Answer<()> {
+        unreachable!()
+    }
+}
 
 #[async_trait]
 impl ControlPlane for ScriptedControlPlane {

@@ -19,6 +19,7 @@ use crate::backend::{self, Propagation};
 use crate::cache::{Objects, Subscription, uid_of};
 use crate::logs::Shipper;
 use crate::retry::{Backoff, Refusals};
+use crate::transfer::Attendants;
 
 /// Why a driver leaves the ordinary course of its phases.
 pub(super) enum Halt {
@@ -57,6 +58,7 @@ pub(super) struct Driver {
     /// How many ends of its containers each pod had when its events were last read, by its UID.
     pub checked_ends: HashMap<String, usize>,
     pub shipper: Shipper,
+    pub attendants: Attendants,
     pub start_permit: Option<StartPermit>,
     /// The revision of the job whose labels and annotations the cluster has called invalid.
     pub refused_metadata: Option<i32>,
@@ -76,6 +78,13 @@ impl Driver {
     ) -> Self {
         let view = context.cache.subscribe(&lease.run, &lease.namespace);
         let shipper = Shipper::start(context.logs.clone(), lease);
+        let is_adopted = !lease.objects.is_empty();
+        let attendants = Attendants::new(
+            context.transfers.clone(),
+            lease.run.clone(),
+            lease.namespace.clone(),
+            is_adopted,
+        );
         let reported_tasks = lease
             .tasks
             .iter()
@@ -93,6 +102,7 @@ impl Driver {
             foreign_pods: HashSet::new(),
             checked_ends: HashMap::new(),
             shipper,
+            attendants,
             start_permit: Some(start_permit),
             refused_metadata: None,
             is_tearing_down: false,
@@ -125,6 +135,7 @@ impl Driver {
         tokio::select! {
             () = self.view.changed() => {}
             Ok(()) = self.orders.changed() => {}
+            () = self.attendants.changed() => {}
             () = tokio::time::sleep(longest) => {}
         }
     }
@@ -193,7 +204,8 @@ impl Driver {
         }
     }
 
-    /// Returns the run's objects as now known, and has the logs of all their containers shipped.
+    /// Returns the run's objects as now known, and has the logs of all their containers shipped
+    /// and their files moved.
     pub(super) async fn refresh(&mut self) -> Objects {
         // A run without workloads has nothing to miss, and its namespace may be unreadable.
         if self.view.take_doubt() && self.has_workloads() {
@@ -201,6 +213,9 @@ impl Driver {
         }
         let objects = self.view.objects();
         self.shipper.follow(objects.pods(), &self.completion);
+        if let Some(work) = self.completion.agent {
+            self.attendants.attend(objects.pods(), work);
+        }
         objects
     }
 

@@ -156,6 +156,9 @@ impl Driver {
         rendered: &Rendered,
         options: CreateOptions<'_>,
     ) -> backend::Result<Vec<ObjectRef>> {
+        if rendered.completion.agent.is_some() {
+            self.context.backend.install_agent(&self.namespace).await?;
+        }
         let mut workloads = Vec::new();
         for workload in &rendered.workloads {
             let kind = kind_of(workload)?;

@@ -56,6 +56,7 @@ mod peers;
 mod phases;
 mod release;
 mod render;
+mod results;
 mod retries;
 mod spawned;
 mod submitter;

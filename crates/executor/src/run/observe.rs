@@ -116,6 +116,9 @@ impl Driver {
     /// Does one round, and returns how long the next may wait if nothing happens.
     async fn observe_once(&mut self, state: &mut ObserveState) -> Result<Duration, Halt> {
         self.check_for_stop()?;
+        if let Some(outcome) = self.attendants.outcome() {
+            return Err(outcome.into());
+        }
         if self.completion.spawned.is_some() && Instant::now() >= state.next_spawned_pods {
             self.label_spawned_pods().await;
             state.next_spawned_pods = Instant::now() + SPAWNED_PODS_TICK;

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 
 use super::controllers::propagation_for;
 use super::driver::{Basis, Driver, Halt};
+use super::results::account_for_results;
 use crate::backend::{self, Propagation};
 use crate::cache::{LOCAL_UID, Objects, pod_ref};
 use crate::retry::Refusals;
@@ -60,6 +61,7 @@ impl Driver {
         if outcome.exit_code.is_none() && objects.pods.len() == 1 {
             outcome.exit_code = objects.pods().next().and_then(|pod| pod.task.exit_code);
         }
+        let outcome = account_for_results(outcome, &objects);
         let keeps_objects = self.keeps_objects(outcome.verdict);
         let ended = Progress::Ended {
             outcome,

@@ -33,9 +33,21 @@ pub struct ClusterInfo {
     pub kinds: Vec<String>,
     /// The kinds that the cluster serves but that cannot be used, each with the reason.
     pub broken_kinds: BTreeMap<String, String>,
+    /// How the executor gives pods the agent. An executor that cannot do that leaves this out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<AgentInfo>,
     /// The preferences are not sent by the executor, but filled in from the cluster's settings.
     #[serde(skip)]
     pub preferences: Preferences,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct AgentInfo {
+    /// The ConfigMaps that hold the program, in each namespace that needs them.
+    pub config_maps: Vec<String>,
+    /// What the nodes that can run the program have in their label `kubernetes.io/arch`.
+    pub architecture: Option<String>,
 }
 
 /// Those of a cluster's settings that shape the objects made for it.

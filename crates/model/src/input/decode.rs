@@ -66,7 +66,12 @@ impl Findings {
         let mut errors = self.errors.borrow_mut();
         // The search for a suggestion is costly, so it is not made for an error that is dropped.
         if !errors.is_full() {
-            errors.add(path.render(), unknown("field", key, fields));
+            let message = if key == "workdir" && fields.contains(&"code") {
+                "unknown field `workdir`; to send a folder, write `code`".to_owned()
+            } else {
+                unknown("field", key, fields)
+            };
+            errors.add(path.render(), message);
         }
     }
 

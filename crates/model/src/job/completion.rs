@@ -17,6 +17,8 @@ pub struct Completion {
     /// The controller may delete pods on purpose, at a deadline or by a success policy. It does so
     /// before it gives its verdict, which is therefore waited for.
     pub awaits_verdict: bool,
+    /// The run's programs are started by the agent, which waits for the executor to do so.
+    pub agent: Option<AgentWork>,
     /// The workload's own deadline, where its operator cannot be relied on to keep it.
     pub deadline_seconds: Option<u32>,
     /// The run cannot outlive a pod of this role. Its operator would replace the pod, and the
@@ -27,6 +29,14 @@ pub struct Completion {
     /// The label selector of the run's pods, if they are only decided on at run time. Such pods are
     /// sought by this selector, and held to what the job was charged.
     pub spawned: Option<String>,
+}
+
+/// What the executor has to take from a run's pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AgentWork {
+    pub outputs: bool,
+    pub checkpoints: bool,
 }
 
 /// The tasks that decide a run: it succeeds when the main containers of `count` tasks of this role

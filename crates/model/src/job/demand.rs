@@ -29,6 +29,9 @@ pub struct Demand {
     /// The job says `operator: auto`, which overrules a cluster that prefers otherwise.
     #[serde(skip_serializing_if = "is_default")]
     pub insists_on_auto: bool,
+    /// The job moves files, which an executor without the agent would silently not do.
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs_agent: bool,
     /// The pods that must fit on nodes for the job to start.
     pub pod_sets: Vec<PodDemand>,
     /// This topology holds for all of the job's pods together.
@@ -126,7 +129,11 @@ impl Demand {
     }
 
     pub fn is_served_by(&self, cluster: &ClusterInfo) -> bool {
-        self.run_mode_on(cluster).is_some()
+        self.run_mode_on(cluster).is_some() && !self.lacks_agent_on(cluster)
+    }
+
+    fn lacks_agent_on(&self, cluster: &ClusterInfo) -> bool {
+        self.needs_agent && cluster.agent.is_none()
     }
 
     /// Tells the user why none of these clusters serves the job.
@@ -135,6 +142,10 @@ impl Demand {
         clusters: impl IntoIterator<Item = &'a ClusterInfo>,
     ) -> String {
         for cluster in clusters {
+            if self.lacks_agent_on(cluster) {
+                return "It needs Regatta's agent, which its cluster's executor does not have. Upgrade that \
+                        executor, to a build for Linux.".to_owned();
+            }
             for (kind, why) in &cluster.broken_kinds {
                 if self.kinds.contains(kind) {
                     return format!("It needs {kind}, which cannot be used: {why}");

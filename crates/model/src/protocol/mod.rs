@@ -38,6 +38,7 @@
 //! - If a log batch is rejected twice, a gap is marked in its place, and the log goes on.
 //! - If the nodes are rejected, they are reported as unknown, and jobs are admitted by quota alone.
 
+pub mod files;
 #[cfg(test)]
 mod released_messages;
 
@@ -90,6 +91,11 @@ pub trait ControlPlane: Send + Sync {
     /// Stores a batch of log entries, unless a batch with its number has been stored already.
     async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Result<Ack, ProtocolError>;
 }
+
+/// All that an executor calls.
+pub trait Server: ControlPlane + files::FileStore {}
+
+impl<T: ControlPlane + files::FileStore> Server for T {}
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ProtocolError {

@@ -203,6 +203,10 @@ impl Runtime for Job {
         names
     }
 
+    fn takes_agent(&self) -> bool {
+        true
+    }
+
     fn pod_selector(&self, name: &str) -> String {
         format!("batch.kubernetes.io/job-name={name}")
     }

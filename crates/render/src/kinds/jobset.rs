@@ -226,6 +226,10 @@ impl Runtime for JobSet {
         }
     }
 
+    fn takes_agent(&self) -> bool {
+        true
+    }
+
     fn pod_selector(&self, name: &str) -> String {
         format!("jobset.sigs.k8s.io/jobset-name={name}")
     }

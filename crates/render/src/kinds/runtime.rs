@@ -90,6 +90,11 @@ pub trait Runtime: Sync {
         true
     }
 
+    /// Tells whether the agent can be put before the commands of the object's pods.
+    fn takes_agent(&self) -> bool {
+        false
+    }
+
     /// Tells whether all pods need room at once. If not, one pod of each role is enough to begin.
     fn starts_together(&self) -> bool {
         true

@@ -13,8 +13,8 @@ use crate::companions;
 use crate::context::Context;
 use crate::json::Json;
 
-/// A folder that a pod's containers share. It is the working directory of a job that has files and
-/// names no other.
+/// A folder that a pod's containers share. It is the working directory of a job that is sent files
+/// and names no other.
 pub const WORK_FOLDER: &str = "/regatta/work";
 
 /// Returns the additions as an overlay, whose one container stands for the main one.
@@ -96,7 +96,8 @@ impl Additions {
 
     fn add_work_folder(&mut self, spec: &JobSpec) {
         let has_relative_files = spec.files.keys().any(|path| !path.starts_with('/'));
-        let works_there = spec.working_dir.is_none() && has_relative_files;
+        let works_there =
+            spec.working_dir.is_none() && (has_relative_files || spec.receives_files());
         if let Some(folder) = &spec.working_dir {
             self.container["workingDir"] = folder.as_str().into();
         } else if works_there {

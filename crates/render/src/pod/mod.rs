@@ -1,6 +1,7 @@
 //! Pods: editing their templates, and reading what they request and what their status says.
 
 pub mod additions;
+pub mod agent;
 mod containers;
 pub mod defaults;
 pub mod overlay;

@@ -66,3 +66,10 @@ pub fn add_prelude(container: &mut Value, prelude: &str) {
     command.extend_from_slice(container["command"].items());
     container["command"] = Value::Array(command);
 }
+
+/// Tells whether a container's command was given as a string.
+pub fn runs_script(container: &Value) -> bool {
+    container["command"]
+        .items()
+        .contains(&json!(literal(WRAPPER)))
+}

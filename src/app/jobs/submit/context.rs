@@ -24,6 +24,7 @@ use crate::app::jobs::Jobs;
 use crate::app::jobs::access::check_priority;
 use crate::db::Connection;
 use crate::db::auth::secrets::{self, StoredSecret};
+use crate::db::blobs::snapshots;
 use crate::db::catalogue::CatalogueSnapshot;
 
 /// A job up to this size is cheap to render, and cheap to keep in the cache of plans.
@@ -35,6 +36,8 @@ pub struct SubmitContext {
     caller: Caller,
     catalogue: Arc<CatalogueSnapshot>,
     secrets: BTreeSet<StoredSecret>,
+    /// The snapshots that the jobs name, and that the caller may use.
+    snapshots: BTreeSet<String>,
 }
 
 impl SubmitContext {
@@ -44,6 +47,7 @@ impl SubmitContext {
             caller: caller.clone(),
             catalogue,
             secrets: BTreeSet::new(),
+            snapshots: BTreeSet::new(),
         }
     }
 
@@ -82,6 +86,31 @@ impl SubmitContext {
         Ok(())
     }
 
+    /// Finds out which of the snapshots that these jobs name are the caller's to use.
+    pub async fn load_snapshots(
+        &mut self,
+        connection: &mut Connection,
+        specs: &[&JobSpec],
+    ) -> Result<()> {
+        let ids: Vec<&str> = specs
+            .iter()
+            .filter_map(|spec| spec.code.as_deref())
+            .collect();
+        if !ids.is_empty() {
+            let may_use_any = authorize(&self.caller, Action::Read, Resource::Installation).is_ok();
+            let owner = (!may_use_any).then_some(self.caller.name.as_str());
+            self.snapshots
+                .extend(snapshots::touch(connection, &ids, owner).await?);
+        }
+        Ok(())
+    }
+
+    /// Skips the check of snapshots, for a dry run and for a job that holds its snapshot already.
+    pub fn assume_snapshots(&mut self, specs: &[JobSpec]) {
+        self.snapshots
+            .extend(specs.iter().filter_map(|spec| spec.code.clone()));
+    }
+
     pub fn queue(&self, name: &str) -> Option<&Queue> {
         self.catalogue.queues.get(name)
     }
@@ -106,6 +135,17 @@ impl SubmitContext {
         spec.resources.fill_from(&queue.defaults);
         errors.take("", check_priority(&self.caller, queue, spec.priority));
         self.pin_secrets(spec, &mut errors);
+        if errors.is_empty()
+            && spec
+                .code
+                .as_ref()
+                .is_some_and(|id| !self.snapshots.contains(id))
+        {
+            errors.add(
+                "code",
+                "you have no such snapshot; send the folder again, as with --code",
+            );
+        }
 
         // Rendering an invalid job finds further errors, which saves the user a round. That is
         // worth doing only while it costs little.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use regatta_model::auth::Caller;
-use regatta_model::job::spec::{Condition, Dependency, JobSpec};
+use regatta_model::job::spec::{Condition, Dependency, Input, JobSpec};
 use regatta_model::problem::ValidationErrors;
 use regatta_model::text::quoted;
 
@@ -60,6 +60,15 @@ impl<'a> References<'a> {
                 sets.insert(set);
             }
         }
+        let inputs = specs
+            .iter()
+            .flat_map(|spec| &spec.inputs)
+            .map(|input| input.job.as_str());
+        ids.extend(
+            inputs
+                .filter(|job| !own_names.contains(job))
+                .take(MAX_EDGES),
+        );
         Self {
             ids: ids.into_iter().collect(),
             sets: sets.into_iter().collect(),
@@ -157,6 +166,32 @@ impl KnownJobs {
             }
         }
         awaited
+    }
+
+    /// Writes the ids of a job's inputs into its spec, and has it wait for those jobs to succeed.
+    pub fn resolve_inputs(
+        &self,
+        inputs: &mut [Input],
+        awaited: &mut AwaitedJobs,
+        errors: &mut ValidationErrors,
+    ) {
+        for (index, input) in inputs.iter_mut().enumerate() {
+            let dependency = Dependency {
+                job: Some(input.job.clone()),
+                job_set: None,
+                when: None,
+            };
+            let field = format!("inputs[{index}].job");
+            match self.ids_of(&dependency) {
+                Ok([id]) => {
+                    input.job.clone_from(id);
+                    // The job's own `dependsOn` may ask for the outputs of one that has failed.
+                    awaited.entry(id.clone()).or_insert(Condition::Succeeded);
+                }
+                Ok(_) => errors.add(field, "names several jobs; give the id of one"),
+                Err(message) => errors.add(field, message),
+            }
+        }
     }
 
     fn ids_of(&self, dependency: &Dependency) -> std::result::Result<&[String], String> {

@@ -14,6 +14,7 @@ use regatta_model::units::size::Size;
 use regatta_render::Rendered;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::Purpose;
 use super::{Prepared, SubmitContext};
 use crate::app::Result;
 use crate::app::jobs::Jobs;
@@ -53,7 +54,8 @@ impl RenderedObjects {
 impl Jobs {
     /// Checks a submission, and renders each of its jobs. Of an array, it renders only the first.
     pub async fn dry_run(&self, caller: &Caller, submission: Submission) -> Result<DryRun> {
-        let Prepared { context, expanded } = self.prepare(caller, submission).await?;
+        let Prepared { context, expanded } =
+            self.prepare(caller, submission, Purpose::DryRun).await?;
         let mut jobs = expanded.jobs;
         jobs.retain(NewJob::is_first_of_family);
         let (needed, jobs) = memory::compute(move || {

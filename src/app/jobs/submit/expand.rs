@@ -69,7 +69,7 @@ fn max_awaited(spec: &JobSpec) -> usize {
     if dependencies.iter().any(|each| each.job_set.is_some()) {
         MAX_EDGES
     } else {
-        dependencies.len()
+        dependencies.len() + spec.inputs.len()
     }
 }
 
@@ -119,7 +119,11 @@ impl Expanded {
         let array = spec.array.take();
         // The dependencies of a job with an unknown queue have not been looked up.
         let awaited = match context.queue(spec.queue()) {
-            Some(_) => known_jobs.resolve(&spec.depends_on, &mut errors),
+            Some(_) => {
+                let mut awaited = known_jobs.resolve(&spec.depends_on, &mut errors);
+                known_jobs.resolve_inputs(&mut spec.inputs, &mut awaited, &mut errors);
+                awaited
+            }
             None => AwaitedJobs::new(),
         };
         let variables = match &array {

@@ -54,6 +54,12 @@ struct Prepared {
     expanded: Expanded,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Purpose {
+    Storing,
+    DryRun,
+}
+
 /// Where the jobs of a submission come from, which is stored with them.
 enum Source {
     Direct,
@@ -129,7 +135,7 @@ impl Jobs {
         idempotency: Option<Idempotency>,
         source: Source,
     ) -> Result<Submitted> {
-        let mut expanded = match self.prepare(caller, submission).await {
+        let mut expanded = match self.prepare(caller, submission, Purpose::Storing).await {
             Ok(prepared) => prepared.expanded,
             // A repeat gets the first answer, even if its queue has closed since.
             Err(error) => {
@@ -166,7 +172,12 @@ impl Jobs {
 
     /// Checks and expands a submission. Rights are checked before anything is looked up, reserved
     /// or rendered for its jobs.
-    async fn prepare(&self, caller: &Caller, submission: Submission) -> Result<Prepared> {
+    async fn prepare(
+        &self,
+        caller: &Caller,
+        submission: Submission,
+        purpose: Purpose,
+    ) -> Result<Prepared> {
         let mut context = SubmitContext::current(self, caller).await?;
         for spec in &submission.jobs {
             // An unknown queue is reported later, with the job's other errors.
@@ -185,6 +196,9 @@ impl Jobs {
         let known_jobs = self
             .look_up_references(caller, &mut context, &submission)
             .await?;
+        if purpose == Purpose::DryRun {
+            context.assume_snapshots(&submission.jobs);
+        }
         memory::compute(move || {
             let expanded = expand::expand(submission, &context, known_jobs)?;
             Ok(Prepared { context, expanded })
@@ -206,9 +220,9 @@ impl Jobs {
             .iter()
             .filter(|spec| context.queue(spec.queue()).is_some())
             .collect();
-        let has_references = specs
-            .iter()
-            .any(|spec| !spec.secrets.is_empty() || !spec.depends_on.is_empty());
+        let has_references = specs.iter().any(|spec| {
+            !spec.secrets.is_empty() || !spec.depends_on.is_empty() || spec.receives_files()
+        });
         if !has_references {
             return Ok(KnownJobs::default());
         }
@@ -216,6 +230,7 @@ impl Jobs {
         context
             .load_secrets(&mut connection, &caller.name, &specs)
             .await?;
+        context.load_snapshots(&mut connection, &specs).await?;
         KnownJobs::load(&mut connection, caller, &specs).await
     }
 }

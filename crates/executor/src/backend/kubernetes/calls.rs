@@ -128,7 +128,10 @@ impl Kubernetes {
         Err(classify(head.status, &body))
     }
 
-    async fn within_deadline<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+    pub(super) async fn within_deadline<T>(
+        &self,
+        call: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         let deadline = self.options.call_timeout;
         match tokio::time::timeout(deadline.0, call).await {
             Ok(answer) => answer,
@@ -145,7 +148,7 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// Describes a call that got no answer, with all of its causes.
-fn transport_error(error: kube::Error) -> Error {
+pub(super) fn transport_error(error: kube::Error) -> Error {
     let message = format!("{:#}", anyhow::Error::from(error));
     Error::Unavailable(without_command_output(&message))
 }

@@ -63,6 +63,7 @@ impl Discovery {
         ClusterInfo {
             kinds,
             broken_kinds,
+            agent: crate::transfer::program::info(),
             ..ClusterInfo::default()
         }
     }

@@ -7,6 +7,7 @@
 mod calls;
 mod credentials;
 mod discovery;
+mod exec;
 mod informer;
 mod kubeconfig;
 mod lean;
@@ -17,8 +18,12 @@ mod polls;
 mod proxy;
 mod warnings;
 
+use super::{Exec, ExecRequest};
+use crate::transfer::program;
+use regatta_render::agent::Place;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -51,6 +56,8 @@ use crate::cache::{Cache, uid_of};
 /// How many requests for logs may wait for their answer at once. The limit is high because a node
 /// that is gone answers nothing, and many pods may be on it.
 const PARALLEL_LOG_CALLS: usize = 256;
+/// Somebody may delete the agent's ConfigMaps, so they are made again after this long.
+const AGENT_TRUSTED_FOR: Duration = Duration::from_secs(60);
 
 pub struct Kubernetes {
     credentials: Credentials,
@@ -66,6 +73,8 @@ pub struct Kubernetes {
     discovery: Discovery,
     nodes: Nodes,
     freshness: Freshness,
+    /// When the agent was last put in each namespace.
+    agents: tokio::sync::Mutex<BTreeMap<String, Instant>>,
 }
 
 impl Kubernetes {
@@ -81,6 +90,7 @@ impl Kubernetes {
             discovery: Discovery::default(),
             nodes: Nodes::default(),
             freshness: Freshness::default(),
+            agents: Default::default(),
         }
     }
 
@@ -186,6 +196,22 @@ fn is_reserved(name: &str) -> bool {
 impl Backend for Kubernetes {
     async fn probe(&self) -> ClusterInfo {
         self.discover().await
+    }
+
+    async fn install_agent(&self, namespace: &str) -> Result<()> {
+        let mut agents = self.agents.lock().await;
+        if agents
+            .get(namespace)
+            .is_none_or(|time| time.elapsed() >= AGENT_TRUSTED_FOR)
+        {
+            program::install(self, namespace).await?;
+            agents.insert(namespace.to_owned(), Instant::now());
+        }
+        Ok(())
+    }
+
+    async fn reach_agent(&self, request: &ExecRequest<'_>) -> Result<Exec> {
+        self.exec(request, Place::Pod.service_command()).await
     }
 
     async fn watch_nodes(&self) {

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::ensure;
 use regatta_render::Json;
+use regatta_render::agent::LOCAL_PROGRAM_VARIABLE;
 use serde_json::Value;
 
 use super::jobs::COMPLETION_INDEX;
@@ -24,6 +25,11 @@ pub fn variables(
 ) -> anyhow::Result<Variables> {
     let mut variables = Variables::new();
     variables.insert(ROOT_VARIABLE.to_owned(), root.display().to_string());
+    let program = std::env::current_exe()?;
+    variables.insert(
+        LOCAL_PROGRAM_VARIABLE.to_owned(),
+        program.display().to_string(),
+    );
     if let Some(index) = pod["metadata"]["annotations"][COMPLETION_INDEX].as_str() {
         variables.insert("JOB_COMPLETION_INDEX".to_owned(), index.to_owned());
     }

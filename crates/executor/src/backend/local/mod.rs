@@ -21,7 +21,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
-use regatta_model::cluster::ClusterInfo;
+use regatta_model::cluster::{AgentInfo, ClusterInfo};
 use regatta_model::job::run::ObjectRef;
 use regatta_render::kinds::{POD, job};
 use regatta_render::{Json, Kind};
@@ -30,7 +30,9 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 use tokio_util::task::TaskTracker;
 
-use super::{Backend, CreateOptions, Error, LogRequest, Propagation, Result, Warning};
+use super::{
+    Backend, CreateOptions, Error, Exec, ExecRequest, LogRequest, Propagation, Result, Warning,
+};
 use crate::cache::{Cache, uid_of};
 
 /// How long programs get to exit when the server stops.
@@ -86,6 +88,7 @@ impl Backend for Local {
     async fn probe(&self) -> ClusterInfo {
         ClusterInfo {
             local: true,
+            agent: Some(AgentInfo::default()),
             ..ClusterInfo::default()
         }
     }
@@ -154,6 +157,19 @@ impl Backend for Local {
             return Err(Error::NotFound("the pod is gone".to_owned()));
         };
         output::read(&self.pod_folder(&pod), request).await
+    }
+
+    async fn reach_agent(&self, request: &ExecRequest<'_>) -> Result<Exec> {
+        let Some(pod) = self.registry.get(POD.name, request.pod) else {
+            return Err(Error::NotFound("the pod is gone".to_owned()));
+        };
+        sandbox::reach_agent(
+            &self.registry,
+            &self.pod_folder(&pod),
+            &pod,
+            request.container,
+        )
+        .map_err(|error| Error::Unavailable(format!("{error:#}")))
     }
 
     fn replaces_pods(&self) -> bool {

@@ -4,14 +4,17 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
+use regatta_render::agent::{LOCAL_TERMINATION_LOG, Place};
 use regatta_render::{Json, WORK_FOLDER};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::registry::Registry;
 use super::{environment, mounts};
+use crate::backend::Exec;
 
 /// Writes a container's files into its pod's folder, and returns the command that runs it.
 pub fn prepare(
@@ -47,6 +50,34 @@ pub fn prepare(
         .env("PWD", &working_dir)
         .current_dir(working_dir);
     Ok(command)
+}
+
+/// Starts the agent's service with the folders and variables of a container.
+pub fn reach_agent(
+    registry: &Registry,
+    pod_folder: &Path,
+    pod: &Value,
+    name: &str,
+) -> anyhow::Result<Exec> {
+    let mut containers = pod.at("/spec/containers").items().iter();
+    let container = containers.find(|container| container["name"] == name);
+    let mut service = container.context("the pod has no such container")?.clone();
+    service.merge(&json!({"command": Place::Local.service_command(), "args": null}));
+    let mut process = prepare(registry, pod_folder, pod, &service)?
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()?;
+    Ok(Exec {
+        input: Box::new(process.stdin.take().context("the agent has no input")?),
+        output: Box::new(process.stdout.take().context("the agent has no output")?),
+        process: Box::new(process),
+    })
+}
+
+/// Returns what a container has said of its own end, if anything.
+pub fn termination_message(pod_folder: &Path) -> Option<String> {
+    fs::read_to_string(pod_folder.join("root").join(LOCAL_TERMINATION_LOG)).ok()
 }
 
 /// Chooses the container's working directory below `root`, unless only this machine has a folder

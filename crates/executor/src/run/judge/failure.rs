@@ -221,7 +221,9 @@ fn of_container(pod: &PodView, container: &Container, evidence: &Evidence<'_>) -
         .kill
         .as_ref()
         .filter(|kill| kill.container == container.name);
+    let message = container.message.as_deref().unwrap_or_default();
     let code = match failure.reason.as_str() {
+        _ if message.starts_with(regatta_agent::CANNOT_START) => ReasonCode::StartError,
         "OOMKilled" => ReasonCode::OutOfMemory,
         _ if kill.is_some() => ReasonCode::Killed,
         "StartError" | "ContainerCannotRun" => ReasonCode::StartError,

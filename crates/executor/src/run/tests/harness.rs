@@ -25,6 +25,7 @@ use crate::options::Options;
 use crate::reporter::Reporter;
 use crate::run::phases::drive;
 use crate::run::{Orders, Submitter, TermContext};
+use crate::transfer::TransferContext;
 
 /// This many seconds are longer than every default grace.
 pub const AN_HOUR: u64 = 3600;
@@ -111,6 +112,12 @@ impl Harness {
             reporter,
             submitter: Submitter::new(1),
             logs: Arc::new(logs),
+            transfers: Arc::new(TransferContext::new(
+                server.clone(),
+                cluster.clone(),
+                Options::default(),
+                Fence(1),
+            )),
             info: watch::Sender::new(ClusterInfo::default()).subscribe(),
             latest_settings: RwLock::default(),
         });

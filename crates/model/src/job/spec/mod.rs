@@ -5,6 +5,7 @@
 
 mod parts;
 mod related_jobs;
+mod results;
 mod retry;
 mod scalars;
 mod validate;
@@ -13,6 +14,7 @@ use std::collections::BTreeMap;
 
 pub use parts::{Elastic, Helper, Mount, OperatorUse, Port, Role, Topology};
 pub use related_jobs::{Array, ArrayPlace, Condition, Dependency};
+pub use results::{Input, OutputPattern, Outputs};
 pub use retry::Retry;
 pub use scalars::{Command, File, Priority};
 use serde::{Deserialize, Serialize};
@@ -114,6 +116,19 @@ pub struct JobSpec {
     /// Small files by path. A relative path is in the working directory.
     #[serde(skip_serializing_if = "is_default")]
     pub files: BTreeMap<String, File>,
+    /// The id of a snapshot from `/snapshots`. The job starts in a writable copy of that folder.
+    #[serde(skip_serializing_if = "is_default")]
+    pub code: Option<String>,
+    /// Other jobs' outputs to put in the working directory. The job waits for those jobs to succeed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inputs: Vec<Input>,
+    /// Files and folders to keep, as patterns below the working directory. `true` keeps only
+    /// `$REGATTA_OUTPUT_DIR`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: Outputs,
+    /// Gives `$REGATTA_CHECKPOINT_DIR`, whose files carry over to the job's next run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checkpoints: bool,
     /// Registered volumes to mount.
     #[serde(skip_serializing_if = "is_default")]
     pub volumes: Vec<Mount>,

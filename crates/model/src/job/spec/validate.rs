@@ -23,7 +23,7 @@ const MAX_ANNOTATION_BYTES: usize = 64 << 10;
 /// No container starts with less memory than this, so a smaller amount probably lacks its unit.
 const LEAST_MEMORY: u64 = 4 << 20;
 pub const MAX_REPLICAS: u32 = 10_000;
-/// The most roles, ports, volumes, init containers, sidecars, ConfigMaps or Services of one job.
+/// The most roles, ports, volumes, init containers, sidecars, attachments, inputs or outputs of one job.
 pub const MAX_PARTS: usize = 32;
 const MAX_SECRETS: usize = 15;
 /// The most characters in the name of a job or of a job set.
@@ -51,6 +51,7 @@ impl JobSpec {
         check_resources(&self.resources, &mut errors);
         self.check_metadata(&mut errors);
         self.check_files(&mut errors);
+        self.check_moved_files(&mut errors);
         self.check_secrets(&mut errors);
         errors
     }
@@ -66,6 +67,8 @@ impl JobSpec {
             ("sidecars", self.sidecars.len()),
             ("configMaps", self.config_maps.len()),
             ("services", self.services.len()),
+            ("inputs", self.inputs.len()),
+            ("outputs", self.outputs.patterns().len()),
         ] {
             if count > MAX_PARTS {
                 errors.add(field, format!("a job can have {MAX_PARTS}; remove some"));

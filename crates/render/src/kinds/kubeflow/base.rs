@@ -374,6 +374,10 @@ impl Runtime for Kubeflow {
         names
     }
 
+    fn takes_agent(&self) -> bool {
+        true
+    }
+
     fn pod_selector(&self, name: &str) -> String {
         format!(
             "training.kubeflow.org/job-name={name},training.kubeflow.org/operator-name={}",

@@ -1,0 +1,14 @@
+//! The root of the static program, which `build.rs` compiles from the library's modules.
+
+mod command_line;
+mod folders;
+mod service;
+mod state;
+mod supervisor;
+mod system;
+mod wire;
+mod writers;
+
+fn main() -> std::process::ExitCode {
+    command_line::main(std::env::args_os().skip(1).collect())
+}

@@ -1,0 +1,189 @@
+//! Answers the executor's requests.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Metadata, OpenOptions};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::folders::{self, about};
+use crate::state::{Mark, State};
+use crate::wire::{self, Folder, Listed, Piece, Reply, Request, Stage};
+use crate::writers::Writers;
+
+const TICK: Duration = Duration::from_millis(50);
+/// File times are only as fine as the kernel's timer, which ticks at least this often.
+const FILE_TIME_STEP: Duration = Duration::from_millis(11);
+const READ_BYTES: usize = 256 << 10;
+
+pub struct Service<W: Write> {
+    state: State,
+    replies: BufWriter<W>,
+}
+
+impl<W: Write> Service<W> {
+    pub fn new(state: State, replies: W) -> Self {
+        Self {
+            state,
+            replies: BufWriter::new(replies),
+        }
+    }
+
+    /// Serves until the requests end. After a failure it only drains them, so that a sender who is
+    /// not yet listening is not left blocked.
+    pub fn serve(mut self, mut requests: impl Read) -> io::Result<()> {
+        while let Some(frame) = wire::read_frame(&mut requests)? {
+            let result = Request::decode(&frame).and_then(|request| self.answer(request));
+            if let Err(error) = result {
+                self.reply(&Reply::Failed(error.to_string()))?;
+                self.replies.flush()?;
+                io::copy(&mut requests, &mut io::sink())?;
+            }
+            self.replies.flush()?;
+        }
+        Ok(())
+    }
+
+    fn reply(&mut self, reply: &Reply) -> io::Result<()> {
+        self.replies.write_all(&reply.encode())
+    }
+
+    fn answer(&mut self, request: Request) -> io::Result<()> {
+        match request {
+            Request::AwaitEnd { seconds } => {
+                let deadline = Instant::now() + Duration::from_secs(seconds);
+                while self.state.stage() != Stage::Ended && Instant::now() < deadline {
+                    thread::sleep(TICK);
+                }
+            }
+            Request::Write(piece) => {
+                return self
+                    .write(&piece)
+                    .map_err(|error| about(piece.path.as_ref(), error));
+            }
+            Request::Link { path, target } => {
+                return self
+                    .link(&path, &target)
+                    .map_err(|error| about(path.as_ref(), error));
+            }
+            Request::Start if self.state.has(Mark::Ready) => {}
+            Request::Start => {
+                // What has been written so far must be older than the mark.
+                if self.state.has(Mark::Receiving) {
+                    thread::sleep(FILE_TIME_STEP);
+                }
+                self.state.set(Mark::Ready, "")?;
+            }
+            Request::List { folder, below } => self.list(folder, &below)?,
+            Request::Read { folder, path } => self.read(folder, &path)?,
+            Request::Release { trouble } => self.state.set(Mark::Released, &trouble)?,
+        }
+        self.reply(&Reply::Done(self.state.stage()))
+    }
+
+    /// A replaced executor may still be sending, and must not overwrite what the program has made.
+    fn begin_receiving(&self) -> io::Result<()> {
+        match self.state.stage() {
+            Stage::Waiting => self.state.set(Mark::Receiving, ""),
+            Stage::Receiving => Ok(()),
+            Stage::Running | Stage::Ended => Err(io::Error::other("the program has started")),
+        }
+    }
+
+    fn write(&self, piece: &Piece) -> io::Result<()> {
+        self.begin_receiving()?;
+        let path = folders::make_way(&folders::root(piece.folder)?, &piece.path)?;
+        let mode = if piece.is_executable { 0o777 } else { 0o666 };
+        let file = OpenOptions::new()
+            .write(true)
+            .create(true)
+            .truncate(piece.offset == 0)
+            .mode(mode)
+            .open(path)?;
+        file.write_all_at(&piece.bytes, piece.offset)
+    }
+
+    fn link(&self, path: &str, target: &str) -> io::Result<()> {
+        self.begin_receiving()?;
+        let root = folders::root(Folder::Work)?;
+        if fs::read_link(root.join(path)).is_ok_and(|existing| existing == Path::new(target)) {
+            return Ok(());
+        }
+        symlink(target, folders::make_way(&root, path)?)
+    }
+
+    fn list(&mut self, folder: Folder, below: &str) -> io::Result<()> {
+        let root = folders::root(folder)?.canonicalize()?;
+        let circumstances = self.circumstances();
+        folders::walk(&root.join(below), &mut |path, metadata| {
+            let listed = circumstances.describe(&root, path, metadata)?;
+            self.reply(&Reply::File(listed))
+        })
+    }
+
+    /// Sends a file's bytes, and then its description as it is afterwards. A file that is gone has
+    /// neither.
+    fn read(&mut self, folder: Folder, path: &str) -> io::Result<()> {
+        let root = folders::root(folder)?;
+        let path = root.join(path);
+        let file = match File::open(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            other => other.map_err(|error| about(&path, error))?,
+        };
+        // A file that grows faster than it is read would otherwise never end.
+        let mut rest = (&file).take(file.metadata()?.len());
+        loop {
+            let mut bytes = Vec::with_capacity(READ_BYTES);
+            (&mut rest)
+                .take(READ_BYTES as u64)
+                .read_to_end(&mut bytes)?;
+            if bytes.is_empty() {
+                break;
+            }
+            self.reply(&Reply::Bytes(bytes))?;
+        }
+        let listed = Circumstances::default().describe(&root, &path, &file.metadata()?)?;
+        self.reply(&Reply::File(listed))
+    }
+
+    fn circumstances(&self) -> Circumstances {
+        let mut half_written = Writers::now().into_files();
+        let at_end = self.state.read(Mark::Ended).unwrap_or_default();
+        half_written.extend(at_end.lines().map(PathBuf::from));
+        let ready = fs::metadata(self.state.path(Mark::Ready));
+        Circumstances {
+            half_written,
+            ready_at: ready.map_or(0, |mark| nanoseconds(mark.mtime(), mark.mtime_nsec())),
+        }
+    }
+}
+
+/// What is known of files beside their own metadata.
+#[derive(Default)]
+struct Circumstances {
+    half_written: HashSet<PathBuf>,
+    ready_at: u64,
+}
+
+impl Circumstances {
+    fn describe(&self, root: &Path, path: &Path, metadata: &Metadata) -> io::Result<Listed> {
+        let relative = path.strip_prefix(root).map_err(io::Error::other)?.to_str();
+        let not_text = || about(path, io::Error::other("the name is not UTF-8"));
+        // Unlike the time of modification, no program can set this one back.
+        let changed_at = nanoseconds(metadata.ctime(), metadata.ctime_nsec());
+        Ok(Listed {
+            path: relative.ok_or_else(not_text)?.to_owned(),
+            size: metadata.len(),
+            changed_at,
+            is_executable: metadata.mode() & 0o100 != 0,
+            is_programs: changed_at >= self.ready_at,
+            may_be_half_written: self.half_written.contains(path),
+        })
+    }
+}
+
+fn nanoseconds(seconds: i64, fraction: i64) -> u64 {
+    (seconds * 1_000_000_000 + fraction) as u64
+}

@@ -1,0 +1,74 @@
+//! The files through which the supervisor and the service tell each other how far the run is.
+//!
+//! They are in a volume, so they outlast a restart of the container.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::wire::Stage;
+
+#[derive(Clone, Copy)]
+pub enum Mark {
+    /// Some of the job's files have been written.
+    Receiving,
+    /// All of them are in place. Whatever changes after this mark's time is the program's work.
+    Ready,
+    /// The program has ended. The mark lists the files that it left half written.
+    Ended,
+    /// The container may end. The mark says what went wrong, if anything did.
+    Released,
+}
+
+pub struct State {
+    folder: PathBuf,
+}
+
+impl State {
+    pub fn at(folder: impl AsRef<Path>) -> Self {
+        Self {
+            folder: folder.as_ref().to_owned(),
+        }
+    }
+
+    pub fn path(&self, mark: Mark) -> PathBuf {
+        self.folder.join(match mark {
+            Mark::Receiving => "receiving",
+            Mark::Ready => "ready",
+            Mark::Ended => "ended",
+            Mark::Released => "released",
+        })
+    }
+
+    pub fn has(&self, mark: Mark) -> bool {
+        self.path(mark).exists()
+    }
+
+    pub fn read(&self, mark: Mark) -> Option<String> {
+        fs::read_to_string(self.path(mark)).ok()
+    }
+
+    /// Sets a mark, which appears with all of its text at once.
+    pub fn set(&self, mark: Mark, text: &str) -> io::Result<()> {
+        fs::create_dir_all(&self.folder)?;
+        let draft = self.path(mark).with_extension("draft");
+        fs::write(&draft, text)?;
+        fs::rename(draft, self.path(mark))
+    }
+
+    pub fn clear(&self, mark: Mark) {
+        let _ = fs::remove_file(self.path(mark));
+    }
+
+    pub fn stage(&self) -> Stage {
+        if self.has(Mark::Ended) {
+            Stage::Ended
+        } else if self.has(Mark::Ready) {
+            Stage::Running
+        } else if self.has(Mark::Receiving) {
+            Stage::Receiving
+        } else {
+            Stage::Waiting
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! The few system calls that Rust's standard library lacks.
+
+use std::ffi::c_int;
+use std::io::{self, Read};
+use std::os::fd::IntoRawFd;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::atomic::{AtomicI32, Ordering};
+
+pub const SIGKILL: c_int = 9;
+pub const SIGTERM: c_int = 15;
+/// These are SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH, SIGUSR1 and SIGUSR2.
+#[cfg(target_os = "linux")]
+const FORWARDED: [c_int; 7] = [1, 2, 3, SIGTERM, 28, 10, 12];
+#[cfg(not(target_os = "linux"))]
+const FORWARDED: [c_int; 7] = [1, 2, 3, SIGTERM, 28, 30, 31];
+
+// SAFETY: these are the C library's own declarations. Those marked as safe take only numbers.
+unsafe extern "C" {
+    safe fn kill(process: c_int, signal: c_int) -> c_int;
+    fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
+    fn waitpid(process: c_int, status: *mut c_int, options: c_int) -> c_int;
+    fn write(file: c_int, bytes: *const u8, length: usize) -> isize;
+    #[cfg(target_os = "linux")]
+    fn prctl(option: c_int, ...) -> c_int;
+}
+
+/// The end of a pipe into which the handler writes each signal's number.
+static SIGNAL_PIPE: AtomicI32 = AtomicI32::new(-1);
+
+extern "C" fn note_signal(number: c_int) {
+    let byte = number as u8;
+    // SAFETY: `write` may be called in a handler, and the byte outlives the call.
+    unsafe { write(SIGNAL_PIPE.load(Ordering::Relaxed), &byte, 1) };
+}
+
+/// Catches the signals that a program can be sent, and returns them as they come.
+pub fn catch_signals() -> io::Result<impl Iterator<Item = c_int>> {
+    let (reader, writer) = io::pipe()?;
+    SIGNAL_PIPE.store(writer.into_raw_fd(), Ordering::Relaxed);
+    for number in FORWARDED {
+        // SAFETY: the handler does nothing that is forbidden in one.
+        unsafe { signal(number, note_signal) };
+    }
+    Ok(io::BufReader::new(reader)
+        .bytes()
+        .flatten()
+        .map(c_int::from))
+}
+
+pub fn send(process: u32, number: c_int) {
+    kill(process as c_int, number);
+}
+
+/// Has this process inherit the program's orphans, even where it is not process 1.
+pub fn adopt_orphans() {
+    #[cfg(target_os = "linux")]
+    {
+        const PR_SET_CHILD_SUBREAPER: c_int = 36;
+        // SAFETY: this option takes one number.
+        unsafe { prctl(PR_SET_CHILD_SUBREAPER, 1_usize) };
+    }
+}
+
+pub struct Reaped {
+    pub process: u32,
+    pub status: ExitStatus,
+}
+
+/// Waits for any child to end. It returns `None` once there is no child left.
+pub fn reap() -> Option<Reaped> {
+    loop {
+        let mut status = 0;
+        // SAFETY: the status outlives the call.
+        let process = unsafe { waitpid(-1, &mut status, 0) };
+        if let Ok(process) = u32::try_from(process) {
+            let status = ExitStatus::from_raw(status);
+            return Some(Reaped { process, status });
+        }
+        if io::Error::last_os_error().kind() != io::ErrorKind::Interrupted {
+            return None;
+        }
+    }
+}
