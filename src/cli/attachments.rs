@@ -10,6 +10,9 @@ use anyhow::{Context, anyhow, ensure};
 use ignore::{DirEntry, WalkBuilder};
 use regatta_model::job::spec::File;
 
+use super::git;
+use super::output::note;
+
 /// These limits are well past what a server takes. They serve to refuse a data set before it is
 /// read.
 const MOST_BYTES: u64 = 4 << 20;
@@ -79,6 +82,7 @@ impl Attachments {
             .standard_filters(false)
             .filter_entry(is_wanted)
             .build();
+        let ignored = git::ignored(folder);
         for entry in walk {
             let entry = entry.map_err(|error| walk_error(folder, &error))?;
             let is_folder = entry.file_type().is_some_and(|kind| kind.is_dir());
@@ -86,6 +90,12 @@ impl Attachments {
                 continue;
             }
             let below_folder = entry.path().strip_prefix(folder)?.to_string_lossy();
+            if ignored.contains(&*below_folder) {
+                note(format!(
+                    "warning: sending {}, which git ignores; --code leaves such files out",
+                    entry.path().display()
+                ));
+            }
             if destination.is_empty() {
                 self.add(entry.path(), &below_folder)?;
             } else {

@@ -49,6 +49,9 @@ pub struct JobFlags {
     /// Send a folder of code, in which the job starts
     #[arg(long, value_name = "FOLDER")]
     code: Option<String>,
+    /// A shell script to run before the command, in each pod
+    #[arg(long, value_name = "SCRIPT")]
+    setup: Option<String>,
     /// Keep these files and folders of the working directory
     #[arg(long, value_name = "PATTERN")]
     outputs: Vec<String>,
@@ -144,6 +147,7 @@ impl JobFlags {
             "volumes": volumes,
             "ports": ports,
             "code": self.code,
+        "setup": self.setup,
         "inputs": inputs,
         "outputs": self.outputs,
         "checkpoints": self.checkpoints.then_some(true),

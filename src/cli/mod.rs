@@ -10,6 +10,7 @@ mod code;
 mod commands;
 mod fetching;
 mod follow;
+mod git;
 mod hashing;
 mod input;
 mod job_fields;

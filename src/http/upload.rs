@@ -1,5 +1,6 @@
 //! Reads the bytes of a request's body, within limits of size, time and memory.
 
+use std::io::{self, Read};
 use std::time::Duration;
 
 use axum::body::BodyDataStream;
@@ -8,6 +9,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use bytes::Bytes;
 use futures::StreamExt;
 use tokio::time::{Instant, timeout_at};
+use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::problem::{ApiError, ApiResult};
 use crate::app::shared::memory;
@@ -49,6 +51,22 @@ pub async fn read_body(request: Request, limit: usize) -> ApiResult<Vec<u8>> {
         bytes.extend_from_slice(&chunk);
     }
     Ok(bytes)
+}
+
+/// Gives a body to code that blocks as it reads, under the same limits of size and time.
+pub fn blocking_reader(request: Request, limit: usize) -> impl Read + Send + 'static {
+    let upload = Upload {
+        chunks: request.into_body().into_data_stream(),
+        limit,
+        received: 0,
+        started: Instant::now(),
+    };
+    let chunks = futures::stream::try_unfold(upload, |mut upload| async {
+        let cut_off = |_| io::Error::other("it was too large, came too slowly or broke off");
+        let chunk = upload.next_chunk().await.map_err(cut_off)?;
+        io::Result::Ok(chunk.map(|chunk| (chunk, upload)))
+    });
+    SyncIoBridge::new(StreamReader::new(chunks.boxed()))
 }
 
 fn content_length(headers: &HeaderMap) -> Option<usize> {

@@ -15,6 +15,7 @@
 //! - A reference is checked and added under a lock that keeps [`orphans`] away. So a stored file
 //!   never lacks a blob.
 
+mod archives;
 mod content;
 mod objects;
 mod orphans;

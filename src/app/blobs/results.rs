@@ -15,8 +15,8 @@ use super::Blobs;
 use super::content::{claim, digests_of};
 use crate::app::jobs::access::check_may_read;
 use crate::app::{Error, Result};
-use crate::db::Transaction;
 use crate::db::blobs::results::{self, Filter};
+use crate::db::{Transaction, blobs};
 
 /// The bytes of a file, from some offset on.
 pub struct Content {
@@ -84,7 +84,7 @@ impl Blobs {
     }
 
     /// Returns what a task's pod gets before its program starts.
-    pub async fn provisions(&self, task: &TaskRef) -> Result<Provisions> {
+    pub async fn provisions(&self, task: &TaskRef, owner: &str) -> Result<Provisions> {
         let job = &task.run.job;
         let mut work = self.tree_of(job).await?.unwrap_or_default();
         let spec = results::moved_files(&mut *self.db.logs.acquire().await?, job)
@@ -105,10 +105,22 @@ impl Blobs {
         work.links
             .retain(|link| !spec.files.contains_key(&link.path));
         work.validate()?;
-        Ok(Provisions {
-            work,
-            checkpoints: self.checkpoints_for(task).await?,
-        })
+        let mut checkpoints = self.checkpoints_for(task).await?;
+        if let Some(earlier) = &spec.resume_from
+            && checkpoints.is_empty()
+        {
+            let mut tx = self.db.logs.begin().await?;
+            blobs::keep_from_collector(&mut tx, owner).await?;
+            results::copy_checkpoints(&mut tx, earlier, job, owner).await?;
+            tx.commit().await?;
+            checkpoints = self.checkpoints_for(task).await?;
+            if checkpoints.is_empty() {
+                return Err(Error::NotFound(format!(
+                    "you have no job {earlier} with checkpoints to resume from"
+                )));
+            }
+        }
+        Ok(Provisions { work, checkpoints })
     }
 
     async fn files_of_input(&self, input: &Input) -> Result<Vec<StoredFile>> {

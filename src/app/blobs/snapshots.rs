@@ -45,12 +45,16 @@ impl Blobs {
     /// Stores a snapshot, or says which blobs the caller has to upload first.
     pub async fn create_snapshot(&self, caller: &Caller, tree: Tree) -> Result<SnapshotAnswer> {
         authorize(caller, Action::Submit, Resource::Storage)?;
-        check_size(&tree, &self.snapshot_limits())?;
+        let limits = self.snapshot_limits();
+        let count = (tree.files.len() + tree.links.len()) as u64;
+        if count > limits.files || tree.bytes() > limits.bytes {
+            return Err(too_large(&limits));
+        }
         let owner = caller.name.clone();
         let packed = memory::compute(move || pack(tree, &owner)).await??;
 
         let mut tx = self.db.logs.begin_keyed().await?;
-        let is_known = !snapshots::touch(&mut tx, &[packed.id.as_str()], None)
+        let is_known = !snapshots::touch(&mut tx, &[packed.id.as_str()], Some(&caller.name))
             .await?
             .is_empty();
         if !is_known {
@@ -149,17 +153,13 @@ fn tar_header(path: &str, size: u64, mode: u32, target: Option<&str>) -> Result<
     Ok(std::mem::take(builder.get_mut()).into())
 }
 
-fn check_size(tree: &Tree, limits: &SnapshotLimits) -> Result<()> {
-    let count = (tree.files.len() + tree.links.len()) as u64;
-    if count > limits.files || tree.bytes() > limits.bytes {
-        let message = format!(
-            "code may have {} files and {} in all; put large data on a volume",
-            limits.files,
-            Quantity::from_units(limits.bytes)
-        );
-        return Err(Error::invalid("files", message));
-    }
-    Ok(())
+pub(super) fn too_large(limits: &SnapshotLimits) -> Error {
+    let message = format!(
+        "code may have {} files and {} in all; put large data on a volume",
+        limits.files,
+        Quantity::from_units(limits.bytes)
+    );
+    Error::invalid("files", message)
 }
 
 /// The id depends on the owner too, so that each user's snapshot of one folder is their own.

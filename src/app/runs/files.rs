@@ -37,8 +37,8 @@ impl ClusterControl {
 #[async_trait]
 impl FileStore for ClusterControl {
     async fn provisions(&self, task: &TaskRef) -> Answer<Provisions> {
-        self.owner_of_live(task).await?;
-        Ok(self.runs.blobs.provisions(task).await?)
+        let owner = self.owner_of_live(task).await?;
+        Ok(self.runs.blobs.provisions(task, &owner).await?)
     }
 
     async fn read_blobs(&self, task: &TaskRef, digests: &[Digest]) -> Answer<Vec<Bytes>> {

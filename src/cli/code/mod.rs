@@ -1,6 +1,5 @@
 //! Sends a folder of code to the server as a snapshot.
 
-mod git;
 mod selection;
 mod sizes;
 
@@ -18,6 +17,7 @@ use regatta_model::storage::{Digest, SnapshotAnswer, SnapshotLimits, StoredFile,
 use reqwest::Method;
 use serde_json::Value;
 
+use super::git;
 use super::hashing::digests_of;
 use super::output::note;
 use super::progress::byte_bar;

@@ -10,7 +10,7 @@ use anyhow::Context;
 use ignore::WalkBuilder;
 use regatta_model::storage::{Link, StoredFile};
 
-use super::git;
+use crate::cli::git;
 
 const IGNORE_FILE: &str = ".regattaignore";
 /// A private key in PEM or OpenSSH's form says so within this many bytes.

@@ -62,6 +62,9 @@ pub struct Rerun {
     /// Show the new job's output, and exit with its exit code
     #[arg(short, long)]
     follow: bool,
+    /// Start from the old job's checkpoints
+    #[arg(long)]
+    resume: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -71,6 +74,9 @@ pub struct Rerun {
 impl Rerun {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         let mut changes = self.fields.to_json()?;
+        if self.resume {
+            changes["resumeFrom"] = self.id.as_str().into();
+        }
         code::send_all(client, std::slice::from_mut(&mut changes), Sending::Real).await?;
         let request = client.post(&["jobs", &self.id, "rerun"]).json(&changes);
         let job: Value = client.fetch(request).await?;

@@ -98,7 +98,8 @@ pub async fn pin_run(tx: &mut Transaction, run: &RunId, cluster: &str) -> Result
 pub async fn moved_files(connection: &mut Connection, job: &str) -> Result<Option<JobSpec>> {
     let spec = sqlx::query_scalar!(
         r#"SELECT jsonb_strip_nulls(jsonb_build_object(
-                      'inputs', spec -> 'inputs', 'outputs', spec -> 'outputs', 'files', spec -> 'files'
+                      'inputs', spec -> 'inputs', 'outputs', spec -> 'outputs', 'files', spec -> 'files',
+                      'resumeFrom', spec -> 'resumeFrom'
                   )) AS "spec!: Json<JobSpec>"
            FROM job_specs WHERE job_id = $1"#,
         job
@@ -106,6 +107,28 @@ pub async fn moved_files(connection: &mut Connection, job: &str) -> Result<Optio
     .fetch_optional(connection)
     .await?;
     Ok(spec.map(|spec| spec.0))
+}
+
+/// Gives a job the checkpoints of another job of the same owner, as those of a run 0.
+pub async fn copy_checkpoints(
+    tx: &mut Transaction,
+    from: &str,
+    to: &str,
+    owner: &str,
+) -> Result<()> {
+    sqlx::query!(
+        "INSERT INTO results (job_id, kind, path, task, owner, attempt, size, executable, blobs, changed_at, stored_at)
+         SELECT $2, kind, path, task, owner, 0, size, executable, blobs, changed_at, stored_at
+         FROM results WHERE job_id = $1 AND kind = 'checkpoint' AND owner = $3
+         ORDER BY path, task
+         ON CONFLICT DO NOTHING",
+        from,
+        to,
+        owner
+    )
+    .execute(&mut **tx)
+    .await?;
+    Ok(())
 }
 
 pub struct Totals {

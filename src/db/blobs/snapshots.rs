@@ -31,7 +31,7 @@ pub async fn insert(
 ) -> Result<()> {
     sqlx::query!(
         "INSERT INTO snapshots (id, owner, tree, blobs) VALUES ($1, $2, $3, $4::text[])
-         ON CONFLICT (id) DO UPDATE SET used_at = now()",
+         ON CONFLICT (id) DO UPDATE SET used_at = now(), owner = excluded.owner",
         id.as_str(),
         owner,
         tree,

@@ -24,7 +24,7 @@ use crate::app::{App, Error};
 use crate::http::extract::Name;
 use crate::http::problem::{ApiError, ApiResult};
 use crate::http::query::Query;
-use crate::http::upload::{BATCH_LIMIT, read_body};
+use crate::http::upload::{BATCH_LIMIT, blocking_reader, read_body};
 use crate::http::{ApiState, response};
 
 /// A parsed tree, with its copy for storing, takes this many times the memory of its JSON.
@@ -33,6 +33,7 @@ const TREE_MEMORY_FACTOR: usize = 4;
 pub fn routes() -> OpenApiRouter<ApiState> {
     OpenApiRouter::new()
         .routes(routes!(create_snapshot))
+        .routes(routes!(upload_archive))
         .routes(routes!(get_snapshot_limits))
         .routes(routes!(upload_blobs))
         .routes(routes!(get_code))
@@ -65,6 +66,29 @@ async fn create_snapshot(
     let parsed = memory::compute(move || serde_json::from_slice::<Tree>(&body)).await?;
     let tree = parsed.map_err(|error| ApiError::malformed(error.to_string()))?;
     response::json(app.blobs.create_snapshot(&caller, tree).await?).await
+}
+
+/// Take a snapshot from a .tar.gz
+#[utoipa::path(
+    post,
+    path = "/snapshots/archive",
+    tag = "files",
+    request_body(content = inline(Binary), content_type = "application/octet-stream"),
+    responses((status = 200, body = SnapshotAnswer))
+)]
+async fn upload_archive(
+    State(app): State<Arc<App>>,
+    caller: Caller,
+    request: Request,
+) -> ApiResult<Json<SnapshotAnswer>> {
+    // The margin is for the headers of files that do not compress.
+    let limit = app.blobs.snapshot_limits().bytes as usize + BATCH_LIMIT;
+    let archive = blocking_reader(request, limit);
+    Ok(Json(
+        app.blobs
+            .create_snapshot_from_archive(&caller, archive)
+            .await?,
+    ))
 }
 
 /// Show how large a snapshot may be

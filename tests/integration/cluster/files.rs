@@ -202,3 +202,20 @@ async fn transfers_through_a_remote_executor_go_on_after_it_is_killed_in_the_mid
     project.ok(&server, &["download", &id]).await;
     project.shell("(echo shifted; cat data) | cmp - out");
 }
+
+#[tokio::test]
+async fn the_folders_that_are_made_for_files_are_open_to_the_containers_user() {
+    let namespace = Namespace::create().await;
+    let server = namespace.server(json!({})).await;
+    let fields = json!({
+        "files": {"lib/net/a.py": "sent"},
+        "podTemplate": {"spec": {"securityContext": {"runAsUser": 1234}}},
+    });
+    let id = server
+        .run(with(
+            job("mkdir lib/cache lib/net/cache; cat lib/net/a.py"),
+            fields,
+        ))
+        .await;
+    assert_eq!(server.log(&id, "").await, "sent");
+}

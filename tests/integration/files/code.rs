@@ -248,3 +248,97 @@ async fn an_account_that_is_made_again_holds_nothing_of_the_old_one() {
         json!([blob])
     );
 }
+
+#[tokio::test]
+async fn an_archive_from_tar_is_a_snapshot_unless_it_is_damaged_or_points_outside() {
+    let server = Server::local().await;
+    let project = Project::with(&[("src/pkg/a", "one\n"), ("elsewhere", "")]);
+    project.write("src/large", noise(2 << 20));
+    let post = async |script: &str| {
+        project.shell(script);
+        server
+            .post_raw(
+                "/snapshots/archive",
+                std::fs::read(project.path("code.tgz")).unwrap(),
+            )
+            .await
+    };
+    let answer = post("cd src; ln pkg/a hard; ln -s pkg/a soft; tar czf ../code.tgz .")
+        .await
+        .expect(200);
+    let id = server
+        .run(with(
+            job("cat hard soft; cksum < large"),
+            json!({"code": answer["id"]}),
+        ))
+        .await;
+    assert_eq!(
+        server.log(&id, "").await,
+        project.shell("cd src; cat hard soft; cksum < large")
+    );
+
+    for (script, cause) in [
+        (
+            "tar czf whole -C src pkg; head -c -6 whole > code.tgz",
+            "not a whole .tar.gz",
+        ),
+        ("tar cf code.tgz -C src pkg", "not a whole .tar.gz"),
+        (
+            "cd src; tar czPf ../code.tgz ../elsewhere",
+            "`../elsewhere` must be a relative path",
+        ),
+        ("ln -s /etc door; tar czf code.tgz door", "leads outside"),
+        (
+            "mkfifo pipe; tar czf code.tgz pipe",
+            "no file, folder or link",
+        ),
+    ] {
+        assert_holds(&post(script).await.expect(422).to_string(), cause);
+    }
+}
+
+#[tokio::test]
+async fn setup_runs_first_and_a_queue_gives_its_defaults() {
+    let server = Server::local().await;
+    let defaults = json!({"jobDefaults": {"image": "lab", "env": {"A": "queue", "B": "queue"}}});
+    server.patch("/queues/default", defaults).await.expect(200);
+    let spec = json!({
+        "setup": "echo installed > mark; cd /; exit 0 # done",
+        "command": ["sh", "-c", "cat mark; echo $A $B"],
+        "env": {"B": "job"},
+    });
+    let id = server.run(spec.clone()).await;
+    assert_eq!(server.log(&id, "").await, "installed\nqueue job\n");
+
+    let id = server
+        .submit(with(spec, json!({"setup": "(exit 4); true"})))
+        .await;
+    assert_eq!(server.reaches(&id, "failed").await["exitCode"], 4);
+    assert_eq!(server.log(&id, "").await, "");
+    let wrong = server
+        .patch(
+            "/queues/default",
+            json!({"jobDefaults": {"env": {"a=b": ""}}}),
+        )
+        .await;
+    assert_holds(&wrong.faulty_fields().to_string(), "jobDefaults.env");
+}
+
+#[tokio::test]
+async fn a_folder_of_files_warns_of_what_git_ignores() {
+    let server = Server::idle().await;
+    let project = Project::with(&[
+        (".gitignore", "token\n"),
+        ("conf/token", ""),
+        ("conf/plain", ""),
+    ]);
+    project.shell("git init -q");
+    let sent = project
+        .ok(
+            &server,
+            &["run", "-d", "--image", "x", "--file", "conf", "--", "true"],
+        )
+        .await;
+    assert_holds(&sent.stderr, "sending conf/token, which git ignores");
+    assert!(!sent.stderr.contains("plain"));
+}

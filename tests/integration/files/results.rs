@@ -122,7 +122,10 @@ async fn a_running_jobs_outputs_are_stored_meanwhile_and_follow_its_deletions() 
 #[tokio::test]
 async fn a_job_whose_outputs_pass_a_limit_has_not_succeeded_and_keeps_those_that_fit() {
     for (limits, cause) in [
-        (json!({"resultBytesPerJob": "10Ki"}), "`large` has 20Ki"),
+        (
+            json!({"resultBytesPerJob": "10Ki"}),
+            "`large` has 20480 bytes",
+        ),
         (json!({"storedBytesPerUser": "10Ki"}), "that a user may"),
     ] {
         let server = Server::with(json!({"limits": limits})).await;
@@ -228,4 +231,40 @@ async fn the_agent_leaves_exit_codes_signals_and_the_grace_period_as_they_are() 
         assert_eq!(with, without, "{command}");
     });
     futures::future::join_all(comparisons).await;
+}
+
+#[tokio::test]
+async fn a_rerun_starts_afresh_unless_it_is_to_resume() {
+    let server = Server::local().await;
+    let project = Project::with(&[]);
+    let script = "cd $REGATTA_CHECKPOINT_DIR; echo step >> steps; wc -l < steps";
+    let first = project.submit(&server, "--checkpoints", script).await;
+    server.reaches(&first, "succeeded").await;
+    assert_eq!(
+        project
+            .ok(&server, &["rerun", &first, "-f", "--resume"])
+            .await
+            .stdout,
+        "2\n"
+    );
+    let resumed = server.read("/jobs").await["items"][0]["id"].take();
+    assert_eq!(
+        project
+            .ok(&server, &["rerun", text(&resumed), "-f"])
+            .await
+            .stdout,
+        "1\n"
+    );
+
+    let other = server.user("other", &[("manage", "default")]).await;
+    let borrowed = other
+        .submit(with(
+            job(script),
+            json!({"checkpoints": true, "resumeFrom": first}),
+        ))
+        .await;
+    assert_holds(
+        text(&server.reaches(&borrowed, "failed").await["reason"]["message"]),
+        "you have no job",
+    );
 }

@@ -1,8 +1,9 @@
-//! A real S3 server on loopback, which is SeaweedFS. It has the bucket `regatta`, and lets anyone in.
+//! A real S3 server on loopback, which is SeaweedFS. It has the bucket `regatta`.
 
 use std::net::TcpListener;
 use std::process::Command;
 
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::process::Process;
@@ -31,6 +32,12 @@ impl S3 {
         let folder = TempDir::new().unwrap();
         let listeners = PORT_FLAGS.map(|_| TcpListener::bind("127.0.0.1:0").unwrap());
         let ports = listeners.map(|listener| listener.local_addr().unwrap().port());
+        let key = json!({"accessKey": "test", "secretKey": "test"});
+        let identities = json!({"identities": [
+        {"name": "anonymous", "actions": ["Admin"]},
+        {"name": "regatta", "credentials": [key], "actions": ["Read", "Write", "List"]},
+        ]});
+        std::fs::write(folder.path().join("s3.json"), identities.to_string()).unwrap();
         let mut command = Command::new(format!("{}/weed", setting("REGATTA_TEST_TOOLS")));
         command
             .env_clear()
@@ -42,7 +49,11 @@ impl S3 {
                 "-ip=127.0.0.1",
                 "-ip.bind=127.0.0.1",
             ])
-            .args(["-master.telemetry=false", "-s3.port.iceberg=0"])
+            .args([
+                "-master.telemetry=false",
+                "-s3.port.iceberg=0",
+                "-s3.config=s3.json",
+            ])
             .args(["-master.volumeSizeLimitMB=64", "-volume.max=20"])
             .args(
                 PORT_FLAGS

@@ -263,9 +263,9 @@ fn select(
         }
         let Some(left) = room.checked_sub(file.size) else {
             selection.refusal = Some(format!(
-                "{} has {}, and with it the job passes its limit of {}",
+                "{} has {} bytes, and with it the job passes its limit of {}",
                 quoted(&file.path),
-                Quantity::from_units(file.size),
+                file.size,
                 Quantity::from_units(wishes.most_bytes)
             ));
             break;

@@ -3,6 +3,7 @@
 //! A job waits in a [`Queue`]. A [`Pool`] is a class of nodes, and a queue has an [`Allotment`] of
 //! quota in each pool that it uses. A [`Flavour`] is a named size that a job can ask for.
 
+mod job_defaults;
 pub mod policy;
 pub mod quota;
 pub mod usage;
@@ -68,6 +69,9 @@ pub struct Queue {
     pub requeue_backoff: Period,
     /// What a pod gets where its job names no amount. CPU and memory default to 1 and 1Gi.
     pub defaults: Resources,
+    /// An image, volumes and variables for the jobs that do not name their own.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub job_defaults: job_defaults::JobDefaults,
     pub pod_policy: PodPolicy,
     /// Leaves admission to Kueue, through the LocalQueue of this name. The queue then has no quota of its own.
     pub kueue: Option<String>,
@@ -148,6 +152,7 @@ impl Default for Queue {
             pod_policy: PodPolicy::default(),
             kueue: None,
             volcano: None,
+            job_defaults: Default::default(),
             annotations: StringMap::new(),
         }
     }

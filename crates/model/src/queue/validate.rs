@@ -30,6 +30,7 @@ impl Queue {
     /// Checks the queue, which may refer only to these pools and clusters.
     pub fn validate(&self, pools: &[Pool], clusters: &[String]) -> Result<(), ValidationErrors> {
         let mut errors = ValidationErrors::default();
+        errors.nest("jobDefaults", self.job_defaults.validate());
         self.check_names(&mut errors);
         self.check_kueue(&mut errors);
         self.check_numbers(&mut errors);

@@ -29,14 +29,14 @@ pub fn render(spec: &JobSpec, role: &Role, additions: &Value) -> Result<Value, V
     // Helper containers start from the main one as it is now, without the role's own settings.
     let base_container = template["spec"]["containers"][0].clone();
 
-    let own = json!({
-        "env": variables(&role.env, spec),
+    let command = after_setup(role.command.as_ref(), spec)?;
+    let own = json!({"env": variables(&role.env, spec),
         "resources": resources(&role.resources, &role.limits)?,
-        "command": argv(role.command.as_ref(), spec),
+        "command": argv(command.as_ref(), spec),
     });
     merge_into_main(&mut template, &own);
     add_helpers(&mut template, &base_container, spec, role)?;
-    if !matches!(role.command, Some(Command::Shell(_))) {
+    if !matches!(command, Some(Command::Shell(_))) {
         // As the first process of its own namespace, a program with no handler for SIGTERM would
         // ignore it.
         template["spec"]["shareProcessNamespace"] = true.into();
@@ -106,6 +106,19 @@ pub fn apply_overlay(
     request::fill_in(template, &only_pod, defaults);
     errors.nest("", checks::pod(template));
     errors
+}
+
+/// Puts the job's `setup` before a command. It has a shell of its own, so that its `cd` or `exit`
+/// does not affect the command.
+fn after_setup(
+    command: Option<&Command>,
+    spec: &JobSpec,
+) -> Result<Option<Command>, ValidationErrors> {
+    let (Some(setup), Some(command)) = (&spec.setup, command) else {
+        return Ok(command.cloned());
+    };
+    let script = shell::as_script(command)?;
+    Ok(Some(Command::Shell(format!("(:\n{setup}\n)\n{script}"))))
 }
 
 fn argv(command: Option<&Command>, spec: &JobSpec) -> Option<Vec<String>> {

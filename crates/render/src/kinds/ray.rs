@@ -13,7 +13,7 @@ use super::runtime::{PodGroupMaker, Runtime};
 use crate::json::Json;
 use crate::layout::{Layout, RoleLayout};
 use crate::metadata;
-use crate::pod::request;
+use crate::pod::{request, shell};
 use crate::policy::checks;
 use crate::workload::{FailureCause, HostNames, HostPattern, Kind, Phase, PodSet, Status};
 
@@ -73,11 +73,7 @@ fn default_submitter(head: &Value) -> Value {
 /// each quote or expand an entry point in their own way.
 fn script(command: Option<&Command>) -> Result<String, ValidationErrors> {
     match command {
-        Some(Command::Shell(script)) => Ok(script.clone()),
-        Some(Command::Argv(words)) => match shlex::try_join(words.iter().map(String::as_str)) {
-            Ok(line) => Ok(format!("exec {line}")),
-            Err(error) => Err(ValidationErrors::of("command", error.to_string())),
-        },
+        Some(command) => shell::as_script(command),
         None => {
             let message = "is required; it is the entry point of the Ray job";
             Err(ValidationErrors::of("command", message))

@@ -143,6 +143,7 @@ fn refuse_other_fields(spec: &JobSpec) -> ValidationErrors {
         ("image", spec.image.is_some()),
         ("imagePullPolicy", spec.image_pull_policy.is_some()),
         ("command", spec.command.is_some()),
+        ("setup", spec.setup.is_some()),
         ("limits", !is_default(&spec.limits)),
         ("initContainers", !spec.init_containers.is_empty()),
         ("sidecars", !spec.sidecars.is_empty()),

@@ -1,6 +1,9 @@
 //! What a job's own fields add to any pod, including a manifest's: variables, files, secrets and
 //! volumes.
 
+use std::collections::BTreeSet;
+use std::path::Path;
+
 use regatta_model::StringMap;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::problem::ValidationErrors;
@@ -16,6 +19,8 @@ use crate::json::Json;
 /// A folder that a pod's containers share. It is the working directory of a job that is sent files
 /// and names no other.
 pub const WORK_FOLDER: &str = "/regatta/work";
+/// Each folder costs a mount, and a path can be hundreds of folders deep.
+const MOST_OPEN_FOLDERS: usize = 100;
 
 /// Returns the additions as an overlay, whose one container stands for the main one.
 pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Value, ValidationErrors> {
@@ -31,6 +36,7 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Value, Validation
     additions.add_volumes(spec, context);
     additions.add_shared_memory(spec);
     additions.add_pod_settings(spec);
+    additions.open_folders_of_files(spec);
     additions.into_overlay()
 }
 
@@ -133,6 +139,30 @@ impl Additions {
             let key = companions::file_key(index);
             let mount = json!({"mountPath": path, "subPath": key, "readOnly": true});
             self.mount("files", volume.clone(), mount);
+        }
+    }
+
+    /// A folder that is made only to hold a mounted file belongs to root. One that the kubelet makes
+    /// for a `subPath` is open to every user, so each folder is mounted onto itself.
+    fn open_folders_of_files(&mut self, spec: &JobSpec) {
+        if spec.working_dir.is_some() {
+            return;
+        }
+        let relative = spec.files.keys().filter(|path| !path.starts_with('/'));
+        let folders: BTreeSet<&str> = relative
+            .flat_map(|path| path.match_indices('/').map(|(end, _)| &path[..end]))
+            .collect();
+        for folder in folders.into_iter().take(MOST_OPEN_FOLDERS) {
+            let path = format!("{WORK_FOLDER}/{folder}");
+            let mounts = &mut self.container["volumeMounts"];
+            // A folder in one of the job's other volumes must not be hidden.
+            let is_elsewhere = |mount: &Value| {
+                mount["name"] != "regatta-work"
+                    && Path::new(&path).starts_with(mount["mountPath"].text())
+            };
+            if !mounts.items().iter().any(is_elsewhere) {
+                mounts.push(json!({"name": "regatta-work", "mountPath": path, "subPath": folder}));
+            }
         }
     }
 

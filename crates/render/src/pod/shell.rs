@@ -1,5 +1,7 @@
 //! Runs a command that is given as a string, and puts lines of shell before a command.
 
+use regatta_model::job::spec::Command;
+use regatta_model::problem::ValidationErrors;
 use serde_json::{Value, json};
 
 use crate::json::Json;
@@ -72,4 +74,15 @@ pub fn runs_script(container: &Value) -> bool {
     container["command"]
         .items()
         .contains(&json!(literal(WRAPPER)))
+}
+
+/// Writes a command as a script.
+pub fn as_script(command: &Command) -> Result<String, ValidationErrors> {
+    match command {
+        Command::Shell(script) => Ok(script.clone()),
+        Command::Argv(words) => match shlex::try_join(words.iter().map(String::as_str)) {
+            Ok(line) => Ok(format!("exec {line}")),
+            Err(error) => Err(ValidationErrors::of("command", error.to_string())),
+        },
+    }
 }

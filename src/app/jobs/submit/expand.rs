@@ -117,6 +117,9 @@ impl Expanded {
     ) -> Result<(), ValidationErrors> {
         let mut errors = ValidationErrors::default();
         let array = spec.array.take();
+        if let Some(queue) = context.queue(spec.queue()) {
+            queue.job_defaults.apply_to(&mut spec);
+        }
         // The dependencies of a job with an unknown queue have not been looked up.
         let awaited = match context.queue(spec.queue()) {
             Some(_) => {

@@ -84,6 +84,7 @@ fn with_overrides(
 ) -> std::result::Result<JobSpec, ValidationErrors> {
     // What the old job waited for has happened already, or never will.
     spec.depends_on.clear();
+    spec.resume_from = None;
     let mut document = Document::from(&json!(spec));
     drop(spec);
 

@@ -4,7 +4,6 @@ use http::StatusCode;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::AttachParams;
-use kube::client::UpgradeConnectionError;
 
 use super::Kubernetes;
 use super::calls::transport_error;
@@ -32,16 +31,12 @@ impl Kubernetes {
         let opening = async {
             match pods.exec(request.pod, command, &parameters).await {
                 Ok(process) => Ok(process),
-                Err(kube::Error::UpgradeConnection(UpgradeConnectionError::ProtocolSwitch(
-                    status,
-                ))) => {
-                    let message = format!("the API server answered {status} to an exec");
-                    match status {
-                        StatusCode::FORBIDDEN => return Err(Error::Forbidden(message)),
-                        StatusCode::UNAUTHORIZED => login.mark_refused(),
-                        _ => {}
-                    }
-                    Err(Error::Unavailable(message))
+                Err(kube::Error::Api(status)) if status.code == StatusCode::FORBIDDEN => {
+                    Err(Error::Forbidden(status.message))
+                }
+                Err(kube::Error::Api(status)) if status.code == StatusCode::UNAUTHORIZED => {
+                    login.mark_refused();
+                    Err(Error::Unavailable(status.message))
                 }
                 Err(error) => Err(transport_error(error)),
             }

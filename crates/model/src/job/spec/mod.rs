@@ -129,6 +129,12 @@ pub struct JobSpec {
     /// Gives `$REGATTA_CHECKPOINT_DIR`, whose files carry over to the job's next run.
     #[serde(skip_serializing_if = "is_default")]
     pub checkpoints: bool,
+    /// The id of another job of the owner's, whose checkpoints this one starts from.
+    #[serde(skip_serializing_if = "is_default")]
+    pub resume_from: Option<String>,
+    /// A shell script that runs before `command`, in each pod's main container.
+    #[serde(skip_serializing_if = "is_default")]
+    pub setup: Option<String>,
     /// Registered volumes to mount.
     #[serde(skip_serializing_if = "is_default")]
     pub volumes: Vec<Mount>,

@@ -7,6 +7,7 @@ use utoipa::openapi::schema::{ArrayBuilder, ObjectBuilder, OneOfBuilder, Schema,
 use utoipa::{PartialSchema, ToSchema};
 
 use super::{JobSpec, MAX_PARTS};
+use crate::names;
 use crate::problem::ValidationErrors;
 use crate::storage::{Digest, check_path};
 use crate::text::quoted;
@@ -134,6 +135,9 @@ impl JobSpec {
             Some("inputs")
         } else if self.outputs != Outputs::None {
             Some("outputs")
+        } else if self.setup.is_some() {
+            // An executor that is too old for the agent would pass over this field too.
+            Some("setup")
         } else {
             self.checkpoints.then_some("checkpoints")
         }
@@ -154,6 +158,14 @@ impl JobSpec {
             let message =
                 "cannot be given beside `code` or `inputs`, whose folder the job starts in";
             errors.add("workingDir", message);
+        }
+        if let Some(job) = &self.resume_from
+            && !(self.checkpoints && names::is_job_id(job))
+        {
+            errors.add(
+                "resumeFrom",
+                "must be a job's id, in a job that has `checkpoints: true`",
+            );
         }
         for (index, pattern) in self.outputs.patterns().iter().enumerate().take(MAX_PARTS) {
             errors.check(

@@ -49,6 +49,15 @@ impl JobSpec {
         check_image(self.image.as_deref(), &mut errors);
         check_process(self.command.as_ref(), &self.env, &mut errors);
         check_resources(&self.resources, &mut errors);
+        if let Some(setup) = &self.setup {
+            let mut of_setup = ValidationErrors::default();
+            check_process(
+                Some(&Command::Shell(setup.clone())),
+                &Default::default(),
+                &mut of_setup,
+            );
+            errors.nest("setup", of_setup.unnest("command"));
+        }
         self.check_metadata(&mut errors);
         self.check_files(&mut errors);
         self.check_moved_files(&mut errors);

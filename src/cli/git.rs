@@ -25,6 +25,22 @@ pub fn tracked(folder: &Path) -> HashSet<String> {
     listed.split_terminator('\0').map(str::to_owned).collect()
 }
 
+/// Returns the paths, relative to the folder, of the files in it that git ignores.
+pub fn ignored(folder: &Path) -> HashSet<String> {
+    let listed = ask(
+        folder,
+        &[
+            "ls-files",
+            "-z",
+            "--others",
+            "--ignored",
+            "--exclude-standard",
+        ],
+    )
+    .unwrap_or_default();
+    listed.split_terminator('\0').map(str::to_owned).collect()
+}
+
 pub fn state(folder: &Path) -> Option<GitState> {
     let changes = ask(folder, &["status", "--porcelain", "."])?;
     Some(GitState {
