@@ -21,7 +21,7 @@ fn ask(folder: &Path, arguments: &[&str]) -> Option<String> {
 
 /// Returns the paths, relative to the folder, of the files that git tracks in it.
 pub fn tracked(folder: &Path) -> HashSet<String> {
-    let listed = ask(folder, &["ls-files", "-z"]).unwrap_or_default();
+    let listed = ask(folder, &["ls-files", "-z", "--recurse-submodules"]).unwrap_or_default();
     listed.split_terminator('\0').map(str::to_owned).collect()
 }
 

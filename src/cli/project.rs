@@ -58,6 +58,30 @@ fn remove_defaults(value: &mut Value, defaults: &Value) {
     }
 }
 
+/// Lists the jobs of a file that are no manifests, in their order.
+pub fn jobs_as_written(documents: &[Document]) -> Vec<&Document> {
+    let mut jobs = Vec::new();
+    for document in documents {
+        match document.get("jobs").unwrap_or(document) {
+            Document::List(items) => jobs.extend(items),
+            job => jobs.push(job),
+        }
+    }
+    let has = |job: &Document, field: &str| job.get(field).is_some_and(|value| !value.is_null());
+    jobs.retain(|job| !job.is_null() && !has(job, "kind") && !has(job, "manifest"));
+    jobs
+}
+
+/// Returns the defaults without those that a job turns off, as with `checkpoints: false`. Such a
+/// field is in the job as it was written, but not among those that it is `given`.
+pub fn left_open(defaults: &Value, written: &Document, given: &Value) -> Value {
+    let mut open = defaults.clone();
+    if let Value::Object(fields) = &mut open {
+        fields.retain(|field, _| written.get(field).is_none() || !given[field].is_null());
+    }
+    open
+}
+
 /// Lays a job's fields over others, map by map.
 pub fn overlaid(base: &Value, over: &Value) -> anyhow::Result<Value> {
     let mut merged = Document::from(base);

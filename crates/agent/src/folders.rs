@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
 use std::path::{Component, Path, PathBuf};
-use std::time::Duration;
+
 use std::{env, io};
 
 use crate::wire::Folder;
@@ -54,54 +54,80 @@ pub fn make_way(root: &Path, path: &str) -> io::Result<PathBuf> {
     Ok(whole)
 }
 
-/// Calls `found` with each regular file at or below a path. A link to a file counts as that file,
-/// and a link to a folder is followed only if `start` itself is one.
-pub fn walk(
-    start: &Path,
-    found: &mut dyn FnMut(&Path, &Metadata) -> io::Result<()>,
+/// What a walk has come upon.
+pub enum Entry {
+    File(Metadata),
+    /// A folder at the greatest depth, which is not entered.
+    Folder,
+    Unreadable(io::Error),
+}
+
+type Visitor<'a> = dyn FnMut(&Path, Entry) -> io::Result<()> + 'a;
+
+/// Visits all that is at or below a path, down to a depth. A link counts as what it leads to.
+pub fn walk(start: &Path, depth: u64, visit: &mut Visitor<'_>) -> io::Result<()> {
+    walk_below(start, depth, &mut Vec::new(), visit)
+}
+
+/// `above` holds the real paths of the folders that are being walked, so that a cycle is seen.
+fn walk_below(
+    path: &Path,
+    depth: u64,
+    above: &mut Vec<PathBuf>,
+    visit: &mut Visitor<'_>,
 ) -> io::Result<()> {
-    let metadata = match fs::metadata(start) {
-        // The program goes on making and removing files meanwhile.
-        Err(error)
-            if matches!(
-                error.kind(),
-                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-            ) =>
-        {
-            return Ok(());
+    let metadata = match fs::metadata(path) {
+        Ok(metadata) => metadata,
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            return visit(path, Entry::Unreadable(error));
         }
-        other => other.map_err(|error| about(start, error))?,
+        // It is a link to nothing, or the program has just removed it.
+        Err(_) => return Ok(()),
     };
     if metadata.is_file() {
-        return found(start, &metadata);
+        return visit(path, Entry::File(metadata));
     }
-    if !metadata.is_dir() {
+    let Some(real) = path
+        .canonicalize()
+        .ok()
+        .filter(|real| metadata.is_dir() && !above.contains(real))
+    else {
         return Ok(());
+    };
+    if depth == 0 {
+        return visit(path, Entry::Folder);
     }
-    if start.as_os_str().len() > LONGEST_PATH {
-        return Err(about(start, io::Error::other("the path is too long")));
+    if path.as_os_str().len() > LONGEST_PATH {
+        return visit(
+            path,
+            Entry::Unreadable(io::Error::other("the path is too long")),
+        );
     }
-    for entry in fs::read_dir(start).map_err(|error| about(start, error))? {
-        let path = entry?.path();
-        if !(path.is_symlink() && path.is_dir()) {
-            walk(&path, found)?;
-        }
+    let entries = match fs::read_dir(path) {
+        Ok(entries) => entries,
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        Err(error) => return visit(path, Entry::Unreadable(error)),
+    };
+    above.push(real);
+    for entry in entries.flatten() {
+        walk_below(&entry.path(), depth - 1, above, visit)?;
     }
+    above.pop();
     Ok(())
 }
 
-/// Returns the files that have been written to in the last moments.
-pub fn changed_within(folder: Folder, period: Duration) -> HashSet<PathBuf> {
-    let mut changed = HashSet::new();
-    if let Ok(root) = root(folder).and_then(fs::canonicalize) {
-        let _ = walk(&root, &mut |path, metadata| {
-            if metadata.modified()?.elapsed().unwrap_or_default() < period {
-                changed.insert(path.to_owned());
+/// Returns the checkpoints that pass a test.
+pub fn checkpoints(is_wanted: impl Fn(&Metadata) -> bool) -> HashSet<PathBuf> {
+    let mut found = HashSet::new();
+    if let Ok(root) = root(Folder::Checkpoints).and_then(fs::canonicalize) {
+        let _ = walk(&root, u64::MAX, &mut |path, entry| {
+            if matches!(entry, Entry::File(metadata) if is_wanted(&metadata)) {
+                found.insert(path.to_owned());
             }
             Ok(())
         });
     }
-    changed
+    found
 }
 
 /// Names the path in an error.

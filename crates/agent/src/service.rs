@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::folders::{self, about};
+use crate::folders::{self, Entry, about};
 use crate::state::{Mark, State};
 use crate::wire::{self, Folder, Listed, Piece, Reply, Request, Stage};
-use crate::writers::Writers;
+use crate::writers;
 
 const TICK: Duration = Duration::from_millis(50);
 /// File times are only as fine as the kernel's timer, which ticks at least this often.
@@ -74,9 +74,14 @@ impl<W: Write> Service<W> {
                 if self.state.has(Mark::Receiving) {
                     thread::sleep(FILE_TIME_STEP);
                 }
-                self.state.set(Mark::Ready, "")?;
+                self.state
+                    .set_paths(Mark::Ready, &folders::checkpoints(|_| true))?;
             }
-            Request::List { folder, below } => self.list(folder, &below)?,
+            Request::List {
+                folder,
+                below,
+                depth,
+            } => self.list(folder, &below, depth)?,
             Request::Read { folder, path } => self.read(folder, &path)?,
             Request::Release { trouble } => self.state.set(Mark::Released, &trouble)?,
         }
@@ -114,23 +119,40 @@ impl<W: Write> Service<W> {
         symlink(target, folders::make_way(&root, path)?)
     }
 
-    fn list(&mut self, folder: Folder, below: &str) -> io::Result<()> {
-        let root = folders::root(folder)?.canonicalize()?;
+    fn list(&mut self, folder: Folder, below: &str, depth: u64) -> io::Result<()> {
+        let root = match folders::root(folder)?.canonicalize() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            other => other?,
+        };
         let circumstances = self.circumstances();
-        folders::walk(&root.join(below), &mut |path, metadata| {
-            let listed = circumstances.describe(&root, path, metadata)?;
-            self.reply(&Reply::File(listed))
+        folders::walk(&root.join(below), depth, &mut |whole, entry| {
+            let relative = whole.strip_prefix(&root).map_err(io::Error::other)?;
+            let path = relative.to_string_lossy().into_owned();
+            let reply = match entry {
+                _ if relative.to_str().is_none() => Reply::Unreadable {
+                    path,
+                    why: "the name is not UTF-8".to_owned(),
+                },
+                Entry::File(metadata) => {
+                    Reply::File(circumstances.describe(path, whole, &metadata))
+                }
+                Entry::Folder => Reply::Folder(path),
+                Entry::Unreadable(error) => Reply::Unreadable {
+                    path,
+                    why: error.to_string(),
+                },
+            };
+            self.reply(&reply)
         })
     }
 
     /// Sends a file's bytes, and then its description as it is afterwards. A file that is gone has
     /// neither.
     fn read(&mut self, folder: Folder, path: &str) -> io::Result<()> {
-        let root = folders::root(folder)?;
-        let path = root.join(path);
-        let file = match File::open(&path) {
+        let whole = folders::root(folder)?.join(path);
+        let file = match File::open(&whole) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-            other => other.map_err(|error| about(&path, error))?,
+            other => other.map_err(|error| about(&whole, error))?,
         };
         // A file that grows faster than it is read would otherwise never end.
         let mut rest = (&file).take(file.metadata()?.len());
@@ -144,17 +166,17 @@ impl<W: Write> Service<W> {
             }
             self.reply(&Reply::Bytes(bytes))?;
         }
-        let listed = Circumstances::default().describe(&root, &path, &file.metadata()?)?;
+        let listed = Circumstances::default().describe(path.to_owned(), &whole, &file.metadata()?);
         self.reply(&Reply::File(listed))
     }
 
     fn circumstances(&self) -> Circumstances {
-        let mut half_written = Writers::now().into_files();
-        let at_end = self.state.read(Mark::Ended).unwrap_or_default();
-        half_written.extend(at_end.lines().map(PathBuf::from));
+        let mut half_written = writers::open_files();
+        half_written.extend(self.state.read_paths(Mark::Ended));
         let ready = fs::metadata(self.state.path(Mark::Ready));
         Circumstances {
             half_written,
+            restored: self.state.read_paths(Mark::Ready),
             ready_at: ready.map_or(0, |mark| nanoseconds(mark.mtime(), mark.mtime_nsec())),
         }
     }
@@ -164,23 +186,25 @@ impl<W: Write> Service<W> {
 #[derive(Default)]
 struct Circumstances {
     half_written: HashSet<PathBuf>,
+    restored: HashSet<PathBuf>,
     ready_at: u64,
 }
 
 impl Circumstances {
-    fn describe(&self, root: &Path, path: &Path, metadata: &Metadata) -> io::Result<Listed> {
-        let relative = path.strip_prefix(root).map_err(io::Error::other)?.to_str();
-        let not_text = || about(path, io::Error::other("the name is not UTF-8"));
+    fn describe(&self, path: String, whole: &Path, metadata: &Metadata) -> Listed {
         // Unlike the time of modification, no program can set this one back.
         let changed_at = nanoseconds(metadata.ctime(), metadata.ctime_nsec());
-        Ok(Listed {
-            path: relative.ok_or_else(not_text)?.to_owned(),
+        // A descriptor names its file without any link on the way.
+        let real = whole.canonicalize().unwrap_or_default();
+        Listed {
+            path,
             size: metadata.len(),
             changed_at,
             is_executable: metadata.mode() & 0o100 != 0,
-            is_programs: changed_at >= self.ready_at,
-            may_be_half_written: self.half_written.contains(path),
-        })
+            // Renaming a folder changes the paths of its files, but not their times.
+            is_programs: changed_at >= self.ready_at || !self.restored.contains(whole),
+            may_be_half_written: self.half_written.contains(&real),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! They are in a volume, so they outlast a restart of the container.
 
+use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,8 @@ use crate::wire::Stage;
 pub enum Mark {
     /// Some of the job's files have been written.
     Receiving,
-    /// All of them are in place. Whatever changes after this mark's time is the program's work.
+    /// All of them are in place. The mark lists the checkpoints among them, and whatever changes after
+    /// its time is the program's work.
     Ready,
     /// The program has ended. The mark lists the files that it left half written.
     Ended,
@@ -54,6 +56,16 @@ impl State {
         let draft = self.path(mark).with_extension("draft");
         fs::write(&draft, text)?;
         fs::rename(draft, self.path(mark))
+    }
+
+    pub fn set_paths(&self, mark: Mark, paths: &HashSet<PathBuf>) -> io::Result<()> {
+        let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+        self.set(mark, &paths.join("\0"))
+    }
+
+    pub fn read_paths(&self, mark: Mark) -> HashSet<PathBuf> {
+        let text = self.read(mark).unwrap_or_default();
+        text.split('\0').map(PathBuf::from).collect()
     }
 
     pub fn clear(&self, mark: Mark) {

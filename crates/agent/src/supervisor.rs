@@ -16,8 +16,8 @@ use crate::command_line::OWN_FAULT;
 use crate::folders;
 use crate::state::{Mark, State};
 use crate::system::{self, SIGKILL, SIGTERM};
-use crate::wire::Folder;
-use crate::writers::Writers;
+
+use crate::writers::{self, Interrupted};
 
 /// A termination message begins like this if the program was never started.
 pub const CANNOT_START: &str = "the agent cannot start the program";
@@ -123,7 +123,10 @@ impl Supervisor {
                     let has_crashed = status.code().is_none_or(|code| code > 128);
                     let mut half_written = HashSet::new();
                     if has_crashed {
-                        half_written = folders::changed_within(Folder::Checkpoints, BEFORE_A_CRASH);
+                        half_written = folders::checkpoints(|file| {
+                            let age = file.modified().ok().and_then(|time| time.elapsed().ok());
+                            age.unwrap_or_default() < BEFORE_A_CRASH
+                        });
                     }
                     return Ok(Ending {
                         status,
@@ -138,7 +141,8 @@ impl Supervisor {
     /// Gives the program SIGTERM and its grace period, and sees which files it dies in the middle of.
     fn stop(&self, program: u32, inbox: &Receiver<Event>) -> Ending {
         let deadline = Instant::now() + self.grace;
-        let mut writers = Writers::now();
+        let mut interrupted = Interrupted::now();
+        let mut half_written = HashSet::new();
         system::send(program, SIGTERM);
         let mut ended = None;
         let mut is_child_left = true;
@@ -147,7 +151,10 @@ impl Supervisor {
             match ended {
                 Some(status) if is_overdue || !is_child_left => break status,
                 Some(status) if self.awaited == Awaited::Program => break status,
-                None if is_overdue => system::send(program, SIGKILL),
+                None if is_overdue => {
+                    half_written.extend(writers::open_files());
+                    system::send(program, SIGKILL);
+                }
                 _ => {}
             }
             match inbox.recv_timeout(TICK) {
@@ -157,14 +164,12 @@ impl Supervisor {
                 Ok(Event::Signal(SIGTERM)) | Err(_) => {}
                 Ok(Event::Signal(number)) => system::send(program, number),
             }
-            writers.look_again();
+            interrupted.look_again();
         };
         // A program that exits 0 has finished its files, even in its very last moment.
-        let half_written = if status.success() {
-            HashSet::new()
-        } else {
-            writers.into_files()
-        };
+        if !status.success() {
+            half_written.extend(interrupted.into_files());
+        }
         Ending {
             status,
             half_written,
@@ -173,12 +178,7 @@ impl Supervisor {
 
     /// Keeps the container alive until the executor has taken the results.
     fn hand_over(&self, ending: &Ending) {
-        let paths: Vec<_> = ending
-            .half_written
-            .iter()
-            .map(|path| path.to_string_lossy())
-            .collect();
-        let trouble = match self.state.set(Mark::Ended, &paths.join("\n")) {
+        let trouble = match self.state.set_paths(Mark::Ended, &ending.half_written) {
             Ok(()) => self.wait_for_release(),
             Err(error) => format!("the agent cannot write to its own folder: {error}"),
         };

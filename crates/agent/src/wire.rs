@@ -53,10 +53,11 @@ pub enum Request {
     },
     /// Lets the program start.
     Start,
-    /// Gives a [`Reply::File`] for each file at or below a path.
+    /// Gives a reply for each entry at or below a path, down to a depth.
     List {
         folder: Folder,
         below: String,
+        depth: u64,
     },
     /// Gives a file's [`Reply::Bytes`], and then its [`Reply::File`].
     Read {
@@ -76,7 +77,7 @@ pub struct Listed {
     /// When the file last changed in any way, in nanoseconds by the node's clock.
     pub changed_at: u64,
     pub is_executable: bool,
-    /// The file has changed since the executor put the job's files in place.
+    /// The file is not a checkpoint just as the executor has put it there.
     pub is_programs: bool,
     /// A process has it open for writing, or died while it had.
     pub may_be_half_written: bool,
@@ -89,6 +90,12 @@ pub enum Reply {
     Failed(String),
     File(Listed),
     Bytes(Vec<u8>),
+    /// A folder at the greatest depth of a list.
+    Folder(String),
+    Unreadable {
+        path: String,
+        why: String,
+    },
 }
 
 const FOLDERS: [Folder; 3] = [Folder::Work, Folder::Outputs, Folder::Checkpoints];
@@ -111,7 +118,14 @@ impl Request {
                 .bytes(&piece.bytes),
             Self::Link { path, target } => Frame::tagged(2).bytes(path).bytes(target),
             Self::Start => Frame::tagged(3),
-            Self::List { folder, below } => Frame::tagged(4).number(*folder as u64).bytes(below),
+            Self::List {
+                folder,
+                below,
+                depth,
+            } => Frame::tagged(4)
+                .number(*folder as u64)
+                .bytes(below)
+                .number(*depth),
             Self::Read { folder, path } => Frame::tagged(5).number(*folder as u64).bytes(path),
             Self::Release { trouble } => Frame::tagged(6).bytes(trouble),
         };
@@ -140,6 +154,7 @@ impl Request {
             4 => Self::List {
                 folder: fields.one_of(&FOLDERS)?,
                 below: fields.text()?,
+                depth: fields.number()?,
             },
             5 => Self::Read {
                 folder: fields.one_of(&FOLDERS)?,
@@ -166,6 +181,8 @@ impl Reply {
                 .number(file.is_programs.into())
                 .number(file.may_be_half_written.into()),
             Self::Bytes(bytes) => Frame::tagged(3).bytes(bytes),
+            Self::Folder(path) => Frame::tagged(4).bytes(path),
+            Self::Unreadable { path, why } => Frame::tagged(5).bytes(path).bytes(why),
         };
         frame.finish()
     }
@@ -185,6 +202,11 @@ impl Reply {
                 may_be_half_written: fields.flag()?,
             }),
             3 => Self::Bytes(fields.bytes()?),
+            4 => Self::Folder(fields.text()?),
+            5 => Self::Unreadable {
+                path: fields.text()?,
+                why: fields.text()?,
+            },
             _ => return Err(malformed()),
         })
     }
@@ -295,7 +317,7 @@ mod tests {
                 Request::Write(piece),
                 Request::Link { path: path(), target: "a".to_owned() },
                 Request::Start,
-                Request::List { folder, below: path() },
+                Request::List { folder, below: path(), depth: number },
                 Request::Read { folder, path: path() },
                 Request::Release { trouble: path() },
             ] {
@@ -309,7 +331,14 @@ mod tests {
                 is_programs: !flag,
                 may_be_half_written: flag,
             };
-            for reply in [Reply::Done(stage), Reply::Failed(path()), Reply::File(file), Reply::Bytes(bytes)] {
+            for reply in [
+                Reply::Done(stage),
+                Reply::Failed(path()),
+                Reply::File(file),
+                Reply::Bytes(bytes),
+                Reply::Folder(path()),
+                Reply::Unreadable { path: path(), why: "a".to_owned() },
+            ] {
                 prop_assert_eq!(Reply::decode(&through_a_pipe(reply.encode(), &added))?, reply);
             }
         }

@@ -7,33 +7,78 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use crate::system::SIGTERM;
+
 /// The link of a descriptor has this permission if it was opened for writing.
 const OWNER_MAY_WRITE: u32 = 0o200;
 
-/// The files that each process had open for writing when it was last seen alive.
-#[derive(Default)]
-pub struct Writers(HashMap<PathBuf, HashSet<PathBuf>>);
+/// Returns the files that any process has open for writing now.
+pub fn open_files() -> HashSet<PathBuf> {
+    processes()
+        .filter_map(|process| written_by(&process))
+        .flatten()
+        .collect()
+}
 
-impl Writers {
+fn processes() -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
+    let is_process =
+        |entry: &fs::DirEntry| entry.file_name().to_string_lossy().parse::<u32>().is_ok();
+    entries.filter(is_process).map(|entry| entry.path())
+}
+
+/// Follows the files that a SIGTERM may cut short, from just before it is sent.
+///
+/// A file that a handler opens afterwards is the program's last save, and so is one of a process
+/// that starts afterwards. Those are not doubted, since they may be closed only a moment before the end.
+pub struct Interrupted(HashMap<PathBuf, Writer>);
+
+struct Writer {
+    handles_signal: bool,
+    files: HashSet<PathBuf>,
+}
+
+impl Interrupted {
     pub fn now() -> Self {
-        let mut writers = Self::default();
-        writers.look_again();
-        writers
+        let mut writers = HashMap::new();
+        for process in processes() {
+            if let Some(files) = written_by(&process) {
+                let handles_signal = handles_sigterm(&process);
+                writers.insert(
+                    process,
+                    Writer {
+                        handles_signal,
+                        files,
+                    },
+                );
+            }
+        }
+        Self(writers)
     }
 
     /// Updates the processes that still live. One that has died keeps the files that it never closed.
     pub fn look_again(&mut self) {
-        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let is_process = entry.file_name().to_string_lossy().parse::<u32>().is_ok();
-            if is_process && let Some(files) = written_by(&entry.path()) {
-                self.0.insert(entry.path(), files);
+        for (process, writer) in &mut self.0 {
+            match written_by(process) {
+                Some(open) if writer.handles_signal => {
+                    writer.files.retain(|file| open.contains(file))
+                }
+                Some(open) => writer.files = open,
+                None => {}
             }
         }
     }
 
-    pub fn into_files(self) -> HashSet<PathBuf> {
-        self.0.into_values().flatten().collect()
+    pub fn into_files(self) -> impl Iterator<Item = PathBuf> {
+        self.0.into_values().flat_map(|writer| writer.files)
     }
+}
+
+fn handles_sigterm(process: &Path) -> bool {
+    let status = fs::read_to_string(process.join("status")).unwrap_or_default();
+    let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:"));
+    let mask = caught.and_then(|digits| u64::from_str_radix(digits.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (SIGTERM - 1)) != 0)
 }
 
 /// Returns `None` for a process that is dying, since that has lost all of its descriptors at once.

@@ -83,7 +83,7 @@ impl Blobs {
         if held > limit.units() {
             let detail = format!(
                 "{owner} would store more than the {limit} that a user may; delete jobs whose \
-                 outputs are no longer needed"
+                 outputs are no longer needed, or wait for unfinished uploads to expire"
             );
             return Err(Error::Conflict {
                 code: "storage_full",

@@ -7,7 +7,7 @@ use futures::stream::BoxStream;
 use regatta_model::auth::Caller;
 use regatta_model::job::spec::Input;
 use regatta_model::page::{Page, Paging};
-use regatta_model::protocol::files::{Commit, Provisions, TaskRef, Wishes};
+use regatta_model::protocol::files::{BLOBS_GONE, Commit, Provisions, TaskRef, Wishes};
 use regatta_model::storage::{ResultFile, ResultKind, StoredFile, without_clashes};
 use regatta_model::text::{list, quoted};
 
@@ -213,9 +213,7 @@ impl Blobs {
             .await?
             .is_empty()
         {
-            let message =
-                "some blobs were removed before the transfer ended; see limits.uploadRetention";
-            return Err(Error::invalid("", message));
+            return Err(Error::NotFound(BLOBS_GONE.to_owned()));
         }
         let totals = results::apply(&mut tx, &task.run, &task.task, owner, commit).await?;
         let most_bytes = self.limits.result_bytes_per_job;

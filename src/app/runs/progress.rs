@@ -109,7 +109,7 @@ fn reported_start(report: &Report) -> Option<DateTime> {
 }
 
 /// Chooses between the outcome that the executor reports and the one that the run was stopped with.
-/// The stop wins, with two exceptions.
+/// The stop wins, unless that would repeat work or hide what has happened.
 fn final_outcome(reported: &Outcome, requested_stop: Option<Outcome>) -> Outcome {
     let Some(mut stop) = requested_stop else {
         return reported.clone();
@@ -119,8 +119,15 @@ fn final_outcome(reported: &Outcome, requested_stop: Option<Outcome>) -> Outcome
     // Whatever it was stopped for, a run whose pods may still be going must not be followed by
     // another.
     let is_left_running = reported.reason.code == ReasonCode::LeftRunning;
-    if has_finished || is_left_running {
+    // A job never reads as succeeded while its results are missing.
+    let has_lost_results =
+        reported.reason.code == ReasonCode::NotStored && stop.verdict == Verdict::Succeeded;
+    if has_finished || is_left_running || has_lost_results {
         return reported.clone();
+    }
+    // The executor repeats the stop's sentence, and adds to it what it could not store.
+    if reported.reason.message.starts_with(&stop.reason.message) {
+        stop.reason.message.clone_from(&reported.reason.message);
     }
     stop.exit_code = stop.exit_code.or(reported.exit_code);
     stop

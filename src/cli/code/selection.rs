@@ -8,6 +8,7 @@ use std::path::Path;
 
 use anyhow::Context;
 use ignore::WalkBuilder;
+use ignore::gitignore::Gitignore;
 use regatta_model::storage::{Link, StoredFile};
 
 use crate::cli::git;
@@ -45,6 +46,8 @@ impl Selection {
         if !leading_there.is_empty() {
             paths.extend(walk(root, Rules::OnlyOurs, Some(leading_there))?);
         }
+
+        paths.extend(brought_back(root)?);
 
         let mut selection = Self::default();
         for path in paths {
@@ -85,6 +88,38 @@ impl Selection {
     }
 }
 
+/// Lists what a `!` line names by its path. Unlike git's, such a line reaches into an ignored folder.
+fn brought_back(root: &Path) -> anyhow::Result<BTreeSet<String>> {
+    let file = root.join(IGNORE_FILE);
+    let text = fs::read_to_string(&file).unwrap_or_default();
+    let (rules, _unreadable_lines) = Gitignore::new(&file);
+    let mut paths = BTreeSet::new();
+    for pattern in text
+        .lines()
+        .filter_map(|line| line.trim_matches(['\u{feff}', ' ']).strip_prefix('!'))
+    {
+        let steps = pattern.split('/').filter(|step| !step.is_empty());
+        let literal: Vec<&str> = steps
+            .take_while(|step| !step.contains(['*', '?', '[']))
+            .collect();
+        let start = root.join(literal.join("/"));
+        if literal.is_empty() || literal.contains(&"..") || !start.exists() {
+            continue;
+        }
+        let mut walker = WalkBuilder::new(start);
+        walker
+            .standard_filters(false)
+            .filter_entry(|entry| !is_never_code(entry));
+        let is_named = |path: &String| {
+            rules
+                .matched_path_or_any_parents(path, false)
+                .is_whitelist()
+        };
+        paths.extend(paths_of(&walker, root)?.into_iter().filter(is_named));
+    }
+    Ok(paths)
+}
+
 fn with_folders_above(path: &str) -> Vec<String> {
     let ancestors = Path::new(path).ancestors();
     ancestors
@@ -117,6 +152,10 @@ fn walk(
                 .is_none_or(|only| only.contains(&*relative.to_string_lossy()));
             is_wanted && !is_never_code(entry)
         });
+    paths_of(&walker, root)
+}
+
+fn paths_of(walker: &WalkBuilder, root: &Path) -> anyhow::Result<BTreeSet<String>> {
     let mut paths = BTreeSet::new();
     for entry in walker.build() {
         let entry = entry?;

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::HumanBytes;
 use regatta_client::Client;
-use regatta_model::reason::ReasonCode;
+
 use regatta_model::storage::{Placed, ResultFile, ResultKind, TASKS_FOLDER, without_clashes};
 use regatta_model::text::quoted;
 use reqwest::Method;
@@ -99,13 +99,12 @@ impl Download {
         if !wanted.is_empty() {
             self.download_results(client, &wanted).await?;
         }
-        let reason = &job["reason"];
-        if reason["code"] == ReasonCode::NotStored.as_str() {
-            bail!(
-                "some are missing: {}",
-                reason["message"].as_str().unwrap_or_default()
-            );
-        }
+        // A job that has failed or been cancelled keeps that reason's code, and only adds the loss.
+        let reason = job["reason"]["message"].as_str().unwrap_or_default();
+        ensure!(
+            !reason.contains(regatta_agent::NOT_STORED),
+            "some are missing: {reason}"
+        );
         ensure!(
             !wanted.is_empty(),
             "the job has stored no {kind}s; see `regatta get {}`",

@@ -82,13 +82,15 @@ impl Submit {
         }
         let folder = self.file.parent().unwrap_or(Path::new(""));
         let mut jobs = Vec::new();
+        let mut as_written = project::jobs_as_written(&documents).into_iter();
         for spec in &submission.jobs {
             let mut job = project::given_fields(spec, folder);
             // A manifest describes its own pods, and would refuse an image or a command.
             if let Some(defaults) = &defaults
                 && spec.manifest.is_none()
+                && let Some(written) = as_written.next()
             {
-                job = project::overlaid(defaults, &job)?;
+                job = project::overlaid(&project::left_open(defaults, written, &job), &job)?;
             }
             jobs.push(project::overlaid(&job, changes)?);
         }

@@ -16,11 +16,15 @@ async fn a_job_starts_in_a_writable_copy_of_what_git_would_commit() {
     let server = Server::local().await;
     let project = Project::with(&[
         (".gitignore", "*.log\ndata/\n*.bin\n"),
-        (".regattaignore", "\u{feff}notes/\r\n!small.bin\r\n"),
+        (
+            ".regattaignore",
+            "\u{feff}notes/\r\n!small.bin\r\n!data/words/\r\n",
+        ),
         (".env", "TOKEN=1"),
         (".flake8", ""),
         ("data/forced.txt", "tracked in spite of its folder"),
         ("data/large.txt", ""),
+        ("data/words/all", ""),
         ("deploy.pem", "-----BEGIN OPENSSH PRIVATE KEY-----\n"),
         ("notes/tracked.md", ""),
         ("pkg/__pycache__/a.pyc", ""),
@@ -42,7 +46,7 @@ async fn a_job_starts_in_a_writable_copy_of_what_git_would_commit() {
             &["run", "--image", "x", "--code", ".", "--", &script],
         )
         .await;
-    let sent = "./.flake8\n./.gitignore\n./.regattaignore\n./data/forced.txt\n./inside\n\
+    let sent = "./.flake8\n./.gitignore\n./.regattaignore\n./data/forced.txt\n./data/words/all\n./inside\n\
                 ./pkg/absolute\n./pkg/数据 a.py\n./run.sh\n./small.bin\n";
     assert_eq!(finished.stdout, format!("{sent}ran\nuntracked"));
     for left_out in [".env", "deploy.pem", "outside"] {
@@ -155,11 +159,11 @@ async fn a_job_file_names_its_code_relative_to_itself_and_takes_defaults_and_fla
     let project = Project::with(&[
         (
             ".regatta.yaml",
-            "image: x\nenv: {A: default, B: default, C: default, PYTHON: 3.10}\n",
+            "image: x\nsetup: exit 1\nenv: {A: default, B: default, C: default, PYTHON: 3.10}\n",
         ),
         (
             "jobs/one.yaml",
-            "code: ../src\nenv: {B: file, C: file}\ncommand: cat name; echo $A $B $C $PYTHON\n",
+            "code: ../src\nsetup: null\nenv: {B: file, C: file}\ncommand: cat name; echo $A $B $C $PYTHON\n",
         ),
         ("src/name", "net "),
     ]);

@@ -268,3 +268,79 @@ async fn a_rerun_starts_afresh_unless_it_is_to_resume() {
         "you have no job",
     );
 }
+
+#[tokio::test]
+async fn a_loss_is_told_however_the_run_ends_and_the_other_outputs_are_kept() {
+    let server = Server::local().await;
+    let losing = "mkdir out; echo 1 > out/kept; touch \"out/$(printf 'caf\\351')\"; echo written";
+    let outliving = format!("{losing}; sleep 600");
+    let project = Project::with(&[]);
+    let go = project.path("go");
+    let led = json!({
+        "framework": "tensorflow",
+        "peerTimeout": "1s",
+        "roles": {"chief": {"command": format!("until [ -e {} ]; do sleep 0.1; done", go.display())}, "worker": {}},
+    });
+    let submit = async |script: &str, fields: Value| {
+        let id = server
+            .submit(with(with(job(script), json!({"outputs": ["out"]})), fields))
+            .await;
+        server.logged(&id, "written").await;
+        id
+    };
+    let stopped = submit(&outliving, led).await;
+    let cancelled = submit(&outliving, json!({})).await;
+    let failed = submit(&format!("{losing}; exit 3"), json!({})).await;
+    project.write("go", "");
+    server.act(&cancelled, "cancel").await;
+
+    for (id, state, code) in [
+        (stopped, "failed", "not_stored"),
+        (cancelled, "cancelled", "cancelled"),
+        (failed, "failed", "failed"),
+    ] {
+        assert_eq!(server.reaches(&id, state).await["reason"]["code"], code);
+        let download = project.cli(&server, &["download", &id, "--to", &id]).await;
+        assert_eq!(download.code, Some(1), "{code}");
+        assert_holds(&download.stderr, "the name is not UTF-8");
+        assert_eq!(project.read(&format!("{id}/out/kept")), "1\n");
+    }
+}
+
+#[tokio::test]
+async fn links_count_as_what_they_lead_to_and_what_matches_no_pattern_does_no_harm() {
+    let server = Server::local().await;
+    let script =
+        "mkdir -p data out runs/3; echo 1 > scores.csv; echo 2 > runs/3/weights; ln -s x data/x
+        touch \"data/$(printf 'caf\\351')\"; ln -s ../runs/3 out/best; ln -s . out/again
+        (for line in $(seq 200); do echo $line >> out/log; sleep 0.01; done) & sleep 0.2";
+    let id = server
+        .run(with(job(script), json!({"outputs": ["*.csv", "out"]})))
+        .await;
+    assert_eq!(
+        paths(&server, &id, "output").await,
+        json!(["out/best/weights", "out/log", "scores.csv"])
+    );
+}
+
+#[tokio::test]
+async fn checkpoints_follow_a_renamed_folder_and_a_save_in_the_last_moment() {
+    let server = Server::local().await;
+    let script = "cd $REGATTA_CHECKPOINT_DIR
+        case $REGATTA_ATTEMPT in
+            1) mkdir latest; echo old > latest/w; exit 1;;
+            2) mv latest previous; exit 1;;
+            3) trap 'sh -c \"exec > new; echo new; sleep 0.3\"; exit 1' TERM; echo ready; sleep 600 & wait;;
+            4) cat previous/w new; test ! -e latest;;
+        esac";
+    let id = server
+        .submit(with(
+            job(script),
+            json!({"checkpoints": true, "retry": {"limit": 2}}),
+        ))
+        .await;
+    server.logged(&id, "ready").await;
+    server.act(&id, "preempt").await;
+    server.reaches(&id, "succeeded").await;
+    assert_eq!(server.log(&id, "").await, "old\nnew\n");
+}

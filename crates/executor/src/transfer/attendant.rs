@@ -6,15 +6,16 @@ use std::time::Duration;
 use regatta_agent::wire::{Request, Stage};
 use regatta_model::job::completion::AgentWork;
 use regatta_model::job::run::{Outcome, Verdict};
-use regatta_model::protocol::files::TaskRef;
+use regatta_model::protocol::files::{BLOBS_GONE, TaskRef};
 use regatta_model::reason::ReasonCode;
 use regatta_model::storage::ResultKind;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use super::collect::{Collector, Occasion};
+use super::collect::Collector;
 use super::connection::Connection;
 use super::deliver::deliver;
+use super::selection::Occasion;
 use super::{TransferContext, Trouble, ask_server};
 use crate::backend::{Error, ExecRequest};
 use crate::retry::Backoff;
@@ -131,10 +132,11 @@ impl Attendant {
                 *due = Instant::now() + self.context.options.results_interval.0;
             }
         }
-        let trouble = self
-            .collect(collector, Occasion::Last)
-            .await?
-            .unwrap_or_default();
+        let mut trouble = self.collect(collector, Occasion::Last).await?;
+        if trouble.as_deref() == Some(BLOBS_GONE) {
+            trouble = self.collect(collector, Occasion::Last).await?;
+        }
+        let trouble = trouble.unwrap_or_default();
         self.connect()
             .await?
             .call(Request::Release { trouble })

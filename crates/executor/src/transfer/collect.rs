@@ -1,45 +1,22 @@
 //! Takes a program's outputs or checkpoints from its pod, and has the server store them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
-use regatta_agent::wire::{Folder, Listed, Reply, Request};
-use regatta_model::job::spec::OutputPattern;
+use regatta_agent::wire::{Listed, Reply, Request};
 use regatta_model::protocol::files::{Commit, TakenFile, TaskRef, Wishes};
 use regatta_model::storage::bundle::Room;
 use regatta_model::storage::{BLOB_BYTES, Digest, ResultKind, StoredFile};
-use regatta_model::text::quoted;
-use regatta_model::units::quantity::Quantity;
 use tokio::task::JoinSet;
 
 use super::connection::Connection;
+use super::selection::{Found, Listing, Occasion, select};
 use super::{TransferContext, Trouble, ask_server};
 
 /// This many files are asked for at once, so that small ones do not each wait for a round trip.
 const READS_AHEAD: usize = 64;
 const BUNDLES_UNDER_WAY: usize = 3;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Occasion {
-    /// The program is running, so what is left out now can be taken later.
-    Meanwhile,
-    Last,
-}
-
-struct Found {
-    folder: Folder,
-    file: Listed,
-}
-
-/// What to do with the files that a pod has.
-#[derive(Default)]
-struct Selection {
-    to_read: Vec<Found>,
-    /// A file has been left out that may be half written.
-    is_incomplete: bool,
-    refusal: Option<String>,
-}
 
 pub struct Collector {
     context: Arc<TransferContext>,
@@ -70,7 +47,12 @@ impl Collector {
         wishes: Wishes,
         occasion: Occasion,
     ) -> Result<(), Trouble> {
-        let found = list(agent, kind, &wishes).await?;
+        // What an earlier try has left may be of files that are gone.
+        self.uploads = JoinSet::new();
+        self.bundle.clear();
+        self.room = Room::default();
+
+        let listing = Listing::of(agent, kind, &wishes).await?;
         let attempt = self.task.run.attempt;
         // An earlier run's outputs were never in this pod, but its checkpoints were.
         let was_in_pod =
@@ -81,9 +63,11 @@ impl Collector {
             .filter(was_in_pod)
             .map(|stored| stored.file.path.clone())
             .collect();
-        removed.retain(|path| !found.contains_key(path));
+        removed.retain(|path| !listing.files.contains_key(path));
 
-        let mut selection = select(found, kind, &wishes, occasion);
+        let mut selection = select(listing, kind, &wishes, occasion);
+        // At the end, an output that a stray process still writes to is better stored than lost.
+        let is_last_chance = occasion == Occasion::Last && kind == ResultKind::Output;
         let mut files = Vec::new();
         for some in selection.to_read.chunks(READS_AHEAD) {
             for Found { folder, file } in some {
@@ -95,7 +79,7 @@ impl Collector {
                     .await?;
             }
             for Found { file, .. } in some {
-                match self.receive(agent, file, occasion).await? {
+                match self.receive(agent, file, is_last_chance).await? {
                     Some(taken) => files.push(taken),
                     None => selection.is_incomplete = true,
                 }
@@ -126,7 +110,7 @@ impl Collector {
         &mut self,
         agent: &mut Connection,
         listed: &Listed,
-        occasion: Occasion,
+        is_last_chance: bool,
     ) -> Result<Option<TakenFile>, Trouble> {
         let mut file = StoredFile {
             path: listed.path.clone(),
@@ -140,7 +124,7 @@ impl Collector {
             match agent.receive().await? {
                 Reply::Bytes(bytes) => pending.extend_from_slice(&bytes),
                 Reply::File(now) => afterwards = Some(now),
-                Reply::Done(_) | Reply::Failed(_) => break,
+                _ => break,
             }
             while pending.len() >= BLOB_BYTES {
                 self.add_blob(pending.split_to(BLOB_BYTES).freeze(), &mut file)
@@ -153,8 +137,7 @@ impl Collector {
         let Some(afterwards) = afterwards else {
             return Ok(None);
         };
-        // At the end, a file that a stray process still writes to is better stored than lost.
-        let is_last_chance = occasion == Occasion::Last && listed.may_be_half_written;
+
         let is_unchanged = afterwards.changed_at == listed.changed_at && file.size == listed.size;
         Ok((is_unchanged || is_last_chance).then_some(TakenFile {
             file,
@@ -199,96 +182,4 @@ impl Collector {
         }
         Ok(())
     }
-}
-
-/// Lists the pod's files of one kind by their paths. It keeps one more than the limit at most.
-async fn list(
-    agent: &mut Connection,
-    kind: ResultKind,
-    wishes: &Wishes,
-) -> Result<BTreeMap<String, Found>, Trouble> {
-    let mut found = BTreeMap::new();
-    let mut add = |folder: Folder, file: Listed| {
-        if found.len() as u64 <= wishes.most_files {
-            found.insert(file.path.clone(), Found { folder, file });
-        }
-    };
-    let folder = match kind {
-        ResultKind::Output => Folder::Outputs,
-        ResultKind::Checkpoint => Folder::Checkpoints,
-    };
-    agent.list(folder, "", |file| add(folder, file)).await?;
-    for pattern in &wishes.patterns {
-        let pattern = OutputPattern::new(pattern).map_err(Trouble::Refused)?;
-        let add_matching = |file: Listed| {
-            if pattern.matches(&file.path) {
-                add(Folder::Work, file);
-            }
-        };
-        agent
-            .list(Folder::Work, &pattern.root, add_matching)
-            .await?;
-    }
-    if found.len() as u64 > wishes.most_files {
-        let most = wishes.most_files;
-        return Err(Trouble::Refused(format!(
-            "there are more than {most} files; put them in an archive"
-        )));
-    }
-    Ok(found)
-}
-
-fn select(
-    found: BTreeMap<String, Found>,
-    kind: ResultKind,
-    wishes: &Wishes,
-    occasion: Occasion,
-) -> Selection {
-    let stored: HashMap<&str, &TakenFile> = wishes
-        .stored
-        .iter()
-        .map(|taken| (taken.file.path.as_str(), taken))
-        .collect();
-    let mut smallest_first: Vec<Found> = found.into_values().collect();
-    smallest_first.sort_by_key(|found| found.file.size);
-
-    let mut selection = Selection::default();
-    let mut room = wishes.most_bytes;
-    for found in smallest_first {
-        let file = &found.file;
-        let earlier = stored.get(file.path.as_str());
-        // A checkpoint that was only restored is stored already, perhaps as another task's.
-        if kind == ResultKind::Checkpoint && !file.is_programs {
-            continue;
-        }
-        let Some(left) = room.checked_sub(file.size) else {
-            selection.refusal = Some(format!(
-                "{} has {} bytes, and with it the job passes its limit of {}",
-                quoted(&file.path),
-                file.size,
-                Quantity::from_units(wishes.most_bytes)
-            ));
-            break;
-        };
-        room = left;
-        if earlier.is_some_and(|earlier| {
-            earlier.changed_at == file.changed_at as i64 && earlier.file.size == file.size
-        }) {
-            continue;
-        }
-        let has_shrunk = earlier.is_some_and(|earlier| file.size < earlier.file.size);
-        let is_doubtful = match kind {
-            // A program can die between emptying a file and being seen to write it.
-            ResultKind::Checkpoint => file.may_be_half_written || (has_shrunk && file.size == 0),
-            ResultKind::Output => {
-                file.may_be_half_written && (has_shrunk || occasion == Occasion::Meanwhile)
-            }
-        };
-        if is_doubtful {
-            selection.is_incomplete = true;
-        } else {
-            selection.to_read.push(found);
-        }
-    }
-    selection
 }

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use futures::StreamExt;
-use regatta_agent::wire::{Folder, LONGEST_FRAME, Listed, Reply, Request, Stage};
+use regatta_agent::wire::{Folder, LONGEST_FRAME, Reply, Request, Stage};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
@@ -56,18 +56,26 @@ impl Connection {
         }
     }
 
-    /// Calls `found` with each file at or below a path.
+    /// Calls `found` with each entry at or below a path, down to a depth.
     pub async fn list(
         &mut self,
         folder: Folder,
         below: &str,
-        mut found: impl FnMut(Listed),
+        depth: u64,
+        mut found: impl FnMut(Reply),
     ) -> Result<(), Trouble> {
         let below = below.to_owned();
-        self.send(&Request::List { folder, below }).await?;
-        while let Reply::File(file) = self.receive().await? {
-            found(file);
+        self.send(&Request::List {
+            folder,
+            below,
+            depth,
+        })
+        .await?;
+        loop {
+            match self.receive().await? {
+                Reply::Done(_) => return Ok(()),
+                entry => found(entry),
+            }
         }
-        Ok(())
     }
 }

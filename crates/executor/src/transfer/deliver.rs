@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use futures::{StreamExt, stream};
-use regatta_agent::wire::{Folder, Piece, Request, Stage};
+use regatta_agent::wire::{Folder, Piece, Reply, Request, Stage};
 use regatta_model::protocol::files::TaskRef;
 use regatta_model::storage::{BLOB_BYTES, Digest, StoredFile, bundle};
 
@@ -34,8 +34,10 @@ pub async fn deliver(
         let mut sizes = HashMap::new();
         if stage == Stage::Receiving {
             agent
-                .list(folder, "", |file| {
-                    sizes.insert(file.path, file.size);
+                .list(folder, "", u64::MAX, |entry| {
+                    if let Reply::File(file) = entry {
+                        sizes.insert(file.path, file.size);
+                    }
                 })
                 .await?;
         }

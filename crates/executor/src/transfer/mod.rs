@@ -24,6 +24,7 @@ mod collect;
 mod connection;
 mod deliver;
 pub mod program;
+mod selection;
 
 use std::collections::HashMap;
 use std::sync::Arc;

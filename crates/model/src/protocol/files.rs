@@ -12,6 +12,9 @@ use super::{Fence, ProtocolError};
 use crate::job::run::RunId;
 use crate::storage::{Digest, ResultKind, StoredFile, Tree};
 
+/// A commit is rejected in these words if its blobs were taken for orphans. Sending them again helps.
+pub const BLOBS_GONE: &str = "some blobs were removed before the transfer had ended";
+
 #[async_trait]
 pub trait FileStore: Send + Sync {
     /// Returns what is to be put in a task's pod before its program starts.

@@ -69,6 +69,8 @@ impl PartialSchema for Outputs {
 pub struct OutputPattern {
     /// All that can match is at or below this path, which is empty for the working directory.
     pub root: String,
+    /// The files and folders that match are at most this far below `root`.
+    pub depth: u64,
     glob: globset::GlobMatcher,
 }
 
@@ -95,8 +97,14 @@ impl OutputPattern {
             .build();
         let is_literal = |step: &&str| !step.contains(['*', '?', '[', '{', '\\']);
         let literal: Vec<&str> = steps.into_iter().take_while(is_literal).collect();
+        let depth = if pattern.contains("**") {
+            u64::MAX
+        } else {
+            (pattern.split('/').count() - literal.len()) as u64
+        };
         Ok(Self {
             root: literal.join("/"),
+            depth,
             glob: glob.map_err(|error| error.to_string())?.compile_matcher(),
         })
     }
