@@ -75,7 +75,8 @@ webhooks:
   # URLs at or below which users may have webhooks, such as https://hooks.example.com/regatta.
   allow: []
 
-# New code, outputs and checkpoints go to S3 in place of the database. Credentials come from the AWS_* variables.
+# New code, outputs and checkpoints go to S3 in place of the database, and so do the logs of jobs that have ended.
+# Credentials come from the AWS_* variables.
 # storage: {url: "s3://BUCKET/PREFIX", endpoint: "https://s3.example.org"}
 
 limits:
@@ -120,6 +121,8 @@ executor:
   agentConnections: 200
   # How often the outputs and checkpoints of a running program are stored.
   resultsInterval: 3m
+  # Regatta's image, from which pods copy the agent in a cluster that has no `agentImage` of its own.
+  # agentImage: registry.example.com/regatta:0.1.0
   # How many logs are followed at once. The others are read every few seconds.
   logStreams: 1500
   # How long one watch lasts. Keep it under the idle limit of any load balancer before the API server.
@@ -129,7 +132,7 @@ executor:
   # How long to keep trying to read the log of a container that has ended, before marking a gap. A run that
   # is ending waits five times as long for its log to be stored, not counting outages of the server.
   logDrain: 1m
-  # How often the watched objects are listed afresh.
+  # How often the watched objects are listed afresh, and the agent's unused ConfigMaps are removed.
   resync: 5m
   # The deadline of each call to the API server.
   callTimeout: 30s

@@ -76,3 +76,14 @@ CREATE TABLE results (
     PRIMARY KEY (job_id, kind, path, task)
 );
 CREATE INDEX results_by_owner ON results (owner);
+
+-- The objects in S3 that hold the logs of jobs that have ended. A chunk that has moved keeps its row, whose data then
+-- says where it is.
+CREATE TABLE log_objects (
+    key    text PRIMARY KEY,
+    job_id text COLLATE "C" REFERENCES jobs ON DELETE SET NULL,
+    -- The day of its chunks' partition.
+    day    date NOT NULL
+);
+CREATE INDEX log_objects_by_job ON log_objects (job_id);
+CREATE INDEX log_objects_by_day ON log_objects (day);

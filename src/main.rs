@@ -14,10 +14,10 @@ unsafe extern "C" {
 }
 
 fn main() -> ExitCode {
-    // The local back end runs this same program as the agent of its jobs.
+    // The local back end runs this same program as its jobs' agent, and a pod may copy its agent from it.
     let mut arguments = std::env::args_os().skip(1);
     if arguments.next().is_some_and(|first| first == "agent") {
-        return regatta_agent::main(arguments.collect());
+        return regatta_agent::main(&arguments.collect::<Vec<_>>());
     }
     std::thread::spawn(return_free_memory);
     regatta::run()

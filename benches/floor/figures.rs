@@ -83,14 +83,35 @@ pub async fn time_each(count: usize, mut work: impl AsyncFnMut(usize)) -> Vec<f6
 
 /// The most megabytes that the server has had resident since this was last asked.
 pub fn peak_memory(server: &Server) -> f64 {
-    let folder = format!("/proc/{}", server.process.id());
-    let status = std::fs::read_to_string(format!("{folder}/status")).unwrap();
-    std::fs::write(format!("{folder}/clear_refs"), "5").unwrap();
+    take_peak_memory(server.process.id())
+}
+
+pub fn take_peak_memory(process: u32) -> f64 {
+    let peak = peak_memory_so_far(process).unwrap();
+    std::fs::write(format!("/proc/{process}/clear_refs"), "5").unwrap();
+    peak
+}
+
+/// Gives nothing for a process that has ended.
+pub fn peak_memory_so_far(process: u32) -> Option<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     let peak = status
         .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"))
-        .unwrap();
-    peak.parse::<f64>().unwrap() * 1024.0 / 1e6
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"))?;
+    Some(peak.parse::<f64>().ok()? * 1024.0 / 1e6)
+}
+
+/// Finds the agents in the test cluster's pods, which are processes of this machine too.
+pub fn agents() -> Vec<u32> {
+    let processes = std::fs::read_dir("/proc").unwrap().flatten();
+    let is_agent = |process: &std::fs::DirEntry| {
+        std::fs::read(process.path().join("cmdline"))
+            .is_ok_and(|words| words.starts_with(b"/regatta/agent/"))
+    };
+    processes
+        .filter(is_agent)
+        .filter_map(|process| process.file_name().to_str()?.parse().ok())
+        .collect()
 }
 
 /// Processor time, as a percentage of one core.

@@ -1,8 +1,10 @@
 //! Regatta beside the floor: what PostgreSQL and Kubernetes cost by themselves. Run it with
 //! `scripts/benchmark`.
 
+mod agent;
 mod backlog;
 mod figures;
+mod files;
 mod lists;
 mod lives;
 mod logs;
@@ -31,6 +33,8 @@ async fn main() {
         ("lists", lists::measure().boxed_local()),
         ("starts", starts::measure().boxed_local()),
         ("logs", logs::measure().boxed_local()),
+        ("agent", agent::measure().boxed_local()),
+        ("files", files::measure().boxed_local()),
         ("reading", reading::measure().boxed_local()),
         ("lives", lives::measure().boxed_local()),
         ("backlog", backlog::measure().boxed_local()),

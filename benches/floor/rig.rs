@@ -137,7 +137,7 @@ pub async fn settle(database: &Database) {
     database.execute("CHECKPOINT").await;
 }
 
-/// The Job that Regatta makes of a spec, to be created without it.
+/// The Job that Regatta makes of a spec, to be created without it or its agent.
 pub struct Direct {
     text: String,
     id: String,
@@ -145,6 +145,7 @@ pub struct Direct {
 
 impl Direct {
     pub async fn of(server: &Server, spec: Value, steering: Value) -> Self {
+        let spec = crate::support::with(spec, json!({"agent": false}));
         let mut job = server.post("/jobs?dryRun=true", spec).await.expect(200)["objects"][0].take();
         job["spec"]["template"]["spec"] =
             crate::support::with(job["spec"]["template"]["spec"].take(), steering);

@@ -10,6 +10,10 @@ image:
   # Names of Secrets.
   pullSecrets: []
 
+# Jobs' pods copy Regatta's agent from this image, so every node that runs jobs must be able to pull it.
+# With `false`, or with pullSecrets, the agent comes from ConfigMaps.
+agentFromImage: true
+
 # Every server answers the API. Of several executors, one works and the others stand by.
 # With more than one, a PodDisruptionBudget lets them be evicted only one at a time.
 replicas: 1

@@ -51,22 +51,40 @@ remove_pods() {
 
 containers() { ctr --address "$STATE/containerd.sock" --namespace k8s.io "$@"; }
 
-# Builds a one-layer image around Debian's static busybox and imports it.
-import_busybox() (
-  tag=$1 command=$2 dir=$STATE/image
+# Puts Debian's static busybox in a new folder, and prints that folder's name.
+busybox_root() (
   umask 022 # pods need not run as root
-  rm -rf "$dir" && mkdir -p "$dir"/root/{bin,tmp}
-  chmod 1777 "$dir/root/tmp"
-  cp /bin/busybox "$dir/root/bin/"
-  for applet in $(/bin/busybox --list); do [ -e "$dir/root/bin/$applet" ] || ln -s busybox "$dir/root/bin/$applet"; done
-  tar -C "$dir/root" -cf "$dir/layer.tar" .
+  root=$(mktemp -d "$STATE/image.XXXXXX")/root
+  mkdir -p "$root"/{bin,tmp}
+  chmod 1777 "$root/tmp"
+  cp /bin/busybox "$root/bin/"
+  for applet in $(/bin/busybox --list); do [ -e "$root/bin/$applet" ] || ln -s busybox "$root/bin/$applet"; done
+  echo "$root"
+)
+
+# import_image TAG ROOT CONFIG: imports a folder from busybox_root as an image of one layer, and removes the folder.
+import_image() {
+  local dir=${2%/*}
+  tar -C "$2" -cf "$dir/layer.tar" .
   cat >"$dir/config.json" <<JSON
-{"architecture": "$(dpkg --print-architecture)", "os": "linux",
- "config": {"Env": ["PATH=/bin"], "Cmd": $command},
+{"architecture": "$(dpkg --print-architecture)", "os": "linux", "config": $3,
  "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum <"$dir/layer.tar" | cut -d' ' -f1)"]}}
 JSON
-  echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"$tag\"], \"Layers\": [\"layer.tar\"]}]" >"$dir/manifest.json"
+  echo "[{\"Config\": \"config.json\", \"RepoTags\": [\"$1\"], \"Layers\": [\"layer.tar\"]}]" >"$dir/manifest.json"
   tar -C "$dir" -c manifest.json config.json layer.tar | containers images import - >/dev/null
+  rm -rf "$dir"
+}
+
+import_busybox() { import_image "$1" "$(busybox_root)" "{\"Env\": [\"PATH=/bin\"], \"Cmd\": $2}"; }
+
+# Imports a built `regatta` with this machine's libraries. The rest is as the Dockerfile has it.
+import_regatta() (
+  umask 022
+  root=$(busybox_root)
+  install -D -s "$1" "$root/usr/local/bin/regatta"
+  for file in $(ldd "$1" | grep -o '/[^ ]*') /etc/ssl/certs/ca-certificates.crt; do install -D "$file" "$root$file"; done
+  import_image local/regatta:1 "$root" '{"User": "65532:65532", "Entrypoint": ["regatta"], "Cmd": ["serve"],
+    "Env": ["PATH=/usr/local/bin:/bin", "REGATTA_LISTEN=0.0.0.0:8999"]}'
 )
 
 start_containerd() {

@@ -124,7 +124,7 @@ impl App {
         let blobs = blobs::Blobs {
             db: db.clone(),
             limits: limits.clone(),
-            objects: permits.objects,
+            objects: permits.objects.clone(),
         };
 
         let catalogue = catalogue::Catalogue {
@@ -169,6 +169,7 @@ impl App {
             signals: signals.clone(),
             limits: limits.clone(),
             readers: Arc::default(),
+            objects: permits.objects,
         };
 
         let runs = runs::Runs {

@@ -13,6 +13,7 @@ mod analysis;
 mod driver;
 mod event_feed;
 mod lease_expiry;
+mod log_moving;
 mod retention;
 mod scheduler;
 mod webhooks;
@@ -66,6 +67,7 @@ pub async fn run(app: Arc<App>) -> std::result::Result<(), JoinError> {
         Box::new(webhooks::MakeCalls::new(app.clone())),
         Box::new(write_probe::WriteProbe(app.clone())),
         Box::new(analysis::Analysis(app.clone())),
+        Box::new(log_moving::LogMoving::new(app.clone())),
     ];
     for chore in retention::Chore::ALL {
         tasks.push(Box::new(retention::Retention {

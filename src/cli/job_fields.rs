@@ -58,6 +58,9 @@ pub struct JobFlags {
     /// Carry $REGATTA_CHECKPOINT_DIR over to the job's next run
     #[arg(long)]
     checkpoints: bool,
+    /// Start the command without Regatta's agent
+    #[arg(long)]
+    no_agent: bool,
     /// Wait for another job, and put its outputs in the working directory
     #[arg(long = "input", value_name = "ID[:FOLDER]")]
     inputs: Vec<String>,
@@ -147,10 +150,11 @@ impl JobFlags {
             "volumes": volumes,
             "ports": ports,
             "code": self.code,
-        "setup": self.setup,
-        "inputs": inputs,
-        "outputs": self.outputs,
-        "checkpoints": self.checkpoints.then_some(true),
+            "setup": self.setup,
+            "inputs": inputs,
+            "outputs": self.outputs,
+            "checkpoints": self.checkpoints.then_some(true),
+            "agent": self.no_agent.then_some(false),
             "files": files,
             "env": to_object(&self.env),
             "secrets": secrets,

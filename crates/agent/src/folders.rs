@@ -1,7 +1,8 @@
 //! The folders that files are moved to and from, and the paths inside them.
 
 use std::collections::HashSet;
-use std::fs::{self, Metadata};
+use std::fs::{self, File, Metadata};
+use std::io::Write;
 use std::path::{Component, Path, PathBuf};
 
 use std::{env, io};
@@ -10,6 +11,8 @@ use crate::wire::Folder;
 
 /// Folders can be nested without end, and no path that is longer than this can be stored.
 const LONGEST_PATH: usize = 1024;
+/// Pods lock this file while they copy checkpoints, and it has text once one has finished.
+const RESUMED_MARK: &str = ".regatta-resumed";
 
 /// Returns where a folder is. The program finds it by the same variable.
 pub fn root(folder: Folder) -> io::Result<PathBuf> {
@@ -26,10 +29,6 @@ fn roots_of_results() -> impl Iterator<Item = PathBuf> {
     [Folder::Outputs, Folder::Checkpoints]
         .into_iter()
         .flat_map(root)
-}
-
-pub fn has_results() -> bool {
-    roots_of_results().next().is_some()
 }
 
 pub fn create_all() -> io::Result<()> {
@@ -128,6 +127,39 @@ pub fn checkpoints(is_wanted: impl Fn(&Metadata) -> bool) -> HashSet<PathBuf> {
         });
     }
     found
+}
+
+/// Copies another job's checkpoints to this job's, unless a pod of any of its runs has done so.
+pub fn resume_from(source: &Path) -> io::Result<()> {
+    let target = root(Folder::Checkpoints)?;
+    let mut options = File::options();
+    let mut mark = options
+        .create(true)
+        .append(true)
+        .open(target.join(RESUMED_MARK))?;
+    mark.lock()?;
+    if mark.metadata()?.len() > 0 {
+        return Ok(());
+    }
+    let mut copied = 0;
+    walk(source, u64::MAX, &mut |path, entry| {
+        let relative = path.strip_prefix(source).map_err(io::Error::other)?;
+        match entry {
+            Entry::Unreadable(error) => return Err(about(relative, error)),
+            Entry::File(_) if relative != Path::new(RESUMED_MARK) => {
+                let copy = target.join(relative);
+                fs::create_dir_all(copy.parent().unwrap_or(&target))?;
+                fs::copy(path, copy).map_err(|error| about(relative, error))?;
+                copied += 1;
+            }
+            Entry::File(_) | Entry::Folder => {}
+        }
+        Ok(())
+    })?;
+    if copied == 0 {
+        return Err(io::Error::other("that job has none on this volume"));
+    }
+    writeln!(mark, "{copied} files were copied from another job.")
 }
 
 /// Names the path in an error.

@@ -2,8 +2,9 @@
 //!
 //! It needs nothing of the image, and has no token and no route to the server. It runs twice:
 //!
-//! - As `run`, it is the container's command. The [`supervisor`] waits until the job's files are in
-//!   place, starts the program, and keeps the container alive until its results have been taken.
+//! - As `run`, it is the container's command. The [`supervisor`] starts the program, whose output
+//!   goes through the [`relay`]. For a job that moves files, it first waits until those are in place,
+//!   and keeps the container alive until the results have been taken.
 //! - As `serve`, it is started by the executor through the API server's exec. The [`service`] answers
 //!   the requests of [`wire`] on its standard input and output.
 //!
@@ -12,6 +13,8 @@
 
 mod command_line;
 mod folders;
+pub mod marks;
+mod relay;
 mod service;
 mod state;
 mod supervisor;
@@ -19,10 +22,33 @@ mod system;
 pub mod wire;
 mod writers;
 
-pub use command_line::main;
+use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::ExitCode;
+
 pub use supervisor::{CANNOT_START, NOT_STORED};
 
 /// The agent as a static program for Linux. It is empty where none could be built.
 pub static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/program"));
 /// The static program that runs the agent from parts named `/regatta/agent/part-N`.
 pub static LOADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/loader"));
+
+/// Does what the static program does. With `install PATH`, it writes that program to a file.
+pub fn main(arguments: &[OsString]) -> ExitCode {
+    match arguments {
+        [mode, path] if mode == "install" => command_line::exit_with(install(path.as_ref())),
+        _ => command_line::main(arguments),
+    }
+}
+
+fn install(path: &Path) -> io::Result<u8> {
+    if PROGRAM.is_empty() {
+        return Err(io::Error::other("this build of Regatta has no agent"));
+    }
+    fs::write(path, PROGRAM)?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))?;
+    Ok(0)
+}

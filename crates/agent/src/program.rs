@@ -2,6 +2,8 @@
 
 mod command_line;
 mod folders;
+mod marks;
+mod relay;
 mod service;
 mod state;
 mod supervisor;
@@ -10,5 +12,6 @@ mod wire;
 mod writers;
 
 fn main() -> std::process::ExitCode {
-    command_line::main(std::env::args_os().skip(1).collect())
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    command_line::main(&arguments)
 }

@@ -5,18 +5,20 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsString, c_int};
-use std::os::unix::process::ExitStatusExt;
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
 
 use crate::command_line::OWN_FAULT;
 use crate::folders;
+use crate::relay::{Relay, Relayed};
 use crate::state::{Mark, State};
 use crate::system::{self, SIGKILL, SIGTERM};
-
 use crate::writers::{self, Interrupted};
 
 /// A termination message begins like this if the program was never started.
@@ -33,13 +35,10 @@ const BEFORE_A_CRASH: Duration = Duration::from_secs(1);
 /// Container runtimes give this code to a command that cannot be executed.
 const START_ERROR: u8 = 128;
 
-/// What has to have ended when a program is stopped.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Awaited {
-    Program,
-    /// A shell has passed the signal on, and its children may still be saving their work.
-    All,
-}
+/// The container waits this long at most for its last output to be stored.
+const LONGEST_LINGER: Duration = Duration::from_secs(30);
+/// A container that is being stopped ends this long before it would be killed and lose its exit code.
+const BEFORE_THE_KILL: Duration = Duration::from_millis(500);
 
 enum Event {
     Signal(c_int),
@@ -47,17 +46,33 @@ enum Event {
     NoChildLeft,
 }
 
+struct Program {
+    process: u32,
+    relay: Option<Relay>,
+}
+
 struct Ending {
     status: ExitStatus,
     half_written: HashSet<PathBuf>,
+    /// When the container will be killed, if it is being stopped and that is soon.
+    killed_at: Option<Instant>,
 }
 
+#[derive(Default)]
 pub struct Supervisor {
-    pub state: State,
     pub termination_log: PathBuf,
-    /// The pod's own grace period is longer than this, to leave time for taking the results.
+    /// The job's grace period. A pod that hands results over has a longer one.
     pub grace: Duration,
-    pub awaited: Awaited,
+    /// When the program is stopped, its children are waited for too. A shell has passed the signal
+    /// on to them, and they may still be saving their work.
+    pub awaits_all: bool,
+    pub marks_output: bool,
+    /// With this, the program starts only when the executor has put the job's files in place.
+    pub state: Option<State>,
+    /// The container ends only when the executor has taken the program's results.
+    pub hands_over: bool,
+    /// The checkpoints of the job that this one resumes, where both are on a volume.
+    pub resumed_folder: Option<PathBuf>,
 }
 
 impl Supervisor {
@@ -72,14 +87,23 @@ impl Supervisor {
                 .try_for_each(|event| of_signals.send(event))
         });
 
-        // These may be left from an earlier start of this container.
-        self.state.clear(Mark::Ended);
-        self.state.clear(Mark::Released);
-        folders::create_all()?;
-        if let Some(code) = self.wait_for_files(&inbox) {
+        if let Some(state) = &self.state
+            && let Some(code) = self.wait_for_files(state, &inbox)?
+        {
             return Ok(code);
         }
-        let program = match start(command, events) {
+        if let Some(folder) = &self.resumed_folder
+            && let Err(error) = folders::resume_from(folder)
+        {
+            self.tell(&format!(
+                "{CANNOT_START}: the checkpoints to resume from could not be copied: {error}"
+            ));
+            return Ok(OWN_FAULT);
+        }
+        if self.hands_over {
+            self.tell(&format!("{NOT_STORED}: its container ended too soon"));
+        }
+        let program = match self.start(command, events) {
             Ok(program) => program,
             Err(error) => {
                 let name = command.first().cloned().unwrap_or_default();
@@ -87,55 +111,100 @@ impl Supervisor {
                 return Ok(START_ERROR);
             }
         };
-        let has_results = folders::has_results();
-        if has_results {
-            self.tell(&format!("{NOT_STORED}: its container ended too soon"));
+
+        let ending = self.follow(program.process, &inbox)?;
+        let relayed = program.relay.and_then(Relay::finish);
+        if let Some(state) = &self.state
+            && self.hands_over
+        {
+            self.hand_over(state, &ending);
         }
-        let ending = self.follow(program, &inbox)?;
-        if has_results {
-            self.hand_over(&ending);
+        if let Some(relayed) = relayed {
+            self.close_log(&relayed, &ending);
         }
         let by_signal = 128 + ending.status.signal().unwrap_or(0);
         Ok(ending.status.code().unwrap_or(by_signal) as u8)
     }
 
     /// Returns an exit code if the container has to end before its program has started.
-    fn wait_for_files(&self, inbox: &Receiver<Event>) -> Option<u8> {
-        while !self.state.has(Mark::Ready) {
-            if let Some(trouble) = self.state.read(Mark::Released) {
+    fn wait_for_files(&self, state: &State, inbox: &Receiver<Event>) -> io::Result<Option<u8>> {
+        // These may be left from an earlier start of this container.
+        state.clear(Mark::Ended);
+        state.clear(Mark::Released);
+        folders::create_all()?;
+        while !state.has(Mark::Ready) {
+            if let Some(trouble) = state.read(Mark::Released) {
                 self.tell(&format!("{CANNOT_START}: {trouble}"));
-                return Some(OWN_FAULT);
+                return Ok(Some(OWN_FAULT));
             }
             if let Ok(Event::Signal(SIGTERM)) = inbox.recv_timeout(TICK) {
-                return Some(128 + SIGTERM as u8);
+                return Ok(Some(128 + SIGTERM as u8));
             }
         }
-        None
+        Ok(None)
+    }
+
+    /// Starts the program, and a thread that reaps it and all orphans.
+    fn start(&self, words: &[OsString], events: Sender<Event>) -> io::Result<Program> {
+        let (name, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+        let mut command = Command::new(name);
+        command.args(arguments);
+        let mut relay = None;
+        if self.marks_output {
+            // One pipe for both keeps their order, without which no byte could be counted.
+            let (started, pipe) = Relay::start()?;
+            command.stdout(pipe.try_clone()?).stderr(pipe);
+            relay = Some(started);
+            // A signal that the program sends to its whole group is not meant for the agent.
+            command.process_group(0);
+        }
+        system::adopt_orphans();
+        let process = command.spawn()?.id();
+        thread::spawn(move || {
+            while let Some(reaped) = system::reap() {
+                if reaped.process == process {
+                    let _ = events.send(Event::ProgramEnded(reaped.status));
+                }
+            }
+            let _ = events.send(Event::NoChildLeft);
+        });
+        Ok(Program { process, relay })
     }
 
     /// Passes signals on until the program has ended.
     fn follow(&self, program: u32, inbox: &Receiver<Event>) -> io::Result<Ending> {
-        loop {
+        let mut killed_at = None;
+        let status = loop {
             match inbox.recv().map_err(io::Error::other)? {
-                Event::Signal(SIGTERM) => return Ok(self.stop(program, inbox)),
-                Event::Signal(number) => system::send(program, number),
-                Event::ProgramEnded(status) => {
-                    let has_crashed = status.code().is_none_or(|code| code > 128);
-                    let mut half_written = HashSet::new();
-                    if has_crashed {
-                        half_written = folders::checkpoints(|file| {
-                            let age = file.modified().ok().and_then(|time| time.elapsed().ok());
-                            age.unwrap_or_default() < BEFORE_A_CRASH
-                        });
-                    }
-                    return Ok(Ending {
-                        status,
-                        half_written,
-                    });
+                Event::Signal(SIGTERM) if self.hands_over => return Ok(self.stop(program, inbox)),
+                Event::Signal(SIGTERM) if killed_at.is_none() => {
+                    killed_at = Instant::now().checked_add(self.grace);
+                    system::send(program, SIGTERM);
                 }
-                Event::NoChildLeft => {}
+                // A shell in the agent's own group sends SIGTERM back to it.
+                Event::Signal(SIGTERM) | Event::NoChildLeft => {}
+                Event::Signal(number) => system::send(program, number),
+                Event::ProgramEnded(status) => break status,
             }
+        };
+        if self.awaits_all && killed_at.is_some() {
+            inbox
+                .iter()
+                .find(|event| matches!(event, Event::NoChildLeft));
         }
+        let has_crashed = status.code().is_none_or(|code| code > 128);
+        let mut half_written = HashSet::new();
+        if has_crashed && self.hands_over {
+            half_written = folders::checkpoints(|file| {
+                let age = file.modified().ok().and_then(|time| time.elapsed().ok());
+                age.unwrap_or_default() < BEFORE_A_CRASH
+            });
+        }
+        Ok(Ending {
+            status,
+            half_written,
+            killed_at,
+        })
     }
 
     /// Gives the program SIGTERM and its grace period, and sees which files it dies in the middle of.
@@ -150,7 +219,7 @@ impl Supervisor {
             let is_overdue = Instant::now() >= deadline;
             match ended {
                 Some(status) if is_overdue || !is_child_left => break status,
-                Some(status) if self.awaited == Awaited::Program => break status,
+                Some(status) if !self.awaits_all => break status,
                 None if is_overdue => {
                     half_written.extend(writers::open_files());
                     system::send(program, SIGKILL);
@@ -173,13 +242,14 @@ impl Supervisor {
         Ending {
             status,
             half_written,
+            killed_at: None,
         }
     }
 
     /// Keeps the container alive until the executor has taken the results.
-    fn hand_over(&self, ending: &Ending) {
-        let trouble = match self.state.set_paths(Mark::Ended, &ending.half_written) {
-            Ok(()) => self.wait_for_release(),
+    fn hand_over(&self, state: &State, ending: &Ending) {
+        let trouble = match state.set_paths(Mark::Ended, &ending.half_written) {
+            Ok(()) => wait_for_release(state),
             Err(error) => format!("the agent cannot write to its own folder: {error}"),
         };
         let message = fs::read_to_string(&self.termination_log).unwrap_or_default();
@@ -190,16 +260,13 @@ impl Supervisor {
         }
     }
 
-    /// Returns what kept the results from being stored, which is empty if nothing did.
-    fn wait_for_release(&self) -> String {
-        let began = Instant::now();
-        while began.elapsed() < LONGEST_WAIT_FOR_RELEASE {
-            if let Some(trouble) = self.state.read(Mark::Released) {
-                return trouble;
-            }
-            thread::sleep(TICK);
-        }
-        "no executor came for them within an hour of the program's end".to_owned()
+    /// Adds the total to the termination message, and lets the runtime catch up with the output.
+    fn close_log(&self, relayed: &Relayed, ending: &Ending) {
+        let message = File::options().append(true).open(&self.termination_log);
+        let _ = message.and_then(|mut file| write!(file, "\n{}", relayed.total()));
+        let latest = Instant::now() + LONGEST_LINGER;
+        let before_kill = ending.killed_at.map(|time| time - BEFORE_THE_KILL);
+        relayed.linger(before_kill.map_or(latest, |time| time.min(latest)));
     }
 
     fn tell(&self, message: &str) {
@@ -207,18 +274,14 @@ impl Supervisor {
     }
 }
 
-/// Starts the program, and a thread that reaps it and all orphans.
-fn start(command: &[OsString], events: Sender<Event>) -> io::Result<u32> {
-    let (name, arguments) = command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-    system::adopt_orphans();
-    let program = Command::new(name).args(arguments).spawn()?.id();
-    thread::spawn(move || {
-        while let Some(reaped) = system::reap() {
-            if reaped.process == program {
-                let _ = events.send(Event::ProgramEnded(reaped.status));
-            }
+/// Returns what kept the results from being stored, which is empty if nothing did.
+fn wait_for_release(state: &State) -> String {
+    let began = Instant::now();
+    while began.elapsed() < LONGEST_WAIT_FOR_RELEASE {
+        if let Some(trouble) = state.read(Mark::Released) {
+            return trouble;
         }
-        let _ = events.send(Event::NoChildLeft);
-    });
-    Ok(program)
+        thread::sleep(TICK);
+    }
+    "no executor came for them within an hour of the program's end".to_owned()
 }

@@ -1,19 +1,34 @@
 //! The few system calls that Rust's standard library lacks.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_short, c_ulong};
 use std::io::{self, Read};
-use std::os::fd::IntoRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::atomic::{AtomicI32, Ordering};
+use std::time::Instant;
 
 pub const SIGKILL: c_int = 9;
 pub const SIGTERM: c_int = 15;
-/// These are SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGWINCH, SIGUSR1 and SIGUSR2.
+/// These are SIGHUP, SIGINT, SIGQUIT, SIGALRM, SIGTERM, SIGWINCH, SIGUSR1 and SIGUSR2. On Linux,
+/// SIGPWR and SIGRTMIN+3 follow, with which some images are stopped.
 #[cfg(target_os = "linux")]
-const FORWARDED: [c_int; 7] = [1, 2, 3, SIGTERM, 28, 10, 12];
+const FORWARDED: [c_int; 10] = [1, 2, 3, 14, SIGTERM, 28, 10, 12, 30, 37];
 #[cfg(not(target_os = "linux"))]
-const FORWARDED: [c_int; 7] = [1, 2, 3, SIGTERM, 28, 30, 31];
+const FORWARDED: [c_int; 8] = [1, 2, 3, 14, SIGTERM, 28, 30, 31];
+const FIONREAD: c_ulong = if cfg!(target_os = "linux") {
+    0x541b
+} else {
+    0x4004_667f
+};
+const POLLIN: c_short = 1;
+
+#[repr(C)]
+struct Polled {
+    file: c_int,
+    wanted: c_short,
+    found: c_short,
+}
 
 // SAFETY: these are the C library's own declarations. Those marked as safe take only numbers.
 unsafe extern "C" {
@@ -21,6 +36,8 @@ unsafe extern "C" {
     fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
     fn waitpid(process: c_int, status: *mut c_int, options: c_int) -> c_int;
     fn write(file: c_int, bytes: *const u8, length: usize) -> isize;
+    fn poll(files: *mut Polled, count: c_ulong, milliseconds: c_int) -> c_int;
+    fn ioctl(file: c_int, request: c_ulong, ...) -> c_int;
     #[cfg(target_os = "linux")]
     fn prctl(option: c_int, ...) -> c_int;
 }
@@ -81,4 +98,33 @@ pub fn reap() -> Option<Reaped> {
             return None;
         }
     }
+}
+
+/// Waits until a read of some file would not block, a signal has come, or the deadline has passed.
+pub fn readable<const N: usize>(
+    files: [BorrowedFd<'_>; N],
+    deadline: Option<Instant>,
+) -> [bool; N] {
+    let mut polled = files.map(|file| Polled {
+        file: file.as_raw_fd(),
+        wanted: POLLIN,
+        found: 0,
+    });
+    let milliseconds = deadline.map_or(-1, |deadline| {
+        deadline
+            .saturating_duration_since(Instant::now())
+            .as_micros()
+            .div_ceil(1000) as c_int
+    });
+    // SAFETY: the array has as many entries as the count says.
+    unsafe { poll(polled.as_mut_ptr(), N as c_ulong, milliseconds) };
+    polled.map(|file| file.found != 0)
+}
+
+/// Returns how many bytes a pipe holds. Either of its ends will do.
+pub fn unread(pipe: BorrowedFd<'_>) -> usize {
+    let mut bytes: c_int = 0;
+    // SAFETY: this request writes one number, which outlives the call.
+    unsafe { ioctl(pipe.as_raw_fd(), FIONREAD, &raw mut bytes) };
+    usize::try_from(bytes).unwrap_or(0)
 }

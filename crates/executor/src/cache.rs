@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use regatta_model::DateTime;
 use regatta_model::job::run::{ObjectRef, RunId, Task, TaskState, Verdict};
 use regatta_render::kinds::{self, POD};
-use regatta_render::{Json, Kill, Kind, PodView, Status, handover, metadata};
+use regatta_render::{Json, Kill, Kind, PodView, Status, agent, handover, metadata};
 use serde_json::Value;
 use tokio::sync::Notify;
 
@@ -42,6 +42,8 @@ pub struct WorkloadView {
     pub deleting: bool,
     /// It no longer exists, and this was its last known state.
     pub removed: bool,
+    /// The version of the agent whose ConfigMaps its pods mount.
+    pub agent_version: Option<String>,
     pub stamp: String,
 }
 
@@ -147,6 +149,7 @@ impl Objects {
             deleting: !workload.at("/metadata/deletionTimestamp").is_null(),
             // A late event does not bring an object back.
             removed: earlier.is_some_and(|earlier| earlier.removed),
+            agent_version: agent::version_used_by(workload).map(str::to_owned),
             stamp: metadata::stamp_of(workload),
         };
         self.workloads.insert(uid.to_owned(), Arc::new(view));
@@ -323,6 +326,16 @@ impl Cache {
             cached.objects.put_workload(kind, object);
         }
         cached.wake_driver();
+    }
+
+    /// Returns the versions of the agent that a namespace's workloads use.
+    pub fn agent_versions(&self, namespace: &str) -> HashSet<String> {
+        let runs = self.runs.lock();
+        runs.values()
+            .filter(|run| run.namespace == namespace)
+            .flat_map(|run| run.objects.workloads())
+            .filter_map(|workload| workload.agent_version.clone())
+            .collect()
     }
 
     /// Takes in the last state of an object that has been deleted.

@@ -19,6 +19,7 @@ pub struct Options {
     pub parallel_transfers: u16,
     pub agent_connections: u16,
     pub results_interval: Period,
+    pub agent_image: Option<String>,
 }
 
 impl Default for Options {
@@ -36,6 +37,7 @@ impl Default for Options {
             parallel_transfers: 8,
             agent_connections: 200,
             results_interval: Period::seconds(180),
+            agent_image: None,
         }
     }
 }

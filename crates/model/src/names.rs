@@ -177,6 +177,14 @@ pub fn env_name(name: &str) -> Result<(), String> {
     require(is_valid, name, wanted)
 }
 
+pub fn image(image: &str) -> Result<(), String> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@+[]".contains(c);
+    if (1..=512).contains(&image.len()) && image.chars().all(is_allowed) {
+        return Ok(());
+    }
+    Err("is not an image reference; write it like `python:3.12`".to_owned())
+}
+
 /// Checks a name that is only for people to read, such as a job's.
 pub fn free_text(text: &str, longest: usize) -> Result<(), String> {
     if text.trim().is_empty() {

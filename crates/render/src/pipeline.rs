@@ -33,10 +33,10 @@ pub fn render_within_limits(
     };
     let mut errors = ValidationErrors::default();
     prepare_workloads(&mut rendered, spec, context, &mut errors)?;
-    if spec.field_needing_agent().is_some() {
+    if spec.moves_files() {
         rendered.completion.agent = Some(AgentWork {
             outputs: spec.outputs != Outputs::None,
-            checkpoints: spec.checkpoints,
+            checkpoints: spec.stores_checkpoints(),
         });
     }
     errors.take("", handover::apply(&mut rendered, context));

@@ -50,7 +50,8 @@ pub fn plan(
         return Err(errors);
     };
 
-    demand.needs_agent = rendered.completion.agent.is_some();
+    demand.needs_agent = spec.field_needing_agent().is_some();
+    demand.needs_new_executor = spec.setup.is_some() || spec.checkpoints;
     let starts_together = rendered
         .workloads
         .iter()
@@ -104,10 +105,13 @@ fn render_sample(
         job: "j00000000000".to_owned(),
         attempt: 1,
     };
-    let info = ClusterInfo {
+    let mut info = ClusterInfo {
         kinds: demand.kinds.clone(),
         ..Default::default()
     };
+    if spec.field_needing_agent().is_some() {
+        info.assume_agent();
+    }
     let context = Context {
         run: &run,
         owner: "",
@@ -206,7 +210,7 @@ pub fn plan_cache_key(spec: &JobSpec) -> Option<JobSpec> {
         ..spec.clone()
     };
     // Registered volumes are open to queues by name, so the queue matters to a job that mounts one.
-    if spec.volumes.is_empty() {
+    if !spec.mounts_volumes() {
         key.queue = None;
     }
     match &mut key.command {

@@ -45,6 +45,10 @@ labels: {{- include "regatta.labels" . | nindent 2 }}
 {{- if ne (toString .Values.settings.cluster.backend) "none" }}true{{ end -}}
 {{- end }}
 
+{{- define "regatta.image" -}}
+{{ required "set image.repository to where you have pushed Regatta's image" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
 {{- define "regatta.settings" -}}
 {{- $settings := deepCopy .Values.settings -}}
 {{- range list "databaseUrl" "migrationUrl" "rootPassword" "secretKey" -}}
@@ -64,6 +68,10 @@ labels: {{- include "regatta.labels" . | nindent 2 }}
   {{- end -}}
   {{- if eq .Values.mode "server" -}}
     {{- $_ := set $settings.cluster "namespace" (first .Values.jobNamespaces) -}}
+  {{- end -}}
+  {{- /* Jobs' pods lack the secrets that a private image needs. */ -}}
+  {{- if and .Values.agentFromImage (not .Values.image.pullSecrets) -}}
+    {{- $settings = merge $settings (dict "executor" (dict "agentImage" (include "regatta.image" .))) -}}
   {{- end -}}
 {{- else if eq .Values.mode "executor" -}}
   {{- fail "an executor needs settings.cluster.backend to be kubernetes" -}}

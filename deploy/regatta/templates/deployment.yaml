@@ -1,7 +1,6 @@
 {{- $isServer := eq .Values.mode "server" }}
 {{- $keys := ternary "the keys databaseUrl and secretKey" "the key token" $isServer }}
 {{- $secret := required (printf "set existingSecret to the name of a Secret with %s" $keys) .Values.existingSecret | quote }}
-{{- $repository := required "set image.repository to where you have pushed Regatta's image" .Values.image.repository }}
 {{- $scheme := ternary "HTTPS" "HTTP" (and $isServer (not (empty .Values.settings.tls))) }}
 {{- $listen := printf "%s:8999" .Values.listenAddress }}
 apiVersion: apps/v1
@@ -50,7 +49,7 @@ spec:
         {{- end }}
       containers:
         - name: {{ .Values.mode }}
-          image: {{ printf "%s:%s" $repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+          image: {{ include "regatta.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           {{- if $isServer }}
           args: [serve, --config=/etc/regatta/settings/regatta.yaml]

@@ -19,6 +19,8 @@ rules:
   - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
   {{- /* These go with the run's main object. `get` finds one again when the answer to its creation was lost. */}}
   - {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [create, get]}
+  {{- /* The agent's ConfigMaps belong to no run, and are removed once no run uses them. */}}
+  - {apiGroups: [""], resources: [configmaps], verbs: [list, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
   {{- if $.Values.rbac.podDryRun }}
   - {apiGroups: [""], resources: [pods], verbs: [create]}

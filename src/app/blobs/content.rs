@@ -16,8 +16,8 @@ use crate::db::Transaction;
 use crate::db::blobs::{self, Blob, orphans};
 
 pub const OBJECTS_AT_ONCE: usize = 16;
-/// No upload to S3 takes this long, so an object that has no blob by then never will.
-const LONGEST_UPLOAD: TimeDelta = TimeDelta::hours(1);
+/// No upload to S3 takes this long, so an object that has no row by then never will.
+pub const LONGEST_UPLOAD: TimeDelta = TimeDelta::hours(1);
 const BLOBS_AHEAD: usize = 2;
 
 /// Returns each blob of some files once, in an order that keeps transactions from deadlocking.
@@ -106,7 +106,7 @@ impl Blobs {
                 object_key: None,
             };
             if let Some(objects) = &self.objects {
-                let key = objects.new_key(&row.digest);
+                let key = objects.new_key("blobs", row.digest.as_str());
                 row.object_key = Some(key.clone());
                 puts.push(async move { objects.put(&key, content).await });
             } else {

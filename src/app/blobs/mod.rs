@@ -24,8 +24,10 @@ mod snapshots;
 
 use std::sync::Arc;
 
+pub(super) use content::{LONGEST_UPLOAD, OBJECTS_AT_ONCE};
 pub use objects::{Objects, Storage};
 pub use results::Wanted;
+pub use snapshots::check_may_upload;
 
 use crate::app::Limits;
 use crate::db::Db;

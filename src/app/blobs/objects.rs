@@ -1,5 +1,6 @@
-//! The bucket in S3 that holds blobs, where one is configured.
+//! The bucket in S3 that holds blobs and logs, where one is configured.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,6 @@ use bytes::Bytes;
 use object_store::aws::{AmazonS3, AmazonS3Builder};
 use object_store::path::Path;
 use object_store::{ObjectStoreExt, RetryConfig};
-use regatta_model::storage::Digest;
 use serde::Deserialize;
 use url::Url;
 use uuid::Uuid;
@@ -62,12 +62,12 @@ impl Objects {
 
     /// Each upload has a key of its own. So removing an old object can never remove a new one with
     /// the same content.
-    pub(super) fn new_key(&self, digest: &Digest) -> String {
-        let name = format!("{digest}-{}", Uuid::new_v4().simple());
-        self.prefix.clone().join("blobs").join(name).into()
+    pub(in crate::app) fn new_key(&self, folder: &str, stem: &str) -> String {
+        let name = format!("{stem}-{}", Uuid::new_v4().simple());
+        self.prefix.clone().join(folder).join(name).into()
     }
 
-    pub(super) async fn put(&self, key: &str, content: Bytes) -> Result<()> {
+    pub(in crate::app) async fn put(&self, key: &str, content: Bytes) -> Result<()> {
         self.bucket
             .put(&path_of(key)?, content.into())
             .await
@@ -78,6 +78,13 @@ impl Objects {
     pub(super) async fn get(&self, key: &str) -> Result<Bytes> {
         let object = self.bucket.get(&path_of(key)?).await.map_err(from_store)?;
         object.bytes().await.map_err(from_store)
+    }
+
+    pub(in crate::app) async fn get_range(&self, key: &str, bytes: Range<u64>) -> Result<Bytes> {
+        self.bucket
+            .get_range(&path_of(key)?, bytes)
+            .await
+            .map_err(from_store)
     }
 
     pub(super) async fn delete(&self, key: &str) -> Result<()> {

@@ -108,6 +108,7 @@ impl Blobs {
         let mut checkpoints = self.checkpoints_for(task).await?;
         if let Some(earlier) = &spec.resume_from
             && checkpoints.is_empty()
+            && spec.checkpoint_volume.is_none()
         {
             let mut tx = self.db.logs.begin().await?;
             blobs::keep_from_collector(&mut tx, owner).await?;

@@ -28,6 +28,11 @@ struct Packed {
     digests: Vec<Digest>,
 }
 
+/// A route asks this before it reads a large body.
+pub fn check_may_upload(caller: &Caller) -> Result<()> {
+    authorize(caller, Action::Submit, Resource::Storage)
+}
+
 impl Blobs {
     pub fn snapshot_limits(&self) -> SnapshotLimits {
         SnapshotLimits {
@@ -37,14 +42,14 @@ impl Blobs {
     }
 
     pub async fn upload(&self, caller: &Caller, contents: Vec<Bytes>) -> Result<()> {
-        authorize(caller, Action::Submit, Resource::Storage)?;
+        check_may_upload(caller)?;
         self.write(&caller.name, contents).await?;
         Ok(())
     }
 
     /// Stores a snapshot, or says which blobs the caller has to upload first.
     pub async fn create_snapshot(&self, caller: &Caller, tree: Tree) -> Result<SnapshotAnswer> {
-        authorize(caller, Action::Submit, Resource::Storage)?;
+        check_may_upload(caller)?;
         let limits = self.snapshot_limits();
         let count = (tree.files.len() + tree.links.len()) as u64;
         if count > limits.files || tree.bytes() > limits.bytes {

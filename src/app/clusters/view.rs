@@ -31,6 +31,7 @@ fn view(row: ClusterRow, runs: i64) -> Cluster {
         runs,
         capacity: row.capacity,
         runtimes: runtimes(&row.info),
+        agent_status: row.info.agent_status(),
         settings: row.settings,
     };
     if cluster.trouble.is_some() {

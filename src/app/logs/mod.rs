@@ -2,9 +2,10 @@
 //!
 //! A log is one sequence of *entries*, numbered through all of the job's runs. An entry is a line,
 //! a part of a long line or a gap, and belongs to a *stream*, which is one start of one container.
-//! Readers use only the database, so a cursor works on any replica.
+//! Readers use only the database and S3, so a cursor works on any replica.
 
 mod cursor;
+mod moving;
 mod piece;
 mod reader;
 mod readers;
@@ -23,9 +24,10 @@ use regatta_model::text::shorten;
 use selection::Selection;
 
 use crate::app::auth::authorize::{Action, authorize_job};
+use crate::app::blobs::Objects;
 use crate::app::shared::signals::Signals;
 use crate::app::{Limits, Result};
-use crate::db::logs::partitions;
+use crate::db::logs::{moved, partitions};
 use crate::db::runs::tasks;
 use crate::db::{Db, jobs};
 
@@ -41,6 +43,8 @@ pub struct Logs {
     pub(super) signals: Arc<Signals>,
     pub(super) limits: Arc<Limits>,
     pub(super) readers: Arc<LogReaders>,
+    /// The logs of jobs that have ended move here, if it is set.
+    pub(super) objects: Option<Objects>,
 }
 
 impl Logs {
@@ -50,7 +54,10 @@ impl Logs {
 
     pub async fn drop_old_partitions(&self) -> Result<()> {
         let keep = self.limits.log_retention.as_delta();
-        Ok(partitions::drop_expired(&self.db, keep).await?)
+        let now = crate::db::now(&mut *self.db.logs.acquire().await?).await?;
+        partitions::drop_expired(&self.db, keep).await?;
+        let first_kept = (now - keep).date_naive();
+        Ok(moved::abandon_objects(&mut *self.db.logs.acquire().await?, first_kept).await?)
     }
 
     /// Checks a query, and gives a reader that stands where the query begins.

@@ -147,9 +147,11 @@ impl LogReader {
             let limit = (room / BYTES_PER_FETCHED_CHUNK) as i64 + 1;
             let unread = self.next..wanted.end;
             let times = &self.selection.times;
-            let chunks = chunks::first(&mut connection, &self.job, unread, times, limit).await?;
+            let mut chunks =
+                chunks::first(&mut connection, &self.job, unread, times, limit).await?;
             let cut = chunks::totals(&mut connection, &self.job).await?.cut();
             drop(connection);
+            self.logs.fetch_moved(&mut chunks).await?;
             pieces = self.gather(&chunks, &cut, wanted.end, room)?;
         }
 
@@ -321,9 +323,10 @@ impl LogReader {
         let mut limit = 1;
         while lines_left > 0 {
             let mut connection = self.logs.db.logs.acquire().await?;
-            let chunks =
+            let mut chunks =
                 chunks::last(&mut connection, &self.job, unseen.clone(), times, limit).await?;
             drop(connection);
+            self.logs.fetch_moved(&mut chunks).await?;
             if chunks.is_empty() {
                 self.next = unseen.start;
                 break;

@@ -215,6 +215,7 @@ fn log_batch(run: &RunId, number: i64, text: Vec<u8>) -> LogBatch {
         position: None,
         file_bytes: 0,
         closed: false,
+        tally: None,
     };
     let entry = Entry {
         stream: 0,

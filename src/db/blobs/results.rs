@@ -99,7 +99,7 @@ pub async fn moved_files(connection: &mut Connection, job: &str) -> Result<Optio
     let spec = sqlx::query_scalar!(
         r#"SELECT jsonb_strip_nulls(jsonb_build_object(
                       'inputs', spec -> 'inputs', 'outputs', spec -> 'outputs', 'files', spec -> 'files',
-                      'resumeFrom', spec -> 'resumeFrom'
+                      'resumeFrom', spec -> 'resumeFrom', 'checkpointVolume', spec -> 'checkpointVolume'
                   )) AS "spec!: Json<JobSpec>"
            FROM job_specs WHERE job_id = $1"#,
         job

@@ -50,7 +50,8 @@ pub async fn some_mounting_jobs(connection: &mut Connection, name: &str) -> Resu
         "SELECT j.id
          FROM jobs j JOIN job_specs s ON s.job_id = j.id
          WHERE j.finished_at IS NULL
-           AND s.spec -> 'volumes' @> jsonb_build_array(jsonb_build_object('name', $1::text))
+           AND (s.spec -> 'volumes' @> jsonb_build_array(jsonb_build_object('name', $1::text))
+                OR s.spec ->> 'checkpointVolume' = $1)
          LIMIT 5",
         name
     )

@@ -171,3 +171,17 @@ pub async fn nodes(
     let by_cluster = rows.into_iter().map(|row| (row.name, row.nodes.0));
     Ok(by_cluster.collect())
 }
+
+pub struct AgentSetting {
+    pub name: String,
+    pub is_turned_off: bool,
+}
+
+pub async fn agent_settings(connection: &mut Connection) -> Result<Vec<AgentSetting>> {
+    sqlx::query_as!(
+        AgentSetting,
+        r#"SELECT name, settings @> '{"agent": false}' AS "is_turned_off!" FROM clusters"#
+    )
+    .fetch_all(connection)
+    .await
+}

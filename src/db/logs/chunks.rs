@@ -11,6 +11,7 @@ use regatta_model::job::log::Entry;
 use regatta_model::job::run::RunId;
 
 use super::codec;
+use super::moved::Address;
 use crate::db::{Connection, Error, Result, Transaction};
 
 /// This much text compresses well, and is still little for a tail to read.
@@ -312,6 +313,15 @@ pub struct NumberedEntry {
 }
 
 impl Chunk {
+    /// Returns where the data is, if it has moved and has to be fetched before it is read.
+    pub fn address(&self) -> Result<Option<Address>> {
+        Address::in_data(self.data.as_deref().unwrap_or_default())
+    }
+
+    pub fn set_fetched_data(&mut self, data: Vec<u8>) {
+        self.data = Some(data);
+    }
+
     /// Decompresses the entries. There are none if the data was left out.
     pub fn entries(&self) -> Result<Vec<NumberedEntry>> {
         let Some(data) = &self.data else {

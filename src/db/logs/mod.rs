@@ -2,5 +2,6 @@
 
 pub mod chunks;
 pub mod codec;
+pub mod moved;
 pub mod partitions;
 pub mod streams;

@@ -2,11 +2,12 @@
 
 use axum::http::StatusCode;
 use regatta_model::problem::Problem;
+use regatta_model::storage::ResultKind;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
 #[derive(OpenApi)]
-#[openapi(info(title = "Regatta"), components(schemas(Problem)))]
+#[openapi(info(title = "Regatta"), components(schemas(Problem, ResultKind)))]
 struct Base;
 
 /// An error response, which the document describes once and refers to from each operation.

@@ -18,7 +18,7 @@ use utoipa::{IntoParams, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::app::blobs::Wanted;
+use crate::app::blobs::{Wanted, check_may_upload};
 use crate::app::shared::memory;
 use crate::app::{App, Error};
 use crate::http::extract::Name;
@@ -61,6 +61,7 @@ async fn create_snapshot(
     caller: Caller,
     request: Request,
 ) -> ApiResult<Response> {
+    check_may_upload(&caller)?;
     let body = read_body(request, BATCH_LIMIT).await?;
     memory::reserve(body.len() * TREE_MEMORY_FACTOR).await?;
     let parsed = memory::compute(move || serde_json::from_slice::<Tree>(&body)).await?;
@@ -118,6 +119,7 @@ async fn upload_blobs(
     caller: Caller,
     request: Request,
 ) -> ApiResult<StatusCode> {
+    check_may_upload(&caller)?;
     let body = read_body(request, BUNDLE_BYTES).await?;
     let blobs = bundle::unpack(body.into()).map_err(ApiError::malformed)?;
     app.blobs.upload(&caller, blobs).await?;

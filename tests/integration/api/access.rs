@@ -25,6 +25,7 @@ const OPEN_TO_ALL: &[&str] = &[
     "list_secrets",
     "list_webhooks",
     "put_secret",
+    "get_snapshot_limits",
 ];
 
 /// Gives the example of an operation's request body, or null if it has none.

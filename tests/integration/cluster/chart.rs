@@ -1,30 +1,49 @@
-//! The Helm chart on the real cluster. Its pods have no image, so the binary runs outside with
-//! their account's token.
+//! The Helm chart on the real cluster, with its pods running the binary under test.
 
 use std::path::PathBuf;
 use std::process::Command;
 
 use http::Method;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use reqwest::Url;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::support::api::Api;
 use crate::support::cluster::{FIRST, Namespace, call, client_of};
-use crate::support::process::{Process, regatta};
-use crate::support::server::Server;
+use crate::support::database::Database;
+use crate::support::image::regatta_image;
+use crate::support::process::Process;
+use crate::support::project::Project;
+use crate::support::relay::Relay;
+use crate::support::server::{PASSWORD, Server};
 use crate::support::{check, clean_up, column, eventually, items, job, setting, text, with};
+
+/// Pods reach this machine only at the address of their bridge.
+const BRIDGE: &str = "10.213.0.1";
 
 struct Release {
     own: Namespace,
     jobs: Namespace,
     objects: Vec<Value>,
     folder: TempDir,
+    _to_api_server: Relay,
+}
+
+/// Opens a way for pods to a server on loopback, and gives that server's URL for them.
+async fn for_pods(url: &str) -> (Relay, Url) {
+    let mut url: Url = url.parse().unwrap();
+    let address = format!("{}:{}", url.host_str().unwrap(), url.port().unwrap());
+    let relay = Relay::listening_on(BRIDGE, &address).await;
+    url.set_host(Some(BRIDGE)).unwrap();
+    url.set_port(Some(relay.port)).unwrap();
+    (relay, url)
 }
 
 /// The chart's objects for a release in this namespace.
 async fn render(namespace: &str, values: Value) -> Vec<Value> {
     let defaults = json!({
-        "image": {"repository": "local/regatta", "pullPolicy": "Never"},
+        "image": {"repository": "local/regatta", "tag": "1", "pullPolicy": "Never"},
         "existingSecret": "regatta",
         "resources": {"requests": {"cpu": "1m", "memory": "1Mi"}},
     });
@@ -47,8 +66,9 @@ async fn render(namespace: &str, values: Value) -> Vec<Value> {
 }
 
 impl Release {
-    /// Installs the chart, and returns once Pod Security has admitted one of its pods.
-    async fn install(jobs: Namespace, values: Value) -> Self {
+    /// Installs the chart under the strictest level of Pod Security, and waits until a pod is ready.
+    async fn install(jobs: Namespace, secret: Value, values: Value) -> Self {
+        regatta_image().await;
         let own = Namespace::create().await;
         let folder = TempDir::new().unwrap();
         let restricted =
@@ -61,17 +81,28 @@ impl Release {
         )
         .await
         .unwrap();
-        let objects = render(
-            &own.name,
-            with(json!({"jobNamespaces": [jobs.name]}), values),
-        )
-        .await;
+        let secret = json!({"metadata": {"name": "regatta"}, "stringData": secret});
+        own.call(Method::POST, "secrets", secret).await;
+        // The cluster has no kube-proxy, so the API server's Service leads nowhere.
+        let kubeconfig = json!(Kubeconfig::read_from(setting(own.cluster)).unwrap());
+        let (to_api_server, _) =
+            for_pods(text(&kubeconfig["clusters"][0]["cluster"]["server"])).await;
+        let env = json!([
+            {"name": "KUBERNETES_SERVICE_HOST", "value": BRIDGE},
+            {"name": "KUBERNETES_SERVICE_PORT", "value": to_api_server.port.to_string()},
+        ]);
+        let values = with(
+            json!({"jobNamespaces": [jobs.name], "extraEnv": env}),
+            values,
+        );
+        let objects = render(&own.name, values).await;
 
         let release = Self {
             own,
             jobs,
             objects,
             folder,
+            _to_api_server: to_api_server,
         };
         for object in &release.objects {
             let path = format!("{}?fieldValidation=Strict", collection(object));
@@ -79,15 +110,20 @@ impl Release {
                 .await
                 .unwrap();
         }
-        eventually(async || {
-            let events = column(&release.own.list("events").await, "/message");
-            check(
-                !items(&release.own.list("pods").await).is_empty(),
-                format!("no pod was admitted: {events}"),
-            )
-        })
-        .await;
+        release.ready_address().await;
         release
+    }
+
+    async fn ready_address(&self) -> String {
+        eventually(async || {
+            let pods = self.own.list("pods").await;
+            let is_ready = |pod: &&Value| pod["status"]["containerStatuses"][0]["ready"] == true;
+            match items(&pods).iter().find(is_ready) {
+                Some(pod) => Ok(format!("http://{}:8999", text(&pod["status"]["podIP"]))),
+                None => Err(column(&self.own.list("events").await, "/message").to_string()),
+            }
+        })
+        .await
     }
 
     fn object(&self, kind: &str) -> &Value {
@@ -99,10 +135,6 @@ impl Release {
 
     fn pod(&self) -> &Value {
         &self.object("Deployment")["spec"]["template"]["spec"]
-    }
-
-    fn settings(&self) -> &str {
-        text(&self.object("ConfigMap")["data"]["regatta.yaml"])
     }
 
     /// Writes a kubeconfig whose only credential is a token of the pods' service account.
@@ -126,7 +158,7 @@ impl Release {
         file
     }
 
-    async fn runs_and_cancels_jobs(&self, server: &Server, cluster: &str) {
+    async fn runs_and_cancels_jobs(&self, server: &Api, cluster: &str) {
         server.cluster_until(cluster, "/healthy", true).await;
         eventually(async || {
             let nodes = server.read(&format!("/clusters/{cluster}/nodes")).await;
@@ -154,6 +186,16 @@ impl Release {
             .await;
         assert_eq!(server.log(&id, "").await, "from a file\n6\n");
         self.jobs.is_cleared_of(&id).await;
+
+        let project = Project::with(&[("src/word", "sent\n")]);
+        let id = project
+            .submit(server, "--code src --outputs out", "cat word word > out")
+            .await;
+        server.reaches(&id, "succeeded").await;
+        project.ok(server, &["download", &id]).await;
+        assert_eq!(project.read("out"), "sent\nsent\n");
+        let status = server.read(&format!("/clusters/{cluster}")).await["agentStatus"].take();
+        assert_eq!(status, json!({"available": true, "troubles": []}));
 
         let id = server.submit(job(["sleep", "600"])).await;
         server.reaches(&id, "running").await;
@@ -230,24 +272,26 @@ fn collection(object: &Value) -> String {
 
 #[tokio::test]
 async fn a_server_runs_jobs_with_only_the_rights_that_the_chart_gives() {
+    let database = Database::create().await;
+    let (_to_database, url) = for_pods(&database.url).await;
+    let secret =
+        json!({"databaseUrl": url.as_str(), "secretKey": "k".repeat(32), "rootPassword": PASSWORD});
     let ingress =
         json!({"enabled": true, "host": "regatta.example.com", "tlsSecret": "certificate"});
-    let release = Release::install(
-        Namespace::create().await,
-        json!({"replicas": 2, "ingress": ingress}),
-    )
-    .await;
+    let values = json!({"replicas": 2, "ingress": ingress});
+    let release = Release::install(Namespace::create().await, secret, values).await;
     assert_eq!(
         release.object("PodDisruptionBudget")["spec"]["maxUnavailable"],
         1
     );
-    let settings: Value = serde_saphyr::from_str(release.settings()).unwrap();
-    let server = Server::with(with(
-        settings,
-        json!({"cluster": {"kubeconfig": release.kubeconfig().await}}),
-    ))
-    .await;
+
+    let server = Api::log_in(&release.ready_address().await, "root", PASSWORD).await;
     release.runs_and_cancels_jobs(&server, "default").await;
+    let agents = release
+        .jobs
+        .list("configmaps?labelSelector=regatta.dev%2Fagent")
+        .await;
+    assert_eq!(agents, json!([]), "the agent comes from the chart's image");
     release.is_confined().await;
 }
 
@@ -259,27 +303,44 @@ async fn an_executor_runs_jobs_with_only_the_rights_that_the_chart_gives() {
         .post("/clusters", json!({"name": "west", "namespace": jobs.name}))
         .await
         .expect(201);
-    let release =
-        Release::install(jobs, json!({"mode": "executor", "serverUrl": server.url})).await;
-    let settings = release.folder.path().join("regatta.yaml");
-    std::fs::write(&settings, release.settings()).unwrap();
-    let mut command = regatta(release.folder.path());
-    for argument in items(&release.pod()["containers"][0]["args"])
-        .iter()
-        .map(text)
-    {
-        match argument.split_once('=') {
-            Some(("--config", _)) => command.arg("--config").arg(&settings),
-            Some(("--listen", _)) => command.arg("--listen=127.0.0.1:0"),
-            _ => command.arg(argument),
-        };
-    }
-    command
-        .env("KUBECONFIG", release.kubeconfig().await)
-        .env("REGATTA_TOKEN", text(&cluster["token"]));
-    let _executor = Process::spawn(&mut command);
+    let (_to_server, url) = for_pods(&server.url).await;
+    let values = json!({
+        "mode": "executor",
+        "serverUrl": url.as_str(),
+        "agentFromImage": false,
+        "settings": {"executor": {"resync": "5s", "watchTimeout": "2s"}},
+    });
+    let release = Release::install(jobs, json!({"token": cluster["token"]}), values).await;
     release.runs_and_cancels_jobs(&server, "west").await;
+    eventually(async || {
+        let agents = release
+            .jobs
+            .list("configmaps?labelSelector=regatta.dev%2Fagent")
+            .await;
+        check(items(&agents).is_empty(), "the agent's ConfigMaps are left")
+    })
+    .await;
     release.is_confined().await;
+
+    // An installation whose roles are older than the agent still runs what it ran before.
+    let role = release.object("Role");
+    let mut rules = items(&role["rules"]).to_vec();
+    rules.retain(|rule| rule["resources"] != json!(["pods/exec"]));
+    let path = format!("{}/{}", collection(role), text(&role["metadata"]["name"]));
+    call(
+        &release.own.client,
+        Method::PATCH,
+        &path,
+        json!({"rules": rules}),
+    )
+    .await
+    .unwrap();
+    eventually(async || {
+        let status = server.read("/clusters/west").await["agentStatus"].to_string();
+        check(status.contains("`create` and `get` on pods/exec"), status)
+    })
+    .await;
+    server.run(job("true")).await;
 }
 
 async fn ingress_annotations(own: Value) -> Value {

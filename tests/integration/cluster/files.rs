@@ -7,11 +7,10 @@ use serde_json::{Value, json};
 use crate::support::cluster::{Namespace, call};
 use crate::support::gateway::{Gateway, Treatment};
 use crate::support::marks::Marks;
-use crate::support::process::{Process, regatta};
+use crate::support::process::Process;
 use crate::support::project::{Project, noise};
 use crate::support::proxy::Fault;
-use crate::support::server::Server;
-use crate::support::{assert_holds, check, eventually, job, setting, text, with};
+use crate::support::{assert_holds, check, eventually, job, text, with};
 
 const HASH: &str = "sha256sum < ";
 
@@ -131,52 +130,126 @@ async fn a_full_disk_and_a_lack_of_memory_are_named() {
     );
 }
 
+/// Lets a few calls of one route through, and refuses all later ones.
+fn stall_after_a_few(gateway: &Gateway, route: &'static str) {
+    let mut calls = 0;
+    gateway.treat(move |path, _| {
+        calls += usize::from(path.contains(route));
+        match path.contains(route) && calls > 5 {
+            true => Treatment::Refuse(503),
+            false => Treatment::Pass,
+        }
+    });
+}
+
+/// Waits until the executor has complained of more transfers than `earlier`, and gives their number.
+async fn stalls(executor: &Process, earlier: usize) -> usize {
+    eventually(async || {
+        let count = executor.stderr().matches("could not move files").count();
+        check(count > earlier, executor.stderr()).map(|()| count)
+    })
+    .await
+}
+
+#[tokio::test]
+async fn a_pod_that_is_killed_in_the_middle_of_a_transfer_leaves_nothing_half_written() {
+    let namespace = Namespace::create().await;
+    let (server, token) = namespace.remote_server(json!({})).await;
+    let gateway = Gateway::before(&server.url).await;
+    let executor = namespace.executor(&server, &gateway.url, &token);
+    let kill_pods = async || {
+        namespace
+            .call(Method::DELETE, "pods", json!({"gracePeriodSeconds": 0}))
+            .await;
+    };
+    let project = Project::with(&[]);
+    project.write("data", noise(12 << 20));
+
+    stall_after_a_few(&gateway, "read-blobs");
+    let script = format!("{HASH}data; (echo shifted; cat data) > out");
+    let id = project
+        .submit(&server, "--code . --outputs out", &script)
+        .await;
+    stalls(&executor, 0).await;
+    kill_pods().await;
+    server.until(&id, "/attempts", 2).await;
+    stall_after_a_few(&gateway, "write-blobs");
+    let hash = project.shell(&format!("{HASH}data"));
+    server.logged(&id, &hash).await;
+    stalls(&executor, stalls(&executor, 0).await).await;
+    kill_pods().await;
+    server.until(&id, "/attempts", 3).await;
+    assert_eq!(
+        server.read(&format!("/jobs/{id}/outputs")).await["items"],
+        json!([])
+    );
+
+    gateway.heal();
+    server.reaches(&id, "succeeded").await;
+    project.ok(&server, &["download", &id]).await;
+    project.shell("(echo shifted; cat data) | cmp - out");
+}
+
+#[tokio::test]
+async fn checkpoints_stay_on_the_queues_volume_and_a_rerun_resumes_from_a_copy() {
+    let namespace = Namespace::create().await;
+    let server = namespace.server(json!({})).await;
+    let volume = Project::with(&[]);
+    server
+        .post(
+            "/volumes",
+            json!({"name": "shared", "hostPath": volume.root()}),
+        )
+        .await
+        .expect(201);
+    server
+        .patch("/queues/default", json!({"checkpointVolume": "shared"}))
+        .await
+        .expect(200);
+
+    let script = "cd $REGATTA_CHECKPOINT_DIR; mkdir -p steps; echo step >> steps/all; [ $(wc -l < steps/all) != 1 ]";
+    let fields = json!({"checkpoints": true, "retry": {"limit": 1, "backoff": "1s"}});
+    let first = server.run(with(job(script), fields)).await;
+    let rerun = volume.ok(&server, &["rerun", "--resume", &first]).await;
+    let second = rerun.stdout.trim();
+    server.reaches(second, "succeeded").await;
+
+    let steps_of = |id: &str| {
+        volume
+            .read(&format!("regatta-checkpoints/{id}/steps/all"))
+            .lines()
+            .count()
+    };
+    assert_eq!([steps_of(&first), steps_of(second)], [2, 3]);
+    assert_eq!(
+        server.database.number("SELECT count(*) FROM blobs").await,
+        0
+    );
+
+    volume.shell("rm -r regatta-checkpoints");
+    let rerun = volume.ok(&server, &["rerun", "--resume", &first]).await;
+    let failed = server.reaches(rerun.stdout.trim(), "failed").await;
+    assert_holds(
+        text(&failed["reason"]["message"]),
+        "that job has none on this volume",
+    );
+}
+
 #[tokio::test]
 async fn transfers_through_a_remote_executor_go_on_after_it_is_killed_in_the_middle() {
     let namespace = Namespace::create().await;
-    let server = Server::idle().await;
-    let created = server
-        .post("/clusters", json!({"name": "far"}))
-        .await
-        .expect(201);
-    let defaults =
-        json!({"namespace": namespace.name, "defaults": {"cpu": "10m", "memory": "128Mi"}});
-    server.patch("/queues/default", defaults).await.expect(200);
+    let (server, token) = namespace.remote_server(json!({})).await;
     let gateway = Gateway::before(&server.url).await;
-    let start_executor = || {
-        let mut command = regatta(server.home());
-        command
-            .arg("executor")
-            .env("REGATTA_URL", &gateway.url)
-            .env("REGATTA_TOKEN", text(&created["token"]))
-            .env("KUBECONFIG", setting(namespace.cluster));
-        Process::spawn(&mut command)
-    };
-    let stall_after_a_few = |route: &'static str| {
-        let mut calls = 0;
-        gateway.treat(move |path, _| {
-            calls += usize::from(path.contains(route));
-            match path.contains(route) && calls > 5 {
-                true => Treatment::Refuse(503),
-                false => Treatment::Pass,
-            }
-        });
-    };
+    let start_executor = || namespace.executor(&server, &gateway.url, &token);
     let kill_once_stalled = async |mut executor: Process| {
-        eventually(async || {
-            check(
-                executor.stderr().contains("could not move files"),
-                executor.stderr(),
-            )
-        })
-        .await;
+        stalls(&executor, 0).await;
         executor.signal(Signal::SIGKILL);
         executor.finish().await;
     };
     let project = Project::with(&[]);
     project.write("data", noise(12 << 20));
 
-    stall_after_a_few("read-blobs");
+    stall_after_a_few(&gateway, "read-blobs");
     let executor = start_executor();
     let script = format!("{HASH}data; (echo shifted; cat data) > out");
     let id = project
@@ -185,7 +258,7 @@ async fn transfers_through_a_remote_executor_go_on_after_it_is_killed_in_the_mid
     kill_once_stalled(executor).await;
     assert_eq!(server.log(&id, "").await, "");
 
-    stall_after_a_few("write-blobs");
+    stall_after_a_few(&gateway, "write-blobs");
     kill_once_stalled(start_executor()).await;
     assert_eq!(
         server.read(&format!("/jobs/{id}/outputs")).await["items"],

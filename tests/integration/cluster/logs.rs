@@ -156,7 +156,9 @@ async fn a_log_is_followed_through_rotation() {
     server.reaches(&id, "succeeded").await;
     // The kubelet itself drops what is written in the instant of a rotation, which is at most one
     // burst here.
-    let Numbering { last, missing } = check_numbering(&server.log(&id, "").await);
+    let log = server.log(&id, "").await;
+    let Numbering { last, missing } = check_numbering(&log);
+    assert_eq!(log.contains("[regatta: "), last - missing < 50_000);
     assert!(
         last >= 49_000 && missing <= 5000,
         "{missing} lines are missing before line {last}"
@@ -190,13 +192,16 @@ async fn lines_that_were_rotated_away_unread_are_marked() {
 
     server.reaches(&id, "succeeded").await;
     let log = server.log(&id, "").await;
-    assert_holds(
-        &log[..200.min(log.len())],
-        "1\n[regatta: lines may be missing here",
-    );
+    let gap = log.lines().nth(1).unwrap();
     let numbering = check_numbering(&log);
     assert_eq!(numbering.last, 15_001);
     assert!(numbering.missing > 0);
+    let length_of = |number: usize| number.to_string().len() + 1017;
+    let missing_bytes: usize = (2..2 + numbering.missing).map(length_of).sum();
+    assert_holds(
+        gap,
+        &format!("[regatta: {missing_bytes} bytes of output are missing here"),
+    );
     assert_eq!(
         column(&server.history(&id, "runs").await, "/logsComplete"),
         json!([false])
@@ -266,9 +271,11 @@ async fn a_hundred_megabytes_without_a_newline_pass_in_bounded_memory() {
 }
 
 #[tokio::test]
-async fn a_progress_bar_shows_before_its_line_ends() {
+async fn without_the_agent_a_progress_bar_shows_before_its_line_ends() {
     let namespace = Namespace::create().await;
-    let server = namespace.server(json!({})).await;
+    let server = namespace
+        .server(json!({"clusterSettings": {"agent": false}}))
+        .await;
     // The container runtime holds a line back until it has 16 KiB of it.
     let id = server
         .submit(job(concat!(

@@ -1,5 +1,7 @@
 //! Tests against a real Kubernetes cluster, each in a namespace of its own.
 
+mod agent;
+mod agent_image;
 mod baseline;
 mod cancelling;
 mod chart;
@@ -27,6 +29,7 @@ mod status;
 mod training_libraries;
 mod watching;
 
+use regatta_render::Json;
 use serde_json::{Value, json};
 
 use crate::support::cluster::{Namespace, call};
@@ -41,11 +44,11 @@ const UNTIL_LET_GO: &str = "until grep -q ^go= /labels/all; do sleep 0.2; done";
 
 fn mount_labels(job: &mut Value) {
     let pod = &mut job["spec"]["template"]["spec"];
-    pod["volumes"] = json!([{
+    pod["volumes"].push(json!({
         "name": "labels",
         "downwardAPI": {"items": [{"path": "all", "fieldRef": {"fieldPath": "metadata.labels"}}]},
-    }]);
-    pod["containers"][0]["volumeMounts"] = json!([{"name": "labels", "mountPath": "/labels"}]);
+    }));
+    pod["containers"][0]["volumeMounts"].push(json!({"name": "labels", "mountPath": "/labels"}));
 }
 
 /// Ends the wait of [`UNTIL_LET_GO`] by labelling the pod. The kubelet rewrites the file of labels

@@ -101,15 +101,33 @@ async fn accelerate_trains_on_two_pods() {
 }
 
 #[tokio::test]
-async fn the_example_project_resumes_after_a_preemption_and_gives_its_model_back() {
+async fn the_example_project_runs_on_a_cluster() {
     let namespace = Namespace::create().await;
     let server = namespace
         .server(json!({"clusterSettings": {"operators": "never"}}))
         .await;
-    let defaults = with(
-        with_hosts_packages(&server).await,
-        json!({"resources": {"memory": "2Gi"}}),
-    );
+    assert_example_resumes_and_gives_its_model_back(&server, with_hosts_packages(&server).await)
+        .await;
+}
+
+#[tokio::test]
+async fn the_example_project_runs_through_a_remote_executor() {
+    let namespace = Namespace::create().await;
+    let (server, token) = namespace.remote_server(json!({})).await;
+    let _executor = namespace.executor(&server, &server.url, &token);
+    assert_example_resumes_and_gives_its_model_back(&server, with_hosts_packages(&server).await)
+        .await;
+}
+
+#[tokio::test]
+async fn the_example_project_runs_on_the_local_back_end() {
+    let server = Server::local().await;
+    let path = format!("{}/bin:/usr/bin:/bin", setting("REGATTA_TEST_PYTORCH"));
+    assert_example_resumes_and_gives_its_model_back(&server, json!({"env": {"PATH": path}})).await;
+}
+
+async fn assert_example_resumes_and_gives_its_model_back(server: &Server, packages: Value) {
+    let defaults = with(packages, json!({"resources": {"memory": "2Gi"}}));
     let project = Project::with(&[(".regatta.yaml", &defaults.to_string())]);
     project.shell(&format!(
         "cp -R '{}/examples/project/.' .",
@@ -122,10 +140,10 @@ async fn the_example_project_resumes_after_a_preemption_and_gives_its_model_back
          -- torchrun -m net.train"
     );
     let arguments: Vec<&str> = command.split(' ').collect();
-    let mut running = Process::spawn(&mut project.command(&server, &arguments));
+    let mut running = Process::spawn(&mut project.command(server, &arguments));
     running.printed("epoch=3 ").await;
     let id = server.read("/jobs").await["items"][0]["id"].take();
-    project.ok(&server, &["preempt", text(&id)]).await;
+    project.ok(server, &["preempt", text(&id)]).await;
     server.until(text(&id), "/attempts", 2).await;
     let finished = running.finish().await;
     assert_eq!(finished.code, Some(0), "{finished:#?}");
@@ -134,7 +152,7 @@ async fn the_example_project_resumes_after_a_preemption_and_gives_its_model_back
     assert_eq!(finished.stdout.matches("epoch=3 ").count(), 1);
 
     project
-        .ok(&server, &["download", text(&id), "--to", "results/"])
+        .ok(server, &["download", text(&id), "--to", "results/"])
         .await;
     let judge = "import torch; from net.model import *; model = network(); \
                  model.load_state_dict(torch.load('results/out/model.pt')); x, y = batch(500); \

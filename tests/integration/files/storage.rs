@@ -127,3 +127,62 @@ async fn new_blobs_go_to_s3_and_its_outage_loses_nothing() {
     assert_eq!(s3.count_objects("lab/").await, 0);
     project.ok(&server, &["download", &old]).await;
 }
+
+#[tokio::test]
+async fn the_logs_of_ended_jobs_move_to_s3_and_go_with_their_job_or_their_day() {
+    const IN_DATABASE: &str = "SELECT count(*) FROM log_chunks WHERE get_byte(data, 0) = 1";
+    let mut server = Server::local().await;
+    let large = server
+        .run(job("head -c 9000000 /dev/urandom | base64; echo last"))
+        .await;
+    let small = server.run(job("echo small")).await;
+    let whole = server.log(&large, "").await;
+
+    let s3 = S3::start().await;
+    let relay = Relay::to(&s3.url).await;
+    relay.cut();
+    server.stop(Signal::SIGTERM).await;
+    server
+        .resume(json!({"storage": {"url": "s3://regatta/lab", "endpoint": relay.url}}))
+        .await;
+    eventually(async || {
+        check(
+            server.process.stderr().contains("move logs to S3"),
+            "nothing has failed yet",
+        )
+    })
+    .await;
+    assert_eq!(server.log(&small, "").await, "small\n");
+
+    relay.lead_to(&s3.url);
+    eventually(async || {
+        check(
+            server.database.number(IN_DATABASE).await == 0,
+            "some have not moved",
+        )
+    })
+    .await;
+    assert!(server.log(&large, "").await == whole);
+    assert_eq!(server.log(&large, "tail=1").await, "last\n");
+    assert_eq!(server.log(&small, "search=mal").await, "small\n");
+    assert!(s3.count_objects("lab/logs/").await > 2);
+
+    relay.cut();
+    server.get(&format!("/jobs/{small}/logs")).await.expect(503);
+    relay.lead_to(&s3.url);
+
+    server.delete(&format!("/jobs/{large}")).await.expect(204);
+    server
+        .database
+        .execute("UPDATE stray_objects SET remove_after = now()")
+        .await;
+    let known = "SELECT (SELECT count(*) FROM log_objects) + (SELECT count(*) FROM stray_objects)";
+    collect_orphans_until(&mut server, known, 1).await;
+    assert_eq!(s3.count_objects("lab/").await, 1);
+    server
+        .database
+        .execute("UPDATE log_objects SET day = '2020-01-01'")
+        .await;
+    collect_orphans_until(&mut server, known, 0).await;
+    assert_eq!(s3.count_objects("lab/").await, 0);
+}

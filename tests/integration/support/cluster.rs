@@ -8,6 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
 use super::database::Database;
+use super::process::{Process, regatta};
 use super::proxy::Proxy;
 use super::server::Server;
 use super::{check, clean_up, column, eventually, items, setting, unique, with};
@@ -254,6 +255,26 @@ impl Namespace {
             settings,
         )
         .await
+    }
+
+    /// Starts `regatta executor` for this namespace's cluster.
+    pub fn executor(&self, server: &Server, url: &str, token: &Value) -> Process {
+        let mut command = regatta(server.home());
+        command
+            .arg("executor")
+            .env("REGATTA_URL", url)
+            .env("REGATTA_TOKEN", super::text(token));
+        Process::spawn(command.env("KUBECONFIG", setting(self.cluster)))
+    }
+
+    /// Starts a server that leaves this namespace's cluster to a remote executor, whose token it gives.
+    pub async fn remote_server(&self, settings: Value) -> (Server, Value) {
+        let server = Server::with(with(json!({"cluster": {"backend": "none"}}), settings)).await;
+        let cluster = json!({"name": "far", "namespace": self.name, "operators": "never"});
+        let token = server.post("/clusters", cluster).await.expect(201)["token"].take();
+        let defaults = json!({"defaults": {"cpu": "10m", "memory": "128Mi"}});
+        server.patch("/queues/default", defaults).await.expect(200);
+        (server, token)
     }
 
     pub async fn server_behind_proxy(&self, settings: Value) -> (Server, Proxy) {

@@ -7,6 +7,7 @@ pub mod cluster;
 pub mod database;
 pub mod executor;
 pub mod gateway;
+pub mod image;
 pub mod kubelet;
 pub mod lists;
 pub mod marks;

@@ -5,15 +5,21 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::process::{Finished, Process};
-use super::server::Server;
+use super::api::Api;
+use super::process::{Finished, Process, regatta};
 
-pub struct Project(TempDir);
+pub struct Project {
+    folder: TempDir,
+    home: TempDir,
+}
 
 impl Project {
     /// Makes a folder with these paths and contents.
     pub fn with(files: &[(&str, &str)]) -> Self {
-        let project = Self(TempDir::new().unwrap());
+        let project = Self {
+            folder: TempDir::new().unwrap(),
+            home: TempDir::new().unwrap(),
+        };
         for (path, content) in files {
             project.write(path, content);
         }
@@ -21,7 +27,7 @@ impl Project {
     }
 
     pub fn root(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
     }
 
     pub fn path(&self, path: &str) -> PathBuf {
@@ -49,25 +55,29 @@ impl Project {
         String::from_utf8(output.stdout).unwrap()
     }
 
-    pub fn command(&self, server: &Server, arguments: &[&str]) -> Command {
-        let mut command = server.command(arguments);
-        command.current_dir(self.root());
+    pub fn command(&self, server: &Api, arguments: &[&str]) -> Command {
+        let mut command = regatta(self.home.path());
+        command
+            .args(arguments)
+            .current_dir(self.root())
+            .env("REGATTA_URL", &server.url)
+            .env("REGATTA_TOKEN", &server.token);
         command
     }
 
-    pub async fn cli(&self, server: &Server, arguments: &[&str]) -> Finished {
+    pub async fn cli(&self, server: &Api, arguments: &[&str]) -> Finished {
         Process::run(&mut self.command(server, arguments)).await
     }
 
     /// Runs a command that has to succeed.
-    pub async fn ok(&self, server: &Server, arguments: &[&str]) -> Finished {
+    pub async fn ok(&self, server: &Api, arguments: &[&str]) -> Finished {
         let finished = self.cli(server, arguments).await;
         assert_eq!(finished.code, Some(0), "{arguments:?}: {finished:#?}");
         finished
     }
 
     /// Submits a script with these flags of `run`, and returns the job's id.
-    pub async fn submit(&self, server: &Server, flags: &str, script: &str) -> String {
+    pub async fn submit(&self, server: &Api, flags: &str, script: &str) -> String {
         let mut arguments = vec!["run", "--detach", "--image", super::IMAGE];
         arguments.extend(flags.split_whitespace());
         arguments.extend(["--", script]);

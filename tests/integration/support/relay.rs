@@ -9,6 +9,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 pub struct Relay {
     pub url: String,
+    pub port: u16,
     link: Arc<Mutex<Link>>,
     _serving: AbortOnDropHandle<()>,
 }
@@ -23,7 +24,11 @@ struct Link {
 
 impl Relay {
     pub async fn to(url: &str) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        Self::listening_on("127.0.0.1", url).await
+    }
+
+    pub async fn listening_on(host: &str, url: &str) -> Self {
+        let listener = TcpListener::bind((host, 0)).await.unwrap();
         let own_address = listener.local_addr().unwrap();
         let link = Arc::new(Mutex::new(Link::default()));
         let current = link.clone();
@@ -38,6 +43,7 @@ impl Relay {
         });
         let relay = Self {
             url: format!("http://{own_address}"),
+            port: own_address.port(),
             link,
             _serving: AbortOnDropHandle::new(serving),
         };

@@ -16,11 +16,11 @@ use bytes::Bytes;
 use futures::stream::BoxStream;
 use regatta_model::DateTime;
 use regatta_model::cluster::ClusterInfo;
+use regatta_model::cluster::agent::CarriedAgent;
 use regatta_model::job::run::ObjectRef;
 use regatta_model::protocol::Inventory;
 use regatta_render::{Kill, Kind};
 use serde_json::{Value, json};
-
 use tokio::io::{AsyncRead, AsyncWrite};
 
 use crate::cache::Cache;
@@ -206,8 +206,14 @@ pub trait Backend: Send + Sync {
     /// Streams a container's output, with an RFC 3339 time and a space before each line.
     async fn log(&self, request: &LogRequest<'_>) -> Result<BoxStream<'static, Result<Bytes>>>;
 
-    /// Makes the agent's program available to a namespace's pods.
-    async fn install_agent(&self, _namespace: &str) -> Result<()> {
+    /// Describes the agent that `install_agent` installs. A probe says the same, but of the nodes
+    /// as they were a while ago.
+    fn carried_agent(&self) -> Option<CarriedAgent> {
+        None
+    }
+
+    /// Makes the agent's program available to those of a namespace's pods that match a selector.
+    async fn install_agent(&self, _namespace: &str, _selector: &str) -> Result<()> {
         Ok(())
     }
 

@@ -3,8 +3,8 @@
 //! An executor has a follower for every running container. So the large futures of steps that are
 //! seldom under way are boxed, which keeps an idle follower small.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -21,6 +21,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::audit::Audit;
 use super::parser::{Parser, ROTATED};
 use super::rotation::Rotations;
 use super::source::Source;
@@ -90,6 +91,10 @@ pub struct Follower {
     pub may_restart: bool,
     pub updates: mpsc::Sender<Box<Update>>,
     pub rotations: Rotations,
+    /// Only a stream that the agent marks has an audit.
+    pub audit: Option<Box<Audit>>,
+    /// The shipper puts the agent's last count here, before it says that the container has ended.
+    pub total: Arc<OnceLock<u64>>,
     /// The time of the latest line in nanoseconds, for the shipper to read.
     pub last_output: Arc<AtomicI64>,
     /// When output was last passed on to the writer.
@@ -108,10 +113,12 @@ impl Follower {
         let earlier_done = join_all(earlier.iter().map(CancellationToken::cancelled));
         let _ = timeout(EARLIER_STREAMS_WAIT, earlier_done).await;
 
-        let mut last_entries = Vec::new();
-        if let Some(loss) = self.read_to_end().await {
-            last_entries.push(self.gap(nanoseconds(Utc::now()), &loss));
-        }
+        let loss = self.read_to_end().await;
+        let now = nanoseconds(Utc::now());
+        let last_entries = match &mut self.audit {
+            Some(audit) => audit.finish(self.total.get().copied(), loss, now),
+            None => loss.iter().map(|loss| self.gap(now, loss)).collect(),
+        };
         self.stream.closed = true;
         let (notify_stored, stored) = oneshot::channel();
         self.send(last_entries, Some(notify_stored)).await;
@@ -222,7 +229,7 @@ impl Follower {
         if is_clean && source != Source::Running {
             parser.finish();
         } else {
-            parser.flush();
+            self.flush(&mut parser);
         }
         self.deliver(&mut parser).await;
         self.is_quiet =
@@ -291,7 +298,8 @@ impl Follower {
             } else {
                 self.context.options.log_silence.0
             };
-            let wait = if parser.holds_output() || (is_followed && has_ended) {
+            let is_holding = self.audit.as_ref().is_some_and(|audit| audit.is_holding());
+            let wait = if is_holding || parser.holds_output() || (is_followed && has_ended) {
                 SHORT_SILENCE
             } else {
                 in_step(allowed_silence)
@@ -312,7 +320,7 @@ impl Follower {
                     let is_overdue = self.delivered_at.elapsed() >= LONGEST_HOLD;
                     // A progress bar never pauses and never ends its line.
                     if is_overdue && heard_at.elapsed() < SHORT_SILENCE {
-                        parser.flush();
+                        self.flush(parser);
                     }
                     if is_overdue || !self.rotations.is_due() || gathered_bytes >= GATHERED_BYTES {
                         gathered_bytes = 0;
@@ -321,7 +329,7 @@ impl Follower {
                     heard_at = Instant::now();
                 }
                 Err(_timed_out) => {
-                    parser.flush();
+                    self.flush(parser);
                     gathered_bytes = 0;
                     self.deliver(parser).await;
 
@@ -396,19 +404,35 @@ impl Follower {
         }
     }
 
+    /// Has the parser give out an unfinished line. The agent ends such a line itself, with a mark
+    /// that must be seen whole.
+    fn flush(&self, parser: &mut Parser) {
+        if self.audit.is_none() {
+            parser.flush();
+        }
+    }
+
     /// Passes the parser's entries on to the writer, together with the position after them.
     async fn deliver(&mut self, parser: &mut Parser) {
         let mut entries = parser.take();
-        if entries.is_empty() {
+        if entries.is_empty() && !self.audit.as_ref().is_some_and(|audit| audit.is_holding()) {
             return;
         }
-        if self.context.backend.rotates_logs() {
+        if self.context.backend.rotates_logs() && !entries.is_empty() {
             entries = Box::pin(self.mark_rotations(entries)).await;
         }
         self.stream.position = parser.position();
         self.stream.file_bytes = self.rotations.file_bytes();
         let last_output = self.stream.position.map_or(0, |position| position.anchor);
         self.last_output.store(last_output, Ordering::Relaxed);
+        if let Some(audit) = &mut self.audit {
+            entries.into_iter().for_each(|entry| audit.feed(entry));
+            let Some(audited) = audit.take() else {
+                return;
+            };
+            entries = audited;
+            self.stream.tally = audit.tally();
+        }
         self.send(entries, None).await;
         self.delivered_at = Instant::now();
     }

@@ -7,6 +7,8 @@
 //! - A *position* is a place in a stream that a new request can find again. It is the highest
 //!   timestamp so far, and the count of bytes taken since the first line with that timestamp began.
 //! - A *follower* reads one stream to its end, over as many responses as that takes.
+//! - Where the agent runs, it counts what its program prints. An *audit* then checks the stream, so
+//!   that a gap has its size, and stands only where something is missing.
 //! - The run's one *writer* gathers what its followers read into numbered *batches* for the server.
 //! - The [`Shipper`] starts these tasks, and is all that the run's driver sees of them.
 //!
@@ -32,6 +34,7 @@
 //! - **Storing takes too long while the server is there.** The shipper gives up so that the run can
 //!   end, and the server marks a gap where the logs stop.
 
+mod audit;
 mod follower;
 mod parser;
 mod rotation;

@@ -6,6 +6,7 @@
 
 use bytes::BytesMut;
 use chrono::DateTime;
+use regatta_agent::marks::MARK_BYTES;
 use regatta_model::job::log::{Entry, EntryKind, Position};
 
 /// Longer lines are stored in pieces, so that memory stays bounded.
@@ -214,7 +215,8 @@ impl Parser {
         }
         self.pending.extend_from_slice(output);
         while self.pending.len() > PIECE_BYTES {
-            self.emit(whole_characters(&self.pending[..PIECE_BYTES]));
+            // A mark of the agent's stays in one piece with its newline.
+            self.emit(whole_characters(&self.pending[..PIECE_BYTES - MARK_BYTES]));
         }
     }
 

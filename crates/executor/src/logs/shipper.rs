@@ -1,14 +1,15 @@
 //! Starts a run's writer and a follower for each start of each container, and waits for them.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use chrono::Utc;
 use futures::future::join_all;
-use regatta_model::job::log::{Entry, Stream};
+use regatta_model::job::log::{Entry, Stream, Tally};
 use regatta_model::job::run::{Container, ContainerKind, RunId};
 use regatta_model::protocol::Lease;
+use regatta_render::agent::AGENT_NAME;
 use regatta_render::{Completion, PodView};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinSet;
@@ -16,9 +17,10 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
+use super::audit::Audit;
 use super::follower::Follower;
 use super::rotation::Rotations;
-use super::source::Source;
+use super::source::{self, Source};
 use super::writer::{Update, Writer};
 use super::{LogContext, nanoseconds};
 
@@ -53,13 +55,17 @@ struct FollowerHandle {
     kind: ContainerKind,
     /// The time of the stream's latest line, in nanoseconds.
     last_output: Arc<AtomicI64>,
+    total: Arc<OnceLock<u64>>,
     /// This token is cancelled once the stream is closed and stored.
     done: CancellationToken,
 }
 
 impl FollowerHandle {
     /// Wakes the follower only if its source has changed.
-    fn set_source(&self, source: Source) {
+    fn update(&self, source: Source, total: Option<u64>) {
+        if let Some(total) = total {
+            self.total.get_or_init(|| total);
+        }
         self.source.send_if_modified(|current| {
             let has_changed = *current != source;
             *current = source;
@@ -127,7 +133,11 @@ impl Shipper {
             return;
         }
         for pod in pods {
-            for container in &pod.task.containers {
+            // The container that copies the agent prints nothing but an error, which its status repeats.
+            let is_users = |container: &&Container| {
+                container.kind != ContainerKind::Init || container.name != AGENT_NAME
+            };
+            for container in pod.task.containers.iter().filter(is_users) {
                 self.follow_container(pod, container, completion);
             }
         }
@@ -144,7 +154,7 @@ impl Shipper {
                 restart,
             };
             if let Some(follower) = self.followers.get(&key) {
-                follower.set_source(source);
+                follower.update(source, source::total(pod, container, restart));
                 continue;
             }
             let stream = match self.inherited.remove(&key) {
@@ -161,6 +171,7 @@ impl Shipper {
                     position: None,
                     file_bytes: 0,
                     closed: false,
+                    tally: source::is_marked(pod, container).then(Tally::default),
                 },
             };
             let follower = self.spawn_follower(stream, pod, container, source);
@@ -186,8 +197,10 @@ impl Shipper {
             source: watch::Sender::new(source),
             kind: container.kind,
             last_output: Arc::new(AtomicI64::new(last_output)),
+            total: Arc::default(),
             done: CancellationToken::new(),
         };
+        handle.update(source, source::total(pod, container, stream.restart));
         // A container's status gives the time of its latest start only.
         let started_at = if stream.restart == container.restarts {
             container.started_at
@@ -200,6 +213,9 @@ impl Shipper {
             run: self.run.clone(),
             namespace: self.namespace.clone(),
             rotations: Rotations::new(stream.file_bytes),
+            audit: source::is_marked(pod, container)
+                .then(|| Box::new(Audit::new(stream.number, stream.tally))),
+            total: handle.total.clone(),
             stream,
             source: handle.source.subscribe(),
             started_at,

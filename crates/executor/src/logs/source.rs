@@ -1,6 +1,6 @@
 //! Decides where the output of one start of a container can be read.
 
-use regatta_model::job::run::{Container, ContainerState};
+use regatta_model::job::run::{Container, ContainerKind, ContainerState};
 use regatta_render::PodView;
 
 /// Where the output of one start of a container can be read now.
@@ -35,5 +35,20 @@ impl Source {
             _ => Self::Lost,
         };
         Some(source)
+    }
+}
+
+/// Tells whether the agent puts its marks in a container's output.
+pub fn is_marked(pod: &PodView, container: &Container) -> bool {
+    container.kind == ContainerKind::Main && pod.totals.is_some()
+}
+
+/// Returns how many bytes one start of a container has printed in all, if its agent has said so.
+pub fn total(pod: &PodView, container: &Container, restart: i32) -> Option<u64> {
+    let totals = pod.totals.filter(|_| is_marked(pod, container))?;
+    match container.restarts - restart {
+        0 => totals.latest,
+        1 => totals.previous,
+        _ => None,
     }
 }

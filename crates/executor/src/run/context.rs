@@ -50,6 +50,9 @@ impl TermContext {
     pub fn info_for_rendering(&self) -> ClusterInfo {
         let mut info = self.info.borrow().clone();
         info.preferences = self.settings().preferences();
+        if let Some(agent) = &mut info.agent {
+            agent.carried = self.backend.carried_agent();
+        }
         info
     }
 }

@@ -7,7 +7,7 @@ use regatta_model::job::run::{ObjectRef, Outcome, Verdict};
 use regatta_model::protocol::{Lease, Progress};
 use regatta_model::reason::ReasonCode;
 use regatta_render::kinds::{self, POD};
-use regatta_render::{Json, Kind, Rendered, RenderedPodSet, metadata};
+use regatta_render::{Json, Kind, Rendered, RenderedPodSet, agent, metadata};
 use serde_json::{Value, json};
 
 use super::driver::{Driver, Halt};
@@ -36,9 +36,9 @@ impl Driver {
         self.check_for_stop()?;
 
         // Every try renders for the same cluster, so that it finds what an earlier try has created.
-        let info = self.context.info_for_rendering();
+        let mut info = self.context.info_for_rendering();
         self.workloads = loop {
-            match self.try_to_create(lease, &info).await? {
+            match self.try_to_create(lease, &mut info).await? {
                 Creation::Done(workloads) => break workloads,
                 Creation::Failed(error) => {
                     // A run that the cluster turns away must not keep other runs from being leased.
@@ -59,7 +59,7 @@ impl Driver {
     async fn try_to_create(
         &mut self,
         lease: &Arc<Lease>,
-        info: &ClusterInfo,
+        info: &mut ClusterInfo,
     ) -> Result<Creation, Halt> {
         let context = self.context.clone();
         let mut orders = self.orders.clone();
@@ -69,13 +69,16 @@ impl Driver {
         };
         self.check_for_stop()?;
 
-        let rendered = match render(context.clone(), lease.clone(), info.clone()).await {
-            Ok(rendered) => rendered,
-            Err(errors) => {
-                let message = format!("It cannot be started: {errors}.");
-                return Err(Outcome::new(Verdict::Aborted, ReasonCode::Invalid, message).into());
+        let mut rendered = self.render_or_halt(lease, info).await?;
+        match self.install_agent(&rendered).await {
+            Ok(()) => {}
+            // A job that can do without the agent runs wherever it would have run without one.
+            Err(error) if error.is_lasting() && lease.spec.field_needing_agent().is_none() => {
+                info.preferences.agent = Some(false);
+                rendered = self.render_or_halt(lease, info).await?;
             }
-        };
+            Err(error) => return Ok(Creation::Failed(error)),
+        }
         self.completion = rendered.completion.clone();
         self.check_for_stop()?;
 
@@ -98,6 +101,34 @@ impl Driver {
             }
             Err(error) => Ok(Creation::Failed(error)),
         }
+    }
+
+    async fn render_or_halt(
+        &self,
+        lease: &Arc<Lease>,
+        info: &ClusterInfo,
+    ) -> Result<Rendered, Halt> {
+        let rendering = render(self.context.clone(), lease.clone(), info.clone());
+        rendering.await.map_err(|errors| {
+            let message = format!("It cannot be started: {errors}.");
+            Outcome::new(Verdict::Aborted, ReasonCode::Invalid, message).into()
+        })
+    }
+
+    /// Makes the agent's ConfigMaps, if the run's pods mount them.
+    async fn install_agent(&self, rendered: &Rendered) -> backend::Result<()> {
+        if rendered
+            .workloads
+            .iter()
+            .all(|workload| agent::version_used_by(workload).is_none())
+        {
+            return Ok(());
+        }
+        let selector = metadata::selector(&self.context.installation, &self.context.cluster);
+        self.context
+            .backend
+            .install_agent(&self.namespace, &selector)
+            .await
     }
 
     /// Tries each kind of pod as a dry run, since a cluster takes a Job whose pods it will refuse.
@@ -156,9 +187,6 @@ impl Driver {
         rendered: &Rendered,
         options: CreateOptions<'_>,
     ) -> backend::Result<Vec<ObjectRef>> {
-        if rendered.completion.agent.is_some() {
-            self.context.backend.install_agent(&self.namespace).await?;
-        }
         let mut workloads = Vec::new();
         for workload in &rendered.workloads {
             let kind = kind_of(workload)?;

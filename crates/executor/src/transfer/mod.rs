@@ -23,7 +23,6 @@ mod attendant;
 mod collect;
 mod connection;
 mod deliver;
-pub mod program;
 mod selection;
 
 use std::collections::HashMap;

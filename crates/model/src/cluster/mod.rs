@@ -1,5 +1,6 @@
 //! Clusters, as their executors describe them and as the API shows them.
 
+pub mod agent;
 pub mod kubeconfig;
 pub mod node;
 pub mod pattern;
@@ -13,6 +14,7 @@ pub use settings::{
 };
 use utoipa::ToSchema;
 
+use crate::cluster::agent::{AgentInfo, AgentStatus};
 use crate::cluster::node::Capacity;
 use crate::job::spec::OperatorUse;
 use crate::{DateTime, word_enum};
@@ -33,21 +35,12 @@ pub struct ClusterInfo {
     pub kinds: Vec<String>,
     /// The kinds that the cluster serves but that cannot be used, each with the reason.
     pub broken_kinds: BTreeMap<String, String>,
-    /// How the executor gives pods the agent. An executor that cannot do that leaves this out.
+    /// An executor that knows nothing of the agent leaves this out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentInfo>,
     /// The preferences are not sent by the executor, but filled in from the cluster's settings.
     #[serde(skip)]
     pub preferences: Preferences,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct AgentInfo {
-    /// The ConfigMaps that hold the program, in each namespace that needs them.
-    pub config_maps: Vec<String>,
-    /// What the nodes that can run the program have in their label `kubernetes.io/arch`.
-    pub architecture: Option<String>,
 }
 
 /// Those of a cluster's settings that shape the objects made for it.
@@ -57,6 +50,8 @@ pub struct Preferences {
     pub priority_classes: BTreeMap<String, i32>,
     pub ingress: Option<Ingress>,
     pub pod_defaults: PodDefaults,
+    pub agent: Option<bool>,
+    pub agent_image: Option<String>,
 }
 
 impl Preferences {
@@ -103,6 +98,7 @@ pub struct Cluster {
     pub capacity: Option<Capacity>,
     /// Every kind that Regatta can run, and whether this cluster serves it.
     pub runtimes: Vec<RuntimeSupport>,
+    pub agent_status: AgentStatus,
 }
 
 #[derive(Clone, Debug, Serialize, ToSchema)]

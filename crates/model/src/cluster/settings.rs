@@ -39,6 +39,12 @@ pub struct ClusterSettings {
     pub priority_classes: BTreeMap<String, i32>,
     pub ingress: Option<Ingress>,
     pub pod_defaults: PodDefaults,
+    /// `false` runs all jobs without Regatta's agent, and refuses those that need it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent: Option<bool>,
+    /// Regatta's image, from which an init container copies the agent. Without it, ConfigMaps hold the agent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub agent_image: Option<String>,
     /// Create objects as the job's owner and their groups.
     pub impersonate: bool,
     pub submission: SubmissionRules,
@@ -194,6 +200,8 @@ impl ClusterSettings {
             priority_classes: self.priority_classes.clone(),
             ingress: self.ingress.clone(),
             pod_defaults: self.pod_defaults.clone(),
+            agent: self.agent,
+            agent_image: self.agent_image.clone(),
         }
     }
 
@@ -223,6 +231,9 @@ impl ClusterSettings {
             errors.add("prometheus", message);
         }
         errors.check("namespace", names::dns_label(&self.namespace));
+        if let Some(image) = &self.agent_image {
+            errors.check("agentImage", names::image(image));
+        }
         if let Some(ingress) = &self.ingress {
             errors.check("ingress.domain", names::dns_subdomain(&ingress.domain));
         }

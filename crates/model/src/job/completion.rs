@@ -17,7 +17,7 @@ pub struct Completion {
     /// The controller may delete pods on purpose, at a deadline or by a success policy. It does so
     /// before it gives its verdict, which is therefore waited for.
     pub awaits_verdict: bool,
-    /// The run's programs are started by the agent, which waits for the executor to do so.
+    /// The run moves files, so its agents wait for the executor before they start their programs.
     pub agent: Option<AgentWork>,
     /// The workload's own deadline, where its operator cannot be relied on to keep it.
     pub deadline_seconds: Option<u32>,

@@ -7,6 +7,7 @@ use utoipa::ToSchema;
 
 use super::spec::{OperatorUse, Topology};
 use crate::cluster::ClusterInfo;
+use crate::cluster::agent::NoAgent;
 use crate::cluster::node::Taint;
 use crate::units::resources::Resources;
 use crate::{StringMap, is_default, names};
@@ -29,7 +30,9 @@ pub struct Demand {
     /// The job says `operator: auto`, which overrules a cluster that prefers otherwise.
     #[serde(skip_serializing_if = "is_default")]
     pub insists_on_auto: bool,
-    /// The job moves files, which an executor without the agent would silently not do.
+    /// The job has fields that an executor without the agent would silently pass over.
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs_new_executor: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub needs_agent: bool,
     /// The pods that must fit on nodes for the job to start.
@@ -129,11 +132,15 @@ impl Demand {
     }
 
     pub fn is_served_by(&self, cluster: &ClusterInfo) -> bool {
-        self.run_mode_on(cluster).is_some() && !self.lacks_agent_on(cluster)
+        self.run_mode_on(cluster).is_some() && self.missing_agent(cluster).is_none()
     }
 
-    fn lacks_agent_on(&self, cluster: &ClusterInfo) -> bool {
-        self.needs_agent && cluster.agent.is_none()
+    /// Returns why a cluster has no agent, if that keeps the job from running there.
+    pub fn missing_agent(&self, cluster: &ClusterInfo) -> Option<NoAgent> {
+        if self.needs_agent {
+            return cluster.agent_source().err();
+        }
+        (self.needs_new_executor && cluster.agent.is_none()).then_some(NoAgent::OldExecutor)
     }
 
     /// Tells the user why none of these clusters serves the job.
@@ -142,9 +149,8 @@ impl Demand {
         clusters: impl IntoIterator<Item = &'a ClusterInfo>,
     ) -> String {
         for cluster in clusters {
-            if self.lacks_agent_on(cluster) {
-                return "It needs Regatta's agent, which its cluster's executor does not have. Upgrade that \
-                        executor, to a build for Linux.".to_owned();
+            if let Some(why) = self.missing_agent(cluster) {
+                return format!("It needs Regatta's agent, and {why}.");
             }
             for (kind, why) in &cluster.broken_kinds {
                 if self.kinds.contains(kind) {

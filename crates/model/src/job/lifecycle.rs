@@ -113,6 +113,13 @@ pub fn after_run(
     requeue_backoff: Period,
 ) -> Next {
     if let Some(reason) = cancellation {
+        // The run's own sentence repeats the cancellation's, and may add what was not stored.
+        let says_more = outcome.reason.message.starts_with(&reason.message);
+        let reason = if says_more {
+            outcome.reason.clone()
+        } else {
+            reason
+        };
         return Next::end(JobState::Cancelled, reason);
     }
     let cause = &outcome.reason;

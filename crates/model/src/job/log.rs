@@ -28,6 +28,20 @@ pub struct Stream {
     pub file_bytes: u64,
     /// The stream has ended, and no more entries will come.
     pub closed: bool,
+    /// Only a stream that the agent counts has this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tally: Option<Tally>,
+}
+
+/// How much of what a program has printed is accounted for, up to its stream's position.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Tally {
+    /// The bytes that are stored, and those that are marked as missing.
+    pub bytes: u64,
+    pub is_line_unfinished: bool,
+    /// Output may have been lost at this time, and no count has settled that yet.
+    pub doubted_at: Option<i64>,
 }
 
 impl Stream {
@@ -46,6 +60,7 @@ impl Stream {
             position: None,
             file_bytes: 0,
             closed: true,
+            tally: None,
         }
     }
 }

@@ -72,6 +72,9 @@ pub struct Queue {
     /// An image, volumes and variables for the jobs that do not name their own.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub job_defaults: job_defaults::JobDefaults,
+    /// A registered volume that holds its jobs' checkpoints. Without one, they are stored as outputs are.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub checkpoint_volume: Option<String>,
     pub pod_policy: PodPolicy,
     /// Leaves admission to Kueue, through the LocalQueue of this name. The queue then has no quota of its own.
     pub kueue: Option<String>,
@@ -153,6 +156,7 @@ impl Default for Queue {
             kueue: None,
             volcano: None,
             job_defaults: Default::default(),
+            checkpoint_volume: None,
             annotations: StringMap::new(),
         }
     }

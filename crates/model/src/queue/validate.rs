@@ -31,6 +31,9 @@ impl Queue {
     pub fn validate(&self, pools: &[Pool], clusters: &[String]) -> Result<(), ValidationErrors> {
         let mut errors = ValidationErrors::default();
         errors.nest("jobDefaults", self.job_defaults.validate());
+        if let Some(volume) = &self.checkpoint_volume {
+            errors.check("checkpointVolume", names::word(volume));
+        }
         self.check_names(&mut errors);
         self.check_kueue(&mut errors);
         self.check_numbers(&mut errors);

@@ -11,6 +11,7 @@ use regatta_model::text::unknown;
 use regatta_model::units::quantity::Quantity;
 use serde_json::{Value, json};
 
+use super::agent::{CHECKPOINT_VARIABLE, Place, RESUMED_FOLDER};
 use super::shell;
 use crate::companions;
 use crate::context::Context;
@@ -19,8 +20,15 @@ use crate::json::Json;
 /// A folder that a pod's containers share. It is the working directory of a job that is sent files
 /// and names no other.
 pub const WORK_FOLDER: &str = "/regatta/work";
+const CHECKPOINT_FOLDER: &str = "/regatta/checkpoints";
 /// Each folder costs a mount, and a path can be hundreds of folders deep.
 const MOST_OPEN_FOLDERS: usize = 100;
+
+/// A registered volume, as a pod names it.
+struct Source {
+    volume: Value,
+    is_read_only: bool,
+}
 
 /// Returns the additions as an overlay, whose one container stands for the main one.
 pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Value, ValidationErrors> {
@@ -34,6 +42,7 @@ pub fn render(spec: &JobSpec, context: &Context<'_>) -> Result<Value, Validation
     additions.add_files(spec, context);
     additions.add_secrets(spec, context);
     additions.add_volumes(spec, context);
+    additions.add_checkpoint_folders(spec, context);
     additions.add_shared_memory(spec);
     additions.add_pod_settings(spec);
     additions.open_folders_of_files(spec);
@@ -195,32 +204,71 @@ impl Additions {
     }
 
     fn add_volumes(&mut self, spec: &JobSpec, context: &Context<'_>) {
-        let usable = &context.run_settings.volumes;
         for (index, wanted) in spec.volumes.iter().enumerate() {
-            let Some(position) = usable.iter().position(|volume| volume.name == wanted.name) else {
-                let names: Vec<_> = usable.iter().map(|volume| &volume.name).collect();
-                self.errors.add(
-                    format!("volumes[{index}].name"),
-                    unknown("volume for this queue", &wanted.name, &names),
-                );
-                continue;
-            };
-            let registered = &usable[position];
-            let mut volume = json!({"name": format!("regatta-volume-{position}")});
-            volume.merge(&json!({"nfs": registered.nfs}));
-            if let Some(claim) = &registered.claim {
-                volume["persistentVolumeClaim"] = json!({"claimName": claim});
+            let name_field = format!("volumes[{index}].name");
+            let path_field = format!("volumes[{index}].path");
+            if let Some(source) = self.registered(&name_field, &wanted.name, context) {
+                let mut mount = json!({});
+                if source.is_read_only || wanted.read_only {
+                    mount["readOnly"] = true.into();
+                }
+                mount.merge(&json!({"mountPath": wanted.path, "subPath": wanted.sub_path}));
+                self.mount(&path_field, source.volume, mount);
             }
-            if let Some(path) = &registered.host_path {
-                volume["hostPath"] = json!({"path": path});
-            }
-            let mut mount = json!({});
-            if registered.read_only || wanted.read_only {
-                mount["readOnly"] = true.into();
-            }
-            mount.merge(&json!({"mountPath": wanted.path, "subPath": wanted.sub_path}));
-            self.mount(&format!("volumes[{index}].path"), volume, mount);
         }
+    }
+
+    /// Gives a job whose checkpoints are on a volume its own folder there, and the one that it resumes.
+    fn add_checkpoint_folders(&mut self, spec: &JobSpec, context: &Context<'_>) {
+        const FIELD: &str = "checkpointVolume";
+        let Some(name) = &spec.checkpoint_volume else {
+            return;
+        };
+        let Some(source) = self.registered(FIELD, name, context) else {
+            return;
+        };
+        if source.is_read_only {
+            self.errors
+                .add(FIELD, format!("the volume {name} is read-only"));
+        }
+        let folder_of = |job: &str| format!("regatta-checkpoints/{job}");
+        let own = json!({"mountPath": CHECKPOINT_FOLDER, "subPath": folder_of(&context.run.job)});
+        self.mount(FIELD, source.volume.clone(), own);
+        if let Some(earlier) = &spec.resume_from {
+            let resumed = json!({"mountPath": RESUMED_FOLDER, "subPath": folder_of(earlier), "readOnly": true});
+            self.mount(FIELD, source.volume, resumed);
+        }
+        if !spec.env.contains_key(CHECKPOINT_VARIABLE) {
+            // The variable comes first, so that the job's own can refer to it.
+            let value = Place::of(context.info.local).path(CHECKPOINT_FOLDER);
+            let mut env = vec![json!({"name": CHECKPOINT_VARIABLE, "value": value})];
+            env.extend_from_slice(self.container["env"].items());
+            self.container["env"] = Value::Array(env);
+        }
+    }
+
+    /// Finds a volume that the job may mount. `field` is blamed if there is none of this name.
+    fn registered(&mut self, field: &str, name: &str, context: &Context<'_>) -> Option<Source> {
+        let usable = &context.run_settings.volumes;
+        let Some(position) = usable.iter().position(|volume| volume.name == name) else {
+            let names: Vec<_> = usable.iter().map(|volume| &volume.name).collect();
+            self.errors
+                .add(field, unknown("volume for this queue", name, &names));
+            return None;
+        };
+        let registered = &usable[position];
+        let mut volume = json!({"name": format!("regatta-volume-{position}")});
+        volume.merge(&json!({"nfs": registered.nfs}));
+        if let Some(claim) = &registered.claim {
+            volume["persistentVolumeClaim"] = json!({"claimName": claim});
+        }
+        if let Some(path) = &registered.host_path {
+            volume["hostPath"] = json!({"path": path});
+        }
+        Some(Source {
+            volume,
+            is_read_only: registered.read_only,
+        })
     }
 
     fn add_shared_memory(&mut self, spec: &JobSpec) {

@@ -2,10 +2,12 @@
 
 use std::collections::HashMap;
 
+use regatta_agent::marks::LastWords;
 use regatta_model::job::run::{Container, ContainerKind, ContainerState};
 use regatta_model::text::clean;
 use serde_json::Value;
 
+use super::agent;
 use crate::json::Json;
 use crate::metadata::MAIN_CONTAINER_ANNOTATION;
 
@@ -78,12 +80,50 @@ fn container(spec: &Value, kind: ContainerKind, statuses: &HashMap<&str, &Value>
         kind,
         state,
         reason: non_empty_text(&detail["reason"]),
-        message: non_empty_text(&detail["message"]),
+        message: message_of(detail),
         exit_code: integer(&detail["exitCode"]),
         restarts: integer(&status["restartCount"]).unwrap_or(0),
         started_at: detail["startedAt"].time().or(previous_start),
         finished_at: detail["finishedAt"].time(),
     }
+}
+
+/// Returns the message of a container's state, without the agent's total.
+fn message_of(state: &Value) -> Option<String> {
+    non_empty_text(&LastWords::of(state["message"].text()).message.into())
+}
+
+/// What the agent of a pod's main container has counted of its program's output.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Totals {
+    /// The bytes of the latest start, once that has ended.
+    pub latest: Option<u64>,
+    pub previous: Option<u64>,
+}
+
+/// Returns `None` unless the agent marks the output of the pod's main container.
+pub fn totals(pod: &Value) -> Option<Totals> {
+    let name = main_name(pod)?;
+    let is_main = |container: &&Value| container["name"] == *name;
+    let main = pod.at("/spec/containers").items().iter().find(is_main)?;
+    if !agent::marks_output(main) {
+        return None;
+    }
+    let statuses = pod.at("/status/containerStatuses").items();
+    let status = statuses.iter().find(is_main).unwrap_or(&Value::Null);
+    let total_of =
+        |state: &str| LastWords::of(status[state].at("/terminated/message").text()).printed;
+    Some(match state_of(status) {
+        // Until a container has been restarted, its latest start is its last state.
+        ContainerState::Waiting => Totals {
+            latest: total_of("lastState"),
+            previous: None,
+        },
+        _ => Totals {
+            latest: total_of("state"),
+            previous: total_of("lastState"),
+        },
+    })
 }
 
 /// Returns how each container that has been restarted, or waits to be, ended the last time.
@@ -100,7 +140,7 @@ pub fn last_ends(pod: &Value, containers: &[Container]) -> Vec<Container> {
             ends.push(Container {
                 state: ContainerState::Terminated,
                 reason: non_empty_text(&end["reason"]),
-                message: non_empty_text(&end["message"]),
+                message: message_of(end),
                 exit_code: integer(&end["exitCode"]),
                 started_at: end["startedAt"].time(),
                 finished_at: end["finishedAt"].time(),

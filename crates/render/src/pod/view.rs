@@ -72,6 +72,8 @@ pub struct PodView {
     pub restarts_in_place: bool,
     pub requests: Resources,
     pub grace_seconds: u64,
+    /// Only a pod whose agent marks its output has these.
+    pub totals: Option<containers::Totals>,
     /// Records which of the job's labels and annotations the pod has. See [`metadata::update`].
     pub stamp: String,
 }
@@ -149,6 +151,7 @@ impl PodView {
             restarts_in_place: matches!(restart_policy, "OnFailure" | "Always"),
             requests: request::of_pod(&pod["spec"]),
             grace_seconds: grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
+            totals: containers::totals(pod),
             stamp: metadata::stamp_of(pod),
         };
         if status["phase"] == "Failed" {
@@ -191,6 +194,7 @@ impl PodView {
             restarts_in_place: false,
             requests: Resources::default(),
             grace_seconds: 0,
+            totals: None,
             stamp: String::new(),
         };
         view.mark_removed();

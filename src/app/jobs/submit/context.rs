@@ -313,7 +313,7 @@ pub fn run_settings(spec: &JobSpec, queue: &Queue, volumes: &[Volume]) -> RunSet
         volcano: queue.volcano.clone(),
         ..RunSettings::default()
     };
-    if !spec.volumes.is_empty() {
+    if spec.mounts_volumes() {
         let usable = volumes
             .iter()
             .filter(|volume| volume.is_open_to(&queue.name));

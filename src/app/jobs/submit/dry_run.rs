@@ -145,9 +145,12 @@ impl Renderer {
     }
 }
 
-/// Pretends that a cluster has the operator that a job needs. A job that the cluster cannot run yet
-/// is then shown as it would be once that operator is installed.
+/// Pretends that a cluster has the operator and the agent that a job needs. A job that the cluster cannot run yet
+/// is then shown as it would be once those are there.
 pub fn assume_operator(info: &mut ClusterInfo, demand: &Demand) {
+    if demand.missing_agent(info).is_some() {
+        info.assume_agent();
+    }
     if !demand.is_served_by(info) {
         info.kinds.clone_from(&demand.kinds);
         info.local = false;

@@ -32,6 +32,7 @@ use regatta_model::auth::Caller;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::job::submission::Submission;
 use regatta_model::job::{Job, JobState, Provenance};
+use regatta_model::problem::ValidationErrors;
 use regatta_model::queue::{Queue, QueueState};
 use regatta_model::{DateTime, names};
 
@@ -39,6 +40,7 @@ use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::jobs::Jobs;
 use crate::app::shared::memory;
 use crate::app::{Error, Result};
+use crate::db::clusters::{self, AgentSetting};
 use crate::db::jobs;
 use crate::db::jobs::submissions::{Accepted, Idempotency, NewJob};
 
@@ -199,11 +201,49 @@ impl Jobs {
         if purpose == Purpose::DryRun {
             context.assume_snapshots(&submission.jobs);
         }
+        self.check_agent_is_allowed(&context, &submission).await?;
         memory::compute(move || {
             let expanded = expand::expand(submission, &context, known_jobs)?;
             Ok(Prepared { context, expanded })
         })
         .await?
+    }
+
+    /// Refuses a job that needs the agent, if all clusters of its queue have that turned off.
+    async fn check_agent_is_allowed(
+        &self,
+        context: &SubmitContext,
+        submission: &Submission,
+    ) -> Result<()> {
+        if submission
+            .jobs
+            .iter()
+            .all(|spec| spec.field_needing_agent().is_none())
+        {
+            return Ok(());
+        }
+        let all = clusters::agent_settings(&mut *self.db.main.acquire().await?).await?;
+        for (index, spec) in submission.jobs.iter().enumerate() {
+            let (Some(field), Some(queue)) =
+                (spec.field_needing_agent(), context.queue(spec.queue()))
+            else {
+                continue;
+            };
+            let is_used = |cluster: &&AgentSetting| {
+                queue.clusters.is_empty() || queue.clusters.contains(&cluster.name)
+            };
+            let mut used = all.iter().filter(is_used).peekable();
+            if used.peek().is_some() && used.all(|cluster| cluster.is_turned_off) {
+                let message = format!(
+                    "needs Regatta's agent, and each cluster of queue {} has `agent: false`",
+                    queue.name
+                );
+                return Err(submission
+                    .locate(index, ValidationErrors::of(field, message))
+                    .into());
+            }
+        }
+        Ok(())
     }
 
     /// Loads the secrets that a submission names into the context, and returns the stored jobs that

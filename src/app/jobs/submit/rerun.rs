@@ -85,11 +85,14 @@ fn with_overrides(
     // What the old job waited for has happened already, or never will.
     spec.depends_on.clear();
     spec.resume_from = None;
+    let is_overridden = |field: &str| overrides.get(field).is_some_and(|value| !value.is_null());
+    if is_overridden("queue") && !is_overridden("resumeFrom") {
+        spec.checkpoint_volume = None;
+    }
     let mut document = Document::from(&json!(spec));
     drop(spec);
 
     // A stored spec has both fields, and a new value for one would contradict the other.
-    let is_overridden = |field: &str| overrides.get(field).is_some_and(|value| !value.is_null());
     if is_overridden("flavour") {
         document.remove("resources");
     }

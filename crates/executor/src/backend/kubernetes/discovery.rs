@@ -63,7 +63,6 @@ impl Discovery {
         ClusterInfo {
             kinds,
             broken_kinds,
-            agent: crate::transfer::program::info(),
             ..ClusterInfo::default()
         }
     }
@@ -85,6 +84,7 @@ impl Kubernetes {
         };
         ClusterInfo {
             trouble,
+            agent: Some(self.agent_info()),
             ..self.discovery.cluster_info()
         }
     }

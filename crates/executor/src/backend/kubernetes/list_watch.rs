@@ -66,6 +66,18 @@ impl Freshness {
         }
         ages
     }
+
+    /// Returns the age of a namespace's stalest watch.
+    pub fn age_in(&self, namespace: &str) -> Duration {
+        let synced_at = self.synced_at.lock();
+        let of_namespace = synced_at
+            .iter()
+            .filter(|(key, _)| key.namespace == namespace);
+        of_namespace
+            .map(|(_, time)| time.elapsed())
+            .max()
+            .unwrap_or(Duration::MAX)
+    }
 }
 
 /// Follows the objects of one kind. It counts in the cluster's [`Freshness`] for as long as it

@@ -4,6 +4,7 @@
 //! top of that, `list_watch` follows one kind of object, for the cache (`informer`) and for the
 //! inventory (`nodes`). Objects are plain JSON throughout.
 
+mod agent;
 mod calls;
 mod credentials;
 mod discovery;
@@ -18,13 +19,10 @@ mod polls;
 mod proxy;
 mod warnings;
 
-use super::{Exec, ExecRequest};
-use crate::transfer::program;
-use regatta_render::agent::Place;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
+use agent::Agents;
 use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::SecondsFormat;
@@ -41,23 +39,26 @@ use pacer::{Lane, Pacer};
 use polls::Polls;
 use regatta_model::DateTime;
 use regatta_model::cluster::ClusterInfo;
+use regatta_model::cluster::agent::CarriedAgent;
 use regatta_model::job::run::ObjectRef;
 use regatta_model::protocol::Inventory;
+use regatta_render::agent::Place;
 use regatta_render::kinds::{self, POD};
 use regatta_render::{Json, Kind};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use warnings::Warnings;
 
-use super::{Backend, CreateOptions, Error, KillEvent, LogRequest, Propagation, Result, Warning};
+use super::{
+    Backend, CreateOptions, Error, Exec, ExecRequest, KillEvent, LogRequest, Propagation, Result,
+    Warning,
+};
 use crate::Options;
 use crate::cache::{Cache, uid_of};
 
 /// How many requests for logs may wait for their answer at once. The limit is high because a node
 /// that is gone answers nothing, and many pods may be on it.
 const PARALLEL_LOG_CALLS: usize = 256;
-/// Somebody may delete the agent's ConfigMaps, so they are made again after this long.
-const AGENT_TRUSTED_FOR: Duration = Duration::from_secs(60);
 
 pub struct Kubernetes {
     credentials: Credentials,
@@ -73,8 +74,7 @@ pub struct Kubernetes {
     discovery: Discovery,
     nodes: Nodes,
     freshness: Freshness,
-    /// When the agent was last put in each namespace.
-    agents: tokio::sync::Mutex<BTreeMap<String, Instant>>,
+    agents: Agents,
 }
 
 impl Kubernetes {
@@ -90,7 +90,7 @@ impl Kubernetes {
             discovery: Discovery::default(),
             nodes: Nodes::default(),
             freshness: Freshness::default(),
-            agents: Default::default(),
+            agents: Agents::default(),
         }
     }
 
@@ -198,16 +198,12 @@ impl Backend for Kubernetes {
         self.discover().await
     }
 
-    async fn install_agent(&self, namespace: &str) -> Result<()> {
-        let mut agents = self.agents.lock().await;
-        if agents
-            .get(namespace)
-            .is_none_or(|time| time.elapsed() >= AGENT_TRUSTED_FOR)
-        {
-            program::install(self, namespace).await?;
-            agents.insert(namespace.to_owned(), Instant::now());
-        }
-        Ok(())
+    fn carried_agent(&self) -> Option<CarriedAgent> {
+        self.describe_carried_agent()
+    }
+
+    async fn install_agent(&self, namespace: &str, selector: &str) -> Result<()> {
+        self.put_agent(namespace, selector).await
     }
 
     async fn reach_agent(&self, request: &ExecRequest<'_>) -> Result<Exec> {
@@ -240,7 +236,11 @@ impl Backend for Kubernetes {
             informers.push(self.inform(namespace, runtime.kind(), selector, &cache));
         }
         informers.push(self.inform(namespace, POD, selector, &cache));
-        join_all(informers).await;
+        tokio::join!(
+            join_all(informers),
+            self.keep_reviewing_exec(namespace),
+            self.keep_removing_agents(namespace, selector, &cache),
+        );
     }
 
     async fn create(

@@ -11,6 +11,7 @@ use regatta_model::job::run::RunId;
 use regatta_model::protocol::Inventory;
 use regatta_model::units::quantity::Quantity;
 use regatta_model::units::resources::Resources;
+use regatta_render::agent::{ARCHITECTURE_LABEL, SYSTEM_LABEL};
 use regatta_render::kinds::POD;
 use regatta_render::{Json, Kind, metadata, request};
 use serde::Deserialize;
@@ -201,6 +202,18 @@ impl Nodes {
             (Known::Forbidden, _) | (_, Known::Forbidden) => Some(Inventory::default()),
             _ => None,
         }
+    }
+
+    /// Tells whether there are nodes, and all of them run Linux on this architecture.
+    pub fn are_all_linux_on(&self, architecture: &str) -> bool {
+        let Known::ByUid(nodes) = &*self.nodes.lock() else {
+            return false;
+        };
+        let fits = |summary: &NodeSummary| {
+            let label = |key: &str| summary.node.labels.get(key).map(String::as_str);
+            label(SYSTEM_LABEL) == Some("linux") && label(ARCHITECTURE_LABEL) == Some(architecture)
+        };
+        !nodes.is_empty() && nodes.values().all(fits)
     }
 
     /// Returns when a node stopped reporting, if it has.

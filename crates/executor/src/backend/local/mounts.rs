@@ -134,6 +134,10 @@ fn write_mount(
     if let Some(host_path) = volume.at("/hostPath/path").as_str() {
         fs::create_dir_all(target.parent().unwrap_or(target))?;
         let source = below(Path::new(host_path), sub_path.unwrap_or_default())?;
+        // The kubelet makes a folder of a volume that is not there yet.
+        if sub_path.is_some() && !source.exists() {
+            fs::create_dir_all(&source)?;
+        }
         if !target.is_symlink() {
             symlink(source, target)?;
         }

@@ -146,7 +146,7 @@ impl Pod {
         let terminated = json!({
             "exitCode": exit_code,
             "reason": reason,
-        "message": sandbox::termination_message(&self.folder),
+            "message": sandbox::termination_message(&self.folder),
             "startedAt": started_at,
             "finishedAt": Utc::now(),
         });

@@ -129,12 +129,18 @@ pub struct JobSpec {
     /// Gives `$REGATTA_CHECKPOINT_DIR`, whose files carry over to the job's next run.
     #[serde(skip_serializing_if = "is_default")]
     pub checkpoints: bool,
+    /// A registered volume on which the checkpoints stay. The default is the queue's, and without one they are stored.
+    #[serde(skip_serializing_if = "is_default")]
+    pub checkpoint_volume: Option<String>,
     /// The id of another job of the owner's, whose checkpoints this one starts from.
     #[serde(skip_serializing_if = "is_default")]
     pub resume_from: Option<String>,
     /// A shell script that runs before `command`, in each pod's main container.
     #[serde(skip_serializing_if = "is_default")]
     pub setup: Option<String>,
+    /// Whether Regatta's agent starts the command. It does by default wherever it can, but not in a manifest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub agent: Option<bool>,
     /// Registered volumes to mount.
     #[serde(skip_serializing_if = "is_default")]
     pub volumes: Vec<Mount>,

@@ -131,8 +131,21 @@ impl JobSpec {
         self.code.is_some() || !self.inputs.is_empty()
     }
 
+    /// Tells whether the executor carries the job's checkpoints over, which a volume does by itself.
+    pub fn stores_checkpoints(&self) -> bool {
+        self.checkpoints && self.checkpoint_volume.is_none()
+    }
+
     pub fn has_results(&self) -> bool {
-        self.outputs != Outputs::None || self.checkpoints
+        self.outputs != Outputs::None || self.stores_checkpoints()
+    }
+
+    pub fn moves_files(&self) -> bool {
+        self.receives_files() || self.has_results()
+    }
+
+    pub fn mounts_volumes(&self) -> bool {
+        !self.volumes.is_empty() || self.checkpoint_volume.is_some()
     }
 
     /// Returns the first of the job's fields that needs the agent, if any does.
@@ -143,15 +156,27 @@ impl JobSpec {
             Some("inputs")
         } else if self.outputs != Outputs::None {
             Some("outputs")
-        } else if self.setup.is_some() {
-            // An executor that is too old for the agent would pass over this field too.
-            Some("setup")
+        } else if self.stores_checkpoints() {
+            Some("checkpoints")
+        } else if self.resume_from.is_some() {
+            Some("resumeFrom")
         } else {
-            self.checkpoints.then_some("checkpoints")
+            (self.agent == Some(true)).then_some("agent")
         }
     }
 
     pub(super) fn check_moved_files(&self, errors: &mut ValidationErrors) {
+        if let Some(field) = self.field_needing_agent()
+            && self.agent == Some(false)
+        {
+            errors.add(
+                field,
+                "needs Regatta's agent, which the job turns off with `agent: false`",
+            );
+        }
+        if self.checkpoint_volume.is_some() && !self.checkpoints {
+            errors.add("checkpointVolume", "needs `checkpoints: true`");
+        }
         if let Some(code) = &self.code
             && Digest::try_from(code.clone()).is_err()
         {

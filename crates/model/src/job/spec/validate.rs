@@ -357,16 +357,8 @@ fn check_container(
 }
 
 fn check_image(image: Option<&str>, errors: &mut ValidationErrors) {
-    let Some(image) = image else {
-        return;
-    };
-    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._-/:@+[]".contains(c);
-    let is_reference = (1..=512).contains(&image.len()) && image.chars().all(is_allowed);
-    if !is_reference {
-        errors.add(
-            "image",
-            "is not an image reference; write it like `python:3.12`",
-        );
+    if let Some(image) = image {
+        errors.check("image", names::image(image));
     }
 }
 
