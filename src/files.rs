@@ -18,6 +18,11 @@ pub fn data_folder() -> anyhow::Result<PathBuf> {
     Ok(folders.data_dir().join("regatta"))
 }
 
+pub fn cache_folder() -> anyhow::Result<PathBuf> {
+    let folders = etcetera::choose_base_strategy()?;
+    Ok(folders.cache_dir().join("regatta"))
+}
+
 /// Replaces a file in one step with one that only its owner can read.
 pub fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
     publish(path, text, IfExists::Replace)

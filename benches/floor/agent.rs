@@ -22,8 +22,12 @@ pub async fn measure() {
     let namespace = Namespace::create().await;
     let server = namespace.server(settings()).await;
     server.run(job("true")).await;
-    let added = added_to_an_echo(&server).await;
+    let plain = json!({"agent": false});
+    let added = added_to_an_echo(&server, &plain).await;
     bounded("The agent adds to an `echo`, mean (ms)", added, 150.0);
+    let with_volume = json!({"agent": false, "files": {"note": "hello"}});
+    let added = added_to_an_echo(&server, &with_volume).await;
+    bounded("The same, beside a pod that has a volume", added, 150.0);
     use_while_a_program_prints(&server).await;
 
     let busy = job("timeout 1200 sh -c 'while :; do :; done'");
@@ -43,7 +47,7 @@ pub async fn measure() {
 
     let image = json!({"agentImage": regatta_image().await});
     server.patch("/clusters/default", image).await.expect(200);
-    let added = added_to_an_echo(&server).await;
+    let added = added_to_an_echo(&server, &plain).await;
     beside(
         "The agent from `agentImage` adds to an `echo`, mean (ms)",
         added,
@@ -52,7 +56,7 @@ pub async fn measure() {
     clear(&namespace).await;
 }
 
-async fn added_to_an_echo(server: &Server) -> f64 {
+async fn added_to_an_echo(server: &Server, baseline: &Value) -> f64 {
     let mut events = server.stream("/events?state=succeeded", None).await;
     let mut life_of = async |fields: Value| {
         // This keeps out of step with the kubelet's rounds.
@@ -64,7 +68,7 @@ async fn added_to_an_echo(server: &Server) -> f64 {
     };
     let mut added = 0.0;
     for _ in 0..ECHOES {
-        added += life_of(json!({})).await - life_of(json!({"agent": false})).await;
+        added += life_of(json!({})).await - life_of(baseline.clone()).await;
     }
     added / ECHOES as f64
 }

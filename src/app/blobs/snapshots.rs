@@ -1,11 +1,13 @@
 //! Snapshots of code: taking them, and giving them back.
 
+use std::collections::HashSet;
+
 use async_stream::try_stream;
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use regatta_model::auth::Caller;
-use regatta_model::storage::{Digest, Hasher, SnapshotAnswer, SnapshotLimits, Tree};
+use regatta_model::storage::{Digest, Hasher, SnapshotAnswer, SnapshotLimits, StoredFile, Tree};
 use regatta_model::units::quantity::Quantity;
 
 use super::Blobs;
@@ -14,10 +16,12 @@ use crate::app::auth::authorize::{Action, Resource, authorize, authorize_job};
 use crate::app::shared::memory;
 use crate::app::shared::threads::off_thread;
 use crate::app::{Error, Result};
-use crate::db::blobs::snapshots;
+use crate::db::blobs::{self, snapshots};
 use crate::db::jobs;
 
 const COMPRESSION_LEVEL: i32 = 1;
+/// A new tree is compared only with one of at most this many times its size.
+const LARGEST_EARLIER_TREE: usize = 2;
 const TAR_BLOCK: usize = 512;
 
 /// A tree that has been checked, in the form in which it is stored.
@@ -30,7 +34,7 @@ struct Packed {
 
 /// A route asks this before it reads a large body.
 pub fn check_may_upload(caller: &Caller) -> Result<()> {
-    authorize(caller, Action::Submit, Resource::Storage)
+    Ok(authorize(caller, Action::Submit, Resource::Storage)?)
 }
 
 impl Blobs {
@@ -63,13 +67,13 @@ impl Blobs {
             .await?
             .is_empty();
         if !is_known {
-            let missing = claim(
-                &mut tx,
-                &caller.name,
-                packed.tree.files.iter(),
-                &packed.digests,
-            )
-            .await?;
+            // The blobs of an earlier snapshot are held for as long as the collector is kept away.
+            blobs::keep_from_collector(&mut tx, &caller.name).await?;
+            let most_bytes = packed.compressed.len() * LARGEST_EARLIER_TREE;
+            let earlier = snapshots::latest_tree(&mut tx, &caller.name, most_bytes).await?;
+            let changed = off_thread(move || changed_since(earlier, packed.tree.files)).await??;
+            let digests = digests_of(changed.iter());
+            let missing = claim(&mut tx, &caller.name, changed.iter(), &digests).await?;
             if !missing.is_empty() {
                 return Ok(SnapshotAnswer { id: None, missing });
             }
@@ -106,11 +110,7 @@ impl Blobs {
         let Some(compressed) = stored else {
             return Ok(None);
         };
-        off_thread(move || {
-            let json = zstd::decode_all(compressed.as_slice()).map_err(Error::internal)?;
-            serde_json::from_slice(&json).map_err(Error::internal)
-        })
-        .await?
+        off_thread(move || unpack(&compressed).map(Some)).await?
     }
 
     /// Streams a job's code as a tar archive.
@@ -181,4 +181,18 @@ fn pack(tree: Tree, owner: &str) -> Result<Packed> {
         digests: digests_of(tree.files.iter()),
         tree,
     })
+}
+
+fn unpack(compressed: &[u8]) -> Result<Tree> {
+    let json = zstd::decode_all(compressed).map_err(Error::internal)?;
+    serde_json::from_slice(&json).map_err(Error::internal)
+}
+
+/// Leaves out the files that an earlier tree has too, so that their blobs need not be looked up.
+fn changed_since(earlier: Option<Vec<u8>>, mut files: Vec<StoredFile>) -> Result<Vec<StoredFile>> {
+    if let Some(compressed) = earlier {
+        let known: HashSet<StoredFile> = unpack(&compressed)?.files.into_iter().collect();
+        files.retain(|file| !known.contains(file));
+    }
+    Ok(files)
 }

@@ -1,5 +1,6 @@
 //! Sends a folder of code to the server as a snapshot.
 
+mod hash_cache;
 mod selection;
 mod sizes;
 
@@ -21,7 +22,8 @@ use super::git;
 use super::hashing::digests_of;
 use super::output::note;
 use super::progress::byte_bar;
-use selection::Selection;
+use hash_cache::HashCache;
+use selection::{SelectedFile, Selection};
 
 const UPLOADS_AT_ONCE: usize = 3;
 /// The server may drop an old blob between two rounds, but not again and again.
@@ -84,18 +86,11 @@ async fn send(client: &Client, folder: &Path, sending: Sending) -> anyhow::Resul
         return Ok(Digest::of(&[]));
     }
 
-    let mut tree = Tree {
-        files: selection.files,
+    let tree = Tree {
+        files: with_hashes(&root, selection.files)?,
         links: selection.links,
-        git: None,
+        git: git_state.join().unwrap_or_default(),
     };
-    for file in &mut tree.files {
-        let content = File::open(root.join(&file.path)).and_then(digests_of);
-        let content = content.with_context(|| format!("cannot read {}", file.path))?;
-        ensure!(content.size == file.size, changed(file));
-        file.blobs = content.blobs;
-    }
-    tree.git = git_state.join().unwrap_or_default();
     let body = Bytes::from(serde_json::to_vec(&tree)?);
     for _ in 0..MOST_ROUNDS {
         let request = client
@@ -110,11 +105,29 @@ async fn send(client: &Client, folder: &Path, sending: Sending) -> anyhow::Resul
     bail!("the server keeps losing what is uploaded")
 }
 
-fn changed(file: &StoredFile) -> String {
-    format!(
-        "{} changed while it was being sent; try again, or name it in .regattaignore",
-        file.path
-    )
+fn with_hashes(root: &Path, selected: Vec<SelectedFile>) -> anyhow::Result<Vec<StoredFile>> {
+    let mut cache = HashCache::of(root);
+    let mut files = Vec::new();
+    for file in selected {
+        let blobs = cache.blobs(&file.path, file.stamp, || {
+            let content = File::open(root.join(&file.path)).and_then(digests_of);
+            let content = content.with_context(|| format!("cannot read {}", file.path))?;
+            ensure!(content.size == file.size, changed(&file.path));
+            Ok(content.blobs)
+        })?;
+        files.push(StoredFile {
+            path: file.path,
+            size: file.size,
+            blobs,
+            executable: file.executable,
+        });
+    }
+    cache.save();
+    Ok(files)
+}
+
+fn changed(path: &str) -> String {
+    format!("{path} changed while it was being sent; try again, or name it in .regattaignore")
 }
 
 /// One blob of one file.
@@ -133,10 +146,10 @@ impl Part<'_> {
         let offset = (self.index * BLOB_BYTES) as u64;
         let read = File::open(root.join(&self.file.path))
             .and_then(|file| file.read_exact_at(&mut blob, offset));
-        read.with_context(|| changed(self.file))?;
+        read.with_context(|| changed(&self.file.path))?;
         ensure!(
             Digest::of(&blob) == self.file.blobs[self.index],
-            changed(self.file)
+            changed(&self.file.path)
         );
         Ok(blob.into())
     }

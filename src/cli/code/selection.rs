@@ -9,8 +9,9 @@ use std::path::Path;
 use anyhow::Context;
 use ignore::WalkBuilder;
 use ignore::gitignore::Gitignore;
-use regatta_model::storage::{Link, StoredFile};
+use regatta_model::storage::Link;
 
+use super::hash_cache::Stamp;
 use crate::cli::git;
 
 const IGNORE_FILE: &str = ".regattaignore";
@@ -19,10 +20,17 @@ const KEY_HEADER_BYTES: u64 = 64;
 /// No key file is larger, so larger files need not be opened.
 const LARGEST_KEY_BYTES: u64 = 16 << 10;
 
+pub struct SelectedFile {
+    pub path: String,
+    pub size: u64,
+    pub executable: bool,
+    pub stamp: Stamp,
+}
+
 #[derive(Default)]
 pub struct Selection {
-    /// The files in the order of their paths, as yet without their blobs.
-    pub files: Vec<StoredFile>,
+    /// The files in the order of their paths.
+    pub files: Vec<SelectedFile>,
     pub links: Vec<Link>,
     /// What has been left out that the user may expect to go.
     pub notices: Vec<String>,
@@ -36,8 +44,12 @@ enum Rules {
 
 impl Selection {
     pub fn of(root: &Path) -> anyhow::Result<Self> {
-        let tracked = git::tracked(root);
+        let tracked = std::thread::spawn({
+            let root = root.to_owned();
+            move || git::tracked(&root)
+        });
         let mut paths = walk(root, Rules::All, None)?;
+        let tracked = tracked.join().unwrap_or_default();
         // Git's rules do not apply to what it tracks already, but ours do.
         let overlooked = tracked.iter().filter(|path| !paths.contains(*path));
         let leading_there: HashSet<String> = overlooked
@@ -77,10 +89,10 @@ impl Selection {
                 "left out {path}, which may hold secrets; see `regatta secret`"
             ));
         } else {
-            self.files.push(StoredFile {
+            self.files.push(SelectedFile {
                 path: path.to_owned(),
                 size: metadata.len(),
-                blobs: Vec::new(),
+                stamp: Stamp::of(&metadata),
                 executable: metadata.permissions().mode() & 0o100 != 0,
             });
         }

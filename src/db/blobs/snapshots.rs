@@ -42,6 +42,22 @@ pub async fn insert(
     Ok(())
 }
 
+/// Returns the compressed tree that a user has used last, among those of at most this size.
+pub async fn latest_tree(
+    tx: &mut Transaction,
+    owner: &str,
+    most_bytes: usize,
+) -> Result<Option<Vec<u8>>> {
+    sqlx::query_scalar!(
+        "SELECT tree FROM snapshots WHERE owner = $1 AND octet_length(tree) <= $2::bigint
+         ORDER BY used_at DESC LIMIT 1",
+        owner,
+        most_bytes as i64
+    )
+    .fetch_optional(&mut **tx)
+    .await
+}
+
 /// Returns the compressed tree of a job's code.
 pub async fn tree_of_job(connection: &mut Connection, job: &str) -> Result<Option<Vec<u8>>> {
     sqlx::query_scalar!(
