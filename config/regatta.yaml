@@ -121,7 +121,7 @@ executor:
   agentConnections: 200
   # How often the outputs and checkpoints of a running program are stored.
   resultsInterval: 3m
-  # Regatta's image, from which pods copy the agent in a cluster that has no `agentImage` of its own.
+  # Regatta's image. Jobs that need the agent copy it from there, unless their cluster has an `agentImage`.
   # agentImage: registry.example.com/regatta:0.1.0
   # How many logs are followed at once. The others are read every few seconds.
   logStreams: 1500

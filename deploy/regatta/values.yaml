@@ -10,7 +10,7 @@ image:
   # Names of Secrets.
   pullSecrets: []
 
-# Jobs' pods copy Regatta's agent from this image, so every node that runs jobs must be able to pull it.
+# Jobs that move files copy Regatta's agent from this image, so their nodes must be able to pull it.
 # With `false`, or with pullSecrets, the agent comes from ConfigMaps.
 agentFromImage: true
 

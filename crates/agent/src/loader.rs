@@ -11,6 +11,7 @@ use core::ptr;
 
 const OWN_FAULT: c_int = 125;
 const MFD_CLOEXEC: c_uint = 1;
+const MFD_EXEC: c_uint = 0x10;
 const O_RDONLY: c_int = 0;
 const STDERR: c_int = 2;
 
@@ -34,7 +35,12 @@ extern "C" fn main(_count: c_int, arguments: Words, variables: Words) -> c_int {
     let complaint = b"regatta-agent: this node does not let a program be run from memory\n";
     // SAFETY: each pointer is to a string that ends in a zero, or to a buffer of the given length.
     unsafe {
-        let program = memfd_create(c"regatta-agent".as_ptr(), MFD_CLOEXEC);
+        let name = c"regatta-agent".as_ptr();
+        let mut program = memfd_create(name, MFD_CLOEXEC | MFD_EXEC);
+        // Before Linux 6.3 that flag is unknown, and not needed.
+        if program < 0 {
+            program = memfd_create(name, MFD_CLOEXEC);
+        }
         loop {
             let part = open(path.as_ptr().cast(), O_RDONLY);
             if part < 0 {

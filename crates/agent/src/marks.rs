@@ -10,6 +10,8 @@
 //!
 //! The *total* is a last count in the termination message, where it outlives the end of the log.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
 const GUARD: &[u8] = "\u{2062}\n".as_bytes();
 const BREAK: &[u8] = "\u{2063}\n".as_bytes();
 const COUNT: &[u8] = "\u{2064}\n".as_bytes();
@@ -17,6 +19,7 @@ const COUNT: &[u8] = "\u{2064}\n".as_bytes();
 pub const MARK_BYTES: usize = 4;
 const BEFORE_NUMBER: &str = "regatta-agent: ";
 const AFTER_NUMBER: &str = " bytes of output";
+const BEFORE_TIME: &str = "regatta-agent: the program ended at ";
 /// The container runtime stores about this many bytes with each line.
 const LINE_OVERHEAD: u64 = 40;
 /// Output is counted at the latest when it weighs this much.
@@ -155,25 +158,39 @@ fn number_in(line: &str) -> Option<u64> {
         .ok()
 }
 
-/// A container's termination message, with the agent's total taken off its end.
+/// A container's termination message, with the agent's lines taken off its end.
+#[derive(Debug, PartialEq)]
 pub struct LastWords<'a> {
     pub message: &'a str,
+    /// When the program ended, in seconds since 1970. Its container may have ended much later.
+    pub ended_at: Option<u64>,
     pub printed: Option<u64>,
 }
 
 impl<'a> LastWords<'a> {
     pub fn of(whole: &'a str) -> Self {
-        if let Some((message, last_line)) = whole.rsplit_once('\n')
-            && let Some(printed) = number_in(last_line)
-        {
-            return Self {
-                message,
-                printed: Some(printed),
-            };
-        }
+        let mut message = whole;
+        let printed = take_last_line(&mut message, number_in);
+        let ended_at = take_last_line(&mut message, |line| {
+            line.strip_prefix(BEFORE_TIME)?.parse().ok()
+        });
         Self {
-            message: whole,
-            printed: None,
+            message,
+            ended_at,
+            printed,
         }
     }
+}
+
+/// Returns the line of a termination message that says when the program has ended.
+pub fn ended_at(time: SystemTime) -> String {
+    let since_1970 = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    format!("{BEFORE_TIME}{}", since_1970.as_secs())
+}
+
+fn take_last_line(text: &mut &str, read: impl Fn(&str) -> Option<u64>) -> Option<u64> {
+    let (rest, line) = text.rsplit_once('\n')?;
+    let number = read(line)?;
+    *text = rest;
+    Some(number)
 }

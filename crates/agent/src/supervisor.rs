@@ -12,10 +12,11 @@ use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::command_line::OWN_FAULT;
 use crate::folders;
+use crate::marks;
 use crate::relay::{Relay, Relayed};
 use crate::state::{Mark, State};
 use crate::system::{self, SIGKILL, SIGTERM};
@@ -113,11 +114,15 @@ impl Supervisor {
         };
 
         let ending = self.follow(program.process, &inbox)?;
+        let ended_at = SystemTime::now();
         let relayed = program.relay.and_then(Relay::finish);
         if let Some(state) = &self.state
             && self.hands_over
         {
             self.hand_over(state, &ending);
+        }
+        if self.hands_over || relayed.is_some() {
+            self.add_line(&marks::ended_at(ended_at));
         }
         if let Some(relayed) = relayed {
             self.close_log(&relayed, &ending);
@@ -262,11 +267,15 @@ impl Supervisor {
 
     /// Adds the total to the termination message, and lets the runtime catch up with the output.
     fn close_log(&self, relayed: &Relayed, ending: &Ending) {
-        let message = File::options().append(true).open(&self.termination_log);
-        let _ = message.and_then(|mut file| write!(file, "\n{}", relayed.total()));
+        self.add_line(&relayed.total());
         let latest = Instant::now() + LONGEST_LINGER;
         let before_kill = ending.killed_at.map(|time| time - BEFORE_THE_KILL);
         relayed.linger(before_kill.map_or(latest, |time| time.min(latest)));
+    }
+
+    fn add_line(&self, line: &str) {
+        let message = File::options().append(true).open(&self.termination_log);
+        let _ = message.and_then(|mut file| write!(file, "\n{line}"));
     }
 
     fn tell(&self, message: &str) {

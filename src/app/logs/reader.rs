@@ -130,7 +130,7 @@ impl LogReader {
     }
 
     /// Reads once, without waiting. It may move past entries and still give no piece.
-    pub(super) async fn read(&mut self) -> Result<Vec<Piece>> {
+    pub async fn read(&mut self) -> Result<Vec<Piece>> {
         let mut connection = self.logs.db.logs.acquire().await?;
         // A run's log is stored before the run ends. So with the ending read first, no entry that
         // belongs before it can be missed.

@@ -100,7 +100,7 @@ async fn get_logs(
             let page = as_page(reader, &params, api.options.heartbeat).await?;
             Json(page).into_response()
         }
-        Format::Text => as_text(api, caller, reader),
+        Format::Text => as_text(api, caller, reader).await?,
     };
     if params.download {
         // The job was found, so its id is one of ours and safe in a header.
@@ -113,19 +113,30 @@ async fn get_logs(
     Ok(response)
 }
 
-fn as_text(api: ApiState, caller: Caller, mut reader: LogReader) -> Response {
+async fn as_text(api: ApiState, caller: Caller, mut reader: LogReader) -> ApiResult<Response> {
     let timeout = api.options.heartbeat;
+    // The first read comes before the answer, so that an outage gets a status and not a broken body.
+    let mut pieces = reader.read().await?;
     let chunks = async_stream::try_stream! {
         let mut plain = PlainText::default();
-        while !reader.is_done() {
+        loop {
             let mut chunk = Vec::new();
-            for piece in reader.next(timeout).await? {
+            for piece in pieces {
                 piece.write_plain(&mut plain, &mut chunk);
             }
             yield chunk;
+            if reader.is_done() {
+                break;
+            }
+            pieces = reader.next(timeout).await?;
         }
     };
-    streaming::respond(api, caller, "text/plain; charset=utf-8", chunks)
+    Ok(streaming::respond(
+        api,
+        caller,
+        "text/plain; charset=utf-8",
+        chunks,
+    ))
 }
 
 fn as_events(api: ApiState, caller: Caller, mut reader: LogReader) -> Response {

@@ -134,8 +134,16 @@ async fn every_route_refuses_callers_without_rights() {
         for (method, operation) in operations.as_object().unwrap() {
             let method: Method = method.to_uppercase().parse().unwrap();
             let name = text(&operation["operationId"]);
+            let required: Vec<(&str, &str)> = operation["parameters"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter(|parameter| parameter["in"] == "query" && parameter["required"] == true)
+                .map(|parameter| (text(&parameter["name"]), "any"))
+                .collect();
             let call = |api: &Api| {
                 api.request(method.clone(), &path)
+                    .query(&required)
                     .json(&example(&document, operation))
             };
             for token in ["", "rgt_made_up"] {
@@ -160,6 +168,7 @@ async fn every_route_refuses_callers_without_rights() {
             }
             let stray = server
                 .request(method.clone(), &format!("{path}?nonsense=1"))
+                .query(&required)
                 .json(&example(&document, operation));
             assert_eq!(
                 Reply::to(stray).await.faulty_fields(),

@@ -36,8 +36,10 @@ async fn a_program_fares_with_the_agent_as_it_does_without() {
         shell(
             "env | grep -v -e HOSTNAME -e JOB_ID | sort; pwd; umask; ulimit -n; cat; ls /proc/self/fd",
         ),
-        shell("grep -E '^Sig(Blk|Ign)' /proc/self/status"),
+        // The signals above 28 include those that the C library keeps for itself.
+        shell("grep -E '^Sig(Blk|Ign)' /proc/self/status | cut -c 1-7,18-"),
         shell("trap '' TERM; kill 0; sleep 3; echo survived > /dev/stderr"),
+        json!("trap 'echo saving' USR1; kill -USR1 0; sleep 1; echo done"),
         shell("sleep 600 & echo left behind"),
         shell("printf 'own words' > /dev/termination-log; exit 1"),
         json!(["tail", "/dev/zero"]),
@@ -174,6 +176,36 @@ async fn where_the_agents_config_maps_are_refused_jobs_run_without_it_and_the_cl
     let id = server.run(job("echo plain")).await;
     assert_eq!(server.log(&id, "").await, "plain\n");
     agent_troubles(&server, "`create` and `get` on configmaps").await;
+}
+
+#[tokio::test]
+async fn a_quota_that_is_too_small_for_the_agent_is_left_to_the_jobs() {
+    let namespace = Namespace::create().await;
+    let hard = json!({"configmaps": "3"});
+    let quota = json!({"metadata": {"name": "few"}, "spec": {"hard": hard}});
+    namespace.call(Method::POST, "resourcequotas", quota).await;
+    eventually(async || {
+        let status = namespace.list("resourcequotas").await[0]["status"].take();
+        check(status["used"]["configmaps"] == "1", status)
+    })
+    .await;
+    let server = namespace.server(json!({})).await;
+    let files = json!({"files": {"note": "room\n"}});
+    let id = server.run(with(job("cat note"), files)).await;
+    assert_eq!(server.log(&id, "").await, "room\n");
+    agent_troubles(&server, "exceeded quota").await;
+}
+
+#[tokio::test]
+async fn a_broken_webhook_for_config_maps_stops_no_job_that_can_do_without_the_agent() {
+    let namespace = Namespace::create().await;
+    let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
+    proxy.always(
+        &["POST", "/configmaps"],
+        Fault::Refuse(500, "InternalError"),
+    );
+    let id = server.run(job("echo plain")).await;
+    assert_eq!(server.log(&id, "").await, "plain\n");
 }
 
 #[tokio::test]

@@ -287,11 +287,20 @@ async fn a_server_runs_jobs_with_only_the_rights_that_the_chart_gives() {
 
     let server = Api::log_in(&release.ready_address().await, "root", PASSWORD).await;
     release.runs_and_cancels_jobs(&server, "default").await;
-    let agents = release
-        .jobs
-        .list("configmaps?labelSelector=regatta.dev%2Fagent")
-        .await;
-    assert_eq!(agents, json!([]), "the agent comes from the chart's image");
+    for (agent, installer) in [
+        (json!(true), json!("regatta-agent")),
+        (json!(null), json!(null)),
+    ] {
+        let id = server
+            .submit(with(job(["sleep", "600"]), json!({"agent": agent})))
+            .await;
+        let pod = release.jobs.first("pods", &id, |_| true).await;
+        assert_eq!(pod["spec"]["initContainers"][0]["name"], installer);
+        assert_eq!(
+            pod["spec"]["containers"][0]["command"][0],
+            "/regatta/agent/regatta-agent"
+        );
+    }
     release.is_confined().await;
 }
 

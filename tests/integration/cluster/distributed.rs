@@ -118,6 +118,27 @@ async fn jax_processes_reach_the_coordinator_by_both_spellings() {
 }
 
 #[tokio::test]
+async fn a_rank_whose_container_outlives_its_program_is_still_the_first_to_fail() {
+    let namespace = Namespace::create().await;
+    let server = namespace.server(json!({})).await;
+    // Rank 0 dies of rank 1's death, and has nothing to store.
+    let script = r#"case $RANK in
+        0) nc -l -p 5000 -e true; sleep 1.1; exit 2;;
+        1) head -c $WEIGHTS /dev/urandom > $REGATTA_OUTPUT_DIR/weights
+           until nc $MASTER_ADDR 5000 2>/dev/null; do sleep 0.5; done
+           seq 4000; exit 7;;
+    esac"#;
+    for bytes in ["1", "200000000"] {
+        let fields = json!({"replicas": 2, "outputs": true, "env": {"WEIGHTS": bytes}});
+        let id = server
+            .submit(job_without_operator("pytorch", script, fields))
+            .await;
+        let failed = server.reaches(&id, "failed").await;
+        assert_eq!(failed["exitCode"], 7, "{}", failed["reason"]);
+    }
+}
+
+#[tokio::test]
 async fn the_rank_that_failed_first_is_named_and_the_whole_gang_runs_again() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;

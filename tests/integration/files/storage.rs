@@ -124,7 +124,7 @@ async fn new_blobs_go_to_s3_and_its_outage_loses_nothing() {
     let left =
         "SELECT (SELECT count(object_key) FROM blobs) + (SELECT count(*) FROM stray_objects)";
     collect_orphans_until(&mut server, left, 0).await;
-    assert_eq!(s3.count_objects("lab/").await, 0);
+    assert_eq!(s3.count_objects("lab/blobs/").await, 0);
     project.ok(&server, &["download", &old]).await;
 }
 

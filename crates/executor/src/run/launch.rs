@@ -36,9 +36,9 @@ impl Driver {
         self.check_for_stop()?;
 
         // Every try renders for the same cluster, so that it finds what an earlier try has created.
-        let mut info = self.context.info_for_rendering();
+        let info = self.context.info_for_rendering();
         self.workloads = loop {
-            match self.try_to_create(lease, &mut info).await? {
+            match self.try_to_create(lease, &info).await? {
                 Creation::Done(workloads) => break workloads,
                 Creation::Failed(error) => {
                     // A run that the cluster turns away must not keep other runs from being leased.
@@ -59,7 +59,7 @@ impl Driver {
     async fn try_to_create(
         &mut self,
         lease: &Arc<Lease>,
-        info: &mut ClusterInfo,
+        info: &ClusterInfo,
     ) -> Result<Creation, Halt> {
         let context = self.context.clone();
         let mut orders = self.orders.clone();
@@ -73,9 +73,10 @@ impl Driver {
         match self.install_agent(&rendered).await {
             Ok(()) => {}
             // A job that can do without the agent runs wherever it would have run without one.
-            Err(error) if error.is_lasting() && lease.spec.field_needing_agent().is_none() => {
-                info.preferences.agent = Some(false);
-                rendered = self.render_or_halt(lease, info).await?;
+            Err(_) if lease.spec.field_needing_agent().is_none() => {
+                let mut without_agent = info.clone();
+                without_agent.preferences.agent = Some(false);
+                rendered = self.render_or_halt(lease, &without_agent).await?;
             }
             Err(error) => return Ok(Creation::Failed(error)),
         }

@@ -35,6 +35,9 @@ const NEWS_DELAY: Duration = Duration::from_millis(900);
 const FIRST_POD_WAIT: Duration = Duration::from_secs(10);
 /// When a run seems over, its pods' statuses and last output each get this long to arrive.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
+/// After a burst of output, an agent keeps its container running for about this long.
+const LINGERING_TIME: Duration = Duration::from_secs(2);
+const LONGEST_HAND_OVER_WAIT: Duration = Duration::from_secs(600);
 /// A controller that has a verdict to give does so within this long of a pod's last change. It
 /// first deletes all of its pods, which takes longer the more there are.
 const VERDICT_SILENCE: Duration = Duration::from_secs(5);
@@ -137,6 +140,7 @@ impl Driver {
         let is_blame_unsure = objects.pods.len() > 1 && assessment.blames_a_container();
         if is_blame_unsure {
             tokio::time::sleep(SETTLING_TIME).await;
+            self.wait_for_agents().await;
         }
         if is_blame_unsure || matches!(assessment, Assessment::ApparentlyOver(_)) {
             objects = self.gather_all_evidence().await;
@@ -172,6 +176,21 @@ impl Driver {
         }
         state.basis = Basis::Watch;
         result
+    }
+
+    /// Waits for the containers that outlive their programs, since one of those may have ended first.
+    async fn wait_for_agents(&mut self) {
+        let began = Instant::now();
+        loop {
+            let objects = self.refresh().await;
+            let waited = began.elapsed();
+            let may_linger = waited < LINGERING_TIME && objects.pods().any(|pod| pod.may_linger());
+            let hands_over = waited < LONGEST_HAND_OVER_WAIT && self.attendants.has_ended_program();
+            if !(may_linger || hands_over) || self.is_ordered_to_stop() {
+                return;
+            }
+            let _ = tokio::time::timeout(WAITING_TICK, self.view.changed()).await;
+        }
     }
 
     /// Reads the objects of a run that seems over directly, and waits briefly for its last output,

@@ -1,6 +1,7 @@
 //! Sees one start of one container through, over as many connections as that takes.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use regatta_agent::wire::{Request, Stage};
@@ -34,6 +35,7 @@ pub struct Attendant {
     pub pod: String,
     pub container: String,
     pub work: AgentWork,
+    pub has_program_ended: Arc<AtomicBool>,
 }
 
 impl Attendant {
@@ -132,6 +134,7 @@ impl Attendant {
                 *due = Instant::now() + self.context.options.results_interval.0;
             }
         }
+        self.has_program_ended.store(true, Ordering::Relaxed);
         let mut trouble = self.collect(collector, Occasion::Last).await?;
         if trouble.as_deref() == Some(BLOBS_GONE) {
             trouble = self.collect(collector, Occasion::Last).await?;

@@ -27,6 +27,7 @@ mod selection;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use attendant::Attendant;
 use regatta_model::job::completion::AgentWork;
@@ -109,6 +110,11 @@ struct Start {
     restarts: i32,
 }
 
+struct Attending {
+    has_program_ended: Arc<AtomicBool>,
+    _task: AbortOnDropHandle<()>,
+}
+
 /// The attendants of one run. Dropping this ends them.
 pub struct Attendants {
     context: Arc<TransferContext>,
@@ -116,7 +122,7 @@ pub struct Attendants {
     namespace: String,
     /// The run has been taken over, so its programs may have been running for long.
     is_adopted: bool,
-    running: HashMap<Start, AbortOnDropHandle<()>>,
+    running: HashMap<Start, Attending>,
     outcome: watch::Sender<Option<Outcome>>,
     news: watch::Receiver<Option<Outcome>>,
 }
@@ -161,7 +167,8 @@ impl Attendants {
         }
     }
 
-    fn spawn(&self, pod: &PodView, container: &str, work: AgentWork) -> AbortOnDropHandle<()> {
+    fn spawn(&self, pod: &PodView, container: &str, work: AgentWork) -> Attending {
+        let has_program_ended = Arc::new(AtomicBool::new(false));
         let attendant = Attendant {
             context: self.context.clone(),
             task: TaskRef {
@@ -173,9 +180,20 @@ impl Attendants {
             pod: pod.task.pod.clone(),
             container: container.to_owned(),
             work,
+            has_program_ended: has_program_ended.clone(),
         };
         let alarm = (!self.is_adopted).then(|| self.outcome.clone());
-        AbortOnDropHandle::new(tokio::spawn(attendant.run(alarm).in_current_span()))
+        Attending {
+            has_program_ended,
+            _task: AbortOnDropHandle::new(tokio::spawn(attendant.run(alarm).in_current_span())),
+        }
+    }
+
+    /// Tells whether a container is running only to hand its results over.
+    pub fn has_ended_program(&self) -> bool {
+        self.running
+            .values()
+            .any(|attending| attending.has_program_ended.load(Ordering::Relaxed))
     }
 
     /// Returns the outcome of a run whose program cannot be started.

@@ -11,7 +11,7 @@ use super::ClusterInfo;
 pub struct AgentInfo {
     /// An executor that was not built for Linux carries none.
     pub carried: Option<CarriedAgent>,
-    /// The executor's own default for the cluster's `agentImage`.
+    /// Jobs that need the agent copy it from here, unless the cluster has an `agentImage`.
     pub image: Option<String>,
     /// Each sentence names a right that the executor lacks, and says how to grant it.
     pub missing_rights: Vec<String>,
@@ -80,6 +80,22 @@ impl ClusterInfo {
         Ok(AgentSource::ConfigMaps(carried))
     }
 
+    /// Returns where the agent comes from for jobs that can do without it. They must never fail for
+    /// its sake, so they pull an image only if an administrator has named it for this cluster.
+    pub fn optional_agent_source(&self) -> Option<AgentSource<'_>> {
+        match self.agent_source().ok()? {
+            // The local back end loses no output.
+            AgentSource::Local => None,
+            image @ AgentSource::Image(_) if self.preferences.agent_image.is_some() => Some(image),
+            AgentSource::Image(_) | AgentSource::ConfigMaps(_) => {
+                let carried = self.agent.as_ref()?.carried.as_ref()?;
+                carried
+                    .fits_all_nodes
+                    .then_some(AgentSource::ConfigMaps(carried))
+            }
+        }
+    }
+
     /// Pretends that the cluster can give pods the agent, for objects that are only checked or shown.
     pub fn assume_agent(&mut self) {
         self.preferences.agent = None;
@@ -104,14 +120,10 @@ impl ClusterInfo {
             .iter()
             .flat_map(|agent| agent.missing_rights.clone())
             .collect();
-        if let AgentSource::ConfigMaps(carried) = source
-            && !carried.fits_all_nodes
-        {
-            troubles.push(format!(
-                "Only jobs that need the agent get it, since it runs on Linux on {}, and not all \
-                 nodes are known to be such. Set the cluster's `agentImage`.",
-                carried.architecture
-            ));
+        if source != AgentSource::Local && self.optional_agent_source().is_none() {
+            let sentence = "Only jobs that need the agent get it, since not all nodes are known to \
+                            run Linux on the executor's architecture. Set the cluster's `agentImage`.";
+            troubles.push(sentence.to_owned());
         }
         AgentStatus {
             available: true,

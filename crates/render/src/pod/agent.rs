@@ -110,7 +110,7 @@ pub fn apply(
             && runtime.takes_agent()
         {
             for set in sets {
-                if is_safe_by_default(object.at(&set.template), set, source) {
+                if is_safe_by_default(object.at(&set.template), set, source, context) {
                     add(object, set, source, spec, context);
                 }
             }
@@ -152,23 +152,21 @@ fn default_source<'a>(spec: &JobSpec, context: &Context<'a>) -> Option<AgentSour
     if spec.agent == Some(false) || spec.manifest.is_some() {
         return None;
     }
-    context
-        .info
-        .agent_source()
-        .ok()
-        .filter(|source| match source {
-            // The local back end loses no output.
-            AgentSource::Local => false,
-            AgentSource::Image(_) => true,
-            AgentSource::ConfigMaps(carried) => carried.fits_all_nodes,
-        })
+    context.info.optional_agent_source()
 }
 
-fn is_safe_by_default(template: &Value, set: &PodSet, source: AgentSource<'_>) -> bool {
+fn is_safe_by_default(
+    template: &Value,
+    set: &PodSet,
+    source: AgentSource<'_>,
+    context: &Context<'_>,
+) -> bool {
     let pod = &template["spec"];
     let main = main_of(template, set);
     // An autoscaler may add the first node of another kind for just this pod.
-    let placement = json!([pod["nodeSelector"], pod["affinity"], pod["tolerations"]]).to_string();
+    let of_pod = [&pod["nodeSelector"], &pod["affinity"], &pod["tolerations"]];
+    let pool = context.run_settings;
+    let placement = json!([of_pod, pool.node_selector, pool.tolerations]).to_string();
     let may_go_elsewhere = placement.contains("windows")
         || pod.at("/os/name") == "windows"
         || matches!(source, AgentSource::ConfigMaps(_) if placement.contains(ARCHITECTURE_LABEL));

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use regatta_agent::marks::LastWords;
+use regatta_model::DateTime;
 use regatta_model::job::run::{Container, ContainerKind, ContainerState};
 use regatta_model::text::clean;
 use serde_json::Value;
@@ -88,9 +89,18 @@ fn container(spec: &Value, kind: ContainerKind, statuses: &HashMap<&str, &Value>
     }
 }
 
-/// Returns the message of a container's state, without the agent's total.
+/// Returns the message of a container's state, without the agent's own lines.
 fn message_of(state: &Value) -> Option<String> {
     non_empty_text(&LastWords::of(state["message"].text()).message.into())
+}
+
+/// Returns when the program of a pod's main container ended, if an agent has told.
+pub fn program_end(pod: &Value) -> Option<DateTime> {
+    let name = main_name(pod)?;
+    let mut statuses = pod.at("/status/containerStatuses").items().iter();
+    let status = statuses.find(|status| status["name"] == *name)?;
+    let seconds = LastWords::of(status.at("/state/terminated/message").text()).ended_at?;
+    DateTime::from_timestamp(seconds.try_into().ok()?, 0)
 }
 
 /// What the agent of a pod's main container has counted of its program's output.

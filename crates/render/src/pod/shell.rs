@@ -22,9 +22,11 @@ const PROGRAMS_WITH_SHELL: [&str; 8] = [
 /// Runs `$1` under `sh -e`.
 ///
 /// As a container's first process, a shell would ignore SIGTERM and keep it from the program. This
-/// one passes the signal to the whole process group, and then lets every process finish. A shell
-/// also has its background jobs ignore SIGINT, which only GNU `env` can undo.
+/// one passes the signal to the whole process group, and then lets every process finish. It outlives
+/// other signals to that group, even where it is not the first process. A shell also has its
+/// background jobs ignore SIGINT, which only GNU `env` can undo.
 const WRAPPER: &str = r#"trap 'stop=1 woken=1; trap woken=1 TERM; kill -TERM 0' TERM
+trap woken=1 HUP INT QUIT USR1 USR2 ALRM
 stop= woken=1 reset='env --default-signal=INT,QUIT'
 $reset true 2>/dev/null || reset=
 $reset /bin/sh -ec "trap exit TERM; $1" sh & child=$!

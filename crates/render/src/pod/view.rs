@@ -74,6 +74,8 @@ pub struct PodView {
     pub grace_seconds: u64,
     /// Only a pod whose agent marks its output has these.
     pub totals: Option<containers::Totals>,
+    /// An agent keeps the main container alive after this time, to see logs and results stored.
+    program_end: Option<DateTime>,
     /// Records which of the job's labels and annotations the pod has. See [`metadata::update`].
     pub stamp: String,
 }
@@ -152,6 +154,7 @@ impl PodView {
             requests: request::of_pod(&pod["spec"]),
             grace_seconds: grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
             totals: containers::totals(pod),
+            program_end: containers::program_end(pod),
             stamp: metadata::stamp_of(pod),
         };
         if status["phase"] == "Failed" {
@@ -195,6 +198,7 @@ impl PodView {
             requests: Resources::default(),
             grace_seconds: 0,
             totals: None,
+            program_end: None,
             stamp: String::new(),
         };
         view.mark_removed();
@@ -275,6 +279,22 @@ impl PodView {
 
     pub fn main(&self) -> Option<&Container> {
         find_main(&self.task.containers)
+    }
+
+    /// Returns when the program of one of the pod's containers ended.
+    pub fn end_of(&self, container: &Container) -> Option<DateTime> {
+        let container_end = container.finished_at?;
+        let program_end = self
+            .program_end
+            .filter(|_| container.kind == ContainerKind::Main);
+        Some(program_end.map_or(container_end, |end| end.min(container_end)))
+    }
+
+    /// Tells whether the program may have ended, though its agent keeps the container running.
+    pub fn may_linger(&self) -> bool {
+        self.totals.is_some()
+            && self.is_live()
+            && self.main_state() == Some(ContainerState::Running)
     }
 
     /// Tells whether some container may be running, now or later.

@@ -11,6 +11,7 @@ use http::{Method, header};
 use parking_lot::Mutex;
 use regatta_agent::{LOADER, PROGRAM};
 use regatta_model::cluster::agent::{AgentInfo, CarriedAgent};
+use regatta_model::job::run::ObjectRef;
 use regatta_model::storage::Digest;
 use regatta_model::text::clean;
 use regatta_render::agent::{VERSION_KEY, config_map_name};
@@ -32,6 +33,7 @@ const PART_BYTES: usize = 1_000_000;
 const VERSION_DIGITS: usize = 12;
 /// Somebody may delete the ConfigMaps or grant a right, so a try is believed only for this long.
 const BELIEVED_FOR: Duration = Duration::from_secs(60);
+const PASSING_ERROR_BELIEVED_FOR: Duration = Duration::from_secs(2);
 /// While a right is missing, it is asked about this often.
 const REVIEW_PERIOD: Duration = Duration::from_secs(15);
 /// These make the API server leave the large content out of its answers.
@@ -75,6 +77,18 @@ enum Need {
 struct Installation {
     tried_at: Instant,
     result: Result<()>,
+}
+
+impl Installation {
+    fn is_believed(&self, resync: Duration) -> bool {
+        let may_pass = self.result.as_ref().is_err_and(|error| !error.is_lasting());
+        let longest = if may_pass {
+            PASSING_ERROR_BELIEVED_FOR
+        } else {
+            BELIEVED_FOR
+        };
+        self.tried_at.elapsed() < longest.min(resync / 2)
+    }
 }
 
 type Guarded = Arc<tokio::sync::Mutex<Option<Installation>>>;
@@ -139,15 +153,20 @@ impl Kubernetes {
         let installation = self.agents.installation(namespace);
         let mut latest = installation.lock().await;
         if let Some(latest) = &*latest
-            && latest.tried_at.elapsed() < BELIEVED_FOR.min(self.options.resync.0 / 2)
+            && latest.is_believed(self.options.resync.0)
         {
             return latest.result.clone();
         }
-        let result = match self.create_parts(namespace, selector).await {
-            Err(error) if !error.is_lasting() => return Err(error),
-            result => result,
-        };
-        let refusal = result.as_ref().err().map(|error| {
+        let mut created = Vec::new();
+        let result = self.create_parts(namespace, selector, &mut created).await;
+        if result.as_ref().is_err_and(Error::is_lasting) {
+            // Some parts are of no use without the others, and may fill a quota that jobs need.
+            for part in &created {
+                let _ = self.delete(namespace, part, Propagation::Background).await;
+            }
+        }
+        let lasting = result.as_ref().err().filter(|error| error.is_lasting());
+        let refusal = lasting.map(|error| {
             format!(
                 "Jobs in {namespace} get no agent, since its ConfigMaps are refused. Give the executor \
                  `create` and `get` on configmaps there, or set the cluster's `agentImage`. The cluster says: {error}"
@@ -161,7 +180,12 @@ impl Kubernetes {
         result
     }
 
-    async fn create_parts(&self, namespace: &str, selector: &str) -> Result<()> {
+    async fn create_parts(
+        &self,
+        namespace: &str,
+        selector: &str,
+        created: &mut Vec<ObjectRef>,
+    ) -> Result<()> {
         let owner = selector
             .split(',')
             .filter_map(|requirement| requirement.split_once('='));
@@ -194,7 +218,8 @@ impl Kubernetes {
                 calls::request(Method::POST, &calls::path(namespace, CONFIG_MAP, "", &[]));
             let creation = creation.header(header::ACCEPT, ONE_WITHOUT_CONTENT);
             match self.call(Lane::Ordinary, creation, Some(&config_map)).await {
-                Ok(_) | Err(Error::AlreadyExists) => {}
+                Ok(part) => created.push(reference(CONFIG_MAP, &name, uid_of(&part))),
+                Err(Error::AlreadyExists) => {}
                 Err(error) => return Err(error),
             }
         }

@@ -90,7 +90,7 @@ fn have_leaders_succeeded(evidence: &Evidence<'_>) -> bool {
     // In a gang, a rank that failed before the leaders finished has spoilt their result.
     let finished_at = succeeded
         .iter()
-        .filter_map(|pod| pod.task.finished_at)
+        .filter_map(|pod| pod.end_of(pod.main()?))
         .max();
     let has_failed_sooner = |pod: &PodView| {
         pod.task.state == TaskState::Failed

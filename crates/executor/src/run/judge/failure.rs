@@ -109,7 +109,7 @@ pub fn time_of(pod: &PodView) -> DateTime {
     pod.first_crash
         .as_ref()
         .or(pod.killed_container())
-        .and_then(|container| container.finished_at)
+        .and_then(|container| pod.end_of(container))
         .unwrap_or(DateTime::MAX_UTC)
 }
 
