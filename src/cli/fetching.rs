@@ -18,6 +18,7 @@ use regatta_model::storage::{
 use reqwest::Method;
 
 use super::hashing::digests_of;
+use super::output::note;
 
 /// A download is given up when this many answers in a row have broken off without a new blob.
 const MOST_BREAKS: u32 = 5;
@@ -66,6 +67,10 @@ impl Fetcher<'_> {
             } else {
                 breaks = 0;
             }
+        }
+        if path.exists() {
+            let notice = format!("replacing {}, which differs", path.display());
+            self.bar.suspend(|| note(notice));
         }
         Ok(fs::rename(partial_path, path)?)
     }

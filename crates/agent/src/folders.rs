@@ -11,6 +11,8 @@ use crate::wire::Folder;
 
 /// Folders can be nested without end, and no path that is longer than this can be stored.
 const LONGEST_PATH: usize = 1024;
+/// Folders that link to each other have more paths than any walk could visit.
+const MOST_LINKED_FOLDERS: usize = 10_000;
 /// Pods lock this file while they copy checkpoints, and it has text once one has finished.
 const RESUMED_MARK: &str = ".regatta-resumed";
 
@@ -65,54 +67,69 @@ type Visitor<'a> = dyn FnMut(&Path, Entry) -> io::Result<()> + 'a;
 
 /// Visits all that is at or below a path, down to a depth. A link counts as what it leads to.
 pub fn walk(start: &Path, depth: u64, visit: &mut Visitor<'_>) -> io::Result<()> {
-    walk_below(start, depth, &mut Vec::new(), visit)
+    let mut walk = Walk {
+        above: Vec::new(),
+        linked_folders: 0,
+        visit,
+    };
+    walk.below(start, depth)
 }
 
-/// `above` holds the real paths of the folders that are being walked, so that a cycle is seen.
-fn walk_below(
-    path: &Path,
-    depth: u64,
-    above: &mut Vec<PathBuf>,
-    visit: &mut Visitor<'_>,
-) -> io::Result<()> {
-    let metadata = match fs::metadata(path) {
-        Ok(metadata) => metadata,
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            return visit(path, Entry::Unreadable(error));
+struct Walk<'a, 'b> {
+    /// The real paths of the folders that are being walked, so that a cycle is seen.
+    above: Vec<PathBuf>,
+    linked_folders: usize,
+    visit: &'a mut Visitor<'b>,
+}
+
+impl Walk<'_, '_> {
+    fn below(&mut self, path: &Path, depth: u64) -> io::Result<()> {
+        let metadata = match fs::metadata(path) {
+            Ok(metadata) => metadata,
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                return (self.visit)(path, Entry::Unreadable(error));
+            }
+            // It is a link to nothing, or the program has just removed it.
+            Err(_) => return Ok(()),
+        };
+        if metadata.is_file() {
+            return (self.visit)(path, Entry::File(metadata));
         }
-        // It is a link to nothing, or the program has just removed it.
-        Err(_) => return Ok(()),
-    };
-    if metadata.is_file() {
-        return visit(path, Entry::File(metadata));
+        let Ok(real) = path.canonicalize() else {
+            return Ok(());
+        };
+        if !metadata.is_dir() || self.above.contains(&real) || is_systems(&real) {
+            return Ok(());
+        }
+        if depth == 0 {
+            return (self.visit)(path, Entry::Folder);
+        }
+        if path.as_os_str().len() > LONGEST_PATH {
+            let error = io::Error::other("the path is too long");
+            return (self.visit)(path, Entry::Unreadable(error));
+        }
+        self.linked_folders += usize::from(path.is_symlink());
+        if self.linked_folders > MOST_LINKED_FOLDERS {
+            let why = format!("links lead to folders more than {MOST_LINKED_FOLDERS} times");
+            return Err(about(path, io::Error::other(why)));
+        }
+        let entries = match fs::read_dir(path) {
+            Ok(entries) => entries,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+            Err(error) => return (self.visit)(path, Entry::Unreadable(error)),
+        };
+        self.above.push(real);
+        for entry in entries.flatten() {
+            self.below(&entry.path(), depth - 1)?;
+        }
+        self.above.pop();
+        Ok(())
     }
-    let Some(real) = path
-        .canonicalize()
-        .ok()
-        .filter(|real| metadata.is_dir() && !above.contains(real))
-    else {
-        return Ok(());
-    };
-    if depth == 0 {
-        return visit(path, Entry::Folder);
-    }
-    if path.as_os_str().len() > LONGEST_PATH {
-        return visit(
-            path,
-            Entry::Unreadable(io::Error::other("the path is too long")),
-        );
-    }
-    let entries = match fs::read_dir(path) {
-        Ok(entries) => entries,
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        Err(error) => return visit(path, Entry::Unreadable(error)),
-    };
-    above.push(real);
-    for entry in entries.flatten() {
-        walk_below(&entry.path(), depth - 1, above, visit)?;
-    }
-    above.pop();
-    Ok(())
+}
+
+/// Many images start in `/`, from where a walk comes to the kernel's folders and to Regatta's.
+fn is_systems(folder: &Path) -> bool {
+    folder.starts_with("/proc") || folder.starts_with("/sys") || folder == Path::new("/regatta")
 }
 
 /// Returns the checkpoints that pass a test.
@@ -186,5 +203,22 @@ mod tests {
         let inside = make_way(root.path(), "pkg/net/a.py").unwrap();
         fs::write(&inside, "").unwrap();
         assert_eq!(inside, root.path().join("pkg/net/a.py"));
+    }
+
+    #[test]
+    fn a_walk_through_folders_that_all_link_to_each_other_ends_with_an_error() {
+        let root = tempfile::TempDir::new().unwrap();
+        for from in 0..15 {
+            let folder = root.path().join(from.to_string());
+            fs::create_dir(&folder).unwrap();
+            for to in 0..15 {
+                symlink(format!("../{to}"), folder.join(to.to_string())).unwrap();
+            }
+        }
+        let error = walk(root.path(), u64::MAX, &mut |_, _| Ok(())).unwrap_err();
+        assert!(
+            error.to_string().contains("links lead to folders"),
+            "{error}"
+        );
     }
 }

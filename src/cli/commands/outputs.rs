@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use indicatif::HumanBytes;
 use regatta_client::Client;
-
+use regatta_model::job::spec::OutputPattern;
 use regatta_model::storage::{Placed, ResultFile, ResultKind, TASKS_FOLDER, without_clashes};
 use regatta_model::text::quoted;
 use reqwest::Method;
@@ -95,7 +95,11 @@ impl Download {
         // The job is read first, so that one which has ended has all of its files in the list.
         let job: Value = client.get(&["jobs", &self.which.id]).await?;
         let kind = self.which.kind();
-        let wanted = without_clashes(self.select(self.which.list(client).await?)?);
+        let results = self.which.list(client).await?;
+        if kind == ResultKind::Output && job["finishedAt"].is_string() {
+            note_unmatched_patterns(&job, &results);
+        }
+        let wanted = without_clashes(self.select(results)?);
         if !wanted.is_empty() {
             self.download_results(client, &wanted).await?;
         }
@@ -135,6 +139,8 @@ impl Download {
     }
 
     async fn download_results(&self, client: &Client, wanted: &[Placed]) -> anyhow::Result<()> {
+        let unusable = || format!("cannot use {} as a folder", self.to.display());
+        std::fs::create_dir_all(&self.to).with_context(unusable)?;
         let bytes = wanted.iter().map(|placed| placed.result.file.size).sum();
         let fetcher = Fetcher {
             client,
@@ -194,5 +200,18 @@ impl Download {
         archive.set_preserve_mtime(false);
         let folder = self.to.clone();
         Ok(tokio::task::spawn_blocking(move || archive.unpack(folder)).await??)
+    }
+}
+
+fn note_unmatched_patterns(job: &Value, results: &[ResultFile]) {
+    let patterns = job["spec"]["outputs"].as_array().into_iter().flatten();
+    for text in patterns.filter_map(Value::as_str) {
+        if let Ok(pattern) = OutputPattern::new(text)
+            && !results
+                .iter()
+                .any(|result| pattern.matches(&result.file.path))
+        {
+            note(format!("no stored file matches {}", quoted(text)));
+        }
     }
 }

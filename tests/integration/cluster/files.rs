@@ -49,6 +49,23 @@ async fn code_and_outputs_move_in_a_restricted_pod_with_a_read_only_root() {
 }
 
 #[tokio::test]
+async fn a_pattern_may_search_a_whole_image_and_a_download_says_what_it_lacks_and_replaces() {
+    let namespace = Namespace::create().await;
+    let server = namespace.server(json!({})).await;
+    let project = Project::with(&[("top.pt", "mine\n")]);
+    let script = "pwd; echo 1 > top.pt; echo 2 > $REGATTA_OUTPUT_DIR/kept.pt";
+    let id = project
+        .submit(&server, "--outputs **/*.pt --outputs typo", script)
+        .await;
+    server.reaches(&id, "succeeded").await;
+    assert_eq!(server.log(&id, "").await, "/\n");
+    let notices = project.ok(&server, &["download", &id]).await.stderr;
+    assert_holds(&notices, "no stored file matches `typo`");
+    assert_holds(&notices, "replacing ./top.pt");
+    assert_eq!(project.shell("ls; cat *"), "kept.pt\ntop.pt\n2\n1\n");
+}
+
+#[tokio::test]
 async fn a_pod_that_somebody_deletes_still_hands_over_the_checkpoint_that_it_saves() {
     let namespace = Namespace::create().await;
     let server = namespace.server(json!({})).await;

@@ -318,7 +318,10 @@ async fn setup_runs_first_and_a_queue_gives_its_defaults() {
         .submit(with(spec, json!({"setup": "(exit 4); true"})))
         .await;
     assert_eq!(server.reaches(&id, "failed").await["exitCode"], 4);
-    assert_eq!(server.log(&id, "").await, "");
+    assert_eq!(
+        server.log(&id, "").await,
+        "regatta: the setup did not finish\n"
+    );
     let wrong = server
         .patch(
             "/queues/default",

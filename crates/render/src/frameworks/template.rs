@@ -118,7 +118,9 @@ fn after_setup(
         return Ok(command.cloned());
     };
     let script = shell::as_script(command)?;
-    Ok(Some(Command::Shell(format!("(:\n{setup}\n)\n{script}"))))
+    let notice = "trap 'echo regatta: the setup did not finish >&2' EXIT";
+    let both = format!("{notice}\n(:\n{setup}\n)\ntrap - EXIT\n{script}");
+    Ok(Some(Command::Shell(both)))
 }
 
 fn argv(command: Option<&Command>, spec: &JobSpec) -> Option<Vec<String>> {

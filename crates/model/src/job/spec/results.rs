@@ -192,13 +192,15 @@ impl JobSpec {
                 "cannot be given beside `code` or `inputs`, whose folder the job starts in";
             errors.add("workingDir", message);
         }
-        if let Some(job) = &self.resume_from
-            && !(self.checkpoints && names::is_job_id(job))
-        {
-            errors.add(
-                "resumeFrom",
-                "must be a job's id, in a job that has `checkpoints: true`",
-            );
+        if let Some(job) = &self.resume_from {
+            if !names::is_job_id(job) {
+                errors.add("resumeFrom", "must be a job's id");
+            } else if !self.checkpoints {
+                errors.add(
+                    "resumeFrom",
+                    "needs `checkpoints: true`, which this job does not have",
+                );
+            }
         }
         for (index, pattern) in self.outputs.patterns().iter().enumerate().take(MAX_PARTS) {
             errors.check(
