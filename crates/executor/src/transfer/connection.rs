@@ -33,7 +33,11 @@ impl Connection {
 
     pub async fn send(&mut self, request: &Request) -> Result<(), Trouble> {
         let frame = request.encode();
-        let sent = timeout(LONGEST_SILENCE, self.requests.write_all(&frame)).await;
+        let sending = async {
+            self.requests.write_all(&frame).await?;
+            self.requests.flush().await
+        };
+        let sent = timeout(LONGEST_SILENCE, sending).await;
         Ok(sent.map_err(io::Error::from)??)
     }
 

@@ -1,16 +1,22 @@
 //! Starts a command in a running container, through the API server.
 
+use std::io;
+
+use bytes::Bytes;
+use futures::{SinkExt, StreamExt, TryStreamExt, future};
 use http::StatusCode;
-use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
 use kube::api::AttachParams;
+use kube::client::Connection;
+use tokio_util::io::{CopyToBytes, SinkWriter, StreamReader};
 
 use super::Kubernetes;
 use super::calls::transport_error;
 use super::pacer::Lane;
 use crate::backend::{Error, Exec, ExecRequest, Result};
 
-const PIPE_BYTES: usize = 256 << 10;
+/// The first byte of each message of the WebSocket says which stream it belongs to.
+const STDIN_CHANNEL: u8 = 0;
+const STDOUT_CHANNEL: u8 = 1;
 
 impl Kubernetes {
     pub(super) async fn exec(
@@ -24,13 +30,14 @@ impl Kubernetes {
         let parameters = AttachParams::default()
             .container(request.container)
             .stdin(true)
-            .stderr(false)
-            .max_stdin_buf_size(PIPE_BYTES)
-            .max_stdout_buf_size(PIPE_BYTES);
-        let pods = Api::<Pod>::namespaced(client, request.namespace);
+            .stderr(false);
+        let pods =
+            kube::core::Request::new(format!("/api/v1/namespaces/{}/pods", request.namespace));
+        let upgrade = pods.exec(request.pod, command, &parameters);
+        let upgrade = upgrade.map_err(|error| Error::Invalid(error.to_string()))?;
         let opening = async {
-            match pods.exec(request.pod, command, &parameters).await {
-                Ok(process) => Ok(process),
+            match client.connect(upgrade).await {
+                Ok(connection) => Ok(connection),
                 Err(kube::Error::Api(status)) if status.code == StatusCode::FORBIDDEN => {
                     Err(Error::Forbidden(status.message))
                 }
@@ -41,16 +48,28 @@ impl Kubernetes {
                 Err(error) => Err(transport_error(error)),
             }
         };
-        let mut process = self.within_deadline(opening).await?;
-        let (Some(input), Some(output)) = (process.stdin(), process.stdout()) else {
-            return Err(Error::Unavailable(
-                "the exec has no input or output".to_owned(),
-            ));
-        };
-        Ok(Exec {
-            input: Box::new(input),
-            output: Box::new(output),
-            process: Box::new(process),
-        })
+        Ok(pipes_of(self.within_deadline(opening).await?))
+    }
+}
+
+/// Each write becomes one message. kube's own `AttachedProcess` sends 4 KiB at a time, which halves
+/// the rate.
+fn pipes_of(connection: Connection) -> Exec {
+    let (sender, receiver) = connection.into_stream().split();
+    let input = sender.sink_map_err(io::Error::other).with(|bytes: Bytes| {
+        let message = [&[STDIN_CHANNEL], bytes.as_ref()].concat();
+        future::ok::<_, io::Error>(message.into())
+    });
+    let output = receiver
+        .map_err(io::Error::other)
+        .try_filter(|message| future::ready(message.is_binary()))
+        .map_ok(|message| message.into_data())
+        .try_filter(|data| future::ready(data.first() == Some(&STDOUT_CHANNEL)))
+        .map_ok(|data| data.slice(1..));
+    Exec {
+        input: Box::new(SinkWriter::new(CopyToBytes::new(input))),
+        output: Box::new(StreamReader::new(output)),
+        // Dropping both pipes closes the connection.
+        process: Box::new(()),
     }
 }
