@@ -1,6 +1,7 @@
 //! Snapshots of code: taking them, and giving them back.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::sync::Arc;
 
 use async_stream::try_stream;
 use bytes::Bytes;
@@ -20,14 +21,13 @@ use crate::db::blobs::{self, snapshots};
 use crate::db::jobs;
 
 const COMPRESSION_LEVEL: i32 = 1;
-/// A new tree is compared only with one of at most this many times its size.
-const LARGEST_EARLIER_TREE: usize = 2;
+/// A new tree is compared only with one whose stored size is in proportion to its own files.
+const EARLIER_BYTES_PER_FILE: usize = 200;
 const TAR_BLOCK: usize = 512;
 
-/// A tree that has been checked, in the form in which it is stored.
+/// A tree in the form in which it is stored.
 struct Packed {
     id: Digest,
-    tree: Tree,
     compressed: Vec<u8>,
     digests: Vec<Digest>,
 }
@@ -59,33 +59,30 @@ impl Blobs {
         if count > limits.files || tree.bytes() > limits.bytes {
             return Err(too_large(&limits));
         }
+        let tree = memory::compute(move || tree.validate().map(|()| tree)).await??;
+        let tree = Arc::new(tree);
         let owner = caller.name.clone();
-        let packed = memory::compute(move || pack(tree, &owner)).await??;
 
         let mut tx = self.db.logs.begin_keyed().await?;
-        let is_known = !snapshots::touch(&mut tx, &[packed.id.as_str()], Some(&caller.name))
-            .await?
-            .is_empty();
-        if !is_known {
-            // The blobs of an earlier snapshot are held for as long as the collector is kept away.
-            blobs::keep_from_collector(&mut tx, &caller.name).await?;
-            let most_bytes = packed.compressed.len() * LARGEST_EARLIER_TREE;
-            let earlier = snapshots::latest_tree(&mut tx, &caller.name, most_bytes).await?;
-            let changed = off_thread(move || changed_since(earlier, packed.tree.files)).await??;
-            let digests = digests_of(changed.iter());
-            let missing = claim(&mut tx, &caller.name, changed.iter(), &digests).await?;
-            if !missing.is_empty() {
-                return Ok(SnapshotAnswer { id: None, missing });
-            }
-            snapshots::insert(
-                &mut tx,
-                &packed.id,
-                &caller.name,
-                &packed.compressed,
-                &packed.digests,
-            )
-            .await?;
+        // The blobs of an earlier snapshot are held for as long as the collector is kept away.
+        blobs::keep_from_collector(&mut tx, &owner).await?;
+        let most_bytes = tree.files.len() * EARLIER_BYTES_PER_FILE;
+        let earlier = snapshots::latest_tree(&mut tx, &owner, most_bytes).await?;
+        let to_compare = tree.clone();
+        let changed = off_thread(move || changed_since(earlier, &to_compare.files)).await??;
+        let missing = claim(&mut tx, &owner, changed.iter(), &digests_of(changed.iter())).await?;
+        if !missing.is_empty() {
+            return Ok(SnapshotAnswer { id: None, missing });
         }
+        let packed = off_thread(move || pack(&tree, &owner)).await??;
+        snapshots::insert(
+            &mut tx,
+            &packed.id,
+            &caller.name,
+            &packed.compressed,
+            &packed.digests,
+        )
+        .await?;
         tx.commit().await?;
         Ok(SnapshotAnswer {
             id: Some(packed.id),
@@ -168,9 +165,8 @@ pub(super) fn too_large(limits: &SnapshotLimits) -> Error {
 }
 
 /// The id depends on the owner too, so that each user's snapshot of one folder is their own.
-fn pack(tree: Tree, owner: &str) -> Result<Packed> {
-    tree.validate()?;
-    let json = serde_json::to_vec(&tree).map_err(Error::internal)?;
+fn pack(tree: &Tree, owner: &str) -> Result<Packed> {
+    let json = serde_json::to_vec(tree).map_err(Error::internal)?;
     let mut hasher = Hasher::default();
     hasher.add(owner.as_bytes());
     hasher.add(&json);
@@ -179,7 +175,6 @@ fn pack(tree: Tree, owner: &str) -> Result<Packed> {
         compressed: zstd::encode_all(json.as_slice(), COMPRESSION_LEVEL)
             .map_err(Error::internal)?,
         digests: digests_of(tree.files.iter()),
-        tree,
     })
 }
 
@@ -189,10 +184,17 @@ fn unpack(compressed: &[u8]) -> Result<Tree> {
 }
 
 /// Leaves out the files that an earlier tree has too, so that their blobs need not be looked up.
-fn changed_since(earlier: Option<Vec<u8>>, mut files: Vec<StoredFile>) -> Result<Vec<StoredFile>> {
-    if let Some(compressed) = earlier {
-        let known: HashSet<StoredFile> = unpack(&compressed)?.files.into_iter().collect();
-        files.retain(|file| !known.contains(file));
-    }
-    Ok(files)
+fn changed_since(earlier: Option<Vec<u8>>, files: &[StoredFile]) -> Result<Vec<StoredFile>> {
+    let earlier = earlier
+        .as_deref()
+        .map(unpack)
+        .transpose()?
+        .unwrap_or_default();
+    let by_path: HashMap<&str, &StoredFile> = earlier
+        .files
+        .iter()
+        .map(|file| (file.path.as_str(), file))
+        .collect();
+    let is_changed = |file: &&StoredFile| by_path.get(file.path.as_str()) != Some(file);
+    Ok(files.iter().filter(is_changed).cloned().collect())
 }

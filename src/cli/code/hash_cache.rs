@@ -69,10 +69,11 @@ impl HashCache {
     fn open(file: Option<PathBuf>, now: i64) -> Self {
         let json = file.as_ref().and_then(|file| fs::read_to_string(file).ok());
         let earlier = json.and_then(|json| serde_json::from_str(&json).ok());
+        let earlier: HashMap<String, Entry> = earlier.unwrap_or_default();
         Self {
             file,
-            earlier: earlier.unwrap_or_default(),
-            current: HashMap::new(),
+            current: HashMap::with_capacity(earlier.len()),
+            earlier,
             settled_before: now - SETTLING_SECONDS,
             hashed_bytes: 0,
         }

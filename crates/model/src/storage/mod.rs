@@ -26,7 +26,7 @@ pub const BLOB_BYTES: usize = 960 << 10;
 pub const TASKS_FOLDER: &str = "by-task";
 
 /// One file of a folder.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct StoredFile {
     /// A relative path, with `/` between its steps.
     pub path: String,
