@@ -1,5 +1,6 @@
 //! Tests of the crate as a whole, which render and plan jobs that are written as JSON.
 
+mod agent;
 mod charging;
 mod contract;
 mod fields;
