@@ -44,17 +44,14 @@ impl Scheduling {
             tasks: Vec::new(),
         };
 
-        // In a keyed transaction, the scheduler's statements get the plans that they get in a pass.
-        let mut connection = self.searches.begin_keyed(&caller.name).await?;
         if is_waiting {
-            self.explain_wait(&mut connection, caller, id, &mut explanation)
-                .await?;
+            self.explain_wait(caller, id, &mut explanation).await?;
         } else {
             let run = RunId {
                 job: id.to_owned(),
                 attempt: job.attempts,
             };
-            explain_run(&mut connection, &run, &mut explanation).await?;
+            explain_run(&mut *self.db.main.acquire().await?, &run, &mut explanation).await?;
         }
         Ok(explanation)
     }
@@ -62,12 +59,13 @@ impl Scheduling {
     /// Adds what a job without a run waits for: other jobs, or the scheduler's decision.
     async fn explain_wait(
         &self,
-        connection: &mut Connection,
         caller: &Caller,
         id: &str,
         explanation: &mut Explanation,
     ) -> Result<()> {
-        explanation.dependencies = gates::awaited_by(connection, id).await?;
+        // This query sorts. A keyed transaction would have it walk all jobs in their order instead.
+        explanation.dependencies =
+            gates::awaited_by(&mut *self.db.main.acquire().await?, id).await?;
         if explanation.state == JobState::Queued
             && let Some(first) = explanation.dependencies.first()
         {
@@ -78,7 +76,9 @@ impl Scheduling {
             explanation.reason = Reason::new(ReasonCode::Dependency, message);
         }
 
-        let Some(mut outlook) = self.outlook(connection, id).await? else {
+        // In a keyed transaction, the scheduler's statements get the plans that they get in a pass.
+        let mut connection = self.searches.begin_keyed(&caller.name).await?;
+        let Some(mut outlook) = self.outlook(&mut connection, id).await? else {
             return Ok(());
         };
         hide_unreadable_holdings(caller, &mut outlook.pools);
