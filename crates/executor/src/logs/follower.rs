@@ -298,8 +298,8 @@ impl Follower {
             } else {
                 self.context.options.log_silence.0
             };
-            let is_holding = self.audit.as_ref().is_some_and(|audit| audit.is_holding());
-            let wait = if is_holding || parser.holds_output() || (is_followed && has_ended) {
+            let holds_output = self.is_audit_holding() || parser.holds_output();
+            let wait = if holds_output || (is_followed && has_ended) {
                 SHORT_SILENCE
             } else {
                 in_step(allowed_silence)
@@ -404,6 +404,10 @@ impl Follower {
         }
     }
 
+    fn is_audit_holding(&self) -> bool {
+        self.audit.as_ref().is_some_and(|audit| audit.is_holding())
+    }
+
     /// Has the parser give out an unfinished line. The agent ends such a line itself, with a mark
     /// that must be seen whole.
     fn flush(&self, parser: &mut Parser) {
@@ -415,7 +419,7 @@ impl Follower {
     /// Passes the parser's entries on to the writer, together with the position after them.
     async fn deliver(&mut self, parser: &mut Parser) {
         let mut entries = parser.take();
-        if entries.is_empty() && !self.audit.as_ref().is_some_and(|audit| audit.is_holding()) {
+        if entries.is_empty() && !self.is_audit_holding() {
             return;
         }
         if self.context.backend.rotates_logs() && !entries.is_empty() {

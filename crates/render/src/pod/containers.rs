@@ -94,11 +94,18 @@ fn message_of(state: &Value) -> Option<String> {
     non_empty_text(&LastWords::of(state["message"].text()).message.into())
 }
 
+/// Finds the main container's entry in one of a pod's lists.
+fn main_in<'a>(pod: &'a Value, list: &str) -> Option<&'a Value> {
+    let name = main_name(pod)?;
+    pod.at(list)
+        .items()
+        .iter()
+        .find(|entry| entry["name"] == *name)
+}
+
 /// Returns when the program of a pod's main container ended, if an agent has told.
 pub fn program_end(pod: &Value) -> Option<DateTime> {
-    let name = main_name(pod)?;
-    let mut statuses = pod.at("/status/containerStatuses").items().iter();
-    let status = statuses.find(|status| status["name"] == *name)?;
+    let status = main_in(pod, "/status/containerStatuses")?;
     let seconds = LastWords::of(status.at("/state/terminated/message").text()).ended_at?;
     DateTime::from_timestamp(seconds.try_into().ok()?, 0)
 }
@@ -113,14 +120,10 @@ pub struct Totals {
 
 /// Returns `None` unless the agent marks the output of the pod's main container.
 pub fn totals(pod: &Value) -> Option<Totals> {
-    let name = main_name(pod)?;
-    let is_main = |container: &&Value| container["name"] == *name;
-    let main = pod.at("/spec/containers").items().iter().find(is_main)?;
-    if !agent::marks_output(main) {
+    if !agent::marks_output(main_in(pod, "/spec/containers")?) {
         return None;
     }
-    let statuses = pod.at("/status/containerStatuses").items();
-    let status = statuses.iter().find(is_main).unwrap_or(&Value::Null);
+    let status = main_in(pod, "/status/containerStatuses").unwrap_or(&Value::Null);
     let total_of =
         |state: &str| LastWords::of(status[state].at("/terminated/message").text()).printed;
     Some(match state_of(status) {
