@@ -7,6 +7,10 @@ listen: 127.0.0.1:8999
 # The address at which browsers reach the server. Single sign-on comes back to it, and with https, cookies are Secure.
 # publicUrl: https://regatta.example.com
 
+# The host, with or without a port, at which other replicas reach this one to pass a session on (REGATTA_PEER_ADDRESS).
+# The default is that of `listen`, or this machine's name if it listens on all addresses.
+# peerAddress: 10.0.0.5
+
 # Single sign-on. Register PUBLIC_URL/sso/callback with the issuer. Only `issuer` and `clientId` are required.
 # oidc:
 #   issuer: https://login.example.com
@@ -106,6 +110,8 @@ limits:
   uploadRetention: 1d
   # The most runs that one cluster holds at once. Further jobs wait in their queues.
   runsPerCluster: 5000
+  # The most shells, copies and port-forwards that one user has open at once, over all replicas.
+  sessionsPerUser: 16
   # How long after an executor falls silent another may take its cluster over.
   executorHold: 10s
 
@@ -119,6 +125,8 @@ executor:
   parallelTransfers: 8
   # How many pods' programs are waited for over a standing connection. The others are asked every 20 seconds.
   agentConnections: 200
+  # The most sessions that a cluster has at once. Its forwarded connections may be four times as many.
+  sessions: 200
   # How often the outputs and checkpoints of a running program are stored.
   resultsInterval: 3m
   # Regatta's image. Jobs that need the agent copy it from there, unless their cluster has an `agentImage`.

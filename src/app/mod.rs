@@ -17,6 +17,7 @@ mod limits;
 pub mod logs;
 pub mod runs;
 pub mod scheduling;
+pub mod sessions;
 pub mod shared;
 pub mod usage;
 
@@ -51,6 +52,7 @@ pub struct Permits {
     pub webhooks: Destinations,
     pub oidc: Option<Oidc>,
     pub objects: Option<blobs::Objects>,
+    pub replica: sessions::Replica,
 }
 
 /// All parts of the application. Routes, pages and background tasks each call the part they need.
@@ -65,6 +67,7 @@ pub struct App {
     pub logs: logs::Logs,
     pub runs: runs::Runs,
     pub scheduling: scheduling::Scheduling,
+    pub sessions: sessions::Sessions,
     pub usage: usage::UsageReports,
     pub memory: Arc<Budget>,
     pub signals: Arc<Signals>,
@@ -172,6 +175,13 @@ impl App {
             objects: permits.objects,
         };
 
+        let sessions = sessions::Sessions {
+            db: db.clone(),
+            signals: signals.clone(),
+            replica: Arc::new(permits.replica),
+            most_per_user: limits.sessions_per_user,
+            waiting: Arc::default(),
+        };
         let runs = runs::Runs {
             db: db.clone(),
             signals: signals.clone(),
@@ -180,6 +190,8 @@ impl App {
             key,
             logs: logs.clone(),
             blobs: blobs.clone(),
+            sessions: sessions.clone(),
+            metric_names: Arc::default(),
         };
 
         let scheduling = scheduling::Scheduling {
@@ -215,6 +227,7 @@ impl App {
             logs,
             runs,
             scheduling,
+            sessions,
             usage,
             memory,
             signals,

@@ -10,8 +10,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use futures::StreamExt;
 use regatta_client::Client;
+use regatta_model::job::efficiency::Efficiency;
 use regatta_model::job::log::{LogQuery, LogRecord, PlainText, RecordType};
 use regatta_model::job::{Job, JobState};
+use regatta_model::reason::ReasonCode;
 use regatta_model::text::yaml;
 use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -41,11 +43,28 @@ pub async fn follow_new_job(client: &Client, job: &Value) -> anyhow::Result<Exit
         ..LogQuery::default()
     };
     let code = tokio::select! {
-        code = print_log(client, id, query, Format::Table) => code?,
-        code = cancel_on_interrupt(client, id, interrupts) => code?,
-        never = note_reasons_to_wait(client, id) => match never {},
-    };
+    code = print_log(client, id, query, Format::Table) => code?,
+    code = cancel_on_interrupt(client, id, interrupts) => code?,
+    never = note_reasons(client, id) => match never {}, };
+    if code != INTERRUPTED {
+        note_efficiency(client, id).await;
+    }
     Ok(ExitCode::from(code))
+}
+
+/// Returns what the job's latest run has used, in a sentence. An older server does not know.
+pub async fn efficiency(client: &Client, id: &str) -> Option<String> {
+    client
+        .get::<Efficiency>(&["jobs", id, "efficiency"])
+        .await
+        .ok()?
+        .summary
+}
+
+pub async fn note_efficiency(client: &Client, id: &str) {
+    if let Some(sentence) = efficiency(client, id).await {
+        note(sentence);
+    }
 }
 
 /// Cancels the job at the first Ctrl-C, and returns at the second.
@@ -55,14 +74,22 @@ async fn cancel_on_interrupt(
     mut interrupts: Signal,
 ) -> anyhow::Result<u8> {
     interrupts.recv().await;
+    // The user has just been told to open a shell, and may need this terminal for that.
+    let job = client.get::<Job>(&["jobs", id]).await;
+    if job.is_ok_and(|job| job.held_until.is_some()) {
+        note(format!(
+            "job {id} stays held; `regatta exec {id}` opens a shell in it"
+        ));
+        return Ok(INTERRUPTED);
+    }
     note("cancelling; Ctrl-C again leaves without waiting");
     client.send(client.post(&["jobs", id, "cancel"])).await?;
     interrupts.recv().await;
     Ok(INTERRUPTED)
 }
 
-/// Says why the job is not running, whenever that changes.
-async fn note_reasons_to_wait(client: &Client, id: &str) -> Infallible {
+/// Says why the job is not running, or what is wrong with its run, whenever that changes.
+async fn note_reasons(client: &Client, id: &str) -> Infallible {
     let mut last_message = String::new();
     loop {
         tokio::time::sleep(REASON_POLL_INTERVAL).await;
@@ -73,8 +100,16 @@ async fn note_reasons_to_wait(client: &Client, id: &str) -> Infallible {
             job.state,
             JobState::Queued | JobState::Starting | JobState::Suspended
         );
-        if is_waiting && job.reason.message != last_message {
+        let is_troubled = job.state == JobState::Running
+            && matches!(
+                job.reason.code,
+                ReasonCode::HeldAfterFailure | ReasonCode::Stalled | ReasonCode::GpuIdle
+            );
+        if (is_waiting || is_troubled) && job.reason.message != last_message {
             note(&job.reason.message);
+            if job.held_until.is_some() {
+                note("Ctrl-C now leaves the job held");
+            }
             last_message = job.reason.message;
         }
     }

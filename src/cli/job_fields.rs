@@ -58,6 +58,15 @@ pub struct JobFlags {
     /// Carry $REGATTA_CHECKPOINT_DIR over to the job's next run
     #[arg(long)]
     checkpoints: bool,
+    /// Keep the pods for a shell for this long if it fails, such as 30m
+    #[arg(long, value_name = "TIME")]
+    hold_on_failure: Option<String>,
+    /// Fail it once nothing has been printed or saved for this long, such as 20m
+    #[arg(long, value_name = "TIME")]
+    stall: Option<String>,
+    /// Read this metric from the log, as in `loss=0.3`
+    #[arg(long = "metric", value_name = "NAME", value_delimiter = ',')]
+    metrics: Vec<String>,
     /// Start the command without Regatta's agent
     #[arg(long)]
     no_agent: bool,
@@ -155,6 +164,9 @@ impl JobFlags {
             "outputs": self.outputs,
             "checkpoints": self.checkpoints.then_some(true),
             "agent": self.no_agent.then_some(false),
+            "holdOnFailure": self.hold_on_failure,
+            "stall": without_blanks(json!({"after": self.stall})),
+            "metrics": self.metrics,
             "files": files,
             "env": to_object(&self.env),
             "secrets": secrets,

@@ -1,16 +1,18 @@
 //! Printing jobs, and the server's answers to submissions.
 
-use regatta_model::job::Job;
+use chrono::Utc;
+use regatta_model::job::{Job, JobState};
 use regatta_model::text::{shorten, yaml};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::output::{Output, note};
-use super::table::{elapsed, or_dash, table};
+use super::table::{align, elapsed, or_dash};
 
 /// How many jobs of one submission have their warnings shown, and how many arrays are mentioned.
 const MOST_NOTED: usize = 10;
 const NAME_WIDTH: usize = 40;
+const LABEL_WIDTH: usize = 24;
 const REASON_WIDTH: usize = 70;
 
 /// Prints a table of one row. Scripts get the bare job.
@@ -23,12 +25,23 @@ pub fn print_jobs(jobs: &[Value], output: &Output) -> anyhow::Result<()> {
     output.print(&json!({"items": jobs}), || jobs_table(jobs))
 }
 
+/// The column for progress is there only if some job has any.
 fn jobs_table(jobs: &[Value]) -> anyhow::Result<String> {
-    let mut rows = Vec::new();
+    let jobs = jobs
+        .iter()
+        .map(Job::deserialize)
+        .collect::<Result<Vec<_>, _>>()?;
+    let has_progress = jobs.iter().any(|job| progress_of(job).is_some());
+    let mut header = ["ID", "NAME", "QUEUE", "OWNER", "STATE", "AGE", "RAN"]
+        .map(str::to_owned)
+        .to_vec();
+    header.extend(has_progress.then(|| "PROGRESS".to_owned()));
+    header.push("REASON".to_owned());
+    let mut rows = vec![header];
     for job in jobs {
-        let job = Job::deserialize(job)?;
+        let progress = has_progress.then(|| or_dash(progress_of(&job)));
         let ran = job.started_at.map(|start| elapsed(start, job.finished_at));
-        rows.push([
+        let mut row = vec![
             job.id,
             shorten(&job.name, NAME_WIDTH),
             job.queue,
@@ -36,13 +49,28 @@ fn jobs_table(jobs: &[Value]) -> anyhow::Result<String> {
             job.state.to_string(),
             elapsed(job.created_at, None),
             or_dash(ran),
-            shorten(&job.reason.message, REASON_WIDTH),
-        ]);
+        ];
+        row.extend(progress);
+        row.push(shorten(&job.reason.message, REASON_WIDTH));
+        rows.push(row);
     }
-    let header = [
-        "ID", "NAME", "QUEUE", "OWNER", "STATE", "AGE", "RAN", "REASON",
-    ];
-    Ok(table(header, rows))
+    Ok(align(&rows))
+}
+
+/// Gives a text such as `Epoch 3 45%, 12m5s left` for a job that is running.
+pub fn progress_of(job: &Job) -> Option<String> {
+    let is_working = job.state == JobState::Running && job.held_until.is_none();
+    let progress = job.progress.as_ref().filter(|_| is_working)?;
+    let mut text = format!(
+        "{} {}%",
+        shorten(&progress.label, LABEL_WIDTH),
+        progress.percent
+    );
+    let now = Utc::now();
+    if let Some(end) = progress.expected_end().filter(|end| *end > now) {
+        text += &format!(", {} left", elapsed(now, Some(end)));
+    }
+    Some(text.trim_start().to_owned())
 }
 
 /// Prints the ids of new jobs alone, so that `id=$(regatta submit job.yaml)` works. The answer is

@@ -8,6 +8,7 @@ mod arguments;
 mod attachments;
 mod code;
 mod commands;
+mod curves;
 mod fetching;
 mod follow;
 mod git;
@@ -20,6 +21,7 @@ mod output;
 mod progress;
 mod project;
 mod saved_logins;
+mod session;
 mod table;
 mod waiting;
 
@@ -28,8 +30,8 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use commands::jobs::JobAction;
 use commands::{
-    apply, clusters, health, job_sets, jobs, login, logs, outputs, run, setup, show, submit, usage,
-    wait, why,
+    apply, clusters, cp, exec, health, job_sets, jobs, login, logs, metrics, outputs, port_forward,
+    run, setup, show, stats, submit, usage, wait, why,
 };
 pub use saved_logins::SavedLogins;
 
@@ -49,6 +51,18 @@ pub enum Command {
     Get(show::Get),
     /// Print a job's log
     Logs(logs::Logs),
+    /// Run a command in a running job, or open a shell there
+    Exec(exec::Exec),
+    /// Lead ports of this machine to ports of a running job
+    PortForward(port_forward::PortForward),
+    /// Copy a file or folder out of a running job, or into it
+    Cp(cp::Cp),
+    /// Show how much CPU, memory and GPU a job's tasks use
+    Stats(stats::Stats),
+    /// Show the metrics that a job has printed, or compare those of a set
+    Metrics(metrics::Metrics),
+    /// End the hold of failed jobs, so that they fail or retry as they would have
+    Release(jobs::Ids),
     /// List the files that a job has stored
     Outputs(outputs::Outputs),
     /// Download a job's outputs, checkpoints or code
@@ -123,6 +137,12 @@ impl Command {
             Self::List(command) => command.run(client).await,
             Self::Get(command) => command.run(client).await,
             Self::Logs(command) => command.run(client).await,
+            Self::Exec(command) => command.run(client).await,
+            Self::PortForward(command) => command.run(client).await,
+            Self::Cp(command) => command.run(client).await,
+            Self::Stats(command) => command.run(client).await,
+            Self::Metrics(command) => command.run(client).await,
+            Self::Release(ids) => ids.act(client, JobAction::Release).await,
             Self::Outputs(command) => command.run(client).await,
             Self::Download(command) => command.run(client).await,
             Self::Wait(command) => command.run(client).await,

@@ -8,9 +8,11 @@ pub mod clusters;
 pub mod events;
 pub mod jobs;
 pub mod logs;
+mod packed;
 mod pool;
 pub mod runs;
 pub mod scheduling;
+pub mod sessions;
 pub mod statistics;
 pub mod usage;
 pub mod writes;
@@ -190,6 +192,7 @@ pub enum Lock {
     Scheduler = 1,
     LogPartitions = 2,
     Administrators = 3,
+    Sessions = 4,
 }
 
 /// The first key of each advisory lock, which keeps ours apart from those of other programs.

@@ -48,8 +48,8 @@ pub fn amounts(requests: &Resources) -> Amounts {
 pub async fn record(connection: &mut Connection, run: &RunId) -> Result<()> {
     sqlx::query!(
         "INSERT INTO usage
-         SELECT r.job_id, r.attempt, j.queue, j.owner, j.labels, j.amounts,
-                r.created_at, r.finished_at
+         SELECT r.job_id, r.attempt, j.queue, j.owner, j.labels, j.amounts, r.created_at, r.finished_at,
+                used_by(r.job_id, r.attempt)
          FROM runs r JOIN jobs j ON j.id = r.job_id
          WHERE r.job_id = $1 AND r.attempt = $2",
         run.job,
@@ -68,7 +68,8 @@ pub struct Grouping<'a> {
     pub by_label: Option<&'a str>,
 }
 
-/// Sums up what runs used within `times`. Runs that have not ended count up to now.
+/// Sums up what runs used within `times`. Runs that have not ended count up to now. What the agent
+/// has measured of a run is taken to be spread evenly over it.
 ///
 /// A name can be used again after its user or queue has been deleted. The new owner of the name is
 /// not shown what ended before that.
@@ -87,17 +88,28 @@ pub async fn report(
                   count(*) AS "runs!",
                   sum(amounts[1] * hours) AS "cpu_hours!",
                   sum(amounts[2] * hours) AS "memory_gib_hours!",
-                  sum(amounts[3] * hours) AS "gpu_hours!"
-           FROM (SELECT queue, owner, labels, amounts, admitted_at, ended_at FROM usage
+                  sum(amounts[3] * hours) AS "gpu_hours!",
+                  sum(used[1] * share) AS used_cpu_hours, sum(used[2] * share) AS used_memory_gib_hours,
+                  sum(used[3] * share) AS used_gpu_hours,
+                  sum(used[1] * share) / nullif(sum(amounts[1] * hours) FILTER (WHERE used[1] IS NOT NULL), 0)
+                      AS cpu_efficiency,
+                  sum(used[2] * share) / nullif(sum(amounts[2] * hours) FILTER (WHERE used[2] IS NOT NULL), 0)
+                      AS memory_efficiency,
+                  sum(used[3] * share) / nullif(sum(amounts[3] * hours) FILTER (WHERE used[3] IS NOT NULL), 0)
+                      AS gpu_efficiency
+           FROM (SELECT queue, owner, labels, amounts, admitted_at, ended_at, used FROM usage
                  UNION ALL
-                 SELECT j.queue, j.owner, j.labels, j.amounts, r.created_at, now()
+                 SELECT j.queue, j.owner, j.labels, j.amounts, r.created_at, now(), used_by(r.job_id, r.attempt)
                  FROM runs r JOIN jobs j ON j.id = r.job_id
                  WHERE r.finished_at IS NULL) runs
                 LEFT JOIN deleted_names gone
                   ON gone.kind = 'queues' AND gone.name = queue COLLATE "default",
                 LATERAL (
                     SELECT extract(epoch FROM least(ended_at, $2) - greatest(admitted_at, $1))
-                           ::float8 / 3600 AS hours) span
+                           ::float8 / 3600 AS hours) span,
+                LATERAL (
+                    SELECT hours * 3600 / nullif(extract(epoch FROM ended_at - admitted_at)::float8, 0)
+                        AS share) part
            WHERE ended_at > $1 AND admitted_at < $2
              AND ($3::text[] IS NULL
                   OR (owner = $4 AND ended_at > ALL (

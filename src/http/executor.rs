@@ -4,10 +4,11 @@
 //! `/part/{message}/{number}`. It then makes its call with no body, and with the message's id and
 //! its count of parts at the end of the path.
 
-use axum::extract::{FromRequest, FromRequestParts, Path, Request};
-use axum::http::StatusCode;
+use axum::extract::{FromRequest, FromRequestParts, Path, Request, State};
 use axum::http::request::Parts;
-use axum::routing::post;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use axum::routing::{get, post};
 use axum::{Json, RequestPartsExt, Router};
 use bytes::Bytes;
 use regatta_model::protocol::files::{Commit, FileStore, Provisions, TaskRef, Wishes};
@@ -16,12 +17,14 @@ use regatta_model::protocol::{
     MESSAGE_BYTES, ProtocolError, Report,
 };
 use regatta_model::storage::{Digest, ResultKind, bundle};
+use regatta_session::DialBack;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::ApiState;
 use super::extract::bearer_token;
 use super::problem::{ApiError, ApiResult};
+use super::sockets::{Handshake, Upgrade};
 use super::upload::read_body;
 use crate::app::{ClusterControl, Error};
 
@@ -42,7 +45,9 @@ pub fn routes() -> Router<ApiState> {
         ("/wishes", post(wishes)),
         ("/commit", post(commit)),
     ];
-    let mut router = Router::new().route("/part/{message}/{number}", post(store_part));
+    let mut router = Router::new()
+        .route("/part/{message}/{number}", post(store_part))
+        .route("/session/{id}/{fence}", get(dial_back));
     for (path, call) in calls {
         router = router
             .route(path, call.clone())
@@ -186,4 +191,27 @@ async fn wishes(call: Call<(TaskRef, ResultKind)>) -> ApiResult<Json<Wishes>> {
 async fn commit(call: Call<(TaskRef, Commit)>) -> ApiResult<Json<()>> {
     let (task, commit) = call.message;
     Ok(Json(call.control.commit(&task, &commit).await?))
+}
+
+async fn dial_back(
+    control: ClusterControl,
+    Path((session, fence)): Path<(Uuid, Fence)>,
+    upgrade: Upgrade,
+) -> ApiResult<Response> {
+    let handshake = Handshake::of(upgrade)?;
+    Ok(handshake.join(control.dial_back(fence, session).await?))
+}
+
+/// Takes an executor's call from the replica that it has reached, for a session that is held here.
+pub async fn pass_on_session(
+    State(api): State<ApiState>,
+    headers: HeaderMap,
+    upgrade: Upgrade,
+) -> ApiResult<Response> {
+    let ticket = bearer_token(&headers)?;
+    let handshake = Handshake::of(upgrade)?;
+    let to_user = api.app.sessions.redeem(ticket);
+    Ok(handshake.join(to_user.ok_or(Error::Unauthenticated(
+        "No session waits here with this ticket.",
+    ))?))
 }

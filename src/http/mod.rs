@@ -17,6 +17,7 @@ mod problem;
 mod query;
 mod response;
 mod sessions;
+mod sockets;
 mod streaming;
 mod upload;
 mod v1;
@@ -28,6 +29,7 @@ use axum::Router;
 use axum::extract::FromRef;
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::from_fn_with_state;
+use axum::routing::get;
 use problem::ApiError;
 use tokio_util::sync::CancellationToken;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
@@ -35,6 +37,7 @@ pub use v1::document::document;
 pub use v1::job_schema::job_schema;
 
 use crate::app::App;
+use crate::app::sessions::PEER_PATH;
 use crate::app::shared::turns::Turns;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -80,6 +83,7 @@ pub fn router(app: Arc<App>, options: Options, pages: Router) -> Router {
     let mut router = Router::from(v1::routes())
         .nest(&format!("{}/executor", v1::PREFIX), executor::routes())
         .nest(paddleflow::PREFIX, paddleflow::routes())
+        .route(PEER_PATH, get(executor::pass_on_session))
         .merge(operations::routes())
         .merge(sessions::routes())
         .merge(pages.with_state(()))

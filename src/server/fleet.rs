@@ -89,11 +89,11 @@ impl Fleet {
         match &kubeconfig {
             Ok(text) => {
                 let backend = Kubernetes::new(Source::Text(text.clone()), &self.options);
-                let executor = Executor {
-                    control: Arc::new(self.app.runs.control_of(&name)),
-                    backend: Arc::new(backend),
-                    options: self.options.clone(),
-                };
+                let executor = Executor::new(
+                    self.app.runs.control_of(&name),
+                    Arc::new(backend),
+                    self.options.clone(),
+                );
                 self.executors.spawn(executor.run(stop.clone()));
             }
             Err(reason) => {

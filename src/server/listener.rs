@@ -15,6 +15,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::either::Either;
 
 use super::settings::{Settings, Tls};
+use crate::app::sessions::Replica;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -30,13 +31,20 @@ pub struct Listener {
     socket: TcpListener,
     address: SocketAddr,
     tls: Option<TlsAcceptor>,
+    certificate: Option<CertificateDer<'static>>,
     /// TLS handshakes run as tasks of their own, so that a slow client holds up nobody.
     handshakes: JoinSet<Option<Secured>>,
 }
 
 impl Listener {
     pub async fn bind(settings: &Settings) -> anyhow::Result<Self> {
-        let tls = settings.tls.as_ref().map(tls_acceptor).transpose()?;
+        let mut tls = None;
+        let mut certificate = None;
+        if let Some(files) = &settings.tls {
+            let chain = read_chain(files)?;
+            certificate = chain.first().cloned();
+            tls = Some(tls_acceptor(files, chain)?);
+        }
         let listen = &settings.listen;
         let socket = TcpListener::bind(listen).await.with_context(|| {
             format!("cannot listen on {listen}; REGATTA_LISTEN chooses another address")
@@ -45,12 +53,30 @@ impl Listener {
             address: socket.local_addr()?,
             socket,
             tls,
+            certificate,
             handshakes: JoinSet::new(),
         })
     }
 
     pub fn is_loopback(&self) -> bool {
         self.address.ip().is_loopback()
+    }
+
+    /// Says how other replicas reach this one. `wanted` is a host, with or without a port.
+    pub fn replica(&self, wanted: Option<&str>) -> anyhow::Result<Replica> {
+        let host = match wanted {
+            Some(wanted) => wanted.to_owned(),
+            None if self.address.ip().is_unspecified() => {
+                nix::unistd::gethostname()?.to_string_lossy().into_owned()
+            }
+            None => self.address.ip().to_string(),
+        };
+        let address = match host.parse() {
+            Ok(ip) => SocketAddr::new(ip, self.address.port()).to_string(),
+            Err(_) if host.contains(':') => host,
+            Err(_) => format!("{host}:{}", self.address.port()),
+        };
+        Ok(Replica::new(address, self.certificate.as_ref()))
     }
 
     pub fn url(&self) -> String {
@@ -106,10 +132,13 @@ fn set_socket_options(stream: &TcpStream) -> io::Result<()> {
     Ok(())
 }
 
-fn tls_acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
-    let chain = CertificateDer::pem_file_iter(&tls.certificate)
+fn read_chain(tls: &Tls) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_file_iter(&tls.certificate)
         .and_then(|certificates| certificates.collect::<Result<Vec<_>, _>>())
-        .with_context(|| format!("tls.certificate: cannot read {}", tls.certificate.display()))?;
+        .with_context(|| format!("tls.certificate: cannot read {}", tls.certificate.display()))
+}
+
+fn tls_acceptor(tls: &Tls, chain: Vec<CertificateDer<'static>>) -> anyhow::Result<TlsAcceptor> {
     let key = PrivateKeyDer::from_pem_file(&tls.key)
         .with_context(|| format!("tls.key: cannot read {}", tls.key.display()))?;
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());

@@ -107,6 +107,7 @@ impl Server {
             webhooks: settings.webhooks.clone(),
             oidc: settings.oidc.clone(),
             objects: settings.storage.as_ref().map(Objects::new).transpose()?,
+            replica: listener.replica(settings.peer_address.as_deref())?,
         };
         let key = secret_key(&settings, data_folder)?;
         let app = App::open(db.clone(), settings.limits.clone(), permits, key).await?;
@@ -223,11 +224,11 @@ async fn attach_own_cluster(
     let configured = settings.cluster.namespace.as_ref();
     let namespace = configured.unwrap_or(&cluster.namespace);
     let control = app.runs.attach_cluster(DEFAULT_CLUSTER, namespace).await?;
-    Ok(Executor {
-        control: Arc::new(control),
-        backend: cluster.backend,
-        options: settings.executor.clone(),
-    })
+    Ok(Executor::new(
+        control,
+        cluster.backend,
+        settings.executor.clone(),
+    ))
 }
 
 fn http_options(

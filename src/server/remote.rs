@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::Context;
 use regatta_client::{Client, Remote};
@@ -35,7 +34,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     process::raise_open_file_limit();
     let token = read_token(arguments.token_file.as_deref())?;
     let client = Client::new(&arguments.url, Some(token))?;
-    let control = Arc::new(Remote::new(client));
+    let control = Remote::new(client);
     let data_folder = files::data_folder().unwrap_or_default();
     let cluster = own_cluster::connect(&settings, &data_folder)
         .await?
@@ -43,11 +42,7 @@ pub async fn run(arguments: Arguments) -> anyhow::Result<()> {
     if let Some(address) = arguments.listen {
         spawn_health_check(address).await?;
     }
-    let executor = Executor {
-        control,
-        backend: cluster.backend,
-        options: settings.executor,
-    };
+    let executor = Executor::new(control, cluster.backend, settings.executor);
     let shutdown = process::cancel_on_termination()?;
     executor.run(shutdown).await?;
     Ok(())

@@ -18,11 +18,12 @@ use crate::app::{Limits, Oidc};
 
 /// Each environment variable, with the setting that it overrides. Of two variables for the same
 /// setting, the later one wins.
-const VARIABLES: [(&str, &str); 6] = [
+const VARIABLES: [(&str, &str); 7] = [
     ("DATABASE_URL", "databaseUrl"),
     ("REGATTA_DATABASE_URL", "databaseUrl"),
     ("REGATTA_MIGRATION_URL", "migrationUrl"),
     ("REGATTA_LISTEN", "listen"),
+    ("REGATTA_PEER_ADDRESS", "peerAddress"),
     ("REGATTA_ROOT_PASSWORD", "rootPassword"),
     ("REGATTA_SECRET_KEY", "secretKey"),
 ];
@@ -32,6 +33,7 @@ const VARIABLES: [(&str, &str); 6] = [
 pub struct Settings {
     pub listen: String,
     pub public_url: Option<String>,
+    pub peer_address: Option<String>,
     pub oidc: Option<Oidc>,
     pub tls: Option<Tls>,
     pub cors_origins: Vec<String>,
@@ -57,6 +59,7 @@ impl Default for Settings {
         Self {
             listen: "127.0.0.1:8999".to_owned(),
             public_url: None,
+            peer_address: None,
             oidc: None,
             tls: None,
             cors_origins: Vec::new(),

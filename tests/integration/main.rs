@@ -1,4 +1,4 @@
-//! Tests of the real binary against real PostgreSQL and, under `cluster`, a real Kubernetes.
+//! Tests of the real binary against real PostgreSQL and, in modules named `cluster`, a real Kubernetes.
 //! `scripts/test` runs them.
 
 mod api;
@@ -9,6 +9,7 @@ mod conveniences;
 mod dev;
 mod doc_links;
 mod files;
+mod inside;
 mod paddleflow;
 mod support;
 mod tutorial;

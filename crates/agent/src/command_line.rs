@@ -1,20 +1,30 @@
 //! Reads the agent's arguments. Only Regatta writes them.
 //!
 //! ```text
-//! run   OPTION... -- PROGRAM ARGUMENT...
-//! serve STATE
+//! run      OPTION... -- PROGRAM ARGUMENT...      the container's command
+//! serve    STATE                                 answers the executor
+//! exec     NAME=VALUE... -- PROGRAM ARGUMENT...  becomes a session's command
+//! hang-up  NAME=VALUE                            ends what a broken session has left
+//! host     STATE PROGRAM ARGUMENT...             offers an interactive job's command
+//! attach   STATE                                 runs that command
+//! send     PATH                                  copies out of the container
+//! receive  PATH NAME                             copies into it
 //! ```
 //!
 //! An agent from an image may be older than its executor, so unknown options are passed over.
 
-use std::ffi::OsString;
-use std::io;
-use std::process::ExitCode;
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 use std::time::Duration;
 
 use crate::service::Service;
 use crate::state::State;
 use crate::supervisor::Supervisor;
+use crate::{copy, processes, system, terminal};
 
 /// The agent exits with this code for a fault of its own, as `env` and `timeout` do.
 pub const OWN_FAULT: u8 = 125;
@@ -38,12 +48,79 @@ fn dispatch(arguments: &[OsString]) -> io::Result<u8> {
             Ok(0)
         }
         [mode, rest @ ..] if mode == "run" => {
-            let mut parts = rest.splitn(2, |word| word == "--");
-            let supervisor = supervisor_of(parts.next().unwrap_or_default())?;
-            supervisor.run(parts.next().unwrap_or_default())
+            let (options, command) = split_at_dashes(rest);
+            supervisor_of(options)?.run(command)
+        }
+        [mode, rest @ ..] if mode == "exec" => {
+            let (options, command) = split_at_dashes(rest);
+            exec(options, command)
+        }
+        [mode, variable] if mode == "hang-up" => {
+            processes::hang_up(variable);
+            Ok(0)
+        }
+        [mode, state, command @ ..] if mode == "host" => terminal::host(&State::at(state), command),
+        [mode, state] if mode == "attach" => terminal::attach(&State::at(state)),
+        [mode, path] if mode == "send" => {
+            let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+            let left_out = copy::send(path.as_ref(), &mut BufWriter::new(output))?;
+            for sentence in &left_out {
+                eprintln!("regatta-agent: left out {sentence}");
+            }
+            Ok(u8::from(!left_out.is_empty()))
+        }
+        [mode, path, name] if mode == "receive" => {
+            copy::receive(&copy::target(path.as_ref(), name), &mut io::stdin().lock())?;
+            Ok(0)
         }
         _ => Err(io::Error::other("only Regatta starts this program")),
     }
+}
+
+fn split_at_dashes(words: &[OsString]) -> (&[OsString], &[OsString]) {
+    let mut parts = words.splitn(2, |word| word == "--");
+    (
+        parts.next().unwrap_or_default(),
+        parts.next().unwrap_or_default(),
+    )
+}
+
+fn exec(options: &[OsString], words: &[OsString]) -> io::Result<u8> {
+    let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
+    let mut command = Command::new(program);
+    for (name, value) in options
+        .iter()
+        .filter_map(|option| option.to_str()?.split_once('='))
+    {
+        match (name, value.split_once('x')) {
+            // A container runtime sizes the terminal only after the command has started.
+            ("--size", Some((columns, rows))) => {
+                system::set_terminal_size(columns.parse().unwrap_or(0), rows.parse().unwrap_or(0));
+            }
+            _ => {
+                command.env(name, value);
+            }
+        }
+    }
+    let error = command.args(arguments).exec();
+    Ok(cannot_run(program, &error))
+}
+
+/// Says why a session's program cannot be run, and returns the exit code that a shell would give.
+pub fn cannot_run(program: &OsStr, error: &io::Error) -> u8 {
+    if error.kind() == io::ErrorKind::NotFound {
+        eprintln!("regatta-agent: {}: not found", program.display());
+        return 127;
+    }
+    eprintln!("regatta-agent: {}: {error}", program.display());
+    126
+}
+
+fn seconds(value: &str) -> io::Result<Duration> {
+    value
+        .parse()
+        .map(Duration::from_secs)
+        .map_err(io::Error::other)
 }
 
 fn supervisor_of(options: &[OsString]) -> io::Result<Supervisor> {
@@ -53,9 +130,9 @@ fn supervisor_of(options: &[OsString]) -> io::Result<Supervisor> {
         let (name, value) = option.split_once('=').unwrap_or((&option, ""));
         match name {
             "--termination-log" => supervisor.termination_log = value.into(),
-            "--grace" => {
-                supervisor.grace = Duration::from_secs(value.parse().map_err(io::Error::other)?);
-            }
+            "--grace" => supervisor.grace = seconds(value)?,
+            "--hold" => supervisor.hold = seconds(value)?,
+            "--gpus" => supervisor.has_gpus = true,
             "--await-all" => supervisor.awaits_all = true,
             "--mark-output" => supervisor.marks_output = true,
             "--state" => supervisor.state = Some(State::at(value)),

@@ -39,10 +39,10 @@ pub fn create_all() -> io::Result<()> {
 
 /// Makes the folders that lead to a new file, and returns its whole path. It follows no link, so
 /// nothing is ever written outside `root`.
-pub fn make_way(root: &Path, path: &str) -> io::Result<PathBuf> {
+pub fn make_way(root: &Path, path: impl AsRef<Path>) -> io::Result<PathBuf> {
     let outside = || io::Error::other("it leads outside its folder");
     let mut whole = root.to_owned();
-    for component in Path::new(path).components() {
+    for component in path.as_ref().components() {
         let Component::Normal(name) = component else {
             return Err(outside());
         };

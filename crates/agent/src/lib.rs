@@ -10,15 +10,24 @@
 //!
 //! The two share nothing but a few [`state`] files, so a connection can break and be made again at
 //! any time, and by another executor.
+//!
+//! A user's session starts it too: to run a command, to take up an interactive job's [`terminal`], or
+//! to [`copy`] files. [`command_line`] lists all of its modes.
 
 mod command_line;
+pub mod copy;
 mod folders;
+mod gpus;
 pub mod marks;
+pub mod meter;
+mod processes;
 mod relay;
+pub mod sampler;
 mod service;
 mod state;
 mod supervisor;
 mod system;
+mod terminal;
 pub mod wire;
 mod writers;
 
@@ -29,6 +38,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::ExitCode;
 
+pub use processes::STACKS_VARIABLE;
 pub use supervisor::{CANNOT_START, NOT_STORED};
 
 /// The agent as a static program for Linux. It is empty where none could be built.

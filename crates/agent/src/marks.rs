@@ -1,17 +1,21 @@
 //! The marks that the agent puts in a container's output, and that the executor takes out again.
 //!
 //! A container runtime holds an unfinished line back, drops a carriage return before a newline, and
-//! can lose output without a word. So the agent ends some lines with one of three characters, which
+//! can lose output without a word. So the agent ends some lines with one of four characters, which
 //! a terminal does not show:
 //!
 //! - A *break* says that the newline is the agent's own, and that the program's line goes on.
 //! - A *guard* says that the line is the program's, whatever comes before the guard.
 //! - A *count* ends a line of the agent's, which says how many bytes the program has printed so far.
+//! - A *use* ends a line of the agent's that holds [samples](crate::sampler).
 //!
 //! The *total* is a last count in the termination message, where it outlives the end of the log.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use crate::sampler::Sample;
+
+const USE: &[u8] = "\u{2061}\n".as_bytes();
 const GUARD: &[u8] = "\u{2062}\n".as_bytes();
 const BREAK: &[u8] = "\u{2063}\n".as_bytes();
 const COUNT: &[u8] = "\u{2064}\n".as_bytes();
@@ -19,6 +23,7 @@ const COUNT: &[u8] = "\u{2064}\n".as_bytes();
 pub const MARK_BYTES: usize = 4;
 const BEFORE_NUMBER: &str = "regatta-agent: ";
 const AFTER_NUMBER: &str = " bytes of output";
+const BEFORE_SAMPLES: &str = "regatta-agent: used ";
 const BEFORE_TIME: &str = "regatta-agent: the program ended at ";
 /// The container runtime stores about this many bytes with each line.
 const LINE_OVERHEAD: u64 = 40;
@@ -61,7 +66,7 @@ impl Marker {
 
     fn end_line(&mut self, marked: &mut Vec<u8>) {
         self.tail.push(b'\n');
-        let needs_guard = [GUARD, BREAK, COUNT, b"\r\n"]
+        let needs_guard = [USE, GUARD, BREAK, COUNT, b"\r\n"]
             .iter()
             .any(|end| self.tail.ends_with(end));
         marked.extend_from_slice(if needs_guard { GUARD } else { b"\n" });
@@ -106,6 +111,17 @@ impl Marker {
         }
     }
 
+    /// Adds a line of samples, for which an unfinished line of the program's is broken.
+    pub fn add_samples(&mut self, samples: &[Sample], marked: &mut Vec<u8>) {
+        if samples.is_empty() {
+            return;
+        }
+        self.break_line(marked);
+        let texts: Vec<String> = samples.iter().map(|sample| sample.to_text()).collect();
+        marked.extend_from_slice(format!("{BEFORE_SAMPLES}{}", texts.join(" ")).as_bytes());
+        marked.extend_from_slice(USE);
+    }
+
     /// Returns how many bytes the runtime has had to store.
     pub fn weight(&self) -> u64 {
         self.weight
@@ -132,6 +148,7 @@ pub enum Meaning {
     Count {
         printed: u64,
     },
+    Use(Vec<Sample>),
 }
 
 /// Reads a line, or a piece of one that does not end inside a mark.
@@ -142,6 +159,9 @@ pub fn meaning(line: &[u8]) -> Meaning {
     if let Some(text) = line.strip_suffix(GUARD) {
         return Meaning::Guarded { length: text.len() };
     }
+    if let Some(samples) = line.strip_suffix(USE).and_then(samples_in) {
+        return Meaning::Use(samples);
+    }
     let count = line
         .strip_suffix(COUNT)
         .and_then(|text| str::from_utf8(text).ok());
@@ -149,6 +169,11 @@ pub fn meaning(line: &[u8]) -> Meaning {
         Some(printed) => Meaning::Count { printed },
         None => Meaning::Plain,
     }
+}
+
+fn samples_in(line: &[u8]) -> Option<Vec<Sample>> {
+    let texts = str::from_utf8(line).ok()?.strip_prefix(BEFORE_SAMPLES)?;
+    texts.split(' ').map(Sample::from_text).collect()
 }
 
 fn number_in(line: &str) -> Option<u64> {

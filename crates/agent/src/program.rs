@@ -1,13 +1,19 @@
 //! The root of the static program, which `build.rs` compiles from the library's modules.
 
 mod command_line;
+mod copy;
 mod folders;
+mod gpus;
 mod marks;
+mod meter;
+mod processes;
 mod relay;
+mod sampler;
 mod service;
 mod state;
 mod supervisor;
 mod system;
+mod terminal;
 mod wire;
 mod writers;
 

@@ -7,9 +7,11 @@ use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
 use std::os::fd::AsFd;
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::marks::Marker;
+use crate::sampler::Sampler;
+use crate::state::{Mark, State};
 use crate::system;
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -26,6 +28,8 @@ const TIME_PER_BYTE: Duration = Duration::from_micros(20);
 const LONGEST_BACKLOG: Duration = Duration::from_secs(2);
 /// Those buffers hold less than twice as much as the agent's own pipe, and the node may slow down.
 const PIPES_OF_BACKLOG: u32 = 5;
+/// The time of the latest output is noted at most this often.
+const NOTING_PERIOD: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(2);
 
 pub struct Relay {
@@ -43,7 +47,7 @@ pub struct Relayed {
 
 impl Relay {
     /// Returns the relay, and the pipe into which the program is to print.
-    pub fn start() -> io::Result<(Self, PipeWriter)> {
+    pub fn start(sampler: Sampler, state: Option<State>) -> io::Result<(Self, PipeWriter)> {
         let (input, for_program) = io::pipe()?;
         let (ended, end) = io::pipe()?;
         let now = Instant::now();
@@ -58,7 +62,11 @@ impl Relay {
             marked: Vec::new(),
             break_at: None,
             count_at: None,
+            sampler,
+            state,
+            noted_at: None,
         };
+        pump.note_output(now);
         let thread = thread::Builder::new().spawn(move || {
             // After an error the input is closed, and the program learns of it as it would alone.
             let _ = pump.follow(&ended).and_then(|()| pump.drain());
@@ -99,13 +107,17 @@ struct Pump {
     marked: Vec<u8>,
     break_at: Option<Instant>,
     count_at: Option<Instant>,
+    sampler: Sampler,
+    state: Option<State>,
+    noted_at: Option<Instant>,
 }
 
 impl Pump {
     /// Relays until the program has ended, or has closed its output.
     fn follow(&mut self, ended: &PipeReader) -> io::Result<()> {
         loop {
-            let due = self.break_at.into_iter().chain(self.count_at).min();
+            let due = [self.break_at, self.count_at, Some(self.sampler.due())];
+            let due = due.into_iter().flatten().min();
             let [has_output, has_ended] =
                 system::readable([self.input.as_fd(), ended.as_fd()], due);
             if has_ended || (has_output && self.read()? == 0) {
@@ -131,7 +143,9 @@ impl Pump {
             }
             self.write()?;
         }
-        self.relayed.marker.break_line(&mut self.marked);
+        let marker = &mut self.relayed.marker;
+        marker.break_line(&mut self.marked);
+        marker.add_samples(&self.sampler.finish(), &mut self.marked);
         self.write()
     }
 
@@ -147,12 +161,27 @@ impl Pump {
         let now = Instant::now();
         let added = TIME_PER_BYTE * (marker.weight() - weight_before) as u32;
         *stored_at = (now.max(*stored_at) + added).min(now + LONGEST_BACKLOG);
+        self.note_output(now);
         Ok(length)
+    }
+
+    /// Tells the service that the program lives, which the executor asks before it calls a stall.
+    fn note_output(&mut self, now: Instant) {
+        if let Some(state) = &self.state
+            && self.noted_at.is_none_or(|time| now - time >= NOTING_PERIOD)
+        {
+            self.noted_at = Some(now);
+            let _ = File::create(state.path(Mark::Printed))
+                .and_then(|mark| mark.set_modified(SystemTime::now()));
+        }
     }
 
     fn add_due_marks(&mut self) {
         let now = Instant::now();
         let marker = &mut self.relayed.marker;
+        if self.sampler.due() <= now {
+            marker.add_samples(&self.sampler.tick(), &mut self.marked);
+        }
         if marker.can_break() && *self.break_at.get_or_insert(now + LONGEST_UNFINISHED) <= now {
             marker.break_line(&mut self.marked);
         }

@@ -6,12 +6,12 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use crate::folders::{self, Entry, about};
 use crate::state::{Mark, State};
-use crate::wire::{self, Folder, Listed, Piece, Reply, Request, Stage};
-use crate::writers;
+use crate::wire::{self, Folder, Held, Listed, Piece, Reply, Request, Stage, Status};
+use crate::{processes, writers};
 
 const TICK: Duration = Duration::from_millis(50);
 /// File times are only as fine as the kernel's timer, which ticks at least this often.
@@ -84,8 +84,30 @@ impl<W: Write> Service<W> {
             } => self.list(folder, &below, depth)?,
             Request::Read { folder, path } => self.read(folder, &path)?,
             Request::Release { trouble } => self.state.set(Mark::Released, &trouble)?,
+            Request::Status => self.reply(&Reply::Status(self.status()))?,
+            Request::Freeze => processes::freeze_pythons(),
+            Request::DumpStacks => processes::dump_stacks(),
         }
         self.reply(&Reply::Done(self.state.stage()))
+    }
+
+    fn status(&self) -> Status {
+        let held_as = |mark: Mark, is_out_of_memory: bool| {
+            Some(Held {
+                since: since_1970(self.state.time(mark)?),
+                exit_code: self.state.read(mark)?.parse().ok()?,
+                is_out_of_memory,
+            })
+        };
+        Status {
+            now: since_1970(SystemTime::now()),
+            printed_at: self
+                .state
+                .time(Mark::Printed)
+                .or(self.state.time(Mark::Ready))
+                .map_or(0, since_1970),
+            held: held_as(Mark::Held, false).or_else(|| held_as(Mark::HeldOutOfMemory, true)),
+        }
     }
 
     /// A replaced executor may still be sending, and must not overwrite what the program has made.
@@ -173,11 +195,11 @@ impl<W: Write> Service<W> {
     fn circumstances(&self) -> Circumstances {
         let mut half_written = writers::open_files();
         half_written.extend(self.state.read_paths(Mark::Ended));
-        let ready = fs::metadata(self.state.path(Mark::Ready));
+
         Circumstances {
             half_written,
             restored: self.state.read_paths(Mark::Ready),
-            ready_at: ready.map_or(0, |mark| nanoseconds(mark.mtime(), mark.mtime_nsec())),
+            ready_at: self.state.time(Mark::Ready).map_or(0, since_1970),
         }
     }
 }
@@ -206,6 +228,12 @@ impl Circumstances {
             may_be_half_written: self.half_written.contains(&real),
         }
     }
+}
+
+fn since_1970(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_nanos() as u64
 }
 
 fn nanoseconds(seconds: i64, fraction: i64) -> u64 {

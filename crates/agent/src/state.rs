@@ -6,6 +6,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use crate::wire::Stage;
 
@@ -20,8 +21,21 @@ pub enum Mark {
     Ended,
     /// The container may end. The mark says what went wrong, if anything did.
     Released,
+    /// The program has failed, and its container is kept for a shell. The mark has its exit code.
+    Held,
+    /// As `Held`, but the kernel has killed some process for want of memory.
+    HeldOutOfMemory,
+    /// The time of this mark is when the program last printed, or else when it started.
+    Printed,
+    /// The mark has the command of an interactive job, for a session to take.
+    Offered,
+    /// A session has taken that command.
+    Attached,
+    /// The command has ended. The mark has its exit code.
+    Left,
 }
 
+#[derive(Clone)]
 pub struct State {
     folder: PathBuf,
 }
@@ -39,11 +53,23 @@ impl State {
             Mark::Ready => "ready",
             Mark::Ended => "ended",
             Mark::Released => "released",
+            Mark::Held => "held",
+            Mark::HeldOutOfMemory => "held-out-of-memory",
+            Mark::Printed => "printed",
+            Mark::Offered => "offered",
+            Mark::Attached => "attached",
+            Mark::Left => "left",
         })
     }
 
     pub fn has(&self, mark: Mark) -> bool {
         self.path(mark).exists()
+    }
+
+    pub fn time(&self, mark: Mark) -> Option<SystemTime> {
+        fs::metadata(self.path(mark))
+            .and_then(|mark| mark.modified())
+            .ok()
     }
 
     pub fn read(&self, mark: Mark) -> Option<String> {

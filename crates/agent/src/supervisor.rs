@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::ffi::{OsString, c_int};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -17,7 +17,9 @@ use std::time::{Duration, Instant, SystemTime};
 use crate::command_line::OWN_FAULT;
 use crate::folders;
 use crate::marks;
+use crate::meter::Meter;
 use crate::relay::{Relay, Relayed};
+use crate::sampler::Sampler;
 use crate::state::{Mark, State};
 use crate::system::{self, SIGKILL, SIGTERM};
 use crate::writers::{self, Interrupted};
@@ -57,6 +59,7 @@ struct Ending {
     half_written: HashSet<PathBuf>,
     /// When the container will be killed, if it is being stopped and that is soon.
     killed_at: Option<Instant>,
+    was_stopped: bool,
 }
 
 #[derive(Default)]
@@ -68,6 +71,9 @@ pub struct Supervisor {
     /// on to them, and they may still be saving their work.
     pub awaits_all: bool,
     pub marks_output: bool,
+    pub has_gpus: bool,
+    /// If the program fails by itself, the container stays for this long, or until it is stopped.
+    pub hold: Duration,
     /// With this, the program starts only when the executor has put the job's files in place.
     pub state: Option<State>,
     /// The container ends only when the executor has taken the program's results.
@@ -104,6 +110,8 @@ impl Supervisor {
         if self.hands_over {
             self.tell(&format!("{NOT_STORED}: its container ended too soon"));
         }
+        let meter = Meter::of_own_container();
+        let earlier_kills = meter.memory_kills();
         let program = match self.start(command, events) {
             Ok(program) => program,
             Err(error) => {
@@ -115,27 +123,49 @@ impl Supervisor {
 
         let ending = self.follow(program.process, &inbox)?;
         let ended_at = SystemTime::now();
+        let code = system::exit_code(ending.status);
+        let is_held = code != 0 && !ending.was_stopped && !self.hold.is_zero();
+        let held_until = Instant::now() + self.hold;
         let relayed = program.relay.and_then(Relay::finish);
-        if let Some(state) = &self.state
-            && self.hands_over
-        {
-            self.hand_over(state, &ending);
+        if let Some(state) = &self.state {
+            if is_held {
+                // Without a cgroup of its own, the container would count other programs' kills.
+                let was_killed = self.marks_output && meter.memory_kills() > earlier_kills;
+                let mark = if was_killed {
+                    Mark::HeldOutOfMemory
+                } else {
+                    Mark::Held
+                };
+                let _ = state.set(mark, &code.to_string());
+            }
+            let noted = state.set_paths(Mark::Ended, &ending.half_written);
+            if self.hands_over {
+                self.hand_over(state, noted);
+            }
         }
-        if self.hands_over || relayed.is_some() {
+        if self.state.is_some() || relayed.is_some() {
             self.add_line(&marks::ended_at(ended_at));
         }
         if let Some(relayed) = relayed {
             self.close_log(&relayed, &ending);
         }
-        let by_signal = 128 + ending.status.signal().unwrap_or(0);
-        Ok(ending.status.code().unwrap_or(by_signal) as u8)
+        if is_held {
+            wait_for_stop(&inbox, held_until);
+        }
+        Ok(code)
     }
 
     /// Returns an exit code if the container has to end before its program has started.
     fn wait_for_files(&self, state: &State, inbox: &Receiver<Event>) -> io::Result<Option<u8>> {
         // These may be left from an earlier start of this container.
-        state.clear(Mark::Ended);
-        state.clear(Mark::Released);
+        for mark in [
+            Mark::Ended,
+            Mark::Released,
+            Mark::Held,
+            Mark::HeldOutOfMemory,
+        ] {
+            state.clear(mark);
+        }
         folders::create_all()?;
         while !state.has(Mark::Ready) {
             if let Some(trouble) = state.read(Mark::Released) {
@@ -157,7 +187,8 @@ impl Supervisor {
         let mut relay = None;
         if self.marks_output {
             // One pipe for both keeps their order, without which no byte could be counted.
-            let (started, pipe) = Relay::start()?;
+            let sampler = Sampler::start(Meter::of_own_container(), self.has_gpus);
+            let (started, pipe) = Relay::start(sampler, self.state.clone())?;
             command.stdout(pipe.try_clone()?).stderr(pipe);
             relay = Some(started);
             // A signal that the program sends to its whole group is not meant for the agent.
@@ -209,6 +240,7 @@ impl Supervisor {
             status,
             half_written,
             killed_at,
+            was_stopped: killed_at.is_some(),
         })
     }
 
@@ -248,12 +280,13 @@ impl Supervisor {
             status,
             half_written,
             killed_at: None,
+            was_stopped: true,
         }
     }
 
     /// Keeps the container alive until the executor has taken the results.
-    fn hand_over(&self, state: &State, ending: &Ending) {
-        let trouble = match state.set_paths(Mark::Ended, &ending.half_written) {
+    fn hand_over(&self, state: &State, noted_end: io::Result<()>) {
+        let trouble = match noted_end {
             Ok(()) => wait_for_release(state),
             Err(error) => format!("the agent cannot write to its own folder: {error}"),
         };
@@ -280,6 +313,14 @@ impl Supervisor {
 
     fn tell(&self, message: &str) {
         let _ = fs::write(&self.termination_log, message);
+    }
+}
+
+fn wait_for_stop(inbox: &Receiver<Event>, deadline: Instant) {
+    while let Ok(event) = inbox.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+        if matches!(event, Event::Signal(SIGTERM)) {
+            return;
+        }
     }
 }
 

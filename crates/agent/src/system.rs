@@ -8,8 +8,13 @@ use std::process::ExitStatus;
 use std::sync::atomic::{AtomicI32, Ordering};
 use std::time::Instant;
 
+pub const SIGHUP: c_int = 1;
+pub const SIGABRT: c_int = 6;
 pub const SIGKILL: c_int = 9;
 pub const SIGTERM: c_int = 15;
+/// These two have Linux's numbers, and are sent only to processes that were found in `/proc`.
+pub const SIGCONT: c_int = 18;
+pub const SIGSTOP: c_int = 19;
 /// These are SIGHUP, SIGINT, SIGQUIT, SIGALRM, SIGTERM, SIGWINCH, SIGUSR1 and SIGUSR2. On Linux,
 /// SIGPWR and SIGRTMIN+3 follow, with which some images are stopped.
 #[cfg(target_os = "linux")]
@@ -40,6 +45,13 @@ unsafe extern "C" {
     fn ioctl(file: c_int, request: c_ulong, ...) -> c_int;
     #[cfg(target_os = "linux")]
     fn prctl(option: c_int, ...) -> c_int;
+    #[cfg(target_os = "linux")]
+    fn prlimit64(
+        process: c_int,
+        resource: c_int,
+        new: *const [u64; 2],
+        old: *mut [u64; 2],
+    ) -> c_int;
 }
 
 /// The end of a pipe into which the handler writes each signal's number.
@@ -77,6 +89,33 @@ pub fn adopt_orphans() {
         // SAFETY: this option takes one number.
         unsafe { prctl(PR_SET_CHILD_SUBREAPER, 1_usize) };
     }
+}
+
+/// Gives the terminal on standard input its size.
+pub fn set_terminal_size(columns: u16, rows: u16) {
+    const TIOCSWINSZ: c_ulong = if cfg!(target_os = "linux") {
+        0x5414
+    } else {
+        0x8008_7467
+    };
+    let size = [rows, columns, 0, 0];
+    // SAFETY: this request reads four short numbers, which outlive the call.
+    unsafe { ioctl(0, TIOCSWINSZ, size.as_ptr()) };
+}
+
+/// Keeps a process that is aborted from writing all of its memory to disk.
+pub fn forbid_core_dump(process: u32) {
+    #[cfg(target_os = "linux")]
+    {
+        const RLIMIT_CORE: c_int = 4;
+        // SAFETY: the two limits outlive the call, and the old ones are not asked for.
+        unsafe { prlimit64(process as c_int, RLIMIT_CORE, &[0, 0], std::ptr::null_mut()) };
+    }
+}
+
+/// Returns the exit code as a shell gives it: a signal counts as 128 plus its number.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8
 }
 
 pub struct Reaped {

@@ -68,6 +68,29 @@ pub enum Request {
     Release {
         trouble: String,
     },
+    /// Gives a [`Reply::Status`].
+    Status,
+    /// Stops the program's Python processes where they are.
+    Freeze,
+    /// Has those processes print their stacks and end.
+    DumpStacks,
+}
+
+/// The times count nanoseconds by the node's clock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Status {
+    pub now: u64,
+    /// Where the agent does not see the program's output, this is when the program started.
+    pub printed_at: u64,
+    pub held: Option<Held>,
+}
+
+/// The failure of a program whose container is kept for a shell.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Held {
+    pub since: u64,
+    pub exit_code: u8,
+    pub is_out_of_memory: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -96,6 +119,7 @@ pub enum Reply {
         path: String,
         why: String,
     },
+    Status(Status),
 }
 
 const FOLDERS: [Folder; 3] = [Folder::Work, Folder::Outputs, Folder::Checkpoints];
@@ -128,6 +152,9 @@ impl Request {
                 .number(*depth),
             Self::Read { folder, path } => Frame::tagged(5).number(*folder as u64).bytes(path),
             Self::Release { trouble } => Frame::tagged(6).bytes(trouble),
+            Self::Status => Frame::tagged(7),
+            Self::Freeze => Frame::tagged(8),
+            Self::DumpStacks => Frame::tagged(9),
         };
         frame.finish()
     }
@@ -163,6 +190,9 @@ impl Request {
             6 => Self::Release {
                 trouble: fields.text()?,
             },
+            7 => Self::Status,
+            8 => Self::Freeze,
+            9 => Self::DumpStacks,
             _ => return Err(malformed()),
         })
     }
@@ -183,6 +213,18 @@ impl Reply {
             Self::Bytes(bytes) => Frame::tagged(3).bytes(bytes),
             Self::Folder(path) => Frame::tagged(4).bytes(path),
             Self::Unreadable { path, why } => Frame::tagged(5).bytes(path).bytes(why),
+            Self::Status(status) => {
+                let frame = Frame::tagged(6)
+                    .number(status.now)
+                    .number(status.printed_at);
+                match status.held {
+                    None => frame.number(0),
+                    Some(held) => frame
+                        .number(held.since)
+                        .number(held.exit_code.into())
+                        .number(held.is_out_of_memory.into()),
+                }
+            }
         };
         frame.finish()
     }
@@ -207,6 +249,18 @@ impl Reply {
                 path: fields.text()?,
                 why: fields.text()?,
             },
+            6 => Self::Status(Status {
+                now: fields.number()?,
+                printed_at: fields.number()?,
+                held: match fields.number()? {
+                    0 => None,
+                    since => Some(Held {
+                        since,
+                        exit_code: fields.number()? as u8,
+                        is_out_of_memory: fields.flag()?,
+                    }),
+                },
+            }),
             _ => return Err(malformed()),
         })
     }
@@ -228,39 +282,39 @@ pub fn read_frame(input: &mut impl Read) -> io::Result<Option<Vec<u8>>> {
     Ok(Some(frame))
 }
 
-fn malformed() -> io::Error {
+pub(crate) fn malformed() -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, "the message is not understood")
 }
 
-struct Frame(Vec<u8>);
+pub(crate) struct Frame(Vec<u8>);
 
 impl Frame {
-    fn tagged(tag: u64) -> Self {
+    pub(crate) fn tagged(tag: u64) -> Self {
         Self(vec![0; 4]).number(tag)
     }
 
-    fn number(mut self, number: u64) -> Self {
+    pub(crate) fn number(mut self, number: u64) -> Self {
         self.0.extend(number.to_be_bytes());
         self
     }
 
-    fn bytes(self, bytes: &impl AsRef<[u8]>) -> Self {
+    pub(crate) fn bytes(self, bytes: &impl AsRef<[u8]>) -> Self {
         let mut frame = self.number(bytes.as_ref().len() as u64);
         frame.0.extend_from_slice(bytes.as_ref());
         frame
     }
 
-    fn finish(mut self) -> Vec<u8> {
+    pub(crate) fn finish(mut self) -> Vec<u8> {
         let length = self.0.len() as u32 - 4;
         self.0[..4].copy_from_slice(&length.to_be_bytes());
         self.0
     }
 }
 
-struct Fields<'a>(&'a [u8]);
+pub(crate) struct Fields<'a>(pub &'a [u8]);
 
 impl Fields<'_> {
-    fn number(&mut self) -> io::Result<u64> {
+    pub(crate) fn number(&mut self) -> io::Result<u64> {
         let (number, rest) = self.0.split_first_chunk().ok_or_else(malformed)?;
         self.0 = rest;
         Ok(u64::from_be_bytes(*number))
@@ -277,7 +331,7 @@ impl Fields<'_> {
             .ok_or_else(malformed)
     }
 
-    fn bytes(&mut self) -> io::Result<Vec<u8>> {
+    pub(crate) fn bytes(&mut self) -> io::Result<Vec<u8>> {
         let length = self.number()? as usize;
         let (bytes, rest) = self.0.split_at_checked(length).ok_or_else(malformed)?;
         self.0 = rest;
@@ -320,6 +374,9 @@ mod tests {
                 Request::List { folder, below: path(), depth: number },
                 Request::Read { folder, path: path() },
                 Request::Release { trouble: path() },
+                Request::Status,
+                Request::Freeze,
+                Request::DumpStacks,
             ] {
                 prop_assert_eq!(Request::decode(&through_a_pipe(request.encode(), &added))?, request);
             }
@@ -338,6 +395,8 @@ mod tests {
                 Reply::Bytes(bytes),
                 Reply::Folder(path()),
                 Reply::Unreadable { path: path(), why: "a".to_owned() },
+                Reply::Status(Status { now: 3, printed_at: 2, held: None }),
+                Reply::Status(Status { now: 3, printed_at: 0, held: Some(Held { since: 1, exit_code: 137, is_out_of_memory: true }) }),
             ] {
                 prop_assert_eq!(Reply::decode(&through_a_pipe(reply.encode(), &added))?, reply);
             }

@@ -21,10 +21,7 @@ pub fn open_files() -> HashSet<PathBuf> {
 }
 
 fn processes() -> impl Iterator<Item = PathBuf> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let is_process =
-        |entry: &fs::DirEntry| entry.file_name().to_string_lossy().parse::<u32>().is_ok();
-    entries.filter(is_process).map(|entry| entry.path())
+    crate::processes::all().map(|process| process.folder)
 }
 
 /// Follows the files that a SIGTERM may cut short, from just before it is sent.

@@ -7,6 +7,7 @@ mod error;
 mod logs;
 mod remote;
 mod retry;
+mod sockets;
 
 use std::time::{Duration, Instant};
 
@@ -41,7 +42,7 @@ impl Client {
             _ => bail!("`{url}` is not a server's URL; write it like {DEFAULT_URL}"),
         };
         Ok(Self {
-            http: http_client(&base)?,
+            http: http_builder(&base)?.build()?,
             base,
             token,
         })
@@ -172,8 +173,8 @@ impl Client {
     }
 }
 
-/// Builds an HTTP client with the certificates and the proxy that suit a server.
-fn http_client(server: &Url) -> anyhow::Result<reqwest::Client> {
+/// Prepares an HTTP client with the certificates and the proxy that suit a server.
+fn http_builder(server: &Url) -> anyhow::Result<reqwest::ClientBuilder> {
     let mut builder = reqwest::Client::builder()
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(READ_TIMEOUT);
@@ -189,5 +190,5 @@ fn http_client(server: &Url) -> anyhow::Result<reqwest::Client> {
     if matches!(server.host_str(), Some("127.0.0.1" | "localhost" | "[::1]")) {
         builder = builder.no_proxy();
     }
-    Ok(builder.build()?)
+    Ok(builder)
 }

@@ -13,6 +13,7 @@ use regatta_model::protocol::{
     MESSAGE_BYTES, ProtocolError, Report,
 };
 use regatta_model::storage::{Digest, ResultKind, bundle};
+use regatta_session::{DialBack, Link};
 use reqwest::{Method, Response, StatusCode, header};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -196,6 +197,20 @@ impl ControlPlane for Remote {
 
     async fn append_logs(&self, fence: Fence, batch: &LogBatch) -> Result<Ack, ProtocolError> {
         self.call("logs", &(fence, batch)).await
+    }
+}
+
+#[async_trait]
+impl DialBack for Remote {
+    async fn dial_back(&self, fence: Fence, session: Uuid) -> Result<Link, ProtocolError> {
+        let path = [
+            "executor",
+            "session",
+            &session.to_string(),
+            &fence.0.to_string(),
+        ];
+        let request = self.client.request(Method::GET, &path);
+        self.client.open_link(request).await.map_err(classify)
     }
 }
 

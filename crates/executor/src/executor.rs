@@ -7,6 +7,7 @@ use std::time::Duration;
 use backon::{BackoffBuilder, ExponentialBuilder};
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::protocol::{Claim, ExecutorTerm, Fence, ProtocolError, Server, VERSION};
+use regatta_session::DialBack;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
@@ -31,11 +32,25 @@ const RENEWALS_PER_VALIDITY: u32 = 4;
 
 pub struct Executor {
     pub control: Arc<dyn Server>,
+    pub sessions: Arc<dyn DialBack>,
     pub backend: Arc<dyn Backend>,
     pub options: Options,
 }
 
 impl Executor {
+    pub fn new(
+        server: impl Server + DialBack + 'static,
+        backend: Arc<dyn Backend>,
+        options: Options,
+    ) -> Self {
+        let server = Arc::new(server);
+        Self {
+            control: server.clone(),
+            sessions: server,
+            backend,
+            options,
+        }
+    }
     /// Serves the cluster whenever no other executor does. On shutdown it leaves the runs to a
     /// successor. It fails only if the server refuses it for good.
     pub async fn run(self, shutdown: CancellationToken) -> Result<(), ProtocolError> {
@@ -115,7 +130,10 @@ impl Executor {
     ) -> ProtocolError {
         let executor = Uuid::new_v4();
         loop {
-            let cluster = info.borrow_and_update().clone();
+            let cluster = ClusterInfo {
+                sessions: true,
+                ..info.borrow_and_update().clone()
+            };
             let claim = Claim {
                 version: VERSION,
                 executor,
@@ -158,6 +176,7 @@ impl Executor {
             );
             let term = Term {
                 control: self.control.clone(),
+                sessions: self.sessions.clone(),
                 backend: self.backend.clone(),
                 contact: contact.clone(),
                 options: self.options.clone(),

@@ -8,6 +8,7 @@
 //! - `term` exchanges leases with the server and starts a driver for each run.
 //! - `sweeper` removes the objects of runs that have ended.
 //! - `run` holds the driver, which takes one run from its lease to its end.
+//! - `sessions` leads users into pods, and `transfer` speaks to the pods' agents.
 //! - `logs` and `reporter` send a run's output and its progress to the server.
 //! - `retry` and `contact` decide when a failed call is repeated, and when it is given up on.
 //! - `backend` talks to the cluster, and `cache` holds what the cluster last said.
@@ -25,6 +26,7 @@ mod options;
 mod reporter;
 mod retry;
 mod run;
+mod sessions;
 mod sweeper;
 mod term;
 mod timers;

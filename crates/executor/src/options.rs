@@ -18,6 +18,7 @@ pub struct Options {
     pub call_timeout: Period,
     pub parallel_transfers: u16,
     pub agent_connections: u16,
+    pub sessions: u16,
     pub results_interval: Period,
     pub agent_image: Option<String>,
 }
@@ -36,6 +37,7 @@ impl Default for Options {
             call_timeout: Period::seconds(30),
             parallel_transfers: 8,
             agent_connections: 200,
+            sessions: 200,
             results_interval: Period::seconds(180),
             agent_image: None,
         }

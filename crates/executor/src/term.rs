@@ -17,10 +17,12 @@ use regatta_model::protocol::{
     RevisedSettings, Server, Stop,
 };
 use regatta_render::metadata;
+use regatta_session::DialBack;
 use tokio::sync::watch;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 use tracing::Instrument;
+use uuid::Uuid;
 
 use crate::backend::Backend;
 use crate::clock::SystemClock;
@@ -30,6 +32,7 @@ use crate::options::Options;
 use crate::reporter::Reporter;
 use crate::retry::{CALL_DEADLINE, Calls, within};
 use crate::run::{self, Crashes, Orders, Submitter, TermContext};
+use crate::sessions::SessionContext;
 use crate::sweeper::Sweeper;
 use crate::transfer::TransferContext;
 
@@ -52,6 +55,7 @@ const LEAVING_GRACE: Duration = Duration::from_secs(5);
 /// One period in which this executor holds the cluster, under one fence.
 pub struct Term {
     pub control: Arc<dyn Server>,
+    pub sessions: Arc<dyn DialBack>,
     pub backend: Arc<dyn Backend>,
     pub contact: Arc<Contact>,
     pub options: Options,
@@ -73,7 +77,14 @@ impl Term {
             fence,
             calls: Calls::new(self.contact.clone(), "requests for runs"),
         };
-        let mut dispatcher = Dispatcher::new(context.clone(), client);
+        let sessions = SessionContext::new(
+            self.sessions.clone(),
+            self.backend.clone(),
+            fence,
+            context.terminals.clone(),
+            self.options.sessions.into(),
+        );
+        let mut dispatcher = Dispatcher::new(context.clone(), Arc::new(sessions), client);
         let leasing = async {
             loop {
                 for namespace in self.namespaces() {
@@ -110,6 +121,7 @@ impl Term {
             submitter: Submitter::new(self.options.parallel_starts.into()),
             logs: Arc::new(logs),
             transfers: Arc::new(transfers),
+            terminals: Arc::default(),
             info: self.info.clone(),
             latest_settings: RwLock::default(),
         }
@@ -183,6 +195,8 @@ struct Dispatcher {
     tasks: JoinSet<()>,
     drivers: HashMap<RunId, DriverHandle>,
     leaving: Vec<LeavingDriver>,
+    session_context: Arc<SessionContext>,
+    sessions: HashMap<Uuid, AbortHandle>,
     crashes: Arc<Crashes>,
     sweeper: Sweeper,
     watched_namespaces: HashSet<String>,
@@ -192,13 +206,19 @@ struct Dispatcher {
 }
 
 impl Dispatcher {
-    fn new(context: Arc<TermContext>, client: LeaseClient) -> Self {
+    fn new(
+        context: Arc<TermContext>,
+        session_context: Arc<SessionContext>,
+        client: LeaseClient,
+    ) -> Self {
         Self {
             context,
             client,
             tasks: JoinSet::new(),
             drivers: HashMap::new(),
             leaving: Vec::new(),
+            session_context,
+            sessions: HashMap::new(),
             crashes: Arc::default(),
             sweeper: Sweeper::default(),
             watched_namespaces: HashSet::new(),
@@ -230,6 +250,7 @@ impl Dispatcher {
             }
         }
         self.drivers.retain(|_, driver| !driver.task.is_finished());
+        self.sessions.retain(|_, session| !session.is_finished());
         let overdue = self
             .leaving
             .extract_if(.., |driver| driver.since.elapsed() >= LEAVING_GRACE);
@@ -260,6 +281,7 @@ impl Dispatcher {
             inventory,
             settings_revision: self.settings_revision,
             max_leases,
+            sessions: self.sessions.keys().copied().collect(),
             wait: LEASE_WAIT,
         };
         if self.sent_inventory.is_none() {
@@ -311,6 +333,11 @@ impl Dispatcher {
         }
         for lease in response.leases {
             self.take_lease(lease);
+        }
+        for offer in response.sessions {
+            let id = offer.id;
+            let serving = self.session_context.clone().serve(offer);
+            self.sessions.insert(id, self.tasks.spawn(serving));
         }
         for stop in response.stops {
             self.order_stop(stop);

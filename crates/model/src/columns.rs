@@ -13,6 +13,8 @@ use crate::cluster::{self, ClusterInfo, ClusterSettings};
 use crate::job::JobState;
 use crate::job::demand::Demand;
 use crate::job::log::Stream;
+use crate::job::progress::JobProgress;
+use crate::job::run::Hold;
 use crate::job::run::{Outcome, RunState, Task};
 use crate::job::spec::{ArrayPlace, Condition, JobSpec};
 use crate::queue::volume::Volume;
@@ -93,6 +95,8 @@ json_columns!(
     ClusterInfo,
     ClusterSettings,
     Demand,
+    Hold,
+    JobProgress,
     JobSpec,
     Outcome,
     Queue,

@@ -20,6 +20,7 @@ pub mod problem;
 pub mod protocol;
 pub mod queue;
 pub mod reason;
+pub mod session;
 pub mod storage;
 pub mod text;
 pub mod units;

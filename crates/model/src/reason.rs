@@ -85,6 +85,11 @@ reason_codes! {
     /// The run's cluster is out of reach. Only explanations have this code.
     Stale = "stale",
 
+    /// The run has failed, and its pods are kept for a shell.
+    HeldAfterFailure = "held_after_failure",
+    /// The run's GPUs have been idle for longer than its queue allows.
+    GpuIdle = "gpu_idle",
+
     // Waiting in a queue.
     Dependency = "dependency",
     ArrayLimit = "array_limit",
@@ -145,6 +150,10 @@ reason_codes! {
     Killed = "killed",
     StartError = "start_error",
     Timeout = "timeout",
+    /// No task prints, and no result changes. A run that is only warned of that goes on.
+    Stalled = "stalled",
+    /// An interactive job has lost its session, or never got one.
+    TerminalClosed = "terminal_closed",
     Evicted = "evicted",
     PodDeleted = "pod_deleted",
     PodLost = "pod_lost",
@@ -192,7 +201,9 @@ impl ReasonCode {
     /// Returns the kind of failure, for a run that has ended badly with this code.
     pub fn category(&self) -> Category {
         match self {
-            Self::Failed | Self::Killed | Self::StartError | Self::CrashLoop => Category::Program,
+            Self::Failed | Self::Killed | Self::StartError | Self::CrashLoop | Self::Stalled => {
+                Category::Program
+            }
             Self::OutOfMemory => Category::OutOfMemory,
             Self::OutOfDisk => Category::OutOfDisk,
             Self::Timeout => Category::Deadline,
@@ -219,7 +230,9 @@ impl ReasonCode {
             Self::Missing | Self::PodsMissing => Category::Missing,
             Self::LeaseExpired | Self::ServerStopped => Category::Cluster,
             Self::StartedWhileStopping => Category::IssueHandling,
-            Self::Preempted | Self::Drained | Self::Suspended => Category::Preemption,
+            Self::Preempted | Self::Drained | Self::Suspended | Self::GpuIdle => {
+                Category::Preemption
+            }
             _ => Category::Other,
         }
     }

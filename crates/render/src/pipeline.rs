@@ -33,10 +33,17 @@ pub fn render_within_limits(
     };
     let mut errors = ValidationErrors::default();
     prepare_workloads(&mut rendered, spec, context, &mut errors)?;
-    if spec.moves_files() {
+    let completion = &rendered.completion;
+    if spec.hold_on_failure.is_some() && (!completion.gang || completion.outlives_failures) {
+        let message =
+            "needs a job that fails with its first task, and this one goes on or replaces the task";
+        errors.add("holdOnFailure", message);
+    }
+    if spec.is_attended() {
         rendered.completion.agent = Some(AgentWork {
             outputs: spec.outputs != Outputs::None,
             checkpoints: spec.stores_checkpoints(),
+            hold: agent::hold(spec, context.run_settings),
         });
     }
     errors.take("", handover::apply(&mut rendered, context));

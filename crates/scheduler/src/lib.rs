@@ -35,7 +35,7 @@
 //!
 //! - No admission exceeds a quota, and a job's pods are admitted all together or not at all.
 //! - A run holds its allocation in `current` until it has gone, even after it has been evicted.
-//! - No run is preempted unless that makes the job fit, and a protected run never is.
+//! - No run is preempted unless that makes the job fit, and a protected run never is while it works.
 //! - Every pass works out its reservations afresh. Only the reason `preempting` carries over; it
 //!   gives the job's line the first turn, so that the job gets what was freed for it.
 //!

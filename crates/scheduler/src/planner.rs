@@ -80,7 +80,9 @@ impl<'a> Planner<'a> {
     fn reason_to_withdraw(&self, run: usize) -> Option<Reason> {
         let running_job = &self.snapshot.running[run];
         let queue = self.snapshot.queues.get(&running_job.job.queue)?;
-        if queue.state == QueueState::Draining && !running_job.job.is_protected {
+        if queue.state == QueueState::Draining
+            && (running_job.is_held || !running_job.job.is_protected)
+        {
             let message = format!("Queue {} is being drained.", queue.name);
             return Some(Reason::new(ReasonCode::Drained, message));
         }

@@ -102,8 +102,13 @@ impl<'a> Planner<'a> {
         let mut stoppable = Vec::new();
         for run in self.staying_runs() {
             let allocation = &self.allocations[run];
-            if !allocation.job.is_protected {
-                stoppable.push(StoppableRun { run, allocation });
+            let is_held = self.after_evictions.snapshot.running[run].is_held;
+            if is_held || !allocation.job.is_protected {
+                stoppable.push(StoppableRun {
+                    run,
+                    allocation,
+                    is_held,
+                });
             }
         }
 
@@ -163,6 +168,7 @@ enum Preference {
 /// first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct VictimRank {
+    is_working: bool,
     is_in_own_queue: bool,
     priority: i32,
     /// A size is never negative, so the bits of the float sort as the float does.
@@ -174,6 +180,7 @@ struct VictimRank {
 /// The order in which fair sharing stops candidates. The least goes first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct FairShareRank {
+    is_working: bool,
     /// Whether stopping the run leaves its queue with a smaller share than the job's will have.
     overshoots: bool,
     /// The share of the run's queue, as the bits of a positive float.
@@ -188,6 +195,7 @@ struct StoppableRun<'a, 's> {
     /// The run's index in the snapshot.
     run: usize,
     allocation: &'s Allocation<'a>,
+    is_held: bool,
 }
 
 /// The search for one job's victims in one placement. It works on copies, and changes nothing.
@@ -233,9 +241,17 @@ impl<'a, 's> VictimSearch<'a, 's> {
     /// Stops the latest runs, unless stopping the largest needs fewer victims.
     fn fewest_victims(&self, policy: Policy) -> Option<Preemption<'a>> {
         let latest = self.choose_victims(policy, Preference::Latest)?;
-        if latest.victims.len() > 1
+        let running = &self.after_evictions.snapshot.running;
+        let cost = |choice: &Preemption<'_>| {
+            choice
+                .victims
+                .iter()
+                .filter(|run| !running[**run].is_held)
+                .count()
+        };
+        if cost(&latest) > 1
             && let Some(largest) = self.choose_victims(policy, Preference::Largest)
-            && largest.victims.len() < latest.victims.len()
+            && cost(&largest) < cost(&latest)
         {
             return Some(largest);
         }
@@ -297,6 +313,7 @@ impl<'a, 's> VictimSearch<'a, 's> {
                 Preference::Largest => self.useful_size(allocation.job),
             };
             VictimRank {
+                is_working: !candidate.is_held,
                 is_in_own_queue: self.is_in_own_queue(allocation),
                 priority: allocation.job.priority,
                 size_bits: Reverse(size.to_bits()),
@@ -356,6 +373,7 @@ impl<'a, 's> VictimSearch<'a, 's> {
                 let mut without_victim = with_job.clone();
                 without_victim.refund(&victim.queue, allocation.placement.pool, &victim.requests);
                 ranks.push(FairShareRank {
+                    is_working: !candidate.is_held,
                     overshoots: without_victim.share(&victim.queue) < own_share,
                     share_bits: Reverse(share.to_bits()),
                     candidate: index,

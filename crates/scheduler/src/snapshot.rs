@@ -157,6 +157,8 @@ pub struct RunningJob {
     pub started_at: Option<DateTime>,
     /// A stopping run has been told to stop, but still holds its quota and nodes.
     pub is_stopping: bool,
+    /// The run has failed and is kept for a shell, so stopping it loses no work.
+    pub is_held: bool,
 }
 
 impl RunningJob {

@@ -55,6 +55,8 @@ spec:
           args: [serve, --config=/etc/regatta/settings/regatta.yaml]
           env:
             - {name: REGATTA_LISTEN, value: {{ quote $listen }}}
+            - name: REGATTA_PEER_ADDRESS
+              valueFrom: {fieldRef: {fieldPath: status.podIP}}
             - name: REGATTA_DATABASE_URL
               valueFrom: {secretKeyRef: {name: {{ $secret }}, key: databaseUrl}}
             - name: REGATTA_SECRET_KEY

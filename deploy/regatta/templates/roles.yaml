@@ -15,8 +15,8 @@ rules:
   - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch, patch, delete]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-  {{- /* Code, outputs and checkpoints travel through an exec. */}}
-  - {apiGroups: [""], resources: [pods/exec], verbs: [create, get]}
+  {{- /* Files travel through an exec, and users reach their own jobs through these two. */}}
+  - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [create, get]}
   {{- /* These go with the run's main object. `get` finds one again when the answer to its creation was lost. */}}
   - {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [create, get]}
   {{- /* The agent's ConfigMaps belong to no run, and are removed once no run uses them. */}}

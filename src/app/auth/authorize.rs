@@ -17,6 +17,8 @@ pub enum Action {
     /// Putting jobs into a queue. On any other resource, this needs the same rights as a change.
     Submit,
     Change,
+    /// Opening a session in a job, which shows its owner's secrets.
+    Enter,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +56,7 @@ pub struct JobRef<'a> {
 #[derive(Debug, PartialEq)]
 pub enum Denial<'a> {
     NeedsAdministrator,
+    NeedsOwner,
     NeedsSomeRole,
     NeedsRole {
         role: Role,
@@ -89,7 +92,9 @@ pub fn authorize<'a>(
             hide_unless(caller.roles.contains_key(name), "queue", name)
         }
         (Resource::Queue(name), Action::Submit) => require_role(caller, Role::Submit, name),
-        (Resource::Queue(name), Action::Change) => require_role(caller, Role::Manage, name),
+        (Resource::Queue(name), Action::Change | Action::Enter) => {
+            require_role(caller, Role::Manage, name)
+        }
         (Resource::JobsIn(queue), Action::Read) => require_role(caller, Role::View, queue),
         (Resource::JobsIn(queue), _) => require_role(caller, Role::Manage, queue),
         (Resource::Job(job), _) if job.owner == caller.name => Ok(()),
@@ -97,6 +102,7 @@ pub fn authorize<'a>(
             let is_visible =
                 job.is_of_present_queue && require_role(caller, Role::View, job.queue).is_ok();
             hide_unless(is_visible, "job", job.id)?;
+            allow_if(action != Action::Enter, Denial::NeedsOwner)?;
             authorize(caller, action, Resource::JobsIn(job.queue))
         }
         (Resource::Volume(volume), Action::Read) => {
@@ -188,7 +194,8 @@ impl From<Denial<'_>> for Error {
             Denial::NeedsAdministrator => {
                 Self::Forbidden("Only an administrator may do this.".to_owned())
             }
-            Denial::NeedsSomeRole => Self::Forbidden("This needs a role on some queue.".to_owned()),
+            Denial::NeedsOwner => Self::Forbidden("Only the job's owner and administrators may enter it, since that shows its secrets.".to_owned()),
+Denial::NeedsSomeRole => Self::Forbidden("This needs a role on some queue.".to_owned()),
             Denial::NeedsRole { role, queue } => {
                 let queue = quoted(queue);
                 Self::Forbidden(format!(

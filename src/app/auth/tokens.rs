@@ -38,6 +38,14 @@ impl Auth {
     /// Fails if the caller's token or rights are no longer what they were. Streams call this from
     /// time to time.
     pub async fn reauthenticate(&self, caller: &Caller) -> Result<()> {
+        if self.as_of_now(caller).await? != *caller {
+            return Err(INVALID);
+        }
+        Ok(())
+    }
+
+    /// Returns the caller with their present rights, if their token is still good.
+    pub async fn as_of_now(&self, caller: &Caller) -> Result<Caller> {
         let current = match caller.vouched_until {
             None => {
                 let found = self.caller_by_digest(&caller.digest).await?;
@@ -59,10 +67,7 @@ impl Auth {
                 }
             }
         };
-        if current != *caller {
-            return Err(INVALID);
-        }
-        Ok(())
+        Ok(current)
     }
 
     /// Logs in whoever started the server as root, since they hold its database anyway.

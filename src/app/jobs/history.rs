@@ -42,7 +42,9 @@ impl Jobs {
         check_may_read(&mut connection, caller, id).await?;
         let found = tasks::of_job(&mut connection, id, run, &window).await?;
         let page = window.page(found, |row| row.number);
-        Ok(page.map(|row| row.task))
+        let mut page = page.map(|row| row.task);
+        tasks::add_last_output(&mut connection, id, &mut page.items).await?;
+        Ok(page)
     }
 
     pub async fn events(&self, caller: &Caller, id: &str, paging: &Paging) -> Result<Page<Event>> {

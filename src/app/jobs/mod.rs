@@ -9,6 +9,7 @@ mod cancel;
 mod deletion;
 mod history;
 pub mod listing;
+mod metrics;
 mod objects;
 mod pausing;
 pub mod sets;

@@ -1,7 +1,8 @@
-//! Taking a job off its cluster without ending it: suspending, resuming and preempting.
+//! Taking a job off its cluster without ending it: suspending, resuming and preempting. Ending
+//! the hold of a failed run is here too.
 
 use regatta_model::auth::Caller;
-use regatta_model::job::run::{Outcome, Verdict};
+use regatta_model::job::run::{Outcome, RunId, Verdict};
 use regatta_model::job::{Job, JobState};
 use regatta_model::reason::{Reason, ReasonCode};
 use serde_json::json;
@@ -57,6 +58,32 @@ impl Jobs {
             };
             jobs::change(&mut tx, &[id], change).await?;
             audit::record(&mut tx, &caller.name, "job.resume", id, json!({})).await?;
+        }
+        self.commit_change(tx, id).await
+    }
+
+    /// Ends the hold of a failed run. The job then fails or retries, as it would have without one.
+    pub async fn release_job(&self, caller: &Caller, id: &str) -> Result<Job> {
+        let (mut tx, job) = self.begin_change(caller, id).await?;
+        let run = RunId {
+            job: id.to_owned(),
+            attempt: job.attempts,
+        };
+        let Some(hold) = runs::place_of_live(&mut tx, &run)
+            .await?
+            .and_then(|place| place.hold)
+        else {
+            return Err(wrong_state(&job, "It is not held after a failure."));
+        };
+        if job.state == JobState::Running {
+            runs::request_stop(&mut tx, &[id], &hold.outcome).await?;
+            let change = Change {
+                from: job.state,
+                to: JobState::Stopping,
+                reason: &hold.outcome.reason,
+            };
+            jobs::change(&mut tx, &[id], change).await?;
+            audit::record(&mut tx, &caller.name, "job.release", id, json!({})).await?;
         }
         self.commit_change(tx, id).await
     }

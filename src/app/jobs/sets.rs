@@ -157,12 +157,13 @@ async fn visible_sets(
     limit: i64,
 ) -> Result<Vec<JobSet>> {
     let owner = owner.unwrap_or(&caller.name);
-    let only_queues = if owner == caller.name {
-        None
-    } else {
-        visible_jobs(caller).queues
-    };
+    let only_queues = queues_visible_of(caller, owner);
     Ok(sets::list(connection, owner, only_queues.as_deref(), first, limit).await?)
+}
+
+/// Returns the queues in which the caller sees an owner's jobs. `None` stands for all queues.
+pub(super) fn queues_visible_of(caller: &Caller, owner: &str) -> Option<Vec<String>> {
+    visible_jobs(caller).queues.filter(|_| owner != caller.name)
 }
 
 async fn find_set(

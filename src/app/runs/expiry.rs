@@ -77,15 +77,18 @@ impl ClusterControl {
             self.close_logs(&mut tx, id, gap).await?;
             Verdict::Interrupted
         };
-        // A run that was already stopping keeps the outcome that it was stopped with.
-        let outcome = run.outcome.unwrap_or_else(|| {
-            let message = format!(
-                "Cluster {} was out of reach for more than {expiry}, \
+        // A run that was already stopping or held keeps the outcome that it has.
+        let outcome = run
+            .outcome
+            .or(run.hold.map(|hold| hold.outcome))
+            .unwrap_or_else(|| {
+                let message = format!(
+                    "Cluster {} was out of reach for more than {expiry}, \
                  and the run may still be going there.",
-                self.cluster
-            );
-            Outcome::new(verdict, ReasonCode::LeaseExpired, message)
-        });
+                    self.cluster
+                );
+                Outcome::new(verdict, ReasonCode::LeaseExpired, message)
+            });
         let end = RunEnd {
             outcome,
             logs_complete: false,

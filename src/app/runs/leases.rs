@@ -23,7 +23,7 @@ use crate::db::clusters::{self, terms};
 use crate::db::logs::{chunks, streams};
 use crate::db::runs::leases::{self, PartialLease};
 use crate::db::runs::tasks;
-use crate::db::{Connection, Transaction};
+use crate::db::{Connection, Transaction, sessions};
 
 const LEASES_PER_ANSWER: usize = 200;
 /// An answer takes no more leases once their specs come to this size.
@@ -67,6 +67,9 @@ impl ClusterControl {
                     .news(&mut tx, fenced.settings_revision, request)
                     .await?;
             }
+            response.sessions = sessions::offers(&mut tx, &self.cluster, &request.sessions)
+                .await
+                .map_err(from_db)?;
             tx.commit().await.map_err(from_db)?;
             if is_urgent(&response) || Instant::now() >= deadline {
                 return Ok(response);
@@ -226,7 +229,10 @@ impl ClusterControl {
 
 /// Says whether a response is worth sending before the wait is over. Ended runs alone are not.
 fn is_urgent(response: &LeaseResponse) -> bool {
-    !response.leases.is_empty() || !response.stops.is_empty() || response.settings.is_some()
+    !response.leases.is_empty()
+        || !response.stops.is_empty()
+        || !response.sessions.is_empty()
+        || response.settings.is_some()
 }
 
 /// Returns the settings that a run gets from its queue and its pool.

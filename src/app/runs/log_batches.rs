@@ -1,11 +1,15 @@
 //! Storing the log batches of a run, and closing a log that its executor could not finish.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use chrono::Utc;
 use regatta_model::job::log::{Entry, EntryKind, Stream};
 use regatta_model::job::run::RunId;
 use regatta_model::protocol::{Ack, Fence, LogBatch};
 
 use super::control::{Answer, from_db};
+use super::readings::Readings;
 use crate::app::shared::threads::off_thread;
 use crate::app::{ClusterControl, Result};
 use crate::db::logs::{chunks, streams};
@@ -13,12 +17,20 @@ use crate::db::{Transaction, runs};
 
 impl ClusterControl {
     pub(super) async fn take_log_batch(&self, fence: Fence, batch: &LogBatch) -> Answer<Ack> {
-        let entries = batch.entries.clone();
+        let shared = Arc::new(batch.clone());
+        let for_packing = shared.clone();
         let cap = self.log_cap();
-        let packed = off_thread(move || chunks::pack(&entries, cap)).await?;
+        let packing = off_thread(move || chunks::pack(&for_packing.entries, cap));
+        let reading = async {
+            let reader = self.reader_for(&batch.run.job).await?;
+            off_thread(move || reader.read(&shared)).await
+        };
+        let (packed, readings) = tokio::try_join!(packing, reading)?;
         let packed = packed.map_err(from_db)?;
         let fenced = self.begin_fenced(&self.runs.db.logs, fence).await?;
-        Ok(self.commit_if_live(fenced.tx, batch, &packed).await?)
+        Ok(self
+            .commit_if_live(fenced.tx, batch, &packed, readings)
+            .await?)
     }
 
     /// Ends each stream of the run that is still open with a gap, which shows `message`.
@@ -57,8 +69,10 @@ impl ClusterControl {
             number: totals.batches_of(run.attempt) + 1,
             streams: closing,
             entries,
+            samples: BTreeMap::new(),
         };
-        self.store_batch(tx, &batch, &packed).await
+        self.store_batch(tx, &batch, &packed).await?;
+        Ok(())
     }
 
     async fn commit_if_live(
@@ -66,28 +80,38 @@ impl ClusterControl {
         mut tx: Transaction,
         batch: &LogBatch,
         packed: &[chunks::Packed],
+        readings: Readings,
     ) -> Result<Ack> {
         let run = runs::live(&mut tx, &batch.run, &self.cluster).await?;
         if run.is_none() {
             return Ok(Ack::Obsolete);
         }
-        self.store_batch(&mut tx, batch, packed).await?;
+        let mut idle_rule = None;
+        if self.store_batch(&mut tx, batch, packed).await? {
+            idle_rule = self.store_readings(&mut tx, batch, readings).await?;
+        }
         tx.commit().await?;
         self.runs.signals.log_changed(&batch.run.job);
+        // The batch is stored, and the next samples bring the rule up again.
+        if let Some(rule) = idle_rule
+            && let Err(error) = self.apply_idle_rule(&batch.run, rule).await
+        {
+            tracing::warn!(%error, run = %batch.run, "could not apply the rule for idle GPUs");
+        }
         Ok(Ack::Accepted)
     }
 
-    /// Stores a batch, unless its number shows that it has been stored before.
+    /// Stores a batch, unless its number shows that it has been stored before. Says whether it did.
     async fn store_batch(
         &self,
         tx: &mut Transaction,
         batch: &LogBatch,
         packed: &[chunks::Packed],
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let run = &batch.run;
         let totals = chunks::lock_totals(tx, &run.job).await?;
         if batch.number <= totals.batches_of(run.attempt) {
-            return Ok(());
+            return Ok(false);
         }
         let streams_with_gaps: Vec<_> = batch
             .entries
@@ -104,7 +128,7 @@ impl ClusterControl {
             closes_stream: batch.streams.iter().any(|stream| stream.closed),
         };
         chunks::append(tx, &packed_batch, totals, self.log_cap()).await?;
-        Ok(())
+        Ok(true)
     }
 
     /// Returns how many bytes of one job's log are kept.

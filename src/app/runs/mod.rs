@@ -8,22 +8,26 @@
 //! | `claim`, `resign` | [`terms`] |
 //! | `lease` | [`leases`] |
 //! | `report` | [`reports`], then [`progress`], and for a last report [`ending`] and [`next_run`] |
-//! | `append_logs` | [`log_batches`] |
+//! | `append_logs` | [`log_batches`], then [`readings`], and for samples of GPUs [`idle`] |
+//! | `dial_back` | [`dial_back`] |
 //! | Those of `FileStore` | [`files`] |
 //!
 //! Every call is safe to repeat. A call that changes a run checks its fence in the same
 //! transaction, so an executor that has been replaced can change nothing.
 
 pub mod control;
+mod dial_back;
 mod ending;
 mod expiry;
 mod files;
 mod fleet;
+mod idle;
 mod leases;
 mod log_batches;
 mod message_parts;
 mod next_run;
 mod progress;
+mod readings;
 mod reports;
 mod terms;
 #[cfg(test)]
@@ -36,6 +40,7 @@ pub use leases::run_settings_in_pool;
 
 use crate::app::blobs::Blobs;
 use crate::app::logs::Logs;
+use crate::app::sessions::Sessions;
 use crate::app::shared::signals::Signals;
 use crate::app::{Limits, SecretKey};
 use crate::db::Db;
@@ -49,6 +54,8 @@ pub struct Runs {
     pub(super) key: Arc<SecretKey>,
     pub(super) logs: Logs,
     pub(super) blobs: Blobs,
+    pub(super) sessions: Sessions,
+    pub(super) metric_names: Arc<readings::MetricNames>,
 }
 
 impl Runs {

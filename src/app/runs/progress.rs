@@ -2,9 +2,9 @@
 
 use regatta_model::DateTime;
 use regatta_model::job::JobState;
-use regatta_model::job::run::{Outcome, RunId, RunState, Verdict};
+use regatta_model::job::run::{Hold, Outcome, RunId, RunState, Verdict};
 use regatta_model::protocol::{Ack, Progress, Report};
-use regatta_model::reason::ReasonCode;
+use regatta_model::reason::{Reason, ReasonCode};
 
 use super::ending::RunEnd;
 use crate::app::{ClusterControl, Result};
@@ -15,7 +15,7 @@ use crate::db::{Transaction, jobs};
 /// A report, with what has been read for it before its transaction began.
 pub struct PreparedReport<'a> {
     pub report: &'a Report,
-    /// The end of the failed container's log, if the report ends a run with a failure.
+    /// The end of the failed container's log, if the report ends or holds a run with a failure.
     pub last_lines: Vec<String>,
     /// The executor could not finish the log, so a gap has to be marked at its end.
     pub closes_logs: bool,
@@ -61,7 +61,7 @@ impl ClusterControl {
             jobs::note_first_start(tx, &id.job, time).await?;
         }
         if run.outcome.is_none() {
-            advance(tx, id, &job, &mut run, &report.progress).await?;
+            advance(tx, id, &job, &mut run, prepared).await?;
         }
         if run != before {
             runs::update(tx, id, &run, report.completion.as_ref()).await?;
@@ -101,7 +101,7 @@ fn reported_start(report: &Report) -> Option<DateTime> {
     match &report.progress {
         Progress::Running { since, .. } => Some(*since),
         // A short run can end before it is ever reported as running.
-        Progress::Stopping(_) | Progress::Ended { .. } => {
+        Progress::Held(_) | Progress::Stopping(_) | Progress::Ended { .. } => {
             report.tasks.iter().filter_map(|task| task.started_at).min()
         }
         Progress::Delayed(_) | Progress::Created | Progress::Waiting(_) => None,
@@ -139,9 +139,10 @@ async fn advance(
     id: &RunId,
     job: &JobStatus,
     run: &mut LiveRun,
-    progress: &Progress,
+    prepared: &PreparedReport<'_>,
 ) -> Result<()> {
     let ids = [id.job.as_str()];
+    let progress = &prepared.report.progress;
     match progress {
         Progress::Delayed(reason) => jobs::set_reason(tx, &ids, JobState::Starting, reason).await?,
         Progress::Created | Progress::Waiting(_) => {
@@ -153,18 +154,14 @@ async fn advance(
                 jobs::set_reason(tx, &ids, JobState::Starting, reason).await?;
             }
         }
-        Progress::Running { reason, .. } if job.state == JobState::Running => {
-            jobs::set_reason(tx, &ids, JobState::Running, reason).await?;
-        }
-        Progress::Running { reason, .. } => {
-            run.state = RunState::Active;
-            run.released = true;
-            let change = Change {
-                from: job.state,
-                to: JobState::Running,
-                reason,
-            };
-            jobs::change(tx, &ids, change).await?;
+        Progress::Running { reason, .. } => show_as_running(tx, id, job, run, reason).await?,
+        Progress::Held(reported) => {
+            let hold = run.hold.get_or_insert_with(|| reported.clone());
+            if let Some(failure) = &mut hold.outcome.failure {
+                failure.last_lines.clone_from(&prepared.last_lines);
+            }
+            let reason = reason_while_held(&id.job, hold);
+            show_as_running(tx, id, job, run, &reason).await?;
         }
         Progress::Stopping(outcome) => {
             run.state = RunState::Stopping;
@@ -179,4 +176,40 @@ async fn advance(
         Progress::Ended { .. } => {}
     }
     Ok(())
+}
+
+async fn show_as_running(
+    tx: &mut Transaction,
+    id: &RunId,
+    job: &JobStatus,
+    run: &mut LiveRun,
+    reason: &Reason,
+) -> Result<()> {
+    let ids = [id.job.as_str()];
+    if job.state == JobState::Running {
+        return Ok(jobs::set_reason(tx, &ids, JobState::Running, reason).await?);
+    }
+    run.state = RunState::Active;
+    run.released = true;
+    jobs::change(
+        tx,
+        &ids,
+        Change {
+            from: job.state,
+            to: JobState::Running,
+            reason,
+        },
+    )
+    .await?;
+    Ok(())
+}
+
+/// The commands come first, since a list shows only the beginning, and the cause may be long.
+fn reason_while_held(job: &str, hold: &Hold) -> Reason {
+    let message = format!(
+        "It has failed, and is held until {}. Open a shell with `regatta exec {job}`, and end the hold with `regatta release {job}`. {}",
+        hold.until.format("%F %T UTC"),
+        hold.outcome.reason.message
+    );
+    Reason::new(ReasonCode::HeldAfterFailure, message)
 }

@@ -72,14 +72,17 @@ impl ClusterControl {
     /// has to be sent again.
     async fn prepare<'a>(&self, report: &'a Report) -> Option<PreparedReport<'a>> {
         let mut prepared = PreparedReport::plain(report);
-        let Progress::Ended {
-            outcome,
-            logs_complete,
-        } = &report.progress
-        else {
-            return Some(prepared);
+        let outcome = match &report.progress {
+            Progress::Ended {
+                outcome,
+                logs_complete,
+            } => {
+                prepared.closes_logs = !logs_complete;
+                outcome
+            }
+            Progress::Held(hold) => &hold.outcome,
+            _ => return Some(prepared),
         };
-        prepared.closes_logs = !logs_complete;
         let Some(failure) = &outcome.failure else {
             return Some(prepared);
         };

@@ -216,6 +216,7 @@ fn log_batch(run: &RunId, number: i64, text: Vec<u8>) -> LogBatch {
         file_bytes: 0,
         closed: false,
         tally: None,
+        printed_at: None,
     };
     let entry = Entry {
         stream: 0,
@@ -224,6 +225,7 @@ fn log_batch(run: &RunId, number: i64, text: Vec<u8>) -> LogBatch {
         bytes: text.into(),
     };
     LogBatch {
+        samples: Default::default(),
         run: run.clone(),
         number,
         streams: vec![stream],

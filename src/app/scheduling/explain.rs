@@ -2,7 +2,7 @@
 
 use regatta_model::auth::Caller;
 use regatta_model::job::JobState;
-use regatta_model::job::explanation::{Explanation, PoolStanding};
+use regatta_model::job::explanation::{Explanation, LastOutput, PoolStanding};
 use regatta_model::job::run::{RunId, TaskState};
 use regatta_model::reason::{Reason, ReasonCode};
 use regatta_scheduler::snapshot::Decision;
@@ -42,6 +42,7 @@ impl Scheduling {
             position: None,
             pools: Vec::new(),
             tasks: Vec::new(),
+            last_output: Vec::new(),
         };
 
         if is_waiting {
@@ -133,13 +134,23 @@ async fn explain_run(
     run: &RunId,
     explanation: &mut Explanation,
 ) -> Result<()> {
-    let all_tasks = tasks::of_run(connection, run).await?;
+    let mut all_tasks = tasks::of_run(connection, run).await?;
     explanation.tasks = all_tasks
         .iter()
         .filter(|task| matches!(task.state, TaskState::Pending | TaskState::Failed))
         .take(TASKS_SHOWN)
         .map(|task| format!("{}: {}", task.name, task.message))
         .collect();
+
+    all_tasks.retain(|task| task.state == TaskState::Running);
+    tasks::add_last_output(connection, &run.job, &mut all_tasks).await?;
+    all_tasks.sort_by_key(|task| task.last_output_at);
+    for task in all_tasks.into_iter().take(TASKS_SHOWN) {
+        explanation.last_output.push(LastOutput {
+            task: task.name,
+            time: task.last_output_at,
+        });
+    }
 
     let ids = std::slice::from_ref(&run.job);
     let job = search::get(connection, ids, Detail::Brief).await?.pop();

@@ -302,6 +302,7 @@ async fn read_running_jobs(
         admitted_at: row.admitted_at,
         started_at: row.started_at,
         is_stopping: row.is_stopping,
+        is_held: row.is_held,
     });
     Ok(running.collect())
 }

@@ -1,5 +1,6 @@
 //! Reports of what queues, users and labels have used, and the statistics of single jobs.
 
+mod measured;
 mod metrics;
 mod prometheus;
 pub mod statistics;

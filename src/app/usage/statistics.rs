@@ -1,4 +1,5 @@
-//! A job's use of CPU, memory, network, disk and GPUs, from its cluster's Prometheus.
+//! A job's use of CPU, memory, network, disk and GPUs, from its cluster's Prometheus, or else
+//! as the agent has [measured](super::measured) it.
 
 use chrono::{TimeDelta, Utc};
 use futures::future::try_join_all;
@@ -7,7 +8,7 @@ use regatta_model::auth::Caller;
 use regatta_model::job::Job;
 use regatta_model::job::demand::PodDemand;
 use regatta_model::job::run::{Run, RunId, Task};
-use regatta_model::job::statistics::{Series, Statistics, StatisticsQuery};
+use regatta_model::job::statistics::{Series, Statistics, StatisticsQuery, StatisticsSource};
 use regatta_model::page::{Paging, encode_cursor};
 use regatta_model::reason::ReasonCode;
 use regatta_model::text::{clean, shorten};
@@ -31,7 +32,7 @@ const SHORTEST_DEFAULT_STEP_SECONDS: i64 = 15;
 const LONGEST_EXPLANATION: usize = 300;
 
 /// What the pods of one run requested.
-struct RunRequests {
+pub(super) struct RunRequests {
     /// The job's present sizes, by role.
     pod_sets: Vec<PodDemand>,
     /// The run's memory as a part of the present size. It is below 1 if `retry.memoryFactor` has
@@ -41,7 +42,7 @@ struct RunRequests {
 
 impl RunRequests {
     /// Gives a task's request in cores or bytes, or `None` if it made none or has an unknown role.
-    fn of_task(&self, task: &Task, resource: &str) -> Option<f64> {
+    pub(super) fn of_task(&self, task: &Task, resource: &str) -> Option<f64> {
         let pod_set = self.pod_sets.iter().find(|set| set.role == task.role)?;
         let request = pod_set.requests.get(resource)?;
         if request == Quantity::ZERO {
@@ -71,7 +72,7 @@ impl UsageReports {
         {
             return Err(Error::invalid("since", "must not be after `until`"));
         }
-        let attempt = self.chosen_attempt(id, query).await?;
+        let attempt = self.chosen_attempt(id, query.run).await?;
         let Some(run) = self.find_run(caller, id, attempt).await? else {
             return Ok(Statistics::default());
         };
@@ -86,6 +87,22 @@ impl UsageReports {
         drop(connection);
         tasks.truncate(MOST_TASKS);
         let requests = self.requests_of_run(caller, &job, attempt).await?;
+        let Some(url) = url.filter(|_| query.source != Some(StatisticsSource::Agent)) else {
+            let items = match query.source {
+                Some(StatisticsSource::Prometheus) => None,
+                _ => {
+                    self.measured_series(&run_id, &tasks, &requests, query)
+                        .await?
+                }
+            };
+            if items.is_none() && query.source != Some(StatisticsSource::Agent) {
+                return Err(no_prometheus(&run.cluster));
+            }
+            return Ok(Statistics {
+                items: items.unwrap_or_default(),
+                truncated: false,
+            });
+        };
         if tasks.is_empty() {
             return Ok(Statistics::default());
         }
@@ -117,11 +134,11 @@ impl UsageReports {
         Ok(Statistics { items, truncated })
     }
 
-    async fn chosen_attempt(&self, id: &str, query: &StatisticsQuery) -> Result<i32> {
+    pub(super) async fn chosen_attempt(&self, id: &str, wanted: Option<i32>) -> Result<i32> {
         let mut connection = self.db.main.acquire().await?;
         let status = jobs::status(&mut connection, id).await?;
         let latest = status.map_or(0, |job| job.attempts);
-        match query.run {
+        match wanted {
             None => Ok(latest),
             Some(attempt) if (1..=latest).contains(&attempt) => Ok(attempt),
             Some(_) => {
@@ -143,7 +160,7 @@ impl UsageReports {
 
     /// Only a job's present size is stored, so that of an earlier run is worked out from how often
     /// the job had run out of memory by then.
-    async fn requests_of_run(
+    pub(super) async fn requests_of_run(
         &self,
         caller: &Caller,
         job: &Job,
@@ -180,16 +197,19 @@ fn ran_out_of_memory(run: &Run) -> bool {
         .is_some_and(|outcome| outcome.reason.code == ReasonCode::OutOfMemory)
 }
 
-async fn prometheus_url(connection: &mut Connection, cluster: &str) -> Result<String> {
+async fn prometheus_url(connection: &mut Connection, cluster: &str) -> Result<Option<String>> {
     let row = clusters::named(connection, Some(cluster)).await?.pop();
-    let url = row.and_then(|row| row.settings.prometheus);
-    url.ok_or_else(|| Error::Conflict {
+    Ok(row.and_then(|row| row.settings.prometheus))
+}
+
+fn no_prometheus(cluster: &str) -> Error {
+    Error::Conflict {
         code: "no_prometheus",
         detail: format!(
-            "Statistics come from Prometheus, and cluster {cluster} names none. An administrator \
-             can set its `prometheus`."
+            "Cluster {cluster} names no Prometheus, and there are no figures of the agent's. It measures a program \
+             that runs for some seconds. For jobs without it, an administrator can set the cluster's `prometheus`."
         ),
-    })
+    }
 }
 
 fn prometheus_failed(cluster: &str, why: &str) -> Error {

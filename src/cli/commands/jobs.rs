@@ -1,4 +1,4 @@
-//! The commands that change jobs: `cancel`, `suspend`, `resume`, `preempt`, `delete` and `update`.
+//! The commands that change jobs: `cancel`, `suspend`, `resume`, `preempt`, `release`, `delete` and `update`.
 
 use std::process::ExitCode;
 
@@ -16,6 +16,7 @@ pub enum JobAction {
     Suspend,
     Resume,
     Preempt,
+    Release,
 }
 
 impl JobAction {
@@ -26,6 +27,7 @@ impl JobAction {
             Self::Suspend => "suspend",
             Self::Resume => "resume",
             Self::Preempt => "preempt",
+            Self::Release => "release",
         }
     }
 }

@@ -2,15 +2,20 @@
 
 pub mod apply;
 pub mod clusters;
+pub mod cp;
+pub mod exec;
 pub mod health;
 pub mod job_sets;
 pub mod jobs;
 pub mod login;
 pub mod logs;
+pub mod metrics;
 pub mod outputs;
+pub mod port_forward;
 pub mod run;
 pub mod setup;
 pub mod show;
+pub mod stats;
 pub mod submit;
 pub mod usage;
 pub mod wait;

@@ -8,9 +8,10 @@ use serde_json::Value;
 use crate::cli::code::{self, Sending};
 use crate::cli::follow::follow_new_job;
 use crate::cli::job_fields::JobFields;
-use crate::cli::job_output::{print_dry_run, print_submitted};
+use crate::cli::job_output::{note_warnings, print_dry_run, print_submitted};
 use crate::cli::output::{Output, note};
-use crate::cli::project;
+use crate::cli::session::interactive::attach_to_new_job;
+use crate::cli::{project, session};
 
 #[derive(clap::Args)]
 pub struct Run {
@@ -20,6 +21,12 @@ pub struct Run {
     /// Print the Kubernetes objects instead of running anything
     #[arg(long)]
     dry_run: bool,
+    /// Pass this input on to the command. The job ends when this command does
+    #[arg(short, long, conflicts_with = "detach")]
+    interactive: bool,
+    /// Give the command a terminal too. Without a command, this opens a shell
+    #[arg(short, long, conflicts_with = "detach")]
+    tty: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
@@ -29,6 +36,13 @@ pub struct Run {
 impl Run {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         let mut spec = self.fields.to_json()?;
+        let is_interactive = self.interactive || self.tty;
+        if is_interactive {
+            spec["interactive"] = true.into();
+            if spec["command"].is_null() {
+                spec["command"] = session::shell().into();
+            }
+        }
         if let Some(defaults) = project::defaults()? {
             spec = project::overlaid(&defaults, &spec)?;
         }
@@ -51,6 +65,11 @@ impl Run {
         if self.detach || self.fields.is_array() {
             print_submitted(&answer, &self.output)?;
             return Ok(ExitCode::SUCCESS);
+        }
+        if is_interactive {
+            note_warnings(&answer);
+            let id = answer["id"].as_str().unwrap_or_default();
+            return attach_to_new_job(client, id, self.tty).await;
         }
         follow_new_job(client, &answer).await
     }
@@ -82,6 +101,9 @@ impl Rerun {
         let job: Value = client.fetch(request).await?;
         if job["spec"]["code"].is_string() && changes["code"].is_null() {
             note("it uses the code of the old job; --code sends the present one");
+        }
+        if job["spec"]["interactive"] == true {
+            return attach_to_new_job(client, job["id"].as_str().unwrap_or_default(), true).await;
         }
         if self.follow {
             return follow_new_job(client, &job).await;

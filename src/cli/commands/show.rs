@@ -13,9 +13,10 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cli::arguments::moment;
-use crate::cli::job_output::print_jobs;
+use crate::cli::follow::efficiency;
+use crate::cli::job_output::{print_jobs, progress_of};
 use crate::cli::output::{Format, Output};
-use crate::cli::table::{align, local_time, or_dash, table};
+use crate::cli::table::{align, elapsed, local_time, or_dash, table};
 
 const MOST_TASKS: usize = 1000;
 const COMMAND_WIDTH: usize = 200;
@@ -77,7 +78,9 @@ impl Get {
         // Scripts get the job alone, so its tasks and events are fetched only for people.
         let mut tasks: Vec<Task> = Vec::new();
         let mut events: Vec<Event> = Vec::new();
+        let mut used = None;
         if self.output.format == Format::Table {
+            used = efficiency(client, id).await;
             let latest_run = [("run", job["attempts"].as_i64())];
             tasks = client
                 .list(&["jobs", id, "tasks"], &latest_run, MOST_TASKS)
@@ -88,14 +91,14 @@ impl Get {
         }
         self.output.print(&job, || {
             let job = Job::deserialize(&job)?;
-            Ok(describe(&job, tasks, events))
+            Ok(describe(&job, tasks, events, used))
         })?;
         Ok(ExitCode::SUCCESS)
     }
 }
 
 /// The sections that describe a job, with an empty line between them.
-fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> String {
+fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>, used: Option<String>) -> String {
     let mut sections = vec![facts_table(job)];
     if let Some(last_lines) = last_lines(job) {
         sections.push(last_lines);
@@ -104,6 +107,7 @@ fn describe(job: &Job, tasks: Vec<Task>, events: Vec<Event>) -> String {
         sections.push(tasks_table(tasks));
     }
     sections.push(events_table(events));
+    sections.extend(used.map(|sentence| printable(&sentence) + "\n"));
     sections.join("\n")
 }
 
@@ -114,6 +118,7 @@ fn facts_table(job: &Job) -> String {
         ("Name", Some(job.name.clone())),
         ("State", Some(job.state.to_string())),
         ("Reason", Some(job.reason.message.clone())),
+        ("Progress", progress_of(job)),
         ("Exit code", job.exit_code.map(|code| code.to_string())),
         ("Queue", Some(job.queue.clone())),
         ("Owner", Some(job.owner.clone())),
@@ -210,10 +215,17 @@ fn tasks_table(tasks: Vec<Task>) -> String {
             task.state.to_string(),
             or_dash(task.node),
             or_dash(task.exit_code),
+            or_dash(
+                task.last_output_at
+                    .map(|time| format!("{} ago", elapsed(time, None))),
+            ),
             task.message,
         ]
     });
-    table(["TASK", "STATE", "NODE", "EXIT", "MESSAGE"], rows)
+    table(
+        ["TASK", "STATE", "NODE", "EXIT", "PRINTED", "MESSAGE"],
+        rows,
+    )
 }
 
 fn events_table(events: Vec<Event>) -> String {

@@ -1,4 +1,4 @@
-//! `regatta usage`, which reports the resources that runs have held.
+//! `regatta usage`, which reports the resources that runs have held, and have really used.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -66,6 +66,9 @@ fn usage_table(items: Vec<UsageRow>) -> String {
         "CPU-HOURS",
         "GIB-HOURS",
         "GPU-HOURS",
+        "CPU USED",
+        "GIB USED",
+        "GPU USED",
     ];
     let rows = items.into_iter().map(|item| {
         [
@@ -76,7 +79,18 @@ fn usage_table(items: Vec<UsageRow>) -> String {
             format!("{:.2}", item.cpu_hours),
             format!("{:.2}", item.memory_gib_hours),
             format!("{:.2}", item.gpu_hours),
+            used(item.used_cpu_hours, item.cpu_efficiency),
+            used(item.used_memory_gib_hours, item.memory_efficiency),
+            used(item.used_gpu_hours, item.gpu_efficiency),
         ]
     });
     table(header, rows)
+}
+
+fn used(hours: Option<f64>, efficiency: Option<f64>) -> String {
+    or_dash(
+        hours
+            .zip(efficiency)
+            .map(|(hours, share)| format!("{hours:.2} ({:.0}%)", share * 100.0)),
+    )
 }

@@ -4,12 +4,13 @@ use std::fmt::{self, Write};
 use std::process::ExitCode;
 
 use regatta_client::Client;
-use regatta_model::job::explanation::{Explanation, PoolStanding};
+use regatta_model::job::explanation::{Explanation, LastOutput, PoolStanding};
 use regatta_model::text::printable;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cli::output::Output;
+use crate::cli::table::elapsed;
 
 #[derive(clap::Args)]
 pub struct Why {
@@ -47,6 +48,17 @@ fn describe(explanation: &Explanation) -> anyhow::Result<String> {
     }
     for task in &explanation.tasks {
         writeln!(text, "  Task {}", printable(task))?;
+    }
+    for LastOutput { task, time } in &explanation.last_output {
+        let task = printable(task);
+        match time {
+            Some(time) => writeln!(
+                text,
+                "  Task {task} last printed {} ago.",
+                elapsed(*time, None)
+            )?,
+            None => writeln!(text, "  Task {task} has printed nothing.")?,
+        }
     }
     Ok(text)
 }

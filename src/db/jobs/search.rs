@@ -6,7 +6,8 @@
 use std::collections::HashSet;
 
 use regatta_model::DateTime;
-use regatta_model::job::run::{Endpoint, Outcome};
+use regatta_model::job::progress::JobProgress;
+use regatta_model::job::run::{Endpoint, Hold, Outcome};
 use regatta_model::job::spec::{ArrayPlace, JobSpec};
 use regatta_model::job::{Job, JobFilter, JobState};
 use regatta_model::page::Window;
@@ -85,6 +86,9 @@ pub async fn get(connection: &mut Connection, ids: &[String], detail: Detail) ->
                   s.warnings, s.rerun_of, s.alias, s.origin,
                   s.array_place AS "array_place: ArrayPlace",
                   CASE WHEN j.finished_at IS NOT NULL THEN r.outcome END AS "outcome?: Outcome",
+                  CASE WHEN j.state = 'running' THEN r.hold END AS "hold?: Hold",
+                  (SELECT detail FROM run_progress WHERE job_id = j.id AND attempt = j.attempts)
+                      AS "progress?: JobProgress",
                   CASE WHEN r.finished_at IS NULL THEN r.endpoints END
                       AS "endpoints?: Json<Vec<Endpoint>>",
                   (SELECT healthy_at FROM clusters
@@ -112,10 +116,15 @@ pub async fn get(connection: &mut Connection, ids: &[String], detail: Detail) ->
         annotations: row.spec.annotations.clone(),
         requests: row.requests,
         attempts: row.attempts,
-        exit_code: row.outcome.as_ref().and_then(|outcome| outcome.exit_code),
+        held_until: row.hold.as_ref().map(|hold| hold.until),
+        progress: row.progress,
+        exit_code: match &row.hold {
+            Some(hold) => hold.outcome.exit_code,
+            None => row.outcome.as_ref().and_then(|outcome| outcome.exit_code),
+        },
         failure: match row.outcome {
             Some(outcome) if row.state == JobState::Failed => outcome.failure,
-            _ => None,
+            _ => row.hold.and_then(|hold| hold.outcome.failure),
         },
         endpoints: row
             .endpoints

@@ -4,4 +4,5 @@ pub mod chunks;
 pub mod codec;
 pub mod moved;
 pub mod partitions;
+pub mod readings;
 pub mod streams;

@@ -2,7 +2,7 @@
 
 use regatta_model::job::completion::Completion;
 use regatta_model::job::demand::Demand;
-use regatta_model::job::run::{ObjectRef, Outcome, RunId};
+use regatta_model::job::run::{Hold, ObjectRef, Outcome, RunId};
 use regatta_model::job::spec::JobSpec;
 use regatta_model::protocol::{Domain, Lease, RunSettings};
 use regatta_model::units::resources::Resources;
@@ -96,7 +96,7 @@ pub async fn of_jobs(
         r#"SELECT r.job_id, r.attempt, r.revision, r.pool, r.namespace,
                   r.domains AS "domains: Json<Vec<Domain>>", r.excludes_bad_nodes,
                   r.objects AS "objects: Json<Vec<ObjectRef>>", r.released, r.started_at,
-                  r.completion AS "completion: Json<Completion>", r.outcome AS "outcome: Outcome",
+                  r.completion AS "completion: Json<Completion>", r.hold AS "hold: Hold", r.outcome AS "outcome: Outcome",
                   j.owner, j.requests AS "requests: Resources", j.demand AS "demand: Demand",
                   j.memory_factor,
                   (SELECT spec FROM job_specs WHERE job_id = wanted.id) AS "spec!: JobSpec",
@@ -133,8 +133,7 @@ pub async fn of_jobs(
             completion: row.completion.map(|completion| completion.0),
             released: row.released,
             started_at: row.started_at,
-            outcome: row.outcome,
-            tasks: Vec::new(),
+            outcome: row.outcome, hold: row.hold, tasks: Vec::new(),
             streams: Vec::new(),
             log_batches: 0,
         };

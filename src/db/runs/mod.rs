@@ -5,6 +5,7 @@
 
 pub mod leases;
 pub mod preemptions;
+pub mod samples;
 pub mod tasks;
 
 use std::collections::HashMap;
@@ -14,7 +15,7 @@ use regatta_model::DateTime;
 use regatta_model::job::category;
 use regatta_model::job::completion::Completion;
 use regatta_model::job::lifecycle::Setbacks;
-use regatta_model::job::run::{Endpoint, ObjectRef, Outcome, Run, RunId, RunState, Verdict};
+use regatta_model::job::run::{Endpoint, Hold, ObjectRef, Outcome, Run, RunId, RunState, Verdict};
 use regatta_model::page::Window;
 use regatta_model::reason::ReasonCode;
 use regatta_scheduler::snapshot::Admission;
@@ -88,6 +89,7 @@ pub struct LiveRun {
     /// This is set once the run is stopping.
     pub outcome: Option<Outcome>,
     pub started_at: Option<DateTime>,
+    pub hold: Option<Hold>,
 }
 
 /// Returns the run if it has not ended and is on this cluster.
@@ -99,7 +101,7 @@ pub async fn live(
     sqlx::query_as!(
         LiveRun,
         r#"SELECT state AS "state: _", objects AS "objects: _", released, outcome AS "outcome: _",
-                  started_at
+                  started_at, hold AS "hold: _"
            FROM runs
            WHERE job_id = $1 AND attempt = $2 AND cluster = $3 AND num_nulls(finished_at) = 1"#,
         run.job,
@@ -119,7 +121,7 @@ pub async fn live_of_jobs(
     let rows = sqlx::query!(
         r#"SELECT job_id, attempt, state AS "state: RunState",
                   objects AS "objects: Json<Vec<ObjectRef>>", released,
-                  outcome AS "outcome: Outcome", started_at
+                  outcome AS "outcome: Outcome", started_at, hold AS "hold: Hold"
            FROM runs
            WHERE job_id = ANY($1) AND cluster = $2 AND num_nulls(finished_at) = 1"#,
         jobs as _,
@@ -140,10 +142,30 @@ pub async fn live_of_jobs(
             released: row.released,
             outcome: row.outcome,
             started_at: row.started_at,
+            hold: row.hold,
         };
         runs.insert(id, run);
     }
     Ok(runs)
+}
+
+pub struct Place {
+    pub cluster: String,
+    pub namespace: String,
+    pub hold: Option<Hold>,
+}
+
+/// Returns where a run is, unless it has ended.
+pub async fn place_of_live(connection: &mut Connection, run: &RunId) -> Result<Option<Place>> {
+    sqlx::query_as!(
+        Place,
+        r#"SELECT cluster, namespace, hold AS "hold: _" FROM runs
+           WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1"#,
+        run.job,
+        run.attempt
+    )
+    .fetch_optional(connection)
+    .await
 }
 
 /// Counts the live runs of each cluster.
@@ -185,7 +207,7 @@ pub async fn update(
     sqlx::query!(
         "UPDATE runs
          SET state = $3, objects = $4, released = $5, outcome = $6, started_at = $7,
-             completion = coalesce(completion, $8)
+             completion = coalesce(completion, $8), hold = $9
          WHERE job_id = $1 AND attempt = $2 AND num_nulls(finished_at) = 1",
         id.job,
         id.attempt,
@@ -194,7 +216,8 @@ pub async fn update(
         run.released,
         run.outcome.as_ref() as _,
         run.started_at,
-        completion.map(Json) as _
+        completion.map(Json) as _,
+        run.hold.as_ref() as _
     )
     .execute(connection)
     .await?;
@@ -239,6 +262,8 @@ pub async fn end(
 }
 
 /// Asks the executors to stop the jobs' live runs, unless those are stopping already.
+///
+/// A run that is held has failed already, and keeps that outcome unless its job is cancelled.
 pub async fn request_stop(
     connection: &mut Connection,
     jobs: &[impl AsRef<str>],
@@ -246,10 +271,12 @@ pub async fn request_stop(
 ) -> Result<()> {
     let jobs: Vec<_> = jobs.iter().map(AsRef::as_ref).collect();
     sqlx::query!(
-        "UPDATE runs SET state = 'stopping', outcome = $2, revision = revision + 1
+        "UPDATE runs SET state = 'stopping', revision = revision + 1,
+             outcome = CASE WHEN hold IS NULL OR $3 THEN $2 ELSE hold -> 'outcome' END
          WHERE job_id = ANY($1) AND outcome IS NULL",
         &jobs as _,
-        outcome as _
+        outcome as _,
+        outcome.verdict == Verdict::Cancelled
     )
     .execute(connection)
     .await?;

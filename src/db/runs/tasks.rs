@@ -1,6 +1,10 @@
 //! Tasks, which hold the last known state of each of a run's pods.
 
+use std::collections::HashMap;
+
+use regatta_model::DateTime;
 use regatta_model::job::completion::FinishedTasks;
+use regatta_model::job::log::Stream;
 use regatta_model::job::run::{RunId, Task};
 use regatta_model::page::Window;
 
@@ -82,6 +86,35 @@ pub async fn of_job(
     )
     .fetch_all(connection)
     .await
+}
+
+/// Fills in when each of a job's tasks last printed.
+pub async fn add_last_output(
+    connection: &mut Connection,
+    job: &str,
+    tasks: &mut [Task],
+) -> Result<()> {
+    let uids: Vec<&str> = tasks.iter().map(|task| task.uid.as_str()).collect();
+    let streams = sqlx::query_scalar!(
+        r#"SELECT detail AS "stream: Stream" FROM log_streams
+           WHERE job_id = $1 AND detail ->> 'kind' = 'main' AND detail ->> 'pod_uid' = ANY($2)"#,
+        job,
+        &uids as _
+    );
+    let mut latest: HashMap<String, Option<i64>> = HashMap::new();
+    for stream in streams.fetch_all(connection).await? {
+        let time = stream.last_output();
+        let of_pod = latest.entry(stream.pod_uid).or_default();
+        *of_pod = time.max(*of_pod);
+    }
+    for task in tasks {
+        task.last_output_at = latest
+            .get(&task.uid)
+            .copied()
+            .flatten()
+            .map(DateTime::from_timestamp_nanos);
+    }
+    Ok(())
 }
 
 /// Marks the unfinished tasks of a run as removed. It is for a run that is given up on, since

@@ -41,6 +41,7 @@ pub struct RunRow {
     pub admitted_at: DateTime,
     pub started_at: Option<DateTime>,
     pub is_stopping: bool,
+    pub is_held: bool,
 }
 
 /// [`heads`] looks for no more than this many shapes in one queue.
@@ -175,7 +176,8 @@ pub async fn live_runs(connection: &mut Connection, queues: &[&str]) -> Result<V
                   j.requests AS "requests: Resources", j.demand AS "demand: Demand",
                   j.longest_seconds, j.preemptible, j.number, j.shape,
                   r.attempt, r.cluster, r.pool, r.domains AS "domains: Json<Vec<Domain>>",
-                  r.created_at AS admitted_at, r.started_at, r.state = 'stopping' AS "is_stopping!"
+                  r.created_at AS admitted_at, r.started_at, r.state = 'stopping' AS "is_stopping!",
+                  r.hold IS NOT NULL AS "is_held!"
            FROM runs r, LATERAL (SELECT * FROM jobs WHERE id = r.job_id LIMIT 1) j
            WHERE r.finished_at IS NULL AND r.queue = ANY($1)
            ORDER BY r.created_at, j.number"#,
@@ -205,6 +207,7 @@ pub async fn live_runs(connection: &mut Connection, queues: &[&str]) -> Result<V
             admitted_at: row.admitted_at,
             started_at: row.started_at,
             is_stopping: row.is_stopping,
+            is_held: row.is_held,
         }
     })
     .fetch_all(connection)

@@ -62,6 +62,7 @@ pub async fn detail(call: Call) -> Reply {
         Some(seconds) => seconds,
     };
     let query = StatisticsQuery {
+        source: None,
         run: None,
         since: call.query_unix_time("start")?,
         until: call.query_unix_time("end")?,

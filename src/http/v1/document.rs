@@ -1,13 +1,25 @@
 //! Builds the OpenAPI document from what the routes declare, and adds what holds for all of them.
 
 use axum::http::StatusCode;
+use regatta_model::job::statistics::StatisticsSource;
 use regatta_model::problem::Problem;
+use regatta_model::session::{SessionEvent, SessionInput, SessionRequest};
 use regatta_model::storage::ResultKind;
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
 #[derive(OpenApi)]
-#[openapi(info(title = "Regatta"), components(schemas(Problem, ResultKind)))]
+#[openapi(
+    info(title = "Regatta"),
+    components(schemas(
+        Problem,
+        ResultKind,
+        SessionEvent,
+        SessionInput,
+        SessionRequest,
+        StatisticsSource
+    ))
+)]
 struct Base;
 
 /// An error response, which the document describes once and refers to from each operation.

@@ -11,6 +11,7 @@ mod events;
 mod files;
 mod grants;
 mod health;
+mod inside;
 pub mod job_schema;
 mod job_sets;
 mod jobs;
@@ -34,6 +35,7 @@ pub fn routes() -> OpenApiRouter<ApiState> {
         .merge(jobs::routes())
         .merge(job_sets::routes())
         .merge(usage::routes())
+        .merge(inside::routes())
         .merge(logs::routes())
         .merge(files::routes())
         .merge(events::routes())

@@ -74,7 +74,8 @@ async fn get_usage(
 
 /// Get what a job's pods have used over time
 ///
-/// The figures come from the Prometheus that the cluster's settings name. Without one, the answer is 409.
+/// The figures come from the Prometheus that the cluster's settings name, or else from the agent. With neither, the
+/// answer is 409.
 #[utoipa::path(
     get,
     path = "/jobs/{id}/statistics",

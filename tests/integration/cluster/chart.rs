@@ -334,7 +334,7 @@ async fn an_executor_runs_jobs_with_only_the_rights_that_the_chart_gives() {
     // An installation whose roles are older than the agent still runs what it ran before.
     let role = release.object("Role");
     let mut rules = items(&role["rules"]).to_vec();
-    rules.retain(|rule| rule["resources"] != json!(["pods/exec"]));
+    rules.retain(|rule| rule["resources"] != json!(["pods/exec", "pods/portforward"]));
     let path = format!("{}/{}", collection(role), text(&role["metadata"]["name"]));
     call(
         &release.own.client,

@@ -1,40 +1,15 @@
 //! The examples for PyTorch, Lightning and Accelerate, and the example project, on two pods with the real packages.
 
-use std::path::Path;
-
 use serde_json::{Value, json};
 
 use crate::support::cluster::Namespace;
 use crate::support::process::Process;
 use crate::support::project::Project;
 use crate::support::proxy::Fault;
+use crate::support::pytorch::{CORES, with_hosts_packages};
 use crate::support::server::Server;
 use crate::support::stand_ins::{self, Operator};
 use crate::support::{IMAGE, assert_holds, check, column, eventually, setting, text, with};
-
-/// Imports take both cores of a small machine, so only one example runs at a time.
-static CORES: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-
-/// Returns the changes by which an example runs here. The node can pull no image, so the packages
-/// and their C library come from the host.
-async fn with_hosts_packages(server: &Server) -> Value {
-    let pytorch = setting("REGATTA_TEST_PYTORCH");
-    let libraries = format!("/lib/{}-linux-gnu", std::env::consts::ARCH);
-    let paths = [&pytorch, &libraries, "/lib64"].into_iter();
-    let mut volumes = Vec::new();
-    for (index, path) in paths.filter(|path| Path::new(path).exists()).enumerate() {
-        let name = format!("host-{index}");
-        let volume = json!({"name": name, "hostPath": path, "readOnly": true});
-        server.post("/volumes", volume).await.expect(201);
-        volumes.push(json!({"name": name, "path": path}));
-    }
-    json!({
-        "image": IMAGE,
-        "volumes": volumes,
-        "env": {"PATH": format!("{pytorch}/bin:/bin"), "USER": "root"},
-        "resources": {"cpu": "200m"},
-    })
-}
 
 /// Runs an example in which each rank prints its number and `result`.
 async fn assert_both_ranks_agree(

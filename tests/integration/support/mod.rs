@@ -16,10 +16,12 @@ pub mod operators;
 pub mod process;
 pub mod project;
 pub mod proxy;
+pub mod pytorch;
 pub mod relay;
 pub mod s3;
 pub mod server;
 pub mod stand_ins;
+pub mod terminal;
 
 use std::time::{Duration, Instant};
 

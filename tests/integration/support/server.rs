@@ -120,6 +120,14 @@ impl Server {
         self.resume(json!({})).await;
     }
 
+    /// Starts the server again, so that it finds programs in its home first.
+    pub async fn restart_with_home_in_path(&mut self) {
+        self.stop(Signal::SIGTERM).await;
+        let path = format!("{}:/usr/bin:/bin", self.home().display());
+        self.process = Process::spawn(serve(self.home(), &self.settings).env("PATH", path));
+        self.root = Api::new(&self.process.url().await, &self.root.token);
+    }
+
     pub fn home(&self) -> &Path {
         self.home.path()
     }

@@ -3,6 +3,7 @@
 //! `kubernetes` implements it with a real cluster, and `local` with processes on this machine.
 //! Unit tests use `scripted`, which keeps its objects in memory.
 
+pub mod commands;
 pub mod kubernetes;
 pub mod local;
 #[cfg(test)]
@@ -13,7 +14,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use commands::{CommandRequest, RunningCommand};
 use futures::stream::BoxStream;
+use regatta_agent::sampler::Sample;
 use regatta_model::DateTime;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::cluster::agent::CarriedAgent;
@@ -77,12 +80,10 @@ pub struct ExecRequest<'a> {
     pub container: &'a str,
 }
 
-/// A command that runs in a container.
-pub struct Exec {
+/// Leads to a command or a port in a pod. Dropping both pipes lets go of it.
+pub struct Pipes {
     pub input: Box<dyn AsyncWrite + Send + Unpin>,
     pub output: Box<dyn AsyncRead + Send + Unpin>,
-    /// Dropping this lets go of the command.
-    pub process: Box<dyn Send>,
 }
 
 /// A user whom a call impersonates.
@@ -218,8 +219,31 @@ pub trait Backend: Send + Sync {
     }
 
     /// Starts the agent's service in a running container.
-    async fn reach_agent(&self, _request: &ExecRequest<'_>) -> Result<Exec> {
+    async fn reach_agent(&self, _request: &ExecRequest<'_>) -> Result<Pipes> {
         Err(Error::Invalid("this back end has no agent".to_owned()))
+    }
+
+    async fn run_command(
+        &self,
+        _request: &ExecRequest<'_>,
+        _command: CommandRequest,
+    ) -> Result<RunningCommand> {
+        Err(Error::Invalid("this back end runs no commands".to_owned()))
+    }
+
+    /// Connects to a port of a pod. If nothing listens there, the first read is refused.
+    async fn reach_port(&self, _request: &ExecRequest<'_>, _port: u16) -> Result<Pipes> {
+        Err(Error::Invalid("this back end has no ports".to_owned()))
+    }
+
+    /// Whether pods are processes of this machine, which the back end measures by itself.
+    fn is_local(&self) -> bool {
+        false
+    }
+
+    /// Returns what such a back end has measured of a pod since the last call.
+    fn take_samples(&self, _pod_uid: &str) -> Vec<Sample> {
+        Vec::new()
     }
 
     /// Whether a log's older part can be taken away while its container runs.

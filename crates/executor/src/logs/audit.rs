@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use chrono::DateTime;
 use regatta_agent::marks::{self, Meaning};
+use regatta_agent::sampler::Sample;
 use regatta_model::job::log::{Entry, EntryKind, Tally};
 use tokio::time::Instant;
 
@@ -36,6 +37,10 @@ pub struct Audit {
     counted_at: Option<i64>,
     passed: Vec<Entry>,
     held: Option<Held>,
+    /// The samples that have not been taken out yet.
+    pub samples: Vec<Sample>,
+    /// The time of the program's latest line.
+    pub printed_at: Option<i64>,
 }
 
 impl Audit {
@@ -49,6 +54,8 @@ impl Audit {
             counted_at: None,
             passed: Vec::new(),
             held: None,
+            samples: Vec::new(),
+            printed_at: None,
         }
     }
 
@@ -76,7 +83,9 @@ impl Audit {
                 entry.bytes = [&entry.bytes[..length], b"\n"].concat().into()
             }
             Meaning::Count { printed } => return self.take_count(printed, entry.time),
+            Meaning::Use(samples) => return self.samples.extend(samples),
         }
+        self.printed_at = self.printed_at.max(Some(entry.time));
         entry.kind = if self.tally.is_line_unfinished {
             EntryKind::Continuation
         } else {

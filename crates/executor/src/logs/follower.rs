@@ -14,7 +14,8 @@ use futures::future::join_all;
 use futures::stream::BoxStream;
 use regatta_model::DateTime;
 use regatta_model::job::log::{Entry, EntryKind, Position, Stream};
-use regatta_model::job::run::RunId;
+use regatta_model::job::run::{ContainerKind, RunId};
+use regatta_model::job::samples::Sample;
 use regatta_render::PodView;
 use regatta_render::kinds::POD;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -26,7 +27,7 @@ use super::parser::{Parser, ROTATED};
 use super::rotation::Rotations;
 use super::source::Source;
 use super::writer::Update;
-use super::{LogContext, nanoseconds};
+use super::{LogContext, nanoseconds, samples};
 use crate::backend::{self, Error, LogRequest};
 use crate::cache::uid_of;
 use crate::retry::Backoff;
@@ -39,6 +40,7 @@ const SHORT_SILENCE: Duration = Duration::from_millis(300);
 const REOPEN_PAUSE: Duration = Duration::from_millis(300);
 /// The pause between two reads of a log that cannot be followed.
 const POLL_PAUSE: Duration = Duration::from_secs(1);
+const LOCAL_SAMPLES_PERIOD: Duration = Duration::from_secs(2);
 /// How long output is held back while more of it keeps coming.
 const LONGEST_HOLD: Duration = Duration::from_secs(1);
 /// How long the output of earlier containers may hold this one's back.
@@ -301,6 +303,8 @@ impl Follower {
             let holds_output = self.is_audit_holding() || parser.holds_output();
             let wait = if holds_output || (is_followed && has_ended) {
                 SHORT_SILENCE
+            } else if self.context.backend.is_local() {
+                LOCAL_SAMPLES_PERIOD.min(allowed_silence)
             } else {
                 in_step(allowed_silence)
             };
@@ -420,25 +424,32 @@ impl Follower {
     async fn deliver(&mut self, parser: &mut Parser) {
         let mut entries = parser.take();
         if entries.is_empty() && !self.is_audit_holding() {
-            return;
+            return self.send_local_samples().await;
         }
         if self.context.backend.rotates_logs() && !entries.is_empty() {
             entries = Box::pin(self.mark_rotations(entries)).await;
         }
         self.stream.position = parser.position();
         self.stream.file_bytes = self.rotations.file_bytes();
-        let last_output = self.stream.position.map_or(0, |position| position.anchor);
-        self.last_output.store(last_output, Ordering::Relaxed);
-        if let Some(audit) = &mut self.audit {
-            entries.into_iter().for_each(|entry| audit.feed(entry));
-            let Some(audited) = audit.take() else {
-                return;
-            };
-            entries = audited;
-            self.stream.tally = audit.tally();
-        }
+        let entries = match &mut self.audit {
+            None => Some(entries),
+            Some(audit) => {
+                entries.into_iter().for_each(|entry| audit.feed(entry));
+                self.stream.printed_at = self.stream.printed_at.max(audit.printed_at);
+                audit.take().inspect(|_| self.stream.tally = audit.tally())
+            }
+        };
+        self.last_output
+            .store(self.stream.last_output().unwrap_or(0), Ordering::Relaxed);
+        let Some(entries) = entries else {
+            return;
+        };
+        // The agent's own lines do not make a quiet log a busy one.
+        let has_output = !entries.is_empty();
         self.send(entries, None).await;
-        self.delivered_at = Instant::now();
+        if has_output {
+            self.delivered_at = Instant::now();
+        }
     }
 
     /// Inserts a gap wherever a rotation may have cost lines.
@@ -482,8 +493,34 @@ impl Follower {
         Entry::gap(self.stream.number, time, sentence)
     }
 
-    async fn send(&self, entries: Vec<Entry>, notify_stored: Option<oneshot::Sender<()>>) {
+    fn take_samples(&mut self) -> Vec<Sample> {
+        let samples = match &mut self.audit {
+            Some(audit) => std::mem::take(&mut audit.samples),
+            None if self.stream.kind == ContainerKind::Main => {
+                self.context.backend.take_samples(&self.stream.pod_uid)
+            }
+            None => Vec::new(),
+        };
+        samples.into_iter().map(samples::from_agent).collect()
+    }
+
+    /// A back end that measures pods by itself does so whether or not they print.
+    async fn send_local_samples(&mut self) {
+        let samples = self.take_samples();
+        if !samples.is_empty() {
+            let update = Update {
+                stream: self.stream.clone(),
+                entries: Vec::new(),
+                samples,
+                notify_stored: None,
+            };
+            let _ = self.updates.send(Box::new(update)).await;
+        }
+    }
+
+    async fn send(&mut self, entries: Vec<Entry>, notify_stored: Option<oneshot::Sender<()>>) {
         let update = Box::new(Update {
+            samples: self.take_samples(),
             stream: self.stream.clone(),
             entries,
             notify_stored,

@@ -9,6 +9,7 @@
 //! - A *follower* reads one stream to its end, over as many responses as that takes.
 //! - Where the agent runs, it counts what its program prints. An *audit* then checks the stream, so
 //!   that a gap has its size, and stands only where something is missing.
+//! - The agent's *samples* of what its container uses come out of the stream, and go with its batches.
 //! - The run's one *writer* gathers what its followers read into numbered *batches* for the server.
 //! - The [`Shipper`] starts these tasks, and is all that the run's driver sees of them.
 //!
@@ -38,6 +39,7 @@ mod audit;
 mod follower;
 mod parser;
 mod rotation;
+mod samples;
 mod shipper;
 mod source;
 mod writer;

@@ -172,6 +172,7 @@ impl Shipper {
                     file_bytes: 0,
                     closed: false,
                     tally: source::is_marked(pod, container).then(Tally::default),
+                    printed_at: None,
                 },
             };
             let follower = self.spawn_follower(stream, pod, container, source);
@@ -192,7 +193,7 @@ impl Shipper {
         container: &Container,
         source: Source,
     ) -> FollowerHandle {
-        let last_output = stream.position.map_or(0, |position| position.anchor);
+        let last_output = stream.last_output().unwrap_or(0);
         let handle = FollowerHandle {
             source: watch::Sender::new(source),
             kind: container.kind,
@@ -263,6 +264,7 @@ impl Shipper {
         let update = Update {
             stream: Stream::unseen(number),
             entries: vec![Entry::gap(number, nanoseconds(Utc::now()), UNSEEN_POD)],
+            samples: Vec::new(),
             notify_stored: Some(notify_stored),
         };
         let updates = self.updates.clone();

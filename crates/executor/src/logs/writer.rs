@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use regatta_model::job::log::{Entry, Stream};
 use regatta_model::job::run::RunId;
+use regatta_model::job::samples::Sample;
 use regatta_model::protocol::{LogBatch, ProtocolError};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
@@ -23,6 +24,7 @@ const LINGER: Duration = Duration::from_millis(250);
 const BATCH_BYTES: usize = 900_000;
 /// The most that JSON adds to an entry's encoded text.
 const ENTRY_OVERHEAD: usize = 88;
+const SAMPLE_BYTES: usize = 300;
 const REJECTED: &str =
     "output is missing here, because the server or a proxy before it rejected it";
 
@@ -31,6 +33,7 @@ pub struct Update {
     /// The stream, with its position after these entries.
     pub stream: Stream,
     pub entries: Vec<Entry>,
+    pub samples: Vec<Sample>,
     /// Whoever waits for this update is told here once it is stored, or given up on.
     pub notify_stored: Option<oneshot::Sender<()>>,
 }
@@ -49,6 +52,7 @@ struct Draft {
     /// The latest state of each stream, by its number.
     streams: BTreeMap<i32, Stream>,
     entries: Vec<Entry>,
+    samples: BTreeMap<String, Vec<Sample>>,
 }
 
 impl Draft {
@@ -68,6 +72,7 @@ impl Draft {
         Self {
             streams,
             entries: gaps.into_values().collect(),
+            samples: BTreeMap::new(),
         }
     }
 }
@@ -142,7 +147,7 @@ impl Writer {
         let mut deadline = Instant::now() + LINGER;
         let mut bytes = 0;
         loop {
-            let size = wire_size(&update.entries);
+            let size = wire_size(&update.entries) + update.samples.len() * SAMPLE_BYTES;
             if bytes > 0 && bytes + size > BATCH_BYTES {
                 return Some(update);
             }
@@ -161,6 +166,13 @@ impl Writer {
 
     fn add(&mut self, update: Update) {
         self.draft.entries.extend(update.entries);
+        if !update.samples.is_empty() {
+            self.draft
+                .samples
+                .entry(update.stream.pod_uid.clone())
+                .or_default()
+                .extend(update.samples);
+        }
         self.draft
             .streams
             .insert(update.stream.number, update.stream);
@@ -189,6 +201,7 @@ impl Writer {
             number: self.last_number,
             streams: draft.streams.into_values().collect(),
             entries: draft.entries,
+            samples: draft.samples,
         };
         let context = self.context.as_ref();
         let mut calls = Calls::new(context.contact.clone(), "logs");
@@ -244,6 +257,7 @@ mod tests {
     #[test]
     fn a_lost_batch_keeps_its_positions_and_leaves_one_gap_in_each_stream_that_lost_text() {
         let lost = LogBatch {
+            samples: BTreeMap::new(),
             run: RunId {
                 job: "j".to_owned(),
                 attempt: 1,

@@ -13,6 +13,7 @@ use crate::clock::Clock;
 use crate::contact::Contact;
 use crate::logs::LogContext;
 use crate::reporter::Reporter;
+use crate::sessions::Terminals;
 use crate::transfer::TransferContext;
 
 pub struct TermContext {
@@ -26,6 +27,7 @@ pub struct TermContext {
     pub submitter: Submitter,
     pub logs: Arc<LogContext>,
     pub transfers: Arc<TransferContext>,
+    pub terminals: Arc<Terminals>,
     /// What the latest probe has said of the cluster.
     pub info: watch::Receiver<ClusterInfo>,
     /// The cluster's settings as the server last sent them.

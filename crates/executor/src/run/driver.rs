@@ -19,6 +19,7 @@ use crate::backend::{self, Propagation};
 use crate::cache::{Objects, Subscription, uid_of};
 use crate::logs::Shipper;
 use crate::retry::{Backoff, Refusals};
+use crate::sessions::TerminalWatch;
 use crate::transfer::Attendants;
 
 /// Why a driver leaves the ordinary course of its phases.
@@ -59,6 +60,8 @@ pub(super) struct Driver {
     pub checked_ends: HashMap<String, usize>,
     pub shipper: Shipper,
     pub attendants: Attendants,
+    /// Only an interactive run has this.
+    pub terminal: Option<TerminalWatch>,
     pub start_permit: Option<StartPermit>,
     /// The revision of the job whose labels and annotations the cluster has called invalid.
     pub refused_metadata: Option<i32>,
@@ -91,6 +94,10 @@ impl Driver {
             .map(|task| (task.uid.clone(), task.clone()))
             .collect();
         Self {
+            terminal: lease
+                .spec
+                .interactive
+                .then(|| context.terminals.watch(&lease.run)),
             context,
             orders,
             run: lease.run.clone(),

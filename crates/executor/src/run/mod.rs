@@ -15,7 +15,7 @@
 //!
 //! ```text
 //! nothing recorded:    Launch --+
-//!                               +--> Release --> Observe --> TearDown --> Done
+//!                               +--> Release --> Observe --> (Hold) --> TearDown --> Done
 //! workloads recorded:  Adopt  --+
 //! ```
 //!
@@ -45,6 +45,7 @@ mod context;
 mod controllers;
 mod crashes;
 mod driver;
+mod hold;
 mod judge;
 mod kills;
 mod kueue;
@@ -59,6 +60,7 @@ mod render;
 mod results;
 mod retries;
 mod spawned;
+mod stall;
 mod submitter;
 mod tear_down;
 #[cfg(test)]

@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use super::driver::{Basis, Driver, Halt};
 use super::judge::issues::{self, SchedulingGrace};
 use super::judge::{self, Assessment, Evidence, Wait};
+use super::stall::{LOOKS_PER_STALL, Liveness};
 use crate::backend::{Propagation, Warning};
 use crate::cache::{Objects, pod_ref};
 use crate::timers::in_step_from;
@@ -59,6 +60,7 @@ struct ObserveState {
     basis: Basis,
     /// The issues that keep pods from starting, by the key of their limit.
     issues: HashMap<String, Sightings>,
+    liveness: Liveness,
 }
 
 struct Sightings {
@@ -78,6 +80,7 @@ impl ObserveState {
             news_held_since: None,
             basis: Basis::Watch,
             issues: HashMap::new(),
+            liveness: Liveness::default(),
         }
     }
 
@@ -140,7 +143,10 @@ impl Driver {
         let is_blame_unsure = objects.pods.len() > 1 && assessment.blames_a_container();
         if is_blame_unsure {
             tokio::time::sleep(SETTLING_TIME).await;
-            self.wait_for_agents().await;
+            // Agents that hold their containers tell of a failure at once.
+            if !self.may_hold() {
+                self.wait_for_agents().await;
+            }
         }
         if is_blame_unsure || matches!(assessment, Assessment::ApparentlyOver(_)) {
             objects = self.gather_all_evidence().await;
@@ -232,7 +238,19 @@ impl Driver {
         state: &mut ObserveState,
     ) -> Result<Duration, Halt> {
         let silence_notice = self.check_silences(objects).await?;
-        if let Some(notice) = &silence_notice
+        let is_running = matches!(progress, Progress::Running { .. }) && wait.is_none();
+        let stall = self.orders.borrow().stall.filter(|_| is_running);
+        let stall_notice = match stall {
+            Some(stall) => {
+                self.check_stall(stall, objects, &mut state.liveness)
+                    .await?
+            }
+            None => None,
+        };
+        if let Some(terminal) = self.terminal.as_ref().filter(|_| is_running) {
+            self.check_terminal(terminal.presence(), &mut state.liveness)?;
+        }
+        if let Some(notice) = silence_notice.as_ref().or(stall_notice.as_ref())
             && let Progress::Waiting(reason) | Progress::Running { reason, .. } = &mut progress
         {
             reason.clone_from(notice);
@@ -262,11 +280,21 @@ impl Driver {
     }
 
     fn ordinary_tick(&self) -> Duration {
-        if self.completion.spawned.is_some() {
-            SPAWNED_PODS_TICK
-        } else {
-            in_step_from(self.context.clock.now(), RUNNING_TICK)
+        if self.terminal.is_some() {
+            return WAITING_TICK;
         }
+        if self.completion.spawned.is_some() {
+            return SPAWNED_PODS_TICK;
+        }
+        let of_stall = self
+            .orders
+            .borrow()
+            .stall
+            .map(|stall| stall.after.0 / LOOKS_PER_STALL);
+        in_step_from(
+            self.context.clock.now(),
+            of_stall.map_or(RUNNING_TICK, |tick| tick.min(RUNNING_TICK)),
+        )
     }
 
     /// Reports the progress, unless it is fresh news of a wait, which is likely to change soon.
@@ -377,6 +405,9 @@ impl Driver {
     }
 
     fn assess(&self, objects: &Objects, warnings: &[Warning]) -> Assessment {
+        if self.may_hold() {
+            return self.with_evidence(&self.without_holds(objects), warnings, judge::assess);
+        }
         self.with_evidence(objects, warnings, judge::assess)
     }
 

@@ -2,7 +2,7 @@
 
 use regatta_model::DateTime;
 use regatta_model::job::run::Outcome;
-use regatta_model::job::spec::JobSpec;
+use regatta_model::job::spec::{JobSpec, Stall};
 use regatta_model::protocol::Lease;
 use regatta_model::units::duration::Period;
 use regatta_model::units::resources::Resources;
@@ -25,6 +25,8 @@ pub struct Orders {
     /// Volcano's queue, if Volcano places the job's pods.
     pub volcano: Option<String>,
     pub has_ports: bool,
+    pub has_checkpoints: bool,
+    pub stall: Option<Stall>,
     /// This spec holds only the job's labels and annotations.
     pub metadata: JobSpec,
 }
@@ -42,6 +44,8 @@ impl Orders {
             kueue: lease.run_settings.kueue.clone(),
             volcano: lease.run_settings.volcano.clone(),
             has_ports: !spec.ports.is_empty(),
+            has_checkpoints: spec.checkpoints,
+            stall: spec.stall,
             metadata: JobSpec {
                 labels: spec.labels.clone(),
                 annotations: spec.annotations.clone(),

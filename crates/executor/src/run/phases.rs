@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use regatta_model::job::run::Outcome;
+use regatta_model::job::run::{Hold, Outcome};
 use regatta_model::protocol::Lease;
 use tokio::sync::watch;
 
@@ -21,6 +21,8 @@ enum Phase {
     Release(Arc<Lease>),
     /// The run is followed until it has an outcome.
     Observe,
+    /// The pods of a run that has failed are kept for a shell.
+    Hold(Box<Hold>),
     /// The pods are stopped, the logs are stored, and the run's end is reported.
     TearDown(Box<Outcome>),
     Done,
@@ -62,13 +64,26 @@ async fn step(driver: &mut Driver, phase: Phase) -> Phase {
         }
         Phase::Adopt(lease) => {
             Box::pin(driver.adopt(&lease)).await;
-            Ok(Phase::Release(lease))
+            Ok(match lease.hold.clone() {
+                Some(hold) => Phase::Hold(Box::new(hold)),
+                None => Phase::Release(lease),
+            })
         }
         Phase::Release(lease) => {
             let released = Box::pin(driver.release(&lease)).await;
             released.map(|()| Phase::Observe)
         }
-        Phase::Observe => Err(driver.observe().await),
+        Phase::Observe => match driver.observe().await {
+            Halt::Stop(outcome) => match driver.hold_for(&outcome) {
+                Some(hold) => Ok(Phase::Hold(Box::new(hold))),
+                None => Ok(Phase::TearDown(outcome)),
+            },
+            Halt::Obsolete => Err(Halt::Obsolete),
+        },
+        Phase::Hold(hold) => {
+            let outcome = Box::pin(driver.hold(*hold)).await;
+            outcome.map(|outcome| Phase::TearDown(Box::new(outcome)))
+        }
         Phase::TearDown(outcome) => {
             // The run is stopping already, so a halt can only mean that nothing is left to report.
             let _ = Box::pin(driver.tear_down(*outcome)).await;

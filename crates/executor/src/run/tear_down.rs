@@ -34,6 +34,8 @@ const WATCH_PATIENCE: Duration = Duration::from_secs(5);
 /// A kubelet needs this long to kill the containers of a pod that was deleted by force.
 const KILL_TIME: Duration = Duration::from_secs(4);
 
+const STACKS_DEADLINE: Duration = Duration::from_secs(60);
+
 /// How removing a run's objects has ended.
 enum Removal {
     Done,
@@ -84,6 +86,9 @@ impl Driver {
         // The server must know the outcome first, or a successor would blame the deletion.
         let objects = self.report_stopping(&outcome).await?;
         self.stop_controllers(&objects).await;
+        if outcome.reason.code == ReasonCode::Stalled {
+            let _ = tokio::time::timeout(STACKS_DEADLINE, self.attendants.dump_stacks()).await;
+        }
         self.stop_pods(&outcome).await?;
         self.shipper.drain().await;
         let removal = self.remove_objects(&outcome).await?;

@@ -1,7 +1,7 @@
 //! Sees one start of one container through, over as many connections as that takes.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use regatta_agent::wire::{Request, Stage};
@@ -16,6 +16,7 @@ use tokio::time::{Instant, sleep};
 use super::collect::Collector;
 use super::connection::Connection;
 use super::deliver::deliver;
+use super::probes::HeldFailure;
 use super::selection::Occasion;
 use super::{TransferContext, Trouble, ask_server};
 use crate::backend::{Error, ExecRequest};
@@ -35,25 +36,26 @@ pub struct Attendant {
     pub pod: String,
     pub container: String,
     pub work: AgentWork,
-    pub has_program_ended: Arc<AtomicBool>,
+    pub has_program_ended: AtomicBool,
+    pub held: OnceLock<HeldFailure>,
+    /// Wakes the driver. An outcome in it ends the run.
+    pub news: watch::Sender<Option<Outcome>>,
 }
 
 impl Attendant {
-    /// `alarm` ends the run. It is given only where the program is known not to have started.
-    pub async fn run(self, alarm: Option<watch::Sender<Option<Outcome>>>) {
+    /// The run may be ended for an agent out of reach only where its program `cannot_have_started`.
+    pub async fn run(self: Arc<Self>, cannot_have_started: bool) {
         let began = Instant::now();
         let mut backoff = Backoff::default();
         while let Err(trouble) = self.start_program().await {
             tracing::debug!(%trouble, task = self.task.task, "could not start the program");
-            if let Some(alarm) = &alarm
-                && let Some(outcome) = self.give_up(&trouble, began.elapsed())
-            {
-                alarm.send_replace(Some(outcome));
+            if cannot_have_started && let Some(outcome) = self.give_up(&trouble, began.elapsed()) {
+                self.news.send_replace(Some(outcome));
                 return;
             }
             backoff.pause().await;
         }
-        if !self.work.outputs && !self.work.checkpoints {
+        if !self.work.outputs && !self.work.checkpoints && self.work.hold.is_none() {
             return;
         }
         let mut collector = Collector::new(self.context.clone(), self.task.clone());
@@ -84,7 +86,7 @@ impl Attendant {
             .then(|| Outcome::new(Verdict::Interrupted, ReasonCode::AgentUnreachable, message))
     }
 
-    async fn connect(&self) -> Result<Connection, Trouble> {
+    pub(super) async fn connect(&self) -> Result<Connection, Trouble> {
         let request = ExecRequest {
             namespace: &self.namespace,
             pod: &self.pod,
@@ -135,6 +137,9 @@ impl Attendant {
             }
         }
         self.has_program_ended.store(true, Ordering::Relaxed);
+        if self.work.hold.is_some() {
+            self.look_for_hold().await?;
+        }
         let mut trouble = self.collect(collector, Occasion::Last).await?;
         if trouble.as_deref() == Some(BLOBS_GONE) {
             trouble = self.collect(collector, Occasion::Last).await?;

@@ -4,13 +4,13 @@ use std::io;
 use std::time::Duration;
 
 use futures::StreamExt;
-use regatta_agent::wire::{Folder, LONGEST_FRAME, Reply, Request, Stage};
+use regatta_agent::wire::{Folder, LONGEST_FRAME, Reply, Request, Stage, Status};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 use super::Trouble;
-use crate::backend::Exec;
+use crate::backend::Pipes;
 
 /// A connection counts as dead when nothing has moved for this long.
 const LONGEST_SILENCE: Duration = Duration::from_secs(90);
@@ -18,16 +18,14 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(90);
 pub struct Connection {
     requests: Box<dyn AsyncWrite + Send + Unpin>,
     replies: FramedRead<Box<dyn AsyncRead + Send + Unpin>, LengthDelimitedCodec>,
-    _process: Box<dyn Send>,
 }
 
 impl Connection {
-    pub fn new(exec: Exec) -> Self {
+    pub fn new(exec: Pipes) -> Self {
         let mut frames = LengthDelimitedCodec::builder();
         Self {
             requests: exec.input,
             replies: frames.max_frame_length(LONGEST_FRAME).new_read(exec.output),
-            _process: exec.process,
         }
     }
 
@@ -56,6 +54,14 @@ impl Connection {
         self.send(&request).await?;
         match self.receive().await? {
             Reply::Done(stage) => Ok(stage),
+            _ => Err(io::Error::from(io::ErrorKind::InvalidData).into()),
+        }
+    }
+
+    pub async fn status(&mut self) -> Result<(Status, Stage), Trouble> {
+        self.send(&Request::Status).await?;
+        match (self.receive().await?, self.receive().await?) {
+            (Reply::Status(status), Reply::Done(stage)) => Ok((status, stage)),
             _ => Err(io::Error::from(io::ErrorKind::InvalidData).into()),
         }
     }

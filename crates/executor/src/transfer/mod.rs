@@ -2,7 +2,7 @@
 //!
 //! Each start of a main container gets an *attendant*. It puts the job's code, inputs and
 //! checkpoints in place, lets the program start, takes its results now and then and at its end, and
-//! only then lets the container end.
+//! only then lets the container end. For holds and stalls, [`probes`] asks it about the program.
 //!
 //! # Invariants
 //!
@@ -23,11 +23,12 @@ mod attendant;
 mod collect;
 mod connection;
 mod deliver;
+mod probes;
 mod selection;
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use attendant::Attendant;
 use regatta_model::job::completion::AgentWork;
@@ -111,7 +112,7 @@ struct Start {
 }
 
 struct Attending {
-    has_program_ended: Arc<AtomicBool>,
+    attendant: Arc<Attendant>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -168,8 +169,7 @@ impl Attendants {
     }
 
     fn spawn(&self, pod: &PodView, container: &str, work: AgentWork) -> Attending {
-        let has_program_ended = Arc::new(AtomicBool::new(false));
-        let attendant = Attendant {
+        let attendant = Arc::new(Attendant {
             context: self.context.clone(),
             task: TaskRef {
                 fence: self.context.fence,
@@ -180,20 +180,25 @@ impl Attendants {
             pod: pod.task.pod.clone(),
             container: container.to_owned(),
             work,
-            has_program_ended: has_program_ended.clone(),
-        };
-        let alarm = (!self.is_adopted).then(|| self.outcome.clone());
+            has_program_ended: AtomicBool::new(false),
+            held: OnceLock::new(),
+            news: self.outcome.clone(),
+        });
+        let running = attendant.clone().run(!self.is_adopted);
         Attending {
-            has_program_ended,
-            _task: AbortOnDropHandle::new(tokio::spawn(attendant.run(alarm).in_current_span())),
+            attendant,
+            _task: AbortOnDropHandle::new(tokio::spawn(running.in_current_span())),
         }
     }
 
     /// Tells whether a container is running only to hand its results over.
     pub fn has_ended_program(&self) -> bool {
-        self.running
-            .values()
-            .any(|attending| attending.has_program_ended.load(Ordering::Relaxed))
+        self.running.values().any(|attending| {
+            attending
+                .attendant
+                .has_program_ended
+                .load(Ordering::Relaxed)
+        })
     }
 
     /// Returns the outcome of a run whose program cannot be started.
@@ -201,7 +206,7 @@ impl Attendants {
         self.news.borrow().clone()
     }
 
-    /// Waits until [`Self::outcome`] has changed.
+    /// Waits until [`Self::outcome`] or [`Self::held`] has changed.
     pub async fn changed(&mut self) {
         let _ = self.news.changed().await;
     }

@@ -38,6 +38,9 @@ pub struct ClusterInfo {
     /// An executor that knows nothing of the agent leaves this out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent: Option<AgentInfo>,
+    /// The executor takes up users' sessions.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub sessions: bool,
     /// The preferences are not sent by the executor, but filled in from the cluster's settings.
     #[serde(skip)]
     pub preferences: Preferences,

@@ -3,6 +3,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::units::duration::Period;
+
 /// How a run's pods decide its outcome, beside the status of its workloads.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -17,7 +19,7 @@ pub struct Completion {
     /// The controller may delete pods on purpose, at a deadline or by a success policy. It does so
     /// before it gives its verdict, which is therefore waited for.
     pub awaits_verdict: bool,
-    /// The run moves files, so its agents wait for the executor before they start their programs.
+    /// The run is attended, so its agents wait for the executor before they start their programs.
     pub agent: Option<AgentWork>,
     /// The workload's own deadline, where its operator cannot be relied on to keep it.
     pub deadline_seconds: Option<u32>,
@@ -37,6 +39,8 @@ pub struct Completion {
 pub struct AgentWork {
     pub outputs: bool,
     pub checkpoints: bool,
+    /// How long the agents keep the containers of programs that have failed.
+    pub hold: Option<Period>,
 }
 
 /// The tasks that decide a run: it succeeds when the main containers of `count` tasks of this role

@@ -5,6 +5,7 @@ use utoipa::ToSchema;
 
 use super::JobState;
 use super::spec::Condition;
+use crate::DateTime;
 use crate::reason::Reason;
 use crate::units::quantity::Quantity;
 
@@ -22,6 +23,16 @@ pub struct Explanation {
     pub pools: Vec<PoolStanding>,
     /// What Kubernetes says of its tasks that have not started or have failed.
     pub tasks: Vec<String>,
+    /// When its running tasks last printed, the longest silent first.
+    #[serde(default)]
+    pub last_output: Vec<LastOutput>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct LastOutput {
+    pub task: String,
+    /// It is null if the task has printed nothing.
+    pub time: Option<DateTime>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -31,6 +31,9 @@ pub struct Stream {
     /// Only a stream that the agent counts has this.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tally: Option<Tally>,
+    /// When the program of such a stream last printed. The position moves with the agent's lines too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub printed_at: Option<i64>,
 }
 
 /// How much of what a program has printed is accounted for, up to its stream's position.
@@ -61,7 +64,14 @@ impl Stream {
             file_bytes: 0,
             closed: true,
             tally: None,
+            printed_at: None,
         }
+    }
+
+    /// Returns when the container's program last printed, in nanoseconds.
+    pub fn last_output(&self) -> Option<i64> {
+        let position = self.position.filter(|_| self.tally.is_none());
+        self.printed_at.or(position.map(|position| position.anchor))
     }
 }
 

@@ -7,12 +7,16 @@
 pub mod category;
 pub mod completion;
 pub mod demand;
+pub mod efficiency;
 pub mod event;
 pub mod explanation;
 mod exported;
 pub mod lifecycle;
 pub mod log;
+pub mod metrics;
+pub mod progress;
 pub mod run;
+pub mod samples;
 pub mod set;
 pub mod spec;
 pub mod statistics;
@@ -23,6 +27,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use crate::job::progress::JobProgress;
 use crate::job::run::Endpoint;
 use crate::job::spec::{ArrayPlace, JobSpec, Priority};
 use crate::reason::Reason;
@@ -90,6 +95,12 @@ pub struct Job {
     pub endpoints: Vec<Endpoint>,
     /// Since when its run's cluster has been out of reach. Its state is the last that was known.
     pub stale_since: Option<DateTime>,
+    /// While its failed run is kept for a shell: when that ends. `failure` and `exitCode` are set meanwhile.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub held_until: Option<DateTime>,
+    /// Of its latest run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub progress: Option<JobProgress>,
     pub array: Option<ArrayPlace>,
     pub rerun_of: Option<String>,
     /// The id that a PaddleFlow client gave it.

@@ -90,6 +90,14 @@ impl Outcome {
     }
 }
 
+/// A run that has failed, and whose pods are kept for a shell.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Hold {
+    /// The run ends with this, whatever ends the hold, unless its job is cancelled.
+    pub outcome: Outcome,
+    pub until: DateTime,
+}
+
 /// An object in a cluster. The UID tells it from a later one of the same name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -162,6 +170,9 @@ pub struct Task {
     pub containers: Vec<Container>,
     pub started_at: Option<DateTime>,
     pub finished_at: Option<DateTime>,
+    /// When its main container last printed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_output_at: Option<DateTime>,
 }
 
 word_enum!(ContainerState { Waiting = "waiting", Running = "running", Terminated = "terminated" });

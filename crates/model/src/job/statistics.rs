@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::DateTime;
 use crate::units::duration::Period;
+use crate::{DateTime, word_enum};
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[serde(default)]
@@ -18,16 +18,23 @@ pub struct StatisticsQuery {
     pub until: Option<DateTime>,
     /// The time between points. The default gives at most 300 of them, 15 seconds apart or more.
     pub step: Option<Period>,
+    /// The default is `prometheus` where the cluster names one.
+    pub source: Option<StatisticsSource>,
 }
 
-#[derive(Debug, Default, Serialize, ToSchema)]
+word_enum!(
+    /// The agent gives its own points whatever the `step`. Each has the mean of CPU and GPU, and the peak of memory.
+    StatisticsSource { Agent = "agent", Prometheus = "prometheus" }
+);
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct Statistics {
     pub items: Vec<Series>,
     /// The range held more than 1000 points, and its end was left out.
     pub truncated: bool,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Series {
     pub task: String,
     pub pod: String,
@@ -38,7 +45,7 @@ pub struct Series {
     pub points: Vec<Point>,
 }
 
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Point {
     pub time: DateTime,
     pub value: f64,

@@ -55,13 +55,15 @@ use crate::cluster::{ClusterInfo, ClusterSettings};
 use crate::job::completion::{Completion, FinishedTasks};
 use crate::job::demand::Toleration;
 use crate::job::log::{Entry, Stream};
-use crate::job::run::{Endpoint, ObjectRef, Outcome, RunId, Task};
+use crate::job::run::{Endpoint, Hold, ObjectRef, Outcome, RunId, Task};
+use crate::job::samples::Sample;
 use crate::job::spec::JobSpec;
 use crate::queue::volume::Volume;
 use crate::reason::Reason;
 use crate::text::clean;
+use crate::units::duration::Period;
 use crate::units::resources::Resources;
-use crate::{DateTime, StringMap};
+use crate::{DateTime, StringMap, is_default};
 
 /// The version is raised when a change would mislead an executor that has not been upgraded.
 pub const VERSION: u32 = 1;
@@ -167,6 +169,9 @@ pub struct LeaseRequest {
     pub settings_revision: i32,
     /// How many more runs the executor will take.
     pub max_leases: usize,
+    /// The sessions that the executor has heard of, and that are not to be offered again.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sessions: Vec<Uuid>,
     /// How long the server may wait for news before it answers.
     pub wait: Duration,
 }
@@ -182,6 +187,21 @@ pub struct LeaseResponse {
     /// Those of the held and found runs that have ended or never existed. That cannot change, so
     /// even an executor that has been replaced may remove their objects.
     pub ended: Vec<RunId>,
+    /// Users wait for the executor to dial back for these.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sessions: Vec<SessionOffer>,
+}
+
+/// A session whose user may enter this container.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct SessionOffer {
+    pub id: Uuid,
+    pub run: RunId,
+    pub namespace: String,
+    pub pod: String,
+    pub pod_uid: String,
+    pub container: String,
 }
 
 /// A run that an executor is working on. It is sent as the array `[run, revision]`.
@@ -260,6 +280,8 @@ pub struct Lease {
     pub started_at: Option<DateTime>,
     /// The outcome is set once the run has to stop.
     pub outcome: Option<Outcome>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub hold: Option<Hold>,
     pub tasks: Vec<Task>,
     pub streams: Vec<Stream>,
     /// The number of the last log batch stored.
@@ -285,6 +307,9 @@ pub struct RunSettings {
     pub excludes_bad_nodes: bool,
     /// What earlier runs have done of a Job's work, and this one need not do again.
     pub finished: FinishedTasks,
+    /// The queue's cap, for a job that has `holdOnFailure`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub max_hold: Option<Period>,
 }
 
 /// Keeps one role's pods, or all, under one value of a node label.
@@ -357,6 +382,8 @@ pub enum Progress {
     Waiting(Reason),
     /// The program has started.
     Running { since: DateTime, reason: Reason },
+    /// The run has failed, and is kept for a shell. Only a job with `holdOnFailure` gets here.
+    Held(Hold),
     /// The outcome is settled, and pods are still to be stopped.
     Stopping(Outcome),
     /// No pod is running, and the logs are stored. The verdict `returned` gives the lease back.
@@ -374,7 +401,9 @@ impl Progress {
             Self::Delayed(reason) | Self::Waiting(reason) | Self::Running { reason, .. } => {
                 reason.message = clean(&reason.message);
             }
-            Self::Stopping(outcome) | Self::Ended { outcome, .. } => {
+            Self::Held(Hold { outcome, .. })
+            | Self::Stopping(outcome)
+            | Self::Ended { outcome, .. } => {
                 outcome.reason.message = clean(&outcome.reason.message);
                 if let Some(failure) = &mut outcome.failure {
                     failure.reason = clean(&failure.reason);
@@ -406,4 +435,7 @@ pub struct LogBatch {
     pub number: i64,
     pub streams: Vec<Stream>,
     pub entries: Vec<Entry>,
+    /// Samples of what pods use travel with their logs. These are by the pod's UID.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub samples: BTreeMap<String, Vec<Sample>>,
 }

@@ -3,6 +3,7 @@
 //! A job waits in a [`Queue`]. A [`Pool`] is a class of nodes, and a queue has an [`Allotment`] of
 //! quota in each pool that it uses. A [`Flavour`] is a named size that a job can ask for.
 
+pub mod idle;
 mod job_defaults;
 pub mod policy;
 pub mod quota;
@@ -75,6 +76,11 @@ pub struct Queue {
     /// A registered volume that holds its jobs' checkpoints. Without one, they are stored as outputs are.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub checkpoint_volume: Option<String>,
+    /// The longest that a failed run is kept for a shell. The default is an hour, and 0 allows no hold.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub max_hold: Option<Period>,
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub idle: Option<idle::IdleRule>,
     pub pod_policy: PodPolicy,
     /// Leaves admission to Kueue, through the LocalQueue of this name. The queue then has no quota of its own.
     pub kueue: Option<String>,
@@ -157,6 +163,8 @@ impl Default for Queue {
             volcano: None,
             job_defaults: Default::default(),
             checkpoint_volume: None,
+            max_hold: None,
+            idle: None,
             annotations: StringMap::new(),
         }
     }
@@ -193,6 +201,10 @@ impl Queue {
             borrowing_limit: self.borrowing_limit.clone(),
             lending_limit: self.lending_limit.clone(),
         }]
+    }
+
+    pub fn longest_hold(&self) -> Period {
+        self.max_hold.unwrap_or(Period::seconds(3600))
     }
 
     /// Whether the queue has a share of this pool.

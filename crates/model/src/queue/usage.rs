@@ -41,21 +41,41 @@ pub struct UsageRow {
     pub cpu_hours: f64,
     pub memory_gib_hours: f64,
     pub gpu_hours: f64,
+    /// What the agent has measured. It is null if no run was measured.
+    pub used_cpu_hours: Option<f64>,
+    pub used_memory_gib_hours: Option<f64>,
+    pub used_gpu_hours: Option<f64>,
+    /// The used hours as a part of the requested ones, over only those runs that were measured.
+    pub cpu_efficiency: Option<f64>,
+    pub memory_efficiency: Option<f64>,
+    pub gpu_efficiency: Option<f64>,
 }
 
 impl Usage {
     /// Writes the report as CSV. No cell needs quoting or escaping, because names and label values
     /// begin with a letter or digit and hold no comma or quote.
     pub fn to_csv(&self) -> String {
-        let mut csv = "queue,user,label,runs,cpuHours,memoryGibHours,gpuHours\r\n".to_owned();
+        let mut csv = "queue,user,label,runs,cpuHours,memoryGibHours,gpuHours,usedCpuHours,\
+                       usedMemoryGibHours,usedGpuHours,cpuEfficiency,memoryEfficiency,gpuEfficiency\r\n".to_owned();
         for row in &self.items {
             let queue = row.queue.as_deref().unwrap_or_default();
             let user = row.user.as_deref().unwrap_or_default();
             let label = row.label.as_deref().unwrap_or_default();
             csv += &format!(
-                "{queue},{user},{label},{},{:.6},{:.6},{:.6}\r\n",
+                "{queue},{user},{label},{},{:.6},{:.6},{:.6}",
                 row.runs, row.cpu_hours, row.memory_gib_hours, row.gpu_hours
             );
+            for measured in [
+                row.used_cpu_hours,
+                row.used_memory_gib_hours,
+                row.used_gpu_hours,
+                row.cpu_efficiency,
+                row.memory_efficiency,
+                row.gpu_efficiency,
+            ] {
+                csv += &measured.map_or(",".to_owned(), |figure| format!(",{figure:.6}"));
+            }
+            csv += "\r\n";
         }
         csv
     }

@@ -90,6 +90,9 @@ impl Queue {
         if self.ready_timeout < Period::seconds(1) {
             errors.add("readyTimeout", "must be at least 1s");
         }
+        if let Some(idle) = &self.idle {
+            errors.nest("idle", idle.validate());
+        }
     }
 
     fn check_clusters(&self, known: &[String], errors: &mut ValidationErrors) {

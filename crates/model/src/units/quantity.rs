@@ -213,6 +213,16 @@ impl<'de> Deserialize<'de> for Quantity {
     }
 }
 
+/// Writes a measured number of bytes briefly, in the units that a request takes.
+pub fn readable_bytes(bytes: f64) -> String {
+    let mebibytes = bytes / f64::from(1 << 20);
+    if mebibytes < 1024.0 {
+        format!("{mebibytes:.0}Mi")
+    } else {
+        format!("{:.1}Gi", mebibytes / 1024.0)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -3,10 +3,13 @@
 //! A job that needs the agent gets it or is refused. Any other job gets it only where that is sure
 //! to work.
 
+use regatta_agent::STACKS_VARIABLE;
 use regatta_model::cluster::agent::{AgentSource, CarriedAgent};
 use regatta_model::job::spec::{JobSpec, Outputs};
 use regatta_model::problem::ValidationErrors;
+use regatta_model::protocol::RunSettings;
 use regatta_model::storage::Digest;
+use regatta_model::units::duration::Period;
 use serde_json::{Value, json};
 
 use super::{DEFAULT_GRACE_SECONDS, shell};
@@ -30,6 +33,8 @@ pub(super) const RESUMED_FOLDER: &str = "/regatta/resumed";
 pub(super) const CHECKPOINT_VARIABLE: &str = "REGATTA_CHECKPOINT_DIR";
 /// A pod that has to stop gets this long beyond the job's grace period, for its results to be taken.
 const SECONDS_FOR_RESULTS: u64 = 600;
+/// The executor ends a hold. The agent does so by itself only if that has not happened by then.
+const SECONDS_BEYOND_HOLD: u64 = 10;
 pub const ARCHITECTURE_LABEL: &str = "kubernetes.io/arch";
 pub const SYSTEM_LABEL: &str = "kubernetes.io/os";
 /// The local back end puts the path of Regatta's own program in this variable.
@@ -56,12 +61,20 @@ impl Place {
         }
     }
 
+    /// Keeps a word of an exec as it is. Only the local back end would put variables into it.
+    pub fn literal_in_exec(self, word: String) -> String {
+        match self {
+            Self::Pod => word,
+            Self::Local => shell::literal(&word),
+        }
+    }
+
     fn in_run_folder(self, name: &str) -> String {
         self.path(&format!("{RUN_FOLDER}/{name}"))
     }
 
     /// Returns the words that start the agent in one of its modes.
-    fn command(self, mode: &str) -> Vec<String> {
+    pub fn command(self, mode: &str) -> Vec<String> {
         let mut words = match self {
             Self::Pod => vec![PROGRAM_PATH.to_owned()],
             Self::Local => vec![format!("$({LOCAL_PROGRAM_VARIABLE})"), "agent".to_owned()],
@@ -70,11 +83,16 @@ impl Place {
         words
     }
 
-    /// Returns the command by which an executor reaches a container's agent.
-    pub fn service_command(self) -> Vec<String> {
-        let mut words = self.command("serve");
+    /// Returns the words that start the agent in a mode that needs its state.
+    pub fn command_with_state(self, mode: &str) -> Vec<String> {
+        let mut words = self.command(mode);
         words.push(self.in_run_folder("state"));
         words
+    }
+
+    /// Returns the command by which an executor reaches a container's agent.
+    pub fn service_command(self) -> Vec<String> {
+        self.command_with_state("serve")
     }
 }
 
@@ -88,6 +106,26 @@ pub fn config_map_name(selector: &str, version: &str, part: usize) -> String {
 /// Returns the version of the agent whose ConfigMaps a workload's pods mount, if they mount any.
 pub fn version_used_by(workload: &Value) -> Option<&str> {
     workload["metadata"]["annotations"][VERSION_KEY].as_str()
+}
+
+/// Tells whether the agent starts the command of a pod's container.
+pub fn is_in(pod: &Value, container: &str) -> bool {
+    let mut containers = pod.at("/spec/containers").items().iter();
+    containers.any(|one| one["name"] == container && one.at("/command/0") == PROGRAM_PATH)
+}
+
+pub fn has_nvidia_gpus(container: &Value) -> bool {
+    let limit = &container["resources"]["limits"]["nvidia.com/gpu"];
+    !limit.is_null() && *limit != "0" && *limit != 0
+}
+
+/// Returns how long the containers of a failed run are kept, if they are.
+pub fn hold(spec: &JobSpec, run_settings: &RunSettings) -> Option<Period> {
+    let wanted = spec.hold_on_failure?;
+    let allowed = run_settings
+        .max_hold
+        .map_or(wanted, |most| most.min(wanted));
+    (!allowed.0.is_zero()).then_some(allowed)
 }
 
 /// Tells whether the agent puts its marks in a container's output.
@@ -211,11 +249,11 @@ fn add(
         .unwrap_or(DEFAULT_GRACE_SECONDS);
     for container in pod.items_at_mut("/containers") {
         if container["name"] == set.main_container {
-            wrap_command(container, grace_seconds, spec, place);
+            wrap_command(container, grace_seconds, spec, context);
             add_folders(container, spec, place);
         }
     }
-    if spec.moves_files() {
+    if spec.is_attended() {
         pod["volumes"].push(json!({"name": "regatta-run", "emptyDir": {}}));
     }
     if spec.has_results() {
@@ -235,7 +273,11 @@ fn add(
     }
 }
 
-fn wrap_command(main: &mut Value, grace_seconds: u64, spec: &JobSpec, place: Place) {
+fn wrap_command(main: &mut Value, grace_seconds: u64, spec: &JobSpec, context: &Context<'_>) {
+    let place = Place::of(context.info.local);
+    if spec.interactive {
+        shell::keep_in_foreground(main);
+    }
     let termination_log = match place {
         Place::Pod => shell::literal(
             main["terminationMessagePath"]
@@ -254,7 +296,13 @@ fn wrap_command(main: &mut Value, grace_seconds: u64, spec: &JobSpec, place: Pla
     if matches!(place, Place::Pod) && main["tty"] != true {
         words.push(MARK_OUTPUT.to_owned());
     }
-    if spec.moves_files() {
+    if has_nvidia_gpus(main) {
+        words.push("--gpus".to_owned());
+    }
+    if let Some(hold) = hold(spec, context.run_settings) {
+        words.push(format!("--hold={}", hold.0.as_secs() + SECONDS_BEYOND_HOLD));
+    }
+    if spec.is_attended() {
         words.push(format!("--state={}", place.in_run_folder("state")));
     }
     if spec.has_results() {
@@ -264,6 +312,9 @@ fn wrap_command(main: &mut Value, grace_seconds: u64, spec: &JobSpec, place: Pla
         words.push(format!("--resume-from={}", place.path(RESUMED_FOLDER)));
     }
     words.push("--".to_owned());
+    if spec.interactive {
+        words.extend(place.command_with_state("host"));
+    }
     let mut command: Vec<Value> = words.into_iter().map(Value::String).collect();
     command.extend_from_slice(main["command"].items());
     main["command"] = Value::Array(command);
@@ -274,7 +325,7 @@ fn add_folders(main: &mut Value, spec: &JobSpec, place: Place) {
         main["volumeMounts"]
             .push(json!({"name": AGENT_NAME, "mountPath": PROGRAM_FOLDER, "readOnly": true}));
     }
-    if !spec.moves_files() {
+    if !spec.is_attended() {
         return;
     }
     main["volumeMounts"].push(json!({"name": "regatta-run", "mountPath": RUN_FOLDER}));
@@ -286,6 +337,9 @@ fn add_folders(main: &mut Value, spec: &JobSpec, place: Place) {
     }
     if spec.stores_checkpoints() {
         env.push(json!({"name": CHECKPOINT_VARIABLE, "value": place.in_run_folder("checkpoints")}));
+    }
+    if spec.stall.is_some() {
+        env.push(json!({"name": STACKS_VARIABLE, "value": "1"}));
     }
     let given = main["env"].items();
     env.retain(|ours| given.iter().all(|theirs| theirs["name"] != ours["name"]));

@@ -78,6 +78,15 @@ pub fn runs_script(container: &Value) -> bool {
         .contains(&json!(literal(WRAPPER)))
 }
 
+/// Has a script run as it is. The usual wrapper would take its input and its terminal away.
+pub fn keep_in_foreground(container: &mut Value) {
+    for word in container.items_at_mut("/command") {
+        if *word == literal(WRAPPER) {
+            *word = literal(r#"exec /bin/sh -ec "$1" sh"#).into();
+        }
+    }
+}
+
 /// Writes a command as a script.
 pub fn as_script(command: &Command) -> Result<String, ValidationErrors> {
     match command {

@@ -270,6 +270,31 @@ impl PodView {
         })
     }
 
+    /// Makes this the view that the pod would have had, if its agent had not held the container.
+    pub fn assume_failure(&mut self, exit_code: i32, time: DateTime, is_out_of_memory: bool) {
+        let mut containers = self.task.containers.iter_mut();
+        let Some(main) = containers.find(|container| container.kind == ContainerKind::Main) else {
+            return;
+        };
+        main.state = ContainerState::Terminated;
+        main.reason = Some(
+            if is_out_of_memory {
+                "OOMKilled"
+            } else {
+                "Error"
+            }
+            .to_owned(),
+        );
+        main.exit_code = Some(exit_code);
+        main.finished_at = Some(time);
+        self.first_crash.get_or_insert_with(|| main.clone());
+        self.task.exit_code = Some(exit_code);
+        self.task.finished_at = Some(time);
+        // No limit of the pod's has ended the program, since the container still runs.
+        self.has_own_limits = false;
+        self.summarise();
+    }
+
     pub fn mark_removed(&mut self) {
         self.removed = true;
         if !self.ended {
@@ -430,6 +455,7 @@ fn task_of(pod: &Value, run: &RunId) -> Task {
         completed: false,
         started_at: main.and_then(|main| main.started_at),
         finished_at: main.and_then(|main| main.finished_at),
+        last_output_at: None,
         containers,
     }
 }

@@ -152,11 +152,18 @@ impl SubmitContext {
         if errors.is_full() || (!errors.is_empty() && !is_small(spec)) {
             return Err(errors);
         }
-        let Some(plan) = errors.take("", self.plan(spec, queue)) else {
+        let Some(mut plan) = errors.take("", self.plan(spec, queue)) else {
             return Err(errors);
         };
         self.check_could_run(spec, queue, &plan, &mut errors);
         errors.into_result()?;
+        let longest_hold = queue.longest_hold();
+        if spec.hold_on_failure.is_some_and(|hold| hold > longest_hold) {
+            plan.warnings.push(format!(
+                "holdOnFailure: queue {} keeps a failed run for {longest_hold} at most",
+                queue.name
+            ));
+        }
         Ok(plan)
     }
 
@@ -311,6 +318,7 @@ pub fn run_settings(spec: &JobSpec, queue: &Queue, volumes: &[Volume]) -> RunSet
     let mut settings = RunSettings {
         kueue: queue.kueue.clone(),
         volcano: queue.volcano.clone(),
+        max_hold: spec.hold_on_failure.map(|_| queue.longest_hold()),
         ..RunSettings::default()
     };
     if spec.mounts_volumes() {

@@ -322,6 +322,8 @@ fn describe(job: NewJob, owner: &str, created_at: DateTime) -> Job {
         failure: None,
         endpoints: Vec::new(),
         stale_since: None,
+        held_until: None,
+        progress: None,
         array: job.array,
         rerun_of: job.rerun_of,
         alias: job.provenance.alias,

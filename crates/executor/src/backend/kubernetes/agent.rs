@@ -293,8 +293,8 @@ impl Kubernetes {
                 || self.is_exec_denied(namespace, "get").await;
             let sentence = is_denied.then(|| {
                 format!(
-                    "Jobs in {namespace} cannot have code, inputs, outputs or stored checkpoints. Give the \
-                     executor `create` and `get` on pods/exec there."
+                    "Jobs in {namespace} cannot have code, inputs, outputs, stored checkpoints, shells, holds or \
+                     `stall`. Give the executor `create` and `get` on pods/exec there."
                 )
             });
             self.agents.note(namespace, Need::Exec, sentence);

@@ -49,8 +49,9 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use warnings::Warnings;
 
+use super::commands::{CommandRequest, RunningCommand};
 use super::{
-    Backend, CreateOptions, Error, Exec, ExecRequest, KillEvent, LogRequest, Propagation, Result,
+    Backend, CreateOptions, Error, ExecRequest, KillEvent, LogRequest, Pipes, Propagation, Result,
     Warning,
 };
 use crate::Options;
@@ -206,8 +207,20 @@ impl Backend for Kubernetes {
         self.put_agent(namespace, selector).await
     }
 
-    async fn reach_agent(&self, request: &ExecRequest<'_>) -> Result<Exec> {
+    async fn reach_agent(&self, request: &ExecRequest<'_>) -> Result<Pipes> {
         self.exec(request, Place::Pod.service_command()).await
+    }
+
+    async fn run_command(
+        &self,
+        request: &ExecRequest<'_>,
+        command: CommandRequest,
+    ) -> Result<RunningCommand> {
+        self.exec_for_user(request, command).await
+    }
+
+    async fn reach_port(&self, request: &ExecRequest<'_>, port: u16) -> Result<Pipes> {
+        self.forward(request, port).await
     }
 
     async fn watch_nodes(&self) {

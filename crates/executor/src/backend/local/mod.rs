@@ -5,6 +5,7 @@
 //! the objects that are rendered, so that everything above it is the code that also runs against
 //! Kubernetes.
 
+mod commands;
 mod environment;
 mod jobs;
 mod mounts;
@@ -12,6 +13,7 @@ mod output;
 mod pod;
 mod process;
 mod registry;
+mod sampling;
 mod sandbox;
 
 use std::path::PathBuf;
@@ -21,18 +23,25 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::BoxStream;
+use regatta_agent::sampler::Sample;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::cluster::agent::AgentInfo;
 use regatta_model::job::run::ObjectRef;
+use regatta_render::agent::Place;
 use regatta_render::kinds::{POD, job};
 use regatta_render::{Json, Kind};
-use registry::Registry;
-use serde_json::Value;
+use registry::{Registry, Signals};
+use serde_json::{Value, json};
+use std::process::Stdio;
+use tokio::net::TcpStream;
+use tokio::process::Command;
 use tokio::sync::Semaphore;
+use tokio_util::io::StreamReader;
 use tokio_util::task::TaskTracker;
 
+use super::commands::{CommandRequest, RunningCommand};
 use super::{
-    Backend, CreateOptions, Error, Exec, ExecRequest, LogRequest, Propagation, Result, Warning,
+    Backend, CreateOptions, Error, ExecRequest, LogRequest, Pipes, Propagation, Result, Warning,
 };
 use crate::cache::{Cache, uid_of};
 
@@ -68,6 +77,28 @@ impl Local {
         }
         // Earlier runs may have left nothing to do.
         jobs::end_if_finished(&self.registry, uid_of(job));
+    }
+
+    /// Makes a command with the folders and variables of a pod's container.
+    fn prepare_exec(
+        &self,
+        request: &ExecRequest<'_>,
+        words: Vec<String>,
+    ) -> Result<(Command, Signals)> {
+        let gone = || Error::NotFound("the pod is gone".to_owned());
+        let pod = self.registry.get(POD.name, request.pod).ok_or_else(gone)?;
+        let signals = self.registry.signals(uid_of(&pod)).ok_or_else(gone)?;
+        let mut containers = pod.at("/spec/containers").items().iter();
+        let mut container = containers
+            .find(|container| container["name"] == request.container)
+            .ok_or_else(gone)?
+            .clone();
+        container.merge(&json!({"command": words, "args": null}));
+        let command = sandbox::command(&self.registry, &self.pod_folder(&pod), &pod, &container);
+        Ok((
+            command.map_err(|error| Error::Unavailable(format!("{error:#}")))?,
+            signals,
+        ))
     }
 
     fn pod_folder(&self, pod: &Value) -> PathBuf {
@@ -160,17 +191,58 @@ impl Backend for Local {
         output::read(&self.pod_folder(&pod), request).await
     }
 
-    async fn reach_agent(&self, request: &ExecRequest<'_>) -> Result<Exec> {
-        let Some(pod) = self.registry.get(POD.name, request.pod) else {
-            return Err(Error::NotFound("the pod is gone".to_owned()));
-        };
-        sandbox::reach_agent(
-            &self.registry,
-            &self.pod_folder(&pod),
-            &pod,
-            request.container,
-        )
-        .map_err(|error| Error::Unavailable(format!("{error:#}")))
+    async fn reach_agent(&self, request: &ExecRequest<'_>) -> Result<Pipes> {
+        let (mut command, _) = self.prepare_exec(request, Place::Local.service_command())?;
+        // The agent ends when its input does.
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let child = child.map_err(|error| Error::Unavailable(error.to_string()))?;
+        let pipes = child.stdin.zip(child.stdout);
+        let (input, output) =
+            pipes.ok_or_else(|| Error::Unavailable("the agent has no pipes".to_owned()))?;
+        Ok(Pipes {
+            input: Box::new(input),
+            output: Box::new(output),
+        })
+    }
+
+    async fn run_command(
+        &self,
+        request: &ExecRequest<'_>,
+        wanted: CommandRequest,
+    ) -> Result<RunningCommand> {
+        let (command, signals) = self.prepare_exec(request, wanted.words.clone())?;
+        commands::start(command, &wanted, signals.end)
+            .map_err(|error| Error::Unavailable(format!("{error:#}")))
+    }
+
+    async fn reach_port(&self, _request: &ExecRequest<'_>, port: u16) -> Result<Pipes> {
+        Ok(match TcpStream::connect(("localhost", port)).await {
+            Ok(socket) => {
+                let _ = socket.set_nodelay(true);
+                let (output, input) = socket.into_split();
+                Pipes {
+                    input: Box::new(input),
+                    output: Box::new(output),
+                }
+            }
+            Err(error) => Pipes {
+                input: Box::new(tokio::io::sink()),
+                output: Box::new(StreamReader::new(futures::stream::iter([Err::<Bytes, _>(
+                    error,
+                )]))),
+            },
+        })
+    }
+
+    fn is_local(&self) -> bool {
+        true
+    }
+
+    fn take_samples(&self, pod_uid: &str) -> Vec<Sample> {
+        let signals = self.registry.signals(pod_uid);
+        signals
+            .map(|signals| std::mem::take(&mut *signals.samples.lock()))
+            .unwrap_or_default()
     }
 
     fn replaces_pods(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Runs a pod's containers in Kubernetes' order, and writes its status as a kubelet would.
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,12 +8,14 @@ use std::time::Duration;
 use chrono::Utc;
 use futures::future::join_all;
 use regatta_render::Json;
+use regatta_render::agent::has_nvidia_gpus;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use super::process::Process;
 use super::registry::{Registry, owner_uid};
+use super::sampling::Sampling;
 use super::{jobs, output, sandbox};
 use crate::cache::uid_of;
 
@@ -57,6 +60,7 @@ pub async fn run(registry: Arc<Registry>, folder: PathBuf, object: Value, slots:
 
     let slot = slots.acquire().await;
     let has_succeeded = pod.run_containers(&signals.stop).await;
+    signals.end.cancel();
     let phase = if has_succeeded { "Succeeded" } else { "Failed" };
     pod.registry
         .update(uid, |object| object["status"]["phase"] = phase.into());
@@ -141,7 +145,11 @@ impl Pod {
         };
         self.set_state(list, name, json!({"running": {"startedAt": started_at}}));
 
-        let exit_code = process.finish(stop, self.grace_period()).await;
+        let sampling = self.sample(spec, process.id());
+        let exit_code = tokio::select! {
+            exit_code = process.finish(stop, self.grace_period()) => exit_code,
+            never = sampling => match never {},
+        };
         let reason = if exit_code == 0 { "Completed" } else { "Error" };
         let terminated = json!({
             "exitCode": exit_code,
@@ -152,6 +160,18 @@ impl Pod {
         });
         self.set_state(list, name, json!({"terminated": terminated}));
         exit_code == 0
+    }
+
+    /// Measures a process for ever, if it is that of the pod's first regular container.
+    async fn sample(&self, spec: &Value, process: u32) -> Infallible {
+        match self.registry.signals(uid_of(&self.object)) {
+            Some(signals) if spec == self.object.at("/spec/containers/0") => {
+                Sampling::start(process, has_nvidia_gpus(spec), signals.samples)
+                    .run()
+                    .await
+            }
+            _ => std::future::pending().await,
+        }
     }
 
     async fn start_process(&self, spec: &Value) -> anyhow::Result<Process> {

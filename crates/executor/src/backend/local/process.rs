@@ -59,6 +59,10 @@ impl Process {
         })
     }
 
+    pub fn id(&self) -> u32 {
+        self.group.as_raw().unsigned_abs()
+    }
+
     /// Waits for the exit code. Once told to stop, the process gets SIGTERM, and its whole group
     /// gets SIGKILL after `grace`.
     pub async fn finish(mut self, stop: &CancellationToken, grace: Duration) -> i32 {
@@ -96,7 +100,7 @@ fn spawn_guard(group: Pid) -> io::Result<Child> {
 }
 
 /// Returns the exit code as a container runtime gives it: a signal counts as 128 plus its number.
-fn exit_code(status: ExitStatus) -> i32 {
+pub fn exit_code(status: ExitStatus) -> i32 {
     match status.code() {
         Some(code) => code,
         None => 128 + status.signal().unwrap_or(0),

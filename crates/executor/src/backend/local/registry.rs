@@ -13,16 +13,20 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 use uuid::Uuid;
 
+use super::sampling;
 use crate::backend::{Error, Result};
 use crate::cache::{Cache, LOCAL_UID, uid_of};
 
-/// How the registry tells a pod's task what to do.
+/// What a pod's task and the rest of the back end tell each other.
 #[derive(Clone)]
 pub struct Signals {
     /// The pod's processes are to end.
     pub stop: CancellationToken,
     /// The pod is to be removed as well. This implies `stop`.
     pub delete: CancellationToken,
+    /// The pod's containers have ended.
+    pub end: CancellationToken,
+    pub samples: sampling::Outbox,
 }
 
 impl Signals {
@@ -31,6 +35,8 @@ impl Signals {
         Self {
             stop: delete.child_token(),
             delete,
+            end: CancellationToken::new(),
+            samples: Arc::default(),
         }
     }
 }

@@ -4,17 +4,15 @@
 use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
 
-use anyhow::{Context, ensure};
-use regatta_render::agent::{LOCAL_TERMINATION_LOG, Place};
+use anyhow::ensure;
+use regatta_render::agent::LOCAL_TERMINATION_LOG;
 use regatta_render::{Json, WORK_FOLDER};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::process::Command;
 
 use super::registry::Registry;
 use super::{environment, mounts};
-use crate::backend::Exec;
 
 /// Writes a container's files into its pod's folder, and returns the command that runs it.
 pub fn prepare(
@@ -26,6 +24,17 @@ pub fn prepare(
     let root = pod_folder.join("root");
     fs::create_dir_all(&root)?;
     mounts::write_all(registry, &root, pod, container)?;
+    command(registry, pod_folder, pod, container)
+}
+
+/// Returns the command that runs a container whose files are in place.
+pub fn command(
+    registry: &Registry,
+    pod_folder: &Path,
+    pod: &Value,
+    container: &Value,
+) -> anyhow::Result<Command> {
+    let root = pod_folder.join("root");
     let working_dir = working_dir(&root, container)?;
     fs::create_dir_all(&working_dir)?;
     let variables = environment::variables(registry, &root, pod, container)?;
@@ -50,29 +59,6 @@ pub fn prepare(
         .env("PWD", &working_dir)
         .current_dir(working_dir);
     Ok(command)
-}
-
-/// Starts the agent's service with the folders and variables of a container.
-pub fn reach_agent(
-    registry: &Registry,
-    pod_folder: &Path,
-    pod: &Value,
-    name: &str,
-) -> anyhow::Result<Exec> {
-    let mut containers = pod.at("/spec/containers").items().iter();
-    let container = containers.find(|container| container["name"] == name);
-    let mut service = container.context("the pod has no such container")?.clone();
-    service.merge(&json!({"command": Place::Local.service_command(), "args": null}));
-    let mut process = prepare(registry, pod_folder, pod, &service)?
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .kill_on_drop(true)
-        .spawn()?;
-    Ok(Exec {
-        input: Box::new(process.stdin.take().context("the agent has no input")?),
-        output: Box::new(process.stdout.take().context("the agent has no output")?),
-        process: Box::new(process),
-    })
 }
 
 /// Returns what a container has said of its own end, if anything.

@@ -55,6 +55,7 @@ pub fn lease() -> Lease {
         released: false,
         started_at: None,
         outcome: None,
+        hold: None,
         tasks: Vec::new(),
         streams: Vec::new(),
         log_batches: 0,
@@ -120,6 +121,7 @@ impl Harness {
             )),
             info: watch::Sender::new(ClusterInfo::default()).subscribe(),
             latest_settings: RwLock::default(),
+            terminals: Arc::default(),
         });
 
         let mut background = JoinSet::new();

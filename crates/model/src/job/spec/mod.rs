@@ -9,6 +9,7 @@ mod results;
 mod retry;
 mod scalars;
 mod validate;
+mod watching;
 
 use std::collections::BTreeMap;
 
@@ -22,6 +23,8 @@ use serde_json::Value;
 use utoipa::ToSchema;
 pub(crate) use validate::LONGEST_NAME;
 pub use validate::{MAX_PARTS, MAX_REPLICAS, check_resources};
+
+pub use watching::{Stall, StallAction};
 
 use crate::auth::secret::SecretRef;
 use crate::units::duration::Period;
@@ -141,6 +144,17 @@ pub struct JobSpec {
     /// Whether Regatta's agent starts the command. It does by default wherever it can, but not in a manifest.
     #[serde(skip_serializing_if = "is_default")]
     pub agent: Option<bool>,
+    /// The command runs in the session that attaches to the job, and the job ends with that session.
+    #[serde(skip_serializing_if = "is_default")]
+    pub interactive: bool,
+    /// How long the pods of a failed run are kept for a shell. The queue's `maxHold` caps it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hold_on_failure: Option<Period>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub stall: Option<Stall>,
+    /// Names such as `loss`, whose values are read from the log.
+    #[serde(skip_serializing_if = "is_default")]
+    pub metrics: Vec<String>,
     /// Registered volumes to mount.
     #[serde(skip_serializing_if = "is_default")]
     pub volumes: Vec<Mount>,

@@ -161,7 +161,8 @@ impl JobSpec {
         } else if self.resume_from.is_some() {
             Some("resumeFrom")
         } else {
-            (self.agent == Some(true)).then_some("agent")
+            self.field_for_watching()
+                .or((self.agent == Some(true)).then_some("agent"))
         }
     }
 

@@ -61,6 +61,7 @@ impl JobSpec {
         self.check_metadata(&mut errors);
         self.check_files(&mut errors);
         self.check_moved_files(&mut errors);
+        self.check_watching(&mut errors);
         self.check_secrets(&mut errors);
         errors
     }

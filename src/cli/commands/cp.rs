@@ -1,0 +1,111 @@
+//! `regatta cp`, which copies files out of a running job and into it.
+
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use regatta_agent::copy;
+use regatta_client::Client;
+use regatta_model::names::is_job_id;
+use regatta_model::session::SessionRequest;
+use regatta_model::text::printable;
+use regatta_session::Link;
+use tokio::task::spawn_blocking;
+
+use crate::cli::output::note;
+use crate::cli::session::{LinkReader, LinkWriter};
+
+#[derive(clap::Args)]
+pub struct Cp {
+    /// Which task, where the job has several
+    #[arg(long, value_name = "NAME")]
+    task: Option<String>,
+    /// A file or folder here, or ID:PATH in a job. A relative PATH is in the job's working directory
+    source: String,
+    /// Where the copy goes. If that is a folder, it goes inside
+    destination: String,
+}
+
+struct InJob<'a> {
+    id: &'a str,
+    path: &'a str,
+}
+
+/// A file here may have a colon in its name, so only a job's id counts.
+fn in_job(argument: &str) -> Option<InJob<'_>> {
+    let (id, path) = argument.split_once(':')?;
+    let path = if path.is_empty() { "." } else { path };
+    is_job_id(id).then_some(InJob { id, path })
+}
+
+/// Returns the last part of a path. With `FOLDER/.`, which stands for its content, that is empty.
+fn name_of(path: &str) -> &str {
+    let name = path
+        .trim_end_matches('/')
+        .rsplit('/')
+        .next()
+        .unwrap_or_default();
+    if matches!(name, "." | "..") { "" } else { name }
+}
+
+impl Cp {
+    pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
+        let code = match (in_job(&self.source), in_job(&self.destination)) {
+            (Some(from), None) => {
+                let request = SessionRequest::CopyOut {
+                    path: from.path.to_owned(),
+                };
+                let link = client.open_session(from.id, self.task, &request).await?;
+                let target =
+                    copy::target(Path::new(&self.destination), name_of(from.path).as_ref());
+                spawn_blocking(move || copy_out(link, &target)).await??
+            }
+            (None, Some(to)) => {
+                let source = PathBuf::from(&self.source);
+                source
+                    .metadata()
+                    .with_context(|| format!("cannot read {}", source.display()))?;
+                let name = name_of(&self.source).to_owned();
+                let request = SessionRequest::CopyIn {
+                    path: to.path.to_owned(),
+                    name,
+                };
+                copy_in(
+                    client.open_session(to.id, self.task, &request).await?,
+                    source,
+                )
+                .await?
+            }
+            _ => bail!("one of the two has to be in a job, as in `regatta cp ID:out/model.pt .`"),
+        };
+        Ok(ExitCode::from(u8::from(code != 0)))
+    }
+}
+
+fn copy_out(link: Link, target: &Path) -> anyhow::Result<u8> {
+    let mut reader = LinkReader::new(link.receiver);
+    match copy::receive(target, &mut reader) {
+        Ok(()) => reader.finish(),
+        // The other end knows why the stream has ended.
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(reader.finish()?.max(1)),
+        Err(error) => bail!(printable(&error.to_string())),
+    }
+}
+
+async fn copy_in(link: Link, source: PathBuf) -> anyhow::Result<u8> {
+    let writer = LinkWriter(link.sender.clone());
+    let sending = spawn_blocking(move || copy::send(&source, &mut BufWriter::new(writer)));
+    let receiving = spawn_blocking(move || LinkReader::new(link.receiver).finish());
+    let left_out = match sending.await? {
+        Ok(left_out) => left_out,
+        Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {
+            return Ok(receiving.await??.max(1));
+        }
+        Err(error) => return Err(error.into()),
+    };
+    for sentence in &left_out {
+        note(format!("left out {sentence}"));
+    }
+    Ok(receiving.await??.max(u8::from(!left_out.is_empty())))
+}

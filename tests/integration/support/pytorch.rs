@@ -1,0 +1,32 @@
+//! Runs the real PyTorch, and the packages beside it, in pods.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use super::server::Server;
+use super::{IMAGE, setting};
+
+/// Imports take both cores of a small machine, so only one example runs at a time.
+pub static CORES: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
+
+/// Returns the changes by which an example runs here. The node can pull no image, so the packages
+/// and their C library come from the host.
+pub async fn with_hosts_packages(server: &Server) -> Value {
+    let pytorch = setting("REGATTA_TEST_PYTORCH");
+    let libraries = format!("/lib/{}-linux-gnu", std::env::consts::ARCH);
+    let paths = [&pytorch, &libraries, "/lib64"].into_iter();
+    let mut volumes = Vec::new();
+    for (index, path) in paths.filter(|path| Path::new(path).exists()).enumerate() {
+        let name = format!("host-{index}");
+        let volume = json!({"name": name, "hostPath": path, "readOnly": true});
+        server.post("/volumes", volume).await.expect(201);
+        volumes.push(json!({"name": name, "path": path}));
+    }
+    json!({
+        "image": IMAGE,
+        "volumes": volumes,
+        "env": {"PATH": format!("{pytorch}/bin:/bin"), "USER": "root"},
+        "resources": {"cpu": "200m"},
+    })
+}
