@@ -5,6 +5,7 @@ mod agent;
 mod backlog;
 mod figures;
 mod files;
+mod inside;
 mod lists;
 mod lives;
 mod logs;
@@ -35,6 +36,7 @@ async fn main() {
         ("logs", logs::measure().boxed_local()),
         ("agent", agent::measure().boxed_local()),
         ("files", files::measure().boxed_local()),
+        ("inside", inside::measure().boxed_local()),
         ("reading", reading::measure().boxed_local()),
         ("lives", lives::measure().boxed_local()),
         ("backlog", backlog::measure().boxed_local()),

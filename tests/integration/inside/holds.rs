@@ -48,7 +48,10 @@ pub async fn assert_hold_gives_a_shell_and_then_retries(server: &Server) {
     );
     eventually(async || {
         let outputs = server.read(&format!("/jobs/{id}/outputs")).await;
-        check(column(&outputs, "/file/path") == json!(["left-behind"]), outputs)
+        check(
+            column(&outputs, "/file/path") == json!(["left-behind"]),
+            outputs,
+        )
     })
     .await;
 
@@ -90,15 +93,12 @@ pub async fn assert_gang_is_held_whole(server: &Server) {
         "Task worker-1 failed first",
     );
     assert_eq!(
-        server
-            .cli(&["exec", &id, "--", "printenv", "RANK"])
-            .await
-            .stdout,
+        server.cli(&["exec", &id, "--", "echo $RANK"]).await.stdout,
         "1\n"
     );
     assert_eq!(
         server
-            .cli(&["exec", "--task", "worker-0", &id, "--", "printenv", "RANK"])
+            .cli(&["exec", "--task", "worker-0", &id, "--", "echo $RANK"])
             .await
             .stdout,
         "0\n"

@@ -11,7 +11,7 @@ use crate::support::{
 };
 
 /// Holds 48 MiB for a few seconds, while one core spins.
-const WORK: &str = "dd if=/dev/zero bs=48M count=1 2>/dev/null | { timeout 7 sh -c 'while :; do :; done' || true; }";
+const WORK: &str = "dd if=/dev/zero bs=48M count=1 2>/dev/null | { timeout 7 sh -c 'while :; do :; done' || true; } 2>/dev/null";
 
 pub async fn assert_use_is_measured(server: &Server) {
     let finished = server

@@ -136,7 +136,10 @@ pub async fn assert_interactive_job_ends_with_its_terminal(server: &Server) {
     let id = latest().await;
     assert_eq!(server.job(&id).await["exitCode"], 4);
     assert_eq!(
-        column(&server.read(&format!("/jobs/{id}/outputs")).await, "/file/path"),
+        column(
+            &server.read(&format!("/jobs/{id}/outputs")).await,
+            "/file/path"
+        ),
         json!(["made"])
     );
 
@@ -230,9 +233,7 @@ async fn a_job_that_cannot_be_entered_says_what_to_do() {
     assert_holds(&refusal(&[&pair]).await, "worker-0, worker-1 with --task");
     assert_holds(&refusal(&["--task", "workr-1", &pair]).await, "`worker-1`");
     let rank = server
-        .cli(&[
-            "exec", "--task", "worker-1", &pair, "--", "printenv", "RANK",
-        ])
+        .cli(&["exec", "--task", "worker-1", &pair, "--", "echo $RANK"])
         .await;
     assert_eq!(rank.stdout, "1\n");
 

@@ -75,10 +75,7 @@ async fn what_cannot_be_watched_is_refused_with_its_field() {
     for (changes, field) in [
         (json!({"stall": {"after": "1s"}}), "stall.after"),
         (json!({"stall": {"after": "1m"}, "agent": false}), "stall"),
-        (
-            json!({"holdOnFailure": "0s"}),
-            "holdOnFailure",
-        ),
+        (json!({"holdOnFailure": "0s"}), "holdOnFailure"),
         (
             json!({"interactive": true, "framework": "pytorch", "replicas": 2}),
             "interactive",

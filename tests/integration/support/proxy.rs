@@ -7,10 +7,12 @@ use std::time::{Duration, Instant};
 use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, HOST, UPGRADE};
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
 use futures::StreamExt;
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
@@ -204,6 +206,9 @@ async fn handle(
     };
     // Of the headers, only the content type is passed on.
     let content_type = parts.headers.remove(CONTENT_TYPE);
+    if fault.is_none() && parts.headers.contains_key(UPGRADE) {
+        return pass_websocket(client, parts, cut).await;
+    }
     parts.headers.clear();
     if let Some(content_type) = content_type {
         parts.headers.insert(CONTENT_TYPE, content_type);
@@ -266,4 +271,30 @@ async fn handle(
         _ => chunks.boxed(),
     };
     (status, Body::from_stream(chunks)).into_response()
+}
+
+async fn pass_websocket(
+    client: kube::Client,
+    mut parts: Parts,
+    cut: CancellationToken,
+) -> Response {
+    let near = parts
+        .extensions
+        .remove::<hyper::upgrade::OnUpgrade>()
+        .unwrap();
+    parts.headers.remove(HOST);
+    let Ok(mut response) = client
+        .send(Request::from_parts(parts, Vec::new().into()))
+        .await
+    else {
+        return error_response(502, "BadGateway");
+    };
+    let far = hyper::upgrade::on(&mut response);
+    tokio::spawn(cut.run_until_cancelled_owned(async move {
+        if let Ok((near, far)) = tokio::try_join!(near, far) {
+            let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(near), &mut TokioIo::new(far))
+                .await;
+        }
+    }));
+    response.map(Body::new)
 }

@@ -10,7 +10,7 @@ use crate::support::cluster::Namespace;
 use crate::support::pytorch::{CORES, with_hosts_packages};
 use crate::support::{assert_holds, check, eventually, with};
 
-const ECHO: &str = "tcpsvd -c 200 -b 200 127.0.0.1 7000 cat & echo listening; sleep 600";
+const ECHO: &str = "nc -ll -p 7000 -e cat & echo listening; sleep 600";
 
 #[tokio::test]
 async fn exec_has_clean_pipes_with_and_without_the_agent() {
