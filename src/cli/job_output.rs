@@ -1,6 +1,6 @@
 //! Printing jobs, and the server's answers to submissions.
 
-use chrono::Utc;
+use chrono::{TimeDelta, Utc};
 use regatta_model::job::{Job, JobState};
 use regatta_model::text::{shorten, yaml};
 use serde::Deserialize;
@@ -12,6 +12,8 @@ use super::table::{align, elapsed, or_dash};
 /// How many jobs of one submission have their warnings shown, and how many arrays are mentioned.
 const MOST_NOTED: usize = 10;
 const NAME_WIDTH: usize = 40;
+/// A program goes on to other work after its bar for loading, say.
+const FINISHED_BAR_STAYS: TimeDelta = TimeDelta::seconds(10);
 const LABEL_WIDTH: usize = 24;
 const REASON_WIDTH: usize = 70;
 
@@ -67,6 +69,9 @@ pub fn progress_of(job: &Job) -> Option<String> {
         progress.percent
     );
     let now = Utc::now();
+    if progress.percent == 100 && now - progress.time > FINISHED_BAR_STAYS {
+        return None;
+    }
     if let Some(end) = progress.expected_end().filter(|end| *end > now) {
         text += &format!(", {} left", elapsed(now, Some(end)));
     }

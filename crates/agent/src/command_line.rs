@@ -88,6 +88,10 @@ fn split_at_dashes(words: &[OsString]) -> (&[OsString], &[OsString]) {
 fn exec(options: &[OsString], words: &[OsString]) -> io::Result<u8> {
     let (program, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
     let mut command = Command::new(program);
+    command.env(
+        processes::POSIX_SESSION_VARIABLE,
+        processes::posix_session("/proc/self".as_ref()),
+    );
     for (name, value) in options
         .iter()
         .filter_map(|option| option.to_str()?.split_once('='))

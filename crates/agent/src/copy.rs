@@ -4,10 +4,10 @@
 //! is empty. So the receiver alone chooses where things go, and need not trust the sender.
 
 use std::ffi::OsStr;
-use std::fs::{self, File, Metadata};
+use std::fs::{self, DirBuilder, File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use crate::folders::{about, make_way};
@@ -36,7 +36,7 @@ pub fn send(source: &Path, output: &mut impl Write) -> io::Result<Vec<String>> {
 }
 
 enum Opened {
-    Folder(Vec<PathBuf>),
+    Folder { names: Vec<PathBuf>, mode: u32 },
     File { file: File, metadata: Metadata },
     Link(PathBuf),
 }
@@ -46,7 +46,10 @@ fn open(path: &Path, metadata: &Metadata) -> io::Result<Opened> {
         Ok(Opened::Link(fs::read_link(path)?))
     } else if metadata.is_dir() {
         let names = fs::read_dir(path)?.map(|entry| Ok(entry?.file_name().into()));
-        Ok(Opened::Folder(names.collect::<io::Result<_>>()?))
+        Ok(Opened::Folder {
+            names: names.collect::<io::Result<_>>()?,
+            mode: metadata.mode(),
+        })
     } else if metadata.is_file() {
         Ok(Opened::File {
             file: File::open(path)?,
@@ -76,8 +79,8 @@ impl<W: Write> Sender<'_, W> {
                 self.write(named(FILE).number(u64::from(metadata.mode() & 0o777)))?;
                 self.send_content(file, metadata.len())
             }
-            Opened::Folder(names) => {
-                self.write(named(FOLDER))?;
+            Opened::Folder { names, mode } => {
+                self.write(named(FOLDER).number(u64::from(mode & 0o777)))?;
                 for name in names {
                     let inner = path.join(name);
                     let whole = self.source.join(&inner);
@@ -151,8 +154,15 @@ fn create(
 ) -> io::Result<Option<Draft>> {
     let is_root = path.as_os_str().is_empty();
     match tag {
-        FOLDER => fs::create_dir_all(make_way(target, path)?)?,
-        FILE if is_root => return Draft::create(target.to_owned(), fields.number()?).map(Some),
+        FOLDER => {
+            // The owner has to be able to fill it.
+            let mode = fields.number()? as u32 & 0o777 | 0o700;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(mode)
+                .create(make_way(target, path)?)?;
+        }
+        FILE if is_root => return Draft::create(follow(target)?, fields.number()?).map(Some),
         FILE => return Draft::create(place_of(target, path)?, fields.number()?).map(Some),
         LINK if !is_root => {
             let place = place_of(target, path)?;
@@ -162,6 +172,17 @@ fn create(
         _ => return Err(wire::malformed()),
     }
     Ok(None)
+}
+
+/// The user has named this path, so a link there is followed. A device must not be replaced.
+fn follow(target: &Path) -> io::Result<PathBuf> {
+    match fs::metadata(target) {
+        Ok(old) if old.is_file() => target.canonicalize(),
+        Ok(_) => Err(io::Error::other(
+            "something other than a file is in the way",
+        )),
+        Err(_) => Ok(target.to_owned()),
+    }
 }
 
 /// Returns where a file or a link goes. A link that is there will be replaced, and not followed.
@@ -180,11 +201,6 @@ struct Draft {
 
 impl Draft {
     fn create(place: PathBuf, mode: u64) -> io::Result<Self> {
-        if fs::metadata(&place).is_ok_and(|old| !old.is_file()) && !place.is_symlink() {
-            return Err(io::Error::other(
-                "something other than a file is in the way",
-            ));
-        }
         let path = place.with_file_name(format!(".regatta-cp-{}", std::process::id()));
         fs::create_dir_all(path.parent().unwrap_or(Path::new("")))?;
         let mut options = File::options();
@@ -249,6 +265,20 @@ mod tests {
     }
 
     #[test]
+    fn a_link_that_the_user_names_is_followed_and_a_device_is_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let at = |name: &str| folder.path().join(name);
+        fs::write(at("source"), "new").unwrap();
+        fs::write(at("real"), "old").unwrap();
+        symlink("real", at("link")).unwrap();
+        symlink("/dev/null", at("device")).unwrap();
+        receive(&at("link"), &mut stream_of(&at("source")).as_slice()).unwrap();
+        assert_eq!(fs::read(at("real")).unwrap(), b"new");
+        receive(&at("device"), &mut stream_of(&at("source")).as_slice()).unwrap_err();
+        assert!(at("link").is_symlink() && at("device").is_symlink());
+    }
+
+    #[test]
     fn a_copy_that_breaks_off_replaces_nothing() {
         let folder = tempfile::tempdir().unwrap();
         let source = folder.path().join("source");
@@ -281,7 +311,7 @@ mod tests {
             let mut stream = Vec::new();
             for (tag, path, target) in items {
                 let frame = Frame::tagged(tag).bytes(&path);
-                stream.extend(if tag == FILE { frame.number(0o644) } else { frame.bytes(&target) }.finish());
+                stream.extend(if tag == LINK { frame.bytes(&target) } else { frame.number(0o644) }.finish());
             }
             stream.extend(Frame::tagged(END).finish());
             let target = folder.path().join("target");

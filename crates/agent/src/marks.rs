@@ -79,10 +79,13 @@ impl Marker {
 
     /// Tells whether the runtime holds back a line that can be broken without cutting a character.
     pub fn can_break(&self) -> bool {
+        !self.tail.is_empty() && !self.is_within_character()
+    }
+
+    pub fn is_within_character(&self) -> bool {
         let last_start = self.tail.iter().rposition(|byte| byte.leading_ones() != 1);
         let last_character = &self.tail[last_start.unwrap_or(0)..];
-        let is_cut = str::from_utf8(last_character).is_err_and(|error| error.error_len().is_none());
-        !self.tail.is_empty() && !is_cut
+        str::from_utf8(last_character).is_err_and(|error| error.error_len().is_none())
     }
 
     /// Makes the runtime give out the line that it holds back, if there is one.

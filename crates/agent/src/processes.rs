@@ -14,6 +14,8 @@ use crate::system::{self, SIGABRT, SIGCONT, SIGHUP, SIGSTOP};
 
 /// With this variable, Python prints the stacks of all its threads when it gets SIGABRT.
 pub const STACKS_VARIABLE: &str = "PYTHONFAULTHANDLER";
+/// A user's command inherits the id of the POSIX session in which it began.
+pub const POSIX_SESSION_VARIABLE: &str = "REGATTA_POSIX_SESSION";
 /// On the local back end, this variable tells one pod's processes from another's.
 const ROOT_VARIABLE: &str = "REGATTA_ROOT";
 const LONGEST_DUMP: Duration = Duration::from_secs(2);
@@ -64,10 +66,28 @@ impl Process {
     }
 }
 
-/// Sends SIGHUP to the processes that have this variable, as a terminal does that is closed.
+/// Returns the id of the POSIX session that the process in this folder of `/proc` is in.
+pub fn posix_session(folder: &Path) -> String {
+    let stat = fs::read_to_string(folder.join("stat")).unwrap_or_default();
+    let after_name = stat.rsplit(')').next().unwrap_or_default();
+    after_name
+        .split_whitespace()
+        .nth(3)
+        .unwrap_or_default()
+        .to_owned()
+}
+
+/// Sends SIGHUP to the processes that have this variable, as a terminal does that is closed. Those
+/// that have left their POSIX session, as tmux does, are spared.
 pub fn hang_up(assignment: &OsStr) {
     for process in all().filter(|process| process.has_variable(assignment.as_bytes())) {
-        system::send(process.id, SIGHUP);
+        let unmoved = format!(
+            "{POSIX_SESSION_VARIABLE}={}",
+            posix_session(&process.folder)
+        );
+        if process.has_variable(unmoved.as_bytes()) {
+            system::send(process.id, SIGHUP);
+        }
     }
 }
 

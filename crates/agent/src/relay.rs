@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant, SystemTime};
 
 use crate::marks::Marker;
-use crate::sampler::Sampler;
+use crate::sampler::{Sample, Sampler};
 use crate::state::{Mark, State};
 use crate::system;
 
@@ -30,6 +30,7 @@ const LONGEST_BACKLOG: Duration = Duration::from_secs(2);
 const PIPES_OF_BACKLOG: u32 = 5;
 /// The time of the latest output is noted at most this often.
 const NOTING_PERIOD: Duration = Duration::from_millis(500);
+const MOST_DELAYED_SAMPLES: usize = 20;
 const TICK: Duration = Duration::from_millis(2);
 
 pub struct Relay {
@@ -63,6 +64,7 @@ impl Relay {
             break_at: None,
             count_at: None,
             sampler,
+            samples: Vec::new(),
             state,
             noted_at: None,
         };
@@ -108,20 +110,30 @@ struct Pump {
     break_at: Option<Instant>,
     count_at: Option<Instant>,
     sampler: Sampler,
+    /// Samples wait here while the program is in the middle of a character.
+    samples: Vec<Sample>,
     state: Option<State>,
     noted_at: Option<Instant>,
 }
 
 impl Pump {
-    /// Relays until the program has ended, or has closed its output.
+    /// Relays until the program has ended. One that has closed its output is still measured.
     fn follow(&mut self, ended: &PipeReader) -> io::Result<()> {
+        let mut is_input_open = true;
         loop {
             let due = [self.break_at, self.count_at, Some(self.sampler.due())];
             let due = due.into_iter().flatten().min();
-            let [has_output, has_ended] =
-                system::readable([self.input.as_fd(), ended.as_fd()], due);
-            if has_ended || (has_output && self.read()? == 0) {
+            let input = if is_input_open {
+                self.input.as_fd()
+            } else {
+                ended.as_fd()
+            };
+            let [has_output, has_ended] = system::readable([input, ended.as_fd()], due);
+            if has_ended {
                 return Ok(());
+            }
+            if has_output {
+                is_input_open = self.read()? > 0;
             }
             self.add_due_marks();
             self.write()?;
@@ -145,7 +157,8 @@ impl Pump {
         }
         let marker = &mut self.relayed.marker;
         marker.break_line(&mut self.marked);
-        marker.add_samples(&self.sampler.finish(), &mut self.marked);
+        self.samples.extend(self.sampler.finish());
+        marker.add_samples(&self.samples, &mut self.marked);
         self.write()
     }
 
@@ -180,7 +193,10 @@ impl Pump {
         let now = Instant::now();
         let marker = &mut self.relayed.marker;
         if self.sampler.due() <= now {
-            marker.add_samples(&self.sampler.tick(), &mut self.marked);
+            self.samples.extend(self.sampler.tick());
+        }
+        if !marker.is_within_character() || self.samples.len() > MOST_DELAYED_SAMPLES {
+            marker.add_samples(&std::mem::take(&mut self.samples), &mut self.marked);
         }
         if marker.can_break() && *self.break_at.get_or_insert(now + LONGEST_UNFINISHED) <= now {
             marker.break_line(&mut self.marked);

@@ -31,6 +31,8 @@ pub enum Mark {
     Offered,
     /// A session has taken that command.
     Attached,
+    /// The mark has the id of the command's process.
+    Started,
     /// The command has ended. The mark has its exit code.
     Left,
 }
@@ -58,6 +60,7 @@ impl State {
             Mark::Printed => "printed",
             Mark::Offered => "offered",
             Mark::Attached => "attached",
+            Mark::Started => "started",
             Mark::Left => "left",
         })
     }

@@ -81,6 +81,10 @@ pub fn send(process: u32, number: c_int) {
     kill(process as c_int, number);
 }
 
+pub fn is_alive(process: u32) -> bool {
+    kill(process as c_int, 0) == 0
+}
+
 /// Has this process inherit the program's orphans, even where it is not process 1.
 pub fn adopt_orphans() {
     #[cfg(target_os = "linux")]

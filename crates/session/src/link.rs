@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 use tokio_tungstenite::tungstenite::Message as Frame;
 use tokio_tungstenite::tungstenite::protocol::WebSocketConfig;
+use tokio_util::sync::CancellationToken;
 
 pub const LONGEST_MESSAGE: usize = 256 << 10;
 const QUEUED_MESSAGES: usize = 4;
@@ -35,6 +36,8 @@ pub type Sender = mpsc::Sender<Message>;
 pub struct Link {
     pub sender: Sender,
     pub receiver: mpsc::Receiver<Message>,
+    /// Cancelling this closes the link's socket at once, whatever is still to be sent.
+    pub(crate) abort: CancellationToken,
 }
 
 /// Returns the limits for a WebSocket that is to become a link.
@@ -54,10 +57,12 @@ impl Link {
             Self {
                 sender: to_second,
                 receiver: from_second,
+                abort: CancellationToken::new(),
             },
             Self {
                 sender: to_first,
                 receiver: from_first,
+                abort: CancellationToken::new(),
             },
         ]
     }
@@ -69,6 +74,7 @@ impl Link {
         E: Send,
     {
         let [ours, of_socket] = Self::pair();
+        let abort = ours.abort.clone();
         tokio::spawn(async move {
             let (sink, stream) = socket.split();
             let writing = async {
@@ -76,15 +82,18 @@ impl Link {
                 tokio::time::sleep(LONGEST_FAREWELL).await;
             };
             tokio::select! {
-                () = read(stream, of_socket.sender) => {}
-                () = writing => {}
-            }
+                            () = read(stream, of_socket.sender) => {}
+                            () = writing => {}
+            () = abort.cancelled() => {}
+                        }
         });
         ours
     }
 
     /// Passes messages both ways until this side has gone, or all that `far` has sent is passed on.
     pub async fn relay(&mut self, mut far: Self) {
+        // A command that reads no input would keep its socket from ever carrying the news of the end.
+        let _abort = far.abort.clone().drop_guard();
         let upstream = async {
             while let Some(message) = self.receiver.recv().await {
                 // What the far side has sent before it went must still arrive.

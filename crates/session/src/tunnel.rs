@@ -20,7 +20,8 @@ const MOST_STREAMS: usize = MOST_CHANNELS + 16;
 const MOST_BUFFERED: usize = 32 << 20;
 const LARGEST_FRAME: usize = 64 << 10;
 
-/// One connection in a tunnel.
+/// One connection in a tunnel. It is closed by dropping it. After a `shutdown`, yamux would not tell
+/// the other side of that, which might then wait for ever to send.
 pub type Channel = Compat<yamux::Stream>;
 
 pub enum Side {
@@ -40,6 +41,7 @@ impl Tunnel {
         let Link {
             sender,
             mut receiver,
+            ..
         } = link;
         let incoming = stream::poll_fn(move |context| receiver.poll_recv(context)).filter_map(
             move |message| {

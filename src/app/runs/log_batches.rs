@@ -86,15 +86,15 @@ impl ClusterControl {
         if run.is_none() {
             return Ok(Ack::Obsolete);
         }
-        let mut idle_rule = None;
+        let mut idle_check = None;
         if self.store_batch(&mut tx, batch, packed).await? {
-            idle_rule = self.store_readings(&mut tx, batch, readings).await?;
+            idle_check = self.store_readings(&mut tx, batch, readings).await?;
         }
         tx.commit().await?;
         self.runs.signals.log_changed(&batch.run.job);
         // The batch is stored, and the next samples bring the rule up again.
-        if let Some(rule) = idle_rule
-            && let Err(error) = self.apply_idle_rule(&batch.run, rule).await
+        if let Some(check) = idle_check
+            && let Err(error) = self.apply_idle_rule(&batch.run, check).await
         {
             tracing::warn!(%error, run = %batch.run, "could not apply the rule for idle GPUs");
         }

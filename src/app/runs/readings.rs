@@ -9,12 +9,14 @@ use parking_lot::Mutex;
 use regatta_model::job::metrics::MetricBook;
 use regatta_model::job::progress::JobProgress;
 use regatta_model::protocol::LogBatch;
-use regatta_model::queue::idle::IdleRule;
+use regatta_model::reason::ReasonCode;
+
+use super::idle::IdleCheck;
 
 use crate::app::{ClusterControl, Result};
 use crate::db::logs::readings;
 use crate::db::runs::samples;
-use crate::db::{Transaction, jobs};
+use crate::db::{self, Transaction, jobs};
 
 const MOST_CACHED: usize = 10_000;
 
@@ -72,18 +74,18 @@ impl ClusterControl {
         };
         let mut book = MetricBook::default();
         if !names.is_empty() {
-            book = readings::book(&mut *pool.acquire().await?, job).await?;
+            book = afresh_if_damaged(readings::book(&mut *pool.acquire().await?, job).await)?;
         }
         Ok(Reader { names, book })
     }
 
-    /// Returns the queue's idle rule, if the batch has samples that it may apply to.
+    /// Returns a check, if the batch's samples may begin or end a time of idle GPUs.
     pub(super) async fn store_readings(
         &self,
         tx: &mut Transaction,
         batch: &LogBatch,
         found: Readings,
-    ) -> Result<Option<IdleRule>> {
+    ) -> Result<Option<IdleCheck>> {
         let run = &batch.run;
         if let Some(book) = &found.changed_book {
             readings::put_book(tx, &run.job, book).await?;
@@ -99,6 +101,7 @@ impl ClusterControl {
         }
 
         let mut rule = None;
+        let mut needs_check = false;
         if batch
             .samples
             .values()
@@ -107,21 +110,35 @@ impl ClusterControl {
         {
             let catalogue = self.runs.db.catalogue.current(tx).await?;
             let job = jobs::status(tx, &run.job).await?;
+            needs_check = job
+                .as_ref()
+                .is_some_and(|job| job.reason.code == ReasonCode::GpuIdle);
             rule = job.and_then(|job| catalogue.queues.get(&job.queue)?.idle);
         }
-        let mut has_been_idle = false;
+
         for (pod_uid, new_samples) in &batch.samples {
-            let mut measured = samples::of_pod(tx, run, pod_uid).await?.unwrap_or_default();
-            has_been_idle |= measured.totals.idle_since().is_some();
+            let mut measured =
+                afresh_if_damaged(samples::of_pod(tx, run, pod_uid).await)?.unwrap_or_default();
             for sample in new_samples {
                 measured
                     .totals
                     .add(*sample, rule.map_or(0, |rule| rule.below));
                 measured.curve.add(*sample);
             }
-            has_been_idle |= measured.totals.idle_since().is_some();
+            needs_check |= measured.totals.idle_since().is_some();
             samples::put(tx, run, pod_uid, &measured).await?;
         }
-        Ok(rule.filter(|_| has_been_idle))
+        Ok(needs_check.then_some(IdleCheck { rule }))
+    }
+}
+
+/// A damaged series is begun anew, since it would otherwise cost the job the rest of its log.
+fn afresh_if_damaged<T: Default>(stored: db::Result<T>) -> db::Result<T> {
+    match stored {
+        Err(db::Error::Decode(error)) => {
+            tracing::error!(%error, "a stored series cannot be read");
+            Ok(T::default())
+        }
+        other => other,
     }
 }

@@ -206,8 +206,8 @@ fn no_prometheus(cluster: &str) -> Error {
     Error::Conflict {
         code: "no_prometheus",
         detail: format!(
-            "Cluster {cluster} names no Prometheus, and there are no figures of the agent's. It measures a program \
-             that runs for some seconds. For jobs without it, an administrator can set the cluster's `prometheus`."
+            "This run has not been measured: it has only just started, was over in a moment, or has no agent. Cluster \
+             {cluster} has no other source, unless an administrator sets its `prometheus`."
         ),
     }
 }

@@ -4,13 +4,15 @@ use std::io::{self, BufWriter};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use regatta_agent::copy;
 use regatta_client::Client;
 use regatta_model::names::is_job_id;
 use regatta_model::session::SessionRequest;
 use regatta_model::text::printable;
 use regatta_session::Link;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
 use crate::cli::output::note;
@@ -21,6 +23,9 @@ pub struct Cp {
     /// Which task, where the job has several
     #[arg(long, value_name = "NAME")]
     task: Option<String>,
+    /// Folders are always copied whole, so this is only taken out of habit
+    #[arg(short = 'r', short_alias = 'R', hide = true)]
+    _recursive: bool,
     /// A file or folder here, or ID:PATH in a job. A relative PATH is in the job's working directory
     source: String,
     /// Where the copy goes. If that is a folder, it goes inside
@@ -51,6 +56,18 @@ fn name_of(path: &str) -> &str {
 
 impl Cp {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
+        for argument in [&self.source, &self.destination] {
+            ensure!(
+                argument != "-",
+                "`cp` takes no `-`; for a pipe, use `regatta exec ID -- cat FILE`"
+            );
+            let needs_shell =
+                |place: InJob<'_>| place.path.starts_with('~') || place.path.contains('*');
+            ensure!(
+                !in_job(argument).is_some_and(needs_shell),
+                "no shell expands `~` or `*` in a job's path; write the path out, or copy its folder"
+            );
+        }
         let code = match (in_job(&self.source), in_job(&self.destination)) {
             (Some(from), None) => {
                 let request = SessionRequest::CopyOut {
@@ -59,7 +76,7 @@ impl Cp {
                 let link = client.open_session(from.id, self.task, &request).await?;
                 let target =
                     copy::target(Path::new(&self.destination), name_of(from.path).as_ref());
-                spawn_blocking(move || copy_out(link, &target)).await??
+                copy_out(link, target).await?
             }
             (None, Some(to)) => {
                 let source = PathBuf::from(&self.source);
@@ -77,14 +94,36 @@ impl Cp {
                 )
                 .await?
             }
-            _ => bail!("one of the two has to be in a job, as in `regatta cp ID:out/model.pt .`"),
+            _ => bail!(
+                "just one of the two has to begin with a job's id, as in `regatta cp ID:out/model.pt .`"
+            ),
         };
         Ok(ExitCode::from(u8::from(code != 0)))
     }
 }
 
-fn copy_out(link: Link, target: &Path) -> anyhow::Result<u8> {
-    let mut reader = LinkReader::new(link.receiver);
+/// Ctrl-C ends the stream and not this process, so that a half-written file is removed.
+async fn copy_out(mut link: Link, target: PathBuf) -> anyhow::Result<u8> {
+    let mut interrupts = signal(SignalKind::interrupt())?;
+    let mut terminations = signal(SignalKind::terminate())?;
+    let (sender, receiver) = mpsc::channel(1);
+    let receiving = spawn_blocking(move || receive(LinkReader::new(receiver), &target));
+    let passing = async move {
+        while let Some(message) = link.receiver.recv().await
+            && sender.send(message).await.is_ok()
+        {}
+    };
+    let is_interrupted = tokio::select! {
+            () = passing => false,
+            _ = interrupts.recv() => true,
+    _ = terminations.recv() => true,
+        };
+    let result = receiving.await?;
+    ensure!(!is_interrupted, "the copy was interrupted");
+    result
+}
+
+fn receive(mut reader: LinkReader, target: &Path) -> anyhow::Result<u8> {
     match copy::receive(target, &mut reader) {
         Ok(()) => reader.finish(),
         // The other end knows why the stream has ended.

@@ -131,6 +131,14 @@ fn results_table(results: &[JobResult]) -> String {
         .collect();
     let mut header = ["ID", "NAME", "STATE"].map(str::to_owned).to_vec();
     header.extend(parameters.iter().chain(&names).map(|name| (*name).clone()));
+    let commands: Vec<Vec<&str>> = results
+        .iter()
+        .filter_map(|result| Some(result.parameters.get("command")?.split(' ').collect()))
+        .collect();
+    let own_words = |name: &str, value: &str| match name {
+        "command" => without_shared_start(value, &commands),
+        _ => value.to_owned(),
+    };
     let mut rows = vec![header];
     for result in results {
         let mut row = vec![
@@ -143,7 +151,7 @@ fn results_table(results: &[JobResult]) -> String {
                 result
                     .parameters
                     .get(*name)
-                    .map(|value| shorten(value, PARAMETER_WIDTH)),
+                    .map(|value| shorten(&own_words(name, value), PARAMETER_WIDTH)),
             ));
         }
         for name in &names {
@@ -157,4 +165,17 @@ fn results_table(results: &[JobResult]) -> String {
         rows.push(row);
     }
     align(&rows)
+}
+
+/// Leaves out the words with which all commands begin, but for the last, which may be a flag's name.
+fn without_shared_start(command: &str, all: &[Vec<&str>]) -> String {
+    let words: Vec<&str> = command.split(' ').collect();
+    let is_shared = |place: &usize| {
+        all.iter()
+            .all(|other| other.get(*place) == words.get(*place))
+    };
+    match (0..words.len()).take_while(is_shared).count() {
+        0 | 1 => command.to_owned(),
+        shared => format!("… {}", words[shared - 1..].join(" ")),
+    }
 }

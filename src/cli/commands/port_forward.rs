@@ -4,6 +4,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::process::ExitCode;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures::{StreamExt, stream};
@@ -11,14 +12,18 @@ use regatta_client::Client;
 use regatta_model::session::{SessionEvent, SessionRequest};
 use regatta_model::text::printable;
 use regatta_session::{Channel, MOST_CHANNELS, Side, Tunnel};
-use tokio::io::AsyncWriteExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use crate::cli::output::note;
 use crate::cli::session::BROKEN;
 
 const BUFFER_BYTES: usize = 64 << 10;
+/// Kubernetes cannot pass on that the user has only finished sending. So the connection is closed
+/// once the pod too has been silent for this long.
+const AFTER_LAST_REQUEST: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 pub struct PortForward {
@@ -111,12 +116,37 @@ impl PortForward {
 async fn carry(mut accepted: Accepted, mut channel: Channel) -> io::Result<()> {
     accepted.socket.set_nodelay(true)?;
     channel.write_u16(accepted.remote).await?;
-    tokio::io::copy_bidirectional_with_sizes(
-        &mut accepted.socket,
-        &mut channel,
-        BUFFER_BYTES,
-        BUFFER_BYTES,
-    )
-    .await?;
-    Ok(())
+    let (from_user, mut to_user) = accepted.socket.split();
+    let (mut from_pod, mut to_pod) = tokio::io::split(channel);
+    let user_finished = CancellationToken::new();
+    let upstream = async {
+        let _ = tokio::io::copy_buf(
+            &mut BufReader::with_capacity(BUFFER_BYTES, from_user),
+            &mut to_pod,
+        )
+        .await;
+        user_finished.cancel();
+        std::future::pending().await
+    };
+    let downstream = async {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        loop {
+            let silence = async {
+                user_finished.cancelled().await;
+                tokio::time::sleep(AFTER_LAST_REQUEST).await;
+            };
+            let length = tokio::select! {
+                length = from_pod.read(&mut buffer) => length?,
+                () = silence => 0,
+            };
+            if length == 0 {
+                return to_user.shutdown().await;
+            }
+            to_user.write_all(&buffer[..length]).await?;
+        }
+    };
+    tokio::select! {
+        result = downstream => result,
+        never = upstream => never,
+    }
 }

@@ -8,7 +8,7 @@ use regatta_model::job::{Job, JobState};
 use regatta_model::session::SessionRequest;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::{Input, converse, terminal};
+use super::{Ending, Input, converse, terminal};
 use crate::cli::follow::note_efficiency;
 use crate::cli::output::note;
 use crate::cli::progress::Progress;
@@ -43,7 +43,14 @@ pub async fn attach_to_new_job(
         let link = client
             .open_session(id, None, &SessionRequest::Attach { terminal })
             .await?;
-        let code = converse(link, input).await?;
+        let code = match converse(link, input).await? {
+            Ending::CommandExited(code) => code,
+            Ending::Signalled(code) => {
+                let _ = client.send_once(client.post(&["jobs", id, "cancel"])).await;
+                return Ok(ExitCode::from(code));
+            }
+        };
+        let mut terminations = signal(SignalKind::terminate())?;
         // Its outputs may still be on their way, and a kill of its pod has a cause to tell.
         let ending = wait_until(client, id, |job| {
             job.held_until.is_some()
@@ -51,9 +58,10 @@ pub async fn attach_to_new_job(
         });
         let mut interrupts = signal(SignalKind::interrupt())?;
         job = tokio::select! {
-            job = ending => job?,
-            _ = interrupts.recv() => return Ok(ExitCode::from(code)),
-        };
+                    job = ending => job?,
+                    _ = interrupts.recv() => return Ok(ExitCode::from(code)),
+        _ = terminations.recv() => return Ok(ExitCode::from(code)),
+                };
     }
     if job.state != JobState::Succeeded {
         note(format!("job {id}: {}", job.reason.message));

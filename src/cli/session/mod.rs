@@ -32,9 +32,18 @@ pub enum Input {
     Terminal,
 }
 
-/// Joins this process's input and output to the command's, and returns its exit code.
-pub async fn converse(link: Link, input: Input) -> anyhow::Result<u8> {
-    let Link { sender, receiver } = link;
+/// Each case has the code for this process to exit with.
+pub enum Ending {
+    CommandExited(u8),
+    /// This process has been told to stop. The session lasts until it does.
+    Signalled(u8),
+}
+
+/// Joins this process's input and output to the command's.
+pub async fn converse(link: Link, input: Input) -> anyhow::Result<Ending> {
+    let Link {
+        sender, receiver, ..
+    } = link;
     // The handlers are in place before the terminal is changed, so that it is always restored.
     let mut terminations = signal(SignalKind::terminate())?;
     let mut interrupts = signal(SignalKind::interrupt())?;
@@ -67,14 +76,14 @@ pub async fn converse(link: Link, input: Input) -> anyhow::Result<u8> {
     let code = tokio::select! {
         ending = printing => ending??,
         () = resizing, if input == Input::Terminal => bail!(BROKEN),
-        _ = interrupts.recv() => return Ok(130),
-        _ = terminations.recv() => return Ok(143),
+        _ = interrupts.recv() => return Ok(Ending::Signalled(130)),
+        _ = terminations.recv() => return Ok(Ending::Signalled(143)),
     };
     if let Some(raw_mode) = &mut raw_mode {
         // A command that was killed has had no time to put the screen back.
         raw_mode.has_command_ended = code != 137;
     }
-    Ok(code)
+    Ok(Ending::CommandExited(code))
 }
 
 fn pass_input(mut writer: LinkWriter) {

@@ -87,7 +87,7 @@ pub async fn of_set(connection: &mut Connection, choice: SetChoice<'_>) -> Resul
                  AND ($3::text[] IS NULL OR (j.queue = ANY($3) AND is_of_present_queue(j.queue, j.finished_at)))
                ORDER BY place LIMIT $6
            ), given AS MATERIALIZED (
-               SELECT id, key, left(value, 200) AS value, hashtext(value) AS hash
+               SELECT id, key, left(value, 1000) AS value, hashtext(value) AS hash
                FROM chosen JOIN job_specs ON job_id = id, jsonb_each_text(
                    coalesce(spec -> 'env', '{}') || jsonb_strip_nulls(jsonb_build_object('command',
                        CASE jsonb_typeof(spec -> 'command')

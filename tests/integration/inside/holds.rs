@@ -195,3 +195,35 @@ async fn run_gives_the_command_for_a_shell_and_ctrl_c_leaves_the_job_held() {
         "held_after_failure"
     );
 }
+
+#[tokio::test]
+async fn a_failure_that_only_its_agent_knows_of_spoils_the_leaders_success() {
+    // No attendant has a standing connection, so each hears of its program's end only later.
+    let server = Server::with(json!({"executor": {"agentConnections": 0}})).await;
+    let script = r#"if [ "$RANK" = 1 ]; then sleep 1; exit 5; fi; sleep 5"#;
+    let id = held(
+        &server,
+        with(job(script), json!({"framework": "pytorch", "replicas": 2})),
+    )
+    .await;
+    assert_eq!(server.job(&id).await["failure"]["task"], "worker-1");
+}
+
+#[tokio::test]
+async fn a_stalled_run_is_held_alive_and_may_yet_succeed() {
+    let server = Server::local().await;
+    let id = held(
+        &server,
+        with(
+            job("until [ -e go ]; do sleep 0.1; done"),
+            json!({"stall": {"after": "5s"}}),
+        ),
+    )
+    .await;
+    assert_holds(
+        text(&server.job(&id).await["reason"]["message"]),
+        "It has stalled",
+    );
+    server.cli(&["exec", &id, "--", "touch", "go"]).await;
+    server.reaches(&id, "succeeded").await;
+}

@@ -125,7 +125,7 @@ async fn metrics_carry_on_over_a_retry_and_order_a_set() {
     assert_holds(&shown.stdout, "loss    nan     0.5  0.9");
     assert_holds(&shown.stderr, "`accuracy=NUMBER`");
 
-    for rate in ["10", "9"] {
+    for rate in ["1.7976931348623157e+308", "9"] {
         server
             .run(with(
                 with(job("printf loss=$RATE"), metrics.clone()),
@@ -141,10 +141,13 @@ async fn metrics_carry_on_over_a_retry_and_order_a_set() {
             "/parameters/RATE",
         )
     };
-    assert_eq!(rates("sort=loss").await, json!(["9", "10", "5e-1"]));
+    assert_eq!(
+        rates("sort=loss").await,
+        json!(["9", "1.7976931348623157e+308", "5e-1"])
+    );
     assert_eq!(
         rates("sort=loss&descending").await,
-        json!(["10", "9", "5e-1"])
+        json!(["1.7976931348623157e+308", "9", "5e-1"])
     );
     let table = server
         .cli(&["metrics", "--set", "sweep", "--sort", "loss"])
@@ -186,8 +189,17 @@ pub async fn assert_real_bars_are_read(server: &Server, packages: Value) {
             > 0
     );
     let points = server.read(&format!("/jobs/{id}/metrics")).await["items"][0]["points"].take();
-    assert_eq!(column(&points, "/epoch"), json!([0.0, 1.0, 2.0]));
-    assert_eq!(column(&points, "/value"), json!([1.0, 0.5, 0.25]));
+    let ends_of_epochs: Value = items(&points)
+        .iter()
+        .filter(|point| point["step"] == 8.0)
+        .cloned()
+        .collect();
+    assert_eq!(
+        column(&ends_of_epochs, "/epoch"),
+        json!([0.0, 1.0, 2.0]),
+        "{points}"
+    );
+    assert_eq!(column(&ends_of_epochs, "/value"), json!([1.0, 0.5, 0.25]));
 }
 
 #[tokio::test]

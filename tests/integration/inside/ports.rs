@@ -88,6 +88,12 @@ async fn many_connections_and_websockets_pass_while_one_does_not_read() {
 
     let mut stuck = TcpStream::connect(&addresses[1]).await.unwrap();
     stuck.read_u8().await.unwrap();
+    // Downloads that are given up on must not use up the session's connections.
+    for _ in 0..100 {
+        let mut given_up = TcpStream::connect(&addresses[1]).await.unwrap();
+        given_up.shutdown().await.unwrap();
+        given_up.read_u8().await.unwrap();
+    }
     join_all((0..100).map(|_| assert_echoes(&addresses[0], 100_000))).await;
     let (mut socket, _) = tokio_tungstenite::connect_async(format!("ws://{}", addresses[2]))
         .await

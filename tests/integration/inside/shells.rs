@@ -99,18 +99,20 @@ pub async fn assert_a_broken_session_leaves_no_process(server: &Server) {
         "exec",
         &id,
         "--",
-        "sleep 500 & echo $! started; wait",
+        "sleep 500 & first=$!; setsid sleep 60 & sleep 1; echo $first $! started; wait",
     ]));
     session.printed("started").await;
-    let look = format!(
-        "grep -c sleep /proc/{}/cmdline",
-        session.stdout().split(' ').next().unwrap()
-    );
-    let is_alive = async || server.cli(&["exec", &id, "--", &look]).await.stdout == "1\n";
-    eventually(async || check(is_alive().await, "it has not begun to sleep")).await;
+    let said = session.stdout();
+    let processes: Vec<&str> = said.split(' ').collect();
+    let is_alive = async |process: &str| {
+        let look = format!("grep -c sleep /proc/{process}/cmdline");
+        server.cli(&["exec", &id, "--", &look]).await.stdout == "1\n"
+    };
+    assert!(is_alive(processes[0]).await);
     session.signal(Signal::SIGKILL);
     session.finish().await;
-    eventually(async || check(!is_alive().await, "the process is still there")).await;
+    eventually(async || check(!is_alive(processes[0]).await, "the process is still there")).await;
+    assert!(is_alive(processes[1]).await, "a detached process was ended");
 }
 
 pub async fn assert_interactive_job_ends_with_its_terminal(server: &Server) {
@@ -164,6 +166,32 @@ pub async fn assert_interactive_job_ends_with_its_terminal(server: &Server) {
     assert_eq!(
         server.reaches(&latest().await, "cancelled").await["reason"]["code"],
         "terminal_closed"
+    );
+
+    let saving = "trap 'echo saved > made; exit 1' HUP; echo here; while :; do sleep 0.1; done";
+    let client = Process::spawn(&mut project.command(
+        server,
+        &[
+            "run",
+            "-i",
+            "--image",
+            IMAGE,
+            "--outputs",
+            "made",
+            "--",
+            saving,
+        ],
+    ));
+    client.printed("here").await;
+    let id = latest().await;
+    server.act(&id, "cancel").await;
+    server.reaches(&id, "cancelled").await;
+    assert_eq!(
+        column(
+            &server.read(&format!("/jobs/{id}/outputs")).await,
+            "/file/path"
+        ),
+        json!(["made"])
     );
 }
 

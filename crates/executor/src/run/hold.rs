@@ -12,11 +12,16 @@ use regatta_model::protocol::Progress;
 use regatta_model::reason::ReasonCode;
 use regatta_render::PodView;
 
+use tokio::time::Instant;
+
 use super::driver::{Driver, Halt};
+use super::judge::Assessment;
 use crate::cache::Objects;
 
 /// The program's last output gets this long to be stored, since the server quotes it.
 const LAST_OUTPUT: Duration = Duration::from_millis(1500);
+/// A Job says that it has succeeded a moment after its pods have.
+const LONGEST_VERDICT_WAIT: Duration = Duration::from_secs(15);
 const TICK: Duration = Duration::from_secs(30);
 
 impl Driver {
@@ -66,6 +71,26 @@ impl Driver {
         })
     }
 
+    /// The programs of a stalled run go on during its hold, and may yet finish their work.
+    async fn late_success(&mut self, objects: &Objects) -> Option<Outcome> {
+        let mut assessment = self.assess(objects, &[]);
+        let has_ended = !objects.pods().any(can_be_entered);
+        let deadline = Instant::now() + LONGEST_VERDICT_WAIT;
+        while has_ended && !assessment.is_over() && Instant::now() < deadline {
+            self.wait_for_news(LAST_OUTPUT).await;
+            let objects = self.refresh().await;
+            assessment = self.assess(&objects, &[]);
+        }
+        match assessment {
+            Assessment::Over(outcome) | Assessment::ApparentlyOver(outcome)
+                if outcome.verdict == Verdict::Succeeded =>
+            {
+                Some(outcome)
+            }
+            _ => None,
+        }
+    }
+
     pub(super) async fn hold(&mut self, hold: Hold) -> Result<Outcome, Halt> {
         self.start_permit = None;
         tokio::time::sleep(LAST_OUTPUT).await;
@@ -73,6 +98,11 @@ impl Driver {
             self.check_for_stop()?;
             let objects = self.refresh().await;
             let left = hold.until - self.context.clock.now();
+            if hold.outcome.reason.code == ReasonCode::Stalled
+                && let Some(success) = self.late_success(&objects).await
+            {
+                return Ok(success);
+            }
             if left <= TimeDelta::zero() || !objects.pods().any(can_be_entered) {
                 return Ok(hold.outcome);
             }

@@ -143,12 +143,19 @@ impl Driver {
         let is_blame_unsure = objects.pods.len() > 1 && assessment.blames_a_container();
         if is_blame_unsure {
             tokio::time::sleep(SETTLING_TIME).await;
-            // Agents that hold their containers tell of a failure at once.
             if !self.may_hold() {
                 self.wait_for_agents().await;
             }
         }
-        if is_blame_unsure || matches!(assessment, Assessment::ApparentlyOver(_)) {
+        // A failure whose container is held does not show in its pod, and may have come first.
+        let may_miss_failure = self.may_hold() && assessment.is_over();
+        if may_miss_failure {
+            self.attendants.look_for_holds().await;
+        }
+        if is_blame_unsure
+            || may_miss_failure
+            || matches!(assessment, Assessment::ApparentlyOver(_))
+        {
             objects = self.gather_all_evidence().await;
             assessment = self.assess(&objects, &state.warnings);
         }
@@ -177,6 +184,9 @@ impl Driver {
 
         let gives_up = matches!(result, Err(Halt::Stop(_))) && !self.is_ordered_to_stop();
         if gives_up && !self.confirm(&mut state.basis).await {
+            if self.may_hold() {
+                self.attendants.look_for_holds().await;
+            }
             // The next round judges again, on the direct read that has just been made.
             return Ok(Duration::ZERO);
         }
@@ -404,7 +414,7 @@ impl Driver {
             || objects.pods().filter(|pod| pod.is_live()).count() == 1
     }
 
-    fn assess(&self, objects: &Objects, warnings: &[Warning]) -> Assessment {
+    pub(super) fn assess(&self, objects: &Objects, warnings: &[Warning]) -> Assessment {
         if self.may_hold() {
             return self.with_evidence(&self.without_holds(objects), warnings, judge::assess);
         }

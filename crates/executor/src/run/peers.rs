@@ -24,6 +24,7 @@ impl Driver {
         let began = Instant::now();
         let objects = loop {
             let objects = self.refresh().await;
+            let objects = self.without_holds(&objects);
             let started_at = objects.pods().filter_map(|pod| pod.task.started_at).min();
             let running = names_of(&objects, is_at_work);
             let is_over = running.is_empty()

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use super::{Ending, Session};
 use crate::backend::commands::{CommandRequest, Input, Output, RunningCommand};
 
+const KILLED: i32 = 137;
 const HEARTBEAT: Duration = Duration::from_secs(15);
 const HANG_UP_DEADLINE: Duration = Duration::from_secs(10);
 /// All that a session starts inherits this variable, by which it is found if the session breaks.
@@ -48,7 +49,8 @@ impl Session<'_> {
         }
         let ending = converse(link, &mut running).await;
         match (&ending, attachment) {
-            (Ok(Some(_)), Some(attachment)) => attachment.finish(),
+            // A killed session may have left its command behind, which then has no terminal.
+            (Ok(Some(code)), Some(attachment)) if *code != KILLED => attachment.finish(),
             // The driver stops a job that has lost its terminal.
             (_, Some(_)) => {}
             (Ok(None) | Err(_), None) if has_agent => {
@@ -98,7 +100,10 @@ impl Session<'_> {
                 has_input: true,
                 terminal: terminal.map(|terminal| terminal.size),
             }),
-            SessionRequest::CopyOut { path } if has_agent => Ok(of_agent("send", vec![path], false)),
+            SessionRequest::CopyOut { path } if has_agent => {
+let mut command = of_agent("send", vec![path], false);
+command.words.splice(..0, self.launcher(None));
+Ok(command) }
             SessionRequest::CopyIn { path, name } if has_agent => Ok(of_agent("receive", vec![path, name], true)),
             _ => Err("This needs Regatta's agent, which the job does not have. `regatta exec` works without it, \
                       as in `regatta exec JOB -- cat FILE`."
@@ -145,6 +150,7 @@ async fn converse(link: Link, command: &mut RunningCommand) -> Ending {
     let Link {
         sender,
         mut receiver,
+        ..
     } = link;
     let RunningCommand { input, output } = command;
     let passing_input = async {

@@ -9,17 +9,13 @@ use regatta_model::session::SessionEvent;
 use regatta_render::PodView;
 use regatta_render::kinds::POD;
 use regatta_session::{Channel, Link, Message, Sender, Side, Tunnel};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio_util::sync::CancellationToken;
+use tokio::io::{AsyncReadExt, BufReader};
 
 use super::{Ending, Session};
 use crate::backend::Pipes;
 use crate::cache::uid_of;
 
 const BUFFER_BYTES: usize = 64 << 10;
-/// Kubernetes cannot pass on that the user has only finished sending. So the connection is closed
-/// once the pod too has been silent for this long.
-const AFTER_LAST_REQUEST: Duration = Duration::from_secs(3);
 const POD_CHECK_PERIOD: Duration = Duration::from_secs(5);
 
 impl Session<'_> {
@@ -73,7 +69,6 @@ impl Session<'_> {
                 .send(Message::json(&SessionEvent::Notice { message }))
                 .await;
         }
-        let _ = channel.shutdown().await;
     }
 
     async fn carry(&self, channel: &mut Channel, port: u16) -> Result<(), String> {
@@ -94,34 +89,14 @@ impl Session<'_> {
     }
 }
 
-async fn exchange(channel: &mut Channel, mut pipes: Pipes) -> io::Result<()> {
+/// Kubernetes cannot close one direction alone, so the connection ends with either.
+async fn exchange(channel: &mut Channel, mut pipes: Pipes) -> io::Result<u64> {
     let (from_user, mut to_user) = tokio::io::split(channel);
-    let user_finished = CancellationToken::new();
-    let upstream = async {
-        let mut from_user = BufReader::with_capacity(BUFFER_BYTES, from_user);
-        let _ = tokio::io::copy_buf(&mut from_user, &mut pipes.input).await;
-        user_finished.cancel();
-        std::future::pending().await
-    };
-    let downstream = async {
-        let mut buffer = vec![0; BUFFER_BYTES];
-        loop {
-            let silence = async {
-                user_finished.cancelled().await;
-                tokio::time::sleep(AFTER_LAST_REQUEST).await;
-            };
-            let length = tokio::select! {
-                length = pipes.output.read(&mut buffer) => length?,
-                () = silence => 0,
-            };
-            if length == 0 {
-                return Ok(());
-            }
-            to_user.write_all(&buffer[..length]).await?;
-        }
-    };
+    let mut from_user = BufReader::with_capacity(BUFFER_BYTES, from_user);
+    let mut from_pod = BufReader::with_capacity(BUFFER_BYTES, pipes.output);
     tokio::select! {
-        result = downstream => result,
-        never = upstream => never,
+        // If the pod takes no more, what it has sent is still passed on.
+        Ok(length) = tokio::io::copy_buf(&mut from_user, &mut pipes.input) => Ok(length),
+        result = tokio::io::copy_buf(&mut from_pod, &mut to_user) => result,
     }
 }

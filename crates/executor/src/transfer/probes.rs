@@ -15,6 +15,8 @@ use super::attendant::Attendant;
 use super::selection::Listing;
 use super::{Attendants, Trouble, ask_server};
 
+const LOOK_DEADLINE: Duration = Duration::from_secs(30);
+
 /// The failure of a program whose agent keeps its container.
 #[derive(Clone, Copy, Debug)]
 pub struct HeldFailure {
@@ -30,6 +32,18 @@ impl Attendants {
     pub fn held(&self) -> impl Iterator<Item = (&String, HeldFailure)> {
         let attending = self.running.iter();
         attending.filter_map(|(start, one)| Some((&start.pod_uid, *one.attendant.held.get()?)))
+    }
+
+    /// Asks the agents now, since an attendant without a standing connection learns of a hold late.
+    pub async fn look_for_holds(&self) {
+        let unknown = self
+            .attendants()
+            .filter(|attendant| attendant.held.get().is_none());
+        let looks = unknown.map(|attendant| async {
+            let _turn = attendant.context.transfers.acquire().await;
+            attendant.look_for_hold().await
+        });
+        let _ = tokio::time::timeout(LOOK_DEADLINE, join_all(looks)).await;
     }
 
     /// Returns how long ago any program last printed or changed a result, if every agent answers.

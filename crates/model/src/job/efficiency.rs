@@ -111,14 +111,14 @@ fn summary(tasks: &[TaskEfficiency]) -> Option<String> {
         ),
         None => format!("{} of memory", readable_bytes(peak)),
     };
-    let place = match tasks {
-        [_] => String::new(),
-        _ => format!(", in task {}", fullest.task),
-    };
-    Some(format!(
-        "Used {} on average, and {memory} at the peak{place}.",
-        parts.join(" and ")
-    ))
+    let means = parts.join(" and ");
+    Some(match tasks {
+        [_] => format!("Used {means} on average, and {memory} at the peak."),
+        _ => format!(
+            "Used {means} on average over all tasks. Task {} came to {memory}.",
+            fullest.task
+        ),
+    })
 }
 
 fn mean_in_words(tasks: impl Iterator<Item = ResourceUse> + Clone, unit: &str) -> Option<String> {
@@ -185,8 +185,8 @@ mod tests {
                 task("worker-0", 500, 8, Some(50))
             ])
             .unwrap(),
-            "Used 1.50 of 2 CPUs (75%) and 3.00 of 4 GPUs (75%) on average, and 8.0Gi of 16.0Gi of memory (50%) at \
-             the peak, in task worker-0."
+            "Used 1.50 of 2 CPUs (75%) and 3.00 of 4 GPUs (75%) on average over all tasks. Task worker-0 came to \
+             8.0Gi of 16.0Gi of memory (50%)."
         );
     }
 }

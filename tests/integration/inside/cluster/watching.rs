@@ -122,9 +122,12 @@ async fn use_is_measured_with_no_prometheus() {
 #[tokio::test]
 async fn the_curve_is_there_after_a_kill_for_memory() {
     let (_namespace, server) = server().await;
-    let leak = "exec awk 'BEGIN { for (;;) { kept[n++] = sprintf(\"%4000000s\", n); system(\"sleep 0.2\") } }'";
+    let leak = "exec >/dev/null 2>&1; exec awk 'BEGIN { for (;;) { kept[n++] = sprintf(\"%4000000s\", n); system(\"sleep 0.2\") } }'";
     let id = server
-        .submit(with(job(leak), json!({"resources": {"memory": "128Mi"}})))
+        .submit(with(
+            job(json!(["sh", "-c", leak])),
+            json!({"resources": {"memory": "128Mi"}}),
+        ))
         .await;
     assert_eq!(
         server.reaches(&id, "failed").await["reason"]["code"],

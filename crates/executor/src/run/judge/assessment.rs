@@ -26,6 +26,9 @@ pub enum Assessment {
 }
 
 impl Assessment {
+    pub fn is_over(&self) -> bool {
+        matches!(self, Self::Over(_) | Self::ApparentlyOver(_))
+    }
     /// Whether the run has had a setback that its controller may have caused. No controller evicts.
     pub fn may_be_controllers_doing(&self) -> bool {
         match self {

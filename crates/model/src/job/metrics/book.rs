@@ -137,13 +137,19 @@ impl Reading<'_> {
             let Some(value) = scan::value_of(finder, &line) else {
                 continue;
             };
-            let of_line = of_line.get_or_insert_with(|| MetricPoint {
-                value: None,
-                not_finite: None,
-                step: scan::step_of(&line),
-                epoch: scan::epoch_of(&line),
-                run: self.run,
-                time: DateTime::from_timestamp(nanoseconds / 1_000_000_000, 0).unwrap_or_default(),
+            let of_line = of_line.get_or_insert_with(|| {
+                let epoch = scan::epoch_of(&line);
+                MetricPoint {
+                    value: None,
+                    not_finite: None,
+                    // Without an epoch, a bar that starts again would look like work that is done again.
+                    step: scan::step_of(&line)
+                        .or_else(|| epoch.and_then(|_| scan::count_of_bar(&line))),
+                    epoch,
+                    run: self.run,
+                    time: DateTime::from_timestamp(nanoseconds / 1_000_000_000, 0)
+                        .unwrap_or_default(),
+                }
             });
             let point = MetricPoint {
                 value: value.is_finite().then_some(value),
@@ -240,6 +246,22 @@ mod tests {
     }
 
     #[test]
+    fn a_value_that_is_replaced_still_counts_as_an_extreme() {
+        let mut book = MetricBook::default();
+        print(
+            &mut book,
+            1,
+            "main",
+            b"epoch 1 loss=2\nepoch 1 loss=9\nepoch 1 loss=3\n",
+        );
+        let series = series(book);
+        assert_eq!(
+            (series.points.len(), series.min, series.max),
+            (1, Some(2.0), Some(9.0))
+        );
+    }
+
+    #[test]
     fn a_long_series_is_thinned_evenly_and_keeps_its_ends_and_extremes() {
         let mut book = MetricBook::default();
         let value = |step| if step == 777 { -1 } else { step };
@@ -267,13 +289,13 @@ mod tests {
 
         #[test]
         fn where_the_batches_end_does_not_matter(size in 1..60_usize) {
-            let log = "\rEpoch 0: 50%|█ | loss=0.75\rEpoch 0: 100%|██| loss=0.625\rEpoch 1: val_loss=3 \
+            let log = "\rEpoch 0: 50%|█ | 1/2 loss=0.875\rEpoch 0: 100%|██| 2/2 loss=0.75\rEpoch 0: 100%|██| 2/2 loss=0.625\rEpoch 1: val_loss=3 \
                        \x1b[32mloss\x1b[0m=1.25e-1\r\n";
             let mut book = MetricBook::default();
             for piece in log.as_bytes().chunks(size) {
                 print(&mut book, 1, "main", piece);
             }
-            prop_assert_eq!(values(book), [0.625, 0.125]);
+            prop_assert_eq!(values(book), [0.875, 0.625, 0.125]);
         }
     }
 }

@@ -40,8 +40,8 @@ impl Recorder {
             points: Vec::new(),
             stride: 1,
             passed_over: 0,
-            min: None,
-            max: None,
+            min: first.value,
+            max: first.value,
         }
     }
 
@@ -49,10 +49,10 @@ impl Recorder {
         if point.run != self.latest.run {
             self.keep_latest();
             self.points.retain(|old| !old.is_redone_from(&point));
-            self.go_on_with(task);
+            self.go_on_with(task, point);
         } else if task < self.task.as_str() {
             self.points.retain(|old| old.run != point.run);
-            self.go_on_with(task);
+            self.go_on_with(task, point);
         } else if task != self.task {
             return;
         } else if !point.has_place()
@@ -61,18 +61,18 @@ impl Recorder {
             self.keep_latest();
         }
         self.latest = point;
+        self.min = either(self.min, point.value, f64::min);
+        self.max = either(self.max, point.value, f64::max);
     }
 
-    fn go_on_with(&mut self, task: &str) {
+    fn go_on_with(&mut self, task: &str, first: MetricPoint) {
         if self.points.is_empty() {
-            *self = Self::new(task, self.latest);
+            *self = Self::new(task, first);
         }
         task.clone_into(&mut self.task);
     }
 
     fn keep_latest(&mut self) {
-        self.min = either(self.min, self.latest.value, f64::min);
-        self.max = either(self.max, self.latest.value, f64::max);
         self.passed_over += 1;
         if self.passed_over < self.stride && !self.points.is_empty() {
             return;
@@ -95,8 +95,8 @@ impl Recorder {
             name,
             task: self.task,
             points: self.points,
-            min: either(self.min, self.latest.value, f64::min),
-            max: either(self.max, self.latest.value, f64::max),
+            min: self.min,
+            max: self.max,
         }
     }
 }

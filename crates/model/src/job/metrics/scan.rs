@@ -8,6 +8,8 @@ use memchr::memmem::Finder;
 static STEP: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("tep"));
 static EPOCH: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("poch"));
 
+static BAR: LazyLock<Finder<'static>> = LazyLock::new(|| Finder::new("%|"));
+
 /// Reads `NAME=0.3`, `NAME: 0.3`, `"NAME": 0.3` or `'NAME': 0.3`.
 pub fn value_of(name: &Finder<'_>, line: &[u8]) -> Option<f64> {
     name.find_iter(line).find_map(|start| {
@@ -29,6 +31,12 @@ pub fn value_of(name: &Finder<'_>, line: &[u8]) -> Option<f64> {
 
 pub fn step_of(line: &[u8]) -> Option<f64> {
     counter(&STEP, b's', line)
+}
+
+/// Reads the count of a progress bar, which is the 45 in `22%|██ | 45/200`.
+pub fn count_of_bar(line: &[u8]) -> Option<f64> {
+    let bar = &line[BAR.find(line)? + 2..];
+    number(skip(&bar[memchr::memchr(b'|', bar)? + 1..], b" "))
 }
 
 pub fn epoch_of(line: &[u8]) -> Option<f64> {
@@ -74,6 +82,14 @@ fn number(text: &[u8]) -> Option<f64> {
 
     let start = after_sign(0);
     let mut end = after(start, u8::is_ascii_digit);
+    let ungrouped = end;
+    while (1..=3).contains(&(ungrouped - start))
+        && text.get(end) == Some(&b',')
+        && after(end + 1, u8::is_ascii_digit) == end + 4
+    {
+        end += 4;
+    }
+    let is_grouped = end > ungrouped;
     if text.get(end) == Some(&b'.') {
         end = after(end + 1, u8::is_ascii_digit);
     }
@@ -86,7 +102,20 @@ fn number(text: &[u8]) -> Option<f64> {
     if matches!(text.get(end), Some(b'.' | b':' | b'-')) && is_digit_at(end + 1) {
         return None;
     }
-    str::from_utf8(&text[..end]).ok()?.parse().ok()
+    let digits = str::from_utf8(&text[..end]).ok()?;
+    let value: f64 = if is_grouped {
+        digits.replace(',', "").parse()
+    } else {
+        digits.parse()
+    }
+    .ok()?;
+    let factor = match &text[end..after(end, u8::is_ascii_alphabetic)] {
+        b"k" | b"K" => 1e3,
+        b"M" => 1e6,
+        b"G" => 1e9,
+        _ => 1.0,
+    };
+    Some(value * factor)
 }
 
 #[cfg(test)]
@@ -109,12 +138,12 @@ mod tests {
             ),
             ("{'loss': '1.5e-05', 'epoch': '0.5'}", Some(1.5e-5)),
             ("loss = .5.", Some(0.5)),
-            (
-                "loss: tensor(2.3026, grad_fn=<NllLossBackward0>)",
-                Some(2.3026),
-            ),
+            ("loss: tensor(2.25, grad_fn=<NllLossBackward0>)", Some(2.25)),
             ("loss=-Infinity", Some(f64::NEG_INFINITY)),
             ("loss=12ms", Some(12.0)),
+            ("loss=1,234,567.5, a", Some(1_234_567.5)),
+            ("loss=1,23", Some(1.0)),
+            ("loss=1.5k", Some(1500.0)),
             ("loss: info", None),
             ("loss=1.2.3", None),
             ("loss: 12:30:01", None),
