@@ -30,6 +30,9 @@ pub struct Usage {
     user: Option<String>,
     #[arg(long)]
     csv: bool,
+    /// Add columns to the CSV for what was really used
+    #[arg(long, requires = "csv")]
+    used: bool,
     #[command(flatten)]
     output: Output,
 }
@@ -43,12 +46,13 @@ impl Usage {
             queue: self.queue,
             user: self.user,
             format: None,
+            used: false,
         };
         let request = client.request(Method::GET, &["usage"]).query(&query);
         let answer: Value = client.fetch(request).await?;
         let report = usage::Usage::deserialize(&answer)?;
         if self.csv {
-            std::io::stdout().write_all(report.to_csv().as_bytes())?;
+            std::io::stdout().write_all(report.to_csv(self.used).as_bytes())?;
         } else {
             self.output
                 .print(&answer, || Ok(usage_table(report.items)))?;

@@ -66,7 +66,7 @@ async fn get_usage(
     match format {
         Format::Csv => {
             let content_type = [(header::CONTENT_TYPE, "text/csv; charset=utf-8")];
-            Ok((content_type, usage.to_csv()).into_response())
+            Ok((content_type, usage.to_csv(query.used)).into_response())
         }
         Format::Json => Ok(Json(usage).into_response()),
     }

@@ -53,6 +53,9 @@ pub async fn assert_use_is_measured(server: &Server) {
     );
     assert!(usage["memoryEfficiency"].as_f64().unwrap() < 0.4, "{usage}");
     assert_eq!(usage["usedGpuHours"], Value::Null);
+    let csv = server.cli(&["usage", "--csv", "--used"]).await.stdout;
+    let widths: Vec<usize> = csv.lines().map(|line| line.split(',').count()).collect();
+    assert_eq!(widths, [13, 13], "{csv}");
 }
 
 #[tokio::test]

@@ -19,6 +19,10 @@ pub struct UsageQuery {
     pub user: Option<String>,
     /// `json`, which is the default, or `csv`. `Accept: text/csv` does the same.
     pub format: Option<String>,
+    /// Add columns to the CSV for what was really used. JSON always has that.
+    #[param(required = false)]
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub used: bool,
 }
 
 /// A run counts from its admission until its pods are gone, by what it requested.
@@ -41,43 +45,51 @@ pub struct UsageRow {
     pub cpu_hours: f64,
     pub memory_gib_hours: f64,
     pub gpu_hours: f64,
-    /// What the agent has measured. It is null if no run was measured.
+    /// What the agent has measured. It is left out if no run was measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub used_cpu_hours: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub used_memory_gib_hours: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub used_gpu_hours: Option<f64>,
     /// The used hours as a part of the requested ones, over only those runs that were measured.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_efficiency: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_efficiency: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_efficiency: Option<f64>,
 }
 
 impl Usage {
     /// Writes the report as CSV. No cell needs quoting or escaping, because names and label values
     /// begin with a letter or digit and hold no comma or quote.
-    pub fn to_csv(&self) -> String {
-        let mut csv = "queue,user,label,runs,cpuHours,memoryGibHours,gpuHours,usedCpuHours,\
-                       usedMemoryGibHours,usedGpuHours,cpuEfficiency,memoryEfficiency,gpuEfficiency\r\n".to_owned();
+    pub fn to_csv(&self, has_used: bool) -> String {
+        let mut csv = "queue,user,label,runs,cpuHours,memoryGibHours,gpuHours".to_owned();
+        if has_used {
+            csv += ",usedCpuHours,usedMemoryGibHours,usedGpuHours,cpuEfficiency,memoryEfficiency,gpuEfficiency";
+        }
         for row in &self.items {
             let queue = row.queue.as_deref().unwrap_or_default();
             let user = row.user.as_deref().unwrap_or_default();
             let label = row.label.as_deref().unwrap_or_default();
             csv += &format!(
-                "{queue},{user},{label},{},{:.6},{:.6},{:.6}",
+                "\r\n{queue},{user},{label},{},{:.6},{:.6},{:.6}",
                 row.runs, row.cpu_hours, row.memory_gib_hours, row.gpu_hours
             );
-            for measured in [
+            let measured = [
                 row.used_cpu_hours,
                 row.used_memory_gib_hours,
                 row.used_gpu_hours,
                 row.cpu_efficiency,
                 row.memory_efficiency,
                 row.gpu_efficiency,
-            ] {
-                csv += &measured.map_or(",".to_owned(), |figure| format!(",{figure:.6}"));
+            ];
+            for figure in measured.iter().filter(|_| has_used) {
+                csv += &figure.map_or(",".to_owned(), |figure| format!(",{figure:.6}"));
             }
-            csv += "\r\n";
         }
-        csv
+        csv + "\r\n"
     }
 }
 
