@@ -70,7 +70,8 @@ fn dispatch(arguments: &[OsString]) -> io::Result<u8> {
             Ok(u8::from(!left_out.is_empty()))
         }
         [mode, path, name] if mode == "receive" => {
-            copy::receive(&copy::target(path.as_ref(), name), &mut io::stdin().lock())?;
+            copy::receive(&copy::target(path.as_ref(), name), &mut io::stdin().lock())
+                .inspect_err(|_| system::discard_input())?;
             Ok(0)
         }
         _ => Err(io::Error::other("only Regatta starts this program")),
@@ -106,8 +107,13 @@ fn exec(options: &[OsString], words: &[OsString]) -> io::Result<u8> {
             }
         }
     }
-    let error = command.args(arguments).exec();
-    Ok(cannot_run(program, &error))
+    command.args(arguments);
+    if !options.iter().any(|option| option == "--piped") {
+        return Ok(cannot_run(program, &command.exec()));
+    }
+    let ending = command.status();
+    system::discard_input();
+    Ok(ending.map_or_else(|error| cannot_run(program, &error), system::exit_code))
 }
 
 /// Says why a session's program cannot be run, and returns the exit code that a shell would give.

@@ -41,6 +41,10 @@ unsafe extern "C" {
     fn signal(signal: c_int, handler: extern "C" fn(c_int)) -> usize;
     fn waitpid(process: c_int, status: *mut c_int, options: c_int) -> c_int;
     fn write(file: c_int, bytes: *const u8, length: usize) -> isize;
+    fn read(file: c_int, bytes: *mut u8, length: usize) -> isize;
+    fn fork() -> c_int;
+    fn close(file: c_int) -> c_int;
+    fn _exit(code: c_int) -> !;
     fn poll(files: *mut Polled, count: c_ulong, milliseconds: c_int) -> c_int;
     fn ioctl(file: c_int, request: c_ulong, ...) -> c_int;
     #[cfg(target_os = "linux")]
@@ -120,6 +124,22 @@ pub fn forbid_core_dump(process: u32) {
 /// Returns the exit code as a shell gives it: a signal counts as 128 plus its number.
 pub fn exit_code(status: ExitStatus) -> u8 {
     status.code().unwrap_or(128 + status.signal().unwrap_or(0)) as u8
+}
+
+/// Leaves a process behind that reads the standard input to its end.
+///
+/// containerd never reports the end of a command while it is blocked in writing to its input.
+pub fn discard_input() {
+    let mut buffer = [0_u8; 4096];
+    // SAFETY: the child makes only calls that are allowed after a fork, and reads into its own buffer.
+    unsafe {
+        if fork() == 0 {
+            close(1);
+            close(2);
+            while read(0, buffer.as_mut_ptr(), buffer.len()) > 0 {}
+            _exit(0);
+        }
+    }
 }
 
 pub struct Reaped {

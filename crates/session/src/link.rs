@@ -82,10 +82,10 @@ impl Link {
                 tokio::time::sleep(LONGEST_FAREWELL).await;
             };
             tokio::select! {
-                            () = read(stream, of_socket.sender) => {}
-                            () = writing => {}
-            () = abort.cancelled() => {}
-                        }
+                () = read(stream, of_socket.sender) => {}
+                () = writing => {}
+                () = abort.cancelled() => {}
+            }
         });
         ours
     }

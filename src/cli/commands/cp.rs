@@ -114,10 +114,10 @@ async fn copy_out(mut link: Link, target: PathBuf) -> anyhow::Result<u8> {
         {}
     };
     let is_interrupted = tokio::select! {
-            () = passing => false,
-            _ = interrupts.recv() => true,
-    _ = terminations.recv() => true,
-        };
+        () = passing => false,
+        _ = interrupts.recv() => true,
+        _ = terminations.recv() => true,
+    };
     let result = receiving.await?;
     ensure!(!is_interrupted, "the copy was interrupted");
     result

@@ -56,6 +56,15 @@ pub async fn assert_exec_has_clean_pipes(server: &Server, changes: serde_json::V
     assert_holds(&missing.stderr, "not found");
 }
 
+pub async fn assert_a_command_may_leave_its_input_unread(server: &Server) {
+    let id = sleeper(server, json!({})).await;
+    let script = "head -c 2; sleep 1; exit 3";
+    let mut command = server.command(&["exec", "-i", &id, "--", "sh", "-c", script]);
+    let endless = File::open("/dev/zero").unwrap();
+    let finished = Process::run(command.stdin(endless)).await;
+    assert_eq!((finished.code, finished.stdout.as_str()), (Some(3), "\0\0"));
+}
+
 pub async fn assert_terminal_resizes_interrupts_and_is_restored(server: &mut Server) {
     let id = sleeper(server, json!({})).await;
     let mut terminal = Terminal::run(&server.command(&[
@@ -225,6 +234,11 @@ pub async fn assert_folders_are_copied_both_ways(server: &Server) {
 #[tokio::test]
 async fn exec_has_clean_pipes_the_jobs_folder_and_its_variables() {
     assert_exec_has_clean_pipes(&Server::local().await, json!({})).await;
+}
+
+#[tokio::test]
+async fn a_command_may_leave_its_input_unread() {
+    assert_a_command_may_leave_its_input_unread(&Server::local().await).await;
 }
 
 #[tokio::test]

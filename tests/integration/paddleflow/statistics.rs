@@ -106,7 +106,7 @@ async fn statistics_come_from_the_clusters_prometheus_and_card_time_from_the_usa
     let error = client
         .error(&format!("GET /statistics/job/{id}"), Value::Null)
         .await;
-    assert_holds(&error, "cluster default names none");
+    assert_holds(&error, "unless an administrator sets its `prometheus`");
     let reply = server.get(&format!("/jobs/{id}/statistics")).await;
     assert_eq!(reply.expect(409)["code"], "no_prometheus");
 

@@ -20,6 +20,8 @@ const HEARTBEAT: Duration = Duration::from_secs(15);
 const HANG_UP_DEADLINE: Duration = Duration::from_secs(10);
 /// All that a session starts inherits this variable, by which it is found if the session breaks.
 const SESSION_VARIABLE: &str = "REGATTA_SESSION";
+const NEEDS_AGENT: &str = "This needs Regatta's agent, which the job does not have. `regatta exec` \
+                           works without it, as in `regatta exec JOB -- cat FILE`.";
 
 impl Session<'_> {
     pub(super) async fn run_command(
@@ -90,29 +92,46 @@ impl Session<'_> {
             terminal: None,
         };
         match request {
-            SessionRequest::Exec { command, stdin, terminal } => {
-                let mut words = if has_agent { self.launcher(terminal.as_ref()) } else { Vec::new() };
+            SessionRequest::Exec {
+                command,
+                stdin,
+                terminal,
+            } => {
+                let mut words = Vec::new();
+                if has_agent {
+                    words = self.launcher(terminal.as_ref(), stdin);
+                }
                 words.extend(literal(command));
-                Ok(CommandRequest { words, has_input: stdin, terminal: terminal.map(|terminal| terminal.size) })
+                Ok(CommandRequest {
+                    words,
+                    has_input: stdin,
+                    terminal: terminal.map(|terminal| terminal.size),
+                })
             }
-            SessionRequest::Attach { terminal } if has_agent => Ok(CommandRequest {
-                words: [self.launcher(terminal.as_ref()), place.command_with_state("attach")].concat(),
-                has_input: true,
-                terminal: terminal.map(|terminal| terminal.size),
-            }),
-            SessionRequest::CopyOut { path } if has_agent => {
-let mut command = of_agent("send", vec![path], false);
-command.words.splice(..0, self.launcher(None));
-Ok(command) }
-            SessionRequest::CopyIn { path, name } if has_agent => Ok(of_agent("receive", vec![path, name], true)),
-            _ => Err("This needs Regatta's agent, which the job does not have. `regatta exec` works without it, \
-                      as in `regatta exec JOB -- cat FILE`."
-                .to_owned()),
+            _ if !has_agent => Err(NEEDS_AGENT.to_owned()),
+            SessionRequest::Attach { terminal } => {
+                let mut words = self.launcher(terminal.as_ref(), true);
+                words.extend(place.command_with_state("attach"));
+                Ok(CommandRequest {
+                    words,
+                    has_input: true,
+                    terminal: terminal.map(|terminal| terminal.size),
+                })
+            }
+            SessionRequest::CopyOut { path } => {
+                let mut command = of_agent("send", vec![path], false);
+                command.words.splice(..0, self.launcher(None, false));
+                Ok(command)
+            }
+            SessionRequest::CopyIn { path, name } => {
+                Ok(of_agent("receive", vec![path, name], true))
+            }
+            SessionRequest::Forward { .. } => Err("Forwarding runs no command.".to_owned()),
         }
     }
 
-    /// Returns the words by which the agent sets the session's variables, and becomes a command.
-    fn launcher(&self, terminal: Option<&Terminal>) -> Vec<String> {
+    /// Returns the words by which the agent sets the session's variables, and starts a command.
+    fn launcher(&self, terminal: Option<&Terminal>, has_input: bool) -> Vec<String> {
         let mut words = self.place().command("exec");
         words.push(self.marker());
         if let Some(Terminal { size, term }) = terminal {
@@ -121,6 +140,8 @@ Ok(command) }
                 term.iter()
                     .map(|term| self.place().literal_in_exec(format!("TERM={term}"))),
             );
+        } else if has_input {
+            words.push("--piped".to_owned());
         }
         words.push("--".to_owned());
         words
@@ -170,7 +191,8 @@ async fn converse(link: Link, command: &mut RunningCommand) -> Ending {
             if is_open && let Err(error) = input.send(next).await {
                 is_open = false;
                 if error.kind() == io::ErrorKind::Unsupported {
-                    let message = "The cluster cannot tell the command that its input has ended. That needs Kubernetes 1.30.";
+                    let message = "The cluster cannot tell the command that its input has ended. \
+                                   That needs Kubernetes 1.30.";
                     let _ = sender
                         .send(Message::json(&SessionEvent::Notice {
                             message: message.to_owned(),

@@ -17,6 +17,7 @@ async fn exec_has_clean_pipes_with_and_without_the_agent() {
     let (_namespace, server) = server().await;
     shells::assert_exec_has_clean_pipes(&server, json!({})).await;
     shells::assert_exec_has_clean_pipes(&server, json!({"agent": false})).await;
+    shells::assert_a_command_may_leave_its_input_unread(&server).await;
 }
 
 #[tokio::test]
