@@ -16,6 +16,7 @@ pub mod jobs;
 mod limits;
 pub mod logs;
 pub mod runs;
+pub mod schedules;
 pub mod scheduling;
 pub mod sessions;
 pub mod shared;
@@ -66,6 +67,7 @@ pub struct App {
     pub jobs: jobs::Jobs,
     pub logs: logs::Logs,
     pub runs: runs::Runs,
+    pub schedules: schedules::Schedules,
     pub scheduling: scheduling::Scheduling,
     pub sessions: sessions::Sessions,
     pub usage: usage::UsageReports,
@@ -194,6 +196,10 @@ impl App {
             metric_names: Arc::default(),
         };
 
+        let schedules = schedules::Schedules {
+            db: db.clone(),
+            jobs: jobs.clone(),
+        };
         let scheduling = scheduling::Scheduling {
             db: db.clone(),
             searches: searches.clone(),
@@ -226,6 +232,7 @@ impl App {
             jobs,
             logs,
             runs,
+            schedules,
             scheduling,
             sessions,
             usage,

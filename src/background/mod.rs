@@ -16,6 +16,7 @@ mod lease_expiry;
 mod log_moving;
 mod retention;
 mod scheduler;
+mod schedules;
 mod webhooks;
 mod write_probe;
 
@@ -65,6 +66,7 @@ pub async fn run(app: Arc<App>) -> std::result::Result<(), JoinError> {
         Box::new(event_feed::EventFeed(app.clone())),
         Box::new(webhooks::QueueCalls(app.clone())),
         Box::new(webhooks::MakeCalls::new(app.clone())),
+        Box::new(schedules::Ticks(app.clone())),
         Box::new(write_probe::WriteProbe(app.clone())),
         Box::new(analysis::Analysis(app.clone())),
         Box::new(log_moving::LogMoving::new(app.clone())),

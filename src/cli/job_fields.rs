@@ -97,6 +97,12 @@ pub struct JobFlags {
     /// Such as 90m
     #[arg(long)]
     timeout: Option<String>,
+    /// How often it waits again after its timeout
+    #[arg(long, value_name = "TIMES")]
+    requeue_on_timeout: Option<u16>,
+    /// Do not start it before this RFC 3339 time
+    #[arg(long, value_name = "TIME")]
+    not_before: Option<String>,
     /// How often to start it again if it fails
     #[arg(long)]
     retries: Option<u16>,
@@ -175,6 +181,8 @@ impl JobFlags {
             "flavour": self.flavour,
             "priority": self.priority,
             "timeout": self.timeout,
+            "requeueOnTimeout": self.requeue_on_timeout,
+            "notBefore": self.not_before,
             "retry": without_blanks(retry),
             "workingDir": self.working_dir,
         })))

@@ -80,11 +80,11 @@ pub enum Command {
     /// Say why a job waits, or why it ended as it did
     Why(why::Why),
     /// Take jobs off the cluster and out of their queues until they are resumed
-    Suspend(jobs::Ids),
+    Suspend(jobs::Stop),
     /// Send suspended jobs back to their queues
     Resume(jobs::Ids),
     /// Stop running jobs and send them back to their queues
-    Preempt(jobs::Ids),
+    Preempt(jobs::Stop),
     /// Count, watch, cancel, reprioritise or rerun a set of jobs
     #[command(subcommand, alias = "jobsets")]
     Jobset(job_sets::Action),
@@ -94,6 +94,9 @@ pub enum Command {
     Health(health::Health),
     /// Make clusters, pools, flavours, queues, volumes, users and grants match a file
     Apply(apply::Apply),
+    /// Manage jobs that are submitted at the times of a cron line
+    #[command(subcommand, alias = "schedules")]
+    Schedule(setup::Action),
     /// Manage queues
     #[command(subcommand, alias = "queues")]
     Queue(setup::Action),
@@ -158,6 +161,7 @@ impl Command {
             Self::Usage(command) => command.run(client).await,
             Self::Health(command) => command.run(client).await,
             Self::Apply(command) => command.run(client).await,
+            Self::Schedule(action) => action.run(client, &setup::SCHEDULES).await,
             Self::Queue(action) => action.run(client, &setup::QUEUES).await,
             Self::Pool(action) => action.run(client, &setup::POOLS).await,
             Self::Flavour(action) => action.run(client, &setup::FLAVOURS).await,

@@ -11,6 +11,7 @@ pub mod logs;
 mod packed;
 mod pool;
 pub mod runs;
+pub mod schedules;
 pub mod scheduling;
 pub mod sessions;
 pub mod statistics;

@@ -23,7 +23,14 @@ use super::problem::{ApiError, ApiResult};
 /// These parameters may be repeated, and may hold several items with commas between them.
 const LISTS: [&str; 2] = ["state", "label"];
 /// These parameters are true when they are given without a value.
-const FLAGS: [&str; 5] = ["descending", "used", "dryRun", "follow", "download"];
+const FLAGS: [&str; 6] = [
+    "descending",
+    "force",
+    "used",
+    "dryRun",
+    "follow",
+    "download",
+];
 
 /// A request's query, as the two groups of parameters that a route can have.
 pub struct Query<T, P = NoParams> {

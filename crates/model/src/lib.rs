@@ -20,6 +20,7 @@ pub mod problem;
 pub mod protocol;
 pub mod queue;
 pub mod reason;
+pub mod schedule;
 pub mod session;
 pub mod storage;
 pub mod text;

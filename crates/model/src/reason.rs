@@ -92,6 +92,7 @@ reason_codes! {
 
     // Waiting in a queue.
     Dependency = "dependency",
+    NotBefore = "not_before",
     ArrayLimit = "array_limit",
     QueueHeld = "queue_held",
     Quota = "quota",

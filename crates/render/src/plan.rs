@@ -207,6 +207,7 @@ pub fn plan_cache_key(spec: &JobSpec) -> Option<JobSpec> {
         name: None,
         job_set: None,
         depends_on: Vec::new(),
+        not_before: None,
         ..spec.clone()
     };
     // Registered volumes are open to queues by name, so the queue matters to a job that mounts one.

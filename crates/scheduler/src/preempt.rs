@@ -99,11 +99,16 @@ impl<'a> Planner<'a> {
         job: &'a Candidate,
         placements: &[Placement<'a>],
     ) -> SearchOutcome<'a> {
+        let snapshot = self.after_evictions.snapshot;
+        let mut outcome = SearchOutcome::NoCandidates;
         let mut stoppable = Vec::new();
         for run in self.staying_runs() {
             let allocation = &self.allocations[run];
-            let is_held = self.after_evictions.snapshot.running[run].is_held;
-            if is_held || !allocation.job.is_protected {
+            let is_held = snapshot.running[run].is_held;
+            if !is_held && snapshot.is_too_young_to_stop(&snapshot.running[run]) {
+                // Time alone will make a candidate of it, and marks no queue dirty.
+                outcome = SearchOutcome::NotEnough;
+            } else if is_held || !allocation.job.is_protected {
                 stoppable.push(StoppableRun {
                     run,
                     allocation,
@@ -112,7 +117,6 @@ impl<'a> Planner<'a> {
             }
         }
 
-        let mut outcome = SearchOutcome::NoCandidates;
         for &placement in placements {
             let search = VictimSearch {
                 after_evictions: &self.after_evictions,

@@ -144,6 +144,19 @@ impl Candidate {
     }
 }
 
+impl Snapshot {
+    /// Whether a run is still within its queue's `minRuntime`. Until it starts, that counts from its admission.
+    pub fn is_too_young_to_stop(&self, run: &RunningJob) -> bool {
+        let least = self
+            .queues
+            .get(&run.job.queue)
+            .and_then(|queue| queue.preemption.min_runtime);
+        least.is_some_and(|least| {
+            self.now < run.started_at.unwrap_or(run.admitted_at) + least.as_delta()
+        })
+    }
+}
+
 /// A run that has not ended.
 #[derive(Clone, Debug, Default)]
 pub struct RunningJob {

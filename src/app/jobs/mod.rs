@@ -8,6 +8,7 @@ pub(super) mod access;
 mod cancel;
 mod deletion;
 mod history;
+mod limits;
 pub mod listing;
 mod metrics;
 mod objects;

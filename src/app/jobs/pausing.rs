@@ -5,11 +5,12 @@ use regatta_model::auth::Caller;
 use regatta_model::job::run::{Outcome, RunId, Verdict};
 use regatta_model::job::{Job, JobState};
 use regatta_model::reason::{Reason, ReasonCode};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::Jobs;
 use super::access::wrong_state;
 use crate::app::Result;
+use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::db::auth::audit;
 use crate::db::jobs::{Change, JobStatus};
 use crate::db::{Transaction, jobs, runs};
@@ -17,7 +18,7 @@ use crate::db::{Transaction, jobs, runs};
 impl Jobs {
     /// Suspends a job. One that has a run is `stopping` until its pods are gone, and holds its
     /// quota until then.
-    pub async fn suspend_job(&self, caller: &Caller, id: &str) -> Result<Job> {
+    pub async fn suspend_job(&self, caller: &Caller, id: &str, force: bool) -> Result<Job> {
         let (mut tx, job) = self.begin_change(caller, id).await?;
         if job.state.is_final() || job.cancellation.is_some() {
             return Err(wrong_state(&job, "It can no longer be suspended."));
@@ -37,9 +38,9 @@ impl Jobs {
             };
             jobs::change(&mut tx, &[id], change).await?;
         } else {
-            stop_run(&mut tx, id, &job, &reason).await?;
+            stop_run(&mut tx, id, &job, &reason, force.then_some(caller)).await?;
         }
-        audit::record(&mut tx, &caller.name, "job.suspend", id, json!({})).await?;
+        audit::record(&mut tx, &caller.name, "job.suspend", id, forced(force)).await?;
         self.commit_change(tx, id).await
     }
 
@@ -89,26 +90,33 @@ impl Jobs {
     }
 
     /// Stops a job's run, after which the job waits in its queue again.
-    pub async fn preempt_job(&self, caller: &Caller, id: &str) -> Result<Job> {
+    pub async fn preempt_job(&self, caller: &Caller, id: &str, force: bool) -> Result<Job> {
         let (mut tx, job) = self.begin_change(caller, id).await?;
         if matches!(job.state, JobState::Starting | JobState::Running) {
             let message = format!("Preempted by {}.", caller.name);
             let reason = Reason::new(ReasonCode::Preempted, message);
-            stop_run(&mut tx, id, &job, &reason).await?;
-            audit::record(&mut tx, &caller.name, "job.preempt", id, json!({})).await?;
+            stop_run(&mut tx, id, &job, &reason, force.then_some(caller)).await?;
+            audit::record(&mut tx, &caller.name, "job.preempt", id, forced(force)).await?;
         }
         self.commit_change(tx, id).await
     }
 }
 
 /// Stops a job's run as a preemption, which costs the job no retry.
-async fn stop_run(tx: &mut Transaction, id: &str, job: &JobStatus, reason: &Reason) -> Result<()> {
+async fn stop_run(
+    tx: &mut Transaction,
+    id: &str,
+    job: &JobStatus,
+    reason: &Reason,
+    forced_by: Option<&Caller>,
+) -> Result<()> {
     if job.state == JobState::Stopping {
         return Ok(());
     }
     if !jobs::spec(tx, id).await?.is_preemptible() {
-        let advice = "It has `preemptible: false`, so its run can only be cancelled.";
-        return Err(wrong_state(job, advice));
+        let advice = "It has `preemptible: false`, so its run can only be cancelled, or be forced off by a manager.";
+        let caller = forced_by.ok_or_else(|| wrong_state(job, advice))?;
+        authorize(caller, Action::Change, Resource::JobsIn(&job.queue))?;
     }
     let outcome = Outcome::new(Verdict::Preempted, reason.code.clone(), &reason.message);
     runs::request_stop(tx, &[id], &outcome).await?;
@@ -119,4 +127,12 @@ async fn stop_run(tx: &mut Transaction, id: &str, job: &JobStatus, reason: &Reas
     };
     jobs::change(tx, &[id], change).await?;
     Ok(())
+}
+
+fn forced(force: bool) -> Value {
+    if force {
+        json!({"force": true})
+    } else {
+        json!({})
+    }
 }

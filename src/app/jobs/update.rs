@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::Jobs;
 use super::access::{check_priority, wrong_state};
+use super::limits::{JobCap, check_timeout};
 use super::submit::{SubmitContext, check_may_submit};
 use crate::app::Result;
 use crate::app::auth::authorize::Action;
@@ -37,6 +38,12 @@ impl Jobs {
             let reason = Reason::new(ReasonCode::Updated, message);
             jobs::update_spec(&mut tx, id, &new, &reason).await?;
             runs::revise(&mut tx, id).await?;
+            let catalogue = self.db.catalogue.current(&mut tx).await?;
+            if new.queue != old.queue
+                && let Some(cap) = catalogue.queues.get(new.queue()).and_then(JobCap::of)
+            {
+                cap.enforce(&mut tx, &job.owner).await?;
+            }
             audit::record(&mut tx, &caller.name, "job.update", id, changes).await?;
         }
         self.commit_change(tx, id).await
@@ -80,6 +87,13 @@ impl Jobs {
             && let Some(queue) = queues::named(connection, Some(&queue_name)).await?.pop()
         {
             regatta_render::check_new_annotations(old, new, &queue)?;
+        }
+        let has_more_time =
+            old.timeout.is_some() && (new.timeout.is_none() || new.timeout > old.timeout);
+        if has_more_time
+            && let Some(queue) = queues::named(connection, Some(&queue_name)).await?.pop()
+        {
+            check_timeout(caller, &queue, new)?;
         }
         if new.priority > old.priority
             && let Some(queue) = queues::named(connection, Some(&queue_name)).await?.pop()

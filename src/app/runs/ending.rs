@@ -101,6 +101,18 @@ async fn correct_outcome(
         // retries may start it again.
         outcome.verdict = Verdict::Interrupted;
     }
+    if outcome.verdict == Verdict::Failed
+        && outcome.reason.code == ReasonCode::Timeout
+        && spec.requeue_on_timeout > 0
+    {
+        let turn = runs::count_timeouts(tx, &id.job).await? + 1;
+        let most = spec.requeue_on_timeout;
+        if turn <= most.into() {
+            outcome.verdict = Verdict::Preempted;
+            outcome.reason.message +=
+                &format!(" It waits again ({turn} of {most}, requeueOnTimeout).");
+        }
+    }
     if outcome.verdict == Verdict::Returned && has_started_any_task(tx, id).await? {
         let message = format!(
             "It started while it was being given back, and was stopped. {}",

@@ -77,6 +77,12 @@ impl Scheduling {
             explanation.reason = Reason::new(ReasonCode::Dependency, message);
         }
 
+        let awaited_time = jobs::awaited_time(&mut *self.db.main.acquire().await?, id).await?;
+        if explanation.state == JobState::Queued
+            && let Some(time) = awaited_time
+        {
+            explanation.reason = jobs::waiting_for_time(time);
+        }
         // In a keyed transaction, the scheduler's statements get the plans that they get in a pass.
         let mut connection = self.searches.begin_keyed(&caller.name).await?;
         let Some(mut outlook) = self.outlook(&mut connection, id).await? else {

@@ -29,6 +29,7 @@ pub enum Loop {
     Leases,
     Events,
     Webhooks,
+    Schedules,
     Analysis,
     Retention,
 }
@@ -41,6 +42,7 @@ impl Loop {
             Self::Leases => "leases",
             Self::Events => "events",
             Self::Webhooks => "webhooks",
+            Self::Schedules => "schedules",
             Self::Analysis => "analysis",
             Self::Retention => "retention",
         }

@@ -10,13 +10,16 @@ use regatta_client::{Client, Error};
 use regatta_model::auth::{NewGrant, NewUser};
 use regatta_model::cluster::ClusterSettings;
 use regatta_model::input;
+use regatta_model::problem::join_path;
 use regatta_model::queue::volume::Volume;
 use regatta_model::queue::{Flavour, Pool, Queue};
-use reqwest::Method;
+use regatta_model::text::printable;
+use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::cli::input::read_file;
+use crate::cli::table::cell;
 
 /// A grant has no name. Two grants are the same if these fields are.
 const GRANT_FIELDS: [&str; 4] = ["queue", "user", "group", "role"];
@@ -26,6 +29,9 @@ pub struct Apply {
     /// Lists named clusters, pools, flavours, queues, volumes, users and grants. `-` reads stdin
     #[arg(short, long)]
     file: PathBuf,
+    /// Show what would change, field by field, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 /// The file's contents. They are read whole before anything is sent, so that a misspelt field
@@ -47,20 +53,25 @@ impl Apply {
         let set_up = self.read_set_up()?;
         // An item comes after those that it may refer to.
         for cluster in set_up.clusters {
-            apply_item(client, "clusters", json!(cluster), cluster_patch).await?;
+            self.apply_item(client, "clusters", json!(cluster), cluster_patch)
+                .await?;
         }
         for pool in set_up.pools {
-            apply_item(client, "pools", json!(pool), merge_patch).await?;
+            self.apply_item(client, "pools", json!(pool), merge_patch)
+                .await?;
         }
         for flavour in set_up.flavours {
-            apply_item(client, "flavours", json!(flavour), merge_patch).await?;
+            self.apply_item(client, "flavours", json!(flavour), merge_patch)
+                .await?;
         }
         for queue in set_up.queues {
             let queue = queue.with_defaults();
-            apply_item(client, "queues", json!(queue), merge_patch).await?;
+            self.apply_item(client, "queues", json!(queue), merge_patch)
+                .await?;
         }
         for volume in set_up.volumes {
-            apply_item(client, "volumes", json!(volume), merge_patch).await?;
+            self.apply_item(client, "volumes", json!(volume), merge_patch)
+                .await?;
         }
         for user in set_up.users {
             let account = json!({
@@ -70,9 +81,10 @@ impl Apply {
                 "admin": user.admin,
                 "groups": user.groups,
             });
-            apply_item(client, "users", account, user_patch).await?;
+            self.apply_item(client, "users", account, user_patch)
+                .await?;
         }
-        apply_grants(client, set_up.grants).await?;
+        self.apply_grants(client, set_up.grants).await?;
         Ok(ExitCode::SUCCESS)
     }
 
@@ -84,7 +96,7 @@ impl Apply {
     }
 }
 
-/// What applying has done to an item.
+/// What applying does to an item.
 #[derive(Clone, Copy)]
 enum Outcome {
     Created,
@@ -92,69 +104,106 @@ enum Outcome {
     Unchanged,
 }
 
-fn report(route: &str, name: &str, outcome: Outcome) -> anyhow::Result<()> {
-    let word = match outcome {
-        Outcome::Created => "created",
-        Outcome::Updated => "updated",
-        Outcome::Unchanged => "unchanged",
-    };
-    writeln!(std::io::stdout(), "{route}/{name} {word}")?;
-    Ok(())
+impl Apply {
+    /// Sends a request, unless this is a dry run, and says what it does.
+    async fn carry_out(
+        &self,
+        client: &Client,
+        request: Option<RequestBuilder>,
+        item: &str,
+        outcome: Outcome,
+    ) -> anyhow::Result<()> {
+        if let Some(request) = request.filter(|_| !self.dry_run) {
+            client
+                .send(request)
+                .await
+                .with_context(|| item.to_owned())?;
+        }
+        let mood = if self.dry_run { "would be " } else { "" };
+        let words = match outcome {
+            Outcome::Created => format!("{mood}created"),
+            Outcome::Updated => format!("{mood}updated"),
+            Outcome::Unchanged => "unchanged".to_owned(),
+        };
+        Ok(writeln!(std::io::stdout(), "{item} {words}")?)
+    }
+
+    /// Creates the item, or else sends the patch that `make_patch` makes from the existing item and
+    /// the wanted one.
+    async fn apply_item(
+        &self,
+        client: &Client,
+        route: &str,
+        wanted: Value,
+        make_patch: fn(&Value, &Value) -> Value,
+    ) -> anyhow::Result<()> {
+        let name = wanted["name"].as_str().unwrap_or_default();
+        ensure!(!name.is_empty(), "each of the {route} needs a `name`");
+        let item = format!("{route}/{name}");
+        let existing: Value = match client.get(&[route, name]).await {
+            Ok(existing) => existing,
+            Err(Error::Refused(problem)) if problem.status == 404 => {
+                let request = client.post(&[route]).json(&wanted);
+                return self
+                    .carry_out(client, Some(request), &item, Outcome::Created)
+                    .await;
+            }
+            Err(error) => return Err(error.into()),
+        };
+        let patch = make_patch(&existing, &wanted);
+        if patch == json!({}) {
+            return self
+                .carry_out(client, None, &item, Outcome::Unchanged)
+                .await;
+        }
+        let request = client.request(Method::PATCH, &[route, name]).json(&patch);
+        self.carry_out(client, Some(request), &item, Outcome::Updated)
+            .await?;
+        if self.dry_run {
+            print_changes("", &existing, &patch)?;
+        }
+        Ok(())
+    }
+
+    /// Creates those of the grants that do not exist. A grant cannot be changed.
+    async fn apply_grants(&self, client: &Client, grants: Vec<NewGrant>) -> anyhow::Result<()> {
+        if grants.is_empty() {
+            return Ok(());
+        }
+        let existing: Vec<Value> = client.list(&["grants"], &(), usize::MAX).await?;
+        for grant in grants {
+            let wanted = json!(grant);
+            let grantee = grant.user.or(grant.group).unwrap_or_default();
+            let item = format!("grants/{}/{grantee}/{}", grant.queue, grant.role);
+            if existing.iter().any(|other| is_same_grant(other, &wanted)) {
+                self.carry_out(client, None, &item, Outcome::Unchanged)
+                    .await?;
+            } else {
+                let request = client.post(&["grants"]).json(&wanted);
+                self.carry_out(client, Some(request), &item, Outcome::Created)
+                    .await?;
+            }
+        }
+        Ok(())
+    }
 }
 
-/// Creates the item, or else sends the patch that `make_patch` makes from the existing item and
-/// the wanted one.
-async fn apply_item(
-    client: &Client,
-    route: &str,
-    wanted: Value,
-    make_patch: fn(&Value, &Value) -> Value,
-) -> anyhow::Result<()> {
-    let name = wanted["name"].as_str().unwrap_or_default();
-    ensure!(!name.is_empty(), "each of the {route} needs a `name`");
-    let item_path = || format!("{route}/{name}");
-
-    let existing: Value = match client.get(&[route, name]).await {
-        Ok(existing) => existing,
-        Err(Error::Refused(problem)) if problem.status == 404 => {
-            let request = client.post(&[route]).json(&wanted);
-            client.send(request).await.with_context(item_path)?;
-            return report(route, name, Outcome::Created);
-        }
-        Err(error) => return Err(error.into()),
+/// Prints a line for each field that a merge patch changes.
+fn print_changes(path: &str, old: &Value, patch: &Value) -> std::io::Result<()> {
+    let Some(fields) = patch.as_object().filter(|fields| !fields.is_empty()) else {
+        let change = match path {
+            "kubeconfig" => "replaced".to_owned(),
+            _ => format!("{} -> {}", cell(old), cell(patch)),
+        };
+        return writeln!(
+            std::io::stdout(),
+            "  {}",
+            printable(&format!("{path}: {change}"))
+        );
     };
-
-    let patch = make_patch(&existing, &wanted);
-    if patch == json!({}) {
-        return report(route, name, Outcome::Unchanged);
-    }
-    let request = client.request(Method::PATCH, &[route, name]).json(&patch);
-    client.send(request).await.with_context(item_path)?;
-    report(route, name, Outcome::Updated)
-}
-
-/// Creates those of the grants that do not exist. A grant cannot be changed.
-async fn apply_grants(client: &Client, grants: Vec<NewGrant>) -> anyhow::Result<()> {
-    if grants.is_empty() {
-        return Ok(());
-    }
-    let existing: Vec<Value> = client.list(&["grants"], &(), usize::MAX).await?;
-    for grant in grants {
-        let wanted = json!(grant);
-        let grantee = grant.user.or(grant.group).unwrap_or_default();
-        let name = format!("{}/{grantee}/{}", grant.queue, grant.role);
-        if existing.iter().any(|other| is_same_grant(other, &wanted)) {
-            report("grants", &name, Outcome::Unchanged)?;
-            continue;
-        }
-        let request = client.post(&["grants"]).json(&wanted);
-        client
-            .send(request)
-            .await
-            .with_context(|| format!("grants/{name}"))?;
-        report("grants", &name, Outcome::Created)?;
-    }
-    Ok(())
+    fields
+        .iter()
+        .try_for_each(|(key, change)| print_changes(&join_path(path, key), &old[key], change))
 }
 
 fn is_same_grant(one: &Value, other: &Value) -> bool {

@@ -40,11 +40,37 @@ pub struct Ids {
     output: Output,
 }
 
+#[derive(clap::Args)]
+pub struct Stop {
+    /// As a manager of the queue, stop runs with `preemptible: false` too
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    ids: Ids,
+}
+
+impl Stop {
+    pub async fn act(self, client: &Client, action: JobAction) -> anyhow::Result<ExitCode> {
+        self.ids.act_with(client, action, self.force).await
+    }
+}
+
 impl Ids {
     pub async fn act(self, client: &Client, action: JobAction) -> anyhow::Result<ExitCode> {
+        self.act_with(client, action, false).await
+    }
+
+    async fn act_with(
+        self,
+        client: &Client,
+        action: JobAction,
+        force: bool,
+    ) -> anyhow::Result<ExitCode> {
         let mut jobs: Vec<Value> = Vec::new();
         for id in &self.ids {
-            let request = client.post(&["jobs", id, action.route()]);
+            let request = client
+                .post(&["jobs", id, action.route()])
+                .query(&[("force", force.then_some(true))]);
             match client.fetch(request).await {
                 Ok(job) => jobs.push(job),
                 Err(error) => note_if_refused(id, error)?,

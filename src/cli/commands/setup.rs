@@ -13,6 +13,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use crate::cli::arguments::key_value;
+use crate::cli::code::{self, Sending};
 use crate::cli::input::read_file;
 use crate::cli::output::Output;
 use crate::cli::table::cell;
@@ -36,6 +37,11 @@ pub const QUEUES: Collection = Collection {
         "pools",
         "namespace",
     ],
+};
+
+pub const SCHEDULES: Collection = Collection {
+    route: "schedules",
+    columns: &["name", "owner", "cron", "timeZone", "paused", "ticks"],
 };
 
 pub const POOLS: Collection = Collection {
@@ -163,12 +169,16 @@ impl Action {
                 print_item(&item, &output)?;
             }
             Self::Create(fields) => {
-                let request = client.post(&[collection.route]).json(&fields.to_json()?);
+                let request = client
+                    .post(&[collection.route])
+                    .json(&fields.with_code_sent(client).await?);
                 let item: Value = client.fetch(request).await?;
                 print_item(&item, &fields.output)?;
             }
             Self::Update(fields) => {
-                let item = collection.update(client, fields.to_json()?).await?;
+                let item = collection
+                    .update(client, fields.with_code_sent(client).await?)
+                    .await?;
                 print_item(&item, &fields.output)?;
             }
             Self::Delete { name } => {
@@ -198,6 +208,19 @@ pub struct Fields {
 }
 
 impl Fields {
+    /// A schedule's job may name a folder of code, which is relative to the file that names it.
+    async fn with_code_sent(&self, client: &Client) -> anyhow::Result<Value> {
+        let mut body = self.to_json()?;
+        if let Some(job) = body.get_mut("job") {
+            if let Some(beside) = self.file.as_deref().and_then(Path::parent)
+                && let Some(folder) = code::folder_in(job)
+            {
+                job["code"] = beside.join(folder).to_string_lossy().into();
+            }
+            code::send_all(client, std::slice::from_mut(job), Sending::Real).await?;
+        }
+        Ok(body)
+    }
     /// The file's fields, if there is a file, overlaid with those of the arguments.
     fn to_json(&self) -> anyhow::Result<Value> {
         let mut body = match &self.file {

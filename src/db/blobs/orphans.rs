@@ -21,7 +21,8 @@ pub async fn remove(tx: &mut Transaction, owner: &str, before: DateTime, most: i
     .await?;
     sqlx::query!(
         "DELETE FROM snapshots
-         WHERE owner = $1 AND used_at < $2 AND NOT EXISTS (SELECT FROM job_code WHERE snapshot = id)",
+         WHERE owner = $1 AND used_at < $2 AND NOT EXISTS (SELECT FROM job_code WHERE snapshot = id)
+           AND NOT EXISTS (SELECT FROM schedules WHERE definition -> 'job' ->> 'code' = snapshots.id)",
         owner,
         before
     )

@@ -422,3 +422,58 @@ pub async fn count_live(connection: &mut Connection) -> Result<Vec<StateCount>> 
     .fetch_all(connection)
     .await
 }
+
+/// Keeps jobs out of their queue's line until a time.
+pub async fn hold_until(connection: &mut Connection, ids: &[&str], time: DateTime) -> Result<()> {
+    sqlx::query!(
+        "UPDATE jobs SET not_before = $2 WHERE id = ANY($1)",
+        ids as _,
+        time
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
+/// Returns the job's `notBefore`, if that is still to come.
+pub async fn awaited_time(connection: &mut Connection, id: &str) -> Result<Option<DateTime>> {
+    sqlx::query_scalar!(
+        r#"SELECT not_before AS "time!" FROM jobs WHERE id = $1 AND attempts = 0 AND not_before > now()"#,
+        id
+    )
+    .fetch_optional(connection)
+    .await
+}
+
+pub fn waiting_for_time(time: DateTime) -> Reason {
+    Reason::new(
+        ReasonCode::NotBefore,
+        format!("It may not start before {}.", time.format("%F %T UTC")),
+    )
+}
+
+/// Counts an owner's jobs in a queue that have not ended, up to `most`. Others who count that owner's
+/// jobs wait for this transaction.
+pub async fn lock_and_count_live(
+    tx: &mut Transaction,
+    owner: &str,
+    queue: &str,
+    most: i64,
+) -> Result<i64> {
+    // The one key keeps this lock apart from the others, which have two.
+    sqlx::query!(
+        "SELECT FROM pg_advisory_xact_lock(hashtextextended($1, 0))",
+        owner
+    )
+    .execute(&mut **tx)
+    .await?;
+    sqlx::query_scalar!(
+        r#"SELECT count(*) AS "count!"
+           FROM (SELECT FROM jobs WHERE owner = $1 AND queue = $2 AND finished_at IS NULL LIMIT $3) live"#,
+        owner,
+        queue,
+        most
+    )
+    .fetch_one(&mut **tx)
+    .await
+}

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use chrono::Utc;
 use regatta_model::DateTime;
 use regatta_model::job::Provenance;
 use regatta_model::job::demand::Demand;
@@ -64,7 +65,10 @@ impl NewJob {
             family: family.clone(),
             name: spec.name.clone(),
             spec: to_raw_value(spec).expect("a spec is JSON"),
-            reason: jobs::waiting_in_queue(),
+            reason: spec
+                .not_before
+                .filter(|time| *time > Utc::now())
+                .map_or_else(jobs::waiting_in_queue, jobs::waiting_for_time),
             array: None,
             dependency_count: 0,
             is_held_by_array: false,

@@ -24,6 +24,8 @@ use sqlx::types::Json;
 use super::{Connection, Result, Transaction};
 
 /// Makes a run for the current attempt of each job.
+///
+/// A run is not dated from its transaction, which may have begun before the run that made room ended.
 pub async fn insert(
     connection: &mut Connection,
     jobs: &[String],
@@ -31,8 +33,9 @@ pub async fn insert(
 ) -> Result<()> {
     sqlx::query!(
         "INSERT INTO runs (job_id, attempt, queue, cluster, namespace, pool, excludes_bad_nodes,
-                           domains, state)
-         SELECT id, attempts, queue, $2, $3, $4, $5, $6, 'leased' FROM jobs WHERE id = ANY($1)",
+                           domains, state, created_at)
+         SELECT id, attempts, queue, $2, $3, $4, $5, $6, 'leased', statement_timestamp()
+         FROM jobs WHERE id = ANY($1)",
         jobs,
         admission.cluster,
         admission.namespace,
@@ -328,5 +331,17 @@ pub async fn final_outcome(
         attempt
     )
     .fetch_optional(connection)
+    .await
+}
+
+pub async fn count_timeouts(connection: &mut Connection, job: &str) -> Result<i64> {
+    let timeout = ReasonCode::Timeout;
+    sqlx::query_scalar!(
+        r#"SELECT count(*) AS "count!" FROM runs
+           WHERE job_id = $1 AND num_nulls(finished_at) = 0 AND outcome -> 'reason' ->> 'code' = $2"#,
+        job,
+        timeout.as_str()
+    )
+    .fetch_one(connection)
     .await
 }

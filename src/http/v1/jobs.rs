@@ -38,6 +38,15 @@ pub fn routes() -> OpenApiRouter<ApiState> {
         .routes(routes!(list_events))
 }
 
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default)]
+#[into_params(parameter_in = Query)]
+struct Force {
+    /// Stop a run with `preemptible: false` too. Only the queue's managers may.
+    #[param(required = false)]
+    force: bool,
+}
+
 /// List jobs, newest first
 #[utoipa::path(
     get,
@@ -134,15 +143,16 @@ async fn cancel_job(
     post,
     path = "/jobs/{id}/suspend",
     tag = "jobs",
-    params(("id" = String, Path)),
+    params(("id" = String, Path), Force),
     responses((status = 200, body = Job))
 )]
 async fn suspend_job(
     State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
+    Query { params, .. }: Query<Force>,
 ) -> ApiResult<Response> {
-    let job = app.jobs.suspend_job(&caller, &id).await?;
+    let job = app.jobs.suspend_job(&caller, &id, params.force).await?;
     response::json(job).await
 }
 
@@ -168,15 +178,16 @@ async fn resume_job(
     post,
     path = "/jobs/{id}/preempt",
     tag = "jobs",
-    params(("id" = String, Path)),
+    params(("id" = String, Path), Force),
     responses((status = 200, body = Job))
 )]
 async fn preempt_job(
     State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
+    Query { params, .. }: Query<Force>,
 ) -> ApiResult<Response> {
-    let job = app.jobs.preempt_job(&caller, &id).await?;
+    let job = app.jobs.preempt_job(&caller, &id, params.force).await?;
     response::json(job).await
 }
 

@@ -16,6 +16,7 @@ pub mod job_schema;
 mod job_sets;
 mod jobs;
 mod logs;
+mod schedules;
 mod secrets;
 mod submissions;
 mod usage;
@@ -34,6 +35,7 @@ pub fn routes() -> OpenApiRouter<ApiState> {
         .merge(submissions::routes())
         .merge(jobs::routes())
         .merge(job_sets::routes())
+        .merge(schedules::routes())
         .merge(usage::routes())
         .merge(inside::routes())
         .merge(logs::routes())

@@ -22,6 +22,7 @@ const OPEN_TO_ALL: &[&str] = &[
     "list_job_sets",
     "get_usage",
     "list_volumes",
+    "list_schedules",
     "list_secrets",
     "list_webhooks",
     "put_secret",
@@ -111,8 +112,11 @@ async fn every_route_refuses_callers_without_rights() {
         )
         .await
         .expect(201);
+    let schedule = json!({"name": "private-thing", "cron": "@yearly", "job": job("true")});
+    server.post("/schedules", schedule).await.expect(201);
     let existing = [
         ("jobs", id),
+        ("schedules", "private-thing".to_owned()),
         ("queues", "default".to_owned()),
         ("flavours", "small".to_owned()),
         ("volumes", "data".to_owned()),

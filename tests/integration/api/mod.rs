@@ -19,6 +19,8 @@ mod queues;
 mod replicas;
 mod retries;
 mod scheduler_faults;
+mod schedules;
 mod secrets;
 mod submitting;
+mod time_limits;
 mod webhooks;

@@ -37,7 +37,7 @@ async fn two_replicas_never_admit_more_than_the_quota() {
     let most_at_once = "
         SELECT max((
             SELECT count(*) FROM runs b
-            WHERE b.created_at <= a.created_at AND b.finished_at > a.created_at + interval '50ms'
+            WHERE b.created_at <= a.created_at AND b.finished_at > a.created_at
         ))
         FROM runs a";
     assert_eq!(server.database.number(most_at_once).await, 3);

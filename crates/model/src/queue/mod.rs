@@ -60,6 +60,18 @@ pub struct Queue {
     pub user_quota: Resources,
     /// The highest priority that anyone but its managers may ask for.
     pub max_priority: Option<Priority>,
+    /// The `timeout` of jobs that give none. The default is `maxTimeout`.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub default_timeout: Option<Period>,
+    /// The longest `timeout` that anyone but its managers may set, at submission or later.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub max_timeout: Option<Period>,
+    /// `false` refuses `preemptible: false` from all but its managers.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub allow_non_preemptible: Option<bool>,
+    /// The most jobs that one user may have in it that have not ended.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub max_jobs_per_user: Option<u32>,
     pub order: Order,
     /// How long smaller jobs may pass a blocked one, where timeouts do not show whether they would delay it.
     pub reserve_after: Period,
@@ -113,6 +125,9 @@ pub struct Preemption {
     pub reclaim: Reclaim,
     /// Those of queues that have borrowed more than their weight gives them, for a job that borrows too.
     pub fair_share: bool,
+    /// This queue's own runs are no victims until they have run for this long.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub min_runtime: Option<Period>,
 }
 
 impl Default for Preemption {
@@ -121,6 +136,7 @@ impl Default for Preemption {
             within_queue: true,
             reclaim: Reclaim::Any,
             fair_share: false,
+            min_runtime: None,
         }
     }
 }
@@ -152,6 +168,10 @@ impl Default for Queue {
             weight: 1,
             user_quota: Resources::default(),
             max_priority: None,
+            default_timeout: None,
+            max_timeout: None,
+            allow_non_preemptible: None,
+            max_jobs_per_user: None,
             order: Order::BestEffort,
             reserve_after: Period::seconds(600),
             preemption: Preemption::default(),

@@ -90,6 +90,28 @@ impl Queue {
         if self.ready_timeout < Period::seconds(1) {
             errors.add("readyTimeout", "must be at least 1s");
         }
+        for (field, timeout) in [
+            ("defaultTimeout", self.default_timeout),
+            ("maxTimeout", self.max_timeout),
+        ] {
+            if timeout.is_some_and(|timeout| timeout < Period::seconds(1)) {
+                errors.add(field, "must be at least 1s; leave it out for no limit");
+            }
+        }
+        if let Some(most) = self.max_timeout
+            && self.default_timeout > Some(most)
+        {
+            errors.add(
+                "defaultTimeout",
+                format!("is above maxTimeout, which is {most}"),
+            );
+        }
+        if self.max_jobs_per_user == Some(0) {
+            errors.add(
+                "maxJobsPerUser",
+                "must be at least 1; to take no jobs, set `state: closed`",
+            );
+        }
         if let Some(idle) = &self.idle {
             errors.nest("idle", idle.validate());
         }

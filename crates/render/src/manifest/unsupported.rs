@@ -53,7 +53,7 @@ fn group_of(api_version: &str) -> &str {
 fn advice(group: &str, kind: &str) -> Option<String> {
     let run_once = |field: &str, what: &str| {
         format!(
-            "Regatta does not run schedules; to run a {kind} once, submit its `{field}` as {what}"
+            "to run a {kind} once, submit its `{field}` as {what}; `regatta schedule` can repeat that"
         )
     };
     let advice = match (group, kind) {
@@ -61,7 +61,11 @@ fn advice(group: &str, kind: &str) -> Option<String> {
              `roles` of a job with `framework: jobset` or that of its program, and submit it to a \
              queue that has the field `volcano`"
             .to_owned(),
-        (_, "CronJob") => run_once("spec.jobTemplate.spec", "the `spec` of a batch/v1 Job"),
+        (_, "CronJob") => {
+            "a CronJob is a schedule, so give it to `regatta schedule create -f`; to run it once, \
+             submit its `spec.jobTemplate.spec` as the `spec` of a batch/v1 Job"
+                .to_owned()
+        }
         (_, "CronWorkflow") => run_once("spec.workflowSpec", "the `spec` of a Workflow"),
         (_, "RayCronJob") => run_once("spec.jobTemplate", "the `spec` of a RayJob"),
         (_, "ScheduledSparkApplication") => {

@@ -20,8 +20,8 @@ use super::Intake;
 use super::plan_cache::CachedPlan;
 use crate::app::Result;
 use crate::app::auth::authorize::{Action, Resource, authorize};
-use crate::app::jobs::Jobs;
 use crate::app::jobs::access::check_priority;
+use crate::app::jobs::{Jobs, limits};
 use crate::db::Connection;
 use crate::db::auth::secrets::{self, StoredSecret};
 use crate::db::blobs::snapshots;
@@ -134,6 +134,8 @@ impl SubmitContext {
         spec.queue = Some(queue.name.clone());
         spec.resources.fill_from(&queue.defaults);
         errors.take("", check_priority(&self.caller, queue, spec.priority));
+        errors.take("", limits::check_timeout(&self.caller, queue, spec));
+        errors.take("", limits::check_preemptible(&self.caller, queue, spec));
         self.pin_secrets(spec, &mut errors);
         if errors.is_empty()
             && spec

@@ -119,6 +119,7 @@ impl Expanded {
         let array = spec.array.take();
         if let Some(queue) = context.queue(spec.queue()) {
             queue.job_defaults.apply_to(&mut spec);
+            spec.timeout = spec.timeout.or(queue.default_timeout).or(queue.max_timeout);
             // A job that resumes another looks for checkpoints where that one has kept them.
             if spec.checkpoints && spec.checkpoint_volume.is_none() && spec.resume_from.is_none() {
                 spec.checkpoint_volume.clone_from(&queue.checkpoint_volume);

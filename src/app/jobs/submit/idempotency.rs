@@ -30,12 +30,21 @@ pub fn identify(
     let mut writer = DigestWriter(digest::Context::new(&digest::SHA256));
     serde_json::to_writer(&mut writer, content).map_err(Error::internal)?;
     Ok(Some(Idempotency {
-        key: sha256(format!("{user}\n{key}").as_bytes()),
+        key: stored_key(user, key),
         digest: writer.0.finish().as_ref().to_vec(),
     }))
 }
 
+fn stored_key(user: &str, key: &str) -> Vec<u8> {
+    sha256(format!("{user}\n{key}").as_bytes())
+}
+
 impl Jobs {
+    pub async fn first_job_with_key(&self, user: &str, key: &str) -> Result<Option<String>> {
+        let mut connection = self.db.main.acquire().await?;
+        let earlier = submissions::with_key(&mut connection, &stored_key(user, key)).await?;
+        Ok(earlier.into_iter().next().map(|job| job.id))
+    }
     /// Returns the jobs that an earlier request with the same key made, if any are still stored.
     pub(super) async fn replay(
         &self,

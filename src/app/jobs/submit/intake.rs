@@ -1,9 +1,13 @@
 //! Storing submissions. Small ones that arrive together share a statement and a flush to disk.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
 use regatta_model::DateTime;
 
 use super::plan_cache::PlanCache;
 use crate::app::jobs::Jobs;
+use crate::app::jobs::limits::JobCap;
 use crate::app::shared::batcher::Batcher;
 use crate::app::{Error, Result};
 use crate::db::jobs::gates::{self, Edge};
@@ -31,8 +35,13 @@ pub struct StoreResult {
 
 impl Jobs {
     /// Stores a request's jobs and their dependencies, unless the request has been stored before.
-    pub(super) async fn store(&self, accepted: Accepted, edges: &[Edge]) -> Result<StoreResult> {
-        let mut result = if is_one_small_job(&accepted) && edges.is_empty() {
+    pub(super) async fn store(
+        &self,
+        accepted: Accepted,
+        edges: &[Edge],
+        caps: &BTreeSet<JobCap>,
+    ) -> Result<StoreResult> {
+        let mut result = if is_one_small_job(&accepted) && edges.is_empty() && caps.is_empty() {
             let pool = self.db.main.clone();
             let work = move |requests: Vec<Accepted>| store_together(pool, requests);
             self.intake.batcher.join(accepted, work).await?
@@ -43,7 +52,7 @@ impl Jobs {
             }
         };
         if result.stored_at.is_none() {
-            result.stored_at = self.store_alone(&result.accepted, edges).await?;
+            result.stored_at = self.store_alone(&result.accepted, edges, caps).await?;
         }
         self.signals
             .submitted
@@ -52,7 +61,12 @@ impl Jobs {
     }
 
     /// Returns when the jobs were stored, or `None` if the request has been stored before.
-    async fn store_alone(&self, accepted: &Accepted, edges: &[Edge]) -> Result<Option<DateTime>> {
+    async fn store_alone(
+        &self,
+        accepted: &Accepted,
+        edges: &[Edge],
+        caps: &BTreeSet<JobCap>,
+    ) -> Result<Option<DateTime>> {
         let mut tx = self.db.main.begin_keyed().await?;
         let stored_at = match submissions::insert(&mut tx, accepted).await {
             Ok(stored_at) => stored_at,
@@ -74,13 +88,27 @@ impl Jobs {
                 .await
                 .map_err(|error| Error::on_broken_reference(error, deleted))?;
         }
+        if stored_at.is_some() {
+            for family in accepted
+                .jobs
+                .chunk_by(|one, next| Arc::ptr_eq(&one.family, &next.family))
+            {
+                if let Some(time) = family[0].family.first.not_before {
+                    let ids: Vec<&str> = family.iter().map(|job| job.id.as_str()).collect();
+                    db::jobs::hold_until(&mut tx, &ids, time).await?;
+                }
+            }
+            for cap in caps {
+                cap.enforce(&mut tx, &accepted.owner).await?;
+            }
+        }
         tx.commit().await?;
         Ok(stored_at)
     }
 }
 
 fn is_one_small_job(accepted: &Accepted) -> bool {
-    matches!(accepted.jobs.as_slice(), [job] if job.stored_bytes() <= SMALL_JOB_BYTES)
+    matches!(accepted.jobs.as_slice(), [job] if job.stored_bytes() <= SMALL_JOB_BYTES && job.family.first.not_before.is_none())
 }
 
 /// Stores several requests in one statement.

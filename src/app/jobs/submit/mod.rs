@@ -38,6 +38,7 @@ use regatta_model::{DateTime, names};
 
 use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::jobs::Jobs;
+use crate::app::jobs::limits::JobCap;
 use crate::app::shared::memory;
 use crate::app::{Error, Result};
 use crate::db::clusters::{self, AgentSetting};
@@ -104,6 +105,13 @@ impl Jobs {
             .await
     }
 
+    /// Checks a submission just as [`Self::submit`] would, and stores nothing.
+    pub async fn check_submission(&self, caller: &Caller, submission: Submission) -> Result<()> {
+        self.prepare(caller, submission, Purpose::Storing)
+            .await
+            .map(drop)
+    }
+
     /// Submits a job that has come through another API.
     pub async fn submit_translated(
         &self,
@@ -137,8 +145,11 @@ impl Jobs {
         idempotency: Option<Idempotency>,
         source: Source,
     ) -> Result<Submitted> {
-        let mut expanded = match self.prepare(caller, submission, Purpose::Storing).await {
-            Ok(prepared) => prepared.expanded,
+        let Prepared {
+            context,
+            mut expanded,
+        } = match self.prepare(caller, submission, Purpose::Storing).await {
+            Ok(prepared) => prepared,
             // A repeat gets the first answer, even if its queue has closed since.
             Err(error) => {
                 return self
@@ -148,6 +159,11 @@ impl Jobs {
             }
         };
         source.record_in(&mut expanded.jobs);
+        let firsts = expanded.jobs.iter().filter(|job| job.is_first_of_family());
+        let caps = firsts
+            .filter_map(|job| JobCap::of(context.queue(job.family.first.queue())?))
+            .collect();
+        drop(context);
         let accepted = Accepted {
             owner: caller.name.clone(),
             jobs: expanded.jobs,
@@ -157,7 +173,7 @@ impl Jobs {
         let StoreResult {
             accepted,
             stored_at,
-        } = self.store(accepted, &expanded.edges).await?;
+        } = self.store(accepted, &expanded.edges, &caps).await?;
         let Some(stored_at) = stored_at else {
             // The new jobs make way in memory for the earlier ones.
             drop(accepted.jobs);

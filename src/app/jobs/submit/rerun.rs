@@ -84,6 +84,7 @@ fn with_overrides(
 ) -> std::result::Result<JobSpec, ValidationErrors> {
     // What the old job waited for has happened already, or never will.
     spec.depends_on.clear();
+    spec.not_before = None;
     spec.resume_from = None;
     let is_overridden = |field: &str| overrides.get(field).is_some_and(|value| !value.is_null());
     if is_overridden("queue") && !is_overridden("resumeFrom") {

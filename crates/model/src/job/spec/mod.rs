@@ -30,7 +30,7 @@ use crate::auth::secret::SecretRef;
 use crate::units::duration::Period;
 use crate::units::quantity::Quantity;
 use crate::units::resources::Resources;
-use crate::{StringMap, is_default, word_enum};
+use crate::{DateTime, StringMap, is_default, word_enum};
 
 /// A job as submitted. `image` and `command` alone are enough.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -186,6 +186,12 @@ pub struct JobSpec {
     /// The longest that one run may be running.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Period>,
+    /// How often the job waits again after its timeout, without spending a retry.
+    #[serde(skip_serializing_if = "is_default")]
+    pub requeue_on_timeout: u16,
+    /// It is not admitted before this time.
+    #[serde(skip_serializing_if = "is_default")]
+    pub not_before: Option<DateTime>,
     /// The time between SIGTERM and SIGKILL. The default is 30 seconds.
     #[serde(skip_serializing_if = "is_default")]
     pub grace_period: Option<Period>,
