@@ -64,6 +64,9 @@ pub struct JobFlags {
     /// Fail it once nothing has been printed or saved for this long, such as 20m
     #[arg(long, value_name = "TIME")]
     stall: Option<String>,
+    /// Send SIGUSR1 this long before the timeout, such as 5m
+    #[arg(long, value_name = "TIME")]
+    warn: Option<String>,
     /// Read this metric from the log, as in `loss=0.3`
     #[arg(long = "metric", value_name = "NAME", value_delimiter = ',')]
     metrics: Vec<String>,
@@ -181,6 +184,7 @@ impl JobFlags {
             "flavour": self.flavour,
             "priority": self.priority,
             "timeout": self.timeout,
+            "warn": without_blanks(json!({"before": self.warn})),
             "requeueOnTimeout": self.requeue_on_timeout,
             "notBefore": self.not_before,
             "retry": without_blanks(retry),

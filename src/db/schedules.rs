@@ -98,7 +98,8 @@ pub async fn delete(connection: &mut Connection, id: Uuid) -> Result<()> {
     Ok(())
 }
 
-/// Claims the schedule that has been due for the longest, and that no other replica is dealing with.
+/// Claims a schedule that is due, and that no other replica is dealing with. They take turns, so
+/// that one with many ticks to make up for holds up no other.
 pub async fn claim_due(
     connection: &mut Connection,
     lasts: Duration,
@@ -107,7 +108,7 @@ pub async fn claim_due(
         StoredSchedule,
         r#"UPDATE schedules SET claimed_until = now() + make_interval(secs => $1)
            WHERE id = (SELECT id FROM schedules WHERE next_at <= now() AND claimed_until < now()
-                       ORDER BY next_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED)
+                       ORDER BY claimed_until LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED)
            RETURNING id, owner, next_at, created_at, definition AS "spec: _""#,
         lasts.as_secs_f64()
     )
@@ -125,7 +126,7 @@ pub async fn record_tick(
     sqlx::query!(
         "WITH moved AS (
              UPDATE schedules
-             SET next_at = CASE WHEN next_at = $2 THEN $3 ELSE next_at END, claimed_until = '-infinity'
+             SET next_at = CASE WHEN next_at = $2 THEN $3 ELSE next_at END, claimed_until = now()
              WHERE id = $1 RETURNING id
          ), forgotten AS (
              DELETE FROM schedule_ticks WHERE schedule = $1 AND time <= (
@@ -169,6 +170,18 @@ pub async fn live_jobs(
         owner,
         job_set,
         most
+    )
+    .fetch_all(connection)
+    .await
+}
+
+/// Returns the jobs of this one's set that are older than it, and have not ended or been cancelled.
+pub async fn live_jobs_before(connection: &mut Connection, id: &str) -> Result<Vec<String>> {
+    sqlx::query_scalar!(
+        "SELECT old.id FROM jobs new JOIN jobs old USING (owner, job_set)
+         WHERE new.id = $1 AND old.number < new.number AND old.finished_at IS NULL AND old.cancellation IS NULL
+         ORDER BY old.number DESC",
+        id
     )
     .fetch_all(connection)
     .await

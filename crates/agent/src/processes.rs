@@ -2,7 +2,7 @@
 //!
 //! This reads `/proc`, so on other systems than Linux it finds none.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, c_int};
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -59,6 +59,20 @@ impl Process {
         fs::read_link(self.folder.join("exe")).ok()
     }
 
+    fn has_handler_for(&self, signal: c_int) -> bool {
+        let status = self.read("status");
+        let status = String::from_utf8_lossy(&status);
+        let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:"));
+        let mask = caught.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+        (1..=64).contains(&signal) && mask.is_some_and(|mask| mask & (1 << (signal - 1)) != 0)
+    }
+
+    fn is_of_a_session(&self) -> bool {
+        let variables = self.read("environ");
+        let mut variables = variables.split(|byte| *byte == 0);
+        variables.any(|one| one.starts_with(POSIX_SESSION_VARIABLE.as_bytes()))
+    }
+
     fn is_python(&self) -> bool {
         let program = self.program().unwrap_or_default();
         let name = program.file_name().unwrap_or_default();
@@ -91,16 +105,34 @@ pub fn hang_up(assignment: &OsStr) {
     }
 }
 
+fn of_container() -> impl Iterator<Item = Process> {
+    let own_cgroup = fs::read("/proc/self/cgroup").unwrap_or_default();
+    all().filter(move |process| {
+        process.read("cgroup") == own_cgroup && process.shares_variable(ROOT_VARIABLE)
+    })
+}
+
+/// Signals the job's processes that have a handler for the signal. It would kill the others, such as
+/// the shell that has started the program.
+pub fn signal_handlers(signal: c_int) {
+    let agent = fs::read_link("/proc/self/exe").ok();
+    for process in of_container() {
+        if process.has_handler_for(signal)
+            && process.program() != agent
+            && !process.is_of_a_session()
+        {
+            system::send(process.id, signal);
+        }
+    }
+}
+
 /// Returns the job's Python processes, the youngest first. The oldest may take the container along.
 fn pythons() -> Vec<Process> {
     if env::var_os(STACKS_VARIABLE).is_none_or(|value| value.is_empty()) {
         return Vec::new();
     }
-    let own_cgroup = fs::read(Path::new("/proc/self/cgroup")).unwrap_or_default();
-    let mut found: Vec<Process> = all()
-        .filter(|process| process.is_python() && process.read("cgroup") == own_cgroup)
-        .filter(|process| process.shares_variable(STACKS_VARIABLE))
-        .filter(|process| process.shares_variable(ROOT_VARIABLE))
+    let mut found: Vec<Process> = of_container()
+        .filter(|process| process.is_python() && process.shares_variable(STACKS_VARIABLE))
         .collect();
     found.sort_by_key(|process| std::cmp::Reverse(process.id));
     found

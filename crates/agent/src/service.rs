@@ -87,8 +87,18 @@ impl<W: Write> Service<W> {
             Request::Status => self.reply(&Reply::Status(self.status()))?,
             Request::Freeze => processes::freeze_pythons(),
             Request::DumpStacks => processes::dump_stacks(),
+            Request::Warn { signal, timeout } => self.warn(signal, &timeout.to_string())?,
         }
         self.reply(&Reply::Done(self.state.stage()))
+    }
+
+    /// An executor that has taken over does not know that its predecessor has given the warning.
+    fn warn(&self, signal: u64, timeout: &str) -> io::Result<()> {
+        if self.state.read(Mark::Warned).as_deref() != Some(timeout) {
+            self.state.set(Mark::Warned, timeout)?;
+            processes::signal_handlers(signal.try_into().map_err(io::Error::other)?);
+        }
+        Ok(())
     }
 
     fn status(&self) -> Status {

@@ -27,6 +27,8 @@ pub enum Mark {
     HeldOutOfMemory,
     /// The time of this mark is when the program last printed, or else when it started.
     Printed,
+    /// The program has been warned of the timeout that the mark has.
+    Warned,
     /// The mark has the command of an interactive job, for a session to take.
     Offered,
     /// A session has taken that command.
@@ -58,6 +60,7 @@ impl State {
             Mark::Held => "held",
             Mark::HeldOutOfMemory => "held-out-of-memory",
             Mark::Printed => "printed",
+            Mark::Warned => "warned",
             Mark::Offered => "offered",
             Mark::Attached => "attached",
             Mark::Started => "started",

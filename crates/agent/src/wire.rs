@@ -74,6 +74,11 @@ pub enum Request {
     Freeze,
     /// Has those processes print their stacks and end.
     DumpStacks,
+    /// Signals the program, unless it has been warned of the same timeout, which is in seconds.
+    Warn {
+        signal: u64,
+        timeout: u64,
+    },
 }
 
 /// The times count nanoseconds by the node's clock.
@@ -155,6 +160,7 @@ impl Request {
             Self::Status => Frame::tagged(7),
             Self::Freeze => Frame::tagged(8),
             Self::DumpStacks => Frame::tagged(9),
+            Self::Warn { signal, timeout } => Frame::tagged(10).number(*signal).number(*timeout),
         };
         frame.finish()
     }
@@ -193,6 +199,10 @@ impl Request {
             7 => Self::Status,
             8 => Self::Freeze,
             9 => Self::DumpStacks,
+            10 => Self::Warn {
+                signal: fields.number()?,
+                timeout: fields.number()?,
+            },
             _ => return Err(malformed()),
         })
     }
@@ -377,6 +387,7 @@ mod tests {
                 Request::Status,
                 Request::Freeze,
                 Request::DumpStacks,
+                Request::Warn { signal: 10, timeout: 3600 },
             ] {
                 prop_assert_eq!(Request::decode(&through_a_pipe(request.encode(), &added))?, request);
             }

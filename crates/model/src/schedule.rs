@@ -202,6 +202,15 @@ impl ScheduleSpec {
         }
     }
 
+    /// Ticks that are made up for come all at once, so with `skip` only the oldest would have a job.
+    pub fn overlap_at(&self, tick: DateTime, now: DateTime) -> Overlap {
+        let is_made_up_for = self.catch_up == CatchUp::All && now - tick > PUNCTUAL;
+        match self.overlap {
+            Overlap::Skip if is_made_up_for => Overlap::Queue,
+            other => other,
+        }
+    }
+
     pub fn job_set(&self) -> &str {
         self.job.job_set.as_deref().unwrap_or(&self.name)
     }

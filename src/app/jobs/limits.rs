@@ -4,10 +4,14 @@ use regatta_model::auth::Caller;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::queue::Queue;
+use regatta_model::units::duration::Period;
 
 use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::{Error, Result};
 use crate::db::{Transaction, jobs};
+
+/// A program can work on through its grace period, so a limit on time has to cover that too.
+const LONGEST_LIMITED_GRACE: Period = Period::seconds(900);
 
 fn is_manager(caller: &Caller, queue: &Queue) -> bool {
     authorize(caller, Action::Change, Resource::Queue(&queue.name)).is_ok()
@@ -31,6 +35,22 @@ pub fn check_timeout(
         queue.name
     );
     Err(ValidationErrors::of("timeout", message))
+}
+
+pub fn check_grace_period(
+    caller: &Caller,
+    queue: &Queue,
+    spec: &JobSpec,
+) -> std::result::Result<(), ValidationErrors> {
+    let is_long = spec.grace_period > Some(LONGEST_LIMITED_GRACE);
+    if !is_long || queue.max_timeout.is_none() || is_manager(caller, queue) {
+        return Ok(());
+    }
+    let message = format!(
+        "can be at most {LONGEST_LIMITED_GRACE} in queue {}, which limits time; only its managers can go higher",
+        queue.name
+    );
+    Err(ValidationErrors::of("gracePeriod", message))
 }
 
 pub fn check_preemptible(

@@ -30,6 +30,14 @@ impl Jobs {
         let old = jobs::spec(&mut tx, id).await?;
         let mut new = old.clone();
         patch.apply_to(&mut new);
+        let catalogue = self.db.catalogue.current(&mut tx).await?;
+        let new_queue = catalogue
+            .queues
+            .get(new.queue())
+            .filter(|_| new.queue != old.queue);
+        if let Some(queue) = new_queue {
+            new.timeout = new.timeout.or(queue.implied_timeout());
+        }
         self.check_update(&mut tx, caller, &job, &old, &new).await?;
 
         if new != old {
@@ -38,10 +46,7 @@ impl Jobs {
             let reason = Reason::new(ReasonCode::Updated, message);
             jobs::update_spec(&mut tx, id, &new, &reason).await?;
             runs::revise(&mut tx, id).await?;
-            let catalogue = self.db.catalogue.current(&mut tx).await?;
-            if new.queue != old.queue
-                && let Some(cap) = catalogue.queues.get(new.queue()).and_then(JobCap::of)
-            {
+            if let Some(cap) = new_queue.and_then(JobCap::of) {
                 cap.enforce(&mut tx, &job.owner).await?;
             }
             audit::record(&mut tx, &caller.name, "job.update", id, changes).await?;

@@ -6,6 +6,7 @@
 
 use std::time::Duration;
 
+use chrono::Utc;
 use regatta_model::DateTime;
 use regatta_model::auth::Caller;
 use regatta_model::job::spec::{Condition, Dependency};
@@ -15,7 +16,7 @@ use regatta_model::text::clean;
 
 use super::Schedules;
 use crate::app::shared::task_status::Pulse;
-use crate::app::{Error, Result, SetName};
+use crate::app::{Error, Result};
 use crate::db;
 use crate::db::auth::users;
 use crate::db::schedules::{self, StoredSchedule};
@@ -57,6 +58,11 @@ impl Schedules {
                 }
             },
         };
+        if let Ok(job) = &fired
+            && claimed.spec.overlap == Overlap::Replace
+        {
+            self.cancel_replaced(claimed, job).await?;
+        }
         let tick = Tick {
             time,
             job: fired.clone().ok(),
@@ -67,6 +73,23 @@ impl Schedules {
             schedules::record_tick(&mut connection, claimed, &tick, calendar.after(time).next())
                 .await?,
         )
+    }
+
+    /// The old jobs go only once the new one exists, so that a refused tick costs no work.
+    async fn cancel_replaced(&self, claimed: &StoredSchedule, successor: &str) -> Result<()> {
+        let mut connection = self.db.main.acquire().await?;
+        let Some(owner) = users::caller(&mut connection, &claimed.owner).await? else {
+            return Ok(());
+        };
+        let replaced = schedules::live_jobs_before(&mut connection, successor).await?;
+        drop(connection);
+        for id in replaced {
+            match self.jobs.cancel_job(&owner, &id).await {
+                Ok(_) | Err(Error::NotFound(_) | Error::Forbidden(_)) => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
     }
 
     /// Fails only for what may pass, so that the tick is tried again.
@@ -104,7 +127,7 @@ impl Schedules {
         )
         .await?;
         drop(connection);
-        match (spec.overlap, live.first()) {
+        match (spec.overlap_at(time, Utc::now()), live.first()) {
             (Overlap::Allow, _) | (_, None) => {}
             (Overlap::Skip, Some(newest)) => {
                 return Ok(Err(format!("Job {newest} had not ended.")));
@@ -115,17 +138,6 @@ impl Schedules {
                 )));
             }
             (Overlap::Queue | Overlap::Replace, _) => {
-                if spec.overlap == Overlap::Replace {
-                    self.jobs
-                        .cancel_job_set(
-                            owner,
-                            SetName {
-                                owner: None,
-                                name: spec.job_set(),
-                            },
-                        )
-                        .await?;
-                }
                 job.depends_on.extend(live.into_iter().map(|id| Dependency {
                     job: Some(id),
                     job_set: None,

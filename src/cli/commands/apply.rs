@@ -13,6 +13,7 @@ use regatta_model::input;
 use regatta_model::problem::join_path;
 use regatta_model::queue::volume::Volume;
 use regatta_model::queue::{Flavour, Pool, Queue};
+use regatta_model::schedule::ScheduleSpec;
 use regatta_model::text::printable;
 use reqwest::{Method, RequestBuilder};
 use serde::Deserialize;
@@ -26,7 +27,7 @@ const GRANT_FIELDS: [&str; 4] = ["queue", "user", "group", "role"];
 
 #[derive(clap::Args)]
 pub struct Apply {
-    /// Lists named clusters, pools, flavours, queues, volumes, users and grants. `-` reads stdin
+    /// Lists named clusters, pools, flavours, queues, volumes, users, grants and schedules. `-` reads stdin
     #[arg(short, long)]
     file: PathBuf,
     /// Show what would change, field by field, and change nothing
@@ -46,6 +47,7 @@ struct SetUp {
     volumes: Vec<Volume>,
     users: Vec<NewUser>,
     grants: Vec<NewGrant>,
+    schedules: Vec<ScheduleSpec>,
 }
 
 impl Apply {
@@ -85,6 +87,10 @@ impl Apply {
                 .await?;
         }
         self.apply_grants(client, set_up.grants).await?;
+        for schedule in set_up.schedules {
+            self.apply_item(client, "schedules", json!(schedule), schedule_patch)
+                .await?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 
@@ -248,4 +254,13 @@ fn user_patch(existing: &Value, wanted: &Value) -> Value {
     let old = json!({"admin": existing["admin"], "groups": existing["groups"]});
     let new = json!({"admin": wanted["admin"], "groups": wanted["groups"]});
     merge_patch(&old, &new)
+}
+
+/// Leaves out what the server adds to a schedule.
+fn schedule_patch(existing: &Value, wanted: &Value) -> Value {
+    let mut old = existing.clone();
+    if let Some(fields) = old.as_object_mut() {
+        fields.retain(|key, _| !matches!(key.as_str(), "owner" | "next" | "ticks" | "createdAt"));
+    }
+    merge_patch(&old, wanted)
 }

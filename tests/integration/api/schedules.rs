@@ -214,3 +214,41 @@ async fn the_command_line_takes_a_cron_job_and_a_folder_of_code() {
         json!(["new"])
     );
 }
+
+#[tokio::test]
+async fn a_refused_tick_replaces_nothing() {
+    let server = Server::idle().await;
+    create(&server, yearly("kept", json!({"overlap": "replace"}))).await;
+    let first = one_tick(&server, "kept").await["job"].take();
+    server
+        .patch("/queues/default", json!({"state": "closed"}))
+        .await
+        .expect(200);
+    assert_holds(text(&one_tick(&server, "kept").await["skipped"]), "refused");
+    assert_eq!(server.job(text(&first)).await["state"], "queued");
+}
+
+#[tokio::test]
+async fn ticks_that_are_all_made_up_for_do_not_skip_one_another() {
+    let server = Server::idle().await;
+    create(&server, yearly("all", json!({"catchUp": "all"}))).await;
+    let ticks = tick_from(&server, "all", 2022).await;
+    assert!(items(&ticks).len() > 1);
+    assert_eq!(server.job_count().await, items(&ticks).len());
+}
+
+#[tokio::test]
+async fn apply_creates_a_schedule_and_changes_only_what_differs() {
+    let server = Server::idle().await;
+    let project = Project::with(&[]);
+    for (cron, outcome) in [
+        ("@yearly", "created"),
+        ("@yearly", "unchanged"),
+        ("17 3 9 8 *", "updated"),
+    ] {
+        let file = json!({"schedules": [yearly("filed", json!({"cron": cron}))]});
+        project.write("lab.json", file.to_string());
+        let applied = project.ok(&server, &["apply", "-f", "lab.json"]).await;
+        assert_eq!(applied.stdout, format!("schedules/filed {outcome}\n"));
+    }
+}

@@ -22,10 +22,10 @@ async fn only_a_manager_gets_past_the_longest_timeout_at_submission_or_later() {
 
     let id = user.submit(in_short(json!({}))).await;
     assert_eq!(user.job(&id).await["spec"]["timeout"], "1h");
-    let greedy = in_short(json!({"timeout": "9h", "preemptible": false}));
+    let greedy = in_short(json!({"timeout": "9h", "gracePeriod": "1d", "preemptible": false}));
     assert_eq!(
         user.post("/jobs", greedy.clone()).await.faulty_fields(),
-        json!(["preemptible", "timeout"])
+        json!(["gracePeriod", "preemptible", "timeout"])
     );
     manager.submit(greedy).await;
 
@@ -48,14 +48,13 @@ async fn only_a_manager_gets_past_the_longest_timeout_at_submission_or_later() {
 
     let moving = format!("/jobs/{}", user.submit(job("true")).await);
     assert_eq!(
-        user.patch(&moving, json!({"queue": "short"}))
+        user.patch(&moving, json!({"queue": "short", "timeout": "9h"}))
             .await
             .faulty_fields(),
         json!(["timeout"])
     );
-    user.patch(&moving, json!({"queue": "short", "timeout": "8h"}))
-        .await
-        .expect(200);
+    let moved = user.patch(&moving, json!({"queue": "short"})).await;
+    assert_eq!(moved.expect(200)["spec"]["timeout"], "1h");
     let contradiction = server
         .patch("/queues/short", json!({"defaultTimeout": "9h"}))
         .await;

@@ -8,6 +8,7 @@ mod ports;
 mod rights;
 mod shells;
 mod stalls;
+mod warnings;
 
 use serde_json::Value;
 

@@ -32,6 +32,8 @@ const RUNNING_TICK: Duration = Duration::from_secs(30);
 const SPAWNED_PODS_TICK: Duration = Duration::from_secs(3);
 /// A starting pod takes several quick steps, so news of one is held this long for that of the next.
 const NEWS_DELAY: Duration = Duration::from_millis(900);
+/// Agents that have not taken a timeout's warning in this time are tried again in the next round.
+const LONGEST_WARNING: Duration = Duration::from_secs(20);
 /// A run that has no pod after this long gives up its place in the backlog.
 const FIRST_POD_WAIT: Duration = Duration::from_secs(10);
 /// When a run seems over, its pods' statuses and last output each get this long to arrive.
@@ -61,6 +63,8 @@ struct ObserveState {
     /// The issues that keep pods from starting, by the key of their limit.
     issues: HashMap<String, Sightings>,
     liveness: Liveness,
+    /// The programs have been warned of this timeout. One that is changed gets a new warning.
+    warned_of: Option<Period>,
 }
 
 struct Sightings {
@@ -81,6 +85,7 @@ impl ObserveState {
             basis: Basis::Watch,
             issues: HashMap::new(),
             liveness: Liveness::default(),
+            warned_of: None,
         }
     }
 
@@ -284,9 +289,38 @@ impl Driver {
             longest = WAITING_TICK;
         }
         if let Some(time_left) = self.check_timeout(state.started_at)? {
-            longest = longest.min(time_left);
+            longest = longest.min(self.warn_of_timeout(time_left, state).await);
         }
         Ok(longest)
+    }
+
+    /// Gives the job's warning if that is due. Returns the time until it is, or else until the timeout.
+    async fn warn_of_timeout(&self, time_left: Duration, state: &mut ObserveState) -> Duration {
+        let timeout = self.timeout();
+        let warning = self
+            .orders
+            .borrow()
+            .warn
+            .filter(|_| state.warned_of != timeout);
+        let Some((warning, timeout)) = warning.zip(timeout) else {
+            return time_left;
+        };
+        if time_left > warning.before.0 {
+            return time_left - warning.before.0;
+        }
+        let telling = self.attendants.warn(warning.signal, timeout);
+        let patience = time_left.min(LONGEST_WARNING);
+        if tokio::time::timeout(patience, telling).await == Ok(true) {
+            state.warned_of = Some(timeout);
+        }
+        time_left.min(WAITING_TICK)
+    }
+
+    fn timeout(&self) -> Option<Period> {
+        let of_job = self.orders.borrow().timeout;
+        let seconds = self.completion.deadline_seconds;
+        let of_workload = seconds.map(|seconds| Period::seconds(seconds.into()));
+        of_job.into_iter().chain(of_workload).min()
     }
 
     fn ordinary_tick(&self) -> Duration {
@@ -332,12 +366,7 @@ impl Driver {
         let Some(started_at) = started_at else {
             return Ok(None);
         };
-        let of_job = self.orders.borrow().timeout;
-        let of_workload = self
-            .completion
-            .deadline_seconds
-            .map(|seconds| Period::seconds(seconds.into()));
-        let Some(timeout) = of_job.into_iter().chain(of_workload).min() else {
+        let Some(timeout) = self.timeout() else {
             return Ok(None);
         };
         // The start is cut to a whole second, and the program is owed all of its time.

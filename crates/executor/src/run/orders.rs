@@ -2,7 +2,7 @@
 
 use regatta_model::DateTime;
 use regatta_model::job::run::Outcome;
-use regatta_model::job::spec::{JobSpec, Stall};
+use regatta_model::job::spec::{JobSpec, Stall, TimeoutWarning};
 use regatta_model::protocol::Lease;
 use regatta_model::units::duration::Period;
 use regatta_model::units::resources::Resources;
@@ -17,6 +17,7 @@ pub struct Orders {
     pub outcome: Option<Outcome>,
     pub started_at: Option<DateTime>,
     pub timeout: Option<Period>,
+    pub warn: Option<TimeoutWarning>,
     pub peer_timeout: Option<Period>,
     /// What the run is charged.
     pub requests: Resources,
@@ -39,6 +40,7 @@ impl Orders {
             outcome: lease.outcome.clone(),
             started_at: lease.started_at,
             timeout: spec.timeout,
+            warn: spec.warn,
             peer_timeout: spec.peer_timeout,
             requests: lease.requests.clone(),
             kueue: lease.run_settings.kueue.clone(),

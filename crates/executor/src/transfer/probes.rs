@@ -1,4 +1,4 @@
-//! Asks a run's agents about their programs, for the rules on holds and stalls.
+//! Asks a run's agents about their programs, for the rules on holds, stalls and warnings.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +8,9 @@ use futures::stream::FuturesUnordered;
 use futures::{StreamExt, TryFutureExt};
 use regatta_agent::wire::{Folder, Reply, Request, Stage};
 use regatta_model::DateTime;
+use regatta_model::job::spec::WarningSignal;
 use regatta_model::storage::ResultKind;
+use regatta_model::units::duration::Period;
 use tokio::time::Instant;
 
 use super::attendant::Attendant;
@@ -66,18 +68,31 @@ impl Attendants {
     /// would wake the others from the very call that they hang in.
     pub async fn dump_stacks(&self) {
         for request in [Request::Freeze, Request::DumpStacks] {
-            let calls = self.attendants().map(|attendant| async {
-                let _turn = attendant.context.transfers.acquire().await;
-                let request = request.clone();
-                attendant
-                    .connect()
-                    .and_then(|mut agent| async move { agent.call(request).await })
-                    .await
-            });
-            for trouble in join_all(calls).await.into_iter().filter_map(Result::err) {
-                tracing::warn!(%trouble, "could not have a program print its stacks");
-            }
+            self.tell_all(request).await;
         }
+    }
+
+    /// Warns the programs of a timeout, and tells whether every agent has been reached.
+    pub async fn warn(&self, signal: WarningSignal, timeout: Period) -> bool {
+        let request = Request::Warn {
+            signal: signal.number_on_linux().into(),
+            timeout: timeout.0.as_secs(),
+        };
+        self.tell_all(request).await
+    }
+
+    async fn tell_all(&self, request: Request) -> bool {
+        let calls = self.attendants().map(|attendant| async {
+            let _turn = attendant.context.transfers.acquire().await;
+            let order = request.clone();
+            attendant
+                .connect()
+                .and_then(|mut agent| async move { agent.call(order).await })
+                .await
+                .inspect_err(|trouble| tracing::warn!(%trouble, ?request, "an agent has not taken a request"))
+        });
+        let answers = join_all(calls).await;
+        !answers.is_empty() && answers.iter().all(Result::is_ok)
     }
 
     fn attendants(&self) -> impl Iterator<Item = &Arc<Attendant>> {

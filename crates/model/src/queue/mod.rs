@@ -191,6 +191,11 @@ impl Default for Queue {
 }
 
 impl Queue {
+    /// Returns the timeout of a job that gives none.
+    pub fn implied_timeout(&self) -> Option<Period> {
+        self.default_timeout.or(self.max_timeout)
+    }
+
     /// Makes a queue with this name and every setting at its default.
     pub fn named(name: &str) -> Self {
         let queue = Self {

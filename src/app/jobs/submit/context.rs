@@ -135,6 +135,7 @@ impl SubmitContext {
         spec.resources.fill_from(&queue.defaults);
         errors.take("", check_priority(&self.caller, queue, spec.priority));
         errors.take("", limits::check_timeout(&self.caller, queue, spec));
+        errors.take("", limits::check_grace_period(&self.caller, queue, spec));
         errors.take("", limits::check_preemptible(&self.caller, queue, spec));
         self.pin_secrets(spec, &mut errors);
         if errors.is_empty()

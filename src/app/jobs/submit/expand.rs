@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use chrono::{TimeDelta, Utc};
 use regatta_model::job::MAX_BATCH;
 use regatta_model::job::spec::{Array, ArrayPlace, JobSpec};
 use regatta_model::job::submission::Submission;
@@ -19,6 +20,8 @@ use super::dependencies::{AwaitedJobs, KnownJobs, MAX_EDGES, too_many_edges};
 use crate::db::jobs::gates::Edge;
 use crate::db::jobs::submissions::{Family, NewJob};
 
+/// The scheduler keeps a note of a job's `notBefore` until then, even if the job is deleted.
+const LONGEST_DEFERRAL: TimeDelta = TimeDelta::days(366);
 const MAX_STORED_BYTES: usize = 64 << 20;
 /// The variables and names that an array adds to its copies may exceed the limit by this much.
 const STORED_BYTES_MARGIN: usize = 4 << 20;
@@ -117,9 +120,12 @@ impl Expanded {
     ) -> Result<(), ValidationErrors> {
         let mut errors = ValidationErrors::default();
         let array = spec.array.take();
+        if spec.not_before > Some(Utc::now() + LONGEST_DEFERRAL) {
+            errors.add("notBefore", "is more than a year away");
+        }
         if let Some(queue) = context.queue(spec.queue()) {
             queue.job_defaults.apply_to(&mut spec);
-            spec.timeout = spec.timeout.or(queue.default_timeout).or(queue.max_timeout);
+            spec.timeout = spec.timeout.or(queue.implied_timeout());
             // A job that resumes another looks for checkpoints where that one has kept them.
             if spec.checkpoints && spec.checkpoint_volume.is_none() && spec.resume_from.is_none() {
                 spec.checkpoint_volume.clone_from(&queue.checkpoint_volume);

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::server;
 use crate::inside::holds::{self, CRASH, held};
-use crate::inside::{measures, sleeper};
+use crate::inside::{measures, sleeper, warnings};
 use crate::support::cluster::Namespace;
 use crate::support::proxy::Fault;
 use crate::support::pytorch::{CORES, with_hosts_packages};
@@ -148,4 +148,10 @@ async fn the_curve_is_there_after_a_kill_for_memory() {
 async fn the_bars_of_lightning_and_tqdm_give_metrics_and_progress() {
     let (_namespace, server) = server().await;
     measures::assert_real_bars_are_read(&server, with_hosts_packages(&server).await).await;
+}
+
+#[tokio::test]
+async fn a_warning_reaches_its_handler_once_and_kills_nothing() {
+    let (_namespace, server) = server().await;
+    warnings::assert_a_warning_reaches_its_handler_once_and_kills_nothing(&server).await;
 }

@@ -24,7 +24,7 @@ use utoipa::ToSchema;
 pub(crate) use validate::LONGEST_NAME;
 pub use validate::{MAX_PARTS, MAX_REPLICAS, check_resources};
 
-pub use watching::{Stall, StallAction};
+pub use watching::{Stall, StallAction, TimeoutWarning, WarningSignal};
 
 use crate::auth::secret::SecretRef;
 use crate::units::duration::Period;
@@ -186,6 +186,8 @@ pub struct JobSpec {
     /// The longest that one run may be running.
     #[serde(skip_serializing_if = "is_default")]
     pub timeout: Option<Period>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub warn: Option<TimeoutWarning>,
     /// How often the job waits again after its timeout, without spending a retry.
     #[serde(skip_serializing_if = "is_default")]
     pub requeue_on_timeout: u16,

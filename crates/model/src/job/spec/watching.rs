@@ -34,6 +34,34 @@ impl StallAction {
     }
 }
 
+/// A signal that tells the program of its coming timeout.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct TimeoutWarning {
+    pub before: Period,
+    /// The default is `USR1`.
+    #[serde(default = "WarningSignal::by_default")]
+    pub signal: WarningSignal,
+}
+
+word_enum!(
+    /// Only processes that have a handler for the signal get it.
+    WarningSignal { Usr1 = "USR1", Usr2 = "USR2", Hup = "HUP" }
+);
+
+impl WarningSignal {
+    fn by_default() -> Self {
+        Self::Usr1
+    }
+
+    pub fn number_on_linux(self) -> u8 {
+        match self {
+            Self::Hup => 1,
+            Self::Usr1 => 10,
+            Self::Usr2 => 12,
+        }
+    }
+}
+
 impl JobSpec {
     /// Tells whether the executor speaks to the agent of each pod, from before its program starts.
     pub fn is_attended(&self) -> bool {
@@ -45,6 +73,8 @@ impl JobSpec {
             Some("interactive")
         } else if self.hold_on_failure.is_some() {
             Some("holdOnFailure")
+        } else if self.warn.is_some() {
+            Some("warn")
         } else {
             self.stall.map(|_| "stall")
         }
@@ -62,6 +92,12 @@ impl JobSpec {
         }
         if self.stall.is_some_and(|stall| stall.after < SHORTEST_STALL) {
             errors.add("stall.after", format!("must be at least {SHORTEST_STALL}"));
+        }
+        if self
+            .warn
+            .is_some_and(|warn| warn.before < Period::seconds(1))
+        {
+            errors.add("warn.before", "must be at least 1s");
         }
         if self.interactive {
             let has_several_pods =
