@@ -29,8 +29,6 @@ pub async fn measure() {
     sessions(&namespace, &server).await;
     stored_size(&server).await;
     clear(&namespace).await;
-    drop(server);
-    shipping().await;
 }
 
 /// Takes two figures in turns, so that both meet the same noise, and gives their medians.
@@ -164,7 +162,7 @@ async fn stored_size(server: &Server) {
 }
 
 /// On the local back end no kubelet bounds the rate, so all of the cost shows.
-async fn shipping() {
+pub async fn measure_shipping() {
     let server = Server::with(settings()).await;
     server
         .run(job(format!(

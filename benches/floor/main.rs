@@ -37,6 +37,7 @@ async fn main() {
         ("agent", agent::measure().boxed_local()),
         ("files", files::measure().boxed_local()),
         ("inside", inside::measure().boxed_local()),
+        ("shipping", inside::measure_shipping().boxed_local()),
         ("reading", reading::measure().boxed_local()),
         ("lives", lives::measure().boxed_local()),
         ("backlog", backlog::measure().boxed_local()),
