@@ -73,7 +73,9 @@ const ERROR_RESPONSES: [ErrorResponse; 12] = [
         status: StatusCode::CONFLICT,
         code: "wrong_state",
         description: "It cannot be done as things stand. The `code` says why.",
-        applies_to: |operation| !operation.is_get || operation.id == "get_statistics",
+        applies_to: |operation| {
+            !operation.is_get || operation.id == "get_statistics" || operation.id == "open_session"
+        },
     },
     ErrorResponse {
         status: StatusCode::GONE,
