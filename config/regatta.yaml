@@ -76,8 +76,12 @@ kubeconfigs:
   execVariables: []
 
 webhooks:
-  # URLs at or below which users may have webhooks, such as https://hooks.example.com/regatta.
+  # URLs at or below which users may have webhooks, such as https://hooks.example.com/regatta. For
+  # notifications in Slack, add https://hooks.slack.com/services.
   allow: []
+
+# The mail server for notifications. With `domains`, mail goes only to those.
+# mail: {url: "smtps://USER:PASSWORD@mail.example.org", from: regatta@example.org, domains: [example.org]}
 
 # New code, outputs and checkpoints go to S3 in place of the database, and so do the logs of jobs that have ended.
 # Credentials come from the AWS_* variables.
@@ -112,7 +116,8 @@ limits:
   runsPerCluster: 5000
   # The most shells, copies and port-forwards that one user has open at once, over all replicas.
   sessionsPerUser: 16
-  # How long after an executor falls silent another may take its cluster over.
+  # How long after an executor falls silent another may take its cluster over. Up to 8s, it is the same for
+  # the replica that schedules.
   executorHold: 10s
 
 executor:

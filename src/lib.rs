@@ -15,7 +15,7 @@ mod web;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// What a shell reports for a program whose reader has left, as in `regatta list | head`.
 const BROKEN_PIPE_STATUS: u8 = 141;
@@ -34,7 +34,10 @@ enum Command {
     #[command(flatten)]
     Client(cli::Command),
     /// Print completions for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that you use
+        shell: clap_complete::Shell,
+    },
 }
 
 /// Runs the `regatta` command with this process's arguments.
@@ -42,7 +45,9 @@ pub fn run() -> ExitCode {
     // Left to choose, rustls panics at the first connection if a dependency ever brings in a second
     // provider.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    match run_in_runtime(Arguments::parse().command) {
+    let matches = cli::with_examples(Arguments::command()).get_matches();
+    let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    match run_in_runtime(arguments.command) {
         Ok(status) => status,
         Err(error) if is_broken_pipe(&error) => ExitCode::from(BROKEN_PIPE_STATUS),
         Err(error) => {
@@ -76,4 +81,53 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
     error
         .downcast_ref::<io::Error>()
         .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Returns what is missing from the help of a command and of those below it.
+    fn gaps(command: &clap::Command, path: &str) -> Vec<String> {
+        let mut gaps_found = Vec::new();
+        for argument in command
+            .get_arguments()
+            .filter(|argument| argument.get_help().is_none())
+        {
+            gaps_found.push(format!("{path}: {}", argument.get_id()));
+        }
+        for child in command.get_subcommands() {
+            let path = format!("{path} {}", child.get_name());
+            let help = child
+                .get_after_help()
+                .map(ToString::to_string)
+                .unwrap_or_default();
+            let examples: Vec<&str> = help
+                .lines()
+                .filter(|line| line.starts_with("  regatta "))
+                .collect();
+            if child.get_about().is_none() || examples.is_empty() {
+                gaps_found.push(path.clone());
+            }
+            for example in examples {
+                assert!(
+                    example.trim().starts_with(&path),
+                    "{example} is in the help of {path}"
+                );
+                if let Err(error) = Arguments::try_parse_from(shlex::split(example).unwrap()) {
+                    panic!("{example}: {error}");
+                }
+            }
+            gaps_found.extend(gaps(child, &path));
+        }
+        gaps_found
+    }
+
+    #[test]
+    fn every_command_and_flag_has_help_and_every_command_an_example_that_parses() {
+        let regatta = cli::with_examples(Arguments::command());
+        let refused_by_server =
+            ["grant", "token", "secret", "webhook"].map(|name| format!("regatta {name} update"));
+        assert_eq!(gaps(&regatta, "regatta"), refused_by_server);
+    }
 }

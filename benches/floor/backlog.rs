@@ -59,6 +59,8 @@ async fn compare(queues: usize, place: &str) -> Rig {
     for (what, many, few) in [
         ("Get", many.get, few.get),
         ("Filtered list", many.filtered_list, few.filtered_list),
+        ("Search by name", many.name_search, few.name_search),
+        ("Scrape of `/metrics`", many.scrape, few.scrape),
         ("Explain", many.explain, few.explain),
         ("Admission delay", many.admission_delay, few.admission_delay),
     ] {
@@ -76,6 +78,8 @@ async fn compare(queues: usize, place: &str) -> Rig {
 struct Samples {
     get: Vec<f64>,
     filtered_list: Vec<f64>,
+    name_search: Vec<f64>,
+    scrape: Vec<f64>,
     explain: Vec<f64>,
     admission_delay: Vec<f64>,
 }
@@ -107,6 +111,15 @@ async fn sample(rig: &Rig, new_jobs: std::ops::Range<usize>) -> Samples {
         .await,
         filtered_list: time_each(2000, async |number| {
             get(format!("/jobs?limit=9&{}", filter(number))).await
+        })
+        .await,
+        // Each name is that of one of the oldest jobs, and part of few others.
+        name_search: time_each(500, async |number| {
+            get(format!("/jobs?limit=9&name=sweep%20{}", FEW + number)).await
+        })
+        .await,
+        scrape: time_each(500, async |_| {
+            assert_eq!(rig.server.get_public("/metrics").await.status, 200)
         })
         .await,
         explain: time_each(500, async |number| {

@@ -46,11 +46,11 @@ pub fn ratio(what: &str, ours: f64, baseline: f64, goal: Goal) {
 }
 
 pub fn bounded(what: &str, ours: f64, most: f64) {
-    println!(
-        "| {what} | {} | | | {} |",
-        rounded(ours),
-        Goal::AtMost(most).cells(ours)
-    );
+    absolute(what, ours, Goal::AtMost(most));
+}
+
+pub fn absolute(what: &str, ours: f64, goal: Goal) {
+    println!("| {what} | {} | | | {} |", rounded(ours), goal.cells(ours));
 }
 
 pub fn beside(what: &str, ours: f64, baseline: Option<f64>) {

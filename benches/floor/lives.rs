@@ -49,7 +49,7 @@ pub async fn measure() {
         "Jobs a second through their whole life",
         ours,
         JOBS as f64 / began.elapsed().as_secs_f64(),
-        AtLeast(0.75),
+        AtLeast(0.85),
     );
 }
 

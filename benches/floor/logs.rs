@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, BufReader};
 
 use crate::figures::Goal::AtLeast;
-use crate::figures::{beside, ratio};
+use crate::figures::{beside, bounded, ratio};
 use crate::rig::{Direct, TRAINING, clear, settings, submit};
 use crate::support::cluster::{FIRST, Namespace};
 use crate::support::{job, setting, text};
@@ -145,10 +145,15 @@ pub async fn measure() {
         total(&stored, |count| count.marked_gaps),
         None,
     );
-    beside(
+    bounded(
         "Gaps in those logs, not marked",
         total(&stored, |count| count.unmarked_gaps),
-        Some(total(&followed, |count| count.unmarked_gaps)),
+        0.0,
+    );
+    beside(
+        "The same with `kubectl logs`",
+        total(&followed, |count| count.unmarked_gaps),
+        None,
     );
     clear(&namespace).await;
 }

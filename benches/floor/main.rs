@@ -10,8 +10,11 @@ mod lists;
 mod lives;
 mod logs;
 mod reading;
+mod replay;
 mod rig;
+mod scheduler;
 mod starts;
+mod steps;
 mod submits;
 #[path = "../../tests/integration/support/mod.rs"]
 pub mod support;
@@ -37,9 +40,12 @@ async fn main() {
         ("agent", agent::measure().boxed_local()),
         ("files", files::measure().boxed_local()),
         ("inside", inside::measure().boxed_local()),
+        ("steps", steps::measure().boxed_local()),
         ("shipping", inside::measure_shipping().boxed_local()),
         ("reading", reading::measure().boxed_local()),
         ("lives", lives::measure().boxed_local()),
+        ("replay", replay::measure().boxed_local()),
+        ("scheduler", scheduler::measure().boxed_local()),
         ("backlog", backlog::measure().boxed_local()),
     ];
     for name in &wanted {

@@ -17,6 +17,7 @@ const ECHOES: usize = 20;
 
 pub async fn measure() {
     releases().await;
+    pods().await;
     echoes().await;
 }
 
@@ -25,54 +26,106 @@ async fn rest(shortest: u64, longest: u64) {
     tokio::time::sleep(Duration::from_millis(fastrand::u64(shortest..longest))).await;
 }
 
+/// Starts one job at a time, through Regatta and directly in turns.
+struct Race {
+    rig: Rig,
+    spec: Value,
+    direct: Direct,
+}
+
+/// The median times, in milliseconds.
+struct Medians {
+    ours: f64,
+    baseline: f64,
+}
+
+impl Race {
+    async fn new() -> Self {
+        let rig = Rig::new(0, 1).await;
+        let spec = made_up(0.1, 0, json!({}));
+        let direct = Direct::of(&rig.server, spec.clone(), rig.nodes.steering()).await;
+        Self { rig, spec, direct }
+    }
+
+    /// Times each job until a watch on `resource` sees that its object `has_arrived`.
+    /// `start_directly` returns the name of the baseline's Job.
+    async fn run(
+        &self,
+        resource: &'static str,
+        has_arrived: fn(&Value) -> bool,
+        mut start_directly: impl AsyncFnMut() -> String,
+    ) -> Medians {
+        let rig = &self.rig;
+        let mut changes = Changes::of(&rig.namespace, resource);
+        let mut ours = Vec::new();
+        let mut baseline = Vec::new();
+        for _ in 0..RELEASES {
+            rest(250, 350).await;
+            let began = Instant::now();
+            let id = submit(&rig.user, &self.spec).await;
+            changes.until(&id[1..], has_arrived).await;
+            ours.push(milliseconds(began.elapsed()));
+            rig.user.reaches(&id, "succeeded").await;
+
+            rest(250, 350).await;
+            let began = Instant::now();
+            let name = start_directly().await;
+            changes.until(&name, has_arrived).await;
+            baseline.push(milliseconds(began.elapsed()));
+            rest(100, 101).await;
+            delete_job(&rig.namespace, &name).await;
+        }
+        clear(&rig.namespace).await;
+        Medians {
+            ours: percentile(ours, 0.5),
+            baseline: percentile(baseline, 0.5),
+        }
+    }
+}
+
 async fn releases() {
-    let rig = Rig::new(0, 1).await;
-    let spec = made_up(0.1, 0, json!({}));
-    let direct = Direct::of(&rig.server, spec.clone(), rig.nodes.steering()).await;
-    let mut jobs = Changes::of(&rig.namespace, "jobs");
-    let mut connection = rig.server.database.connect().await;
-    let is_released = |job: &Value| job["spec"]["suspend"] == false;
-    rig.server
-        .database
+    let race = Race::new().await;
+    let namespace = &race.rig.namespace;
+    let database = &race.rig.server.database;
+    let mut connection = database.connect().await;
+    database
         .execute("CREATE TABLE baseline (name text PRIMARY KEY)")
         .await;
-    let mut ours = Vec::new();
-    let mut baseline = Vec::new();
-    for _ in 0..RELEASES {
-        rest(250, 350).await;
-        let began = Instant::now();
-        let id = submit(&rig.user, &spec).await;
-        jobs.until(&id[1..], is_released).await;
-        ours.push(milliseconds(began.elapsed()));
-        rig.user.reaches(&id, "succeeded").await;
-
-        rest(250, 350).await;
-        let began = Instant::now();
-        let name = direct.create(&rig.namespace, true).await;
+    let create_commit_and_release = async || {
+        let name = race.direct.create(namespace, true).await;
         sqlx::query("INSERT INTO baseline VALUES ($1)")
             .bind(&name)
             .execute(&mut connection)
             .await
             .unwrap();
-        rig.namespace
-            .call(
-                Method::PATCH,
-                &format!("jobs/{name}"),
-                json!({"spec": {"suspend": false}}),
-            )
+        let patch = json!({"spec": {"suspend": false}});
+        namespace
+            .call(Method::PATCH, &format!("jobs/{name}"), patch)
             .await;
-        jobs.until(&name, is_released).await;
-        baseline.push(milliseconds(began.elapsed()));
-        rest(100, 101).await;
-        delete_job(&rig.namespace, &name).await;
-    }
+        name
+    };
+    let is_released = |job: &Value| job["spec"]["suspend"] == false;
+    let medians = race
+        .run("jobs", is_released, create_commit_and_release)
+        .await;
     ratio(
         "Submit until released, median (ms)",
-        percentile(ours, 0.5),
-        percentile(baseline, 0.5),
+        medians.ours,
+        medians.baseline,
         AtMost(3.0),
     );
-    clear(&rig.namespace).await;
+}
+
+async fn pods() {
+    let race = Race::new().await;
+    let create = async || race.direct.create(&race.rig.namespace, false).await;
+    let medians = race.run("pods", |_| true, create).await;
+    ratio(
+        "Submit until the pod exists, median (ms)",
+        medians.ours,
+        medians.baseline,
+        AtMost(2.5),
+    );
 }
 
 async fn echoes() {

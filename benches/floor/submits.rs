@@ -27,7 +27,7 @@ pub async fn measure() {
     tokio::time::sleep(Duration::from_secs(15)).await;
     // The first reading only resets the peak.
     peak_memory(&rig.server);
-    bounded("Memory, idle (MB)", peak_memory(&rig.server), 50.0);
+    bounded("Memory, idle (MB)", peak_memory(&rig.server), 30.0);
     rig.post_batches([rig.batch(0)].into_iter(), 1).await;
     rig.until_running(rig.queues).await;
 
@@ -70,13 +70,13 @@ pub async fn measure() {
         "Single submits a second, beside pgbench",
         singles,
         pgbench,
-        AtLeast(0.5),
+        AtLeast(0.8),
     );
     ratio(
         "Jobs a second in batches, one connection",
         batched_on_one,
         inserts,
-        AtLeast(0.25),
+        AtLeast(0.5),
     );
     beside(
         "Jobs a second in batches, two connections",

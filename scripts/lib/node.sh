@@ -1,11 +1,16 @@
 # shellcheck shell=bash
 # The node: its network, cgroups, containerd, kubelet and DNS. Loaded by scripts/cluster.
 
+# Below 1280, a link gets no IPv6 address. Chromium takes each new address of the machine for a change of network, and
+# fails the requests that it is making, also those to loopback.
+POD_MTU=1279
+
 create_bridge() {
   ip link add "$BRIDGE" type bridge
   # Left alone, a bridge takes the lowest address of its ports. That changes as pods come and go,
   # and running pods then lose their gateway and their name server for half a minute.
   ip link set "$BRIDGE" address 02:00:0a:d5:00:01
+  ip link set "$BRIDGE" mtu "$POD_MTU"
   ip link set "$BRIDGE" alias "$STATE" up
   ip address add "$POD_NET.1/24" dev "$BRIDGE"
 }
@@ -91,6 +96,7 @@ start_containerd() {
   mkdir "$STATE/cni"
   cat >"$STATE/cni/10-pods.conflist" <<JSON
 {"cniVersion": "0.4.0", "name": "regatta", "plugins": [{"type": "bridge", "bridge": "$BRIDGE", "hairpinMode": true,
+ "mtu": $POD_MTU,
  "ipam": {"type": "host-local", "subnet": "$POD_NET.0/24", "gateway": "$POD_NET.1", "dataDir": "$STATE/ipam"}}]}
 JSON
   cat >"$STATE/containerd.toml" <<TOML

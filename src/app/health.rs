@@ -82,6 +82,11 @@ impl Monitor {
         Ok(db::statistics::analyse_grown_tables(&mut connection).await?)
     }
 
+    pub async fn sum_up_waiting_jobs(&self) -> Result<()> {
+        let mut connection = self.db.main.acquire().await?;
+        Ok(db::jobs::sum_up_tally(&mut connection).await?)
+    }
+
     /// Gives one check for each of this server's loops, and one for each cluster.
     pub async fn health(&self, caller: &Caller) -> Result<Health> {
         authorize(caller, Action::Read, Resource::Infrastructure)?;

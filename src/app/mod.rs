@@ -15,6 +15,8 @@ pub mod health;
 pub mod jobs;
 mod limits;
 pub mod logs;
+#[cfg(test)]
+mod rig;
 pub mod runs;
 pub mod schedules;
 pub mod scheduling;
@@ -43,7 +45,9 @@ use shared::searches::Searches;
 use shared::signals::Signals;
 use shared::task_status::TaskBoard;
 
+pub use crate::db::blobs::results::FolderEntry;
 pub use crate::db::events::FeedEntry;
+pub use crate::db::jobs::search::RecentNames;
 use crate::db::{self, Db};
 
 /// What the server may be made to reach or run.
@@ -51,6 +55,9 @@ use crate::db::{self, Db};
 pub struct Permits {
     pub kubeconfigs: Allowances,
     pub webhooks: Destinations,
+    pub mailer: Option<events::mail::Mailer>,
+    /// Notifications link to pages below this URL.
+    pub public_url: String,
     pub oidc: Option<Oidc>,
     pub objects: Option<blobs::Objects>,
     pub replica: sessions::Replica,
@@ -68,7 +75,7 @@ pub struct App {
     pub logs: logs::Logs,
     pub runs: runs::Runs,
     pub schedules: schedules::Schedules,
-    pub scheduling: scheduling::Scheduling,
+    pub scheduling: Arc<scheduling::Scheduling>,
     pub sessions: sessions::Sessions,
     pub usage: usage::UsageReports,
     pub memory: Arc<Budget>,
@@ -114,6 +121,15 @@ impl App {
         let searches = Searches::new(&db, memory.clone());
         let scheduler_lock = SchedulerLock::new(&db, memory.clone());
 
+        let scheduling = Arc::new(scheduling::Scheduling::new(
+            &db,
+            &limits,
+            searches.clone(),
+            signals.clone(),
+            tasks.clone(),
+            memory.clone(),
+        ));
+
         let auth = auth::Auth {
             db: db.clone(),
             searches: searches.clone(),
@@ -136,6 +152,7 @@ impl App {
             db: db.clone(),
             searches: searches.clone(),
             scheduler_lock: scheduler_lock.clone(),
+            scheduling: scheduling.clone(),
             signals: signals.clone(),
         };
 
@@ -155,6 +172,8 @@ impl App {
             key: key.clone(),
             http: http.clone(),
             destinations: Arc::new(permits.webhooks),
+            mailer: permits.mailer,
+            public_url: permits.public_url.into(),
             followers: Arc::default(),
         };
 
@@ -162,6 +181,7 @@ impl App {
             db: db.clone(),
             searches: searches.clone(),
             scheduler_lock,
+            scheduling: scheduling.clone(),
             signals: signals.clone(),
             limits: limits.clone(),
             installation: installation.clone(),
@@ -199,13 +219,6 @@ impl App {
         let schedules = schedules::Schedules {
             db: db.clone(),
             jobs: jobs.clone(),
-        };
-        let scheduling = scheduling::Scheduling {
-            db: db.clone(),
-            searches: searches.clone(),
-            signals: signals.clone(),
-            tasks: tasks.clone(),
-            runs_per_cluster: limits.runs_per_cluster,
         };
 
         let usage = usage::UsageReports {

@@ -46,7 +46,8 @@ pub async fn drive(mut task: Box<dyn Task>, board: Arc<TaskBoard>) {
         pauses = backoff(&schedule);
         rested_at = rested_at.max(began - SAVED_REST) + began.elapsed() * PACE;
         rested_at = rested_at.min(Instant::now() + LONGEST_REST);
-        wait_for_next_pass(&schedule, rested_at).await;
+        // A task may change its period as it goes.
+        wait_for_next_pass(&task.schedule(), rested_at).await;
     }
 }
 

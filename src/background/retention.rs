@@ -14,7 +14,9 @@ use crate::app::{App, Result};
 pub enum Chore {
     CreateLogPartitions,
     DropOldLogs,
-    PlanRound,
+    RebuildSchedulerState,
+    RemoveOldChanges,
+    SumUpWaitingJobs,
     RemoveExpiredLogins,
     ShortenFeed,
     AbandonOldCalls,
@@ -23,10 +25,12 @@ pub enum Chore {
 }
 
 impl Chore {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::CreateLogPartitions,
         Self::DropOldLogs,
-        Self::PlanRound,
+        Self::RebuildSchedulerState,
+        Self::RemoveOldChanges,
+        Self::SumUpWaitingJobs,
         Self::RemoveExpiredLogins,
         Self::ShortenFeed,
         Self::AbandonOldCalls,
@@ -34,11 +38,21 @@ impl Chore {
         Self::RemoveOrphans,
     ];
 
+    fn period(self) -> Duration {
+        match self {
+            // Each scrape of the metrics reads what has been added since the last time.
+            Self::SumUpWaitingJobs => Duration::from_secs(10),
+            _ => Duration::from_secs(600),
+        }
+    }
+
     fn purpose(self) -> &'static str {
         match self {
             Self::CreateLogPartitions => "make log partitions",
             Self::DropOldLogs => "drop old logs",
-            Self::PlanRound => "plan a look at every queue",
+            Self::RebuildSchedulerState => "rebuild the scheduler's state",
+            Self::RemoveOldChanges => "shorten the log of changes",
+            Self::SumUpWaitingJobs => "sum up the tally of waiting jobs",
             Self::RemoveExpiredLogins => "remove expired logins",
             Self::ShortenFeed => "shorten the event feed",
             Self::AbandonOldCalls => "give up on old webhook calls",
@@ -59,7 +73,7 @@ impl Task for Retention {
         Schedule {
             part_of: Loop::Retention,
             purpose: self.chore.purpose(),
-            period: Duration::from_secs(600),
+            period: self.chore.period(),
             wake: Wake::TimerOnly,
         }
     }
@@ -69,7 +83,9 @@ impl Task for Retention {
         match self.chore {
             Chore::CreateLogPartitions => app.logs.create_partitions().await,
             Chore::DropOldLogs => app.logs.drop_old_partitions().await,
-            Chore::PlanRound => app.scheduling.plan_round().await,
+            Chore::RebuildSchedulerState => app.scheduling.rebuild_if_old().await,
+            Chore::RemoveOldChanges => app.scheduling.remove_old_changes().await,
+            Chore::SumUpWaitingJobs => app.health.sum_up_waiting_jobs().await,
             Chore::RemoveExpiredLogins => app.auth.remove_expired_logins().await,
             Chore::ShortenFeed => app.events.shorten_feed(pulse).await,
             Chore::AbandonOldCalls => app.events.abandon_old_calls().await,

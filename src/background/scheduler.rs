@@ -5,7 +5,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{Schedule, Task, Wake};
-use crate::app::shared::signals::POLL;
 use crate::app::shared::task_status::{Loop, Pulse};
 use crate::app::{App, Result};
 
@@ -17,7 +16,7 @@ impl Task for Scheduler {
         Schedule {
             part_of: Loop::Scheduler,
             purpose: "admit every job that fits",
-            period: 2 * POLL,
+            period: self.0.scheduling.period(),
             wake: Wake::AfterRest(self.0.signals.scheduler.clone()),
         }
     }

@@ -8,13 +8,14 @@ use std::time::Duration;
 use anyhow::Context;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use chrono::Local;
 use futures::StreamExt;
 use regatta_client::Client;
 use regatta_model::job::efficiency::Efficiency;
 use regatta_model::job::log::{LogQuery, LogRecord, PlainText, RecordType};
 use regatta_model::job::{Job, JobState};
 use regatta_model::reason::ReasonCode;
-use regatta_model::text::yaml;
+use regatta_model::text::{printable, yaml};
 use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -43,7 +44,7 @@ pub async fn follow_new_job(client: &Client, job: &Value) -> anyhow::Result<Exit
         ..LogQuery::default()
     };
     let code = tokio::select! {
-    code = print_log(client, id, query, Format::Table) => code?,
+    code = print_log(client, id, query, LogStyle::PLAIN) => code?,
     code = cancel_on_interrupt(client, id, interrupts) => code?,
     never = note_reasons(client, id) => match never {}, };
     if code != INTERRUPTED {
@@ -121,12 +122,40 @@ pub async fn print_log(
     client: &Client,
     id: &str,
     query: LogQuery,
-    format: Format,
+    style: LogStyle,
+) -> anyhow::Result<u8> {
+    print_with(&mut LogPrinter::new(style, None), client, id, query).await
+}
+
+/// A job whose log is printed among others.
+pub struct Labelled {
+    pub id: String,
+    pub label: String,
+}
+
+/// People get the label before each line, and scripts get the id in each record.
+pub async fn print_labelled_log(
+    client: &Client,
+    job: &Labelled,
+    query: LogQuery,
+    style: LogStyle,
+) -> anyhow::Result<()> {
+    let mut printer = LogPrinter::new(style, Some(job));
+    print_with(&mut printer, client, &job.id, query).await?;
+    let mut rest = Vec::new();
+    printer.plain_text.end_line(&mut rest);
+    Ok(std::io::stdout().write_all(&rest)?)
+}
+
+async fn print_with(
+    printer: &mut LogPrinter<'_>,
+    client: &Client,
+    id: &str,
+    query: LogQuery,
 ) -> anyhow::Result<u8> {
     let is_following = query.follow;
     let records = client.log_records(id, query, |error| note(retry_message(error)));
     let mut batches = std::pin::pin!(records.ready_chunks(RECORDS_PER_WRITE));
-    let mut printer = LogPrinter::new(format);
     let mut code = 0;
     while let Some(batch) = batches.next().await {
         let last_record = printer.print(batch)?;
@@ -153,16 +182,38 @@ fn exit_code_of_end(end: &LogRecord) -> u8 {
     exit_code(state, end.exit_code)
 }
 
-struct LogPrinter {
-    format: Format,
+#[derive(Clone, Copy)]
+pub struct LogStyle {
+    pub format: Format,
+    pub has_timestamps: bool,
+}
+
+impl LogStyle {
+    const PLAIN: Self = Self {
+        format: Format::Table,
+        has_timestamps: false,
+    };
+}
+
+struct LogPrinter<'a> {
+    style: LogStyle,
+    latest_run: Option<i32>,
+    /// The latest record's own prefix, and all that was printed before its line.
+    open_source: Option<String>,
+    open_prefix: String,
+    job: Option<&'a Labelled>,
     /// This remembers a line that one record has left open for the next.
     plain_text: PlainText,
 }
 
-impl LogPrinter {
-    fn new(format: Format) -> Self {
+impl<'a> LogPrinter<'a> {
+    fn new(style: LogStyle, job: Option<&'a Labelled>) -> Self {
         Self {
-            format,
+            style,
+            latest_run: None,
+            open_source: None,
+            open_prefix: String::new(),
+            job,
             plain_text: PlainText::default(),
         }
     }
@@ -189,9 +240,9 @@ impl LogPrinter {
         let mut last_record = None;
         for record in batch {
             let record = record?;
-            match self.format {
-                Format::Json => writeln!(buffer, "{}", json!(record))?,
-                Format::Yaml => write!(buffer, "---\n{}", yaml(&json!(record)))?,
+            match self.style.format {
+                Format::Json => writeln!(buffer, "{}", self.to_json(&record))?,
+                Format::Yaml => write!(buffer, "---\n{}", yaml(&self.to_json(&record)))?,
                 Format::Table => self.write_plain(&record, buffer)?,
             }
             last_record = Some(record);
@@ -199,8 +250,50 @@ impl LogPrinter {
         Ok(last_record)
     }
 
+    /// The mark goes to stderr, so that stdout stays what the program has printed.
+    fn mark_new_run(&mut self, record: &LogRecord, buffer: &mut Vec<u8>) -> std::io::Result<()> {
+        if record.kind != RecordType::End
+            && self
+                .latest_run
+                .replace(record.run)
+                .is_some_and(|run| run != record.run)
+        {
+            self.plain_text.end_line(buffer);
+            std::io::stdout().write_all(&std::mem::take(buffer))?;
+            note(format!("run {} begins", record.run));
+        }
+        Ok(())
+    }
+
+    fn to_json(&self, record: &LogRecord) -> Value {
+        let mut fields = json!(record);
+        if let Some(job) = self.job {
+            fields["job"] = job.id.as_str().into();
+        }
+        fields
+    }
+
     fn write_plain(&mut self, record: &LogRecord, buffer: &mut Vec<u8>) -> anyhow::Result<()> {
-        let prefix = record.prefix.as_deref();
+        self.mark_new_run(record, buffer)?;
+        let mut prefix = String::new();
+        if self.style.has_timestamps {
+            prefix += &record
+                .time
+                .with_timezone(&Local)
+                .format("%F %T%.3f ")
+                .to_string();
+        }
+        if let Some(job) = self.job {
+            prefix += &format!("[{}] ", printable(&job.label));
+        }
+        prefix += record.prefix.as_deref().unwrap_or_default();
+        // The rest of a line has a time of its own, and must not begin a new line for that.
+        if record.continuation && self.open_source == record.prefix {
+            prefix.clone_from(&self.open_prefix);
+        }
+        self.open_source.clone_from(&record.prefix);
+        self.open_prefix.clone_from(&prefix);
+        let prefix = Some(prefix.as_str());
         match record.kind {
             RecordType::Text => {
                 // Output that is not valid UTF-8 has its exact bytes in `base64`.

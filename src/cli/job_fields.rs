@@ -1,5 +1,9 @@
-//! The flags that describe a job, for `run`, `submit`, `rerun` and `jobset rerun`.
+//! The flags that describe a job, for `run`, `submit`, `sbatch`, `rerun` and `jobset rerun`.
 
+use std::convert::Infallible;
+
+use anyhow::ensure;
+use regatta_model::job::spec::Input;
 use serde_json::{Map, Value, json};
 
 use super::arguments::{KeyValue, key_value};
@@ -17,12 +21,19 @@ pub struct JobFields {
 /// The server checks the values, so that they mean the same as in a file.
 #[derive(clap::Args)]
 pub struct JobFlags {
+    /// The container image, such as python:3.12
     #[arg(long)]
     image: Option<String>,
+    /// A name by which you can find the job again
     #[arg(long)]
     name: Option<String>,
+    /// Where the job waits [default: `default`, or the only queue that you may submit to]
     #[arg(short, long)]
     queue: Option<String>,
+    /// Run only in this pool of the queue
+    #[arg(long)]
+    pool: Option<String>,
+    /// Put the job in a set of this name, to watch or cancel it with others
     #[arg(long)]
     job_set: Option<String>,
     /// Such as pytorch, tensorflow or jax
@@ -34,9 +45,21 @@ pub struct JobFlags {
     /// Make this many jobs, each with its own REGATTA_ARRAY_INDEX
     #[arg(long, value_name = "SIZE")]
     array: Option<u32>,
+    /// Make a job for every combination of these values, each with its own in its variables
+    #[arg(long, value_name = "NAME=VALUE,VALUE...", value_parser = key_value, conflicts_with = "array")]
+    grid: Vec<KeyValue>,
+    /// Run at most this many jobs of the array or the grid at once
+    #[arg(long, value_name = "JOBS")]
+    parallelism: Option<u32>,
     /// Start only once this job has succeeded
     #[arg(long, value_name = "ID")]
     after: Vec<String>,
+    /// Start only once all jobs of this job's array have succeeded
+    #[arg(long, value_name = "ID")]
+    after_array: Vec<String>,
+    /// Start only once all jobs that are now in this set of yours have succeeded
+    #[arg(long, value_name = "NAME")]
+    after_set: Vec<String>,
     /// Mount a registered volume
     #[arg(short, long = "volume", value_name = "NAME=PATH", value_parser = key_value)]
     volumes: Vec<KeyValue>,
@@ -67,6 +90,9 @@ pub struct JobFlags {
     /// Send SIGUSR1 this long before the timeout, such as 5m
     #[arg(long, value_name = "TIME")]
     warn: Option<String>,
+    /// Send you a message on these occasions: any of start, end, fail, stall, hold and budget, or none
+    #[arg(long, value_name = "OCCASIONS")]
+    notify: Option<String>,
     /// Read this metric from the log, as in `loss=0.3`
     #[arg(long = "metric", value_name = "NAME", value_delimiter = ',')]
     metrics: Vec<String>,
@@ -74,21 +100,24 @@ pub struct JobFlags {
     #[arg(long)]
     no_agent: bool,
     /// Wait for another job, and put its outputs in the working directory
-    #[arg(long = "input", value_name = "ID[:FOLDER]")]
-    inputs: Vec<String>,
+    #[arg(long = "input", value_name = "ID[:FOLDER]", value_parser = input)]
+    inputs: Vec<Input>,
     /// Set a variable. With only a name, it gets the value that it has here
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<KeyValue>,
     /// Set a variable from a stored secret
     #[arg(long = "secret", value_name = "VARIABLE=SECRET", value_parser = key_value)]
     secrets: Vec<KeyValue>,
+    /// Attach a label, by which lists and usage can be filtered
     #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = key_value)]
     labels: Vec<KeyValue>,
+    /// CPUs for each pod, such as 4 or 500m
     #[arg(long)]
     cpu: Option<String>,
-    /// Such as 16Gi
+    /// Memory for each pod, such as 16Gi
     #[arg(long)]
     memory: Option<String>,
+    /// GPUs for each pod
     #[arg(long)]
     gpu: Option<String>,
     /// A named size, in place of --cpu, --memory and --gpu
@@ -97,7 +126,7 @@ pub struct JobFlags {
     /// An integer, or very-low, low, normal, high or very-high
     #[arg(long, allow_negative_numbers = true)]
     priority: Option<String>,
-    /// Such as 90m
+    /// The longest that one run may take, such as 90m
     #[arg(long)]
     timeout: Option<String>,
     /// How often it waits again after its timeout
@@ -109,11 +138,27 @@ pub struct JobFlags {
     /// How often to start it again if it fails
     #[arg(long)]
     retries: Option<u16>,
+    /// The absolute path at which the command starts
     #[arg(long, value_name = "FOLDER")]
     working_dir: Option<String>,
 }
 
 impl JobFields {
+    pub fn job_references(&mut self) -> Vec<&mut String> {
+        let JobFlags {
+            after,
+            after_array,
+            inputs,
+            ..
+        } = &mut self.flags;
+        let of_inputs = inputs.iter_mut().map(|input| &mut input.job);
+        after
+            .iter_mut()
+            .chain(after_array)
+            .chain(of_inputs)
+            .collect()
+    }
+
     /// The job's spec, with only the fields that were given. This reads the attached files.
     pub fn to_json(&self) -> anyhow::Result<Value> {
         let command = match self.command.as_slice() {
@@ -124,19 +169,43 @@ impl JobFields {
         fields["command"] = command;
         Ok(without_blanks(fields))
     }
-
-    pub fn is_array(&self) -> bool {
-        self.flags.array.is_some()
-    }
 }
 
 impl JobFlags {
-    pub fn to_json(&self) -> anyhow::Result<Value> {
-        let to_input = |input: &String| match input.split_once(':') {
-            Some((job, path)) => json!({"job": job, "path": path.trim_end_matches('/')}),
-            None => json!({"job": input}),
+    fn array(&self) -> anyhow::Result<Value> {
+        let mut grid = Map::new();
+        for KeyValue { key, value } in &self.grid {
+            let values: Vec<&str> = value.split(',').map(str::trim).collect();
+            ensure!(
+                !values.contains(&""),
+                "--grid {key}={value} has an empty value"
+            );
+            let earlier = grid.insert(key.clone(), json!(values));
+            ensure!(
+                earlier.is_none(),
+                "--grid names {key} twice; list its values with commas"
+            );
+        }
+        // The nulls remove a file's array of another kind.
+        let mut array = match self.array {
+            Some(size) => json!({"size": size, "parameters": null, "grid": null}),
+            None if grid.is_empty() => json!({}),
+            None => json!({"size": null, "parameters": null, "grid": grid}),
         };
-        let inputs: Vec<Value> = self.inputs.iter().map(to_input).collect();
+        if let Some(limit) = self.parallelism {
+            array["parallelism"] = limit.into();
+        }
+        Ok(array)
+    }
+
+    fn dependencies(&self) -> Vec<Value> {
+        let jobs = self.after.iter().map(|id| json!({"job": id}));
+        let arrays = self.after_array.iter().map(|id| json!({"array": id}));
+        let sets = self.after_set.iter().map(|name| json!({"jobSet": name}));
+        jobs.chain(arrays).chain(sets).collect()
+    }
+
+    pub fn to_json(&self) -> anyhow::Result<Value> {
         let volumes: Vec<Value> = self
             .volumes
             .iter()
@@ -160,21 +229,23 @@ impl JobFlags {
             "image": self.image,
             "name": self.name,
             "queue": self.queue,
+            "pool": self.pool,
             "jobSet": self.job_set,
             "framework": self.framework,
             "replicas": self.replicas,
-            "array": self.array,
-            "dependsOn": self.after,
+            "array": self.array()?,
+            "dependsOn": self.dependencies(),
             "volumes": volumes,
             "ports": ports,
             "code": self.code,
             "setup": self.setup,
-            "inputs": inputs,
+            "inputs": self.inputs,
             "outputs": self.outputs,
             "checkpoints": self.checkpoints.then_some(true),
             "agent": self.no_agent.then_some(false),
             "holdOnFailure": self.hold_on_failure,
             "stall": without_blanks(json!({"after": self.stall})),
+            "notify": self.notify.as_deref().map(|list| json!({"when": occasions(list)})),
             "metrics": self.metrics,
             "files": files,
             "env": to_object(&self.env),
@@ -191,6 +262,25 @@ impl JobFlags {
             "workingDir": self.working_dir,
         })))
     }
+}
+
+/// Splits a list such as `end,fail`. The server checks the words.
+pub fn occasions(list: &str) -> Vec<&str> {
+    list.split(',')
+        .map(str::trim)
+        .filter(|word| *word != "none")
+        .collect()
+}
+
+fn input(text: &str) -> Result<Input, Infallible> {
+    let (job, path) = match text.split_once(':') {
+        Some((job, path)) => (job, Some(path.trim_end_matches('/').to_owned())),
+        None => (text, None),
+    };
+    Ok(Input {
+        job: job.to_owned(),
+        path,
+    })
 }
 
 fn variable(text: &str) -> Result<KeyValue, String> {

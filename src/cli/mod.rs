@@ -9,12 +9,14 @@ mod attachments;
 mod code;
 mod commands;
 mod curves;
+mod examples;
 mod fetching;
 mod follow;
 mod git;
 mod hashing;
 mod input;
 mod job_fields;
+mod job_names;
 mod job_output;
 mod job_set;
 mod output;
@@ -22,7 +24,10 @@ mod progress;
 mod project;
 mod saved_logins;
 mod session;
+mod setup_file;
+mod slurm;
 mod table;
+mod trace;
 mod waiting;
 
 use std::process::ExitCode;
@@ -30,9 +35,10 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use commands::jobs::JobAction;
 use commands::{
-    apply, clusters, cp, exec, health, job_sets, jobs, login, logs, metrics, outputs, port_forward,
-    run, setup, show, stats, submit, usage, wait, why,
+    apply, clusters, cp, exec, health, job_sets, jobs, login, logs, metrics, notify, outputs,
+    port_forward, queues, run, sbatch, setup, show, simulate, stats, submit, usage, wait, why,
 };
+pub use examples::with_examples;
 pub use saved_logins::SavedLogins;
 
 #[derive(Subcommand)]
@@ -41,10 +47,18 @@ pub enum Command {
     Login(login::Login),
     /// Revoke and forget the token
     Logout,
+    /// Show who you are, on which server, and with which roles
+    Whoami(output::Output),
+    /// Change your password
+    Passwd,
+    /// Show or change where your notifications go
+    Notify(notify::Notify),
     /// Run a command as a job, show its output, and exit with its exit code
     Run(Box<run::Run>),
     /// Submit the jobs in a YAML or JSON file
     Submit(Box<submit::Submit>),
+    /// Submit a Slurm script
+    Sbatch(sbatch::Sbatch),
     /// List jobs, newest first
     List(show::List),
     /// Show a job with its tasks and events
@@ -72,7 +86,7 @@ pub enum Command {
     /// Change a job's priority, labels, annotations, timeout or queue
     Update(jobs::Update),
     /// Cancel jobs
-    Cancel(jobs::Ids),
+    Cancel(jobs::Cancel),
     /// Submit a job again, with changes if any are given
     Rerun(Box<run::Rerun>),
     /// Delete jobs that have ended, with their logs
@@ -92,14 +106,22 @@ pub enum Command {
     Usage(usage::Usage),
     /// Say whether the server can do its work, and exit with 1 if it cannot
     Health(health::Health),
-    /// Make clusters, pools, flavours, queues, volumes, users and grants match a file
+    /// Make clusters, queues, cohorts, users and the rest of the set-up match a file
     Apply(apply::Apply),
+    /// Replay a trace or the server's history under a set-up, and report the waits
+    Simulate(simulate::Simulate),
     /// Manage jobs that are submitted at the times of a cron line
     #[command(subcommand, alias = "schedules")]
     Schedule(setup::Action),
     /// Manage queues
     #[command(subcommand, alias = "queues")]
-    Queue(setup::Action),
+    Queue(queues::Action),
+    /// Manage the groups of queues that share their quota
+    #[command(subcommand, alias = "cohorts")]
+    Cohort(setup::Action),
+    /// Manage maintenance windows
+    #[command(subcommand, alias = "windows")]
+    Window(setup::Action),
     /// Manage pools of nodes
     #[command(subcommand, alias = "pools")]
     Pool(setup::Action),
@@ -130,13 +152,52 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self) -> anyhow::Result<ExitCode> {
+    /// Returns the arguments that name jobs.
+    fn job_references(&mut self) -> Vec<&mut String> {
+        match self {
+            Self::Run(command) => command.fields.job_references(),
+            Self::Rerun(command) => {
+                let mut references = command.fields.job_references();
+                references.push(&mut command.id);
+                references
+            }
+            Self::Get(show::Get { id, .. })
+            | Self::Exec(exec::Exec { id, .. })
+            | Self::PortForward(port_forward::PortForward { id, .. })
+            | Self::Stats(stats::Stats { id, .. })
+            | Self::Update(jobs::Update { id, .. })
+            | Self::Why(why::Why { id, .. }) => vec![id],
+            Self::Logs(logs::Logs { id, .. }) | Self::Metrics(metrics::Metrics { id, .. }) => {
+                id.iter_mut().collect()
+            }
+            Self::Outputs(outputs::Outputs { which, .. })
+            | Self::Download(outputs::Download { which, .. }) => vec![&mut which.id],
+            Self::Wait(command) => command.ids.iter_mut().collect(),
+            Self::Release(ids)
+            | Self::Delete(ids)
+            | Self::Resume(ids)
+            | Self::Cancel(jobs::Cancel { ids, .. })
+            | Self::Suspend(jobs::Stop { ids, .. })
+            | Self::Preempt(jobs::Stop { ids, .. }) => ids.ids.iter_mut().collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    pub async fn run(mut self) -> anyhow::Result<ExitCode> {
         let client = &saved_logins::client_from_environment()?;
+        // All are resolved first, so that an ambiguous one leaves every job as it is.
+        for reference in self.job_references() {
+            job_names::resolve(client, reference).await?;
+        }
         match self {
             Self::Login(command) => command.run(client).await,
             Self::Logout => login::logout(client).await,
+            Self::Whoami(output) => login::whoami(client, &output).await,
+            Self::Notify(command) => command.run(client).await,
+            Self::Passwd => login::change_password(client).await,
             Self::Run(command) => command.run(client).await,
             Self::Submit(command) => command.run(client).await,
+            Self::Sbatch(command) => command.run(client).await,
             Self::List(command) => command.run(client).await,
             Self::Get(command) => command.run(client).await,
             Self::Logs(command) => command.run(client).await,
@@ -150,7 +211,7 @@ impl Command {
             Self::Download(command) => command.run(client).await,
             Self::Wait(command) => command.run(client).await,
             Self::Update(command) => command.run(client).await,
-            Self::Cancel(ids) => ids.act(client, JobAction::Cancel).await,
+            Self::Cancel(command) => command.run(client).await,
             Self::Rerun(command) => command.run(client).await,
             Self::Delete(ids) => ids.delete(client).await,
             Self::Why(command) => command.run(client).await,
@@ -162,7 +223,10 @@ impl Command {
             Self::Health(command) => command.run(client).await,
             Self::Apply(command) => command.run(client).await,
             Self::Schedule(action) => action.run(client, &setup::SCHEDULES).await,
-            Self::Queue(action) => action.run(client, &setup::QUEUES).await,
+            Self::Simulate(command) => command.run(client).await,
+            Self::Queue(action) => action.run(client).await,
+            Self::Cohort(action) => action.run(client, &setup::COHORTS).await,
+            Self::Window(action) => action.run(client, &setup::WINDOWS).await,
             Self::Pool(action) => action.run(client, &setup::POOLS).await,
             Self::Flavour(action) => action.run(client, &setup::FLAVOURS).await,
             Self::Volume(action) => action.run(client, &setup::VOLUMES).await,

@@ -17,6 +17,7 @@ pub enum Format {
 
 #[derive(clap::Args)]
 pub struct Output {
+    /// A table for people, or JSON or YAML for scripts
     #[arg(short = 'o', long = "output", value_enum, default_value = "table")]
     pub format: Format,
 }

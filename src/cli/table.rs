@@ -1,13 +1,17 @@
 //! Tables for people, and the text of their cells.
 
+use std::io::IsTerminal;
+
 use chrono::{Local, Utc};
-use comfy_table::{Table, presets};
+use comfy_table::{ColumnConstraint, ContentArrangement, Table, presets};
 use regatta_model::DateTime;
 use regatta_model::text::printable;
 use serde_json::Value;
 
 /// What a cell with no value shows.
 const BLANK: &str = "-";
+const GAP: u16 = 2;
+const NARROWEST: usize = 3;
 
 const MINUTE: i64 = 60;
 const HOUR: i64 = 60 * MINUTE;
@@ -29,11 +33,72 @@ pub fn fields_table(items: &[Value], fields: &[&str]) -> String {
     for item in items {
         rows.push(fields.iter().map(|field| cell(&item[field])).collect());
     }
+    align_in_lines(rows)
+}
+
+/// Output that goes to a pipe is never fitted, unless `COLUMNS` asks for that, as under `watch`.
+fn terminal_width() -> Option<u16> {
+    let of_terminal = || {
+        let (columns, _rows) = crossterm::terminal::size().ok()?;
+        std::io::stdout().is_terminal().then_some(columns)
+    };
+    let given = std::env::var("COLUMNS")
+        .ok()
+        .and_then(|text| text.parse().ok());
+    given.or_else(of_terminal).filter(|width| *width > 0)
+}
+
+/// Like [`align`], but keeps each row to one line by cutting the widest columns. The first names the
+/// row, and stays whole, as does a state.
+pub fn align_in_lines(mut rows: Vec<Vec<String>>) -> String {
+    if let Some(room) = terminal_width() {
+        for heading in ["OWNER", "QUEUE"] {
+            if fitted_widths(&rows, room.into()) != fitted_widths(&rows, usize::MAX) {
+                drop_if_uniform(&mut rows, heading);
+            }
+        }
+        let widths = fitted_widths(&rows, room.into());
+        for row in &mut rows {
+            for (cell, width) in row.iter_mut().zip(&widths) {
+                if cell.chars().count() > *width {
+                    *cell = cell.chars().take(width - 1).chain(['…']).collect();
+                }
+            }
+        }
+    }
     align(&rows)
 }
 
-/// Lines up the cells in columns. Control characters are replaced, so that a user's text cannot
-/// steer the reader's terminal.
+/// A column that is the same in several rows tells them no further apart.
+fn drop_if_uniform(rows: &mut [Vec<String>], heading: &str) {
+    if let [header, first, others @ ..] = &*rows
+        && let Some(column) = header.iter().position(|cell| cell == heading)
+        && !others.is_empty()
+        && others.iter().all(|row| row[column] == first[column])
+    {
+        for row in rows {
+            row.remove(column);
+        }
+    }
+}
+
+fn fitted_widths(rows: &[Vec<String>], room: usize) -> Vec<usize> {
+    let width_of = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let mut widths: Vec<usize> = (0..rows[0].len()).filter_map(width_of).collect();
+    let room = room.saturating_sub(widths.len() * usize::from(GAP));
+    for _ in room..widths.iter().sum() {
+        let columns = widths.iter_mut().zip(&rows[0]).skip(1);
+        let cuttable = columns.filter(|(_, heading)| *heading != "STATE");
+        match cuttable.map(|(width, _)| width).max() {
+            Some(widest) if *widest > NARROWEST => *widest -= 1,
+            _ => break,
+        }
+    }
+    widths
+}
+
+/// Lines up the cells in columns, and wraps those that do not fit the terminal. Control characters are
+/// replaced, so that a user's text cannot steer the reader's terminal.
 pub fn align(rows: &[Vec<String>]) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING);
@@ -42,7 +107,15 @@ pub fn align(rows: &[Vec<String>]) -> String {
         table.add_row(cells);
     }
     for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
+        column.set_padding((0, GAP));
+    }
+    if let Some(width) = terminal_width() {
+        table
+            .set_width(width)
+            .set_content_arrangement(ContentArrangement::Dynamic);
+        if let Some(first) = table.column_mut(0) {
+            first.set_constraint(ColumnConstraint::ContentWidth);
+        }
     }
 
     let mut text = String::new();
@@ -103,7 +176,10 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
 /// The time from `start` to `end`, or else until now, in its two largest units.
 pub fn elapsed(start: DateTime, end: Option<DateTime>) -> String {
     let end = end.unwrap_or_else(Utc::now);
-    let seconds = (end - start).num_seconds().max(0);
+    length_of_time((end - start).num_seconds().max(0))
+}
+
+pub fn length_of_time(seconds: i64) -> String {
     if seconds < MINUTE {
         format!("{seconds}s")
     } else if seconds < HOUR {
@@ -119,4 +195,9 @@ pub fn local_time(time: DateTime) -> String {
     time.with_timezone(&Local)
         .format("%Y-%m-%d %H:%M:%S")
         .to_string()
+}
+
+/// For a sentence that may stand beside the server's, whose times are in UTC.
+pub fn local_time_with_zone(time: DateTime) -> String {
+    time.with_timezone(&Local).format("%F %T %:z").to_string()
 }

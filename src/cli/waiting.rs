@@ -68,14 +68,18 @@ pub async fn watch_job_set(
 ) -> anyhow::Result<ExitCode> {
     let set = wait_for_job_set(client, name).await?;
     print_job_set(&set, output)?;
+    Ok(exit_code_of_set(&set))
+}
+
+pub fn exit_code_of_set(set: &Value) -> ExitCode {
     if set["counts"]["succeeded"] == set["total"] {
-        Ok(ExitCode::SUCCESS)
+        ExitCode::SUCCESS
     } else {
-        Ok(ExitCode::FAILURE)
+        ExitCode::FAILURE
     }
 }
 
-async fn wait_for_job_set(client: &Client, name: JobSetName<'_>) -> anyhow::Result<Value> {
+pub async fn wait_for_job_set(client: &Client, name: JobSetName<'_>) -> anyhow::Result<Value> {
     let mut progress = Progress::start();
     loop {
         match name.get(client).await {

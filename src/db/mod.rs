@@ -142,12 +142,6 @@ fn connect_options(url: &str) -> Result<PgConnectOptions> {
         .disable_statement_logging())
 }
 
-/// Keeps the database from ending a transaction that is idle only because this server is computing.
-pub async fn keep_alive(tx: &mut Connection) -> Result<()> {
-    sqlx::query!("SELECT").execute(tx).await?;
-    Ok(())
-}
-
 /// Begins a part of a transaction that can fail by itself.
 pub async fn savepoint(tx: &mut Transaction) -> Result<()> {
     sqlx::query!("SAVEPOINT part").execute(&mut **tx).await?;

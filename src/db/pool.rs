@@ -30,13 +30,21 @@ const BEGIN: &str = begin!("");
 /// Looking rows up by key takes less time than planning it afresh, so plans are kept. A kept plan
 /// that scans or sorts a table that was small would stay in use however fast that table grows, so
 /// the planner is steered to the indexes.
-const BEGIN_KEYED: &str = begin!(
-    "SET LOCAL plan_cache_mode = force_generic_plan;
-     SET LOCAL enable_seqscan = off;
-     SET LOCAL enable_hashjoin = off;
-     SET LOCAL enable_mergejoin = off;
-     SET LOCAL enable_sort = off"
-);
+macro_rules! begin_keyed {
+    ($mode:literal) => {
+        concat!(
+            begin!($mode),
+            "SET LOCAL plan_cache_mode = force_generic_plan;
+             SET LOCAL enable_seqscan = off;
+             SET LOCAL enable_hashjoin = off;
+             SET LOCAL enable_mergejoin = off;
+             SET LOCAL enable_sort = off"
+        )
+    };
+}
+
+const BEGIN_KEYED: &str = begin_keyed!("");
+const BEGIN_SNAPSHOT: &str = begin_keyed!("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; ");
 /// The best plan for a search depends on how rare its values are.
 const BEGIN_SEARCH: &str =
     begin!("SET LOCAL plan_cache_mode = force_custom_plan; SET LOCAL statement_timeout = '60s'");
@@ -79,6 +87,11 @@ impl DbPool {
     /// Begins a transaction for frequent work that finds all of its rows by key.
     pub async fn begin_keyed(&self) -> Result<Transaction> {
         eagerly(self.0.begin_with(BEGIN_KEYED)).await
+    }
+
+    /// Begins a keyed transaction whose statements all see the database as it is at one moment.
+    pub async fn begin_snapshot(&self) -> Result<Transaction> {
+        eagerly(self.0.begin_with(BEGIN_SNAPSHOT)).await
     }
 
     /// Begins a transaction for a read that may have to go through many rows.

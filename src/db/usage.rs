@@ -5,51 +5,16 @@ use std::ops::Range;
 use regatta_model::DateTime;
 use regatta_model::job::run::RunId;
 use regatta_model::queue::usage::{GpuUse, UsageQuery, UsageRow};
-use regatta_model::units::quantity::Quantity;
-use regatta_model::units::resources::{CPU, GPU, MEMORY, Resources};
 
 use super::jobs::search::Visible;
 use super::{Connection, Result};
-
-/// The resources for which usage is counted.
-pub struct Amounts {
-    pub cpus: f64,
-    pub memory_gib: f64,
-    /// GPUs of every make are counted together.
-    pub gpus: f64,
-}
-
-impl Amounts {
-    /// Returns the amounts in the order in which the `amounts` columns hold them.
-    pub fn to_column(&self) -> [f64; 3] {
-        [self.cpus, self.memory_gib, self.gpus]
-    }
-}
-
-pub fn amounts(requests: &Resources) -> Amounts {
-    let cpus = requests.get(CPU).unwrap_or_default();
-    let memory = requests.get(MEMORY).unwrap_or_default();
-    let mut gpus = Quantity::ZERO;
-    for (name, amount) in requests.iter() {
-        if name == GPU || name.ends_with("/gpu") {
-            gpus = gpus.plus(amount);
-        }
-    }
-    let one = Quantity::from_units(1);
-    let gibibyte = Quantity::from_units(1 << 30);
-    Amounts {
-        cpus: cpus.ratio(one),
-        memory_gib: memory.ratio(gibibyte),
-        gpus: gpus.ratio(one),
-    }
-}
 
 /// Records a run that has ended.
 pub async fn record(connection: &mut Connection, run: &RunId) -> Result<()> {
     sqlx::query!(
         "INSERT INTO usage
          SELECT r.job_id, r.attempt, j.queue, j.owner, j.labels, j.amounts, r.created_at, r.finished_at,
-                used_by(r.job_id, r.attempt)
+                used_by(r.job_id, r.attempt), r.outcome ->> 'verdict'
          FROM runs r JOIN jobs j ON j.id = r.job_id
          WHERE r.job_id = $1 AND r.attempt = $2",
         run.job,
@@ -65,6 +30,7 @@ pub async fn record(connection: &mut Connection, run: &RunId) -> Result<()> {
 pub struct Grouping<'a> {
     pub by_queue: bool,
     pub by_user: bool,
+    pub by_day: bool,
     pub by_label: Option<&'a str>,
 }
 
@@ -85,6 +51,7 @@ pub async fn report(
         r#"SELECT CASE WHEN $7 THEN queue END AS queue,
                   CASE WHEN $8 THEN owner END AS user,
                   labels ->> $9::text AS label,
+                  (midnight AT TIME ZONE 'UTC')::date AS day,
                   count(*) AS "runs!",
                   sum(amounts[1] * hours) AS "cpu_hours!",
                   sum(amounts[2] * hours) AS "memory_gib_hours!",
@@ -105,7 +72,15 @@ pub async fn report(
                 LEFT JOIN deleted_names gone
                   ON gone.kind = 'queues' AND gone.name = queue COLLATE "default",
                 LATERAL (
-                    SELECT extract(epoch FROM least(ended_at, $2) - greatest(admitted_at, $1))
+                    SELECT generate_series(date_trunc('day', greatest(admitted_at, $1), 'UTC'),
+                                           least(ended_at, $2) - interval '1 microsecond',
+                                           interval '24 hours') AS midnight
+                    WHERE $10
+                    UNION ALL
+                    SELECT NULL WHERE NOT $10) days,
+                LATERAL (
+                    SELECT extract(epoch FROM least(ended_at, $2, midnight + interval '24 hours')
+                                              - greatest(admitted_at, $1, midnight))
                            ::float8 / 3600 AS hours) span,
                 LATERAL (
                     SELECT hours * 3600 / nullif(extract(epoch FROM ended_at - admitted_at)::float8, 0)
@@ -117,8 +92,8 @@ pub async fn report(
                   OR (queue = ANY($3) AND coalesce(ended_at > gone.deleted_at, true)))
              AND ($5::text IS NULL OR queue = $5)
              AND ($6::text IS NULL OR owner = $6)
-           GROUP BY 1, 2, 3
-           ORDER BY 1, 2, 3"#,
+           GROUP BY 1, 2, 3, 4
+           ORDER BY 4, 1, 2, 3"#,
         times.start,
         times.end,
         visible.queues.as_deref(),
@@ -127,7 +102,8 @@ pub async fn report(
         query.user,
         grouping.by_queue,
         grouping.by_user,
-        grouping.by_label
+        grouping.by_label,
+        grouping.by_day
     )
     .fetch_all(connection)
     .await

@@ -26,13 +26,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::FromRef;
+use axum::extract::{FromRef, Request};
 use axum::http::{HeaderName, HeaderValue, Method, StatusCode, header};
 use axum::middleware::from_fn_with_state;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use problem::ApiError;
 use tokio_util::sync::CancellationToken;
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
+use tower_service::Service;
 pub use v1::document::document;
 pub use v1::job_schema::job_schema;
 
@@ -86,8 +88,8 @@ pub fn router(app: Arc<App>, options: Options, pages: Router) -> Router {
         .route(PEER_PATH, get(executor::pass_on_session))
         .merge(operations::routes())
         .merge(sessions::routes())
-        .merge(pages.with_state(()))
-        .fallback(no_such_route)
+        .merge(pages.clone().with_state(()))
+        .fallback(async move |request| no_such_route(pages, request).await)
         .method_not_allowed_fallback(method_not_allowed);
     if !api.options.cors_origins.is_empty() {
         router = router.layer(cors(&api.options.cors_origins));
@@ -97,9 +99,14 @@ pub fn router(app: Arc<App>, options: Options, pages: Router) -> Router {
         .with_state(api)
 }
 
-async fn no_such_route() -> ApiError {
+/// A browser gets the answer from `pages`, so that its user has a way on.
+async fn no_such_route(mut pages: Router, request: Request) -> Response {
+    let is_browser = extract::accept_header(request.headers()).contains("text/html");
+    if is_browser && !request.uri().path().starts_with("/api/") {
+        return pages.call(request).await.into_response();
+    }
     let detail = "There is no such route. See /openapi.json.";
-    ApiError::new(StatusCode::NOT_FOUND, "no_such_route", detail)
+    ApiError::new(StatusCode::NOT_FOUND, "no_such_route", detail).into_response()
 }
 
 async fn method_not_allowed(method: Method) -> ApiError {

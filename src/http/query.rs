@@ -1,6 +1,7 @@
 //! Reads query strings by the same rules as bodies: an unknown name is refused, and each error
 //! names its parameter.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use axum::extract::{FromRequestParts, MatchedPath, Request};
@@ -23,8 +24,9 @@ use super::problem::{ApiError, ApiResult};
 /// These parameters may be repeated, and may hold several items with commas between them.
 const LISTS: [&str; 2] = ["state", "label"];
 /// These parameters are true when they are given without a value.
-const FLAGS: [&str; 6] = [
+const FLAGS: [&str; 7] = [
     "descending",
+    "ignoreCase",
     "force",
     "used",
     "dryRun",
@@ -167,8 +169,7 @@ fn normalise_time(value: &str) -> Result<String, String> {
 pub fn refuse_if_unexpected(request: &Request) -> ApiResult<()> {
     let query = request.uri().query().unwrap_or_default();
     if let Some((name, _)) = form_urlencoded::parse(query.as_bytes()).next()
-        && let Some(operation) = documented_operation(request)
-        && !takes_query(operation)
+        && takes_no_query(request)
     {
         let message = "this route takes no parameters; remove it";
         return Err(ValidationErrors::of(printable(&name), message).into());
@@ -176,13 +177,27 @@ pub fn refuse_if_unexpected(request: &Request) -> ApiResult<()> {
     Ok(())
 }
 
-/// Looks the request's route up in the OpenAPI document, which has only the routes of `v1`.
-fn documented_operation(request: &Request) -> Option<&'static Value> {
-    static DOCUMENT: LazyLock<Value> =
-        LazyLock::new(|| serde_json::from_str(&super::document()).unwrap_or_default());
-    let route = request.extensions().get::<MatchedPath>()?;
-    let method = request.method().as_str().to_lowercase();
-    DOCUMENT["paths"][route.as_str()].get(method)
+/// Only the routes of `v1` are in the OpenAPI document, so this is false for all others.
+fn takes_no_query(request: &Request) -> bool {
+    static OPERATIONS: LazyLock<HashSet<String>> = LazyLock::new(operations_without_query);
+    let Some(route) = request.extensions().get::<MatchedPath>() else {
+        return false;
+    };
+    OPERATIONS.contains(&format!("{} {}", request.method(), route.as_str()))
+}
+
+/// Names each like `GET /api/v1/health`. The whole document would take megabytes to keep.
+fn operations_without_query() -> HashSet<String> {
+    let document: Value = serde_json::from_str(&super::document()).unwrap_or_default();
+    let mut names = HashSet::new();
+    for (path, operations) in document["paths"].as_object().into_iter().flatten() {
+        for (method, operation) in operations.as_object().into_iter().flatten() {
+            if !takes_query(operation) {
+                names.insert(format!("{} {path}", method.to_uppercase()));
+            }
+        }
+    }
+    names
 }
 
 fn takes_query(operation: &Value) -> bool {

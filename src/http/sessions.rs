@@ -1,21 +1,24 @@
 //! The routes by which a browser gets its session cookie, with a password or by single sign-on, and
-//! gives it up.
+//! gives it up. A browser can also log a terminal in.
 
 use std::collections::HashMap;
 
 use axum::Router;
-use axum::extract::{Query, State};
+use axum::extract::{Query, Request, State};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use chrono::Utc;
+use regatta_model::auth::secret::SecretString;
 use regatta_model::auth::{Caller, Credentials, Login, SESSION_COOKIE, cookie};
 use regatta_model::text::local_path;
+use serde::Deserialize;
 
 use super::extract::{Body, ClientAddress, check_own_page};
 use super::problem::{ApiError, ApiResult};
-use super::upload::LOGIN_LIMIT;
+use super::upload::{LOGIN_LIMIT, read_body};
 use super::{ApiState, Options};
+use crate::app::Error;
 
 /// This cookie holds the state of a single sign-on while the browser is away at the issuer.
 const FLOW_COOKIE: &str = "regatta_sign_on";
@@ -25,6 +28,8 @@ const CALLBACK_PATH: &str = "/sso/callback";
 pub fn routes() -> Router<ApiState> {
     Router::new()
         .route("/session", post(log_in).delete(log_out))
+        .route("/login", post(log_in_by_form))
+        .route("/session/terminal", post(log_terminal_in))
         .route("/sso", get(begin_sso))
         .route(CALLBACK_PATH, get(finish_sso))
 }
@@ -76,6 +81,53 @@ async fn log_in(
     Ok((StatusCode::NO_CONTENT, [(header::SET_COOKIE, session)]))
 }
 
+/// The login form comes here if it is sent before the page's scripts have loaded.
+async fn log_in_by_form(
+    State(api): State<ApiState>,
+    ClientAddress(address): ClientAddress,
+    headers: HeaderMap,
+    request: Request,
+) -> ApiResult<Response> {
+    if !is_from_own_origin(&api.options, &headers) {
+        let detail = "Only Regatta's own page may send the login form.";
+        return Err(Error::Forbidden(detail.to_owned()).into());
+    }
+    let body = read_body(request, LOGIN_LIMIT).await?;
+    let mut fields: HashMap<String, String> = form_urlencoded::parse(&body).into_owned().collect();
+    let credentials = Credentials {
+        username: fields
+            .remove("username")
+            .unwrap_or_default()
+            .trim()
+            .to_owned(),
+        password: SecretString(fields.remove("password").unwrap_or_default()),
+    };
+    let next_page = local_path(fields.get("next").map(String::as_str));
+    match api.app.auth.login(credentials, address).await {
+        Ok(login) => {
+            let session = CookieWriter::new(&api.options, &headers).session(&login);
+            Ok(([(header::SET_COOKIE, session)], Redirect::to(next_page)).into_response())
+        }
+        Err(error) => {
+            let query = form_urlencoded::Serializer::new(String::new())
+                .append_pair("next", next_page)
+                .append_pair("refused", ApiError::from(error).status.as_str())
+                .finish();
+            Ok(Redirect::to(&format!("/login?{query}")).into_response())
+        }
+    }
+}
+
+/// A form cannot send our own header, but a browser names the origin of every form that it posts.
+fn is_from_own_origin(options: &Options, headers: &HeaderMap) -> bool {
+    let text = |name| headers.get(name).and_then(|value| value.to_str().ok());
+    let Some(origin) = text(header::ORIGIN) else {
+        return false;
+    };
+    let is_of_host = |(_, host)| Some(host) == text(header::HOST);
+    origin == options.public_url || origin.split_once("://").is_some_and(is_of_host)
+}
+
 async fn log_out(
     State(api): State<ApiState>,
     caller: Caller,
@@ -84,6 +136,23 @@ async fn log_out(
     api.app.auth.revoke_token(&caller, "current").await?;
     let cleared = CookieWriter::new(&api.options, &headers).clear(SESSION_COOKIE);
     Ok((StatusCode::NO_CONTENT, [(header::SET_COOKIE, cleared)]))
+}
+
+#[derive(Deserialize)]
+struct Terminal {
+    digest: String,
+}
+
+async fn log_terminal_in(
+    State(api): State<ApiState>,
+    caller: Caller,
+    Body(terminal): Body<Terminal, LOGIN_LIMIT>,
+) -> ApiResult<StatusCode> {
+    api.app
+        .auth
+        .log_terminal_in(&caller, &terminal.digest)
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Sends the browser to the issuer.

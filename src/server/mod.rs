@@ -25,12 +25,14 @@ use settings::Settings;
 use tokio_util::sync::CancellationToken;
 
 use crate::app::blobs::Objects;
+use crate::app::events::mail::Mailer;
 use crate::app::{App, Permits, SecretKey};
 use crate::db::Db;
 use crate::{background, files, http, web};
 
 /// How long requests in flight may take to finish once the server is told to stop.
 const SHUTDOWN_GRACE: Duration = Duration::from_secs(15);
+const TIME_TO_RESIGN: Duration = Duration::from_secs(2);
 /// Other accounts are refused a shorter password. The administrator's only draws a warning.
 const SHORTEST_PASSWORD: usize = 8;
 
@@ -105,6 +107,8 @@ impl Server {
         let permits = Permits {
             kubeconfigs: settings.kubeconfigs.clone(),
             webhooks: settings.webhooks.clone(),
+            mailer: settings.mail.as_ref().map(Mailer::new).transpose()?,
+            public_url: public_url(&settings, &listener),
             oidc: settings.oidc.clone(),
             objects: settings.storage.as_ref().map(Objects::new).transpose()?,
             replica: listener.replica(settings.peer_address.as_deref())?,
@@ -147,7 +151,11 @@ impl Server {
             shutdown.clone(),
         ));
         let background_tasks = async {
-            let outcome = shutdown.run_until_cancelled(background::run(app)).await;
+            let outcome = shutdown
+                .run_until_cancelled(background::run(app.clone()))
+                .await;
+            // If the database does not answer, the term lapses by itself.
+            let _ = tokio::time::timeout(TIME_TO_RESIGN, app.scheduling.resign()).await;
             outcome.unwrap_or(Ok(()))
         };
         let all_parts = async {
@@ -231,6 +239,14 @@ async fn attach_own_cluster(
     ))
 }
 
+fn public_url(settings: &Settings, listener: &Listener) -> String {
+    let url = settings
+        .public_url
+        .clone()
+        .unwrap_or_else(|| listener.url());
+    url.trim_end_matches('/').to_owned()
+}
+
 fn http_options(
     settings: &Settings,
     listener: &Listener,
@@ -241,15 +257,11 @@ fn http_options(
         .iter()
         .filter_map(|origin| origin.parse().ok())
         .collect();
-    let public_url = match &settings.public_url {
-        Some(url) => url.clone(),
-        None => listener.url(),
-    };
     http::Options {
         cors_origins,
         trust_forwarded_for: settings.trust_forwarded_for,
         heartbeat: settings.heartbeat.0,
-        public_url: public_url.trim_end_matches('/').to_owned(),
+        public_url: public_url(settings, listener),
         shutdown,
     }
 }

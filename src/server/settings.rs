@@ -14,6 +14,7 @@ use regatta_model::{names, word_enum};
 use serde::Deserialize;
 
 use crate::app::blobs::Storage;
+use crate::app::events::mail::MailSettings;
 use crate::app::{Limits, Oidc};
 
 /// Each environment variable, with the setting that it overrides. Of two variables for the same
@@ -49,6 +50,7 @@ pub struct Settings {
     pub cluster: OwnCluster,
     pub kubeconfigs: Allowances,
     pub webhooks: Destinations,
+    pub mail: Option<MailSettings>,
     pub storage: Option<Storage>,
     pub limits: Limits,
     pub executor: regatta_executor::Options,
@@ -75,6 +77,7 @@ impl Default for Settings {
             cluster: OwnCluster::default(),
             kubeconfigs: Allowances::default(),
             webhooks: Destinations::default(),
+            mail: None,
             storage: None,
             limits: Limits::default(),
             executor: regatta_executor::Options::default(),

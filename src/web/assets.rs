@@ -1,4 +1,4 @@
-//! The style sheet, the icon and the scripts, which are compiled into the binary.
+//! The style sheets, the icon and the scripts, which are compiled into the binary.
 
 use std::sync::Arc;
 
@@ -25,15 +25,25 @@ macro_rules! asset {
     };
 }
 
+const CSS: &str = "text/css; charset=utf-8";
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 
 const ASSETS: &[Asset] = &[
-    asset!("style.css", "text/css; charset=utf-8"),
+    asset!("style.css", CSS),
+    asset!("figures.css", CSS),
     asset!("icon.svg", "image/svg+xml"),
+    asset!("actions.js", JAVASCRIPT),
+    asset!("api.js", JAVASCRIPT),
+    asset!("drafts.js", JAVASCRIPT),
+    asset!("forms.js", JAVASCRIPT),
+    asset!("live.js", JAVASCRIPT),
+    asset!("log-box.js", JAVASCRIPT),
+    asset!("log-stream.js", JAVASCRIPT),
     asset!("main.js", JAVASCRIPT),
     asset!("page.js", JAVASCRIPT),
-    asset!("live.js", JAVASCRIPT),
-    asset!("actions.js", JAVASCRIPT),
+    asset!("patch.js", JAVASCRIPT),
+    asset!("screen.js", JAVASCRIPT),
+    asset!("selection.js", JAVASCRIPT),
     asset!("submit.js", JAVASCRIPT),
     asset!("terminal.js", JAVASCRIPT),
     asset!("viewer.js", JAVASCRIPT),

@@ -1,129 +1,171 @@
 //! The list of jobs, with its filters.
 
+use std::collections::BTreeSet;
+
+use chrono::Utc;
 use maud::{Markup, html};
+use regatta_model::auth::Caller;
 use regatta_model::job::{Job, JobFilter, JobState};
-use regatta_model::page::Paging;
-use regatta_model::problem::ValidationErrors;
-use regatta_model::queue::Queue;
+use regatta_model::page::Page;
 
 use super::error::PageResult;
+use super::job::{may_change, state_badges};
 use super::layout;
-use super::parts::{ago, badge, duration, empty_state, job_link, link, size};
-use super::request::{PageRequest, WHOLE_LIST};
+use super::parts::format::{ago, count_of, duration, size, time_run};
+use super::parts::forms::{Choice, filter_menu, suggestions};
+use super::parts::{empty_state, job_link, may_submit, meter, page_links};
+use super::request::PageRequest;
+use crate::app::{Error, RecentNames, Result};
 
 const JOBS_PER_PAGE: u32 = 50;
 const NOT_ENDED: &str = "queued,starting,running,stopping,suspended";
+const MOST_GUESSES: usize = 5;
 
 pub async fn page(request: PageRequest) -> PageResult {
     let app = &request.app;
     let caller = &request.caller;
-    let filter = job_filter(&request)?;
-    let paging = Paging {
-        limit: Some(JOBS_PER_PAGE),
-        cursor: request.parameter("cursor"),
+    let Page {
+        items: mut jobs,
+        next_cursor,
+    } = find_jobs(&request).await?;
+    let mut unseen = 0;
+    if let Some(held) = &request.held_rows {
+        let ids: Vec<&str> = held.split(',').take(JOBS_PER_PAGE as usize).collect();
+        unseen = jobs
+            .iter()
+            .filter(|job| !ids.contains(&job.id.as_str()))
+            .count();
+        jobs = app.jobs.visible_among(caller, &ids).await?;
+    }
+    let filters = if request.is_refresh {
+        html! {}
+    } else {
+        filter_form(&request).await?
     };
-    let jobs = app.jobs.list_jobs(caller, &filter, &paging).await?;
-    let queues = app.catalogue.list_queues(caller, WHOLE_LIST).await?;
+    let list = if !jobs.is_empty() {
+        job_table(caller, &jobs)
+    } else if request.query.is_empty() {
+        no_jobs_yet(caller)
+    } else {
+        no_matches(&request, &app.jobs.recent_names(caller).await?)
+    };
     let body = html! {
         .heading {
             h1 { "Jobs" }
             .actions {
-                button #cancel-selected type="button" disabled { "Cancel selected" }
-                a.button.primary href="/submit" { "Submit a job" }
+                button #cancel-selected type="button" aria-disabled="true" hidden[!may_submit(caller)] {
+                    "Cancel selected"
+                }
+                @if may_submit(caller) {
+                    a.button.primary href="/submit" { "Submit a job" }
+                }
             }
         }
-        (filter_form(&request, &queues.items))
-        #jobs data-live="events" {
-            @if !jobs.items.is_empty() {
-                (job_table(&jobs.items))
-            } @else if request.query.is_empty() {
-                (no_jobs_yet())
-            } @else {
-                (no_matches())
+        (filters)
+        #jobs data-live data-feed="/api/v1/events" {
+            (list)
+            (page_links(&request, next_cursor.as_deref()))
+            @if unseen > 0 {
+                p #unseen role="status" {
+                    (count_of(unseen, "more job")) " will show once you have finished choosing."
+                }
             }
-            (page_links(&request, jobs.next_cursor.as_deref()))
         }
     };
     Ok(layout::page(Some(caller), "/", "Jobs", body))
 }
 
-fn job_filter(request: &PageRequest) -> Result<JobFilter, ValidationErrors> {
-    let states = comma_separated(request, "state")
+/// The search is for a part of a name or, if no name has it, for the start of an id.
+async fn find_jobs(request: &PageRequest) -> Result<Page<Job>> {
+    let states: std::result::Result<_, String> = comma_separated(request, "state")
         .iter()
         .map(|state| state.parse())
-        .collect::<Result<_, String>>()
-        .map_err(|message| ValidationErrors::of("state", message))?;
-    Ok(JobFilter {
-        state: states,
+        .collect();
+    let mut filter = JobFilter {
+        state: states.map_err(|message| Error::invalid("state", message))?,
         label: comma_separated(request, "label"),
-        name: request.parameter("name"),
-        queue: request.parameter("queue"),
-        owner: request.parameter("owner"),
+        name: request.typed("name"),
+        queue: request.typed("queue"),
+        owner: request.typed("owner"),
         job_set: request.parameter("jobSet"),
         ..JobFilter::default()
-    })
+    };
+    let jobs = &request.app.jobs;
+    let paging = request.paging(JOBS_PER_PAGE);
+    let by_name = jobs.list_jobs(&request.caller, &filter, &paging).await?;
+    if !by_name.items.is_empty() || filter.name.is_none() {
+        return Ok(by_name);
+    }
+    filter.id_prefix = filter.name.take();
+    jobs.list_jobs(&request.caller, &filter, &paging).await
 }
 
 fn comma_separated(request: &PageRequest, parameter: &str) -> Vec<String> {
-    match request.query.get(parameter) {
-        Some(list) => list.split(',').map(|word| word.trim().to_owned()).collect(),
-        None => Vec::new(),
-    }
+    let list = request.parameter(parameter).unwrap_or_default();
+    let words = list
+        .split(',')
+        .map(str::trim)
+        .filter(|word| !word.is_empty());
+    words.map(str::to_owned).collect()
 }
 
-fn filter_form(request: &PageRequest, queues: &[Queue]) -> Markup {
-    html! {
+async fn filter_form(request: &PageRequest) -> Result<Markup> {
+    let names = request.app.jobs.recent_names(&request.caller).await?;
+    let mut states = vec![
+        Choice::new("", "Any state"),
+        Choice::new(NOT_ENDED, "not ended"),
+    ];
+    states.extend(JobState::ALL.iter().map(Choice::plain));
+    let mut queues = vec![Choice::new("", "Any queue")];
+    queues.extend(
+        request
+            .queues()
+            .await?
+            .iter()
+            .map(|queue| Choice::plain(&queue.name)),
+    );
+    let chosen = |name: &str| request.parameter(name).unwrap_or_default();
+    Ok(html! {
         form.filters role="search" data-instant {
-            input #search type="search" name="name" value=[request.parameter("name")]
-                placeholder="Search by name ( / )" aria-label="Name";
-            select name="state" aria-label="State" {
-                option value="" { "Any state" }
-                option value=(NOT_ENDED) selected[request.parameter_is("state", NOT_ENDED)] {
-                    "not ended"
-                }
-                @for state in JobState::ALL {
-                    option selected[request.parameter_is("state", state.as_str())] { (state) }
-                }
-            }
-            select name="queue" aria-label="Queue" {
-                option value="" { "Any queue" }
-                @for queue in queues {
-                    option selected[request.parameter_is("queue", &queue.name)] { (queue.name) }
-                }
-            }
-            (text_filter(request, "owner", "Owner"))
-            (text_filter(request, "jobSet", "Job set"))
-            (text_filter(request, "label", "Label: key=value"))
+            input #search type="search" name="name" value=(chosen("name"))
+                placeholder="Search by name or id ( / )" aria-label="Name or id";
+            (filter_menu("state", "State", &states, &chosen("state")))
+            (filter_menu("queue", "Queue", &queues, &chosen("queue")))
+            input name="owner" value=(chosen("owner")) list="owners" placeholder="Owner" aria-label="Owner";
+            input name="jobSet" value=(chosen("jobSet")) list="job-sets" placeholder="Job set"
+                aria-label="Job set";
+            input name="label" value=(chosen("label")) placeholder="Label: key=value" aria-label="Label";
+            (suggestions("owners", &names.owners))
+            (suggestions("job-sets", &names.job_sets))
         }
-    }
+    })
 }
 
-fn text_filter(request: &PageRequest, name: &str, label: &str) -> Markup {
-    html! {
-        input name=(name) value=[request.parameter(name)] placeholder=(label) aria-label=(label);
-    }
+fn may_cancel(caller: &Caller, job: &Job) -> bool {
+    !job.state.is_final() && may_change(caller, job)
 }
 
-fn job_table(jobs: &[Job]) -> Markup {
+fn job_table(caller: &Caller, jobs: &[Job]) -> Markup {
     html! {
         .scroll {
             table.jobs {
                 thead {
                     tr {
-                        th {
-                            input #select-all type="checkbox"
-                                aria-label="Select all jobs that have not ended";
+                        th.tick {
+                            @if jobs.iter().any(|job| may_cancel(caller, job)) {
+                                input #select-all type="checkbox" aria-label="Select all jobs that you can cancel";
+                            }
                         }
                         th { "Job" }
-                        th { "State" }
+                        th.state { "State" }
                         @for heading in ["Queue", "Owner", "Size", "Submitted", "Ran for"] {
-                            th.wide { (heading) }
+                            th.wide.size[heading == "Size"] { (heading) }
                         }
                     }
                 }
                 tbody {
                     @for job in jobs {
-                        (job_row(job))
+                        (job_row(caller, job))
                     }
                 }
             }
@@ -131,41 +173,55 @@ fn job_table(jobs: &[Job]) -> Markup {
     }
 }
 
-fn job_row(job: &Job) -> Markup {
+fn job_row(caller: &Caller, job: &Job) -> Markup {
+    let reason = (job.state != JobState::Succeeded).then(|| job.reason.message.clone());
+    let remarks: Vec<String> = [job.parameters_as_text(), reason]
+        .into_iter()
+        .flatten()
+        .collect();
+    let remark = remarks.join(" · ");
+    let size = size(&job.requests);
     html! {
-        tr {
-            td {
-                @if !job.state.is_final() {
+        tr id=(job.id) {
+            td.tick {
+                @if may_cancel(caller, job) {
                     input id={ "select-" (job.id) } type="checkbox" name="job" value=(job.id)
-                        aria-label={ "Select " (job.name) };
+                        data-name=(job.name) aria-label={ "Select " (job.name) };
                 }
             }
             td.name {
                 (job_link(job))
-                @if job.state != JobState::Succeeded {
-                    small title=(job.reason.message) { (job.reason.message) }
-                }
+                small title=(remark) { (remark) }
             }
-            td {
-                (badge(job.state))
-                @if job.stale_since.is_some() {
-                    " " (badge("unreachable"))
-                }
-            }
-            td.wide { (job.queue) }
-            td.wide { (job.owner) }
-            td.wide.figure { (size(&job.requests)) }
+            td { (state_badges(job)) (progress(job)) }
+            td.wide title=(job.queue) { (job.queue) }
+            td.wide title=(job.owner) { (job.owner) }
+            td.wide.figure title=(size) { (size) }
             td.wide.figure { (ago(job.created_at)) }
-            td.wide.figure {
-                @if let Some(start) = job.started_at {
-                    (duration(start, job.finished_at))
-                }
+            td.wide.figure { (time_run(job).unwrap_or_default()) }
+        }
+    }
+}
+
+fn progress(job: &Job) -> Markup {
+    let is_going = job.state == JobState::Running && job.held_until.is_none();
+    html! {
+        @if let Some(progress) = job.progress.as_ref().filter(|_| is_going) {
+            @let end = progress.expected_end().filter(|end| *end > Utc::now());
+            small.progress title=[end.map(|_| format!("About {} left", duration(Utc::now(), end)))] {
+                (meter("Progress", f64::from(progress.percent) / 100.0))
+                (progress.percent) "%"
             }
         }
     }
 }
 
-fn no_jobs_yet() -> Markup {
+fn no_jobs_yet(caller: &Caller) -> Markup {
+    if !may_submit(caller) {
+        let advice =
+            html! { "To submit one, ask a queue's manager for the role " code { "submit" } "." };
+        return empty_state("No jobs yet", advice);
+    }
     let advice = html! {
         a href="/submit" { "Submit one here" }
         ", or try "
@@ -174,37 +230,34 @@ fn no_jobs_yet() -> Markup {
     empty_state("No jobs yet", advice)
 }
 
-fn no_matches() -> Markup {
+fn no_matches(request: &PageRequest, names: &RecentNames) -> Markup {
     let advice = html! {
+        (guesses(request, "owner", &names.owners))
+        (guesses(request, "jobSet", &names.job_sets))
         a href="/" { "Clear the filters" }
         " to see all that you may."
     };
     empty_state("No job matches", advice)
 }
 
-fn page_links(request: &PageRequest, next_cursor: Option<&str>) -> Markup {
+/// Offers the known names that hold what was typed into a filter which needs a whole name.
+fn guesses(request: &PageRequest, filter: &str, known: &BTreeSet<String>) -> Markup {
+    let Some(typed) = request
+        .parameter(filter)
+        .filter(|typed| !known.contains(typed))
+    else {
+        return html! {};
+    };
+    let part = typed.trim().to_lowercase();
+    let similar = known
+        .iter()
+        .filter(|name| name.to_lowercase().contains(&part));
+    let similar: Vec<&String> = similar.take(MOST_GUESSES).collect();
     html! {
-        nav.pages aria-label="Pages" {
-            @if request.query.contains_key("cursor") {
-                a.button href=(page_url(request, None)) { "Newest" }
-            }
-            @if next_cursor.is_some() {
-                a.button #older href=(page_url(request, next_cursor)) { "Older" }
-            }
+        @for (index, name) in similar.iter().enumerate() {
+            @if index == 0 { "Did you mean " } @else { " or " }
+            a href=(request.link_with(&[(filter, Some(name))])) { (name) }
         }
+        @if !similar.is_empty() { "? " }
     }
-}
-
-/// Builds the URL of another page of the list, with the same filters.
-fn page_url(request: &PageRequest, cursor: Option<&str>) -> String {
-    let mut query = Vec::new();
-    for (name, value) in &request.query {
-        if name != "cursor" {
-            query.push((name.as_str(), value.as_str()));
-        }
-    }
-    if let Some(cursor) = cursor {
-        query.push(("cursor", cursor));
-    }
-    link("/", query)
 }

@@ -3,14 +3,18 @@
 use maud::{DOCTYPE, Markup, html};
 use regatta_model::auth::Caller;
 
-use super::parts::aria_current;
+use super::parts::{aria_current, is_administrator};
 
 /// The path and the name of each link in the top bar.
-const SECTIONS: [(&str, &str); 5] = [
+const SECTIONS: [(&str, &str); 9] = [
     ("/", "Jobs"),
+    ("/sets", "Sets"),
+    ("/schedules", "Schedules"),
     ("/queues", "Queues"),
     ("/clusters", "Clusters"),
+    ("/windows", "Maintenance"),
     ("/usage", "Usage"),
+    ("/users", "Users"),
     ("/docs", "API"),
 ];
 
@@ -25,11 +29,13 @@ pub fn page(caller: Option<&Caller>, section: &str, title: &str, body: Markup) -
                 title { (title) " · Regatta" }
                 link rel="icon" href="/assets/icon.svg";
                 link rel="stylesheet" href="/assets/style.css";
+                link rel="stylesheet" href="/assets/figures.css";
                 script type="module" src="/assets/main.js" {}
             }
-            body {
+            body data-user=[caller.map(|caller| &caller.name)] {
                 a.skip href="#content" { "Skip to the content" }
                 (top_bar(caller, section))
+                p #stale role="alert" hidden {}
                 main #content { (body) }
                 p #notice role="alert" hidden {}
             }
@@ -45,10 +51,12 @@ fn top_bar(caller: Option<&Caller>, section: &str) -> Markup {
                 img src="/assets/icon.svg" alt="" width="24" height="24";
                 "Regatta"
             }
-            @if caller.is_some() {
+            @if let Some(caller) = caller {
                 nav aria-label="Sections" {
                     @for (path, name) in SECTIONS {
-                        a href=(path) aria-current=[current(path)] { (name) }
+                        @if path != "/users" || is_administrator(caller) {
+                            a href=(path) aria-current=[current(path)] { (name) }
+                        }
                     }
                 }
             }
@@ -56,7 +64,7 @@ fn top_bar(caller: Option<&Caller>, section: &str) -> Markup {
                 button.quiet #theme type="button" aria-label="Switch between light and dark"
                     title="Light or dark" { "◐" }
                 @if let Some(caller) = caller {
-                    a href="/tokens" aria-current=[current("/tokens")] title="Your tokens" {
+                    a href="/tokens" aria-current=[current("/tokens")] title="Your account" {
                         (caller.name)
                     }
                     button.quiet type="button" data-call="DELETE /session" data-then="/login" {

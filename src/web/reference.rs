@@ -26,10 +26,14 @@ pub fn page(request: PageRequest<Option<Caller>>, document: &str) -> Markup {
                 a.button href="/job.schema.json" { "Schema for job files" }
             }
         }
-        p {
-            "Send a token as "
-            code { "Authorization: Bearer TOKEN" }
-            ". Bodies are JSON or YAML, and lists come in pages."
+        section.card {
+            p {
+                "Make a token under " a href="/tokens" { "your account" } ", or get one from "
+                a href="#login" { code { "POST /api/v1/login" } }
+                ". The examples below expect these two variables:"
+            }
+            pre { "export REGATTA_URL=" span data-origin {} "\nexport REGATTA_TOKEN=rgt_…" }
+            p { "Bodies are JSON or YAML, and lists come in pages." }
         }
         @if let Some(tagged) = &first_operations {
             (tag_section(FIRST_TAG, tagged))
@@ -50,7 +54,7 @@ fn operations_by_tag(document: &Value) -> BTreeMap<&str, Vec<Markup>> {
     for (path, path_item) in entries(&document["paths"]) {
         for (method, operation) in entries(path_item) {
             let tag = text(&operation["tags"][0]);
-            let details = operation_details(method, path, operation);
+            let details = operation_details(document, method, path, operation);
             by_tag.entry(tag).or_default().push(details);
         }
     }
@@ -68,7 +72,7 @@ fn tag_section(tag: &str, operations: &[Markup]) -> Markup {
     }
 }
 
-fn operation_details(method: &str, path: &str, operation: &Value) -> Markup {
+fn operation_details(document: &Value, method: &str, path: &str, operation: &Value) -> Markup {
     let parameters = items(&operation["parameters"]);
     // A body is the same in every media type, so the first one stands for all.
     let body = entries(&operation["requestBody"]["content"]).next();
@@ -86,11 +90,48 @@ fn operation_details(method: &str, path: &str, operation: &Value) -> Markup {
             }
             @if let Some((_, content)) = body {
                 p { "Body: " (type_name(&content["schema"])) }
-                @if let Some(example) = content.get("example") {
-                    pre { (format!("{example:#}")) }
-                }
             }
+            pre.example tabindex="0" { (curl_example(document, method, path, operation)) }
             (response_list(&operation["responses"]))
+        }
+    }
+}
+
+/// Writes a command for the operation, with words in capitals for what the reader has to fill in.
+fn curl_example(document: &Value, method: &str, path: &str, operation: &Value) -> String {
+    let mut url = path.to_owned();
+    for parameter in items(&operation["parameters"]) {
+        let name = text(&parameter["name"]);
+        if parameter["in"] == "path" {
+            url = url.replace(&format!("{{{name}}}"), &name.to_uppercase());
+        } else if parameter["in"] == "query" && parameter["required"] == true {
+            let separator = if url.contains('?') { '&' } else { '?' };
+            url += &format!("{separator}{name}={}", name.to_uppercase());
+        }
+    }
+    let mut lines = vec![match method {
+        "get" => format!("curl \"$REGATTA_URL{url}\""),
+        _ => format!("curl -X {} \"$REGATTA_URL{url}\"", method.to_uppercase()),
+    }];
+    if text(&operation["operationId"]) != "login" {
+        lines.push(r#"-H "Authorization: Bearer $REGATTA_TOKEN""#.to_owned());
+    }
+    if let Some((_, content)) = entries(&operation["requestBody"]["content"]).next() {
+        let reference = text(&content["schema"]["$ref"]).trim_start_matches('#');
+        let schema = document.pointer(reference).unwrap_or(&Value::Null);
+        lines.push(match content.get("example").or(schema.get("example")) {
+            Some(example) => format!("-d '{}'", format!("{example:#}").replace('\'', r"'\''")),
+            None => "--data-binary @FILE".to_owned(),
+        });
+    }
+    lines.join(" \\\n  ")
+}
+
+fn name_cell(name: &str, is_required: bool) -> Markup {
+    html! {
+        td.figure {
+            code { (name) }
+            @if is_required { " " small.required { "required" } }
         }
     }
 }
@@ -99,10 +140,10 @@ fn parameter_table(parameters: &[Value]) -> Markup {
     let rows = html! {
         @for parameter in parameters {
             tr {
-                td { code { (text(&parameter["name"])) } }
+                (name_cell(text(&parameter["name"]), parameter["required"] == true))
                 td { (text(&parameter["in"])) }
                 td { (type_name(&parameter["schema"])) }
-                td { (description(parameter)) }
+                td.sentence { (description(parameter)) }
             }
         }
     };
@@ -150,9 +191,9 @@ fn schema_section(name: &str, schema: &Value) -> Markup {
         @for part in &parts {
             @for (field, property) in entries(&part["properties"]) {
                 tr {
-                    td { code { (field) } }
+                    (name_cell(field, items(&part["required"]).iter().any(|name| name == field)))
                     td { (type_name(property)) }
-                    td { (property_description(property)) }
+                    td.sentence { (property_description(property)) }
                 }
             }
         }

@@ -1,15 +1,15 @@
 //! The page for submitting a job, from a form or from YAML. `submit.js` sends it to the API.
 
 use maud::{Markup, html};
-use regatta_model::auth::Caller;
-use regatta_model::queue::{DEFAULT_QUEUE, Queue, QueueState};
+use regatta_model::queue::{DEFAULT_QUEUE, QueueState};
 use regatta_model::text::yaml;
 use serde_json::json;
 
 use super::error::{PageError, PageResult};
 use super::layout;
 use super::parts::empty_state;
-use super::request::{PageRequest, WHOLE_LIST};
+use super::parts::forms::{Field, Kind, yaml_editor};
+use super::request::PageRequest;
 use crate::app::auth::authorize::{Action, Resource, authorize};
 
 const EXAMPLE: &str = "\
@@ -31,10 +31,8 @@ const FRAMEWORKS: &[&str] = &[
 const PRIORITIES: &[&str] = &["very-low", "low", "normal", "high", "very-high"];
 
 pub async fn page(request: PageRequest) -> PageResult {
-    let catalogue = &request.app.catalogue;
     let caller = &request.caller;
-    let mut queues = catalogue.list_queues(caller, WHOLE_LIST).await?.items;
-    queues.retain(|queue| may_submit_to(caller, queue));
+    let queues = open_queues(&request).await?;
     let copied_spec = copied_spec(&request).await?;
     let body = html! {
         .heading {
@@ -52,18 +50,35 @@ pub async fn page(request: PageRequest) -> PageResult {
     Ok(layout::page(Some(caller), "/", "Submit a job", body))
 }
 
-fn may_submit_to(caller: &Caller, queue: &Queue) -> bool {
-    authorize(caller, Action::Submit, Resource::Queue(&queue.name)).is_ok()
-        && queue.state != QueueState::Closed
+/// Names the queues that take the caller's jobs, with the default one first if it is among them.
+pub async fn open_queues(request: &PageRequest) -> Result<Vec<String>, PageError> {
+    let mut queues = request.queues().await?;
+    queues.retain(|queue| {
+        authorize(
+            &request.caller,
+            Action::Submit,
+            Resource::Queue(&queue.name),
+        )
+        .is_ok()
+            && queue.state != QueueState::Closed
+    });
+    queues.sort_by_key(|queue| queue.name != DEFAULT_QUEUE);
+    Ok(queues.into_iter().map(|queue| queue.name).collect())
 }
 
-/// Gives the spec of the job that "Edit as new" came from, as YAML and without its dependencies.
+/// Gives the spec of the job that "Edit as new" came from, as YAML and without what it waited for.
 async fn copied_spec(request: &PageRequest) -> Result<Option<String>, PageError> {
     let Some(id) = request.parameter("from") else {
         return Ok(None);
     };
     let mut spec = request.app.jobs.job(&request.caller, &id).await?.spec;
     spec.depends_on.clear();
+    spec.not_before = None;
+    // A flavour's amounts are in `resources` already, and it would forbid changing them.
+    spec.flavour = None;
+    for role in spec.roles.values_mut() {
+        role.flavour = None;
+    }
     Ok(Some(yaml(&json!(spec))))
 }
 
@@ -76,10 +91,11 @@ fn no_queues() -> Markup {
     empty_state("You have no queue to submit to", advice)
 }
 
-fn job_form(queues: &[Queue], copied_spec: Option<&str>) -> Markup {
+fn job_form(queues: &[String], copied_spec: Option<&str>) -> Markup {
+    let example = format!("{EXAMPLE}queue: {}\n", queues[0]);
     let starts_as_yaml = copied_spec.is_some();
     html! {
-        form.card #submit method="post" novalidate {
+        form.card #submit method="dialog" novalidate {
             fieldset.switch {
                 legend { "Write it as" }
                 label.check {
@@ -92,13 +108,8 @@ fn job_form(queues: &[Queue], copied_spec: Option<&str>) -> Markup {
                 }
             }
             (job_fields(queues))
-            .field #editor {
-                label for="yaml" { "Job" }
-                textarea #yaml rows="22" spellcheck="false" aria-describedby="errors" {
-                    (copied_spec.unwrap_or(EXAMPLE))
-                }
-            }
-            ul.error #errors role="alert" {}
+            fieldset #editor { (yaml_editor("Job", copied_spec.unwrap_or(&example), "")) }
+            ul.errors role="alert" {}
             .actions {
                 button #preview-button type="button" { "Preview" }
                 button.primary #send type="submit" { "Submit" }
@@ -107,31 +118,32 @@ fn job_form(queues: &[Queue], copied_spec: Option<&str>) -> Markup {
     }
 }
 
-fn job_fields(queues: &[Queue]) -> Markup {
-    let queue_names: Vec<&str> = queues.iter().map(|queue| queue.name.as_str()).collect();
+fn job_fields(queues: &[String]) -> Markup {
+    let queue_names: Vec<&str> = queues.iter().map(String::as_str).collect();
+    let text = |name, label| Field::new(name, label, Kind::Text);
     html! {
         fieldset #fields {
-            (input_field("image", "Image", "python:3.12"))
-            (textarea_field("command", "Command", "python train.py"))
+            (text("image", "Image").example("python:3.12"))
+            (Field::new("command", "Command", Kind::Lines).example("python train.py"))
             .row {
-                (input_field("name", "Name", "optional"))
-                (select_field("queue", "Queue", &queue_names, DEFAULT_QUEUE))
+                (text("name", "Name").example("optional"))
+                (Field::new("queue", "Queue", Kind::Choice(&queue_names)))
             }
             .row {
-                (input_field("resources.cpu", "CPUs", "1"))
-                (input_field("resources.memory", "Memory", "1Gi"))
-                (input_field("resources.gpu", "GPUs", "0"))
+                (text("resources.cpu", "CPUs").example("1"))
+                (text("resources.memory", "Memory").example("1Gi"))
+                (text("resources.gpu", "GPUs").example("0"))
             }
             .row {
-                (select_field("framework", "Framework", FRAMEWORKS, ""))
-                (input_field("replicas", "Pods", "1"))
+                (Field::new("framework", "Framework", Kind::Choice(FRAMEWORKS)))
+                (text("replicas", "Pods").example("1"))
             }
             .row {
-                (select_field("priority", "Priority", PRIORITIES, "normal"))
-                (input_field("timeout", "Timeout", "none, or 6h"))
-                (input_field("retry.limit", "Retries", "0"))
+                (Field::new("priority", "Priority", Kind::Choice(PRIORITIES)).value("normal"))
+                (Field::new("timeout", "Timeout", Kind::Period).example("none, or 6h"))
+                (text("retry.limit", "Retries").example("0"))
             }
-            (textarea_field("env", "Variables", "LR=3e-4"))
+            (Field::new("env", "Variables", Kind::Variables).example("LR=3e-4 EPOCHS=10"))
         }
     }
 }
@@ -146,45 +158,6 @@ fn preview_card() -> Markup {
                     "Nothing is stored."
                 }
             }
-        }
-    }
-}
-
-fn input_field(name: &str, label: &str, example: &str) -> Markup {
-    let control = html! {
-        input id=(name) name=(name) placeholder=(example) aria-describedby={ (name) "-error" }
-            spellcheck="false";
-    };
-    field(name, label, control)
-}
-
-fn textarea_field(name: &str, label: &str, example: &str) -> Markup {
-    let control = html! {
-        textarea id=(name) name=(name) rows="3" placeholder=(example)
-            aria-describedby={ (name) "-error" } spellcheck="false" {}
-    };
-    field(name, label, control)
-}
-
-fn select_field(name: &str, label: &str, options: &[&str], chosen: &str) -> Markup {
-    let control = html! {
-        select id=(name) name=(name) {
-            @for option in options {
-                option selected[*option == chosen] { (option) }
-            }
-        }
-    };
-    field(name, label, control)
-}
-
-/// Gives a control its label and a place for its errors. `name` is the field's path in the job,
-/// which is also how the API names the field in an error.
-fn field(name: &str, label: &str, control: Markup) -> Markup {
-    html! {
-        .field data-field=(name) {
-            label for=(name) { (label) }
-            (control)
-            p.error id={ (name) "-error" } {}
         }
     }
 }

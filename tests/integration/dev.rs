@@ -8,7 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, Uid, User};
 use tempfile::TempDir;
 
-use crate::support::process::{Process, command_at};
+use crate::support::process::{BINARY, Process, command_at};
 use crate::support::{assert_holds, check, eventually};
 
 /// A home folder in which `regatta dev` runs, as `user` if one is given.
@@ -22,7 +22,7 @@ impl Machine {
     /// The home folder is closed to everyone else, as root's is.
     fn new(user: Option<User>) -> Self {
         let home = TempDir::new().unwrap();
-        let mut binary = PathBuf::from(env!("CARGO_BIN_EXE_regatta"));
+        let mut binary = PathBuf::from(BINARY);
         std::fs::set_permissions(&home, std::os::unix::fs::PermissionsExt::from_mode(0o700))
             .unwrap();
         if let Some(user) = &user {

@@ -19,7 +19,7 @@ use nix::sys::signal::Signal;
 use regex::Regex;
 use tempfile::TempDir;
 
-use crate::support::process::{Process, command_at, regatta};
+use crate::support::process::{BINARY, Process, command_at, regatta};
 
 const PAGE: &str = include_str!("../../docs/guide/tutorial.md");
 const SHOW_EXIT_CODE: &str = "echo $?";
@@ -109,7 +109,7 @@ fn write_script(steps: &[Step]) -> String {
 /// Runs the steps in one shell, so that the later ones can use the variables that the earlier ones
 /// set.
 async fn run_in_shell(steps: &[Step], home: &Path) -> Vec<Outcome> {
-    let binary_folder = Path::new(env!("CARGO_BIN_EXE_regatta")).parent().unwrap();
+    let binary_folder = Path::new(BINARY).parent().unwrap();
     let search_path = format!(
         "{}:{}",
         binary_folder.display(),

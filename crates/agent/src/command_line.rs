@@ -1,4 +1,4 @@
-//! Reads the agent's arguments. Only Regatta writes them.
+//! Reads the agent's arguments. Regatta writes them, but for those of the last three modes.
 //!
 //! ```text
 //! run      OPTION... -- PROGRAM ARGUMENT...      the container's command
@@ -9,6 +9,9 @@
 //! attach   STATE                                 runs that command
 //! send     PATH                                  copies out of the container
 //! receive  PATH NAME                             copies into it
+//! peer     -- PROGRAM ARGUMENT...                waits for the run's other pods, and serves them
+//! tasks                                          runs a step's tasks on this pod
+//! srun, scontrol, remote-shell ARGUMENT...       what the job's own programs call
 //! ```
 //!
 //! An agent from an image may be older than its executor, so unknown options are passed over.
@@ -21,7 +24,9 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
+use crate::peers::{listener, remote_shell, tasks};
 use crate::service::Service;
+use crate::slurm::{scontrol, srun};
 use crate::state::State;
 use crate::supervisor::Supervisor;
 use crate::{copy, processes, system, terminal};
@@ -74,8 +79,35 @@ fn dispatch(arguments: &[OsString]) -> io::Result<u8> {
                 .inspect_err(|_| system::discard_input())?;
             Ok(0)
         }
+        [mode, rest @ ..] if mode == "peer" => {
+            // The words before the mode start the agent, whichever program holds it.
+            let mut agent: Vec<OsString> = std::env::args_os().collect();
+            agent.truncate(agent.len() - arguments.len());
+            listener::run(agent, split_at_dashes(rest).1)
+        }
+        [mode] if mode == "tasks" => tasks::run(),
+        [mode, rest @ ..] if mode == "remote-shell" => remote_shell::run(rest),
+        [mode, rest @ ..] if mode == "srun" => Ok(as_slurm_command(mode, rest, srun::run)),
+        [mode, rest @ ..] if mode == "scontrol" => Ok(as_slurm_command(mode, rest, scontrol::run)),
         _ => Err(io::Error::other("only Regatta starts this program")),
     }
+}
+
+/// Runs one of Slurm's commands, which fail as those do.
+fn as_slurm_command(
+    name: &OsStr,
+    arguments: &[OsString],
+    run: fn(&[String]) -> Result<u8, String>,
+) -> u8 {
+    let words: Option<Vec<String>> = arguments
+        .iter()
+        .map(|word| word.to_str().map(str::to_owned))
+        .collect();
+    let words = words.ok_or_else(|| "an argument is not valid UTF-8".to_owned());
+    words.and_then(|words| run(&words)).unwrap_or_else(|why| {
+        eprintln!("{}: error: {why}", name.display());
+        1
+    })
 }
 
 fn split_at_dashes(words: &[OsString]) -> (&[OsString], &[OsString]) {
@@ -143,6 +175,7 @@ fn supervisor_of(options: &[OsString]) -> io::Result<Supervisor> {
             "--grace" => supervisor.grace = seconds(value)?,
             "--hold" => supervisor.hold = seconds(value)?,
             "--gpus" => supervisor.has_gpus = true,
+            "--offer-requeue" => supervisor.offers_requeue = true,
             "--await-all" => supervisor.awaits_all = true,
             "--mark-output" => supervisor.marks_output = true,
             "--state" => supervisor.state = Some(State::at(value)),

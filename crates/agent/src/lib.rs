@@ -12,7 +12,8 @@
 //! any time, and by another executor.
 //!
 //! A user's session starts it too: to run a command, to take up an interactive job's [`terminal`], or
-//! to [`copy`] files. [`command_line`] lists all of its modes.
+//! to [`copy`] files. In a job of [`slurm`] or MPI, it starts programs on its [`peers`]. [`command_line`]
+//! lists all of its modes.
 
 mod command_line;
 pub mod copy;
@@ -20,10 +21,12 @@ mod folders;
 mod gpus;
 pub mod marks;
 pub mod meter;
+pub mod peers;
 mod processes;
 mod relay;
 pub mod sampler;
 mod service;
+pub mod slurm;
 mod state;
 mod supervisor;
 mod system;
@@ -39,7 +42,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 pub use processes::STACKS_VARIABLE;
-pub use supervisor::{CANNOT_START, NOT_STORED};
+pub use supervisor::{CANNOT_START, NOT_STORED, REQUEUED};
 
 /// The agent as a static program for Linux. It is empty where none could be built.
 pub static PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/program"));

@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use crate::system::{self, SIGABRT, SIGCONT, SIGHUP, SIGSTOP};
+use crate::slurm::{STEP_VARIABLE, WARN_SCRIPT, WARN_STEPS, WARN_VARIABLE};
+use crate::system::{self, SIGABRT, SIGCONT, SIGHUP, SIGKILL, SIGSTOP};
 
 /// With this variable, Python prints the stacks of all its threads when it gets SIGABRT.
 pub const STACKS_VARIABLE: &str = "PYTHONFAULTHANDLER";
@@ -67,10 +68,27 @@ impl Process {
         (1..=64).contains(&signal) && mask.is_some_and(|mask| mask & (1 << (signal - 1)) != 0)
     }
 
-    fn is_of_a_session(&self) -> bool {
+    fn has_variable_named(&self, name: &str) -> bool {
         let variables = self.read("environ");
         let mut variables = variables.split(|byte| *byte == 0);
-        variables.any(|one| one.starts_with(POSIX_SESSION_VARIABLE.as_bytes()))
+        variables.any(|one| one.split(|byte| *byte == b'=').next() == Some(name.as_bytes()))
+    }
+
+    fn parent(&self) -> Option<Process> {
+        let id = field_of_stat(&self.folder, 1);
+        Some(Process {
+            id: id.parse().ok()?,
+            folder: Path::new("/proc").join(id),
+        })
+    }
+
+    /// The agent's mode is its first argument, or on the local back end its second.
+    fn has_mode(&self, mode: &str) -> bool {
+        let words = self.read("cmdline");
+        words
+            .split(|byte| *byte == 0)
+            .take(3)
+            .any(|word| word == mode.as_bytes())
     }
 
     fn is_python(&self) -> bool {
@@ -82,13 +100,27 @@ impl Process {
 
 /// Returns the id of the POSIX session that the process in this folder of `/proc` is in.
 pub fn posix_session(folder: &Path) -> String {
-    let stat = fs::read_to_string(folder.join("stat")).unwrap_or_default();
+    field_of_stat(folder, 3)
+}
+
+/// The fields are counted from the one after the program's name, which may hold anything.
+fn field_of_stat(folder: &Path, position: usize) -> String {
+    let stat = fs::read(folder.join("stat")).unwrap_or_default();
+    let stat = String::from_utf8_lossy(&stat);
     let after_name = stat.rsplit(')').next().unwrap_or_default();
-    after_name
-        .split_whitespace()
-        .nth(3)
-        .unwrap_or_default()
-        .to_owned()
+    let mut fields = after_name.split_whitespace();
+    fields.nth(position).unwrap_or_default().to_owned()
+}
+
+pub fn kill_children() {
+    for process in all() {
+        if process
+            .parent()
+            .is_some_and(|parent| parent.id == std::process::id())
+        {
+            system::send(process.id, SIGKILL);
+        }
+    }
 }
 
 /// Sends SIGHUP to the processes that have this variable, as a terminal does that is closed. Those
@@ -114,15 +146,45 @@ fn of_container() -> impl Iterator<Item = Process> {
 
 /// Signals the job's processes that have a handler for the signal. It would kill the others, such as
 /// the shell that has started the program.
+///
+/// A Slurm job wants the signal either in its script or in its tasks. Those get it through `srun`, and so
+/// on all pods at the same moment, which matters to a handler that waits for the other ranks.
 pub fn signal_handlers(signal: c_int) {
     let agent = fs::read_link("/proc/self/exe").ok();
+    let is_agent = |process: &Process| process.program() == agent;
+    let target = env::var(WARN_VARIABLE).unwrap_or_default();
+    let is_meant = |process: &Process| match target.as_str() {
+        WARN_STEPS | WARN_SCRIPT if process.has_variable_named(STEP_VARIABLE) => false,
+        WARN_STEPS => is_agent(process) && process.has_mode("srun"),
+        WARN_SCRIPT => {
+            !is_agent(process)
+                && process
+                    .parent()
+                    .is_some_and(|it| is_agent(&it) && it.has_mode("peer"))
+        }
+        _ => !is_agent(process),
+    };
     for process in of_container() {
         if process.has_handler_for(signal)
-            && process.program() != agent
-            && !process.is_of_a_session()
+            && !process.has_variable_named(POSIX_SESSION_VARIABLE)
+            && is_meant(&process)
         {
             system::send(process.id, signal);
         }
+    }
+}
+
+/// Signals those of this process's descendants that have a handler for the signal.
+pub fn signal_handlers_below(signal: c_int) {
+    let is_own = |process: &Process| {
+        let mut ancestors = std::iter::successors(process.parent(), Process::parent);
+        ancestors.any(|ancestor| ancestor.id == std::process::id())
+    };
+    let found: Vec<Process> = all()
+        .filter(|it| it.has_handler_for(signal) && is_own(it))
+        .collect();
+    for process in found {
+        system::send(process.id, signal);
     }
 }
 

@@ -28,6 +28,11 @@ use crate::writers::{self, Interrupted};
 pub const CANNOT_START: &str = "the agent cannot start the program";
 /// A termination message begins like this if the executor has not taken the program's results.
 pub const NOT_STORED: &str = "its outputs and checkpoints were not all stored";
+/// A termination message ends like this if the program has asked to wait in its queue again.
+pub const REQUEUED: &str = "it has asked to be requeued";
+/// The program asks for that by sending this signal to the process that this variable names.
+pub const REQUEUE_SIGNAL: c_int = system::SIGVTALRM;
+pub const SUPERVISOR_VARIABLE: &str = "REGATTA_SUPERVISOR";
 
 /// Once the program has ended, the container waits this long for an executor.
 const LONGEST_WAIT_FOR_RELEASE: Duration = Duration::from_secs(3600);
@@ -60,6 +65,7 @@ struct Ending {
     /// When the container will be killed, if it is being stopped and that is soon.
     killed_at: Option<Instant>,
     was_stopped: bool,
+    is_requeued: bool,
 }
 
 #[derive(Default)]
@@ -72,6 +78,7 @@ pub struct Supervisor {
     pub awaits_all: bool,
     pub marks_output: bool,
     pub has_gpus: bool,
+    pub offers_requeue: bool,
     /// If the program fails by itself, the container stays for this long, or until it is stopped.
     pub hold: Duration,
     /// With this, the program starts only when the executor has put the job's files in place.
@@ -123,7 +130,11 @@ impl Supervisor {
 
         let ending = self.follow(program.process, &inbox)?;
         let ended_at = SystemTime::now();
-        let code = system::exit_code(ending.status);
+        let code = if ending.is_requeued {
+            128 + SIGTERM as u8
+        } else {
+            system::exit_code(ending.status)
+        };
         let is_held = code != 0 && !ending.was_stopped && !self.hold.is_zero();
         let held_until = Instant::now() + self.hold;
         let relayed = program.relay.and_then(Relay::finish);
@@ -142,6 +153,9 @@ impl Supervisor {
             if self.hands_over {
                 self.hand_over(state, noted);
             }
+        }
+        if ending.is_requeued {
+            self.add_line(REQUEUED);
         }
         if self.state.is_some() || relayed.is_some() {
             self.add_line(&marks::ended_at(ended_at));
@@ -184,6 +198,9 @@ impl Supervisor {
         let (name, arguments) = words.split_first().ok_or(io::ErrorKind::InvalidInput)?;
         let mut command = Command::new(name);
         command.args(arguments);
+        if self.offers_requeue {
+            command.env(SUPERVISOR_VARIABLE, std::process::id().to_string());
+        }
         let mut relay = None;
         if self.marks_output {
             // One pipe for both keeps their order, without which no byte could be counted.
@@ -213,6 +230,13 @@ impl Supervisor {
         let status = loop {
             match inbox.recv().map_err(io::Error::other)? {
                 Event::Signal(SIGTERM) if self.hands_over => return Ok(self.stop(program, inbox)),
+                Event::Signal(REQUEUE_SIGNAL) if self.offers_requeue && killed_at.is_none() => {
+                    return Ok(Ending {
+                        is_requeued: true,
+                        ..self.stop(program, inbox)
+                    });
+                }
+                Event::Signal(REQUEUE_SIGNAL) if self.offers_requeue => {}
                 Event::Signal(SIGTERM) if killed_at.is_none() => {
                     killed_at = Instant::now().checked_add(self.grace);
                     system::send(program, SIGTERM);
@@ -241,6 +265,7 @@ impl Supervisor {
             half_written,
             killed_at,
             was_stopped: killed_at.is_some(),
+            is_requeued: false,
         })
     }
 
@@ -268,6 +293,7 @@ impl Supervisor {
                 Ok(Event::NoChildLeft) => is_child_left = false,
                 // A shell sends SIGTERM to its whole group, and so back to the agent.
                 Ok(Event::Signal(SIGTERM)) | Err(_) => {}
+                Ok(Event::Signal(REQUEUE_SIGNAL)) if self.offers_requeue => {}
                 Ok(Event::Signal(number)) => system::send(program, number),
             }
             interrupted.look_again();
@@ -281,6 +307,7 @@ impl Supervisor {
             half_written,
             killed_at: None,
             was_stopped: true,
+            is_requeued: false,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::ffi::{c_int, c_short, c_ulong};
 use std::io::{self, Read};
+use std::net::TcpStream;
 use std::os::fd::{AsRawFd, BorrowedFd, IntoRawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -12,15 +13,18 @@ pub const SIGHUP: c_int = 1;
 pub const SIGABRT: c_int = 6;
 pub const SIGKILL: c_int = 9;
 pub const SIGTERM: c_int = 15;
-/// These two have Linux's numbers, and are sent only to processes that were found in `/proc`.
+pub const SIGVTALRM: c_int = 26;
+/// These four have Linux's numbers, and are sent only to processes that were found in `/proc`.
 pub const SIGCONT: c_int = 18;
 pub const SIGSTOP: c_int = 19;
-/// These are SIGHUP, SIGINT, SIGQUIT, SIGALRM, SIGTERM, SIGWINCH, SIGUSR1 and SIGUSR2. On Linux,
+pub const SIGUSR1: c_int = 10;
+pub const SIGUSR2: c_int = 12;
+/// These are SIGHUP, SIGINT, SIGQUIT, SIGALRM, SIGTERM, SIGVTALRM, SIGWINCH, SIGUSR1 and SIGUSR2. On Linux,
 /// SIGPWR and SIGRTMIN+3 follow, with which some images are stopped.
 #[cfg(target_os = "linux")]
-const FORWARDED: [c_int; 10] = [1, 2, 3, 14, SIGTERM, 28, 10, 12, 30, 37];
+const FORWARDED: [c_int; 11] = [1, 2, 3, 14, SIGTERM, SIGVTALRM, 28, 10, 12, 30, 37];
 #[cfg(not(target_os = "linux"))]
-const FORWARDED: [c_int; 8] = [1, 2, 3, 14, SIGTERM, 28, 30, 31];
+const FORWARDED: [c_int; 9] = [1, 2, 3, 14, SIGTERM, SIGVTALRM, 28, 30, 31];
 const FIONREAD: c_ulong = if cfg!(target_os = "linux") {
     0x541b
 } else {
@@ -47,6 +51,19 @@ unsafe extern "C" {
     fn _exit(code: c_int) -> !;
     fn poll(files: *mut Polled, count: c_ulong, milliseconds: c_int) -> c_int;
     fn ioctl(file: c_int, request: c_ulong, ...) -> c_int;
+    #[cfg(target_os = "linux")]
+    fn setsockopt(
+        socket: c_int,
+        level: c_int,
+        name: c_int,
+        value: *const c_int,
+        length: u32,
+    ) -> c_int;
+    #[cfg(target_env = "gnu")]
+    fn __nss_configure_lookup(
+        database: *const std::ffi::c_char,
+        services: *const std::ffi::c_char,
+    ) -> c_int;
     #[cfg(target_os = "linux")]
     fn prctl(option: c_int, ...) -> c_int;
     #[cfg(target_os = "linux")]
@@ -85,6 +102,14 @@ pub fn send(process: u32, number: c_int) {
     kill(process as c_int, number);
 }
 
+pub fn send_to_group(leader: u32, number: c_int) {
+    kill(-(leader as c_int), number);
+}
+
+pub fn has_members(group: u32) -> bool {
+    kill(-(group as c_int), 0) == 0
+}
+
 pub fn is_alive(process: u32) -> bool {
     kill(process as c_int, 0) == 0
 }
@@ -96,6 +121,57 @@ pub fn adopt_orphans() {
         const PR_SET_CHILD_SUBREAPER: c_int = 36;
         // SAFETY: this option takes one number.
         unsafe { prctl(PR_SET_CHILD_SUBREAPER, 1_usize) };
+    }
+}
+
+/// Has this process get a signal when the thread that started it ends.
+pub fn signal_at_parents_end(number: c_int) {
+    #[cfg(target_os = "linux")]
+    {
+        const PR_SET_PDEATHSIG: c_int = 1;
+        // SAFETY: this option takes one number.
+        unsafe { prctl(PR_SET_PDEATHSIG, number as usize) };
+    }
+}
+
+/// Has the kernel end a connection whose other side has been gone for about 30 seconds.
+pub fn keep_alive(stream: &TcpStream) {
+    #[cfg(target_os = "linux")]
+    {
+        const SOL_SOCKET: c_int = 1;
+        const SO_KEEPALIVE: c_int = 9;
+        const SOL_TCP: c_int = 6;
+        const TCP_KEEPIDLE: c_int = 4;
+        const TCP_KEEPINTVL: c_int = 5;
+        const TCP_KEEPCNT: c_int = 6;
+        let set = |level: c_int, name: c_int, value: c_int| {
+            // SAFETY: the value outlives the call, and has the given length.
+            unsafe {
+                setsockopt(
+                    stream.as_raw_fd(),
+                    level,
+                    name,
+                    &value,
+                    size_of::<c_int>() as u32,
+                )
+            };
+        };
+        set(SOL_SOCKET, SO_KEEPALIVE, 1);
+        set(SOL_TCP, TCP_KEEPIDLE, 10);
+        set(SOL_TCP, TCP_KEEPINTVL, 5);
+        set(SOL_TCP, TCP_KEEPCNT, 4);
+    }
+}
+
+/// Keeps the static C library from loading the image's plug-ins for host names, which would not fit it.
+pub fn look_up_without_plugins() {
+    #[cfg(target_env = "gnu")]
+    {
+        static ONCE: std::sync::Once = std::sync::Once::new();
+        ONCE.call_once(|| {
+            // SAFETY: both strings end in a zero, and last for ever.
+            unsafe { __nss_configure_lookup(c"hosts".as_ptr(), c"files dns".as_ptr()) };
+        });
     }
 }
 

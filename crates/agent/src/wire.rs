@@ -330,11 +330,16 @@ impl Fields<'_> {
         Ok(u64::from_be_bytes(*number))
     }
 
-    fn flag(&mut self) -> io::Result<bool> {
+    pub(crate) fn flag(&mut self) -> io::Result<bool> {
         Ok(self.number()? != 0)
     }
 
-    fn one_of<T: Copy>(&mut self, values: &[T]) -> io::Result<T> {
+    /// Reads a count, and then that many items.
+    pub(crate) fn list<T>(&mut self, item: fn(&mut Self) -> io::Result<T>) -> io::Result<Vec<T>> {
+        (0..self.number()?).map(|_| item(self)).collect()
+    }
+
+    pub(crate) fn one_of<T: Copy>(&mut self, values: &[T]) -> io::Result<T> {
         values
             .get(self.number()? as usize)
             .copied()

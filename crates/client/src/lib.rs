@@ -90,22 +90,37 @@ impl Client {
         most: usize,
     ) -> Result<Vec<T>> {
         let mut items = Vec::new();
+        self.for_each(path, query, most, |item| items.push(item))
+            .await?;
+        Ok(items)
+    }
+
+    /// Like [`Self::list`], but holds only one page at a time.
+    pub async fn for_each<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+        most: usize,
+        mut take: impl FnMut(T),
+    ) -> Result<()> {
+        let mut count = 0;
         let mut cursor = None;
-        while items.len() < most {
-            let limit = (most - items.len()).min(LARGEST_PAGE);
+        while count < most {
+            let limit = (most - count).min(LARGEST_PAGE);
             let request = self
                 .request(Method::GET, path)
                 .query(query)
                 .query(&[("limit", limit)])
                 .query(&[("cursor", cursor)]);
             let page: Page<T> = self.fetch(request).await?;
-            items.extend(page.items);
+            count += page.items.len();
+            page.items.into_iter().for_each(&mut take);
             cursor = page.next_cursor;
             if cursor.is_none() {
                 break;
             }
         }
-        Ok(items)
+        Ok(())
     }
 
     /// Sends a request and decodes its answer. The request is also repeated if the answer breaks

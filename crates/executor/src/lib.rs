@@ -18,6 +18,7 @@ mod backend;
 mod cache;
 mod clock;
 mod contact;
+mod deltas;
 mod executor;
 #[cfg(test)]
 mod fixtures;

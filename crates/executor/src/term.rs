@@ -1,9 +1,9 @@
 //! The work of the executor that holds a cluster: it exchanges leases with the server, and starts
 //! a driver for each run.
 //!
-//! One exchange names every run that the executor holds, and brings back new runs, orders to stop,
-//! the cluster's settings, and the runs that have ended. The server holds the request open until
-//! it has news or the request's `wait` is over.
+//! An exchange brings back new runs, orders to stop, the cluster's settings, and the runs that have
+//! ended. The server holds the request open until it has news or the request's `wait` is over. The
+//! first exchange names every run and every node, and later ones only what has changed.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -27,6 +27,7 @@ use uuid::Uuid;
 use crate::backend::Backend;
 use crate::clock::SystemClock;
 use crate::contact::Contact;
+use crate::deltas::Deltas;
 use crate::logs::LogContext;
 use crate::options::Options;
 use crate::reporter::Reporter;
@@ -42,7 +43,7 @@ const MAX_BACKLOG: usize = 200;
 const BUSY_BACKLOG: usize = MAX_BACKLOG / 2;
 const BACKLOG_POLL: Duration = Duration::from_millis(50);
 const LEASE_WAIT: Duration = Duration::from_secs(1);
-/// An exchange names every run, so with many runs it is made more rarely while there is no news.
+/// An exchange goes through every driver, so with many it is made more rarely while there is no news.
 const WAIT_PER_RUN: Duration = Duration::from_millis(1);
 /// A request waits only this long while the next one is likely to bring the first inventory.
 const SHORT_WAIT: Duration = Duration::from_millis(200);
@@ -155,11 +156,12 @@ impl LeaseClient {
                 Ok(response) => return response,
                 Err(error) => matches!(error, ProtocolError::Rejected(_)),
             };
-            if is_rejected && request.inventory.is_some() && self.calls.keep_failing() {
-                let without_nodes = LeaseRequest {
-                    inventory: Some(Inventory::default()),
-                    ..request.clone()
-                };
+            if is_rejected && request.tells_of_nodes() && self.calls.keep_failing() {
+                let mut without_nodes = request.clone();
+                without_nodes.inventory = Some(Inventory::default());
+                if let Some(delta) = &mut without_nodes.delta {
+                    delta.nodes = None;
+                }
                 let call = self.control.lease(self.fence, &without_nodes);
                 if let Ok(response) = within(CALL_DEADLINE, call).await {
                     return response;
@@ -201,6 +203,7 @@ struct Dispatcher {
     sweeper: Sweeper,
     watched_namespaces: HashSet<String>,
     sent_inventory: Option<SentInventory>,
+    deltas: Deltas,
     /// The revision of the cluster's settings in the context, or 0 before the first have come.
     settings_revision: i32,
 }
@@ -223,19 +226,22 @@ impl Dispatcher {
             sweeper: Sweeper::default(),
             watched_namespaces: HashSet::new(),
             sent_inventory: None,
+            deltas: Deltas::default(),
             settings_revision: 0,
         }
     }
 
     async fn exchange_once(&mut self) {
         self.reap();
-        let request = self.next_request();
-        let Some(response) = self.send(request).await else {
+        let mut request = self.next_request();
+        let Some(response) = self.send(&mut request).await else {
             return;
         };
-        if self.client.calls.keep_failing() {
-            // Only the request without the nodes was answered, so they are offered again.
+        let needs_all_nodes = self.deltas.follow(&request, &response);
+        // While calls keep failing, only the request without the nodes was answered.
+        if needs_all_nodes || self.client.calls.keep_failing() {
             self.sent_inventory = None;
+            self.deltas.forget_nodes();
         }
         self.apply(response);
     }
@@ -249,7 +255,9 @@ impl Dispatcher {
                 tracing::error!(%error, "a task of the executor crashed");
             }
         }
-        self.drivers.retain(|_, driver| !driver.task.is_finished());
+        for (run, _) in self.drivers.extract_if(|_, it| it.task.is_finished()) {
+            self.deltas.doubt(run);
+        }
         self.sessions.retain(|_, session| !session.is_finished());
         let overdue = self
             .leaving
@@ -267,9 +275,15 @@ impl Dispatcher {
         } else {
             MAX_BACKLOG - backlog
         };
+        // A run whose driver has crashed is both held and found.
+        let found = self.sweeper.unexplained(&self.context.cache);
+        for run in &found {
+            self.deltas.doubt(run.clone());
+        }
         let held = self
             .drivers
             .iter()
+            .filter(|(run, _)| self.deltas.must_list(run))
             .map(|(run, driver)| HeldRun {
                 run: run.clone(),
                 revision: driver.orders.borrow().revision,
@@ -277,13 +291,15 @@ impl Dispatcher {
             .collect();
         let mut request = LeaseRequest {
             held,
-            found: self.sweeper.unexplained(&self.context.cache),
-            inventory,
+            found,
+            inventory: None,
             settings_revision: self.settings_revision,
             max_leases,
             sessions: self.sessions.keys().copied().collect(),
             wait: LEASE_WAIT,
+            delta: None,
         };
+        self.deltas.complete(&mut request, inventory);
         if self.sent_inventory.is_none() {
             request.wait = SHORT_WAIT;
         } else if is_quiet(&request) {
@@ -314,16 +330,17 @@ impl Dispatcher {
     /// A request for no runs is sent again once there is room for some. A quiet request is given up
     /// when the nodes change, and the result is then `None`. The next request carries the nodes, so
     /// it is not given up in turn.
-    async fn send(&mut self, mut request: LeaseRequest) -> Option<LeaseResponse> {
+    async fn send(&mut self, request: &mut LeaseRequest) -> Option<LeaseResponse> {
         let submitter = &self.context.submitter;
         let backend = self.context.backend.as_ref();
         tokio::select! {
-            response = self.client.exchange(&request) => return Some(response),
-            () = nodes_change(backend, self.sent_inventory), if is_quiet(&request) => return None,
+            response = self.client.exchange(request) => return Some(response),
+            () = nodes_change(backend, self.sent_inventory), if is_quiet(request) => return None,
             () = backlog_shrinks(submitter), if request.max_leases == 0 => {}
         }
         request.max_leases = MAX_BACKLOG.saturating_sub(submitter.backlog());
-        Some(self.client.exchange(&request).await)
+        self.deltas.fill_room(request);
+        Some(self.client.exchange(request).await)
     }
 
     fn apply(&mut self, response: LeaseResponse) {
@@ -401,7 +418,7 @@ impl Dispatcher {
 
 /// Whether a request has no news for the server.
 fn is_quiet(request: &LeaseRequest) -> bool {
-    request.inventory.is_none() && request.found.is_empty()
+    !request.tells_of_nodes() && request.found.is_empty()
 }
 
 /// Waits until a request has been open for long and the nodes differ from those last sent.

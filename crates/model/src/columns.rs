@@ -8,7 +8,8 @@ use sqlx::types::Json;
 use sqlx::{Decode, Encode, Postgres, Type};
 
 use crate::auth::{Role, TokenKind, UserKind};
-use crate::cluster::node::Capacity;
+use crate::cluster::node::{Capacity, Node};
+use crate::cluster::window::MaintenanceWindow;
 use crate::cluster::{self, ClusterInfo, ClusterSettings};
 use crate::job::JobState;
 use crate::job::demand::Demand;
@@ -17,6 +18,7 @@ use crate::job::progress::JobProgress;
 use crate::job::run::Hold;
 use crate::job::run::{Outcome, RunState, Task};
 use crate::job::spec::{ArrayPlace, Condition, JobSpec};
+use crate::queue::cohort::Cohort;
 use crate::queue::volume::Volume;
 use crate::queue::{Pool, Queue};
 use crate::reason::Reason;
@@ -94,10 +96,13 @@ json_columns!(
     Capacity,
     ClusterInfo,
     ClusterSettings,
+    Cohort,
     Demand,
     Hold,
     JobProgress,
     JobSpec,
+    MaintenanceWindow,
+    Node,
     Outcome,
     Queue,
     Reason,

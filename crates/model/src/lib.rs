@@ -15,6 +15,7 @@ pub mod health;
 pub mod input;
 pub mod job;
 pub mod names;
+pub mod notification;
 pub mod page;
 pub mod problem;
 pub mod protocol;

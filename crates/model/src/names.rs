@@ -37,6 +37,32 @@ pub fn is_job_id(text: &str) -> bool {
     text.len() == 12 && text.starts_with('j') && text.bytes().all(|byte| ALPHABET.contains(&byte))
 }
 
+/// Returns the name of an array, given that of one of its jobs.
+pub fn without_number(name: &str) -> Option<&str> {
+    name.rsplit_once('-').map(|(stem, _number)| stem)
+}
+
+/// Reads a job's id as a number, which is what Slurm's scripts expect.
+pub fn job_number(id: &str) -> u64 {
+    let digits = id
+        .bytes()
+        .skip(1)
+        .filter_map(|byte| ALPHABET.iter().position(|known| *known == byte));
+    digits.fold(0, |number, digit| number << 5 | digit as u64)
+}
+
+/// Undoes [`job_number`].
+pub fn job_with_number(number: u64) -> Option<String> {
+    let digits = (0..11)
+        .rev()
+        .map(|place| ALPHABET[(number >> (5 * place)) as usize & 31]);
+    let id: String = std::iter::once(b'j')
+        .chain(digits)
+        .map(char::from)
+        .collect();
+    (job_number(&id) == number).then_some(id)
+}
+
 /// Words the error for a name that is not valid. `wanted` describes the names that are.
 fn require(is_valid: bool, name: &str, wanted: &str) -> Result<(), String> {
     if is_valid {

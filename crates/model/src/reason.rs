@@ -85,6 +85,11 @@ reason_codes! {
     /// The run's cluster is out of reach. Only explanations have this code.
     Stale = "stale",
 
+    /// A budget has been used to 80%. Only events have this code.
+    BudgetLow = "budget_low",
+    /// A budget has been used up. Only events have this code.
+    BudgetSpent = "budget_spent",
+
     /// The run has failed, and its pods are kept for a shell.
     HeldAfterFailure = "held_after_failure",
     /// The run's GPUs have been idle for longer than its queue allows.
@@ -97,6 +102,10 @@ reason_codes! {
     QueueHeld = "queue_held",
     Quota = "quota",
     UserQuota = "user_quota",
+    /// Too little is left of a budget.
+    Budget = "budget",
+    /// A maintenance window has begun, or would before the job's timeout. It also ends runs.
+    Maintenance = "maintenance",
     /// The nodes are too full.
     NoRoom = "no_room",
     /// The nodes could not hold the job even with no other job running.
@@ -172,6 +181,8 @@ reason_codes! {
     Missing = "missing",
     ServerStopped = "server_stopped",
     Preempted = "preempted",
+    /// The program has called `scontrol requeue`.
+    Requeued = "requeued",
     Drained = "drained",
     Suspended = "suspended",
     /// The pods of a gang did not all start in time.
@@ -183,6 +194,9 @@ reason_codes! {
     /// The run cannot be rendered.
     Invalid = "invalid",
 }
+
+/// The message of a success begins like this.
+pub const PLAIN_SUCCESS: &str = "It finished successfully.";
 
 impl ReasonCode {
     /// Whether the job could run nowhere even with no other job running. It is then parked: it
@@ -231,9 +245,12 @@ impl ReasonCode {
             Self::Missing | Self::PodsMissing => Category::Missing,
             Self::LeaseExpired | Self::ServerStopped => Category::Cluster,
             Self::StartedWhileStopping => Category::IssueHandling,
-            Self::Preempted | Self::Drained | Self::Suspended | Self::GpuIdle => {
-                Category::Preemption
-            }
+            Self::Preempted
+            | Self::Requeued
+            | Self::Drained
+            | Self::Suspended
+            | Self::GpuIdle
+            | Self::Maintenance => Category::Preemption,
             _ => Category::Other,
         }
     }

@@ -278,7 +278,7 @@ fn parse_cron(line: &str) -> Result<Cron, String> {
     })
 }
 
-fn parse_zone(name: &str) -> Result<Tz, String> {
+pub(crate) fn parse_zone(name: &str) -> Result<Tz, String> {
     name.parse().map_err(|_| {
         let wanted = name.to_lowercase().replace(' ', "_");
         let similar = TZ_VARIANTS

@@ -4,6 +4,8 @@
 const QUOTE_LIMIT: usize = 80;
 /// The longest list of names in a message.
 const LIST_LIMIT: usize = 600;
+/// Of more names than this, an error offers only the first few.
+const MOST_CHOICES: usize = 16;
 /// The search for a suggestion ends after this many pairs of letters, since a user's own document
 /// can define any number of names. The limit is enough for a thousand names of usual length.
 const MOST_COMPARISONS: usize = 200_000;
@@ -49,6 +51,14 @@ pub fn unknown(what: &str, given: &str, known: &[impl AsRef<str>]) -> String {
     let hint = match closest_name(given, known) {
         Some(name) => format!("did you mean `{name}`?"),
         None if known.is_empty() => "there are none to choose from".to_owned(),
+        None if known.len() > MOST_CHOICES => {
+            let first = known[..MOST_CHOICES / 2].iter().map(AsRef::as_ref);
+            format!(
+                "choose from {} and {} more",
+                list(first),
+                known.len() - MOST_CHOICES / 2
+            )
+        }
         None => format!("choose from {}", list(known.iter().map(AsRef::as_ref))),
     };
     format!("unknown {what} {}; {hint}", quoted(given))
@@ -136,6 +146,10 @@ mod tests {
         assert_eq!(
             unknown("field", "zzz", &["image", "env"]),
             "unknown field `zzz`; choose from image, env"
+        );
+        assert!(
+            unknown("field", "zzz", &["a"; 40])
+                .ends_with("from a, a, a, a, a, a, a, a and 32 more")
         );
     }
 

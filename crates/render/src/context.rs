@@ -17,6 +17,8 @@ pub struct Context<'a> {
     /// The values of the job's `secrets`, in the same order. With `None`, the run's Secret is
     /// rendered without values.
     pub secret_values: Option<&'a [Option<SecretString>]>,
+    /// By these 32 random hex digits, the run's pods know one another. They are left out with `None`.
+    pub peer_key: Option<&'a SecretString>,
 }
 
 /// What a job is rendered for.

@@ -4,7 +4,7 @@
 //! more of the other.
 
 use regatta_model::job::spec::{JobSpec, Role};
-use regatta_model::units::resources::GPU;
+use regatta_model::units::resources::is_gpu;
 use serde_json::Value;
 
 use crate::context::Context;
@@ -40,7 +40,7 @@ impl Layout<'_> {
         if let Some(processes) = self.spec.processes_per_pod {
             return processes;
         }
-        let gpus = self.roles.last().and_then(RoleLayout::gpus);
+        let gpus = self.roles.last().and_then(|role| gpus_of(&role.settings));
         gpus.unwrap_or(1).clamp(1, MOST_DERIVED_PROCESSES) as u32
     }
 }
@@ -71,15 +71,15 @@ impl RoleLayout {
         }
         template
     }
+}
 
-    fn gpus(&self) -> Option<u64> {
-        self.settings
-            .resources
-            .iter()
-            .filter(|(name, _)| *name == GPU || name.ends_with("/gpu"))
-            .map(|(_, amount)| amount.units())
-            .max()
-    }
+/// Returns how many GPUs each pod of a role has, of whichever make.
+pub fn gpus_of(role: &Role) -> Option<u64> {
+    role.resources
+        .iter()
+        .filter(|(name, _)| is_gpu(name))
+        .map(|(_, amount)| amount.units())
+        .max()
 }
 
 /// Keeps the Kubernetes API token out of a pod, unless the pod names a service account of its own.

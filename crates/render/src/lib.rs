@@ -33,12 +33,14 @@
 //! | 8 | `placement`, `handover`, `ports` | The steps that all workloads share |
 //! | 9 | `pipeline` | [`render`], which calls those steps in order |
 //! | 10 | `plan` | [`plan()`], which accepts or refuses a job |
+//! | 11 | `devices` | Adding the devices that a job claims to its plan |
 //!
 //! A new kind implements [`Runtime`] under `kinds/`, and a new framework is an entry in
 //! `frameworks/catalogue.rs`. `docs/internals/adding.md` has all the steps for both.
 
 mod companions;
 mod context;
+mod devices;
 mod frameworks;
 pub mod handover;
 mod json;
@@ -59,6 +61,7 @@ mod tests;
 mod workload;
 
 pub use context::{Context, Purpose};
+pub use devices::DeviceSource;
 pub use json::Json;
 pub use kinds::{Overrides, Runtime};
 pub use limits::{MAX_ESTIMATED_BYTES, planning_memory, rendering_memory};

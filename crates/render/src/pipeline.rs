@@ -31,6 +31,7 @@ pub fn render_within_limits(
         Some(manifest) => manifest::render(manifest, spec, context)?,
         None => frameworks::render(spec, context, purpose)?,
     };
+    rendered.field_needing_agent = spec.field_needing_agent().or(rendered.field_needing_agent);
     let mut errors = ValidationErrors::default();
     prepare_workloads(&mut rendered, spec, context, &mut errors)?;
     let completion = &rendered.completion;
@@ -78,7 +79,11 @@ fn prepare_workloads(
         let sets = runtime.pod_sets(object);
         check_room_for_defaults(object, &sets, spec, context)?;
         apply_defaults(runtime, object, &sets, context);
-        errors.take("", agent::apply(runtime, object, &sets, spec, context));
+        let needed_by = rendered.field_needing_agent;
+        errors.take(
+            "",
+            agent::apply(runtime, object, &sets, spec, needed_by, context),
+        );
         metadata::mark_workload(object, &sets, spec, context);
         errors.nest("", placement::apply(runtime, object, &sets, spec, context));
 

@@ -27,6 +27,21 @@ pub struct Plan {
     pub requests: Resources,
     pub demand: Demand,
     pub warnings: Vec<String>,
+    /// These wait for [`Plan::charge_devices`].
+    pub(crate) claims: Vec<Claim>,
+    /// How many pods of each set are charged, which can be more than have to fit at the start.
+    pub(crate) pod_counts: Vec<u32>,
+}
+
+/// One entry of a pod's `resourceClaims`.
+#[derive(Clone)]
+pub(crate) enum Claim {
+    Template {
+        pod_set: usize,
+        name: String,
+    },
+    /// It shares an existing claim, or its pods are only decided on at run time.
+    Opaque,
 }
 
 /// Checks a job by rendering it, and charges it for the pods that come out.
@@ -39,7 +54,8 @@ pub fn plan(
     registered: &[Volume],
 ) -> Result<Plan, ValidationErrors> {
     limits::check_job(spec)?;
-    let mut errors = Inspector::new(queue, registered).inspect(spec);
+    let findings = Inspector::new(queue, registered).inspect(spec);
+    let mut errors = findings.errors;
     errors.nest("", kueue::check_labels(&spec.labels));
     let annotations = json!(spec.annotations);
     errors.nest("annotations", kueue::check_topology(&annotations));
@@ -50,8 +66,9 @@ pub fn plan(
         return Err(errors);
     };
 
-    demand.needs_agent = spec.field_needing_agent().is_some();
-    demand.needs_new_executor = spec.setup.is_some() || spec.checkpoints;
+    demand.needs_agent = rendered.field_needing_agent.is_some();
+    demand.needs_new_executor |= spec.setup.is_some() || spec.checkpoints;
+    demand.pool.clone_from(&spec.pool);
     let starts_together = rendered
         .workloads
         .iter()
@@ -83,8 +100,30 @@ pub fn plan(
     Ok(Plan {
         requests,
         demand,
+        claims: claims_of(&rendered, findings.claims),
+        pod_counts: rendered.pod_sets.iter().map(|it| it.set.count).collect(),
         warnings: rendered.warnings,
     })
+}
+
+/// Lists the claims of a job, in which the user has written so many.
+fn claims_of(rendered: &Rendered, written: usize) -> Vec<Claim> {
+    let mut claims = Vec::new();
+    for (pod_set, set) in rendered.pod_sets.iter().enumerate() {
+        for claim in set.template.at("/spec/resourceClaims").items() {
+            claims.push(match claim["resourceClaimTemplateName"].as_str() {
+                Some(name) if rendered.completion.spawned.is_none() => Claim::Template {
+                    pod_set,
+                    name: name.to_owned(),
+                },
+                _ => Claim::Opaque,
+            });
+        }
+    }
+    if claims.len() < written {
+        claims.push(Claim::Opaque);
+    }
+    claims
 }
 
 /// Returns the part of a job's demand that says which kinds a cluster must serve.
@@ -109,7 +148,7 @@ fn render_sample(
         kinds: demand.kinds.clone(),
         ..Default::default()
     };
-    if spec.field_needing_agent().is_some() {
+    if spec.field_needing_agent().is_some() || demand.needs_agent {
         info.assume_agent();
     }
     let context = Context {
@@ -121,6 +160,7 @@ fn render_sample(
         namespace: "default",
         run_settings,
         secret_values: None,
+        peer_key: None,
     };
     pipeline::render_within_limits(spec, &context, Purpose::Planning)
 }
@@ -151,6 +191,7 @@ fn pod_demand(set: &PodSet, template: &Value) -> PodDemand {
         role: set.role.clone(),
         count: set.count,
         requests,
+        devices: Resources::default(),
         node_selector: read_or_default(template.at("/spec/nodeSelector")),
         affinity: required_affinity(template),
         tolerations: read_or_default(template.at("/spec/tolerations")),
@@ -208,6 +249,7 @@ pub fn plan_cache_key(spec: &JobSpec) -> Option<JobSpec> {
         job_set: None,
         depends_on: Vec::new(),
         not_before: None,
+        notify: None,
         ..spec.clone()
     };
     // Registered volumes are open to queues by name, so the queue matters to a job that mounts one.

@@ -157,5 +157,7 @@ pub struct Rendered {
     /// The pod sets of all workloads.
     pub pod_sets: Vec<RenderedPodSet>,
     pub endpoints: Vec<Endpoint>,
+    /// The job's field for whose sake the pods must have the agent.
+    pub field_needing_agent: Option<&'static str>,
     pub warnings: Vec<String>,
 }

@@ -3,213 +3,264 @@
 //! [`decide`] is the loop, and `Planner::admit_or_explain` holds the steps for one job. The crate's
 //! own documentation explains the terms and has an example.
 
-use regatta_model::queue::{Order, Queue};
+use std::sync::Arc;
+
+use regatta_model::queue::Order;
 use regatta_model::reason::{Reason, ReasonCode};
 
-use crate::backfill::{self, Reservation};
-use crate::obstacles;
-use crate::order::{Cached, Line, Position, Turns, WaitingJob};
-use crate::placements::possible_placements;
+use crate::decisions::{Admission, Admitted, Decisions, Wait};
+use crate::order::{Candidate, Line, Position, Turns};
+use crate::plan::{Plan, Scope};
 use crate::planner::Planner;
-use crate::snapshot::{Admission, Candidate, Decision, Decisions, Snapshot};
-use crate::state::{Allocation, ClusterState, Placement};
+use crate::searches::View;
+use crate::state::{Allocation, Placement};
+use crate::world::World;
+use crate::world::lines::ShapeKey;
+use crate::{backfill, obstacles, windows};
 
-/// Decides what becomes of the snapshot's jobs.
+/// Decides what becomes of the jobs that the world's changes may affect, and brings the plan up to
+/// date. If the decisions are not carried out, the plan must be replaced by a new one.
 ///
-/// `is_time_up` is asked before each job, and is told whether the pass has anything to commit yet.
-/// The pass may stop at any job, because no decision depends on a later one.
-pub fn decide(snapshot: &Snapshot, mut is_time_up: impl FnMut(bool) -> bool) -> Decisions {
-    let mut planner = Planner::new(snapshot);
-    planner.review_running_jobs();
-
-    let mut decisions = Decisions {
-        waiting: vec![None; snapshot.waiting.len()],
-        ..Decisions::default()
-    };
-    let mut has_admitted_or_parked = false;
-    let mut turns = Turns::new(snapshot, &planner.after_evictions.ledger);
-    while let Some(line) = turns.next_line(&planner.after_evictions.ledger) {
-        let has_work_to_commit = has_admitted_or_parked || !planner.evictions.is_empty();
-        if is_time_up(has_work_to_commit) {
-            decisions.ran_out_of_time = true;
-            break;
+/// `is_time_up` is asked before each turn, and is shown the decisions so far. The pass may stop at
+/// any job, because no decision depends on a later one.
+pub fn decide(
+    world: &World,
+    plan: &mut Plan,
+    mut is_time_up: impl FnMut(&Decisions) -> bool,
+) -> Decisions {
+    let mut scope = plan.scope(world);
+    loop {
+        let mut planner = Planner::new(world, plan, &scope);
+        planner.take_turns(&mut is_time_up);
+        let holders = planner.outside_holders;
+        let decisions = planner.decisions;
+        if holders.is_empty() || decisions.ran_out_of_time {
+            return decisions;
         }
-        let Some(WaitingJob { index, job }) = line.pop() else {
-            break;
-        };
-
-        let evictions_before = planner.evictions.len();
-        let decision = planner.decide_job(line, job);
-        let is_parked = is_parked(&decision);
-
-        // Once this job is out of the way, one that the snapshot left out may be next.
-        if job.hides_others {
-            if starts_now_or_soon(&decision) {
-                // The rest of the line must not take room ahead of the jobs that were left out.
-                line.cut_short();
-                decisions.cut_short.insert(job.queue.clone());
-            } else if is_parked {
-                decisions.cut_short.insert(job.queue.clone());
-            }
+        // A job that a standing reservation has held back may well come before that one's job.
+        let tree = world.catalogue.tree();
+        for holder in holders {
+            scope.lines.extend(tree.queues_under(tree.root(holder)));
         }
-        if planner.evictions.len() > evictions_before {
-            turns.rank_cohort_again(&planner.after_evictions.ledger);
-        }
-        if is_parked || matches!(decision, Decision::Admit(_)) {
-            has_admitted_or_parked = true;
-        }
-        decisions.waiting[index] = Some(decision);
-    }
-
-    let mut queues_to_revisit = decisions.cut_short.clone();
-    queues_to_revisit.extend(planner.queues_to_revisit.into_iter().map(str::to_owned));
-    queues_to_revisit.extend(turns.unfinished_queues().map(str::to_owned));
-    decisions.queues_to_revisit = queues_to_revisit;
-    decisions.evictions = planner.evictions;
-    decisions
-}
-
-/// A job that could run nowhere is parked: it leaves its line until its obstacle has gone.
-fn is_parked(decision: &Decision) -> bool {
-    match decision {
-        Decision::Admit(_) => false,
-        Decision::Wait(reason) => reason.code.parks(),
+        scope.lines.extend(&plan.contenders);
     }
 }
 
-fn starts_now_or_soon(decision: &Decision) -> bool {
-    match decision {
-        Decision::Admit(_) => true,
-        Decision::Wait(reason) => reason.code.awaits_stopping_runs(),
-    }
+/// Like [`decide`], for these lines and no others.
+pub(crate) fn decide_within(world: &World, plan: &mut Plan, scope: &Scope) -> Decisions {
+    let mut planner = Planner::new(world, plan, scope);
+    planner.take_turns(|_| false);
+    planner.decisions
+}
+
+/// What becomes of one waiting job.
+enum Decision {
+    Admit(Allocation),
+    Wait(Arc<Reason>),
 }
 
 impl<'a> Planner<'a> {
-    /// Decides one job, and notes what that means for the rest of its line and for the next pass.
-    fn decide_job(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Decision {
-        // An array or a sweep fills a line with equal jobs, which all wait for the same reason.
-        if let Some(last) = &line.last_wait
-            && last.job.has_same_shape(job)
-        {
-            return Decision::Wait(last.value.clone());
-        }
+    fn take_turns(&mut self, mut is_time_up: impl FnMut(&Decisions) -> bool) {
+        self.review_running_jobs();
+        let mut turns = Turns::new(self);
+        while let Some(line) = turns.next_line() {
+            if is_time_up(&self.decisions) {
+                self.decisions.ran_out_of_time = true;
+                break;
+            }
+            if let Some(job) = line.peek(self) {
+                self.decide_job(line, job);
+            }
+            // Ranking the lines again costs more than deciding such a job.
+            while let Some(job) = line.peek(self)
+                && self.waits_whoever_goes_first(line, job)
+            {
+                self.decide_job(line, job);
+            }
 
+            let queue = line.id;
+            turns.rank_again(self, queue);
+            for queue in std::mem::take(&mut self.victims_queues) {
+                turns.rank_again(self, queue);
+            }
+        }
+        self.plan.unfinished.extend(turns.unfinished());
+        self.revisit_possible_preemptors();
+    }
+
+    fn waits_whoever_goes_first(&self, line: &Line<'a>, job: Candidate<'a>) -> bool {
+        line.position == Position::BehindBlockedJob
+            && !self.has_quota_anywhere(job)
+            && !self.may_claim_own_quota(line, job)
+    }
+
+    fn has_quota_anywhere(&self, job: Candidate<'a>) -> bool {
+        let pools = self.world.catalogue.pools_of(job.queue);
+        pools
+            .iter()
+            .any(|pool| self.current.has_quota(job.request(), pool))
+    }
+
+    /// Decides the line's next job, and notes what that means for the rest of the line.
+    fn decide_job(&mut self, line: &mut Line<'a>, job: Candidate<'a>) {
         let position = line.position;
-        let decision = self.admit_or_explain(line, job);
-        if self.needs_another_pass(line.queue, job, position, &decision) {
-            self.queues_to_revisit.insert(&job.queue);
+        let has_preempting_jobs = line.preempting_jobs > 0;
+        let has_quota = self.has_quota_anywhere(job);
+        line.pop();
+
+        let reason = match self.admit_or_explain(line, job, has_quota) {
+            Decision::Admit(allocation) => {
+                self.admit(job, allocation);
+                return self.go_on_after_start(line, job);
+            }
+            Decision::Wait(reason) => reason,
+        };
+        let waits_for_own_line = position.must_wait_in(line.queue)
+            || matches!(
+                reason.code,
+                ReasonCode::QueueHeld | ReasonCode::UserQuota | ReasonCode::Budget
+            );
+        if has_quota && !waits_for_own_line {
+            self.plan.contenders.insert(line.id);
         }
 
         // A job that has blocked the line, or has been promised room, has changed what the next one
-        // will find. Its reason therefore cannot be reused.
-        if let Decision::Wait(reason) = &decision
-            && line.position == position
-            && !reason.code.awaits_stopping_runs()
-        {
-            line.last_wait = Some(Cached {
-                job,
-                value: reason.clone(),
-            });
+        // will find. Any other's reason holds for the rest of its shape.
+        let is_promised_room = reason.code.awaits_stopping_runs();
+        let holds_for_rest = line.position == position && !is_promised_room && !has_preempting_jobs;
+        if is_promised_room {
+            self.plan.promised.insert(line.id);
+            self.go_on_after_start(line, job);
+        } else if !holds_for_rest {
+            line.push_next_of_shape(self, job);
         }
-        decision
+        self.decisions.waits.push(Wait {
+            queue: line.id,
+            shape: ShapeKey::of(&job.waiting.job.shape),
+            first: job.waiting.job.place(),
+            holds_for_rest,
+            reason,
+        });
+    }
+
+    /// Once a job is out of the way, one that the world does not hold may be next. The rest of the
+    /// line must not take room ahead of that one.
+    fn go_on_after_start(&mut self, line: &mut Line<'a>, job: Candidate<'a>) {
+        if job.waiting.hides_others {
+            line.cut_short();
+            self.decisions.cut_short.insert(line.queue.name.clone());
+        } else {
+            line.push_next_of_shape(self, job);
+        }
     }
 
     /// Takes one job through the steps of admission.
-    fn admit_or_explain(&mut self, line: &mut Line<'a>, job: &'a Candidate) -> Decision {
-        let queue = line.queue;
+    fn admit_or_explain(
+        &mut self,
+        line: &mut Line<'a>,
+        job: Candidate<'a>,
+        has_quota: bool,
+    ) -> Decision {
+        let world = self.world;
+        let request = job.request();
 
         // Step 1: a job that waits for something other than its turn blocks nobody.
-        let mut placements = match self.placements(line, job) {
+        let possible = job.group.placements.get(world, request, has_quota);
+        let open = possible.and_then(|all| windows::open_placements(world, request.shape, all));
+        let mut placements = match open {
             Ok(placements) => placements,
             Err(reason) => return Decision::Wait(reason),
         };
+        if let Some(limit) = self.accounting.spent_limit(world, request)
+            && limit.holds_back(request.shape)
+        {
+            return Decision::Wait(Arc::new(limit.reason(world, request.shape)));
+        }
         if let Some(reason) = self.wait_for_user_quota(line, job) {
             return Decision::Wait(reason);
         }
 
         // Step 2: the job starts in the first placement that has room for it.
-        if queue.avoid_borrowing {
-            placements.sort_by_key(|placement| self.current.would_borrow(job, placement.pool));
+        if line.queue.avoid_borrowing {
+            let mut sorted = placements.to_vec();
+            sorted.sort_by_key(|placement| self.current.borrowing_height(request, &placement.pool));
+            placements = sorted.into();
         }
-        if !line.position.must_wait_in(queue) {
-            for &placement in &placements {
-                if let Some(admission) = self.try_admit(job, placement) {
-                    return Decision::Admit(admission);
+        if has_quota && !line.position.must_wait_in(line.queue) {
+            for placement in placements.iter() {
+                if let Some(allocation) = self.fit_now(job, placement) {
+                    return Decision::Admit(allocation);
                 }
             }
         }
 
         // Steps 3 and 4: the job has room made for it, or just waits.
-        let reason = match line.position {
-            Position::Front => self.wait_at_front(line, job, &placements),
-            Position::BehindBlockedJob => self.wait_behind_blocked_job(queue, job, &placements),
-        };
-        Decision::Wait(reason)
-    }
-
-    /// The job's [`possible_placements`], reused from the previous job if that has the same needs.
-    fn placements(
-        &self,
-        line: &mut Line<'a>,
-        job: &'a Candidate,
-    ) -> Result<Vec<Placement<'a>>, Reason> {
-        if let Some(last) = &line.last_placements
-            && last.job.has_same_needs(job)
-        {
-            return Ok(last.value.clone());
-        }
-        let placements = possible_placements(&self.empty, line.queue, job)?;
-        line.last_placements = Some(Cached {
-            job,
-            value: placements.clone(),
-        });
-        Ok(placements)
+        Decision::Wait(match line.position {
+            Position::Front => Arc::new(self.wait_at_front(line, job, &placements)),
+            Position::BehindBlockedJob => self.wait_behind_blocked_job(line, job, &placements),
+        })
     }
 
     /// The reason to wait, if the job's owner holds as much as one user may. Once such a job is
     /// overdue, its owner's smaller jobs wait too, so that they cannot starve it.
-    fn wait_for_user_quota(&self, line: &mut Line<'a>, job: &'a Candidate) -> Option<Reason> {
+    fn wait_for_user_quota(&self, line: &mut Line<'a>, job: Candidate<'a>) -> Option<Arc<Reason>> {
         let queue = line.queue;
-        let counts_against_user_quota = queue
-            .user_quota
-            .iter()
-            .any(|(resource, _)| job.requests.get(resource).is_some());
-        if counts_against_user_quota && let Some(reason) = line.held_users.get(job.owner.as_str()) {
+        let request = job.request();
+        let owner = request.shape.owner.as_str();
+        let mut limited = queue.user_quota.iter();
+        if !limited.any(|(resource, _)| request.shape.requests.get(resource).is_some()) {
+            return None;
+        }
+        if let Some(reason) = line.held_users.get(owner) {
             return Some(reason.clone());
         }
 
-        let reason = obstacles::user_quota(&self.current, queue, job)
-            .or_else(|| obstacles::user_quota(&self.after_evictions, queue, job))?;
-        if backfill::is_overdue(queue, job, self.snapshot.now) {
-            line.held_users.insert(&job.owner, reason.clone());
+        let reason = obstacles::user_quota(&self.current, queue, request)
+            .or_else(|| obstacles::user_quota(&self.after_evictions, queue, request))?;
+        let reason = Arc::new(reason);
+        if backfill::is_overdue(queue, &job.waiting.job, self.world.now) {
+            line.held_users.insert(owner, reason.clone());
         }
         Some(reason)
     }
 
-    /// Admits the job if it fits `current`, `after_evictions` and every reservation that binds it.
-    /// It then takes its allocation in each of those states.
-    fn try_admit(&mut self, job: &'a Candidate, placement: Placement<'a>) -> Option<Admission> {
-        // Most jobs that have to wait lack quota, which is cheap to find out.
-        if !self.current.has_quota(job, placement.pool) {
-            return None;
-        }
+    /// What the job would hold, if it fits `current`, `after_evictions` and every reservation that
+    /// binds it.
+    fn fit_now(&mut self, job: Candidate<'a>, placement: &Placement) -> Option<Allocation> {
+        let allocation = self.fit(View::Both, job.request(), placement, &[])?;
+        self.keep_to_reservations(job.request(), allocation, backfill::Start::Now)
+    }
 
-        let mut states = vec![&self.current, &self.after_evictions];
-        let mut binding_reservations = Vec::new();
-        for (index, reservation) in self.reservations.iter().enumerate() {
-            if reservation.binds(&self.current, job, placement.pool) {
-                states.push(&reservation.state);
-                binding_reservations.push(index);
-            }
+    fn admit(&mut self, job: Candidate<'a>, allocation: Allocation) {
+        let world = self.world;
+        let height = self
+            .current
+            .borrowing_height(job.request(), &allocation.placement.pool);
+        if height > 0 {
+            let highest = self.new_borrowers.entry(job.queue).or_default();
+            *highest = height.max(*highest);
         }
-        let allocation = ClusterState::fit(&states, job, placement)?;
+        self.expect_to_start(&allocation);
+        self.current.take(&world.catalogue, &allocation);
 
-        self.current.take(&allocation);
-        self.after_evictions.take(&allocation);
-        for index in binding_reservations {
-            self.reservations[index].state.take(&allocation);
-        }
-        Some(admission(self.snapshot, allocation))
+        let placement = &allocation.placement;
+        let index = placement.cluster.expect("a job fits only a known cluster");
+        let cluster = &world.clusters[index].room;
+        let namespace = world.catalogue.queue(job.queue).namespace.as_ref();
+        let admission = Admission {
+            cluster: cluster.name.clone(),
+            namespace: namespace.unwrap_or(&cluster.namespace).clone(),
+            pool: placement.pool.name.clone(),
+            // Pods are kept off bad nodes only where the fit has shown that the others can hold them.
+            excludes_bad_nodes: placement.avoids_bad_nodes && !allocation.nodes.is_empty(),
+            domains: allocation.domains,
+            is_over_budget: job.is_over_budget,
+        };
+        self.decisions.admitted.push(Admitted {
+            job: job.waiting.job.clone(),
+            admission,
+            nodes: allocation.nodes,
+        });
     }
 
     /// Handles a job that cannot start and has no blocked job ahead of it. Either room is made for
@@ -217,152 +268,70 @@ impl<'a> Planner<'a> {
     fn wait_at_front(
         &mut self,
         line: &mut Line<'a>,
-        job: &'a Candidate,
-        placements: &[Placement<'a>],
+        job: Candidate<'a>,
+        placements: &Arc<[Placement]>,
     ) -> Reason {
-        let queue = line.queue;
         // A job that fits at present is only held back by what was promised to others. Stopping
         // runs for it would be wrong.
         let fits_at_present = self.fits_at_present(job, placements);
-        if !fits_at_present && let Some(reason) = self.make_room(queue, job, placements) {
+        if !fits_at_present && let Some(reason) = self.make_room(job, placements) {
             return reason;
         }
 
         line.position = Position::BehindBlockedJob;
-        self.reserve(queue, job, placements);
+        if !job.is_over_budget {
+            self.block(job, placements);
+        }
         if fits_at_present {
             Reason::new(
                 ReasonCode::Reserved,
                 "There is room for it, but that is being kept for a job that comes first.",
             )
         } else {
-            obstacles::does_not_fit(&self.current, job, placements)
+            obstacles::does_not_fit(self, job.request(), placements)
         }
     }
 
     /// Handles a job that cannot start and stands behind a blocked one. It reserves nothing.
     fn wait_behind_blocked_job(
         &mut self,
-        queue: &'a Queue,
-        job: &'a Candidate,
-        placements: &[Placement<'a>],
-    ) -> Reason {
-        if self.may_claim_own_quota(queue, job, placements)
+        line: &mut Line<'a>,
+        job: Candidate<'a>,
+        placements: &[Placement],
+    ) -> Arc<Reason> {
+        if self.may_claim_own_quota(line, job)
+            && !self.has_reservation(line.id)
             && !self.fits_at_present(job, placements)
-            && let Some(reason) = self.make_room(queue, job, placements)
+            && let Some(reason) = self.make_room(job, placements)
         {
-            return reason;
+            return Arc::new(reason);
         }
-        obstacles::behind_blocked_job(&self.current, job, placements)
+        let with_quota = self.current.first_with_quota(job.request(), placements);
+        let has_quota = with_quota.is_some();
+        let reason = line
+            .reasons_behind
+            .entry(has_quota)
+            .or_insert_with(|| Arc::new(obstacles::behind_blocked_job(line.queue, has_quota)));
+        reason.clone()
     }
 
     /// Whether room may be made for a job behind a blocked one. A queue in a cohort has a right to
     /// its own quota even while its first job waits to borrow, until that job has a reservation.
-    fn may_claim_own_quota(
-        &self,
-        queue: &Queue,
-        job: &Candidate,
-        placements: &[Placement<'a>],
-    ) -> bool {
-        if queue.cohort.is_none() || queue.order != Order::BestEffort {
-            return false;
-        }
-        let is_within_own_quota = placements
-            .iter()
-            .any(|placement| !self.after_evictions.would_borrow(job, placement.pool));
-        is_within_own_quota
-            && self
-                .reservations
+    fn may_claim_own_quota(&self, line: &Line<'a>, job: Candidate<'a>) -> bool {
+        let pools = self.world.catalogue.pools_of(line.id);
+        line.queue.cohort.is_some()
+            && line.queue.order == Order::BestEffort
+            && pools
                 .iter()
-                .all(|reservation| reservation.job.queue != job.queue)
+                .any(|pool| self.after_evictions.borrowing_height(job.request(), pool) == 0)
     }
 
     /// Whether the job would fit if nothing had been promised to others.
-    fn fits_at_present(&self, job: &'a Candidate, placements: &[Placement<'a>]) -> bool {
-        ClusterState::first_fit(&[&self.current], job, placements).is_some()
-    }
-
-    fn reserve(&mut self, queue: &Queue, job: &'a Candidate, placements: &[Placement<'a>]) {
-        let endings = self.known_endings();
-        let reservation = Reservation::for_blocked_job(
-            &self.after_evictions,
-            queue,
-            job,
-            placements,
-            &endings,
-            &self.allocations,
-        );
-        if let Some(reservation) = reservation {
-            self.reservations.push(reservation);
-        }
-    }
-
-    /// Whether the decision could change although nothing changes in the job's queue or cohort.
-    ///
-    /// Such a change marks the queue as dirty, which brings it into a pass anyway. So a job that
-    /// waits only for quota costs nothing in the meantime, but one that waits for nodes, a cluster
-    /// or the clock must be looked at in every pass.
-    fn needs_another_pass(
-        &self,
-        queue: &Queue,
-        job: &Candidate,
-        position: Position,
-        decision: &Decision,
-    ) -> bool {
-        let reason = match decision {
-            // A gang has to be withdrawn if it does not start in time.
-            Decision::Admit(_) => return job.is_gang(),
-            Decision::Wait(reason) => reason,
+    fn fits_at_present(&mut self, job: Candidate<'a>, placements: &[Placement]) -> bool {
+        let fits = |placement| {
+            self.fit(View::Current, job.request(), placement, &[])
+                .is_some()
         };
-        match reason.code {
-            ReasonCode::QueueHeld | ReasonCode::UserQuota => false,
-            ReasonCode::Quota | ReasonCode::Queued | ReasonCode::Reserved => {
-                !position.must_wait_in(queue) && self.has_unreserved_quota(queue, job)
-            }
-            // If the job waits for a stopping run's quota, the end of that run marks the queue as
-            // dirty. If the run's cluster goes out of reach instead, nothing does, which matters
-            // only where another cluster may then offer the job a way.
-            ReasonCode::Next if self.snapshot.clusters.len() == 1 => queue
-                .allotments()
-                .iter()
-                .any(|allotment| self.current.has_quota(job, &allotment.pool)),
-            _ => true,
-        }
-    }
-
-    /// Whether some pool has quota for the job that is not kept for another, whatever the nodes.
-    fn has_unreserved_quota(&self, queue: &Queue, job: &Candidate) -> bool {
-        queue
-            .allotments()
-            .iter()
-            .any(|allotment| self.has_unreserved_quota_in(&allotment.pool, job))
-    }
-
-    fn has_unreserved_quota_in(&self, pool: &str, job: &Candidate) -> bool {
-        if !self.current.has_quota(job, pool) || !self.after_evictions.has_quota(job, pool) {
-            return false;
-        }
-        self.reservations
-            .iter()
-            .filter(|reservation| reservation.job.id != job.id)
-            .filter(|reservation| reservation.binds(&self.current, job, pool))
-            .all(|reservation| reservation.state.has_quota(job, pool))
-    }
-}
-
-/// Puts an allocation into the form in which the caller records it.
-fn admission(snapshot: &Snapshot, allocation: Allocation<'_>) -> Admission {
-    let placement = allocation.placement;
-    let cluster = &snapshot.clusters[placement.cluster];
-    let queue = &snapshot.queues[&allocation.job.queue];
-    let namespace = queue.namespace.as_ref().unwrap_or(&cluster.namespace);
-    // Pods are kept off bad nodes only where the fit has shown that the other nodes can hold them.
-    let has_checked_nodes = !allocation.node_fit.nodes.is_empty();
-    Admission {
-        cluster: cluster.name.clone(),
-        namespace: namespace.clone(),
-        pool: placement.pool.to_owned(),
-        domains: allocation.node_fit.domains,
-        excludes_bad_nodes: has_checked_nodes && !placement.excluded_nodes.is_empty(),
+        placements.iter().any(fits)
     }
 }

@@ -6,8 +6,8 @@
 //! The loops over nodes are the hottest code of a pass, so they allocate nothing for each node.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
-use std::rc::Rc;
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use regatta_model::cluster::node::{Node, PODS};
 use regatta_model::job::demand::{Demand, PodDemand};
@@ -15,9 +15,17 @@ use regatta_model::job::spec::Topology;
 use regatta_model::protocol::Domain;
 use regatta_model::queue::Pool;
 use regatta_model::units::quantity::Quantity;
-use regatta_model::units::resources::Resources;
+use regatta_model::units::resources::{CPU, MEMORY, Resources};
 
 use crate::selectors::suits_node;
+use crate::world::clusters::{Cluster, Column, Columns};
+
+/// A search ends once it has found enough room, on at least this many nodes to choose from.
+const NODES_TO_CHOOSE_FROM: usize = 64;
+
+/// What a reservation leaves of some nodes, by their indexes. Other nodes, and the resources that
+/// are not listed, are not limited.
+pub type SpareRoom = BTreeMap<usize, Resources>;
 
 /// One way to put a job's pods on nodes.
 #[derive(Clone, Debug, Default)]
@@ -28,11 +36,11 @@ pub struct NodeFit {
     pub domains: Vec<Domain>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct NodeUsage {
     /// The node's index in its cluster.
     pub node: usize,
-    pub resources: Resources,
+    pub resources: Arc<Resources>,
 }
 
 impl NodeFit {
@@ -65,12 +73,40 @@ impl NodeFit {
 
 /// Fits pods into the room that a pool's nodes have free in several states at once.
 pub struct NodeFitter<'a> {
-    pub nodes: &'a [Node],
+    pub cluster: &'a Cluster,
     pub pool: &'a Pool,
     /// The names of the nodes that the pods must stay off.
     pub excluded_nodes: &'a [String],
     /// For each state, what our runs hold on each node.
-    pub held_in_states: Vec<&'a [Rc<Resources>]>,
+    pub held_in_states: Vec<&'a Columns>,
+    pub limits: &'a [&'a SpareRoom],
+}
+
+/// One resource that a pod needs, and the columns that tell how much of it each node has free.
+struct Need<'a> {
+    resource: &'a str,
+    per_pod: Quantity,
+    room: Column<'a>,
+    held_in_states: Vec<Column<'a>>,
+}
+
+impl Need<'_> {
+    /// How much is free on the node in every one of the states.
+    #[inline]
+    fn free(&self, node: usize) -> Quantity {
+        let mut most_held = Quantity::ZERO;
+        for held in &self.held_in_states {
+            most_held = most_held.max(held.at(node));
+        }
+        self.room.at(node).minus(most_held)
+    }
+}
+
+/// The nodes to look among.
+#[derive(Clone, Copy)]
+enum Among<'a> {
+    All,
+    These(&'a [usize]),
 }
 
 /// How many pods of one set a node has room for.
@@ -79,9 +115,6 @@ struct Vacancy {
     pods: u32,
     node: usize,
 }
-
-/// A heap that gives the node with the least room first.
-type Vacancies = BinaryHeap<Reverse<Vacancy>>;
 
 /// How hard it is to find a node for a pod. A device adds a kind of resource, and so counts most.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -106,40 +139,51 @@ impl NodeFitter<'_> {
         let mut sets: Vec<&PodDemand> = demand.pod_sets.iter().collect();
         sets.sort_by_cached_key(|set| Reverse(Difficulty::of(set)));
 
-        let all_nodes = self.all_nodes();
-        self.within_domain(demand.topology.as_ref(), None, &all_nodes, |nodes| {
+        // Sorting the nodes into domains is slow, and no use if there is too little room in all.
+        let has_topology = sets.iter().any(|set| set.topology.is_some());
+        if has_topology || demand.topology.is_some() {
+            for set in &sets {
+                self.fit_set(set, Among::All, &NodeFit::default())?;
+            }
+        }
+        self.within_domain(demand.topology.as_ref(), None, Among::All, |nodes| {
             self.fit_sets(&sets, nodes)
         })
     }
 
-    /// Fits `count` equal jobs, with the same result as fitting one after the other. Returns `None`
-    /// unless they have a single set of pods and all of them fit. Topology is not considered.
-    pub fn fit_copies(&self, demand: &Demand, count: usize) -> Option<Vec<NodeFit>> {
-        let [set] = demand.pod_sets.as_slice() else {
-            return None;
-        };
-        let mut vacancies = self.vacancies(set, &self.all_nodes(), &NodeFit::default());
-        (0..count).map(|_| fill(&mut vacancies, set)).collect()
-    }
-
     /// Takes room on every suitable node, for as many of the pods as it could hold if it were free
     /// of our runs. This is for reservations that cannot know which nodes will be free first.
-    pub fn claim_every_node(&self, demand: &Demand) -> NodeFit {
-        let mut node_fit = NodeFit::default();
+    pub fn claim_every_node(&self, demand: &Demand) -> Vec<NodeUsage> {
+        let mut claims = Vec::new();
         for set in &demand.pod_sets {
             let footprint = footprint(set);
-            for (index, node) in self.nodes.iter().enumerate() {
-                if !suits_node(set, self.pool, node) {
-                    continue;
+            for (index, node) in self.cluster.usable_nodes() {
+                if self.suits(set, node) {
+                    let pods = capacity(node, set).min(set.count);
+                    claims.push(NodeUsage {
+                        node: index,
+                        resources: Arc::new(footprint.times(pods)),
+                    });
                 }
-                let pods = capacity(node, set).min(set.count);
-                node_fit.nodes.push(NodeUsage {
-                    node: index,
-                    resources: footprint.times(pods),
-                });
             }
         }
-        node_fit
+        claims
+    }
+
+    /// What is left of the nodes that these pods take, once they have.
+    pub fn spare_beside(&self, pods: &[NodeUsage]) -> SpareRoom {
+        let mut spare = SpareRoom::new();
+        for usage in pods {
+            let free: Resources = self
+                .needs(&usage.resources)
+                .iter()
+                .map(|need| (need.resource, need.free(usage.node)))
+                .collect();
+            let left = spare.entry(usage.node).or_default();
+            left.fill_from(&free);
+            left.subtract(&usage.resources);
+        }
+        spare
     }
 
     /// Says why the pods do not fit, as a clause for a reason's message.
@@ -163,31 +207,34 @@ impl NodeFitter<'_> {
 
     /// Says why one set of pods does not fit even by itself, or returns `None` if it does.
     fn explain_set(&self, set: &PodDemand) -> Option<String> {
-        let suitable: Vec<usize> = (0..self.nodes.len())
-            .filter(|node| suits_node(set, self.pool, &self.nodes[*node]))
+        let suitable: Vec<usize> = self
+            .cluster
+            .usable_nodes()
+            .filter_map(|(index, node)| self.suits(set, node).then_some(index))
             .collect();
         if suitable.is_empty() {
             return Some(format!(
                 "none of the {} ready nodes has the labels and tolerated taints that its {} pods \
                  need",
-                self.nodes.len(),
+                self.cluster.usable_nodes().count(),
                 set.role
             ));
         }
 
         let footprint = footprint(set);
+        let needs = self.needs(&footprint);
         let mut room: u32 = 0;
         for &node in &suitable {
-            room = room.saturating_add(self.room_for(&footprint, node, None));
+            room = room.saturating_add(self.room_for(&needs, node, None));
         }
         if room >= set.count {
             return None;
         }
 
-        let most_free: Resources = set
-            .requests
+        let most_free: Resources = self
+            .needs(&set.requests)
             .iter()
-            .map(|(resource, _)| (resource, self.most_free(&suitable, resource)))
+            .map(|need| (need.resource, self.most_free(&suitable, need)))
             .collect();
         Some(format!(
             "the nodes have room for {room} of its {} {} pods, which need {} each; the most free \
@@ -197,13 +244,10 @@ impl NodeFitter<'_> {
     }
 
     /// Fits the sets in order, each in the room that the earlier ones leave on these nodes.
-    fn fit_sets(&self, sets: &[&PodDemand], nodes: &[usize]) -> Option<NodeFit> {
+    fn fit_sets(&self, sets: &[&PodDemand], nodes: Among<'_>) -> Option<NodeFit> {
         let mut so_far = NodeFit::default();
         for set in sets {
-            let fit_set = |nodes: &[usize]| {
-                let mut vacancies = self.vacancies(set, nodes, &so_far);
-                fill(&mut vacancies, set)
-            };
+            let fit_set = |nodes: Among<'_>| self.fit_set(set, nodes, &so_far);
             let role = Some(set.role.as_str());
             let set_fit = self.within_domain(set.topology.as_ref(), role, nodes, fit_set)?;
             so_far.nodes.extend(set_fit.nodes);
@@ -219,17 +263,19 @@ impl NodeFitter<'_> {
         &self,
         topology: Option<&Topology>,
         role: Option<&str>,
-        nodes: &[usize],
-        fit: impl Fn(&[usize]) -> Option<NodeFit>,
+        nodes: Among<'_>,
+        fit: impl Fn(Among<'_>) -> Option<NodeFit>,
     ) -> Option<NodeFit> {
         let Some(topology) = topology else {
             return fit(nodes);
         };
 
         let mut nodes_by_value: BTreeMap<&String, Vec<usize>> = BTreeMap::new();
-        for &node in nodes {
-            if let Some(value) = self.nodes[node].labels.get(topology.label()) {
-                nodes_by_value.entry(value).or_default().push(node);
+        for index in self.indexes(nodes) {
+            if let Some(node) = self.node(index)
+                && let Some(value) = node.labels.get(topology.label())
+            {
+                nodes_by_value.entry(value).or_default().push(index);
             }
         }
         // Small domains are tried first, so that large ones stay whole for large gangs.
@@ -237,7 +283,7 @@ impl NodeFitter<'_> {
         domains.sort_by_key(|(_, members)| members.len());
 
         for (value, members) in domains {
-            if let Some(mut node_fit) = fit(&members) {
+            if let Some(mut node_fit) = fit(Among::These(&members)) {
                 node_fit.domains.push(Domain {
                     role: role.map(str::to_owned),
                     label: topology.label().to_owned(),
@@ -253,93 +299,142 @@ impl NodeFitter<'_> {
         fit(nodes)
     }
 
-    /// Those of the nodes that can take a pod of the set, beside the job's `earlier` pods.
-    fn vacancies(&self, set: &PodDemand, nodes: &[usize], earlier: &NodeFit) -> Vacancies {
+    /// Puts the set's pods on the fullest nodes first, beside the job's `earlier` pods.
+    fn fit_set(&self, set: &PodDemand, nodes: Among<'_>, earlier: &NodeFit) -> Option<NodeFit> {
+        let footprint = footprint(set);
+        let mut vacancies = self.vacancies(set, &footprint, nodes, earlier);
+        vacancies.sort_unstable();
+
+        let mut vacancies = vacancies.into_iter();
+        let mut node_fit = NodeFit::default();
+        let mut pods_left = set.count;
+        while pods_left > 0 {
+            let vacancy = vacancies.next()?;
+            let pods = vacancy.pods.min(pods_left);
+            node_fit.nodes.push(NodeUsage {
+                node: vacancy.node,
+                resources: Arc::new(footprint.times(pods)),
+            });
+            pods_left -= pods;
+        }
+        Some(node_fit)
+    }
+
+    /// Nodes that can take a pod of the set. They are all there are, or more than enough.
+    fn vacancies(
+        &self,
+        set: &PodDemand,
+        footprint: &Resources,
+        nodes: Among<'_>,
+        earlier: &NodeFit,
+    ) -> Vec<Vacancy> {
         let mut taken: BTreeMap<usize, Resources> = BTreeMap::new();
         for usage in &earlier.nodes {
             taken.entry(usage.node).or_default().add(&usage.resources);
         }
 
-        let footprint = footprint(set);
+        let mut needs = self.needs(footprint);
+        // Devices run out first, so they are checked first.
+        needs.sort_by_key(|need| [CPU, MEMORY, PODS].contains(&need.resource));
         let mut vacancies = Vec::new();
-        for &node in nodes {
-            if !suits_node(set, self.pool, &self.nodes[node]) {
+        let mut room: u32 = 0;
+        for node in self.indexes(nodes) {
+            // Most nodes of a busy cluster are full, which is the cheapest thing to find out.
+            if needs.iter().any(|need| need.free(node) < need.per_pod)
+                || !self.node(node).is_some_and(|node| self.suits(set, node))
+            {
                 continue;
             }
-            let pods = self.room_for(&footprint, node, taken.get(&node));
+            let pods = self.room_for(&needs, node, taken.get(&node));
             if pods > 0 {
-                vacancies.push(Reverse(Vacancy { pods, node }));
+                vacancies.push(Vacancy { pods, node });
+                room = room.saturating_add(pods);
+            }
+            if room >= set.count && vacancies.len() >= NODES_TO_CHOOSE_FROM {
+                break;
             }
         }
-        BinaryHeap::from(vacancies)
+        vacancies
     }
 
-    /// How many pods with this footprint fit the node, beside what the job has `taken` there.
-    fn room_for(&self, footprint: &Resources, node: usize, taken: Option<&Resources>) -> u32 {
+    fn needs<'n>(&'n self, amounts: &'n Resources) -> Vec<Need<'n>> {
+        let need = |(resource, per_pod)| Need {
+            resource,
+            per_pod,
+            room: self.cluster.node_room.of(resource),
+            held_in_states: self
+                .held_in_states
+                .iter()
+                .map(|held| held.of(resource))
+                .collect(),
+        };
+        amounts.iter().map(need).collect()
+    }
+
+    /// How many pods with these needs fit the node, beside what the job has `taken` there.
+    fn room_for(&self, needs: &[Need<'_>], node: usize, taken: Option<&Resources>) -> u32 {
         if self.is_excluded(node) {
             return 0;
         }
+        let pods_in = |need: &Need<'_>, free: Quantity| {
+            let taken = taken.and_then(|taken| taken.get(need.resource));
+            free.minus(taken.unwrap_or_default()).holds(need.per_pod)
+        };
         let mut pods = u32::MAX;
-        for (resource, per_pod) in footprint.iter() {
-            let taken = taken.and_then(|taken| taken.get(resource));
-            let free = self.free(node, resource).minus(taken.unwrap_or_default());
-            pods = pods.min(free.holds(per_pod));
+        for need in needs {
+            pods = pods.min(pods_in(need, need.free(node)));
+        }
+        for spare in self.limits.iter().filter_map(|limit| limit.get(&node)) {
             if pods == 0 {
                 break;
+            }
+            for need in needs {
+                if let Some(left) = spare.get(need.resource) {
+                    pods = pods.min(pods_in(need, left));
+                }
             }
         }
         pods
     }
 
-    /// How much of the resource is free on the node in every one of the states.
-    fn free(&self, node: usize, resource: &str) -> Quantity {
-        let mut most_held = Quantity::ZERO;
-        for held in &self.held_in_states {
-            most_held = most_held.max(held[node].get(resource).unwrap_or_default());
-        }
-        let room = self.nodes[node].room.get(resource).unwrap_or_default();
-        room.minus(most_held)
-    }
-
     /// The most of the resource that is free on any one of these nodes.
-    fn most_free(&self, nodes: &[usize], resource: &str) -> Quantity {
+    fn most_free(&self, nodes: &[usize], need: &Need<'_>) -> Quantity {
         nodes
             .iter()
             .filter(|node| !self.is_excluded(**node))
-            .map(|node| self.free(*node, resource))
+            .map(|node| need.free(*node))
             .max()
             .unwrap_or_default()
     }
 
-    fn is_excluded(&self, node: usize) -> bool {
-        self.excluded_nodes.contains(&self.nodes[node].name)
+    fn suits(&self, set: &PodDemand, node: &Node) -> bool {
+        let defaults = &self.cluster.room.info.preferences.pod_defaults;
+        suits_node(set, self.pool, &defaults.tolerations, node)
     }
 
-    fn all_nodes(&self) -> Vec<usize> {
-        (0..self.nodes.len()).collect()
+    /// Returns the node if it is usable.
+    fn node(&self, index: usize) -> Option<&Node> {
+        let slot = &self.cluster.slots[index];
+        slot.node.as_deref().filter(|_| slot.is_usable)
     }
-}
 
-/// Puts the set's pods on the fullest nodes first, and leaves in `vacancies` what is still free.
-fn fill(vacancies: &mut Vacancies, set: &PodDemand) -> Option<NodeFit> {
-    let mut node_fit = NodeFit::default();
-    let mut pods_left = set.count;
-    while pods_left > 0 {
-        let Reverse(vacancy) = vacancies.pop()?;
-        let pods = vacancy.pods.min(pods_left);
-        node_fit.nodes.push(NodeUsage {
-            node: vacancy.node,
-            resources: footprint(set).times(pods),
-        });
-        pods_left -= pods;
-        if pods < vacancy.pods {
-            vacancies.push(Reverse(Vacancy {
-                pods: vacancy.pods - pods,
-                node: vacancy.node,
-            }));
-        }
+    fn is_excluded(&self, index: usize) -> bool {
+        !self.excluded_nodes.is_empty()
+            && self
+                .node(index)
+                .is_none_or(|node| self.excluded_nodes.contains(&node.name))
     }
-    Some(node_fit)
+
+    fn indexes<'n>(&self, nodes: Among<'n>) -> impl Iterator<Item = usize> + use<'n> {
+        let count = match nodes {
+            Among::All => self.cluster.slots.len(),
+            Among::These(indexes) => indexes.len(),
+        };
+        (0..count).map(move |nth| match nodes {
+            Among::All => nth,
+            Among::These(indexes) => indexes[nth],
+        })
+    }
 }
 
 /// What one pod takes of a node: its requests, and one of the node's limited number of pods.

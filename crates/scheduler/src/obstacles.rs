@@ -1,26 +1,15 @@
-//! Why a job cannot start at present: in one sentence for its reason, and in figures for
-//! `regatta why`.
+//! Why a job cannot start at present, in one sentence for its reason.
 
-use std::cmp::Reverse;
-
-use regatta_model::job::explanation::{Holding, PoolStanding, Short};
-use regatta_model::queue::Queue;
+use regatta_model::queue::{Pool, Queue};
 use regatta_model::reason::{Reason, ReasonCode};
 
-use crate::occupancy::Occupancy;
-use crate::snapshot::{Candidate, Snapshot};
-use crate::state::{ClusterState, Placement};
-
-/// How many of the runs that hold a scarce resource are listed.
-const HOLDINGS_SHOWN: usize = 10;
+use crate::planner::Planner;
+use crate::state::{ClusterState, Placement, Request};
 
 /// The reason to wait, if the job would take its owner above the queue's quota for one user.
-pub(crate) fn user_quota(
-    state: &ClusterState<'_>,
-    queue: &Queue,
-    job: &Candidate,
-) -> Option<Reason> {
-    let held = state.held_by_owner(job)?;
+pub fn user_quota(state: &ClusterState, queue: &Queue, request: Request<'_>) -> Option<Reason> {
+    let job = request.shape;
+    let held = state.held_by_owner(request)?;
     for (resource, limit) in queue.user_quota.iter() {
         let Some(wanted) = job.requests.get(resource) else {
             continue;
@@ -39,27 +28,34 @@ pub(crate) fn user_quota(
 
 /// The reason for a blocked job that fits none of its placements. It speaks of the placement that
 /// is closest to taking the job, which is the first that has quota for it.
-pub(crate) fn does_not_fit<'a>(
-    current: &ClusterState<'a>,
-    job: &Candidate,
-    placements: &[Placement<'a>],
+pub fn does_not_fit(
+    planner: &mut Planner<'_>,
+    request: Request<'_>,
+    placements: &[Placement],
 ) -> Reason {
-    let Some(placement) = current.first_with_quota(job, placements) else {
-        return lack_of_quota(current, job, placements[0].pool);
+    let world = planner.world;
+    let current = &planner.current;
+    let Some(placement) = current.first_with_quota(request, placements) else {
+        return lack_of_quota(current, request, &placements[0].pool);
     };
-    if let Some(why) = current.explain_nodes(job, placement) {
-        let message = format!("Waiting for room in pool {}: {why}.", placement.pool);
+    if let Some(why) = planner.explain_nodes(request, placement) {
+        let message = format!("Waiting for room in pool {}: {why}.", placement.pool.name);
         return Reason::new(ReasonCode::NoRoom, message);
     }
     // The job has quota and nodes, so only the cluster's limit on runs is left.
-    let cluster = &current.snapshot.clusters[placement.cluster];
-    let message = format!("Cluster {} holds as many runs as it may.", cluster.name);
+    let cluster = placement.cluster.map(|at| &*world.clusters[at].room.name);
+    let message = format!(
+        "Cluster {} holds as many runs as it may.",
+        cluster.unwrap_or_default()
+    );
     Reason::new(ReasonCode::ClusterFull, message)
 }
 
-fn lack_of_quota(current: &ClusterState<'_>, job: &Candidate, pool: &str) -> Reason {
+fn lack_of_quota(current: &ClusterState, request: Request<'_>, pool: &Pool) -> Reason {
+    let job = request.shape;
+    let pool = &pool.name;
     let mut clauses = Vec::new();
-    for shortage in current.ledger.shortages(&job.queue, pool, &job.requests) {
+    for shortage in current.ledger.shortages(request.queue, pool, &job.requests) {
         clauses.push(format!(
             "it needs {} {} and {} is available",
             shortage.needed, shortage.resource, shortage.available
@@ -79,87 +75,13 @@ fn lack_of_quota(current: &ClusterState<'_>, job: &Candidate, pool: &str) -> Rea
 
 /// The reason for a job that stands behind a blocked one. It holds no figures, so that it need not
 /// be rewritten for a whole queue whenever something changes.
-pub(crate) fn behind_blocked_job<'a>(
-    current: &ClusterState<'a>,
-    job: &Candidate,
-    placements: &[Placement<'a>],
-) -> Reason {
-    let queue = &job.queue;
-    if current.first_with_quota(job, placements).is_some() {
+pub fn behind_blocked_job(queue: &Queue, has_quota: bool) -> Reason {
+    let queue = &queue.name;
+    if has_quota {
         let message = format!("Waiting in queue {queue} behind jobs that come first.");
         Reason::new(ReasonCode::Queued, message)
     } else {
         let message = format!("Waiting for quota of queue {queue}, behind jobs that come first.");
         Reason::new(ReasonCode::Quota, message)
     }
-}
-
-/// What the job lacks at present in each pool of its queue.
-pub fn standings(snapshot: &Snapshot, job: &Candidate) -> Vec<PoolStanding> {
-    let Some(queue) = snapshot.queues.get(&job.queue) else {
-        return Vec::new();
-    };
-    let current = Occupancy::of(snapshot).state;
-    let mut standings = Vec::new();
-    for pool in snapshot.pools_of(queue) {
-        standings.push(PoolStanding {
-            pool: pool.name.clone(),
-            shortages: shortages(&current, job, &pool.name),
-            nodes: lack_of_nodes(&current, queue, job, &pool.name),
-        });
-    }
-    standings
-}
-
-/// The resources for which the pool has too little quota, and who holds them.
-fn shortages(current: &ClusterState<'_>, job: &Candidate, pool: &str) -> Vec<Short> {
-    let mut shortages = Vec::new();
-    for shortage in current.ledger.shortages(&job.queue, pool, &job.requests) {
-        let holders = largest_holdings(current.snapshot, &job.queue, pool, &shortage.resource);
-        shortages.push(Short {
-            resource: shortage.resource,
-            needed: shortage.needed,
-            available: shortage.available,
-            short: shortage.needed.minus(shortage.available),
-            holders,
-        });
-    }
-    shortages
-}
-
-/// The runs of the queue and its cohort that hold the most of the resource in the pool.
-fn largest_holdings(snapshot: &Snapshot, queue: &str, pool: &str, resource: &str) -> Vec<Holding> {
-    let mut holdings = Vec::new();
-    for running_job in &snapshot.running {
-        let job = &running_job.job;
-        if running_job.pool == pool
-            && snapshot.shares_quota(queue, &job.queue)
-            && let Some(amount) = job.requests.get(resource)
-        {
-            holdings.push(Holding {
-                queue: job.queue.clone(),
-                owner: Some(job.owner.clone()),
-                job: Some(job.id.clone()),
-                amount,
-            });
-        }
-    }
-    holdings.sort_by_key(|holding| Reverse(holding.amount));
-    holdings.truncate(HOLDINGS_SHOWN);
-    holdings
-}
-
-/// If nodes keep the job out of the pool in every cluster of its queue, says why for the first.
-fn lack_of_nodes<'a>(
-    current: &ClusterState<'a>,
-    queue: &Queue,
-    job: &Candidate,
-    pool: &'a str,
-) -> Option<String> {
-    let mut explanations = Vec::new();
-    for cluster in current.snapshot.clusters_of(queue) {
-        let explanation = current.explain_nodes(job, Placement::new(pool, cluster))?;
-        explanations.push(explanation);
-    }
-    explanations.into_iter().next()
 }

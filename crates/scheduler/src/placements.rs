@@ -1,23 +1,77 @@
 //! Where a job could run if none of our other jobs were in its way.
 
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 use regatta_model::queue::quota::Borrowing;
 use regatta_model::queue::{Queue, QueueState};
 use regatta_model::reason::{Reason, ReasonCode};
+use regatta_model::units::quantity::Quantity;
+use regatta_model::units::resources::GPU;
 
+use crate::job::Shape;
 use crate::selectors::suits_pool;
-use crate::snapshot::{Candidate, Snapshot};
-use crate::state::{ClusterState, Placement};
+use crate::state::{ClusterState, Placement, Request};
+use crate::world::{Versions, World};
 
-/// The job's placements in order of preference, of which there is at least one. `empty` is
-/// [`ClusterState::empty`].
+/// A job's placements in order of preference, of which there is at least one.
 ///
 /// The error says why there is none. Such a job waits for something other than its turn, and so
 /// holds up no other.
-pub fn possible_placements<'a>(
-    empty: &ClusterState<'a>,
-    queue: &Queue,
-    job: &'a Candidate,
-) -> Result<Vec<Placement<'a>>, Reason> {
+pub(crate) type Placements = Result<Arc<[Placement]>, Arc<Reason>>;
+
+/// The placements of one shape, which seldom change.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PlacementCache(Arc<Mutex<Option<Cached>>>);
+
+#[derive(Debug)]
+struct Cached {
+    versions: Versions,
+    placements: Placements,
+}
+
+impl PlacementCache {
+    /// Nodes change all the time, but matter only to a job that has quota. For any other, an answer
+    /// from before such a change will do.
+    pub fn get(&self, world: &World, request: Request<'_>, has_quota: bool) -> Placements {
+        let mut cached = self.0.lock();
+        if let Some(cached) = cached.as_ref()
+            && cached.versions.setup == world.versions.setup
+            && (cached.versions.nodes == world.versions.nodes
+                || (!has_quota && cached.placements.is_ok()))
+        {
+            return cached.placements.clone();
+        }
+        let placements = possible_placements(world, request)
+            .map(Arc::from)
+            .map_err(Arc::new);
+        *cached = Some(Cached {
+            versions: world.versions,
+            placements: placements.clone(),
+        });
+        placements
+    }
+}
+
+impl World {
+    /// Says why a job of this shape could run nowhere, even with no other job running.
+    pub fn obstacle(&self, shape: &Arc<Shape>) -> Option<Reason> {
+        let queue = self.catalogue.tree().queue(&shape.queue)?;
+        possible_placements(self, Request { queue, shape }).err()
+    }
+}
+
+fn have_nodes_but_no_gpus(world: &World, clusters: &[usize]) -> bool {
+    let of_clusters = clusters.iter().map(|cluster| &world.clusters[*cluster]);
+    let mut nodes = of_clusters
+        .flat_map(|cluster| cluster.usable_nodes())
+        .peekable();
+    nodes.peek().is_some() && nodes.all(|(_, node)| node.capacity.get(GPU) <= Some(Quantity::ZERO))
+}
+
+fn possible_placements(world: &World, request: Request<'_>) -> Result<Vec<Placement>, Reason> {
+    let queue = world.catalogue.queue(request.queue);
+    let job = request.shape;
     if matches!(queue.state, QueueState::Held | QueueState::Draining) {
         let message = format!(
             "Queue {} is {}, and starts no job until it is opened.",
@@ -30,78 +84,89 @@ pub fn possible_placements<'a>(
     } else {
         Borrowing::Allowed
     };
-    if let Some(excess) = empty.ledger.excess(queue, &job.requests, borrowing) {
+    if let Some(excess) = world
+        .catalogue
+        .ledger
+        .excess(queue, &job.requests, borrowing)
+    {
         return Err(Reason::new(ReasonCode::OverQuota, format!("It {excess}.")));
     }
 
-    let clusters = usable_clusters(empty.snapshot, queue, job)?;
+    let clusters = usable_clusters(world, queue, job)?;
+    let empty = ClusterState::empty(world);
     let mut placements = Vec::new();
-    for pool in empty.snapshot.pools_of(queue) {
-        if suits_pool(&job.demand, pool) && empty.has_quota(job, &pool.name) {
-            for &cluster in &clusters {
-                placements.push(Placement::new(&pool.name, cluster));
-            }
+    for pool in world.catalogue.pools_of(request.queue) {
+        if suits_pool(&job.demand, pool) && empty.has_quota(request, pool) {
+            placements.extend(clusters.iter().map(|cluster| Placement {
+                pool: pool.clone(),
+                cluster: Some(*cluster),
+                avoids_bad_nodes: false,
+            }));
         }
     }
-    let Some(&preferred) = placements.first() else {
-        let message = format!(
-            "Its node selector or affinity rules out every pool of queue {} that is large enough.",
-            queue.name
-        );
+    let Some(preferred) = placements.first().cloned() else {
+        let name = &queue.name;
+        let message = match &job.demand.pool {
+            Some(pool) => format!("It asks for pool {pool}, in which queue {name} cannot hold it."),
+            None => format!(
+                "Its node selector or affinity rules out every pool of queue {name} that is large enough."
+            ),
+        };
         return Err(Reason::new(ReasonCode::NoPool, message));
     };
 
-    placements.retain(|placement| ClusterState::fit(&[empty], job, *placement).is_some());
+    let fits = |placement: &Placement| world.fit(&empty, request, placement).is_some();
+    placements.retain(fits);
     if placements.is_empty() {
-        let why = empty.explain_nodes(job, preferred).unwrap_or_default();
+        if job.requests.get(GPU) > Some(Quantity::ZERO) && have_nodes_but_no_gpus(world, &clusters)
+        {
+            let message = "It needs a GPU, and no ready node has one. It starts once one does.";
+            return Err(Reason::new(ReasonCode::NoNodes, message));
+        }
+        let why = world
+            .explain_nodes(&empty, request, &preferred)
+            .unwrap_or_default();
         let message = format!(
             "Waiting for nodes that can hold it. In pool {}, even with no other job running, \
              {why}.",
-            preferred.pool
+            preferred.pool.name
         );
         return Err(Reason::new(ReasonCode::NoNodes, message));
     }
-    Ok(avoid_bad_nodes(empty, job, placements))
-}
-
-/// Keeps the job off the nodes that failed its earlier runs, unless it fits nowhere without them.
-fn avoid_bad_nodes<'a>(
-    empty: &ClusterState<'a>,
-    job: &'a Candidate,
-    placements: Vec<Placement<'a>>,
-) -> Vec<Placement<'a>> {
     if job.demand.bad_nodes.is_empty() {
-        return placements;
+        return Ok(placements);
     }
-    let mut without_bad_nodes = Vec::new();
-    for &placement in &placements {
-        let narrowed = Placement {
-            excluded_nodes: &job.demand.bad_nodes,
-            ..placement
-        };
-        if ClusterState::fit(&[empty], job, narrowed).is_some() {
-            without_bad_nodes.push(narrowed);
-        }
+
+    // The job is kept off the nodes that failed its earlier runs, unless it fits nowhere without them.
+    let mut narrowed = placements.clone();
+    for placement in &mut narrowed {
+        placement.avoids_bad_nodes = true;
     }
-    if without_bad_nodes.is_empty() {
+    narrowed.retain(fits);
+    Ok(if narrowed.is_empty() {
         placements
     } else {
-        without_bad_nodes
+        narrowed
+    })
+}
+
+/// The indexes of the clusters that the queue may use, in its order of preference.
+pub(crate) fn clusters_of(world: &World, queue: &Queue) -> Vec<usize> {
+    if queue.clusters.is_empty() {
+        return (0..world.clusters.len()).collect();
     }
+    let named = queue.clusters.iter();
+    named.filter_map(|name| world.cluster_index(name)).collect()
 }
 
 /// The indexes of the queue's clusters that take runs and have the operator that the job needs, in
 /// order of preference. The error says why there is none.
-fn usable_clusters(
-    snapshot: &Snapshot,
-    queue: &Queue,
-    job: &Candidate,
-) -> Result<Vec<usize>, Reason> {
+fn usable_clusters(world: &World, queue: &Queue, job: &Shape) -> Result<Vec<usize>, Reason> {
     let mut usable = Vec::new();
     let mut without_operator = Vec::new();
     let mut closed = Vec::new();
-    for index in snapshot.clusters_of(queue) {
-        let cluster = &snapshot.clusters[index];
+    for index in clusters_of(world, queue) {
+        let cluster = &world.clusters[index].room;
         if cluster.trouble.is_some() || cluster.is_cordoned {
             closed.push(cluster);
         } else if job.demand.is_served_by(&cluster.info) {
@@ -114,7 +179,7 @@ fn usable_clusters(
     if !usable.is_empty() {
         // The cluster that last gave the job back, or lost it, is tried last.
         let bad_cluster = job.demand.bad_cluster.as_ref();
-        usable.sort_by_key(|index| Some(&snapshot.clusters[*index].name) == bad_cluster);
+        usable.sort_by_key(|index| Some(&world.clusters[*index].room.name) == bad_cluster);
         return Ok(usable);
     }
 

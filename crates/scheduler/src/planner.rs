@@ -1,152 +1,175 @@
 //! What a pass keeps track of, and what becomes of the running jobs whoever is waiting.
 //!
-//! `admit.rs` and `preempt.rs` add the [`Planner`]'s methods for waiting jobs. Throughout, a `run`
-//! of type `usize` is an index into [`Snapshot::running`].
+//! `admit.rs`, `backfill.rs`, `preempt/` and `windows.rs` add more of the [`Planner`]'s methods.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use regatta_model::DateTime;
 use regatta_model::queue::QueueState;
+use regatta_model::queue::tree::MemberId;
 use regatta_model::reason::{Reason, ReasonCode};
 
-use crate::backfill::{Ending, Reservation};
-use crate::occupancy::Occupancy;
-use crate::snapshot::{Eviction, RunningJob, Snapshot};
+use crate::accounting::Accounting;
+use crate::backfill::BlockedJob;
+use crate::decisions::{Decisions, Eviction};
+use crate::plan::{Plan, Scope};
+use crate::searches::Searches;
 use crate::state::{Allocation, ClusterState};
+use crate::world::World;
+use crate::world::runs::Run;
 
 pub struct Planner<'a> {
-    pub snapshot: &'a Snapshot,
-    /// The state with nothing running, which shows where a job could ever run.
-    pub empty: ClusterState<'a>,
+    pub world: &'a World,
+    pub plan: &'a mut Plan,
+    pub scope: &'a Scope,
     /// What is held at present, with the jobs that this pass has admitted.
-    pub current: ClusterState<'a>,
+    pub current: ClusterState,
     /// What will be held once the stopping and evicted runs have gone, and the jobs that were
     /// promised their room have started.
-    pub after_evictions: ClusterState<'a>,
-    /// The reservations that this pass has made, at most one for each queue.
-    pub reservations: Vec<Reservation<'a>>,
-    /// What each run holds.
-    pub allocations: Vec<Allocation<'a>>,
-    /// For each run, whether its cluster can be reached. If not, nothing can be learnt of the run,
-    /// and it cannot be stopped.
-    is_reachable: Vec<bool>,
-    /// The runs that this pass sends back to their queues.
-    pub evictions: BTreeMap<usize, Eviction>,
-    /// The queues that the next pass must look at even if nothing marks them as dirty.
-    pub queues_to_revisit: BTreeSet<&'a str>,
+    pub after_evictions: ClusterState,
+    /// What has been used, with the jobs that this pass has admitted.
+    pub accounting: Accounting,
+    /// The admissions and promises of this pass that have a timeout.
+    pub new_endings: Vec<NewEnding>,
+    /// Costly reservations of earlier passes, for the lines that may be blocked by the same job again.
+    pub reusable: BTreeMap<MemberId, Arc<BlockedJob>>,
+    /// Only one of those is worked out afresh in each pass.
+    pub has_refreshed_one: bool,
+    /// The lines outside the scope whose reservations have held a job back.
+    pub outside_holders: BTreeSet<MemberId>,
+    /// The queues whose shares have fallen since the turns were last ranked.
+    pub victims_queues: BTreeSet<MemberId>,
+    /// How far up the tree the jobs that this pass has admitted borrow, by their queues.
+    pub new_borrowers: BTreeMap<MemberId, usize>,
+    pub searches: Searches,
+    pub decisions: Decisions,
+}
+
+pub struct NewEnding {
+    pub time: DateTime,
+    pub allocation: Allocation,
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(snapshot: &'a Snapshot) -> Self {
-        let occupancy = Occupancy::of(snapshot);
-        let is_reachable = snapshot
-            .running
-            .iter()
-            .map(|running_job| is_cluster_reachable(snapshot, &running_job.cluster))
-            .collect();
+    pub fn new(world: &'a World, plan: &'a mut Plan, scope: &'a Scope) -> Self {
         Self {
-            snapshot,
-            empty: ClusterState::empty(snapshot),
-            current: occupancy.state.clone(),
-            after_evictions: occupancy.state,
-            reservations: Vec::new(),
-            allocations: occupancy.allocations,
-            is_reachable,
-            evictions: BTreeMap::new(),
-            queues_to_revisit: BTreeSet::new(),
+            reusable: plan.reopen(world, scope),
+            world,
+            plan,
+            scope,
+            current: world.held.clone(),
+            after_evictions: world.held.clone(),
+            accounting: world.accounting.clone(),
+            new_endings: Vec::new(),
+            has_refreshed_one: false,
+            outside_holders: BTreeSet::new(),
+            victims_queues: BTreeSet::new(),
+            new_borrowers: BTreeMap::new(),
+            searches: Searches::default(),
+            decisions: Decisions::default(),
         }
     }
 
     /// Evicts the runs that have to go whoever is waiting, and takes them and the runs that are
     /// already stopping out of `after_evictions`.
     pub fn review_running_jobs(&mut self) {
-        let snapshot = self.snapshot;
-        for (run, running_job) in snapshot.running.iter().enumerate() {
-            let job = &running_job.job;
-            if !self.is_reachable[run] {
-                // Nothing marks the queue as dirty when the cluster comes back.
-                self.queues_to_revisit.insert(&job.queue);
+        let world = self.world;
+        for &queue in &self.scope.lines {
+            if world.catalogue.queue(queue).state == QueueState::Draining {
+                self.drain(queue);
             }
-            if running_job.is_stopping {
+        }
+        if self.scope.is_everything {
+            self.review_windows();
+        }
+        for run in world.runs.in_transit.values() {
+            if run.running.is_stopping {
                 self.expect_to_leave(run);
-            } else if let Some(reason) = self.reason_to_withdraw(run) {
-                self.evict(run, Eviction::because(reason));
-            } else if is_starting_gang(running_job) {
-                // A later pass has to notice if the gang's time to start runs out.
-                self.queues_to_revisit.insert(&job.queue);
+            } else if !self.is_leaving(run) {
+                self.withdraw_if_late(run);
             }
         }
     }
 
-    fn reason_to_withdraw(&self, run: usize) -> Option<Reason> {
-        let running_job = &self.snapshot.running[run];
-        let queue = self.snapshot.queues.get(&running_job.job.queue)?;
-        if queue.state == QueueState::Draining
-            && (running_job.is_held || !running_job.job.is_protected)
-        {
-            let message = format!("Queue {} is being drained.", queue.name);
-            return Some(Reason::new(ReasonCode::Drained, message));
+    fn drain(&mut self, queue: MemberId) {
+        let world = self.world;
+        let message = format!(
+            "Queue {} is being drained.",
+            world.catalogue.queue(queue).name
+        );
+        let reason = Reason::new(ReasonCode::Drained, message);
+        for run in world.runs.by_queue[queue.0].values() {
+            if run.running.can_be_stopped() && !self.is_leaving(run) {
+                self.evict(run, Eviction::because(&run.running, reason.clone()));
+            }
         }
+    }
 
+    fn withdraw_if_late(&mut self, gang: &Run) {
+        let queue = self.world.catalogue.queue(gang.allocation.queue);
         // Under Kueue the waiting is Kueue's business, and a run that is out of reach may well have
         // started.
-        if queue.kueue.is_some() || !self.is_reachable[run] {
-            return None;
+        if queue.kueue.is_some() || !self.is_reachable(gang) {
+            return;
         }
-        let waited = self.snapshot.now - running_job.admitted_at;
-        if is_starting_gang(running_job) && waited >= queue.ready_timeout.as_delta() {
-            let message = format!(
-                "Not all of its pods started within {}, so it was withdrawn.",
-                queue.ready_timeout
-            );
-            return Some(Reason::new(ReasonCode::NotReady, message));
+        let deadline = gang.running.admitted_at + queue.ready_timeout.as_delta();
+        if self.world.now < deadline {
+            return self.plan.wake_by(deadline);
         }
-        None
+        let message = format!(
+            "Not all of its pods started within {}, so it was withdrawn.",
+            queue.ready_timeout
+        );
+        let reason = Reason::new(ReasonCode::NotReady, message);
+        self.evict(gang, Eviction::because(&gang.running, reason));
     }
 
     /// Sends the run back to its queue. It stays in `current`, since it takes time to stop.
-    pub fn evict(&mut self, run: usize, eviction: Eviction) {
+    pub fn evict(&mut self, run: &Run, eviction: Eviction) {
         self.expect_to_leave(run);
-        self.queues_to_revisit
-            .insert(&self.snapshot.running[run].job.queue);
-        self.evictions.insert(run, eviction);
+        self.victims_queues.insert(run.allocation.queue);
+        self.decisions
+            .evictions
+            .insert(run.id().to_owned(), eviction);
     }
 
-    fn expect_to_leave(&mut self, run: usize) {
+    fn expect_to_leave(&mut self, run: &Run) {
         // A run that is out of reach may hold its room for ever, so no job is promised that room.
-        if self.is_reachable[run] {
-            self.after_evictions.release(&self.allocations[run]);
+        if self.is_reachable(run) {
+            self.searches = Searches::default();
+            self.after_evictions
+                .release(&self.world.catalogue, &run.allocation);
         }
     }
 
-    /// The runs that can be reached and are not on their way out. Only they can still free room.
-    pub fn staying_runs(&self) -> impl Iterator<Item = usize> {
-        (0..self.snapshot.running.len()).filter(move |run| {
-            self.is_reachable[*run]
-                && !self.snapshot.running[*run].is_stopping
-                && !self.evictions.contains_key(run)
-        })
+    fn is_reachable(&self, run: &Run) -> bool {
+        let cluster = run.allocation.placement.cluster;
+        cluster.is_some_and(|index| self.world.clusters[index].room.is_reachable())
     }
 
-    /// When those of the staying runs that have a timeout will have ended, earliest first.
-    pub fn known_endings(&self) -> Vec<Ending> {
-        let mut endings = Vec::new();
-        for run in self.staying_runs() {
-            if let Some(time) = self.snapshot.running[run].ends_by(self.snapshot.now) {
-                endings.push(Ending { time, run });
-            }
+    pub fn is_leaving(&self, run: &Run) -> bool {
+        run.running.is_stopping || self.decisions.evictions.contains_key(run.id())
+    }
+
+    /// Whether the run can be reached and is not on its way out. Only such a run can still free room.
+    pub fn is_staying(&self, run: &Run) -> bool {
+        self.is_reachable(run) && !self.is_leaving(run)
+    }
+
+    /// Counts a job that is about to start, now or once others have gone, in all that lies ahead.
+    pub fn expect_to_start(&mut self, allocation: &Allocation) {
+        let world = self.world;
+        self.searches.note_room_taken();
+        self.charge_reservations(allocation);
+        self.after_evictions.take(&world.catalogue, allocation);
+        self.accounting
+            .admit(allocation.queue, &allocation.shape, world.now);
+        if let Some(longest) = allocation.shape.longest {
+            self.new_endings.push(NewEnding {
+                time: world.now + longest.as_delta(),
+                allocation: allocation.clone(),
+            });
         }
-        endings.sort_unstable();
-        endings
     }
-}
-
-fn is_cluster_reachable(snapshot: &Snapshot, name: &str) -> bool {
-    snapshot.clusters.iter().any(|cluster| {
-        cluster.name == name && cluster.trouble.is_none() && !cluster.has_failing_reports
-    })
-}
-
-/// Whether the run has several pods, and has not started yet.
-fn is_starting_gang(running_job: &RunningJob) -> bool {
-    running_job.started_at.is_none() && running_job.job.is_gang()
 }

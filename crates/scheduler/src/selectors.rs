@@ -1,16 +1,17 @@
 //! Whether selectors, affinity and taints allow a pod in a pool or on a node, however full that is.
 
 use regatta_model::cluster::node::{Node, Taint};
-use regatta_model::job::demand::{Demand, PodDemand, Requirement};
+use regatta_model::job::demand::{Demand, PodDemand, Requirement, Toleration};
 use regatta_model::queue::Pool;
 use regatta_model::units::quantity::Quantity;
 
 /// The key by which an affinity names a node itself, and not one of its labels.
 const NODE_NAME_KEY: &str = "metadata.name";
 
-/// Whether the pods' own selectors and affinity leave any node of the pool.
+/// Whether the job allows the pool, and its pods' own selectors and affinity leave any node of it.
 pub fn suits_pool(demand: &Demand, pool: &Pool) -> bool {
-    demand.pod_sets.iter().all(|set| set_suits_pool(set, pool))
+    demand.pool.as_ref().is_none_or(|name| *name == pool.name)
+        && demand.pod_sets.iter().all(|set| set_suits_pool(set, pool))
 }
 
 /// Only the labels that the pool selects on can rule it out. Its nodes may have any others.
@@ -28,8 +29,9 @@ fn set_suits_pool(set: &PodDemand, pool: &Pool) -> bool {
     })
 }
 
-/// Whether Kubernetes would allow these pods on the node, when they run in this pool.
-pub fn suits_node(set: &PodDemand, pool: &Pool, node: &Node) -> bool {
+/// Whether Kubernetes would allow these pods on the node, when they run in this pool. Every pod of
+/// the cluster gets the tolerations `of_cluster`.
+pub fn suits_node(set: &PodDemand, pool: &Pool, of_cluster: &[Toleration], node: &Node) -> bool {
     for (key, wanted) in set.node_selector.iter().chain(&pool.node_selector) {
         if node.labels.get(key) != Some(wanted) {
             return false;
@@ -43,7 +45,10 @@ pub fn suits_node(set: &PodDemand, pool: &Pool, node: &Node) -> bool {
         };
         requirement.is_met_by(value)
     };
-    meets_affinity(set, node_meets) && node.taints.iter().all(|taint| tolerates(set, pool, taint))
+    let is_tolerated = |taint: &Taint| {
+        tolerates(set, pool, taint) || of_cluster.iter().any(|each| each.tolerates(taint))
+    };
+    meets_affinity(set, node_meets) && node.taints.iter().all(is_tolerated)
 }
 
 /// An affinity is met if all requirements of any one of its terms are.

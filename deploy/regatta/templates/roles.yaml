@@ -22,6 +22,8 @@ rules:
   {{- /* The agent's ConfigMaps belong to no run, and are removed once no run uses them. */}}
   - {apiGroups: [""], resources: [configmaps], verbs: [list, delete]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
+  {{- /* Jobs are charged for the devices that these give. */}}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [list]}
   {{- if $.Values.rbac.podDryRun }}
   - {apiGroups: [""], resources: [pods], verbs: [create]}
   {{- end }}

@@ -194,8 +194,12 @@ impl From<Denial<'_>> for Error {
             Denial::NeedsAdministrator => {
                 Self::Forbidden("Only an administrator may do this.".to_owned())
             }
-            Denial::NeedsOwner => Self::Forbidden("Only the job's owner and administrators may enter it, since that shows its secrets.".to_owned()),
-Denial::NeedsSomeRole => Self::Forbidden("This needs a role on some queue.".to_owned()),
+            Denial::NeedsOwner => {
+                let detail = "Only the job's owner and administrators may enter it, \
+                              since that shows its secrets.";
+                Self::Forbidden(detail.to_owned())
+            }
+            Denial::NeedsSomeRole => Self::Forbidden("This needs a role on some queue.".to_owned()),
             Denial::NeedsRole { role, queue } => {
                 let queue = quoted(queue);
                 Self::Forbidden(format!(

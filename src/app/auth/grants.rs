@@ -22,9 +22,14 @@ impl Auth {
             let message = format!("there is no queue {}", quoted(&wanted.queue));
             Error::invalid("queue", message)
         };
-        let grant = grants::insert(&mut tx, &wanted)
+        let mut grant = grants::insert(&mut tx, &wanted)
             .await
             .map_err(|error| Error::on_broken_reference(error, no_queue))?;
+        if let Some(group) = &wanted.group
+            && !grants::has_members(&mut tx, group).await?
+        {
+            grant.warning = Some(format!("nobody is in the group {} so far", quoted(group)));
+        }
         let id = grant.id.to_string();
         audit::record(&mut tx, &caller.name, "grant.create", &id, json!(wanted)).await?;
         tx.commit().await?;

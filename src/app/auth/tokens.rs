@@ -1,7 +1,7 @@
 //! Issuing, checking and revoking bearer tokens.
 
 use chrono::Utc;
-use regatta_model::auth::{Caller, NewToken, ROOT, Token, TokenKind, UserKind};
+use regatta_model::auth::{Caller, NewToken, ROOT, TOKEN_PREFIX, Token, TokenKind, UserKind};
 use regatta_model::page::{Page, Paging};
 use regatta_model::{DateTime, names};
 use serde_json::json;
@@ -12,11 +12,9 @@ use crate::app::auth::authorize::{Action, Resource, authorize, reachable_account
 use crate::app::shared::crypto::{random_secret, sha256};
 use crate::app::shared::memory;
 use crate::app::{Error, Result};
-use crate::db::Connection;
 use crate::db::auth::{audit, tokens, users};
+use crate::db::{self, Connection};
 
-/// The prefix lets secret scanners recognise a leaked token.
-const PREFIX: &str = "rgt_";
 const LONGEST_NAME: usize = 256;
 const INVALID: Error =
     Error::Unauthenticated("The token is unknown, revoked or expired. Log in again.");
@@ -110,6 +108,41 @@ impl Auth {
         Ok(token)
     }
 
+    /// Logs a terminal in as the caller. The terminal has made its own token, and shows only the digest.
+    pub async fn log_terminal_in(&self, caller: &Caller, digest: &str) -> Result<()> {
+        let digest: [u8; 32] = hex::FromHex::from_hex(digest).map_err(|_| {
+            Error::invalid(
+                "digest",
+                "is cut short; copy the whole link from the terminal",
+            )
+        })?;
+        let mut tx = self.db.main.begin().await?;
+        let usual_expiry = Utc::now() + self.limits.login_lifetime.as_delta();
+        let own_expiry = tokens::api_token_expiry(&mut tx, caller.token).await?;
+        let expires_at = Some(own_expiry.map_or(usual_expiry, |time| time.min(usual_expiry)));
+        let name = &caller.name;
+        match tokens::insert(
+            &mut tx,
+            name,
+            "terminal",
+            TokenKind::Login,
+            &digest,
+            expires_at,
+        )
+        .await
+        {
+            Err(error) if db::is_duplicate(&error) => {
+                return Err(Error::invalid(
+                    "digest",
+                    "has been used; run `regatta login --sso` again",
+                ));
+            }
+            stored => stored?,
+        };
+        audit::record(&mut tx, name, "user.login", name, json!({"terminal": true})).await?;
+        Ok(tx.commit().await?)
+    }
+
     pub async fn list_tokens(
         &self,
         caller: &Caller,
@@ -163,7 +196,7 @@ pub(super) async fn issue(
     kind: TokenKind,
     expires_at: Option<DateTime>,
 ) -> Result<Token> {
-    let secret = format!("{PREFIX}{}", random_secret());
+    let secret = format!("{TOKEN_PREFIX}{}", random_secret());
     let digest = sha256(secret.as_bytes());
     let mut token = tokens::insert(connection, user, name, kind, &digest, expires_at).await?;
     token.token = Some(secret);

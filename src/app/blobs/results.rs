@@ -1,6 +1,7 @@
 //! Outputs and checkpoints: storing them, listing them, and giving them to later runs.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use bytes::Bytes;
 use futures::stream::BoxStream;
@@ -15,7 +16,7 @@ use super::Blobs;
 use super::content::{claim, digests_of};
 use crate::app::jobs::access::check_may_read;
 use crate::app::{Error, Result};
-use crate::db::blobs::results::{self, Filter};
+use crate::db::blobs::results::{self, Filter, FolderEntry};
 use crate::db::{Transaction, blobs};
 
 /// The bytes of a file, from some offset on.
@@ -47,6 +48,20 @@ impl Blobs {
         Ok(window.page(files, |result: &ResultFile| {
             format!("{}/{}", result.file.path, result.task)
         }))
+    }
+
+    /// Lists some of the entries of one folder of results. `folder` is empty, or ends in a slash.
+    pub async fn results_in_folder(
+        &self,
+        caller: &Caller,
+        job: &str,
+        kind: ResultKind,
+        folder: &str,
+        entries: Range<i64>,
+    ) -> Result<Vec<FolderEntry>> {
+        let mut connection = self.db.main.acquire().await?;
+        check_may_read(&mut connection, caller, job).await?;
+        Ok(results::folder(&mut connection, job, kind, folder, entries).await?)
     }
 
     /// Streams one result. `task` is needed only where several tasks have written different files.

@@ -1,15 +1,19 @@
-//! What administrators set up for jobs to use: queues, pools, flavours and volumes.
+//! What administrators set up for jobs to use: queues, cohorts, pools, flavours, volumes and
+//! maintenance windows.
 
+pub mod cohorts;
 pub mod flavours;
 pub mod pools;
 pub mod queues;
 pub mod volumes;
+pub mod windows;
 
 use std::sync::Arc;
 
 use regatta_model::queue::{DEFAULT_POOL, DEFAULT_QUEUE, Pool, Queue};
 
 use crate::app::Result;
+use crate::app::scheduling::Scheduling;
 use crate::app::shared::scheduler_lock::SchedulerLock;
 use crate::app::shared::searches::Searches;
 use crate::app::shared::signals::Signals;
@@ -20,6 +24,7 @@ pub struct Catalogue {
     pub(super) db: Db,
     pub(super) searches: Searches,
     pub(super) scheduler_lock: SchedulerLock,
+    pub(super) scheduling: Arc<Scheduling>,
     pub(super) signals: Arc<Signals>,
 }
 

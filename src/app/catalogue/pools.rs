@@ -12,7 +12,7 @@ use crate::app::shared::named::{page_by_name, patched};
 use crate::app::{Error, Result};
 use crate::db::Connection;
 use crate::db::auth::audit;
-use crate::db::catalogue::{pools, queues};
+use crate::db::catalogue::{cohorts, pools, queues, windows};
 
 impl Catalogue {
     pub async fn create_pool(&self, caller: &Caller, pool: Pool) -> Result<Pool> {
@@ -79,6 +79,16 @@ async fn dependants_of(connection: &mut Connection, pool: &str) -> Result<Vec<St
     for queue in queues::named(connection, None).await? {
         if queue.has_pool(pool) {
             dependants.push(format!("queue {}", queue.name));
+        }
+    }
+    for cohort in cohorts::all(connection).await? {
+        if cohort.pools.iter().any(|share| share.pool == pool) {
+            dependants.push(format!("cohort {}", cohort.name));
+        }
+    }
+    for window in windows::all(connection).await? {
+        if window.pool.as_deref() == Some(pool) {
+            dependants.push(format!("window {}", window.name));
         }
     }
     for id in pools::some_running_jobs(connection, pool).await? {

@@ -59,6 +59,8 @@ impl Catalogue {
         let counts = admission::count_waiting(&mut search, &names, MAX_WAITING_COUNTED).await?;
         let charges = admission::charges(&mut search, &names).await?;
 
+        drop(search);
+
         let mut statuses = Vec::new();
         for (name, waiting) in names.into_iter().zip(counts) {
             let mut status = QueueStatus {
@@ -66,15 +68,23 @@ impl Catalogue {
                 used: BTreeMap::new(),
                 runs: 0,
                 waiting,
+                budgets: Vec::new(),
+                recent_use: BTreeMap::new(),
             };
             for charge in &charges {
                 if charge.queue == status.name {
                     let used = status.used.entry(charge.pool.clone()).or_default();
-                    used.add(&charge.requests);
-                    status.runs += 1;
+                    used.add(&charge.each.times(charge.runs));
+                    status.runs += charge.runs;
                 }
             }
             statuses.push(status);
+        }
+        let may_have_accounts = |queue: &Queue| {
+            queue.budget.is_some() || queue.usage_half_life.is_some() || queue.cohort.is_some()
+        };
+        if queues.iter().any(may_have_accounts) {
+            return self.scheduling.add_accounts(caller, statuses).await;
         }
         Ok(statuses)
     }

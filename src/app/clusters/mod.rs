@@ -11,6 +11,7 @@ use regatta_model::cluster::node::NodeStatus;
 use regatta_model::cluster::{self, Cluster, ClusterSettings, JOBS_NAMESPACE, kubeconfig};
 use regatta_model::input::Document;
 use regatta_model::page::{Page, Paging};
+use regatta_model::text::quoted;
 use serde_json::json;
 pub use view::views;
 
@@ -24,7 +25,7 @@ use crate::app::shared::searches::Searches;
 use crate::app::shared::signals::Signals;
 use crate::db::auth::audit;
 use crate::db::catalogue::queues;
-use crate::db::clusters::{self, ClusterRow};
+use crate::db::clusters::{self, ClusterRow, nodes};
 use crate::db::runs::leases;
 use crate::db::{self, Db, Lock, Transaction};
 
@@ -80,12 +81,32 @@ impl Clusters {
     ) -> Result<Page<NodeStatus>> {
         // This fails if the cluster does not exist, or if the caller may not see it.
         self.cluster(caller, cluster).await?;
+        let window = paging.window::<String>()?;
         let mut search = self.searches.begin(&caller.name).await?;
-        let mut by_cluster = clusters::nodes(&mut search, Some(cluster)).await?;
-        drop(search);
-        let nodes = by_cluster.remove(cluster).unwrap_or_default();
-        let statuses: Vec<NodeStatus> = nodes.into_iter().map(NodeStatus::from).collect();
-        page_by_name(statuses, paging, |node| &node.name)
+        let found = nodes::page(&mut search, cluster, &window).await?;
+        let mut set_aside = nodes::all_set_aside(&mut search, cluster).await?;
+        let page = window.page(found, |node| node.name.clone());
+        Ok(page.map(|node| NodeStatus {
+            set_aside: set_aside.remove(&node.name),
+            ..NodeStatus::from(node)
+        }))
+    }
+
+    /// Puts a node that is set aside back into use.
+    pub async fn restore_node(&self, caller: &Caller, cluster: &str, node: &str) -> Result<()> {
+        authorize(caller, Action::Change, Resource::Installation)?;
+        let (mut tx, _) = self.lock_cluster(cluster).await?;
+        if !nodes::restore(&mut tx, cluster, node).await? {
+            return Err(Error::Conflict {
+                code: "wrong_state",
+                detail: format!("No node named {} is set aside.", quoted(node)),
+            });
+        }
+        let detail = json!({"node": node});
+        audit::record(&mut tx, &caller.name, "cluster.restore", cluster, detail).await?;
+        tx.commit().await?;
+        self.signals.jobs_changed();
+        Ok(())
     }
 
     /// Adds a cluster. Without a kubeconfig it needs an executor of its own, whose token only this
@@ -216,7 +237,7 @@ impl Clusters {
         Ok(vetted.text)
     }
 
-    /// Begins a transaction during which no scheduler pass runs, and reads the cluster in it.
+    /// Begins a transaction during which no scheduler pass commits, and reads the cluster in it.
     async fn lock_cluster(&self, name: &str) -> Result<(Transaction, ClusterRow)> {
         let mut tx = self.db.main.begin().await?;
         db::lock(&mut tx, Lock::Scheduler).await?;

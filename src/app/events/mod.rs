@@ -14,6 +14,8 @@
 //!   followers share the *segments* of the feed that any of them has read.
 //! - A webhook has a position too. Moving it on writes a *call* for each change of state that the
 //!   webhook should hear of.
+//! - A *notification* is a call to a user's *channel*, which is mail or Slack. All channels share one
+//!   position, so the cost of an event does not grow with the number of users.
 //!
 //! # Invariants
 //!
@@ -36,6 +38,9 @@
 //! - If a server dies during a call, the call becomes due again, so a receiver may get it twice.
 
 pub mod feed;
+pub mod mail;
+mod notification_settings;
+mod notifications;
 mod placing;
 pub mod webhook_calls;
 pub mod webhooks;
@@ -59,5 +64,7 @@ pub struct Events {
     pub(super) key: Arc<SecretKey>,
     pub(super) http: OutboundHttp,
     pub(super) destinations: Arc<Destinations>,
+    pub(super) mailer: Option<mail::Mailer>,
+    pub(super) public_url: Arc<str>,
     pub(super) followers: Arc<feed::Followers>,
 }

@@ -14,6 +14,7 @@ use futures::FutureExt;
 use futures::future::join_all;
 use parking_lot::Mutex;
 use regatta_model::text::clean;
+use reqwest::RequestBuilder;
 use tokio::task::JoinSet;
 use uuid::Uuid;
 
@@ -22,6 +23,7 @@ use super::webhooks::{SECRET_PREFIX, sealing_label};
 use crate::app::Result;
 use crate::app::shared::outbound::root_cause;
 use crate::db;
+use crate::db::events::notifications::{self, Channel};
 use crate::db::events::webhooks::{self, Call};
 
 const EVENTS_PER_PASS: i64 = 5000;
@@ -33,6 +35,8 @@ const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 /// A call that has not succeeded after this long is given up on.
 const PATIENCE: Duration = Duration::from_secs(3 * 86_400);
+/// An array that lasts longer than this may tell of its first failure again.
+const MEMORY_OF_NOTIFICATIONS: Duration = Duration::from_secs(30 * 86_400);
 
 /// The calls that this server is making. They are abandoned when this is dropped.
 #[derive(Default)]
@@ -43,12 +47,13 @@ pub struct CallsUnderWay {
 }
 
 impl Events {
-    /// Turns the events in the feed into the calls that webhooks are owed.
+    /// Turns the events in the feed into the calls that webhooks and users are owed.
     pub async fn queue_webhook_calls(&self) -> Result<()> {
+        let notified = self.queue_notifications().await;
         if !webhooks::any(&mut *self.db.main.acquire().await?).await? {
-            return Ok(());
+            return notified;
         }
-        let outcome = self.fan_out().await;
+        let outcome = self.fan_out().await.and(notified);
         // Calls that were queued earlier are due even if this failed.
         self.signals.webhook_calls.notify_one();
         outcome
@@ -104,11 +109,17 @@ impl Events {
 
     pub async fn abandon_old_calls(&self) -> Result<()> {
         let mut connection = self.db.main.acquire().await?;
+        notifications::forget_older_than(&mut connection, MEMORY_OF_NOTIFICATIONS).await?;
         Ok(webhooks::abandon_older_than(&mut connection, PATIENCE).await?)
     }
 
     async fn make_call(&self, call: &Call) {
-        let failure = self.post(call).await.err().map(|why| clean(&why));
+        let outcome = match call.channel {
+            None => self.call_webhook(call).await,
+            Some(Channel::Slack) => self.call_slack(call).await,
+            Some(Channel::Email) => self.send_mail(call).await,
+        };
+        let failure = outcome.err().map(|why| clean(&why));
         if let Err(error) = self.settle(call, failure.as_deref()).await {
             tracing::warn!(
                 %error,
@@ -122,37 +133,47 @@ impl Events {
         webhooks::settle(&mut connection, call, failure, pause_after(call.tries)).await
     }
 
-    /// Sends one call. The error is for the webhook's owner to read.
-    async fn post(&self, call: &Call) -> std::result::Result<(), String> {
-        let url = self
-            .destinations
-            .admit(&call.url)
-            .map_err(|message| format!("its URL {message}"))?;
+    /// The error of each kind of call is for its owner to read.
+    async fn call_webhook(&self, call: &Call) -> std::result::Result<(), String> {
         let timestamp = Utc::now().timestamp();
-        let signature = self.sign(call, timestamp)?;
         let request = self
-            .http
-            .client()?
-            .post(url)
-            .timeout(TIMEOUT)
-            .header("content-type", "application/json")
+            .request_to(&call.url)?
             .header("webhook-id", call.id.to_string())
             .header("webhook-timestamp", timestamp)
-            .header("webhook-signature", signature)
-            .body(call.body.clone());
-        let status = request.send().await.map_err(root_cause)?.status();
-        if !status.is_success() {
-            return Err(format!("it answered {status}"));
-        }
-        Ok(())
+            .header("webhook-signature", self.sign(call, timestamp)?);
+        post(request, call).await
+    }
+
+    async fn call_slack(&self, call: &Call) -> std::result::Result<(), String> {
+        post(self.request_to(&self.secret_of(call)?)?, call).await
+    }
+
+    async fn send_mail(&self, call: &Call) -> std::result::Result<(), String> {
+        let mailer = self
+            .mailer
+            .as_ref()
+            .ok_or("this server has no setting `mail`")?;
+        let mail = serde_json::from_str(&call.body).map_err(|error| error.to_string())?;
+        let sent = tokio::time::timeout(TIMEOUT, mailer.send(call.id, mail)).await;
+        sent.map_err(|_| "the mail server has not answered in time")?
+    }
+
+    fn request_to(&self, url: &str) -> std::result::Result<RequestBuilder, String> {
+        let url = self
+            .destinations
+            .admit(url)
+            .map_err(|message| format!("its URL {message}"))?;
+        Ok(self.http.client()?.post(url))
+    }
+
+    fn secret_of(&self, call: &Call) -> std::result::Result<String, String> {
+        let secret = self.key.open(&sealing_label(call.webhook), &call.sealed);
+        secret.ok_or_else(|| "its secret was encrypted with another secretKey".to_owned())
     }
 
     /// Makes the value of the header `webhook-signature`.
     fn sign(&self, call: &Call, timestamp: i64) -> std::result::Result<String, String> {
-        let secret = self
-            .key
-            .open(&sealing_label(call.webhook), &call.sealed)
-            .ok_or("its secret was encrypted with another secretKey")?;
+        let secret = self.secret_of(call)?;
         let key_bytes = BASE64_STANDARD
             .decode(secret.trim_start_matches(SECRET_PREFIX))
             .map_err(|error| error.to_string())?;
@@ -161,6 +182,18 @@ impl Events {
         let signature = hmac::sign(&key, content.as_bytes());
         Ok(format!("v1,{}", BASE64_STANDARD.encode(signature)))
     }
+}
+
+async fn post(request: RequestBuilder, call: &Call) -> std::result::Result<(), String> {
+    let request = request
+        .timeout(TIMEOUT)
+        .header("content-type", "application/json")
+        .body(call.body.clone());
+    let status = request.send().await.map_err(root_cause)?.status();
+    if !status.is_success() {
+        return Err(format!("it answered {status}"));
+    }
+    Ok(())
 }
 
 /// How long a call waits after it has failed `tries` times. Up to a quarter is added at random, so

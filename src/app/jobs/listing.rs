@@ -11,10 +11,9 @@ use regatta_model::page::{Page, Paging, encode_cursor};
 
 use super::Jobs;
 use crate::app::Result;
-use crate::app::auth::authorize::{Action, Resource, authorize, visible_jobs};
+use crate::app::auth::authorize::visible_jobs;
 use crate::app::shared::memory;
-use crate::db::jobs::search::{self, Detail, Match, Measured};
-use crate::db::scheduling::admission;
+use crate::db::jobs::search::{self, Detail, Match, Measured, RecentNames};
 
 /// The jobs of one slice take this much memory, unless a single job takes more.
 const SLICE_BYTES: usize = 6 << 20;
@@ -117,17 +116,19 @@ impl Jobs {
         Ok(Page { items, next_cursor })
     }
 
-    /// Returns the first of a queue's waiting jobs that the caller may see.
-    pub async fn next_in_line(&self, caller: &Caller, queue: &str, limit: i64) -> Result<Vec<Job>> {
-        let may_see_all = authorize(caller, Action::Read, Resource::JobsIn(queue)).is_ok();
-        let only_owner = if may_see_all {
-            None
-        } else {
-            Some(caller.name.as_str())
-        };
+    /// Gives the owners and job sets of the latest jobs that the caller may see.
+    pub async fn recent_names(&self, caller: &Caller) -> Result<RecentNames> {
         let mut connection = self.searches.begin(&caller.name).await?;
-        let ids = admission::first_in_line(&mut connection, queue, only_owner, limit).await?;
-        let found = search::measure(&mut connection, &ids, Detail::Brief).await?;
+        Ok(search::recent_names(&mut connection, &visible_jobs(caller)).await?)
+    }
+
+    /// Loads those of a page's worth of jobs that exist and that the caller may see, in the given order.
+    pub async fn visible_among(&self, caller: &Caller, ids: &[&str]) -> Result<Vec<Job>> {
+        let mut connection = self.searches.begin_keyed(&caller.name).await?;
+        let mut visible =
+            search::visible_among(&mut connection, ids, &visible_jobs(caller)).await?;
+        visible.sort_by_key(|id| ids.iter().position(|wanted| wanted == id));
+        let found = search::measure(&mut connection, &visible, Detail::Brief).await?;
         drop(connection);
 
         let mut listing = Listing {

@@ -21,6 +21,7 @@ use std::sync::Arc;
 
 use crate::app::Limits;
 use crate::app::events::Events;
+use crate::app::scheduling::Scheduling;
 use crate::app::shared::scheduler_lock::SchedulerLock;
 use crate::app::shared::searches::Searches;
 use crate::app::shared::signals::Signals;
@@ -31,6 +32,7 @@ pub struct Jobs {
     pub(super) db: Db,
     pub(super) searches: Searches,
     pub(super) scheduler_lock: SchedulerLock,
+    pub(super) scheduling: Arc<Scheduling>,
     pub(super) signals: Arc<Signals>,
     pub(super) limits: Arc<Limits>,
     pub(super) installation: Arc<str>,

@@ -3,6 +3,7 @@
 use regatta_model::auth::Caller;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::demand::Demand;
+use regatta_model::job::explanation::Forecast;
 use regatta_model::job::run::{Run, RunId};
 use regatta_model::job::{DryRun, Job};
 use regatta_model::page::{Paging, encode_cursor};
@@ -58,12 +59,15 @@ impl Jobs {
                 namespace: &destination.namespace,
                 run_settings: &run_settings_in_pool(&catalogue, &spec, &destination.pool),
                 secret_values: None,
+                peer_key: None,
             };
             let mut objects = RenderedObjects::default();
             objects.add(regatta_render::render(&spec, &context)?)?;
             Ok(DryRun {
                 objects: objects.into_list(),
                 warnings: job.warnings,
+                jobs: 1,
+                forecast: Forecast::default(),
             })
         })
         .await?

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::Jobs;
 use super::access::check_priority;
-use super::cancel::cancel_locked;
+use super::cancel::{cancel_locked, cancellation};
 use crate::app::auth::authorize::{Action, Resource, authorize, visible_jobs};
 use crate::app::shared::scheduler_lock::SchedulerGuard;
 use crate::app::{Error, Result, Submitted};
@@ -56,11 +56,41 @@ impl Jobs {
         find_set(&mut connection, caller, set).await
     }
 
-    pub async fn cancel_job_set(&self, caller: &Caller, set: SetName<'_>) -> Result<JobSet> {
+    /// With `only_array_of`, it cancels only the array that this job is in.
+    pub async fn cancel_job_set(
+        &self,
+        caller: &Caller,
+        set: SetName<'_>,
+        only_array_of: Option<&str>,
+        cause: Option<&str>,
+    ) -> Result<JobSet> {
+        let whole = if only_array_of.is_some() {
+            "array"
+        } else {
+            "job set"
+        };
+        let reason = cancellation(
+            &format!("Cancelled by {}, with its {whole}", caller.name),
+            cause,
+        )?;
+        let mut of_array = None;
+        if let Some(id) = only_array_of {
+            self.check_access(caller, id, Action::Read).await?;
+            let mut connection = self.searches.begin(&caller.name).await?;
+            let ids = sets::array_of(&mut connection, id).await?;
+            if ids.is_empty() {
+                return Err(Error::invalid(
+                    "array",
+                    "is not the id of a job in an array",
+                ));
+            }
+            of_array = Some(BTreeSet::from_iter(ids));
+        }
         let mut locked = self.lock_set(caller, set).await?;
         let tx = &mut locked.tx;
-        let message = format!("Cancelled by {}, with its job set.", caller.name);
-        let reason = Reason::new(ReasonCode::Cancelled, message);
+        if let Some(ids) = of_array {
+            locked.members.retain(|member| ids.contains(&member.id));
+        }
         for &state in JobState::ALL {
             let ids: Vec<_> = locked
                 .members

@@ -12,10 +12,10 @@ use super::Jobs;
 use super::access::{check_priority, wrong_state};
 use super::limits::{JobCap, check_timeout};
 use super::submit::{SubmitContext, check_may_submit};
-use crate::app::Result;
-use crate::app::auth::authorize::Action;
+use crate::app::auth::authorize::{Action, Resource, authorize};
 use crate::app::shared::memory;
 use crate::app::shared::threads::off_thread;
+use crate::app::{Error, Result};
 use crate::db::auth::audit;
 use crate::db::catalogue::queues;
 use crate::db::jobs::{self, JobStatus};
@@ -25,6 +25,9 @@ impl Jobs {
     pub async fn update_job(&self, caller: &Caller, id: &str, patch: JobPatch) -> Result<Job> {
         if patch.queue.is_some() {
             self.reserve_for_move(caller, id).await?;
+        }
+        if patch.timeout.is_some() {
+            self.check_more_time(caller, id, &patch).await?;
         }
         let (mut tx, job) = self.begin_change(caller, id).await?;
         let old = jobs::spec(&mut tx, id).await?;
@@ -38,7 +41,8 @@ impl Jobs {
         if let Some(queue) = new_queue {
             new.timeout = new.timeout.or(queue.implied_timeout());
         }
-        self.check_update(&mut tx, caller, &job, &old, &new).await?;
+        self.check_update(&mut tx, caller, id, &job, &old, &new)
+            .await?;
 
         if new != old {
             let changes = json!(patch);
@@ -52,6 +56,19 @@ impl Jobs {
             audit::record(&mut tx, &caller.name, "job.update", id, changes).await?;
         }
         self.commit_change(tx, id).await
+    }
+
+    /// This waits for the scheduler's state, so it too comes before the job is locked.
+    async fn check_more_time(&self, caller: &Caller, id: &str, patch: &JobPatch) -> Result<()> {
+        self.check_access(caller, id, Action::Change).await?;
+        let mut job = self.job(caller, id).await?;
+        if authorize(caller, Action::Change, Resource::Queue(&job.queue)).is_ok() {
+            return Ok(());
+        }
+        patch.apply_to(&mut job.spec);
+        self.scheduling
+            .check_new_timeout(caller, id, job.spec.timeout)
+            .await
     }
 
     /// A job that moves is rendered again. The memory for that is reserved first, because a request
@@ -68,6 +85,7 @@ impl Jobs {
         &self,
         connection: &mut Connection,
         caller: &Caller,
+        id: &str,
         job: &JobStatus,
         old: &JobSpec,
         new: &JobSpec,
@@ -84,7 +102,7 @@ impl Jobs {
             return Err(wrong_state(job, advice));
         }
         if new.queue != old.queue {
-            self.check_move(connection, caller, job, new).await?;
+            self.check_move(connection, caller, id, job, new).await?;
         }
 
         let queue_name = [new.queue().to_owned()];
@@ -113,6 +131,7 @@ impl Jobs {
         &self,
         connection: &mut Connection,
         caller: &Caller,
+        id: &str,
         job: &JobStatus,
         spec: &JobSpec,
     ) -> Result<()> {
@@ -135,9 +154,16 @@ impl Jobs {
         context
             .load_secrets(connection, &job.owner, &[&spec])
             .await?;
+        context.load_clusters(connection, &[&spec]).await?;
         context.assume_snapshots(std::slice::from_ref(&spec));
         // The job is locked, so this does not wait for a turn behind the caller's other requests.
-        off_thread(move || context.settle(&mut spec)).await??;
+        let plan = off_thread(move || context.settle(&mut spec)).await??;
+        let charged = jobs::sizing(connection, id).await?.demand.pod_sets;
+        let mut sets = std::iter::zip(&charged, &plan.demand.pod_sets);
+        if sets.any(|(old, new)| old.devices != new.devices) {
+            let message = "charges other devices for the job's claims; rerun the job there instead";
+            return Err(Error::invalid("queue", message));
+        }
         Ok(())
     }
 }

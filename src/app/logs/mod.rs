@@ -87,10 +87,14 @@ impl Logs {
         if query.follow {
             reader.keep_following();
         }
+        // Records are numbered from 1, and entries from 0.
+        let first_entry = query.from.map(|number| number.saturating_sub(1).into());
         if let Some(cursor) = cursor {
             reader.seek(cursor.next);
         } else if let Some(lines) = query.tail {
-            reader.seek_tail(lines).await?;
+            reader.seek_tail(lines, first_entry).await?;
+        } else if let Some(entry) = first_entry {
+            reader.seek(entry);
         }
         Ok(reader)
     }
@@ -104,7 +108,7 @@ impl Logs {
     ) -> Result<Vec<String>> {
         let selection = Selection::container(run.attempt, task, container);
         let mut reader = LogReader::new(self, &run.job, selection);
-        reader.seek_tail(FAILURE_LINES).await?;
+        reader.seek_tail(FAILURE_LINES, None).await?;
         let mut plain = PlainText::default();
         let mut bytes = Vec::new();
         while !reader.is_done() {

@@ -52,6 +52,7 @@ impl Piece {
         LogRecord {
             cursor: cursor.encode(),
             kind,
+            number: Some(self.next),
             run: self.run,
             task: self.stream.as_ref().map(|stream| stream.task.clone()),
             container: self.stream.as_ref().map(|stream| stream.container.clone()),

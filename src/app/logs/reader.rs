@@ -309,11 +309,15 @@ impl LogReader {
         self.next = number;
     }
 
-    /// Moves to the start of the last `lines` lines that the selection takes.
-    pub(super) async fn seek_tail(&mut self, lines: u32) -> Result<()> {
+    /// Moves to the start of the last `lines` lines that the selection takes, among the entries
+    /// before `end` if that is given.
+    pub(super) async fn seek_tail(&mut self, lines: u32, end: Option<i64>) -> Result<()> {
         let mut connection = self.logs.db.logs.acquire().await?;
         let mut unseen = self.load_streams(&mut connection).await?;
         drop(connection);
+        if let Some(end) = end {
+            unseen.end = unseen.end.min(end).max(unseen.start);
+        }
         self.next = unseen.end;
 
         let times = &self.selection.times;
@@ -354,6 +358,7 @@ fn end_record(run: i32, text: String) -> LogRecord {
     LogRecord {
         cursor: String::new(),
         kind: RecordType::End,
+        number: None,
         run,
         task: None,
         container: None,

@@ -3,12 +3,12 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::{Range, RangeInclusive};
 
-use memchr::memmem::Finder;
 use regatta_model::DateTime;
-use regatta_model::job::log::{Entry, EntryKind, LogQuery, Stream};
+use regatta_model::job::log::{ESCAPE, Entry, EntryKind, LogQuery, Stream, without_escapes};
 use regatta_model::job::run::Task;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::text::unknown;
+use regex::bytes::{Regex, RegexBuilder};
 
 use super::cursor::Cursor;
 
@@ -40,8 +40,39 @@ pub struct Selection {
     pub times: Range<i64>,
     task: Option<String>,
     container: Option<String>,
-    search: Option<Finder<'static>>,
+    search: Option<Search>,
     open_lines: HashMap<StreamId, OpenLine>,
+}
+
+struct Search {
+    pattern: Regex,
+    /// Whoever looks for an escape sequence wants the bytes as they were printed.
+    is_for_escapes: bool,
+}
+
+impl Search {
+    fn new(text: &str, ignores_case: bool) -> Result<Self, ValidationErrors> {
+        if text.len() > LONGEST_SEARCH {
+            let message = format!("is longer than {LONGEST_SEARCH} bytes");
+            return Err(ValidationErrors::of("search", message));
+        }
+        let pattern = RegexBuilder::new(&regex::escape(text))
+            .case_insensitive(ignores_case)
+            .build()
+            .map_err(|error| ValidationErrors::of("search", error.to_string()))?;
+        Ok(Self {
+            pattern,
+            is_for_escapes: text.as_bytes().contains(&ESCAPE),
+        })
+    }
+
+    fn matches(&self, bytes: &[u8]) -> bool {
+        if self.is_for_escapes {
+            self.pattern.is_match(bytes)
+        } else {
+            self.pattern.is_match(&without_escapes(bytes))
+        }
+    }
 }
 
 /// A line of which a search has seen the start, but not the end.
@@ -70,10 +101,7 @@ impl Selection {
             }
         };
         let search = query.search.as_deref();
-        if search.is_some_and(|text| text.len() > LONGEST_SEARCH) {
-            let message = format!("is longer than {LONGEST_SEARCH} bytes");
-            return Err(ValidationErrors::of("search", message));
-        }
+        let search = search.map(|text| Search::new(text, query.ignore_case));
         let since = query.since.map_or(i64::MIN, saturating_nanos);
         let until = query.until.map_or(i64::MAX, saturating_nanos);
         Ok(Self {
@@ -82,7 +110,7 @@ impl Selection {
             times: since..until,
             task: query.task.clone(),
             container: query.container.clone(),
-            search: search.map(|text| Finder::new(text).into_owned()),
+            search: search.transpose()?,
             open_lines: HashMap::new(),
         })
     }
@@ -148,7 +176,7 @@ impl Selection {
     fn matches_search(&self, bytes: &[u8]) -> bool {
         self.search
             .as_ref()
-            .is_none_or(|search| search.find(bytes).is_some())
+            .is_none_or(|search| search.matches(bytes))
     }
 
     /// Gives the entry back if it is wanted. Entries must come in order, because a search joins

@@ -10,6 +10,7 @@ use regatta_model::reason::{Reason, ReasonCode};
 use super::next_run;
 use crate::app::{ClusterControl, Result};
 use crate::db::catalogue::queues;
+use crate::db::clusters::nodes::{self, Fault};
 use crate::db::jobs::{Change, JobStatus};
 use crate::db::logs::streams;
 use crate::db::runs::{self, tasks};
@@ -37,6 +38,15 @@ impl ClusterControl {
         let outcome = correct_outcome(tx, id, &spec, end.outcome).await?;
         runs::end(tx, id, &outcome, end.logs_complete && is_stored_whole).await?;
         usage::record(tx, id).await?;
+        if let Some(node) = category::bad_node(&outcome) {
+            let fault = Fault {
+                cluster: &self.cluster,
+                node,
+                owner: &job.owner,
+                cause: outcome.reason.code.as_str(),
+            };
+            nodes::note_fault(tx, fault).await?;
+        }
         self.move_job_on(tx, id, job, spec, &outcome).await
     }
 

@@ -10,11 +10,12 @@ use regatta_model::job::run::{Outcome, RunId, TaskState, Verdict};
 use regatta_model::job::samples::Totals;
 use regatta_model::queue::idle::{IdleAction, IdleRule};
 use regatta_model::reason::{Reason, ReasonCode};
+use regatta_model::units::amounts::Amounts;
 
 use crate::app::{ClusterControl, Result};
 use crate::db::jobs::Change;
 use crate::db::runs::{self, samples, tasks};
-use crate::db::{Connection, jobs, usage};
+use crate::db::{Connection, jobs};
 
 pub struct IdleCheck {
     /// The queue may have lost its rule since the job was warned.
@@ -93,7 +94,7 @@ async fn gpus_of_live_tasks(
     for task in &live {
         let of_role = pod_sets.iter().find(|set| set.role == task.role);
         // Nothing can be proved of a task whose request is unknown.
-        gpus += of_role.map_or(f64::INFINITY, |set| usage::amounts(&set.requests).gpus);
+        gpus += of_role.map_or(f64::INFINITY, |set| Amounts::of(&set.charge()).gpus);
     }
     let uids: HashSet<&String> = live.iter().map(|task| &task.uid).collect();
     let mut rows = samples::totals_of_run(connection, run).await?;

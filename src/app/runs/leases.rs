@@ -2,30 +2,34 @@
 //!
 //! The executor lists the runs that it holds, each with the revision that it knows. The answer is
 //! the difference to the cluster's live runs, so an answer that is lost is simply given again.
+//!
+//! An executor that has a cursor lists only the runs that it asks about. Those are compared in the
+//! same way, along with the runs that the log of changes names.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::time::Duration;
 
 use regatta_model::job::run::RunId;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::protocol::{
-    Fence, Inventory, Lease, LeaseRequest, LeaseResponse, RevisedSettings, RunSettings, Stop,
+    Continuation, Fence, Lease, LeaseRequest, LeaseResponse, RevisedSettings, RunSettings,
 };
 use tokio::time::Instant;
 
 use super::control::{Answer, from_db};
+use super::difference::Difference;
 use crate::app::auth::secrets::secret_values;
 use crate::app::jobs::submit;
 use crate::app::shared::signals::POLL;
 use crate::app::{ClusterControl, Result};
 use crate::db::catalogue::CatalogueSnapshot;
-use crate::db::clusters::{self, terms};
+use crate::db::clusters::{self, nodes};
 use crate::db::logs::{chunks, streams};
 use crate::db::runs::leases::{self, PartialLease};
 use crate::db::runs::tasks;
+use crate::db::scheduling::changes;
 use crate::db::{Connection, Transaction, sessions};
 
-const LEASES_PER_ANSWER: usize = 200;
 /// An answer takes no more leases once their specs come to this size.
 const SPEC_BYTES_PER_ANSWER: i64 = 4 << 20;
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
@@ -46,32 +50,38 @@ impl ClusterControl {
     ) -> Answer<LeaseResponse> {
         let mut changes = self.runs.signals.leases.subscribe();
         let deadline = Instant::now() + request.wait.min(LONGEST_WAIT);
-        if let Some(inventory) = &request.inventory {
-            self.store_inventory(fence, inventory).await?;
-        }
+        self.store_nodes(fence, request).await?;
 
         let mut response = LeaseResponse::default();
         let mut last_seen = None;
         loop {
             let fenced = self.begin_fenced(&self.runs.db.main, fence).await?;
             let mut tx = fenced.tx;
-            let fingerprint = Fingerprint {
-                settings_revision: fenced.settings_revision,
-                runs_digest: leases::digest(&mut tx, &self.cluster)
-                    .await
-                    .map_err(from_db)?,
-            };
-            if last_seen != Some(fingerprint) {
-                last_seen = Some(fingerprint);
+            // The cursor comes first, so that nothing which is read below lies before it.
+            let position = changes::position(&mut tx, request.cursor()).await;
+            let position = position.map_err(from_db)?;
+            if request.cursor().is_some() && !position.can_resume {
+                return Ok(LeaseResponse::default());
+            }
+            let mut fingerprint = None;
+            if request.cursor().is_none() {
+                let runs_digest = leases::digest(&mut tx, &self.cluster).await;
+                fingerprint = Some(Fingerprint {
+                    settings_revision: fenced.settings_revision,
+                    runs_digest: runs_digest.map_err(from_db)?,
+                });
+            }
+            if fingerprint.is_none() || last_seen != fingerprint {
+                last_seen = fingerprint;
                 response = self
-                    .news(&mut tx, fenced.settings_revision, request)
+                    .news(&mut tx, fenced.settings_revision, request, position.cursor)
                     .await?;
             }
             response.sessions = sessions::offers(&mut tx, &self.cluster, &request.sessions)
                 .await
                 .map_err(from_db)?;
             tx.commit().await.map_err(from_db)?;
-            if is_urgent(&response) || Instant::now() >= deadline {
+            if is_urgent(&response, request) || Instant::now() >= deadline {
                 return Ok(response);
             }
 
@@ -87,9 +97,20 @@ impl ClusterControl {
         }
     }
 
-    async fn store_inventory(&self, fence: Fence, inventory: &Inventory) -> Result<()> {
-        let mut connection = self.runs.db.main.acquire().await?;
-        terms::set_inventory(&mut connection, &self.cluster, fence, inventory).await?;
+    async fn store_nodes(&self, fence: Fence, request: &LeaseRequest) -> Answer<()> {
+        if !request.tells_of_nodes() {
+            return Ok(());
+        }
+        let mut tx = self.begin_fenced(&self.runs.db.main, fence).await?.tx;
+        let storing = async move {
+            if let Some(inventory) = &request.inventory {
+                nodes::replace(&mut tx, &self.cluster, inventory).await?;
+            } else if let Some(changes) = request.node_changes() {
+                nodes::change(&mut tx, &self.cluster, changes).await?;
+            }
+            tx.commit().await
+        };
+        storing.await.map_err(from_db)?;
         self.runs.signals.scheduler.notify_one();
         Ok(())
     }
@@ -100,56 +121,39 @@ impl ClusterControl {
         tx: &mut Transaction,
         settings_revision: i32,
         request: &LeaseRequest,
+        cursor: String,
     ) -> Result<LeaseResponse> {
-        let live = leases::revisions(tx, &self.cluster).await?;
-        let held: HashMap<&RunId, i32> = request
-            .held
-            .iter()
-            .map(|held| (&held.run, held.revision))
-            .collect();
-
         let mut response = LeaseResponse::default();
-        let mut jobs_to_lease = Vec::new();
-        let mut room = request.max_leases;
-        for leases::RunRevision {
-            run,
-            revision,
-            outcome,
-        } in &live
-        {
-            if held.get(run) == Some(revision) {
-                continue;
+        let mut live = Vec::new();
+        if let Some(earlier) = request.cursor() {
+            let jobs: Vec<&str> = request.named_runs().map(|run| run.job.as_str()).collect();
+            for standing in leases::revisions_since(tx, &self.cluster, earlier, &jobs).await? {
+                if standing.has_ended {
+                    response.ended.push(standing.run.run);
+                } else {
+                    live.push(standing.run);
+                }
             }
-            let is_held = held.contains_key(run);
-            if is_held && let Some(outcome) = outcome {
-                response.stops.push(Stop {
-                    run: run.clone(),
-                    revision: *revision,
-                    outcome: outcome.clone(),
-                });
-                continue;
-            }
-            // A run that is only revised, or that has to stop, takes none of the executor's room.
-            let takes_room = !is_held && outcome.is_none();
-            if (takes_room && room == 0) || jobs_to_lease.len() >= LEASES_PER_ANSWER {
-                continue;
-            }
-            if takes_room {
-                room -= 1;
-            }
-            jobs_to_lease.push(run.job.as_str());
+        } else {
+            live = leases::revisions(tx, &self.cluster).await?;
         }
-        if !jobs_to_lease.is_empty() {
-            let count = leases::count_filling(tx, &jobs_to_lease, SPEC_BYTES_PER_ANSWER).await?;
-            response.leases = self.readable_leases(tx, &jobs_to_lease[..count]).await?;
-        }
+        let live_ids = live.iter().map(|row| &row.run);
+        let known: HashSet<&RunId> = live_ids.chain(&response.ended).collect();
+        let gone = request.named_runs().filter(|run| !known.contains(run));
+        let gone: Vec<RunId> = gone.cloned().collect();
+        response.ended.extend(gone);
 
-        let live_ids: HashSet<&RunId> = live.iter().map(|row| &row.run).collect();
-        for run in request.found.iter().chain(held.into_keys()) {
-            if !live_ids.contains(run) {
-                response.ended.push(run.clone());
-            }
+        let difference = Difference::between(request, &live);
+        let to_lease = difference.to_lease.iter();
+        let jobs: Vec<&str> = to_lease.map(|run| run.job.as_str()).collect();
+        if !jobs.is_empty() {
+            let count = leases::count_filling(tx, &jobs, SPEC_BYTES_PER_ANSWER).await?;
+            response.leases = self.readable_leases(tx, &jobs[..count]).await?;
         }
+        if request.delta.is_some() {
+            response.continuation = Some(difference.continuation(cursor, &response.leases));
+        }
+        response.stops = difference.stops;
         if settings_revision != request.settings_revision {
             let cluster = clusters::named(tx, Some(&self.cluster)).await?.pop();
             response.settings = cluster.map(|row| RevisedSettings {
@@ -184,9 +188,16 @@ impl ClusterControl {
 
     async fn read_leases(&self, tx: &mut Transaction, jobs: &[&str]) -> Result<Vec<Lease>> {
         let catalogue = self.runs.db.catalogue.current(tx).await?;
+        let mut set_aside: Vec<String> = nodes::all_set_aside(tx, &self.cluster)
+            .await?
+            .into_keys()
+            .collect();
+        set_aside.sort();
         let mut completed = Vec::new();
         for partial in leases::of_jobs(tx, jobs, &self.cluster).await? {
-            completed.push(self.complete_lease(tx, &catalogue, partial).await?);
+            let mut lease = self.complete_lease(tx, &catalogue, partial).await?;
+            exclude_nodes(&mut lease.run_settings, &set_aside);
+            completed.push(lease);
         }
         Ok(completed)
     }
@@ -227,12 +238,33 @@ impl ClusterControl {
     }
 }
 
-/// Says whether a response is worth sending before the wait is over. Ended runs alone are not.
-fn is_urgent(response: &LeaseResponse) -> bool {
+/// Keeps a run's pods off the nodes that are set aside. A lease has one list of bad nodes, so those
+/// that the job would only rather avoid have to go.
+fn exclude_nodes(settings: &mut RunSettings, set_aside: &[String]) {
+    if set_aside.is_empty() {
+        return;
+    }
+    if !settings.excludes_bad_nodes {
+        settings.bad_nodes.clear();
+    }
+    settings.bad_nodes.retain(|node| !set_aside.contains(node));
+    settings.bad_nodes.extend_from_slice(set_aside);
+    settings.excludes_bad_nodes = true;
+}
+
+/// Says whether a response is worth sending before the wait is over. Ended runs alone are not, and
+/// neither are those that the executor has asked for and has not got.
+fn is_urgent(response: &LeaseResponse, request: &LeaseRequest) -> bool {
+    let names_new_runs = |continuation: &Continuation| {
+        let named: HashSet<&RunId> = request.named_runs().collect();
+        let mut runs = continuation.offered.iter().chain(&continuation.revised);
+        runs.any(|run| !named.contains(run))
+    };
     !response.leases.is_empty()
         || !response.stops.is_empty()
         || !response.sessions.is_empty()
         || response.settings.is_some()
+        || response.continuation.as_ref().is_some_and(names_new_runs)
 }
 
 /// Returns the settings that a run gets from its queue and its pool.

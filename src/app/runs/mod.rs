@@ -6,7 +6,7 @@
 //! | Call | Where it is handled |
 //! |---|---|
 //! | `claim`, `resign` | [`terms`] |
-//! | `lease` | [`leases`] |
+//! | `lease` | [`leases`], then [`difference`] |
 //! | `report` | [`reports`], then [`progress`], and for a last report [`ending`] and [`next_run`] |
 //! | `append_logs` | [`log_batches`], then [`readings`], and for samples of GPUs [`idle`] |
 //! | `dial_back` | [`dial_back`] |
@@ -17,6 +17,7 @@
 
 pub mod control;
 mod dial_back;
+mod difference;
 mod ending;
 mod expiry;
 mod files;

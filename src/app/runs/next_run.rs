@@ -12,9 +12,10 @@ use regatta_model::units::resources::MEMORY;
 use crate::app::Result;
 use crate::app::jobs::submit;
 use crate::app::shared::threads::off_thread;
-use crate::db::catalogue::{pools, queues, volumes};
+use crate::db::catalogue::{cohorts, pools, queues, volumes};
+use crate::db::clusters::nodes;
 use crate::db::jobs::Sizing;
-use crate::db::{Transaction, clusters, jobs};
+use crate::db::{Transaction, jobs};
 
 /// Each bad node is a term in the pods' affinity, so only this many are remembered.
 const MAX_BAD_NODES: usize = 16;
@@ -72,12 +73,13 @@ async fn raise_memory(
         let settings = submit::run_settings(&spec, &own_queue, &all_volumes);
         regatta_render::plan(&spec, &own_queue, &settings, &all_volumes)
     };
-    let plan = match off_thread(planning).await? {
+    let mut plan = match off_thread(planning).await? {
         Ok(plan) => plan,
         Err(errors) => return Ok(format!("Its memory cannot be raised: {errors}.")),
     };
+    plan.keep_devices_of(&sizing.demand);
 
-    let ledger = Ledger::new(&queues::named(tx, None).await?);
+    let ledger = Ledger::new(&queues::named(tx, None).await?, &cohorts::all(tx).await?);
     let memory = plan.requests.get(MEMORY).unwrap_or_default();
     if ledger.excess(queue, &plan.requests, borrowing).is_some() {
         return Ok(format!(
@@ -91,12 +93,7 @@ async fn raise_memory(
     let can_grow = all_pools
         .iter()
         .any(|pool| pool.autoscaling && queue.has_pool(&pool.name));
-    let nodes_by_cluster = clusters::nodes(tx, None).await?;
-    let largest_node = nodes_by_cluster
-        .values()
-        .flatten()
-        .filter_map(|node| node.room.get(MEMORY))
-        .max();
+    let largest_node = nodes::most_memory(tx).await?;
     let largest_pod = plan
         .demand
         .pod_sets

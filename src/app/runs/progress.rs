@@ -9,7 +9,7 @@ use regatta_model::reason::{Reason, ReasonCode};
 use super::ending::RunEnd;
 use crate::app::{ClusterControl, Result};
 use crate::db::jobs::{Change, JobStatus};
-use crate::db::runs::{self, LiveRun, tasks};
+use crate::db::runs::{self, LiveRun, finished_pods, tasks};
 use crate::db::{Transaction, jobs};
 
 /// A report, with what has been read for it before its transaction began.
@@ -67,6 +67,14 @@ impl ClusterControl {
             runs::update(tx, id, &run, report.completion.as_ref()).await?;
         }
 
+        let is_at_work = matches!(
+            report.progress,
+            Progress::Waiting(_) | Progress::Running { .. }
+        );
+        if is_at_work && report.tasks.iter().any(|task| task.finished_at.is_some()) {
+            give_quota_back(tx, id).await?;
+        }
+
         let requested_stop = before.outcome;
         let Progress::Ended {
             outcome,
@@ -94,6 +102,21 @@ impl ClusterControl {
         self.end_run(tx, id, job, end).await?;
         Ok(Ack::Accepted)
     }
+}
+
+/// Frees the quota of the pods that have finished for good, while the rest of the run goes on.
+async fn give_quota_back(tx: &mut Transaction, id: &RunId) -> Result<()> {
+    let tally = finished_pods::tally(tx, id).await?;
+    let Some(completion) = tally.completion else {
+        return Ok(());
+    };
+    // Finished indexes are left out, since a cluster may fail to skip them.
+    let mut done_before = 0;
+    if id.attempt > 1 {
+        done_before = tasks::completed_before(tx, id).await?.without_index;
+    }
+    let given_back = completion.given_back(&tally.demand, &tally.finished, done_before);
+    Ok(finished_pods::give_back(tx, id, &given_back).await?)
 }
 
 /// Returns when the run started, if the report shows that it has.

@@ -63,6 +63,8 @@ impl ClusterControl {
             if matches!(report.progress, Progress::Ended { .. }) {
                 signals.scheduler.notify_one();
                 signals.log_changed(&report.run.job);
+            } else if report.tasks.iter().any(|task| task.finished_at.is_some()) {
+                signals.scheduler.notify_one();
             }
         }
         Ok(acks)

@@ -1,206 +1,20 @@
 //! The executor protocol against real PostgreSQL, with reports in orders that a cluster gives only
 //! by accident.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use regatta_model::auth::Caller;
-use regatta_model::cluster::{Cluster, ClusterInfo};
 use regatta_model::input::{Document, decode};
+use regatta_model::job::JobState;
 use regatta_model::job::log::{Entry, EntryKind, Stream};
-use regatta_model::job::run::{ContainerKind, ObjectRef, Outcome, RunId, Verdict};
-use regatta_model::job::spec::JobSpec;
-use regatta_model::job::submission::Submission;
-use regatta_model::job::{Job, JobState};
-use regatta_model::page::Paging;
+use regatta_model::job::run::{ContainerKind, RunId, Verdict};
 use regatta_model::protocol::{
-    Ack, Claim, ControlPlane, Fence, HeldRun, Inventory, Lease, LeaseRequest, LogBatch, Progress,
-    ProtocolError, Report, VERSION,
+    Ack, ControlPlane, Delta, HeldRun, LeaseRequest, LogBatch, Progress, ProtocolError,
 };
 use regatta_model::reason::{Reason, ReasonCode};
-use regatta_model::units::duration::Period;
 use serde_json::{Value, json};
-use sqlx::{AssertSqlSafe, Connection, PgConnection};
 
-use crate::app::scheduling::run_pass;
-use crate::app::{App, ClusterControl, Limits, Permits, SecretKey};
-use crate::db::{self, Db};
-
-/// An app with a database of its own, and one cluster whose executor the test plays.
-struct Rig {
-    app: Arc<App>,
-    root: Caller,
-    control: ClusterControl,
-    fence: Fence,
-    database: String,
-    url: String,
-}
-
-impl Rig {
-    async fn new() -> Self {
-        let database = format!("regatta_test_{}", uuid::Uuid::new_v4().simple());
-        administer(format!("CREATE DATABASE {database}")).await;
-        let mut url: reqwest::Url = server_url().parse().unwrap();
-        url.set_path(&database);
-
-        let db = Db::open(url.as_str(), url.as_str(), 4, 2).await.unwrap();
-        let limits = Limits {
-            executor_hold: Period::days(1),
-            ..Limits::default()
-        };
-        let key = SecretKey::from_text(&SecretKey::generate()).unwrap();
-        let app = App::open(db, limits, Permits::default(), key)
-            .await
-            .unwrap();
-
-        app.auth.ensure_root(None).await.unwrap();
-        let token = app.auth.token_for_operator().await.unwrap();
-        let mut root = app.auth.authenticate(&token).await.unwrap();
-        // Without a revision, each submission reads the current catalogue.
-        root.revision = None;
-
-        let control = app.runs.attach_cluster("default", "jobs").await.unwrap();
-        let fence = claim_as_new_executor(&control).await.unwrap();
-        Self {
-            app,
-            root,
-            control,
-            fence,
-            database,
-            url: url.into(),
-        }
-    }
-
-    async fn submit(&self, specs: Vec<JobSpec>) -> Vec<Job> {
-        let submitted = self
-            .app
-            .jobs
-            .submit(&self.root, Submission::of(specs), None);
-        submitted.await.unwrap().jobs
-    }
-
-    async fn schedule(&self) {
-        let scheduling = &self.app.scheduling;
-        scheduling.schedule_once(&Default::default()).await.unwrap();
-    }
-
-    /// Submits a job that has one retry, and returns its first run.
-    async fn admit(&self) -> RunId {
-        let spec = serde_json::from_value(json!({"image": "x", "retry": {"limit": 1}})).unwrap();
-        let job = self.submit(vec![spec]).await.remove(0).id;
-        self.schedule().await;
-        RunId { job, attempt: 1 }
-    }
-
-    /// Asks for leases as an executor that holds no runs.
-    async fn leases(&self, fence: Fence) -> Vec<Lease> {
-        let request = request_with_room();
-        self.control.lease(fence, &request).await.unwrap().leases
-    }
-
-    async fn report(&self, run: &RunId, uid: &str, progress: Progress) -> Ack {
-        let reports = [report(run, uid, progress)];
-        let mut acks = self.control.report(self.fence, &reports).await.unwrap();
-        acks.remove(0)
-    }
-
-    async fn state(&self, run: &RunId) -> JobState {
-        self.app.jobs.job(&self.root, &run.job).await.unwrap().state
-    }
-
-    async fn events(&self, run: &RunId) -> Vec<String> {
-        let paging = Paging::default();
-        let page = self.app.jobs.events(&self.root, &run.job, &paging).await;
-        let events = page.unwrap().items;
-        events.into_iter().map(|event| event.kind).collect()
-    }
-
-    async fn cluster(&self) -> Cluster {
-        let clusters = &self.app.clusters;
-        clusters.cluster(&self.root, "default").await.unwrap()
-    }
-
-    async fn connect(&self) -> PgConnection {
-        PgConnection::connect(&self.url).await.unwrap()
-    }
-
-    async fn execute(&self, sql: &'static str) {
-        let mut connection = self.connect().await;
-        sqlx::raw_sql(sql).execute(&mut connection).await.unwrap();
-    }
-
-    async fn close(self) {
-        administer(format!("DROP DATABASE {} WITH (FORCE)", self.database)).await;
-    }
-}
-
-fn server_url() -> String {
-    std::env::var("REGATTA_TEST_DATABASE_URL").expect("run the tests with scripts/test")
-}
-
-/// Runs a statement outside the test's own database.
-async fn administer(statement: String) {
-    let mut connection = PgConnection::connect(&server_url()).await.unwrap();
-    let statement = sqlx::raw_sql(AssertSqlSafe(statement));
-    statement.execute(&mut connection).await.unwrap();
-}
-
-/// Claims the cluster and sends an inventory, after which jobs can be admitted to it.
-async fn claim_as_new_executor(control: &ClusterControl) -> Option<Fence> {
-    let claim = Claim {
-        version: VERSION,
-        executor: uuid::Uuid::new_v4(),
-        cluster: ClusterInfo::default(),
-        synced: Default::default(),
-        trouble: None,
-    };
-    let fence = control.claim(&claim).await.unwrap()?.fence;
-    let request = LeaseRequest {
-        inventory: Some(Inventory::default()),
-        ..Default::default()
-    };
-    control.lease(fence, &request).await.unwrap();
-    Some(fence)
-}
-
-fn request_with_room() -> LeaseRequest {
-    LeaseRequest {
-        max_leases: 9,
-        ..Default::default()
-    }
-}
-
-/// Makes a report on a run whose one object has this uid.
-fn report(run: &RunId, uid: &str, progress: Progress) -> Report {
-    let job = ObjectRef {
-        api_version: "batch/v1".into(),
-        kind: "Job".into(),
-        name: run.object_name(),
-        uid: uid.into(),
-    };
-    Report {
-        run: run.clone(),
-        objects: vec![job],
-        endpoints: Vec::new(),
-        completion: None,
-        tasks: Vec::new(),
-        progress,
-    }
-}
-
-fn running() -> Progress {
-    Progress::Running {
-        since: chrono::Utc::now(),
-        reason: Reason::new(ReasonCode::Running, "Running."),
-    }
-}
-
-fn ended(verdict: Verdict) -> Progress {
-    Progress::Ended {
-        outcome: Outcome::new(verdict, ReasonCode::Failed, "x"),
-        logs_complete: true,
-    }
-}
+use crate::app::rig::{Rig, claim_as_new_executor, ended, report, request_with_room, running};
+use crate::db;
 
 fn log_batch(run: &RunId, number: i64, text: Vec<u8>) -> LogBatch {
     let stream = Stream {
@@ -482,13 +296,7 @@ async fn a_queue_of_more_sizes_than_a_pass_reads_is_admitted_whole_and_in_order(
     let document = Document::from(&Value::Array(specs));
     rig.submit(decode(&document).unwrap()).await;
 
-    let runs_per_cluster = 1100;
-    loop {
-        let outcome = run_pass(&rig.app.runs.db, runs_per_cluster, &|| {}).await;
-        if !outcome.unwrap().has_changed_jobs {
-            break;
-        }
-    }
+    rig.schedule().await;
     let query = "SELECT count(*), max(number) - min(number) + 1 FROM jobs WHERE state = 'starting'";
     let (admitted, span_of_numbers): (i64, i64) = sqlx::query_as(query)
         .fetch_one(&mut rig.connect().await)
@@ -496,5 +304,57 @@ async fn a_queue_of_more_sizes_than_a_pass_reads_is_admitted_whole_and_in_order(
         .unwrap();
     assert_eq!(admitted, 1100);
     assert_eq!(span_of_numbers, 1100);
+    rig.close().await;
+}
+
+#[tokio::test]
+async fn an_executor_with_a_cursor_hears_only_of_what_has_changed() {
+    let rig = Rig::new().await;
+    let exchange = async |after: Option<&str>, max_leases, held: &[&RunId], wanted: &[&RunId]| {
+        let held = held.iter().map(|&run| HeldRun {
+            run: run.clone(),
+            revision: 1,
+        });
+        let request = LeaseRequest {
+            held: held.collect(),
+            max_leases,
+            delta: Some(Delta {
+                after: after.map(str::to_owned),
+                wanted: wanted.iter().map(|&run| run.clone()).collect(),
+                nodes: None,
+            }),
+            ..Default::default()
+        };
+        rig.control.lease(rig.fence, &request).await.unwrap()
+    };
+    let old = rig.admit().await;
+    let first = exchange(None, 9, &[], &[]).await;
+    assert_eq!(first.leases[0].run, old);
+    let cursor = first.continuation.unwrap().cursor;
+    assert!(exchange(Some(&cursor), 9, &[], &[]).await.leases.is_empty());
+
+    let new = rig.admit().await;
+    rig.app.jobs.cancel_job(&rig.root, &old.job).await.unwrap();
+    let news = exchange(Some(&cursor), 0, &[], &[])
+        .await
+        .continuation
+        .unwrap();
+    assert_eq!(news.offered, std::slice::from_ref(&new));
+    assert_eq!(news.revised, std::slice::from_ref(&old));
+
+    let asked = exchange(Some(&news.cursor), 1, &[&old], &[&new]).await;
+    assert_eq!(asked.stops[0].run, old);
+    assert_eq!(asked.leases[0].run, new);
+    rig.report(&old, "a", ended(Verdict::Cancelled)).await;
+    assert_eq!(exchange(Some(&news.cursor), 0, &[], &[]).await.ended, [old]);
+
+    for unusable in ["", "nonsense", "1:1: 0 0"] {
+        assert!(
+            exchange(Some(unusable), 9, &[], &[])
+                .await
+                .continuation
+                .is_none()
+        );
+    }
     rig.close().await;
 }

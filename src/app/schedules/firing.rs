@@ -140,8 +140,8 @@ impl Schedules {
             (Overlap::Queue | Overlap::Replace, _) => {
                 job.depends_on.extend(live.into_iter().map(|id| Dependency {
                     job: Some(id),
-                    job_set: None,
                     when: Some(Condition::Ended),
+                    ..Dependency::default()
                 }));
             }
         }

@@ -1,24 +1,29 @@
 //! Explaining why a job waits, or why it ended as it did.
 
+use std::sync::Arc;
+
 use regatta_model::auth::Caller;
 use regatta_model::job::JobState;
-use regatta_model::job::explanation::{Explanation, LastOutput, PoolStanding};
+use regatta_model::job::explanation::{Explanation, Forecast, LastOutput, PoolStanding};
 use regatta_model::job::run::{RunId, TaskState};
+use regatta_model::queue::budget::BudgetStanding;
 use regatta_model::reason::{Reason, ReasonCode};
-use regatta_scheduler::snapshot::Decision;
+use regatta_scheduler::forecast::{NOWHERE_TO_RUN, TOO_FAR_BACK};
 
 use super::Scheduling;
-use super::loader::SnapshotLoader;
-use super::time_budget::compute;
+use super::forecasts::{LAST_FORECAST_POSITION, Question};
+use super::mirror::Mirror;
 use crate::app::Result;
 use crate::app::auth::authorize::{Action, Resource, authorize, authorize_job};
 use crate::app::shared::task_status::Loop;
+use crate::app::shared::threads::off_thread;
+use crate::db::Connection;
 use crate::db::jobs::search::{self, Detail};
 use crate::db::jobs::{self, gates};
-use crate::db::runs::tasks;
-use crate::db::scheduling::{admission, dirty_queues};
-use crate::db::{self, Connection};
+use crate::db::runs::{self, tasks};
+use crate::db::scheduling::admission::{self, JobRow};
 
+pub const NOT_IN_LINE: &str = "It is not in its queue's line yet.";
 const TASKS_SHOWN: usize = 20;
 /// A job's place in line is counted only this far back.
 const LAST_POSITION: i64 = 10_000;
@@ -27,11 +32,13 @@ const LAST_POSITION: i64 = 10_000;
 struct Outlook {
     reason: Reason,
     pools: Vec<PoolStanding>,
-    position: Option<i64>,
+    budgets: Vec<BudgetStanding>,
+    recent_use: Option<f64>,
+    question: Question,
 }
 
 impl Scheduling {
-    pub async fn explain(&self, caller: &Caller, id: &str) -> Result<Explanation> {
+    pub async fn explain(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Explanation> {
         let found = jobs::status(&mut *self.db.main.acquire().await?, id).await?;
         let job = authorize_job(caller, Action::Read, id, found)?;
         let is_waiting = job.is_waiting();
@@ -43,6 +50,9 @@ impl Scheduling {
             pools: Vec::new(),
             tasks: Vec::new(),
             last_output: Vec::new(),
+            forecast: Forecast::default(),
+            budgets: Vec::new(),
+            recent_use: None,
         };
 
         if is_waiting {
@@ -59,7 +69,7 @@ impl Scheduling {
 
     /// Adds what a job without a run waits for: other jobs, or the scheduler's decision.
     async fn explain_wait(
-        &self,
+        self: &Arc<Self>,
         caller: &Caller,
         id: &str,
         explanation: &mut Explanation,
@@ -83,54 +93,64 @@ impl Scheduling {
         {
             explanation.reason = jobs::waiting_for_time(time);
         }
-        // In a keyed transaction, the scheduler's statements get the plans that they get in a pass.
+
+        explanation.forecast = Forecast::unknown(NOT_IN_LINE);
         let mut connection = self.searches.begin_keyed(&caller.name).await?;
-        let Some(mut outlook) = self.outlook(&mut connection, id).await? else {
+        let Some(job) = admission::eligible(&mut connection, id).await? else {
+            return Ok(());
+        };
+        explanation.position = admission::position(&mut connection, &job, LAST_POSITION).await?;
+        drop(connection);
+
+        let mut mirror = self.mirror_for(caller).await?;
+        let Some(mut outlook) = off_thread(move || mirror.outlook(job)).await? else {
             return Ok(());
         };
         hide_unreadable_holdings(caller, &mut outlook.pools);
         explanation.reason = outlook.reason;
         explanation.pools = outlook.pools;
-        explanation.position = outlook.position;
+        explanation.budgets = outlook.budgets;
+        explanation.recent_use = outlook.recent_use;
         if explanation.reason.code == ReasonCode::Next && self.tasks.is_failing(Loop::Scheduler) {
             let message = "There is room for it, but the scheduler is failing. \
                            An administrator can see why with `regatta health`.";
             explanation.reason = Reason::new(ReasonCode::SchedulerFailing, message);
         }
+
+        let is_near = |position: i64| position <= LAST_FORECAST_POSITION as i64;
+        explanation.forecast = if explanation.reason.code.parks() {
+            Forecast::unknown(NOWHERE_TO_RUN)
+        } else if explanation.position.is_some_and(is_near) {
+            self.forecast(outlook.question).await
+        } else {
+            Forecast::unknown(TOO_FAR_BACK)
+        };
+        // The count goes by priority and age, which is not the order where users take turns.
+        if explanation.recent_use.is_some() {
+            explanation.position = None;
+        }
         Ok(())
     }
+}
 
-    /// Decides as the next pass would, but records nothing. Returns `None` for a job that the
-    /// scheduler would not consider, such as one that is suspended or waits for another job.
-    async fn outlook(&self, connection: &mut Connection, id: &str) -> db::Result<Option<Outlook>> {
-        let Some(job) = admission::eligible(connection, id).await? else {
-            return Ok(None);
-        };
-        let position = admission::position(connection, &job, LAST_POSITION).await?;
-        let catalogue = self.db.catalogue.current(connection).await?;
-        let to_revisit = dirty_queues::queues_to_revisit(connection).await?;
-        let queues = catalogue.with_cohorts(to_revisit.iter().chain([&job.queue]));
-
-        let mut loader =
-            SnapshotLoader::begin(connection, &catalogue, queues, self.runs_per_cluster).await?;
-        loader.include(job);
-        loader.read_other_runs(connection).await?;
-        let mut decisions = loader.decide(connection, &|| {}).await?;
-        let snapshot = loader.snapshot();
-        let Some(index) = snapshot.waiting.iter().position(|job| job.id == id) else {
-            return Ok(None);
-        };
-
-        let reason = reason_for(decisions.waiting.swap_remove(index));
-        let pools = compute(connection, &|| {}, move |_| {
-            regatta_scheduler::obstacles::standings(&snapshot, &snapshot.waiting[index])
+impl Mirror {
+    fn outlook(&mut self, row: JobRow) -> Option<Outlook> {
+        let waiting = self.shapes.waiting(row);
+        let job = waiting.job.clone();
+        let world = &mut self.world;
+        let shape = &job.shape;
+        let parts = world.recent_use(&shape.queue);
+        Some(Outlook {
+            reason: world.outlook(&self.plan, waiting)?,
+            pools: world.standings(&job),
+            budgets: world.budgets(&shape.queue, Some(&shape.owner)),
+            recent_use: parts.map(|parts| parts.get(&shape.owner).copied().unwrap_or_default()),
+            question: Question {
+                job,
+                versions: world.versions(),
+                now: world.now(),
+            },
         })
-        .await?;
-        Ok(Some(Outlook {
-            reason,
-            pools,
-            position,
-        }))
     }
 }
 
@@ -141,8 +161,10 @@ async fn explain_run(
     explanation: &mut Explanation,
 ) -> Result<()> {
     let mut all_tasks = tasks::of_run(connection, run).await?;
+    let outcome = runs::final_outcome(connection, &run.job, run.attempt).await?;
     explanation.tasks = all_tasks
         .iter()
+        .filter(|task| !task.was_stopped(outcome.as_ref()))
         .filter(|task| matches!(task.state, TaskState::Pending | TaskState::Failed))
         .take(TASKS_SHOWN)
         .map(|task| format!("{}: {}", task.name, task.message))
@@ -169,20 +191,6 @@ async fn explain_run(
         explanation.reason = Reason::new(ReasonCode::Stale, message);
     }
     Ok(())
-}
-
-fn reason_for(decision: Option<Decision>) -> Reason {
-    match decision {
-        Some(Decision::Wait(reason)) => reason,
-        Some(Decision::Admit(admission)) => {
-            let message = format!("It is about to be admitted to pool {}.", admission.pool);
-            Reason::new(ReasonCode::Next, message)
-        }
-        None => {
-            let message = "Waiting behind more jobs than the scheduler starts in one pass.";
-            Reason::new(ReasonCode::Queued, message)
-        }
-    }
 }
 
 /// Leaves out the owners and ids of the jobs in queues on which the caller has no role.

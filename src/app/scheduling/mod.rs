@@ -1,86 +1,181 @@
 //! Runs the scheduler against the database. The decisions are made in `regatta_scheduler`.
 //!
+//! # Terms
+//!
+//! - The *mirror* is the scheduler's world, in this replica's memory ([`mirror`]). Every replica
+//!   has one. It is fed from the database's log of changes ([`news`]), and rebuilt on a timer.
+//! - The *leader* is the one replica that holds the scheduler's *term* ([`term`]). The others are
+//!   *standbys*. They make the same passes and store nothing, so they can explain jobs as quickly as
+//!   the leader, and take over at once.
+//!
 //! # A pass
 //!
-//! A pass is one transaction under the scheduler's lock. So only one replica schedules at a time,
-//! and no two can give away the same room. It has these steps:
+//! 1. The mirror catches up, from one snapshot of the database. The endings of jobs that others wait
+//!    for are passed on ([`gates`]), failing nodes are set aside ([`bad_nodes`]), and parked jobs
+//!    whose obstacle has gone are put back in line ([`parking`]).
+//! 2. The pass decides outside any transaction, on another thread, and for a limited time
+//!    ([`pass`]). If a line turns out to have been read too shortly, it reads on and decides again
+//!    ([`lines`]).
+//! 3. One short transaction checks the term and *records* the decisions ([`record`]). They reach
+//!    the mirror as changes, like all others.
 //!
-//! 1. It passes on the endings of jobs that others wait for ([`gates`]).
-//! 2. It chooses its queues ([`pass`]). A queue is *dirty* when it or one of its jobs has changed,
-//!    which triggers in the database note. A *queue to revisit* is one that the last pass found
-//!    waiting for something that would not make it dirty, such as room on the nodes. A pass takes
-//!    some of the dirty queues and all of those to revisit, each with its whole cohort.
-//! 3. It loads a *snapshot* ([`loader`]): the clusters, the live runs, and the front of each
-//!    queue's line. Parked jobs whose obstacle has gone are put back in line first ([`parking`]).
-//! 4. It decides on another thread, within a *time budget* ([`time_budget`]). The budget begins to
-//!    run only once there is something to commit, so even a slow pass makes progress. The queues
-//!    that it has not finished are revisited, so the next pass goes on with them.
-//! 5. It *records* the decisions ([`record`]), stores the new queues to revisit, and commits.
-//!
-//! [`explain`] takes steps 3 and 4 for one job, with no lock, and records nothing.
+//! After a pass, the leader warns of low budgets ([`budgets`]). [`explain`], [`forecasts`] and
+//! [`standing`] only read.
 //!
 //! # What can go wrong
 //!
-//! - **The server dies, or the database is away.** The transaction is rolled back, so its queues
-//!   are still dirty, and a later pass does the same work.
-//! - **A job changes after the snapshot.** Users and executors do not wait for a pass. Each write
-//!   checks the job's state again, and skips a job that is no longer as it was.
-//! - **The database refuses the decision for one job.** The pass is run again with a savepoint for
-//!   each job. That job is set aside for a few seconds, and the rest is committed. The failure is
-//!   reported to the task that runs the scheduler.
-//! - **Deciding takes long.** The transaction is kept alive meanwhile, since the database ends one
-//!   that is idle. That same timeout frees the lock of a replica that has frozen.
-//! - **A change fails to make its queue dirty.** [`Scheduling::plan_round`] has every queue looked
-//!   at now and then anyway.
+//! - **The leader dies or is paused.** Its term lapses, and a standby takes a new one. The old fence
+//!   then commits nothing.
+//! - **The set-up changes during a pass.** The commit takes the lock under which that happens, finds
+//!   the change, and stores nothing. So no job starts in a queue that has just been held.
+//! - **A job changes during a pass.** Each write checks the job's state again, and skips a job that
+//!   is no longer as it was. Only the leader starts runs, so news that it lacks can only free room.
+//! - **A commit fails, or its answer is lost.** The plan is thrown away, and the log of changes shows
+//!   what was stored.
+//! - **The database refuses the decision for one job.** The decisions are recorded again with a
+//!   savepoint for each job. That job is put off for a few seconds, and the rest is committed.
+//! - **The log has a gap,** after a long absence or a restart of the database. The mirror is rebuilt.
 
+mod bad_nodes;
+mod budgets;
 mod explain;
+mod forecasts;
 mod gates;
-mod loader;
+mod lines;
+mod mirror;
+mod news;
 mod parking;
 mod pass;
 mod record;
-mod time_budget;
+mod shapes;
+pub mod standing;
+mod term;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 pub use gates::pass_on_endings;
-#[cfg(test)]
-pub use pass::run_pass;
+use mirror::{Mirror, MirrorGuard};
+use regatta_model::auth::Caller;
+use tokio::sync::Mutex;
 
-use crate::app::Result;
+use crate::app::shared::memory::Budget;
 use crate::app::shared::searches::Searches;
-use crate::app::shared::signals::Signals;
+use crate::app::shared::signals::{POLL, Signals};
 use crate::app::shared::task_status::{Pulse, TaskBoard};
+use crate::app::shared::turns::Turns;
+use crate::app::{Limits, Result};
 use crate::db::Db;
-use crate::db::scheduling::dirty_queues;
+use crate::db::scheduling::changes;
+
+/// What happens on a standby wakes nothing on the leader, which therefore looks this often.
+const PERIOD_WITH_STANDBY: Duration = Duration::from_millis(100);
+const REBUILD_AFTER: Duration = Duration::from_secs(1800);
 
 pub struct Scheduling {
-    pub(super) db: Db,
-    pub(super) searches: Searches,
-    pub(super) signals: Arc<Signals>,
-    pub(super) tasks: Arc<TaskBoard>,
-    pub(super) runs_per_cluster: u32,
+    db: Db,
+    searches: Searches,
+    signals: Arc<Signals>,
+    tasks: Arc<TaskBoard>,
+    memory: Arc<Budget>,
+    runs_per_cluster: u32,
+    term: term::Term,
+    mirror: Arc<Mutex<Mirror>>,
+    /// Requests come to the mirror one at a time, so a pass never waits behind many.
+    readers: Turns,
+    duties: Mutex<pass::Duties>,
+    forecaster: forecasts::Forecaster,
 }
 
 impl Scheduling {
-    /// Runs one pass. If it has changed anything, the executors and the next pass are woken.
+    pub fn new(
+        db: &Db,
+        limits: &Limits,
+        searches: Searches,
+        signals: Arc<Signals>,
+        tasks: Arc<TaskBoard>,
+        memory: Arc<Budget>,
+    ) -> Self {
+        Self {
+            db: db.clone(),
+            searches,
+            signals,
+            tasks,
+            memory,
+            runs_per_cluster: limits.runs_per_cluster,
+            term: term::Term::new(db.main.clone(), limits.executor_hold.0),
+            mirror: Arc::default(),
+            readers: Turns::new(1),
+            duties: Mutex::default(),
+            forecaster: forecasts::Forecaster::default(),
+        }
+    }
+
+    /// Makes passes until there is nothing left that could be decided at once.
     pub async fn schedule_once(&self, pulse: &Pulse) -> Result<()> {
-        let outcome = pass::run_pass(&self.db, self.runs_per_cluster, &|| pulse.beat()).await?;
-        if outcome.has_changed_jobs {
-            self.signals.leases.send_replace(());
-            self.signals.jobs_changed();
+        let mut duties = self.duties.lock().await;
+        let passes = async {
+            while self.pass(&mut duties, pulse).await? == pass::Backlog::Remains {
+                pulse.beat();
+            }
+            Ok(())
+        };
+        tokio::select! {
+            outcome = passes => outcome,
+            never = self.term.keep() => match never {},
         }
-        if let Some(error) = outcome.first_failure {
-            pulse.skip(error.into());
+    }
+
+    /// The longest time between two passes.
+    pub fn period(&self) -> Duration {
+        if self.term.has_standby() {
+            PERIOD_WITH_STANDBY
+        } else {
+            2 * POLL
         }
+    }
+
+    /// Lets another replica take over at once.
+    pub async fn resign(&self) -> Result<()> {
+        Ok(self.term.release().await?)
+    }
+
+    /// Replaces a mirror that is old, so that no slip in following changes could last. Passes go on
+    /// with the old one meanwhile.
+    pub async fn rebuild_if_old(&self) -> Result<()> {
+        if self.mirror.lock().await.age() < REBUILD_AFTER {
+            return Ok(());
+        }
+        let empty = Arc::new(Mutex::default()).lock_owned().await;
+        let mut rebuilt = self.catch_up(empty).await?;
+        std::mem::swap(&mut *self.mirror.lock().await, &mut *rebuilt);
+        // Freeing a large world takes a while.
+        tokio::task::spawn_blocking(move || drop(rebuilt));
         Ok(())
     }
 
-    /// Has every queue looked at once in the next ten minutes, in case some change did not mark it
-    /// as dirty.
-    pub async fn plan_round(&self) -> Result<()> {
-        let mut connection = self.db.main.acquire().await?;
-        dirty_queues::plan_round(&mut connection).await?;
-        Ok(())
+    pub async fn remove_old_changes(&self) -> Result<()> {
+        Ok(changes::remove_old(&mut *self.db.main.acquire().await?).await?)
+    }
+
+    /// Returns the mirror, with all that was committed before this call.
+    async fn current_mirror(&self) -> Result<MirrorGuard> {
+        self.mirror_as_of(Instant::now()).await
+    }
+
+    async fn mirror_for(&self, caller: &Caller) -> Result<MirrorGuard> {
+        let asked_at = Instant::now();
+        let _turn = self.memory.turn(&self.readers, &caller.name).await?;
+        self.mirror_as_of(asked_at).await
+    }
+
+    async fn mirror_as_of(&self, time: Instant) -> Result<MirrorGuard> {
+        let mirror = self.mirror.clone().lock_owned().await;
+        if mirror.has_seen(time) {
+            return Ok(mirror);
+        }
+        self.catch_up(mirror).await
     }
 }

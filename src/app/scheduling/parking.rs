@@ -2,63 +2,78 @@
 //!
 //! A job that could run nowhere, even with nothing else running, is parked: it is taken out of its
 //! queue's line, so that passes do not read it again and again. Parked jobs with the same needs
-//! make up a group, and a pass checks only one job of each group.
+//! make up a group. One job of each group is checked when the set-up or a node has changed.
 
-use std::sync::Arc;
+use std::time::Instant;
 
-use regatta_scheduler::placements::possible_placements;
-use regatta_scheduler::snapshot::{Candidate, Snapshot};
-use regatta_scheduler::state::ClusterState;
+use regatta_scheduler::{Versions, WaitingJob, World};
 
-use super::loader::candidate;
-use super::time_budget::{Heartbeat, TimeBudget, compute};
+use super::Scheduling;
+use super::mirror::MirrorGuard;
+use crate::app::Result;
+use crate::app::shared::threads::off_thread;
 use crate::db::scheduling::admission;
-use crate::db::{self, Transaction};
 
-/// Unparks the jobs whose obstacle has gone or changed. Returns the queues that had parked jobs.
-pub async fn unpark_freed_jobs(
-    tx: &mut Transaction,
-    snapshot: Arc<Snapshot>,
-    heartbeat: Heartbeat<'_>,
-) -> db::Result<Vec<String>> {
-    let rows = admission::parked(tx).await?;
-    if rows.is_empty() {
-        return Ok(Vec::new());
-    }
-    let parked: Vec<Candidate> = rows.into_iter().map(candidate).collect();
-    let queues: Vec<String> = parked.iter().map(|job| job.queue.clone()).collect();
-    let freed = compute(tx, heartbeat, move |budget| {
-        find_freed(&snapshot, &parked, budget)
-    })
-    .await?;
-    if !freed.is_empty() {
-        admission::unpark(tx, &freed).await?;
-    }
-    Ok(queues)
+/// Nodes can change all the time, so checking for their sake takes at most one part in this many of
+/// the time.
+const PACE: u32 = 20;
+
+/// A check that has found every parked job to have nowhere to run.
+#[derive(Clone, Copy)]
+pub struct ParkingCheck {
+    versions: Versions,
+    rests_until: Instant,
 }
 
-fn find_freed(snapshot: &Snapshot, parked: &[Candidate], budget: &TimeBudget) -> Vec<String> {
-    let empty_state = ClusterState::empty(snapshot);
-    let mut freed = Vec::new();
-    for job in parked {
-        if budget.is_abandoned() {
-            break;
-        }
-        let obstacle = match snapshot.queues.get(&job.queue) {
-            Some(queue) => possible_placements(&empty_state, queue, job).err(),
-            None => None,
-        };
-        let is_freed = match obstacle {
-            None => true,
-            // A job with a new obstacle goes back in line, to be parked again with that reason.
-            Some(obstacle) => {
-                let old_code = job.reason.as_ref().map(|reason| &reason.code);
-                obstacle.code.parks() && old_code != Some(&obstacle.code)
-            }
-        };
-        if is_freed {
-            freed.push(job.id.clone());
-        }
+impl ParkingCheck {
+    fn holds_for(self, now: Versions) -> bool {
+        now.has_same_setup(self.versions)
+            && (now.has_same_nodes(self.versions) || Instant::now() < self.rests_until)
     }
-    freed
+}
+
+impl Scheduling {
+    /// This comes before deciding, so that the jobs which are freed keep their place.
+    pub(super) async fn unpark_freed_jobs(&self, mut mirror: MirrorGuard) -> Result<MirrorGuard> {
+        let versions = mirror.world.versions();
+        if mirror
+            .parking_check
+            .is_some_and(|check| check.holds_for(versions))
+        {
+            return Ok(mirror);
+        }
+        let began = Instant::now();
+        let rows = admission::parked(&mut *self.db.main.begin_keyed().await?).await?;
+        let (freed, mut mirror) = off_thread(move || {
+            let mut freed = Vec::new();
+            for row in rows {
+                let parked = mirror.shapes.waiting(row);
+                if is_freed(&mirror.world, &parked) {
+                    freed.push(parked.job.id);
+                }
+            }
+            (freed, mirror)
+        })
+        .await?;
+        // Unparking skips locked jobs, so the check is made again until it frees none.
+        mirror.parking_check = freed.is_empty().then(|| ParkingCheck {
+            versions,
+            rests_until: began + began.elapsed() * PACE,
+        });
+        if freed.is_empty() {
+            return Ok(mirror);
+        }
+        let mut tx = self.db.main.begin_keyed().await?;
+        admission::unpark(&mut tx, &freed).await?;
+        tx.commit().await?;
+        self.catch_up(mirror).await
+    }
+}
+
+fn is_freed(world: &World, parked: &WaitingJob) -> bool {
+    // A job with a new obstacle goes back in line, to be parked again with that reason.
+    world.obstacle(&parked.job.shape).is_none_or(|obstacle| {
+        let old_code = parked.reason.as_ref().map(|reason| &reason.code);
+        obstacle.code.parks() && old_code != Some(&obstacle.code)
+    })
 }

@@ -1,26 +1,30 @@
 //! Writing a pass's decisions to the database.
 //!
 //! Users and executors change jobs while a pass decides. So each write checks that the job is still
-//! as the snapshot had it, and leaves the job alone if it is not.
+//! as the pass found it, and leaves the job alone if it is not.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashSet};
 use std::time::Duration;
 
 use regatta_model::job::JobState;
 use regatta_model::job::run::{Outcome, RunId, Verdict};
 use regatta_model::reason::{Reason, ReasonCode};
-use regatta_scheduler::snapshot::{
-    Admission, Candidate, Decision, Decisions, Eviction, RunningJob, Snapshot,
-};
+use regatta_scheduler::{Admission, Admitted, Eviction, Job, NewReason};
 
 use crate::db::jobs::Change;
 use crate::db::runs::{self, preemptions};
-use crate::db::scheduling::admission;
+use crate::db::scheduling::admission::{self, NewReasonRow};
 use crate::db::{self, Transaction, jobs};
 
 /// A job whose decision cannot be stored is kept out of its line for this long, so that it holds no
 /// room from others.
-const SET_ASIDE_FOR: Duration = Duration::from_secs(5);
+const PUT_OFF_FOR: Duration = Duration::from_secs(5);
+
+pub struct Writes {
+    pub evictions: Vec<Eviction>,
+    pub admitted: Vec<Admitted>,
+    pub reasons: Vec<NewReason>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum RecordMode {
@@ -32,164 +36,152 @@ pub enum RecordMode {
 
 #[derive(Default)]
 pub struct Recorded {
-    pub has_changed_jobs: bool,
+    pub admissions: usize,
+    pub has_changed_runs: bool,
+    pub has_parked_jobs: bool,
     pub first_failure: Option<db::Error>,
     /// A decision for each of these queues was not stored, so they need another look.
     pub unsettled_queues: BTreeSet<String>,
 }
 
-/// One decision, and the jobs that it is for.
 enum Step<'a> {
-    Evict {
-        running_job: &'a RunningJob,
-        eviction: &'a Eviction,
+    Evict(&'a Eviction),
+    Admit {
+        target: &'a Admission,
+        jobs: Vec<&'a Job>,
     },
-    Decide(Batch<'a>),
+    Wait(Vec<Waiter<'a>>),
 }
 
-/// Waiting jobs of one queue that have the same decision.
-struct Batch<'a> {
-    queue: &'a str,
-    decision: &'a Decision,
-    ids: Vec<&'a str>,
+#[derive(Clone, Copy)]
+struct Waiter<'a> {
+    job: &'a Job,
+    reason: &'a Reason,
 }
 
-/// Records the evictions, and then the decisions for waiting jobs.
+impl Step<'_> {
+    fn first_job(&self) -> &Job {
+        match self {
+            Self::Evict(eviction) => &eviction.run.job,
+            Self::Admit { jobs, .. } => jobs[0],
+            Self::Wait(waiters) => waiters[0].job,
+        }
+    }
+}
+
+impl Writes {
+    pub fn is_empty(&self) -> bool {
+        self.evictions.is_empty() && self.admitted.is_empty() && self.reasons.is_empty()
+    }
+
+    /// In [`RecordMode::OneByOne`], each step is for one job.
+    fn steps(&self, mode: RecordMode) -> Vec<Step<'_>> {
+        let mut steps: Vec<Step<'_>> = self.evictions.iter().map(Step::Evict).collect();
+        for admitted in &self.admitted {
+            let batch = steps.iter_mut().rev().find_map(|step| match step {
+                Step::Admit { target, jobs } if **target == admitted.admission => Some(jobs),
+                _ => None,
+            });
+            match batch.filter(|_| mode == RecordMode::Batched) {
+                Some(jobs) => jobs.push(&admitted.job),
+                None => steps.push(Step::Admit {
+                    target: &admitted.admission,
+                    jobs: vec![&admitted.job],
+                }),
+            }
+        }
+
+        let mut waiters = Vec::new();
+        for NewReason { jobs, reason, .. } in &self.reasons {
+            waiters.extend(jobs.iter().map(|job| Waiter { job, reason }));
+        }
+        let batch_size = match mode {
+            RecordMode::Batched => usize::MAX,
+            RecordMode::OneByOne => 1,
+        };
+        let batches = waiters.chunks(batch_size);
+        steps.extend(batches.map(|batch| Step::Wait(batch.to_vec())));
+        steps
+    }
+}
+
 pub async fn record(
     tx: &mut Transaction,
-    snapshot: &Snapshot,
-    decisions: &Decisions,
+    writes: &Writes,
     mode: RecordMode,
 ) -> db::Result<Recorded> {
-    let mut steps = Vec::new();
-    for (index, eviction) in &decisions.evictions {
-        steps.push(Step::Evict {
-            running_job: &snapshot.running[*index],
-            eviction,
-        });
-    }
-    for batch in batches(snapshot, decisions, mode) {
-        steps.push(Step::Decide(batch));
-    }
-
     let mut recorded = Recorded::default();
-    for step in steps {
+    for step in writes.steps(mode) {
         match mode {
             RecordMode::Batched => recorded.apply(tx, &step).await?,
-            RecordMode::OneByOne => recorded.apply_or_set_aside(tx, &step).await?,
+            RecordMode::OneByOne => recorded.apply_or_put_off(tx, &step).await?,
         }
     }
     Ok(recorded)
 }
 
-/// Groups the waiting jobs that need a write. In [`RecordMode::OneByOne`], each batch has one job.
-fn batches<'a>(
-    snapshot: &'a Snapshot,
-    decisions: &'a Decisions,
-    mode: RecordMode,
-) -> Vec<Batch<'a>> {
-    let mut batches: Vec<Batch<'a>> = Vec::new();
-    let mut indexes_by_queue: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
-    for (job, decision) in snapshot.waiting.iter().zip(&decisions.waiting) {
-        let Some(decision) = decision else {
-            continue;
-        };
-        if is_recorded_already(job, decision) {
-            continue;
-        }
-        let indexes = indexes_by_queue.entry(&job.queue).or_default();
-        let has_same_decision = |index: &usize| batches[*index].decision == decision;
-        if mode == RecordMode::Batched
-            && let Some(index) = indexes.iter().copied().rfind(has_same_decision)
-        {
-            batches[index].ids.push(&job.id);
-        } else {
-            indexes.push(batches.len());
-            batches.push(Batch {
-                queue: &job.queue,
-                decision,
-                ids: vec![&job.id],
-            });
-        }
-    }
-    batches
-}
-
-/// Says whether the job goes on waiting for the reason that it has. A reason that parks is written
-/// all the same, since a job that is in the snapshot is not parked yet.
-fn is_recorded_already(job: &Candidate, decision: &Decision) -> bool {
-    match decision {
-        Decision::Wait(reason) => job.reason.as_ref() == Some(reason) && !reason.code.parks(),
-        Decision::Admit(_) => false,
-    }
-}
-
 impl Recorded {
     async fn apply(&mut self, tx: &mut Transaction, step: &Step<'_>) -> db::Result<()> {
-        let has_changed_jobs = match step {
-            Step::Evict {
-                running_job,
-                eviction,
-            } => evict(tx, running_job, eviction).await?,
-            Step::Decide(batch) => match batch.decision {
-                Decision::Admit(target) => self.admit(tx, batch, target).await?,
-                Decision::Wait(reason) => tell_to_wait(tx, batch, reason).await?,
-            },
-        };
-        self.has_changed_jobs |= has_changed_jobs;
+        match step {
+            Step::Evict(eviction) => self.has_changed_runs |= evict(tx, eviction).await?,
+            Step::Admit { target, jobs } => self.admit(tx, jobs, target).await?,
+            Step::Wait(waiters) => self.tell_to_wait(tx, waiters).await?,
+        }
         Ok(())
     }
 
     /// Applies the step of one job under a savepoint. If the database refuses the step, the failure
     /// is noted and the pass goes on.
-    async fn apply_or_set_aside(
-        &mut self,
-        tx: &mut Transaction,
-        step: &Step<'_>,
-    ) -> db::Result<()> {
+    async fn apply_or_put_off(&mut self, tx: &mut Transaction, step: &Step<'_>) -> db::Result<()> {
         db::savepoint(tx).await?;
         let outcome = self.apply(tx, step).await;
         let Some(error) = db::end_savepoint(tx, outcome).await? else {
             return Ok(());
         };
-        match step {
-            Step::Evict { running_job, .. } => {
-                self.note_failure(&running_job.job.queue, &running_job.job.id, error);
-            }
-            Step::Decide(batch) => {
-                let id = batch.ids[0];
-                self.note_failure(batch.queue, id, error);
-                db::savepoint(tx).await?;
-                let outcome = set_aside(tx, id).await;
-                // If this is refused too, the job stays in line and is tried in the next pass.
-                db::end_savepoint(tx, outcome).await?;
-            }
+        let job = step.first_job();
+        tracing::error!(job = job.id, %error, "the database refuses the scheduler's decision for a job");
+        self.unsettled_queues.insert(job.shape.queue.clone());
+        self.first_failure.get_or_insert(error);
+        if !matches!(step, Step::Evict(_)) {
+            db::savepoint(tx).await?;
+            let outcome = put_off(tx, &job.id).await;
+            // If this is refused too, the job stays in line and is tried in the next pass.
+            db::end_savepoint(tx, outcome).await?;
         }
         Ok(())
     }
 
-    fn note_failure(&mut self, queue: &str, job: &str, error: db::Error) {
-        tracing::error!(job, %error, "the database refuses the scheduler's decision for a job");
-        self.unsettled_queues.insert(queue.to_owned());
-        self.first_failure.get_or_insert(error);
+    /// Notes the queues of the jobs that are not among those that a statement has reached.
+    fn note_skipped<'j>(&mut self, jobs: impl Iterator<Item = &'j Job>, reached: &[String]) {
+        let reached: HashSet<&String> = reached.iter().collect();
+        let skipped = jobs.filter(|job| !reached.contains(&job.id));
+        self.unsettled_queues
+            .extend(skipped.map(|job| job.shape.queue.clone()));
     }
 
-    /// Starts a run for each job of the batch. Says whether any job was admitted.
+    /// Since the snapshot, a job may have been cancelled or moved to another queue.
+    async fn lock(&mut self, tx: &mut Transaction, jobs: &[&Job]) -> db::Result<Vec<String>> {
+        let ids: Vec<&str> = jobs.iter().map(|job| job.id.as_str()).collect();
+        let queues: Vec<&str> = jobs.iter().map(|job| job.shape.queue.as_str()).collect();
+        let locked = admission::lock_waiting(tx, &ids, &queues).await?;
+        self.note_skipped(jobs.iter().copied(), &locked);
+        Ok(locked)
+    }
+
     async fn admit(
         &mut self,
         tx: &mut Transaction,
-        batch: &Batch<'_>,
+        jobs: &[&Job],
         target: &Admission,
-    ) -> db::Result<bool> {
-        // Since the snapshot, a job may have been cancelled or moved to another queue.
-        let locked = admission::lock_waiting(tx, &batch.ids, batch.queue).await?;
-        if locked.len() < batch.ids.len() {
-            self.unsettled_queues.insert(batch.queue.to_owned());
-        }
-        let message = format!(
+    ) -> db::Result<()> {
+        let locked = self.lock(tx, jobs).await?;
+        let mut message = format!(
             "Admitted to pool {} of cluster {}.",
             target.pool, target.cluster
         );
+        if target.is_over_budget {
+            message += " Its budget is spent, so it makes way for any other job.";
+        }
         let reason = Reason::new(ReasonCode::Admitted, message);
         let change = Change {
             from: JobState::Queued,
@@ -198,50 +190,53 @@ impl Recorded {
         };
         let admitted = jobs::change(tx, &locked, change).await?;
         runs::insert(tx, &admitted, target).await?;
-        Ok(!admitted.is_empty())
+        self.admissions += admitted.len();
+        self.has_changed_runs |= !admitted.is_empty();
+        Ok(())
+    }
+
+    /// Gives the jobs their new reasons, and parks those whose reason calls for that.
+    async fn tell_to_wait(
+        &mut self,
+        tx: &mut Transaction,
+        waiters: &[Waiter<'_>],
+    ) -> db::Result<()> {
+        let hopeless = waiters.iter().filter(|waiter| waiter.reason.code.parks());
+        let hopeless: Vec<&Job> = hopeless.map(|waiter| waiter.job).collect();
+        if !hopeless.is_empty() {
+            let locked = self.lock(tx, &hopeless).await?;
+            admission::park(tx, &locked).await?;
+            self.has_parked_jobs |= !locked.is_empty();
+        }
+        let rows = waiters.iter().map(|waiter| NewReasonRow {
+            id: &waiter.job.id,
+            reason: waiter.reason,
+        });
+        let told = admission::set_reasons(tx, &rows.collect::<Vec<_>>()).await?;
+        self.note_skipped(waiters.iter().map(|waiter| waiter.job), &told);
+        Ok(())
     }
 }
 
-async fn set_aside(tx: &mut Transaction, id: &str) -> db::Result<()> {
+async fn put_off(tx: &mut Transaction, id: &str) -> db::Result<()> {
     let message = "The scheduler could not store its decision for this job, and will try again. \
                    The server's log says why.";
     let reason = Reason::new(ReasonCode::SchedulerFailing, message);
-    jobs::put_off(tx, id, SET_ASIDE_FOR).await?;
+    jobs::put_off(tx, id, PUT_OFF_FOR).await?;
     jobs::set_reason(tx, &[id], JobState::Queued, &reason).await
 }
 
-/// Gives the jobs their new reason, and parks them if it calls for that. Says whether any job was
-/// parked.
-async fn tell_to_wait(
-    tx: &mut Transaction,
-    batch: &Batch<'_>,
-    reason: &Reason,
-) -> db::Result<bool> {
-    if !reason.code.parks() {
-        jobs::set_reason(tx, &batch.ids, JobState::Queued, reason).await?;
-        return Ok(false);
-    }
-    let locked = admission::lock_waiting(tx, &batch.ids, batch.queue).await?;
-    jobs::set_reason(tx, &batch.ids, JobState::Queued, reason).await?;
-    admission::park(tx, &locked).await?;
-    Ok(!locked.is_empty())
-}
-
-/// Asks a run to stop, unless it has started or ended since the snapshot. Says whether it did.
-async fn evict(
-    tx: &mut Transaction,
-    running_job: &RunningJob,
-    eviction: &Eviction,
-) -> db::Result<bool> {
+/// Asks a run to stop, unless the cause has gone since the snapshot. Says whether it did.
+async fn evict(tx: &mut Transaction, eviction: &Eviction) -> db::Result<bool> {
+    let running_job = &eviction.run;
     let id = &running_job.job.id;
-    let expected_state = match running_job.started_at {
-        Some(_) => JobState::Running,
-        None => JobState::Starting,
-    };
     let Some(job) = jobs::lock(tx, id).await? else {
         return Ok(false);
     };
-    if job.attempts != running_job.attempt || job.state != expected_state {
+    // A gang that has started after all is not late.
+    let is_stoppable = job.state == JobState::Starting
+        || (job.state == JobState::Running && eviction.reason.code != ReasonCode::NotReady);
+    if job.attempts != running_job.attempt || !is_stoppable {
         return Ok(false);
     }
 

@@ -10,7 +10,7 @@ use super::turns::{Turn, Turns};
 use crate::app::Result;
 use crate::db::{self, Db, DbPool, Lock, Transaction};
 
-/// A pass can hold the lock for seconds. Requests wait for it one at a time, so the others hold no
+/// A pass holds the lock while it commits. Requests wait for it one at a time, so the others hold no
 /// connection.
 #[derive(Clone)]
 pub struct SchedulerLock {
@@ -28,7 +28,7 @@ impl SchedulerLock {
         }
     }
 
-    /// Begins a transaction during which no pass runs.
+    /// Begins a transaction during which no pass commits.
     pub async fn begin(&self, caller: &Caller) -> Result<SchedulerGuard> {
         let turn = self.memory.turn(&self.turns, &caller.name).await?;
         let mut tx = self.pool.begin().await?;

@@ -62,6 +62,17 @@ impl Pulse {
         self.beats.notify_one();
     }
 
+    /// Awaits work that cannot hang on a connection, however long it takes.
+    pub async fn beat_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            match tokio::time::timeout(LONGEST_SILENCE / 4, &mut work).await {
+                Ok(outcome) => return outcome,
+                Err(_) => self.beat(),
+            }
+        }
+    }
+
     /// Says that the pass had to leave out one item. The task shows as failing for a while, and
     /// keeps its usual pace.
     pub fn skip(&self, error: Error) {

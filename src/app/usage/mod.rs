@@ -80,6 +80,8 @@ fn parse_grouping(text: &str) -> std::result::Result<Grouping<'_>, String> {
             grouping.by_queue = true;
         } else if word == "user" {
             grouping.by_user = true;
+        } else if word == "day" {
+            grouping.by_day = true;
         } else if let Some(key) = word.strip_prefix("label:") {
             if grouping.by_label.is_some() {
                 return Err("can name one label".to_owned());
@@ -87,7 +89,11 @@ fn parse_grouping(text: &str) -> std::result::Result<Grouping<'_>, String> {
             names::qualified(key)?;
             grouping.by_label = Some(key);
         } else {
-            return Err(unknown("grouping", word, &["queue", "user", "label:KEY"]));
+            return Err(unknown(
+                "grouping",
+                word,
+                &["queue", "user", "label:KEY", "day"],
+            ));
         }
     }
     Ok(grouping)

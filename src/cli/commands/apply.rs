@@ -5,21 +5,16 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use regatta_client::{Client, Error};
-use regatta_model::auth::{NewGrant, NewUser};
-use regatta_model::cluster::ClusterSettings;
-use regatta_model::input;
+use regatta_model::auth::NewGrant;
 use regatta_model::problem::join_path;
-use regatta_model::queue::volume::Volume;
-use regatta_model::queue::{Flavour, Pool, Queue};
-use regatta_model::schedule::ScheduleSpec;
 use regatta_model::text::printable;
 use reqwest::{Method, RequestBuilder};
-use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::cli::input::read_file;
+use crate::cli::job_output::note_warnings;
+use crate::cli::setup_file::{Base, SetupFile};
 use crate::cli::table::cell;
 
 /// A grant has no name. Two grants are the same if these fields are.
@@ -27,7 +22,7 @@ const GRANT_FIELDS: [&str; 4] = ["queue", "user", "group", "role"];
 
 #[derive(clap::Args)]
 pub struct Apply {
-    /// Lists named clusters, pools, flavours, queues, volumes, users, grants and schedules. `-` reads stdin
+    /// Lists named clusters, pools, flavours, cohorts, queues, windows, volumes, users, grants and schedules. `-` reads stdin
     #[arg(short, long)]
     file: PathBuf,
     /// Show what would change, field by field, and change nothing
@@ -35,24 +30,24 @@ pub struct Apply {
     dry_run: bool,
 }
 
-/// The file's contents. They are read whole before anything is sent, so that a misspelt field
-/// changes nothing.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct SetUp {
-    clusters: Vec<ClusterSettings>,
-    pools: Vec<Pool>,
-    flavours: Vec<Flavour>,
-    queues: Vec<Queue>,
-    volumes: Vec<Volume>,
-    users: Vec<NewUser>,
-    grants: Vec<NewGrant>,
-    schedules: Vec<ScheduleSpec>,
-}
-
 impl Apply {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
-        let set_up = self.read_set_up()?;
+        // The file is checked whole before anything is sent, so that a slip in it changes nothing.
+        let mut set_up = SetupFile::read(&self.file)?;
+        let base = if set_up.concerns_scheduler() {
+            Base::of_server(client).await?
+        } else {
+            Base::of_new_server()
+        };
+        let file_name = || self.file.display().to_string();
+        let outcome = set_up.laid_over(&base).with_context(file_name)?;
+        set_up.check_queue_names(&outcome).with_context(file_name)?;
+        set_up.warn_of_slips(&outcome);
+        // With parents first, no step on the way makes a cycle.
+        set_up
+            .cohorts
+            .sort_by_cached_key(|cohort| cohort.lineage(&outcome.cohorts).len());
+
         // An item comes after those that it may refer to.
         for cluster in set_up.clusters {
             self.apply_item(client, "clusters", json!(cluster), cluster_patch)
@@ -66,9 +61,17 @@ impl Apply {
             self.apply_item(client, "flavours", json!(flavour), merge_patch)
                 .await?;
         }
+        for cohort in set_up.cohorts {
+            self.apply_item(client, "cohorts", json!(cohort), merge_patch)
+                .await?;
+        }
         for queue in set_up.queues {
             let queue = queue.with_defaults();
             self.apply_item(client, "queues", json!(queue), merge_patch)
+                .await?;
+        }
+        for window in set_up.windows {
+            self.apply_item(client, "windows", json!(window), merge_patch)
                 .await?;
         }
         for volume in set_up.volumes {
@@ -93,13 +96,6 @@ impl Apply {
         }
         Ok(ExitCode::SUCCESS)
     }
-
-    fn read_set_up(&self) -> anyhow::Result<SetUp> {
-        let name = self.file.display();
-        let bytes = read_file(&self.file)?;
-        let document = input::parse_one(&bytes).map_err(|error| anyhow!("{name}: {error}"))?;
-        input::decode(&document).with_context(|| name.to_string())
-    }
 }
 
 /// What applying does to an item.
@@ -120,10 +116,11 @@ impl Apply {
         outcome: Outcome,
     ) -> anyhow::Result<()> {
         if let Some(request) = request.filter(|_| !self.dry_run) {
-            client
-                .send(request)
+            let answer: Value = client
+                .fetch(request)
                 .await
                 .with_context(|| item.to_owned())?;
+            note_warnings(&answer);
         }
         let mood = if self.dry_run { "would be " } else { "" };
         let words = match outcome {

@@ -5,13 +5,17 @@ use std::process::ExitCode;
 
 use clap::Subcommand;
 use regatta_client::Client;
+use regatta_model::units::quantity::{Quantity, readable_bytes};
+use regatta_model::units::resources::{CPU, GPU, MEMORY};
 use reqwest::Method;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::setup;
 use crate::cli::output::Output;
+use crate::cli::table::fields_table;
 
-const NODE_COLUMNS: [&str; 4] = ["name", "state", "free", "capacity"];
+const NODE_COLUMNS: [&str; 5] = ["name", "state", "free", "capacity", "setAside"];
 
 #[derive(Subcommand)]
 pub enum Action {
@@ -19,26 +23,51 @@ pub enum Action {
     Common(setup::Action),
     /// List a cluster's nodes and what is free on them
     Nodes {
+        /// The cluster
         name: String,
         #[command(flatten)]
         output: Output,
     },
+    /// Put a node that is set aside back into use
+    Restore {
+        /// The cluster
+        name: String,
+        /// The node
+        node: String,
+    },
     /// Send it no new runs
-    Cordon { name: String },
+    Cordon {
+        /// The cluster
+        name: String,
+    },
     /// Send it runs again
-    Uncordon { name: String },
+    Uncordon {
+        /// The cluster
+        name: String,
+    },
     /// Replace the token of its executor, and print the new one
-    Token { name: String },
+    Token {
+        /// The cluster
+        name: String,
+    },
 }
 
 impl Action {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         match self {
+            Self::Common(setup::Action::List { output }) => {
+                let clusters = setup::CLUSTERS.list(client).await?;
+                print_briefly(&clusters, setup::CLUSTERS.columns, &output)?;
+            }
             Self::Common(action) => return action.run(client, &setup::CLUSTERS).await,
             Self::Nodes { name, output } => {
                 let path = ["clusters", name.as_str(), "nodes"];
                 let nodes: Vec<Value> = client.list(&path, &(), usize::MAX).await?;
-                output.print_list(&nodes, &NODE_COLUMNS)?;
+                print_briefly(&nodes, &NODE_COLUMNS, &output)?;
+            }
+            Self::Restore { name, node } => {
+                let request = client.post(&["clusters", &name, "restore"]);
+                client.send(request.json(&json!({"node": node}))).await?;
             }
             Self::Cordon { name } => update(client, &name, json!({"cordoned": true})).await?,
             Self::Uncordon { name } => update(client, &name, json!({"cordoned": false})).await?,
@@ -50,6 +79,31 @@ impl Action {
             }
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// People get CPUs, memory and devices, without all else that nodes report.
+fn print_briefly(items: &[Value], columns: &[&str], output: &Output) -> anyhow::Result<()> {
+    output.print(&json!({"items": items}), || {
+        let mut items = items.to_vec();
+        for item in &mut items {
+            for field in ["capacity", "free"] {
+                shorten_amounts(&mut item[field]);
+            }
+        }
+        Ok(fields_table(&items, columns))
+    })
+}
+
+fn shorten_amounts(amounts: &mut Value) {
+    let Value::Object(amounts) = amounts else {
+        return;
+    };
+    amounts.retain(|name, _| [CPU, MEMORY, GPU].contains(&name.as_str()) || name.contains('/'));
+    if let Some(memory) = amounts.get_mut(MEMORY)
+        && let Ok(bytes) = Quantity::deserialize(&*memory)
+    {
+        *memory = readable_bytes(bytes.units() as f64).into();
     }
 }
 

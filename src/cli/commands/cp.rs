@@ -15,6 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
+use crate::cli::job_names;
 use crate::cli::output::note;
 use crate::cli::session::{LinkReader, LinkWriter};
 
@@ -54,8 +55,26 @@ fn name_of(path: &str) -> &str {
     if matches!(name, "." | "..") { "" } else { name }
 }
 
+/// Puts a job's id in place of any other reference to it, unless the argument is a path on this machine.
+async fn with_job_id(client: &Client, argument: &str) -> anyhow::Result<String> {
+    match argument.split_once(':') {
+        Some((reference, path)) if !reference.contains('/') && !Path::new(argument).exists() => {
+            let mut id = reference.to_owned();
+            job_names::resolve(client, &mut id).await?;
+            Ok(format!("{id}:{path}"))
+        }
+        _ => Ok(argument.to_owned()),
+    }
+}
+
 impl Cp {
-    pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
+    pub async fn run(mut self, client: &Client) -> anyhow::Result<ExitCode> {
+        if in_job(&self.destination).is_none() {
+            self.source = with_job_id(client, &self.source).await?;
+        }
+        if in_job(&self.source).is_none() {
+            self.destination = with_job_id(client, &self.destination).await?;
+        }
         for argument in [&self.source, &self.destination] {
             ensure!(
                 argument != "-",

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use regatta_client::Client;
 use regatta_model::session::SessionRequest;
 
+use crate::cli::job_names;
 use crate::cli::output::note;
 use crate::cli::session::{self, Ending, Input, terminal};
 
@@ -22,7 +23,8 @@ pub struct Exec {
     /// Which task, where the job has several
     #[arg(long, value_name = "NAME")]
     task: Option<String>,
-    id: String,
+    #[arg(help = job_names::HELP)]
+    pub id: String,
     /// The program and its arguments. One argument with spaces in it is run by a shell. Without any, this opens a shell
     #[arg(trailing_var_arg = true)]
     command: Vec<String>,

@@ -16,6 +16,7 @@ use crate::cli::waiting::watch_job_set;
 
 #[derive(clap::Args)]
 pub struct Set {
+    /// The name of the set
     name: String,
     /// Another user's set
     #[arg(long)]
@@ -35,7 +36,9 @@ impl Set {
 
 #[derive(Subcommand)]
 pub enum Action {
+    /// List job sets, with their counts
     List {
+        /// Another user's sets
         #[arg(long)]
         owner: Option<String>,
         #[command(flatten)]
@@ -45,16 +48,19 @@ pub enum Action {
     Get(Set),
     /// Show the counts as they change until every job has ended, and exit with 1 unless all have succeeded
     Watch(Set),
+    /// Cancel its jobs that have not ended
     Cancel(Set),
     /// Change the priority of its jobs that have not ended
     Update {
         #[command(flatten)]
         set: Set,
+        /// An integer, or very-low, low, normal, high or very-high
         #[arg(long, allow_negative_numbers = true)]
         priority: String,
     },
     /// Submit its failed jobs again, with changes if any are given
     Rerun {
+        /// The name of one of your sets
         #[arg(id = "set", value_name = "NAME")]
         name: String,
         #[command(flatten)]

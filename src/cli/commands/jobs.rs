@@ -3,11 +3,14 @@
 use std::process::ExitCode;
 
 use regatta_client::{Client, Error};
+use regatta_model::job::Job;
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 
 use crate::cli::job_fields::without_blanks;
-use crate::cli::job_output::{print_job, print_jobs};
+use crate::cli::job_names;
+use crate::cli::job_output::{print_job, print_jobs, warn_if_array};
+use crate::cli::job_set::{OwnedArray, print_job_set};
 use crate::cli::output::{Output, note};
 
 #[derive(Clone, Copy)]
@@ -34,10 +37,76 @@ impl JobAction {
 
 #[derive(clap::Args)]
 pub struct Ids {
-    #[arg(required = true, value_name = "ID")]
-    ids: Vec<String>,
+    #[arg(required = true, value_name = "ID", help = job_names::HELP)]
+    pub ids: Vec<String>,
     #[command(flatten)]
     output: Output,
+}
+
+#[derive(clap::Args)]
+#[command(mut_arg("ids", |ids| ids.required(false).required_unless_present_any(["owner", "queue"])))]
+pub struct Cancel {
+    /// Cancel the job's whole array
+    #[arg(long)]
+    array: bool,
+    /// Cancel all jobs of this user that have not ended
+    #[arg(long, value_name = "USER", conflicts_with_all = ["ids", "array"])]
+    owner: Option<String>,
+    /// Cancel all jobs of this queue that you can see. With --owner, only that user's
+    #[arg(short, long, conflicts_with_all = ["ids", "array"])]
+    queue: Option<String>,
+    /// Say why. The jobs' owners see this
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    #[command(flatten)]
+    pub ids: Ids,
+}
+
+impl Cancel {
+    pub async fn run(mut self, client: &Client) -> anyhow::Result<ExitCode> {
+        let reason = [("reason", self.reason.as_deref())];
+        if self.array {
+            let Ids { ids, output } = self.ids;
+            let array = OwnedArray::of(client, &ids).await?;
+            let request = array.set().request(client, Method::POST, &["cancel"]);
+            let set: Value = client
+                .fetch(request.query(&[("array", &ids[0])]).query(&reason))
+                .await?;
+            print_job_set(&set, &output)?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        if !self.ids.ids.is_empty() {
+            return self
+                .ids
+                .act_with(client, JobAction::Cancel, &reason, Naming::ByUser)
+                .await;
+        }
+        // Those that wait go first, so that none starts in the room that another leaves.
+        for states in ["queued,suspended", "starting,running,stopping"] {
+            let filter = [
+                ("owner", self.owner.as_deref()),
+                ("queue", self.queue.as_deref()),
+                ("state", Some(states)),
+            ];
+            let note_id = |job: Job| self.ids.ids.push(job.id);
+            client
+                .for_each(&["jobs"], &filter, usize::MAX, note_id)
+                .await?;
+        }
+        if self.ids.ids.is_empty() {
+            note("there is no such job that has not ended");
+        }
+        self.ids
+            .act_with(client, JobAction::Cancel, &reason, Naming::ByFilter)
+            .await
+    }
+}
+
+/// How the jobs were chosen.
+#[derive(Clone, Copy, PartialEq)]
+enum Naming {
+    ByUser,
+    ByFilter,
 }
 
 #[derive(clap::Args)]
@@ -46,40 +115,49 @@ pub struct Stop {
     #[arg(long)]
     force: bool,
     #[command(flatten)]
-    ids: Ids,
+    pub ids: Ids,
 }
 
 impl Stop {
     pub async fn act(self, client: &Client, action: JobAction) -> anyhow::Result<ExitCode> {
-        self.ids.act_with(client, action, self.force).await
+        let query = [("force", self.force.then_some("true"))];
+        self.ids
+            .act_with(client, action, &query, Naming::ByUser)
+            .await
     }
 }
 
 impl Ids {
     pub async fn act(self, client: &Client, action: JobAction) -> anyhow::Result<ExitCode> {
-        self.act_with(client, action, false).await
+        self.act_with(client, action, &[], Naming::ByUser).await
     }
 
     async fn act_with(
         self,
         client: &Client,
         action: JobAction,
-        force: bool,
+        query: &[(&str, Option<&str>)],
+        naming: Naming,
     ) -> anyhow::Result<ExitCode> {
         let mut jobs: Vec<Value> = Vec::new();
         for id in &self.ids {
-            let request = client
-                .post(&["jobs", id, action.route()])
-                .query(&[("force", force.then_some(true))]);
+            let request = client.post(&["jobs", id, action.route()]).query(query);
             match client.fetch(request).await {
                 Ok(job) => jobs.push(job),
                 Err(error) => note_if_refused(id, error)?,
             }
         }
+        if matches!(action, JobAction::Cancel) && naming == Naming::ByUser {
+            for job in &jobs {
+                warn_if_array(job, "cancel");
+            }
+        }
         // Scripts get a bare job only if a single one was named, however many were refused.
         match jobs.as_slice() {
             [] => {}
-            [job] if self.ids.len() == 1 => print_job(job, &self.output)?,
+            [job] if self.ids.len() == 1 && naming == Naming::ByUser => {
+                print_job(job, &self.output)?
+            }
             several => print_jobs(several, &self.output)?,
         }
         Ok(self.exit_code(jobs.len()))
@@ -122,7 +200,9 @@ fn note_if_refused(id: &str, error: Error) -> Result<(), Error> {
 
 #[derive(clap::Args)]
 pub struct Update {
-    id: String,
+    #[arg(help = job_names::HELP)]
+    pub id: String,
+    /// An integer, or very-low, low, normal, high or very-high
     #[arg(long, allow_negative_numbers = true)]
     priority: Option<String>,
     /// KEY=VALUE sets a label, and KEY- removes it

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cli::curves::{Merge, draw};
+use crate::cli::job_names;
 use crate::cli::output::{Output, note};
 use crate::cli::table::{align, or_dash, table};
 
@@ -19,8 +20,8 @@ const PARAMETER_WIDTH: usize = 60;
 
 #[derive(clap::Args)]
 pub struct Metrics {
-    #[arg(required_unless_present = "set", conflicts_with_all = ["set", "sort", "owner"])]
-    id: Option<String>,
+    #[arg(required_unless_present = "set", conflicts_with_all = ["set", "sort", "owner"], help = job_names::HELP)]
+    pub id: Option<String>,
     /// Compare the jobs of this set
     #[arg(long, value_name = "NAME")]
     set: Option<String>,

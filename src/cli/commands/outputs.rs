@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use crate::cli::fetching::Fetcher;
+use crate::cli::job_names;
 use crate::cli::output::{Output, note};
 use crate::cli::progress::byte_bar;
 use crate::cli::table::{local_time, table};
@@ -22,8 +23,9 @@ use crate::cli::table::{local_time, table};
 const FILES_AT_ONCE: usize = 4;
 
 #[derive(clap::Args)]
-struct Which {
-    id: String,
+pub struct Which {
+    #[arg(help = job_names::HELP)]
+    pub id: String,
     /// The job's checkpoints, in place of its outputs
     #[arg(long)]
     checkpoints: bool,
@@ -49,7 +51,7 @@ impl Which {
 #[derive(clap::Args)]
 pub struct Outputs {
     #[command(flatten)]
-    which: Which,
+    pub which: Which,
     #[command(flatten)]
     output: Output,
 }
@@ -76,9 +78,10 @@ impl Outputs {
 #[derive(clap::Args)]
 pub struct Download {
     #[command(flatten)]
-    which: Which,
+    pub which: Which,
     /// Only these files and folders
     paths: Vec<String>,
+    /// Where the files go
     #[arg(long, value_name = "FOLDER", default_value = ".")]
     to: PathBuf,
     /// The job's code, in place of its outputs

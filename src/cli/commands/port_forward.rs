@@ -17,6 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use crate::cli::job_names;
 use crate::cli::output::note;
 use crate::cli::session::BROKEN;
 
@@ -30,7 +31,8 @@ pub struct PortForward {
     /// Which task, where the job has several
     #[arg(long, value_name = "NAME")]
     task: Option<String>,
-    id: String,
+    #[arg(help = job_names::HELP)]
+    pub id: String,
     /// A port of the job, after the one to listen on here if that differs. `:PORT` takes any free one
     #[arg(required = true, value_name = "[LOCAL:]PORT", value_parser = route)]
     ports: Vec<Route>,

@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::cli::code::{self, Sending};
 use crate::cli::follow::follow_new_job;
 use crate::cli::job_fields::JobFields;
+use crate::cli::job_names;
 use crate::cli::job_output::{note_warnings, print_dry_run, print_submitted};
 use crate::cli::output::{Output, note};
 use crate::cli::session::interactive::attach_to_new_job;
@@ -30,7 +31,7 @@ pub struct Run {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    fields: JobFields,
+    pub fields: JobFields,
 }
 
 impl Run {
@@ -62,7 +63,7 @@ impl Run {
             return Ok(ExitCode::SUCCESS);
         }
         // An array is many jobs, so there is no one log to follow.
-        if self.detach || self.fields.is_array() {
+        if self.detach || answer["array"].is_object() {
             print_submitted(&answer, &self.output)?;
             return Ok(ExitCode::SUCCESS);
         }
@@ -77,7 +78,8 @@ impl Run {
 
 #[derive(clap::Args)]
 pub struct Rerun {
-    id: String,
+    #[arg(help = job_names::HELP)]
+    pub id: String,
     /// Show the new job's output, and exit with its exit code
     #[arg(short, long)]
     follow: bool,
@@ -87,7 +89,7 @@ pub struct Rerun {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    fields: JobFields,
+    pub fields: JobFields,
 }
 
 impl Rerun {

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use crate::cli::arguments::key_value;
 use crate::cli::code::{self, Sending};
 use crate::cli::input::read_file;
+use crate::cli::job_output::note_warnings;
 use crate::cli::output::Output;
 use crate::cli::table::cell;
 
@@ -23,20 +24,32 @@ pub struct Collection {
     /// The collection's path below `/api/v1`.
     route: &'static str,
     /// The fields that a list shows. The first one identifies an item.
-    columns: &'static [&'static str],
+    pub columns: &'static [&'static str],
 }
 
 pub const QUEUES: Collection = Collection {
     route: "queues",
     columns: &[
+        "name", "state", "cohort", "running", "waiting", "used", "quota", "pools",
+    ],
+};
+
+pub const COHORTS: Collection = Collection {
+    route: "cohorts",
+    columns: &[
         "name",
-        "state",
-        "cohort",
+        "parent",
         "weight",
         "quota",
+        "borrowingLimit",
+        "lendingLimit",
         "pools",
-        "namespace",
     ],
+};
+
+pub const WINDOWS: Collection = Collection {
+    route: "windows",
+    columns: &["name", "cluster", "pool", "start", "end", "message"],
 };
 
 pub const SCHEDULES: Collection = Collection {
@@ -98,7 +111,7 @@ pub const WEBHOOKS: Collection = Collection {
 };
 
 impl Collection {
-    async fn list(&self, client: &Client) -> Result<Vec<Value>, Error> {
+    pub async fn list(&self, client: &Client) -> Result<Vec<Value>, Error> {
         client.list(&[self.route], &(), usize::MAX).await
     }
 
@@ -139,20 +152,25 @@ fn is_missing_route(error: &Error) -> bool {
 
 #[derive(Subcommand)]
 pub enum Action {
+    /// List all that you may see
     List {
         #[command(flatten)]
         output: Output,
     },
+    /// Show one with all its fields
     Get {
+        /// Its name, or its id if it has no name
         name: String,
         #[command(flatten)]
         output: Output,
     },
-    /// For example: create research quota.gpu=8 cohort=labs
+    /// Make one
     Create(Fields),
-    /// For example: update research state=held. A value of null removes a field
+    /// Change the given fields of one. A value of null removes a field
     Update(Fields),
+    /// Delete one
     Delete {
+        /// Its name, or its id if it has no name
         name: String,
     },
 }
@@ -173,6 +191,7 @@ impl Action {
                     .post(&[collection.route])
                     .json(&fields.with_code_sent(client).await?);
                 let item: Value = client.fetch(request).await?;
+                note_warnings(&item);
                 print_item(&item, &fields.output)?;
             }
             Self::Update(fields) => {

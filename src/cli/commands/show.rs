@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use crate::cli::arguments::moment;
 use crate::cli::follow::efficiency;
+use crate::cli::job_names;
 use crate::cli::job_output::{print_jobs, progress_of};
 use crate::cli::output::{Format, Output};
 use crate::cli::table::{align, elapsed, local_time, or_dash, table};
@@ -26,20 +27,25 @@ pub struct List {
     /// One state, or several with commas
     #[arg(short, long)]
     state: Option<String>,
+    /// Only the jobs of this queue
     #[arg(short, long)]
     queue: Option<String>,
+    /// Only the jobs of this user
     #[arg(long)]
     owner: Option<String>,
-    #[arg(long)]
+    /// Only the jobs of this set
+    #[arg(long, visible_alias = "set")]
     job_set: Option<String>,
+    /// Only jobs with this label
     #[arg(short, long = "label", value_name = "KEY[=VALUE]")]
     labels: Vec<String>,
     /// Part of the name
     #[arg(long)]
     name: Option<String>,
-    /// Submitted since an RFC 3339 time, or within a time such as 2h
+    /// Submitted since a date such as 2026-01-31, a time, or so long ago, such as 2h
     #[arg(long, value_parser = moment)]
     since: Option<DateTime>,
+    /// The most jobs to show
     #[arg(short = 'n', long, default_value_t = 50)]
     limit: usize,
     #[command(flatten)]
@@ -65,7 +71,8 @@ impl List {
 
 #[derive(clap::Args)]
 pub struct Get {
-    id: String,
+    #[arg(help = job_names::HELP)]
+    pub id: String,
     #[command(flatten)]
     output: Output,
 }
@@ -123,6 +130,8 @@ fn facts_table(job: &Job) -> String {
         ("Queue", Some(job.queue.clone())),
         ("Owner", Some(job.owner.clone())),
         ("Job set", job.job_set.clone()),
+        ("Parameters", job.parameters_as_text()),
+        ("Pool", job.spec.pool.clone()),
         ("Priority", Some(job.priority.0.to_string())),
         ("Labels", labels(job)),
         ("Framework", framework(job)),
@@ -213,6 +222,7 @@ fn tasks_table(tasks: Vec<Task>) -> String {
         [
             task.name,
             task.state.to_string(),
+            task.pod,
             or_dash(task.node),
             or_dash(task.exit_code),
             or_dash(
@@ -223,7 +233,7 @@ fn tasks_table(tasks: Vec<Task>) -> String {
         ]
     });
     table(
-        ["TASK", "STATE", "NODE", "EXIT", "PRINTED", "MESSAGE"],
+        ["TASK", "STATE", "POD", "NODE", "EXIT", "PRINTED", "MESSAGE"],
         rows,
     )
 }

@@ -12,12 +12,14 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::cli::curves::{Merge, draw};
+use crate::cli::job_names;
 use crate::cli::output::Output;
 use crate::cli::table::{or_dash, table};
 
 #[derive(clap::Args)]
 pub struct Stats {
-    id: String,
+    #[arg(help = job_names::HELP)]
+    pub id: String,
     /// An attempt's number [default: the latest]
     #[arg(long)]
     run: Option<i32>,

@@ -15,7 +15,7 @@ use crate::cli::input::read_file;
 use crate::cli::job_fields::JobFlags;
 use crate::cli::job_output::{elements, print_dry_run, print_submitted};
 use crate::cli::output::Output;
-use crate::cli::project;
+use crate::cli::{project, slurm};
 
 #[derive(clap::Args)]
 pub struct Submit {
@@ -71,6 +71,11 @@ impl Submit {
     /// parses it, so that it means the same from here as from curl.
     async fn body(&self, client: &Client, changes: &Value) -> anyhow::Result<Vec<u8>> {
         let bytes = read_file(&self.file)?;
+        ensure!(
+            !slurm::script::has_directives(&bytes),
+            "this is a Slurm script; submit it with `regatta sbatch {}`",
+            self.file.display()
+        );
         let documents = input::parse(&bytes).unwrap_or_default();
         let Ok(submission) = Submission::batch(&documents) else {
             return Ok(bytes);

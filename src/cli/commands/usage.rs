@@ -12,25 +12,29 @@ use serde_json::Value;
 
 use crate::cli::arguments::moment;
 use crate::cli::output::Output;
-use crate::cli::table::{or_dash, table};
+use crate::cli::table::{align, or_dash};
 
 #[derive(clap::Args)]
 pub struct Usage {
-    /// Any of queue, user and label:KEY, with commas [default: queue,user]
+    /// Any of queue, user, label:KEY and day (in UTC), with commas [default: queue,user]
     #[arg(long, value_name = "GROUPS")]
     by: Option<String>,
-    /// An RFC 3339 time, or how long ago [default: 30d]
+    /// A date such as 2026-01-31, a time, or how long ago [default: 30d]
     #[arg(long, value_parser = moment)]
     since: Option<DateTime>,
+    /// The end of the period, written as for --since [default: now]
     #[arg(long, value_parser = moment)]
     until: Option<DateTime>,
+    /// Only this queue
     #[arg(short, long)]
     queue: Option<String>,
+    /// Only this user
     #[arg(long)]
     user: Option<String>,
+    /// Print CSV, for a spreadsheet
     #[arg(long)]
     csv: bool,
-    /// Add columns to the CSV for what was really used
+    /// Add columns to the CSV for what was really used, and for the period
     #[arg(long, requires = "csv")]
     used: bool,
     #[command(flatten)]
@@ -74,8 +78,13 @@ fn usage_table(items: Vec<UsageRow>) -> String {
         "GIB USED",
         "GPU USED",
     ];
-    let rows = items.into_iter().map(|item| {
-        [
+    let mut rows = vec![header.map(str::to_owned).to_vec()];
+    if items.iter().any(|item| item.day.is_some()) {
+        rows[0].insert(0, "DAY".to_owned());
+    }
+    for item in items {
+        let mut row = Vec::from_iter(item.day.map(|day| day.to_string()));
+        row.extend([
             or_dash(item.queue),
             or_dash(item.user),
             or_dash(item.label),
@@ -86,9 +95,10 @@ fn usage_table(items: Vec<UsageRow>) -> String {
             used(item.used_cpu_hours, item.cpu_efficiency),
             used(item.used_memory_gib_hours, item.memory_efficiency),
             used(item.used_gpu_hours, item.gpu_efficiency),
-        ]
-    });
-    table(header, rows)
+        ]);
+        rows.push(row);
+    }
+    align(&rows)
 }
 
 fn used(hours: Option<f64>, efficiency: Option<f64>) -> String {

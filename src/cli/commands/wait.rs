@@ -3,14 +3,14 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
 use regatta_client::Client;
 use regatta_model::job::Job;
 use regatta_model::units::duration::Period;
 use serde_json::Value;
 
-use crate::cli::job_output::{print_job, print_jobs};
-use crate::cli::job_set::JobSetName;
+use crate::cli::job_names;
+use crate::cli::job_output::{print_job, print_jobs, warn_if_array};
+use crate::cli::job_set::{JobSetName, OwnedArray};
 use crate::cli::output::{Output, note};
 use crate::cli::waiting::{exit_code, wait_for_job, watch_job_set};
 
@@ -19,8 +19,8 @@ const TIMED_OUT: u8 = 124;
 
 #[derive(clap::Args)]
 pub struct Wait {
-    #[arg(required_unless_present = "set", value_name = "ID")]
-    ids: Vec<String>,
+    #[arg(required_unless_present = "set", value_name = "ID", help = job_names::HELP)]
+    pub ids: Vec<String>,
     /// Wait for the job's whole array, and any other jobs of that array's set
     #[arg(long)]
     array: bool,
@@ -50,32 +50,17 @@ impl Wait {
             let set = JobSetName { name, owner: None };
             watch_job_set(client, set, &self.output).await
         } else if self.array {
-            self.wait_for_array(client).await
+            let array = OwnedArray::of(client, &self.ids).await?;
+            watch_job_set(client, array.set(), &self.output).await
         } else {
             self.wait_for_jobs(client).await
         }
     }
 
-    /// An array is waited for through its job set.
-    async fn wait_for_array(&self, client: &Client) -> anyhow::Result<ExitCode> {
-        let [id] = self.ids.as_slice() else {
-            bail!("--array takes one job; name any one of the array");
-        };
-        let job: Job = client.get(&["jobs", id]).await?;
-        let array = job
-            .array
-            .with_context(|| format!("job {id} is not part of an array; leave out --array"))?;
-        let set = JobSetName {
-            name: &array.job_set,
-            owner: Some(job.owner.as_str()),
-        };
-        watch_job_set(client, set, &self.output).await
-    }
-
     async fn wait_for_jobs(&self, client: &Client) -> anyhow::Result<ExitCode> {
         // A misspelt id is reported now, and not after the jobs before it have ended.
         for id in &self.ids {
-            client.get::<Value>(&["jobs", id]).await?;
+            warn_if_array(&client.get(&["jobs", id]).await?, "wait");
         }
 
         let mut ended = Vec::new();

@@ -4,17 +4,22 @@ use std::fmt::{self, Write};
 use std::process::ExitCode;
 
 use regatta_client::Client;
+use regatta_model::job::Job;
 use regatta_model::job::explanation::{Explanation, LastOutput, PoolStanding};
 use regatta_model::text::printable;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::cli::job_names;
 use crate::cli::output::Output;
-use crate::cli::table::elapsed;
+use crate::cli::table::{elapsed, local_time_with_zone};
+
+const EXCEPTION_ENDINGS: [&str; 3] = ["Error", "Exception", "Interrupt"];
 
 #[derive(clap::Args)]
 pub struct Why {
-    id: String,
+    #[arg(help = job_names::HELP)]
+    pub id: String,
     #[command(flatten)]
     output: Output,
 }
@@ -22,12 +27,40 @@ pub struct Why {
 impl Why {
     pub async fn run(self, client: &Client) -> anyhow::Result<ExitCode> {
         let answer: Value = client.get(&["jobs", &self.id, "explain"]).await?;
+        let explanation = Explanation::deserialize(&answer)?;
+        let job: Job = client.get(&["jobs", &self.id]).await?;
         self.output.print(&answer, || {
-            let explanation = Explanation::deserialize(&answer)?;
-            describe(&explanation)
+            let mut text = describe(&explanation)?;
+            if let Some(line) = job
+                .failure
+                .as_ref()
+                .and_then(|failure| exception_in(&failure.last_lines))
+            {
+                writeln!(text, "  Its last error: {}", printable(line.trim()))?;
+            }
+            Ok(text)
         })?;
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Finds a line such as `[rank0]: KeyError: 'lr'`. A launcher may print an error of its own after the
+/// program's, which says less.
+fn exception_in(lines: &[String]) -> Option<&String> {
+    let is_exception = |line: &&String| {
+        let mut labels = line.split(": ").take(2).map(str::trim_end);
+        labels.any(|label| {
+            let is_name = label
+                .chars()
+                .all(|letter| letter.is_alphanumeric() || "._".contains(letter));
+            is_name
+                && EXCEPTION_ENDINGS
+                    .iter()
+                    .any(|ending| label.ends_with(ending))
+        })
+    };
+    let exceptions = lines.iter().rev().filter(is_exception);
+    exceptions.min_by_key(|line| line.contains("ChildFailedError"))
 }
 
 fn describe(explanation: &Explanation) -> anyhow::Result<String> {
@@ -42,6 +75,19 @@ fn describe(explanation: &Explanation) -> anyhow::Result<String> {
     }
     if let Some(position) = explanation.position {
         writeln!(text, "  It is number {position} in its queue.")?;
+    }
+    if let Some(forecast) = explanation.forecast.describe(local_time_with_zone) {
+        writeln!(text, "  {}", printable(&forecast))?;
+    }
+    if let Some(part) = explanation.recent_use {
+        let percent = part * 100.0;
+        writeln!(
+            text,
+            "  Its owner has had {percent:.0}% of the queue's recent use, and the least goes first."
+        )?;
+    }
+    for budget in &explanation.budgets {
+        writeln!(text, "  {}", printable(&budget.to_string()))?;
     }
     for standing in &explanation.pools {
         write_standing(&mut text, standing)?;

@@ -14,7 +14,7 @@ pub async fn insert(connection: &mut Connection, grant: &NewGrant) -> Result<Gra
            ON CONFLICT (coalesce(user_name, ''), coalesce(group_name, ''), queue, role)
            DO UPDATE SET role = $4
            RETURNING id, queue, user_name AS user, group_name AS group, role AS "role: _",
-                     created_at"#,
+                     created_at, NULL::text AS warning"#,
         grant.queue,
         grant.user,
         grant.group,
@@ -34,7 +34,8 @@ pub async fn list(
 ) -> Result<Vec<Grant>> {
     sqlx::query_as!(
         Grant,
-        r#"SELECT id, queue, user_name AS user, group_name AS group, role AS "role: _", created_at
+        r#"SELECT id, queue, user_name AS user, group_name AS group, role AS "role: _", created_at,
+                  NULL::text AS warning
            FROM grants
            WHERE id > $3
              AND ($1::text[] IS NULL OR queue = ANY($1) OR user_name = $2
@@ -61,10 +62,19 @@ pub async fn delete_if_on(
         r#"DELETE FROM grants
            WHERE id = $1 AND ($2::text[] IS NULL OR queue = ANY($2))
            RETURNING id, queue, user_name AS user, group_name AS group, role AS "role: _",
-                     created_at"#,
+                     created_at, NULL::text AS warning"#,
         id,
         queues
     )
     .fetch_optional(connection)
+    .await
+}
+
+pub async fn has_members(connection: &mut Connection, group: &str) -> Result<bool> {
+    sqlx::query_scalar!(
+        r#"SELECT EXISTS (SELECT FROM users WHERE $1 = ANY(groups)) AS "exists!""#,
+        group
+    )
+    .fetch_one(connection)
     .await
 }

@@ -1,5 +1,8 @@
 //! The outputs and checkpoints of jobs.
 
+use std::ops::Range;
+
+use regatta_model::DateTime;
 use regatta_model::job::run::RunId;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::protocol::files::{Commit, TakenFile};
@@ -31,6 +34,48 @@ impl From<Row> for TakenFile {
             changed_at: row.changed_at,
         }
     }
+}
+
+/// A file, or a folder with the sums of all that is in it. Tasks' equal files make one entry.
+pub struct FolderEntry {
+    pub name: String,
+    pub is_folder: bool,
+    /// The first of the tasks that have written it.
+    pub task: String,
+    pub files: i64,
+    pub bytes: i64,
+    pub stored_at: DateTime,
+}
+
+/// Lists one level of results, folders first. `folder` is empty, or ends in a slash.
+pub async fn folder(
+    connection: &mut Connection,
+    job: &str,
+    kind: ResultKind,
+    folder: &str,
+    entries: Range<i64>,
+) -> Result<Vec<FolderEntry>> {
+    sqlx::query_as!(
+        FolderEntry,
+        r#"SELECT split_part(rest, '/', 1) AS "name!", strpos(rest, '/') > 0 AS "is_folder!",
+                  min(task) AS "task!", count(*) AS "files!", sum(size)::bigint AS "bytes!",
+                  max(stored_at) AS "stored_at!"
+           FROM (SELECT substr(path, length($3) + 1) AS rest, blobs, size, min(task) AS task,
+                        max(stored_at) AS stored_at
+                 FROM results
+                 WHERE job_id = $1 AND kind = $2 AND starts_with(path, $3)
+                 GROUP BY path, blobs, size) files
+           GROUP BY 1, 2, CASE WHEN strpos(rest, '/') = 0 THEN blobs END
+           ORDER BY 2 DESC, 1, 3
+           OFFSET $4 LIMIT $5"#,
+        job,
+        kind.as_str(),
+        folder,
+        entries.start,
+        entries.end - entries.start
+    )
+    .fetch_all(connection)
+    .await
 }
 
 pub async fn list(

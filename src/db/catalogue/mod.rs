@@ -1,15 +1,17 @@
-//! The catalogue: the queues, pools, flavours and volumes that administrators have set up.
+//! The catalogue: the queues, cohorts, pools, flavours and volumes that administrators have set up.
 //!
 //! A trigger changes the *revision* whenever the catalogue or anyone's rights change. A server
 //! reads the catalogue once for each revision, and keeps it in a [`Cache`].
 
+pub mod cohorts;
 pub mod flavours;
 pub mod pools;
 pub mod queues;
 pub mod timestamps;
 pub mod volumes;
+pub mod windows;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -28,27 +30,6 @@ pub struct CatalogueSnapshot {
     pub pools: Vec<Pool>,
     pub flavours: Vec<Flavour>,
     pub volumes: Vec<Volume>,
-}
-
-impl CatalogueSnapshot {
-    /// Gives the named queues and all that share a cohort with one of them. Some may come twice.
-    pub fn with_cohorts<'a>(&self, names: impl Iterator<Item = &'a String>) -> Vec<&Queue> {
-        let named: Vec<&Queue> = names.filter_map(|name| self.queues.get(name)).collect();
-        let cohorts: BTreeSet<_> = named
-            .iter()
-            .filter_map(|queue| queue.cohort.as_ref())
-            .collect();
-        let mut queues = Vec::new();
-        for queue in self.queues.values() {
-            if let Some(cohort) = &queue.cohort
-                && cohorts.contains(cohort)
-            {
-                queues.push(queue);
-            }
-        }
-        queues.extend(named);
-        queues
-    }
 }
 
 pub async fn revision(connection: &mut Connection) -> Result<Uuid> {
@@ -78,7 +59,7 @@ impl Cache {
         let queues = queues::named(connection, None).await?;
         let catalogue = Arc::new(CatalogueSnapshot {
             revision,
-            ledger: Ledger::new(&queues),
+            ledger: Ledger::new(&queues, &cohorts::all(connection).await?),
             queues: queues
                 .into_iter()
                 .map(|queue| (queue.name.clone(), queue))

@@ -1,12 +1,13 @@
 //! Clusters and their settings.
 
 pub mod message_parts;
+pub mod nodes;
 pub mod terms;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use regatta_model::DateTime;
-use regatta_model::cluster::node::{Capacity, Node};
+use regatta_model::cluster::node::Capacity;
 use regatta_model::cluster::{self, ClusterInfo, ClusterSettings};
 use sqlx::types::Json;
 
@@ -20,6 +21,9 @@ pub struct ClusterRow {
     /// How many seconds old each of the executor's watches was at `seen_at`.
     pub synced: Json<BTreeMap<String, u32>>,
     pub capacity: Option<Capacity>,
+    pub knows_nodes: bool,
+    /// The names of the nodes that are set aside at present.
+    pub set_aside: Vec<String>,
     /// Whether an executor holds the cluster at present.
     pub is_held: bool,
     /// Whether that executor has reported since it took over.
@@ -50,7 +54,9 @@ pub async fn named(connection: &mut Connection, name: Option<&str>) -> Result<Ve
     let mut rows = sqlx::query_as!(
         ClusterRow,
         r#"SELECT settings AS "settings: _", revision, info AS "info: _", synced AS "synced: _",
-                  capacity AS "capacity: _",
+                  capacity AS "capacity: _", knows_nodes,
+                  ARRAY(SELECT node FROM nodes_set_aside WHERE cluster = name AND until > now())
+                      AS "set_aside!",
                   CASE WHEN kubeconfig IS NOT NULL THEN 'kubeconfig'
                        WHEN token_digest IS NOT NULL THEN 'executor'
                        ELSE 'server' END AS "connection!: _",
@@ -153,23 +159,6 @@ pub async fn kubeconfigs(connection: &mut Connection) -> Result<Vec<StoredKubeco
     )
     .fetch_all(connection)
     .await
-}
-
-/// Reads the nodes of one cluster, or of all for `None`, by the cluster's name. A cluster whose
-/// nodes are not known is left out.
-pub async fn nodes(
-    connection: &mut Connection,
-    name: Option<&str>,
-) -> Result<HashMap<String, Vec<Node>>> {
-    let rows = sqlx::query!(
-        r#"SELECT name, nodes AS "nodes!: Json<Vec<Node>>" FROM clusters
-           WHERE nodes IS NOT NULL AND ($1::text IS NULL OR name = $1)"#,
-        name
-    )
-    .fetch_all(connection)
-    .await?;
-    let by_cluster = rows.into_iter().map(|row| (row.name, row.nodes.0));
-    Ok(by_cluster.collect())
 }
 
 pub struct AgentSetting {

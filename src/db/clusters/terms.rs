@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use regatta_model::protocol::{Claim, Fence, Inventory};
+use regatta_model::protocol::{Claim, Fence};
 use sqlx::types::Json;
 
 use crate::db::{Connection, Result, Transaction};
@@ -84,26 +84,6 @@ pub async fn pin_fence(tx: &mut Transaction, name: &str, fence: Fence) -> Result
     )
     .fetch_optional(&mut **tx)
     .await
-}
-
-/// Stores the cluster's nodes and capacity, if the fence is current.
-pub async fn set_inventory(
-    connection: &mut Connection,
-    name: &str,
-    fence: Fence,
-    inventory: &Inventory,
-) -> Result<()> {
-    sqlx::query!(
-        "UPDATE clusters SET nodes = $3, capacity = $4, reported_fence = fence
-         WHERE name = $1 AND fence = $2",
-        name,
-        fence.0,
-        inventory.nodes.as_ref().map(Json) as _,
-        inventory.capacity.as_ref() as _
-    )
-    .execute(connection)
-    .await?;
-    Ok(())
 }
 
 /// Shows the cluster as unhealthy for a while, with `failure` as the reason.

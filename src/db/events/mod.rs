@@ -3,6 +3,7 @@
 //! Events are written by the statements that change jobs, and so not here. A row of
 //! `feed_stretches` is an event batch; `app::events` explains the terms.
 
+pub mod notifications;
 pub mod webhooks;
 
 use regatta_model::DateTime;
@@ -163,6 +164,7 @@ pub async fn expire_feed(
                    ORDER BY position
                    LIMIT $2) oldest
              WHERE time < $1 AND position <= ALL (SELECT position FROM webhooks)
+               AND position <= (SELECT position FROM notification_cursor)
          ), dropped AS (
              DELETE FROM feed_stretches WHERE position <= (SELECT position FROM old)
          )

@@ -7,6 +7,7 @@ use regatta_model::page::Window;
 use regatta_model::webhook::{NewWebhook, Webhook};
 use uuid::Uuid;
 
+use super::notifications::Channel;
 use crate::db::{Connection, Result};
 
 /// Stores a webhook at the head of the feed, so that it hears of what happens from now on.
@@ -47,6 +48,7 @@ pub async fn find(
                   (SELECT count(*) FROM webhook_calls WHERE webhook = w.id) AS "pending!"
            FROM webhooks w
            WHERE ($1::text IS NULL OR owner = $1) AND ($2::uuid IS NULL OR id = $2) AND id > $3
+             AND channel IS NULL
            ORDER BY id
            LIMIT $4"#,
         owner,
@@ -120,6 +122,8 @@ pub async fn fan_out(connection: &mut Connection, most: i64) -> Result<bool> {
 pub struct Call {
     pub id: Uuid,
     pub webhook: Uuid,
+    /// A call with a channel is a notification, and has no URL of its own.
+    pub channel: Option<Channel>,
     pub url: String,
     /// The webhook's secret, still encrypted.
     pub sealed: Vec<u8>,
@@ -139,7 +143,7 @@ pub async fn take_due(
     sqlx::query_as!(
         Call,
         r#"WITH due AS MATERIALIZED (
-               SELECT c.id, w.url, w.sealed
+               SELECT c.id, w.channel, w.url, w.sealed
                FROM webhooks w,
                     LATERAL (SELECT id FROM webhook_calls
                              WHERE webhook = w.id AND due_at <= now()
@@ -152,7 +156,8 @@ pub async fn take_due(
            SET tries = tries + 1, due_at = now() + make_interval(secs => $3)
            FROM due
            WHERE c.id = due.id
-           RETURNING c.id, webhook, url, sealed, body::text AS "body!", tries"#,
+           RETURNING c.id, webhook, channel AS "channel: Channel", url, sealed,
+                     body::text AS "body!", tries"#,
         busy,
         each,
         hold.as_secs_f64()

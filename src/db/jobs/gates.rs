@@ -51,6 +51,15 @@ pub async fn is_watched(connection: &mut Connection, job: &str) -> Result<bool> 
     Ok(watched == Some(true))
 }
 
+/// Says whether any watched job has ended.
+pub async fn has_endings(connection: &mut Connection) -> Result<bool> {
+    sqlx::query_scalar!(
+        r#"SELECT EXISTS (SELECT FROM jobs WHERE watched AND finished_at IS NOT NULL) AS "exists!""#
+    )
+    .fetch_one(connection)
+    .await
+}
+
 /// A watched job that has ended.
 pub struct Ending {
     pub id: String,

@@ -13,6 +13,8 @@ use regatta_model::job::JobState;
 use regatta_model::job::demand::Demand;
 use regatta_model::job::spec::JobSpec;
 use regatta_model::reason::{Reason, ReasonCode};
+use regatta_model::units::amounts::Amounts;
+use regatta_model::units::duration::Period;
 use regatta_model::units::resources::Resources;
 
 use super::{Connection, Result, Transaction};
@@ -20,14 +22,20 @@ use super::{Connection, Result, Transaction};
 /// This is Kubernetes' grace period for a pod that sets none.
 const DEFAULT_GRACE_SECONDS: i64 = 30;
 
+fn grace_seconds(spec: &JobSpec) -> Option<i64> {
+    Some(spec.grace_period?.as_delta().num_seconds())
+}
+
 /// Returns the longest that a run can hold its room once it has started, if the job has a timeout.
-fn longest_seconds(spec: &JobSpec) -> Option<i64> {
+pub fn longest_seconds(spec: &JobSpec) -> Option<i64> {
     let timeout = spec.timeout?.as_delta().num_seconds();
-    let grace = match spec.grace_period {
-        Some(grace) => grace.as_delta().num_seconds(),
-        None => DEFAULT_GRACE_SECONDS,
-    };
-    Some(timeout + grace + 1)
+    Some(timeout + grace_seconds(spec).unwrap_or(DEFAULT_GRACE_SECONDS) + 1)
+}
+
+/// Gets a job's timeout back from its columns.
+pub fn timeout_within(longest_seconds: i64, grace_seconds: Option<i64>) -> Period {
+    let timeout = longest_seconds - grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS) - 1;
+    Period::seconds(timeout.max(0).unsigned_abs())
 }
 
 /// Returns the reason of a job that waits for nothing but its turn.
@@ -166,7 +174,7 @@ pub async fn resize(connection: &mut Connection, id: &str, sizing: &Sizing) -> R
          WHERE id = $1",
         id,
         &sizing.requests as _,
-        &super::usage::amounts(&sizing.requests).to_column(),
+        &Amounts::of(&sizing.requests).to_column(),
         &sizing.demand as _,
         sizing.memory_factor
     )
@@ -403,12 +411,25 @@ pub struct StateCount {
     pub count: i64,
 }
 
+/// Replaces the rows that tally the waiting jobs with their sum, once there are many.
+pub async fn sum_up_tally(connection: &mut Connection) -> Result<()> {
+    sqlx::query!(
+        "WITH gone AS (
+             DELETE FROM waiting_tally WHERE EXISTS (SELECT FROM waiting_tally OFFSET 100)
+             RETURNING change
+         )
+         INSERT INTO waiting_tally SELECT sum(change) FROM gone HAVING count(*) > 0"
+    )
+    .execute(connection)
+    .await?;
+    Ok(())
+}
+
 /// Counts the jobs in each state that is not final.
 pub async fn count_live(connection: &mut Connection) -> Result<Vec<StateCount>> {
     sqlx::query!(
-        r#"SELECT 'queued' AS "state!: JobState", count(*) AS "count!"
-           FROM jobs
-           WHERE state = 'queued'
+        r#"SELECT 'queued' AS "state!: JobState", coalesce(sum(change), 0)::bigint AS "count!"
+           FROM waiting_tally
            UNION ALL
            SELECT state, count(*)
            FROM jobs

@@ -3,7 +3,7 @@
 //! The SQL for a filter is built at run time, so that each filter gets its own plan. Filters
 //! combine into more statements than are worth keeping, so none of them is cached.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use regatta_model::DateTime;
 use regatta_model::job::progress::JobProgress;
@@ -89,6 +89,10 @@ pub async fn get(connection: &mut Connection, ids: &[String], detail: Detail) ->
                   CASE WHEN j.state = 'running' THEN r.hold END AS "hold?: Hold",
                   (SELECT detail FROM run_progress WHERE job_id = j.id AND attempt = j.attempts)
                       AS "progress?: JobProgress",
+                  (SELECT floor(extract(epoch FROM sum(greatest(finished_at - started_at, '0'))))::bigint
+                   FROM runs WHERE job_id = j.id AND finished_at IS NOT NULL AND started_at IS NOT NULL)
+                      AS ran_seconds,
+                  CASE WHEN r.finished_at IS NULL THEN r.started_at END AS running_since,
                   CASE WHEN r.finished_at IS NULL THEN r.endpoints END
                       AS "endpoints?: Json<Vec<Endpoint>>",
                   (SELECT healthy_at FROM clusters
@@ -132,12 +136,15 @@ pub async fn get(connection: &mut Connection, ids: &[String], detail: Detail) ->
             .unwrap_or_default(),
         stale_since: row.stale_since,
         array: row.array_place,
+        parameters: row.spec.parameter_values(),
         rerun_of: row.rerun_of,
         alias: row.alias,
         origin: row.origin,
         created_at: row.created_at,
         started_at: row.started_at,
         finished_at: row.finished_at,
+        ran_seconds: row.ran_seconds,
+        running_since: row.running_since,
         spec: row.spec,
         warnings: row.warnings,
     })
@@ -165,6 +172,26 @@ pub async fn find(
         .into_iter()
         .map(|(number, id)| Match { number, id })
         .collect())
+}
+
+/// The names that occur among the latest jobs.
+pub struct RecentNames {
+    pub owners: BTreeSet<String>,
+    pub job_sets: BTreeSet<String>,
+}
+
+pub async fn recent_names(connection: &mut Connection, visible: &Visible) -> Result<RecentNames> {
+    let mut query = QueryBuilder::new(
+        "SELECT DISTINCT * FROM (SELECT j.owner, j.job_set FROM jobs j WHERE true",
+    );
+    push_visibility(&mut query, visible);
+    query.push(" ORDER BY j.number DESC LIMIT 5000) latest");
+    let query = query.build_query_as().persistent(false);
+    let rows: Vec<(String, Option<String>)> = query.fetch_all(connection).await?;
+    Ok(RecentNames {
+        owners: rows.iter().map(|(owner, _)| owner.clone()).collect(),
+        job_sets: rows.into_iter().filter_map(|(_, set)| set).collect(),
+    })
 }
 
 /// Returns those of the jobs that match the filter.
@@ -230,11 +257,22 @@ fn push_filter(query: &mut QueryBuilder<Postgres>, filter: &JobFilter) {
             None => query.push("? ").push_bind(label),
         };
     }
-    if let Some(part) = &filter.name {
+    // An exact name is searched for as a part too, since that is what the index can do.
+    for part in filter.name.iter().chain(&filter.exact_name) {
+        let literal = part
+            .replace('\\', r"\\")
+            .replace('%', r"\%")
+            .replace('_', r"\_");
         query
-            .push(" AND strpos(lower(j.name), lower(")
-            .push_bind(part)
-            .push(")) > 0");
+            .push(" AND lower(j.name) LIKE lower(")
+            .push_bind(format!("%{literal}%"))
+            .push(")");
+    }
+    push_equality(query, "name", filter.exact_name.as_deref());
+    if let Some(prefix) = &filter.id_prefix {
+        // Ids are ordered by their bytes, and hold none above `z`.
+        query.push(" AND j.id >= ").push_bind(prefix);
+        query.push(" AND j.id < ").push_bind(format!("{prefix}~"));
     }
     if let Some(alias) = &filter.alias {
         query

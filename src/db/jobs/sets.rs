@@ -19,14 +19,16 @@ pub async fn list(
     limit: i64,
 ) -> Result<Vec<JobSet>> {
     sqlx::query!(
-        r#"SELECT job_set AS "name!", sum(jobs)::bigint AS "total!",
-                  min(created_at) AS "created_at!",
-                  jsonb_object_agg(state, jobs) AS "counts!: Json<BTreeMap<String, i64>>",
+        r#"SELECT job_set AS "name!", min(created_at) AS "created_at!",
+                  coalesce(sum(jobs) FILTER (WHERE NOT superseded), 0)::bigint AS "total!",
+                  coalesce(sum(jobs) FILTER (WHERE superseded), 0)::bigint AS "superseded!",
+                  coalesce(jsonb_object_agg(state, jobs) FILTER (WHERE NOT superseded), '{}')
+                      AS "counts!: Json<BTreeMap<String, i64>>",
                   CASE WHEN bool_and(finished_at IS NOT NULL) THEN max(finished_at) END
                       AS finished_at
            FROM (
-               SELECT job_set, state, count(*) AS jobs, min(created_at) AS created_at,
-                      max(finished_at) AS finished_at
+               SELECT job_set, state, is_superseded(id, state, owner, job_set) AS superseded,
+                      count(*) AS jobs, min(created_at) AS created_at, max(finished_at) AS finished_at
                FROM jobs
                WHERE owner = $1
                  AND ($2::text[] IS NULL
@@ -38,7 +40,7 @@ pub async fn list(
                             OR (queue = ANY($2) AND is_of_present_queue(queue, finished_at)))
                      ORDER BY 1
                      LIMIT $4)
-               GROUP BY 1, 2) by_state
+               GROUP BY 1, 2, 3) by_state
            GROUP BY 1
            ORDER BY 1"#,
         owner,
@@ -51,6 +53,7 @@ pub async fn list(
         owner: owner.to_owned(),
         total: row.total,
         counts: row.counts.0,
+        superseded: row.superseded,
         created_at: row.created_at,
         finished_at: row.finished_at,
     })
@@ -63,7 +66,7 @@ pub struct Membership {
     pub id: String,
 }
 
-/// Returns up to `limit` jobs of all these sets together.
+/// Returns up to `limit` jobs of all these sets together, without those that are superseded.
 pub async fn members(
     connection: &mut Connection,
     owner: &str,
@@ -73,11 +76,45 @@ pub async fn members(
     sqlx::query_as!(
         Membership,
         r#"SELECT job_set AS "job_set!", id FROM jobs
-           WHERE owner = $1 AND job_set = ANY($2)
+           WHERE owner = $1 AND job_set = ANY($2) AND NOT is_superseded(id, state, owner, job_set)
            LIMIT $3"#,
         owner,
         names as _,
         limit
+    )
+    .fetch_all(connection)
+    .await
+}
+
+/// Returns the jobs of the array that a job is in, and their reruns in its set, without those that are
+/// superseded. It returns none for a job that is in no array.
+pub async fn array_of(connection: &mut Connection, job: &str) -> Result<Vec<String>> {
+    sqlx::query_scalar!(
+        r#"WITH RECURSIVE members AS (
+               SELECT j.id, j.state, j.owner, j.job_set
+               FROM jobs given
+               JOIN job_specs of_given ON of_given.job_id = given.id
+               JOIN jobs j ON (j.owner, j.job_set) = (given.owner, given.job_set)
+               JOIN job_specs s ON s.job_id = j.id
+               WHERE given.id = $1 AND s.array_place -> 'id' = of_given.array_place -> 'id'
+             UNION
+               SELECT j.id, j.state, j.owner, j.job_set
+               FROM members m
+               JOIN job_specs s ON s.rerun_of = m.id COLLATE "default"
+               JOIN jobs j ON (j.id, j.owner, j.job_set) = (s.job_id, m.owner, m.job_set))
+           SELECT id AS "id!" FROM members WHERE NOT is_superseded(id, state, owner, job_set)"#,
+        job
+    )
+    .fetch_all(connection)
+    .await
+}
+
+/// Returns those of the jobs whose id is also that of an array of several jobs.
+pub async fn array_ids_among(connection: &mut Connection, ids: &[String]) -> Result<Vec<String>> {
+    sqlx::query_scalar!(
+        "SELECT job_id FROM job_specs
+         WHERE job_id = ANY($1) AND array_place -> 'index' = '0' AND array_place -> 'size' <> '1'",
+        ids
     )
     .fetch_all(connection)
     .await
@@ -159,9 +196,7 @@ pub async fn failed_without_rerun(
     sqlx::query_scalar!(
         "SELECT id FROM jobs
          WHERE owner = $1 AND job_set = $2 AND state = 'failed'
-           AND id NOT IN (
-               SELECT rerun_of FROM jobs JOIN job_specs ON job_id = id
-               WHERE owner = $1 AND job_set = $2 AND rerun_of IS NOT NULL)
+           AND NOT has_rerun_in_set(id, owner, job_set)
          ORDER BY number
          LIMIT $3",
         owner,

@@ -8,12 +8,13 @@ use regatta_model::job::Provenance;
 use regatta_model::job::demand::Demand;
 use regatta_model::job::spec::{ArrayPlace, JobSpec};
 use regatta_model::reason::Reason;
+use regatta_model::units::amounts::Amounts;
 use regatta_model::units::resources::Resources;
 use regatta_model::units::size::json_bytes;
 use serde_json::value::{RawValue, to_raw_value};
 use sqlx::types::Json;
 
-use crate::db::{Connection, Result, Transaction, jobs, usage};
+use crate::db::{Connection, Result, Transaction, jobs};
 
 /// A statement is built in memory, and the driver copies it twice on its way out.
 const BYTES_PER_STATEMENT: usize = 4 << 20;
@@ -212,7 +213,7 @@ async fn insert_rows(connection: &mut Connection, rows: &[Row<'_>]) -> Result<St
     let mut memory = Vec::new();
     let mut gpus = Vec::new();
     for row in rows {
-        let amounts = usage::amounts(&row.job.family.requests);
+        let amounts = Amounts::of(&row.job.family.requests);
         cpus.push(amounts.cpus);
         memory.push(amounts.memory_gib);
         gpus.push(amounts.gpus);
@@ -234,13 +235,13 @@ async fn insert_rows(connection: &mut Connection, rows: &[Row<'_>]) -> Result<St
                            $11::boolean[], $12::jsonb[], $13::jsonb[], $14::jsonb[], $15::jsonb[],
                            $16::jsonb[], $17::jsonb[], $18::text[], $19::text[], $20::jsonb[],
                            $21::jsonb[], $22::bytea[], $23::bytea[], $24::int[],
-                           $25::float8[], $26::float8[], $27::float8[])
+                           $25::float8[], $26::float8[], $27::float8[], $29::bigint[])
                  AS given (id, name, owner, queue, job_set,
                            priority, preemptible, longest_seconds, gates, array_id,
                            array_held, reason, labels, requests, demand,
                            spec, warnings, rerun_of, alias, origin,
                            array_place, key, digest, index,
-                           cpus, memory, gpus)
+                           cpus, memory, gpus, grace_seconds)
                -- Only a request's first statement can find the key stored by another. With an
                -- order, the planner takes the index however small it believes the table to be.
                WHERE key IS NULL OR $28
@@ -252,11 +253,11 @@ async fn insert_rows(connection: &mut Connection, rows: &[Row<'_>]) -> Result<St
                INSERT INTO jobs (id, number, name, owner, queue, job_set, state, reason,
                                  priority, preemptible, longest_seconds, gates,
                                  array_id, array_held, watched,
-                                 labels, requests, amounts, demand)
+                                 labels, requests, amounts, demand, grace_seconds)
                SELECT id, number, coalesce(name, id), owner, queue, job_set, 'queued', reason,
                       priority, preemptible, longest_seconds, gates,
                       array_id, array_held, array_id IS NOT NULL,
-                      labels, requests, ARRAY[cpus, memory, gpus], demand
+                      labels, requests, ARRAY[cpus, memory, gpus], demand, grace_seconds
                FROM new
            ), specs AS (
                INSERT INTO job_specs (job_id, spec, warnings, rerun_of, alias, origin, array_place,
@@ -299,6 +300,7 @@ async fn insert_rows(connection: &mut Connection, rows: &[Row<'_>]) -> Result<St
         &memory,
         &gpus,
         continues_request,
+        column!(row => jobs::grace_seconds(&row.job.family.first)) as _,
     )
     .fetch_one(connection)
     .await

@@ -83,7 +83,7 @@ pub async fn of_set(connection: &mut Connection, choice: SetChoice<'_>) -> Resul
                SELECT j.id, j.name, j.state, m.latest, row_number() OVER (
                    ORDER BY (m.latest ->> $4::text)::float8 * CASE WHEN $5 THEN -1 ELSE 1 END, j.number) AS place
                FROM jobs j LEFT JOIN job_metrics m ON m.job_id = j.id
-               WHERE j.owner = $1 AND j.job_set = $2
+               WHERE j.owner = $1 AND j.job_set = $2 AND NOT is_superseded(j.id, j.state, j.owner, j.job_set)
                  AND ($3::text[] IS NULL OR (j.queue = ANY($3) AND is_of_present_queue(j.queue, j.finished_at)))
                ORDER BY place LIMIT $6
            ), given AS MATERIALIZED (
@@ -94,6 +94,8 @@ pub async fn of_set(connection: &mut Connection, choice: SetChoice<'_>) -> Resul
                            WHEN 'array' THEN (SELECT string_agg(word, ' ')
                                               FROM jsonb_array_elements_text(spec -> 'command') word)
                            ELSE spec ->> 'command' END)))
+               -- An index says nothing beside the parameters that it stands for.
+               WHERE key <> 'REGATTA_ARRAY_INDEX' OR NOT spec ? 'parameters'
            ), differing AS (
                SELECT key FROM given GROUP BY key
                HAVING min(hash) <> max(hash) OR count(*) < (SELECT count(*) FROM chosen)

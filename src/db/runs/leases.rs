@@ -41,6 +41,47 @@ pub async fn revisions(connection: &mut Connection, cluster: &str) -> Result<Vec
     .await
 }
 
+pub struct RunStanding {
+    pub run: RunRevision,
+    pub has_ended: bool,
+}
+
+/// Returns the cluster's runs of these jobs, and of the jobs whose runs have changed since the
+/// cursor in a way that the executor has to hear of. The oldest come first.
+pub async fn revisions_since(
+    connection: &mut Connection,
+    cluster: &str,
+    cursor: &str,
+    jobs: &[&str],
+) -> Result<Vec<RunStanding>> {
+    sqlx::query!(
+        r#"SELECT job_id, attempt, revision, outcome AS "outcome: Outcome",
+                  finished_at IS NOT NULL AS "has_ended!"
+           FROM runs
+           WHERE job_id = ANY($3::text[] || ARRAY(
+                     SELECT unnest(keys) FROM changes_since($2) WHERE kind = 'run' AND cluster = $1))
+             -- IS TRUE keeps the planner from the index of the cluster's live runs.
+             AND (cluster = $1) IS TRUE
+           ORDER BY created_at, job_id"#,
+        cluster,
+        cursor,
+        jobs as _
+    )
+    .map(|row| RunStanding {
+        run: RunRevision {
+            run: RunId {
+                job: row.job_id,
+                attempt: row.attempt,
+            },
+            revision: row.revision,
+            outcome: row.outcome,
+        },
+        has_ended: row.has_ended,
+    })
+    .fetch_all(connection)
+    .await
+}
+
 /// Returns a number that changes whenever the answer of [`revisions`] does.
 pub async fn digest(connection: &mut Connection, cluster: &str) -> Result<Option<i64>> {
     sqlx::query_scalar!(

@@ -3,6 +3,7 @@
 //! Where a live run is wanted by its key, `num_nulls(finished_at) = 1` stands for `finished_at IS
 //! NULL`, which would let the planner scan the index of all live runs.
 
+pub mod finished_pods;
 pub mod leases;
 pub mod preemptions;
 pub mod samples;
@@ -18,7 +19,7 @@ use regatta_model::job::lifecycle::Setbacks;
 use regatta_model::job::run::{Endpoint, Hold, ObjectRef, Outcome, Run, RunId, RunState, Verdict};
 use regatta_model::page::Window;
 use regatta_model::reason::ReasonCode;
-use regatta_scheduler::snapshot::Admission;
+use regatta_scheduler::Admission;
 use sqlx::types::Json;
 
 use super::{Connection, Result, Transaction};
@@ -33,15 +34,16 @@ pub async fn insert(
 ) -> Result<()> {
     sqlx::query!(
         "INSERT INTO runs (job_id, attempt, queue, cluster, namespace, pool, excludes_bad_nodes,
-                           domains, state, created_at)
-         SELECT id, attempts, queue, $2, $3, $4, $5, $6, 'leased', statement_timestamp()
+                           domains, is_over_budget, state, created_at)
+         SELECT id, attempts, queue, $2, $3, $4, $5, $6, $7, 'leased', statement_timestamp()
          FROM jobs WHERE id = ANY($1)",
         jobs,
         admission.cluster,
         admission.namespace,
         admission.pool,
         admission.excludes_bad_nodes,
-        Json(&admission.domains) as _
+        Json(&admission.domains) as _,
+        admission.is_over_budget
     )
     .execute(connection)
     .await?;

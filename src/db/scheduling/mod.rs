@@ -1,4 +1,6 @@
 //! What the scheduler reads and writes.
 
+pub mod accounts;
 pub mod admission;
-pub mod dirty_queues;
+pub mod changes;
+pub mod term;

@@ -9,6 +9,8 @@ use regatta_model::auth::Caller;
 use regatta_model::cluster::node::NodeStatus;
 use regatta_model::cluster::{Cluster, ClusterSettings};
 use regatta_model::page::{Page, Paging};
+use serde::Deserialize;
+use utoipa::ToSchema;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -23,6 +25,7 @@ pub fn routes() -> OpenApiRouter<ApiState> {
         .routes(routes!(create_cluster, list_clusters))
         .routes(routes!(get_cluster, update_cluster, delete_cluster))
         .routes(routes!(list_nodes))
+        .routes(routes!(restore_node))
         .routes(routes!(renew_cluster_token))
 }
 
@@ -129,6 +132,33 @@ async fn list_nodes(
 ) -> ApiResult<Json<Page<NodeStatus>>> {
     let page = app.clusters.list_nodes(&caller, &name, &paging).await?;
     Ok(Json(page))
+}
+
+#[derive(Deserialize, ToSchema)]
+#[schema(example = json!({"node": "gpu-17"}))]
+struct NodeToRestore {
+    node: String,
+}
+
+/// Put a node that is set aside back into use
+#[utoipa::path(
+    post,
+    path = "/clusters/{name}/restore",
+    tag = "clusters",
+    params(("name" = String, Path)),
+    request_body = NodeToRestore,
+    responses((status = 204))
+)]
+async fn restore_node(
+    State(app): State<Arc<App>>,
+    caller: Caller,
+    Name(name): Name,
+    Body(body): Body<NodeToRestore>,
+) -> ApiResult<StatusCode> {
+    app.clusters
+        .restore_node(&caller, &name, &body.node)
+        .await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 /// Replace the token of a cluster's executor

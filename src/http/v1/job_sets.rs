@@ -109,23 +109,43 @@ async fn update_job_set(
     Ok(Json(job_set))
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Cancellation {
+    /// The default is the caller.
+    owner: Option<String>,
+    /// Cancel only the array that the job with this id is in, with the reruns of its jobs.
+    array: Option<String>,
+    /// Why, in up to 256 characters. It becomes part of each job's reason.
+    reason: Option<String>,
+}
+
 /// Cancel a set's jobs
 #[utoipa::path(
     post,
     path = "/jobsets/{name}/cancel",
     tag = "job sets",
-    params(("name" = String, Path), Owner),
+    params(("name" = String, Path), Cancellation),
     responses((status = 200, body = JobSet))
 )]
 async fn cancel_job_set(
     State(app): State<Arc<App>>,
     caller: Caller,
     Name(name): Name,
-    Query { params, .. }: Query<Owner>,
+    Query { params, .. }: Query<Cancellation>,
 ) -> ApiResult<Json<JobSet>> {
+    let set = SetName {
+        owner: params.owner.as_deref(),
+        name: &name,
+    };
     let job_set = app
         .jobs
-        .cancel_job_set(&caller, params.set_named(&name))
+        .cancel_job_set(
+            &caller,
+            set,
+            params.array.as_deref(),
+            params.reason.as_deref(),
+        )
         .await?;
     Ok(Json(job_set))
 }

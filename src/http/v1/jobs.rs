@@ -117,6 +117,13 @@ async fn delete_job(
     Ok(StatusCode::NO_CONTENT)
 }
 
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+struct Cause {
+    /// Why, in up to 256 characters. It becomes part of the job's reason.
+    reason: Option<String>,
+}
+
 /// Cancel a job
 ///
 /// It is `stopping` until its pods are gone. A job that has ended stays as it is.
@@ -124,15 +131,19 @@ async fn delete_job(
     post,
     path = "/jobs/{id}/cancel",
     tag = "jobs",
-    params(("id" = String, Path)),
+    params(("id" = String, Path), Cause),
     responses((status = 200, body = Job))
 )]
 async fn cancel_job(
     State(app): State<Arc<App>>,
     caller: Caller,
     Name(id): Name,
+    Query { params, .. }: Query<Cause>,
 ) -> ApiResult<Response> {
-    let job = app.jobs.cancel_job(&caller, &id).await?;
+    let job = app
+        .jobs
+        .cancel_job_because(&caller, &id, params.reason.as_deref())
+        .await?;
     response::json(job).await
 }
 

@@ -14,7 +14,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::app::shared::memory;
-use crate::app::{LogReader, Piece};
+use crate::app::{Error, LogReader, Piece};
 use crate::http::extract::{Name, accept_header};
 use crate::http::problem::ApiResult;
 use crate::http::query::Query;
@@ -97,7 +97,13 @@ async fn get_logs(
     let mut response = match Format::choose(&params, &headers) {
         Format::Events => as_events(api, caller, reader),
         Format::Json => {
-            let page = as_page(reader, &params, api.options.heartbeat).await?;
+            let waiting = as_page(reader, &params, api.options.heartbeat);
+            let page = if params.follow {
+                let page = api.options.shutdown.run_until_cancelled(waiting).await;
+                page.ok_or_else(|| Error::unavailable("the server is shutting down"))??
+            } else {
+                waiting.await?
+            };
             Json(page).into_response()
         }
         Format::Text => as_text(api, caller, reader).await?,

@@ -6,6 +6,7 @@
 mod accounts;
 mod catalogue;
 mod clusters;
+mod cohorts;
 pub mod document;
 mod events;
 mod files;
@@ -16,11 +17,13 @@ pub mod job_schema;
 mod job_sets;
 mod jobs;
 mod logs;
+mod notifications;
 mod schedules;
 mod secrets;
 mod submissions;
 mod usage;
 mod webhooks;
+mod windows;
 
 pub use submissions::REPLAYED;
 use utoipa_axum::router::OpenApiRouter;
@@ -42,8 +45,11 @@ pub fn routes() -> OpenApiRouter<ApiState> {
         .merge(files::routes())
         .merge(events::routes())
         .merge(catalogue::routes())
+        .merge(cohorts::routes())
         .merge(clusters::routes())
+        .merge(windows::routes())
         .merge(webhooks::routes())
+        .merge(notifications::routes())
         .merge(secrets::routes())
         .merge(grants::routes())
         .merge(accounts::routes())

@@ -1,110 +1,148 @@
 // Buttons and forms that make one call to the API. They are described by their attributes:
 //
-// - `data-call` holds the method and the path.
-// - `data-confirm` holds a question to ask first.
-// - `data-then` says what follows: "token" shows the new token, "job" opens the new job, and
-//   anything else is a path to go to. Without it, the page is refreshed.
+// - `data-call` holds the method and the path, and a button's `data-body` the body.
+// - `data-confirm` holds a question to ask first, and `data-done` what to say afterwards.
+// - `data-then` says what follows. "job", "queue", "user" and "schedule" open what was made, "token"
+//   shows it, and anything else is a path to go to. Without it, the page is refreshed.
 
+import { call, describe, randomKey } from "./api.js";
+import { bodyOf, clearErrors, showErrors } from "./forms.js";
 import { refresh } from "./live.js";
-import { call, describe, filledIn, find, findAll, notify } from "./page.js";
+import { around, countOf, find, findAll, notify } from "./page.js";
+import { showSelection, tickedBoxes } from "./selection.js";
+
+const MOST_NAMED = 20;
+
+/** @type {WeakSet<HTMLElement>} */
+const busy = new WeakSet();
+/** @type {WeakSet<HTMLFormElement>} */
+const editedMeanwhile = new WeakSet();
+/**
+ * A call keeps its idempotency key until it has succeeded, so a try after a lost answer makes no
+ * second job.
+ * @type {Map<string, string>}
+ */
+const keys = new Map();
+
+/**
+ * Does `work` unless the source is at it already. One that leaves the page stays busy.
+ * @param {HTMLElement} source
+ * @param {() => Promise<"left" | "stayed">} work
+ */
+export async function once(source, work) {
+  if (busy.has(source)) return;
+  busy.add(source);
+  source.ariaBusy = "true";
+  if ((await work()) === "left") return;
+  busy.delete(source);
+  source.ariaBusy = null;
+}
 
 /**
  * @param {HTMLElement} source
  * @param {string} [body]
+ * @returns {Promise<"left" | "stayed">}
  */
 async function perform(source, body) {
-  const { call: request = "", confirm: question, then } = source.dataset;
-  if (question && !confirm(question)) return;
+  const { call: request = "", confirm: question, done, then } = source.dataset;
+  if (question && !confirm(question)) return "stayed";
   const [method = "", path = ""] = request.split(" ");
-  const answer = await call(method, path, body);
+  const key = keys.get(request) ?? randomKey();
+  keys.set(request, key);
+  const answer = await call(method, path, body, { "idempotency-key": key });
+  keys.delete(request);
+  if (then && then !== "token") {
+    source.dataset.sent = "";
+    location.assign(pathAfter(then, answer));
+    return "left";
+  }
   if (then === "token") {
     find("#new-token pre", HTMLElement).textContent = answer.token;
     find("#new-token", HTMLElement).hidden = false;
-    await refresh();
-  } else if (then === "job") {
-    location.assign(`/jobs/${answer.id}`);
-  } else if (then) {
-    location.assign(then);
-  } else {
-    await refresh();
   }
+  await refresh();
+  if (answer?.warning) {
+    notify(`${done} But ${answer.warning}.`, "bad");
+  } else if (done) {
+    notify(done, "good");
+  }
+  if (source instanceof HTMLFormElement && !editedMeanwhile.has(source)) source.reset();
+  return "stayed";
+}
+
+/**
+ * @param {string} then
+ * @param {{ id: string, name: string }} made
+ */
+function pathAfter(then, made) {
+  if (then.startsWith("/")) return then;
+  return `/${then}s/${encodeURIComponent(then === "job" ? made.id : made.name)}`;
 }
 
 /** @param {HTMLButtonElement} button */
 async function pressButton(button) {
-  button.disabled = true;
   try {
-    await perform(button);
+    return await perform(button, button.dataset.body);
   } catch (error) {
-    notify(describe(error));
-  } finally {
-    button.disabled = false;
+    notify(describe(error), "bad");
+    await refresh();
+    return "stayed";
   }
 }
 
 /** @param {HTMLFormElement} form */
 async function submitForm(form) {
-  const message = find(".error", HTMLElement, form);
-  message.textContent = "";
-  const body = JSON.stringify(Object.fromEntries(filledIn(form)));
+  clearErrors(form);
+  editedMeanwhile.delete(form);
   try {
-    await perform(form, body);
+    return await perform(form, bodyOf(form, form.dataset.call?.startsWith("PATCH") ? "patch" : "whole"));
   } catch (error) {
-    message.textContent = describe(error);
+    showErrors(form, error);
+    return "stayed";
   }
 }
 
-/** @returns {string[]} */
-function selectedJobs() {
-  return findAll('input[name="job"]:checked', HTMLInputElement).map((box) => box.value);
-}
-
+/** @returns {Promise<"stayed">} */
 async function cancelSelectedJobs() {
-  const ids = selectedJobs();
-  const question = ids.length === 1 ? "Cancel this job?" : `Cancel these ${ids.length} jobs?`;
-  if (!confirm(question)) return;
-  const calls = ids.map((id) => call("POST", `/api/v1/jobs/${id}/cancel`));
-  const results = await Promise.allSettled(calls);
+  const boxes = tickedBoxes();
+  const names = boxes.slice(0, MOST_NAMED).map((box) => box.dataset.name);
+  if (boxes.length > MOST_NAMED) names.push(`and ${boxes.length - MOST_NAMED} more`);
+  if (!confirm(`Cancel ${countOf(boxes.length, "job")}?\n\n${names.join("\n")}`)) return "stayed";
+  const cancel = async (/** @type {HTMLInputElement} */ box) => {
+    await call("POST", `/api/v1/jobs/${box.value}/cancel`);
+    box.checked = false;
+  };
+  const results = await Promise.allSettled(boxes.map(cancel));
   const failures = results.filter((result) => result.status === "rejected");
   if (failures[0]) {
-    const reason = describe(failures[0].reason);
-    notify(`${failures.length} of ${ids.length} were not cancelled. ${reason}`);
+    notify(`${failures.length} of ${boxes.length} were not cancelled. ${describe(failures[0].reason)}`, "bad");
   }
-  for (const box of findAll("input:checked", HTMLInputElement)) {
-    box.checked = false;
-  }
+  showSelection();
   await refresh();
+  return "stayed";
 }
 
-/**
- * Keeps the boxes of the job list and the button that cancels the selected jobs in step.
- * @param {Event} event
- */
-function updateSelection({ target }) {
-  if (target instanceof HTMLInputElement && target.id === "select-all") {
-    for (const box of findAll('input[name="job"]', HTMLInputElement)) {
-      box.checked = target.checked;
-    }
-  }
-  const count = selectedJobs().length;
-  for (const button of findAll("#cancel-selected", HTMLButtonElement)) {
-    button.disabled = count === 0;
-    button.textContent = count === 0 ? "Cancel selected" : `Cancel ${count} selected`;
+/** @param {MouseEvent} event */
+function onClick(event) {
+  const button = around(event.target, "button");
+  if (!(button instanceof HTMLButtonElement)) return;
+  // By the second click of a double click, the button may have turned into its opposite.
+  if (event.detail > 1 || button.ariaDisabled === "true") {
+    event.preventDefault();
+  } else if (button.id === "cancel-selected") {
+    void once(button, cancelSelectedJobs);
+  } else if (button.dataset.call) {
+    void once(button, () => pressButton(button));
   }
 }
 
 export function enableActions() {
-  // The listeners are on the document, because a refresh replaces the buttons and the boxes.
-  document.addEventListener("click", ({ target }) => {
-    if (!(target instanceof HTMLButtonElement)) return;
-    if (target.id === "cancel-selected") void cancelSelectedJobs();
-    if (target.dataset.call) void pressButton(target);
-  });
-  document.addEventListener("change", updateSelection);
+  document.addEventListener("click", onClick);
   for (const form of findAll("form[data-call]", HTMLFormElement)) {
+    form.addEventListener("input", () => editedMeanwhile.add(form));
     form.addEventListener("submit", (event) => {
       event.preventDefault();
-      void submitForm(form);
+      void once(form, () => submitForm(form));
     });
   }
 }

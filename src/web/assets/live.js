@@ -1,86 +1,79 @@
 // Keeps the parts of a page that are marked `data-live` up to date, by asking the server for the
-// page again. The attribute's value says when that happens:
-//
-// - "events": when the event feed reports a change, and on a timer.
-// - "timer": on the timer alone.
-// - "never": only after an action, or when a filter changes.
+// page again. That happens on a timer, and whenever the event stream that `data-feed` names reports
+// a change. If it fails, the page says that it is out of date.
 
-import { filledIn, findAll, notify } from "./page.js";
-import { render } from "./terminal.js";
+import { logInAgain } from "./api.js";
+import { around, filledIn, find, findAll, showQuery } from "./page.js";
+import { decorate, patch } from "./patch.js";
+import { heldRows, showSelection } from "./selection.js";
 
 /** The shortest time between two refreshes, however many events arrive. */
 const TICK_MS = 700;
 const TIMER_MS = 5000;
+/** A page that is slow to make waits this many times as long as that took, before it asks again. */
+const PACE = 4;
+const LEAST_PATIENCE_MS = 10_000;
 const TYPING_PAUSE_MS = 200;
 
-/**
- * The HTML that the server last sent for each part, by the part's id. The page's own HTML will not
- * do for comparing, since `decorate` changes it.
- */
-const lastSent = new Map(liveParts().map((part) => [part.id, part.innerHTML]));
 let latestRequest = 0;
+let lastTookMs = 0;
+let shownAt = new Date();
+let shownQuery = location.search;
 
-function liveParts() {
-  return findAll("[data-live]", HTMLElement);
+/** @param {string | null} why */
+function markOutOfDate(why) {
+  const notice = find("#stale", HTMLElement);
+  const text = `This page is out of date, and shows how things stood at ${shownAt.toLocaleTimeString()}. ${why}`;
+  if (why !== null && notice.textContent !== text) notice.textContent = text;
+  notice.hidden = why === null;
 }
 
-/**
- * Shows times in the reader's own zone, and a program's output in its colours.
- * @param {ParentNode} within
- */
-function decorate(within) {
-  for (const time of findAll("time.local", HTMLTimeElement, within)) {
-    const date = new Date(time.dateTime);
-    time.textContent = date.toLocaleString(undefined, { dateStyle: "medium", timeStyle: "medium" });
+/** Rows that were found by another filter are not worth holding. */
+function rowsToHold() {
+  return location.search === shownQuery ? heldRows() : [];
+}
+
+/** @param {string[]} held */
+async function fetchPage(held) {
+  const headers = new Headers({ "x-regatta-refresh": "1" });
+  if (held.length > 0) headers.set("x-regatta-held-rows", held.join(","));
+  const began = performance.now();
+  const signal = AbortSignal.timeout(Math.max(LEAST_PATIENCE_MS, Math.ceil(2 * lastTookMs)));
+  try {
+    const response = await fetch(location.href, { headers, signal });
+    return { response, page: new DOMParser().parseFromString(await response.text(), "text/html") };
+  } catch {
+    return null;
+  } finally {
+    lastTookMs = Math.min(performance.now() - began, LEAST_PATIENCE_MS * 2);
   }
-  for (const block of findAll("[data-ansi]", HTMLElement, within)) {
-    const lines = block.textContent.split("\n");
-    block.replaceChildren(...lines.flatMap((line) => [...render(line), "\n"]));
-  }
 }
 
-/**
- * Returns a key by which a control can be found again once it has been replaced.
- * @param {Element} control
- */
-function keyOf(control) {
-  return control.id || control.getAttribute("href");
-}
-
-/**
- * Replaces the content of a part, keeping the focus and the ticked boxes.
- * @param {HTMLElement} part
- * @param {HTMLElement} fresh
- */
-function replace(part, fresh) {
-  const ticked = new Set(findAll("input:checked", HTMLInputElement, part).map((box) => box.id));
-  const focused = document.activeElement;
-  const focusedKey = focused && part.contains(focused) ? keyOf(focused) : null;
-  lastSent.set(part.id, fresh.innerHTML);
-  part.replaceChildren(...fresh.childNodes);
-  decorate(part);
-  for (const control of findAll("a, button, input", HTMLElement, part)) {
-    if (control instanceof HTMLInputElement) control.checked = ticked.has(control.id);
-    if (focusedKey && keyOf(control) === focusedKey) control.focus({ preventScroll: true });
-  }
-  part.dispatchEvent(new Event("change", { bubbles: true }));
-}
-
-/** Fetches the page again, and replaces the parts that have changed. A failure changes nothing. */
+/** Fetches the page again, and updates its live parts. */
 export async function refresh() {
   latestRequest += 1;
   const request = latestRequest;
-  const response = await fetch(location.href).catch(() => null);
-  if (!response) return;
-  // The server redirects to the login page once the session has ended.
-  if (response.redirected) location.reload();
-  const text = await response.text().catch(() => "");
-  if (request !== latestRequest) return;
-  const page = new DOMParser().parseFromString(text, "text/html");
-  if (response.status === 422) notify(page.getElementById("trouble")?.textContent ?? "");
-  for (const part of liveParts()) {
-    const fresh = page.getElementById(part.id);
-    if (fresh && fresh.innerHTML !== lastSent.get(part.id)) replace(part, fresh);
+  const query = location.search;
+  const held = rowsToHold();
+  const answer = await fetchPage(held);
+  if (request !== latestRequest || query !== location.search) return;
+  if (answer?.response.redirected) {
+    // The server redirects to the login page once the session has ended.
+    logInAgain();
+  } else if (!answer?.response.ok) {
+    const trouble = answer?.page.getElementById("trouble")?.textContent;
+    markOutOfDate(trouble ?? "The server cannot be reached. Trying again.");
+  } else if (held.length === 0 && rowsToHold().length > 0) {
+    await refresh();
+  } else {
+    for (const part of findAll("[data-live]", HTMLElement)) {
+      const fresh = answer.page.getElementById(part.id);
+      if (fresh) patch(part, fresh);
+    }
+    showSelection();
+    shownAt = new Date();
+    shownQuery = query;
+    markOutOfDate(null);
   }
 }
 
@@ -88,8 +81,7 @@ export async function refresh() {
 function filterAsTyped(form) {
   let timer = 0;
   const apply = () => {
-    const query = new URLSearchParams(filledIn(form)).toString();
-    history.replaceState(null, "", query ? `${location.pathname}?${query}` : location.pathname);
+    showQuery(filledIn(form));
     void refresh();
   };
   form.addEventListener("submit", (event) => event.preventDefault());
@@ -99,25 +91,39 @@ function filterAsTyped(form) {
   });
 }
 
+/**
+ * A link that is marked `data-in-place` changes only the query, so the reader keeps their place.
+ * @param {MouseEvent} event
+ */
+function followInPlace(event) {
+  const link = around(event.target, "a[data-in-place]");
+  if (!(link instanceof HTMLAnchorElement) || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  showQuery(new URLSearchParams(link.search));
+  void refresh();
+}
+
 /** Refreshes the page when the event feed reports a change, or when the timer runs out. */
 class Refresher {
+  #feedUrl = document.querySelector("[data-feed]")?.getAttribute("data-feed");
   /** @type {EventSource | null} */
   #feed = null;
   #hasChanges = false;
-  #refreshedAt = Date.now();
+  #refreshedAt = performance.now();
 
-  scheduleTick() {
-    setTimeout(() => this.#tick(), TICK_MS);
+  start() {
+    document.addEventListener("visibilitychange", () => this.#maintainFeed());
+    void this.#tick();
   }
 
   async #tick() {
     this.#maintainFeed();
     if (this.#isDue()) {
       this.#hasChanges = false;
-      this.#refreshedAt = Date.now();
       await refresh();
+      this.#refreshedAt = performance.now();
     }
-    this.scheduleTick();
+    setTimeout(() => this.#tick(), TICK_MS);
   }
 
   #maintainFeed() {
@@ -125,22 +131,21 @@ class Refresher {
     if (document.hidden || this.#feed?.readyState === EventSource.CLOSED) {
       this.#feed?.close();
       this.#feed = null;
-    } else if (!this.#feed && document.querySelector('[data-live="events"]')) {
-      const noteChange = () => {
-        this.#hasChanges = true;
-      };
-      this.#feed = new EventSource("/api/v1/events");
-      this.#feed.onmessage = noteChange;
-      // Events may have been missed while the feed was closed.
-      this.#feed.onopen = noteChange;
+    } else if (!this.#feed && this.#feedUrl) {
+      this.#feed = new EventSource(this.#feedUrl);
+      // Events may have been missed before it opened, and an error may mean that the server is gone.
+      for (const type of ["message", "open", "error"]) {
+        this.#feed.addEventListener(type, () => {
+          this.#hasChanges = true;
+        });
+      }
     }
   }
 
   #isDue() {
-    // A refresh would take away the text that the reader has selected.
-    const hasSelection = !getSelection()?.isCollapsed;
-    if (document.hidden || hasSelection) return false;
-    return this.#hasChanges || Date.now() - this.#refreshedAt > TIMER_MS;
+    const isHurried = this.#hasChanges || document.getElementById("unseen") !== null;
+    const pause = Math.max(isHurried ? 0 : TIMER_MS, Math.min(lastTookMs * PACE, TIMER_MS * PACE));
+    return !document.hidden && performance.now() - this.#refreshedAt > pause;
   }
 }
 
@@ -149,7 +154,6 @@ export function keepLive() {
   for (const form of findAll("form[data-instant]", HTMLFormElement)) {
     filterAsTyped(form);
   }
-  if (document.querySelector('[data-live="events"], [data-live="timer"]')) {
-    new Refresher().scheduleTick();
-  }
+  document.addEventListener("click", followInPlace);
+  if (document.querySelector("[data-live]")) new Refresher().start();
 }

@@ -1,8 +1,11 @@
 // The entry point of every page. It starts the scripts that the page needs.
 
 import { enableActions } from "./actions.js";
+import { keepDrafts, restoreDrafts } from "./drafts.js";
+import { enableEditors } from "./forms.js";
 import { keepLive } from "./live.js";
-import { find, findAll } from "./page.js";
+import { around, find, findAll } from "./page.js";
+import { enableSelection } from "./selection.js";
 import { enableSubmit } from "./submit.js";
 import { showLog } from "./viewer.js";
 
@@ -44,9 +47,41 @@ function onKey(event) {
   }
 }
 
+/**
+ * Brings forward all curves and rows of the job or task that is pointed at.
+ * @param {Event} event
+ */
+function pointAtCurve({ target }) {
+  const key = around(target, "[data-curve]")?.dataset.curve;
+  for (const other of document.querySelectorAll("[data-curve]")) {
+    other.toggleAttribute("data-pointed", other.getAttribute("data-curve") === key);
+  }
+}
+
+/**
+ * The browser may keep a page whole for the Back button, though its user logs out meanwhile. So it
+ * is put away empty, and loaded afresh when it comes back.
+ */
+function distrustKeptPages() {
+  addEventListener("pagehide", ({ persisted }) => {
+    if (!persisted) return;
+    keepDrafts();
+    find("main", HTMLElement).replaceChildren();
+  });
+  addEventListener("pageshow", ({ persisted }) => {
+    if (persisted) location.reload();
+  });
+}
+
+restoreDrafts();
+distrustKeptPages();
 enableTheme();
 enableActions();
+enableEditors();
+enableSelection();
 keepLive();
 document.addEventListener("keydown", onKey);
+document.addEventListener("pointerover", pointAtCurve);
+document.addEventListener("focusin", pointAtCurve);
 if (document.getElementById("submit")) enableSubmit();
 if (document.getElementById("log")) showLog();

@@ -1,10 +1,4 @@
-// Helpers for finding and making elements, and for calling the API. Text only ever enters the page
-// as text, never as HTML.
-
-/**
- * @typedef {{ field: string, message: string }} FieldError
- * @typedef {{ detail: string, errors?: FieldError[] }} Problem
- */
+// Helpers for finding and making elements. Text only ever enters the page as text, never as HTML.
 
 const NOTICE_MS = 8000;
 
@@ -48,54 +42,70 @@ export function element(tag, text) {
 }
 
 /**
- * Returns the name and the value of each field that is filled in.
+ * Returns the element that an event came from, or the nearest one around it, of the given kind.
+ * @param {EventTarget | null | undefined} target
+ * @param {string} selector
+ * @returns {HTMLElement | SVGElement | null}
+ */
+export function around(target, selector) {
+  const start = target instanceof Text ? target.parentElement : target;
+  return start instanceof Element ? start.closest(selector) : null;
+}
+
+/** @typedef {HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement} Control */
+
+/**
+ * @param {string} selector
+ * @param {ParentNode} within
+ * @returns {Control[]}
+ */
+export function findControls(selector, within = document) {
+  return findAll(selector, HTMLElement, within).filter(
+    (control) =>
+      control instanceof HTMLInputElement ||
+      control instanceof HTMLTextAreaElement ||
+      control instanceof HTMLSelectElement,
+  );
+}
+
+/**
+ * Says whether a control differs from what the server has last sent for it.
+ * @param {Control} control
+ */
+export function isChanged(control) {
+  if (control instanceof HTMLSelectElement) return !control.selectedOptions[0]?.defaultSelected;
+  if (control instanceof HTMLInputElement && ["checkbox", "radio"].includes(control.type)) {
+    return control.checked !== control.defaultChecked;
+  }
+  return control.value !== control.defaultValue;
+}
+
+/**
+ * Returns a query of the fields that are filled in.
  * @param {HTMLFormElement} form
- * @returns {[string, string][]}
  */
 export function filledIn(form) {
-  /** @type {[string, string][]} */
-  const fields = [];
+  const query = new URLSearchParams();
   for (const [name, value] of new FormData(form)) {
-    if (value !== "") fields.push([name, String(value)]);
+    if (value !== "") query.append(name, String(value));
   }
-  return fields;
-}
-
-/** An error that the API answered with, as opposed to a failure to reach it. */
-export class ApiError extends Error {
-  /** @param {Problem} problem */
-  constructor(problem) {
-    super(problem.detail);
-    this.errors = problem.errors ?? [];
-  }
+  return query;
 }
 
 /**
- * @param {unknown} error
- * @returns {string}
+ * Changes the query in the address bar, without loading a page.
+ * @param {URLSearchParams} query
  */
-export function describe(error) {
-  return error instanceof ApiError ? error.message : "The server cannot be reached. Try again.";
+export function showQuery(query) {
+  history.replaceState(null, "", query.size > 0 ? `?${query}` : location.pathname);
 }
 
 /**
- * Calls the API and returns its JSON. The `x-regatta-page` header shows that the call comes from
- * one of our pages, since a form on another site cannot send it.
- * @param {string} method
- * @param {string} path
- * @param {string} [body]
- * @param {Record<string, string>} [headers]
- * @returns {Promise<any>}
+ * @param {number} count
+ * @param {string} noun
  */
-export async function call(method, path, body, headers = {}) {
-  const response = await fetch(path, {
-    method,
-    body: body ?? null,
-    headers: { "x-regatta-page": "1", ...headers },
-  });
-  const answer = response.status === 204 ? null : await response.json();
-  if (!response.ok) throw new ApiError(answer);
-  return answer;
+export function countOf(count, noun) {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 let noticeTimer = 0;
@@ -103,10 +113,12 @@ let noticeTimer = 0;
 /**
  * Shows a message for a few seconds.
  * @param {string} text
+ * @param {"good" | "bad"} news
  */
-export function notify(text) {
+export function notify(text, news) {
   const notice = find("#notice", HTMLElement);
   notice.textContent = text;
+  notice.dataset.news = news;
   notice.hidden = false;
   clearTimeout(noticeTimer);
   noticeTimer = setTimeout(() => {

@@ -1,112 +1,67 @@
 // The form and the YAML editor of the page for submitting a job.
 
-import { ApiError, call, describe, element, filledIn, find, findAll } from "./page.js";
+import { once } from "./actions.js";
+import { call, randomKey } from "./api.js";
+import { bodyOf, clearErrors, showErrors } from "./forms.js";
+import { countOf, element, find } from "./page.js";
 
 /**
- * Reads lines of the form NAME=VALUE.
- * @param {string} text
- * @returns {Record<string, string>}
+ * @typedef {object} DryRun
+ * @property {number} jobs
+ * @property {string[]} warnings
+ * @property {{ kind: string }[]} objects
+ * @property {{ earliest: string }} [expectedStart]
+ * @property {string} [startUnknown]
  */
-function parseVariables(text) {
-  const lines = text.split("\n").filter((line) => line.trim());
-  const pairs = lines.map((line) => /^([^=]*)=?(.*)$/.exec(line)?.slice(1) ?? []);
-  return Object.fromEntries(pairs);
-}
 
-/**
- * Builds a job from the form. Every value goes as text, which the API reads by its field's rules.
- * @param {HTMLFormElement} form
- * @returns {Record<string, any>}
- */
-function jobOf(form) {
-  /** @type {Record<string, any>} */
-  const job = {};
-  for (const [name, value] of filledIn(form)) {
-    if (name === "mode") continue;
-    const [field = "", subfield] = name.split(".");
-    if (field === "env") {
-      job.env = parseVariables(value);
-    } else if (subfield) {
-      job[field] = { ...job[field], [subfield]: value };
-    } else {
-      job[field] = value;
-    }
+/** @param {DryRun} dryRun */
+function previewOf({ jobs, warnings, objects, expectedStart, startUnknown }) {
+  const count = `It would make ${countOf(jobs, "job")}.`;
+  const children = [element("p", jobs > 1 ? `${count} Of an array, only the first is shown.` : count)];
+  if (expectedStart) {
+    children.push(element("p", `It could start at about ${new Date(expectedStart.earliest).toLocaleString()}.`));
+  } else if (startUnknown) {
+    children.push(element("p", `Its start cannot be told. ${startUnknown}`));
   }
-  return job;
-}
-
-/**
- * @param {unknown} error
- * @returns {import("./page.js").FieldError[]}
- */
-function fieldErrors(error) {
-  if (error instanceof ApiError && error.errors.length > 0) return error.errors;
-  return [{ field: "", message: describe(error) }];
-}
-
-/**
- * Puts each error beside its field, and those that have none in the list below the form.
- * @param {unknown} error
- * @param {HTMLElement[]} fields
- */
-function showErrors(error, fields) {
-  for (const { field: path, message } of fieldErrors(error)) {
-    // An error in `env.LR` belongs to the field `env`.
-    const field = fields.find(({ dataset }) => `${path}.`.startsWith(`${dataset.field}.`));
-    const needsPath = path && path !== field?.dataset.field;
-    const text = needsPath ? `${path}: ${message}` : message;
-    if (field) {
-      find(".error", HTMLElement, field).append(`${text} `);
-      find("[name]", HTMLElement, field).ariaInvalid = "true";
-    } else {
-      find("#errors", HTMLElement).append(element("li", text));
-    }
-  }
-  findAll('[aria-invalid="true"]', HTMLElement)[0]?.focus();
-}
-
-/** @param {HTMLFormElement} form */
-function clearErrors(form) {
-  for (const message of findAll(".error", HTMLElement, form)) {
-    message.replaceChildren();
-  }
-  for (const control of findAll("[aria-invalid]", HTMLElement, form)) {
-    control.ariaInvalid = null;
-  }
-}
-
-/** @param {{ warnings: string[], objects: { kind: string }[] }} dryRun */
-function showPreview({ warnings, objects }) {
-  const children = warnings.map((warning) => element("p", warning));
+  children.push(...warnings.map((warning) => element("p", warning)));
   for (const object of objects) {
     children.push(element("h3", object.kind), element("pre", JSON.stringify(object, null, 2)));
   }
-  find("#preview", HTMLElement).replaceChildren(...children);
+  return children;
+}
+
+/** @param {{ id: string, owner: string, jobSet: string | null }[]} jobs */
+function pageOf(jobs) {
+  const [first] = jobs;
+  if (jobs.length === 1) return `/jobs/${first?.id}`;
+  if (!first?.jobSet || jobs.some((job) => job.jobSet !== first.jobSet)) return "/";
+  return `/set?${new URLSearchParams({ owner: first.owner, name: first.jobSet })}`;
 }
 
 /**
  * @param {HTMLFormElement} form
  * @param {{ dryRun: boolean, idempotencyKey: string }} options
+ * @returns {Promise<"left" | "stayed">}
  */
 async function send(form, { dryRun, idempotencyKey }) {
+  const preview = find("#preview", HTMLElement);
   const isYaml = find("#as-yaml", HTMLInputElement).checked;
-  const body = isYaml ? find("#yaml", HTMLTextAreaElement).value : JSON.stringify(jobOf(form));
   clearErrors(form);
+  preview.classList.remove("outdated");
   try {
+    const body = bodyOf(find(isYaml ? "#editor" : "#fields", HTMLElement), "whole");
     const headers = { "idempotency-key": idempotencyKey };
     const answer = await call("POST", `/api/v1/jobs/batch?dryRun=${dryRun}`, body, headers);
-    if (dryRun) {
-      showPreview(answer);
-    } else {
-      location.assign(answer.items.length === 1 ? `/jobs/${answer.items[0].id}` : "/");
+    if (!dryRun) {
+      location.assign(pageOf(answer.items));
+      return "left";
     }
+    preview.replaceChildren(...previewOf(answer));
   } catch (error) {
-    showErrors(error, isYaml ? [] : findAll("[data-field]", HTMLElement, form));
+    preview.replaceChildren(element("p", "There is nothing to show until the job is accepted."));
+    showErrors(form, error);
   }
-}
-
-function randomKey() {
-  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+  return "stayed";
 }
 
 export function enableSubmit() {
@@ -115,12 +70,21 @@ export function enableSubmit() {
   let idempotencyKey = randomKey();
   form.addEventListener("input", () => {
     idempotencyKey = randomKey();
+    find("#preview", HTMLElement).classList.add("outdated");
   });
-  find("#preview-button", HTMLButtonElement).addEventListener("click", () => {
-    void send(form, { dryRun: true, idempotencyKey });
+  const previewButton = find("#preview-button", HTMLButtonElement);
+  previewButton.addEventListener("click", () => {
+    void once(previewButton, () => send(form, { dryRun: true, idempotencyKey }));
   });
   form.addEventListener("submit", (event) => {
     event.preventDefault();
-    void send(form, { dryRun: false, idempotencyKey });
+    void once(form, () => send(form, { dryRun: false, idempotencyKey }));
+  });
+  // People press Enter after a field, long before the job is complete.
+  form.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    const isWanted = event.ctrlKey || event.metaKey;
+    if (isWanted || event.target instanceof HTMLInputElement) event.preventDefault();
+    if (isWanted) form.requestSubmit();
   });
 }

@@ -1,4 +1,4 @@
-// Shows a program's output as a terminal would, with colours and with lines that are drawn over.
+// Shows one line of a program's output as a terminal would, with colours and with text drawn over.
 
 import { element } from "./page.js";
 
@@ -12,9 +12,9 @@ import { element } from "./page.js";
  * @property {string} [opacity]
  */
 
-/** @typedef {{ text: string, style: Style }} StyledText */
+/** @typedef {{ text: string, style: Style, isMarked?: boolean }} StyledText */
 
-const ESCAPE = "\u001b";
+export const ESCAPE = "\u001b";
 const BELL = "\u0007";
 
 /** A control sequence, such as `ESC[31m`. The groups are its parameters and its command. */
@@ -25,12 +25,6 @@ const CHARACTER_SET = `${ESCAPE}\\(.`;
 /** One escape sequence, or else one character. */
 const TOKEN = new RegExp(`${CONTROL_SEQUENCE}|${SYSTEM_COMMAND}|${CHARACTER_SET}|[^]`, "gu");
 const STYLE_CHANGE = new RegExp(`${ESCAPE}\\[([0-9;:]*)m`, "g");
-/** A new line, or a move of the cursor upwards. */
-const LINE_CHANGE = new RegExp(`(\n|${ESCAPE}\\[\\d*[AF])`);
-/** The start of a control sequence whose rest has not arrived yet. */
-const UNFINISHED = new RegExp(`${ESCAPE}(\\[[0-9;:?]{0,40})?$`);
-const TASK_PREFIX = /^\[[\w./-]+\] /;
-const LONGEST_LINE = 20_000;
 
 /** The eight basic colours, and then their bright forms. */
 const PALETTE = [
@@ -110,13 +104,26 @@ function restyle(style, parameters) {
 }
 
 /**
+ * Returns the style that a text leaves behind.
+ * @param {Style} style the style at its start
+ * @param {string} text
+ * @returns {Style}
+ */
+export function styleAfter(style, text) {
+  if (!text.includes(ESCAPE)) return style;
+  for (const [, parameters = ""] of text.matchAll(STYLE_CHANGE)) {
+    style = restyle(style, parameters);
+  }
+  return style;
+}
+
+/**
  * Prints a line, and returns the character that is left in each column.
  * @param {string} line
  * @param {Style} style the style at its start
- * @param {number} home the leftmost column that the cursor may go back to
  * @returns {StyledText[]}
  */
-function printCells(line, style, home) {
+function printCells(line, style) {
   /** @type {StyledText[]} */
   const cells = [];
   let column = 0;
@@ -125,15 +132,15 @@ function printCells(line, style, home) {
       style = restyle(style, parameters);
     } else if (command === "K") {
       // With a parameter this erases the whole line, and without one the rest of it.
-      cells.length = Number(parameters) ? home : Math.min(column, cells.length);
+      cells.length = Number(parameters) ? 0 : Math.min(column, cells.length);
     } else if (command === "G") {
       // This moves the cursor to a column, which is counted from 1.
       const offset = Math.max((Number(parameters) || 1) - 1, 0);
-      column = Math.min(home + offset, cells.length);
+      column = Math.min(offset, cells.length);
     } else if (text === "\r") {
-      column = home;
+      column = 0;
     } else if (text === "\b") {
-      column = Math.max(column - 1, home);
+      column = Math.max(column - 1, 0);
     } else if (text >= " " || text === "\t") {
       cells[column] = { text, style };
       column += 1;
@@ -153,7 +160,7 @@ function joinCells(cells) {
   const joined = [];
   for (const cell of cells) {
     const last = joined.at(-1);
-    if (last?.style === cell.style) {
+    if (last?.style === cell.style && last.isMarked === cell.isMarked) {
       last.text += cell.text;
     } else {
       joined.push({ ...cell });
@@ -163,18 +170,32 @@ function joinCells(cells) {
 }
 
 /**
+ * Marks the cells that show a match, whatever colours they have.
+ * @param {StyledText[]} cells
+ * @param {RegExp} search
+ */
+function markCells(cells, search) {
+  // A character may take two of a string's units.
+  const cellOfUnit = cells.flatMap((cell) => Array.from({ length: cell.text.length }, () => cell));
+  for (const match of cells.map((cell) => cell.text).join("").matchAll(search)) {
+    for (const cell of cellOfUnit.slice(match.index, match.index + match[0].length)) {
+      cell.isMarked = true;
+    }
+  }
+}
+
+/**
  * @param {StyledText} styled
- * @param {string} search the text to mark
  * @returns {HTMLElement}
  */
-function toSpan({ text, style }, search) {
-  const span = element("span", "");
-  const parts = search ? text.split(search) : [text];
-  for (const [index, part] of parts.entries()) {
-    if (index > 0) span.append(element("mark", search));
-    span.append(part);
-  }
+function toSpan({ text, style, isMarked }) {
+  if (isMarked) return element("mark", text);
+  const span = element("span", text);
   Object.assign(span.style, style);
+  // The default colour is light, so on a background it becomes black or white, whichever shows.
+  if (style.backgroundColor && !style.color) {
+    span.style.color = `lab(from ${style.backgroundColor} calc((55 - l) * 1000) 0 0)`;
+  }
   return span;
 }
 
@@ -182,88 +203,11 @@ function toSpan({ text, style }, search) {
  * Renders a line as it stands once all of it has been printed.
  * @param {string} line
  * @param {Style} style the style at its start
- * @param {string} search the text to mark
- * @param {boolean} isShared whether it begins with its task's name, which is never drawn over
+ * @param {RegExp | null} search what to mark
  * @returns {HTMLElement[]}
  */
-export function render(line, style = {}, search = "", isShared = false) {
-  const prefix = isShared ? TASK_PREFIX.exec(line) : null;
-  const cells = printCells(line, style, prefix ? prefix[0].length : 0);
-  return joinCells(cells).map((styled) => toSpan(styled, search));
-}
-
-/** Holds output that arrives in pieces as plain strings, which are rendered only when in view. */
-export class Screen {
-  /** @type {string[]} */
-  lines = [""];
-  /**
-   * The style at the start of those lines that have one.
-   * @type {Map<number, Style>}
-   */
-  styles = new Map();
-  /** Whether several tasks write here. The cursor then never moves up, into another's lines. */
-  isShared = false;
-  /** @type {Style} */
-  #style = {};
-  #row = 0;
-  #heldBack = "";
-
-  /** The number of lines, not counting an empty one at the end. */
-  get length() {
-    return this.lines.at(-1) ? this.lines.length : this.lines.length - 1;
-  }
-
-  /** @param {string} piece */
-  write(piece) {
-    const text = this.#heldBack + piece;
-    this.#heldBack = UNFINISHED.exec(text.slice(-50))?.[0] ?? "";
-    const complete = text.slice(0, text.length - this.#heldBack.length);
-    // The pattern has a group, so the parts alternate between text and changes of line.
-    for (const [index, part] of complete.split(LINE_CHANGE).entries()) {
-      if (index % 2 === 0) {
-        this.#print(part);
-      } else if (part === "\n") {
-        this.#move(1);
-      } else if (!this.isShared) {
-        const rowsUp = Number(part.slice(2, -1)) || 1;
-        this.#move(-rowsUp);
-      }
-    }
-  }
-
-  /**
-   * Moves the cursor to the start of another line.
-   * @param {number} rowsDown
-   */
-  #move(rowsDown) {
-    this.#row = Math.max(this.#row + rowsDown, 0);
-    if (this.#row < this.lines.length) {
-      this.#print("\r");
-      return;
-    }
-    this.lines.push("");
-    const isStyled = Object.values(this.#style).some(Boolean);
-    if (isStyled) this.styles.set(this.#row, this.#style);
-  }
-
-  /** @param {string} text */
-  #print(text) {
-    let line = (this.lines[this.#row] ?? "") + text;
-    if (line.length > LONGEST_LINE) {
-      // A progress bar's earlier frames have been drawn over, so they can be dropped.
-      const recentFrames = line.lastIndexOf("\r", line.length - LONGEST_LINE / 4);
-      line = line.slice(Math.max(recentFrames, 0));
-    }
-    // A line that is still too long goes on in the next.
-    while (line.length > LONGEST_LINE) {
-      this.lines[this.#row] = line.slice(0, LONGEST_LINE);
-      this.#move(1);
-      line = line.slice(LONGEST_LINE);
-    }
-    this.lines[this.#row] = line;
-    if (!text.includes(ESCAPE)) return;
-    for (const [, parameters = ""] of text.matchAll(STYLE_CHANGE)) {
-      this.#style = restyle(this.#style, parameters);
-    }
-  }
+export function render(line, style = {}, search = null) {
+  const cells = printCells(line, style);
+  if (search) markCells(cells, search);
+  return joinCells(cells).map(toSpan);
 }

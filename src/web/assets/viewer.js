@@ -1,171 +1,241 @@
-// The log viewer. It holds the lines as strings and draws only those in view, so their number
-// hardly matters.
+// The log viewer. It holds one stretch of the log: at first its last lines, or those around the line
+// that the address names. The reader can widen that stretch in both directions.
 
-import { ApiError, describe, element, filledIn, find } from "./page.js";
-import { Screen, render } from "./terminal.js";
+import { call } from "./api.js";
+import { refresh } from "./live.js";
+import { LogBox } from "./log-box.js";
+import { LogStream } from "./log-stream.js";
+import { around, countOf, filledIn, find, showQuery } from "./page.js";
+import { Screen } from "./screen.js";
 
-const LINE_HEIGHT = 18;
-/** Browsers cut an element off at some 17 million pixels, so past this the scroll bar is scaled. */
-const MAX_HEIGHT = 8_000_000;
-/** How many of the log's last lines are loaded, until the reader asks for the earlier ones. */
 const TAIL_LINES = 10_000;
-const RETRY_MS = 2000;
+const LINES_BEFORE_LINKED = 1000;
+/** Each widening loads this many times what is held, so that all of them together take linear time. */
+const GROWTH = 3;
+/** Frames of progress bars can fill a whole stretch. One with fewer rows than this widens by itself. */
+const FEW_ROWS = 200;
+const MOST_RECORDS_UNASKED = 200_000;
+/** A log that is followed starts again from its last lines once it has this many rows. */
+const MOST_ROWS_FOLLOWED = 1_000_000;
 const TYPING_PAUSE_MS = 250;
 
 class Viewer {
-  form = find("#log-choice", HTMLFormElement);
-  box = find("#log", HTMLElement);
-  follow = find("#follow", HTMLInputElement);
-  loadAll = find("#load-all", HTMLButtonElement);
-  screen = new Screen();
-  reading = new AbortController();
-  status = "";
-  search = "";
-  wantsAll = false;
-  isDrawDue = false;
+  #form = find("#log-choice", HTMLFormElement);
+  #follow = find("#follow", HTMLInputElement);
+  #loadEarlier = find("#load-earlier", HTMLButtonElement);
+  #loadLater = find("#load-later", HTMLButtonElement);
+  #status = find("#log-status", HTMLElement);
+  #box = new LogBox(
+    (number) => this.#linkTo(number),
+    () => !this.#isPaused,
+  );
+  #path = `/api/v1/jobs/${find("#log", HTMLElement).dataset.job}/logs`;
+  #choice = new URLSearchParams();
+  #linkedNumber = Infinity;
+  /** @type {LogStream | null} */
+  #stream = null;
+  /** Records go here. While earlier lines load, the box still shows the screen before it. */
+  #filling = this.#box.screen;
+  /** Reading pauses at the record with this number. */
+  #pauseAt = Infinity;
+  #isPaused = false;
+  /** @type {boolean | "unknown"} */
+  #hasEarlier = "unknown";
+  #state = "";
 
-  draw() {
-    const { box, screen } = this;
-    const rowsInView = Math.floor(box.clientHeight / LINE_HEIGHT);
-    const height = Math.min(screen.length * LINE_HEIGHT, MAX_HEIGHT);
-    find("#log-height", HTMLElement).style.height = `${height}px`;
-    if (this.follow.checked) box.scrollTop = box.scrollHeight;
-
-    const scrollRange = Math.max(box.scrollHeight - box.clientHeight, 1);
-    const scrolled = Math.min(box.scrollTop / scrollRange, 1);
-    const first = Math.round(scrolled * Math.max(screen.length - rowsInView, 0));
-    const lines = screen.lines.slice(first, first + rowsInView);
-    const rows = lines.map((line, offset) => this.renderRow(line, first + offset));
-    find("#log-lines", HTMLElement).replaceChildren(...rows);
-
-    this.loadAll.hidden = this.wantsAll || screen.length < TAIL_LINES / 2;
-    const count = screen.length === 1 ? "1 line" : `${screen.length.toLocaleString("en")} lines`;
-    find("#log-status", HTMLElement).textContent = `${count}. ${this.status}`;
-  }
-
-  /**
-   * @param {string} line
-   * @param {number} index
-   */
-  renderRow(line, index) {
-    const row = element("div", "");
-    row.append(...render(line, this.screen.styles.get(index), this.search, this.screen.isShared));
-    row.classList.toggle("gap", line.includes("[regatta: "));
-    return row;
-  }
-
-  /** Draws at the next frame, however often it is called before then. */
-  drawSoon() {
-    if (this.isDrawDue) return;
-    this.isDrawDue = true;
-    requestAnimationFrame(() => {
-      this.isDrawDue = false;
-      this.draw();
+  start() {
+    let timer = 0;
+    this.#form.addEventListener("input", ({ target }) => {
+      if (target === this.#follow && (this.#pauseAt === Infinity || !this.#follow.checked)) {
+        this.#box.drawSoon();
+        return;
+      }
+      // The address changes at once, so that no refresh of the menus goes by the old choice.
+      showQuery(filledIn(this.#form));
+      clearTimeout(timer);
+      timer = setTimeout(() => this.#open(Infinity), TYPING_PAUSE_MS);
     });
+    // Either button hides while its lines load, so it hands the focus to the log.
+    const log = find("#log", HTMLElement);
+    this.#loadEarlier.addEventListener("click", () => {
+      log.focus();
+      this.#follow.checked = false;
+      this.#widenBackwards();
+    });
+    this.#loadLater.addEventListener("click", () => {
+      log.focus();
+      this.#widenForwards();
+    });
+    log.addEventListener("click", (event) => this.#onLineNumber(event));
+    // A browser allows few connections to one host, so a hidden tab gives its own up.
+    document.addEventListener("visibilitychange", () => this.#maintainStream());
+    const line = new URLSearchParams(location.search).get("line") ?? "";
+    this.#open(/^[1-9]\d{0,8}$/.test(line) ? Number(line) : Infinity);
   }
 
-  /** @param {string} status */
-  setStatus(status) {
-    this.status = status;
-    this.drawSoon();
+  /** @param {Record<string, string | number>} [more] */
+  #url(more = {}) {
+    const query = new URLSearchParams({ run: "all", ...Object.fromEntries(this.#choice), ...more });
+    return `${this.#path}?${query}`;
   }
 
-  /** Loads the log that the form has chosen, in place of the one that is shown. */
-  async load() {
-    this.reading.abort();
-    this.reading = new AbortController();
-    const { signal } = this.reading;
-    const choice = new URLSearchParams(filledIn(this.form));
-    const url = `/api/v1/jobs/${this.box.dataset.job}/logs?${choice}`;
-    this.search = choice.get("search") ?? "";
-    history.replaceState(null, "", `?${choice}`);
-    find("#download", HTMLAnchorElement).href = `${url}&download`;
-    try {
-      this.setStatus("Waiting for output.");
-      const tail = this.wantsAll ? "" : `&tail=${TAIL_LINES}`;
-      const reader = await openLog(`${url}&follow${tail}`, signal);
-      await this.readToEnd(reader, choice, signal);
-    } catch (error) {
-      if (!signal.aborted) this.handleFailure(error, signal);
-    }
+  #choiceWithoutSearch() {
+    const query = new URLSearchParams(this.#choice);
+    query.delete("search");
+    query.delete("ignoreCase");
+    return query;
   }
 
-  /**
-   * @param {ReadableStreamDefaultReader<string>} reader
-   * @param {URLSearchParams} choice
-   * @param {AbortSignal} signal
-   */
-  async readToEnd(reader, choice, signal) {
-    this.screen = new Screen();
-    this.drawSoon();
-    for (;;) {
-      const piece = await reader.read();
-      if (signal.aborted) return;
-      if (piece.done) break;
-      // The first option is "All tasks". The others may appear while the log is being read.
-      const taskCount = find("#tasks", HTMLSelectElement).length - 1;
-      this.screen.isShared = !choice.has("task") && taskCount > 1;
-      this.screen.write(piece.value);
-      this.setStatus("More may come.");
-    }
-    this.setStatus("The log has ended.");
+  /** @param {number} number */
+  #linkTo(number) {
+    const query = this.#choiceWithoutSearch();
+    query.set("line", String(number));
+    return `?${query}`;
   }
 
   /**
-   * @param {unknown} error
-   * @param {AbortSignal} signal
+   * A hit's number leads to a page with the lines around it. Any other line is here already.
+   * @param {MouseEvent} event
    */
-  handleFailure(error, signal) {
-    if (error instanceof ApiError) {
-      this.setStatus(describe(error));
+  #onLineNumber(event) {
+    const link = around(event.target, "a[data-number]");
+    if (!link || this.#choice.has("search") || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    const { screen } = this.#box;
+    this.#linkedNumber = Number(link.dataset.number);
+    this.#follow.checked = false;
+    screen.linkedRow = screen.rows[Number(link.parentElement?.dataset.index)];
+    showQuery(new URLSearchParams(this.#linkTo(this.#linkedNumber)));
+    this.#box.drawSoon();
+  }
+
+  /**
+   * Loads the log that the form has chosen, in place of the one that is shown.
+   * @param {number} linkedNumber it is infinite for the log's end
+   */
+  #open(linkedNumber) {
+    this.#choice = filledIn(this.#form);
+    this.#linkedNumber = linkedNumber;
+    this.#pauseAt = linkedNumber + TAIL_LINES;
+    this.#follow.checked = linkedNumber === Infinity;
+    const literal = this.#choice.get("search")?.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&");
+    this.#box.search = literal ? new RegExp(literal, this.#choice.has("ignoreCase") ? "giu" : "gu") : null;
+    const whole = new URLSearchParams({ run: "all", ...Object.fromEntries(this.#choiceWithoutSearch()) });
+    find("#download", HTMLAnchorElement).href = `${this.#path}?${whole}&download`;
+    this.#read(linkedNumber === Infinity ? { tail: TAIL_LINES } : { from: linkedNumber, tail: LINES_BEFORE_LINKED });
+    this.#box.show(this.#filling);
+    this.#showStatus("Waiting for output.");
+  }
+
+  #widenBackwards() {
+    const shown = this.#box.screen;
+    if (this.#isPaused) this.#pauseAt = shown.lastNumber;
+    // What a line shows depends on those before it, so all is read again, onto a new screen.
+    this.#read({ from: shown.firstNumber, tail: Math.max(TAIL_LINES, GROWTH * shown.recordCount) });
+    this.#showStatus("Loading earlier lines.");
+  }
+
+  #widenForwards() {
+    const { firstNumber, lastNumber } = this.#filling;
+    this.#pauseAt = lastNumber + GROWTH * (lastNumber - firstNumber);
+    this.#isPaused = false;
+    this.#maintainStream();
+    this.#showStatus("Loading later lines.");
+  }
+
+  /** @param {Record<string, number>} start */
+  #read(start) {
+    this.#stream?.stop();
+    this.#filling = new Screen(this.#linkedNumber, this.#choice.has("search"));
+    this.#hasEarlier = "unknown";
+    this.#isPaused = false;
+    this.#stream = new LogStream(this.#url({ ...start, follow: "true" }), {
+      onRecords: (records) => this.#take(records),
+      onTrouble: (message) => this.#showStatus(message),
+    });
+    this.#maintainStream();
+  }
+
+  #maintainStream() {
+    if (document.hidden || this.#isPaused) {
+      this.#stream?.stop();
+    } else {
+      this.#stream?.start();
+    }
+  }
+
+  /** @param {import("./log-stream.js").LogRecord[]} records */
+  #take(records) {
+    const screen = this.#filling;
+    const wasEmpty = screen.recordCount === 0;
+    const hadLinkedRow = screen.linkedRow !== undefined;
+    const hasEnded = records.at(-1)?.type === "end";
+    for (const record of records) {
+      if (record.type !== "end") screen.write(record);
+    }
+    if (wasEmpty && screen.recordCount > 0) void this.#lookForEarlier(screen);
+    if (screen === this.#box.screen) {
+      if (screen.linkedRow && !hadLinkedRow) this.#box.reveal(screen.linkedRow);
+    } else if (hasEnded || screen.lastNumber >= this.#box.screen.lastNumber) {
+      this.#box.show(screen);
+    } else {
       return;
     }
-    this.setStatus("The connection was lost. Trying again.");
-    setTimeout(() => {
-      if (!signal.aborted) void this.load();
-    }, RETRY_MS);
+    this.#box.drawSoon();
+    if (this.#follow.checked) this.#pauseAt = Infinity;
+    if (this.#follow.checked && screen.rows.length > MOST_ROWS_FOLLOWED && !hasEnded) {
+      this.#open(Infinity);
+      return;
+    }
+    this.#isPaused = !hasEnded && screen.lastNumber >= this.#pauseAt;
+    this.#maintainStream();
+    if (hasEnded) {
+      const lacksLine = this.#linkedNumber !== Infinity && !screen.linkedRow;
+      this.#showStatus(`The log has ended${lacksLine ? ` before line ${this.#linkedNumber.toLocaleString("en")}` : ""}.`);
+      void refresh();
+    } else if (this.#isPaused) {
+      this.#showStatus("Later lines are not loaded.");
+    } else {
+      this.#showStatus(screen.recordCount > 0 ? "More may come." : "Waiting for output.");
+    }
+    this.#widenIfSparse();
   }
-}
 
-/**
- * Opens a log as a stream of text. It throws an `ApiError` if trying again would not help.
- * @param {string} url
- * @param {AbortSignal} signal
- */
-async function openLog(url, signal) {
-  const response = await fetch(url, { signal });
-  if (response.ok && response.body) {
-    return response.body.pipeThrough(new TextDecoderStream()).getReader();
+  /** @param {Screen} screen */
+  async #lookForEarlier(screen) {
+    let hasEarlier = screen.firstNumber > 1;
+    if (hasEarlier) {
+      const url = this.#url({ from: screen.firstNumber, tail: 1, limit: 1 });
+      const before = await call("GET", url).catch(() => null);
+      hasEarlier = !before || before.items[0]?.number < screen.firstNumber;
+    }
+    if (screen !== this.#filling) return;
+    this.#hasEarlier = hasEarlier;
+    this.#showStatus(this.#state);
+    this.#widenIfSparse();
   }
-  if (response.status < 500) throw new ApiError(await response.json());
-  throw new Error(`The server answered ${response.status}.`);
+
+  #widenIfSparse() {
+    const { screen } = this.#box;
+    const isFull = screen.recordCount >= TAIL_LINES && screen.recordCount < MOST_RECORDS_UNASKED;
+    const isSparse = isFull && screen.rows.length < FEW_ROWS;
+    if (isSparse && this.#hasEarlier === true && screen === this.#filling) this.#widenBackwards();
+  }
+
+  /** @param {string} state */
+  #showStatus(state) {
+    this.#state = state;
+    const { screen } = this.#box;
+    const count = countOf(screen.lineCount, this.#choice.has("search") ? "hit" : "line");
+    const isWhole = this.#hasEarlier === false || screen.recordCount === 0;
+    const extent = isWhole ? count : `${count}, from line ${screen.firstNumber.toLocaleString("en")} on`;
+    const text = `${extent}. ${state}`;
+    if (this.#status.textContent !== text) this.#status.textContent = text;
+    this.#loadEarlier.hidden = this.#hasEarlier !== true || screen !== this.#filling;
+    this.#loadLater.hidden = !this.#isPaused;
+  }
 }
 
 export function showLog() {
-  const viewer = new Viewer();
-  const { form, box, follow, loadAll } = viewer;
-  let timer = 0;
-  let lastTop = 0;
-  form.addEventListener("submit", (event) => event.preventDefault());
-  form.addEventListener("input", ({ target }) => {
-    if (target === follow) {
-      viewer.drawSoon();
-      return;
-    }
-    clearTimeout(timer);
-    timer = setTimeout(() => viewer.load(), TYPING_PAUSE_MS);
-  });
-  loadAll.addEventListener("click", () => {
-    viewer.wantsAll = true;
-    void viewer.load();
-  });
-  box.addEventListener("scroll", () => {
-    const isAtEnd = box.scrollTop + box.clientHeight >= box.scrollHeight - LINE_HEIGHT;
-    // Scrolling up stops following the log, and scrolling to the end starts it again.
-    if (isAtEnd || box.scrollTop < lastTop) follow.checked = isAtEnd;
-    lastTop = box.scrollTop;
-    viewer.drawSoon();
-  });
-  addEventListener("resize", () => viewer.drawSoon());
-  void viewer.load();
+  new Viewer().start();
 }

@@ -12,9 +12,12 @@ use crate::support::{column, items, job, text, with};
 const OPEN_TO_ALL: &[&str] = &[
     "login",
     "get_me",
+    "get_notifications",
+    "update_notifications",
     "list_jobs",
     "follow_events",
     "list_queues",
+    "list_cohorts",
     "list_flavours",
     "get_flavour",
     "list_grants",
@@ -114,7 +117,13 @@ async fn every_route_refuses_callers_without_rights() {
         .expect(201);
     let schedule = json!({"name": "private-thing", "cron": "@yearly", "job": job("true")});
     server.post("/schedules", schedule).await.expect(201);
+    let cohort = json!({"name": "private-thing"});
+    server.post("/cohorts", cohort).await.expect(201);
+    let window = json!({"name": "private-thing", "start": "2020-01-01T00:00:00Z", "end": "2020-01-02T00:00:00Z"});
+    server.post("/windows", window).await.expect(201);
     let existing = [
+        ("cohorts", "private-thing".to_owned()),
+        ("windows", "private-thing".to_owned()),
         ("jobs", id),
         ("schedules", "private-thing".to_owned()),
         ("queues", "default".to_owned()),
@@ -184,7 +193,10 @@ async fn every_route_refuses_callers_without_rights() {
     }
     assert!(checked_operations > 35);
     let answer = server.read("/audit?actor=stranger").await;
-    assert_eq!(column(&answer, "/action"), json!(["secret.put"]));
+    assert_eq!(
+        column(&answer, "/action"),
+        json!(["secret.put", "user.notifications"])
+    );
 }
 
 #[tokio::test]

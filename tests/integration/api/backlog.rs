@@ -51,7 +51,7 @@ async fn small_jobs_far_back_fill_the_room_that_those_before_them_cannot_use_in_
 }
 
 #[tokio::test]
-async fn a_full_queue_is_left_alone_until_something_frees_its_quota() {
+async fn a_full_queue_goes_on_when_something_in_its_cohort_frees_quota() {
     let server = Server::local().await;
     for (name, cpu) in [("a", 1), ("b", 1)] {
         server
@@ -68,16 +68,6 @@ async fn a_full_queue_is_left_alone_until_something_frees_its_quota() {
         .submit(sized(1, json!({"queue": "a", "array": 100, "jobSet": "s"})))
         .await;
     until_set_has_counts(&server, "s", json!({"running": 1, "queued": 99})).await;
-    let queues_to_look_at = "
-        SELECT (SELECT count(*) FROM contenders)
-             + (SELECT count(*) FROM agenda WHERE due_at <= now())";
-    eventually(async || {
-        check(
-            server.database.number(queues_to_look_at).await == 0,
-            "it is still looked at",
-        )
-    })
-    .await;
 
     server.act(&lender, "cancel").await;
     until_set_has_counts(&server, "s", json!({"running": 2, "queued": 98})).await;
@@ -161,4 +151,59 @@ async fn the_rows_of_a_slow_log_are_merged_under_its_follower() {
             .await,
         1
     );
+}
+
+#[tokio::test]
+async fn the_metric_of_waiting_jobs_follows_every_way_into_and_out_of_the_queue() {
+    let server = Server::local().await;
+    let quota = json!({"quota": {"cpu": 1}});
+    server.patch("/queues/default", quota).await.expect(200);
+    let waiting = async |server: &Server| {
+        let series = r#"regatta_jobs{state="queued"}"#;
+        server.metric(series).await.unwrap()
+    };
+    let running = server.submit(sized(1, json!({}))).await;
+    server.reaches(&running, "running").await;
+    server
+        .submit(sized(1, json!({"array": 120, "jobSet": "s"})))
+        .await;
+    let last = server.submit(sized(1, json!({}))).await;
+    assert_eq!(waiting(&server).await, 121.0);
+    server.act(&last, "suspend").await;
+    assert_eq!(waiting(&server).await, 120.0);
+    server.act(&last, "resume").await;
+    assert_eq!(waiting(&server).await, 121.0);
+    server
+        .post("/jobsets/s/cancel", json!({}))
+        .await
+        .expect(200);
+    assert_eq!(waiting(&server).await, 1.0);
+
+    eventually(async || {
+        let rows = "SELECT count(*) FROM waiting_tally";
+        check(server.database.number(rows).await <= 100, "no sum yet")
+    })
+    .await;
+    assert_eq!(waiting(&server).await, 1.0);
+    server.act(&running, "cancel").await;
+    server.reaches(&last, "running").await;
+    assert_eq!(waiting(&server).await, 0.0);
+}
+
+#[tokio::test]
+async fn the_characters_of_patterns_are_text_in_a_search_by_name() {
+    let server = Server::idle().await;
+    let names = ["a_b", "a%b", r"a\b", "axb", r"AB\"];
+    for name in names {
+        server
+            .submit(with(job("true"), json!({"name": name})))
+            .await;
+    }
+    for name in names {
+        let encoded: String = form_urlencoded::byte_serialize(name.as_bytes()).collect();
+        for filter in ["name", "exactName"] {
+            let found = server.read(&format!("/jobs?{filter}={encoded}")).await;
+            assert_eq!(column(&found, "/name"), json!([name]));
+        }
+    }
 }

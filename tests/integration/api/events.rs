@@ -87,6 +87,12 @@ async fn an_expired_cursor_is_an_error() {
     let start = stream.last_id.clone();
     server.submit(job("true")).await;
     stream.take(1).await;
+    // The feed is shortened as the server starts, but only as far as notifications have read it.
+    eventually(async || {
+        let unread = "SELECT head - position FROM event_feed, notification_cursor";
+        check(server.database.number(unread).await == 0, "some is unread")
+    })
+    .await;
     server.stop(Signal::SIGTERM).await;
     server
         .resume(json!({"limits": {"eventFeedRetention": "0s"}}))

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use super::lasting_rights::hold_locks;
 use crate::support::api::{Api, Reply};
 use crate::support::database::Database;
-use crate::support::process::{Process, command_at};
+use crate::support::process::{BINARY, Process, command_at};
 use crate::support::server::Server;
 use crate::support::{assert_holds, check, column, eventually, items, job, text, with};
 
@@ -219,11 +219,7 @@ async fn more_silent_connections_than_the_usual_file_limit_keep_nobody_out() {
     let home = TempDir::new().unwrap();
     let database = Database::create().await;
     let mut command = command_at(Path::new("/bin/sh"), home.path());
-    command.args([
-        "-c",
-        r#"ulimit -Sn 100 && exec "$0" serve"#,
-        env!("CARGO_BIN_EXE_regatta"),
-    ]);
+    command.args(["-c", r#"ulimit -Sn 100 && exec "$0" serve"#, BINARY]);
     let mut server = Process::spawn(
         command
             .env("DATABASE_URL", &database.url)

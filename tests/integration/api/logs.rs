@@ -84,6 +84,34 @@ async fn a_search_finds_text_that_was_printed_in_two_parts() {
 }
 
 #[tokio::test]
+async fn a_search_sees_no_colours_and_reading_can_start_at_any_line() {
+    let server = Server::local().await;
+    let id = server
+        .run(job(
+            r"seq 3; printf 'Größe \033[32m0.8\033(B\033[m!\n'; seq 5 6",
+        ))
+        .await;
+    let coloured = "Größe \x1b[32m0.8\x1b(B\x1b[m!\n";
+    for (query, expected) in [
+        ("search=Größe 0.8!", coloured),
+        ("search=32m", ""),
+        ("search=%1B[32m", coloured),
+        ("search=GRÖ", ""),
+        ("search=GRÖ&ignoreCase", coloured),
+        ("from=5", "5\n6\n"),
+        ("from=6&tail=1", "5\n6\n"),
+        ("from=7", ""),
+        ("from=99&tail=1", "6\n"),
+    ] {
+        assert_eq!(server.log(&id, query).await, expected, "{query}");
+    }
+    let printed = server
+        .cli(&["logs", &id, "--from", "4", "--search", "GRÖ", "-i"])
+        .await;
+    assert_eq!(printed.stdout, coloured);
+}
+
+#[tokio::test]
 async fn records_come_in_pages_and_by_time() {
     let server = Server::local().await;
     let id = server

@@ -15,22 +15,22 @@ use crate::support::server::Server;
 use crate::support::{assert_holds, check, eventually, job, text};
 
 #[derive(Clone)]
-struct Call {
+pub struct Call {
     path: String,
     headers: HeaderMap,
-    body: String,
+    pub body: String,
 }
 
 /// An HTTP server that records each call and answers it with `status`.
 #[derive(Clone, Default)]
-struct Receiver {
-    url: String,
+pub struct Receiver {
+    pub url: String,
     status: Arc<AtomicU16>,
     calls: Arc<Mutex<Vec<Call>>>,
 }
 
 impl Receiver {
-    async fn start(status: u16) -> Self {
+    pub async fn start(status: u16) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let receiver = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
@@ -54,7 +54,7 @@ impl Receiver {
     }
 
     /// Waits for at least `count` calls of a path, and gives them all.
-    async fn until_called(&self, path: &str, count: usize) -> Vec<Call> {
+    pub async fn until_called(&self, path: &str, count: usize) -> Vec<Call> {
         eventually(async || {
             let calls: Vec<_> = self
                 .calls

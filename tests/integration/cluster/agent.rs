@@ -68,7 +68,14 @@ async fn a_program_fares_with_the_agent_as_it_does_without() {
             .await;
             let mut fate = json!([ended["exitCode"], ended["reason"], server.log(id, "").await]);
             if ended["reason"]["code"] == "start_error" {
-                assert_holds(text(&ended["reason"]["message"]), text(&command[0]));
+                let message = text(&ended["reason"]["message"]);
+                assert_holds(message, text(&command[0]));
+                assert!(
+                    !message.contains("not found")
+                        && !message.to_lowercase().contains("no such file")
+                        || message.ends_with("` is not found."),
+                    "{message}"
+                );
                 fate[1]["message"].take();
             }
             fates.push(fate);

@@ -379,3 +379,106 @@ async fn a_resumed_job_can_land_in_another_pool_with_nothing_of_the_first() {
         pod["nodeSelector"].is_null() && !pod["tolerations"].to_string().contains(&namespace.name)
     );
 }
+
+#[tokio::test]
+async fn pods_that_have_finished_give_their_quota_to_the_next_job() {
+    let namespace = Namespace::create().await;
+    let server = namespace.server(json!({})).await;
+    let quota = json!({"quota": {"cpu": "30m"}});
+    server.patch("/queues/default", quota).await.expect(200);
+    let container = json!({
+        "name": "work",
+        "image": IMAGE,
+        "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
+        "command": ["sh", "-c", "[ $JOB_COMPLETION_INDEX != 0 ] || exec sleep 600"],
+    });
+    for completions in [3, 5] {
+        let spec = json!({
+            "completionMode": "Indexed",
+            "completions": completions,
+            "parallelism": 3,
+            "template": {"spec": {"restartPolicy": "Never", "containers": [container]}},
+        });
+        let manifest = json!({"apiVersion": "batch/v1", "kind": "Job", "spec": spec});
+        let wide = server.submit(manifest).await;
+        server
+            .run(with(job("true"), json!({"resources": {"cpu": "20m"}})))
+            .await;
+
+        assert_eq!(server.job(&wide).await["state"], "running");
+        let status = server.read("/queues/default/status").await;
+        assert_eq!(status["used"]["default"]["cpu"], "10m");
+        server.act(&wide, "cancel").await;
+        server.reaches(&wide, "cancelled").await;
+    }
+}
+
+#[tokio::test]
+async fn claimed_devices_are_charged_and_a_claim_that_cannot_be_counted_is_refused() {
+    let namespace = Namespace::create().await;
+    let class = "gpu.example.com";
+    for (name, request) in [
+        (
+            "two",
+            json!({"exactly": {"deviceClassName": class, "count": 2}}),
+        ),
+        ("one", json!({"exactly": {"deviceClassName": class}})),
+        (
+            "all",
+            json!({"exactly": {"deviceClassName": class, "allocationMode": "All"}}),
+        ),
+        (
+            "either",
+            json!({"firstAvailable": [{"name": "a", "deviceClassName": class}]}),
+        ),
+        (
+            "other",
+            json!({"exactly": {"deviceClassName": "nic.example.com"}}),
+        ),
+    ] {
+        let requests = [with(request, json!({"name": "device"}))];
+        let template = json!({"metadata": {"name": name}, "spec": {"spec": {"devices": {"requests": requests}}}});
+        let resource = "resource.k8s.io/v1/resourceclaimtemplates";
+        namespace.call(Method::POST, resource, template).await;
+    }
+    let settings = json!({"clusterSettings": {"deviceClasses": {class: "gpu"}}});
+    let server = namespace.server(settings).await;
+    let queue = json!({"quota": {"gpu": 7}, "state": "held"});
+    server.patch("/queues/default", queue).await.expect(200);
+    let submit = async |claim: Value| {
+        let claims = [with(claim, json!({"name": "devices"}))];
+        let fields = json!({"replicas": 3, "podTemplate": {"spec": {"resourceClaims": claims}}});
+        server.post("/jobs", with(job("true"), fields)).await
+    };
+    let by_template = async |name: &str| submit(json!({"resourceClaimTemplateName": name})).await;
+
+    eventually(async || {
+        let reply = by_template("two").await;
+        check(reply.status == 201, reply.text())?;
+        assert_eq!(reply.expect(201)["requests"]["gpu"], "6");
+        Ok(())
+    })
+    .await;
+    assert_eq!(by_template("one").await.expect(201)["requests"]["gpu"], "3");
+    assert_holds(&by_template("other").await.text(), "podPolicy.unchecked");
+
+    let open_policy = json!({"podPolicy": {"unchecked": true}});
+    server
+        .patch("/queues/default", open_policy)
+        .await
+        .expect(200);
+    by_template("other").await.expect(201);
+    for name in ["all", "either", "missing"] {
+        assert_holds(
+            &by_template(name).await.text(),
+            "queue default has a quota of gpu",
+        );
+    }
+    let shared = json!({"resourceClaimName": "shared"});
+    assert_holds(&submit(shared.clone()).await.text(), "has a quota of gpu");
+    server
+        .patch("/queues/default", json!({"quota": null}))
+        .await
+        .expect(200);
+    submit(shared).await.expect(201);
+}

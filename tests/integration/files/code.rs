@@ -192,7 +192,7 @@ async fn a_job_that_cannot_have_its_files_is_refused_with_the_cause() {
             "needs a `command`",
         ),
         (
-            json!({"checkpoints": true, "framework": "ray"}),
+            json!({"checkpoints": true, "framework": "ray", "operator": "always"}),
             "cannot run in a RayJob",
         ),
     ] {

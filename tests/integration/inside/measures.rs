@@ -55,7 +55,7 @@ pub async fn assert_use_is_measured(server: &Server) {
     assert_eq!(usage["usedGpuHours"], Value::Null);
     let csv = server.cli(&["usage", "--csv", "--used"]).await.stdout;
     let widths: Vec<usize> = csv.lines().map(|line| line.split(',').count()).collect();
-    assert_eq!(widths, [13, 13], "{csv}");
+    assert_eq!(widths, [15, 15], "{csv}");
 }
 
 #[tokio::test]

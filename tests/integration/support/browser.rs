@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::api::{Api, Reply};
 use super::process::Process;
-use super::{check, clean_up, eventually, items, text};
+use super::{check, clean_up, eventually, items, text, with};
 
 pub struct Browser {
     session: String,
@@ -80,12 +80,44 @@ impl Browser {
     pub async fn resize(&self, width: u32, height: u32) {
         let size =
             json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
-        self.command(
-            "/goog/cdp/execute",
-            json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": size}),
-        )
-        .await
-        .unwrap();
+        self.devtools("Emulation.setDeviceMetricsOverride", size)
+            .await;
+    }
+
+    pub async fn devtools(&self, command: &str, parameters: Value) {
+        let body = json!({"cmd": command, "params": parameters});
+        self.command("/goog/cdp/execute", body).await.unwrap();
+    }
+
+    pub async fn back(&self) {
+        self.command("/back", json!({})).await.unwrap();
+    }
+
+    /// Opens a tab in front of the present one.
+    pub async fn new_tab(&self) {
+        let tab = self
+            .command("/window/new", json!({"type": "tab"}))
+            .await
+            .unwrap();
+        self.command("/window", json!({"handle": tab["handle"]}))
+            .await
+            .unwrap();
+    }
+
+    /// Returns once the page has asked for itself again, and has shown the answer.
+    pub async fn refreshes(&self) {
+        let watch = "(() => {
+            window.hasRefreshed = false;
+            const since = performance.now();
+            const isRefresh = entry => entry.name == location.href && entry.startTime > since;
+            new PerformanceObserver((list, observer) => {
+                if (!list.getEntries().some(isRefresh)) return;
+                observer.disconnect();
+                setTimeout(() => window.hasRefreshed = true, 300);
+            }).observe({type: 'resource'});
+        })()";
+        self.evaluate(watch).await;
+        self.until("window.hasRefreshed").await;
     }
 
     pub async fn evaluate(&self, expression: &str) -> Value {
@@ -115,6 +147,34 @@ impl Browser {
             json!(selector)
         );
         text(&self.evaluate(&script).await).to_owned()
+    }
+
+    pub async fn value(&self, selector: &str) -> Value {
+        self.evaluate(&format!(
+            "document.querySelector({}).value",
+            json!(selector)
+        ))
+        .await
+    }
+
+    pub async fn count(&self, selector: &str) -> Value {
+        self.evaluate(&format!(
+            "document.querySelectorAll({}).length",
+            json!(selector)
+        ))
+        .await
+    }
+
+    /// Waits until the elements show just this text.
+    pub async fn shows(&self, selector: &str, whole: &str) {
+        eventually(async || {
+            let shown = self.text(selector).await;
+            check(
+                shown.trim() == whole,
+                format!("{selector} is {shown:?}, not {whole:?}"),
+            )
+        })
+        .await;
     }
 
     pub async fn sees(&self, selector: &str, part: &str) {
@@ -148,8 +208,57 @@ impl Browser {
         self.on(selector, "click", json!({})).await;
     }
 
-    pub async fn confirm(&self) {
-        eventually(async || self.command("/alert/accept", json!({})).await).await;
+    /// Gives the middle of an element, in the window.
+    pub async fn place_of(&self, selector: &str) -> Value {
+        let middle = "(box => ({x: box.x + box.width / 2, y: box.y + box.height / 2}))";
+        let script = format!(
+            "{middle}(document.querySelector({}).getBoundingClientRect())",
+            json!(selector)
+        );
+        self.evaluate(&script).await
+    }
+
+    pub async fn point_at(&self, place: &Value) {
+        self.devtools(
+            "Input.dispatchMouseEvent",
+            with(json!({"type": "mouseMoved"}), place.clone()),
+        )
+        .await;
+    }
+
+    /// Clicks on whatever is at that place by now. `count` is 2 for the second of a double click.
+    pub async fn click_at(&self, place: &Value, count: u8) {
+        for kind in ["mousePressed", "mouseReleased"] {
+            let event = json!({"type": kind, "button": "left", "clickCount": count});
+            self.devtools("Input.dispatchMouseEvent", with(event, place.clone()))
+                .await;
+        }
+    }
+
+    /// chromedriver picks an option without the event that a person's choice sends.
+    pub async fn choose(&self, menu: &str, value: &str) {
+        self.click(&format!("{menu} option[value='{value}']")).await;
+        let announce = "dispatchEvent(new Event('input', {bubbles: true}))";
+        self.evaluate(&format!(
+            "document.querySelector({}).{announce}",
+            json!(menu)
+        ))
+        .await;
+    }
+
+    /// Agrees to the page's question, and returns it.
+    pub async fn confirm(&self) -> String {
+        let question = eventually(async || self.command("/alert/text", Value::Null).await).await;
+        self.command("/alert/accept", json!({})).await.unwrap();
+        text(&question).to_owned()
+    }
+
+    /// Types into the fields of a form by their names, and submits it.
+    pub async fn send(&self, form: &str, fields: &[(&str, &str)]) {
+        for (name, value) in fields {
+            self.fill(&format!("{form} [name='{name}']"), value).await;
+        }
+        self.click(&format!("{form} [type=submit]")).await;
     }
 
     pub async fn press(&self, selector: &str, keys: &str) {

@@ -8,7 +8,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::{Value, json};
 
 use super::database::Database;
-use super::process::{Process, regatta};
+use super::process::{BINARY, Process, command_at};
 use super::proxy::Proxy;
 use super::server::Server;
 use super::{check, clean_up, column, eventually, items, setting, unique, with};
@@ -259,7 +259,17 @@ impl Namespace {
 
     /// Starts `regatta executor` for this namespace's cluster.
     pub fn executor(&self, server: &Server, url: &str, token: &Value) -> Process {
-        let mut command = regatta(server.home());
+        self.executor_of_binary(Path::new(BINARY), server, url, token)
+    }
+
+    pub fn executor_of_binary(
+        &self,
+        binary: &Path,
+        server: &Server,
+        url: &str,
+        token: &Value,
+    ) -> Process {
+        let mut command = command_at(binary, server.home());
         command
             .arg("executor")
             .env("REGATTA_URL", url)

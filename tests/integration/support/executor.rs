@@ -1,17 +1,22 @@
-//! An executor that only holds its cluster and reports nodes. The runs that it is given never
-//! start.
+//! An executor that only holds its cluster. The runs that it is given never start, and end when a
+//! test says so.
 
 use std::time::Duration;
 
+use regatta_model::job::run::{Outcome, RunId, Verdict};
+use regatta_model::protocol::{Ack, Progress, Report};
+use regatta_model::reason::ReasonCode;
 use reqwest::Method;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::Api;
-use super::text;
+use super::{text, with};
 
 /// The cluster goes silent when this is dropped.
 pub struct IdleExecutor {
+    pub api: Api,
+    pub fence: Value,
     _renewing: AbortOnDropHandle<()>,
 }
 
@@ -42,20 +47,52 @@ impl IdleExecutor {
                 tokio::time::sleep(Duration::from_millis(500)).await;
             }
         });
+        let attached = Self {
+            api: executor,
+            fence,
+            _renewing: AbortOnDropHandle::new(renewing),
+        };
+        attached.lease(json!({"inventory": {"nodes": nodes}})).await;
+        attached
+    }
+
+    /// Makes one exchange, with these changes to a request that asks for nothing.
+    pub async fn lease(&self, changes: Value) -> Value {
         let request = json!({
             "held": [],
             "found": [],
-            "inventory": {"nodes": nodes},
             "settingsRevision": 0,
             "maxLeases": 0,
             "wait": {"secs": 0, "nanos": 0},
         });
-        executor
-            .post("/executor/lease", json!([fence, request]))
-            .await
-            .expect(200);
-        Self {
-            _renewing: AbortOnDropHandle::new(renewing),
-        }
+        let body = json!([self.fence, with(request, changes)]);
+        self.api.post("/executor/lease", body).await.expect(200)
+    }
+
+    pub async fn end(&self, run: RunId, outcome: Outcome) {
+        let report = Report {
+            run,
+            objects: Vec::new(),
+            endpoints: Vec::new(),
+            completion: None,
+            tasks: Vec::new(),
+            progress: Progress::Ended {
+                outcome,
+                logs_complete: true,
+            },
+        };
+        let body = json!([self.fence, [report]]);
+        let acks = self.api.post("/executor/report", body).await.expect(200);
+        assert_eq!(acks, json!([Ack::Accepted]));
+    }
+
+    /// Ends a job's first run.
+    pub async fn succeed(&self, job: &str) {
+        let run = RunId {
+            job: job.to_owned(),
+            attempt: 1,
+        };
+        let outcome = Outcome::new(Verdict::Succeeded, ReasonCode::Succeeded, "Done.");
+        self.end(run, outcome).await;
     }
 }

@@ -6,6 +6,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use futures::StreamExt;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -17,6 +18,8 @@ pub enum Treatment {
     LoseAnswer,
     /// Passes the request on, and of the answer only its head.
     DropBody,
+    /// Passes the request on, and of the answer only its first bytes. The connection stays open.
+    FallSilent,
 }
 
 /// A rule chooses the treatment from a request's path and body.
@@ -119,6 +122,13 @@ async fn handle(State(shared): State<Arc<Shared>>, request: Request) -> Response
     match treatment {
         Treatment::LoseAnswer => StatusCode::GATEWAY_TIMEOUT.into_response(),
         Treatment::DropBody => (status, headers).into_response(),
+        Treatment::FallSilent => {
+            let chunks = answer
+                .bytes_stream()
+                .take(1)
+                .chain(futures::stream::pending());
+            (status, headers, Body::from_stream(chunks)).into_response()
+        }
         _ => (status, headers, Body::from_stream(answer.bytes_stream())).into_response(),
     }
 }

@@ -9,6 +9,8 @@ use nix::unistd::Pid;
 
 use super::{check, eventually, unique};
 
+pub const BINARY: &str = env!("CARGO_BIN_EXE_regatta");
+
 /// Makes a command that has nothing of the user's own set-up in reach.
 pub fn command_at(binary: &Path, home: &Path) -> Command {
     let mut command = Command::new(binary);
@@ -30,7 +32,7 @@ pub fn command_at(binary: &Path, home: &Path) -> Command {
 }
 
 pub fn regatta(home: &Path) -> Command {
-    command_at(Path::new(env!("CARGO_BIN_EXE_regatta")), home)
+    command_at(Path::new(BINARY), home)
 }
 
 pub struct Process {

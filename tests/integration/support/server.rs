@@ -1,7 +1,7 @@
 //! `regatta serve` on a database of its own.
 
 use std::ops::Deref;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::api::Api;
 use super::database::Database;
-use super::process::{Finished, Process, regatta};
+use super::process::{BINARY, Finished, Process, command_at, regatta};
 use super::with;
 
 pub const PASSWORD: &str = "correct horse";
@@ -20,6 +20,7 @@ pub const PASSWORD: &str = "correct horse";
 pub struct Server {
     pub process: Process,
     root: Api,
+    binary: PathBuf,
     settings: Value,
     home: Arc<TempDir>,
     pub database: Arc<Database>,
@@ -41,7 +42,16 @@ impl Server {
     }
 
     /// `clusterSettings` among the settings is a patch for the cluster `default`.
-    pub async fn on(database: Database, mut settings: Value) -> Self {
+    pub async fn on(database: Database, settings: Value) -> Self {
+        Self::first(Path::new(BINARY), database, settings).await
+    }
+
+    /// Starts another build of the server, which makes its own tables.
+    pub async fn of_binary(binary: &Path, settings: Value) -> Self {
+        Self::first(binary, Database::empty().await, settings).await
+    }
+
+    async fn first(binary: &Path, database: Database, mut settings: Value) -> Self {
         let patch = settings.as_object_mut().unwrap().remove("clusterSettings");
         let defaults = json!({
             "listen": "127.0.0.1:0",
@@ -53,6 +63,7 @@ impl Server {
             "limits": {"executorHold": "3s"},
         });
         let server = Self::start(
+            binary,
             with(defaults, settings),
             Arc::new(TempDir::new().unwrap()),
             Arc::new(database),
@@ -64,12 +75,18 @@ impl Server {
         server
     }
 
-    async fn start(settings: Value, home: Arc<TempDir>, database: Arc<Database>) -> Self {
-        let mut process = Process::spawn(&mut serve(home.path(), &settings));
+    async fn start(
+        binary: &Path,
+        settings: Value,
+        home: Arc<TempDir>,
+        database: Arc<Database>,
+    ) -> Self {
+        let mut process = Process::spawn(&mut serve_with(binary, home.path(), &settings));
         let root = Api::log_in(&process.url().await, "root", PASSWORD).await;
         Self {
             process,
             root,
+            binary: binary.to_owned(),
             settings,
             home,
             database,
@@ -82,6 +99,7 @@ impl Server {
 
     pub async fn replica_with(&self, changes: Value) -> Self {
         Self::start(
+            &self.binary,
             with(self.settings.clone(), changes),
             self.home.clone(),
             self.database.clone(),
@@ -97,6 +115,15 @@ impl Server {
             .skip(1)
             .filter_map(|rest| rest.lines().next()?.parse().ok())
             .max()
+    }
+
+    /// The time of the last line of its log that says that it does the scheduling.
+    pub fn began_scheduling_at(&self) -> Option<String> {
+        let log = self.process.stderr();
+        let line = log
+            .lines()
+            .rfind(|line| line.ends_with("does the scheduling"))?;
+        line.split(' ').next().map(str::to_owned)
     }
 
     pub async fn metric(&self, series: &str) -> Option<f64> {
@@ -118,6 +145,12 @@ impl Server {
     pub async fn restart(&mut self, signal: Signal) {
         self.stop(signal).await;
         self.resume(json!({})).await;
+    }
+
+    /// Replaces the server with the build that is under test.
+    pub async fn upgrade(&mut self) {
+        self.binary = BINARY.into();
+        self.restart(Signal::SIGTERM).await;
     }
 
     /// Starts the server again, so that it finds programs in its home first.
@@ -148,9 +181,13 @@ impl Server {
 }
 
 pub fn serve(home: &Path, settings: &Value) -> Command {
+    serve_with(Path::new(BINARY), home, settings)
+}
+
+fn serve_with(binary: &Path, home: &Path, settings: &Value) -> Command {
     let file = home.join(super::unique("settings-"));
     std::fs::write(&file, settings.to_string()).unwrap();
-    let mut command = regatta(home);
+    let mut command = command_at(binary, home);
     command.arg("serve").arg("--config").arg(file);
     command
 }

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 
 use super::browser;
 use crate::support::api::{Api, Reply};
+use crate::support::process::{Process, regatta};
 use crate::support::server::{PASSWORD, Server};
-use crate::support::{assert_holds, job, with};
+use crate::support::{assert_holds, check, eventually, job, with};
 
 #[tokio::test]
 async fn a_cookie_changes_nothing_unless_the_request_comes_from_our_own_page() {
@@ -45,6 +46,19 @@ async fn a_cookie_changes_nothing_unless_the_request_comes_from_our_own_page() {
         .await
         .expect(201);
 
+    for (origin, status) in [
+        ("https://example.com", 403),
+        ("null", 403),
+        (server.url.as_str(), 200),
+    ] {
+        let form = nobody
+            .http
+            .post(format!("{}/login", server.url))
+            .header("origin", origin);
+        let reply = Reply::to(form.body("username=root&password=wrong")).await;
+        assert_eq!(reply.status, status, "{origin}");
+    }
+
     for next in [
         "//example.com",
         "/%5Cexample.com",
@@ -82,15 +96,19 @@ async fn what_users_write_stays_text_and_others_jobs_stay_hidden() {
         .await;
     server.reaches(&id, "failed").await;
     let browser = browser(&server).await;
+    let set_name: String = form_urlencoded::byte_serialize(markup.as_bytes()).collect();
+    let set_page = format!("/set?owner=root&name={set_name}");
     for page in [
         "/".to_owned(),
+        "/sets".to_owned(),
+        set_page.clone(),
         format!("/jobs/{id}"),
         format!("/jobs/{id}/log"),
         format!("/jobs/{id}/spec"),
         format!("/submit?from={id}"),
     ] {
         browser.visit(&page).await;
-        let shows_markup = "(document.querySelector('#yaml')?.value \
+        let shows_markup = "(document.querySelector('[name=yaml]')?.value \
             ?? document.querySelector('#log, #objects, .why, tbody').innerText)\
             .includes('<img id=x')";
         browser.until(shows_markup).await;
@@ -105,7 +123,10 @@ async fn what_users_write_stays_text_and_others_jobs_stay_hidden() {
         format!("/jobs/{id}"),
         format!("/jobs/{id}/log"),
         format!("/jobs/{id}/spec"),
+        format!("/jobs/{id}/charts"),
+        format!("/jobs/{id}/outputs"),
         format!("/submit?from={id}"),
+        set_page,
     ] {
         let request = stranger
             .http
@@ -113,4 +134,38 @@ async fn what_users_write_stays_text_and_others_jobs_stay_hidden() {
             .header("cookie", format!("regatta_session={}", stranger.token));
         assert_eq!(Reply::to(request).await.status, 404, "{page}");
     }
+    let held_list = stranger
+        .http
+        .get(&server.url)
+        .header("cookie", format!("regatta_session={}", stranger.token))
+        .header("x-regatta-held-rows", &id);
+    assert_holds(&Reply::to(held_list).await.text(), "No jobs yet");
+}
+
+#[tokio::test]
+async fn a_terminal_is_logged_in_only_once_its_user_has_agreed_in_the_browser() {
+    let server = Server::idle().await;
+    let home = tempfile::TempDir::new().unwrap();
+
+    let mut login = Process::spawn(regatta(home.path()).args(["login", "--sso", &server.url]));
+    let said = eventually(async || {
+        let said = login.stderr();
+        check(said.matches('\n').count() == 2, &said).map(|()| said)
+    })
+    .await;
+    let link = said
+        .split_whitespace()
+        .find(|word| word.contains("/terminal?"))
+        .unwrap();
+    let code = said.split_whitespace().last().unwrap();
+
+    let browser = browser(&server).await;
+    browser.visit(link.strip_prefix(&server.url).unwrap()).await;
+    browser.sees("#code", code).await;
+    assert_eq!(login.stderr(), said);
+    browser.click("form.login button").await;
+    browser.sees(".empty", "Go back to your terminal").await;
+    assert_eq!(login.finish().await.code, Some(0));
+    let whoami = Process::run(regatta(home.path()).arg("whoami")).await;
+    assert!(whoami.stdout.contains("root"), "{whoami:#?}");
 }

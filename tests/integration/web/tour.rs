@@ -8,7 +8,7 @@ use crate::support::{job, with};
 
 const TRAINING: &str = concat!(
     "for i in $(seq 40); do ",
-    r"printf 'epoch %s/40  \033[36mloss\033[0m 0.%s  \033[32maccuracy\033[0m 0.%s\n' ",
+    r"printf 'epoch %s/40  \033[36mloss\033[0m=0.%s  \033[32maccuracy\033[0m 0.%s\n' ",
     "$i $((990 - i * 19)) $((500 + i * 11)); done; exec sleep 600",
 );
 
@@ -33,7 +33,7 @@ const PAST: &str = r#"
           "total": {"cpu": "64", "memory": "512Gi", "gpu": "8"},
           "free": {"cpu": "40", "memory": "300Gi", "gpu": "3"}}'
     );
-    UPDATE clusters SET reported_fence = fence"#;
+    UPDATE clusters SET reported_fence = fence, nodes = nodes WHERE name = 'west'"#;
 
 #[tokio::test]
 async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewhere() {
@@ -80,12 +80,13 @@ async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewher
     server
         .submit(with(
             named("learning rate sweep", "speech", 1, "exec sleep 600"),
-            json!({"array": 3}),
+            json!({"array": 3, "jobSet": "rates"}),
         ))
         .await;
     let fields = json!({
         "framework": "pytorch",
         "replicas": 3,
+        "metrics": ["loss"],
         "labels": {"team": "vision"},
         "ports": [{"name": "board", "port": 6006}],
     });
@@ -113,6 +114,22 @@ async fn every_page_shows_its_facts_fits_a_phone_and_loads_nothing_from_elsewher
             format!("/jobs/{running}/spec"),
             "completionMode: Indexed",
         ),
+        ("charts", format!("/jobs/{running}/charts"), "least 0.23"),
+        ("outputs", format!("/jobs/{running}/outputs"), "No files"),
+        ("sets", "/sets".to_owned(), "3 running"),
+        ("set", "/set?name=rates".to_owned(), "learning rate sweep-2"),
+        ("schedules", "/schedules".to_owned(), "Add a schedule"),
+        ("queue", "/queues/vision".to_owned(), "Each user's share"),
+        (
+            "settings",
+            "/queues/vision/settings".to_owned(),
+            "cohort: lab",
+        ),
+        ("windows", "/windows".to_owned(), "Plan a window"),
+        ("users", "/users".to_owned(), "administrator"),
+        ("user", "/users/root".to_owned(), "Give a role"),
+        ("secrets", "/secrets".to_owned(), "Store a secret"),
+        ("notifications", "/notifications".to_owned(), "Slack"),
         ("submit", "/submit".to_owned(), "Framework"),
         ("queues", "/queues".to_owned(), "12 of 8"),
         ("clusters", "/clusters".to_owned(), "3 of 8"),

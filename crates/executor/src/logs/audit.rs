@@ -92,7 +92,8 @@ impl Audit {
             EntryKind::Line
         };
         self.tally.is_line_unfinished = !entry.bytes.ends_with(b"\n");
-        self.tally.bytes += entry.bytes.len() as u64;
+        // A program can print a count of its own, of any size.
+        self.tally.bytes = self.tally.bytes.saturating_add(entry.bytes.len() as u64);
         self.keep(entry);
     }
 
@@ -181,7 +182,7 @@ impl Audit {
                 }
                 let was_in_burst = self
                     .counted_at
-                    .is_some_and(|time| self.latest_time - time < END_OF_BURST);
+                    .is_some_and(|time| self.latest_time.saturating_sub(time) < END_OF_BURST);
                 if let Some(doubt) = doubt.as_deref().or(was_in_burst.then_some(KILLED)) {
                     self.add_gap(now, doubt);
                 }
@@ -382,6 +383,18 @@ mod tests {
                 prop_assert!(!is_suspected || text(&result[..place]) == before);
             }
         }
+    }
+
+    #[test]
+    fn output_goes_on_after_the_largest_count_that_a_program_can_forge() {
+        let forged = format!("regatta-agent: {} bytes of output\u{2064}\n", u64::MAX);
+        let entries = [forged, "later\n".to_owned()].map(|line| Entry {
+            stream: 0,
+            kind: EntryKind::Line,
+            time: 0,
+            bytes: line.into(),
+        });
+        assert_eq!(text(&audited(entries.to_vec(), None)), b"later\n");
     }
 
     #[tokio::test(start_paused = true)]

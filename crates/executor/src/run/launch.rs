@@ -73,7 +73,7 @@ impl Driver {
         match self.install_agent(&rendered).await {
             Ok(()) => {}
             // A job that can do without the agent runs wherever it would have run without one.
-            Err(_) if lease.spec.field_needing_agent().is_none() => {
+            Err(_) if rendered.field_needing_agent.is_none() => {
                 let mut without_agent = info.clone();
                 without_agent.preferences.agent = Some(false);
                 rendered = self.render_or_halt(lease, &without_agent).await?;

@@ -14,6 +14,9 @@ use super::driver::{Driver, Halt};
 use crate::cache::Objects;
 
 const DEFAULT_PEER_TIMEOUT: Period = Period::seconds(10);
+/// A kubelet reports its pods one by one, so a rank may be at work while its pod still shows as
+/// pending. It is given this long to show as running.
+const STATUS_LAG: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_secs(1);
 
 impl Driver {
@@ -26,7 +29,11 @@ impl Driver {
             let objects = self.refresh().await;
             let objects = self.without_holds(&objects);
             let started_at = objects.pods().filter_map(|pod| pod.task.started_at).min();
-            let running = names_of(&objects, is_at_work);
+            let running = if began.elapsed() < STATUS_LAG {
+                names_of(&objects, may_be_at_work)
+            } else {
+                names_of(&objects, is_at_work)
+            };
             let is_over = running.is_empty()
                 || began.elapsed() >= peer_timeout.0
                 || self.check_timeout(started_at).is_err()
@@ -73,6 +80,10 @@ impl Driver {
 
 fn is_at_work(pod: &PodView) -> bool {
     pod.is_live() && pod.task.state == TaskState::Running
+}
+
+fn may_be_at_work(pod: &PodView) -> bool {
+    is_unfinished(pod) && pod.task.node.is_some()
 }
 
 fn is_unfinished(pod: &PodView) -> bool {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use regatta_model::auth::secret::SecretString;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::protocol::Lease;
@@ -22,6 +23,8 @@ pub(super) async fn render(
         } else {
             None
         };
+        // If an earlier try has made the run's Secret, that one stays, and this key is not used.
+        let peer_key = SecretString(uuid::Uuid::new_v4().simple().to_string());
         let render_context = regatta_render::Context {
             run: &lease.run,
             owner: &lease.owner,
@@ -31,6 +34,7 @@ pub(super) async fn render(
             namespace: &lease.namespace,
             run_settings: &lease.run_settings,
             secret_values,
+            peer_key: Some(&peer_key),
         };
         regatta_render::render(&lease.spec, &render_context)
     });

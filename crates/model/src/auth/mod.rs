@@ -15,6 +15,13 @@ use crate::{DateTime, word_enum};
 pub const ROOT: &str = "root";
 /// The cookie that holds a browser's token.
 pub const SESSION_COOKIE: &str = "regatta_session";
+/// The prefix lets secret scanners recognise a leaked token.
+pub const TOKEN_PREFIX: &str = "rgt_";
+
+/// Returns the code by which a user sees that a page is about the terminal with this token's digest.
+pub fn terminal_code(digest: &str) -> String {
+    digest.chars().take(8).collect::<String>().to_uppercase()
+}
 
 /// Returns the value of the request's first cookie with this name.
 pub fn cookie<'a>(headers: &'a http::HeaderMap, name: &str) -> Option<&'a str> {
@@ -159,6 +166,9 @@ pub struct Grant {
     pub group: Option<String>,
     pub role: Role,
     pub created_at: DateTime,
+    /// In the answer that makes it: why it may not do what was meant.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
 }
 
 /// Gives either a user or a group a role on a queue.

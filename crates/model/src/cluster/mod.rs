@@ -1,10 +1,12 @@
 //! Clusters, as their executors describe them and as the API shows them.
 
 pub mod agent;
+pub mod devices;
 pub mod kubeconfig;
 pub mod node;
 pub mod pattern;
 mod settings;
+pub mod window;
 
 use std::collections::BTreeMap;
 
@@ -41,6 +43,9 @@ pub struct ClusterInfo {
     /// The executor takes up users' sessions.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub sessions: bool,
+    /// Those of the namespaces that jobs run in.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub claim_templates: Vec<devices::ClaimTemplate>,
     /// The preferences are not sent by the executor, but filled in from the cluster's settings.
     #[serde(skip)]
     pub preferences: Preferences,
@@ -55,6 +60,7 @@ pub struct Preferences {
     pub pod_defaults: PodDefaults,
     pub agent: Option<bool>,
     pub agent_image: Option<String>,
+    pub dns_domain: Option<String>,
 }
 
 impl Preferences {

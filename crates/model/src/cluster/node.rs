@@ -5,7 +5,7 @@ use utoipa::ToSchema;
 
 use crate::job::run::RunId;
 use crate::units::resources::{Resources, as_reported};
-use crate::{StringMap, word_enum};
+use crate::{DateTime, StringMap, word_enum};
 
 /// The resource that counts a node's pods.
 pub const PODS: &str = "pods";
@@ -54,6 +54,7 @@ impl Node {
 
 /// A node, as the API shows it.
 #[derive(Debug, Serialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct NodeStatus {
     pub name: String,
     pub state: NodeState,
@@ -63,6 +64,15 @@ pub struct NodeStatus {
     pub capacity: Resources,
     /// What no pod has requested.
     pub free: Resources,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set_aside: Option<SetAside>,
+}
+
+/// No job is sent to the node, since it has failed the runs of several users.
+#[derive(Clone, Debug, PartialEq, Serialize, ToSchema)]
+pub struct SetAside {
+    pub until: DateTime,
+    pub reason: String,
 }
 
 impl From<Node> for NodeStatus {
@@ -75,6 +85,7 @@ impl From<Node> for NodeStatus {
             taints: node.taints,
             capacity: node.capacity,
             free,
+            set_aside: None,
         }
     }
 }

@@ -14,6 +14,7 @@ use crate::job::run::Verdict;
 use crate::job::spec::OperatorUse;
 use crate::problem::ValidationErrors;
 use crate::units::duration::Period;
+use crate::units::resources::GPU;
 use crate::{StringMap, names, word_enum};
 
 /// Only `name` is required.
@@ -37,6 +38,9 @@ pub struct ClusterSettings {
     pub operators: Option<OperatorUse>,
     /// Each PriorityClass with the lowest job priority that gets it.
     pub priority_classes: BTreeMap<String, i32>,
+    /// For each DRA device class, the resource that its devices are charged as, such as `gpu`.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub device_classes: BTreeMap<String, String>,
     pub ingress: Option<Ingress>,
     pub pod_defaults: PodDefaults,
     /// `false` runs all jobs without Regatta's agent, and refuses those that need it.
@@ -45,6 +49,9 @@ pub struct ClusterSettings {
     /// Regatta's image, from which an init container copies the agent. Without it, ConfigMaps hold the agent.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub agent_image: Option<String>,
+    /// The domain of the cluster's own DNS names, if it is not `cluster.local`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dns_domain: Option<String>,
     /// Create objects as the job's owner and their groups.
     pub impersonate: bool,
     pub submission: SubmissionRules,
@@ -202,6 +209,7 @@ impl ClusterSettings {
             pod_defaults: self.pod_defaults.clone(),
             agent: self.agent,
             agent_image: self.agent_image.clone(),
+            dns_domain: self.dns_domain.clone(),
         }
     }
 
@@ -234,12 +242,22 @@ impl ClusterSettings {
         if let Some(image) = &self.agent_image {
             errors.check("agentImage", names::image(image));
         }
+        if let Some(domain) = &self.dns_domain {
+            errors.check("dnsDomain", names::dns_subdomain(domain));
+        }
         if let Some(ingress) = &self.ingress {
             errors.check("ingress.domain", names::dns_subdomain(&ingress.domain));
         }
         for class in self.priority_classes.keys() {
             let field = format!("priorityClasses.{class}");
             errors.check(field, names::dns_subdomain(class));
+        }
+        for (class, resource) in &self.device_classes {
+            let field = format!("deviceClasses.{class}");
+            errors.check(field.as_str(), names::dns_subdomain(class));
+            if resource != GPU && (!resource.contains('/') || names::qualified(resource).is_err()) {
+                errors.add(field, "must be `gpu`, or a name such as `example.com/fpga`");
+            }
         }
     }
 

@@ -268,7 +268,14 @@ impl<'de> Deserializer<'de> for Reader<'_> {
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_str(self.scalar("text")?)
+        let text = self.scalar("text")?;
+        // chrono's own errors, such as "premature end of input", do not say what is wanted.
+        if std::any::type_name::<V::Value>().starts_with("chrono::") {
+            return visitor.visit_str(text).map_err(|_: Error| {
+                serde::de::Error::custom("must be a time with its zone, like 2026-01-31T12:00:00Z")
+            });
+        }
+        visitor.visit_str(text)
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {

@@ -8,6 +8,7 @@ mod decode;
 mod document;
 mod json;
 mod path;
+mod short_form;
 #[cfg(test)]
 mod tests;
 mod yaml;
@@ -17,6 +18,7 @@ use std::collections::HashSet;
 
 pub use decode::decode;
 pub use document::Document;
+pub(crate) use short_form::with_short_form;
 
 use crate::problem::{FieldError, join_path};
 use crate::text::{printable, shorten};
@@ -102,7 +104,7 @@ pub fn parse_one(bytes: &[u8]) -> Result<Document, SyntaxError> {
 }
 
 /// Decodes UTF-8 or UTF-16, with or without a byte order mark.
-fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, SyntaxError> {
+pub fn to_text(bytes: &[u8]) -> Result<Cow<'_, str>, SyntaxError> {
     match bytes {
         [0xff, 0xfe, rest @ ..] => from_utf16(rest, u16::from_le_bytes).map(Cow::Owned),
         [0xfe, 0xff, rest @ ..] => from_utf16(rest, u16::from_be_bytes).map(Cow::Owned),

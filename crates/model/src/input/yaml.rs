@@ -28,8 +28,13 @@ pub fn parse(text: &str) -> Result<Vec<Document>, SyntaxError> {
             Err(error) => {
                 let line = error.marker().line();
                 let column = error.marker().col() + 1;
+                let rest = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+                let hint = match rest.chars().nth(column - 1) {
+                    Some('*' | '@') => "; put quotes around text that begins with * or @",
+                    _ => "",
+                };
                 return Err(syntax_error(format!(
-                    "invalid JSON or YAML at line {line}, column {column}: {}",
+                    "invalid JSON or YAML at line {line}, column {column}: {}{hint}",
                     error.info()
                 )));
             }

@@ -27,6 +27,8 @@ pub struct Demand {
     /// The job can also run as plain Jobs, and leaves the choice to the cluster.
     #[serde(skip_serializing_if = "is_default")]
     pub can_run_plain: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub plain_needs: PlainNeeds,
     /// The job says `operator: auto`, which overrules a cluster that prefers otherwise.
     #[serde(skip_serializing_if = "is_default")]
     pub insists_on_auto: bool,
@@ -35,6 +37,9 @@ pub struct Demand {
     pub needs_new_executor: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub needs_agent: bool,
+    /// The only pool in which the job may run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pool: Option<String>,
     /// The pods that must fit on nodes for the job to start.
     pub pod_sets: Vec<PodDemand>,
     /// This topology holds for all of the job's pods together.
@@ -48,6 +53,29 @@ pub struct Demand {
     pub bad_cluster: Option<String>,
 }
 
+/// What a cluster must have to run a job as plain Jobs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum PlainNeeds {
+    #[default]
+    Nothing,
+    /// An executor without the agent does not know the way.
+    NewExecutor,
+    Agent,
+}
+
+impl PlainNeeds {
+    fn are_met_by(self, cluster: &ClusterInfo) -> bool {
+        match self {
+            Self::Nothing => true,
+            // These frameworks start daemons, which nobody expects on their own machine.
+            _ if cluster.local => false,
+            Self::NewExecutor => cluster.agent.is_some(),
+            Self::Agent => cluster.agent_source().is_ok(),
+        }
+    }
+}
+
 /// What a set of identical pods needs.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -56,6 +84,9 @@ pub struct PodDemand {
     pub count: u32,
     /// What each one of the pods requests.
     pub requests: Resources,
+    /// What each claims through DRA. That is charged to quotas, and not fitted to nodes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub devices: Resources,
     #[serde(skip_serializing_if = "is_default")]
     pub node_selector: StringMap,
     /// A node must meet all requirements of any one term.
@@ -66,6 +97,15 @@ pub struct PodDemand {
     /// This topology holds for these pods alone.
     #[serde(skip_serializing_if = "is_default")]
     pub topology: Option<Topology>,
+}
+
+impl PodDemand {
+    /// What one of the pods is charged.
+    pub fn charge(&self) -> Resources {
+        let mut charge = self.requests.clone();
+        charge.add(&self.devices);
+        charge
+    }
 }
 
 /// A condition on one label of a node, as in a pod's node affinity.
@@ -116,7 +156,7 @@ impl Demand {
         if self.kinds.is_empty() {
             return Some(RunMode::Plain);
         }
-        let operator_use = if !self.can_run_plain {
+        let operator_use = if !self.can_run_plain || !self.plain_needs.are_met_by(cluster) {
             OperatorUse::Always
         } else if self.insists_on_auto {
             OperatorUse::Auto

@@ -1,13 +1,32 @@
 //! Logs: what an executor ships, and what the API serves.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
 use base64::prelude::*;
 use bytes::Bytes;
+use regex::bytes::Regex;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use utoipa::{IntoParams, ToSchema};
 
 use super::JobState;
 use super::run::ContainerKind;
 use crate::{DateTime, is_default, word_enum};
+
+pub const ESCAPE: u8 = 0x1b;
+
+/// Removes the sequences that colour a terminal's text or move its cursor.
+pub fn without_escapes(line: &[u8]) -> Cow<'_, [u8]> {
+    static SEQUENCE: LazyLock<Regex> = LazyLock::new(|| {
+        // These are a control sequence, a command such as a link, and a choice of character set.
+        let pattern = r"(?-u)\x1b(?:\[[0-9;:?]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\(.)";
+        Regex::new(pattern).expect("the pattern is valid")
+    });
+    match memchr::memchr(ESCAPE, line) {
+        Some(_) => SEQUENCE.replace_all(line, &b""[..]),
+        None => line.into(),
+    }
+}
 
 /// The output of one start of one container.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,6 +171,9 @@ pub struct LogRecord {
     /// `end` comes once the job has ended and its whole log has been sent.
     #[serde(rename = "type")]
     pub kind: RecordType,
+    /// Its place in the job's whole log, from 1, whatever the query leaves out. `end` has none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub number: Option<i64>,
     pub run: i32,
     #[serde(default, skip_serializing_if = "is_default")]
     pub task: Option<String>,
@@ -187,12 +209,18 @@ pub struct LogQuery {
     pub container: Option<String>,
     /// Start this many lines before the end.
     pub tail: Option<u32>,
+    /// Start at the record with this `number`. With `tail`, start that many lines before it.
+    pub from: Option<u32>,
     /// Lines from this time on.
     pub since: Option<DateTime>,
     /// Lines before this time.
     pub until: Option<DateTime>,
-    /// Lines that hold this text.
+    /// Lines that hold this text, leaving their colours aside.
     pub search: Option<String>,
+    /// Let `search` match in any case.
+    #[param(required = false)]
+    #[serde(skip_serializing_if = "is_default")]
+    pub ignore_case: bool,
     /// Stay until the job, or the chosen run, has ended.
     #[param(required = false)]
     pub follow: bool,
@@ -239,6 +267,11 @@ impl PlainText {
     pub fn gap(&mut self, out: &mut Vec<u8>, prefix: Option<&str>, what: &str) {
         self.begin_line(out, prefix);
         out.extend_from_slice(format!("[regatta: {what}]\n").as_bytes());
+    }
+
+    /// Ends the open line, so that another log can follow.
+    pub fn end_line(&mut self, out: &mut Vec<u8>) {
+        self.begin_line(out, None);
     }
 
     /// Ends the open line, if there is one, and writes the prefix of the next.

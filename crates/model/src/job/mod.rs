@@ -102,6 +102,10 @@ pub struct Job {
     #[serde(default, skip_serializing_if = "is_default")]
     pub progress: Option<JobProgress>,
     pub array: Option<ArrayPlace>,
+    /// The variables that set it apart in its sweep.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub parameters: StringMap,
     pub rerun_of: Option<String>,
     /// The id that a PaddleFlow client gave it.
     pub alias: Option<String>,
@@ -111,10 +115,48 @@ pub struct Job {
     /// When its first run began to run.
     pub started_at: Option<DateTime>,
     pub finished_at: Option<DateTime>,
+    /// How long its runs that have ended were running, together.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub ran_seconds: Option<i64>,
+    /// When its present run began to run.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub running_since: Option<DateTime>,
     /// With defaults filled in. Lists leave out `files`, `manifest` and `configMaps`.
     pub spec: JobSpec,
     /// What Regatta changed or doubts in the submission.
     pub warnings: Vec<String>,
+}
+
+impl Job {
+    /// Returns how long the job has run, without the waits between its runs.
+    pub fn seconds_run(&self, now: DateTime) -> Option<i64> {
+        let of_present = self
+            .running_since
+            .map(|since| (now - since).num_seconds().max(0));
+        [self.ran_seconds, of_present]
+            .into_iter()
+            .flatten()
+            .reduce(i64::saturating_add)
+    }
+
+    /// Writes the job's parameters as in `LR=0.1 WIDTH=64`, if it has any.
+    pub fn parameters_as_text(&self) -> Option<String> {
+        let mut words = Vec::new();
+        for (name, value) in &self.parameters {
+            words.push(match name.as_str() {
+                spec::ARRAY_VALUE_VARIABLE => value.clone(),
+                _ => format!("{name}={value}"),
+            });
+        }
+        (!words.is_empty()).then(|| words.join(" "))
+    }
+
+    /// Returns the array whose id is this job's, if it has further jobs.
+    pub fn array_that_it_leads(&self) -> Option<&ArrayPlace> {
+        self.array
+            .as_ref()
+            .filter(|place| place.id == self.id && place.size > 1)
+    }
 }
 
 /// What another API, such as PaddleFlow's, keeps with a job that was submitted through it.
@@ -143,6 +185,12 @@ pub struct DryRun {
     #[schema(value_type = Vec<Object>)]
     pub objects: Vec<Box<serde_json::value::RawValue>>,
     pub warnings: Vec<String>,
+    /// How many jobs it would make. Of an array, only the first has its objects here.
+    #[serde(default)]
+    pub jobs: usize,
+    /// It is for the first of the jobs.
+    #[serde(default, flatten)]
+    pub forecast: explanation::Forecast,
 }
 
 /// Changes a job. Fields left out stay as they are.
@@ -211,6 +259,10 @@ pub struct JobFilter {
     pub label: Vec<String>,
     /// Part of the name, in any case.
     pub name: Option<String>,
+    /// The whole name, in its own case.
+    pub exact_name: Option<String>,
+    /// How the id begins.
+    pub id_prefix: Option<String>,
     /// The id that a PaddleFlow client gave it.
     pub alias: Option<String>,
     pub created_after: Option<DateTime>,

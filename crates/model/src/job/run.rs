@@ -175,6 +175,17 @@ pub struct Task {
     pub last_output_at: Option<DateTime>,
 }
 
+impl Task {
+    /// Whether it ended because its run was cancelled, suspended or preempted, with this outcome.
+    pub fn was_stopped(&self, outcome: Option<&Outcome>) -> bool {
+        let verdict = outcome.map(|outcome| outcome.verdict);
+        let has_ended = !matches!(self.state, TaskState::Pending | TaskState::Running);
+        has_ended
+            && !self.completed
+            && matches!(verdict, Some(Verdict::Preempted | Verdict::Cancelled))
+    }
+}
+
 word_enum!(ContainerState { Waiting = "waiting", Running = "running", Terminated = "terminated" });
 
 word_enum!(

@@ -16,6 +16,9 @@ pub struct JobSet {
     pub total: i64,
     /// By state. A state that no job is in is left out.
     pub counts: BTreeMap<String, i64>,
+    /// How many jobs have failed or were cancelled, and have been rerun in the set. `total` and `counts` leave them out.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub superseded: i64,
     pub created_at: DateTime,
     /// Set while all of its jobs have ended.
     pub finished_at: Option<DateTime>,

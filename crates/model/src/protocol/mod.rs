@@ -13,6 +13,8 @@
 //!   carries it.
 //! - A **lease** hands one run to the executor, with all that is needed to start the run or to
 //!   take it over.
+//! - A **cursor** marks how far an executor has heard of changes to its runs. After one complete
+//!   exchange, it sends and gets only what has changed since.
 //! - A **report** tells the server of a run's objects, tasks and progress.
 //! - An **ack** answers one report or log batch: accepted, stop the run, obsolete, or try again.
 //!
@@ -174,6 +176,61 @@ pub struct LeaseRequest {
     pub sessions: Vec<Uuid>,
     /// How long the server may wait for news before it answers.
     pub wait: Duration,
+    /// An executor that can go on from a cursor says so with this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub delta: Option<Delta>,
+}
+
+impl LeaseRequest {
+    pub fn cursor(&self) -> Option<&str> {
+        self.delta.as_ref()?.after.as_deref()
+    }
+
+    pub fn node_changes(&self) -> Option<&NodeChanges> {
+        self.delta.as_ref()?.nodes.as_ref()
+    }
+
+    pub fn tells_of_nodes(&self) -> bool {
+        self.inventory.is_some() || self.node_changes().is_some()
+    }
+
+    /// The runs that the executor holds, wants or has found.
+    pub fn named_runs(&self) -> impl Iterator<Item = &RunId> {
+        let wanted = self.delta.iter().flat_map(|delta| &delta.wanted);
+        let held = self.held.iter().map(|held| &held.run);
+        held.chain(wanted).chain(&self.found)
+    }
+}
+
+/// Asks for only what has changed, so that an exchange costs little however large the cluster is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Delta {
+    /// The cursor of the last answer. With it, `held` names only the runs that the executor asks
+    /// about. Without it, `held` is complete and the fields below are empty.
+    pub after: Option<String>,
+    /// Runs that the executor asks about, and does not hold.
+    pub wanted: Vec<RunId>,
+    pub nodes: Option<NodeChanges>,
+}
+
+/// How the nodes differ from those that the executor has last sent.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NodeChanges {
+    pub changed: Vec<Node>,
+    pub removed: Vec<String>,
+    pub capacity: Capacity,
+}
+
+/// What an answer to a [`Delta`] adds. If it is missing, the server has not followed the delta, and
+/// the executor's next request has to be complete.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Continuation {
+    pub cursor: String,
+    /// New runs for which the executor had no room. It asks for them when it has.
+    pub offered: Vec<RunId>,
+    /// Runs that have changed. The executor asks about them at once.
+    pub revised: Vec<RunId>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -190,6 +247,8 @@ pub struct LeaseResponse {
     /// Users wait for the executor to dial back for these.
     #[serde(default, skip_serializing_if = "is_default")]
     pub sessions: Vec<SessionOffer>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub continuation: Option<Continuation>,
 }
 
 /// A session whose user may enter this container.

@@ -3,10 +3,13 @@
 //! A job waits in a [`Queue`]. A [`Pool`] is a class of nodes, and a queue has an [`Allotment`] of
 //! quota in each pool that it uses. A [`Flavour`] is a named size that a job can ask for.
 
+pub mod budget;
+pub mod cohort;
 pub mod idle;
 mod job_defaults;
 pub mod policy;
 pub mod quota;
+pub mod tree;
 pub mod usage;
 mod validate;
 pub mod volume;
@@ -72,6 +75,11 @@ pub struct Queue {
     /// The most jobs that one user may have in it that have not ended.
     #[serde(skip_serializing_if = "crate::is_default")]
     pub max_jobs_per_user: Option<u32>,
+    /// With this, the user who has used least lately goes first within a priority. Past use counts half after this time.
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub usage_half_life: Option<Period>,
+    #[serde(skip_serializing_if = "crate::is_default")]
+    pub budget: Option<budget::Budget>,
     pub order: Order,
     /// How long smaller jobs may pass a blocked one, where timeouts do not show whether they would delay it.
     pub reserve_after: Period,
@@ -141,7 +149,7 @@ impl Default for Preemption {
     }
 }
 
-/// A queue's share of one pool.
+/// A queue's or a cohort's share of one pool.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Allotment {
@@ -150,6 +158,29 @@ pub struct Allotment {
     pub quota: Resources,
     pub borrowing_limit: Resources,
     pub lending_limit: Resources,
+}
+
+impl Allotment {
+    fn of_default_pool(
+        quota: &Resources,
+        borrowing_limit: &Resources,
+        lending_limit: &Resources,
+    ) -> Self {
+        Self {
+            pool: DEFAULT_POOL.to_owned(),
+            quota: quota.clone(),
+            borrowing_limit: borrowing_limit.clone(),
+            lending_limit: lending_limit.clone(),
+        }
+    }
+
+    /// The resources that it names. Some may come twice.
+    fn resources(&self) -> impl Iterator<Item = &str> {
+        [&self.quota, &self.borrowing_limit, &self.lending_limit]
+            .into_iter()
+            .flat_map(Resources::iter)
+            .map(|(name, _)| name)
+    }
 }
 
 impl Default for Queue {
@@ -172,6 +203,8 @@ impl Default for Queue {
             max_timeout: None,
             allow_non_preemptible: None,
             max_jobs_per_user: None,
+            usage_half_life: None,
+            budget: None,
             order: Order::BestEffort,
             reserve_after: Period::seconds(600),
             preemption: Preemption::default(),
@@ -220,12 +253,11 @@ impl Queue {
         if !self.pools.is_empty() {
             return self.pools.clone();
         }
-        vec![Allotment {
-            pool: DEFAULT_POOL.to_owned(),
-            quota: self.quota.clone(),
-            borrowing_limit: self.borrowing_limit.clone(),
-            lending_limit: self.lending_limit.clone(),
-        }]
+        vec![Allotment::of_default_pool(
+            &self.quota,
+            &self.borrowing_limit,
+            &self.lending_limit,
+        )]
     }
 
     pub fn longest_hold(&self) -> Period {
@@ -271,7 +303,7 @@ pub struct Flavour {
 }
 
 /// What a queue's jobs hold and wait for.
-#[derive(Debug, Serialize, ToSchema)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct QueueStatus {
     pub name: String,
     /// What its runs are charged, by pool.
@@ -279,4 +311,14 @@ pub struct QueueStatus {
     pub runs: u32,
     /// Its queued jobs, counted up to 10,000.
     pub waiting: i64,
+    /// Its own budget and those of the cohorts above it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<budget::BudgetStanding>,
+    /// With `usageHalfLife`: each user's part of its recent use, from 0 to 1. The least goes first.
+    #[serde(
+        default,
+        rename = "recentUse",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
+    pub recent_use: BTreeMap<String, f64>,
 }

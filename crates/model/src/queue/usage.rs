@@ -1,5 +1,6 @@
 //! What runs have held, and for how long.
 
+use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
@@ -9,7 +10,7 @@ use crate::DateTime;
 #[serde(rename_all = "camelCase", default)]
 #[into_params(parameter_in = Query)]
 pub struct UsageQuery {
-    /// Any of `queue`, `user` and `label:KEY`, with commas. The default is `queue,user`.
+    /// Any of `queue`, `user`, `label:KEY` and `day`, with commas. The default is `queue,user`.
     pub group_by: Option<String>,
     /// The default is 30 days before `until`.
     pub since: Option<DateTime>,
@@ -19,7 +20,7 @@ pub struct UsageQuery {
     pub user: Option<String>,
     /// `json`, which is the default, or `csv`. `Accept: text/csv` does the same.
     pub format: Option<String>,
-    /// Add columns to the CSV for what was really used. JSON always has that.
+    /// Add columns to the CSV for what was really used, and for the period. JSON always has those.
     #[param(required = false)]
     #[serde(skip_serializing_if = "crate::is_default")]
     pub used: bool,
@@ -41,6 +42,9 @@ pub struct UsageRow {
     pub user: Option<String>,
     /// The value of the chosen label.
     pub label: Option<String>,
+    /// The day in UTC. A run counts on each day that it touches.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub day: Option<NaiveDate>,
     pub runs: i64,
     pub cpu_hours: f64,
     pub memory_gib_hours: f64,
@@ -67,7 +71,10 @@ impl Usage {
     pub fn to_csv(&self, has_used: bool) -> String {
         let mut csv = "queue,user,label,runs,cpuHours,memoryGibHours,gpuHours".to_owned();
         if has_used {
-            csv += ",usedCpuHours,usedMemoryGibHours,usedGpuHours,cpuEfficiency,memoryEfficiency,gpuEfficiency";
+            csv += ",usedCpuHours,usedMemoryGibHours,usedGpuHours,cpuEfficiency,memoryEfficiency,gpuEfficiency,since,until";
+        }
+        if self.items.iter().any(|row| row.day.is_some()) {
+            csv += ",day";
         }
         for row in &self.items {
             let queue = row.queue.as_deref().unwrap_or_default();
@@ -87,6 +94,12 @@ impl Usage {
             ];
             for figure in measured.iter().filter(|_| has_used) {
                 csv += &figure.map_or(",".to_owned(), |figure| format!(",{figure:.6}"));
+            }
+            for time in [self.since, self.until].iter().filter(|_| has_used) {
+                csv += &time.format(",%FT%TZ").to_string();
+            }
+            if let Some(day) = row.day {
+                csv += &format!(",{day}");
             }
         }
         csv + "\r\n"

@@ -1,7 +1,9 @@
-//! The checks on the queues, pools and flavours that an administrator submits.
+//! The checks on the queues, cohorts, pools and flavours that an administrator submits.
 
 use std::collections::HashSet;
 
+use super::budget::Budget;
+use super::cohort::Cohort;
 use super::{Allotment, Flavour, Pool, Queue};
 use crate::job::spec::check_resources;
 use crate::names;
@@ -9,6 +11,7 @@ use crate::problem::{ValidationErrors, join_path};
 use crate::text::unknown;
 use crate::units::duration::Period;
 use crate::units::quantity::Quantity;
+use crate::units::resources::Resources;
 
 /// The two limits that an allotment can put on its dealings with the cohort.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +41,17 @@ impl Queue {
         self.check_kueue(&mut errors);
         self.check_numbers(&mut errors);
         self.check_clusters(clusters, &mut errors);
-        self.check_allotments(pools, &mut errors);
+        let sharing = Sharing {
+            owner: Owner::Queue,
+            has_parent: self.cohort.is_some(),
+            top_level: [&self.quota, &self.borrowing_limit, &self.lending_limit],
+            has_pools: !self.pools.is_empty(),
+            allotments: self.allotments(),
+            weight: self.weight,
+            usage_half_life: self.usage_half_life,
+            budget: self.budget.as_ref(),
+        };
+        sharing.check(pools, &mut errors);
         errors.into_result()
     }
 
@@ -84,9 +97,6 @@ impl Queue {
                 errors.add(format!("defaults.{name}"), "must be more than zero");
             }
         }
-        if !(1..=10_000).contains(&self.weight) {
-            errors.add("weight", "must be from 1 to 10000");
-        }
         if self.ready_timeout < Period::seconds(1) {
             errors.add("readyTimeout", "must be at least 1s");
         }
@@ -128,12 +138,71 @@ impl Queue {
             }
         }
     }
+}
+
+impl Cohort {
+    /// Checks the cohort by itself. [`super::cohort::check_tree`] checks its place among the others.
+    pub fn validate(&self, pools: &[Pool]) -> Result<(), ValidationErrors> {
+        let mut errors = ValidationErrors::default();
+        errors.check("name", names::dns_label(&self.name));
+        if let Some(parent) = &self.parent {
+            errors.check("parent", names::dns_label(parent));
+        }
+        let sharing = Sharing {
+            owner: Owner::Cohort,
+            has_parent: self.parent.is_some(),
+            top_level: [&self.quota, &self.borrowing_limit, &self.lending_limit],
+            has_pools: !self.pools.is_empty(),
+            allotments: self.allotments(),
+            weight: self.weight,
+            usage_half_life: self.usage_half_life,
+            budget: self.budget.as_ref(),
+        };
+        sharing.check(pools, &mut errors);
+        errors.into_result()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Owner {
+    Queue,
+    Cohort,
+}
+
+/// The settings that queues and cohorts have in common.
+struct Sharing<'a> {
+    owner: Owner,
+    has_parent: bool,
+    /// The fields `quota`, `borrowingLimit` and `lendingLimit`.
+    top_level: [&'a Resources; 3],
+    has_pools: bool,
+    allotments: Vec<Allotment>,
+    weight: u32,
+    usage_half_life: Option<Period>,
+    budget: Option<&'a Budget>,
+}
+
+impl Sharing<'_> {
+    fn check(&self, pools: &[Pool], errors: &mut ValidationErrors) {
+        if !(1..=10_000).contains(&self.weight) {
+            errors.add("weight", "must be from 1 to 10000");
+        }
+        let half_lives = Period::seconds(1)..=Period::days(365);
+        if self
+            .usage_half_life
+            .is_some_and(|half_life| !half_lives.contains(&half_life))
+        {
+            errors.add("usageHalfLife", "must be from 1s to 365d");
+        }
+        if let Some(budget) = self.budget {
+            errors.nest("budget", budget.validate());
+        }
+        self.check_allotments(pools, errors);
+    }
 
     fn check_allotments(&self, pools: &[Pool], errors: &mut ValidationErrors) {
-        let has_top_level_quota = !self.quota.is_empty()
-            || !self.borrowing_limit.is_empty()
-            || !self.lending_limit.is_empty();
-        if has_top_level_quota && !self.pools.is_empty() {
+        let has_top_level_quota = self.top_level.iter().any(|amounts| !amounts.is_empty());
+        if has_top_level_quota && self.has_pools {
             errors.add(
                 "pools",
                 "cannot be given beside `quota` and its limits; move those into one of the pools",
@@ -141,17 +210,16 @@ impl Queue {
         }
 
         let known: Vec<&str> = pools.iter().map(|pool| pool.name.as_str()).collect();
-        let allotments = self.allotments();
         let mut listed = HashSet::new();
-        for (index, allotment) in allotments.iter().enumerate() {
+        for (index, allotment) in self.allotments.iter().enumerate() {
             if errors.is_full() {
                 break;
             }
-            // Without `pools`, the user wrote the allotment's fields on the queue itself.
-            let path = if self.pools.is_empty() {
-                String::new()
-            } else {
+            // Without `pools`, the user wrote the allotment's fields at the top level.
+            let path = if self.has_pools {
                 format!("pools[{index}]")
+            } else {
+                String::new()
             };
             let pool = allotment.pool.as_str();
             if !known.contains(&pool) {
@@ -177,8 +245,19 @@ impl Queue {
             Limit::Lending => &allotment.lending_limit,
         };
         let field = join_path(path, limit.field());
-        if self.cohort.is_none() && !amounts.is_empty() {
-            errors.add(field, "needs a `cohort` to borrow from or lend to");
+        if !self.has_parent && !amounts.is_empty() {
+            let above = match self.owner {
+                Owner::Queue => "cohort",
+                Owner::Cohort => "parent",
+            };
+            errors.add(
+                field,
+                format!("needs a `{above}` to borrow from or lend to"),
+            );
+            return;
+        }
+        // A cohort's limits also cover its members' quotas.
+        if self.owner == Owner::Cohort {
             return;
         }
         for (name, amount) in amounts.iter() {

@@ -23,6 +23,11 @@ const STORAGE: &str = "ephemeral-storage";
 /// The most resources that one set of amounts, or one whole job, may name.
 pub const MOST_NAMES: usize = 256;
 
+/// Whether the resource is a GPU, of whichever make.
+pub fn is_gpu(name: &str) -> bool {
+    name == GPU || name.ends_with("/gpu")
+}
+
 /// Amounts by name: `cpu`, `memory`, `gpu` (short for `nvidia.com/gpu`), `ephemeral-storage`, `hugepages-*`, or an
 /// extended resource such as `amd.com/gpu`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, ToSchema)]

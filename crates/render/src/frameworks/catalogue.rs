@@ -6,7 +6,7 @@ use regatta_model::text::unknown;
 
 use super::distributed;
 use super::framework::{Feature, Framework, RoleRule};
-use crate::kinds::{job, jobset, kubeflow, ray, spark, trainjob, workflow};
+use crate::kinds::{job, jobset, spark, trainjob, workflow};
 use crate::leaders::RoleCount;
 
 /// Lists every framework. A new framework is added here.
@@ -17,8 +17,9 @@ const ALL: &[Framework] = &[
     distributed::PADDLE,
     distributed::XGBOOST,
     distributed::JAX,
-    MPI,
-    RAY,
+    super::mpi::MPI,
+    super::ray::RAY,
+    super::slurm::SLURM,
     SPARK,
     TRAINJOB,
     JOBSET,
@@ -34,39 +35,6 @@ const STANDALONE: Framework = Framework {
     plain: None,
     features: &[],
     options: &[],
-};
-
-const MPI: Framework = Framework {
-    name: "mpi",
-    roles: &[
-        RoleRule::single("launcher").required().directing(),
-        RoleRule::any("worker").required(),
-    ],
-    spread: |replicas| {
-        vec![
-            RoleCount::new("launcher", 1),
-            RoleCount::new("worker", replicas),
-        ]
-    },
-    kinds: &[&kubeflow::MPI_JOB_V2, &kubeflow::MPI_JOB_V1],
-    plain: None,
-    features: &[Feature::ProcessesPerPod],
-    options: &["mpiImplementation"],
-};
-
-const RAY: Framework = Framework {
-    name: "ray",
-    roles: &[],
-    spread: |replicas| {
-        vec![
-            RoleCount::new("head", 1),
-            RoleCount::new("worker", replicas - 1),
-        ]
-    },
-    kinds: &[&ray::RayJob],
-    plain: None,
-    features: &[],
-    options: &["rayVersion", "runtimeEnv", "rayStartParams.*"],
 };
 
 const SPARK: Framework = Framework {

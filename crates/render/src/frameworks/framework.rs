@@ -1,6 +1,6 @@
 //! The description of a framework: its roles, the settings it takes, and the ways to run it.
 
-use super::peers::Plain;
+use super::peers::{Launcher, Plain};
 use crate::kinds::Runtime;
 use crate::leaders::RoleCount;
 
@@ -29,6 +29,10 @@ impl Framework {
         let mut kinds = self.kinds.iter().copied();
         let found = kinds.find(|runtime| runtime.kind().id() == id);
         found.unwrap_or(self.preferred_kind())
+    }
+
+    pub fn launcher(&self) -> Option<&Launcher> {
+        self.plain.as_ref()?.launcher.as_ref()
     }
 
     pub fn role(&self, name: &str) -> Option<&RoleRule> {

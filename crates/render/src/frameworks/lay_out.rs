@@ -1,22 +1,25 @@
 //! Makes a job's [`Layout`]: checks the job against its framework, and gives each role a template.
 
-use regatta_model::job::spec::{JobSpec, Role};
+use regatta_model::job::spec::{Command, JobSpec, Role};
 use regatta_model::problem::ValidationErrors;
 use regatta_model::text::unknown;
 use regatta_model::units::size::{Size, json_bytes};
 use serde_json::Value;
 
 use super::framework::{Feature, Framework};
+use super::peers::Launcher;
 use super::{roles, template};
 use crate::context::Context;
 use crate::json::Json;
 use crate::layout::{Layout, RoleLayout};
 use crate::leaders::RoleCount;
 use crate::limits;
+use crate::pod::agent::Place;
 use crate::pod::{additions, request};
 
 pub fn lay_out<'a>(
     framework: &Framework,
+    launcher: Option<&Launcher>,
     spec: &'a JobSpec,
     context: &'a Context<'a>,
 ) -> Result<Layout<'a>, ValidationErrors> {
@@ -27,7 +30,16 @@ pub fn lay_out<'a>(
     let mut laid_out = Vec::new();
     let mut size = SizeOfTemplates::new(framework);
     for given in roles::counts(framework, spec, &mut errors) {
-        let Some(role) = lay_out_role(framework, spec, given, &additions, &mut errors) else {
+        let start = |role: &str, settings: &Role| match launcher {
+            Some(launcher) => {
+                let script =
+                    (launcher.script)(spec, role, settings, Place::of(context.info.local))?;
+                Ok(Some(Command::Shell(script)))
+            }
+            None => Ok(settings.command.clone()),
+        };
+        let Some(role) = lay_out_role(framework, spec, given, start, &additions, &mut errors)
+        else {
             continue;
         };
         if let Err(too_large) = size.add(spec, &role.template) {
@@ -80,11 +92,12 @@ fn check_settings(framework: &Framework, spec: &JobSpec) -> ValidationErrors {
     errors
 }
 
-/// Lays out one role, or adds to `errors` why it can have no template.
+/// Lays out one role, or adds to `errors` why it can have no template. `start` makes its command.
 fn lay_out_role(
     framework: &Framework,
     spec: &JobSpec,
     given: RoleCount,
+    start: impl Fn(&str, &Role) -> Result<Option<Command>, ValidationErrors>,
     additions: &Value,
     errors: &mut ValidationErrors,
 ) -> Option<RoleLayout> {
@@ -98,7 +111,11 @@ fn lay_out_role(
     } else {
         format!("roles.{name}")
     };
-    let mut pod = errors.take(&blamed, template::render(spec, &settings, additions))?;
+    let started = Role {
+        command: errors.take("", start(&name, &settings))?,
+        ..settings.clone()
+    };
+    let mut pod = errors.take(&blamed, template::render(spec, &started, additions))?;
 
     let defaults = &settings.resources;
     if let Some(overlay) = &spec.pod_template {

@@ -2,18 +2,23 @@
 //!
 //! The job's roles are checked against the framework's rules ([`roles`]), and each gets a pod
 //! template ([`lay_out`]). Then an operator's kind builds one workload from them, or, on a cluster
-//! without that operator, [`peers`] builds plain Jobs. [`catalogue`] lists the frameworks.
+//! without that operator, [`peers`] builds plain Jobs. In those of [`mpi`], [`ray`] and [`slurm`], a
+//! *launcher* also does what the operator or Slurm itself would start. [`catalogue`] lists the frameworks.
 
 mod catalogue;
 mod distributed;
 mod framework;
 mod lay_out;
+mod mpi;
+mod peer_folder;
 mod peers;
+mod ray;
 mod roles;
+mod slurm;
 mod template;
 
 use regatta_model::job::completion::Completion;
-use regatta_model::job::demand::{Demand, RunMode};
+use regatta_model::job::demand::{Demand, PlainNeeds, RunMode};
 use regatta_model::job::spec::{JobSpec, OperatorUse};
 use regatta_model::problem::ValidationErrors;
 use regatta_model::units::size::json_bytes;
@@ -31,19 +36,34 @@ pub fn demand(spec: &JobSpec) -> Result<Demand, ValidationErrors> {
     let Some(operator) = framework.preferred_kind().operator() else {
         return Ok(Demand::default());
     };
-    let has_plain_way = framework.plain.is_some();
+    let launcher = framework.launcher();
+    let obstacle = launcher.and_then(|launcher| (launcher.field_needing_operator)(spec));
+    let has_plain_way = framework.plain.is_some() && obstacle.is_none();
+    let plain_needs = launcher.map_or(PlainNeeds::Nothing, |launcher| launcher.needs);
+    // A job that needs the agent takes the only way in which it can have it.
+    let is_barred =
+        spec.field_needing_agent().is_some() && !framework.preferred_kind().takes_agent();
+    let can_run_plain = has_plain_way && spec.operator != Some(OperatorUse::Always);
+    if can_run_plain && (is_barred || spec.operator == Some(OperatorUse::Never)) {
+        return Ok(Demand {
+            needs_agent: plain_needs == PlainNeeds::Agent,
+            needs_new_executor: plain_needs == PlainNeeds::NewExecutor,
+            ..Demand::default()
+        });
+    }
     if spec.operator == Some(OperatorUse::Never) {
-        if has_plain_way {
-            return Ok(Demand::default());
-        }
-        let message = format!("framework {} cannot run without {operator}", framework.name);
+        let message = match obstacle {
+            Some(field) => format!("is `never`, but {field} works only with {operator}"),
+            None => format!("framework {} cannot run without {operator}", framework.name),
+        };
         return Err(ValidationErrors::of("operator", message));
     }
     let kinds = framework.kinds.iter().map(|runtime| runtime.kind().id());
     Ok(Demand {
         kinds: kinds.collect(),
         operator: operator.to_owned(),
-        can_run_plain: has_plain_way && spec.operator != Some(OperatorUse::Always),
+        can_run_plain,
+        plain_needs,
         insists_on_auto: spec.operator == Some(OperatorUse::Auto),
         ..Demand::default()
     })
@@ -57,8 +77,12 @@ pub fn render(
 ) -> Result<Rendered, ValidationErrors> {
     let framework = catalogue::find(spec)?;
     let demand = demand(spec)?;
-    let layout = lay_out::lay_out(framework, spec, context)?;
-    match demand.run_mode_on(context.info) {
+    let mode = demand.run_mode_on(context.info);
+    let launcher = framework
+        .launcher()
+        .filter(|_| mode == Some(RunMode::Plain));
+    let layout = lay_out::lay_out(framework, launcher, spec, context)?;
+    match mode {
         Some(RunMode::Operator(id)) => render_as(framework.kind_with_id(id), layout),
         Some(RunMode::Plain) => match &framework.plain {
             Some(plain) => peers::render(plain, &layout, purpose),

@@ -6,13 +6,17 @@
 //! is not that index needs a Job of its own, in which the number is a constant.
 
 use std::fmt::Display;
+use std::net::Ipv4Addr;
 use std::ops::Range;
 
 use regatta_model::job::completion::{Completion, Leaders};
+use regatta_model::job::demand::PlainNeeds;
+use regatta_model::job::spec::{JobSpec, Role};
 use regatta_model::problem::ValidationErrors;
 use regatta_model::units::size::Size;
 use serde_json::{Value, json};
 
+use super::peer_folder::{self, PeerFile};
 use super::template::MAIN;
 use crate::context::Purpose;
 use crate::json::Json;
@@ -21,12 +25,13 @@ use crate::layout::{Layout, without_token};
 use crate::leaders::{LeaderRule, RoleCount};
 use crate::limits;
 use crate::metadata::{self, FIRST_INDEX_LABEL, ROLE_LABEL};
+use crate::pod::agent::Place;
 use crate::pod::{defaults, overlay, shell};
 use crate::workload::Rendered;
 
 /// Holds a pod's index in its Job. Kubernetes' own variable for that comes last, where no other
 /// variable can refer to it.
-const INDEX_VARIABLE: &str = "REGATTA_INDEX";
+const INDEX_VARIABLE: &str = regatta_agent::peers::INDEX_VARIABLE;
 const INDEX_FIELD: &str = "metadata.annotations['batch.kubernetes.io/job-completion-index']";
 /// Local processes share one address, so each run takes ports of its own from this range, which is
 /// below the ephemeral ports.
@@ -47,6 +52,18 @@ pub struct Plain {
     pub leaders: LeaderRule,
     /// Whether the other pods end by themselves at about the time that the leaders do.
     pub peers_finish: bool,
+    pub launcher: Option<Launcher>,
+}
+
+/// What a framework needs beyond variables, if its pods do not all just run the job's command.
+pub struct Launcher {
+    pub needs: PlainNeeds,
+    /// Returns a field of the job that only the operator can honour.
+    pub field_needing_operator: fn(&JobSpec) -> Option<String>,
+    /// Makes the script that the pods of a role run.
+    pub script: fn(&JobSpec, &str, &Role, Place) -> Result<String, ValidationErrors>,
+    /// Makes the files that each pod gets, beside the run's key.
+    pub files: fn(&Peers<'_>) -> Vec<PeerFile>,
 }
 
 /// How pods are put in Jobs.
@@ -83,9 +100,9 @@ pub struct Group {
     pub role: String,
     count: u32,
     first_index: u32,
-    first_rank: u32,
+    pub first_rank: u32,
     /// The position in the layout of the role whose template these pods have.
-    role_position: usize,
+    pub role_position: usize,
 }
 
 impl Group {
@@ -123,6 +140,8 @@ impl Group {
 /// One pod, as the others reach it.
 pub struct Peer {
     pub role: String,
+    /// The pod's own name for itself, which is `host` without a domain.
+    pub name: String,
     pub host: String,
     pub port: u32,
 }
@@ -165,12 +184,18 @@ pub fn render(
         .iter()
         .map(|group| indexed_job(plain, &peers, group))
         .collect();
-    Ok(Rendered {
+    let mut rendered = Rendered {
         workloads,
         companions: vec![headless_service(layout)],
         completion: completion(plain, layout, &groups),
         ..Default::default()
-    })
+    };
+    if let Some(launcher) = &plain.launcher {
+        peer_folder::check_pod_count(&peers)?;
+        peer_folder::add(&mut rendered, layout, &(launcher.files)(&peers));
+        rendered.field_needing_agent = (launcher.needs == PlainNeeds::Agent).then_some("framework");
+    }
+    Ok(rendered)
 }
 
 fn split_into_groups(split: Split, layout: &Layout<'_>) -> Vec<Group> {
@@ -239,13 +264,19 @@ fn list_peers(plain: &Plain, layout: &Layout<'_>, groups: &[Group]) -> Vec<Peer>
             let peer = if layout.context.info.local {
                 Peer {
                     role,
+                    name: Ipv4Addr::from_bits(
+                        Ipv4Addr::LOCALHOST.to_bits() + group.first_rank + offset,
+                    )
+                    .to_string(),
                     host: "127.0.0.1".to_owned(),
                     port: first_local_port + group.first_rank + offset,
                 }
             } else {
+                let name = format!("{}-{offset}", group.job_name(run_name));
                 Peer {
                     role,
-                    host: format!("{}-{offset}.{run_name}", group.job_name(run_name)),
+                    host: format!("{name}.{run_name}"),
+                    name,
                     port: plain.port.into(),
                 }
             };

@@ -184,6 +184,8 @@ impl Runtime for Job {
             if has_one_container && spec["successPolicy"].is_null() {
                 completion.leaders = Some(Leaders::first("main", pods));
             }
+        } else {
+            completion.completions = spec["completions"].count();
         }
         completion
     }

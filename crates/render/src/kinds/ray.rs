@@ -1,11 +1,13 @@
 //! KubeRay's RayJob, which starts a Ray cluster and submits one entry point to it.
 
+use std::collections::BTreeMap;
+
 use regatta_model::job::completion::Completion;
-use regatta_model::job::spec::Command;
+use regatta_model::job::spec::{Command, JobSpec};
 use regatta_model::names;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::units::resources::Resources;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::conditions::failure;
 use super::overrides::Overrides;
@@ -71,7 +73,7 @@ fn default_submitter(head: &Value) -> Value {
 
 /// Writes the job's command as a script. It travels as a file, since KubeRay, the kubelet and Ray
 /// each quote or expand an entry point in their own way.
-fn script(command: Option<&Command>) -> Result<String, ValidationErrors> {
+pub fn script(command: Option<&Command>) -> Result<String, ValidationErrors> {
     match command {
         Some(command) => shell::as_script(command),
         None => {
@@ -133,15 +135,16 @@ fn failure_of(reason: &str, message: &str) -> Phase {
 }
 
 /// Collects the job's options of the form `rayStartParams.ROLE.NAME`.
-fn start_parameters(layout: &Layout<'_>, role: &str) -> Value {
+pub fn start_parameters<'a>(spec: &'a JobSpec, role: &str) -> BTreeMap<&'a str, &'a str> {
     let prefix = format!("rayStartParams.{role}.");
-    let mut parameters = Map::new();
-    for (key, value) in &layout.spec.options {
-        if let Some(name) = key.strip_prefix(&prefix) {
-            parameters.insert(name.to_owned(), json!(value));
-        }
-    }
-    Value::Object(parameters)
+    let options = spec.options.iter();
+    options
+        .filter_map(|(key, value)| Some((key.strip_prefix(&prefix)?, value.as_str())))
+        .collect()
+}
+
+pub fn needs_one_head() -> ValidationErrors {
+    ValidationErrors::of("roles.head", "is required, with one replica")
 }
 
 fn worker_group(role: &RoleLayout, layout: &Layout<'_>) -> Value {
@@ -150,7 +153,7 @@ fn worker_group(role: &RoleLayout, layout: &Layout<'_>) -> Value {
         "replicas": role.replicas,
         "minReplicas": role.replicas,
         "maxReplicas": role.replicas,
-        "rayStartParams": start_parameters(layout, &role.name),
+        "rayStartParams": start_parameters(layout.spec, &role.name),
         "template": template_with_script(role, layout),
     })
 }
@@ -195,12 +198,12 @@ impl Runtime for RayJob {
         let head = layout
             .role("head")
             .filter(|head| head.replicas == 1)
-            .ok_or_else(|| ValidationErrors::of("roles.head", "is required, with one replica"))?;
+            .ok_or_else(needs_one_head)?;
         let mut spec = json!({"entrypoint": format!("/bin/sh -e {SCRIPT_FOLDER}/script")});
 
         // The templates are moved into place, since `json!` would copy them at each level.
         let cluster = &mut spec["rayClusterSpec"];
-        cluster["headGroupSpec"]["rayStartParams"] = start_parameters(layout, "head");
+        cluster["headGroupSpec"]["rayStartParams"] = json!(start_parameters(layout.spec, "head"));
         cluster["headGroupSpec"]["template"] = template_with_script(head, layout);
         cluster["workerGroupSpecs"] = layout
             .roles

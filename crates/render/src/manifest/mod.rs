@@ -95,7 +95,7 @@ pub fn render(
 
     let mut completion = runtime.completion(&object);
     if tolerates_failures {
-        completion = outliving_failures(completion);
+        completion = outliving_failures(completion, &object);
     }
     let initial_status = finished::skip(&mut object, &completion, &context.run_settings.finished);
     Ok(Rendered {
@@ -109,9 +109,14 @@ pub fn render(
 }
 
 /// Such pods do not need one another, and a later run has only those that have not finished.
-fn outliving_failures(completion: Completion) -> Completion {
+fn outliving_failures(completion: Completion, object: &Value) -> Completion {
+    let is_job = object["kind"] == job::KIND.name;
     Completion {
         pods: None,
+        completions: completion
+            .completions
+            .or(completion.pods)
+            .filter(|_| is_job),
         leaders: None,
         outlives_failures: true,
         ..completion

@@ -54,7 +54,7 @@ impl Place {
         if is_local { Self::Local } else { Self::Pod }
     }
 
-    pub(super) fn path(self, in_pod: &str) -> String {
+    pub(crate) fn path(self, in_pod: &str) -> String {
         match self {
             Self::Pod => in_pod.to_owned(),
             Self::Local => format!("$(REGATTA_ROOT){in_pod}"),
@@ -81,6 +81,14 @@ impl Place {
         };
         words.push(mode.to_owned());
         words
+    }
+
+    /// Returns the same as a line of shell.
+    pub(crate) fn shell_command(self, mode: &str) -> String {
+        match self {
+            Self::Pod => format!("{PROGRAM_PATH} {mode}"),
+            Self::Local => format!(r#""${LOCAL_PROGRAM_VARIABLE}" agent {mode}"#),
+        }
     }
 
     /// Returns the words that start the agent in a mode that needs its state.
@@ -141,9 +149,10 @@ pub fn apply(
     object: &mut Value,
     sets: &[PodSet],
     spec: &JobSpec,
+    field_needing_agent: Option<&str>,
     context: &Context<'_>,
 ) -> Result<(), ValidationErrors> {
-    let Some(field) = spec.field_needing_agent() else {
+    let Some(field) = field_needing_agent else {
         if let Some(source) = default_source(spec, context)
             && runtime.takes_agent()
         {
@@ -298,6 +307,9 @@ fn wrap_command(main: &mut Value, grace_seconds: u64, spec: &JobSpec, context: &
     }
     if has_nvidia_gpus(main) {
         words.push("--gpus".to_owned());
+    }
+    if spec.is_slurm() {
+        words.push("--offer-requeue".to_owned());
     }
     if let Some(hold) = hold(spec, context.run_settings) {
         words.push(format!("--hold={}", hold.0.as_secs() + SECONDS_BEYOND_HOLD));

@@ -91,9 +91,12 @@ pub fn keep_in_foreground(container: &mut Value) {
 pub fn as_script(command: &Command) -> Result<String, ValidationErrors> {
     match command {
         Command::Shell(script) => Ok(script.clone()),
-        Command::Argv(words) => match shlex::try_join(words.iter().map(String::as_str)) {
-            Ok(line) => Ok(format!("exec {line}")),
-            Err(error) => Err(ValidationErrors::of("command", error.to_string())),
-        },
+        Command::Argv(words) => Ok(format!("exec {}", quote(words)?)),
     }
+}
+
+/// Writes words so that a shell reads them as they are.
+pub fn quote(words: &[impl AsRef<str>]) -> Result<String, ValidationErrors> {
+    shlex::try_join(words.iter().map(AsRef::as_ref))
+        .map_err(|error| ValidationErrors::of("command", error.to_string()))
 }

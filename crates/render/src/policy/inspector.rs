@@ -61,6 +61,13 @@ pub struct Inspector<'a> {
     registered: &'a [Volume],
     parameters: Parameters,
     errors: ValidationErrors,
+    claims: usize,
+}
+
+pub struct Findings {
+    pub errors: ValidationErrors,
+    /// How many claims for devices the job has. Whether they are allowed depends on the clusters.
+    pub claims: usize,
 }
 
 impl<'a> Inspector<'a> {
@@ -70,10 +77,11 @@ impl<'a> Inspector<'a> {
             registered,
             parameters: Parameters::default(),
             errors: ValidationErrors::default(),
+            claims: 0,
         }
     }
 
-    pub fn inspect(mut self, spec: &JobSpec) -> ValidationErrors {
+    pub fn inspect(mut self, spec: &JobSpec) -> Findings {
         self.check_own_fields(spec);
         for (name, role) in &spec.roles {
             if let Some(template) = &role.pod_template {
@@ -87,7 +95,10 @@ impl<'a> Inspector<'a> {
             self.parameters = Parameters::of(manifest);
             self.walk(manifest, "", "manifest");
         }
-        self.errors
+        Findings {
+            errors: self.errors,
+            claims: self.claims,
+        }
     }
 
     /// Checks the fields that are Regatta's own, as opposed to those in Kubernetes' terms.
@@ -224,6 +235,7 @@ impl<'a> Inspector<'a> {
                 self.require_unchecked(path)
             }
             (_, "servicetype") if text == "ClusterIP" => {}
+            (_, "resourceclaims") if value.is_array() => self.claims += value.items().len(),
             (_, "resource") if !rules::has_action(value) => {}
             _ if UNCHECKED.contains(&key) && is_on => self.require_unchecked(path),
 
@@ -372,7 +384,10 @@ mod tests {
             ..Queue::named("q")
         };
         let spec: JobSpec = input::decode(&Document::from(job)).unwrap();
-        Inspector::new(&queue, &[]).inspect(&spec).to_string()
+        Inspector::new(&queue, &[])
+            .inspect(&spec)
+            .errors
+            .to_string()
     }
 
     #[test]

@@ -68,6 +68,7 @@ pub fn try_render(
         namespace: "ns",
         run_settings,
         secret_values: None,
+        peer_key: None,
     };
     render(&spec(job), &context)
 }

@@ -60,8 +60,16 @@ fn settings_must_suit_the_framework_and_one_another() {
         &["elastic.minReplicas"],
     );
     assert_invalid(
-        json!({"framework": "ray", "operator": "never"}),
+        json!({"framework": "argo", "operator": "never"}),
         &["operator"],
+    );
+    assert_invalid(
+        json!({"framework": "ray", "operator": "never", "options": {"runtimeEnv": "pip: [x]"}}),
+        &["operator"],
+    );
+    assert_invalid(
+        json!({"framework": "slurm", "command": ["a", "list"]}),
+        &["command"],
     );
     assert_invalid(
         json!({"framework": "trainjob", "sidecars": [{"name": "a"}]}),

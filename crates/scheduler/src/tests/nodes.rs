@@ -7,32 +7,32 @@ use serde_json::json;
 
 use super::*;
 
-fn snapshot_with_nodes(nodes: Vec<Node>) -> Snapshot {
-    let mut snapshot = snapshot_with_queues(json!([{"name": "q"}]));
-    snapshot.clusters[0].nodes = Some(nodes);
-    snapshot
+fn scene_with_nodes(nodes: Vec<Node>) -> Scene {
+    let mut scene = scene_with_queues(json!([{"name": "q"}]));
+    scene.clusters[0].nodes = Some(nodes);
+    scene
 }
 
 #[test]
 fn room_that_is_split_over_nodes_does_not_hold_one_pod_unless_the_pool_can_grow() {
-    let mut snapshot = snapshot_with_nodes(vec![node("a", 4, "z"), node("b", 4, "z")]);
-    snapshot.waiting = vec![gang("wide", "q", 1, 8), gang("split", "q", 2, 4)];
-    assert_eq!(outcomes(&snapshot), ["no_nodes", "default"]);
+    let mut scene = scene_with_nodes(vec![node("a", 4, "z"), node("b", 4, "z")]);
+    scene.waiting = vec![gang("wide", "q", 1, 8), gang("split", "q", 2, 4)];
+    assert_eq!(outcomes(&scene), ["no_nodes", "default"]);
 
-    snapshot.pools.get_mut("default").unwrap().autoscaling = true;
-    assert_eq!(outcomes(&snapshot), ["default", "default"]);
+    scene.pools.get_mut("default").unwrap().autoscaling = true;
+    assert_eq!(outcomes(&scene), ["default", "default"]);
 }
 
 #[test]
 fn pods_count_where_they_are_bound_and_on_paper_until_they_are() {
-    let mut snapshot = snapshot_with_nodes(vec![node("a", 4, "z"), node("b", 4, "z")]);
-    snapshot.running = vec![running(gang("first", "q", 2, 2))];
-    snapshot.waiting = vec![gang("three", "q", 3, 2), gang("whole-node", "q", 1, 4)];
+    let mut scene = scene_with_nodes(vec![node("a", 4, "z"), node("b", 4, "z")]);
+    scene.running = vec![running(gang("first", "q", 2, 2))];
+    scene.waiting = vec![gang("three", "q", 3, 2), gang("whole-node", "q", 1, 4)];
     // The unbound pods are counted on one node, which leaves the other free.
-    assert_eq!(outcomes(&snapshot), ["no_room", "default"]);
+    assert_eq!(outcomes(&scene), ["no_room", "default"]);
 
     // Kubernetes then puts one on each.
-    for node in snapshot.clusters[0].nodes.as_mut().unwrap() {
+    for node in scene.clusters[0].nodes.as_mut().unwrap() {
         node.tenants = vec![Tenant {
             run: RunId {
                 job: "first".into(),
@@ -42,7 +42,7 @@ fn pods_count_where_they_are_bound_and_on_paper_until_they_are() {
             requests: cpus(2),
         }];
     }
-    assert_eq!(outcomes(&snapshot), ["no_room", "queued"]);
+    assert_eq!(outcomes(&scene), ["no_room", "queued"]);
 }
 
 #[test]
@@ -82,9 +82,9 @@ fn taints_selectors_and_affinity_rule_nodes_out() {
             count: 1,
             ..serde_json::from_value(pod_fields).unwrap()
         };
-        let mut snapshot = snapshot_with_nodes(vec![tainted.clone()]);
-        snapshot.waiting = vec![job];
-        assert_eq!(outcomes(&snapshot), [expected]);
+        let mut scene = scene_with_nodes(vec![tainted.clone()]);
+        scene.waiting = vec![job];
+        assert_eq!(outcomes(&scene), [expected]);
     }
 }
 
@@ -96,12 +96,12 @@ fn chosen_zones(pods: u32, topology: &Topology) -> Option<Vec<String>> {
         node("b", 4, "large"),
         node("c", 4, "small"),
     ];
-    let mut snapshot = snapshot_with_nodes(nodes);
+    let mut scene = scene_with_nodes(nodes);
     let mut job = gang("j", "q", pods, 4);
     job.demand.topology = Some(topology.clone());
-    snapshot.waiting = vec![job];
+    scene.waiting = vec![job];
 
-    let Some(Decision::Admit(admission)) = decide(&snapshot).waiting.remove(0) else {
+    let Some(Decision::Admit(admission)) = decide(&scene).waiting.remove(0) else {
         return None;
     };
     let zones = admission
@@ -129,20 +129,45 @@ fn a_gang_takes_the_smallest_zone_that_holds_it_and_spreads_only_if_it_may() {
 
 #[test]
 fn a_gang_that_is_late_is_withdrawn_but_a_lone_pod_or_a_silent_cluster_is_waited_for() {
-    let mut snapshot = snapshot_with_nodes(vec![node("a", 8, "z")]);
+    let mut scene = scene_with_nodes(vec![node("a", 8, "z")]);
     for job in [gang("gang", "q", 2, 1), gang("lone", "q", 1, 1)] {
-        snapshot.running.push(RunningJob {
+        scene.running.push(Running {
             started_at: None,
             ..running(job)
         });
     }
     // The default `readyTimeout` is 30 minutes.
-    snapshot.now = at(1799);
-    assert!(victims(&snapshot).is_empty());
+    scene.now = at(1799);
+    assert!(victims(&scene).is_empty());
 
-    snapshot.now = at(1800);
-    assert_eq!(victims(&snapshot), ["gang"]);
+    scene.now = at(1800);
+    assert_eq!(victims(&scene), ["gang"]);
 
-    snapshot.clusters[0].trouble = Some("away".into());
-    assert!(victims(&snapshot).is_empty());
+    scene.clusters[0].trouble = Some("away".into());
+    assert!(victims(&scene).is_empty());
+}
+
+#[test]
+fn a_node_that_is_set_aside_gets_no_job() {
+    let mut scene = scene_with_nodes(vec![node("a", 4, "z"), node("b", 4, "z")]);
+    scene.clusters[0].set_aside = vec!["a".into()];
+    scene.waiting = vec![gang("whole-node", "q", 1, 4); 2];
+    assert_eq!(outcomes(&scene), ["default", "no_room"]);
+}
+
+#[test]
+fn a_job_that_needs_a_gpu_where_no_node_has_one_is_told_just_that() {
+    let with_gpus = |count: u32| read::<Resources>(json!({"cpu": 1, "gpu": count}));
+    let mut scene = scene_with_nodes(vec![node("a", 4, "z")]);
+    scene.waiting = vec![gang("train", "q", 1, 1)];
+    scene.waiting[0].requests = with_gpus(2);
+    scene.waiting[0].demand.pod_sets[0].requests = with_gpus(2);
+    let is_told = |scene: &Scene| match &decide(scene).waiting[0] {
+        Some(Decision::Wait(reason)) => reason.message.starts_with("It needs a GPU, and no ready"),
+        _ => panic!("it does not wait"),
+    };
+    assert!(is_told(&scene));
+
+    scene.clusters[0].nodes.as_mut().unwrap()[0].capacity = with_gpus(1);
+    assert!(!is_told(&scene));
 }

@@ -6,26 +6,28 @@ use std::sync::Arc;
 use regatta_model::auth::Caller;
 use regatta_model::auth::secret::SecretSource;
 use regatta_model::job::spec::JobSpec;
+use regatta_model::notification::NotificationSettings;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::protocol::RunSettings;
-use regatta_model::queue::Queue;
 use regatta_model::queue::quota::Borrowing;
 use regatta_model::queue::volume::Volume;
+use regatta_model::queue::{DEFAULT_QUEUE, Queue};
 use regatta_model::text::{quoted, unknown};
 use regatta_model::units::resources::Resources;
 use regatta_model::units::size::Size;
-use regatta_render::Plan;
+use regatta_render::{DeviceSource, Plan};
 
 use super::Intake;
 use super::plan_cache::CachedPlan;
 use crate::app::Result;
 use crate::app::auth::authorize::{Action, Resource, authorize};
+use crate::app::events::{Events, mail};
 use crate::app::jobs::access::check_priority;
 use crate::app::jobs::{Jobs, limits};
-use crate::db::Connection;
 use crate::db::auth::secrets::{self, StoredSecret};
 use crate::db::blobs::snapshots;
 use crate::db::catalogue::CatalogueSnapshot;
+use crate::db::{Connection, clusters};
 
 /// A job up to this size is cheap to render, and cheap to keep in the cache of plans.
 const SMALL_JOB_MEMORY: usize = 64 << 10;
@@ -38,6 +40,10 @@ pub struct SubmitContext {
     secrets: BTreeSet<StoredSecret>,
     /// The snapshots that the jobs name, and that the caller may use.
     snapshots: BTreeSet<String>,
+    clusters: Vec<DeviceSource>,
+    events: Events,
+    /// These are read only for jobs that have `notify`.
+    pub notification_settings: Option<NotificationSettings>,
 }
 
 impl SubmitContext {
@@ -48,6 +54,9 @@ impl SubmitContext {
             catalogue,
             secrets: BTreeSet::new(),
             snapshots: BTreeSet::new(),
+            clusters: Vec::new(),
+            events: jobs.events.clone(),
+            notification_settings: None,
         }
     }
 
@@ -105,6 +114,23 @@ impl SubmitContext {
         Ok(())
     }
 
+    /// Reads the clusters, if any of these jobs could name a claim template or wants an Ingress.
+    pub async fn load_clusters(
+        &mut self,
+        connection: &mut Connection,
+        specs: &[&JobSpec],
+    ) -> Result<()> {
+        if specs.iter().any(|spec| depends_on_clusters(spec)) {
+            let rows = clusters::named(connection, None).await?;
+            let sources = rows.into_iter().map(|row| DeviceSource {
+                settings: row.settings,
+                info: row.info,
+            });
+            self.clusters = sources.collect();
+        }
+        Ok(())
+    }
+
     /// Skips the check of snapshots, for a dry run and for a job that holds its snapshot already.
     pub fn assume_snapshots(&mut self, specs: &[JobSpec]) {
         self.snapshots
@@ -113,6 +139,23 @@ impl SubmitContext {
 
     pub fn queue(&self, name: &str) -> Option<&Queue> {
         self.catalogue.queues.get(name)
+    }
+
+    /// Gives the jobs that name no queue the caller's, if the caller may submit to just one.
+    pub fn name_only_queue(&self, specs: &mut [JobSpec]) {
+        let is_open = |name: &str| {
+            self.queue(name).is_some()
+                && authorize(&self.caller, Action::Submit, Resource::Queue(name)).is_ok()
+        };
+        if specs.iter().all(|spec| spec.queue.is_some()) || is_open(DEFAULT_QUEUE) {
+            return;
+        }
+        let mut open = self.catalogue.queues.keys().filter(|name| is_open(name));
+        if let (Some(only), None) = (open.next(), open.next()) {
+            for spec in specs {
+                spec.queue.get_or_insert_with(|| only.clone());
+            }
+        }
     }
 
     pub fn run_settings(&self, spec: &JobSpec) -> RunSettings {
@@ -138,6 +181,13 @@ impl SubmitContext {
         errors.take("", limits::check_grace_period(&self.caller, queue, spec));
         errors.take("", limits::check_preemptible(&self.caller, queue, spec));
         self.pin_secrets(spec, &mut errors);
+        if let Some(address) = spec
+            .notify
+            .as_ref()
+            .and_then(|notify| notify.email.as_ref())
+        {
+            errors.check("notify.email", mail::address(address).map(drop));
+        }
         if errors.is_empty()
             && spec
                 .code
@@ -158,6 +208,8 @@ impl SubmitContext {
         let Some(mut plan) = errors.take("", self.plan(spec, queue)) else {
             return Err(errors);
         };
+        let ledger = &self.catalogue.ledger;
+        errors.take("", plan.charge_devices(queue, ledger, &self.clusters));
         self.check_could_run(spec, queue, &plan, &mut errors);
         errors.into_result()?;
         let longest_hold = queue.longest_hold();
@@ -167,7 +219,26 @@ impl SubmitContext {
                 queue.name
             ));
         }
+        plan.warnings.extend(self.warning_of_ingress(spec, queue));
+        if let (Some(notify), Some(settings)) = (&spec.notify, &self.notification_settings) {
+            let doubt = self.events.doubt_of(notify, settings);
+            plan.warnings
+                .extend(doubt.map(|why| format!("notify: {why}")));
+        }
         Ok(plan)
+    }
+
+    fn warning_of_ingress(&self, spec: &JobSpec, queue: &Queue) -> Option<String> {
+        let port = spec.ports.iter().position(|port| port.ingress)?;
+        let is_used = |name: &String| queue.clusters.is_empty() || queue.clusters.contains(name);
+        let mut clusters = self.clusters.iter().map(|cluster| &cluster.settings);
+        let without =
+            clusters.find(|cluster| is_used(&cluster.name) && cluster.ingress.is_none())?;
+        Some(format!(
+            "ports[{port}].ingress: cluster {} has no domain for Ingresses, so the port gets no URL there; \
+             use `regatta port-forward`",
+            without.name
+        ))
     }
 
     /// Makes the message for an unknown queue. It suggests only queues that the caller may see.
@@ -220,6 +291,13 @@ impl SubmitContext {
         }
 
         let pools = &self.catalogue.pools;
+        if let Some(wanted) = &spec.pool {
+            let names = pools.iter().map(|pool| &pool.name);
+            let usable: Vec<_> = names.filter(|name| queue.has_pool(name)).collect();
+            if !usable.contains(&wanted) {
+                return errors.add("pool", unknown("pool for this queue", wanted, &usable));
+            }
+        }
         let has_pool = pools.iter().any(|pool| {
             queue.has_pool(&pool.name) && regatta_scheduler::suits_pool(&plan.demand, pool)
         });
@@ -309,6 +387,17 @@ impl SubmitContext {
             queue: queue.map(str::to_owned),
         })
     }
+}
+
+pub fn depends_on_clusters(spec: &JobSpec) -> bool {
+    describes_pods(spec) || spec.ports.iter().any(|port| port.ingress)
+}
+
+/// Whether any part of the job is written in Kubernetes' own terms.
+fn describes_pods(spec: &JobSpec) -> bool {
+    spec.manifest.is_some()
+        || spec.pod_template.is_some()
+        || spec.roles.values().any(|role| role.pod_template.is_some())
 }
 
 fn is_small(spec: &JobSpec) -> bool {

@@ -13,6 +13,8 @@ use crate::db::Connection;
 use crate::db::jobs::{search, sets};
 
 pub const MAX_EDGES: usize = 100_000;
+/// Each array takes a query of its own.
+const MAX_ARRAYS: usize = 100;
 
 /// The ids of the jobs that one job waits for, each with its condition.
 pub type AwaitedJobs = BTreeMap<String, Condition>;
@@ -33,12 +35,17 @@ pub struct KnownJobs {
     ids_by_name: HashMap<String, Vec<String>>,
     /// Only the sets that some dependency names have an entry.
     ids_by_set: HashMap<String, Vec<String>>,
+    /// An array is here under the id by which a dependency names it.
+    ids_by_array: HashMap<String, Vec<String>>,
+    /// These stored jobs are each the first of an array.
+    array_ids: HashSet<String>,
 }
 
 /// The stored jobs and the sets that a request's dependencies name, each once.
 struct References<'a> {
     ids: Vec<&'a str>,
     sets: Vec<&'a str>,
+    arrays: Vec<&'a str>,
 }
 
 impl<'a> References<'a> {
@@ -49,6 +56,7 @@ impl<'a> References<'a> {
             .collect();
         let mut ids = BTreeSet::new();
         let mut sets = BTreeSet::new();
+        let mut arrays = BTreeSet::new();
         let dependencies = specs.iter().copied().flat_map(|spec| &spec.depends_on);
         for dependency in dependencies.take(MAX_EDGES) {
             if let Some(job) = dependency.job.as_deref()
@@ -59,6 +67,7 @@ impl<'a> References<'a> {
             if let Some(set) = dependency.job_set.as_deref() {
                 sets.insert(set);
             }
+            arrays.extend(dependency.array.as_deref());
         }
         let inputs = specs
             .iter()
@@ -72,6 +81,7 @@ impl<'a> References<'a> {
         Self {
             ids: ids.into_iter().collect(),
             sets: sets.into_iter().collect(),
+            arrays: arrays.into_iter().collect(),
         }
     }
 }
@@ -87,16 +97,64 @@ impl KnownJobs {
         let mut known = Self::default();
         if !references.ids.is_empty() {
             let visible = visible_jobs(caller);
-            for id in search::visible_among(connection, &references.ids, &visible).await? {
+            let ids = search::visible_among(connection, &references.ids, &visible).await?;
+            known
+                .array_ids
+                .extend(sets::array_ids_among(connection, &ids).await?);
+            for id in ids {
                 known.ids_by_name.insert(id.clone(), vec![id]);
             }
         }
+        known
+            .load_arrays(connection, caller, &references.arrays)
+            .await?;
         if !references.sets.is_empty() {
             known
                 .load_sets(connection, &caller.name, &references.sets)
                 .await?;
         }
         Ok(known)
+    }
+
+    async fn load_arrays(
+        &mut self,
+        connection: &mut Connection,
+        caller: &Caller,
+        ids: &[&str],
+    ) -> Result<()> {
+        if ids.len() > MAX_ARRAYS {
+            let message =
+                format!("one request names at most {MAX_ARRAYS} arrays; put them in one set");
+            return Err(ValidationErrors::of("dependsOn", message).into());
+        }
+        let mut total = 0;
+        for id in ids {
+            let members = sets::array_of(connection, id).await?;
+            total += members.len();
+            if total > MAX_EDGES {
+                return Err(too_many_edges().into());
+            }
+            let members: Vec<&str> = members.iter().map(String::as_str).collect();
+            let visible =
+                search::visible_among(connection, &members, &visible_jobs(caller)).await?;
+            // Waiting for only a part of the array would start the job too soon.
+            if !visible.is_empty() && visible.len() == members.len() {
+                self.ids_by_array.insert((*id).to_owned(), visible);
+            }
+        }
+        Ok(())
+    }
+
+    /// An array's id means its first job, which is rarely what its user wants to wait for.
+    pub fn warning_of_array(&self, dependencies: &[Dependency]) -> Option<String> {
+        let mut named = dependencies
+            .iter()
+            .filter_map(|dependency| dependency.job.as_ref());
+        let id = named.find(|id| self.array_ids.contains(*id))?;
+        Some(format!(
+            "dependsOn: {id} is only the first job of its array; to wait for all of them, use \
+             `--after-array {id}`, or `array: {id}`"
+        ))
     }
 
     async fn load_sets(
@@ -152,7 +210,12 @@ impl KnownJobs {
                 }
             };
             // A large set that is named many times is gone through only once.
-            let is_new = seen.insert((&dependency.job, &dependency.job_set, when.as_str()));
+            let is_new = seen.insert((
+                &dependency.job,
+                &dependency.array,
+                &dependency.job_set,
+                when.as_str(),
+            ));
             if !is_new {
                 continue;
             }
@@ -178,8 +241,7 @@ impl KnownJobs {
         for (index, input) in inputs.iter_mut().enumerate() {
             let dependency = Dependency {
                 job: Some(input.job.clone()),
-                job_set: None,
-                when: None,
+                ..Dependency::default()
             };
             let field = format!("inputs[{index}].job");
             match self.ids_of(&dependency) {
@@ -195,19 +257,23 @@ impl KnownJobs {
     }
 
     fn ids_of(&self, dependency: &Dependency) -> std::result::Result<&[String], String> {
-        match (&dependency.job, &dependency.job_set) {
-            (Some(name), None) => match self.ids_by_name.get(name) {
+        match (&dependency.job, &dependency.array, &dependency.job_set) {
+            (None, Some(id), None) => match self.ids_by_array.get(id) {
+                Some(ids) => Ok(ids.as_slice()),
+                None => Err(format!("{} is not the id of a job in an array", quoted(id))),
+            },
+            (Some(name), None, None) => match self.ids_by_name.get(name) {
                 Some(ids) => Ok(ids.as_slice()),
                 None => Err(format!(
                     "{} is neither a job's id nor the name of an earlier job in this request",
                     quoted(name)
                 )),
             },
-            (None, Some(name)) => match self.ids_by_set.get(name) {
+            (None, None, Some(name)) => match self.ids_by_set.get(name) {
                 Some(ids) if !ids.is_empty() => Ok(ids.as_slice()),
                 _ => Err(format!("you have no job in the set {}", quoted(name))),
             },
-            _ => Err("name either a `job` or a `jobSet`".to_owned()),
+            _ => Err("name either a `job`, an `array` or a `jobSet`".to_owned()),
         }
     }
 }

@@ -6,6 +6,7 @@ use regatta_model::auth::Caller;
 use regatta_model::cluster::ClusterInfo;
 use regatta_model::job::DryRun;
 use regatta_model::job::demand::Demand;
+use regatta_model::job::explanation::Forecast;
 use regatta_model::job::run::RunId;
 use regatta_model::job::submission::Submission;
 use regatta_model::problem::ValidationErrors;
@@ -57,6 +58,7 @@ impl Jobs {
         let Prepared { context, expanded } =
             self.prepare(caller, submission, Purpose::DryRun).await?;
         let mut jobs = expanded.jobs;
+        let count = jobs.len();
         jobs.retain(NewJob::is_first_of_family);
         let (needed, jobs) = memory::compute(move || {
             let needed = memory_needed(&jobs);
@@ -69,13 +71,17 @@ impl Jobs {
         let clusters = clusters::named(&mut connection, None).await?;
         drop(connection);
 
+        let mut forecast = Forecast::default();
+        if let Some(first) = jobs.first() {
+            forecast = self.scheduling.forecast_for_new(caller, first).await?;
+        }
         let renderer = Renderer {
             context,
             clusters,
             owner: caller.name.clone(),
             installation: self.installation.clone(),
         };
-        memory::compute(move || renderer.render_all(jobs)).await?
+        memory::compute(move || renderer.render_all(jobs, count, forecast)).await?
     }
 }
 
@@ -102,7 +108,7 @@ struct Renderer {
 }
 
 impl Renderer {
-    fn render_all(&self, jobs: Vec<NewJob>) -> Result<DryRun> {
+    fn render_all(&self, jobs: Vec<NewJob>, count: usize, forecast: Forecast) -> Result<DryRun> {
         let mut objects = RenderedObjects::default();
         let mut warnings = Vec::new();
         for job in jobs {
@@ -112,6 +118,8 @@ impl Renderer {
         Ok(DryRun {
             objects: objects.into_list(),
             warnings,
+            jobs: count,
+            forecast,
         })
     }
 
@@ -138,6 +146,7 @@ impl Renderer {
             cluster: cluster.map_or(DEFAULT_CLUSTER, |row| &row.settings.name),
             namespace: queue_namespace.or(cluster_namespace).unwrap_or("default"),
             secret_values: None,
+            peer_key: None,
             info: &info,
             run_settings: &self.context.run_settings(spec),
         };

@@ -65,11 +65,11 @@ pub fn memory_needed(submission: &Submission) -> usize {
         + largest_plan
 }
 
-/// Estimates how many jobs this one waits for. The size of a set is not known yet, so a dependency
+/// Estimates how many jobs this one waits for. The size of a set or an array is not known yet, so a dependency
 /// on one counts as the most that is allowed.
 fn max_awaited(spec: &JobSpec) -> usize {
     let dependencies = &spec.depends_on;
-    if dependencies.iter().any(|each| each.job_set.is_some()) {
+    if dependencies.iter().any(|each| each.job.is_none()) {
         MAX_EDGES
     } else {
         dependencies.len() + spec.inputs.len()
@@ -149,6 +149,8 @@ impl Expanded {
             _ => return Err(errors),
         };
         plan.warnings.extend(warning);
+        plan.warnings
+            .extend(known_jobs.warning_of_array(&spec.depends_on));
 
         let size = variables.as_ref().map_or(1, Vec::len);
         self.check_room(&spec, size, &awaited)?;
@@ -203,6 +205,10 @@ impl Expanded {
             .job_set
             .get_or_insert_with(|| format!("array-{array_id}"))
             .clone();
+        if spec.is_slurm() {
+            let number = names::job_number(&array_id).to_string();
+            spec.env.insert("SLURM_ARRAY_JOB_ID".to_owned(), number);
+        }
         let size = variables.len() as u32;
         let first = member_of(&spec, 0, variables[0].clone());
         let family = self.add_family(first, plan)?;
@@ -267,9 +273,17 @@ impl Expanded {
 
 fn member_of(array: &JobSpec, index: u32, variables: StringMap) -> JobSpec {
     let mut member = array.clone();
-    member.env.extend(variables);
+    member.take_variables_of_member(variables);
     if let Some(name) = &array.name {
-        member.name = Some(format!("{}-{index}", shorten(name, MAX_NAME_PREFIX)));
+        // Slurm's arrays need not count from 0, and their users know a job by its own number.
+        let own_number = member
+            .env
+            .get("SLURM_ARRAY_TASK_ID")
+            .filter(|_| member.is_slurm());
+        let number = own_number
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(index);
+        member.name = Some(format!("{}-{number}", shorten(name, MAX_NAME_PREFIX)));
     }
     member
 }

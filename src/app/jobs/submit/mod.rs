@@ -193,10 +193,11 @@ impl Jobs {
     async fn prepare(
         &self,
         caller: &Caller,
-        submission: Submission,
+        mut submission: Submission,
         purpose: Purpose,
     ) -> Result<Prepared> {
         let mut context = SubmitContext::current(self, caller).await?;
+        context.name_only_queue(&mut submission.jobs);
         for spec in &submission.jobs {
             // An unknown queue is reported later, with the job's other errors.
             if let Some(queue) = context.queue(spec.queue()) {
@@ -276,8 +277,14 @@ impl Jobs {
             .iter()
             .filter(|spec| context.queue(spec.queue()).is_some())
             .collect();
+        if specs.iter().any(|spec| spec.notify.is_some()) {
+            context.notification_settings = Some(self.events.notification_settings(caller).await?);
+        }
         let has_references = specs.iter().any(|spec| {
-            !spec.secrets.is_empty() || !spec.depends_on.is_empty() || spec.receives_files()
+            !spec.secrets.is_empty()
+                || !spec.depends_on.is_empty()
+                || spec.receives_files()
+                || context::depends_on_clusters(spec)
         });
         if !has_references {
             return Ok(KnownJobs::default());
@@ -287,6 +294,7 @@ impl Jobs {
             .load_secrets(&mut connection, &caller.name, &specs)
             .await?;
         context.load_snapshots(&mut connection, &specs).await?;
+        context.load_clusters(&mut connection, &specs).await?;
         KnownJobs::load(&mut connection, caller, &specs).await
     }
 }
@@ -341,12 +349,15 @@ fn describe(job: NewJob, owner: &str, created_at: DateTime) -> Job {
         held_until: None,
         progress: None,
         array: job.array,
+        parameters: spec.parameter_values(),
         rerun_of: job.rerun_of,
         alias: job.provenance.alias,
         origin: job.provenance.origin,
         created_at,
         started_at: None,
         finished_at: None,
+        ran_seconds: None,
+        running_since: None,
         spec,
         warnings: family.warnings,
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::support::cluster::{Change, Namespace};
@@ -22,6 +23,12 @@ impl Run {
             job: job.to_owned(),
             attempt,
         }
+    }
+
+    pub fn of_pod(pod: &Value) -> Self {
+        let labels = &pod["metadata"]["labels"];
+        let attempt = text(&labels["regatta.dev/attempt"]).parse().unwrap();
+        Self::new(text(&labels["regatta.dev/job-id"]), attempt)
     }
 }
 
@@ -95,12 +102,8 @@ impl PodWatch {
 impl Seen {
     fn note(&mut self, change: &Change) {
         let pod = &change.object;
-        let labels = &pod["metadata"]["labels"];
         let uid = text(&pod["metadata"]["uid"]);
-        let run = Run::new(
-            text(&labels["regatta.dev/job-id"]),
-            text(&labels["regatta.dev/attempt"]).parse().unwrap(),
-        );
+        let run = Run::of_pod(pod);
         if self
             .pods
             .insert(run.clone(), uid.to_owned())

@@ -85,6 +85,7 @@ impl Kubernetes {
         ClusterInfo {
             trouble,
             agent: Some(self.agent_info()),
+            claim_templates: self.claim_templates.all(),
             ..self.discovery.cluster_info()
         }
     }

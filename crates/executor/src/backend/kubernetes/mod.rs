@@ -6,6 +6,7 @@
 
 mod agent;
 mod calls;
+mod claims;
 mod credentials;
 mod discovery;
 mod exec;
@@ -26,6 +27,7 @@ use agent::Agents;
 use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::SecondsFormat;
+use claims::ClaimTemplates;
 use credentials::Credentials;
 pub use credentials::Source;
 use discovery::Discovery;
@@ -76,6 +78,7 @@ pub struct Kubernetes {
     nodes: Nodes,
     freshness: Freshness,
     agents: Agents,
+    claim_templates: ClaimTemplates,
 }
 
 impl Kubernetes {
@@ -92,6 +95,7 @@ impl Kubernetes {
             nodes: Nodes::default(),
             freshness: Freshness::default(),
             agents: Agents::default(),
+            claim_templates: ClaimTemplates::default(),
         }
     }
 
@@ -252,6 +256,7 @@ impl Backend for Kubernetes {
         tokio::join!(
             join_all(informers),
             self.keep_reviewing_exec(namespace),
+            self.keep_listing_claim_templates(namespace),
             self.keep_removing_agents(namespace, selector, &cache),
         );
     }

@@ -258,7 +258,11 @@ fn build_inventory(
             _ => node.room.subtract(&pod.requests),
         }
     }
-    let nodes: Vec<Node> = by_name.into_values().collect();
+    let mut nodes: Vec<Node> = by_name.into_values().collect();
+    // A node whose pods have not changed must compare as equal to its last report.
+    for node in &mut nodes {
+        node.tenants.sort_by(|one, other| one.run.cmp(&other.run));
+    }
     Inventory {
         capacity: Some(Capacity::of(&nodes)),
         nodes: Some(nodes),

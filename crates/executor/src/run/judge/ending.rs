@@ -1,7 +1,7 @@
 //! Whether a run is over, and with what outcome.
 
 use regatta_model::job::run::{ObjectRef, Outcome, TaskState, Verdict};
-use regatta_model::reason::ReasonCode;
+use regatta_model::reason::{PLAIN_SUCCESS, ReasonCode};
 use regatta_model::units::quantity::Quantity;
 use regatta_model::units::resources::{CPU, MEMORY, Resources};
 use regatta_render::{Leaders, Phase, PodView};
@@ -67,10 +67,9 @@ fn view_of<'a>(recorded: &ObjectRef, evidence: &Evidence<'a>) -> Option<&'a Work
 }
 
 fn success() -> Outcome {
-    let message = "It finished successfully.";
     Outcome {
         exit_code: Some(0),
-        ..Outcome::new(Verdict::Succeeded, ReasonCode::Succeeded, message)
+        ..Outcome::new(Verdict::Succeeded, ReasonCode::Succeeded, PLAIN_SUCCESS)
     }
 }
 

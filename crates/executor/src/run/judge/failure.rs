@@ -12,6 +12,8 @@ use super::evidence::Evidence;
 
 /// A process that has been killed with SIGKILL has this exit code.
 const KILLED_EXIT_CODE: i32 = 137;
+const NO_SUCH_FILE: &str = ": No such file or directory (os error 2)";
+const MOST_RUNS_FOR_REQUEUE: i32 = 1000;
 
 /// Orders failures from the likeliest cause to the likeliest effect. Statuses count whole seconds,
 /// so the time alone often ties.
@@ -222,6 +224,9 @@ fn of_container(pod: &PodView, container: &Container, evidence: &Evidence<'_>) -
         .as_ref()
         .filter(|kill| kill.container == container.name);
     let message = container.message.as_deref().unwrap_or_default();
+    if message.ends_with(regatta_agent::REQUEUED) {
+        return requeued(pod);
+    }
     let code = match failure.reason.as_str() {
         _ if message.starts_with(regatta_agent::CANNOT_START) => ReasonCode::StartError,
         "OOMKilled" => ReasonCode::OutOfMemory,
@@ -259,7 +264,12 @@ fn of_container(pod: &PodView, container: &Container, evidence: &Evidence<'_>) -
         "The".to_owned()
     };
     let ending = match &container.message {
-        Some(message) => format!(": {message}"),
+        Some(message) => {
+            match missing_program(message).filter(|_| code == ReasonCode::StartError) {
+                Some(program) => format!(": the program `{program}` is not found."),
+                None => format!(": {message}"),
+            }
+        }
         None => ".".to_owned(),
     };
     let message = format!("{opening} {} {what_happened}{ending}", container.title());
@@ -268,6 +278,40 @@ fn of_container(pod: &PodView, container: &Container, evidence: &Evidence<'_>) -
         failure: Some(failure),
         ..Outcome::new(Verdict::Failed, code, message)
     }
+}
+
+/// Finds the program that does not exist in the words of the agent, a container runtime or the local back end.
+fn missing_program(message: &str) -> Option<&str> {
+    let of_agent = || {
+        let rest = message
+            .strip_prefix(regatta_agent::CANNOT_START)?
+            .strip_prefix(": ")?;
+        rest.strip_suffix(NO_SUCH_FILE)
+            .filter(|name| !name.contains(": "))
+    };
+    let of_local = || {
+        let rest = message.strip_prefix('`')?.strip_suffix(NO_SUCH_FILE)?;
+        rest.strip_suffix("` cannot be run on this machine")
+    };
+    let of_runtime = || {
+        let (name, cause) = message.split_once("exec: \"")?.1.split_once("\": ")?;
+        let is_missing =
+            cause.contains("executable file not found") || cause.contains("no such file");
+        is_missing.then_some(name)
+    };
+    of_agent().or_else(of_local).or_else(of_runtime)
+}
+
+/// A script that always requeues itself would otherwise never end.
+fn requeued(pod: &PodView) -> Outcome {
+    if pod.task.attempt >= MOST_RUNS_FOR_REQUEUE {
+        let message = format!(
+            "It called `scontrol requeue`, and has had {MOST_RUNS_FOR_REQUEUE} runs, which is the most."
+        );
+        return Outcome::new(Verdict::Aborted, ReasonCode::Requeued, message);
+    }
+    let message = "It called `scontrol requeue`, and starts again from the top.";
+    Outcome::new(Verdict::Preempted, ReasonCode::Requeued, message)
 }
 
 /// Names a container as the cause of a run's failure. The server adds the last lines of its log.

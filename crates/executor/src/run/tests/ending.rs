@@ -5,13 +5,16 @@ use regatta_model::protocol::Ack;
 use regatta_model::reason::ReasonCode;
 use regatta_model::units::duration::Period;
 use regatta_render::kinds::POD;
-use serde_json::json;
+use regatta_render::metadata::ROLE_LABEL;
+use serde_json::{Value, json};
 
 use super::harness::{AN_HOUR, Harness, cancelled, lease, pass_seconds};
 use crate::backend::Error;
 use crate::backend::scripted::Call;
 use crate::backend::scripted::Event::{Deleted, Ended, LogStored, PodForced, PodStopped};
-use crate::fixtures::{at, deleting, exited_pod, released_job, running_pod, succeeded_pod};
+use crate::fixtures::{
+    at, deleting, exited_pod, new_pod, released_job, running_pod, succeeded_pod, waiting_pod, with,
+};
 
 #[tokio::test(start_paused = true)]
 async fn a_run_that_ends_by_itself_is_reported_before_its_objects_are_deleted() {
@@ -175,4 +178,50 @@ async fn an_outage_of_the_server_does_not_count_towards_the_drain_deadline() {
         .assert_ends(Verdict::Succeeded, ReasonCode::Succeeded, AN_HOUR)
         .await;
     assert!(harness.are_logs_complete());
+}
+
+fn as_worker(pod: Value) -> Value {
+    with(pod, json!({"metadata": {"labels": {ROLE_LABEL: "worker"}}}))
+}
+
+/// Returns a harness at second 1 of a training job whose leader has just succeeded.
+async fn leader_succeeded_beside(rank: Value) -> Harness {
+    let spec = json!({
+        "image": "busybox",
+        "command": "true",
+        "framework": "pytorch",
+        "operator": "never",
+        "replicas": 2,
+        "peerTimeout": "100s",
+        "resources": {"cpu": "1", "memory": "1Gi"},
+    });
+    let mut training = lease();
+    training.spec = serde_json::from_value(spec).unwrap();
+    let mut harness = Harness::new();
+    harness.start(training).await;
+    harness.cluster.put(as_worker(rank));
+    harness.cluster.put(as_worker(succeeded_pod(0)));
+    harness
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rank_whose_start_is_reported_after_its_leaders_end_gets_the_peer_timeout() {
+    let mut harness = leader_succeeded_beside(waiting_pod(1, "ContainerCreating")).await;
+    pass_seconds(3).await;
+    harness.cluster.put(as_worker(running_pod(1)));
+    harness
+        .assert_ends(Verdict::Succeeded, ReasonCode::Succeeded, 101)
+        .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rank_that_does_not_start_is_not_waited_for_as_long() {
+    let mut pulling = leader_succeeded_beside(waiting_pod(1, "ContainerCreating")).await;
+    pulling
+        .assert_ends(Verdict::Succeeded, ReasonCode::Succeeded, 11)
+        .await;
+    let mut without_node = leader_succeeded_beside(new_pod(1)).await;
+    without_node
+        .assert_ends(Verdict::Succeeded, ReasonCode::Succeeded, 0)
+        .await;
 }

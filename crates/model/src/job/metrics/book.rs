@@ -1,26 +1,19 @@
 //! Reads a job's metrics from its log batches, one batch after another.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
-use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
 use super::recorder::Recorder;
 use super::{MetricPoint, Metrics, NotFinite, scan};
 use crate::DateTime;
-use crate::job::log::{Entry, EntryKind, Stream};
+use crate::job::log::{Entry, EntryKind, Stream, without_escapes};
 use crate::job::run::ContainerKind;
 
 /// Of an unfinished line, this much of the end is kept for the next batch.
 const LONGEST_OPEN_LINE: usize = 4096;
 const MOST_OPEN_LINES: usize = 16;
-const ESCAPE: u8 = 0x1b;
-
-static COLOURS: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").expect("the pattern is valid"));
 
 /// All that is stored of one job's metrics.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -128,10 +121,7 @@ impl Reading<'_> {
     }
 
     fn read_line(&mut self, stream: &Stream, nanoseconds: i64, line: &[u8]) {
-        let line = match memchr::memchr(ESCAPE, line) {
-            Some(_) => COLOURS.replace_all(line, &b""[..]),
-            None => Cow::Borrowed(line),
-        };
+        let line = without_escapes(line);
         let mut of_line = None;
         for (name, finder) in &self.names {
             let Some(value) = scan::value_of(finder, &line) else {

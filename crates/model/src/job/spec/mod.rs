@@ -8,18 +8,20 @@ mod related_jobs;
 mod results;
 mod retry;
 mod scalars;
+mod slurm;
 mod validate;
 mod watching;
 
 use std::collections::BTreeMap;
 
 pub use parts::{Elastic, Helper, Mount, OperatorUse, Port, Role, Topology};
-pub use related_jobs::{Array, ArrayPlace, Condition, Dependency};
+pub use related_jobs::{ARRAY_VALUE_VARIABLE, Array, ArrayPlace, Condition, Dependency};
 pub use results::{Input, OutputPattern, Outputs};
 pub use retry::Retry;
 pub use scalars::{Command, File, Priority};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub use slurm::{SLURM, Slurm};
 use utoipa::ToSchema;
 pub(crate) use validate::LONGEST_NAME;
 pub use validate::{MAX_PARTS, MAX_REPLICAS, check_resources};
@@ -27,6 +29,7 @@ pub use validate::{MAX_PARTS, MAX_REPLICAS, check_resources};
 pub use watching::{Stall, StallAction, TimeoutWarning, WarningSignal};
 
 use crate::auth::secret::SecretRef;
+use crate::notification::Notify;
 use crate::units::duration::Period;
 use crate::units::quantity::Quantity;
 use crate::units::resources::Resources;
@@ -40,14 +43,17 @@ pub struct JobSpec {
     /// Free text.
     #[serde(skip_serializing_if = "is_default")]
     pub name: Option<String>,
-    /// Where the job waits. The default is `default`.
+    /// Where the job waits. The default is `default`, or else the only queue that the user may submit to.
     #[serde(skip_serializing_if = "is_default")]
     pub queue: Option<String>,
+    /// One of the queue's pools. Without it, any of them will do.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pool: Option<String>,
     /// A free-form name that groups one owner's jobs.
     #[serde(skip_serializing_if = "is_default")]
     pub job_set: Option<String>,
-    /// `standalone` (the default), `pytorch`, `tensorflow`, `paddle`, `xgboost`, `jax`, `mpi`, `ray`, `spark`, `trainjob`,
-    /// `jobset` or `argo`.
+    /// `standalone` (the default), `pytorch`, `tensorflow`, `paddle`, `xgboost`, `jax`, `mpi`, `ray`, `slurm`, `spark`,
+    /// `trainjob`, `jobset` or `argo`.
     #[serde(skip_serializing_if = "is_default")]
     pub framework: Option<String>,
     /// Whether to use the framework's operator. The default is the cluster's choice.
@@ -65,6 +71,9 @@ pub struct JobSpec {
     /// For PyTorch: lets workers leave and rejoin.
     #[serde(skip_serializing_if = "is_default")]
     pub elastic: Option<Elastic>,
+    /// For framework `slurm`, whose `command` is an sbatch script.
+    #[serde(skip_serializing_if = "is_default")]
+    pub slurm: Option<Slurm>,
     /// Settings of one framework, such as Spark's `mainClass`.
     #[serde(skip_serializing_if = "is_default")]
     #[schema(value_type = BTreeMap<String, String>)]
@@ -152,6 +161,8 @@ pub struct JobSpec {
     pub hold_on_failure: Option<Period>,
     #[serde(skip_serializing_if = "is_default")]
     pub stall: Option<Stall>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub notify: Option<Notify>,
     /// Names such as `loss`, whose values are read from the log.
     #[serde(skip_serializing_if = "is_default")]
     pub metrics: Vec<String>,
@@ -180,6 +191,9 @@ pub struct JobSpec {
     pub topology: Option<Topology>,
     #[serde(skip_serializing_if = "is_default")]
     pub array: Option<Array>,
+    /// The variables of `env` that set the job apart in a sweep. An array names its own here.
+    #[serde(skip_serializing_if = "is_default")]
+    pub parameters: Vec<String>,
     /// It starts only after these, and is cancelled if that can no longer happen.
     #[serde(skip_serializing_if = "is_default")]
     pub depends_on: Vec<Dependency>,

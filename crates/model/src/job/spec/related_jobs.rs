@@ -1,16 +1,26 @@
 //! The fields of a job that concern other jobs: arrays and dependencies.
 
-use serde::de::{self, Deserializer};
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
-use crate::input::{Document, decode};
+use super::JobSpec;
+use crate::input::{Document, decode, with_short_form};
 use crate::job::MAX_BATCH;
 use crate::problem::ValidationErrors;
-use crate::{StringMap, is_default, word_enum};
+use crate::text::quoted;
+use crate::{StringMap, is_default, names, word_enum};
 
-/// Makes a job for each index or each parameter. Input may also be the size alone, or the list alone.
+pub const ARRAY_VALUE_VARIABLE: &str = "REGATTA_ARRAY_VALUE";
+const INDEX_VARIABLE: &str = "REGATTA_ARRAY_INDEX";
+const SIZE_VARIABLE: &str = "REGATTA_ARRAY_SIZE";
+const MOST_GRID_BYTES: usize = 16 << 20;
+const BYTES_AROUND_VARIABLE: usize = 64;
+
+/// Makes a job for each index, each parameter or each point of a grid. Input may also be the size alone, or the
+/// list alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(remote = "Self", default)]
 #[schema(as = JobArray)]
@@ -21,6 +31,9 @@ pub struct Array {
     #[serde(skip_serializing_if = "is_default", alias = "values")]
     #[schema(value_type = Vec<Value>)]
     pub parameters: Vec<Value>,
+    /// Values for each variable. There is a job for every combination, and the last name changes fastest.
+    #[serde(skip_serializing_if = "is_default")]
+    pub grid: BTreeMap<String, Vec<String>>,
     /// The most that may run at once.
     #[serde(skip_serializing_if = "is_default", alias = "limit")]
     pub parallelism: Option<u32>,
@@ -31,18 +44,63 @@ impl Array {
     pub fn member_count(&self) -> usize {
         match self.size {
             Some(size) => size as usize,
-            None => self.parameters.len(),
+            None if self.grid.is_empty() => self.parameters.len(),
+            None => self.grid_size(),
         }
+    }
+
+    fn grid_size(&self) -> usize {
+        self.grid
+            .values()
+            .map(Vec::len)
+            .fold(1, usize::saturating_mul)
+    }
+
+    fn check_grid(&self) -> Result<(), ValidationErrors> {
+        let mut errors = ValidationErrors::default();
+        for (name, values) in &self.grid {
+            let field = format!("array.grid.{name}");
+            errors.check(&field, names::env_name(name));
+            if values.is_empty() {
+                errors.add(field, "needs at least one value");
+            }
+        }
+        if !self.grid.is_empty() && (self.size.is_some() || !self.parameters.is_empty()) {
+            errors.add(
+                "array.grid",
+                "cannot be given beside `size` or `parameters`",
+            );
+        }
+        let size = self.grid_size();
+        if size > MAX_BATCH {
+            errors.add(
+                "array.grid",
+                format!("has more than {MAX_BATCH} combinations; send it in parts"),
+            );
+        }
+        // Each job gets a copy of one value of each variable.
+        let bytes = self.grid.iter().map(|(name, values)| {
+            let longest = values.iter().map(String::len).max().unwrap_or(0);
+            name.len() + longest + BYTES_AROUND_VARIABLE
+        });
+        if bytes.sum::<usize>().saturating_mul(size) > MOST_GRID_BYTES && size <= MAX_BATCH {
+            errors.add(
+                "array.grid",
+                "gives its jobs more than 16 MiB of variables; send it in parts",
+            );
+        }
+        errors.into_result()
     }
 
     /// Checks the array, and returns the environment variables of each of its jobs.
     pub fn variables(&self) -> Result<Vec<StringMap>, ValidationErrors> {
+        self.check_grid()?;
         let size = self.member_count();
         let parameters_match_size = self.parameters.is_empty() || self.parameters.len() == size;
         if !(1..=MAX_BATCH).contains(&size) || !parameters_match_size {
             return Err(ValidationErrors::of(
                 "array",
-                format!("needs either a `size` or `parameters`, for 1 to {MAX_BATCH} jobs"),
+                format!("needs a `size`, `parameters` or a `grid`, for 1 to {MAX_BATCH} jobs"),
             ));
         }
         if self.parallelism == Some(0) {
@@ -57,8 +115,8 @@ impl Array {
         for index in 0..size {
             match self.parameter_variables(index) {
                 Ok(mut variables) => {
-                    variables.insert("REGATTA_ARRAY_INDEX".to_owned(), index.to_string());
-                    variables.insert("REGATTA_ARRAY_SIZE".to_owned(), size.to_string());
+                    variables.insert(INDEX_VARIABLE.to_owned(), index.to_string());
+                    variables.insert(SIZE_VARIABLE.to_owned(), size.to_string());
                     members.push(variables);
                 }
                 Err(found) => errors.nest(&format!("array.parameters[{index}]"), found),
@@ -71,14 +129,56 @@ impl Array {
     /// Returns the variables that the job at `index` gets from its parameter, if it has one.
     fn parameter_variables(&self, index: usize) -> Result<StringMap, ValidationErrors> {
         let Some(parameter) = self.parameters.get(index) else {
-            return Ok(StringMap::new());
+            return Ok(self.point_of_grid(index));
         };
         let document = Document::from(parameter);
         if parameter.is_object() {
             return decode(&document);
         }
         let value: String = decode(&document)?;
-        Ok(StringMap::from([("REGATTA_ARRAY_VALUE".to_owned(), value)]))
+        Ok(StringMap::from([(ARRAY_VALUE_VARIABLE.to_owned(), value)]))
+    }
+
+    fn point_of_grid(&self, index: usize) -> StringMap {
+        let mut point = StringMap::new();
+        let mut rest = index;
+        for (name, values) in self.grid.iter().rev() {
+            point.insert(name.clone(), values[rest % values.len()].clone());
+            rest /= values.len();
+        }
+        point
+    }
+}
+
+impl JobSpec {
+    /// Gives a job of an array its own variables, and notes which of them are its parameters.
+    pub fn take_variables_of_member(&mut self, variables: StringMap) {
+        let own = variables
+            .keys()
+            .filter(|name| ![INDEX_VARIABLE, SIZE_VARIABLE].contains(&name.as_str()));
+        self.parameters.extend(own.cloned());
+        self.parameters.sort();
+        self.parameters.dedup();
+        self.env.extend(variables);
+    }
+
+    pub fn parameter_values(&self) -> StringMap {
+        let with_value = |name: &String| Some((name.clone(), self.env.get(name)?.clone()));
+        self.parameters.iter().filter_map(with_value).collect()
+    }
+
+    pub(super) fn check_parameters(&self, errors: &mut ValidationErrors) {
+        if let Some(name) = self
+            .parameters
+            .iter()
+            .find(|name| !self.env.contains_key(*name))
+        {
+            let message = format!(
+                "{} is not a variable of `env`; to make a job for each value, use `array`",
+                quoted(name)
+            );
+            errors.add("parameters", message);
+        }
     }
 }
 
@@ -96,58 +196,22 @@ pub struct ArrayPlace {
 
 word_enum!(Condition { Succeeded = "succeeded", Ended = "ended" });
 
-/// What a job waits for: a `job` or a `jobSet`. Input may also be the job's id or name alone.
+/// What a job waits for: a `job`, an `array` or a `jobSet`. Input may also be the job's id or name alone.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(remote = "Self", rename_all = "camelCase", default)]
 pub struct Dependency {
     /// An id, or the name of an earlier job in the same request.
     #[serde(skip_serializing_if = "is_default")]
     pub job: Option<String>,
-    /// All jobs that the owner has in this set at submission.
+    /// All jobs of the array that the job with this id is in.
+    #[serde(skip_serializing_if = "is_default")]
+    pub array: Option<String>,
+    /// All jobs that the owner has in this set at submission, but for those that a rerun has superseded.
     #[serde(skip_serializing_if = "is_default")]
     pub job_set: Option<String>,
     /// The default is `succeeded`.
     #[serde(skip_serializing_if = "is_default")]
     pub when: Option<Condition>,
-}
-
-/// Implements serde's traits for a type that may also be written in a short form, which is anything
-/// but a map. `$expand` turns the short form into the map that it stands for.
-///
-/// The type must have `#[serde(remote = "Self")]`. Serde then derives inherent functions in place
-/// of the traits, and these implementations call them.
-macro_rules! with_short_form {
-    ($name:ident, $expand:ident) => {
-        impl Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                Self::serialize(self, serializer)
-            }
-        }
-
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                struct Long($name);
-
-                impl<'de> Deserialize<'de> for Long {
-                    fn deserialize<D: Deserializer<'de>>(
-                        deserializer: D,
-                    ) -> Result<Self, D::Error> {
-                        $name::deserialize(deserializer).map(Long)
-                    }
-                }
-
-                let given = Value::deserialize(deserializer)?;
-                let long = if given.is_object() {
-                    given
-                } else {
-                    $expand(given)
-                };
-                decode(&Document::from(&long))
-                    .map(|Long(value)| value)
-                    .map_err(de::Error::custom)
-            }
-        }
-    };
 }
 
 with_short_form!(Array, expand_array);

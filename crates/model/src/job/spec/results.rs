@@ -160,6 +160,8 @@ impl JobSpec {
             Some("checkpoints")
         } else if self.resume_from.is_some() {
             Some("resumeFrom")
+        } else if self.is_slurm() {
+            Some("framework")
         } else {
             self.field_for_watching()
                 .or((self.agent == Some(true)).then_some("agent"))

@@ -63,6 +63,8 @@ impl JobSpec {
         self.check_moved_files(&mut errors);
         self.check_watching(&mut errors);
         self.check_secrets(&mut errors);
+        self.check_slurm(&mut errors);
+        self.check_parameters(&mut errors);
         errors
     }
 

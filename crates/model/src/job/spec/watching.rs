@@ -45,7 +45,7 @@ pub struct TimeoutWarning {
 
 word_enum!(
     /// Only processes that have a handler for the signal get it.
-    WarningSignal { Usr1 = "USR1", Usr2 = "USR2", Hup = "HUP" }
+    WarningSignal { Usr1 = "USR1", Usr2 = "USR2", Hup = "HUP", Int = "INT", Term = "TERM" }
 );
 
 impl WarningSignal {
@@ -56,8 +56,10 @@ impl WarningSignal {
     pub fn number_on_linux(self) -> u8 {
         match self {
             Self::Hup => 1,
+            Self::Int => 2,
             Self::Usr1 => 10,
             Self::Usr2 => 12,
+            Self::Term => 15,
         }
     }
 }
@@ -98,6 +100,15 @@ impl JobSpec {
             .is_some_and(|warn| warn.before < Period::seconds(1))
         {
             errors.add("warn.before", "must be at least 1s");
+        }
+        // The shell that starts any other job's command would take these for an order to stop.
+        let stops =
+            |warn: TimeoutWarning| matches!(warn.signal, WarningSignal::Int | WarningSignal::Term);
+        if self.warn.is_some_and(stops) && !self.is_slurm() {
+            errors.add(
+                "warn.signal",
+                "must be USR1, USR2 or HUP, unless the job is a Slurm script",
+            );
         }
         if self.interactive {
             let has_several_pods =
