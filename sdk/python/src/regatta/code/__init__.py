@@ -1,0 +1,1 @@
+"""Sends a folder of code to the server as a snapshot."""
