@@ -2,7 +2,8 @@
 //!
 //! One *round* gives the forecasts of all the jobs that it holds, and is made only when somebody
 //! asks. A request waits for a round if rounds are quick. If they are slow, it gets the last one's
-//! answer, and the next is made in the background.
+//! answer, and the next is made in the background. Each round is followed by a rest, so that questions
+//! about many long lines cannot keep a core busy.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -41,6 +42,8 @@ const LONGEST_USE: Duration = Duration::from_secs(120);
 struct Round {
     forecasts: Forecasts,
     versions: Versions,
+    /// The queues with jobs further back than the round has read.
+    partial_lines: BTreeSet<String>,
     began: Instant,
     took: Duration,
 }
@@ -90,6 +93,9 @@ impl Scheduling {
             if is_current && let Some(forecast) = last_answer {
                 return forecast;
             }
+            if round.is_resting() && round.partial_lines.contains(&queue) {
+                return under_way();
+            }
             if round.took > QUICK {
                 if !round.is_resting()
                     && let Ok(turn) = forecaster.turn.clone().try_lock_owned()
@@ -125,6 +131,7 @@ impl Scheduling {
             off_thread(move || Round {
                 forecasts: start.run(None),
                 versions: start.world.versions(),
+                partial_lines: start.world.partial_lines(),
                 began,
                 took: began.elapsed(),
             })
@@ -211,5 +218,49 @@ impl Start {
         Forecasts::of(&self.world, &self.typical_times, target, |run| {
             began[run].get_or_insert_with(Instant::now).elapsed() > TIME_PER_RUN
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use regatta_model::input::{Document, decode};
+    use serde_json::json;
+
+    use super::*;
+    use crate::app::rig::Rig;
+
+    /// Makes a round that holds no job, and rests for as long as the test runs.
+    fn resting_round(partial_line: &str) -> Arc<Round> {
+        let start = Start {
+            world: World::default(),
+            typical_times: TypicalTimes::default(),
+        };
+        Arc::new(Round {
+            forecasts: start.run(None),
+            versions: start.world.versions(),
+            partial_lines: BTreeSet::from([partial_line.to_owned()]),
+            began: Instant::now() + Duration::from_secs(3600),
+            took: QUICK,
+        })
+    }
+
+    #[tokio::test]
+    async fn a_rest_is_cut_short_for_a_new_job_but_not_to_read_further_back() {
+        let rig = Rig::new().await;
+        let spec = decode(&Document::from(&json!({"image": "x"}))).unwrap();
+        let id = rig.submit(vec![spec]).await.remove(0).id;
+        let scheduling = &rig.app.scheduling;
+        let forecaster = &scheduling.forecaster;
+
+        for (partial_line, makes_round) in [("default", false), ("other", true)] {
+            let resting = resting_round(partial_line);
+            *forecaster.latest.lock() = Some(resting.clone());
+            scheduling.explain(&rig.root, &id).await.unwrap();
+
+            let _no_round_under_way = forecaster.turn.lock().await;
+            let latest = forecaster.latest.lock().clone().unwrap();
+            assert_eq!(!Arc::ptr_eq(&latest, &resting), makes_round);
+        }
+        rig.close().await;
     }
 }
