@@ -14,11 +14,15 @@ mod web;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// What a shell reports for a program whose reader has left, as in `regatta list | head`.
 const BROKEN_PIPE_STATUS: u8 = 141;
+/// Spare threads take work in turns and each holds memory of its own. With Tokio's ten seconds, a
+/// trickle of work would keep all the threads of the last burst.
+const SPARE_THREAD_LIFE: Duration = Duration::from_secs(1);
 
 #[derive(Parser)]
 #[command(name = "regatta", version, about)]
@@ -42,12 +46,17 @@ enum Command {
 
 /// Runs the `regatta` command with this process's arguments.
 pub fn run() -> ExitCode {
+    run_with_idle_hook(|| {})
+}
+
+/// Does what [`run`] does, and has each worker thread call `on_idle` before it sleeps.
+pub fn run_with_idle_hook(on_idle: fn()) -> ExitCode {
     // Left to choose, rustls panics at the first connection if a dependency ever brings in a second
     // provider.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let matches = cli::with_examples(Arguments::command()).get_matches();
     let arguments = Arguments::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    match run_in_runtime(arguments.command) {
+    match run_in_runtime(arguments.command, on_idle) {
         Ok(status) => status,
         Err(error) if is_broken_pipe(&error) => ExitCode::from(BROKEN_PIPE_STATUS),
         Err(error) => {
@@ -57,8 +66,12 @@ pub fn run() -> ExitCode {
     }
 }
 
-fn run_in_runtime(command: Command) -> anyhow::Result<ExitCode> {
-    let runtime = tokio::runtime::Runtime::new()?;
+fn run_in_runtime(command: Command, on_idle: fn()) -> anyhow::Result<ExitCode> {
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_keep_alive(SPARE_THREAD_LIFE)
+        .on_thread_park(on_idle)
+        .build()?;
     let outcome = match command {
         Command::Server(command) => runtime.block_on(command.run()).map(|()| ExitCode::SUCCESS),
         Command::Client(command) => runtime.block_on(command.run()),

@@ -40,7 +40,7 @@ impl World {
         let is_guest = known.is_none();
         let job = known.unwrap_or(&waiting).job.clone();
         if is_guest {
-            self.lines[queue.0].insert(waiting);
+            Arc::make_mut(&mut self.lines[queue.0]).insert(waiting);
         }
 
         let mut scope = plan.scope(self);
@@ -62,7 +62,7 @@ impl World {
             Reason::new(ReasonCode::Queued, message)
         };
         if is_guest {
-            self.lines[queue.0].remove(&job);
+            Arc::make_mut(&mut self.lines[queue.0]).remove(&job);
         }
         Some(reason)
     }

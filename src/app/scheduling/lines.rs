@@ -94,6 +94,8 @@ fn make_line(rows: Vec<JobRow>, depth: Depth, shapes: &mut Shapes) -> Vec<Waitin
         tally.last_index = index;
     }
     let mut line: Vec<WaitingJob> = rows.into_iter().map(|row| shapes.waiting(row)).collect();
+    // The line has taken over the memory of the rows, which are several times as large.
+    line.shrink_to_fit();
 
     let is_whole = line.len() < depth.jobs;
     for tally in tallies.values() {

@@ -1,8 +1,9 @@
-//! Turning rows into the scheduler's jobs, so that equal jobs share one shape.
+//! Turning rows into the scheduler's jobs, so that equal jobs share one shape and one reason.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
+use regatta_model::reason::Reason;
 use regatta_model::units::duration::Period;
 use regatta_scheduler::{Job, RunningJob, Shape, WaitingJob};
 
@@ -21,12 +22,17 @@ pub struct Shapes {
     known: HashMap<Key, Weak<Shape>>,
     /// How many were left when those that no job has were last dropped.
     in_use: usize,
+    /// Rows come line by line, and most jobs of a line wait for the same reason.
+    last_reason: Option<Arc<Reason>>,
 }
 
 impl Shapes {
     pub fn waiting(&mut self, row: JobRow) -> WaitingJob {
+        if self.last_reason.as_deref() != Some(&row.reason) {
+            self.last_reason = Some(Arc::new(row.reason.clone()));
+        }
         WaitingJob {
-            reason: Some(Arc::new(row.reason.clone())),
+            reason: self.last_reason.clone(),
             ..WaitingJob::new(self.job(row))
         }
     }
@@ -81,7 +87,8 @@ impl Shapes {
             self.known.retain(|_, shape| shape.strong_count() > 0);
             self.in_use = self.known.len();
         }
-        let shape = Arc::new(shape);
+        // Parsing leaves room for four items in each list, and a clone has none to spare.
+        let shape = Arc::new(shape.clone());
         self.known.insert(key, Arc::downgrade(&shape));
         shape
     }

@@ -66,8 +66,9 @@ pub(super) struct Driver {
     /// The revision of the job whose labels and annotations the cluster has called invalid.
     pub refused_metadata: Option<i32>,
     pub is_tearing_down: bool,
-    /// The tasks as the server has them, by UID.
-    reported_tasks: HashMap<String, Task>,
+    /// The tasks as the server has them, by UID. They are boxed, since even a map of one has room
+    /// for four.
+    reported_tasks: HashMap<String, Box<Task>>,
     reported_progress: Option<Progress>,
     refused_reads: Refusals,
 }
@@ -91,7 +92,7 @@ impl Driver {
         let reported_tasks = lease
             .tasks
             .iter()
-            .map(|task| (task.uid.clone(), task.clone()))
+            .map(|task| (task.uid.clone(), Box::new(task.clone())))
             .collect();
         Self {
             terminal: lease
@@ -151,7 +152,7 @@ impl Driver {
         objects
             .pods()
             .map(|pod| &pod.task)
-            .filter(|task| self.reported_tasks.get(&task.uid) != Some(task))
+            .filter(|task| self.reported_tasks.get(&task.uid).map(Box::as_ref) != Some(task))
     }
 
     /// Whether a report would tell the server anything that it does not have.
@@ -194,7 +195,8 @@ impl Driver {
         let mut tasks: Vec<Task> = self.changed_tasks(objects).cloned().collect();
         tasks.sort_by(|a, b| a.role.cmp(&b.role).then(a.index.cmp(&b.index)));
         for task in &tasks {
-            self.reported_tasks.insert(task.uid.clone(), task.clone());
+            let reported = Box::new(task.clone());
+            self.reported_tasks.insert(task.uid.clone(), reported);
         }
         self.reported_progress = Some(progress.clone());
         let completion = match progress {

@@ -38,16 +38,16 @@ impl Driver {
     }
 
     fn due_updates(&self, objects: &Objects) -> Vec<Update> {
-        let orders = self.orders.borrow();
+        let wanted = self.orders.borrow().metadata();
         let mut updates = Vec::new();
         for workload in objects.workloads().filter(|workload| !workload.removed) {
-            if let Some(patch) = metadata::update(&orders.metadata, &workload.stamp) {
+            if let Some(patch) = metadata::update(&wanted, &workload.stamp) {
                 let object = workload.object.clone();
                 updates.push(Update { object, patch });
             }
         }
         for pod in objects.pods().filter(|pod| !pod.removed) {
-            if let Some(patch) = metadata::update(&orders.metadata, &pod.stamp) {
+            if let Some(patch) = metadata::update(&wanted, &pod.stamp) {
                 let object = pod_ref(&pod.task);
                 updates.push(Update { object, patch });
             }

@@ -1,11 +1,11 @@
 //! What a driver keeps of its lease once the run's objects exist.
 
-use regatta_model::DateTime;
 use regatta_model::job::run::Outcome;
 use regatta_model::job::spec::{JobSpec, Stall, TimeoutWarning};
 use regatta_model::protocol::Lease;
 use regatta_model::units::duration::Period;
 use regatta_model::units::resources::Resources;
+use regatta_model::{DateTime, StringMap};
 
 /// What the server wants of a run now.
 ///
@@ -28,8 +28,8 @@ pub struct Orders {
     pub has_ports: bool,
     pub has_checkpoints: bool,
     pub stall: Option<Stall>,
-    /// This spec holds only the job's labels and annotations.
-    pub metadata: JobSpec,
+    labels: StringMap,
+    annotations: StringMap,
 }
 
 impl Orders {
@@ -48,11 +48,17 @@ impl Orders {
             has_ports: !spec.ports.is_empty(),
             has_checkpoints: spec.checkpoints,
             stall: spec.stall,
-            metadata: JobSpec {
-                labels: spec.labels.clone(),
-                annotations: spec.annotations.clone(),
-                ..JobSpec::default()
-            },
+            labels: spec.labels.clone(),
+            annotations: spec.annotations.clone(),
+        }
+    }
+
+    /// Returns a spec that holds only the job's labels and annotations.
+    pub fn metadata(&self) -> JobSpec {
+        JobSpec {
+            labels: self.labels.clone(),
+            annotations: self.annotations.clone(),
+            ..JobSpec::default()
         }
     }
 }

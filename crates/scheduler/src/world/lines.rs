@@ -71,3 +71,13 @@ impl Line {
         self.groups.values().flat_map(|group| group.jobs.values())
     }
 }
+
+impl FromIterator<WaitingJob> for Line {
+    fn from_iter<Jobs: IntoIterator<Item = WaitingJob>>(jobs: Jobs) -> Self {
+        let mut line = Self::default();
+        for waiting in jobs {
+            line.insert(waiting);
+        }
+        line
+    }
+}

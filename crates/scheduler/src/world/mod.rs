@@ -71,8 +71,8 @@ pub struct World {
     pub(crate) runs: Runs,
     /// The sum of what the runs hold.
     pub(crate) held: ClusterState,
-    /// The lines, by queue.
-    pub(crate) lines: Vec<Line>,
+    /// The lines, by queue. A copy of the world shares those that it does not change.
+    pub(crate) lines: Vec<Arc<Line>>,
     pub(crate) accounting: Accounting,
     pub(crate) changes: Changes,
     pub(crate) versions: Versions,
@@ -112,7 +112,7 @@ impl World {
 
     /// The jobs come in no order.
     pub fn waiting(&self) -> impl Iterator<Item = &WaitingJob> {
-        self.lines.iter().flat_map(Line::jobs)
+        self.lines.iter().flat_map(|line| line.jobs())
     }
 
     /// The queues that have waiting jobs which the world does not hold.
@@ -231,10 +231,7 @@ impl World {
     /// Replaces what the world holds of a queue's line.
     pub fn set_line(&mut self, queue: &str, jobs: impl IntoIterator<Item = WaitingJob>) {
         if let Some(line) = self.changed_line(queue) {
-            *line = Line::default();
-            for waiting in jobs {
-                line.insert(waiting);
-            }
+            *line = Arc::new(jobs.into_iter().collect());
         }
     }
 
@@ -251,11 +248,11 @@ impl World {
 
     pub fn enqueue(&mut self, waiting: WaitingJob) {
         if let Some(line) = self.changed_line(&waiting.job.shape.queue) {
-            line.insert(waiting);
+            Arc::make_mut(line).insert(waiting);
         }
     }
 
-    fn changed_line(&mut self, queue: &str) -> Option<&mut Line> {
+    fn changed_line(&mut self, queue: &str) -> Option<&mut Arc<Line>> {
         let id = self.catalogue.tree().queue(queue)?;
         self.changes.lines.insert(id);
         self.versions.lines += 1;
@@ -265,7 +262,7 @@ impl World {
     /// The line of a job's queue, for a change that calls for no further pass.
     pub(crate) fn line_of(&mut self, job: &Job) -> Option<&mut Line> {
         let id = self.catalogue.tree().queue(&job.shape.queue)?;
-        Some(&mut self.lines[id.0])
+        Some(Arc::make_mut(&mut self.lines[id.0]))
     }
 
     /// Takes note that jobs have been given a reason.
@@ -321,7 +318,7 @@ impl World {
         let former_catalogue = std::mem::replace(&mut self.catalogue, catalogue);
         let queue_count = self.catalogue.setup.queues.len();
 
-        let lines = std::mem::replace(&mut self.lines, vec![Line::default(); queue_count]);
+        let lines = std::mem::replace(&mut self.lines, vec![Arc::default(); queue_count]);
         for (queue, line) in std::iter::zip(&former_catalogue.setup.queues, lines) {
             if let Some(id) = self.catalogue.tree().queue(&queue.name) {
                 self.lines[id.0] = line;
