@@ -12,8 +12,9 @@ const LARGEST_BATCH: usize = 256;
 /// A connection that has gone dead gives no error, and would hold up everyone.
 const LONGEST_WORK: Duration = Duration::from_secs(15);
 
-/// Gathers inputs of type `I` into batches, of which up to `AT_ONCE` are worked on at a time.
-pub struct Batcher<I, O, const AT_ONCE: usize = 1> {
+/// Gathers inputs of type `I` into batches, and works on one at a time. With more at once, batches
+/// would be smaller, and starting a statement costs the database as much as many rows do.
+pub struct Batcher<I, O> {
     waiting: Arc<Mutex<Vec<Request<I, O>>>>,
     turns: Arc<Semaphore>,
 }
@@ -23,16 +24,16 @@ struct Request<I, O> {
     reply: oneshot::Sender<Result<O>>,
 }
 
-impl<I, O, const AT_ONCE: usize> Default for Batcher<I, O, AT_ONCE> {
+impl<I, O> Default for Batcher<I, O> {
     fn default() -> Self {
         Self {
             waiting: Arc::default(),
-            turns: Arc::new(Semaphore::new(AT_ONCE)),
+            turns: Arc::new(Semaphore::new(1)),
         }
     }
 }
 
-impl<I: Send + 'static, O: Send + 'static, const AT_ONCE: usize> Batcher<I, O, AT_ONCE> {
+impl<I: Send + 'static, O: Send + 'static> Batcher<I, O> {
     /// Adds `input` to a batch whose work begins after this call, and waits for its output.
     ///
     /// Only one caller's `work` runs for a batch, so all must pass the same. It gets the inputs

@@ -16,14 +16,12 @@ use crate::db::{self, DbPool};
 
 /// A job up to this size may share its statement with those of other requests.
 const SMALL_JOB_BYTES: usize = 16 << 10;
-/// One statement runs while another waits for its flush.
-const STATEMENTS_AT_ONCE: usize = 2;
 
 /// What all submissions to this replica share.
 #[derive(Default)]
 pub struct Intake {
     pub(super) plans: PlanCache,
-    batcher: Batcher<Accepted, StoreResult, STATEMENTS_AT_ONCE>,
+    batcher: Batcher<Accepted, StoreResult>,
 }
 
 /// A request's jobs, handed back after an attempt to store them.
