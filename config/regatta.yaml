@@ -135,7 +135,7 @@ executor:
   # How often the outputs and checkpoints of a running program are stored.
   resultsInterval: 3m
   # Regatta's image. Jobs that need the agent copy it from there, unless their cluster has an `agentImage`.
-  # agentImage: registry.example.com/regatta:0.1.0
+  # agentImage: registry.example.com/regatta:0.2.0
   # How many logs are followed at once. The others are read every few seconds.
   logStreams: 1500
   # How long one watch lasts. Keep it under the idle limit of any load balancer before the API server.
