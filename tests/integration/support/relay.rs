@@ -1,4 +1,4 @@
-//! A TCP relay that can be cut, and pointed at another server.
+//! A TCP relay that can be cut or silenced, and pointed at another server.
 
 use std::sync::Arc;
 
@@ -20,6 +20,21 @@ struct Link {
     address: String,
     /// Cancelling this ends the connections that were made over this link.
     cut: CancellationToken,
+    /// Cancelling this leaves those connections open, and passes nothing more over them.
+    silence: CancellationToken,
+    /// Each open connection holds a clone of this.
+    tickets: Arc<()>,
+}
+
+impl Link {
+    async fn carry(self, mut near: TcpStream) -> std::io::Result<()> {
+        let mut far = TcpStream::connect(&self.address).await?;
+        let copying = tokio::io::copy_bidirectional(&mut near, &mut far);
+        match self.silence.run_until_cancelled(copying).await {
+            Some(result) => result.map(drop),
+            None => std::future::pending().await,
+        }
+    }
 }
 
 impl Relay {
@@ -33,12 +48,9 @@ impl Relay {
         let link = Arc::new(Mutex::new(Link::default()));
         let current = link.clone();
         let serving = tokio::spawn(async move {
-            while let Ok((mut near, _)) = listener.accept().await {
-                let Link { address, cut } = current.lock().clone();
-                tokio::spawn(cut.run_until_cancelled_owned(async move {
-                    let mut far = TcpStream::connect(address).await?;
-                    tokio::io::copy_bidirectional(&mut near, &mut far).await
-                }));
+            while let Ok((near, _)) = listener.accept().await {
+                let link = current.lock().clone();
+                tokio::spawn(link.cut.clone().run_until_cancelled_owned(link.carry(near)));
             }
         });
         let relay = Self {
@@ -55,10 +67,19 @@ impl Relay {
         self.link.lock().cut.cancel();
     }
 
+    /// Makes the open connections go dead. New ones work.
+    pub fn silence(&self) {
+        std::mem::take(&mut self.link.lock().silence).cancel();
+    }
+
+    pub fn open_connections(&self) -> usize {
+        Arc::strong_count(&self.link.lock().tickets) - 1
+    }
+
     pub fn lead_to(&self, url: &str) {
         *self.link.lock() = Link {
             address: url.trim_start_matches("http://").to_owned(),
-            cut: CancellationToken::new(),
+            ..Link::default()
         };
     }
 }

@@ -2,6 +2,7 @@
 //! their logs.
 
 mod faults;
+mod log_connections;
 mod node_loss;
 mod two_clusters;
 mod witnesses;

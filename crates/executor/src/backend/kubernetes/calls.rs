@@ -22,6 +22,13 @@ use crate::backend::{Error, Result};
 /// How long calls are paused after a 429 that does not say how long to wait.
 const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(1);
 
+/// What a request asks for. Logs have a pacer and connections of their own.
+#[derive(Clone, Copy)]
+pub enum Traffic {
+    Objects,
+    Logs,
+}
+
 /// Returns the path and query for an object, or for a whole collection if `name` is empty.
 ///
 /// An empty namespace stands for all, or for a kind that has none. A parameter with an empty value
@@ -75,7 +82,7 @@ impl Kubernetes {
     ) -> Result<Value> {
         let _turn = self.pacer.turn(lane).await;
         let exchange = async {
-            let answer = self.send(&self.pacer, request, body).await?;
+            let answer = self.send(Traffic::Objects, request, body).await?;
             answer.collect_bytes().await.map_err(transport_error)
         };
         let answer = self.within_deadline(exchange).await?;
@@ -88,18 +95,25 @@ impl Kubernetes {
     /// deadline.
     pub(super) async fn open(
         &self,
-        pacer: &Pacer,
+        traffic: Traffic,
         path: &str,
     ) -> Result<BoxStream<'static, Result<Bytes>>> {
-        let _turn = pacer.turn(Lane::Ordinary).await;
+        let _turn = self.pacer_of(traffic).turn(Lane::Ordinary).await;
         let body = self
-            .within_deadline(self.send(pacer, request(Method::GET, path), None))
+            .within_deadline(self.send(traffic, request(Method::GET, path), None))
             .await?;
         Ok(body.into_data_stream().map_err(transport_error).boxed())
     }
 
+    fn pacer_of(&self, traffic: Traffic) -> &Pacer {
+        match traffic {
+            Traffic::Objects => &self.pacer,
+            Traffic::Logs => &self.log_pacer,
+        }
+    }
+
     /// Sends a request with the current credentials, and returns the body of a successful answer.
-    async fn send(&self, pacer: &Pacer, request: Builder, body: Option<&Value>) -> Result<Body> {
+    async fn send(&self, traffic: Traffic, request: Builder, body: Option<&Value>) -> Result<Body> {
         let bytes = match body {
             Some(json) => json.to_string().into_bytes(),
             None => Vec::new(),
@@ -108,9 +122,10 @@ impl Kubernetes {
             .body(Body::from(bytes))
             .map_err(|error| Error::Invalid(error.to_string()))?;
         let login = self.credentials.login().await;
-        let client = match &login.client {
-            Ok(client) => client,
-            Err(message) => return Err(Error::Unavailable(message.clone())),
+        let client = match (&login.clients, traffic) {
+            (Ok(clients), Traffic::Objects) => &clients.objects,
+            (Ok(clients), Traffic::Logs) => &clients.logs,
+            (Err(message), _) => return Err(Error::Unavailable(message.clone())),
         };
         let response = client.send(request).await.map_err(transport_error)?;
         let (head, body) = response.into_parts();
@@ -120,7 +135,8 @@ impl Kubernetes {
         match head.status {
             StatusCode::UNAUTHORIZED => login.mark_refused(),
             StatusCode::TOO_MANY_REQUESTS => {
-                pacer.pause(retry_after(&head.headers).unwrap_or(DEFAULT_RETRY_AFTER));
+                let pause = retry_after(&head.headers).unwrap_or(DEFAULT_RETRY_AFTER);
+                self.pacer_of(traffic).pause(pause);
             }
             _ => {}
         }

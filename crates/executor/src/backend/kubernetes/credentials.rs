@@ -15,7 +15,9 @@ use regatta_model::cluster::JOBS_NAMESPACE;
 use tokio::sync::Mutex;
 
 use super::kubeconfig::current_config;
+use super::log_client;
 use super::proxy::ProxyVariables;
+use crate::Options;
 
 /// A login is kept for at least this long, so that a wrong credential does not run its command for
 /// every request.
@@ -60,15 +62,32 @@ impl Source {
         current_config(&kubeconfig, &ProxyVariables::from_environment())
     }
 
-    async fn connect(&self) -> anyhow::Result<kube::Client> {
+    async fn connect(&self, options: Options) -> anyhow::Result<Clients> {
         let mut config = self.load()?;
         // The callers do the retrying.
         config.default_retry = false;
         // Each call has a deadline of its own, and a log may be quiet for days.
         config.read_timeout = None;
-        // Making the client blocks, because it runs the kubeconfig's command if there is one.
-        let client = tokio::task::spawn_blocking(|| kube::Client::try_from(config)).await??;
-        Ok(client)
+        tokio::task::spawn_blocking(move || Clients::build(&config, &options)).await?
+    }
+}
+
+#[derive(Clone)]
+pub struct Clients {
+    pub objects: kube::Client,
+    pub logs: kube::Client,
+}
+
+impl Clients {
+    /// Blocks while it runs the kubeconfig's command, if there is one.
+    fn build(config: &kube::Config, options: &Options) -> anyhow::Result<Self> {
+        let objects = kube::Client::try_from(config.clone())?;
+        // Only kube's own client can go through a proxy.
+        let logs = match config.proxy_url {
+            Some(_) => objects.clone(),
+            None => log_client::build(config, options)?,
+        };
+        Ok(Self { objects, logs })
     }
 }
 
@@ -84,8 +103,8 @@ pub fn without_command_output(message: &str) -> String {
 
 /// The result of reading the credentials once.
 pub struct Login {
-    /// The client, or a message for users that says why there is none.
-    pub client: Result<kube::Client, String>,
+    /// The clients, or a message for users that says why there are none.
+    pub clients: Result<Clients, String>,
     made_at: Instant,
     is_refused: AtomicBool,
 }
@@ -100,8 +119,10 @@ impl Login {
         if self.made_at.elapsed() < LEAST_AGE {
             return false;
         }
-        match &self.client {
-            Ok(client) => self.is_refused.load(Ordering::Relaxed) || expires_soon(client),
+        match &self.clients {
+            Ok(clients) => {
+                self.is_refused.load(Ordering::Relaxed) || expires_soon(&clients.objects)
+            }
             Err(_) => true,
         }
     }
@@ -115,14 +136,16 @@ fn expires_soon(client: &kube::Client) -> bool {
 
 pub struct Credentials {
     source: Source,
+    options: Options,
     /// This lock is held while connecting, so that all waiting calls share one new login.
     current: Mutex<Option<Arc<Login>>>,
 }
 
 impl Credentials {
-    pub fn new(source: Source) -> Self {
+    pub fn new(source: Source, options: Options) -> Self {
         Self {
             source,
+            options,
             current: Mutex::default(),
         }
     }
@@ -135,11 +158,12 @@ impl Credentials {
         {
             return login.clone();
         }
-        let client = self.source.connect().await.map_err(|error| {
+        let connected = self.source.connect(self.options.clone()).await;
+        let clients = connected.map_err(|error| {
             without_command_output(&format!("its credentials cannot be loaded: {error}"))
         });
         let login = Arc::new(Login {
-            client,
+            clients,
             made_at: Instant::now(),
             is_refused: AtomicBool::new(false),
         });

@@ -131,7 +131,7 @@ impl Kubernetes {
         let request = request.map_err(|error| Error::Invalid(error.to_string()))?;
         let _turn = self.pacer.turn(Lane::Ordinary).await;
         let login = self.credentials.login().await;
-        let client = login.client.clone().map_err(Error::Unavailable)?;
+        let client = login.clients.clone().map_err(Error::Unavailable)?.objects;
         let opening = async {
             match client.connect(request).await {
                 Ok(connection) => Ok(connection),

@@ -12,6 +12,7 @@ use regatta_render::{Json, Kind};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
+use super::calls::Traffic;
 use super::{Kubernetes, calls, lean};
 use crate::backend::{Error, Result};
 
@@ -168,7 +169,7 @@ impl<'a> ListWatch<'a> {
             ("allowWatchBookmarks", "true"),
             ("timeoutSeconds", seconds.as_str()),
         ]);
-        let body = self.cluster.open(&self.cluster.pacer, &path).await?;
+        let body = self.cluster.open(Traffic::Objects, &path).await?;
         let mut lines = body
             .map_err(std::io::Error::other)
             .into_async_read()

@@ -14,6 +14,7 @@ mod informer;
 mod kubeconfig;
 mod lean;
 mod list_watch;
+mod log_client;
 mod nodes;
 mod pacer;
 mod polls;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use agent::Agents;
 use async_trait::async_trait;
 use bytes::Bytes;
+use calls::Traffic;
 use chrono::SecondsFormat;
 use claims::ClaimTemplates;
 use credentials::Credentials;
@@ -84,7 +86,7 @@ pub struct Kubernetes {
 impl Kubernetes {
     pub fn new(source: Source, options: &Options) -> Self {
         Self {
-            credentials: Credentials::new(source),
+            credentials: Credentials::new(source, options.clone()),
             pacer: Pacer::new(options.calls_per_second, options.parallel_calls.into()),
             log_pacer: Pacer::new(options.calls_per_second, PARALLEL_LOG_CALLS),
             log_streams: Arc::new(Semaphore::new(options.log_streams as usize)),
@@ -357,7 +359,7 @@ impl Backend for Kubernetes {
         let name = format!("{}/log", request.pod);
         let path = calls::path(request.namespace, POD, &name, &query);
         // This future is large, and boxing it keeps a log small while it waits for its turn.
-        let chunks = Box::pin(self.open(&self.log_pacer, &path)).await?;
+        let chunks = Box::pin(self.open(Traffic::Logs, &path)).await?;
         Ok(Box::pin(async_stream::stream! {
             let _held_while_reading = permit;
             for await chunk in chunks {
