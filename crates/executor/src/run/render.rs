@@ -7,8 +7,12 @@ use regatta_model::cluster::ClusterInfo;
 use regatta_model::problem::ValidationErrors;
 use regatta_model::protocol::Lease;
 use regatta_render::Rendered;
+use tokio::sync::Semaphore;
 
 use super::context::TermContext;
+
+/// Each rendering takes a thread, and each thread has a heap of its own. So a burst of runs gets few.
+static RENDERINGS: Semaphore = Semaphore::const_new(3);
 
 /// Renders off the async threads, since a large job takes long.
 pub(super) async fn render(
@@ -16,6 +20,7 @@ pub(super) async fn render(
     lease: Arc<Lease>,
     info: ClusterInfo,
 ) -> Result<Rendered, ValidationErrors> {
+    let _turn = RENDERINGS.acquire().await;
     let rendering = tokio::task::spawn_blocking(move || {
         // A lease carries the values of secrets only until the run's objects exist.
         let secret_values = if lease.objects.is_empty() {
