@@ -287,7 +287,7 @@ async fn starts_that_were_missed_are_marked_and_the_last_but_one_is_still_read()
     for part in [
         "start 2\n",
         "start 3\n",
-        "this container's output may be missing",
+        "the container was removed before it was read",
     ] {
         server.logged(&id, part).await;
     }

@@ -324,7 +324,7 @@ async fn a_log_that_cannot_be_read_delays_the_end_only_for_a_while() {
     let id = server.run(job("echo lost")).await;
     assert_holds(
         &server.log(&id, "").await,
-        "may be missing, because it could not be read",
+        "the last 5 bytes of output are missing, because it could not be read",
     );
     assert_eq!(
         column(&server.history(&id, "runs").await, "/logsComplete"),

@@ -12,6 +12,8 @@ use regatta_agent::sampler::Sample;
 use regatta_model::job::log::{Entry, EntryKind, Tally};
 use tokio::time::Instant;
 
+use super::doubt::Doubt;
+
 /// A program that prints steadily is counted more often than this.
 const LONGEST_HOLD: Duration = Duration::from_secs(4);
 const MOST_HELD_ENTRIES: usize = 20_000;
@@ -19,8 +21,6 @@ const MOST_HELD_BYTES: usize = 1 << 20;
 /// A container that is killed within this many nanoseconds of a count was printing fast.
 const END_OF_BURST: i64 = 1_000_000_000;
 const ROTATION: &str = "because the node rotated the log before they were read";
-const KILLED: &str =
-    "the end of this container's output may be missing, because it was killed while it printed";
 
 /// The entries from a suspicion on.
 struct Held {
@@ -149,7 +149,7 @@ impl Audit {
 
     /// Returns the stream's last entries. `total` is the agent's last count, and `doubt` says why the
     /// end may not have been read.
-    pub fn finish(&mut self, total: Option<u64>, doubt: Option<String>, now: i64) -> Vec<Entry> {
+    pub fn finish(&mut self, total: Option<u64>, doubt: Option<Doubt>, now: i64) -> Vec<Entry> {
         let doubted_at = self.tally.doubted_at.take();
         match total.and_then(|total| self.settle(total)) {
             Some(0) => self.release_without_gaps(),
@@ -163,9 +163,7 @@ impl Audit {
                     _ if is_elsewhere => {
                         format!("{missing} bytes of output are missing here or above")
                     }
-                    Some(doubt) => {
-                        format!("the last {missing} bytes of output are missing: {doubt}")
-                    }
+                    Some(doubt) => doubt.describe_loss(missing),
                     None => format!(
                         "the last {missing} bytes of output are missing, because the node did not keep them"
                     ),
@@ -183,8 +181,8 @@ impl Audit {
                 let was_in_burst = self
                     .counted_at
                     .is_some_and(|time| self.latest_time.saturating_sub(time) < END_OF_BURST);
-                if let Some(doubt) = doubt.as_deref().or(was_in_burst.then_some(KILLED)) {
-                    self.add_gap(now, doubt);
+                if let Some(doubt) = doubt.or(was_in_burst.then_some(Doubt::Killed)) {
+                    self.add_gap(now, &doubt.describe());
                 }
             }
         }
@@ -395,6 +393,17 @@ mod tests {
             bytes: line.into(),
         });
         assert_eq!(text(&audited(entries.to_vec(), None)), b"later\n");
+    }
+
+    #[test]
+    fn an_end_that_was_not_read_is_marked_with_its_size_and_its_cause() {
+        let last = Audit::new(0, Some(Tally::default())).finish(Some(9), Some(Doubt::Rotated), 0);
+        assert_eq!(
+            gaps(&last),
+            [format!(
+                "the last 9 bytes of output are missing, {ROTATION}"
+            )]
+        );
     }
 
     #[tokio::test(start_paused = true)]

@@ -23,6 +23,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::audit::Audit;
+use super::doubt::Doubt;
 use super::parser::{Parser, ROTATED};
 use super::rotation::Rotations;
 use super::source::Source;
@@ -115,11 +116,11 @@ impl Follower {
         let earlier_done = join_all(earlier.iter().map(CancellationToken::cancelled));
         let _ = timeout(EARLIER_STREAMS_WAIT, earlier_done).await;
 
-        let loss = self.read_to_end().await;
+        let doubt = self.read_to_end().await;
         let now = nanoseconds(Utc::now());
         let last_entries = match &mut self.audit {
-            Some(audit) => audit.finish(self.total.get().copied(), loss, now),
-            None => loss.iter().map(|loss| self.gap(now, loss)).collect(),
+            Some(audit) => audit.finish(self.total.get().copied(), doubt, now),
+            None => Vec::from_iter(doubt.map(|doubt| self.gap(now, &doubt.describe()))),
         };
         self.stream.closed = true;
         let (notify_stored, stored) = oneshot::channel();
@@ -128,8 +129,8 @@ impl Follower {
     }
 
     /// Reads responses until the log is over. If output may be missing from its end, this returns
-    /// the sentence for the gap.
-    async fn read_to_end(&mut self) -> Option<String> {
+    /// why.
+    async fn read_to_end(&mut self) -> Option<Doubt> {
         let mut backoff = Backoff::default();
         let mut mode_while_running = Mode::Follow;
         let mut first_failure_after_end = None;
@@ -139,7 +140,7 @@ impl Follower {
             let mode = match source {
                 Source::Running => mode_while_running,
                 Source::Ended | Source::Replaced => Mode::Snapshot,
-                Source::Lost => return Some(self.describe_removal()),
+                Source::Lost => return Some(self.doubt_after_removal()),
             };
             let trouble = match self.ship_response(source, mode).await {
                 ResponseEnd::Clean { .. } if source == Source::Running => {
@@ -156,7 +157,7 @@ impl Follower {
                     continue;
                 }
                 ResponseEnd::Clean { lacks_overlap } => {
-                    return lacks_overlap.then(|| ROTATED.to_owned());
+                    return lacks_overlap.then_some(Doubt::Rotated);
                 }
                 ResponseEnd::KubeletError => {
                     // A node that has run out of inotify instances can still be polled.
@@ -172,15 +173,12 @@ impl Follower {
             );
             if source != Source::Running {
                 if Box::pin(self.is_pod_gone()).await {
-                    return Some(self.describe_removal());
+                    return Some(self.doubt_after_removal());
                 }
                 let first_failure = *first_failure_after_end.get_or_insert_with(Instant::now);
                 let stuck_since = self.delivered_at.max(first_failure);
                 if stuck_since.elapsed() >= self.context.options.log_drain.0 {
-                    return Some(format!(
-                        "the end of this container's output may be missing, because it could not \
-                         be read: {trouble}"
-                    ));
+                    return Some(Doubt::Unreadable { trouble });
                 }
             }
             tokio::select! {
@@ -203,13 +201,10 @@ impl Follower {
         }
     }
 
-    fn describe_removal(&self) -> String {
-        let what = if self.stream.position.is_some() {
-            "the end of this container's output"
-        } else {
-            "this container's output"
-        };
-        format!("{what} may be missing, because the container was removed before it was read")
+    fn doubt_after_removal(&self) -> Doubt {
+        Doubt::Removed {
+            was_read_in_part: self.stream.position.is_some(),
+        }
     }
 
     /// Pauses between two responses, but only for as long as the container runs.

@@ -36,6 +36,7 @@
 //!   end, and the server marks a gap where the logs stop.
 
 mod audit;
+mod doubt;
 mod follower;
 mod parser;
 mod rotation;
