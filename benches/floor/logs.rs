@@ -22,6 +22,8 @@ const PRINT_SECONDS: i64 = 20;
 struct Count {
     bytes: usize,
     marked_gaps: usize,
+    /// These have a marker further down, which says "above".
+    gaps_marked_later: usize,
     unmarked_gaps: usize,
 }
 
@@ -43,6 +45,7 @@ async fn count(mut log: impl AsyncBufRead + Unpin) -> Count {
     let mut last = 0;
     let mut is_marked = false;
     let mut has_ended = false;
+    let mut is_latest_gap_unmarked = false;
     while log.read_until(b'\n', &mut line).await.unwrap() > 0 {
         let number = line
             .split(|byte| *byte == b'\t')
@@ -53,13 +56,22 @@ async fn count(mut log: impl AsyncBufRead + Unpin) -> Count {
             Some(number) => {
                 if number != last + 1 {
                     count.add_gap(is_marked);
+                    is_latest_gap_unmarked = !is_marked;
                 }
                 last = number;
                 is_marked = false;
                 count.bytes += line.len();
                 has_ended = line.ends_with(b"\tend\n");
             }
-            None => is_marked |= line.starts_with(b"[regatta"),
+            None if line.starts_with(b"[regatta") => {
+                is_marked = true;
+                let points_back = String::from_utf8_lossy(&line).contains(" above");
+                if points_back && std::mem::take(&mut is_latest_gap_unmarked) {
+                    count.unmarked_gaps -= 1;
+                    count.gaps_marked_later += 1;
+                }
+            }
+            None => {}
         }
         line.clear();
     }
@@ -141,8 +153,13 @@ pub async fn measure() {
         AtLeast(0.8),
     );
     beside(
-        "Gaps in those logs, marked",
+        "Gaps in those logs, marked in place",
         total(&stored, |count| count.marked_gaps),
+        None,
+    );
+    beside(
+        "Gaps in those logs, marked further down",
+        total(&stored, |count| count.gaps_marked_later),
         None,
     );
     bounded(
