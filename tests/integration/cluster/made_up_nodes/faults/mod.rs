@@ -65,7 +65,7 @@ async fn no_job_is_lost_or_doubled_while_servers_the_database_and_the_cluster_fa
     let replicas = Replicas::of(&system.servers);
 
     let began = Instant::now();
-    let wave = (total / (2 * DISRUPTIONS.len())).clamp(1, 100);
+    let wave = (total / (2 * DISRUPTIONS.len())).clamp(1, 200);
     let mut round = Vec::new();
     let mut faults = BTreeMap::<_, usize>::new();
     let mut open_sessions = Vec::new();

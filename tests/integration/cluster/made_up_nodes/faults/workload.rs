@@ -15,6 +15,9 @@ use crate::support::nodes::{Nodes, made_up};
 use crate::support::server::Server;
 use crate::support::{check, eventually, job, text, with};
 
+/// A large wave is submitted faster, so that it lasts about as long as the longest fault.
+const LONGEST_WAVE: Duration = Duration::from_secs(10);
+
 /// What runs on the real node. It keeps the same journal as the made-up kubelet does.
 const REAL_PROGRAM: &str = r#"note() { echo "$REGATTA_JOB_ID $REGATTA_ATTEMPT $1" >> /journal/all; }
     note start; eval "$FIRST"
@@ -134,6 +137,7 @@ impl Workload {
     /// doomed ones.
     pub async fn submit_wave(&mut self, replicas: &Replicas, size: usize) {
         let doomed = std::mem::take(&mut self.to_cancel);
+        let pause = (LONGEST_WAVE / size as u32).min(Duration::from_millis(100));
         for place in 0..size {
             let fate = match self.rng.u8(..10) {
                 0 => Fate::IsCancelled,
@@ -147,7 +151,7 @@ impl Workload {
                 self.to_cancel.push(id.clone());
             }
             assert_eq!(self.fates.insert(id, fate), None);
-            tokio::time::sleep(Duration::from_millis(100)).await;
+            tokio::time::sleep(pause).await;
         }
         cancel(replicas, doomed).await;
     }
