@@ -347,9 +347,9 @@ impl Follower {
 
     /// Returns how long the followed response of a running container may stay silent.
     ///
-    /// Each opening costs a TLS handshake, so a log that has long been quiet is left for as long
-    /// again. That does not apply before its first line, since no overlap would then show what a
-    /// dead connection has missed.
+    /// Each opening is work for the API server and the node, so a log that has long been quiet is
+    /// left for as long again. That does not apply before its first line, since no overlap would
+    /// then show what a dead connection has missed.
     fn allowed_live_silence(&self, heard_at: Instant) -> Duration {
         let shortest = self.context.options.log_silence.0;
         if self.stream.position.is_none() {

@@ -20,8 +20,9 @@ pub(super) async fn render(
     lease: Arc<Lease>,
     info: ClusterInfo,
 ) -> Result<Rendered, ValidationErrors> {
-    let _turn = RENDERINGS.acquire().await;
+    let turn = RENDERINGS.acquire().await;
     let rendering = tokio::task::spawn_blocking(move || {
+        let _held_while_rendering = turn;
         // A lease carries the values of secrets only until the run's objects exist.
         let secret_values = if lease.objects.is_empty() {
             Some(lease.secret_values.as_slice())

@@ -82,10 +82,10 @@ impl Clients {
     /// Blocks while it runs the kubeconfig's command, if there is one.
     fn build(config: &kube::Config, options: &Options) -> anyhow::Result<Self> {
         let objects = kube::Client::try_from(config.clone())?;
-        // Only kube's own client can go through a proxy.
-        let logs = match config.proxy_url {
-            Some(_) => objects.clone(),
-            None => log_client::build(config, options)?,
+        let logs = if log_client::supports(config) {
+            log_client::build(config, options)?
+        } else {
+            objects.clone()
         };
         Ok(Self { objects, logs })
     }
