@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::Method;
+use regatta_render::agent::{ARCHITECTURE_LABEL, SYSTEM_LABEL};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
@@ -24,6 +25,15 @@ pub fn made_up(seconds: f64, exit_code: u8, fields: Value) -> Value {
     with(with(job("true"), script), fields)
 }
 
+/// Returns Kubernetes' name for this machine's architecture.
+fn architecture() -> &'static str {
+    if cfg!(target_arch = "aarch64") {
+        "arm64"
+    } else {
+        "amd64"
+    }
+}
+
 impl Nodes {
     /// Creates one node for each entry, in that zone and with that many GPUs.
     pub async fn create(namespace: &Namespace, zones: &[(&str, u32)]) -> Self {
@@ -39,7 +49,14 @@ impl Nodes {
                 "pods": "110",
                 "nvidia.com/gpu": gpus.to_string(),
             });
-            let metadata = json!({"name": name, "labels": {&key: "yes", "zone": zone}});
+            // One node of an unknown platform would take the agent from the jobs of every test.
+            let labels = json!({
+                &key: "yes",
+                "zone": zone,
+                SYSTEM_LABEL: "linux",
+                ARCHITECTURE_LABEL: architecture(),
+            });
+            let metadata = json!({"name": name, "labels": labels});
             let node = json!({
                 "metadata": metadata,
                 "spec": {"taints": [{"key": key, "effect": "NoSchedule"}]},
