@@ -8,7 +8,7 @@ use serde_json::json;
 use super::{CREATE, FOLLOW, UNTIL_LET_GO, let_go, mount_labels};
 use crate::support::cluster::Namespace;
 use crate::support::proxy::Fault;
-use crate::support::{assert_holds, column, items, job};
+use crate::support::{assert_holds, column, items, job, with};
 
 /// Prints `bursts` times 1,000 numbered lines of 1 KiB, with a pause after each thousand.
 fn bulk(bursts: u32, pause: &str) -> String {
@@ -82,6 +82,19 @@ async fn a_last_read_that_ends_early_is_not_taken_for_a_rotation() {
     server.reaches(&id, "succeeded").await;
     assert_eq!(server.log(&id, "").await, "before\nafter\n");
     assert_eq!(proxy.count(LAST_READ), 2);
+}
+
+#[tokio::test]
+async fn an_empty_answer_is_not_taken_for_an_empty_log() {
+    for has_agent in [true, false] {
+        let namespace = Namespace::create().await;
+        let (server, proxy) = namespace.server_behind_proxy(json!({})).await;
+        proxy.always(FOLLOW, Fault::EmptyReply);
+        proxy.inject(&["/log?", "follow=false"], 1, Fault::EmptyReply);
+        let spec = with(job("echo kept"), json!({"agent": has_agent}));
+        let id = server.run(spec).await;
+        assert_eq!(server.log(&id, "").await, "kept\n");
+    }
 }
 
 #[tokio::test]

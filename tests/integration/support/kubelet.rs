@@ -13,6 +13,7 @@ use axum::extract::{Path, RawQuery, State};
 use chrono::{SecondsFormat, Utc};
 use http::Method;
 use parking_lot::Mutex;
+use regatta_agent::marks::Marker;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use serde_json::{Value, json};
@@ -66,6 +67,16 @@ fn script_of(pod: &Value) -> Option<Script<'_>> {
         .find(|variable| variable["name"] == "MADE_UP")?;
     let (seconds, exit_code) = text(&variable["value"]).split_once(' ')?;
     Some(Script { seconds, exit_code })
+}
+
+/// Makes the termination message in which the agent gives its last count.
+fn last_words_of_agent(log: &Log) -> String {
+    let mut marker = Marker::default();
+    for line in &log.lines {
+        let (_timestamp, output) = line.split_once(' ').unwrap();
+        marker.pass(output.as_bytes(), &mut Vec::new());
+    }
+    format!("\n{}", marker.total())
 }
 
 fn now(precision: SecondsFormat) -> String {
@@ -158,12 +169,16 @@ impl Kubelet {
             "Failed"
         };
         let reason = if exit_code == 0 { "Completed" } else { "Error" };
-        let terminated = json!({
+        let mut terminated = json!({
             "exitCode": exit_code,
             "reason": reason,
             "startedAt": started_at,
             "finishedAt": now(SecondsFormat::Secs),
         });
+        let command = items(&pod["spec"]["containers"][0]["command"]);
+        if command.contains(&json!("--mark-output")) {
+            terminated["message"] = last_words_of_agent(&log.borrow()).into();
+        }
         self.report(namespace, pod, phase, json!({"terminated": terminated}))
             .await;
     }

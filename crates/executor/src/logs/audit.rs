@@ -63,6 +63,11 @@ impl Audit {
         (!self.is_tally_unknown).then_some(self.tally)
     }
 
+    /// Whether fewer bytes have come than the program has printed in all.
+    pub fn is_short_of(&self, total: u64) -> bool {
+        self.tally().is_some_and(|tally| tally.bytes < total)
+    }
+
     pub fn is_holding(&self) -> bool {
         self.held.is_some()
     }

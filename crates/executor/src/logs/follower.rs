@@ -148,10 +148,11 @@ impl Follower {
                     self.pause_while_running(mode).await;
                     continue;
                 }
-                // A response that was ended early looks like that of a log that was rotated away.
-                ResponseEnd::Clean {
-                    lacks_overlap: true,
-                } if !has_asked_again => {
+                // The API server ends a response in good order even if it has lost the node's. That
+                // looks like a log that was rotated away, or is shorter.
+                ResponseEnd::Clean { lacks_overlap }
+                    if !has_asked_again && (lacks_overlap || self.seems_too_short()) =>
+                {
                     has_asked_again = true;
                     backoff.pause().await;
                     continue;
@@ -185,6 +186,14 @@ impl Follower {
                 () = backoff.pause() => {}
                 Ok(()) = self.source.changed() => {}
             }
+        }
+    }
+
+    /// Whether less has been read than the agent has counted, or without a count, nothing at all.
+    fn seems_too_short(&self) -> bool {
+        match (&self.audit, self.total.get()) {
+            (Some(audit), Some(total)) => audit.is_short_of(*total),
+            _ => self.stream.position.is_none() && !self.context.backend.is_local(),
         }
     }
 

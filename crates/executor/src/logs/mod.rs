@@ -16,7 +16,7 @@
 //! # Invariants
 //!
 //! - The end of a response is never the end of the log. A follower reconnects until the container
-//!   has ended, and then reads once more.
+//!   has ended, and then reads once more. If that response seems too short, it is asked for again.
 //! - No byte is stored twice. Text and positions are stored in one transaction, a new response
 //!   skips what the position covers, and the server ignores a batch whose number it has seen.
 //! - Output that is known to be lost, or may be, leaves a gap in its place.
