@@ -70,6 +70,12 @@ impl Objects {
         self.pods().any(|pod| pod.removed || pod.deleting)
     }
 
+    /// Whether every workload is gone or being deleted, so that none would replace a pod.
+    pub fn are_owners_going(&self) -> bool {
+        self.workloads()
+            .all(|workload| workload.removed || workload.deleting)
+    }
+
     /// Returns the workload that has made this pod, if that is one that the watch sees.
     pub fn controller_of(&self, pod: &PodView) -> Option<&WorkloadView> {
         self.workloads

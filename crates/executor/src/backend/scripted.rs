@@ -121,7 +121,7 @@ impl ScriptedBackend {
         self.objects.lock().get(uid).cloned()
     }
 
-    fn remove(&self, object: &Value) {
+    pub fn remove(&self, object: &Value) {
         self.objects.lock().remove(uid_of(object));
         if let Some(cache) = self.cache_watching(object) {
             cache.put_removed(kind_of(object), object);

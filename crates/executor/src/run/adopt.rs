@@ -18,6 +18,7 @@ impl Driver {
         self.read_directly().await;
         // A pod that was reported earlier and is gone now still counts towards the outcome.
         self.view.remember(&lease.tasks);
+        self.note_unwatched_removal();
     }
 
     /// Works out the completion rule of a run whose objects were recorded without one.

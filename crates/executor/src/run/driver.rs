@@ -66,6 +66,8 @@ pub(super) struct Driver {
     /// The revision of the job whose labels and annotations the cluster has called invalid.
     pub refused_metadata: Option<i32>,
     pub is_tearing_down: bool,
+    /// A pod that was not known to have started has gone while no watch was looking.
+    pub may_have_missed_a_start: bool,
     /// The tasks as the server has them, by UID. They are boxed, since even a map of one has room
     /// for four.
     reported_tasks: HashMap<String, Box<Task>>,
@@ -114,6 +116,7 @@ impl Driver {
             start_permit: Some(start_permit),
             refused_metadata: None,
             is_tearing_down: false,
+            may_have_missed_a_start: false,
             reported_tasks,
             reported_progress: None,
             refused_reads: Refusals::default(),
@@ -270,7 +273,7 @@ impl Driver {
     }
 
     /// Puts the run's objects into the cache, and marks those as removed that the cluster lacks.
-    async fn try_to_read(&self) -> backend::Result<()> {
+    async fn try_to_read(&mut self) -> backend::Result<()> {
         let context = &self.context;
         // Only what was known before the read can be missed by it.
         let mut unseen = self.view.objects().present();
@@ -302,6 +305,9 @@ impl Driver {
         }
         for object in &unseen {
             context.cache.mark_removed(&self.run, &object.uid);
+        }
+        if !unseen.is_empty() {
+            self.note_unwatched_removal();
         }
         Ok(())
     }

@@ -65,6 +65,7 @@ mod submitter;
 mod tear_down;
 #[cfg(test)]
 mod tests;
+mod unseen;
 mod warnings;
 
 pub use context::TermContext;

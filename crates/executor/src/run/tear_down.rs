@@ -120,29 +120,6 @@ impl Driver {
         !period.0.is_zero() && !self.orders.borrow().has_ports
     }
 
-    /// Whether a pod of a Job may have run and been removed without ever being seen to start.
-    fn has_unseen_output(&self, outcome: &Outcome, objects: &Objects) -> bool {
-        let may_have_run = matches!(
-            outcome.reason.code,
-            ReasonCode::Succeeded
-                | ReasonCode::PodDeleted
-                | ReasonCode::Deleted
-                | ReasonCode::Missing
-        );
-        let first_workload = self.workloads.first();
-        let is_job = first_workload.is_some_and(|workload| workload.kind == "Job");
-        let Some(expected_pods) = self.completion.pods else {
-            return false;
-        };
-        let pods_accounted_for = objects
-            .pods()
-            .filter(|pod| {
-                pod.task.started_at.is_some() || pod.ended || pod.deleting || !pod.removed
-            })
-            .count();
-        may_have_run && is_job && pods_accounted_for < expected_pods as usize
-    }
-
     /// Whether all pods have ended and no more can come, so that there is nothing to stop.
     fn is_settled(&self, objects: &Objects) -> bool {
         if !self.has_workloads() || !objects.pods().all(PodView::has_exited) {
@@ -277,7 +254,7 @@ impl Driver {
             }
             result = result.and(deletion);
         }
-        if !are_owners_going(objects) {
+        if !objects.are_owners_going() {
             return result;
         }
         let lost = self.lost_pods(objects);
@@ -329,16 +306,9 @@ fn time_to_stop(objects: &Objects) -> Duration {
     Duration::from_secs(seconds) + KUBELET_SLACK
 }
 
-/// Whether every workload is gone or being deleted, so that none would replace a pod.
-fn are_owners_going(objects: &Objects) -> bool {
-    objects
-        .workloads()
-        .all(|workload| workload.removed || workload.deleting)
-}
-
 /// Whether nothing runs any more and everything has been deleted, if not yet removed.
 fn awaits_only_finalizers(objects: &Objects) -> bool {
-    are_owners_going(objects)
+    objects.are_owners_going()
         && objects
             .pods()
             .all(|pod| pod.removed || pod.is_written_off || (pod.ended && pod.deleting))
@@ -350,7 +320,7 @@ fn awaits_only_finalizers(objects: &Objects) -> bool {
 /// made just as its owner's deletion began. Such pods are deleted once no owner could replace them.
 fn objects_to_delete(workloads: Vec<ObjectRef>, objects: &Objects) -> Vec<ObjectRef> {
     let mut to_delete = workloads;
-    if !are_owners_going(objects) {
+    if !objects.are_owners_going() {
         return to_delete;
     }
     let are_owners_gone = to_delete.is_empty();

@@ -13,7 +13,8 @@ use crate::backend::Error;
 use crate::backend::scripted::Call;
 use crate::backend::scripted::Event::{Deleted, Ended, LogStored, PodForced, PodStopped};
 use crate::fixtures::{
-    at, deleting, exited_pod, new_pod, released_job, running_pod, succeeded_pod, waiting_pod, with,
+    at, deleting, exited_pod, new_pod, reference_to, released_job, running_pod, scheduled_pod,
+    succeeded_pod, waiting_pod, with,
 };
 
 #[tokio::test(start_paused = true)]
@@ -43,6 +44,41 @@ async fn a_cancelled_run_has_its_log_stored_before_its_objects_are_deleted() {
         .assert_ends(Verdict::Cancelled, ReasonCode::Cancelled, 2)
         .await;
     assert_eq!(harness.events(), [PodStopped, LogStored, Deleted, Ended]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pod_that_is_cancelled_as_it_starts_leaves_a_gap_only_if_no_watch_saw_it_go() {
+    for (is_watch_stuck, expected) in [
+        (false, vec![PodStopped, Deleted, Ended]),
+        (true, vec![PodStopped, Deleted, LogStored, Ended]),
+    ] {
+        let mut harness = Harness::new();
+        harness.start(lease()).await;
+        harness.cluster.put(scheduled_pod(0));
+        pass_seconds(1).await;
+        harness.cluster.script.lock().is_kubelet_stuck = true;
+        harness.cluster.script.lock().is_watch_stuck = is_watch_stuck;
+        harness.order_stop(cancelled());
+        pass_seconds(1).await;
+        harness.cluster.remove(&harness.cluster.all(POD)[0]);
+        harness.finish().await;
+        assert!(
+            harness.events().ends_with(&expected),
+            "{:?}",
+            harness.events()
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_whose_objects_went_during_a_takeover_gets_a_gap() {
+    let mut harness = Harness::new();
+    let mut stopping = lease();
+    stopping.objects = vec![reference_to(&released_job())];
+    stopping.outcome = Some(cancelled());
+    harness.start(stopping).await;
+    harness.finish().await;
+    assert_eq!(harness.events(), [LogStored, Ended]);
 }
 
 #[tokio::test(start_paused = true)]
