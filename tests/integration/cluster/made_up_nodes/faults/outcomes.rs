@@ -59,11 +59,17 @@ pub async fn check_jobs(
         .fates
         .iter()
         .map(|(id, fate)| evidence.check_job(id, *fate));
-    let causes = futures::stream::iter(checks).buffer_unordered(4);
+    let findings = futures::stream::iter(checks).buffer_unordered(4);
     let mut logs_with_gap = BTreeMap::new();
-    for cause in causes.concat().await {
-        *logs_with_gap.entry(cause).or_default() += 1;
+    // A long run is costly to repeat, so all of its faulty logs are shown.
+    let mut faults = Vec::new();
+    for finding in findings.concat().await {
+        match finding {
+            Ok(cause) => *logs_with_gap.entry(cause).or_default() += 1,
+            Err(fault) => faults.push(fault),
+        }
     }
+    assert!(faults.is_empty(), "{}", faults.join("\n\n"));
     Counts {
         runs: evidence.printed.len(),
         real_runs,
@@ -113,19 +119,25 @@ async fn until_all_have_ended(server: &Server) {
 
 impl Evidence<'_> {
     /// Checks how a job ended and what its runs logged, and explains each log that has a gap.
-    async fn check_job(&self, id: &str, fate: Fate) -> Vec<GapCause> {
+    /// A log that cannot be explained gives an error with all that is known of its run.
+    async fn check_job(&self, id: &str, fate: Fate) -> Vec<Result<GapCause, String>> {
         let runs = self.server.history(id, "runs").await;
         self.check_ending(id, fate, &runs).await;
-        let mut causes = Vec::new();
+        let mut findings = Vec::new();
         for (run, line_count) in self.printed.range(Run::new(id, 0)..Run::new(id, u32::MAX)) {
             let log = self.server.log(id, &format!("run={}", run.attempt)).await;
-            if has_gap(&log, *line_count, run) {
-                let record = &runs[run.attempt as usize - 1];
-                let cause = self.explain_gap(run, record).await;
-                causes.push(cause.unwrap_or_else(|| panic!("{run:?}:\n{log}\n{record:#}")));
-            }
+            let record = &runs[run.attempt as usize - 1];
+            let cause = match judge(&log, *line_count) {
+                Log::Whole => continue,
+                Log::HasMarkedGap => self.explain_gap(run, record).await,
+                Log::Wrong => None,
+            };
+            let events = self.server.history(id, "events").await;
+            findings.push(cause.ok_or_else(|| {
+                format!("{run:?} printed {line_count} lines:\n{log}\n{record}\n{events}")
+            }));
         }
-        causes
+        findings
     }
 
     async fn check_ending(&self, id: &str, fate: Fate, runs: &Value) {
@@ -168,26 +180,33 @@ impl Evidence<'_> {
     }
 }
 
-/// Fails unless the log has each of so many lines once and in order, or a marker in its place.
-fn has_gap(log: &str, line_count: usize, run: &Run) -> bool {
+enum Log {
+    Whole,
+    HasMarkedGap,
+    Wrong,
+}
+
+/// A log must have each of so many lines once and in order, or a marker in its place.
+fn judge(log: &str, line_count: usize) -> Log {
     let mut last = 0;
     let mut is_after_gap = false;
-    let mut has_gap = false;
+    let mut verdict = Log::Whole;
     for line in log.lines() {
         if let Some(number) = line.strip_prefix("line ") {
             let number: usize = number.parse().unwrap();
             let is_in_place = number == last + 1 || (is_after_gap && number > last);
-            assert!(is_in_place, "{run:?}:\n{log}");
+            if !is_in_place {
+                return Log::Wrong;
+            }
             last = number;
             is_after_gap = false;
         } else if line.starts_with("[regatta: ") {
             is_after_gap = true;
-            has_gap = true;
+            verdict = Log::HasMarkedGap;
         }
     }
-    assert!(
-        last >= line_count || is_after_gap,
-        "{run:?} printed {line_count} lines:\n{log}"
-    );
-    has_gap
+    if last < line_count && !is_after_gap {
+        return Log::Wrong;
+    }
+    verdict
 }
