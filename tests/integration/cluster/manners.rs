@@ -11,6 +11,17 @@ use crate::support::proxy::Fault;
 use crate::support::{check, eventually, job, with};
 
 #[tokio::test]
+async fn the_api_server_is_spared_tracking_the_fields_of_a_running_job() {
+    let namespace = Namespace::create().await;
+    let server = namespace.server(json!({})).await;
+    let id = server.submit(job("sleep 600")).await;
+    let written_by_controller = namespace
+        .first("jobs", &id, |job| job["status"]["active"] == 1)
+        .await;
+    assert_eq!(written_by_controller["metadata"].get("managedFields"), None);
+}
+
+#[tokio::test]
 async fn a_connection_that_falls_silent_is_given_up_and_shows_in_the_metrics() {
     let namespace = Namespace::create().await;
     let (server, proxy) = namespace

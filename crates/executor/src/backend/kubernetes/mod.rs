@@ -180,6 +180,11 @@ fn kind_of(object: &ObjectRef) -> Result<Kind> {
     })
 }
 
+fn releases_job(object: &ObjectRef, patch: &Value) -> bool {
+    kind_of(object).is_ok_and(|kind| kind == kinds::job::KIND)
+        && *patch.at("/spec/suspend") == false
+}
+
 /// Makes a request act as a user and their groups.
 fn impersonate(mut request: Builder, user: &str, groups: &[String]) -> Result<Builder> {
     if is_reserved(user) {
@@ -298,6 +303,11 @@ impl Backend for Kubernetes {
         let mut patch = patch.clone();
         // A UID cannot change, so naming it makes the patch fail on any other object.
         *patch.make("/metadata/uid") = object.uid.as_str().into();
+        if releases_job(object, &patch) {
+            // Once this list is emptied, the API server no longer works out who owns each field,
+            // which is much of the cost of every later write. A Job's controller has no use for it.
+            patch["metadata"]["managedFields"] = json!([{}]);
+        }
         self.change(Method::PATCH, namespace, object, &patch).await
     }
 
