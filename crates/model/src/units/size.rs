@@ -1,5 +1,7 @@
 //! Measures JSON, so that copies that would be too large can be refused before they are made.
 
+use std::io::BufWriter;
+
 use serde::Serialize;
 use serde_json::Value;
 
@@ -35,10 +37,11 @@ impl Size {
     /// Measures anything that can be written as JSON. The length is exact, and the counts err on
     /// the high side.
     pub fn estimate(value: &impl Serialize) -> Self {
-        let mut size = Self::default();
+        // Without a buffer, each quote and comma would be searched by itself.
+        let mut writer = BufWriter::new(Self::default());
         // Writing to a `Size` never fails, so an error means that the value is not JSON.
-        match serde_json::to_writer(&mut size, value) {
-            Ok(()) => size,
+        match serde_json::to_writer(&mut writer, value) {
+            Ok(()) => writer.into_inner().unwrap_or_default(),
             Err(_) => Self::default(),
         }
     }

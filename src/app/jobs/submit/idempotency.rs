@@ -1,5 +1,7 @@
 //! Answering a repeated submission with the jobs that it made the first time.
 
+use std::io::BufWriter;
+
 use aws_lc_rs::digest;
 use regatta_model::auth::Caller;
 use serde::Serialize;
@@ -27,11 +29,12 @@ pub fn identify(
         let message = format!("must have 1 to {MAX_KEY_LENGTH} characters");
         return Err(Error::invalid("Idempotency-Key", message));
     }
-    let mut writer = DigestWriter(digest::Context::new(&digest::SHA256));
-    serde_json::to_writer(&mut writer, content).map_err(Error::internal)?;
+    let mut hasher = DigestWriter(digest::Context::new(&digest::SHA256));
+    // The buffer passes on its rest when it is dropped, and hashing cannot fail.
+    serde_json::to_writer(BufWriter::new(&mut hasher), content).map_err(Error::internal)?;
     Ok(Some(Idempotency {
         key: stored_key(user, key),
-        digest: writer.0.finish().as_ref().to_vec(),
+        digest: hasher.0.finish().as_ref().to_vec(),
     }))
 }
 
@@ -45,6 +48,7 @@ impl Jobs {
         let earlier = submissions::with_key(&mut connection, &stored_key(user, key)).await?;
         Ok(earlier.into_iter().next().map(|job| job.id))
     }
+
     /// Returns the jobs that an earlier request with the same key made, if any are still stored.
     pub(super) async fn replay(
         &self,
