@@ -3,7 +3,7 @@
 The tests know the users, queues and jobs by the names that they get here.
 """
 
-import subprocess
+import json
 import time
 from datetime import UTC, datetime
 from typing import Any
@@ -16,6 +16,12 @@ SMALL = {"cpu": "10m", "memory": "64Mi"}
 PADDLEFLOW = "/api/paddleflow/v1"
 REPEATED_JOB = {"name": "repeated", "queue": "bench", "image": IMAGE, "command": ["true"], "env": {"LR": "3e-4"}}
 REPEATED_KEY = {"idempotency-key": "submitted before the upgrade"}
+TRAINING = """\
+for step in 1 2 3; do echo "step=$step loss=0.$((9 - step))"; done
+mkdir out
+echo weights > out/model.txt
+echo 3 > "$REGATTA_CHECKPOINT_DIR/step"
+"""
 
 
 def submit(rig: Rig, owner: str, name: str, queue: str, command: str, **fields: Any) -> None:
@@ -68,6 +74,34 @@ def set_up(rig: Rig) -> None:
     rig.call("root", "POST", "/secrets", {"name": "shared", "queue": "bench", "value": "secret of the queue"})
     webhook = {"url": f"{rig.proxy_url}/hook", "queue": "bench", "states": ["succeeded"]}
     rig.tokens["webhook-secret"] = rig.call("ada", "POST", "/webhooks", webhook)["secret"]
+
+
+def set_up_sharing(rig: Rig) -> None:
+    budget = {"cpuHours": 1000, "period": "week"}
+    rig.call("root", "POST", "/cohorts", {"name": "institute", "quota": {"cpu": "8"}})
+    rig.call("root", "POST", "/cohorts", {"name": "desks", "parent": "institute", "usageHalfLife": "7d"})
+    add_queue(rig, "desk", clusters=["default"], cohort="desks", quota={"cpu": "1"}, budget=budget)
+    window = {"name": "drivers", "pool": "spot", "start": "2126-01-12T08:00:00Z", "end": "2126-01-12T12:00:00Z"}
+    rig.call("root", "POST", "/windows", window)
+    rig.call("viewer", "PATCH", "/me/notifications", {"slackUrl": f"{rig.proxy_url}/hook", "when": ["fail"]})
+
+
+def store_files(rig: Rig) -> None:
+    """Leaves code, an output, a checkpoint and a metric, and a schedule that has the same code."""
+    project = rig.home / "project"
+    project.mkdir()
+    (project / "train.sh").write_text(TRAINING)
+    flags = f"run -d -o json --image {IMAGE} --name trained -q desk --outputs out --checkpoints --metric loss".split()
+    submitted = rig.run_command("ada", [*flags, "--code", str(project), "--", "sh", "train.sh"])
+    if submitted.returncode != 0:
+        raise RuntimeError(f"the job with code was refused: {submitted.stderr}")
+    job = json.loads(submitted.stdout)
+    rig.jobs["trained"] = job["id"]
+    rig.wait_for_state("trained", "succeeded")
+
+    nightly = {"queue": "desk", "image": IMAGE, "command": "sh train.sh", "code": job["spec"]["code"]}
+    schedule = {"name": "nightly", "cron": "30 2 * * *", "timeZone": "Europe/Berlin", "paused": True, "job": nightly}
+    rig.call("ada", "POST", "/schedules", schedule)
 
 
 def run_jobs_to_their_end(rig: Rig) -> None:
@@ -168,6 +202,8 @@ def leave_jobs_for_executors(rig: Rig) -> None:
 def fill(rig: Rig) -> None:
     """Ends with the executor cut off, as in an upgrade, so that nothing changes any more."""
     wait_until("the cluster is healthy", lambda: rig.call("root", "GET", "/clusters/east")["healthy"])
+    set_up_sharing(rig)
+    store_files(rig)
     run_jobs_to_their_end(rig)
     preempt_across_queues(rig)
     reuse_names(rig)
@@ -185,17 +221,22 @@ def answers(rig: Rig) -> list[Exchange]:
     of_root = ["/queues", "/pools", "/flavours", "/volumes", "/users", "/grants", "/clusters/east"]
     of_root += ["/clusters/east/nodes", "/queues/vision/status", "/secrets?queue=bench", "/audit?target=remade"]
     of_root += ["/audit?action=job.submit", "/jobs", f"/usage?{span}", f"/usage?{span}&groupBy=label:team"]
+    of_root += ["/cohorts", "/windows"]
     of_ada = ["/me", "/tokens", "/secrets", "/webhooks", "/jobsets", "/jobs?label=team=eyes", f"/usage?{span}"]
     of_ada += [rig.job_route(name) for name in ["succeeded", "waiting", "of-old-queue"]]
     of_ada += [rig.job_route(name, "/logs") for name in ["manifest", "cancelled", "running", "of-old-queue"]]
+    stored = ["/code", "/code/archive", "/outputs", "/outputs/content?path=out/model.txt", "/outputs?kind=checkpoint"]
+    of_ada += ["/schedules/nightly", *(rig.job_route("trained", rest) for rest in [*stored, "/metrics", "/efficiency"])]
     for name in ["succeeded", "failed", "preempted", "running"]:
         of_ada += [rig.job_route(name, rest) for rest in ["/runs", "/tasks", "/events", "/logs?run=all"]]
+    of_viewer = ["/me", "/me/notifications", rig.job_route("failed"), rig.job_route("preempted")]
+    of_viewer += [rig.job_route("succeeded", "/logs")]
     routes = {
         "root": of_root,
         "ada": of_ada,
         "ada-api": ["/me"],
         "revoked": ["/me"],
-        "viewer": ["/me", rig.job_route("failed"), rig.job_route("succeeded", "/logs"), rig.job_route("preempted")],
+        "viewer": of_viewer,
         "newcomer": [rig.job_route("of-new-queue", "/logs")],
     }
     exchanges = [rig.send(caller, "GET", API + route) for caller, own in routes.items() for route in own]
@@ -231,10 +272,9 @@ def invocations(rig: Rig) -> list[dict[str, Any]]:
             " --priority -5 --timeout 90m --retries 2 --working-dir /srv -- echo --done"
         ),
     ]
-    environment = rig.environment | {"REGATTA_URL": rig.url, "REGATTA_TOKEN": rig.tokens["ada"]}
     recorded = []
     for line in lines:
         arguments = line.split()
-        ended = subprocess.run([rig.binary, *arguments], env=environment, check=False, capture_output=True, text=True)
+        ended = rig.run_command("ada", arguments)
         recorded.append({"arguments": arguments, "code": ended.returncode, "stdout": ended.stdout})
     return recorded

@@ -19,13 +19,12 @@ from rig import SECRET_KEY, Exchange, Rig, output_of
 # The statements that the search for jobs puts together at run time, which are therefore not in .sqlx/.
 BUILT_STATEMENTS = [
     (
-        "SELECT j.number, j.id FROM jobs j WHERE j.number < $1 AND (j.owner = $2 OR j.queue = ANY($3))"
-        " AND j.state IN ('queued') AND j.job_set = $4 AND j.labels @> $5 AND strpos(lower(j.name), lower($6)) > 0"
-        " ORDER BY j.number DESC LIMIT $7"
-    ),
-    (
-        "SELECT place, e.* FROM feed($1, $2), LATERAL (SELECT (event).*) e, LATERAL (SELECT (job).*) j"
-        " WHERE (j.owner = $3 OR j.queue = ANY($4)) AND e.state IN ('queued') ORDER BY place"
+        "SELECT j.number, j.id FROM jobs j WHERE j.number < $1"
+        " AND (j.owner = $2 OR (j.queue = ANY($3) AND is_of_present_queue(j.queue, j.finished_at)))"
+        " AND j.state IN ('queued') AND j.job_set = $4 AND j.labels @> $5 AND lower(j.name) LIKE lower($6)"
+        " AND j.id = (SELECT job_id FROM job_specs WHERE alias = $7)"
+        " AND (SELECT time FROM events WHERE job_id = j.id AND sequence = j.events) >= $8"
+        " ORDER BY j.number DESC LIMIT $9"
     ),
 ]
 

@@ -130,6 +130,9 @@ class Rig:
             return 200, None
         if self.executors_are_cut_off:
             return 503, None
+        if path.endswith("/lease"):
+            # A cursor names the database's transactions, which a replay lacks. So every exchange is made a whole one.
+            body[1].pop("delta", None)
         send = self.send if self.transcript is None else self.record
         exchange = send("executor", "POST", path, body)
         return exchange["status"], exchange["answer"]
@@ -172,6 +175,10 @@ class Rig:
         if exchange["status"] >= 400:
             raise RuntimeError(f"the server refused: {exchange}")
         return exchange.get("answer")
+
+    def run_command(self, caller: str, arguments: list[str]) -> subprocess.CompletedProcess[str]:
+        environment = self.environment | {"REGATTA_URL": self.url, "REGATTA_TOKEN": self.tokens[caller]}
+        return subprocess.run([self.binary, *arguments], env=environment, check=False, capture_output=True, text=True)
 
     def job_route(self, name: str, rest: str = "") -> str:
         return f"/jobs/{self.jobs[name]}{rest}"

@@ -19,7 +19,7 @@ fn what_executors_need(field: &str, _: &Value) -> Match {
         "namespaces" => Match::InAnyOrder,
         "fence" | "validFor" | "token" => Match::ByType,
         "message" | "detail" | "runtimes" => Match::ByType,
-        "createdAt" | "finishedAt" | "lastSeenAt" | "syncedAt" => Match::ByType,
+        "createdAt" | "finishedAt" | "ranSeconds" | "lastSeenAt" | "syncedAt" => Match::ByType,
         _ => Match::Exactly,
     }
 }
